@@ -1,0 +1,363 @@
+"""Write LLVM IR as text.
+
+`llvmlite.ir` builds an object per instruction and has no masked or opaque-pointer
+conveniences; appending strings is several times quicker, and LLVM parses text anyway.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+from collections.abc import Iterator, Sequence
+
+FLOATS = {"half": 16, "float": 32, "double": 64}
+_PACKING = {"half": "<e", "float": "<f"}
+
+
+def bits_of(elem: str) -> int:
+    """The width of an LLVM scalar type."""
+    return FLOATS.get(elem) or (64 if elem == "ptr" else int(elem[1:]))
+
+
+def type_text(elem: str, lanes: int) -> str:
+    return elem if lanes == 1 else f"<{lanes} x {elem}>"
+
+
+def _literal(elem: str, value: float) -> str:
+    if elem == "ptr":
+        return "null"
+    if elem not in FLOATS:
+        width = bits_of(elem)
+        if width == 1:
+            return "true" if value else "false"
+        half = 1 << (width - 1)
+        return str((int(value) + half) % (2 * half) - half)
+    if elem in _PACKING:
+        (value,) = struct.unpack(_PACKING[elem], struct.pack(_PACKING[elem], value))
+    return "0x" + struct.pack(">d", value).hex().upper()
+
+
+class Reg:
+    """An SSA value: a scalar if `lanes` is 1, else a vector.
+
+    The operators wrap on integers, and `>>` is logical. A Python number takes the
+    type of the other operand.
+    """
+
+    __slots__ = ("constant", "elem", "fn", "lanes", "name")
+
+    def __init__(self, fn: Function, name: str, elem: str, lanes: int = 1) -> None:
+        self.fn, self.name, self.elem, self.lanes = fn, name, elem, lanes
+        #: The value of every lane, where it is a literal.
+        self.constant: float | None = None
+
+    @property
+    def type(self) -> str:
+        return type_text(self.elem, self.lanes)
+
+    @property
+    def is_float(self) -> bool:
+        return self.elem in FLOATS
+
+    @property
+    def suffix(self) -> str:
+        """The type as LLVM spells it in the name of an overloaded intrinsic."""
+        elem = f"f{FLOATS[self.elem]}" if self.is_float else self.elem
+        elem = "p0" if elem == "ptr" else elem
+        return elem if self.lanes == 1 else f"v{self.lanes}{elem}"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def like(self, value: Reg | float) -> Reg:
+        if isinstance(value, Reg):
+            return value
+        return self.fn.const(self.elem, value, self.lanes)
+
+    def _arithmetic(self, op: str, other: Reg | float) -> Reg:
+        return self.fn.binary("f" + op if self.is_float else op, self, other)
+
+    def __add__(self, other: Reg | float) -> Reg:
+        return self._arithmetic("add", other)
+
+    def __sub__(self, other: Reg | float) -> Reg:
+        return self._arithmetic("sub", other)
+
+    def __mul__(self, other: Reg | float) -> Reg:
+        return self._arithmetic("mul", other)
+
+    def __truediv__(self, other: Reg | float) -> Reg:
+        return self.fn.binary("fdiv", self, other)
+
+    def __radd__(self, other: float) -> Reg:
+        return self.like(other) + self
+
+    def __rsub__(self, other: float) -> Reg:
+        return self.like(other) - self
+
+    def __rmul__(self, other: float) -> Reg:
+        return self.like(other) * self
+
+    def __rtruediv__(self, other: float) -> Reg:
+        return self.like(other) / self
+
+    def __neg__(self) -> Reg:
+        if self.is_float:
+            return self.fn.value(f"fneg {self}", self.elem, self.lanes)
+        return 0 - self
+
+    def __and__(self, other: Reg | int) -> Reg:
+        return self.fn.binary("and", self, other)
+
+    def __or__(self, other: Reg | int) -> Reg:
+        return self.fn.binary("or", self, other)
+
+    def __xor__(self, other: Reg | int) -> Reg:
+        return self.fn.binary("xor", self, other)
+
+    def __invert__(self) -> Reg:
+        return self ^ -1
+
+    def __lshift__(self, other: Reg | int) -> Reg:
+        return self.fn.binary("shl", self, other)
+
+    def __rshift__(self, other: Reg | int) -> Reg:
+        return self.fn.binary("lshr", self, other)
+
+
+class Module:
+    """Functions, data and the external symbols that they name."""
+
+    def __init__(self, features: frozenset[str] = frozenset()) -> None:
+        #: The CPU features that the code may use, in LLVM's spelling ("avx512f").
+        self.features = features
+        self.functions: dict[str, Function] = {}
+        self.declarations: dict[str, str] = {}
+        self.data: list[str] = []
+
+    def function(
+        self, name: str, returns: str, parameters: Sequence[str], *, public: bool = False
+    ) -> Function:
+        self.functions[name] = fn = Function(self, name, returns, parameters, public)
+        return fn
+
+    @property
+    def externals(self) -> list[str]:
+        """The symbols that the loader must supply."""
+        return sorted(n for n in self.declarations if not n.startswith("llvm."))
+
+    def __str__(self) -> str:
+        parts = [*self.data, *self.declarations.values(), *self.functions.values()]
+        return "\n".join(map(str, parts))
+
+
+class Function:
+    """A function under construction. Instructions go to the end of its last block."""
+
+    def __init__(
+        self, module: Module, name: str, returns: str, parameters: Sequence[str], public: bool
+    ) -> None:
+        self.module, self.name, self.returns, self.public = module, name, returns, public
+        self.parameters = [Reg(self, f"%a{i}", t) for i, t in enumerate(parameters)]
+        self.attributes = ["nounwind", '"min-legal-vector-width"="512"']
+        self.block = "start"
+        #: False after a terminator, until the next block begins.
+        self.is_open = True
+        self._entry: list[str] = []
+        self._lines = ["start:"]
+        self._count = 0
+
+    def __str__(self) -> str:
+        linkage = "" if self.public else "internal "
+        parameters = ", ".join(map(str, self.parameters))
+        head = f'define {linkage}{self.returns} @"{self.name}"({parameters})'
+        opening = [f"{head} {' '.join(self.attributes)} {{", "entry:", *self._entry]
+        return "\n".join([*opening, "br label %start", *self._lines, "}"])
+
+    # Values
+
+    def emit(self, text: str) -> None:
+        self._lines.append(text)
+
+    def value(self, text: str, elem: str, lanes: int = 1) -> Reg:
+        """Emit an instruction that has a result."""
+        self._count += 1
+        self._lines.append(f"%v{self._count} = {text}")
+        return Reg(self, f"%v{self._count}", elem, lanes)
+
+    def const(self, elem: str, value: float, lanes: int = 1) -> Reg:
+        text = _literal(elem, value)
+        reg = Reg(self, text if lanes == 1 else f"splat ({elem} {text})", elem, lanes)
+        reg.constant = value
+        return reg
+
+    def vector(self, elem: str, values: Sequence[float]) -> Reg:
+        items = ", ".join(f"{elem} {_literal(elem, value)}" for value in values)
+        return Reg(self, f"<{items}>", elem, len(values))
+
+    def symbol(self, name: str) -> Reg:
+        """The address of a function of this module, or of something external."""
+        if name not in self.module.functions:
+            self.module.declarations.setdefault(name, f'@"{name}" = external global i8')
+        return Reg(self, f'@"{name}"', "ptr")
+
+    def binary(self, op: str, left: Reg, right: Reg | float) -> Reg:
+        return self.value(f"{op} {left}, {left.like(right).name}", left.elem, left.lanes)
+
+    def icmp(self, predicate: str, left: Reg, right: Reg | int) -> Reg:
+        text = f"icmp {predicate} {left}, {left.like(right).name}"
+        return self.value(text, "i1", left.lanes)
+
+    def fcmp(self, predicate: str, left: Reg, right: Reg | float) -> Reg:
+        """Compare quietly: a plain vector `fcmp olt` raises "invalid" on NaN."""
+        name = f"llvm.experimental.constrained.fcmp.{left.suffix}"
+        result = type_text("i1", left.lanes)
+        self.module.declarations[name] = (
+            f"declare {result} @{name}({left.type}, {left.type}, metadata, metadata)"
+        )
+        modes = f'metadata !"{predicate}", metadata !"fpexcept.maytrap"'
+        text = f"call {result} @{name}({left}, {left.like(right)}, {modes}) strictfp"
+        return self.value(text, "i1", left.lanes)
+
+    def select(self, condition: Reg, yes: Reg | float, no: Reg | float) -> Reg:
+        model = yes if isinstance(yes, Reg) else no
+        assert isinstance(model, Reg)
+        text = f"select {condition}, {model.like(yes)}, {model.like(no)}"
+        return self.value(text, model.elem, model.lanes)
+
+    def convert(self, op: str, value: Reg, elem: str) -> Reg:
+        """Apply `zext`, `fptrunc`, `bitcast` or their like to each lane."""
+        if elem == value.elem:
+            return value
+        text = f"{op} {value} to {type_text(elem, value.lanes)}"
+        return self.value(text, elem, value.lanes)
+
+    def splat(self, value: Reg, lanes: int) -> Reg:
+        if value.lanes == lanes:
+            return value
+        if value.constant is not None:
+            return self.const(value.elem, value.constant, lanes)
+        text = f"insertelement {type_text(value.elem, lanes)} poison, {value}, i32 0"
+        return self.shuffle(self.value(text, value.elem, lanes), None, [0] * lanes)
+
+    def shuffle(self, first: Reg, second: Reg | None, picks: Sequence[int]) -> Reg:
+        other = second or f"{first.type} poison"
+        text = f"shufflevector {first}, {other}, {self.vector('i32', picks)}"
+        return self.value(text, first.elem, len(picks))
+
+    def lane(self, vector: Reg, index: Reg | int) -> Reg:
+        if vector.lanes == 1:
+            return vector
+        position = index if isinstance(index, Reg) else self.const("i32", index)
+        return self.value(f"extractelement {vector}, {position}", vector.elem)
+
+    def any(self, mask: Reg) -> Reg:
+        if mask.lanes == 1:
+            return mask
+        packed = f"i{mask.lanes}"
+        return self.icmp("ne", self.value(f"bitcast {mask} to {packed}", packed), 0)
+
+    def call(self, callee: str | Reg, returns: str, *args: Reg, lanes: int = 1) -> Reg:
+        """Call a function by name, declaring it if need be, or by address."""
+        result = type_text(returns, lanes)
+        if isinstance(callee, str) and callee not in self.module.functions:
+            types = ", ".join(arg.type for arg in args)
+            self.module.declarations[callee] = f'declare {result} @"{callee}"({types})'
+        target = f'@"{callee}"' if isinstance(callee, str) else callee.name
+        text = f"call {result} {target}({', '.join(map(str, args))})"
+        if returns != "void":
+            return self.value(text, returns, lanes)
+        self.emit(text)
+        return Reg(self, "", "void")
+
+    def intrinsic(self, name: str, first: Reg, *rest: Reg | float) -> Reg:
+        """Call `llvm.<name>`, whose result has the type of its first operand."""
+        args = (first, *map(first.like, rest))
+        return self.call(f"llvm.{name}.{first.suffix}", first.elem, *args, lanes=first.lanes)
+
+    # Memory
+
+    def alloca(self, elem: str, lanes: int = 1, count: int = 1) -> Reg:
+        """Stack space, reserved once however often this point is reached."""
+        self._count += 1
+        kind = type_text(elem, lanes)
+        if count != 1:
+            kind = f"[{count} x {kind}], align 64"
+        self._entry.append(f"%v{self._count} = alloca {kind}")
+        return Reg(self, f"%v{self._count}", "ptr")
+
+    def variable(self, initial: Reg) -> Reg:
+        """A stack slot that holds the literal `initial` when the function starts."""
+        slot = self.alloca(initial.elem, initial.lanes)
+        self._entry.append(f"store {initial}, {slot}")
+        return slot
+
+    def offset(self, pointer: Reg, count: Reg | int, elem: str = "i8") -> Reg:
+        index = count if isinstance(count, Reg) else self.const("i64", count)
+        text = f"getelementptr {elem}, {pointer}, {index}"
+        return self.value(text, "ptr", max(pointer.lanes, index.lanes))
+
+    def load(self, pointer: Reg, elem: str, lanes: int = 1, tags: str = "") -> Reg:
+        align = max(1, bits_of(elem) // 8)
+        text = f"load {type_text(elem, lanes)}, {pointer}, align {align}{tags}"
+        return self.value(text, elem, lanes)
+
+    def store(self, value: Reg, pointer: Reg, tags: str = "") -> None:
+        align = max(1, bits_of(value.elem) // 8)
+        self.emit(f"store {value}, {pointer}, align {align}{tags}")
+
+    # Control flow
+
+    def label(self) -> str:
+        self._count += 1
+        return f"b{self._count}"
+
+    def begin(self, label: str) -> None:
+        """Start a block. The one before falls through to it, unless it has ended."""
+        self.jump(label)
+        self._lines.append(f"{label}:")
+        self.block, self.is_open = label, True
+
+    def terminate(self, text: str) -> None:
+        if self.is_open:
+            self._lines.append(text)
+        self.is_open = False
+
+    def jump(self, label: str) -> None:
+        self.terminate(f"br label %{label}")
+
+    def branch(self, condition: Reg, yes: str, no: str, *, rare: bool = False) -> None:
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rare else ""
+        self.terminate(f"br {condition}, label %{yes}, label %{no}{weights}")
+
+    def ret(self, value: Reg | None = None) -> None:
+        self.terminate(f"ret {value or 'void'}")
+
+    def phi(self, *incoming: tuple[Reg, str]) -> Reg:
+        model = incoming[0][0]
+        edges = ", ".join(f"[{reg.name}, %{block}]" for reg, block in incoming)
+        return self.value(f"phi {model.type} {edges}", model.elem, model.lanes)
+
+    @contextlib.contextmanager
+    def when(self, condition: Reg, *, rare: bool = False) -> Iterator[None]:
+        yes, after = self.label(), self.label()
+        self.branch(condition, yes, after, rare=rare)
+        self.begin(yes)
+        yield
+        self.begin(after)
+
+    @contextlib.contextmanager
+    def count(self, start: Reg, stop: Reg, step: int = 1) -> Iterator[Reg]:
+        """Loop as `range(start, stop, step)` does, for a positive step."""
+        slot = self.alloca(start.elem)
+        self.store(start, slot)
+        head, body, after = self.label(), self.label(), self.label()
+        self.begin(head)
+        index = self.load(slot, start.elem)
+        self.branch(self.icmp("slt", index, stop), body, after)
+        self.begin(body)
+        yield index
+        if self.is_open:
+            self.store(self.binary("add nsw", index, step), slot)
+        self.jump(head)
+        self.begin(after)
