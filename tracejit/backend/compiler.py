@@ -1,0 +1,129 @@
+"""Turn IR text into object code. The only module that touches Numba.
+
+Numba's ahead-of-time code generator is used, not its JIT one, which never frees a
+module. That interface is private, so it is probed, and llvmlite alone serves where it
+differs. Callers hold `machine`'s lock.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tracejit.backend.target import Target, host
+
+logger = logging.getLogger("tracejit")
+
+
+def object_code(text: str) -> bytes:
+    """Compile for the host."""
+    with _parsed(text) as module:
+        return _emitter()(module)
+
+
+def assembly(text: str, target: Target) -> str:
+    machine = _target_machine(target)
+    with _parsed(text) as module:
+        _optimise(module, machine)
+        return str(machine.emit_assembly(module))
+
+
+@contextlib.contextmanager
+def _parsed(text: str) -> Iterator[Any]:
+    # A context keeps every constant and type that it has seen, so each module has its own.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.verify()
+        yield module
+
+
+def _machine_options(target: Target) -> dict[str, Any]:
+    # The small code model reaches constants relative to the instruction pointer. The
+    # large one, usual in a JIT, spends an instruction and a register on each.
+    return {
+        "cpu": target.cpu,
+        "features": target.settings,
+        "opt": 2,
+        "reloc": "pic",
+        "codemodel": "default",
+    }
+
+
+@functools.cache
+def _target_machine(target: Target) -> Any:
+    if target.triple != host().triple:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(target.triple).create_target_machine(**_machine_options(target))
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    """Inline what asks for it, then simplify each function.
+
+    llvmlite offers LICM, EarlyCSE and GVN only as part of LLVM's function simplification
+    pipeline. That has no loop or SLP vectoriser, which would invent floating-point flags.
+    """
+    module.triple = machine.triple
+    module.data_layout = str(machine.target_data)
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = False
+    inliner = llvm.create_new_module_pass_manager()
+    inliner.add_always_inliner_pass()
+    inliner.add_global_dead_code_eliminate_pass()
+    inliner.run(module, llvm.create_pass_builder(machine, options))
+    for function in module.functions:
+        if not function.is_declaration:
+            # A run leaves dangling callbacks in its pass builder, so none is used twice.
+            passes = llvm.create_pass_builder(machine, options)
+            passes.getFunctionPassManager().run(function, passes)
+
+
+@functools.cache
+def _emitter() -> Callable[[Any], bytes]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()  # for inline assembly
+    try:
+        emit = _numba_emitter()
+        with _parsed("define void @tj_probe() { ret void }") as module:
+            if b"tj_probe" not in emit(module):
+                raise RuntimeError("the object code lacks its function")
+    except Exception as error:
+        logger.info("Numba's code generator is not usable (%r); using llvmlite's.", error)
+        return _emit_with_llvmlite
+    return emit
+
+
+def _emit_with_llvmlite(module: Any) -> bytes:
+    machine = _target_machine(host())
+    _optimise(module, machine)
+    return bytes(machine.emit_object(module))
+
+
+def _numba_emitter() -> Callable[[Any], bytes]:
+    from numba.core import codegen
+
+    numba: Any = codegen
+
+    class Library(numba.AOTCodeLibrary):  # type: ignore[misc]
+        def compile(self, module: Any) -> bytes:
+            # This stands in for `finalize`, which runs O3 with the vectorisers.
+            self._final_module = module
+            _optimise(module, self.codegen._tm)
+            self._finalize_final_module()
+            return bytes(self.emit_native_object())
+
+    class Codegen(numba.AOTCPUCodegen):  # type: ignore[misc]
+        _library_class = Library
+
+        def _customize_tm_options(self, options: dict[str, Any]) -> None:
+            options.update(_machine_options(host()))
+
+    generator = Codegen("tracejit")
+    return lambda module: bytes(generator.create_library("kernel").compile(module))

@@ -1,0 +1,70 @@
+"""Addresses in this process, by name. Machine code holds only the names.
+
+| Name | Address of |
+|---|---|
+| `sin`, `PyLong_AsLongLong` | A function or variable of libc, libm or CPython |
+| `numpy.PyArray_Scalar` | An entry of NumPy's C-API table |
+| `dtype.d` | The descriptor object with that `char` |
+| `python.None`, `python.True`, `python.False` | The object |
+
+Anything else must be passed to `define` first. `machine` supplies the support library.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+
+import numpy as np
+
+# Positions in the table are part of NumPy's stable ABI.
+_NUMPY_API = {
+    "PyArray_Type": 2,
+    "PyArray_Scalar": 60,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_SetBaseObject": 282,
+}
+
+_addresses = {f"python.{value}": id(value) for value in (None, True, False)}
+_owners: list[object] = []
+
+
+class UnknownSymbolError(LookupError):
+    """Machine code names something that this process does not have."""
+
+
+def define(name: str, location: int, owner: object = None) -> None:
+    """Bind `name` for the life of the process, and keep `owner` alive as long."""
+    if _addresses.setdefault(name, location) != location:
+        raise ValueError(f"the symbol {name!r} already has another address")
+    _owners.append(owner)
+
+
+def address(name: str) -> int:
+    if name not in _addresses:
+        location = _find(name)
+        if not location:
+            raise UnknownSymbolError(f"no symbol named {name!r} in this process")
+        _addresses[name] = location
+    return _addresses[name]
+
+
+def _find(name: str) -> int | None:
+    family, _, member = name.partition(".")
+    if family == "numpy" and member in _NUMPY_API:
+        return int(_numpy_table()[_NUMPY_API[member]])
+    if family == "dtype" and len(member) == 1 and member in np.typecodes["All"]:
+        _owners.append(descriptor := np.dtype(member))
+        return id(descriptor)
+    try:
+        return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
+    except AttributeError:
+        return None
+
+
+@functools.cache
+def _numpy_table() -> ctypes._Pointer[ctypes.c_void_p]:
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    unwrap = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    return ctypes.cast(unwrap(capsule, None), ctypes.POINTER(ctypes.c_void_p))
