@@ -1,0 +1,1 @@
+"""Benchmarks of tracejit against NumPy and other compilers: `python -m bench --help`."""

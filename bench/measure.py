@@ -1,0 +1,84 @@
+"""Check and time one program under one engine, in this process."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+from bench import memory
+from bench.engines import Function, adapt
+from bench.outcome import first_difference, observe, outcome_of
+from bench.records import Job, Measurement
+
+#: Calls shorter than this are timed in batches, so that the clock's own cost is lost.
+BATCH_SECONDS = 1e-3
+LARGEST_BATCH = 1000
+
+Inputs = Callable[[], tuple[Any, ...]]
+
+
+def measure(job: Job) -> Measurement:
+    plain = job.program.load()
+    inputs = functools.partial(plain.inputs, job.settings.scale)
+    function = adapt(job.program, job.configuration)
+    is_tracejit = job.configuration == "tracejit"
+
+    # The engine goes first, so that NumPy has warmed nothing up for it.
+    arguments = inputs()
+    start = time.perf_counter()
+    result = function(*arguments)
+    found = Measurement(job.configuration, first_call_seconds=time.perf_counter() - start)
+
+    expected = observe(plain.run, inputs())
+    check = functools.partial(first_difference, expected, exact_types=is_tracejit)
+    problem = check(outcome_of(result, arguments))
+    del result, arguments
+    if not problem and not job.first_call_only:
+        # An engine may run its first call eagerly and compile on the second.
+        problem = check(observe(function, inputs()))
+    if problem:
+        return Measurement(job.configuration, "wrong", problem)
+    if job.first_call_only:
+        return found
+
+    eager_calls_before = function.stats().eager_calls if is_tracejit else 0
+    found.numpy_seconds, found.seconds = _time_side_by_side(
+        plain.run, function, inputs, job.settings.repeats
+    )
+    # State that an engine carries from call to call must not spoil later results.
+    if problem := check(observe(function, inputs())):
+        return Measurement(job.configuration, "wrong", f"after repeated calls, {problem}")
+    if is_tracejit:
+        stats = function.stats()
+        found.compiled = stats.eager_calls == eager_calls_before and stats.kernels > 0
+        found.compile_seconds = stats.compile_seconds
+    if not job.settings.quick:
+        found.numpy_peak_bytes = memory.peak_bytes(plain.run, inputs())
+        found.peak_bytes = memory.peak_bytes(function, inputs())
+    return found
+
+
+def _time_side_by_side(
+    plain: Function, function: Function, inputs: Inputs, repeats: int
+) -> tuple[float, float]:
+    """Return the median seconds per call of each. They take turns, so noise hits both."""
+    batch = 1
+    estimate = _seconds_per_call(plain, inputs, batch)
+    if estimate < BATCH_SECONDS:
+        # A lone short call runs on cold caches, which overstates its time.
+        estimate = _seconds_per_call(plain, inputs, 10)
+        batch = max(1, min(LARGEST_BATCH, round(BATCH_SECONDS / estimate)))
+    plain_times, engine_times = [], []
+    for _ in range(repeats):
+        plain_times.append(_seconds_per_call(plain, inputs, batch))
+        engine_times.append(_seconds_per_call(function, inputs, batch))
+    return statistics.median(plain_times), statistics.median(engine_times)
+
+
+def _seconds_per_call(function: Function, inputs: Inputs, calls: int) -> float:
+    batch = [inputs() for _ in range(calls)]
+    start = time.perf_counter()
+    for arguments in batch:
+        _result = function(*arguments)  # Held, so that freeing the last is off the clock.
+    return (time.perf_counter() - start) / calls
