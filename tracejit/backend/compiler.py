@@ -9,11 +9,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
+import importlib.util
 import logging
+import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
+import numpy as np
 
 from tracejit.backend.target import Target, host
 
@@ -24,6 +30,22 @@ def object_code(text: str) -> bytes:
     """Compile for the host."""
     with _parsed(text) as module:
         return _emitter()(module)
+
+
+@functools.cache
+def fingerprint() -> str:
+    """A digest of all that could change the object code for a given text."""
+    versions = sys.version, np.__version__, llvmlite.__version__, llvm.llvm_version_info
+    digest = hashlib.sha256(repr((host(), versions)).encode())
+    # This file holds the pipeline and options. Numba's version is read, not imported.
+    sources = [Path(__file__)]
+    numba = importlib.util.find_spec("numba")
+    if numba and numba.origin:
+        sources.append(Path(numba.origin).with_name("_version.py"))
+    for source in sources:
+        with contextlib.suppress(OSError):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()
 
 
 def assembly(text: str, target: Target) -> str:

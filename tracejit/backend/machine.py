@@ -13,12 +13,13 @@ from typing import Any
 
 from llvmlite.binding import ffi
 
-from tracejit.backend import compiler, linker, support, symbols
+from tracejit.backend import compiler, disk_cache, linker, support, symbols
 from tracejit.backend.builder import Module
 from tracejit.backend.target import Target, host, host_features, vector_bytes
 
 __all__ = ["Loaded", "assembly", "host_features", "load", "python_function", "vector_bytes"]
 
+_RECENT_MODULES = 256
 _METH_FASTCALL = 0x80
 
 
@@ -34,50 +35,64 @@ class _MethodDefinition(ctypes.Structure):
 class Loaded(dict[str, int]):
     """The addresses of a module's public functions, valid while this object lives."""
 
-    def __init__(self, addresses: dict[str, int], memory: object, from_disk: bool) -> None:
+    def __init__(self, module: Module, key: str, code: bytes, from_disk: bool, cache: bool) -> None:
+        # The IR does not name the helpers that LLVM chose to call, such as half conversions.
+        helpers = [name for name in support.NAMES if name.encode() in code]
+        needed = {*module.externals, *helpers} - module.functions.keys()
+        self._support = {name: _load_support(name, cache) for name in needed & support.NAMES}
+        imports = {name: part[name] for name, part in self._support.items()}
+        imports |= {name: symbols.address(name) for name in needed - support.NAMES}
+        exports = [name for name, fn in module.functions.items() if fn.public]
+        self._memory, addresses = linker.link(code, imports, exports)
         super().__init__(addresses)
         #: Whether the code came from the disk cache, when this process first loaded it.
         self.from_disk = from_disk
-        self._memory = memory
+        self._unsaved = None if from_disk else (key, code)
+
+    def _save(self) -> None:
+        """Write to disk all that another process needs in order to load this."""
+        if self._unsaved:
+            disk_cache.write(*self._unsaved)
+            self._unsaved = None
+        for part in self._support.values():
+            part._save()
 
 
 _lock = threading.RLock()
 _in_use: weakref.WeakValueDictionary[str, Loaded] = weakref.WeakValueDictionary()
 #: Kept alive so that a closure made again and again is compiled once.
-_recent: collections.deque[Loaded] = collections.deque(maxlen=256)
+_recent: collections.OrderedDict[str, Loaded] = collections.OrderedDict()
 #: Kept for good, since workers may be running it.
 _support: dict[str, Loaded] = {}
 
 
 def load(module: Module, *, cache: bool = False) -> Loaded:
-    """Compile `module`, unless its code is in memory or, with `cache`, on disk."""
+    """Compile `module`, unless its code is in memory or, with `cache`, on disk.
+
+    Raises `symbols.UnknownSymbolError` if it names something that does not exist.
+    """
     text = str(module)
-    key = hashlib.sha256(text.encode()).hexdigest()
+    key = f"object code {compiler.fingerprint()} {hashlib.sha256(text.encode()).hexdigest()}"
     with _lock:
         loaded = _in_use.get(key)
         if loaded is None:
-            loaded = _in_use[key] = _link(module, compiler.object_code(text), cache, False)
-            _recent.append(loaded)
+            stored = disk_cache.read(key) if cache else None
+            code = stored or compiler.object_code(text)
+            loaded = _in_use[key] = Loaded(module, key, code, bool(stored), cache)
+        if cache:
+            loaded._save()
+        _recent[key] = loaded
+        _recent.move_to_end(key)
+        if len(_recent) > _RECENT_MODULES:
+            _recent.popitem(last=False)
         return loaded
 
 
-def _link(module: Module, code: bytes, cache: bool, from_disk: bool) -> Loaded:
-    # The IR does not name the helpers that LLVM chose to call, such as half conversions.
-    helpers = [name for name in support.NAMES if name.encode() in code]
-    needed = {*module.externals, *helpers} - module.functions.keys()
-    imports = {name: _address(name, cache) for name in needed}
-    exports = [name for name, fn in module.functions.items() if fn.public]
-    memory, addresses = linker.link(code, imports, exports)
-    return Loaded(addresses, memory, from_disk)
-
-
-def _address(name: str, cache: bool) -> int:
-    if name not in support.NAMES:
-        return symbols.address(name)
+def _load_support(name: str, cache: bool) -> Loaded:
     if name not in _support:
         part = load(support.module_defining(name), cache=cache)
         _support.update(dict.fromkeys(part, part))
-    return _support[name][name]
+    return _support[name]
 
 
 def assembly(module: Module, target: Target | None = None) -> str:
