@@ -166,6 +166,7 @@ class Function:
         self._entry: list[str] = []
         self._lines = ["start:"]
         self._count = 0
+        self._scratch: dict[int, Reg] = {}
 
     def __str__(self) -> str:
         linkage = "" if self.public else "internal "
@@ -224,6 +225,16 @@ class Function:
         assert isinstance(model, Reg)
         text = f"select {condition}, {model.like(yes)}, {model.like(no)}"
         return self.value(text, model.elem, model.lanes)
+
+    def fence(self, value: Reg) -> Reg:
+        """Hide where a float came from. It costs no instruction.
+
+        LLVM ignores flags, so it would turn `1 / select(c, 1, x)` into
+        `select(c, 1, 1 / x)` and divide by the very zero that was being avoided.
+        """
+        if value.elem not in ("float", "double") or value.constant is not None:
+            return value
+        return self.intrinsic("arithmetic.fence", value)
 
     def convert(self, op: str, value: Reg, elem: str) -> Reg:
         """Apply `zext`, `fptrunc`, `bitcast` or their like to each lane."""
@@ -285,6 +296,12 @@ class Function:
             kind = f"[{count} x {kind}], align 64"
         self._entry.append(f"%v{self._count} = alloca {kind}")
         return Reg(self, f"%v{self._count}", "ptr")
+
+    def scratch(self, size: int) -> Reg:
+        """Bytes of stack that the next request for as many will reuse."""
+        if size not in self._scratch:
+            self._scratch[size] = self.alloca("i8", count=size)
+        return self._scratch[size]
 
     def variable(self, initial: Reg) -> Reg:
         """A stack slot that holds the literal `initial` when the function starts."""

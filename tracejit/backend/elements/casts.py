@@ -1,0 +1,174 @@
+"""NumPy's `astype`."""
+
+from __future__ import annotations
+
+import math
+import platform
+
+import numpy as np
+
+from tracejit.backend.builder import Function, Reg, bits_of
+from tracejit.backend.elements.flags import INVALID, OVERFLOW, signal
+from tracejit.backend.elements.ieee import between, choose, fabs, flip_sign, from_bits, to_bits
+from tracejit.backend.elements.values import (
+    DType,
+    Element,
+    constant,
+    each,
+    elem_of,
+    lanes_of,
+    parts_of,
+    resize,
+    whole_lanes,
+)
+
+# C leaves an out-of-range conversion undefined, so NumPy gives what the processor does.
+_SATURATES = platform.machine().lower() not in ("x86_64", "amd64")
+
+
+def cast(fn: Function, value: Element, source: DType, target: DType) -> Element:
+    if (source.kind, source.itemsize) == (target.kind, target.itemsize):
+        return value
+    lanes = lanes_of(value)
+    if (literal := _cast_literal(fn, value, source, target)) is not None:
+        return literal
+    if (whole := whole_lanes(lanes, (source, target))) != lanes:
+        return resize(cast(fn, resize(value, whole), source, target), lanes)
+    elem = elem_of(target)
+    if isinstance(value, tuple) and target.kind == "b":
+        return truth(value[0]) | truth(value[1])
+    if isinstance(value, tuple) and target.kind == "c":
+        return each(lambda part: _to_float(part, source, elem), value)
+    real = parts_of(value)[0]
+    if target.kind == "b":
+        return truth(real)
+    if target.kind in "fc":
+        result = _to_float(real, source, elem)
+        return (result, result.like(0.0)) if target.kind == "c" else result
+    if real.is_float:
+        return _float_to_integer(real, target)
+    if bits_of(elem) < bits_of(real.elem):
+        return fn.convert("trunc", real, elem)
+    return fn.convert("sext" if source.kind == "i" else "zext", real, elem)
+
+
+def _cast_literal(fn: Function, value: Element, source: DType, target: DType) -> Element | None:
+    """Keep a literal a literal, unless the cast has a flag to raise."""
+    if not isinstance(value, Reg) or value.constant is None:
+        return None
+    typed = constant(fn, value.constant, source)
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            number = np.array(parts_of(typed)[0].constant, source).astype(target)
+    except FloatingPointError:
+        return None
+    return constant(fn, number.item(), target, value.lanes)
+
+
+def truth(x: Reg) -> Reg:
+    if x.elem == "half":
+        return truth(to_bits(x) << 1)
+    if x.is_float:
+        return x.fn.fcmp("une", x, 0.0)
+    return x if x.elem == "i1" else x.fn.icmp("ne", x, 0)
+
+
+def _to_float(x: Reg, source: DType, elem: str) -> Reg:
+    fn = x.fn
+    if x.elem == elem:
+        return x
+    if x.elem == "half":
+        x = widen_half(x)
+    elif not x.is_float:
+        op = "sitofp" if source.kind == "i" else "uitofp"
+        x = fn.fence(fn.convert(op, x, "float" if elem == "half" else elem))
+    if elem == "half":
+        return round_to_half(_round_to_odd(x) if x.elem == "double" else x)
+    return fn.convert("fpext" if elem == "double" else "fptrunc", x, elem)
+
+
+def _float_to_integer(x: Reg, target: DType) -> Reg:
+    width, unsigned = 8 * target.itemsize, target.kind == "u"
+    # Narrow integers are converted through int32, and then wrap.
+    through = max(width, 32)
+    if x.elem == "half":
+        x = widen_half(x)
+        through = 64 if unsigned and width == 32 and not _SATURATES else through
+    if _SATURATES:
+        result = _saturate(x, through, unsigned and width == through)
+    elif unsigned and width == through:
+        top = 2.0 ** (width - 1)
+        large = x.fn.fcmp("oge", x, top)
+        result = _truncate(choose(large, x - top, x), width)
+        result = x.fn.select(large, result ^ (1 << (width - 1)), result)
+    else:
+        result = _truncate(x, through)
+    return x.fn.convert("trunc", result, f"i{width}")
+
+
+def _fits_signed(x: Reg, width: int) -> Reg:
+    top = 2.0 ** (width - 1)
+    if x.elem == "double" and width == 32:
+        return x.fn.fcmp("ogt", x, -top - 1) & x.fn.fcmp("olt", x, top)
+    return x.fn.fcmp("oge", x, -top) & x.fn.fcmp("olt", x, top)
+
+
+def _truncate(x: Reg, width: int) -> Reg:
+    """Convert as x86 does: what does not fit becomes the most negative integer."""
+    fits = _fits_signed(x, width)
+    signal(x.fn, ~fits, INVALID)
+    return x.fn.convert("fptosi", choose(fits, x, -(2.0 ** (width - 1))), f"i{width}")
+
+
+def _saturate(x: Reg, width: int, unsigned: bool) -> Reg:
+    fn, elem = x.fn, f"i{width}"
+    if unsigned:
+        fits = fn.fcmp("ogt", x, -1.0) & fn.fcmp("olt", x, 2.0**width)
+    else:
+        fits = _fits_signed(x, width)
+    signal(fn, ~fits, INVALID)
+    name = f"llvm.fpto{'u' if unsigned else 's'}i.sat.{fn.const(elem, 0, x.lanes).suffix}"
+    return fn.call(f"{name}.{x.suffix}", elem, x, lanes=x.lanes)
+
+
+# Without instructions for float16, LLVM calls a runtime library that may not be loaded.
+
+
+def _converts_halves(fn: Function) -> bool:
+    return not fn.module.features.isdisjoint({"f16c", "neon"})
+
+
+def widen_half(x: Reg) -> Reg:
+    fn = x.fn
+    if x.constant is not None:
+        return fn.const("float", float(np.float16(x.constant)), x.lanes)
+    if _converts_halves(fn):
+        return fn.fence(fn.convert("fpext", x, "float"))
+    bits = fn.convert("zext", to_bits(x), "i32")
+    shifted = (bits & 0x7FFF) << 13
+    finite = fn.icmp("ult", shifted, 0x7C00 << 13)
+    magnitude = fn.select(finite, from_bits(shifted) * 2.0**112, from_bits(shifted | 0x7F800000))
+    return fn.fence(flip_sign(magnitude, bits << 16))
+
+
+def round_to_half(x: Reg) -> Reg:
+    fn = x.fn
+    if _converts_halves(fn):
+        return fn.convert("fptrunc", fn.fence(x), "half")
+    magnitude = fabs(x)
+    bits = to_bits(magnitude)
+    signal(fn, between(magnitude, 65520.0, float(np.finfo(np.float32).max)), OVERFLOW)
+    normal = (bits - (112 << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13
+    # Floats near a half are spaced as subnormal float16s are, so the sum does the rounding.
+    subnormal = to_bits(magnitude + 0.5) - 0x3F000000
+    result = fn.select(between(magnitude, 0.0, 2.0**-14), subnormal, normal)
+    result = fn.intrinsic("umin", result, 0x7C00)
+    result = fn.select(between(magnitude, 0.0, math.inf), result, 0x7E00)
+    return from_bits(fn.convert("trunc", result | ((to_bits(x) >> 16) & 0x8000), "i16"))
+
+
+def _round_to_odd(x: Reg) -> Reg:
+    """Narrow a double to a float that rounds to the same float16."""
+    fn, bits, dropped = x.fn, to_bits(x), (1 << 29) - 1
+    sticky = ((bits & dropped) + dropped) | bits
+    return fn.convert("fptrunc", from_bits(sticky & ~dropped), "float")

@@ -1,0 +1,154 @@
+"""Ops on complex numbers. Arithmetic follows NumPy's formulas, and so raises its flags."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+
+import numpy as np
+
+from tracejit.backend.builder import Reg
+from tracejit.backend.elements import floats
+from tracejit.backend.elements.exponential import exp_and_odd
+from tracejit.backend.elements.ieee import choose, copysign, fabs, fma, is_nan, signbit, sqrt
+from tracejit.backend.elements.integers import COMPARISONS
+from tracejit.backend.elements.powers import hypot_and_odd
+from tracejit.backend.elements.trigonometric import Angle
+from tracejit.backend.elements.values import Complex, Lowerings, Partial, each
+
+
+def _has_nan(z: Complex) -> Reg:
+    return z[0].fn.fcmp("uno", *z)
+
+
+def _is_zero(z: Complex) -> Reg:
+    return z[0].fn.fcmp("oeq", z[0], 0.0) & z[0].fn.fcmp("oeq", z[1], 0.0)
+
+
+def multiply(a: Complex, b: Complex) -> Complex:
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+
+def fused_multiply(a: Complex, b: Complex) -> Complex:
+    return fma(a[0], b[0], -(a[1] * b[1])), fma(a[0], b[1], a[1] * b[0])
+
+
+def _by_size(z: Complex) -> tuple[Reg, Reg, Reg]:
+    """Whether the real part is the larger; then the larger part and the smaller."""
+    wide = z[0].fn.fcmp("oge", fabs(z[0]), fabs(z[1]))
+    return wide, choose(wide, *z), choose(wide, z[1], z[0])
+
+
+def _smith(a: Complex, wide: Reg, larger: Reg, smaller: Reg) -> tuple[Reg, Reg, Reg]:
+    """The two numerators and the denominator of Smith's division."""
+    ratio = smaller / larger
+    first, second = choose(wide, *a), choose(wide, a[1], a[0])
+    scaled = first * ratio
+    imag = choose(wide, second, scaled) - choose(wide, scaled, second)
+    return first + second * ratio, imag, larger + smaller * ratio
+
+
+def _divisor(z: Complex) -> tuple[Reg, Reg, Reg, Reg]:
+    """As `_by_size`, and the odd lanes: zero or NaN. They become NaN, which is silent."""
+    wide, larger, smaller = _by_size(z)
+    odd = z[0].fn.fcmp("ueq", larger, 0.0) | is_nan(smaller)
+    return wide, choose(odd, np.nan, larger), smaller, odd
+
+
+def divide(a: Complex, b: Complex) -> Partial:
+    wide, larger, smaller, odd = _divisor(b)
+    real, imag, denominator = _smith(a, wide, larger, smaller)
+    scale = 1.0 / denominator
+    return Partial((real * scale, imag * scale), odd)
+
+
+def python_divide(a: Complex, b: Complex) -> Complex:
+    real, imag, denominator = _smith(a, *_by_size(b))
+    return real / denominator, imag / denominator
+
+
+def reciprocal(z: Complex) -> Partial:
+    wide, larger, smaller, odd = _divisor(z)
+    ratio = smaller / larger
+    denominator = larger + smaller * ratio
+    real, imag = choose(wide, 1.0, ratio), -choose(wide, ratio, 1.0)
+    return Partial((real / denominator, imag / denominator), odd)
+
+
+def power(z: Complex, exponent: Complex) -> Complex | Partial | None:
+    """Multiply in NumPy's order, for the whole exponents for which it multiplies."""
+    count, zero = exponent[0].constant, z[0].like(0.0)
+    if count is None or exponent[1].constant != 0 or not abs(count) < 100 or count % 1:
+        return None
+    result = one = z[0].like(1.0), zero
+    if count == 0:
+        return one
+    if count in (1, 2, 3):
+        result = z
+        for _ in range(int(count) - 1):
+            result = multiply(z, result)
+    else:
+        square = z
+        for position, digit in enumerate(reversed(f"{abs(int(count)):b}")):
+            square = multiply(square, square) if position else square
+            result = multiply(result, square) if digit == "1" else result
+    if count < 0:
+        return divide(one, result)
+    vanishes = _is_zero(z)
+    return choose(vanishes, zero, result[0]), choose(vanishes, zero, result[1])
+
+
+def square_root(z: Complex) -> Partial:
+    fn = z[0].fn
+    modulus, odd = hypot_and_odd(*z)
+    odd |= is_nan(modulus)
+    larger = sqrt(0.5 * (modulus + choose(odd, 1.0, fabs(z[0]))))
+    divisor = choose(odd | fn.fcmp("oeq", larger, 0.0), 1.0, larger + larger)
+    smaller = fabs(z[1]) / divisor
+    left = signbit(z[0])
+    imag = copysign(fn.select(left, larger, smaller), z[1])
+    return Partial((fn.select(left, smaller, larger), imag), odd)
+
+
+def exp(z: Complex) -> Partial:
+    modulus, odd = exp_and_odd(z[0])
+    angle = Angle(z[1])
+    return Partial((modulus * angle.cos(), modulus * angle.sin()), odd | angle.odd | _has_nan(z))
+
+
+def compare(relation: str, a: Complex, b: Complex) -> Reg | Partial:
+    """Order by the real part, then by the imaginary."""
+    imag = floats.compare(relation, a[1], b[1])
+    if relation == "ne":
+        return floats.compare("ne", a[0], b[0]) | imag
+    tied = floats.compare("eq", a[0], b[0]) & imag
+    if relation == "eq":
+        return tied
+    return Partial(floats.compare(relation[0] + "t", a[0], b[0]) | tied, _has_nan(a) | _has_nan(b))
+
+
+LOWERINGS: Lowerings = {
+    **{ufunc: partial(compare, relation) for ufunc, relation in COMPARISONS.items()},
+    np.add: partial(each, operator.add),
+    np.subtract: partial(each, operator.sub),
+    np.negative: partial(each, operator.neg),
+    np.positive: lambda z: z,
+    np.conjugate: lambda z: (z[0], -z[1]),
+    np.multiply: multiply,
+    np.square: lambda z: multiply(z, z),
+    np.divide: divide,
+    np.reciprocal: reciprocal,
+    np.power: power,
+    np.isnan: _has_nan,
+    np.isinf: lambda z: floats.is_infinite(z[0]) | floats.is_infinite(z[1]),
+    np.isfinite: lambda z: floats.is_finite(z[0]) & floats.is_finite(z[1]),
+    "python_divide": python_divide,
+}
+WITH_FMA: Lowerings = {
+    np.multiply: fused_multiply,
+    np.square: lambda z: fused_multiply(z, z),
+    np.absolute: lambda z: Partial(*hypot_and_odd(*z)),
+    np.sqrt: square_root,
+    np.exp: exp,
+}
+SCALAR: Lowerings = {np.multiply: multiply, np.square: lambda z: multiply(z, z)}
