@@ -62,7 +62,8 @@ class Opcode(enum.Enum):
     #: parts code -- function. arg: the names of the parts, deepest first, out of
     #: "defaults", "kwdefaults", "annotations" and "closure".
     MAKE_FUNCTION = enum.auto()
-    SET_FUNCTION_PART = enum.auto()  # part function -- function; arg: one such name
+    #: part function -- function. arg: one such name, or "annotate" for `__annotate__`.
+    SET_FUNCTION_PART = enum.auto()
 
     JUMP = enum.auto()  # The argument of a jump is an index into the instructions.
     JUMP_IF_TRUE = enum.auto()  # condition --
@@ -71,7 +72,7 @@ class Opcode(enum.Enum):
     FOR_ITER = enum.auto()
     RETURN = enum.auto()  # value --
     YIELD = enum.auto()  # value -- sent
-    RAISE = enum.auto()  # ends the block
+    RAISE = enum.auto()  # ends the block; arg: the operand count
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +82,65 @@ class Instruction:
     line: int
     #: The first and past-the-last columns, where CPython knows them on that line.
     columns: tuple[int, int] | None
-    #: Where CPython can resume so as to run this instruction next, if it can.
+    #: Where CPython can resume so as to run this instruction next, if it can. The parts of
+    #: a superinstruction share an offset, so only the index identifies an instruction.
     offset: int | None
     #: Whether a `try` or `with` of this function covers it.
     protected: bool
+
+
+JUMPS = frozenset({Opcode.JUMP, Opcode.JUMP_IF_TRUE, Opcode.JUMP_IF_FALSE, Opcode.FOR_ITER})
+
+_NO_FALL_THROUGH = frozenset({Opcode.JUMP, Opcode.RETURN, Opcode.RAISE})
+
+_FIXED_EFFECTS = {
+    opcode: effect
+    for effect, opcodes in {
+        (0, 0): (
+            *(Opcode.NOP, Opcode.SWAP, Opcode.JUMP),
+            *(Opcode.DELETE_LOCAL, Opcode.MAKE_CELL, Opcode.DELETE_CELL),
+        ),
+        (0, 1): (
+            *(Opcode.CONST, Opcode.NULL, Opcode.COPY, Opcode.IMPORT_FROM, Opcode.FOR_ITER),
+            *(Opcode.LOAD_LOCAL, Opcode.SAVE_LOCAL, Opcode.LOAD_CELL, Opcode.LOAD_GLOBAL),
+        ),
+        (1, 0): (
+            *(Opcode.POP, Opcode.STORE_LOCAL, Opcode.STORE_CELL, Opcode.STORE_GLOBAL),
+            *(Opcode.DELETE_ATTR, Opcode.JUMP_IF_TRUE, Opcode.JUMP_IF_FALSE, Opcode.RETURN),
+        ),
+        (1, 1): (Opcode.LOAD_ATTR, Opcode.LOAD_SPECIAL, Opcode.YIELD),
+        (2, 0): (Opcode.STORE_ATTR, Opcode.DELETE_ITEM),
+        (2, 1): (Opcode.IMPORT, Opcode.SET_FUNCTION_PART),
+        (3, 0): (Opcode.STORE_ITEM,),
+        (3, 1): (Opcode.LOAD_SUPER_ATTR,),
+        (4, 1): (Opcode.CALL_STAR,),
+    }.items()
+    for opcode in opcodes
+}
+
+
+def stack_effect(instruction: Instruction) -> tuple[int, int]:
+    """Count the slots that a supported instruction pops and pushes, if it does not jump."""
+    arg = instruction.arg
+    match instruction.opcode:
+        case Opcode.APPLY | Opcode.BUILD:
+            return arg[1], 1
+        case Opcode.BUILD_KEYED:
+            return arg + 1, 1
+        case Opcode.GROW:
+            return arg[2], 0
+        case Opcode.UNPACK:
+            return 1, arg[0] if arg[1] is None else arg[0] + 1 + arg[1]
+        case Opcode.CALL:
+            return arg[0] + 2, 1
+        case Opcode.MAKE_FUNCTION:
+            return len(arg) + 1, 1
+        case Opcode.RAISE:
+            return arg, 0
+    return _FIXED_EFFECTS[instruction.opcode]
+
+
+def next_indices(instruction: Instruction, index: int) -> tuple[int, ...]:
+    """List what may run next if nothing is raised: the following instruction comes first."""
+    following = () if instruction.opcode in _NO_FALL_THROUGH else (index + 1,)
+    return (*following, instruction.arg) if instruction.opcode in JUMPS else following

@@ -1,0 +1,195 @@
+"""Hand a frame back to CPython, at any point and with any state.
+
+CPython trusts its own bytecode: a stack of the wrong depth, a stray NULL, a non-iterator
+under a loop or a non-cell under a cell's name crashes the process. So the state is checked
+here first, and a mistake in it is an exception.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CellType, CodeType, FunctionType
+from typing import Any, Final
+
+from tracejit.frontend import decode
+from tracejit.frontend.instructions import Instruction, Opcode, next_indices, stack_effect
+
+
+class _Null(enum.Enum):
+    NULL = enum.auto()
+
+    def __repr__(self) -> str:
+        return "NULL"
+
+
+#: Stands for an empty slot of the value stack.
+NULL: Final = _Null.NULL
+
+#: The parameter through which a comprehension gets its iterator, where it is a function.
+_ITERATOR_PARAMETER = ".0"
+
+
+class _Slot(enum.Enum):
+    """What CPython assumes of a slot of the stack."""
+
+    VALUE = enum.auto()
+    VALUE_OR_NULL = enum.auto()
+    ITERATOR = enum.auto()
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    """The code that resumes at one point, and what it assumes of the state that it is given."""
+
+    code: CodeType
+    cells: tuple[int, ...]
+    iterators: tuple[int, ...]
+
+
+def resume(
+    code: CodeType,
+    globals: dict[str, Any],
+    index: int,
+    local_values: dict[str, object],
+    stack: list[object],
+    pending: Callable[[], object] | None = None,
+) -> object:
+    """Run the rest of a frame in CPython, and return its result.
+
+    `local_values` holds the bound locals, with real cells for cell and free variables; a
+    cell that is left out starts empty. `stack` may hold `NULL`.
+
+    Without `pending`, instruction `index` has an offset and runs next. With it, that
+    instruction is in progress and its operands are already popped. The frame calls
+    `pending()` at the instruction's place in the source and under its handler, takes the
+    result for the instruction's own if it has one, and carries on. In particular:
+
+    - for a conditional jump, `pending` returns the condition;
+    - for UNPACK, it returns the items to unpack;
+    - for FOR_ITER, the iterator stays on the stack, and `pending` returns the next item or
+      raises StopIteration.
+    """
+    key = (index, tuple(local_values), tuple([each is NULL for each in stack]), pending is not None)
+    entries = _entries(code)
+    entry = entries.get(key)
+    if entry is None:
+        entry = entries[key] = _build(code, *key)
+
+    state = [*local_values.values(), pending, *reversed(stack)]
+    for place in entry.cells:
+        if type(state[place]) is not CellType:
+            raise TypeError(f"cannot resume {code.co_qualname}: {key[1][place]!r} must be a cell")
+    for place in entry.iterators:
+        if not hasattr(type(state[place]), "__next__"):
+            kind = type(state[place]).__name__
+            raise TypeError(f"cannot resume {code.co_qualname}: got {kind} for an iterator")
+    closure = (*[CellType() for _ in code.co_freevars], CellType(state))
+    function = FunctionType(entry.code, globals, None, None, closure)
+    return function(None) if code.co_argcount else function()
+
+
+def can_continue(code: CodeType, index: int) -> bool:
+    """Say whether `resume` accepts `pending` at instruction `index`."""
+    return decode.can_finish(code, index)
+
+
+def call_stub(
+    code: CodeType, globals: dict[str, Any], line: int, columns: tuple[int, int] | None
+) -> Callable[..., Any]:
+    """Return `stub(function, /, *args, **kwargs)`, which makes a call as if from `code`.
+
+    `logging`, `warnings` and tracebacks see the file, name and globals, and that line.
+    """
+    stubs = _stubs(code)
+    if (line, columns) not in stubs:
+        stubs[line, columns] = decode.relocate(_stub.__code__, code, line, columns)
+    return FunctionType(stubs[line, columns], globals)
+
+
+def _stub(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    return function(*args, **kwargs)
+
+
+@decode.per_code
+def _stubs(code: CodeType) -> dict[tuple[int, tuple[int, int] | None], CodeType]:
+    return {}
+
+
+@decode.per_code
+def _entries(code: CodeType) -> dict[tuple[int, tuple[str, ...], tuple[bool, ...], bool], _Entry]:
+    return {}
+
+
+def _build(
+    code: CodeType, index: int, names: tuple[str, ...], nulls: tuple[bool, ...], pending: bool
+) -> _Entry:
+    decoded = decode.listing(code)
+    instruction = decoded.instructions[index]
+    problem = f"cannot resume {code.co_qualname} at instruction {index}"
+    if not (can_continue(code, index) if pending else instruction.offset is not None):
+        raise ValueError(f"{problem}: CPython cannot take over there")
+    if unknown := set(names).difference(decoded.slots):
+        raise ValueError(f"{problem}: it has no local {min(unknown)!r}")
+
+    shape = _stack_shapes(code).get(index)
+    if shape is None:
+        shape = (_Slot.VALUE_OR_NULL,) * len(nulls)
+    elif pending:
+        shape = shape[: len(shape) - stack_effect(instruction)[0]]
+    if len(shape) != len(nulls):
+        raise ValueError(f"{problem}: the stack has {len(nulls)} slots, not {len(shape)}")
+    if any(
+        null and slot is not _Slot.VALUE_OR_NULL for null, slot in zip(nulls, shape, strict=True)
+    ):
+        raise ValueError(f"{problem}: the stack has NULL in place of a value")
+
+    # A comprehension may borrow a cell's slot for a plain variable of the same name.
+    borrowed = {each.arg for each in decoded.instructions if each.opcode is Opcode.SAVE_LOCAL}
+    cells = decoded.cells - borrowed
+    iterators = [place for place, name in enumerate(names) if name == _ITERATOR_PARAMETER]
+    iterators += [-1 - place for place, slot in enumerate(shape) if slot is _Slot.ITERATOR]
+    return _Entry(
+        decode.build_entry(code, index, names, nulls, pending),
+        tuple(place for place, name in enumerate(names) if name in cells),
+        tuple(iterators),
+    )
+
+
+@decode.per_code
+def _stack_shapes(code: CodeType) -> dict[int, tuple[_Slot, ...]]:
+    """Find the stack before each instruction that can be reached through supported ones."""
+    instructions = decode.decode(code)
+    shapes: dict[int, tuple[_Slot, ...]] = {0: ()}
+    work = [0]
+    while work:
+        index = work.pop()
+        instruction, before = instructions[index], shapes[index]
+        if instruction.opcode is Opcode.UNSUPPORTED:
+            continue
+        after = _shape_after(instruction, before)
+        for target in next_indices(instruction, index):
+            if target not in shapes:
+                exhausted = instruction.opcode is Opcode.FOR_ITER and target == instruction.arg
+                shapes[target] = before[:-1] if exhausted else after
+                work.append(target)
+    return shapes
+
+
+def _shape_after(instruction: Instruction, before: tuple[_Slot, ...]) -> tuple[_Slot, ...]:
+    opcode, arg = instruction.opcode, instruction.arg
+    if opcode is Opcode.SWAP:
+        slots = list(before)
+        slots[-1], slots[-arg] = slots[-arg], slots[-1]
+        return tuple(slots)
+    if opcode in (Opcode.NULL, Opcode.SAVE_LOCAL):
+        pushed = _Slot.VALUE_OR_NULL
+    elif (opcode is Opcode.APPLY and arg[0] is iter) or (
+        opcode is Opcode.LOAD_LOCAL and arg == _ITERATOR_PARAMETER
+    ):
+        pushed = _Slot.ITERATOR
+    else:
+        pushed = _Slot.VALUE
+    pops, pushes = stack_effect(instruction)
+    return before[: len(before) - pops] + (pushed,) * pushes
