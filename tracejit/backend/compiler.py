@@ -86,24 +86,29 @@ def _target_machine(target: Target) -> Any:
 
 
 def _optimise(module: Any, machine: Any) -> None:
-    """Inline what asks for it, then simplify each function.
+    """Run LLVM's O1 pipeline, without the vectorisers, which invent floating-point flags.
 
-    llvmlite offers LICM, EarlyCSE and GVN only as part of LLVM's function simplification
-    pipeline. That has no loop or SLP vectoriser, which would invent floating-point flags.
+    A hand-picked list would be shorter, but llvmlite offers LICM, EarlyCSE and loop load
+    elimination only inside the stock pipelines, and without the last a recurrence such as
+    Gauss-Seidel runs at half Numba's speed. O2 and O3 take longer for code no faster.
     """
     module.triple = machine.triple
     module.data_layout = str(machine.target_data)
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = False
-    inliner = llvm.create_new_module_pass_manager()
-    inliner.add_always_inliner_pass()
-    inliner.add_global_dead_code_eliminate_pass()
-    inliner.run(module, llvm.create_pass_builder(machine, options))
-    for function in module.functions:
-        if not function.is_declaration:
-            # A run leaves dangling callbacks in its pass builder, so none is used twice.
-            passes = llvm.create_pass_builder(machine, options)
-            passes.getFunctionPassManager().run(function, passes)
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    with llvm.create_pass_builder(machine, options) as builder:
+        passes = builder.getModulePassManager()
+        passes.run(module, builder)
+        _free(passes)
+
+
+def _free(passes: Any) -> None:
+    """llvmlite's `close` finds the wrong base class's `_dispose`, and leaks the pipeline."""
+    dispose = getattr(getattr(llvm.newpassmanagers, "NewPassManager", None), "_dispose", None)
+    if dispose:
+        dispose(passes)
+        passes.detach()
 
 
 @functools.cache
