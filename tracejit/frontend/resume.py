@@ -168,6 +168,9 @@ def _stack_shapes(code: CodeType) -> dict[int, tuple[_Slot, ...]]:
         instruction, before = instructions[index], shapes[index]
         if instruction.opcode is Opcode.UNSUPPORTED:
             continue
+        if instruction.opcode is Opcode.FOR_ITER:
+            # The loop that stands in for `any(generator)` does not call `iter` first.
+            before = shapes[index] = (*before[:-1], _Slot.ITERATOR)
         after = _shape_after(instruction, before)
         for target in next_indices(instruction, index):
             if target not in shapes:

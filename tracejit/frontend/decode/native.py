@@ -114,7 +114,7 @@ def _split(name: str, arg: int) -> list[tuple[str, int]]:
 
 def assemble(natives: Sequence[Native], like: CodeType, **changes: Any) -> CodeType:
     """Return `like.replace(**changes)`, with `natives` for its instructions."""
-    from bytecode import ConcreteBytecode, ConcreteInstr
+    from bytecode import CompilerFlags, ConcreteBytecode, ConcreteInstr
     from bytecode.concrete import ExceptionTableEntry
     from bytecode.instr import UNSET, InstrLocation, opcode_has_argument
 
@@ -145,6 +145,7 @@ def assemble(natives: Sequence[Native], like: CodeType, **changes: Any) -> CodeT
                 settled &= raw.size == size
 
     concrete = ConcreteBytecode()
+    concrete.flags = CompilerFlags.OPTIMIZED  # or else CPython looks for the locals' names
     concrete.first_lineno = changes.get("co_firstlineno", like.co_firstlineno)
     cache = ConcreteInstr("CACHE", 0)
     for raw, count in zip(raws, caches, strict=True):

@@ -120,7 +120,10 @@ class _Prologue:
             self.encode([*PREPARE_CALL, (Opcode.CALL, (0, ()))])
             if current.opcode in _REPEATED:
                 self.encode([(current.opcode, current.arg)])
-            elif current.opcode is Opcode.APPLY and current.arg[0] is iter:
+            elif (current.opcode is Opcode.APPLY and current.arg[0] is iter) or (
+                current.opcode is Opcode.CALL
+                and instructions[self.index + 1].opcode is Opcode.FOR_ITER
+            ):
                 self.apply(_require_iterator, 1)
             elif not stack_effect(current)[1]:
                 self.emit("POP_TOP")
