@@ -40,7 +40,7 @@ def test_a_second_process_loads_without_numba():
     """
     assert run_python(script, IN_MEMORY_FIRST="1") == "2.0 False True"
     assert run_python(script) == "2.0 True False"
-    assert run_python(script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == "2.0 False True"
+    assert run_python(script, NUMBA_CPU_FEATURES="-bmi2") == "2.0 False True"
 
 
 def test_nothing_is_written_unless_asked(folder):
