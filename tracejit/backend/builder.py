@@ -211,14 +211,19 @@ class Function:
 
     def fcmp(self, predicate: str, left: Reg, right: Reg | float) -> Reg:
         """Compare quietly: a plain vector `fcmp olt` raises "invalid" on NaN."""
-        name = f"llvm.experimental.constrained.fcmp.{left.suffix}"
-        result = type_text("i1", left.lanes)
-        self.module.declarations[name] = (
-            f"declare {result} @{name}({left.type}, {left.type}, metadata, metadata)"
-        )
-        modes = f'metadata !"{predicate}", metadata !"fpexcept.maytrap"'
-        text = f"call {result} @{name}({left}, {left.like(right)}, {modes}) strictfp"
-        return self.value(text, "i1", left.lanes)
+        return self.constrained("fcmp", "i1", left, left.like(right), mode=predicate)
+
+    def constrained(self, op: str, elem: str, *args: Reg, mode: str | None = None) -> Reg:
+        """A comparison or conversion that LLVM may drop, but that raises no extra flag."""
+        first = args[0]
+        result = Reg(self, "", elem, first.lanes)
+        overloads = first.suffix if op == "fcmp" else f"{result.suffix}.{first.suffix}"
+        name = f"llvm.experimental.constrained.{op}.{overloads}"
+        modes = [f'metadata !"{text}"' for text in (mode, "fpexcept.maytrap") if text]
+        types = ", ".join([arg.type for arg in args] + ["metadata"] * len(modes))
+        self.module.declarations[name] = f"declare {result.type} @{name}({types})"
+        operands = ", ".join([*map(str, args), *modes])
+        return self.value(f"call {result.type} @{name}({operands}) strictfp", elem, first.lanes)
 
     def select(self, condition: Reg, yes: Reg | float, no: Reg | float) -> Reg:
         model = yes if isinstance(yes, Reg) else no
@@ -254,7 +259,10 @@ class Function:
     def shuffle(self, first: Reg, second: Reg | None, picks: Sequence[int]) -> Reg:
         other = second or f"{first.type} poison"
         text = f"shufflevector {first}, {other}, {self.vector('i32', picks)}"
-        return self.value(text, first.elem, len(picks))
+        result = self.value(text, first.elem, len(picks))
+        # LLVM would do the arithmetic first and shuffle after, raising the dropped lanes' flags.
+        drops_lanes = 1 < len(set(picks)) < first.lanes * (2 if second else 1)
+        return self.fence(result) if drops_lanes else result
 
     def lane(self, vector: Reg, index: Reg | int) -> Reg:
         if vector.lanes == 1:

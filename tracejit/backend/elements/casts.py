@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import platform
 
 import numpy as np
 
 from tracejit.backend.builder import Function, Reg, bits_of
-from tracejit.backend.elements.flags import INVALID, OVERFLOW, signal
-from tracejit.backend.elements.ieee import between, choose, fabs, flip_sign, from_bits, to_bits
+from tracejit.backend.elements.flags import signal
+from tracejit.backend.elements.ieee import choose, from_bits, to_bits
 from tracejit.backend.elements.values import (
     DType,
     Element,
@@ -21,6 +20,7 @@ from tracejit.backend.elements.values import (
     resize,
     whole_lanes,
 )
+from tracejit.backend.support.flags import INVALID
 
 # C leaves an out-of-range conversion undefined, so NumPy gives what the processor does.
 _SATURATES = platform.machine().lower() not in ("x86_64", "amd64")
@@ -131,40 +131,15 @@ def _saturate(x: Reg, width: int, unsigned: bool) -> Reg:
     return fn.call(f"{name}.{x.suffix}", elem, x, lanes=x.lanes)
 
 
-# Without instructions for float16, LLVM calls a runtime library that may not be loaded.
-
-
-def _converts_halves(fn: Function) -> bool:
-    return not fn.module.features.isdisjoint({"f16c", "neon"})
-
-
 def widen_half(x: Reg) -> Reg:
-    fn = x.fn
     if x.constant is not None:
-        return fn.const("float", float(np.float16(x.constant)), x.lanes)
-    if _converts_halves(fn):
-        return fn.fence(fn.convert("fpext", x, "float"))
-    bits = fn.convert("zext", to_bits(x), "i32")
-    shifted = (bits & 0x7FFF) << 13
-    finite = fn.icmp("ult", shifted, 0x7C00 << 13)
-    magnitude = fn.select(finite, from_bits(shifted) * 2.0**112, from_bits(shifted | 0x7F800000))
-    return fn.fence(flip_sign(magnitude, bits << 16))
+        return x.fn.const("float", float(np.float16(x.constant)), x.lanes)
+    return x.fn.fence(x.fn.constrained("fpext", "float", x))
 
 
 def round_to_half(x: Reg) -> Reg:
-    fn = x.fn
-    if _converts_halves(fn):
-        return fn.convert("fptrunc", fn.fence(x), "half")
-    magnitude = fabs(x)
-    bits = to_bits(magnitude)
-    signal(fn, between(magnitude, 65520.0, float(np.finfo(np.float32).max)), OVERFLOW)
-    normal = (bits - (112 << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13
-    # Floats near a half are spaced as subnormal float16s are, so the sum does the rounding.
-    subnormal = to_bits(magnitude + 0.5) - 0x3F000000
-    result = fn.select(between(magnitude, 0.0, 2.0**-14), subnormal, normal)
-    result = fn.intrinsic("umin", result, 0x7C00)
-    result = fn.select(between(magnitude, 0.0, math.inf), result, 0x7E00)
-    return from_bits(fn.convert("trunc", result | ((to_bits(x) >> 16) & 0x8000), "i16"))
+    # x86 converts four lanes or more at once. Unless constrained, it leaves junk in the rest.
+    return x.fn.constrained("fptrunc", "half", x, mode="round.tonearest")
 
 
 def _round_to_odd(x: Reg) -> Reg:

@@ -10,8 +10,9 @@ import numpy as np
 from numpy._core import umath
 
 from tracejit.backend.builder import Reg, bits_of, type_text
-from tracejit.backend.elements.flags import DIVIDE, OVERFLOW, signal
+from tracejit.backend.elements.flags import signal
 from tracejit.backend.elements.values import Lowerings
+from tracejit.backend.support.flags import DIVIDE, OVERFLOW
 
 CLIP: np.ufunc = vars(umath)["clip"]
 COMPARISONS: dict[np.ufunc, str] = {
@@ -226,7 +227,6 @@ BOOLEAN: Lowerings = {
     **UNSIGNED,
     **dict.fromkeys((np.add, np.maximum, np.fmax), operator.or_),
     **dict.fromkeys((np.multiply, np.minimum, np.fmin), operator.and_),
-    CLIP: lambda x, low, high: (x | low) & high,
 }
 LOGICAL: Lowerings = {
     np.logical_and: operator.and_,

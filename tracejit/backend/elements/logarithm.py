@@ -71,10 +71,15 @@ def _natural(k: Reg, f: Reg) -> Reg:
     return fma(k, high, fma(*_tail(f), k * low) + f)
 
 
-def _in_base(f: Reg, factor: tuple[float, ...], addend: Reg | float) -> Reg:
+def _in_base(f: Reg, factor: tuple[float, ...], addend: Reg | None = None) -> Reg:
     """`log1p(f) * factor + addend`, for a small addend."""
     first, second = _tail(f)
-    return fma(f, factor[0], fma(first * second, factor[0], fma(f, factor[1], addend)))
+    small = f * factor[1] if addend is None else fma(f, factor[1], addend)
+    return fma(f, factor[0], fma(first * second, factor[0], small))
+
+
+def log2_of_mantissa(m: Reg) -> Reg:
+    return _in_base(m - 1.0, LOG2_E[m.elem])
 
 
 def _finish(x: Reg, value: Reg) -> Partial:
@@ -89,7 +94,7 @@ def log(x: Reg) -> Partial:
 
 def log2(x: Reg) -> Partial:
     k, m = decompose(x)
-    return _finish(x, k + _in_base(m - 1.0, LOG2_E[x.elem], 0.0))
+    return _finish(x, k + log2_of_mantissa(m))
 
 
 def log10(x: Reg) -> Partial:
@@ -137,7 +142,8 @@ def arctanh(x: Reg) -> Partial:
 def logaddexp(a: Reg, b: Reg) -> Partial:
     fn = a.fn
     # Equal infinities must not be subtracted.
-    gap = fabs(choose(fn.fcmp("oeq", a, b), 0.0, a) - choose(fn.fcmp("oeq", a, b), 0.0, b))
+    equal = fn.fcmp("oeq", a, b)
+    gap = fabs(choose(equal, 0.0, a) - choose(equal, 0.0, b))
     excess = _log1p(exp_and_odd(-gap)[0])
     value = fn.select(fn.fcmp("ogt", a, b), a, b) + excess
     # Where the sum cancels, only the same roundings come within a few ULP of NumPy.

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tracejit.backend.builder import Reg
-from tracejit.backend.elements.coefficients import CBRT, EXPM1, LN2, POWER
+from tracejit.backend.elements.coefficients import CBRT, EXP2, EXPM1, LN2, POWER
 from tracejit.backend.elements.exponential import LOG_2, largest_argument, nearest_power
 from tracejit.backend.elements.ieee import (
     between,
@@ -28,7 +28,7 @@ from tracejit.backend.elements.ieee import (
     to_bits,
 )
 from tracejit.backend.elements.integers import repeated_product
-from tracejit.backend.elements.logarithm import decompose, is_normal
+from tracejit.backend.elements.logarithm import decompose, is_normal, log2_of_mantissa
 from tracejit.backend.elements.values import Lowerings, Partial
 
 _LARGEST_EXPONENT = 2.0**20
@@ -68,12 +68,39 @@ def c_power(x: Reg, y: Reg) -> Reg | Partial | None:
         base = choose(x.fn.fcmp("oeq", x, -math.inf), math.inf, x + 0.0)
         if exponent < 1:
             return sqrt(base) if exponent > 0 else 1.0 / sqrt(base)
-        return repeated_product(base, int(exponent)) * sqrt(base)
+        product = sqrt(base) * base
+        return product if exponent == 1.5 else product * base
     if not has_fma(x.fn):
         return None
     if exponent is not None and abs(exponent) <= _LARGEST_MULTIPLIED and exponent % 1 == 0:
         return _whole_power(x, int(exponent))
+    if exponent is not None and abs(exponent) <= 3 and not _may_be_exact(exponent):
+        return _modest_power(x, exponent)
     return _general_power(x, y)
+
+
+def _may_be_exact(exponent: float) -> bool:
+    """Whether whole results are to be expected, as of `81 ** 0.75` or `27 ** (1 / 3)`."""
+    return exponent * 16 % 1 == 0 or abs(exponent) < 1 / 64 or _is_near_whole(1 / exponent)
+
+
+def _is_near_whole(number: float) -> bool:
+    return math.isclose(number, round(number), rel_tol=1e-6)
+
+
+def _modest_power(x: Reg, exponent: float) -> Partial:
+    """`2^(y k + y log2(m))`. So small a `y` does not magnify the logarithm's error."""
+    fn, form = x.fn, format_of(x)
+    reach = 2.0 ** ((form.bias - 3) / max(abs(exponent), 1))
+    ordinary = between(x, 1 / reach, reach)
+    k, m = decompose(x)
+    log = log2_of_mantissa(m)
+    n, scale = nearest_power(k + log, exponent)
+    r = fma(log, exponent, fma(k, exponent, -n))
+    value = fma(polynomial(r, EXP2[x.elem]), r, 1.0) * choose(ordinary, scale, 0.0)
+    nan = is_nan(x)
+    unchanged = nan | fn.fcmp("oeq", x, 0.0) if exponent > 0 else nan
+    return Partial(fn.select(nan, x, value), ~(ordinary | unchanged))
 
 
 def _whole_power(x: Reg, count: int) -> Partial:
@@ -137,14 +164,16 @@ def _general_power(x: Reg, y: Reg) -> Partial:
 
     # A base of zero or NaN is, for most exponents, its own power.
     if y.constant is None:
-        unchanged = fn.fcmp("ueq", x, 0.0) & fn.fcmp("ogt", y, 0.0)
+        unchanged = fn.fcmp("ueq", x, 0.0) & between(y, form.tiny)
         value = fn.select(fn.fcmp("oeq", x, 1.0), 1.0, value)
     else:
         unchanged = fn.fcmp("ueq", x, 0.0) if y.constant > 0 else is_nan(x)
     value = fn.select(unchanged, magnitude, value)
 
     shifted = y + form.shifter
-    whole = fn.fcmp("oeq", shifted - form.shifter, y)
+    whole = fn.icmp("eq", to_bits(fabs(shifted - form.shifter)), to_bits(fabs(y))) & between(
+        fabs(y), 0.0
+    )
     parity = fn.select(whole, to_bits(shifted) << (form.width - 1), 0)
     odd = (odd & ~unchanged) | extreme | (fn.fcmp("olt", x, 0.0) & ~whole)
     return Partial(flip_sign(value, parity & to_bits(x)), odd)
