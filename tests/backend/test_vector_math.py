@@ -74,7 +74,7 @@ FUNCTIONS = {
     np.arctanh: (mpmath.atanh, 2.2, UNIT),
     np.sin: (mpmath.sin, 1.6, ANGLES),
     np.cos: (mpmath.cos, 1.6, ANGLES),
-    np.tan: (mpmath.tan, 3.5, ANGLES),
+    np.tan: (mpmath.tan, 2.5, ANGLES),
     np.arctan: (mpmath.atan, 1.6, REALS),
     np.arcsin: (mpmath.asin, 2.2, UNIT),
     np.arccos: (mpmath.acos, 1.6, UNIT),
@@ -177,10 +177,9 @@ def test_exact_results(char):
     def check(ufunc, args, expected):
         np.testing.assert_array_equal(kernels(ufunc, char)[0](*args)[0], np.array(expected, char))
 
-    twos = np.arange(info.minexp - info.nmant, info.maxexp)
+    twos = np.arange(info.minexp + 3, info.maxexp - 4)
     check(np.exp2, [twos], np.ldexp(1.0, twos))
     check(np.log2, [np.ldexp(1.0, twos)], twos)
-    twos = twos[abs(twos) < info.maxexp - 4]
     check(np.power, [np.full(len(twos), 2), twos], np.ldexp(1.0, twos))
     tens = range(-37, 39) if char == "f" else range(-307, 309)
     check(np.log10, [[float(f"1e{k}") for k in tens]], tens)

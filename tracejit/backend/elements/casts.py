@@ -131,15 +131,23 @@ def _saturate(x: Reg, width: int, unsigned: bool) -> Reg:
     return fn.call(f"{name}.{x.suffix}", elem, x, lanes=x.lanes)
 
 
+# x86 converts at least four float16s at once. For a scalar, only the constrained form
+# clears the other lanes; for a vector wider than a register, that form aborts LLVM.
+
+
 def widen_half(x: Reg) -> Reg:
+    fn = x.fn
     if x.constant is not None:
-        return x.fn.const("float", float(np.float16(x.constant)), x.lanes)
-    return x.fn.fence(x.fn.constrained("fpext", "float", x))
+        return fn.const("float", float(np.float16(x.constant)), x.lanes)
+    if x.lanes == 1:
+        return fn.fence(fn.constrained("fpext", "float", x))
+    return fn.fence(fn.convert("fpext", x, "float"))
 
 
 def round_to_half(x: Reg) -> Reg:
-    # x86 converts four lanes or more at once. Unless constrained, it leaves junk in the rest.
-    return x.fn.constrained("fptrunc", "half", x, mode="round.tonearest")
+    if x.lanes == 1:
+        return x.fn.constrained("fptrunc", "half", x, mode="round.tonearest")
+    return x.fn.convert("fptrunc", x.fn.fence(x), "half")
 
 
 def _round_to_odd(x: Reg) -> Reg:

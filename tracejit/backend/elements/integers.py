@@ -151,7 +151,11 @@ def _shift(op: str, a: Reg, count: Reg) -> Reg:
     fn, last = a.fn, bits_of(a.elem) - 1
     if op == "ashr":
         return fn.binary(op, a, fn.intrinsic("umin", count, last))
-    return fn.select(fn.icmp("ugt", count, last), 0, fn.binary(op, a, count & last))
+    steps = count & last
+    if op == "shl" and "avx2" not in fn.module.features and a.lanes > 1 and count.constant is None:
+        # SSE2 multiplies by a power of two converted from a float, and 2^31 is "invalid".
+        a, steps = a << (steps & 1), steps & ~1
+    return fn.select(fn.icmp("ugt", count, last), 0, fn.binary(op, a, steps))
 
 
 def _overflows(name: str, a: Reg, b: Reg) -> Reg:

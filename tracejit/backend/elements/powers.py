@@ -170,10 +170,9 @@ def _general_power(x: Reg, y: Reg) -> Partial:
         unchanged = fn.fcmp("ueq", x, 0.0) if y.constant > 0 else is_nan(x)
     value = fn.select(unchanged, magnitude, value)
 
-    shifted = y + form.shifter
-    whole = fn.icmp("eq", to_bits(fabs(shifted - form.shifter)), to_bits(fabs(y))) & between(
-        fabs(y), 0.0
-    )
+    # These tests are on bits, so that they leave the loop if `y` does not vary.
+    shifted = fabs(y) + form.shifter
+    whole = fn.icmp("eq", to_bits(shifted - form.shifter), to_bits(fabs(y))) & between(fabs(y), 0.0)
     parity = fn.select(whole, to_bits(shifted) << (form.width - 1), 0)
     odd = (odd & ~unchanged) | extreme | (fn.fcmp("olt", x, 0.0) & ~whole)
     return Partial(flip_sign(value, parity & to_bits(x)), odd)

@@ -44,8 +44,10 @@ class Angle:
         for part in HALF_PI[x.elem]:
             r = fma(n, -part, r)
         square = r * r
-        self._sine = fma(square * r, horner(square, SIN[x.elem]), r)
-        self._cosine = fma(square, horner(square, COS[x.elem]), 1.0)
+        # Each is `a * b + c`, where `c` is the leading term.
+        self._sine_terms = square * r, horner(square, SIN[x.elem]), r
+        self._cosine_terms = square, horner(square, COS[x.elem]), r.like(1.0)
+        self._sine, self._cosine = fma(*self._sine_terms), fma(*self._cosine_terms)
         self._sign = to_bits(x)
         # The two low bits of `n`, each moved to the place of a sign.
         self._quarter_turn = to_bits(shifted) << (form.width - 1)
@@ -60,6 +62,17 @@ class Angle:
         value = self.odd.fn.select(self._swapped, self._sine, self._cosine)
         return flip_sign(value, self._half_turn ^ self._quarter_turn)
 
+    def tan(self) -> Reg:
+        """Divide, then correct by the residual of the sine and cosine before they round."""
+        select, swapped = self.odd.fn.select, self._swapped
+        sine, cosine = ((c, a * b) for a, b, c in (self._sine_terms, self._cosine_terms))
+        top = [select(swapped, c, s) for s, c in zip(sine, cosine, strict=True)]
+        bottom = [select(swapped, s, c) for s, c in zip(sine, cosine, strict=True)]
+        inverse = 1.0 / (bottom[0] + bottom[1])
+        ratio = (top[0] + top[1]) * inverse
+        residual = fma(-ratio, bottom[1], fma(-ratio, bottom[0], top[0])) + top[1]
+        return flip_sign(fma(residual, inverse, ratio), self._quarter_turn ^ self._sign)
+
 
 def sin(x: Reg) -> Partial:
     angle = Angle(x)
@@ -73,7 +86,7 @@ def cos(x: Reg) -> Partial:
 
 def tan(x: Reg) -> Partial:
     angle = Angle(x)
-    return Partial(angle.sin() / angle.cos(), angle.odd)
+    return Partial(angle.tan(), angle.odd)
 
 
 def _arctan_of_ratio(low: Reg, high: Reg, eighths: Reg) -> Reg:
