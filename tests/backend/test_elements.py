@@ -92,6 +92,12 @@ def test_other_processors_get_code_without_signalling_comparisons(cpu):
     assert not mnemonics & {*signalling, "comiss", "comisd", "fcmpe", "fcmgt", "fcmge"}
 
 
+@pytest.mark.parametrize("cpu", [target.X86_64, target.AVX2, target.NEON], ids=lambda cpu: cpu.cpu)
+def test_vectors_many_registers_wide_compile(cpu):
+    cases = [applying(np.maximum, chars, 64) for chars in ("eee", "fff")]
+    assert machine.assembly(build(cases, cpu.features), cpu)
+
+
 def test_third_party_ufunc():
     special = pytest.importorskip("scipy.special")
     (kernel,) = compiled([applying(special.erf, "dd", 8)])

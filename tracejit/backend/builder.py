@@ -211,7 +211,16 @@ class Function:
 
     def fcmp(self, predicate: str, left: Reg, right: Reg | float) -> Reg:
         """Compare quietly: a plain vector `fcmp olt` raises "invalid" on NaN."""
-        return self.constrained("fcmp", "i1", left, left.like(right), mode=predicate)
+        right, lanes, features = left.like(right), left.lanes, self.module.features
+        if lanes <= (64 if "avx512f" in features else 32 if "avx2" in features else 16):
+            return self.constrained("fcmp", "i1", left, right, mode=predicate)
+        # LLVM aborts or hangs on a constrained mask with more lanes than a register has bytes.
+        half = (lanes + 1) // 2
+        low, high = (
+            self.fcmp(predicate, self.shuffle(left, None, picks), self.shuffle(right, None, picks))
+            for picks in (range(half), range(lanes - half, lanes))
+        )
+        return self.shuffle(low, high, [*range(half), *range(3 * half - lanes, 2 * half)])
 
     def constrained(self, op: str, elem: str, *args: Reg, mode: str | None = None) -> Reg:
         """A comparison or conversion that LLVM may drop, but that raises no extra flag."""
