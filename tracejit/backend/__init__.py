@@ -1,0 +1,1 @@
+"""From loop nests to machine code. Nothing else imports Numba."""

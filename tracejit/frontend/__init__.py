@@ -1,0 +1,1 @@
+"""From bytecode to a trace: decoding, the symbolic interpreter, guards and resuming."""

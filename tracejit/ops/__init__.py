@@ -1,0 +1,1 @@
+"""NumPy's and Python's numeric operations, recorded as nodes of a trace."""

@@ -1,0 +1,1 @@
+"""From a trace to kernels, and from each kernel's nodes to loop nests."""

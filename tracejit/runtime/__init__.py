@@ -1,0 +1,1 @@
+"""The `jit` wrapper: dispatch, the trace cache, running compiled traces, and statistics."""

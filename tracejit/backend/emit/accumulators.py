@@ -1,0 +1,163 @@
+"""Reductions in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.backend import elements
+from tracejit.backend.builder import Reg
+from tracejit.backend.elements import Element
+from tracejit.backend.emit.scope import Scope, Variable, each_part, lanes_of
+from tracejit.ir.nodes import Node
+from tracejit.ir.values import DType, Operand, type_of
+
+#: A sum's quick partial total is settled after this many additions to each lane.
+BLOCK = 32
+_INT64 = np.dtype(np.int64)
+_BOOL = np.dtype(bool)
+
+
+class Accumulator:
+    """Combines with a ufunc, lane by lane. `across` has the lanes combined at the end."""
+
+    def __init__(self, scope: Scope, begin: Node, lanes: int, across: bool) -> None:
+        self.scope, self.fn, self.op = scope, scope.fn, begin.fn
+        self.dtype, self.lanes, self.across = type_of(begin.inputs[0]).dtype, lanes, across
+        self.total = self._variable(self.dtype, begin.inputs[0])
+
+    def _variable(self, dtype: DType, start: Any) -> Variable:
+        variable = Variable(self.fn, dtype, self.lanes)
+        variable.set(elements.constant(self.fn, start, dtype, self.lanes))
+        return variable
+
+    def _apply(self, op: Any, dtype: DType, *operands: Element, result: DType | None = None) -> Any:
+        return elements.apply(self.fn, op, (*[dtype] * len(operands), result or dtype), operands)
+
+    def _where(self, condition: Reg, yes: Element, no: Element) -> Element:
+        return each_part(lambda a, b: self.fn.fence(self.fn.select(condition, a, b)), yes, no)
+
+    def _active(self) -> Reg | None:
+        return self.scope.lanes.mask if self.across and self.scope.lanes else None
+
+    def _operand(self, operand: Operand, idle: Any) -> Element:
+        value, mask = self.scope.element(operand, self.lanes), self._active()
+        if mask is None:
+            return value
+        return self._where(
+            mask, value, elements.constant(self.fn, idle, type_of(operand).dtype, self.lanes)
+        )
+
+    def add(self, node: Node) -> None:
+        value = self._operand(node.inputs[1], node.inputs[0].node.inputs[0])
+        self.total.set(self._apply(self.op, self.dtype, self.total.get(), value))
+
+    def settle(self) -> None:
+        """Called at the end of each block of iterations."""
+
+    def _folded(
+        self, values: list[Element], combine: Callable[..., list[Element]]
+    ) -> list[Element]:
+        """Halve the vectors until one lane is left."""
+        while self.across and (lanes := lanes_of(values[0])) > 1:
+            halves = [range(lanes // 2), range(lanes // 2, lanes)]
+            values = combine(*([self._half(x, picks) for x in values] for picks in halves))
+        return values
+
+    def _half(self, value: Element, picks: range) -> Element:
+        if len(picks) == 1:
+            return each_part(lambda part: self.fn.lane(part, picks[0]), value)
+        return each_part(lambda part: self.fn.shuffle(part, None, picks), value)
+
+    def _reduced(self, value: Element, dtype: DType) -> Element:
+        return self._folded([value], lambda a, b: [self._apply(self.op, dtype, *a, *b)])[0]
+
+    def finish(self) -> list[Element]:
+        return [self._reduced(self.total.get(), self.dtype)]
+
+
+class Sum(Accumulator):
+    """Adds a block at a time in a narrow type, and the blocks in a wide one.
+
+    For float64 the wide total carries its rounding error along. Either way the error
+    stays that of one short block, which is no worse than NumPy's pairwise sum.
+    """
+
+    def __init__(self, scope: Scope, begin: Node, lanes: int, across: bool, source: DType) -> None:
+        super().__init__(scope, begin, lanes, across)
+        dtype = self.dtype
+        self.wide = np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
+        self.narrow = dtype
+        if dtype.kind in "iu" and source.itemsize <= 2 < dtype.itemsize:
+            self.narrow = np.dtype(f"i{2 * source.itemsize}")
+        self.total = self._variable(self.wide, 0)
+        self.block = self._variable(self.narrow, 0)
+        self.lost = self._variable(self.wide, 0) if across and dtype.char in "dD" else None
+
+    def add(self, node: Node) -> None:
+        variable, dtype = (self.block, self.narrow) if self.across else (self.total, self.wide)
+        value = elements.cast(
+            self.fn, self._operand(node.inputs[1], 0), type_of(node.inputs[1]).dtype, dtype
+        )
+        variable.set(each_part(lambda a, b: a + b, variable.get(), value))
+
+    def settle(self) -> None:
+        fn, old = self.fn, self.total.get()
+        block = elements.cast(fn, self.block.get(), self.narrow, self.wide)
+        self.block.set(elements.constant(fn, 0, self.narrow, self.lanes))
+        self.total.set(new := each_part(lambda a, b: a + b, old, block))
+        if self.lost is not None:
+            self.lost.set(each_part(self._error, self.lost.get(), old, block, new))
+
+    def _error(self, lost: Reg, old: Reg, block: Reg, new: Reg) -> Reg:
+        """Knuth's exact error of a sum, kept away from infinities."""
+        fn = self.fn
+        safe = fn.fcmp("olt", fn.intrinsic("fabs", new), 1e300)
+        a, b, total = (fn.fence(fn.select(safe, x, 0.0)) for x in (old, block, new))
+        share = total - a
+        return lost + ((a - (total - share)) + (b - share))
+
+    def finish(self) -> list[Element]:
+        total = self.total.get()
+        if self.lost is not None:
+            total = each_part(lambda a, b: a + b, total, self.lost.get())
+        return [elements.cast(self.fn, self._reduced(total, self.wide), self.wide, self.dtype)]
+
+
+class Search(Accumulator):
+    """`argmin` or `argmax`: the first NaN, or else the first of the best."""
+
+    def __init__(self, scope: Scope, begin: Node, lanes: int, across: bool) -> None:
+        super().__init__(scope, begin, lanes, across)
+        self.position = self._variable(_INT64, 0)
+
+    def _beats(self, new: Any, old: Any) -> Reg:
+        if self.dtype.kind == "f":
+            ordering = self.fn.fcmp("ult" if self.op == "argmin" else "ugt", new, old)
+            return ordering & self.fn.fcmp("ord", old, old)
+        compare = np.less if self.op == "argmin" else np.greater
+        return self._apply(compare, self.dtype, new, old, result=_BOOL)  # type: ignore[no-any-return]
+
+    def add(self, node: Node) -> None:
+        value, position = (self.scope.element(x, self.lanes) for x in node.inputs[1:])
+        wins = self._beats(value, self.total.get())  # An idle lane only ties with lane 0.
+        self.total.set(self._where(wins, value, self.total.get()))
+        self.position.set(self._where(wins, position, self.position.get()))
+
+    def finish(self) -> list[Element]:
+        def better(left: Any, right: Any) -> list[Element]:
+            earlier = self.fn.icmp("slt", right[0], left[0])
+            wins = self._beats(right[1], left[1]) | (earlier & ~self._beats(left[1], right[1]))
+            return [self._where(wins, new, old) for new, old in zip(right, left, strict=True)]
+
+        return self._folded([self.position.get(), self.total.get()], better)
+
+
+def begin(scope: Scope, node: Node, lanes: int, across: bool, source: DType) -> Accumulator:
+    if isinstance(node.fn, str):
+        return Search(scope, node, lanes, across)
+    if node.fn is np.add and type_of(node.inputs[0]).dtype.kind != "b":
+        return Sum(scope, node, lanes, across, source)
+    return Accumulator(scope, node, lanes, across)

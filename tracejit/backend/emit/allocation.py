@@ -1,0 +1,121 @@
+"""Memory for a kernel's arrays. An allocation in a loop reuses that of the last iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tracejit.backend import layouts
+from tracejit.backend.builder import Reg
+from tracejit.backend.emit import python_api
+from tracejit.backend.emit.python_api import Gil, is_null, null
+from tracejit.backend.emit.scope import Handle, Scope
+from tracejit.ir.values import Value
+
+_MAX_ON_STACK = 2048
+
+
+class Allocator:
+    def __init__(
+        self,
+        scope: Scope,
+        gil: Gil,
+        owner_held: Callable[[Value], Reg],
+        fail_if: Callable[[Reg], None],
+    ) -> None:
+        self._scope, self._fn, self._gil = scope, scope.fn, gil
+        self._owner_held, self._fail_if = owner_held, fail_if
+        #: For each array, its slots: the block or ndarray in use, and a block's capacity.
+        self._slots: dict[Value, list[tuple[Reg, Reg]]] = {}
+
+    def allocate(self, array: Value, repeated: bool) -> Handle:
+        fn, buffers, kind = self._fn, self._scope.kernel.buffers, array.type
+        holders = buffers.holders.get(array, []) if repeated else []
+        size = kind.size * kind.dtype.itemsize
+        if (
+            array not in buffers.escaping
+            and not holders
+            and isinstance(size, int)
+            and size <= _MAX_ON_STACK
+        ):
+            block = fn.alloca("i8", count=max(size, 2))
+            return Handle(block, block, fn.const("i1", 1))
+        if array not in self._slots:
+            count = len(holders) + 1
+            self._slots[array] = [
+                (fn.variable(null(fn)), fn.variable(fn.const("i64", 0))) for _ in range(count)
+            ]
+        slot, capacity = self._free_slot(array, holders)
+        if array in buffers.escaping:
+            self._from_numpy(array, slot, repeated)
+            owner = fn.load(slot, "ptr")
+            return Handle(owner, python_api.field(owner, layouts.ARRAY_DATA), fn.const("i1", 1))
+        self._scratch(array, slot, capacity)
+        return Handle(block := fn.load(slot, "ptr"), block, fn.const("i1", 1))
+
+    def _free_slot(self, array: Value, holders: list[Value]) -> tuple[Reg, Reg]:
+        """One whose memory no variable still names. There is a slot more than such variables."""
+        fn, (chosen, *others) = self._fn, self._slots[array]
+        held = [self._owner_held(holder) for holder in holders]
+        for slots in others:
+            owner, in_use = fn.load(slots[0], "ptr"), fn.const("i1", 0)
+            for other in held:
+                in_use = in_use | fn.icmp("eq", owner, other)
+            in_use = in_use & ~is_null(owner)
+            chosen = (
+                fn.select(in_use, chosen[0], slots[0]),
+                fn.select(in_use, chosen[1], slots[1]),
+            )
+        return chosen
+
+    def _bytes(self, array: Value) -> Reg:
+        """The size, or one that cannot be had if it overflows."""
+        fn, scope = self._fn, self._scope
+        total, rough = scope.i64(array.type.dtype.itemsize), fn.const("double", 1.0)
+        for size in array.type.shape:
+            total = total * scope.index(size)
+            rough = rough * fn.convert("sitofp", scope.index(size), "double")
+        if array.type.ndim < 2:
+            return total
+        return fn.select(fn.fcmp("olt", rough, 2.0**56), total, 2**62)
+
+    def _scratch(self, array: Value, slot: Reg, capacity: Reg) -> None:
+        fn, wanted = self._fn, self._bytes(array)
+        with fn.when(fn.icmp("sge", wanted, fn.load(capacity, "i64")), rare=True):
+            fn.call("tj_free", "void", fn.load(slot, "ptr"))
+            # An array that grows in a loop is given room to do so.
+            room = wanted + fn.intrinsic("umin", fn.load(capacity, "i64"), wanted >> 1) + 1
+            fn.store(block := fn.call("tj_allocate", "ptr", room), slot)
+            fn.store(room, capacity)
+            self._fail_if(is_null(block))
+
+    def _from_numpy(self, array: Value, slot: Reg, repeated: bool) -> None:
+        fn, scope, stale = self._fn, self._scope, self._fn.variable(self._fn.const("i1", 1))
+        old = fn.load(slot, "ptr")
+        if repeated:
+            fn.store(is_null(old), stale)
+            with fn.when(~is_null(old)), scope.nested():
+                sizes, differs = python_api.field(old, layouts.ARRAY_DIMENSIONS), fn.const("i1", 0)
+                for k, size in enumerate(array.type.shape):
+                    differs = differs | fn.icmp(
+                        "ne", fn.load(fn.offset(sizes, k, "i64"), "i64"), scope.index(size)
+                    )
+                fn.store(differs, stale)
+        with fn.when(fn.load(stale, "i1")), scope.nested():
+            was_released = self._gil.acquire()
+            if repeated:
+                fn.call("Py_DecRef", "void", old)
+            fn.store(new := python_api.new_array(scope, array.type), slot)
+            self._fail_if(is_null(new))
+            if repeated:
+                self._gil.release(was_released)
+
+    def free(self, array: Value) -> None:
+        for slot, capacity in self._slots.get(array, ()):
+            release = "Py_DecRef" if array in self._scope.kernel.buffers.escaping else "tj_free"
+            self._fn.call(release, "void", self._fn.load(slot, "ptr"))
+            self._fn.store(null(self._fn), slot)
+            self._fn.store(self._scope.i64(0), capacity)
+
+    def free_all(self) -> None:
+        for array in self._slots:
+            self.free(array)

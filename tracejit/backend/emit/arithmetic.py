@@ -1,0 +1,92 @@
+"""Scalar nodes: one element op, on one lane or many."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.backend import elements
+from tracejit.backend.builder import Reg
+from tracejit.backend.elements import Element
+from tracejit.backend.emit.scope import Scope, each_part, parts_of
+from tracejit.backend.emit.support import dtypes_of
+from tracejit.ir.nodes import Node
+from tracejit.ir.values import is_dynamic
+from tracejit.passes import costs
+
+
+def apply(scope: Scope, node: Node, is_guarded: bool) -> Element:
+    """`is_guarded` says that a branch or a loop's test may skip the node."""
+    fn, op, dtypes = scope.fn, node.fn, dtypes_of(node)
+    lanes = scope.lanes.count if scope.lanes and any(map(scope.varies, node.inputs)) else 1
+    args = [scope.element(operand, lanes) for operand in node.inputs]
+    if op in _INDEX_OPS:
+        return _INDEX_OPS[op](*args)
+    if costs.flags_of(node):
+        args = _protected(scope, node, args, lanes, is_guarded)
+    if op == "cast":
+        return elements.cast(fn, args[0], *dtypes)
+    if isinstance(op, str) and op.startswith("libm."):
+        return _by_lane(op.removeprefix("libm."), parts_of(args[0])[0])
+    return elements.apply(fn, op, dtypes, args, scalar=bool(node.attrs.get("scalar")))
+
+
+def _protected(
+    scope: Scope, node: Node, args: list[Element], lanes: int, is_guarded: bool
+) -> list[Element]:
+    """Keep LLVM and idle lanes from raising a flag that the program would not, or hiding one."""
+    fn, kernel = scope.fn, scope.kernel
+    if lanes > 1 and scope.lanes and scope.lanes.diverges and (mask := scope.lanes.mask):
+        if kernel.may_warn or costs.cost(node) > 8:
+
+            def harmless(part: Reg) -> Reg:
+                safe = 0.5 if part.is_float and node.fn is np.arctanh else 1
+                return part if part.constant is not None else fn.fence(fn.select(mask, part, safe))
+
+            return [each_part(harmless, arg) for arg in args]
+    elif kernel.may_warn and lanes == 1 and (is_guarded or not any(map(is_dynamic, node.inputs))):
+        return [each_part(_pinned, args[0]), *args[1:]]
+    return args
+
+
+def _pinned(value: Reg) -> Reg:
+    """The same float, from an empty statement that LLVM can neither fold nor speculate."""
+    if value.elem not in ("float", "double"):
+        return value
+    register = "w" if "neon" in value.fn.module.features else "x"
+    text = f'call {value.elem} asm "", "={register},0"({value}) nounwind willreturn memory(none)'
+    return value.fn.value(text, value.elem)
+
+
+def is_not_finite(value: Element) -> Reg:
+    fn, (first, *others) = parts_of(value)[0].fn, parts_of(value)
+    result = fn.fcmp("ueq", fn.intrinsic("fabs", first), math.inf)
+    return result | is_not_finite(others[0]) if others else result
+
+
+def _by_lane(name: str, value: Reg) -> Reg:
+    fn, result = value.fn, value
+    for k in range(value.lanes):
+        item = fn.call(name, value.elem, fn.lane(value, k))
+        if value.lanes == 1:
+            return item
+        result = fn.value(f"insertelement {result}, {item}, i32 {k}", value.elem, value.lanes)
+    return result
+
+
+def _task_count(work: Reg, grain: Reg, limit: Reg) -> Reg:
+    """A power of two, which shares out evenly."""
+    fn = work.fn
+    wanted = fn.intrinsic("smax", fn.intrinsic("smin", fn.binary("udiv", work, grain), limit), 1)
+    return fn.const("i64", 1) << (63 - fn.intrinsic("ctlz", wanted, fn.const("i1", 1)))
+
+
+_INDEX_OPS: dict[Any, Callable[..., Reg]] = {
+    "clamp": lambda index, last: index.fn.intrinsic("umin", index, last),
+    "task_count": _task_count,
+    # Where task `k` of `tasks`, a power of two, begins.
+    "share": lambda total, k, tasks: total * k >> k.fn.intrinsic("cttz", tasks, k.fn.const("i1", 1)),
+}  # fmt: skip

@@ -1,0 +1,166 @@
+"""The nodes of a kernel or of a task, other than control flow."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.backend import elements
+from tracejit.backend.builder import Function, Reg
+from tracejit.backend.emit import accumulators, arithmetic
+from tracejit.backend.emit.access import Access
+from tracejit.backend.emit.allocation import Allocator
+from tracejit.backend.emit.python_api import Gil, null
+from tracejit.backend.emit.scope import Scope
+from tracejit.backend.emit.support import dtypes_of
+from tracejit.backend.ufunc_loops import call_loop, loop_symbol
+from tracejit.float_errors import OVERFLOW
+from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.poly import Index, product
+from tracejit.ir.values import Value, type_of
+from tracejit.passes import costs
+from tracejit.passes.lower import Lowered
+
+#: Why a task stopped. They are bits, since the pool merges them.
+EXITED, NO_MEMORY, INTERRUPTED, TAINTED = 1, 2, 4, 8
+_PROPAGATING = (np.add, np.subtract, np.multiply)
+
+
+class Body(Scope):
+    is_task = False
+
+    def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:
+        super().__init__(fn, kernel)
+        self.threads = threads
+        self.access, self.gil = Access(self), Gil(fn)
+        self.allocator = Allocator(
+            self, self.gil, self.owner_slot_value, lambda bad: self.stop_if(bad, NO_MEMORY)
+        )
+        self.loop_depth = 0
+        self.is_guarded = False
+        #: Set once Python-float arithmetic may have raised a flag that is not a warning.
+        self.tainted = fn.variable(fn.const("i1", 0))
+        #: Work left until the next look for Ctrl-C.
+        self.budget = fn.variable(self.i64(0))
+        self._owner_slots: dict[Value, Reg] = {}
+        self._adding: dict[Value, tuple[Node, int]] = {}
+        self._propagated: set[Value] = set()
+        self._survey(nodes, 1)
+
+    def _survey(self, nodes: Sequence[Node], lanes: int) -> None:
+        for node in nodes:
+            if node.op is Op.ACCUMULATE:
+                self._adding[node.inputs[0]] = node, lanes
+            elif costs.is_python(node) and node.fn in _PROPAGATING:
+                self._propagated.update(x for x in node.inputs if type(x) is Value)
+            self._survey(node.body, node.attrs.get("lanes", lanes))
+
+    def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:
+        """Leave the function if `condition` holds: to exit at `node`, or with an error."""
+        raise NotImplementedError
+
+    def owner_slot(self, result: Value) -> Reg:
+        if result not in self._owner_slots:
+            self._owner_slots[result] = self.fn.variable(null(self.fn))
+        return self._owner_slots[result]
+
+    def owner_slot_value(self, result: Value) -> Reg:
+        return self.fn.load(self.owner_slot(result), "ptr")
+
+    def active(self, condition: Reg) -> Reg:
+        """The lanes that count, and in which `condition` holds."""
+        lanes = self.lanes
+        diverged = lanes is not None and lanes.diverges and condition.lanes > 1
+        return condition & lanes.mask if diverged and lanes and lanes.mask else condition
+
+    def emit_map(self, node: Node) -> None:
+        result = self.values[node.result] = arithmetic.apply(self, node, self.is_guarded)
+        inexact = node.result.type.dtype.kind in "fc" and costs.flags_of(node)
+        if (
+            self.kernel.may_warn
+            and inexact
+            and costs.is_python(node)
+            and node.result not in self._propagated
+        ):
+            odd = self.fn.any(self.active(arithmetic.is_not_finite(result)))
+            self.fn.store(self.fn.load(self.tainted, "i1") | odd, self.tainted)
+
+    def emit_load(self, node: Node) -> None:
+        self.values[node.result] = self.access.load(node.inputs[0], node.inputs[1:])
+
+    def emit_store(self, node: Node) -> None:
+        self.access.store(node.inputs[0], node.inputs[2:], node.inputs[1])
+
+    def emit_alloc(self, node: Node) -> None:
+        self.values[node.result] = self.allocator.allocate(node.result, self.loop_depth > 0)
+
+    def emit_free(self, node: Node) -> None:
+        self.allocator.free(node.inputs[0])
+
+    def emit_signal(self, node: Node) -> None:
+        elements.signal(self.fn, self.active(self.reg(node.inputs[0])), OVERFLOW)
+
+    def emit_check(self, node: Node) -> None:
+        self.stop_if(self.fn.any(self.active(~self.reg(node.inputs[0]))), EXITED, node)
+
+    def emit_begin(self, node: Node) -> None:
+        adding, lanes = self._adding[node.result]
+        across, source = lanes > 1 and self.lanes is None, type_of(adding.inputs[1]).dtype
+        self.values[node.result] = accumulators.begin(self, node, lanes, across, source)
+
+    def emit_accumulate(self, node: Node) -> None:
+        self.values[node.inputs[0]].add(node)
+
+    def emit_finish(self, node: Node) -> None:
+        self.values.update(zip(node.results, self.values[node.inputs[0]].finish(), strict=True))
+
+    def open_sums(self, loop: Node) -> list[Any]:
+        """The sums that a vectorised loop adds to, across its lanes."""
+        adding = dict.fromkeys(
+            node.inputs[0] for node in walk(loop.body) if node.op is Op.ACCUMULATE
+        )
+        found = (self.values.get(value) for value in adding)
+        return [x for x in found if isinstance(x, accumulators.Sum) and x.across]
+
+    def spend(self, work: Reg) -> None:
+        self.fn.store(self.fn.load(self.budget, "i64") - work, self.budget)
+
+    def emit_routine(self, node: Node) -> None:
+        """Call a generalised ufunc's own loop, once for each item of the batch."""
+        arrays, batch = [*node.inputs, node.result], node.attrs["batch"]
+        symbol = loop_symbol(node.fn, dtypes_of(node))
+        assert symbol is not None
+        sizes: dict[str, Index] = {}
+        for core, array in zip(re.findall(r"\((.*?)\)", node.fn.signature), arrays, strict=True):
+            sizes.update(zip(re.findall(r"\w+", core), array.type.shape[batch:], strict=True))
+        work = self.index(product([*sizes.values(), *node.result.type.shape[:batch]]))
+        if not self.is_task:
+            self.gil.release(self.fn.icmp("sgt", work, 256))
+        self.spend(work)
+
+        def bytes_of(array: Value, axis: int) -> Reg:
+            return self.index(array.type.strides[axis] * array.type.dtype.itemsize)
+
+        def call(axis: int, pointers: list[Reg]) -> None:
+            if axis < batch - 1:
+                steps = [bytes_of(array, axis) for array in arrays]
+                with (
+                    self.fn.count(self.i64(0), self.index(node.result.type.shape[axis])) as k,
+                    self.nested(),
+                ):
+                    call(
+                        axis + 1,
+                        [self.fn.offset(p, k * s) for p, s in zip(pointers, steps, strict=True)],
+                    )
+                return
+            count = node.result.type.shape[axis] if batch else 1
+            steps = [bytes_of(array, axis) if batch else self.i64(0) for array in arrays]
+            steps += [bytes_of(array, k) for array in arrays for k in range(batch, array.type.ndim)]
+            call_loop(
+                self.fn, symbol, pointers, [self.index(n) for n in (count, *sizes.values())], steps
+            )
+
+        call(0, [self.handle(array).data for array in arrays])

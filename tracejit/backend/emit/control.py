@@ -1,0 +1,291 @@
+"""Regions: branches and loops, scalar or vectorised."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tracejit.backend.builder import Function, Reg
+from tracejit.backend.emit import accumulators
+from tracejit.backend.emit.body import EXITED, INTERRUPTED, Body
+from tracejit.backend.emit.python_api import null
+from tracejit.backend.emit.scope import Handle, Lanes, Variable, each_part
+from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.values import Operand, is_array
+from tracejit.passes.lower import Lowered
+
+#: A body of more nodes than this is written once, to serve for the remainder too.
+_MAX_DUPLICATED = 64
+#: About how many iterations pass between two looks for Ctrl-C.
+_POLL_INTERVAL = 1 << 15
+_BOOL = np.dtype(bool)
+
+
+@dataclass
+class _Target:
+    """A region that jumps can reach."""
+
+    label: str
+    variables: list[Any] = field(default_factory=list)
+    #: Where lanes diverge: those that have jumped here, and wait for the others.
+    waiting: Variable | None = None
+
+
+class Control(Body):
+    def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:
+        super().__init__(fn, kernel, nodes, threads)
+        self._targets: dict[Node, _Target] = {}
+        #: Where lanes diverge: the end of each open body, to skip to when none is active.
+        self._ends: list[str] = []
+
+    def emit(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if not self.fn.is_open:
+                break
+            if node.body or node.op in (Op.JUMP, Op.EXIT):
+                self.access.flush()
+            getattr(self, "emit_" + node.op.value)(node)
+        self.access.flush()
+
+    def emit_tasks(self, node: Node) -> None:
+        raise NotImplementedError
+
+    @property
+    def _mask(self) -> Reg | None:
+        """The active lanes, where they may take different paths."""
+        return self.lanes.mask if self.lanes is not None and self.lanes.diverges else None
+
+    # Jumps
+
+    def _open(self, region: Node) -> _Target:
+        fn, lanes = self.fn, self._mask.lanes if self._mask else 1
+        target = self._targets[region.attrs.get("original", region)] = _Target(fn.label())
+        for result in region.results:
+            if is_array(result):
+                target.variables.append(
+                    (self.owner_slot(result), fn.alloca("ptr"), fn.alloca("i1"))
+                )
+            else:
+                target.variables.append(Variable(fn, result.type.dtype, lanes))
+                target.variables[-1].set(self.element(result.type.cls(0)))
+        if self._mask:
+            target.waiting = Variable(fn, _BOOL, lanes)
+            target.waiting.set(fn.const("i1", 0))
+        return target
+
+    def _pass(self, target: _Target, operands: Sequence[Operand]) -> None:
+        fn, mask = self.fn, self._mask
+        for variable, operand in zip(target.variables, operands, strict=True):
+            if not isinstance(variable, Variable):
+                absent = Handle(null(fn), null(fn), fn.const("i1", 0))
+                for part, slot in zip(
+                    absent if operand is None else self.handle(operand), variable, strict=True
+                ):
+                    fn.store(part, slot)
+            elif operand is not None:
+                value = self.element(operand, variable.lanes)
+                if mask:
+                    value = each_part(
+                        lambda a, b: fn.fence(fn.select(mask, a, b)), value, variable.get()
+                    )
+                variable.set(value)
+        if mask and target.waiting:
+            target.waiting.set(target.waiting.get() | mask)  # type: ignore[operator]
+
+    def _receive(self, region: Node, target: _Target) -> None:
+        for result, variable in zip(region.results, target.variables, strict=True):
+            if isinstance(variable, Variable):
+                self.values[result] = variable.get()
+            else:
+                self.values[result] = Handle(*map(self.fn.load, variable, ("ptr", "ptr", "i1")))
+
+    def emit_jump(self, node: Node) -> None:
+        target = self._targets[node.attrs["target"]]
+        self._pass(target, node.inputs)
+        self.fn.jump(self._ends[-1] if self._mask else target.label)
+
+    def emit_exit(self, node: Node) -> None:
+        self.stop_if(self.fn.const("i1", 1), EXITED, node)
+        self.fn.terminate("unreachable")
+
+    def _continue_with(self, mask: Any) -> None:
+        """Go on in these lanes, or skip the rest of the body if there are none."""
+        assert self.lanes is not None
+        self.lanes.mask, onward = mask, self.fn.label()
+        self.fn.branch(self.fn.any(mask), onward, self._ends[-1])
+        self.fn.begin(onward)
+
+    def _diverged(self, body: Sequence[Node], mask: Reg) -> None:
+        self._ends.append(self.fn.label())
+        with self.nested():
+            self._continue_with(mask)
+            self.emit(body)
+        self.fn.begin(self._ends.pop())
+
+    def emit_if(self, node: Node) -> None:
+        self.is_guarded = True
+        if mask := self._mask:
+            condition = self.reg(node.inputs[0], mask.lanes)
+            self._diverged(node.body, mask & condition)
+            self._continue_with(mask & ~condition)
+        else:
+            with self.fn.when(self.reg(node.inputs[0])), self.nested():
+                self.emit(node.body)
+
+    def emit_block(self, node: Node) -> None:
+        target, was_guarded = self._open(node), self.is_guarded
+        if self._mask and target.waiting:
+            self._diverged(node.body, self._mask)
+            self._continue_with(target.waiting.get())
+        else:
+            with self.nested():
+                self.emit(node.body)
+            self.fn.begin(target.label)
+        self._receive(node, target)
+        self.is_guarded = was_guarded
+
+    # Loops
+
+    def emit_loop(self, node: Node) -> None:
+        if node.attrs.get("threads"):
+            self.emit_tasks(node)
+            return
+        is_users = "nest" not in node.attrs
+        if is_users and not self.loop_depth and not self.is_task:
+            self.gil.release()
+        if self.loop_depth and node.inputs[0] is not None and not self.lanes:
+            self.spend(self.fn.intrinsic("smax", self.index(node.inputs[0]), 0))
+        self.loop_depth += 1
+        if node.attrs.get("lanes", 1) > 1:
+            self._vector_loop(node)
+        elif self._mask:
+            self._diverged_loop(node)
+        else:
+            self._scalar_loop(node, is_users)
+        self.loop_depth -= 1
+
+    def _bounds(self, node: Node) -> tuple[Reg, Reg]:
+        first = node.attrs.get("first", 0)
+        return self.index(first), self.index(first + node.inputs[0])
+
+    def _poll(self, node: Node, index: Reg | None, step: int = 1) -> None:
+        """Look for Ctrl-C now and then. A short innermost loop is paid for by the one outside."""
+        fn = self.fn
+        is_outer = any(x.op in (Op.LOOP, Op.ROUTINE) for x in walk(node.body))
+        if index is None or is_outer:
+            self.spend(self.i64(1))
+            due = fn.icmp("slt", fn.load(self.budget, "i64"), 0)
+        elif node.attrs.get("unbounded"):
+            due = fn.icmp("uge", index & (_POLL_INTERVAL - 1), _POLL_INTERVAL - step)
+        else:
+            return
+        with fn.when(due, rare=True):
+            fn.store(self.i64(_POLL_INTERVAL), self.budget)
+            self.stop_if(fn.icmp("ne", fn.call("tj_poll", "i32"), 0), INTERRUPTED)
+
+    def _scalar_loop(self, node: Node, is_users: bool) -> None:
+        fn, target, counted = self.fn, self._open(node), node.inputs[0] is not None
+        self._pass(target, node.inputs[1:])
+        head, body, after, counter = fn.label(), fn.label(), fn.label(), fn.alloca("i64")
+        if counted:
+            first, stop = self._bounds(node)
+            fn.store(first, counter)
+        fn.begin(head)
+        self._receive(node, target)
+        if counted:
+            index = self.values[node.attrs["index"]] = fn.load(counter, "i64")
+            fn.branch(fn.icmp("slt", index, stop), body, after)
+        fn.begin(body)
+        was_guarded = self.is_guarded
+        with self.nested():
+            self.emit(node.body)
+        self.is_guarded = was_guarded
+        fn.begin(target.label)
+        if is_users:
+            self._poll(node, index if counted else None)
+        if counted:
+            fn.store(fn.binary("add nsw", index, 1), counter)
+        fn.jump(head)
+        if counted:
+            fn.begin(after)
+
+    def _diverged_loop(self, node: Node) -> None:
+        """Iterate for as long as any lane does."""
+        fn, target, mask = self.fn, self._open(node), self._mask
+        assert mask is not None and target.waiting is not None
+        self._pass(target, node.inputs[1:])
+        count = None if node.inputs[0] is None else self.reg(node.inputs[0], mask.lanes)
+        exhausted, counter = Variable(fn, _BOOL, mask.lanes), fn.alloca("i64")
+        exhausted.set(fn.const("i1", 0))
+        fn.store(self.i64(0), counter)
+        fn.begin(target.label)
+        self._receive(node, target)
+        active: Any = target.waiting.get()
+        target.waiting.set(fn.const("i1", 0))
+        if count is not None:
+            index = self.values[node.attrs["index"]] = fn.load(counter, "i64")
+            fn.store(index + 1, counter)
+            going = fn.icmp("slt", fn.splat(index, mask.lanes), count)
+            exhausted.set(exhausted.get() | (active & ~going))  # type: ignore[operator]
+            active = active & going
+        self._diverged(node.body, active)
+        self._poll(node, None)
+        fn.branch(fn.any(target.waiting.get()), target.label, after := fn.label())  # type: ignore[arg-type]
+        fn.begin(after)
+        self._receive(node, target)
+        self._continue_with(exhausted.get())
+
+    def _vector_loop(self, node: Node) -> None:
+        fn, lanes, (first, stop) = self.fn, node.attrs["lanes"], self._bounds(node)
+        sums, size = self.open_sums(node), sum(1 for _ in walk(node.body))
+        once = size > _MAX_DUPLICATED or node.attrs.get("diverges")
+        whole = stop if once else stop - (fn.intrinsic("smax", stop - first, 0) & (lanes - 1))
+
+        def steps(start: Reg, end: Reg) -> None:
+            with fn.count(start, end, lanes) as index:
+                self._step(node, index, stop - index if once else None, once)
+                if "nest" not in node.attrs:
+                    self._poll(node, index, lanes)
+
+        def remainder() -> None:
+            with fn.when(fn.icmp("slt", whole, stop)):
+                self._step(node, whole, stop - whole, False)
+
+        if not sums:
+            steps(first, whole)
+            if not once:
+                remainder()
+            return
+        block = lanes * accumulators.BLOCK
+        with fn.count(first, stop, block) as start:
+            steps(start, fn.intrinsic("smin", start + block, whole))
+            if not once:
+                with fn.when(fn.icmp("sge", start + block, stop)):
+                    remainder()
+            for accumulator in sums:
+                accumulator.settle()
+
+    def _step(self, node: Node, index: Reg, left: Reg | None, may_be_full: Any) -> None:
+        """The body, for the lanes from `index` on, of which `left` at most are active."""
+        fn, count = self.fn, node.attrs["lanes"]
+        self.lanes = lanes = Lanes(count, (node.attrs["index"], node.attrs["lane"]))
+        self.values[node.attrs["index"]], self.values[node.attrs["lane"]] = index, self.i64(0)
+        if left is not None:
+            few = fn.convert(
+                "trunc", fn.intrinsic("smin", left, count), elem := "i8" if count > 16 else "i32"
+            )
+            lanes.mask = fn.icmp("slt", fn.vector(elem, range(count)), fn.splat(few, count))
+            lanes.is_full = fn.icmp("sge", left, count) if may_be_full else None
+        if node.attrs.get("diverges") and lanes.mask:
+            lanes.diverges, lanes.is_full = True, None
+            self._open(node)
+            self._diverged(node.body, lanes.mask)
+        else:
+            target = self._open(node)
+            with self.nested():
+                self.emit(node.body)
+            fn.begin(target.label)
+        self.lanes = None

@@ -1,0 +1,184 @@
+"""A kernel as a builtin function.
+
+Its `self` is a pair of callables. The first is told of an exit or of floating-point
+flags, as `(exit number, flags, address of the exported values)`. The second is called
+in the kernel's place when arrays that it assumes to be apart overlap.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tracejit.backend.builder import Module, Reg
+from tracejit.backend.emit import python_api
+from tracejit.backend.emit.body import INTERRUPTED
+from tracejit.backend.emit.python_api import is_null, null
+from tracejit.backend.emit.tasks import Threaded
+from tracejit.ir.nodes import Node, walk
+from tracejit.ir.values import Value, is_array
+from tracejit.passes.lower import Lowered
+
+ENTRY = "kernel"
+#: In place of an exit's number: the kernel ran to its end.
+FINISHED = -1
+#: Among the flags: some may come from arithmetic on Python floats.
+UNRELIABLE = 256
+#: The bytes for each exported value: a scalar, or an array's owner, data and wholeness.
+SLOT = 24
+
+
+@dataclass(eq=False)
+class Emitted:
+    module: Module
+    #: By number.
+    exits: list[Node]
+
+
+def emit_kernel(kernel: Lowered, features: frozenset[str], threads: int) -> Emitted:
+    module = Module(features)
+    fn = module.function(ENTRY, "ptr", ["ptr", "ptr", "i64"], public=True)
+    entry = _Entry(fn, kernel, kernel.body, threads)
+    entry.write()
+    return Emitted(module, entry.exits)
+
+
+class _Entry(Threaded):
+    def write(self) -> None:
+        fn, kernel = self.fn, self.kernel
+        self.exits: list[Node] = []
+        exported = max(
+            (len(node.attrs.get("exports", ())) for node in walk(kernel.body)), default=0
+        )
+        self._slots = fn.alloca("i8", count=SLOT * exported + 2)
+        self._number, self._result = fn.alloca("i64"), fn.variable(null(fn))
+        self._exited, self._failed, self._end = fn.label(), fn.label(), fn.label()
+        self._can_fail = False
+        for k, value in enumerate(kernel.inputs):
+            instance = fn.load(fn.offset(fn.parameters[1], k, "ptr"), "ptr")
+            self.values[value] = python_api.unbox(instance, value.type)
+        self._check_overlap()
+        if kernel.may_warn:
+            fn.call("tj_take_flags", "i32")
+        self.emit(kernel.body)
+        if fn.is_open:
+            self._finish()
+        self._write_endings()
+
+    def _callback(self, position: int) -> Reg:
+        return self.fn.call("PyTuple_GetItem", "ptr", self.fn.parameters[0], self.i64(position))
+
+    def _extent(self, array: Value) -> tuple[Reg, Reg]:
+        """The addresses from the array's lowest byte to past its highest."""
+        fn, kind = self.fn, array.type
+        low = high = fn.convert("ptrtoint", self.handle(array).data, "i64")
+        if kind.is_dense(kind.order):
+            return low, low + self.index(kind.size * kind.dtype.itemsize)
+        for size, stride in zip(kind.shape, kind.strides, strict=True):
+            reach = self.index((size - 1) * stride * kind.dtype.itemsize)
+            low, high = low + fn.intrinsic("smin", reach, 0), high + fn.intrinsic("smax", reach, 0)
+        return low, high + kind.dtype.itemsize
+
+    def _check_overlap(self) -> None:
+        fn, pairs = self.fn, self.kernel.apart
+        if not pairs:
+            return
+        extents = {
+            array: self._extent(array) for array in dict.fromkeys(x for pair in pairs for x in pair)
+        }
+        overlaps = fn.const("i1", 0)
+        for left, right in pairs:
+            (low, high), (other_low, other_high) = extents[left], extents[right]
+            overlaps = overlaps | (
+                fn.icmp("ult", low, other_high) & fn.icmp("ult", other_low, high)
+            )
+        with fn.when(overlaps, rare=True):
+            fn.ret(
+                fn.call(
+                    "PyObject_Vectorcall", "ptr", self._callback(1), *fn.parameters[1:], null(fn)
+                )
+            )
+
+    def _flags(self) -> Reg:
+        fn = self.fn
+        if not self.kernel.may_warn:
+            return self.i64(0)
+        flags = fn.convert("zext", fn.call("tj_take_flags", "i32"), "i64")
+        return fn.select(
+            fn.load(self.tainted, "i1") & fn.icmp("ne", flags, 0), flags | UNRELIABLE, flags
+        )
+
+    def _report(self, number: Reg, flags: Reg) -> Reg:
+        fn, arguments = self.fn, self.fn.alloca("ptr", count=3)
+        values = number, flags, fn.convert("ptrtoint", self._slots, "i64")
+        boxed = [fn.call("PyLong_FromLongLong", "ptr", value) for value in values]
+        for k, instance in enumerate(boxed):
+            fn.store(instance, fn.offset(arguments, k, "ptr"))
+        outcome = fn.call(
+            "PyObject_Vectorcall", "ptr", self._callback(0), arguments, self.i64(3), null(fn)
+        )
+        for instance in (*boxed, outcome):
+            fn.call("Py_DecRef", "void", instance)
+        return outcome
+
+    def _box(self, value: Value) -> Reg:
+        if is_array(value):
+            return python_api.box_array(self, self.handle(value), value.type)
+        return python_api.box(self.fn, self.element(value), value.type)
+
+    def _finish(self) -> None:
+        fn, outputs = self.fn, self.kernel.outputs
+        self.gil.acquire()
+        if not outputs:
+            fn.call("Py_IncRef", "void", result := fn.symbol("python.None"))
+        elif len(outputs) == 1:
+            result = self._box(outputs[0])
+        else:
+            result = fn.call("PyTuple_New", "ptr", self.i64(len(outputs)))
+            self.stop_if(is_null(result), INTERRUPTED)
+            for k, value in enumerate(outputs):
+                fn.call("PyTuple_SetItem", "i32", result, self.i64(k), self._box(value))
+            with fn.when(~is_null(fn.call("PyErr_Occurred", "ptr")), rare=True):
+                fn.call("Py_DecRef", "void", result)
+                fn.jump(self._end)
+        fn.store(result, self._result)
+        # Only now, with the results stored, has LLVM surely done all the arithmetic.
+        flags = self._flags()
+        with fn.when(fn.icmp("ne", flags, 0) & ~is_null(result), rare=True):
+            with fn.when(is_null(self._report(self.i64(FINISHED), flags))):
+                fn.call("Py_DecRef", "void", result)
+                fn.store(null(fn), self._result)
+        fn.jump(self._end)
+
+    def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:
+        fn = self.fn
+        with fn.when(condition, rare=True), self.nested():
+            if node is None:
+                self._can_fail = True
+                fn.jump(self._failed)
+                return
+            fn.store(self.i64(len(self.exits)), self._number)
+            self.exits.append(node)
+            for k, value in enumerate(node.attrs["exports"]):
+                self._export(value, fn.offset(self._slots, k * SLOT))
+            fn.jump(self._exited)
+
+    def _export(self, value: Value, slot: Reg) -> None:
+        parts = self.handle(value) if is_array(value) else [self.element(value)]
+        for k, part in enumerate(parts):
+            python_api.write(self.fn.offset(slot, 8 * k), part)
+
+    def _write_endings(self) -> None:
+        fn = self.fn
+        if self.exits:
+            fn.begin(self._exited)
+            self.gil.acquire()
+            self._report(fn.load(self._number, "i64"), self._flags())
+            fn.jump(self._end)
+        if self._can_fail:
+            fn.begin(self._failed)
+            self.gil.acquire()
+            with fn.when(is_null(fn.call("PyErr_Occurred", "ptr"))):
+                fn.call("PyErr_NoMemory", "ptr")
+        fn.begin(self._end)
+        self.allocator.free_all()
+        fn.ret(fn.load(self._result, "ptr"))

@@ -1,0 +1,123 @@
+"""Calls into CPython and NumPy: numbers and arrays in and out, and the GIL."""
+
+from __future__ import annotations
+
+from tracejit.backend import elements, layouts
+from tracejit.backend.builder import Function, Reg
+from tracejit.backend.elements import Element
+from tracejit.backend.emit.scope import Handle, Scope, parts_of
+from tracejit.ir.values import BOOL, COMPLEX, FLOAT, INT, Access, Array, DType, Scalar
+
+_WRITEABLE = 0x400
+
+
+def null(fn: Function) -> Reg:
+    return fn.const("ptr", 0)
+
+
+def is_null(pointer: Reg) -> Reg:
+    return pointer.fn.icmp("eq", pointer, null(pointer.fn))
+
+
+def field(instance: Reg, offset: int) -> Reg:
+    return instance.fn.load(instance.fn.offset(instance, offset), "ptr")
+
+
+def read(pointer: Reg, dtype: DType) -> Element:
+    fn, elem = pointer.fn, elements.elem_of(dtype)
+    if dtype.kind == "b":
+        return fn.icmp("ne", fn.load(pointer, "i8"), 0)
+    first = fn.load(pointer, elem)
+    return (first, fn.load(fn.offset(pointer, 1, elem), elem)) if dtype.kind == "c" else first
+
+
+def write(pointer: Reg, element: Element) -> None:
+    fn = pointer.fn
+    for k, part in enumerate(parts_of(element)):
+        fn.store(
+            fn.convert("zext", part, "i8") if part.elem == "i1" else part,
+            fn.offset(pointer, k, part.elem),
+        )
+
+
+def unbox(instance: Reg, kind: Scalar | Array) -> Element | Handle:
+    fn = instance.fn
+    if isinstance(kind, Array):
+        return Handle(instance, field(instance, layouts.ARRAY_DATA), fn.const("i1", 1))
+    if kind == BOOL:
+        return fn.icmp("eq", instance, fn.symbol("python.True"))
+    if kind == INT:
+        return fn.call("PyLong_AsLongLong", "i64", instance)
+    # Python's float and complex keep their value where NumPy's scalars, their subclasses, do.
+    return read(fn.offset(instance, layouts.SCALAR_VALUE), kind.dtype)
+
+
+def box(fn: Function, element: Element, kind: Scalar) -> Reg:
+    parts = parts_of(element)
+    if kind == BOOL:
+        return fn.call("PyBool_FromLong", "ptr", fn.convert("zext", parts[0], "i64"))
+    if kind.weak:
+        names = {
+            INT: "PyLong_FromLongLong",
+            FLOAT: "PyFloat_FromDouble",
+            COMPLEX: "PyComplex_FromDoubles",
+        }
+        return fn.call(names[kind], "ptr", *parts)
+    write(slot := fn.alloca("i64", count=2), element)
+    return fn.call(
+        "numpy.PyArray_Scalar", "ptr", slot, fn.symbol(f"dtype.{kind.dtype.char}"), null(fn)
+    )
+
+
+def new_array(scope: Scope, kind: Array, data: Reg | None = None) -> Reg:
+    """A new ndarray over `data` or over memory of its own; null if that fails."""
+    fn, descriptor = scope.fn, scope.fn.symbol(f"dtype.{kind.dtype.char}")
+    strides = null(fn)
+    if data is not None or kind.order != tuple(range(kind.ndim)):
+        strides = scope.integers([stride * kind.dtype.itemsize for stride in kind.strides])
+    flags = _WRITEABLE if data is not None and kind.access != Access.READ_ONLY else 0
+    fn.call("Py_IncRef", "void", descriptor)
+    return fn.call(
+        "numpy.PyArray_NewFromDescr", "ptr", fn.symbol("numpy.PyArray_Type"), descriptor,
+        fn.const("i32", kind.ndim), scope.integers(list(kind.shape)), strides, data or null(fn),
+        fn.const("i32", flags), null(fn),
+    )  # fmt: skip
+
+
+def box_array(scope: Scope, handle: Handle, kind: Array) -> Reg:
+    fn = scope.fn
+    fn.call("Py_IncRef", "void", handle.owner)
+    if handle.is_whole.constant:
+        return handle.owner
+    result = fn.alloca("ptr")
+    fn.store(handle.owner, result)
+    with fn.when(~handle.is_whole), scope.nested():
+        # An array that no jump passed is null, and nothing will look at it.
+        fn.store(fn.symbol("python.None"), result)
+        with fn.when(is_null(handle.owner)):
+            fn.call("Py_IncRef", "void", fn.symbol("python.None"))
+        with fn.when(~is_null(handle.owner)):
+            fn.store(view := new_array(scope, kind, handle.data), result)
+            with fn.when(~is_null(view)):
+                fn.call("numpy.PyArray_SetBaseObject", "i32", view, handle.owner)
+    return fn.load(result, "ptr")
+
+
+class Gil:
+    """Tracks whether this thread has let go of the interpreter."""
+
+    def __init__(self, fn: Function) -> None:
+        self._fn, self._saved = fn, fn.variable(null(fn))
+
+    def release(self, condition: Reg | None = None) -> None:
+        fn, held = self._fn, is_null(self._fn.load(self._saved, "ptr"))
+        with fn.when(held if condition is None else held & condition):
+            fn.store(fn.call("PyEval_SaveThread", "ptr"), self._saved)
+
+    def acquire(self) -> Reg:
+        """Returns whether it had been released."""
+        fn, state = self._fn, self._fn.load(self._saved, "ptr")
+        with fn.when(released := ~is_null(state)):
+            fn.call("PyEval_RestoreThread", "void", state)
+            fn.store(null(fn), self._saved)
+        return released

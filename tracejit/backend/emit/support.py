@@ -1,0 +1,22 @@
+"""Which nodes can become machine code."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tracejit.backend import elements
+from tracejit.backend.ufunc_loops import loop_symbol
+from tracejit.ir.nodes import Node, Op
+from tracejit.ir.values import DType, type_of
+
+
+def dtypes_of(node: Node) -> tuple[DType, ...]:
+    return tuple(type_of(x).dtype for x in (*node.inputs, *node.results))
+
+
+def is_supported(node: Node) -> bool:
+    if node.op is Op.ROUTINE:
+        return loop_symbol(node.fn, dtypes_of(node)) is not None
+    if node.op is Op.MAP and isinstance(node.fn, np.ufunc):
+        return elements.supports(node.fn, dtypes_of(node))
+    return True

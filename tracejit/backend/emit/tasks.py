@@ -1,0 +1,98 @@
+"""A threaded loop: its body becomes a function that the pool calls for each task."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracejit.backend.builder import Reg
+from tracejit.backend.emit.body import EXITED, INTERRUPTED, NO_MEMORY, TAINTED
+from tracejit.backend.emit.control import Control
+from tracejit.backend.emit.scope import Handle
+from tracejit.ir.nodes import VIEWS, Node, Op, walk
+from tracejit.ir.values import Value, is_array, sizes_in, values_in
+
+
+def _captured(loop: Node, known: dict[Value, Any]) -> list[Value]:
+    """The values from outside that the loop's body uses."""
+    nodes = list(walk([loop]))
+    made = {value for node in nodes for value in (*node.defines(), node.attrs.get("lane"))}
+    pending = [
+        x for node in nodes[1:] for x in (*node.reads(), *values_in(node.attrs.get("first")))
+    ]
+    found: dict[Value, None] = {}
+    for value in pending:
+        pending += sizes_in(value.type)
+        if value.node is not None and value.node.op in VIEWS and value not in known:
+            pending += value.node.reads()
+        elif value not in made:
+            found[value] = None
+    return list(found)
+
+
+def _registers(value: Any) -> list[Reg]:
+    if isinstance(value, Handle):
+        return [value.data]
+    return list(value) if isinstance(value, tuple) else [value]
+
+
+class Threaded(Control):
+    def emit_tasks(self, node: Node) -> None:
+        fn, captured = self.fn, _captured(node, self.values)
+        registers = [_registers(self.values[value]) for value in captured]
+        # The first word collects taint, which must not stop the other tasks.
+        context = fn.alloca("i64", count=sum(map(len, registers)) + 2)
+        fn.store(self.i64(0), context)
+        for k, register in enumerate((reg for group in registers for reg in group), 1):
+            fn.store(register, fn.offset(context, k, "i64"))
+        task = fn.module.function(f"task{len(fn.module.functions)}", "i32", ["ptr", "i64"])
+        task.attributes.append("noinline")
+        _Task(task, self.kernel, node.body, self.threads).write(node, captured, registers)
+
+        count, status = self.index(node.inputs[0]), fn.alloca("i32")
+        is_shared = fn.icmp("sgt", count, 1)
+        is_users = any(x.op is Op.LOOP and "nest" not in x.attrs for x in walk(node.body))
+        if not self.is_task:
+            self.gil.release(None if is_users else is_shared)
+        with fn.when(~is_shared):
+            fn.store(fn.call(task.name, "i32", context, self.i64(0)), status)
+        with fn.when(is_shared):
+            arguments = fn.symbol(task.name), context, count, self.i64(self.threads)
+            fn.store(fn.call("tj_parallel", "i32", *arguments), status)
+        self.spend(count << 15)
+        tainted = fn.icmp("ne", fn.load(context, "i64"), 0)
+        fn.store(fn.load(self.tainted, "i1") | tainted, self.tainted)
+        why = fn.load(status, "i32")
+        errors = why & (NO_MEMORY | INTERRUPTED)
+        self.stop_if(fn.icmp("ne", errors, 0), errors)
+        # Every check in a threaded loop exits to one snapshot, from before the loop.
+        if exiting := next((x for x in walk(node.body) if x.can_exit), None):
+            self.stop_if(fn.icmp("ne", why, 0), EXITED, exiting)
+
+
+class _Task(Threaded):
+    is_task = True
+
+    def write(self, loop: Node, captured: list[Value], registers: list[list[Reg]]) -> None:
+        fn, position = self.fn, 0
+        context, self.values[loop.attrs["index"]] = fn.parameters
+        self._status, self._end = fn.variable(fn.const("i32", 0)), fn.label()
+        for value, group in zip(captured, registers, strict=True):
+            loaded = []
+            for register in group:
+                position += 1
+                loaded.append(fn.load(fn.offset(context, position, "i64"), register.elem))
+            if is_array(value):
+                self.values[value] = Handle(loaded[0], loaded[0], fn.const("i1", 0))
+            else:
+                self.values[value] = loaded[0] if len(loaded) == 1 else tuple(loaded)
+        self.emit(loop.body)
+        fn.begin(self._end)
+        with fn.when(fn.load(self.tainted, "i1"), rare=True):
+            fn.store(self.i64(TAINTED), context)
+        self.allocator.free_all()
+        fn.ret(fn.load(self._status, "i32"))
+
+    def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:  # noqa: ARG002
+        with self.fn.when(condition, rare=True):
+            self.fn.store(self.fn.const("i32", 0).like(why), self._status)
+            self.fn.jump(self._end)

@@ -1,0 +1,63 @@
+"""NumPy's floating-point error state, and the warnings that kernels owe under it."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+DIVIDE, OVERFLOW, INVALID = 1, 2, 8
+#: Each flag's key in `np.geterr()`, and its name in a warning.
+KINDS = {
+    DIVIDE: ("divide", "divide by zero"),
+    OVERFLOW: ("over", "overflow"),
+    INVALID: ("invalid", "invalid value"),
+}
+
+# Reading NumPy's private context variable is fifty times quicker than `np.geterr`.
+_variable = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
+error_state: Callable[[], Any] = _variable.get if _variable is not None else object
+
+#: The state and filters last seen, whether they are quiet, and whether underflow is ignored.
+_last: tuple[Any, list[Any], bool, bool] = (None, [], False, False)
+
+
+def _raises_warnings() -> bool:
+    for action, message, category, module, line in warnings.filters:
+        if issubclass(RuntimeWarning, category):
+            if action == "error":
+                return True
+            if message is None and module is None and not line:
+                return False
+    return getattr(warnings, "defaultaction", "") == "error"
+
+
+def _look() -> tuple[Any, list[Any], bool, bool]:
+    global _last  # noqa: PLW0603
+    state, modes = error_state(), np.geterr()
+    untracked = modes.pop("under") == "ignore"
+    allowed = {"ignore"} if _raises_warnings() else {"ignore", "warn"}
+    _last = seen = (
+        state,
+        list(warnings.filters),
+        untracked and set(modes.values()) <= allowed,
+        untracked,
+    )
+    return seen
+
+
+def are_quiet() -> bool:
+    """Whether a floating-point error at most warns, so that it may be reported late."""
+    last = _last
+    if last[0] is not error_state() or last[1] != warnings.filters:
+        last = _look()
+    return last[2]
+
+
+def ignores_underflow() -> bool:
+    """Kernels do not track underflow."""
+    last = _last
+    return (last if last[0] is error_state() else _look())[3]

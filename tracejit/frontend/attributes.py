@@ -1,0 +1,395 @@
+"""Attributes, globals and cells."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import keyword
+import operator
+import types
+import weakref
+from typing import Any
+
+import numpy as np
+
+from tracejit.frontend import containers, merging, opaque, outside
+from tracejit.frontend.examples import UNKNOWN, example_for
+from tracejit.frontend.outside import CELLS
+from tracejit.frontend.sequences import Range
+from tracejit.frontend.state import Anchor, Frame, Tracer
+from tracejit.frontend.symbolic import (
+    UNBOUND,
+    Bound,
+    Choice,
+    Compound,
+    Fields,
+    Method,
+    Mixed,
+    Ref,
+    Super,
+    Sym,
+    class_of,
+    is_literal,
+)  # fmt: skip
+from tracejit.frontend.templates import identical
+from tracejit.ir.values import Value, is_array, is_numeric, key_of, shape_of, type_of
+from tracejit.ops import elementwise
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+ABSENT = object()
+_C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+
+
+def _source(name: str) -> tuple[str, tuple[str, ...]]:
+    """How to read an attribute of operand 0. A name that is not plain stays text."""
+    if name.isidentifier() and name.isascii() and not keyword.iskeyword(name):
+        return f"{{0}}.{name}", ()
+    return "getattr({0}, {1})", (name,)
+
+
+def in_class(cls: type, name: str, after: type | None = None) -> Any:
+    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    return next((vars(base)[name] for base in bases if name in vars(base)), ABSENT)
+
+
+def _class_entry(t: Tracer, cls: type, name: str, after: type | None = None) -> Sym:
+    """What the class holds under `name`, before any binding."""
+    return outside.read(
+        t, cls, name, "{1}({0}, {2}, {3})", in_class, name, after,
+        find=lambda _: in_class(cls, name, after), name=f"{cls.__name__}.{name}",
+    )  # fmt: skip
+
+
+def _read(t: Tracer, base: Sym, name: str) -> Sym:
+    """An attribute whose lookup runs none of the user's code."""
+    source, operands = _source(name)
+    text = f"{outside.label(base)}.{name}"
+
+    def fallback() -> Any:
+        return example_for(t.stored[name]) if name in t.stored else UNKNOWN
+
+    try:
+        return outside.read(
+            t,
+            base,
+            name,
+            source,
+            *operands,
+            find=lambda x: getattr(x, name),
+            name=text,
+            fallback=fallback,
+        )
+    except outside.Missing:
+        outside.test(t, base, name, "not hasattr({}, {})", name)
+        return ABSENT
+
+
+def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
+    kind, cls = type_of(t.settle(value)), class_of(value)
+    if not hasattr(cls, name):
+        return ABSENT
+    if name in ("real", "imag"):
+        try:
+            return elementwise.component(t, value, name)
+        except Unsupported:
+            pass
+    elif name == "T" and is_array(value):
+        return t.call(np.transpose, value)
+    elif name == "mT" and len(shape_of(value)) > 1:
+        return t.call(np.swapaxes, value, -1, -2)
+    elif name in ("size", "nbytes"):
+        return (
+            kind.size * (kind.dtype.itemsize if name == "nbytes" else 1)
+            if is_array(value)
+            else 1
+            if name == "size"
+            else kind.dtype.itemsize
+        )
+    elif name in ("shape", "ndim", "dtype", "itemsize"):
+        shape = shape_of(value)
+        return {
+            "shape": shape,
+            "ndim": len(shape),
+            "dtype": kind.dtype,
+            "itemsize": kind.dtype.itemsize,
+        }[name]
+    elif callable(getattr(cls, name)):
+        return Method(value, name)
+    source, operands = _source(name)
+    return opaque.pure(t, source, [value, *operands])
+
+
+def _bind(t: Tracer, instance: Sym, cls: type, name: str, after: type | None = None) -> Sym:
+    """Look `name` up in the class, and bind it to the instance."""
+    found = in_class(cls, name, after)
+    if isinstance(found, _C_METHODS) and after is None or found is ABSENT:
+        return ABSENT if found is ABSENT else Method(instance, name)
+    if isinstance(found, _C_METHODS):
+        return Bound(found, instance)
+    if not hasattr(type(found), "__get__") or type(found) is types.FunctionType:
+        entry = _class_entry(t, cls, name, after)
+        return Bound(entry, instance) if type(found) is types.FunctionType else entry
+    if type(found) is property:
+        return t.invoke(
+            containers.attribute(t, _class_entry(t, cls, name, after), "fget"), [instance], {}
+        )
+    if type(found) in (classmethod, staticmethod):
+        function = containers.attribute(t, _class_entry(t, cls, name, after), "__func__")
+        return Bound(function, cls) if type(found) is classmethod else function
+    return _opaque(t, instance if after is None else Super(after, instance), name)
+
+
+def _opaque(t: Tracer, base: Sym, name: str) -> Sym:
+    return opaque.unknown_operation(t, getattr, base, name)
+
+
+def has_plain_lookup(cls: type) -> bool:
+    return type(
+        in_class(cls, "__getattribute__")
+    ) is types.WrapperDescriptorType and not issubclass(cls, weakref.ProxyTypes)
+
+
+def _of_instance(t: Tracer, base: Sym, cls: type, name: str) -> Sym:
+    if name == "__class__":
+        return cls
+    if not has_plain_lookup(cls) or name == "__dict__":
+        return _opaque(t, base, name)
+    found = in_class(cls, name)
+    is_slot = type(found) is types.MemberDescriptorType
+    if isinstance(base, tuple) and name in getattr(cls, "_fields", ()):
+        return base[cls._fields.index(name)]  # type: ignore[attr-defined]
+    if type(base) is Ref and type(contents := t.heap[base]) is Fields and cls is not dict:
+        if name in contents.keys and (is_slot or not hasattr(type(found), "__set__")):
+            return contents.as_dict()[name]
+    elif outside.is_object(base):
+        example = outside.example(base)
+        own = name in getattr(example, "__dict__", ()) and example is not UNKNOWN
+        unknown = example is UNKNOWN and found is ABSENT and not hasattr(cls, "__getattr__")
+        passive = found is not ABSENT and (
+            not hasattr(type(found), "__get__")
+            or type(found) is types.FunctionType
+            and example is not UNKNOWN
+        )
+        if is_slot or unknown or passive or (own and not hasattr(type(found), "__set__")):
+            return _read(t, base, name)
+        if found is ABSENT and not hasattr(cls, "__getattr__"):
+            return _read(t, base, name)
+        if callable(found) and cls in (np.random.Generator, np.random.RandomState):
+            return Method(base, name)
+    if found is ABSENT or is_slot:
+        return _opaque(t, base, name) if hasattr(cls, "__getattr__") else ABSENT
+    return _bind(t, base, cls, name)
+
+
+def _of_constant(t: Tracer, base: Any, name: str) -> Sym:
+    if isinstance(base, types.ModuleType):
+        if (
+            name not in vars(base)
+            and "__getattr__" in vars(base)
+            and not base.__name__.startswith("numpy")
+        ):
+            return _opaque(t, base, name)
+        return getattr(base, name, ABSENT) if t.frame.trusted else _read(t, base, name)
+    if isinstance(base, type):
+        found, meta = in_class(base, name), in_class(type(base), name)
+        custom = hasattr(type(found), "__get__") and not isinstance(found, _ORDINARY)
+        if custom and not issubclass(base, enum.Enum) or type(meta) is property:
+            return _opaque(t, base, name)
+        if base.__flags__ & _IMMUTABLE_TYPE:
+            value = getattr(base, name, ABSENT)
+            return Method(base, name) if type(value) is types.BuiltinMethodType else value
+        return _read(t, base, name)
+    if isinstance(base, enum.Enum) and name in ("name", "value"):
+        return _read(t, base, f"_{name}_")
+    value = getattr(base, name, ABSENT)
+    if callable(value) and not isinstance(value, type):
+        return Method(base, name)
+    return value if is_literal(value) or value is ABSENT else _read(t, base, name)
+
+
+_ORDINARY = (
+    types.FunctionType,
+    classmethod,
+    staticmethod,
+    property,
+    *_C_METHODS,
+    types.ClassMethodDescriptorType,
+)
+_IMMUTABLE_TYPE = 1 << 8
+
+
+def lookup(t: Tracer, base: Sym, name: str) -> Sym:
+    """`getattr(base, name, ABSENT)`."""
+    if type(base) in (Choice, Mixed):
+        return merging.split(t, base, lambda option: load(t, option, name))
+    cls = class_of(base)
+    if is_numeric(base):
+        return _of_number(t, base, name)
+    if type(base) in (Range, slice) and name in ("start", "stop", "step"):
+        return getattr(base, name)
+    if type(base) is Super:
+        receiver = base.receiver
+        own = class_of(receiver)
+        if own is None or isinstance(receiver, type):
+            return _opaque(t, base, name)
+        return _bind(t, receiver, own, name, base.owner)
+    if cls is None or isinstance(base, Compound):
+        return _opaque(t, base, name)
+    if type(base) not in (Value, Ref) and not isinstance(base, tuple):
+        if not isinstance(base, enum.Enum) or name in ("name", "value"):
+            return _of_constant(t, base, name)
+        return _opaque(t, base, name)
+    return _of_instance(t, base, cls, name)
+
+
+def load(t: Tracer, base: Sym, name: str) -> Sym:
+    value = lookup(t, base, name)
+    if value is ABSENT:
+        raise ProgramRaises(f"there is no attribute {name!r}")
+    return value
+
+
+def load_special(t: Tracer, base: Sym, name: str) -> Sym:
+    cls = class_of(base)
+    if cls is None:
+        return opaque.pure(t, "{1}({0}, {2})", [opaque.real(t, base), _special, name])
+    value = _bind(t, base, cls, name)
+    if value is ABSENT:
+        raise ProgramRaises(f"there is no method {name!r}")
+    return value
+
+
+def _special(instance: Any, name: str) -> Any:
+    return in_class(type(instance), name).__get__(instance, type(instance))
+
+
+def _write(
+    t: Tracer,
+    base: Sym,
+    key: Any,
+    read: tuple[Any, ...],
+    value: Sym,
+    statement: str,
+    *operands: Sym,
+) -> None:
+    """Store outside the trace, unless the place is known to hold that already."""
+    identity = (key_of(base), read[0], *map(key_of, read[1:]))
+    anchor = t.anchors.get(key, t.anchors[None])
+    current = anchor.written.get(identity, ABSENT)
+    if current is ABSENT and anchor.guard is not None and getattr(base, "guard", True) is not None:
+        current = outside.guard_for(t, base, key).attrs["cache"].get(identity, ABSENT)
+    if current is not ABSENT and identical(current, value):
+        return
+    opaque.effect(t, statement, [base, *operands, value], [key], target=base)
+    t.anchors[key].written[identity] = t.stored[key if type(key) is str else base] = value
+
+
+def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
+    """`object.__setattr__`."""
+    cls = class_of(base)
+    assert cls is not None
+    found = in_class(cls, name)
+    has_room = type(found) is types.MemberDescriptorType or cls.__dictoffset__
+    if type(found) is property:
+        setter = containers.attribute(t, _class_entry(t, cls, name), "fset")
+        t.invoke(setter, [base, value], {})
+    elif not has_room or (
+        hasattr(type(found), "__set__") and type(found) is not types.MemberDescriptorType
+    ):
+        opaque.unknown_operation(t, object.__setattr__, base, name, value)
+    elif type(base) is Ref:
+        t.heap[base] = Fields.of(t.heap[base].as_dict() | {name: value})
+    else:
+        source, operands = _source(name)
+        setter = (
+            setattr
+            if type(in_class(cls, "__setattr__")) is not types.FunctionType
+            else object.__setattr__
+        )
+        _write(t, base, name, (source, *operands), value, "{1}({0}, {2}, {3})", setter, name)
+
+
+def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
+    cls = class_of(base)
+    if type(base) is Choice:
+        merging.split(t, base, lambda option: store(t, option, name, value))
+    elif is_array(base) and name not in ("real", "imag", "flat"):
+        raise Unsupported(Reason.CONSTRUCT, f"assigning to an array's .{name}")
+    elif is_array(base) and name != "flat" and base.type.dtype.kind == "c":
+        t.call(operator.setitem, load(t, base, name), ..., value)
+    elif cls is None or not (type(base) is Ref or outside.is_object(base)):
+        opaque.unknown_operation(t, setattr, base, name, value)
+    elif type(in_class(cls, "__setattr__")) is types.FunctionType:
+        t.invoke(_class_entry(t, cls, "__setattr__"), [base, name, value], {})
+    elif cls.__setattr__ is object.__setattr__ or cls is types.SimpleNamespace:
+        store_plainly(t, base, name, value)
+    else:
+        opaque.unknown_operation(t, setattr, base, name, value)
+
+
+def load_global(t: Tracer, frame: Frame, name: str) -> Sym:
+    scopes = frame.globals, frame.globals.get("__builtins__", builtins)
+    for scope in scopes:
+        names = vars(scope) if isinstance(scope, types.ModuleType) else scope
+        if frame.trusted:
+            if name in names:
+                return names[name]
+        elif name in names or (scope is frame.globals and name in t.stored):
+            model = example_for(t.stored[name]) if name in t.stored else UNKNOWN
+            return outside.read(
+                t,
+                names,
+                name,
+                "{}[{}]",
+                name,
+                find=operator.itemgetter(name),
+                name=name,
+                fallback=lambda: model,
+            )
+        else:
+            outside.test(t, names, name, "{1} not in {0}", name)
+    raise ProgramRaises(f"the name {name!r} is not defined")
+
+
+def store_global(t: Tracer, frame: Frame, name: str, value: Sym) -> None:
+    _write(t, frame.globals, name, ("{}[{}]", name), value, "{}[{}] = {}", name)
+
+
+def new_cell(t: Tracer, name: str, value: Sym) -> Sym:
+    site = (t.frame.site, name)
+    if site not in t.memory.real:
+        return t.new(types.CellType, value, site)
+    contents = [] if value is UNBOUND else [opaque.real(t, value)]
+    cell = opaque.create(
+        t, types.CellType, opaque.call_source(len(contents)), types.CellType, *contents
+    )
+    if contents:
+        t.stored[cell] = value
+        anchor = t.anchors.get(CELLS, t.anchors[None])
+        written = anchor.written | {(cell, "{}.cell_contents"): value}
+        t.anchors[CELLS] = Anchor(anchor.guard, written)
+    return cell
+
+
+def load_cell(t: Tracer, cell: Sym, name: str) -> Sym:
+    why = f"the variable {name!r} is unbound"
+    if type(cell) is Ref:
+        return merging.narrowed(t, t.heap[cell], why)
+    if type(cell) is not Value:  # A cell of our own code.
+        return cell.cell_contents
+    find, fallback = operator.attrgetter("cell_contents"), lambda: containers.item_example(t, cell)
+    try:
+        return outside.read(
+            t, cell, CELLS, "{}.cell_contents", find=find, name=name, fallback=fallback
+        )
+    except outside.Missing:
+        raise ProgramRaises(why) from None
+
+
+def store_cell(t: Tracer, cell: Sym, value: Sym) -> None:
+    if type(cell) is Ref:
+        t.heap[cell] = value
+    elif value is UNBOUND:
+        opaque.effect(t, "del {}.cell_contents", [cell], [CELLS], target=cell)
+    else:
+        _write(t, cell, CELLS, ("{}.cell_contents",), value, "{}.cell_contents = {}")

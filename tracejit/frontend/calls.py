@@ -1,0 +1,257 @@
+"""Deciding what a call is: inlined, lowered, a library call or a graph break."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import tracejit.ops.library
+import tracejit.ops.products
+import tracejit.ops.python_math  # noqa: F401  These three fill the table of lowerings.
+from tracejit.frontend import (
+    attributes,
+    builtin_calls,
+    containers,
+    inlining,
+    library_calls,
+    merging,
+    methods,
+    opaque,
+    operators,
+    outside,
+    protocols,
+)  # fmt: skip
+from tracejit.frontend.examples import UNKNOWN, Instance, is_global_rng
+from tracejit.frontend.lowered_calls import DECLINED, accepts, attempt, call_primitive
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import (
+    Bound,
+    Choice,
+    Closure,
+    Method,
+    Mixed,
+    Partial,
+    Ref,
+    Sym,
+    assemble,
+    class_of,
+    is_concrete,
+    is_literal,
+)  # fmt: skip
+from tracejit.ir.values import is_array
+from tracejit.ops import elementwise, table
+from tracejit.reasons import Note, ProgramRaises, Reason
+
+#: The code of wrappers that only stand for their `__wrapped__`.
+TRANSPARENT: set[types.CodeType] = set()
+#: Functions that the tracer calls itself, with the tracer and the symbolic arguments.
+TRACE_TIME: dict[Any, Any] = {}
+
+_FOREIGN = sys.stdlib_module_names - {"__main__"} | {
+    "numpy", "scipy", "pandas", "matplotlib", "tqdm", "numba", "jax", "torch", "dask", "tracejit",
+}  # fmt: skip
+_TYPE_QUERIES = frozenset({
+    np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast, np.issubdtype,
+})  # fmt: skip
+#: Their result depends on a number's value and not on its type.
+_TAKE_PAYLOADS = frozenset({int, float, range})
+
+
+def _name(function: Sym) -> str:
+    if type(function) is Bound:
+        return _name(function.function)
+    if type(function) is Closure:
+        return function.code.co_name
+    return outside.label(function) or "this call"
+
+
+def _break(
+    t: Tracer,
+    function: Sym,
+    args: Sequence[Sym],
+    kwargs: Mapping[str, Sym],
+    note: Note | None = None,
+) -> Sym:
+    note = note or Note(Reason.OPAQUE_CALL, _name(function), t.where)
+    return opaque.graph_break(t, note, function, args, kwargs)
+
+
+def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    """Call `function`, as the last act of the current instruction unless it is sealed."""
+    cls = type(function)
+    if cls is Choice:
+        return merging.split(t, function, lambda option: invoke(t, option, args, kwargs))
+    if cls is Bound:
+        return invoke(t, function.function, [function.receiver, *args], kwargs)
+    if cls is Partial:
+        keywords = function.keywords.as_dict() | dict(kwargs)
+        return invoke(t, function.function, [*function.args, *args], keywords)
+    if cls is Closure:
+        return _inline(t, function, args, kwargs)
+    if cls is Method:
+        if class_of(function.receiver) in (list, dict):
+            return methods.call(t, function, args, kwargs)
+        return _with_choices(t, args, kwargs, functools.partial(methods.call, t, function))
+    if is_concrete(function):
+        return _call_constant(t, function, args, kwargs)
+    if class_of(function) is types.FunctionType and outside.example(function) is not UNKNOWN:
+        return _call_function(t, function, args, kwargs)
+    if class_of(function) is functools.partial and outside.example(function) is not UNKNOWN:
+        inner, leading, named = (
+            containers.attribute(t, function, n) for n in ("func", "args", "keywords")
+        )
+        keywords = methods.as_mapping(t, named)
+        if isinstance(leading, tuple) and keywords is not None:
+            return invoke(t, inner, [*leading, *args], keywords | dict(kwargs))
+    if method := operators.special_method(t, function, "__call__"):
+        return invoke(t, method, [function, *args], kwargs)
+    return _break(t, function, args, kwargs)
+
+
+def _with_choices(t: Tracer, args: Sequence[Sym], kwargs: Mapping[str, Sym], call: Any) -> Sym:
+    choice = next((x for x in (*args, *kwargs.values()) if type(x) in (Choice, Mixed)), None)
+    if choice is None:
+        return call([t.settle(arg) for arg in args], kwargs)
+
+    def follow(option: Sym) -> Sym:
+        named = {name: option if x is choice else x for name, x in kwargs.items()}
+        return _with_choices(t, [option if x is choice else x for x in args], named, call)
+
+    return merging.split(t, choice, follow)
+
+
+def _package(function: Any) -> str:
+    return str(function.__globals__.get("__name__", "")).partition(".")[0]
+
+
+def _call_function(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    """Call a Python function that came from outside."""
+    example = outside.example(function)
+    if example.__code__ in TRANSPARENT:
+        outside.test(t, function, outside.NOTHING, "{}.__code__ is {}", example.__code__)
+        return invoke(t, attributes.load(t, function, "__wrapped__"), args, kwargs)
+    if _package(example) in _FOREIGN and not _is_generated(example):
+        if "<locals>" in example.__qualname__:
+            return _break(t, function, args, kwargs)
+        outside.test(t, function, outside.NOTHING, "{} is {}", example)
+        return _call_constant(t, example, args, kwargs)
+    return _inline(t, function, args, kwargs)
+
+
+def _is_generated(function: Any) -> bool:
+    """Whether it was made with `exec`, as a dataclass's methods are."""
+    return bool(function.__code__.co_filename == "<string>")
+
+
+def _inline(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    if inlining.is_trusted(function):
+        return inlining.call(t, function, args, kwargs)
+    result = attempt(t, lambda: inlining.call(t, function, args, kwargs))
+    if result is not DECLINED:
+        return result
+    error = t.declined
+    return _break(
+        t, function, args, kwargs, Note(error.reason, error.detail, error.where or t.where)
+    )
+
+
+def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    if not callable(function):
+        raise ProgramRaises("what is called is not callable")
+    if function in TRACE_TIME:
+        return TRACE_TIME[function](t, *args, **kwargs)
+    if function in table.INTRINSICS:
+        return call_primitive(t, function, args, kwargs)
+    if function is protocols.each and type(args[0]) is Ref and args[0].cls is types.GeneratorType:
+        return inlining.consume(t, *args)
+    if inlining.is_trusted(function):
+        return inlining.call(t, function, args, kwargs)
+    if function in operators.FUNCTIONS and not kwargs and _fits(function, len(args)):
+        return operators.apply(t, function, args)
+    if function in _TAKE_PAYLOADS or getattr(function, "__module__", None) == "math":
+        args = [x.payload if type(x) is Mixed and _is_one_kind(x) else x for x in args]
+    if function in builtin_calls.TAKE_CHOICES:
+        return _call_known(t, function, args, kwargs)
+    return _with_choices(t, args, kwargs, functools.partial(_call_known, t, function))
+
+
+def _is_one_kind(number: Mixed) -> bool:
+    return len({kind.dtype.kind in "iu" for kind in number.kinds}) == 1
+
+
+def _fits(function: Any, count: int) -> bool:
+    if function in (slice, format):
+        return 1 <= count <= 2 + (function is slice)
+    ufunc = elementwise.OPERATORS.get(elementwise.IN_PLACE.get(function, function))
+    binary = function.__name__ in ("is_", "is_not", "contains", "getitem")
+    return bool(count == (ufunc.nin if ufunc else 1 + binary))
+
+
+def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    values = [*args, *kwargs.values()]
+    module = getattr(function, "__module__", None)
+    foldable = (
+        function in builtin_calls.PURE or function in _TYPE_QUERIES or module in ("math", "cmath")
+    )
+    if function in _TYPE_QUERIES and function is not np.dtype:
+        args = [x.type.dtype if is_array(x) else x for x in args]
+        values = [*args, *kwargs.values()]
+    if foldable and all(map(is_literal, values)):
+        return operators.fold(t, function, args, kwargs)
+    handler = builtin_calls.HANDLERS.get(function)
+    if handler is not None and accepts(handler, len(args), tuple(kwargs)):
+        result = handler(t, *args, **kwargs)
+    elif (
+        isinstance(function, np.ufunc)
+        and function not in table.PRIMITIVES
+        and function not in table.COMPOSITES
+    ):
+        result = attempt(
+            t, lambda: call_primitive(t, elementwise.call_ufunc, [function, *args], kwargs)
+        )
+    else:
+        result = methods.lowered(t, function, args, kwargs)
+    if result is not DECLINED:
+        return result
+    if library_calls.is_data(t, values):
+        if function in builtin_calls.PURE or library_calls.is_numpy_function(function):
+            return library_calls.call(t, function, args, kwargs)
+        if is_global_rng(owner := getattr(function, "__self__", None)):
+            return library_calls.draw(t, owner, function.__name__, args, kwargs)
+        if function is np.random.default_rng:
+            return opaque.effect_call(
+                t, function, args, kwargs, found=Instance(np.random.Generator)
+            )
+    if (
+        isinstance(function, type)
+        and (result := _construct(t, function, args, kwargs)) is not DECLINED
+    ):
+        return result
+    return _break(t, function, args, kwargs)
+
+
+def _construct(t: Tracer, cls: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    if (
+        type(cls).__call__ is not type.__call__
+        or inspect.isabstract(cls)
+        or hasattr(cls, "__del__")
+    ):
+        return DECLINED
+    if issubclass(cls, tuple) and hasattr(cls, "_fields") and not cls.__dictoffset__:
+        if "_fields" not in vars(cls):
+            return DECLINED
+        try:  # Its `__new__` only arranges the arguments.
+            return assemble(cls, cls.__new__(cls, *args, **kwargs))
+        except TypeError as error:
+            raise ProgramRaises(repr(error)) from None
+    foreign = cls.__module__.partition(".")[0] in _FOREIGN and not dataclasses.is_dataclass(cls)
+    if cls.__new__ is not object.__new__ or foreign:
+        return DECLINED
+    return attempt(t, lambda: invoke(t, protocols.construct, [cls, *args], kwargs))

@@ -1,0 +1,311 @@
+"""Lists, tuples and dicts, whether symbolic or real."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.frontend import opaque, outside
+from tracejit.frontend.examples import UNKNOWN, Instance, example_for, remembered
+from tracejit.frontend.outside import ITEMS, NOTHING
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import (
+    Choice,
+    Compound,
+    Fields,
+    Ref,
+    Sym,
+    class_of,
+    compound,
+    is_literal,
+    parts,
+)  # fmt: skip
+from tracejit.ir.poly import Index, Poly
+from tracejit.ir.values import (
+    INT_MAX,
+    INT_MIN,
+    SIZE_MAX,
+    Value,
+    is_dynamic,
+    is_scalar,
+    key_of,
+    type_of,
+)  # fmt: skip
+from tracejit.ops import facts, indexing, numbers
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+#: A real container up to this long is read item by item.
+_MAX_READ = 64
+_MAX_SELECTED = 16
+
+
+@compound
+class DictView(Compound):
+    source: Sym
+    name: str
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return getattr(*fields)()
+
+
+def new_list(t: Tracer, items: Sequence[Sym]) -> Sym:
+    return _new(t, list, tuple(items), items)
+
+
+def new_dict(t: Tracer, items: Mapping[Any, Sym]) -> Sym:
+    return _new(t, dict, Fields.of(items), items.values())
+
+
+def _new(t: Tracer, cls: type, contents: Sym, items: Any) -> Sym:
+    ref = t.new(cls, contents)
+    if t.site not in t.memory.real:
+        return ref
+    held = [opaque.real(t, item) for item in items]
+    t.heap[ref] = tuple(held) if cls is list else Fields(contents.keys, tuple(held))
+    made = opaque.real(t, ref, copy=True)
+    for item in items:
+        t.stored[made] = item
+    return made
+
+
+def attribute(t: Tracer, value: Value, name: str) -> Sym:
+    """An attribute that can never change."""
+    find, text = operator.attrgetter(name), f"{value.label}.{name}"
+    return outside.read(t, value, NOTHING, f"{{}}.{name}", find=find, name=text)
+
+
+def _key(value: Value) -> Any:
+    return NOTHING if class_of(value) is tuple else ITEMS
+
+
+def is_key(key: Sym) -> bool:
+    return is_literal(key) and type(key) is not slice
+
+
+def fixed_key(t: Tracer, key: Sym) -> Sym:
+    """A key or slice with as many of its numbers made constant as guards can."""
+    if type(key) in (tuple, slice):
+        items = [fixed_key(t, item) for item in parts(key) or ()]
+        return tuple(items) if type(key) is tuple else slice(*items)
+    if is_dynamic(key) and is_scalar(key) and facts.guard_of(t.settle(key)) is not None:
+        return facts.constant(t, key, "a key")
+    return t.settle(key)
+
+
+def length(t: Tracer, value: Sym) -> Index:
+    if type(value) is Ref:
+        contents = t.heap[value]
+        return len(contents.keys if type(contents) is Fields else contents)
+    name = f"len({value.label})"
+    size = outside.read(t, value, _key(value), "len({})", find=len, name=name, fallback=lambda: 1)
+    if outside.example(value) is UNKNOWN and isinstance(size, Poly) and size.atom:
+        size.atom.guard = size.atom.example = None
+    return facts.bounded(t.settle(size), 0, SIZE_MAX)
+
+
+def _table(items: Sequence[Any]) -> Any:
+    """The items as an array, if they are numbers of one type."""
+    cls = type(items[0]) if len(items) else None
+    if (
+        cls is None
+        or not is_scalar(items[0])
+        or is_dynamic(items[0])
+        or len(set(map(type, items))) > 1
+    ):
+        return None
+    if cls is int and not INT_MIN <= min(items) <= max(items) <= INT_MAX:
+        return None
+    return np.array(items, type_of(items[0]).dtype)
+
+
+def _table_of(items: Sequence[Any], cls: type) -> Any:
+    return _table(items) if type(items[0]) is cls else None
+
+
+def _known_items(t: Tracer, value: Sym) -> Any:
+    if type(value) is Ref:
+        return t.heap[value]
+    return outside.example(value)
+
+
+def is_long_table(t: Tracer, value: Sym, short: int) -> bool:
+    items = _known_items(t, value)
+    return items is not UNKNOWN and len(items) > short and _table(items) is not None
+
+
+def is_readable(t: Tracer, value: Value) -> bool:
+    """Whether a real list's length and items can be told from the example."""
+    items = outside.example(value)
+    if items is UNKNOWN or facts.guard_of(size := length(t, value)) is None and is_dynamic(size):
+        return False
+    if len(items) > _MAX_READ:
+        return _table(items) is not None
+    return bool(facts.example_of(size) == len(items))
+
+
+def last_item(t: Tracer, value: Sym) -> Sym:
+    """Something like what the container holds, or `UNKNOWN`."""
+    return t.stored.get(value, UNKNOWN)
+
+
+def item_example(t: Tracer, value: Sym) -> Any:
+    item = last_item(t, value)
+    return item if item is UNKNOWN else example_for(item)
+
+
+def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
+    if type(value) is Ref:
+        return t.heap[value].keys  # type: ignore[no-any-return]
+    found = outside.example(value)
+    if found is UNKNOWN or len(found) > _MAX_READ or not all(type(key) is str for key in found):
+        return None
+    if outside.guard_for(t, value, ITEMS).attrs["site"] in t.memory.loose:
+        return None
+    outside.test(t, value, ITEMS, "tuple({}) == {}", names := tuple(found))
+    return names
+
+
+def view_items(t: Tracer, view: DictView) -> tuple[Sym, ...] | None:
+    names = keys(t, view.source)
+    if names is None or view.name == "keys":
+        return names
+    values = tuple(getitem(t, view.source, name) for name in names)
+    return values if view.name == "values" else tuple(zip(names, values, strict=True))
+
+
+def contains_key(t: Tracer, value: Sym, key: Sym) -> Sym:
+    if type(value) is Ref:
+        return key in t.heap[value].keys
+    name, unknown = f"{key!r} in {value.label}", Instance(bool)
+    return outside.read(
+        t,
+        value,
+        ITEMS,
+        "{1} in {0}",
+        key,
+        find=lambda x: key in x,
+        name=name,
+        fallback=lambda: unknown,
+    )
+
+
+def getitem(t: Tracer, value: Sym, key: Sym) -> Sym:
+    if class_of(value) is dict:
+        return _lookup(t, value, fixed_key(t, key))
+    if type(key) is slice:
+        return _slice(t, value, fixed_key(t, key))
+    index = t.settle(numbers.as_index(t, key))
+    items = _known_items(t, value)
+    if isinstance(index, Poly) and items is not UNKNOWN and (table := _table(items)) is not None:
+        return _look_up_number(t, value, table, type(items[0]), index)
+    if type(value) is Value:
+        return _read_item(t, value, fixed_key(t, index) if items is not UNKNOWN else index)
+    if isinstance(index, Poly):
+        return _choose(t, items, index)
+    if not -len(items) <= index < len(items):
+        raise ProgramRaises("an index is out of range")
+    return items[index]
+
+
+def _look_up_number(t: Tracer, value: Sym, table: Any, cls: type, index: Index) -> Sym:
+    if type(value) is Value:
+        source, name = "{1}({0}, {2})", value.label
+        array = outside.read(t, value, _key(value), source, _table_of, cls, find=_table, name=name)
+    else:
+        array = outside.read(t, table, NOTHING, "{}", find=lambda x: x, name="a table")
+    return numbers.convert(t, indexing.getitem(t, array, index), type_of(cls()))
+
+
+def _choose(t: Tracer, items: Sequence[Sym], index: Poly) -> Sym:
+    kinds = {type_of(item) for item in items}
+    if len(kinds) == 1 and is_scalar(items[0]) and len(items) <= _MAX_READ:
+        position, result = indexing.position(t, index, len(items)), items[0]
+        for k, item in enumerate(items[1:], 1):
+            result = numbers.select(t, facts.compare(t, np.equal, position, k), item, result)
+        return result
+    if facts.guard_of(index) is not None or not 0 < len(items) <= _MAX_SELECTED:
+        return getitem(t, tuple(items), facts.constant(t, index, "an index into a list"))
+    position = indexing.position(t, index, len(items))
+    if any(type(item) is Choice for item in items) or not isinstance(position, Poly):
+        raise Unsupported(Reason.NOT_CONSTANT, "an index into a list")
+    return Choice(position, dict(enumerate(items)))
+
+
+def _read_item(t: Tracer, value: Value, key: Sym) -> Sym:
+    if not is_literal(key):
+        found = outside.example(value)
+        model = item_example(t, value)
+        if found is not UNKNOWN and len(found) and model is UNKNOWN:
+            model = remembered(next(iter(found.values() if type(found) is dict else found)))
+        return opaque.pure(t, "{}[{}]", [value, key], model)
+    try:
+        return outside.read(
+            t, value, _key(value), "{}[{}]", key, find=operator.itemgetter(key),
+            name=f"{value.label}[{key!r}]", fallback=lambda: item_example(t, value),
+        )  # fmt: skip
+    except outside.Missing:
+        if class_of(value) is dict:
+            contains_key(t, value, key)
+        else:
+            facts.constant(t, length(t, value), "a length")
+        raise ProgramRaises("a key or index is missing") from None
+
+
+def _lookup(t: Tracer, value: Sym, key: Sym) -> Sym:
+    if type(value) is Value:
+        return _read_item(t, value, key)
+    if not is_key(key):
+        raise t.realise(value)
+    items = t.heap[value].as_dict()
+    if key not in items:
+        raise ProgramRaises("a key is missing")
+    return items[key]
+
+
+def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
+    cls = list if class_of(value) is list else tuple
+    if not is_literal(key) or (type(value) is Value and not is_readable(t, value)):
+        result = opaque.pure(t, "{}[{}]", [opaque.real(t, value), key], Instance(cls))
+        t.stored[result] = last_item(t, value) if type(value) is Value else UNKNOWN
+        return result
+    size = (
+        len(value) if isinstance(value, tuple) else facts.constant(t, length(t, value), "a length")
+    )
+    items = tuple(getitem(t, value, k) for k in range(size)[key])
+    return new_list(t, items) if cls is list else items
+
+
+def change(t: Tracer, value: Value, source: str, *operands: Sym, found: Any = None) -> Sym:
+    """Change a real list, dict or set."""
+    changes = [ITEMS]
+    if class_of(value) is dict:  # It may be a module's globals, or an object's attributes.
+        changes = (
+            [ITEMS, operands[0]]
+            if source == "{}[{}] = {}" and type(operands[0]) is str
+            else changes
+        )
+    extra = {} if found is None else {"found": found}
+    return opaque.effect(t, source, [value, *operands], changes, target=value, **extra)
+
+
+def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
+    key = fixed_key(t, key) if type(value) is Ref else key
+    if type(value) is Value:
+        t.stored[value] = item
+        change(t, value, "{}[{}] = {}", key, item)
+        if is_key(key):
+            t.anchors[ITEMS].written[key_of(value), "{}[{}]", key_of(key)] = item
+    elif value.cls is dict and is_key(key):
+        t.heap[value] = Fields.of(t.heap[value].as_dict() | {key: item})
+    elif value.cls is list and type(key) is int:
+        items = list(t.heap[value])
+        if not -len(items) <= key < len(items):
+            raise ProgramRaises("an index is out of range")
+        items[key] = item
+        t.heap[value] = tuple(items)
+    else:
+        raise t.realise(value)

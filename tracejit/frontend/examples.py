@@ -1,0 +1,128 @@
+"""Examples of run-time values that keep none of the user's data alive."""
+
+from __future__ import annotations
+
+import enum
+import random
+import types
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracejit.frontend.symbolic import Sym, assemble, class_of, is_concrete
+from tracejit.ir.expressions import estimate, example_of
+from tracejit.ir.values import DTYPES, Access, is_array, is_scalar, type_of
+
+MAX_TUPLE = 64
+#: Contiguity aside, the flags that matter: aligned, writeable, and warns on write.
+FLAGS = 0x100 | 0x400 | 0x80000000
+_SINGLETONS = (
+    type(None), type(...), types.ModuleType, types.CodeType, type, enum.Enum, np.ufunc, np.dtype,
+    type(np.sum), type(np.s_), type(np.mgrid), type(np.ogrid), types.WrapperDescriptorType,
+    types.MethodDescriptorType,
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Instance:
+    """Some object of this class; of any class, for None."""
+
+    cls: type | None
+
+
+UNKNOWN = Instance(None)
+
+
+def is_singleton(example: Any) -> bool:
+    """Whether a trace may hold on to it, and know it by its identity."""
+    if type(example) in (types.BuiltinFunctionType, types.MethodType):
+        owner = example.__self__
+        if type(example) is types.BuiltinFunctionType and isinstance(
+            owner, types.ModuleType | None
+        ):
+            return True
+        return type(owner).__module__.partition(".")[0] in ("numpy", "random") and is_global_rng(
+            owner
+        )
+    return issubclass(type(example), _SINGLETONS)
+
+
+def is_global_rng(owner: Any) -> bool:
+    return owner is random.random.__self__ or owner is np.random.random.__self__  # type: ignore[attr-defined]
+
+
+def is_plain_tuple(example: Any) -> bool:
+    cls = type(example)
+    named = issubclass(cls, tuple) and hasattr(cls, "_fields") and not hasattr(example, "__dict__")
+    return (cls is tuple or named) and len(example) <= MAX_TUPLE
+
+
+def is_plain_array(example: Any) -> bool:
+    if type(example) is not np.ndarray or example.dtype.type not in DTYPES:
+        return False
+    whole = all(stride % example.itemsize == 0 for stride in example.strides)
+    plain = example.dtype.isnative and example.dtype.metadata is None
+    return whole and plain and example.flags.num & FLAGS in (0x100, 0x500)
+
+
+def layout(array: Any) -> tuple[Any, ...] | None:
+    """What a trace assumes of an array that is not contiguous."""
+    size, strides, shape = array.itemsize, array.strides, array.shape
+    if array.flags.forc or any(stride % size for stride in strides):
+        return None
+    order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(strides[axis])))
+    reach, overlaps = size, False
+    for axis in reversed(order):
+        overlaps |= shape[axis] > 1 and abs(strides[axis]) < reach
+        reach += abs(strides[axis]) * (shape[axis] - 1)
+    steps = tuple(stride // size if stride in (0, size) else None for stride in strides)
+    return order, steps, overlaps
+
+
+def hollow(dtype: Any, shape: Sequence[int], strides: Sequence[int], writeable: bool) -> Any:
+    """An array with this description but no memory: its elements must never be read."""
+    return np.lib.stride_tricks.as_strided(np.zeros(1, dtype), shape, strides, writeable=writeable)
+
+
+def remembered(value: Any) -> Any:
+    """An example that can stand in for a real value."""
+    if is_plain_array(value):
+        return hollow(value.dtype, value.shape, value.strides, value.flags.writeable)
+    if is_plain_tuple(value):
+        return assemble(type(value), [remembered(item) for item in value])
+    if type(value) is not bool and (is_scalar(value) or is_singleton(value)):
+        return value
+    return Instance(type(value))
+
+
+def same_kind(left: Any, right: Any) -> bool:
+    """Whether one guard passes both of two remembered examples."""
+    if type(left) is not type(right):
+        return False
+    if type(left) is np.ndarray:
+        facts = [(x.dtype, x.ndim, x.flags.num & (FLAGS | 1), layout(x)) for x in (left, right)]
+        return facts[0] == facts[1]
+    if isinstance(left, tuple):
+        return len(left) == len(right) and all(map(same_kind, left, right))
+    if type(left) is int:
+        return bool(left.bit_length() // 41 == right.bit_length() // 41)
+    return is_scalar(left) or left is right or (type(left) is Instance and left == right)
+
+
+def example_for(value: Sym) -> Any:
+    """An example of what a symbolic value will be."""
+    if is_array(value):
+        kind = value.type
+        shape = [estimate(size) for size in kind.shape]
+        strides = [0 if s == 0 else estimate(s) * kind.dtype.itemsize for s in kind.strides]
+        return hollow(kind.dtype, shape, strides, kind.access != Access.READ_ONLY)
+    if isinstance(value, tuple):
+        return assemble(type(value), [example_for(item) for item in value])
+    if is_concrete(value):
+        return remembered(value)
+    if is_scalar(value):
+        example = example_of(value)
+        return remembered(type_of(value).cls(1) if example is None else example)
+    return Instance(class_of(value))

@@ -1,0 +1,97 @@
+"""Handing a call to the table of lowerings, or failing that to NumPy."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tracejit.frontend import containers, merging, outside, sequences
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import Choice, Mixed, Ref, Sym, assemble, class_of, parts
+from tracejit.ops.recorder import LimitReached
+from tracejit.reasons import Reason, Unsupported
+
+DECLINED = object()
+
+
+def attempt(t: Tracer, action: Callable[[], Sym]) -> Sym:
+    """The result of `action`; or, with all trace of it undone, `DECLINED`."""
+    roll_back = t.checkpoint()
+    try:
+        return action()
+    except LimitReached:
+        raise
+    except Unsupported as error:
+        roll_back()
+        t.declined = error
+        return DECLINED
+
+
+def opened(t: Tracer, value: Sym) -> Any:
+    """`value` with its lists as real lists of symbolic items, as primitives take them."""
+    if type(value) in (tuple, slice):
+        return assemble(type(value), [opened(t, item) for item in parts(value) or ()])
+    if class_of(value) in (list, range):
+        if type(value) is not Ref and class_of(value) is list and not _is_short(t, value):
+            return value
+        items = sequences.unpack(t, value)
+        return value if items is None else [opened(t, item) for item in items]
+    return value
+
+
+def _is_short(t: Tracer, value: Sym) -> bool:
+    return containers.is_readable(t, value) and len(outside.example(value)) <= 16
+
+
+def _first_open(value: Any) -> Choice | Mixed | None:
+    if type(value) in (Choice, Mixed):
+        return value  # type: ignore[no-any-return]
+    items = value if type(value) is list else parts(value) if type(value) in (tuple, slice) else ()
+    return next(filter(None, map(_first_open, items or ())), None)
+
+
+def swapped(value: Any, old: Any, new: Callable[[Any], Any]) -> Any:
+    """`value` with `new(item)` for each item in it that `old(item)` picks."""
+    if old(value):
+        return new(value)
+    if type(value) is list:
+        return [swapped(item, old, new) for item in value]
+    if type(value) in (tuple, slice):
+        return assemble(type(value), [swapped(item, old, new) for item in parts(value) or ()])
+    return value
+
+
+def resolved(t: Tracer, values: Any, action: Callable[[Any], Sym]) -> Sym:
+    """Apply `action` to `values`, once for each way that the choices in them can go."""
+    choice = _first_open(values)
+    if choice is None:
+        return action(values)
+
+    def follow(option: Sym) -> Sym:
+        return resolved(t, swapped(values, lambda x: x is choice, lambda _: option), action)
+
+    return merging.split(t, choice, follow)
+
+
+@functools.cache
+def accepts(lowering: Any, count: int, names: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(lowering).bind(None, *range(count), **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True
+
+
+def call_primitive(t: Tracer, lowering: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    if not accepts(lowering, len(args), tuple(kwargs)):
+        raise Unsupported(Reason.NUMPY, "a call with these arguments")
+
+    def lower(values: list[Any]) -> Sym:
+        values = [t.settle(value) for value in values]
+        return lowering(
+            t, *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
+        )
+
+    return resolved(t, [opened(t, value) for value in (*args, *kwargs.values())], lower)

@@ -1,0 +1,192 @@
+"""Calls of methods that are written in C."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.frontend import (
+    containers,
+    library_calls,
+    opaque,
+    operators,
+    outside,
+    sequences,
+)  # fmt: skip
+from tracejit.frontend.containers import DictView
+from tracejit.frontend.examples import UNKNOWN
+from tracejit.frontend.lowered_calls import DECLINED, attempt, call_primitive
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import Fields, Method, Ref, Sym, class_of, is_literal
+from tracejit.ir.values import is_array, is_dynamic, is_numeric, type_of
+from tracejit.ops import numbers
+from tracejit.ops.table import COMPOSITES, PRIMITIVES
+from tracejit.reasons import Note, ProgramRaises, Reason
+
+_READING = frozenset({"get", "copy", "count", "index", "keys", "values", "items"})
+#: They run no code of their items', so far as `is_data` holds of their arguments.
+_GROWING = frozenset(
+    {"append", "insert", "extend", "clear", "reverse", "pop", "add", "setdefault", "update"}
+)
+
+
+def lowered(t: Tracer, key: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    """Use the table's lowering of a function or method, or return `DECLINED`."""
+    if key in PRIMITIVES:
+        return attempt(t, lambda: call_primitive(t, PRIMITIVES[key], args, kwargs))
+    if key in COMPOSITES and library_calls.is_data(t, [*args, *kwargs.values()]):
+        return attempt(t, lambda: t.call(COMPOSITES[key], *args, **kwargs))
+    return DECLINED
+
+
+def _of_number(
+    t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> Sym:
+    if name == "item" and not args and not kwargs:
+        return numbers.to_python(t, numbers.element(t, receiver))
+    if not is_array(receiver) and type_of(receiver).weak:
+        if name == "conjugate" and not args and type_of(receiver).cls is complex:
+            return t.map(type_of(receiver), np.conjugate, [receiver])
+        return DECLINED
+    return lowered(t, (np.ndarray, name), [receiver, *args], kwargs)
+
+
+def _of_list(t: Tracer, ref: Ref, name: str, args: Sequence[Sym]) -> Sym:
+    items, args = list(t.heap[ref]), list(args)
+    if name == "copy" and not args:
+        return containers.new_list(t, items)
+    if name == "extend" and len(args) == 1:
+        with t.sealing():
+            args = [sequences.unpack(t, args[0])]
+        if args[0] is None:
+            return DECLINED
+    elif name in ("insert", "pop") and args:
+        args[0] = containers.fixed_key(t, args[0])
+        if type(args[0]) is not int:
+            return DECLINED
+    elif name not in ("append", "pop", "clear", "reverse"):
+        if not all(map(is_literal, (*items, *args))):
+            return DECLINED
+    return _on_copy(t, ref, items, name, args, tuple)
+
+
+def _of_dict(t: Tracer, ref: Ref, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    items, args = t.heap[ref].as_dict(), list(args)
+    if name in ("update", "merge") and len(args) <= 1:
+        extra = as_mapping(t, args[0]) if args else {}
+        if extra is None:
+            return DECLINED
+        if name == "merge" and extra.keys() & items.keys():
+            raise ProgramRaises("a keyword argument is repeated")
+        t.heap[ref] = Fields.of(items | extra | dict(kwargs))
+        return None
+    if name == "copy" and not args:
+        return containers.new_dict(t, items)
+    if args:
+        args[0] = containers.fixed_key(t, args[0])
+    if kwargs or name not in ("get", "pop", "setdefault", "clear", "popitem", "__setitem__"):
+        return DECLINED
+    return (
+        _on_copy(t, ref, items, name, args, Fields.of)
+        if all(map(containers.is_key, args[:1]))
+        else DECLINED
+    )
+
+
+def _on_copy(t: Tracer, ref: Ref, items: Any, name: str, args: Sequence[Sym], freeze: Any) -> Sym:
+    """Python's own containers can move symbolic values about."""
+    try:
+        result = getattr(items, name)(*args)
+    except (LookupError, TypeError, ValueError) as error:
+        raise ProgramRaises(repr(error)) from None
+    if name not in _READING:
+        t.heap[ref] = freeze(items)
+    return result
+
+
+def as_mapping(t: Tracer, value: Sym) -> dict[Any, Sym] | None:
+    """The items of a dict or of a sequence of pairs, if the keys are constants."""
+    if class_of(value) is dict:
+        pairs = containers.view_items(t, DictView(value, "items"))
+    else:
+        with t.sealing():
+            pairs = sequences.unpack(t, value)
+    if pairs is None or not all(
+        type(x) is tuple and len(x) == 2 and containers.is_key(x[0]) for x in pairs
+    ):
+        return None
+    return dict(pairs)
+
+
+def _of_real(
+    t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> Sym:
+    cls = class_of(receiver)
+    if cls is dict and name == "get" and 1 <= len(args) <= 2 and containers.is_key(args[0]):
+        present = containers.contains_key(t, receiver, args[0])
+        if not is_dynamic(present):
+            return containers.getitem(t, receiver, args[0]) if present else (*args, None)[1]
+    if name == "append" and len(args) == 1 and not kwargs:
+        t.stored[receiver] = args[0]
+        return containers.change(t, receiver, "{}.append({})", args[0])
+    inspected = args[:1] if name != "insert" else ()
+    if name in _GROWING | _READING and library_calls.is_data(t, inspected):
+        function, operands = getattr(cls, name), [receiver, *args]
+        found = containers.item_example(t, receiver) if name in ("get", "pop") else UNKNOWN
+        if name in _READING:
+            return opaque.pure_call(
+                t, function, [opaque.real(t, x) for x in operands], kwargs, found
+            )
+        changes = [outside.ITEMS] if cls is not dict else [None]
+        return opaque.effect_call(t, function, operands, kwargs, changes, found)
+    return DECLINED
+
+
+def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    receiver, name = method.receiver, method.name
+    cls, result, values = class_of(receiver), DECLINED, [receiver, *args, *kwargs.values()]
+    if receiver is object and name == "__new__" and len(args) == 1:
+        return _new_instance(t, args[0])
+    if name == "__init__" and cls.__init__ is object.__init__ and not args and not kwargs:  # type: ignore[misc]
+        return None
+    if is_numeric(receiver):
+        result = _of_number(t, receiver, name, args, kwargs)
+    elif cls is np.ufunc:
+        result = lowered(t, (np.ufunc, name), values[: len(args) + 1], kwargs)
+        if result is DECLINED and name == "at" and library_calls.is_data(t, values):
+            # Unlike every other function, it ignores that an array is read-only.
+            return opaque.effect_call(t, getattr(receiver, name), args, kwargs, keeps=False)
+    elif library_calls.generator_class(receiver) and library_calls.is_data(t, values[1:]):
+        return library_calls.draw(t, receiver, name, args, kwargs)
+    elif cls is dict and name in ("keys", "values", "items") and not args:
+        return DictView(receiver, name)
+    elif type(receiver) is Ref and cls in (list, dict):
+        if cls is dict:
+            result = _of_dict(t, receiver, name, args, kwargs)
+        elif not kwargs:
+            result = _of_list(t, receiver, name, args)
+        if result is DECLINED:
+            raise t.realise(receiver)
+    elif cls in (list, dict, set):
+        result = _of_real(t, receiver, name, args, kwargs)
+    if result is not DECLINED:
+        return result
+    if all(map(is_literal, values)):
+        return operators.fold(t, getattr(receiver, name), args, kwargs)
+    immutable = is_numeric(receiver) or cls in (np.ufunc, str, bytes, tuple, int)
+    if immutable and library_calls.is_data(t, values) and library_calls.is_pure_name(name):
+        return library_calls.call(t, getattr(cls, name), [receiver, *args], kwargs)
+    note = Note(
+        Reason.OPAQUE_CALL,
+        f"{outside.label(receiver) or getattr(cls, '__name__', '')}.{name}",
+        t.where,
+    )
+    return opaque.graph_break(t, note, method, args, kwargs)
+
+
+def _new_instance(t: Tracer, cls: type) -> Sym:
+    if t.site in t.memory.real:
+        return opaque.create(t, cls, "object.__new__({})", cls)
+    return t.new(cls, Fields((), ()))

@@ -1,0 +1,245 @@
+"""Operations that stay in Python: library calls, side effects and graph breaks."""
+
+from __future__ import annotations
+
+import itertools
+import keyword
+import types
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from tracejit import float_errors
+from tracejit.frontend import outside, resume, snapshots
+from tracejit.frontend.examples import UNKNOWN
+from tracejit.frontend.instructions import Opcode
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import Fields, Ref, Sym, class_of, is_concrete, reachable
+from tracejit.ir.nodes import Node, Op
+from tracejit.ir.values import BOOL, Object, Operand, Value, is_array, is_dynamic
+from tracejit.ops.facts import require
+from tracejit.reasons import Note, Reason, Unsupported
+
+_NO_RESULT = object()
+
+
+def _display(t: Tracer, value: Sym, operands: list[Operand]) -> str | None:
+    """Source for a tree of tuples, lists and dicts, as a format string."""
+    if is_dynamic(value) or is_concrete(value):
+        operands.append(value)
+        return f"{{{len(operands) - 1}}}"
+    if type(value) not in (tuple, Ref) or class_of(value) not in (tuple, list, dict):
+        return None
+    contents = t.heap[value] if type(value) is Ref else value
+    if type(contents) is Fields:
+        contents = [x for pair in zip(contents.keys, contents.values, strict=True) for x in pair]
+    items = [_display(t, item, operands) for item in contents]
+    if None in items:
+        return None
+    if class_of(value) is dict:
+        pairs = zip(items[::2], items[1::2], strict=True)
+        return "{{" + ", ".join(f"{key}: {item}" for key, item in pairs) + "}}"
+    text = ", ".join(map(str, items))
+    return f"[{text}]" if type(value) is Ref else f"({text},)"
+
+
+def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
+    """An operand for `value`. With `copy`, nobody will keep or change what it holds."""
+    if is_dynamic(value) or is_concrete(value):
+        return value
+    refs = [item for item in reachable([value], t.heap) if type(item) is Ref]
+    if refs and not copy:
+        t.memory.real.update(ref.site for ref in refs)
+        raise t.realise(refs[0])
+    operands: list[Operand] = []
+    source = _display(t, value, operands) if len(set(refs)) == len(refs) else None
+    if source is None:
+        recipe = snapshots.Recipe([value], t.heap)
+        operands = [lambda *values: recipe.builder(values)(value), *recipe.operands]
+        source = call_source(len(operands) - 1)
+    return create(t, class_of(value), source, *operands)
+
+
+def create(t: Tracer, cls: type | None, source: str, *operands: Operand) -> Value:
+    """A new object, from an expression that cannot fail."""
+    node = t.emit(Op.PYTHON, operands, source, effect=False, removable=True)
+    node.snapshot = None
+    return node.define(Object(cls))
+
+
+def test(t: Tracer, source: str, *operands: Operand) -> Value:
+    """A bool, from an expression that cannot fail."""
+    result = create(t, None, source, *operands)
+    result.type, result.low, result.high = BOOL, 0, 1
+    return result
+
+
+def call_source(count: int, names: Iterable[str] = ()) -> str:
+    """Source that calls operand 0 with the others, of which the last go by name."""
+    items = [f"{{{k}}}" for k in range(1, count + 1)]
+    names = list(names)
+    for k, name in enumerate(names, count - len(names)):
+        quoted = repr(name).replace("{", "{{").replace("}", "}}")
+        plain = name.isidentifier() and name.isascii() and not _is_reserved(name)
+        items[k] = f"{name}={items[k]}" if plain else f"**{{{{{quoted}: {items[k]}}}}}"
+    return f"{{0}}({', '.join(items)})"
+
+
+def _is_reserved(name: str) -> bool:
+    return keyword.iskeyword(name) or name == "__debug__"
+
+
+def _from_user_frame(t: Tracer, function: Sym, args: Sequence[Sym]) -> list[Sym]:
+    """The operands of a call that logging, warnings and tracebacks place at the user's line."""
+    frame = next((frame for frame in reversed(t.frames) if not frame.trusted), t.frame)
+    at = frame.instruction
+    return [resume.call_stub(frame.code, frame.globals, at.line, at.columns), function, *args]
+
+
+def _typed(t: Tracer, node: Node, found: Any) -> Sym:
+    """The result of a node, with the type that `found` or an earlier run suggests."""
+    raw, frame = node.result, t.frame
+    ignored = frame.flow.instructions[frame.index + 1].opcode is Opcode.POP and not t.sealed
+    if found is _NO_RESULT or (ignored and not frame.trusted):
+        return None if found is _NO_RESULT else raw
+    site = (t.site, node.fn)
+    found = t.memory.observed.get(site, found)
+    if found is UNKNOWN:
+        node.attrs["observe"] = site
+        return raw
+    guard = snapshots.new_guard(t)
+    guard.attrs["data"] = True
+    return outside.adopt(t, guard, outside.step(guard, "{}", raw), found, "a result", site)
+
+
+def pure(t: Tracer, source: str, operands: Sequence[Sym], found: Any = UNKNOWN) -> Sym:
+    """Evaluate an expression that changes nothing, and so can be redone if it raises."""
+    operands = [real(t, operand, copy=True) for operand in operands]
+    node = t.exiting(Op.PYTHON, operands, source, effect=False, why="a library call raised")
+    node.define(Object()).born = 0
+    return _typed(t, node, found)
+
+
+def pure_call(
+    t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym], found: Any = UNKNOWN
+) -> Sym:
+    operands = _from_user_frame(t, function, [*args, *kwargs.values()])
+    return pure(t, call_source(len(operands) - 1, kwargs), operands, found)
+
+
+def effect(
+    t: Tracer,
+    source: str,
+    operands: Sequence[Sym],
+    changes: Iterable[Any] = (),
+    found: Any = _NO_RESULT,
+    *,
+    target: Sym = None,
+    keeps: bool = True,
+) -> Sym:
+    """Run something that the world can see, as the last act of the current instruction.
+
+    `changes` are the keys of the reads that it invalidates, `target` is the one object
+    that it changes, if known, and `keeps` says whether it may keep its operands.
+    """
+    operands = [real(t, operand, copy=not keeps) for operand in operands]
+    failed = snapshots.after(t, None)
+    if failed is None and any(frame.instruction.protected for frame in t.frames):
+        raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
+    node = t.emit(Op.PYTHON, operands, source, effect=True, why="a call raised")
+    node.snapshot = failed
+    raw = node.define(Object())
+    raw.born = 0
+    t.written.append(None)
+    for key in changes:
+        outside.invalidate(t, key)
+    if t.changed(target.born if type(target) is Value else 0):
+        t.snapshot = snapshots.after(t, raw)
+    if t.snapshot is None and found is not _NO_RESULT:
+        return raw
+    return _typed(t, node, found)
+
+
+def effect_call(
+    t: Tracer,
+    function: Sym,
+    args: Sequence[Sym],
+    kwargs: Mapping[str, Sym],
+    changes: Iterable[Any] = (),
+    found: Any = UNKNOWN,
+    keeps: bool = True,
+) -> Sym:
+    operands = _from_user_frame(t, function, [*args, *kwargs.values()])
+    source = call_source(len(operands) - 1, kwargs)
+    return effect(t, source, operands, changes, found, keeps=keeps)
+
+
+def graph_break(
+    t: Tracer,
+    note: Note,
+    function: Sym,
+    args: Sequence[Sym],
+    kwargs: Mapping[str, Sym],
+    found: Any = UNKNOWN,
+) -> Sym:
+    """Call something of which nothing is known."""
+    t.breaks.append(note)
+    result = effect_call(t, function, args, kwargs, [None], found)
+    arrays = [x for x in reachable([function, *args, *kwargs.values()], t.heap) if is_array(x)]
+    if arrays and t.snapshot is not None:
+        guard = snapshots.new_guard(t)
+        for array in arrays:  # It may have assigned to `.shape`, or resized in place.
+            kind = array.type
+            shape = "".join(f"{{{k + 2}}}, " for k in range(kind.ndim))
+            test = f"{{0}}.dtype == {{1}} and {{0}}.shape == ({shape})"
+            require(guard, test, array, kind.dtype, *kind.shape)
+    return result
+
+
+def unknown_operation(t: Tracer, function: Any, *args: Sym, found: Any = UNKNOWN) -> Sym:
+    """Apply an operator or builtin to objects that may do anything."""
+    name = function.__name__ if isinstance(function, types.BuiltinFunctionType | type) else "this"
+    return graph_break(t, Note(Reason.OPAQUE_OPERATION, name, t.where), function, args, {}, found)
+
+
+_EXHAUSTED = object()
+
+
+def next_item(t: Tracer, iterator: Value) -> tuple[Value, Operand]:
+    """Advance a real iterator: its item, and whether there was none."""
+    known = class_of(iterator) is Iterator  # It is ours, over builtin containers.
+    if not known:
+        t.breaks.append(Note(Reason.OPAQUE_OPERATION, "this loop", t.where))
+    operands = [iterator, _EXHAUSTED]
+    effect(t, "next({}, {})", operands, [] if known else [None], target=iterator)
+    raw = t.body[-1].result
+    if t.snapshot is not None and t.snapshot.serial > raw.serial:
+        t.snapshot = None
+    return raw, test(t, "{} is {}", raw, _EXHAUSTED)
+
+
+def typed_item(t: Tracer, raw: Value, found: Any) -> Sym:
+    """The item that `next_item` gave, on the path where there is one."""
+    t.snapshot = t.snapshot or snapshots.after(t, raw)
+    if t.snapshot is None:
+        return raw
+    copy = create(t, None, "{}", raw)
+    copy.born = 0
+    return _typed(t, copy.node, found)
+
+
+def require_quiet_errors(t: Tracer) -> None:
+    """Kernels cannot stop at one operation, so hand over if an error now has to."""
+    require(snapshots.new_guard(t), "{}()", float_errors.are_quiet)
+
+
+def _exactly(iterable: Any, count: int) -> tuple[Any, ...]:
+    """Draw what unpacking draws, so that a resumed frame can unpack it and raise."""
+    return tuple(itertools.islice(iterable, count + 1))
+
+
+def unpacked(t: Tracer, value: Sym, count: int) -> Sym:
+    """The `count` items of an object that only Python can iterate over."""
+    items = unknown_operation(t, _exactly, value, count, found=(UNKNOWN,) * count)
+    if not isinstance(items, tuple) or len(items) != count:
+        raise Unsupported(Reason.NO_SNAPSHOT, "this assignment")
+    return items

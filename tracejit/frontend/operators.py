@@ -1,0 +1,385 @@
+"""Operators, subscripts and truth, on every kind of symbolic value."""
+
+from __future__ import annotations
+
+import enum
+import operator
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.frontend import (
+    containers,
+    library_calls,
+    merging,
+    opaque,
+    outside,
+    protocols,
+    sequences,
+)  # fmt: skip
+from tracejit.frontend.examples import Instance
+from tracejit.frontend.lowered_calls import DECLINED, attempt, opened, resolved, swapped
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import (
+    Choice,
+    Compound,
+    Method,
+    Mixed,
+    Ref,
+    Sym,
+    class_of,
+    is_concrete,
+    is_literal,
+)  # fmt: skip
+from tracejit.ir.nodes import Op
+from tracejit.ir.values import (
+    BOOL,
+    INT,
+    Operand,
+    Value,
+    is_array,
+    is_dynamic,
+    is_numeric,
+    is_scalar,
+    type_of,
+)  # fmt: skip
+from tracejit.ops import elementwise, facts, indexing, numbers
+from tracejit.ops.elementwise import IN_PLACE, OPERATORS
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+_SEQUENCES = (list, tuple)
+_MAX_REPEATED = 256
+
+
+def fold(t: Tracer, function: Any, args: Sequence[Any], kwargs: Any = None) -> Sym:
+    """Make a pure call of constants now."""
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            result = function(*args, **(kwargs or {}))
+    except FloatingPointError:
+        return library_calls.call(t, function, args, kwargs or {})
+    except Exception as error:
+        raise ProgramRaises(repr(error)) from None
+    if type(result) is list and all(map(is_literal, result)):
+        return containers.new_list(t, result)
+    if not (is_literal(result) or isinstance(result, enum.Enum)):
+        return library_calls.call(t, function, args, kwargs or {})
+    return result
+
+
+def special_method(t: Tracer, value: Sym, name: str) -> Sym:
+    """A method that the value's class defines in Python, or None."""
+    cls = class_of(value)
+    found = next((vars(base)[name] for base in (cls or object).__mro__ if name in vars(base)), None)
+    if type(found) is not types.FunctionType:
+        return None
+    return outside.read(
+        t, cls, name, f"{{}}.{name}", find=lambda _: found, name=f"{outside.label(cls)}.{name}"
+    )
+
+
+def truth(t: Tracer, value: Sym) -> Operand:
+    """`bool(value)`."""
+    if type(value) is Mixed:
+        value = value.payload
+    if type(value) is Choice:
+        return merging.split(t, value, lambda option: truth(t, option))
+    if is_numeric(value):
+        return numbers.truth(t, value)
+    cls = class_of(value)
+    if is_literal(value) or (
+        cls is not None and cls.__module__ == "builtins" and is_concrete(value)
+    ):
+        return bool(value)
+    if isinstance(value, tuple):
+        return len(value) > 0
+    if cls in (list, dict, set, str, tuple):
+        return numbers.truth(t, containers.length(t, value))
+    if cls is not None and not hasattr(cls, "__bool__") and not hasattr(cls, "__len__"):
+        return True
+    if library_calls.is_data(t, [value]):
+        return opaque.pure(t, "bool({})", [value], Instance(bool))
+    result = opaque.unknown_operation(t, bool, value, found=Instance(bool))
+    if type_of(result) != BOOL:
+        raise Unsupported(Reason.NO_SNAPSHOT, "this condition")
+    return result
+
+
+def _not(t: Tracer, value: Sym) -> Operand:
+    with t.sealing(class_of(value) is None and type(value) is Value or t.sealed):
+        holds = truth(t, value)
+    return merging.negation(t, holds) if is_dynamic(holds) else not holds
+
+
+def _is(t: Tracer, left: Sym, right: Sym) -> Operand:
+    if left is right:
+        return True
+    if is_concrete(left) and is_concrete(right) and not is_numeric(left):
+        if type(left) is type(right) and type(left) in (str, bytes, tuple) and left == right:
+            raise Unsupported(Reason.CONSTRUCT, "the identity of equal constants")
+        return False
+    classes = class_of(left), class_of(right)
+    if Ref in (type(left), type(right)) or (None not in classes and classes[0] is not classes[1]):
+        return False
+    if classes == (bool, bool):
+        return apply(t, operator.eq, [left, right])
+    if is_array(left) and is_array(right):
+        if max(left, right, key=lambda x: x.since).node.op not in (Op.PYTHON, Op.BLOCK, Op.LOOP):
+            return False
+    elif None not in classes and (is_scalar(left) or isinstance(left, Compound | tuple)):
+        raise Unsupported(Reason.CONSTRUCT, "the identity of numbers, tuples or methods")
+    return opaque.test(
+        t, "{} is {}", opaque.real(t, left, copy=True), opaque.real(t, right, copy=True)
+    )
+
+
+def _is_not(t: Tracer, left: Sym, right: Sym) -> Operand:
+    return _not(t, _is(t, left, right))
+
+
+def _in_python(t: Tracer, function: Any, *args: Sym) -> Sym:
+    if library_calls.is_data(t, args):
+        return library_calls.call(t, function, args, {})
+    return opaque.unknown_operation(t, function, *args)
+
+
+def _contains(t: Tracer, container: Sym, item: Sym) -> Sym:
+    cls = class_of(container)
+    if cls is dict and containers.is_key(key := containers.fixed_key(t, item)):
+        return containers.contains_key(t, container, key)
+    exact = is_literal(item) or (is_scalar(item) and type_of(item).dtype.kind in "biu")
+    if exact and (
+        isinstance(container, tuple | frozenset) or (type(container) is Ref and cls is list)
+    ):
+        return t.invoke(protocols.contains, [container, item], {})
+    if method := special_method(t, container, "__contains__"):
+        return truth(t, t.call(method, container, item))
+    return _in_python(t, operator.contains, container, item)
+
+
+def _index_payloads(key: Sym) -> Sym:
+    def is_integer(x: Sym) -> bool:
+        return type(x) is Mixed and all(kind.dtype.kind in "iu" for kind in x.kinds)
+
+    return swapped(key, is_integer, lambda x: x.payload)
+
+
+def _getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
+    cls = class_of(container)
+    if is_array(container):
+        result = attempt(
+            t, lambda: resolved(t, opened(t, key), lambda k: indexing.getitem(t, container, k))
+        )
+    elif cls in (list, tuple, dict) or (
+        isinstance(container, tuple) and cls.__getitem__ is tuple.__getitem__
+    ):  # type: ignore[union-attr,index]
+        if cls is not dict and not (type(key) is slice or is_numeric(key)):
+            result = DECLINED
+        elif cls is dict and not library_calls.is_data(t, [key]) and not is_concrete(key):
+            result = DECLINED
+        else:
+            return containers.getitem(t, container, key)
+    elif container is np.s_:
+        return key
+    elif type(container) in (type(np.mgrid), type(np.ogrid)):
+        return t.invoke(type(container).__getitem__, [container, key], {})
+    elif method := special_method(t, container, "__getitem__"):
+        return t.invoke(method, [container, key], {})
+    else:
+        result = DECLINED
+    return _in_python(t, operator.getitem, container, key) if result is DECLINED else result
+
+
+def setitem(t: Tracer, container: Sym, key: Sym, value: Sym) -> None:
+    key = _index_payloads(key)
+    if (
+        is_array(container)
+        and type(value) is Mixed
+        and type_of(value.payload).dtype == container.type.dtype
+    ):
+        value = value.payload
+
+    def store(operands: list[Sym]) -> None:
+        target, index, item = operands
+        cls = class_of(target)
+        if is_array(target):
+            lists = [opened(t, index), opened(t, item)]
+            store = lambda: resolved(t, lists, lambda pair: indexing.setitem(t, target, *pair))  # noqa: E731
+            if attempt(t, store) is not DECLINED:
+                return
+            if library_calls.is_data(t, operands):
+                opaque.effect(t, "{}[{}] = {}", operands, keeps=False)
+                return
+        elif cls in (list, dict) and (library_calls.is_data(t, [index]) or is_concrete(index)):
+            containers.setitem(t, target, index, item)
+            return
+        elif method := special_method(t, target, "__setitem__"):
+            t.invoke(method, operands, {})
+            return
+        opaque.unknown_operation(t, operator.setitem, *operands)
+
+    if class_of(container) in (list, dict):
+        resolved(t, [container, key], lambda pair: store([*pair, value]))
+    else:
+        resolved(t, [container, key, value], store)
+
+
+def _text(function: Any) -> Any:
+    def convert(t: Tracer, *args: Sym) -> Sym:
+        if library_calls.is_data(t, args):
+            return opaque.pure(t, opaque.call_source(len(args)), [function, *args], Instance(str))
+        return opaque.unknown_operation(t, function, *args, found=Instance(str))
+
+    return convert
+
+
+def _tuple(t: Tracer, value: Sym) -> Sym:
+    items = sequences.unpack(t, value)
+    return _in_python(t, tuple, value) if items is None else items
+
+
+def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym:
+    """Joining, repeating and comparing lists and tuples whose items are known."""
+    cls = class_of(left)
+    if function is operator.iadd and cls is list:
+        t.call(Method(left, "extend"), right)
+        return left
+    function = IN_PLACE.get(function, function) if cls is not list else function
+    if function is operator.mul and is_scalar(left):
+        return _sequence_arithmetic(t, function, right, left)
+    items = sequences.unpack(t, left) if cls in _SEQUENCES else None
+    if items is None:
+        return DECLINED
+    if function is operator.mul and type_of(right) == INT:
+        if (facts.example_of(right) or _MAX_REPEATED) * len(items) >= _MAX_REPEATED or (
+            cls is list and is_dynamic(t.settle(right))
+        ):
+            return DECLINED
+        items *= facts.constant(t, right, "a repeat count")
+    elif class_of(right) is not cls or (others := sequences.unpack(t, right)) is None:
+        return DECLINED
+    elif function is operator.add:
+        items += others
+    elif function in (operator.eq, operator.ne) and not any(map(_may_be_nan, items)):
+        same = len(items) == len(others) and t.call(protocols.equal_items, items, others)
+        return same if function is operator.eq else _not(t, same)
+    else:
+        return DECLINED
+    return containers.new_list(t, items) if cls is list else items
+
+
+def _may_be_nan(item: Sym) -> bool:
+    """Containers compare by identity first, which matters unless `x == x`."""
+    return not is_literal(item) and not (is_scalar(item) and type_of(item).dtype.kind in "biu")
+
+
+def _user_operator(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
+    names = [function.__name__.strip("_"), IN_PLACE.get(function, function).__name__.strip("_")]
+    cls = class_of(args[0])
+    name = next((name for name in names if hasattr(cls, f"__{name}__")), names[0])
+    if len(args) == 1:
+        method = special_method(t, args[0], f"__{name}__")
+        return t.invoke(method, args, {}) if method else DECLINED
+    other = class_of(args[1])
+    if cls is None or other is None or (other is not cls and issubclass(other, cls)):
+        return DECLINED
+    own, method = args[0], special_method(t, args[0], f"__{name}__")
+    if cls in (int, float, complex, bool) and not issubclass(other, int | float | complex):
+        own, method = args[1], special_method(t, args[1], f"__r{names[1]}__")
+    return (
+        t.invoke(protocols.binary_method, [method, function, own, *args], {})
+        if method
+        else DECLINED
+    )
+
+
+def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
+    if any(arg is None for arg in args) and all(arg is None or is_scalar(arg) for arg in args):
+        if function not in (operator.eq, operator.ne):
+            raise ProgramRaises("None is not a number")
+        if all(arg is None or type_of(arg).weak for arg in args):
+            return function is operator.ne
+    if all(map(is_numeric, args)) or (
+        any(map(is_array, args))
+        and all(is_numeric(x) or class_of(x) in _SEQUENCES for x in args)
+        and (is_array(args[0]) or function not in IN_PLACE)
+    ):
+        lists = [t.settle(opened(t, arg)) for arg in args]
+        result = attempt(
+            t, lambda: resolved(t, lists, lambda x: elementwise.operate(t, function, x))
+        )
+    elif len(args) == 2 and any(class_of(arg) in _SEQUENCES for arg in args):
+        result = _sequence_arithmetic(t, function, *args)
+    elif all(isinstance(arg, enum.Enum) for arg in args) and function in (operator.eq, operator.ne):
+        result = function(*args) if type(args[0]).__eq__ is object.__eq__ else DECLINED
+    else:
+        result = _user_operator(t, function, args)
+    if result is not DECLINED:
+        return result
+    if function in IN_PLACE and class_of(args[0]) in (list, dict, set):
+        return opaque.unknown_operation(t, function, *args)
+    return _in_python(t, function, *args)
+
+
+def _absorbed(function: Any, args: Sequence[Sym]) -> list[Sym]:
+    """Drop the tag of a number where a NumPy operand decides the type anyway."""
+    if len(args) != 2 or function not in OPERATORS and function not in IN_PLACE:
+        return list(args)
+
+    def plain(value: Sym, other: Sym) -> Sym:
+        if (
+            type(value) is not Mixed
+            or not is_numeric(other)
+            or getattr(type_of(other), "weak", False)
+        ):
+            return value
+        dtype = type_of(other).dtype
+        agreed = {np.result_type(kind.cls(0), dtype) for kind in value.kinds}
+        whole = type_of(value.payload).weak and len({kind.dtype.kind for kind in value.kinds}) > 1
+        risky = function in (operator.pow, operator.ipow) or any(
+            kind.cls is complex for kind in value.kinds
+        )
+        return (
+            value.payload
+            if agreed == {dtype} and not risky and not (whole and dtype.kind != "f")
+            else value
+        )
+
+    return [plain(args[0], args[1]), plain(args[1], args[0])]
+
+
+_SPECIAL: dict[Any, Any] = {
+    operator.is_: _is, operator.is_not: _is_not, operator.contains: _contains,
+    operator.getitem: _getitem, iter: sequences.iterate, tuple: _tuple,
+    **{function: _text(function) for function in (str, repr, ascii, format)},
+}  # fmt: skip
+FUNCTIONS = frozenset({*_SPECIAL, *OPERATORS, *IN_PLACE, operator.truth, operator.not_, slice})
+
+
+def apply(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
+    """Apply one of `FUNCTIONS`."""
+    if function is slice:
+        return slice(*args)
+    if function in (operator.truth, operator.not_):
+        return (truth if function is operator.truth else _not)(t, *args)
+    args = _absorbed(function, args)
+    if function is operator.getitem and class_of(args[0]) is not dict:
+        args[1] = _index_payloads(args[1])
+    choice = next((arg for arg in args if type(arg) in (Choice, Mixed)), None)
+    if function in (operator.is_, operator.is_not) and type(choice) is Mixed:
+        if any(is_concrete(arg) and not is_numeric(arg) for arg in args):
+            return function is operator.is_not
+    if choice is not None:
+        return merging.split(
+            t,
+            choice,
+            lambda option: apply(t, function, [option if x is choice else x for x in args]),
+        )
+    args = [t.settle(arg) for arg in args]
+    if function not in (iter, operator.is_, operator.is_not) and all(map(is_literal, args)):
+        return fold(t, function, args)
+    if function in _SPECIAL:
+        return _SPECIAL[function](t, *args)
+    return _arithmetic(t, function, args)

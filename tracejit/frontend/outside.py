@@ -1,0 +1,258 @@
+"""Reading what the call did not create: arguments, globals, cells and attributes.
+
+Each read joins the earliest guard since which its source cannot have changed. For a
+function without side effects, that is the guard at entry.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.frontend import examples
+from tracejit.frontend.examples import UNKNOWN, Instance
+from tracejit.frontend.snapshots import new_guard, place_anchors
+from tracejit.frontend.state import Anchor, Tracer
+from tracejit.frontend.symbolic import Bound, Site, Sym, assemble
+from tracejit.ir.nodes import Node, Op
+from tracejit.ir.poly import Index
+from tracejit.ir.values import (
+    BOOL,
+    DTYPES,
+    INT,
+    INT_MAX,
+    INT_MIN,
+    SIZE_MAX,
+    Access,
+    Array,
+    Object,
+    Operand,
+    Value,
+    is_scalar,
+    key_of,
+    type_of,
+)  # fmt: skip
+from tracejit.ops.facts import require
+
+#: What a read depends on, besides an attribute's name.
+ITEMS, CELLS, NOTHING = object(), object(), object()
+#: Ints within this are guarded to stay so, which keeps their sums from overflowing.
+_MODEST = 2**40
+#: A last axis up to this long is a constant until it varies, in an array of some size.
+_SHORT_AXIS, _SOME_SIZE = 4, 256
+_MAX_STRINGS = 8
+
+
+def is_object(value: Sym) -> bool:
+    return type(value) is Value and type(value.type) is Object
+
+
+def example(value: Sym) -> Any:
+    """The object that a constant or outside value was in the traced call, or `UNKNOWN`."""
+    if type(value) is not Value:
+        return value
+    return UNKNOWN if value.example is None else value.example
+
+
+def label(value: Sym) -> str:
+    return value.label if type(value) is Value else str(getattr(value, "__name__", ""))
+
+
+def guard_for(t: Tracer, base: Sym, key: Any) -> Node:
+    own = base.guard if type(base) is Value else None
+    if key is NOTHING:
+        return own or (new_guard(t) if type(base) is Value else t.entry)
+    if t.anchors.get(key, t.anchors[None]).guard is None:
+        place_anchors(t)
+    guard = t.anchors.get(key, t.anchors[None]).guard
+    assert guard is not None
+    if type(base) is not Value:
+        return guard
+    return new_guard(t) if own is None else max(guard, own, key=lambda node: node.serial)
+
+
+def step(guard: Node, source: str, *operands: Operand) -> Value:
+    """Add an expression to a guard, which fails if the expression raises."""
+    node = Node(Op.PYTHON, operands, source, effect=False)
+    guard.body.append(node)
+    return defined(node, guard, Object())
+
+
+def defined(node: Node, guard: Node, kind: Any) -> Value:
+    value = node.define(kind)
+    value.since, value.born, value.guard = guard.serial, 0, guard
+    return value
+
+
+def read(
+    t: Tracer,
+    base: Sym,
+    key: Any,
+    source: str,
+    *operands: Operand,
+    find: Callable[[Any], Any],
+    name: str = "",
+    fallback: Callable[[], Any] = lambda: UNKNOWN,
+) -> Sym:
+    """The value of `source`, a pure expression over `base` and `operands`.
+
+    `find` computes it from the example of `base`, and `key` names what may change it.
+    """
+    identity = (key_of(base), source, *map(key_of, operands))
+    anchor = t.anchors.get(key, t.anchors[None])
+    if identity in anchor.written:
+        return anchor.written[identity]
+    guard = guard_for(t, base, key)
+    cache = guard.attrs["cache"]
+    if identity not in cache:
+        site = (t.site, source, name)
+        if guard is not t.entry and site in t.memory.observed:
+            found = t.memory.observed[site]
+        elif guard is not t.entry and example(base) is UNKNOWN:
+            found = fallback()
+        else:
+            try:
+                found = find(example(base))
+            except (LookupError, AttributeError, ValueError):
+                if guard is t.entry:
+                    raise Missing from None
+                found = fallback()
+        raw = step(guard, source, base, *operands)
+        cache[identity] = adopt(t, guard, raw, found, name, site, base)
+    return cache[identity]
+
+
+class Missing(Exception):  # noqa: N818
+    """What was to be read is not there when the call begins."""
+
+
+def test(t: Tracer, base: Sym, key: Any, source: str, *operands: Operand) -> None:
+    """Make the trace depend on a condition that holds for the example."""
+    guard = guard_for(t, base, key)
+    identity = (Op.REQUIRE, key_of(base), source, *map(key_of, operands))
+    if identity not in guard.attrs["cache"]:
+        guard.attrs["cache"][identity] = require(guard, source, base, *operands)
+
+
+def invalidate(t: Tracer, key: Any, written: dict[Any, Sym] | None = None) -> None:
+    """Note that what `key` names has changed; for None, that anything may have."""
+    if key is None:
+        t.anchors = {}
+    t.anchors[key] = Anchor(None, written or {})
+
+
+def adopt(
+    t: Tracer, guard: Node, raw: Value, found: Any, name: str, site: Site, owner: Sym = None
+) -> Sym:
+    """Test that `raw` is like the example `found`, and give it a symbolic form."""
+    raw.label = name
+
+    def expect(source: str, *operands: Operand) -> None:
+        require(guard, source, raw, *operands, subject=(site, raw))
+
+    def part(source: str, item: Any, suffix: str) -> Sym:
+        return adopt(t, guard, step(guard, source, raw), item, name + suffix, (site, suffix))
+
+    cls = found.cls if type(found) is Instance else type(found)
+    if cls is None:
+        raw.node.attrs["observe"] = site
+        return raw
+    if type(found) is Instance:
+        expect("type({}) is {}", cls)
+        raw.type = BOOL if cls is bool else Object(cls)
+        raw.guard = None if cls is bool else guard
+        return raw
+    if cls is bool or examples.is_singleton(found):
+        expect("{0} is {1} or {0} == {1}" if isinstance(found, np.dtype) else "{} is {}", found)
+        return found
+    if cls in (str, bytes) and t.memory.is_steady(site, found[:200], _MAX_STRINGS):
+        expect("type({0}) is {1} and {0} == {2}", cls, found)
+        return found
+    if examples.is_plain_array(found):
+        return _array(t, guard, raw, found, site, expect)
+    if is_scalar(found) and (cls is not int or INT_MIN <= found <= INT_MAX):
+        return _number(t, guard, raw, found, expect)
+    if examples.is_plain_tuple(found):
+        expect("type({0}) is {1} and len({0}) == {2}", cls, len(found))
+        return assemble(cls, [part(f"{{}}[{k}]", item, f"[{k}]") for k, item in enumerate(found)])
+    expect("type({}) is {}", cls)
+    if cls is slice:
+        ends = ("start", "stop", "step")
+        return slice(*(part(f"{{}}.{end}", getattr(found, end), f".{end}") for end in ends))
+    if cls is types.MethodType:
+        if owner is not None and found.__self__ is example(owner):
+            expect("{}.__self__ is {}", owner)
+        else:
+            owner = part("{}.__self__", found.__self__, ".__self__")
+        return Bound(part("{}.__func__", found.__func__, ""), owner)
+    if cls is np.ndarray:
+        expect("not {1}({0})", examples.is_plain_array)
+    elif cls is int:
+        expect("not {1} <= {0} <= {2}", INT_MIN, INT_MAX)
+    raw.type, raw.example, raw.guard = Object(cls), found, guard
+    return raw
+
+
+def _number(t: Tracer, guard: Node, raw: Value, found: Any, expect: Callable[..., None]) -> Operand:
+    raw.type = type_of(found)
+    typed = Value(raw.type)
+    raw.low, raw.high = typed.low, typed.high
+    if type(found) is int:
+        if abs(found) <= _MODEST:
+            raw.low, raw.high = -_MODEST, _MODEST
+        expect("type({0}) is int and {1} <= {0} <= {2}", raw.low, raw.high)
+    else:
+        expect("type({}) is {}", type(found))
+    # A number that turns up in mid-call is data: another run will give another.
+    raw.guard, raw.example = (guard, found) if _assumes(t, guard) else (None, None)
+    return raw.operand
+
+
+def _assumes(t: Tracer, guard: Node) -> bool:
+    return guard.attrs["site"] not in t.memory.loose and not guard.attrs.get("data")
+
+
+def _sizes(t: Tracer, guard: Node, source: str, raw: Value, found: Any, low: int) -> list[Index]:
+    if not found:
+        return []
+    node = Node(Op.PYTHON, [raw], source, effect=False, unpack=True)
+    guard.body.append(node)
+    for axis, size in enumerate(found):
+        atom = defined(node, guard, INT)
+        atom.low, atom.high, atom.example, atom.is_size = low, SIZE_MAX, size, True
+        atom.label = f"{raw.label}.{'shape' if low == 0 else 'strides'}[{axis}]"
+        atom.guard = None if guard.attrs["site"] in t.memory.loose else guard
+    return [atom.operand for atom in node.results]
+
+
+def _array(
+    t: Tracer, guard: Node, raw: Value, found: Any, site: Site, expect: Callable[..., None]
+) -> Value:
+    dtype, ndim, flags = DTYPES[found.dtype.type], found.ndim, found.flags
+    mask = examples.FLAGS | (1 if flags.c_contiguous else 3)
+    expect("type({}) is np.ndarray")
+    expect("({0}.dtype is {1} or {0}.dtype == {1}) and {0}.ndim == {2}", dtype, ndim)
+    expect("{}.flags.num & {} == {}", mask, flags.num & mask)
+    shape = _sizes(t, guard, "{}.shape", raw, found.shape, 0)
+    if ndim > 1 and found.size >= _SOME_SIZE and guard is t.entry:
+        last = found.shape[-1]
+        if t.memory.is_steady((site, "last axis"), last, 1) and 1 < last <= _SHORT_AXIS:
+            require(guard, "{} == {}", shape[-1], last)
+            shape[-1] = last
+    access = Access.WRITEABLE if flags.writeable else Access.READ_ONLY
+    if (layout := examples.layout(found)) is None:
+        order = tuple(range(ndim))[:: 1 if flags.c_contiguous else -1]
+        strides = Array.dense(dtype, shape, order).strides
+    else:
+        expect("{1}({0}) == {2}", examples.layout, layout)
+        order, steps, overlaps = layout
+        source = f"[stride // {dtype.itemsize} for stride in {{}}.strides]"
+        found_steps = [stride // dtype.itemsize for stride in found.strides]
+        atoms = _sizes(t, guard, source, raw, found_steps, -SIZE_MAX)
+        strides = tuple(atom if n is None else n for atom, n in zip(atoms, steps, strict=True))
+        access = max(access, Access(overlaps))
+    raw.type, raw.guard = Array(dtype, tuple(shape), strides, order, access), None
+    return raw

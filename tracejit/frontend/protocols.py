@@ -1,0 +1,143 @@
+"""Builtins and parts of the object protocol, in Python that the tracer can inline.
+
+CPython may resume inside these, so each must also work when it really runs.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+_ABSENT: Any = type("Absent", (), {})
+#: From 3.12, `sum` carries the rounding error of Python floats along.
+_COMPENSATED = sum([1e100, 1.0, -1e100]) == 1.0
+
+
+def each(items: Iterable[Any], step: Callable[[Any], Any]) -> Any:
+    """Whether `step` asked to stop. The tracer runs a generator's body in place of this."""
+    for item in items:  # noqa: SIM110
+        if step(item):
+            return True
+    return False
+
+
+def list_of(items: Iterable[Any] = (), /) -> list[Any]:
+    result: list[Any] = []
+    each(items, result.append)
+    return result
+
+
+def total(items: Iterable[Any], /, start: Any = 0) -> Any:
+    result, lost = start, 0.0
+
+    def step(item: Any) -> None:
+        nonlocal result, lost
+        if _COMPENSATED and type(result) is float and type(item) is float:
+            new = result + item
+            lost += (result - new) + item if abs(result) >= abs(item) else (item - new) + result
+            result = new
+        else:
+            result = result + item
+
+    each(items, step)
+    return result + lost if _COMPENSATED and lost and math.isfinite(lost) else result
+
+
+def any_of(items: Iterable[Any], /) -> Any:
+    return each(items, lambda item: item) is True
+
+
+def all_of(items: Iterable[Any], /) -> Any:
+    return each(items, lambda item: not item) is not True
+
+
+def _extreme(args: Any, key: Any, default: Any, beats: Any, builtin: Any) -> Any:
+    best = rank = _ABSENT
+
+    def step(item: Any) -> None:
+        nonlocal best, rank
+        score = item if key is None else key(item)
+        if best is _ABSENT or beats(score, best if key is None else rank):
+            best = item
+            if key is not None:
+                rank = score
+
+    each(args[0] if len(args) == 1 else args, step)
+    if best is _ABSENT:
+        if default is _ABSENT:
+            raise ValueError(f"{builtin}() iterable argument is empty")
+        return default
+    return best
+
+
+def largest(*args: Any, key: Any = None, default: Any = _ABSENT) -> Any:
+    return _extreme(args, key, default, lambda a, b: a > b, "max")
+
+
+def smallest(*args: Any, key: Any = None, default: Any = _ABSENT) -> Any:
+    return _extreme(args, key, default, lambda a, b: a < b, "min")
+
+
+def larger(a: Any, b: Any) -> Any:
+    return b if b > a else a  # noqa: FURB136
+
+
+def smaller(a: Any, b: Any) -> Any:
+    return b if b < a else a  # noqa: FURB136
+
+
+def fold(function: Any, items: Iterable[Any], result: Any = _ABSENT, /) -> Any:
+    def step(item: Any) -> None:
+        nonlocal result
+        result = item if result is _ABSENT else function(result, item)
+
+    each(items, step)
+    if result is _ABSENT:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return result
+
+
+def multiplied(items: Iterable[Any], /, *, start: Any = 1) -> Any:
+    return fold(lambda a, b: a * b, items, start)
+
+
+def quotient_and_remainder(a: Any, b: Any, /) -> Any:
+    return a // b, a % b
+
+
+def contains(items: Iterable[Any], wanted: Any) -> Any:
+    return each(items, lambda item: item == wanted) is True
+
+
+def equal_items(left: Any, right: Any) -> Any:
+    for a, b in zip(left, right, strict=False):  # noqa: SIM110
+        if not a == b:  # noqa: SIM201
+            return False
+    return True
+
+
+def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    instance = object.__new__(cls)
+    if instance.__init__(*args, **kwargs) is not None:
+        raise TypeError("__init__() should return None")
+    return instance
+
+
+def replace(instance: Any, names: tuple[str, ...], changes: dict[str, Any]) -> Any:
+    kept = {name: getattr(instance, name) for name in names if name not in changes}
+    return type(instance)(**kept, **changes)
+
+
+def binary_method(method: Any, function: Any, own: Any, left: Any, right: Any) -> Any:
+    """Call `own`'s side of an operator; if it declines, let Python go through the motions."""
+    result = method(own, right if own is left else left)
+    return function(left, right) if result is NotImplemented else result
+
+
+def init_fields(cls: Any) -> tuple[str, ...] | None:
+    """The fields that `dataclasses.replace` copies, unless some need special care."""
+    fields = dataclasses.fields(cls)
+    plain = len(fields) == len(cls.__dataclass_fields__) and all(field.init for field in fields)
+    return tuple(field.name for field in fields) if plain else None

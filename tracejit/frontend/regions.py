@@ -1,0 +1,257 @@
+"""Walking a frame's control flow, and recording it as nested regions."""
+
+from __future__ import annotations
+
+import collections
+import types
+from typing import Any
+
+from tracejit.frontend import containers, merging, opaque, operators, sequences, snapshots
+from tracejit.frontend.flow import Block
+from tracejit.frontend.handlers import HANDLERS
+from tracejit.frontend.instructions import Instruction, Opcode
+from tracejit.frontend.loops import Loop
+from tracejit.frontend.merging import Edge
+from tracejit.frontend.sequences import Cursor
+from tracejit.frontend.state import Tracer, Unreachable
+from tracejit.frontend.symbolic import Marker, Ref, Sym
+from tracejit.ir.nodes import Location, Op
+from tracejit.ir.poly import Index
+from tracejit.ir.values import BOOL, INT, Operand, Value, is_dynamic, next_serial, type_of
+from tracejit.ops import facts
+from tracejit.ops.recorder import LimitReached
+from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
+
+MAX_STEPS = 400_000
+
+
+class Walker:
+    """Runs the top frame to its end."""
+
+    def __init__(self, t: Tracer) -> None:
+        self.t, self.frame, self.flow = t, t.frame, t.frame.flow
+        #: The jumps that wait for each block; for None, the returns.
+        self.edges: dict[Block | None, list[Edge]] = collections.defaultdict(list)
+        self._open: list[Block] = []
+        #: The position in each counted loop that is being traced.
+        self._counters: dict[Block, Index] = {}
+
+    def run(self) -> Sym:
+        self._visit(self.flow.blocks[0])
+        if not merging.arrive(self.t, self.edges.pop(None, []), frozenset()):
+            raise Unreachable
+        return self.frame.stack.pop()
+
+    def _visit(self, block: Block | None, entering: bool = False) -> None:
+        waiting: list[Block] = []
+        while block is not None or waiting:
+            if block is None:
+                merge = waiting.pop()
+                block = merge if self._arrive(merge) else None
+            elif block.is_loop_header and not entering:
+                waiting += block.followers[::-1]
+                block = self._guarded(self._loop, block)
+            else:
+                waiting += block.inner[::-1]
+                block, entering = self._guarded(self._execute, block), False
+
+    def _arrive(self, block: Block) -> bool:
+        return merging.arrive(self.t, self.edges.pop(block, []), self.flow.live(block.start))
+
+    def _guarded(self, trace: Any, block: Block) -> Block | None:
+        """Trace a block, ending the path where only CPython can go on."""
+        t = self.t
+        try:
+            return trace(block)  # type: ignore[no-any-return]
+        except ProgramRaises as error:
+            merging.exit_here(t, str(error))
+        except Unreachable:
+            pass
+        except Unsupported as error:
+            error.where = error.where or t.where
+            raise
+        return None
+
+    def _locate(self, index: int) -> Instruction:
+        t, frame = self.t, self.frame
+        frame.index = index
+        at = frame.instruction
+        if not frame.trusted:
+            t.where = Location(
+                frame.code.co_filename, frame.code.co_name, at.line, at.columns, frame.caller
+            )
+        snapshots.refresh(t)
+        return at
+
+    def _execute(self, block: Block) -> Block | None:
+        t, frame = self.t, self.frame
+        t.steps += block.stop - block.start
+        if t.steps > MAX_STEPS:
+            raise LimitReached(Reason.LIMIT, f"{MAX_STEPS:,} instructions")
+        for index in range(block.start, block.stop):
+            at = self._locate(index)
+            if at.offset is not None and (frame.site, index) in t.memory.handovers:
+                return self._hand_over(t.memory.handovers[frame.site, index])
+            if at.opcode in HANDLERS:
+                HANDLERS[at.opcode](t, frame, at.arg)
+            elif at.opcode is Opcode.JUMP:
+                return self._jump(at.arg)
+            elif at.opcode is Opcode.RETURN:
+                return self._return(frame.stack.pop())
+            elif at.opcode is Opcode.YIELD:
+                self._yield()
+            elif at.opcode is Opcode.FOR_ITER:
+                return self._next(block, at)
+            elif at.opcode is Opcode.RAISE:
+                raise ProgramRaises("it reaches a raise statement")
+            else:
+                condition = operators.truth(t, frame.stack.pop())
+                targets = at.arg, index + 1
+                return self._branch(
+                    condition, *targets[:: 1 if at.opcode is Opcode.JUMP_IF_TRUE else -1]
+                )
+        return self._jump(block.stop)
+
+    def _hand_over(self, note: Note) -> None:
+        """Let CPython run the rest of the call."""
+        t = self.t
+        t.breaks.append(note)
+        t.snapshot = snapshots.here(t)
+        t.exiting(Op.EXIT, (), why=note.cause, expected=True)
+
+    def _return(self, value: Sym, stopped: bool = False) -> None:
+        # What a generator returns is whether its consumer stopped it.
+        self.frame.stack[:] = [value if self.frame.consumer is None else stopped]
+        self.edges[None].append(merging.leave(self.t))
+
+    def _yield(self) -> None:
+        t = self.t
+        stop = operators.truth(t, t.call(self.frame.consumer, self.frame.stack.pop()))
+        if is_dynamic(stop):
+            with merging.arm(t, stop, True):
+                self._return(None, stopped=True)
+        elif stop:
+            self._return(None, stopped=True)
+            raise Unreachable
+        self.frame.stack.append(None)
+
+    def _jump(self, index: int) -> Block | None:
+        """End the path with a jump, or return the block that simply comes next."""
+        target = self.flow.block_at[index]
+        if target.raises:
+            self._locate(index)
+            merging.exit_here(self.t, "it reaches a raise statement")
+        elif target in self._open or target.is_merge:
+            self.edges[target].append(merging.leave(self.t))
+        else:
+            return target
+        return None
+
+    def _is_fixed(self, condition: Value) -> bool:
+        """Whether to trace only the way that the example goes, under a guard."""
+        if facts.guard_of(condition) is None:
+            return False
+        if condition.is_size or any(f.code in self.t.memory.recursive for f in self.t.frames):
+            return True
+        return self.frame.trusted and not self.frame.resumable and _on_ints(condition)
+
+    def _branch(self, condition: Operand, yes: int, no: int) -> Block | None:
+        t = self.t
+        if is_dynamic(condition) and self._is_fixed(condition):
+            condition = facts.decide(t, condition)
+        if not is_dynamic(condition):
+            return self._jump(yes if condition else no)
+        blocks = self.flow.block_at
+        short = blocks[no].raises or blocks[no].is_merge or blocks[no] in self._open
+        holds = blocks[yes].raises or not short or blocks[yes].is_merge or blocks[yes] in self._open
+        holds = holds and not blocks[no].raises
+        with merging.arm(t, condition, holds):
+            self._visit(self._jump(yes if holds else no))
+        return self._jump(no if holds else yes)
+
+    # Loops
+
+    def _next(self, block: Block, at: Instruction) -> Block | None:
+        t, stack = self.t, self.frame.stack
+        iterator = stack[-1]
+        if type(iterator) is not Ref:
+            return self._next_of_real(iterator, at)
+        cursor = t.heap[iterator]
+        position = self._counters.get(block, cursor.position)
+        if block not in self._counters:
+            if position >= facts.constant(t, sequences.trips(t, cursor.sequence), "a length"):
+                stack.pop()
+                return self._jump(at.arg)
+            if position > 4 * sequences.MAX_UNROLLED:
+                raise t.realise(iterator)
+        t.heap[iterator] = Cursor(cursor.sequence, position + 1)
+        stack.append(sequences.item(t, cursor.sequence, position))
+        return self._jump(self.frame.index + 1)
+
+    def _next_of_real(self, iterator: Sym, at: Instruction) -> Block | None:
+        t = self.t
+        raw, exhausted = opaque.next_item(t, iterator)
+        with merging.arm(t, exhausted, True):
+            self.frame.stack.pop()
+            self._visit(self._jump(at.arg))
+        item = opaque.typed_item(t, raw, containers.item_example(t, iterator))
+        self.frame.stack.append(item)
+        return self._jump(self.frame.index + 1)
+
+    def _loop(self, header: Block) -> Block | None:
+        t = self.t
+        at = self._locate(header.start)
+        if at.offset is not None and t.site in t.memory.handovers:
+            return self._hand_over(t.memory.handovers[t.site])  # type: ignore[func-returns-value]
+        iterator = self.frame.stack[-1] if at.opcode is Opcode.FOR_ITER else None
+        if type(iterator) is not Ref:
+            if iterator is not None and type(iterator) is not Value:
+                raise Unsupported(Reason.CONSTRUCT, "a loop over one of several iterators")
+            self._rolled(header, None, None)
+            return None
+        cursor = t.heap[iterator]
+        if iterator.cls is types.GeneratorType or type(cursor) is not Cursor:
+            raise t.realise(iterator)
+        if isinstance(cursor.position, int) and (
+            t.site in t.memory.unrolled or sequences.must_unroll(t, cursor.sequence)
+        ):
+            self._unrolled(header)
+            return None
+        count = sequences.trips(t, cursor.sequence) - cursor.position
+        if not facts.proved(t, -count):
+            self._rolled(header, iterator, count)
+        t.heap[iterator] = Marker.TAKEN
+        self.frame.stack.pop()
+        return self._jump(at.arg)
+
+    def _body(self, header: Block) -> list[Edge]:
+        """Trace one iteration, and return its jumps to the next."""
+        self._open.append(header)
+        try:
+            self._visit(header, entering=True)
+        finally:
+            self._open.pop()
+        return self.edges.pop(header, [])
+
+    def _unrolled(self, header: Block) -> None:
+        while merging.arrive(self.t, self._body(header), self.flow.live(header.start)):
+            pass
+
+    def _rolled(self, header: Block, iterator: Ref | None, count: Index | None) -> None:
+        def attempt(position: Index | None) -> list[Edge]:
+            for edges in self.edges.values():  # Those of an earlier attempt are void.
+                edges[:] = [edge for edge in edges if edge.jump.serial < since]
+            if position is not None:
+                self._counters[header] = position
+            try:
+                return self._body(header)
+            finally:
+                self._counters.pop(header, None)
+
+        since = next_serial()
+        Loop(self.t, header, iterator, count).trace(attempt)
+
+
+def _on_ints(condition: Value) -> bool:
+    node = condition.node
+    return node.op is Op.MAP and all(type_of(x) in (INT, BOOL) for x in node.inputs)

@@ -1,0 +1,103 @@
+"""Capturing the interpreter's frames, so that CPython can carry on from them."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tracejit.frontend import resume
+from tracejit.frontend.state import Anchor, Frame, Tracer
+from tracejit.frontend.symbolic import UNBOUND, Builder, Heap, Ref, Sym, reachable
+from tracejit.ir.nodes import Node, Op, Snapshot
+from tracejit.ir.values import is_dynamic
+
+
+class Recipe:
+    """Makes the real objects for some symbolic values, from the values of `operands`."""
+
+    def __init__(self, roots: Iterable[Sym], heap: Heap) -> None:
+        found = list(reachable(roots, heap))
+        self.operands = list(dict.fromkeys(value for value in found if is_dynamic(value)))
+        self._heap = {ref: heap[ref] for ref in found if type(ref) is Ref and ref in heap}
+
+    def builder(self, values: Sequence[Any]) -> Callable[[Sym], Any]:
+        return Builder(self._heap, dict(zip(self.operands, values, strict=True)).__getitem__).build
+
+
+@dataclass(frozen=True)
+class _Saved:
+    code: types.CodeType
+    globals: dict[str, Any]
+    index: int
+    locals: dict[str, Sym]
+    stack: tuple[Sym, ...]
+
+
+def _save(frame: Frame) -> _Saved:
+    live = frame.flow.live(frame.index)
+    kept = {name: value for name, value in frame.locals.items() if name in live}
+    return _Saved(frame.code, frame.globals, frame.index, kept, tuple(frame.stack))
+
+
+def _capture(t: Tracer, outcome: tuple[Sym] | None) -> Snapshot:
+    frames = [_save(frame) for frame in t.frames]
+    roots = [value for frame in frames for value in (*frame.locals.values(), *frame.stack)]
+    recipe = Recipe([*roots, *(outcome or ())], t.heap)
+
+    def carry_on(values: Sequence[Any], error: BaseException | None) -> Callable[[], Any]:
+        build = recipe.builder(values)
+        pending = None if outcome is None else functools.partial(_finish, build(outcome[0]), error)
+        for frame in reversed(frames):
+            bound = {name: build(value) for name, value in frame.locals.items()}
+            bound = {name: value for name, value in bound.items() if value is not UNBOUND}
+            state = frame.index, bound, [build(value) for value in frame.stack]
+            pending = functools.partial(resume.resume, frame.code, frame.globals, *state, pending)
+        assert pending is not None
+        return pending
+
+    return Snapshot(list(recipe.operands), carry_on)
+
+
+def _finish(result: Any, error: BaseException | None) -> Any:
+    if error is not None:
+        raise error
+    return result
+
+
+def can_continue(t: Tracer) -> bool:
+    """Whether CPython can take over with the outcome of the instruction in progress."""
+    frame = t.frame
+    return frame.resumable and not t.sealed and resume.can_continue(frame.code, frame.index)
+
+
+def after(t: Tracer, result: Sym) -> Snapshot | None:
+    """A snapshot in which the instruction in progress has given `result`, or has raised."""
+    return _capture(t, (result,)) if can_continue(t) else None
+
+
+def here(t: Tracer) -> Snapshot | None:
+    """A snapshot in which the current instruction is still to run."""
+    frame = t.frame
+    return _capture(t, None) if frame.resumable and frame.instruction.offset is not None else None
+
+
+def new_guard(t: Tracer) -> Node:
+    return t.exiting(Op.GUARD, (), floors={}, cache={}, site=t.site, why="a guard failed")
+
+
+def refresh(t: Tracer) -> None:
+    """Between instructions, make up for what a side effect has invalidated."""
+    t.snapshot = t.snapshot or here(t)
+    if t.snapshot is not None:
+        place_anchors(t)
+
+
+def place_anchors(t: Tracer) -> None:
+    waiting = [key for key, anchor in t.anchors.items() if anchor.guard is None]
+    if waiting:
+        guard = new_guard(t)
+        for key in waiting:
+            t.anchors[key] = Anchor(guard, t.anchors[key].written)

@@ -1,0 +1,181 @@
+"""The interpreter's state, and what it remembers from one trace to the next."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracejit.frontend.flow import Flow
+from tracejit.frontend.instructions import Instruction
+from tracejit.frontend.symbolic import Heap, Ref, Site, Sym
+from tracejit.ir.nodes import Location, Node, Snapshot
+from tracejit.ir.values import next_serial
+from tracejit.ops.recorder import Recorder
+from tracejit.reasons import Note, Unsupported
+
+
+@dataclass
+class Memory:
+    """Lessons about one function. They hold no array or object of the user's."""
+
+    #: Where an object must be created for real, because it escapes or changes shape.
+    real: set[Site] = field(default_factory=set)
+    unrolled: set[Site] = field(default_factory=set)
+    #: Where CPython takes over for the rest of the call, and why.
+    handovers: dict[Site, Note] = field(default_factory=dict)
+    #: Code that calls itself, and so is specialised on the values that steer it.
+    recursive: set[types.CodeType] = field(default_factory=set)
+    #: Stand-ins for what turned up at run time, where tracing could not tell.
+    observed: dict[Site, Any] = field(default_factory=dict)
+    #: Guards whose assumptions have failed.
+    loose: set[Site] = field(default_factory=set)
+    #: The constants seen in each place. One that keeps changing is generalised.
+    seen: dict[Site, set[Any]] = field(default_factory=dict)
+
+    def is_steady(self, site: Site, value: Any, allowed: int) -> bool:
+        values = self.seen.setdefault(site, set())
+        if len(values) <= allowed:
+            values.add(value)
+        return len(values) <= allowed
+
+
+class Restart(Exception):  # noqa: N818
+    """Something was learnt that changes earlier code, so tracing starts again."""
+
+
+class Unreachable(Exception):  # noqa: N818
+    """Every path through this operation has left the trace."""
+
+
+@dataclass(eq=False)
+class Frame:
+    code: types.CodeType
+    flow: Flow
+    globals: dict[str, Any]
+    locals: dict[str, Sym]
+    site: Site
+    caller: Location | None
+    #: Our own code: its globals never change, and its lines are not the user's.
+    trusted: bool
+    #: Whether CPython can take over here, and in every frame above.
+    resumable: bool
+    #: How many branches on data had been traced when it began.
+    branches: int
+    #: In a generator: takes each item, and returns whether to stop.
+    consumer: Sym = None
+    stack: list[Sym] = field(default_factory=list)
+    index: int = 0
+
+    @property
+    def instruction(self) -> Instruction:
+        return self.flow.instructions[self.index]
+
+    def pop(self, count: int) -> list[Sym]:
+        items = self.stack[len(self.stack) - count :]
+        del self.stack[len(self.stack) - count :]
+        return items
+
+
+@dataclass(eq=False)
+class Anchor:
+    """The point since which some part of the outside world has not changed."""
+
+    #: Reads go here. None until there is a snapshot for it to exit to.
+    guard: Node | None = None
+    #: What the change itself stored, by (object, key).
+    written: dict[Any, Sym] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class State:
+    """All that can differ between two paths through one frame."""
+
+    locals: dict[str, Sym]
+    stack: list[Sym]
+    heap: Heap
+    anchors: dict[Any, Anchor]
+    snapshot: Snapshot | None
+
+
+class Tracer(Recorder):
+    def __init__(self, memory: Memory) -> None:
+        super().__init__()
+        self.memory = memory
+        self.frames: list[Frame] = []
+        self.outermost: Frame | None = None
+        self.heap: Heap = {}
+        #: By attribute name, `ITEMS` or `CELLS`; None stands for all the rest.
+        self.anchors: dict[Any, Anchor] = {}
+        self.breaks: list[Note] = []
+        self.entry: Node = NotImplemented
+        #: Why the last attempt at a lowering or an inlining was given up.
+        self.declined: Unsupported = NotImplemented
+        self.branches = 0
+        self.steps = 0
+        #: Set while a call is only part of what its instruction does.
+        self.sealed = False
+        #: The value last stored under each key, as an example for later reads.
+        self.stored: dict[Any, Sym] = {}
+        #: The types that each loop's numbers settled on when it was last traced.
+        self.guesses: dict[Site, dict[Any, Any]] = {}
+        #: Calls anything. It is set from above, since nearly everything can call.
+        self.invoke: Callable[..., Sym] = NotImplemented
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @property
+    def site(self) -> Site:
+        return (self.frame.site, self.frame.index) if self.frames else ()
+
+    def new(self, cls: type, contents: Sym, site: Site | None = None) -> Ref:
+        ref = Ref(cls, site or self.site)
+        self.heap[ref] = contents
+        return ref
+
+    def realise(self, ref: Ref) -> Restart:
+        """The exception that has `ref` created for real from the start."""
+        self.memory.real.add(ref.site)
+        return Restart()
+
+    def save(self) -> State:
+        frame = self.frame
+        return State(
+            dict(frame.locals),
+            list(frame.stack),
+            dict(self.heap),
+            dict(self.anchors),
+            self.snapshot,
+        )
+
+    def restore(self, state: State) -> None:
+        self.frame.locals, self.frame.stack = dict(state.locals), list(state.stack)
+        self.heap, self.anchors = dict(state.heap), dict(state.anchors)
+        self.snapshot = state.snapshot
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that undoes all that is traced from now on."""
+        state, since, where = self.save(), next_serial(), self.where
+        body, breaks, index = self.body, len(self.breaks), self.frame.index
+
+        def roll_back() -> None:
+            while body and body[-1].serial > since:
+                body.pop()
+            del self.breaks[breaks:]
+            self.forget(since)
+            self.restore(state)
+            self.where, self.frame.index = where, index
+
+        return roll_back
+
+    @contextlib.contextmanager
+    def sealing(self, sealed: bool = True) -> Iterator[None]:
+        before, self.sealed = self.sealed, sealed
+        try:
+            yield
+        finally:
+            self.sealed = before

@@ -1,0 +1,309 @@
+"""What the interpreter's variables hold.
+
+A symbolic value is an operand of the IR (which includes every constant), a tuple or
+slice of symbolic values, or one of the four kinds here: `Ref`, `Compound`, `Choice`
+and `Mixed`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tracejit.ir.poly import Poly
+from tracejit.ir.values import (
+    BOOL,
+    COMPLEX,
+    DTYPES,
+    FLOAT,
+    INT,
+    Array,
+    Scalar,
+    Value,
+    is_dynamic,
+    next_serial,
+)  # fmt: skip
+
+Sym: TypeAlias = Any
+#: An instruction, with the calls that led to it. It names the same place in every trace.
+Site: TypeAlias = "tuple[Any, ...]"
+Heap: TypeAlias = "dict[Ref, Sym]"
+
+
+class Marker(enum.Enum):
+    UNBOUND = "an unbound variable"
+    TAKEN = "an iterator that another one now draws from"
+
+
+UNBOUND = Marker.UNBOUND
+
+
+class Ref:
+    """A mutable object that the call creates, and that exists only in the tracer.
+
+    The heap holds its contents: a tuple for a list, `Fields` for a dict or instance, a
+    value for a cell, a `Cursor` for an iterator, and a `Suspended` call for a generator.
+    """
+
+    __slots__ = ("cls", "serial", "site")
+
+    def __init__(self, cls: type, site: Site) -> None:
+        self.cls, self.site, self.serial = cls, site, next_serial()
+
+
+class Compound:
+    """An immutable object, as a frozen dataclass of symbolic values."""
+
+    cls: type = object
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        """Make the object from the real values of the fields."""
+        raise NotImplementedError
+
+
+compound = dataclass(frozen=True, eq=False)
+
+
+@compound
+class Fields(Compound):
+    keys: tuple[Any, ...]
+    values: tuple[Sym, ...]
+
+    @staticmethod
+    def of(items: Mapping[Any, Sym]) -> Fields:
+        return Fields(tuple(items), tuple(items.values()))
+
+    def as_dict(self) -> dict[Any, Sym]:
+        return dict(zip(self.keys, self.values, strict=True))
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return dict(zip(*fields, strict=True))
+
+
+@compound
+class Bound(Compound):
+    function: Sym
+    receiver: Sym
+    cls = types.MethodType
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return types.MethodType(*fields)
+
+
+@compound
+class Method(Compound):
+    """A method that is written in C."""
+
+    receiver: Sym
+    name: str
+    cls = types.BuiltinMethodType
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return getattr(*fields)
+
+
+@compound
+class Partial(Compound):
+    function: Sym
+    args: tuple[Sym, ...]
+    keywords: Fields
+    cls = functools.partial
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return functools.partial(fields[0], *fields[1], **fields[2])
+
+
+@compound
+class Closure(Compound):
+    code: types.CodeType
+    globals: dict[str, Any]
+    closure: Sym = None
+    defaults: Sym = None
+    kwdefaults: Sym = None
+    annotations: Sym = None
+    annotate: Sym = None
+    cls = types.FunctionType
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        code, namespace, closure, defaults, kwdefaults, annotations, annotate = fields
+        function: Any = types.FunctionType(code, namespace, None, defaults, closure)
+        function.__kwdefaults__ = kwdefaults
+        if annotations:
+            function.__annotations__ = dict(zip(annotations[::2], annotations[1::2], strict=True))
+        if annotate:
+            function.__annotate__ = annotate
+        return function
+
+
+@compound
+class Super(Compound):
+    owner: type
+    receiver: Sym
+    cls = super
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return super(*fields)
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """One of several values; `tag` says which at run time."""
+
+    tag: Poly
+    options: dict[int, Sym]
+
+
+@dataclass(frozen=True, eq=False)
+class Mixed:
+    """A number whose type varies, held in the one type that represents them all."""
+
+    tag: Poly
+    payload: Sym
+    kinds: frozenset[Scalar]
+    #: The range of the Python int among them.
+    span: tuple[int, int]
+
+
+def tag_of(kind: Scalar) -> int:
+    """The tag of a `Mixed` that is of this type."""
+    return (BOOL, INT, FLOAT, COMPLEX).index(kind) + 1 if kind.weak else 0
+
+
+def parts(value: Sym) -> tuple[Sym, ...] | None:
+    """What an immutable container holds."""
+    if isinstance(value, tuple):
+        return tuple(value)
+    if type(value) is slice:
+        return value.start, value.stop, value.step
+    if isinstance(value, Compound):
+        return tuple(getattr(value, name) for name in _field_names(type(value)))
+    return None
+
+
+@functools.cache
+def _field_names(cls: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(cls))
+
+
+def assemble(cls: type, items: Sequence[Sym]) -> Sym:
+    """The inverse of `parts`."""
+    return tuple.__new__(cls, items) if issubclass(cls, tuple) else cls(*items)
+
+
+def children(value: Sym, heap: Heap) -> Iterable[Sym]:
+    cls = type(value)
+    if cls is Ref:
+        return (heap[value],) if value in heap else ()
+    if cls is Choice:
+        return value.tag, *value.options.values()
+    if cls is Mixed:
+        return value.tag, value.payload
+    return parts(value) or ()
+
+
+def reachable(roots: Iterable[Sym], heap: Heap) -> Iterator[Sym]:
+    """Everything that the roots lead to. A `Ref` comes once for each way to reach it."""
+    pending, opened = list(roots), set()
+    while pending:
+        value = pending.pop()
+        yield value
+        if type(value) is Ref:
+            if value in opened:
+                continue
+            opened.add(value)
+        pending += children(value, heap)
+
+
+def class_of(value: Sym) -> type | None:
+    """`type(value)`, if it is known."""
+    cls = type(value)
+    if cls is Value:
+        return np.ndarray if isinstance(value.type, Array) else value.type.cls  # type: ignore[no-any-return]
+    if cls is Poly:
+        return int
+    if cls is Ref or isinstance(value, Compound):
+        return value.cls  # type: ignore[no-any-return]
+    return None if cls in (Choice, Mixed) else cls
+
+
+_ATOMS = frozenset({
+    type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset,
+    np.finfo, np.iinfo, *DTYPES,
+})  # fmt: skip
+
+
+def is_literal(value: Sym) -> bool:
+    """Whether it is a constant that cannot change, and whose operators are pure."""
+    if type(value) in _ATOMS or type(value) is type or isinstance(value, np.dtype):
+        return True
+    return type(value) in (tuple, slice) and all(map(is_literal, parts(value) or ()))
+
+
+def is_concrete(value: Sym) -> bool:
+    """Whether it stands for itself."""
+    if is_dynamic(value) or isinstance(value, Ref | Compound | Choice | Mixed):
+        return False
+    return all(map(is_concrete, parts(value) or ()))
+
+
+class Builder:
+    """Makes real objects of symbolic ones, keeping what is shared shared."""
+
+    def __init__(self, heap: Heap, value_of: Callable[[Sym], Any]) -> None:
+        self._heap, self._value_of = heap, value_of
+        self._made: dict[int, Any] = {}
+
+    def build(self, value: Sym) -> Any:
+        if is_dynamic(value):
+            return self._value_of(value)
+        if id(value) not in self._made:
+            self._made[id(value)] = self._make(value)
+        return self._made[id(value)]
+
+    def _make(self, value: Sym) -> Any:
+        if type(value) is Ref:
+            return self._object(value, self._heap[value])
+        if type(value) is Choice:
+            return self.build(value.options[self.build(value.tag)])
+        if type(value) is Mixed:
+            number, tag = self.build(value.payload), self.build(value.tag)
+            (kind,) = (kind for kind in value.kinds if tag_of(kind) == tag)
+            return kind.cls(number if kind.dtype.kind == "c" else number.real)
+        if (items := parts(value)) is None:
+            return value
+        built = [self.build(item) for item in items]
+        return value.real(*built) if isinstance(value, Compound) else assemble(type(value), built)
+
+    def _object(self, ref: Ref, contents: Sym) -> Any:
+        if ref.cls in (Iterator, types.GeneratorType):
+            return iter(()) if contents is Marker.TAKEN else self.build(contents)
+        # It exists before its contents do, which may lead back to it.
+        made = self._made[id(ref)] = ref.cls() if ref.cls in _EMPTY else object.__new__(ref.cls)
+        inside = self.build(contents)
+        if ref.cls is list:
+            made.extend(inside)
+        elif ref.cls is dict:
+            made.update(inside)
+        elif ref.cls is not types.CellType:
+            for name, item in inside.items():
+                object.__setattr__(made, name, item)
+        elif inside is not UNBOUND:
+            made.cell_contents = inside
+        return made
+
+
+_EMPTY = (list, dict, types.CellType)

@@ -1,0 +1,150 @@
+"""Tracing one call."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tracejit.frontend import calls, decode, inlining, merging, opaque, outside, snapshots
+from tracejit.frontend.state import Anchor, Memory, Restart, Tracer, Unreachable
+from tracejit.frontend.symbolic import Sym
+from tracejit.ir.nodes import Location, Node, Op, Trace, replace_in, replaced, walk
+from tracejit.ir.values import Object, Value
+from tracejit.ops.facts import require
+from tracejit.ops.recorder import LimitReached
+from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
+
+_MAX_RESTARTS = 40
+
+
+def trace_call(
+    function: types.FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any], memory: Memory
+) -> Trace:
+    """Trace without running anything.
+
+    A call that cannot be traced gives a trace that exits at once, with the guards that
+    led there and a fallback among its `breaks`.
+    """
+    for _ in range(_MAX_RESTARTS):
+        t = Tracer(memory)
+        t.invoke = functools.partial(calls.invoke, t)
+        t.call = functools.partial(_call_sealed, t)
+        code = function.__code__
+        t.where = Location(code.co_filename, code.co_name, code.co_firstlineno)
+        trace = Trace(function.__name__, (Value(Object(tuple)), Value(Object(dict))), t.body)
+        t.entry = snapshots.new_guard(t)
+        t.anchors[None] = Anchor(t.entry)
+        try:
+            _run(t, trace, function, args, kwargs)
+        except Restart:
+            continue
+        except RecursionError:
+            _give_up(t, trace, Note(Reason.LIMIT, "Python's recursion depth", t.where))
+        except Unsupported as error:
+            note = Note(error.reason, error.detail, error.where or t.where)
+            if not isinstance(error, LimitReached) and _hand_over(t, note):
+                continue
+            _give_up(t, trace, note)
+        break
+    else:
+        _give_up(t, trace, Note(Reason.LIMIT, f"{_MAX_RESTARTS} attempts", t.where))
+    _finish(t, trace)
+    return trace
+
+
+def _call_sealed(t: Tracer, function: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
+    with t.sealing():
+        return t.invoke(function, args, kwargs)
+
+
+def _run(
+    t: Tracer, trace: Trace, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> None:
+    if not decode.SUPPORTED:
+        raise LimitReached(Reason.PYTHON_VERSION, sys.version.partition(" ")[0])
+    guard, (positional, named) = t.entry, trace.parameters
+    unpacking = Node(Op.PYTHON, [positional], "{}", effect=False, unpack=True)
+    require(guard, "len({}) == {}", positional, len(args))
+    require(guard, "tuple({}) == {}" if kwargs else "not {}", named, tuple(kwargs))
+    raws = [outside.defined(unpacking, guard, Object()) for _ in args]
+    guard.body += [unpacking] if args else []
+    raws += [outside.step(guard, "{}[{}]", named, name) for name in kwargs]
+    code = function.__code__
+    names = [
+        code.co_varnames[k] if k < code.co_argcount else f"args[{k}]" for k in range(len(args))
+    ]
+    values = [
+        outside.adopt(t, guard, raw, example, name, ("argument", name))
+        for raw, example, name in zip(
+            raws, (*args, *kwargs.values()), (*names, *kwargs), strict=True
+        )
+    ]
+    keywords = dict(zip(kwargs, values[len(args) :], strict=True))
+    try:
+        result = inlining.call(t, function, values[: len(args)], keywords)
+    except Unreachable:
+        pass
+    except ProgramRaises as error:
+        merging.exit_here(t, str(error))
+    else:
+        t.emit(Op.RETURN, [opaque.real(t, result, copy=True)])
+    trace.breaks = list(dict.fromkeys(t.breaks))
+
+
+def _hand_over(t: Tracer, note: Note) -> bool:
+    """Arrange for CPython to take over where the outermost frame got stuck."""
+    if t.outermost is None:
+        return False
+    frame, index = t.outermost, t.outermost.index
+    while index and frame.flow.instructions[index].offset is None:
+        index -= 1
+    if frame.flow.instructions[index].offset is None or (frame.site, index) in t.memory.handovers:
+        return False
+    t.memory.handovers[frame.site, index] = note
+    return True
+
+
+def _give_up(t: Tracer, trace: Trace, note: Note) -> None:
+    t.body, t.snapshot = trace.body, t.entry.snapshot
+    del trace.body[1:]
+    merging.exit_here(t, note.cause)
+    trace.breaks = [replace(note, is_fallback=True)]
+
+
+def _finish(t: Tracer, trace: Trace) -> None:
+    """State all sizes in their final terms, and let go of the user's objects."""
+    guarding: set[Node] = set()
+    for node in walk(trace.body):
+        if node.op is Op.GUARD:
+            guarding.update(node.body)
+            del node.attrs["cache"]
+        elif node not in guarding and t.equal:
+            replace_in(node, t.equal)
+        for value in node.results:
+            if type(value.type) is Object:
+                value.example = None
+            elif node in guarding:
+                t.settle(value)
+    for snapshot in {node.snapshot for node in walk(trace.body)} - {None}:
+        snapshot.operands = [replaced(operand, t.equal) for operand in snapshot.operands]
+    _splice_jumps(trace.body)
+
+
+def _splice_jumps(body: list[Node]) -> None:
+    for region in [body, *(node.body for node in walk(body))]:
+        if region and region[-1].op is Op.JUMP and region[-1].body:
+            jump = region[-1]
+            region[-1:], jump.body = [*jump.body, jump], []
+
+
+def empty_trace(name: str, note: Note) -> Trace:
+    """A trace that accepts every call and leaves it to Python."""
+    t = Tracer(Memory())
+    trace = Trace(name, (Value(Object(tuple)), Value(Object(dict))), t.body)
+    t.entry = snapshots.new_guard(t)
+    _give_up(t, trace, note)
+    return trace

@@ -1,0 +1,255 @@
+"""The meaning of each node that is not control flow, as one Python expression."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir import support
+from tracejit.ir.nodes import VIEWS, Node, Op
+from tracejit.ir.poly import Index, Poly, atoms, evaluate, spell, split, substitute
+from tracejit.ir.values import AXES, Access, Array, Operand, Value, is_array, type_of
+
+_OPERATORS = {
+    np.add: "{} + {}", np.subtract: "{} - {}", np.multiply: "{} * {}", np.divide: "{} / {}",
+    np.floor_divide: "{} // {}", np.remainder: "{} % {}", np.power: "{} ** {}",
+    np.left_shift: "{} << {}", np.right_shift: "{} >> {}", np.bitwise_and: "{} & {}",
+    np.bitwise_or: "{} | {}", np.bitwise_xor: "{} ^ {}", np.less: "{} < {}",
+    np.less_equal: "{} <= {}", np.greater: "{} > {}", np.greater_equal: "{} >= {}",
+    np.equal: "{} == {}", np.not_equal: "{} != {}", np.negative: "-{}", np.positive: "+{}",
+    np.absolute: "abs({})", np.invert: "~{}", "python_divide": "{} / {}",
+}  # fmt: skip
+_PYTHON_ONLY = {
+    np.logical_not: "not {}", np.minimum: "min({}, {})", np.maximum: "max({}, {})",
+    "where": "{1} if {0} else {2}", "real": "{}.real", "imag": "{}.imag",
+    "complex": "complex({}, {})",
+}  # fmt: skip
+_OVERFLOWS = {"add_overflows": "+", "subtract_overflows": "-", "multiply_overflows": "*"}
+_ON_ARRAYS = {
+    "where": "np.where({}, {}, {})", "real": "np.real({}).copy()", "imag": "np.imag({}).copy()",
+    "complex": "support.make_complex({}, {})",
+}  # fmt: skip
+_ALIASES = {"reshape": "{0}.reshape({1})", "real": "{0}.real", "imag": "{0}.imag"}
+
+
+class Speller:
+    """Spells operands and nodes. What has no literal gets a name in `namespace`."""
+
+    def __init__(self, name: Callable[[Value], str]) -> None:
+        self.name = name
+        self.namespace: dict[str, Any] = {"np": np, "math": math, "support": support}
+        self._constants: dict[int, str] = {}
+
+    def constant(self, value: Any) -> str:
+        if id(value) not in self._constants:
+            self._constants[id(value)] = name = f"c{len(self._constants)}"
+            self.namespace[name] = value
+        return self._constants[id(value)]
+
+    def operand(self, operand: Operand) -> str:
+        cls = type(operand)
+        if cls is Value:
+            return self.name(operand)
+        if cls is Poly:
+            text = spell(operand, self.name)
+            return text if operand.atom else f"({text})"
+        if cls is int and abs(operand) < 2**200 or cls is float and math.isfinite(operand):
+            return f"({operand!r})" if repr(operand)[0] == "-" else repr(operand)
+        if cls in (bool, str, bytes) or operand is None:
+            return repr(operand)
+        if isinstance(operand, np.floating | np.integer) and np.isfinite(operand):
+            return f"np.{operand.dtype}({operand.item()!r})"
+        if isinstance(operand, np.ufunc | type) and vars(np).get(operand.__name__) is operand:
+            return f"np.{operand.__name__}"
+        if cls is type(math.sin) and operand.__self__ is math:
+            return f"math.{operand.__name__}"
+        return self.constant(operand)
+
+    def bare(self, operand: Operand) -> str:
+        """For a place that needs no brackets."""
+        return spell(operand, self.name) if type(operand) is Poly else self.operand(operand)
+
+    def tuple(self, operands: Iterable[Operand]) -> str:
+        items = [self.bare(operand) for operand in operands]
+        return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+    def expression(self, node: Node) -> str:
+        """The value of the node, or for a write the statement."""
+        if node.op in (Op.PYTHON, Op.REQUIRE):
+            return str(node.fn.format(*map(self.operand, node.inputs)))
+        text: str = getattr(self, "_" + node.op.value)(node, *node.inputs)
+        if node.op in (Op.MAP, Op.REDUCE, Op.GATHER, Op.ROUTINE) and node.fn != "cast":
+            kind = node.result.type
+            arrays = [x.type for x in (node.result, *node.inputs) if is_array(x)]
+            plain = all(t.order == tuple(range(t.ndim)) for t in arrays)
+            if isinstance(kind, Array) and not (plain and kind.ndim):
+                return f"support.arranged({text}, {kind.order})"
+        return text
+
+    def _map(self, node: Node, *inputs: Operand) -> str:
+        fn, kind = node.fn, node.result.type
+        args = [self.operand(operand) for operand in inputs]
+        weak = getattr(kind, "weak", False)
+        if fn == "cast":
+            return self._cast(kind, inputs[0])
+        if fn in _OVERFLOWS:
+            exact = f"int({args[0]}) {_OVERFLOWS[fn]} int({args[1]})"
+            return f"support.overflows({exact}, np.{type_of(inputs[0]).dtype})"
+        if "python" in node.attrs:
+            return f"support.quietly({self.operand(node.attrs['python'])}, {', '.join(args)})"
+        if weak and fn in _PYTHON_ONLY:
+            return _PYTHON_ONLY[fn].format(*args)
+        if node.attrs.get("scalar") and fn in _OPERATORS:
+            return _OPERATORS[fn].format(*args)
+        if fn in _ON_ARRAYS:
+            return _ON_ARRAYS[fn].format(*args) + ("" if isinstance(kind, Array) else "[()]")
+        text = f"{self.operand(fn)}({', '.join(map(self.bare, inputs))})"
+        return f"{kind.cls.__name__}({text})" if weak else text
+
+    def _cast(self, kind: Any, operand: Operand) -> str:
+        text, source = self.operand(operand), type_of(operand)
+        if isinstance(kind, Array):
+            return f"support.cast({text}, np.{kind.dtype}, {self.tuple(kind.shape)}, {kind.order})"
+        if kind.weak:
+            return f"{kind.cls.__name__}({text})"
+        if source.dtype == kind.dtype:
+            return f"np.{kind.dtype}({text})"
+        return f"np.{source.dtype}({text}).astype(np.{kind.dtype})"
+
+    def _iota(self, node: Node) -> str:
+        return f"np.arange({self.bare(node.result.type.shape[0])})"
+
+    def _reduce(self, node: Node, array: Value) -> str:
+        axes, text = node.attrs["axes"], self.name(array)
+        if isinstance(node.fn, str):
+            return f"{text}.{node.fn}({axes[0] if len(axes) == 1 else ''})"
+        return f"{self.operand(node.fn)}.reduce({text}, {axes}, np.{array.type.dtype})"
+
+    def _view(self, node: Node, base: Value, *indices: Index) -> str:
+        kind = node.result.type
+        own = AXES[: kind.ndim]
+        starts = [substitute(index, dict.fromkeys(own, 0)) for index in indices]
+        steps = [[(split(index, axis) or (0, 0))[0] for index in indices] for axis in own]
+        moved = [[own.index(atom) for atom in atoms(index) if atom in own] for index in indices]
+        used = [axis for group in moved for axis in group]
+        if any(len(group) > 1 for group in moved) or len(set(used)) < len(used):
+            table = f"({', '.join(map(self.tuple, steps))},)"
+            args = f"{self.tuple(starts)}, {self.tuple(kind.shape)}, {table}"
+            text = f"support.strided({self.name(base)}, {args})"
+        else:
+            text = self._slices(node, starts, steps, moved)
+        repeats = any(k not in used and size != 1 for k, size in enumerate(kind.shape))
+        if repeats or kind.access == Access.READ_ONLY != base.type.access:
+            return f"np.broadcast_to({text}, {self.tuple(kind.shape)})"
+        return text
+
+    def _slices(
+        self, node: Node, starts: list[Index], steps: list[list[Index]], moved: list[list[int]]
+    ) -> str:
+        base, shape = node.inputs[0], node.result.type.shape
+        items, trims = [], []
+        for position, (start, group) in enumerate(zip(starts, moved, strict=True)):
+            if not group:
+                items.append(self.bare(start))
+                continue
+            size, step = shape[group[0]], steps[group[0]][position]
+            trims.append(":" if step == 1 else f":{self.bare(size)}")
+            if step != 1:
+                items.append(f"{self.bare(start)}::{self.bare(step)}")
+            elif start == 0 and size == base.type.shape[position]:
+                items.append(":")
+            else:
+                items.append(f"{self.bare(start)}:{self.bare(start + size)}")
+        text = f"{self.name(base)}[{', '.join(items if trims else [*items, '...'])}]"
+        if set(trims) - {":"}:
+            text += f"[{', '.join(trims)}]"
+        used = [group[0] for group in moved if group]
+        if used != sorted(used):
+            text += f".transpose{tuple(used.index(axis) for axis in sorted(used))}"
+        if len(used) < len(shape):
+            text += f"[{', '.join(':' if k in used else 'None' for k in range(len(shape)))}]"
+        return text
+
+    def _alias(self, node: Node, array: Value) -> str:
+        kind = node.result.type
+        template = _ALIASES.get(node.fn, "{0}.view(np.{2})")
+        return template.format(self.name(array), self.tuple(kind.shape), kind.dtype)
+
+    def _alloc(self, node: Node) -> str:
+        kind = node.result.type
+        if kind.order == tuple(range(kind.ndim)):
+            return f"np.empty({self.tuple(kind.shape)}, np.{kind.dtype})"
+        return f"support.empty({self.tuple(kind.shape)}, np.{kind.dtype}, {kind.order})"
+
+    def _load(self, node: Node, array: Value, *indices: Index) -> str:
+        return f"{self.name(array)}[{', '.join(map(self.bare, indices)) or '()'}]"
+
+    def _store(self, node: Node, array: Value, value: Operand, *indices: Index) -> str:
+        return f"{self._load(node, array, *indices)} = {self.bare(value)}"
+
+    def _assign(self, node: Node, array: Value, value: Operand, *mask: Operand) -> str:
+        if mask:
+            args = f"{self.name(array)}, {self.bare(value)}, where={self.bare(mask[0])}"
+            return f"np.copyto({args})"
+        return f"{self.name(array)}[...] = {self.bare(value)}"
+
+    def _positions(self, array: Value, indices: Iterable[Operand]) -> str:
+        return f"support.clamped({self.name(array)}, {self.tuple(indices)})"
+
+    def _gather(self, node: Node, array: Value, *indices: Operand) -> str:
+        return f"{self.name(array)}[{self._positions(array, indices)}]"
+
+    def _scatter(self, node: Node, array: Value, value: Operand, *indices: Operand) -> str:
+        target, positions = self.name(array), self._positions(array, indices)
+        if node.fn is None:
+            return f"{target}[{positions}] = {self.bare(value)}"
+        return f"{self.operand(node.fn)}.at({target}, {positions}, {self.bare(value)})"
+
+    def _routine(self, node: Node, *arrays: Value) -> str:
+        return f"{self.operand(node.fn)}({', '.join(map(self.name, arrays))})"
+
+
+def compute(node: Node, value_of: Callable[[Value], Any]) -> Any:
+    """Run one pure node in NumPy, quietly, on the values that `value_of` supplies."""
+    speller = Speller(repr)
+    text = speller.expression(node)
+    needed = node.reads()
+    if node.op in VIEWS:
+        needed = [value for value in needed if repr(value) in text]
+    with np.errstate(all="ignore"):
+        return eval(text, speller.namespace | {repr(v): value_of(v) for v in needed})  # noqa: S307
+
+
+def concrete(operand: Operand, value_of: Callable[[Value], Any]) -> Any:
+    if type(operand) is Value:
+        return value_of(operand)
+    return evaluate(operand, value_of) if type(operand) is Poly else operand
+
+
+def example_of(operand: Operand) -> Any:
+    """What a scalar was in the traced call, or an estimate, or None."""
+
+    def value_of(value: Value) -> Any:
+        if value.example is None:
+            if value.node is None or value.node.op is not Op.MAP or value.node.attrs.get("data"):
+                raise LookupError
+            value.example = compute(value.node, value_of)
+        return value.example
+
+    try:
+        return concrete(operand, value_of)
+    except (LookupError, ArithmeticError, ValueError):
+        return None
+
+
+def estimate(size: Index, unknown: int = 256) -> int:
+    """A likely value of a size, for choices that affect only speed."""
+
+    def value_of(atom: Value) -> int:
+        example = example_of(atom)
+        return unknown if example is None else int(example)
+
+    return max(evaluate(size, value_of), 1)

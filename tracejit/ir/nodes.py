@@ -1,0 +1,200 @@
+"""Nodes, regions and snapshots."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tracejit.ir.poly import Poly, substitute
+from tracejit.ir.values import Array, Operand, Value, next_serial, sizes_in, values_in
+
+
+class Op(enum.Enum):
+    """The primitives. Each comment lists the inputs."""
+
+    # Arrays and scalars. Operands are already cast and broadcast.
+    MAP = "map"  # operands; `fn` is a ufunc or the name of a helper op
+    IOTA = "iota"  # none; 0, 1, 2, ... along one axis
+    REDUCE = "reduce"  # array; `fn` is a ufunc, "argmin" or "argmax"; over `axes`
+    VIEW = "view"  # base, then its indices as polynomials in AXES
+    ALIAS = "alias"  # array; its memory read anew: "reshape", "real", "imag" or "view"
+    ALLOC = "alloc"  # none
+    LOAD = "load"  # array, indices
+    STORE = "store"  # array, scalar, indices
+    ASSIGN = "assign"  # array, value of its shape or a scalar, perhaps a mask
+    GATHER = "gather"  # array, an index or an array of them for each axis
+    SCATTER = "scatter"  # array, value, indices likewise; `fn` combines, if given
+    ROUTINE = "routine"  # arrays; `fn` is a generalised ufunc, such as matmul
+
+    # Python. `fn` is a format string over the inputs.
+    PYTHON = "python"  # `effect` says whether the world can tell that it ran
+    GUARD = "guard"  # a region that reads from outside and tests what it finds
+    REQUIRE = "require"  # a test in a guard
+    KERNEL = "kernel"  # a region that runs as machine code
+
+    # Control. A region never falls off its end, but the body of a lowered loop may.
+    BLOCK = "block"  # none; a jump to it leaves with its results
+    LOOP = "loop"  # trip count or None, then initial results; a jump to it goes again
+    IF = "if"  # condition; one region
+    JUMP = "jump"  # values for the results of `target`
+    CHECK = "check"  # condition; exits unless it holds
+    SIGNAL = "signal"  # condition; warns of overflow if it holds
+    EXIT = "exit"
+    RETURN = "return"  # value
+
+    # Only in loop nests.
+    BEGIN = "begin"  # none; an accumulator for `fn`
+    ACCUMULATE = "accumulate"  # accumulator, value, perhaps a position
+    FINISH = "finish"  # accumulator
+    FREE = "free"  # array
+
+    __hash__ = object.__hash__
+
+
+WRITES = frozenset({Op.STORE, Op.ASSIGN, Op.SCATTER})
+VIEWS = frozenset({Op.VIEW, Op.ALIAS})
+ENDINGS = frozenset({Op.JUMP, Op.EXIT, Op.RETURN})
+_EXITING = frozenset({Op.CHECK, Op.EXIT, Op.GUARD, Op.PYTHON})
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A place in the user's program, with the call that led there."""
+
+    file: str
+    function: str
+    line: int
+    columns: tuple[int, int] | None = None
+    caller: Location | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}, in {self.function}"
+
+
+class Snapshot:
+    """A point from which CPython can carry on."""
+
+    __slots__ = ("operands", "resume", "serial")
+
+    def __init__(self, operands: list[Operand], resume: Any) -> None:
+        self.operands = operands
+        #: Takes the operands' values and finishes the call. None: make it afresh.
+        self.resume = resume
+        self.serial = 0 if resume is None else next_serial()
+
+
+class Node:
+    __slots__ = ("attrs", "body", "fn", "inputs", "op", "results", "serial", "snapshot", "where")
+
+    def __init__(
+        self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any
+    ) -> None:
+        self.op, self.fn, self.attrs = op, fn, attrs
+        self.inputs = list(inputs)
+        self.results: list[Value] = []
+        self.body: list[Node] = []
+        self.serial = next_serial()
+        #: The snapshot in force before it runs, if any is.
+        self.snapshot: Any = None
+        self.where: Location | None = None
+
+    @property
+    def result(self) -> Value:
+        return self.results[0]
+
+    @property
+    def can_exit(self) -> bool:
+        return self.op in _EXITING and self.snapshot is not None
+
+    def define(self, kind: Any) -> Value:
+        self.results.append(Value(kind, self))
+        return self.results[-1]
+
+    def reads(self) -> list[Value]:
+        """The values that the node itself needs in order to run."""
+        found = [value for operand in self.inputs for value in values_in(operand)]
+        if self.op not in (Op.BLOCK, Op.LOOP, Op.PYTHON, Op.KERNEL):
+            for result in self.results:
+                found += sizes_in(result.type)
+        return found
+
+    def recalls(self) -> list[Value]:
+        """The values that are needed only if the node exits."""
+        if self.op is Op.KERNEL:
+            return list(self.attrs["keeps"])
+        if not self.can_exit:
+            return []
+        return [value for operand in self.snapshot.operands for value in values_in(operand)]
+
+    def defines(self) -> list[Value]:
+        index = self.attrs.get("index")
+        return [*self.results, index] if index else self.results
+
+    def __repr__(self) -> str:
+        return f"<{self.op.value} {getattr(self.fn, '__name__', self.fn) or ''}>"
+
+
+@dataclass(eq=False)
+class Trace:
+    name: str
+    #: The tuple of positional arguments and the dict of keyword arguments.
+    parameters: tuple[Value, Value]
+    #: The first node is the guard that decides whether the trace applies to a call.
+    body: list[Node]
+    #: Why parts of it run in Python.
+    breaks: list[Any] = field(default_factory=list)
+
+
+def walk(body: Sequence[Node]) -> Iterator[Node]:
+    """Every node, in program order, a region before its contents."""
+    pending = [iter(body)]
+    while pending:
+        for node in pending[-1]:
+            yield node
+            if node.body:
+                pending.append(iter(node.body))
+                break
+        else:
+            pending.pop()
+
+
+def root_of(array: Value) -> Value:
+    """The array that a chain of views starts from."""
+    while array.node is not None and array.node.op in VIEWS:
+        array = array.node.inputs[0]
+    return array
+
+
+def replaced(operand: Operand, values: Mapping[Value, Operand]) -> Operand:
+    if type(operand) is Value:
+        return values.get(operand, operand)
+    return substitute(operand, values) if type(operand) is Poly else operand
+
+
+def replace_values(body: Sequence[Node], values: Mapping[Value, Operand]) -> None:
+    """Use other operands in place of these values, everywhere in `body`."""
+    if not values:
+        return
+    seen: set[Snapshot] = set()
+    for node in walk(body):
+        replace_in(node, values)
+        if node.snapshot is not None and node.snapshot not in seen:
+            seen.add(node.snapshot)
+            node.snapshot.operands = [replaced(x, values) for x in node.snapshot.operands]
+
+
+def replace_in(node: Node, values: Mapping[Value, Operand]) -> None:
+    node.inputs = [replaced(operand, values) for operand in node.inputs]
+    for result in node.results:
+        if isinstance(result.type, Array):
+            result.type = retyped(result.type, values)
+
+
+def retyped(kind: Array, values: Mapping[Value, Operand]) -> Array:
+    if not any(atom in values for atom in sizes_in(kind)):
+        return kind
+    shape = tuple(substitute(size, values) for size in kind.shape)
+    strides = tuple(substitute(stride, values) for stride in kind.strides)
+    return replace(kind, shape=shape, strides=strides)

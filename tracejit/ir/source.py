@@ -1,0 +1,267 @@
+"""A trace as Python source.
+
+Run as it is, this is the evaluator: op by op in NumPy. Once passes have gathered
+nodes into kernels, the same source is the driver that calls them.
+"""
+
+from __future__ import annotations
+
+import collections
+import linecache
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.ir.expressions import Speller
+from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, walk
+from tracejit.ir.values import Operand, Scalar, Value
+
+#: What the function returns when its entry guard fails.
+MISS = type("Miss", (), {"__repr__": lambda _: "MISS"})()
+
+
+class Source:
+    """Defines `run(args, kwargs)`, which returns `MISS` if the entry guard fails.
+
+    When a node exits, `run` returns `on_exit(exit, locals)`.
+    """
+
+    def __init__(self, trace: Trace, *, readable: bool = False, prologue: str = "") -> None:
+        self._readable = readable
+        self.names: dict[Value, str] = {}
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._speller = Speller(self._name)
+        self._inliner = Speller(self._inline)
+        self._inliner.constant = self._speller.constant  # type: ignore[method-assign]
+        self.namespace = self._speller.namespace
+        self.namespace["MISS"] = MISS
+        #: The node that each line comes from.
+        self.origins: list[Node | None] = []
+        self._lines: list[str] = []
+        self._depth = 0
+        self._where: Any = None
+        #: The regions that are open as Python loops, each with whether a jump passes it.
+        self._loops: list[list[Any]] = []
+        self._labels: dict[Node, int] = {}
+        self._write_function(trace, prologue)
+        self.text = "\n".join(self._lines) + "\n"
+
+    def _name(self, value: Value) -> str:
+        if value not in self.names:
+            stem = (
+                re.sub(r"[^A-Za-z0-9]+", "_", value.label).strip("_")[:24] if self._readable else ""
+            )
+            stem = stem if stem[:1].isalpha() else "t"
+            self._counts[stem] += 1
+            self.names[value] = f"{stem}_{self._counts[stem]}"
+        return self.names[value]
+
+    def _inline(self, value: Value) -> str:
+        """In a guard, arithmetic that the trace does later is spelled out."""
+        if value.node is not None and value.node.op is Op.MAP:
+            return f"({self._inliner.expression(value.node)})"
+        return self._name(value)
+
+    def _line(self, text: str, node: Node | None = None) -> None:
+        where = node.where if node else None
+        if self._readable and where and (where.file, where.line) != self._where:
+            self._where = where.file, where.line
+            self._line("# " + citation(where))
+        self._lines.append("    " * self._depth + text)
+        self.origins.append(node)
+
+    def _suite(self, head: str, write: Callable[[], Any], node: Node | None = None) -> None:
+        self._line(head, node)
+        self._depth += 1
+        count = len(self._lines)
+        write()
+        if len(self._lines) == count:
+            self._line("pass")
+        self._depth -= 1
+
+    def _write_function(self, trace: Trace, prologue: str) -> None:
+        entry, *rest = trace.body
+        self.names.update(zip(trace.parameters, ("args", "kwargs"), strict=True))
+
+        def run() -> None:
+            self._guard(entry, lambda _: "return MISS")
+            for line in prologue.splitlines():
+                self._line(line)
+            self._suite("try:", lambda: self._body(rest, ()))
+            self._suite("except support.Exit as exit_:", lambda: self._line("left = exit_"))
+            self._line("return on_exit(left, locals())")
+
+        self._suite("def run(args, kwargs):", run)
+
+    def _exit(self, node: Node, extra: str = "") -> str:
+        return f"raise support.Exit({self._speller.constant(node)}{extra})"
+
+    def _guard(self, guard: Node, fail: Callable[[Node], str]) -> None:
+        def steps() -> None:
+            for step in guard.body:
+                if step.op is Op.REQUIRE:
+                    self._line(f"if not ({self._inliner.expression(step)}): {fail(step)}", step)
+                else:
+                    self._line(self._assignment(step), step)
+
+        self._suite("try:", steps)
+        self._suite("except Exception:", lambda: self._line(fail(guard)), guard)
+
+    def _assignment(self, node: Node) -> str:
+        text = self._speller.expression(node)
+        if node.op in WRITES or _is_statement(node):
+            return text + "".join(f"; {self._name(result)} = None" for result in node.results)
+        comma = "," * node.attrs.get("unpack", False)
+        return f"{', '.join(map(self._name, node.results))}{comma} = {text}"
+
+    def _body(self, body: Sequence[Node], tails: tuple[Node, ...]) -> None:
+        """Write nodes. A jump to any of `tails` need only fall off the end."""
+        dying = _last_uses(body)
+        for position, node in enumerate(body):
+            if node.op is Op.IF and tails and _jumps_to(node.body, tails):
+                condition = self._speller.bare(node.inputs[0])
+                self._suite(f"if {condition}:", lambda: self._body(node.body, tails), node)  # noqa: B023
+                self._suite("else:", lambda: self._body(body[position + 1 :], tails))  # noqa: B023
+                return
+            self._node(node, tails)
+            if dying[position] and node.op not in ENDINGS:
+                self._line("del " + ", ".join(map(self._name, dying[position])))
+
+    def _node(self, node: Node, tails: tuple[Node, ...]) -> None:
+        op, spell = node.op, self._speller.bare
+        if op is Op.JUMP:
+            self._jump(node, tails)
+        elif op is Op.IF:
+            self._suite(f"if {spell(node.inputs[0])}:", lambda: self._body(node.body, ()), node)
+        elif op is Op.BLOCK:
+            self._block(node)
+        elif op is Op.LOOP:
+            self._loop(node)
+        elif op is Op.RETURN:
+            self._line(f"return {spell(node.inputs[0])}", node)
+        elif op is Op.CHECK:
+            self._line(f"if not {spell(node.inputs[0])}: {self._exit(node)}", node)
+        elif op is Op.EXIT:
+            self._line(self._exit(node), node)
+        elif op is Op.GUARD:
+            self._guard(
+                node, lambda step: self._exit(node, f", step={self._speller.constant(step)}")
+            )
+        elif op is Op.KERNEL:
+            self._kernel(node)
+        elif op is Op.PYTHON and node.can_exit:
+            caught = "BaseException" if node.attrs["effect"] else "Exception"
+            self._suite("try:", lambda: self._line(self._assignment(node), node), node)
+            self._suite(
+                f"except {caught} as error:", lambda: self._line(self._exit(node, ", error=error"))
+            )
+        elif op is not Op.SIGNAL:  # Evaluated, the operation itself warns.
+            self._line(self._assignment(node), node)
+        for step in node.body if op is Op.GUARD else (node,):
+            if "observe" in step.attrs:
+                site = self._speller.constant(step.attrs["observe"])
+                self._line(f"observe({site}, {self._name(step.result)})", step)
+
+    def _kernel(self, node: Node) -> None:
+        results = ", ".join(map(self._name, node.results))
+        call = f"{node.attrs['name']}({', '.join(map(self._speller.bare, node.inputs))})"
+        self._line(f"{results} = {call}" if results else call, node)
+
+    def _pass(self, results: Sequence[Value], operands: Sequence[Operand], node: Node) -> None:
+        names = [self._name(result) for result in results]
+        pairs = [
+            (a, b) for a, b in zip(names, map(self._speller.bare, operands), strict=True) if a != b
+        ]
+        if pairs:
+            self._line(f"{', '.join(a for a, _ in pairs)} = {', '.join(b for _, b in pairs)}", node)
+
+    def _label(self, region: Node) -> int:
+        return self._labels.setdefault(region, len(self._labels) + 1)
+
+    def _jump(self, node: Node, tails: tuple[Node, ...]) -> None:
+        target = node.attrs["target"]
+        self._pass(target.results, node.inputs, node)
+        if target in tails:
+            return
+        if self._loops[-1][0] is target:
+            self._line("continue" if target.op is Op.LOOP else "break", node)
+            return
+        for entry in reversed(self._loops):
+            if entry[0] is target:
+                break
+            entry[1].add(target)
+        self._line(f"jump = {self._label(target)}; break", node)
+
+    def _repeat(self, head: str, region: Node, write: Callable[[], None]) -> None:
+        """A Python loop. A jump to a region further out sets `jump` and breaks."""
+        passing: set[Node] = set()
+        mark = len(self._lines)
+        self._loops.append([region, passing])
+        self._suite(head, write, region)
+        self._loops.pop()
+        if not passing:
+            return
+        self._lines.insert(mark, "    " * self._depth + "jump = 0")
+        self.origins.insert(mark, None)
+        outer = self._loops[-1][0]
+        if outer in passing:
+            onward = "continue" if outer.op is Op.LOOP else "break"
+            self._line(f"if jump == {self._label(outer)}: jump = 0; {onward}")
+        if passing - {outer}:
+            self._line("if jump: break")
+
+    def _block(self, node: Node) -> None:
+        if _only_tail_jumps(node.body, node):
+            self._body(node.body, (node,))
+        else:
+            self._repeat("while True:", node, lambda: self._body(node.body, ()))
+
+    def _loop(self, node: Node) -> None:
+        count, *initial = node.inputs
+        self._pass(node.results, initial, node)
+        head = "while True:"
+        if count is not None:
+            head = f"for {self._name(node.attrs['index'])} in range({self._speller.bare(count)}):"
+        tails = (node,) if _only_tail_jumps(node.body, node) else ()
+        self._repeat(head, node, lambda: self._body(node.body, tails))
+
+
+def citation(where: Any) -> str:
+    """A place and its source line, as text that cannot end a comment."""
+    source = linecache.getline(where.file, where.line).strip()
+    text = f"{os.path.basename(where.file)}:{where.line}" + (f": {source}" if source else "")
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def _is_statement(node: Node) -> bool:
+    return node.op is Op.PYTHON and (node.fn.startswith("del ") or " = {" in node.fn)
+
+
+def _jumps_to(body: Sequence[Node], targets: Sequence[Node]) -> bool:
+    return any(node.op is Op.JUMP and node.attrs["target"] in targets for node in walk(body))
+
+
+def _only_tail_jumps(body: Sequence[Node], target: Node, depth: int = 0) -> bool:
+    """Whether nested `if` and `else` can express every jump to `target`."""
+    for node in body:
+        if node.body and _jumps_to(node.body, [target]):
+            depth += 1
+            if node.op is not Op.IF or depth > 8 or not _only_tail_jumps(node.body, target, depth):
+                return False
+    return True
+
+
+def _last_uses(body: Sequence[Node]) -> list[list[Value]]:
+    """For each node, the arrays and objects made in `body` that nothing later needs."""
+    last: dict[Value, int] = {}
+    for position, node in enumerate(body):
+        for inner in (node,) if node.op is Op.KERNEL else walk([node]):
+            for value in (*inner.reads(), *inner.recalls()):
+                if value in last:
+                    last[value] = position
+        last.update({x: position for x in node.results if not isinstance(x.type, Scalar)})
+    dying: list[list[Value]] = [[] for _ in body]
+    for value, position in last.items():
+        dying[position].append(value)
+    return dying

@@ -1,0 +1,83 @@
+"""What the NumPy source of a trace calls, where NumPy has no one function for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Exit(BaseException):
+    """The trace cannot go on, and CPython must take over at a node's snapshot."""
+
+    def __init__(
+        self,
+        node: Any,
+        values: Any = None,
+        error: BaseException | None = None,
+        step: Any = None,
+        kernel: Any = None,
+    ) -> None:
+        self.node, self.error, self.kernel = node, error, kernel
+        #: What a kernel had computed, by `Value`.
+        self.values = values or {}
+        #: The part of a guard that failed.
+        self.step = step
+
+
+def empty(shape: Sequence[int], dtype: Any, order: Sequence[int]) -> Any:
+    """A new array that owns its memory, with its axes in `order`, longest stride first."""
+    model = np.empty([2] * len(order), bool).transpose(np.argsort(order))
+    return np.empty_like(model, dtype, shape=shape)
+
+
+def arranged(array: Any, order: Sequence[int]) -> Any:
+    """`array` if its axes lie densely in `order`, or else a copy in which they do."""
+    array = np.asarray(array)
+    if array.transpose(order).flags.c_contiguous:
+        return array
+    copy = empty(array.shape, array.dtype, order)
+    copy[...] = array
+    return copy
+
+
+def cast(value: Any, dtype: Any, shape: Sequence[int], order: Sequence[int]) -> Any:
+    """A new array of this dtype, shape and order that holds `value`."""
+    result = empty(shape, dtype, order) if shape else np.empty((), dtype)
+    np.copyto(result, np.asarray(value), casting="unsafe")
+    return result
+
+
+def strided(
+    base: Any, starts: Sequence[int], shape: Sequence[int], steps: Sequence[Sequence[int]]
+) -> Any:
+    """The view whose axis `k` moves `steps[k][j]` along axis `j` of `base`."""
+    corner = base[tuple(slice(start, None) for start in starts)]
+    strides = [sum(n * s for n, s in zip(step, base.strides, strict=True)) for step in steps]
+    return np.lib.stride_tricks.as_strided(corner, shape, strides)
+
+
+def clamped(array: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
+    """Indices moved inside the array. The check that they were so may come later."""
+    return tuple(np.clip(i, 0, n - 1) for i, n in zip(indices, array.shape, strict=True))
+
+
+def make_complex(real: Any, imag: Any) -> Any:
+    result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, np.complex64))
+    result.real, result.imag = real, imag
+    return result[()]
+
+
+def overflows(exact: int, dtype: Any) -> bool:
+    limits = np.iinfo(dtype)
+    return not limits.min <= exact <= limits.max
+
+
+def quietly(function: Any, *args: Any) -> Any:
+    """Python's own arithmetic, with NaN where it raises or leaves the reals."""
+    try:
+        result = function(*args)
+    except (ArithmeticError, ValueError):
+        return float("nan")
+    return result if type(result) is float else float("nan")

@@ -1,0 +1,206 @@
+"""Values and their types.
+
+An operand of a node is a `Value`, a `Poly` (a Python int known only at run time) or
+any other object, which stands for itself.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from tracejit.ir.poly import Index, Poly, atoms, product
+
+if TYPE_CHECKING:
+    from tracejit.ir.nodes import Node
+
+Operand: TypeAlias = Any
+DType: TypeAlias = "np.dtype[Any]"
+
+INT_MIN, INT_MAX = -(2**63), 2**63 - 1
+#: No axis is longer, so sums of a few sizes cannot overflow.
+SIZE_MAX = 2**48
+
+next_serial = itertools.count(1).__next__
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    dtype: DType
+    #: A Python number, as opposed to a NumPy scalar.
+    weak: bool = False
+
+    @property
+    def cls(self) -> type:
+        return _PYTHON_CLASSES[self.dtype.kind] if self.weak else self.dtype.type
+
+    def __str__(self) -> str:
+        return self.cls.__name__ if self.weak else f"np.{self.dtype}"
+
+
+class Access(enum.IntEnum):
+    WRITEABLE = 0
+    #: Writeable, but two indices may name one address.
+    OVERLAPPING = 1
+    READ_ONLY = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    dtype: DType
+    shape: tuple[Index, ...]
+    #: In elements.
+    strides: tuple[Index, ...]
+    #: The axes from the longest stride to the shortest.
+    order: tuple[int, ...]
+    access: Access = Access.WRITEABLE
+
+    @staticmethod
+    def dense(dtype: DType, shape: Sequence[Index], order: Sequence[int] | None = None) -> Array:
+        order = tuple(range(len(shape)) if order is None else order)
+        strides: list[Index] = [0] * len(shape)
+        step: Index = 1
+        for axis in reversed(order):
+            strides[axis], step = step, step * shape[axis]
+        return Array(dtype, tuple(shape), tuple(strides), order)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Index:
+        return product(self.shape)
+
+    def is_dense(self, order: Sequence[int] | None = None) -> bool:
+        """Whether the elements are known to be contiguous in this order, or else in C's."""
+        wanted = Array.dense(self.dtype, self.shape, order).strides
+        return all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted, strict=True)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Object:
+    """Any other Python object, of exactly this class if one is given."""
+
+    cls: type | None = None
+
+    def __str__(self) -> str:
+        return self.cls.__name__ if self.cls else "object"
+
+
+Type: TypeAlias = Scalar | Array | Object
+
+_PYTHON_CLASSES: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
+BOOL, INT, FLOAT, COMPLEX = (Scalar(np.dtype(c), weak=True) for c in _PYTHON_CLASSES.values())
+_WEAK = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX, Poly: INT}
+#: The dtypes that kernels handle, by scalar class.
+DTYPES = {np.dtype(code).type: np.dtype(code) for code in "?bBhHiIlLqQefdFD"}
+
+
+class Value:
+    """The result of a node, or a parameter of a region."""
+
+    __slots__ = (
+        "above", "below", "born", "example", "guard", "high", "is_size", "label", "low",
+        "node", "serial", "since", "type",
+    )  # fmt: skip
+
+    def __init__(self, kind: Type, node: Node | None = None) -> None:
+        self.type: Any = kind
+        self.node: Any = node
+        self.serial = next_serial()
+        #: Its place in program order. Guards gain values after later code is recorded.
+        self.since = self.serial
+        #: For an array or object, the place of the oldest memory that it may name.
+        self.born = self.serial
+        #: What it was in the traced call, or an estimate; None if there is no telling.
+        self.example: Any = None
+        #: The guard that can test it, if it depends on nothing computed later.
+        self.guard: Node | None = None
+        self.is_size = False
+        #: What the user would call it.
+        self.label = ""
+        # The bounds of an integer: numeric, and symbolic.
+        self.low, self.high = INT_MIN, INT_MAX
+        self.below: tuple[Index, ...] = ()
+        self.above: tuple[Index, ...] = ()
+        if isinstance(kind, Scalar) and kind.dtype.kind in "biu":
+            self.low, self.high = integer_range(kind.dtype)
+
+    @property
+    def operand(self) -> Operand:
+        """How nodes refer to it."""
+        return Poly.of(self) if self.type is INT or self.type == INT else self
+
+    def __repr__(self) -> str:
+        return f"v{self.serial}"
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    if dtype.kind == "b":
+        return 0, 1
+    span = 1 << (8 * dtype.itemsize)
+    return (0, span - 1) if dtype.kind == "u" else (-span // 2, span // 2 - 1)
+
+
+#: A view gives each index of its base as a polynomial in these, one for each own axis.
+AXES = tuple(Value(INT) for _ in range(64))
+_AXIS_SET = frozenset(AXES)
+
+
+def type_of(operand: Operand) -> Any:
+    cls = type(operand)
+    if cls is Value:
+        return operand.type
+    if cls in _WEAK:
+        return _WEAK[cls]
+    return Scalar(DTYPES[cls]) if cls in DTYPES else Object(cls)
+
+
+def is_array(operand: Operand) -> bool:
+    return type(operand) is Value and type(operand.type) is Array
+
+
+def is_scalar(operand: Operand) -> bool:
+    return type(type_of(operand)) is Scalar
+
+
+def is_numeric(operand: Operand) -> bool:
+    return type(type_of(operand)) is not Object
+
+
+def is_dynamic(operand: Operand) -> bool:
+    return type(operand) is Value or type(operand) is Poly
+
+
+def shape_of(operand: Operand) -> tuple[Index, ...]:
+    return operand.type.shape if is_array(operand) else ()
+
+
+def values_in(operand: Operand) -> list[Value]:
+    if type(operand) is Value:
+        return [operand]
+    return [atom for atom in atoms(operand) if atom not in _AXIS_SET]
+
+
+def sizes_in(kind: Type) -> list[Value]:
+    """The values that the shape and strides of an array type mention."""
+    if not isinstance(kind, Array):
+        return []
+    return [atom for index in (*kind.shape, *kind.strides) for atom in atoms(index)]
+
+
+def key_of(operand: Operand) -> Any:
+    """A hashable that tells 1 from 1.0 and 0.0 from -0.0."""
+    if is_dynamic(operand):
+        return operand
+    if is_scalar(operand) or type(operand) in (str, bytes, range):
+        return type(operand), repr(operand)
+    return id(operand)

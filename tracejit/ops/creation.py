@@ -1,0 +1,241 @@
+"""New arrays, copies and casts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.nodes import Op
+from tracejit.ir.poly import Index
+from tracejit.ir.values import (
+    DTYPES,
+    INT,
+    INT_MAX,
+    INT_MIN,
+    Array,
+    DType,
+    Operand,
+    Scalar,
+    Value,
+    is_array,
+    is_numeric,
+    is_scalar,
+    shape_of,
+    type_of,
+)  # fmt: skip
+from tracejit.ops import facts, numbers, stores, views
+from tracejit.ops.layout import copy_order, order_of, stand_in
+from tracejit.ops.recorder import Recorder
+from tracejit.ops.table import PRIMITIVES, intrinsic, primitive
+from tracejit.reasons import Reason, Unsupported
+
+_MAX_LISTED = 256
+
+
+def converted(rec: Recorder, operand: Operand, dtype: DType) -> Operand:
+    """A NumPy scalar or array of this dtype; the operand itself if it is one."""
+    if type_of(operand).dtype.kind == "c" and dtype.kind not in "cb":
+        raise Unsupported(Reason.NUMPY, "discarding an imaginary part")
+    if is_array(operand):
+        return stores.stored(rec, operand, dtype)
+    return numbers.convert(rec, operand, Scalar(dtype))
+
+
+def _order(order: Any, allowed: str) -> str:
+    if not isinstance(order, str) or len(order) != 1 or order not in allowed:
+        raise Unsupported(Reason.NUMPY, "this order")
+    return order
+
+
+def _new(rec: Recorder, shape: Any, dtype: Any, order: Any) -> Array:
+    sizes = views.as_shape(rec, shape)
+    axes = range(len(sizes))[:: 1 if _order(order, "CF") == "C" else -1]
+    return Array.dense(numbers.as_dtype(dtype), sizes, axes)
+
+
+def _like(rec: Recorder, model: Any, dtype: Any, order: Any, shape: Any) -> Array:
+    kind = asarray(rec, model).type
+    dtype = numbers.as_dtype(kind.dtype if dtype is None else dtype)
+    sizes = kind.shape if shape is None else views.as_shape(rec, shape)
+    if len(sizes) != kind.ndim:
+        return _new(rec, sizes, dtype, "F" if _order(order, "CFK") == "F" else "C")
+    return Array.dense(dtype, sizes, copy_order(kind, _order(order, "CFK")))
+
+
+def _filled(rec: Recorder, kind: Array, value: Any) -> Operand:
+    value = value if is_numeric(value) else array(rec, value)
+    if type_of(value) == INT:
+        value = stores.stored(rec, value, kind.dtype)
+    return rec.map(kind, "cast", [views.fit(rec, converted(rec, value, kind.dtype), kind.shape)])
+
+
+@primitive(np.empty, np.ndarray)
+def empty(rec: Recorder, shape: Any, dtype: Any = None, *, order: Any = "C") -> Operand:
+    return rec.value(_new(rec, shape, dtype, order), Op.ALLOC)
+
+
+@primitive(np.empty_like)
+def empty_like(
+    rec: Recorder, prototype: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
+) -> Operand:
+    return rec.value(_like(rec, prototype, dtype, order, shape), Op.ALLOC)
+
+
+@primitive(np.full)
+def full(rec: Recorder, shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+    dtype = _common_dtype([fill_value]) if dtype is None else dtype
+    return _filled(rec, _new(rec, shape, dtype, order), fill_value)
+
+
+@primitive(np.full_like)
+def full_like(
+    rec: Recorder,
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    *,
+    shape: Any = None,
+) -> Operand:
+    return _filled(rec, _like(rec, a, dtype, order, shape), fill_value)
+
+
+def _constant_fills(plain: Any, like: Any, value: int) -> None:
+    @primitive(plain)
+    def fill(rec: Recorder, shape: Any, dtype: Any = None, order: Any = "C") -> Operand:
+        return _filled(rec, _new(rec, shape, dtype, order), value)
+
+    @primitive(like)
+    def fill_like(
+        rec: Recorder, a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
+    ) -> Operand:
+        return _filled(rec, _like(rec, a, dtype, order, shape), value)
+
+
+_constant_fills(np.zeros, np.zeros_like, 0)
+_constant_fills(np.ones, np.ones_like, 1)
+
+
+@intrinsic
+def iota(rec: Recorder, size: Index) -> Operand:
+    """`np.arange(size)`, for a Python int."""
+    length = facts.maximum(rec, size, 0, assume=True)
+    return rec.value(Array.dense(INT.dtype, [length]), Op.IOTA)
+
+
+@intrinsic
+def joined(rec: Recorder, shape: Any, dtype: Any, parts: list[Value], axis: int) -> Operand:
+    """An empty array in the memory order that concatenating `parts` gives."""
+    model = np.concatenate([stand_in(rec.settle(part).type) for part in parts], axis)
+    kind = Array.dense(numbers.as_dtype(dtype), views.as_shape(rec, shape), order_of(model))
+    return rec.value(kind, Op.ALLOC)
+
+
+def _leaves(nested: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    if isinstance(nested, list | tuple):
+        for position, item in enumerate(nested):
+            yield from _leaves(item, (*path, position))
+    elif not is_numeric(nested) or (type(nested) is int and not INT_MIN <= nested <= INT_MAX):
+        raise Unsupported(Reason.NUMPY, "an array of these objects")
+    else:
+        yield path, nested
+
+
+def _common_dtype(nested: Any) -> DType:
+    dtypes = {type_of(leaf).dtype for _, leaf in _leaves(nested)}
+    return DTYPES[np.result_type(*dtypes).type if dtypes else np.float64]
+
+
+def _nested_shape(rec: Recorder, nested: Any) -> tuple[Index, ...]:
+    if not isinstance(nested, list | tuple):
+        return shape_of(nested)
+    first, *others = [_nested_shape(rec, item) for item in nested] or [()]
+    for other in others:
+        if len(other) != len(first):
+            raise Unsupported(Reason.NUMPY, "a ragged array")
+        for left, right in zip(first, other, strict=True):
+            facts.ensure_equal(rec, left, right, "an array would be ragged")
+    return len(nested), *map(rec.settle, first)
+
+
+def _from_nested(rec: Recorder, nested: Any, dtype: DType, order: str) -> Value:
+    leaves = list(_leaves(nested))
+    if len(leaves) > _MAX_LISTED:
+        raise Unsupported(Reason.NUMPY, "a long list")
+    result: Value = empty(rec, _nested_shape(rec, nested), dtype, order=order)
+    for path, leaf in leaves:
+        rest = result.type.shape[len(path) :]
+        if rest:
+            part = views.view(rec, result, rest, [*path, *views.AXIS[: len(rest)]])
+            stores.assign(rec, part, leaf)
+        else:
+            value = numbers.element(rec, stores.stored(rec, leaf, dtype))
+            rec.write(Op.STORE, [result, value, *path])
+    return result
+
+
+@primitive(np.array)
+def array(
+    rec: Recorder,
+    object: Any,  # noqa: A002
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+) -> Value:
+    if copy is None:
+        return asarray(rec, object, dtype, order)
+    if copy is not True:
+        raise Unsupported(Reason.NUMPY, "copy=False")
+    dtype = _common_dtype(object) if dtype is None else numbers.as_dtype(dtype)
+    if is_array(object):
+        return astype(rec, object, dtype, order)  # type: ignore[no-any-return]
+    return _from_nested(rec, object, dtype, "F" if _order(order, "CFK") == "F" else "C")
+
+
+@primitive(np.asarray, np.asanyarray)
+def asarray(rec: Recorder, a: Any, dtype: Any = None, order: Any = None) -> Value:
+    order = order or "K"
+    if not is_array(a):
+        return array(rec, a, dtype, order=order)
+    dtype = a.type.dtype if dtype is None else dtype
+    return astype(rec, a, dtype, order, copy=False)  # type: ignore[no-any-return]
+
+
+@primitive((np.ndarray, "astype"), np.astype)
+def astype(rec: Recorder, a: Any, dtype: Any, order: Any = "K", *, copy: Any = True) -> Operand:
+    dtype, order = numbers.as_dtype(dtype), _order(order, "CFK")
+    if is_scalar(a):
+        return converted(rec, a, dtype)
+    kind = views.need_array(a).type
+    if kind.dtype.kind == "c" and dtype.kind not in "cb":
+        raise Unsupported(Reason.NUMPY, "discarding an imaginary part")
+    if not facts.constant(rec, copy, "copy=") and dtype == kind.dtype:
+        if order == "K" or views.is_contiguous(rec, a if order == "C" else views.transpose(rec, a)):
+            return a
+    return rec.map(Array.dense(dtype, kind.shape, copy_order(kind, order)), "cast", [a])
+
+
+@primitive((np.ndarray, "copy"))
+def copy_method(rec: Recorder, a: Any, order: Any = "C") -> Operand:
+    return astype(rec, a, type_of(a).dtype, order)
+
+
+@primitive(np.copy)
+def copy(rec: Recorder, a: Any, order: Any = "K") -> Operand:
+    return array(rec, a, order=order)
+
+
+def _constructor(dtype: DType) -> Any:
+    def construct(rec: Recorder, value: Any, /) -> Operand:
+        if not is_scalar(value):
+            result = array(rec, value, dtype)
+            return result if result.type.ndim else numbers.element(rec, result)
+        return (stores.stored if type_of(value).weak else converted)(rec, value, dtype)
+
+    return construct
+
+
+PRIMITIVES.update({cls: _constructor(dtype) for cls, dtype in DTYPES.items()})

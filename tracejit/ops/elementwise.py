@@ -1,0 +1,316 @@
+"""Ufuncs and operators, with NumPy's promotion and broadcasting."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.nodes import Op
+from tracejit.ir.values import (
+    BOOL,
+    DTYPES,
+    FLOAT,
+    INT,
+    INT_MAX,
+    INT_MIN,
+    Array,
+    DType,
+    Operand,
+    Scalar,
+    integer_range,
+    is_array,
+    is_dynamic,
+    is_numeric,
+    shape_of,
+    type_of,
+)  # fmt: skip
+from tracejit.ops import creation, facts, numbers, stores, views
+from tracejit.ops.layout import ufunc_order
+from tracejit.ops.numpy_internals import CLIP
+from tracejit.ops.recorder import Recorder
+from tracejit.ops.table import intrinsic, primitive
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+_NAMES = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
+    "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power,
+    "lshift": np.left_shift, "rshift": np.right_shift, "and": np.bitwise_and,
+    "or": np.bitwise_or, "xor": np.bitwise_xor, "matmul": np.matmul,
+}  # fmt: skip
+#: Each augmented operator's plain form.
+IN_PLACE = {getattr(operator, f"__i{n}__"): getattr(operator, f"__{n}__") for n in _NAMES}
+OPERATORS: dict[Any, Any] = {getattr(operator, f"__{n}__"): fn for n, fn in _NAMES.items()} | {
+    operator.lt: np.less, operator.le: np.less_equal, operator.gt: np.greater,
+    operator.ge: np.greater_equal, operator.eq: np.equal, operator.ne: np.not_equal,
+    operator.neg: np.negative, operator.pos: np.positive, operator.invert: np.invert,
+    operator.abs: np.absolute, abs: np.absolute,
+}  # fmt: skip
+_BOOLEAN = Scalar(BOOL.dtype)
+
+
+def _operand(rec: Recorder, operand: Any) -> Operand:
+    if isinstance(operand, list | tuple):
+        return creation.array(rec, operand)
+    if not is_numeric(operand):
+        raise Unsupported(Reason.NUMPY, "an operand that is not a number or an array")
+    if is_array(operand) and operand.type.ndim == 0:
+        return numbers.element(rec, operand)
+    return operand
+
+
+def _promotes_as(operand: Operand) -> Any:
+    kind = type_of(operand)
+    return kind.cls if getattr(kind, "weak", False) and kind != BOOL else kind.dtype
+
+
+def _loop(fn: np.ufunc, operands: Sequence[Operand], dtype: Any) -> tuple[DType, ...]:
+    given = [_promotes_as(operand) for operand in operands]
+    if fn.nin == 1 or all(kind is int for kind in given):
+        given = [np.dtype(kind) for kind in given]
+    signature = (*[None] * fn.nin, None if dtype is None else numbers.as_dtype(dtype))
+    try:
+        loop = fn.resolve_dtypes((*given, None), signature=signature)
+    except TypeError:
+        raise Unsupported(Reason.NUMPY, f"{fn.__name__} of these types") from None
+    return tuple(map(numbers.as_dtype, loop))
+
+
+def _cast(rec: Recorder, operand: Operand, dtype: DType) -> Operand:
+    """Convert an operand to the dtype of a loop. A Python int has to fit."""
+    if type_of(operand) == INT and dtype.kind in "iu":
+        low, high = integer_range(dtype)
+        limit = min(high, INT_MAX) if is_dynamic(operand) else high
+        numbers.within(rec, operand, low, limit, "a Python int does not fit the dtype")
+    elif type_of(operand) == INT and dtype.kind in "fc":
+        operand = numbers.to_float(rec, operand)
+    return creation.converted(rec, operand, dtype)
+
+
+def _comparison_loop(rec: Recorder, operands: list[Operand]) -> tuple[DType, ...] | None:
+    """A Python int compares by its value, even with an array that could not hold it."""
+    for number, other in (operands, operands[::-1]):
+        dtype = type_of(other).dtype
+        if type_of(number) == INT and dtype.kind in "iu" and type_of(other) != INT:
+            low, high = integer_range(dtype)
+            if facts.assumed(rec, number - low) and facts.assumed(rec, high - number):
+                return dtype, dtype, BOOL.dtype
+            if not is_dynamic(number) and not INT_MIN <= number <= INT_MAX:
+                raise Unsupported(Reason.NUMPY, "an integer beyond 64 bits")
+            wide = dtype if dtype == np.uint64 else INT.dtype
+            return *(INT.dtype if x is number else wide for x in operands), BOOL.dtype
+    return None
+
+
+def combine(
+    rec: Recorder, fn: Any, operands: Sequence[Operand], dtype: DType, **attrs: Any
+) -> Operand:
+    """Broadcast operands that are already cast, and apply an element op."""
+    if not any(map(is_array, operands)):
+        return rec.map(Scalar(dtype), fn, operands, **attrs)
+    shape = views.common_shape(rec, [shape_of(operand) for operand in operands])
+    stretched = [views.stretch(rec, operand, shape) for operand in operands]
+    order = ufunc_order([operand.type for operand in stretched if is_array(operand)])
+    return rec.map(Array.dense(dtype, shape, order), fn, stretched)
+
+
+def _check_exponent(rec: Recorder, exponent: Operand, dtype: DType) -> None:
+    if dtype.kind == "i":
+        valid = apply(rec, np.greater_equal, [exponent, 0])
+        valid = rec.call(np.all, valid) if is_array(valid) else valid
+        rec.check(valid, "an integer has a negative power")
+    elif dtype.kind == "f" and is_dynamic(exponent) and not is_array(exponent):
+        # NumPy takes a square root for 0.5, which differs at -0.0 and -inf.
+        is_half = rec.map(_BOOLEAN, np.equal, [exponent, dtype.type(0.5)])
+        if facts.guard_of(is_half) is not None and facts.constant(rec, is_half, "an exponent"):
+            raise _SquareRoot
+
+
+class _SquareRoot(Exception):  # noqa: N818
+    pass
+
+
+def apply(
+    rec: Recorder, fn: np.ufunc, args: Sequence[Any], dtype: Any = None, scalar: bool = False
+) -> Operand:
+    """Call a ufunc of one output."""
+    operands = [_operand(rec, arg) for arg in args]
+    loop = _comparison_loop(rec, operands) if fn in numbers.COMPARISONS else None
+    loop = loop or _loop(fn, operands, dtype)
+    if fn in (np.logical_and, np.logical_or, np.logical_xor):
+        operands = [numbers.truth(rec, x) if type_of(x) == INT else x for x in operands]
+    operands = [_cast(rec, x, kind) for x, kind in zip(operands, loop, strict=False)]
+    if not any(map(is_dynamic, operands)):
+        try:
+            with np.errstate(all="raise", under="ignore"):
+                return fn(*operands)
+        except (ArithmeticError, ValueError):
+            raise Unsupported(Reason.NUMPY, "a constant that warns") from None
+    if fn is np.power:
+        try:
+            _check_exponent(rec, operands[1], loop[-1])
+        except _SquareRoot:
+            operands[1] = loop[1].type(0.5)
+    if scalar and loop[-1].kind in "iu":
+        _signal_overflow(rec, fn, operands, loop[-1])
+    return combine(rec, fn, operands, loop[-1], scalar=scalar)
+
+
+def _signal_overflow(rec: Recorder, fn: np.ufunc, operands: list[Operand], dtype: DType) -> None:
+    """NumPy's integer scalars warn when they wrap, where its arrays do not."""
+    if fn in (np.add, np.subtract, np.multiply):
+        wraps = rec.map(BOOL, f"{fn.__name__}_overflows", operands)
+    elif fn is np.negative or (fn is np.absolute and dtype.kind == "i"):
+        wraps = rec.map(BOOL, "subtract_overflows", [dtype.type(0), *operands])
+    else:
+        return
+    rec.emit(Op.SIGNAL, [wraps])
+
+
+@intrinsic
+def call_ufunc(
+    rec: Recorder, fn: Any, /, *args: Any, out: Any = None, where: Any = True, dtype: Any = None
+) -> Any:
+    if fn is None:
+        raise Unsupported(Reason.NUMPY, "this function")
+    if fn is np.divmod and len(args) == 2 and out is None and where is True:
+        return apply(rec, np.floor_divide, args, dtype), apply(rec, np.remainder, args, dtype)
+    if len(args) == fn.nin + 1 and out is None:
+        args, out = args[:-1], args[-1]
+    if isinstance(out, tuple) and len(out) == 1:
+        (out,) = out
+    if fn.nout != 1 or fn.signature or len(args) != fn.nin or (out is None and where is not True):
+        raise Unsupported(Reason.NUMPY, f"this call of {fn.__name__}")
+    if out is None:
+        return apply(rec, fn, args, dtype)
+    if where is True:
+        return store_result(rec, out, apply(rec, fn, args, dtype))
+    mask = _operand(rec, where)
+    if type_of(mask).dtype != bool:
+        raise Unsupported(Reason.NUMPY, "a mask that is not boolean")
+    # Skipped elements must raise no warning, and NaN passes through arithmetic quietly.
+    operands = [_operand(rec, arg) for arg in args]
+    loop = _loop(fn, operands, dtype)
+    operands = [
+        select(rec, mask, _cast(rec, x, kind), kind.type(np.nan if kind.kind == "f" else 1))
+        for x, kind in zip(operands, loop, strict=False)
+    ]
+    return store_result(rec, out, apply(rec, fn, operands, dtype), mask)
+
+
+@intrinsic
+def store_result(rec: Recorder, out: Any, result: Operand, mask: Operand = None) -> Any:
+    """Deliver a result as `out=` does."""
+    kind = views.need_array(out).type
+    if not np.can_cast(type_of(result).dtype, kind.dtype, "same_kind"):
+        raise ProgramRaises("the result cannot be cast to the output's dtype")
+    if len(shape_of(result)) > kind.ndim:
+        raise ProgramRaises("the result does not fit the output")
+    stores.assign(rec, out, creation.converted(rec, result, kind.dtype), mask)
+    return out
+
+
+def _one(operand: Operand) -> Any:
+    kind = type_of(operand)
+    if is_array(operand):
+        return np.ones(min(kind.ndim, 1) * (1,), kind.dtype)
+    return kind.cls(1) if is_dynamic(operand) else operand
+
+
+def _ask(function: Any, args: Sequence[Operand]) -> Any:
+    """What the operator gives for stand-ins."""
+    try:
+        with np.errstate(all="ignore"):
+            return function(*map(_one, args))
+    except (TypeError, ValueError, ArithmeticError):
+        raise ProgramRaises("an operator rejects its operands") from None
+
+
+def operate(rec: Recorder, function: Any, args: Sequence[Any]) -> Operand:
+    """Apply one of `OPERATORS`, or its augmented form, to numbers and arrays."""
+    if function in IN_PLACE:
+        result = operate(rec, IN_PLACE[function], args)
+        return store_result(rec, args[0], result) if is_array(args[0]) else result
+    fn = OPERATORS[function]
+    if fn is np.matmul:
+        return rec.call(fn, *args)
+    if any(map(is_array, args)):
+        result = apply(rec, fn, args)
+        if fn is np.power and all(map(is_numeric, args)):
+            if _ask(function, args).dtype != type_of(result).dtype:
+                raise Unsupported(Reason.NUMPY, "this power")
+        return result
+    if not all(type_of(arg).weak for arg in args):
+        # Python's complex takes a NumPy float for a float, and answers for itself.
+        if type_of(args[0]).cls is not complex or not type_of(_ask(function, args)).weak:
+            return apply(rec, fn, args, scalar=True)
+        args = [numbers.to_python(rec, arg) for arg in args]
+    return (numbers.unary if len(args) == 1 else numbers.binary)(rec, fn, *args)
+
+
+def result_dtype(operands: Sequence[Operand]) -> DType:
+    models = [type_of(x).cls(0) if _is_weak(x) else type_of(x).dtype for x in operands]
+    return DTYPES[np.result_type(*models).type]
+
+
+def _is_weak(operand: Operand) -> bool:
+    return bool(getattr(type_of(operand), "weak", False))
+
+
+def select(rec: Recorder, condition: Operand, yes: Operand, no: Operand) -> Operand:
+    dtype = result_dtype([yes, no])
+    operands = [creation.converted(rec, condition, BOOL.dtype)]
+    operands += [_cast(rec, x, dtype) for x in (yes, no)]
+    return combine(rec, "where", operands, dtype)
+
+
+@primitive(np.where)
+def where(rec: Recorder, condition: Any, *options: Any) -> Any:
+    if not options:
+        return rec.call(np.nonzero, condition)
+    if len(options) != 2:
+        raise ProgramRaises("where needs both options or neither")
+    return creation.asarray(rec, select(rec, *(_operand(rec, x) for x in (condition, *options))))
+
+
+@primitive(np.clip, (np.ndarray, "clip"))
+def clip(
+    rec: Recorder,
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,  # noqa: A002
+    max: Any = None,  # noqa: A002
+) -> Any:
+    a = _operand(rec, a)
+    dtype = type_of(a).dtype
+    a = creation.converted(rec, a, dtype)
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if dtype.kind in "iu":  # NumPy drops a Python int that cannot bind.
+        least, most = integer_range(dtype)
+        if type_of(low) == INT and facts.assumed(rec, least - low):
+            low = None
+        if type_of(high) == INT and facts.assumed(rec, high - most):
+            high = None
+    if low is None or high is None:
+        limits = [limit for limit in (low, high) if limit is not None]
+        fn = np.positive if not limits else np.minimum if low is None else np.maximum
+        return call_ufunc(rec, fn, a, *limits, out=out)
+    return call_ufunc(rec, CLIP, a, low, high, out=out)
+
+
+def component(rec: Recorder, operand: Operand, name: str) -> Operand:
+    """`.real` or `.imag`."""
+    kind = type_of(operand)
+    if kind.dtype.kind == "c":
+        if is_array(operand):
+            return views.part(rec, operand, name)
+        half = FLOAT if kind.weak else Scalar(np.finfo(kind.dtype).dtype)
+        return rec.map(half, name, [operand])
+    if kind == BOOL or (name == "imag" and is_array(operand)):
+        raise Unsupported(Reason.NUMPY, f".{name} of this type")
+    return operand if name == "real" else kind.cls(0)

@@ -1,0 +1,289 @@
+"""Reading and writing by position, slice, index array and mask."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.nodes import Op
+from tracejit.ir.poly import Index, Poly, atoms
+from tracejit.ir.values import (
+    BOOL,
+    INT,
+    SIZE_MAX,
+    Array,
+    Operand,
+    Scalar,
+    Value,
+    is_array,
+    is_numeric,
+    shape_of,
+    type_of,
+)  # fmt: skip
+from tracejit.ops import creation, elementwise, facts, layout, numbers, stores, views
+from tracejit.ops.recorder import Recorder
+from tracejit.ops.table import intrinsic, primitive
+from tracejit.ops.views import AXIS
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+_UNSIGNED = Scalar(np.dtype(np.uint64))
+_OUT_OF_BOUNDS = "an index is out of bounds"
+
+
+@dataclass(frozen=True)
+class _Valid:
+    """An index array that is known to be in bounds."""
+
+    array: Value
+
+
+def position(rec: Recorder, index: Index, size: Index) -> Index:
+    """An index from zero, checked against `size`."""
+    index, size = rec.settle(index), rec.settle(size)
+    # An index that is just an argument may take any value next time, so it is not assumed.
+    free = all(a.guard is not None for a in atoms(index)) and any(
+        not atom.is_size for atom in atoms(index)
+    )
+    holds = facts.proved if free and not rec.loop_depth else facts.assumed
+    if not holds(rec, index):
+        if holds(rec, -index - 1):
+            index = index + size
+        else:
+            index = numbers.select(rec, facts.compare(rec, np.less, index, 0), index + size, index)
+    if not (holds(rec, index) and holds(rec, size - 1 - index)):
+        if facts.guard_of(size) is not None and not isinstance(index, Poly) and index >= 0:
+            facts.assumed(rec, index - size)
+            raise ProgramRaises(_OUT_OF_BOUNDS)
+        if facts.proved(rec, -index - 1):
+            raise ProgramRaises(_OUT_OF_BOUNDS)
+        unsigned = [numbers.convert(rec, x, _UNSIGNED) for x in (index, size)]
+        rec.check(elementwise.apply(rec, np.less, unsigned), _OUT_OF_BOUNDS)
+    return index
+
+
+def _bound(rec: Recorder, given: Any, size: Index, low: Index, high: Index) -> Index:
+    """One end of a slice, wrapped and then clamped."""
+    index = rec.settle(numbers.as_index(rec, given))
+    if not facts.assumed(rec, index):
+        if not facts.assumed(rec, -index - 1):
+            wraps = facts.compare(rec, np.less, index, 0)
+            index = numbers.select(rec, wraps, index + size, index)
+            index = facts.minimum(rec, index, high)
+            return facts.bounded(facts.maximum(rec, index, low), -1, SIZE_MAX)
+        return facts.maximum(rec, index + size, low, assume=True)
+    return facts.minimum(rec, index, high, assume=True)
+
+
+def extent(rec: Recorder, part: slice, size: Index) -> tuple[Index, Index, Index]:
+    """The start, step and length of a slice of an axis."""
+    step = 1 if part.step is None else rec.settle(numbers.as_index(rec, part.step))
+    backward = not facts.assumed(rec, step - 1) and facts.assumed(rec, -step - 1)
+    if not backward:
+        facts.ensure(rec, step - 1, "a slice does not step forward")
+    low, high = (-1, size - 1) if backward else (0, size)
+    start, stop = (high, low) if backward else (low, high)
+    start = start if part.start is None else _bound(rec, part.start, size, low, high)
+    stop = stop if part.stop is None else _bound(rec, part.stop, size, low, high)
+    span, pace = (start - stop, -step) if backward else (stop - start, step)
+    span = facts.maximum(rec, span, 0, assume=True)
+    length = span if pace == 1 else numbers.floor_divide(rec, span + pace - 1, pace)
+    return start, step, facts.bounded(length, 0, SIZE_MAX) if pace != 1 else length
+
+
+def _is_mask(item: Any) -> bool:
+    return is_array(item) and item.type.dtype == bool
+
+
+def _items(rec: Recorder, array: Value, key: Any) -> list[Any]:
+    """The key as a list of None, slices, ints and arrays that covers every axis."""
+    items = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if isinstance(item, list | tuple):
+            item = creation.array(rec, item, None if item else np.intp)
+        if is_numeric(item):
+            kinds = "biu" if shape_of(item) else "iu"
+            if type_of(item).dtype.kind not in kinds or (is_array(item) and not shape_of(item)):
+                raise Unsupported(Reason.NUMPY, "an index of this type")
+            item = item if is_array(item) else numbers.as_index(rec, item)
+        elif not (item is None or item is ... or isinstance(item, slice)):
+            raise Unsupported(Reason.NUMPY, "an index of this type")
+        items.append(item)
+    used = sum(x.type.ndim if _is_mask(x) else x is not None and x is not ... for x in items)
+    gaps = [k for k, item in enumerate(items) if item is ...]
+    if used > array.type.ndim or len(gaps) > 1:
+        raise ProgramRaises("there are too many indices")
+    at = gaps[0] if gaps else len(items)
+    items[at:at] = [slice(None)] * (array.type.ndim - used)
+    return items
+
+
+def _basic(rec: Recorder, array: Value, items: list[Any]) -> Value:
+    """Apply all but the index arrays, whose axes stay whole."""
+    shape: list[Index] = []
+    indices: list[Index] = []
+    for item in items:
+        if item is None:
+            shape.append(1)
+        elif isinstance(item, int | Poly):
+            indices.append(position(rec, item, array.type.shape[len(indices)]))
+        elif item is not ...:
+            part = item if isinstance(item, slice) else slice(None)
+            start, step, length = extent(rec, part, array.type.shape[len(indices)])
+            indices.append(start + step * AXIS[len(shape)])
+            shape.append(length)
+    return views.view(rec, array, shape, indices)
+
+
+def _without_masks(rec: Recorder, array: Value, items: list[Any]) -> list[Any]:
+    result: list[Any] = []
+    for item in items:
+        if not _is_mask(item):
+            result.append(item)
+            continue
+        axis = sum(x is not None and x is not ... for x in result)
+        _match_mask(rec, item, array.type.shape[axis:])
+        found = rec.derived("nonzero", item, lambda item=item: rec.call(np.nonzero, item))  # type: ignore[misc]
+        result += map(_Valid, found)
+    return result
+
+
+def _match_mask(rec: Recorder, mask: Value, shape: tuple[Index, ...]) -> None:
+    for size, wanted in zip(mask.type.shape, shape, strict=False):
+        facts.ensure_equal(rec, size, wanted, "a mask does not match the array")
+
+
+def _checked(rec: Recorder, indices: Value, size: Index) -> Value:
+    if indices.type.dtype == np.uint64:
+        raise Unsupported(Reason.NUMPY, "an index array of uint64")
+    signed = indices.type.dtype.kind == "i"
+    indices = creation.converted(rec, indices, INT.dtype)
+    if signed:
+        wraps = elementwise.apply(rec, np.less, [indices, 0])
+        indices = elementwise.select(
+            rec, wraps, elementwise.apply(rec, np.add, [indices, size]), indices
+        )
+    limits = [creation.converted(rec, x, _UNSIGNED.dtype) for x in (indices, size)]
+    valid = rec.call(np.all, elementwise.apply(rec, np.less, limits))
+    # Until the check runs, indices are clamped, which needs an element to clamp to.
+    rec.check(valid, _OUT_OF_BOUNDS, deferred=facts.assumed(rec, size - 1))
+    return indices
+
+
+def _advanced(rec: Recorder, array: Value, items: list[Any]) -> tuple[Value, list[Value], Array]:
+    """A view, an index array for each of its axes, and the type of what they pick."""
+    items = _without_masks(rec, array, items)
+    source = _basic(rec, array, items)
+    fancy = [k for k, x in enumerate(items) if not (x is None or x is ... or isinstance(x, slice))]
+    axes = [x for x in items if not isinstance(x, int | Poly) and x is not ...]
+    arrays = {
+        axis: x.array if isinstance(x, _Valid) else _checked(rec, x, source.type.shape[axis])
+        for axis, x in enumerate(axes)
+        if not (x is None or isinstance(x, slice))
+    }
+    joint = views.common_shape(rec, [x.type.shape for x in arrays.values()])
+    whole = [axis for axis in range(len(axes)) if axis not in arrays]
+    at = min(arrays) if fancy == list(range(fancy[0], fancy[-1] + 1)) else 0
+    sizes = [source.type.shape[axis] for axis in whole]
+    shape = [*sizes[:at], *joint, *sizes[at:]]
+    indices = []
+    for axis in range(len(axes)):
+        if axis in arrays:
+            index, place = views.stretch(rec, arrays[axis], joint), at
+        else:
+            rank = whole.index(axis)
+            index, place = creation.iota(rec, sizes[rank]), rank + len(joint) * (rank >= at)
+            index.node.attrs["slice"] = True
+        indices.append(views.view(rec, index, shape, AXIS[place : place + index.type.ndim]))
+    model = layout.stand_in(array.type)[tuple(map(_stand_in_item, items))]
+    return source, indices, Array.dense(array.type.dtype, shape, layout.order_of(model))
+
+
+def _stand_in_item(item: Any) -> Any:
+    if isinstance(item, Value | _Valid):
+        return layout.stand_in(getattr(item, "array", item).type)
+    return slice(None) if isinstance(item, slice) else 0 if isinstance(item, int | Poly) else item
+
+
+def _positions(rec: Recorder, array: Value, items: list[Any]) -> list[Index] | None:
+    """The index of one element, if that is what the key names."""
+    if not all(isinstance(item, int | Poly) for item in items):
+        return None
+    return [position(rec, i, n) for i, n in zip(items, array.type.shape, strict=True)]
+
+
+def getitem(rec: Recorder, array: Value, key: Any) -> Operand:
+    items = _items(rec, array, key)
+    if (positions := _positions(rec, array, items)) is not None:
+        return rec.value(Scalar(array.type.dtype), Op.LOAD, [array, *positions])
+    if not any(map(is_array, items)):
+        return _basic(rec, array, items)
+    source, indices, kind = _advanced(rec, array, items)
+    return rec.value(kind, Op.GATHER, [source, *indices])
+
+
+def setitem(rec: Recorder, array: Value, key: Any, value: Any) -> None:
+    stores.need_writeable(array)
+    items, dtype = _items(rec, array, key), array.type.dtype
+    if isinstance(value, list | tuple):
+        value = creation.array(rec, value, dtype)
+    if (positions := _positions(rec, array, items)) is not None:
+        if shape_of(value):
+            raise Unsupported(Reason.NUMPY, "storing an array in one element")
+        scalar = numbers.element(rec, stores.stored(rec, value, dtype))
+        rec.write(Op.STORE, [array, scalar, *positions])
+    elif not any(map(is_array, items)):
+        stores.assign(rec, _basic(rec, array, items), value)
+    elif _is_mask(items[0]) and not shape_of(value) and all(x == slice(None) for x in items[1:]):
+        mask, shape = items[0], array.type.shape
+        _match_mask(rec, mask, shape)
+        stores.assign(rec, array, value, views.view(rec, mask, shape, AXIS[: mask.type.ndim]))
+    else:
+        _scatter(rec, array, items, stores.stored(rec, value, dtype), None)
+
+
+def _scatter(rec: Recorder, array: Value, items: list[Any], value: Operand, fn: Any) -> None:
+    if len(shape_of(value)) > 1 and len(items) == 1 and _is_mask(items[0]):
+        raise Unsupported(Reason.NUMPY, "a masked store of more than one axis")
+    target, indices, kind = _advanced(rec, array, items)
+    rec.write(Op.SCATTER, [target, views.fit(rec, value, kind.shape), *indices], fn)
+
+
+@primitive((np.ufunc, "at"))
+def ufunc_at(rec: Recorder, fn: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
+    stores.need_writeable(views.need_array(a))
+    items, dtype = _items(rec, a, indices), a.type.dtype
+    b = b if is_numeric(b) else creation.array(rec, b)
+    # A wider operand would be combined in its own precision.
+    operand = type_of(b).dtype
+    exact = np.can_cast(operand, dtype) or (type_of(b) in (INT, BOOL) and dtype.kind in "fc")
+    exact = exact or (type_of(b) == INT and dtype.kind in "iu" and fn in (np.add, np.subtract))
+    closed = fn.nin == 2 and f"{dtype.char * 2}->{dtype.char}" in fn.types and fn is not np.power
+    if not (exact and closed and any(map(is_array, items))):
+        raise Unsupported(Reason.NUMPY, f"this call of {fn.__name__}.at")
+    _scatter(rec, a, items, stores.stored(rec, b, dtype), fn)
+
+
+@intrinsic
+def unchecked(rec: Recorder, array: Value, index: Index) -> Value:
+    """`array[index, ...]`, for an index that the composite knows to be in bounds."""
+    rest = array.type.shape[1:]
+    return views.view(rec, array, rest, [index, *AXIS[: len(rest)]])
+
+
+@intrinsic
+def wrapped(rec: Recorder, shift: Index, length: Index) -> Operand:
+    """`shift % length`, as a plain sum where the shift is less than one turn."""
+    for turns in (0, 1):
+        result = shift + turns * length
+        if facts.assumed(rec, result) and facts.assumed(rec, length - result):
+            return result
+    return numbers.binary(rec, np.remainder, shift, length)
+
+
+def row(rec: Recorder, array: Value, index: Index) -> Operand:
+    """`array[index]`, for an index that is known to be in bounds."""
+    if array.type.ndim > 1:
+        return unchecked(rec, array, index)
+    return rec.value(Scalar(array.type.dtype), Op.LOAD, [array, index])

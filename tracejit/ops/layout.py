@@ -1,0 +1,60 @@
+"""Stand-in arrays, with which we ask NumPy for the memory order of a result."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.support import empty
+from tracejit.ir.values import Array
+
+Pattern = tuple[tuple[int, ...], tuple[int, ...], tuple[bool, ...]]
+
+
+def _pattern(kind: Array) -> Pattern:
+    shape = tuple(1 if size == 1 else 2 for size in kind.shape)
+    return shape, kind.order, tuple(stride == 0 for stride in kind.strides)
+
+
+def _build(pattern: Pattern, dtype: Any = bool) -> Any:
+    shape, order, repeats = pattern
+    array = empty([1 if r else n for n, r in zip(shape, repeats, strict=True)], dtype, order)
+    array[...] = 0
+    return np.broadcast_to(array, shape)
+
+
+def stand_in(kind: Array) -> Any:
+    """A tiny array with the same axis order, repeated axes and axes of length one."""
+    return _build(_pattern(kind), kind.dtype)
+
+
+def order_of(array: Any) -> tuple[int, ...]:
+    if array.flags.c_contiguous:
+        return tuple(range(array.ndim))
+    return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+
+
+@functools.lru_cache(maxsize=256)
+def _joint_order(patterns: tuple[Pattern, ...]) -> tuple[int, ...]:
+    return order_of(np.nditer([*map(_build, patterns), None]).operands[-1])
+
+
+def ufunc_order(kinds: Sequence[Array]) -> tuple[int, ...]:
+    """The order of a ufunc's result, for operands that are already broadcast."""
+    plain = tuple(range(kinds[0].ndim))
+    if all(kind.order == plain for kind in kinds):
+        return plain
+    return _joint_order(tuple(map(_pattern, kinds)))
+
+
+def copy_order(kind: Array, order: str | None) -> tuple[int, ...]:
+    """The order of a copy, for NumPy's "C", "F" or "K"."""
+    plain = tuple(range(kind.ndim))
+    if order in ("C", "F"):
+        return plain if order == "C" else plain[::-1]
+    if all(stride != 0 or size == 1 for size, stride in zip(kind.shape, kind.strides, strict=True)):
+        return kind.order
+    return order_of(np.empty_like(stand_in(kind)))

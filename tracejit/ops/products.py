@@ -1,0 +1,130 @@
+"""Matrix products, and the LAPACK routines that loops call on small matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.nodes import Op
+from tracejit.ir.poly import Index
+from tracejit.ir.values import Array, Operand, Value, is_array, shape_of
+from tracejit.ops import creation, elementwise, facts, numbers, reductions, views
+from tracejit.ops.numpy_internals import LINALG
+from tracejit.ops.recorder import Recorder
+from tracejit.ops.table import primitive
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+#: Up to this size on every side, our own loops beat the cost of calling BLAS.
+_SMALL = 8
+
+
+def _contract(rec: Recorder, left: Value, right: Value, axis: int) -> Operand:
+    terms = elementwise.apply(rec, np.multiply, [left, right])
+    total = reductions.reduce(rec, np.add, terms, axis, terms.type.dtype, False)
+    if is_array(total):
+        total.type = Array.dense(total.type.dtype, total.type.shape)
+    return total
+
+
+def _routine(rec: Recorder, fn: Any, arrays: list[Value], cores: list[int], core: Any) -> Value:
+    """Call a generalised ufunc, broadcasting all but the last `cores` axes."""
+    cuts = [array.type.ndim - rank for array, rank in zip(arrays, cores, strict=True)]
+    pairs = list(zip(arrays, cuts, strict=True))
+    batch = views.common_shape(rec, [array.type.shape[:cut] for array, cut in pairs])
+    if any(k != axis for a, cut in pairs for k, axis in enumerate(a.type.order[:cut])):
+        raise Unsupported(Reason.NUMPY, "a stack of matrices in this memory order")
+    inputs = [views.stretch(rec, a, (*batch, *a.type.shape[cut:])) for a, cut in pairs]
+    kind = Array.dense(arrays[0].type.dtype, [*batch, *map(rec.settle, core)])
+    return rec.emit(Op.ROUTINE, inputs, fn, batch=len(batch)).define(kind)
+
+
+def _small(rec: Recorder, *sizes: Index) -> bool:
+    examples = [facts.example_of(size) for size in sizes]
+    if any(example is None or example > _SMALL for example in examples):
+        return False
+    return all(facts.assumed(rec, _SMALL - size) for size in sizes)
+
+
+@primitive(np.matmul)
+def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
+    if out is not None:
+        result = matmul(rec, a, b)
+        if len(shape_of(result)) != len(shape_of(out)):
+            raise Unsupported(Reason.NUMPY, "a product with an output of another rank")
+        for size, wanted in zip(shape_of(result), shape_of(out), strict=True):
+            facts.ensure_equal(rec, size, wanted, "the output has the wrong shape")
+        return elementwise.store_result(rec, out, result)
+    a, b = creation.asarray(rec, a), creation.asarray(rec, b)
+    if not a.type.ndim or not b.type.ndim:
+        raise ProgramRaises("a product needs at least one axis")
+    dtype = elementwise.result_dtype([a, b])
+    a, b = creation.converted(rec, a, dtype), creation.converted(rec, b, dtype)
+    inner = b.type.shape[max(b.type.ndim - 2, 0)]
+    facts.ensure_equal(rec, a.type.shape[-1], inner, "the shapes of a product do not align")
+    a, b = rec.settle(a), rec.settle(b)
+    if b.type.ndim == 1:
+        return _contract(rec, a, b, -1)
+    if a.type.ndim == 1:
+        return _contract(rec, views.expand_dims(rec, a, 1), b, -2)
+    rows, columns = a.type.shape[-2], b.type.shape[-1]
+    repeated = rec.loop_depth or max(a.type.ndim, b.type.ndim) > 2
+    if repeated and dtype != np.float16 and _small(rec, rows, inner, columns):
+        return _contract(rec, views.expand_dims(rec, a, -1), views.expand_dims(rec, b, -3), -2)
+    return _routine(rec, np.matmul, [a, b], [2, 2], [rows, columns])
+
+
+@primitive(np.dot, (np.ndarray, "dot"))
+def dot(rec: Recorder, a: Any, b: Any) -> Operand:
+    a, b = creation.asarray(rec, a), creation.asarray(rec, b)
+    if not a.type.ndim or not b.type.ndim or max(a.type.ndim, b.type.ndim) > 2 and b.type.ndim > 1:
+        raise Unsupported(Reason.NUMPY, "dot of these ranks")
+    return matmul(rec, a, b)
+
+
+def _square(rec: Recorder, name: str, *arrays: Any) -> Index:
+    """The side of the first array. Outside loops NumPy's own wrapper costs nothing."""
+    kind = views.need_array(arrays[0]).type
+    same = all(views.need_array(array).type.dtype == kind.dtype for array in arrays)
+    if not (rec.loop_depth and LINALG[name] and same and kind.ndim > 1 and kind.dtype.char in "dD"):
+        raise Unsupported(Reason.NUMPY, f"this call of linalg.{name}")
+    facts.ensure_equal(rec, *kind.shape[-2:], "a matrix is not square")
+    facts.ensure(rec, kind.shape[-1] - 1, "a matrix is empty")
+    return rec.settle(kind.shape[-1])  # type: ignore[no-any-return]
+
+
+def _succeeded(rec: Recorder, result: Value) -> Value:
+    """The bare routine gives NaN where NumPy raises."""
+    valid = rec.call(np.all, elementwise.apply(rec, np.equal, [result, result]))
+    rec.check(valid, "a matrix is singular or holds NaN")
+    return result
+
+
+@primitive(np.linalg.inv)
+def inv(rec: Recorder, a: Any) -> Value:
+    side = _square(rec, "inv", a)
+    return _succeeded(rec, _routine(rec, LINALG["inv"], [a], [2], [side, side]))
+
+
+@primitive(np.linalg.cholesky)
+def cholesky(rec: Recorder, a: Any, /) -> Value:
+    side = _square(rec, "cholesky_lo", a)
+    return _succeeded(rec, _routine(rec, LINALG["cholesky_lo"], [a], [2], [side, side]))
+
+
+@primitive(np.linalg.det)
+def det(rec: Recorder, a: Any) -> Operand:
+    _square(rec, "det", a)
+    result = _routine(rec, LINALG["det"], [a], [2], [])
+    return result if result.type.ndim else numbers.element(rec, result)
+
+
+@primitive(np.linalg.solve)
+def solve(rec: Recorder, a: Any, b: Any) -> Value:
+    rank = min(views.need_array(b).type.ndim, 2)
+    name = "solve1" if rank == 1 else "solve"
+    side = _square(rec, name, a, b)
+    if not rank:
+        raise ProgramRaises("a right-hand side has no axis")
+    facts.ensure_equal(rec, b.type.shape[-rank], side, "a system's sides do not match")
+    return _succeeded(rec, _routine(rec, LINALG[name], [a, b], [2, rank], b.type.shape[-rank:]))

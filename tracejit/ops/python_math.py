@@ -1,0 +1,110 @@
+"""The `math` module, and the builtins that work on one number."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.values import BOOL, COMPLEX, FLOAT, Operand, is_scalar, type_of
+from tracejit.ops import numbers
+from tracejit.ops.numbers import to_float, to_int
+from tracejit.ops.recorder import Recorder
+from tracejit.ops.table import PRIMITIVES, composite, primitive
+from tracejit.reasons import Reason, Unsupported
+
+# Inlined, so that a loop that calls them can be vectorised.
+_INLINED = {
+    math.sqrt: np.sqrt, math.sin: np.sin, math.cos: np.cos, math.tan: np.tan,
+    math.atan: np.arctan, math.atan2: np.arctan2, math.asin: np.arcsin, math.acos: np.arccos,
+    math.exp: np.exp, math.expm1: np.expm1, math.log1p: np.log1p, math.log2: np.log2,
+    math.log10: np.log10, math.sinh: np.sinh, math.cosh: np.cosh, math.tanh: np.tanh,
+    math.asinh: np.arcsinh, math.acosh: np.arccosh, math.atanh: np.arctanh,
+    math.hypot: np.hypot, math.pow: np.power, math.fmod: np.fmod, math.cbrt: np.cbrt,
+    math.exp2: np.exp2,
+}  # fmt: skip
+_FROM_LIBM = {math.erf: "libm.erf", math.erfc: "libm.erfc"}
+_EXACT = {math.fabs: np.fabs, math.copysign: np.copysign}
+_PREDICATES = {math.isnan: np.isnan, math.isinf: np.isinf, math.isfinite: np.isfinite}
+_ROUNDINGS = {math.floor: np.floor, math.ceil: np.ceil, math.trunc: np.trunc, round: np.rint}
+
+
+def _lowering(function: Any, fn: Any) -> Any:
+    def lower(rec: Recorder, *args: Operand) -> Operand:
+        if len(args) != getattr(fn, "nin", 1):
+            raise Unsupported(Reason.NUMPY, f"this call of {function.__name__}")
+        if function in _ROUNDINGS:
+            return _rounded(rec, function, args[0])
+        floats = [to_float(rec, arg) for arg in args]
+        if function in _EXACT or function in _PREDICATES:
+            return rec.map(FLOAT if function in _EXACT else BOOL, fn, floats)
+        return numbers.finite(rec, fn, function, *floats)
+
+    return lower
+
+
+def _rounded(rec: Recorder, function: Any, number: Operand) -> Operand:
+    kind = type_of(number)
+    if not is_scalar(number) or not (kind.weak or kind.dtype == float or function is round):
+        if function is math.trunc:
+            raise Unsupported(Reason.NUMPY, "math.trunc of this type")
+    elif kind.dtype.kind in "iu" or kind == BOOL:
+        return to_int(rec, number)
+    return to_int(rec, rec.map(FLOAT, _ROUNDINGS[function], [to_float(rec, number)]))
+
+
+for _function, _fn in (_INLINED | _FROM_LIBM | _EXACT | _PREDICATES | _ROUNDINGS).items():
+    PRIMITIVES[_function] = _lowering(_function, _fn)
+
+PRIMITIVES[int] = to_int
+PRIMITIVES[float] = to_float
+PRIMITIVES[operator.index] = numbers.as_index
+
+
+@primitive(math.log)
+def log(rec: Recorder, x: Operand, base: Operand = None, /) -> Operand:
+    if base is None:
+        return numbers.finite(rec, np.log, math.log, to_float(rec, x))
+    # People truncate this quotient, so it has to be Python's to the last bit.
+    logs = [numbers.finite(rec, "libm.log", math.log, to_float(rec, v)) for v in (x, base)]
+    return numbers.binary(rec, np.divide, *logs)
+
+
+def _scaled(factor: float, rec: Recorder, x: Operand) -> Operand:
+    return numbers.binary(rec, np.multiply, to_float(rec, x), factor)
+
+
+@primitive(math.radians)
+def radians(rec: Recorder, x: Operand, /) -> Operand:
+    return _scaled(math.pi / 180, rec, x)
+
+
+@primitive(math.degrees)
+def degrees(rec: Recorder, x: Operand, /) -> Operand:
+    return _scaled(180 / math.pi, rec, x)
+
+
+@primitive(complex)
+def make_complex(rec: Recorder, real: Operand, imag: Operand = None) -> Operand:
+    if imag is None:
+        return numbers.to_complex(rec, real)
+    return rec.map(COMPLEX, "complex", [to_float(rec, real), to_float(rec, imag)])
+
+
+@composite(math.gcd)
+def gcd(a: int, b: int, /) -> int:
+    a, b = abs(operator.index(a)), abs(operator.index(b))
+    while b:
+        a, b = b, a % b
+    return a
+
+
+@composite(math.isqrt)
+def isqrt(n: int, /) -> int:
+    n = operator.index(n)
+    root = int(math.sqrt(n))
+    if root * root > n:
+        return root - 1
+    return root + 1 if (root + 1) * (root + 1) <= n else root

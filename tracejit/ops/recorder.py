@@ -1,0 +1,160 @@
+"""Appends nodes to a trace, and keeps track of what is in scope."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tracejit.ir.nodes import Location, Node, Op, Snapshot, retyped, root_of
+from tracejit.ir.poly import Index, Poly, substitute
+from tracejit.ir.values import Array, Operand, Type, Value, is_array, key_of, next_serial, values_in
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+MAX_NODES = 50_000
+
+
+class LimitReached(Unsupported):
+    """Unlike other failures, this is not cured by running one call in Python."""
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.body: list[Node] = []
+        self.where: Location | None = None
+        #: None from a visible change until the next point where CPython can resume.
+        self.snapshot: Snapshot | None = Snapshot([], None)
+        #: Sizes that guards found equal to older ones.
+        self.equal: dict[Value, Index] = {}
+        #: Integers known not to be negative on this path, with the place of the test.
+        self.facts: list[tuple[int, Index]] = []
+        self.loop_depth = 0
+        #: Traces a call of a function that is written in plain NumPy.
+        self.call: Callable[..., Any] = NotImplemented
+        #: The arrays written so far; None where any may have been.
+        self.written: list[Value | None] = []
+        self._known: dict[Any, tuple[int, Operand]] = {}
+        self._count = 0
+
+    def emit(self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any) -> Node:
+        self._count += 1
+        if self._count > MAX_NODES:
+            raise LimitReached(Reason.LIMIT, f"{MAX_NODES:,} nodes")
+        node = Node(op, inputs, fn, **attrs)
+        node.where, node.snapshot = self.where, self.snapshot
+        self.body.append(node)
+        return node
+
+    def value(
+        self, kind: Type, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any
+    ) -> Operand:
+        return self.emit(op, inputs, fn, **attrs).define(kind).operand
+
+    def map(self, kind: Type, fn: Any, inputs: Sequence[Operand], **attrs: Any) -> Operand:
+        """Apply an element op. Equal scalar ops give the same value, so sizes compare.
+
+        `scalar` marks an operator on scalars, and `python` the function that defines it.
+        """
+        if isinstance(kind, Array):
+            return self.value(kind, Op.MAP, inputs, fn)
+        key = (fn, kind, *attrs.items(), *map(key_of, inputs))
+        if key not in self._known:
+            node = self.emit(Op.MAP, inputs, fn, **attrs)
+            result = node.define(kind)
+            sources = [value for operand in inputs for value in values_in(operand)]
+            result.guard = latest_guard(sources)
+            result.is_size = all(value.is_size for value in sources)
+            node.attrs["data"] = any(_is_data(value) for value in sources)
+            self._known[key] = result.since, result.operand
+        return self._known[key][1]
+
+    def exiting(self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Any) -> Node:
+        if self.snapshot is None:
+            raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
+        return self.emit(op, inputs, fn, **attrs)
+
+    def check(self, condition: Operand, why: str, deferred: bool = False) -> None:
+        """Exit unless `condition` holds. Code after a deferred check is safe either way."""
+        if not values_in(condition):
+            if not condition:
+                raise ProgramRaises(why)
+        elif (Op.CHECK, condition) not in self._known:
+            node = self.exiting(Op.CHECK, [condition], why=why, deferred=deferred)
+            self._known[Op.CHECK, condition] = node.serial, condition
+
+    def write(self, op: Op, inputs: Sequence[Operand], fn: Any = None) -> None:
+        node = self.emit(op, inputs, fn)
+        self.written.append(root_of(inputs[0]))
+        node.attrs["visible"] = self.changed(root_of(inputs[0]).born)
+
+    def changed(self, born: int) -> bool:
+        """Note a change to memory of that age. Resuming would make newer memory anew."""
+        if self.snapshot is not None and born <= self.snapshot.serial:
+            self.snapshot = None
+        return self.snapshot is None
+
+    def derived(self, name: str, array: Value, compute: Callable[[], Any]) -> Any:
+        """A private result that stays good for as long as `array` is not written."""
+        root, known = root_of(array), self._known.pop((name, array), None)
+        if known is None or not all(_distinct(root, w) for w in self.written[known[1][1] :]):
+            result = compute()
+            known = next_serial(), (result, len(self.written))
+        self._known[name, array] = max(known[0], next_serial()), known[1]
+        return known[1][0]
+
+    def settle(self, operand: Operand) -> Operand:
+        """Restate an operand in terms of the oldest of each set of equal sizes."""
+        if self.equal and is_array(operand):
+            operand.type = retyped(operand.type, self.equal)
+        return substitute(operand, self.equal) if type(operand) is Poly else operand
+
+    def learn(self, nonnegative: Index) -> None:
+        self.facts.append((next_serial(), nonnegative))
+
+    def forget(self, since: int) -> None:
+        """Drop what was computed or learnt from that place on."""
+        while self._known and next(reversed(self._known.values()))[0] >= since:
+            self._known.popitem()
+        while self.facts and self.facts[-1][0] >= since:
+            self.facts.pop()
+
+    @contextlib.contextmanager
+    def inside(self, region: Node) -> Iterator[None]:
+        outer, self.body = self.body, region.body
+        try:
+            yield
+        finally:
+            self.body = outer
+            self.forget(region.serial)
+
+    @contextlib.contextmanager
+    def elsewhere(self, region: Node) -> Iterator[None]:
+        """Record at an earlier point, where what is known now need not hold."""
+        saved = self.body, self._known, self.facts
+        self.body, self._known, self.facts = region.body, {}, []
+        try:
+            yield
+        finally:
+            self.body, self._known, self.facts = saved
+
+
+def _distinct(root: Value, other: Value | None) -> bool:
+    if other is None or other is root:
+        return False
+    newer = max(root, other, key=lambda value: value.since)
+    return newer.node.op not in (Op.PYTHON, Op.BLOCK, Op.LOOP)
+
+
+def _is_data(value: Value) -> bool:
+    """Whether there is no hope of an example for it."""
+    if value.example is not None:
+        return False
+    return value.node is None or value.node.op is not Op.MAP or bool(value.node.attrs["data"])
+
+
+def latest_guard(values: Sequence[Value]) -> Node | None:
+    """The guard that can test all these values, if there is one."""
+    guards = [value.guard for value in values if value.guard is not None]
+    if not guards or len(guards) < len(values):
+        return None
+    return max(guards, key=lambda guard: guard.serial)

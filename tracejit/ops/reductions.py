@@ -1,0 +1,67 @@
+"""`ufunc.reduce`, `argmin` and `argmax`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.nodes import Op
+from tracejit.ir.values import INT, Array, DType, Operand, Scalar, Value
+from tracejit.ops import creation, facts, numbers, views
+from tracejit.ops.layout import ufunc_order
+from tracejit.ops.recorder import Recorder
+from tracejit.ops.table import intrinsic
+from tracejit.reasons import Reason, Unsupported
+
+_WITH_IDENTITY = (
+    np.add, np.multiply, np.logical_and, np.logical_or, np.logical_xor,
+    np.bitwise_and, np.bitwise_or, np.bitwise_xor,
+)  # fmt: skip
+_EXTREMES = (np.minimum, np.maximum, np.fmin, np.fmax, "argmin", "argmax")
+
+
+def _emit(
+    rec: Recorder, fn: Any, array: Value, axes: tuple[int, ...], dtype: DType, keepdims: Any
+) -> Operand:
+    kind = array.type
+    if fn in _EXTREMES:
+        if kind.dtype.kind == "c":
+            raise Unsupported(Reason.NUMPY, "ordering complex numbers")
+        for axis in axes:
+            facts.ensure(rec, kind.shape[axis] - 1, "there is nothing to reduce")
+    kept = [axis for axis in range(kind.ndim) if axis not in axes]
+    order = [kept.index(axis) for axis in ufunc_order([kind]) if axis in kept]
+    shape = [kind.shape[axis] for axis in kept]
+    result_type = Array.dense(dtype, shape, None if isinstance(fn, str) else order)
+    result = rec.value(result_type if kept else Scalar(dtype), Op.REDUCE, [array], fn, axes=axes)
+    if not facts.constant(rec, keepdims, "keepdims") or not kind.ndim:
+        return result
+    return views.expand_dims(rec, creation.asarray(rec, result), axes)
+
+
+@intrinsic
+def reduce(rec: Recorder, fn: Any, a: Any, axis: Any, dtype: Any, keepdims: Any) -> Operand:
+    array = creation.asarray(rec, a)
+    if fn not in _WITH_IDENTITY + _EXTREMES or isinstance(axis, list):
+        raise Unsupported(Reason.NUMPY, f"this call of {fn.__name__}.reduce")
+    axes = tuple(sorted(views.as_axes(rec, axis, array.type.ndim)))
+    wanted = None if dtype is None else numbers.as_dtype(dtype)
+    if array.type.dtype.kind == "c" and wanted is not None and wanted.kind not in "cb":
+        raise Unsupported(Reason.NUMPY, "discarding an imaginary part")
+    try:
+        dtype = fn.reduce(np.ones(1, array.type.dtype), dtype=wanted).dtype
+    except TypeError:
+        raise Unsupported(Reason.NUMPY, f"{fn.__name__}.reduce of this dtype") from None
+    if dtype == np.float16 and fn in (np.add, np.multiply):
+        raise Unsupported(Reason.NUMPY, "a float16 total")
+    return _emit(rec, fn, creation.converted(rec, array, dtype), axes, dtype, keepdims)
+
+
+@intrinsic
+def locate(rec: Recorder, name: str, a: Any, axis: Any, keepdims: Any) -> Operand:
+    """`argmin` or `argmax`."""
+    array = creation.asarray(rec, a)
+    ndim = array.type.ndim
+    axes = tuple(range(ndim)) if axis is None else (views.as_axis(rec, axis, ndim),)
+    return _emit(rec, name, array, axes, INT.dtype, keepdims)

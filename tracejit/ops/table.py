@@ -1,0 +1,49 @@
+"""Which functions have a lowering.
+
+A primitive records nodes. It gets the recorder, then the call's arguments with lists
+and tuples opened up. A composite is plain NumPy and loops, traced like a user's code.
+Either may decline, by raising `Unsupported` or by not accepting a keyword, and the
+call then runs in NumPy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+from tracejit.reasons import Reason, Unsupported
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: By the function, or by `(np.ndarray or np.ufunc, attribute name)`.
+PRIMITIVES: dict[Any, Callable[..., Any]] = {}
+COMPOSITES: dict[Any, Callable[..., Any]] = {}
+INTRINSICS: set[Callable[..., Any]] = set()
+
+
+def _registers(table: dict[Any, Any], keys: tuple[Any, ...]) -> Callable[[F], F]:
+    def register(lowering: F) -> F:
+        table.update(dict.fromkeys(keys, lowering))
+        return lowering
+
+    return register
+
+
+def primitive(*keys: Any) -> Callable[[F], F]:
+    return _registers(PRIMITIVES, keys)
+
+
+def composite(*keys: Any) -> Callable[[F], F]:
+    return _registers(COMPOSITES, keys)
+
+
+def intrinsic(lowering: Callable[..., Any]) -> Callable[..., Any]:
+    """A primitive with no NumPy counterpart, for composites to call."""
+    INTRINSICS.add(lowering)
+    return lowering
+
+
+@intrinsic
+def decline(_recorder: Any) -> NoReturn:
+    """Leave the call of the composite that is being traced to NumPy."""
+    raise Unsupported(Reason.NUMPY, "this form of the call")

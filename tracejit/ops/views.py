@@ -1,0 +1,341 @@
+"""Views: index arithmetic over a base array."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.expressions import example_of
+from tracejit.ir.nodes import Op
+from tracejit.ir.poly import Index, Poly, divide, dot, product, split, substitute
+from tracejit.ir.values import AXES, Access, Array, Operand, Value, is_array, is_dynamic
+from tracejit.ops import facts, numbers
+from tracejit.ops.layout import copy_order
+from tracejit.ops.recorder import Recorder
+from tracejit.ops.table import intrinsic, primitive
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+AXIS = tuple(Poly.of(axis) for axis in AXES)
+
+
+def view(
+    rec: Recorder,
+    array: Value,
+    shape: Sequence[Index],
+    indices: Sequence[Index],
+    access: Access = Access.WRITEABLE,
+) -> Value:
+    """The array whose element at `AXIS[:len(shape)]` is `array[indices]`."""
+    kind = array.type
+    offset = dot(indices, kind.strides)
+    strides = tuple((split(offset, axis) or (0, 0))[0] for axis in AXES[: len(shape)])
+    order = _view_order(kind, indices, len(shape))
+    if array.node.op is Op.VIEW:
+        array, *inner = array.node.inputs
+        indices = [substitute(index, dict(zip(AXES, indices, strict=False))) for index in inner]
+    result = Array(kind.dtype, tuple(shape), strides, order, max(access, kind.access))
+    return rec.emit(Op.VIEW, [array, *indices]).define(result)
+
+
+def _view_order(kind: Array, indices: Sequence[Index], ndim: int) -> tuple[int, ...]:
+    """Each axis ranks as the base axis that it moves; a new one, as the axis before it."""
+    ranks, rank = [], -1
+    for axis in AXES[:ndim]:
+        slopes = [(split(indices[k], axis) or (0, 0))[0] for k in kind.order]
+        rank = next((place for place, slope in enumerate(slopes) if slope != 0), rank)
+        ranks.append(rank)
+    return tuple(sorted(range(ndim), key=ranks.__getitem__))
+
+
+def need_array(operand: Any) -> Value:
+    if not is_array(operand):
+        raise Unsupported(Reason.NUMPY, "an argument that is not an array")
+    result: Value = operand
+    return result
+
+
+def as_axis(rec: Recorder, axis: Operand, ndim: int) -> int:
+    found = facts.constant(rec, numbers.as_index(rec, axis), "an axis")
+    if not -ndim <= found < ndim:
+        raise ProgramRaises("an axis is out of bounds")
+    return int(found % ndim)
+
+
+@intrinsic
+def as_axes(rec: Recorder, axes: Any, ndim: int) -> tuple[int, ...]:
+    """`axis=` in any of its forms, as a tuple of constants from zero."""
+    if axes is None:
+        return tuple(range(ndim))
+    listed = axes if isinstance(axes, tuple | list) else (axes,)
+    found = tuple(as_axis(rec, axis, ndim) for axis in listed)
+    if len(set(found)) < len(found):
+        raise ProgramRaises("an axis is repeated")
+    return found
+
+
+@intrinsic
+def fixed(rec: Recorder, value: Operand) -> Any:
+    """A scalar as a constant, on which the trace then depends."""
+    return facts.constant(rec, value, "an argument")
+
+
+def as_sizes(rec: Recorder, shape: Any) -> list[Index]:
+    listed = shape if isinstance(shape, tuple | list) else (shape,)
+    return [rec.settle(numbers.as_index(rec, size)) for size in listed]
+
+
+def as_shape(rec: Recorder, shape: Any) -> list[Index]:
+    sizes = as_sizes(rec, shape)
+    for size in sizes:
+        facts.ensure(rec, size, "a dimension is negative")
+    return sizes
+
+
+@primitive(np.transpose)
+def transpose(rec: Recorder, a: Any, axes: Any = None) -> Value:
+    kind = need_array(a).type
+    picks = as_axes(rec, axes, kind.ndim)[:: -1 if axes is None else 1]
+    if len(picks) != kind.ndim:
+        raise ProgramRaises("the axes do not match the array")
+    indices = [AXIS[picks.index(axis)] for axis in range(kind.ndim)]
+    return view(rec, a, [kind.shape[axis] for axis in picks], indices)
+
+
+@primitive(np.expand_dims)
+def expand_dims(rec: Recorder, a: Any, axis: Any) -> Value:
+    kind = need_array(a).type
+    ndim = kind.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    new, sizes = as_axes(rec, axis, ndim), iter(kind.shape)
+    shape = [1 if k in new else next(sizes) for k in range(ndim)]
+    return view(rec, a, shape, [AXIS[k] for k in range(ndim) if k not in new])
+
+
+def _is_one(rec: Recorder, size: Index) -> bool:
+    if rec.settle(size) == 1:
+        return True
+    return example_of(size) == 1 and facts.assumed_equal(rec, size, 1)
+
+
+def common_size(rec: Recorder, left: Index, right: Index) -> Index:
+    """The size to which two sizes broadcast."""
+    left, right = rec.settle(left), rec.settle(right)
+    if left == 1 or right == 1:
+        return right if left == 1 else left
+    if not facts.assumed_equal(rec, left, right):
+        for one, other in ((left, right), (right, left)):
+            if _is_one(rec, one):
+                return other
+        if not facts.decide_equal(rec, left, right, likely=True):
+            _mismatch(rec, left, right)
+    return rec.settle(left if is_dynamic(right) else right)  # type: ignore[no-any-return]
+
+
+def _mismatch(rec: Recorder, *sizes: Index) -> None:
+    """The failure is tied to these sizes, so that one of length one is traced anew."""
+    for size in sizes:
+        facts.decide_equal(rec, size, 1)
+    raise ProgramRaises("shapes do not broadcast together")
+
+
+def common_shape(rec: Recorder, shapes: Sequence[Sequence[Index]]) -> tuple[Index, ...]:
+    result: list[Index] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            result[axis] = common_size(rec, result[axis], size)
+    return tuple(map(rec.settle, result))
+
+
+def stretch(rec: Recorder, operand: Operand, shape: Sequence[Index]) -> Operand:
+    """View an array in a shape to which it is known to broadcast."""
+    if not is_array(operand) or rec.settle(operand).type.shape == tuple(shape):
+        return operand
+    own = operand.type.shape
+    indices = [0 if size == 1 else AXIS[k] for k, size in enumerate(own, len(shape) - len(own))]
+    return view(rec, operand, shape, indices)
+
+
+def fit(rec: Recorder, operand: Operand, shape: Sequence[Index]) -> Operand:
+    """Broadcast an operand to a shape that cannot itself grow."""
+    if not is_array(operand):
+        return operand
+    for k, size in enumerate(operand.type.shape, len(shape) - operand.type.ndim):
+        wanted = shape[k] if k >= 0 else 1
+        agrees = rec.settle(size) == 1 or facts.assumed_equal(rec, size, wanted)
+        if not (agrees or _is_one(rec, size) or facts.decide_equal(rec, size, wanted, True)):
+            _mismatch(rec, size)
+    return _stretch_dropping(rec, rec.settle(operand), tuple(map(rec.settle, shape)))
+
+
+def _stretch_dropping(rec: Recorder, array: Value, shape: tuple[Index, ...]) -> Operand:
+    extra = array.type.ndim - len(shape)
+    if extra > 0:
+        array = view(rec, array, array.type.shape[extra:], [*[0] * extra, *AXIS[: len(shape)]])
+    return stretch(rec, array, shape)
+
+
+@primitive(np.broadcast_to)
+def broadcast_to(rec: Recorder, array: Any, shape: Any) -> Value:
+    sizes = as_shape(rec, shape)
+    if need_array(array).type.ndim > len(sizes):
+        raise ProgramRaises("the array has too many dimensions")
+    fitted = fit(rec, array, sizes)
+    return view(rec, fitted, fitted.type.shape, AXIS[: len(sizes)], Access.READ_ONLY)
+
+
+@intrinsic
+def windows(rec: Recorder, array: Value, size: Index, axis: int) -> Value:
+    """A read-only view with a last axis that slides `size` elements along `axis`."""
+    shape, indices = list(array.type.shape), list[Index](AXIS[: array.type.ndim])
+    facts.ensure(rec, size, "a window has a negative size")
+    facts.ensure(rec, shape[axis] - size, "a window is larger than the array")
+    shape[axis] = shape[axis] - size + 1
+    indices[axis] = indices[axis] + AXIS[len(shape)]
+    return view(rec, array, [*shape, size], indices, Access.READ_ONLY)
+
+
+@intrinsic
+def main_diagonal(rec: Recorder, array: Value, writeable: bool = False) -> Value:
+    """The diagonal of the last two axes."""
+    *batch, rows, columns = array.type.shape
+    shape = [*batch, facts.minimum(rec, rows, columns, assume=True)]
+    indices = [*AXIS[: len(shape)], AXIS[len(batch)]]
+    return view(rec, array, shape, indices, Access.WRITEABLE if writeable else Access.READ_ONLY)
+
+
+def copy(rec: Recorder, array: Value, order: str | None = "K") -> Value:
+    kind = array.type
+    result: Value = rec.map(
+        Array.dense(kind.dtype, kind.shape, copy_order(kind, order)), "cast", [array]
+    )
+    return result
+
+
+def _resolve_shape(rec: Recorder, size: Index, shape: Any) -> list[Index]:
+    sizes = as_sizes(rec, shape)
+    unknown = [k for k, n in enumerate(sizes) if not facts.assumed(rec, n) and _is_free(rec, n)]
+    if len(unknown) > 1:
+        raise ProgramRaises("more than one dimension is unknown")
+    for k in unknown:
+        rest = product(sizes[:k] + sizes[k + 1 :])
+        facts.ensure(rec, rest - 1, "an unknown dimension stands beside an empty one")
+        exact = divide(size, rest)
+        sizes[k] = numbers.floor_divide(rec, size, rest) if exact is None else exact
+    facts.ensure_equal(rec, product(sizes), size, "the new shape has another size")
+    return [rec.settle(n) for n in sizes]
+
+
+def _is_free(rec: Recorder, size: Index) -> bool:
+    if facts.assumed(rec, -size - 1):
+        return True
+    facts.ensure(rec, size, "a dimension is negative")
+    return False
+
+
+def _groups(old: Sequence[Index], new: Sequence[Index]) -> list[tuple[list[int], list[int]]]:
+    """Pair off runs of old and new axes that hold the same elements."""
+    left = [k for k, size in enumerate(old) if size != 1]
+    right = [k for k, size in enumerate(new) if size != 1]
+    groups = []
+    while left and right:
+        ends = [(i, j) for i in range(1, len(left) + 1) for j in range(1, len(right) + 1)]
+        equal = (
+            (i, j)
+            for i, j in ends
+            if product(old[k] for k in left[:i]) == product(new[k] for k in right[:j])
+            and (i == len(left)) == (j == len(right))
+        )
+        i, j = next(equal, ends[-1])
+        groups.append((left[:i], right[:j]))
+        left, right = left[i:], right[j:]
+    return groups
+
+
+def _chains(rec: Recorder, kind: Array, axes: list[int]) -> bool:
+    """Whether these axes step through memory as one."""
+    if Array.dense(kind.dtype, kind.shape).strides == kind.strides:
+        return True
+    axes = [k for k in axes if not _is_one(rec, kind.shape[k])]
+    for outer, inner in zip(axes, axes[1:], strict=False):
+        if not facts.decide_equal(
+            rec, kind.strides[outer], kind.strides[inner] * kind.shape[inner]
+        ):
+            for k in axes:
+                facts.ensure(rec, kind.shape[k] - 2, "a short axis turns a copy into a view")
+            return False
+    return True
+
+
+@primitive(np.reshape)
+def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
+    if order == "F":
+        flipped = reshape(rec, transpose(rec, a), as_sizes(rec, shape)[::-1])
+        return transpose(rec, flipped)
+    if order != "C":
+        raise Unsupported(Reason.NUMPY, "this order")
+    sizes = _resolve_shape(rec, need_array(a).type.size, shape)
+    groups = _groups(rec.settle(a).type.shape, sizes)
+    if not all(_chains(rec, a.type, old) for old, _ in groups):
+        a = copy(rec, a, "C")
+    kind = rec.settle(a).type
+    sizes = [rec.settle(size) for size in sizes]
+    groups = _groups(kind.shape, sizes)
+    indices: list[Index] = [0] * kind.ndim
+    strides: list[Index] = [0] * len(sizes)
+    for old, new in groups:
+        steps = Array.dense(kind.dtype, [sizes[k] for k in new]).strides
+        indices[old[-1]] = dot(steps, [AXIS[k] for k in new])
+        for k, step in zip(new, steps, strict=True):
+            strides[k] = step * kind.strides[old[-1]]
+    if all(len(old) == 1 for old, _ in groups):
+        return view(rec, a, sizes, indices)
+    order_now = _view_order(kind, indices, len(sizes))
+    merged = Array(kind.dtype, tuple(sizes), tuple(strides), order_now, kind.access)
+    return rec.emit(Op.ALIAS, [a], "reshape").define(merged)
+
+
+@intrinsic
+def is_contiguous(rec: Recorder, array: Value) -> bool:
+    kind = array.type
+    dense = Array.dense(kind.dtype, kind.shape).strides
+    for size, stride, wanted in zip(kind.shape, kind.strides, dense, strict=True):
+        if stride != wanted and not _is_one(rec, size):
+            if not facts.decide_equal(rec, stride, wanted):
+                facts.ensure(rec, size - 2, "a short axis makes an array contiguous")
+                return False
+    return True
+
+
+@primitive(np.ravel, (np.ndarray, "ravel"))
+def ravel(rec: Recorder, a: Any) -> Value:
+    return reshape(rec, a if is_contiguous(rec, need_array(a)) else copy(rec, a, "C"), -1)
+
+
+def part(rec: Recorder, array: Value, name: str) -> Value:
+    """The "real" or "imag" view of a complex array."""
+    kind = array.type
+    strides = tuple(2 * stride for stride in kind.strides)
+    halves = replace(kind, dtype=np.finfo(kind.dtype).dtype, strides=strides)
+    return rec.emit(Op.ALIAS, [array], name).define(halves)
+
+
+@primitive((np.ndarray, "view"))
+def reinterpret(rec: Recorder, a: Any, dtype: Any = None) -> Value:
+    kind = need_array(a).type
+    if dtype is None:
+        return view(rec, a, kind.shape, AXIS[: kind.ndim])
+    wanted = numbers.as_dtype(dtype)
+    if wanted.itemsize != kind.dtype.itemsize or wanted.kind == "b":
+        raise Unsupported(Reason.NUMPY, "a view with another item size")
+    return rec.emit(Op.ALIAS, [a], "view").define(replace(kind, dtype=wanted))
+
+
+@intrinsic
+def same_shape(rec: Recorder, left: Sequence[Index], right: Sequence[Index]) -> None:
+    """Assert that two shapes are equal, and treat their sizes as one from now on."""
+    if len(left) != len(right):
+        raise ProgramRaises("two arrays differ in rank")
+    for size, other in zip(left, right, strict=True):
+        facts.ensure_equal(rec, size, other, "two arrays differ in shape")

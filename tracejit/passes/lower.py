@@ -1,0 +1,237 @@
+"""Lowering a kernel: its array nodes become loop nests over scalars."""
+
+from __future__ import annotations
+
+import collections
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, root_of, walk
+from tracejit.ir.values import Array, Operand, Value, is_array, sizes_in, values_in
+from tracejit.passes import costs, statements
+from tracejit.passes.aliasing import Access, Aliases, through_views
+from tracejit.passes.buffers import Buffers
+from tracejit.passes.fusion import Item, Level, Plain, Schedule, Step
+from tracejit.passes.materialise import Plan, is_expression
+from tracejit.passes.nests import Nest, Writer, identity
+from tracejit.passes.parallel import parallelise
+from tracejit.passes.shaping import Shape, shape_nest
+from tracejit.passes.statements import Statement
+
+
+@dataclass(eq=False)
+class Lowered:
+    """All that the backend needs to know of a kernel."""
+
+    inputs: list[Value]
+    outputs: list[Value]
+    body: list[Node]
+    buffers: Buffers
+    #: The pairs of inputs that the code assumes do not overlap.
+    apart: list[tuple[Value, Value]]
+    may_warn: bool
+    skips_work: bool
+
+
+def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowered:
+    """The kernel itself is left as it is."""
+    aliases = Aliases(kernel.body, inputs_overlap)
+    plan = Plan(kernel.body, kernel.results, aliases)
+    body = _Lowering(plan, vector_bytes).region(kernel.body, repeated=False)
+    parallelise(body, aliases, vector_bytes)
+    inputs = [value for operand in kernel.inputs for value in values_in(operand)]
+    arrays = [value for value in inputs if is_array(value)]
+    targets = [node.inputs[0] for node in walk(kernel.body) if node.op in WRITES]
+    written = {origin for target in targets for origin in aliases.origins(target)}
+    apart = [
+        (left, right)
+        for k, left in enumerate(arrays)
+        for right in arrays[:k]
+        if not inputs_overlap and (left in written or right in written)
+    ]
+    buffers = Buffers(body, kernel.results, aliases)
+    may_warn = any(map(costs.may_warn, walk(kernel.body)))
+    return Lowered(inputs, kernel.results, body, buffers, apart, may_warn, plan.skips_work)
+
+
+class _Lowering:
+    def __init__(self, plan: Plan, vector_bytes: int) -> None:
+        self.plan, self.vector_bytes = plan, vector_bytes
+
+    def region(self, body: Sequence[Node], repeated: bool) -> list[Node]:
+        result: list[Node] = []
+        run = _Run(self, result, repeated)
+        for node in body:
+            if not run.take(node):
+                run.flush(self.plan.position[node])
+                result += self._barrier(node, repeated)
+        run.flush(self.plan.position[body[-1]] + 1 if body else 0)
+        return result
+
+    def _barrier(self, node: Node, repeated: bool) -> list[Node]:
+        """Regions are copied, so a jump finds its target by the original."""
+        lowered = copy.copy(node)
+        lowered.attrs = node.attrs | {
+            "original": node,
+            "exports": self.plan.exports(node),
+            "repeated": repeated,
+        }
+        lowered.body = self.region(node.body, repeated or node.op is Op.LOOP)
+        return [_allocation(node.result), lowered] if node.op is Op.ROUTINE else [lowered]
+
+
+def _allocation(array: Value) -> Node:
+    node = Node(Op.ALLOC)
+    node.results, node.where = [array], array.node.where
+    return node
+
+
+class _Run:
+    """Nodes between two barriers, which may be reordered and fused."""
+
+    def __init__(self, lowering: _Lowering, body: list[Node], repeated: bool) -> None:
+        self._lowering, self._plan, self._body, self._repeated = (
+            lowering,
+            lowering.plan,
+            body,
+            repeated,
+        )
+        self._aliases = self._plan.aliases
+        self._schedule = Schedule(self._aliases)
+        #: Arrays that are allocated only when first touched, and only if they must be.
+        self._unallocated: dict[Value, None] = {}
+        self._computed: set[Value] = set()
+
+    def take(self, node: Node) -> bool:
+        op = node.op
+        if op in VIEWS or (node.results and node.result in self._plan.virtual):
+            return True
+        if op is Op.ALLOC:
+            self._unallocated[node.result] = None
+        elif is_expression(node):
+            self._unallocated[node.result] = None
+            self._add(statements.assignment(node, node.result, lambda x, at: x.computed(node, at)))
+        elif op is Op.REDUCE:
+            self._reduce(node)
+        elif op is Op.ASSIGN:
+            self._assign(node)
+        elif op is Op.SCATTER:
+            self._scatter(node)
+        elif op in (Op.MAP, Op.SIGNAL, Op.LOAD, Op.STORE):
+            self._scalar(node)
+        else:
+            return False
+        return True
+
+    def _survey(self, statement: Statement) -> Statement:
+        return statements.surveyed(statement, self._plan.virtual)
+
+    def _add(self, statement: Statement) -> None:
+        self._schedule.add(self._survey(statement))
+
+    def _reduce(self, node: Node) -> None:
+        statement, result = statements.reduction(node), node.result
+        if is_array(result):
+            self._unallocated[result] = None
+        self._computed.add(result)
+        if statement.is_spread:
+            self._add(statements.copy_of(node, result, identity(node.fn, result.type.dtype)))
+        self._add(statement)
+
+    def _copy(self, origin: Node, operand: Operand, order: Sequence[int] | None = None) -> Operand:
+        """A temporary that holds the operand as it is now."""
+        if not is_array(operand):
+            return operand
+        temporary = Node(Op.ALLOC).define(
+            Array.dense(operand.type.dtype, operand.type.shape, order)
+        )
+        temporary.node.where = origin.where
+        self._aliases.add(temporary)
+        self._unallocated[temporary] = None
+        self._add(statements.copy_of(origin, temporary, operand))
+        return temporary
+
+    def _assign(self, node: Node) -> None:
+        target, *operands = node.inputs
+        statement = self._survey(statements.copy_of(node, target, *operands))
+        if self._schedule.overlaps_itself(statement):
+            operands = [self._copy(node, operand, target.type.order) for operand in operands]
+            statement = self._survey(statements.copy_of(node, target, *operands))
+        self._schedule.add(statement)
+
+    def _scatter(self, node: Node) -> None:
+        target, *operands = node.inputs
+
+        def settled(operand: Operand) -> Operand:
+            if not is_array(operand):
+                return operand
+            reads = self._survey(statements.copy_of(node, operand, operand)).reads
+            stale = any(
+                is_array(x.array) and self._aliases.may_alias(x.array, target) for x in reads
+            )
+            return self._copy(node, operand) if stale else operand
+
+        value, *indices = map(settled, operands)
+        self._add(statements.scatter(node, value, indices))
+
+    def _scalar(self, node: Node) -> None:
+        memory = []
+        if node.op in (Op.LOAD, Op.STORE):
+            skip = 1 + (node.op is Op.STORE)
+            array, index = through_views(node.inputs[0], node.inputs[skip:])
+            node, memory = copy.copy(node), [Access(array, index)]
+            node.inputs = [array, *node.inputs[1:skip], *index]
+        scalars = [x for x in node.reads() if not is_array(x)]
+        scalars += [size for access in memory for size in sizes_in(access.array.type)]
+        reads, writes = [Access(x, None) for x in scalars], [Access(x, None) for x in node.results]
+        (writes if node.op is Op.STORE else reads).extend(memory)
+        if not memory and self._computed.isdisjoint(scalars):
+            self._body.append(node)
+        else:
+            self._computed.update(node.results)
+            self._schedule.items.append(Plain(node, reads, writes))
+
+    def _allocate(self, arrays: Sequence[Value]) -> None:
+        for array in map(root_of, arrays):
+            if array in self._unallocated:
+                del self._unallocated[array]
+                self._body.append(_allocation(array))
+
+    def flush(self, end: int) -> None:
+        """Write out all that was taken before position `end`."""
+        items, plan = self._schedule.items, self._plan
+        touched = [_arrays(item) for item in items]
+        counts = collections.Counter(
+            root for arrays in touched for root in set(map(root_of, arrays))
+        )
+        around: dict[Statement, list[Step]] = collections.defaultdict(list)
+        for item in items:
+            if isinstance(item, Step) and item.part != "element":
+                around[item.statement].append(item)
+        for item, arrays in zip(items, touched, strict=True):
+            writer = Writer(self._body, self._aliases)
+            if isinstance(item, Level):
+                local = {
+                    array
+                    for array in arrays
+                    if array in self._unallocated and counts[array] == 1
+                    and array not in plan.whole and plan.last_use.get(array, 0) < end
+                }  # fmt: skip
+                shape = shape_nest(item, local, self._lowering.vector_bytes)
+                for array in shape.private:
+                    del self._unallocated[array]
+                steps = [step for statement in item.statements for step in around[statement]]
+                self._allocate([*arrays, *(array for step in steps for array in _arrays(step))])
+                Nest(writer, plan.virtual, shape).write(item, steps, self._repeated)
+            elif isinstance(item, Plain) or item.part == "element":
+                self._allocate(arrays)
+                Nest(writer, plan.virtual, Shape()).item(item)
+        self._allocate(list(self._unallocated))
+        self._schedule, self._computed = Schedule(self._aliases), set()
+
+
+def _arrays(item: Item) -> list[Value]:
+    steps = item.steps() if isinstance(item, Level) else (item,)
+    accesses = (access for step in steps for access in (*step.reads, *step.writes))
+    return list(dict.fromkeys(access.array for access in accesses if is_array(access.array)))

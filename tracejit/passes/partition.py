@@ -1,0 +1,140 @@
+"""Gathering the nodes that machine code can run into kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, walk
+from tracejit.ir.values import Object, Value, is_array, sizes_in
+from tracejit.passes.simplify import is_array_work
+
+_PYTHON_ONLY = (Op.PYTHON, Op.GUARD, Op.RETURN)
+
+
+def partition(body: list[Node], is_supported: Callable[[Node], bool]) -> list[Node]:
+    """Replace runs of native nodes in `body` by kernels, and return those."""
+    kernels: list[Node] = []
+    _gather(body, is_supported, kernels)
+    for kernel in kernels:
+        _copy_views(kernel)
+    _connect(body, kernels)
+    return kernels
+
+
+def _is_native(node: Node, is_supported: Callable[[Node], bool]) -> bool:
+    inside = list(walk([node]))
+    regions = set(inside)
+    return all(
+        x.op not in _PYTHON_ONLY
+        and (x.op is not Op.JUMP or x.attrs["target"] in regions)
+        and not any(isinstance(result.type, Object) for result in x.results)
+        and is_supported(x)
+        for x in inside
+    )
+
+
+def _can_lead(node: Node, run: Sequence[Node], made: set[Value]) -> bool:
+    """Whether a node that runs in Python may go before the native nodes that precede it."""
+    if node.op not in (Op.PYTHON, Op.GUARD) or node.attrs.get("effect"):
+        return False
+    needed = [value for step in walk([node]) for value in step.reads()]
+    if node.op is Op.GUARD:  # It spells out the arithmetic that it tests.
+        needed = [x for x in needed if x.node is None or x.node.op is not Op.MAP or is_array(x)]
+    elif any(x.op in WRITES for x in walk(run)) and "removable" not in node.attrs:
+        return False
+    return made.isdisjoint(needed) and (not node.can_exit or run[0].snapshot is not None)
+
+
+def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: list[Node]) -> None:
+    result: list[Node] = []
+    run: list[Node] = []
+    made: set[Value] = set()
+
+    def close() -> None:
+        if not any(is_array_work(x) or x.op is Op.LOOP for x in walk(run)):
+            result.extend(run)  # A call would cost more than it saves.
+        else:
+            kernel = Node(Op.KERNEL, name=f"kernel{len(kernels) + 1}")
+            kernel.body, kernel.snapshot = list(run), run[0].snapshot
+            kernel.where = next(x.where for x in walk(run) if is_array_work(x) or x.op is Op.LOOP)
+            kernels.append(kernel)
+            result.extend((kernel, *(x for x in run if x.op in VIEWS)))
+        run.clear()
+        made.clear()
+
+    for node in body:
+        if _is_native(node, is_supported):
+            if node.op is Op.BLOCK:
+                node.snapshot = node.body[0].snapshot
+            run.append(node)
+            made.update(node.results)
+            continue
+        if run and _can_lead(node, run, made):
+            node.snapshot = run[0].snapshot if node.can_exit else None
+        else:
+            close()
+        if node.op is not Op.GUARD:
+            _gather(node.body, is_supported, kernels)
+        result.append(node)
+    close()
+    body[:] = result
+
+
+def _copy_views(kernel: Node) -> None:
+    """A kernel takes whole arrays and makes its own views, so it sees how they overlap."""
+    inside = {node for node in walk(kernel.body)}
+    views: list[Node] = []
+
+    def need(value: Value) -> None:
+        if value.node is not None and value.node.op in VIEWS and value.node not in inside:
+            inside.add(value.node)
+            need(value.node.inputs[0])
+            views.append(value.node)
+
+    for node in walk(kernel.body):
+        for value in node.reads():
+            need(value)
+    kernel.body[:0] = views
+
+
+def _driver_nodes(body: Sequence[Node]) -> list[Node]:
+    found = []
+    for node in body:
+        found.append(node)
+        if node.op is not Op.KERNEL:
+            found += _driver_nodes(node.body)
+    return found
+
+
+def _connect(body: list[Node], kernels: Sequence[Node]) -> None:
+    """Give each kernel its inputs and results, and drop the views that only kernels use."""
+    for kernel in kernels:
+        nodes = list(walk(kernel.body))
+        made = {value for node in nodes for value in node.defines()}
+        read = [value for node in nodes for value in node.reads()]
+        read += [
+            size
+            for node in nodes
+            for x in (*node.reads(), *node.results)
+            for size in sizes_in(x.type)
+        ]
+        kernel.inputs = [x.operand for x in dict.fromkeys(read) if x not in made]
+        recalled = [value for node in nodes for value in node.recalls()]
+        kernel.attrs["keeps"] = [x for x in dict.fromkeys(recalled) if x not in made]
+    nodes, needed, unused = _driver_nodes(body), set[Value](), set[Node]()
+    guarding = {step for node in nodes if node.op is Op.GUARD for step in node.body}
+    for node in nodes:
+        if node.op not in VIEWS:
+            values = (*node.reads(), *node.recalls())
+            needed.update(x for x in values if node not in guarding or is_array(x))
+    for node in reversed(nodes):
+        if node.op in VIEWS:
+            if node.result in needed:
+                needed.update(node.reads())
+            else:
+                unused.add(node)
+    for region in (body, *(node.body for node in nodes if node.op is not Op.KERNEL)):
+        region[:] = [node for node in region if node not in unused]
+    for kernel in kernels:
+        made_here = [x for node in kernel.body if node.op not in VIEWS for x in node.results]
+        kernel.results = [value for value in made_here if value in needed]

@@ -1,0 +1,28 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tracejit.ir.nodes import Node, Trace
+from tracejit.passes import simplify
+from tracejit.passes.partition import partition
+
+
+@dataclass
+class Optimised:
+    kernels: list[Node]
+    #: Whether an operation that might have warned was dropped.
+    skips_work: bool
+
+
+def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
+    """Rewrite the trace in place, as a driver that calls kernels."""
+    skips_work = simplify.remove_dead(trace.body)
+    kernels = partition(trace.body, is_supported)
+    for kernel in kernels:
+        simplify.flatten_branches(kernel.body)
+        simplify.share_common(kernel.body, kernel.results)
+        simplify.move_checks(kernel.body)
+    return Optimised(kernels, skips_work)

@@ -1,0 +1,203 @@
+"""The form that each fused loop takes: merged with the next, unrolled, or vectorised."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tracejit.ir.expressions import estimate
+from tracejit.ir.poly import Index, Poly, atoms, dot, product, split
+from tracejit.ir.values import Array, Value, is_array
+from tracejit.passes.aliasing import Access
+from tracejit.passes.fusion import SHORT_LOOP, Level
+from tracejit.passes.statements import LEVELS, Statement
+
+_MAX_UNROLLED = 4
+#: A body cheaper than this takes two registers' worth of elements at a time.
+_LIGHT = 400
+
+
+@dataclass
+class Private:
+    """An array that lives within one iteration of a loop, and needs only some of its axes."""
+
+    level: Level
+    #: The axes that remain.
+    axes: list[int]
+    in_registers: bool = False
+
+
+@dataclass
+class Shape:
+    """The decisions about one nest."""
+
+    private: dict[Value, Private] = field(default_factory=dict)
+    #: Loops that the next one in has absorbed.
+    merged: set[Level] = field(default_factory=set)
+    unrolled: set[Level] = field(default_factory=set)
+    lanes: dict[Level, int] = field(default_factory=dict)
+    #: The trip count of each loop that remains.
+    extents: dict[Level, Index] = field(default_factory=dict)
+
+
+def inner_levels(level: Level) -> list[Level]:
+    return [item for item in level.items if isinstance(item, Level)]
+
+
+def _accesses(level: Level) -> Iterator[Access]:
+    for step in level.steps():
+        yield from (x for x in (*step.reads, *step.writes) if is_array(x.array))
+
+
+def shape_nest(top: Level, local: set[Value], vector_bytes: int) -> Shape:
+    """`local` holds the arrays that nothing outside this nest touches."""
+    shape = Shape()
+    _contract(top, 0, {array: list(range(array.type.ndim)) for array in local}, shape)
+    _merge_and_unroll(top, 0, 1, shape)
+    _find_registers(top, 0, set(), shape, seen := {})
+    for array, private in shape.private.items():
+        private.in_registers = seen[array]
+    _vectorise(top, 0, vector_bytes, shape)
+    return shape
+
+
+def _contract(level: Level, depth: int, candidates: dict[Value, list[int]], shape: Shape) -> None:
+    found: dict[Value, list[Access]] = collections.defaultdict(list)
+    for access in _accesses(level):
+        found[access.array].append(access)
+    variable, contracted = Poly.of(LEVELS[depth]), {}
+    for array, axes in candidates.items():
+        indices = [access.index for access in found[array]]
+        axis = next((k for k in axes if all(x and x[k] == variable for x in indices)), None)
+        if indices and axis is not None:
+            contracted[array] = [k for k in axes if k != axis]
+            shape.private[array] = Private(level, contracted[array])
+    for inner in inner_levels(level):
+        counts = collections.Counter(access.array for access in _accesses(inner))
+        inside = {a: axes for a, axes in contracted.items() if counts[a] == len(found[a])}
+        _contract(inner, depth + 1, inside, shape)
+
+
+def offset_of(access: Access, shape: Shape) -> Index:
+    """The part of an address that loop variables decide."""
+    kind, index = access.array.type, [0 if part is None else part for part in access.index or ()]
+    if access.array not in shape.private:
+        return dot(index, kind.strides)
+    axes = shape.private[access.array].axes
+    return dot([index[k] for k in axes], private_type(kind, axes).strides)
+
+
+def private_type(kind: Array, axes: Sequence[int], lanes: int = 1) -> Array:
+    sizes = [kind.shape[k] for k in axes] + [lanes] * (lanes > 1)
+    order = [axes.index(k) for k in kind.order if k in axes] + [len(axes)] * (lanes > 1)
+    return Array.dense(kind.dtype, sizes, order)
+
+
+def _slope(expression: Index, depth: int) -> Index:
+    return (split(expression, LEVELS[depth]) or (0, 0))[0]
+
+
+def _merge_and_unroll(level: Level, depth: int, outer: Index, shape: Shape) -> None:
+    inner = inner_levels(level)
+    if len(level.items) == len(inner) == 1:
+        offsets = [offset_of(access, shape) for access in _accesses(level)]
+        offsets += [counter for statement in level.statements for counter in statement.counters]
+        alike = all((depth in s.ordered) == (depth + 1 in s.ordered) for s in level.statements)
+        own = any(private.level is level for private in shape.private.values())
+        if (
+            alike
+            and not own
+            and all(_slope(x, depth) == _slope(x, depth + 1) * inner[0].extent for x in offsets)
+        ):
+            shape.merged.add(level)
+            _merge_and_unroll(inner[0], depth + 1, outer * level.extent, shape)
+            return
+    extent = shape.extents[level] = outer * level.extent
+    for child in inner:
+        _merge_and_unroll(child, depth + 1, 1, shape)
+    if isinstance(extent, int) and extent <= _MAX_UNROLLED and not _loops_in(level, shape):
+        shape.unrolled.add(level)
+
+
+def _loops_in(level: Level, shape: Shape) -> list[Level]:
+    """The loops that remain inside this one, at any depth."""
+    found = []
+    for inner in inner_levels(level):
+        found += [inner] * (inner not in shape.merged and inner not in shape.unrolled)
+        found += _loops_in(inner, shape)
+    return found
+
+
+def _find_registers(
+    level: Level, depth: int, fixed: set[Value], shape: Shape, ok: dict[Value, bool]
+) -> None:
+    """Note for each private array whether all its indices become constants."""
+    fixed = fixed | {LEVELS[depth]} if level in shape.unrolled else fixed
+    for item in level.items:
+        if isinstance(item, Level):
+            _find_registers(item, depth + 1, fixed, shape, ok)
+            continue
+        for array, index in (*item.reads, *item.writes):
+            if array in shape.private and index is not None:
+                private = shape.private[array]
+                parts = [index[k] for k in private.axes]
+                known = all(x is not None and fixed.issuperset(atoms(x)) for x in parts)
+                # A register can be read in an inner loop, but not carried round one.
+                direct = level is private.level or _is_unrolled_in(level, private.level, shape)
+                direct = direct or (array, index) not in item.writes
+                ok[array] = ok.get(array, True) and known and direct
+
+
+def _is_unrolled_in(level: Level, outer: Level, shape: Shape) -> bool:
+    return any(
+        inner in shape.unrolled and (inner is level or _is_unrolled_in(level, inner, shape))
+        for inner in inner_levels(outer)
+    )
+
+
+def _can_vectorise(statement: Statement, depth: int) -> bool:
+    if depth in statement.ordered:
+        return False
+    # Lanes that add into one total in memory need totals of their own, as threads have.
+    return not (
+        statement.is_spread and depth in statement.reduced and 0 not in statement.reduced
+    ) or (depth >= statement.accumulates_from)
+
+
+def _strided(level: Level, depth: int, shape: Shape) -> int:
+    """How many accesses in a loop jump about as it runs."""
+    return sum(_slope(offset_of(access, shape), depth) not in (0, 1) for access in _accesses(level))
+
+
+def _vectorise(level: Level, depth: int, vector_bytes: int, shape: Shape) -> None:
+    if level in shape.unrolled:
+        return
+    inner = _loops_in(level, shape)
+    if level not in shape.merged and all(_can_vectorise(s, depth) for s in level.statements):
+        length = estimate(shape.extents[level])
+        longest = max((estimate(shape.extents[loop]) for loop in inner), default=0)
+        across = any(_strided(loop, depth + 1, shape) for loop in inner_levels(level))
+        outer = (
+            longest < SHORT_LOOP
+            and length > 2 * longest
+            or (across and not _strided(level, depth, shape) and length >= 4)
+        )
+        if not inner or outer:
+            lanes = vector_bytes // max(statement.width for statement in level.statements)
+            light = sum(statement.cost for statement in level.statements) < _LIGHT
+            lanes *= 2 if light and not inner and lanes < 64 else 1
+            while lanes > vector_bytes // 8 and lanes >= 2 * length:
+                lanes //= 2
+            shape.lanes[level] = lanes
+            return
+    for child in inner_levels(level):
+        _vectorise(child, depth + 1, vector_bytes, shape)
+
+
+def work_of(level: Level) -> Index:
+    """The cost of running the whole nest."""
+    total: Index = 0
+    for statement in level.statements:
+        total = total + product(statement.extents) * -(-statement.cost * statement.width // 8)
+    return total

@@ -1,0 +1,112 @@
+"""Every reason for leaving work to Python, in the user's terms."""
+
+from __future__ import annotations
+
+import enum
+import linecache
+import os
+import textwrap
+from dataclasses import dataclass
+
+from tracejit.ir.nodes import Location
+
+
+class Reason(enum.Enum):
+    """A cause, in which `{}` stands for the detail, and a remedy."""
+
+    OPAQUE_CALL = (
+        "{} cannot be traced, so it runs in Python",
+        "To keep a loop native, move the call out of it.",
+    )
+    OPAQUE_OPERATION = (
+        "{} involves an object that is not a number or a plain array, so it runs in Python",
+        "Convert the object with np.asarray, float or int before the call.",
+    )
+    BYTECODE = ("the instruction {} is not traced", "Move that statement to a helper function.")
+    CONSTRUCT = ("{} is not traced", "Move that statement to a helper function.")
+    NUMPY = ("{} has no lowering", "It runs in NumPy; the code around it is still compiled.")
+    NOT_CONSTANT = (
+        "{} is needed while tracing, but depends on the data",
+        "Compute it before the call and pass it as an argument.",
+    )
+    NO_SNAPSHOT = (
+        "{} has side effects at a point from which Python cannot resume",
+        "Write it as a plain for loop.",
+    )
+    UNSTABLE_LOOP = (
+        "the types of the variables in this loop keep changing",
+        "Give each variable one type before the loop starts.",
+    )
+    LIMIT = ("tracing passed the limit of {}", "Split the function, or use a loop.")
+    INSPECTS_FRAME = (
+        "the function inspects its own frame (locals, eval, breakpoint or the like)",
+        "Move that part to a function of its own.",
+    )
+    NO_BYTECODE = ("{} has no bytecode to trace", "Jit a plain function that calls it.")
+    GENERATOR = ("it is a generator or coroutine function", "Jit the helpers that it calls.")
+    PYTHON_VERSION = ("Python {} is not supported", "Use CPython 3.11 to 3.14.")
+    RAISES = ("the call raises an exception: {}", "Plain Python raises it too.")
+    ERROR_STATE = (
+        "floating-point errors must stop or call out at the exact operation ({})",
+        "Use np.errstate with 'warn' or 'ignore', and no 'error' filter for RuntimeWarning.",
+    )
+    RETRACES = ("it kept retracing: {}", "Keep types and constant arguments steady.")
+    EXITS = ("compiled code kept handing over to Python: {}", "Avoid that case in hot calls.")
+    COMPILER_FAULT = ("the compiler failed: {}", "Please report this as a bug in tracejit.")
+
+
+@dataclass(frozen=True)
+class Note:
+    """One graph break or fallback."""
+
+    reason: Reason
+    detail: str = ""
+    where: Location | None = None
+    #: The whole call runs in Python, not just this part of it.
+    is_fallback: bool = False
+
+    @property
+    def cause(self) -> str:
+        return str(self.reason.value[0].format(self.detail))
+
+    @property
+    def remedy(self) -> str:
+        return str(self.reason.value[1])
+
+    def __str__(self) -> str:
+        kind = "Fallback" if self.is_fallback else "Graph break"
+        text = textwrap.fill(f"{kind}: {self.cause}. Results are unaffected. {self.remedy}", 76)
+        return "\n".join([*_quote(self.where), text])
+
+
+def _quote(where: Location | None) -> list[str]:
+    if where is None:
+        return []
+    lines = [f"{os.path.basename(where.file)}:{where.line}, in {where.function}"]
+    source = linecache.getline(where.file, where.line).rstrip()
+    if source:
+        lines.append("    " + source.lstrip())
+        if where.columns:
+            start, stop = (len(source.encode()[:n].decode(errors="ignore")) for n in where.columns)
+            indent = len(source) - len(source.lstrip())
+            lines.append("    " + " " * (start - indent) + "^" * (stop - start))
+    return lines
+
+
+class TraceError(Exception):
+    """Raised under `strict=True` in place of a graph break or a fallback."""
+
+    __module__ = "tracejit"
+
+
+class Unsupported(Exception):  # noqa: N818
+    """The tracer cannot follow the program here."""
+
+    def __init__(self, reason: Reason, detail: str = "") -> None:
+        super().__init__(reason.value[0].format(detail))
+        self.reason, self.detail = reason, detail
+        self.where: Location | None = None
+
+
+class ProgramRaises(Exception):  # noqa: N818
+    """The user's program raises or warns here, so CPython must be the one to run it."""

@@ -1,0 +1,135 @@
+"""A compiled kernel, and what happens when it exits or raises floating-point flags."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit import float_errors
+from tracejit.backend import emit, machine
+from tracejit.backend.builder import Module
+from tracejit.ir.expressions import concrete
+from tracejit.ir.nodes import WRITES, Node, Op, walk
+from tracejit.ir.support import Exit
+from tracejit.ir.values import Access, Value, is_array
+from tracejit.passes import costs
+from tracejit.passes.lower import lower
+from tracejit.runtime.options import Options
+
+
+class Kernel:
+    def __init__(self, node: Node, options: Options, inputs_overlap: bool = False) -> None:
+        self.node, self._options = node, options
+        self.lowered = lower(node, machine.vector_bytes(), inputs_overlap)
+        self._emitted = emit.emit_kernel(
+            self.lowered, machine.host_features(), options.threads or 0
+        )
+        self.from_disk = False
+        #: Whether CPython can redo all of it, from the snapshot at its start.
+        self.can_redo = node.snapshot is not None and not any(
+            x.op in WRITES and x.attrs["visible"] for x in walk(node.body)
+        )
+
+    @property
+    def module(self) -> Module:
+        return self._emitted.module
+
+    def load(self) -> Callable[..., Any]:
+        """Compile it, or find it compiled, and return it as a builtin function."""
+        loaded = machine.load(self.module, cache=self._options.cache)
+        self.from_disk = loaded.from_disk
+        return machine.python_function(loaded, emit.ENTRY, (self._report, self._overlapping))
+
+    @functools.cached_property
+    def _for_overlap(self) -> Callable[..., Any]:
+        return Kernel(self.node, self._options, inputs_overlap=True).load()
+
+    def _overlapping(self, *args: Any) -> Any:
+        return self._for_overlap(*args)
+
+    def _report(self, number: int, flags: int, address: int) -> None:
+        if number == emit.FINISHED:
+            if self.can_redo and (flags & emit.UNRELIABLE or not float_errors.are_quiet()):
+                raise Exit(self.node)
+            self._warn(flags)
+            return
+        node = self._emitted.exits[number]
+        if (
+            node.snapshot.serial > self.node.body[0].serial
+            and node.snapshot is not self.node.snapshot
+        ):
+            self._warn(flags)
+        exported = node.attrs["exports"]
+        values = {
+            value: _Exported(value, address + k * emit.SLOT) for k, value in enumerate(exported)
+        }
+        raise Exit(node, values, kernel=self.node)
+
+    def _warn(self, flags: int) -> None:
+        if flags & emit.UNRELIABLE:
+            flags &= float_errors.DIVIDE
+        modes = np.geterr() if flags else {}
+        for flag, (key, words) in float_errors.KINDS.items():
+            if flags & flag and modes[key] == "warn" and (culprit := self._culprit(flag)):
+                name = getattr(culprit.fn, "__name__", culprit.fn or "scalar arithmetic")
+                name = "reduce" if culprit.op is Op.REDUCE else name
+                _warn_at(culprit, f"{words} encountered in {name}")
+
+    def _culprit(self, flag: int) -> Node | None:
+        """The operation most likely to have raised a flag. The hardware does not say."""
+        suspects = [
+            x for x in walk(self.node.body) if costs.may_warn(x) and costs.flags_of(x) & flag
+        ]
+        return max(suspects, key=lambda x: x.op is Op.MAP and costs.cost(x) > 3, default=None)
+
+
+def _warn_at(node: Node, message: str) -> None:
+    where = node.where
+    assert where is not None
+    modules = (
+        m
+        for m in list(sys.modules.values())
+        if getattr(m, "__dict__", {}).get("__file__") == where.file
+    )
+    scope = vars(next(modules, sys.modules[__name__]))
+    registry = scope.setdefault("__warningregistry__", {})
+    warnings.warn_explicit(
+        message, RuntimeWarning, where.file, where.line, scope["__name__"], registry
+    )
+
+
+class _Exported:
+    """A value that a kernel left in a slot as it exited."""
+
+    def __init__(self, value: Value, address: int) -> None:
+        self._value, self._raw = value, ctypes.string_at(address, emit.SLOT)
+        self._owner: Any = None
+        if is_array(value) and (owner := int.from_bytes(self._raw[:8], sys.byteorder)):
+            self._owner = ctypes.cast(owner, ctypes.py_object).value
+
+    def get(self, value_of: Callable[[Value], Any]) -> Any:
+        kind = self._value.type
+        if not is_array(self._value):
+            number = np.frombuffer(self._raw, kind.dtype, 1)[0]
+            return number.item() if kind.weak else number
+        if self._raw[16] or self._owner is None:
+            return self._owner
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": kind.dtype.str,
+            "data": (
+                int.from_bytes(self._raw[8:16], sys.byteorder),
+                kind.access == Access.READ_ONLY,
+            ),
+            "shape": tuple(concrete(size, value_of) for size in kind.shape),
+            "strides": tuple(
+                concrete(step, value_of) * kind.dtype.itemsize for step in kind.strides
+            ),
+        }
+        return np.asarray(self)  # Its base is this object, which keeps the owner alive.

@@ -1,0 +1,33 @@
+"""The options of `jit`."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Options:
+    hot: int | None = None
+    strict: bool = False
+    fastmath: bool = False
+    threads: int | None = None
+    cache: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("strict", "fastmath", "cache"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise TypeError(f"{name} must be True or False, not {value!r}")
+        for name, least in (("hot", 0), ("threads", 1)):
+            object.__setattr__(self, name, _count(name, getattr(self, name), least))
+
+
+def _count(name: str, value: Any, least: int) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(type(value), "__index__"):
+        raise TypeError(f"{name} must be an integer or None, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return operator.index(value)
