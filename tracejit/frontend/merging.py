@@ -123,11 +123,13 @@ def _merge(t: Tracer, block: Node, edges: Sequence[Edge], live: frozenset[str] |
     slots = variables(states, live)
     templates: dict[Slot, Template] = {}
     for slot in [*slots, *changed_refs(states, slots, block.serial)]:
+        if type(slot) is Ref and slot.cls is Iterator and not _is_used(t, slot, states, slots):
+            continue
         present = [state for state in states if type(slot) is not Ref or slot in state.heap]
         described = (joiner.describe(get(state, slot)) for state in present)
         templates[slot] = functools.reduce(joiner.join, described)
         if type(slot) is Ref:
-            check_contents(t, slot, templates[slot])
+            check_contents(t, slot, templates[slot], block.serial)
     for edge in edges:
         pass_arguments(joiner, edge, block, templates)
     t.frame.locals = {}
@@ -143,6 +145,15 @@ def _merge(t: Tracer, block: Node, edges: Sequence[Edge], live: frozenset[str] |
         anchor, *others = (state.anchors.get(key, state.anchors[None]) for state in states)
         inside = anchor.guard is None or anchor.guard.serial > block.serial
         t.anchors[key] = Anchor() if inside or any(x is not anchor for x in others) else anchor
+
+
+def _is_used(t: Tracer, ref: Ref, states: Sequence[State], slots: Sequence[Slot]) -> bool:
+    outer = [x for frame in t.frames[:-1] for x in (*frame.locals.values(), *frame.stack)]
+    return any(
+        item is ref
+        for state in states
+        for item in reachable([*outer, *(get(state, slot) for slot in slots)], state.heap)
+    )
 
 
 def exit_here(t: Tracer, why: str) -> None:

@@ -151,6 +151,8 @@ class Walker:
         """Whether to trace only the way that the example goes, under a guard."""
         if facts.guard_of(condition) is None:
             return False
+        if self.t.site in self.t.memory.decided:
+            return True
         if condition.is_size or any(f.code in self.t.memory.recursive for f in self.t.frames):
             return True
         return self.frame.trusted and not self.frame.resumable and _on_ints(condition)
@@ -166,6 +168,8 @@ class Walker:
         holds = blocks[yes].raises or not short or blocks[yes].is_merge or blocks[yes] in self._open
         holds = holds and not blocks[no].raises
         with merging.arm(t, condition, holds):
+            if facts.guard_of(condition) is not None and _on_ints(condition):
+                t.decidable.append((next_serial(), t.site))
             self._visit(self._jump(yes if holds else no))
         return self._jump(no if holds else yes)
 

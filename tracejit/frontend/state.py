@@ -28,6 +28,8 @@ class Memory:
     handovers: dict[Site, Note] = field(default_factory=dict)
     #: Code that calls itself, and so is specialised on the values that steer it.
     recursive: set[types.CodeType] = field(default_factory=set)
+    #: Branches that a guard decides, because their arms build different containers.
+    decided: set[Site] = field(default_factory=set)
     #: Stand-ins for what turned up at run time, where tracing could not tell.
     observed: dict[Site, Any] = field(default_factory=dict)
     #: Guards whose assumptions have failed.
@@ -114,6 +116,8 @@ class Tracer(Recorder):
         #: Why the last attempt at a lowering or an inlining was given up.
         self.declined: Unsupported = NotImplemented
         self.branches = 0
+        #: The branches on data that a guard could have decided, each with its place.
+        self.decidable: list[tuple[int, Site]] = []
         self.steps = 0
         #: Set while a call is only part of what its instruction does.
         self.sealed = False

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tracejit.frontend.state import Tracer
+from tracejit.frontend.state import Restart, Tracer
 from tracejit.frontend.symbolic import (
     Choice,
     Fields,
@@ -375,7 +375,10 @@ def instantiate(template: Template, define: Callable[[Any], Value]) -> Sym:
     return Choice(choice, {k: instantiate(x, define) for k, x in enumerate(template.options)})
 
 
-def check_contents(t: Tracer, ref: Ref, template: Template) -> None:
+def check_contents(t: Tracer, ref: Ref, template: Template, since: int) -> None:
     """A list that grows, or an object that gains a field, cannot stay symbolic."""
     if type(template) is Either and ref.cls is not types.CellType:
+        if sites := {site for place, site in t.decidable if place > since}:
+            t.memory.decided |= sites
+            raise Restart
         raise t.realise(ref)

@@ -128,7 +128,9 @@ def assumed_equal(rec: Recorder, left: Index, right: Index) -> bool:
     guard = guard_of(gap)
     if guard is None or example_of(gap) != 0:
         return gap == 0
-    require(guard, "{} == {}", settled(rec, left), settled(rec, right))
+    assert isinstance(gap, Poly)
+    rising = Poly({monomial: factor for monomial, factor in gap.terms.items() if factor > 0}) + 0
+    require(guard, "{} == {}", rising, rising - gap)
     atom = max(atoms(gap), key=lambda atom: (atom.since, atom.serial))
     slope, rest = split(gap, atom) or (0, 0)
     if slope in (1, -1) and atom.node.op is not Op.MAP:

@@ -47,3 +47,11 @@ def intrinsic(lowering: Callable[..., Any]) -> Callable[..., Any]:
 def decline(_recorder: Any) -> NoReturn:
     """Leave the call of the composite that is being traced to NumPy."""
     raise Unsupported(Reason.NUMPY, "this form of the call")
+
+
+@intrinsic
+def listed(_recorder: Any, items: Any) -> tuple[Any, ...]:
+    """The items of a list or tuple, declining unless their number is fixed."""
+    if not isinstance(items, list | tuple):
+        raise Unsupported(Reason.NUMPY, "a list whose length varies")
+    return tuple(items)

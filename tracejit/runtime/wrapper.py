@@ -17,6 +17,12 @@ from tracejit.runtime.program import Handover
 _SIGNALS = frozenset({type(MISS), type(COLD), type(UNQUIET), Handover})
 
 
+def jit(function: Any = None, /, **options: Any) -> Any:
+    if function is None:
+        return functools.partial(wrap, options=Options(**options))
+    return wrap(function, Options(**options))
+
+
 def wrap(target: Callable[..., Any], options: Options) -> Any:
     """A real function, which binds, pickles and is inspected like the original."""
     dispatcher = Dispatcher(target, options)

@@ -20,7 +20,7 @@ from tracejit.backend.ufunc_loops import call_loop, loop_symbol
 from tracejit.float_errors import OVERFLOW
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.poly import Index, product
-from tracejit.ir.values import Value, type_of
+from tracejit.ir.values import Operand, Value, type_of
 from tracejit.passes import costs
 from tracejit.passes.lower import Lowered
 
@@ -46,14 +46,14 @@ class Body(Scope):
         #: Work left until the next look for Ctrl-C.
         self.budget = fn.variable(self.i64(0))
         self._owner_slots: dict[Value, Reg] = {}
-        self._adding: dict[Value, tuple[Node, int]] = {}
+        self._adding: dict[Value, tuple[Operand, int]] = {}
         self._propagated: set[Value] = set()
         self._survey(nodes, 1)
 
     def _survey(self, nodes: Sequence[Node], lanes: int) -> None:
         for node in nodes:
             if node.op is Op.ACCUMULATE:
-                self._adding[node.inputs[0]] = node, lanes
+                self._adding[node.inputs[0]] = node.inputs[1], lanes
             elif costs.is_python(node) and node.fn in _PROPAGATING:
                 self._propagated.update(x for x in node.inputs if type(x) is Value)
             self._survey(node.body, node.attrs.get("lanes", lanes))
@@ -107,8 +107,8 @@ class Body(Scope):
         self.stop_if(self.fn.any(self.active(~self.reg(node.inputs[0]))), EXITED, node)
 
     def emit_begin(self, node: Node) -> None:
-        adding, lanes = self._adding[node.result]
-        across, source = lanes > 1 and self.lanes is None, type_of(adding.inputs[1]).dtype
+        addend, lanes = self._adding.get(node.result, (node.inputs[0], 1))
+        across, source = lanes > 1 and self.lanes is None, type_of(addend).dtype
         self.values[node.result] = accumulators.begin(self, node, lanes, across, source)
 
     def emit_accumulate(self, node: Node) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from tracejit.ops.creation import joined
 from tracejit.ops.indexing import wrapped
 from tracejit.ops.library.scans import along
-from tracejit.ops.table import composite, decline
+from tracejit.ops.table import composite, decline, listed
 from tracejit.ops.views import as_axes, fixed, main_diagonal, same_shape
 
 
@@ -98,7 +98,7 @@ def flip(m: Any, axis: Any = None) -> Any:
 def concatenate(arrays: Any, /, axis: Any = 0) -> Any:
     if not isinstance(arrays, (list, tuple)) or axis is None:
         decline()
-    parts = [np.asarray(part) for part in arrays]
+    parts = [np.asarray(part) for part in listed(arrays)]
     first = parts[0]
     (axis,) = as_axes(axis, first.ndim)
     before, after, length = first.shape[:axis], first.shape[axis + 1 :], 0
@@ -119,7 +119,7 @@ def concatenate(arrays: Any, /, axis: Any = 0) -> Any:
 def stack(arrays: Any, axis: Any = 0) -> Any:
     if not isinstance(arrays, (list, tuple)):
         decline()
-    parts = [np.asarray(part) for part in arrays]
+    parts = [np.asarray(part) for part in listed(arrays)]
     for part in parts:
         same_shape(part.shape, parts[0].shape)
     return concatenate([np.expand_dims(part, axis) for part in parts], axis)
