@@ -131,6 +131,8 @@ class Module:
     def __init__(self, features: frozenset[str] = frozenset()) -> None:
         #: The CPU features that the code may use, in LLVM's spelling ("avx512f").
         self.features = features
+        #: Whether a multiplication and an addition may fuse into one rounding.
+        self.contracts = False
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self.data: list[str] = []

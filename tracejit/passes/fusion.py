@@ -91,6 +91,15 @@ class Schedule:
             for read in statement.reads
         )
 
+    def add_early(self, statement: Statement) -> None:
+        """Add a statement as far forward as it can go, out of the way of later fusion."""
+        depended = (k for k, item in enumerate(self.items) if self._conflicts(item, statement, 0))
+        cut = max(depended, default=-1) + 1
+        later = self.items[cut:]
+        del self.items[cut:]
+        self.add(statement)
+        self.items += later
+
     def add(self, statement: Statement) -> None:
         items = self.items
         start = (

@@ -34,12 +34,14 @@ class Lowered:
     skips_work: bool
 
 
-def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowered:
+def lower(
+    kernel: Node, vector_bytes: int, inputs_overlap: bool = False, *, fastmath: bool = False
+) -> Lowered:
     """The kernel itself is left as it is."""
     aliases = Aliases(kernel.body, inputs_overlap)
     plan = Plan(kernel.body, kernel.results, aliases)
     body = _Lowering(plan, vector_bytes).region(kernel.body, repeated=False)
-    parallelise(body, aliases, vector_bytes)
+    parallelise(body, aliases, vector_bytes, fastmath=fastmath)
     inputs = [value for operand in kernel.inputs for value in values_in(operand)]
     arrays = [value for value in inputs if is_array(value)]
     targets = [node.inputs[0] for node in walk(kernel.body) if node.op in WRITES]
@@ -136,7 +138,9 @@ class _Run:
             self._unallocated[result] = None
         self._computed.add(result)
         if statement.is_spread:
-            self._add(statements.copy_of(node, result, identity(node.fn, result.type.dtype)))
+            start = statements.copy_of(node, result, identity(node.fn, result.type.dtype))
+            add = self._schedule.add_early if 0 in statement.reduced else self._schedule.add
+            add(self._survey(start))
         self._add(statement)
 
     def _copy(self, origin: Node, operand: Operand, order: Sequence[int] | None = None) -> Operand:

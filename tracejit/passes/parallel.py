@@ -22,7 +22,7 @@ _WHILE_TRIPS = 8
 
 
 def parallelise(
-    body: list[Node], aliases: Aliases, vector_bytes: int, may_thread: bool = True
+    body: list[Node], aliases: Aliases, vector_bytes: int, may_thread: bool = True, *, fastmath: bool = False
 ) -> None:
     result: list[Node] = []
     for node in body:
@@ -34,7 +34,7 @@ def parallelise(
             )
         independent = is_counted and _is_independent(node.attrs["original"], aliases)
         threaded = independent and may_thread and _is_worth_threading(node)
-        parallelise(node.body, aliases, vector_bytes, may_thread and not threaded)
+        parallelise(node.body, aliases, vector_bytes, may_thread and not threaded, fastmath=fastmath)
         if independent:
             _vectorise(node, vector_bytes)
         if threaded:
@@ -167,7 +167,8 @@ def _vectorise(loop: Node, vector_bytes: int) -> None:
     if gain <= 0 or estimate(loop.inputs[0]) < 3 and isinstance(loop.inputs[0], int):
         return
     diverges = any(x.op in (Op.IF, Op.BLOCK, Op.LOOP, Op.EXIT) for x in nodes)
-    wide = not diverges and estimate(loop.inputs[0]) >= 8 * lanes and len(nodes) < 64
+    # Two registers at a time hide the latency of one long chain of operations.
+    wide = estimate(loop.inputs[0]) > 3 * lanes and len(nodes) < 256
     loop.attrs.update(lanes=lanes * (1 + wide), lane=Value(INT), diverges=diverges)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import simplify
 from tracejit.passes.partition import partition
+from tracejit.passes.ranges import drop_needless_checks
 
 
 @dataclass
@@ -22,6 +23,7 @@ def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
     skips_work = simplify.remove_dead(trace.body)
     kernels = partition(trace.body, is_supported)
     for kernel in kernels:
+        drop_needless_checks(kernel.body)
         simplify.flatten_branches(kernel.body)
         simplify.share_common(kernel.body, kernel.results)
         simplify.move_checks(kernel.body)

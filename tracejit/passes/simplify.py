@@ -37,6 +37,7 @@ def _is_removable(node: Node) -> bool:
 def remove_dead(body: list[Node]) -> bool:
     """Drop what nothing needs. Returns whether any of it might have warned."""
     passed: dict[Value, list[Operand]] = collections.defaultdict(list)
+    writes: dict[Value, list[Node]] = collections.defaultdict(list)
     pending: list[Value] = []
     nodes = list(walk(body))
     for node in nodes:
@@ -47,6 +48,8 @@ def remove_dead(body: list[Node]) -> bool:
             ):
                 passed[result].append(operand)
             pending += values_in(node.inputs[0]) if node.op is Op.LOOP else ()
+        elif node.op in WRITES and (root := root_of(node.inputs[0])).node.op in PURE:
+            writes[root].append(node)
         elif not _is_removable(node):
             pending += (*node.reads(), *node.recalls())
     live: set[Value] = set()
@@ -56,10 +59,12 @@ def remove_dead(body: list[Node]) -> bool:
             live.add(value)
             pending += [x for operand in passed.get(value, ()) for x in values_in(operand)]
             pending += sizes_in(value.type)
+            pending += [x for node in writes.get(value, ()) for x in node.reads()]
             if value.node is not None and _is_removable(value.node):
                 pending += value.node.reads()
     _drop_arguments(nodes, live)
     dropped = [node for node in nodes[1:] if _is_removable(node) and live.isdisjoint(node.results)]
+    dropped += [node for root, group in writes.items() if root not in live for node in group]
     gone = set(dropped)
     for region in (body, *(node.body for node in nodes)):
         region[:] = [node for node in region if node not in gone]

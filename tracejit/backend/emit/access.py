@@ -28,6 +28,8 @@ def _memory_type(array: Value) -> tuple[str, int]:
 class Access:
     def __init__(self, scope: Scope) -> None:
         self.scope, self.fn = scope, scope.fn
+        #: Set while writing the arm of a shared body in which every lane is active.
+        self._is_full = False
         #: Strided stores that wait for their neighbours, by array, base offset and stride.
         self._waiting: dict[tuple[Value, Index, int], dict[int, Sequence[Reg]]] = {}
 
@@ -66,6 +68,7 @@ class Access:
         fn.branch(~lanes.is_full, labels[1], labels[0], rare=True)
         for label, make in zip(labels, (full, partial), strict=True):
             fn.begin(label)
+            self._is_full = label is labels[0]
             with self.scope.nested():
                 made = make() or ()
             results.append([(reg, fn.block) for reg in made])
@@ -108,8 +111,10 @@ class Access:
             ]
         else:
             gather = functools.partial(self._gather, array, offset, lanes)
-            if not isinstance(stride, int) or abs(stride) * count > _MAX_INTERLEAVE:
+            if stride is None:
                 parts = gather()
+            elif not isinstance(stride, int) or abs(stride) * count > _MAX_INTERLEAVE:
+                parts = self._by_fullness(gather, gather)
             else:
                 pointer = self._pointer(array, scope.first_lane(offset))
                 whole = functools.partial(
@@ -155,8 +160,33 @@ class Access:
             for part in range(count)
         ]
 
+    def _lane_pointers(self, array: Value, offset: Index) -> list[Reg] | None:
+        """Each lane's address, where they are evenly spaced and every lane is active.
+
+        Plain loads and stores then beat the gather and scatter instructions.
+        """
+        lanes, stride = self.scope.lanes, self._stride(offset)
+        if lanes is None or stride is None or lanes.count > _MAX_GATHERED:
+            return None
+        if lanes.mask is not None and not self._is_full:
+            return None
+        first = self.scope.first_lane(offset)
+        shifts = (self.scope.index(stride * k) for k in range(1, lanes.count))
+        start, (elem, count) = self._pointer(array, first), _memory_type(array)
+        return [start, *(self.fn.offset(start, shift, f"[{count} x {elem}]") for shift in shifts)]
+
+    def _assemble(self, array: Value, pointers: Sequence[Reg], part: int) -> Reg:
+        fn, (elem, _) = self.fn, _memory_type(array)
+        vector = fn.const(elem, 0, len(pointers))
+        for k, pointer in enumerate(pointers):
+            item = fn.load(fn.offset(pointer, part, elem) if part else pointer, elem, 1, self._tags(array))
+            vector = fn.value(f"insertelement {vector}, {item}, i32 {k}", elem, len(pointers))
+        return vector
+
     def _gather(self, array: Value, offset: Index, lanes: Lanes) -> list[Reg]:
         fn, (elem, count) = self.fn, _memory_type(array)
+        if each := self._lane_pointers(array, offset):
+            return [self._assemble(array, each, part) for part in range(count)]
         pointers = self._pointer(array, self.scope.index(offset))
         places = [fn.offset(pointers, k, elem) if k else pointers for k in range(count)]
         if lanes.count > _MAX_GATHERED and not lanes.diverges:
@@ -246,8 +276,10 @@ class Access:
         assert lanes is not None
         scatter = functools.partial(self._scatter, array, offset, parts)
         whole = functools.partial(self._interleave, array, offset, parts)
-        if stride != 1:
+        if stride is None:
             scatter()
+        elif stride != 1:
+            self._by_fullness(scatter, scatter)
         elif len(parts) == 1 and lanes.mask is not None and self._has_masks(parts[0].elem):
             pointer = self._pointer(array, self.scope.first_lane(offset))
             masked = functools.partial(self._masked, "store", parts[0], pointer, lanes.mask)
@@ -262,6 +294,12 @@ class Access:
     def _scatter(self, array: Value, offset: Index, parts: Sequence[Reg]) -> None:
         fn, lanes = self.fn, self.scope.lanes
         assert lanes is not None
+        if each := self._lane_pointers(array, offset):
+            for lane, pointer in enumerate(each):
+                for k, part in enumerate(parts):
+                    place = fn.offset(pointer, k, part.elem) if k else pointer
+                    fn.store(fn.lane(part, lane), place, self._tags(array))
+            return
         pointers = self._pointer(array, fn.splat(self.scope.index(offset), lanes.count))
         for k, part in enumerate(parts):
             places = fn.offset(pointers, k, part.elem) if k else pointers
