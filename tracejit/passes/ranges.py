@@ -1,0 +1,155 @@
+"""Dropping the overflow and bounds checks that the ranges of integers make needless."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.poly import Poly, terms_of
+from tracejit.ir.values import BOOL, INT, Operand, Scalar, Value, integer_range, type_of
+
+Span = tuple[int, int]
+
+#: One check that a carried int is within this replaces one on each sum that uses it.
+_MODEST = 2**60
+#: It pays for itself from this many sums on.
+_MIN_SAVED = 3
+_TRUE, _FALSE, _EITHER = (1, 1), (0, 0), (0, 1)
+_CORNERS: dict[Any, Any] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.minimum: min,
+    np.maximum: max,
+}
+_OVERFLOWS = {f"{fn.__name__}_overflows": fn for fn in (np.add, np.subtract, np.multiply)}
+
+
+def drop_needless_checks(body: list[Node]) -> None:
+    for loop in [node for node in walk(body) if node.op is Op.LOOP]:
+        _bound_carried(loop)
+    _Ranges().visit(body)
+
+
+def _is_integer(operand: Operand) -> bool:
+    kind = type_of(operand)
+    return isinstance(kind, Scalar) and kind.dtype.kind in "biu"
+
+
+def _bound_carried(loop: Node) -> None:
+    """Check at the top of the body that the carried Python ints are modest, if that pays."""
+    carried = [x for x in loop.results if x.type == INT and max(-x.low, x.high) > _MODEST]
+    snapshot = loop.body[0].snapshot
+    if not carried or snapshot is None or any(node.op is Op.LOOP for node in walk(loop.body)):
+        return
+    modest = {x: (max(x.low, -_MODEST), min(x.high, _MODEST)) for x in carried}
+    saved = _Ranges(modest).needless(loop.body) - _Ranges().needless(loop.body)
+    if saved < _MIN_SAVED * len(carried) / 2 + 1:
+        return
+    tests: list[Node] = []
+    for value in carried:
+        for fn, limit in ((np.greater_equal, -_MODEST), (np.less_equal, _MODEST)):
+            tests.append(Node(Op.MAP, [value.operand, limit], fn, scalar=True, data=True))
+            why = "an integer needs more than 60 bits"
+            tests.append(Node(Op.CHECK, [tests[-1].define(BOOL)], why=why, deferred=False))
+    for node in tests:
+        node.where, node.snapshot = loop.where, snapshot
+    tests[-1].attrs["proves"] = modest
+    loop.body[:0] = tests
+
+
+def _corners(function: Any, left: Span, right: Span) -> Span:
+    values = [function(a, b) for a in left for b in right]
+    return min(values), max(values)
+
+
+def _union(spans: Sequence[Span]) -> Span:
+    return min(low for low, _ in spans), max(high for _, high in spans)
+
+
+class _Ranges:
+    """One pass forwards. A loop's variables keep the ranges that the tracer found for them."""
+
+    def __init__(self, known: dict[Value, Span] | None = None) -> None:
+        self._known = dict(known or {})
+        self._passed: dict[Value, list[Span]] = {}
+
+    def of(self, operand: Operand) -> Span:
+        if type(operand) is Value:
+            return self._known.get(operand, (operand.low, operand.high))
+        if type(operand) is not Poly:
+            return int(operand), int(operand)
+        total = 0, 0
+        for monomial, factor in terms_of(operand).items():
+            term = factor, factor
+            for atom in monomial:
+                term = _corners(operator.mul, term, self.of(atom))
+            total = _corners(operator.add, total, term)
+        return total
+
+    def needless(self, body: Sequence[Node]) -> int:
+        """How many checks always pass."""
+        return sum(map(self._step, body))
+
+    def visit(self, body: list[Node]) -> None:
+        body[:] = [node for node in body if not self._step(node, edit=True)]
+
+    def _step(self, node: Node, edit: bool = False) -> int:
+        """Learn the ranges of the node's results. True if the node itself can go."""
+        count, before = 0, dict(self._known) if node.op is Op.LOOP else None
+        if edit:
+            self.visit(node.body)
+        else:
+            count = self.needless(node.body)
+        if before is not None:  # The last values of its variables were never checked.
+            self._known = before
+        if node.op is Op.JUMP and node.attrs["target"].op is Op.BLOCK:
+            for result, operand in zip(node.attrs["target"].results, node.inputs, strict=True):
+                if _is_integer(result):
+                    span = (0, 0) if operand is None else self.of(operand)
+                    self._passed.setdefault(result, []).append(span)
+        elif node.op is Op.BLOCK:
+            self._known.update({x: _union(self._passed[x]) for x in node.results if x in self._passed})
+        elif node.op is Op.MAP and _is_integer(node.result):
+            self._learn(node)
+        elif node.op in (Op.CHECK, Op.SIGNAL):
+            settled = self.of(node.inputs[0]) == (_TRUE if node.op is Op.CHECK else _FALSE)
+            self._known.update(node.attrs.get("proves", {}))
+            return settled
+        return count
+
+    def _learn(self, node: Node) -> None:
+        result = node.result
+        span = self._span(node) if all(map(_is_integer, node.inputs)) else None
+        least, most = integer_range(result.type.dtype)
+        if span is not None and least <= span[0] and span[1] <= most:
+            self._known[result] = max(span[0], result.low), min(span[1], result.high)
+
+    def _span(self, node: Node) -> Span | None:
+        """The range of the exact result, before any wrapping."""
+        fn, spans = node.fn, [self.of(operand) for operand in node.inputs]
+        is_bool = node.result.type.dtype.kind == "b"
+        if fn in _OVERFLOWS:
+            least, most = integer_range(type_of(node.inputs[0]).dtype)
+            low, high = _corners(_CORNERS[_OVERFLOWS[fn]], *spans)
+            return _FALSE if least <= low and high <= most else _EITHER
+        if fn in (np.less, np.less_equal, np.greater, np.greater_equal):
+            small, large = spans if fn in (np.less, np.less_equal) else spans[::-1]
+            return _TRUE if small[1] + (fn in (np.less, np.greater)) <= large[0] else _EITHER
+        if fn is np.logical_not:
+            return _TRUE if spans[0] == _FALSE else _EITHER
+        if fn == "where":
+            return _union(spans[1:])
+        if is_bool:
+            return None
+        if fn in _CORNERS:
+            return _corners(_CORNERS[fn], *spans)
+        if fn is np.right_shift and spans[1][0] >= 0:
+            return _corners(lambda number, count: number >> min(count, 64), *spans)
+        if fn in (np.bitwise_or, np.bitwise_xor) and _union(spans)[0] >= 0:
+            return 0, (1 << _union(spans)[1].bit_length()) - 1
+        return spans[0] if fn in ("cast", np.positive) else None
