@@ -75,7 +75,7 @@ class Reg:
         return self.fn.const(self.elem, value, self.lanes)
 
     def _arithmetic(self, op: str, other: Reg | float) -> Reg:
-        return self.fn.binary("f" + op if self.is_float else op, self, other)
+        return self.fn.binary(f"f{op}{self.fn.liberties}" if self.is_float else op, self, other)
 
     def __add__(self, other: Reg | float) -> Reg:
         return self._arithmetic("add", other)
@@ -131,8 +131,8 @@ class Module:
     def __init__(self, features: frozenset[str] = frozenset()) -> None:
         #: The CPU features that the code may use, in LLVM's spelling ("avx512f").
         self.features = features
-        #: Whether a multiplication and an addition may fuse into one rounding.
-        self.contracts = False
+        #: Whether the user allows their arithmetic to be contracted and reassociated.
+        self.fastmath = False
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self.data: list[str] = []
@@ -163,6 +163,8 @@ class Function:
         self.parameters = [Reg(self, f"%a{i}", t) for i, t in enumerate(parameters)]
         self.attributes = ["nounwind", '"min-legal-vector-width"="512"']
         self.block = "start"
+        #: Fast-math flags for the `+`, `-` and `*` being written, each after a space.
+        self.liberties = ""
         #: False after a terminator, until the next block begins.
         self.is_open = True
         self._entry: list[str] = []
@@ -240,6 +242,8 @@ class Function:
         model = yes if isinstance(yes, Reg) else no
         assert isinstance(model, Reg)
         text = f"select {condition}, {model.like(yes)}, {model.like(no)}"
+        if model.lanes == 1:  # Or LLVM may turn it back into a branch.
+            text += ", !unpredictable !{}"
         return self.value(text, model.elem, model.lanes)
 
     def fence(self, value: Reg) -> Reg:

@@ -22,6 +22,7 @@ _NUMPY_API = {
     "PyArray_Type": 2,
     "PyArray_Scalar": 60,
     "PyArray_NewFromDescr": 94,
+    "PyArray_Zeros": 183,
     "PyArray_SetBaseObject": 282,
 }
 

@@ -13,8 +13,9 @@ class Buffers:
     def __init__(self, body: list[Node], outputs: Sequence[Value], aliases: Aliases) -> None:
         nodes = list(walk(body))
         handed = [*outputs, *(x for node in nodes for x in node.attrs.get("exports", ()))]
-        #: Arrays that Python may come to hold, so NumPy must allocate them.
-        self.escaping = {origin for x in handed if is_array(x) for origin in aliases.origins(x)}
+        kept = {origin for x in handed if is_array(x) for origin in aliases.origins(x)}
+        #: What NumPy allocates: arrays that Python may come to hold, and arrays of zeros.
+        self.escaping = kept | {node.result for node in nodes if node.attrs.get("zeroed")}
         #: For each array, the results of regions that may still hold an earlier one of it.
         self.holders: dict[Value, list[Value]] = {}
         self._classes: dict[Value, Value] = {}
@@ -24,7 +25,7 @@ class Buffers:
             for origin in aliases.origins(result):
                 self.holders.setdefault(origin, []).append(result)
                 self._classes[self._class(origin)] = self._class(result)
-        self._insert_frees(body, aliases)
+        self._insert_frees(body, aliases, kept)
 
     def _class(self, array: Value) -> Value:
         while self._classes.get(array, array) is not array:
@@ -37,7 +38,7 @@ class Buffers:
             return None
         return self._numbers.setdefault(self._class(root_of(array)), len(self._numbers))
 
-    def _insert_frees(self, body: list[Node], aliases: Aliases) -> None:
+    def _insert_frees(self, body: list[Node], aliases: Aliases, kept: set[Value]) -> None:
         """Outside loops, give memory back as soon as NumPy would have."""
         last: dict[Value, int] = {}
         for position, top in enumerate(body):
@@ -45,7 +46,7 @@ class Buffers:
                 made = node.results if node.op is Op.ALLOC else ()
                 for array in filter(is_array, (*node.inputs, *made)):
                     last.update(dict.fromkeys(aliases.origins(array), position))
-        allocated = {node.result for node in body if node.op is Op.ALLOC} - self.escaping
+        allocated = {node.result for node in body if node.op is Op.ALLOC} - kept
         for array, position in sorted(last.items(), key=lambda item: -item[1]):
             if array in allocated and position < len(body) - 1:
                 body.insert(position + 1, Node(Op.FREE, [array]))

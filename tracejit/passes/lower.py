@@ -14,10 +14,15 @@ from tracejit.passes.aliasing import Access, Aliases, through_views
 from tracejit.passes.buffers import Buffers
 from tracejit.passes.fusion import Item, Level, Plain, Schedule, Step
 from tracejit.passes.materialise import Plan, is_expression
-from tracejit.passes.nests import Nest, Writer, identity
+from tracejit.passes.nests import Nest
 from tracejit.passes.parallel import parallelise
 from tracejit.passes.shaping import Shape, shape_nest
+from tracejit.passes.sharing import SharedNest
 from tracejit.passes.statements import Statement
+from tracejit.passes.sweeps import can_sweep, write_sweep
+from tracejit.passes.writer import Writer, identity
+
+_BARRIERS = (Op.BLOCK, Op.LOOP, Op.IF, Op.CHECK, Op.ROUTINE, Op.STORE)
 
 
 @dataclass(eq=False)
@@ -79,12 +84,16 @@ class _Lowering:
             "exports": self.plan.exports(node),
             "repeated": repeated,
         }
+        if node.op is Op.LOOP and all(x.op not in _BARRIERS for x in node.body[:-1]):
+            lowered.body = []
+            if swept := _Run(self, lowered.body, repeated=True).sweep(lowered, repeated):
+                return swept
         lowered.body = self.region(node.body, repeated or node.op is Op.LOOP)
         return [_allocation(node.result), lowered] if node.op is Op.ROUTINE else [lowered]
 
 
-def _allocation(array: Value) -> Node:
-    node = Node(Op.ALLOC)
+def _allocation(array: Value, zeroed: bool = False) -> Node:
+    node = Node(Op.ALLOC, zeroed=zeroed)
     node.results, node.where = [array], array.node.where
     return node
 
@@ -103,6 +112,7 @@ class _Run:
         self._schedule = Schedule(self._aliases)
         #: Arrays that are allocated only when first touched, and only if they must be.
         self._unallocated: dict[Value, None] = {}
+        self._zeroed: set[Value] = set()
         self._computed: set[Value] = set()
 
     def take(self, node: Node) -> bool:
@@ -111,6 +121,9 @@ class _Run:
             return True
         if op is Op.ALLOC:
             self._unallocated[node.result] = None
+        elif is_expression(node) and not self._repeated and self._plan.wants_zeroed(node):
+            self._unallocated[node.result] = None
+            self._zeroed.add(node.result)
         elif is_expression(node):
             self._unallocated[node.result] = None
             self._add(statements.assignment(node, node.result, lambda x, at: x.computed(node, at)))
@@ -190,7 +203,8 @@ class _Run:
         scalars += [size for access in memory for size in sizes_in(access.array.type)]
         reads, writes = [Access(x, None) for x in scalars], [Access(x, None) for x in node.results]
         (writes if node.op is Op.STORE else reads).extend(memory)
-        if not memory and self._computed.isdisjoint(scalars):
+        if not self._schedule.items or (not memory and self._computed.isdisjoint(scalars)):
+            self._allocate([access.array for access in memory])
             self._body.append(node)
         else:
             self._computed.update(node.results)
@@ -200,7 +214,40 @@ class _Run:
         for array in map(root_of, arrays):
             if array in self._unallocated:
                 del self._unallocated[array]
-                self._body.append(_allocation(array))
+                self._body.append(_allocation(array, zeroed=array in self._zeroed))
+
+    def _shape(self, top: Level, only_here: Sequence[Value], end: int) -> Shape:
+        plan = self._plan
+        local = [
+            array
+            for array in only_here
+            if array in self._unallocated
+            and array not in plan.whole
+            and array not in self._zeroed
+            and plan.last_use.get(array, 0) < end
+        ]
+        shape = shape_nest(top, local, self._lowering.vector_bytes)
+        for array in shape.private:
+            del self._unallocated[array]
+        return shape
+
+    def sweep(self, loop: Node, repeated: bool) -> list[Node] | None:
+        """Lower `loop`, whose body this run is to take, inside the one nest that it holds."""
+        *nodes, jump = (original := loop.attrs["original"]).body
+        if loop.results or loop.inputs[0] is None or jump.attrs.get("target") is not original:
+            return None
+        if not all(map(self.take, nodes)) or len(self._schedule.items) != 1:
+            return None
+        (top,) = self._schedule.items
+        if not isinstance(top, Level):
+            return None
+        shape = self._shape(top, _arrays(top), self._plan.position[jump])
+        allocates = self._unallocated or any(node.op is Op.ALLOC for node in loop.body)
+        if allocates or not can_sweep(original, top, shape, self._aliases):
+            return None
+        result: list[Node] = []
+        write_sweep(Writer(result, self._aliases), loop, top, shape, self._plan.virtual, repeated)
+        return result
 
     def flush(self, end: int) -> None:
         """Write out all that was taken before position `end`."""
@@ -216,21 +263,13 @@ class _Run:
         for item, arrays in zip(items, touched, strict=True):
             writer = Writer(self._body, self._aliases)
             if isinstance(item, Level):
-                local = {
-                    array
-                    for array in arrays
-                    if array in self._unallocated and counts[array] == 1
-                    and array not in plan.whole and plan.last_use.get(array, 0) < end
-                }  # fmt: skip
-                shape = shape_nest(item, local, self._lowering.vector_bytes)
-                for array in shape.private:
-                    del self._unallocated[array]
+                shape = self._shape(item, [x for x in arrays if counts[x] == 1], end)
                 steps = [step for statement in item.statements for step in around[statement]]
                 self._allocate([*arrays, *(array for step in steps for array in _arrays(step))])
-                Nest(writer, plan.virtual, shape).write(item, steps, self._repeated)
+                SharedNest(writer, plan.virtual, shape).write(item, steps, self._repeated)
             elif isinstance(item, Plain) or item.part == "element":
                 self._allocate(arrays)
-                Nest(writer, plan.virtual, Shape()).item(item)
+                Nest(writer, plan.virtual, Shape()).write_items([item])
         self._allocate(list(self._unallocated))
         self._schedule, self._computed = Schedule(self._aliases), set()
 

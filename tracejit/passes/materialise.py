@@ -126,7 +126,7 @@ class Plan:
         uses = self._uses[array]
         leaves, cost, height = self._measure(node)
         self._leaves[array], self._cost[array] = leaves, (cost, height)
-        if array in self.whole or not all(use.inlines for use in uses):
+        if array in self.whole or "keep" in node.attrs or not all(use.inlines for use in uses):
             return
         start, stop = self.position[node], max((self._reach(u, depth) for u in uses), default=0)
         clobbering = (root for at, root in self._writes if start < at < stop)
@@ -153,6 +153,24 @@ class Plan:
             inlined = use.node.results and use.node.result in self.virtual
             ends.append(self.last_use[use.node.result] if inlined else self.position[use.node])
         self.last_use[array] = max(ends, default=0)
+
+    def wants_zeroed(self, node: Node) -> bool:
+        """Whether a node is `np.zeros` of an array that has to exist in full.
+
+        The system hands out large blocks already zeroed, and only as they are touched.
+        """
+        array, (value, *_) = node.result, node.inputs or [None]
+        is_zero = node.fn == "cast" and isinstance(value, np.generic) and not any(value.tobytes())
+        if (
+            not is_zero
+            or isinstance(array.type.size, int)
+            or array.type.order != tuple(range(array.type.ndim))
+        ):
+            return False
+        uses = self._uses[array]
+        return array in self.whole or any(
+            self._loops[x.node] or x.node.op is Op.SCATTER for x in uses
+        )
 
     def exports(self, node: Node) -> list[Value]:
         """What a kernel hands over if it exits at `node`. The rest can be computed again."""

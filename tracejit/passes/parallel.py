@@ -13,7 +13,7 @@ from tracejit.ir.poly import Poly, atoms, dot, interval, split
 from tracejit.ir.values import AXES, INT, Value, is_array, type_of, values_in
 from tracejit.passes import costs
 from tracejit.passes.aliasing import Access, Aliases, in_step, through_views
-from tracejit.passes.nests import GRAIN, MAX_TASKS, Writer
+from tracejit.passes.writer import GRAIN, Writer
 
 #: What a scalar op costs, against one on a lane of a vector.
 _SCALAR_PENALTY = 6
@@ -22,7 +22,12 @@ _WHILE_TRIPS = 8
 
 
 def parallelise(
-    body: list[Node], aliases: Aliases, vector_bytes: int, may_thread: bool = True, *, fastmath: bool = False
+    body: list[Node],
+    aliases: Aliases,
+    vector_bytes: int,
+    may_thread: bool = True,
+    *,
+    fastmath: bool = False,
 ) -> None:
     result: list[Node] = []
     for node in body:
@@ -34,7 +39,13 @@ def parallelise(
             )
         independent = is_counted and _is_independent(node.attrs["original"], aliases)
         threaded = independent and may_thread and _is_worth_threading(node)
-        parallelise(node.body, aliases, vector_bytes, may_thread and not threaded, fastmath=fastmath)
+        parallelise(
+            node.body,
+            aliases,
+            vector_bytes,
+            may_thread and not threaded and not node.attrs.get("threads"),
+            fastmath=fastmath,
+        )
         if independent:
             _vectorise(node, vector_bytes)
         if threaded:
@@ -121,16 +132,11 @@ def _thread(loop: Node, writer: Writer) -> None:
     writer.origin, count, step = loop, loop.inputs[0], loop.attrs.get("lanes", 1)
     count = writer.map(np.maximum, INT, count, 0)
     each = min(max(_work(loop.body, step), 1), GRAIN)
-    blocks = writer.map(np.floor_divide, INT, count + step - 1, step)
     work = writer.map(np.minimum, INT, count, 2**32) * each
-    tasks = writer.map(
-        "task_count", INT, work, GRAIN, writer.map(np.minimum, INT, blocks, MAX_TASKS)
-    )
-    with writer.loop(tasks, threads=True) as task:
-        start, stop = (writer.map("share", INT, blocks, k, tasks) * step for k in (task, task + 1))
+    tasks = writer.task_count(work, writer.map(np.floor_divide, INT, count + step - 1, step))
+    with writer.each_task(tasks, count, step) as (_, start, length):
         part = copy.copy(loop)
-        part.inputs = [writer.map(np.minimum, INT, stop, count) - start]
-        part.attrs = loop.attrs | {"first": start}
+        part.inputs, part.attrs = [length], loop.attrs | {"first": start}
         writer.body.append(part)
 
 

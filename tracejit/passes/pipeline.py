@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import simplify
+from tracejit.passes.broadcasts import copy_repeated_operands
 from tracejit.passes.partition import partition
 from tracejit.passes.ranges import drop_needless_checks
 
@@ -26,5 +27,6 @@ def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
         drop_needless_checks(kernel.body)
         simplify.flatten_branches(kernel.body)
         simplify.share_common(kernel.body, kernel.results)
+        copy_repeated_operands(kernel.body)
         simplify.move_checks(kernel.body)
     return Optimised(kernels, skips_work)

@@ -113,7 +113,9 @@ class _Ranges:
                     span = (0, 0) if operand is None else self.of(operand)
                     self._passed.setdefault(result, []).append(span)
         elif node.op is Op.BLOCK:
-            self._known.update({x: _union(self._passed[x]) for x in node.results if x in self._passed})
+            self._known.update(
+                {x: _union(self._passed[x]) for x in node.results if x in self._passed}
+            )
         elif node.op is Op.MAP and _is_integer(node.result):
             self._learn(node)
         elif node.op in (Op.CHECK, Op.SIGNAL):

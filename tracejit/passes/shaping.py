@@ -16,6 +16,8 @@ from tracejit.passes.statements import LEVELS, Statement
 _MAX_UNROLLED = 4
 #: A body cheaper than this takes two registers' worth of elements at a time.
 _LIGHT = 400
+#: How many rows are added into totals in memory at once, where the body is as cheap as this.
+JAMMED, _JAMMED_COST = 4, 40
 
 
 @dataclass
@@ -37,6 +39,8 @@ class Shape:
     merged: set[Level] = field(default_factory=set)
     unrolled: set[Level] = field(default_factory=set)
     lanes: dict[Level, int] = field(default_factory=dict)
+    #: Loops that take several iterations through their inner loops together.
+    jammed: set[Level] = field(default_factory=set)
     #: The trip count of each loop that remains.
     extents: dict[Level, Index] = field(default_factory=dict)
 
@@ -45,12 +49,20 @@ def inner_levels(level: Level) -> list[Level]:
     return [item for item in level.items if isinstance(item, Level)]
 
 
+def outermost_loop(top: Level, shape: Shape) -> tuple[Level, int]:
+    """The first loop of a nest that has not been merged into the next, and its depth."""
+    depth = 0
+    while top in shape.merged:
+        top, depth = inner_levels(top)[0], depth + 1
+    return top, depth
+
+
 def _accesses(level: Level) -> Iterator[Access]:
     for step in level.steps():
         yield from (x for x in (*step.reads, *step.writes) if is_array(x.array))
 
 
-def shape_nest(top: Level, local: set[Value], vector_bytes: int) -> Shape:
+def shape_nest(top: Level, local: Sequence[Value], vector_bytes: int) -> Shape:
     """`local` holds the arrays that nothing outside this nest touches."""
     shape = Shape()
     _contract(top, 0, {array: list(range(array.type.ndim)) for array in local}, shape)
@@ -165,7 +177,7 @@ def _can_vectorise(statement: Statement, depth: int) -> bool:
     ) or (depth >= statement.accumulates_from)
 
 
-def _strided(level: Level, depth: int, shape: Shape) -> int:
+def strided_accesses(level: Level, depth: int, shape: Shape) -> int:
     """How many accesses in a loop jump about as it runs."""
     return sum(_slope(offset_of(access, shape), depth) not in (0, 1) for access in _accesses(level))
 
@@ -177,11 +189,11 @@ def _vectorise(level: Level, depth: int, vector_bytes: int, shape: Shape) -> Non
     if level not in shape.merged and all(_can_vectorise(s, depth) for s in level.statements):
         length = estimate(shape.extents[level])
         longest = max((estimate(shape.extents[loop]) for loop in inner), default=0)
-        across = any(_strided(loop, depth + 1, shape) for loop in inner_levels(level))
+        across = any(strided_accesses(loop, depth + 1, shape) for loop in inner_levels(level))
         outer = (
             longest < SHORT_LOOP
             and length > 2 * longest
-            or (across and not _strided(level, depth, shape) and length >= 4)
+            or (across and not strided_accesses(level, depth, shape) and length >= 4)
         )
         if not inner or outer:
             lanes = vector_bytes // max(statement.width for statement in level.statements)
@@ -193,6 +205,10 @@ def _vectorise(level: Level, depth: int, vector_bytes: int, shape: Shape) -> Non
             return
     for child in inner_levels(level):
         _vectorise(child, depth + 1, vector_bytes, shape)
+    adds_rows = any(s.is_spread and depth in s.reduced for s in level.statements)
+    if adds_rows and level not in shape.merged and inner and all(x in shape.lanes for x in inner):
+        if sum(s.cost for s in level.statements) <= _JAMMED_COST:
+            shape.jammed.add(level)
 
 
 def work_of(level: Level) -> Index:

@@ -179,7 +179,9 @@ class Access:
         fn, (elem, _) = self.fn, _memory_type(array)
         vector = fn.const(elem, 0, len(pointers))
         for k, pointer in enumerate(pointers):
-            item = fn.load(fn.offset(pointer, part, elem) if part else pointer, elem, 1, self._tags(array))
+            item = fn.load(
+                fn.offset(pointer, part, elem) if part else pointer, elem, 1, self._tags(array)
+            )
             vector = fn.value(f"insertelement {vector}, {item}, i32 {k}", elem, len(pointers))
         return vector
 

@@ -27,7 +27,7 @@ class Allocator:
         #: For each array, its slots: the block or ndarray in use, and a block's capacity.
         self._slots: dict[Value, list[tuple[Reg, Reg]]] = {}
 
-    def allocate(self, array: Value, repeated: bool) -> Handle:
+    def allocate(self, array: Value, repeated: bool, zeroed: bool) -> Handle:
         fn, buffers, kind = self._fn, self._scope.kernel.buffers, array.type
         holders = buffers.holders.get(array, []) if repeated else []
         size = kind.size * kind.dtype.itemsize
@@ -46,7 +46,7 @@ class Allocator:
             ]
         slot, capacity = self._free_slot(array, holders)
         if array in buffers.escaping:
-            self._from_numpy(array, slot, repeated)
+            self._from_numpy(array, slot, repeated, zeroed)
             owner = fn.load(slot, "ptr")
             return Handle(owner, python_api.field(owner, layouts.ARRAY_DATA), fn.const("i1", 1))
         self._scratch(array, slot, capacity)
@@ -88,7 +88,7 @@ class Allocator:
             fn.store(room, capacity)
             self._fail_if(is_null(block))
 
-    def _from_numpy(self, array: Value, slot: Reg, repeated: bool) -> None:
+    def _from_numpy(self, array: Value, slot: Reg, repeated: bool, zeroed: bool) -> None:
         fn, scope, stale = self._fn, self._scope, self._fn.variable(self._fn.const("i1", 1))
         old = fn.load(slot, "ptr")
         if repeated:
@@ -104,7 +104,8 @@ class Allocator:
             was_released = self._gil.acquire()
             if repeated:
                 fn.call("Py_DecRef", "void", old)
-            fn.store(new := python_api.new_array(scope, array.type), slot)
+            make = python_api.new_zeros if zeroed else python_api.new_array
+            fn.store(new := make(scope, array.type), slot)
             self._fail_if(is_null(new))
             if repeated:
                 self._gil.release(was_released)

@@ -31,7 +31,12 @@ def apply(scope: Scope, node: Node, is_guarded: bool) -> Element:
         return elements.cast(fn, args[0], *dtypes)
     if isinstance(op, str) and op.startswith("libm."):
         return _by_lane(op.removeprefix("libm."), parts_of(args[0])[0])
-    return elements.apply(fn, op, dtypes, args, scalar=bool(node.attrs.get("scalar")))
+    # Our own math functions rely on each rounding, so only plain arithmetic is relaxed.
+    if fn.module.fastmath and op in (np.add, np.subtract, np.multiply):
+        fn.liberties = " contract reassoc"
+    result = elements.apply(fn, op, dtypes, args, scalar=bool(node.attrs.get("scalar")))
+    fn.liberties = ""
+    return result
 
 
 def _protected(

@@ -95,7 +95,9 @@ class Body(Scope):
         self.access.store(node.inputs[0], node.inputs[2:], node.inputs[1])
 
     def emit_alloc(self, node: Node) -> None:
-        self.values[node.result] = self.allocator.allocate(node.result, self.loop_depth > 0)
+        self.values[node.result] = self.allocator.allocate(
+            node.result, self.loop_depth > 0, node.attrs.get("zeroed", False)
+        )
 
     def emit_free(self, node: Node) -> None:
         self.allocator.free(node.inputs[0])

@@ -34,9 +34,11 @@ class Emitted:
     exits: list[Node]
 
 
-def emit_kernel(kernel: Lowered, features: frozenset[str], threads: int, *, fastmath: bool = False) -> Emitted:
+def emit_kernel(
+    kernel: Lowered, features: frozenset[str], threads: int, *, fastmath: bool = False
+) -> Emitted:
     module = Module(features)
-    module.contracts = fastmath
+    module.fastmath = fastmath
     fn = module.function(ENTRY, "ptr", ["ptr", "ptr", "i64"], public=True)
     entry = _Entry(fn, kernel, kernel.body, threads)
     entry.write()

@@ -84,6 +84,13 @@ def new_array(scope: Scope, kind: Array, data: Reg | None = None) -> Reg:
     )  # fmt: skip
 
 
+def new_zeros(scope: Scope, kind: Array) -> Reg:
+    fn, descriptor = scope.fn, scope.fn.symbol(f"dtype.{kind.dtype.char}")
+    fn.call("Py_IncRef", "void", descriptor)
+    shape = fn.const("i32", kind.ndim), scope.integers(list(kind.shape))
+    return fn.call("numpy.PyArray_Zeros", "ptr", *shape, descriptor, fn.const("i32", 0))
+
+
 def box_array(scope: Scope, handle: Handle, kind: Array) -> Reg:
     fn = scope.fn
     fn.call("Py_IncRef", "void", handle.owner)

@@ -1,0 +1,112 @@
+"""Appending scalar nodes and loops to a lowered kernel."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.nodes import Node, Op
+from tracejit.ir.poly import Index, Poly
+from tracejit.ir.values import INT, Array, DType, Operand, Scalar, Value, integer_range, key_of
+from tracejit.passes.aliasing import Aliases
+
+#: The least work, as `shaping.work_of` counts it, that is worth handing to a thread: some 3 µs.
+GRAIN = 100_000
+MAX_TASKS = 64
+
+
+def identity(fn: Any, dtype: DType) -> Any:
+    """The value that a reduction starts from."""
+    if fn in (np.fmin, np.fmax) and dtype.kind == "f":
+        return dtype.type(np.nan)
+    if getattr(fn, "identity", None) is not None:
+        return np.array(fn.identity).astype(dtype)[()]
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else integer_range(dtype)
+    return dtype.type(high if fn in (np.minimum, np.fmin, "argmin") else low)
+
+
+class Writer:
+    """Appends scalar nodes and loops to a body."""
+
+    def __init__(self, body: list[Node], aliases: Aliases) -> None:
+        self.body, self.aliases = body, aliases
+        self.origin: Node = NotImplemented
+        self._known: dict[Any, Operand] = {}
+
+    def emit(self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any) -> Node:
+        node = Node(op, inputs, fn, **attrs)
+        node.where = self.origin.where
+        self.body.append(node)
+        return node
+
+    def map(self, fn: Any, kind: Scalar, *operands: Operand) -> Operand:
+        key = (fn, kind, *map(key_of, operands))
+        if key not in self._known:
+            self._known[key] = self.emit(Op.MAP, operands, fn, data=True).define(kind).operand
+        return self._known[key]
+
+    def allocate(self, kind: Array) -> Value:
+        array = self.emit(Op.ALLOC).define(kind)
+        self.aliases.add(array)
+        return array
+
+    def load(self, array: Value, index: Sequence[Index]) -> Operand:
+        key = (Op.LOAD, array, *index)
+        if key not in self._known:
+            node = self.emit(Op.LOAD, [array, *index])
+            self._known[key] = node.define(Scalar(array.type.dtype))
+        return self._known[key]
+
+    def store(self, array: Value, index: Sequence[Index], value: Operand) -> None:
+        self._drop_overwritten(array, list(index))
+        self.emit(Op.STORE, [array, value, *index])
+        self._forget(array)
+        self._known[Op.LOAD, array, *index] = value
+
+    def _drop_overwritten(self, array: Value, index: list[Index]) -> None:
+        """Remove the last store to this element, if nothing can have read it."""
+        for node in reversed(self.body[-64:]):
+            if node.op is Op.STORE and node.inputs[0] is array and node.inputs[2:] == index:
+                self.body.remove(node)
+                return
+            reads = node.op is Op.LOAD and self.aliases.may_alias(node.inputs[0], array)
+            if reads or node.op not in (Op.MAP, Op.LOAD, Op.STORE, Op.ACCUMULATE):
+                return
+
+    def _forget(self, array: Value | None) -> None:
+        for key in [key for key in self._known if key[0] is Op.LOAD]:
+            if array is None or self.aliases.may_alias(key[1], array):
+                del self._known[key]
+
+    @contextlib.contextmanager
+    def loop(self, count: Index, **attrs: Any) -> Iterator[Poly]:
+        node = self.emit(Op.LOOP, [count], nest=True, **attrs)
+        node.attrs["index"] = index = Value(INT, node)
+        self._forget(None)
+        outer, known = self.body, dict(self._known)
+        self.body = node.body
+        yield Poly.of(index)
+        self.body, self._known = outer, known
+
+    @contextlib.contextmanager
+    def each_task(
+        self, tasks: Index, extent: Index, step: int
+    ) -> Iterator[tuple[Poly, Index, Index]]:
+        """A threaded loop, giving each task's number, and the start and length of its share.
+
+        The shares depend on sizes alone, so the thread count never changes a sum.
+        """
+        blocks = self.map(np.floor_divide, INT, extent + step - 1, step)
+        with self.loop(tasks, threads=True) as task:
+            start, stop = (
+                self.map("share", INT, blocks, k, tasks) * step for k in (task, task + 1)
+            )
+            yield task, start, self.map(np.minimum, INT, stop, extent) - start
+
+    def task_count(self, work: Index, limit: Index) -> Index:
+        most = self.map(np.minimum, INT, limit, MAX_TASKS)
+        count: Index = self.map("task_count", INT, work, GRAIN, most)
+        return count
