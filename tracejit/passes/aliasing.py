@@ -5,14 +5,15 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from tracejit.ir.nodes import Node, Op, root_of, walk
 from tracejit.ir.poly import Index, atoms, constant_part, interval, split, substitute, terms_of
 from tracejit.ir.values import AXES, Value, is_array
 
 
-class Access(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Access:
     array: Value
     #: None where it could be any element, and for an axis indexed by data.
     index: tuple[Index | None, ...] | None

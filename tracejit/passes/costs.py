@@ -8,7 +8,7 @@ import numpy as np
 
 from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
 from tracejit.ir.nodes import Node, Op
-from tracejit.ir.values import type_of
+from tracejit.ir.values import is_dynamic, type_of
 
 MEMORY = 2
 GATHER = 12
@@ -33,11 +33,7 @@ def cost(node: Node) -> int:
     parts = 3 if dtype.kind == "c" else 1
     if fn in _QUIET or fn in _ARITHMETIC or fn == "cast" or getattr(fn, "__name__", "") == "clip":
         return 20 if dtype.kind == "c" and fn is np.absolute else parts
-    if (
-        fn is np.power
-        and type(node.inputs[1]) is not type(node.result)
-        and node.inputs[1] in (2, 3)
-    ):
+    if fn is np.power and not is_dynamic(node.inputs[1]) and node.inputs[1] in (2, 3):
         return 2 * parts
     return (8 if fn in _DIVISIONS or fn is np.sqrt else 30) * parts
 
@@ -52,13 +48,11 @@ def flags_of(node: Node) -> int:
     source = type_of(node.inputs[node.op is Op.ACCUMULATE]).dtype
     if fn == "cast":
         target = node.result.type.dtype
-        narrows = source.kind in "fc" or target.itemsize == 2 and target.kind == "f"
+        narrows = source.kind in "fc" or (target.itemsize == 2 and target.kind == "f")
         safe = np.can_cast(source, target) or target.kind == "b" or not narrows
         return 0 if safe else INVALID if target.kind in "iu" else OVERFLOW
-    if (
-        getattr(fn, "__name__", "") == "clip"
-        or fn in _QUIET
-        and not (source.kind == "c" and fn is np.absolute)
+    if getattr(fn, "__name__", "") == "clip" or (
+        fn in _QUIET and not (source.kind == "c" and fn is np.absolute)
     ):
         return 0
     if source.kind in "biu":

@@ -140,9 +140,9 @@ class Schedule:
         # Inside a nest whose inner loops are the vectorised ones, a flat loop runs on scalars.
         deepest = max(others, key=lambda other: _inner_size(other, depth))
         flat, deep = sorted((statement, deepest), key=lambda x: _inner_size(x, depth))
-        if _inner_size(flat, depth) < SHORT_LOOP <= _inner_size(deep, depth):
-            if 8 * flat.cost > deep.cost * _inner_size(deep, depth):
-                return False
+        size = _inner_size(deep, depth)
+        if _inner_size(flat, depth) < SHORT_LOOP <= size and 8 * flat.cost > deep.cost * size:
+            return False
         return len(others) < _MAX_STATEMENTS and sum(x.cost for x in others) < _MAX_COST
 
 

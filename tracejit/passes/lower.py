@@ -45,7 +45,7 @@ def lower(
     """The kernel itself is left as it is."""
     aliases = Aliases(kernel.body, inputs_overlap)
     plan = Plan(kernel.body, kernel.results, aliases)
-    body = _Lowering(plan, vector_bytes).region(kernel.body, repeated=False)
+    body = _Lowering(plan, vector_bytes).region(kernel.body, depth=0)
     parallelise(body, aliases, vector_bytes, fastmath=fastmath)
     inputs = [value for operand in kernel.inputs for value in values_in(operand)]
     arrays = [value for value in inputs if is_array(value)]
@@ -66,29 +66,29 @@ class _Lowering:
     def __init__(self, plan: Plan, vector_bytes: int) -> None:
         self.plan, self.vector_bytes = plan, vector_bytes
 
-    def region(self, body: Sequence[Node], repeated: bool) -> list[Node]:
+    def region(self, body: Sequence[Node], depth: int) -> list[Node]:
         result: list[Node] = []
-        run = _Run(self, result, repeated)
+        run = _Run(self, result, depth)
         for node in body:
             if not run.take(node):
                 run.flush(self.plan.position[node])
-                result += self._barrier(node, repeated)
+                result += self._barrier(node, depth)
         run.flush(self.plan.position[body[-1]] + 1 if body else 0)
         return result
 
-    def _barrier(self, node: Node, repeated: bool) -> list[Node]:
+    def _barrier(self, node: Node, depth: int) -> list[Node]:
         """Regions are copied, so a jump finds its target by the original."""
         lowered = copy.copy(node)
         lowered.attrs = node.attrs | {
             "original": node,
             "exports": self.plan.exports(node),
-            "repeated": repeated,
+            "repeated": depth > 0,
         }
         if node.op is Op.LOOP and all(x.op not in _BARRIERS for x in node.body[:-1]):
             lowered.body = []
-            if swept := _Run(self, lowered.body, repeated=True).sweep(lowered, repeated):
+            if swept := _Run(self, lowered.body, depth=depth + 1).sweep(lowered, depth):
                 return swept
-        lowered.body = self.region(node.body, repeated or node.op is Op.LOOP)
+        lowered.body = self.region(node.body, depth + (node.op is Op.LOOP))
         return [_allocation(node.result), lowered] if node.op is Op.ROUTINE else [lowered]
 
 
@@ -101,12 +101,12 @@ def _allocation(array: Value, zeroed: bool = False) -> Node:
 class _Run:
     """Nodes between two barriers, which may be reordered and fused."""
 
-    def __init__(self, lowering: _Lowering, body: list[Node], repeated: bool) -> None:
-        self._lowering, self._plan, self._body, self._repeated = (
+    def __init__(self, lowering: _Lowering, body: list[Node], depth: int) -> None:
+        self._lowering, self._plan, self._body, self._depth = (
             lowering,
             lowering.plan,
             body,
-            repeated,
+            depth,
         )
         self._aliases = self._plan.aliases
         self._schedule = Schedule(self._aliases)
@@ -121,7 +121,7 @@ class _Run:
             return True
         if op is Op.ALLOC:
             self._unallocated[node.result] = None
-        elif is_expression(node) and not self._repeated and self._plan.wants_zeroed(node):
+        elif is_expression(node) and not self._depth and self._plan.wants_zeroed(node):
             self._unallocated[node.result] = None
             self._zeroed.add(node.result)
         elif is_expression(node):
@@ -226,12 +226,12 @@ class _Run:
             and array not in self._zeroed
             and plan.last_use.get(array, 0) < end
         ]
-        shape = shape_nest(top, local, self._lowering.vector_bytes)
+        shape = shape_nest(top, local, self._lowering.vector_bytes, self._depth > 0)
         for array in shape.private:
             del self._unallocated[array]
         return shape
 
-    def sweep(self, loop: Node, repeated: bool) -> list[Node] | None:
+    def sweep(self, loop: Node, depth: int) -> list[Node] | None:
         """Lower `loop`, whose body this run is to take, inside the one nest that it holds."""
         *nodes, jump = (original := loop.attrs["original"]).body
         if loop.results or loop.inputs[0] is None or jump.attrs.get("target") is not original:
@@ -246,7 +246,7 @@ class _Run:
         if allocates or not can_sweep(original, top, shape, self._aliases):
             return None
         result: list[Node] = []
-        write_sweep(Writer(result, self._aliases), loop, top, shape, self._plan.virtual, repeated)
+        write_sweep(Writer(result, self._aliases), loop, top, shape, self._plan.virtual, depth > 0)
         return result
 
     def flush(self, end: int) -> None:
@@ -266,10 +266,10 @@ class _Run:
                 shape = self._shape(item, [x for x in arrays if counts[x] == 1], end)
                 steps = [step for statement in item.statements for step in around[statement]]
                 self._allocate([*arrays, *(array for step in steps for array in _arrays(step))])
-                SharedNest(writer, plan.virtual, shape).write(item, steps, self._repeated)
+                SharedNest(writer, plan.virtual, shape).write(item, steps, self._depth)
             elif isinstance(item, Plain) or item.part == "element":
                 self._allocate(arrays)
-                Nest(writer, plan.virtual, Shape()).write_items([item])
+                Nest(writer, plan.virtual, Shape(0, repeated=False)).write_items([item])
         self._allocate(list(self._unallocated))
         self._schedule, self._computed = Schedule(self._aliases), set()
 

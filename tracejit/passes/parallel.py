@@ -170,7 +170,7 @@ def _vectorise(loop: Node, vector_bytes: int) -> None:
             varying.update(node.results)
             gain += _gain(node, loop.attrs["index"], varying)
     lanes = vector_bytes // 8
-    if gain <= 0 or estimate(loop.inputs[0]) < 3 and isinstance(loop.inputs[0], int):
+    if gain <= 0 or (estimate(loop.inputs[0]) < 3 and isinstance(loop.inputs[0], int)):
         return
     diverges = any(x.op in (Op.IF, Op.BLOCK, Op.LOOP, Op.EXIT) for x in nodes)
     # Two registers at a time hide the latency of one long chain of operations.

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, walk
-from tracejit.ir.values import Object, Value, is_array, sizes_in
+from tracejit.ir.values import Object, Value, is_array, sizes_in, values_in
 from tracejit.passes.simplify import is_array_work
 
 _PYTHON_ONLY = (Op.PYTHON, Op.GUARD, Op.RETURN)
 
 
-def partition(body: list[Node], is_supported: Callable[[Node], bool]) -> list[Node]:
+def gather_kernels(body: list[Node], is_supported: Callable[[Node], bool]) -> list[Node]:
     """Replace runs of native nodes in `body` by kernels, and return those."""
     kernels: list[Node] = []
     _gather(body, is_supported, kernels)
     for kernel in kernels:
         _copy_views(kernel)
-    _connect(body, kernels)
     return kernels
 
 
@@ -82,7 +81,7 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
 
 def _copy_views(kernel: Node) -> None:
     """A kernel takes whole arrays and makes its own views, so it sees how they overlap."""
-    inside = {node for node in walk(kernel.body)}
+    inside = set(walk(kernel.body))
     views: list[Node] = []
 
     def need(value: Value) -> None:
@@ -106,7 +105,21 @@ def _driver_nodes(body: Sequence[Node]) -> list[Node]:
     return found
 
 
-def _connect(body: list[Node], kernels: Sequence[Node]) -> None:
+def _under_views(values: list[Value]) -> list[Value]:
+    """What it takes to make these values again, given that views are cheap to make."""
+    found = dict.fromkeys(values)
+    pending = list(found)
+    for value in pending:
+        is_view = value.node is not None and value.node.op in VIEWS
+        new = [
+            x for x in (value.node.reads() if is_view else sizes_in(value.type)) if x not in found
+        ]
+        found.update(dict.fromkeys(new))
+        pending += new
+    return [x for x in found if x.node is None or x.node.op not in VIEWS]
+
+
+def connect(body: list[Node], kernels: Sequence[Node]) -> None:
     """Give each kernel its inputs and results, and drop the views that only kernels use."""
     for kernel in kernels:
         nodes = list(walk(kernel.body))
@@ -120,7 +133,9 @@ def _connect(body: list[Node], kernels: Sequence[Node]) -> None:
         ]
         kernel.inputs = [x.operand for x in dict.fromkeys(read) if x not in made]
         recalled = [value for node in nodes for value in node.recalls()]
-        kernel.attrs["keeps"] = [x for x in dict.fromkeys(recalled) if x not in made]
+        if kernel.snapshot and not any(node.attrs.get("visible") for node in nodes):
+            recalled += [value for x in kernel.snapshot.operands for value in values_in(x)]
+        kernel.attrs["keeps"] = [x for x in _under_views(recalled) if x not in made]
     nodes, needed, unused = _driver_nodes(body), set[Value](), set[Node]()
     guarding = {step for node in nodes if node.op is Op.GUARD for step in node.body}
     for node in nodes:

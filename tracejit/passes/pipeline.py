@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import simplify
 from tracejit.passes.broadcasts import copy_repeated_operands
-from tracejit.passes.partition import partition
+from tracejit.passes.partition import connect, gather_kernels
 from tracejit.passes.ranges import drop_needless_checks
 
 
@@ -22,11 +22,14 @@ class Optimised:
 def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
     """Rewrite the trace in place, as a driver that calls kernels."""
     skips_work = simplify.remove_dead(trace.body)
-    kernels = partition(trace.body, is_supported)
+    kernels = gather_kernels(trace.body, is_supported)
     for kernel in kernels:
         drop_needless_checks(kernel.body)
         simplify.flatten_branches(kernel.body)
+        simplify.move_checks(kernel.body)
+    # Only now is it settled which snapshots the kernels exit to.
+    connect(trace.body, kernels)
+    for kernel in kernels:
         simplify.share_common(kernel.body, kernel.results)
         copy_repeated_operands(kernel.body)
-        simplify.move_checks(kernel.body)
     return Optimised(kernels, skips_work)

@@ -16,6 +16,8 @@ from tracejit.passes.statements import LEVELS, Statement
 _MAX_UNROLLED = 4
 #: A body cheaper than this takes two registers' worth of elements at a time.
 _LIGHT = 400
+#: More lanes than this gain nothing where each has to be loaded on its own.
+_MAX_SCATTERED = 16
 #: How many rows are added into totals in memory at once, where the body is as cheap as this.
 JAMMED, _JAMMED_COST = 4, 40
 
@@ -34,6 +36,9 @@ class Private:
 class Shape:
     """The decisions about one nest."""
 
+    vector_bytes: int
+    #: Whether the nest is inside one of the user's loops.
+    repeated: bool
     private: dict[Value, Private] = field(default_factory=dict)
     #: Loops that the next one in has absorbed.
     merged: set[Level] = field(default_factory=set)
@@ -62,15 +67,16 @@ def _accesses(level: Level) -> Iterator[Access]:
         yield from (x for x in (*step.reads, *step.writes) if is_array(x.array))
 
 
-def shape_nest(top: Level, local: Sequence[Value], vector_bytes: int) -> Shape:
+def shape_nest(top: Level, local: Sequence[Value], vector_bytes: int, repeated: bool) -> Shape:
     """`local` holds the arrays that nothing outside this nest touches."""
-    shape = Shape()
+    shape = Shape(vector_bytes, repeated)
     _contract(top, 0, {array: list(range(array.type.ndim)) for array in local}, shape)
     _merge_and_unroll(top, 0, 1, shape)
-    _find_registers(top, 0, set(), shape, seen := {})
+    seen: dict[Value, bool] = {}
+    _find_registers(top, 0, set(), shape, seen)
     for array, private in shape.private.items():
         private.in_registers = seen[array]
-    _vectorise(top, 0, vector_bytes, shape)
+    _vectorise(top, 0, shape)
     return shape
 
 
@@ -150,14 +156,15 @@ def _find_registers(
         if isinstance(item, Level):
             _find_registers(item, depth + 1, fixed, shape, ok)
             continue
-        for array, index in (*item.reads, *item.writes):
+        for access in (*item.reads, *item.writes):
+            array, index = access.array, access.index
             if array in shape.private and index is not None:
                 private = shape.private[array]
                 parts = [index[k] for k in private.axes]
                 known = all(x is not None and fixed.issuperset(atoms(x)) for x in parts)
                 # A register can be read in an inner loop, but not carried round one.
                 direct = level is private.level or _is_unrolled_in(level, private.level, shape)
-                direct = direct or (array, index) not in item.writes
+                direct = direct or access not in item.writes
                 ok[array] = ok.get(array, True) and known and direct
 
 
@@ -169,12 +176,9 @@ def _is_unrolled_in(level: Level, outer: Level, shape: Shape) -> bool:
 
 
 def _can_vectorise(statement: Statement, depth: int) -> bool:
-    if depth in statement.ordered:
-        return False
     # Lanes that add into one total in memory need totals of their own, as threads have.
-    return not (
-        statement.is_spread and depth in statement.reduced and 0 not in statement.reduced
-    ) or (depth >= statement.accumulates_from)
+    shares_totals = depth in statement.reduced and depth < statement.accumulates_from
+    return depth not in statement.ordered and (not shares_totals or 0 in statement.reduced)
 
 
 def strided_accesses(level: Level, depth: int, shape: Shape) -> int:
@@ -182,33 +186,52 @@ def strided_accesses(level: Level, depth: int, shape: Shape) -> int:
     return sum(_slope(offset_of(access, shape), depth) not in (0, 1) for access in _accesses(level))
 
 
-def _vectorise(level: Level, depth: int, vector_bytes: int, shape: Shape) -> None:
+def _beats_inner_loops(level: Level, depth: int, inner: list[Level], shape: Shape) -> bool:
+    """Whether to vectorise this loop rather than those inside: they are short, or strided."""
+    length = estimate(shape.extents[level])
+    longest = max(estimate(shape.extents[loop]) for loop in inner)
+    if longest < SHORT_LOOP and length > 2 * longest:
+        return True
+    across = any(strided_accesses(loop, depth + 1, shape) for loop in inner_levels(level))
+    return across and not strided_accesses(level, depth, shape) and length >= 4
+
+
+def _lanes(level: Level, depth: int, is_innermost: bool, shape: Shape) -> int:
+    lanes = shape.vector_bytes // max(statement.width for statement in level.statements)
+    if is_innermost and lanes < 64 and sum(s.cost for s in level.statements) < _LIGHT:
+        lanes *= 2
+    slopes = [_slope(offset_of(access, shape), depth) for access in _accesses(level)]
+    if any(None in (x.index or ()) for x in _accesses(level)) or not all(
+        isinstance(x, int) for x in slopes
+    ):
+        lanes = min(lanes, _MAX_SCATTERED)
+    # The next call may bring a far longer array, but hardly far longer rows.
+    extent = shape.extents[level]
+    if shape.repeated or isinstance(extent, int) or level is not next(iter(shape.extents)):
+        while lanes > shape.vector_bytes // 8 and lanes >= 2 * estimate(extent):
+            lanes //= 2
+    return lanes
+
+
+def _vectorise(level: Level, depth: int, shape: Shape) -> None:
     if level in shape.unrolled:
         return
-    inner = _loops_in(level, shape)
-    if level not in shape.merged and all(_can_vectorise(s, depth) for s in level.statements):
-        length = estimate(shape.extents[level])
-        longest = max((estimate(shape.extents[loop]) for loop in inner), default=0)
-        across = any(strided_accesses(loop, depth + 1, shape) for loop in inner_levels(level))
-        outer = (
-            longest < SHORT_LOOP
-            and length > 2 * longest
-            or (across and not strided_accesses(level, depth, shape) and length >= 4)
-        )
-        if not inner or outer:
-            lanes = vector_bytes // max(statement.width for statement in level.statements)
-            light = sum(statement.cost for statement in level.statements) < _LIGHT
-            lanes *= 2 if light and not inner and lanes < 64 else 1
-            while lanes > vector_bytes // 8 and lanes >= 2 * length:
-                lanes //= 2
-            shape.lanes[level] = lanes
-            return
+    inner, statements = _loops_in(level, shape), level.statements
+    possible = level not in shape.merged and all(_can_vectorise(s, depth) for s in statements)
+    if possible and (not inner or _beats_inner_loops(level, depth, inner, shape)):
+        shape.lanes[level] = _lanes(level, depth, not inner, shape)
+        return
     for child in inner_levels(level):
-        _vectorise(child, depth + 1, vector_bytes, shape)
-    adds_rows = any(s.is_spread and depth in s.reduced for s in level.statements)
-    if adds_rows and level not in shape.merged and inner and all(x in shape.lanes for x in inner):
-        if sum(s.cost for s in level.statements) <= _JAMMED_COST:
-            shape.jammed.add(level)
+        _vectorise(child, depth + 1, shape)
+    if (
+        any(s.is_spread and depth in s.reduced for s in statements)
+        and level not in shape.merged
+        and inner
+        and all(loop in shape.lanes for loop in inner)
+        and sum(s.cost for s in statements) <= _JAMMED_COST
+        and estimate(shape.extents[level]) >= SHORT_LOOP
+    ):
+        shape.jammed.add(level)
 
 
 def work_of(level: Level) -> Index:

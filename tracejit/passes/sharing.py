@@ -11,7 +11,7 @@ from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Op
 from tracejit.ir.poly import Index, Poly, product
 from tracejit.ir.values import INT, Array, Scalar, Value, is_array
-from tracejit.passes.fusion import Level, Step
+from tracejit.passes.fusion import SHORT_LOOP, Level, Step
 from tracejit.passes.nests import Nest
 from tracejit.passes.shaping import inner_levels, outermost_loop, private_type, work_of
 from tracejit.passes.statements import Statement
@@ -29,12 +29,18 @@ def _flat(array: Value, first: Index, flat: Index) -> list[Index]:
 
 
 class SharedNest(Nest):
-    def write(self, top: Level, around: Sequence[Step], repeated: bool) -> None:
-        """Write a whole nest, with the steps that begin and finish its scalar totals."""
+    def write(self, top: Level, around: Sequence[Step], depth: int) -> None:
+        """Write a nest, with the steps that begin and finish its scalar totals.
+
+        `depth` counts the user's loops around it.
+        """
         writer, writer.origin = self.writer, top.statements[0].origin
         outermost, work = outermost_loop(top, self.shape)[0], work_of(top)
-        # A nest that runs once is threaded in any case, as the next call's arrays may be larger.
-        is_small = (repeated or isinstance(work, int)) and estimate(work) < GRAIN
+        # Unless calls would be too many, allow for a later call's arrays being larger.
+        may_grow = depth == 0 or (
+            depth == 1 and estimate(self.shape.extents[outermost]) >= SHORT_LOOP
+        )
+        is_small = estimate(work) < GRAIN and (isinstance(work, int) or not may_grow)
         in_order = any(0 in statement.ordered for statement in top.statements)
         threaded = not (is_small or in_order or outermost in self.shape.unrolled)
         spread = {

@@ -42,7 +42,7 @@ class Access:
         """How the offset changes from lane to lane, if that is regular."""
         lanes, stride = self.scope.lanes, 0
         for atom in lanes.linear if lanes else ():
-            slope, offset = split(offset, atom) or (None, 0)  # type: ignore[assignment]
+            slope, offset = split(offset, atom) or (None, 0)
             if slope is None:
                 return None
             stride = stride + slope  # type: ignore[assignment]
@@ -215,12 +215,17 @@ class Access:
 
     # Stores
 
+    def _scatter_by_loop(self, pointers: Reg, vector: Reg) -> None:
+        fn, elem = self.fn, vector.elem
+        fn.store(vector, items := fn.alloca(elem, count=vector.lanes))
+        self._each_lane(pointers, elem, lambda to, item: fn.store(fn.load(item, elem), to), items)
+
     def store(self, array: Value, index: Sequence[Index], value: Operand) -> None:
         fn, scope, lanes = self.fn, self.scope, self.scope.lanes
         offset, (elem, count) = dot(index, array.type.strides), _memory_type(array)
         parts = [
             fn.convert("zext", part, elem)
-            for part in parts_of(scope.element(value, lanes and lanes.count))
+            for part in parts_of(scope.element(value, lanes.count if lanes else None))
         ]
         if lanes is None:
             pointer = self._pointer(array, scope.index(offset))
@@ -306,11 +311,7 @@ class Access:
         for k, part in enumerate(parts):
             places = fn.offset(pointers, k, part.elem) if k else pointers
             if lanes.count > _MAX_GATHERED and not lanes.diverges:
-                fn.store(part, items := fn.alloca(part.elem, count=lanes.count))
-                elem = part.elem
-                self._each_lane(
-                    places, elem, lambda to, item: fn.store(fn.load(item, elem), to), items
-                )  # noqa: B023
+                self._scatter_by_loop(places, part)
             else:
                 mask = (
                     lanes.mask if lanes.diverges and lanes.mask else fn.const("i1", 1, lanes.count)

@@ -89,9 +89,13 @@ def _task_count(work: Reg, grain: Reg, limit: Reg) -> Reg:
     return fn.const("i64", 1) << (63 - fn.intrinsic("ctlz", wanted, fn.const("i1", 1)))
 
 
+def _share(total: Reg, task: Reg, tasks: Reg) -> Reg:
+    """Where a task begins, of a number that is a power of two."""
+    return total * task >> task.fn.intrinsic("cttz", tasks, task.fn.const("i1", 1))
+
+
 _INDEX_OPS: dict[Any, Callable[..., Reg]] = {
     "clamp": lambda index, last: index.fn.intrinsic("umin", index, last),
     "task_count": _task_count,
-    # Where task `k` of `tasks`, a power of two, begins.
-    "share": lambda total, k, tasks: total * k >> k.fn.intrinsic("cttz", tasks, k.fn.const("i1", 1)),
-}  # fmt: skip
+    "share": _share,
+}

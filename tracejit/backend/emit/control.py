@@ -229,7 +229,7 @@ class Control(Body):
             index = self.values[node.attrs["index"]] = fn.load(counter, "i64")
             fn.store(index + 1, counter)
             going = fn.icmp("slt", fn.splat(index, mask.lanes), count)
-            exhausted.set(exhausted.get() | (active & ~going))  # type: ignore[operator]
+            exhausted.set(exhausted.get() | (active & ~going))
             active = active & going
         self._diverged(node.body, active)
         self._poll(node, None)

@@ -147,7 +147,8 @@ class _Entry(Threaded):
         # Only now, with the results stored, has LLVM surely done all the arithmetic.
         flags = self._flags()
         with fn.when(fn.icmp("ne", flags, 0) & ~is_null(result), rare=True):
-            with fn.when(is_null(self._report(self.i64(FINISHED), flags))):
+            outcome = self._report(self.i64(FINISHED), flags)
+            with fn.when(is_null(outcome)):
                 fn.call("Py_DecRef", "void", result)
                 fn.store(null(fn), self._result)
         fn.jump(self._end)

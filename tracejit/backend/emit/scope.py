@@ -157,7 +157,7 @@ class Scope:
             value = self.index(operand)
         else:
             return elements.constant(self.fn, operand, type_of(operand).dtype, lanes or 1)
-        return value if lanes is None else self.widened(value, lanes)  # type: ignore[no-any-return]
+        return value if lanes is None else self.widened(value, lanes)
 
     def reg(self, operand: Operand, lanes: int | None = None) -> Reg:
         return parts_of(self.element(operand, lanes))[0]

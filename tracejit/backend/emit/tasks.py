@@ -92,7 +92,7 @@ class _Task(Threaded):
         self.allocator.free_all()
         fn.ret(fn.load(self._status, "i32"))
 
-    def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:  # noqa: ARG002
+    def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:
         with self.fn.when(condition, rare=True):
             self.fn.store(self.fn.const("i32", 0).like(why), self._status)
             self.fn.jump(self._end)
