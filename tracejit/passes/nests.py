@@ -10,7 +10,7 @@ import numpy as np
 
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, Poly, substitute
-from tracejit.ir.values import INT, Object, Operand, Scalar, Value, is_array
+from tracejit.ir.values import INT, Object, Operand, Scalar, Value, is_array, type_of
 from tracejit.passes.fusion import Item, Level, Plain, Step
 from tracejit.passes.shaping import JAMMED, Shape, private_type
 from tracejit.passes.statements import LEVELS, Elements, Indices, Statement
@@ -59,6 +59,16 @@ class _Expander(Elements):
     def apply(self, fn: Any, kind: Scalar, operands: Sequence[Operand], origin: Node) -> Operand:
         self._writer.origin = origin
         return self._writer.map(fn, kind, *operands)
+
+
+def _before_widening(statement: Statement, value: Operand) -> Operand:
+    """A short integer as it was before its cast, so that a sum can add it in few bits."""
+    node = getattr(value, "node", None)
+    if statement.fn is np.add and node and node.fn == "cast" and value.type.dtype.kind in "iu":
+        source = type_of(node.inputs[0]).dtype
+        if source.kind in "biu" and np.can_cast(source, value.type.dtype):
+            return node.inputs[0]
+    return value
 
 
 class Nest:
@@ -110,7 +120,7 @@ class Nest:
         value = statement.value(elements, statement.index_at(at.variables))
         writer.origin = statement.origin
         if statement in at.accumulators:
-            operands = [at.accumulators[statement], value]
+            operands = [at.accumulators[statement], _before_widening(statement, value)]
             if statement.position is not None:
                 variables = dict(zip(LEVELS, at.variables, strict=False))
                 operands.append(substitute(statement.position, variables))

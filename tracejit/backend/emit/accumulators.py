@@ -54,9 +54,6 @@ class Accumulator:
         value = self._operand(node.inputs[1], node.inputs[0].node.inputs[0])
         self.total.set(self._apply(self.op, self.dtype, self.total.get(), value))
 
-    def settle(self) -> None:
-        """Called at the end of each block of iterations."""
-
     def _folded(
         self, values: list[Element], combine: Callable[..., list[Element]]
     ) -> list[Element]:
@@ -94,14 +91,12 @@ class Sum(Accumulator):
             self.narrow = np.dtype(f"i{2 * source.itemsize}")
         self.total = self._variable(self.wide, 0)
         self.block = self._variable(self.narrow, 0)
-        self.lost = self._variable(self.wide, 0) if across and dtype.char in "dD" else None
+        self.lost = self._variable(self.wide, 0) if dtype.char in "dD" else None
 
     def add(self, node: Node) -> None:
-        variable, dtype = (self.block, self.narrow) if self.across else (self.total, self.wide)
-        value = elements.cast(
-            self.fn, self._operand(node.inputs[1], 0), type_of(node.inputs[1]).dtype, dtype
-        )
-        variable.set(each_part(lambda a, b: a + b, variable.get(), value))
+        source = type_of(node.inputs[1]).dtype
+        value = elements.cast(self.fn, self._operand(node.inputs[1], 0), source, self.narrow)
+        self.block.set(each_part(lambda a, b: a + b, self.block.get(), value))
 
     def settle(self) -> None:
         fn, old = self.fn, self.total.get()
@@ -121,6 +116,9 @@ class Sum(Accumulator):
 
     def finish(self) -> list[Element]:
         total = self.total.get()
+        if not self.across:  # A scalar loop leaves its last block unsettled.
+            block = elements.cast(self.fn, self.block.get(), self.narrow, self.wide)
+            total = each_part(lambda a, b: a + b, total, block)
         if self.lost is not None:
             total = each_part(lambda a, b: a + b, total, self.lost.get())
         return [elements.cast(self.fn, self._reduced(total, self.wide), self.wide, self.dtype)]

@@ -9,6 +9,7 @@ from tracejit.backend.builder import Reg
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.python_api import Gil, is_null, null
 from tracejit.backend.emit.scope import Handle, Scope
+from tracejit.ir.poly import interval
 from tracejit.ir.values import Value
 
 _MAX_ON_STACK = 2048
@@ -74,7 +75,7 @@ class Allocator:
         for size in array.type.shape:
             total = total * scope.index(size)
             rough = rough * fn.convert("sitofp", scope.index(size), "double")
-        if array.type.ndim < 2:
+        if interval(array.type.size)[1] < 2**56:
             return total
         return fn.select(fn.fcmp("olt", rough, 2.0**56), total, 2**62)
 

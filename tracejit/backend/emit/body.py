@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tracejit.backend.emit.allocation import Allocator
 from tracejit.backend.emit.python_api import Gil, null
 from tracejit.backend.emit.scope import Scope
 from tracejit.backend.emit.support import dtypes_of
+from tracejit.backend.support import pool
 from tracejit.backend.ufunc_loops import call_loop, loop_symbol
 from tracejit.float_errors import OVERFLOW
 from tracejit.ir.nodes import Node, Op, walk
@@ -25,7 +26,7 @@ from tracejit.passes import costs
 from tracejit.passes.lower import Lowered
 
 #: Why a task stopped. They are bits, since the pool merges them.
-EXITED, NO_MEMORY, INTERRUPTED, TAINTED = 1, 2, 4, 8
+EXITED, NO_MEMORY, INTERRUPTED = 1, 2, pool.INTERRUPTED
 _PROPAGATING = (np.add, np.subtract, np.multiply)
 
 
@@ -117,15 +118,25 @@ class Body(Scope):
         self.values[node.inputs[0]].add(node)
 
     def emit_finish(self, node: Node) -> None:
-        self.values.update(zip(node.results, self.values[node.inputs[0]].finish(), strict=True))
+        self.values.update(zip(node.results, self.values.pop(node.inputs[0]).finish(), strict=True))
 
-    def open_sums(self, loop: Node) -> list[Any]:
-        """The sums that a vectorised loop adds to, across its lanes."""
-        adding = dict.fromkeys(
-            node.inputs[0] for node in walk(loop.body) if node.op is Op.ACCUMULATE
+    def open_sums(self, loop: Node) -> tuple[list[accumulators.Sum], int]:
+        """The sums that a loop must settle, and after how many iterations."""
+        counts = collections.Counter(
+            node.inputs[0] for node in loop.body if node.op is Op.ACCUMULATE
         )
-        found = (self.values.get(value) for value in adding)
-        return [x for x in found if isinstance(x, accumulators.Sum) and x.across]
+        for inner in loop.body:  # A vectorised loop leaves its sums settled.
+            for node in walk(inner.body) if "lanes" not in inner.attrs else ():
+                if node.op is Op.ACCUMULATE and not self._is_settled_within(inner, node):
+                    counts[node.inputs[0]] += accumulators.BLOCK
+        sums = {
+            x: self.values[x] for x in counts if isinstance(self.values.get(x), accumulators.Sum)
+        }
+        most = max((counts[value] for value in sums), default=1)
+        return list(sums.values()), max(accumulators.BLOCK >> (most - 1).bit_length(), 1)
+
+    def _is_settled_within(self, loop: Node, adding: Node) -> bool:
+        return any("lanes" in x.attrs and adding in walk(x.body) for x in walk(loop.body))
 
     def spend(self, work: Reg) -> None:
         self.fn.store(self.fn.load(self.budget, "i64") - work, self.budget)

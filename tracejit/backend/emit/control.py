@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tracejit.backend.builder import Function, Reg
-from tracejit.backend.emit import accumulators
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, Body
 from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, Variable, each_part
@@ -184,10 +183,14 @@ class Control(Body):
             return
         with fn.when(due, rare=True):
             fn.store(self.i64(_POLL_INTERVAL), self.budget)
-            self.stop_if(fn.icmp("ne", fn.call("tj_poll", "i32"), 0), INTERRUPTED)
+            self.look_for_interrupt()
+
+    def look_for_interrupt(self) -> None:
+        self.stop_if(self.fn.icmp("ne", self.fn.call("tj_poll", "i32"), 0), INTERRUPTED)
 
     def _scalar_loop(self, node: Node, is_users: bool) -> None:
         fn, target, counted = self.fn, self._open(node), node.inputs[0] is not None
+        sums, period = self.open_sums(node)
         self._pass(target, node.inputs[1:])
         head, body, after, counter = fn.label(), fn.label(), fn.label(), fn.alloca("i64")
         if counted:
@@ -206,6 +209,10 @@ class Control(Body):
         fn.begin(target.label)
         if is_users:
             self._poll(node, index if counted else None)
+        elif sums:
+            with fn.when(fn.icmp("eq", index & (period - 1), period - 1), rare=period > 1):
+                for accumulator in sums:
+                    accumulator.settle()
         if counted:
             fn.store(fn.binary("add nsw", index, 1), counter)
         fn.jump(head)
@@ -240,7 +247,7 @@ class Control(Body):
 
     def _vector_loop(self, node: Node) -> None:
         fn, lanes, (first, stop) = self.fn, node.attrs["lanes"], self._bounds(node)
-        sums, size = self.open_sums(node), sum(1 for _ in walk(node.body))
+        (sums, period), size = self.open_sums(node), sum(1 for _ in walk(node.body))
         once = size > _MAX_DUPLICATED or node.attrs.get("diverges")
         whole = stop if once else stop - (fn.intrinsic("smax", stop - first, 0) & (lanes - 1))
 
@@ -259,7 +266,7 @@ class Control(Body):
             if not once:
                 remainder()
             return
-        block = lanes * accumulators.BLOCK
+        block = lanes * period
         with fn.count(first, stop, block) as start:
             steps(start, fn.intrinsic("smin", start + block, whole))
             if not once:

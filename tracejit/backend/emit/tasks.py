@@ -5,11 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.backend.builder import Reg
-from tracejit.backend.emit.body import EXITED, INTERRUPTED, NO_MEMORY, TAINTED
+from tracejit.backend.emit.body import EXITED, INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.control import Control
 from tracejit.backend.emit.scope import Handle
+from tracejit.backend.support.system import acquire, release
 from tracejit.ir.nodes import VIEWS, Node, Op, walk
 from tracejit.ir.values import Value, is_array, sizes_in, values_in
+
+#: A context starts with two words: whether to give up, and whether any task is tainted.
+_TAINT, _HEADER = 1, 2
 
 
 def _captured(loop: Node, known: dict[Value, Any]) -> list[Value]:
@@ -39,10 +43,10 @@ class Threaded(Control):
     def emit_tasks(self, node: Node) -> None:
         fn, captured = self.fn, _captured(node, self.values)
         registers = [_registers(self.values[value]) for value in captured]
-        # The first word collects taint, which must not stop the other tasks.
-        context = fn.alloca("i64", count=sum(map(len, registers)) + 2)
-        fn.store(self.i64(0), context)
-        for k, register in enumerate((reg for group in registers for reg in group), 1):
+        context = fn.alloca("i64", count=sum(map(len, registers)) + _HEADER)
+        for word in range(_HEADER):
+            fn.store(self.i64(0), fn.offset(context, word, "i64"))
+        for k, register in enumerate((reg for group in registers for reg in group), _HEADER):
             fn.store(register, fn.offset(context, k, "i64"))
         task = fn.module.function(f"task{len(fn.module.functions)}", "i32", ["ptr", "i64"])
         task.attributes.append("noinline")
@@ -59,7 +63,7 @@ class Threaded(Control):
             arguments = fn.symbol(task.name), context, count, self.i64(self.threads)
             fn.store(fn.call("tj_parallel", "i32", *arguments), status)
         self.spend(count << 15)
-        tainted = fn.icmp("ne", fn.load(context, "i64"), 0)
+        tainted = fn.icmp("ne", fn.load(fn.offset(context, _TAINT, "i64"), "i64"), 0)
         fn.store(fn.load(self.tainted, "i1") | tainted, self.tainted)
         why = fn.load(status, "i32")
         errors = why & (NO_MEMORY | INTERRUPTED)
@@ -73,7 +77,7 @@ class _Task(Threaded):
     is_task = True
 
     def write(self, loop: Node, captured: list[Value], registers: list[list[Reg]]) -> None:
-        fn, position = self.fn, 0
+        fn, position = self.fn, _HEADER - 1
         context, self.values[loop.attrs["index"]] = fn.parameters
         self._status, self._end = fn.variable(fn.const("i32", 0)), fn.label()
         for value, group in zip(captured, registers, strict=True):
@@ -88,9 +92,16 @@ class _Task(Threaded):
         self.emit(loop.body)
         fn.begin(self._end)
         with fn.when(fn.load(self.tainted, "i1"), rare=True):
-            fn.store(self.i64(TAINTED), context)
+            fn.store(self.i64(1), fn.offset(context, _TAINT, "i64"))
+        with fn.when(fn.icmp("ne", fn.load(self._status, "i32"), 0), rare=True):
+            release(1, context)
         self.allocator.free_all()
         fn.ret(fn.load(self._status, "i32"))
+
+    def look_for_interrupt(self) -> None:
+        super().look_for_interrupt()
+        # Whoever asked this task to give up has already said why.
+        self.stop_if(self.fn.icmp("ne", acquire(self.fn.parameters[0]), 0), 0)
 
     def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:
         with self.fn.when(condition, rare=True):

@@ -22,6 +22,7 @@ SIZE = 2 * LINE
 _SPIN_NANOSECONDS = 150_000
 # After this a polite waiter offers its core to others, such as BLAS's threads.
 _YIELD_NANOSECONDS = 15_000
+_PATIENCE_NANOSECONDS = 50_000_000
 _PAUSES_PER_CLOCK_READ = 32
 
 
@@ -51,7 +52,7 @@ def wake(bell: Reg) -> None:
 
 
 def wait(bell: Reg, seen: Reg, *, polite: bool) -> None:
-    """Return once the count is no longer `seen`."""
+    """Return once the count is no longer `seen`. Unless `polite`, it may return sooner."""
     bell.fn.call("doorbell_wait", "void", bell, seen, bell.fn.const("i1", polite))
 
 
@@ -83,8 +84,15 @@ def _build_wait(fn: Function) -> None:
     release(1, asleep)
     fence(fn)
     with fn.when(fn.icmp("eq", count(bell), seen)):
-        fn.call("pthread_cond_wait", "i32", fn.offset(bell, _CONDITION), mutex)
-        fn.jump(check)
+        condition = fn.offset(bell, _CONDITION)
+        with fn.when(polite):
+            fn.call("pthread_cond_wait", "i32", condition, mutex)
+            fn.jump(check)
+        deadline = nanoseconds(fn, time.CLOCK_REALTIME) + _PATIENCE_NANOSECONDS
+        timespec = fn.alloca("i64", count=2)
+        for k, op in enumerate(("udiv", "urem")):
+            fn.store(fn.binary(op, deadline, 10**9), fn.offset(timespec, k, "i64"))
+        fn.call("pthread_cond_timedwait", "i32", condition, mutex, timespec)
     release(0, asleep)
     fn.call("pthread_mutex_unlock", "i32", mutex)
     fn.ret()

@@ -3,7 +3,8 @@
 It runs `i32 task(ptr context, i64 index)` for each index below `tasks` and returns the OR
 of the results; after a nonzero one the rest may be skipped. The workers' floating-point
 flags are merged into the caller's. A `max_threads` of 0 means `threads.default_count()`.
-Nested or concurrent calls run serially. The GIL is neither needed nor released.
+Nested or concurrent calls run serially. The GIL is neither needed nor released. On Ctrl-C
+the first word of `context` is set to 1, which asks tasks that take long to give up.
 
 Tasks are grouped into batches, and each thread, the caller included, has a *share*: a
 range of batches packed into one word. It takes its own from the front, which keeps the
@@ -27,6 +28,8 @@ from tracejit.backend.support import doorbell
 from tracejit.backend.support.system import LINE, acquire, process_state, release, replace, update
 
 _STATE = "tracejit.pool"
+#: The bit of the result that says a signal handler has raised an exception.
+INTERRUPTED = 4
 
 # Words of the state. Each group has its own cache line, by who writes it and when.
 _BUSY, _DEFAULT_THREADS, _STARTED, _START_FAILED = range(0, 32, 8)
@@ -206,11 +209,23 @@ def _build_parallel(fn: Function) -> None:
     claimed = fn.call("drain", "i64", zero, team)
     # With nothing to report, the caller cannot be last, and some worker will ring.
     with fn.when(~_report(claimed) | fn.icmp("eq", claimed, 0)):
-        doorbell.wait(_bell(zero), seen, polite=False)
+        _wait_for_workers(fn, context, seen)
     result, flags = (fn.convert("trunc", acquire(_field(fn, f)), "i32") for f in (_RESULT, _FLAGS))
     release(0, _field(fn, _BUSY))
     fn.call("tj_raise_flags", "void", flags)
     fn.ret(result)
+
+
+def _wait_for_workers(fn: Function, context: Reg, seen: Reg) -> None:
+    """Only the caller can notice Ctrl-C, so it keeps looking while others finish."""
+    bell, again = _bell(seen.like(0)), fn.label()
+    fn.begin(again)
+    doorbell.wait(bell, seen, polite=False)
+    with fn.when(fn.icmp("eq", doorbell.count(bell), seen), rare=True):
+        with fn.when(fn.icmp("ne", fn.call("tj_poll", "i32"), 0)):
+            _merge(fn.const("i32", INTERRUPTED), _RESULT)
+            release(1, context)
+        fn.jump(again)
 
 
 def _publish(fn: Function, task: Reg, context: Reg, tasks: Reg, team: Reg) -> None:
