@@ -45,7 +45,8 @@ def adapt(program: Program, configuration: str) -> Function:
 def _with_tracejit(program: Program) -> Function:
     import numba  # noqa: F401 (tracejit would import it during the first call)
 
-    import tracejit
+    import tracejit.runtime.program
+    import tracejit.runtime.tracing
 
     return tracejit.jit(program.load().run, strict=program.strict)
 

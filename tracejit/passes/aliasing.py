@@ -125,3 +125,18 @@ def in_step(left: Access, right: Access, variable: Value, inner: Iterable[Value]
             if low > 0 or high < 0:
                 return True
     return False
+
+
+def copies_between_strides(body: Sequence[Node]) -> bool:
+    """Whether it copies one existing vector to another, with strides that may differ.
+
+    If they overlap, NumPy goes element by element and may read what it has written.
+    """
+    return any(
+        node.op is Op.ASSIGN
+        and is_array(source := node.inputs[1])
+        and source.type.ndim == 1
+        and root_of(source).node.op in (Op.PYTHON, Op.BLOCK, Op.LOOP)
+        and source.type.strides != node.inputs[0].type.strides
+        for node in walk(body)
+    )

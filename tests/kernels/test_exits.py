@@ -1,0 +1,183 @@
+"""Leaving a kernel: errors, warnings, Ctrl-C, and what has been done by then."""
+
+import copy
+import signal
+import subprocess
+import sys
+import textwrap
+import traceback
+import warnings
+
+import numpy as np
+import pytest
+
+import tracejit
+from kernels.harness import assert_same, noise
+
+
+def bad_index(x, order):
+    for i in range(len(order)):
+        x[i] += 1
+        x[order[i]] *= 2
+
+
+def bad_shape(x, order):
+    for i in range(len(order)):
+        x[i] += 1
+        x[: order[i]] += x[:5] * 0.001
+
+
+def bad_divisor(x, order):
+    for i in range(len(order)):
+        x[i] += 1
+        x[i] *= 7 // (5000 - int(order[i]))
+
+
+def bad_gather(x, order):
+    for i in range(0, len(order), 100):
+        doubled = x * 2
+        x[i] += 1
+        x[:100] = doubled[order[i : i + 100]]
+
+
+def failure(function, args):
+    with pytest.raises((IndexError, ValueError, ZeroDivisionError)) as caught:
+        function(*args)
+    last = [frame for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__][-1]
+    return repr(caught.value), last.name, last.lineno
+
+
+@pytest.mark.parametrize("function", [bad_index, bad_shape, bad_divisor, bad_gather])
+def test_an_error_in_iteration_900_is_pythons_own(function):
+    order = np.full(1000, 5)
+    order[900] = 5000
+    plain, compiled = (noise(1000), order), (noise(1000), order)
+    jitted = tracejit.jit(function, hot=0, strict=True)
+    assert failure(jitted, compiled) == failure(function, plain)
+    assert_same(plain, compiled)
+    assert (jitted.stats().kernels, jitted.stats().exits) == (1, 1)
+
+
+def test_python_carries_on_when_an_int_outgrows_the_kernel():
+    def powers(x, log):
+        value, view, fused = 1, log[::2], x * 3
+        for i in range(50):
+            log[i] += 1
+            value *= 7
+            view = view[:] if i % 2 else view
+        view += 1
+        return value, fused + 1, view.shape
+
+    plain = noise(5), np.zeros(50)
+    compiled = copy.deepcopy(plain)
+    jitted = tracejit.jit(powers, hot=0, strict=True)
+    assert_same((powers(*plain), plain), (jitted(*compiled), compiled))
+    assert jitted.stats().exits == 1
+
+
+def caught_warnings(function, *args):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        function(*args)
+    return {str(warning.message).partition(" encountered")[0] for warning in caught}
+
+
+def guarded_division(x, out):
+    for i in range(len(x)):
+        out[0] += 1 / x[i] if x[i] != 0 else 0
+
+
+def python_overflow(x, out):
+    big = 1e308
+    for i in range(len(x)):
+        big *= 10
+        out[0] += x[i]
+    return big
+
+
+def scalar_overflow(x, out):
+    total = np.int8(0)
+    for i in range(len(x)):
+        total += np.int8(x[i])
+    out[0] = total
+
+
+def late_division(x, out):
+    for _ in range(3):
+        out[0] = (1 / x).min()
+
+
+@pytest.mark.parametrize(
+    "function", [guarded_division, python_overflow, scalar_overflow, late_division]
+)
+def test_warnings_are_numpys(function):
+    x = np.arange(100_000.0)[::-1] % 100
+    jitted = tracejit.jit(function, hot=0, strict=True)
+    assert caught_warnings(jitted, x, np.zeros(1)) == caught_warnings(function, x, np.zeros(1))
+    assert jitted.stats().compiled_calls == 1
+
+
+ENDLESS = {
+    "scalar": "while x[0] > 0:\n    x[1] += 1",
+    "counted": "for i in range(n):\n    x[1] = x[1] * 0.5 + 1",
+    "arrays": "for i in range(n):\n    x[1:] = x[:-1] * 0.5",
+    "in one task": (
+        "out = np.zeros(len(x))\n"
+        "for i in range(len(x)):\n"
+        "    y = x[i]\n"
+        "    while i == len(x) - 1 and n > 1 and y > 0:\n"
+        "        y = y * 0.5 + 1\n"
+        "    out[i] = y\n"
+        "return out"
+    ),
+}
+
+
+@pytest.mark.parametrize("body", ENDLESS.values(), ids=ENDLESS)
+def test_ctrl_c_stops_a_loop_that_never_ends(body):
+    script = f"""
+import signal, threading, numpy as np, tracejit
+@tracejit.jit(hot=0, strict=True)
+def spin(x, n):
+{textwrap.indent(body, "    ")}
+x = np.ones(200_000)
+spin.compile(x, 2**39)
+# The timer needs the GIL, so it fires only if the kernel has let go of it.
+threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), {signal.SIGINT:d})).start()
+try:
+    spin(x, 2**39)
+except KeyboardInterrupt:
+    print(spin.stats().compiled_calls)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, timeout=120, check=True
+    )
+    assert done.stdout.split() == [b"1"]
+
+
+def test_an_allocation_that_fails_leaves_the_process_usable():
+    def table(n):
+        scratch = np.empty((n, n))
+        for i in range(3):
+            scratch[i, i] = i
+        return scratch[2, 2], np.ones((n, 2)) * n
+
+    jitted = tracejit.jit(table, hot=0, strict=True)
+    assert_same(table(5), jitted(5))
+    with pytest.raises(MemoryError):
+        jitted(2**25)
+    assert_same(table(6), jitted(6))
+    assert jitted.stats().traces == 1
+
+
+def test_positions_past_two_to_the_31():
+    def mark(x):
+        x[-3] = 7
+        x[2**31 :] += 1
+        return x.argmax(), x[::1024].sum()
+
+    x = np.zeros(2**31 + 1000, np.int8)  # Pages that are only read take no memory.
+    jitted = tracejit.jit(mark, hot=0, strict=True)
+    assert jitted(x) == (2**31 + 997, 1)
+    assert x[-4:].tolist() == [1, 8, 1, 1]
+    assert jitted.stats().compiled_calls == 1

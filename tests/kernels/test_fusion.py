@@ -1,0 +1,146 @@
+"""Array code: what fuses, what needs no memory, and that the answers stay NumPy's."""
+
+import math
+
+import numpy as np
+import pytest
+
+import tracejit
+from kernels.harness import compare, loops, lowered, matrices, nodes, noise
+from tracejit.ir.nodes import Op
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def test_rows_are_reduced_and_used_in_one_nest():
+    kernel = lowered(softmax, noise(300, 200))
+    assert (len(loops(kernel, "threads")), matrices(kernel)) == (1, 1)
+    compare(softmax, (noise(300, 200),), (noise(7, 1001),), (noise(2, 2),), rtol=1e-14)
+
+
+def nearest(a, b):
+    distance = np.sqrt(((a[:, None] - b) ** 2).sum(axis=-1))
+    return distance.argmin(axis=1), distance.min(axis=0)
+
+
+def test_a_pairwise_table_is_never_stored():
+    assert matrices(lowered(nearest, noise(400, 3), noise(300, 3))) == 0
+    compare(nearest, (noise(400, 3), noise(300, 3, seed=1)), (noise(91, 3), noise(997, 3, seed=1)))
+
+
+def normal_equations(a, x):
+    return (a @ x) @ a
+
+
+def test_two_products_read_their_matrix_in_one_nest():
+    kernel = lowered(normal_equations, noise(500, 300), noise(300))
+    reading = [
+        loop
+        for loop in loops(kernel, "threads")
+        if any(node.op is Op.LOOP and node.body[0].op is Op.BEGIN for node in loop.body)
+    ]
+    assert len(reading) == 1
+    calls = [(noise(rows, 300), noise(300)) for rows in (500, 501, 503, 3)]
+    compare(normal_equations, *calls, rtol=1e-14)
+
+
+def eliminate(a):
+    for k in range(len(a) - 1):
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, :] -= a[k + 1 :, k, None] * a[k]
+
+
+def test_an_update_by_its_own_row_and_column_copies_only_those():
+    a = noise(60, 60) + 60 * np.eye(60)
+    assert matrices(lowered(eliminate, a)) == 0
+    compare(eliminate, (a,))
+
+
+def interleave(image):
+    red, green, blue = (image[..., k].astype(np.int32) for k in (0, 1, 2))
+    return np.stack((green + blue, blue - red, red * green), axis=-1).astype(np.uint8)
+
+
+@pytest.mark.parametrize("width", [1, 31, 64, 257])
+def test_short_last_axes_are_shuffled_in_registers(width):
+    image = np.random.default_rng(0).integers(0, 256, (90, width, 3), dtype=np.uint8)
+    compare(interleave, (image,))
+    assert len(nodes(lowered(interleave, image), Op.ALLOC)) == 1
+
+
+def red_black(u):
+    u[1:-1:2] = 0.5 * (u[:-2:2] + u[2::2])
+    u[2:-1:2] = 0.5 * (u[1:-2:2] + u[3::2])
+
+
+def test_alternate_elements_update_in_place():
+    assert not nodes(lowered(red_black, noise(1001)), Op.ALLOC)
+    compare(red_black, (noise(1001),), (noise(200_001),))
+
+
+def totals(x):
+    return x.sum(), x.sum(axis=0), x.sum(axis=1), x[:, 1:].sum(), (x * x).mean()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sums_do_not_depend_on_the_thread_count(dtype):
+    x = noise(1500, 700, dtype=dtype)
+    results = [tracejit.jit(totals, hot=0, strict=True, threads=n)(x) for n in (1, 2, 5)]
+    for result in results[1:]:
+        assert all(np.array_equal(a, b) for a, b in zip(results[0], result, strict=True))
+    compare(totals, (x,), rtol=40 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sums_stay_accurate_when_a_short_axis_grows(dtype):
+    jitted = tracejit.jit(lambda a: (a[:, 1:].sum(), a.sum(axis=1)[0]), hot=0, strict=True)
+    jitted(np.full((999, 7), 0.1, dtype))
+    x = np.full((20, 70_000), 0.1, dtype)
+    exact = math.fsum(x[:, 1:].ravel().tolist()), math.fsum(x[0].tolist())
+    np.testing.assert_allclose(np.array(jitted(x), float), exact, rtol=8 * np.finfo(dtype).eps)
+    assert jitted.stats().traces == 1
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint8, np.int16, np.uint16])
+def test_short_integers_never_overflow_their_partial_sums(dtype):
+    top = 1 if dtype is np.bool_ else np.iinfo(dtype).max
+    calls = [(np.full(shape, top, dtype),) for shape in [(9000, 9), (3, 40_000), (9000, 4)]]
+    compare(lambda x: (x.sum(), x[:, 1:].sum(), x.sum(axis=1), x.sum(axis=0)), *calls)
+
+
+def scale_rows(a, b):
+    a[1:] = a[1:] * 2 + b[:-1]
+    return a.sum(axis=1)
+
+
+def test_arguments_that_overlap_get_a_kernel_of_their_own():
+    jitted = tracejit.jit(scale_rows, hot=0, strict=True)
+    jitted(np.ones((50, 40)), np.ones((50, 40)))
+    plain, compiled = np.arange(2000.0).reshape(50, 40), np.arange(2000.0).reshape(50, 40)
+    np.testing.assert_array_equal(jitted(compiled, compiled), scale_rows(plain, plain))
+    np.testing.assert_array_equal(compiled, plain)
+    assert jitted.stats().compiled_calls == 2
+
+
+def test_zeros_come_from_the_system_untouched():
+    def sparse(n):
+        table = np.zeros((n, n))
+        table[3, 4] = 1
+        return table
+
+    kernel = lowered(sparse, 100)
+    assert not nodes(kernel, Op.LOOP)
+    compare(sparse, (100,), (7,))
+
+
+def test_only_fastmath_contracts():
+    x = noise(1000)
+    exact, fast = (
+        tracejit.jit(lambda a, b: a * a - b, hot=0, strict=True, fastmath=flag)(x, x * x)
+        for flag in (False, True)
+    )
+    assert not exact.any()
+    np.testing.assert_allclose(fast, exact, atol=1e-15)
