@@ -19,11 +19,19 @@ class Reason(enum.Enum):
         "To keep a loop native, move the call out of it.",
     )
     OPAQUE_OPERATION = (
-        "{} involves an object that is not a number or a plain array, so it runs in Python",
-        "Convert the object with np.asarray, float or int before the call.",
+        "this operation on {} cannot be traced, so it runs in Python",
+        "To keep a loop native, move it out, or use numbers, plain arrays, lists and dicts.",
     )
     BYTECODE = ("the instruction {} is not traced", "Move that statement to a helper function.")
     CONSTRUCT = ("{} is not traced", "Move that statement to a helper function.")
+    LAZY_GENERATOR = (
+        "this generator is not passed straight to sum, max, list or the like, so it runs in Python",
+        "Build a list, or write its loop in place.",
+    )
+    RECURSION = (
+        "the depth of the recursion in {}() depends on the data, so it runs in Python",
+        "Write it as a while loop.",
+    )
     NUMPY = ("{} has no lowering", "It runs in NumPy; the code around it is still compiled.")
     NOT_CONSTANT = (
         "{} is needed while tracing, but depends on the data",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import enum
 import keyword
 import operator
@@ -12,13 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import containers, merging, opaque, outside
+from tracejit.frontend import containers, merging, opaque, outside, protocols
 from tracejit.frontend.examples import UNKNOWN, example_for
-from tracejit.frontend.outside import CELLS
 from tracejit.frontend.sequences import Range
-from tracejit.frontend.state import Anchor, Frame, Tracer
+from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
-    UNBOUND,
     Bound,
     Choice,
     Compound,
@@ -32,6 +29,7 @@ from tracejit.frontend.symbolic import (
     is_literal,
 )  # fmt: skip
 from tracejit.frontend.templates import identical
+from tracejit.ir.poly import product
 from tracejit.ir.values import Value, is_array, is_numeric, key_of, shape_of, type_of
 from tracejit.ops import elementwise
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
@@ -97,22 +95,11 @@ def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
         return t.call(np.transpose, value)
     elif name == "mT" and len(shape_of(value)) > 1:
         return t.call(np.swapaxes, value, -1, -2)
-    elif name in ("size", "nbytes"):
-        return (
-            kind.size * (kind.dtype.itemsize if name == "nbytes" else 1)
-            if is_array(value)
-            else 1
-            if name == "size"
-            else kind.dtype.itemsize
-        )
-    elif name in ("shape", "ndim", "dtype", "itemsize"):
-        shape = shape_of(value)
-        return {
-            "shape": shape,
-            "ndim": len(shape),
-            "dtype": kind.dtype,
-            "itemsize": kind.dtype.itemsize,
-        }[name]
+    elif name in ("shape", "ndim", "size", "dtype", "itemsize", "nbytes"):
+        shape, itemsize = shape_of(value), kind.dtype.itemsize
+        size = product(shape)
+        described = {"shape": shape, "ndim": len(shape), "size": size, "dtype": kind.dtype}
+        return (described | {"itemsize": itemsize, "nbytes": size * itemsize})[name]
     elif callable(getattr(cls, name)):
         return Method(value, name)
     source, operands = _source(name)
@@ -122,10 +109,10 @@ def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
 def _bind(t: Tracer, instance: Sym, cls: type, name: str, after: type | None = None) -> Sym:
     """Look `name` up in the class, and bind it to the instance."""
     found = in_class(cls, name, after)
-    if isinstance(found, _C_METHODS) and after is None or found is ABSENT:
-        return ABSENT if found is ABSENT else Method(instance, name)
+    if found is ABSENT:
+        return ABSENT
     if isinstance(found, _C_METHODS):
-        return Bound(found, instance)
+        return Method(instance, name) if after is None else Bound(found, instance)
     if not hasattr(type(found), "__get__") or type(found) is types.FunctionType:
         entry = _class_entry(t, cls, name, after)
         return Bound(entry, instance) if type(found) is types.FunctionType else entry
@@ -144,9 +131,27 @@ def _opaque(t: Tracer, base: Sym, name: str) -> Sym:
 
 
 def has_plain_lookup(cls: type) -> bool:
-    return type(
-        in_class(cls, "__getattribute__")
-    ) is types.WrapperDescriptorType and not issubclass(cls, weakref.ProxyTypes)
+    is_builtin = type(in_class(cls, "__getattribute__")) is types.WrapperDescriptorType
+    return is_builtin and not issubclass(cls, weakref.ProxyTypes)
+
+
+_OF_NAMED_TUPLES = {"_replace": protocols.tuple_replace, "_asdict": protocols.tuple_as_dict}
+
+
+def _is_standard(method: Any) -> bool:
+    return getattr(method, "__module__", None) == "collections"
+
+
+def _is_passive(base: Value, cls: type, name: str, found: Any) -> bool:
+    """Whether reading an outside object's attribute runs no code. The class holds `found`."""
+    example = outside.example(base)
+    if example is not UNKNOWN and name in getattr(example, "__dict__", ()):
+        return not hasattr(type(found), "__set__")
+    if found is ABSENT:
+        return not hasattr(cls, "__getattr__")
+    if type(found) is types.FunctionType:
+        return example is not UNKNOWN
+    return not hasattr(type(found), "__get__")
 
 
 def _of_instance(t: Tracer, base: Sym, cls: type, name: str) -> Sym:
@@ -158,21 +163,13 @@ def _of_instance(t: Tracer, base: Sym, cls: type, name: str) -> Sym:
     is_slot = type(found) is types.MemberDescriptorType
     if isinstance(base, tuple) and name in getattr(cls, "_fields", ()):
         return base[cls._fields.index(name)]  # type: ignore[attr-defined]
+    if isinstance(base, tuple) and name in _OF_NAMED_TUPLES and _is_standard(found):
+        return Bound(_OF_NAMED_TUPLES[name], base)
     if type(base) is Ref and type(contents := t.heap[base]) is Fields and cls is not dict:
         if name in contents.keys and (is_slot or not hasattr(type(found), "__set__")):
             return contents.as_dict()[name]
     elif outside.is_object(base):
-        example = outside.example(base)
-        own = name in getattr(example, "__dict__", ()) and example is not UNKNOWN
-        unknown = example is UNKNOWN and found is ABSENT and not hasattr(cls, "__getattr__")
-        passive = found is not ABSENT and (
-            not hasattr(type(found), "__get__")
-            or type(found) is types.FunctionType
-            and example is not UNKNOWN
-        )
-        if is_slot or unknown or passive or (own and not hasattr(type(found), "__set__")):
-            return _read(t, base, name)
-        if found is ABSENT and not hasattr(cls, "__getattr__"):
+        if is_slot or _is_passive(base, cls, name, found):
             return _read(t, base, name)
         if callable(found) and cls in (np.random.Generator, np.random.RandomState):
             return Method(base, name)
@@ -193,8 +190,10 @@ def _of_constant(t: Tracer, base: Any, name: str) -> Sym:
     if isinstance(base, type):
         found, meta = in_class(base, name), in_class(type(base), name)
         custom = hasattr(type(found), "__get__") and not isinstance(found, _ORDINARY)
-        if custom and not issubclass(base, enum.Enum) or type(meta) is property:
+        if (custom and not issubclass(base, enum.Enum)) or type(meta) is property:
             return _opaque(t, base, name)
+        if name == "_make" and _is_standard(getattr(found, "__func__", None)):
+            return Bound(protocols.tuple_make, base)
         if base.__flags__ & _IMMUTABLE_TYPE:
             value = getattr(base, name, ABSENT)
             return Method(base, name) if type(value) is types.BuiltinMethodType else value
@@ -230,6 +229,8 @@ def lookup(t: Tracer, base: Sym, name: str) -> Sym:
     if type(base) is Super:
         receiver = base.receiver
         own = class_of(receiver)
+        if isinstance(receiver, type) and type(in_class(receiver, name, base.owner)) is classmethod:
+            return _bind(t, receiver, receiver, name, base.owner)
         if own is None or isinstance(receiver, type):
             return _opaque(t, base, name)
         return _bind(t, receiver, own, name, base.owner)
@@ -263,7 +264,7 @@ def _special(instance: Any, name: str) -> Any:
     return in_class(type(instance), name).__get__(instance, type(instance))
 
 
-def _write(
+def write(
     t: Tracer,
     base: Sym,
     key: Any,
@@ -274,7 +275,7 @@ def _write(
 ) -> None:
     """Store outside the trace, unless the place is known to hold that already."""
     identity = (key_of(base), read[0], *map(key_of, read[1:]))
-    anchor = t.anchors.get(key, t.anchors[None])
+    anchor = t.anchor(key)
     current = anchor.written.get(identity, ABSENT)
     if current is ABSENT and anchor.guard is not None and getattr(base, "guard", True) is not None:
         current = outside.guard_for(t, base, key).attrs["cache"].get(identity, ABSENT)
@@ -306,7 +307,15 @@ def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
             if type(in_class(cls, "__setattr__")) is not types.FunctionType
             else object.__setattr__
         )
-        _write(t, base, name, (source, *operands), value, "{1}({0}, {2}, {3})", setter, name)
+        write(t, base, name, (source, *operands), value, "{1}({0}, {2}, {3})", setter, name)
+
+
+def _is_plain_global(base: Sym, name: str) -> bool:
+    return type(base) is types.ModuleType and not name.startswith("__")
+
+
+def _is_plain_class_variable(base: Sym, name: str) -> bool:
+    return type(base) is type and type(vars(base).get(name)) in (int, float, bool)
 
 
 def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
@@ -317,6 +326,10 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
         raise Unsupported(Reason.CONSTRUCT, f"assigning to an array's .{name}")
     elif is_array(base) and name != "flat" and base.type.dtype.kind == "c":
         t.call(operator.setitem, load(t, base, name), ..., value)
+    elif _is_plain_global(base, name):
+        write(t, vars(base), name, ("{}[{}]", name), value, "{}[{}] = {}", name)
+    elif _is_plain_class_variable(base, name):
+        write(t, base, name, (_source(name)[0],), value, "setattr({}, {}, {})", name)
     elif cls is None or not (type(base) is Ref or outside.is_object(base)):
         opaque.unknown_operation(t, setattr, base, name, value)
     elif type(in_class(cls, "__setattr__")) is types.FunctionType:
@@ -327,69 +340,16 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
         opaque.unknown_operation(t, setattr, base, name, value)
 
 
-def load_global(t: Tracer, frame: Frame, name: str) -> Sym:
-    scopes = frame.globals, frame.globals.get("__builtins__", builtins)
-    for scope in scopes:
-        names = vars(scope) if isinstance(scope, types.ModuleType) else scope
-        if frame.trusted:
-            if name in names:
-                return names[name]
-        elif name in names or (scope is frame.globals and name in t.stored):
-            model = example_for(t.stored[name]) if name in t.stored else UNKNOWN
-            return outside.read(
-                t,
-                names,
-                name,
-                "{}[{}]",
-                name,
-                find=operator.itemgetter(name),
-                name=name,
-                fallback=lambda: model,
-            )
-        else:
-            outside.test(t, names, name, "{1} not in {0}", name)
-    raise ProgramRaises(f"the name {name!r} is not defined")
-
-
-def store_global(t: Tracer, frame: Frame, name: str, value: Sym) -> None:
-    _write(t, frame.globals, name, ("{}[{}]", name), value, "{}[{}] = {}", name)
-
-
-def new_cell(t: Tracer, name: str, value: Sym) -> Sym:
-    site = (t.frame.site, name)
-    if site not in t.memory.real:
-        return t.new(types.CellType, value, site)
-    contents = [] if value is UNBOUND else [opaque.real(t, value)]
-    cell = opaque.create(
-        t, types.CellType, opaque.call_source(len(contents)), types.CellType, *contents
+def delete(t: Tracer, base: Sym, name: str) -> None:
+    cls = class_of(base)
+    is_plain = (
+        (type(base) is Ref or outside.is_object(base))
+        and cls is not None
+        and cls.__dictoffset__
+        and in_class(cls, name) is ABSENT
+        and type(in_class(cls, "__delattr__")) is types.WrapperDescriptorType
     )
-    if contents:
-        t.stored[cell] = value
-        anchor = t.anchors.get(CELLS, t.anchors[None])
-        written = anchor.written | {(cell, "{}.cell_contents"): value}
-        t.anchors[CELLS] = Anchor(anchor.guard, written)
-    return cell
-
-
-def load_cell(t: Tracer, cell: Sym, name: str) -> Sym:
-    why = f"the variable {name!r} is unbound"
-    if type(cell) is Ref:
-        return merging.narrowed(t, t.heap[cell], why)
-    if type(cell) is not Value:  # A cell of our own code.
-        return cell.cell_contents
-    find, fallback = operator.attrgetter("cell_contents"), lambda: containers.item_example(t, cell)
-    try:
-        return outside.read(
-            t, cell, CELLS, "{}.cell_contents", find=find, name=name, fallback=fallback
-        )
-    except outside.Missing:
-        raise ProgramRaises(why) from None
-
-
-def store_cell(t: Tracer, cell: Sym, value: Sym) -> None:
-    if type(cell) is Ref:
-        t.heap[cell] = value
-    elif value is UNBOUND:
-        opaque.effect(t, "del {}.cell_contents", [cell], [CELLS], target=cell)
+    if is_plain:
+        opaque.effect(t, "delattr({}, {})", [base, name], [name], target=base)
     else:
-        _write(t, cell, CELLS, ("{}.cell_contents",), value, "{}.cell_contents = {}")
+        opaque.unknown_operation(t, delattr, base, name)

@@ -20,6 +20,7 @@ from tracejit.frontend import (
     builtin_calls,
     containers,
     inlining,
+    iterable_calls,
     library_calls,
     merging,
     methods,
@@ -27,6 +28,7 @@ from tracejit.frontend import (
     operators,
     outside,
     protocols,
+    sequences,
 )  # fmt: skip
 from tracejit.frontend.examples import UNKNOWN, Instance, is_global_rng
 from tracejit.frontend.lowered_calls import DECLINED, accepts, attempt, call_primitive
@@ -110,7 +112,7 @@ def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, S
         keywords = methods.as_mapping(t, named)
         if isinstance(leading, tuple) and keywords is not None:
             return invoke(t, inner, [*leading, *args], keywords | dict(kwargs))
-    if method := operators.special_method(t, function, "__call__"):
+    if method := outside.special_method(t, function, "__call__"):
         return invoke(t, method, [function, *args], kwargs)
     return _break(t, function, args, kwargs)
 
@@ -177,6 +179,12 @@ def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mappin
         return operators.apply(t, function, args)
     if function in _TAKE_PAYLOADS or getattr(function, "__module__", None) == "math":
         args = [x.payload if type(x) is Mixed and _is_one_kind(x) else x for x in args]
+    if function in (float, int, abs) and len(args) == 1 and not kwargs:
+        method = outside.special_method(t, args[0], f"__{function.__name__}__")
+        if method is not None:
+            return invoke(t, protocols.converted, [function, method, args[0]], {})
+    if function in iterable_calls.DRAW_ALL and args:
+        args = [sequences.drawn(t, args[0]), *args[1:]]
     if function in builtin_calls.TAKE_CHOICES:
         return _call_known(t, function, args, kwargs)
     return _with_choices(t, args, kwargs, functools.partial(_call_known, t, function))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import enum
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend import opaque, outside
-from tracejit.frontend.examples import UNKNOWN, Instance, example_for, remembered
+from tracejit.frontend.examples import UNKNOWN, Instance, example_for, some_item
 from tracejit.frontend.outside import ITEMS, NOTHING
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
@@ -40,6 +42,10 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 #: A real container up to this long is read item by item.
 _MAX_READ = 64
 _MAX_SELECTED = 16
+#: Containers that are always real, and whose methods run no code of the user's.
+COLLECTIONS = (set, collections.deque)
+#: A loop over a list of numbers that is longer than this is not unrolled.
+_SHORT_TABLE = 16
 
 
 @compound
@@ -83,6 +89,8 @@ def _key(value: Value) -> Any:
 
 
 def is_key(key: Sym) -> bool:
+    if isinstance(key, enum.Enum):
+        return type(key).__hash__ in (enum.Enum.__hash__, int.__hash__, str.__hash__)
     return is_literal(key) and type(key) is not slice
 
 
@@ -108,16 +116,10 @@ def length(t: Tracer, value: Sym) -> Index:
 
 
 def _table(items: Sequence[Any]) -> Any:
-    """The items as an array, if they are numbers of one type."""
-    cls = type(items[0]) if len(items) else None
-    if (
-        cls is None
-        or not is_scalar(items[0])
-        or is_dynamic(items[0])
-        or len(set(map(type, items))) > 1
-    ):
+    """The items as an array, if they are constant numbers of one type."""
+    if len(set(map(type, items))) != 1 or not is_scalar(items[0]) or is_dynamic(items[0]):
         return None
-    if cls is int and not INT_MIN <= min(items) <= max(items) <= INT_MAX:
+    if type(items[0]) is int and not INT_MIN <= min(items) <= max(items) <= INT_MAX:
         return None
     return np.array(items, type_of(items[0]).dtype)
 
@@ -132,15 +134,34 @@ def _known_items(t: Tracer, value: Sym) -> Any:
     return outside.example(value)
 
 
-def is_long_table(t: Tracer, value: Sym, short: int) -> bool:
+def _as_table(t: Tracer, value: Sym) -> Any:
+    """The items as an array, unless it would have to be made again after every change."""
     items = _known_items(t, value)
-    return items is not UNKNOWN and len(items) > short and _table(items) is not None
+    if items is UNKNOWN:
+        return None
+    if type(value) is Value and outside.guard_for(t, value, _key(value)) is not t.entry:
+        return None
+    return _table(items)
+
+
+def must_unroll(t: Tracer, value: Sym) -> bool:
+    """Whether a loop over a list or tuple is traced once for each item."""
+    if type(value) is Value and not is_readable(t, value):
+        return False
+    size = len(_known_items(t, value))
+    if _as_table(t, value) is None:
+        return size <= _MAX_READ or type(value) is not Value
+    is_steady = type(value) is not Value or t.memory.is_steady((t.site, len), size, 2)
+    return size <= _SHORT_TABLE and is_steady
 
 
 def is_readable(t: Tracer, value: Value) -> bool:
     """Whether a real list's length and items can be told from the example."""
     items = outside.example(value)
-    if items is UNKNOWN or facts.guard_of(size := length(t, value)) is None and is_dynamic(size):
+    if items is UNKNOWN:
+        return False
+    size = length(t, value)
+    if is_dynamic(size) and facts.guard_of(size) is None:
         return False
     if len(items) > _MAX_READ:
         return _table(items) is not None
@@ -149,7 +170,10 @@ def is_readable(t: Tracer, value: Value) -> bool:
 
 def last_item(t: Tracer, value: Sym) -> Sym:
     """Something like what the container holds, or `UNKNOWN`."""
-    return t.stored.get(value, UNKNOWN)
+    if value in t.stored:
+        return t.stored[value]
+    item = some_item(outside.example(value))
+    return UNKNOWN if item is None else item
 
 
 def item_example(t: Tracer, value: Sym) -> Any:
@@ -200,7 +224,7 @@ def getitem(t: Tracer, value: Sym, key: Sym) -> Sym:
         return _slice(t, value, fixed_key(t, key))
     index = t.settle(numbers.as_index(t, key))
     items = _known_items(t, value)
-    if isinstance(index, Poly) and items is not UNKNOWN and (table := _table(items)) is not None:
+    if isinstance(index, Poly) and (table := _as_table(t, value)) is not None:
         return _look_up_number(t, value, table, type(items[0]), index)
     if type(value) is Value:
         return _read_item(t, value, fixed_key(t, index) if items is not UNKNOWN else index)
@@ -220,13 +244,23 @@ def _look_up_number(t: Tracer, value: Sym, table: Any, cls: type, index: Index) 
     return numbers.convert(t, indexing.getitem(t, array, index), type_of(cls()))
 
 
+def _select(t: Tracer, items: Sequence[Sym], position: Index, first: int) -> Sym:
+    """A balanced tree of selections, which keeps a loop's critical path short."""
+    if len(items) == 1:
+        return items[0]
+    half = len(items) // 2
+    return numbers.select(
+        t,
+        facts.compare(t, np.less, position, first + half),
+        _select(t, items[:half], position, first),
+        _select(t, items[half:], position, first + half),
+    )
+
+
 def _choose(t: Tracer, items: Sequence[Sym], index: Poly) -> Sym:
     kinds = {type_of(item) for item in items}
     if len(kinds) == 1 and is_scalar(items[0]) and len(items) <= _MAX_READ:
-        position, result = indexing.position(t, index, len(items)), items[0]
-        for k, item in enumerate(items[1:], 1):
-            result = numbers.select(t, facts.compare(t, np.equal, position, k), item, result)
-        return result
+        return _select(t, items, indexing.position(t, index, len(items)), 0)
     if facts.guard_of(index) is not None or not 0 < len(items) <= _MAX_SELECTED:
         return getitem(t, tuple(items), facts.constant(t, index, "an index into a list"))
     position = indexing.position(t, index, len(items))
@@ -236,12 +270,8 @@ def _choose(t: Tracer, items: Sequence[Sym], index: Poly) -> Sym:
 
 
 def _read_item(t: Tracer, value: Value, key: Sym) -> Sym:
-    if not is_literal(key):
-        found = outside.example(value)
-        model = item_example(t, value)
-        if found is not UNKNOWN and len(found) and model is UNKNOWN:
-            model = remembered(next(iter(found.values() if type(found) is dict else found)))
-        return opaque.pure(t, "{}[{}]", [value, key], model)
+    if not is_key(key):
+        return opaque.pure(t, "{}[{}]", [value, key], item_example(t, value))
     try:
         return outside.read(
             t, value, _key(value), "{}[{}]", key, find=operator.itemgetter(key),
@@ -279,23 +309,24 @@ def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
     return new_list(t, items) if cls is list else items
 
 
-def change(t: Tracer, value: Value, source: str, *operands: Sym, found: Any = None) -> Sym:
-    """Change a real list, dict or set."""
+def _may_be_namespace(value: Value) -> bool:
+    """Whether it may be a module's globals, or an object's attributes."""
+    return class_of(value) is dict and value.born == 0
+
+
+def change(t: Tracer, value: Value, source: str, key: Sym, *operands: Sym) -> None:
+    """Change one item of a real list or dict."""
     changes = [ITEMS]
-    if class_of(value) is dict:  # It may be a module's globals, or an object's attributes.
-        changes = (
-            [ITEMS, operands[0]]
-            if source == "{}[{}] = {}" and type(operands[0]) is str
-            else changes
-        )
-    extra = {} if found is None else {"found": found}
-    return opaque.effect(t, source, [value, *operands], changes, target=value, **extra)
+    if _may_be_namespace(value) and class_of(key) is str:
+        changes.append(key if type(key) is str else None)
+    opaque.effect(t, source, [value, key, *operands], changes, target=value)
 
 
 def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
     key = fixed_key(t, key) if type(value) is Ref else key
     if type(value) is Value:
-        t.stored[value] = item
+        if type(key) is not slice:
+            t.stored[value] = item
         change(t, value, "{}[{}] = {}", key, item)
         if is_key(key):
             t.anchors[ITEMS].written[key_of(value), "{}[{}]", key_of(key)] = item

@@ -6,22 +6,25 @@ import enum
 import random
 import types
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tracejit.frontend.symbolic import Sym, assemble, class_of, is_concrete
 from tracejit.ir.expressions import estimate, example_of
-from tracejit.ir.values import DTYPES, Access, is_array, is_scalar, type_of
+from tracejit.ir.values import DTYPES, INT_MAX, INT_MIN, Access, is_array, is_scalar, type_of
 
 MAX_TUPLE = 64
+#: Ints within this are guarded to stay so, which keeps their sums from overflowing.
+MODEST = 2**40
+_MAX_ALTERNATIVES = 4
 #: Contiguity aside, the flags that matter: aligned, writeable, and warns on write.
 FLAGS = 0x100 | 0x400 | 0x80000000
 _SINGLETONS = (
     type(None), type(...), types.ModuleType, types.CodeType, type, enum.Enum, np.ufunc, np.dtype,
     type(np.sum), type(np.s_), type(np.mgrid), type(np.ogrid), types.WrapperDescriptorType,
-    types.MethodDescriptorType,
+    types.MethodDescriptorType, types.UnionType, type(np.random.default_rng),
 )  # fmt: skip
 
 
@@ -30,22 +33,26 @@ class Instance:
     """Some object of this class; of any class, for None."""
 
     cls: type | None
+    #: For a list or dict, an example of what it holds, or None.
+    item: Any = field(default=None, compare=False)
 
 
-UNKNOWN = Instance(None)
+@dataclass(frozen=True, eq=False)
+class OneOf:
+    """A number or None, whose type varies from one run to the next."""
+
+    options: tuple[Any, ...]
+
+
+UNKNOWN, ANY_BOOL = Instance(None), Instance(bool)
 
 
 def is_singleton(example: Any) -> bool:
     """Whether a trace may hold on to it, and know it by its identity."""
     if type(example) in (types.BuiltinFunctionType, types.MethodType):
         owner = example.__self__
-        if type(example) is types.BuiltinFunctionType and isinstance(
-            owner, types.ModuleType | None
-        ):
-            return True
-        return type(owner).__module__.partition(".")[0] in ("numpy", "random") and is_global_rng(
-            owner
-        )
+        is_function = type(example) is types.BuiltinFunctionType
+        return is_global_rng(owner) or (is_function and isinstance(owner, types.ModuleType | None))
     return issubclass(type(example), _SINGLETONS)
 
 
@@ -86,15 +93,41 @@ def hollow(dtype: Any, shape: Sequence[int], strides: Sequence[int], writeable: 
     return np.lib.stride_tricks.as_strided(np.zeros(1, dtype), shape, strides, writeable=writeable)
 
 
-def remembered(value: Any) -> Any:
+def remembered(value: Any, depth: int = 1) -> Any:
     """An example that can stand in for a real value."""
     if is_plain_array(value):
         return hollow(value.dtype, value.shape, value.strides, value.flags.writeable)
     if is_plain_tuple(value):
-        return assemble(type(value), [remembered(item) for item in value])
-    if type(value) is not bool and (is_scalar(value) or is_singleton(value)):
+        return assemble(type(value), [remembered(item, depth) for item in value])
+    if type(value) is bool:
+        return ANY_BOOL
+    if is_scalar(value) or is_singleton(value):
         return value
-    return Instance(type(value))
+    if type(value) is Instance:
+        return value
+    return Instance(type(value), some_item(value) if depth else None)
+
+
+def some_item(container: Any) -> Any:
+    """An example of what a list or dict holds, or None."""
+    if type(container) not in (list, dict) or not container:
+        return None
+    last = next(reversed(container.values())) if type(container) is dict else container[-1]
+    return remembered(last, depth=0)
+
+
+def widened(known: Any, found: Any) -> Any:
+    """An example that covers two remembered ones: `known` itself, if that does."""
+    options = known.options if type(known) is OneOf else (known,)
+    if known is UNKNOWN or any(same_kind(option, found) for option in options):
+        return known
+    options = (*(option for option in options if type(option) is not type(found)), found)
+    simple = all(x is None or is_scalar(x) or x is ANY_BOOL for x in options)
+    if not simple or len(options) > _MAX_ALTERNATIVES:
+        return UNKNOWN
+    if type(found) is int and not INT_MIN <= found <= INT_MAX:
+        return UNKNOWN
+    return OneOf(options) if len(options) > 1 else found
 
 
 def same_kind(left: Any, right: Any) -> bool:
@@ -107,8 +140,12 @@ def same_kind(left: Any, right: Any) -> bool:
     if isinstance(left, tuple):
         return len(left) == len(right) and all(map(same_kind, left, right))
     if type(left) is int:
-        return bool(left.bit_length() // 41 == right.bit_length() // 41)
+        return (_magnitude(left), _magnitude(right)) in ((0, 0), (1, 0), (1, 1), (2, 2))
     return is_scalar(left) or left is right or (type(left) is Instance and left == right)
+
+
+def _magnitude(number: int) -> int:
+    return (abs(number) > MODEST) + (not INT_MIN <= number <= INT_MAX)
 
 
 def example_for(value: Sym) -> Any:

@@ -16,6 +16,7 @@ from tracejit.frontend import (
     opaque,
     operators,
     outside,
+    scopes,
     sequences,
 )  # fmt: skip
 from tracejit.frontend.examples import Instance
@@ -66,12 +67,12 @@ gives(Opcode.CONST)(lambda _t, _frame, value: value)
 gives(Opcode.NULL)(lambda *_: NULL)
 gives(Opcode.COPY)(lambda _t, frame, depth: frame.stack[-depth])
 gives(Opcode.SAVE_LOCAL)(lambda _t, frame, name: frame.locals.pop(name, NULL))
-gives(Opcode.LOAD_GLOBAL)(attributes.load_global)
+gives(Opcode.LOAD_GLOBAL)(scopes.load_global)
 gives(Opcode.LOAD_ATTR)(lambda t, frame, name: attributes.load(t, frame.stack.pop(), name))
 gives(Opcode.LOAD_SPECIAL)(
     lambda t, frame, name: attributes.load_special(t, frame.stack.pop(), name)
 )
-gives(Opcode.LOAD_CELL)(lambda t, frame, name: attributes.load_cell(t, frame.locals[name], name))
+gives(Opcode.LOAD_CELL)(lambda t, frame, name: scopes.load_cell(t, frame.locals[name], name))
 gives(Opcode.APPLY)(lambda t, frame, arg: operators.apply(t, arg[0], frame.pop(arg[1])))
 
 
@@ -108,23 +109,23 @@ def delete_local(t: Tracer, frame: Frame, name: str) -> None:
 
 @handles(Opcode.MAKE_CELL)
 def make_cell(t: Tracer, frame: Frame, name: str) -> None:
-    frame.locals[name] = attributes.new_cell(t, name, frame.locals.get(name, UNBOUND))
+    frame.locals[name] = scopes.new_cell(t, name, frame.locals.get(name, UNBOUND))
 
 
 @handles(Opcode.STORE_CELL)
 def store_cell(t: Tracer, frame: Frame, name: str) -> None:
-    attributes.store_cell(t, frame.locals[name], frame.stack.pop())
+    scopes.store_cell(t, frame.locals[name], frame.stack.pop())
 
 
 @handles(Opcode.DELETE_CELL)
 def delete_cell(t: Tracer, frame: Frame, name: str) -> None:
-    attributes.load_cell(t, frame.locals[name], name)
-    attributes.store_cell(t, frame.locals[name], UNBOUND)
+    scopes.load_cell(t, frame.locals[name], name)
+    scopes.store_cell(t, frame.locals[name], UNBOUND)
 
 
 @handles(Opcode.STORE_GLOBAL)
 def store_global(t: Tracer, frame: Frame, name: str) -> None:
-    attributes.store_global(t, frame, name, frame.stack.pop())
+    scopes.store_global(t, frame, name, frame.stack.pop())
 
 
 @handles(Opcode.STORE_ATTR)
@@ -135,7 +136,7 @@ def store_attr(t: Tracer, frame: Frame, name: str) -> None:
 
 @handles(Opcode.DELETE_ATTR)
 def delete_attr(t: Tracer, frame: Frame, name: str) -> None:
-    opaque.unknown_operation(t, delattr, frame.stack.pop(), name)
+    attributes.delete(t, frame.stack.pop(), name)
 
 
 @gives(Opcode.LOAD_SUPER_ATTR)
@@ -226,6 +227,7 @@ def unpack(t: Tracer, frame: Frame, arg: tuple[int, int | None]) -> None:
     def items_of(value: Sym) -> Sym:
         if type(value) is Choice:
             return merging.split(t, value, items_of)
+        value = sequences.drawn(t, value)
         with t.sealing():
             items = sequences.unpack(t, value, before if after is None else None)
         if items is None and after is None:
@@ -264,6 +266,7 @@ def call(t: Tracer, frame: Frame, arg: tuple[int, tuple[str, ...]]) -> Sym:
 def call_star(t: Tracer, frame: Frame, _: None) -> Sym:
     positional, named = frame.pop(2)
     function, args = _callee(frame)
+    positional = sequences.drawn(t, positional)
     with t.sealing():
         items = sequences.unpack(t, positional)
     keywords = (

@@ -8,7 +8,8 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracejit.frontend import containers, flow, outside, snapshots
+from tracejit.frontend import containers, flow, opaque, outside, snapshots
+from tracejit.frontend.examples import example_for
 from tracejit.frontend.regions import Walker
 from tracejit.frontend.sequences import Suspended, is_held
 from tracejit.frontend.state import Frame, Restart, Tracer
@@ -18,6 +19,9 @@ from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 MAX_DEPTH = 64
+_MAX_RECURSIVE_CALLS = 256
+#: A helper of this many nodes is compiled apart, past so many calls and nodes in all.
+_LARGE_HELPER, _MANY_CALLS, _MAX_COPIED = 30, 8, 2_000
 _LIBRARY, _PROTOCOLS = "tracejit.ops.", "tracejit.frontend.protocols"
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -108,7 +112,41 @@ def _check_recursion(t: Tracer, code: types.CodeType) -> None:
         t.memory.recursive.add(code)
         raise Restart
     if t.branches > earlier[-2].branches:
-        raise Unsupported(Reason.CONSTRUCT, "recursion whose depth depends on the data")
+        raise Unsupported(Reason.RECURSION, code.co_name)
+
+
+def _check_size(t: Tracer, code: types.CodeType, nodes: int, result: Sym) -> None:
+    """Stop copying a helper once its copies come to too much."""
+    copies = t.inlined.setdefault(code, {})
+    copies[t.site] = nodes
+    if code in t.memory.recursive:
+        if len(copies) > _MAX_RECURSIVE_CALLS:
+            raise LimitReached(Reason.LIMIT, f"{_MAX_RECURSIVE_CALLS} recursive calls")
+    elif (
+        t.memory.wrap is not None
+        and nodes >= _LARGE_HELPER
+        and len(copies) >= _MANY_CALLS
+        and sum(copies.values()) > _MAX_COPIED
+    ):
+        t.memory.separate[code] = example_for(result)
+        raise Restart
+
+
+def _apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def _call_separately(
+    t: Tracer, code: types.CodeType, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> Sym:
+    """Call `args[0]` through a jitted function of its own, which holds none of its cells."""
+    memory = t.memory
+    if code not in memory.wrappers:
+        assert memory.wrap is not None
+        # The tracer does not look inside tracejit's own functions.
+        outsider = types.FunctionType(_apply.__code__, {"__name__": "__main__"}, code.co_name)
+        memory.wrappers[code] = memory.wrap(outsider)
+    return opaque.effect_call(t, memory.wrappers[code], args, kwargs, [None], memory.separate[code])
 
 
 def call(
@@ -119,8 +157,10 @@ def call(
         raise Unsupported(Reason.GENERATOR)
     if code.co_flags & inspect.CO_GENERATOR and consumer is None:
         if t.site in t.memory.real:
-            raise Unsupported(Reason.CONSTRUCT, "a generator that is not consumed at once")
+            raise Unsupported(Reason.LAZY_GENERATOR)
         return t.new(types.GeneratorType, Suspended(function, tuple(args), Fields.of(kwargs)))
+    if not trusted and code in t.memory.separate:
+        return _call_separately(t, code, [function, *args], kwargs)
     graph = flow.analyse(code)
     if graph.inspects_frame or not graph.reducible:
         raise Unsupported(
@@ -140,19 +180,22 @@ def call(
     variables.update(zip(code.co_freevars, cells, strict=True))
     resumable = consumer is None and not _module(function).startswith(_LIBRARY)
     resumable = resumable and (not t.frames or snapshots.can_continue(t))
-    site = (t.site, code)
+    site = t.memory.frame_site(t.site, code)
     frame = Frame(
         code, graph, namespace, variables, site, t.where, trusted, resumable, t.branches, consumer
     )
-    where = t.where
+    where, start = t.where, t.node_count
     t.frames.append(frame)
     t.outermost = t.frames[0]
     try:
         with t.sealing(False):
-            return Walker(t).run()
+            result = Walker(t).run()
     finally:
         t.frames.pop()
         t.where = where
+    if not trusted and consumer is None:
+        _check_size(t, code, t.node_count - start, result)
+    return result
 
 
 def consume(t: Tracer, generator: Ref, step: Sym) -> Sym:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tracejit.frontend import merging
@@ -24,17 +24,16 @@ from tracejit.reasons import Reason, Unsupported
 _MAX_ATTEMPTS = 12
 #: A loop that builds a list is unrolled up to this many trips; past it the list is real.
 _MAX_UNROLLED = 16
-
-
-def _anchor(state: State, key: Any) -> Anchor:
-    return state.anchors.get(key, state.anchors[None])
+_NOT_REUSED = (Iterator, types.GeneratorType, types.CellType)
 
 
 class Loop:
     """Traces a body again and again, until the header allows for all that it does."""
 
-    def __init__(self, t: Tracer, header: Block, iterator: Ref | None, count: Index | None) -> None:
+    def __init__(self, t: Tracer, header: Block, iterator: Ref | None, count: Index | None, stride: Index = 1) -> None:
         self.t, self.header, self.iterator, self.count = t, header, iterator, count
+        #: How many items each iteration draws from the iterator.
+        self.stride = stride
         self.site, self.entry = t.site, t.save()
         live = t.frame.flow.live(header.start)
         unbound = sorted((live & header.assigned) - self.entry.locals.keys())
@@ -47,20 +46,21 @@ class Loop:
         #: The keys of the outside reads that the body invalidates.
         self.changes: set[Any] = set()
 
-    def trace(self, body: Callable[[Index | None], list[Edge]]) -> None:
+    def trace(self, body: Callable[[Index], list[Edge]]) -> None:
         t, roll_back = self.t, self.t.checkpoint()
         self._guess()
         for _ in range(_MAX_ATTEMPTS):
             node = self._begin()
             joiner, start, position = Joiner(t, node.serial, widen=True), t.save(), None
+            index: Index = 0
             if self.iterator is not None:
-                cursor = t.heap[self.iterator]
-                position = cursor.position + Poly.of(node.attrs["index"])
+                cursor, index = t.heap[self.iterator], Poly.of(node.attrs["index"])
+                position = cursor.position + index * self.stride
                 t.heap[self.iterator] = Cursor(cursor.sequence, position)
             t.loop_depth += 1
             try:
                 with t.inside(node):
-                    backs = body(position)
+                    backs = body(index)
             finally:
                 t.loop_depth -= 1
             before = dict(self.templates), self.visible, set(self.changes)
@@ -114,9 +114,10 @@ class Loop:
     def _absorb(self, joiner: Joiner, start: State, end: State, position: Index | None) -> None:
         if position is not None:
             self._check_iterator(start, end, position)
+        self._reuse_objects(start, end, joiner.since)
         self.visible |= end.snapshot is not start.snapshot and start.snapshot is not None
         for key in end.anchors:
-            anchor = _anchor(start, key)
+            anchor = start.anchor(key)
             if anchor.guard is not None and end.anchors[key] is not anchor:
                 self.changes.add(key)
         for ref, contents in self.entry.heap.items():
@@ -131,6 +132,20 @@ class Loop:
             if type(slot) is Ref and type(joined) is Either and slot.cls is not types.CellType:
                 raise self._unroll_or_realise(slot)
 
+    def _reuse_objects(self, start: State, end: State, since: int) -> None:
+        """Treat `state = {...}` as a change to the old object, if nothing else holds either."""
+        t, live = self.t, self.t.frame.flow.live(self.header.start)
+        used = [merging.get(end, slot) for slot in merging.variables([end], live)]
+        roots = [*t.roots(t.frames[:-1]), *used]
+        for name in live & start.locals.keys() & end.locals.keys():
+            old, new = start.locals[name], end.locals[name]
+            if type(old) is not Ref or type(new) is not Ref or new.serial < since:
+                continue
+            holders = [x for x in reachable(roots, end.heap) if x is old or x is new]
+            if holders == [new] and old.cls is new.cls and old.cls not in _NOT_REUSED:
+                end.locals[name], end.heap[old] = old, end.heap[new]
+                roots = [old if root is new else root for root in roots]
+
     def _check_iterator(self, start: State, end: State, position: Index) -> None:
         """A counted loop cannot follow a body that draws from its iterator or changes its list."""
         iterator = self.iterator
@@ -140,10 +155,10 @@ class Loop:
                 if type(part) is Ref:
                     changed = end.heap[part] is not start.heap[part]
                 else:
-                    changed = _anchor(end, ITEMS) is not _anchor(start, ITEMS)
+                    changed = end.anchor(ITEMS) is not start.anchor(ITEMS)
                 if changed:
                     raise self.t.realise(iterator)
-        if getattr(end.heap[iterator], "position", None) != position + 1:
+        if getattr(end.heap[iterator], "position", None) != position + self.stride:
             raise self.t.realise(iterator)
         end.heap[iterator] = start.heap[iterator]
 

@@ -20,7 +20,7 @@ from tracejit.frontend.symbolic import (
     reachable,
     tag_of,
 )  # fmt: skip
-from tracejit.frontend.templates import Joiner, Template, check_contents, instantiate, width
+from tracejit.frontend.templates import Joiner, Template, check_contents, fillers, instantiate
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.values import BOOL, INT, Operand, type_of, values_in
 from tracejit.ops import elementwise, facts, numbers
@@ -93,7 +93,7 @@ def pass_arguments(
     with joiner.t.elsewhere(edge.jump):
         for slot, template in templates.items():
             if type(slot) is Ref and slot not in edge.state.heap:
-                edge.jump.inputs += [None] * width(template)
+                edge.jump.inputs += fillers(template)
             else:
                 edge.jump.inputs += joiner.arguments(template, get(edge.state, slot))
 
@@ -142,13 +142,13 @@ def _merge(t: Tracer, block: Node, edges: Sequence[Edge], live: frozenset[str] |
     ):
         t.snapshot = None
     for key in dict.fromkeys(key for state in states for key in state.anchors):
-        anchor, *others = (state.anchors.get(key, state.anchors[None]) for state in states)
+        anchor, *others = (state.anchor(key) for state in states)
         inside = anchor.guard is None or anchor.guard.serial > block.serial
         t.anchors[key] = Anchor() if inside or any(x is not anchor for x in others) else anchor
 
 
 def _is_used(t: Tracer, ref: Ref, states: Sequence[State], slots: Sequence[Slot]) -> bool:
-    outer = [x for frame in t.frames[:-1] for x in (*frame.locals.values(), *frame.stack)]
+    outer = t.roots(t.frames[:-1])
     return any(
         item is ref
         for state in states

@@ -16,7 +16,7 @@ from tracejit.frontend import (
     sequences,
 )  # fmt: skip
 from tracejit.frontend.containers import DictView
-from tracejit.frontend.examples import UNKNOWN
+from tracejit.frontend.examples import UNKNOWN, Instance
 from tracejit.frontend.lowered_calls import DECLINED, attempt, call_primitive
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Fields, Method, Ref, Sym, class_of, is_literal
@@ -29,6 +29,7 @@ _READING = frozenset({"get", "copy", "count", "index", "keys", "values", "items"
 #: They run no code of their items', so far as `is_data` holds of their arguments.
 _GROWING = frozenset(
     {"append", "insert", "extend", "clear", "reverse", "pop", "add", "setdefault", "update"}
+    | {"appendleft", "popleft", "rotate", "remove", "discard", "sort"}
 )
 
 
@@ -128,13 +129,20 @@ def _of_real(
         present = containers.contains_key(t, receiver, args[0])
         if not is_dynamic(present):
             return containers.getitem(t, receiver, args[0]) if present else (*args, None)[1]
+    if name == "extend" and len(args) == 1:
+        args = [sequences.drawn(t, args[0])]
     if name == "append" and len(args) == 1 and not kwargs:
         t.stored[receiver] = args[0]
         return containers.change(t, receiver, "{}.append({})", args[0])
     inspected = args[:1] if name != "insert" else ()
-    if name in _GROWING | _READING and library_calls.is_data(t, inspected):
+    if name == "pop" and cls is dict and args and containers.is_key(args[0]):
+        present = containers.contains_key(t, receiver, args[0])
+        if present is False and len(args) == 2:
+            return args[1]
+    if name in _GROWING | _READING and library_calls.is_data(t, [*inspected, *kwargs.values()]):
         function, operands = getattr(cls, name), [receiver, *args]
-        found = containers.item_example(t, receiver) if name in ("get", "pop") else UNKNOWN
+        gives_item = name in ("get", "pop", "popleft")
+        found = containers.item_example(t, receiver) if gives_item else UNKNOWN
         if name in _READING:
             return opaque.pure_call(
                 t, function, [opaque.real(t, x) for x in operands], kwargs, found
@@ -151,6 +159,11 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
         return _new_instance(t, args[0])
     if name == "__init__" and cls.__init__ is object.__init__ and not args and not kwargs:  # type: ignore[misc]
         return None
+    if cls is str and name == "join" and len(args) == 1:
+        args = [sequences.drawn(t, args[0])]
+        values = [receiver, *args]
+        if library_calls.is_data(t, values):
+            return opaque.pure(t, "{}.join({})", values, Instance(str))
     if is_numeric(receiver):
         result = _of_number(t, receiver, name, args, kwargs)
     elif cls is np.ufunc:
@@ -169,7 +182,7 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
             result = _of_list(t, receiver, name, args)
         if result is DECLINED:
             raise t.realise(receiver)
-    elif cls in (list, dict, set):
+    elif cls in (list, dict, *containers.COLLECTIONS):
         result = _of_real(t, receiver, name, args, kwargs)
     if result is not DECLINED:
         return result

@@ -13,9 +13,17 @@ from tracejit.frontend import outside, resume, snapshots
 from tracejit.frontend.examples import UNKNOWN
 from tracejit.frontend.instructions import Opcode
 from tracejit.frontend.state import Tracer
-from tracejit.frontend.symbolic import Fields, Ref, Sym, class_of, is_concrete, reachable
+from tracejit.frontend.symbolic import (
+    Fields,
+    Ref,
+    Sym,
+    class_of,
+    is_concrete,
+    is_literal,
+    reachable,
+)
 from tracejit.ir.nodes import Node, Op
-from tracejit.ir.values import BOOL, Object, Operand, Value, is_array, is_dynamic
+from tracejit.ir.values import BOOL, Object, Operand, Value, is_array, is_dynamic, is_numeric
 from tracejit.ops.facts import require
 from tracejit.reasons import Note, Reason, Unsupported
 
@@ -104,7 +112,7 @@ def _typed(t: Tracer, node: Node, found: Any) -> Sym:
     site = (t.site, node.fn)
     found = t.memory.observed.get(site, found)
     if found is UNKNOWN:
-        node.attrs["observe"] = site
+        t.observe(node, site)
         return raw
     guard = snapshots.new_guard(t)
     guard.attrs["data"] = True
@@ -173,6 +181,24 @@ def effect_call(
     return effect(t, source, operands, changes, found, keeps=keeps)
 
 
+def report(t: Tracer, note: Note, operands: Sequence[Sym] = ()) -> None:
+    """Record a graph break, unless it may go once a run has shown some value's type."""
+    if t.is_learning:
+        if note.reason not in (Reason.OPAQUE_CALL, Reason.OPAQUE_OPERATION):
+            return
+        unknown = any(map(outside.is_unknown, reachable(operands, t.heap)))
+        if unknown and (note.reason is Reason.OPAQUE_OPERATION or _may_be_traced(operands[0])):
+            return
+    t.breaks.append(note)
+
+
+def _may_be_traced(function: Sym) -> bool:
+    if not is_concrete(function):
+        return class_of(function) in (None, types.BuiltinMethodType)
+    module = getattr(function, "__module__", None) or "numpy"
+    return module.partition(".")[0] in ("numpy", "math", "cmath", "builtins", "random")
+
+
 def graph_break(
     t: Tracer,
     note: Note,
@@ -182,7 +208,7 @@ def graph_break(
     found: Any = UNKNOWN,
 ) -> Sym:
     """Call something of which nothing is known."""
-    t.breaks.append(note)
+    report(t, note, [function, *args, *kwargs.values()])
     result = effect_call(t, function, args, kwargs, [None], found)
     arrays = [x for x in reachable([function, *args, *kwargs.values()], t.heap) if is_array(x)]
     if arrays and t.snapshot is not None:
@@ -197,8 +223,18 @@ def graph_break(
 
 def unknown_operation(t: Tracer, function: Any, *args: Sym, found: Any = UNKNOWN) -> Sym:
     """Apply an operator or builtin to objects that may do anything."""
-    name = function.__name__ if isinstance(function, types.BuiltinFunctionType | type) else "this"
-    return graph_break(t, Note(Reason.OPAQUE_OPERATION, name, t.where), function, args, {}, found)
+    note = Note(Reason.OPAQUE_OPERATION, _describe(args), t.where)
+    return graph_break(t, note, function, args, {}, found)
+
+
+def _describe(operands: Sequence[Sym]) -> str:
+    """The operand that the tracer does not understand."""
+    for operand in operands:
+        if outside.is_unknown(operand):
+            return f"{operand.label or 'a value'}, whose type varies,"
+    objects = (x for x in operands if not is_numeric(x) and not is_literal(x))
+    cls = class_of(next(objects, None))
+    return "this object" if cls in (None, type(None)) else f"an object of type {cls.__name__}"
 
 
 _EXHAUSTED = object()
@@ -208,7 +244,7 @@ def next_item(t: Tracer, iterator: Value) -> tuple[Value, Operand]:
     """Advance a real iterator: its item, and whether there was none."""
     known = class_of(iterator) is Iterator  # It is ours, over builtin containers.
     if not known:
-        t.breaks.append(Note(Reason.OPAQUE_OPERATION, "this loop", t.where))
+        report(t, Note(Reason.OPAQUE_OPERATION, _describe([iterator]), t.where), [iterator])
     operands = [iterator, _EXHAUSTED]
     effect(t, "next({}, {})", operands, [] if known else [None], target=iterator)
     raw = t.body[-1].result

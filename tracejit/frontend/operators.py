@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import enum
+import functools
 import operator
 import types
 from collections.abc import Sequence
@@ -15,12 +17,12 @@ from tracejit.frontend import (
     library_calls,
     merging,
     opaque,
-    outside,
     protocols,
     sequences,
 )  # fmt: skip
-from tracejit.frontend.examples import Instance
+from tracejit.frontend.examples import UNKNOWN, Instance
 from tracejit.frontend.lowered_calls import DECLINED, attempt, opened, resolved, swapped
+from tracejit.frontend.outside import special_method
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
     Choice,
@@ -38,7 +40,6 @@ from tracejit.ir.values import (
     BOOL,
     INT,
     Operand,
-    Value,
     is_array,
     is_dynamic,
     is_numeric,
@@ -69,17 +70,6 @@ def fold(t: Tracer, function: Any, args: Sequence[Any], kwargs: Any = None) -> S
     return result
 
 
-def special_method(t: Tracer, value: Sym, name: str) -> Sym:
-    """A method that the value's class defines in Python, or None."""
-    cls = class_of(value)
-    found = next((vars(base)[name] for base in (cls or object).__mro__ if name in vars(base)), None)
-    if type(found) is not types.FunctionType:
-        return None
-    return outside.read(
-        t, cls, name, f"{{}}.{name}", find=lambda _: found, name=f"{outside.label(cls)}.{name}"
-    )
-
-
 def truth(t: Tracer, value: Sym) -> Operand:
     """`bool(value)`."""
     if type(value) is Mixed:
@@ -95,7 +85,7 @@ def truth(t: Tracer, value: Sym) -> Operand:
         return bool(value)
     if isinstance(value, tuple):
         return len(value) > 0
-    if cls in (list, dict, set, str, tuple):
+    if cls in (list, dict, str, tuple, *containers.COLLECTIONS):
         return numbers.truth(t, containers.length(t, value))
     if cls is not None and not hasattr(cls, "__bool__") and not hasattr(cls, "__len__"):
         return True
@@ -108,7 +98,7 @@ def truth(t: Tracer, value: Sym) -> Operand:
 
 
 def _not(t: Tracer, value: Sym) -> Operand:
-    with t.sealing(class_of(value) is None and type(value) is Value or t.sealed):
+    with t.sealing(t.sealed or not (is_numeric(value) or is_literal(value))):
         holds = truth(t, value)
     return merging.negation(t, holds) if is_dynamic(holds) else not holds
 
@@ -149,14 +139,21 @@ def _contains(t: Tracer, container: Sym, item: Sym) -> Sym:
     cls = class_of(container)
     if cls is dict and containers.is_key(key := containers.fixed_key(t, item)):
         return containers.contains_key(t, container, key)
-    exact = is_literal(item) or (is_scalar(item) and type_of(item).dtype.kind in "biu")
+    exact = containers.is_key(item) or (is_scalar(item) and type_of(item).dtype.kind in "biu")
     if exact and (
         isinstance(container, tuple | frozenset) or (type(container) is Ref and cls is list)
     ):
         return t.invoke(protocols.contains, [container, item], {})
     if method := special_method(t, container, "__contains__"):
         return truth(t, t.call(method, container, item))
+    if _is_builtin(t, container) and library_calls.is_data(t, [item]):
+        return opaque.pure(t, "{} in {}", [item, container], Instance(bool))
     return _in_python(t, operator.contains, container, item)
+
+
+def _is_builtin(t: Tracer, container: Sym) -> bool:
+    cls = class_of(container)
+    return cls is dict or cls in containers.COLLECTIONS or library_calls.is_data(t, [container])
 
 
 def _index_payloads(key: Sym) -> Sym:
@@ -166,21 +163,23 @@ def _index_payloads(key: Sym) -> Sym:
     return swapped(key, is_integer, lambda x: x.payload)
 
 
-def _getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
+def _is_subscripted_plainly(t: Tracer, container: Sym, key: Sym) -> bool:
     cls = class_of(container)
+    if cls is dict:
+        return is_concrete(key) or library_calls.is_data(t, [key])
+    if cls is collections.deque:
+        return is_numeric(key)
+    is_tuple = isinstance(container, tuple) and type(container).__getitem__ is tuple.__getitem__
+    return (is_tuple or cls in (list, tuple)) and (type(key) is slice or is_numeric(key))
+
+
+def _getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
     if is_array(container):
         result = attempt(
             t, lambda: resolved(t, opened(t, key), lambda k: indexing.getitem(t, container, k))
         )
-    elif cls in (list, tuple, dict) or (
-        isinstance(container, tuple) and cls.__getitem__ is tuple.__getitem__
-    ):  # type: ignore[union-attr,index]
-        if cls is not dict and not (type(key) is slice or is_numeric(key)):
-            result = DECLINED
-        elif cls is dict and not library_calls.is_data(t, [key]) and not is_concrete(key):
-            result = DECLINED
-        else:
-            return containers.getitem(t, container, key)
+    elif _is_subscripted_plainly(t, container, key):
+        return containers.getitem(t, container, key)
     elif container is np.s_:
         return key
     elif type(container) in (type(np.mgrid), type(np.ogrid)):
@@ -201,29 +200,29 @@ def setitem(t: Tracer, container: Sym, key: Sym, value: Sym) -> None:
     ):
         value = value.payload
 
-    def store(operands: list[Sym]) -> None:
-        target, index, item = operands
-        cls = class_of(target)
-        if is_array(target):
-            lists = [opened(t, index), opened(t, item)]
-            store = lambda: resolved(t, lists, lambda pair: indexing.setitem(t, target, *pair))  # noqa: E731
-            if attempt(t, store) is not DECLINED:
-                return
-            if library_calls.is_data(t, operands):
-                opaque.effect(t, "{}[{}] = {}", operands, keeps=False)
-                return
-        elif cls in (list, dict) and (library_calls.is_data(t, [index]) or is_concrete(index)):
-            containers.setitem(t, target, index, item)
-            return
-        elif method := special_method(t, target, "__setitem__"):
-            t.invoke(method, operands, {})
-            return
-        opaque.unknown_operation(t, operator.setitem, *operands)
-
     if class_of(container) in (list, dict):
-        resolved(t, [container, key], lambda pair: store([*pair, value]))
+        resolved(t, [container, key], lambda pair: _store(t, pair[0], pair[1], value))
     else:
-        resolved(t, [container, key, value], store)
+        resolved(t, [container, key, value], lambda operands: _store(t, *operands))
+
+
+def _store(t: Tracer, target: Sym, key: Sym, item: Sym) -> None:
+    operands = [target, key, item]
+    if is_array(target):
+        lists = [opened(t, key), opened(t, item)]
+        lower = functools.partial(indexing.setitem, t, target)
+        if attempt(t, lambda: resolved(t, lists, lambda pair: lower(*pair))) is not DECLINED:
+            return
+        if library_calls.is_data(t, operands):
+            opaque.effect(t, "{}[{}] = {}", operands, keeps=False)
+            return
+    elif class_of(target) in (list, dict) and _is_subscripted_plainly(t, target, key):
+        containers.setitem(t, target, key, item)
+        return
+    elif method := special_method(t, target, "__setitem__"):
+        t.invoke(method, operands, {})
+        return
+    opaque.unknown_operation(t, operator.setitem, *operands)
 
 
 def _text(function: Any) -> Any:
@@ -236,6 +235,7 @@ def _text(function: Any) -> Any:
 
 
 def _tuple(t: Tracer, value: Sym) -> Sym:
+    value = sequences.drawn(t, value)
     items = sequences.unpack(t, value)
     return _in_python(t, tuple, value) if items is None else items
 
@@ -253,10 +253,12 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
     if items is None:
         return DECLINED
     if function is operator.mul and type_of(right) == INT:
-        if (facts.example_of(right) or _MAX_REPEATED) * len(items) >= _MAX_REPEATED or (
-            cls is list and is_dynamic(t.settle(right))
-        ):
-            return DECLINED
+        is_long = (facts.example_of(right) or _MAX_REPEATED) * len(items) >= _MAX_REPEATED
+        if is_long or (cls is list and is_dynamic(t.settle(right))):
+            held = tuple(opaque.real(t, item) for item in items)
+            result = opaque.pure(t, "{}({}) * {}", [cls, held, right], Instance(cls))
+            t.stored[result] = items[-1] if items else UNKNOWN
+            return result
         items *= facts.constant(t, right, "a repeat count")
     elif class_of(right) is not cls or (others := sequences.unpack(t, right)) is None:
         return DECLINED
@@ -295,7 +297,17 @@ def _user_operator(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
     )
 
 
+def _is_plain_int_enum(value: Sym) -> bool:
+    """Whether it is a member of an IntEnum that defines no operators of its own."""
+    return type(value).__bases__ == (enum.IntEnum,) and not any(
+        name in vars(int) and name != "__new__" and type(entry) is types.FunctionType
+        for name, entry in vars(type(value)).items()
+    )
+
+
 def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
+    if all(isinstance(arg, enum.IntEnum) or class_of(arg) in (int, float) for arg in args):
+        args = [int(arg) if _is_plain_int_enum(arg) else arg for arg in args]
     if any(arg is None for arg in args) and all(arg is None or is_scalar(arg) for arg in args):
         if function not in (operator.eq, operator.ne):
             raise ProgramRaises("None is not a number")
@@ -312,8 +324,10 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         )
     elif len(args) == 2 and any(class_of(arg) in _SEQUENCES for arg in args):
         result = _sequence_arithmetic(t, function, *args)
-    elif all(isinstance(arg, enum.Enum) for arg in args) and function in (operator.eq, operator.ne):
-        result = function(*args) if type(args[0]).__eq__ is object.__eq__ else DECLINED
+    elif function is operator.or_ and class_of(args[0]) is class_of(args[1]) is dict:
+        result = t.call(protocols.united, *args)
+    elif function in (operator.eq, operator.ne) and all(map(containers.is_key, args)):
+        result = function(*args)
     else:
         result = _user_operator(t, function, args)
     if result is not DECLINED:
@@ -325,7 +339,7 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
 
 def _absorbed(function: Any, args: Sequence[Sym]) -> list[Sym]:
     """Drop the tag of a number where a NumPy operand decides the type anyway."""
-    if len(args) != 2 or function not in OPERATORS and function not in IN_PLACE:
+    if len(args) != 2 or (function not in OPERATORS and function not in IN_PLACE):
         return list(args)
 
     def plain(value: Sym, other: Sym) -> Sym:

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend import examples
-from tracejit.frontend.examples import UNKNOWN, Instance
+from tracejit.frontend.examples import ANY_BOOL, MODEST, UNKNOWN, Instance, OneOf
 from tracejit.frontend.snapshots import new_guard, place_anchors
 from tracejit.frontend.state import Anchor, Tracer
-from tracejit.frontend.symbolic import Bound, Site, Sym, assemble
+from tracejit.frontend.symbolic import Bound, Choice, Site, Sym, assemble, class_of
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index
 from tracejit.ir.values import (
@@ -39,11 +39,10 @@ from tracejit.ops.facts import require
 
 #: What a read depends on, besides an attribute's name.
 ITEMS, CELLS, NOTHING = object(), object(), object()
-#: Ints within this are guarded to stay so, which keeps their sums from overflowing.
-_MODEST = 2**40
 #: A last axis up to this long is a constant until it varies, in an array of some size.
 _SHORT_AXIS, _SOME_SIZE = 4, 256
-_MAX_STRINGS = 8
+#: After this many different strings, lengths or classes in one place, any will do.
+MAX_CONSTANTS = 8
 
 
 def is_object(value: Sym) -> bool:
@@ -57,6 +56,10 @@ def example(value: Sym) -> Any:
     return UNKNOWN if value.example is None else value.example
 
 
+def is_unknown(value: Sym) -> bool:
+    return is_object(value) and value.type.cls is None
+
+
 def label(value: Sym) -> str:
     return value.label if type(value) is Value else str(getattr(value, "__name__", ""))
 
@@ -65,9 +68,9 @@ def guard_for(t: Tracer, base: Sym, key: Any) -> Node:
     own = base.guard if type(base) is Value else None
     if key is NOTHING:
         return own or (new_guard(t) if type(base) is Value else t.entry)
-    if t.anchors.get(key, t.anchors[None]).guard is None:
+    if t.anchor(key).guard is None:
         place_anchors(t)
-    guard = t.anchors.get(key, t.anchors[None]).guard
+    guard = t.anchor(key).guard
     assert guard is not None
     if type(base) is not Value:
         return guard
@@ -102,7 +105,7 @@ def read(
     `find` computes it from the example of `base`, and `key` names what may change it.
     """
     identity = (key_of(base), source, *map(key_of, operands))
-    anchor = t.anchors.get(key, t.anchors[None])
+    anchor = t.anchor(key)
     if identity in anchor.written:
         return anchor.written[identity]
     guard = guard_for(t, base, key)
@@ -123,6 +126,15 @@ def read(
         raw = step(guard, source, base, *operands)
         cache[identity] = adopt(t, guard, raw, found, name, site, base)
     return cache[identity]
+
+
+def special_method(t: Tracer, value: Sym, name: str) -> Sym:
+    """A method that the value's class defines in Python, or None."""
+    cls = class_of(value)
+    found = next((vars(base)[name] for base in (cls or object).__mro__ if name in vars(base)), None)
+    if type(found) is not types.FunctionType:
+        return None
+    return read(t, cls, name, f"{{}}.{name}", find=lambda _: found, name=f"{label(cls)}.{name}")
 
 
 class Missing(Exception):  # noqa: N818
@@ -154,28 +166,36 @@ def adopt(
         require(guard, source, raw, *operands, subject=(site, raw))
 
     def part(source: str, item: Any, suffix: str) -> Sym:
+        if guard is not t.entry:
+            item = t.memory.observed.get((site, suffix), item)
         return adopt(t, guard, step(guard, source, raw), item, name + suffix, (site, suffix))
 
+    if type(found) is OneOf:
+        return _one_of(t, guard, raw, found, site)
     cls = found.cls if type(found) is Instance else type(found)
     if cls is None:
-        raw.node.attrs["observe"] = site
+        t.observe(raw.node, site)
+        return raw
+    if _is_made_per_call(t, site, found if isinstance(found, type) else cls):
         return raw
     if type(found) is Instance:
         expect("type({}) is {}", cls)
         raw.type = BOOL if cls is bool else Object(cls)
         raw.guard = None if cls is bool else guard
+        if found.item is not None:
+            t.stored[raw] = found.item
         return raw
     if cls is bool or examples.is_singleton(found):
         expect("{0} is {1} or {0} == {1}" if isinstance(found, np.dtype) else "{} is {}", found)
         return found
-    if cls in (str, bytes) and t.memory.is_steady(site, found[:200], _MAX_STRINGS):
+    if cls in (str, bytes) and t.memory.is_steady(site, found[:200], MAX_CONSTANTS):
         expect("type({0}) is {1} and {0} == {2}", cls, found)
         return found
     if examples.is_plain_array(found):
         return _array(t, guard, raw, found, site, expect)
     if is_scalar(found) and (cls is not int or INT_MIN <= found <= INT_MAX):
         return _number(t, guard, raw, found, expect)
-    if examples.is_plain_tuple(found):
+    if examples.is_plain_tuple(found) and _has_steady_length(t, site, found):
         expect("type({0}) is {1} and len({0}) == {2}", cls, len(found))
         return assemble(cls, [part(f"{{}}[{k}]", item, f"[{k}]") for k, item in enumerate(found)])
     expect("type({}) is {}", cls)
@@ -196,18 +216,43 @@ def adopt(
     return raw
 
 
+def _is_made_per_call(t: Tracer, site: Site, cls: type) -> bool:
+    is_local = "<locals>" in cls.__qualname__ or hasattr(cls, "_fields")
+    return is_local and not t.memory.is_steady((site, cls.__qualname__), id(cls), MAX_CONSTANTS)
+
+
+def _has_steady_length(t: Tracer, site: Site, found: tuple[Any, ...]) -> bool:
+    return type(found) is not tuple or t.memory.is_steady((site, len), len(found), MAX_CONSTANTS)
+
+
+def _one_of(t: Tracer, guard: Node, raw: Value, found: OneOf, site: Site) -> Choice:
+    """A choice among several types. The options that are not taken hold their examples."""
+    fillers = [False if option is ANY_BOOL else option for option in found.options]
+    classes = tuple(map(type, fillers))
+    require(guard, "type({}) in {}", raw, classes, subject=(site, raw))
+    tag = step(guard, "{1}.index(type({0}))", raw, classes)
+    tag.type, tag.low, tag.high, tag.guard = INT, 0, len(classes) - 1, None
+    options = {}
+    for k, (option, filler) in enumerate(zip(found.options, fillers, strict=True)):
+        value = step(guard, "{0} if type({0}) is {1} else {2}", raw, classes[k], filler)
+        options[k] = adopt(t, guard, value, option, raw.label, site)
+        value.guard = value.example = None
+    return Choice(tag.operand, options)
+
+
 def _number(t: Tracer, guard: Node, raw: Value, found: Any, expect: Callable[..., None]) -> Operand:
     raw.type = type_of(found)
     typed = Value(raw.type)
     raw.low, raw.high = typed.low, typed.high
     if type(found) is int:
-        if abs(found) <= _MODEST:
-            raw.low, raw.high = -_MODEST, _MODEST
+        if abs(found) <= MODEST:
+            raw.low, raw.high = -MODEST, MODEST
         expect("type({0}) is int and {1} <= {0} <= {2}", raw.low, raw.high)
     else:
         expect("type({}) is {}", type(found))
     # A number that turns up in mid-call is data: another run will give another.
-    raw.guard, raw.example = (guard, found) if _assumes(t, guard) else (None, None)
+    steady = _assumes(t, guard) and raw.label not in t.memory.varying
+    raw.guard, raw.example = (guard, found) if steady else (None, None)
     return raw.operand
 
 
@@ -224,7 +269,8 @@ def _sizes(t: Tracer, guard: Node, source: str, raw: Value, found: Any, low: int
         atom = defined(node, guard, INT)
         atom.low, atom.high, atom.example, atom.is_size = low, SIZE_MAX, size, True
         atom.label = f"{raw.label}.{'shape' if low == 0 else 'strides'}[{axis}]"
-        atom.guard = None if guard.attrs["site"] in t.memory.loose else guard
+        if guard.attrs["site"] in t.memory.loose or atom.label in t.memory.varying:
+            atom.guard = None
     return [atom.operand for atom in node.results]
 
 

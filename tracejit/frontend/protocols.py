@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 _ABSENT: Any = type("Absent", (), {})
@@ -27,6 +27,49 @@ def list_of(items: Iterable[Any] = (), /) -> list[Any]:
     result: list[Any] = []
     each(items, result.append)
     return result
+
+
+def first(items: Iterable[Any], default: Any = _ABSENT, /) -> Any:
+    """`next`, of a generator that nothing else holds."""
+    found = default
+
+    def step(item: Any) -> bool:
+        nonlocal found
+        found = item
+        return True
+
+    each(items, step)
+    if found is _ABSENT:
+        raise StopIteration
+    return found
+
+
+def filtered(keep: Any, items: Iterable[Any], /) -> Iterator[Any]:
+    for item in items:
+        if item if keep is None else keep(item):
+            yield item
+
+
+def ranks(key: Any, items: Any) -> list[Any]:
+    return [key(item) for item in items]
+
+
+def arranged(items: Any, ranks: Any, reverse: Any) -> list[Any]:
+    """`sorted`, given the key of each item."""
+    order = sorted(range(len(ranks)), key=ranks.__getitem__, reverse=reverse)
+    return [items[k] for k in order]
+
+
+def item_getter(key: Any, container: Any, /) -> Any:
+    return container[key]
+
+
+def indexed(array: Any, index: Any, /) -> Any:
+    return index, array[index]
+
+
+def united(left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
+    return {**left, **right}
 
 
 def total(items: Iterable[Any], /, start: Any = 0) -> Any:
@@ -81,11 +124,11 @@ def smallest(*args: Any, key: Any = None, default: Any = _ABSENT) -> Any:
 
 
 def larger(a: Any, b: Any) -> Any:
-    return b if b > a else a  # noqa: FURB136
+    return b if b > a else a
 
 
 def smaller(a: Any, b: Any) -> Any:
-    return b if b < a else a  # noqa: FURB136
+    return b if b < a else a
 
 
 def fold(function: Any, items: Iterable[Any], result: Any = _ABSENT, /) -> Any:
@@ -112,7 +155,7 @@ def contains(items: Iterable[Any], wanted: Any) -> Any:
 
 
 def equal_items(left: Any, right: Any) -> Any:
-    for a, b in zip(left, right, strict=False):  # noqa: SIM110
+    for a, b in zip(left, right, strict=False):
         if not a == b:  # noqa: SIM201
             return False
     return True
@@ -128,6 +171,25 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 def replace(instance: Any, names: tuple[str, ...], changes: dict[str, Any]) -> Any:
     kept = {name: getattr(instance, name) for name in names if name not in changes}
     return type(instance)(**kept, **changes)
+
+
+def tuple_replace(instance: Any, /, **changes: Any) -> Any:
+    """A named tuple's `_replace`."""
+    return type(instance)(**{**tuple_as_dict(instance), **changes})
+
+
+def tuple_as_dict(instance: Any, /) -> dict[str, Any]:
+    return dict(zip(instance._fields, instance, strict=True))
+
+
+def tuple_make(cls: Any, items: Iterable[Any], /) -> Any:
+    return cls(*items)
+
+
+def converted(function: Any, method: Any, instance: Any) -> Any:
+    """`float`, `int` or `abs`, of an object whose class has the method for it."""
+    result = method(instance)
+    return result if function is abs else function(result)
 
 
 def binary_method(method: Any, function: Any, own: Any, left: Any, right: Any) -> Any:

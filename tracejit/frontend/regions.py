@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import types
+from collections.abc import Callable
 from typing import Any
 
 from tracejit.frontend import containers, merging, opaque, operators, sequences, snapshots
@@ -16,7 +17,7 @@ from tracejit.frontend.sequences import Cursor
 from tracejit.frontend.state import Tracer, Unreachable
 from tracejit.frontend.symbolic import Marker, Ref, Sym
 from tracejit.ir.nodes import Location, Op
-from tracejit.ir.poly import Index
+from tracejit.ir.poly import Index, product
 from tracejit.ir.values import BOOL, INT, Operand, Value, is_dynamic, next_serial, type_of
 from tracejit.ops import facts
 from tracejit.ops.recorder import LimitReached
@@ -35,6 +36,8 @@ class Walker:
         self._open: list[Block] = []
         #: The position in each counted loop that is being traced.
         self._counters: dict[Block, Index] = {}
+        #: For a loop over a product, the position in each of its factors.
+        self._digits: dict[Block, tuple[Index, ...]] = {}
 
     def run(self) -> Sym:
         self._visit(self.flow.blocks[0])
@@ -91,13 +94,15 @@ class Walker:
         for index in range(block.start, block.stop):
             at = self._locate(index)
             if at.offset is not None and (frame.site, index) in t.memory.handovers:
-                return self._hand_over(t.memory.handovers[frame.site, index])
+                self._hand_over(t.memory.handovers[frame.site, index])
+                return None
             if at.opcode in HANDLERS:
                 HANDLERS[at.opcode](t, frame, at.arg)
             elif at.opcode is Opcode.JUMP:
                 return self._jump(at.arg)
             elif at.opcode is Opcode.RETURN:
-                return self._return(frame.stack.pop())
+                self._return(frame.stack.pop())
+                return None
             elif at.opcode is Opcode.YIELD:
                 self._yield()
             elif at.opcode is Opcode.FOR_ITER:
@@ -106,16 +111,15 @@ class Walker:
                 raise ProgramRaises("it reaches a raise statement")
             else:
                 condition = operators.truth(t, frame.stack.pop())
-                targets = at.arg, index + 1
-                return self._branch(
-                    condition, *targets[:: 1 if at.opcode is Opcode.JUMP_IF_TRUE else -1]
-                )
+                if at.opcode is Opcode.JUMP_IF_TRUE:
+                    return self._branch(condition, at.arg, index + 1)
+                return self._branch(condition, index + 1, at.arg)
         return self._jump(block.stop)
 
     def _hand_over(self, note: Note) -> None:
         """Let CPython run the rest of the call."""
         t = self.t
-        t.breaks.append(note)
+        opaque.report(t, note)
         t.snapshot = snapshots.here(t)
         t.exiting(Op.EXIT, (), why=note.cause, expected=True)
 
@@ -126,6 +130,8 @@ class Walker:
 
     def _yield(self) -> None:
         t = self.t
+        if self.frame.instruction.protected:
+            raise Unsupported(Reason.CONSTRUCT, "a yield under try or with")
         stop = operators.truth(t, t.call(self.frame.consumer, self.frame.stack.pop()))
         if is_dynamic(stop):
             with merging.arm(t, stop, True):
@@ -153,9 +159,13 @@ class Walker:
             return False
         if self.t.site in self.t.memory.decided:
             return True
-        if condition.is_size or any(f.code in self.t.memory.recursive for f in self.t.frames):
+        recursive = self.t.memory.recursive
+        if condition.is_size or (recursive and any(f.code in recursive for f in self.t.frames)):
             return True
         return self.frame.trusted and not self.frame.resumable and _on_ints(condition)
+
+    def _ends_path(self, target: Block) -> bool:
+        return target.raises or target.is_merge or target in self._open
 
     def _branch(self, condition: Operand, yes: int, no: int) -> Block | None:
         t = self.t
@@ -163,10 +173,9 @@ class Walker:
             condition = facts.decide(t, condition)
         if not is_dynamic(condition):
             return self._jump(yes if condition else no)
-        blocks = self.flow.block_at
-        short = blocks[no].raises or blocks[no].is_merge or blocks[no] in self._open
-        holds = blocks[yes].raises or not short or blocks[yes].is_merge or blocks[yes] in self._open
-        holds = holds and not blocks[no].raises
+        # The way that ends at once goes in the arm, so that the trace nests less deeply.
+        first, second = self.flow.block_at[yes], self.flow.block_at[no]
+        holds = not second.raises and (self._ends_path(first) or not self._ends_path(second))
         with merging.arm(t, condition, holds):
             if facts.guard_of(condition) is not None and _on_ints(condition):
                 t.decidable.append((next_serial(), t.site))
@@ -189,7 +198,11 @@ class Walker:
             if position > 4 * sequences.MAX_UNROLLED:
                 raise t.realise(iterator)
         t.heap[iterator] = Cursor(cursor.sequence, position + 1)
-        stack.append(sequences.item(t, cursor.sequence, position))
+        if block in self._digits:
+            item = sequences.item_at(t, cursor.sequence, self._digits[block])
+        else:
+            item = sequences.item(t, cursor.sequence, position)
+        self.frame.stack.append(item)
         return self._jump(self.frame.index + 1)
 
     def _next_of_real(self, iterator: Sym, at: Instruction) -> Block | None:
@@ -206,7 +219,8 @@ class Walker:
         t = self.t
         at = self._locate(header.start)
         if at.offset is not None and t.site in t.memory.handovers:
-            return self._hand_over(t.memory.handovers[t.site])  # type: ignore[func-returns-value]
+            self._hand_over(t.memory.handovers[t.site])
+            return None
         iterator = self.frame.stack[-1] if at.opcode is Opcode.FOR_ITER else None
         if type(iterator) is not Ref:
             if iterator is not None and type(iterator) is not Value:
@@ -222,7 +236,12 @@ class Walker:
             self._unrolled(header)
             return None
         count = sequences.trips(t, cursor.sequence) - cursor.position
-        if not facts.proved(t, -count):
+        factors = sequences.factors(cursor.sequence) if cursor.position == 0 else ()
+        if facts.proved(t, -count):
+            pass
+        elif len(factors) > 1:
+            self._nested(header, iterator, [sequences.length(t, x) for x in factors], ())
+        else:
             self._rolled(header, iterator, count)
         t.heap[iterator] = Marker.TAKEN
         self.frame.stack.pop()
@@ -242,18 +261,44 @@ class Walker:
             pass
 
     def _rolled(self, header: Block, iterator: Ref | None, count: Index | None) -> None:
-        def attempt(position: Index | None) -> list[Edge]:
+        self._repeat(Loop(self.t, header, iterator, count), lambda _: self._iteration(header))
+
+    def _iteration(self, header: Block) -> list[Edge]:
+        t = self.t
+        if self.frame.instruction.opcode is Opcode.FOR_ITER and type(self.frame.stack[-1]) is Ref:
+            self._counters[header] = t.heap[self.frame.stack[-1]].position
+        try:
+            return self._body(header)
+        finally:
+            self._counters.pop(header, None)
+            self._digits.pop(header, None)
+
+    def _nested(
+        self, header: Block, iterator: Ref, sizes: list[Index], digits: tuple[Index, ...]
+    ) -> None:
+        """Trace a loop over a product as one loop for each factor."""
+        t, stride = self.t, product(sizes[1:])
+
+        def body(index: Index) -> list[Edge]:
+            if len(sizes) == 1:
+                self._digits[header] = (*digits, index)
+                return self._iteration(header)
+            cursor = t.heap[iterator]
+            self._locate(header.start)
+            self._nested(header, iterator, sizes[1:], (*digits, index))
+            t.heap[iterator] = Cursor(cursor.sequence, cursor.position + stride)
+            return [merging.leave(t)]
+
+        self._repeat(Loop(t, header, iterator, sizes[0], stride), body)
+
+    def _repeat(self, loop: Loop, body: Callable[[Index], list[Edge]]) -> None:
+        def attempt(index: Index) -> list[Edge]:
             for edges in self.edges.values():  # Those of an earlier attempt are void.
                 edges[:] = [edge for edge in edges if edge.jump.serial < since]
-            if position is not None:
-                self._counters[header] = position
-            try:
-                return self._body(header)
-            finally:
-                self._counters.pop(header, None)
+            return body(index)
 
         since = next_serial()
-        Loop(self.t, header, iterator, count).trace(attempt)
+        loop.trace(attempt)
 
 
 def _on_ints(condition: Value) -> bool:

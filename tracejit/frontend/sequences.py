@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import containers, opaque
+from tracejit.frontend import containers, opaque, outside
+from tracejit.frontend.examples import UNKNOWN
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
     Compound,
@@ -26,11 +27,10 @@ from tracejit.ir.nodes import Op
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import INT, INT_MAX, Object, is_array, is_scalar
 from tracejit.ops import facts, indexing, numbers
-from tracejit.reasons import ProgramRaises
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
-#: A list of numbers that is longer than this is not unrolled.
-_SHORT_LIST = 16
 MAX_UNROLLED = 256
+_QUIET = (list, tuple, range, dict, np.ndarray, str, set, Iterator, *containers.COLLECTIONS)
 
 
 class _Opener(functools.partial):  # type: ignore[type-arg]
@@ -123,6 +123,35 @@ class Product(Compound):
         return _Opener(lambda at: itertools.islice(itertools.product(*fields[0]), at, None))
 
 
+@compound
+class Entries(Compound):
+    """A view of a dict whose keys are known. Each value is read when it is reached."""
+
+    source: Sym
+    name: str
+    keys: tuple[Any, ...]
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        source, name, keys = fields
+        if len(source) != len(keys):
+            return _Opener(lambda _: _resized())
+        return getattr(source, name)()
+
+
+def _resized() -> Iterator[Any]:
+    """An iterator over a dict that has changed size, which raises what Python raises."""
+    scratch: dict[None, None] = {}
+    iterator = iter(scratch)
+    scratch[None] = None
+    return iterator
+
+
+def _entries(t: Tracer, source: Sym, name: str) -> Entries | None:
+    keys = containers.keys(t, source)
+    return None if keys is None else Entries(source, name, keys)
+
+
 def as_sequence(t: Tracer, value: Sym) -> Sym:
     """Something with a length and items that iterates as `value` does, or None."""
     cls = class_of(value)
@@ -138,11 +167,11 @@ def as_sequence(t: Tracer, value: Sym) -> Sym:
             raise ProgramRaises("a 0-d array is iterated")
         return value
     if type(value) is containers.DictView:
-        return containers.view_items(t, value)
+        return _entries(t, value.source, value.name)
     if cls is dict:
-        return containers.keys(t, value)
+        return _entries(t, value, "keys")
     if cls in (list, tuple):
-        return value if type(value) is Ref or containers.is_readable(t, value) else None
+        return value
     return _take(t, value) if cls is Iterator and type(value) is Ref else None
 
 
@@ -155,11 +184,7 @@ def _take(t: Tracer, iterator: Ref) -> Sym:
 
 def is_held(t: Tracer, iterator: Ref) -> bool:
     """Whether the user's code can still reach an iterator after this instruction."""
-    held: list[Sym] = []
-    for frame in t.frames:
-        if not frame.trusted:
-            live = frame.flow.live(frame.index)
-            held += [*frame.stack, *(x for name, x in frame.locals.items() if name in live)]
+    held = t.roots([frame for frame in t.frames if not frame.trusted])
     return any(value is iterator for value in reachable(held, t.heap))
 
 
@@ -174,27 +199,52 @@ def make_iterator(
     found = None if t.site in t.memory.real else sequence()
     if found is not None:
         return t.new(Iterator, Cursor(found, 0))
-    known = (list, tuple, range, dict, np.ndarray, str, set, containers.DictView)
-    if function is not map and all(
-        class_of(arg) in (*known, Iterator) or type(arg) in known or is_scalar(arg) for arg in args
-    ):
-        operands = [opaque.real(t, arg) for arg in args]
-        source = opaque.call_source(len(args) + len(kwargs or ()), kwargs or ())
-        node = t.exiting(Op.PYTHON, [function, *operands, *(kwargs or {}).values()], source)
-        node.attrs.update(effect=False, why="an iterator could not be made")
-        result = node.define(Object(Iterator))
-        if function is iter and class_of(args[0]) is list:
-            t.stored[result] = containers.last_item(t, args[0])
-        return result
-    return opaque.unknown_operation(
-        t, functools.partial(function, **kwargs) if kwargs else function, *args
-    )
+    kwargs = kwargs or {}
+    if function is map or not all(map(_iterates_quietly, args)):
+        bound = functools.partial(function, **kwargs) if kwargs else function
+        return opaque.unknown_operation(t, bound, *args)
+    operands = [function, *(opaque.real(t, arg) for arg in args), *kwargs.values()]
+    source = opaque.call_source(len(operands) - 1, kwargs)
+    why = "an iterator could not be made"
+    result = t.exiting(Op.PYTHON, operands, source, effect=False, why=why).define(Object(Iterator))
+    t.stored[result] = _item_example(t, function, args)
+    return result
+
+
+def _iterates_quietly(value: Sym) -> bool:
+    """Whether it is a number, or iterating over it runs none of the user's code."""
+    return class_of(value) in _QUIET or type(value) is containers.DictView or is_scalar(value)
+
+
+def _item_example(t: Tracer, function: Any, args: tuple[Sym, ...]) -> Sym:
+    def of(value: Sym) -> Sym:
+        return containers.last_item(t, value) if class_of(value) in (list, Iterator) else UNKNOWN
+
+    if function is enumerate:
+        return 0, of(args[0])
+    if function is zip:
+        return tuple(map(of, args))
+    return of(args[0]) if function in (iter, reversed) else UNKNOWN
+
+
+def is_generator(value: Sym) -> bool:
+    return type(value) is Ref and value.cls is types.GeneratorType
+
+
+def drawn(t: Tracer, value: Sym) -> Sym:
+    """`value`, or a list of its items if drawing them runs the user's code."""
+    if outside.special_method(t, value, "__iter__"):
+        with t.sealing():
+            value = iterate(t, value)
+    return t.call(list, value) if is_generator(value) else value
 
 
 def iterate(t: Tracer, value: Sym) -> Sym:
     """`iter(value)`."""
-    if type(value) is Ref and value.cls in (Iterator, types.GeneratorType):
+    if class_of(value) in (Iterator, types.GeneratorType):
         return value
+    if method := outside.special_method(t, value, "__iter__"):
+        return t.invoke(method, [value], {})
     return make_iterator(t, iter, (value,), lambda: as_sequence(t, value))
 
 
@@ -204,7 +254,9 @@ def trips(t: Tracer, sequence: Sym) -> Index:
         start, stop, step = sequence.start, sequence.stop, sequence.step
         if not facts.assumed(t, step - 1) and facts.assumed(t, -step - 1):
             start, stop, step = stop, start, -step
-        facts.ensure(t, step - 1, "a range does not step forward")
+        if not facts.assumed(t, step - 1):  # Rounding up serves for a step of either sign.
+            behind = numbers.floor_divide(t, numbers.binary(t, np.subtract, start, stop), step)
+            return numbers.binary(t, np.subtract, 0, behind)
         span = numbers.binary(t, np.subtract, stop, start)
         return numbers.floor_divide(t, numbers.binary(t, np.add, span, step - 1), step)
     if type(sequence) in (Enumerated, Reversed):
@@ -215,6 +267,10 @@ def trips(t: Tracer, sequence: Sym) -> Index:
     if type(sequence) is Product:
         counts = [length(t, part) for part in sequence.sequences]
         return functools.reduce(functools.partial(numbers.binary, t, np.multiply), counts, 1)
+    if type(sequence) is Entries:
+        if containers.keys(t, sequence.source) != sequence.keys:
+            raise Unsupported(Reason.CONSTRUCT, "changing a dict's keys in a loop over it")
+        return len(sequence.keys)
     if is_array(sequence):
         return t.settle(sequence.type.shape[0])  # type: ignore[no-any-return]
     return len(sequence) if isinstance(sequence, tuple) else containers.length(t, sequence)
@@ -239,9 +295,29 @@ def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
         return items if sequence.function is None else t.call(sequence.function, *items)
     if type(sequence) is Product:
         return _combination(t, sequence.sequences, position)
+    if type(sequence) is Entries:
+        key = sequence.keys[facts.constant(t, position, "a position in a dict")]
+        if sequence.name == "keys":
+            return key
+        value = containers.getitem(t, sequence.source, key)
+        return value if sequence.name == "values" else (key, value)
     if is_array(sequence):
         return indexing.row(t, sequence, position)
     return containers.getitem(t, sequence, position)
+
+
+def factors(sequence: Sym) -> tuple[Sym, ...]:
+    """The sequences of which this is the product, or the image of the product."""
+    if type(sequence) is Zipped and sequence.function is not None and len(sequence.sequences) == 1:
+        return factors(sequence.sequences[0])
+    return sequence.sequences if type(sequence) is Product else ()
+
+
+def item_at(t: Tracer, sequence: Sym, digits: tuple[Index, ...]) -> Sym:
+    """The item at a position in each of the sequence's `factors`."""
+    if type(sequence) is Zipped:
+        return t.call(sequence.function, item_at(t, sequence.sequences[0], digits))
+    return tuple(item(t, *pair) for pair in zip(sequence.sequences, digits, strict=True))
 
 
 def _combination(t: Tracer, sequences: tuple[Sym, ...], position: Index) -> tuple[Sym, ...]:
@@ -271,16 +347,12 @@ def must_unroll(t: Tracer, sequence: Sym) -> bool:
         return any(must_unroll(t, part) for part in sequence.sequences)
     if type(sequence) is Range or is_array(sequence):
         return False
-    return not containers.is_long_table(t, sequence, _SHORT_LIST)
-
-
-def reads_lists(t: Tracer, sequence: Sym) -> bool:
-    return any(class_of(part) is list for part in reachable([sequence], {}))
+    return type(sequence) is Entries or containers.must_unroll(t, sequence)
 
 
 def unpack(t: Tracer, value: Sym, count: int | None = None) -> tuple[Sym, ...] | None:
     """All the items, if their number can be fixed. `count` is how many are expected."""
-    if class_of(value) is types.GeneratorType and type(value) is Ref:
+    if is_generator(value):
         value = t.call(list, value)
     sequence = as_sequence(t, value)
     if sequence is None:

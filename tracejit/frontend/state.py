@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracejit.frontend import examples
 from tracejit.frontend.flow import Flow
 from tracejit.frontend.instructions import Instruction
 from tracejit.frontend.symbolic import Heap, Ref, Site, Sym
@@ -21,21 +22,51 @@ from tracejit.reasons import Note, Unsupported
 class Memory:
     """Lessons about one function. They hold no array or object of the user's."""
 
+    #: Jits a function with the same options. The runtime supplies it.
+    wrap: Callable[[Any], Any] | None = None
+
+    # These come from the restarts of one trace, and hold only for that trace.
     #: Where an object must be created for real, because it escapes or changes shape.
     real: set[Site] = field(default_factory=set)
     unrolled: set[Site] = field(default_factory=set)
     #: Where CPython takes over for the rest of the call, and why.
     handovers: dict[Site, Note] = field(default_factory=dict)
-    #: Code that calls itself, and so is specialised on the values that steer it.
-    recursive: set[types.CodeType] = field(default_factory=set)
     #: Branches that a guard decides, because their arms build different containers.
     decided: set[Site] = field(default_factory=set)
+    #: Helpers that are too large to copy at each call, with an example of their result.
+    separate: dict[types.CodeType, Any] = field(default_factory=dict)
+
+    #: Code that calls itself, and so is specialised on the values that steer it.
+    recursive: set[types.CodeType] = field(default_factory=set)
+    #: The jitted function through which each separate helper is called.
+    wrappers: dict[types.CodeType, Any] = field(default_factory=dict)
     #: Stand-ins for what turned up at run time, where tracing could not tell.
     observed: dict[Site, Any] = field(default_factory=dict)
     #: Guards whose assumptions have failed.
     loose: set[Site] = field(default_factory=set)
     #: The constants seen in each place. One that keeps changing is generalised.
     seen: dict[Site, set[Any]] = field(default_factory=dict)
+    #: The labels of the ints that traces must no longer take for constants.
+    varying: set[str] = field(default_factory=set)
+    _frames: dict[Any, Site] = field(default_factory=dict)
+
+    def begin_trace(self) -> None:
+        for lessons in (self.real, self.unrolled, self.handovers, self.decided, self.separate):
+            lessons.clear()
+
+    def frame_site(self, caller: Site, code: types.CodeType) -> Site:
+        """A short name for a call. Hashing code takes time in proportion to its length."""
+        return self._frames.setdefault((caller, code), (len(self._frames),))
+
+    def learn(self, site: Site, value: Any) -> bool:
+        """Remember what turned up at `site`. Returns whether a new trace could use that."""
+        found = examples.remembered(value)
+        if site in self.observed:
+            found = examples.widened(self.observed[site], found)
+            if found is self.observed[site]:
+                return False
+        self.observed[site] = found
+        return True
 
     def is_steady(self, site: Site, value: Any, allowed: int) -> bool:
         values = self.seen.setdefault(site, set())
@@ -101,11 +132,20 @@ class State:
     anchors: dict[Any, Anchor]
     snapshot: Snapshot | None
 
+    def anchor(self, key: Any) -> Anchor:
+        return self.anchors.get(key, self.anchors[None])
+
 
 class Tracer(Recorder):
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, signature: Site = ()) -> None:
         super().__init__()
         self.memory = memory
+        #: The types of the arguments. What is learnt under one signature stays with it.
+        self.signature = signature
+        #: Whether some value's type is unknown only until this trace has run.
+        self.is_learning = False
+        #: The number of nodes that each inlined call of a function came to.
+        self.inlined: dict[types.CodeType, dict[Site, int]] = {}
         self.frames: list[Frame] = []
         self.outermost: Frame | None = None
         self.heap: Heap = {}
@@ -134,12 +174,33 @@ class Tracer(Recorder):
 
     @property
     def site(self) -> Site:
-        return (self.frame.site, self.frame.index) if self.frames else ()
+        return (self.frame.site, self.frame.index) if self.frames else self.signature
+
+    @property
+    def node_count(self) -> int:
+        return self._count
+
+    def anchor(self, key: Any) -> Anchor:
+        return self.anchors.get(key, self.anchors[None])
+
+    def observe(self, node: Node, site: Site) -> None:
+        """Have the driver report the node's result, so that a later trace knows its type."""
+        if site not in self.memory.observed:
+            node.attrs["observe"] = site
+            self.is_learning = True
 
     def new(self, cls: type, contents: Sym, site: Site | None = None) -> Ref:
         ref = Ref(cls, site or self.site)
         self.heap[ref] = contents
         return ref
+
+    def roots(self, frames: list[Frame]) -> list[Sym]:
+        """The values that these frames may still use."""
+        found = []
+        for frame in frames:
+            live = frame.flow.live(frame.index)
+            found += [*frame.stack, *(x for name, x in frame.locals.items() if name in live)]
+        return found
 
     def realise(self, ref: Ref) -> Restart:
         """The exception that has `ref` created for real from the start."""

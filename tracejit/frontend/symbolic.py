@@ -242,7 +242,7 @@ def class_of(value: Sym) -> type | None:
 
 _ATOMS = frozenset({
     type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset,
-    np.finfo, np.iinfo, *DTYPES,
+    types.UnionType, np.finfo, np.iinfo, *DTYPES,
 })  # fmt: skip
 
 
@@ -306,4 +306,4 @@ class Builder:
         return made
 
 
-_EMPTY = (list, dict, types.CellType)
+_EMPTY = (list, dict, types.CellType, types.SimpleNamespace)

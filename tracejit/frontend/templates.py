@@ -304,9 +304,7 @@ class Joiner:
                     new = [self._select(picked, *pair) for pair in zip(new, old, strict=True)]
             tag = k if tag is None else numbers.select(self.t, picked, k, tag)
             passed[k] = new
-        filled = [
-            [None] * width(t) if x is None else x for t, x in zip(targets, passed, strict=True)
-        ]
+        filled = [fillers(t) if x is None else x for t, x in zip(targets, passed, strict=True)]
         return [tag] * (type(template) is Either) + [x for group in filled for x in group]
 
     def _select(self, condition: Operand, yes: Operand, no: Operand) -> Operand:
@@ -326,7 +324,8 @@ def _strides(grid: Grid) -> tuple[Index | None, ...]:
     return tuple(strides)
 
 
-def width(template: Template) -> int:
+def fillers(template: Template) -> list[Operand]:
+    """What a jump passes for a value that is absent on its path."""
     made: list[Value] = []
 
     def define(kind: Any) -> Value:
@@ -334,7 +333,10 @@ def width(template: Template) -> int:
         return made[-1]
 
     instantiate(template, define)
-    return len(made)
+    return [
+        value.type.cls(min(max(value.low, 0), value.high)) if is_scalar(value) else None
+        for value in made
+    ]
 
 
 def instantiate(template: Template, define: Callable[[Any], Value]) -> Sym:

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tracejit.frontend import calls, decode, inlining, merging, opaque, outside, snapshots
 from tracejit.frontend.state import Anchor, Memory, Restart, Tracer, Unreachable
 from tracejit.frontend.symbolic import Sym
@@ -29,8 +31,10 @@ def trace_call(
     A call that cannot be traced gives a trace that exits at once, with the guards that
     led there and a fallback among its `breaks`.
     """
+    memory.begin_trace()
+    signature = tuple(_kind(value) for value in (*args, *kwargs.values()))
     for _ in range(_MAX_RESTARTS):
-        t = Tracer(memory)
+        t = Tracer(memory, signature)
         t.invoke = functools.partial(calls.invoke, t)
         t.call = functools.partial(_call_sealed, t)
         code = function.__code__
@@ -52,8 +56,21 @@ def trace_call(
         break
     else:
         _give_up(t, trace, Note(Reason.LIMIT, f"{_MAX_RESTARTS} attempts", t.where))
+    _generalise(t)
     _finish(t, trace)
     return trace
+
+
+def _kind(value: Any) -> Any:
+    return (value.dtype.char, value.ndim) if type(value) is np.ndarray else type(value).__name__
+
+
+def _generalise(t: Tracer) -> None:
+    """Stop specialising on an int that has been a different constant in too many traces."""
+    for atom, value in t.equal.items():
+        place = t.signature, atom.label
+        if type(value) is int and not t.memory.is_steady(place, value, outside.MAX_CONSTANTS):
+            t.memory.varying.add(atom.label)
 
 
 def _call_sealed(t: Tracer, function: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
@@ -111,7 +128,8 @@ def _hand_over(t: Tracer, note: Note) -> bool:
 def _give_up(t: Tracer, trace: Trace, note: Note) -> None:
     t.body, t.snapshot = trace.body, t.entry.snapshot
     del trace.body[1:]
-    merging.exit_here(t, note.cause)
+    t.body.append(ending := Node(Op.EXIT, why=note.cause))  # `emit` may be at its limit.
+    ending.where, ending.snapshot = t.where, t.snapshot
     trace.breaks = [replace(note, is_fallback=True)]
 
 

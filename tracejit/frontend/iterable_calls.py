@@ -1,0 +1,293 @@
+"""The builtins that make and consume iterables."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tracejit.frontend import (
+    containers,
+    library_calls,
+    methods,
+    opaque,
+    operators,
+    outside,
+    protocols,
+    sequences,
+)
+from tracejit.frontend.builtin_calls import HANDLERS, PURE, handles
+from tracejit.frontend.examples import ANY_BOOL, UNKNOWN, Instance
+from tracejit.frontend.lowered_calls import DECLINED, attempt
+from tracejit.frontend.sequences import Cursor, as_sequence, make_iterator
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import (
+    Choice,
+    Fields,
+    Mixed,
+    Partial,
+    Ref,
+    Sym,
+    class_of,
+    is_literal,
+)
+from tracejit.ir.values import INT, SIZE_MAX, is_array, is_scalar, type_of
+from tracejit.ops import facts, numbers, views
+from tracejit.reasons import Reason, Unsupported
+
+#: Counting this far would take a century.
+_NEVER_REACHED = 2**62
+#: These draw every item of their first argument before they do anything else.
+DRAW_ALL = frozenset({dict, set, frozenset, sorted, math.fsum, np.fromiter})
+
+
+def _inlines(function: Any, protocol: Any) -> None:
+    def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
+        # Python is quicker over a real list than a loop that leaves each item to the driver.
+        if function in PURE and len(args) == 1 and _is_long(t, args[0]) and not kwargs:
+            found = containers.item_example(t, args[0])
+            found = ANY_BOOL if function in (any, all) else found
+            return opaque.pure_call(t, function, args, kwargs, found)
+        return attempt(t, lambda: t.invoke(protocol, args, kwargs))
+
+    HANDLERS[function] = handler
+
+
+def _is_long(t: Tracer, value: Sym) -> bool:
+    """Whether it is a real container of which the trace does not know each item."""
+    if not outside.is_object(value) or class_of(value) not in (list, tuple, *containers.COLLECTIONS):
+        return False
+    return class_of(value) in containers.COLLECTIONS or not containers.is_readable(t, value)
+
+
+for _pair in (
+    (sum, protocols.total), (any, protocols.any_of), (all, protocols.all_of),
+    (functools.reduce, protocols.fold), (math.prod, protocols.multiplied),
+):  # fmt: skip
+    _inlines(*_pair)
+
+
+def _extremes(function: Any, of_two: Any, of_many: Any, of_ints: Any) -> None:
+    _inlines(function, of_many)
+    general = HANDLERS[function]
+
+    def pick(t: Tracer, a: Sym, b: Sym) -> Sym:
+        if type_of(a) == type_of(b) == INT and all(
+            abs(x) < 2**63 for x in (a, b) if type(x) is int
+        ):
+            return of_ints(t, a, b)
+        return t.call(of_two, a, b)
+
+    @handles(function)
+    def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
+        numeric = all(is_scalar(x) or type(x) in (Choice, Mixed) for x in args)
+        if len(args) < 2 or kwargs or not numeric:
+            return general(t, *args, **kwargs)
+        return functools.reduce(functools.partial(pick, t), args)
+
+
+_extremes(max, protocols.larger, protocols.largest, facts.maximum)
+_extremes(min, protocols.smaller, protocols.smallest, facts.minimum)
+
+
+@handles(range)
+def _range(t: Tracer, /, *args: Sym) -> Sym:
+    def make() -> Sym:
+        ends = [numbers.as_index(t, arg) for arg in args]
+        if len(ends) == 3:
+            t.check(facts.compare(t, np.not_equal, ends[2], 0), "a range has a step of zero")
+        return sequences.Range(*([0, *ends, 1] if len(ends) == 1 else [*ends, 1][:3]))
+
+    return attempt(t, make) if 1 <= len(args) <= 3 else DECLINED
+
+
+def _all_sequences(t: Tracer, values: tuple[Sym, ...]) -> tuple[Sym, ...] | None:
+    found = tuple(as_sequence(t, value) for value in values)
+    return None if any(sequence is None for sequence in found) else found
+
+
+@handles(enumerate)
+def _enumerate(t: Tracer, iterable: Sym, start: Sym = 0) -> Sym:
+    def sequence() -> Sym:
+        found = as_sequence(t, iterable) if is_scalar(start) else None
+        return None if found is None else sequences.Enumerated(found, numbers.as_index(t, start))
+
+    return make_iterator(t, enumerate, (iterable, start), sequence)
+
+
+@handles(zip)
+def _zip(t: Tracer, /, *iterables: Sym, strict: Sym = False) -> Sym:
+    def sequence() -> Sym:
+        found = _all_sequences(t, iterables)
+        if found and facts.constant(t, strict, "strict="):
+            for other in found[1:]:
+                sizes = sequences.length(t, found[0]), sequences.length(t, other)
+                facts.ensure_equal(t, *sizes, "zipped sequences differ in length")
+        return None if found is None else sequences.Zipped(found)
+
+    return make_iterator(t, zip, iterables, sequence, {"strict": strict})
+
+
+@handles(map)
+def _map(t: Tracer, function: Sym, iterable: Sym, /, *others: Sym) -> Sym:
+    def sequence() -> Sym:
+        found = _all_sequences(t, (iterable, *others))
+        return None if found is None else sequences.Zipped(found, function)
+
+    return make_iterator(t, map, (function, iterable, *others), sequence)
+
+
+@handles(filter)
+def _filter(t: Tracer, keep: Sym, iterable: Sym, /) -> Sym:
+    return DECLINED if t.site in t.memory.real else t.call(protocols.filtered, keep, iterable)
+
+
+@handles(itertools.count)
+def _count(t: Tracer, start: Sym = 0) -> Sym:
+    def sequence() -> Sym:
+        return sequences.Range(start, _NEVER_REACHED, 1) if _is_modest(start) else None
+
+    return make_iterator(t, itertools.count, (start,), sequence)
+
+
+def _is_modest(value: Sym) -> bool:
+    return type_of(value) == INT and max(map(abs, numbers.range_of(value))) <= SIZE_MAX
+
+
+@handles(np.ndenumerate)
+def _ndenumerate(t: Tracer, array: Sym, /) -> Sym:
+    if not is_array(array) or t.site in t.memory.real:
+        return DECLINED
+    index = Partial(protocols.indexed, (array,), Fields.of({}))
+    places = sequences.Product(tuple(sequences.Range(0, n, 1) for n in t.settle(array).type.shape))
+    return t.new(Iterator, Cursor(sequences.Zipped((places,), index), 0))
+
+
+def _made_in_python(function: Any) -> None:
+    @handles(function)
+    def handler(t: Tracer, /, *args: Sym) -> Sym:
+        return make_iterator(t, function, args, lambda: None)
+
+
+for _function in (
+    itertools.combinations, itertools.combinations_with_replacement, itertools.permutations,
+    itertools.pairwise, itertools.chain, itertools.islice,
+):  # fmt: skip
+    _made_in_python(_function)
+
+
+@handles(reversed)
+def _reversed(t: Tracer, value: Sym, /) -> Sym:
+    def sequence() -> Sym:
+        found = None if class_of(value) in (Iterator, frozenset) else as_sequence(t, value)
+        return None if found is None else sequences.Reversed(found)
+
+    return make_iterator(t, reversed, (value,), sequence)
+
+
+@handles(itertools.product)
+def _product(t: Tracer, /, *iterables: Sym, repeat: Sym = 1) -> Sym:
+    def sequence() -> Sym:
+        # It copies its inputs at once, so those that could change later are copied here.
+        frozen = [t.call(np.copy, x) if is_array(x) and x.type.ndim == 1 else x for x in iterables]
+        frozen = [t.call(tuple, x) if class_of(x) is list else x for x in frozen]
+        found = _all_sequences(t, tuple(frozen))
+        return (
+            None
+            if found is None
+            else sequences.Product(found * facts.constant(t, repeat, "repeat="))
+        )
+
+    return make_iterator(t, itertools.product, iterables, sequence, {"repeat": repeat})
+
+
+@handles(np.ndindex)
+def _ndindex(t: Tracer, /, *shape: Sym) -> Sym:
+    def sequence() -> Sym:
+        sizes = views.as_shape(t, shape[0] if len(shape) == 1 else shape)
+        return sequences.Product(tuple(sequences.Range(0, size, 1) for size in sizes))
+
+    return make_iterator(t, np.ndindex, shape, sequence)
+
+
+@handles(next)
+def _next(t: Tracer, iterator: Sym, /, *default: Sym) -> Sym:
+    if sequences.is_generator(iterator):
+        return t.invoke(protocols.first, [iterator, *default], {})
+    cursor = t.heap[iterator] if type(iterator) is Ref else None
+    if type(cursor) is not Cursor or default:
+        return DECLINED
+    facts.ensure(
+        t, sequences.trips(t, cursor.sequence) - 1 - cursor.position, "an iterator is exhausted"
+    )
+    t.heap[iterator] = Cursor(cursor.sequence, cursor.position + 1)
+    return sequences.item(t, cursor.sequence, cursor.position)
+
+
+@handles(list)
+def _list(t: Tracer, iterable: Sym = (), /) -> Sym:
+    if sequences.is_generator(iterable):
+        return attempt(t, lambda: t.invoke(protocols.list_of, [iterable], {}))
+    with t.sealing():
+        items = sequences.unpack(t, iterable)
+    if items is not None:
+        return containers.new_list(t, items)
+    if type(iterable) is Ref and iterable.cls is Iterator:
+        return attempt(t, lambda: t.invoke(protocols.list_of, [iterable], {}))
+    if class_of(iterable) in containers.COLLECTIONS or library_calls.is_data(t, [iterable]):
+        return _copied(t, "list({})", iterable)
+    return DECLINED
+
+
+def _copied(t: Tracer, source: str, iterable: Sym, *operands: Sym) -> Sym:
+    """A real list of the items of `iterable`."""
+    if isinstance(iterable, tuple):  # The copy shares its items.
+        iterable = tuple(opaque.real(t, item) for item in iterable)
+    result = opaque.pure(t, source, [iterable, *operands], Instance(list))
+    if isinstance(iterable, tuple):
+        t.stored[result] = iterable[-1] if iterable else UNKNOWN
+    elif class_of(iterable) is list:
+        t.stored[result] = containers.last_item(t, iterable)
+    return result
+
+
+def _collection(cls: type) -> None:
+    @handles(cls)
+    def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
+        if not library_calls.is_data(t, [*args, *kwargs.values()]):
+            return DECLINED
+        return opaque.pure_call(t, cls, args, kwargs, Instance(cls))
+
+
+for _cls in containers.COLLECTIONS:
+    _collection(_cls)
+
+
+@handles(dict)
+def _dict(t: Tracer, source: Sym = (), /, **kwargs: Sym) -> Sym:
+    items = methods.as_mapping(t, source)
+    return DECLINED if items is None else containers.new_dict(t, items | kwargs)
+
+
+@handles(sorted)
+def _sorted(t: Tracer, iterable: Sym, /, *, key: Sym = None, reverse: Sym = False) -> Sym:
+    with t.sealing():
+        items = None if is_array(iterable) else sequences.unpack(t, iterable)
+    if key is None and items is not None and is_literal((items, reverse)):
+        return operators.fold(t, sorted, [items], {"reverse": reverse})
+    items = iterable if items is None else items
+
+    def sort() -> Sym:
+        ranks = items if key is None else t.call(protocols.ranks, key, items)
+        if not library_calls.is_data(t, [ranks]):
+            raise Unsupported(Reason.CONSTRUCT, "sorting such objects")
+        if key is None:
+            return _copied(t, "sorted({}, reverse={})", items, reverse)
+        return _copied(t, "{1}(list({0}), {2}, {3})", items, protocols.arranged, ranks, reverse)
+
+    is_container = is_array(items) or class_of(items) in (tuple, list, dict, set, range)
+    return attempt(t, sort) if is_container else DECLINED
