@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import tracejit
 from kernels.harness import compare, loops, lowered, nodes, noise
 from tracejit.ir.nodes import Op
 
@@ -182,3 +183,20 @@ def test_math_functions_are_within_four_ulp_in_lanes():
         return out
 
     compare(waves, (noise(1001),), rtol=1e-15)
+
+
+def by_columns(a, residual):
+    for _ in range(10):
+        for j in range(a.shape[1]):
+            residual -= a[:, j] * 0.125
+
+
+def test_a_matrix_read_by_column_is_transposed_once_unless_it_is_written():
+    a = noise(100, 30)
+    (copy,) = nodes(lowered(by_columns, a, noise(100)), Op.ALLOC)
+    assert copy.result.type.order == (1, 0)
+    compare(by_columns, (a, noise(100)))
+    plain, compiled = a.copy(), a.copy()
+    by_columns(plain, plain.reshape(-1)[:100])
+    tracejit.jit(by_columns, hot=0, strict=True)(compiled, compiled.reshape(-1)[:100])
+    np.testing.assert_array_equal(compiled, plain)

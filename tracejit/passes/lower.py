@@ -12,6 +12,7 @@ from tracejit.ir.values import Array, Operand, Value, is_array, sizes_in, values
 from tracejit.passes import costs, statements
 from tracejit.passes.aliasing import Access, Aliases, through_views
 from tracejit.passes.buffers import Buffers
+from tracejit.passes.columns import read_by_column
 from tracejit.passes.fusion import Item, Level, Plain, Schedule, Step
 from tracejit.passes.materialise import Plan, is_expression
 from tracejit.passes.nests import Nest
@@ -70,9 +71,16 @@ class _Lowering:
         result: list[Node] = []
         run = _Run(self, result, depth)
         for node in body:
-            if not run.take(node):
-                run.flush(self.plan.position[node])
-                result += self._barrier(node, depth)
+            if run.take(node):
+                continue
+            copied = read_by_column(node, self.plan) if node.op is Op.LOOP and not depth else []
+            copies = {array: run.copy(node, array, array.type.order[::-1]) for array in copied}
+            self.plan.whole.update(copies.values())
+            run.flush(self.plan.position[node])
+            self.plan.copies.update(copies)
+            result += self._barrier(node, depth)
+            for array in copied:
+                del self.plan.copies[array]
         run.flush(self.plan.position[body[-1]] + 1 if body else 0)
         return result
 
@@ -140,7 +148,7 @@ class _Run:
         return True
 
     def _survey(self, statement: Statement) -> Statement:
-        return statements.surveyed(statement, self._plan.virtual)
+        return statements.surveyed(statement, self._plan)
 
     def _add(self, statement: Statement) -> None:
         self._schedule.add(self._survey(statement))
@@ -156,7 +164,7 @@ class _Run:
             add(self._survey(start))
         self._add(statement)
 
-    def _copy(self, origin: Node, operand: Operand, order: Sequence[int] | None = None) -> Operand:
+    def copy(self, origin: Node, operand: Operand, order: Sequence[int] | None = None) -> Operand:
         """A temporary that holds the operand as it is now."""
         if not is_array(operand):
             return operand
@@ -173,7 +181,7 @@ class _Run:
         target, *operands = node.inputs
         statement = self._survey(statements.copy_of(node, target, *operands))
         if self._schedule.overlaps_itself(statement):
-            operands = [self._copy(node, operand, target.type.order) for operand in operands]
+            operands = [self.copy(node, operand, target.type.order) for operand in operands]
             statement = self._survey(statements.copy_of(node, target, *operands))
         self._schedule.add(statement)
 
@@ -187,7 +195,7 @@ class _Run:
             stale = any(
                 is_array(x.array) and self._aliases.may_alias(x.array, target) for x in reads
             )
-            return self._copy(node, operand) if stale else operand
+            return self.copy(node, operand) if stale else operand
 
         value, *indices = map(settled, operands)
         self._add(statements.scatter(node, value, indices))
@@ -246,7 +254,7 @@ class _Run:
         if allocates or not can_sweep(original, top, shape, self._aliases):
             return None
         result: list[Node] = []
-        write_sweep(Writer(result, self._aliases), loop, top, shape, self._plan.virtual, depth > 0)
+        write_sweep(Writer(result, self._aliases), loop, top, shape, self._plan, depth > 0)
         return result
 
     def flush(self, end: int) -> None:
@@ -266,10 +274,10 @@ class _Run:
                 shape = self._shape(item, [x for x in arrays if counts[x] == 1], end)
                 steps = [step for statement in item.statements for step in around[statement]]
                 self._allocate([*arrays, *(array for step in steps for array in _arrays(step))])
-                SharedNest(writer, plan.virtual, shape).write(item, steps, self._depth)
+                SharedNest(writer, plan, shape).write(item, steps, self._depth)
             elif isinstance(item, Plain) or item.part == "element":
                 self._allocate(arrays)
-                Nest(writer, plan.virtual, Shape(0, repeated=False)).write_items([item])
+                Nest(writer, plan, Shape(0, repeated=False)).write_items([item])
         self._allocate(list(self._unallocated))
         self._schedule, self._computed = Schedule(self._aliases), set()
 

@@ -63,6 +63,8 @@ class Plan:
         self.aliases = aliases
         #: The arrays that never exist.
         self.virtual: set[Value] = set()
+        #: While a loop is being lowered: copies, in another order, of arrays that it reads.
+        self.copies: dict[Value, Value] = {}
         #: Arrays that must keep their full shape, since they are passed on as a whole.
         self.whole: set[Value] = {root_of(x) for x in outputs if is_array(x)}
         self.position: dict[Node, int] = {}

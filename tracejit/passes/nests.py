@@ -12,6 +12,7 @@ from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, Poly, substitute
 from tracejit.ir.values import INT, Object, Operand, Scalar, Value, is_array, type_of
 from tracejit.passes.fusion import Item, Level, Plain, Step
+from tracejit.passes.materialise import Plan
 from tracejit.passes.shaping import JAMMED, Shape, private_type
 from tracejit.passes.statements import LEVELS, Elements, Indices, Statement
 from tracejit.passes.writer import Writer, identity
@@ -34,7 +35,7 @@ class _Iteration:
 
 class _Expander(Elements):
     def __init__(self, nest: Nest, at: _Iteration) -> None:
-        super().__init__(nest.virtual)
+        super().__init__(nest.plan)
         self._writer, self._private, self._at = nest.writer, nest.shape.private, at
 
     def _place(self, array: Value, index: Indices) -> tuple[Value, Indices]:
@@ -72,8 +73,8 @@ def _before_widening(statement: Statement, value: Operand) -> Operand:
 
 
 class Nest:
-    def __init__(self, writer: Writer, virtual: set[Value], shape: Shape) -> None:
-        self.writer, self.virtual, self.shape = writer, virtual, shape
+    def __init__(self, writer: Writer, plan: Plan, shape: Shape) -> None:
+        self.writer, self.plan, self.shape = writer, plan, shape
         #: For a reduction over the outermost loop: totals by task, and perhaps by lane.
         self.partials: dict[Statement, list[Value]] = {}
         self.task: Index = 0

@@ -27,6 +27,7 @@ from tracejit.ir.values import (
 from tracejit.ops.layout import ufunc_order
 from tracejit.passes import costs
 from tracejit.passes.aliasing import Access, through_views
+from tracejit.passes.materialise import Plan
 
 #: Stand for the variable of the loop at each depth, until a nest is generated.
 LEVELS = tuple(Value(INT) for _ in range(64))
@@ -44,8 +45,8 @@ def is_slice(indices: Value) -> bool:
 class Elements:
     """Expands an element of an array into loads and scalar ops."""
 
-    def __init__(self, virtual: set[Value]) -> None:
-        self._virtual = virtual
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self._expanded: dict[tuple[Value, Indices], Operand] = {}
 
     def load(self, array: Value, index: Indices) -> Operand:
@@ -81,8 +82,8 @@ class Elements:
         node, kind = array.node, Scalar(array.type.dtype)
         if node.op is Op.ALIAS and node.fn in ("real", "imag"):
             return self.apply(node.fn, kind, [self.at(node.inputs[0], index)], node)
-        if array not in self._virtual:
-            return self.load(array, index)
+        if array not in self._plan.virtual:
+            return self.load(self._plan.copies.get(array, array), index)
         return self.computed(node, index)
 
     def computed(self, node: Node, index: Indices) -> Operand:
@@ -161,8 +162,8 @@ class Statement:
 class _Survey(Elements):
     """Finds what a statement reads, and what it costs."""
 
-    def __init__(self, virtual: set[Value], statement: Statement) -> None:
-        super().__init__(virtual)
+    def __init__(self, plan: Plan, statement: Statement) -> None:
+        super().__init__(plan)
         self._statement = statement
         self._data: set[Value] = set()
         self.scalars: dict[Value, None] = {}
@@ -206,8 +207,8 @@ def _part_size(dtype: DType) -> int:
     return int(dtype.itemsize // (2 if dtype.kind == "c" else 1))
 
 
-def surveyed(statement: Statement, virtual: set[Value]) -> Statement:
-    survey = _Survey(virtual, statement)
+def surveyed(statement: Statement, plan: Plan) -> Statement:
+    survey = _Survey(plan, statement)
     survey.note(statement.value(survey, statement.index), *statement.extents)
     statement.write = Access(statement.target, None)
     if is_array(statement.target):

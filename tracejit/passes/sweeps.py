@@ -14,9 +14,10 @@ import numpy as np
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.poly import Index, atoms, product
-from tracejit.ir.values import INT, Value, is_array
+from tracejit.ir.values import INT, is_array
 from tracejit.passes.aliasing import Access, Aliases, in_step
 from tracejit.passes.fusion import Level
+from tracejit.passes.materialise import Plan
 from tracejit.passes.nests import Nest
 from tracejit.passes.shaping import Shape, outermost_loop, strided_accesses, work_of
 from tracejit.passes.statements import LEVELS
@@ -61,7 +62,7 @@ def _block(top: Level, shape: Shape) -> int:
 
 
 def write_sweep(
-    writer: Writer, loop: Node, top: Level, shape: Shape, virtual: set[Value], repeated: bool
+    writer: Writer, loop: Node, top: Level, shape: Shape, plan: Plan, repeated: bool
 ) -> None:
     """`loop` is the lowered loop, whose body so far holds the scalar nodes."""
     outermost, _ = outermost_loop(top, shape)
@@ -73,7 +74,7 @@ def write_sweep(
         with writer.loop(writer.map(np.floor_divide, INT, count + block - 1, block)) as number:
             size = writer.map(np.minimum, INT, count - number * block, block)
             writer.body.append(loop)
-            nest = Nest(Writer(loop.body, writer.aliases), virtual, shape)
+            nest = Nest(Writer(loop.body, writer.aliases), plan, shape)
             nest.part = outermost, start + number * block, size
             nest.write_items([top])
 

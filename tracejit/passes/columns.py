@@ -1,0 +1,55 @@
+"""Finding the matrices that a loop reads by column so often that a transposed copy pays."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator, Sequence
+
+from tracejit.ir.expressions import estimate
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, walk
+from tracejit.ir.poly import atoms
+from tracejit.ir.values import AXES, Value, is_array
+from tracejit.passes.materialise import Plan
+
+#: Each element must be read this often, on average.
+_MIN_READS = 6
+#: The trips that a `while` loop is taken to make.
+WHILE_TRIPS = 8
+
+
+def _reads(body: Sequence[Node], trips: int) -> Iterator[tuple[Value, int]]:
+    """Each array operand of an array op, with the number of elements likely to be read."""
+    for node in body:
+        if node.op is Op.LOOP:
+            count = node.inputs[0]
+            yield from _reads(
+                node.body, trips * (WHILE_TRIPS if count is None else estimate(count))
+            )
+        elif node.op not in (*VIEWS, Op.LOAD, Op.JUMP):
+            yield from ((x, trips * estimate(x.type.size)) for x in node.inputs if is_array(x))
+            yield from _reads(node.body, trips)
+
+
+def _is_column(view: Value) -> bool:
+    base, *indices = view.node.inputs
+    outer, inner = (atoms(indices[axis]) for axis in base.type.order)
+    return view.type.ndim == 1 and AXES[0] in outer and AXES[0] not in inner
+
+
+def read_by_column(loop: Node, plan: Plan) -> list[Value]:
+    nodes = list(walk([loop]))
+    made = {value for node in nodes for value in node.results}
+    written = [node.inputs[0] for node in nodes if node.op in WRITES]
+    gains: collections.Counter[Value] = collections.Counter()
+    for operand, count in _reads([loop], 1):
+        base = operand.node.inputs[0] if operand.node.op is Op.VIEW else operand
+        if base.type.ndim == 2 and base not in made and base not in plan.virtual:
+            gains[base] += count if base is not operand and _is_column(operand) else -count
+    return [
+        array
+        for array, gain in gains.items()
+        if gain >= _MIN_READS * estimate(array.type.size)
+        and array.node.op is not Op.ALIAS
+        and 0 not in array.type.strides
+        and not any(plan.aliases.may_alias(array, target) for target in written)
+    ]
