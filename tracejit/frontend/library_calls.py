@@ -6,6 +6,7 @@ call on small stand-ins, which being read-only also show that it writes to nothi
 
 from __future__ import annotations
 
+import math
 import random
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,29 +31,40 @@ from tracejit.frontend.symbolic import (
 )  # fmt: skip
 from tracejit.ir import support
 from tracejit.ir.expressions import example_of
-from tracejit.ir.poly import Poly
+from tracejit.ir.poly import Poly, atoms
 from tracejit.ir.values import INT, is_array, is_numeric, type_of
 
 _PURE_MODULES = ("numpy", "math", "cmath")
 _IMPURE_MODULES = ("numpy.random", "numpy.testing", "numpy.ctypeslib", "numpy.ma")
 #: These touch files or global state, call back, or change an array's description.
-_IMPURE = frozenset(
-    """
-    save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex memmap
-    tofile dump resize setflags seterr seterrcall setbufsize set_printoptions printoptions
-    geterr geterrcall getbufsize get_printoptions info show_config show_runtime vectorize
-    frompyfunc fromiter nditer nested_iters ndenumerate as_strided open_memmap frombuffer
-""".split()
-)  # noqa: SIM905
+_IMPURE = frozenset({
+    "save", "savez", "savez_compressed", "savetxt", "load", "loadtxt", "genfromtxt", "fromfile",
+    "fromregex", "memmap", "tofile", "dump", "resize", "setflags", "seterr", "seterrcall",
+    "setbufsize", "set_printoptions", "printoptions", "geterr", "geterrcall", "getbufsize",
+    "get_printoptions", "info", "show_config", "show_runtime", "vectorize", "frompyfunc",
+    "fromiter", "nditer", "nested_iters", "ndenumerate", "as_strided", "open_memmap",
+    "frombuffer", "test", "add_newdoc", "add_docstring", "DataSource", "__setstate__",
+    "set_default_printstyle",
+})  # fmt: skip
+#: The size of what these return depends on the elements, so no example tells it.
+_SIZED_BY_DATA = frozenset({
+    "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values", "nonzero",
+    "flatnonzero", "argwhere", "where", "bincount", "histogram", "histogram_bin_edges",
+    "setdiff1d", "setxor1d", "union1d", "intersect1d", "trim_zeros", "compress", "extract",
+    "repeat", "delete", "roots", "arange", "getitem",
+})  # fmt: skip
 _WRITING_KEYWORDS = ("out", "overwrite_input", "copy", "inplace")
 _GENERATORS = {
     np.random.Generator: lambda: np.random.default_rng(0),
     np.random.RandomState: lambda: np.random.RandomState(0),
-    random.Random: lambda: random.Random(0),  # noqa: S311
+    random.Random: lambda: random.Random(0),
 }
 #: Sizes from this up are shrunk for the trial call.
 _LARGE = 24
-_DATA_CLASSES = (list, tuple, dict, set, str, bytes, int, range, slice, Iterator)
+#: No trial is made whose result could have more elements than this.
+_MAX_TRIAL_SIZE = 2**22
+_DATA_CLASSES = (list, tuple, dict, set, str, bytes, int, range, slice)
+_PLAIN = (tuple, slice, Choice, Mixed, np.ufunc, type(np.mgrid), type(np.ogrid))
 
 
 def is_numpy_function(function: Any) -> bool:
@@ -71,11 +83,8 @@ def is_data(t: Tracer, values: Sequence[Sym]) -> bool:
     """Whether these hold only numbers, arrays, strings and builtin containers."""
     for value in reachable(values, t.heap):
         if type(value) is Ref or outside.is_object(value):
-            if (
-                class_of(value) not in _DATA_CLASSES
-                or class_of(value) is Iterator
-                and type(value) is not Ref
-            ):
+            is_own_iterator = class_of(value) is Iterator and type(value) is Ref
+            if class_of(value) not in _DATA_CLASSES and not is_own_iterator:
                 return False
         elif isinstance(value, Compound):
             if value.cls not in (object, range) or getattr(value, "function", None) is not None:
@@ -85,113 +94,146 @@ def is_data(t: Tracer, values: Sequence[Sym]) -> bool:
     return True
 
 
-_PLAIN = (tuple, slice, Choice, Mixed, np.ufunc)
-
-
 class _Trial:
-    """Stand-ins for the operands of one call."""
+    """One call on stand-ins, whose large sizes are replaced by small, distinct ones."""
 
     def __init__(self, t: Tracer, writeable: bool) -> None:
         self._t, self._writeable = t, writeable
-        #: The example's large sizes, by the small ones that stand for them.
-        self.sizes: dict[int, int | None] = {}
+        #: The example's large or unknown sizes, by the small ones that stand for them.
+        self._sizes: dict[int, int | None] = {}
+        #: The sizes that stand for themselves.
+        self._kept = {0, 1}
         self._rng = np.random.default_rng(0)
+        #: Whether the result has a size whose real counterpart we can only estimate.
+        self.has_guessed = False
 
     def _size(self, example: int | None) -> int:
         if example is not None and example < _LARGE:
+            self._kept.add(example)
             return example
-        for small, large in self.sizes.items():
+        for small, large in self._sizes.items():
             if large == example and example is not None:
                 return small
-        small = _LARGE + 3 * len(self.sizes)
-        self.sizes[small] = example
+        small = _LARGE + 3 * len(self._sizes)
+        self._sizes[small] = example
         return small
 
+    def _real_size(self, size: int) -> int:
+        if not self._sizes or size in self._kept:
+            return size
+        if (large := self._sizes.get(size)) is not None:
+            return large
+        self.has_guessed = True
+        return size * max((large or small) // small or 1 for small, large in self._sizes.items())
+
     def _array(self, dtype: Any, shape: Sequence[int], order: Sequence[int]) -> Any:
+        """An array that most functions accept: sorted, or positive definite."""
+        if math.prod(shape) > _MAX_TRIAL_SIZE:
+            raise MemoryError
         array = support.empty(shape, dtype, order) if shape else np.empty((), dtype)
-        array[...] = (
-            self._rng.uniform(0.25, 0.75, shape) if dtype.kind in "fc" else dtype.kind == "b"
-        )
-        if len(shape) > 1 and shape[-1] == shape[-2] and dtype.kind in "fc":
+        inexact = dtype.kind in "fc"
+        array[...] = self._rng.uniform(0.25, 0.75, shape) if inexact else dtype.kind == "b"
+        if len(shape) > 1 and shape[-1] == shape[-2] and inexact:
             array[...] = array + array.swapaxes(-1, -2) + 2 * shape[-1] * np.eye(shape[-1])
         elif len(shape) == 1:
             array.sort()
         array.flags.writeable = self._writeable
         return array
 
-    def operand(self, value: Sym) -> Any:
+    def _list(self, value: Sym) -> list[Any]:
+        item = containers.item_example(self._t, value) if class_of(value) is list else UNKNOWN
+        if type(item) is Instance:
+            raise LookupError("there is no example of it")
+        if type(item) is np.ndarray:
+            item = self._array(item.dtype, [*map(self._size, item.shape)], range(item.ndim))
+        return [item] * self._size(None)
+
+    def _operand(self, value: Sym) -> Any:
         kind = type_of(value)
         if is_array(value):
-            return self._array(
-                kind.dtype, [self._size(example_of(n)) for n in kind.shape], kind.order
-            )
-        if kind == INT:
-            sized = type(value) is Poly and example_of(value) is None
-            return (
-                1
-                if sized and value.atom and value.atom.high < _LARGE
-                else self._size(example_of(value))
-            )
+            shape = [self._size(example_of(size)) for size in kind.shape]
+            return self._array(kind.dtype, shape, kind.order)
         if outside.is_object(value):
-            item = containers.item_example(self._t, value)
-            if class_of(value) is not list or item is UNKNOWN or type(item) is Instance:
-                raise LookupError
-            if type(item) is np.ndarray:
-                item = self._array(item.dtype, [*map(self._size, item.shape)], range(item.ndim))
-            return [item] * self._size(None)
+            return self._list(value)
         example = example_of(value)
-        return kind.cls(0.5 if kind.dtype.kind == "f" else 1) if example is None else example
+        if kind == INT:
+            is_small = type(value) is Poly and value.atom and value.atom.high < _LARGE
+            return 1 if example is None and is_small else self._size(example)
+        if example is None:
+            return kind.cls(0.5 if kind.dtype.kind == "f" else 1)
+        # A float may be a size too, as for `np.arange`.
+        is_huge = kind.dtype.kind in "iuf" and not -_MAX_TRIAL_SIZE < float(example) < 4096
+        return kind.cls(_LARGE) if is_huge else example
 
-    def example(self, result: Any) -> Any:
+    def _example(self, result: Any) -> Any:
         """What the real call is likely to give."""
         if examples.is_plain_tuple(result):
-            return assemble(type(result), [self.example(item) for item in result])
+            return assemble(type(result), [self._example(item) for item in result])
         if not examples.is_plain_array(result) or not result.flags.forc:
             return examples.remembered(result)
-        shape = [self.sizes.get(size) or size for size in result.shape]
+        shape = [self._real_size(size) for size in result.shape]
         step, strides = result.itemsize, [0] * result.ndim
         for axis in range(result.ndim)[:: -1 if result.flags.c_contiguous else 1]:
             strides[axis], step = step, step * shape[axis]
-        return examples.hollow(
-            result.dtype,
-            shape,
-            strides,
-            result.flags.writeable or not self._writeable and result.base is not None,
-        )
+        is_view_of_stand_in = not self._writeable and result.base is not None
+        writeable = result.flags.writeable or is_view_of_stand_in
+        return examples.hollow(result.dtype, shape, strides, writeable)
+
+    def run(self, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Any:
+        """An example of the result, or `UNKNOWN` if the call fails or could be slow."""
+        build = Builder(self._t.heap, self._operand).build
+        try:
+            positional, named = [*map(build, args)], {k: build(v) for k, v in kwargs.items()}
+            if _reach([*positional, *named.values()]) > _MAX_TRIAL_SIZE:
+                return UNKNOWN
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                return self._example(function(*positional, **named))
+        except Exception:
+            return UNKNOWN
 
 
-def _try(
-    t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym], writeable: bool
-) -> Any:
-    """An example of the result, or `UNKNOWN` if the trial call fails."""
-    trial = _Trial(t, writeable)
-    build = Builder(t.heap, trial.operand).build
-    try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            result = function(*map(build, args), **{k: build(v) for k, v in kwargs.items()})
-    except Exception:  # noqa: BLE001
-        return UNKNOWN
-    return trial.example(result)
+def _reach(arguments: Sequence[Any]) -> float:
+    """A bound on the work of a call: an outer product of two arrays, for each integer given."""
+    sizes, counts, pending = [], 1, list(arguments)
+    while pending:
+        value = pending.pop()
+        if isinstance(value, np.ndarray):
+            sizes.append(max(value.size, 1))
+        elif isinstance(value, list | tuple):
+            is_shape = len(value) <= 8 or not all(map(np.isscalar, value))
+            pending += value if is_shape else [np.empty(len(value))]
+        elif isinstance(value, int | np.integer):
+            counts *= max(abs(int(value)), 1)
+    return counts * math.prod(sorted(sizes)[-2:])
 
 
-def _too_large(t: Tracer, values: Sequence[Sym]) -> bool:
-    """Whether a trial could be slow: a constant may be a size, and ranks multiply."""
-    for value in reachable(values, t.heap):
-        if (type(value) is int and value > 4096) or (is_array(value) and value.type.ndim > 4):
-            return True
-    return False
+def _assume_nothing_of_sizes(result: Sym) -> None:
+    """Have the result's sizes checked where they are used, and never guarded."""
+    if isinstance(result, tuple):
+        for item in result:
+            _assume_nothing_of_sizes(item)
+    elif is_array(result):
+        for size in result.type.shape:
+            for atom in atoms(size):
+                atom.guard = None
 
 
 def call(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Call a function that, at most, writes to the arrays that it is given."""
-    values = [*args, *kwargs.values()]
-    found = UNKNOWN if _too_large(t, values) else _try(t, function, args, kwargs, False)
-    arrays = any(map(is_array, reachable(values, t.heap)))
-    if not arrays or (found is not UNKNOWN and not any(k in kwargs for k in _WRITING_KEYWORDS)):
-        return opaque.pure_call(t, function, args, kwargs, found)
-    if found is UNKNOWN and not _too_large(t, values):
-        found = _try(t, function, args, kwargs, True)
-    return opaque.effect_call(t, function, args, kwargs, found=found, keeps=False)
+    trial = _Trial(t, writeable=False)
+    found = trial.run(function, args, kwargs)
+    operands = reachable([*args, *kwargs.values()], t.heap)
+    only_reads = found is not UNKNOWN and not any(key in kwargs for key in _WRITING_KEYWORDS)
+    if only_reads or not any(map(is_array, operands)):
+        result = opaque.pure_call(t, function, args, kwargs, found)
+    else:
+        if found is UNKNOWN:
+            trial = _Trial(t, writeable=True)
+            found = trial.run(function, args, kwargs)
+        result = opaque.effect_call(t, function, args, kwargs, found=found, keeps=False)
+    if trial.has_guessed or getattr(function, "__name__", "") in _SIZED_BY_DATA:
+        _assume_nothing_of_sizes(result)
+    return result
 
 
 def generator_class(receiver: Sym) -> type | None:
@@ -206,8 +248,7 @@ def draw(
     cls = generator_class(receiver)
     assert cls is not None
     scratch = getattr(_GENERATORS[cls](), name)
-    values = [*args, *kwargs.values()]
-    found = UNKNOWN if _too_large(t, values) else _try(t, scratch, args, kwargs, True)
+    found = _Trial(t, writeable=True).run(scratch, args, kwargs)
     keeps = name in ("shuffle", "choice", "choices", "sample")
     changes = [outside.ITEMS] if name == "shuffle" else []
     return opaque.effect_call(

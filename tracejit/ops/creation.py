@@ -26,9 +26,9 @@ from tracejit.ir.values import (
     type_of,
 )  # fmt: skip
 from tracejit.ops import facts, numbers, stores, views
-from tracejit.ops.layout import copy_order, order_of, stand_in
+from tracejit.ops.layout import copy_order
 from tracejit.ops.recorder import Recorder
-from tracejit.ops.table import PRIMITIVES, intrinsic, primitive
+from tracejit.ops.table import PRIMITIVES, primitive
 from tracejit.reasons import Reason, Unsupported
 
 _MAX_LISTED = 256
@@ -118,19 +118,10 @@ _constant_fills(np.zeros, np.zeros_like, 0)
 _constant_fills(np.ones, np.ones_like, 1)
 
 
-@intrinsic
 def iota(rec: Recorder, size: Index) -> Operand:
     """`np.arange(size)`, for a Python int."""
     length = facts.maximum(rec, size, 0, assume=True)
     return rec.value(Array.dense(INT.dtype, [length]), Op.IOTA)
-
-
-@intrinsic
-def joined(rec: Recorder, shape: Any, dtype: Any, parts: list[Value], axis: int) -> Operand:
-    """An empty array in the memory order that concatenating `parts` gives."""
-    model = np.concatenate([stand_in(rec.settle(part).type) for part in parts], axis)
-    kind = Array.dense(numbers.as_dtype(dtype), views.as_shape(rec, shape), order_of(model))
-    return rec.value(kind, Op.ALLOC)
 
 
 def _leaves(nested: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
@@ -179,12 +170,17 @@ def _from_nested(rec: Recorder, nested: Any, dtype: DType, order: str) -> Value:
 @primitive(np.array)
 def array(
     rec: Recorder,
-    object: Any,  # noqa: A002
+    object: Any,
     dtype: Any = None,
     *,
     copy: Any = True,
     order: Any = "K",
+    ndmin: Any = 0,
 ) -> Value:
+    if rank := facts.constant(rec, numbers.as_index(rec, ndmin), "ndmin="):
+        result = array(rec, object, dtype, copy=copy, order=order)
+        extra = tuple(range(rank - result.type.ndim))
+        return views.expand_dims(rec, result, extra) if extra else result
     if copy is None:
         return asarray(rec, object, dtype, order)
     if copy is not True:

@@ -128,7 +128,7 @@ def _check_exponent(rec: Recorder, exponent: Operand, dtype: DType) -> None:
             raise _SquareRoot
 
 
-class _SquareRoot(Exception):  # noqa: N818
+class _SquareRoot(Exception):
     pass
 
 
@@ -283,8 +283,8 @@ def clip(
     a_max: Any = None,
     out: Any = None,
     *,
-    min: Any = None,  # noqa: A002
-    max: Any = None,  # noqa: A002
+    min: Any = None,
+    max: Any = None,
 ) -> Any:
     a = _operand(rec, a)
     dtype = type_of(a).dtype

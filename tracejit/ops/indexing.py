@@ -22,9 +22,9 @@ from tracejit.ir.values import (
     shape_of,
     type_of,
 )  # fmt: skip
-from tracejit.ops import creation, elementwise, facts, layout, numbers, stores, views
+from tracejit.ops import creation, elementwise, facts, layout, masks, numbers, stores, views
 from tracejit.ops.recorder import Recorder
-from tracejit.ops.table import intrinsic, primitive
+from tracejit.ops.table import primitive
 from tracejit.ops.views import AXIS
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -33,7 +33,7 @@ _OUT_OF_BOUNDS = "an index is out of bounds"
 
 
 @dataclass(frozen=True)
-class _Valid:
+class Valid:
     """An index array that is known to be in bounds."""
 
     array: Value
@@ -107,7 +107,7 @@ def _items(rec: Recorder, array: Value, key: Any) -> list[Any]:
             if type_of(item).dtype.kind not in kinds or (is_array(item) and not shape_of(item)):
                 raise Unsupported(Reason.NUMPY, "an index of this type")
             item = item if is_array(item) else numbers.as_index(rec, item)
-        elif not (item is None or item is ... or isinstance(item, slice)):
+        elif not (item is None or item is ... or isinstance(item, slice | Valid)):
             raise Unsupported(Reason.NUMPY, "an index of this type")
         items.append(item)
     used = sum(x.type.ndim if _is_mask(x) else x is not None and x is not ... for x in items)
@@ -144,9 +144,17 @@ def _without_masks(rec: Recorder, array: Value, items: list[Any]) -> list[Any]:
             continue
         axis = sum(x is not None and x is not ... for x in result)
         _match_mask(rec, item, array.type.shape[axis:])
-        found = rec.derived("nonzero", item, lambda item=item: rec.call(np.nonzero, item))  # type: ignore[misc]
-        result += map(_Valid, found)
+        result += map(Valid, _hits(rec, item))
     return result
+
+
+def _hits(rec: Recorder, mask: Value) -> Any:
+    held = masks.contents(rec, mask)
+    return rec.derived((np.nonzero, held.key), held.sources, lambda: rec.call(np.nonzero, mask))
+
+
+def _is_whole_mask(items: list[Any]) -> bool:
+    return len(items) == 1 and _is_mask(items[0])
 
 
 def _match_mask(rec: Recorder, mask: Value, shape: tuple[Index, ...]) -> None:
@@ -178,7 +186,7 @@ def _advanced(rec: Recorder, array: Value, items: list[Any]) -> tuple[Value, lis
     fancy = [k for k, x in enumerate(items) if not (x is None or x is ... or isinstance(x, slice))]
     axes = [x for x in items if not isinstance(x, int | Poly) and x is not ...]
     arrays = {
-        axis: x.array if isinstance(x, _Valid) else _checked(rec, x, source.type.shape[axis])
+        axis: x.array if isinstance(x, Valid) else _checked(rec, x, source.type.shape[axis])
         for axis, x in enumerate(axes)
         if not (x is None or isinstance(x, slice))
     }
@@ -201,7 +209,7 @@ def _advanced(rec: Recorder, array: Value, items: list[Any]) -> tuple[Value, lis
 
 
 def _stand_in_item(item: Any) -> Any:
-    if isinstance(item, Value | _Valid):
+    if isinstance(item, Value | Valid):
         return layout.stand_in(getattr(item, "array", item).type)
     return slice(None) if isinstance(item, slice) else 0 if isinstance(item, int | Poly) else item
 
@@ -217,10 +225,13 @@ def getitem(rec: Recorder, array: Value, key: Any) -> Operand:
     items = _items(rec, array, key)
     if (positions := _positions(rec, array, items)) is not None:
         return rec.value(Scalar(array.type.dtype), Op.LOAD, [array, *positions])
-    if not any(map(is_array, items)):
+    if not any(isinstance(item, Value | Valid) for item in items):
         return _basic(rec, array, items)
     source, indices, kind = _advanced(rec, array, items)
-    return rec.value(kind, Op.GATHER, [source, *indices])
+    result = rec.value(kind, Op.GATHER, [source, *indices])
+    if _is_whole_mask(items):
+        rec.picks[result] = masks.Pick(array, items[0], masks.contents(rec, items[0]))
+    return result
 
 
 def setitem(rec: Recorder, array: Value, key: Any, value: Any) -> None:
@@ -240,14 +251,24 @@ def setitem(rec: Recorder, array: Value, key: Any, value: Any) -> None:
         _match_mask(rec, mask, shape)
         stores.assign(rec, array, value, views.view(rec, mask, shape, AXIS[: mask.type.ndim]))
     else:
-        _scatter(rec, array, items, stores.stored(rec, value, dtype), None)
+        value = stores.stored(rec, value, dtype)
+        full = masks.unpacked(rec, value, items[0]) if _is_whole_mask(items) else None
+        if is_array(full):
+            _match_mask(rec, items[0], array.type.shape)
+            stores.assign(rec, array, full, items[0])
+        else:
+            _scatter(rec, array, items, value, None)
 
 
 def _scatter(rec: Recorder, array: Value, items: list[Any], value: Operand, fn: Any) -> None:
-    if len(shape_of(value)) > 1 and len(items) == 1 and _is_mask(items[0]):
+    if len(shape_of(value)) > 1 and _is_whole_mask(items):
         raise Unsupported(Reason.NUMPY, "a masked store of more than one axis")
     target, indices, kind = _advanced(rec, array, items)
-    rec.write(Op.SCATTER, [target, views.fit(rec, value, kind.shape), *indices], fn)
+    # What one mask picks is distinct, so the stores may run in any order.
+    arrays = list(filter(is_array, items))
+    distinct = len(arrays) == 1 and _is_mask(arrays[0])
+    inputs = [target, views.fit(rec, value, kind.shape), *indices]
+    rec.write(Op.SCATTER, inputs, fn, distinct=distinct)
 
 
 @primitive((np.ufunc, "at"))
@@ -265,25 +286,8 @@ def ufunc_at(rec: Recorder, fn: np.ufunc, a: Any, indices: Any, b: Any, /) -> No
     _scatter(rec, a, items, stores.stored(rec, b, dtype), fn)
 
 
-@intrinsic
-def unchecked(rec: Recorder, array: Value, index: Index) -> Value:
-    """`array[index, ...]`, for an index that the composite knows to be in bounds."""
-    rest = array.type.shape[1:]
-    return views.view(rec, array, rest, [index, *AXIS[: len(rest)]])
-
-
-@intrinsic
-def wrapped(rec: Recorder, shift: Index, length: Index) -> Operand:
-    """`shift % length`, as a plain sum where the shift is less than one turn."""
-    for turns in (0, 1):
-        result = shift + turns * length
-        if facts.assumed(rec, result) and facts.assumed(rec, length - result):
-            return result
-    return numbers.binary(rec, np.remainder, shift, length)
-
-
 def row(rec: Recorder, array: Value, index: Index) -> Operand:
     """`array[index]`, for an index that is known to be in bounds."""
-    if array.type.ndim > 1:
-        return unchecked(rec, array, index)
+    if rest := array.type.shape[1:]:
+        return views.view(rec, array, rest, [index, *AXIS[: len(rest)]])
     return rec.value(Scalar(array.type.dtype), Op.LOAD, [array, index])

@@ -9,7 +9,7 @@ import numpy as np
 from tracejit.ir.nodes import Op
 from tracejit.ir.poly import Index
 from tracejit.ir.values import Array, Operand, Value, is_array, shape_of
-from tracejit.ops import creation, elementwise, facts, numbers, reductions, views
+from tracejit.ops import creation, elementwise, facts, intrinsics, numbers, reductions, views
 from tracejit.ops.numpy_internals import LINALG
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import primitive
@@ -77,7 +77,10 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
 @primitive(np.dot, (np.ndarray, "dot"))
 def dot(rec: Recorder, a: Any, b: Any) -> Operand:
     a, b = creation.asarray(rec, a), creation.asarray(rec, b)
-    if not a.type.ndim or not b.type.ndim or max(a.type.ndim, b.type.ndim) > 2 and b.type.ndim > 1:
+    low, high = sorted((a.type.ndim, b.type.ndim))
+    if low == 0 and high <= 1:
+        return intrinsics.silent(rec, elementwise.apply(rec, np.multiply, [a, b]))
+    if low == 0 or (high > 2 and b.type.ndim > 1):
         raise Unsupported(Reason.NUMPY, "dot of these ranks")
     return matmul(rec, a, b)
 

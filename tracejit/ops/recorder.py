@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tracejit.ir.nodes import Location, Node, Op, Snapshot, retyped, root_of
@@ -33,6 +33,12 @@ class Recorder:
         self.call: Callable[..., Any] = NotImplemented
         #: The arrays written so far; None where any may have been.
         self.written: list[Value | None] = []
+        #: The nodes behind the entries of `written`, by place.
+        self.writes: dict[int, Node] = {}
+        #: How long `written` was when each array expression was recorded.
+        self.made: dict[Value, int] = {}
+        #: For the arrays that a mask picked, where they came from.
+        self.picks: dict[Value, Any] = {}
         self._known: dict[Any, tuple[int, Operand]] = {}
         self._count = 0
 
@@ -48,7 +54,10 @@ class Recorder:
     def value(
         self, kind: Type, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any
     ) -> Operand:
-        return self.emit(op, inputs, fn, **attrs).define(kind).operand
+        result = self.emit(op, inputs, fn, **attrs).define(kind)
+        if isinstance(kind, Array):
+            self.made[result] = len(self.written)
+        return result.operand
 
     def map(self, kind: Type, fn: Any, inputs: Sequence[Operand], **attrs: Any) -> Operand:
         """Apply an element op. Equal scalar ops give the same value, so sizes compare.
@@ -82,8 +91,8 @@ class Recorder:
             node = self.exiting(Op.CHECK, [condition], why=why, deferred=deferred)
             self._known[Op.CHECK, condition] = node.serial, condition
 
-    def write(self, op: Op, inputs: Sequence[Operand], fn: Any = None) -> None:
-        node = self.emit(op, inputs, fn)
+    def write(self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Any) -> None:
+        node = self.writes[len(self.written)] = self.emit(op, inputs, fn, **attrs)
         self.written.append(root_of(inputs[0]))
         node.attrs["visible"] = self.changed(root_of(inputs[0]).born)
 
@@ -93,14 +102,28 @@ class Recorder:
             self.snapshot = None
         return self.snapshot is None
 
-    def derived(self, name: str, array: Value, compute: Callable[[], Any]) -> Any:
-        """A private result that stays good for as long as `array` is not written."""
-        root, known = root_of(array), self._known.pop((name, array), None)
-        if known is None or not all(_distinct(root, w) for w in self.written[known[1][1] :]):
+    def last_write(self, array: Value, start: int, stop: int | None = None) -> int | None:
+        """The last place in that part of `written` at which `array` may have changed."""
+        root, places = root_of(array), range(len(self.written))[start:stop]
+        return next((k for k in reversed(places) if not are_distinct(root, self.written[k])), None)
+
+    def are_unchanged(self, arrays: Iterable[Value], start: int) -> bool:
+        return all(self.last_write(array, start) is None for array in arrays)
+
+    def derived(self, key: Any, sources: Iterable[Value], compute: Callable[[], Any]) -> Any:
+        """A result that stays good for as long as `sources` are not written.
+
+        Nothing else may write to it, and `compute` may write only to arrays of its own.
+        """
+        _, (result, moment) = self._known.pop(key, (0, (None, 0)))
+        if result is None or not self.are_unchanged(sources, moment):
+            moment = len(self.written)
             result = compute()
-            known = next_serial(), (result, len(self.written))
-        self._known[name, array] = max(known[0], next_serial()), known[1]
-        return known[1][0]
+            for place in range(moment, len(self.written)):
+                self.writes.pop(place, None)
+            del self.written[moment:]
+        self._known[key] = next_serial(), (result, moment)
+        return result
 
     def settle(self, operand: Operand) -> Operand:
         """Restate an operand in terms of the oldest of each set of equal sizes."""
@@ -138,7 +161,7 @@ class Recorder:
             self.body, self._known, self.facts = saved
 
 
-def _distinct(root: Value, other: Value | None) -> bool:
+def are_distinct(root: Value, other: Value | None) -> bool:
     if other is None or other is root:
         return False
     newer = max(root, other, key=lambda value: value.since)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracejit.ir.nodes import Op
 from tracejit.ir.values import INT, Array, DType, Operand, Scalar, Value
-from tracejit.ops import creation, facts, numbers, views
+from tracejit.ops import creation, facts, masks, numbers, views
 from tracejit.ops.layout import ufunc_order
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import intrinsic
@@ -34,7 +34,9 @@ def _emit(
     order = [kept.index(axis) for axis in ufunc_order([kind]) if axis in kept]
     shape = [kind.shape[axis] for axis in kept]
     result_type = Array.dense(dtype, shape, None if isinstance(fn, str) else order)
-    result = rec.value(result_type if kept else Scalar(dtype), Op.REDUCE, [array], fn, axes=axes)
+    source = (None if kept else masks.padded(rec, fn, array)) or array
+    over = axes if source is array else tuple(range(source.type.ndim))
+    result = rec.value(result_type if kept else Scalar(dtype), Op.REDUCE, [source], fn, axes=over)
     if not facts.constant(rec, keepdims, "keepdims") or not kind.ndim:
         return result
     return views.expand_dims(rec, creation.asarray(rec, result), axes)

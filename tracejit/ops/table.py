@@ -9,9 +9,7 @@ call then runs in NumPy.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
-
-from tracejit.reasons import Reason, Unsupported
+from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,17 +39,3 @@ def intrinsic(lowering: Callable[..., Any]) -> Callable[..., Any]:
     """A primitive with no NumPy counterpart, for composites to call."""
     INTRINSICS.add(lowering)
     return lowering
-
-
-@intrinsic
-def decline(_recorder: Any) -> NoReturn:
-    """Leave the call of the composite that is being traced to NumPy."""
-    raise Unsupported(Reason.NUMPY, "this form of the call")
-
-
-@intrinsic
-def listed(_recorder: Any, items: Any) -> tuple[Any, ...]:
-    """The items of a list or tuple, declining unless their number is fixed."""
-    if not isinstance(items, list | tuple):
-        raise Unsupported(Reason.NUMPY, "a list whose length varies")
-    return tuple(items)

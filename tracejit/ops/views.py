@@ -15,7 +15,7 @@ from tracejit.ir.values import AXES, Access, Array, Operand, Value, is_array, is
 from tracejit.ops import facts, numbers
 from tracejit.ops.layout import copy_order
 from tracejit.ops.recorder import Recorder
-from tracejit.ops.table import intrinsic, primitive
+from tracejit.ops.table import primitive
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 AXIS = tuple(Poly.of(axis) for axis in AXES)
@@ -64,7 +64,6 @@ def as_axis(rec: Recorder, axis: Operand, ndim: int) -> int:
     return int(found % ndim)
 
 
-@intrinsic
 def as_axes(rec: Recorder, axes: Any, ndim: int) -> tuple[int, ...]:
     """`axis=` in any of its forms, as a tuple of constants from zero."""
     if axes is None:
@@ -74,12 +73,6 @@ def as_axes(rec: Recorder, axes: Any, ndim: int) -> tuple[int, ...]:
     if len(set(found)) < len(found):
         raise ProgramRaises("an axis is repeated")
     return found
-
-
-@intrinsic
-def fixed(rec: Recorder, value: Operand) -> Any:
-    """A scalar as a constant, on which the trace then depends."""
-    return facts.constant(rec, value, "an argument")
 
 
 def as_sizes(rec: Recorder, shape: Any) -> list[Index]:
@@ -113,7 +106,7 @@ def expand_dims(rec: Recorder, a: Any, axis: Any) -> Value:
     return view(rec, a, shape, [AXIS[k] for k in range(ndim) if k not in new])
 
 
-def _is_one(rec: Recorder, size: Index) -> bool:
+def is_one(rec: Recorder, size: Index) -> bool:
     if rec.settle(size) == 1:
         return True
     return example_of(size) == 1 and facts.assumed_equal(rec, size, 1)
@@ -126,7 +119,7 @@ def common_size(rec: Recorder, left: Index, right: Index) -> Index:
         return right if left == 1 else left
     if not facts.assumed_equal(rec, left, right):
         for one, other in ((left, right), (right, left)):
-            if _is_one(rec, one):
+            if is_one(rec, one):
                 return other
         if not facts.decide_equal(rec, left, right, likely=True):
             _mismatch(rec, left, right)
@@ -164,7 +157,7 @@ def fit(rec: Recorder, operand: Operand, shape: Sequence[Index]) -> Operand:
     for k, size in enumerate(operand.type.shape, len(shape) - operand.type.ndim):
         wanted = shape[k] if k >= 0 else 1
         agrees = rec.settle(size) == 1 or facts.assumed_equal(rec, size, wanted)
-        if not (agrees or _is_one(rec, size) or facts.decide_equal(rec, size, wanted, True)):
+        if not (agrees or is_one(rec, size) or facts.decide_equal(rec, size, wanted, True)):
             _mismatch(rec, size)
     return _stretch_dropping(rec, rec.settle(operand), tuple(map(rec.settle, shape)))
 
@@ -185,7 +178,6 @@ def broadcast_to(rec: Recorder, array: Any, shape: Any) -> Value:
     return view(rec, fitted, fitted.type.shape, AXIS[: len(sizes)], Access.READ_ONLY)
 
 
-@intrinsic
 def windows(rec: Recorder, array: Value, size: Index, axis: int) -> Value:
     """A read-only view with a last axis that slides `size` elements along `axis`."""
     shape, indices = list(array.type.shape), list[Index](AXIS[: array.type.ndim])
@@ -196,7 +188,6 @@ def windows(rec: Recorder, array: Value, size: Index, axis: int) -> Value:
     return view(rec, array, [*shape, size], indices, Access.READ_ONLY)
 
 
-@intrinsic
 def main_diagonal(rec: Recorder, array: Value, writeable: bool = False) -> Value:
     """The diagonal of the last two axes."""
     *batch, rows, columns = array.type.shape
@@ -257,7 +248,7 @@ def _chains(rec: Recorder, kind: Array, axes: list[int]) -> bool:
     """Whether these axes step through memory as one."""
     if Array.dense(kind.dtype, kind.shape).strides == kind.strides:
         return True
-    axes = [k for k in axes if not _is_one(rec, kind.shape[k])]
+    axes = [k for k in axes if not is_one(rec, kind.shape[k])]
     for outer, inner in zip(axes, axes[1:], strict=False):
         if not facts.decide_equal(
             rec, kind.strides[outer], kind.strides[inner] * kind.shape[inner]
@@ -296,12 +287,11 @@ def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
     return rec.emit(Op.ALIAS, [a], "reshape").define(merged)
 
 
-@intrinsic
 def is_contiguous(rec: Recorder, array: Value) -> bool:
     kind = array.type
     dense = Array.dense(kind.dtype, kind.shape).strides
     for size, stride, wanted in zip(kind.shape, kind.strides, dense, strict=True):
-        if stride != wanted and not _is_one(rec, size):
+        if stride != wanted and not is_one(rec, size):
             if not facts.decide_equal(rec, stride, wanted):
                 facts.ensure(rec, size - 2, "a short axis makes an array contiguous")
                 return False
@@ -309,7 +299,10 @@ def is_contiguous(rec: Recorder, array: Value) -> bool:
 
 
 @primitive(np.ravel, (np.ndarray, "ravel"))
-def ravel(rec: Recorder, a: Any) -> Value:
+def ravel(rec: Recorder, a: Any, order: Any = "C") -> Value:
+    if order not in ("C", "F"):
+        raise Unsupported(Reason.NUMPY, "this order")
+    a = a if order == "C" else transpose(rec, a)
     return reshape(rec, a if is_contiguous(rec, need_array(a)) else copy(rec, a, "C"), -1)
 
 
@@ -332,7 +325,6 @@ def reinterpret(rec: Recorder, a: Any, dtype: Any = None) -> Value:
     return rec.emit(Op.ALIAS, [a], "view").define(replace(kind, dtype=wanted))
 
 
-@intrinsic
 def same_shape(rec: Recorder, left: Sequence[Index], right: Sequence[Index]) -> None:
     """Assert that two shapes are equal, and treat their sizes as one from now on."""
     if len(left) != len(right):

@@ -1,4 +1,4 @@
-"""Finding and counting elements."""
+"""Finding elements and positions."""
 
 from __future__ import annotations
 
@@ -6,36 +6,186 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.ops.indexing import unchecked
-from tracejit.ops.table import composite, decline
+from tracejit.ops.intrinsics import (
+    advanced,
+    as_int,
+    as_ints,
+    as_size,
+    decline,
+    fixed,
+    item,
+    numeric,
+    plausible,
+    promoted,
+    same_shape,
+    set_item,
+    silent,
+    span,
+    taken,
+)
+from tracejit.ops.library.helpers import axes_of, scalar_if_0d
+from tracejit.ops.table import composite
 
 
 @composite(np.flatnonzero)
 def flatnonzero(a: Any) -> Any:
-    flat = np.ravel(np.asarray(a, dtype=bool))
-    count = int(np.count_nonzero(flat))
+    flat = numeric(a).astype(bool, copy=False).reshape(-1)
+    count = as_size(np.count_nonzero(flat), len(flat))
     # Every position is written and only hits advance, which needs no branch but a spare slot.
     found = np.empty(count + 1, np.intp)
     filled = 0
     for k in range(len(flat)):
-        unchecked(found, min(filled, count))[...] = k
-        filled += int(flat[k])
-    return found[:count]
+        # Another thread may change the array between the count and this loop.
+        set_item(found, min(filled, count), k)
+        filled = advanced(filled, 1, item(flat, k))
+    return span(found, 0, count)
+
+
+def _table_of_hits(a: Any) -> Any:
+    """A row of indices for each element that is not zero."""
+    hits = a.astype(bool, copy=False)
+    count = as_size(np.count_nonzero(hits), a.size)
+    table = np.empty((count + 1, a.ndim), np.intp)
+    filled = 0
+    for outer in np.ndindex(a.shape[:-1]):
+        line = hits[outer]
+        for k in range(len(line)):
+            entry = item(table, min(filled, count))
+            for axis, index in enumerate((*outer, k)):
+                set_item(entry, axis, index)
+            filled = advanced(filled, 1, item(line, k))
+    return span(table, 0, count)
 
 
 @composite(np.nonzero, (np.ndarray, "nonzero"))
 def nonzero(a: Any) -> Any:
-    a = np.asarray(a)
+    a = numeric(a)
     if a.ndim == 0:
         decline()
-    flat = flatnonzero(a)
     if a.ndim == 1:
-        return (flat,)
-    table = np.empty((len(flat), a.ndim), np.intp)
-    for axis in tuple(range(a.ndim - 1, 0, -1)):
-        size = max(a.shape[axis], 1)
-        outer = flat // size
-        table[:, axis] = flat - outer * size
-        flat = outer
-    table[:, 0] = flat
-    return tuple(table.T)
+        return (flatnonzero(a),)
+    table = _table_of_hits(a)
+    return tuple([table[:, axis] for axis in axes_of(a)])
+
+
+@composite(np.argwhere)
+def argwhere(a: Any) -> Any:
+    a = numeric(a)
+    if a.ndim == 0:
+        decline()
+    return _table_of_hits(a).copy("F")
+
+
+@composite(np.unravel_index)
+def unravel_index(indices: Any, shape: Any) -> Any:
+    rest, sizes = as_int(indices), as_ints(shape)
+    if not sizes:
+        decline()
+    assert rest >= 0
+    found: tuple[Any, ...] = ()
+    for size in sizes[::-1]:
+        assert size > 0
+        found, rest = (np.intp(rest % size), *found), rest // size
+    assert rest == 0
+    return found
+
+
+def _precedes(element: Any, key: Any, right: bool) -> Any:
+    """Whether `key` belongs after an element that is not NaN. A NaN key sorts last."""
+    return ~(element > key) if right else ~(element >= key)
+
+
+def _bisect(a: Any, key: Any, right: bool) -> Any:
+    """The place of a key in a sorted vector that is not empty.
+
+    The steps depend only on its length, so several searches run in one register.
+    """
+    low, size = 0, len(a)
+    while size > 1:
+        half = size >> 1
+        low = advanced(low, half, _precedes(item(a, low + half - 1), key, right))
+        size = size - half
+    return advanced(low, 1, _precedes(item(a, low), key, right))
+
+
+def positions_in(a: Any, keys: Any, right: bool) -> Any:
+    """`np.searchsorted`, in a vector of the keys' dtype that is sorted and not empty."""
+    result = np.empty(keys.shape, np.intp)
+    flat, places = keys.reshape(-1), result.reshape(-1)
+    for k in range(len(flat)):
+        set_item(places, k, _bisect(a, item(flat, k), right))
+    return result
+
+
+def _search_once(a: Any, key: Any, right: bool) -> Any:
+    """NumPy's own steps, which give its answer even if `a` is not sorted."""
+    low, high = 0, len(a)
+    while low < high:
+        middle = (low + high) >> 1
+        element = item(a, middle)
+        assert element == element
+        if _precedes(element, key, right):
+            low = middle + 1
+        else:
+            high = middle
+    return np.intp(low)
+
+
+def _assert_sorted(a: Any) -> None:
+    assert len(a) > 0
+    assert (a[:-1] <= a[1:]).all() & (a[0] == a[0])
+
+
+@composite(np.searchsorted, (np.ndarray, "searchsorted"))
+def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
+    a, v = numeric(a), numeric(v)
+    dtype = promoted(a, v)
+    if a.ndim != 1 or dtype.kind == "c" or side not in ("left", "right"):
+        decline()
+    a, v = a.astype(dtype, copy=False), v.astype(dtype, copy=False)
+    if v.ndim == 0:
+        return _search_once(a, v[()], side == "right")
+    # Each of NumPy's searches starts from the last, which shows if `a` is out of order.
+    if not plausible(len(a) <= 256 * (v.size + 4)):
+        decline()
+    _assert_sorted(a)
+    return positions_in(a, v, side == "right")
+
+
+@composite(np.digitize)
+def digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    x, bins = numeric(x), numeric(bins)
+    dtype = promoted(x, bins)
+    if bins.ndim != 1 or dtype.kind == "c":
+        decline()
+    _assert_sorted(bins)
+    keys = x.astype(dtype, copy=False)
+    return scalar_if_0d(positions_in(bins.astype(dtype, copy=False), keys, not fixed(right)))
+
+
+def _as_float64(a: Any) -> Any:
+    a = numeric(a)
+    if a.dtype.kind == "c":
+        decline()
+    return a.astype(np.float64, copy=False)
+
+
+@composite(np.interp)
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    x, xp, fp = _as_float64(x), _as_float64(xp), _as_float64(fp)
+    if xp.ndim != 1 or not plausible(len(xp) <= 256 * (x.size + 4)):
+        decline()
+    same_shape(xp.shape, fp.shape)
+    assert len(xp) > 1
+    _assert_sorted(xp)
+    below = fp[0] if left is None else np.float64(float(left))
+    above = fp[-1] if right is None else np.float64(float(right))
+    keys = x.reshape(-1)
+    inner = np.minimum(np.maximum(keys, xp[0]), xp[-1])
+    j = np.minimum(positions_in(xp, inner, True), len(xp) - 1) - 1
+    x0, x1, y0, y1 = taken(xp, j), taken(xp, j + 1), taken(fp, j), taken(fp, j + 1)
+    # NumPy has its own rules for whatever is not finite.
+    line = silent((y1 - y0) / np.where(x1 == x0, 1.0, x1 - x0) * (inner - x0) + y0)
+    values = np.where(keys == x1, y1, np.where(keys == x0, y0, line))
+    values = np.where(keys < xp[0], below, np.where(keys > xp[-1], above, values))
+    return scalar_if_0d(values.reshape(x.shape))

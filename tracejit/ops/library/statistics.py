@@ -6,19 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.ops.elementwise import store_result
+from tracejit.ops.intrinsics import as_axes, decline, numeric, promoted, same_shape
+from tracejit.ops.library.helpers import deliver, is_inexact, magnitude_squared, placed
 from tracejit.ops.reductions import locate, reduce
-from tracejit.ops.table import composite, decline
-from tracejit.ops.views import as_axes
+from tracejit.ops.table import composite
 
 
-def _deliver(result: Any, out: Any) -> Any:
-    if out is None:
-        return result
-    if out.dtype != result.dtype:
+def _neutral(fn: Any, array: Any, initial: Any) -> Any:
+    """A value that can take the place of the elements that `where=` leaves out."""
+    if fn is np.add or fn is np.logical_or:
+        return array.dtype.type(0)
+    if fn is np.logical_and or (fn is np.multiply and array.dtype.kind != "c"):
+        return array.dtype.type(1)
+    if initial is ... or not (fn is np.minimum or fn is np.maximum):
         decline()
-    assert out.shape == result.shape
-    return store_result(out, result)
+    return array.dtype.type(initial)
+
+
+def _mask_for(array: Any, where: Any) -> Any:
+    mask = numeric(where)
+    if mask.dtype != bool:
+        decline()
+    return np.broadcast_to(mask, array.shape)
 
 
 @composite((np.ufunc, "reduce"))
@@ -29,50 +38,61 @@ def ufunc_reduce(
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
-    initial: Any = None,
+    initial: Any = ...,
     where: Any = True,
 ) -> Any:
     if where is not True:
-        if fn is not np.add and fn is not np.logical_or:
-            decline()
-        array = np.where(np.broadcast_to(where, array.shape), array, array.dtype.type(0))
+        array = numeric(array)
+        array = np.where(_mask_for(array, where), array, _neutral(fn, array, initial))
     result = reduce(fn, array, axis, dtype, keepdims)
-    if initial is not None:
-        if fn is np.multiply:
+    if initial is not ...:
+        if fn is np.multiply or not isinstance(initial, (int, float)):
             decline()
         result = fn(result.dtype.type(initial), result)
-    return _deliver(result, out)
+    return deliver(result, out)
 
 
-def _reductions(function: Any, fn: np.ufunc, *aliases: Any) -> None:
+def _totals(function: Any, fn: np.ufunc) -> None:
+    @composite(function, (np.ndarray, function.__name__))
     def total(
         a: Any,
         axis: Any = None,
         dtype: Any = None,
         out: Any = None,
         keepdims: Any = False,
-        initial: Any = None,
+        initial: Any = ...,
         where: Any = True,
     ) -> Any:
         return ufunc_reduce(fn, a, axis, dtype, out, keepdims, initial, where)
 
+
+def _extremes(function: Any, alias: Any, fn: np.ufunc) -> None:
+    @composite(function, (np.ndarray, function.__name__), alias)
     def extreme(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = ...,
+        where: Any = True,
     ) -> Any:
-        if initial is not None:
-            decline()
-        return ufunc_reduce(fn, a, axis, None, out, keepdims)
-
-    lowering = total if fn in (np.add, np.multiply) else extreme
-    composite(function, (np.ndarray, function.__name__), *aliases)(lowering)
+        return ufunc_reduce(fn, a, axis, None, out, keepdims, initial, where)
 
 
-_reductions(np.sum, np.add)
-_reductions(np.prod, np.multiply)
-_reductions(np.min, np.minimum, np.amin)
-_reductions(np.max, np.maximum, np.amax)
-_reductions(np.any, np.logical_or)
-_reductions(np.all, np.logical_and)
+def _quantifiers(function: Any, fn: np.ufunc) -> None:
+    @composite(function, (np.ndarray, function.__name__))
+    def quantifier(
+        a: Any, axis: Any = None, *, out: Any = None, keepdims: Any = False, where: Any = True
+    ) -> Any:
+        return ufunc_reduce(fn, a, axis, bool, out, keepdims, ..., where)
+
+
+_totals(np.sum, np.add)
+_totals(np.prod, np.multiply)
+_extremes(np.min, np.amin, np.minimum)
+_extremes(np.max, np.amax, np.maximum)
+_quantifiers(np.any, np.logical_or)
+_quantifiers(np.all, np.logical_and)
 
 
 @composite(np.argmin, (np.ndarray, "argmin"))
@@ -85,7 +105,23 @@ def argmax(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return locate("argmax", a, axis, keepdims)
 
 
-def count_along(a: Any, axis: Any) -> Any:
+@composite(np.ptp)
+def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    a = numeric(a)
+    return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
+
+
+@composite(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return reduce(np.add, numeric(a).astype(bool, copy=False), axis, np.intp, keepdims)
+
+
+def _count(a: Any, axis: Any, keepdims: Any, where: Any = True) -> Any:
+    """How many elements each total holds. NumPy warns if there are none."""
+    if where is not True:
+        counts = count_nonzero(_mask_for(a, where), axis, keepdims=keepdims)
+        assert (counts > 0).all()
+        return counts
     count = 1
     for k in as_axes(axis, a.ndim):
         assert a.shape[k] > 0
@@ -93,36 +129,46 @@ def count_along(a: Any, axis: Any) -> Any:
     return count
 
 
+def _divided(total: Any, count: Any) -> Any:
+    """A quotient in the dtype and memory order of the total."""
+    if isinstance(count, np.ndarray):
+        return np.full_like(total, total / count)
+    # Up to 2**24 this is NumPy's quotient in float64, rounded to the total's dtype.
+    return np.divide(total, float(count))
+
+
 @composite(np.mean, (np.ndarray, "mean"))
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
 ) -> Any:
-    a = np.asarray(a)
-    if dtype is None and a.dtype.kind in "biu":
+    a = numeric(a)
+    if dtype is None and a.dtype == np.float16 and out is None:
+        return mean(a, axis, np.float32, None, keepdims, where=where).astype(np.float16)
+    if dtype is None and not is_inexact(a):
         dtype = np.float64
-    total = reduce(np.add, a, axis, dtype, keepdims)
-    if total.dtype.kind in "biu":
+    total = ufunc_reduce(np.add, a, axis, dtype, None, keepdims, ..., where)
+    if not is_inexact(total):
         decline()
-    return _deliver(np.divide(total, count_along(a, axis)), out)
+    return deliver(_divided(total, _count(a, axis, keepdims, where)), out)
 
 
 @composite(np.var, (np.ndarray, "var"))
 def var(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
 ) -> Any:
-    a = np.asarray(a)
-    centred = a - mean(a, axis, dtype, None, True)
-    if centred.dtype.kind == "c":
-        if dtype is not None:
-            decline()
-        squares = centred.real * centred.real + centred.imag * centred.imag
-    else:
-        squares = centred * centred
-    if not isinstance(ddof, int):
-        ddof = float(ddof)
-    freedom = count_along(a, axis) - ddof
+    a = numeric(a)
+    if a.dtype == np.float16 or (a.dtype.kind == "c" and dtype is not None):
+        decline()
+    squares = magnitude_squared(a - mean(a, axis, dtype, None, True))
+    freedom = _count(a, axis, keepdims) - (ddof if isinstance(ddof, int) else float(ddof))
     assert freedom > 0
-    return np.divide(reduce(np.add, squares, axis, dtype, keepdims), freedom)
+    return _divided(reduce(np.add, squares, axis, dtype, keepdims), freedom)
 
 
 @composite(np.std, (np.ndarray, "std"))
@@ -132,19 +178,83 @@ def std(
     return np.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
-@composite(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:  # noqa: A002
-    x = np.asarray(x)
-    if x.dtype.kind in "biu":
-        x = x.astype(np.float64)
-    rank = len(as_axes(axis, x.ndim))
-    if ord is None and (axis is None or rank <= 2) or (ord == 2 and rank == 1):
-        squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-        return np.sqrt(reduce(np.add, squares, axis, None, keepdims))
-    decline()
-    return None
+@composite(np.average)
+def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
+    a = numeric(a)
+    axes = as_axes(axis, a.ndim)
+    if weights is None:
+        assert a.size > 0
+        return mean(a, axes, None, None, keepdims)
+    weights = numeric(weights)
+    if weights.ndim != a.ndim:
+        if axis is None or len(axes) != 1:
+            decline()
+        same_shape(weights.shape, (a.shape[axes[0]],))
+        weights = placed(weights, axes[0], a.ndim)
+    else:
+        same_shape(weights.shape, a.shape)
+    dtype = promoted(a, weights) if is_inexact(a) else promoted(a, weights, np.float64(0))
+    scale = reduce(np.add, weights, axes, dtype, keepdims)
+    assert (scale != 0).all()
+    return reduce(np.add, np.multiply(a, weights, dtype=dtype), axes, None, keepdims) / scale
 
 
-@composite(np.count_nonzero)
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return reduce(np.add, np.asarray(a, dtype=bool), axis, np.intp, keepdims)
+def _without_nan(a: Any, filler: Any) -> Any:
+    a = numeric(a)
+    return np.where(np.isnan(a), a.dtype.type(filler), a) if is_inexact(a) else a
+
+
+def _ignoring_nan(function: Any, plain: Any, filler: int) -> None:
+    @composite(function)
+    def total(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+        return plain(_without_nan(a, filler), axis, dtype, **options)
+
+
+_ignoring_nan(np.nansum, np.sum, 0)
+_ignoring_nan(np.nanprod, np.prod, 1)
+_ignoring_nan(np.nancumsum, np.cumsum, 0)
+_ignoring_nan(np.nancumprod, np.cumprod, 1)
+
+
+def _nan_extremes(function: Any, locator: Any, fn: np.ufunc, name: str, filler: float) -> None:
+    @composite(function)
+    def extreme(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        result = reduce(fn, a, axis, None, keepdims)
+        assert not np.isnan(result).any()
+        return result
+
+    @composite(locator)
+    def position(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        assert not np.isnan(numeric(a)).all(axis).any()
+        return locate(name, _without_nan(a, filler), axis, keepdims)
+
+
+_nan_extremes(np.nanmin, np.nanargmin, np.fmin, "argmin", np.inf)
+_nan_extremes(np.nanmax, np.nanargmax, np.fmax, "argmax", -np.inf)
+
+
+@composite(np.nanmean)
+def nanmean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    a = numeric(a)
+    if not is_inexact(a):
+        return mean(a, axis, None, None, keepdims)
+    if a.dtype == np.float16:
+        decline()
+    return mean(a, axis, None, None, keepdims, where=~np.isnan(a))
+
+
+@composite(np.nanvar)
+def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    a = numeric(a)
+    if not is_inexact(a):
+        return var(a, axis, ddof=ddof, keepdims=keepdims)
+    missing = np.isnan(a)
+    centred = np.where(missing, a.dtype.type(0), a - nanmean(a, axis, keepdims=True))
+    freedom = count_nonzero(~missing, axis, keepdims=keepdims) - float(ddof)
+    assert (freedom > 0).all()
+    return _divided(reduce(np.add, magnitude_squared(centred), axis, None, keepdims), freedom)
+
+
+@composite(np.nanstd)
+def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    return np.sqrt(nanvar(a, axis, ddof=ddof, keepdims=keepdims))

@@ -1,0 +1,177 @@
+"""Running many NumPy expressions in one jitted function, and comparing with plain NumPy."""
+
+import warnings
+
+import numpy as np
+
+import tracejit
+from tracejit.frontend.state import Memory
+from tracejit.frontend.tracer import trace_call
+from tracejit.ir.nodes import Op, walk
+
+LAYOUTS = ("C", "F", "strided")
+_EDGES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -2.5, 1.0]
+
+
+def _numbers(rng, shape, dtype, edges):
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    if dtype.kind in "iu":
+        values = rng.integers(-6 if dtype.kind == "i" else 1, 9, shape).astype(dtype)
+        special = [np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 1]
+    else:
+        values = rng.normal(0, 2, shape) + (
+            1j * rng.normal(0, 2, shape) if dtype.kind == "c" else 0
+        )
+        values, special = values.astype(dtype), _EDGES
+    if edges:
+        places = rng.permutation(values.size)[: len(special)]
+        values.flat[places] = np.array(special, dtype)[: len(places)]
+    return values
+
+
+def _laid_out(array, layout):
+    if layout != "strided":
+        return np.array(array, order=layout)
+    wide = np.zeros([2 * size + 1 for size in array.shape], array.dtype)
+    view = wide[(slice(1, None, 2),) * array.ndim][::-1]
+    view[...] = array
+    return view
+
+
+def operands(dtype, layout="C", edges=False, seed=0):
+    """The values that expressions refer to by name."""
+    rng = np.random.default_rng(seed)
+    shapes = {
+        "v": 19, "w": 19, "short": 4, "m": (5, 19), "p": (5, 19), "s": (5, 5), "t": (2, 5, 19),
+        "xyz": (6, 3),
+    }  # fmt: skip
+    arrays = {name: _numbers(rng, shape, dtype, edges) for name, shape in shapes.items()}
+    arrays |= {
+        "ordered": np.sort(_numbers(rng, 19, dtype, False)),
+        "i": rng.integers(-5, 5, 19),
+        "counts": rng.integers(0, 5, 19),
+        "j": rng.integers(0, 5, (5, 19)),
+        "mask": rng.permutation(19) < 11,
+        "grid": rng.permutation(95).reshape(5, 19) < 60,
+    }
+    found = {name: _laid_out(array, layout) for name, array in arrays.items()}
+    return found | {"e": arrays["v"][3], "n": 3, "x": 0.75}
+
+
+def function_of(sources, names):
+    """A function that returns the value of each source: statements, then an expression."""
+    lines = [f"def run({', '.join(names)}):"]
+    for k, source in enumerate(sources):
+        *statements, last = source.split("; ")
+        lines += [f"    {line}" for line in (*statements, f"result{k} = {last}")]
+    lines.append(f"    return ({''.join(f'result{k}, ' for k in range(len(sources)))})")
+    scope = {"np": np, "math": __import__("math"), "operator": __import__("operator")}
+    exec(compile("\n".join(lines), "<cases>", "exec"), scope)
+    return scope["run"]
+
+
+def outcome(function, values):
+    """The results or the exception, and the kinds of warning."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = function(*values.values())
+        except Exception as error:
+            result = error
+    return result, {(w.category, str(w.message).partition(" encountered")[0]) for w in caught}
+
+
+def _description(value, values):
+    if not isinstance(value, np.ndarray):
+        return {"type": type(value)}
+    arrays = {name: x for name, x in values.items() if isinstance(x, np.ndarray)}
+    moving = [axis for axis in range(value.ndim) if value.shape[axis] > 1 and value.size]
+    return {
+        "dtype": value.dtype,
+        "shape": value.shape,
+        "writeable": value.flags.writeable,
+        "order": sorted(moving, key=lambda axis: -abs(value.strides[axis])),
+        "contiguous": (value.flags.c_contiguous, value.flags.f_contiguous),
+        "views": [name for name, x in arrays.items() if np.shares_memory(value, x)],
+        "is": [name for name, x in arrays.items() if value is x],
+    }
+
+
+def _same_values(expected, actual):
+    expected, actual = np.asarray(expected), np.asarray(actual)
+    if expected.dtype.kind not in "fc":
+        return np.array_equal(expected, actual)
+    tolerance = float(np.finfo(expected.dtype).eps) * (4 if expected.dtype == np.float16 else 64)
+    with np.errstate(all="ignore"):
+        scale = min(float(np.abs(expected[np.isfinite(expected)]).max(initial=0)), 16)
+        close = np.isclose(actual, expected, tolerance, tolerance * scale, equal_nan=True)
+    return close.all()
+
+
+def _difference(expected, actual, given, passed):
+    if type(expected) is not type(actual):
+        return f"expected {expected!r}, got {actual!r}"
+    if isinstance(expected, Exception):
+        return None if str(expected) == str(actual) else f"expected {expected!r}, got {actual!r}"
+    if isinstance(expected, tuple | list):
+        if len(expected) != len(actual):
+            return f"expected {len(expected)} items, got {len(actual)}"
+        found = (_difference(*pair, given, passed) for pair in zip(expected, actual, strict=True))
+        return next(filter(None, found), None)
+    wanted, found = _description(expected, given), _description(actual, passed)
+    for key in wanted:
+        if wanted[key] != found[key]:
+            return f"{key}: expected {wanted[key]}, got {found[key]}"
+    return None if _same_values(expected, actual) else f"expected {expected!r}, got {actual!r}"
+
+
+def _fault(sources, make, lowered):
+    given, passed = make(), make()
+    plain = function_of(sources, given)
+    jitted = tracejit.jit(plain, hot=0, cache=False)
+    expected, due = outcome(plain, given)
+    actual, warned = outcome(jitted, passed)
+    if difference := _difference(expected, actual, given, passed):
+        return difference
+    if difference := _difference(list(given.values()), list(passed.values()), given, passed):
+        return f"an argument: {difference}"
+    if warned - due or (due - warned and len(sources) == 1):
+        return f"expected the warnings {due}, got {warned}"
+    if not lowered:
+        return None
+    stats = jitted.stats()
+    if (stats.compiled_calls, stats.breaks, stats.fallbacks, stats.exits) != (1, 0, 0, 0):
+        return (
+            f"it did not run compiled: {[row.reasons for row in stats.rows]}, {stats.exits} exits"
+        )
+    nodes = walk(trace_call(plain, tuple(make().values()), {}, Memory()).body)
+    if any(node.op is Op.PYTHON and "why" in node.attrs for node in nodes):
+        return "a library call stood in for the lowering"
+    return None
+
+
+def faults(sources, make, lowered=True):
+    """How the jitted sources differ from NumPy on the operands from `make()`.
+
+    With `lowered`, all must also run in compiled code, with no call into NumPy.
+    """
+    if not sources or not (fault := _fault(sources, make, lowered)):
+        return []
+    if len(sources) > 1:
+        half = len(sources) // 2
+        found = faults(sources[:half], make, lowered) + faults(sources[half:], make, lowered)
+        if found:
+            return found
+    return [f"{' | '.join(sources)}: {fault}"]
+
+
+def accepted(sources, make):
+    """The sources for which NumPy raises no exception."""
+    values = make()
+    return [
+        source
+        for source in sources
+        if not isinstance(outcome(function_of([source], values), make())[0], Exception)
+    ]

@@ -1,0 +1,233 @@
+"""Steps that composites need and NumPy has no name for.
+
+Most skip a check that the composite has made needless.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tracejit.ir.expressions import estimate
+from tracejit.ir.nodes import Op, root_of
+from tracejit.ir.poly import Index, Poly, interval
+from tracejit.ir.values import INT, SIZE_MAX, Array, Operand, Value, is_dynamic, is_numeric, type_of
+from tracejit.ops import creation, elementwise, facts, indexing, layout, numbers, stores, views
+from tracejit.ops.recorder import Recorder, are_distinct
+from tracejit.ops.table import intrinsic
+from tracejit.ops.views import AXIS
+from tracejit.reasons import Reason, Unsupported
+
+
+@intrinsic
+def decline(_: Recorder) -> NoReturn:
+    """Leave the call of the composite that is being traced to NumPy."""
+    raise Unsupported(Reason.NUMPY, "this form of the call")
+
+
+@intrinsic
+def listed(rec: Recorder, items: Any) -> tuple[Any, ...]:
+    """A list or tuple as nested tuples, declining unless its length is fixed."""
+    if not isinstance(items, list | tuple):
+        raise Unsupported(Reason.NUMPY, "a list whose length varies")
+    return tuple(listed(rec, x) if isinstance(x, list | tuple) else x for x in items)
+
+
+@intrinsic
+def numeric(rec: Recorder, value: Any) -> Value:
+    """`np.asarray`, declining what would not give a plain array of numbers."""
+    return creation.asarray(rec, value)
+
+
+@intrinsic
+def weak_or_array(rec: Recorder, value: Any) -> Operand:
+    """An operand as a ufunc sees it: lists become arrays, and scalars stay as they are."""
+    return value if is_numeric(value) else creation.asarray(rec, value)
+
+
+@intrinsic
+def promoted(rec: Recorder, *operands: Any) -> Any:
+    """`np.result_type`, for numbers that are known only at run time too."""
+    return elementwise.result_dtype(operands)
+
+
+@intrinsic
+def fixed(rec: Recorder, value: Operand) -> Any:
+    """A scalar as a constant, on which the trace then depends."""
+    if not is_numeric(value) or type(getattr(value, "type", None)) is Array:
+        raise Unsupported(Reason.NUMPY, "an argument of this type")
+    return facts.constant(rec, value, "an argument")
+
+
+@intrinsic
+def plausible(rec: Recorder, condition: Operand) -> bool:
+    """A condition on sizes if a guard can test it, or else true. It must affect only speed."""
+    if not is_dynamic(condition):
+        return bool(condition)
+    return facts.guard_of(condition) is None or facts.decide(rec, condition)
+
+
+@intrinsic
+def in_loop(rec: Recorder) -> bool:
+    """Whether a library call here would keep a loop out of native code."""
+    return rec.loop_depth > 0
+
+
+@intrinsic
+def silent(rec: Recorder, result: Operand) -> Operand:
+    """The result of arithmetic of which NumPy never warns.
+
+    An overflow or invalid operation would show in it, and NumPy then takes the call.
+    """
+    if type_of(result).dtype.kind in "fc":
+        valid = rec.call(np.all, elementwise.apply(rec, np.isfinite, [result]))
+        rec.check(valid, "a result is not finite", deferred=True)
+    return result
+
+
+@intrinsic
+def as_size(rec: Recorder, count: Operand, most: Index = SIZE_MAX) -> Index:
+    """An integer that is known to lie between zero and `most`."""
+    size: Index = numbers.convert(rec, count, INT)
+    if isinstance(size, Poly) and size.atom is not None and size is not count:
+        facts.bounded(size, 0, min(interval(most)[1], SIZE_MAX))
+        if most != SIZE_MAX:
+            size.atom.above, size.atom.example = (most,), max(estimate(most) // 2, 2)
+    return size
+
+
+@intrinsic
+def advanced(rec: Recorder, position: Index, step: Index, condition: Operand = True) -> Index:
+    """`position + step * condition`, for a sum that is known to be a size."""
+    taken = numbers.convert(rec, numbers.truth(rec, condition), INT)
+    total = rec.map(INT, np.add, [position, step * taken], scalar=True)
+    return facts.bounded(total, 0, SIZE_MAX)
+
+
+@intrinsic
+def item(rec: Recorder, array: Value, index: Index) -> Operand:
+    """`array[index]`, for an index that is known to be in bounds."""
+    return indexing.row(rec, array, index)
+
+
+@intrinsic
+def set_item(rec: Recorder, array: Value, index: Index, value: Operand) -> None:
+    """`vector[index] = value`, for an index that is known to be in bounds."""
+    rec.write(Op.STORE, [array, creation.converted(rec, value, array.type.dtype), index])
+
+
+@intrinsic
+def span(rec: Recorder, array: Value, start: Index, length: Index, axis: int = 0) -> Value:
+    """A slice of one axis that is known to be in bounds."""
+    shape, indices = list(array.type.shape), list[Index](AXIS[: array.type.ndim])
+    shape[axis], indices[axis] = length, indices[axis] + start
+    return views.view(rec, array, shape, indices)
+
+
+@intrinsic
+def taken(rec: Recorder, array: Value, indices: Value, axis: int = 0) -> Operand:
+    """`np.take`, for intp indices that are known to be in bounds."""
+    picked = indexing.getitem(rec, array, (*[slice(None)] * axis, indexing.Valid(indices)))
+    picked.type = Array.dense(picked.type.dtype, picked.type.shape)
+    return picked
+
+
+@intrinsic
+def add_at(rec: Recorder, array: Value, indices: Value, value: Operand) -> None:
+    """`np.add.at` on a vector, for intp indices that are known to be in bounds."""
+    value = views.fit(rec, stores.stored(rec, value, array.type.dtype), indices.type.shape)
+    rec.write(Op.SCATTER, [array, value, indices], np.add)
+
+
+@intrinsic
+def wrapped(rec: Recorder, shift: Index, length: Index) -> Operand:
+    """`shift % length`, as a plain sum where the shift is less than one turn."""
+    for turns in (0, 1):
+        result = shift + turns * length
+        if facts.assumed(rec, result) and facts.assumed(rec, length - result):
+            return result
+    return numbers.binary(rec, np.remainder, shift, length)
+
+
+@intrinsic
+def iota(rec: Recorder, size: Any) -> Operand:
+    """`np.arange(size)`."""
+    return creation.iota(rec, numbers.as_index(rec, size))
+
+
+@intrinsic
+def joined(rec: Recorder, shape: Any, dtype: Any, parts: list[Value], axis: int) -> Operand:
+    """An empty array in the memory order that concatenating `parts` gives."""
+    if any(part.type.order != tuple(range(part.type.ndim)) for part in parts):
+        for part in parts:  # An axis of length one has no say in the order.
+            for size in part.type.shape:
+                views.is_one(rec, size)
+    model = np.concatenate([layout.stand_in(rec.settle(part).type) for part in parts], axis)
+    kind = Array.dense(numbers.as_dtype(dtype), views.as_shape(rec, shape), layout.order_of(model))
+    return rec.value(kind, Op.ALLOC)
+
+
+@intrinsic
+def as_axes(rec: Recorder, axes: Any, ndim: int) -> tuple[int, ...]:
+    return views.as_axes(rec, axes, ndim)
+
+
+@intrinsic
+def as_axis(rec: Recorder, axis: Any, ndim: int) -> int:
+    return views.as_axis(rec, axis, ndim)
+
+
+@intrinsic
+def as_int(rec: Recorder, value: Any) -> Index:
+    """`operator.index`, declining whatever is not a Python or NumPy integer."""
+    return numbers.as_index(rec, value)
+
+
+@intrinsic
+def as_ints(rec: Recorder, values: Any) -> tuple[Index, ...]:
+    """One integer or a sequence of them, as a tuple."""
+    return tuple(views.as_sizes(rec, values))
+
+
+@intrinsic
+def is_contiguous(rec: Recorder, array: Value) -> bool:
+    return views.is_contiguous(rec, array)
+
+
+@intrinsic
+def windows(rec: Recorder, array: Value, size: Index, axis: int) -> Value:
+    """A read-only view with a last axis that slides `size` elements along `axis`."""
+    return views.windows(rec, array, size, axis)
+
+
+@intrinsic
+def main_diagonal(rec: Recorder, array: Value, writeable: bool = False) -> Value:
+    """The diagonal of the last two axes."""
+    return views.main_diagonal(rec, array, writeable)
+
+
+@intrinsic
+def stretched(rec: Recorder, *arrays: Value) -> tuple[Value, ...]:
+    """`np.broadcast_arrays`, for views that the user will not see."""
+    shape = views.common_shape(rec, [array.type.shape for array in arrays])
+    return tuple(views.stretch(rec, array, shape) for array in arrays)
+
+
+@intrinsic
+def same_shape(rec: Recorder, left: Sequence[Index], right: Sequence[Index]) -> None:
+    """Assert that two shapes are equal, and treat their sizes as one from now on."""
+    views.same_shape(rec, left, right)
+
+
+@intrinsic
+def assign_where(rec: Recorder, target: Any, value: Operand, mask: Operand) -> None:
+    """`np.copyto(target, value, where=mask)`, with the conversions of assignment."""
+    stores.assign(rec, views.need_array(target), value, mask)
+
+
+@intrinsic
+def is_apart(_: Recorder, left: Value, right: Value) -> bool:
+    """Whether two arrays are known to share no memory."""
+    return are_distinct(root_of(left), root_of(right))

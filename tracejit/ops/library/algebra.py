@@ -1,0 +1,185 @@
+"""Products and norms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracejit.ops.intrinsics import (
+    as_axes,
+    as_int,
+    as_ints,
+    decline,
+    fixed,
+    is_contiguous,
+    item,
+    listed,
+    numeric,
+    plausible,
+    promoted,
+    same_shape,
+    silent,
+    span,
+    stretched,
+)
+from tracejit.ops.library.helpers import axes_of, is_inexact, magnitude_squared
+from tracejit.ops.reductions import reduce
+from tracejit.ops.table import composite
+
+#: NumPy calls BLAS for each element of a convolution, which pays for longer kernels.
+_MAX_TAPS = 512
+_BLOCK = 2048
+
+
+@composite(np.outer)
+def outer(a: Any, b: Any, out: Any = None) -> Any:
+    return np.multiply(numeric(a).reshape(-1)[:, None], numeric(b).reshape(-1), out)
+
+
+@composite(np.inner)
+def inner(a: Any, b: Any, /) -> Any:
+    a, b = numeric(a), numeric(b)
+    if a.ndim == 0 or b.ndim not in (1, 2):
+        decline()
+    return np.dot(a, b.T)
+
+
+@composite(np.vdot)
+def vdot(a: Any, b: Any, /) -> Any:
+    return silent(np.dot(numeric(a).reshape(-1).conj(), numeric(b).reshape(-1)))
+
+
+@composite(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    a, b = numeric(a), numeric(b)
+    if isinstance(axes, (list, tuple)):
+        left, right = listed(axes)
+    else:
+        count = fixed(as_int(axes))
+        left, right = tuple(range(-count, 0)), tuple(range(count))
+    left, right = as_axes(as_ints(left), a.ndim), as_axes(as_ints(right), b.ndim)
+    same_shape([a.shape[k] for k in left], [b.shape[k] for k in right])
+    rows = tuple([k for k in axes_of(a) if k not in left])
+    columns = tuple([k for k in axes_of(b) if k not in right])
+    first = a.transpose(rows + left).reshape(_size(a, rows), _size(a, left))
+    second = b.transpose(right + columns).reshape(_size(b, right), _size(b, columns))
+    return np.dot(first, second).reshape([a.shape[k] for k in rows] + [b.shape[k] for k in columns])
+
+
+def _size(a: Any, axes: Any) -> Any:
+    size = 1
+    for axis in axes:
+        size = size * a.shape[axis]
+    return size
+
+
+@composite(np.kron)
+def kron(a: Any, b: Any) -> Any:
+    a, b = numeric(a), numeric(b)
+    if a.ndim == 0 or a.ndim != b.ndim:
+        decline()
+    ndim = 2 * a.ndim
+    left = np.expand_dims(a, tuple(range(1, ndim, 2)))
+    right = np.expand_dims(b, tuple(range(0, ndim, 2)))
+    if not (is_contiguous(a) and is_contiguous(b)):
+        decline()
+    return (left * right).copy().reshape([a.shape[k] * b.shape[k] for k in axes_of(a)])
+
+
+@composite(np.cross)
+def cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
+    a, b = np.moveaxis(numeric(a), axis, -1), np.moveaxis(numeric(b), axis, -1)
+    if not (plausible(a.shape[-1] == 3) and plausible(b.shape[-1] == 3)):
+        decline()
+    same_shape((a.shape[-1], b.shape[-1]), (3, 3))
+    dtype = promoted(a, b)
+    a, b = stretched(a.astype(dtype, copy=False), b.astype(dtype, copy=False))
+    result = np.empty((*a.shape[:-1], 3), dtype)
+    for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
+        result[..., i] = np.subtract(
+            np.multiply(a[..., j], b[..., k]), np.multiply(a[..., k], b[..., j])
+        )
+    return np.moveaxis(result, -1, axis)
+
+
+def _slide(a: Any, kernel: Any, mode: Any) -> Any:
+    """Correlate a vector with one that is no longer."""
+    if mode not in ("valid", "same", "full") or not plausible(len(kernel) <= _MAX_TAPS):
+        decline()
+    dtype, taps = promoted(a, kernel), len(kernel)
+    if dtype == np.float16:
+        decline()
+    assert taps > 0
+    assert len(a) >= taps
+    a, kernel = a.astype(dtype, copy=False), kernel.astype(dtype, copy=False)
+    if mode != "valid":
+        before = taps - 1 if mode == "full" else taps // 2
+        a = np.pad(a, (before, taps - 1 if mode == "full" else taps - before - 1))
+    length = len(a) - taps + 1
+    result = np.zeros(length, dtype)
+    # Tap by tap over a block that stays in cache, so that the outputs fill the lanes.
+    for block in range((length + _BLOCK - 1) // _BLOCK):
+        start = block * _BLOCK
+        count = min(_BLOCK, length - start)
+        part = span(result, start, count)
+        for k in range(taps):
+            part += span(a, start + k, count) * item(kernel, k)
+    return silent(result)
+
+
+def _vectors(a: Any, v: Any) -> tuple[Any, Any]:
+    a, v = numeric(a), numeric(v)
+    if a.ndim != 1 or v.ndim != 1:
+        decline()
+    return a, v
+
+
+@composite(np.convolve)
+def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+    a, v = _vectors(a, v)
+    if plausible(len(a) >= len(v)):
+        return _slide(a, v[::-1], mode)
+    return _slide(v, a[::-1], mode)
+
+
+@composite(np.correlate)
+def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+    a, v = _vectors(a, v)
+    if not plausible(len(a) >= len(v)):
+        decline()
+    return _slide(a, v.conj(), mode)
+
+
+def _vector_norm(x: Any, order: Any, axis: Any, keepdims: Any) -> Any:
+    if order == np.inf:
+        return abs(x).max(axis, keepdims=keepdims)
+    if order == -np.inf:
+        return abs(x).min(axis, keepdims=keepdims)
+    if order == 0:
+        return (x != 0).astype(x.real.dtype).sum(axis, keepdims=keepdims)
+    if order == 1:
+        return abs(x).sum(axis, keepdims=keepdims)
+    total = (abs(x) ** order).sum(axis, keepdims=keepdims)
+    return total ** np.reciprocal(order, dtype=total.dtype)
+
+
+@composite(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x = numeric(x)
+    if not is_inexact(x):
+        x = x.astype(np.float64)
+    axes = as_axes(axis, x.ndim)
+    order = ord if ord is None or isinstance(ord, str) else fixed(ord)
+    if order is None:
+        is_euclidean = axis is None or len(axes) in (1, 2)
+    else:
+        is_euclidean = len(axes) == 2 if order == "fro" else order == 2 and len(axes) == 1
+    if is_euclidean:
+        return np.sqrt(reduce(np.add, magnitude_squared(x), axes, None, keepdims))
+    if len(axes) == 1 and isinstance(order, (int, float)):
+        return _vector_norm(x, order, axes, keepdims)
+    if len(axes) != 2 or order not in (1, np.inf):
+        decline()
+    sums = abs(x).sum(axes[0] if order == 1 else axes[1], keepdims=True)
+    return sums.max(axes, keepdims=keepdims)

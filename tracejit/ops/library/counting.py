@@ -1,0 +1,110 @@
+"""Histograms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracejit.ops.intrinsics import (
+    add_at,
+    as_int,
+    as_size,
+    decline,
+    fixed,
+    listed,
+    numeric,
+    promoted,
+    same_shape,
+    silent,
+    taken,
+)
+from tracejit.ops.library.searching import positions_in
+from tracejit.ops.table import composite
+
+_MAX_BINS = 2**32
+
+
+@composite(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    x, minlength = numeric(x), as_int(minlength)
+    if x.ndim != 1 or not np.can_cast(x.dtype, np.intp):
+        decline()
+    assert minlength >= 0
+    if weights is not None:
+        weights = numeric(weights)
+        if weights.dtype.kind == "c":
+            decline()
+        same_shape(weights.shape, x.shape)
+        assert len(x) > 0  # NumPy then gives integers.
+    x = x.astype(np.intp, copy=False)
+    # Read as unsigned, a negative index is too large.
+    length = np.uint64(0)
+    if len(x) > 0:
+        highest = x.astype(np.uint64).max()
+        assert highest < _MAX_BINS
+        length = highest + np.uint64(1)
+    size = max(as_size(length), minlength)
+    totals = np.zeros(size, np.intp if weights is None else np.float64)
+    add_at(totals, x, 1 if weights is None else weights)
+    return silent(totals)
+
+
+def _outer_edges(a: Any, limits: Any) -> tuple[Any, Any]:
+    if limits is None:
+        assert a.size > 0
+        first, last = a.min(), a.max()
+    else:
+        first, last = listed(limits)
+    assert (first < last) & np.isfinite(first) & np.isfinite(last)
+    return first, last
+
+
+def _count_equal_bins(a: Any, edges: Any, first: Any, last: Any) -> Any:
+    """Estimate each bin by scaling, and correct it against the edges, as NumPy does."""
+    bins = len(edges) - 1
+    keep = (a >= first) & (a <= last)
+    values = np.where(keep, a.astype(edges.dtype), edges[0])
+    width = edges.dtype.type(last) - edges.dtype.type(first)
+    index = np.clip(((values - edges[0]) / width * bins).astype(np.intp), 0, bins - 1)
+    index = np.maximum(index - (values < taken(edges, index)), 0)
+    index = index + ((values >= taken(edges, index + 1)) & (index != bins - 1))
+    return _tally(np.where(keep, index, bins), bins)
+
+
+def _count_between(a: Any, edges: Any) -> Any:
+    dtype, bins = promoted(a, edges), len(edges) - 1
+    values, limits = a.astype(dtype, copy=False), edges.astype(dtype, copy=False)
+    index = np.minimum(positions_in(limits, values, True), bins) - 1
+    return _tally(np.where((values >= limits[0]) & (values <= limits[-1]), index, bins), bins)
+
+
+def _tally(index: Any, bins: Any) -> Any:
+    """Count indices, of which those equal to `bins` are left out."""
+    counts = np.zeros(bins + 1, np.intp)
+    add_at(counts, index, 1)
+    return counts[:bins].copy()
+
+
+@composite(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None) -> Any:
+    a = numeric(a).reshape(-1)
+    if a.dtype.kind not in "iuf" or a.dtype == np.float16:
+        decline()
+    edges = numeric(bins)
+    if edges.ndim == 0:
+        bins = as_int(bins)
+        assert bins > 0
+        first, last = _outer_edges(a, range)
+        edges = np.linspace(first, last, bins + 1, dtype=promoted(first, last, a, 1.0))
+        assert (edges[:-1] < edges[1:]).all()
+        counts = _count_equal_bins(a, edges, first, last)
+    else:
+        if edges.ndim != 1 or edges.dtype.kind not in "iuf":
+            decline()
+        assert len(edges) > 1
+        assert (edges[:-1] <= edges[1:]).all()
+        counts = _count_between(a, edges)
+    if density is not None and fixed(density):
+        return counts / np.diff(edges).astype(float) / counts.sum(), edges
+    return counts, edges

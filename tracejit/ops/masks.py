@@ -1,0 +1,180 @@
+"""Computing under a mask, in place of packing the elements that it picks.
+
+`a[m] = f(b[m])` and `b[m].sum()` need no list of positions: `f` can run on all of `b`,
+in vectors, and the mask chooses what to keep. Floats that the mask leaves out become
+NaN, which passes through arithmetic without a warning.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.nodes import Op
+from tracejit.ir.values import (
+    Array,
+    DType,
+    Operand,
+    Value,
+    integer_range,
+    is_array,
+    key_of,
+    type_of,
+)
+from tracejit.ops import elementwise, numbers
+from tracejit.ops.numpy_internals import CLIP
+from tracejit.ops.recorder import Recorder
+
+_SIMPLE = (np.add, np.subtract, np.multiply, np.negative, np.square, np.equal, np.not_equal)
+_ORDERED = (*_SIMPLE, *numbers.COMPARISONS, np.absolute, np.minimum, np.maximum, CLIP)
+_LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.logical_not)
+_HEAVY = (np.exp, np.log, np.log10, np.log1p, np.sin, np.cos, np.tanh, np.power)
+#: By the kind of the operands, what each op costs that cannot warn of a skipped element.
+_COSTS: dict[str, dict[Any, int]] = {
+    **dict.fromkeys("biu", dict.fromkeys((*_ORDERED, *_LOGICAL, "cast", "where"), 1)),
+    "f": {
+        **dict.fromkeys((*_ORDERED, "cast"), 1),
+        **dict.fromkeys((np.divide, np.sqrt), 4),
+        **dict.fromkeys(_HEAVY, 12),
+    },
+    "c": dict.fromkeys(_SIMPLE, 4),
+}
+#: Past this cost, work on the skipped elements may outweigh packing the others.
+_MAX_COST = 40
+_MAX_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What an array holds now. Equal keys mean equal elements, until a source is written."""
+
+    key: Hashable
+    sources: tuple[Value, ...]
+
+
+def contents(rec: Recorder, array: Value, depth: int = _MAX_DEPTH) -> Contents:
+    """People spell a mask anew at each use, as in `a[a > 0] = f(a[a > 0])`."""
+    node = array.node
+    if depth and node.op is Op.MAP and array in rec.made:
+        arrays = list(filter(is_array, node.inputs))
+        if rec.are_unchanged([array, *arrays], rec.made[array]):
+            inner = {x: contents(rec, x, depth - 1) for x in arrays}
+            keys = (inner[x].key if is_array(x) else key_of(x) for x in node.inputs)
+            sources = tuple(source for found in inner.values() for source in found.sources)
+            return Contents((node.fn, array.type.dtype, array.type.shape, *keys), sources)
+    return Contents(array, (array,))
+
+
+@dataclass(frozen=True)
+class Pick:
+    """`array[mask]`, for a mask of the array's own shape."""
+
+    array: Value
+    mask: Value
+    chosen: Contents
+
+
+@dataclass(frozen=True)
+class _Map:
+    fn: Any
+    dtype: DType
+    operands: list[Any]
+
+
+class _NotElementwise(Exception):
+    pass
+
+
+class _Tree:
+    """Rewrites a packed vector as an expression over the arrays that it was picked from."""
+
+    def __init__(self, rec: Recorder, mask: Value | None) -> None:
+        self._rec, self._cost, self.mask = rec, 0, mask
+
+    def parse(self, value: Operand, moment: int) -> Any:
+        """The expression for what `value` held once so many writes had been made."""
+        rec = self._rec
+        if not is_array(value):
+            return value
+        if value not in rec.made:
+            raise _NotElementwise
+        if (last := rec.last_write(value, rec.made[value], moment)) is not None:
+            write = rec.writes.get(last)
+            whole = write and write.op is Op.ASSIGN and len(write.inputs) == 2
+            if not (write and whole and write.inputs[0] is value and write in rec.body):
+                raise _NotElementwise
+            return self.parse(write.inputs[1], last)
+        if value in rec.picks:
+            return self._pick(rec.picks[value], rec.made[value])
+        node = value.node
+        if node.op is not Op.MAP:
+            raise _NotElementwise
+        kind = type_of(node.inputs[0]).dtype.kind
+        self._cost += _COSTS[kind].get(node.fn, _MAX_COST + 1)
+        if self._cost > _MAX_COST or (kind == "f" and value.type.dtype.kind in "iu"):
+            raise _NotElementwise
+        operands = [self.parse(operand, rec.made[value]) for operand in node.inputs]
+        if not any(isinstance(operand, Pick | _Map) for operand in operands):
+            raise _NotElementwise
+        return _Map(node.fn, value.type.dtype, operands)
+
+    def _pick(self, pick: Pick, moment: int) -> Pick:
+        rec, self.mask = self._rec, self.mask or pick.mask
+        if not rec.are_unchanged([pick.array, pick.mask, *pick.chosen.sources], moment):
+            raise _NotElementwise
+        if contents(rec, self.mask).key != pick.chosen.key:
+            raise _NotElementwise
+        return pick
+
+    def build(self, tree: Any) -> Operand:
+        if isinstance(tree, Pick):
+            return self._blanked(tree.array)
+        if not isinstance(tree, _Map):
+            return tree
+        operands = [self.build(operand) for operand in tree.operands]
+        result = elementwise.combine(self._rec, tree.fn, operands, tree.dtype)
+        return self._blanked(result) if tree.fn in ("cast", "where", np.power) else result
+
+    def _blanked(self, array: Value) -> Operand:
+        dtype = array.type.dtype
+        if dtype.kind not in "fc":
+            return array
+        nan = dtype.type(np.nan if dtype.kind == "f" else complex(np.nan, np.nan))
+        return elementwise.combine(self._rec, "where", [self.mask, array, nan], dtype)
+
+
+def unpacked(rec: Recorder, packed: Operand, mask: Value) -> Operand:
+    """An array `full` such that `full[mask]` is `packed`, or None if there is no cheap one."""
+    tree = _Tree(rec, mask)
+    try:
+        return tree.build(tree.parse(packed, len(rec.written)))
+    except _NotElementwise:
+        return None
+
+
+def _neutral(fn: Any, dtype: DType) -> Any:
+    if fn in (np.add, np.logical_or, np.logical_and):
+        return dtype.type(fn is np.logical_and)
+    if fn not in (np.minimum, np.maximum):
+        return None
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else integer_range(dtype)
+    return dtype.type(high if fn is np.minimum else low)
+
+
+def padded(rec: Recorder, fn: Any, packed: Value) -> Value | None:
+    """An array that reduces to what the vector `packed` does, but needs no packing."""
+    kind: Array = packed.type
+    neutral, tree = _neutral(fn, kind.dtype), _Tree(rec, None)
+    if neutral is None or kind.ndim != 1:
+        return None
+    try:
+        full = tree.build(tree.parse(packed, len(rec.written)))
+    except _NotElementwise:
+        return None
+    if not is_array(full):
+        return None
+    result: Value = elementwise.combine(rec, "where", [tree.mask, full, neutral], kind.dtype)
+    return result
