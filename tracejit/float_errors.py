@@ -61,3 +61,13 @@ def ignores_underflow() -> bool:
     """Kernels do not track underflow."""
     last = _last
     return (last if last[0] is error_state() else _look())[3]
+
+
+def describe() -> str:
+    """What keeps the present state from being quiet."""
+    loud = [
+        f"{kind}={mode!r}"
+        for kind, mode in np.geterr().items()
+        if mode != "ignore" and (mode != "warn" or kind == "under")
+    ]
+    return f"np.errstate has {', '.join(loud)}" if loud else "RuntimeWarning is an error"

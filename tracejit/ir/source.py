@@ -13,12 +13,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tracejit.ir.expressions import Speller
 from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, walk
+from tracejit.ir.support import MISS
 from tracejit.ir.values import Operand, Scalar, Value
-
-#: What the function returns when its entry guard fails.
-MISS = type("Miss", (), {"__repr__": lambda _: "MISS"})()
 
 
 class Source:
@@ -35,7 +35,7 @@ class Source:
         self._inliner = Speller(self._inline)
         self._inliner.constant = self._speller.constant  # type: ignore[method-assign]
         self.namespace = self._speller.namespace
-        self.namespace["MISS"] = MISS
+        self.namespace.update(MISS=MISS, ndarray=np.ndarray)
         #: The node that each line comes from.
         self.origins: list[Node | None] = []
         self._lines: list[str] = []
@@ -88,6 +88,8 @@ class Source:
             self._guard(entry, lambda _: "return MISS")
             for line in prologue.splitlines():
                 self._line(line)
+            if not rest:
+                return
             self._suite("try:", lambda: self._body(rest, ()))
             self._suite("except support.Exit as exit_:", lambda: self._line("left = exit_"))
             self._line("return on_exit(left, locals())")
@@ -101,12 +103,17 @@ class Source:
         def steps() -> None:
             for step in guard.body:
                 if step.op is Op.REQUIRE:
-                    self._line(f"if not ({self._inliner.expression(step)}): {fail(step)}", step)
+                    self._line(f"if not ({self._test(step)}): {fail(step)}", step)
                 else:
                     self._line(self._assignment(step), step)
 
         self._suite("try:", steps)
         self._suite("except Exception:", lambda: self._line(fail(guard)), guard)
+
+    def _test(self, step: Node) -> str:
+        # CPython cannot cache the attributes of a module that has `__getattr__`, as NumPy's does.
+        template = step.fn if self._readable else step.fn.replace("np.ndarray", "ndarray")
+        return str(template.format(*map(self._inliner.operand, step.inputs)))
 
     def _assignment(self, node: Node) -> str:
         text = self._speller.expression(node)
@@ -231,6 +238,10 @@ def citation(where: Any) -> str:
     """A place and its source line, as text that cannot end a comment."""
     source = linecache.getline(where.file, where.line).strip()
     text = f"{os.path.basename(where.file)}:{where.line}" + (f": {source}" if source else "")
+    return printable(text)
+
+
+def printable(text: str) -> str:
     return "".join(char if char.isprintable() else " " for char in text)
 
 

@@ -8,6 +8,22 @@ from typing import Any
 import numpy as np
 
 
+class Signal:
+    """What the source of a trace returns in place of a result."""
+
+    __slots__ = ("detail", "name")
+
+    def __init__(self, name: str, detail: Any = None) -> None:
+        self.name, self.detail = name, detail
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+#: The entry guard failed.
+MISS = Signal("MISS")
+
+
 class Exit(BaseException):
     """The trace cannot go on, and CPython must take over at a node's snapshot."""
 
@@ -20,7 +36,7 @@ class Exit(BaseException):
         kernel: Any = None,
     ) -> None:
         self.node, self.error, self.kernel = node, error, kernel
-        #: What a kernel had computed, by `Value`.
+        #: What a kernel had computed, by `Value`: functions of a way to get other values.
         self.values = values or {}
         #: The part of a guard that failed.
         self.step = step

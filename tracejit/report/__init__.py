@@ -1,0 +1,1 @@
+"""Seeing inside: explanations, graphs, tables, the HTML report and the command line."""

@@ -2,44 +2,71 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+import itertools
+import logging
+import os
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tracejit import float_errors
+from tracejit.backend import disk_cache
 from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Node, Op, Trace, walk
-from tracejit.ir.source import Source
+from tracejit.ir.nodes import Location, Op, Trace, walk
 from tracejit.ir.values import is_array
 from tracejit.reasons import Note, Reason
-from tracejit.runtime.program import Program, Run, define
-from tracejit.runtime.statistics import Counter, TraceRow
+from tracejit.runtime import driver
+from tracejit.runtime.eager import flag_from_environment
+from tracejit.runtime.ledger import Tally
+from tracejit.runtime.options import Options
+from tracejit.runtime.signals import COLD, MISS, PLAIN, UNQUIET, Arguments, Keywords, Run
+from tracejit.runtime.statistics import TraceRow
 
-#: What a driver returns when its guard passes, but the plain function is to run.
-COLD, UNQUIET = (type(name, (), {})() for name in ("Cold", "Unquiet"))
+if TYPE_CHECKING:
+    from tracejit.runtime.program import Program
+
+logger = logging.getLogger("tracejit")
+
 #: An array with this many elements repays compiling on the first call.
 _LARGE = 50_000
+#: Wasteful exits are weighed against calls each time that there have been this many.
+_EXITS_WEIGHED = 8
+#: How many calls run in Python after the first such run of exits. It doubles each time.
+_FIRST_REST = 256
 
 
 class CachedTrace:
-    def __init__(self, trace: Trace, signature: str, retraced_because: str) -> None:
-        self.trace, self.signature, self.retraced_because = trace, signature, retraced_because
-        self.notes = list(trace.breaks)
+    def __init__(
+        self, trace: Trace, options: Options, signature: str, location: Location, identity: str
+    ) -> None:
+        self.trace, self.options, self.signature = trace, options, signature
+        self.location, self.retraced_because = location, ""
+        #: The graph breaks and the fallback that tracing or compiling led to.
+        self.notes: list[Note] = notes_of(trace)
+        #: Why some calls ran in Python although it is compiled.
+        self.remarks: dict[Reason, Note] = {}
         self.program: Program | None = None
-        self.calls, self.compile_seconds = Counter(), 0.0
-        self.eager_runs = self.exits = 0
-        #: Set when a run has found out a type that a new trace could use.
-        self.is_outdated = False
-        guard_only = Trace(trace.name, trace.parameters, [trace.body[0], Node(Op.RETURN, [COLD])])
-        self._guard = Source(guard_only)
-        self.matches: Run = define(self._guard, trace.name, "<tracejit guard>", lambda *_: None)
-        self.run: Run = self.matches
-        last = trace.body[-1]
-        only_exits = (
-            last.op is Op.EXIT
-            and last.snapshot.resume is None
-            and all(x.op not in (Op.IF, Op.BLOCK, Op.LOOP) for x in trace.body)
-        )
-        if only_exits and not self.fallback:
-            self.notes.append(Note(Reason.RAISES, last.attrs["why"], last.where, is_fallback=True))
+        self.tally, self.compile_seconds, self.last_used = Tally(), 0.0, 0
+        #: The trace that served when this one last missed.
+        self.successor: weakref.ref[CachedTrace] | None = None
+        self.is_started = False
+        self.run: Run = _cold_run(weakref.ref(self))
+        self._driver: Run | None = None
+        self._disk_key = f"compiled before {identity} {signature} {options}"
+        self._exits = self._calls_weighed = 0
+        self._rest = _FIRST_REST
+        if self.fallback:
+            self._leave_to_python()
+
+    @functools.cached_property
+    def guard(self) -> Run:
+        """Gives `COLD` or `MISS`. A trace that is compiled at once may never need it."""
+        return driver.guard_of(self.trace, "return COLD", {"COLD": COLD})
+
+    def accepts(self, args: Arguments, kwargs: Keywords) -> bool:
+        return self.guard(args, kwargs) is not MISS
 
     @property
     def fallback(self) -> Note | None:
@@ -47,27 +74,136 @@ class CachedTrace:
 
     def fall_back(self, note: Note) -> None:
         self.notes.append(note)
-        self.run, self.program = self.matches, None
+        self.program = self._driver = None
+        self._leave_to_python()
 
-    def repays_at_once(self) -> bool:
-        """Whether one call is likely to take longer than compiling it."""
+    def _leave_to_python(self) -> None:
+        if not self.options.strict:  # A strict dispatcher has to see each call.
+            names = {"count": self.tally.fallbacks.increment, "PLAIN": PLAIN}
+            self.run = driver.guard_of(self.trace, "count()\nreturn PLAIN", names)
+
+    def remark(self, note: Note) -> None:
+        if note.reason not in self.remarks:
+            logger.info("%s", note)
+        self.remarks[note.reason] = note
+
+    def count_plain(self) -> None:
+        (self.tally.fallbacks if self.fallback else self.tally.cold).increment()
+
+    @functools.cached_property
+    def _is_heavy(self) -> bool:
+        """Whether one call is likely to take long, compared with our overheads."""
         return any(
             node.op is Op.LOOP
             or any(is_array(x) and estimate(x.type.size) >= _LARGE for x in node.results)
             for node in walk(self.trace.body)
         )
 
-    def link(self, program: Program, observe: Callable[[Any, Any], None]) -> None:
-        prologue = (
-            "count()" if program.condition is None else "if not allowed(): return UNQUIET\ncount()"
-        )
-        names = {"count": self.calls.increment, "allowed": program.condition, "UNQUIET": UNQUIET}
-        self.run, self.program = program.link(prologue, names, observe), program
+    def is_due(self) -> bool:
+        """Whether it has run eagerly for as long as `hot` asks."""
+        if self.fallback or self._driver:
+            return False
+        if self.options.hot is not None:
+            return self.tally.cold.total() >= self.options.hot
+        if self._is_heavy or self.tally.cold.total() or flag_from_environment("TRACEJIT_INTERPRET"):
+            return True
+        # Finding the kernels themselves on disk would take all of the compiler but LLVM.
+        return self.options.cache and disk_cache.read(self._disk_key) is not None
+
+    def compile(self, observe: driver.Observer) -> None:
+        self.is_started, is_light = True, not self._is_heavy
+        names: dict[str, Any] = {"count": self.tally.compiled.increment, "UNQUIET": UNQUIET}
+        if flag_from_environment("TRACEJIT_INTERPRET"):
+            prologue = _prologue(float_errors.are_quiet, names)
+            self._driver = driver.interpreter_of(self.trace, prologue, names, observe)
+            return
+        from tracejit.runtime.program import Program
+
+        program = Program(self.trace, self.options)
+        names.update(program.load())
+        prologue = _prologue(program.condition, names)
+        self._driver = driver.driver_of(self.trace, prologue, names, observe)
+        self.program = program
+        leaves_hint = is_light and self.options.cache and self.options.hot is None
+        if leaves_hint and program.kernels and not all(x.from_disk for x in program.kernels):
+            disk_cache.write(self._disk_key, b"")
+
+    def wake(self) -> bool:
+        """Put the compiled code to use, if there is any."""
+        if self._driver is not None:
+            self.run = self._driver
+        return self._driver is not None
+
+    def exited(self, handover: driver.Handover) -> None:
+        """Rest a trace whose exits cost more than it saves. It gets another chance later."""
+        if self._is_heavy and not handover.starts_afresh:
+            return
+        self._exits += 1
+        if self._exits <= _EXITS_WEIGHED:
+            return
+        calls = self.tally.compiled.total()
+        # An exit takes as long as several light calls, but at most doubles a heavy one.
+        is_wasteful = calls - self._calls_weighed < self._exits * (1.25 if self._is_heavy else 8)
+        self._exits, self._calls_weighed = 0, calls
+        if not is_wasteful:
+            self._rest = _FIRST_REST
+            return
+        note = Note(Reason.EXITS, handover.why, handover.node.where, is_fallback=True)
+        self.remark(note)
+        if self.options.strict:
+            self.notes.append(note)  # This call has begun, so the next is the one refused.
+            self.run = self.guard
+            return
+        names = {"resting": itertools.repeat(True, self._rest), "PLAIN": PLAIN, "COLD": COLD}
+        names["count"] = self.tally.fallbacks.increment
+        prologue = "if not next(resting, False): return COLD\ncount()\nreturn PLAIN"
+        self.run, self._rest = driver.guard_of(self.trace, prologue, names), 2 * self._rest
+
+    def forgive_exit(self) -> None:
+        self._exits = max(self._exits - 1, 0)
 
     def row(self) -> TraceRow:
-        state = "fallback" if self.fallback else "cold" if self.program is None else "compiled"
+        state = "compiled" if self.program else "interpreted" if self._driver else "cold"
+        counts = self.tally.read()
         return TraceRow(
-            self.trace.name, self.signature, state, self.calls.read() + self.eager_runs,
-            len(self.program.kernels) if self.program else 0, self.compile_seconds,
-            self.retraced_because, tuple(note.cause for note in self.notes),
-        )  # fmt: skip
+            function=self.trace.name,
+            signature=self.signature,
+            state="fallback" if self.fallback else state,
+            calls=counts["compiled"] + counts["cold"] + counts["fallbacks"],
+            kernels=len(self.program.kernels) if self.program else 0,
+            compile_seconds=self.compile_seconds,
+            retraced_because=self.retraced_because,
+            reasons=tuple(_summary(note) for note in (*self.notes, *list(self.remarks.values()))),
+        )
+
+
+def notes_of(trace: Trace) -> list[Note]:
+    """The trace's breaks, with a fallback if all that it does is lead up to an exception."""
+    notes, last = list(trace.breaks), trace.body[-1]
+    only_exits = (
+        last.op is Op.EXIT
+        and last.snapshot.resume is None
+        and all(node.op not in (Op.IF, Op.BLOCK, Op.LOOP) for node in trace.body)
+    )
+    if only_exits and notes and last.attrs.get("expected"):
+        notes[-1] = dataclasses.replace(notes[-1], is_fallback=True)
+    elif only_exits and not any(note.is_fallback for note in notes):
+        notes.append(Note(Reason.RAISES, last.attrs["why"], last.where, is_fallback=True))
+    return notes
+
+
+def _summary(note: Note) -> str:
+    where = note.where
+    return f"{os.path.basename(where.file)}:{where.line}: {note.cause}" if where else note.cause
+
+
+def _cold_run(entry: weakref.ref[Any]) -> Run:
+    return lambda args, kwargs: entry().guard(args, kwargs)
+
+
+def _prologue(condition: Callable[[], bool] | None, names: dict[str, Any]) -> str:
+    """Source that counts a compiled call, unless the error state rules it out."""
+    if condition is None:
+        return "count()"
+    names["allowed"] = condition
+    return "if not allowed(): return UNQUIET\ncount()"

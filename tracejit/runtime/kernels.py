@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import logging
 import sys
 import warnings
 from collections.abc import Callable
@@ -20,15 +21,20 @@ from tracejit.ir.support import Exit
 from tracejit.ir.values import Access, Value, is_array
 from tracejit.passes import costs
 from tracejit.passes.lower import lower
+from tracejit.runtime.driver import evaluated
 from tracejit.runtime.options import Options
+
+logger = logging.getLogger("tracejit")
 
 
 class Kernel:
     def __init__(self, node: Node, options: Options, inputs_overlap: bool = False) -> None:
         self.node, self._options = node, options
-        self.lowered = lower(node, machine.vector_bytes(), inputs_overlap)
+        self.lowered = lower(
+            node, machine.vector_bytes(), inputs_overlap, fastmath=options.fastmath
+        )
         self._emitted = emit.emit_kernel(
-            self.lowered, machine.host_features(), options.threads or 0
+            self.lowered, machine.host_features(), options.threads or 0, fastmath=options.fastmath
         )
         self.from_disk = False
         #: Whether CPython can redo all of it, from the snapshot at its start.
@@ -48,7 +54,12 @@ class Kernel:
 
     @functools.cached_property
     def _for_overlap(self) -> Callable[..., Any]:
-        return Kernel(self.node, self._options, inputs_overlap=True).load()
+        try:
+            return Kernel(self.node, self._options, inputs_overlap=True).load()
+        except Exception:
+            # It is too late to fall back, since earlier parts of the call have run.
+            logger.exception("Could not compile the kernel at %s; NumPy runs it.", self.node.where)
+            return evaluated(self.node, self.lowered.inputs)
 
     def _overlapping(self, *args: Any) -> Any:
         return self._for_overlap(*args)
@@ -67,7 +78,7 @@ class Kernel:
             self._warn(flags)
         exported = node.attrs["exports"]
         values = {
-            value: _Exported(value, address + k * emit.SLOT) for k, value in enumerate(exported)
+            value: _Exported(value, address + k * emit.SLOT).get for k, value in enumerate(exported)
         }
         raise Exit(node, values, kernel=self.node)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ class Options:
     threads: int | None = None
     cache: bool = True
 
+
     def __post_init__(self) -> None:
         for name in ("strict", "fastmath", "cache"):
             if not isinstance(value := getattr(self, name), bool):
@@ -26,8 +27,8 @@ class Options:
 def _count(name: str, value: Any, least: int) -> int | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not hasattr(type(value), "__index__"):
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer or None, not {value!r}")
-    if value < least:
+    if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
-    return operator.index(value)
+    return int(value)

@@ -1,27 +1,10 @@
-"""Counting calls, and reporting on the trace cache."""
+"""The statistics of one function, or of the whole process."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
-import threading
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-
-
-class Counter:
-    """Exact under threads, with no lock on the path that counts."""
-
-    def __init__(self) -> None:
-        self.increment = itertools.count().__next__
-        self._discount = 0
-        self._lock = threading.Lock()
-
-    def read(self, reset: bool = False) -> int:
-        with self._lock:
-            value = self.increment() - self._discount
-            self._discount += 1 + value * reset
-            return value
+from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -30,14 +13,14 @@ class TraceRow:
 
     function: str
     signature: str
-    #: "cold", "compiled" or "fallback".
+    #: "cold", "compiled", "interpreted" or "fallback".
     state: str
     calls: int
     kernels: int
     compile_seconds: float
     #: Why the traces that came before it did not serve.
     retraced_because: str = ""
-    #: The cause of each graph break or fallback in it.
+    #: The place and cause of each graph break or fallback in it.
     reasons: tuple[str, ...] = ()
 
 
@@ -46,7 +29,7 @@ class Stats:
     calls: int = 0
     compiled_calls: int = 0
     eager_calls: int = 0
-    #: Calls for which a cached trace served, and for which none did.
+    #: Calls for which a cached trace served, and for which none did. Eager mode adds to neither.
     hits: int = 0
     misses: int = 0
     traces: int = 0
@@ -58,26 +41,33 @@ class Stats:
     #: Calls that began in compiled code and were finished by CPython.
     exits: int = 0
     evictions: int = 0
+    #: Kernels that were loaded from the disk cache.
     disk_hits: int = 0
     compile_seconds: float = 0.0
-    rows: tuple[TraceRow, ...] = field(default=())
+    rows: tuple[TraceRow, ...] = ()
+
+    @property
+    def hit_rate(self) -> float:
+        return self.hits / max(self.hits + self.misses, 1)
+
+    def __add__(self, other: Stats) -> Stats:
+        """The statistics of both, as when gathering those of several processes."""
+        return Stats(**{name: mine + getattr(other, name) for name, mine in vars(self).items()})
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"hit_rate": self.hit_rate}
+
+    def to_json(self) -> str:
+        import json
+
+        return json.dumps(self.to_dict(), indent=2)
 
     def __str__(self) -> str:
-        names = [f.name for f in dataclasses.fields(self) if f.type == "int"]
-        lines = [", ".join(f"{name.replace('_', ' ')} {getattr(self, name)}" for name in names)]
-        lines += [
-            f"{row.function}({row.signature}): {row.state}, {row.calls} calls {row.reasons}"
-            for row in self.rows
-        ]
-        return "\n".join(lines)
+        from tracejit.report import tables
 
+        return tables.as_text(self)
 
-def total(parts: Iterable[Stats]) -> Stats:
-    result = Stats()
-    for part in parts:
-        sums = {
-            f.name: getattr(result, f.name) + getattr(part, f.name)
-            for f in dataclasses.fields(Stats)
-        }
-        result = Stats(**sums)
-    return result
+    def _repr_html_(self) -> str:
+        from tracejit.report import html
+
+        return html.fragment(html.statistics(self))

@@ -1,50 +1,212 @@
-"""The function that `jit` returns."""
+"""`jit`, and the callable that it returns."""
 
 from __future__ import annotations
 
 import functools
+import sys
+import types
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
-from tracejit.frontend import calls
-from tracejit.ir.source import MISS
-from tracejit.runtime import eager
-from tracejit.runtime.cached_trace import COLD, UNQUIET
+from tracejit.runtime import eager, signals
 from tracejit.runtime.dispatcher import Dispatcher
 from tracejit.runtime.options import Options
-from tracejit.runtime.program import Handover
+from tracejit.runtime.signals import Signal
 
-_SIGNALS = frozenset({type(MISS), type(COLD), type(UNQUIET), Handover})
+if TYPE_CHECKING:
+    from tracejit.report.explanation import Explanation
+    from tracejit.report.traced import Traced
+    from tracejit.report.verification import Verification
+    from tracejit.runtime.statistics import Stats
+
+P, Rest = ParamSpec("P"), ParamSpec("Rest")
+R = TypeVar("R", covariant=True)
+Receiver = TypeVar("Receiver")
 
 
-def jit(function: Any = None, /, **options: Any) -> Any:
-    if function is None:
-        return functools.partial(wrap, options=Options(**options))
-    return wrap(function, Options(**options))
+class Jitted(Protocol[P, R]):
+    """The type of a jitted function."""
+
+    __name__: str
+    __qualname__: str
+
+    @property
+    def __wrapped__(self) -> Callable[P, R]: ...
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(
+        self: Jitted[Concatenate[Receiver, Rest], R], instance: Receiver, owner: type, /
+    ) -> Jitted[Rest, R]: ...
+    @overload  # Type checkers do not see a `staticmethod` or `classmethod` around it.
+    def __get__(self, instance: object, owner: type, /) -> Jitted[..., R]: ...
+    def stats(self, *, reset: bool = False) -> Stats: ...
+    def clear_cache(self) -> None: ...
+    def compile(self, *args: Any, **kwargs: Any) -> None: ...
+    def trace(self, *args: Any, **kwargs: Any) -> Traced: ...
+    def explain(self, *args: Any, **kwargs: Any) -> Explanation: ...
+    def verify(self, *args: Any, **kwargs: Any) -> Verification: ...
 
 
-def wrap(target: Callable[..., Any], options: Options) -> Any:
-    """A real function, which binds, pickles and is inspected like the original."""
-    dispatcher = Dispatcher(target, options)
-    everywhere, locally = eager.everywhere, eager.locally.get
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Jitted[P, R]: ...
+
+
+_ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "..."})()
+
+
+@overload
+def jit(
+    function: Callable[P, R],
+    /,
+    *,
+    hot: int | None = None,
+    strict: bool = False,
+    fastmath: bool = False,
+    threads: int | None = None,
+    cache: bool = True,
+) -> Jitted[P, R]: ...
+@overload
+def jit(
+    *,
+    hot: int | None = None,
+    strict: bool = False,
+    fastmath: bool = False,
+    threads: int | None = None,
+    cache: bool = True,
+) -> _Decorator: ...
+def jit(
+    function: Any = _ABSENT,
+    /,
+    *,
+    hot: int | None = None,
+    strict: bool = False,
+    fastmath: bool = False,
+    threads: int | None = None,
+    cache: bool = True,
+) -> Any:
+    """Compile a NumPy function as it is called. It behaves as the plain one does.
+
+    Args:
+        hot: How many calls with one signature run eagerly before it is compiled. None
+            means 1, or 0 if it has a loop, large arrays or kernels in the disk cache.
+        strict: Raise `TraceError` in place of a graph break or a fallback.
+        fastmath: Allow floating-point contraction and reassociation.
+        threads: The most threads that a kernel may use.
+        cache: Keep kernels in the disk cache.
+    """
+    options = Options(hot, strict, fastmath, threads, cache)
+    if function is _ABSENT:
+        return functools.partial(_wrap, options=options)
+    return _wrap(function, options)
+
+
+def _wrap(target: Any, options: Options) -> Any:
+    if isinstance(target, staticmethod | classmethod):
+        return type(target)(_wrap(target.__func__, options))
+    if not callable(target):
+        raise TypeError(
+            f"jit needs a callable, not {type(target).__name__}; options go by keyword"
+        )
+    if is_jitted(target):
+        target = target.__wrapped__
+    function = _function(Dispatcher(target, options))
+    if type(target) is types.FunctionType and _look_up(target) is not target:
+        return function  # It is about to take the target's name, or the target has none.
+    return _Alias(function)
+
+
+def _function(dispatcher: Dispatcher) -> Any:
+    """A real function, which binds and is inspected like the original.
+
+    cloudpickle copies it with all that it names, so it names only the dispatcher, modules
+    and classes. The user's code runs from this frame, so that tracebacks and recursion
+    see as few frames of ours as they can.
+    """
 
     def jitted(*args: Any, **kwargs: Any) -> Any:
-        if everywhere or locally():
-            dispatcher.eagerly()
-            return target(*args, **kwargs)
-        run = dispatcher.fast
-        outcome = run(args, kwargs)
-        if type(outcome) not in _SIGNALS:
+        if eager.everywhere or eager.is_on_here():
+            dispatcher.count_eager()
+            return dispatcher.target(*args, **kwargs)
+        entry = dispatcher.current
+        outcome = entry.run(args, kwargs)
+        if type(outcome) is not Signal:
             return outcome
-        outcome = dispatcher.resolve(outcome, run, args, kwargs)
-        if outcome is COLD:
-            return target(*args, **kwargs)
-        return outcome.finish() if type(outcome) is Handover else outcome
+        if outcome is not signals.PLAIN:
+            outcome = dispatcher.resolve(entry, outcome, args, kwargs)
+            if type(outcome) is not Signal:
+                return outcome
+        if outcome is signals.PLAIN:
+            return dispatcher.target(*args, **kwargs)
+        try:
+            return outcome.detail.finish()
+        except BaseException as error:
+            dispatcher.raised(outcome.detail, error)
+            raise
 
-    calls.TRANSPARENT.add(jitted.__code__)
-    wrapper: Any = functools.update_wrapper(jitted, target)
-    wrapper.stats, wrapper.clear_cache = dispatcher.stats, dispatcher.clear
-    wrapper.compile = lambda *args, **kwargs: dispatcher.compile(args, kwargs)
-    wrapper.trace = lambda *args, **kwargs: dispatcher.trace(args, kwargs)
-    wrapper._dispatcher = dispatcher
-    return wrapper
+    target = dispatcher.target
+    function: Any = functools.update_wrapper(jitted, target, updated=())
+    if type(target) is types.FunctionType:
+        function.__dict__ = vars(target) | vars(function)
+    elif not hasattr(target, "__name__"):
+        function.__name__ = function.__qualname__ = dispatcher.name
+    for name in ("stats", "clear_cache", "compile", "trace", "explain", "verify"):
+        setattr(function, name, getattr(dispatcher, name))
+    return function
+
+
+#: The code that every jitted function shares.
+CODE: types.CodeType = next(
+    constant for constant in _function.__code__.co_consts if type(constant) is types.CodeType
+)
+
+
+def is_jitted(target: Any) -> bool:
+    return type(target) is _Alias or (type(target) is types.FunctionType and target.__code__ == CODE)
+
+
+def _look_up(target: Any) -> Any:
+    """What pickle would find under the target's name."""
+    found: Any = sys.modules.get(getattr(target, "__module__", ""))
+    for name in getattr(target, "__qualname__", "").split("."):
+        found = getattr(found, "__dict__", {}).get(name)
+    return found
+
+
+class _Alias(functools.partial[Any]):
+    """A jitted function that does not own its name, as in `fast = jit(slow)`.
+
+    Pickle saves every real function by name, so this has to be another kind of object.
+    """
+
+    def __init__(self, function: Any) -> None:
+        functools.update_wrapper(self, function)
+        self.__wrapped__ = function.__wrapped__
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.func(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        binds = instance is not None and type(self.__wrapped__) is types.FunctionType
+        return types.MethodType(self.func, instance) if binds else self
+
+    def __reduce__(self) -> Any:
+        if _look_up(self) is self:
+            return self.func.__qualname__
+        return _unpickle, (self.__wrapped__, vars(self)["stats"].__self__.options)
+
+    def __repr__(self) -> str:
+        return f"<jitted {self.__wrapped__!r}>"
+
+
+def _unpickle(target: Any, options: Options) -> Any:
+    if type(target) is types.FunctionType and _look_up(target) is target:
+        return _shared(target, options)
+    return _Alias(_function(Dispatcher(target, options)))
+
+
+@functools.lru_cache(maxsize=128)
+def _shared(target: Any, options: Options) -> Any:
+    """A worker is sent the same function with every task, and should trace it once."""
+    return _wrap(target, options)

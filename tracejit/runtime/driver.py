@@ -1,0 +1,134 @@
+"""A trace as a Python function, with its way back to CPython."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import linecache
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.ir.expressions import compute, concrete
+from tracejit.ir.nodes import Node, Op, Trace
+from tracejit.ir.source import Source, printable
+from tracejit.ir.support import Exit
+from tracejit.ir.values import Object, Value
+from tracejit.runtime.signals import Run, Signal
+from tracejit.runtime.tracebacks import DRIVER_FILE
+
+#: Told what turned up at a site where tracing could not tell.
+Observer = Callable[[Any, Any], None]
+
+_listing_number = itertools.count(1).__next__
+
+
+class Handover:
+    """CPython is to finish the call."""
+
+    def __init__(self, node: Node, finish: Callable[[], Any] | None, subject: Any) -> None:
+        self.node, self.starts_afresh = node, finish is None
+        self.finish: Any = finish
+        #: What a failed guard found, as `(site, value)`, if it was testing a value's type.
+        self.subject = subject
+        #: The cached trace that it came from.
+        self.entry: Any = None
+
+    @property
+    def why(self) -> str:
+        return str(self.node.attrs.get("why", "a floating-point error"))
+
+    @property
+    def place(self) -> str:
+        where = self.node.where
+        return f"{os.path.basename(where.file)}:{where.line}" if where else "the start"
+
+
+def _hand_over(names: dict[Value, str], event: Exit, variables: dict[str, Any]) -> Signal:
+    # The driver's copies of what the exiting kernel defines are from an earlier iteration.
+    stale = {x for node in event.kernel.body for x in node.results} if event.kernel else set()
+    recall = _Recall(event, names, variables, stale)
+    snapshot, finish, subject = event.node.snapshot, None, None
+    if snapshot.resume is not None:
+        values = [concrete(operand, recall) for operand in snapshot.operands]
+        finish = snapshot.resume(values, event.error if event.node.attrs.get("effect") else None)
+    if event.step is not None and "subject" in event.step.attrs:
+        site, value = event.step.attrs["subject"]
+        subject = site, variables[names[value]]
+    # Cycles through the driver's frame would keep the user's arrays alive.
+    event.error = event.__traceback__ = event.__context__ = None
+    return Signal("HANDOVER", Handover(event.node, finish, subject))
+
+
+class _Recall:
+    """Values at an exit. What was fused away is computed again, from unchanged memory."""
+
+    def __init__(
+        self, event: Exit, names: dict[Value, str], variables: dict[str, Any], stale: set[Value]
+    ) -> None:
+        self._exported, self._names = event.values, names
+        self._variables, self._stale = variables, stale
+        self._known: dict[Value, Any] = {}
+
+    def __call__(self, value: Value) -> Any:
+        if value not in self._known:
+            if value in self._exported:
+                found = self._exported[value](self)
+            elif self._names.get(value) in self._variables and value not in self._stale:
+                found = self._variables[self._names[value]]
+            else:
+                found = compute(value.node, self)
+            self._known[value] = found
+        return self._known[value]
+
+
+def define(source: Source, names: dict[str, Any], filename: str = DRIVER_FILE) -> Any:
+    namespace = source.namespace
+    namespace.update({"on_exit": functools.partial(_hand_over, source.names)} | names)
+    exec(compile(source.text, filename, "exec"), namespace)
+    return namespace.pop("run")
+
+
+def guard_of(trace: Trace, then: str, names: dict[str, Any]) -> Run:
+    """A function that tests the entry guard, and `then` runs some lines that return."""
+    only = Trace(trace.name, trace.parameters, trace.body[:1])
+    run: Run = define(Source(only, prologue=then), names | {"observe": lambda *_: None})
+    return run
+
+
+def driver_of(trace: Trace, prologue: str, names: dict[str, Any], observe: Observer) -> Run:
+    run: Run = define(Source(trace, prologue=prologue), names | {"observe": observe})
+    return run
+
+
+def interpreter_of(trace: Trace, prologue: str, names: dict[str, Any], observe: Observer) -> Run:
+    """Like a driver, but readable, and with source that a debugger can list."""
+    source = Source(trace, readable=True, prologue=prologue)
+    filename = f"<tracejit {printable(trace.name)} {_listing_number()}>"
+    run: Run = define(source, names | {"observe": observe}, filename)
+    # With no modification time, `linecache.checkcache` leaves the entry alone.
+    linecache.cache[filename] = len(source.text), None, source.text.splitlines(True), filename
+    weakref.finalize(run, linecache.cache.pop, filename, None)
+    return run
+
+
+def evaluated(kernel: Node, inputs: Sequence[Value]) -> Callable[..., Any]:
+    """A stand-in for a kernel that runs its nodes in NumPy."""
+    parameters = Value(Object(tuple)), Value(Object(dict))
+    entry, unpack = Node(Op.GUARD), Node(Op.PYTHON, parameters[:1], "{}", unpack=True)
+    unpack.results, entry.body = list(inputs), [unpack] if inputs else []
+    pack = Node(Op.PYTHON, kernel.results, f"({', '.join(['{}'] * len(kernel.results))})")
+    ending = Node(Op.RETURN, [pack.define(Object())])
+    source = Source(Trace("kernel", parameters, [entry, *kernel.body, pack, ending]))
+
+    def on_exit(event: Exit, variables: dict[str, Any]) -> None:
+        values = {
+            value: lambda _, found=variables[name]: found
+            for value, name in source.names.items()
+            if name in variables
+        }
+        raise Exit(event.node, values, kernel=kernel)
+
+    run = define(source, {"on_exit": on_exit})
+    return lambda *args: run(args, {})

@@ -1,0 +1,136 @@
+"""Counting calls: exactly under threads, with no lock on the path of a call.
+
+Counts outlive what they count. They are added to a total only once their owner has been
+collected, because until then some thread may still be running it.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import os
+import threading
+import weakref
+from typing import Any, Generic, Protocol, TypeVar
+
+Counts = collections.Counter[str]
+
+_lock = threading.RLock()
+
+
+class Counter:
+    def __init__(self) -> None:
+        self.increment = itertools.count().__next__
+        self._readings = self._zero = 0
+
+    def total(self) -> int:
+        """The count since it was made, whatever has been reset."""
+        with _lock:
+            self._readings += 1  # The only way to read it is to advance it.
+            return self.increment() - self._readings + 1
+
+    def read(self, reset: bool = False) -> int:
+        with _lock:
+            value = self.total() - self._zero
+            self._zero += value * reset
+            return value
+
+
+class Tally:
+    """The calls that one trace has served."""
+
+    def __init__(self) -> None:
+        self.compiled, self.cold, self.fallbacks, self.exits = (Counter() for _ in range(4))
+
+    def read(self, reset: bool = False) -> Counts:
+        return Counts({name: counter.read(reset) for name, counter in vars(self).items()})
+
+
+class _Readable(Protocol):
+    def read(self, reset: bool) -> Any: ...
+
+
+Part = TypeVar("Part", bound=_Readable)
+
+
+class _Sum(Generic[Part]):
+    def __init__(self) -> None:
+        self.settled = Counts()
+        self.parts: dict[weakref.ref[Any], Part] = {}
+        self._collected: list[weakref.ref[Any]] = []
+
+    def follow(self, owner: Any, part: Part) -> None:
+        with _lock:
+            self._settle()
+            self.parts[weakref.ref(owner, self._collected.append)] = part
+
+    def _settle(self) -> None:
+        while self._collected:
+            self.settled.update(self.parts.pop(self._collected.pop()).read(False))
+
+    def sum(self, reset: bool) -> Counts:
+        with _lock:
+            self._settle()
+            counts = self.settled.copy()
+            for part in list(self.parts.values()):
+                counts.update(part.read(reset))
+            if reset:
+                self.settled.clear()
+            return counts
+
+
+class Ledger(_Sum[Tally]):
+    """The counts of one function."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.eager_mode = Counter()
+
+    def add(self, **counts: Any) -> None:
+        with _lock:
+            self.settled.update(counts)
+
+    def read(self, reset: bool) -> dict[str, Any]:
+        """By the names of the fields of `Stats`."""
+        counts = self.sum(reset)
+        compiled, cold, untraced = (counts.pop(x, 0) for x in ("compiled", "cold", "untraced"))
+        served = compiled + cold + counts["fallbacks"]
+        calls = served + untraced + self.eager_mode.read(reset)
+        return dict(
+            counts,
+            calls=calls,
+            compiled_calls=compiled,
+            eager_calls=calls - compiled,
+            hits=max(served - counts["misses"], 0),
+            misses=counts["misses"] + untraced,
+            fallbacks=counts["fallbacks"] + untraced,
+        )
+
+
+_process = _Sum[Ledger]()
+#: Where this is a list, it keeps every function alive, for a report at exit.
+retained: list[Any] | None = None
+
+
+def open_for(owner: Any) -> Ledger:
+    _process.follow(owner, ledger := Ledger())
+    if retained is not None:
+        retained.append(owner)
+    return ledger
+
+
+def owners() -> list[Any]:
+    with _lock:
+        return [owner for ref in list(_process.parts) if (owner := ref()) is not None]
+
+
+def read_all(reset: bool) -> dict[str, Any]:
+    return dict(_process.sum(reset))
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_after_fork)

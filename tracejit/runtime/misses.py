@@ -1,0 +1,150 @@
+"""Describing arguments, and why a cached trace did not accept them."""
+
+from __future__ import annotations
+
+import enum
+import logging
+import types
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracejit.ir.expressions import Speller, compute
+from tracejit.ir.nodes import Node, Op, Trace
+from tracejit.ir.values import Access, Array, Scalar, Value, is_dynamic
+from tracejit.runtime.signals import Arguments, Keywords
+
+if TYPE_CHECKING:
+    from tracejit.runtime.cached_trace import CachedTrace
+
+logger = logging.getLogger("tracejit")
+
+#: How many of the most recently used traces are compared with a call that missed.
+_COMPARED = 3
+_NAMED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc)
+
+
+def _array(dtype: Any, ndim: int, is_c: bool, is_f: bool, writeable: bool) -> str:
+    order = "" if is_c else " F" if is_f else " strided"
+    return f"{dtype}[{', '.join(':' * ndim) or '()'}]{order}{'' if writeable else ' read-only'}"
+
+
+def describe(value: Any, depth: int = 0) -> str:
+    """As much of a value as a trace may depend on. None of the user's code runs."""
+    cls = type(value)
+    if cls is np.ndarray:
+        flags = value.flags
+        text = _array(
+            value.dtype, value.ndim, flags.c_contiguous, flags.f_contiguous, flags.writeable
+        )
+        return text if flags.aligned else f"{text} unaligned"
+    if value is None or cls is bool or (cls in (str, bytes) and len(value) <= 24):
+        return repr(value)
+    if cls is tuple and len(value) <= 4 and depth < 2:
+        return f"({', '.join(describe(x, depth + 1) for x in value)}{',' * (len(value) == 1)})"
+    if cls is tuple:
+        return f"tuple of {len(value)}"
+    if cls is types.CodeType:
+        return f"the code of {value.co_name} (line {value.co_firstlineno})"
+    if issubclass(cls, np.dtype):
+        return f"dtype({value})"
+    if issubclass(cls, enum.Enum):
+        return f"{cls.__name__}.{value._name_}"
+    if cls in _NAMED:
+        return str(value.__name__)
+    return f"np.{cls.__name__}" if issubclass(cls, np.generic) else cls.__name__
+
+
+def signature(args: Arguments, kwargs: Keywords) -> str:
+    items = [*map(describe, args), *(f"{name}={describe(x)}" for name, x in kwargs.items())]
+    return ", ".join(items if len(items) <= 24 else [*items[:24], "..."])
+
+
+def why(recent: Sequence[CachedTrace], args: Arguments, kwargs: Keywords) -> str:
+    """The test that failed in the trace that came nearest to accepting a call."""
+    try:
+        failures = [_failure(entry.trace, args, kwargs) for entry in recent[:_COMPARED]]
+    except Exception:  # An explanation is never worth failing a call for.
+        logger.debug("Could not explain a miss.", exc_info=True)
+        return "a guard failed"
+    return max(failures, key=lambda failure: failure[0], default=(0, ""))[1]
+
+
+def _failure(trace: Trace, args: Arguments, kwargs: Keywords) -> tuple[int, str]:
+    """Run an entry guard step by step. Returns how far it got, and what stopped it."""
+    known: dict[Value, Any] = dict(zip(trace.parameters, (args, kwargs), strict=True))
+
+    def value_of(value: Value) -> Any:
+        return known[value] if value in known else compute(value.node, value_of)
+
+    for position, step in enumerate(trace.body[0].body):
+        try:
+            found = compute(step, value_of)
+            if step.op is not Op.REQUIRE:
+                items = found if step.attrs.get("unpack") else [found]
+                known.update(zip(step.results, items, strict=True))
+            elif not found:
+                return position, _cause(step, trace, known)
+        except (LookupError, AttributeError, ValueError, TypeError):
+            return position, f"{_name(step.results[0]) if step.results else 'a value'} is gone"
+    return 0, ""
+
+
+def _cause(step: Node, trace: Trace, known: dict[Value, Any]) -> str:
+    first, last = step.inputs[0], step.inputs[-1]
+    if first is trace.parameters[0]:
+        return f"the number of positional arguments was {last}, now {len(known[first])}"
+    if first is trace.parameters[1]:
+        return f"the keywords were {list(last)}, now {list(known[first])}"
+    if "subject" in step.attrs:
+        value = step.attrs["subject"][1]
+        old, new = _expected(step, value), describe(known[value])
+        if old == new == "int":
+            return f"{_name(value)} is now {known[value]:.3g}, beyond the range that was assumed"
+        return f"{_name(value)} was {old}, now {new}" + " with other strides" * (old == new)
+    values = list(dict.fromkeys(step.reads()))
+    if step.fn == "{} is {}" and type(first) is Value:
+        old, new = describe(last), describe(known[first])
+        return f"{_name(first)} was {old}, now {'another ' * (old == new)}{new}"
+    changes = [
+        f"{_name(x)} was {x.example}, now {known[x]}"
+        for x in _leaves(values)
+        if isinstance(x.type, Scalar) and x in known and x.example != known[x]
+    ]
+    changes += [
+        f"{_name(x)} is now a {type(known[x]).__name__} of {len(known[x])}"
+        for x in values
+        if type(known.get(x)) in (list, dict) and "len(" in step.fn
+    ]
+    condition = Speller(_name).expression(step)
+    return f"{condition} no longer holds" + (f" ({'; '.join(changes)})" if changes else "")
+
+
+def _leaves(values: Sequence[Value]) -> list[Value]:
+    found: list[Value] = []
+    for value in values:
+        is_computed = value.node is not None and value.node.op is Op.MAP
+        found += _leaves(value.node.reads()) if is_computed else [value]
+    return list(dict.fromkeys(found))
+
+
+def _expected(step: Node, value: Value) -> str:
+    kind = value.type
+    if isinstance(kind, Array):
+        backwards = range(kind.ndim)[::-1]
+        writeable = kind.access != Access.READ_ONLY
+        return _array(kind.dtype, kind.ndim, kind.is_dense(), kind.is_dense(backwards), writeable)
+    if isinstance(kind, Scalar) or kind.cls is not None:
+        return str(kind)
+    last = step.inputs[-1]
+    return f"tuple of {last}" if "len(" in step.fn else "other" if is_dynamic(last) else describe(last)
+
+
+def _name(value: Value) -> str:
+    """What the user would call a value."""
+    if value.label or value.node is None:
+        return value.label or "the arguments"
+    if value.node.op is Op.PYTHON and value.node.fn.endswith(".__code__"):
+        return "a function's code"
+    return f"({Speller(_name).expression(value.node)})"

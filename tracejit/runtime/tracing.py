@@ -1,0 +1,134 @@
+"""Making the traces of one function, and remembering what they taught."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import hashlib
+import inspect
+import logging
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.frontend import attributes, calls, examples
+from tracejit.frontend.state import Memory
+from tracejit.frontend.tracer import empty_trace, trace_call
+from tracejit.ir.nodes import Location, Trace
+from tracejit.reasons import Note, Reason
+from tracejit.runtime import misses, printing, symbolic_printing, wrapper
+from tracejit.runtime.cached_trace import CachedTrace
+from tracejit.runtime.options import Options
+from tracejit.runtime.signals import Arguments, Keywords
+
+logger = logging.getLogger("tracejit")
+_NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+calls.TRANSPARENT.add(wrapper.CODE)
+calls.TRACE_TIME[printing.trace_print] = symbolic_printing.record
+calls.TRACE_TIME[wrapper._Alias.__call__] = lambda t, alias, /, *args, **kwargs: t.invoke(
+    attributes.load(t, alias, "__wrapped__"), args, kwargs
+)
+
+
+def _calling(target: Any, name: str) -> types.FunctionType:
+    """A plain function to trace, for a callable that is not one."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return target(*args, **kwargs)
+
+    # The tracer does not look inside tracejit's own functions.
+    return types.FunctionType(call.__code__, {"__name__": "__main__"}, name, None, call.__closure__)
+
+
+def _code_of(target: Any) -> types.CodeType | None:
+    """The bytecode that a call of `target` runs."""
+    if isinstance(target, functools.partial):
+        return _code_of(target.func)
+    if isinstance(target, types.MethodType):
+        return _code_of(target.__func__)
+    if not isinstance(target, types.FunctionType):
+        target = inspect.getattr_static(type(target), "__call__", None)
+    return target.__code__ if isinstance(target, types.FunctionType) else None
+
+
+class Tracing:
+    def __init__(self, target: Callable[..., Any], name: str) -> None:
+        self._name, self.memory = name, Memory()
+        is_plain = type(target) is types.FunctionType
+        self._function: Any = target if is_plain else _calling(target, name)
+        self.code = _code_of(target)
+        code = self.code or self._function.__code__
+        self.location = Location(code.co_filename, code.co_name, code.co_firstlineno)
+        self._identity = f"{name} {hashlib.sha256(code.co_code).hexdigest()} {code.co_names}"
+        #: Set where no call can be traced.
+        self._refusal: Note | None = None
+        if self.code is None:
+            self._refusal = Note(Reason.NO_BYTECODE, name, is_fallback=True)
+        elif code.co_flags & _NOT_PLAIN:
+            self._refusal = Note(Reason.GENERATOR, where=self.location, is_fallback=True)
+
+    def fault(self, error: Exception) -> Note:
+        if isinstance(error, RecursionError):
+            return Note(Reason.LIMIT, "Python's recursion depth", self.location, True)
+        logger.error("Could not compile %s, which will run in Python.", self._name, exc_info=error)
+        detail = f"{type(error).__name__}: {error}"[:300]
+        return Note(Reason.COMPILER_FAULT, detail, self.location, is_fallback=True)
+
+    def _trace(self, args: Arguments, kwargs: Keywords, memory: Memory, prints: bool) -> Trace:
+        if self._refusal is not None:
+            return empty_trace(self._name, self._refusal)
+        trace = trace_call(self._function, args, kwargs, memory)
+        trace.name = self._name.rpartition("<locals>.")[2]
+        for text in symbolic_printing.take(trace):
+            if prints:
+                print(text, end="")
+        return trace
+
+    def preview(self, args: Arguments, kwargs: Keywords, prints: bool = False) -> Trace:
+        """A trace that teaches later ones nothing."""
+        memory = copy.copy(self.memory)
+        vars(memory).update({name: copy.copy(part) for name, part in vars(memory).items()})
+        memory.seen = {site: set(values) for site, values in memory.seen.items()}
+        try:
+            return self._trace(args, kwargs, memory, prints)
+        except Exception as error:
+            return empty_trace(self._name, self.fault(error))
+
+    def new_entry(
+        self,
+        args: Arguments,
+        kwargs: Keywords,
+        options: Options,
+        lesson: str,
+        recent: Sequence[CachedTrace],
+    ) -> CachedTrace:
+        details = options, misses.signature(args, kwargs), self.location, self._identity
+        try:
+            entry = CachedTrace(self._trace(args, kwargs, self.memory, prints=True), *details)
+        except RecursionError:
+            raise
+        except Exception as error:
+            entry = CachedTrace(empty_trace(self._name, self.fault(error)), *details)
+        entry.retraced_because = lesson or misses.why(recent, args, kwargs)
+        if entry.retraced_because:
+            logger.info("Tracing %s again: %s.", self._name, entry.retraced_because)
+        for note in entry.notes:
+            logger.info("%s", note)
+        return entry
+
+    def is_news(self, site: Any, value: Any) -> bool:
+        """Whether a trace that knew of this value would differ."""
+        seen = self.memory.observed
+        if site not in seen:
+            return True
+        known = seen[site]
+        return known is not examples.UNKNOWN and not examples.same_kind(
+            known, examples.remembered(value)
+        )
+
+    def remember(self, site: Any, value: Any) -> None:
+        """A site that has shown two kinds of value is taken to give any."""
+        if self.is_news(site, value):
+            seen = self.memory.observed
+            seen[site] = examples.UNKNOWN if site in seen else examples.remembered(value)
