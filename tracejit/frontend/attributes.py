@@ -13,7 +13,7 @@ import numpy as np
 
 from tracejit.frontend import containers, merging, opaque, outside, protocols
 from tracejit.frontend.examples import UNKNOWN, example_for
-from tracejit.frontend.sequences import Range
+from tracejit.frontend.sequences import Range, over_elements
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
     Bound,
@@ -27,8 +27,10 @@ from tracejit.frontend.symbolic import (
     Sym,
     class_of,
     is_literal,
+    reachable,
 )  # fmt: skip
 from tracejit.frontend.templates import identical
+from tracejit.ir.nodes import Op, walk
 from tracejit.ir.poly import product
 from tracejit.ir.values import Value, is_array, is_numeric, key_of, shape_of, type_of
 from tracejit.ops import elementwise
@@ -82,6 +84,12 @@ def _read(t: Tracer, base: Sym, name: str) -> Sym:
         return ABSENT
 
 
+def _is_iterated(t: Tracer) -> bool:
+    """Whether the instruction's result goes straight to a loop."""
+    following = t.frame.flow.instructions[t.frame.index + 1]
+    return following.arg == (iter, 1) and not t.sealed and t.site not in t.memory.real
+
+
 def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
     kind, cls = type_of(t.settle(value)), class_of(value)
     if not hasattr(cls, name):
@@ -100,6 +108,8 @@ def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
         size = product(shape)
         described = {"shape": shape, "ndim": len(shape), "size": size, "dtype": kind.dtype}
         return (described | {"itemsize": itemsize, "nbytes": size * itemsize})[name]
+    elif name == "flat" and is_array(value) and _is_iterated(t):
+        return over_elements(t, value, operator.getitem)
     elif callable(getattr(cls, name)):
         return Method(value, name)
     source, operands = _source(name)
@@ -310,6 +320,18 @@ def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
         write(t, base, name, (source, *operands), value, "{1}({0}, {2}, {3})", setter, name)
 
 
+def _is_private(t: Tracer, array: Value) -> bool:
+    """Whether only this frame's variables hold a new array, so that a view can replace it."""
+    if array.node not in t.body or array.node.op not in (Op.ALLOC, Op.MAP, Op.IOTA, Op.ALIAS):
+        return False
+    later = walk(t.body[t.body.index(array.node) :])
+    if any(node.op in (Op.PYTHON, Op.JUMP, Op.LOOP) and array in node.reads() for node in later):
+        return False
+    others = [x for x in t.frame.locals.values() if x is not array]
+    holders = reachable([*t.roots(t.frames[:-1]), *t.frame.stack, *others], t.heap)
+    return array.type.is_dense() and not any(x is array for x in holders)
+
+
 def _is_plain_global(base: Sym, name: str) -> bool:
     return type(base) is types.ModuleType and not name.startswith("__")
 
@@ -322,6 +344,9 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     cls = class_of(base)
     if type(base) is Choice:
         merging.split(t, base, lambda option: store(t, option, name, value))
+    elif is_array(base) and name == "shape" and _is_private(t, base):
+        reshaped = t.call(np.reshape, base, value)
+        t.frame.locals = {k: reshaped if x is base else x for k, x in t.frame.locals.items()}
     elif is_array(base) and name not in ("real", "imag", "flat"):
         raise Unsupported(Reason.CONSTRUCT, f"assigning to an array's .{name}")
     elif is_array(base) and name != "flat" and base.type.dtype.kind == "c":

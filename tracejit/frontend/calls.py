@@ -31,7 +31,7 @@ from tracejit.frontend import (
     sequences,
 )  # fmt: skip
 from tracejit.frontend.examples import UNKNOWN, Instance, is_global_rng
-from tracejit.frontend.lowered_calls import DECLINED, accepts, attempt, call_primitive
+from tracejit.frontend.lowered_calls import DECLINED, accepts, as_arrays, attempt, call_primitive
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
     Bound,
@@ -105,7 +105,7 @@ def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, S
         return _call_constant(t, function, args, kwargs)
     if class_of(function) is types.FunctionType and outside.example(function) is not UNKNOWN:
         return _call_function(t, function, args, kwargs)
-    if class_of(function) is functools.partial and outside.example(function) is not UNKNOWN:
+    if _is_partial(class_of(function)) and outside.example(function) is not UNKNOWN:
         inner, leading, named = (
             containers.attribute(t, function, n) for n in ("func", "args", "keywords")
         )
@@ -115,6 +115,10 @@ def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, S
     if method := outside.special_method(t, function, "__call__"):
         return invoke(t, method, [function, *args], kwargs)
     return _break(t, function, args, kwargs)
+
+
+def _is_partial(cls: type | None) -> bool:
+    return cls is not None and attributes.in_class(cls, "__call__") is functools.partial.__call__
 
 
 def _with_choices(t: Tracer, args: Sequence[Sym], kwargs: Mapping[str, Sym], call: Any) -> Sym:
@@ -203,6 +207,9 @@ def _fits(function: Any, count: int) -> bool:
 
 
 def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    if isinstance(function, np.ufunc) or library_calls.is_numpy_function(function):
+        args = as_arrays(t, tuple(args))
+        kwargs = {name: x if name == "out" else as_arrays(t, x) for name, x in kwargs.items()}
     values = [*args, *kwargs.values()]
     module = getattr(function, "__module__", None)
     foldable = (
@@ -233,6 +240,8 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
             return library_calls.call(t, function, args, kwargs)
         if is_global_rng(owner := getattr(function, "__self__", None)):
             return library_calls.draw(t, owner, function.__name__, args, kwargs)
+        if function is np.random.seed:
+            return opaque.effect_call(t, function, args, kwargs, found=None, keeps=False)
         if function is np.random.default_rng:
             return opaque.effect_call(
                 t, function, args, kwargs, found=Instance(np.random.Generator)

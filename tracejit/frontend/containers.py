@@ -44,6 +44,8 @@ _MAX_READ = 64
 _MAX_SELECTED = 16
 #: Containers that are always real, and whose methods run no code of the user's.
 COLLECTIONS = (set, collections.deque)
+#: What a defaultdict may call without a graph break.
+FACTORIES = (int, float, list, dict, set)
 #: A loop over a list of numbers that is longer than this is not unrolled.
 _SHORT_TABLE = 16
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import math
@@ -27,9 +28,7 @@ from tracejit.frontend.sequences import Cursor, as_sequence, make_iterator
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
     Choice,
-    Fields,
     Mixed,
-    Partial,
     Ref,
     Sym,
     class_of,
@@ -162,9 +161,7 @@ def _is_modest(value: Sym) -> bool:
 def _ndenumerate(t: Tracer, array: Sym, /) -> Sym:
     if not is_array(array) or t.site in t.memory.real:
         return DECLINED
-    index = Partial(protocols.indexed, (array,), Fields.of({}))
-    places = sequences.Product(tuple(sequences.Range(0, n, 1) for n in t.settle(array).type.shape))
-    return t.new(Iterator, Cursor(sequences.Zipped((places,), index), 0))
+    return sequences.over_elements(t, array, protocols.indexed)
 
 
 def _made_in_python(function: Any) -> None:
@@ -265,6 +262,15 @@ def _collection(cls: type) -> None:
 
 for _cls in containers.COLLECTIONS:
     _collection(_cls)
+
+
+@handles(collections.defaultdict)
+def _defaultdict(t: Tracer, factory: Sym, /) -> Sym:
+    if not any(factory is cls for cls in containers.FACTORIES):
+        return DECLINED
+    table = opaque.create(t, collections.defaultdict, "{}({})", collections.defaultdict, factory)
+    t.stored[table] = factory
+    return table
 
 
 @handles(dict)

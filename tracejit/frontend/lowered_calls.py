@@ -14,6 +14,22 @@ from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Reason, Unsupported
 
 DECLINED = object()
+#: Classes that stand for an array wherever NumPy takes one, each with a way to get it.
+ARRAY_LIKE: dict[type | None, Callable[[Tracer, Sym], Sym]] = {}
+
+
+def as_arrays(t: Tracer, value: Sym) -> Sym:
+    """`value`, with the array in place of each object in it that stands for one."""
+    if class_of(value) in ARRAY_LIKE:
+        return ARRAY_LIKE[class_of(value)](t, value)
+    is_list = type(value) is Ref and value.cls is list
+    if not ARRAY_LIKE or not (is_list or type(value) is tuple):
+        return value
+    items = t.heap[value] if is_list else value
+    new = tuple(as_arrays(t, item) for item in items)
+    if all(a is b for a, b in zip(new, items, strict=True)):
+        return value
+    return t.new(list, new) if is_list else new
 
 
 def attempt(t: Tracer, action: Callable[[], Sym]) -> Sym:

@@ -207,6 +207,7 @@ def _option(t: Tracer, value: Choice | Mixed, tag: int) -> Sym:
 def split(t: Tracer, value: Choice | Mixed, action: Callable[[Sym], Sym]) -> Sym:
     """Apply `action` to whichever option `value` turns out to be."""
     tags = list(value.options) if isinstance(value, Choice) else sorted(map(tag_of, value.kinds))
+    tags = [k for k in tags if facts.compare(t, np.equal, value.tag, k) is not False] or tags
     edges: list[Edge] = []
 
     def follow(tag: int) -> None:

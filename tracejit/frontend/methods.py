@@ -17,7 +17,7 @@ from tracejit.frontend import (
 )  # fmt: skip
 from tracejit.frontend.containers import DictView
 from tracejit.frontend.examples import UNKNOWN, Instance
-from tracejit.frontend.lowered_calls import DECLINED, attempt, call_primitive
+from tracejit.frontend.lowered_calls import DECLINED, as_arrays, attempt, call_primitive
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Fields, Method, Ref, Sym, class_of, is_literal
 from tracejit.ir.values import is_array, is_dynamic, is_numeric, type_of
@@ -154,6 +154,8 @@ def _of_real(
 
 def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     receiver, name = method.receiver, method.name
+    if is_array(receiver) or class_of(receiver) is np.ufunc:
+        args = as_arrays(t, tuple(args))
     cls, result, values = class_of(receiver), DECLINED, [receiver, *args, *kwargs.values()]
     if receiver is object and name == "__new__" and len(args) == 1:
         return _new_instance(t, args[0])

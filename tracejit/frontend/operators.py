@@ -17,11 +17,20 @@ from tracejit.frontend import (
     library_calls,
     merging,
     opaque,
+    outside,
     protocols,
     sequences,
 )  # fmt: skip
-from tracejit.frontend.examples import UNKNOWN, Instance
-from tracejit.frontend.lowered_calls import DECLINED, attempt, opened, resolved, swapped
+from tracejit.frontend.examples import UNKNOWN, Instance, remembered
+from tracejit.frontend.lowered_calls import (
+    ARRAY_LIKE,
+    DECLINED,
+    as_arrays,
+    attempt,
+    opened,
+    resolved,
+    swapped,
+)
 from tracejit.frontend.outside import special_method
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
@@ -40,6 +49,7 @@ from tracejit.ir.values import (
     BOOL,
     INT,
     Operand,
+    Value,
     is_array,
     is_dynamic,
     is_numeric,
@@ -125,6 +135,18 @@ def _is(t: Tracer, left: Sym, right: Sym) -> Operand:
     )
 
 
+def _tag_test(t: Tracer, choice: Choice, other: Sym, same: bool) -> Operand | None:
+    """`x is None` as an ordering of the tag, from which each branch learns what `x` can be."""
+    tags = sorted(choice.options)
+    for tag, rest in ((tags[0], tags[1:]), (tags[-1], tags[:-1])):
+        classes = {class_of(choice.options[k]) for k in rest}
+        if choice.options[tag] is other and not classes & {None, class_of(other)}:
+            is_below = (tag == tags[0]) == same
+            bound = tags[1] if tag == tags[0] else tags[-1]
+            return facts.compare(t, np.less if is_below else np.greater_equal, choice.tag, bound)
+    return None
+
+
 def _is_not(t: Tracer, left: Sym, right: Sym) -> Operand:
     return _not(t, _is(t, left, right))
 
@@ -173,13 +195,28 @@ def _is_subscripted_plainly(t: Tracer, container: Sym, key: Sym) -> bool:
     return (is_tuple or cls in (list, tuple)) and (type(key) is slice or is_numeric(key))
 
 
+def _item_or_default(t: Tracer, table: Value, key: Sym) -> Sym:
+    name = "default_factory"
+    factory = outside.read(
+        t, table, name, f"{{}}.{name}", find=operator.attrgetter(name),
+        fallback=lambda: t.stored.get(table, UNKNOWN),
+    )  # fmt: skip
+    if not any(factory is cls for cls in containers.FACTORIES):
+        return DECLINED
+    found = remembered(factory())
+    return opaque.effect(t, "{}[{}]", [table, key], [outside.ITEMS], found, target=table)
+
+
 def _getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
     if is_array(container):
+        key = as_arrays(t, key)
         result = attempt(
             t, lambda: resolved(t, opened(t, key), lambda k: indexing.getitem(t, container, k))
         )
     elif _is_subscripted_plainly(t, container, key):
         return containers.getitem(t, container, key)
+    elif class_of(container) is collections.defaultdict and library_calls.is_data(t, [key]):
+        result = _item_or_default(t, container, key)
     elif container is np.s_:
         return key
     elif type(container) in (type(np.mgrid), type(np.ogrid)):
@@ -192,6 +229,8 @@ def _getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
 
 
 def setitem(t: Tracer, container: Sym, key: Sym, value: Sym) -> None:
+    if is_array(container):
+        key, value = as_arrays(t, key), as_arrays(t, value)
     key = _index_payloads(key)
     if (
         is_array(container)
@@ -218,6 +257,9 @@ def _store(t: Tracer, target: Sym, key: Sym, item: Sym) -> None:
             return
     elif class_of(target) in (list, dict) and _is_subscripted_plainly(t, target, key):
         containers.setitem(t, target, key, item)
+        return
+    elif class_of(target) is collections.defaultdict and library_calls.is_data(t, [key]):
+        containers.change(t, target, "{}[{}] = {}", key, item)
         return
     elif method := special_method(t, target, "__setitem__"):
         t.invoke(method, operands, {})
@@ -306,6 +348,8 @@ def _is_plain_int_enum(value: Sym) -> bool:
 
 
 def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
+    if not (function in IN_PLACE and class_of(args[0]) in ARRAY_LIKE):
+        args = [as_arrays(t, x) if class_of(x) in ARRAY_LIKE else x for x in args]
     if all(isinstance(arg, enum.IntEnum) or class_of(arg) in (int, float) for arg in args):
         args = [int(arg) if _is_plain_int_enum(arg) else arg for arg in args]
     if any(arg is None for arg in args) and all(arg is None or is_scalar(arg) for arg in args):
@@ -385,6 +429,10 @@ def apply(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
     if function in (operator.is_, operator.is_not) and type(choice) is Mixed:
         if any(is_concrete(arg) and not is_numeric(arg) for arg in args):
             return function is operator.is_not
+    if function in (operator.is_, operator.is_not) and type(choice) is Choice:
+        other = args[1] if args[0] is choice else args[0]
+        if (test := _tag_test(t, choice, other, function is operator.is_)) is not None:
+            return test
     if choice is not None:
         return merging.split(
             t,

@@ -17,6 +17,7 @@ from tracejit.frontend.symbolic import (
     Compound,
     Fields,
     Marker,
+    Partial,
     Ref,
     Sym,
     class_of,
@@ -225,6 +226,12 @@ def _item_example(t: Tracer, function: Any, args: tuple[Sym, ...]) -> Sym:
     if function is zip:
         return tuple(map(of, args))
     return of(args[0]) if function in (iter, reversed) else UNKNOWN
+
+
+def over_elements(t: Tracer, array: Sym, function: Any) -> Ref:
+    """An iterator that gives `function(array, index)` for each index."""
+    indices = Product(tuple(Range(0, size, 1) for size in t.settle(array).type.shape))
+    return t.new(Iterator, Cursor(Zipped((indices,), Partial(function, (array,), Fields((), ()))), 0))
 
 
 def is_generator(value: Sym) -> bool:
