@@ -200,3 +200,32 @@ def test_a_matrix_read_by_column_is_transposed_once_unless_it_is_written():
     by_columns(plain, plain.reshape(-1)[:100])
     tracejit.jit(by_columns, hot=0, strict=True)(compiled, compiled.reshape(-1)[:100])
     np.testing.assert_array_equal(compiled, plain)
+
+
+def warp(a, b):
+    cost = np.full((len(a) + 1, len(b) + 1), np.inf)
+    cost[0, 0] = 0
+    for i in range(1, len(a) + 1):
+        for j in range(1, len(b) + 1):
+            best = min(cost[i - 1, j], cost[i, j - 1], cost[i - 1, j - 1])
+            cost[i, j] = abs(a[i - 1] - b[j - 1]) + best
+    return cost
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_recurrence_stays_in_a_register_and_min_treats_nan_as_python_does():
+    a, b = noise(30), noise(41, seed=1)
+    assert any(loop.results for loop in nodes(lowered(warp, a, b), Op.LOOP))
+    with_nan = b.copy()
+    with_nan[[7, 20]] = np.nan
+    compare(warp, (a, b), (a, with_nan))
+
+
+def test_a_remainder_near_its_modulus_is_pythons():
+    def wrap(n, m):
+        out = np.empty(n, np.int64)
+        for i in range(n):
+            out[i] = (i - 40) % m
+        return out
+
+    compare(wrap, (90, 50), (90, 7), (90, -50), (90, 1))

@@ -17,6 +17,7 @@ from tracejit.passes.fusion import Item, Level, Plain, Schedule, Step
 from tracejit.passes.materialise import Plan, is_expression
 from tracejit.passes.nests import Nest
 from tracejit.passes.parallel import parallelise
+from tracejit.passes.recurrences import carry_stored_elements
 from tracejit.passes.shaping import Shape, shape_nest
 from tracejit.passes.sharing import SharedNest
 from tracejit.passes.statements import Statement
@@ -47,7 +48,8 @@ def lower(
     aliases = Aliases(kernel.body, inputs_overlap)
     plan = Plan(kernel.body, kernel.results, aliases)
     body = _Lowering(plan, vector_bytes).region(kernel.body, depth=0)
-    parallelise(body, aliases, vector_bytes, fastmath=fastmath)
+    parallelise(body, aliases, vector_bytes)
+    carry_stored_elements(body, aliases)
     inputs = [value for operand in kernel.inputs for value in values_in(operand)]
     arrays = [value for value in inputs if is_array(value)]
     targets = [node.inputs[0] for node in walk(kernel.body) if node.op in WRITES]

@@ -21,12 +21,7 @@ _SCALAR_PENALTY = 6
 
 
 def parallelise(
-    body: list[Node],
-    aliases: Aliases,
-    vector_bytes: int,
-    may_thread: bool = True,
-    *,
-    fastmath: bool = False,
+    body: list[Node], aliases: Aliases, vector_bytes: int, may_thread: bool = True
 ) -> None:
     result: list[Node] = []
     for node in body:
@@ -43,7 +38,6 @@ def parallelise(
             aliases,
             vector_bytes,
             may_thread and not threaded and not node.attrs.get("threads"),
-            fastmath=fastmath,
         )
         if independent:
             _vectorise(node, vector_bytes)
@@ -139,24 +133,13 @@ def _thread(loop: Node, writer: Writer) -> None:
         writer.body.append(part)
 
 
-_LANE_SAFE = (
-    Op.MAP,
-    Op.LOAD,
-    Op.STORE,
-    Op.CHECK,
-    Op.SIGNAL,
-    Op.EXIT,
-    Op.JUMP,
-    Op.IF,
-    Op.BLOCK,
-    Op.LOOP,
-)
+_NOT_BY_LANE = (Op.ALLOC, Op.ROUTINE, Op.BEGIN)
 
 
 def _vectorise(loop: Node, vector_bytes: int) -> None:
     nodes = list(walk(loop.body))
     if any(
-        x.op not in _LANE_SAFE
+        x.op in _NOT_BY_LANE
         or "lanes" in x.attrs
         or "nest" in x.attrs
         or any(map(is_array, x.results))
@@ -171,7 +154,8 @@ def _vectorise(loop: Node, vector_bytes: int) -> None:
     lanes = vector_bytes // 8
     if gain <= 0 or (estimate(loop.inputs[0]) < 3 and isinstance(loop.inputs[0], int)):
         return
-    diverges = any(x.op in (Op.IF, Op.BLOCK, Op.LOOP, Op.EXIT) for x in nodes)
+    steering = [x.inputs[0] for x in nodes if x.op in (Op.IF, Op.LOOP)]
+    diverges = any(x is None or not varying.isdisjoint(values_in(x)) for x in steering)
     # Two registers at a time hide the latency of one long chain of operations.
     wide = estimate(loop.inputs[0]) > 3 * lanes and len(nodes) < 256
     loop.attrs.update(lanes=lanes * (1 + wide), lane=Value(INT), diverges=diverges)
@@ -180,10 +164,8 @@ def _vectorise(loop: Node, vector_bytes: int) -> None:
 def _gain(node: Node, index: Value, varying: set[Value]) -> int:
     """What running a node on all lanes at once saves, for each lane."""
     if node.op is Op.MAP:
-        by_lane = (
-            node.fn in (np.floor_divide, np.remainder)
-            and type_of(node.inputs[1]).dtype.kind in "iu"
-        )
+        divides = node.fn in (np.floor_divide, np.remainder)
+        by_lane = divides and type_of(node.inputs[1]).dtype.kind in "iu"
         return -2 if by_lane or str(node.fn).startswith("libm") else costs.cost(node)
     if node.op not in (Op.LOAD, Op.STORE):
         return 0

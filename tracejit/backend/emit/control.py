@@ -20,6 +20,8 @@ from tracejit.passes.lower import Lowered
 _MAX_DUPLICATED = 64
 #: About how many iterations pass between two looks for Ctrl-C.
 _POLL_INTERVAL = 1 << 15
+#: In nodes: a loop that is unrolled in full, and a body that is unrolled in part.
+_MAX_UNROLLED, _TINY = 200, 10
 _BOOL = np.dtype(bool)
 
 
@@ -31,6 +33,16 @@ class _Target:
     variables: list[Any] = field(default_factory=list)
     #: Where lanes diverge: those that have jumped here, and wait for the others.
     waiting: Variable | None = None
+
+
+def _unrolling(loop: Node) -> str:
+    """What to ask of LLVM, which otherwise unrolls nothing."""
+    inside, count = list(walk(loop.body)), loop.inputs[0]
+    if count is None or any(node.op in (Op.LOOP, Op.ROUTINE) for node in inside):
+        return ""
+    if isinstance(count, int) and count * len(inside) <= _MAX_UNROLLED:
+        return '!{!"llvm.loop.unroll.full"}'
+    return '!{!"llvm.loop.unroll.count", i32 4}' if len(inside) <= _TINY else ""
 
 
 class Control(Body):
@@ -60,7 +72,7 @@ class Control(Body):
     # Jumps
 
     def _open(self, region: Node) -> _Target:
-        fn, lanes = self.fn, self._mask.lanes if self._mask else 1
+        fn, lanes = self.fn, self.lanes.count if self.lanes else 1
         target = self._targets[region.attrs.get("original", region)] = _Target(fn.label())
         for result in region.results:
             if is_array(result):
@@ -131,7 +143,7 @@ class Control(Body):
             self._diverged(node.body, mask & condition)
             self._continue_with(mask & ~condition)
         else:
-            with self.fn.when(self.reg(node.inputs[0])), self.nested():
+            with self.fn.when(self.reg(node.inputs[0]), rare="rare" in node.attrs), self.nested():
                 self.emit(node.body)
 
     def emit_block(self, node: Node) -> None:
@@ -215,7 +227,7 @@ class Control(Body):
                     accumulator.settle()
         if counted:
             fn.store(fn.binary("add nsw", index, 1), counter)
-        fn.jump(head)
+        fn.jump(head, _unrolling(node) if is_users else "")
         if counted:
             fn.begin(after)
 
