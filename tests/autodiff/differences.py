@@ -1,0 +1,45 @@
+"""The numerical check of a gradient."""
+
+import numpy as np
+
+import tracejit
+
+
+def _copies(args):
+    return [x.copy() if isinstance(x, np.ndarray) else x for x in args]
+
+
+def differences(function, args, position, step=1e-6):
+    """Central differences of the plain function."""
+    start = np.array(args[position], float)
+    result = np.empty_like(start)
+    for index in np.ndindex(start.shape):
+        values = []
+        for sign in (1, -1):
+            moved, given = start.copy(), _copies(args)
+            moved[index] += sign * step
+            given[position] = moved if isinstance(args[position], np.ndarray) else float(moved)
+            values.append(function(*given))
+        result[index] = (values[0] - values[1]) / (2 * step)
+    return result
+
+
+def check(function, *args, compiled=True, strict=True):
+    """Compare the gradient by every floating-point argument, eager and compiled."""
+    floats = tuple(k for k, x in enumerate(args) if np.result_type(x).kind == "f")
+    both, before = tracejit.value_and_grad(function, floats), _copies(args)
+    with tracejit.eager():
+        results = [both(*args)]
+    if compiled:
+        jitted = tracejit.jit(both, hot=0, strict=strict)
+        results.append(jitted(*args))
+        assert not strict or (jitted.stats().compiled_calls, jitted.stats().exits) == (1, 0)
+    expected = [differences(function, args, k) for k in floats]
+    for value, gradients in results:
+        np.testing.assert_allclose(value, function(*_copies(args)), rtol=1e-10)
+        for gradient, wanted in zip(gradients, expected, strict=True):
+            assert np.shape(gradient) == wanted.shape
+            scale = 1 + np.abs(wanted).max()
+            np.testing.assert_allclose(gradient, wanted, rtol=1e-5, atol=1e-6 * scale)
+    for argument, copy in zip(args, before, strict=True):
+        np.testing.assert_array_equal(argument, copy)

@@ -1,0 +1,159 @@
+"""Which values lie on a path from the sources to the output."""
+
+from __future__ import annotations
+
+import collections
+import logging
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tracejit.autodiff.derivatives import STEPS
+from tracejit.autodiff.errors import GradientError
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, root_of, walk
+from tracejit.ir.values import Object, Operand, Value, is_array
+
+#: They show their arguments to a person, and neither change nor keep them.
+_REPORTERS = (print, warnings.warn, format, repr, str)
+_Edges = dict[Value, list[Value]]
+
+
+def carriers(operands: Iterable[Operand]) -> list[Value]:
+    """The roots of those operands that can carry a gradient."""
+    roots = (root_of(x) for x in operands if type(x) is Value)
+    return [x for x in roots if type(x.type) is Object or x.type.dtype.kind in "fc"]
+
+
+def operands_of(node: Node) -> list[Operand]:
+    """The inputs, and what a custom gradient adds to them."""
+    return [*node.inputs, *node.attrs.get("arguments", ()), *node.attrs.get("captured", ())]
+
+
+def passed(node: Node) -> Iterator[tuple[Value, Operand]]:
+    """Each result of a region to which this jump or loop gives a value, and that value."""
+    if node.op is Op.LOOP:
+        yield from zip(node.results, node.inputs[1:], strict=True)
+    elif node.op is Op.JUMP and "target" in node.attrs:
+        yield from zip(node.attrs["target"].results, node.inputs, strict=False)
+
+
+def is_effect(node: Node) -> bool:
+    return node.op is Op.PYTHON and bool(node.attrs.get("effect"))
+
+
+def may_keep(node: Node) -> bool:
+    """Whether Python code here may write to its operands, or put them somewhere."""
+    if not is_effect(node) or node.attrs.get("custom"):
+        return False
+    for operand in node.inputs:
+        known: Any = operand.example if type(operand) is Value else operand
+        if any(known is x for x in _REPORTERS) or isinstance(known, logging.Logger):
+            return False
+        if getattr(known, "__module__", None) == "logging":
+            return False
+    return True
+
+
+def _flows(nodes: Sequence[Node]) -> Iterator[tuple[Node, list[Value], list[Value]]]:
+    """For each node, the values that it reads smoothly and those that then depend on them."""
+    world = Value(Object())
+    keepers = [node for node in walk(nodes) if may_keep(node)]
+    repeated = {
+        inner
+        for loop in walk(nodes)
+        if loop.op is Op.LOOP and any(map(may_keep, walk(loop.body)))
+        for inner in walk(loop.body)
+    }
+    for node in walk(nodes):
+        if node.op in WRITES:
+            yield node, carriers(node.inputs[1:2]), carriers(node.inputs[:1])
+        elif node.op in (Op.LOOP, Op.JUMP):
+            for result, operand in passed(node):
+                yield node, carriers([operand]), carriers([result])
+        elif node.op is Op.GUARD:
+            late = node in repeated or (keepers and keepers[0].serial < node.serial)
+            if late and not node.attrs.get("data"):
+                yield node, [world], carriers(x for step in node.body for x in step.results)
+        elif "arguments" in node.attrs:
+            yield node, carriers(node.attrs["arguments"]), carriers(node.results)
+        elif may_keep(node):
+            changed = [x for x in carriers(node.inputs) if is_array(x) or type(x.type) is Object]
+            reads = carriers([*node.inputs, *node.attrs.get("reads", ())])
+            yield node, reads, [*carriers(node.results), *changed, world]
+        elif node.op not in VIEWS and not node.attrs.get("stop") and not _is_step(node):
+            yield node, carriers(node.inputs), carriers(node.results)
+
+
+def _is_step(node: Node) -> bool:
+    return node.op is Op.MAP and node.fn in STEPS
+
+
+def _reach(starts: Iterable[Value], edges: _Edges) -> set[Value]:
+    found, pending = set(starts), list(starts)
+    while pending:
+        new = [x for x in edges[pending.pop()] if x not in found]
+        found.update(new)
+        pending += new
+    return found
+
+
+def find_active(
+    nodes: Sequence[Node], sources: Sequence[Value], outputs: Sequence[Operand]
+) -> set[Value]:
+    """The roots that need a gradient. Raises if Python code stands between them."""
+    flows = list(_flows(nodes))
+    onward: _Edges = collections.defaultdict(list)
+    back: _Edges = collections.defaultdict(list)
+    for _, reads, writes in flows:
+        for value in reads:
+            onward[value] += writes
+        for value in writes:
+            back[value] += reads
+    varied = _reach(sources, onward)
+    active = varied & _reach(carriers(outputs), back)
+    for node, reads, writes in flows:
+        if not active.isdisjoint(reads) and not active.isdisjoint(writes):
+            _check_node(node, [x for x in (*reads, *writes) if x in active])
+    _check_captures(flows, sources, _reach(carriers(outputs), back))
+    return active
+
+
+def _check_node(node: Node, values: Sequence[Value]) -> None:
+    if node.op is Op.PYTHON:
+        raise GradientError(
+            f"the gradient passes through {_describe(node)}, which runs in Python and has no "
+            "gradient rule. Give it one with custom_gradient, or cut it off with stop_gradient.",
+            node.where,
+        )
+    if any(type(x.type) is not Object and x.type.dtype.kind == "c" for x in values):
+        raise GradientError("the gradient passes through complex numbers.", node.where)
+
+
+def _describe(node: Node) -> str:
+    for operand in node.inputs[1:2]:
+        name = operand.label if type(operand) is Value else getattr(operand, "__name__", "")
+        if name and node.fn.startswith("{0}("):
+            return f"the call of {name}"
+    return "an operation on a Python object (such as a list that grows in a loop)"
+
+
+def _check_captures(
+    flows: Sequence[tuple[Node, list[Value], list[Value]]],
+    sources: Sequence[Value],
+    useful: set[Value],
+) -> None:
+    """A custom gradient speaks only for the arguments, so nothing else in it may vary."""
+    for node, _, writes in flows:
+        if "arguments" in node.attrs and not useful.isdisjoint(writes):
+            edges: _Edges = collections.defaultdict(list)
+            own = set(carriers(node.attrs["arguments"]))
+            for other, reads, targets in flows:
+                if other is not node:
+                    for value in reads:
+                        edges[value] += [x for x in targets if x not in own]
+            if not _reach(sources, edges).isdisjoint(carriers(node.inputs)):
+                raise GradientError(
+                    "a custom_gradient function uses a differentiated value that is not one of "
+                    "its arguments. Pass it as an argument.",
+                    node.where,
+                )

@@ -1,0 +1,196 @@
+"""`stop_gradient` and `custom_gradient`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.autodiff import emit, memory, recorded, tracing, trees
+from tracejit.autodiff.array_like import ArrayLikeObject
+from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.inlined import inlined
+from tracejit.autodiff.recording import is_recording
+from tracejit.autodiff.replay import is_unrepeatable
+from tracejit.frontend import calls, opaque, sequences
+from tracejit.frontend.lowered_calls import DECLINED, attempt
+from tracejit.frontend.state import Tracer, Unreachable
+from tracejit.frontend.symbolic import Sym, class_of
+from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.values import Array, Scalar, Value, is_array, is_numeric, shape_of, type_of
+from tracejit.ops import creation, views
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+
+def stop_gradient(value: Any) -> Any:
+    """A copy of a value, or of a container of values, that gradients treat as constant."""
+
+    def constant(leaf: Any) -> Any:
+        leaf = recorded.value_of(leaf)
+        return leaf.copy(order="K") if isinstance(leaf, np.ndarray) else leaf
+
+    return trees.mapped(value, constant)
+
+
+def _trace_stop(t: Tracer, value: Sym) -> Sym:
+    def constant(leaf: Sym) -> Sym:
+        leaf = tracing.as_number(t, leaf)
+        if type(leaf) is not Value:
+            return leaf
+        if is_numeric(leaf):
+            return emit.fresh(t, leaf, stop=True)
+        known = len(t.body)
+        result = opaque.pure_call(t, stop_gradient, [leaf], {})
+        t.body[known].attrs["stop"] = True
+        return result
+
+    return trees.traced_map(t, value, constant)
+
+
+@inlined
+def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
+    """Give a function its own gradient rule.
+
+    `f(*args)` returns `(value, rule)`, and the decorated function returns the value.
+    `rule(g)` takes the gradient of the value, and returns one for each positional argument:
+    a tuple if there are several, with None for those that have none.
+    """
+    if not callable(f):
+        raise TypeError(f"custom_gradient needs a callable, not {type(f).__name__}")
+    return _named(functools.partial(_call, f), f)
+
+
+def _named(wrapper: Any, f: Any) -> Any:
+    return functools.update_wrapper(wrapper, f, updated=())
+
+
+@inlined
+def _call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if is_recording():
+        return recorded.dispatch(_apply, (f, *args), kwargs)
+    return _apply(f, *args, **kwargs)
+
+
+@inlined
+def _apply(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    copies = _begin(args)
+    value, rule = f(*copies, **kwargs)
+    return _end(value, rule, copies)
+
+
+def _begin(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(
+        stop_gradient(x) if isinstance(x, np.ndarray | ArrayLikeObject) else x for x in args
+    )
+
+
+def _end(value: Any, rule: Any, _args: tuple[Any, ...]) -> Any:
+    if not isinstance(value, np.ndarray | np.generic | float | int | ArrayLikeObject):
+        raise TypeError(f"a custom_gradient function gives one array or number, not {type(value)}")
+    return value.copy(order="K") if isinstance(value, np.ndarray) else value
+
+
+def _is_real(value: Sym) -> bool:
+    return type(value) is Value and is_numeric(value) and value.type.dtype.kind == "f"
+
+
+def _trace_begin(t: Tracer, args: tuple[Sym, ...]) -> Sym:
+    numbers = [tracing.as_number(t, x) for x in args]
+    return tuple(emit.fresh(t, x) if is_array(x) or _is_real(x) else x for x in numbers)
+
+
+def _trace_end(t: Tracer, value: Sym, rule: Sym, args: tuple[Sym, ...]) -> Sym:
+    value = tracing.as_number(t, value)
+    if not is_numeric(value):
+        return opaque.pure_call(t, _end, [value, None, ()], {})
+    real = [x for x in args if _is_real(x)]
+    if type_of(value).dtype.kind != "f":
+        return value
+    for node in walk(t.body) if real else ():
+        if node.serial > real[0].serial:
+            node.attrs["custom"] = True
+    upstream = emit.fresh(t, emit.cast(t, value, type_of(value).dtype))
+    region = attempt(t, lambda: _traced_rule(t, rule, upstream, args))
+    if region is DECLINED:
+        region = _python_rule(t, opaque.real(t, rule, copy=True), upstream, args)
+    captured = [x for x in memory.free_roots([region]) if x is not upstream]
+    return emit.fresh(
+        t, value, arguments=real, captured=captured, rule=(region, upstream, captured)
+    )
+
+
+def _traced_rule(t: Tracer, rule: Sym, upstream: Value, args: tuple[Sym, ...]) -> Node:
+    """The rule as a region that is no part of the trace, for the backward pass to replay."""
+    region, undo = Node(Op.BLOCK), t.checkpoint()
+    try:
+        with t.inside(region):
+            found = t.call(rule, upstream)
+            many = class_of(found) in (tuple, list)
+            parts = sequences.unpack(t, found) if many else (found,)
+            if parts is None or len(parts) != len(args):
+                raise Unsupported(Reason.CONSTRUCT, "this rule")
+            pairs = zip(parts, args, strict=True)
+            gradients = [_fitted(t, g, x) for g, x in pairs if _is_real(x)]
+            for gradient in gradients:
+                region.define(type_of(gradient))
+            emit.jump(t, region, gradients)
+    except (ProgramRaises, Unreachable):
+        raise Unsupported(Reason.CONSTRUCT, "this rule") from None
+    # A replay skips checks, trusting an original that here has never run.
+    if any(is_unrepeatable(x) or x.op in (Op.CHECK, Op.EXIT, Op.GUARD) for x in walk([region])):
+        raise Unsupported(Reason.CONSTRUCT, "this rule")
+    undo()
+    return region
+
+
+def _fitted(t: Tracer, gradient: Sym, argument: Value) -> Sym:
+    gradient = tracing.as_number(t, gradient)
+    if gradient is None:
+        return emit.zeros(t, argument.type)
+    if not is_numeric(gradient) or len(shape_of(gradient)) > len(shape_of(argument)):
+        raise Unsupported(Reason.CONSTRUCT, "this rule")
+    return views.fit(t, creation.converted(t, gradient, argument.type.dtype), shape_of(argument))
+
+
+def _run_rule(rule: Any, where: Any, real: tuple[bool, ...], upstream: Any, *args: Any) -> Any:
+    found = rule(upstream)
+    parts = found if isinstance(found, tuple | list) else (found,)
+    if len(parts) != len(real):
+        raise GradientError(
+            f"a custom rule gave {len(parts)} gradients for {len(real)} arguments.", where
+        )
+    gradients = []
+    for part, argument in zip(
+        (p for p, r in zip(parts, real, strict=True) if r), args, strict=True
+    ):
+        gradient = np.zeros(np.shape(argument), np.result_type(argument))
+        try:
+            np.copyto(gradient, 0 if part is None else part)
+        except ValueError:
+            raise GradientError(
+                f"a custom rule gave shape {np.shape(part)} for an argument of shape "
+                f"{gradient.shape}.",
+                where,
+            ) from None
+        gradients.append(gradient if isinstance(argument, np.ndarray) else gradient[()])
+    return gradients
+
+
+def _python_rule(t: Tracer, rule: Sym, upstream: Value, args: tuple[Sym, ...]) -> Node:
+    region, real = Node(Op.BLOCK), [x for x in args if _is_real(x)]
+    inputs = [_run_rule, rule, t.where, tuple(map(_is_real, args)), upstream, *real]
+    with t.inside(region):
+        source = opaque.call_source(len(inputs) - 1)
+        node = t.emit(Op.PYTHON, inputs, source, effect=False, unpack=True)
+        for x in real:
+            kind = Array.dense(x.type.dtype, x.type.shape) if is_array(x) else Scalar(x.type.dtype)
+            node.define(kind)
+            region.define(kind)
+        emit.jump(t, region, node.results)
+    return region
+
+
+calls.TRACE_TIME.update({stop_gradient: _trace_stop, _begin: _trace_begin, _end: _trace_end})
+calls.TRACE_TIME[_named] = lambda _t, wrapper, _f: wrapper

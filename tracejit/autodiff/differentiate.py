@@ -1,0 +1,125 @@
+"""The gradient of one call, inside a trace or by means of one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.autodiff import standalone, tracing, trees
+from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.recording import only
+from tracejit.frontend import calls, methods, sequences
+from tracejit.frontend.state import Tracer, Unreachable
+from tracejit.frontend.symbolic import Sym, class_of
+from tracejit.ir.nodes import Op, walk
+from tracejit.ops import facts
+
+
+def positions(argnums: Any, count: int) -> list[int]:
+    listed = argnums if isinstance(argnums, tuple) else (argnums,)
+    if not all(-count <= k < count for k in listed):
+        raise GradientError(f"argnums={argnums}, but the call has {count} positional arguments.")
+    found = [k % count for k in listed]
+    if len(set(found)) < len(found):
+        raise GradientError(f"argnums={argnums} names an argument twice.")
+    return found
+
+
+NOT_A_PAIR = "with has_aux=True, the function must return a pair (value, aux)."
+
+
+def trace_gradient(
+    t: Tracer,
+    function: Sym,
+    args: Sequence[Sym],
+    kwargs: Mapping[str, Sym],
+    argnums: Sym,
+    has_aux: bool,
+    chosen: Sequence[bool] | None = None,
+    resumable: bool = False,
+) -> tuple[Sym, Sym]:
+    """What the function returns, and the gradient. `chosen` picks among the leaves."""
+    single = not isinstance(argnums, tuple)
+    fixed = tuple(facts.constant(t, k, "argnums") for k in ((argnums,) if single else argnums))
+    places = positions(fixed[0] if single else fixed, len(args))
+    flags = itertools.repeat(True) if chosen is None else iter(chosen)
+    args, leaves, start = list(args), list[Sym](), len(t.body)
+
+    def mark(leaf: Sym) -> Sym:
+        leaves.append(tracing.watch(t, leaf) if next(flags) else None)
+        return leaf if leaves[-1] is None else leaves[-1]
+
+    for k in places:
+        args[k] = trees.traced_map(t, args[k], mark)
+    # The function may change the containers that it is given.
+    forms = tuple(trees.traced_map(t, args[k], lambda _: None) for k in places)
+    t.loop_depth += 1  # Inside loops, linear algebra is lowered to nodes that have rules.
+    try:
+        with t.sealing(not resumable):
+            result = t.invoke(function, args, kwargs)
+    finally:
+        t.loop_depth -= 1
+    output = result
+    if has_aux:
+        pair = sequences.unpack(t, result) if class_of(result) in (tuple, list) else None
+        if pair is None or len(pair) != 2:
+            raise GradientError(NOT_A_PAIR, t.where)
+        output = pair[0]
+    found = iter(tracing.gradients(t, t.body[start:], output, leaves))
+    gradients = trees.traced_map(t, forms, lambda _: next(found))
+    return result, gradients[0] if single else gradients
+
+
+def _whole_trace(*_: Any) -> Any:
+    raise AssertionError("this is only ever traced")
+
+
+def _entry(function: Any, kwargs: Any, argnums: Any, has_aux: bool, chosen: Any, *args: Any) -> Any:
+    return _whole_trace(function, args, kwargs, argnums, has_aux, chosen)
+
+
+def _trace_whole(t: Tracer, function: Sym, args: Sym, kwargs: Sym, *options: Sym) -> Sym:
+    tracing.context(t).standalone = True
+    body, keywords = t.body, methods.as_mapping(t, kwargs)
+    if keywords is None:
+        raise GradientError("the call has too many keyword arguments.")
+    try:
+        return trace_gradient(t, function, args, keywords, *options, resumable=True)  # type: ignore[misc]
+    except GradientError as error:
+        for note in t.breaks[:3]:
+            error.add_note(f"Not traced at {note.where}: {note.cause}.")
+        if t.body is not body or not any("observe" in node.attrs for node in walk(body)):
+            raise
+        # A run will show what Python code returns, and the next trace may get further.
+        t.snapshot = t.entry.snapshot
+        t.exiting(Op.EXIT, (), why="types are unknown", error=error)
+        raise Unreachable from None
+
+
+calls.TRACE_TIME[_whole_trace] = _trace_whole
+
+
+def run_gradient(
+    function: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    argnums: Any,
+    has_aux: bool,
+    chosen: tuple[bool, ...] | None = None,
+) -> Any:
+    """`trace_gradient`, for real arguments."""
+
+    def forward() -> Any:
+        copies = list(args)
+        for k in positions(argnums, len(args)):
+            copies[k] = trees.mapped(args[k], lambda x: x.copy() if type(x) is np.ndarray else x)
+        return function(*copies, **kwargs)
+
+    # A tape's single steps are too small to repay compiling, and each kind has its own traces.
+    owner = function if chosen is None else args[1]
+    traces = standalone.traces_for(_entry, owner, may_compile=chosen is None)
+    with only(()):
+        return traces.call((function, kwargs, argnums, has_aux, chosen, *args), forward)

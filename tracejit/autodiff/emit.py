@@ -1,0 +1,190 @@
+"""Recording nodes whose operands are known to agree, so that nothing needs a check."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.nodes import Node, Op
+from tracejit.ir.poly import Index, terms_of
+from tracejit.ir.values import (
+    AXES,
+    BOOL,
+    INT,
+    Array,
+    DType,
+    Operand,
+    Scalar,
+    Value,
+    is_array,
+    is_dynamic,
+    shape_of,
+    type_of,
+)
+from tracejit.ops import numbers, views
+from tracejit.ops.recorder import Recorder
+from tracejit.ops.views import AXIS
+
+
+def fresh(rec: Recorder, operand: Operand, **attrs: Any) -> Value:
+    """A copy that is a value of its own, even of a scalar or a constant."""
+    kind = type_of(operand)
+    if is_array(operand):
+        kind = Array.dense(kind.dtype, kind.shape, kind.order)
+    return rec.emit(Op.MAP, [operand], "cast", data=True, **attrs).define(kind)
+
+
+def cast(rec: Recorder, operand: Operand, dtype: DType) -> Operand:
+    if not is_array(operand):
+        return numbers.convert(rec, operand, Scalar(dtype))
+    kind = operand.type
+    if kind.dtype == dtype:
+        return operand
+    return rec.map(Array.dense(dtype, kind.shape, kind.order), "cast", [operand])
+
+
+def filled(rec: Recorder, shape: Sequence[Index], scalar: Operand) -> Operand:
+    return rec.map(Array.dense(type_of(scalar).dtype, shape), "cast", [scalar])
+
+
+def zeros(rec: Recorder, kind: Array | Scalar) -> Operand:
+    zero = kind.dtype.type(0)
+    return filled(rec, kind.shape, zero) if isinstance(kind, Array) else zero
+
+
+def in_layout(rec: Recorder, array: Value, kind: Array) -> Operand:
+    """`array` if it has the strides of `kind`, or else a copy that does."""
+    same = array.type.is_dense(kind.order) and array.type.order == kind.order
+    if same and array.type.access == kind.access:
+        return array
+    return rec.map(Array.dense(kind.dtype, array.type.shape, kind.order), "cast", [array])
+
+
+def apply(rec: Recorder, fn: Any, *operands: Operand, dtype: DType | None = None) -> Operand:
+    """An element op on scalars and arrays of one shape."""
+    dtype = type_of(operands[-1]).dtype if dtype is None else dtype
+    model = next((x.type for x in operands if is_array(x)), None)
+    if model is not None:
+        return rec.map(Array.dense(dtype, model.shape, model.order), fn, operands)
+    if not any(map(is_dynamic, operands)):
+        with np.errstate(all="ignore"):
+            return (np.where if fn == "where" else fn)(*operands)[()]
+    return rec.map(Scalar(dtype), fn, operands)
+
+
+def total(rec: Recorder, array: Operand, axes: Sequence[int], fn: Any = np.add) -> Operand:
+    """Reduce over these axes. Over all of them, the result is a scalar."""
+    if not is_array(array):
+        return array
+    dtype = array.type.dtype
+    if not array.type.ndim:
+        return load(rec, array)
+    if not axes:
+        return array
+    if dtype == np.float16:
+        return cast(rec, total(rec, cast(rec, array, np.dtype(np.float32)), axes, fn), dtype)
+    kept = [n for axis, n in enumerate(array.type.shape) if axis not in axes]
+    kind = Array.dense(dtype, kept) if kept else Scalar(dtype)
+    return rec.value(kind, Op.REDUCE, [array], fn, axes=tuple(axes))
+
+
+def spread(rec: Recorder, reduced: Operand, shape: Sequence[Index], axes: Sequence[int]) -> Operand:
+    """Repeat the result of a reduction along the axes that it lost."""
+    if not is_array(reduced):
+        return filled(rec, shape, reduced)
+    return views.view(rec, reduced, shape, [AXIS[k] for k in range(len(shape)) if k not in axes])
+
+
+def reshaped(rec: Recorder, array: Value, shape: Sequence[Index]) -> Operand:
+    """A view if `array` is contiguous, and otherwise a copy."""
+    dense = Array.dense(array.type.dtype, array.type.shape)
+    source = array if array.type.is_dense() else rec.map(dense, "cast", [array])
+    return rec.value(Array.dense(dense.dtype, shape), Op.ALIAS, [source], "reshape")
+
+
+def positions(rec: Recorder, index: Index, shape: Sequence[Index]) -> Operand:
+    """The values that a polynomial in `AXES` takes over `shape`."""
+    result = filled(rec, shape, np.int64(0))
+    for monomial, factor in terms_of(index).items():
+        term: Operand = np.int64(factor)
+        for atom in monomial:
+            if atom in AXES:
+                axis = AXES.index(atom)
+                steps = rec.value(Array.dense(INT.dtype, [shape[axis]]), Op.IOTA)
+                part = views.view(rec, steps, shape, [AXIS[axis]])
+            else:
+                part = cast(rec, atom.operand, INT.dtype)
+            term = apply(rec, np.multiply, term, part)
+        result = apply(rec, np.add, result, term)
+    return result
+
+
+def load(rec: Recorder, array: Value, *indices: Index) -> Operand:
+    return rec.value(Scalar(array.type.dtype), Op.LOAD, [array, *indices])
+
+
+def row(rec: Recorder, array: Value, index: Index) -> Value:
+    rest = array.type.shape[1:]
+    return views.view(rec, array, rest, [index, *AXIS[: len(rest)]])
+
+
+def write(rec: Recorder, op: Op, inputs: Sequence[Operand], fn: Any = None) -> None:
+    """Write to memory that only the gradient's own code can see."""
+    if op is Op.ASSIGN and not shape_of(inputs[0]) and len(inputs) == 2:
+        op, inputs = Op.STORE, [inputs[0], total(rec, inputs[1], ())]
+    rec.emit(op, inputs, fn, visible=False)
+
+
+def jump(rec: Recorder, target: Node, operands: Sequence[Operand] = ()) -> None:
+    rec.emit(Op.JUMP, operands, target=target)
+
+
+def counted_loop(rec: Recorder, count: Index, initial: Sequence[Operand]) -> Node:
+    loop = rec.emit(Op.LOOP, [count, *initial])
+    index = loop.attrs["index"] = Value(INT, loop)
+    index.low, index.high, index.above = 0, 2**48, (count - 1,)
+    return loop
+
+
+@contextlib.contextmanager
+def inserting(rec: Recorder, body: list[Node], node: Node, after: bool = False) -> Iterator[None]:
+    """Record next to a node that is already in `body`."""
+    holder, saved = Node(Op.BLOCK), (rec.where, rec.snapshot)
+    rec.where, rec.snapshot = node.where, node.snapshot
+    try:
+        with rec.elsewhere(holder):
+            yield
+    finally:
+        rec.where, rec.snapshot = saved
+    place = body.index(node) + after
+    body[place:place] = holder.body
+
+
+_TESTS = (np.equal, np.not_equal, np.less, np.greater, np.isnan, np.logical_or)
+
+
+class Term(np.lib.mixins.NDArrayOperatorsMixin):
+    """An operand on which NumPy's syntax records nodes, in one floating-point dtype."""
+
+    def __init__(self, rec: Recorder, dtype: DType, get: Any) -> None:
+        self._rec, self._dtype, self._get = rec, dtype, get
+
+    @property
+    def operand(self) -> Operand:
+        """It is fetched only if a rule uses it, since fetching may mean keeping a copy."""
+        return self._get()
+
+    def _apply(self, fn: Any, inputs: Sequence[Any], dtype: DType) -> Term:
+        operands = [x.operand if isinstance(x, Term) else self._dtype.type(x) for x in inputs]
+        result = apply(self._rec, fn, *operands, dtype=dtype)
+        return Term(self._rec, self._dtype, lambda: result)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **_: Any) -> Term:
+        return self._apply(ufunc, inputs, BOOL.dtype if ufunc in _TESTS else self._dtype)
+
+    def __array_function__(self, function: Any, _types: Any, args: Any, _kwargs: Any) -> Term:
+        assert function is np.where
+        return self._apply("where", args, self._dtype)

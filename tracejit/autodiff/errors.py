@@ -1,0 +1,42 @@
+"""What is raised in place of a gradient that would be wrong."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+
+from tracejit.ir.nodes import Location
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class GradientError(TypeError):
+    """A gradient cannot be computed. The message gives the user's line and the cause."""
+
+    def __init__(self, cause: str, where: Location | None = None) -> None:
+        while where is not None and _is_ours(where.file):
+            where = where.caller
+        self.cause = cause
+        super().__init__(f"{cause}\n{_quote(where or calling_line())}")
+
+    def __reduce__(self) -> tuple[type[TypeError], tuple[str]]:
+        return TypeError, (str(self),)
+
+
+def _is_ours(file: str) -> bool:
+    return file.startswith((_PACKAGE, "<tracejit")) or f"{os.sep}numpy{os.sep}" in file
+
+
+def calling_line() -> Location:
+    """The innermost line of the user's that is running."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and _is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno)
+
+
+def _quote(where: Location) -> str:
+    source = linecache.getline(where.file, where.line).strip()
+    place = f"{os.path.basename(where.file)}:{where.line}, in {where.function}"
+    return f"{place}\n    {source}" if source else place

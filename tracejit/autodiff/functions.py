@@ -1,0 +1,100 @@
+"""`grad` and `value_and_grad`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.autodiff import recorded, tracing, trees
+from tracejit.autodiff.differentiate import NOT_A_PAIR, positions, run_gradient, trace_gradient
+from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.inlined import inlined, traced_by
+from tracejit.autodiff.recording import is_recording
+from tracejit.autodiff.tape import GradientTape
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import Sym
+from tracejit.reasons import Reason, Unsupported
+
+
+@inlined
+def grad(
+    f: Callable[..., Any], argnums: int | tuple[int, ...] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that gives the gradient of the scalar function `f`.
+
+    Args:
+        argnums: The position of the argument to differentiate by, or a tuple of them for a
+            tuple of gradients. Each may be an array, a float, a Variable, or nested tuples,
+            lists, dicts and dataclasses of them, and its gradient has the same form.
+        has_aux: `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
+    """
+    _check(f, argnums, has_aux)
+    return functools.partial(_gradient, f, argnums, has_aux, False)
+
+
+@inlined
+def value_and_grad(
+    f: Callable[..., Any], argnums: int | tuple[int, ...] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """Like `grad`, but the function gives `(what f returns, gradient)`."""
+    _check(f, argnums, has_aux)
+    return functools.partial(_gradient, f, argnums, has_aux, True)
+
+
+@inlined
+def _check(f: Any, argnums: Any, has_aux: Any) -> None:
+    if not callable(f):
+        raise TypeError(f"a gradient needs a callable, not {type(f).__name__}")
+    for position in argnums if type(argnums) is tuple else (argnums,):
+        if type(position) is not int:
+            raise TypeError(f"argnums must be an int or a tuple of ints, not {argnums!r}")
+    if type(has_aux) is not bool:
+        raise TypeError(f"has_aux must be True or False, not {has_aux!r}")
+
+
+def _arranged(result: Any, gradient: Any, has_aux: bool, with_value: bool) -> Any:
+    return (result, gradient) if with_value else (gradient, result[1]) if has_aux else gradient
+
+
+def _gradient(
+    f: Any, argnums: Any, has_aux: bool, with_value: bool, /, *args: Any, **kwargs: Any
+) -> Any:
+    if is_recording():
+        return _arranged(*_by_tape(f, list(args), kwargs, argnums, has_aux), has_aux, with_value)
+    if any(type(x) is recorded.Recorded for x in trees.leaves(args)):
+        args = trees.mapped(args, lambda x: x._peek() if type(x) is recorded.Recorded else x)
+    return _arranged(*run_gradient(f, args, kwargs, argnums, has_aux), has_aux, with_value)
+
+
+def _by_tape(
+    f: Any, args: list[Any], kwargs: dict[str, Any], argnums: Any, has_aux: bool
+) -> tuple[Any, Any]:
+    """An open tape has to see the steps of the gradient too."""
+    places = positions(argnums, len(args))
+    with GradientTape() as tape:
+        for k in places:
+            args[k] = tape.watch(args[k])
+        sources = trees.mapped(tuple(args[k] for k in places), lambda leaf: leaf)
+        result = f(*args, **kwargs)
+    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        raise GradientError(NOT_A_PAIR)
+    gradients = tape.gradient(result[0] if has_aux else result, sources)
+    return result, gradients if isinstance(argnums, tuple) else gradients[0]
+
+
+def _trace(
+    t: Tracer, f: Sym, argnums: Sym, has_aux: bool, with_value: bool, /, *args: Sym, **kwargs: Sym
+) -> Sym:
+    t.call(is_recording)
+    try:
+        result, gradient = trace_gradient(t, f, args, kwargs, argnums, has_aux)
+    except GradientError as error:
+        if tracing.context(t).standalone:
+            raise
+        # The call then runs in Python, where it succeeds or raises at the right moment.
+        raise Unsupported(Reason.CONSTRUCT, f"this gradient ({error.cause})") from None
+    return _arranged(result, gradient, has_aux, with_value)
+
+
+traced_by(_gradient, _trace)

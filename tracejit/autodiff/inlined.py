@@ -1,0 +1,32 @@
+"""Having the tracer look inside our functions, as it does the user's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tracejit.frontend import calls, inlining, opaque
+from tracejit.frontend.lowered_calls import DECLINED, attempt
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import Sym
+from tracejit.reasons import Note
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def traced_by(function: F, handler: Callable[..., Sym]) -> F:
+    """Trace calls of `function` with `handler`, or where that gives up, make them in Python."""
+
+    def trace(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
+        result = attempt(t, lambda: handler(t, *args, **kwargs))
+        if result is not DECLINED:
+            return result
+        note = Note(t.declined.reason, t.declined.detail, t.declined.where or t.where)
+        return opaque.graph_break(t, note, function, args, kwargs)
+
+    calls.TRACE_TIME[function] = trace
+    return function
+
+
+def inlined(function: F) -> F:
+    return traced_by(function, lambda t, /, *args, **kw: inlining.call(t, function, args, kw))

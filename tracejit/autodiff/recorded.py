@@ -1,0 +1,203 @@
+"""Recording NumPy calls for a tape that is open in plain Python."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tracejit.autodiff import trees
+from tracejit.autodiff.array_like import ArrayLikeObject
+from tracejit.autodiff.errors import GradientError, calling_line
+from tracejit.autodiff.inlined import inlined
+from tracejit.autodiff.recording import Entry, Step, open_logs
+
+#: Their results do not depend on the argument's values, but are often written to next.
+_BLANKS = (np.zeros_like, np.ones_like, np.empty_like)
+_WRITERS = (np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis)
+_LOST = (
+    "a value that a tape is recording is turned into a plain array or number, which would "
+    "lose its gradient. To store into an array, make it with np.zeros_like(x) or tape.watch; "
+    "to add, write a = a + x; to look at the value, use stop_gradient. grad has no such limit."
+)
+
+
+def dispatch(function: Any, args: Any, kwargs: Any) -> Any:
+    """Call `function` on plain arrays, and tell the open tapes that follow its arguments."""
+    if not open_logs.get():
+        args, kwargs = trees.mapped((args, kwargs), value_of)
+        return function(*args, **kwargs)
+    if (written := _written(function, args, kwargs)) is not NotImplemented:
+        return written
+    call = trees.mapped((tuple(args), kwargs), _entry)
+    entries = [leaf for leaf in trees.leaves(call) if type(leaf) is Entry]
+    plain_args, plain_kwargs = trees.mapped(call, value_of)
+    result = function(*plain_args, **plain_kwargs)
+    if any(type(leaf) is Recorded for leaf in trees.leaves(result)):
+        raise GradientError(
+            "a custom_gradient function uses a differentiated value that is not one of its "
+            "arguments. Pass it as an argument."
+        )
+    logs = [log for log in open_logs.get() if not log.known.isdisjoint(entries)]
+    if not logs:
+        return result
+    outputs: list[Entry | None] = []
+
+    def wrap(leaf: Any) -> Any:
+        numeric = isinstance(leaf, np.ndarray | np.generic | float | complex)
+        outputs.append(Entry(leaf) if numeric and np.result_type(leaf).kind in "fc" else None)
+        return leaf if outputs[-1] is None else Recorded(outputs[-1])
+
+    wrapped = trees.mapped(result, wrap)
+    kept = trees.mapped(call, lambda x: x.copy() if isinstance(x, np.ndarray) else x)
+    step = Step(function, kept, outputs, calling_line())
+    for log in logs:
+        log.known.update(filter(None, outputs))
+        log.steps += [] if function in _BLANKS else [step]
+    _link_views(wrapped, function, args, kwargs)
+    return wrapped
+
+
+def _written(function: Any, args: Any, kwargs: Any) -> Any:
+    """Make a call that writes to an argument as one that gives a new value."""
+    out = kwargs.get("out")
+    if out is not None:
+        (target,) = out if type(out) is tuple else (out,)
+        rest = {name: value for name, value in kwargs.items() if name != "out"}
+        if "where" in rest:
+            raise GradientError("a tape cannot record out= with where=. Use np.where.")
+        target[...] = dispatch(function, args, rest)
+        return target
+    if function in _WRITERS or getattr(function, "__name__", "") == "at":
+        args[0][...] = dispatch(changed, (function, *args), kwargs)
+        return None
+    return NotImplemented
+
+
+@inlined
+def changed(change: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A copy of `array` on which `change` has worked in place."""
+    result = np.array(array)
+    change(result, *args, **kwargs)
+    return result
+
+
+def _link_views(result: Any, function: Any, args: Any, kwargs: Any) -> None:
+    """A view has to follow its base through later stores."""
+    for position, view in enumerate(trees.leaves(result)):
+        if type(view) is Recorded and isinstance(view._entry.value, np.ndarray):
+            for base in args:
+                if type(base) is Recorded and np.may_share_memory(view._peek(), base._peek()):
+                    view._origin = base, base._entry, (function, args, kwargs), position
+
+
+def value_of(leaf: Any) -> Any:
+    if type(leaf) is Entry:
+        return leaf.value
+    return leaf._peek() if isinstance(leaf, ArrayLikeObject) else leaf
+
+
+def _entry(leaf: Any) -> Any:
+    if isinstance(leaf, Watched):
+        return read(leaf) if leaf.dtype.kind in "fc" else leaf._peek()
+    return leaf._current() if type(leaf) is Recorded else leaf
+
+
+def read(variable: Watched) -> Entry:
+    logs = open_logs.get()
+    entry = next((log.latest[variable] for log in logs if variable in log.latest), None)
+    entry = entry or Entry(variable._peek().copy())
+    for log in logs:
+        if variable not in log.latest:
+            log.first[variable] = log.latest[variable] = entry
+            log.known.add(entry)
+    return entry
+
+
+def replace(variable: Watched, value: Any) -> None:
+    """Note that a Variable now holds `value`."""
+    entry = value._current() if type(value) is Recorded else Entry(variable._peek().copy())
+    for log in open_logs.get():
+        log.latest[variable] = entry
+
+
+class Watched(ArrayLikeObject):
+    """Something that every open tape follows without being asked."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__
+    _dispatch = staticmethod(dispatch)
+
+    def _plain(self) -> Any:
+        if open_logs.get() and self.dtype.kind in "fc":
+            raise GradientError(_LOST)
+        return self._peek()
+
+
+class Recorded(ArrayLikeObject):
+    """An array or number that was computed under a tape. A store moves it to a new entry."""
+
+    __slots__ = ("_entry", "_origin", "_start")
+    _dispatch = staticmethod(dispatch)
+
+    def __init__(self, entry: Entry) -> None:
+        #: A gradient by it is one by the value that it began with.
+        self._entry = self._start = entry
+        #: For a view: its base, the base's entry then, and how to take the view again.
+        self._origin: tuple[Recorded, Entry, Any, int] | None = None
+
+    def _current(self) -> Entry:
+        if self._origin is not None and self._origin[0]._current() is not self._origin[1]:
+            base, _, call, position = self._origin
+            view = trees.leaves(dispatch(*call))[position]
+            self._entry = view._entry if type(view) is Recorded else Entry(view)
+            self._origin = base, base._entry, call, position
+        return self._entry
+
+    def _peek(self) -> Any:
+        return self._current().value
+
+    def _plain(self) -> Any:
+        if any(self._current() in log.known for log in open_logs.get()):
+            raise GradientError(_LOST)
+        return self._peek()
+
+    def __repr__(self) -> str:
+        return repr(self._peek())
+
+    def __str__(self) -> str:
+        return str(self._peek())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._peek(), digits)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ((self._plain(),), 0)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        new = dispatch(changed, (operator.setitem, self, key, value), {})
+        if self._origin is None:
+            self._entry = new._entry if type(new) is Recorded else Entry(new)
+            return
+        base, _, (function, args, _), _ = self._origin
+        if function is not operator.getitem:
+            raise GradientError(
+                "a tape cannot record a store through a reshaped or transposed view. "
+                "Store into the array itself, or use grad."
+            )
+        base[args[1]] = new
+
+
+def _in_place(function: Any) -> Any:
+    def method(self: Recorded, other: Any) -> Any:
+        if not isinstance(self._peek(), np.ndarray):
+            return function(self, other)
+        self[...] = function(self, other)
+        return self
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
+    setattr(Recorded, f"__i{_name}__", _in_place(getattr(operator, _name)))

@@ -1,0 +1,54 @@
+"""The tapes that are open in plain Python, in this thread or task."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(eq=False, frozen=True)
+class Entry:
+    """A value that never changes."""
+
+    value: Any
+
+
+@dataclass(eq=False, frozen=True)
+class Step:
+    """One call. Its arguments hold an `Entry` for each recorded value."""
+
+    function: Any
+    call: tuple[tuple[Any, ...], dict[str, Any]]
+    #: One for each leaf of the result, or None where it is not floating point.
+    outputs: list[Entry | None]
+    where: Any
+
+
+@dataclass(eq=False)
+class Log:
+    """What one tape has seen."""
+
+    steps: list[Step] = field(default_factory=list)
+    known: set[Entry] = field(default_factory=set)
+    #: By Variable: the value first read, and the latest one.
+    first: dict[Any, Entry] = field(default_factory=dict)
+    latest: dict[Any, Entry] = field(default_factory=dict)
+
+
+open_logs: contextvars.ContextVar[tuple[Log, ...]] = contextvars.ContextVar("tapes", default=())
+
+
+def is_recording() -> bool:
+    return bool(open_logs.get())
+
+
+@contextlib.contextmanager
+def only(logs: tuple[Log, ...]) -> Iterator[None]:
+    token = open_logs.set(logs)
+    try:
+        yield
+    finally:
+        open_logs.reset(token)

@@ -1,0 +1,225 @@
+"""The backward step of each primitive that is not control flow."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.autodiff import emit
+from tracejit.autodiff.adjoints import Adjoints
+from tracejit.autodiff.derivatives import DERIVATIVES
+from tracejit.autodiff.errors import GradientError
+from tracejit.ir.nodes import Node, Op
+from tracejit.ir.poly import dot
+from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, shape_of, type_of
+from tracejit.ops import views
+from tracejit.ops.numpy_internals import LINALG
+from tracejit.ops.recorder import Recorder
+from tracejit.ops.views import AXIS
+
+#: Gives an operand or result of the node as it was when the node ran.
+Primal = Callable[[Operand], Operand]
+
+
+def _no_rule(node: Node, suffix: str = "") -> GradientError:
+    name = getattr(node.fn, "__name__", node.fn or node.op.value)
+    return GradientError(
+        f"{name}{suffix} has no gradient rule. Give it one with custom_gradient, or cut it off "
+        "with stop_gradient.",
+        node.where,
+    )
+
+
+def _map(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
+    rec, dtype = sums.rec, node.result.type.dtype
+    if node.fn == "cast":
+        sums.add(node.inputs[0], g)
+        return
+    if node.fn not in DERIVATIVES:
+        raise _no_rule(node)
+
+    def fetch(operand: Operand) -> Operand:
+        is_condition = node.fn == "where" and operand is node.inputs[0]
+        return emit.cast(rec, primal(operand), BOOL.dtype if is_condition else dtype)
+
+    terms = [
+        emit.Term(rec, dtype, functools.partial(fetch, x)) for x in (node.result, *node.inputs)
+    ]
+    for operand, rule in zip(node.inputs, DERIVATIVES[node.fn], strict=True):
+        if rule is not None and sums.wants(operand):
+            sums.add(operand, rule(emit.Term(rec, dtype, lambda: g), *terms).operand)
+
+
+def _reduce(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
+    rec, (array,), axes = sums.rec, node.inputs, node.attrs["axes"]
+    shape, dtype = array.type.shape, array.type.dtype
+
+    def term(operand: Operand) -> Any:
+        return emit.Term(rec, dtype, lambda: operand)
+
+    def spread(reduced: Operand) -> Any:
+        return term(emit.spread(rec, reduced, shape, axes))
+
+    def across(values: Any, fn: Any = np.add) -> Any:
+        return spread(emit.total(rec, values.operand, axes, fn))
+
+    if node.fn is np.add:
+        result = spread(g)
+    elif node.fn is np.multiply:
+        # Dividing the product by each factor would fail at zeros, so those are set apart.
+        x = term(primal(array))
+        safe, zero = np.where(x == 0, 1, x), np.where(x == 0, 1, 0)
+        small = across(np.where(x == 0, x, 0)) - np.where(x == 0, x, 0)
+        others = across(zero) - zero
+        factor = np.where(others == 0, 1, np.where(others == 1, small, 0))
+        result = spread(g) * factor * across(safe, np.multiply) / safe
+    elif node.fn in (np.maximum, np.minimum, np.fmax, np.fmin):
+        chosen = np.where(term(primal(array)) == spread(primal(node.result)), 1, 0)
+        result = spread(g) / across(chosen) * chosen
+    else:
+        raise _no_rule(node, ".reduce")
+    sums.add(array, result.operand)
+
+
+def _load(sums: Adjoints, node: Node, _: Primal, g: Operand) -> None:
+    sums.add_at(node.inputs[0], node.inputs[1:], g)
+
+
+def _gather(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
+    array, *indices = node.inputs
+    rec = sums.rec
+    if array.node.op is Op.VIEW and _repeats(array):
+        scratch = emit.zeros(rec, array.type)
+        emit.write(rec, Op.SCATTER, [scratch, g, *map(primal, indices)], np.add)
+        sums.add(array, scratch)
+    else:
+        emit.write(rec, Op.SCATTER, [sums.shadow(array), g, *map(primal, indices)], np.add)
+
+
+def _repeats(view: Value) -> bool:
+    return bool(view.type.access) or any(stride == 0 for stride in view.type.strides)
+
+
+def _transposed(rec: Recorder, a: Value) -> Value:
+    *batch, rows, columns = a.type.shape
+    n = len(batch)
+    return views.view(rec, a, [*batch, columns, rows], [*AXIS[:n], AXIS[n + 1], AXIS[n]])
+
+
+def _call(rec: Recorder, fn: Any, batch: int, core: Any, *arrays: Value) -> Value:
+    kind = Array.dense(arrays[0].type.dtype, [*arrays[0].type.shape[:batch], *core])
+    return rec.emit(Op.ROUTINE, arrays, fn, batch=batch).define(kind)
+
+
+def _product(rec: Recorder, a: Value, b: Value) -> Value:
+    return _call(rec, np.matmul, a.type.ndim - 2, [a.type.shape[-2], b.type.shape[-1]], a, b)
+
+
+def _routine(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
+    rec, a, batch = sums.rec, node.inputs[0], node.attrs["batch"]
+    shape, flip = a.type.shape, functools.partial(_transposed, rec)
+    g = emit.in_layout(rec, g, Array.dense(g.type.dtype, g.type.shape)) if _repeats(g) else g
+
+    def inverse(matrix: Value) -> Value:
+        return _call(rec, LINALG["inv"], batch, shape[-2:], matrix)
+
+    if node.fn is np.matmul:
+        b = node.inputs[1]
+        if sums.wants(a):
+            sums.add(a, _product(rec, g, flip(primal(b))))
+        if sums.wants(b):
+            sums.add(b, _product(rec, flip(primal(a)), g))
+    elif node.fn in (LINALG["solve"], LINALG["solve1"]):
+        x = primal(node.result)
+        back = _call(rec, node.fn, batch, x.type.shape[batch:], flip(primal(a)), g)
+        sums.add(node.inputs[1], back)
+        if sums.wants(a):
+            if node.fn is LINALG["solve"]:
+                outer = _product(rec, back, flip(x))
+            else:
+                pair = (
+                    emit.spread(rec, back, shape, [batch + 1]),
+                    emit.spread(rec, x, shape, [batch]),
+                )
+                outer = emit.apply(rec, np.multiply, *pair)
+            sums.add(a, emit.apply(rec, np.negative, outer))
+    elif node.fn is LINALG["inv"]:
+        y = flip(primal(node.result))
+        sums.add(a, emit.apply(rec, np.negative, _product(rec, _product(rec, y, g), y)))
+    elif node.fn is LINALG["det"]:
+        scale = emit.apply(rec, np.multiply, g, primal(node.result))
+        scale = emit.spread(rec, scale, shape, [batch, batch + 1])
+        sums.add(a, emit.apply(rec, np.multiply, scale, flip(inverse(primal(a)))))
+    elif node.fn is LINALG["cholesky_lo"]:
+        lower = primal(node.result)
+        inner = _lower_half(rec, _product(rec, flip(lower), g))
+        undo = inverse(lower)
+        both = _product(rec, _product(rec, flip(undo), inner), undo)
+        # Only the lower triangle is read, so it takes the upper one's share.
+        sums.add(a, _lower_half(rec, emit.apply(rec, np.add, both, flip(both))))
+    else:
+        raise _no_rule(node)
+
+
+def _lower_half(rec: Recorder, a: Value) -> Operand:
+    """The lower triangle, with half of the diagonal."""
+    n, dtype = a.type.ndim, a.type.dtype
+    gap = emit.cast(rec, emit.positions(rec, AXIS[n - 2] - AXIS[n - 1], a.type.shape), dtype)
+    weight: Any = 0.5 + 0.5 * np.sign(emit.Term(rec, dtype, lambda: gap))
+    return emit.apply(rec, np.multiply, a, weight.operand)
+
+
+def _store(sums: Adjoints, node: Node, _: Primal) -> None:
+    array, value, *indices = node.inputs
+    shadow = sums.shadow(array)
+    g = emit.load(sums.rec, shadow, *indices)
+    emit.write(sums.rec, Op.STORE, [shadow, array.type.dtype.type(0), *indices])
+    sums.add(value, g)
+
+
+def _assign(sums: Adjoints, node: Node, primal: Primal) -> None:
+    rec, (array, value, *mask) = sums.rec, node.inputs
+    shadow, zero = sums.shadow(array), array.type.dtype.type(0)
+    mask = [primal(x) for x in mask]
+    g = emit.apply(rec, "where", mask[0], shadow, zero) if mask else emit.fresh(rec, shadow)
+    emit.write(rec, Op.ASSIGN, [shadow, zero, *mask])
+    sums.add(value, g)
+
+
+def _scatter(sums: Adjoints, node: Node, primal: Primal) -> None:
+    rec, (array, value, *indices) = sums.rec, node.inputs
+    if node.fn not in (None, np.add, np.subtract):
+        raise _no_rule(node, ".at")
+    shadow, indices = sums.shadow(array), [primal(x) for x in indices]
+    shape = next(shape_of(x) for x in indices if is_array(x))
+    zero = array.type.dtype.type(0)
+    g = rec.value(Array.dense(type_of(zero).dtype, shape), Op.GATHER, [shadow, *indices])
+    if node.fn is None:
+        if is_array(value) or sums.wants(value):  # Of the stores to one place, the last counts.
+            turn = dot(Array.dense(INT.dtype, shape).strides, AXIS[: len(shape)])
+            turns = emit.positions(rec, turn, shape)
+            last = rec.value(Array.dense(INT.dtype, array.type.shape), Op.ALLOC)
+            emit.write(rec, Op.SCATTER, [last, turns, *indices])
+            winners = rec.value(Array.dense(INT.dtype, shape), Op.GATHER, [last, *indices])
+            won = emit.apply(rec, np.equal, winners, turns, dtype=BOOL.dtype)
+            g = emit.apply(rec, "where", won, g, zero)
+        emit.write(rec, Op.SCATTER, [shadow, zero, *indices])
+    sums.add(value, emit.apply(rec, np.negative, g) if node.fn is np.subtract else g)
+
+
+#: For nodes with a result, whose gradient is the last argument.
+READS: dict[Op, Callable[[Adjoints, Node, Primal, Operand], None]] = {
+    Op.MAP: _map,
+    Op.REDUCE: _reduce,
+    Op.LOAD: _load,
+    Op.GATHER: _gather,
+    Op.ROUTINE: _routine,
+}
+STORES: dict[Op, Callable[[Adjoints, Node, Primal], None]] = {
+    Op.STORE: _store,
+    Op.ASSIGN: _assign,
+    Op.SCATTER: _scatter,
+}

@@ -1,0 +1,237 @@
+"""What differentiating means to the tracer: marking sources, and appending the gradient."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tracejit.autodiff import emit, memory
+from tracejit.autodiff.activity import carriers, is_effect
+from tracejit.autodiff.array_like import METHODS
+from tracejit.autodiff.backward import append_backward
+from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.recording import is_recording
+from tracejit.autodiff.variable import Variable, buffer_of
+from tracejit.frontend import attributes, calls, library_calls, lowered_calls, outside
+from tracejit.frontend.examples import UNKNOWN
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import Mixed, Sym, class_of
+from tracejit.ir.nodes import VIEWS, Location, Node, Op, root_of, walk
+from tracejit.ir.values import (
+    Array,
+    DType,
+    Operand,
+    Value,
+    is_array,
+    is_numeric,
+    shape_of,
+    type_of,
+)
+from tracejit.ops import numbers
+from tracejit.reasons import Reason, Unsupported
+
+NEVER_READ = "a source was not watched: the computation never reads this Variable."
+
+
+@dataclass
+class Context:
+    """What one tracer knows about gradients."""
+
+    #: Each Variable that has been read, with the array that it gave.
+    reads: list[tuple[Value, Value]] = field(default_factory=list)
+    #: Whether the trace is all there is: no plain function stands behind it.
+    standalone: bool = False
+    #: The state of each tape that exists only in the tracer.
+    tapes: dict[Sym, Any] = field(default_factory=dict)
+
+
+_contexts: weakref.WeakKeyDictionary[Tracer, Context] = weakref.WeakKeyDictionary()
+
+
+def context(t: Tracer) -> Context:
+    return _contexts.setdefault(t, Context())
+
+
+def is_variable(value: Sym) -> bool:
+    return issubclass(class_of(value) or object, Variable)
+
+
+def _trace_buffer(t: Tracer, variable: Sym) -> Sym:
+    array = attributes.load(t, variable, "_buffer")
+    context(t).reads.append((variable, array))
+    return array
+
+
+def _trace_is_recording(t: Tracer) -> bool:
+    """Compiled code runs only while no tape is open in plain Python."""
+    outside.test(t, is_recording, "an open tape", "not {}()")
+    return False
+
+
+def _trace_operand(t: Tracer, variable: Sym) -> Sym:
+    _trace_is_recording(t)
+    return t.settle(_trace_buffer(t, variable))
+
+
+def _trace_method(name: str, t: Tracer, receiver: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
+    if not is_variable(receiver):
+        raise Unsupported(Reason.CONSTRUCT, "a value that a tape outside this function records")
+    return t.invoke(attributes.load(t, _trace_operand(t, receiver), name), args, kwargs)
+
+
+calls.TRACE_TIME.update({buffer_of: _trace_buffer, is_recording: _trace_is_recording})
+calls.TRACE_TIME.update({m: functools.partial(_trace_method, n) for n, m in METHODS.items()})
+lowered_calls.ARRAY_LIKE[Variable] = _trace_operand
+
+
+def as_number(t: Tracer, value: Sym) -> Sym:
+    """A Variable as its array, and a number whose type varies in the widest of its types."""
+    if is_variable(value):
+        return _trace_operand(t, value)
+    return t.settle(value.payload if type(value) is Mixed else value)
+
+
+def not_a_number(role: str, cls: type | None, where: Location | None = None) -> GradientError:
+    name = "an object of unknown type" if cls is None else cls.__name__
+    return GradientError(f"{role} must be an array, a float or a Variable, not {name}.", where)
+
+
+def not_real(role: str, dtype: DType, where: Location | None = None) -> GradientError:
+    kind = {"b": "boolean", "c": "complex", "i": "integer", "u": "integer"}.get(
+        dtype.kind, "not real"
+    )
+    return GradientError(
+        f"{role} is {kind} ({dtype}), and gradients need floating point. "
+        "Convert it with float() or .astype(float).",
+        where,
+    )
+
+
+def _need_real(t: Tracer, leaf: Sym, role: str) -> None:
+    if not is_numeric(leaf):
+        raise not_a_number(role, class_of(leaf), t.where)
+    if type_of(leaf).dtype.kind != "f":
+        raise not_real(role, type_of(leaf).dtype, t.where)
+
+
+def watch(t: Tracer, leaf: Sym) -> Sym:
+    """A Variable itself, or a copy of an array or number that its other names do not reach."""
+    if leaf is None:
+        return None
+    number = as_number(t, leaf)
+    _need_real(t, number, "a value to differentiate by")
+    return leaf if is_variable(leaf) else emit.fresh(t, number)
+
+
+def _buffers(t: Tracer, variable: Value, nodes: Sequence[Node], output: Operand) -> list[Value]:
+    """The arrays that stand for a Variable, under whatever name it was reached."""
+    found, example = [], outside.example(variable)
+    used = {*carriers(x for node in walk(nodes) for x in node.inputs), *carriers([output])}
+    for other, array in dict.fromkeys(x for x in context(t).reads if x[1] in used):
+        if other is not variable:
+            if example is UNKNOWN or outside.example(other) is UNKNOWN:
+                raise GradientError(
+                    "a Variable comes out of Python code, so there is no telling whether it is "
+                    "one that is being differentiated.",
+                    t.where,
+                )
+            same = outside.example(other) is example
+            newer, older = sorted((variable, other), key=lambda x: -x.since)
+            test = "{} is {}" if same else "{} is not {}"
+            outside.test(t, newer, outside.NOTHING, test, older)
+            if not same:
+                continue
+        found.append(array)
+    found = list(dict.fromkeys(found))
+    nested = memory.defined_in([node for node in nodes if node.op is not Op.GUARD])
+    written = memory.Writes(nodes).of(nodes)
+    replaced = any(is_effect(x) and any(y == "_buffer" for y in _texts(x)) for x in walk(nodes))
+    if replaced or not nested.isdisjoint(found) or (len(found) > 1 and written & set(found)):
+        raise GradientError(
+            "a Variable is replaced, updated under a second name, or read in a loop or branch "
+            "with side effects, while it is being differentiated. Call read_value() once, "
+            "at the start.",
+            t.where,
+        )
+    return found
+
+
+def _texts(node: Node) -> list[str]:
+    return [x for x in node.inputs if type(x) is str]
+
+
+def _check_output(t: Tracer, output: Sym) -> None:
+    _need_real(t, output, "the value to differentiate")
+    if shape_of(output):
+        raise GradientError(
+            f"the value to differentiate must be a scalar, but it is a {output.type.ndim}-d "
+            "array. Reduce it first, for instance with .sum().",
+            t.where if output.node.where is None else output.node.where,
+        )
+
+
+def gradients(
+    t: Tracer, nodes: Sequence[Node], output: Sym, leaves: Sequence[Sym], connected: bool = False
+) -> list[Sym]:
+    """Append the gradient of `output` by each watched value. A None stays None.
+
+    With `connected`, it is an error for the output to depend on none of them.
+    """
+    output = as_number(t, output)
+    _check_output(t, output)
+    variables = [leaf for leaf in leaves if is_variable(leaf)]
+    groups = {leaf: [leaf] for leaf in leaves if leaf is not None}
+    groups |= {variable: _buffers(t, variable, nodes, output) for variable in variables}
+    sources = list(dict.fromkeys(itertools.chain(*groups.values())))
+    _check_overlap(t, nodes)
+    for node in filter(is_effect, walk(nodes)):  # Untraced code may read any Variable.
+        if any(outside.is_object(x) and not library_calls.generator_class(x) for x in node.inputs):
+            node.attrs["reads"] = [*node.attrs.get("reads", ()), *variables]
+    seed = type_of(output).dtype.type(1)
+    results = append_backward(t, nodes, sources, output, seed, variables)
+    if not all(groups.values()):
+        raise GradientError(NEVER_READ, t.where)
+    if connected and all(result is None for result in results):
+        raise GradientError("the value depends on none of the sources.", t.where)
+    found, handed = dict(zip(sources, results, strict=True)), set[Value]()
+
+    def deliver(group: list[Value]) -> Sym:
+        kind = t.settle(group[0]).type
+        parts = [found[source] for source in group if found[source] is not None]
+        add = functools.partial(emit.apply, t, np.add)
+        total = functools.reduce(add, parts or [emit.zeros(t, kind)])
+        if not isinstance(kind, Array):
+            return numbers.convert(t, total, kind)
+        if total.node.op in VIEWS or total in handed:
+            total = emit.fresh(t, total)
+        handed.add(total)
+        return total
+
+    return [None if leaf is None else deliver(groups[leaf]) for leaf in leaves]
+
+
+def _must_not_overlap(where: Any, written: Any, *others: Any) -> None:
+    if any(np.shares_memory(written, other) for other in others):
+        raise GradientError(
+            "an array that is written here is also reached by another name. Pass a copy.", where
+        )
+
+
+def _check_overlap(t: Tracer, nodes: Sequence[Node]) -> None:
+    """Arrays from outside may share memory, which would carry a gradient unseen."""
+    arrays = [x for x in memory.free_roots(nodes) if is_array(x) and x.node.op is Op.PYTHON]
+    for node in walk(nodes):
+        root = root_of(node.inputs[0]) if "visible" in node.attrs and node.inputs else None
+        if root in arrays and len(arrays) > 1:
+            arrays.remove(root)
+            source = f"{{}}({', '.join(['{}'] * (len(arrays) + 2))})"
+            inputs = [_must_not_overlap, node.where, root, *arrays]
+            check = t.emit(Op.PYTHON, inputs, source, effect=True, custom=True)
+            check.snapshot = None
+            check.define(type_of(None))

@@ -1,0 +1,68 @@
+"""Nested containers, both real and as the tracer sees them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.autodiff.errors import GradientError
+from tracejit.frontend import attributes, containers, sequences
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import Fields, Sym, assemble, class_of
+
+
+def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
+    """A tree of the same form, with `change(leaf)` for each leaf."""
+    cls = type(tree)
+    if cls is list:
+        return [mapped(item, change) for item in tree]
+    if cls is tuple or (isinstance(tree, tuple) and hasattr(cls, "_fields")):
+        return tuple.__new__(cls, [mapped(item, change) for item in tree])
+    if cls is dict:
+        return {key: mapped(item, change) for key, item in tree.items()}
+    if _is_record(cls):
+        made = object.__new__(cls)
+        for field in dataclasses.fields(cls):
+            object.__setattr__(made, field.name, mapped(getattr(tree, field.name), change))
+        return made
+    return change(tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(tree, found.append)
+    return found
+
+
+def _is_record(cls: type | None) -> bool:
+    return cls is not None and dataclasses.is_dataclass(cls)
+
+
+def traced_leaves(t: Tracer, tree: Sym) -> list[Sym]:
+    found: list[Sym] = []
+    traced_map(t, tree, found.append)
+    return found
+
+
+def traced_map(t: Tracer, tree: Sym, change: Callable[[Sym], Sym]) -> Sym:
+    """`mapped`, at trace time."""
+    cls = class_of(tree)
+    if isinstance(tree, tuple):
+        return assemble(type(tree), [traced_map(t, item, change) for item in tree])
+    if cls is list and (items := sequences.unpack(t, tree)) is not None:
+        return containers.new_list(t, [traced_map(t, item, change) for item in items])
+    if cls is dict and (keys := containers.keys(t, tree)) is not None:
+        named = {key: traced_map(t, containers.getitem(t, tree, key), change) for key in keys}
+        return containers.new_dict(t, named)
+    if cls in (list, dict):
+        raise GradientError(
+            f"this {cls.__name__} is too long to differentiate, or its keys are not strings. "
+            "Use an array.",
+            t.where,
+        )
+    if cls is not None and _is_record(cls):
+        names = [field.name for field in dataclasses.fields(cls)]
+        fields = {name: traced_map(t, attributes.load(t, tree, name), change) for name in names}
+        return t.new(cls, Fields.of(fields))
+    return change(t.settle(tree))
