@@ -56,7 +56,7 @@ class Speller:
         if cls is Poly:
             text = spell(operand, self.name)
             return text if operand.atom else f"({text})"
-        if cls is int and abs(operand) < 2**200 or cls is float and math.isfinite(operand):
+        if (cls is int and abs(operand) < 2**200) or (cls is float and math.isfinite(operand)):
             return f"({operand!r})" if repr(operand)[0] == "-" else repr(operand)
         if cls in (bool, str, bytes) or operand is None:
             return repr(operand)
@@ -220,7 +220,7 @@ def compute(node: Node, value_of: Callable[[Value], Any]) -> Any:
     if node.op in VIEWS:
         needed = [value for value in needed if repr(value) in text]
     with np.errstate(all="ignore"):
-        return eval(text, speller.namespace | {repr(v): value_of(v) for v in needed})  # noqa: S307
+        return eval(text, speller.namespace | {repr(v): value_of(v) for v in needed})
 
 
 def concrete(operand: Operand, value_of: Callable[[Value], Any]) -> Any:

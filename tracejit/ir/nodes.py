@@ -146,6 +146,11 @@ class Trace:
     #: Why parts of it run in Python.
     breaks: list[Any] = field(default_factory=list)
 
+    def __str__(self) -> str:
+        from tracejit.ir.printer import format_trace
+
+        return format_trace(self)
+
 
 def walk(body: Sequence[Node]) -> Iterator[Node]:
     """Every node, in program order, a region before its contents."""

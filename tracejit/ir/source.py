@@ -6,16 +6,15 @@ nodes into kernels, the same source is the driver that calls them.
 
 from __future__ import annotations
 
-import collections
 import linecache
 import os
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracejit.ir.expressions import Speller
+from tracejit.ir.names import Names, printable
 from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, walk
 from tracejit.ir.support import MISS
 from tracejit.ir.values import Operand, Scalar, Value
@@ -29,15 +28,13 @@ class Source:
 
     def __init__(self, trace: Trace, *, readable: bool = False, prologue: str = "") -> None:
         self._readable = readable
-        self.names: dict[Value, str] = {}
-        self._counts: collections.Counter[str] = collections.Counter()
-        self._speller = Speller(self._name)
+        self.names = Names(readable)
+        self._name = self.names.of
+        self._speller = self._new_speller()
         self._inliner = Speller(self._inline)
         self._inliner.constant = self._speller.constant  # type: ignore[method-assign]
         self.namespace = self._speller.namespace
         self.namespace.update(MISS=MISS, ndarray=np.ndarray)
-        #: The node that each line comes from.
-        self.origins: list[Node | None] = []
         self._lines: list[str] = []
         self._depth = 0
         self._where: Any = None
@@ -47,15 +44,8 @@ class Source:
         self._write_function(trace, prologue)
         self.text = "\n".join(self._lines) + "\n"
 
-    def _name(self, value: Value) -> str:
-        if value not in self.names:
-            stem = (
-                re.sub(r"[^A-Za-z0-9]+", "_", value.label).strip("_")[:24] if self._readable else ""
-            )
-            stem = stem if stem[:1].isalpha() else "t"
-            self._counts[stem] += 1
-            self.names[value] = f"{stem}_{self._counts[stem]}"
-        return self.names[value]
+    def _new_speller(self) -> Speller:
+        return Speller(self._name)
 
     def _inline(self, value: Value) -> str:
         """In a guard, arithmetic that the trace does later is spelled out."""
@@ -69,7 +59,6 @@ class Source:
             self._where = where.file, where.line
             self._line("# " + citation(where))
         self._lines.append("    " * self._depth + text)
-        self.origins.append(node)
 
     def _suite(self, head: str, write: Callable[[], Any], node: Node | None = None) -> None:
         self._line(head, node)
@@ -124,7 +113,7 @@ class Source:
 
     def _body(self, body: Sequence[Node], tails: tuple[Node, ...]) -> None:
         """Write nodes. A jump to any of `tails` need only fall off the end."""
-        dying = _last_uses(body)
+        dying = self._dying(body)
         for position, node in enumerate(body):
             if node.op is Op.IF and tails and _jumps_to(node.body, tails):
                 condition = self._speller.bare(node.inputs[0])
@@ -134,6 +123,9 @@ class Source:
             self._node(node, tails)
             if dying[position] and node.op not in ENDINGS:
                 self._line("del " + ", ".join(map(self._name, dying[position])))
+
+    def _dying(self, body: Sequence[Node]) -> list[list[Value]]:
+        return _last_uses(body)
 
     def _node(self, node: Node, tails: tuple[Node, ...]) -> None:
         op, spell = node.op, self._speller.bare
@@ -210,7 +202,6 @@ class Source:
         if not passing:
             return
         self._lines.insert(mark, "    " * self._depth + "jump = 0")
-        self.origins.insert(mark, None)
         outer = self._loops[-1][0]
         if outer in passing:
             onward = "continue" if outer.op is Op.LOOP else "break"
@@ -239,10 +230,6 @@ def citation(where: Any) -> str:
     source = linecache.getline(where.file, where.line).strip()
     text = f"{os.path.basename(where.file)}:{where.line}" + (f": {source}" if source else "")
     return printable(text)
-
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def _is_statement(node: Node) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from tracejit.ir.source import printable
+from tracejit.ir.names import printable
 from tracejit.runtime.statistics import Stats, TraceRow
 
 HEADINGS = ("trace", "state", "calls", "kernels", "compile time")

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
 from tracejit.reasons import Note, Reason, TraceError
-from tracejit.runtime import ledger, tracebacks
+from tracejit.runtime import ledger, misses, tracebacks
 from tracejit.runtime.options import Options
 from tracejit.runtime.signals import COLD, MISS, PLAIN, UNQUIET, Arguments, Keywords, Signal
 from tracejit.runtime.statistics import Stats
@@ -82,7 +82,7 @@ class Dispatcher:
             from tracejit.runtime.tracing import Tracing
 
             with self._lock:
-                self._tracing = self._tracing or Tracing(self.target, self.name)
+                self._tracing = self._tracing or Tracing(self.target, self.name, self.options)
         return self._tracing
 
     # The methods of a jitted function
@@ -112,7 +112,8 @@ class Dispatcher:
         from tracejit.report.traced import Traced
 
         with self._lock:
-            return Traced(self.tracing.preview(args, kwargs, prints=True))
+            trace = self.tracing.preview(args, kwargs, prints=True)
+        return Traced(trace, misses.signature(args, kwargs))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What becomes of each source line, and why. Nothing is run or cached."""
@@ -222,7 +223,7 @@ class Dispatcher:
     def _add(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
         tracing, start = self.tracing, time.perf_counter()
         recent = sorted(self.traces, key=lambda entry: -entry.last_used)
-        entry = tracing.new_entry(args, kwargs, self.options, self._lesson, recent)
+        entry = tracing.new_entry(args, kwargs, self._lesson, recent)
         self._lesson, self._traced = "", self._traced + 1
         self._ledger.follow(entry, entry.tally)
         evicted = recent[MAX_TRACES - 1 :]
@@ -262,9 +263,8 @@ class Dispatcher:
 
     def learn(self, entry: CachedTrace | None, site: Any, value: Any, why: str) -> None:
         """Remember what turned up at `site`, and trace again if that is news."""
-        if self.tracing.is_news(site, value):
-            with self._lock:
-                self.tracing.remember(site, value)
+        with self._lock:
+            if self.tracing.memory.learn(site, value):
                 self._retrace(entry, why)
 
     def _retrace(self, entry: CachedTrace | None, why: str) -> None:
@@ -276,11 +276,11 @@ class Dispatcher:
         node = handover.node
         entry.tally.exits.increment()
         if handover.subject is not None:
-            self.learn(entry, *handover.subject, f"a value changed type at {handover.place}")
+            self.learn(entry, *handover.subject, f"a run found another type at {handover.place}")
         elif "site" in node.attrs and node.attrs["site"] not in self.tracing.memory.loose:
             with self._lock:
                 self.tracing.memory.loose.add(node.attrs["site"])
-                self._retrace(entry, f"an assumption failed at {handover.place}")
+                self._retrace(entry, f"a run broke an assumption at {handover.place}")
         entry.exited(handover)
 
     def raised(self, handover: Handover, error: BaseException) -> None:

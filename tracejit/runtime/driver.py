@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.ir.expressions import compute, concrete
+from tracejit.ir.names import printable
 from tracejit.ir.nodes import Node, Op, Trace
-from tracejit.ir.source import Source, printable
+from tracejit.ir.source import Source
 from tracejit.ir.support import Exit
 from tracejit.ir.values import Object, Value
 from tracejit.runtime.signals import Run, Signal

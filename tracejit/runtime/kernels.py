@@ -20,6 +20,7 @@ from tracejit.ir.nodes import WRITES, Node, Op, walk
 from tracejit.ir.support import Exit
 from tracejit.ir.values import Access, Value, is_array
 from tracejit.passes import costs
+from tracejit.passes.aliasing import copies_between_strides
 from tracejit.passes.lower import lower
 from tracejit.runtime.driver import evaluated
 from tracejit.runtime.options import Options
@@ -54,6 +55,8 @@ class Kernel:
 
     @functools.cached_property
     def _for_overlap(self) -> Callable[..., Any]:
+        if copies_between_strides(self.node.body):  # NumPy does not treat those as copies.
+            return evaluated(self.node, self.lowered.inputs)
         try:
             return Kernel(self.node, self._options, inputs_overlap=True).load()
         except Exception:

@@ -119,6 +119,12 @@ def open_for(owner: Any) -> Ledger:
     return ledger
 
 
+def leave_out(owner: Any) -> None:
+    """Keep a function that tracejit made for itself out of the process's counts."""
+    with _lock:
+        del _process.parts[weakref.ref(owner)]
+
+
 def owners() -> list[Any]:
     with _lock:
         return [owner for ref in list(_process.parts) if (owner := ref()) is not None]

@@ -61,6 +61,11 @@ def signature(args: Arguments, kwargs: Keywords) -> str:
     return ", ".join(items if len(items) <= 24 else [*items[:24], "..."])
 
 
+def is_lesson(cause: str) -> bool:
+    """Whether a retrace came of something found in mid-call, and not of a miss."""
+    return cause.startswith("a run ")
+
+
 def why(recent: Sequence[CachedTrace], args: Arguments, kwargs: Keywords) -> str:
     """The test that failed in the trace that came nearest to accepting a call."""
     try:
@@ -138,7 +143,9 @@ def _expected(step: Node, value: Value) -> str:
     if isinstance(kind, Scalar) or kind.cls is not None:
         return str(kind)
     last = step.inputs[-1]
-    return f"tuple of {last}" if "len(" in step.fn else "other" if is_dynamic(last) else describe(last)
+    return (
+        f"tuple of {last}" if "len(" in step.fn else "other" if is_dynamic(last) else describe(last)
+    )
 
 
 def _name(value: Value) -> str:

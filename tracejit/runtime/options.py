@@ -15,7 +15,6 @@ class Options:
     threads: int | None = None
     cache: bool = True
 
-
     def __post_init__(self) -> None:
         for name in ("strict", "fastmath", "cache"):
             if not isinstance(value := getattr(self, name), bool):

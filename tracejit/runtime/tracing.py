@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.frontend import attributes, calls, examples
+from tracejit.frontend import attributes, calls
 from tracejit.frontend.state import Memory
 from tracejit.frontend.tracer import empty_trace, trace_call
 from tracejit.ir.nodes import Location, Trace
@@ -53,8 +53,9 @@ def _code_of(target: Any) -> types.CodeType | None:
 
 
 class Tracing:
-    def __init__(self, target: Callable[..., Any], name: str) -> None:
-        self._name, self.memory = name, Memory()
+    def __init__(self, target: Callable[..., Any], name: str, options: Options) -> None:
+        self._name, self._options = name, options
+        self.memory = Memory(wrap=functools.partial(wrapper.wrap, options=options))
         is_plain = type(target) is types.FunctionType
         self._function: Any = target if is_plain else _calling(target, name)
         self.code = _code_of(target)
@@ -99,11 +100,10 @@ class Tracing:
         self,
         args: Arguments,
         kwargs: Keywords,
-        options: Options,
         lesson: str,
         recent: Sequence[CachedTrace],
     ) -> CachedTrace:
-        details = options, misses.signature(args, kwargs), self.location, self._identity
+        details = self._options, misses.signature(args, kwargs), self.location, self._identity
         try:
             entry = CachedTrace(self._trace(args, kwargs, self.memory, prints=True), *details)
         except RecursionError:
@@ -116,19 +116,3 @@ class Tracing:
         for note in entry.notes:
             logger.info("%s", note)
         return entry
-
-    def is_news(self, site: Any, value: Any) -> bool:
-        """Whether a trace that knew of this value would differ."""
-        seen = self.memory.observed
-        if site not in seen:
-            return True
-        known = seen[site]
-        return known is not examples.UNKNOWN and not examples.same_kind(
-            known, examples.remembered(value)
-        )
-
-    def remember(self, site: Any, value: Any) -> None:
-        """A site that has shown two kinds of value is taken to give any."""
-        if self.is_news(site, value):
-            seen = self.memory.observed
-            seen[site] = examples.UNKNOWN if site in seen else examples.remembered(value)

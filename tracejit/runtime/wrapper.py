@@ -98,17 +98,15 @@ def jit(
     """
     options = Options(hot, strict, fastmath, threads, cache)
     if function is _ABSENT:
-        return functools.partial(_wrap, options=options)
-    return _wrap(function, options)
+        return functools.partial(wrap, options=options)
+    return wrap(function, options)
 
 
-def _wrap(target: Any, options: Options) -> Any:
+def wrap(target: Any, options: Options) -> Any:
     if isinstance(target, staticmethod | classmethod):
-        return type(target)(_wrap(target.__func__, options))
+        return type(target)(wrap(target.__func__, options))
     if not callable(target):
-        raise TypeError(
-            f"jit needs a callable, not {type(target).__name__}; options go by keyword"
-        )
+        raise TypeError(f"jit needs a callable, not {type(target).__name__}; options go by keyword")
     if is_jitted(target):
         target = target.__wrapped__
     function = _function(Dispatcher(target, options))
@@ -162,8 +160,15 @@ CODE: types.CodeType = next(
 )
 
 
+def dispatcher_of(jitted: Any) -> Dispatcher:
+    dispatcher: Dispatcher = jitted.stats.__self__
+    return dispatcher
+
+
 def is_jitted(target: Any) -> bool:
-    return type(target) is _Alias or (type(target) is types.FunctionType and target.__code__ == CODE)
+    return type(target) is _Alias or (
+        type(target) is types.FunctionType and target.__code__ == CODE
+    )
 
 
 def _look_up(target: Any) -> Any:
@@ -194,7 +199,7 @@ class _Alias(functools.partial[Any]):
     def __reduce__(self) -> Any:
         if _look_up(self) is self:
             return self.func.__qualname__
-        return _unpickle, (self.__wrapped__, vars(self)["stats"].__self__.options)
+        return _unpickle, (self.__wrapped__, dispatcher_of(self).options)
 
     def __repr__(self) -> str:
         return f"<jitted {self.__wrapped__!r}>"
@@ -209,4 +214,4 @@ def _unpickle(target: Any, options: Options) -> Any:
 @functools.lru_cache(maxsize=128)
 def _shared(target: Any, options: Options) -> Any:
     """A worker is sent the same function with every task, and should trace it once."""
-    return _wrap(target, options)
+    return wrap(target, options)

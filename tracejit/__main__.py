@@ -1,0 +1,10 @@
+"""The `tracejit` command."""
+
+import sys
+
+from tracejit.report.command_line import main
+
+__all__ = ["main"]
+
+if __name__ == "__main__":
+    sys.exit(main())
