@@ -36,7 +36,7 @@ def _raises_warnings() -> bool:
 
 
 def _look() -> tuple[Any, list[Any], bool, bool]:
-    global _last  # noqa: PLW0603
+    global _last
     state, modes = error_state(), np.geterr()
     untracked = modes.pop("under") == "ignore"
     allowed = {"ignore"} if _raises_warnings() else {"ignore", "warn"}

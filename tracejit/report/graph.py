@@ -117,7 +117,9 @@ class _Drawing:
 
     def _box(self, indent: str, style: str, *label: str) -> str:
         self._count += 1
-        self.lines.append(f"{indent}n{self._count} [label={_quoted(*label)}{style and ', ' + style}];")
+        self.lines.append(
+            f"{indent}n{self._count} [label={_quoted(*label)}{style and ', ' + style}];"
+        )
         return f"n{self._count}"
 
     def _origins(self, operands: Sequence[object]) -> list[str]:
