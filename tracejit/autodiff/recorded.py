@@ -69,7 +69,7 @@ def _written(function: Any, args: Any, kwargs: Any) -> Any:
             raise GradientError("a tape cannot record out= with where=. Use np.where.")
         target[...] = dispatch(function, args, rest)
         return target
-    if function in _WRITERS or getattr(function, "__name__", "") == "at":
+    if function in _WRITERS or getattr(function, "args", ())[:1] == ("at",):
         args[0][...] = dispatch(changed, (function, *args), kwargs)
         return None
     return NotImplemented

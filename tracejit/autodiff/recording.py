@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
-@dataclass(eq=False, frozen=True)
 class Entry:
     """A value that never changes."""
 
-    value: Any
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
 @dataclass(eq=False, frozen=True)

@@ -13,13 +13,13 @@ from tracejit.autodiff.differentiate import run_gradient, trace_gradient
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recorded import Recorded, Watched
-from tracejit.autodiff.recording import Entry, Log, Step, only, open_logs
-from tracejit.frontend import calls, opaque
+from tracejit.autodiff.recording import Entry, Log, Step, is_recording, only, open_logs
+from tracejit.frontend import calls, opaque, outside
 from tracejit.frontend.examples import Instance
-from tracejit.frontend.state import Tracer
-from tracejit.frontend.symbolic import Fields, Ref, Sym
+from tracejit.frontend.state import Restart, Tracer
+from tracejit.frontend.symbolic import Fields, Site, Sym
 from tracejit.ir.nodes import Node, Snapshot
-from tracejit.ir.values import Value, next_serial
+from tracejit.ir.values import Object, Value, next_serial
 from tracejit.reasons import Note, Reason, Unsupported
 from tracejit.runtime.eager import eager
 
@@ -192,72 +192,88 @@ def _trace_pull_back(t: Tracer, call: Sym, function: Sym, weights: Sym, chosen: 
 
 @dataclass
 class _Mark:
+    site: Site
     body: list[Node]
     snapshot: Snapshot | None
     start: int = 0
     end: int = 0
     watched: set[Value] = field(default_factory=set)
 
+    def give_up(self, t: Tracer) -> Restart:
+        t.memory.real.add(self.site)
+        return Restart()
+
 
 def _trace_new(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
     if t.site in t.memory.real or t.memory.handovers or t.snapshot is None or args or kwargs:
         note = Note(Reason.CONSTRUCT, "a tape that has side effects or Python code in it", t.where)
         return opaque.graph_break(t, note, GradientTape, args, kwargs, Instance(GradientTape))
-    tape = t.new(GradientTape, Fields((), ()))
-    tracing.context(t).tapes[tape] = _Mark(t.body, t.snapshot)
+    t.call(is_recording)
+    tapes = tracing.context(t).tapes
+    tape = _hollow(t, tapes) if t.loop_depth else t.new(GradientTape, Fields((), ()))
+    tapes[tape] = _Mark(t.site, t.body, t.snapshot)
+    return tape
+
+
+def _hollow(t: Tracer, tapes: dict[Sym, _Mark]) -> Value:
+    """One stand-in for every iteration, since `with` keeps its variable alive round a loop."""
+    for tape, mark in tapes.items():
+        if type(tape) is Value and mark.site == t.site:
+            return tape
+    tape = outside.step(t.entry, "object.__new__({})", GradientTape)
+    tape.type = Object(GradientTape)
     return tape
 
 
 def _traced_method(method: Any, action: Any) -> None:
     def trace(t: Tracer, tape: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
-        if type(tape) is not Ref:
+        mark = tracing.context(t).tapes.get(tape)
+        if mark is None:
             note = Note(Reason.OPAQUE_CALL, f"tape.{method.__name__}", t.where)
             return opaque.graph_break(t, note, method, [tape, *args], kwargs)
-        mark = tracing.context(t).tapes[tape]
-        if mark.snapshot is not t.snapshot or (
-            mark.body is not t.body and action is not _trace_exit
-        ):
-            raise t.realise(tape)
+        is_nested = mark.body is not t.body and action is not _trace_exit
+        if is_nested or mark.snapshot is not t.snapshot:
+            raise mark.give_up(t)
         try:
             return action(t, tape, mark, *args, **kwargs)
         except (Unsupported, TypeError) as error:
             if isinstance(error, GradientError) and tracing.context(t).standalone:
                 raise
-            raise t.realise(tape) from None
+            raise mark.give_up(t) from None
 
     calls.TRACE_TIME[method] = trace
 
 
-def _trace_enter(t: Tracer, tape: Ref, mark: _Mark) -> Sym:
+def _trace_enter(t: Tracer, tape: Sym, mark: _Mark) -> Sym:
     if mark.start:
-        raise t.realise(tape)
+        raise mark.give_up(t)
     mark.start = next_serial()
     t.loop_depth += 1  # Inside loops, linear algebra is lowered to nodes that have rules.
     return tape
 
 
-def _trace_exit(t: Tracer, _tape: Ref, mark: _Mark, *_: Sym) -> None:
+def _trace_exit(t: Tracer, _tape: Sym, mark: _Mark, *_: Sym) -> None:
     t.loop_depth -= not mark.end
     mark.end = next_serial()
 
 
-def _trace_watch(t: Tracer, tape: Ref, mark: _Mark, value: Sym) -> Sym:
+def _trace_watch(t: Tracer, tape: Sym, mark: _Mark, value: Sym) -> Sym:
     if mark.end or not mark.start:
-        raise t.realise(tape)
+        raise mark.give_up(t)
     watched = trees.traced_map(t, value, lambda leaf: tracing.watch(t, leaf))
     mark.watched.update(trees.traced_leaves(t, watched))
     return watched
 
 
-def _trace_gradient(t: Tracer, tape: Ref, mark: _Mark, target: Sym, sources: Sym) -> Sym:
+def _trace_gradient(t: Tracer, tape: Sym, mark: _Mark, target: Sym, sources: Sym) -> Sym:
     leaves, target = trees.traced_leaves(t, sources), tracing.as_number(t, target)
     for leaf in leaves:
         if tracing.is_variable(leaf):
             tracing.watch(t, leaf)
         elif leaf is not None and (type(leaf) is not Value or leaf not in mark.watched):
-            raise t.realise(tape)
+            raise mark.give_up(t)
     if type(target) is not Value or not mark.start < target.serial < (mark.end or next_serial()):
-        raise t.realise(tape)
+        raise mark.give_up(t)
     first = next((k for k, node in enumerate(t.body) if node.serial > mark.start), 0)
     found = iter(tracing.gradients(t, t.body[first:], target, leaves, connected=True))
     return trees.traced_map(t, sources, lambda _: next(found))

@@ -16,9 +16,10 @@ from tracejit.autodiff.activity import carriers, is_effect
 from tracejit.autodiff.array_like import METHODS
 from tracejit.autodiff.backward import append_backward
 from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.inlined import traced_by
 from tracejit.autodiff.recording import is_recording
 from tracejit.autodiff.variable import Variable, buffer_of
-from tracejit.frontend import attributes, calls, library_calls, lowered_calls, outside
+from tracejit.frontend import attributes, calls, library_calls, lowered_calls, outside, sequences
 from tracejit.frontend.examples import UNKNOWN
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Mixed, Sym, class_of
@@ -79,14 +80,24 @@ def _trace_operand(t: Tracer, variable: Sym) -> Sym:
     return t.settle(_trace_buffer(t, variable))
 
 
+def _trace_iter(t: Tracer, receiver: Sym) -> Sym:
+    return sequences.iterate(t, _array_of(t, receiver))
+
+
 def _trace_method(name: str, t: Tracer, receiver: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
+    return t.invoke(attributes.load(t, _array_of(t, receiver), name), args, kwargs)
+
+
+def _array_of(t: Tracer, receiver: Sym) -> Sym:
     if not is_variable(receiver):
         raise Unsupported(Reason.CONSTRUCT, "a value that a tape outside this function records")
-    return t.invoke(attributes.load(t, _trace_operand(t, receiver), name), args, kwargs)
+    return _trace_operand(t, receiver)
 
 
 calls.TRACE_TIME.update({buffer_of: _trace_buffer, is_recording: _trace_is_recording})
-calls.TRACE_TIME.update({m: functools.partial(_trace_method, n) for n, m in METHODS.items()})
+for _name, _method in METHODS.items():
+    traced_by(_method, functools.partial(_trace_method, _name))
+traced_by(Variable.__iter__, _trace_iter)
 lowered_calls.ARRAY_LIKE[Variable] = _trace_operand
 
 

@@ -1,0 +1,1 @@
+from autodiff.modes import mode  # noqa: F401

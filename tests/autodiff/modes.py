@@ -1,0 +1,28 @@
+"""Running one function eagerly and compiled."""
+
+import pytest
+
+import tracejit
+
+
+class Mode:
+    def __init__(self, compiles):
+        self.compiles, self.jitted = compiles, []
+
+    def __call__(self, function, strict=True):
+        if not self.compiles:
+            return function
+        self.jitted.append(tracejit.jit(function, hot=0, strict=strict))
+        return self.jitted[-1]
+
+    def check(self, traces=None):
+        """Assert that the last function ran only as compiled code."""
+        if self.compiles:
+            stats = self.jitted[-1].stats()
+            assert (stats.compiled_calls, stats.exits) == (stats.calls, 0)
+            assert traces is None or stats.traces <= traces
+
+
+@pytest.fixture(params=["plain", "jit"])
+def mode(request):
+    return Mode(request.param == "jit")

@@ -1,0 +1,270 @@
+import collections
+import dataclasses
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.special
+from autodiff.differences import check
+from numpy.testing import assert_allclose
+
+import tracejit
+from tracejit import Variable, custom_gradient, grad, stop_gradient, value_and_grad
+
+X = np.array([0.5, 1.0, 2.0])
+Pair = collections.namedtuple("Pair", "a b")
+
+
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    weights: np.ndarray
+    bias: float
+
+
+def cubes(x):
+    return np.sum(x**3)
+
+
+def test_containers(mode):
+    def loss(p, scale=1.0):
+        first, second = p["layers"]
+        return scale * np.sum(first.weights * second.a) * first.bias + second.b * p["v"].sum()
+
+    tree = {"layers": [Layer(X, 2.0), Pair(X + 1, np.float32(3))], "v": Variable(X), "none": None}
+    found = mode(grad(loss))(tree, scale=2.0)
+    first, second = found["layers"]
+    assert (type(first), type(second), found["none"]) == (Layer, Pair, None)
+    assert (type(first.bias), type(second.b)) == (float, np.float32)
+    assert_allclose([first.weights, second.a, found["v"]], [4 * (X + 1), 4 * X, [3, 3, 3]])
+    mode.check()
+
+
+def test_argnums_and_aux(mode):
+    def f(a, n, b):
+        return np.sum(a * b) * n, {"largest": a.max()}
+
+    (value, aux), (da, db) = mode(value_and_grad(f, (0, -1), has_aux=True))(X, 2, X + 1)
+    assert (value, aux) == (2 * X @ (X + 1), {"largest": 2})
+    assert_allclose([da, db], [2 * (X + 1), 2 * X])
+    assert grad(f, has_aux=True)(X, 2, X)[1] == {"largest": 2}
+
+
+def test_one_array_under_two_names(mode):
+    assert_allclose(mode(grad(lambda x: np.sum(x * X)))(X), X)
+    first, second = mode(grad(lambda a, b: np.sum(np.sin(a + b)), (0, 1)))(X, X)
+    assert not np.shares_memory(first, second)
+
+
+def test_a_variable_is_itself_under_any_name(mode):
+    v, other = Variable(X), Variable(X + 1)
+    gradient = mode(grad(lambda w: np.sum(w * v)))
+    assert_allclose(gradient(v), 2 * X)
+    assert_allclose(gradient(other), X)
+
+
+def test_updates_inside_are_differentiated_and_happen_once(mode):
+    v, count = Variable(X), Variable(0)
+
+    def loss(w):
+        count.assign_add(1)
+        w.assign(w * w)
+        return np.sum(w * w)
+
+    assert_allclose(mode(grad(loss))(v), 4 * X**3)
+    assert (v.tolist(), int(count)) == ((X * X).tolist(), 1)
+
+
+def test_nesting(mode):
+    assert mode(grad(grad(grad(lambda x: x**4 + np.sin(x)))))(1.0) == pytest.approx(24 - np.cos(1))
+    assert mode(grad(lambda x: x * grad(lambda y: x + y)(x)))(3.0) == 1
+    assert grad(grad(lambda x: 3 * x))(1.0) == 0
+    mode.check()
+
+
+def test_second_derivative_through_a_loop_with_stores():
+    def simulate(u):
+        for _ in range(5):
+            u[1:] += 0.1 * np.sin(u[:-1]) * u[1:]
+            if u[0] > 0:
+                u[0] *= 0.9 * u[1]
+        return np.sum(u * u)
+
+    check(lambda u: grad(simulate)(u) @ X[::-1], X.copy())
+
+
+def test_either_order_with_jit():
+    inner = tracejit.jit(cubes)
+    for _ in range(3):
+        assert_allclose(grad(inner)(X), 3 * X**2)
+
+    @tracejit.jit(hot=0, strict=True)
+    def descend(x, steps):
+        for _ in range(steps):
+            x = x - 0.01 * grad(lambda y: inner(y) * steps)(x)
+        return x
+
+    assert_allclose(descend(X, 4), descend.__wrapped__(X, 4))
+    assert descend.stats().compiled_calls == 1
+
+
+def test_new_sizes_and_closures_reuse_the_trace():
+    jitted = tracejit.jit(lambda x, s: grad(lambda y: np.sum(y * y) * s)(x), hot=0)
+    for n in range(2, 7):
+        assert_allclose(jitted(np.ones(n), n / 2), np.full(n, n))
+        assert_allclose(grad(lambda y, n=n: np.sum(y * y) * n)(np.ones(n)), np.full(n, 2 * n))
+    assert jitted.stats().traces == 1
+
+
+def test_long_loops_are_checkpointed():
+    def simulate(u, steps):
+        for _ in range(steps):
+            u[1:] += 1e-4 * u[:-1] * u[1:]
+        return u.sum()
+
+    u = np.full(1000, 0.1)
+    with tracejit.eager():  # Evaluated, every buffer is NumPy's and so can be counted.
+        grad(simulate)(u, 2)
+        tracemalloc.start()
+        grad(simulate)(u, 2500)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 200 * u.nbytes
+
+
+def test_printing_and_random_draws(mode, capsys):
+    def loss(x, rng):
+        total = 0.0
+        for _ in range(3):
+            total += np.sum(x * x * rng.random(3))
+        print(total)
+        return total * x[0]
+
+    weights = np.random.default_rng(1).random((3, 3)).sum(0)
+    expected = 2 * X * weights * X[0] + [X * X @ weights, 0, 0]
+    assert_allclose(mode(grad(loss), strict=False)(X, np.random.default_rng(1)), expected)
+    assert len(capsys.readouterr().out.splitlines()) == 1
+
+
+def test_python_code_off_the_path(mode):
+    gradient = mode(grad(lambda x, y: np.sum(x * scipy.special.softmax(y))), strict=False)
+    assert_allclose(gradient(X, X), scipy.special.softmax(X))
+
+
+def test_stop_gradient(mode):
+    assert_allclose(mode(grad(lambda x: np.sum(x * stop_gradient({"x": x})["x"])))(X), X)
+    mode.check()
+
+
+@custom_gradient
+def clipped(x, limit):
+    y = np.sin(x)
+    return y, lambda g: (np.clip(g * y, -limit, limit), None)
+
+
+@custom_gradient
+def log_sum(x):
+    return scipy.special.logsumexp(x), lambda g: g * scipy.special.softmax(x)
+
+
+def test_custom_gradient(mode):
+    def loss(x):
+        total = 0.0
+        for k in range(1, 3):
+            total += np.sum(clipped(k * x, 0.8))
+        return total
+
+    assert_allclose(mode(clipped)(X, 0.8), np.sin(X))
+    expected = sum(k * np.clip(np.sin(k * X), -0.8, 0.8) for k in (1, 2))
+    assert_allclose(mode(grad(loss))(X), expected)
+    mode.check()
+
+
+def test_custom_gradient_around_python_code(mode):
+    gradient = mode(grad(lambda x: 2 * log_sum(3 * x)), strict=False)
+    for _ in range(3):
+        assert_allclose(gradient(X), 6 * scipy.special.softmax(3 * X))
+
+
+def test_it_pickles():
+    assert_allclose(pickle.loads(pickle.dumps(grad(cubes)))(X), 3 * X**2)
+
+
+def through_a_list(x):
+    terms = []
+    while len(terms) < x[2]:
+        terms.append(np.sum(x * x))
+    return terms[0] + x[0]
+
+
+def either_name(x):
+    a, b = x * 2, x * 3
+    c = a if x[0] > 0 else b
+    c *= x
+    return np.sum(a)
+
+
+def shrinking(x):
+    for _ in range(len(x) - 1):
+        x = x[1:] * x[:-1]
+    return x.sum()
+
+
+def capturing(x):
+    return custom_gradient(lambda y: (y * x, lambda g: g))(x).sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "argument", "message"),
+    [
+        (cubes, np.arange(3), r"integer \(int64\)"),
+        (cubes, 2, "integer"),
+        (cubes, X + 0j, "complex"),
+        (cubes, "text", "not str"),
+        (lambda x: x * 2, X, r"(?s)must be a scalar.*test_grad.py:\d+"),
+        (lambda x: np.argmax(x), X, "value to differentiate is integer"),
+        (lambda x: np.abs(np.exp(1j * x)).sum(), X, "complex"),
+        (lambda x: scipy.special.logsumexp(x) + x[0], X, r"(?s)logsumexp.*no gradient rule.*:\d+"),
+        (lambda x: np.linalg.svd(np.outer(x, x))[1].sum(), X, "svd"),
+        (lambda v: 1.0, Variable(X), "never reads"),
+        (through_a_list, X, "Python object"),
+        (either_name, X, "two names"),
+        (shrinking, X, "changes shape"),
+        (capturing, X, "not one of its arguments"),
+    ],
+)
+def test_never_a_silent_zero(mode, function, argument, message):
+    with pytest.raises(TypeError, match=message):
+        mode(grad(function), strict=False)(argument)
+
+
+def test_a_scratch_array_under_two_names():
+    def f(x, written, read):
+        written[:] = x
+        return np.sum(read * x)
+
+    scratch = np.zeros(3)
+    with pytest.raises(TypeError, match="another name"):
+        grad(f)(X, scratch, scratch[::-1])
+
+
+def test_the_functions_own_errors_are_unchanged(mode):
+    with pytest.raises(IndexError, match="index 5 is out of bounds"):
+        mode(grad(lambda x, i: x[i].sum()), strict=False)(X, np.array([5]))
+    with pytest.raises(np.linalg.LinAlgError):
+        mode(grad(lambda b: np.linalg.solve(np.zeros((3, 3)), b).sum()), strict=False)(X)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: grad(3),
+        lambda: grad(cubes, "x"),
+        lambda: grad(cubes, 1)(X),
+        lambda: grad(cubes, (0, 0))(X),
+        lambda: grad(cubes, has_aux=True)(X),
+    ],
+)
+def test_bad_options(call):
+    with pytest.raises(TypeError):
+        call()
