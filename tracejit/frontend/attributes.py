@@ -37,6 +37,8 @@ from tracejit.ops import elementwise
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 ABSENT = object()
+#: With these, code can read attributes and globals as the items of a dict.
+_EXPOSING = frozenset({"__dict__", "globals"})
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
 
@@ -291,7 +293,9 @@ def write(
         current = outside.guard_for(t, base, key).attrs["cache"].get(identity, ABSENT)
     if current is not ABSENT and identical(current, value):
         return
-    opaque.effect(t, statement, [base, *operands, value], [key], target=base)
+    is_exposed = any(not _EXPOSING.isdisjoint(frame.code.co_names) for frame in t.frames)
+    changes = [key, outside.ITEMS] if is_exposed else [key]
+    opaque.effect(t, statement, [base, *operands, value], changes, target=base)
     t.anchors[key].written[identity] = t.stored[key if type(key) is str else base] = value
 
 

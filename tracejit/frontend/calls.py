@@ -187,7 +187,7 @@ def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mappin
         method = outside.special_method(t, args[0], f"__{function.__name__}__")
         if method is not None:
             return invoke(t, protocols.converted, [function, method, args[0]], {})
-    if function in iterable_calls.DRAW_ALL and args:
+    if args and function in iterable_calls.DRAW_ALL and not hasattr(class_of(args[0]), "keys"):
         args = [sequences.drawn(t, args[0]), *args[1:]]
     if function in builtin_calls.TAKE_CHOICES:
         return _call_known(t, function, args, kwargs)

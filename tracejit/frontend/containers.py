@@ -191,7 +191,10 @@ def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
         return None
     if outside.guard_for(t, value, ITEMS).attrs["site"] in t.memory.loose:
         return None
-    outside.test(t, value, ITEMS, "tuple({}) == {}", names := tuple(found))
+    names = tuple(found)
+    if not t.memory.is_steady((t.site, value.label, dict), names, outside.MAX_CONSTANTS):
+        return None
+    outside.test(t, value, ITEMS, "tuple({}) == {}", names)
     return names
 
 

@@ -15,7 +15,8 @@ from tracejit.frontend.symbolic import Sym, assemble, class_of, is_concrete
 from tracejit.ir.expressions import estimate, example_of
 from tracejit.ir.values import DTYPES, INT_MAX, INT_MIN, Access, is_array, is_scalar, type_of
 
-MAX_TUPLE = 64
+#: Longer or deeper tuples from outside are read item by item, as lists are.
+MAX_TUPLE, MAX_NESTING = 64, 6
 #: Ints within this are guarded to stay so, which keeps their sums from overflowing.
 MODEST = 2**40
 _MAX_ALTERNATIVES = 4
@@ -93,27 +94,27 @@ def hollow(dtype: Any, shape: Sequence[int], strides: Sequence[int], writeable: 
     return np.lib.stride_tricks.as_strided(np.zeros(1, dtype), shape, strides, writeable=writeable)
 
 
-def remembered(value: Any, depth: int = 1) -> Any:
+def remembered(value: Any, depth: int = MAX_NESTING) -> Any:
     """An example that can stand in for a real value."""
     if is_plain_array(value):
         return hollow(value.dtype, value.shape, value.strides, value.flags.writeable)
-    if is_plain_tuple(value):
-        return assemble(type(value), [remembered(item, depth) for item in value])
+    if is_plain_tuple(value) and depth:
+        return assemble(type(value), [remembered(item, depth - 1) for item in value])
     if type(value) is bool:
         return ANY_BOOL
     if is_scalar(value) or is_singleton(value):
         return value
     if type(value) is Instance:
         return value
-    return Instance(type(value), some_item(value) if depth else None)
+    return Instance(type(value), some_item(value, depth - 1) if depth else None)
 
 
-def some_item(container: Any) -> Any:
+def some_item(container: Any, depth: int = MAX_NESTING) -> Any:
     """An example of what a list or dict holds, or None."""
     if type(container) not in (list, dict) or not container:
         return None
     last = next(reversed(container.values())) if type(container) is dict else container[-1]
-    return remembered(last, depth=0)
+    return remembered(last, depth)
 
 
 def widened(known: Any, found: Any) -> Any:

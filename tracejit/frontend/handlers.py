@@ -11,6 +11,7 @@ from typing import Any
 from tracejit.frontend import (
     attributes,
     containers,
+    library_calls,
     merging,
     methods,
     opaque,
@@ -172,8 +173,12 @@ def store_item(t: Tracer, frame: Frame, _: None) -> None:
 @handles(Opcode.DELETE_ITEM)
 def delete_item(t: Tracer, frame: Frame, _: None) -> None:
     container, key = frame.pop(2)
-    if class_of(container) in (list, dict) and type(key) is not slice:
+    if class_of(container) not in (list, dict):
+        opaque.unknown_operation(t, operator.delitem, container, key)
+    elif type(container) is Ref and type(key) is not slice:
         t.invoke(Method(container, "pop"), [key], {})
+    elif library_calls.is_data(t, [key]):
+        containers.change(t, opaque.real(t, container), "del {}[{}]", key)
     else:
         opaque.unknown_operation(t, operator.delitem, container, key)
 
@@ -283,12 +288,17 @@ def _call_with(function: Any, leading: Any, args: Any, kwargs: Any) -> Any:
 
 
 @gives(Opcode.MAKE_FUNCTION)
-def make_function(_t: Tracer, frame: Frame, names: tuple[str, ...]) -> Sym:
+def make_function(t: Tracer, frame: Frame, names: tuple[str, ...]) -> Sym:
     *parts, code = frame.pop(len(names) + 1)
-    return Closure(code, frame.globals, **dict(zip(names, parts, strict=True)))
+    return _defined(t, Closure(code, frame.globals, **dict(zip(names, parts, strict=True))))
 
 
 @gives(Opcode.SET_FUNCTION_PART)
-def set_function_part(_t: Tracer, frame: Frame, name: str) -> Sym:
+def set_function_part(t: Tracer, frame: Frame, name: str) -> Sym:
     part, function = frame.pop(2)
-    return dataclasses.replace(function, **{name: part})
+    return _defined(t, dataclasses.replace(function, **{name: part}))
+
+
+def _defined(t: Tracer, function: Closure) -> Closure:
+    following = t.frame.flow.instructions[t.frame.index + 1]
+    return function if following.opcode is Opcode.SET_FUNCTION_PART else opaque.finished(t, function)

@@ -227,6 +227,9 @@ def _next(t: Tracer, iterator: Sym, /, *default: Sym) -> Sym:
 
 @handles(list)
 def _list(t: Tracer, iterable: Sym = (), /) -> Sym:
+    if outside.special_method(t, iterable, "__iter__"):
+        with t.sealing():
+            return t.invoke(list, [sequences.iterate(t, iterable)], {})
     if sequences.is_generator(iterable):
         return attempt(t, lambda: t.invoke(protocols.list_of, [iterable], {}))
     with t.sealing():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import keyword
 import types
@@ -10,16 +11,19 @@ from typing import Any
 
 from tracejit import float_errors
 from tracejit.frontend import outside, resume, snapshots
-from tracejit.frontend.examples import UNKNOWN
+from tracejit.frontend.examples import UNKNOWN, Instance
 from tracejit.frontend.instructions import Opcode
-from tracejit.frontend.state import Tracer
+from tracejit.frontend.state import Restart, Tracer
 from tracejit.frontend.symbolic import (
+    Closure,
     Fields,
     Ref,
     Sym,
+    children,
     class_of,
     is_concrete,
     is_literal,
+    parts,
     reachable,
 )
 from tracejit.ir.nodes import Node, Op
@@ -54,10 +58,14 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
     """An operand for `value`. With `copy`, nobody will keep or change what it holds."""
     if is_dynamic(value) or is_concrete(value):
         return value
-    refs = [item for item in reachable([value], t.heap) if type(item) is Ref]
-    if refs and not copy:
-        t.memory.real.update(ref.site for ref in refs)
-        raise t.realise(refs[0])
+    if type(value) is Closure and value.made is not None:
+        return value.made
+    found = list(reachable([value], t.heap))
+    refs = [item for item in found if type(item) is Ref]
+    unmade = [(item.code,) for item in found if type(item) is Closure and item.made is None]
+    if (refs or unmade) and not copy:
+        t.memory.real.update([*(ref.site for ref in refs), *unmade])
+        raise Restart
     operands: list[Operand] = []
     source = _display(t, value, operands) if len(set(refs)) == len(refs) else None
     if source is None:
@@ -65,6 +73,15 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
         operands = [lambda *values: recipe.builder(values)(value), *recipe.operands]
         source = call_source(len(operands) - 1)
     return create(t, class_of(value), source, *operands)
+
+
+def finished(t: Tracer, function: Closure) -> Closure:
+    """A function that has just been defined, made for real if it is going to escape."""
+    if (function.code,) not in t.memory.real:
+        return function
+    for part in parts(function) or ():
+        real(t, part)
+    return dataclasses.replace(function, made=real(t, function, copy=True))
 
 
 def create(t: Tracer, cls: type | None, source: str, *operands: Operand) -> Value:
@@ -121,6 +138,11 @@ def _typed(t: Tracer, node: Node, found: Any) -> Sym:
 
 def pure(t: Tracer, source: str, operands: Sequence[Sym], found: Any = UNKNOWN) -> Sym:
     """Evaluate an expression that changes nothing, and so can be redone if it raises."""
+    if isinstance(found, Instance | tuple) and getattr(found, "cls", None) not in (str, bool):
+        for operand in operands:  # The result may hold their items.
+            for item in children(operand, t.heap):
+                if any(type(part) is Ref for part in reachable([item], {})):
+                    real(t, item)
     operands = [real(t, operand, copy=True) for operand in operands]
     node = t.exiting(Op.PYTHON, operands, source, effect=False, why="a library call raised")
     node.define(Object()).born = 0

@@ -7,7 +7,7 @@ function without side effects, that is the guard at entry.
 from __future__ import annotations
 
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -132,7 +132,7 @@ def special_method(t: Tracer, value: Sym, name: str) -> Sym:
     """A method that the value's class defines in Python, or None."""
     cls = class_of(value)
     found = next((vars(base)[name] for base in (cls or object).__mro__ if name in vars(base)), None)
-    if type(found) is not types.FunctionType:
+    if type(found) is not types.FunctionType or cls is Iterator:
         return None
     return read(t, cls, name, f"{{}}.{name}", find=lambda _: found, name=f"{label(cls)}.{name}")
 
@@ -195,7 +195,7 @@ def adopt(
         return _array(t, guard, raw, found, site, expect)
     if is_scalar(found) and (cls is not int or INT_MIN <= found <= INT_MAX):
         return _number(t, guard, raw, found, expect)
-    if examples.is_plain_tuple(found) and _has_steady_length(t, site, found):
+    if examples.is_plain_tuple(found) and _is_opened(t, site, found, name):
         expect("type({0}) is {1} and len({0}) == {2}", cls, len(found))
         return assemble(cls, [part(f"{{}}[{k}]", item, f"[{k}]") for k, item in enumerate(found)])
     expect("type({}) is {}", cls)
@@ -221,8 +221,12 @@ def _is_made_per_call(t: Tracer, site: Site, cls: type) -> bool:
     return is_local and not t.memory.is_steady((site, cls.__qualname__), id(cls), MAX_CONSTANTS)
 
 
-def _has_steady_length(t: Tracer, site: Site, found: tuple[Any, ...]) -> bool:
-    return type(found) is not tuple or t.memory.is_steady((site, len), len(found), MAX_CONSTANTS)
+def _is_opened(t: Tracer, site: Site, found: tuple[Any, ...], name: str) -> bool:
+    """Whether the trace reads all of a tuple at once, and so depends on its length."""
+    if type(found) is not tuple:
+        return True
+    is_shallow = name.count("[") < examples.MAX_NESTING
+    return is_shallow and t.memory.is_steady((site, len), len(found), MAX_CONSTANTS)
 
 
 def _one_of(t: Tracer, guard: Node, raw: Value, found: OneOf, site: Site) -> Choice:

@@ -109,18 +109,16 @@ def _extreme(args: Any, key: Any, default: Any, beats: Any, builtin: Any) -> Any
 
     each(args[0] if len(args) == 1 else args, step)
     if best is _ABSENT:
-        if default is _ABSENT:
-            raise ValueError(f"{builtin}() iterable argument is empty")
-        return default
+        return builtin(()) if default is _ABSENT else default
     return best
 
 
 def largest(*args: Any, key: Any = None, default: Any = _ABSENT) -> Any:
-    return _extreme(args, key, default, lambda a, b: a > b, "max")
+    return _extreme(args, key, default, lambda a, b: a > b, max)
 
 
 def smallest(*args: Any, key: Any = None, default: Any = _ABSENT) -> Any:
-    return _extreme(args, key, default, lambda a, b: a < b, "min")
+    return _extreme(args, key, default, lambda a, b: a < b, min)
 
 
 def larger(a: Any, b: Any) -> Any:

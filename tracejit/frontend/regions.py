@@ -24,6 +24,8 @@ from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
 
 MAX_STEPS = 400_000
+#: A kernel that raises one of these has no variables to give to a handler.
+_ASYNCHRONOUS = frozenset({"KeyboardInterrupt", "MemoryError"})
 
 
 class Walker:
@@ -96,6 +98,8 @@ class Walker:
             if at.offset is not None and (frame.site, index) in t.memory.handovers:
                 self._hand_over(t.memory.handovers[frame.site, index])
                 return None
+            if at.protected and not _ASYNCHRONOUS.isdisjoint(frame.code.co_names):
+                raise Unsupported(Reason.INTERRUPTIBLE)
             if at.opcode in HANDLERS:
                 HANDLERS[at.opcode](t, frame, at.arg)
             elif at.opcode is Opcode.JUMP:

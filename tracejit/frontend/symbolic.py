@@ -134,11 +134,15 @@ class Closure(Compound):
     kwdefaults: Sym = None
     annotations: Sym = None
     annotate: Sym = None
+    #: The real function, if it escapes and so needs an identity.
+    made: Sym = None
     cls = types.FunctionType
 
     @staticmethod
     def real(*fields: Any) -> Any:
-        code, namespace, closure, defaults, kwdefaults, annotations, annotate = fields
+        code, namespace, closure, defaults, kwdefaults, annotations, annotate, made = fields
+        if made is not None:
+            return made
         function: Any = types.FunctionType(code, namespace, None, defaults, closure)
         function.__kwdefaults__ = kwdefaults
         if annotations:

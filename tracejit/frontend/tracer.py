@@ -15,12 +15,14 @@ from tracejit.frontend import calls, decode, inlining, merging, opaque, outside,
 from tracejit.frontend.state import Anchor, Memory, Restart, Tracer, Unreachable
 from tracejit.frontend.symbolic import Sym
 from tracejit.ir.nodes import Location, Node, Op, Trace, replace_in, replaced, walk
-from tracejit.ir.values import Object, Value
+from tracejit.ir.values import Object, Value, is_array
 from tracejit.ops.facts import require
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
 
-_MAX_RESTARTS = 40
+_MAX_RESTARTS = 100
+#: Each costs far more to compile than to trace.
+MAX_ARRAY_OPERATIONS = 3_000
 
 
 def trace_call(
@@ -109,7 +111,13 @@ def _run(
         merging.exit_here(t, str(error))
     else:
         t.emit(Op.RETURN, [opaque.real(t, result, copy=True)])
+    if sum(map(_works_on_arrays, walk(trace.body))) > MAX_ARRAY_OPERATIONS:
+        raise LimitReached(Reason.LIMIT, f"{MAX_ARRAY_OPERATIONS:,} array operations")
     trace.breaks = list(dict.fromkeys(t.breaks))
+
+
+def _works_on_arrays(node: Node) -> bool:
+    return node.op not in (Op.PYTHON, Op.REQUIRE, Op.JUMP) and any(map(is_array, node.inputs))
 
 
 def _hand_over(t: Tracer, note: Note) -> bool:
