@@ -7,7 +7,7 @@ import pytest
 
 import tracejit
 from kernels.harness import compare, loops, lowered, nodes, noise
-from tracejit.ir.nodes import Op
+from tracejit.ir.nodes import Op, walk
 
 
 def escape_times(points, limit):
@@ -229,3 +229,24 @@ def test_a_remainder_near_its_modulus_is_pythons():
         return out
 
     compare(wrap, (90, 50), (90, 7), (90, -50), (90, 1))
+
+
+def damped(x, table, steps):
+    y = x.copy()
+    for _ in range(steps):
+        y = y * 0.5 + table.max()
+    for _ in range(3):
+        y += np.exp(table)
+    for _ in range(steps):
+        y -= np.log(table - 1.5)
+    return y
+
+
+@pytest.mark.filterwarnings("error")
+def test_invariant_work_leaves_a_loop_unless_it_could_invent_a_warning():
+    args = noise(300), noise(300, seed=1) + 2
+    repeated = [x for loop in loops(lowered(damped, *args, 4), "original") for x in walk([loop])]
+    functions = {node.fn for node in repeated}
+    assert np.log in functions
+    assert not functions & {np.maximum, np.exp}
+    compare(damped, (*args, 4), (args[0], args[1] - 2, 0), rtol=1e-13)

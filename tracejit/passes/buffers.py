@@ -14,6 +14,7 @@ class Buffers:
         nodes = list(walk(body))
         handed = [*outputs, *(x for node in nodes for x in node.attrs.get("exports", ()))]
         kept = {origin for x in handed if is_array(x) for origin in aliases.origins(x)}
+        self.returned = {origin for x in outputs if is_array(x) for origin in aliases.origins(x)}
         #: What NumPy allocates: arrays that Python may come to hold, and arrays of zeros.
         self.escaping = kept | {node.result for node in nodes if node.attrs.get("zeroed")}
         #: For each array, the results of regions that may still hold an earlier one of it.

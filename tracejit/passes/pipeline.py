@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import simplify
 from tracejit.passes.broadcasts import copy_repeated_operands
+from tracejit.passes.invariants import hoist_invariants
 from tracejit.passes.partition import connect, gather_kernels
 from tracejit.passes.ranges import drop_needless_checks
 
@@ -26,6 +27,7 @@ def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
     for kernel in kernels:
         drop_needless_checks(kernel.body)
         simplify.flatten_branches(kernel.body)
+        hoist_invariants(kernel.body)
         simplify.move_checks(kernel.body)
     # Only now is it settled which snapshots the kernels exit to.
     connect(trace.body, kernels)

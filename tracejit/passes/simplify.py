@@ -36,6 +36,29 @@ def _is_removable(node: Node) -> bool:
 
 def remove_dead(body: list[Node]) -> bool:
     """Drop what nothing needs. Returns whether any of it might have warned."""
+    might_warn = _remove_unused(body)
+    while _remove_empty_regions(body):
+        might_warn |= _remove_unused(body)
+    return might_warn
+
+
+def _remove_empty_regions(body: list[Node]) -> bool:
+    """Drop counted loops and blocks that only steer themselves. Returns whether there were any."""
+    removed = False
+    for node in list(body):
+        removed |= _remove_empty_regions(node.body)
+        ends = node.op is Op.BLOCK or (node.op is Op.LOOP and node.inputs[0] is not None)
+        if (
+            ends
+            and not node.results
+            and all(x.op is Op.IF or x.attrs.get("target") is node for x in walk(node.body))
+        ):
+            body.remove(node)
+            removed = True
+    return removed
+
+
+def _remove_unused(body: list[Node]) -> bool:
     passed: dict[Value, list[Operand]] = collections.defaultdict(list)
     writes: dict[Value, list[Node]] = collections.defaultdict(list)
     pending: list[Value] = []

@@ -276,5 +276,5 @@ def scatter(node: Node, value: Operand, indices: Sequence[Value]) -> Statement:
     return Statement(
         node, extents, index, target, lambda elements, at: elements.at(value, at),
         lambda elements, at: elements.address(target, indices, at, node), node.fn,
-        ordered=frozenset(moved),
+        ordered=frozenset(() if node.attrs.get("distinct") else moved),
     )  # fmt: skip

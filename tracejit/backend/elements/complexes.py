@@ -8,12 +8,22 @@ from functools import partial
 import numpy as np
 
 from tracejit.backend.builder import Reg
-from tracejit.backend.elements import floats
+from tracejit.backend.elements import floats, logarithm
 from tracejit.backend.elements.exponential import exp_and_odd
-from tracejit.backend.elements.ieee import choose, copysign, fabs, fma, is_nan, signbit, sqrt
+from tracejit.backend.elements.ieee import (
+    between,
+    choose,
+    copysign,
+    fabs,
+    fma,
+    is_nan,
+    ordered,
+    signbit,
+    sqrt,
+)
 from tracejit.backend.elements.integers import COMPARISONS
 from tracejit.backend.elements.powers import hypot_and_odd
-from tracejit.backend.elements.trigonometric import Angle
+from tracejit.backend.elements.trigonometric import Angle, arctan2
 from tracejit.backend.elements.values import Complex, Lowerings, Partial, each
 
 
@@ -116,6 +126,19 @@ def exp(z: Complex) -> Partial:
     return Partial((modulus * angle.cos(), modulus * angle.sin()), odd | angle.odd | _has_nan(z))
 
 
+def log(z: Complex) -> Partial:
+    """Half the log of the squared modulus, whose rounding errors matter where it is near 1."""
+    larger, smaller = ordered(fabs(z[0]), fabs(z[1]))[::-1]
+    odd = _has_nan(z) | ~between(larger, 2.0**-30, 2.0**30)
+    x, y = choose(odd, 1.0, larger), choose(odd, 0.0, smaller)
+    first, second = x * x, y * y
+    square = first + second
+    error = (second - (square - first)) + fma(x, x, -first) + fma(y, y, -second)
+    modulus, angle = logarithm.log(square), arctan2(choose(odd, 0.0, z[1]), choose(odd, 1.0, z[0]))
+    assert isinstance(modulus.value, Reg) and isinstance(angle.value, Reg)
+    return Partial(((modulus.value + error / square) * 0.5, angle.value), odd | angle.odd)
+
+
 def compare(relation: str, a: Complex, b: Complex) -> Reg | Partial:
     """Order by the real part, then by the imaginary."""
     imag = floats.compare(relation, a[1], b[1])
@@ -150,5 +173,6 @@ WITH_FMA: Lowerings = {
     np.absolute: lambda z: Partial(*hypot_and_odd(*z)),
     np.sqrt: square_root,
     np.exp: exp,
+    np.log: log,
 }
 SCALAR: Lowerings = {np.multiply: multiply, np.square: lambda z: multiply(z, z)}

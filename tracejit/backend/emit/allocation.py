@@ -47,9 +47,14 @@ class Allocator:
             ]
         slot, capacity = self._free_slot(array, holders)
         if array in buffers.escaping:
-            self._from_numpy(array, slot, repeated, zeroed)
+            if repeated:
+                is_whole = self._reused_ndarray(array, slot, capacity)
+            else:
+                self._gil.acquire()
+                self._new_ndarray(array, slot, zeroed)
+                is_whole = fn.const("i1", 1)
             owner = fn.load(slot, "ptr")
-            return Handle(owner, python_api.field(owner, layouts.ARRAY_DATA), fn.const("i1", 1))
+            return Handle(owner, python_api.field(owner, layouts.ARRAY_DATA), is_whole)
         self._scratch(array, slot, capacity)
         return Handle(block := fn.load(slot, "ptr"), block, fn.const("i1", 1))
 
@@ -89,27 +94,40 @@ class Allocator:
             fn.store(room, capacity)
             self._fail_if(is_null(block))
 
-    def _from_numpy(self, array: Value, slot: Reg, repeated: bool, zeroed: bool) -> None:
-        fn, scope, stale = self._fn, self._scope, self._fn.variable(self._fn.const("i1", 1))
+    def _has_shape(self, owner: Reg, array: Value) -> Reg:
+        fn, sizes = self._fn, python_api.field(owner, layouts.ARRAY_DIMENSIONS)
+        same = fn.const("i1", 1)
+        for k, size in enumerate(array.type.shape):
+            actual = fn.load(fn.offset(sizes, k, "i64"), "i64")
+            same = same & fn.icmp("eq", actual, self._scope.index(size))
+        return same
+
+    def _new_ndarray(self, array: Value, slot: Reg, zeroed: bool) -> None:
+        make = python_api.new_zeros if zeroed else python_api.new_array
+        self._fn.store(new := make(self._scope, array.type), slot)
+        self._fail_if(is_null(new))
+
+    def _reused_ndarray(self, array: Value, slot: Reg, capacity: Reg) -> Reg:
+        """Returns whether the slot's ndarray is the array itself, and not just large enough.
+
+        The latter will do for an array that Python sees only if the kernel exits.
+        """
+        fn, wanted, fits = self._fn, self._bytes(array), self._fn.alloca("i1")
         old = fn.load(slot, "ptr")
-        if repeated:
-            fn.store(is_null(old), stale)
-            with fn.when(~is_null(old)), scope.nested():
-                sizes, differs = python_api.field(old, layouts.ARRAY_DIMENSIONS), fn.const("i1", 0)
-                for k, size in enumerate(array.type.shape):
-                    differs = differs | fn.icmp(
-                        "ne", fn.load(fn.offset(sizes, k, "i64"), "i64"), scope.index(size)
-                    )
-                fn.store(differs, stale)
-        with fn.when(fn.load(stale, "i1")), scope.nested():
+        fn.store(fn.const("i1", 0), fits)
+        with fn.when(~is_null(old)), self._scope.nested():
+            fn.store(self._has_shape(old, array), fits)
+        serves = fn.load(fits, "i1")
+        if array not in self._scope.kernel.buffers.returned:
+            serves = serves | fn.icmp("slt", wanted, fn.load(capacity, "i64"))
+        with fn.when(~serves, rare=True), self._scope.nested():
             was_released = self._gil.acquire()
-            if repeated:
-                fn.call("Py_DecRef", "void", old)
-            make = python_api.new_zeros if zeroed else python_api.new_array
-            fn.store(new := make(scope, array.type), slot)
-            self._fail_if(is_null(new))
-            if repeated:
-                self._gil.release(was_released)
+            fn.call("Py_DecRef", "void", old)
+            self._new_ndarray(array, slot, zeroed=False)
+            self._gil.release(was_released)
+            fn.store(wanted + 1, capacity)
+            fn.store(fn.const("i1", 1), fits)
+        return fn.load(fits, "i1")
 
     def free(self, array: Value) -> None:
         for slot, capacity in self._slots.get(array, ()):
