@@ -111,7 +111,7 @@ class TraceError(Exception):
     __module__ = "tracejit"
 
 
-class Unsupported(Exception):  # noqa: N818
+class Unsupported(Exception):
     """The tracer cannot follow the program here."""
 
     def __init__(self, reason: Reason, detail: str = "") -> None:
@@ -120,5 +120,5 @@ class Unsupported(Exception):  # noqa: N818
         self.where: Location | None = None
 
 
-class ProgramRaises(Exception):  # noqa: N818
+class ProgramRaises(Exception):
     """The user's program raises or warns here, so CPython must be the one to run it."""

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import containers, merging, opaque, outside, protocols
-from tracejit.frontend.examples import UNKNOWN, example_for
+from tracejit.frontend import containers, memmaps, merging, opaque, outside, protocols
+from tracejit.frontend.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, example_for
 from tracejit.frontend.sequences import Range, over_elements
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
@@ -28,7 +28,7 @@ from tracejit.frontend.symbolic import (
     class_of,
     is_literal,
     reachable,
-)  # fmt: skip
+)
 from tracejit.frontend.templates import identical
 from tracejit.ir.nodes import Op, walk
 from tracejit.ir.poly import product
@@ -115,7 +115,8 @@ def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
     elif callable(getattr(cls, name)):
         return Method(value, name)
     source, operands = _source(name)
-    return opaque.pure(t, source, [value, *operands])
+    found = Instance(FLAGS_TYPE) if name == "flags" else UNKNOWN
+    return opaque.pure(t, source, [value, *operands], found)
 
 
 def _bind(t: Tracer, instance: Sym, cls: type, name: str, after: type | None = None) -> Sym:
@@ -233,7 +234,11 @@ def lookup(t: Tracer, base: Sym, name: str) -> Sym:
     """`getattr(base, name, ABSENT)`."""
     if type(base) in (Choice, Mixed):
         return merging.split(t, base, lambda option: load(t, option, name))
+    if name in memmaps.ATTRIBUTES:
+        base = memmaps.plain(t, base)
     cls = class_of(base)
+    if cls is FLAGS_TYPE and name != "num":
+        return opaque.pure(t, "getattr({}, {})", [base, name], ANY_BOOL)
     if is_numeric(base):
         return _of_number(t, base, name)
     if type(base) in (Range, slice) and name in ("start", "stop", "step"):

@@ -22,7 +22,7 @@ from tracejit.frontend import (
     protocols,
     scopes,
     sequences,
-)  # fmt: skip
+)
 from tracejit.frontend.attributes import ABSENT
 from tracejit.frontend.examples import Instance
 from tracejit.frontend.lowered_calls import DECLINED, attempt
@@ -36,7 +36,7 @@ from tracejit.frontend.symbolic import (
     class_of,
     is_concrete,
     is_literal,
-)  # fmt: skip
+)
 from tracejit.ir.values import is_array, is_numeric
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -82,7 +82,10 @@ def _setitem(t: Tracer, container: Sym, key: Sym, value: Sym, /) -> None:
 def _len(t: Tracer, value: Sym, /) -> Sym:
     if method := outside.special_method(t, value, "__len__"):
         return t.call(method, value)
-    if class_of(value) in (list, dict, str, tuple, *containers.COLLECTIONS) and type(value) is not tuple:
+    if (
+        class_of(value) in (list, dict, str, tuple, *containers.COLLECTIONS)
+        and type(value) is not tuple
+    ):
         return containers.length(t, value)
     if isinstance(value, tuple | sequences.Range) or is_array(value):
         return sequences.length(t, as_sequence(t, value))
@@ -225,11 +228,11 @@ def _is_stream(value: Sym) -> bool:
 
 @handles(print)
 def _print(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
-    # Text is written to whatever `sys.stdout` is, so any other stream is as good.
     options = [value for name, value in kwargs.items() if name != "file" or not _is_stream(value)]
-    if not library_calls.is_data(t, [*args, *options]):
-        return DECLINED
-    opaque.effect_call(t, print, args, kwargs, found=None, keeps=False)
+    if library_calls.is_data(t, [*args, *options]):
+        opaque.effect_call(t, print, args, kwargs, found=None, keeps=False)
+    else:  # An object's own `__str__` may change anything.
+        opaque.effect_call(t, print, args, kwargs, [None], found=None)
     return None
 
 

@@ -22,6 +22,7 @@ from tracejit.frontend import (
     inlining,
     iterable_calls,
     library_calls,
+    memmaps,
     merging,
     methods,
     opaque,
@@ -29,8 +30,9 @@ from tracejit.frontend import (
     outside,
     protocols,
     sequences,
-)  # fmt: skip
-from tracejit.frontend.examples import UNKNOWN, Instance, is_global_rng
+    standard_calls,  # noqa: F401  It adds to the handlers.
+)
+from tracejit.frontend.examples import UNKNOWN, is_global_rng
 from tracejit.frontend.lowered_calls import DECLINED, accepts, as_arrays, attempt, call_primitive
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
@@ -46,7 +48,7 @@ from tracejit.frontend.symbolic import (
     class_of,
     is_concrete,
     is_literal,
-)  # fmt: skip
+)
 from tracejit.ir.values import is_array
 from tracejit.ops import elementwise, table
 from tracejit.reasons import Note, ProgramRaises, Reason
@@ -207,6 +209,8 @@ def _fits(function: Any, count: int) -> bool:
 
 
 def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    if memmaps.gives_plain_result(function, len(args)) and "out" not in kwargs:
+        args = [memmaps.plain(t, arg) for arg in args]
     if isinstance(function, np.ufunc) or library_calls.is_numpy_function(function):
         args = as_arrays(t, tuple(args))
         kwargs = {name: x if name == "out" else as_arrays(t, x) for name, x in kwargs.items()}
@@ -240,18 +244,8 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
             return library_calls.call(t, function, args, kwargs)
         if is_global_rng(owner := getattr(function, "__self__", None)):
             return library_calls.draw(t, owner, function.__name__, args, kwargs)
-        if function is np.random.seed:
-            return opaque.effect_call(t, function, args, kwargs, found=None, keeps=False)
-        if function is np.random.default_rng:
-            return opaque.effect_call(
-                t, function, args, kwargs, found=Instance(np.random.Generator)
-            )
-    if (
-        isinstance(function, type)
-        and (result := _construct(t, function, args, kwargs)) is not DECLINED
-    ):
-        return result
-    return _break(t, function, args, kwargs)
+    result = _construct(t, function, args, kwargs) if isinstance(function, type) else DECLINED
+    return _break(t, function, args, kwargs) if result is DECLINED else result
 
 
 def _construct(t: Tracer, cls: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:

@@ -24,7 +24,7 @@ from tracejit.frontend.symbolic import (
     compound,
     is_literal,
     parts,
-)  # fmt: skip
+)
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import (
     INT_MAX,
@@ -35,7 +35,7 @@ from tracejit.ir.values import (
     is_scalar,
     key_of,
     type_of,
-)  # fmt: skip
+)
 from tracejit.ops import facts, indexing, numbers
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 

@@ -22,9 +22,11 @@ MODEST = 2**40
 _MAX_ALTERNATIVES = 4
 #: Contiguity aside, the flags that matter: aligned, writeable, and warns on write.
 FLAGS = 0x100 | 0x400 | 0x80000000
+FLAGS_TYPE = type(np.empty(0).flags)
 _SINGLETONS = (
     type(None), type(...), types.ModuleType, types.CodeType, type, enum.Enum, np.ufunc, np.dtype,
-    type(np.sum), type(np.s_), type(np.mgrid), type(np.ogrid), types.WrapperDescriptorType,
+    type(np.sum), type(np.s_), type(np.r_), type(np.c_),
+    type(np.mgrid), type(np.ogrid), types.WrapperDescriptorType,
     types.MethodDescriptorType, types.UnionType, type(np.random.default_rng),
 )  # fmt: skip
 

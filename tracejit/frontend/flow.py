@@ -24,12 +24,8 @@ from types import CodeType
 from tracejit.frontend.decode import listing, per_code
 from tracejit.frontend.instructions import JUMPS, Instruction, Opcode, next_indices
 
-_FRAME_INSPECTORS = frozenset(
-    {
-        *("locals", "vars", "dir", "eval", "exec"),
-        *("breakpoint", "set_trace", "_getframe", "currentframe"),
-    }
-)
+_INSPECTING_BUILTINS = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
+_INSPECTING_NAMES = frozenset({"set_trace", "_getframe", "currentframe"})
 _READS = frozenset({Opcode.LOAD_LOCAL, Opcode.SAVE_LOCAL, Opcode.DELETE_LOCAL, Opcode.MAKE_CELL})
 _WRITES = frozenset({Opcode.STORE_LOCAL, Opcode.SAVE_LOCAL, Opcode.DELETE_LOCAL, Opcode.MAKE_CELL})
 
@@ -75,7 +71,10 @@ class Flow:
         self.reducible = _find_loops(self.blocks, predecessors, self.instructions)
         if self.reducible:
             _nest(self.blocks, predecessors)
-        self.inspects_frame = not _FRAME_INSPECTORS.isdisjoint(code.co_names)
+        self.inspects_frame = not _INSPECTING_NAMES.isdisjoint(code.co_names) or any(
+            each.opcode is Opcode.LOAD_GLOBAL and each.arg in _INSPECTING_BUILTINS
+            for each in self.instructions
+        )
 
         self._always_live = frozenset(decoded.slots) if self.inspects_frame else decoded.cells
         if code.co_argcount and ("super" in code.co_names or "__class__" in code.co_freevars):

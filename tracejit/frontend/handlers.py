@@ -19,7 +19,7 @@ from tracejit.frontend import (
     outside,
     scopes,
     sequences,
-)  # fmt: skip
+)
 from tracejit.frontend.examples import Instance
 from tracejit.frontend.instructions import Opcode
 from tracejit.frontend.resume import NULL
@@ -33,7 +33,7 @@ from tracejit.frontend.symbolic import (
     Sym,
     class_of,
     is_literal,
-)  # fmt: skip
+)
 from tracejit.ir.values import Value
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -301,4 +301,6 @@ def set_function_part(t: Tracer, frame: Frame, name: str) -> Sym:
 
 def _defined(t: Tracer, function: Closure) -> Closure:
     following = t.frame.flow.instructions[t.frame.index + 1]
-    return function if following.opcode is Opcode.SET_FUNCTION_PART else opaque.finished(t, function)
+    return (
+        function if following.opcode is Opcode.SET_FUNCTION_PART else opaque.finished(t, function)
+    )

@@ -99,7 +99,7 @@ def _bind(
     return bound
 
 
-class _BadCall(Exception):  # noqa: N818
+class _BadCall(Exception):
     """The arguments do not fit the parameters."""
 
 

@@ -58,7 +58,11 @@ def _inlines(function: Any, protocol: Any) -> None:
 
 def _is_long(t: Tracer, value: Sym) -> bool:
     """Whether it is a real container of which the trace does not know each item."""
-    if not outside.is_object(value) or class_of(value) not in (list, tuple, *containers.COLLECTIONS):
+    if not outside.is_object(value) or class_of(value) not in (
+        list,
+        tuple,
+        *containers.COLLECTIONS,
+    ):
         return False
     return class_of(value) in containers.COLLECTIONS or not containers.is_readable(t, value)
 
@@ -172,7 +176,8 @@ def _made_in_python(function: Any) -> None:
 
 for _function in (
     itertools.combinations, itertools.combinations_with_replacement, itertools.permutations,
-    itertools.pairwise, itertools.chain, itertools.islice,
+    itertools.pairwise, itertools.chain, itertools.islice, itertools.cycle,
+    itertools.repeat, itertools.accumulate,
 ):  # fmt: skip
     _made_in_python(_function)
 
@@ -216,6 +221,9 @@ def _next(t: Tracer, iterator: Sym, /, *default: Sym) -> Sym:
     if sequences.is_generator(iterator):
         return t.invoke(protocols.first, [iterator, *default], {})
     cursor = t.heap[iterator] if type(iterator) is Ref else None
+    if class_of(iterator) is Iterator and type(iterator) is not Ref:
+        found = containers.item_example(t, iterator)
+        return opaque.effect_call(t, next, [iterator, *default], {}, found=found)
     if type(cursor) is not Cursor or default:
         return DECLINED
     facts.ensure(
@@ -238,6 +246,9 @@ def _list(t: Tracer, iterable: Sym = (), /) -> Sym:
         return containers.new_list(t, items)
     if type(iterable) is Ref and iterable.cls is Iterator:
         return attempt(t, lambda: t.invoke(protocols.list_of, [iterable], {}))
+    if class_of(iterable) is Iterator:  # It is ours, over builtin containers.
+        found = Instance(list)
+        return opaque.effect(t, "list({})", [iterable], found=found, target=iterable)
     if class_of(iterable) in containers.COLLECTIONS or library_calls.is_data(t, [iterable]):
         return _copied(t, "list({})", iterable)
     return DECLINED
@@ -253,18 +264,6 @@ def _copied(t: Tracer, source: str, iterable: Sym, *operands: Sym) -> Sym:
     elif class_of(iterable) is list:
         t.stored[result] = containers.last_item(t, iterable)
     return result
-
-
-def _collection(cls: type) -> None:
-    @handles(cls)
-    def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
-        if not library_calls.is_data(t, [*args, *kwargs.values()]):
-            return DECLINED
-        return opaque.pure_call(t, cls, args, kwargs, Instance(cls))
-
-
-for _cls in containers.COLLECTIONS:
-    _collection(_cls)
 
 
 @handles(collections.defaultdict)

@@ -30,7 +30,9 @@ _NOT_REUSED = (Iterator, types.GeneratorType, types.CellType)
 class Loop:
     """Traces a body again and again, until the header allows for all that it does."""
 
-    def __init__(self, t: Tracer, header: Block, iterator: Ref | None, count: Index | None, stride: Index = 1) -> None:
+    def __init__(
+        self, t: Tracer, header: Block, iterator: Ref | None, count: Index | None, stride: Index = 1
+    ) -> None:
         self.t, self.header, self.iterator, self.count = t, header, iterator, count
         #: How many items each iteration draws from the iterator.
         self.stride = stride

@@ -19,7 +19,7 @@ from tracejit.frontend.symbolic import (
     Sym,
     reachable,
     tag_of,
-)  # fmt: skip
+)
 from tracejit.frontend.templates import Joiner, Template, check_contents, fillers, instantiate
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.values import BOOL, INT, Operand, type_of, values_in

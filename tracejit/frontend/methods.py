@@ -14,7 +14,7 @@ from tracejit.frontend import (
     operators,
     outside,
     sequences,
-)  # fmt: skip
+)
 from tracejit.frontend.containers import DictView
 from tracejit.frontend.examples import UNKNOWN, Instance
 from tracejit.frontend.lowered_calls import DECLINED, as_arrays, attempt, call_primitive

@@ -15,13 +15,14 @@ import numpy as np
 from tracejit.frontend import (
     containers,
     library_calls,
+    memmaps,
     merging,
     opaque,
     outside,
     protocols,
     sequences,
-)  # fmt: skip
-from tracejit.frontend.examples import UNKNOWN, Instance, remembered
+)
+from tracejit.frontend.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, remembered
 from tracejit.frontend.lowered_calls import (
     ARRAY_LIKE,
     DECLINED,
@@ -43,7 +44,7 @@ from tracejit.frontend.symbolic import (
     class_of,
     is_concrete,
     is_literal,
-)  # fmt: skip
+)
 from tracejit.ir.nodes import Op
 from tracejit.ir.values import (
     BOOL,
@@ -55,7 +56,7 @@ from tracejit.ir.values import (
     is_numeric,
     is_scalar,
     type_of,
-)  # fmt: skip
+)
 from tracejit.ops import elementwise, facts, indexing, numbers
 from tracejit.ops.elementwise import IN_PLACE, OPERATORS
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
@@ -97,11 +98,15 @@ def truth(t: Tracer, value: Sym) -> Operand:
         return len(value) > 0
     if cls in (list, dict, str, tuple, *containers.COLLECTIONS):
         return numbers.truth(t, containers.length(t, value))
-    if cls is not None and not hasattr(cls, "__bool__") and not hasattr(cls, "__len__"):
+    if cls is not None and not any(
+        "__bool__" in vars(x) or "__len__" in vars(x) for x in cls.__mro__
+    ):
         return True
+    if special_method(t, value, "__len__") and not hasattr(cls, "__bool__"):
+        return numbers.truth(t, t.call(len, value))
     if library_calls.is_data(t, [value]):
-        return opaque.pure(t, "bool({})", [value], Instance(bool))
-    result = opaque.unknown_operation(t, bool, value, found=Instance(bool))
+        return opaque.pure(t, "bool({})", [value], ANY_BOOL)
+    result = opaque.unknown_operation(t, bool, value, found=ANY_BOOL)
     if type_of(result) != BOOL:
         raise Unsupported(Reason.NO_SNAPSHOT, "this condition")
     return result
@@ -169,7 +174,7 @@ def _contains(t: Tracer, container: Sym, item: Sym) -> Sym:
     if method := special_method(t, container, "__contains__"):
         return truth(t, t.call(method, container, item))
     if _is_builtin(t, container) and library_calls.is_data(t, [item]):
-        return opaque.pure(t, "{} in {}", [item, container], Instance(bool))
+        return opaque.pure(t, "{} in {}", [item, container], ANY_BOOL)
     return _in_python(t, operator.contains, container, item)
 
 
@@ -207,6 +212,16 @@ def _item_or_default(t: Tracer, table: Value, key: Sym) -> Sym:
     return opaque.effect(t, "{}[{}]", [table, key], [outside.ITEMS], found, target=table)
 
 
+def _item_of_memmap(t: Tracer, container: Value, key: Sym) -> Sym:
+    item = t.call(operator.getitem, memmaps.plain(t, container), key)
+    if is_scalar(item) or (is_array(item) and item.node.op is Op.GATHER):
+        return item
+    view = opaque.pure(t, "{}[{}]", [container, key], Instance(np.memmap))
+    if memmaps.is_memmap(view):
+        t.stored[view] = item
+    return view
+
+
 def _getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
     if is_array(container):
         key = as_arrays(t, key)
@@ -217,6 +232,12 @@ def _getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
         return containers.getitem(t, container, key)
     elif class_of(container) is collections.defaultdict and library_calls.is_data(t, [key]):
         result = _item_or_default(t, container, key)
+    elif memmaps.is_memmap(container) and library_calls.is_data(t, [key]):
+        return _item_of_memmap(t, container, key)
+    elif class_of(container) is FLAGS_TYPE and type(key) is str:
+        return opaque.pure(t, "{}[{}]", [container, key], ANY_BOOL)
+    elif (container is np.r_ or container is np.c_) and library_calls.is_data(t, [key]):
+        return library_calls.call(t, container.__getitem__, [key], {})
     elif container is np.s_:
         return key
     elif type(container) in (type(np.mgrid), type(np.ogrid)):
@@ -229,8 +250,9 @@ def _getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
 
 
 def setitem(t: Tracer, container: Sym, key: Sym, value: Sym) -> None:
+    container = memmaps.plain(t, container)
     if is_array(container):
-        key, value = as_arrays(t, key), as_arrays(t, value)
+        key, value = as_arrays(t, key), as_arrays(t, memmaps.plain(t, value))
     key = _index_payloads(key)
     if (
         is_array(container)
@@ -271,7 +293,8 @@ def _text(function: Any) -> Any:
     def convert(t: Tracer, *args: Sym) -> Sym:
         if library_calls.is_data(t, args):
             return opaque.pure(t, opaque.call_source(len(args)), [function, *args], Instance(str))
-        return opaque.unknown_operation(t, function, *args, found=Instance(str))
+        # An object's own `__str__` may change anything.
+        return opaque.effect_call(t, function, args, {}, [None], Instance(str))
 
     return convert
 
@@ -348,6 +371,11 @@ def _is_plain_int_enum(value: Sym) -> bool:
 
 
 def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
+    if any(map(memmaps.is_memmap, args)) and function not in (operator.matmul, operator.imatmul):
+        plain = [memmaps.plain(t, arg) for arg in args]
+        if all(map(is_numeric, plain)):
+            result = _arithmetic(t, function, plain)
+            return args[0] if function in IN_PLACE and memmaps.is_memmap(args[0]) else result
     if not (function in IN_PLACE and class_of(args[0]) in ARRAY_LIKE):
         args = [as_arrays(t, x) if class_of(x) in ARRAY_LIKE else x for x in args]
     if all(isinstance(arg, enum.IntEnum) or class_of(arg) in (int, float) for arg in args):

@@ -34,7 +34,7 @@ from tracejit.ir.values import (
     is_scalar,
     key_of,
     type_of,
-)  # fmt: skip
+)
 from tracejit.ops.facts import require
 
 #: What a read depends on, besides an attribute's name.
@@ -137,7 +137,7 @@ def special_method(t: Tracer, value: Sym, name: str) -> Sym:
     return read(t, cls, name, f"{{}}.{name}", find=lambda _: found, name=f"{label(cls)}.{name}")
 
 
-class Missing(Exception):  # noqa: N818
+class Missing(Exception):
     """What was to be read is not there when the call begins."""
 
 

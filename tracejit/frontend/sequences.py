@@ -23,7 +23,7 @@ from tracejit.frontend.symbolic import (
     class_of,
     compound,
     reachable,
-)  # fmt: skip
+)
 from tracejit.ir.nodes import Op
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import INT, INT_MAX, Object, is_array, is_scalar
@@ -31,6 +31,13 @@ from tracejit.ops import facts, indexing, numbers
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 MAX_UNROLLED = 256
+#: These use up an iterator as soon as they are given it.
+_EAGER = (
+    itertools.product,
+    itertools.permutations,
+    itertools.combinations,
+    itertools.combinations_with_replacement,
+)
 _QUIET = (list, tuple, range, dict, np.ndarray, str, set, Iterator, *containers.COLLECTIONS)
 
 
@@ -201,13 +208,16 @@ def make_iterator(
     if found is not None:
         return t.new(Iterator, Cursor(found, 0))
     kwargs = kwargs or {}
-    if function is map or not all(map(_iterates_quietly, args)):
+    wraps = any(class_of(arg) is Iterator for arg in args)
+    if function is map or not all(map(_iterates_quietly, args)) or (wraps and function in _EAGER):
         bound = functools.partial(function, **kwargs) if kwargs else function
         return opaque.unknown_operation(t, bound, *args)
     operands = [function, *(opaque.real(t, arg) for arg in args), *kwargs.values()]
     source = opaque.call_source(len(operands) - 1, kwargs)
     why = "an iterator could not be made"
     result = t.exiting(Op.PYTHON, operands, source, effect=False, why=why).define(Object(Iterator))
+    if wraps:  # Drawing from it changes an older object.
+        result.born = 0
     t.stored[result] = _item_example(t, function, args)
     return result
 
@@ -231,7 +241,9 @@ def _item_example(t: Tracer, function: Any, args: tuple[Sym, ...]) -> Sym:
 def over_elements(t: Tracer, array: Sym, function: Any) -> Ref:
     """An iterator that gives `function(array, index)` for each index."""
     indices = Product(tuple(Range(0, size, 1) for size in t.settle(array).type.shape))
-    return t.new(Iterator, Cursor(Zipped((indices,), Partial(function, (array,), Fields((), ()))), 0))
+    return t.new(
+        Iterator, Cursor(Zipped((indices,), Partial(function, (array,), Fields((), ()))), 0)
+    )
 
 
 def is_generator(value: Sym) -> bool:
@@ -367,9 +379,9 @@ def unpack(t: Tracer, value: Sym, count: int | None = None) -> tuple[Sym, ...] |
     total = length(t, sequence)
     if count is not None:
         facts.ensure_equal(t, total, count, "the number of values to unpack is wrong")
-    elif facts.guard_of(total) is None and isinstance(total, Poly):
-        return None
-    elif facts.example_of(total) > MAX_UNROLLED:
+    elif (facts.guard_of(total) is None and isinstance(total, Poly)) or facts.example_of(
+        total
+    ) > MAX_UNROLLED:
         return None
     total = facts.constant(t, total, "a length") if count is None else count
     return tuple(item(t, sequence, position) for position in range(total))

@@ -75,11 +75,11 @@ class Memory:
         return len(values) <= allowed
 
 
-class Restart(Exception):  # noqa: N818
+class Restart(Exception):
     """Something was learnt that changes earlier code, so tracing starts again."""
 
 
-class Unreachable(Exception):  # noqa: N818
+class Unreachable(Exception):
     """Every path through this operation has left the trace."""
 
 

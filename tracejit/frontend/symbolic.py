@@ -29,7 +29,7 @@ from tracejit.ir.values import (
     Value,
     is_dynamic,
     next_serial,
-)  # fmt: skip
+)
 
 Sym: TypeAlias = Any
 #: An instruction, with the calls that led to it. It names the same place in every trace.

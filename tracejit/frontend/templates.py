@@ -23,7 +23,7 @@ from tracejit.frontend.symbolic import (
     parts,
     reachable,
     tag_of,
-)  # fmt: skip
+)
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import root_of
 from tracejit.ir.poly import Index, Poly
@@ -49,7 +49,7 @@ from tracejit.ir.values import (
     key_of,
     type_of,
     values_in,
-)  # fmt: skip
+)
 from tracejit.ops import facts, numbers
 from tracejit.reasons import Reason, Unsupported
 

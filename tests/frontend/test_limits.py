@@ -1,0 +1,138 @@
+"""Tracing cannot blow up, retrace for ever, or keep the user's objects alive."""
+
+import collections
+import gc
+import logging
+import weakref
+
+import numpy as np
+import pytest
+from frontend.differential import X, agree
+
+import tracejit
+from tracejit.frontend import decode
+
+
+def defined(source):
+    namespace = {"np": np, "__name__": "program"}
+    exec(compile(source, "program.py", "exec"), namespace)
+    return namespace["f"]
+
+
+def reasons(stats):
+    return " ".join(str(reason) for row in stats.rows for reason in row.reasons)
+
+
+def test_a_long_function():
+    lines = "".join(f"    x = x * 0.5 + {k}.5\n    x[0] = x[1]\n" for k in range(2500))
+    stats = agree(defined(f"def f(x):\n{lines}    return x"), (X,), strict=False)
+    assert stats.compiled_calls or "limit" in reasons(stats)
+
+
+def test_many_arguments():
+    names = [f"a{k}" for k in range(1000)]
+    function = defined(f"def f({', '.join(names)}):\n    return sum(({', '.join(names)}))")
+    stats = agree(function, (X, *map(float, range(999))), strict=False)
+    assert stats.compiled_calls or "limit" in reasons(stats)
+
+
+def test_deeply_nested_calls():
+    source = "".join(f"def f{k}(x):\n    return f{k + 1}(x) + 1\n" for k in range(300))
+    stats = agree(defined(source + "def f300(x):\n    return x\nf = f0"), (X,), strict=False)
+    assert "64 frames" in reasons(stats)
+
+
+def test_deeply_nested_data():
+    nested = X
+    for _ in range(1000):
+        nested = (nested,)
+    function = tracejit.jit(lambda data, x: x * len(data), hot=0)
+    np.testing.assert_array_equal(function(nested, X), X)
+    assert function.stats().compiled_calls == 1
+
+
+def test_deeply_nested_branches():
+    arms = "".join(f"    elif x[0] > {400 - k}:\n        y = {k}\n" for k in range(400))
+    source = (
+        f"def f(x):\n    if x[0] < 0:\n        y = 0\n{arms}    else:\n        y = 1\n    return y"
+    )
+    stats = agree(defined(source), (X,), strict=False)
+    assert stats.compiled_calls or "limit" in reasons(stats)
+
+
+def test_a_large_helper_is_compiled_once():
+    helper = "def helper(x, k):\n" + "    x = np.sqrt(x * 0.5 + k)\n" * 20 + "    return x\n"
+    calls = "".join(f"    x = helper(x, {k})\n" for k in range(500))
+    before = tracejit.stats()
+    stats = agree(defined(f"{helper}def f(x):\n{calls}    return x"), (X,))
+    assert stats.compiled_calls == 3
+    assert tracejit.stats().traces - before.traces == 2
+    assert tracejit.stats().compiled_calls - before.compiled_calls == 3 * 501
+
+
+def scaled_by(factor):
+    return lambda x: x * factor
+
+
+def with_new_class(k):
+    return collections.namedtuple("Options", "scale")(float(k))
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (lambda x, items: x * sum(v * v for v in items), lambda k: [1.0] * k),
+        (lambda x, items: [v + 1 for v in items], lambda k: [X] * k),
+        (lambda x, items: x * len(items), lambda k: (1.0,) * k),
+        (lambda x, k: x * {k: 2}[k], lambda k: k),
+        (lambda x, k: x * len((1,) * k), lambda k: k),
+        (lambda x, name: (x * 2, name.upper()), lambda k: f"run {k}"),
+        (lambda x, table: [x * v for v in table.values()], lambda k: {f"key {k}": 2}),
+        (lambda x, f: f(x), lambda k: scaled_by(k / 2)),
+        (lambda x, options: x * options.scale, with_new_class),
+    ],
+)
+def test_a_value_that_keeps_changing_is_generalised(function, argument):
+    stats = agree(function, *((X, argument(k)) for k in range(1, 41)), strict=False)
+    assert stats.traces <= 14 and not stats.fallbacks
+
+
+class Model:
+    def __init__(self):
+        self.weights = np.ones(6)
+        self.history = []
+
+    def step(self, x):
+        self.history.append(x)
+        return self.weights * x
+
+
+def test_caches_keep_nothing_alive():
+    @tracejit.jit(hot=0)
+    def run(model, step, table, x, callback):
+        for k in range(3):
+            model = model if x[k] else Model()
+            model.weights = step(table["x"]) + callback(x)
+            logging.getLogger("quiet").debug("%s", model)
+        return x[len(model.history)]
+
+    def use():
+        model, x, y, z = Model(), np.ones(6), np.ones(6), np.ones(6)
+        run(model, model.step, {"x": y}, x, scaled_by(z))
+        with pytest.raises(IndexError):
+            run(model, model.step, {"x": y}, x, scaled_by(z))
+        return [weakref.ref(value) for value in (model, x, y, z)]
+
+    references = use()
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 4
+    assert run.stats().compiled_calls
+
+
+def test_an_unknown_python_runs_eagerly(monkeypatch, caplog):
+    monkeypatch.setattr(decode, "SUPPORTED", False)
+    function = tracejit.jit(lambda x: x * 2, hot=0)
+    with caplog.at_level(logging.INFO, "tracejit"):
+        np.testing.assert_array_equal(function(X), X * 2)
+    assert function.stats().fallbacks == 1
+    assert "is not supported" in caplog.text

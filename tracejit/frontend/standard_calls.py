@@ -1,0 +1,67 @@
+"""Functions of the standard library and NumPy whose only effects are on their arguments."""
+
+from __future__ import annotations
+
+import bisect
+import copy
+import heapq
+from typing import Any
+
+import numpy as np
+
+from tracejit.frontend import containers, library_calls, opaque, outside
+from tracejit.frontend.builtin_calls import handles
+from tracejit.frontend.examples import UNKNOWN, Instance
+from tracejit.frontend.lowered_calls import DECLINED
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import Sym, class_of
+from tracejit.ir.values import is_array, is_scalar
+
+
+@handles(copy.copy, copy.deepcopy)
+def _copy(t: Tracer, value: Sym, /) -> Sym:
+    if is_scalar(value):
+        return value
+    return t.call(np.copy, value) if is_array(value) else DECLINED
+
+
+def _reads(function: Any, found: Any) -> None:
+    @handles(function)
+    def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
+        if not library_calls.is_data(t, [*args, *kwargs.values()]):
+            return DECLINED
+        return opaque.pure_call(t, function, args, kwargs, found)
+
+
+def _rearranges(function: Any, gives_item: bool) -> None:
+    @handles(function)
+    def handler(t: Tracer, items: Sym, /, *args: Sym) -> Sym:
+        if class_of(items) is not list or not library_calls.is_data(t, args):
+            return DECLINED
+        items = opaque.real(t, items)
+        if args:
+            t.stored[items] = args[0]
+        found = containers.item_example(t, items) if gives_item else None
+        return opaque.effect_call(t, function, [items, *args], {}, [outside.ITEMS], found)
+
+
+def _seeds(function: Any, found: Any) -> None:
+    @handles(function)
+    def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
+        if not library_calls.is_data(t, [*args, *kwargs.values()]):
+            return DECLINED
+        return opaque.effect_call(t, function, args, kwargs, found=found, keeps=False)
+
+
+for _cls in containers.COLLECTIONS:
+    _reads(_cls, Instance(_cls))
+_reads(bisect.bisect_left, 0)
+_reads(bisect.bisect_right, 0)
+_reads(np.fromiter, UNKNOWN)
+for _function in (heapq.heapify, heapq.heappush, bisect.insort_left, bisect.insort_right):
+    _rearranges(_function, gives_item=False)
+for _function in (heapq.heappop, heapq.heappushpop, heapq.heapreplace):
+    _rearranges(_function, gives_item=True)
+_seeds(np.random.seed, None)
+_seeds(np.random.default_rng, Instance(np.random.Generator))
+_seeds(np.random.RandomState, Instance(np.random.RandomState))
