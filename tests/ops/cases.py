@@ -93,6 +93,7 @@ GROUPS = {
         np.take(m, i * 9, 0, mode="clip") ## np.take_along_axis(m, j, 1)
         np.compress(mask, m, 1) ## v.compress(mask) ## np.extract(grid, m)
         np.where(grid, m, v) ## np.select([grid, mask], [m, 1], e) ## np.where(mask)
+        np.flatnonzero(np.repeat(counts, 40)) ## np.flatnonzero(np.tile(mask, 9))
         np.nonzero(v) ## m.nonzero() ## np.flatnonzero(m) ## np.argwhere(t) ## np.count_nonzero(m)
         np.count_nonzero(m, axis=0)
     """),
@@ -113,12 +114,13 @@ GROUPS = {
         c = v.copy(); a = c[mask]; a += 1; c[mask] = a; (a, c) ## v[mask].any() ## v[~mask].all()
         k = mask.copy(); k[k] = v[k] != e; k ## c = v.copy(); c[mask] = c[::-1][mask]; c
         c = v * 1.0; c[counts > 0] = x / counts[counts > 0]; c ## (v[~mask], w[~mask], len(v[mask]))
-        c = v.copy(); c[v > w] = c[v > w] / w[v > w]; c ## (v[mask] + counts[mask]).real.max()
+        c = v.copy(); c[v > w] = c[v > w] / w[v > w]; c ## (v[mask] + counts[mask]).sum()
         k = mask.copy(); a = ~k; k[0] ^= True; (v[a], v[~k])
     """),
     "searching": _group(REAL, """
         np.searchsorted(ordered, m) ## ordered.searchsorted(ordered, "right")
         np.searchsorted(ordered, x) ## np.searchsorted(w, e, side="right")
+        np.searchsorted(np.repeat(ordered, 3), m, 'right') ## np.searchsorted(np.arange(40), v * 9)
         np.digitize(m, ordered) ## np.digitize(v, [0, 1, 2], right=True)
         np.interp(m, ordered, w) ## np.interp(x, ordered, w, left=0, right=n)
         np.bincount(counts, v) ## np.histogram(m) ## np.histogram(v, n, (-1, 2), density=True)
@@ -138,7 +140,8 @@ GROUPS = {
         np.amax(m, 1, initial=1, where=grid) ## np.maximum.reduce(m) ## m.argmin() ## t.argmax(1)
         np.argmin(m, 0, keepdims=True) ## np.argmax(v) ## np.ptp(m * 1, 1) ## np.nanmin(m, 1)
         np.nanmax(m) ## np.nanargmin(m) ## np.nanargmax(m, 1) ## np.maximum.accumulate(m, 1)
-        np.clip(m, 0, 1) ## m.clip(max=e) ## np.clip(m, v, None)
+        np.clip(m, 0, 1) ## m.clip(max=e) ## np.clip(m, v, None) ## (v[mask] * 2).max()
+        m[grid].min()
     """),
     "scans": _group(NUMBERS, """
         np.cumsum(m) ## t.cumsum(1) ## np.cumprod(short) ## s.cumprod(0) ## np.nancumsum(m, 1)
@@ -158,11 +161,12 @@ GROUPS = {
         np.isposinf(m) ## np.isneginf(v) ## m.view(f"i{m.itemsize}")
     """),
     "products": _group(NUMBERS, """
-        s @ m ## m @ v ## v @ w ## np.matmul(s, t) ## np.dot(m, p.T) ## v.dot(m.T) ## np.inner(m, p)
+        s @ m ## m @ v ## v @ w ## np.matmul(s, t.copy()) ## np.dot(m, p.T)
+        v.dot(m.T) ## np.inner(m, p)
         np.vdot(m, p) ## np.tensordot(t, m) ## np.tensordot(t, s, ([1], [0])) ## np.dot(v, x)
         np.kron(s.copy(), m.copy()) ## np.cross(xyz, xyz[::-1]) ## np.cross(xyz[0], [1, 0, x])
         np.convolve(v, short) ## np.convolve(short, v, "same") ## np.correlate(v, short)
-        np.correlate(v, short, "same")
+        np.correlate(v, short, "same") ## np.convolve(np.tile(v, 300), w)
     """),
     "einsum": _group(ALL, """
         np.einsum("ij,ij->j", m, p) ## np.einsum("ij,kj", m, p) ## np.einsum("ii", s)

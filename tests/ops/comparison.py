@@ -1,5 +1,7 @@
 """Running many NumPy expressions in one jitted function, and comparing with plain NumPy."""
 
+import math
+import operator
 import warnings
 
 import numpy as np
@@ -67,7 +69,7 @@ def function_of(sources, names):
         *statements, last = source.split("; ")
         lines += [f"    {line}" for line in (*statements, f"result{k} = {last}")]
     lines.append(f"    return ({''.join(f'result{k}, ' for k in range(len(sources)))})")
-    scope = {"np": np, "math": __import__("math"), "operator": __import__("operator")}
+    scope = {"np": np, "math": math, "operator": operator}
     exec(compile("\n".join(lines), "<cases>", "exec"), scope)
     return scope["run"]
 
@@ -139,9 +141,11 @@ def _fault(sources, make, lowered):
         return f"an argument: {difference}"
     if warned - due or (due - warned and len(sources) == 1):
         return f"expected the warnings {due}, got {warned}"
+    stats = jitted.stats()
+    if any("the compiler failed" in reason for row in stats.rows for reason in row.reasons):
+        return f"the compiler failed: {[row.reasons for row in stats.rows]}"
     if not lowered:
         return None
-    stats = jitted.stats()
     if (stats.compiled_calls, stats.breaks, stats.fallbacks, stats.exits) != (1, 0, 0, 0):
         return (
             f"it did not run compiled: {[row.reasons for row in stats.rows]}, {stats.exits} exits"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import random
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,7 @@ _SIZED_BY_DATA = frozenset({
     "repeat", "delete", "roots", "arange", "getitem",
 })  # fmt: skip
 _WRITING_KEYWORDS = ("out", "overwrite_input", "copy", "inplace")
-_GENERATORS = {
+_GENERATORS: dict[type, Callable[[], Any]] = {
     np.random.Generator: lambda: np.random.default_rng(0),
     np.random.RandomState: lambda: np.random.RandomState(0),
     random.Random: lambda: random.Random(0),

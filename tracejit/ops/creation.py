@@ -200,6 +200,10 @@ def asarray(rec: Recorder, a: Any, dtype: Any = None, order: Any = None) -> Valu
     return astype(rec, a, dtype, order, copy=False)  # type: ignore[no-any-return]
 
 
+def _lies_in(rec: Recorder, a: Value, order: str) -> bool:
+    return order == "K" or views.is_contiguous(rec, a if order == "C" else views.transpose(rec, a))
+
+
 @primitive((np.ndarray, "astype"), np.astype)
 def astype(rec: Recorder, a: Any, dtype: Any, order: Any = "K", *, copy: Any = True) -> Operand:
     dtype, order = numbers.as_dtype(dtype), _order(order, "CFK")
@@ -208,9 +212,9 @@ def astype(rec: Recorder, a: Any, dtype: Any, order: Any = "K", *, copy: Any = T
     kind = views.need_array(a).type
     if kind.dtype.kind == "c" and dtype.kind not in "cb":
         raise Unsupported(Reason.NUMPY, "discarding an imaginary part")
-    if not facts.constant(rec, copy, "copy=") and dtype == kind.dtype:
-        if order == "K" or views.is_contiguous(rec, a if order == "C" else views.transpose(rec, a)):
-            return a
+    may_share = not facts.constant(rec, copy, "copy=") and dtype == kind.dtype
+    if may_share and _lies_in(rec, a, order):
+        return a
     return rec.map(Array.dense(dtype, kind.shape, copy_order(kind, order)), "cast", [a])
 
 
@@ -234,4 +238,7 @@ def _constructor(dtype: DType) -> Any:
     return construct
 
 
-PRIMITIVES.update({cls: _constructor(dtype) for cls, dtype in DTYPES.items()})
+for _cls, _dtype in DTYPES.items():
+    # Kernels would give `np.int64` for `np.longlong`, whose dtype is equal.
+    if np.dtype(_dtype.name).type is _cls:
+        PRIMITIVES[_cls] = _constructor(_dtype)

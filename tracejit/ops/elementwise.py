@@ -116,20 +116,18 @@ def combine(
     return rec.map(Array.dense(dtype, shape, order), fn, stretched)
 
 
-def _check_exponent(rec: Recorder, exponent: Operand, dtype: DType) -> None:
+def _checked_exponent(rec: Recorder, exponent: Operand, dtype: DType) -> Operand:
     if dtype.kind == "i":
         valid = apply(rec, np.greater_equal, [exponent, 0])
         valid = rec.call(np.all, valid) if is_array(valid) else valid
         rec.check(valid, "an integer has a negative power")
     elif dtype.kind == "f" and is_dynamic(exponent) and not is_array(exponent):
         # NumPy takes a square root for 0.5, which differs at -0.0 and -inf.
-        is_half = rec.map(_BOOLEAN, np.equal, [exponent, dtype.type(0.5)])
+        half = dtype.type(0.5)
+        is_half = rec.map(_BOOLEAN, np.equal, [exponent, half])
         if facts.guard_of(is_half) is not None and facts.constant(rec, is_half, "an exponent"):
-            raise _SquareRoot
-
-
-class _SquareRoot(Exception):
-    pass
+            return half
+    return exponent
 
 
 def apply(
@@ -149,10 +147,7 @@ def apply(
         except (ArithmeticError, ValueError):
             raise Unsupported(Reason.NUMPY, "a constant that warns") from None
     if fn is np.power:
-        try:
-            _check_exponent(rec, operands[1], loop[-1])
-        except _SquareRoot:
-            operands[1] = loop[1].type(0.5)
+        operands[1] = _checked_exponent(rec, operands[1], loop[-1])
     if scalar and loop[-1].kind in "iu":
         _signal_overflow(rec, fn, operands, loop[-1])
     return combine(rec, fn, operands, loop[-1], scalar=scalar)
@@ -238,14 +233,16 @@ def operate(rec: Recorder, function: Any, args: Sequence[Any]) -> Operand:
         return rec.call(fn, *args)
     if any(map(is_array, args)):
         result = apply(rec, fn, args)
-        if fn is np.power and all(map(is_numeric, args)):
-            if _ask(function, args).dtype != type_of(result).dtype:
-                raise Unsupported(Reason.NUMPY, "this power")
+        # `**` has shortcuts for some exponents, which may give another dtype.
+        has_shortcuts = fn is np.power and all(map(is_numeric, args))
+        if has_shortcuts and _ask(function, args).dtype != type_of(result).dtype:
+            raise Unsupported(Reason.NUMPY, "this power")
         return result
     if not all(type_of(arg).weak for arg in args):
         # Python's complex takes a NumPy float for a float, and answers for itself.
         if type_of(args[0]).cls is not complex or not type_of(_ask(function, args)).weak:
-            return apply(rec, fn, args, scalar=True)
+            # A NumPy bool has no arithmetic of its own, and calls the ufunc.
+            return apply(rec, fn, args, scalar=type_of(args[0]) != _BOOLEAN)
         args = [numbers.to_python(rec, arg) for arg in args]
     return (numbers.unary if len(args) == 1 else numbers.binary)(rec, fn, *args)
 

@@ -119,7 +119,8 @@ def learn_from(rec: Recorder, condition: Operand, holds: bool) -> None:
 def ensure(rec: Recorder, index: Index, why: str) -> None:
     """Go on only if `index >= 0`."""
     if not assumed(rec, index):
-        rec.check(compare(rec, np.greater_equal, index, 0), why)
+        offset = constant_part(index)  # Kept apart, since adding it might wrap.
+        rec.check(compare(rec, np.greater_equal, index - offset, -offset), why)
         rec.learn(settled(rec, index))
 
 

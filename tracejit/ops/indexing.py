@@ -22,7 +22,17 @@ from tracejit.ir.values import (
     shape_of,
     type_of,
 )  # fmt: skip
-from tracejit.ops import creation, elementwise, facts, layout, masks, numbers, stores, views
+from tracejit.ops import (
+    creation,
+    elementwise,
+    facts,
+    layout,
+    masks,
+    numbers,
+    reductions,
+    stores,
+    views,
+)
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import primitive
 from tracejit.ops.views import AXIS
@@ -41,7 +51,7 @@ class Valid:
 
 def position(rec: Recorder, index: Index, size: Index) -> Index:
     """An index from zero, checked against `size`."""
-    index, size = rec.settle(index), rec.settle(size)
+    index, size = facts.settled(rec, index), facts.settled(rec, size)
     # An index that is just an argument may take any value next time, so it is not assumed.
     free = all(a.guard is not None for a in atoms(index)) and any(
         not atom.is_size for atom in atoms(index)
@@ -162,7 +172,7 @@ def _match_mask(rec: Recorder, mask: Value, shape: tuple[Index, ...]) -> None:
         facts.ensure_equal(rec, size, wanted, "a mask does not match the array")
 
 
-def _checked(rec: Recorder, indices: Value, size: Index) -> Value:
+def _checked(rec: Recorder, indices: Operand, size: Index) -> Operand:
     if indices.type.dtype == np.uint64:
         raise Unsupported(Reason.NUMPY, "an index array of uint64")
     signed = indices.type.dtype.kind == "i"
@@ -173,7 +183,7 @@ def _checked(rec: Recorder, indices: Value, size: Index) -> Value:
             rec, wraps, elementwise.apply(rec, np.add, [indices, size]), indices
         )
     limits = [creation.converted(rec, x, _UNSIGNED.dtype) for x in (indices, size)]
-    valid = rec.call(np.all, elementwise.apply(rec, np.less, limits))
+    valid = reductions.all_true(rec, elementwise.apply(rec, np.less, limits))
     # Until the check runs, indices are clamped, which needs an element to clamp to.
     rec.check(valid, _OUT_OF_BOUNDS, deferred=facts.assumed(rec, size - 1))
     return indices
@@ -210,7 +220,7 @@ def _advanced(rec: Recorder, array: Value, items: list[Any]) -> tuple[Value, lis
 
 def _stand_in_item(item: Any) -> Any:
     if isinstance(item, Value | Valid):
-        return layout.stand_in(getattr(item, "array", item).type)
+        return layout.stand_in((item.array if isinstance(item, Valid) else item).type)
     return slice(None) if isinstance(item, slice) else 0 if isinstance(item, int | Poly) else item
 
 

@@ -70,12 +70,6 @@ def plausible(rec: Recorder, condition: Operand) -> bool:
 
 
 @intrinsic
-def in_loop(rec: Recorder) -> bool:
-    """Whether a library call here would keep a loop out of native code."""
-    return rec.loop_depth > 0
-
-
-@intrinsic
 def silent(rec: Recorder, result: Operand) -> Operand:
     """The result of arithmetic of which NumPy never warns.
 
@@ -127,6 +121,12 @@ def span(rec: Recorder, array: Value, start: Index, length: Index, axis: int = 0
 
 
 @intrinsic
+def rows_of(rec: Recorder, vector: Value, rows: Index, length: int) -> Value:
+    """The start of a vector as a matrix that is known to fit in it."""
+    return views.view(rec, vector, [rows, length], [AXIS[0] * length + AXIS[1]])
+
+
+@intrinsic
 def taken(rec: Recorder, array: Value, indices: Value, axis: int = 0) -> Operand:
     """`np.take`, for intp indices that are known to be in bounds."""
     picked = indexing.getitem(rec, array, (*[slice(None)] * axis, indexing.Valid(indices)))
@@ -154,7 +154,9 @@ def wrapped(rec: Recorder, shift: Index, length: Index) -> Operand:
 @intrinsic
 def iota(rec: Recorder, size: Any) -> Operand:
     """`np.arange(size)`."""
-    return creation.iota(rec, numbers.as_index(rec, size))
+    length = facts.maximum(rec, numbers.as_index(rec, size), 0, assume=True)
+    views.limit_size(rec, [length])
+    return creation.iota(rec, length)
 
 
 @intrinsic

@@ -21,6 +21,7 @@ from tracejit.ir.values import (
     Value,
     integer_range,
     is_array,
+    is_dynamic,
     key_of,
     type_of,
 )
@@ -85,7 +86,7 @@ class _Map:
 
 
 class _NotElementwise(Exception):
-    pass
+    """The vector has to be packed after all."""
 
 
 class _Tree:
@@ -133,13 +134,14 @@ class _Tree:
         if isinstance(tree, Pick):
             return self._blanked(tree.array)
         if not isinstance(tree, _Map):
-            return tree
+            # Even a scalar enters through the mask, which keeps NaN out of its gradient.
+            return self._blanked(tree) if is_dynamic(tree) else tree
         operands = [self.build(operand) for operand in tree.operands]
         result = elementwise.combine(self._rec, tree.fn, operands, tree.dtype)
         return self._blanked(result) if tree.fn in ("cast", "where", np.power) else result
 
-    def _blanked(self, array: Value) -> Operand:
-        dtype = array.type.dtype
+    def _blanked(self, array: Operand) -> Operand:
+        dtype = type_of(array).dtype
         if dtype.kind not in "fc":
             return array
         nan = dtype.type(np.nan if dtype.kind == "f" else complex(np.nan, np.nan))

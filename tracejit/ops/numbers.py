@@ -37,7 +37,7 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 #: Every integer up to this is a float64.
 EXACT = 2**53
 COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-_RING = {np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul}
+_RING: dict[Any, Any] = {np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul}
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op
 from tracejit.ir.poly import Index
 from tracejit.ir.values import Array, Operand, Value, is_array, shape_of
@@ -40,7 +41,7 @@ def _routine(rec: Recorder, fn: Any, arrays: list[Value], cores: list[int], core
 
 
 def _small(rec: Recorder, *sizes: Index) -> bool:
-    examples = [facts.example_of(size) for size in sizes]
+    examples = [example_of(size) for size in sizes]
     if any(example is None or example > _SMALL for example in examples):
         return False
     return all(facts.assumed(rec, _SMALL - size) for size in sizes)
@@ -91,9 +92,9 @@ def _square(rec: Recorder, name: str, *arrays: Any) -> Index:
     same = all(views.need_array(array).type.dtype == kind.dtype for array in arrays)
     if not (rec.loop_depth and LINALG[name] and same and kind.ndim > 1 and kind.dtype.char in "dD"):
         raise Unsupported(Reason.NUMPY, f"this call of linalg.{name}")
-    facts.ensure_equal(rec, *kind.shape[-2:], "a matrix is not square")
+    facts.ensure_equal(rec, kind.shape[-2], kind.shape[-1], "a matrix is not square")
     facts.ensure(rec, kind.shape[-1] - 1, "a matrix is empty")
-    return rec.settle(kind.shape[-1])  # type: ignore[no-any-return]
+    return facts.settled(rec, kind.shape[-1])
 
 
 def _succeeded(rec: Recorder, result: Value) -> Value:

@@ -47,11 +47,13 @@ def _lowering(function: Any, fn: Any) -> Any:
 
 def _rounded(rec: Recorder, function: Any, number: Operand) -> Operand:
     kind = type_of(number)
-    if not is_scalar(number) or not (kind.weak or kind.dtype == float or function is round):
-        if function is math.trunc:
-            raise Unsupported(Reason.NUMPY, "math.trunc of this type")
-    elif kind.dtype.kind in "iu" or kind == BOOL:
-        return to_int(rec, number)
+    if not is_scalar(number) or (kind.dtype.kind == "b" and not kind.weak):
+        raise Unsupported(Reason.NUMPY, f"{function.__name__} of this type")
+    if kind.weak or kind.dtype == float or function is round:
+        if kind.dtype.kind in "biu":
+            return to_int(rec, number)
+    elif function is math.trunc:
+        raise Unsupported(Reason.NUMPY, "math.trunc of this type")
     return to_int(rec, rec.map(FLOAT, _ROUNDINGS[function], [to_float(rec, number)]))
 
 

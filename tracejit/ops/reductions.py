@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.ir.nodes import Op
-from tracejit.ir.values import INT, Array, DType, Operand, Scalar, Value
+from tracejit.ir.values import BOOL, INT, Array, DType, Operand, Scalar, Value, is_array
 from tracejit.ops import creation, facts, masks, numbers, views
 from tracejit.ops.layout import ufunc_order
 from tracejit.ops.recorder import Recorder
@@ -58,6 +58,14 @@ def reduce(rec: Recorder, fn: Any, a: Any, axis: Any, dtype: Any, keepdims: Any)
     if dtype == np.float16 and fn in (np.add, np.multiply):
         raise Unsupported(Reason.NUMPY, "a float16 total")
     return _emit(rec, fn, creation.converted(rec, array, dtype), axes, dtype, keepdims)
+
+
+def all_true(rec: Recorder, conditions: Operand) -> Operand:
+    """`np.all`, for a check on the very elements that the next node reads."""
+    if not is_array(conditions):
+        return conditions
+    axes = tuple(range(conditions.type.ndim))
+    return rec.value(Scalar(BOOL.dtype), Op.REDUCE, [conditions], np.logical_and, axes=axes)
 
 
 @intrinsic

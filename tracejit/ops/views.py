@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op
-from tracejit.ir.poly import Index, Poly, divide, dot, product, split, substitute
+from tracejit.ir.poly import Index, Poly, atoms, divide, dot, product, split, substitute
 from tracejit.ir.values import AXES, Access, Array, Operand, Value, is_array, is_dynamic
 from tracejit.ops import facts, numbers
 from tracejit.ops.layout import copy_order
@@ -19,6 +20,7 @@ from tracejit.ops.table import primitive
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 AXIS = tuple(Poly.of(axis) for axis in AXES)
+_MAX_ELEMENTS = 2**56
 
 
 def view(
@@ -84,7 +86,22 @@ def as_shape(rec: Recorder, shape: Any) -> list[Index]:
     sizes = as_sizes(rec, shape)
     for size in sizes:
         facts.ensure(rec, size, "a dimension is negative")
+    limit_size(rec, sizes)
     return sizes
+
+
+def limit_size(rec: Recorder, sizes: Sequence[Index]) -> None:
+    """Leave absurd shapes to NumPy. An array that is fused away would never fail to fit."""
+    total, why = product(size for size in sizes if size != 0), "an array is too big"
+    if isinstance(total, Poly) and all(atom.is_size for atom in atoms(total)):
+        return
+    if facts.assumed(rec, _MAX_ELEMENTS - total):
+        return
+    rough: Operand = 1.0  # The exact product might wrap.
+    for size in sizes:
+        factor = numbers.to_float(rec, facts.maximum(rec, size, 1))
+        rough = numbers.binary(rec, np.multiply, rough, factor)
+    rec.check(numbers.binary(rec, np.less_equal, rough, float(_MAX_ELEMENTS)), why)
 
 
 @primitive(np.transpose)
@@ -114,7 +131,7 @@ def is_one(rec: Recorder, size: Index) -> bool:
 
 def common_size(rec: Recorder, left: Index, right: Index) -> Index:
     """The size to which two sizes broadcast."""
-    left, right = rec.settle(left), rec.settle(right)
+    left, right = facts.settled(rec, left), facts.settled(rec, right)
     if left == 1 or right == 1:
         return right if left == 1 else left
     if not facts.assumed_equal(rec, left, right):
@@ -123,7 +140,7 @@ def common_size(rec: Recorder, left: Index, right: Index) -> Index:
                 return other
         if not facts.decide_equal(rec, left, right, likely=True):
             _mismatch(rec, left, right)
-    return rec.settle(left if is_dynamic(right) else right)  # type: ignore[no-any-return]
+    return facts.settled(rec, left if is_dynamic(right) else right)
 
 
 def _mismatch(rec: Recorder, *sizes: Index) -> None:
@@ -249,7 +266,7 @@ def _chains(rec: Recorder, kind: Array, axes: list[int]) -> bool:
     if Array.dense(kind.dtype, kind.shape).strides == kind.strides:
         return True
     axes = [k for k in axes if not is_one(rec, kind.shape[k])]
-    for outer, inner in zip(axes, axes[1:], strict=False):
+    for outer, inner in itertools.pairwise(axes):
         if not facts.decide_equal(
             rec, kind.strides[outer], kind.strides[inner] * kind.shape[inner]
         ):
@@ -291,10 +308,9 @@ def is_contiguous(rec: Recorder, array: Value) -> bool:
     kind = array.type
     dense = Array.dense(kind.dtype, kind.shape).strides
     for size, stride, wanted in zip(kind.shape, kind.strides, dense, strict=True):
-        if stride != wanted and not is_one(rec, size):
-            if not facts.decide_equal(rec, stride, wanted):
-                facts.ensure(rec, size - 2, "a short axis makes an array contiguous")
-                return False
+        if not (stride == wanted or is_one(rec, size) or facts.decide_equal(rec, stride, wanted)):
+            facts.ensure(rec, size - 2, "a short axis makes an array contiguous")
+            return False
     return True
 
 

@@ -113,18 +113,19 @@ def _slide(a: Any, kernel: Any, mode: Any) -> Any:
     assert taps > 0
     assert len(a) >= taps
     a, kernel = a.astype(dtype, copy=False), kernel.astype(dtype, copy=False)
-    if mode != "valid":
-        before = taps - 1 if mode == "full" else taps // 2
-        a = np.pad(a, (before, taps - 1 if mode == "full" else taps - before - 1))
-    length = len(a) - taps + 1
-    result = np.zeros(length, dtype)
+    before = 0 if mode == "valid" else taps - 1 if mode == "full" else taps // 2
+    length = len(a) if mode == "same" else len(a) - taps + 1 + 2 * before
+    result = np.empty(length, dtype)
     # Tap by tap over a block that stays in cache, so that the outputs fill the lanes.
     for block in range((length + _BLOCK - 1) // _BLOCK):
         start = block * _BLOCK
-        count = min(_BLOCK, length - start)
-        part = span(result, start, count)
+        stop = min(start + _BLOCK, length)
+        span(result, start, stop - start)[...] = 0
         for k in range(taps):
-            part += span(a, start + k, count) * item(kernel, k)
+            first = max(start, before - k)
+            count = max(min(stop, len(a) + before - k) - first, 0)
+            part = span(result, first, count)
+            part += span(a, first + k - before, count) * item(kernel, k)
     return silent(result)
 
 

@@ -14,6 +14,7 @@ from tracejit.ops.intrinsics import (
     as_size,
     decline,
     fixed,
+    iota,
     is_contiguous,
     item,
     joined,
@@ -154,19 +155,21 @@ def tile(A: Any, reps: Any) -> Any:
     return copies.reshape([count * size for count, size in pairs])
 
 
-def _owners(counts: Any) -> Any:
-    """Each position, as many times as its count says."""
-    counts = counts.astype(np.intp)
+def _repeat_each(values: Any, counts: Any) -> Any:
+    """Each element of a vector, as many times as its count says."""
+    counts = counts.astype(np.intp, copy=False)
     assert (counts.astype(np.uint64) < _MAX_REPEATS).all()
     assert len(counts) < _MAX_REPEATS
-    owners = np.empty(int(counts.sum()), np.intp)
+    result = np.empty(int(counts.sum()), values.dtype)
     filled = 0
     for k in range(len(counts)):
-        count = as_size(item(counts, k))
-        for offset in range(min(count, len(owners) - filled)):
-            set_item(owners, filled + offset, k)
+        # Another thread may have changed the counts since they were added up.
+        count = max(min(as_size(item(counts, k)), len(result) - filled), 0)
+        value = item(values, k)
+        for offset in range(count):
+            set_item(result, filled + offset, value)
         filled = advanced(filled, count)
-    return owners
+    return result
 
 
 @composite(np.repeat, (np.ndarray, "repeat"))
@@ -182,7 +185,9 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
         if not plausible(len(counts) == length):
             decline()
         same_shape(counts.shape, (length,))
-        return taken(a, _owners(counts), axis)
+        if a.ndim == 1:
+            return _repeat_each(a, counts)
+        return taken(a, _repeat_each(iota(length), counts), axis)
     count = as_int(repeats)
     copies = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, length, count, *after))
     return copies.copy().reshape((*before, length * count, *after))
@@ -244,7 +249,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
     is_fortran = not is_contiguous(a) and is_contiguous(a.T)
     result = np.empty(shape, a.dtype, order="F" if is_fortran else "C")
     # Each axis is padded across the axes that are done, so the last has the corners.
-    regions = (result,)
+    regions: tuple[Any, ...] = (result,)
     for axis in axes_of(a)[::-1]:
         regions = (span(regions[0], widths[axis][0], a.shape[axis], axis), *regions)
     regions[0][...] = a

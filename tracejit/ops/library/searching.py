@@ -17,27 +17,48 @@ from tracejit.ops.intrinsics import (
     numeric,
     plausible,
     promoted,
+    rows_of,
     same_shape,
     set_item,
     silent,
     span,
     taken,
 )
-from tracejit.ops.library.helpers import axes_of, scalar_if_0d
+from tracejit.ops.library.helpers import axes_of, placed, scalar_if_0d
 from tracejit.ops.table import composite
+
+#: Masks come in runs, so blocks this long are often all hits or all misses.
+_BLOCK = 64
+#: Comparing a key with this many elements, in vectors, beats bisecting.
+_FEW = 32
+
+
+def _list_hits(flat: Any, start: Any, length: Any, found: Any, filled: Any) -> None:
+    """Every position is written and only hits advance, which needs spare slots but no branch."""
+    for k in range(length):
+        set_item(found, filled, start + k)
+        filled = advanced(filled, 1, item(flat, start + k))
 
 
 @composite(np.flatnonzero)
 def flatnonzero(a: Any) -> Any:
     flat = numeric(a).astype(bool, copy=False).reshape(-1)
-    count = as_size(np.count_nonzero(flat), len(flat))
-    # Every position is written and only hits advance, which needs no branch but a spare slot.
-    found = np.empty(count + 1, np.intp)
+    blocks = len(flat) // _BLOCK
+    rest = as_size(np.intp(len(flat) % _BLOCK), _BLOCK)
+    counts = rows_of(flat, blocks, _BLOCK).sum(1, np.uint8)
+    total = counts.sum(0, np.intp) + span(flat, blocks * _BLOCK, rest).sum()
+    count = as_size(total, len(flat))
+    found = np.empty(count + _BLOCK, np.intp)
     filled = 0
-    for k in range(len(flat)):
-        # Another thread may change the array between the count and this loop.
-        set_item(found, min(filled, count), k)
-        filled = advanced(filled, 1, item(flat, k))
+    for block in range(blocks):
+        hits, start = as_size(item(counts, block), _BLOCK), advanced(0, block * _BLOCK)
+        if hits == _BLOCK:
+            for k in range(_BLOCK):
+                set_item(found, filled + k, start + k)
+        elif hits:
+            _list_hits(flat, start, _BLOCK, found, filled)
+        filled = advanced(filled, hits)
+    _list_hits(flat, blocks * _BLOCK, rest, found, filled)
     return span(found, 0, count)
 
 
@@ -50,6 +71,7 @@ def _table_of_hits(a: Any) -> Any:
     for outer in np.ndindex(a.shape[:-1]):
         line = hits[outer]
         for k in range(len(line)):
+            # Another thread may change the array between the count and this loop.
             entry = item(table, min(filled, count))
             for axis, index in enumerate((*outer, k)):
                 set_item(entry, axis, index)
@@ -110,6 +132,8 @@ def _bisect(a: Any, key: Any, right: bool) -> Any:
 
 def positions_in(a: Any, keys: Any, right: bool) -> Any:
     """`np.searchsorted`, in a vector of the keys' dtype that is sorted and not empty."""
+    if not plausible(len(a) > _FEW):
+        return _precedes(placed(a, keys.ndim, keys.ndim + 1), keys[..., None], right).sum(-1).copy()
     result = np.empty(keys.shape, np.intp)
     flat, places = keys.reshape(-1), result.reshape(-1)
     for k in range(len(flat)):

@@ -204,16 +204,19 @@ def _without_nan(a: Any, filler: Any) -> Any:
     return np.where(np.isnan(a), a.dtype.type(filler), a) if is_inexact(a) else a
 
 
-def _ignoring_nan(function: Any, plain: Any, filler: int) -> None:
+def _ignoring_nan(function: Any, running: Any, fn: np.ufunc) -> None:
     @composite(function)
-    def total(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-        return plain(_without_nan(a, filler), axis, dtype, **options)
+    def total(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
+        return ufunc_reduce(fn, _without_nan(a, fn.identity), axis, dtype, None, keepdims)
+
+    @composite(running)
+    def running_total(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+        plain = np.cumsum if fn is np.add else np.cumprod
+        return plain(_without_nan(a, fn.identity), axis, dtype)
 
 
-_ignoring_nan(np.nansum, np.sum, 0)
-_ignoring_nan(np.nanprod, np.prod, 1)
-_ignoring_nan(np.nancumsum, np.cumsum, 0)
-_ignoring_nan(np.nancumprod, np.cumprod, 1)
+_ignoring_nan(np.nansum, np.nancumsum, np.add)
+_ignoring_nan(np.nanprod, np.nancumprod, np.multiply)
 
 
 def _nan_extremes(function: Any, locator: Any, fn: np.ufunc, name: str, filler: float) -> None:

@@ -1,0 +1,69 @@
+"""Every entry of the table of lowerings gives what NumPy gives."""
+
+import ast
+import functools
+import math
+import operator
+
+import numpy as np
+import pytest
+from ops.cases import GROUPS, IN_LOOPS
+from ops.comparison import accepted, faults, operands
+
+import tracejit.frontend.calls  # noqa: F401  It fills the table.
+from tracejit.ops.table import COMPOSITES, PRIMITIVES
+
+#: Each layout and each kind of dtype occurs, though not in every pairing.
+VARIANTS = [("float64", "C"), ("float32", "F"), ("int16", "strided"), ("complex128", "C")]
+EDGE_VARIANTS = [("float64", "strided"), ("bool", "F")]
+
+
+def _variants_of(name, variants):
+    return [(name, *variant) for variant in (variants if GROUPS[name][0] else variants[:1])]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "layout"), [case for name in GROUPS for case in _variants_of(name, VARIANTS)]
+)
+def test_calls_compile_whole_and_match_numpy(name, dtype, layout):
+    kinds, sources = GROUPS[name]
+    make = functools.partial(operands, dtype, layout)
+    if dtype != "float64":
+        sources = accepted(sources, make)
+    assert faults(sources, make, lowered=np.dtype(dtype).kind in (kinds or "f")) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "layout"),
+    [case for name in GROUPS for case in _variants_of(name, EDGE_VARIANTS)],
+)
+def test_edge_values_match_numpy(name, dtype, layout):
+    make = functools.partial(operands, dtype, layout, edges=True)
+    assert faults(accepted(GROUPS[name][1], make), make, lowered=False) == []
+
+
+def test_small_linear_algebra_stays_in_a_native_loop():
+    start = "a = s @ s.T + np.eye(5); r = 0 * a; for _ in range(n): r += "
+    sources = [f"{start}{call}; r" for call in IN_LOOPS]
+    assert faults(sources, functools.partial(operands, "float64")) == []
+
+
+def _entries_used(source):
+    scope = {"np": np, "math": math, "operator": operator}
+    for node in ast.walk(ast.parse(source.replace("; ", "\n"))):
+        if isinstance(node, ast.Subscript) and ast.unparse(node.value) in ("np.mgrid", "np.ogrid"):
+            yield type(np.mgrid).__getitem__
+        if isinstance(node, ast.Call):
+            try:
+                function = eval(ast.unparse(node.func), scope)
+            except NameError:
+                yield np.ndarray, node.func.attr
+            else:
+                is_method = isinstance(getattr(function, "__self__", None), np.ufunc)
+                yield (np.ufunc, function.__name__) if is_method else function
+
+
+def test_every_entry_has_a_case():
+    sources = [*IN_LOOPS, *(source for _, group in GROUPS.values() for source in group)]
+    used = {entry for source in sources for entry in _entries_used(source)}
+    assert (PRIMITIVES.keys() | COMPOSITES.keys()) - used == set()

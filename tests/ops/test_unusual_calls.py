@@ -1,0 +1,118 @@
+"""Calls that raise, warn or have no lowering behave as NumPy's, whichever path they take."""
+
+import functools
+import warnings
+
+import numpy as np
+import pytest
+from ops.comparison import faults, operands
+
+import tracejit
+
+UNUSUAL = """
+    np.zeros(n << 60).sum() ## np.ones((n << 31, n << 31)).sum() ## np.arange(n << 61).max()
+    np.zeros((counts[0] + 1 << 40, counts[0] + 1 << 40)).size ## (mask[0] & False) - np.uint8(n)
+    v[i * 9] ## v[mask[1:]] ## np.take(v, 19) ## v[v > 99].max() ## v[v > 99].mean() ## v[:0].sum()
+    v[:0].max(initial=x) ## np.nanmax(v * np.nan) ## np.nanmean(v * np.nan)
+    np.average(v, weights=v * 0) ## np.average(m, weights=v) ## np.bincount(i)
+    np.bincount(counts[:0], v[:0], n) ## np.bincount(counts[:0], None, n)
+    np.bincount(counts, v * np.inf) ## np.bincount(v) ## np.bincount(mask) ## np.repeat(v, i)
+    np.repeat(v, -1) ## np.repeat(v, counts[:1]) ## np.repeat(v[:0], counts[:0]) ## np.tile(m.T, 1)
+    np.tile(v, 0) ## np.tile(e, n) ## np.tile(v[:0], (2, 2)) ## np.searchsorted(v, w)
+    np.searchsorted(v[:0], w) ## np.searchsorted(ordered, [np.nan, np.inf])
+    np.digitize(x, ordered) ## np.digitize(v, ordered[::-1]) ## np.interp(v, w, v)
+    np.interp([np.nan, np.inf], ordered, v) ## np.interp(v, [0, 0, 1, 1], short)
+    np.histogram(v * 0) ## np.histogram(v[:0]) ## np.histogram(v, 0) ## np.histogram(v, "auto")
+    np.histogram(v, w) ## np.histogram(j, 4, (0, 4))
+    np.histogram(np.arange(101) / 100, 10, (0, 1)) ## np.histogram(v, weights=w)
+    np.histogram(np.float32(np.arange(-9, 111) / 100), 7, (0.1, 0.8))
+    np.histogram(j, 3, (0.5, 3.5)) ## np.pad(short, 9, "reflect") ## np.pad(v, -1) ## np.pad(v, 1.0)
+    np.pad(v[:0], 1, "edge") ## np.pad(m, [[1], [2]]) ## np.pad(j, 1, constant_values=np.nan)
+    np.pad(m.T, 1, "mean") ## np.pad(m[:1].T, 1) ## np.concatenate((m, v)) ## np.concatenate(m)
+    np.concatenate([]) ## np.concatenate((m.T[:, :1], m.T), 1) ## np.stack((v, short))
+    np.split(v, 2) ## np.split(v, [9, 2, 40]) ## np.squeeze(m, 0) ## np.squeeze(v[:1])
+    np.squeeze(e) ## np.einsum("ij->ji", m) ## np.einsum("ii->i", s) ## np.einsum("ij,ij", m, s)
+    np.einsum("i,i", v * np.inf, v * 0) ## np.einsum("ij,jk", s, m, optimize=True)
+    np.einsum("i,", v, x) ## np.einsum("ij,j", m[:, :0], v[:0]) ## np.einsum("...->", t)
+    np.convolve(v[:0], v) ## np.convolve(v * np.inf, short) ## np.correlate(short, v, "full")
+    np.cross(v, v) ## np.cross(xyz.T, xyz.T[::-1], axis=0) ## np.kron(m.T, s) ## np.kron(v, s)
+    np.arange(0, 1, 0) ## np.arange(0.0, n, -x) ## np.arange(250, 260, dtype=np.uint8)
+    np.arange(np.int8(n)) ## np.arange(np.int32(0), np.int32(n), np.int32(1)) ## np.arange(True)
+    np.linspace(0, 1, -1) ## np.linspace(0, np.inf, 1) ## np.linspace(0, 1, 0) ## np.linspace(v, 1)
+    np.linspace(0, 1, x) ## np.mgrid[n:0, 0:2] ## np.mgrid[0:1:1j, :2] ## np.mgrid[n:0:-1, :2]
+    np.indices(()) ## np.indices((n,)) ## np.eye(-1) ## np.diag(t) ## np.diag(v[:0], 1)
+    np.diagonal(m, 30) ## np.tril(v) ## np.diff(e) ## np.diff(v, 0) ## np.diff(mask)
+    np.diff(v[:0]) ## np.gradient(v[:1]) ## np.gradient(v, w) ## np.cumsum(v[:0]) ## np.cumsum(e)
+    np.cumsum(mask) ## np.cumsum(v, dtype=int) ## np.less.accumulate(v)
+    np.divide.accumulate(counts + 1) ## np.round(i * 17, -1) ## np.round(mask) ## np.round(x, 1)
+    np.round(n) ## np.round(j.T) ## np.round(v * 1e307, 2) ## np.isclose(np.inf, np.inf)
+    np.isclose(n, x) ## np.isclose(v, 1j) ## np.isclose(i, counts)
+    np.isclose(v * np.inf, w * np.inf) ## np.polyval([], v) ## np.select([v], [v])
+    np.select([mask], [np.uint8(v * 0)], -1) ## np.select([True], [n]) ## np.linalg.norm(t, 2)
+    np.linalg.norm(s, 2) ## np.linalg.norm(v[:0], np.inf) ## np.linalg.norm(e)
+    np.linalg.norm(v, "fro") ## np.linalg.norm(v, -1) ## np.sum(m, 2) ## np.sum(m, (0, 0))
+    np.sum(m, ()) ## np.sum(i, initial=x) ## np.max(v, initial=None) ## np.sum(v, where=counts)
+    np.var(v, ddof=19) ## np.mean(i, dtype=int) ## np.mean([]) ## np.ptp(mask) ## np.any(v, 0, None)
+    np.unravel_index(95, m.shape) ## np.unravel_index(counts, (2, 3)) ## np.roll(m, (1, 2), (0, 0))
+    np.roll(v[:0], 1) ## np.roll(m.T, 1) ## np.roll(v, x) ## np.rot90(m, 0) ## np.flip(e)
+    np.put(v, [0, 99], x) ## np.put(v, i, short) ## np.put(m.T, i, x) ## np.put(v, i, v)
+    np.put(i, 0, x) ## np.putmask(v, mask, short) ## np.putmask(v, mask, v[::-1]) ## v.fill([1])
+    np.copyto(i, v) ## np.copyto(i, x) ## np.copyto(v, v[::-1], where=mask) ## np.copyto(mask, n)
+    np.copyto(i, v, "unsafe") ## np.fill_diagonal(s, s[0]) ## np.fill_diagonal(m.T, x, wrap=True)
+    np.fill_diagonal(j, np.float64(np.nan)) ## np.fill_diagonal(s, short) ## np.take(v[:0], i[:0])
+    np.take(v, []) ## np.take(m, 1, 0) ## np.take(m.T, 1, 1) ## np.take(m[:0], 99, 1)
+    np.size([1, 2]) ## np.take_along_axis(m, v, 1) ## np.compress(mask, short) ## np.nonzero(e)
+    np.argwhere(m[:0]) ## np.isscalar("text") ## np.isscalar(None) ## np.ndim("text")
+    np.real(True) ## np.imag(v) ## np.atleast_2d(n) ## np.array_equal(v, None) ## np.meshgrid(m)
+    np.unique(i) + 1 ## np.sort(m) * 2 ## np.fft.rfft(t) * 2 ## np.median(m, 1, keepdims=True) - m
+    np.percentile(v, [10, 90]) ## np.cov(m) + s ## np.linalg.svd(m) ## np.frexp(v) ## v.sort()
+    round(mask[0]) ## round(np.array(x)) ## math.floor(counts[0] + 2**62 + 1) ## math.floor(mask[0])
+    math.gcd(n, 12)
+"""
+LINES = [line.strip() for line in UNUSUAL.strip().splitlines()]
+
+
+@pytest.mark.parametrize("line", LINES, ids=lambda line: line.partition(" ## ")[0])
+def test_unusual_calls_match_numpy(line):
+    make = functools.partial(operands, "float64")
+    found = [fault for x in line.split(" ## ") for fault in faults([x], make, lowered=False)]
+    assert found == []
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: np.unique(a) * 2,
+        lambda a: np.unique(a, return_counts=True)[1] / len(a),
+        lambda a: np.trim_zeros(np.sort(a)).sum(),
+        lambda a: np.fft.rfft(a).real.sum() // 1e9,
+    ],
+)
+def test_sizes_that_a_trial_call_cannot_tell_cause_no_retrace(function):
+    jitted, rng = tracejit.jit(function, hot=0, strict=True), np.random.default_rng(0)
+    for size, highest in ((100, 3), (100, 50), (333, 9)):
+        a = rng.integers(0, highest, size)
+        np.testing.assert_array_equal(jitted(a), function(a))
+    assert (jitted.stats().traces, jitted.stats().exits) == (1, 0)
+
+
+def test_elements_that_a_mask_skips_do_not_warn():
+    def invert_positive(a):
+        a[a > 0] = np.log(1 / a[a > 0])
+
+    expected = np.arange(-50.0, 50.0)
+    actual, jitted = expected.copy(), tracejit.jit(invert_positive, hot=0, strict=True)
+    invert_positive(expected)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        jitted(actual)
+    np.testing.assert_allclose(actual, expected, atol=1e-15)
+    assert (jitted.stats().compiled_calls, caught) == (1, [])
+
+
+def test_elements_that_a_mask_skips_leave_gradients_finite():
+    def loss(scale, a):
+        return (scale * np.log(a[a > 0]) / scale**3).sum()
+
+    a = np.arange(-5.0, 5.0)
+    total = np.log(a[a > 0]).sum()
+    assert tracejit.grad(loss)(2.0, a) == pytest.approx(-2 * total / 8)

@@ -1,0 +1,125 @@
+"""Write docs/coverage.md from the table of lowerings: `python -m tools.coverage`."""
+
+# ruff: noqa: E501  A row of a Markdown table cannot be wrapped.
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import pathlib
+import textwrap
+from typing import Any
+
+import numpy as np
+
+import tracejit.frontend.calls  # noqa: F401  It fills the table.
+from tracejit.ops.table import COMPOSITES, PRIMITIVES
+
+PAGE = pathlib.Path(__file__).parent.parent / "docs" / "coverage.md"
+
+_TITLES = {
+    "creation": "New arrays, copies and casts",
+    "making": "Ranges, grids and special matrices",
+    "views": "Views and shapes",
+    "shaping": "Views and shapes",
+    "joining": "Joining, splitting, repeating and padding",
+    "indexing": "Chosen elements",
+    "picking": "Chosen elements",
+    "searching": "Searching and counting",
+    "counting": "Searching and counting",
+    "elementwise": "Functions of each element",
+    "arithmetic": "Functions of each element",
+    "statistics": "Reductions",
+    "scans": "Running totals and differences",
+    "products": "Products and norms",
+    "algebra": "Products and norms",
+    "einsum": "Products and norms",
+    "numbers": "Python's numbers",
+    "python_math": "Python's numbers",
+}
+
+_INTRODUCTION = """\
+# NumPy coverage
+
+<!-- Written by `python -m tools.coverage`. Edit that script, not this page. -->
+
+A call of a NumPy function gives NumPy's result in one of three ways. `f.explain(*args)` says
+which, by source line.
+
+| Way | When | Cost |
+|---|---|---|
+| Lowered | The function and its arguments are listed below. | It is compiled with the code around it. |
+| Library call | Any other pure function or argument: sorting, `unique`, `median`, `percentile`, `cov`, `np.fft`, most of `np.linalg`. | NumPy runs it between two kernels. It is no graph break, but a loop around it is not native. |
+| Handed to CPython | NumPy would raise or warn, or the data are unusual (see below). | Python finishes the call. It counts in `f.stats().exits`. |
+
+Kernels handle bool, all integers, float16, float32, float64, complex64 and complex128, in any
+memory order.
+
+## Always lowered
+
+- Every operator, and every ufunc of one result, with `out`, `where` and `dtype`; also `np.divmod`.
+  A ufunc of another package, such as `scipy.special.erf`, runs through its own inner loop.
+- Indexing with integers, slices, `None`, `...`, integer arrays and masks, to read, write and
+  update. With a cheap elementwise `f`, `a[m] = f(b[m])`, `a[m] += x` and `f(a[m]).sum()` run under
+  the mask, without packing the elements.
+
+## Limits of the lowerings
+
+| Function | Library call | Handed to CPython |
+|---|---|---|
+| `sum`, `prod`, `var`, `einsum`, `convolve` | float16 | |
+| `min`, `max`, `argmin`, `argmax`, `searchsorted` | Complex numbers | |
+| `searchsorted`, `interp` | Many keys, but a table over 256 times as long | An unsorted table |
+| `digitize` | | Decreasing bins |
+| `bincount`, `einsum`, `convolve`, `correlate`, `interp`, `vdot` | | A result that is not finite, of which NumPy gives no warning |
+| `einsum` | A result that is a view | |
+| `convolve`, `correlate` | A kernel of over 512 elements | |
+| `histogram` | Bins chosen by name | All values equal, with no `range` |
+| `pad` | Modes other than constant, edge, wrap, reflect and symmetric; a border wider than the array | |
+| `gradient` | Uneven spacing | |
+| `round` | Integers to negative decimals; complex numbers | |
+| `linalg.norm` | Norms that need singular values | |
+| `linalg.inv`, `det`, `solve`, `cholesky` | Outside a loop, or not in double precision | |
+| `concatenate` and the stacks | A list whose length varies | |
+"""
+
+
+def _name(key: Any) -> str:
+    if isinstance(key, tuple):
+        return f"{key[0].__name__}.{key[1]}"
+    if key is type(np.mgrid).__getitem__:
+        return "np.mgrid`, `np.ogrid"
+    for prefix, module in (("np.", np), ("np.linalg.", np.linalg), ("", builtins)):
+        if getattr(module, key.__name__, None) is key:
+            return prefix + key.__name__
+    return f"{key.__module__.lstrip('_').replace('numpy', 'np')}.{key.__name__}"
+
+
+def _arguments(key: Any, lowering: Any) -> str:
+    """The optional arguments that the lowering takes by name."""
+    parameters = [*inspect.signature(lowering).parameters.values()][key in PRIMITIVES :]
+    optional = (x for x in parameters if x.default is not x.empty and x.kind != x.POSITIONAL_ONLY)
+    return ", ".join(f"`{parameter.name}`" for parameter in optional)
+
+
+def _section(title: str, rows: dict[str, list[str]]) -> str:
+    lines = [f"## {title}", ""]
+    if plain := rows.pop("", None):
+        lines += [textwrap.fill(", ".join(sorted(plain)) + ".", 100), ""]
+    if rows:
+        lines += ["| Functions | Optional arguments |", "|---|---|"]
+        lines += sorted(f"| {', '.join(sorted(names))} | {x} |" for x, names in rows.items())
+        lines.append("")
+    return "\n".join(lines)
+
+
+def page() -> str:
+    sections: dict[str, dict[str, list[str]]] = {title: {} for title in _TITLES.values()}
+    for key, lowering in (PRIMITIVES | COMPOSITES).items():
+        rows = sections[_TITLES[lowering.__module__.rpartition(".")[2]]]
+        rows.setdefault(_arguments(key, lowering), []).append(f"`{_name(key)}`")
+    return "\n".join([_INTRODUCTION, *(_section(*item) for item in sections.items())])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
