@@ -1,4 +1,4 @@
-"""Scalar NumPy functions whose gradients are timed. Each is differentiated by its first argument."""
+"""Scalar NumPy functions whose gradients, by their first argument, are timed."""
 
 from collections.abc import Callable
 from typing import Any

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.autodiff import emit
+from tracejit.autodiff import boxes, emit
 from tracejit.autodiff.errors import GradientError
 from tracejit.ir.nodes import VIEWS, Op, root_of
 from tracejit.ir.poly import Index, atoms
@@ -24,6 +24,8 @@ class Adjoints:
         self._pending: dict[Value, Operand] = {}
         self._shadows: dict[Value, Value] = {}
         self._originals: dict[Value, Value] = {}
+        #: Changes to slices wait here, so that those of one stencil can share a pass.
+        self._waiting: dict[Value, boxes.Changes] = {}
 
     def wants(self, operand: Operand) -> bool:
         return type(operand) is Value and root_of(operand) in self.active
@@ -36,10 +38,11 @@ class Adjoints:
 
     def has(self, array: Value) -> bool:
         root = self._originals.get(root_of(array), root_of(array))
-        return root in self._pending or root in self._shadows
+        return root in self._pending or root in self._shadows or root in self._waiting
 
     def take(self, value: Value) -> Operand | None:
         """The whole gradient of a value, at the point where it is defined."""
+        self._settle(value)
         if value not in self._shadows:
             return self._pending.pop(value, None)
         shadow = self._shadows.pop(value)
@@ -65,11 +68,50 @@ class Adjoints:
                 value.node.where,
             )
         root = self._originals.get(value, value)
+        self._settle(root)
         if root not in self._shadows:
             start = self._pending.pop(root, root.type.dtype.type(0))
             kind = Array.dense(root.type.dtype, shape_of(root) if is_array(root) else [1])
             self._shadows[root] = rec.map(kind, "cast", [start])
         return self._shadows[root]
+
+    def adopt(self, buffer: Value, gradient: Value) -> None:
+        """`add`, of an array that nothing else uses and that may be changed in place."""
+        if self.wants(buffer) and not self.has(buffer) and buffer not in self._originals:
+            self._shadows[buffer] = gradient
+        else:
+            self.add(buffer, gradient)
+
+    def clear(self, array: Value) -> Value:
+        """The gradient of an array or view that a store replaces. It is zero from then on."""
+        shadow = self.shadow(array)
+        gradient = emit.fresh(self.rec, shadow)
+        if (box := boxes.box_of(self.rec, array)) is None:
+            emit.write(self.rec, Op.ASSIGN, [shadow, array.type.dtype.type(0)])
+        else:
+            self._changes(array).cleared = box
+        return gradient
+
+    def _changes(self, view: Value) -> boxes.Changes:
+        root = self._originals.get(root_of(view), root_of(view))
+        return self._waiting.setdefault(root, boxes.Changes())
+
+    def _settle(self, root: Value) -> None:
+        if (changes := self._waiting.pop(root, None)) is None:
+            return
+        if root not in self._shadows:
+            kind = Array.dense(root.type.dtype, self.rec.settle(root).type.shape)
+            self._shadows[root] = self.rec.value(kind, Op.ALLOC)
+            changes.cleared = boxes.whole(root)
+            if root in self._pending:
+                changes.add(self.rec, changes.cleared, self._pending.pop(root))
+        changes.apply(self.rec, self._shadows[root])
+
+    def settle_all(self) -> None:
+        """Nothing may wait across the edge of a region."""
+        # A cleared buffer goes last, since the others' terms may be read straight from it.
+        for root in sorted(self._waiting, key=lambda x: self._waiting[x].cleared is not None):
+            self._settle(root)
 
     def add(self, operand: Operand, gradient: Operand) -> None:
         """Add to the gradient of an operand. One that was broadcast gets the sum."""
@@ -85,7 +127,9 @@ class Adjoints:
             self._add_to_view(operand, gradient)
             return
         root = self._originals.get(operand, operand)
-        if root in self._shadows:
+        if root in self._waiting:
+            self._waiting[root].add(rec, boxes.whole(rec.settle(root)), gradient)
+        elif root in self._shadows:
             if is_array(root):
                 self._increase(self._shadows[root], gradient)
             else:
@@ -119,6 +163,8 @@ class Adjoints:
                 owners = [next(j for j, group in enumerate(moved) if k in group) for k in used]
                 summed = views.view(rec, summed, whole, [AXIS[j] for j in owners])
             self.add(base, summed)
+        elif (box := boxes.box_of(rec, view)) is not None:
+            self._changes(view).add(rec, box, gradient)
         elif not used:
             self.add_at(base, indices, summed)
         else:

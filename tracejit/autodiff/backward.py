@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from tracejit.autodiff import emit, history, memory, rules
 from tracejit.autodiff.activity import find_active
 from tracejit.autodiff.adjoints import Adjoints
+from tracejit.autodiff.copies import read_originals
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.history import History
 from tracejit.autodiff.replay import Replay, check_complete, is_unrepeatable
@@ -92,12 +93,13 @@ class _Sweep:
         replay.env[upstream] = emit.fresh(self.rec, g)
         gradients = replay.run(region.body, {region: list}, region.results)
         for argument, gradient in zip(node.attrs["arguments"], gradients, strict=True):
-            if gradient is not None:
-                self.sums.add(argument, gradient)
+            # The rule may give an array that it captured, which is not ours to change.
+            self.sums.add(argument, self._copied(gradient))
 
     def _enter(self, region: Node, skipped: set[Value]) -> Replay:
         """Prepare the gradients and the values that a region's body takes from outside."""
         replay = Replay(self.rec, self.sums.active, {})
+        self.sums.settle_all()
         for root in memory.free_roots(region.body):
             if root in region.results:
                 continue
@@ -115,10 +117,16 @@ class _Sweep:
         start = len(self.rec.body)
         ends = replay.run(nodes, {region: list}, region.results)
         copy = self.rec.body[start:]
+        # The gradient of an array that a loop updates in place is updated in place too.
+        carried = [replay.env[x] for x in region.results if is_array(x) and region.op is Op.LOOP]
+        in_place = carried if not memory.Writes(copy).of(copy).isdisjoint(carried) else []
         for end, seed in zip(ends, seeds, strict=True):
-            if seed is not None:
+            if is_array(seed) and any(end is x for x in in_place):
+                self.sums.adopt(end, seed)
+            elif seed is not None:
                 self.sums.add(end, seed)
         _Sweep(self.sums, copy).run()
+        self.sums.settle_all()
 
     def _block(self, block: Node, written: set[Value]) -> None:
         rec = self.rec
@@ -153,20 +161,22 @@ class _Sweep:
         buffers = [root for root in memory.free_roots(loop.body) if root in written]
         buffers = [root for root in buffers if root not in loop.results]
         self._checkpoint(loop, buffers)
-        seeds = [self._carriable(sums.take_or_zero(value), value) for value in carried]
+        seeds = [self._copied(sums.take_or_zero(value)) for value in carried]
         replay = self._enter(loop, set(buffers))
         back = emit.counted_loop(rec, loop.inputs[0], seeds)
         flowing = {value: back.define(_gradient_type(value)) for value in carried}
         with rec.inside(back):
             index = loop.inputs[0] - 1 - back.attrs["index"].operand
             histories, reads = self._restore(replay, loop, buffers, index)
+            restored = [x for x in replay.env.values() if is_array(x) and x.node in back.body]
             starts = [replay.env[value] for value in carried]
             self._pull(replay, loop, loop.body, [flowing.get(value) for value in loop.results])
-            ends = [self._carriable(sums.take_or_zero(x), x) for x in starts]
-            emit.jump(rec, back, ends)
+            emit.jump(rec, back, self._distinct([sums.take_or_zero(x) for x in starts]))
         for value, kept in reads.items():
             copy = replay.env[value].node
             copy.op, copy.fn, copy.inputs, copy.attrs["data"] = Op.MAP, "cast", [kept], True
+        memory.prune(back)
+        read_originals(back.body, restored, private=True)
         read = memory.prune(back)
         check_complete(read, loop)
         for record in histories:
@@ -176,9 +186,18 @@ class _Sweep:
             if value in flowing:
                 sums.add(initial, flowing[value])
 
-    def _carriable(self, gradient: Operand, value: Value) -> Operand:
-        kind = _gradient_type(value)
-        return emit.in_layout(self.rec, gradient, kind) if isinstance(kind, Array) else gradient
+    def _copied(self, gradient: Operand) -> Operand:
+        if not is_array(gradient):
+            return gradient
+        return self.rec.map(_gradient_type(gradient), "cast", [gradient])
+
+    def _distinct(self, gradients: Sequence[Operand]) -> list[Operand]:
+        """Each array that a backward loop carries is a dense buffer of its own."""
+        result: list[Operand] = []
+        for x in gradients:
+            is_own = is_array(x) and root_of(x) is x and x.type == _gradient_type(x)
+            result.append(x if is_own and not any(x is y for y in result) else self._copied(x))
+        return result
 
     def _checkpoint(self, loop: Node, buffers: Sequence[Value]) -> None:
         if loop.attrs.get("segment") or any(map(is_unrepeatable, walk(loop.body))):

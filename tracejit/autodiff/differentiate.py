@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.autodiff import standalone, tracing, trees
+from tracejit.autodiff.copies import read_originals
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.recording import only
 from tracejit.frontend import calls, methods, sequences
@@ -69,6 +70,7 @@ def trace_gradient(
             raise GradientError(NOT_A_PAIR, t.where)
         output = pair[0]
     found = iter(tracing.gradients(t, t.body[start:], output, leaves))
+    read_originals(t.body[start:], leaves)
     gradients = trees.traced_map(t, forms, lambda _: next(found))
     return result, gradients[0] if single else gradients
 

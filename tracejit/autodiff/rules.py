@@ -182,10 +182,12 @@ def _store(sums: Adjoints, node: Node, _: Primal) -> None:
 
 def _assign(sums: Adjoints, node: Node, primal: Primal) -> None:
     rec, (array, value, *mask) = sums.rec, node.inputs
-    shadow, zero = sums.shadow(array), array.type.dtype.type(0)
-    mask = [primal(x) for x in mask]
-    g = emit.apply(rec, "where", mask[0], shadow, zero) if mask else emit.fresh(rec, shadow)
-    emit.write(rec, Op.ASSIGN, [shadow, zero, *mask])
+    if not mask:
+        sums.add(value, sums.clear(array))
+        return
+    shadow, zero, where = sums.shadow(array), array.type.dtype.type(0), primal(mask[0])
+    g = emit.apply(rec, "where", where, shadow, zero)
+    emit.write(rec, Op.ASSIGN, [shadow, zero, where])
     sums.add(value, g)
 
 
