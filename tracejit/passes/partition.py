@@ -9,6 +9,9 @@ from tracejit.ir.values import Object, Value, is_array, sizes_in, values_in
 from tracejit.passes.simplify import is_array_work
 
 _PYTHON_ONLY = (Op.PYTHON, Op.GUARD, Op.RETURN)
+_STARTS_NEST = (Op.ASSIGN, Op.STORE, Op.SCATTER, Op.REDUCE, Op.LOOP)
+#: LLVM's time grows faster than a function does, so straight-line code is cut about here.
+_MAX_NESTS, _MAX_NODES = 64, 2000
 
 
 def gather_kernels(body: list[Node], is_supported: Callable[[Node], bool]) -> list[Node]:
@@ -49,7 +52,10 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
     run: list[Node] = []
     made: set[Value] = set()
 
+    nests = 0
+
     def close() -> None:
+        nonlocal nests
         if not any(is_array_work(x) or x.op is Op.LOOP for x in walk(run)):
             result.extend(run)  # A call would cost more than it saves.
         else:
@@ -60,6 +66,7 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
             result.extend((kernel, *(x for x in run if x.op in VIEWS)))
         run.clear()
         made.clear()
+        nests = 0
 
     for node in body:
         if _is_native(node, is_supported):
@@ -67,6 +74,9 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
                 node.snapshot = node.body[0].snapshot
             run.append(node)
             made.update(node.results)
+            nests += sum(x.op in _STARTS_NEST for x in walk([node]))
+            if nests >= _MAX_NESTS or len(run) >= _MAX_NODES:
+                close()
             continue
         if run and _can_lead(node, run, made):
             node.snapshot = run[0].snapshot if node.can_exit else None

@@ -161,34 +161,41 @@ class Access:
         ]
 
     def _lane_pointers(self, array: Value, offset: Index) -> list[Reg] | None:
-        """Each lane's address, where they are evenly spaced and every lane is active.
+        """Each lane's address, where all may be used.
 
-        Plain loads and stores then beat the gather and scatter instructions.
+        Plain loads and stores beat the gather and scatter instructions on most CPUs.
         """
-        lanes, stride = self.scope.lanes, self._stride(offset)
-        if lanes is None or stride is None or lanes.count > _MAX_GATHERED:
+        fn, lanes, stride = self.fn, self.scope.lanes, self._stride(offset)
+        if lanes is None or lanes.count > _MAX_GATHERED or lanes.diverges:
             return None
+        if stride is None:
+            # Lanes come out of a vector quickest through memory.
+            table = fn.alloca("i64", count=lanes.count)
+            fn.emit(f"store volatile {self.scope.index(offset)}, {table}")
+            places = (fn.offset(table, k, "i64") for k in range(lanes.count))
+            return [self._pointer(array, fn.load(place, "i64")) for place in places]
         if lanes.mask is not None and not self._is_full:
             return None
         first = self.scope.first_lane(offset)
         shifts = (self.scope.index(stride * k) for k in range(1, lanes.count))
         start, (elem, count) = self._pointer(array, first), _memory_type(array)
-        return [start, *(self.fn.offset(start, shift, f"[{count} x {elem}]") for shift in shifts)]
+        return [start, *(fn.offset(start, shift, f"[{count} x {elem}]") for shift in shifts)]
 
-    def _assemble(self, array: Value, pointers: Sequence[Reg], part: int) -> Reg:
-        fn, (elem, _) = self.fn, _memory_type(array)
-        vector = fn.const(elem, 0, len(pointers))
-        for k, pointer in enumerate(pointers):
-            item = fn.load(
-                fn.offset(pointer, part, elem) if part else pointer, elem, 1, self._tags(array)
-            )
-            vector = fn.value(f"insertelement {vector}, {item}, i32 {k}", elem, len(pointers))
-        return vector
+    def _assemble(self, array: Value, pointers: Sequence[Reg]) -> list[Reg]:
+        fn, (elem, count), lanes = self.fn, _memory_type(array), len(pointers)
+        items = [fn.load(pointer, elem, count, self._tags(array)) for pointer in pointers]
+        if count > 1:
+            pairs = self._joined(items, range(2 * lanes))
+            return [fn.shuffle(pairs, None, range(part, 2 * lanes, 2)) for part in (0, 1)]
+        vector = fn.const(elem, 0, lanes)
+        for k, item in enumerate(items):
+            vector = fn.value(f"insertelement {vector}, {item}, i32 {k}", elem, lanes)
+        return [vector]
 
     def _gather(self, array: Value, offset: Index, lanes: Lanes) -> list[Reg]:
         fn, (elem, count) = self.fn, _memory_type(array)
         if each := self._lane_pointers(array, offset):
-            return [self._assemble(array, each, part) for part in range(count)]
+            return self._assemble(array, each)
         pointers = self._pointer(array, self.scope.index(offset))
         places = [fn.offset(pointers, k, elem) if k else pointers for k in range(count)]
         if lanes.count > _MAX_GATHERED and not lanes.diverges:
