@@ -289,7 +289,7 @@ def test_attributes_written_through_their_dict(state):
 
 @matches(X)
 def test_iterators_are_used_up(x):
-    pairs = zip(x, x[1:], strict=False)
+    pairs = zip(x, x[::-1], strict=True)
     first = sum(a * b for a, b in pairs)
     items = iter([1, 2, 3])
     head = next(items)

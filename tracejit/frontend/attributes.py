@@ -368,7 +368,7 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
         opaque.unknown_operation(t, setattr, base, name, value)
     elif type(in_class(cls, "__setattr__")) is types.FunctionType:
         t.invoke(_class_entry(t, cls, "__setattr__"), [base, name, value], {})
-    elif cls.__setattr__ is object.__setattr__ or cls is types.SimpleNamespace:
+    elif in_class(cls, "__setattr__") is object.__setattr__ or cls is types.SimpleNamespace:
         store_plainly(t, base, name, value)
     else:
         opaque.unknown_operation(t, setattr, base, name, value)

@@ -22,6 +22,7 @@ from tracejit.frontend import (
     protocols,
     scopes,
     sequences,
+    subscripts,
 )
 from tracejit.frontend.attributes import ABSENT
 from tracejit.frontend.examples import Instance
@@ -75,7 +76,7 @@ def _bool(t: Tracer, value: Sym, /) -> Sym:
 
 @handles(operator.setitem)
 def _setitem(t: Tracer, container: Sym, key: Sym, value: Sym, /) -> None:
-    operators.setitem(t, container, key, value)
+    subscripts.setitem(t, container, key, value)
 
 
 @handles(len)
@@ -158,7 +159,10 @@ def _hasattr(t: Tracer, base: Sym, name: Sym, /) -> Sym:
 
 @handles(setattr)
 def _setattr(t: Tracer, base: Sym, name: Sym, value: Sym, /) -> Sym:
-    return attributes.store(t, base, name, value) if type(name) is str else DECLINED  # type: ignore[func-returns-value]
+    if type(name) is not str:
+        return DECLINED
+    attributes.store(t, base, name, value)
+    return None
 
 
 @handles(object.__setattr__)
@@ -171,7 +175,10 @@ def _object_setattr(t: Tracer, base: Sym, name: Sym, value: Sym, /) -> Sym:
 
 @handles(delattr)
 def _delattr(t: Tracer, base: Sym, name: Sym, /) -> Sym:
-    return attributes.delete(t, base, name) if type(name) is str else DECLINED  # type: ignore[func-returns-value]
+    if type(name) is not str:
+        return DECLINED
+    attributes.delete(t, base, name)
+    return None
 
 
 @handles(types.SimpleNamespace)
@@ -257,6 +264,16 @@ def _exit_errstate(t: Tracer, state: Sym, /, *details: Sym) -> Sym:
 
 
 #: These do not look at what they are given, or see to choices themselves.
-TAKE_CHOICES = frozenset({
-    max, min, bool, print, setattr, object.__setattr__, functools.partial, dataclasses.replace, dict,
-})  # fmt: skip
+TAKE_CHOICES = frozenset(
+    {
+        max,
+        min,
+        bool,
+        print,
+        setattr,
+        object.__setattr__,
+        functools.partial,
+        dataclasses.replace,
+        dict,
+    }
+)

@@ -73,6 +73,10 @@ def _name(function: Sym) -> str:
         return _name(function.function)
     if type(function) is Closure:
         return function.code.co_name
+    if is_concrete(function) and hasattr(function, "__qualname__"):
+        name, module = str(function.__qualname__), getattr(function, "__module__", None)
+        is_bare = "." in name or module in (None, "builtins", "__main__")
+        return name if is_bare else f"{str(module).lstrip('_')}.{name}"
     return outside.label(function) or "this call"
 
 

@@ -6,6 +6,7 @@ import collections
 import enum
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,10 @@ from tracejit.frontend.symbolic import (
     Ref,
     Sym,
     class_of,
-    compound,
     is_literal,
     parts,
 )
+from tracejit.ir.expressions import example_of
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import (
     INT_MAX,
@@ -50,7 +51,7 @@ FACTORIES = (int, float, list, dict, set)
 _SHORT_TABLE = 16
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class DictView(Compound):
     source: Sym
     name: str
@@ -167,7 +168,7 @@ def is_readable(t: Tracer, value: Value) -> bool:
         return False
     if len(items) > _MAX_READ:
         return _table(items) is not None
-    return bool(facts.example_of(size) == len(items))
+    return bool(example_of(size) == len(items))
 
 
 def last_item(t: Tracer, value: Sym) -> Sym:

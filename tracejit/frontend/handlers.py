@@ -19,6 +19,7 @@ from tracejit.frontend import (
     outside,
     scopes,
     sequences,
+    subscripts,
 )
 from tracejit.frontend.examples import Instance
 from tracejit.frontend.instructions import Opcode
@@ -167,7 +168,7 @@ def import_from(t: Tracer, frame: Frame, name: str) -> Sym:
 @handles(Opcode.STORE_ITEM)
 def store_item(t: Tracer, frame: Frame, _: None) -> None:
     value, container, key = frame.pop(3)
-    operators.setitem(t, container, key, value)
+    subscripts.setitem(t, container, key, value)
 
 
 @handles(Opcode.DELETE_ITEM)
@@ -218,7 +219,7 @@ def grow(t: Tracer, frame: Frame, arg: tuple[str, int, int]) -> None:
     operands = frame.pop(count)
     container = frame.stack[-depth]
     if name == "__setitem__":
-        operators.setitem(t, container, *operands)
+        subscripts.setitem(t, container, *operands)
     elif name == "merge" and type(container) is not Ref:
         raise Unsupported(Reason.CONSTRUCT, "`**` with these keywords")
     else:

@@ -14,7 +14,7 @@ from tracejit.frontend.sequences import Cursor
 from tracejit.frontend.state import Anchor, Restart, State, Tracer
 from tracejit.frontend.symbolic import Ref, class_of, reachable
 from tracejit.frontend.templates import Either, Joiner, Number, Same, Template, instantiate
-from tracejit.ir.expressions import estimate
+from tracejit.ir.expressions import estimate, example_of
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, Poly, interval
 from tracejit.ir.values import INT, INT_MAX, Value, next_serial
@@ -167,9 +167,7 @@ class Loop:
     def _unroll_or_realise(self, ref: Ref) -> Restart:
         """Deal with an object that each iteration replaces, or changes the shape of."""
         t, count = self.t, self.count
-        small = (
-            count is not None and (facts.example_of(count) or _MAX_UNROLLED + 1) <= _MAX_UNROLLED
-        )
+        small = count is not None and (example_of(count) or _MAX_UNROLLED + 1) <= _MAX_UNROLLED
         fixed = isinstance(count, int) or (t.frame.trusted and facts.guard_of(count) is not None)
         if not (small and fixed) or self.site in t.memory.unrolled:
             return t.realise(ref)

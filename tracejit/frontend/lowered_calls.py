@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tracejit.frontend import containers, merging, outside, sequences
+from tracejit.frontend import containers, library_calls, merging, opaque, outside, sequences
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Choice, Mixed, Ref, Sym, assemble, class_of, parts
 from tracejit.ops.recorder import LimitReached
@@ -43,6 +43,13 @@ def attempt(t: Tracer, action: Callable[[], Sym]) -> Sym:
         roll_back()
         t.declined = error
         return DECLINED
+
+
+def in_python(t: Tracer, function: Any, *args: Sym) -> Sym:
+    """Apply an operator that has no lowering. Only on data is that no graph break."""
+    if library_calls.is_data(t, args):
+        return library_calls.call(t, function, args, {})
+    return opaque.unknown_operation(t, function, *args)
 
 
 def opened(t: Tracer, value: Sym) -> Any:

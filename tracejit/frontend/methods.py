@@ -67,9 +67,8 @@ def _of_list(t: Tracer, ref: Ref, name: str, args: Sequence[Sym]) -> Sym:
         args[0] = containers.fixed_key(t, args[0])
         if type(args[0]) is not int:
             return DECLINED
-    elif name not in ("append", "pop", "clear", "reverse"):
-        if not all(map(is_literal, (*items, *args))):
-            return DECLINED
+    elif name not in ("append", "pop", "clear", "reverse") and not is_literal((*items, *args)):
+        return DECLINED
     return _on_copy(t, ref, items, name, args, tuple)
 
 

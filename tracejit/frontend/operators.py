@@ -1,10 +1,8 @@
-"""Operators, subscripts and truth, on every kind of symbolic value."""
+"""Operators and truth, on every kind of symbolic value."""
 
 from __future__ import annotations
 
-import collections
 import enum
-import functools
 import operator
 import types
 from collections.abc import Sequence
@@ -18,19 +16,19 @@ from tracejit.frontend import (
     memmaps,
     merging,
     opaque,
-    outside,
     protocols,
     sequences,
+    subscripts,
 )
-from tracejit.frontend.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, remembered
+from tracejit.frontend.examples import ANY_BOOL, UNKNOWN, Instance
 from tracejit.frontend.lowered_calls import (
     ARRAY_LIKE,
     DECLINED,
     as_arrays,
     attempt,
+    in_python,
     opened,
     resolved,
-    swapped,
 )
 from tracejit.frontend.outside import special_method
 from tracejit.frontend.state import Tracer
@@ -45,19 +43,20 @@ from tracejit.frontend.symbolic import (
     is_concrete,
     is_literal,
 )
+from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op
 from tracejit.ir.values import (
     BOOL,
+    COMPLEX,
     INT,
     Operand,
-    Value,
     is_array,
     is_dynamic,
     is_numeric,
     is_scalar,
     type_of,
 )
-from tracejit.ops import elementwise, facts, indexing, numbers
+from tracejit.ops import elementwise, facts, numbers
 from tracejit.ops.elementwise import IN_PLACE, OPERATORS
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -140,8 +139,10 @@ def _is(t: Tracer, left: Sym, right: Sym) -> Operand:
     )
 
 
-def _tag_test(t: Tracer, choice: Choice, other: Sym, same: bool) -> Operand | None:
+def _tag_test(t: Tracer, choice: Choice | Mixed, other: Sym, same: bool) -> Operand | None:
     """`x is None` as an ordering of the tag, from which each branch learns what `x` can be."""
+    if isinstance(choice, Mixed):
+        return not same if is_concrete(other) and not is_numeric(other) else None
     tags = sorted(choice.options)
     for tag, rest in ((tags[0], tags[1:]), (tags[-1], tags[:-1])):
         classes = {class_of(choice.options[k]) for k in rest}
@@ -154,12 +155,6 @@ def _tag_test(t: Tracer, choice: Choice, other: Sym, same: bool) -> Operand | No
 
 def _is_not(t: Tracer, left: Sym, right: Sym) -> Operand:
     return _not(t, _is(t, left, right))
-
-
-def _in_python(t: Tracer, function: Any, *args: Sym) -> Sym:
-    if library_calls.is_data(t, args):
-        return library_calls.call(t, function, args, {})
-    return opaque.unknown_operation(t, function, *args)
 
 
 def _contains(t: Tracer, container: Sym, item: Sym) -> Sym:
@@ -175,118 +170,12 @@ def _contains(t: Tracer, container: Sym, item: Sym) -> Sym:
         return truth(t, t.call(method, container, item))
     if _is_builtin(t, container) and library_calls.is_data(t, [item]):
         return opaque.pure(t, "{} in {}", [item, container], ANY_BOOL)
-    return _in_python(t, operator.contains, container, item)
+    return in_python(t, operator.contains, container, item)
 
 
 def _is_builtin(t: Tracer, container: Sym) -> bool:
     cls = class_of(container)
     return cls is dict or cls in containers.COLLECTIONS or library_calls.is_data(t, [container])
-
-
-def _index_payloads(key: Sym) -> Sym:
-    def is_integer(x: Sym) -> bool:
-        return type(x) is Mixed and all(kind.dtype.kind in "iu" for kind in x.kinds)
-
-    return swapped(key, is_integer, lambda x: x.payload)
-
-
-def _is_subscripted_plainly(t: Tracer, container: Sym, key: Sym) -> bool:
-    cls = class_of(container)
-    if cls is dict:
-        return is_concrete(key) or library_calls.is_data(t, [key])
-    if cls is collections.deque:
-        return is_numeric(key)
-    is_tuple = isinstance(container, tuple) and type(container).__getitem__ is tuple.__getitem__
-    return (is_tuple or cls in (list, tuple)) and (type(key) is slice or is_numeric(key))
-
-
-def _item_or_default(t: Tracer, table: Value, key: Sym) -> Sym:
-    name = "default_factory"
-    factory = outside.read(
-        t, table, name, f"{{}}.{name}", find=operator.attrgetter(name),
-        fallback=lambda: t.stored.get(table, UNKNOWN),
-    )  # fmt: skip
-    if not any(factory is cls for cls in containers.FACTORIES):
-        return DECLINED
-    found = remembered(factory())
-    return opaque.effect(t, "{}[{}]", [table, key], [outside.ITEMS], found, target=table)
-
-
-def _item_of_memmap(t: Tracer, container: Value, key: Sym) -> Sym:
-    item = t.call(operator.getitem, memmaps.plain(t, container), key)
-    if is_scalar(item) or (is_array(item) and item.node.op is Op.GATHER):
-        return item
-    view = opaque.pure(t, "{}[{}]", [container, key], Instance(np.memmap))
-    if memmaps.is_memmap(view):
-        t.stored[view] = item
-    return view
-
-
-def _getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
-    if is_array(container):
-        key = as_arrays(t, key)
-        result = attempt(
-            t, lambda: resolved(t, opened(t, key), lambda k: indexing.getitem(t, container, k))
-        )
-    elif _is_subscripted_plainly(t, container, key):
-        return containers.getitem(t, container, key)
-    elif class_of(container) is collections.defaultdict and library_calls.is_data(t, [key]):
-        result = _item_or_default(t, container, key)
-    elif memmaps.is_memmap(container) and library_calls.is_data(t, [key]):
-        return _item_of_memmap(t, container, key)
-    elif class_of(container) is FLAGS_TYPE and type(key) is str:
-        return opaque.pure(t, "{}[{}]", [container, key], ANY_BOOL)
-    elif (container is np.r_ or container is np.c_) and library_calls.is_data(t, [key]):
-        return library_calls.call(t, container.__getitem__, [key], {})
-    elif container is np.s_:
-        return key
-    elif type(container) in (type(np.mgrid), type(np.ogrid)):
-        return t.invoke(type(container).__getitem__, [container, key], {})
-    elif method := special_method(t, container, "__getitem__"):
-        return t.invoke(method, [container, key], {})
-    else:
-        result = DECLINED
-    return _in_python(t, operator.getitem, container, key) if result is DECLINED else result
-
-
-def setitem(t: Tracer, container: Sym, key: Sym, value: Sym) -> None:
-    container = memmaps.plain(t, container)
-    if is_array(container):
-        key, value = as_arrays(t, key), as_arrays(t, memmaps.plain(t, value))
-    key = _index_payloads(key)
-    if (
-        is_array(container)
-        and type(value) is Mixed
-        and type_of(value.payload).dtype == container.type.dtype
-    ):
-        value = value.payload
-
-    if class_of(container) in (list, dict):
-        resolved(t, [container, key], lambda pair: _store(t, pair[0], pair[1], value))
-    else:
-        resolved(t, [container, key, value], lambda operands: _store(t, *operands))
-
-
-def _store(t: Tracer, target: Sym, key: Sym, item: Sym) -> None:
-    operands = [target, key, item]
-    if is_array(target):
-        lists = [opened(t, key), opened(t, item)]
-        lower = functools.partial(indexing.setitem, t, target)
-        if attempt(t, lambda: resolved(t, lists, lambda pair: lower(*pair))) is not DECLINED:
-            return
-        if library_calls.is_data(t, operands):
-            opaque.effect(t, "{}[{}] = {}", operands, keeps=False)
-            return
-    elif class_of(target) in (list, dict) and _is_subscripted_plainly(t, target, key):
-        containers.setitem(t, target, key, item)
-        return
-    elif class_of(target) is collections.defaultdict and library_calls.is_data(t, [key]):
-        containers.change(t, target, "{}[{}] = {}", key, item)
-        return
-    elif method := special_method(t, target, "__setitem__"):
-        t.invoke(method, operands, {})
-        return
-    opaque.unknown_operation(t, operator.setitem, *operands)
 
 
 def _text(function: Any) -> Any:
@@ -302,7 +191,7 @@ def _text(function: Any) -> Any:
 def _tuple(t: Tracer, value: Sym) -> Sym:
     value = sequences.drawn(t, value)
     items = sequences.unpack(t, value)
-    return _in_python(t, tuple, value) if items is None else items
+    return in_python(t, tuple, value) if items is None else items
 
 
 def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym:
@@ -318,7 +207,7 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
     if items is None:
         return DECLINED
     if function is operator.mul and type_of(right) == INT:
-        is_long = (facts.example_of(right) or _MAX_REPEATED) * len(items) >= _MAX_REPEATED
+        is_long = (example_of(right) or _MAX_REPEATED) * len(items) >= _MAX_REPEATED
         if is_long or (cls is list and is_dynamic(t.settle(right))):
             held = tuple(opaque.real(t, item) for item in items)
             result = opaque.pure(t, "{}({}) * {}", [cls, held, right], Instance(cls))
@@ -406,7 +295,7 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         return result
     if function in IN_PLACE and class_of(args[0]) in (list, dict, set):
         return opaque.unknown_operation(t, function, *args)
-    return _in_python(t, function, *args)
+    return in_python(t, function, *args)
 
 
 def _absorbed(function: Any, args: Sequence[Sym]) -> list[Sym]:
@@ -414,31 +303,24 @@ def _absorbed(function: Any, args: Sequence[Sym]) -> list[Sym]:
     if len(args) != 2 or (function not in OPERATORS and function not in IN_PLACE):
         return list(args)
 
-    def plain(value: Sym, other: Sym) -> Sym:
-        if (
-            type(value) is not Mixed
-            or not is_numeric(other)
-            or getattr(type_of(other), "weak", False)
-        ):
-            return value
-        dtype = type_of(other).dtype
-        agreed = {np.result_type(kind.cls(0), dtype) for kind in value.kinds}
-        whole = type_of(value.payload).weak and len({kind.dtype.kind for kind in value.kinds}) > 1
-        risky = function in (operator.pow, operator.ipow) or any(
-            kind.cls is complex for kind in value.kinds
-        )
-        return (
-            value.payload
-            if agreed == {dtype} and not risky and not (whole and dtype.kind != "f")
-            else value
-        )
+    return [_untagged(function, args[0], args[1]), _untagged(function, args[1], args[0])]
 
-    return [plain(args[0], args[1]), plain(args[1], args[0])]
+
+def _untagged(function: Any, value: Sym, other: Sym) -> Sym:
+    if type(value) is not Mixed or not is_numeric(other) or getattr(type_of(other), "weak", False):
+        return value
+    if function in (operator.pow, operator.ipow) or COMPLEX in value.kinds:
+        return value
+    dtype = type_of(other).dtype
+    if any(np.result_type(kind.cls(0), dtype) != dtype for kind in value.kinds):
+        return value
+    is_widened = type_of(value.payload).weak and len({x.dtype.kind for x in value.kinds}) > 1
+    return value if is_widened and dtype.kind != "f" else value.payload
 
 
 _SPECIAL: dict[Any, Any] = {
     operator.is_: _is, operator.is_not: _is_not, operator.contains: _contains,
-    operator.getitem: _getitem, iter: sequences.iterate, tuple: _tuple,
+    operator.getitem: subscripts.getitem, iter: sequences.iterate, tuple: _tuple,
     **{function: _text(function) for function in (str, repr, ascii, format)},
 }  # fmt: skip
 FUNCTIONS = frozenset({*_SPECIAL, *OPERATORS, *IN_PLACE, operator.truth, operator.not_, slice})
@@ -452,12 +334,9 @@ def apply(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         return (truth if function is operator.truth else _not)(t, *args)
     args = _absorbed(function, args)
     if function is operator.getitem and class_of(args[0]) is not dict:
-        args[1] = _index_payloads(args[1])
+        args[1] = subscripts.index_payloads(args[1])
     choice = next((arg for arg in args if type(arg) in (Choice, Mixed)), None)
-    if function in (operator.is_, operator.is_not) and type(choice) is Mixed:
-        if any(is_concrete(arg) and not is_numeric(arg) for arg in args):
-            return function is operator.is_not
-    if function in (operator.is_, operator.is_not) and type(choice) is Choice:
+    if choice is not None and function in (operator.is_, operator.is_not):
         other = args[1] if args[0] is choice else args[0]
         if (test := _tag_test(t, choice, other, function is operator.is_)) is not None:
             return test

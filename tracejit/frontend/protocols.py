@@ -153,7 +153,7 @@ def contains(items: Iterable[Any], wanted: Any) -> Any:
 
 
 def equal_items(left: Any, right: Any) -> Any:
-    for a, b in zip(left, right, strict=False):
+    for a, b in zip(left, right, strict=False):  # noqa: SIM110
         if not a == b:  # noqa: SIM201
             return False
     return True

@@ -194,7 +194,7 @@ class Walker:
         if type(iterator) is not Ref:
             return self._next_of_real(iterator, at)
         cursor = t.heap[iterator]
-        position = self._counters.get(block, cursor.position)
+        position: Any = self._counters.get(block, cursor.position)
         if block not in self._counters:
             if position >= facts.constant(t, sequences.trips(t, cursor.sequence), "a length"):
                 stack.pop()

@@ -6,6 +6,7 @@ import functools
 import itertools
 import types
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,9 @@ from tracejit.frontend.symbolic import (
     Ref,
     Sym,
     class_of,
-    compound,
     reachable,
 )
+from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import INT, INT_MAX, Object, is_array, is_scalar
@@ -56,7 +57,7 @@ def _open(sequence: Any, position: int) -> Iterator[Any]:
     return iterator  # type: ignore[no-any-return]
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Cursor(Compound):
     sequence: Sym
     position: Index
@@ -66,7 +67,7 @@ class Cursor(Compound):
         return _open(*fields)
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Suspended(Compound):
     """A generator that has not started."""
 
@@ -79,7 +80,7 @@ class Suspended(Compound):
         return fields[0](*fields[1], **fields[2])
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Range(Compound):
     start: Index
     stop: Index
@@ -91,7 +92,7 @@ class Range(Compound):
         return range(*fields)
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Enumerated(Compound):
     sequence: Sym
     start: Index
@@ -101,7 +102,7 @@ class Enumerated(Compound):
         return _Opener(lambda at: enumerate(_open(fields[0], at), fields[1] + at))
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Zipped(Compound):
     sequences: tuple[Sym, ...]
     #: Applied to each set of items, if given, as `map` does.
@@ -113,7 +114,7 @@ class Zipped(Compound):
         return _Opener(lambda at: combine(*(_open(part, at) for part in fields[0])))
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Reversed(Compound):
     sequence: Sym
 
@@ -122,7 +123,7 @@ class Reversed(Compound):
         return _Opener(lambda at: itertools.islice(reversed(fields[0]), at, None))
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Product(Compound):
     sequences: tuple[Sym, ...]
 
@@ -131,7 +132,7 @@ class Product(Compound):
         return _Opener(lambda at: itertools.islice(itertools.product(*fields[0]), at, None))
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Entries(Compound):
     """A view of a dict whose keys are known. Each value is read when it is reached."""
 
@@ -275,7 +276,7 @@ def trips(t: Tracer, sequence: Sym) -> Index:
             start, stop, step = stop, start, -step
         if not facts.assumed(t, step - 1):  # Rounding up serves for a step of either sign.
             behind = numbers.floor_divide(t, numbers.binary(t, np.subtract, start, stop), step)
-            return numbers.binary(t, np.subtract, 0, behind)
+            return numbers.binary(t, np.subtract, 0, behind)  # type: ignore[no-any-return]
         span = numbers.binary(t, np.subtract, stop, start)
         return numbers.floor_divide(t, numbers.binary(t, np.add, span, step - 1), step)
     if type(sequence) in (Enumerated, Reversed):
@@ -379,7 +380,7 @@ def unpack(t: Tracer, value: Sym, count: int | None = None) -> tuple[Sym, ...] |
     total = length(t, sequence)
     if count is not None:
         facts.ensure_equal(t, total, count, "the number of values to unpack is wrong")
-    elif (facts.guard_of(total) is None and isinstance(total, Poly)) or facts.example_of(
+    elif (facts.guard_of(total) is None and isinstance(total, Poly)) or example_of(
         total
     ) > MAX_UNROLLED:
         return None

@@ -60,8 +60,8 @@ _reads(bisect.bisect_right, 0)
 _reads(np.fromiter, UNKNOWN)
 for _function in (heapq.heapify, heapq.heappush, bisect.insort_left, bisect.insort_right):
     _rearranges(_function, gives_item=False)
-for _function in (heapq.heappop, heapq.heappushpop, heapq.heapreplace):
-    _rearranges(_function, gives_item=True)
+for _popping in (heapq.heappop, heapq.heappushpop, heapq.heapreplace):
+    _rearranges(_popping, gives_item=True)
 _seeds(np.random.seed, None)
 _seeds(np.random.default_rng, Instance(np.random.Generator))
 _seeds(np.random.RandomState, Instance(np.random.RandomState))

@@ -7,7 +7,6 @@ and `Mixed`.
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import functools
 import types
@@ -69,10 +68,7 @@ class Compound:
         raise NotImplementedError
 
 
-compound = dataclass(frozen=True, eq=False)
-
-
-@compound
+@dataclass(frozen=True, eq=False)
 class Fields(Compound):
     keys: tuple[Any, ...]
     values: tuple[Sym, ...]
@@ -89,7 +85,7 @@ class Fields(Compound):
         return dict(zip(*fields, strict=True))
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Bound(Compound):
     function: Sym
     receiver: Sym
@@ -100,7 +96,7 @@ class Bound(Compound):
         return types.MethodType(*fields)
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Method(Compound):
     """A method that is written in C."""
 
@@ -113,7 +109,7 @@ class Method(Compound):
         return getattr(*fields)
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Partial(Compound):
     function: Sym
     args: tuple[Sym, ...]
@@ -125,7 +121,7 @@ class Partial(Compound):
         return functools.partial(fields[0], *fields[1], **fields[2])
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Closure(Compound):
     code: types.CodeType
     globals: dict[str, Any]
@@ -152,7 +148,7 @@ class Closure(Compound):
         return function
 
 
-@compound
+@dataclass(frozen=True, eq=False)
 class Super(Compound):
     owner: type
     receiver: Sym
@@ -194,13 +190,8 @@ def parts(value: Sym) -> tuple[Sym, ...] | None:
     if type(value) is slice:
         return value.start, value.stop, value.step
     if isinstance(value, Compound):
-        return tuple(getattr(value, name) for name in _field_names(type(value)))
+        return tuple(vars(value).values())
     return None
-
-
-@functools.cache
-def _field_names(cls: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(cls))
 
 
 def assemble(cls: type, items: Sequence[Sym]) -> Sym:
@@ -236,7 +227,7 @@ def class_of(value: Sym) -> type | None:
     """`type(value)`, if it is known."""
     cls = type(value)
     if cls is Value:
-        return np.ndarray if isinstance(value.type, Array) else value.type.cls  # type: ignore[no-any-return]
+        return np.ndarray if isinstance(value.type, Array) else value.type.cls
     if cls is Poly:
         return int
     if cls is Ref or isinstance(value, Compound):
@@ -296,7 +287,8 @@ class Builder:
         if ref.cls in (Iterator, types.GeneratorType):
             return iter(()) if contents is Marker.TAKEN else self.build(contents)
         # It exists before its contents do, which may lead back to it.
-        made = self._made[id(ref)] = ref.cls() if ref.cls in _EMPTY else object.__new__(ref.cls)
+        made: Any = ref.cls() if ref.cls in _EMPTY else object.__new__(ref.cls)
+        self._made[id(ref)] = made
         inside = self.build(contents)
         if ref.cls is list:
             made.extend(inside)

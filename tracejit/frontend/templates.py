@@ -90,7 +90,7 @@ class Number:
             if dtype.kind in "iu":
                 low, high = integer_range(dtype)
                 return low <= self.span[0] and self.span[1] <= high
-            return max(map(abs, self.span)) <= 2 ** int(np.finfo(dtype).nmant)
+            return max(map(abs, self.span)) <= 1 << int(np.finfo(dtype).nmant)
         if kind in (FLOAT, COMPLEX) and dtype.kind in ("fc" if kind == FLOAT else "c"):
             return self.short or np.can_cast(kind.dtype, dtype)
         return kind == BOOL
@@ -233,15 +233,15 @@ class Joiner:
         if cls is Number:
             return self._fuse_numbers(left, right)
         if cls is Thing:
-            return left if left.cls is right.cls else Thing(None, None)  # type: ignore[no-any-return]
+            return left if left.cls is right.cls else Thing(None, None)
         if cls is Grid:
             return self._fuse_grids(left, right)
         if cls is Group and left.cls is right.cls and len(left.items) == len(right.items):
             items = tuple(map(self.join, left.items, right.items))
             # Only a tuple's items may be of several kinds: code and keys must be fixed.
-            if issubclass(left.cls, tuple | slice) or not any(type(x) is Either for x in items):
-                if left.cls is not Fields or type(items[0]) is Same:
-                    return Group(left.cls, items)
+            is_fixed = issubclass(left.cls, tuple | slice) or Either not in map(type, items)
+            if is_fixed and (left.cls is not Fields or type(items[0]) is Same):
+                return Group(left.cls, items)
         return None
 
     def _fuse_numbers(self, left: Number, right: Number) -> Number | None:

@@ -1,0 +1,150 @@
+"""Reading and writing `container[key]`, for every kind of container."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+
+import numpy as np
+
+from tracejit.frontend import (
+    containers,
+    library_calls,
+    memmaps,
+    opaque,
+    outside,
+)
+from tracejit.frontend.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, remembered
+from tracejit.frontend.lowered_calls import (
+    DECLINED,
+    as_arrays,
+    attempt,
+    in_python,
+    opened,
+    resolved,
+    swapped,
+)
+from tracejit.frontend.outside import special_method
+from tracejit.frontend.state import Tracer
+from tracejit.frontend.symbolic import (
+    Mixed,
+    Sym,
+    class_of,
+    is_concrete,
+)
+from tracejit.ir.nodes import Op
+from tracejit.ir.values import (
+    Value,
+    is_array,
+    is_numeric,
+    is_scalar,
+    type_of,
+)
+from tracejit.ops import indexing
+
+
+def index_payloads(key: Sym) -> Sym:
+    def is_integer(x: Sym) -> bool:
+        return type(x) is Mixed and all(kind.dtype.kind in "iu" for kind in x.kinds)
+
+    return swapped(key, is_integer, lambda x: x.payload)
+
+
+def _is_subscripted_plainly(t: Tracer, container: Sym, key: Sym) -> bool:
+    cls = class_of(container)
+    if cls is dict:
+        return is_concrete(key) or library_calls.is_data(t, [key])
+    if cls is collections.deque:
+        return is_numeric(key)
+    is_tuple = isinstance(container, tuple) and type(container).__getitem__ is tuple.__getitem__
+    return (is_tuple or cls in (list, tuple)) and (type(key) is slice or is_numeric(key))
+
+
+def _item_or_default(t: Tracer, table: Value, key: Sym) -> Sym:
+    name = "default_factory"
+    factory = outside.read(
+        t, table, name, f"{{}}.{name}", find=operator.attrgetter(name),
+        fallback=lambda: t.stored.get(table, UNKNOWN),
+    )  # fmt: skip
+    if not any(factory is cls for cls in containers.FACTORIES):
+        return DECLINED
+    found = remembered(factory())
+    return opaque.effect(t, "{}[{}]", [table, key], [outside.ITEMS], found, target=table)
+
+
+def _item_of_memmap(t: Tracer, container: Value, key: Sym) -> Sym:
+    item = t.call(operator.getitem, memmaps.plain(t, container), key)
+    if is_scalar(item) or (is_array(item) and item.node.op is Op.GATHER):
+        return item
+    view = opaque.pure(t, "{}[{}]", [container, key], Instance(np.memmap))
+    if memmaps.is_memmap(view):
+        t.stored[view] = item
+    return view
+
+
+def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
+    if is_array(container):
+        key = as_arrays(t, key)
+        result = attempt(
+            t, lambda: resolved(t, opened(t, key), lambda k: indexing.getitem(t, container, k))
+        )
+    elif _is_subscripted_plainly(t, container, key):
+        return containers.getitem(t, container, key)
+    elif class_of(container) is collections.defaultdict and library_calls.is_data(t, [key]):
+        result = _item_or_default(t, container, key)
+    elif memmaps.is_memmap(container) and library_calls.is_data(t, [key]):
+        return _item_of_memmap(t, container, key)
+    elif class_of(container) is FLAGS_TYPE and type(key) is str:
+        return opaque.pure(t, "{}[{}]", [container, key], ANY_BOOL)
+    elif (container is np.r_ or container is np.c_) and library_calls.is_data(t, [key]):
+        return library_calls.call(t, container.__getitem__, [key], {})
+    elif container is np.s_:
+        return key
+    elif type(container) in (type(np.mgrid), type(np.ogrid)):
+        return t.invoke(type(container).__getitem__, [container, key], {})
+    elif method := special_method(t, container, "__getitem__"):
+        return t.invoke(method, [container, key], {})
+    else:
+        result = DECLINED
+    return in_python(t, operator.getitem, container, key) if result is DECLINED else result
+
+
+def setitem(t: Tracer, container: Sym, key: Sym, value: Sym) -> None:
+    container = memmaps.plain(t, container)
+    if is_array(container):
+        key, value = as_arrays(t, key), as_arrays(t, memmaps.plain(t, value))
+    key = index_payloads(key)
+    if (
+        is_array(container)
+        and type(value) is Mixed
+        and type_of(value.payload).dtype == container.type.dtype
+    ):
+        value = value.payload
+
+    if class_of(container) in (list, dict):
+        resolved(t, [container, key], lambda pair: _store(t, pair[0], pair[1], value))
+    else:
+        resolved(t, [container, key, value], lambda operands: _store(t, *operands))
+
+
+def _store(t: Tracer, target: Sym, key: Sym, item: Sym) -> None:
+    operands = [target, key, item]
+    if is_array(target):
+        lists = [opened(t, key), opened(t, item)]
+        lower = functools.partial(indexing.setitem, t, target)
+        if attempt(t, lambda: resolved(t, lists, lambda pair: lower(*pair))) is not DECLINED:
+            return
+        if library_calls.is_data(t, operands):
+            opaque.effect(t, "{}[{}] = {}", operands, keeps=False)
+            return
+    elif class_of(target) in (list, dict) and _is_subscripted_plainly(t, target, key):
+        containers.setitem(t, target, key, item)
+        return
+    elif class_of(target) is collections.defaultdict and library_calls.is_data(t, [key]):
+        containers.change(t, target, "{}[{}] = {}", key, item)
+        return
+    elif method := special_method(t, target, "__setitem__"):
+        t.invoke(method, operands, {})
+        return
+    opaque.unknown_operation(t, operator.setitem, *operands)
