@@ -37,7 +37,7 @@ def _raises_warnings() -> bool:
 
 def _look() -> tuple[Any, list[Any], bool, bool]:
     global _last
-    state, modes = error_state(), np.geterr()
+    state, modes = error_state(), dict(np.geterr())
     untracked = modes.pop("under") == "ignore"
     allowed = {"ignore"} if _raises_warnings() else {"ignore", "warn"}
     _last = seen = (

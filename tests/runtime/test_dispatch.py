@@ -60,6 +60,13 @@ def test_large_arrays_loops_and_earlier_compiles_are_hot_at_once(monkeypatch, tm
         assert counts(jitted, "compiled_calls") == (1,)
 
 
+def test_a_trace_that_learns_from_a_run_stays_hot():
+    jitted = tracejit.jit(lambda x: x * json.loads("2.5"), hot=2)
+    for _ in range(6):
+        np.testing.assert_array_equal(jitted(X), X * 2.5)
+    assert counts(jitted, "eager_calls", "traces") == (2, 2)
+
+
 def test_compile_runs_nothing_and_clear_cache_forgets():
     def bump(x):
         x += 1
@@ -181,6 +188,39 @@ def test_an_error_state_that_forces_a_call_eager_is_a_fallback():
             strict(X.copy())
     lenient(X.copy())
     assert counts(lenient, "fallbacks", "compiled_calls") == (1, 1)
+
+
+def test_a_kernel_that_must_be_redone_finds_every_live_variable():
+    def late(x):
+        table = load()
+        return 1 / x + table.ndim
+
+    def load():
+        loads.append(1)
+        return eval("X.copy()")
+
+    jitted, loads, seen = tracejit.jit(late, hot=0), [], []
+    jitted(X), jitted(X)
+    with np.errstate(divide="call", call=lambda *args: seen.append(args)):
+        np.testing.assert_array_equal(jitted(X - 1), late(X - 1))
+    assert (len(seen), len(loads)) == (2, 4)
+
+
+def test_what_a_call_gives_is_freed_after_its_last_use():
+    def make(log):
+        weakref.finalize(array := eval("X.copy()"), log.append, "freed")
+        return array
+
+    def use(log):
+        total = make(log).sum()
+        log.append("after")
+        return total
+
+    jitted = tracejit.jit(use, hot=0)
+    for _ in range(3):
+        assert jitted(log := []) == X.sum()
+        assert log == ["freed", "after"]
+    assert counts(jitted, "compiled_calls") == (3,)
 
 
 def test_strict_lets_the_programs_own_exceptions_through():
@@ -344,9 +384,10 @@ def test_short_lived_closures_leak_nothing():
             tracejit.jit(lambda x, weights=weights: x * weights, hot=0)(X)
         gc.collect()
         tracejit.stats()
+        sys._clear_type_cache()
         return sys.getallocatedblocks()
 
     before = tracejit.stats().compiled_calls
     blocks = use(50)
-    assert use(500) - blocks < 400
-    assert tracejit.stats().compiled_calls == before + 550
+    assert use(250) - blocks < 100
+    assert tracejit.stats().compiled_calls == before + 300

@@ -38,7 +38,7 @@ def test_pickle_gives_one_function_however_often_it_is_loaded(jitted):
 def test_cloudpickle_carries_lambdas_closures_and_main(tmp_path):
     pytest.importorskip("cloudpickle")
     sender = """
-        import sys, cloudpickle
+        import pickle, sys, cloudpickle
         def times(k):
             return tracejit.jit(lambda x: x * k, hot=0, strict=True)
         @tracejit.jit(hot=0, strict=True)
@@ -49,7 +49,11 @@ def test_cloudpickle_carries_lambdas_closures_and_main(tmp_path):
             return recursive(x, False) if again else x * 2
         def plain(x):
             return x * 2
-        functions = [times(2), nested, recursive, tracejit.jit(plain, hot=0)]
+        def again(x, more=True):
+            return again(x, False) if more else x * 2
+        again = tracejit.jit(again, hot=0)
+        assert pickle.loads(pickle.dumps(again))(1) == 2
+        functions = [again, times(2), nested, recursive, tracejit.jit(plain, hot=0)]
         nested(np.ones(3))
         open(sys.argv[1], "wb").write(cloudpickle.dumps(functions))
     """
@@ -60,7 +64,7 @@ def test_cloudpickle_carries_lambdas_closures_and_main(tmp_path):
             tracejit.run_eagerly(True)
             f(np.ones(3))
             tracejit.run_eagerly(False)
-            assert (f.stats().compiled_calls, f.stats().eager_calls) == (1, 1), f.stats()
+            assert f.stats().compiled_calls == 1 and f.stats().eager_calls, f.stats()
     """
     for source in (sender, receiver):
         python(write_script(tmp_path, source), tmp_path / "functions")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -38,12 +39,17 @@ _ALIASES = {"reshape": "{0}.reshape({1})", "real": "{0}.real", "imag": "{0}.imag
 class Speller:
     """Spells operands and nodes. What has no literal gets a name in `namespace`."""
 
-    def __init__(self, name: Callable[[Value], str]) -> None:
-        self.name = name
+    def __init__(
+        self, name: Callable[[Value], str], describe: Callable[[Any], str] | None = None
+    ) -> None:
+        """With `describe`, constants are spelled by that function instead."""
+        self.name, self._describe = name, describe
         self.namespace: dict[str, Any] = {"np": np, "math": math, "support": support}
         self._constants: dict[int, str] = {}
 
     def constant(self, value: Any) -> str:
+        if self._describe is not None:
+            return self._describe(value)
         if id(value) not in self._constants:
             self._constants[id(value)] = name = f"c{len(self._constants)}"
             self.namespace[name] = value
@@ -62,9 +68,10 @@ class Speller:
             return repr(operand)
         if isinstance(operand, np.floating | np.integer) and np.isfinite(operand):
             return f"np.{operand.dtype}({operand.item()!r})"
-        if isinstance(operand, np.ufunc | type) and vars(np).get(operand.__name__) is operand:
-            return f"np.{operand.__name__}"
-        if cls is type(math.sin) and operand.__self__ is math:
+        name = operand.__name__ if isinstance(operand, np.ufunc | type) else None
+        if name and vars(np).get(name) is operand:
+            return f"np.{name}"
+        if isinstance(operand, types.BuiltinFunctionType) and operand.__self__ is math:
             return f"math.{operand.__name__}"
         return self.constant(operand)
 

@@ -41,8 +41,7 @@ class _Printer:
         self._shown_as = shown_as
         self.names = Names(readable=True)
         self.names.update({axis: f"i{k}" for k, axis in enumerate(AXES)})
-        self.speller = Speller(self.names.of)
-        self.speller.constant = describe_constant  # type: ignore[method-assign,assignment]
+        self.speller = Speller(self.names.of, describe_constant)
         self._labels: dict[Node, str] = {}
         self._cited = ""
 

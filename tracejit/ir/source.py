@@ -17,7 +17,7 @@ from tracejit.ir.expressions import Speller
 from tracejit.ir.names import Names, printable
 from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, walk
 from tracejit.ir.support import MISS
-from tracejit.ir.values import Operand, Scalar, Value
+from tracejit.ir.values import Operand, Scalar, Value, values_in
 
 
 class Source:
@@ -31,8 +31,7 @@ class Source:
         self.names = Names(readable)
         self._name = self.names.of
         self._speller = self._new_speller()
-        self._inliner = Speller(self._inline)
-        self._inliner.constant = self._speller.constant  # type: ignore[method-assign]
+        self._inliner = Speller(self._inline, self._speller.constant)
         self.namespace = self._speller.namespace
         self.namespace.update(MISS=MISS, ndarray=np.ndarray)
         self._lines: list[str] = []
@@ -255,10 +254,14 @@ def _last_uses(body: Sequence[Node]) -> list[list[Value]]:
     last: dict[Value, int] = {}
     for position, node in enumerate(body):
         for inner in (node,) if node.op is Op.KERNEL else walk([node]):
-            for value in (*inner.reads(), *inner.recalls()):
+            # A kernel that meets a floating-point error may be redone from its own snapshot.
+            redone = inner.snapshot.operands if inner.op is Op.KERNEL and inner.snapshot else ()
+            recalled = (value for operand in redone for value in values_in(operand))
+            for value in (*inner.reads(), *inner.recalls(), *recalled):
                 if value in last:
                     last[value] = position
-        last.update({x: position for x in node.results if not isinstance(x.type, Scalar)})
+        for maker in node.body if node.op is Op.GUARD else (node,):
+            last.update({x: position for x in maker.results if not isinstance(x.type, Scalar)})
     dying: list[list[Value]] = [[] for _ in body]
     for value, position in last.items():
         dying[position].append(value)

@@ -51,7 +51,7 @@ class _Speller(Speller):
             return f"np.dtype({str(value)!r})"
         if type(value) is float:
             return f"float({repr(value)!r})"
-        if type(value) is type(len) and vars(builtins).get(value.__name__) is value:
+        if type(value) is type(len) and any(value is x for x in vars(builtins).values()):
             return str(value.__name__)
         if type(value) in (type(np.sum), type(lookup), type(len)):
             module, name = str(value.__module__), value.__name__

@@ -107,7 +107,7 @@ def _array_copies(value: Any) -> dict[int, Any]:
     groups: list[tuple[int, int, list[Any]]] = []
     for array in sorted(_arrays(value, set()), key=byte_bounds):
         low, high = byte_bounds(array)
-        members = []
+        members: list[Any] = []
         if groups and low < groups[-1][1]:
             low, earlier_high, members = groups.pop()
             high = max(high, earlier_high)

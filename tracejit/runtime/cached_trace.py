@@ -52,9 +52,11 @@ class CachedTrace:
         #: The trace that served when this one last missed.
         self.successor: weakref.ref[CachedTrace] | None = None
         self.is_started = False
+        #: It replaces a compiled trace, so its signature is hot already.
+        self.is_replacement = False
         self.run: Run = _cold_run(weakref.ref(self))
         self._driver: Run | None = None
-        self._disk_key = f"compiled before {identity} {signature} {options}"
+        self._disk_key = f"compiled before {identity} {signature} {options.fastmath}"
         self._exits = self._calls_weighed = 0
         self._rest = _FIRST_REST
         if self.fallback:
@@ -103,12 +105,17 @@ class CachedTrace:
         """Whether it has run eagerly for as long as `hot` asks."""
         if self.fallback or self._driver:
             return False
+        if self.is_replacement:
+            return True
         if self.options.hot is not None:
             return self.tally.cold.total() >= self.options.hot
         if self._is_heavy or self.tally.cold.total() or flag_from_environment("TRACEJIT_INTERPRET"):
             return True
-        # Finding the kernels themselves on disk would take all of the compiler but LLVM.
-        return self.options.cache and disk_cache.read(self._disk_key) is not None
+        return self.options.cache and self._is_on_disk()
+
+    def _is_on_disk(self) -> bool:
+        """Only a hint: finding the kernels themselves takes all of the compiler but LLVM."""
+        return disk_cache.read(self._disk_key) is not None
 
     def compile(self, observe: driver.Observer) -> None:
         self.is_started, is_light = True, not self._is_heavy
@@ -124,8 +131,7 @@ class CachedTrace:
         prologue = _prologue(program.condition, names)
         self._driver = driver.driver_of(self.trace, prologue, names, observe)
         self.program = program
-        leaves_hint = is_light and self.options.cache and self.options.hot is None
-        if leaves_hint and program.kernels and not all(x.from_disk for x in program.kernels):
+        if is_light and program.kernels and self.options.cache and not self._is_on_disk():
             disk_cache.write(self._disk_key, b"")
 
     def wake(self) -> bool:
@@ -136,8 +142,6 @@ class CachedTrace:
 
     def exited(self, handover: driver.Handover) -> None:
         """Rest a trace whose exits cost more than it saves. It gets another chance later."""
-        if self._is_heavy and not handover.starts_afresh:
-            return
         self._exits += 1
         if self._exits <= _EXITS_WEIGHED:
             return
@@ -148,8 +152,13 @@ class CachedTrace:
         if not is_wasteful:
             self._rest = _FIRST_REST
             return
-        note = Note(Reason.EXITS, handover.why, handover.node.where, is_fallback=True)
-        self.remark(note)
+        # What a heavy trace did before it exited is kept, unless the call starts afresh.
+        gives_up = handover.starts_afresh or not self._is_heavy
+        note = Note(Reason.EXITS, handover.why, handover.node.where, is_fallback=gives_up)
+        if gives_up or not handover.node.attrs.get("expected"):
+            self.remark(note)
+        if not gives_up:
+            return
         if self.options.strict:
             self.notes.append(note)  # This call has begun, so the next is the one refused.
             self.run = self.guard
@@ -197,7 +206,7 @@ def _summary(note: Note) -> str:
     return f"{os.path.basename(where.file)}:{where.line}: {note.cause}" if where else note.cause
 
 
-def _cold_run(entry: weakref.ref[Any]) -> Run:
+def _cold_run(entry: Callable[[], Any]) -> Run:
     return lambda args, kwargs: entry().guard(args, kwargs)
 
 

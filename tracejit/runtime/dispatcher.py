@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
 from tracejit.reasons import Note, Reason, TraceError
-from tracejit.runtime import ledger, misses, tracebacks
+from tracejit.runtime import ledger, tracebacks
 from tracejit.runtime.options import Options
 from tracejit.runtime.signals import COLD, MISS, PLAIN, UNQUIET, Arguments, Keywords, Signal
 from tracejit.runtime.statistics import Stats
@@ -110,6 +110,7 @@ class Dispatcher:
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """The trace for these arguments. Nothing is run or cached."""
         from tracejit.report.traced import Traced
+        from tracejit.runtime import misses
 
         with self._lock:
             trace = self.tracing.preview(args, kwargs, prints=True)
@@ -134,7 +135,7 @@ class Dispatcher:
         """Carry on from a signal. Gives the result, `PLAIN`, or a handover to finish."""
         if outcome is MISS:
             # Calls tend to take turns in a fixed order, so the last successor goes first.
-            tried, likely = entry, entry.successor and entry.successor()
+            tried, likely = entry, entry.successor() if entry.successor else None
             if likely is not None and likely in self.traces:
                 entry, outcome = likely, likely.run(args, kwargs)
             if outcome is MISS:
@@ -276,7 +277,8 @@ class Dispatcher:
         node = handover.node
         entry.tally.exits.increment()
         if handover.subject is not None:
-            self.learn(entry, *handover.subject, f"a run found another type at {handover.place}")
+            site, value = handover.subject
+            self.learn(entry, site, value, f"a run found another type at {handover.place}")
         elif "site" in node.attrs and node.attrs["site"] not in self.tracing.memory.loose:
             with self._lock:
                 self.tracing.memory.loose.add(node.attrs["site"])

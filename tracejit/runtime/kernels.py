@@ -88,7 +88,7 @@ class Kernel:
     def _warn(self, flags: int) -> None:
         if flags & emit.UNRELIABLE:
             flags &= float_errors.DIVIDE
-        modes = np.geterr() if flags else {}
+        modes: dict[str, object] = dict(np.geterr()) if flags else {}
         for flag, (key, words) in float_errors.KINDS.items():
             if flags & flag and modes[key] == "warn" and (culprit := self._culprit(flag)):
                 name = getattr(culprit.fn, "__name__", culprit.fn or "scalar arithmetic")

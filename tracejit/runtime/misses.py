@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracejit.ir.expressions import Speller, compute
+from tracejit.ir.names import describe_constant
 from tracejit.ir.nodes import Node, Op, Trace
 from tracejit.ir.values import Access, Array, Scalar, Value, is_dynamic
 from tracejit.runtime.signals import Arguments, Keywords
@@ -122,7 +123,7 @@ def _cause(step: Node, trace: Trace, known: dict[Value, Any]) -> str:
         for x in values
         if type(known.get(x)) in (list, dict) and "len(" in step.fn
     ]
-    condition = Speller(_name).expression(step)
+    condition = _spelled(step)
     return f"{condition} no longer holds" + (f" ({'; '.join(changes)})" if changes else "")
 
 
@@ -148,10 +149,14 @@ def _expected(step: Node, value: Value) -> str:
     )
 
 
+def _spelled(node: Node) -> str:
+    return Speller(_name, describe_constant).expression(node)
+
+
 def _name(value: Value) -> str:
     """What the user would call a value."""
     if value.label or value.node is None:
         return value.label or "the arguments"
     if value.node.op is Op.PYTHON and value.node.fn.endswith(".__code__"):
         return "a function's code"
-    return f"({Speller(_name).expression(value.node)})"
+    return f"({_spelled(value.node)})"

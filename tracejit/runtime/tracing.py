@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import copy
 import functools
-import hashlib
 import inspect
 import logging
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.frontend import attributes, calls
+from tracejit.frontend import calls
 from tracejit.frontend.state import Memory
 from tracejit.frontend.tracer import empty_trace, trace_call
 from tracejit.ir.nodes import Location, Trace
@@ -26,9 +25,6 @@ _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 
 calls.TRANSPARENT.add(wrapper.CODE)
 calls.TRACE_TIME[printing.trace_print] = symbolic_printing.record
-calls.TRACE_TIME[wrapper._Alias.__call__] = lambda t, alias, /, *args, **kwargs: t.invoke(
-    attributes.load(t, alias, "__wrapped__"), args, kwargs
-)
 
 
 def _calling(target: Any, name: str) -> types.FunctionType:
@@ -61,7 +57,8 @@ class Tracing:
         self.code = _code_of(target)
         code = self.code or self._function.__code__
         self.location = Location(code.co_filename, code.co_name, code.co_firstlineno)
-        self._identity = f"{name} {hashlib.sha256(code.co_code).hexdigest()} {code.co_names}"
+        numbers = [constant for constant in code.co_consts if type(constant) is float]
+        self._identity = f"{name} {code.co_code.hex()} {code.co_names} {numbers}"
         #: Set where no call can be traced.
         self._refusal: Note | None = None
         if self.code is None:
@@ -72,6 +69,8 @@ class Tracing:
     def fault(self, error: Exception) -> Note:
         if isinstance(error, RecursionError):
             return Note(Reason.LIMIT, "Python's recursion depth", self.location, True)
+        if isinstance(error, SyntaxError) and "too many" in error.msg:  # In the driver's source.
+            return Note(Reason.LIMIT, "nesting that Python can compile", self.location, True)
         logger.error("Could not compile %s, which will run in Python.", self._name, exc_info=error)
         detail = f"{type(error).__name__}: {error}"[:300]
         return Note(Reason.COMPILER_FAULT, detail, self.location, is_fallback=True)
@@ -110,6 +109,7 @@ class Tracing:
             raise
         except Exception as error:
             entry = CachedTrace(empty_trace(self._name, self.fault(error)), *details)
+        entry.is_replacement = bool(lesson)
         entry.retraced_because = lesson or misses.why(recent, args, kwargs)
         if entry.retraced_because:
             logger.info("Tracing %s again: %s.", self._name, entry.retraced_because)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 import types
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
     from tracejit.report.verification import Verification
     from tracejit.runtime.statistics import Stats
 
-P, Rest = ParamSpec("P"), ParamSpec("Rest")
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
 R = TypeVar("R", covariant=True)
 Receiver = TypeVar("Receiver")
 
@@ -189,17 +191,19 @@ class _Alias(functools.partial[Any]):
         functools.update_wrapper(self, function)
         self.__wrapped__ = function.__wrapped__
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.func(*args, **kwargs)
-
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         binds = instance is not None and type(self.__wrapped__) is types.FunctionType
         return types.MethodType(self.func, instance) if binds else self
 
     def __reduce__(self) -> Any:
-        if _look_up(self) is self:
-            return self.func.__qualname__
-        return _unpickle, (self.__wrapped__, dispatcher_of(self).options)
+        if _look_up(self) is not self:
+            return _unpickle, (self.__wrapped__, dispatcher_of(self).options)
+        name = self.__wrapped__.__qualname__  # After `f = jit(f)`, it has the name after all.
+        if self.__module__ != "__main__":
+            return name
+        # cloudpickle sends only real functions by value, and pickle has to find that one.
+        self.func.__qualname__ = f"{name}.func"
+        return copy.copy, (self.func,)
 
     def __repr__(self) -> str:
         return f"<jitted {self.__wrapped__!r}>"
