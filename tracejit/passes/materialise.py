@@ -19,6 +19,7 @@ from tracejit.passes.aliasing import Aliases, through_views
 SHORT_REDUCTION = 8
 #: Work that may be repeated for each element, to save a store and a load.
 _REPEATABLE = 7
+_MAX_SCATTERED_COST = 24
 #: These bound the size of one expression, and so the depth of our recursion over it.
 _MAX_COST, _MAX_DEPTH = 2000, 60
 
@@ -139,8 +140,10 @@ class Plan:
             return
         size = estimate(array.type.size)
         reuse = sum(estimate(operand.type.size) for _, operand in reads) / size
-        scalar = any(user.op is Op.SCATTER for user, _ in reads)
-        if cost * (reuse - 1 + scalar) > _REPEATABLE and (leaves or cost > 2):
+        # A scatter may run on scalars, so costly work is better done before it, in vectors.
+        if cost > _MAX_SCATTERED_COST and any(user.op is Op.SCATTER for user, _ in reads):
+            return
+        if cost * (reuse - 1) > _REPEATABLE and (leaves or cost > 2):
             return
         if cost <= _MAX_COST and height <= _MAX_DEPTH:
             self.virtual.add(array)
