@@ -211,7 +211,7 @@ def test_assigning_the_shape_of_an_argument(m):
     return m.sum(axis=0)
 
 
-@compiles(M)
+@(compiles if np.lib.NumpyVersion(np.__version__) < "2.5.0" else matches)(M)
 def test_assigning_a_shape(m):
     y = m * 2
     alias = y
@@ -377,3 +377,21 @@ def test_printing_arrays_sees_them_as_they_are_then(x):
     y += 1
     print(view, [y], {"y": y})
     return y
+
+
+@matches([1.0, 2.0, 3.0, 4.0])
+def test_an_iterator_with_two_users(values):
+    items, others = iter(values), iter(values)
+    return list(zip(items, items, strict=True)), set(others), list(others)
+
+
+@matches([1.0, 2.0, 3.0, 4.0])
+def test_a_list_that_shrinks_while_reversed(values):
+    own, total = values[:], 0.0
+    values += [5.0, 6.0]
+    for items in (own, values):
+        for v in reversed(items):
+            total = total * 2 + v + items.pop()
+            if total > 50:
+                break
+    return total

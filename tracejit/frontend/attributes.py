@@ -37,6 +37,8 @@ from tracejit.ops import elementwise
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 ABSENT = object()
+#: Later versions warn, which only the real assignment does.
+_SETS_SHAPE_QUIETLY = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 #: With these, code can read attributes and globals as the items of a dict.
 _EXPOSING = frozenset({"__dict__", "globals"})
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -353,7 +355,7 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     cls = class_of(base)
     if type(base) is Choice:
         merging.split(t, base, lambda option: store(t, option, name, value))
-    elif is_array(base) and name == "shape" and _is_private(t, base):
+    elif is_array(base) and name == "shape" and _SETS_SHAPE_QUIETLY and _is_private(t, base):
         reshaped = t.call(np.reshape, base, value)
         t.frame.locals = {k: reshaped if x is base else x for k, x in t.frame.locals.items()}
     elif is_array(base) and name not in ("real", "imag", "flat"):

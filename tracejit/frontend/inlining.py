@@ -11,7 +11,7 @@ from typing import Any
 from tracejit.frontend import containers, flow, opaque, outside, snapshots
 from tracejit.frontend.examples import example_for
 from tracejit.frontend.regions import Walker
-from tracejit.frontend.sequences import Suspended, is_held
+from tracejit.frontend.sequences import Suspended
 from tracejit.frontend.state import Frame, Restart, Tracer
 from tracejit.frontend.symbolic import Closure, Fields, Marker, Ref, Sym
 from tracejit.ir.values import Object, Value
@@ -201,7 +201,7 @@ def call(
 def consume(t: Tracer, generator: Ref, step: Sym) -> Sym:
     """Run a generator's body, passing each item to `step`. True if that stops it."""
     suspended, t.heap[generator] = t.heap[generator], Marker.TAKEN
-    if type(suspended) is not Suspended or is_held(t, generator):
+    if type(suspended) is not Suspended or t.is_held(generator):
         raise t.realise(generator)
     try:
         return call(t, suspended.function, suspended.args, suspended.keywords.as_dict(), step)

@@ -25,7 +25,7 @@ from tracejit.frontend.builtin_calls import HANDLERS, PURE, handles
 from tracejit.frontend.examples import ANY_BOOL, UNKNOWN, Instance
 from tracejit.frontend.lowered_calls import DECLINED, attempt
 from tracejit.frontend.sequences import Cursor, as_sequence, make_iterator
-from tracejit.frontend.state import Tracer
+from tracejit.frontend.state import Restart, Tracer
 from tracejit.frontend.symbolic import (
     Choice,
     Mixed,
@@ -109,6 +109,10 @@ def _range(t: Tracer, /, *args: Sym) -> Sym:
 
 
 def _all_sequences(t: Tracer, values: tuple[Sym, ...]) -> tuple[Sym, ...] | None:
+    iterators = [value for value in values if type(value) is Ref and value.cls is Iterator]
+    if len(set(iterators)) < len(iterators):  # As in `zip(it, it)`, which pairs up its items.
+        t.memory.real.update(iterator.site for iterator in iterators)
+        raise Restart
     found = tuple(as_sequence(t, value) for value in values)
     return None if any(sequence is None for sequence in found) else found
 
@@ -186,7 +190,7 @@ for _function in (
 def _reversed(t: Tracer, value: Sym, /) -> Sym:
     def sequence() -> Sym:
         found = None if class_of(value) in (Iterator, frozenset) else as_sequence(t, value)
-        return None if found is None else sequences.Reversed(found)
+        return None if found is None else sequences.Reversed(found, sequences.trips(t, found))
 
     return make_iterator(t, reversed, (value,), sequence)
 

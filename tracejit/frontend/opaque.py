@@ -66,6 +66,9 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
     if (refs or unmade) and not copy:
         t.memory.real.update([*(ref.site for ref in refs), *unmade])
         raise Restart
+    for ref in refs:
+        if ref.cls is Iterator and t.is_held(ref):  # Even to look at one is to change it.
+            raise t.realise(ref)
     operands: list[Operand] = []
     source = _display(t, value, operands) if len(set(refs)) == len(refs) else None
     if source is None:

@@ -22,7 +22,6 @@ from tracejit.frontend.symbolic import (
     Ref,
     Sym,
     class_of,
-    reachable,
 )
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op
@@ -117,10 +116,19 @@ class Zipped(Compound):
 @dataclass(frozen=True, eq=False)
 class Reversed(Compound):
     sequence: Sym
+    #: Its length when the iterator was made, from which positions count back.
+    size: Index
 
     @staticmethod
     def real(*fields: Any) -> Any:
-        return _Opener(lambda at: itertools.islice(reversed(fields[0]), at, None))
+        return _Opener(functools.partial(_open_reversed, *fields))
+
+
+def _open_reversed(sequence: Any, size: int, position: int) -> Iterator[Any]:
+    if type(sequence) is not list:
+        return itertools.islice(reversed(sequence), position, None)
+    skipped = len(sequence) - (size - position)
+    return itertools.islice(reversed(sequence), skipped, None) if skipped >= 0 else iter(())
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,15 +194,9 @@ def as_sequence(t: Tracer, value: Sym) -> Sym:
 
 def _take(t: Tracer, iterator: Ref) -> Sym:
     cursor = t.heap[iterator]
-    if cursor is Marker.TAKEN or cursor.position != 0 or is_held(t, iterator):
+    if cursor is Marker.TAKEN or cursor.position != 0 or t.is_held(iterator):
         raise t.realise(iterator)
     return cursor.sequence
-
-
-def is_held(t: Tracer, iterator: Ref) -> bool:
-    """Whether the user's code can still reach an iterator after this instruction."""
-    held = t.roots([frame for frame in t.frames if not frame.trusted])
-    return any(value is iterator for value in reachable(held, t.heap))
 
 
 def make_iterator(
@@ -279,8 +281,12 @@ def trips(t: Tracer, sequence: Sym) -> Index:
             return numbers.binary(t, np.subtract, 0, behind)  # type: ignore[no-any-return]
         span = numbers.binary(t, np.subtract, stop, start)
         return numbers.floor_divide(t, numbers.binary(t, np.add, span, step - 1), step)
-    if type(sequence) in (Enumerated, Reversed):
+    if type(sequence) is Enumerated:
         return trips(t, sequence.sequence)
+    if type(sequence) is Reversed:
+        if class_of(sequence.sequence) is list:
+            facts.ensure_equal(t, trips(t, sequence.sequence), sequence.size, "a list changed size")
+        return sequence.size
     if type(sequence) is Zipped:
         counts = [trips(t, part) for part in sequence.sequences] or [0]
         return functools.reduce(lambda a, b: facts.minimum(t, a, b, assume=True), counts)
@@ -309,7 +315,7 @@ def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
             t, sequence.sequence, position
         )
     if type(sequence) is Reversed:
-        return item(t, sequence.sequence, trips(t, sequence) - 1 - position)
+        return item(t, sequence.sequence, sequence.size - 1 - position)
     if type(sequence) is Zipped:
         items = tuple(item(t, part, position) for part in sequence.sequences)
         return items if sequence.function is None else t.call(sequence.function, *items)

@@ -11,7 +11,7 @@ from typing import Any
 from tracejit.frontend import examples
 from tracejit.frontend.flow import Flow
 from tracejit.frontend.instructions import Instruction
-from tracejit.frontend.symbolic import Heap, Ref, Site, Sym
+from tracejit.frontend.symbolic import Heap, Ref, Site, Sym, reachable
 from tracejit.ir.nodes import Location, Node, Snapshot
 from tracejit.ir.values import next_serial
 from tracejit.ops.recorder import Recorder
@@ -201,6 +201,11 @@ class Tracer(Recorder):
             live = frame.flow.live(frame.index)
             found += [*frame.stack, *(x for name, x in frame.locals.items() if name in live)]
         return found
+
+    def is_held(self, iterator: Ref) -> bool:
+        """Whether the user's code can still reach an iterator after this instruction."""
+        held = self.roots([frame for frame in self.frames if not frame.trusted])
+        return any(value is iterator for value in reachable(held, self.heap))
 
     def realise(self, ref: Ref) -> Restart:
         """The exception that has `ref` created for real from the start."""
