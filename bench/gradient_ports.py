@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_enable_x64", True)  # type: ignore[no-untyped-call]
 
 
 def wave(speed: Any, start: Any, steps: int) -> Any:
@@ -37,4 +37,4 @@ def gradient_call(program: Callable[..., Any], args: tuple[Any, ...]) -> Callabl
     static = [k for k, x in enumerate(args) if isinstance(x, int)]
     gradient = jax.jit(jax.grad(port), static_argnums=static)
     placed = [x if k in static else jax.device_put(x) for k, x in enumerate(args)]
-    return lambda: jax.block_until_ready(gradient(*placed))
+    return lambda: jax.block_until_ready(gradient(*placed))  # type: ignore[no-untyped-call]

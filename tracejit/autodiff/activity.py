@@ -54,7 +54,9 @@ def may_keep(node: Node) -> bool:
     return True
 
 
-def _flows(nodes: Sequence[Node]) -> Iterator[tuple[Node, list[Value], list[Value]]]:
+def _flows(
+    nodes: Sequence[Node], written: set[Value]
+) -> Iterator[tuple[Node, list[Value], list[Value]]]:
     """For each node, the values that it reads smoothly and those that then depend on them."""
     world = Value(Object())
     keepers = [node for node in walk(nodes) if may_keep(node)]
@@ -70,6 +72,8 @@ def _flows(nodes: Sequence[Node]) -> Iterator[tuple[Node, list[Value], list[Valu
         elif node.op in (Op.LOOP, Op.JUMP):
             for result, operand in passed(node):
                 yield node, carriers([operand]), carriers([result])
+                if result in written:  # The writes land in the operand's memory.
+                    yield node, carriers([result]), carriers([operand])
         elif node.op is Op.GUARD:
             late = node in repeated or (keepers and keepers[0].serial < node.serial)
             if late and not node.attrs.get("data"):
@@ -98,10 +102,10 @@ def _reach(starts: Iterable[Value], edges: _Edges) -> set[Value]:
 
 
 def find_active(
-    nodes: Sequence[Node], sources: Sequence[Value], outputs: Sequence[Operand]
+    nodes: Sequence[Node], sources: Sequence[Value], outputs: Sequence[Operand], written: set[Value]
 ) -> set[Value]:
     """The roots that need a gradient. Raises if Python code stands between them."""
-    flows = list(_flows(nodes))
+    flows = list(_flows(nodes, written))
     onward: _Edges = collections.defaultdict(list)
     back: _Edges = collections.defaultdict(list)
     for _, reads, writes in flows:
@@ -120,21 +124,23 @@ def find_active(
 
 def _check_node(node: Node, values: Sequence[Value]) -> None:
     if node.op is Op.PYTHON:
-        raise GradientError(
-            f"the gradient passes through {_describe(node)}, which runs in Python and has no "
-            "gradient rule. Give it one with custom_gradient, or cut it off with stop_gradient.",
-            node.where,
-        )
+        raise GradientError(_python_on_path(node), node.where)
     if any(type(x.type) is not Object and x.type.dtype.kind == "c" for x in values):
         raise GradientError("the gradient passes through complex numbers.", node.where)
 
 
-def _describe(node: Node) -> str:
-    for operand in node.inputs[1:2]:
-        name = operand.label if type(operand) is Value else getattr(operand, "__name__", "")
-        if name and node.fn.startswith("{0}("):
-            return f"the call of {name}"
-    return "an operation on a Python object (such as a list that grows in a loop)"
+def _python_on_path(node: Node) -> str:
+    callee = node.inputs[1] if node.fn.startswith("{0}(") and len(node.inputs) > 1 else None
+    name = callee.label if type(callee) is Value else getattr(callee, "__name__", "")
+    if name:
+        return (
+            f"the gradient passes through {name}, which runs in Python and has no gradient "
+            "rule. Give it one with custom_gradient, or cut it off with stop_gradient."
+        )
+    return (
+        "the gradient passes through a Python object that the trace cannot follow, such as a "
+        "list that grows in a loop. Store the values in an array instead."
+    )
 
 
 def _check_captures(

@@ -126,7 +126,7 @@ class Adjoints:
         if operand.node.op in VIEWS:
             self._add_to_view(operand, gradient)
             return
-        root = self._originals.get(operand, operand)
+        root: Value = self._originals.get(operand) or operand
         if root in self._waiting:
             self._waiting[root].add(rec, boxes.whole(rec.settle(root)), gradient)
         elif root in self._shadows:

@@ -36,7 +36,7 @@ def append_backward(
 
     `nodes` lie in `rec.body`. `suspects` are objects that hold a source.
     """
-    active = find_active(nodes, [*sources, *suspects], [output])
+    active = find_active(nodes, [*sources, *suspects], [output], memory.Writes(nodes).of(nodes))
     memory.check_aliases(nodes, [output], active)
     sums, where = Adjoints(rec, active), rec.where
     sums.add(output, seed)
@@ -121,7 +121,7 @@ class _Sweep:
         carried = [replay.env[x] for x in region.results if is_array(x) and region.op is Op.LOOP]
         in_place = carried if not memory.Writes(copy).of(copy).isdisjoint(carried) else []
         for end, seed in zip(ends, seeds, strict=True):
-            if is_array(seed) and any(end is x for x in in_place):
+            if seed is not None and any(end is x for x in in_place):
                 self.sums.adopt(end, seed)
             elif seed is not None:
                 self.sums.add(end, seed)

@@ -69,7 +69,7 @@ def _core(rec: Recorder, boxes: Sequence[Box]) -> Box | None:
         lows, highs = [a - start for a, _ in spans], [b - stop for _, b in spans]
         if not all(isinstance(gap, int) for gap in (*lows, *highs)):
             return None
-        core.append((start + max(lows), stop + min(highs)))  # type: ignore[type-var]
+        core.append((start + max(lows), stop + min(highs)))
     sizes = [stop - start for start, stop in core]
     if estimate(product(sizes)) < _LARGE or not all(facts.assumed(rec, n) for n in sizes):
         return None

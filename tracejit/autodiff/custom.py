@@ -62,7 +62,7 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
     return _named(functools.partial(_call, f), f)
 
 
-def _named(wrapper: Any, f: Any) -> Any:
+def _named(wrapper: Any, f: Any) -> Callable[..., Any]:
     return functools.update_wrapper(wrapper, f, updated=())
 
 

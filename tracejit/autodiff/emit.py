@@ -71,7 +71,7 @@ def apply(rec: Recorder, fn: Any, *operands: Operand, dtype: DType | None = None
         return rec.map(Array.dense(dtype, model.shape, model.order), fn, operands)
     if not any(map(is_dynamic, operands)):
         with np.errstate(all="ignore"):
-            return (np.where if fn == "where" else fn)(*operands)[()]
+            return np.asarray((np.where if fn == "where" else fn)(*operands))[()]
     return rec.map(Scalar(dtype), fn, operands)
 
 

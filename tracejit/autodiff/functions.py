@@ -6,10 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.autodiff import recorded, tracing, trees
+from tracejit.autodiff import tracing, trees
 from tracejit.autodiff.differentiate import NOT_A_PAIR, positions, run_gradient, trace_gradient
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import inlined, traced_by
+from tracejit.autodiff.recorded import Recorded
 from tracejit.autodiff.recording import is_recording
 from tracejit.autodiff.tape import GradientTape
 from tracejit.frontend.state import Tracer
@@ -61,10 +62,12 @@ def _gradient(
     f: Any, argnums: Any, has_aux: bool, with_value: bool, /, *args: Any, **kwargs: Any
 ) -> Any:
     if is_recording():
-        return _arranged(*_by_tape(f, list(args), kwargs, argnums, has_aux), has_aux, with_value)
-    if any(type(x) is recorded.Recorded for x in trees.leaves(args)):
-        args = trees.mapped(args, lambda x: x._peek() if type(x) is recorded.Recorded else x)
-    return _arranged(*run_gradient(f, args, kwargs, argnums, has_aux), has_aux, with_value)
+        result, gradient = _by_tape(f, list(args), kwargs, argnums, has_aux)
+    else:
+        if any(type(x) is Recorded for x in trees.leaves(args)):
+            args = trees.mapped(args, lambda x: x._peek() if type(x) is Recorded else x)
+        result, gradient = run_gradient(f, args, kwargs, argnums, has_aux)
+    return _arranged(result, gradient, has_aux, with_value)
 
 
 def _by_tape(

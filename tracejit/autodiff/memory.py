@@ -72,7 +72,10 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
         for loop in loops:
             if born < place[loop] < place[region] <= end[loop]:
                 start = min(start, place[loop])
-        return any(k > start for k in places)
+        # After its own loop, a carried array is whatever the last iteration passed on.
+        encloses = root.node in loops and place[region] <= end[root.node]
+        stop = end[root.node] if encloses and region is not root.node else len(order)
+        return any(start < k <= stop for k in places)
 
     for node in order:
         pairs = [(result, root_of(x)) for result, x in passed(node) if is_array(x)]
@@ -95,7 +98,7 @@ def prune(region: Node) -> set[Value]:
     own, writes = defined_in(region.body), Writes(region.body)
     parents = {child: node for node in [region, *nodes] for child in node.body}
     needs: dict[object, list[Node]] = collections.defaultdict(list)
-    pending = []
+    pending: list[Node] = []
     for node in nodes:
         if node.op in WRITES:
             for root in writes.of([node]):

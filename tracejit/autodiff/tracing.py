@@ -216,7 +216,7 @@ def gradients(
         kind = t.settle(group[0]).type
         parts = [found[source] for source in group if found[source] is not None]
         add = functools.partial(emit.apply, t, np.add)
-        total = functools.reduce(add, parts or [emit.zeros(t, kind)])
+        total: Operand = functools.reduce(add, parts or [emit.zeros(t, kind)])
         if not isinstance(kind, Array):
             return numbers.convert(t, total, kind)
         if total.node.op in VIEWS or total in handed:
