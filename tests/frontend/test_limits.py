@@ -60,6 +60,12 @@ def test_deeply_nested_branches():
     assert stats.compiled_calls or "limit" in reasons(stats)
 
 
+def test_deeply_nested_loops():
+    loops = "".join(f"{' ' * (k + 1)}for _ in range(n):\n" for k in range(14))
+    source = f"def f(x, n):\n{loops}{' ' * 15}x = x * 2; print(x)\n return x"
+    assert agree(defined(source), (X, 1)).compiled_calls == 3
+
+
 def test_a_large_helper_is_compiled_once():
     helper = "def helper(x, k):\n" + "    x = np.sqrt(x * 0.5 + k)\n" * 20 + "    return x\n"
     calls = "".join(f"    x = helper(x, {k})\n" for k in range(500))

@@ -21,7 +21,9 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 MAX_DEPTH = 64
 _MAX_RECURSIVE_CALLS = 256
 #: A helper of this many nodes is compiled apart, past so many calls and nodes in all.
-_LARGE_HELPER, _MANY_CALLS, _MAX_COPIED = 30, 8, 2_000
+_LARGE_HELPER, _MANY_CALLS, _MAX_COPIED = 30, 16, 2_000
+#: A call from the driver would keep the loop around it from being native.
+_MAX_COPIED_IN_LOOP = 8_000
 _LIBRARY, _PROTOCOLS = "tracejit.ops.", "tracejit.frontend.protocols"
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -126,7 +128,7 @@ def _check_size(t: Tracer, code: types.CodeType, nodes: int, result: Sym) -> Non
         t.memory.wrap is not None
         and nodes >= _LARGE_HELPER
         and len(copies) >= _MANY_CALLS
-        and sum(copies.values()) > _MAX_COPIED
+        and sum(copies.values()) > (_MAX_COPIED_IN_LOOP if t.loop_depth else _MAX_COPIED)
     ):
         t.memory.separate[code] = example_for(result)
         raise Restart

@@ -40,6 +40,7 @@ from tracejit.reasons import Reason, Unsupported
 
 #: Counting this far would take a century.
 _NEVER_REACHED = 2**62
+_PLAIN = (None, bool, str)
 #: These draw every item of their first argument before they do anything else.
 DRAW_ALL = frozenset({dict, set, frozenset, sorted, math.fsum, np.fromiter})
 
@@ -57,12 +58,14 @@ def _inlines(function: Any, protocol: Any) -> None:
 
 
 def _is_long(t: Tracer, value: Sym) -> bool:
-    """Whether it is a real container of which the trace does not know each item."""
+    """Whether it is a real container of data, of which the trace does not know each item."""
     if not outside.is_object(value) or class_of(value) not in (
         list,
         tuple,
         *containers.COLLECTIONS,
     ):
+        return False
+    if type(item := containers.item_example(t, value)) is Instance and item.cls not in _PLAIN:
         return False
     return class_of(value) in containers.COLLECTIONS or not containers.is_readable(t, value)
 

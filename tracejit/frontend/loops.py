@@ -13,11 +13,11 @@ from tracejit.frontend.outside import ITEMS
 from tracejit.frontend.sequences import Cursor
 from tracejit.frontend.state import Anchor, Restart, State, Tracer
 from tracejit.frontend.symbolic import Ref, class_of, reachable
-from tracejit.frontend.templates import Either, Joiner, Number, Same, Template, instantiate
+from tracejit.frontend.templates import Either, Grid, Joiner, Number, Same, Template, instantiate
 from tracejit.ir.expressions import estimate, example_of
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, Poly, interval
-from tracejit.ir.values import INT, INT_MAX, Value, next_serial
+from tracejit.ir.values import INT, INT_MAX, Value, is_array, next_serial
 from tracejit.ops import facts
 from tracejit.reasons import Reason, Unsupported
 
@@ -71,8 +71,7 @@ class Loop:
             if before == (self.templates, self.visible, self.changes):
                 for edge in backs:
                     merging.pass_arguments(joiner, edge, node, self.templates)
-                numbers = {k: x for k, x in self.templates.items() if type(x) is Number}
-                t.guesses[self.site] = numbers
+                t.guesses[self.site] = self.templates, self.visible, self.changes
                 t.restore(start)
                 t.frame.index = self.header.start
                 return
@@ -81,13 +80,17 @@ class Loop:
 
     def _guess(self) -> None:
         """Start from the last answer, or nested loops would take exponential time."""
+        if self.site not in self.t.guesses:
+            return
+        templates, self.visible, changes = self.t.guesses[self.site]
+        self.changes = set(changes)
         joiner = Joiner(self.t, next_serial(), widen=True)
-        for slot, guess in self.t.guesses.get(self.site, {}).items():
-            if (
-                slot in self.templates
-                and type(joined := joiner.join(guess, self.templates[slot])) is Number
-            ):
+        for slot in templates.keys() & self.templates.keys():
+            guess, value = templates[slot], merging.get(self.entry, slot)
+            if type(guess) is Number and type(joined := joiner.join(guess, Same(value))) is Number:
                 self.templates[slot] = joined
+            elif type(guess) is Grid and is_array(value):
+                self.templates[slot] = joiner.opened(value)
 
     def _begin(self) -> Node:
         t, count = self.t, self.count

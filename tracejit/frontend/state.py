@@ -24,6 +24,8 @@ class Memory:
 
     #: Jits a function with the same options. The runtime supplies it.
     wrap: Callable[[Any], Any] | None = None
+    #: Whether a trace that is long to compile is given up. A gradient has no other way to run.
+    limits_length: bool = True
 
     # These come from the restarts of one trace, and hold only for that trace.
     #: Where an object must be created for real, because it escapes or changes shape.
@@ -163,8 +165,8 @@ class Tracer(Recorder):
         self.sealed = False
         #: The value last stored under each key, as an example for later reads.
         self.stored: dict[Any, Sym] = {}
-        #: The types that each loop's numbers settled on when it was last traced.
-        self.guesses: dict[Site, dict[Any, Any]] = {}
+        #: What each loop was found to carry and change when it was last traced.
+        self.guesses: dict[Site, Any] = {}
         #: Calls anything. It is set from above, since nearly everything can call.
         self.invoke: Callable[..., Sym] = NotImplemented
 

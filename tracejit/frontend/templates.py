@@ -172,9 +172,10 @@ class Joiner:
         return all(v.since < self.since for operand in operands for v in values_in(operand))
 
     def describe(self, value: Sym) -> Template:
-        return Same(value) if self._is_old(value) else self._opened(value)
+        return Same(value) if self._is_old(value) else self.opened(value)
 
-    def _opened(self, value: Sym) -> Template:
+    def opened(self, value: Sym) -> Template:
+        """A template that lets the value vary."""
         if (number := _number(value)) is not None:
             return number
         if type(value) is Choice:
@@ -202,7 +203,7 @@ class Joiner:
         return self._fuse(left, right) or self._either([left, right])
 
     def _open(self, template: Template) -> Template:
-        return self._opened(template.value) if type(template) is Same else template
+        return self.opened(template.value) if type(template) is Same else template
 
     def _either(self, templates: list[Template]) -> Template:
         options: list[Template] = []

@@ -111,7 +111,8 @@ def _run(
         merging.exit_here(t, str(error))
     else:
         t.emit(Op.RETURN, [opaque.real(t, result, copy=True)])
-    if sum(map(_works_on_arrays, walk(trace.body))) > MAX_ARRAY_OPERATIONS:
+    operations = sum(map(_works_on_arrays, walk(trace.body)))
+    if t.memory.limits_length and operations > MAX_ARRAY_OPERATIONS:
         raise LimitReached(Reason.LIMIT, f"{MAX_ARRAY_OPERATIONS:,} array operations")
     trace.breaks = list(dict.fromkeys(t.breaks))
 
