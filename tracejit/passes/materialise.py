@@ -20,6 +20,7 @@ SHORT_REDUCTION = 8
 #: Work that may be repeated for each element, to save a store and a load.
 _REPEATABLE = 7
 _MAX_SCATTERED_COST = 24
+_CACHE_BYTES = 1 << 20
 #: These bound the size of one expression, and so the depth of our recursion over it.
 _MAX_COST, _MAX_DEPTH = 2000, 60
 
@@ -143,7 +144,11 @@ class Plan:
         # A scatter may run on scalars, so costly work is better done before it, in vectors.
         if cost > _MAX_SCATTERED_COST and any(user.op is Op.SCATTER for user, _ in reads):
             return
-        if cost * (reuse - 1) > _REPEATABLE and (leaves or cost > 2):
+        # Read at several offsets it cannot stay in registers, so storing it costs real traffic.
+        shifted = len({operand for _, operand in reads}) > 1 and reuse < 6
+        leaves_cache = size * array.type.dtype.itemsize > _CACHE_BYTES
+        allowed = _REPEATABLE * (1 if not shifted else 4 if leaves_cache else 2)
+        if cost * (reuse - 1) > allowed and (leaves or cost > 2):
             return
         if cost <= _MAX_COST and height <= _MAX_DEPTH:
             self.virtual.add(array)
