@@ -74,10 +74,10 @@ memory order.
 | `bincount`, `einsum`, `convolve`, `correlate`, `interp`, `vdot` | | A result that is not finite, of which NumPy gives no warning |
 | `einsum` | A result that is a view | |
 | `convolve`, `correlate` | A kernel of over 512 elements | |
-| `histogram` | Bins chosen by name | All values equal, with no `range` |
+| `histogram` | Bins chosen by name; weights with uneven bins, or not in float64 | All values equal, with no `range` |
 | `pad` | Modes other than constant, edge, wrap, reflect and symmetric; a border wider than the array | |
 | `gradient` | Uneven spacing | |
-| `round` | Integers to negative decimals; complex numbers | |
+| `round` | Complex numbers, float16; a matrix of integers to negative decimals | |
 | `linalg.norm` | Norms that need singular values | |
 | `linalg.inv`, `det`, `solve`, `cholesky` | Outside a loop, or not in double precision | |
 | `concatenate` and the stacks | A list whose length varies | |
@@ -89,7 +89,12 @@ def _name(key: Any) -> str:
         return f"{key[0].__name__}.{key[1]}"
     if key is type(np.mgrid).__getitem__:
         return "np.mgrid`, `np.ogrid"
-    for prefix, module in (("np.", np), ("np.linalg.", np.linalg), ("", builtins)):
+    for prefix, module in (
+        ("np.", np),
+        ("np.linalg.", np.linalg),
+        ("np.fft.", np.fft),
+        ("", builtins),
+    ):
         if getattr(module, key.__name__, None) is key:
             return prefix + key.__name__
     return f"{key.__module__.lstrip('_').replace('numpy', 'np')}.{key.__name__}"

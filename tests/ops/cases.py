@@ -46,6 +46,7 @@ GROUPS = {
         np.linspace(0, x, 7) ## np.linspace(e, n, n, endpoint=False, retstep=True)
         np.linspace(np.float32(x), 2, 5) ## np.linspace(0, 10, 4, dtype=int) ## np.linspace(0, x, 1)
         np.logspace(0, x, 5) ## np.eye(n) ## np.eye(n, 5, -1, bool) ## np.identity(n)
+        np.geomspace(x, 50, 6) ## np.ravel_multi_index((j, counts), (5, 7)) ## np.round(i * 17, -1)
         np.tri(n, 4, 1) ## np.indices((n, 4)) ## np.indices((2, n), sparse=True)
         np.mgrid[0:n, 1:9:2] ## np.mgrid[:n, 0:1:5j] ## np.mgrid[0:x:4j] ## np.mgrid[1:n]
         np.ogrid[:n, :x:0.25] ## np.ogrid[:n, :4, :2] ## np.ix_(i, counts)
@@ -77,7 +78,8 @@ GROUPS = {
         np.hstack((v, e, i)) ## np.hstack([m, s]) ## np.vstack((v, m)) ## np.dstack((m, p))
         np.column_stack((v, w)) ## np.column_stack((v, m.T)) ## np.append(m, e)
         np.append(m, p, axis=0) ## np.roll(v, n) ## np.roll(m, -1, 1) ## np.roll(m, 23)
-        np.roll(t, (1, -n), (0, 2))
+        np.roll(t, (1, -n), (0, 2)) ## np.fft.fftshift(m) ## np.fft.ifftshift(t, 2)
+        np.stack((v, i), dtype=complex)
     """),
     "repeating": _group(ALL, """
         np.tile(v, n) ## np.tile(m, (2, 1)) ## np.tile(short, (2, n)) ## np.repeat(v, n)
@@ -124,6 +126,7 @@ GROUPS = {
         np.digitize(m, ordered) ## np.digitize(v, [0, 1, 2], right=True)
         np.interp(m, ordered, w) ## np.interp(x, ordered, w, left=0, right=n)
         np.bincount(counts, v) ## np.histogram(m) ## np.histogram(v, n, (-1, 2), density=True)
+        np.histogram(m, 4, weights=j * x)
         np.histogram(m, ordered) ## np.histogram(v, bins=[0, 1, 2.5])
     """),
     "totals": _group(ALL, """
@@ -133,7 +136,7 @@ GROUPS = {
         np.mean(m, 1, where=grid) ## m.var(0) ## np.var(t, ddof=1) ## np.std(m, 1, keepdims=True)
         v.std() ## np.average(m) ## np.average(m, 1, counts) ## np.average(m, weights=j)
         np.nansum(m, 0) ## np.nanprod(short) ## np.nanmean(m, 1) ## np.nanvar(m, 1, ddof=1)
-        np.nanstd(m)
+        np.nanstd(m) ## np.average(m, 0, returned=True) ## np.average(m, 1, counts, returned=True)
     """),
     "extremes": _group(ORDERED, """
         m.min() ## np.min(t, 1) ## np.amin(v) ## m.max(0, keepdims=True) ## np.max(t, (0, 1))
@@ -162,6 +165,7 @@ GROUPS = {
     """),
     "products": _group(NUMBERS, """
         s @ m ## m @ v ## v @ w ## np.matmul(s, t.copy()) ## np.dot(m, p.T)
+        c = s.copy(); np.dot(m, p.T, out=c); c ## np.vecdot(m.copy(), v.copy())
         v.dot(m.T) ## np.inner(m, p)
         np.vdot(m, p) ## np.tensordot(t, m) ## np.tensordot(t, s, ([1], [0])) ## np.dot(v, x)
         np.kron(s.copy(), m.copy()) ## np.cross(xyz, xyz[::-1]) ## np.cross(xyz[0], [1, 0, x])

@@ -42,24 +42,25 @@ def _laid_out(array, layout):
     return view
 
 
-def operands(dtype, layout="C", edges=False, seed=0):
+def operands(dtype, layout="C", edges=False, rows=5, columns=19):
     """The values that expressions refer to by name."""
-    rng = np.random.default_rng(seed)
+    rng, matrix = np.random.default_rng(0), (rows, columns)
     shapes = {
-        "v": 19, "w": 19, "short": 4, "m": (5, 19), "p": (5, 19), "s": (5, 5), "t": (2, 5, 19),
-        "xyz": (6, 3),
+        "v": columns, "w": columns, "short": 4, "m": matrix, "p": matrix, "s": (rows, rows),
+        "t": (2, *matrix), "xyz": (rows + 1, 3),
     }  # fmt: skip
     arrays = {name: _numbers(rng, shape, dtype, edges) for name, shape in shapes.items()}
+    reach = max(min(matrix), 1)
     arrays |= {
-        "ordered": np.sort(_numbers(rng, 19, dtype, False)),
-        "i": rng.integers(-5, 5, 19),
-        "counts": rng.integers(0, 5, 19),
-        "j": rng.integers(0, 5, (5, 19)),
-        "mask": rng.permutation(19) < 11,
-        "grid": rng.permutation(95).reshape(5, 19) < 60,
+        "ordered": np.sort(_numbers(rng, columns, dtype, False)),
+        "i": rng.integers(-reach, reach, columns),
+        "counts": rng.integers(0, reach, columns),
+        "j": rng.integers(0, reach, matrix),
+        "mask": rng.permutation(columns) < 0.6 * columns,
+        "grid": rng.permutation(rows * columns).reshape(matrix) < 0.63 * rows * columns,
     }
     found = {name: _laid_out(array, layout) for name, array in arrays.items()}
-    return found | {"e": arrays["v"][3], "n": 3, "x": 0.75}
+    return found | {"e": arrays["short"][3], "n": 3, "x": 0.75}
 
 
 def function_of(sources, names):
@@ -129,10 +130,12 @@ def _difference(expected, actual, given, passed):
     return None if _same_values(expected, actual) else f"expected {expected!r}, got {actual!r}"
 
 
-def _fault(sources, make, lowered):
+def _fault(sources, make, lowered, earlier):
     given, passed = make(), make()
     plain = function_of(sources, given)
-    jitted = tracejit.jit(plain, hot=0, cache=False)
+    jitted = tracejit.jit(plain, hot=0)
+    if earlier is not None:
+        outcome(jitted, earlier())
     expected, due = outcome(plain, given)
     actual, warned = outcome(jitted, passed)
     if difference := _difference(expected, actual, given, passed):
@@ -156,16 +159,18 @@ def _fault(sources, make, lowered):
     return None
 
 
-def faults(sources, make, lowered=True):
+def faults(sources, make, lowered=True, earlier=None):
     """How the jitted sources differ from NumPy on the operands from `make()`.
 
-    With `lowered`, all must also run in compiled code, with no call into NumPy.
+    With `lowered`, all must also run in compiled code, with no call into NumPy. With
+    `earlier`, a call on those operands comes first, and its trace may be used again.
     """
-    if not sources or not (fault := _fault(sources, make, lowered)):
+    if not sources or not (fault := _fault(sources, make, lowered, earlier)):
         return []
     if len(sources) > 1:
         half = len(sources) // 2
-        found = faults(sources[:half], make, lowered) + faults(sources[half:], make, lowered)
+        parts = sources[:half], sources[half:]
+        found = [fault for part in parts for fault in faults(part, make, lowered, earlier)]
         if found:
             return found
     return [f"{' | '.join(sources)}: {fault}"]

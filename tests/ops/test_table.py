@@ -42,6 +42,14 @@ def test_edge_values_match_numpy(name, dtype, layout):
     assert faults(accepted(GROUPS[name][1], make), make, lowered=False) == []
 
 
+@pytest.mark.parametrize("name", ["views", "joining", "repeating", "scans", "einsum"])
+@pytest.mark.parametrize(("layout", "rows", "columns"), [("F", 1, 19), ("strided", 7, 150)])
+def test_a_trace_serves_only_the_sizes_that_it_is_right_for(name, layout, rows, columns):
+    earlier = functools.partial(operands, "float64", layout)
+    make = functools.partial(earlier, rows=rows, columns=columns)
+    assert faults(accepted(GROUPS[name][1], make), make, lowered=False, earlier=earlier) == []
+
+
 def test_small_linear_algebra_stays_in_a_native_loop():
     start = "a = s @ s.T + np.eye(5); r = 0 * a; for _ in range(n): r += "
     sources = [f"{start}{call}; r" for call in IN_LOOPS]

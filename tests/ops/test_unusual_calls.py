@@ -68,6 +68,8 @@ UNUSUAL = """
     np.percentile(v, [10, 90]) ## np.cov(m) + s ## np.linalg.svd(m) ## np.frexp(v) ## v.sort()
     round(mask[0]) ## round(np.array(x)) ## math.floor(counts[0] + 2**62 + 1) ## math.floor(mask[0])
     math.gcd(n, 12)
+    np.asfortranarray(m[:0]).shape ## np.ravel_multi_index((i, i), (5, 5)) ## np.geomspace(-1, -9)
+    np.concatenate((v, w), dtype=int) ## np.dot(m, p.T, out=s.T) ## np.dot(s, s, s)
 """
 LINES = [line.strip() for line in UNUSUAL.strip().splitlines()]
 

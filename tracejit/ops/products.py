@@ -76,9 +76,14 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
 
 
 @primitive(np.dot, (np.ndarray, "dot"))
-def dot(rec: Recorder, a: Any, b: Any) -> Operand:
+def dot(rec: Recorder, a: Any, b: Any, out: Any = None) -> Operand:
     a, b = creation.asarray(rec, a), creation.asarray(rec, b)
     low, high = sorted((a.type.ndim, b.type.ndim))
+    if out is not None:
+        fits = views.need_array(out).type.dtype == elementwise.result_dtype([a, b])
+        if not (fits and low and high == 2 and views.is_contiguous(rec, out)):
+            raise Unsupported(Reason.NUMPY, "dot with this output")
+        return matmul(rec, a, b, out)
     if low == 0 and high <= 1:
         return intrinsics.silent(rec, elementwise.apply(rec, np.multiply, [a, b]))
     if low == 0 or (high > 2 and b.type.ndim > 1):

@@ -310,6 +310,8 @@ def is_contiguous(rec: Recorder, array: Value) -> bool:
     for size, stride, wanted in zip(kind.shape, kind.strides, dense, strict=True):
         if not (stride == wanted or is_one(rec, size) or facts.decide_equal(rec, stride, wanted)):
             facts.ensure(rec, size - 2, "a short axis makes an array contiguous")
+            for other in kind.shape:
+                facts.ensure(rec, other - 1, "an empty array is contiguous")
             return False
     return True
 

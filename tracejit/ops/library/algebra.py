@@ -50,6 +50,15 @@ def vdot(a: Any, b: Any, /) -> Any:
     return silent(np.dot(numeric(a).reshape(-1).conj(), numeric(b).reshape(-1)))
 
 
+@composite(np.vecdot)
+def vecdot(x1: Any, x2: Any, /) -> Any:
+    x1, x2 = numeric(x1), numeric(x2)
+    if x1.ndim == 0 or x2.ndim == 0 or not (is_contiguous(x1) and is_contiguous(x2)):
+        decline()
+    same_shape(x1.shape[-1:], x2.shape[-1:])
+    return reduce(np.add, x1.conj() * x2, -1, promoted(x1, x2), False)
+
+
 @composite(np.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = numeric(a), numeric(b)

@@ -60,7 +60,7 @@ def _outer_edges(a: Any, limits: Any) -> tuple[Any, Any]:
     return first, last
 
 
-def _count_equal_bins(a: Any, edges: Any, first: Any, last: Any) -> Any:
+def _equal_bins(a: Any, edges: Any, first: Any, last: Any) -> Any:
     """Estimate each bin by scaling, and correct it against the edges, as NumPy does."""
     bins = len(edges) - 1
     keep = (a >= first) & (a <= last)
@@ -69,26 +69,36 @@ def _count_equal_bins(a: Any, edges: Any, first: Any, last: Any) -> Any:
     index = np.clip(((values - edges[0]) / width * bins).astype(np.intp), 0, bins - 1)
     index = np.maximum(index - (values < taken(edges, index)), 0)
     index = index + ((values >= taken(edges, index + 1)) & (index != bins - 1))
-    return _tally(np.where(keep, index, bins), bins)
+    return np.where(keep, index, bins)
 
 
-def _count_between(a: Any, edges: Any) -> Any:
+def _uneven_bins(a: Any, edges: Any) -> Any:
     dtype, bins = promoted(a, edges), len(edges) - 1
     values, limits = a.astype(dtype, copy=False), edges.astype(dtype, copy=False)
     index = np.minimum(positions_in(limits, values, True), bins) - 1
-    return _tally(np.where((values >= limits[0]) & (values <= limits[-1]), index, bins), bins)
+    return np.where((values >= limits[0]) & (values <= limits[-1]), index, bins)
 
 
-def _tally(index: Any, bins: Any) -> Any:
-    """Count indices, of which those equal to `bins` are left out."""
-    counts = np.zeros(bins + 1, np.intp)
-    add_at(counts, index, 1)
-    return counts[:bins].copy()
+def _tally(index: Any, bins: Any, weights: Any) -> Any:
+    """The total of each bin. An index equal to `bins` marks a value that is outside them all."""
+    counts = np.zeros(bins + 1, np.intp if weights is None else np.float64)
+    add_at(counts, index, 1 if weights is None else weights)
+    return silent(counts)[:bins].copy()
 
 
 @composite(np.histogram)
-def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None) -> Any:
-    a = numeric(a).reshape(-1)
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    a = numeric(a)
+    if weights is not None:
+        weights = numeric(weights)
+        # For uneven bins NumPy takes differences of running totals, which round otherwise.
+        if weights.dtype != np.float64 or numeric(bins).ndim:
+            decline()
+        same_shape(weights.shape, a.shape)
+        weights = weights.reshape(-1)
+    a = a.reshape(-1)
     if a.dtype.kind not in "iuf" or a.dtype == np.float16:
         decline()
     edges = numeric(bins)
@@ -98,13 +108,14 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None) ->
         first, last = _outer_edges(a, range)
         edges = np.linspace(first, last, bins + 1, dtype=promoted(first, last, a, 1.0))
         assert (edges[:-1] < edges[1:]).all()
-        counts = _count_equal_bins(a, edges, first, last)
+        index = _equal_bins(a, edges, first, last)
     else:
         if edges.ndim != 1 or edges.dtype.kind not in "iuf":
             decline()
         assert len(edges) > 1
         assert (edges[:-1] <= edges[1:]).all()
-        counts = _count_between(a, edges)
+        index = _uneven_bins(a, edges)
+    counts = _tally(index, len(edges) - 1, weights)
     if density is not None and fixed(density):
         return counts / np.diff(edges).astype(float) / counts.sum(), edges
     return counts, edges

@@ -43,8 +43,9 @@ def _arrays(sequence: Any) -> tuple[Any, ...]:
 
 
 @composite(np.concatenate)
-def concatenate(arrays: Any, /, axis: Any = 0) -> Any:
+def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
     parts = _arrays(arrays)
+    dtype = promoted(*parts) if dtype is None else np.dtype(dtype)
     if axis is None:
         for part in listed(arrays):  # Python's numbers would not decide the dtype.
             if isinstance(part, (int, float, complex)):
@@ -55,9 +56,10 @@ def concatenate(arrays: Any, /, axis: Any = 0) -> Any:
     before, after, length = first.shape[:axis], first.shape[axis + 1 :], 0
     for part in parts:
         assert part.ndim == first.ndim
+        assert np.can_cast(part.dtype, dtype, "same_kind")
         same_shape(part.shape[:axis] + part.shape[axis + 1 :], before + after)
         length = length + part.shape[axis]
-    result = joined((*before, length, *after), promoted(*parts), parts, axis)
+    result = joined((*before, length, *after), dtype, parts, axis)
     start = 0
     for part in parts:
         span(result, start, part.shape[axis], axis)[...] = part
@@ -66,11 +68,11 @@ def concatenate(arrays: Any, /, axis: Any = 0) -> Any:
 
 
 @composite(np.stack)
-def stack(arrays: Any, axis: Any = 0) -> Any:
+def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
     parts = _arrays(arrays)
     for part in parts:
         same_shape(part.shape, parts[0].shape)
-    return concatenate([np.expand_dims(part, as_int(axis)) for part in parts], axis)
+    return concatenate([np.expand_dims(part, as_int(axis)) for part in parts], axis, dtype=dtype)
 
 
 @composite(np.hstack)
@@ -167,7 +169,7 @@ def _repeat_each(values: Any, counts: Any) -> Any:
         count = max(min(as_size(item(counts, k)), len(result) - filled), 0)
         value = item(values, k)
         for offset in range(count):
-            set_item(result, filled + offset, value)
+            set_item(result, advanced(filled, offset), value)
         filled = advanced(filled, count)
     return result
 

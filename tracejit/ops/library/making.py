@@ -108,6 +108,16 @@ def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: A
     return np.power(base, linspace(start, stop, num, endpoint))
 
 
+@composite(np.geomspace)
+def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Any:
+    start, stop, num = _real(start), _real(stop), as_int(num)
+    assert (start > 0) & (stop > 0)
+    values, positions = logspace(np.log10(start), np.log10(stop), num, endpoint), iota(num)
+    if fixed(endpoint):
+        values = np.where(positions == num - 1, stop, values)
+    return np.where(positions == 0, start, values)
+
+
 def _rows_and_columns(rows: Any, columns: Any) -> tuple[Any, Any]:
     rows, columns = as_int(rows), as_int(rows if columns is None else columns)
     assert rows >= 0

@@ -14,6 +14,7 @@ from tracejit.ops.intrinsics import (
     decline,
     fixed,
     item,
+    listed,
     numeric,
     plausible,
     promoted,
@@ -54,7 +55,7 @@ def flatnonzero(a: Any) -> Any:
         hits, start = as_size(item(counts, block), _BLOCK), advanced(0, block * _BLOCK)
         if hits == _BLOCK:
             for k in range(_BLOCK):
-                set_item(found, filled + k, start + k)
+                set_item(found, advanced(filled, k), start + k)
         elif hits:
             _list_hits(flat, start, _BLOCK, found, filled)
         filled = advanced(filled, hits)
@@ -110,6 +111,22 @@ def unravel_index(indices: Any, shape: Any) -> Any:
         found, rest = (np.intp(rest % size), *found), rest // size
     assert rest == 0
     return found
+
+
+@composite(np.ravel_multi_index)
+def ravel_multi_index(multi_index: Any, dims: Any) -> Any:
+    parts, sizes = [numeric(part) for part in listed(multi_index)], as_ints(dims)
+    if not parts or len(parts) != len(sizes):
+        decline()
+    flat, total = np.intp(0), 1
+    for part, size in zip(parts, sizes, strict=True):
+        if not np.can_cast(part.dtype, np.intp):
+            decline()
+        total = total * size  # As a Python int, it cannot wrap unnoticed.
+        assert total > 0
+        assert ((part >= 0) & (part < size)).all()
+        flat = flat * size + part.astype(np.intp)
+    return flat
 
 
 def _precedes(element: Any, key: Any, right: bool) -> Any:

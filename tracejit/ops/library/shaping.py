@@ -218,6 +218,18 @@ def _roll_axis(a: Any, shift: Any, axis: int) -> Any:
     return result
 
 
+def _shift_halves(function: Any, direction: int) -> None:
+    @composite(function)
+    def shift(x: Any, axes: Any = None) -> Any:
+        x = numeric(x)
+        chosen = as_axes(axes, x.ndim)
+        return roll(x, [direction * (x.shape[k] // 2) for k in chosen], chosen)
+
+
+_shift_halves(np.fft.fftshift, 1)
+_shift_halves(np.fft.ifftshift, -1)
+
+
 @composite(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     a = numeric(a)

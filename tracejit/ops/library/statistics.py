@@ -6,8 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.ops.intrinsics import as_axes, decline, numeric, promoted, same_shape
-from tracejit.ops.library.helpers import deliver, is_inexact, magnitude_squared, placed
+from tracejit.ops.intrinsics import (
+    as_axes,
+    decline,
+    fixed,
+    is_contiguous,
+    numeric,
+    promoted,
+    same_shape,
+)
+from tracejit.ops.library.helpers import (
+    deliver,
+    is_inexact,
+    magnitude_squared,
+    placed,
+    scalar_if_0d,
+)
 from tracejit.ops.reductions import locate, reduce
 from tracejit.ops.table import composite
 
@@ -179,12 +193,15 @@ def std(
 
 
 @composite(np.average)
-def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
+) -> Any:
     a = numeric(a)
     axes = as_axes(axis, a.ndim)
     if weights is None:
         assert a.size > 0
-        return mean(a, axes, None, None, keepdims)
+        result = mean(a, axes, None, None, keepdims)
+        return _with_scale(result, float(_count(a, axes, keepdims)), returned)
     weights = numeric(weights)
     if weights.ndim != a.ndim:
         if axis is None or len(axes) != 1:
@@ -196,7 +213,16 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = Fa
     dtype = promoted(a, weights) if is_inexact(a) else promoted(a, weights, np.float64(0))
     scale = reduce(np.add, weights, axes, dtype, keepdims)
     assert (scale != 0).all()
-    return reduce(np.add, np.multiply(a, weights, dtype=dtype), axes, None, keepdims) / scale
+    total = reduce(np.add, np.multiply(a, weights, dtype=dtype), axes, None, keepdims)
+    return _with_scale(total / scale, scale, returned)
+
+
+def _with_scale(result: Any, scale: Any, returned: Any) -> Any:
+    if not fixed(returned):
+        return result
+    if isinstance(scale, np.ndarray) and not is_contiguous(scale):
+        decline()
+    return result, scalar_if_0d(np.full(result.shape, scale, result.dtype))
 
 
 def _without_nan(a: Any, filler: Any) -> Any:
