@@ -1,5 +1,6 @@
 """Explanations, graphs, `verify` and the command line."""
 
+import functools
 import html.parser
 import json
 import logging
@@ -52,6 +53,8 @@ def test_explain_gives_retraces_and_fallbacks():
     jitted = tracejit.jit(laplacian, hot=9)
     jitted(X)
     assert "u was float64[:], now int64[:]" in " ".join(str(jitted.explain(X.astype("i8"))).split())
+    assert "threaded if larger" in str(jitted.explain(X))
+    assert "tracing.py" not in str(tracejit.jit(functools.partial(laplacian)).explain(X))
     assert "falls back" in str(tracejit.jit(lambda x: locals()).explain(X))
     assert "no bytecode" in str(tracejit.jit(abs).explain(X))
     assert "no source to show" in str(tracejit.jit(eval("lambda x: x * 2")).explain(X))

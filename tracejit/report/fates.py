@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import VIEWS, Location, Node, Op, Trace, walk
 from tracejit.ir.values import is_array
 from tracejit.reasons import Note
 from tracejit.report.listing import callee
+from tracejit.runtime import tracing
 
 if TYPE_CHECKING:
     from tracejit.runtime.kernels import Kernel
@@ -24,14 +26,27 @@ class Fate:
     kind: str
     name: str
     vectorised: bool = False
-    threaded: bool = False
+    #: 1 if it would use threads on larger arrays, and 2 if it does on the traced ones.
+    threaded: int = 0
     #: A routine of NumPy's that a kernel calls.
     routine: str = ""
 
     def __str__(self) -> str:
-        marks = ["vectorised"] * self.vectorised + ["threaded"] * self.threaded
+        marks = ["vectorised"] * self.vectorised + [[], ["threaded if larger"], ["threaded"]][
+            self.threaded
+        ]
         marks += [f"calls {self.routine}"] * bool(self.routine)
         return f"{self.name} {', '.join(marks)}".rstrip()
+
+
+def _threading(loop: Node) -> int:
+    if not loop.attrs.get("threads"):
+        return 0
+    counter = getattr(getattr(loop.inputs[0], "atom", None), "node", None)
+    if counter is None or counter.fn != "task_count":
+        return 2
+    work, grain = map(example_of, counter.inputs[:2])
+    return 1 if work is not None and grain is not None and work < 2 * grain else 2
 
 
 class Fates:
@@ -56,7 +71,7 @@ class Fates:
         return f"{note}\n{textwrap.fill(cost, 76)}"
 
     def _add(self, where: Location | None, fate: Fate | None) -> None:
-        if where is None:
+        if where is None or where.file == tracing.__file__:  # It wraps partials and the like.
             return
         found = self.lines.setdefault((where.file, where.function, where.line), {})
         if fate is not None:
@@ -64,7 +79,7 @@ class Fates:
             found[fate.name] = replace(
                 fate,
                 vectorised=old.vectorised or fate.vectorised,
-                threaded=old.threaded or fate.threaded,
+                threaded=max(old.threaded, fate.threaded),
                 routine=old.routine or fate.routine,
             )
         if where.caller and where.caller.caller:  # The outermost caller is only the `def`.
@@ -109,7 +124,7 @@ class Fates:
                 inner = replace(
                     fate,
                     vectorised=fate.vectorised or node.attrs.get("lanes", 1) > 1,
-                    threaded=fate.threaded or bool(node.attrs.get("threads")),
+                    threaded=max(fate.threaded, _threading(node)),
                 )
             for where in (node.where, *node.attrs.get("lines", ())):
                 if where and fate.name in self.lines.get(

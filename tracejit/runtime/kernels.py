@@ -38,6 +38,7 @@ class Kernel:
             self.lowered, machine.host_features(), options.threads or 0, fastmath=options.fastmath
         )
         self.from_disk = False
+        self._warners: dict[int, Callable[[], None]] = {}
         #: Whether CPython can redo all of it, from the snapshot at its start.
         self.can_redo = node.snapshot is not None and not any(
             x.op in WRITES and x.attrs["visible"] for x in walk(node.body)
@@ -90,10 +91,10 @@ class Kernel:
             flags &= float_errors.DIVIDE
         modes: dict[str, object] = dict(np.geterr()) if flags else {}
         for flag, (key, words) in float_errors.KINDS.items():
-            if flags & flag and modes[key] == "warn" and (culprit := self._culprit(flag)):
-                name = getattr(culprit.fn, "__name__", culprit.fn or "scalar arithmetic")
-                name = "reduce" if culprit.op is Op.REDUCE else name
-                _warn_at(culprit, f"{words} encountered in {name}")
+            if flags & flag and modes[key] == "warn":
+                if flag not in self._warners:
+                    self._warners[flag] = _warner(self._culprit(flag), words)
+                self._warners[flag]()
 
     def _culprit(self, flag: int) -> Node | None:
         """The operation most likely to have raised a flag. The hardware does not say."""
@@ -103,19 +104,19 @@ class Kernel:
         return max(suspects, key=lambda x: x.op is Op.MAP and costs.cost(x) > 3, default=None)
 
 
-def _warn_at(node: Node, message: str) -> None:
-    where = node.where
-    assert where is not None
-    modules = (
-        m
-        for m in list(sys.modules.values())
-        if getattr(m, "__dict__", {}).get("__file__") == where.file
+def _warner(culprit: Node | None, words: str) -> Callable[[], None]:
+    """A function that warns as NumPy would have at that node."""
+    if culprit is None or (where := culprit.where) is None:
+        return lambda: None
+    name = getattr(culprit.fn, "__name__", culprit.fn or "scalar arithmetic")
+    message = f"{words} encountered in {'reduce' if culprit.op is Op.REDUCE else name}"
+    scopes = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+    scope: Any = next(
+        (x for x in scopes if x.get("__file__") == where.file), {"__name__": "__main__"}
     )
-    scope = vars(next(modules, sys.modules[__name__]))
     registry = scope.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(
-        message, RuntimeWarning, where.file, where.line, scope["__name__"], registry
-    )
+    place = where.file, where.line, scope["__name__"], registry
+    return functools.partial(warnings.warn_explicit, message, RuntimeWarning, *place)
 
 
 class _Exported:
