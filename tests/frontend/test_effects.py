@@ -8,8 +8,10 @@ import types
 import warnings
 
 import numpy as np
+import pytest
 from frontend.differential import M, X, breaks, compiles, matches
 
+pytestmark = pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
 logger = logging.getLogger(__name__)
 SCALE = 1.0
 

@@ -237,3 +237,28 @@ def test_endless_recursion(x):
         return forever(x)
     except RecursionError:
         return None
+
+
+@compiles(M, 5, exits=True)
+def test_an_error_in_the_middle_of_a_product(m, n):
+    try:
+        for i, j in np.ndindex(n, 3):
+            m[i, j] += i - j
+    except IndexError:
+        return i, j
+
+
+@compiles(X, 30, exits=True)
+def test_python_resumes_with_the_latest_state(x, n):
+    state = {"big": 1, "x": x}
+    for _ in range(n):
+        state = {"big": state["big"] * 9, "x": state["x"] + 1}
+    return state
+
+
+@matches(X, 30)
+def test_replaced_state_that_something_else_holds(x, n):
+    state = first = [1, x]
+    for _ in range(n):
+        old, state = state, [state[0] + 9, state[1] + 1]
+    return first, old, state

@@ -70,7 +70,7 @@ def _read(t: Tracer, base: Sym, name: str) -> Sym:
     text = f"{outside.label(base)}.{name}"
 
     def fallback() -> Any:
-        return example_for(t.stored[name]) if name in t.stored else UNKNOWN
+        return example_for(t.fields.get(base, {}).get(name, t.stored.get(name, UNKNOWN)))
 
     try:
         return outside.read(

@@ -78,6 +78,8 @@ def _new(t: Tracer, cls: type, contents: Sym, items: Any) -> Sym:
     made = opaque.real(t, ref, copy=True)
     for item in items:
         t.stored[made] = item
+    if cls is dict:
+        t.fields[made] = contents.as_dict()
     return made
 
 
@@ -181,7 +183,14 @@ def last_item(t: Tracer, value: Sym) -> Sym:
 
 def item_example(t: Tracer, value: Sym) -> Any:
     item = last_item(t, value)
-    return item if item is UNKNOWN else example_for(item)
+    if type(item) is Value and item in t.fields:
+        fields = {name: example_for(part) for name, part in t.fields[item].items()}
+        return Instance(class_of(item), None, fields)
+    return example_for(item)
+
+
+def _example_at(t: Tracer, value: Value, key: Any) -> Any:
+    return example_for(t.fields.get(value, {}).get(key, last_item(t, value)))
 
 
 def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
@@ -281,7 +290,7 @@ def _read_item(t: Tracer, value: Value, key: Sym) -> Sym:
     try:
         return outside.read(
             t, value, _key(value), "{}[{}]", key, find=operator.itemgetter(key),
-            name=f"{value.label}[{key!r}]", fallback=lambda: item_example(t, value),
+            name=f"{value.label}[{key!r}]", fallback=lambda: _example_at(t, value, key),
         )  # fmt: skip
     except outside.Missing:
         if class_of(value) is dict:

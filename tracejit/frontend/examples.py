@@ -13,7 +13,7 @@ import numpy as np
 
 from tracejit.frontend.symbolic import Sym, assemble, class_of, is_concrete
 from tracejit.ir.expressions import estimate, example_of
-from tracejit.ir.values import DTYPES, INT_MAX, INT_MIN, Access, is_array, is_scalar, type_of
+from tracejit.ir.values import DTYPES, INT_MAX, INT_MIN, Access, Value, is_array, is_scalar, type_of
 
 #: Longer or deeper tuples from outside are read item by item, as lists are.
 MAX_TUPLE, MAX_NESTING = 64, 6
@@ -38,6 +38,8 @@ class Instance:
     cls: type | None
     #: For a list or dict, an example of what it holds, or None.
     item: Any = field(default=None, compare=False)
+    #: Examples of its attributes, or for a dict of its values, by name.
+    fields: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +110,18 @@ def remembered(value: Any, depth: int = MAX_NESTING) -> Any:
         return value
     if type(value) is Instance:
         return value
-    return Instance(type(value), some_item(value, depth - 1) if depth else None)
+    if not depth:
+        return Instance(type(value))
+    return Instance(type(value), some_item(value, depth - 1), _fields(value, depth // 4))
+
+
+def _fields(value: Any, depth: int) -> dict[str, Any]:
+    entries = (vars(base)["__dict__"] for base in type(value).__mro__ if "__dict__" in vars(base))
+    getter = next(entries, None)
+    named = getter.__get__(value) if isinstance(getter, types.GetSetDescriptorType) else value
+    if type(named) is not dict or len(named) > MAX_TUPLE:
+        return {}
+    return {name: remembered(item, depth) for name, item in named.items() if type(name) is str}
 
 
 def some_item(container: Any, depth: int = MAX_NESTING) -> Any:
@@ -165,4 +178,6 @@ def example_for(value: Sym) -> Any:
     if is_scalar(value):
         example = example_of(value)
         return remembered(type_of(value).cls(1) if example is None else example)
+    if type(value) is Value and value.example is not None:
+        return remembered(value.example)
     return Instance(class_of(value))

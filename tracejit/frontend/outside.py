@@ -184,6 +184,7 @@ def adopt(
         raw.guard = None if cls is bool else guard
         if found.item is not None:
             t.stored[raw] = found.item
+        t.fields[raw] = found.fields
         return raw
     if cls is bool or examples.is_singleton(found):
         expect("{0} is {1} or {0} == {1}" if isinstance(found, np.dtype) else "{} is {}", found)

@@ -165,6 +165,8 @@ class Tracer(Recorder):
         self.sealed = False
         #: The value last stored under each key, as an example for later reads.
         self.stored: dict[Any, Sym] = {}
+        #: Examples of the attributes or items of objects that have no example themselves.
+        self.fields: dict[Sym, dict[Any, Sym]] = {}
         #: What each loop was found to carry and change when it was last traced.
         self.guesses: dict[Site, Any] = {}
         #: Calls anything. It is set from above, since nearly everything can call.

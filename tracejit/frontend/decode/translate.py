@@ -47,7 +47,9 @@ _BINARY = (
 _COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge)
 _COMPARISON_SHIFT = {(3, 11): 0, (3, 12): 4}.get(VERSION, 5)
 _CONVERSIONS = (None, str, repr, ascii)
-_COMMON_CONSTANTS = (AssertionError, NotImplementedError, tuple, all, any)
+#: The last three are `tuple`, `all` and `any`, which are only compared with what is being
+#: called, to choose an inline loop over its generator. The plain call is easier to trace.
+_COMMON_CONSTANTS = (AssertionError, NotImplementedError, object(), object(), object())
 _SPECIAL_METHODS = ("__enter__", "__exit__", "__aenter__", "__aexit__")
 _FUNCTION_PARTS = ("defaults", "kwdefaults", "annotations", "closure", "annotate")
 _INTRINSICS = {5: operator.pos, 6: tuple}
