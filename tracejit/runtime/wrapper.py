@@ -158,7 +158,9 @@ def _function(dispatcher: Dispatcher) -> Any:
 
 #: The code that every jitted function shares.
 CODE: types.CodeType = next(
-    constant for constant in _function.__code__.co_consts if type(constant) is types.CodeType
+    constant
+    for constant in _function.__code__.co_consts
+    if getattr(constant, "co_name", "") == "jitted"
 )
 
 
