@@ -144,3 +144,36 @@ def test_only_fastmath_contracts():
     )
     assert not exact.any()
     np.testing.assert_allclose(fast, exact, atol=1e-15)
+
+
+def searches(mask):
+    return mask.any(), mask.all(), mask.argmax(), (~mask).argmin(), mask.reshape(4, -1).any(axis=1)
+
+
+def test_searches_that_stop_early_find_the_first_hit():
+    masks = [np.zeros(400_000, bool) for _ in range(4)]
+    masks[1][0], masks[2][[70_001, 300_000]], masks[3][-1] = True, True, True
+    compare(searches, *[(mask,) for mask in masks], (np.ones(400_000, bool),))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_extremes_tell_nan_from_infinity(dtype):
+    def extremes(x):
+        return x.max(), x.argmax(), x.argmin(axis=0), x.min(axis=1), x.argmax(axis=1)
+
+    x = noise(700, 300, dtype=dtype)
+    x[5, 9], x[6, 1], x[7] = np.inf, -np.inf, -np.inf
+    with_nan = x.copy()
+    with_nan[[5, 650, 650], [200, 3, 299]] = np.nan
+    compare(extremes, (x,), (with_nan,))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_wide_division_is_exact_on_both_sides_of_its_quick_range(dtype):
+    rng = np.random.default_rng(0)
+    bits = np.repeat([8, 30, 49, 50, 51, 63], 640)
+    x = (rng.integers(-(2**62), 2**62, bits.size) >> (63 - bits)).astype(dtype)
+    d = (rng.integers(1, 2**62, bits.size) >> rng.integers(0, 62, bits.size) | 1).astype(dtype)
+    small = d % dtype(1000) + dtype(1)
+    compare(lambda x, d: (x // 7, x % 49, x // d, x % d, x // 49 * 49 // 49), (x, d), (x, small))

@@ -12,7 +12,7 @@ from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.emit.scope import Scope, Variable, each_part, lanes_of
 from tracejit.ir.nodes import Node
-from tracejit.ir.values import DType, Operand, type_of
+from tracejit.ir.values import INT_MAX, DType, Operand, type_of
 
 #: A sum's quick partial total is settled after this many additions to each lane.
 BLOCK = 32
@@ -53,6 +53,13 @@ class Accumulator:
     def add(self, node: Node) -> None:
         value = self._operand(node.inputs[1], node.inputs[0].node.inputs[0])
         self.total.set(self._apply(self.op, self.dtype, self.total.get(), value))
+
+    def is_decided(self) -> Reg | None:
+        """Whether no further element can change the result; None if that can never be told."""
+        if self.dtype.kind != "b" or self.op not in (np.logical_or, np.logical_and):
+            return None
+        total: Any = self.total.get()
+        return self.fn.any(total if self.op is np.logical_or else ~total)
 
     def _folded(
         self, values: list[Element], combine: Callable[..., list[Element]]
@@ -124,12 +131,51 @@ class Sum(Accumulator):
         return [elements.cast(self.fn, self._reduced(total, self.wide), self.wide, self.dtype)]
 
 
+class Extreme(Accumulator):
+    """The least or greatest float. NaN is noted apart, which leaves a step one instruction."""
+
+    def __init__(self, scope: Scope, begin: Node, lanes: int, across: bool) -> None:
+        super().__init__(scope, begin, lanes, across)
+        self.start, self.ordering = (
+            begin.inputs[0],
+            "olt" if begin.fn in (np.minimum, "argmin") else "ogt",
+        )
+        self.met_nan = self._variable(_BOOL, False)
+
+    def beats(self, new: Any, old: Any) -> Reg:
+        """A plain comparison, which is safe because neither is NaN."""
+        return self.fn.value(f"fcmp {self.ordering} {new}, {old.name}", "i1", new.lanes)
+
+    def take(self, operand: Operand) -> tuple[Reg, Reg]:
+        """Add a value. Returns the lanes in which it is the best so far, and those where it is NaN.
+
+        An idle lane only ties with lane 0.
+        """
+        fn, value, best = self.fn, self.scope.reg(operand, self.lanes), self.total.get()
+        is_nan = fn.fcmp("uno", value, value)
+        number = fn.fence(fn.select(is_nan, float(self.start), value))
+        wins = self.beats(number, best)
+        self.total.set(fn.select(wins, number, best))  # type: ignore[arg-type]
+        return wins, is_nan
+
+    def add(self, node: Node) -> None:
+        self.met_nan.set(self.take(node.inputs[1])[1] | self.met_nan.get())  # type: ignore[operator]
+
+    def finish(self) -> list[Element]:
+        met_nan: Any = self.met_nan.get()
+        (best,) = super().finish()
+        nan = elements.constant(self.fn, np.nan, self.dtype, lanes_of(best))
+        return [self._where(self.fn.any(met_nan) if self.across else met_nan, nan, best)]
+
+
 class Search(Accumulator):
     """`argmin` or `argmax`: the first NaN, or else the first of the best."""
 
     def __init__(self, scope: Scope, begin: Node, lanes: int, across: bool) -> None:
         super().__init__(scope, begin, lanes, across)
         self.position = self._variable(_INT64, 0)
+        self._floats = Extreme(scope, begin, lanes, across) if self.dtype.char in "fd" else None
+        self._first_nan = self._variable(_INT64, INT_MAX)
 
     def _beats(self, new: Any, old: Any) -> Reg:
         if self.dtype.kind == "f":
@@ -139,10 +185,25 @@ class Search(Accumulator):
         return self._apply(compare, self.dtype, new, old, result=_BOOL)  # type: ignore[no-any-return]
 
     def add(self, node: Node) -> None:
-        value, position = (self.scope.element(x, self.lanes) for x in node.inputs[1:])
-        wins = self._beats(value, self.total.get())  # An idle lane only ties with lane 0.
-        self.total.set(self._where(wins, value, self.total.get()))
+        fn, position = self.fn, self.scope.reg(node.inputs[2], self.lanes)
+        if self._floats is None:
+            value = self.scope.element(node.inputs[1], self.lanes)
+            wins = self._beats(value, self.total.get())  # An idle lane only ties with lane 0.
+            self.total.set(self._where(wins, value, self.total.get()))
+        else:
+            wins, is_nan = self._floats.take(node.inputs[1])
+            with fn.when(fn.any(is_nan), rare=True):
+                first: Any = self._first_nan.get()
+                self._first_nan.set(
+                    fn.intrinsic("smin", first, fn.select(is_nan, position, INT_MAX))
+                )
         self.position.set(self._where(wins, position, self.position.get()))
+
+    def is_decided(self) -> Reg | None:
+        if self.dtype.kind != "b":
+            return None
+        found: Any = self.total.get()
+        return self.fn.any(found if self.op == "argmax" else ~found)
 
     def finish(self) -> list[Element]:
         def better(left: Any, right: Any) -> list[Element]:
@@ -150,12 +211,21 @@ class Search(Accumulator):
             wins = self._beats(right[1], left[1]) | (earlier & ~self._beats(left[1], right[1]))
             return [self._where(wins, new, old) for new, old in zip(right, left, strict=True)]
 
-        return self._folded([self.position.get(), self.total.get()], better)
+        position, best = self.position.get(), (self._floats or self).total.get()
+        if self._floats is not None:
+            first: Any = self._first_nan.get()
+            met_nan = self.fn.icmp("ne", first, INT_MAX)
+            nan = elements.constant(self.fn, np.nan, self.dtype, self.lanes)
+            position, best = self._where(met_nan, first, position), self._where(met_nan, nan, best)
+        return self._folded([position, best], better)
 
 
 def begin(scope: Scope, node: Node, lanes: int, across: bool, source: DType) -> Accumulator:
+    dtype = type_of(node.inputs[0]).dtype
     if isinstance(node.fn, str):
         return Search(scope, node, lanes, across)
-    if node.fn is np.add and type_of(node.inputs[0]).dtype.kind != "b":
+    if node.fn is np.add and dtype.kind != "b":
         return Sum(scope, node, lanes, across, source)
+    if node.fn in (np.minimum, np.maximum) and dtype.char in "fd":
+        return Extreme(scope, node, lanes, across)
     return Accumulator(scope, node, lanes, across)

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from tracejit.backend.builder import Function, Reg
+from tracejit.backend.emit.accumulators import Accumulator
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, Body
 from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, Variable, each_part
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.values import Operand, is_array
+from tracejit.passes.costs import may_warn
 from tracejit.passes.lower import Lowered
 
 #: A body of more nodes than this is written once, to serve for the remainder too.
@@ -273,12 +275,13 @@ class Control(Body):
             with fn.when(fn.icmp("slt", whole, stop)):
                 self._step(node, whole, stop - whole, False)
 
-        if not sums:
+        search = self._sole_search(node)
+        if not sums and search is None:
             steps(first, whole)
             if not once:
                 remainder()
             return
-        block = lanes * period
+        block, after = lanes * period, fn.label()
         with fn.count(first, stop, block) as start:
             steps(start, fn.intrinsic("smin", start + block, whole))
             if not once:
@@ -286,6 +289,18 @@ class Control(Body):
                     remainder()
             for accumulator in sums:
                 accumulator.settle()
+            if search is not None and (decided := search.is_decided()) is not None:
+                with fn.when(decided):
+                    fn.jump(after)
+        fn.begin(after)
+
+    def _sole_search(self, loop: Node) -> Accumulator | None:
+        """The accumulator of a loop that does nothing but look for a true or false element."""
+        others = [node for node in loop.body if node.op not in (Op.LOAD, Op.MAP) or may_warn(node)]
+        if len({node.inputs[0] if node.op is Op.ACCUMULATE else node for node in others}) != 1:
+            return None
+        found = self.values.get(others[0].inputs[0]) if others[0].op is Op.ACCUMULATE else None
+        return found if found is not None and found.dtype.kind == "b" else None
 
     def _step(self, node: Node, index: Reg, left: Reg | None, may_be_full: Any) -> None:
         """The body, for the lanes from `index` on, of which `left` at most are active."""

@@ -57,6 +57,15 @@ def lanes_of(element: Element) -> int:
     return parts_of(element)[0].lanes
 
 
+def pinned(value: Reg) -> Reg:
+    """The same float, from an empty statement that LLVM can neither fold nor speculate."""
+    if value.elem not in ("float", "double"):
+        return value
+    register = "w" if "neon" in value.fn.module.features else "x"
+    text = f'call {value.elem} asm "", "={register},0"({value}) nounwind willreturn memory(none)'
+    return value.fn.value(text, value.elem)
+
+
 class Variable:
     """A stack slot for an element, which LLVM turns back into registers."""
 
