@@ -10,6 +10,7 @@ from autodiff.differences import check
 from numpy.testing import assert_allclose
 
 import tracejit
+from bench.gradient_programs import wave
 from tracejit import Variable, custom_gradient, grad, stop_gradient, value_and_grad
 
 X = np.array([0.5, 1.0, 2.0])
@@ -268,3 +269,12 @@ def test_the_functions_own_errors_are_unchanged(mode):
 def test_bad_options(call):
     with pytest.raises(TypeError):
         call()
+
+
+def test_large_stencils_agree_with_a_directional_difference():
+    rng = np.random.default_rng(0)
+    speed, direction = rng.uniform(0.1, 0.2, (2, 78, 88))
+    start = rng.normal(size=(80, 90))
+    ahead, behind = (wave(speed + step * direction, start, 7) for step in (1e-6, -1e-6))
+    gradient = tracejit.jit(grad(wave), hot=0, strict=True)(speed, start, 7)
+    assert np.sum(gradient * direction) == pytest.approx((ahead - behind) / 2e-6, rel=1e-6)

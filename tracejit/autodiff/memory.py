@@ -64,6 +64,13 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
         uses[root_of(operand)].append(len(order))
     written = Writes(nodes).of(nodes)
 
+    # What lies between an arm and the nearest place that it jumps to never follows it.
+    gaps = []
+    for arm in (node for node in end if node.op is Op.IF):
+        targets = {node.attrs.get("target") for node in walk(arm.body)}
+        stops = [end[x] for x in targets if x in end and place[x] < place[arm]]
+        gaps.append((arm, range(end[arm] + 1, min(stops, default=len(order)) + 1)))
+
     def later(places: list[int], root: Value, region: Node, passing: Node) -> bool:
         born = place.get(root.node, -1)
         if passing.op is Op.JUMP and region.op is Op.LOOP and born >= place[region]:
@@ -75,7 +82,8 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
         # After its own loop, a carried array is whatever the last iteration passed on.
         encloses = root.node in loops and place[region] <= end[root.node]
         stop = end[root.node] if encloses and region is not root.node else len(order)
-        return any(start < k <= stop for k in places)
+        skipped = [gap for arm, gap in gaps if start >= place[arm] and place[region] <= end[arm]]
+        return any(start < k <= stop and not any(k in gap for gap in skipped) for k in places)
 
     for node in order:
         pairs = [(result, root_of(x)) for result, x in passed(node) if is_array(x)]

@@ -72,6 +72,8 @@ class Replay:
         for k, node in enumerate(nodes):
             self.rec.where = node.where or self.rec.where
             if node.op is Op.JUMP:
+                for conversion in node.body:  # They wait here until the trace is finished.
+                    self._simple(conversion)
                 return onward[node.attrs["target"]]([self.get(x) for x in node.inputs])
             if node.op is Op.IF:
                 if _reaches(node.body, onward):

@@ -70,7 +70,7 @@ class Traces:
     def __init__(self, entry: types.FunctionType, compiles: bool) -> None:
         self._function, self._compiles = entry, compiles
         self._entries: list[_Entry] = []
-        self._memory = Memory()
+        self._memory = Memory(limits_length=False)
         self._lock = threading.RLock()
         self._lessons = 0
 
