@@ -166,6 +166,7 @@ GROUPS = {
     "products": _group(NUMBERS, """
         s @ m ## m @ v ## v @ w ## np.matmul(s, t.copy()) ## np.dot(m, p.T)
         c = s.copy(); np.dot(m, p.T, out=c); c ## np.vecdot(m.copy(), v.copy())
+        np.tensordot(m, p) ## np.tensordot(v, short, 0) ## np.tensordot(v, m, (0, 1))
         v.dot(m.T) ## np.inner(m, p)
         np.vdot(m, p) ## np.tensordot(t, m) ## np.tensordot(t, s, ([1], [0])) ## np.dot(v, x)
         np.kron(s.copy(), m.copy()) ## np.cross(xyz, xyz[::-1]) ## np.cross(xyz[0], [1, 0, x])

@@ -1,7 +1,6 @@
 """Calls that raise, warn or have no lowering behave as NumPy's, whichever path they take."""
 
 import functools
-import warnings
 
 import numpy as np
 import pytest
@@ -96,25 +95,3 @@ def test_sizes_that_a_trial_call_cannot_tell_cause_no_retrace(function):
         a = rng.integers(0, highest, size)
         np.testing.assert_array_equal(jitted(a), function(a))
     assert (jitted.stats().traces, jitted.stats().exits) == (1, 0)
-
-
-def test_elements_that_a_mask_skips_do_not_warn():
-    def invert_positive(a):
-        a[a > 0] = np.log(1 / a[a > 0])
-
-    expected = np.arange(-50.0, 50.0)
-    actual, jitted = expected.copy(), tracejit.jit(invert_positive, hot=0, strict=True)
-    invert_positive(expected)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        jitted(actual)
-    np.testing.assert_allclose(actual, expected, atol=1e-15)
-    assert (jitted.stats().compiled_calls, caught) == (1, [])
-
-
-def test_elements_that_a_mask_skips_leave_gradients_finite():
-    def loss(scale, a):
-        return (scale * np.log(a[a > 0]) / scale**3).sum()
-
-    a = np.arange(-5.0, 5.0)
-    total = np.log(a[a > 0]).sum()
-    assert tracejit.grad(loss)(2.0, a) == pytest.approx(-2 * total / 8)

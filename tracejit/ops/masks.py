@@ -65,7 +65,9 @@ def contents(rec: Recorder, array: Value, depth: int = _MAX_DEPTH) -> Contents:
             inner = {x: contents(rec, x, depth - 1) for x in arrays}
             keys = (inner[x].key if is_array(x) else key_of(x) for x in node.inputs)
             sources = tuple(source for found in inner.values() for source in found.sources)
-            return Contents((node.fn, array.type.dtype, array.type.shape, *keys), sources)
+            # An array operand fixes the shape, whichever way its sizes are spelt by now.
+            shape = None if arrays else array.type.shape
+            return Contents((node.fn, array.type.dtype, shape, *keys), sources)
     return Contents(array, (array,))
 
 

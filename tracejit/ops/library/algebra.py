@@ -71,9 +71,11 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     same_shape([a.shape[k] for k in left], [b.shape[k] for k in right])
     rows = tuple([k for k in axes_of(a) if k not in left])
     columns = tuple([k for k in axes_of(b) if k not in right])
-    first = a.transpose(rows + left).reshape(_size(a, rows), _size(a, left))
-    second = b.transpose(right + columns).reshape(_size(b, right), _size(b, columns))
-    return np.dot(first, second).reshape([a.shape[k] for k in rows] + [b.shape[k] for k in columns])
+    height, width = (_size(a, rows),) if rows else (), (_size(b, columns),) if columns else ()
+    first = a.transpose(rows + left).reshape((*height, _size(a, left)))
+    second = b.transpose(right + columns).reshape((_size(b, right), *width))
+    shape = [a.shape[k] for k in rows] + [b.shape[k] for k in columns]
+    return numeric(np.dot(first, second)).reshape(shape)
 
 
 def _size(a: Any, axes: Any) -> Any:

@@ -47,17 +47,16 @@ def flatnonzero(a: Any) -> Any:
     blocks = len(flat) // _BLOCK
     rest = as_size(np.intp(len(flat) % _BLOCK), _BLOCK)
     counts = rows_of(flat, blocks, _BLOCK).sum(1, np.uint8)
-    total = counts.sum(0, np.intp) + span(flat, blocks * _BLOCK, rest).sum()
+    total = np.add(counts.sum(0, np.intp), span(flat, blocks * _BLOCK, rest).sum())
     count = as_size(total, len(flat))
     found = np.empty(count + _BLOCK, np.intp)
     filled = 0
     for block in range(blocks):
         hits, start = as_size(item(counts, block), _BLOCK), advanced(0, block * _BLOCK)
-        if hits == _BLOCK:
-            for k in range(_BLOCK):
-                set_item(found, advanced(filled, k), start + k)
-        elif hits:
-            _list_hits(flat, start, _BLOCK, found, filled)
+        # Loops of no trips in place of branches, so that all of this goes if nothing reads it.
+        for k in range(_BLOCK * int(hits == _BLOCK)):
+            set_item(found, advanced(filled, k), start + k)
+        _list_hits(flat, start, _BLOCK * int(hits % _BLOCK > 0), found, filled)
         filled = advanced(filled, hits)
     _list_hits(flat, blocks * _BLOCK, rest, found, filled)
     return span(found, 0, count)
