@@ -177,3 +177,13 @@ def test_wide_division_is_exact_on_both_sides_of_its_quick_range(dtype):
     d = (rng.integers(1, 2**62, bits.size) >> rng.integers(0, 62, bits.size) | 1).astype(dtype)
     small = d % dtype(1000) + dtype(1)
     compare(lambda x, d: (x // 7, x % 49, x // d, x % d, x // 49 * 49 // 49), (x, d), (x, small))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64, np.float32, np.int8])
+def test_the_remainder_of_a_loop_loads_before_it_stores(dtype):
+    def drain(t):
+        before = t.copy()
+        t[:] = 0
+        return before.sum()
+
+    compare(drain, (np.ones(35, dtype),))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.backend import elements
-from tracejit.backend.builder import Reg, bits_of
+from tracejit.backend.builder import Reg, bits_of, type_text
 from tracejit.backend.elements import Element
 from tracejit.backend.emit.scope import Lanes, Scope, parts_of
 from tracejit.ir.poly import Index, constant_part, dot, split
@@ -23,6 +23,17 @@ def _memory_type(array: Value) -> tuple[str, int]:
     """The type of an item's parts, and their number."""
     dtype = array.type.dtype
     return "i8" if dtype.kind == "b" else elements.elem_of(dtype), 1 + (dtype.kind == "c")
+
+
+def _opaque(vector: Reg) -> Reg:
+    """Hide that a vector came from a masked load. It costs no instruction.
+
+    LLVM 22 folds a select on the same mask into the load, and makes the new load where the
+    select is, even if a store to that memory lies between them.
+    """
+    fn, words = vector.fn, vector.lanes * bits_of(vector.elem) // 32
+    hidden = fn.fence(fn.value(f"bitcast {vector} to {type_text('float', words)}", "float", words))
+    return fn.value(f"bitcast {hidden} to {vector.type}", vector.elem, vector.lanes)
 
 
 class Access:
@@ -93,7 +104,8 @@ class Access:
         callee = f"llvm.masked.{name}.{data.suffix}.{pointer.suffix}"
         align = self.fn.const("i32", bits_of(data.elem) // 8)
         if name in ("load", "gather"):
-            return self.fn.call(callee, data.elem, pointer, align, mask, data, lanes=data.lanes)
+            loaded = self.fn.call(callee, data.elem, pointer, align, mask, data, lanes=data.lanes)
+            return _opaque(loaded) if name == "load" else loaded
         return self.fn.call(callee, "void", data, pointer, align, mask)
 
     # Loads
