@@ -4,6 +4,7 @@ import contextlib
 import gc
 import json
 import logging
+import pickle
 import sys
 import threading
 import traceback
@@ -15,7 +16,8 @@ import numpy as np
 import pytest
 
 import tracejit
-from tracejit.runtime import kernels, program, tracing
+from tracejit.runtime import array_test, kernels, program, tracing
+from tracejit.runtime.wrapper import dispatcher_of
 
 X = np.arange(1.0, 7.0)
 
@@ -149,6 +151,18 @@ def test_a_retrace_names_its_guard(args, kwargs, cause):
     jitted = tracejit.jit(affine, hot=9)
     jitted(X, X), jitted(*args, **kwargs)
     assert cause in jitted.stats().rows[-1].retraced_because
+
+
+def test_the_native_array_test_is_used_and_tells_arrays_apart():
+    jitted = tracejit.jit(affine, hot=0)
+    jitted(X)
+    assert array_test.load(True) in dispatcher_of(jitted).current.run.__globals__.values()
+    jitted(pickle.loads(pickle.dumps(X)))  # Its dtype is equal, but another object.
+    assert counts(jitted, "traces") == (1,)
+    others = [X.astype("f4"), X.reshape(2, 3), X[::2], X.view(np.recarray), 2.5]
+    for other in others:
+        assert repr(jitted(other)) == repr(affine(other))
+    assert counts(jitted, "misses") == (1 + len(others),)
 
 
 def test_a_retrace_names_a_changed_setting():

@@ -6,6 +6,7 @@ nodes into kernels, the same source is the driver that calls them.
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 from collections.abc import Callable, Sequence
@@ -16,18 +17,33 @@ import numpy as np
 from tracejit.ir.expressions import Speller
 from tracejit.ir.names import Names, printable
 from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, walk
-from tracejit.ir.support import MISS
+from tracejit.ir.support import MISS, array_pattern
 from tracejit.ir.values import Operand, Scalar, Value, values_in
+
+#: The tests that begin the guard of an array.
+_ARRAY_TESTS = (
+    "type({}) is np.ndarray",
+    "({0}.dtype is {1} or {0}.dtype == {1}) and {0}.ndim == {2}",
+    "{}.flags.num & {} == {}",
+)
 
 
 class Source:
     """Defines `run(args, kwargs)`, which returns `MISS` if the entry guard fails.
 
-    When a node exits, `run` returns `on_exit(exit, locals)`.
+    When a node exits, `run` returns `on_exit(exit, locals)`. With `array_test`, a quick
+    sufficient test, guards test an array in Python only where that fails.
     """
 
-    def __init__(self, trace: Trace, *, readable: bool = False, prologue: str = "") -> None:
-        self._readable = readable
+    def __init__(
+        self,
+        trace: Trace,
+        *,
+        readable: bool = False,
+        prologue: str = "",
+        array_test: Callable[[Any, Any], bool] | None = None,
+    ) -> None:
+        self._readable, self._array_test = readable, array_test
         self.names = Names(readable)
         self._name = self.names.of
         self._speller = self._new_speller()
@@ -88,15 +104,35 @@ class Source:
         return f"raise support.Exit({self._speller.constant(node)}{extra})"
 
     def _guard(self, guard: Node, fail: Callable[[Node], str]) -> None:
-        def steps() -> None:
-            for step in guard.body:
+        def write(steps: Sequence[Node]) -> None:
+            for step in steps:
                 if step.op is Op.REQUIRE:
                     self._line(f"if not ({self._test(step)}): {fail(step)}", step)
                 else:
                     self._line(self._assignment(step), step)
 
-        self._suite("try:", steps)
+        def write_all() -> None:
+            position = 0
+            while position < len(guard.body):
+                steps = guard.body[position : position + len(_ARRAY_TESTS)]
+                if quick := self._quick_test(steps):
+                    self._suite(f"if not {quick}:", functools.partial(write, steps))
+                else:
+                    write(steps := steps[:1])
+                position += len(steps)
+
+        self._suite("try:", write_all)
         self._suite("except Exception:", lambda: self._line(fail(guard)), guard)
+
+    def _quick_test(self, steps: Sequence[Node]) -> str | None:
+        if self._array_test is None or tuple(step.fn for step in steps) != _ARRAY_TESTS:
+            return None
+        (array,), (second, dtype, ndim), (third, mask, flags) = (step.inputs for step in steps)
+        if not array is second is third:
+            return None
+        test = self._speller.constant(self._array_test)
+        pattern = self._speller.constant(array_pattern(dtype, ndim, mask, flags))
+        return f"{test}({self._name(array)}, {pattern})"
 
     def _test(self, step: Node) -> str:
         # CPython cannot cache the attributes of a module that has `__getattr__`, as NumPy's does.
@@ -107,6 +143,8 @@ class Source:
         text = self._speller.expression(node)
         if node.op in WRITES or _is_statement(node):
             return text + "".join(f"; {self._name(result)} = None" for result in node.results)
+        if node.fn == "{}.shape" and len(node.results) == 1 and node.attrs.get("unpack"):
+            return f"{self._name(node.result)} = len({self._speller.bare(node.inputs[0])})"
         comma = "," * node.attrs.get("unpack", False)
         return f"{', '.join(map(self._name, node.results))}{comma} = {text}"
 

@@ -42,6 +42,11 @@ class Exit(BaseException):
         self.step = step
 
 
+def array_pattern(dtype: Any, ndim: int, mask: int, flags: int) -> Any:
+    """What a native test compares an array with. The caller keeps `dtype` alive."""
+    return np.array([id(np.ndarray), id(dtype), ndim, mask, flags], np.int64)
+
+
 def empty(shape: Sequence[int], dtype: Any, order: Sequence[int]) -> Any:
     """A new array that owns its memory, with its axes in `order`, longest stride first."""
     model = np.empty([2] * len(order), bool).transpose(np.argsort(order))

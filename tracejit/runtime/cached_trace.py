@@ -124,12 +124,14 @@ class CachedTrace:
             prologue = _prologue(float_errors.are_quiet, names)
             self._driver = driver.interpreter_of(self.trace, prologue, names, observe)
             return
+        from tracejit.runtime import array_test
         from tracejit.runtime.program import Program
 
         program = Program(self.trace, self.options)
         names.update(program.load())
         prologue = _prologue(program.condition, names)
-        self._driver = driver.driver_of(self.trace, prologue, names, observe)
+        test = array_test.load(self.options.cache) if program.kernels else None
+        self._driver = driver.driver_of(self.trace, prologue, names, observe, test)
         self.program = program
         if is_light and program.kernels and self.options.cache and not self._is_on_disk():
             disk_cache.write(self._disk_key, b"")

@@ -98,8 +98,11 @@ def guard_of(trace: Trace, then: str, names: dict[str, Any]) -> Run:
     return run
 
 
-def driver_of(trace: Trace, prologue: str, names: dict[str, Any], observe: Observer) -> Run:
-    run: Run = define(Source(trace, prologue=prologue), names | {"observe": observe})
+def driver_of(
+    trace: Trace, prologue: str, names: dict[str, Any], observe: Observer, array_test: Any
+) -> Run:
+    source = Source(trace, prologue=prologue, array_test=array_test)
+    run: Run = define(source, names | {"observe": observe})
     return run
 
 
