@@ -43,7 +43,8 @@ def adapt(program: Program, configuration: str) -> Function:
 
 
 def _with_tracejit(program: Program) -> Function:
-    import numba  # noqa: F401 (tracejit would import it during the first call)
+    import bytecode  # noqa: F401 (tracejit would import these during the first call)
+    import numba  # noqa: F401
 
     import tracejit.runtime.program
     import tracejit.runtime.tracing

@@ -5,12 +5,16 @@ import re
 import pytest
 from scripts import ROOT, python
 
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-@pytest.mark.parametrize("page", ["api.md", "debugging.md", "scaling-out.md"])
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
 def test_examples_run(page, tmp_path):
-    if page == "scaling-out.md":
+    if page.name == "scaling-out.md":
         pytest.importorskip("joblib")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert blocks
     script = tmp_path / "examples.py"
     script.write_text("\n".join(blocks))

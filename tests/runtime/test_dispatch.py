@@ -16,7 +16,8 @@ import numpy as np
 import pytest
 
 import tracejit
-from tracejit.runtime import array_test, kernels, program, tracing
+from tracejit.backend import array_test
+from tracejit.runtime import kernels, program, tracing
 from tracejit.runtime.wrapper import dispatcher_of
 
 X = np.arange(1.0, 7.0)

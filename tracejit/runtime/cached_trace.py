@@ -124,7 +124,7 @@ class CachedTrace:
             prologue = _prologue(float_errors.are_quiet, names)
             self._driver = driver.interpreter_of(self.trace, prologue, names, observe)
             return
-        from tracejit.runtime import array_test
+        from tracejit.backend import array_test
         from tracejit.runtime.program import Program
 
         program = Program(self.trace, self.options)
