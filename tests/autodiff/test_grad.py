@@ -1,7 +1,9 @@
 import collections
 import dataclasses
+import logging
 import pickle
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
@@ -237,6 +239,35 @@ def capturing(x):
 def test_never_a_silent_zero(mode, function, argument, message):
     with pytest.raises(TypeError, match=message):
         mode(grad(function), strict=False)(argument)
+
+
+def test_values_may_be_kept_on_objects(mode):
+    layer, history = types.SimpleNamespace(weights=X + 1), []
+
+    def loss(x):
+        layer.output = x * x
+        history.append(layer.output.sum())
+        logging.info("%s", x)
+        return np.sum(x * x * layer.weights)
+
+    assert_allclose(mode(grad(loss), strict=False)(X), 2 * X * (X + 1))
+    assert history == [X @ X]
+
+
+def test_python_code_may_see_what_was_stored():
+    scratch, v, box = np.zeros(3), Variable(X), types.SimpleNamespace()
+
+    def through(store, read):
+        hidden = np.vectorize(read)
+        return lambda x: (store(x), np.sum(hidden(np.arange(3)) * x))[1]
+
+    for store, read, argument in [
+        (lambda x: np.copyto(scratch, x), lambda k: scratch[k], X),
+        (lambda x: setattr(box, "x", x), lambda k: box.x[k], X),
+        (lambda x: None, lambda k: v[k], v),
+    ]:
+        with pytest.raises(TypeError, match=r"runs in Python|cannot follow"):
+            grad(through(store, read))(argument)
 
 
 def test_a_scratch_array_under_two_names():

@@ -164,6 +164,14 @@ def test_it_pickles(clone):
     assert other.validate_shape is False
 
 
+def test_subclasses_and_conversions(mode):
+    class Rate(Variable):
+        pass
+
+    assert mode(lambda v, n: float(v) * int(n) + np.sqrt(v))(Rate(4.0), Variable(2)) == 10
+    mode.check()
+
+
 def test_it_holds_only_numbers():
     with pytest.raises(TypeError, match="numbers"):
         Variable(["a"])

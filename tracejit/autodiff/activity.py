@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 import collections
-import logging
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from tracejit.autodiff.derivatives import STEPS
 from tracejit.autodiff.errors import GradientError
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, root_of, walk
-from tracejit.ir.values import Object, Operand, Value, is_array
+from tracejit.autodiff.leaks import Flow, carriers, leaks
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, walk
+from tracejit.ir.values import Object, Operand, Value
 
-#: They show their arguments to a person, and neither change nor keep them.
-_REPORTERS = (print, warnings.warn, format, repr, str)
 _Edges = dict[Value, list[Value]]
-
-
-def carriers(operands: Iterable[Operand]) -> list[Value]:
-    """The roots of those operands that can carry a gradient."""
-    roots = (root_of(x) for x in operands if type(x) is Value)
-    return [x for x in roots if type(x.type) is Object or x.type.dtype.kind in "fc"]
 
 
 def operands_of(node: Node) -> list[Operand]:
@@ -37,35 +27,8 @@ def passed(node: Node) -> Iterator[tuple[Value, Operand]]:
         yield from zip(node.attrs["target"].results, node.inputs, strict=False)
 
 
-def is_effect(node: Node) -> bool:
-    return node.op is Op.PYTHON and bool(node.attrs.get("effect"))
-
-
-def may_keep(node: Node) -> bool:
-    """Whether Python code here may write to its operands, or put them somewhere."""
-    if not is_effect(node) or node.attrs.get("custom"):
-        return False
-    for operand in node.inputs:
-        known: Any = operand.example if type(operand) is Value else operand
-        if any(known is x for x in _REPORTERS) or isinstance(known, logging.Logger):
-            return False
-        if getattr(known, "__module__", None) == "logging":
-            return False
-    return True
-
-
-def _flows(
-    nodes: Sequence[Node], written: set[Value]
-) -> Iterator[tuple[Node, list[Value], list[Value]]]:
-    """For each node, the values that it reads smoothly and those that then depend on them."""
-    world = Value(Object())
-    keepers = [node for node in walk(nodes) if may_keep(node)]
-    repeated = {
-        inner
-        for loop in walk(nodes)
-        if loop.op is Op.LOOP and any(map(may_keep, walk(loop.body)))
-        for inner in walk(loop.body)
-    }
+def _flows(nodes: Sequence[Node], written: set[Value]) -> Iterator[Flow]:
+    yield from leaks(nodes)
     for node in walk(nodes):
         if node.op in WRITES:
             yield node, carriers(node.inputs[1:2]), carriers(node.inputs[:1])
@@ -74,16 +37,8 @@ def _flows(
                 yield node, carriers([operand]), carriers([result])
                 if result in written:  # The writes land in the operand's memory.
                     yield node, carriers([result]), carriers([operand])
-        elif node.op is Op.GUARD:
-            late = node in repeated or (keepers and keepers[0].serial < node.serial)
-            if late and not node.attrs.get("data"):
-                yield node, [world], carriers(x for step in node.body for x in step.results)
         elif "arguments" in node.attrs:
             yield node, carriers(node.attrs["arguments"]), carriers(node.results)
-        elif may_keep(node):
-            changed = [x for x in carriers(node.inputs) if is_array(x) or type(x.type) is Object]
-            reads = carriers([*node.inputs, *node.attrs.get("reads", ())])
-            yield node, reads, [*carriers(node.results), *changed, world]
         elif node.op not in VIEWS and not node.attrs.get("stop") and not _is_step(node):
             yield node, carriers(node.inputs), carriers(node.results)
 
@@ -123,14 +78,15 @@ def find_active(
 
 
 def _check_node(node: Node, values: Sequence[Value]) -> None:
-    if node.op is Op.PYTHON:
+    if node.op in (Op.PYTHON, Op.GUARD):
         raise GradientError(_python_on_path(node), node.where)
     if any(type(x.type) is not Object and x.type.dtype.kind == "c" for x in values):
         raise GradientError("the gradient passes through complex numbers.", node.where)
 
 
 def _python_on_path(node: Node) -> str:
-    callee = node.inputs[1] if node.fn.startswith("{0}(") and len(node.inputs) > 1 else None
+    is_call = len(node.inputs) > 1 and node.fn.startswith("{0}(")
+    callee = node.inputs[1] if is_call else None
     name = callee.label if type(callee) is Value else getattr(callee, "__name__", "")
     if name:
         return (
@@ -144,7 +100,7 @@ def _python_on_path(node: Node) -> str:
 
 
 def _check_captures(
-    flows: Sequence[tuple[Node, list[Value], list[Value]]],
+    flows: Sequence[Flow],
     sources: Sequence[Value],
     useful: set[Value],
 ) -> None:

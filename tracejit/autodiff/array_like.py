@@ -70,12 +70,15 @@ class ArrayLikeObject:
     def __bool__(self) -> bool:
         return bool(self._peek())
 
+    @inlined
     def __int__(self) -> int:
         return int(self._peek())
 
+    @inlined
     def __index__(self) -> int:
         return operator.index(self._peek())
 
+    @inlined
     def __float__(self) -> float:
         return float(np.asarray(self))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tracejit.autodiff.activity import may_keep
+from tracejit.autodiff.leaks import is_opaque
 from tracejit.autodiff.memory import Writes, defined_in
 from tracejit.ir.nodes import Node, Op, root_of, walk
 from tracejit.ir.poly import substitute
@@ -17,7 +17,7 @@ def read_originals(nodes: Sequence[Node], copies: Iterable[Operand], private: bo
     Unless the originals are `private`, any array from outside may share their memory.
     """
     written, originals = Writes(nodes).of(nodes), {}
-    if not private and (not written <= defined_in(nodes) or any(map(may_keep, walk(nodes)))):
+    if not private and (not written <= defined_in(nodes) or any(map(is_opaque, walk(nodes)))):
         return
     for copy in filter(is_array, copies):
         if copy.node.op is Op.MAP and copy not in written:

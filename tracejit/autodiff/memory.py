@@ -5,8 +5,9 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable, Sequence
 
-from tracejit.autodiff.activity import may_keep, operands_of, passed
+from tracejit.autodiff.activity import operands_of, passed
 from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.leaks import is_opaque
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, root_of, walk
 from tracejit.ir.values import Operand, Value, is_array
 
@@ -23,7 +24,7 @@ def free_roots(nodes: Sequence[Node]) -> list[Value]:
 
 
 def _targets(node: Node) -> list[Value]:
-    written = node.inputs[:1] if node.op in WRITES else node.inputs if may_keep(node) else ()
+    written = node.inputs[:1] if node.op in WRITES else node.inputs if is_opaque(node) else ()
     return [root_of(x) for x in written if is_array(x)]
 
 

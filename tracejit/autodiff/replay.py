@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from tracejit.autodiff import emit
-from tracejit.autodiff.activity import is_effect
 from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.leaks import is_effect
 from tracejit.autodiff.memory import Writes, defined_in, free_roots
 from tracejit.ir.nodes import VIEWS, Node, Op, replaced, retyped, root_of, walk
 from tracejit.ir.poly import Index

@@ -35,7 +35,7 @@ class _Entry:
     def __init__(self, trace: Trace, observe: driver.Observer, compiles: bool) -> None:
         self._trace, self._observe, self._compiles = trace, observe, compiles
         self.accepts = driver.guard_of(trace, "return None", {})
-        self._interpreted = driver.driver_of(trace, "", {}, observe)
+        self._interpreted = driver.driver_of(trace, "", {}, observe, None)
         self._compiled: Run | None = None
         self._allowed: Callable[[], bool] | None = None
         self._is_due = any(node.op is Op.LOOP for node in walk(trace.body))
@@ -56,7 +56,7 @@ class _Entry:
             if self._compiles:
                 try:
                     program = Program(self._trace, Options())
-                    run = driver.driver_of(self._trace, "", program.load(), self._observe)
+                    run = driver.driver_of(self._trace, "", program.load(), self._observe, None)
                     self._allowed, self._compiled = program.condition, run
                 except Exception:
                     logger.exception("could not compile a gradient, which will be interpreted")

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from tracejit.autodiff import emit, memory
-from tracejit.autodiff.activity import carriers, is_effect
 from tracejit.autodiff.array_like import METHODS
 from tracejit.autodiff.backward import append_backward
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import traced_by
+from tracejit.autodiff.leaks import carriers, is_effect, sees_objects
 from tracejit.autodiff.recording import is_recording
 from tracejit.autodiff.variable import Variable, buffer_of
-from tracejit.frontend import attributes, calls, library_calls, lowered_calls, outside, sequences
+from tracejit.frontend import attributes, calls, lowered_calls, outside, sequences
 from tracejit.frontend.examples import UNKNOWN
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Mixed, Sym, class_of
@@ -202,7 +202,7 @@ def gradients(
     sources = list(dict.fromkeys(itertools.chain(*groups.values())))
     _check_overlap(t, nodes)
     for node in filter(is_effect, walk(nodes)):  # Untraced code may read any Variable.
-        if any(outside.is_object(x) and not library_calls.generator_class(x) for x in node.inputs):
+        if sees_objects(node):
             node.attrs["reads"] = [*node.attrs.get("reads", ()), *variables]
     seed = type_of(output).dtype.type(1)
     results = append_backward(t, nodes, sources, output, seed, variables)
@@ -236,7 +236,9 @@ def _must_not_overlap(where: Any, written: Any, *others: Any) -> None:
 
 def _check_overlap(t: Tracer, nodes: Sequence[Node]) -> None:
     """Arrays from outside may share memory, which would carry a gradient unseen."""
-    arrays = [x for x in memory.free_roots(nodes) if is_array(x) and x.node.op is Op.PYTHON]
+    late = memory.defined_in([x for x in nodes if x.op is Op.GUARD and not x.attrs.get("data")])
+    outer = [*memory.free_roots(nodes), *sorted(late, key=lambda value: value.serial)]
+    arrays = [x for x in outer if is_array(x) and x.node.op is Op.PYTHON]
     for node in walk(nodes):
         root = root_of(node.inputs[0]) if "visible" in node.attrs and node.inputs else None
         if root in arrays and len(arrays) > 1:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from tracejit.autodiff import recorded
 from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recording import is_recording
+from tracejit.frontend.lowered_calls import ARRAY_LIKE
 
 
 class Variable(recorded.Watched):
@@ -34,6 +35,10 @@ class Variable(recorded.Watched):
         if self._buffer.dtype.kind not in "biufc":
             raise TypeError(f"a Variable holds numbers, not {self._buffer.dtype}")
         self.name, self.validate_shape = name, validate_shape
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        ARRAY_LIKE[cls] = ARRAY_LIKE[Variable]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._buffer, None, self.name, self.validate_shape)

@@ -1,0 +1,109 @@
+"""How a value can leave the trace through Python, and come back under another name.
+
+No gradient follows it there. These paths are found only so that they can be refused.
+"""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tracejit.frontend.library_calls import generator_class
+from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
+from tracejit.ir.values import Object, Operand, Value, is_array
+
+#: A node, the values that it reads smoothly, and those that then depend on them.
+Flow = tuple[Node, list[Value], list[Value]]
+
+#: They show their arguments to a person, and neither change nor keep them.
+_REPORTERS = (print, warnings.warn, format, repr, str)
+#: Where a value may be put, besides under a name.
+_ANYWHERE, _AN_ITEM, _AN_ARRAY = object(), object(), object()
+
+
+def carriers(operands: Iterable[Operand]) -> list[Value]:
+    """The roots of those operands that can carry a gradient."""
+    roots = (root_of(x) for x in operands if type(x) is Value)
+    return [x for x in roots if type(x.type) is Object or x.type.dtype.kind in "fc"]
+
+
+def is_effect(node: Node) -> bool:
+    return node.op is Op.PYTHON and bool(node.attrs.get("effect"))
+
+
+def _reports(node: Node) -> bool:
+    known = [x.example if type(x) is Value else x for x in node.inputs]
+    return any(
+        any(x is reporter for reporter in _REPORTERS)
+        or isinstance(x, logging.Logger)
+        or getattr(x, "__module__", None) == "logging"
+        for x in known
+    )
+
+
+def _place_of(node: Node) -> Any:
+    """Where a plain assignment or `append` puts its last operand; None for anything else."""
+    is_setattr = any(x is setattr or x is object.__setattr__ for x in node.inputs[1:2])
+    if node.fn.startswith("{0}(") or is_array(node.inputs[0]):
+        return None
+    if is_setattr or node.fn in ("{}[{}] = {}", "{}.append({})"):
+        return node.inputs[-2] if type(node.inputs[-2]) is str else _AN_ITEM
+    return "cell_contents" if node.fn == "{}.cell_contents = {}" else None
+
+
+def is_opaque(node: Node) -> bool:
+    """Whether Python code here may write to its operands, or keep them anywhere."""
+    if not is_effect(node) or node.attrs.get("custom") or _reports(node):
+        return False
+    return _place_of(node) is None
+
+
+def sees_objects(node: Node) -> bool:
+    """Whether Python code here can reach more than the numbers that it is given."""
+    return node.op is Op.PYTHON and any(
+        type(x) is Value and type(x.type) is Object and not generator_class(x) for x in node.inputs
+    )
+
+
+def _reads(step: Node, place: Any) -> bool:
+    """Whether one step of a guard may find what was put in that place."""
+    if place is _AN_ARRAY:
+        return any(map(is_array, step.results))
+    names = [x for x in step.inputs if type(x) is str]
+    if place is _AN_ITEM:
+        return "[" in step.fn and "__closure__" not in step.fn and not names
+    return place is _ANYWHERE or place in names or f".{place}" in step.fn
+
+
+def leaks(nodes: Sequence[Node]) -> Iterator[Flow]:
+    """The flows that leave each node for the world, and that come back in later ones."""
+    order = list(walk(nodes))
+    steps = {step for node in order if node.op is Op.GUARD for step in node.body}
+    readers = [
+        (k, node)
+        for k, node in enumerate(order)
+        if (node.op is Op.GUARD and not node.attrs.get("data"))
+        or (node not in steps and sees_objects(node) and not _reports(node))
+    ]
+    # In a loop, what comes earlier in the body comes later too.
+    since: dict[Node, int] = {}
+    for k, node in enumerate(order):
+        for inner in walk([node]) if node.op is Op.LOOP else [node]:
+            since.setdefault(inner, k)
+    for node in order:
+        if is_opaque(node):
+            place, given = _ANYWHERE, carriers([*node.inputs, *node.attrs.get("reads", ())])
+            changed = [x for x in carriers(node.inputs) if is_array(x) or type(x.type) is Object]
+            yield node, given, [*changed, *carriers(node.results)]
+        elif is_effect(node) and (place := _place_of(node)) is not None:
+            given = carriers(node.inputs[-1:])
+        elif node.op in WRITES and root_of(node.inputs[0]).node.op is Op.PYTHON:
+            place, given = _AN_ARRAY, carriers(node.inputs[1:2])
+        else:
+            continue
+        for reader in (reader for k, reader in readers if k > since[node]):
+            found = [x for x in reader.body if _reads(x, place)] if reader.body else [reader]
+            blamed = reader if place is _AN_ARRAY else node
+            yield blamed, given, carriers(x for step in found for x in step.results)
