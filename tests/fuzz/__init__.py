@@ -1,0 +1,1 @@
+"""Differential fuzzing; see docs/fuzzing.md."""

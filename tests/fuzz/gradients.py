@@ -1,0 +1,86 @@
+"""Comparing the gradient of a random program with finite differences."""
+
+from __future__ import annotations
+
+import random
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import tracejit
+from fuzz import generator
+from fuzz.oracle import Verdict, load, logged_faults
+from fuzz.programs import Call, Program, arguments
+from tracejit.autodiff.errors import GradientError
+
+_STEP, _TOLERANCE = 1e-6, 1e-4
+#: Narrow floats and huge ints drown a finite difference, and effects outlast a call.
+_UNSUITABLE = re.compile(r"float16|float32|complex|<< |\*\*6|offset =|log\.|errstate")
+_LOSS = """
+def loss({names}, n, m, k):
+    exact, rounded = f({copies}, n, m, k)
+    total = 0.0
+    for result in [*exact, *rounded]:
+        total = total * 0.9 + np.sum(np.sin(result * 0.25 + 1.0))
+    return total
+"""
+
+
+def generate(rng: random.Random) -> Program:
+    while _UNSUITABLE.search((program := generator.generate(rng, smooth=True)).source):
+        pass
+    calls = (Call(7, 5, 3, rng.randrange(1000)), Call(9, 18, 3, rng.randrange(1000)))
+    return program._replace(calls=calls)
+
+
+def _slope(loss: Callable[..., Any], args: list[Any], steps: dict[int, Any]) -> float | None:
+    """The derivative along a direction; None at a kink, a jump or an error."""
+    try:
+        low, middle, high = (
+            loss(*(x + sign * _STEP * steps[k] if k in steps else x for k, x in enumerate(args)))
+            for sign in (-1, 0, 1)
+        )
+    except Exception:
+        return None
+    left, right = (middle - low) / _STEP, (high - middle) / _STEP
+    is_smooth = np.isfinite(left) and abs(left - right) < _TOLERANCE * (1 + abs(left))
+    return (left + right) / 2 if is_smooth else None
+
+
+def _compare(program: Program) -> Verdict:
+    names = [x.name for x in program.parameters]
+    copies = [x.name + ".copy()" * bool(x.axes) for x in program.parameters]
+    source = _LOSS.format(names=", ".join(names), copies=", ".join(copies))
+    loss = load(program._replace(source=program.source + source))["loss"]
+    by = tuple(k for k, x in enumerate(program.parameters) if x.dtype.startswith("float"))
+    if not by:
+        return Verdict()
+    jitted, compared = tracejit.jit(tracejit.grad(loss, by), hot=0, cache=False), False
+    for call in program.calls:
+        args = [*arguments(program.parameters, call)[0].values(), *call[:3]]
+        rng = np.random.default_rng(call.seed)
+        steps = {k: rng.uniform(-1, 1, np.shape(args[k]) or None) for k in by}
+        if (want := _slope(loss, args, steps)) is None:
+            continue
+        try:
+            found = jitted(*args)
+        except GradientError as error:
+            return Verdict(reasons=(error.cause,))
+        except Exception as error:
+            return Verdict(f"raised {type(error).__name__}", f"{call}: {error}")
+        got = sum(np.sum(part * steps[k]) for k, part in zip(by, found, strict=True))
+        # A gradient may be NaN where a slope exists, as for the square root of `x - x`.
+        if abs(got - want) > 10 * _TOLERANCE * (1 + abs(want)):
+            return Verdict("gradient", f"{call}: expected a slope of {want}, got {got}")
+        compared |= bool(np.isfinite(got))
+    return Verdict(compiled=compared and jitted.stats().kernels > 0)
+
+
+def judge(program: Program) -> Verdict:
+    with logged_faults() as faults, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        verdict = _compare(program)
+    return Verdict(*faults[0]) if faults else verdict

@@ -1,0 +1,125 @@
+"""Running a program plainly and under tracejit, and finding where they differ."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+
+import tracejit
+from fuzz.generator import PRELUDE
+from fuzz.programs import Call, Program, arguments
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "semantics"))
+from check import compare
+from marks import Exact, Raised, attempt
+
+
+class Verdict(NamedTuple):
+    #: Empty if all is well. Shrinking keeps it the same.
+    kind: str = ""
+    text: str = ""
+    #: Whether any call ran native code.
+    compiled: bool = False
+    #: Why calls fell back to Python, if they did.
+    reasons: tuple[str, ...] = ()
+
+
+class _Faults(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.ERROR)
+        self.found: list[tuple[str, str]] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        frames = traceback.extract_tb(error.__traceback__) if error else []
+        place = f"{Path(frames[-1].filename).name}:{frames[-1].name}" if frames else ""
+        text = "".join(traceback.format_exception(error, limit=-5)) if error else record.msg
+        self.found.append((f"fault {type(error).__name__} {place}", text))
+
+
+@contextlib.contextmanager
+def logged_faults() -> Iterator[list[tuple[str, str]]]:
+    logger, handler = logging.getLogger("tracejit"), _Faults()
+    logger.addHandler(handler)
+    try:
+        yield handler.found
+    finally:
+        logger.removeHandler(handler)
+
+
+def load(program: Program) -> dict[str, Any]:
+    namespace = {"__name__": "fuzzed"}
+    exec(compile(PRELUDE + program.source, "<fuzzed>", "exec"), namespace)
+    return namespace
+
+
+def _observe(
+    function: Callable[..., Any], namespace: dict[str, Any], program: Program, call: Call
+) -> tuple[dict[str, Any], set[str]]:
+    values, memory = arguments(program.parameters, call)
+    namespace["log"].clear()
+    with warnings.catch_warnings(record=True) as caught, np.errstate(all="warn", under="ignore"):
+        warnings.simplefilter("always")
+        result = attempt(function, *values.values(), call.n, call.m, call.k)
+    seen = {"result": result}
+    if isinstance(result, tuple):
+        arrays = [x for x in (*values.values(), *result[0]) if isinstance(x, np.ndarray)]
+        seen = {
+            "result": (Exact(result[0]), result[1]),
+            "identity": [[x is y for x in arrays] for y in arrays],
+            "sharing": [[np.may_share_memory(x, y) for x in arrays] for y in arrays],
+        }
+    elif isinstance(result, Raised):
+        seen |= {"identity": None, "sharing": None}
+    seen |= {"memory": Exact(memory), "log": Exact(namespace["log"][:])}
+    return seen | {"offset": namespace["offset"]}, {str(w.message) for w in caught}
+
+
+def _kinds(messages: set[str]) -> set[str]:
+    return {message.partition(" encountered")[0] for message in messages}
+
+
+def _differences(program: Program, jitted: Any, namespace: dict[str, Any]) -> Iterator[tuple]:
+    plain = load(program)
+    for call in program.calls:
+        want, expected = _observe(plain["f"], plain, program, call)
+        if "invalid value encountered in cast" in expected:
+            return  # The result of such a cast is not defined.
+        got, warned = _observe(jitted, namespace, program, call)
+        is_large = max(call.n, 1) * max(call.m, 1) * call.k >= 4096
+        for kind, text in compare(want, got, ""):
+            # On large arrays, NumPy's reuse of temporaries changes the order of a result.
+            if not (kind == "layout" and is_large):
+                yield kind, f"{call}: {text}"
+        for kind in sorted(_kinds(warned) - _kinds(expected)):
+            yield f"invented {kind}", f"{call}: {warned}, but NumPy gives {expected}"
+
+
+def _run(program: Program) -> Verdict:
+    namespace = load(program)
+    jitted = tracejit.jit(namespace["f"], hot=0, cache=False)
+    with logged_faults() as faults:
+        difference = next(_differences(program, jitted, namespace), None)
+    kind, text = difference or next(iter(faults), ("", ""))
+    stats = jitted.stats()
+    reasons = tuple(reason for row in stats.rows for reason in row.reasons)
+    return Verdict(kind, text, stats.kernels > 0 and stats.compiled_calls > 0, reasons)
+
+
+def judge(program: Program) -> Verdict:
+    """The evaluated trace goes first: a fault that shows there is not the compiler's."""
+    with mock.patch.dict(os.environ, TRACEJIT_INTERPRET="1"):
+        evaluated = _run(program)
+    if evaluated.kind:
+        return evaluated._replace(kind=f"evaluated: {evaluated.kind}")
+    return _run(program)

@@ -1,0 +1,55 @@
+"""A short seeded run of the fuzzer."""
+
+import contextlib
+import random
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from fuzz import gradients
+from fuzz.generator import generate
+from fuzz.oracle import judge
+from fuzz.shrink import shrink
+from fuzz.worker import Worker
+from tracejit.backend.target import host_features
+
+programs = st.randoms(use_true_random=True).map(generate)
+
+
+@pytest.mark.parametrize(("cpu", "count"), [(None, 35), ("haswell", 12), ("x86-64", 12)])
+def test_random_programs_keep_the_contract(cpu, count, monkeypatch):
+    if cpu is not None:
+        if "avx2" not in host_features():
+            pytest.skip("this CPU cannot run that code")
+        monkeypatch.setenv("NUMBA_CPU_NAME", cpu)
+    compiled = []
+
+    # Our own shrinker edits the source, which takes far fewer compilations than Hypothesis's.
+    @settings(
+        max_examples=count,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(programs)
+    def check(program):
+        verdict = worker.judge(program)
+        compiled.append(verdict.compiled)
+        assert not verdict.kind, (
+            verdict.text,
+            shrink(program, lambda option: worker.judge(option).kind == verdict.kind, 20),
+        )
+
+    with contextlib.closing(Worker(judge)) as worker:
+        check()
+    assert sum(compiled) >= 0.8 * len(compiled)
+
+
+def test_gradients_of_random_programs_match_finite_differences():
+    with contextlib.closing(Worker(gradients.judge)) as worker:
+        verdicts = [worker.judge(gradients.generate(random.Random(seed))) for seed in range(10)]
+    assert [verdict for verdict in verdicts if verdict.kind] == []
+    assert sum(verdict.compiled for verdict in verdicts) >= 4

@@ -1,0 +1,100 @@
+"""Programs that once broke the contract, shrunk."""
+
+import contextlib
+
+import pytest
+
+from fuzz.oracle import judge
+from fuzz.programs import Call, Parameter, Program
+from fuzz.worker import Worker
+
+PROGRAMS = {
+    "a masked load stays before a later store": Program(
+        """\
+def f(a, b, n, m, k):
+    u, v = a.copy(), b.copy()
+    a[:] = 0
+    b[:] = 0
+    return [u.sum(), v.max()], []
+""",
+        (Parameter("a", "float64", "n"), Parameter("b", "int64", "n")),
+        (Call(35, 1, 1), Call(3, 1, 1, seed=1)),
+    ),
+    "the unused part of a union is not converted": Program(
+        """\
+def f(b, c, p, y, n, m, k):
+    s = y
+    for i in range(k):
+        s = b[1] + 0
+    for i in range(k):
+        s = s + p[k] * 3
+    c += s.real
+    return [], []
+""",
+        (
+            Parameter("b", "float64", "n"),
+            Parameter("c", "float64", "m"),
+            Parameter("p", "int64", "m"),
+            Parameter("y", "int"),
+        ),
+        (Call(31, 8, 1),),
+    ),
+    "an exit copes with the unused part of a union": Program(
+        """\
+def f(b, d, p, y, n, m, k):
+    for i in range(1, k):
+        if p @ p <= p[p[p[m]]]:
+            b[0] = k
+            y += 2 if d[n, 1] >= p[p[m]] else d[1, m]
+    return [], []
+""",
+        (
+            Parameter("b", "bool", "n"),
+            Parameter("d", "float64", "nm"),
+            Parameter("p", "int64", "m", fill="m"),
+            Parameter("y", "int"),
+        ),
+        (Call(30, 5, 2),),
+    ),
+    "a sum stays accurate when a short axis grows": Program(
+        """\
+def f(a, n, m, k):
+    tenths = a * 0 + 0.1
+    return [], [tenths[:, 1:].sum(), tenths.sum(1)]
+""",
+        (Parameter("a", "float32", "nm"),),
+        (Call(999, 7, 1), Call(9, 70_000, 1)),
+    ),
+    "a size in bytes does not wrap": Program(
+        """\
+def f(n, m, k):
+    t = np.zeros(n << k)
+    t[m] = 1
+    return [t[m] + t[:3].sum()], []
+""",
+        (),
+        (Call(10, 3, 0), Call(2**31, 2**39, 30)),
+    ),
+    "a NumPy bool minus an unsigned scalar wraps silently": Program(
+        "def f(a, b, n, m, k):\n    return [(a[0] > 99) - (b[0] | 1)], []\n",
+        (Parameter("a", "float64", "n"), Parameter("b", "uint8", "n")),
+        (Call(2, 1, 1),),
+    ),
+    "a NumPy bool cannot be rounded": Program(
+        "def f(a, n, m, k):\n    return [round(a[0])], []\n",
+        (Parameter("a", "bool", "n"),),
+        (Call(2, 1, 1),),
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with contextlib.closing(Worker(judge, timeout=60)) as worker:
+        yield worker
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_program_keeps_the_contract(name, worker):
+    verdict = worker.judge(PROGRAMS[name])
+    assert not verdict.kind, verdict.text
