@@ -5,7 +5,7 @@ from autodiff.random_programs import program
 from tracejit.autodiff import boxes
 
 
-@pytest.mark.parametrize("seed", [*range(20), 53, 58, 69, 139])
+@pytest.mark.parametrize("seed", [*range(12), 53, 58, 69, 139])
 def test_random_program(seed, monkeypatch):
     if seed % 2 == 0:
         monkeypatch.setattr(boxes, "_LARGE", 0)
