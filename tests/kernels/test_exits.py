@@ -2,14 +2,13 @@
 
 import copy
 import signal
-import subprocess
-import sys
 import textwrap
 import traceback
 import warnings
 
 import numpy as np
 import pytest
+from scripts import python
 
 import tracejit
 from kernels.harness import assert_same, noise
@@ -149,10 +148,31 @@ try:
 except KeyboardInterrupt:
     print(spin.stats().compiled_calls)
 """
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, timeout=120, check=True
-    )
-    assert done.stdout.split() == [b"1"]
+    assert python("-c", script).stdout.split() == ["1"]
+
+
+@pytest.mark.parametrize("loop", ["while x[0] > 0", "for _ in range(n)"])
+def test_ctrl_c_runs_finally_and_leaves_with_blocks(loop):
+    script = f"""
+import signal, threading, numpy as np, tracejit
+@tracejit.jit(hot=0, strict=True)
+def spin(x, n, log):
+    doubled = x * 2
+    try:
+        with np.errstate(divide="ignore"):
+            {loop}:
+                x[1] = x[1] * 0.5 + 1
+    finally:
+        log.append(doubled[0])
+x, log = np.ones(3), []
+spin.compile(x, 2**39, log)
+threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), {signal.SIGINT:d})).start()
+try:
+    spin(x, 2**39, log)
+except KeyboardInterrupt:
+    print(*log, np.geterr()["divide"], spin.stats().kernels > 0)
+"""
+    assert python("-c", script).stdout.split() == ["2.0", "warn", "True"]
 
 
 def test_an_allocation_that_fails_leaves_the_process_usable():

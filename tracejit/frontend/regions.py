@@ -301,6 +301,7 @@ class Walker:
                 edges[:] = [edge for edge in edges if edge.jump.serial < since]
             return body(index)
 
+        snapshots.mark_unwinding(self.t)
         since = next_serial()
         loop.trace(attempt)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracejit.frontend import resume
+from tracejit.frontend.instructions import Opcode, stack_effect
 from tracejit.frontend.state import Anchor, Frame, Tracer
 from tracejit.frontend.symbolic import UNBOUND, Builder, Heap, Ref, Sym, reachable
 from tracejit.ir.nodes import Node, Op, Snapshot
@@ -82,6 +83,20 @@ def here(t: Tracer) -> Snapshot | None:
     """A snapshot in which the current instruction is still to run."""
     frame = t.frame
     return _capture(t, None) if frame.resumable and frame.instruction.offset is not None else None
+
+
+def mark_unwinding(t: Tracer) -> None:
+    """Before a loop under `try` or `with`, note where to raise what interrupts it.
+
+    Native code has no variables to offer then, so cleanup sees those of the loop's start.
+    """
+    at = t.frame.instruction
+    if t.loop_depth or not any(frame.instruction.protected for frame in t.frames):
+        return
+    takes_operands = at.opcode is not Opcode.FOR_ITER and stack_effect(at)[0]
+    if not takes_operands and (snapshot := after(t, None)):
+        node = t.emit(Op.PYTHON, (), "None", effect=False, unwinds=True, why="it was interrupted")
+        node.snapshot = snapshot
 
 
 def new_guard(t: Tracer) -> Node:

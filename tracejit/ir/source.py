@@ -150,16 +150,26 @@ class Source:
 
     def _body(self, body: Sequence[Node], tails: tuple[Node, ...]) -> None:
         """Write nodes. A jump to any of `tails` need only fall off the end."""
-        dying = self._dying(body)
+        dying, unwinding = self._dying(body), _unwinding(body)
         for position, node in enumerate(body):
             if node.op is Op.IF and tails and _jumps_to(node.body, tails):
                 condition = self._speller.bare(node.inputs[0])
                 self._suite(f"if {condition}:", lambda: self._body(node.body, tails), node)  # noqa: B023
                 self._suite("else:", lambda: self._body(body[position + 1 :], tails))  # noqa: B023
                 return
-            self._node(node, tails)
+            if node in unwinding:
+                self._unwound(node, tails, unwinding[node])
+            elif "unwinds" not in node.attrs:
+                self._node(node, tails)
             if dying[position] and node.op not in ENDINGS:
                 self._line("del " + ", ".join(map(self._name, dying[position])))
+
+    def _unwound(self, node: Node, tails: tuple[Node, ...], mark: Node) -> None:
+        """Write a loop so that what interrupts it is raised again in the user's frame."""
+        self._suite("try:", lambda: self._node(node, tails), node)
+        self._suite("except support.Exit:", lambda: self._line("raise"))
+        leave = self._exit(mark, ", error=error")
+        self._suite("except BaseException as error:", lambda: self._line(leave))
 
     def _dying(self, body: Sequence[Node]) -> list[list[Value]]:
         return _last_uses(body)
@@ -287,11 +297,24 @@ def _only_tail_jumps(body: Sequence[Node], target: Node, depth: int = 0) -> bool
     return True
 
 
+def _unwinding(body: Sequence[Node]) -> dict[Node, Node]:
+    """Each node that holds a loop under `try` or `with`, with the mark that precedes it."""
+    found, mark = {}, None
+    for node in body:
+        if "unwinds" in node.attrs:
+            mark = node
+        elif mark is not None and node.op in (Op.KERNEL, Op.LOOP, Op.BLOCK):
+            found[node], mark = mark, None
+    return found
+
+
 def _last_uses(body: Sequence[Node]) -> list[list[Value]]:
     """For each node, the arrays and objects made in `body` that nothing later needs."""
     last: dict[Value, int] = {}
+    marks = _unwinding(body)
     for position, node in enumerate(body):
-        for inner in (node,) if node.op is Op.KERNEL else walk([node]):
+        inside = [node] if node.op is Op.KERNEL else list(walk([node]))
+        for inner in inside + ([marks[node]] if node in marks else []):
             # A kernel that meets a floating-point error may be redone from its own snapshot.
             redone = inner.snapshot.operands if inner.op is Op.KERNEL and inner.snapshot else ()
             recalled = (value for operand in redone for value in values_in(operand))

@@ -37,7 +37,7 @@ def _is_native(node: Node, is_supported: Callable[[Node], bool]) -> bool:
 
 def _can_lead(node: Node, run: Sequence[Node], made: set[Value]) -> bool:
     """Whether a node that runs in Python may go before the native nodes that precede it."""
-    if node.op not in (Op.PYTHON, Op.GUARD) or node.attrs.get("effect"):
+    if node.op not in (Op.PYTHON, Op.GUARD) or node.attrs.get("effect") or "unwinds" in node.attrs:
         return False
     needed = [value for step in walk([node]) for value in step.reads()]
     if node.op is Op.GUARD:  # It spells out the arithmetic that it tests.

@@ -53,7 +53,8 @@ def _hand_over(names: dict[Value, str], event: Exit, variables: dict[str, Any]) 
     snapshot, finish, subject = event.node.snapshot, None, None
     if snapshot.resume is not None:
         values = [concrete(operand, recall) for operand in snapshot.operands]
-        finish = snapshot.resume(values, event.error if event.node.attrs.get("effect") else None)
+        is_raised = event.node.attrs.get("effect") or "unwinds" in event.node.attrs
+        finish = snapshot.resume(values, event.error if is_raised else None)
     if event.step is not None and "subject" in event.step.attrs:
         site, value = event.step.attrs["subject"]
         subject = site, variables[names[value]]
