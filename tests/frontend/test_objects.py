@@ -667,3 +667,14 @@ def test_memmap(tmp_path):
         results.append([plain(function(data, out)) for _ in range(3)])
     assert results[0] == results[1]
     assert function.stats().compiled_calls == 3
+
+
+def test_filter_and_itemgetter_keep_their_types():
+    def f(x):
+        getter = operator.itemgetter(1)
+        return getter((x, x + 1)), getter, type(getter), filter(None, (0, 1, 2))
+
+    jitted = tracejit.jit(f, hot=0, strict=True)
+    result, getter, cls, kept = jitted(np.ones(3))
+    assert (result.tolist(), type(getter), cls) == ([2, 2, 2], *[operator.itemgetter] * 2)
+    assert (type(kept), list(kept), jitted.stats().compiled_calls) == (filter, [1, 2], 1)

@@ -31,6 +31,7 @@ from tracejit.frontend.sequences import as_sequence
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
     Fields,
+    ItemGetter,
     Partial,
     Super,
     Sym,
@@ -99,7 +100,8 @@ def _type(_: Tracer, value: Sym, /) -> Sym:
 
 
 def _has_true_class(value: Sym) -> bool:
-    return class_of(value) not in (None, Iterator, object)
+    """The tracer has one class for all iterators, and takes `filter` for a generator."""
+    return class_of(value) not in (None, Iterator, object, types.GeneratorType)
 
 
 @handles(isinstance)
@@ -193,7 +195,7 @@ def _namespace(t: Tracer, /, **fields: Sym) -> Sym:
 
 @handles(operator.itemgetter)
 def _item_getter(t: Tracer, key: Sym, /) -> Sym:
-    return Partial(protocols.item_getter, (key,), Fields.of({}))
+    return ItemGetter(protocols.item_getter, (key,), Fields.of({}))
 
 
 @handles(object.__init__)

@@ -98,7 +98,7 @@ def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, S
         return merging.split(t, function, lambda option: invoke(t, option, args, kwargs))
     if cls is Bound:
         return invoke(t, function.function, [function.receiver, *args], kwargs)
-    if cls is Partial:
+    if isinstance(function, Partial):
         keywords = function.keywords.as_dict() | dict(kwargs)
         return invoke(t, function.function, [*function.args, *args], keywords)
     if cls is Closure:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import containers, opaque, outside
+from tracejit.frontend import containers, opaque, outside, protocols
 from tracejit.frontend.examples import UNKNOWN
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
@@ -76,7 +76,8 @@ class Suspended(Compound):
 
     @staticmethod
     def real(*fields: Any) -> Any:
-        return fields[0](*fields[1], **fields[2])
+        function = filter if fields[0] is protocols.filtered else fields[0]
+        return function(*fields[1], **fields[2])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import operator
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -119,6 +120,17 @@ class Partial(Compound):
     @staticmethod
     def real(*fields: Any) -> Any:
         return functools.partial(fields[0], *fields[1], **fields[2])
+
+
+@dataclass(frozen=True, eq=False)
+class ItemGetter(Partial):
+    """Called as a partial of a function that subscripts."""
+
+    cls = operator.itemgetter  # type: ignore[assignment]
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return operator.itemgetter(*fields[1])
 
 
 @dataclass(frozen=True, eq=False)
