@@ -164,6 +164,24 @@ def test_scratch_memory_is_aligned_and_traced():
     free(None)
 
 
+def test_a_few_middling_blocks_are_kept_for_reuse():
+    allocate, free = external("tj_allocate", "ptr", "i64"), external("tj_free", "void", "ptr")
+    tracemalloc.start()
+    try:
+        blocks = [allocate(1 << 20) for _ in range(30)]
+        assert len(set(blocks)) == 30
+        for block in blocks:
+            free(block)
+        assert 8 << 20 <= tracemalloc.get_traced_memory()[0] < 9 << 20
+        reused, larger = allocate((1 << 20) - 100), allocate((1 << 20) + 100)
+        assert reused == blocks[-1]
+        assert larger not in blocks[-8:]
+        free(reused)
+        free(larger)
+    finally:
+        tracemalloc.stop()
+
+
 def test_polling_delivers_a_signal_and_keeps_the_flags():
     output = run_python("""
         import signal

@@ -363,14 +363,8 @@ class Function:
             self._lines.append(text)
         self.is_open = False
 
-    def jump(self, label: str, loop_hint: str = "") -> None:
-        """On a loop's back edge, `loop_hint` is a metadata node for LLVM's loop passes."""
-        tag = ""
-        if loop_hint:
-            name = f"!{len(self.module.data)}"
-            self.module.data.append(f"{name} = distinct !{{{name}, {loop_hint}}}")
-            tag = f", !llvm.loop {name}"
-        self.terminate(f"br label %{label}{tag}")
+    def jump(self, label: str) -> None:
+        self.terminate(f"br label %{label}")
 
     def branch(self, condition: Reg, yes: str, no: str, *, rare: bool = False) -> None:
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rare else ""

@@ -115,9 +115,9 @@ def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, S
         inner, leading, named = (
             containers.attribute(t, function, n) for n in ("func", "args", "keywords")
         )
-        keywords = methods.as_mapping(t, named)
-        if isinstance(leading, tuple) and keywords is not None:
-            return invoke(t, inner, [*leading, *args], keywords | dict(kwargs))
+        bound = methods.as_mapping(t, named)
+        if isinstance(leading, tuple) and bound is not None:
+            return invoke(t, inner, [*leading, *args], bound | dict(kwargs))
     if method := outside.special_method(t, function, "__call__"):
         return invoke(t, method, [function, *args], kwargs)
     return _break(t, function, args, kwargs)

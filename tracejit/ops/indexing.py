@@ -89,6 +89,10 @@ def _bound(rec: Recorder, given: Any, size: Index, low: Index, high: Index) -> I
 def extent(rec: Recorder, part: slice, size: Index) -> tuple[Index, Index, Index]:
     """The start, step and length of a slice of an axis."""
     step = 1 if part.step is None else rec.settle(numbers.as_index(rec, part.step))
+    if not isinstance(step, int):
+        numbers.within(rec, step, -SIZE_MAX, SIZE_MAX, "a slice's step is longer than any axis")
+    else:
+        step = max(-SIZE_MAX, min(step, SIZE_MAX))
     backward = not facts.assumed(rec, step - 1) and facts.assumed(rec, -step - 1)
     if not backward:
         facts.ensure(rec, step - 1, "a slice does not step forward")

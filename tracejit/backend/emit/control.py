@@ -22,8 +22,6 @@ from tracejit.passes.lower import Lowered
 _MAX_DUPLICATED = 64
 #: About how many iterations pass between two looks for Ctrl-C.
 _POLL_INTERVAL = 1 << 15
-#: In nodes: a loop that is unrolled in full, and a body that is unrolled in part.
-_MAX_UNROLLED, _TINY = 200, 10
 _BOOL = np.dtype(bool)
 
 
@@ -35,16 +33,6 @@ class _Target:
     variables: list[Any] = field(default_factory=list)
     #: Where lanes diverge: those that have jumped here, and wait for the others.
     waiting: Variable | None = None
-
-
-def _unrolling(loop: Node) -> str:
-    """What to ask of LLVM, which otherwise unrolls nothing."""
-    inside, count = list(walk(loop.body)), loop.inputs[0]
-    if count is None or any(node.op in (Op.LOOP, Op.ROUTINE) for node in inside):
-        return ""
-    if isinstance(count, int) and count * len(inside) <= _MAX_UNROLLED:
-        return '!{!"llvm.loop.unroll.full"}'
-    return '!{!"llvm.loop.unroll.count", i32 4}' if len(inside) <= _TINY else ""
 
 
 class Control(Body):
@@ -229,7 +217,7 @@ class Control(Body):
                     accumulator.settle()
         if counted:
             fn.store(fn.binary("add nsw", index, 1), counter)
-        fn.jump(head, _unrolling(node) if is_users else "")
+        fn.jump(head)
         if counted:
             fn.begin(after)
 

@@ -4,23 +4,83 @@
 
 The memory is CPython's raw kind, so tracemalloc sees it. While tracemalloc is on, its
 hook takes the GIL: a task that allocates must be launched with the GIL released.
+
+A few freed blocks of middling size are kept for reuse. `malloc` would return them to the
+system, and faulting their pages in again often takes longer than the kernel that fills them.
 """
 
 from __future__ import annotations
 
+import functools
 import mmap
 
-from tracejit.backend.builder import Module
+from tracejit.backend.builder import Module, Reg
+from tracejit.backend.support.system import process_state, update
 
 ALIGNMENT = 64
 HUGE_PAGES_FROM = 4 << 20
+#: So many blocks are kept, from this size up to where huge pages make faults cheap.
+SPARES, SPARE_FROM = 8, 128 << 10
+
+_STATE = "tracejit.spares"
+# malloc aligns to 16 bytes, which leaves room for two words before an aligned block.
+_START, _SIZE = -8, -16
+
+
+@functools.cache
+def _create_state() -> None:
+    process_state(_STATE, 8 * SPARES)
+
+
+def _is_middling(size: Reg) -> Reg:
+    return size.fn.icmp("ult", size - SPARE_FROM, HUGE_PAGES_FROM - SPARE_FROM)
+
+
+def _slot(number: Reg) -> Reg:
+    return number.fn.offset(number.fn.symbol(_STATE), number, "i64")
+
+
+def _word(address: Reg, offset: int, elem: str) -> Reg:
+    fn = address.fn
+    return fn.load(fn.offset(fn.convert("inttoptr", address, "ptr"), offset), elem)
+
+
+def _release(address: Reg) -> None:
+    fn = address.fn
+    with fn.when(fn.icmp("ne", address, 0)):
+        fn.call("PyMem_RawFree", "void", _word(address, _START, "ptr"))
+
+
+def _take_spare(size: Reg) -> None:
+    """Return a kept block that is not much too large. A block is ours once out of its slot."""
+    fn = size.fn
+    with fn.when(_is_middling(size)), fn.count(size.like(0), size.like(SPARES)) as number:
+        spare = update("xchg", _slot(number), 0)
+        with fn.when(fn.icmp("ne", spare, 0)):
+            with fn.when(fn.icmp("ule", _word(spare, _SIZE, "i64") - size, size >> 1)):
+                fn.ret(fn.convert("inttoptr", spare, "ptr"))
+            _release(update("xchg", _slot(number), spare))
+
+
+def _keep_spare(address: Reg) -> None:
+    """Put it first, and move the others along as far as a gap. The oldest may fall out."""
+    fn, moving = address.fn, address.fn.alloca("i64")
+    fn.store(address, moving)
+    with fn.count(address.like(0), address.like(SPARES)) as number:
+        fn.store(displaced := update("xchg", _slot(number), fn.load(moving, "i64")), moving)
+        with fn.when(fn.icmp("eq", displaced, 0)):
+            fn.ret()
+    _release(fn.load(moving, "i64"))
+    fn.ret()
 
 
 def build(module: Module) -> None:
+    _create_state()
     fn = module.function("tj_allocate", "ptr", ["i64"], public=True)
     (size,) = fn.parameters
     with fn.when(fn.icmp("slt", size, 0), rare=True):
         fn.ret(fn.const("ptr", 0))
+    _take_spare(size)
     block = fn.call("PyMem_RawMalloc", "ptr", size + ALIGNMENT)
     with fn.when(fn.icmp("eq", block, 0), rare=True):
         fn.ret(block)
@@ -30,13 +90,16 @@ def build(module: Module) -> None:
             skip = -location & (mmap.PAGESIZE - 1)
             advice = fn.const("i32", mmap.MADV_HUGEPAGE)
             fn.call("madvise", "i32", fn.offset(block, skip), size - skip, advice)
-    # malloc aligns to a word at least, which leaves room to note where the block starts.
     aligned = fn.offset(block, ALIGNMENT - (location & (ALIGNMENT - 1)))
-    fn.store(block, fn.offset(aligned, -8))
+    fn.store(block, fn.offset(aligned, _START))
+    fn.store(size, fn.offset(aligned, _SIZE))
     fn.ret(aligned)
 
     fn = module.function("tj_free", "void", ["ptr"], public=True)
     (aligned,) = fn.parameters
     with fn.when(fn.icmp("ne", aligned, 0)):
-        fn.call("PyMem_RawFree", "void", fn.load(fn.offset(aligned, -8), "ptr"))
+        address = fn.convert("ptrtoint", aligned, "i64")
+        with fn.when(_is_middling(_word(address, _SIZE, "i64"))):
+            _keep_spare(address)
+        _release(address)
     fn.ret()
