@@ -75,6 +75,11 @@ def f(n, m, k):
         (),
         (Call(10, 3, 0), Call(2**31, 2**39, 30)),
     ),
+    "a huge step takes one element": Program(
+        "def f(a, n, m, k):\n    return [a[::m] * 2, a[::k] * 2], []\n",
+        (Parameter("a", "int64", "n"),),
+        (Call(63, 2**63 - 1, -(2**63)),),
+    ),
     "a NumPy bool minus an unsigned scalar wraps silently": Program(
         "def f(a, b, n, m, k):\n    return [(a[0] > 99) - (b[0] | 1)], []\n",
         (Parameter("a", "float64", "n"), Parameter("b", "uint8", "n")),
