@@ -194,3 +194,10 @@ def test_a_step_longer_than_the_axis_takes_one_element(step):
     jitted = tracejit.jit(lambda a, step: (a[::step] * 2, a[:: 2**63 - 1] + 1), hot=0, strict=True)
     assert [x.tolist() for x in jitted(np.arange(63), step)] == [[0 if step > 0 else 124], [1]]
     assert jitted.stats().compiled_calls == 1
+
+
+@pytest.mark.parametrize("length", [5, 9, 13, 101])
+@pytest.mark.filterwarnings("error")
+def test_idle_lanes_of_a_constant_length_raise_no_flag(length):
+    source = f"lambda: (np.arange({length}) / 100, (np.arange({length}) / 7).sum())"
+    compare(eval(source, {"np": np}), (), rtol=1e-15)

@@ -26,10 +26,11 @@ def _memory_type(array: Value) -> tuple[str, int]:
 
 
 def _opaque(vector: Reg) -> Reg:
-    """Hide that a vector came from a masked load. It costs no instruction.
+    """Hide a masked load's result, or a masked store's operand. It costs no instruction.
 
-    LLVM 22 folds a select on the same mask into the load, and makes the new load where the
-    select is, even if a store to that memory lies between them.
+    LLVM 22 folds a select on the same mask into a load, and makes the new load where the
+    select is, even if a store to that memory lies between them. And where a store's mask is
+    constant, it computes the idle lanes from whatever is at hand, which may raise a flag.
     """
     fn, words = vector.fn, vector.lanes * bits_of(vector.elem) // 32
     hidden = fn.fence(fn.value(f"bitcast {vector} to {type_text('float', words)}", "float", words))
@@ -106,6 +107,7 @@ class Access:
         if name in ("load", "gather"):
             loaded = self.fn.call(callee, data.elem, pointer, align, mask, data, lanes=data.lanes)
             return _opaque(loaded) if name == "load" else loaded
+        data = _opaque(data) if name == "store" else self.fn.fence(data)
         return self.fn.call(callee, "void", data, pointer, align, mask)
 
     # Loads

@@ -46,9 +46,9 @@ class Accumulator:
         value, mask = self.scope.element(operand, self.lanes), self._active()
         if mask is None:
             return value
-        return self._where(
-            mask, value, elements.constant(self.fn, idle, type_of(operand).dtype, self.lanes)
-        )
+        # Behind the fence every lane counts, so LLVM cannot put other numbers in idle ones.
+        filler = elements.constant(self.fn, idle, type_of(operand).dtype, self.lanes)
+        return self._where(mask, each_part(self.fn.fence, value), filler)
 
     def add(self, node: Node) -> None:
         value = self._operand(node.inputs[1], node.inputs[0].node.inputs[0])

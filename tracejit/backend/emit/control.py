@@ -90,7 +90,9 @@ class Control(Body):
                 value = self.element(operand, variable.lanes)
                 if mask:
                     value = each_part(
-                        lambda a, b: fn.fence(fn.select(mask, a, b)), value, variable.get()
+                        lambda a, b: fn.fence(fn.select(mask, fn.fence(a), b)),
+                        value,
+                        variable.get(),
                     )
                 variable.set(value)
         if mask and target.waiting:
