@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 import sys
+import tempfile
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -95,6 +96,8 @@ def _differences(program: Program, jitted: Any, namespace: dict[str, Any]) -> It
         want, expected = _observe(plain["f"], plain, program, call)
         if "invalid value encountered in cast" in expected:
             return  # The result of such a cast is not defined.
+        if isinstance(want["result"], Raised) and want["result"].name.endswith("MemoryError"):
+            return
         got, warned = _observe(jitted, namespace, program, call)
         is_large = max(call.n, 1) * max(call.m, 1) * call.k >= 4096
         for kind, text in compare(want, got, ""):
@@ -107,7 +110,7 @@ def _differences(program: Program, jitted: Any, namespace: dict[str, Any]) -> It
 
 def _run(program: Program) -> Verdict:
     namespace = load(program)
-    jitted = tracejit.jit(namespace["f"], hot=0, cache=False)
+    jitted = tracejit.jit(namespace["f"], hot=0)
     with logged_faults() as faults:
         difference = next(_differences(program, jitted, namespace), None)
     kind, text = difference or next(iter(faults), ("", ""))
@@ -117,9 +120,19 @@ def _run(program: Program) -> Verdict:
 
 
 def judge(program: Program) -> Verdict:
-    """The evaluated trace goes first: a fault that shows there is not the compiler's."""
+    """The evaluated trace goes first: a fault that shows there is not the compiler's.
+
+    Last, a fresh copy of the function takes its traces from the disk cache.
+    """
     with mock.patch.dict(os.environ, TRACEJIT_INTERPRET="1"):
         evaluated = _run(program)
     if evaluated.kind:
         return evaluated._replace(kind=f"evaluated: {evaluated.kind}")
-    return _run(program)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, TRACEJIT_CACHE_DIR=folder),
+    ):
+        compiled = _run(program)
+        if compiled.kind or not (stored := _run(program)).kind:
+            return compiled
+    return stored._replace(kind=f"stored: {stored.kind}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import resource
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
@@ -10,9 +11,12 @@ from fuzz.oracle import Verdict
 from fuzz.programs import Program
 
 Judge = Callable[[Program], Verdict]
+_MEMORY = 3 << 30
 
 
 def _serve(pipe: Connection, judge: Judge) -> None:
+    # A program may ask for a square of its longest axis. It is then refused, and not killed.
+    resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
     while True:
         try:
             program = pipe.recv()

@@ -17,6 +17,10 @@ _CLASS = layouts.OBJECT_HEAD - 8
 @functools.cache
 def load(cache: bool) -> Callable[[Any, Any], bool]:
     """`test(value, pattern)`, for a pattern that `ir.support.array_pattern` made."""
+    return machine.python_function(machine.load_fixed(_NAME, _build, cache), _NAME, None)
+
+
+def _build() -> Module:
     module = Module(machine.host_features())
     fn = module.function(_NAME, "ptr", ["ptr", "ptr", "i64"], public=True)
     value, pattern = (fn.load(fn.offset(fn.parameters[1], k, "ptr"), "ptr") for k in (0, 1))
@@ -37,4 +41,4 @@ def load(cache: bool) -> Callable[[Any, Any], bool]:
         & fn.icmp("eq", field(layouts.ARRAY_RANK, "i32"), rank)
         & fn.icmp("eq", field(layouts.ARRAY_FLAGS, "i32") & mask, flags)
     )
-    return machine.python_function(machine.load(module, cache=cache), _NAME, None)
+    return module

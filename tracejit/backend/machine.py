@@ -4,20 +4,31 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import functools
 import hashlib
+import marshal
 import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite.binding import ffi
 
-from tracejit.backend import compiler, disk_cache, linker, support, symbols
+from tracejit.backend import compiler, disk_cache, installation, linker, support, symbols
 from tracejit.backend.builder import Module
 from tracejit.backend.target import Target, host, host_features, vector_bytes
 
-__all__ = ["Loaded", "assembly", "host_features", "load", "python_function", "vector_bytes"]
+__all__ = [
+    "Loaded",
+    "assembly",
+    "find",
+    "host_features",
+    "load",
+    "load_fixed",
+    "python_function",
+    "vector_bytes",
+]
 
 _RECENT_MODULES = 256
 _METH_FASTCALL = 0x80
@@ -32,27 +43,47 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
+class _Object(NamedTuple):
+    """Object code, with the names that it needs and those that it offers."""
+
+    code: bytes
+    externals: list[str]
+    exports: list[str]
+
+
+def _compiled(module: Module, text: str) -> _Object:
+    code = compiler.object_code(text)
+    # The IR does not name the helpers that LLVM chose to call, such as half conversions.
+    helpers = [name for name in support.NAMES if name.encode() in code]
+    needed = {*module.externals, *helpers} - module.functions.keys()
+    exports = [name for name, fn in module.functions.items() if fn.public]
+    return _Object(code, sorted(needed), exports)
+
+
+def _on_disk(key: str) -> str:
+    return f"linkable code {compiler.fingerprint()} {key}"
+
+
 class Loaded(dict[str, int]):
     """The addresses of a module's public functions, valid while this object lives."""
 
-    def __init__(self, module: Module, key: str, code: bytes, from_disk: bool, cache: bool) -> None:
-        # The IR does not name the helpers that LLVM chose to call, such as half conversions.
-        helpers = [name for name in support.NAMES if name.encode() in code]
-        needed = {*module.externals, *helpers} - module.functions.keys()
+    def __init__(self, key: str, unit: _Object, from_disk: bool, cache: bool) -> None:
+        needed = set(unit.externals)
         self._support = {name: _load_support(name, cache) for name in needed & support.NAMES}
         imports = {name: part[name] for name, part in self._support.items()}
         imports |= {name: symbols.address(name) for name in needed - support.NAMES}
-        exports = [name for name, fn in module.functions.items() if fn.public]
-        self._memory, addresses = linker.link(code, imports, exports)
+        self._memory, addresses = linker.link(unit.code, imports, unit.exports)
         super().__init__(addresses)
+        #: What `find` knows it by, in any process.
+        self.key, self.externals = key, unit.externals
         #: Whether the code came from the disk cache, when this process first loaded it.
         self.from_disk = from_disk
-        self._unsaved = None if from_disk else (key, code)
+        self._unsaved = None if from_disk else unit
 
     def _save(self) -> None:
         """Write to disk all that another process needs in order to load this."""
         if self._unsaved:
-            disk_cache.write(*self._unsaved)
+            disk_cache.write(_on_disk(self.key), marshal.dumps(tuple(self._unsaved)))
             self._unsaved = None
         for part in self._support.values():
             part._save()
@@ -72,26 +103,45 @@ def load(module: Module, *, cache: bool = False) -> Loaded:
     Raises `symbols.UnknownSymbolError` if it names something that does not exist.
     """
     text = str(module)
-    key = f"object code {compiler.fingerprint()} {hashlib.sha256(text.encode()).hexdigest()}"
+    key = hashlib.sha256(text.encode()).hexdigest()
+    with _lock:
+        return find(key, cache) or _keep(Loaded(key, _compiled(module, text), False, cache), cache)
+
+
+def load_fixed(name: str, build: Callable[[], Module], cache: bool) -> Loaded:
+    """Load a module that depends on nothing but tracejit itself, and is built only if need be."""
+    key = f"{name} {installation.FINGERPRINT}"
+    with _lock:
+        if loaded := find(key, cache):
+            return loaded
+        module = build()
+        return _keep(Loaded(key, _compiled(module, str(module)), False, cache), cache)
+
+
+def find(key: str, cache: bool) -> Loaded | None:
+    """Code that has been compiled before."""
     with _lock:
         loaded = _in_use.get(key)
-        if loaded is None:
-            stored = disk_cache.read(key) if cache else None
-            code = stored or compiler.object_code(text)
-            loaded = _in_use[key] = Loaded(module, key, code, bool(stored), cache)
-        if cache:
-            loaded._save()
-        _recent[key] = loaded
-        _recent.move_to_end(key)
-        if len(_recent) > _RECENT_MODULES:
-            _recent.popitem(last=False)
-        return loaded
+        if loaded is None and cache and (stored := disk_cache.read(_on_disk(key))):
+            loaded = Loaded(key, _Object(*marshal.loads(stored)), True, cache)
+        return loaded and _keep(loaded, cache)
+
+
+def _keep(loaded: Loaded, cache: bool) -> Loaded:
+    if cache:
+        loaded._save()
+    _in_use[loaded.key] = _recent[loaded.key] = loaded
+    _recent.move_to_end(loaded.key)
+    if len(_recent) > _RECENT_MODULES:
+        _recent.popitem(last=False)
+    return loaded
 
 
 def _load_support(name: str, cache: bool) -> Loaded:
     if name not in _support:
-        part = load(support.module_defining(name), cache=cache)
-        _support.update(dict.fromkeys(part, part))
+        part = support.prepare(name)
+        loaded = load_fixed(part, functools.partial(support.module_defining, name), cache)
+        _support.update(dict.fromkeys(loaded, loaded))
     return _support[name]
 
 

@@ -31,6 +31,8 @@ class _UFuncFields(ctypes.Structure):
 
 
 _serials: dict[str, itertools.count[int]] = {}
+#: The arguments for which `loop_symbol` gave each name.
+LOOPS: dict[str, tuple[np.ufunc, tuple[np.dtype[Any], ...]]] = {}
 
 
 def loop_symbol(ufunc: np.ufunc, dtypes: tuple[np.dtype[Any], ...]) -> str | None:
@@ -38,14 +40,17 @@ def loop_symbol(ufunc: np.ufunc, dtypes: tuple[np.dtype[Any], ...]) -> str | Non
 
     None if there is no such loop over native numbers. A name means one loop for the life
     of the process, and ufuncs that share a `__name__` get different serial numbers.
-    Another process may number them otherwise, so never store a name: ask again. Cached
-    machine code is safe, being found by IR text that was written with this process's names.
+    Another process may number them otherwise, so code that it compiled is good here only if
+    it is found by IR text written here, or if asking again gives the same names.
     """
     if not isinstance(ufunc, np.ufunc):
         return None
     if not all(dtype.kind in "biufc" and dtype.isnative for dtype in dtypes):
         return None
-    return _define_loop(ufunc, tuple(map(_spelling, dtypes)))
+    name = _define_loop(ufunc, tuple(map(_spelling, dtypes)))
+    if name is not None:
+        LOOPS.setdefault(name, (ufunc, dtypes))
+    return name
 
 
 def _spelling(dtype: np.dtype[Any]) -> str:

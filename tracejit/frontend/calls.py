@@ -139,8 +139,9 @@ def _with_choices(t: Tracer, args: Sequence[Sym], kwargs: Mapping[str, Sym], cal
     return merging.split(t, choice, follow)
 
 
-def _package(function: Any) -> str:
-    return str(function.__globals__.get("__name__", "")).partition(".")[0]
+def is_foreign(module: str) -> bool:
+    """Whether the tracer stays out of a module's functions."""
+    return module.partition(".")[0] in _FOREIGN
 
 
 def _call_function(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
@@ -149,7 +150,7 @@ def _call_function(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mappin
     if example.__code__ in TRANSPARENT:
         outside.test(t, function, outside.NOTHING, "{}.__code__ is {}", example.__code__)
         return invoke(t, attributes.load(t, function, "__wrapped__"), args, kwargs)
-    if _package(example) in _FOREIGN and not _is_generated(example):
+    if is_foreign(str(example.__globals__.get("__name__", ""))) and not _is_generated(example):
         if "<locals>" in example.__qualname__:
             return _break(t, function, args, kwargs)
         outside.test(t, function, outside.NOTHING, "{} is {}", example)
@@ -266,7 +267,7 @@ def _construct(t: Tracer, cls: Any, args: Sequence[Sym], kwargs: Mapping[str, Sy
             return assemble(cls, cls.__new__(cls, *args, **kwargs))
         except TypeError as error:
             raise ProgramRaises(repr(error)) from None
-    foreign = cls.__module__.partition(".")[0] in _FOREIGN and not dataclasses.is_dataclass(cls)
+    foreign = is_foreign(cls.__module__) and not dataclasses.is_dataclass(cls)
     if cls.__new__ is not object.__new__ or foreign:
         return DECLINED
     return attempt(t, lambda: invoke(t, protocols.construct, [cls, *args], kwargs))

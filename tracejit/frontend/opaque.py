@@ -17,6 +17,7 @@ from tracejit.frontend.state import Restart, Tracer
 from tracejit.frontend.symbolic import (
     Closure,
     Fields,
+    Marker,
     Ref,
     Sym,
     children,
@@ -72,8 +73,8 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
     operands: list[Operand] = []
     source = _display(t, value, operands) if len(set(refs)) == len(refs) else None
     if source is None:
-        recipe = snapshots.Recipe([value], t.heap)
-        operands = [lambda *values: recipe.builder(values)(value), *recipe.operands]
+        maker = snapshots.Maker(value, t.heap)
+        operands = [maker, *maker.operands]
         source = call_source(len(operands) - 1)
     return create(t, class_of(value), source, *operands)
 
@@ -262,20 +263,17 @@ def _describe(operands: Sequence[Sym]) -> str:
     return "this object" if cls in (None, type(None)) else f"an object of type {cls.__name__}"
 
 
-_EXHAUSTED = object()
-
-
 def next_item(t: Tracer, iterator: Value) -> tuple[Value, Operand]:
     """Advance a real iterator: its item, and whether there was none."""
     known = class_of(iterator) is Iterator  # It is ours, over builtin containers.
     if not known:
         report(t, Note(Reason.OPAQUE_OPERATION, _describe([iterator]), t.where), [iterator])
-    operands = [iterator, _EXHAUSTED]
+    operands = [iterator, Marker.EXHAUSTED]
     effect(t, "next({}, {})", operands, [] if known else [None], target=iterator)
     raw = t.body[-1].result
     if t.snapshot is not None and t.snapshot.serial > raw.serial:
         t.snapshot = None
-    return raw, test(t, "{} is {}", raw, _EXHAUSTED)
+    return raw, test(t, "{} is {}", raw, Marker.EXHAUSTED)
 
 
 def typed_item(t: Tracer, raw: Value, found: Any) -> Sym:

@@ -29,6 +29,7 @@ NULL: Final = _Null.NULL
 
 #: The parameter through which a comprehension gets its iterator, where it is a function.
 _ITERATOR_PARAMETER = ".0"
+_ORIGIN = "tracejit_origin"
 
 
 class _Slot(enum.Enum):
@@ -105,7 +106,14 @@ def call_stub(
     stubs = _stubs(code)
     if (line, columns) not in stubs:
         stubs[line, columns] = decode.relocate(_stub.__code__, code, line, columns)
-    return FunctionType(stubs[line, columns], globals)
+    stub = FunctionType(stubs[line, columns], globals)
+    vars(stub)[_ORIGIN] = code, globals, line, columns
+    return stub
+
+
+def origin_of(function: FunctionType) -> tuple[Any, ...] | None:
+    """The arguments from which `call_stub` made the function, if it did."""
+    return vars(function).get(_ORIGIN)
 
 
 def _stub(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:

@@ -28,6 +28,17 @@ class Recipe:
         return Builder(self._heap, dict(zip(self.operands, values, strict=True)).__getitem__).build
 
 
+class Maker(Recipe):
+    """A function from the values of `operands` to one real object."""
+
+    def __init__(self, value: Sym, heap: Heap) -> None:
+        super().__init__([value], heap)
+        self._value = value
+
+    def __call__(self, *values: Any) -> Any:
+        return self.builder(values)(self._value)
+
+
 @dataclass(frozen=True)
 class _Saved:
     code: types.CodeType
@@ -47,19 +58,25 @@ def _capture(t: Tracer, outcome: tuple[Sym] | None) -> Snapshot:
     frames = [_save(frame) for frame in t.frames]
     roots = [value for frame in frames for value in (*frame.locals.values(), *frame.stack)]
     recipe = Recipe([*roots, *(outcome or ())], t.heap)
+    return Snapshot(list(recipe.operands), _Continuation(frames, recipe, outcome))
 
-    def carry_on(values: Sequence[Any], error: BaseException | None) -> Callable[[], Any]:
-        build = recipe.builder(values)
+
+@dataclass(eq=False)
+class _Continuation:
+    frames: list[_Saved]
+    recipe: Recipe
+    outcome: tuple[Sym] | None
+
+    def __call__(self, values: Sequence[Any], error: BaseException | None) -> Callable[[], Any]:
+        build, outcome = self.recipe.builder(values), self.outcome
         pending = None if outcome is None else functools.partial(_finish, build(outcome[0]), error)
-        for frame in reversed(frames):
+        for frame in reversed(self.frames):
             bound = {name: build(value) for name, value in frame.locals.items()}
             bound = {name: value for name, value in bound.items() if value is not UNBOUND}
             state = frame.index, bound, [build(value) for value in frame.stack]
             pending = functools.partial(resume.resume, frame.code, frame.globals, *state, pending)
         assert pending is not None
         return pending
-
-    return Snapshot(list(recipe.operands), carry_on)
 
 
 def _finish(result: Any, error: BaseException | None) -> Any:

@@ -40,6 +40,7 @@ Heap: TypeAlias = "dict[Ref, Sym]"
 class Marker(enum.Enum):
     UNBOUND = "an unbound variable"
     TAKEN = "an iterator that another one now draws from"
+    EXHAUSTED = "the item after an iterator's last"
 
 
 UNBOUND = Marker.UNBOUND

@@ -41,6 +41,10 @@ class Poly:
             self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy of the terms is whole when it is loaded, even inside a cycle.
+        return Poly, (dict(self.terms),)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Poly) and self.terms == other.terms
 

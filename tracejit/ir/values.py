@@ -6,6 +6,7 @@ any other object, which stands for itself.
 
 from __future__ import annotations
 
+import collections
 import enum
 import itertools
 from collections.abc import Sequence
@@ -26,7 +27,13 @@ INT_MIN, INT_MAX = -(2**63), 2**63 - 1
 #: No axis is longer, so sums of a few sizes cannot overflow.
 SIZE_MAX = 2**48
 
-next_serial = itertools.count(1).__next__
+_serials = itertools.count(1)
+next_serial = _serials.__next__
+
+
+def pass_serial(serial: int) -> None:
+    """Make all later serials greater than one that another process gave out."""
+    collections.deque(itertools.islice(_serials, max(serial - next_serial(), 0)), maxlen=0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +160,11 @@ def integer_range(dtype: DType) -> tuple[int, int]:
 #: A view gives each index of its base as a polynomial in these, one for each own axis.
 AXES = tuple(Value(INT) for _ in range(64))
 _AXIS_SET = frozenset(AXES)
+#: Stand for the variable of the loop at each depth, until a nest is generated. Like `AXES`,
+#: they have the same serials in every process.
+LEVELS = tuple(Value(INT) for _ in range(64))
+for _level in LEVELS:
+    _level.low, _level.high = 0, INT_MAX
 
 
 def type_of(operand: Operand) -> Any:

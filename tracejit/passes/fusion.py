@@ -9,9 +9,9 @@ from typing import TypeAlias
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, product
-from tracejit.ir.values import is_array
+from tracejit.ir.values import LEVELS, is_array
 from tracejit.passes.aliasing import Access, Aliases, in_step
-from tracejit.passes.statements import LEVELS, Statement
+from tracejit.passes.statements import Statement
 
 #: A loop stops growing here, so that compile time stays linear and registers suffice.
 _MAX_COST, _MAX_STATEMENTS = 4000, 160

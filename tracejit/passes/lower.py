@@ -41,9 +41,7 @@ class Lowered:
     skips_work: bool
 
 
-def lower(
-    kernel: Node, vector_bytes: int, inputs_overlap: bool = False, *, fastmath: bool = False
-) -> Lowered:
+def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowered:
     """The kernel itself is left as it is."""
     aliases = Aliases(kernel.body, inputs_overlap)
     plan = Plan(kernel.body, kernel.results, aliases)

@@ -10,11 +10,11 @@ import numpy as np
 
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, Poly, substitute
-from tracejit.ir.values import INT, Object, Operand, Scalar, Value, is_array, type_of
+from tracejit.ir.values import INT, LEVELS, Object, Operand, Scalar, Value, is_array, type_of
 from tracejit.passes.fusion import Item, Level, Plain, Step
 from tracejit.passes.materialise import Plan
 from tracejit.passes.shaping import JAMMED, Shape, private_type
-from tracejit.passes.statements import LEVELS, Elements, Indices, Statement
+from tracejit.passes.statements import Elements, Indices, Statement
 from tracejit.passes.writer import Writer, identity
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from tracejit.ir.expressions import estimate
 from tracejit.ir.poly import Index, Poly, atoms, dot, product, split
-from tracejit.ir.values import Array, Value, is_array
+from tracejit.ir.values import LEVELS, Array, Value, is_array
 from tracejit.passes.aliasing import Access
 from tracejit.passes.fusion import SHORT_LOOP, Level
-from tracejit.passes.statements import LEVELS, Statement
+from tracejit.passes.statements import Statement
 
 _MAX_UNROLLED = 4
 #: A body cheaper than this takes two registers' worth of elements at a time.

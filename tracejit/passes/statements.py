@@ -13,7 +13,7 @@ from tracejit.ir.nodes import Location, Node, Op, root_of
 from tracejit.ir.poly import Index, Poly, atoms, dot, substitute
 from tracejit.ir.values import (
     INT,
-    INT_MAX,
+    LEVELS,
     Array,
     DType,
     Operand,
@@ -28,11 +28,6 @@ from tracejit.ops.layout import ufunc_order
 from tracejit.passes import costs
 from tracejit.passes.aliasing import Access, through_views
 from tracejit.passes.materialise import Plan
-
-#: Stand for the variable of the loop at each depth, until a nest is generated.
-LEVELS = tuple(Value(INT) for _ in range(64))
-for _level in LEVELS:
-    _level.low, _level.high = 0, INT_MAX
 
 Indices = tuple[Index, ...]
 

@@ -14,13 +14,12 @@ import numpy as np
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.poly import Index, atoms, product
-from tracejit.ir.values import INT, is_array
+from tracejit.ir.values import INT, LEVELS, is_array
 from tracejit.passes.aliasing import Access, Aliases, in_step
 from tracejit.passes.fusion import Level
 from tracejit.passes.materialise import Plan
 from tracejit.passes.nests import Nest
 from tracejit.passes.shaping import Shape, outermost_loop, strided_accesses, work_of
-from tracejit.passes.statements import LEVELS
 from tracejit.passes.writer import GRAIN, Writer
 
 #: The elements in a block, where they are contiguous.

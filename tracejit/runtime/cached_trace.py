@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
-from tracejit.backend import disk_cache
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Location, Op, Trace, walk
 from tracejit.ir.values import is_array
@@ -26,6 +25,7 @@ from tracejit.runtime.statistics import TraceRow
 
 if TYPE_CHECKING:
     from tracejit.runtime.program import Program
+    from tracejit.runtime.shelf import Shelf
 
 logger = logging.getLogger("tracejit")
 
@@ -38,9 +38,7 @@ _FIRST_REST = 256
 
 
 class CachedTrace:
-    def __init__(
-        self, trace: Trace, options: Options, signature: str, location: Location, identity: str
-    ) -> None:
+    def __init__(self, trace: Trace, options: Options, signature: str, location: Location) -> None:
         self.trace, self.options, self.signature = trace, options, signature
         self.location, self.retraced_because = location, ""
         #: The graph breaks and the fallback that tracing or compiling led to.
@@ -56,7 +54,10 @@ class CachedTrace:
         self.is_replacement = False
         self.run: Run = _cold_run(weakref.ref(self))
         self._driver: Run | None = None
-        self._disk_key = f"compiled before {identity} {signature} {options.fastmath}"
+        #: Its place in the disk cache, and the program found there.
+        self.shelf: Shelf | None = None
+        self.stored: Program | None = None
+        self._is_heavy = _is_heavy(trace)
         self._exits = self._calls_weighed = 0
         self._rest = _FIRST_REST
         if self.fallback:
@@ -92,15 +93,6 @@ class CachedTrace:
     def count_plain(self) -> None:
         (self.tally.fallbacks if self.fallback else self.tally.cold).increment()
 
-    @functools.cached_property
-    def _is_heavy(self) -> bool:
-        """Whether one call is likely to take long, compared with our overheads."""
-        return any(
-            node.op is Op.LOOP
-            or any(is_array(x) and estimate(x.type.size) >= _LARGE for x in node.results)
-            for node in walk(self.trace.body)
-        )
-
     def is_due(self) -> bool:
         """Whether it has run eagerly for as long as `hot` asks."""
         if self.fallback or self._driver:
@@ -111,14 +103,10 @@ class CachedTrace:
             return self.tally.cold.total() >= self.options.hot
         if self._is_heavy or self.tally.cold.total() or flag_from_environment("TRACEJIT_INTERPRET"):
             return True
-        return self.options.cache and self._is_on_disk()
-
-    def _is_on_disk(self) -> bool:
-        """Only a hint: finding the kernels themselves takes all of the compiler but LLVM."""
-        return disk_cache.read(self._disk_key) is not None
+        return self.shelf is not None and self.shelf.was_compiled
 
     def compile(self, observe: driver.Observer) -> None:
-        self.is_started, is_light = True, not self._is_heavy
+        self.is_started = True
         names: dict[str, Any] = {"count": self.tally.compiled.increment, "UNQUIET": UNQUIET}
         if flag_from_environment("TRACEJIT_INTERPRET"):
             prologue = _prologue(float_errors.are_quiet, names)
@@ -127,14 +115,14 @@ class CachedTrace:
         from tracejit.backend import array_test
         from tracejit.runtime.program import Program
 
-        program = Program(self.trace, self.options)
+        program = self.stored or Program(self.trace, self.options)
         names.update(program.load())
         prologue = _prologue(program.condition, names)
         test = array_test.load(self.options.cache) if program.kernels else None
         self._driver = driver.driver_of(self.trace, prologue, names, observe, test)
         self.program = program
-        if is_light and program.kernels and self.options.cache and not self._is_on_disk():
-            disk_cache.write(self._disk_key, b"")
+        if self.shelf is not None and program is not self.stored:
+            self.shelf.put(program)
 
     def wake(self) -> bool:
         """Put the compiled code to use, if there is any."""
@@ -188,13 +176,22 @@ class CachedTrace:
         )
 
 
+def _is_heavy(trace: Trace) -> bool:
+    """Whether one call is likely to take long, compared with our overheads."""
+    return any(
+        node.op is Op.LOOP
+        or any(is_array(x) and estimate(x.type.size) >= _LARGE for x in node.results)
+        for node in walk(trace.body)
+    )
+
+
 def notes_of(trace: Trace) -> list[Note]:
     """The trace's breaks, with a fallback if all that it does is lead up to an exception."""
     notes, last = list(trace.breaks), trace.body[-1]
     only_exits = (
         last.op is Op.EXIT
         and last.snapshot.resume is None
-        and all(node.op not in (Op.IF, Op.BLOCK, Op.LOOP) for node in trace.body)
+        and all(node.op not in (Op.IF, Op.BLOCK, Op.LOOP, Op.KERNEL) for node in trace.body)
     )
     if only_exits and notes and last.attrs.get("expected"):
         notes[-1] = dataclasses.replace(notes[-1], is_fallback=True)

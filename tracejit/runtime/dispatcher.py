@@ -271,6 +271,7 @@ class Dispatcher:
     def _retrace(self, entry: CachedTrace | None, why: str) -> None:
         if entry is not None and entry in self.traces and self._lessons < _MAX_LESSONS:
             self._lessons, self._lesson = self._lessons + 1, why
+            self.tracing.vacated = entry.shelf
             self._drop(entry)
 
     def _handed_over(self, entry: CachedTrace, handover: Handover) -> None:

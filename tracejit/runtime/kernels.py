@@ -15,13 +15,14 @@ import numpy as np
 from tracejit import float_errors
 from tracejit.backend import emit, machine
 from tracejit.backend.builder import Module
+from tracejit.backend.ufunc_loops import LOOPS, loop_symbol
 from tracejit.ir.expressions import concrete
 from tracejit.ir.nodes import WRITES, Node, Op, walk
 from tracejit.ir.support import Exit
-from tracejit.ir.values import Access, Value, is_array
+from tracejit.ir.values import Access, Value, is_array, next_serial, pass_serial, values_in
 from tracejit.passes import costs
 from tracejit.passes.aliasing import copies_between_strides
-from tracejit.passes.lower import lower
+from tracejit.passes.lower import Lowered, lower
 from tracejit.runtime.driver import evaluated
 from tracejit.runtime.options import Options
 
@@ -29,14 +30,17 @@ logger = logging.getLogger("tracejit")
 
 
 class Kernel:
+    """It pickles without its loop nests, which are made again if they are needed."""
+
     def __init__(self, node: Node, options: Options, inputs_overlap: bool = False) -> None:
-        self.node, self._options = node, options
-        self.lowered = lower(
-            node, machine.vector_bytes(), inputs_overlap, fastmath=options.fastmath
-        )
-        self._emitted = emit.emit_kernel(
-            self.lowered, machine.host_features(), options.threads or 0, fastmath=options.fastmath
-        )
+        self.node, self._options, self._inputs_overlap = node, options, inputs_overlap
+        self._last_serial = next_serial()
+        self._made: tuple[Lowered, emit.Emitted] | None = None
+        self._for_overlap: Callable[..., Any] | None = None
+        self.may_warn, self.skips_work = self.lowered.may_warn, self.lowered.skips_work
+        self._exits = self._make()[1].exits
+        #: Once it is loaded: the key of its code, and the ufuncs' loops that the code names.
+        self._key, self._loops = "", dict[str, Any]()
         self.from_disk = False
         self._warners: dict[int, Callable[[], None]] = {}
         #: Whether CPython can redo all of it, from the snapshot at its start.
@@ -44,28 +48,51 @@ class Kernel:
             x.op in WRITES and x.attrs["visible"] for x in walk(node.body)
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_made": None, "_for_overlap": None, "_warners": {}}
+
+    def _make(self) -> tuple[Lowered, emit.Emitted]:
+        if self._made is None:
+            pass_serial(self._last_serial)
+            lowered = lower(self.node, machine.vector_bytes(), self._inputs_overlap)
+            settings = machine.host_features(), self._options.threads or 0
+            emitted = emit.emit_kernel(lowered, *settings, fastmath=self._options.fastmath)
+            self._made = lowered, emitted
+        return self._made
+
+    @property
+    def lowered(self) -> Lowered:
+        return self._make()[0]
+
     @property
     def module(self) -> Module:
-        return self._emitted.module
+        return self._make()[1].module
 
     def load(self) -> Callable[..., Any]:
         """Compile it, or find it compiled, and return it as a builtin function."""
-        loaded = machine.load(self.module, cache=self._options.cache)
-        self.from_disk = loaded.from_disk
+        cache, loaded = self._options.cache, None
+        if self._key and all(loop_symbol(*loop) == name for name, loop in self._loops.items()):
+            loaded = machine.find(self._key, cache)
+        if loaded is None:
+            loaded, self._exits = machine.load(self.module, cache=cache), self._make()[1].exits
+        self._key, self.from_disk = loaded.key, loaded.from_disk
+        self._loops = {name: LOOPS[name] for name in loaded.externals if name in LOOPS}
         return machine.python_function(loaded, emit.ENTRY, (self._report, self._overlapping))
 
-    @functools.cached_property
-    def _for_overlap(self) -> Callable[..., Any]:
+    def _load_for_overlap(self) -> Callable[..., Any]:
+        inputs = [value for operand in self.node.inputs for value in values_in(operand)]
         if copies_between_strides(self.node.body):  # NumPy does not treat those as copies.
-            return evaluated(self.node, self.lowered.inputs)
+            return evaluated(self.node, inputs)
         try:
+            pass_serial(self._last_serial)
             return Kernel(self.node, self._options, inputs_overlap=True).load()
         except Exception:
             # It is too late to fall back, since earlier parts of the call have run.
             logger.exception("Could not compile the kernel at %s; NumPy runs it.", self.node.where)
-            return evaluated(self.node, self.lowered.inputs)
+            return evaluated(self.node, inputs)
 
     def _overlapping(self, *args: Any) -> Any:
+        self._for_overlap = self._for_overlap or self._load_for_overlap()
         return self._for_overlap(*args)
 
     def _report(self, number: int, flags: int, address: int) -> None:
@@ -74,7 +101,7 @@ class Kernel:
                 raise Exit(self.node)
             self._warn(flags)
             return
-        node = self._emitted.exits[number]
+        node = self._exits[number]
         if (
             node.snapshot.serial > self.node.body[0].serial
             and node.snapshot is not self.node.snapshot

@@ -20,10 +20,8 @@ class Program:
         self.trace = trace
         optimised = optimise(trace, is_supported)
         self.kernels = [Kernel(node, options) for node in optimised.kernels]
-        skips_work = optimised.skips_work or any(
-            kernel.lowered.skips_work for kernel in self.kernels
-        )
-        warning = [kernel for kernel in self.kernels if kernel.lowered.may_warn]
+        skips_work = optimised.skips_work or any(kernel.skips_work for kernel in self.kernels)
+        warning = [kernel for kernel in self.kernels if kernel.may_warn]
         #: What the error state must allow, for kernels to behave as NumPy would under it.
         self.condition: Callable[[], bool] | None = None
         if skips_work or not all(kernel.can_redo for kernel in warning):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 import inspect
@@ -15,13 +16,16 @@ from tracejit.frontend.state import Memory
 from tracejit.frontend.tracer import empty_trace, trace_call
 from tracejit.ir.nodes import Location, Trace
 from tracejit.reasons import Note, Reason
-from tracejit.runtime import misses, printing, symbolic_printing, wrapper
+from tracejit.runtime import misses, printing, surroundings, symbolic_printing, wrapper
 from tracejit.runtime.cached_trace import CachedTrace
+from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.options import Options
+from tracejit.runtime.shelf import Shelf
 from tracejit.runtime.signals import Arguments, Keywords
 
 logger = logging.getLogger("tracejit")
 _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_MAX_SURROUNDINGS = 256
 
 calls.TRANSPARENT.add(wrapper.CODE)
 calls.TRACE_TIME[printing.trace_print] = symbolic_printing.record
@@ -57,8 +61,10 @@ class Tracing:
         self.code = _code_of(target)
         code = self.code or self._function.__code__
         self.location = Location(code.co_filename, code.co_name, code.co_firstlineno)
-        numbers = [constant for constant in code.co_consts if type(constant) is float]
-        self._identity = f"{name} {code.co_code.hex()} {code.co_names} {numbers}"
+        #: How many traces have been made in each of the latest surroundings.
+        self._made: collections.Counter[str] = collections.Counter()
+        #: The place on disk of a trace that was dropped, for the one that replaces it.
+        self.vacated: Shelf | None = None
         #: Set where no call can be traced.
         self._refusal: Note | None = None
         if self.code is None:
@@ -75,15 +81,13 @@ class Tracing:
         detail = f"{type(error).__name__}: {error}"[:300]
         return Note(Reason.COMPILER_FAULT, detail, self.location, is_fallback=True)
 
-    def _trace(self, args: Arguments, kwargs: Keywords, memory: Memory, prints: bool) -> Trace:
+    def _trace(self, args: Arguments, kwargs: Keywords, memory: Memory) -> tuple[Trace, str]:
+        """The trace, and what `trace_print` had to say."""
         if self._refusal is not None:
-            return empty_trace(self._name, self._refusal)
+            return empty_trace(self._name, self._refusal), ""
         trace = trace_call(self._function, args, kwargs, memory)
         trace.name = self._name.rpartition("<locals>.")[2]
-        for text in symbolic_printing.take(trace):
-            if prints:
-                print(text, end="")
-        return trace
+        return trace, "".join(symbolic_printing.take(trace))
 
     def preview(self, args: Arguments, kwargs: Keywords, prints: bool = False) -> Trace:
         """A trace that teaches later ones nothing."""
@@ -91,9 +95,39 @@ class Tracing:
         vars(memory).update({name: copy.copy(part) for name, part in vars(memory).items()})
         memory.seen = {site: set(values) for site, values in memory.seen.items()}
         try:
-            return self._trace(args, kwargs, memory, prints)
+            trace, printed = self._trace(args, kwargs, memory)
         except Exception as error:
             return empty_trace(self._name, self.fault(error))
+        if prints and printed:
+            print(printed, end="")
+        return trace
+
+    def _shelf(self, args: Arguments, kwargs: Keywords) -> Shelf | None:
+        if self._refusal or not self._options.cache or flag_from_environment("TRACEJIT_INTERPRET"):
+            return None
+        found = surroundings.survey(self._function, args, kwargs)
+        if found is None:
+            return None
+        if len(self._made) > _MAX_SURROUNDINGS:
+            self._made.clear()
+        self._made[found.digest] += 1
+        return Shelf(found, self._options, f"{self._name} {self._made[found.digest]}")
+
+    def _find_or_trace(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
+        details = self._options, misses.signature(args, kwargs), self.location
+        shelf, self.vacated = self.vacated, None
+        if shelf is None and (shelf := self._shelf(args, kwargs)) and (program := shelf.take()):
+            entry = CachedTrace(program.trace, *details)
+            entry.shelf, entry.stored = shelf, program
+            if entry.accepts(args, kwargs):
+                return entry
+        trace, printed = self._trace(args, kwargs, self.memory)
+        entry = CachedTrace(trace, *details)
+        if printed:
+            print(printed, end="")
+        if shelf is not None and not entry.fallback:
+            entry.shelf, shelf.keeps_trace = shelf, not printed
+        return entry
 
     def new_entry(
         self,
@@ -102,13 +136,13 @@ class Tracing:
         lesson: str,
         recent: Sequence[CachedTrace],
     ) -> CachedTrace:
-        details = self._options, misses.signature(args, kwargs), self.location, self._identity
         try:
-            entry = CachedTrace(self._trace(args, kwargs, self.memory, prints=True), *details)
+            entry = self._find_or_trace(args, kwargs)
         except RecursionError:
             raise
         except Exception as error:
-            entry = CachedTrace(empty_trace(self._name, self.fault(error)), *details)
+            trace = empty_trace(self._name, self.fault(error))
+            entry = CachedTrace(trace, self._options, misses.signature(args, kwargs), self.location)
         entry.is_replacement = bool(lesson)
         entry.retraced_because = lesson or misses.why(recent, args, kwargs)
         if entry.retraced_because:

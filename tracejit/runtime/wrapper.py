@@ -114,7 +114,7 @@ def wrap(target: Any, options: Options) -> Any:
     function = _function(Dispatcher(target, options))
     if type(target) is types.FunctionType and _look_up(target) is not target:
         return function  # It is about to take the target's name, or the target has none.
-    return _Alias(function)
+    return Alias(function)
 
 
 def _function(dispatcher: Dispatcher) -> Any:
@@ -170,9 +170,7 @@ def dispatcher_of(jitted: Any) -> Dispatcher:
 
 
 def is_jitted(target: Any) -> bool:
-    return type(target) is _Alias or (
-        type(target) is types.FunctionType and target.__code__ == CODE
-    )
+    return type(target) is Alias or (type(target) is types.FunctionType and target.__code__ == CODE)
 
 
 def _look_up(target: Any) -> Any:
@@ -183,7 +181,7 @@ def _look_up(target: Any) -> Any:
     return found
 
 
-class _Alias(functools.partial[Any]):
+class Alias(functools.partial[Any]):
     """A jitted function that does not own its name, as in `fast = jit(slow)`.
 
     Pickle saves every real function by name, so this has to be another kind of object.
@@ -214,7 +212,7 @@ class _Alias(functools.partial[Any]):
 def _unpickle(target: Any, options: Options) -> Any:
     if type(target) is types.FunctionType and _look_up(target) is target:
         return _shared(target, options)
-    return _Alias(_function(Dispatcher(target, options)))
+    return Alias(_function(Dispatcher(target, options)))
 
 
 @functools.lru_cache(maxsize=128)

@@ -6,20 +6,28 @@ from tracejit.backend.builder import Module
 from tracejit.backend.support import flags, half, memory, poll, pool
 
 _PARTS = {
-    "tj_take_flags": flags.build,
-    "tj_raise_flags": flags.build,
-    "tj_allocate": memory.build,
-    "tj_free": memory.build,
-    "tj_parallel": pool.build,
-    "tj_poll": poll.build,
-    "__extendhfsf2": half.build,
-    "__truncsfhf2": half.build,
-    "__truncdfhf2": half.build,
+    "tj_take_flags": flags,
+    "tj_raise_flags": flags,
+    "tj_allocate": memory,
+    "tj_free": memory,
+    "tj_parallel": pool,
+    "tj_poll": poll,
+    "__extendhfsf2": half,
+    "__truncsfhf2": half,
+    "__truncdfhf2": half,
 }
 NAMES = _PARTS.keys()
 
 
+def prepare(name: str) -> str:
+    """Set up the memory that the part which defines `name` uses, and say which part that is."""
+    part = _PARTS[name]
+    if hasattr(part, "create_state"):
+        part.create_state()
+    return part.__name__
+
+
 def module_defining(name: str) -> Module:
     module = Module()
-    _PARTS[name](module)
+    _PARTS[name].build(module)
     return module

@@ -28,7 +28,7 @@ _START, _SIZE = -8, -16
 
 
 @functools.cache
-def _create_state() -> None:
+def create_state() -> None:
     process_state(_STATE, 8 * SPARES)
 
 
@@ -75,7 +75,6 @@ def _keep_spare(address: Reg) -> None:
 
 
 def build(module: Module) -> None:
-    _create_state()
     fn = module.function("tj_allocate", "ptr", ["i64"], public=True)
     (size,) = fn.parameters
     with fn.when(fn.icmp("slt", size, 0), rare=True):

@@ -25,7 +25,6 @@ _CLOCK = _LINUX_COARSE_CLOCK if sys.platform == "linux" else time.CLOCK_MONOTONI
 
 
 def build(module: Module) -> None:
-    _create_state()
     fn = module.function("tj_poll", "i32", [], public=True)
     main, next_look = (fn.offset(fn.symbol(_STATE), at) for at in (_MAIN_THREAD, _NEXT_LOOK))
     with fn.when(fn.icmp("ne", fn.call("pthread_self", "i64"), fn.load(main, "i64"))):
@@ -49,7 +48,7 @@ def build(module: Module) -> None:
 
 
 @functools.cache
-def _create_state() -> None:
+def create_state() -> None:
     main = ctypes.c_uint64.from_address(process_state(_STATE, 16) + _MAIN_THREAD)
     main.value = threading.main_thread().ident or 0
 

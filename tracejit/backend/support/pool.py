@@ -51,7 +51,6 @@ _OPAQUE_BYTES = 128
 
 
 def build(module: Module) -> None:
-    _create_state()
     doorbell.build(module)
     _build_run(module.function("run", "i32", ["ptr", "ptr", "i64", "i64"]))
     _build_drain(module.function("drain", "i64", ["i64", "i64"]))
@@ -63,7 +62,7 @@ def build(module: Module) -> None:
 
 
 @functools.cache
-def _create_state() -> None:
+def create_state() -> None:
     state = process_state(_STATE, _STATE_SIZE)
 
     def reset() -> None:

@@ -1,0 +1,35 @@
+"""Telling one installation of tracejit, with the libraries under it, from another."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+
+
+def _sources(folder: str) -> Iterator[tuple[str, int, int]]:
+    while not os.path.exists(folder):  # It is inside an archive.
+        folder = os.path.dirname(folder)
+    if not os.path.isdir(folder):
+        yield folder, os.stat(folder).st_size, os.stat(folder).st_mtime_ns
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.endswith((".py", ".pyc")):
+                yield entry.path, entry.stat().st_size, entry.stat().st_mtime_ns
+            elif entry.name != "__pycache__" and entry.is_dir():
+                yield from _sources(entry.path)
+
+
+def _fingerprint() -> str:
+    """Sources count by size and time, as they do for Python's own bytecode cache."""
+    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    facts = sys.version, np.__version__, sorted(_sources(package))
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+#: Taken as the compiler is imported, so that a later upgrade cannot lend old code its name.
+FINGERPRINT = _fingerprint()

@@ -1,0 +1,240 @@
+"""All that a call can reach before it runs, described so that another process can compare.
+
+The description holds whatever the tracer takes for fixed: code, the structure of classes, and
+which library object each name means. Data counts only by type and rough size, since guards
+test it on every call. None of the user's code runs.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tracejit.frontend.calls import is_foreign
+from tracejit.frontend.examples import MAX_TUPLE, is_singleton
+from tracejit.runtime import wrapper
+from tracejit.runtime.signals import Arguments, Keywords
+
+_MAX_OBJECTS = 3_000
+#: A trace may be specialised on a number or a size up to this.
+_SMALL = 16
+#: Only the start of a longer list or dict is looked at.
+_MAX_ITEMS = 8
+_PARTS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget", "fset"),
+    classmethod: ("__func__",),
+    staticmethod: ("__func__",),
+    slice: ("start", "stop", "step"),
+    types.UnionType: ("__args__",),
+    dataclasses.Field: ("init", "kw_only"),
+}
+#: Entries of a class that say nothing of how its instances behave.
+_OF_NO_ACCOUNT = frozenset({"__doc__", "__annotations__", "__firstlineno__"})
+_CODE_FIELDS = (
+    "co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_argcount",
+    "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_qualname", "co_exceptiontable",
+)  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True)
+class Surroundings:
+    digest: str
+    #: Of the files and lines that the code comes from.
+    places: bytes
+    #: What a trace may hold on to. Equal digests mean that these correspond one to one.
+    objects: list[Any]
+
+
+class _Unsuitable(Exception):
+    """A trace of this call would not hold in another process."""
+
+
+def survey(function: types.FunctionType, args: Arguments, kwargs: Keywords) -> Surroundings | None:
+    walk = _Walk(function)
+    try:
+        walk.run([function, tuple(args), *kwargs, *kwargs.values()])
+    except (_Unsuitable, RuntimeError):  # Another thread may be changing a dict.
+        return None
+    digest, places = (
+        hashlib.sha256(repr(part).encode(errors="backslashreplace")) for part in walk.record
+    )
+    return Surroundings(digest.hexdigest(), places.digest(), walk.objects)
+
+
+def identify(value: Any) -> tuple[Any, ...]:
+    """What tells a library's object from something that was put in its place."""
+    cls = type(value)
+    if cls is types.FunctionType:
+        code = value.__code__
+        return _home(value), code.co_qualname, code.co_firstlineno
+    if cls is types.ModuleType:
+        return (vars(value).get("__name__"),)
+    if issubclass(cls, type):
+        return _class_name(value), _class_name(cls)
+    names = (getattr(value, name, None) for name in ("__module__", "__qualname__", "__name__"))
+    return _class_name(cls), *names, value.types if cls is np.ufunc else None
+
+
+def _class_name(cls: type) -> str:
+    return type.__repr__(cls)
+
+
+def _home(function: types.FunctionType) -> str:
+    return str(function.__globals__.get("__name__", ""))
+
+
+def _rough(number: int) -> Any:
+    return number if abs(number) <= _SMALL else (number > 0, number.bit_length())
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if type(constant) is types.CodeType:
+            yield from _names_in(constant)
+
+
+def _attributes(instance: Any) -> Any:
+    bases = type.__getattribute__(type(instance), "__mro__")
+    getter = next((vars(base)["__dict__"] for base in bases if "__dict__" in vars(base)), None)
+    is_plain = type(getter) in (types.GetSetDescriptorType, types.MemberDescriptorType)
+    return getter.__get__(instance) if is_plain and getter else None
+
+
+class _Walk:
+    def __init__(self, root: types.FunctionType) -> None:
+        self._facts: list[Any] = []
+        self._places: list[Any] = []
+        self.record = self._facts, self._places
+        self.objects: list[Any] = [root]
+        #: By identity, each with the object, which keeps that from being reused.
+        self._numbers: dict[int, tuple[int, Any]] = {}
+        self._pending: list[Any] = []
+
+    def run(self, roots: list[Any]) -> None:
+        self._pending = roots
+        for value in roots:
+            if len(roots) > _MAX_OBJECTS:
+                raise _Unsuitable
+            self._facts.append(self._describe(value))
+
+    def _is_new(self, value: Any) -> bool:
+        number = len(self._numbers)
+        self._facts.append(known := self._numbers.setdefault(id(value), (number, value))[0])
+        return known == number
+
+    def _describe(self, value: Any) -> Any:
+        cls = type(value)
+        if cls is int:
+            return _rough(value)
+        if value is None or cls is bool or (cls is str and len(value) < 200):
+            return value
+        if cls is np.ndarray:
+            return value.dtype.str, [*map(_rough, value.shape)], value.flags.num & 0x503
+        if cls in (float, complex, str, bytes) or issubclass(cls, np.generic):
+            return _class_name(cls)
+        if cls in (tuple, list, dict):
+            return self._container(value, cls)
+        if not self._is_new(value):
+            return None
+        if value is frozenset:  # The order of its items differs from process to process.
+            raise _Unsuitable
+        if cls is types.FunctionType:
+            return self._function(value)
+        if not is_singleton(value):
+            return self._instance(value)
+        self.objects.append(value)
+        if cls is types.CodeType:
+            return self._code(value)
+        if issubclass(cls, type):
+            return self._class(value)
+        if issubclass(cls, np.dtype):
+            return repr(value)
+        if issubclass(cls, enum.Enum) or cls is types.UnionType:
+            return self._instance(value)
+        if not is_foreign(cls.__module__):  # A module of a class of the user's.
+            raise _Unsuitable
+        return identify(value)
+
+    def _container(self, value: Any, cls: type) -> Any:
+        limit = MAX_TUPLE if len(value) <= MAX_TUPLE else _MAX_ITEMS
+        if cls is tuple or self._is_new(value):
+            for item, _ in zip(value.items() if cls is dict else value, range(limit), strict=False):
+                self._pending += item if cls is dict else (item,)
+        return cls.__name__, _rough(len(value))
+
+    def _code(self, code: types.CodeType) -> Any:
+        self._places.append((code.co_filename, code.co_firstlineno, code.co_linetable))
+        inner = [each for each in code.co_consts if type(each) is types.CodeType]
+        self._pending += inner
+        constants = [None if type(each) is types.CodeType else (each,) for each in code.co_consts]
+        return [getattr(code, name) for name in _CODE_FIELDS], constants
+
+    def _function(self, function: types.FunctionType) -> Any:
+        home, code, scope = _home(function), function.__code__, function.__globals__
+        if home.startswith("tracejit.autodiff"):
+            raise _Unsuitable
+        if code is wrapper.CODE:
+            self._pending += code, vars(function).get("__wrapped__")
+            return "jitted"
+        if is_foreign(home) and code.co_filename != "<string>":
+            self.objects += [] if function.__closure__ else [function]
+            return identify(function)
+        self._pending += code, function.__defaults__, function.__kwdefaults__
+        for cell in function.__closure__ or ():
+            try:
+                self._pending.append(cell.cell_contents)
+            except ValueError:
+                self._pending.append(...)
+        names = list(dict.fromkeys(_names_in(code)))
+        for namespace in (scope, function.__builtins__):  # type: ignore[attr-defined]
+            self._namespace(namespace, names, set())
+        return home, function.__module__, function.__name__, function.__qualname__
+
+    def _namespace(self, scope: dict[str, Any], names: list[str], opened: set[int]) -> None:
+        """Follow the names that some code uses, through as many modules as they lead to."""
+        if self._is_new(scope):
+            self.objects.append(scope)
+        opened.add(id(scope))
+        for name in names:
+            if name in scope:
+                self._facts.append(name)
+                self._pending.append(value := scope[name])
+                if type(value) is types.ModuleType and id(vars(value)) not in opened:
+                    self._namespace(vars(value), names, opened)
+
+    def _class(self, cls: type) -> Any:
+        module = type.__getattribute__(cls, "__module__")
+        if type(module) is not str or module.startswith("tracejit"):
+            raise _Unsuitable
+        if not is_foreign(module):
+            entries = type.__getattribute__(cls, "__dict__")
+            self._pending += type(cls), type.__getattribute__(cls, "__bases__")
+            self._facts += entries
+            self._pending += (x for name, x in entries.items() if name not in _OF_NO_ACCOUNT)
+        return identify(cls)
+
+    def _instance(self, value: Any) -> Any:
+        cls = type(value)
+        parts = next((names for base, names in _PARTS.items() if issubclass(cls, base)), ())
+        if type(value) is wrapper.Alias:
+            self._pending.append(value.func)
+            self.objects.append(cls)
+            return "alias"
+        self._pending.append(cls)
+        if is_foreign(type.__getattribute__(cls, "__module__")):
+            self._pending += (getattr(value, name) for name in parts)
+        if issubclass(cls, tuple):
+            self._pending.append(tuple(tuple.__iter__(value)))
+        if not is_foreign(cls.__module__) or cls is types.SimpleNamespace:
+            self._pending.append(_attributes(value))
+        return None
