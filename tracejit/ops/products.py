@@ -25,6 +25,7 @@ def _contract(rec: Recorder, left: Value, right: Value, axis: int) -> Operand:
     total = reductions.reduce(rec, np.add, terms, axis, terms.type.dtype, False)
     if is_array(total):
         total.type = Array.dense(total.type.dtype, total.type.shape)
+        total.node.attrs["product"] = True
     return total
 
 

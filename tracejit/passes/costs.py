@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 
 from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
+from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, Op
+from tracejit.ir.poly import product
 from tracejit.ir.values import is_dynamic, type_of
 
 MEMORY = 2
 GATHER = 12
+#: From about this many multiplications, OpenBLAS uses its threads.
+_BLAS_SHARES = 500_000
 
 _QUIET = frozenset({
     np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal, np.negative,
@@ -69,3 +73,14 @@ def is_python(node: Node) -> bool:
 
 def may_warn(node: Node) -> bool:
     return bool(flags_of(node)) and not is_python(node)
+
+
+def is_large_product(node: Node) -> bool:
+    """Whether it is a matrix product, or a LAPACK call, that OpenBLAS would share out."""
+    if node.op is not Op.ROUTINE and not node.attrs.get("product"):
+        return False
+    first = node.inputs[0].type
+    sizes = [*first.shape[-2:], *(node.result.type.shape[-1:] if node.op is Op.ROUTINE else ())]
+    return (
+        len(sizes) > 1 and first.dtype.char in "fdFD" and estimate(product(sizes)) >= _BLAS_SHARES
+    )

@@ -39,6 +39,8 @@ class Lowered:
     apart: list[tuple[Value, Value]]
     may_warn: bool
     skips_work: bool
+    #: Whether NumPy's BLAS would run some part of it on threads.
+    has_large_product: bool
 
 
 def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowered:
@@ -60,7 +62,8 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowe
     ]
     buffers = Buffers(body, kernel.results, aliases)
     may_warn = any(map(costs.may_warn, walk(kernel.body)))
-    return Lowered(inputs, kernel.results, body, buffers, apart, may_warn, plan.skips_work)
+    facts = may_warn, plan.skips_work, any(map(costs.is_large_product, walk(kernel.body)))
+    return Lowered(inputs, kernel.results, body, buffers, apart, *facts)
 
 
 class _Lowering:

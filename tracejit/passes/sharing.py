@@ -17,8 +17,9 @@ from tracejit.passes.shaping import inner_levels, outermost_loop, private_type, 
 from tracejit.passes.statements import Statement
 from tracejit.passes.writer import GRAIN, identity
 
-#: Totals of its own cost a task two passes over them, so it takes at least this many rows.
-_ROWS_FOR_TOTALS = 32
+#: Totals of its own cost a task two passes over them, so it takes at least this many rows:
+#: the first number for up to eight tasks, and the second for more.
+_ROWS_FOR_TOTALS = 32, 128
 _FLAT_LANES = 8
 
 
@@ -51,7 +52,8 @@ class SharedNest(Nest):
         if threaded:
             limit = self.shape.extents[outermost]
             if spread:
-                limit = writer.map(np.floor_divide, INT, limit, _ROWS_FOR_TOTALS)
+                few, many = (writer.map(np.floor_divide, INT, limit, n) for n in _ROWS_FOR_TOTALS)
+                limit = writer.map(np.maximum, INT, writer.map(np.minimum, INT, few, 8), many)
             tasks = writer.task_count(work, limit)
         for statement in [*spread, *(step.statement for step in begins)]:
             if threaded or spread.get(statement, 1) > 1:

@@ -27,6 +27,8 @@ class Accumulator:
         self.scope, self.fn, self.op = scope, scope.fn, begin.fn
         self.dtype, self.lanes, self.across = type_of(begin.inputs[0]).dtype, lanes, across
         self.total = self._variable(self.dtype, begin.inputs[0])
+        #: How many loops are open where it begins.
+        self.depth = 0
 
     def _variable(self, dtype: DType, start: Any) -> Variable:
         variable = Variable(self.fn, dtype, self.lanes)
@@ -114,20 +116,20 @@ class Sum(Accumulator):
             self.lost.set(each_part(self._error, self.lost.get(), old, block, new))
 
     def _error(self, lost: Reg, old: Reg, block: Reg, new: Reg) -> Reg:
-        """Knuth's exact error of a sum, kept away from infinities."""
+        """The error of a sum, kept away from infinities.
+
+        It is exact unless the block outweighs the total, and then off by one of its roundings.
+        """
         fn = self.fn
         safe = fn.fcmp("olt", fn.intrinsic("fabs", new), 1e300)
         a, b, total = (fn.fence(fn.select(safe, x, 0.0)) for x in (old, block, new))
-        share = total - a
-        return lost + ((a - (total - share)) + (b - share))
+        return lost + (b - (total - a))
 
     def finish(self) -> list[Element]:
-        total = self.total.get()
-        if not self.across:  # A scalar loop leaves its last block unsettled.
-            block = elements.cast(self.fn, self.block.get(), self.narrow, self.wide)
-            total = each_part(lambda a, b: a + b, total, block)
+        rest = elements.cast(self.fn, self.block.get(), self.narrow, self.wide)
         if self.lost is not None:
-            total = each_part(lambda a, b: a + b, total, self.lost.get())
+            rest = each_part(lambda a, b: a + b, rest, self.lost.get())
+        total = each_part(lambda a, b: a + b, self.total.get(), rest)
         return [elements.cast(self.fn, self._reduced(total, self.wide), self.wide, self.dtype)]
 
 

@@ -113,6 +113,7 @@ class Body(Scope):
         addend, lanes = self._adding.get(node.result, (node.inputs[0], 1))
         across, source = lanes > 1 and self.lanes is None, type_of(addend).dtype
         self.values[node.result] = accumulators.begin(self, node, lanes, across, source)
+        self.values[node.result].depth = self.loop_depth
 
     def emit_accumulate(self, node: Node) -> None:
         self.values[node.inputs[0]].add(node)
@@ -125,7 +126,7 @@ class Body(Scope):
         counts = collections.Counter(
             node.inputs[0] for node in loop.body if node.op is Op.ACCUMULATE
         )
-        for inner in loop.body:  # A vectorised loop leaves its sums settled.
+        for inner in loop.body:  # A vectorised loop leaves outer sums settled.
             for node in walk(inner.body) if "lanes" not in inner.attrs else ():
                 if node.op is Op.ACCUMULATE and not self._is_settled_within(inner, node):
                     counts[node.inputs[0]] += accumulators.BLOCK

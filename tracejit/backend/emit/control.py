@@ -274,9 +274,14 @@ class Control(Body):
         block, after = lanes * period, fn.label()
         with fn.count(first, stop, block) as start:
             steps(start, fn.intrinsic("smin", start + block, whole))
-            if not once:
+            # Sums that end with this loop settle their last block as they finish.
+            all_end = all(x.depth == self.loop_depth - 1 and x.across for x in sums)
+            if all_end or not once:
                 with fn.when(fn.icmp("sge", start + block, stop)):
-                    remainder()
+                    if not once:
+                        remainder()
+                    if all_end:
+                        fn.jump(after)
             for accumulator in sums:
                 accumulator.settle()
             if search is not None and (decided := search.is_decided()) is not None:

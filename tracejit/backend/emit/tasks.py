@@ -8,7 +8,9 @@ from tracejit.backend.builder import Reg
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.control import Control
 from tracejit.backend.emit.scope import Handle
+from tracejit.backend.support.pool import BESIDE_BLAS
 from tracejit.backend.support.system import acquire, release
+from tracejit.backend.threads import MAX_THREADS
 from tracejit.ir.nodes import VIEWS, Node, Op, walk
 from tracejit.ir.values import Value, is_array, sizes_in, values_in
 
@@ -60,7 +62,11 @@ class Threaded(Control):
         with fn.when(~is_shared):
             fn.store(fn.call(task.name, "i32", context, self.i64(0)), status)
         with fn.when(is_shared):
-            arguments = fn.symbol(task.name), context, count, self.i64(self.threads)
+            is_brief = not is_users and all(x.op is not Op.ROUTINE for x in walk(node.body))
+            setting = min(self.threads, MAX_THREADS) + BESIDE_BLAS * (
+                is_brief and self.kernel.has_large_product
+            )
+            arguments = fn.symbol(task.name), context, count, self.i64(setting)
             fn.store(fn.call("tj_parallel", "i32", *arguments), status)
         self.spend(count << 15)
         tainted = fn.icmp("ne", fn.load(fn.offset(context, _TAINT, "i64"), "i64"), 0)

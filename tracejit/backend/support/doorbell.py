@@ -21,7 +21,7 @@ SIZE = 2 * LINE
 # Long enough to bridge the serial part of a time step, and far less than a time slice.
 _SPIN_NANOSECONDS = 150_000
 # After this a polite waiter offers its core to others, such as BLAS's threads.
-_YIELD_NANOSECONDS = 15_000
+_YIELD_NANOSECONDS = 50_000
 _PATIENCE_NANOSECONDS = 50_000_000
 _PAUSES_PER_CLOCK_READ = 32
 

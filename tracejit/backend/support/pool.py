@@ -21,18 +21,29 @@ import ctypes
 import functools
 import os
 import signal
+import time
 
 from tracejit.backend import threads
 from tracejit.backend.builder import Function, Module, Reg
-from tracejit.backend.support import doorbell
-from tracejit.backend.support.system import LINE, acquire, process_state, release, replace, update
+from tracejit.backend.support import blas_threads, doorbell
+from tracejit.backend.support.system import (
+    LINE,
+    acquire,
+    nanoseconds,
+    process_state,
+    release,
+    replace,
+    update,
+)
 
 _STATE = "tracejit.pool"
 #: The bit of the result that says a signal handler has raised an exception.
 INTERRUPTED = 4
+#: Added to `max_threads`: use BLAS's threads if they can be had. The tasks must not call BLAS.
+BESIDE_BLAS = 1 << 62
 
 # Words of the state. Each group has its own cache line, by who writes it and when.
-_BUSY, _DEFAULT_THREADS, _STARTED, _START_FAILED = range(0, 32, 8)
+_BUSY, _DEFAULT_THREADS, _STARTED, _START_FAILED, _CLAIMED = range(0, 40, 8)
 _TASK, _CONTEXT, _TASKS, _BATCH_SIZE, _RESULT, _FLAGS = range(LINE, LINE + 48, 8)
 _UNREPORTED = 2 * LINE
 _BELLS = 3 * LINE
@@ -42,6 +53,10 @@ _STATE_SIZE = _BELLS + threads.MAX_THREADS * doorbell.SIZE
 # late worker from joining a job that is meant for fewer.
 _END_SHIFT, _THREADS_SHIFT = 16, 32
 _MAX_BATCHES = 0xFFFF
+
+# A worker that shares its core gives way between jobs, before its time slice ends.
+# Preempted inside a job, it would keep the caller waiting for a whole slice.
+_TURN_NANOSECONDS = 1_800_000
 
 _STACK_BYTES = 8 << 20
 # Left unblocked, so that faulthandler can report a crash in a task.
@@ -54,6 +69,8 @@ def build(module: Module) -> None:
     doorbell.build(module)
     _build_run(module.function("run", "i32", ["ptr", "ptr", "i64", "i64"]))
     _build_drain(module.function("drain", "i64", ["i64", "i64"]))
+    _build_serve(module.function("serve", "void", ["i64"]))
+    _build_borrowed(module.function("borrowed", "void", ["ptr"]))
     _build_worker(module.function("worker", "ptr", ["ptr"]))
     _build_start(module.function("start", "void", ["i64"]))
     _build_parallel(
@@ -63,6 +80,7 @@ def build(module: Module) -> None:
 
 @functools.cache
 def create_state() -> None:
+    blas_threads.create_state()
     state = process_state(_STATE, _STATE_SIZE)
 
     def reset() -> None:
@@ -138,12 +156,13 @@ def _report(claimed: Reg) -> Reg:
     return fn.icmp("eq", update("sub", _field(fn, _UNREPORTED), claimed), claimed)
 
 
-def _build_worker(fn: Function) -> None:
-    me = fn.convert("ptrtoint", fn.parameters[0], "i64")
-    fn.call("tj_take_flags", "i32")  # A new thread inherits its creator's.
-    forever = fn.label()
-    fn.begin(forever)
-    seen = doorbell.count(_bell(me))
+def _now(fn: Function) -> Reg:
+    return nanoseconds(fn, time.CLOCK_MONOTONIC)
+
+
+def _build_serve(fn: Function) -> None:
+    """A helper's part in one job."""
+    (me,) = fn.parameters
     claimed = fn.call("drain", "i64", me, acquire(_share(me)) >> _THREADS_SHIFT)
     with fn.when(fn.icmp("ne", claimed, 0)):
         _merge(fn.call("tj_take_flags", "i32"), _FLAGS)
@@ -152,8 +171,33 @@ def _build_worker(fn: Function) -> None:
             doorbell.ring(caller)
             doorbell.fence(fn)
             doorbell.wake(caller)
+    fn.ret()
+
+
+def _build_worker(fn: Function) -> None:
+    me = fn.convert("ptrtoint", fn.parameters[0], "i64")
+    fn.call("tj_take_flags", "i32")  # A new thread inherits its creator's.
+    forever, turn_began = fn.label(), fn.variable(me.like(0))
+    fn.begin(forever)
+    seen = doorbell.count(_bell(me))
+    fn.call("serve", "void", me)
+    with fn.when(fn.icmp("sgt", _now(fn) - fn.load(turn_began, "i64"), _TURN_NANOSECONDS)):
+        fn.call("sched_yield", "i32")
+        fn.store(_now(fn), turn_began)
     doorbell.wait(_bell(me), seen, polite=True)
     fn.jump(forever)
+
+
+def _build_borrowed(fn: Function) -> None:
+    """What each of BLAS's threads runs, and the caller with them."""
+    me = fn.convert("ptrtoint", fn.parameters[0], "i64")
+    with fn.when(fn.icmp("eq", me, 0)):
+        claimed = fn.call("drain", "i64", me, acquire(_share(me)) >> _THREADS_SHIFT)
+        fn.store(claimed, _field(fn, _CLAIMED))
+        fn.ret()
+    fn.call("tj_take_flags", "i32")
+    fn.call("serve", "void", me)
+    fn.ret()
 
 
 def _build_start(fn: Function) -> None:
@@ -184,8 +228,8 @@ def _build_start(fn: Function) -> None:
 
 
 def _build_parallel(fn: Function) -> None:
-    task, context, tasks, max_threads = fn.parameters
-    zero = tasks.like(0)
+    task, context, tasks, setting = fn.parameters
+    zero, max_threads = tasks.like(0), setting & ~BESIDE_BLAS
     serial, contend, launch = fn.label(), fn.label(), fn.label()
     default = fn.load(_field(fn, _DEFAULT_THREADS), "i64")
     wanted = fn.select(fn.icmp("sgt", max_threads, 0), max_threads, default)
@@ -205,7 +249,7 @@ def _build_parallel(fn: Function) -> None:
     team = fn.intrinsic("smin", wanted, fn.load(_field(fn, _STARTED), "i64"))
     seen = doorbell.count(_bell(zero))
     _publish(fn, task, context, tasks, team)
-    claimed = fn.call("drain", "i64", zero, team)
+    claimed = _take_part(fn, team, fn.icmp("ne", setting, max_threads))
     # With nothing to report, the caller cannot be last, and some worker will ring.
     with fn.when(~_report(claimed) | fn.icmp("eq", claimed, 0)):
         _wait_for_workers(fn, context, seen)
@@ -213,6 +257,22 @@ def _build_parallel(fn: Function) -> None:
     release(0, _field(fn, _BUSY))
     fn.call("tj_raise_flags", "void", flags)
     fn.ret(result)
+
+
+def _take_part(fn: Function, team: Reg, is_beside_blas: Reg) -> Reg:
+    """Set the team going, and return how many batches the caller ran."""
+    zero, one, claimed = team.like(0), team.like(1), _field(fn, _CLAIMED)
+    fn.store(team.like(-1), claimed)
+    with fn.when(is_beside_blas):
+        blas_threads.borrow(fn, team, fn.symbol("borrowed"))
+    with fn.when(fn.icmp("slt", fn.load(claimed, "i64"), 0)):
+        with fn.count(one, team) as thread:
+            doorbell.ring(_bell(thread))
+        doorbell.fence(fn)
+        with fn.count(one, team) as thread:
+            doorbell.wake(_bell(thread))
+        fn.store(fn.call("drain", "i64", zero, team), claimed)
+    return fn.load(claimed, "i64")
 
 
 def _wait_for_workers(fn: Function, context: Reg, seen: Reg) -> None:
@@ -228,8 +288,8 @@ def _wait_for_workers(fn: Function, context: Reg, seen: Reg) -> None:
 
 
 def _publish(fn: Function, task: Reg, context: Reg, tasks: Reg, team: Reg) -> None:
-    """Describe the job, deal out the shares and ring the workers."""
-    zero, one = tasks.like(0), tasks.like(1)
+    """Describe the job, and deal out the shares."""
+    zero = tasks.like(0)
     size = fn.binary("udiv", tasks - 1, _MAX_BATCHES) + 1
     batches = fn.binary("udiv", tasks - 1, size) + 1
     job = {_TASK: task, _CONTEXT: context, _TASKS: tasks, _BATCH_SIZE: size}
@@ -238,8 +298,3 @@ def _publish(fn: Function, task: Reg, context: Reg, tasks: Reg, team: Reg) -> No
     with fn.count(zero, team) as thread:
         first, end = (fn.binary("udiv", batches * edge, team) for edge in (thread, thread + 1))
         release(first | end << _END_SHIFT | team << _THREADS_SHIFT, _share(thread))
-        with fn.when(fn.icmp("ne", thread, 0)):
-            doorbell.ring(_bell(thread))
-    doorbell.fence(fn)
-    with fn.count(one, team) as thread:
-        doorbell.wake(_bell(thread))

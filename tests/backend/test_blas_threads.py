@@ -1,0 +1,60 @@
+"""Kernels with large products run on OpenBLAS's threads, and give the same bits there."""
+
+import numpy as np
+import pytest
+from scripts import python, write_script
+
+from tracejit.backend.support import blas_threads
+
+BLAS = np.show_config("dicts")["Build Dependencies"]["blas"]["name"]
+pytestmark = pytest.mark.skipif(BLAS != "scipy-openblas", reason="NumPy has another BLAS")
+
+PROGRAM = """
+    import os, threading, warnings
+    def f(a, x):
+        return a.T @ np.tanh(a @ x)
+    a, x = np.random.default_rng(0).random((1000, 800)) - 0.5, np.linspace(-1, 1, 800)
+    jitted = tracejit.jit(f, hot=0, strict=True, threads=2)
+    alone = tracejit.jit(f, hot=0, strict=True, threads=1)(a, x)
+    np.testing.assert_allclose(alone, f(a, x), atol=1e-11)
+"""
+
+
+def run(tmp_path, source, threads="2"):
+    return python(write_script(tmp_path, PROGRAM + source), OPENBLAS_NUM_THREADS=threads).stdout
+
+
+def test_the_entry_points_are_found():
+    assert blas_threads.entry_points()
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_results_and_warnings_do_not_depend_on_whose_threads_run(tmp_path, threads):
+    source = """
+    assert all((jitted(a, x) == alone).all() for _ in range(20))
+    a[-1] = 1e308 * np.sign(x)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        jitted(a, x)
+    print(jitted.stats().compiled_calls, str(caught[0].message).split()[0])
+    """
+    assert run(tmp_path, source, threads) == "21 overflow\n"
+
+
+def test_forks_and_other_threads_products_during_such_kernels(tmp_path):
+    source = """
+    def calls(function):
+        for _ in range(300):
+            np.testing.assert_allclose(function(a, x), alone, atol=1e-11)
+    jitted(a, x)
+    first = threading.Thread(target=calls, args=(jitted,))
+    first.start()
+    for _ in range(10):
+        if os.fork() == 0:
+            os._exit(int((jitted(a, x) != alone).any()))
+        assert os.wait()[1] == 0
+    second = threading.Thread(target=calls, args=(f,))
+    second.start(), calls(jitted), first.join(), second.join()
+    print(jitted.stats().compiled_calls)
+    """
+    assert run(tmp_path, source) == "601\n"
