@@ -85,6 +85,15 @@ def f(n, m, k):
         (Parameter("a", "float64", "n"), Parameter("b", "uint8", "n")),
         (Call(2, 1, 1),),
     ),
+    "work that ran ahead of a failed bounds check does not warn": Program(
+        "def f(a, c, p, n, m, k):\n    a += p\n    return [0 % c[:, p].T], []\n",
+        (
+            Parameter("a", "int8", "mm", "F", "real"),
+            Parameter("c", "uint8", "mm", "F", "real"),
+            Parameter("p", "int32", "m", "C", "m"),
+        ),
+        (Call(4099, 257, 3, 941),),
+    ),
     "a NumPy bool cannot be rounded": Program(
         "def f(a, n, m, k):\n    return [round(a[0])], []\n",
         (Parameter("a", "bool", "n"),),

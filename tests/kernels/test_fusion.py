@@ -201,3 +201,33 @@ def test_a_step_longer_than_the_axis_takes_one_element(step):
 def test_idle_lanes_of_a_constant_length_raise_no_flag(length):
     source = f"lambda: (np.arange({length}) / 100, (np.arange({length}) / 7).sum())"
     compare(eval(source, {"np": np}), (), rtol=1e-15)
+
+
+def test_a_result_is_written_over_the_product_that_it_comes_from():
+    def reuses(a, b):
+        return np.maximum(a @ b, 0) * 2
+
+    def reads_across(a, b):
+        product = a @ b
+        return product + product.T
+
+    def keeps_both(a, b):
+        product = a @ b
+        return product + 1, product
+
+    a, b = noise(40, 30), noise(30, 40)
+    for function, count in ((reuses, 1), (reads_across, 2), (keeps_both, 2)):
+        assert matrices(lowered(function, a, b)) == count
+        compare(function, (a, b))
+
+
+@pytest.mark.parametrize("side", [5, 8])
+def test_short_rows_are_summed_in_registers(side):
+    def power(a, steps):
+        for _ in range(steps):
+            a = a @ a / 8
+        return a
+
+    kernel = lowered(power, noise(side, side), 3)
+    assert nodes(kernel, Op.ACCUMULATE)
+    compare(power, (noise(side, side), 3), rtol=1e-14)

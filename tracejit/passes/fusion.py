@@ -137,6 +137,9 @@ class Schedule:
         others = level.statements
         if level.extent != statement.extents[depth] or statement.ordered or others[0].ordered:
             return False
+        if any(x.lanes_at == depth for x in (statement, *others)):
+            alike = all(depth in (x.lanes_at, len(x.extents) - 1) for x in (statement, *others))
+            return alike and len(others) < _MAX_STATEMENTS
         # Inside a nest whose inner loops are the vectorised ones, a flat loop runs on scalars.
         deepest = max(others, key=lambda other: _inner_size(other, depth))
         flat, deep = sorted((statement, deepest), key=lambda x: _inner_size(x, depth))

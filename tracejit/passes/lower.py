@@ -18,6 +18,7 @@ from tracejit.passes.materialise import Plan, is_expression
 from tracejit.passes.nests import Nest
 from tracejit.passes.parallel import parallelise
 from tracejit.passes.recurrences import carry_stored_elements
+from tracejit.passes.reuse import reuse_temporaries
 from tracejit.passes.shaping import Shape, shape_nest
 from tracejit.passes.sharing import SharedNest
 from tracejit.passes.statements import Statement
@@ -50,6 +51,7 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowe
     body = _Lowering(plan, vector_bytes).region(kernel.body, depth=0)
     parallelise(body, aliases, vector_bytes)
     carry_stored_elements(body, aliases)
+    reuse_temporaries(body, kernel.results, aliases)
     inputs = [value for operand in kernel.inputs for value in values_in(operand)]
     arrays = [value for value in inputs if is_array(value)]
     targets = [node.inputs[0] for node in walk(kernel.body) if node.op in WRITES]
@@ -157,7 +159,7 @@ class _Run:
         self._schedule.add(self._survey(statement))
 
     def _reduce(self, node: Node) -> None:
-        statement, result = statements.reduction(node), node.result
+        statement, result = statements.reduction(node, self._depth > 0), node.result
         if is_array(result):
             self._unallocated[result] = None
         self._computed.add(result)

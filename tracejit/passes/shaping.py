@@ -218,7 +218,8 @@ def _vectorise(level: Level, depth: int, shape: Shape) -> None:
         return
     inner, statements = _loops_in(level, shape), level.statements
     possible = level not in shape.merged and all(_can_vectorise(s, depth) for s in statements)
-    if possible and (not inner or _beats_inner_loops(level, depth, inner, shape)):
+    is_asked = any(statement.lanes_at == depth for statement in statements)
+    if possible and (not inner or is_asked or _beats_inner_loops(level, depth, inner, shape)):
         shape.lanes[level] = _lanes(level, depth, not inner, shape)
         return
     for child in inner_levels(level):

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Location, Node, Op, root_of
-from tracejit.ir.poly import Index, Poly, atoms, dot, substitute
+from tracejit.ir.poly import Index, Poly, atoms, dot, product, substitute
 from tracejit.ir.values import (
     INT,
     LEVELS,
@@ -30,6 +31,8 @@ from tracejit.passes.aliasing import Access, through_views
 from tracejit.passes.materialise import Plan
 
 Indices = tuple[Index, ...]
+#: The length and the number of the rows that a reduction may take column by column.
+_TILE, _TILE_ROWS = 32, 256
 
 
 def is_slice(indices: Value) -> bool:
@@ -127,6 +130,8 @@ class Statement:
     position: Index | None = None
     #: The depths of the loops whose iterations must run one by one, in order.
     ordered: frozenset[int] = frozenset()
+    #: The depth of the loop that it was ordered to be vectorised by, if not the innermost.
+    lanes_at: int | None = None
     reads: list[Access] = field(default_factory=list)
     write: Access = NotImplemented
     #: Expressions that use a loop's variable as a number.
@@ -239,11 +244,28 @@ def copy_of(origin: Node, target: Value, source: Operand, mask: Operand = None) 
     return assignment(origin, target, value)
 
 
-def reduction(node: Node) -> Statement:
+def _is_tiled(node: Node, order: Sequence[int], repeated: bool) -> bool:
+    """Whether short rows are added together, so that their totals can stay in registers.
+
+    Otherwise each row takes them through memory, which suits long rows and threads.
+    """
+    shape, axes = node.inputs[0].type.shape, node.attrs["axes"]
+    looped = [axis for axis in order if shape[axis] != 1]
+    reduced = [axis for axis in looped if axis in axes]
+    if not reduced or looped[-1] in axes or not (repeated or looped[0] not in axes):
+        return False
+    rows = estimate(product(shape[axis] for axis in reduced))
+    return node.fn is np.add and estimate(shape[looped[-1]]) <= _TILE and rows <= _TILE_ROWS
+
+
+def reduction(node: Node, repeated: bool) -> Statement:
     (source,), result, axes = node.inputs, node.result, node.attrs["axes"]
     kind, locates = source.type, isinstance(node.fn, str)
     order = ufunc_order([kind])
-    if locates:  # The first of equals wins, so each search runs in index order.
+    is_tiled = _is_tiled(node, order, repeated)
+    if is_tiled:
+        order = tuple(sorted(order, key=lambda axis: axis in axes))
+    elif locates:  # The first of equals wins, so each search runs in index order.
         order = (*(axis for axis in order if axis not in axes), *axes)
     looped, extents, index = _loops(kind.shape, order)
     reduced = frozenset(depth for depth, axis in enumerate(looped) if axis in axes)
@@ -255,6 +277,8 @@ def reduction(node: Node) -> Statement:
         return result, tuple(part for axis, part in enumerate(at) if axis not in axes)
 
     statement = Statement(node, extents, index, result, value, place, node.fn, reduced)
+    if is_tiled:
+        statement.lanes_at = statement.accumulates_from - 1
     if locates:
         steps = Array.dense(kind.dtype, [kind.shape[axis] for axis in axes]).strides
         statement.position = dot(steps, [index[axis] for axis in axes])

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import logging
+import operator
 import sys
 import warnings
 from collections.abc import Callable
@@ -106,12 +108,18 @@ class Kernel:
             node.snapshot.serial > self.node.body[0].serial
             and node.snapshot is not self.node.snapshot
         ):
-            self._warn(flags)
+            self._warn(flags & ~self._flags_ahead_of(node.attrs["original"]))
         exported = node.attrs["exports"]
         values = {
             value: _Exported(value, address + k * emit.SLOT).get for k, value in enumerate(exported)
         }
         raise Exit(node, values, kernel=self.node)
+
+    def _flags_ahead_of(self, check: Node) -> int:
+        """What the work that ran ahead of a deferred check may have raised."""
+        earlier = itertools.takewhile(lambda node: node is not check, walk(self.node.body))
+        ahead = [costs.flags_of(node) for node in earlier if node.serial > check.serial]
+        return functools.reduce(operator.or_, ahead, 0) if check.attrs.get("deferred") else 0
 
     def _warn(self, flags: int) -> None:
         if flags & emit.UNRELIABLE:

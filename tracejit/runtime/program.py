@@ -11,6 +11,7 @@ from tracejit.ir.nodes import Trace
 from tracejit.passes.pipeline import optimise
 from tracejit.runtime.kernels import Kernel
 from tracejit.runtime.options import Options
+from tracejit.runtime.shared_calls import share_library_calls
 
 
 class Program:
@@ -19,6 +20,7 @@ class Program:
     def __init__(self, trace: Trace, options: Options) -> None:
         self.trace = trace
         optimised = optimise(trace, is_supported)
+        share_library_calls(trace.body, options.threads)
         self.kernels = [Kernel(node, options) for node in optimised.kernels]
         skips_work = optimised.skips_work or any(kernel.skips_work for kernel in self.kernels)
         warning = [kernel for kernel in self.kernels if kernel.may_warn]
