@@ -44,6 +44,8 @@ def main() -> int:
             verdict = worker.judge(program)
             ran, compiled = ran + 1, compiled + verdict.compiled
             reasons.update({reason.rpartition(": ")[2][:90] for reason in verdict.reasons})
+            if not ran % 500:
+                print(f"# {ran} programs so far, {compiled} compiled", file=sys.stderr, flush=True)
             if verdict.kind:
                 failures[verdict.kind] += 1
                 print(f"# seed {seed}: {verdict.kind}", flush=True)
