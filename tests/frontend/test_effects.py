@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from frontend.differential import M, X, breaks, compiles, matches
 
+import tracejit
+
 pytestmark = pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
 logger = logging.getLogger(__name__)
 SCALE = 1.0
@@ -397,3 +399,67 @@ def test_a_list_that_shrinks_while_reversed(values):
             if total > 50:
                 break
     return total
+
+
+def with_its_dict(**fields):
+    state = Settings()
+    vars(state).update(fields)
+    return state, vars(state)
+
+
+class Settings:
+    rate = 0.5
+    buffer = None
+
+
+@compiles(*with_its_dict(rate=1.0))
+def test_an_attribute_is_read_through_a_dict_from_outside(state, fields):
+    before = fields["rate"]
+    state.rate *= 0.5
+    halved = fields["rate"]
+    fields["rate"] = 3.0
+    state.rate = before + 1
+    return before, halved, fields["rate"], fields.get("rate")
+
+
+@compiles(*with_its_dict(total=1.0), X)
+def test_an_attribute_is_read_through_its_dict_in_a_loop(state, fields, x):
+    for value in x:
+        state.total = fields["total"] + float(value)
+    return fields["total"]
+
+
+@matches(*with_its_dict(a=1.0))
+def test_attributes_come_and_go_in_their_dict(state, fields):
+    seen = [(len(fields), list(fields), "b" in fields)]
+    state.b = 2.0
+    seen.append((len(fields), list(fields), "b" in fields))
+    del state.b
+    return seen, len(fields), list(fields), "b" in fields
+
+
+def test_a_global_is_read_through_its_dict():
+    def program(scope):
+        global SCALE
+        SCALE = 1.0
+        before = scope["SCALE"]
+        SCALE = 2.0
+        return before, scope["SCALE"]
+
+    assert tracejit.jit(program, hot=0, strict=True)(globals()) == program(globals())
+    set_scale(1.0)
+
+
+def test_storing_what_the_class_holds_gives_the_object_its_own(monkeypatch):
+    def program(state):
+        state.rate = state.rate
+        state.buffer += 1
+
+    monkeypatch.setattr(Settings, "buffer", np.zeros(2))
+    jitted = tracejit.jit(program, hot=0, strict=True)
+    for fields in ({"rate": 0.5, "buffer": np.zeros(2)}, {}):
+        (expected, _), (found, _) = with_its_dict(**fields), with_its_dict(**fields)
+        program(expected)
+        jitted(found)
+        assert list(vars(found)) == list(vars(expected))
+    assert jitted.stats().compiled_calls == 2

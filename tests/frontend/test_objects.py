@@ -1,5 +1,6 @@
 """Classes, functions and containers, as application code uses them."""
 
+import abc
 import bisect
 import collections
 import collections.abc
@@ -9,12 +10,14 @@ import dataclasses
 import enum
 import functools
 import heapq
+import itertools
 import operator
 import types
 import typing
 
 import numpy as np
-from frontend.differential import M, X, breaks, compiles, matches, plain
+import pytest
+from frontend.differential import M, X, agree, breaks, compiles, matches, plain
 
 import tracejit
 
@@ -678,3 +681,139 @@ def test_filter_and_itemgetter_keep_their_types():
     result, getter, cls, kept = jitted(np.ones(3))
     assert (result.tolist(), type(getter), cls) == ([2, 2, 2], *[operator.itemgetter] * 2)
     assert (type(kept), list(kept), jitted.stats().compiled_calls) == (filter, [1, 2], 1)
+
+
+Span = collections.namedtuple("Span", "low high", defaults=[0])
+
+
+def span_with(**methods):
+    return type("Custom", (Span,), {"__slots__": (), **methods})
+
+
+@pytest.mark.parametrize(
+    ("methods", "use"),
+    [
+        ({"__bool__": lambda s: s.low > 1}, lambda s: 1 if s else 2),
+        ({"__len__": lambda s: 0}, lambda s: (not s, len(s))),
+        ({"__contains__": lambda s, x: s.low <= x <= s.high}, lambda s: 5 in s),
+        ({"__iter__": lambda s: iter((s.high, s.low))}, lambda s: ([*enumerate(s)], np.array(s))),
+        ({"__reversed__": lambda s: iter("ab")}, lambda s: list(reversed(s))),
+        ({"__getitem__": lambda s, k: k}, lambda s: (s[1], s.high)),
+        ({"__array__": lambda s, dtype=None, copy=None: X}, lambda s: np.sum(s)),
+        ({"low": property(lambda s: 7)}, lambda s: s.low),
+        ({"__init__": lambda s, *_: print("made")}, lambda s: s.low),
+        (
+            {"__new__": lambda cls, a, b: Span.__new__(cls, 2 * a, b)},
+            lambda s: (s._replace(high=1), s._make([3, 4])),
+        ),
+        ({"_make": classmethod(lambda cls, items: next(items))}, lambda s: s._replace(high=1)),
+    ],
+    ids=lambda x: next(iter(x)) if type(x) is dict else "",
+)
+def test_named_tuples_keep_their_own_methods(methods, use):
+    cls = span_with(**methods)
+    given = cls(1, 10)
+    for program in (lambda n: use(given), lambda n: use(cls(n, 10))):
+        assert agree(program, (1,), strict=False).compiled_calls
+
+
+@compiles(Span(1.0, 2.0), X[:2])
+def test_named_tuples_are_remade_without_a_break(span, x):
+    return span._replace(high=x), Span._make(x), Span._make(v * 2 for v in span)
+
+
+class Gives:
+    def __init__(self, value):
+        self.value = value
+
+    def __len__(self):
+        print("asked")
+        return self.value
+
+    __int__ = __float__ = __iter__ = __len__
+
+
+@compiles(Gives(np.int8(100)), also=[(Gives(True),), (Gives(0),)])
+def test_a_length_is_a_python_int(sized):
+    return len(sized), len(sized) * 2
+
+
+@pytest.mark.parametrize("value", [-1, 2**70, 1.5, np.int8(3), "3", [1]], ids=repr)
+@pytest.mark.parametrize("use", [len, bool, int, float, list])
+def test_special_methods_that_give_the_wrong_thing(use, value):
+    agree(lambda x: use(x), (Gives(value),), strict=False)
+
+
+class ByRank(type):
+    def __instancecheck__(cls, value):
+        return np.ndim(value) == 1
+
+
+class Flat(metaclass=ByRank):
+    pass
+
+
+@typing.runtime_checkable
+class Steps(typing.Protocol):
+    def step(self): ...
+
+
+class Disguised:
+    __class__ = Body
+
+
+@matches(X, types.SimpleNamespace(step=len), also=[(M, types.SimpleNamespace())])
+def test_isinstance_asks_the_metaclass(x, stepper):
+    flat = isinstance(x, Flat), isinstance(x, (int, (Flat,))), isinstance(x, Flat | None)
+    return flat, isinstance(stepper, Steps), isinstance(Disguised(), Body)
+
+
+def test_isinstance_sees_a_class_that_is_registered_later():
+    base = abc.ABCMeta("Base", (), {})
+    jitted = tracejit.jit(lambda x: isinstance(x, base), hot=0, strict=True)
+    assert jitted(X) is isinstance(X, base) is False
+    base.register(np.ndarray)
+    assert jitted(X) is isinstance(X, base) is True
+
+
+class Forgiving:
+    @property
+    def size(self):
+        return self.items.size
+
+    def __getattr__(self, name):
+        if name != "size":
+            raise AttributeError(name)
+        return 7
+
+
+@matches(Forgiving())
+def test_a_property_falls_back_on_getattr(given):
+    return given.size, Forgiving().size
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a, b: sum([str(a), "b"], ""),
+        lambda a, b: sum([], start=b"" if a else 0),
+        lambda a, b: max(a, b, default=0),
+        lambda a, b: min(key=lambda x: a),
+        lambda a, b: list(itertools.product([a, b], repeat=-1)),
+        lambda a, b: list(itertools.product([a, b], repeat=a - b)),
+        lambda a, b: list(itertools.product([a, b], repeat=2.0)),
+        lambda a, b: Span._make([a]),
+        lambda a, b: Span(a, b)._replace(middle=a),
+    ],
+)
+def test_bad_calls_raise(call):
+    with pytest.raises((TypeError, ValueError)):
+        call(1, 2)
+    agree(call, (1, 2), strict=False)
+
+
+@matches(1.0, also=[(float("nan"),)])
+def test_containers_compare_nan_by_identity(x):
+    n, other = float("nan"), float("nan")
+    constant = [n] == [n], [n] != [other], n in [n], n in [other], [(n,)] == [(n,)]
+    return constant, [n, x] == [n, x], [n, x] == [other, x], n in (x, n), n in (x, other)

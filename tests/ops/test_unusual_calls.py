@@ -69,6 +69,10 @@ UNUSUAL = """
     math.gcd(n, 12)
     np.asfortranarray(m[:0]).shape ## np.ravel_multi_index((i, i), (5, 5)) ## np.geomspace(-1, -9)
     np.concatenate((v, w), dtype=int) ## np.dot(m, p.T, out=s.T) ## np.dot(s, s, s)
+    np.clip(v, 0) ## np.clip(v, a_max=0) ## np.clip(v, 0, 1, min=5) ## v.clip(a_min=0) ## v.clip(0)
+    np.clip(v, None, None, max=1) ## np.clip(v, max=1) ## v.ravel(a=v) ## v.reshape(shape=-1)
+    np.array([np.int8(n), np.uint8(n), np.float16(n)])
+    np.array([np.float16(n), np.int8(n), np.uint8(n)])
 """
 LINES = [line.strip() for line in UNUSUAL.strip().splitlines()]
 

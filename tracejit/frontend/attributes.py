@@ -1,4 +1,4 @@
-"""Attributes, globals and cells."""
+"""Reading, writing and deleting attributes."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend import containers, memmaps, merging, opaque, outside, protocols
+from tracejit.frontend.classes import ABSENT, TUPLE_FIELD, bind_special, in_class, is_named_tuple
 from tracejit.frontend.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, example_for
 from tracejit.frontend.sequences import Range, over_elements
 from tracejit.frontend.state import Tracer
@@ -36,11 +37,8 @@ from tracejit.ir.values import Value, is_array, is_numeric, key_of, shape_of, ty
 from tracejit.ops import elementwise
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
-ABSENT = object()
 #: Later versions warn, which only the real assignment does.
 _SETS_SHAPE_QUIETLY = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
-#: With these, code can read attributes and globals as the items of a dict.
-_EXPOSING = frozenset({"__dict__", "globals"})
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
 
@@ -49,11 +47,6 @@ def _source(name: str) -> tuple[str, tuple[str, ...]]:
     if name.isidentifier() and name.isascii() and not keyword.iskeyword(name):
         return f"{{0}}.{name}", ()
     return "getattr({0}, {1})", (name,)
-
-
-def in_class(cls: type, name: str, after: type | None = None) -> Any:
-    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
-    return next((vars(base)[name] for base in bases if name in vars(base)), ABSENT)
 
 
 def _class_entry(t: Tracer, cls: type, name: str, after: type | None = None) -> Sym:
@@ -157,6 +150,11 @@ def _is_standard(method: Any) -> bool:
     return getattr(method, "__module__", None) == "collections"
 
 
+def _is_made_plainly(cls: type) -> bool:
+    """Whether it is a named tuple with the standard `_make`."""
+    return is_named_tuple(cls) and _is_standard(getattr(in_class(cls, "_make"), "__func__", None))
+
+
 def _is_passive(base: Value, cls: type, name: str, found: Any) -> bool:
     """Whether reading an outside object's attribute runs no code. The class holds `found`."""
     example = outside.example(base)
@@ -176,9 +174,9 @@ def _of_instance(t: Tracer, base: Sym, cls: type, name: str) -> Sym:
         return _opaque(t, base, name)
     found = in_class(cls, name)
     is_slot = type(found) is types.MemberDescriptorType
-    if isinstance(base, tuple) and name in getattr(cls, "_fields", ()):
-        return base[cls._fields.index(name)]  # type: ignore[attr-defined]
-    if isinstance(base, tuple) and name in _OF_NAMED_TUPLES and _is_standard(found):
+    if type(found) is TUPLE_FIELD:
+        return found.__get__(base) if isinstance(base, tuple) else _read(t, base, name)
+    if name in _OF_NAMED_TUPLES and _is_standard(found) and _is_made_plainly(cls):
         return Bound(_OF_NAMED_TUPLES[name], base)
     if type(base) is Ref and type(contents := t.heap[base]) is Fields and cls is not dict:
         if name in contents.keys and (is_slot or not hasattr(type(found), "__set__")):
@@ -190,6 +188,8 @@ def _of_instance(t: Tracer, base: Sym, cls: type, name: str) -> Sym:
             return Method(base, name)
     if found is ABSENT or is_slot:
         return _opaque(t, base, name) if hasattr(cls, "__getattr__") else ABSENT
+    if type(found) is property and hasattr(cls, "__getattr__"):  # It catches an AttributeError.
+        return _opaque(t, base, name)
     return _bind(t, base, cls, name)
 
 
@@ -207,7 +207,7 @@ def _of_constant(t: Tracer, base: Any, name: str) -> Sym:
         custom = hasattr(type(found), "__get__") and not isinstance(found, _ORDINARY)
         if (custom and not issubclass(base, enum.Enum)) or type(meta) is property:
             return _opaque(t, base, name)
-        if name == "_make" and _is_standard(getattr(found, "__func__", None)):
+        if name == "_make" and _is_made_plainly(base):
             return Bound(protocols.tuple_make, base)
         if base.__flags__ & _IMMUTABLE_TYPE:
             value = getattr(base, name, ABSENT)
@@ -272,15 +272,11 @@ def load(t: Tracer, base: Sym, name: str) -> Sym:
 def load_special(t: Tracer, base: Sym, name: str) -> Sym:
     cls = class_of(base)
     if cls is None:
-        return opaque.pure(t, "{1}({0}, {2})", [opaque.real(t, base), _special, name])
+        return opaque.pure(t, "{1}({0}, {2})", [opaque.real(t, base), bind_special, name])
     value = _bind(t, base, cls, name)
     if value is ABSENT:
         raise ProgramRaises(f"there is no method {name!r}")
     return value
-
-
-def _special(instance: Any, name: str) -> Any:
-    return in_class(type(instance), name).__get__(instance, type(instance))
 
 
 def write(
@@ -291,19 +287,35 @@ def write(
     value: Sym,
     statement: str,
     *operands: Sym,
+    may_inherit: bool = False,
 ) -> None:
-    """Store outside the trace, unless the place is known to hold that already."""
+    """Store outside the trace, unless the place is known to hold that already.
+
+    With `may_inherit`, an earlier read may have found the class's value and not the object's.
+    """
     identity = (key_of(base), read[0], *map(key_of, read[1:]))
     anchor = t.anchor(key)
     current = anchor.written.get(identity, ABSENT)
     if current is ABSENT and anchor.guard is not None and getattr(base, "guard", True) is not None:
         current = outside.guard_for(t, base, key).attrs["cache"].get(identity, ABSENT)
+        if may_inherit and not (identical(current, value) and _is_own(t, base, key)):
+            current = ABSENT
     if current is not ABSENT and identical(current, value):
         return
-    is_exposed = any(not _EXPOSING.isdisjoint(frame.code.co_names) for frame in t.frames)
-    changes = [key, outside.ITEMS] if is_exposed else [key]
+    changes = [key, outside.NAMES] if current is ABSENT and type(key) is str else [key]
     opaque.effect(t, statement, [base, *operands, value], changes, target=base)
     t.anchors[key].written[identity] = t.stored[key if type(key) is str else base] = value
+
+
+def _is_own(t: Tracer, base: Sym, name: str) -> bool:
+    """Whether a guard makes sure that the object itself holds the attribute."""
+    example = outside.example(base)
+    if example is UNKNOWN or not has_plain_lookup(type(example)):
+        return False
+    if name not in getattr(example, "__dict__", ()):
+        return False
+    outside.test(t, base, name, "{1} in {0}.__dict__", name)
+    return True
 
 
 def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
@@ -328,7 +340,11 @@ def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
             if type(in_class(cls, "__setattr__")) is not types.FunctionType
             else object.__setattr__
         )
-        write(t, base, name, (source, *operands), value, "{1}({0}, {2}, {3})", setter, name)
+        is_shared = found is not ABSENT and type(found) is not types.MemberDescriptorType
+        write(
+            t, base, name, (source, *operands), value, "{1}({0}, {2}, {3})", setter, name,
+            may_inherit=is_shared or hasattr(cls, "__getattr__"),
+        )  # fmt: skip
 
 
 def _is_private(t: Tracer, array: Value) -> bool:
@@ -386,6 +402,6 @@ def delete(t: Tracer, base: Sym, name: str) -> None:
         and type(in_class(cls, "__delattr__")) is types.WrapperDescriptorType
     )
     if is_plain:
-        opaque.effect(t, "delattr({}, {})", [base, name], [name], target=base)
+        opaque.effect(t, "delattr({}, {})", [base, name], [name, outside.NAMES], target=base)
     else:
         opaque.unknown_operation(t, delattr, base, name)

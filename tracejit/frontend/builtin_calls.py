@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import functools
 import io
@@ -24,7 +25,7 @@ from tracejit.frontend import (
     sequences,
     subscripts,
 )
-from tracejit.frontend.attributes import ABSENT
+from tracejit.frontend.classes import ABSENT, in_class
 from tracejit.frontend.examples import Instance
 from tracejit.frontend.lowered_calls import DECLINED, attempt
 from tracejit.frontend.sequences import as_sequence
@@ -83,7 +84,7 @@ def _setitem(t: Tracer, container: Sym, key: Sym, value: Sym, /) -> None:
 @handles(len)
 def _len(t: Tracer, value: Sym, /) -> Sym:
     if method := outside.special_method(t, value, "__len__"):
-        return t.call(method, value)
+        return t.call(protocols.length, method, value)
     if (
         class_of(value) in (list, dict, str, tuple, *containers.COLLECTIONS)
         and type(value) is not tuple
@@ -106,20 +107,47 @@ def _has_true_class(value: Sym) -> bool:
 
 @handles(isinstance)
 def _isinstance(t: Tracer, value: Sym, classes: Sym, /) -> Sym:
-    if not is_concrete(classes):
+    if not is_concrete(classes) or not all(map(_goes_by_class, options := _options(classes))):
         return DECLINED
-    if not _has_true_class(value):
+    cls = class_of(value)
+    if cls is None or not _has_true_class(value):
         return opaque.pure(t, "isinstance({}, {})", [value, classes], Instance(bool))
-    try:
-        return issubclass(class_of(value), classes)  # type: ignore[arg-type]
-    except TypeError:
+    if any(option is base for option in options for base in cls.__mro__):
+        return True
+    if not _reports_its_class(cls):
         return DECLINED
+    abstract = tuple(option for option in options if isinstance(option, abc.ABCMeta))
+    holds = issubclass(cls, abstract)
+    if abstract:  # A class can be registered at any time.
+        test = "issubclass({}, {})" if holds else "not issubclass({}, {})"
+        outside.test(t, cls, "a registered class", test, abstract)
+    return holds
+
+
+def _options(classes: Any) -> list[Any]:
+    """The classes in nested tuples and unions."""
+    if type(classes) is types.UnionType:
+        classes = classes.__args__
+    return [x for part in classes for x in _options(part)] if type(classes) is tuple else [classes]
+
+
+def _goes_by_class(option: Any) -> bool:
+    """Whether `isinstance` asks this only about an object's class, in the standard way."""
+    meta = abc.ABCMeta if isinstance(option, abc.ABCMeta) else type
+    checks = ("__instancecheck__", "__subclasscheck__")
+    return all(in_class(type(option), name) is vars(meta)[name] for name in checks)
+
+
+def _reports_its_class(cls: type) -> bool:
+    """`isinstance` also believes `__class__`, which a proxy takes from another object."""
+    is_inherited = in_class(cls, "__class__") is vars(object)["__class__"]
+    return is_inherited and attributes.has_plain_lookup(cls)
 
 
 @handles(callable)
 def _callable(_: Tracer, value: Sym, /) -> Sym:
     cls = class_of(value)
-    return DECLINED if cls is None else attributes.in_class(cls, "__call__") is not ABSENT
+    return DECLINED if cls is None else in_class(cls, "__call__") is not ABSENT
 
 
 @handles(getattr)
@@ -137,7 +165,7 @@ def _passive_lookup(t: Tracer, base: Sym, name: str) -> Sym:
     cls = class_of(base)
     if cls is None or hasattr(cls, "__getattr__") or not attributes.has_plain_lookup(cls):
         return DECLINED
-    if type(attributes.in_class(cls, name)) is property:
+    if type(in_class(cls, name)) is property:
         return DECLINED
     breaks = len(t.breaks)
 
@@ -222,10 +250,17 @@ def _partial(_: Tracer, function: Sym, /, *args: Sym, **keywords: Sym) -> Sym:
     return Partial(function, args, Fields.of(keywords))
 
 
+def _init_fields(cls: Any) -> tuple[str, ...] | None:
+    """The fields that `dataclasses.replace` copies, unless some need special care."""
+    fields = dataclasses.fields(cls)
+    plain = len(fields) == len(cls.__dataclass_fields__) and all(field.init for field in fields)
+    return tuple(field.name for field in fields) if plain else None
+
+
 @handles(dataclasses.replace)
 def _replace(t: Tracer, instance: Sym, /, **changes: Sym) -> Sym:
     cls = class_of(instance)
-    names = protocols.init_fields(cls) if dataclasses.is_dataclass(cls) else None
+    names = _init_fields(cls) if dataclasses.is_dataclass(cls) else None
     if names is None:
         return DECLINED
     return t.invoke(protocols.replace, [instance, names, t.new(dict, Fields.of(changes))], {})

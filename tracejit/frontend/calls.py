@@ -32,6 +32,7 @@ from tracejit.frontend import (
     sequences,
     standard_calls,  # noqa: F401  It adds to the handlers.
 )
+from tracejit.frontend.classes import in_class, is_named_tuple
 from tracejit.frontend.examples import UNKNOWN, is_global_rng
 from tracejit.frontend.lowered_calls import DECLINED, accepts, as_arrays, attempt, call_primitive
 from tracejit.frontend.state import Tracer
@@ -124,7 +125,7 @@ def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, S
 
 
 def _is_partial(cls: type | None) -> bool:
-    return cls is not None and attributes.in_class(cls, "__call__") is functools.partial.__call__
+    return cls is not None and in_class(cls, "__call__") is functools.partial.__call__
 
 
 def _with_choices(t: Tracer, args: Sequence[Sym], kwargs: Mapping[str, Sym], call: Any) -> Sym:
@@ -260,8 +261,9 @@ def _construct(t: Tracer, cls: Any, args: Sequence[Sym], kwargs: Mapping[str, Sy
         or hasattr(cls, "__del__")
     ):
         return DECLINED
-    if issubclass(cls, tuple) and hasattr(cls, "_fields") and not cls.__dictoffset__:
-        if "_fields" not in vars(cls):
+    if is_named_tuple(cls):
+        home = getattr(cls.__new__, "__globals__", {}).get("__name__", "")
+        if not home.startswith("namedtuple_") or cls.__init__ is not object.__init__:
             return DECLINED
         try:  # Its `__new__` only arranges the arguments.
             return assemble(cls, cls.__new__(cls, *args, **kwargs))

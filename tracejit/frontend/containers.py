@@ -13,7 +13,7 @@ import numpy as np
 
 from tracejit.frontend import opaque, outside
 from tracejit.frontend.examples import UNKNOWN, Instance, example_for, some_item
-from tracejit.frontend.outside import ITEMS, NOTHING
+from tracejit.frontend.outside import ITEMS, NAMES, NOTHING
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
     Choice,
@@ -89,7 +89,15 @@ def attribute(t: Tracer, value: Value, name: str) -> Sym:
     return outside.read(t, value, NOTHING, f"{{}}.{name}", find=find, name=text)
 
 
-def _key(value: Value) -> Any:
+def _may_be_namespace(value: Value) -> bool:
+    """Whether it may be a module's globals, or an object's attributes."""
+    return class_of(value) is dict and value.born == 0
+
+
+def _key(value: Value, item: Any = NAMES) -> Any:
+    """What may change one item of a container, or else its length and keys."""
+    if _may_be_namespace(value) and (item is NAMES or type(item) is str):
+        return ITEMS, item
     return NOTHING if class_of(value) is tuple else ITEMS
 
 
@@ -199,12 +207,12 @@ def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
     found = outside.example(value)
     if found is UNKNOWN or len(found) > _MAX_READ or not all(type(key) is str for key in found):
         return None
-    if outside.guard_for(t, value, ITEMS).attrs["site"] in t.memory.loose:
+    if outside.guard_for(t, value, _key(value)).attrs["site"] in t.memory.loose:
         return None
     names = tuple(found)
     if not t.memory.is_steady((t.site, value.label, dict), names, outside.MAX_CONSTANTS):
         return None
-    outside.test(t, value, ITEMS, "tuple({}) == {}", names)
+    outside.test(t, value, _key(value), "tuple({}) == {}", names)
     return names
 
 
@@ -223,7 +231,7 @@ def contains_key(t: Tracer, value: Sym, key: Sym) -> Sym:
     return outside.read(
         t,
         value,
-        ITEMS,
+        _key(value, key),
         "{1} in {0}",
         key,
         find=lambda x: key in x,
@@ -289,7 +297,7 @@ def _read_item(t: Tracer, value: Value, key: Sym) -> Sym:
         return opaque.pure(t, "{}[{}]", [value, key], item_example(t, value))
     try:
         return outside.read(
-            t, value, _key(value), "{}[{}]", key, find=operator.itemgetter(key),
+            t, value, _key(value, key), "{}[{}]", key, find=operator.itemgetter(key),
             name=f"{value.label}[{key!r}]", fallback=lambda: _example_at(t, value, key),
         )  # fmt: skip
     except outside.Missing:
@@ -324,11 +332,6 @@ def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
     return new_list(t, items) if cls is list else items
 
 
-def _may_be_namespace(value: Value) -> bool:
-    """Whether it may be a module's globals, or an object's attributes."""
-    return class_of(value) is dict and value.born == 0
-
-
 def change(t: Tracer, value: Value, source: str, key: Sym, *operands: Sym) -> None:
     """Change one item of a real list or dict."""
     changes = [ITEMS]
@@ -344,7 +347,8 @@ def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
             t.stored[value] = item
         change(t, value, "{}[{}] = {}", key, item)
         if is_key(key):
-            t.anchors[ITEMS].written[key_of(value), "{}[{}]", key_of(key)] = item
+            for part in outside.each_key(_key(value, key)):
+                t.anchors[part].written[key_of(value), "{}[{}]", key_of(key)] = item
     elif value.cls is dict and is_key(key):
         t.heap[value] = Fields.of(t.heap[value].as_dict() | {key: item})
     elif value.cls is list and type(key) is int:

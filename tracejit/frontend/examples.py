@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.frontend.classes import in_class, is_named_tuple
 from tracejit.frontend.symbolic import Sym, assemble, class_of, is_concrete
 from tracejit.ir.expressions import estimate, example_of
 from tracejit.ir.values import DTYPES, INT_MAX, INT_MIN, Access, Value, is_array, is_scalar, type_of
@@ -67,8 +68,7 @@ def is_global_rng(owner: Any) -> bool:
 
 def is_plain_tuple(example: Any) -> bool:
     cls = type(example)
-    named = issubclass(cls, tuple) and hasattr(cls, "_fields") and not hasattr(example, "__dict__")
-    return (cls is tuple or named) and len(example) <= MAX_TUPLE
+    return (cls is tuple or is_named_tuple(cls)) and len(example) <= MAX_TUPLE
 
 
 def is_plain_array(example: Any) -> bool:
@@ -116,8 +116,7 @@ def remembered(value: Any, depth: int = MAX_NESTING) -> Any:
 
 
 def _fields(value: Any, depth: int) -> dict[str, Any]:
-    entries = (vars(base)["__dict__"] for base in type(value).__mro__ if "__dict__" in vars(base))
-    getter = next(entries, None)
+    getter = in_class(type(value), "__dict__")
     named = getter.__get__(value) if isinstance(getter, types.GetSetDescriptorType) else value
     if type(named) is not dict or len(named) > MAX_TUPLE:
         return {}

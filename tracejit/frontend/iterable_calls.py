@@ -47,6 +47,8 @@ DRAW_ALL = frozenset({dict, set, frozenset, sorted, math.fsum, np.fromiter})
 
 def _inlines(function: Any, protocol: Any) -> None:
     def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
+        if _is_refused(function, args, kwargs):
+            return DECLINED
         # Python is quicker over a real list than a loop that leaves each item to the driver.
         if function in PURE and len(args) == 1 and _is_long(t, args[0]) and not kwargs:
             found = containers.item_example(t, args[0])
@@ -55,6 +57,14 @@ def _inlines(function: Any, protocol: Any) -> None:
         return attempt(t, lambda: t.invoke(protocol, args, kwargs))
 
     HANDLERS[function] = handler
+
+
+def _is_refused(function: Any, args: tuple[Sym, ...], kwargs: dict[str, Sym]) -> bool:
+    """Whether the builtin may raise for arguments that its protocol would take."""
+    if function is sum:
+        start = class_of(args[1] if len(args) > 1 else kwargs.get("start", 0))
+        return start is None or issubclass(start, str | bytes | bytearray)
+    return function in (max, min) and (not args or (len(args) > 1 and "default" in kwargs))
 
 
 def _is_long(t: Tracer, value: Sym) -> bool:
@@ -201,15 +211,14 @@ def _reversed(t: Tracer, value: Sym, /) -> Sym:
 @handles(itertools.product)
 def _product(t: Tracer, /, *iterables: Sym, repeat: Sym = 1) -> Sym:
     def sequence() -> Sym:
+        count = facts.constant(t, repeat, "repeat=") if is_scalar(repeat) else None
+        if not isinstance(count, int | np.integer) or count < 0:
+            return None
         # It copies its inputs at once, so those that could change later are copied here.
         frozen = [t.call(np.copy, x) if is_array(x) and x.type.ndim == 1 else x for x in iterables]
         frozen = [t.call(tuple, x) if class_of(x) is list else x for x in frozen]
         found = _all_sequences(t, tuple(frozen))
-        return (
-            None
-            if found is None
-            else sequences.Product(found * facts.constant(t, repeat, "repeat="))
-        )
+        return None if found is None else sequences.Product(found * int(count))
 
     return make_iterator(t, itertools.product, iterables, sequence, {"repeat": repeat})
 

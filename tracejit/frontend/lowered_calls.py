@@ -107,6 +107,23 @@ def accepts(lowering: Any, count: int, names: tuple[str, ...]) -> bool:
     return True
 
 
+@functools.cache
+def is_valid_call(key: Any, count: int, names: tuple[str, ...]) -> bool:
+    """Whether the real function takes such arguments, so far as its signature tells.
+
+    One lowering often serves a function and a method, and so accepts more than either.
+    """
+    try:
+        signature = inspect.signature(getattr(*key) if type(key) is tuple else key)
+    except (AttributeError, TypeError, ValueError):
+        return True
+    try:
+        signature.bind(*range(count), **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True
+
+
 def call_primitive(t: Tracer, lowering: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     if not accepts(lowering, len(args), tuple(kwargs)):
         raise Unsupported(Reason.NUMPY, "a call with these arguments")

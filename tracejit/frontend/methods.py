@@ -15,11 +15,18 @@ from tracejit.frontend import (
     outside,
     sequences,
 )
+from tracejit.frontend.classes import is_named_tuple
 from tracejit.frontend.containers import DictView
 from tracejit.frontend.examples import UNKNOWN, Instance
-from tracejit.frontend.lowered_calls import DECLINED, as_arrays, attempt, call_primitive
+from tracejit.frontend.lowered_calls import (
+    DECLINED,
+    as_arrays,
+    attempt,
+    call_primitive,
+    is_valid_call,
+)
 from tracejit.frontend.state import Tracer
-from tracejit.frontend.symbolic import Fields, Method, Ref, Sym, class_of, is_literal
+from tracejit.frontend.symbolic import Fields, Method, Ref, Sym, assemble, class_of, is_literal
 from tracejit.ir.values import is_array, is_dynamic, is_numeric, type_of
 from tracejit.ops import numbers
 from tracejit.ops.table import COMPOSITES, PRIMITIVES
@@ -35,9 +42,13 @@ _GROWING = frozenset(
 
 def lowered(t: Tracer, key: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Use the table's lowering of a function or method, or return `DECLINED`."""
+    if key not in PRIMITIVES and key not in COMPOSITES:
+        return DECLINED
+    if not t.frame.trusted and not is_valid_call(key, len(args), tuple(kwargs)):
+        return DECLINED
     if key in PRIMITIVES:
         return attempt(t, lambda: call_primitive(t, PRIMITIVES[key], args, kwargs))
-    if key in COMPOSITES and library_calls.is_data(t, [*args, *kwargs.values()]):
+    if library_calls.is_data(t, [*args, *kwargs.values()]):
         return attempt(t, lambda: t.call(COMPOSITES[key], *args, **kwargs))
     return DECLINED
 
@@ -158,6 +169,9 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
     cls, result, values = class_of(receiver), DECLINED, [receiver, *args, *kwargs.values()]
     if receiver is object and name == "__new__" and len(args) == 1:
         return _new_instance(t, args[0])
+    makes_tuple = receiver is tuple and name == "__new__" and len(args) == 2 and not kwargs
+    if makes_tuple and is_named_tuple(args[0]) and type(args[1]) is tuple:
+        return assemble(*args)
     if name == "__init__" and cls.__init__ is object.__init__ and not args and not kwargs:  # type: ignore[misc]
         return None
     if cls is str and name == "join" and len(args) == 1:

@@ -20,6 +20,7 @@ from tracejit.frontend import (
     sequences,
     subscripts,
 )
+from tracejit.frontend.classes import ABSENT, in_class
 from tracejit.frontend.examples import ANY_BOOL, UNKNOWN, Instance
 from tracejit.frontend.lowered_calls import (
     ARRAY_LIKE,
@@ -97,9 +98,7 @@ def truth(t: Tracer, value: Sym) -> Operand:
         return len(value) > 0
     if cls in (list, dict, str, tuple, *containers.COLLECTIONS):
         return numbers.truth(t, containers.length(t, value))
-    if cls is not None and not any(
-        "__bool__" in vars(x) or "__len__" in vars(x) for x in cls.__mro__
-    ):
+    if cls is not None and in_class(cls, "__bool__") is in_class(cls, "__len__") is ABSENT:
         return True
     if special_method(t, value, "__len__") and not hasattr(cls, "__bool__"):
         return numbers.truth(t, t.call(len, value))
@@ -161,7 +160,9 @@ def _contains(t: Tracer, container: Sym, item: Sym) -> Sym:
     cls = class_of(container)
     if cls is dict and containers.is_key(key := containers.fixed_key(t, item)):
         return containers.contains_key(t, container, key)
-    exact = containers.is_key(item) or (is_scalar(item) and type_of(item).dtype.kind in "biu")
+    if type(container) is Ref and cls is list and is_literal((t.heap[container], item)):
+        return fold(t, operator.contains, [t.heap[container], item])
+    exact = not _may_be_nan(item) or (isinstance(item, enum.Enum) and containers.is_key(item))
     if exact and (
         isinstance(container, tuple | frozenset) or (type(container) is Ref and cls is list)
     ):
@@ -218,6 +219,8 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
         return DECLINED
     elif function is operator.add:
         items += others
+    elif function in (operator.eq, operator.ne) and is_literal((items, others)):
+        return fold(t, function, [items, others])
     elif function in (operator.eq, operator.ne) and not any(map(_may_be_nan, items)):
         same = len(items) == len(others) and t.call(protocols.equal_items, items, others)
         return same if function is operator.eq else _not(t, same)
@@ -228,7 +231,9 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
 
 def _may_be_nan(item: Sym) -> bool:
     """Containers compare by identity first, which matters unless `x == x`."""
-    return not is_literal(item) and not (is_scalar(item) and type_of(item).dtype.kind in "biu")
+    if is_literal(item):
+        return bool(item != item)
+    return not (is_scalar(item) and type_of(item).dtype.kind in "biu")
 
 
 def _user_operator(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend import examples
+from tracejit.frontend.classes import in_class
 from tracejit.frontend.examples import ANY_BOOL, MODEST, UNKNOWN, Instance, OneOf
 from tracejit.frontend.snapshots import new_guard, place_anchors
 from tracejit.frontend.state import Anchor, Tracer
@@ -39,6 +40,8 @@ from tracejit.ops.facts import require
 
 #: What a read depends on, besides an attribute's name.
 ITEMS, CELLS, NOTHING = object(), object(), object()
+#: Which attributes and globals exist, and so the keys of any dict that holds them.
+NAMES = object()
 #: A last axis up to this long is a constant until it varies, in an array of some size.
 _SHORT_AXIS, _SOME_SIZE = 4, 256
 #: After this many different strings, lengths or classes in one place, any will do.
@@ -64,7 +67,14 @@ def label(value: Sym) -> str:
     return value.label if type(value) is Value else str(getattr(value, "__name__", ""))
 
 
+def each_key(key: Any) -> tuple[Any, ...]:
+    """A read that several kinds of change can affect has a tuple of keys."""
+    return key if type(key) is tuple else (key,)
+
+
 def guard_for(t: Tracer, base: Sym, key: Any) -> Node:
+    if type(key) is tuple:
+        return max((guard_for(t, base, part) for part in key), key=lambda node: node.serial)
     own = base.guard if type(base) is Value else None
     if key is NOTHING:
         return own or (new_guard(t) if type(base) is Value else t.entry)
@@ -105,9 +115,9 @@ def read(
     `find` computes it from the example of `base`, and `key` names what may change it.
     """
     identity = (key_of(base), source, *map(key_of, operands))
-    anchor = t.anchor(key)
-    if identity in anchor.written:
-        return anchor.written[identity]
+    anchors = [t.anchor(part) for part in each_key(key)]
+    if all(identity in anchor.written for anchor in anchors):
+        return anchors[0].written[identity]
     guard = guard_for(t, base, key)
     cache = guard.attrs["cache"]
     if identity not in cache:
@@ -131,7 +141,7 @@ def read(
 def special_method(t: Tracer, value: Sym, name: str) -> Sym:
     """A method that the value's class defines in Python, or None."""
     cls = class_of(value)
-    found = next((vars(base)[name] for base in (cls or object).__mro__ if name in vars(base)), None)
+    found = in_class(cls or object, name)
     if type(found) is not types.FunctionType or cls is Iterator:
         return None
     return read(t, cls, name, f"{{}}.{name}", find=lambda _: found, name=f"{label(cls)}.{name}")
@@ -149,11 +159,11 @@ def test(t: Tracer, base: Sym, key: Any, source: str, *operands: Operand) -> Non
         guard.attrs["cache"][identity] = require(guard, source, base, *operands)
 
 
-def invalidate(t: Tracer, key: Any, written: dict[Any, Sym] | None = None) -> None:
+def invalidate(t: Tracer, key: Any) -> None:
     """Note that what `key` names has changed; for None, that anything may have."""
     if key is None:
         t.anchors = {}
-    t.anchors[key] = Anchor(None, written or {})
+    t.anchors[key] = Anchor()
 
 
 def adopt(

@@ -5,8 +5,9 @@ CPython may resume inside these, so each must also work when it really runs.
 
 from __future__ import annotations
 
-import dataclasses
 import math
+import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -173,7 +174,10 @@ def replace(instance: Any, names: tuple[str, ...], changes: dict[str, Any]) -> A
 
 def tuple_replace(instance: Any, /, **changes: Any) -> Any:
     """A named tuple's `_replace`."""
-    return type(instance)(**{**tuple_as_dict(instance), **changes})
+    items = {**tuple_as_dict(instance), **changes}
+    if len(items) != len(instance):
+        return type(instance)._replace(instance, **changes)  # It raises.
+    return tuple.__new__(type(instance), tuple(items.values()))
 
 
 def tuple_as_dict(instance: Any, /) -> dict[str, Any]:
@@ -181,23 +185,41 @@ def tuple_as_dict(instance: Any, /) -> dict[str, Any]:
 
 
 def tuple_make(cls: Any, items: Iterable[Any], /) -> Any:
-    return cls(*items)
+    result = tuple.__new__(cls, tuple(items))
+    if len(result) != len(cls._fields):
+        raise TypeError(f"Expected {len(cls._fields)} arguments, got {len(result)}")
+    return result
+
+
+def length(method: Any, instance: Any) -> int:
+    """`len`, of an object whose class has the method for it."""
+    size = int(operator.index(method(instance)))
+    if not 0 <= size <= sys.maxsize:
+        raise _refusal(len, instance, size)
+    return size
 
 
 def converted(function: Any, method: Any, instance: Any) -> Any:
     """`float`, `int` or `abs`, of an object whose class has the method for it."""
     result = method(instance)
-    return result if function is abs else function(result)
+    if function is abs:
+        return result
+    if not isinstance(result, function):
+        raise _refusal(function, instance, result)
+    return function(result)
+
+
+def _refusal(function: Any, instance: Any, result: Any) -> Exception:
+    """Python's own error for a special method that gave `result`."""
+    stand_in = type(type(instance).__name__, (), {f"__{function.__name__}__": lambda _: result})
+    try:
+        function(stand_in())
+    except (TypeError, ValueError, OverflowError) as error:
+        return error
+    return TypeError(f"__{function.__name__}__ returned {type(result).__name__}")
 
 
 def binary_method(method: Any, function: Any, own: Any, left: Any, right: Any) -> Any:
     """Call `own`'s side of an operator; if it declines, let Python go through the motions."""
     result = method(own, right if own is left else left)
     return function(left, right) if result is NotImplemented else result
-
-
-def init_fields(cls: Any) -> tuple[str, ...] | None:
-    """The fields that `dataclasses.replace` copies, unless some need special care."""
-    fields = dataclasses.fields(cls)
-    plain = len(fields) == len(cls.__dataclass_fields__) and all(field.init for field in fields)
-    return tuple(field.name for field in fields) if plain else None

@@ -267,7 +267,10 @@ def iterate(t: Tracer, value: Sym) -> Sym:
     if class_of(value) in (Iterator, types.GeneratorType):
         return value
     if method := outside.special_method(t, value, "__iter__"):
-        return t.invoke(method, [value], {})
+        result = t.invoke(method, [value], {})
+        if (cls := class_of(result)) is not None and not hasattr(cls, "__next__"):
+            raise Unsupported(Reason.CONSTRUCT, "an __iter__ that gives no iterator")
+        return result
     return make_iterator(t, iter, (value,), lambda: as_sequence(t, value))
 
 

@@ -57,8 +57,8 @@ def _is_subscripted_plainly(t: Tracer, container: Sym, key: Sym) -> bool:
         return is_concrete(key) or library_calls.is_data(t, [key])
     if cls is collections.deque:
         return is_numeric(key)
-    is_tuple = isinstance(container, tuple) and type(container).__getitem__ is tuple.__getitem__
-    return (is_tuple or cls in (list, tuple)) and (type(key) is slice or is_numeric(key))
+    is_sequence = isinstance(container, tuple) or cls in (list, tuple)
+    return is_sequence and (type(key) is slice or is_numeric(key))
 
 
 def _item_or_default(t: Tracer, table: Value, key: Sym) -> Sym:

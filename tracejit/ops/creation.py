@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -135,8 +136,9 @@ def _leaves(nested: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int
 
 
 def _common_dtype(nested: Any) -> DType:
-    dtypes = {type_of(leaf).dtype for _, leaf in _leaves(nested)}
-    return DTYPES[np.result_type(*dtypes).type if dtypes else np.float64]
+    """Promotion is not associative, and `np.array` goes from left to right."""
+    dtypes = [type_of(leaf).dtype for _, leaf in _leaves(nested)]
+    return DTYPES[functools.reduce(np.promote_types, dtypes).type if dtypes else np.float64]
 
 
 def _nested_shape(rec: Recorder, nested: Any) -> tuple[Index, ...]:

@@ -272,21 +272,23 @@ def where(rec: Recorder, condition: Any, *options: Any) -> Any:
     return creation.asarray(rec, select(rec, *(_operand(rec, x) for x in (condition, *options))))
 
 
-@primitive(np.clip, (np.ndarray, "clip"))
-def clip(
-    rec: Recorder,
-    a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
-    out: Any = None,
-    *,
-    min: Any = None,
-    max: Any = None,
+@primitive(np.clip)
+def clip_function(
+    rec: Recorder, a: Any, a_min: Any = ..., a_max: Any = ..., out: Any = None, **limits: Any
 ) -> Any:
+    if a_min is ... and a_max is ... and limits.keys() <= {"min", "max"}:
+        return clip(rec, a, out=out, **limits)
+    if a_min is ... or a_max is ... or limits:
+        raise Unsupported(Reason.NUMPY, "a call with these arguments")
+    return clip(rec, a, a_min, a_max, out)
+
+
+@primitive((np.ndarray, "clip"))
+def clip(rec: Recorder, a: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Any:
     a = _operand(rec, a)
     dtype = type_of(a).dtype
     a = creation.converted(rec, a, dtype)
-    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    low, high = min, max
     if dtype.kind in "iu":  # NumPy drops a Python int that cannot bind.
         least, most = integer_range(dtype)
         if type_of(low) == INT and facts.assumed(rec, least - low):

@@ -11,6 +11,7 @@ import inspect
 from collections.abc import Iterable, Sequence
 from types import CodeType
 
+from tracejit.frontend.classes import bind_special
 from tracejit.frontend.decode.native import NULL_FIRST, VERSION, Native, assemble
 from tracejit.frontend.decode.translate import LOOP_ENDING, PREPARE_CALL, Listing, Step, listing
 from tracejit.frontend.instructions import Opcode, stack_effect
@@ -166,7 +167,7 @@ class _Prologue:
                         self.emit("PRECALL", arg[0])
                     self.emit("CALL", arg[0])
                 case Opcode.LOAD_SPECIAL:
-                    self.encode([(Opcode.CONST, arg), (Opcode.APPLY, (_bind_special, 2))])
+                    self.encode([(Opcode.CONST, arg), (Opcode.APPLY, (bind_special, 2))])
                 case Opcode.STORE_ITEM:
                     self.emit("STORE_SUBSCR")
                 case Opcode.UNPACK if arg[1] is None:
@@ -210,14 +211,3 @@ def _require_iterator(value: object) -> object:
     if not hasattr(type(value), "__next__"):
         raise TypeError(f"iter() returned non-iterator of type {type(value).__name__!r}")
     return value
-
-
-def _bind_special(manager: object, name: str) -> object:
-    """Look up a method as `with` does, which has no instruction of its own before 3.14."""
-    kind = type(manager)
-    for base in kind.__mro__:
-        if name in vars(base):
-            method = vars(base)[name]
-            bind = getattr(type(method), "__get__", None)
-            return bind(method, manager, kind) if bind else method
-    raise TypeError(f"{kind.__name__!r} object does not support the context manager protocol")
