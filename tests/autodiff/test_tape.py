@@ -182,3 +182,37 @@ def test_never_a_silent_zero(mode, compute, source, message):
 def test_a_store_into_a_plain_array_is_refused():
     with GradientTape(), pytest.raises(TypeError, match="zeros_like"):
         _stored(Variable(X))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda y: np.clip(y, 0, 1.5, y),
+        lambda y: y.clip(0, 1.5, y),
+        lambda y: np.cumsum(y * y, 0, None, y),
+        lambda y: np.take(y, [1, 1, 0], None, y, "clip"),
+        lambda y: np.multiply(y, y, y),
+    ],
+)
+def test_an_output_that_is_passed_by_position(change):
+    def f(x):
+        y = x * 2
+        change(y)
+        return y.sum()
+
+    point = np.array([-1.0, 0.5, 3.0])
+    with GradientTape() as tape:
+        x = tape.watch(point)
+        total = f(x)
+    slopes = [(f(point + step) - f(point - step)) / 2e-6 for step in np.eye(3) * 1e-6]
+    assert float(total) == f(point)
+    assert_allclose(tape.gradient(total, x), slopes, atol=1e-6)
+
+
+def test_other_writes_to_a_recorded_value_are_refused():
+    with GradientTape() as tape:
+        y = tape.watch(np.array([np.nan, 1.0])) * 2
+        view = y.reshape(2, 1)
+        with pytest.raises(TypeError, match="writes to an argument"):
+            np.nan_to_num(y, copy=False)
+    assert np.asarray(view).flags.writeable

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import inspect
 import operator
 from typing import Any
 
 import numpy as np
 
 from tracejit.autodiff import trees
-from tracejit.autodiff.array_like import ArrayLikeObject
+from tracejit.autodiff.array_like import ArrayLikeObject, call_method
 from tracejit.autodiff.errors import GradientError, calling_line
 from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recording import Entry, Step, open_logs
@@ -21,6 +24,10 @@ _LOST = (
     "lose its gradient. To store into an array, make it with np.zeros_like(x) or tape.watch; "
     "to add, write a = a + x; to look at the value, use stop_gradient. grad has no such limit."
 )
+_OVERWRITES = (
+    "a tape cannot record this call, which writes to an argument. Use the form that gives a "
+    "new array, or use grad."
+)
 
 
 def dispatch(function: Any, args: Any, kwargs: Any) -> Any:
@@ -28,12 +35,12 @@ def dispatch(function: Any, args: Any, kwargs: Any) -> Any:
     if not open_logs.get():
         args, kwargs = trees.mapped((args, kwargs), value_of)
         return function(*args, **kwargs)
+    args, kwargs = _naming_out(function, args, kwargs)
     if (written := _written(function, args, kwargs)) is not NotImplemented:
         return written
     call = trees.mapped((tuple(args), kwargs), _entry)
     entries = [leaf for leaf in trees.leaves(call) if type(leaf) is Entry]
-    plain_args, plain_kwargs = trees.mapped(call, value_of)
-    result = function(*plain_args, **plain_kwargs)
+    result = _call_unchanged(function, call)
     if any(type(leaf) is Recorded for leaf in trees.leaves(result)):
         raise GradientError(
             "a custom_gradient function uses a differentiated value that is not one of its "
@@ -57,6 +64,61 @@ def dispatch(function: Any, args: Any, kwargs: Any) -> Any:
         log.steps += [] if function in _BLANKS else [step]
     _link_views(wrapped, function, args, kwargs)
     return wrapped
+
+
+def _is_numpy(function: Any) -> bool:
+    module = getattr(function, "__module__", None) or ""
+    return module.partition(".")[0] == "numpy" and not isinstance(function, np.ufunc)
+
+
+@functools.cache
+def _positional_names(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+
+
+def _naming_out(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The same call, with `out` and all that follows it passed by keyword."""
+    if function is call_method:  # A method has its `out` where the function of that name does.
+        twin = getattr(np, args[0], None)
+        rest, kwargs = _naming_out(twin, args[1:], kwargs)
+        return (args[0], *rest), kwargs
+    names = _positional_names(function) if _is_numpy(function) else []
+    if len(args) > len(names) or "out" not in names[: len(args)]:
+        return args, kwargs
+    start = names.index("out")
+    named = dict(zip(names[start:], args[start:], strict=False))
+    return (args[:start], named | kwargs) if named.keys().isdisjoint(kwargs) else (args, kwargs)
+
+
+def _call_unchanged(function: Any, call: Any) -> Any:
+    """Make the call on plain arrays, refusing any write by NumPy to a recorded one."""
+    is_guarded = function is call_method or _is_numpy(function)
+    views = []
+
+    def plain(leaf: Any) -> Any:
+        value = value_of(leaf)
+        if not (is_guarded and type(leaf) is Entry and isinstance(value, np.ndarray)):
+            return value
+        views.append(value.view())
+        views[-1].flags.writeable = False
+        return views[-1]
+
+    args, kwargs = trees.mapped(call, plain)
+    try:
+        result = function(*args, **kwargs)
+    except ValueError as error:
+        if views and any(words in str(error) for words in ("read-only", "not acceptable")):
+            raise GradientError(_OVERWRITES) from error
+        raise
+    for leaf in trees.leaves(result) if views else ():
+        if isinstance(leaf, np.ndarray) and any(np.may_share_memory(leaf, x) for x in views):
+            with contextlib.suppress(ValueError):  # Its memory was read-only to begin with.
+                leaf.flags.writeable = True
+    return result
 
 
 def _written(function: Any, args: Any, kwargs: Any) -> Any:
