@@ -1,9 +1,11 @@
 import collections
 import dataclasses
+import functools
 import logging
 import pickle
 import tracemalloc
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -280,11 +282,83 @@ def test_a_scratch_array_under_two_names():
         grad(f)(X, scratch, scratch[::-1])
 
 
-def test_the_functions_own_errors_are_unchanged(mode):
+def test_the_functions_own_errors_are_unchanged(mode, recwarn):
     with pytest.raises(IndexError, match="index 5 is out of bounds"):
         mode(grad(lambda x, i: x[i].sum()), strict=False)(X, np.array([5]))
     with pytest.raises(np.linalg.LinAlgError):
         mode(grad(lambda b: np.linalg.solve(np.zeros((3, 3)), b).sum()), strict=False)(X)
+    assert not recwarn.list
+
+
+@pytest.mark.parametrize("routine", [np.linalg.inv, np.linalg.cholesky])
+def test_a_singular_matrix_raises_without_a_warning(mode, routine):
+    gradient = mode(grad(lambda a: routine(a * 2).sum()), strict=False)
+    for _ in range(3):
+        recording = warnings.catch_warnings(record=True, action="always")
+        with recording as caught, pytest.raises(np.linalg.LinAlgError):
+            gradient(np.zeros((3, 3)))
+        assert not caught
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("odd", [np.inf, np.nan])
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda x: np.einsum("i,i", x, x), lambda x: 2 * x),
+        (lambda x: np.vdot(x, x), lambda x: 2 * x),
+        (lambda x: np.convolve(x, X[:2]).sum(), lambda x: [1.5, 1.5]),
+    ],
+)
+def test_data_that_is_not_finite(mode, f, slope, odd):
+    x, both = np.array([odd, 2.0]), mode(value_and_grad(f), strict=False)
+    for _ in range(2):
+        value, gradient = both(x)
+        assert_allclose([value, *gradient], [f(x), *slope(x)])
+
+
+@dataclasses.dataclass
+class Scaled:
+    weights: np.ndarray
+
+    def __post_init__(self):
+        self.scale = 2.0
+
+    @functools.cached_property
+    def total(self):
+        return self.weights.sum()
+
+
+def test_attributes_that_are_not_fields_are_constants(mode):
+    def loss(p):
+        return np.sum(p.weights * p.scale) * getattr(p, "extra", 1.0)
+
+    p, gradient = Scaled(X), mode(grad(loss))
+    assert_allclose(gradient(p).weights, [2, 2, 2])
+    p.scale, p.extra = 3.0, 2.0
+    assert_allclose(gradient(p).weights, [6, 6, 6])
+    assert_allclose(mode(lambda x: grad(loss)(Scaled(x)).weights)(X), [2, 2, 2])
+    with tracejit.GradientTape() as tape:
+        p.total  # noqa: B018
+        watched = tape.watch(p)
+        y = loss(watched) + watched.total
+    assert_allclose(tape.gradient(y, watched).weights, [7, 7, 7])
+
+
+def test_a_gradient_has_the_options_of_its_jitted_function(monkeypatch):
+    from tracejit.runtime import program
+
+    seen, real = [], program.Program
+    monkeypatch.setattr(program, "Program", lambda *args: seen.append(args[1]) or real(*args))
+
+    def f(x):
+        return x * x * x
+
+    jitted = tracejit.jit(f, cache=False, threads=1, fastmath=True)
+    for gradient in (grad(jitted), grad(grad(jitted)), grad(f)):
+        assert gradient(2.0) == gradient(2.0) == 12
+    found = [(options.cache, options.threads, options.fastmath) for options in seen]
+    assert found == [(False, 1, True), (False, 1, True), (True, None, False)]
 
 
 @pytest.mark.parametrize(

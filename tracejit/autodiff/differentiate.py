@@ -84,7 +84,7 @@ def _entry(function: Any, kwargs: Any, argnums: Any, has_aux: bool, chosen: Any,
 
 
 def _trace_whole(t: Tracer, function: Sym, args: Sym, kwargs: Sym, *options: Sym) -> Sym:
-    tracing.context(t).standalone = True
+    t.is_standalone = True
     body, keywords = t.body, methods.as_mapping(t, kwargs)
     if keywords is None:
         raise GradientError("the call has too many keyword arguments.")

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.autodiff import tracing, trees
+from tracejit.autodiff import trees
 from tracejit.autodiff.differentiate import NOT_A_PAIR, positions, run_gradient, trace_gradient
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import inlined, traced_by
@@ -93,7 +93,7 @@ def _trace(
     try:
         result, gradient = trace_gradient(t, f, args, kwargs, argnums, has_aux)
     except GradientError as error:
-        if tracing.context(t).standalone:
+        if t.is_standalone:
             raise
         # The call then runs in Python, where it succeeds or raises at the right moment.
         raise Unsupported(Reason.CONSTRUCT, f"this gradient ({error.cause})") from None

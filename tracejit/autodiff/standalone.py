@@ -18,13 +18,14 @@ from tracejit.frontend import examples
 from tracejit.frontend.state import Memory
 from tracejit.frontend.tracer import trace_call
 from tracejit.ir.nodes import Op, Trace, walk
-from tracejit.runtime import driver, eager
+from tracejit.runtime import driver, eager, wrapper
 from tracejit.runtime.options import Options
 from tracejit.runtime.signals import MISS, Run, Signal
 
 _MAX_TRACES = 32
 #: How often one call may run in order to learn the types that Python code gives.
 _MAX_ATTEMPTS = 16
+_DEFAULTS = Options()
 
 logger = logging.getLogger("tracejit")
 
@@ -32,8 +33,8 @@ logger = logging.getLogger("tracejit")
 class _Entry:
     """A trace. It is compiled for its second call, or for its first if it loops."""
 
-    def __init__(self, trace: Trace, observe: driver.Observer, compiles: bool) -> None:
-        self._trace, self._observe, self._compiles = trace, observe, compiles
+    def __init__(self, trace: Trace, observe: driver.Observer, options: Options | None) -> None:
+        self._trace, self._observe, self._options = trace, observe, options
         self.accepts = driver.guard_of(trace, "return None", {})
         self._interpreted = driver.driver_of(trace, "", {}, observe, None)
         self._compiled: Run | None = None
@@ -42,7 +43,7 @@ class _Entry:
         self._lock = threading.Lock()
 
     def run(self, args: tuple[Any, ...]) -> Any:
-        if self._compiles and self._is_due:
+        if self._options and self._is_due:
             self._compile()
         self._is_due = True
         if self._compiled is not None and (self._allowed is None or self._allowed()):
@@ -53,22 +54,22 @@ class _Entry:
         from tracejit.runtime.program import Program
 
         with self._lock:
-            if self._compiles:
+            if self._options:
                 try:
-                    program = Program(self._trace, Options())
+                    program = Program(self._trace, self._options)
                     run = driver.driver_of(self._trace, "", program.load(), self._observe, None)
                     self._allowed, self._compiled = program.condition, run
                 except Exception:
                     logger.exception("could not compile a gradient, which will be interpreted")
                 finally:
-                    self._compiles = False
+                    self._options = None
 
 
 class Traces:
-    """The traces of one function's gradients."""
+    """The traces of one function's gradients. Without options they are only interpreted."""
 
-    def __init__(self, entry: types.FunctionType, compiles: bool) -> None:
-        self._function, self._compiles = entry, compiles
+    def __init__(self, entry: types.FunctionType, options: Options | None) -> None:
+        self._function, self._options = entry, options
         self._entries: list[_Entry] = []
         self._memory = Memory(limits_length=False)
         self._lock = threading.RLock()
@@ -86,7 +87,7 @@ class Traces:
                 return entry
         with self._lock:
             trace = trace_call(self._function, args, {}, self._memory)
-            entry = _Entry(trace, self._learn, self._compiles)
+            entry = _Entry(trace, self._learn, self._options)
             self._entries = [entry, *self._entries[: _MAX_TRACES - 1]]
             return entry
 
@@ -127,12 +128,27 @@ def _identity(function: Any) -> Any:
     return function if examples.is_singleton(function) else type(function)
 
 
+def _options_of(function: Any) -> Options | None:
+    """The options of the outermost jitted function that this one stands for."""
+    if wrapper.is_jitted(function):
+        return wrapper.dispatcher_of(function).options
+    if isinstance(function, functools.partial):
+        inner = [function.func, *(x for x in function.args[:1] if callable(x))]
+        return next(filter(None, map(_options_of, inner)), None)
+    if isinstance(function, types.MethodType):
+        return _options_of(function.__func__)
+    if isinstance(function, types.FunctionType) and hasattr(function, "__wrapped__"):
+        return _options_of(function.__wrapped__)
+    return None
+
+
 @functools.lru_cache(maxsize=512)
-def _traces(entry: types.FunctionType, _key: Any, compiles: bool) -> Traces:
-    return Traces(entry, compiles)
+def _traces(entry: types.FunctionType, _key: Any, options: Options | None) -> Traces:
+    return Traces(entry, options)
 
 
 def traces_for(entry: Any, function: Any, may_compile: bool) -> Traces:
     is_eager = eager.everywhere or eager.is_on_here()
     interprets = is_eager or eager.flag_from_environment("TRACEJIT_INTERPRET")
-    return _traces(entry, _identity(function), may_compile and not interprets)
+    options = (_options_of(function) or _DEFAULTS) if may_compile and not interprets else None
+    return _traces(entry, _identity(function), options)

@@ -237,7 +237,7 @@ def _traced_method(method: Any, action: Any) -> None:
         try:
             return action(t, tape, mark, *args, **kwargs)
         except (Unsupported, TypeError) as error:
-            if isinstance(error, GradientError) and tracing.context(t).standalone:
+            if isinstance(error, GradientError) and t.is_standalone:
                 raise
             raise mark.give_up(t) from None
 

@@ -46,8 +46,6 @@ class Context:
 
     #: Each Variable that has been read, with the array that it gave.
     reads: list[tuple[Value, Value]] = field(default_factory=list)
-    #: Whether the trace is all there is: no plain function stands behind it.
-    standalone: bool = False
     #: The state of each tape that exists only in the tracer.
     tapes: dict[Sym, Any] = field(default_factory=dict)
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tracejit.autodiff.errors import GradientError
-from tracejit.frontend import attributes, containers, sequences
+from tracejit.frontend import attributes, containers, outside, sequences
+from tracejit.frontend.classes import in_class
+from tracejit.frontend.examples import UNKNOWN
 from tracejit.frontend.state import Tracer
-from tracejit.frontend.symbolic import Fields, Sym, assemble, class_of
+from tracejit.frontend.symbolic import Fields, Ref, Sym, assemble, class_of
 
 
 def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
@@ -18,13 +21,15 @@ def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
     if cls is list:
         return [mapped(item, change) for item in tree]
     if cls is tuple or (isinstance(tree, tuple) and hasattr(cls, "_fields")):
-        return tuple.__new__(cls, [mapped(item, change) for item in tree])
+        return tuple.__new__(cls, [mapped(item, change) for item in tuple.__iter__(tree)])
     if cls is dict:
         return {key: mapped(item, change) for key, item in tree.items()}
     if _is_record(cls):
         made = object.__new__(cls)
         for field in dataclasses.fields(cls):
             object.__setattr__(made, field.name, mapped(getattr(tree, field.name), change))
+        for name in _extra_names(tree):
+            vars(made)[name] = vars(tree)[name]
         return made
     return change(tree)
 
@@ -37,6 +42,31 @@ def leaves(tree: Any) -> list[Any]:
 
 def _is_record(cls: type | None) -> bool:
     return cls is not None and dataclasses.is_dataclass(cls)
+
+
+def _extras(cls: Any, names: Iterable[str]) -> list[str]:
+    """Which of a dataclass's attributes are not fields. They count as constants.
+
+    What a `cached_property` has kept is left out, so that it is computed from the new fields.
+    """
+    fields = {field.name for field in dataclasses.fields(cls)}
+    others = (name for name in names if name not in fields)
+    return [x for x in others if not isinstance(in_class(cls, x), functools.cached_property)]
+
+
+def _extra_names(record: Any) -> list[str]:
+    return _extras(type(record), getattr(record, "__dict__", ()))
+
+
+def _traced_extra_names(t: Tracer, record: Sym) -> list[str]:
+    if type(record) is Ref:
+        return _extras(record.cls, t.heap[record].keys)
+    example = outside.example(record)
+    if example is UNKNOWN or not hasattr(example, "__dict__"):
+        return []
+    changes = outside.ITEMS, outside.NAMES
+    outside.test(t, record, changes, "tuple({}.__dict__) == {}", tuple(vars(example)))
+    return _extra_names(example)
 
 
 def traced_leaves(t: Tracer, tree: Sym) -> list[Sym]:
@@ -64,5 +94,6 @@ def traced_map(t: Tracer, tree: Sym, change: Callable[[Sym], Sym]) -> Sym:
     if cls is not None and _is_record(cls):
         names = [field.name for field in dataclasses.fields(cls)]
         fields = {name: traced_map(t, attributes.load(t, tree, name), change) for name in names}
-        return t.new(cls, Fields.of(fields))
+        extras = {name: attributes.load(t, tree, name) for name in _traced_extra_names(t, tree)}
+        return t.new(cls, Fields.of(fields | extras))
     return change(t.settle(tree))

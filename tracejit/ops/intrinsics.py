@@ -70,12 +70,13 @@ def plausible(rec: Recorder, condition: Operand) -> bool:
 
 
 @intrinsic
-def silent(rec: Recorder, result: Operand) -> Operand:
+def silent(rec: Recorder, result: Operand, may_differ: bool = False) -> Operand:
     """The result of arithmetic of which NumPy never warns.
 
-    An overflow or invalid operation would show in it, and NumPy then takes the call.
+    An overflow or invalid operation would show in it, and NumPy then takes the call. A standalone
+    trace has nobody to hand over to, so it goes on, unless NumPy's value `may_differ` too.
     """
-    if type_of(result).dtype.kind in "fc":
+    if type_of(result).dtype.kind in "fc" and (may_differ or not rec.is_standalone):
         valid = rec.call(np.all, elementwise.apply(rec, np.isfinite, [result]))
         rec.check(valid, "a result is not finite", deferred=True)
     return result

@@ -29,6 +29,8 @@ class Recorder:
         #: Integers known not to be negative on this path, with the place of the test.
         self.facts: list[tuple[int, Index]] = []
         self.loop_depth = 0
+        #: Whether the trace is all there is: no plain function stands behind it.
+        self.is_standalone = False
         #: Traces a call of a function that is written in plain NumPy.
         self.call: Callable[..., Any] = NotImplemented
         #: The arrays written so far; None where any may have been.
