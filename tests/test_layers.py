@@ -1,20 +1,23 @@
 """Imports point one way, down the pipeline, and only the backend knows Numba."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "tracejit"
-SHARED = {"ir", "reasons", "float_errors"}
+SHARED = {"ir", "reasons", "float_errors", "numpy_internals"}
 #: What each part may import, besides itself.
 ALLOWED = {
-    "ir": set(),
+    "ir": {"numpy_internals"},
     "ops": SHARED,
     "frontend": SHARED | {"ops"},
     "passes": SHARED | {"ops"},
     "backend": SHARED | {"passes"},
     "runtime": SHARED | {"ops", "frontend", "passes", "backend"},
+    "autodiff": SHARED | {"ops", "frontend", "runtime"},
+    "report": SHARED | {"ops", "frontend", "passes", "backend", "runtime", "autodiff"},
 }
 
 
@@ -26,14 +29,30 @@ def imports(path, nodes=ast.walk):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+def parts_used(part, nodes):
+    names = {name for path in (PACKAGE / part).rglob("*.py") for name in imports(path, nodes)}
+    return {name.split(".")[1] for name in names if name.startswith("tracejit.")}
+
+
 @pytest.mark.parametrize("part", ALLOWED)
 def test_imports_point_down(part):
-    # The wrapper's methods reach `report` when they are called, which is not a layer's import.
-    nodes = ast.iter_child_nodes if part == "runtime" else ast.walk
-    names = {name for path in (PACKAGE / part).rglob("*.py") for name in imports(path, nodes)}
-    used = {name.split(".")[1] for name in names if name.startswith("tracejit.")}
-    assert used
-    assert used <= ALLOWED[part] | {part}
+    # Methods such as `f.explain` import `report` when they are called.
+    late = {"report"} if part == "runtime" else set()
+    assert set() < parts_used(part, ast.iter_child_nodes) <= ALLOWED[part] | {part}
+    assert parts_used(part, ast.walk) <= ALLOWED[part] | {part} | late
+
+
+def test_every_package_has_a_layer():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(ALLOWED)
+
+
+def test_one_module_names_numpys_private_ones():
+    users = [
+        path.name
+        for path in PACKAGE.rglob("*.py")
+        if re.search(r"\b(numpy|np)(\.linalg)?\._[a-z]", path.read_text(encoding="utf-8"))
+    ]
+    assert users == ["numpy_internals.py"]
 
 
 def test_one_module_imports_numba():

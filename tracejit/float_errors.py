@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from tracejit.numpy_internals import ERROR_STATE
 
 DIVIDE, OVERFLOW, INVALID = 1, 2, 8
 #: Each flag's key in `np.geterr()`, and its name in a warning.
@@ -18,8 +19,7 @@ KINDS = {
 }
 
 # Reading NumPy's private context variable is fifty times quicker than `np.geterr`.
-_variable = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
-error_state: Callable[[], Any] = _variable.get if _variable is not None else object
+error_state: Callable[[], Any] = ERROR_STATE.get if ERROR_STATE is not None else object
 
 #: The state and filters last seen, whether they are quiet, and whether underflow is ignored.
 _last: tuple[Any, list[Any], bool, bool] = (None, [], False, False)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.ops.numpy_internals import CLIP
+from tracejit.numpy_internals import CLIP
 
 Rule = Callable[..., Any]
 _LN2, _LN10 = math.log(2), math.log(10)

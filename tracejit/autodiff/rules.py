@@ -15,8 +15,8 @@ from tracejit.autodiff.errors import GradientError
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import dot
 from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, shape_of, type_of
+from tracejit.numpy_internals import LINALG
 from tracejit.ops import views
-from tracejit.ops.numpy_internals import LINALG
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.views import AXIS
 

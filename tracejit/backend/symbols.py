@@ -17,6 +17,8 @@ import functools
 
 import numpy as np
 
+from tracejit.numpy_internals import ARRAY_API
+
 # Positions in the table are part of NumPy's stable ABI.
 _NUMPY_API = {
     "PyArray_Type": 2,
@@ -67,5 +69,4 @@ def _find(name: str) -> int | None:
 def _numpy_table() -> ctypes._Pointer[ctypes.c_void_p]:
     signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     unwrap = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    return ctypes.cast(unwrap(capsule, None), ctypes.POINTER(ctypes.c_void_p))
+    return ctypes.cast(unwrap(ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))

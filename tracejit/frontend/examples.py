@@ -15,14 +15,15 @@ from tracejit.frontend.classes import in_class, is_named_tuple
 from tracejit.frontend.symbolic import Sym, assemble, class_of, is_concrete
 from tracejit.ir.expressions import estimate, example_of
 from tracejit.ir.values import DTYPES, INT_MAX, INT_MIN, Access, Value, is_array, is_scalar, type_of
+from tracejit.numpy_internals import ALIGNED, C_CONTIGUOUS, WARNS_ON_WRITE, WRITEABLE
 
 #: Longer or deeper tuples from outside are read item by item, as lists are.
 MAX_TUPLE, MAX_NESTING = 64, 6
 #: Ints within this are guarded to stay so, which keeps their sums from overflowing.
 MODEST = 2**40
 _MAX_ALTERNATIVES = 4
-#: Contiguity aside, the flags that matter: aligned, writeable, and warns on write.
-FLAGS = 0x100 | 0x400 | 0x80000000
+#: Contiguity aside, the flags that matter.
+FLAGS = ALIGNED | WRITEABLE | WARNS_ON_WRITE
 FLAGS_TYPE = type(np.empty(0).flags)
 _SINGLETONS = (
     type(None), type(...), types.ModuleType, types.CodeType, type, enum.Enum, np.ufunc, np.dtype,
@@ -76,7 +77,7 @@ def is_plain_array(example: Any) -> bool:
         return False
     whole = all(stride % example.itemsize == 0 for stride in example.strides)
     plain = example.dtype.isnative and example.dtype.metadata is None
-    return whole and plain and example.flags.num & FLAGS in (0x100, 0x500)
+    return whole and plain and example.flags.num & FLAGS in (ALIGNED, ALIGNED | WRITEABLE)
 
 
 def layout(array: Any) -> tuple[Any, ...] | None:
@@ -150,7 +151,8 @@ def same_kind(left: Any, right: Any) -> bool:
     if type(left) is not type(right):
         return False
     if type(left) is np.ndarray:
-        facts = [(x.dtype, x.ndim, x.flags.num & (FLAGS | 1), layout(x)) for x in (left, right)]
+        mask = FLAGS | C_CONTIGUOUS
+        facts = [(x.dtype, x.ndim, x.flags.num & mask, layout(x)) for x in (left, right)]
         return facts[0] == facts[1]
     if isinstance(left, tuple):
         return len(left) == len(right) and all(map(same_kind, left, right))

@@ -36,6 +36,7 @@ from tracejit.ir.values import (
     key_of,
     type_of,
 )
+from tracejit.numpy_internals import C_CONTIGUOUS, CONTIGUITY
 from tracejit.ops.facts import require
 
 #: What a read depends on, besides an attribute's name.
@@ -293,7 +294,7 @@ def _array(
     t: Tracer, guard: Node, raw: Value, found: Any, site: Site, expect: Callable[..., None]
 ) -> Value:
     dtype, ndim, flags = DTYPES[found.dtype.type], found.ndim, found.flags
-    mask = examples.FLAGS | (1 if flags.c_contiguous else 3)
+    mask = examples.FLAGS | (C_CONTIGUOUS if flags.c_contiguous else CONTIGUITY)
     expect("type({}) is np.ndarray")
     expect("({0}.dtype is {1} or {0}.dtype == {1}) and {0}.ndim == {2}", dtype, ndim)
     expect("{}.flags.num & {} == {}", mask, flags.num & mask)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit import numpy_internals
 from tracejit.ir import support
 from tracejit.ir.nodes import VIEWS, Node, Op
 from tracejit.ir.poly import Index, Poly, atoms, evaluate, spell, split, substitute
@@ -216,7 +217,10 @@ class Speller:
         return f"{self.operand(node.fn)}.at({target}, {positions}, {self.bare(value)})"
 
     def _routine(self, node: Node, *arrays: Value) -> str:
-        return f"{self.operand(node.fn)}({', '.join(map(self.name, arrays))})"
+        function, operands = self.operand(node.fn), ", ".join(map(self.name, arrays))
+        if node.fn in numpy_internals.NEVER_WARN:
+            return f"support.unflagged({function}, {operands})"
+        return f"{function}({operands})"
 
 
 def compute(node: Node, value_of: Callable[[Value], Any]) -> Any:

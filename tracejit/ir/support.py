@@ -95,6 +95,11 @@ def overflows(exact: int, dtype: Any) -> bool:
     return not limits.min <= exact <= limits.max
 
 
+def unflagged(routine: Any, *arrays: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return routine(*arrays)
+
+
 def quietly(function: Any, *args: Any) -> Any:
     """Python's own arithmetic, with NaN where it raises or leaves the reals."""
     try:

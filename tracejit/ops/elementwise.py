@@ -27,9 +27,9 @@ from tracejit.ir.values import (
     shape_of,
     type_of,
 )  # fmt: skip
+from tracejit.numpy_internals import CLIP
 from tracejit.ops import creation, facts, numbers, stores, views
 from tracejit.ops.layout import ufunc_order
-from tracejit.ops.numpy_internals import CLIP
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import intrinsic, primitive
 from tracejit.reasons import ProgramRaises, Reason, Unsupported

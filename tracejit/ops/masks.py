@@ -25,8 +25,8 @@ from tracejit.ir.values import (
     key_of,
     type_of,
 )
+from tracejit.numpy_internals import CLIP
 from tracejit.ops import elementwise, numbers
-from tracejit.ops.numpy_internals import CLIP
 from tracejit.ops.recorder import Recorder
 
 _SIMPLE = (np.add, np.subtract, np.multiply, np.negative, np.square, np.equal, np.not_equal)

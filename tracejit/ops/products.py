@@ -10,8 +10,8 @@ from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op
 from tracejit.ir.poly import Index
 from tracejit.ir.values import Array, Operand, Value, is_array, shape_of
+from tracejit.numpy_internals import LINALG
 from tracejit.ops import creation, elementwise, facts, intrinsics, numbers, reductions, views
-from tracejit.ops.numpy_internals import LINALG
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import primitive
 from tracejit.reasons import ProgramRaises, Reason, Unsupported

@@ -11,6 +11,7 @@ from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import product
 from tracejit.ir.values import is_dynamic, type_of
+from tracejit.numpy_internals import CLIP
 
 MEMORY = 2
 GATHER = 12
@@ -35,7 +36,7 @@ _DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder, np.fmod, np.re
 def cost(node: Node) -> int:
     fn, dtype = node.fn, type_of(node.inputs[0]).dtype
     parts = 3 if dtype.kind == "c" else 1
-    if fn in _QUIET or fn in _ARITHMETIC or fn == "cast" or getattr(fn, "__name__", "") == "clip":
+    if fn in _QUIET or fn in _ARITHMETIC or fn == "cast" or fn is CLIP:
         return 20 if dtype.kind == "c" and fn is np.absolute else parts
     if fn is np.power and not is_dynamic(node.inputs[1]) and node.inputs[1] in (2, 3):
         return 2 * parts
@@ -55,9 +56,7 @@ def flags_of(node: Node) -> int:
         narrows = source.kind in "fc" or (target.itemsize == 2 and target.kind == "f")
         safe = np.can_cast(source, target) or target.kind == "b" or not narrows
         return 0 if safe else INVALID if target.kind in "iu" else OVERFLOW
-    if getattr(fn, "__name__", "") == "clip" or (
-        fn in _QUIET and not (source.kind == "c" and fn is np.absolute)
-    ):
+    if fn is CLIP or (fn in _QUIET and not (source.kind == "c" and fn is np.absolute)):
         return 0
     if source.kind in "biu":
         return DIVIDE | OVERFLOW if fn in _DIVISIONS else 0

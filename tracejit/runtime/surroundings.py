@@ -19,6 +19,7 @@ import numpy as np
 
 from tracejit.frontend.calls import is_foreign
 from tracejit.frontend.examples import MAX_TUPLE, is_singleton
+from tracejit.numpy_internals import ALIGNED, CONTIGUITY, WRITEABLE
 from tracejit.runtime import wrapper
 from tracejit.runtime.signals import Arguments, Keywords
 
@@ -27,6 +28,7 @@ _MAX_OBJECTS = 3_000
 _SMALL = 16
 #: Only the start of a longer list or dict is looked at.
 _MAX_ITEMS = 8
+_FLAGS = CONTIGUITY | ALIGNED | WRITEABLE
 _PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
@@ -139,7 +141,7 @@ class _Walk:
         if value is None or cls is bool or (cls is str and len(value) < 200):
             return value
         if cls is np.ndarray:
-            return value.dtype.str, [*map(_rough, value.shape)], value.flags.num & 0x503
+            return value.dtype.str, [*map(_rough, value.shape)], value.flags.num & _FLAGS
         if cls in (float, complex, str, bytes) or issubclass(cls, np.generic):
             return _class_name(cls)
         if cls in (tuple, list, dict):
@@ -196,7 +198,7 @@ class _Walk:
             except ValueError:
                 self._pending.append(...)
         names = list(dict.fromkeys(_names_in(code)))
-        for namespace in (scope, function.__builtins__):  # type: ignore[attr-defined]
+        for namespace in (scope, function.__builtins__):
             self._namespace(namespace, names, set())
         return home, function.__module__, function.__name__, function.__qualname__
 

@@ -22,8 +22,9 @@ from tracejit.backend.elements.ieee import (
     sqrt,
     to_bits,
 )
-from tracejit.backend.elements.integers import CLIP, COMPARISONS
+from tracejit.backend.elements.integers import COMPARISONS
 from tracejit.backend.elements.values import Lowerings, Partial
+from tracejit.numpy_internals import CLIP
 
 
 def compare(relation: str, a: Reg, b: Reg) -> Reg:

@@ -7,14 +7,13 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from numpy._core import umath
 
 from tracejit.backend.builder import Reg, bits_of, type_text
 from tracejit.backend.elements.flags import signal
 from tracejit.backend.elements.values import Lowerings
 from tracejit.backend.support.flags import DIVIDE, OVERFLOW
+from tracejit.numpy_internals import CLIP
 
-CLIP: np.ufunc = vars(umath)["clip"]
 COMPARISONS: dict[np.ufunc, str] = {
     np.equal: "eq",
     np.not_equal: "ne",

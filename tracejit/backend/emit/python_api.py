@@ -7,8 +7,7 @@ from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.emit.scope import Handle, Scope, parts_of
 from tracejit.ir.values import BOOL, COMPLEX, FLOAT, INT, Access, Array, DType, Scalar
-
-_WRITEABLE = 0x400
+from tracejit.numpy_internals import WRITEABLE
 
 
 def null(fn: Function) -> Reg:
@@ -75,7 +74,7 @@ def new_array(scope: Scope, kind: Array, data: Reg | None = None) -> Reg:
     strides = null(fn)
     if data is not None or kind.order != tuple(range(kind.ndim)):
         strides = scope.integers([stride * kind.dtype.itemsize for stride in kind.strides])
-    flags = _WRITEABLE if data is not None and kind.access != Access.READ_ONLY else 0
+    flags = WRITEABLE if data is not None and kind.access != Access.READ_ONLY else 0
     fn.call("Py_IncRef", "void", descriptor)
     return fn.call(
         "numpy.PyArray_NewFromDescr", "ptr", fn.symbol("numpy.PyArray_Type"), descriptor,

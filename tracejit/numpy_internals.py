@@ -1,0 +1,31 @@
+"""What tracejit uses of NumPy that NumPy does not export to Python."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+
+def _find(module: str, name: str) -> Any:
+    """None where this NumPy has moved it. A ufunc's lowering then becomes a library call."""
+    try:
+        return getattr(importlib.import_module(module), name, None)
+    except ImportError:
+        return None
+
+
+CLIP = _find("numpy._core.umath", "clip")
+LINALG = {
+    name: _find("numpy.linalg._umath_linalg", name)
+    for name in ("inv", "det", "solve", "solve1", "cholesky_lo")
+}
+#: Their public wrappers ignore floating-point errors, or turn them into `LinAlgError`.
+NEVER_WARN = frozenset(routine for name, routine in LINALG.items() if name != "det") - {None}
+#: The context variable that holds the floating-point error state.
+ERROR_STATE = _find("numpy._core.umath", "_extobj_contextvar")
+#: The capsule of the C API's table.
+ARRAY_API = _find("numpy._core._multiarray_umath", "_ARRAY_API")
+
+#: The bits of `array.flags.num`.
+C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE, WARNS_ON_WRITE = 1, 2, 0x100, 0x400, 0x80000000
+CONTIGUITY = C_CONTIGUOUS | F_CONTIGUOUS
