@@ -19,6 +19,9 @@ import numpy as np
 import tracejit
 from fuzz.generator import PRELUDE
 from fuzz.programs import Call, Program, arguments
+from tracejit.ir.verifier import verify
+from tracejit.passes.pipeline import optimise
+from tracejit.runtime import program as compiler
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "semantics"))
 from check import compare
@@ -56,6 +59,14 @@ def logged_faults() -> Iterator[list[tuple[str, str]]]:
         yield handler.found
     finally:
         logger.removeHandler(handler)
+
+
+def _optimise_verified(trace: Any, *options: Any) -> Any:
+    """An illegal trace raises, which is then logged as a fault of the compiler."""
+    verify(trace)
+    optimised = optimise(trace, *options)
+    verify(trace)
+    return optimised
 
 
 def load(program: Program) -> dict[str, Any]:
@@ -131,6 +142,7 @@ def judge(program: Program) -> Verdict:
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, TRACEJIT_CACHE_DIR=folder),
+        mock.patch.object(compiler, "optimise", _optimise_verified),
     ):
         compiled = _run(program)
         if compiled.kind or not (stored := _run(program)).kind:
