@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import enum
 import linecache
-import os
 import textwrap
 from dataclasses import dataclass
 
 from tracejit.ir.nodes import Location
+
+#: The versions whose bytecode `frontend/decode` reads.
+OLDEST_PYTHON, NEWEST_PYTHON = (3, 11), (3, 14)
+PYTHONS = "CPython {}.{} to {}.{}".format(*OLDEST_PYTHON, *NEWEST_PYTHON)
 
 
 class Reason(enum.Enum):
@@ -56,7 +59,7 @@ class Reason(enum.Enum):
     )
     NO_BYTECODE = ("{} has no bytecode to trace", "Jit a plain function that calls it.")
     GENERATOR = ("it is a generator or coroutine function", "Jit the helpers that it calls.")
-    PYTHON_VERSION = ("Python {} is not supported", "Use CPython 3.11 to 3.14.")
+    PYTHON_VERSION = ("Python {} is not supported", f"Use {PYTHONS}.")
     RAISES = ("the call raises an exception: {}", "Plain Python raises it too.")
     ERROR_STATE = (
         "floating-point errors must stop or call out at the exact operation ({})",
@@ -88,13 +91,14 @@ class Note:
     def __str__(self) -> str:
         kind = "Fallback" if self.is_fallback else "Graph break"
         text = textwrap.fill(f"{kind}: {self.cause}. Results are unaffected. {self.remedy}", 76)
-        return "\n".join([*_quote(self.where), text])
+        return "\n".join([*quote(self.where), text])
 
 
-def _quote(where: Location | None) -> list[str]:
+def quote(where: Location | None) -> list[str]:
+    """The lines that show a place in the user's program."""
     if where is None:
         return []
-    lines = [f"{os.path.basename(where.file)}:{where.line}, in {where.function}"]
+    lines = [f"{where.place}, in {where.function}"]
     source = linecache.getline(where.file, where.line).rstrip()
     if source:
         lines.append("    " + source.lstrip())

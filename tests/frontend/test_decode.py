@@ -47,7 +47,7 @@ def test_a_generator_body_runs_inline():
     items = []
     Machine(squares, (4,)).run(is_yielding, take)
     assert items == [0, 1, 4, 9]
-    assert all(each.offset is None for each in decode(squares.__code__))
+    assert not any(each.resumable for each in decode(squares.__code__))
 
 
 def test_each_group_has_cpythons_stack_effect():
@@ -110,9 +110,9 @@ def test_positions():
 def test_the_prologue_is_not_resumable():
     function = compiled("def f(a):\n return lambda: a")
     prologue = decode(function.__code__)[:2]
-    assert [(each.opcode, each.offset) for each in prologue] == [
-        (Opcode.MAKE_CELL, None),
-        (Opcode.NOP, None),
+    assert [(each.opcode, each.resumable) for each in prologue] == [
+        (Opcode.MAKE_CELL, False),
+        (Opcode.NOP, False),
     ]
 
 

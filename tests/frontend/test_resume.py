@@ -52,7 +52,7 @@ def find(function, opcode):
 def test_resuming_at_every_point(function, args):
     expected = outcome(function, args)
     for step, index in points(function, args):
-        if decode(function.__code__)[index].offset is not None:
+        if decode(function.__code__)[index].resumable:
             assert outcome(function, args, stopping_at(step, Machine.hand_over)) == expected, index
 
 
@@ -112,13 +112,13 @@ def test_wide_arguments_and_long_jumps():
     )
     expected = outcome(function, (2,))
     for step, index in list(points(function, (2,)))[7::401]:
-        if decode(function.__code__)[index].offset is not None:
+        if decode(function.__code__)[index].resumable:
             assert outcome(function, (2,), stopping_at(step, Machine.hand_over)) == expected
 
 
 def test_resumed_code_survives_specialisation():
     for step, index in list(points(loops, (4,)))[::9]:
-        if decode(loops.__code__)[index].offset is not None:
+        if decode(loops.__code__)[index].resumable:
             run = stopping_at(step, Machine.hand_over)
             assert {run(loops, (4,)) for _ in range(30)} == {loops(4)}
 

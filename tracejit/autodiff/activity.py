@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tracejit.autodiff.derivatives import STEPS
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.leaks import Flow, carriers, leaks
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, walk
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, passed, walk
 from tracejit.ir.values import Object, Operand, Value
 
 _Edges = dict[Value, list[Value]]
@@ -17,14 +17,6 @@ _Edges = dict[Value, list[Value]]
 def operands_of(node: Node) -> list[Operand]:
     """The inputs, and what a custom gradient adds to them."""
     return [*node.inputs, *node.attrs.get("arguments", ()), *node.attrs.get("captured", ())]
-
-
-def passed(node: Node) -> Iterator[tuple[Value, Operand]]:
-    """Each result of a region to which this jump or loop gives a value, and that value."""
-    if node.op is Op.LOOP:
-        yield from zip(node.results, node.inputs[1:], strict=True)
-    elif node.op is Op.JUMP and "target" in node.attrs:
-        yield from zip(node.attrs["target"].results, node.inputs, strict=False)
 
 
 def _flows(nodes: Sequence[Node], written: set[Value]) -> Iterator[Flow]:

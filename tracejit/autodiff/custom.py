@@ -15,8 +15,7 @@ from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recording import is_recording
 from tracejit.autodiff.replay import is_unrepeatable
 from tracejit.frontend import calls, opaque, sequences
-from tracejit.frontend.lowered_calls import DECLINED, attempt
-from tracejit.frontend.state import Tracer, Unreachable
+from tracejit.frontend.state import DECLINED, Tracer, Unreachable, attempt
 from tracejit.frontend.symbolic import Sym, class_of
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.values import Array, Scalar, Value, is_array, is_numeric, shape_of, type_of

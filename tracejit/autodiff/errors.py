@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 import sys
 
 from tracejit.ir.nodes import Location
+from tracejit.reasons import quote
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -18,7 +18,7 @@ class GradientError(TypeError):
         while where is not None and _is_ours(where.file):
             where = where.caller
         self.cause = cause
-        super().__init__(f"{cause}\n{_quote(where or calling_line())}")
+        super().__init__("\n".join([cause, *quote(where or calling_line())]))
 
     def __reduce__(self) -> tuple[type[TypeError], tuple[str]]:
         return TypeError, (str(self),)
@@ -34,9 +34,3 @@ def calling_line() -> Location:
     while frame.f_back is not None and _is_ours(frame.f_code.co_filename):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno)
-
-
-def _quote(where: Location) -> str:
-    source = linecache.getline(where.file, where.line).strip()
-    place = f"{os.path.basename(where.file)}:{where.line}, in {where.function}"
-    return f"{place}\n    {source}" if source else place

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tracejit.frontend import calls, inlining, opaque
-from tracejit.frontend.lowered_calls import DECLINED, attempt
-from tracejit.frontend.state import Tracer
+from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import Sym
 from tracejit.reasons import Note
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable, Sequence
 
-from tracejit.autodiff.activity import operands_of, passed
+from tracejit.autodiff.activity import operands_of
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.leaks import is_opaque
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, root_of, walk
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, passed, root_of, walk
 from tracejit.ir.values import Operand, Value, is_array
 
 

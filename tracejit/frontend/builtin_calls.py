@@ -27,9 +27,8 @@ from tracejit.frontend import (
 )
 from tracejit.frontend.classes import ABSENT, in_class
 from tracejit.frontend.examples import Instance
-from tracejit.frontend.lowered_calls import DECLINED, attempt
 from tracejit.frontend.sequences import as_sequence
-from tracejit.frontend.state import Tracer
+from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import (
     Fields,
     ItemGetter,

@@ -34,8 +34,8 @@ from tracejit.frontend import (
 )
 from tracejit.frontend.classes import in_class, is_named_tuple
 from tracejit.frontend.examples import UNKNOWN, is_global_rng
-from tracejit.frontend.lowered_calls import DECLINED, accepts, as_arrays, attempt, call_primitive
-from tracejit.frontend.state import Tracer
+from tracejit.frontend.lowered_calls import accepts, as_arrays, call_primitive
+from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import (
     Bound,
     Choice,

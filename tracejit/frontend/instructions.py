@@ -1,7 +1,7 @@
 """Our own instruction set, the same on every version of CPython.
 
 The value stack mirrors CPython's slot for slot, NULL slots included, so that a frame
-can be handed back at any instruction that has an `offset`.
+can be handed back at any instruction that is `resumable`.
 """
 
 from __future__ import annotations
@@ -82,9 +82,8 @@ class Instruction:
     line: int
     #: The first and past-the-last columns, where CPython knows them on that line.
     columns: tuple[int, int] | None
-    #: Where CPython can resume so as to run this instruction next, if it can. The parts of
-    #: a superinstruction share an offset, so only the index identifies an instruction.
-    offset: int | None
+    #: Whether CPython can resume so as to run this instruction next.
+    resumable: bool
     #: Whether a `try` or `with` of this function covers it.
     protected: bool
 

@@ -23,9 +23,8 @@ from tracejit.frontend import (
 )
 from tracejit.frontend.builtin_calls import HANDLERS, PURE, handles
 from tracejit.frontend.examples import ANY_BOOL, UNKNOWN, Instance
-from tracejit.frontend.lowered_calls import DECLINED, attempt
 from tracejit.frontend.sequences import Cursor, as_sequence, make_iterator
-from tracejit.frontend.state import Restart, Tracer
+from tracejit.frontend.state import DECLINED, Restart, Tracer, attempt
 from tracejit.frontend.symbolic import (
     Choice,
     Mixed,
@@ -287,7 +286,7 @@ def _defaultdict(t: Tracer, factory: Sym, /) -> Sym:
     if not any(factory is cls for cls in containers.FACTORIES):
         return DECLINED
     table = opaque.create(t, collections.defaultdict, "{}({})", collections.defaultdict, factory)
-    t.stored[table] = factory
+    t.factories[table] = factory
     return table
 
 

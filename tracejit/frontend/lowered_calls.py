@@ -7,13 +7,12 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tracejit.frontend import containers, library_calls, merging, opaque, outside, sequences
+from tracejit.frontend import containers, library_calls, opaque, outside, sequences
+from tracejit.frontend.merging import resolved
 from tracejit.frontend.state import Tracer
-from tracejit.frontend.symbolic import Choice, Mixed, Ref, Sym, assemble, class_of, parts
-from tracejit.ops.recorder import LimitReached
+from tracejit.frontend.symbolic import Ref, Sym, assemble, class_of, parts
 from tracejit.reasons import Reason, Unsupported
 
-DECLINED = object()
 #: Classes that stand for an array wherever NumPy takes one, each with a way to get it.
 ARRAY_LIKE: dict[type | None, Callable[[Tracer, Sym], Sym]] = {}
 
@@ -30,19 +29,6 @@ def as_arrays(t: Tracer, value: Sym) -> Sym:
     if all(a is b for a, b in zip(new, items, strict=True)):
         return value
     return t.new(list, new) if is_list else new
-
-
-def attempt(t: Tracer, action: Callable[[], Sym]) -> Sym:
-    """The result of `action`; or, with all trace of it undone, `DECLINED`."""
-    roll_back = t.checkpoint()
-    try:
-        return action()
-    except LimitReached:
-        raise
-    except Unsupported as error:
-        roll_back()
-        t.declined = error
-        return DECLINED
 
 
 def in_python(t: Tracer, function: Any, *args: Sym) -> Sym:
@@ -66,36 +52,6 @@ def opened(t: Tracer, value: Sym) -> Any:
 
 def _is_short(t: Tracer, value: Sym) -> bool:
     return containers.is_readable(t, value) and len(outside.example(value)) <= 16
-
-
-def _first_open(value: Any) -> Choice | Mixed | None:
-    if type(value) in (Choice, Mixed):
-        return value  # type: ignore[no-any-return]
-    items = value if type(value) is list else parts(value) if type(value) in (tuple, slice) else ()
-    return next(filter(None, map(_first_open, items or ())), None)
-
-
-def swapped(value: Any, old: Any, new: Callable[[Any], Any]) -> Any:
-    """`value` with `new(item)` for each item in it that `old(item)` picks."""
-    if old(value):
-        return new(value)
-    if type(value) is list:
-        return [swapped(item, old, new) for item in value]
-    if type(value) in (tuple, slice):
-        return assemble(type(value), [swapped(item, old, new) for item in parts(value) or ()])
-    return value
-
-
-def resolved(t: Tracer, values: Any, action: Callable[[Any], Sym]) -> Sym:
-    """Apply `action` to `values`, once for each way that the choices in them can go."""
-    choice = _first_open(values)
-    if choice is None:
-        return action(values)
-
-    def follow(option: Sym) -> Sym:
-        return resolved(t, swapped(values, lambda x: x is choice, lambda _: option), action)
-
-    return merging.split(t, choice, follow)
 
 
 @functools.cache

@@ -27,8 +27,8 @@ def plain(t: Tracer, value: Sym) -> Sym:
     """`value`, or a plain array over its memory if it is a memmap."""
     if not is_memmap(value):
         return value
-    if value in t.stored:
-        return t.stored[value]
+    if value in t.plain_arrays:
+        return t.plain_arrays[value]
     return outside.read(t, value, "shape", "np.asarray({})", find=np.asarray, name=value.label)
 
 

@@ -17,6 +17,8 @@ from tracejit.frontend.symbolic import (
     Mixed,
     Ref,
     Sym,
+    assemble,
+    parts,
     reachable,
     tag_of,
 )
@@ -240,3 +242,33 @@ def narrowed(t: Tracer, value: Sym, why: str) -> Sym:
     t.check(t.map(BOOL, np.not_equal, [value.tag, tag], scalar=True), why)
     options = {k: option for k, option in value.options.items() if k != tag}
     return Choice(value.tag, options) if len(options) > 1 else next(iter(options.values()))
+
+
+def _first_open(value: Any) -> Choice | Mixed | None:
+    if type(value) in (Choice, Mixed):
+        return value  # type: ignore[no-any-return]
+    items = value if type(value) is list else parts(value) if type(value) in (tuple, slice) else ()
+    return next(filter(None, map(_first_open, items or ())), None)
+
+
+def swapped(value: Any, old: Any, new: Callable[[Any], Any]) -> Any:
+    """`value` with `new(item)` for each item in it that `old(item)` picks."""
+    if old(value):
+        return new(value)
+    if type(value) is list:
+        return [swapped(item, old, new) for item in value]
+    if type(value) in (tuple, slice):
+        return assemble(type(value), [swapped(item, old, new) for item in parts(value) or ()])
+    return value
+
+
+def resolved(t: Tracer, values: Any, action: Callable[[Any], Sym]) -> Sym:
+    """Apply `action` to `values`, once for each way that the choices in them can go."""
+    choice = _first_open(values)
+    if choice is None:
+        return action(values)
+
+    def follow(option: Sym) -> Sym:
+        return resolved(t, swapped(values, lambda x: x is choice, lambda _: option), action)
+
+    return split(t, choice, follow)

@@ -18,14 +18,8 @@ from tracejit.frontend import (
 from tracejit.frontend.classes import is_named_tuple
 from tracejit.frontend.containers import DictView
 from tracejit.frontend.examples import UNKNOWN, Instance
-from tracejit.frontend.lowered_calls import (
-    DECLINED,
-    as_arrays,
-    attempt,
-    call_primitive,
-    is_valid_call,
-)
-from tracejit.frontend.state import Tracer
+from tracejit.frontend.lowered_calls import as_arrays, call_primitive, is_valid_call
+from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import Fields, Method, Ref, Sym, assemble, class_of, is_literal
 from tracejit.ir.values import is_array, is_dynamic, is_numeric, type_of
 from tracejit.ops import numbers

@@ -22,17 +22,10 @@ from tracejit.frontend import (
 )
 from tracejit.frontend.classes import ABSENT, in_class
 from tracejit.frontend.examples import ANY_BOOL, UNKNOWN, Instance
-from tracejit.frontend.lowered_calls import (
-    ARRAY_LIKE,
-    DECLINED,
-    as_arrays,
-    attempt,
-    in_python,
-    opened,
-    resolved,
-)
+from tracejit.frontend.lowered_calls import ARRAY_LIKE, as_arrays, in_python, opened
+from tracejit.frontend.merging import resolved
 from tracejit.frontend.outside import special_method
-from tracejit.frontend.state import Tracer
+from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import (
     Choice,
     Compound,

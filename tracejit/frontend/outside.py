@@ -20,6 +20,7 @@ from tracejit.frontend.state import Anchor, Tracer
 from tracejit.frontend.symbolic import Bound, Choice, Site, Sym, assemble, class_of
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index
+from tracejit.ir.source import ARRAY_TESTS
 from tracejit.ir.values import (
     BOOL,
     DTYPES,
@@ -295,9 +296,10 @@ def _array(
 ) -> Value:
     dtype, ndim, flags = DTYPES[found.dtype.type], found.ndim, found.flags
     mask = examples.FLAGS | (C_CONTIGUOUS if flags.c_contiguous else CONTIGUITY)
-    expect("type({}) is np.ndarray")
-    expect("({0}.dtype is {1} or {0}.dtype == {1}) and {0}.ndim == {2}", dtype, ndim)
-    expect("{}.flags.num & {} == {}", mask, flags.num & mask)
+    of_class, of_dtype_and_rank, of_flags = ARRAY_TESTS
+    expect(of_class)
+    expect(of_dtype_and_rank, dtype, ndim)
+    expect(of_flags, mask, flags.num & mask)
     shape = _sizes(t, guard, "{}.shape", raw, found.shape, 0)
     if ndim > 1 and found.size >= _SOME_SIZE and guard is t.entry:
         last = found.shape[-1]

@@ -95,7 +95,7 @@ class Walker:
             raise LimitReached(Reason.LIMIT, f"{MAX_STEPS:,} instructions")
         for index in range(block.start, block.stop):
             at = self._locate(index)
-            if at.offset is not None and (frame.site, index) in t.memory.handovers:
+            if at.resumable and (frame.site, index) in t.memory.handovers:
                 self._hand_over(t.memory.handovers[frame.site, index])
                 return None
             if at.protected and not _ASYNCHRONOUS.isdisjoint(frame.code.co_names):
@@ -222,7 +222,7 @@ class Walker:
     def _loop(self, header: Block) -> Block | None:
         t = self.t
         at = self._locate(header.start)
-        if at.offset is not None and t.site in t.memory.handovers:
+        if at.resumable and t.site in t.memory.handovers:
             self._hand_over(t.memory.handovers[t.site])
             return None
         iterator = self.frame.stack[-1] if at.opcode is Opcode.FOR_ITER else None

@@ -62,7 +62,7 @@ def resume(
     `local_values` holds the bound locals, with real cells for cell and free variables; a
     cell that is left out starts empty. `stack` may hold `NULL`.
 
-    Without `pending`, instruction `index` has an offset and runs next. With it, that
+    Without `pending`, instruction `index` is resumable and runs next. With it, that
     instruction is in progress and its operands are already popped. The frame calls
     `pending()` at the instruction's place in the source and under its handler, takes the
     result for the instruction's own if it has one, and carries on. In particular:
@@ -136,7 +136,7 @@ def _build(
     decoded = decode.listing(code)
     instruction = decoded.instructions[index]
     problem = f"cannot resume {code.co_qualname} at instruction {index}"
-    if not (can_continue(code, index) if pending else instruction.offset is not None):
+    if not (can_continue(code, index) if pending else instruction.resumable):
         raise ValueError(f"{problem}: CPython cannot take over there")
     if unknown := set(names).difference(decoded.slots):
         raise ValueError(f"{problem}: it has no local {min(unknown)!r}")

@@ -99,7 +99,7 @@ def after(t: Tracer, result: Sym) -> Snapshot | None:
 def here(t: Tracer) -> Snapshot | None:
     """A snapshot in which the current instruction is still to run."""
     frame = t.frame
-    return _capture(t, None) if frame.resumable and frame.instruction.offset is not None else None
+    return _capture(t, None) if frame.resumable and frame.instruction.resumable else None
 
 
 def mark_unwinding(t: Tracer) -> None:

@@ -12,8 +12,7 @@ import numpy as np
 from tracejit.frontend import containers, library_calls, opaque, outside
 from tracejit.frontend.builtin_calls import handles
 from tracejit.frontend.examples import UNKNOWN, Instance
-from tracejit.frontend.lowered_calls import DECLINED
-from tracejit.frontend.state import Tracer
+from tracejit.frontend.state import DECLINED, Tracer
 from tracejit.frontend.symbolic import Sym, class_of
 from tracejit.ir.values import is_array, is_scalar
 

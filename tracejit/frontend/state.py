@@ -14,7 +14,7 @@ from tracejit.frontend.instructions import Instruction
 from tracejit.frontend.symbolic import Heap, Ref, Site, Sym, reachable
 from tracejit.ir.nodes import Location, Node, Snapshot
 from tracejit.ir.values import next_serial
-from tracejit.ops.recorder import Recorder
+from tracejit.ops.recorder import LimitReached, Recorder
 from tracejit.reasons import Note, Unsupported
 
 
@@ -165,6 +165,10 @@ class Tracer(Recorder):
         self.sealed = False
         #: The value last stored under each key, as an example for later reads.
         self.stored: dict[Any, Sym] = {}
+        #: The plain array over each memmap that the trace has cut from another.
+        self.plain_arrays: dict[Sym, Sym] = {}
+        #: The factory of each defaultdict that the trace has made.
+        self.factories: dict[Sym, type] = {}
         #: Examples of the attributes or items of objects that have no example themselves.
         self.fields: dict[Sym, dict[Any, Sym]] = {}
         #: What each loop was found to carry and change when it was last traced.
@@ -253,3 +257,19 @@ class Tracer(Recorder):
             yield
         finally:
             self.sealed = before
+
+
+DECLINED = object()
+
+
+def attempt(t: Tracer, action: Callable[[], Sym]) -> Sym:
+    """The result of `action`; or, with all trace of it undone, `DECLINED`."""
+    roll_back = t.checkpoint()
+    try:
+        return action()
+    except LimitReached:
+        raise
+    except Unsupported as error:
+        roll_back()
+        t.declined = error
+        return DECLINED

@@ -16,17 +16,10 @@ from tracejit.frontend import (
     outside,
 )
 from tracejit.frontend.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, remembered
-from tracejit.frontend.lowered_calls import (
-    DECLINED,
-    as_arrays,
-    attempt,
-    in_python,
-    opened,
-    resolved,
-    swapped,
-)
+from tracejit.frontend.lowered_calls import as_arrays, in_python, opened
+from tracejit.frontend.merging import resolved, swapped
 from tracejit.frontend.outside import special_method
-from tracejit.frontend.state import Tracer
+from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import (
     Mixed,
     Sym,
@@ -65,7 +58,7 @@ def _item_or_default(t: Tracer, table: Value, key: Sym) -> Sym:
     name = "default_factory"
     factory = outside.read(
         t, table, name, f"{{}}.{name}", find=operator.attrgetter(name),
-        fallback=lambda: t.stored.get(table, UNKNOWN),
+        fallback=lambda: t.factories.get(table, UNKNOWN),
     )  # fmt: skip
     if not any(factory is cls for cls in containers.FACTORIES):
         return DECLINED
@@ -79,7 +72,7 @@ def _item_of_memmap(t: Tracer, container: Value, key: Sym) -> Sym:
         return item
     view = opaque.pure(t, "{}[{}]", [container, key], Instance(np.memmap))
     if memmaps.is_memmap(view):
-        t.stored[view] = item
+        t.plain_arrays[view] = item
     return view
 
 

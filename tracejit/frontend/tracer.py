@@ -126,9 +126,9 @@ def _hand_over(t: Tracer, note: Note) -> bool:
     if t.outermost is None:
         return False
     frame, index = t.outermost, t.outermost.index
-    while index and frame.flow.instructions[index].offset is None:
+    while index and not frame.flow.instructions[index].resumable:
         index -= 1
-    if frame.flow.instructions[index].offset is None or (frame.site, index) in t.memory.handovers:
+    if not frame.flow.instructions[index].resumable or (frame.site, index) in t.memory.handovers:
         return False
     t.memory.handovers[frame.site, index] = note
     return True

@@ -32,7 +32,6 @@ _PYTHON_ONLY = {
 _OVERFLOWS = {"add_overflows": "+", "subtract_overflows": "-", "multiply_overflows": "*"}
 _ON_ARRAYS = {
     "where": "np.where({}, {}, {})", "real": "np.real({}).copy()", "imag": "np.imag({}).copy()",
-    "complex": "support.make_complex({}, {})",
 }  # fmt: skip
 _ALIASES = {"reshape": "{0}.reshape({1})", "real": "{0}.real", "imag": "{0}.imag"}
 

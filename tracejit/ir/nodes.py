@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -68,6 +69,11 @@ class Location:
     line: int
     columns: tuple[int, int] | None = None
     caller: Location | None = None
+
+    @property
+    def place(self) -> str:
+        """The file's bare name and the line."""
+        return f"{os.path.basename(self.file)}:{self.line}"
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}, in {self.function}"
@@ -163,6 +169,14 @@ def walk(body: Sequence[Node]) -> Iterator[Node]:
                 break
         else:
             pending.pop()
+
+
+def passed(node: Node) -> Iterator[tuple[Value, Operand]]:
+    """Each result of a region to which this jump or loop gives a value, and that value."""
+    if node.op is Op.LOOP:
+        yield from zip(node.results, node.inputs[1:], strict=True)
+    elif node.op is Op.JUMP and "target" in node.attrs:
+        yield from zip(node.attrs["target"].results, node.inputs, strict=False)
 
 
 def root_of(array: Value) -> Value:

@@ -106,9 +106,7 @@ def constant_part(index: Index) -> int:
 
 
 def product(factors: Iterable[Index]) -> Index:
-    result: Index = 1
-    for factor in factors:
-        result = result * factor
+    result: Index = math.prod(factors)
     return result
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -62,7 +61,7 @@ class _Printer:
         for node in body:
             line = indent + self._node(self._shown_as(node) if self._shown_as else node)
             if node.where is not None:
-                place = f"{os.path.basename(node.where.file)}:{node.where.line}"
+                place = node.where.place
                 if place != self._cited:
                     line, self._cited = f"{line:{_CITED_COLUMN}}  # {place}", place
             if node.body or node.op is not Op.GUARD:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import linecache
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +20,7 @@ from tracejit.ir.support import MISS, array_pattern
 from tracejit.ir.values import Operand, Scalar, Value, values_in
 
 #: The tests that begin the guard of an array.
-_ARRAY_TESTS = (
+ARRAY_TESTS = (
     "type({}) is np.ndarray",
     "({0}.dtype is {1} or {0}.dtype == {1}) and {0}.ndim == {2}",
     "{}.flags.num & {} == {}",
@@ -114,7 +113,7 @@ class Source:
         def write_all() -> None:
             position = 0
             while position < len(guard.body):
-                steps = guard.body[position : position + len(_ARRAY_TESTS)]
+                steps = guard.body[position : position + len(ARRAY_TESTS)]
                 if quick := self._quick_test(steps):
                     self._suite(f"if not {quick}:", functools.partial(write, steps))
                 else:
@@ -125,7 +124,7 @@ class Source:
         self._suite("except Exception:", lambda: self._line(fail(guard)), guard)
 
     def _quick_test(self, steps: Sequence[Node]) -> str | None:
-        if self._array_test is None or tuple(step.fn for step in steps) != _ARRAY_TESTS:
+        if self._array_test is None or tuple(step.fn for step in steps) != ARRAY_TESTS:
             return None
         (array,), (second, dtype, ndim), (third, mask, flags) = (step.inputs for step in steps)
         if not array is second is third:
@@ -275,7 +274,7 @@ class Source:
 def citation(where: Any) -> str:
     """A place and its source line, as text that cannot end a comment."""
     source = linecache.getline(where.file, where.line).strip()
-    text = f"{os.path.basename(where.file)}:{where.line}" + (f": {source}" if source else "")
+    text = where.place + (f": {source}" if source else "")
     return printable(text)
 
 

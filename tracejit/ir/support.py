@@ -84,12 +84,6 @@ def clamped(array: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(np.clip(i, 0, n - 1) for i, n in zip(indices, array.shape, strict=True))
 
 
-def make_complex(real: Any, imag: Any) -> Any:
-    result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, np.complex64))
-    result.real, result.imag = real, imag
-    return result[()]
-
-
 def overflows(exact: int, dtype: Any) -> bool:
     limits = np.iinfo(dtype)
     return not limits.min <= exact <= limits.max

@@ -6,7 +6,7 @@ import linecache
 import os
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -85,7 +85,7 @@ class Explanation:
         fates = Fates(trace, kernels, self.notes, is_compiled=program is not None)
         self.excerpts = _excerpts(fates, location)
         #: The message for each break, fallback and retrace.
-        self.messages = tuple(map(fates.message, self.notes)) + tuple(map(_retrace, retraces))
+        self.messages = tuple(map(fates.message, self.notes)) + tuple(retraces)
         breaks = sum(not note.is_fallback for note in self.notes)
         if program is not None:
             counts = tables.counted(len(kernels), "kernel"), tables.counted(breaks, "graph break")
@@ -123,25 +123,30 @@ def explain(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Explan
         except Exception as error:
             notes.append(tracing.fault(error))
     recent = sorted(dispatcher.traces, key=lambda entry: -entry.last_used)
-    retraces = [entry.retraced_because for entry in dispatcher.traces if entry.retraced_because]
+    retraces = _retraces(dispatcher.traces)
     if cached := next((entry for entry in recent if entry.accepts(args, kwargs)), None):
         notes += [*filter(None, [cached.fallback]), *cached.remarks.values()]
     elif recent:
-        retraces.append(f"this call would be traced anew, as {misses.why(recent, args, kwargs)}")
+        cause = f"this call would be traced anew, as {misses.why(recent, args, kwargs)}"
+        retraces.append(_retrace(cause, is_lesson=False))
     signature = misses.signature(args, kwargs)
     return Explanation(trace, program, signature, tracing.location, notes, retraces)
 
 
 def explain_cached(entry: CachedTrace) -> Explanation:
     notes = [*entry.notes, *entry.remarks.values()]
-    retraces = [entry.retraced_because] if entry.retraced_because else []
+    retraces = _retraces([entry])
     return Explanation(entry.trace, entry.program, entry.signature, entry.location, notes, retraces)
 
 
-def _retrace(cause: str) -> str:
+def _retraces(entries: Iterable[CachedTrace]) -> list[str]:
+    return [_retrace(x.retraced_because, x.is_replacement) for x in entries if x.retraced_because]
+
+
+def _retrace(cause: str, is_lesson: bool) -> str:
     remedy = (
         "This happens once, as the trace learns what only a run can show."
-        if misses.is_lesson(cause)
+        if is_lesson
         else "Each trace is kept. To share one, keep that the same from call to call."
     )
     return textwrap.fill(f"Retrace: {printable(cause)}. {remedy}", 76)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -68,7 +67,7 @@ def _quoted(*lines: str) -> str:
 
 
 def _place(where: Location | None) -> str:
-    return f"{os.path.basename(where.file)}:{where.line}" if where else ""
+    return where.place if where else ""
 
 
 def _kind(value: Value) -> str:

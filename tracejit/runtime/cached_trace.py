@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import itertools
 import logging
-import os
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -202,7 +201,7 @@ def notes_of(trace: Trace) -> list[Note]:
 
 def _summary(note: Note) -> str:
     where = note.where
-    return f"{os.path.basename(where.file)}:{where.line}: {note.cause}" if where else note.cause
+    return f"{where.place}: {note.cause}" if where else note.cause
 
 
 def _cold_run(entry: Callable[[], Any]) -> Run:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import linecache
-import os
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,7 +42,7 @@ class Handover:
     @property
     def place(self) -> str:
         where = self.node.where
-        return f"{os.path.basename(where.file)}:{where.line}" if where else "the start"
+        return where.place if where else "the start"
 
 
 def _hand_over(names: dict[Value, str], event: Exit, variables: dict[str, Any]) -> Signal:

@@ -62,11 +62,6 @@ def signature(args: Arguments, kwargs: Keywords) -> str:
     return ", ".join(items if len(items) <= 24 else [*items[:24], "..."])
 
 
-def is_lesson(cause: str) -> bool:
-    """Whether a retrace came of something found in mid-call, and not of a miss."""
-    return cause.startswith("a run ")
-
-
 def why(recent: Sequence[CachedTrace], args: Arguments, kwargs: Keywords) -> str:
     """The test that failed in the trace that came nearest to accepting a call."""
     try:

@@ -198,7 +198,7 @@ class _Walk:
             except ValueError:
                 self._pending.append(...)
         names = list(dict.fromkeys(_names_in(code)))
-        for namespace in (scope, function.__builtins__):
+        for namespace in (scope, function.__builtins__):  # type: ignore[attr-defined]
             self._namespace(namespace, names, set())
         return home, function.__module__, function.__name__, function.__qualname__
 

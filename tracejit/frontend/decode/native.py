@@ -19,8 +19,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bytecode.instr import InstrLocation
 
+from tracejit.reasons import NEWEST_PYTHON, OLDEST_PYTHON, PYTHONS
+
 VERSION = sys.version_info[:2]
-SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 14)
+SUPPORTED = sys.implementation.name == "cpython" and OLDEST_PYTHON <= VERSION <= NEWEST_PYTHON
 
 #: Whether a call's NULL goes under the callable, and not over it.
 NULL_FIRST = VERSION < (3, 13)
@@ -65,7 +67,7 @@ class Handler:
 def read(code: CodeType) -> list[Native]:
     """List the instructions of `code`, with compound ones split and every load checked."""
     if not SUPPORTED:
-        raise NotImplementedError("tracejit reads the bytecode of CPython 3.11 to 3.14 only")
+        raise NotImplementedError(f"tracejit reads the bytecode of {PYTHONS} only")
     from bytecode import ConcreteBytecode, ConcreteInstr
 
     concrete = ConcreteBytecode.from_code(code, extended_arg=True)

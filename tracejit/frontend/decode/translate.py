@@ -179,17 +179,16 @@ def listing(code: CodeType) -> Listing:
         columns, protected = _columns(native), _is_protected(native)
         # Before a comprehension's MAKE_CELL, a slot that should hold a cell is empty.
         safe = resumable and len(instructions) >= body and native.name != "MAKE_CELL"
-        offset = run[0].offset if safe else None
         for opcode, arg in steps:
             hidden: tuple[int, ...] = (starts[native.handler.target],) if native.handler else ()
             if native.target and opcode in JUMPS:
                 arg = starts[native.target]
             elif native.target and opcode is Opcode.UNSUPPORTED:
                 hidden += (starts[native.target],)
-            instructions.append(Instruction(opcode, arg, line, columns, offset, protected))
+            instructions.append(Instruction(opcode, arg, line, columns, safe, protected))
             origins.append(run)
             hidden_edges.append(hidden)
-            offset = None
+            safe = False
 
     first_free = len(slots) - len(code.co_freevars)
     made = (each.arg for each in instructions[:body] if each.opcode is Opcode.MAKE_CELL)
