@@ -274,11 +274,18 @@ def where(rec: Recorder, condition: Any, *options: Any) -> Any:
 
 @primitive(np.clip)
 def clip_function(
-    rec: Recorder, a: Any, a_min: Any = ..., a_max: Any = ..., out: Any = None, **limits: Any
+    rec: Recorder,
+    a: Any,
+    a_min: Any = ...,
+    a_max: Any = ...,
+    out: Any = None,
+    *,
+    min: Any = ...,
+    max: Any = ...,
 ) -> Any:
-    if a_min is ... and a_max is ... and limits.keys() <= {"min", "max"}:
-        return clip(rec, a, out=out, **limits)
-    if a_min is ... or a_max is ... or limits:
+    if a_min is ... and a_max is ...:
+        return clip(rec, a, None if min is ... else min, None if max is ... else max, out)
+    if a_min is ... or a_max is ... or min is not ... or max is not ...:
         raise Unsupported(Reason.NUMPY, "a call with these arguments")
     return clip(rec, a, a_min, a_max, out)
 
