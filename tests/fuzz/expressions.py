@@ -263,7 +263,9 @@ class Expressions:
         operands = self.whole(shape[:split] + inner, depth), self.whole(inner + shape[split:], 0)
         if len(set(map(self.kind, operands))) > 1 or "u" in map(self.kind, operands):
             operands = [f"({text} % 4).astype(np.float64)" for text in operands]
-        return self.pick(["({} @ {} + 0)", "(np.dot({}, {}) + 0)"]).format(*operands)
+        # BLAS decides what `dot` makes of NaN times a lone zero.
+        dot = "np.dot(np.fmin({}, 4), np.fmin({}, 4))" if shape else "np.dot({}, {})"
+        return f"({self.pick(['{} @ {}', dot]).format(*operands)} + 0)"
 
     def _cut(self, shape: Shape, depth: int) -> str:
         """A view of a value that fusion may never materialise."""

@@ -87,6 +87,9 @@ def dot(rec: Recorder, a: Any, b: Any, out: Any = None) -> Operand:
         return matmul(rec, a, b, out)
     if low == 0 and high <= 1:
         return intrinsics.silent(rec, elementwise.apply(rec, np.multiply, [a, b]))
+    is_scaling = high == 2 and any(example_of(x.type.size) == 1 for x in (a, b))
+    if is_scaling and not rec.loop_depth:  # BLAS skips a scaling by zero, even of NaN.
+        raise Unsupported(Reason.NUMPY, "dot with a single element")
     if low == 0 or (high > 2 and b.type.ndim > 1):
         raise Unsupported(Reason.NUMPY, "dot of these ranks")
     return matmul(rec, a, b)

@@ -60,6 +60,18 @@ def _is_reinterpreted(array: Value) -> bool:
     return False
 
 
+def is_slice(indices: Value) -> bool:
+    """Whether an index array only counts along an axis that the key left whole."""
+    return "slice" in root_of(indices).node.attrs
+
+
+def _takes_rows(gather: Node) -> bool:
+    """Whether it picks long rows, each of which it reads straight through."""
+    kind, picking = gather.result.type, [x for x in gather.inputs[1:] if not is_slice(x)]
+    axis = kind.order[-1]
+    return all(x.type.strides[axis] == 0 for x in picking) and estimate(kind.shape[axis]) >= 16
+
+
 class Plan:
     def __init__(self, body: Sequence[Node], outputs: Sequence[Value], aliases: Aliases) -> None:
         self.aliases = aliases
@@ -122,6 +134,8 @@ class Plan:
             cost, depth = cost + inner[0], max(depth, inner[1])
         if node.op is Op.REDUCE:
             return leaves, (cost + 1) * (reduced_size(node) or 1), depth + 1
+        if node.op is Op.GATHER and _takes_rows(node):
+            return leaves, costs.MEMORY, depth + 1
         own = costs.cost(node) if node.op is Op.MAP else costs.GATHER * (node.op is Op.GATHER)
         return leaves, cost + own, depth + 1
 

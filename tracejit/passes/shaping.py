@@ -18,6 +18,8 @@ _MAX_UNROLLED = 4
 _LIGHT = 400
 #: More lanes than this gain nothing where each has to be loaded on its own.
 _MAX_SCATTERED = 16
+#: Up to this length, windows are reduced side by side and not one after another.
+_MAX_WINDOW = 256
 #: How many rows are added into totals in memory at once, where the body is as cheap as this.
 JAMMED, _JAMMED_COST = 4, 40
 
@@ -186,11 +188,20 @@ def strided_accesses(level: Level, depth: int, shape: Shape) -> int:
     return sum(_slope(offset_of(access, shape), depth) not in (0, 1) for access in _accesses(level))
 
 
+def _slides(level: Level, depth: int, shape: Shape) -> bool:
+    """Whether its inner loops only reduce, over elements that lie beside the next iteration's."""
+    inner = [statement for loop in inner_levels(level) for statement in loop.statements]
+    reduces = all(x.accumulates_from == depth + 1 and depth not in x.gathers_at for x in inner)
+    return bool(inner) and reduces and not strided_accesses(level, depth, shape)
+
+
 def _beats_inner_loops(level: Level, depth: int, inner: list[Level], shape: Shape) -> bool:
     """Whether to vectorise this loop rather than those inside: they are short, or strided."""
     length = estimate(shape.extents[level])
     longest = max(estimate(shape.extents[loop]) for loop in inner)
     if longest < SHORT_LOOP and length > 2 * longest:
+        return True
+    if longest <= _MAX_WINDOW and length > 4 * longest and _slides(level, depth, shape):
         return True
     across = any(strided_accesses(loop, depth + 1, shape) for loop in inner_levels(level))
     return across and not strided_accesses(level, depth, shape) and length >= 4
@@ -198,12 +209,14 @@ def _beats_inner_loops(level: Level, depth: int, inner: list[Level], shape: Shap
 
 def _lanes(level: Level, depth: int, is_innermost: bool, shape: Shape) -> int:
     lanes = shape.vector_bytes // max(statement.width for statement in level.statements)
-    if is_innermost and lanes < 64 and sum(s.cost for s in level.statements) < _LIGHT:
+    cost = sum(statement.cost for statement in level.statements)
+    if is_innermost and lanes < 64 and cost < _LIGHT:
         lanes *= 2
+    elif lanes <= 16 and _slides(level, depth, shape):  # Each lane's total waits for its last term.
+        lanes *= 4 if cost <= _JAMMED_COST // 4 else 2 if cost <= _JAMMED_COST else 1
     slopes = [_slope(offset_of(access, shape), depth) for access in _accesses(level)]
-    if any(None in (x.index or ()) for x in _accesses(level)) or not all(
-        isinstance(x, int) for x in slopes
-    ):
+    gathers = any(depth in statement.gathers_at for statement in level.statements)
+    if gathers or not all(isinstance(x, int) for x in slopes):
         lanes = min(lanes, _MAX_SCATTERED)
     # The next call may bring a far longer array, but hardly far longer rows.
     extent = shape.extents[level]

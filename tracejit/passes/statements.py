@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Location, Node, Op, root_of
+from tracejit.ir.nodes import Location, Node, Op
 from tracejit.ir.poly import Index, Poly, atoms, dot, product, substitute
 from tracejit.ir.values import (
     INT,
@@ -28,16 +28,11 @@ from tracejit.ir.values import (
 from tracejit.ops.layout import ufunc_order
 from tracejit.passes import costs
 from tracejit.passes.aliasing import Access, through_views
-from tracejit.passes.materialise import Plan
+from tracejit.passes.materialise import Plan, is_slice
 
 Indices = tuple[Index, ...]
 #: The length and the number of the rows that a reduction may take column by column.
 _TILE, _TILE_ROWS = 32, 256
-
-
-def is_slice(indices: Value) -> bool:
-    """Whether an index array only counts along an axis that the key left whole."""
-    return "slice" in root_of(indices).node.attrs
 
 
 class Elements:
@@ -132,6 +127,8 @@ class Statement:
     ordered: frozenset[int] = frozenset()
     #: The depth of the loop that it was ordered to be vectorised by, if not the innermost.
     lanes_at: int | None = None
+    #: The depths of the loops along which it picks elements by data.
+    gathers_at: set[int] = field(default_factory=set)
     reads: list[Access] = field(default_factory=list)
     write: Access = NotImplemented
     #: Expressions that use a loop's variable as a number.
@@ -165,42 +162,57 @@ class _Survey(Elements):
     def __init__(self, plan: Plan, statement: Statement) -> None:
         super().__init__(plan)
         self._statement = statement
-        self._data: set[Value] = set()
+        #: The values that are computed in the nest, with the loop variables that they depend on.
+        self._data: dict[Value, set[Value]] = {}
         self.scalars: dict[Value, None] = {}
 
     def access(self, array: Value, index: Indices) -> Access:
         self.note(*index, *(size.operand for size in sizes_in(array.type)))
-        self._statement.width = max(self._statement.width, _part_size(array.type.dtype))
-        known = tuple(part if self._data.isdisjoint(atoms(part)) else None for part in index)
-        self._statement.cost += costs.GATHER if None in known else costs.MEMORY
+        self._widen(array.type.dtype, index)
+        known = tuple(None if self._data.keys() & atoms(part) else part for part in index)
+        picked = [part for part, fixed in zip(index, known, strict=True) if fixed is None]
+        depths = {LEVELS.index(level) for level in self._levels(picked)}
+        self._statement.gathers_at |= depths
+        is_scattered = len(self._statement.extents) - 1 in depths
+        self._statement.cost += costs.GATHER if is_scattered else costs.MEMORY
         return Access(array, known)
 
     def note(self, *operands: Operand) -> None:
         found = (value for operand in operands for value in values_in(operand))
         self.scalars.update({x: None for x in found if x not in self._data and x not in _LEVEL_SET})
 
-    def _made(self, kind: Scalar) -> Operand:
-        self._data.add(value := Value(kind))
+    def _widen(self, dtype: DType, operands: Sequence[Operand]) -> None:
+        """Arithmetic on the number of a row takes no lanes."""
+        statement, innermost = self._statement, LEVELS[len(self._statement.extents) - 1]
+        if dtype != INT.dtype or innermost in self._levels(operands):
+            statement.width = max(statement.width, _part_size(dtype))
+
+    def _levels(self, operands: Sequence[Operand]) -> set[Value]:
+        found = [value for operand in operands for value in values_in(operand)]
+        return _LEVEL_SET.intersection(found).union(*(self._data.get(x, ()) for x in found))
+
+    def _made(self, kind: Scalar, operands: Sequence[Operand]) -> Operand:
+        self._data[value := Value(kind)] = self._levels(operands)
         return value.operand
 
     def load(self, array: Value, index: Indices) -> Operand:
         self._statement.reads.append(self.access(array, index))
-        return self._made(Scalar(array.type.dtype))
+        return self._made(Scalar(array.type.dtype), index)
 
     def apply(self, fn: Any, kind: Scalar, operands: Sequence[Operand], origin: Node) -> Operand:
         statement = self._statement
         self.note(*operands)
         statement.cost += costs.cost(origin) if origin.op is Op.MAP else 1
-        statement.width = max(statement.width, _part_size(kind.dtype))
+        self._widen(kind.dtype, operands)
         statement.lines.update([origin.where] if origin.where else ())
-        return self._made(kind)
+        return self._made(kind, operands)
 
     def counter(self, index: Index) -> Operand:
         self._statement.counters.append(index)
         return index
 
 
-_LEVEL_SET = frozenset(LEVELS)
+_LEVEL_SET = set(LEVELS)
 
 
 def _part_size(dtype: DType) -> int:

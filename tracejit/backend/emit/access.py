@@ -136,6 +136,9 @@ class Access:
                 )
                 if stride == count == 1 and lanes.mask is not None and self._has_masks(elem):
                     parts = [self._load_masked(pointer, elem, lanes)]
+                elif stride == count == 1 and lanes.active is not None:
+                    copied = functools.partial(self._load_by_copy, pointer, elem, lanes)
+                    parts = self._by_fullness(whole, copied)
                 else:
                     parts = self._by_fullness(whole, gather)
         if array.type.dtype.kind == "b":
@@ -146,6 +149,18 @@ class Access:
         assert lanes.mask is not None
         idle = self.fn.const(elem, 0) if lanes.diverges else self.fn.load(pointer, elem)
         return self._masked("load", self.fn.splat(idle, lanes.count), pointer, lanes.mask)
+
+    def _copy(self, target: Reg, source: Reg, elem: str, lanes: Lanes) -> None:
+        """Move the active lanes, on a CPU that has no masks for such narrow elements."""
+        assert lanes.active is not None
+        size, is_volatile = lanes.active * (bits_of(elem) // 8), self.fn.const("i1", 0)
+        self.fn.call("llvm.memcpy.p0.p0.i64", "void", target, source, size, is_volatile)
+
+    def _load_by_copy(self, pointer: Reg, elem: str, lanes: Lanes) -> list[Reg]:
+        fn, items = self.fn, self.fn.alloca(elem, count=lanes.count)
+        fn.store(fn.splat(fn.load(pointer, elem), lanes.count), items)
+        self._copy(items, pointer, elem, lanes)
+        return [fn.load(items, elem, lanes.count)]
 
     def _load_span(self, array: Value, pointer: Reg, step: int, lanes: int) -> list[Reg]:
         """Load exactly the memory between the first lane and the last, and pick from it."""
@@ -316,8 +331,15 @@ class Access:
                 masked()
             else:
                 self._by_fullness(whole, lambda: masked() and None)
+        elif len(parts) == 1 and lanes.active is not None:
+            self._by_fullness(whole, lambda: self._store_by_copy(array, offset, parts[0], lanes))
         else:
             self._by_fullness(whole, scatter)
+
+    def _store_by_copy(self, array: Value, offset: Index, vector: Reg, lanes: Lanes) -> None:
+        items = self.fn.alloca(vector.elem, count=vector.lanes)
+        self.fn.store(self.fn.fence(vector), items)
+        self._copy(self._pointer(array, self.scope.first_lane(offset)), items, vector.elem, lanes)
 
     def _scatter(self, array: Value, offset: Index, parts: Sequence[Reg]) -> None:
         fn, lanes = self.fn, self.scope.lanes

@@ -303,13 +303,12 @@ class Control(Body):
         self.lanes = lanes = Lanes(count, (node.attrs["index"], node.attrs["lane"]))
         self.values[node.attrs["index"]], self.values[node.attrs["lane"]] = index, self.i64(0)
         if left is not None:
-            few = fn.convert(
-                "trunc", fn.intrinsic("smin", left, count), elem := "i8" if count > 16 else "i32"
-            )
+            lanes.active, elem = fn.intrinsic("smin", left, count), "i8" if count > 16 else "i32"
+            few = fn.convert("trunc", lanes.active, elem)
             lanes.mask = fn.icmp("slt", fn.vector(elem, range(count)), fn.splat(few, count))
             lanes.is_full = fn.icmp("sge", left, count) if may_be_full else None
         if node.attrs.get("diverges") and lanes.mask:
-            lanes.diverges, lanes.is_full = True, None
+            lanes.diverges, lanes.is_full, lanes.active = True, None, None
             self._open(node)
             self._diverged(node.body, lanes.mask)
         else:

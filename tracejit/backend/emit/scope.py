@@ -42,6 +42,8 @@ class Lanes:
     #: Whether every lane is active, where one body serves for the remainder too.
     is_full: Reg | None = None
     diverges: bool = False
+    #: With a mask, unless lanes diverge: how many are active, which are the first.
+    active: Reg | None = None
 
 
 def parts_of(element: Element) -> tuple[Reg, ...]:

@@ -13,15 +13,16 @@ from tracejit.ops.intrinsics import (
     decline,
     fixed,
     is_contiguous,
-    item,
     listed,
     numeric,
     plausible,
     promoted,
     same_shape,
+    set_item,
     silent,
     span,
     stretched,
+    windows,
 )
 from tracejit.ops.library.helpers import axes_of, is_inexact, magnitude_squared
 from tracejit.ops.reductions import reduce
@@ -29,7 +30,6 @@ from tracejit.ops.table import composite
 
 #: NumPy calls BLAS for each element of a convolution, which pays for longer kernels.
 _MAX_TAPS = 512
-_BLOCK = 2048
 
 
 @composite(np.outer)
@@ -127,16 +127,15 @@ def _slide(a: Any, kernel: Any, mode: Any) -> Any:
     before = 0 if mode == "valid" else taps - 1 if mode == "full" else taps // 2
     length = len(a) if mode == "same" else len(a) - taps + 1 + 2 * before
     result = np.empty(length, dtype)
-    # Tap by tap over a block that stays in cache, so that the outputs fill the lanes.
-    for block in range((length + _BLOCK - 1) // _BLOCK):
-        start = block * _BLOCK
-        stop = min(start + _BLOCK, length)
-        span(result, start, stop - start)[...] = 0
-        for k in range(taps):
-            first = max(start, before - k)
-            count = max(min(stop, len(a) + before - k) - first, 0)
-            part = span(result, first, count)
-            part += span(a, first + k - before, count) * item(kernel, k)
+    inner = len(a) - taps + 1
+    span(result, before, inner)[...] = (windows(a, taps, 0) * kernel).sum(1, dtype)
+    for k in range(before):  # At the ends, the kernel hangs over.
+        count = taps - before + k
+        set_item(result, k, (span(a, 0, count) * span(kernel, before - k, count)).sum(0, dtype))
+    for k in range(length - before - inner):
+        count = taps - 1 - k
+        total = (span(a, inner + k, count) * span(kernel, 0, count)).sum(0, dtype)
+        set_item(result, before + inner + k, total)
     return silent(result)
 
 

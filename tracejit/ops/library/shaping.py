@@ -13,9 +13,13 @@ from tracejit.ops.intrinsics import (
     as_ints,
     decline,
     fixed,
+    iota,
+    is_contiguous,
     listed,
     numeric,
+    plausible,
     span,
+    taken,
     weak_or_array,
     windows,
     wrapped,
@@ -210,6 +214,11 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
 
 def _roll_axis(a: Any, shift: Any, axis: int) -> Any:
     length = a.shape[axis]
+    if axis < a.ndim - 1 and is_contiguous(a) and plausible(length > 0):
+        # Whole rows are read from elsewhere, which needs no copy.
+        assert length > 0
+        rows = iota(length) - wrapped(shift, length)
+        return taken(a, np.where(rows < 0, rows + length, rows), axis)
     result = np.empty_like(a)
     if length > 0:
         cut = wrapped(shift, length)
