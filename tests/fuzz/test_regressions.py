@@ -94,6 +94,13 @@ def f(n, m, k):
         ),
         (Call(4099, 257, 3, 941),),
     ),
+    "a computed length of one has no say in a concatenation's order": Program(
+        "def f(b, c, n, m, k):\n"
+        "    parts = [b.T[:, 1:], np.broadcast_to(c[:, 1], (m, n))[:, :1]]\n"
+        "    return [np.concatenate(parts, 1).T], []\n",
+        (Parameter("b", "uint16", "nm", "reversed"), Parameter("c", "uint16", "nk")),
+        (Call(65, 7, 2), Call(2, 130, 2)),
+    ),
     "a NumPy bool cannot be rounded": Program(
         "def f(a, n, m, k):\n    return [round(a[0])], []\n",
         (Parameter("a", "bool", "n"),),

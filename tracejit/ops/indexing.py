@@ -162,9 +162,14 @@ def _without_masks(rec: Recorder, array: Value, items: list[Any]) -> list[Any]:
     return result
 
 
-def _hits(rec: Recorder, mask: Value) -> Any:
-    held = masks.contents(rec, mask)
-    return rec.derived((np.nonzero, held.key), held.sources, lambda: rec.call(np.nonzero, mask))
+def _hits(rec: Recorder, mask: Value, flat: bool = False) -> Any:
+    """An index array for each axis of the mask, or with `flat` one for all."""
+    held, flat = masks.contents(rec, mask), flat or mask.type.ndim == 1
+
+    def find() -> Any:
+        return (rec.call(np.flatnonzero, mask),) if flat else rec.call(np.nonzero, mask)
+
+    return rec.derived((np.nonzero, flat, held.key), held.sources, find)
 
 
 def _is_whole_mask(items: list[Any]) -> bool:
@@ -195,6 +200,9 @@ def _checked(rec: Recorder, indices: Operand, size: Index) -> Operand:
 
 def _advanced(rec: Recorder, array: Value, items: list[Any]) -> tuple[Value, list[Value], Array]:
     """A view, an index array for each of its axes, and the type of what they pick."""
+    if _is_whole_mask(items) and array.type.ndim > 1 and array.type.is_dense():
+        _match_mask(rec, items[0], array.type.shape)
+        array, items = rec.call(np.reshape, array, -1), [Valid(*_hits(rec, items[0], flat=True))]
     items = _without_masks(rec, array, items)
     source = _basic(rec, array, items)
     fancy = [k for k, x in enumerate(items) if not (x is None or x is ... or isinstance(x, slice))]

@@ -114,6 +114,13 @@ def set_item(rec: Recorder, array: Value, index: Index, value: Operand) -> None:
 
 
 @intrinsic
+def set_own_item(rec: Recorder, array: Value, index: Index, value: Operand) -> None:
+    """`set_item`, of an element that no other iteration of any loop around it touches."""
+    item = creation.converted(rec, value, array.type.dtype)
+    rec.write(Op.STORE, [array, item, index], distinct=True)
+
+
+@intrinsic
 def span(rec: Recorder, array: Value, start: Index, length: Index, axis: int = 0) -> Value:
     """A slice of one axis that is known to be in bounds."""
     shape, indices = list(array.type.shape), list[Index](AXIS[: array.type.ndim])
@@ -163,11 +170,13 @@ def iota(rec: Recorder, size: Any) -> Operand:
 @intrinsic
 def joined(rec: Recorder, shape: Any, dtype: Any, parts: list[Value], axis: int) -> Operand:
     """An empty array in the memory order that concatenating `parts` gives."""
+    models = [layout.stand_in(rec.settle(part).type) for part in parts]
     if any(part.type.order != tuple(range(part.type.ndim)) for part in parts):
-        for part in parts:  # An axis of length one has no say in the order.
-            for size in part.type.shape:
-                views.is_one(rec, size)
-    model = np.concatenate([layout.stand_in(rec.settle(part).type) for part in parts], axis)
+        # An axis of length one has no say in the order.
+        ones = [[facts.decide_equal(rec, size, 1) for size in part.type.shape] for part in parts]
+        keys = [tuple(slice(1 if is_one else None) for is_one in each) for each in ones]
+        models = [model[key] for model, key in zip(models, keys, strict=True)]
+    model = np.concatenate(models, axis)
     kind = Array.dense(numbers.as_dtype(dtype), views.as_shape(rec, shape), layout.order_of(model))
     return rec.value(kind, Op.ALLOC)
 

@@ -68,6 +68,7 @@ def _is_independent(loop: Node, aliases: Aliases) -> bool:
     shared = [
         (access, writes)
         for node in nodes
+        if not (node.op is Op.STORE and node.attrs.get("distinct"))
         for access, writes in _accesses(node)
         if not made.issuperset(aliases.origins(access.array))
     ]
@@ -142,6 +143,7 @@ def _vectorise(loop: Node, vector_bytes: int) -> None:
         x.op in _NOT_BY_LANE
         or "lanes" in x.attrs
         or "nest" in x.attrs
+        or "distinct" in x.attrs
         or any(map(is_array, x.results))
         for x in nodes
     ):

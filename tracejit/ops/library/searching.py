@@ -13,6 +13,7 @@ from tracejit.ops.intrinsics import (
     as_size,
     decline,
     fixed,
+    iota,
     item,
     listed,
     numeric,
@@ -21,6 +22,7 @@ from tracejit.ops.intrinsics import (
     rows_of,
     same_shape,
     set_item,
+    set_own_item,
     silent,
     span,
     taken,
@@ -28,7 +30,7 @@ from tracejit.ops.intrinsics import (
 from tracejit.ops.library.helpers import axes_of, placed, scalar_if_0d
 from tracejit.ops.table import composite
 
-#: Masks come in runs, so blocks this long are often all hits or all misses.
+#: The elements of a mask that one word holds.
 _BLOCK = 64
 #: Comparing a key with this many elements, in vectors, beats bisecting.
 _FEW = 32
@@ -41,25 +43,39 @@ def _list_hits(flat: Any, start: Any, length: Any, found: Any, filled: Any) -> N
         filled = advanced(filled, 1, item(flat, start + k))
 
 
-@composite(np.flatnonzero)
-def flatnonzero(a: Any) -> Any:
-    flat = numeric(a).astype(bool, copy=False).reshape(-1)
+def _positions_of_hits(flat: Any, dtype: Any) -> Any:
     blocks = len(flat) // _BLOCK
     rest = as_size(np.intp(len(flat) % _BLOCK), _BLOCK)
-    counts = rows_of(flat, blocks, _BLOCK).sum(1, np.uint8)
-    total = np.add(counts.sum(0, np.intp), span(flat, blocks * _BLOCK, rest).sum())
-    count = as_size(total, len(flat))
-    found = np.empty(count + _BLOCK, np.intp)
-    filled = 0
+    bits = np.left_shift(np.uint64(1), iota(_BLOCK).astype(np.uint64))
+    words = np.where(rows_of(flat, blocks, _BLOCK), bits, 0).sum(1)
+    counts = np.bitwise_count(words)
+    in_blocks = as_size(counts.sum(0, np.intp), len(flat))
+    count = as_size(np.add(in_blocks, span(flat, blocks * _BLOCK, rest).sum()), len(flat))
+    found, ends = np.empty(count + _BLOCK, dtype), np.cumsum(counts, dtype=np.intp)
     for block in range(blocks):
-        hits, start = as_size(item(counts, block), _BLOCK), advanced(0, block * _BLOCK)
+        word, start = item(words, block), advanced(0, block * _BLOCK)
+        hits = as_size(np.bitwise_count(word), _BLOCK)
+        first = as_size(np.subtract(item(ends, block), hits))
         # Loops of no trips in place of branches, so that all of this goes if nothing reads it.
         for k in range(_BLOCK * int(hits == _BLOCK)):
-            set_item(found, advanced(filled, k), start + k)
-        _list_hits(flat, start, _BLOCK * int(hits % _BLOCK > 0), found, filled)
-        filled = advanced(filled, hits)
-    _list_hits(flat, blocks * _BLOCK, rest, found, filled)
+            set_own_item(found, advanced(first, k), start + k)
+        for k in range(hits % _BLOCK):
+            lower = np.subtract(word, 1)
+            zeros = np.bitwise_count(np.bitwise_and(np.invert(word), lower))
+            set_own_item(found, advanced(first, k), np.add(np.intp(start), zeros))
+            word = np.bitwise_and(word, lower)
+    _list_hits(flat, blocks * _BLOCK, rest, found, in_blocks)
     return span(found, 0, count)
+
+
+@composite(np.flatnonzero)
+def flatnonzero(a: Any) -> Any:
+    """Positions are kept in 32 bits, and widened where they are used."""
+    flat = numeric(a).astype(bool, copy=False).reshape(-1)
+    if not plausible(len(flat) < 2**32):
+        return _positions_of_hits(flat, np.intp)
+    assert len(flat) < 2**32
+    return _positions_of_hits(flat, np.uint32).astype(np.intp)
 
 
 def _table_of_hits(a: Any) -> Any:
