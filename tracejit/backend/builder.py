@@ -135,7 +135,6 @@ class Module:
         self.fastmath = False
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
-        self.data: list[str] = []
 
     def function(
         self, name: str, returns: str, parameters: Sequence[str], *, public: bool = False
@@ -149,7 +148,7 @@ class Module:
         return sorted(n for n in self.declarations if not n.startswith("llvm."))
 
     def __str__(self) -> str:
-        parts = [*self.data, *self.declarations.values(), *self.functions.values()]
+        parts = [*self.declarations.values(), *self.functions.values()]
         return "\n".join(map(str, parts))
 
 

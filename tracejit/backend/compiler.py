@@ -48,6 +48,11 @@ def fingerprint() -> str:
     return digest.hexdigest()
 
 
+def llvm_lock() -> Any:
+    """llvmlite's own lock, which the garbage collector takes too; None if it has moved."""
+    return getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None)
+
+
 def assembly(text: str, target: Target) -> str:
     machine = _target_machine(target)
     with _parsed(text) as module:

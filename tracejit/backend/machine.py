@@ -13,8 +13,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from llvmlite.binding import ffi
-
 from tracejit.backend import compiler, disk_cache, installation, linker, support, symbols
 from tracejit.backend.builder import Module
 from tracejit.backend.target import Target, host, host_features, vector_bytes
@@ -175,8 +173,7 @@ def python_function(loaded: Loaded, name: str, self_object: object) -> Callable[
 
 def _guard_forks() -> None:
     """Make a fork wait until no other thread is inside LLVM, or the child would hang."""
-    # llvmlite's own lock is also taken when the garbage collector frees a kernel.
-    for lock in getattr(getattr(ffi.lib, "_lock", None), "_lock", None), _lock:
+    for lock in compiler.llvm_lock(), _lock:
         if lock is not None:
             os.register_at_fork(
                 before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release

@@ -32,7 +32,7 @@ from tracejit.frontend.symbolic import (
 from tracejit.ir import support
 from tracejit.ir.expressions import example_of
 from tracejit.ir.poly import Poly, atoms
-from tracejit.ir.values import INT, is_array, is_numeric, type_of
+from tracejit.ir.values import INT, is_array, is_numeric, is_scalar, type_of
 
 _PURE_MODULES = ("numpy", "math", "cmath")
 _IMPURE_MODULES = ("numpy.random", "numpy.testing", "numpy.ctypeslib", "numpy.ma")
@@ -251,6 +251,8 @@ def draw(
     found = _Trial(t, writeable=True).run(scratch, args, kwargs)
     keeps = name in ("shuffle", "choice", "choices", "sample")
     changes = [outside.ITEMS] if name == "shuffle" else []
-    return opaque.effect_call(
-        t, getattr(cls, name), [receiver, *args], kwargs, changes, found, keeps
-    )
+    method, operands = getattr(cls, name), [receiver, *args, *kwargs.values()]
+    if all(map(is_scalar, operands[1:])) and not keeps:  # It never warns, so it needs no stub.
+        source = opaque.call_source(len(operands), kwargs)
+        return opaque.effect(t, source, [method, *operands], changes, found, keeps=False)
+    return opaque.effect_call(t, method, [receiver, *args], kwargs, changes, found, keeps)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tracejit.ir.nodes import Node, Op, root_of, walk
+from tracejit.ir.nodes import Node, Op, passed, root_of, walk
 from tracejit.ir.poly import Index, atoms, constant_part, interval, split, substitute, terms_of
 from tracejit.ir.values import AXES, Value, is_array
 
@@ -37,19 +37,12 @@ class Aliases:
         self._known: dict[tuple[Value, Value], bool] = {}
         for node in walk(body):
             self._inner.update(node.results)
-            if node.op in (Op.JUMP, Op.LOOP):
-                region = node.attrs["target"] if node.op is Op.JUMP else node
-                for result, operand in zip(
-                    region.results, node.inputs[node.op is Op.LOOP :], strict=True
-                ):
-                    if is_array(result):
-                        self.passed[result].append(None if operand is None else root_of(operand))
+            for result, operand in passed(node):
+                if is_array(result):
+                    self.passed[result].append(None if operand is None else root_of(operand))
 
     def add(self, array: Value) -> None:
         self._inner.add(array)
-
-    def is_input(self, array: Value) -> bool:
-        return array not in self._inner
 
     def origins(self, array: Value) -> list[Value]:
         """The inputs and new arrays whose memory `array` may be."""

@@ -106,12 +106,12 @@ def _copy_views(kernel: Node) -> None:
     kernel.body[:0] = views
 
 
-def _driver_nodes(body: Sequence[Node]) -> list[Node]:
+def driver_nodes(body: Sequence[Node]) -> list[Node]:
     found = []
     for node in body:
         found.append(node)
         if node.op is not Op.KERNEL:
-            found += _driver_nodes(node.body)
+            found += driver_nodes(node.body)
     return found
 
 
@@ -146,7 +146,7 @@ def connect(body: list[Node], kernels: Sequence[Node]) -> None:
         if kernel.snapshot and not any(node.attrs.get("visible") for node in nodes):
             recalled += [value for x in kernel.snapshot.operands for value in values_in(x)]
         kernel.attrs["keeps"] = [x for x in _under_views(recalled) if x not in made]
-    nodes, needed, unused = _driver_nodes(body), set[Value](), set[Node]()
+    nodes, needed, unused = driver_nodes(body), set[Value](), set[Node]()
     guarding = {step for node in nodes if node.op is Op.GUARD for step in node.body}
     for node in nodes:
         if node.op not in VIEWS:

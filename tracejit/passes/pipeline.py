@@ -11,6 +11,7 @@ from tracejit.passes.broadcasts import copy_repeated_operands
 from tracejit.passes.invariants import hoist_invariants
 from tracejit.passes.partition import connect, gather_kernels
 from tracejit.passes.ranges import drop_needless_checks
+from tracejit.passes.scalars import pass_floats_directly
 
 
 @dataclass
@@ -34,4 +35,5 @@ def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
     for kernel in kernels:
         simplify.share_common(kernel.body, kernel.results)
         copy_repeated_operands(kernel.body)
+    pass_floats_directly(trace.body)
     return Optimised(kernels, skips_work)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, replace_in, root_of, walk
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, passed, replace_in, root_of, walk
 from tracejit.ir.values import (
     BOOL,
     Operand,
@@ -59,17 +59,14 @@ def _remove_empty_regions(body: list[Node]) -> bool:
 
 
 def _remove_unused(body: list[Node]) -> bool:
-    passed: dict[Value, list[Operand]] = collections.defaultdict(list)
+    sources: dict[Value, list[Operand]] = collections.defaultdict(list)
     writes: dict[Value, list[Node]] = collections.defaultdict(list)
     pending: list[Value] = []
     nodes = list(walk(body))
     for node in nodes:
         if node.op in (Op.JUMP, Op.LOOP):
-            region = node.attrs.get("target", node)
-            for result, operand in zip(
-                region.results, node.inputs[node.op is Op.LOOP :], strict=True
-            ):
-                passed[result].append(operand)
+            for result, operand in passed(node):
+                sources[result].append(operand)
             pending += values_in(node.inputs[0]) if node.op is Op.LOOP else ()
         elif node.op in WRITES and (root := root_of(node.inputs[0])).node.op in PURE:
             writes[root].append(node)
@@ -80,7 +77,7 @@ def _remove_unused(body: list[Node]) -> bool:
         value = pending.pop()
         if value not in live:
             live.add(value)
-            pending += [x for operand in passed.get(value, ()) for x in values_in(operand)]
+            pending += [x for operand in sources.get(value, ()) for x in values_in(operand)]
             pending += sizes_in(value.type)
             pending += [x for node in writes.get(value, ()) for x in node.reads()]
             if value.node is not None and _is_removable(value.node):
@@ -198,7 +195,7 @@ class _Flattener:
         self._ends: list[tuple[Operand, list[Operand]]] = []
         self._run(block.body, True)
         for k, result in enumerate(block.results):
-            options = [(taken, passed[k]) for taken, passed in self._ends if passed[k] is not None]
+            options = [(taken, given[k]) for taken, given in self._ends if given[k] is not None]
             chosen = options[-1][1] if options else result.type.cls(0)
             for taken, operand in options[-2::-1]:
                 chosen = self._map(result.type, "where", taken, operand, chosen)

@@ -9,7 +9,8 @@ from typing import Any
 from tracejit.backend import elements
 from tracejit.backend.builder import Reg, bits_of, type_text
 from tracejit.backend.elements import Element
-from tracejit.backend.emit.scope import Lanes, Scope, parts_of
+from tracejit.backend.elements.values import parts_of
+from tracejit.backend.emit.scope import Lanes, Scope
 from tracejit.ir.poly import Index, constant_part, dot, split
 from tracejit.ir.values import Operand, Value
 

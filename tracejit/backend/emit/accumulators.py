@@ -10,7 +10,8 @@ import numpy as np
 from tracejit.backend import elements
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
-from tracejit.backend.emit.scope import Scope, Variable, each_part, lanes_of
+from tracejit.backend.elements.values import each, lanes_of
+from tracejit.backend.emit.scope import Scope, Variable
 from tracejit.ir.nodes import Node
 from tracejit.ir.values import INT_MAX, DType, Operand, type_of
 
@@ -39,7 +40,7 @@ class Accumulator:
         return elements.apply(self.fn, op, (*[dtype] * len(operands), result or dtype), operands)
 
     def _where(self, condition: Reg, yes: Element, no: Element) -> Element:
-        return each_part(lambda a, b: self.fn.fence(self.fn.select(condition, a, b)), yes, no)
+        return each(lambda a, b: self.fn.fence(self.fn.select(condition, a, b)), yes, no)
 
     def _active(self) -> Reg | None:
         return self.scope.lanes.mask if self.across and self.scope.lanes else None
@@ -50,7 +51,7 @@ class Accumulator:
             return value
         # Behind the fence every lane counts, so LLVM cannot put other numbers in idle ones.
         filler = elements.constant(self.fn, idle, type_of(operand).dtype, self.lanes)
-        return self._where(mask, each_part(self.fn.fence, value), filler)
+        return self._where(mask, each(self.fn.fence, value), filler)
 
     def add(self, node: Node) -> None:
         value = self._operand(node.inputs[1], node.inputs[0].node.inputs[0])
@@ -74,8 +75,8 @@ class Accumulator:
 
     def _half(self, value: Element, picks: range) -> Element:
         if len(picks) == 1:
-            return each_part(lambda part: self.fn.lane(part, picks[0]), value)
-        return each_part(lambda part: self.fn.shuffle(part, None, picks), value)
+            return each(lambda part: self.fn.lane(part, picks[0]), value)
+        return each(lambda part: self.fn.shuffle(part, None, picks), value)
 
     def _reduced(self, value: Element, dtype: DType) -> Element:
         return self._folded([value], lambda a, b: [self._apply(self.op, dtype, *a, *b)])[0]
@@ -105,15 +106,15 @@ class Sum(Accumulator):
     def add(self, node: Node) -> None:
         source = type_of(node.inputs[1]).dtype
         value = elements.cast(self.fn, self._operand(node.inputs[1], 0), source, self.narrow)
-        self.block.set(each_part(lambda a, b: a + b, self.block.get(), value))
+        self.block.set(each(lambda a, b: a + b, self.block.get(), value))
 
     def settle(self) -> None:
         fn, old = self.fn, self.total.get()
         block = elements.cast(fn, self.block.get(), self.narrow, self.wide)
         self.block.set(elements.constant(fn, 0, self.narrow, self.lanes))
-        self.total.set(new := each_part(lambda a, b: a + b, old, block))
+        self.total.set(new := each(lambda a, b: a + b, old, block))
         if self.lost is not None:
-            self.lost.set(each_part(self._error, self.lost.get(), old, block, new))
+            self.lost.set(each(self._error, self.lost.get(), old, block, new))
 
     def _error(self, lost: Reg, old: Reg, block: Reg, new: Reg) -> Reg:
         """The error of a sum, kept away from infinities.
@@ -128,8 +129,8 @@ class Sum(Accumulator):
     def finish(self) -> list[Element]:
         rest = elements.cast(self.fn, self.block.get(), self.narrow, self.wide)
         if self.lost is not None:
-            rest = each_part(lambda a, b: a + b, rest, self.lost.get())
-        total = each_part(lambda a, b: a + b, self.total.get(), rest)
+            rest = each(lambda a, b: a + b, rest, self.lost.get())
+        total = each(lambda a, b: a + b, self.total.get(), rest)
         return [elements.cast(self.fn, self._reduced(total, self.wide), self.wide, self.dtype)]
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from tracejit.backend import elements
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
-from tracejit.backend.emit.scope import Scope, each_part, parts_of, pinned
+from tracejit.backend.elements.values import each, parts_of
+from tracejit.backend.emit.scope import Scope, pinned
 from tracejit.backend.emit.shortcuts import shortcut
 from tracejit.backend.emit.support import dtypes_of
 from tracejit.ir.nodes import Node
@@ -54,9 +55,9 @@ def _protected(
                 safe = 0.5 if part.is_float and node.fn is np.arctanh else 1
                 return part if part.constant is not None else fn.fence(fn.select(mask, part, safe))
 
-            return [each_part(harmless, arg) for arg in args]
+            return [each(harmless, arg) for arg in args]
     elif kernel.may_warn and lanes == 1 and (is_guarded or not any(map(is_dynamic, node.inputs))):
-        return [each_part(pinned, args[0]), *args[1:]]
+        return [each(pinned, args[0]), *args[1:]]
     return args
 
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from tracejit.backend.builder import Function, Reg
+from tracejit.backend.elements.values import each
 from tracejit.backend.emit.accumulators import Accumulator
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, Body
 from tracejit.backend.emit.python_api import null
-from tracejit.backend.emit.scope import Handle, Lanes, Variable, each_part
+from tracejit.backend.emit.scope import Handle, Lanes, Variable
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.values import Operand, is_array
 from tracejit.passes.costs import may_warn
@@ -89,7 +90,7 @@ class Control(Body):
             elif operand is not None:
                 value = self.element(operand, variable.lanes)
                 if mask:
-                    value = each_part(
+                    value = each(
                         lambda a, b: fn.fence(fn.select(mask, fn.fence(a), b)),
                         value,
                         variable.get(),

@@ -5,7 +5,8 @@ from __future__ import annotations
 from tracejit.backend import elements, layouts
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements import Element
-from tracejit.backend.emit.scope import Handle, Scope, parts_of
+from tracejit.backend.elements.values import parts_of
+from tracejit.backend.emit.scope import Handle, Scope
 from tracejit.ir.values import BOOL, COMPLEX, FLOAT, INT, Access, Array, DType, Scalar
 from tracejit.numpy_internals import WRITEABLE
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tracejit.backend import elements
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements import Element
+from tracejit.backend.elements.values import each, lanes_of, parts_of
 from tracejit.ir.nodes import Op
 from tracejit.ir.poly import Index, Poly, atoms, dot, ordered_terms, substitute
 from tracejit.ir.values import AXES, DType, Operand, Value, type_of
@@ -44,19 +45,6 @@ class Lanes:
     diverges: bool = False
     #: With a mask, unless lanes diverge: how many are active, which are the first.
     active: Reg | None = None
-
-
-def parts_of(element: Element) -> tuple[Reg, ...]:
-    return element if isinstance(element, tuple) else (element,)
-
-
-def each_part(function: Callable[..., Reg], *operands: Element) -> Element:
-    results = tuple(map(function, *map(parts_of, operands)))
-    return results[0] if len(results) == 1 else (results[0], results[1])
-
-
-def lanes_of(element: Element) -> int:
-    return parts_of(element)[0].lanes
 
 
 def pinned(value: Reg) -> Reg:
@@ -103,7 +91,7 @@ class Scope:
         self._indices = saved
 
     def widened(self, element: Element, lanes: int) -> Element:
-        return each_part(lambda part: self.fn.splat(part, lanes), element)
+        return each(lambda part: self.fn.splat(part, lanes), element)
 
     def varies(self, operand: Operand) -> bool:
         """Whether it differs from lane to lane."""

@@ -10,7 +10,8 @@ import numpy as np
 from tracejit.backend import elements
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
-from tracejit.backend.emit.scope import Scope, lanes_of, parts_of, pinned
+from tracejit.backend.elements.values import lanes_of, parts_of
+from tracejit.backend.emit.scope import Scope, pinned
 from tracejit.backend.emit.support import dtypes_of
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.values import INT, DType, Operand, Value, is_dynamic, type_of

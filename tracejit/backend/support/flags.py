@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from tracejit.backend.builder import Function, Module, Reg
 from tracejit.backend.target import host
-
-DIVIDE, OVERFLOW, INVALID = 1, 2, 8
+from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
 
 # The bits of MXCSR, of the x87 status word and of x86's <fenv.h>.
 _X86_BITS = {DIVIDE: 4, OVERFLOW: 8, INVALID: 1}
