@@ -329,7 +329,7 @@ def test_overlapping_vectors_of_unequal_stride_are_copied_as_numpy_does():
 
 
 def test_an_interrupted_compile_is_tried_again(monkeypatch):
-    jitted = tracejit.jit(affine, hot=0, strict=True)
+    jitted = tracejit.jit(affine, hot=0, strict=True, cache=False)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(kernels, "lower", lambda *args, **kwargs: sys.exit())
         jitted(X)

@@ -20,7 +20,7 @@ from tracejit.backend.elements.values import (
     resize,
     whole_lanes,
 )
-from tracejit.backend.support.flags import INVALID
+from tracejit.float_errors import INVALID
 
 # C leaves an out-of-range conversion undefined, so NumPy gives what the processor does.
 _SATURATES = platform.machine().lower() not in ("x86_64", "amd64")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from tracejit.backend.builder import Function, Reg
-from tracejit.backend.support.flags import DIVIDE, INVALID, OVERFLOW
+from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
 
 #: A division that raises each flag.
 _DIVISIONS = {DIVIDE: (1.0, 0.0), OVERFLOW: (sys.float_info.max, 0.5), INVALID: (0.0, 0.0)}

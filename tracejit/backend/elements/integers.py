@@ -11,7 +11,7 @@ import numpy as np
 from tracejit.backend.builder import Reg, bits_of, type_text
 from tracejit.backend.elements.flags import signal
 from tracejit.backend.elements.values import Lowerings
-from tracejit.backend.support.flags import DIVIDE, OVERFLOW
+from tracejit.float_errors import DIVIDE, OVERFLOW
 from tracejit.numpy_internals import CLIP
 
 COMPARISONS: dict[np.ufunc, str] = {
