@@ -65,6 +65,10 @@ class Reason(enum.Enum):
         "floating-point errors must stop or call out at the exact operation ({})",
         "Use np.errstate with 'warn' or 'ignore', and no 'error' filter for RuntimeWarning.",
     )
+    NO_GAIN = (
+        "its work is a scalar loop that needs Python at each step, which is quickest as it is",
+        "Keep that loop's data in arrays, and draw its random numbers before it.",
+    )
     RETRACES = ("it kept retracing: {}", "Keep types and constant arguments steady.")
     EXITS = ("compiled code kept handing over to Python: {}", "Avoid that case in hot calls.")
     COMPILER_FAULT = ("the compiler failed: {}", "Please report this as a bug in tracejit.")

@@ -177,7 +177,8 @@ class Statements(Expressions):
 
     def effect(self, style: str) -> None:
         value = self.any((), 1)
-        forms = [f"log.append({value})", f"log.append({self.any(self.shape(), 1)}[:2])"]
+        forms = [f"log.append({value})", f"log.append((n, {value}))"]
+        forms += [f"log.append({self.any(self.shape(), 1)}[:2])"]
         self.run(self.pick([*forms, "offset = n % 3", f"assert {self.condition(())} or n < 9"]))
 
     def closure(self, style: str) -> None:

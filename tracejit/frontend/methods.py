@@ -137,7 +137,10 @@ def _of_real(
         args = [sequences.drawn(t, args[0])]
     if name == "append" and len(args) == 1 and not kwargs:
         t.stored[receiver] = args[0]
-        return containers.change(t, receiver, "{}.append({})", args[0])
+        containers.change(t, receiver, "{}.append({})", args[0])
+        if cls is list:
+            t.body[-1].attrs["appends"] = True
+        return None
     inspected = args[:1] if name != "insert" else ()
     if name == "pop" and cls is dict and args and containers.is_key(args[0]):
         present = containers.contains_key(t, receiver, args[0])
@@ -147,12 +150,13 @@ def _of_real(
         function, operands = getattr(cls, name), [receiver, *args]
         gives_item = name in ("get", "pop", "popleft")
         found = containers.item_example(t, receiver) if gives_item else UNKNOWN
+        # These neither warn nor log, so they need no stub to pose as the user's frame.
+        source = opaque.call_source(len(operands) + len(kwargs), kwargs)
+        operands = [function, *(opaque.real(t, x) for x in operands), *kwargs.values()]
         if name in _READING:
-            return opaque.pure_call(
-                t, function, [opaque.real(t, x) for x in operands], kwargs, found
-            )
+            return opaque.pure(t, source, operands, found)
         changes = [outside.ITEMS] if cls is not dict else [None]
-        return opaque.effect_call(t, function, operands, kwargs, changes, found)
+        return opaque.effect(t, source, operands, changes, found)
     return DECLINED
 
 

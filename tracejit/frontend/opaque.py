@@ -76,7 +76,10 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
         maker = snapshots.Maker(value, t.heap)
         operands = [maker, *maker.operands]
         source = call_source(len(operands) - 1)
-    return create(t, class_of(value), source, *operands)
+    result = create(t, class_of(value), source, *operands)
+    if type(value) is tuple and all(map(is_numeric, value)):
+        result.node.attrs["tuple"] = True  # of the node's inputs
+    return result
 
 
 def finished(t: Tracer, function: Closure) -> Closure:

@@ -32,9 +32,11 @@ from tracejit.ir.values import (
     is_array,
     is_numeric,
     is_scalar,
+    shape_of,
     type_of,
 )
 from tracejit.ops import indexing
+from tracejit.ops.library import joining
 
 
 def index_payloads(key: Sym) -> Sym:
@@ -76,6 +78,12 @@ def _item_of_memmap(t: Tracer, container: Value, key: Sym) -> Sym:
     return view
 
 
+def _are_numbers_and_vectors(key: Sym) -> bool:
+    if type(key) is not tuple or not all(map(is_numeric, key)):
+        return False
+    return max((len(shape_of(item)) for item in key), default=0) == 1
+
+
 def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
     if is_array(container):
         key = as_arrays(t, key)
@@ -91,6 +99,10 @@ def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
     elif class_of(container) is FLAGS_TYPE and type(key) is str:
         return opaque.pure(t, "{}[{}]", [container, key], ANY_BOOL)
     elif (container is np.r_ or container is np.c_) and library_calls.is_data(t, [key]):
+        if container is np.r_ and _are_numbers_and_vectors(key):
+            joined = attempt(t, lambda: t.call(joining.end_to_end, *key))
+            if joined is not DECLINED:
+                return joined
         return library_calls.call(t, container.__getitem__, [key], {})
     elif container is np.s_:
         return key

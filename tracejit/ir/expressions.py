@@ -46,6 +46,8 @@ class Speller:
         self.name, self._describe = name, describe
         self.namespace: dict[str, Any] = {"np": np, "math": math, "support": support}
         self._constants: dict[int, str] = {}
+        #: Whether NumPy's scalars are written out, which reads better but makes them each time.
+        self.spells_numbers = True
 
     def constant(self, value: Any) -> str:
         if self._describe is not None:
@@ -66,7 +68,8 @@ class Speller:
             return f"({operand!r})" if repr(operand)[0] == "-" else repr(operand)
         if cls in (bool, str, bytes) or operand is None:
             return repr(operand)
-        if isinstance(operand, np.floating | np.integer) and np.isfinite(operand):
+        is_number = isinstance(operand, np.floating | np.integer)
+        if is_number and self.spells_numbers and np.isfinite(operand):
             return f"np.{operand.dtype}({operand.item()!r})"
         name = operand.__name__ if isinstance(operand, np.ufunc | type) else None
         if name and vars(np).get(name) is operand:
@@ -102,6 +105,8 @@ class Speller:
         weak = getattr(kind, "weak", False)
         if fn == "cast":
             return self._cast(kind, inputs[0])
+        if fn == "within":
+            return f"{self.constant(np.True_)} if 0 <= {args[0]} < {args[1]} else np.False_"
         if fn in _OVERFLOWS:
             exact = f"int({args[0]}) {_OVERFLOWS[fn]} int({args[1]})"
             return f"support.overflows({exact}, np.{type_of(inputs[0]).dtype})"
@@ -214,6 +219,10 @@ class Speller:
         if node.fn is None:
             return f"{target}[{positions}] = {self.bare(value)}"
         return f"{self.operand(node.fn)}.at({target}, {positions}, {self.bare(value)})"
+
+    def _append(self, node: Node, target: Value, *items: Operand) -> str:
+        item = self.tuple(items) if node.attrs["tuple"] else self.bare(items[0])
+        return f"{self.name(target)}.append({item})"
 
     def _routine(self, node: Node, *arrays: Value) -> str:
         function, operands = self.operand(node.fn), ", ".join(map(self.name, arrays))

@@ -28,6 +28,7 @@ class Op(enum.Enum):
     GATHER = "gather"  # array, an index or an array of them for each axis
     SCATTER = "scatter"  # array, value, indices likewise; `fn` combines, if given
     ROUTINE = "routine"  # arrays; `fn` is a generalised ufunc, such as matmul
+    APPEND = "append"  # list, scalars; with `tuple` they go in as one. A pass makes these.
 
     # Python. `fn` is a format string over the inputs.
     PYTHON = "python"  # `effect` says whether the world can tell that it ran

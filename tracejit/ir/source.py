@@ -46,6 +46,7 @@ class Source:
         self.names = Names(readable)
         self._name = self.names.of
         self._speller = self._new_speller()
+        self._speller.spells_numbers = readable
         self._inliner = Speller(self._inline, self._speller.constant)
         self.namespace = self._speller.namespace
         self.namespace.update(MISS=MISS, ndarray=np.ndarray)
@@ -140,7 +141,7 @@ class Source:
 
     def _assignment(self, node: Node) -> str:
         text = self._speller.expression(node)
-        if node.op in WRITES or _is_statement(node):
+        if node.op in WRITES or node.op is Op.APPEND or _is_statement(node):
             return text + "".join(f"; {self._name(result)} = None" for result in node.results)
         if node.fn == "{}.shape" and len(node.results) == 1 and node.attrs.get("unpack"):
             return f"{self._name(node.result)} = len({self._speller.bare(node.inputs[0])})"

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
 from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.poly import product
-from tracejit.ir.values import is_dynamic, type_of
+from tracejit.ir.values import is_array, is_dynamic, type_of
 from tracejit.numpy_internals import CLIP
 
 MEMORY = 2
 GATHER = 12
 #: From about this many multiplications, OpenBLAS uses its threads.
 _BLAS_SHARES = 500_000
+#: An array with this many elements repays compiling on the first call.
+_LARGE = 50_000
 
 _QUIET = frozenset({
     np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal, np.negative,
@@ -24,7 +27,7 @@ _QUIET = frozenset({
     np.fmin, np.fmax, np.floor, np.ceil, np.trunc, np.rint, np.isnan, np.isinf, np.isfinite,
     np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.conjugate, np.invert,
     np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift,
-    "where", "real", "imag", "complex", "clamp", "add_overflows", "subtract_overflows",
+    "where", "real", "imag", "complex", "clamp", "within", "add_overflows", "subtract_overflows",
     "multiply_overflows", "argmin", "argmax",
 })  # fmt: skip
 _ARITHMETIC = frozenset(
@@ -82,4 +85,13 @@ def is_large_product(node: Node) -> bool:
     sizes = [*first.shape[-2:], *(node.result.type.shape[-1:] if node.op is Op.ROUTINE else ())]
     return (
         len(sizes) > 1 and first.dtype.char in "fdFD" and estimate(product(sizes)) >= _BLAS_SHARES
+    )
+
+
+def is_heavy(body: Sequence[Node]) -> bool:
+    """Whether running it is likely to take long, compared with our overheads."""
+    return any(
+        node.op is Op.LOOP
+        or any(is_array(x) and estimate(x.type.size) >= _LARGE for x in node.results)
+        for node in walk(body)
     )

@@ -25,7 +25,7 @@ from tracejit.passes.statements import Statement
 from tracejit.passes.sweeps import can_sweep, write_sweep
 from tracejit.passes.writer import Writer, identity
 
-_BARRIERS = (Op.BLOCK, Op.LOOP, Op.IF, Op.CHECK, Op.ROUTINE, Op.STORE)
+_BARRIERS = (Op.BLOCK, Op.LOOP, Op.IF, Op.CHECK, Op.ROUTINE, Op.STORE, Op.APPEND)
 
 
 @dataclass(eq=False)

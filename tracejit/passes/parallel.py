@@ -63,7 +63,7 @@ def _is_independent(loop: Node, aliases: Aliases) -> bool:
     regions, made = set(nodes), {value for node in nodes for value in node.defines()}
     if loop.results or any(x.op is Op.JUMP and x.attrs["target"] not in regions for x in nodes):
         return False
-    if any(x.can_exit and x.snapshot.serial > loop.serial for x in nodes):
+    if any(x.op is Op.APPEND or (x.can_exit and x.snapshot.serial > loop.serial) for x in nodes):
         return False
     shared = [
         (access, writes)

@@ -39,6 +39,8 @@ def _can_lead(node: Node, run: Sequence[Node], made: set[Value]) -> bool:
     """Whether a node that runs in Python may go before the native nodes that precede it."""
     if node.op not in (Op.PYTHON, Op.GUARD) or node.attrs.get("effect") or "unwinds" in node.attrs:
         return False
+    if any(x.op is Op.APPEND for x in walk(run)):
+        return False
     needed = [value for step in walk([node]) for value in step.reads()]
     if node.op is Op.GUARD:  # It spells out the arithmetic that it tests.
         needed = [x for x in needed if x.node is None or x.node.op is not Op.MAP or is_array(x)]

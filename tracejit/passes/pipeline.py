@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import simplify
+from tracejit.passes.appends import make_appends_native
 from tracejit.passes.broadcasts import copy_repeated_operands
 from tracejit.passes.invariants import hoist_invariants
 from tracejit.passes.partition import connect, gather_kernels
 from tracejit.passes.ranges import drop_needless_checks
-from tracejit.passes.scalars import pass_floats_directly
+from tracejit.passes.scalars import trim_driver
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Optimised:
 def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
     """Rewrite the trace in place, as a driver that calls kernels."""
     skips_work = simplify.remove_dead(trace.body)
+    make_appends_native(trace.body)
     kernels = gather_kernels(trace.body, is_supported)
     for kernel in kernels:
         drop_needless_checks(kernel.body)
@@ -35,5 +37,5 @@ def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
     for kernel in kernels:
         simplify.share_common(kernel.body, kernel.results)
         copy_repeated_operands(kernel.body)
-    pass_floats_directly(trace.body)
+    trim_driver(trace.body)
     return Optimised(kernels, skips_work)

@@ -120,12 +120,14 @@ def explain(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Explan
     if not any(note.is_fallback for note in notes):
         try:
             program = Program(trace, dispatcher.options)
+            if futility := program.futility(dispatcher.options):
+                program, notes = None, [*notes, futility]
         except Exception as error:
             notes.append(tracing.fault(error))
     recent = sorted(dispatcher.traces, key=lambda entry: -entry.last_used)
     retraces = _retraces(dispatcher.traces)
     if cached := next((entry for entry in recent if entry.accepts(args, kwargs)), None):
-        notes += [*filter(None, [cached.fallback]), *cached.remarks.values()]
+        notes += [x for x in (cached.fallback, *cached.remarks.values()) if x and x not in notes]
     elif recent:
         cause = f"this call would be traced anew, as {misses.why(recent, args, kwargs)}"
         retraces.append(_retrace(cause, is_lesson=False))

@@ -11,9 +11,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
-from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Location, Op, Trace, walk
-from tracejit.ir.values import is_array
+from tracejit.ir.nodes import Location, Op, Trace
+from tracejit.passes.costs import is_heavy
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import driver
 from tracejit.runtime.eager import flag_from_environment
@@ -28,8 +27,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("tracejit")
 
-#: An array with this many elements repays compiling on the first call.
-_LARGE = 50_000
 #: Wasteful exits are weighed against calls each time that there have been this many.
 _EXITS_WEIGHED = 8
 #: How many calls run in Python after the first such run of exits. It doubles each time.
@@ -56,7 +53,7 @@ class CachedTrace:
         #: Its place in the disk cache, and the program found there.
         self.shelf: Shelf | None = None
         self.stored: Program | None = None
-        self._is_heavy = _is_heavy(trace)
+        self._is_heavy = is_heavy(trace.body)
         self._exits = self._calls_weighed = 0
         self._rest = _FIRST_REST
         if self.fallback:
@@ -115,6 +112,10 @@ class CachedTrace:
         from tracejit.runtime.program import Program
 
         program = self.stored or Program(self.trace, self.options)
+        if note := program.futility(self.options):
+            logger.info("%s", note)
+            self.fall_back(note)
+            return
         names.update(program.load())
         prologue = _prologue(program.condition, names)
         test = array_test.load(self.options.cache) if program.kernels else None
@@ -173,15 +174,6 @@ class CachedTrace:
             retraced_because=self.retraced_because,
             reasons=tuple(_summary(note) for note in (*self.notes, *list(self.remarks.values()))),
         )
-
-
-def _is_heavy(trace: Trace) -> bool:
-    """Whether one call is likely to take long, compared with our overheads."""
-    return any(
-        node.op is Op.LOOP
-        or any(is_array(x) and estimate(x.type.size) >= _LARGE for x in node.results)
-        for node in walk(trace.body)
-    )
 
 
 def notes_of(trace: Trace) -> list[Note]:

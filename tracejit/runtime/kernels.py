@@ -19,7 +19,7 @@ from tracejit.backend import emit, machine
 from tracejit.backend.builder import Module
 from tracejit.backend.ufunc_loops import LOOPS, loop_symbol
 from tracejit.ir.expressions import concrete
-from tracejit.ir.nodes import WRITES, Node, Op, walk
+from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.support import Exit
 from tracejit.ir.values import Access, Value, is_array, next_serial, pass_serial, values_in
 from tracejit.passes import costs
@@ -47,7 +47,7 @@ class Kernel:
         self._warners: dict[int, Callable[[], None]] = {}
         #: Whether CPython can redo all of it, from the snapshot at its start.
         self.can_redo = node.snapshot is not None and not any(
-            x.op in WRITES and x.attrs["visible"] for x in walk(node.body)
+            x.attrs.get("visible") for x in walk(node.body)
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 from tracejit.backend.builder import Module, Reg
 from tracejit.backend.emit import python_api
-from tracejit.backend.emit.body import INTERRUPTED
+from tracejit.backend.emit.body import INTERRUPTED, NO_MEMORY
+from tracejit.backend.emit.journal import Journal
 from tracejit.backend.emit.python_api import is_null, null
 from tracejit.backend.emit.tasks import Threaded
-from tracejit.ir.nodes import Node, walk
+from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.values import Value, is_array
 from tracejit.passes.lower import Lowered
 
@@ -60,12 +61,26 @@ class _Entry(Threaded):
             instance = fn.load(fn.offset(fn.parameters[1], k, "ptr"), "ptr")
             self.values[value] = python_api.unbox(instance, value.type)
         self._check_overlap()
+        appends = [node for node in walk(kernel.body) if node.op is Op.APPEND]
+        self._journal = Journal(self, appends) if appends else None
         if kernel.may_warn:
             fn.call("tj_take_flags", "i32")
         self.emit(kernel.body)
         if fn.is_open:
             self._finish()
         self._write_endings()
+
+    def emit_append(self, node: Node) -> None:
+        assert self._journal is not None
+        with self.fn.when(self._journal.note(node), rare=True), self.nested():
+            self.gil.release(self._return_to_python())
+
+    def _return_to_python(self) -> Reg:
+        """Take the GIL, and make the appends that are due. Returns whether it was released."""
+        was_released = self.gil.acquire()
+        if self._journal is not None:
+            self.stop_if(self._journal.replay(), NO_MEMORY)
+        return was_released
 
     def _callback(self, position: int) -> Reg:
         return self.fn.call("PyTuple_GetItem", "ptr", self.fn.parameters[0], self.i64(position))
@@ -130,7 +145,7 @@ class _Entry(Threaded):
 
     def _finish(self) -> None:
         fn, outputs = self.fn, self.kernel.outputs
-        self.gil.acquire()
+        self._return_to_python()
         if not outputs:
             fn.call("Py_IncRef", "void", result := fn.symbol("python.None"))
         elif len(outputs) == 1:
@@ -175,12 +190,14 @@ class _Entry(Threaded):
         fn = self.fn
         if self.exits:
             fn.begin(self._exited)
-            self.gil.acquire()
+            self._return_to_python()
             self._report(fn.load(self._number, "i64"), self._flags())
             fn.jump(self._end)
         if self._can_fail:
             fn.begin(self._failed)
             self.gil.acquire()
+            if self._journal is not None:
+                self._journal.replay()
             with fn.when(is_null(fn.call("PyErr_Occurred", "ptr"))):
                 fn.call("PyErr_NoMemory", "ptr")
         fn.begin(self._end)

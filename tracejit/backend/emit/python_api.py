@@ -7,7 +7,7 @@ from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import parts_of
 from tracejit.backend.emit.scope import Handle, Scope
-from tracejit.ir.values import BOOL, COMPLEX, FLOAT, INT, Access, Array, DType, Scalar
+from tracejit.ir.values import BOOL, COMPLEX, FLOAT, INT, Access, Array, DType, Object, Scalar, Type
 from tracejit.numpy_internals import WRITEABLE
 
 
@@ -40,8 +40,10 @@ def write(pointer: Reg, element: Element) -> None:
         )
 
 
-def unbox(instance: Reg, kind: Scalar | Array) -> Element | Handle:
+def unbox(instance: Reg, kind: Type) -> Element | Handle:
     fn = instance.fn
+    if isinstance(kind, Object):
+        return instance
     if isinstance(kind, Array):
         return Handle(instance, field(instance, layouts.ARRAY_DATA), fn.const("i1", 1))
     if kind == BOOL:

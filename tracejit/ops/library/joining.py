@@ -258,3 +258,9 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
     for axis, (before, after) in enumerate(widths):
         _extend(np.moveaxis(regions[axis + 1], axis, 0), before, after, mode, constants[axis])
     return result
+
+
+def end_to_end(*parts: Any) -> Any:
+    """`np.r_`, of numbers and vectors."""
+    dtype = promoted(*parts)
+    return np.concatenate([np.asarray(part, dtype).reshape(-1) for part in parts])
