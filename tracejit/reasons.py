@@ -66,7 +66,7 @@ class Reason(enum.Enum):
         "Use np.errstate with 'warn' or 'ignore', and no 'error' filter for RuntimeWarning.",
     )
     NO_GAIN = (
-        "its work is a scalar loop that needs Python at each step, which is quickest as it is",
+        "most of its work is a loop that needs Python at each step, and is quickest as it is",
         "Keep that loop's data in arrays, and draw its random numbers before it.",
     )
     RETRACES = ("it kept retracing: {}", "Keep types and constant arguments steady.")

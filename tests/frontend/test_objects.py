@@ -817,3 +817,21 @@ def test_containers_compare_nan_by_identity(x):
     n, other = float("nan"), float("nan")
     constant = [n] == [n], [n] != [other], n in [n], n in [other], [(n,)] == [(n,)]
     return constant, [n, x] == [n, x], [n, x] == [other, x], n in (x, n), n in (x, other)
+
+
+def test_an_operator_that_declines_is_asked_once():
+    asked = []
+
+    class Left:
+        def __add__(self, other):
+            asked.append("left")
+            return NotImplemented
+
+    class Right:
+        def __radd__(self, other):
+            asked.append("right")
+            return 2.0
+
+    jitted = tracejit.jit(lambda x, a, b: np.sqrt(x) * (a + b), hot=0)
+    np.testing.assert_array_equal(jitted(np.ones(3), Left(), Right()), np.full(3, 2.0))
+    assert (asked, jitted.stats().compiled_calls) == (["left", "right"], 1)

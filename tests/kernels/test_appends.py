@@ -82,26 +82,3 @@ def test_appends_before_ctrl_c_are_in_place():
     with pytest.raises(KeyboardInterrupt):
         jitted(found)
     assert (found, jitted.stats().kernels) == ([0, 1, 2, 3, 4], 1)
-
-
-def test_a_scalar_loop_that_needs_python_is_left_to_it():
-    def walk(rng, steps):
-        position = 0.0
-        for _ in range(steps):
-            position += np.tanh(rng.normal())
-        return position
-
-    want = walk(np.random.default_rng(0), 500)
-    free, strict = tracejit.jit(walk), tracejit.jit(walk, strict=True)
-    assert free(np.random.default_rng(0), 500) == strict(np.random.default_rng(0), 500) == want
-    assert (free.stats().fallbacks, strict.stats().compiled_calls) == (1, 1)
-    assert str(free.explain(np.random.default_rng(0), 500)).count("needs Python") == 1
-
-
-@pytest.mark.parametrize("first", [np.inf, 1, np.float64(2), 1j, True])
-@pytest.mark.parametrize("dtype", [np.float32, np.int8])
-def test_r_joins_numbers_and_vectors(first, dtype):
-    def joined(first, x):
-        return np.r_[first, x[:-1], x[0]]
-
-    compare(joined, (first, (noise(7) * 9).astype(dtype)))

@@ -231,3 +231,29 @@ def test_short_rows_are_summed_in_registers(side):
     kernel = lowered(power, noise(side, side), 3)
     assert nodes(kernel, Op.ACCUMULATE)
     compare(power, (noise(side, side), 3), rtol=1e-14)
+
+
+@pytest.mark.parametrize("first", [np.inf, 1, np.float64(2), 1j, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_r_joins_numbers_and_vectors(first, dtype):
+    def joined(first, x):
+        return np.r_[first, x[:-1], x[0]]
+
+    compare(joined, (first, (noise(7) * 9).astype(dtype)))
+
+
+@pytest.mark.parametrize("shift", [1, -2, 0, 75])
+def test_rolled_rows_are_read_in_place(shift):
+    def smooth(u, shift):
+        return np.roll(u, shift, 0) + np.roll(np.roll(u, -1, 0), 1, 1) - u
+
+    assert matrices(lowered(smooth, noise(30, 40), shift)) == 1
+    compare(smooth, (noise(30, 40), shift), (noise(7, 19), shift))
+
+
+@pytest.mark.parametrize("density", [0.0, 0.03, 0.5, 0.99, 1.0])
+def test_masks_pick_in_order_on_threads(density):
+    def pick(x, limit):
+        return x[x < limit], np.flatnonzero(x < limit)
+
+    compare(pick, (noise(701, 499), 0.5 + density), (noise(9, 7), 0.5 + density), threads=3)

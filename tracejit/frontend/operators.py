@@ -230,6 +230,8 @@ def _may_be_nan(item: Sym) -> bool:
 
 
 def _user_operator(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
+    if t.frame.code is protocols.binary_method.__code__:
+        raise Unsupported(Reason.CONSTRUCT, "an operator that may return NotImplemented")
     names = [function.__name__.strip("_"), IN_PLACE.get(function, function).__name__.strip("_")]
     cls = class_of(args[0])
     name = next((name for name in names if hasattr(cls, f"__{name}__")), names[0])
@@ -242,11 +244,9 @@ def _user_operator(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
     own, method = args[0], special_method(t, args[0], f"__{name}__")
     if cls in (int, float, complex, bool) and not issubclass(other, int | float | complex):
         own, method = args[1], special_method(t, args[1], f"__r{names[1]}__")
-    return (
-        t.invoke(protocols.binary_method, [method, function, own, *args], {})
-        if method
-        else DECLINED
-    )
+    if not method:
+        return DECLINED
+    return attempt(t, lambda: t.invoke(protocols.binary_method, [method, function, own, *args], {}))
 
 
 def _is_plain_int_enum(value: Sym) -> bool:

@@ -7,17 +7,13 @@ from typing import Any
 
 from tracejit import float_errors
 from tracejit.backend.emit import is_supported
-from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Op, Trace, walk
-from tracejit.passes.costs import is_heavy
-from tracejit.passes.partition import driver_nodes
+from tracejit.ir.nodes import Trace, walk
+from tracejit.passes.gain import losing_loop
 from tracejit.passes.pipeline import optimise
 from tracejit.reasons import Note, Reason
 from tracejit.runtime.kernels import Kernel
 from tracejit.runtime.options import Options
 from tracejit.runtime.shared_calls import share_library_calls
-
-_LONG_LOOP = 64
 
 
 class Program:
@@ -42,13 +38,8 @@ class Program:
         nodes = list(walk(self.trace.body))
         if options.strict or options.hot is not None or any("observe" in x.attrs for x in nodes):
             return None
-        if any(is_heavy(kernel.node.body) for kernel in self.kernels):
-            return None
-        loops = [node for node in driver_nodes(self.trace.body) if node.op is Op.LOOP]
-        if any(node.op is Op.KERNEL for node in walk(loops)):
-            return None
-        long = (x for x in loops if x.inputs[0] is None or estimate(x.inputs[0]) >= _LONG_LOOP)
-        return next((Note(Reason.NO_GAIN, "", x.where, is_fallback=True) for x in long), None)
+        loop = losing_loop(self.trace.body)
+        return None if loop is None else Note(Reason.NO_GAIN, "", loop.where, is_fallback=True)
 
     def load(self) -> dict[str, Callable[..., Any]]:
         """Compile the kernels, and return them by the names that the driver uses."""
