@@ -1,6 +1,9 @@
 """A second copy of a program takes its traces from disk, and only where they still hold."""
 
+import gc
 import textwrap
+import types
+import weakref
 
 import numpy as np
 import pytest
@@ -105,6 +108,49 @@ def test_a_change_anywhere_in_reach_is_seen(traced, old, new):
     run(PROGRAM)
     run(PROGRAM.replace(old, new))
     run(PROGRAM)
+
+
+@pytest.mark.parametrize(
+    ("setting", "use", "values"),
+    [
+        ("class A(typing.NamedTuple):\n  g: float = {}", "A().g", (9.8, 1.6)),
+        ("class A(enum.IntEnum):\n  B = {}", "(A.B + 1)", (100, 120)),
+        (
+            "A = types.new_class('A');{};a = A()",
+            "(2 if a else 3)",
+            (0, "A.__len__ = lambda s: 0"),
+        ),
+        ("A = np.{}", "isinstance(A[1], int)", ("s_", "index_exp")),
+    ],
+)
+def test_a_change_to_what_is_taken_for_a_constant_is_seen(traced, setting, use, values):
+    for value in values:
+        header = f"import enum, types, typing\nimport numpy as np\n{setting.format(value)}"
+        run(f"{header}\ndef f(x, index): return x * {use}")
+
+
+def test_what_the_call_never_uses_is_neither_run_nor_kept(traced, caplog):
+    class Noticing(type):
+        __hash__ = type.__hash__
+
+        def __eq__(cls, other):
+            raise AssertionError
+
+    def local_instance(metaclass):
+        array = np.ones(3)
+        return metaclass("Local", (), {"get": lambda _: array})(), weakref.ref(array)
+
+    for metaclass in (type, Noticing):
+        settings, jitted = types.SimpleNamespace(scale=2.0), tracejit.jit(scaled, hot=0)
+        settings.unused, array = local_instance(metaclass)
+        np.testing.assert_array_equal(jitted(np.ones(3), settings), np.full(3, 2.0))
+        del settings.unused
+        gc.collect()
+        assert (array(), jitted.stats().compiled_calls, caplog.records) == (None, 1, [])
+
+
+def scaled(x, settings):
+    return x * settings.scale
 
 
 @pytest.mark.parametrize("call", ["np.cos(x)", "getattr(np, 'co' + index.dtype.name[:0] + 's')(x)"])

@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend import containers, memmaps, merging, opaque, outside, protocols
-from tracejit.frontend.classes import ABSENT, TUPLE_FIELD, bind_special, in_class, is_named_tuple
+from tracejit.frontend.classes import (
+    ABSENT,
+    TUPLE_FIELD,
+    bind_special,
+    in_class,
+    is_immutable,
+    is_named_tuple,
+)
 from tracejit.frontend.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, example_for
 from tracejit.frontend.sequences import Range, over_elements
 from tracejit.frontend.state import Tracer
@@ -209,7 +216,7 @@ def _of_constant(t: Tracer, base: Any, name: str) -> Sym:
             return _opaque(t, base, name)
         if name == "_make" and _is_made_plainly(base):
             return Bound(protocols.tuple_make, base)
-        if base.__flags__ & _IMMUTABLE_TYPE:
+        if is_immutable(base):
             value = getattr(base, name, ABSENT)
             return Method(base, name) if type(value) is types.BuiltinMethodType else value
         return _read(t, base, name)
@@ -229,7 +236,6 @@ _ORDINARY = (
     *_C_METHODS,
     types.ClassMethodDescriptorType,
 )
-_IMMUTABLE_TYPE = 1 << 8
 
 
 def lookup(t: Tracer, base: Sym, name: str) -> Sym:

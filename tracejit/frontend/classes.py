@@ -20,6 +20,11 @@ def in_class(cls: type, name: str, after: type | None = None) -> Any:
     return next((vars(base)[name] for base in bases if name in vars(base)), ABSENT)
 
 
+def is_immutable(cls: type) -> bool:
+    """Whether its attributes can never be set, as is so of most classes written in C."""
+    return bool(cls.__flags__ & 1 << 8)
+
+
 def bind_special(instance: Any, name: str) -> Any:
     """Look up a method as `with` does: in the class alone."""
     cls = type(instance)

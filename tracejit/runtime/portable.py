@@ -23,7 +23,7 @@ from tracejit.frontend import protocols, resume
 from tracejit.frontend.examples import FLAGS_TYPE
 from tracejit.ir.values import AXES
 from tracejit.runtime.misses import describe
-from tracejit.runtime.surroundings import identify
+from tracejit.runtime.surroundings import identify, is_library_class
 
 _PLAIN = frozenset({
     type(None), type(...), bool, int, float, complex, str, bytes, tuple, list, set, frozenset,
@@ -87,6 +87,8 @@ def _name_of(value: Any) -> tuple[str, str]:
             places += [(each, name) for each in list(sys.modules) if each.startswith("numpy")]
         elif isinstance(value, type) and value.__module__ == "builtins":
             places += [("types", each) for each in vars(types)]
+    if isinstance(value, type) and not is_library_class(value):
+        places = []
     for module, name in places:
         if _is_library(module) and _look_up(module, name) is value:
             return module, name

@@ -6,6 +6,7 @@ A stored trace is found by the call's surroundings, and must still pass its own 
 from __future__ import annotations
 
 import logging
+import weakref
 from typing import TYPE_CHECKING
 
 import bytecode
@@ -22,11 +23,19 @@ if TYPE_CHECKING:
 logger = logging.getLogger("tracejit")
 
 
+class _Weak(weakref.ref[type]):
+    def get(self) -> object:
+        """Once the class has gone, something that no trace holds."""
+        return self if (found := self()) is None else found
+
+
 class Shelf:
     """The place of one trace. `name` tells it from others made in the same surroundings."""
 
     def __init__(self, surroundings: Surroundings, options: Options, name: str) -> None:
-        self._surroundings = surroundings
+        self._places = surroundings.places
+        # A local class may hold anything of the user's.
+        self._held = [_Weak(x) if isinstance(x, type) else x for x in surroundings.objects]
         tools = installation.FINGERPRINT, bytecode.__version__
         choices = options.fastmath, options.threads
         self._key = f"trace {tools} {choices} {surroundings.digest} {name}"
@@ -35,20 +44,23 @@ class Shelf:
         #: False for a trace that has to be made in every process.
         self.keeps_trace = True
 
+    def _objects(self) -> list[object]:
+        return [x.get() if type(x) is _Weak else x for x in self._held]
+
     def take(self) -> Program | None:
-        stored, places = disk_cache.read(self._key), self._surroundings.places
+        stored, places = disk_cache.read(self._key), self._places
         self.was_compiled = stored is not None
         if stored is None or not stored.startswith(places):
             return None
         try:
-            program: Program = portable.loads(stored[len(places) :], self._surroundings.objects)
+            program: Program = portable.loads(stored[len(places) :], self._objects())
         except Exception as error:
             logger.debug("A stored trace cannot be used: %s", error)
             return None
         return program
 
     def put(self, program: Program) -> None:
-        objects, data = self._surroundings.objects, b""
+        objects, data = self._objects(), b""
         held = set(map(id, objects))
         # Pickle would copy these, and it is their identity that matters.
         mutable = (
@@ -59,7 +71,7 @@ class Shelf:
         )
         try:
             if self.keeps_trace and held.issuperset(map(id, mutable)):
-                data = self._surroundings.places + portable.dumps(program, objects)
+                data = self._places + portable.dumps(program, objects)
         except Exception as error:
             logger.debug("%s will be traced in each process: %s", program.trace.name, error)
         if data or not self.was_compiled:

@@ -11,6 +11,9 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import logging
+import os
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -18,16 +21,21 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend.calls import is_foreign
+from tracejit.frontend.classes import in_class, is_immutable
 from tracejit.frontend.examples import MAX_TUPLE, is_singleton
+from tracejit.frontend.symbolic import is_literal
 from tracejit.numpy_internals import ALIGNED, CONTIGUITY, WRITEABLE
 from tracejit.runtime import wrapper
 from tracejit.runtime.signals import Arguments, Keywords
+
+logger = logging.getLogger("tracejit")
 
 _MAX_OBJECTS = 3_000
 #: A trace may be specialised on a number or a size up to this.
 _SMALL = 16
 #: Only the start of a longer list or dict is looked at.
 _MAX_ITEMS = 8
+_STDLIB = os.path.dirname(os.__file__)
 _FLAGS = CONTIGUITY | ALIGNED | WRITEABLE
 _PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
@@ -41,6 +49,9 @@ _PARTS: dict[type, tuple[str, ...]] = {
 }
 #: Entries of a class that say nothing of how its instances behave.
 _OF_NO_ACCOUNT = frozenset({"__doc__", "__annotations__", "__firstlineno__"})
+#: The last tells `np.s_` from `np.index_exp`.
+_TELLING = ("__module__", "__qualname__", "__name__", "maketuple")
+_MEDDLING = ("__eq__", "__hash__", "__getattribute__")
 _CODE_FIELDS = (
     "co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_argcount",
     "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_qualname", "co_exceptiontable",
@@ -64,7 +75,8 @@ def survey(function: types.FunctionType, args: Arguments, kwargs: Keywords) -> S
     walk = _Walk(function)
     try:
         walk.run([function, tuple(args), *kwargs, *kwargs.values()])
-    except (_Unsuitable, RuntimeError):  # Another thread may be changing a dict.
+    except Exception as error:  # It costs only the cache, whatever the cause.
+        logger.debug("%s will be traced in each process: %r", function.__name__, error)
         return None
     digest, places = (
         hashlib.sha256(repr(part).encode(errors="backslashreplace")) for part in walk.record
@@ -82,8 +94,27 @@ def identify(value: Any) -> tuple[Any, ...]:
         return (vars(value).get("__name__"),)
     if issubclass(cls, type):
         return _class_name(value), _class_name(cls)
-    names = (getattr(value, name, None) for name in ("__module__", "__qualname__", "__name__"))
+    names = (getattr(value, name, None) for name in _TELLING)
     return _class_name(cls), *names, value.types if cls is np.ufunc else None
+
+
+def is_library_class(cls: type) -> bool:
+    """Whether its name says all about it. A class of the user's may claim any module."""
+    module = sys.modules.get(name := cls.__module__) if type(cls.__module__) is str else None
+    if is_immutable(cls):
+        return True
+    if type(module) is not types.ModuleType or not is_foreign(name):
+        return False
+    is_standard = name.partition(".")[0] in sys.stdlib_module_names
+    is_in_place = not is_standard or vars(module).get("__file__", _STDLIB).startswith(_STDLIB)
+    return is_in_place and vars(module).get(cls.__qualname__) is cls
+
+
+def _exactly(value: Any) -> str:
+    """For the few values that the tracer takes for constants, with no guard."""
+    if not is_literal(value):
+        raise _Unsuitable("it has a default that is no literal")
+    return repr(value)
 
 
 def _class_name(cls: type) -> str:
@@ -114,7 +145,7 @@ def _attributes(instance: Any) -> Any:
 
 class _Walk:
     def __init__(self, root: types.FunctionType) -> None:
-        self._facts: list[Any] = []
+        self._facts: list[Any] = [np.get_printoptions()["legacy"]]
         self._places: list[Any] = []
         self.record = self._facts, self._places
         self.objects: list[Any] = [root]
@@ -126,7 +157,7 @@ class _Walk:
         self._pending = roots
         for value in roots:
             if len(roots) > _MAX_OBJECTS:
-                raise _Unsuitable
+                raise _Unsuitable(f"it reaches more than {_MAX_OBJECTS} objects")
             self._facts.append(self._describe(value))
 
     def _is_new(self, value: Any) -> bool:
@@ -136,6 +167,10 @@ class _Walk:
 
     def _describe(self, value: Any) -> Any:
         cls = type(value)
+        if type(cls) is not type and any(
+            type(in_class(type(cls), name)) is types.FunctionType for name in _MEDDLING
+        ):
+            raise _Unsuitable("it reaches a metaclass that could notice")
         if cls is int:
             return _rough(value)
         if value is None or cls is bool or (cls is str and len(value) < 200):
@@ -149,22 +184,24 @@ class _Walk:
         if not self._is_new(value):
             return None
         if value is frozenset:  # The order of its items differs from process to process.
-            raise _Unsuitable
+            raise _Unsuitable("it makes a frozenset")
         if cls is types.FunctionType:
             return self._function(value)
         if not is_singleton(value):
-            return self._instance(value)
+            self._instance(value)
+            return None
         self.objects.append(value)
         if cls is types.CodeType:
             return self._code(value)
         if issubclass(cls, type):
             return self._class(value)
         if issubclass(cls, np.dtype):
-            return repr(value)
+            return repr(value), repr(value.metadata)
         if issubclass(cls, enum.Enum) or cls is types.UnionType:
-            return self._instance(value)
-        if not is_foreign(cls.__module__):  # A module of a class of the user's.
-            raise _Unsuitable
+            self._instance(value)
+            return int.__repr__(value) if issubclass(cls, int) else None
+        if issubclass(cls, types.ModuleType) and cls is not types.ModuleType:
+            raise _Unsuitable("it reaches a module that may load when it is looked at")
         return identify(value)
 
     def _container(self, value: Any, cls: type) -> Any:
@@ -184,7 +221,7 @@ class _Walk:
     def _function(self, function: types.FunctionType) -> Any:
         home, code, scope = _home(function), function.__code__, function.__globals__
         if home.startswith("tracejit.autodiff"):
-            raise _Unsuitable
+            raise _Unsuitable("it uses gradients or Variables")
         if code is wrapper.CODE:
             self._pending += code, vars(function).get("__wrapped__")
             return "jitted"
@@ -215,28 +252,26 @@ class _Walk:
                     self._namespace(vars(value), names, opened)
 
     def _class(self, cls: type) -> Any:
-        module = type.__getattribute__(cls, "__module__")
-        if type(module) is not str or module.startswith("tracejit"):
-            raise _Unsuitable
-        if not is_foreign(module):
-            entries = type.__getattribute__(cls, "__dict__")
-            self._pending += type(cls), type.__getattribute__(cls, "__bases__")
-            self._facts += entries
-            self._pending += (x for name, x in entries.items() if name not in _OF_NO_ACCOUNT)
+        if str(cls.__module__).startswith("tracejit"):
+            raise _Unsuitable("it uses gradients or Variables")
+        if not is_library_class(cls):
+            self._pending += type(cls), cls.__bases__
+            self._facts += vars(cls)
+            self._pending += (x for name, x in vars(cls).items() if name not in _OF_NO_ACCOUNT)
+        if issubclass(cls, tuple) and "_fields" in vars(cls):
+            self._facts.append(_exactly(getattr(cls.__new__, "__defaults__", None)))
         return identify(cls)
 
-    def _instance(self, value: Any) -> Any:
+    def _instance(self, value: Any) -> None:
         cls = type(value)
-        parts = next((names for base, names in _PARTS.items() if issubclass(cls, base)), ())
-        if type(value) is wrapper.Alias:
+        if cls is wrapper.Alias:
             self._pending.append(value.func)
             self.objects.append(cls)
-            return "alias"
+            return
         self._pending.append(cls)
-        if is_foreign(type.__getattribute__(cls, "__module__")):
-            self._pending += (getattr(value, name) for name in parts)
         if issubclass(cls, tuple):
             self._pending.append(tuple(tuple.__iter__(value)))
-        if not is_foreign(cls.__module__) or cls is types.SimpleNamespace:
+        if cls is types.SimpleNamespace or not is_library_class(cls):
             self._pending.append(_attributes(value))
-        return None
+        else:
+            self._pending += (getattr(value, name) for name in _PARTS.get(cls, ()))
