@@ -250,3 +250,22 @@ def test_invariant_work_leaves_a_loop_unless_it_could_invent_a_warning():
     assert np.log in functions
     assert not functions & {np.maximum, np.exp}
     compare(damped, (*args, 4), (args[0], args[1] - 2, 0), rtol=1e-13)
+
+
+def test_small_nests_stay_on_one_thread_beside_serial_ones():
+    def alone(u, v, steps):
+        for _ in range(steps):
+            v[1:-1] = (u[2:] + u[:-2]) / u[1:-1] / 2
+            u[1:-1] = (v[2:] + v[:-2]) / v[1:-1] / 2
+
+    def with_a_copy(u, v, steps):
+        for _ in range(steps):
+            v[1:-1] = (u[2:] + u[:-2]) / u[1:-1] / 2
+            u[:] = v
+
+    def grains(function):
+        kernel = lowered(function, noise(12_000), noise(12_000), 3)
+        compare(function, (noise(12_000), noise(12_000), 3))
+        return max(x.inputs[1] for x in nodes(kernel, Op.MAP) if x.fn == "task_count")
+
+    assert grains(with_a_copy) > grains(alone)

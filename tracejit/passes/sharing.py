@@ -60,11 +60,15 @@ class SharedNest(Nest):
                 self.partials[statement] = self._allocate(
                     statement, tasks, spread.get(statement, 1)
                 )
+        start = len(writer.body)
         with self._each_task(tasks, outermost) if threaded else contextlib.nullcontext():
             for statement in spread:
                 if statement in self.partials:
                     self._clear(statement)
             self.write_items([*begins, top, *(step for step in around if step not in begins)])
+        for loop in [node for node in writer.body[start:] if node.op is Op.LOOP][:1]:
+            counter = tasks.atom.node if isinstance(tasks, Poly) and tasks.atom else None
+            loop.attrs.update(work=estimate(work), tasks=counter)
         for statement, partials in self.partials.items():
             writer.origin = statement.origin
             combine = self._combine_spread if statement.is_spread else self._combine
