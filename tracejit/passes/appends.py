@@ -26,7 +26,7 @@ def make_appends_native(body: list[Node]) -> None:
             tuples.update([item] if is_tuple else ())
             results[node.result] = None
             node.op, node.fn, node.inputs, node.results = Op.APPEND, None, [target, *items], []
-            node.attrs, node.snapshot = {"tuple": is_tuple, "visible": True}, None
+            node.attrs, node.snapshot = {"tuple": is_tuple, "visible": True, "effect": True}, None
     replace_values(body, results)
     if tuples := tuples - {x for node in walk(body) for x in (*node.reads(), *node.recalls())}:
         for region in (body, *(node.body for node in walk(body))):

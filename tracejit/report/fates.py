@@ -101,7 +101,7 @@ class Fates:
             return None
         if node.op is Op.LOOP:
             return Fate("python", "loop in Python")
-        if node.op is Op.PYTHON and node.attrs.get("effect"):
+        if node.attrs.get("effect"):
             return Fate("python", "effect in Python")
         if callee(node) is not None or any(map(is_array, (*node.inputs, *node.results))):
             return None if node.attrs.get("removable") else Fate("library", "library call")

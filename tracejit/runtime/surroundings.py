@@ -16,7 +16,7 @@ import os
 import sys
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -235,7 +235,7 @@ class _Walk:
             except ValueError:
                 self._pending.append(...)
         names = list(dict.fromkeys(_names_in(code)))
-        for namespace in (scope, function.__builtins__):  # type: ignore[attr-defined]
+        for namespace in (scope, cast(Any, function).__builtins__):
             self._namespace(namespace, names, set())
         return home, function.__module__, function.__name__, function.__qualname__
 
