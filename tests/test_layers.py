@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "tracejit"
-SHARED = {"ir", "reasons", "float_errors", "numpy_internals"}
+SHARED = {"ir", "reasons", "float_errors", "numpy_internals", "openblas"}
 #: What each part may import, besides itself.
 ALLOWED = {
-    "ir": {"numpy_internals"},
+    "ir": {"numpy_internals", "openblas"},
     "ops": SHARED,
     "frontend": SHARED | {"ops"},
     "passes": SHARED | {"ops"},

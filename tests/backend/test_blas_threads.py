@@ -2,12 +2,17 @@
 
 import numpy as np
 import pytest
+from kernels.harness import compare, lowered, nodes, noise
 from scripts import python, write_script
 
-from tracejit.backend.support import blas_threads
+from tracejit import openblas
+from tracejit.ir.nodes import Op
 
 BLAS = np.show_config("dicts")["Build Dependencies"]["blas"]["name"]
 pytestmark = pytest.mark.skipif(BLAS != "scipy-openblas", reason="NumPy has another BLAS")
+on_borrowed_threads = pytest.mark.skipif(
+    not getattr(openblas.entry_points(), "launch", None), reason="BLAS computes the products itself"
+)
 
 PROGRAM = """
     import os, threading, warnings
@@ -25,9 +30,25 @@ def run(tmp_path, source, threads="2"):
 
 
 def test_the_entry_points_are_found():
-    assert blas_threads.entry_points()
+    found = openblas.entry_points()
+    assert found.count() >= 1
+    assert found.launch or np.lib.NumpyVersion(np.__version__) >= "2.5.0"
 
 
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_blas_that_will_not_lend_its_threads_gets_the_products(monkeypatch, keeps):
+    def both_ways(a, x, steps):
+        for _ in range(steps):
+            x = (a @ x) @ a / 1e6
+        return x
+
+    monkeypatch.setattr(openblas, "keeps_its_cores", lambda: keeps)
+    a, x = noise(900, 700), noise(700)
+    assert len(nodes(lowered(both_ways, a, x, 2), Op.ROUTINE)) == 2 * keeps
+    compare(both_ways, (a, x, 2), (a[:3, :1].copy(), x[:1], 1), rtol=1e-12, cache=False)
+
+
+@on_borrowed_threads
 @pytest.mark.parametrize("threads", ["1", "2"])
 def test_results_and_warnings_do_not_depend_on_whose_threads_run(tmp_path, threads):
     source = """
@@ -41,6 +62,7 @@ def test_results_and_warnings_do_not_depend_on_whose_threads_run(tmp_path, threa
     assert run(tmp_path, source, threads) == "21 overflow\n"
 
 
+@on_borrowed_threads
 def test_forks_and_other_threads_products_during_such_kernels(tmp_path):
     source = """
     def calls(function):

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.ir.expressions import example_of
-from tracejit.ir.nodes import Op
+from tracejit import openblas
+from tracejit.ir.expressions import estimate, example_of
+from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.poly import Index
 from tracejit.ir.values import Array, Operand, Value, is_array, shape_of
 from tracejit.numpy_internals import LINALG
@@ -48,6 +49,15 @@ def _small(rec: Recorder, *sizes: Index) -> bool:
     return all(facts.assumed(rec, _SMALL - size) for size in sizes)
 
 
+def _is_left_to_blas(matrix: Value) -> bool:
+    """Our own loops would run beside BLAS's spinning threads, on fewer cores than it has."""
+    kind = matrix.type
+    is_plain = kind.ndim == 2 and kind.dtype.char in "fd" and kind.is_dense(kind.order)
+    is_stored = root_of(matrix).node.op is not Op.MAP  # An expression gains more from fusion.
+    is_large = estimate(kind.size) >= openblas.THREADED_FROM
+    return is_plain and is_stored and is_large and openblas.keeps_its_cores()
+
+
 @primitive(np.matmul)
 def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
     if out is not None:
@@ -65,6 +75,13 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
     inner = b.type.shape[max(b.type.ndim - 2, 0)]
     facts.ensure_equal(rec, a.type.shape[-1], inner, "the shapes of a product do not align")
     a, b = rec.settle(a), rec.settle(b)
+    if b.type.ndim == 1 and _is_left_to_blas(a):
+        column = _routine(
+            rec, np.matmul, [a, views.expand_dims(rec, b, 1)], [2, 2], [a.type.shape[0], 1]
+        )
+        return rec.call(np.copy, views.view(rec, column, column.type.shape[:1], [views.AXIS[0], 0]))
+    if a.type.ndim == 1 and _is_left_to_blas(b):
+        return matmul(rec, rec.call(np.transpose, b), a)
     if b.type.ndim == 1:
         return _contract(rec, a, b, -1)
     if a.type.ndim == 1:

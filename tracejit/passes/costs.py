@@ -13,11 +13,10 @@ from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.poly import product
 from tracejit.ir.values import is_array, is_dynamic, type_of
 from tracejit.numpy_internals import CLIP
+from tracejit.openblas import THREADED_FROM
 
 MEMORY = 2
 GATHER = 12
-#: From about this many multiplications, OpenBLAS uses its threads.
-_BLAS_SHARES = 500_000
 #: An array with this many elements repays compiling on the first call.
 _LARGE = 50_000
 
@@ -84,7 +83,7 @@ def is_large_product(node: Node) -> bool:
     first = node.inputs[0].type
     sizes = [*first.shape[-2:], *(node.result.type.shape[-1:] if node.op is Op.ROUTINE else ())]
     return (
-        len(sizes) > 1 and first.dtype.char in "fdFD" and estimate(product(sizes)) >= _BLAS_SHARES
+        len(sizes) > 1 and first.dtype.char in "fdFD" and estimate(product(sizes)) >= THREADED_FROM
     )
 
 

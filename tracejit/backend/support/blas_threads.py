@@ -1,8 +1,9 @@
-"""Borrowing OpenBLAS's threads. The only module that knows its interface.
+"""Borrowing OpenBLAS's threads.
 
 They spin for some 100 ms after each call, and would keep our own workers off their cores. So a
 kernel that multiplies large matrices, for which NumPy would have woken them anyway, runs its
-loops on them. With any other BLAS, the pool's own workers serve.
+loops on them. With any other BLAS, or a build that hides the entry point, as NumPy 2.5's does,
+the pool's own workers serve.
 """
 
 from __future__ import annotations
@@ -12,35 +13,20 @@ import functools
 import os
 import time
 
-import numpy as np
-
+from tracejit import openblas
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.support.system import acquire, process_state, release, update
 
 _STATE = "tracejit.blas"
 _LAUNCH, _COUNT, _IN_USE, _FORKING = range(0, 32, 8)
-_SPELLINGS = ("scipy_openblas_{}64_", "scipy_openblas_{}", "openblas_{}64_", "openblas_{}")
-_USES_PTHREADS = 1
-
-
-def entry_points() -> tuple[int, int] | None:
-    """The addresses of `gotoblas_pthread` and `openblas_get_num_threads`, in NumPy's BLAS."""
-    try:
-        # Looking in NumPy's extension module also searches the libraries that it needs.
-        library = ctypes.CDLL(np.empty.__self__.__file__)  # type: ignore[attr-defined]
-        spelling = next(x for x in _SPELLINGS if hasattr(library, x.format("get_parallel")))
-        if library[spelling.format("get_parallel")]() != _USES_PTHREADS:
-            return None
-        launch, count = library["gotoblas_pthread"], library[spelling.format("get_num_threads")]
-    except (AttributeError, OSError, StopIteration):
-        return None
-    return ctypes.c_size_t.from_buffer(launch).value, ctypes.c_size_t.from_buffer(count).value
 
 
 @functools.cache
 def create_state() -> None:
     words = (ctypes.c_int64 * 4).from_address(process_state(_STATE, 32))
-    words[_LAUNCH // 8], words[_COUNT // 8] = entry_points() or (0, 0)
+    if (found := openblas.entry_points()) and found.launch:
+        for word, function in ((_LAUNCH, found.launch), (_COUNT, found.count)):
+            words[word // 8] = ctypes.c_size_t.from_buffer(function).value
 
     def before_fork() -> None:
         """OpenBLAS stops its threads at a fork, and would drop a job that they had been given."""
