@@ -27,6 +27,9 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "semantics"))
 from check import compare
 from marks import Exact, Raised, attempt
 
+#: A call, with what the plain function did and the warnings that it gave.
+Expected = tuple[Call, dict[str, Any], set[str]]
+
 
 class Verdict(NamedTuple):
     #: Empty if all is well. Shrinking keeps it the same.
@@ -101,14 +104,21 @@ def _kinds(messages: set[str]) -> set[str]:
     return {message.partition(" encountered")[0] for message in messages}
 
 
-def _differences(program: Program, jitted: Any, namespace: dict[str, Any]) -> Iterator[tuple]:
+def _plain_calls(program: Program) -> Iterator[Expected]:
     plain = load(program)
     for call in program.calls:
-        want, expected = _observe(plain["f"], plain, program, call)
-        if "invalid value encountered in cast" in expected:
+        want, warned = _observe(plain["f"], plain, program, call)
+        if "invalid value encountered in cast" in warned:
             return  # The result of such a cast is not defined.
         if isinstance(want["result"], Raised) and want["result"].name.endswith("MemoryError"):
             return
+        yield call, want, warned
+
+
+def _differences(
+    program: Program, calls: list[Expected], jitted: Any, namespace: dict[str, Any]
+) -> Iterator[tuple]:
+    for call, want, expected in calls:
         got, warned = _observe(jitted, namespace, program, call)
         is_large = max(call.n, 1) * max(call.m, 1) * call.k >= 4096
         for kind, text in compare(want, got, ""):
@@ -119,11 +129,11 @@ def _differences(program: Program, jitted: Any, namespace: dict[str, Any]) -> It
             yield f"invented {kind}", f"{call}: {warned}, but NumPy gives {expected}"
 
 
-def _run(program: Program) -> Verdict:
+def _run(program: Program, calls: list[Expected]) -> Verdict:
     namespace = load(program)
     jitted = tracejit.jit(namespace["f"], hot=0)
     with logged_faults() as faults:
-        difference = next(_differences(program, jitted, namespace), None)
+        difference = next(_differences(program, calls, jitted, namespace), None)
     kind, text = difference or next(iter(faults), ("", ""))
     stats = jitted.stats()
     reasons = tuple(reason for row in stats.rows for reason in row.reasons)
@@ -135,8 +145,9 @@ def judge(program: Program) -> Verdict:
 
     Last, a fresh copy of the function takes its traces from the disk cache.
     """
+    calls = list(_plain_calls(program))
     with mock.patch.dict(os.environ, TRACEJIT_INTERPRET="1"):
-        evaluated = _run(program)
+        evaluated = _run(program, calls)
     if evaluated.kind:
         return evaluated._replace(kind=f"evaluated: {evaluated.kind}")
     with (
@@ -144,7 +155,7 @@ def judge(program: Program) -> Verdict:
         mock.patch.dict(os.environ, TRACEJIT_CACHE_DIR=folder),
         mock.patch.object(compiler, "optimise", _optimise_verified),
     ):
-        compiled = _run(program)
-        if compiled.kind or not (stored := _run(program)).kind:
+        compiled = _run(program, calls)
+        if compiled.kind or not (stored := _run(program, calls)).kind:
             return compiled
     return stored._replace(kind=f"stored: {stored.kind}")

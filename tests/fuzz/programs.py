@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import mmap
 from typing import NamedTuple
@@ -59,7 +60,10 @@ def guarded(count: int, dtype: np.dtype, at_end: bool) -> np.ndarray:
     return np.frombuffer(memory, dtype, count, page + (inner - size) * at_end)
 
 
-def _values(parameter: Parameter, count: int, call: Call, rng: np.random.Generator) -> np.ndarray:
+# One program's worth: each of its calls is made several times.
+@functools.lru_cache(32)
+def _values(parameter: Parameter, count: int, call: Call) -> np.ndarray:
+    rng = np.random.default_rng([call.seed, *parameter.name.encode()])
     dtype, fill = np.dtype(parameter.dtype), parameter.fill
     if len(fill) == 1:
         size = getattr(call, fill)
@@ -101,9 +105,8 @@ def arguments(parameters: tuple[Parameter, ...], call: Call) -> tuple[dict, list
     values, memories = {}, {}
     for parameter in parameters:
         name, dtype, axes, layout, _ = parameter
-        rng = np.random.default_rng([call.seed, *name.encode()])
         if not axes:
-            number = _values(parameter, 1, call, rng)[0]
+            number = _values(parameter, 1, call)[0]
             values[name] = number.item() if dtype in ("int", "float") else number
             continue
         shape = [getattr(call, axis) for axis in axes]
@@ -114,6 +117,6 @@ def arguments(parameters: tuple[Parameter, ...], call: Call) -> tuple[dict, list
             memory = memories[key][int(call.sharing == "shifted") :]
         else:
             memory = memories[key] = guarded(count, np.dtype(dtype), call.seed % 3 > 0)
-            memory[:] = _values(parameter, count, call, rng)
+            memory[:] = _values(parameter, count, call)
         values[name] = _lay_out(memory, shape, layout)
     return values, list(memories.values())

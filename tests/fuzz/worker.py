@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import resource
 from collections.abc import Callable
@@ -17,6 +18,7 @@ _MEMORY = 3 << 30
 def _serve(pipe: Connection, judge: Judge) -> None:
     # A program may ask for a square of its longest axis. It is then refused, and not killed.
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
+    gc.set_threshold(50_000)  # Tracing makes many small objects.
     while True:
         try:
             program = pipe.recv()
