@@ -9,22 +9,18 @@ from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, walk
 from tracejit.ir.poly import atoms
 from tracejit.ir.values import AXES, Value, is_array
+from tracejit.passes.costs import likely_trips
 from tracejit.passes.materialise import Plan
 
 #: Each element must be read this often, on average.
 _MIN_READS = 6
-#: The trips that a `while` loop is taken to make.
-WHILE_TRIPS = 8
 
 
 def _reads(body: Sequence[Node], trips: int) -> Iterator[tuple[Value, int]]:
     """Each array operand of an array op, with the number of elements likely to be read."""
     for node in body:
         if node.op is Op.LOOP:
-            count = node.inputs[0]
-            yield from _reads(
-                node.body, trips * (WHILE_TRIPS if count is None else estimate(count))
-            )
+            yield from _reads(node.body, trips * likely_trips(node))
         elif node.op not in (*VIEWS, Op.LOAD, Op.JUMP):
             yield from ((x, trips * estimate(x.type.size)) for x in node.inputs if is_array(x))
             yield from _reads(node.body, trips)

@@ -19,6 +19,8 @@ MEMORY = 2
 GATHER = 12
 #: An array with this many elements repays compiling on the first call.
 _LARGE = 50_000
+#: The trips that a loop is taken to make, where the example does not tell.
+_WHILE_TRIPS, _UNKNOWN_TRIPS = 8, 32
 
 _QUIET = frozenset({
     np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal, np.negative,
@@ -43,6 +45,11 @@ def cost(node: Node) -> int:
     if fn is np.power and not is_dynamic(node.inputs[1]) and node.inputs[1] in (2, 3):
         return 2 * parts
     return (8 if fn in _DIVISIONS or fn is np.sqrt else 30) * parts
+
+
+def likely_trips(loop: Node) -> int:
+    count = loop.inputs[0]
+    return _WHILE_TRIPS if count is None else estimate(count, _UNKNOWN_TRIPS)
 
 
 def flags_of(node: Node) -> int:

@@ -14,7 +14,7 @@ from tracejit.passes.aliasing import Access, Aliases, through_views
 from tracejit.passes.buffers import Buffers
 from tracejit.passes.columns import read_by_column
 from tracejit.passes.fusion import Item, Level, Plain, Schedule, Step
-from tracejit.passes.locality import coarsen_mixed_loops
+from tracejit.passes.locality import keep_rows_on_their_cores
 from tracejit.passes.materialise import Plan, is_expression
 from tracejit.passes.nests import Nest
 from tracejit.passes.parallel import parallelise
@@ -50,7 +50,7 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowe
     aliases = Aliases(kernel.body, inputs_overlap)
     plan = Plan(kernel.body, kernel.results, aliases)
     body = _Lowering(plan, vector_bytes).region(kernel.body, depth=0)
-    coarsen_mixed_loops(body)
+    keep_rows_on_their_cores(body, aliases)
     parallelise(body, aliases, vector_bytes)
     carry_stored_elements(body, aliases)
     reuse_temporaries(body, kernel.results, aliases)

@@ -13,7 +13,6 @@ from tracejit.ir.poly import Poly, atoms, dot, interval, split
 from tracejit.ir.values import AXES, INT, Value, is_array, type_of, values_in
 from tracejit.passes import costs
 from tracejit.passes.aliasing import Access, Aliases, in_step, through_views
-from tracejit.passes.columns import WHILE_TRIPS
 from tracejit.passes.writer import GRAIN, Writer
 
 #: What a scalar op costs, against one on a lane of a vector.
@@ -103,8 +102,7 @@ def _work(body: Sequence[Node], lanes: int = 1) -> int:
     total = 0
     for node in body:
         if node.op is Op.LOOP:
-            trips = WHILE_TRIPS if node.inputs[0] is None else estimate(node.inputs[0], 32)
-            total += trips * _work(node.body, node.attrs.get("lanes", lanes)) + 50
+            total += costs.likely_trips(node) * _work(node.body, node.attrs.get("lanes", lanes)) + 50
         elif node.op is Op.ROUTINE:
             total += 5000
         else:

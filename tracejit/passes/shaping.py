@@ -188,6 +188,12 @@ def strided_accesses(level: Level, depth: int, shape: Shape) -> int:
     return sum(_slope(offset_of(access, shape), depth) not in (0, 1) for access in _accesses(level))
 
 
+def columns_of(top: Level, shape: Shape) -> list[Value]:
+    """The arrays in which each iteration of an outermost loop touches another cache line."""
+    steps = {x.array: estimate(_slope(offset_of(x, shape), 0)) for x in _accesses(top)}
+    return [array for array, step in steps.items() if step * array.type.dtype.itemsize >= 64]
+
+
 def _slides(level: Level, depth: int, shape: Shape) -> bool:
     """Whether its inner loops only reduce, over elements that lie beside the next iteration's."""
     inner = [statement for loop in inner_levels(level) for statement in loop.statements]

@@ -8,12 +8,20 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Op
+from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, Poly, product
 from tracejit.ir.values import INT, Array, Scalar, Value, is_array
 from tracejit.passes.fusion import SHORT_LOOP, Level, Step
+from tracejit.passes.locality import Footprint
 from tracejit.passes.nests import Nest
-from tracejit.passes.shaping import inner_levels, outermost_loop, private_type, work_of
+from tracejit.passes.shaping import (
+    Shape,
+    columns_of,
+    inner_levels,
+    outermost_loop,
+    private_type,
+    work_of,
+)
 from tracejit.passes.statements import Statement
 from tracejit.passes.writer import GRAIN, identity
 
@@ -27,6 +35,17 @@ def _flat(array: Value, first: Index, flat: Index) -> list[Index]:
     """The index of an element of a dense array, with all but its first axis numbered as one."""
     inner = array.type.order[-1]
     return [flat if k == inner else first if k == 0 else 0 for k in range(array.type.ndim)]
+
+
+def _footprint(top: Level, shape: Shape, counter: Node | None) -> Footprint:
+    depth = outermost_loop(top, shape)[1]
+    steps = list(top.steps())
+    return Footprint(
+        estimate(work_of(top)),
+        counter,
+        written=[x.array for step in steps for x in step.writes if is_array(x.array)],
+        columns=[] if depth or inner_levels(top) else columns_of(top, shape),
+    )
 
 
 class SharedNest(Nest):
@@ -68,7 +87,7 @@ class SharedNest(Nest):
             self.write_items([*begins, top, *(step for step in around if step not in begins)])
         for loop in [node for node in writer.body[start:] if node.op is Op.LOOP][:1]:
             counter = tasks.atom.node if isinstance(tasks, Poly) and tasks.atom else None
-            loop.attrs.update(work=estimate(work), tasks=counter)
+            loop.attrs["footprint"] = _footprint(top, self.shape, counter)
         for statement, partials in self.partials.items():
             writer.origin = statement.origin
             combine = self._combine_spread if statement.is_spread else self._combine
