@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tracejit.autodiff.derivatives import STEPS
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.leaks import Flow, carriers, leaks
+from tracejit.ir import forms
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, passed, walk
 from tracejit.ir.values import Object, Operand, Value
 
@@ -77,8 +78,7 @@ def _check_node(node: Node, values: Sequence[Value]) -> None:
 
 
 def _python_on_path(node: Node) -> str:
-    is_call = len(node.inputs) > 1 and node.fn.startswith("{0}(")
-    callee = node.inputs[1] if is_call else None
+    callee = node.inputs[1] if forms.is_call(node, positional=1) else None
     name = callee.label if type(callee) is Value else getattr(callee, "__name__", "")
     if name:
         return (

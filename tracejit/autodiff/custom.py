@@ -17,6 +17,7 @@ from tracejit.autodiff.replay import is_unrepeatable
 from tracejit.frontend import calls, opaque, sequences
 from tracejit.frontend.state import DECLINED, Tracer, Unreachable, attempt
 from tracejit.frontend.symbolic import Sym, class_of
+from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.values import Array, Scalar, Value, is_array, is_numeric, shape_of, type_of
 from tracejit.ops import creation, views
@@ -181,7 +182,7 @@ def _python_rule(t: Tracer, rule: Sym, upstream: Value, args: tuple[Sym, ...]) -
     region, real = Node(Op.BLOCK), [x for x in args if _is_real(x)]
     inputs = [_run_rule, rule, t.where, tuple(map(_is_real, args)), upstream, *real]
     with t.inside(region):
-        source = opaque.call_source(len(inputs) - 1)
+        source = forms.call(len(inputs) - 1)
         node = t.emit(Op.PYTHON, inputs, source, effect=False, unpack=True)
         for x in real:
             kind = Array.dense(x.type.dtype, x.type.shape) if is_array(x) else Scalar(x.type.dtype)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tracejit.autodiff import emit
 from tracejit.autodiff.memory import defined_in
+from tracejit.ir import forms
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, replace_values, replaced, root_of, walk
 from tracejit.ir.poly import Index, atoms
 from tracejit.ir.values import (
@@ -63,7 +64,7 @@ class History:
             if not self._is_dense:
                 kept = emit.fresh(rec, value) if is_array(value) else value.operand
                 inputs = [self.store, index, kept]
-                rec.emit(Op.PYTHON, inputs, "{}[{}] = {}", effect=True).snapshot = None
+                rec.emit(Op.PYTHON, inputs, forms.SET_ITEM, effect=True).snapshot = None
             elif is_array(value):
                 emit.write(rec, Op.ASSIGN, [emit.row(rec, self.store, index), value])
             else:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tracejit.frontend.library_calls import generator_class
+from tracejit.ir import forms
 from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
 from tracejit.ir.values import Object, Operand, Value, is_array
 
@@ -46,11 +47,11 @@ def _reports(node: Node) -> bool:
 def _place_of(node: Node) -> Any:
     """Where a plain assignment or `append` puts its last operand; None for anything else."""
     is_setattr = any(x is setattr or x is object.__setattr__ for x in node.inputs[1:2])
-    if node.fn.startswith("{0}(") or is_array(node.inputs[0]):
+    if forms.is_call(node) or is_array(node.inputs[0]):
         return None
-    if is_setattr or node.fn in ("{}[{}] = {}", "{}.append({})"):
+    if is_setattr or node.fn in (forms.SET_ITEM, forms.APPEND):
         return node.inputs[-2] if type(node.inputs[-2]) is str else _AN_ITEM
-    return "cell_contents" if node.fn == "{}.cell_contents = {}" else None
+    return "cell_contents" if node.fn == forms.SET_CELL else None
 
 
 def is_opaque(node: Node) -> bool:

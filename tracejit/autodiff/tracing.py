@@ -23,6 +23,7 @@ from tracejit.frontend import attributes, calls, lowered_calls, outside, sequenc
 from tracejit.frontend.examples import UNKNOWN
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Mixed, Sym, class_of
+from tracejit.ir import forms
 from tracejit.ir.nodes import VIEWS, Location, Node, Op, root_of, walk
 from tracejit.ir.values import (
     Array,
@@ -152,7 +153,7 @@ def _buffers(t: Tracer, variable: Value, nodes: Sequence[Node], output: Operand)
                 )
             same = outside.example(other) is example
             newer, older = sorted((variable, other), key=lambda x: -x.since)
-            test = "{} is {}" if same else "{} is not {}"
+            test = forms.IDENTITY if same else "{} is not {}"
             outside.test(t, newer, outside.NOTHING, test, older)
             if not same:
                 continue

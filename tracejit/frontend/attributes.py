@@ -38,6 +38,7 @@ from tracejit.frontend.symbolic import (
     reachable,
 )
 from tracejit.frontend.templates import identical
+from tracejit.ir import forms
 from tracejit.ir.nodes import Op, walk
 from tracejit.ir.poly import product
 from tracejit.ir.values import Value, is_array, is_numeric, key_of, shape_of, type_of
@@ -385,7 +386,7 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     elif is_array(base) and name != "flat" and base.type.dtype.kind == "c":
         t.call(operator.setitem, load(t, base, name), ..., value)
     elif _is_plain_global(base, name):
-        write(t, vars(base), name, ("{}[{}]", name), value, "{}[{}] = {}", name)
+        write(t, vars(base), name, ("{}[{}]", name), value, forms.SET_ITEM, name)
     elif _is_plain_class_variable(base, name):
         write(t, base, name, (_source(name)[0],), value, "setattr({}, {}, {})", name)
     elif cls is None or not (type(base) is Ref or outside.is_object(base)):

@@ -39,6 +39,7 @@ from tracejit.frontend.symbolic import (
     is_concrete,
     is_literal,
 )
+from tracejit.ir import forms
 from tracejit.ir.values import is_array, is_numeric
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -215,7 +216,7 @@ def _namespace(t: Tracer, /, **fields: Sym) -> Sym:
     if t.site not in t.memory.real:
         return t.new(types.SimpleNamespace, Fields.of(fields))
     values = [opaque.real(t, value) for value in fields.values()]
-    source = opaque.call_source(len(values), fields)
+    source = forms.call(len(values), fields)
     t.stored.update(fields)
     return opaque.create(t, types.SimpleNamespace, source, types.SimpleNamespace, *values)
 

@@ -50,6 +50,7 @@ from tracejit.frontend.symbolic import (
     is_concrete,
     is_literal,
 )
+from tracejit.ir import forms
 from tracejit.ir.values import is_array
 from tracejit.ops import elementwise, table
 from tracejit.reasons import Note, ProgramRaises, Reason
@@ -154,7 +155,7 @@ def _call_function(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mappin
     if is_foreign(str(example.__globals__.get("__name__", ""))) and not _is_generated(example):
         if "<locals>" in example.__qualname__:
             return _break(t, function, args, kwargs)
-        outside.test(t, function, outside.NOTHING, "{} is {}", example)
+        outside.test(t, function, outside.NOTHING, forms.IDENTITY, example)
         return _call_constant(t, example, args, kwargs)
     return _inline(t, function, args, kwargs)
 

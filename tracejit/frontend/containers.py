@@ -25,6 +25,7 @@ from tracejit.frontend.symbolic import (
     is_literal,
     parts,
 )
+from tracejit.ir import forms
 from tracejit.ir.expressions import example_of
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import (
@@ -345,7 +346,7 @@ def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
     if type(value) is Value:
         if type(key) is not slice:
             t.stored[value] = item
-        change(t, value, "{}[{}] = {}", key, item)
+        change(t, value, forms.SET_ITEM, key, item)
         if is_key(key):
             for part in outside.each_key(_key(value, key)):
                 t.anchors[part].written[key_of(value), "{}[{}]", key_of(key)] = item

@@ -29,7 +29,7 @@ from tracejit.frontend.symbolic import (
     is_literal,
     reachable,
 )  # fmt: skip
-from tracejit.ir import support
+from tracejit.ir import forms, support
 from tracejit.ir.expressions import example_of
 from tracejit.ir.poly import Poly, atoms
 from tracejit.ir.values import INT, is_array, is_numeric, is_scalar, type_of
@@ -253,6 +253,6 @@ def draw(
     changes = [outside.ITEMS] if name == "shuffle" else []
     method, operands = getattr(cls, name), [receiver, *args, *kwargs.values()]
     if all(map(is_scalar, operands[1:])) and not keeps:  # It never warns, so it needs no stub.
-        source = opaque.call_source(len(operands), kwargs)
+        source = forms.call(len(operands), kwargs)
         return opaque.effect(t, source, [method, *operands], changes, found, keeps=False)
     return opaque.effect_call(t, method, [receiver, *args], kwargs, changes, found, keeps)

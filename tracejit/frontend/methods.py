@@ -21,6 +21,7 @@ from tracejit.frontend.examples import UNKNOWN, Instance
 from tracejit.frontend.lowered_calls import as_arrays, call_primitive, is_valid_call
 from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import Fields, Method, Ref, Sym, assemble, class_of, is_literal
+from tracejit.ir import forms
 from tracejit.ir.values import is_array, is_dynamic, is_numeric, type_of
 from tracejit.ops import numbers
 from tracejit.ops.table import COMPOSITES, PRIMITIVES
@@ -137,7 +138,7 @@ def _of_real(
         args = [sequences.drawn(t, args[0])]
     if name == "append" and len(args) == 1 and not kwargs:
         t.stored[receiver] = args[0]
-        containers.change(t, receiver, "{}.append({})", args[0])
+        containers.change(t, receiver, forms.APPEND, args[0])
         if cls is list:
             t.body[-1].attrs["appends"] = True
         return None
@@ -151,7 +152,7 @@ def _of_real(
         gives_item = name in ("get", "pop", "popleft")
         found = containers.item_example(t, receiver) if gives_item else UNKNOWN
         # These neither warn nor log, so they need no stub to pose as the user's frame.
-        source = opaque.call_source(len(operands) + len(kwargs), kwargs)
+        source = forms.call(len(operands) + len(kwargs), kwargs)
         operands = [function, *(opaque.real(t, x) for x in operands), *kwargs.values()]
         if name in _READING:
             return opaque.pure(t, source, operands, found)

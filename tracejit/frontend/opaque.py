@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import keyword
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -27,6 +26,7 @@ from tracejit.frontend.symbolic import (
     parts,
     reachable,
 )
+from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.values import BOOL, Object, Operand, Value, is_array, is_dynamic, is_numeric
 from tracejit.ops.facts import require
@@ -75,7 +75,7 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
     if source is None:
         maker = snapshots.Maker(value, t.heap)
         operands = [maker, *maker.operands]
-        source = call_source(len(operands) - 1)
+        source = forms.call(len(operands) - 1)
     result = create(t, class_of(value), source, *operands)
     if type(value) is tuple and all(map(is_numeric, value)):
         result.node.attrs["tuple"] = True  # of the node's inputs
@@ -105,21 +105,6 @@ def test(t: Tracer, source: str, *operands: Operand) -> Value:
     return result
 
 
-def call_source(count: int, names: Iterable[str] = ()) -> str:
-    """Source that calls operand 0 with the others, of which the last go by name."""
-    items = [f"{{{k}}}" for k in range(1, count + 1)]
-    names = list(names)
-    for k, name in enumerate(names, count - len(names)):
-        quoted = repr(name).replace("{", "{{").replace("}", "}}")
-        plain = name.isidentifier() and name.isascii() and not _is_reserved(name)
-        items[k] = f"{name}={items[k]}" if plain else f"**{{{{{quoted}: {items[k]}}}}}"
-    return f"{{0}}({', '.join(items)})"
-
-
-def _is_reserved(name: str) -> bool:
-    return keyword.iskeyword(name) or name == "__debug__"
-
-
 def _from_user_frame(t: Tracer, function: Sym, args: Sequence[Sym]) -> list[Sym]:
     """The operands of a call that logging, warnings and tracebacks place at the user's line."""
     frame = next((frame for frame in reversed(t.frames) if not frame.trusted), t.frame)
@@ -140,7 +125,7 @@ def _typed(t: Tracer, node: Node, found: Any) -> Sym:
         return raw
     guard = snapshots.new_guard(t)
     guard.attrs["data"] = True
-    return outside.adopt(t, guard, outside.step(guard, "{}", raw), found, "a result", site)
+    return outside.adopt(t, guard, outside.step(guard, forms.COPY, raw), found, "a result", site)
 
 
 def pure(t: Tracer, source: str, operands: Sequence[Sym], found: Any = UNKNOWN) -> Sym:
@@ -160,7 +145,7 @@ def pure_call(
     t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym], found: Any = UNKNOWN
 ) -> Sym:
     operands = _from_user_frame(t, function, [*args, *kwargs.values()])
-    return pure(t, call_source(len(operands) - 1, kwargs), operands, found)
+    return pure(t, forms.call(len(operands) - 1, kwargs), operands, found)
 
 
 def effect(
@@ -206,7 +191,7 @@ def effect_call(
     keeps: bool = True,
 ) -> Sym:
     operands = _from_user_frame(t, function, [*args, *kwargs.values()])
-    source = call_source(len(operands) - 1, kwargs)
+    source = forms.call(len(operands) - 1, kwargs)
     return effect(t, source, operands, changes, found, keeps=keeps)
 
 
@@ -276,7 +261,7 @@ def next_item(t: Tracer, iterator: Value) -> tuple[Value, Operand]:
     raw = t.body[-1].result
     if t.snapshot is not None and t.snapshot.serial > raw.serial:
         t.snapshot = None
-    return raw, test(t, "{} is {}", raw, Marker.EXHAUSTED)
+    return raw, test(t, forms.IDENTITY, raw, Marker.EXHAUSTED)
 
 
 def typed_item(t: Tracer, raw: Value, found: Any) -> Sym:
@@ -284,7 +269,7 @@ def typed_item(t: Tracer, raw: Value, found: Any) -> Sym:
     t.snapshot = t.snapshot or snapshots.after(t, raw)
     if t.snapshot is None:
         return raw
-    copy = create(t, None, "{}", raw)
+    copy = create(t, None, forms.COPY, raw)
     copy.born = 0
     return _typed(t, copy.node, found)
 

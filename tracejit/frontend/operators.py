@@ -37,6 +37,7 @@ from tracejit.frontend.symbolic import (
     is_concrete,
     is_literal,
 )
+from tracejit.ir import forms
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op
 from tracejit.ir.values import (
@@ -127,7 +128,7 @@ def _is(t: Tracer, left: Sym, right: Sym) -> Operand:
     elif None not in classes and (is_scalar(left) or isinstance(left, Compound | tuple)):
         raise Unsupported(Reason.CONSTRUCT, "the identity of numbers, tuples or methods")
     return opaque.test(
-        t, "{} is {}", opaque.real(t, left, copy=True), opaque.real(t, right, copy=True)
+        t, forms.IDENTITY, opaque.real(t, left, copy=True), opaque.real(t, right, copy=True)
     )
 
 
@@ -175,7 +176,7 @@ def _is_builtin(t: Tracer, container: Sym) -> bool:
 def _text(function: Any) -> Any:
     def convert(t: Tracer, *args: Sym) -> Sym:
         if library_calls.is_data(t, args):
-            return opaque.pure(t, opaque.call_source(len(args)), [function, *args], Instance(str))
+            return opaque.pure(t, forms.call(len(args)), [function, *args], Instance(str))
         # An object's own `__str__` may change anything.
         return opaque.effect_call(t, function, args, {}, [None], Instance(str))
 

@@ -18,6 +18,7 @@ from tracejit.frontend.examples import ANY_BOOL, MODEST, UNKNOWN, Instance, OneO
 from tracejit.frontend.snapshots import new_guard, place_anchors
 from tracejit.frontend.state import Anchor, Tracer
 from tracejit.frontend.symbolic import Bound, Choice, Site, Sym, assemble, class_of
+from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index
 from tracejit.ir.source import ARRAY_TESTS
@@ -199,7 +200,7 @@ def adopt(
         t.fields[raw] = found.fields
         return raw
     if cls is bool or examples.is_singleton(found):
-        expect("{0} is {1} or {0} == {1}" if isinstance(found, np.dtype) else "{} is {}", found)
+        expect("{0} is {1} or {0} == {1}" if isinstance(found, np.dtype) else forms.IDENTITY, found)
         return found
     if cls in (str, bytes) and t.memory.is_steady(site, found[:200], MAX_CONSTANTS):
         expect("type({0}) is {1} and {0} == {2}", cls, found)
@@ -300,7 +301,7 @@ def _array(
     expect(of_class)
     expect(of_dtype_and_rank, dtype, ndim)
     expect(of_flags, mask, flags.num & mask)
-    shape = _sizes(t, guard, "{}.shape", raw, found.shape, 0)
+    shape = _sizes(t, guard, forms.SHAPE, raw, found.shape, 0)
     if ndim > 1 and found.size >= _SOME_SIZE and guard is t.entry:
         last = found.shape[-1]
         if t.memory.is_steady((site, "last axis"), last, 1) and 1 < last <= _SHORT_AXIS:

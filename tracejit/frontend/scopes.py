@@ -13,6 +13,7 @@ from tracejit.frontend.examples import UNKNOWN, example_for
 from tracejit.frontend.outside import CELLS
 from tracejit.frontend.state import Anchor, Frame, Tracer
 from tracejit.frontend.symbolic import UNBOUND, Ref, Sym
+from tracejit.ir import forms
 from tracejit.ir.values import Value
 from tracejit.reasons import ProgramRaises
 
@@ -37,7 +38,7 @@ def load_global(t: Tracer, frame: Frame, name: str) -> Sym:
 
 
 def store_global(t: Tracer, frame: Frame, name: str, value: Sym) -> None:
-    write(t, frame.globals, name, ("{}[{}]", name), value, "{}[{}] = {}", name)
+    write(t, frame.globals, name, ("{}[{}]", name), value, forms.SET_ITEM, name)
 
 
 def new_cell(t: Tracer, name: str, value: Sym) -> Sym:
@@ -45,9 +46,7 @@ def new_cell(t: Tracer, name: str, value: Sym) -> Sym:
     if site not in t.memory.real:
         return t.new(types.CellType, value, site)
     contents = [] if value is UNBOUND else [opaque.real(t, value)]
-    cell = opaque.create(
-        t, types.CellType, opaque.call_source(len(contents)), types.CellType, *contents
-    )
+    cell = opaque.create(t, types.CellType, forms.call(len(contents)), types.CellType, *contents)
     if contents:
         t.stored[cell] = value
         anchor = t.anchor(CELLS)
@@ -77,4 +76,4 @@ def store_cell(t: Tracer, cell: Sym, value: Sym) -> None:
     elif value is UNBOUND:
         opaque.effect(t, "del {}.cell_contents", [cell], [CELLS], target=cell)
     else:
-        write(t, cell, CELLS, ("{}.cell_contents",), value, "{}.cell_contents = {}")
+        write(t, cell, CELLS, ("{}.cell_contents",), value, forms.SET_CELL)

@@ -23,6 +23,7 @@ from tracejit.frontend.symbolic import (
     Sym,
     class_of,
 )
+from tracejit.ir import forms
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op
 from tracejit.ir.poly import Index, Poly
@@ -217,7 +218,7 @@ def make_iterator(
         bound = functools.partial(function, **kwargs) if kwargs else function
         return opaque.unknown_operation(t, bound, *args)
     operands = [function, *(opaque.real(t, arg) for arg in args), *kwargs.values()]
-    source = opaque.call_source(len(operands) - 1, kwargs)
+    source = forms.call(len(operands) - 1, kwargs)
     why = "an iterator could not be made"
     result = t.exiting(Op.PYTHON, operands, source, effect=False, why=why).define(Object(Iterator))
     if wraps:  # Drawing from it changes an older object.

@@ -26,6 +26,7 @@ from tracejit.frontend.symbolic import (
     class_of,
     is_concrete,
 )
+from tracejit.ir import forms
 from tracejit.ir.nodes import Op
 from tracejit.ir.values import (
     Value,
@@ -141,13 +142,13 @@ def _store(t: Tracer, target: Sym, key: Sym, item: Sym) -> None:
         if attempt(t, lambda: resolved(t, lists, lambda pair: lower(*pair))) is not DECLINED:
             return
         if library_calls.is_data(t, operands):
-            opaque.effect(t, "{}[{}] = {}", operands, keeps=False)
+            opaque.effect(t, forms.SET_ITEM, operands, keeps=False)
             return
     elif class_of(target) in (list, dict) and _is_subscripted_plainly(t, target, key):
         containers.setitem(t, target, key, item)
         return
     elif class_of(target) is collections.defaultdict and library_calls.is_data(t, [key]):
-        containers.change(t, target, "{}[{}] = {}", key, item)
+        containers.change(t, target, forms.SET_ITEM, key, item)
         return
     elif method := special_method(t, target, "__setitem__"):
         t.invoke(method, operands, {})

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.ir import forms
 from tracejit.ir.expressions import Speller
 from tracejit.ir.names import Names, printable
 from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, walk
@@ -141,9 +142,9 @@ class Source:
 
     def _assignment(self, node: Node) -> str:
         text = self._speller.expression(node)
-        if node.op in WRITES or node.op is Op.APPEND or _is_statement(node):
+        if node.op in WRITES or node.op is Op.APPEND or forms.is_statement(node):
             return text + "".join(f"; {self._name(result)} = None" for result in node.results)
-        if node.fn == "{}.shape" and len(node.results) == 1 and node.attrs.get("unpack"):
+        if node.fn == forms.SHAPE and len(node.results) == 1 and node.attrs.get("unpack"):
             return f"{self._name(node.result)} = len({self._speller.bare(node.inputs[0])})"
         comma = "," * node.attrs.get("unpack", False)
         return f"{', '.join(map(self._name, node.results))}{comma} = {text}"
@@ -277,10 +278,6 @@ def citation(where: Any) -> str:
     source = linecache.getline(where.file, where.line).strip()
     text = where.place + (f": {source}" if source else "")
     return printable(text)
-
-
-def _is_statement(node: Node) -> bool:
-    return node.op is Op.PYTHON and (node.fn.startswith("del ") or " = {" in node.fn)
 
 
 def _jumps_to(body: Sequence[Node], targets: Sequence[Node]) -> bool:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 
+from tracejit.ir import forms
 from tracejit.ir.expressions import example_of
 from tracejit.ir.names import describe_constant, printable
 from tracejit.ir.nodes import VIEWS, WRITES, Location, Node, Op, Trace, root_of, walk
@@ -125,7 +126,8 @@ class _Drawing:
         found = []
         for value in (value for operand in operands for value in values_in(operand)):
             if value not in self._sources and value in self._read_by_guards:
-                earlier = self._sources.get(value.node.inputs[0]) if value.node.fn == "{}" else None
+                is_copy = value.node.fn == forms.COPY
+                earlier = self._sources.get(value.node.inputs[0]) if is_copy else None
                 self._sources[value] = earlier or (
                     [self._box("  ", _OUTSIDE, value.label, _kind(value))]
                     if value.label and not value.is_size

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend import resume
+from tracejit.ir import forms
 from tracejit.ir.expressions import Speller
 from tracejit.ir.names import describe_constant, printable
 from tracejit.ir.nodes import Node, Op, Trace, walk
@@ -31,7 +32,7 @@ def lookup(number: int) -> Any:
 
 def callee(node: Node) -> Any:
     """What a node calls through a stub that poses as the user's frame, if it does."""
-    if node.op is not Op.PYTHON or not node.fn.startswith("{0}({1}"):
+    if not forms.is_call(node, positional=1):
         return None
     code = getattr(node.inputs[0], "__code__", None)
     return node.inputs[1] if code and code.co_varnames == _STUB_PARAMETERS else None
@@ -40,7 +41,7 @@ def callee(node: Node) -> Any:
 def without_stub(node: Node) -> Node:
     if callee(node) is not None:
         node = copy.copy(node)
-        node.fn = re.sub(r"^\{0\}\(\{1\}(, )?", "{1}(", node.fn)
+        node.fn = forms.without_first_operand(node)
         node.inputs = [None, *node.inputs[1:]]
     return node
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracejit.ir import forms
 from tracejit.ir.expressions import Speller, compute
 from tracejit.ir.names import describe_constant
 from tracejit.ir.nodes import Node, Op, Trace
@@ -105,7 +106,7 @@ def _cause(step: Node, trace: Trace, known: dict[Value, Any]) -> str:
             return f"{_name(value)} is now {known[value]:.3g}, beyond the range that was assumed"
         return f"{_name(value)} was {old}, now {new}" + " with other strides" * (old == new)
     values = list(dict.fromkeys(step.reads()))
-    if step.fn == "{} is {}" and type(first) is Value:
+    if step.fn == forms.IDENTITY and type(first) is Value:
         old, new = describe(last), describe(known[first])
         return f"{_name(first)} was {old}, now {'another ' * (old == new)}{new}"
     changes = [
@@ -152,6 +153,6 @@ def _name(value: Value) -> str:
     """What the user would call a value."""
     if value.label or value.node is None:
         return value.label or "the arguments"
-    if value.node.op is Op.PYTHON and value.node.fn.endswith(".__code__"):
+    if forms.reads_attribute(value.node, "__code__"):
         return "a function's code"
     return f"({_spelled(value.node)})"

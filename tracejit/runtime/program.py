@@ -14,6 +14,7 @@ from tracejit.reasons import Note, Reason
 from tracejit.runtime.kernels import Kernel
 from tracejit.runtime.options import Options
 from tracejit.runtime.shared_calls import share_library_calls
+from tracejit.runtime.sorting import rank_natively
 
 
 class Program:
@@ -23,6 +24,7 @@ class Program:
         self.trace = trace
         optimised = optimise(trace, is_supported)
         share_library_calls(trace.body, options.threads)
+        rank_natively(trace.body, options.cache)
         self.kernels = [Kernel(node, options) for node in optimised.kernels]
         skips_work = optimised.skips_work or any(kernel.skips_work for kernel in self.kernels)
         warning = [kernel for kernel in self.kernels if kernel.may_warn]
@@ -35,8 +37,9 @@ class Program:
 
     def futility(self, options: Options) -> Note | None:
         """Why plain Python would be quicker, if it would and the options leave that to us."""
-        nodes = list(walk(self.trace.body))
-        if options.strict or options.hot is not None or any("observe" in x.attrs for x in nodes):
+        if options.strict or options.hot is not None:
+            return None
+        if any("observe" in node.attrs for node in walk(self.trace.body)):
             return None
         loop = losing_loop(self.trace.body)
         return None if loop is None else Note(Reason.NO_GAIN, "", loop.where, is_fallback=True)

@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 
 from tracejit.backend.threads import default_count
+from tracejit.ir import forms
 from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, walk
 from tracejit.ir.values import is_array
 
 #: A smaller array is done by the time that a thread has started.
@@ -44,12 +45,10 @@ Key = tuple[slice, ...]
 
 def share_library_calls(body: Sequence[Node], threads: int | None) -> None:
     for node in walk(body):
-        is_call = node.op is Op.PYTHON and node.fn.startswith("{0}({1}, {2}")
-        if is_call and not node.attrs["effect"]:
-            function, array = node.inputs[1:3]
-            is_fit = threads != 1 and is_array(array) and _way_to_share(function)
-            if is_fit and array.type.ndim > 1 and estimate(array.type.size) >= _LARGE:
-                node.inputs[1] = Shared(function, threads)
+        function, array = forms.pure_call(node)
+        is_fit = threads != 1 and is_array(array) and _way_to_share(function)
+        if is_fit and array.type.ndim > 1 and estimate(array.type.size) >= _LARGE:
+            node.inputs[1] = Shared(function, threads)
 
 
 def _way_to_share(function: Any) -> Callable[..., Any] | None:
