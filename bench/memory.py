@@ -1,7 +1,7 @@
 """Measure a call's peak memory with Linux's resettable high-water mark of resident pages.
 
-Unlike `tracemalloc`, this sees what native code allocates. Like any measure of one call,
-it leaves out buffers that an engine holds on to between calls.
+Unlike `tracemalloc`, this sees what native code allocates. tracejit's spare blocks are
+freed first, so that they count. Buffers that a peer holds on to between calls do not.
 """
 
 import ctypes
@@ -9,6 +9,8 @@ import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from tracejit.backend.machine import drop_spare_memory
 
 PROCESS = Path("/proc/self")
 RESET_PEAK_RESIDENT_SIZE = "5"
@@ -31,6 +33,7 @@ def peak_bytes(function: Callable[..., Any], arguments: tuple[Any, ...]) -> int 
 def _release_free_memory() -> None:
     # Otherwise the call reuses pages that malloc has kept resident, and seems to need none.
     gc.collect()
+    drop_spare_memory()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 

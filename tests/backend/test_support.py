@@ -151,7 +151,7 @@ def test_scratch_memory_is_aligned_and_traced():
     allocate, free = external("tj_allocate", "ptr", "i64"), external("tj_free", "void", "ptr")
     tracemalloc.start()
     try:
-        for size in 0, 1, 1000, 5 << 20:
+        for size in 0, 1, 1000, 17 << 20:
             block = allocate(size)
             assert block % 64 == 0
             ctypes.memset(block, 1, size)
@@ -168,14 +168,20 @@ def test_a_few_middling_blocks_are_kept_for_reuse():
     allocate, free = external("tj_allocate", "ptr", "i64"), external("tj_free", "void", "ptr")
     tracemalloc.start()
     try:
+        blocks = [allocate(7 << 20) for _ in range(6)]
+        for block in blocks:
+            free(block)
+        assert 28 << 20 <= tracemalloc.get_traced_memory()[0] < 29 << 20
+        machine.drop_spare_memory()
+        assert tracemalloc.get_traced_memory()[0] < 1 << 20
         blocks = [allocate(1 << 20) for _ in range(30)]
         assert len(set(blocks)) == 30
         for block in blocks:
             free(block)
-        assert 8 << 20 <= tracemalloc.get_traced_memory()[0] < 9 << 20
+        assert 16 << 20 <= tracemalloc.get_traced_memory()[0] < 17 << 20
         reused, larger = allocate((1 << 20) - 100), allocate((1 << 20) + 100)
         assert reused == blocks[-1]
-        assert larger not in blocks[-8:]
+        assert larger not in blocks[-16:]
         free(reused)
         free(larger)
     finally:

@@ -20,6 +20,7 @@ from tracejit.backend.target import Target, host, host_features, vector_bytes
 __all__ = [
     "Loaded",
     "assembly",
+    "drop_spare_memory",
     "find",
     "host_features",
     "load",
@@ -101,19 +102,18 @@ def load(module: Module, *, cache: bool = False) -> Loaded:
     Raises `symbols.UnknownSymbolError` if it names something that does not exist.
     """
     text = str(module)
-    key = hashlib.sha256(text.encode()).hexdigest()
-    with _lock:
-        return find(key, cache) or _keep(Loaded(key, _compiled(module, text), False, cache), cache)
+    return _load(hashlib.sha256(text.encode()).hexdigest(), lambda: _compiled(module, text), cache)
 
 
 def load_fixed(name: str, build: Callable[[], Module], cache: bool) -> Loaded:
     """Load a module that depends on nothing but tracejit itself, and is built only if need be."""
     key = f"{name} {installation.FINGERPRINT}"
+    return _load(key, lambda: _compiled(module := build(), str(module)), cache)
+
+
+def _load(key: str, compile_it: Callable[[], _Object], cache: bool) -> Loaded:
     with _lock:
-        if loaded := find(key, cache):
-            return loaded
-        module = build()
-        return _keep(Loaded(key, _compiled(module, str(module)), False, cache), cache)
+        return find(key, cache) or _keep(Loaded(key, compile_it(), False, cache), cache)
 
 
 def find(key: str, cache: bool) -> Loaded | None:
@@ -141,6 +141,13 @@ def _load_support(name: str, cache: bool) -> Loaded:
         loaded = load_fixed(part, functools.partial(support.module_defining, name), cache)
         _support.update(dict.fromkeys(loaded, loaded))
     return _support[name]
+
+
+def drop_spare_memory() -> None:
+    """Free the scratch blocks that are kept between calls."""
+    with _lock:
+        if loaded := _support.get("tj_drop_spares"):
+            ctypes.PYFUNCTYPE(None)(loaded["tj_drop_spares"])()
 
 
 def assembly(module: Module, target: Target | None = None) -> str:

@@ -68,10 +68,8 @@ def _as_unsigned(keys: Any) -> Any:
     """Integers in the same order, as `_key` makes them."""
     bits, sign = keys.view(f"u{keys.itemsize}").astype(np.uint64), 1 << (8 * keys.itemsize - 1)
     if keys.dtype.kind == "f":
-        return np.where(
-            bits >= sign, ~bits % np.uint64(sign) + np.uint64(1), bits | np.uint64(sign)
-        )
-    return bits ^ np.uint64(sign * (keys.dtype.kind == "i"))
+        return np.where(bits >= sign, ~bits % sign + 1, bits | sign)
+    return bits ^ sign if keys.dtype.kind == "i" else bits
 
 
 def _starts(stretches: Any, passes: int) -> Any:

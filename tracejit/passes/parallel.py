@@ -102,9 +102,8 @@ def _work(body: Sequence[Node], lanes: int = 1) -> int:
     total = 0
     for node in body:
         if node.op is Op.LOOP:
-            total += (
-                costs.likely_trips(node) * _work(node.body, node.attrs.get("lanes", lanes)) + 50
-            )
+            each = _work(node.body, node.attrs.get("lanes", lanes))
+            total += costs.likely_trips(node) * each + 50
         elif node.op is Op.ROUTINE:
             total += 5000
         else:

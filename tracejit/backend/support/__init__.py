@@ -10,6 +10,7 @@ _PARTS = {
     "tj_raise_flags": flags,
     "tj_allocate": memory,
     "tj_free": memory,
+    "tj_drop_spares": memory,
     "tj_parallel": pool,
     "tj_poll": poll,
     "__extendhfsf2": half,

@@ -1,6 +1,7 @@
-"""Scratch memory, aligned to 64 bytes. Neither function needs the GIL.
+"""Scratch memory, aligned to 64 bytes. No function needs the GIL.
 
 `ptr tj_allocate(i64 bytes)` gives null on failure; `void tj_free(ptr)` accepts null.
+`void tj_drop_spares()` frees the blocks that are being kept.
 
 The memory is CPython's raw kind, so tracemalloc sees it. While tracemalloc is on, its
 hook takes the GIL: a task that allocates must be launched with the GIL released.
@@ -19,8 +20,10 @@ from tracejit.backend.support.system import process_state, update
 
 ALIGNMENT = 64
 HUGE_PAGES_FROM = 4 << 20
-#: So many blocks are kept, from this size up to where huge pages make faults cheap.
-SPARES, SPARE_FROM = 8, 128 << 10
+#: So many blocks are kept, with so many bytes in all.
+SPARES, SPARE_BYTES = 16, 32 << 20
+#: The sizes of those blocks.
+_MIDDLING = range(128 << 10, SPARE_BYTES // 2)
 
 _STATE = "tracejit.spares"
 # malloc aligns to 16 bytes, which leaves room for two words before an aligned block.
@@ -33,7 +36,7 @@ def create_state() -> None:
 
 
 def _is_middling(size: Reg) -> Reg:
-    return size.fn.icmp("ult", size - SPARE_FROM, HUGE_PAGES_FROM - SPARE_FROM)
+    return size.fn.icmp("ult", size - _MIDDLING.start, len(_MIDDLING))
 
 
 def _slot(number: Reg) -> Reg:
@@ -63,18 +66,31 @@ def _take_spare(size: Reg) -> None:
 
 
 def _keep_spare(address: Reg) -> None:
-    """Put it first, and move the others along as far as a gap. The oldest may fall out."""
+    """Put it first, and move the others along. The oldest fall out."""
     fn, moving = address.fn, address.fn.alloca("i64")
+    total, filled = fn.variable(address.like(0)), fn.variable(address.like(0))
     fn.store(address, moving)
     with fn.count(address.like(0), address.like(SPARES)) as number:
-        fn.store(displaced := update("xchg", _slot(number), fn.load(moving, "i64")), moving)
-        with fn.when(fn.icmp("eq", displaced, 0)):
-            fn.ret()
+        block, next_one = fn.load(moving, "i64"), update("xchg", _slot(number), 0)
+        with fn.when(fn.icmp("ne", block, 0)):
+            held = fn.load(total, "i64") + _word(block, _SIZE, "i64")
+            fn.store(held, total)
+            with fn.when(fn.icmp("sle", held, SPARE_BYTES)):
+                fn.store((place := fn.load(filled, "i64")) + 1, filled)
+                # Another thread may have filled the place.
+                fn.store(update("xchg", _slot(place), block), moving)
+            _release(fn.load(moving, "i64"))
+        fn.store(next_one, moving)
     _release(fn.load(moving, "i64"))
     fn.ret()
 
 
 def build(module: Module) -> None:
+    fn = module.function("tj_drop_spares", "void", [], public=True)
+    with fn.count(fn.const("i64", 0), fn.const("i64", SPARES)) as number:
+        _release(update("xchg", _slot(number), 0))
+    fn.ret()
+
     fn = module.function("tj_allocate", "ptr", ["i64"], public=True)
     (size,) = fn.parameters
     with fn.when(fn.icmp("slt", size, 0), rare=True):
@@ -82,6 +98,7 @@ def build(module: Module) -> None:
     _take_spare(size)
     block = fn.call("PyMem_RawMalloc", "ptr", size + ALIGNMENT)
     with fn.when(fn.icmp("eq", block, 0), rare=True):
+        fn.call("tj_drop_spares", "void")  # Whoever handles the error may need the room.
         fn.ret(block)
     location = fn.convert("ptrtoint", block, "i64")
     if hasattr(mmap, "MADV_HUGEPAGE"):
