@@ -94,6 +94,12 @@ def as_size(rec: Recorder, count: Operand, most: Index = SIZE_MAX) -> Index:
 
 
 @intrinsic
+def either(rec: Recorder, shared: Operand, alone: Operand) -> Operand:
+    """One of two equal scalars: `shared` if the arrays that it sums are needed for more."""
+    return rec.map(type_of(shared), "where", [True, shared, alone], either=True)
+
+
+@intrinsic
 def advanced(rec: Recorder, position: Index, step: Index, condition: Operand = True) -> Index:
     """`position + step * condition`, for a sum that is known to be a size."""
     taken = numbers.convert(rec, numbers.truth(rec, condition), INT)

@@ -116,7 +116,8 @@ class _Tree:
         if node.op is not Op.MAP:
             raise _NotElementwise
         kind = type_of(node.inputs[0]).dtype.kind
-        self._cost += _COSTS[kind].get(node.fn, _MAX_COST + 1)
+        is_square = node.fn is np.power and not is_dynamic(node.inputs[1]) and node.inputs[1] == 2
+        self._cost += _COSTS[kind].get(np.square if is_square else node.fn, _MAX_COST + 1)
         if self._cost > _MAX_COST or (kind == "f" and value.type.dtype.kind in "iu"):
             raise _NotElementwise
         operands = [self.parse(operand, rec.made[value]) for operand in node.inputs]

@@ -9,7 +9,7 @@ import numpy as np
 from tracejit import openblas
 from tracejit.ir.expressions import estimate, example_of
 from tracejit.ir.nodes import Op, root_of
-from tracejit.ir.poly import Index
+from tracejit.ir.poly import Index, product
 from tracejit.ir.values import Array, Operand, Value, is_array, shape_of
 from tracejit.numpy_internals import LINALG
 from tracejit.ops import creation, elementwise, facts, intrinsics, numbers, reductions, views
@@ -90,6 +90,12 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
     repeated = rec.loop_depth or max(a.type.ndim, b.type.ndim) > 2
     if repeated and dtype != np.float16 and _small(rec, rows, inner, columns):
         return _contract(rec, views.expand_dims(rec, a, -1), views.expand_dims(rec, b, -3), -2)
+    if a.type.ndim > 2 and b.type.ndim == 2 and a.type.is_dense():
+        # One large product runs far nearer the peak than a stack of small ones.
+        height = product(a.type.shape[:-1])
+        tall = views.reshape(rec, a, (height, inner))
+        whole = _routine(rec, np.matmul, [tall, b], [2, 2], [height, columns])
+        return views.reshape(rec, whole, (*a.type.shape[:-1], columns))
     return _routine(rec, np.matmul, [a, b], [2, 2], [rows, columns])
 
 

@@ -261,6 +261,41 @@ def _groups(old: Sequence[Index], new: Sequence[Index]) -> list[tuple[list[int],
     return groups
 
 
+def _is_flattened_blind(rec: Recorder, array: Value) -> bool:
+    """Whether it is transposed, and only run time can tell if it has a short axis."""
+    kind = rec.settle(array).type
+    axes = [k for k in kind.order if kind.shape[k] != 1]
+    is_open = any(is_dynamic(n) and facts.guard_of(n) is None for n in kind.shape)
+    return is_open and axes != sorted(axes)
+
+
+def _flattened_copy(rec: Recorder, array: Value) -> Value:
+    """A check comes first that NumPy would copy too. A pass drops it if nobody could tell."""
+    kind = array.type
+    axes = [k for k in range(kind.ndim) if kind.shape[k] != 1]
+    is_copy: Operand = False
+    for outer, inner in itertools.pairwise(axes):
+        step = kind.strides[inner] * kind.shape[inner]
+        breaks = facts.compare(rec, np.not_equal, kind.strides[outer], step)
+        is_copy = numbers.binary(rec, np.bitwise_or, is_copy, breaks)
+    for axis in axes:
+        is_long = facts.compare(rec, np.greater, kind.shape[axis], 1)
+        is_copy = numbers.binary(rec, np.bitwise_and, is_copy, is_long)
+    why = "a short axis turns a copy into a view"
+    check = rec.exiting(Op.CHECK, [is_copy], why=why, deferred=False)
+    result = copy(rec, array, "C")
+    check.attrs["is_copy"] = result.node
+    return result
+
+
+def _splits_further(rec: Recorder, old: Sequence[Index], new: Sequence[Index]) -> bool:
+    """Whether leading axes of both hold as many elements, as when a square is reshaped."""
+    return any(
+        facts.decide_equal(rec, product(old[:i]), product(new[:j]))
+        for i, j in itertools.product(range(1, len(old)), range(1, len(new)))
+    )
+
+
 def _chains(rec: Recorder, kind: Array, axes: list[int]) -> bool:
     """Whether these axes step through memory as one."""
     if Array.dense(kind.dtype, kind.shape).strides == kind.strides:
@@ -284,9 +319,15 @@ def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
     if order != "C":
         raise Unsupported(Reason.NUMPY, "this order")
     sizes = _resolve_shape(rec, need_array(a).type.size, shape)
-    groups = _groups(rec.settle(a).type.shape, sizes)
-    if not all(_chains(rec, a.type, old) for old, _ in groups):
-        a = copy(rec, a, "C")
+    if len(sizes) == 1 and _is_flattened_blind(rec, a):
+        a = _flattened_copy(rec, a)
+    kind = rec.settle(a).type
+    for old, new in _groups(kind.shape, sizes):
+        if not _chains(rec, kind, old):
+            if _splits_further(rec, [kind.shape[k] for k in old], [sizes[k] for k in new]):
+                return _reshape_again(rec, a, kind, sizes)
+            a = copy(rec, a, "C")
+            break
     kind = rec.settle(a).type
     sizes = [rec.settle(size) for size in sizes]
     groups = _groups(kind.shape, sizes)
@@ -302,6 +343,15 @@ def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
     order_now = _view_order(kind, indices, len(sizes))
     merged = Array(kind.dtype, tuple(sizes), tuple(strides), order_now, kind.access)
     return rec.emit(Op.ALIAS, [a], "reshape").define(merged)
+
+
+def _reshape_again(rec: Recorder, array: Value, before: Array, sizes: list[Index]) -> Value:
+    """Now that a guard has found two sizes equal."""
+    settled = [rec.settle(size) for size in sizes]
+    if rec.settle(array).type.shape == before.shape and settled == sizes:
+        raise Unsupported(Reason.NUMPY, "a reshape of this view")
+    result: Value = reshape(rec, array, tuple(settled))
+    return result
 
 
 def is_contiguous(rec: Recorder, array: Value) -> bool:

@@ -16,6 +16,7 @@ from tracejit.passes.columns import read_by_column
 from tracejit.passes.fusion import Item, Level, Plain, Schedule, Step
 from tracejit.passes.locality import keep_rows_on_their_cores
 from tracejit.passes.materialise import Plan, is_expression
+from tracejit.passes.mirrors import mirror_matrices
 from tracejit.passes.nests import Nest
 from tracejit.passes.parallel import parallelise
 from tracejit.passes.recurrences import carry_stored_elements
@@ -52,6 +53,7 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowe
     body = _Lowering(plan, vector_bytes).region(kernel.body, depth=0)
     keep_rows_on_their_cores(body, aliases)
     parallelise(body, aliases, vector_bytes)
+    mirror_matrices(body, aliases)
     carry_stored_elements(body, aliases)
     reuse_temporaries(body, kernel.results, aliases)
     inputs = [value for operand in kernel.inputs for value in values_in(operand)]

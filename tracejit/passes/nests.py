@@ -189,6 +189,7 @@ class Nest:
             _, start, count = self.part
         lanes, outer = self.shape.lanes.get(level, 1), (self._lane, self._lanes)
         attrs: dict[str, Any] = {"lines": {at for s in level.statements for at in s.lines}}
+        attrs["merged"] = any(level in outer.items for outer in self.shape.merged)
         if lanes > 1:
             attrs.update(lanes=lanes, lane=Value(INT))
             self._lane, self._lanes = Poly.of(attrs["lane"]), lanes

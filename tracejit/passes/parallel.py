@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, root_of, walk
-from tracejit.ir.poly import Poly, atoms, dot, interval, split
-from tracejit.ir.values import AXES, INT, Value, is_array, type_of, values_in
+from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.poly import atoms, dot, interval, split
+from tracejit.ir.values import INT, Value, is_array, type_of, values_in
 from tracejit.passes import costs
-from tracejit.passes.aliasing import Access, Aliases, in_step, through_views
+from tracejit.passes.aliasing import Aliases
+from tracejit.passes.independence import is_independent
 from tracejit.passes.writer import GRAIN, Writer
 
 #: What a scalar op costs, against one on a lane of a vector.
@@ -30,7 +31,7 @@ def parallelise(
             node.attrs["unbounded"] = interval(node.inputs[0])[1] > 2**20 and not (
                 sizes and all(x.is_size for x in sizes)
             )
-        independent = is_counted and _is_independent(node.attrs["original"], aliases)
+        independent = is_counted and is_independent(node.attrs["original"], aliases)
         threaded = independent and may_thread and _is_worth_threading(node)
         parallelise(
             node.body,
@@ -38,63 +39,13 @@ def parallelise(
             vector_bytes,
             may_thread and not threaded and not node.attrs.get("threads"),
         )
-        if independent:
+        if independent and not _vectorise_across_nests(node, vector_bytes):
             _vectorise(node, vector_bytes)
         if threaded:
             _thread(node, Writer(result, aliases))
         else:
             result.append(node)
     body[:] = result
-
-
-def _accesses(node: Node) -> Iterator[tuple[Access, bool]]:
-    for k, array in enumerate(node.inputs if node.op not in VIEWS else ()):
-        if is_array(array):
-            index = [Poly.of(axis) for axis in AXES[: array.type.ndim]]
-            if node.op in (Op.LOAD, Op.STORE):
-                index = node.inputs[1 + (node.op is Op.STORE) :]
-            yield Access(*through_views(array, index)), k == 0 and node.op in WRITES
-
-
-def _is_independent(loop: Node, aliases: Aliases) -> bool:
-    """Whether iterations may run in any order, and all be redone if one exits."""
-    nodes = list(walk([loop]))
-    regions, made = set(nodes), {value for node in nodes for value in node.defines()}
-    if loop.results or any(x.op is Op.JUMP and x.attrs["target"] not in regions for x in nodes):
-        return False
-    if any(x.op is Op.APPEND or (x.can_exit and x.snapshot.serial > loop.serial) for x in nodes):
-        return False
-    shared = [
-        (access, writes)
-        for node in nodes
-        if not (node.op is Op.STORE and node.attrs.get("distinct"))
-        for access, writes in _accesses(node)
-        if not made.issuperset(aliases.origins(access.array))
-    ]
-    index = loop.attrs["index"]
-    moving = made.union(AXES) - {index}
-    return all(
-        not aliases.may_alias(write.array, other.array)
-        or (root_of(write.array) not in made and in_step(write, other, index, moving))
-        or _differ_by_constant(write, other, moving | {index})
-        for write in dict.fromkeys(access for access, writes in shared if writes)
-        for other in dict.fromkeys(access for access, _ in shared)
-    )
-
-
-def _differ_by_constant(left: Access, right: Access, moving: set[Value]) -> bool:
-    if left.array is not right.array or left.array in moving:
-        return False
-    for a, b in zip(left.index or (), right.index or (), strict=True):
-        if (
-            a is not None
-            and b is not None
-            and moving.isdisjoint(atoms(a))
-            and isinstance(a - b, int)
-            and a != b
-        ):
-            return True
-    return False
 
 
 def _work(body: Sequence[Node], lanes: int = 1) -> int:
@@ -160,6 +111,46 @@ def _vectorise(loop: Node, vector_bytes: int) -> None:
     # Two registers at a time hide the latency of one long chain of operations.
     wide = estimate(loop.inputs[0]) > 3 * lanes and len(nodes) < 256
     loop.attrs.update(lanes=lanes * (1 + wide), lane=Value(INT), diverges=diverges)
+
+
+def _vectorise_across_nests(loop: Node, vector_bytes: int) -> bool:
+    """Give each lane a column, where the loop's nests walk down columns that lie side by side."""
+    nodes, index = list(walk(loop.body)), loop.attrs["index"]
+    nests = [node for node in nodes if "lanes" in node.attrs]
+    if not nests or not all("nest" in node.attrs for node in nests):
+        return False
+    varying = {index}
+    for node in nodes:
+        if not varying.isdisjoint(node.reads()):
+            varying.update(node.inputs[:1] if node.op is Op.ACCUMULATE else node.results)
+        steers = node.op in (Op.IF, Op.LOOP) and not varying.isdisjoint(node.reads())
+        if steers or not _suits_lanes(node):
+            return False
+    gain, widths = 0, [1]
+    for nest in nests:
+        for node in walk(nest.body):
+            if node.op in (Op.LOAD, Op.STORE):
+                within = nest.attrs["index"]
+                gain += _gain(node, index, varying) - _gain(node, within, set())
+                widths.append(node.inputs[0].type.dtype.itemsize)
+    lanes, trips = max(vector_bytes // max(widths), 2), estimate(loop.inputs[0])
+    if gain <= 0 or trips < lanes:
+        return False
+    for nest in nests:
+        del nest.attrs["lanes"], nest.attrs["lane"]
+    # Each lane's total waits for its last term, so several registers take turns.
+    registers = 4 if trips >= 8 * lanes else 2 if trips >= 3 * lanes else 1
+    loop.attrs.update(lanes=min(lanes * registers, 32), lane=Value(INT))
+    return True
+
+
+def _suits_lanes(node: Node) -> bool:
+    if node.op is Op.MAP:
+        return _gain(node, NotImplemented, set()) > 0
+    if node.op is Op.LOOP:
+        return "nest" in node.attrs and not node.attrs.get("threads")
+    simple = node.op in (Op.LOAD, Op.STORE, Op.BEGIN, Op.ACCUMULATE, Op.FINISH, Op.CHECK, Op.JUMP)
+    return simple and "distinct" not in node.attrs
 
 
 def _gain(node: Node, index: Value, varying: set[Value]) -> int:

@@ -9,6 +9,7 @@ from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import simplify
 from tracejit.passes.appends import make_appends_native
 from tracejit.passes.broadcasts import copy_repeated_operands
+from tracejit.passes.choices import choose_between_equals, drop_checks_on_unseen_copies
 from tracejit.passes.invariants import hoist_invariants
 from tracejit.passes.partition import connect, gather_kernels
 from tracejit.passes.ranges import drop_needless_checks
@@ -24,6 +25,8 @@ class Optimised:
 
 def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
     """Rewrite the trace in place, as a driver that calls kernels."""
+    drop_checks_on_unseen_copies(trace.body)
+    choose_between_equals(trace.body)
     skips_work = simplify.remove_dead(trace.body)
     make_appends_native(trace.body)
     kernels = gather_kernels(trace.body, is_supported)

@@ -58,18 +58,21 @@ def _remove_empty_regions(body: list[Node]) -> bool:
     return removed
 
 
-def _remove_unused(body: list[Node]) -> bool:
+def _is_private_write(node: Node) -> bool:
+    return node.op in WRITES and root_of(node.inputs[0]).node.op in PURE
+
+
+def live_values(body: Sequence[Node]) -> set[Value]:
     sources: dict[Value, list[Operand]] = collections.defaultdict(list)
     writes: dict[Value, list[Node]] = collections.defaultdict(list)
     pending: list[Value] = []
-    nodes = list(walk(body))
-    for node in nodes:
+    for node in walk(body):
         if node.op in (Op.JUMP, Op.LOOP):
             for result, operand in passed(node):
                 sources[result].append(operand)
             pending += values_in(node.inputs[0]) if node.op is Op.LOOP else ()
-        elif node.op in WRITES and (root := root_of(node.inputs[0])).node.op in PURE:
-            writes[root].append(node)
+        elif _is_private_write(node):
+            writes[root_of(node.inputs[0])].append(node)
         elif not _is_removable(node):
             pending += (*node.reads(), *node.recalls())
     live: set[Value] = set()
@@ -82,9 +85,14 @@ def _remove_unused(body: list[Node]) -> bool:
             pending += [x for node in writes.get(value, ()) for x in node.reads()]
             if value.node is not None and _is_removable(value.node):
                 pending += value.node.reads()
+    return live
+
+
+def _remove_unused(body: list[Node]) -> bool:
+    nodes, live = list(walk(body)), live_values(body)
     _drop_arguments(nodes, live)
     dropped = [node for node in nodes[1:] if _is_removable(node) and live.isdisjoint(node.results)]
-    dropped += [node for root, group in writes.items() if root not in live for node in group]
+    dropped += [x for x in nodes if _is_private_write(x) and root_of(x.inputs[0]) not in live]
     gone = set(dropped)
     for region in (body, *(node.body for node in nodes)):
         region[:] = [node for node in region if node not in gone]

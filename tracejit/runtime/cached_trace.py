@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
-from tracejit.ir.nodes import Location, Op, Trace
+from tracejit.ir.nodes import Location, Node, Op, Trace
 from tracejit.passes.costs import is_heavy
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import driver
@@ -55,6 +55,7 @@ class CachedTrace:
         self.stored: Program | None = None
         self._is_heavy = is_heavy(trace.body)
         self._exits = self._calls_weighed = 0
+        self._exited_at: set[Node] = set()
         self._rest = _FIRST_REST
         if self.fallback:
             self._leave_to_python()
@@ -132,6 +133,9 @@ class CachedTrace:
 
     def exited(self, handover: driver.Handover) -> None:
         """Rest a trace whose exits cost more than it saves. It gets another chance later."""
+        if handover.node not in self._exited_at:
+            self._exited_at.add(handover.node)
+            logger.info("%s exits at %s: %s.", self.trace.name, handover.place, handover.why)
         self._exits += 1
         if self._exits <= _EXITS_WEIGHED:
             return

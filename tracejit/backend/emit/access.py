@@ -270,6 +270,8 @@ class Access:
                 fn.store(part, fn.offset(pointer, k, elem) if k else pointer, self._tags(array))
             return
         stride = self._stride(offset)
+        if self._would_be_masked(value, elem):
+            parts = [*map(_opaque, parts)]
         if not isinstance(stride, int) or not 1 < stride * count <= _MAX_INTERLEAVE or stride == 1:
             self.flush(array)
             self._store_lanes(array, offset, stride, parts)
@@ -285,6 +287,11 @@ class Access:
             self.flush(array)
             group = self._waiting.setdefault(key, {})
         group[constant_part(offset)] = parts
+
+    def _would_be_masked(self, value: Operand, elem: str) -> bool:
+        """LLVM stores a choice of new or old under a mask, which is slow without AVX-512."""
+        is_choice = type(value) is Value and value.node is not None and value.node.fn == "where"
+        return is_choice and self._has_masks(elem) and "avx512f" not in self.fn.module.features
 
     def flush(self, array: Value | None = None) -> None:
         """Make the waiting stores: all, or those that may touch `array`."""

@@ -66,7 +66,9 @@ def _equal_bins(a: Any, edges: Any, first: Any, last: Any) -> Any:
     keep = (a >= first) & (a <= last)
     values = np.where(keep, a.astype(edges.dtype), edges[0])
     width = edges.dtype.type(last) - edges.dtype.type(first)
-    index = np.clip(((values - edges[0]) / width * bins).astype(np.intp), 0, bins - 1)
+    assert bins < 2**30  # Few CPUs convert vectors of floats to wider integers.
+    scaled = ((values - edges[0]) / width * bins).astype(np.int32)
+    index = np.clip(scaled.astype(np.intp), 0, bins - 1)
     index = np.maximum(index - (values < taken(edges, index)), 0)
     index = index + ((values >= taken(edges, index + 1)) & (index != bins - 1))
     return np.where(keep, index, bins)

@@ -12,6 +12,7 @@ from tracejit.ops.intrinsics import (
     as_ints,
     as_size,
     decline,
+    either,
     fixed,
     iota,
     item,
@@ -43,23 +44,25 @@ def _list_hits(flat: Any, start: Any, length: Any, found: Any, filled: Any) -> N
         filled = advanced(filled, 1, item(flat, start + k))
 
 
-def _positions_of_hits(flat: Any, dtype: Any) -> Any:
+def _positions_of_hits(hits: Any, dtype: Any) -> Any:
+    flat = hits.reshape(-1)
     blocks = len(flat) // _BLOCK
     rest = as_size(np.intp(len(flat) % _BLOCK), _BLOCK)
     bits = np.left_shift(np.uint64(1), iota(_BLOCK).astype(np.uint64))
     words = np.where(rows_of(flat, blocks, _BLOCK), bits, 0).sum(1)
     counts = np.bitwise_count(words)
     in_blocks = as_size(counts.sum(0, np.intp), len(flat))
-    count = as_size(np.add(in_blocks, span(flat, blocks * _BLOCK, rest).sum()), len(flat))
+    in_all = np.add(in_blocks, span(flat, blocks * _BLOCK, rest).sum())
+    count = as_size(either(in_all, hits.sum()), len(flat))
     found, ends = np.empty(count + _BLOCK, dtype), np.cumsum(counts, dtype=np.intp)
     for block in range(blocks):
         word, start = item(words, block), advanced(0, block * _BLOCK)
-        hits = as_size(np.bitwise_count(word), _BLOCK)
-        first = as_size(np.subtract(item(ends, block), hits))
+        here = as_size(np.bitwise_count(word), _BLOCK)
+        first = as_size(np.subtract(item(ends, block), here))
         # Loops of no trips in place of branches, so that all of this goes if nothing reads it.
-        for k in range(_BLOCK * int(hits == _BLOCK)):
+        for k in range(_BLOCK * int(here == _BLOCK)):
             set_own_item(found, advanced(first, k), start + k)
-        for k in range(hits % _BLOCK):
+        for k in range(here % _BLOCK):
             lower = np.subtract(word, 1)
             zeros = np.bitwise_count(np.bitwise_and(np.invert(word), lower))
             set_own_item(found, advanced(first, k), np.add(np.intp(start), zeros))
@@ -71,11 +74,11 @@ def _positions_of_hits(flat: Any, dtype: Any) -> Any:
 @composite(np.flatnonzero)
 def flatnonzero(a: Any) -> Any:
     """Positions are kept in 32 bits, and widened where they are used."""
-    flat = numeric(a).astype(bool, copy=False).reshape(-1)
-    if not plausible(len(flat) < 2**32):
-        return _positions_of_hits(flat, np.intp)
-    assert len(flat) < 2**32
-    return _positions_of_hits(flat, np.uint32).astype(np.intp)
+    hits = numeric(a).astype(bool, copy=False)
+    if not plausible(hits.size < 2**32):
+        return _positions_of_hits(hits, np.intp)
+    assert hits.size < 2**32
+    return _positions_of_hits(hits, np.uint32).astype(np.intp)
 
 
 def _table_of_hits(a: Any) -> Any:
