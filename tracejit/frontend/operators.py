@@ -333,7 +333,7 @@ def apply(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         return (truth if function is operator.truth else _not)(t, *args)
     args = _absorbed(function, args)
     if function is operator.getitem and class_of(args[0]) is not dict:
-        args[1] = subscripts.index_payloads(args[1])
+        args[1] = subscripts.with_plain_positions(t, *args)
     choice = next((arg for arg in args if type(arg) in (Choice, Mixed)), None)
     if choice is not None and function in (operator.is_, operator.is_not):
         other = args[1] if args[0] is choice else args[0]

@@ -21,6 +21,7 @@ from tracejit.frontend.merging import resolved, swapped
 from tracejit.frontend.outside import special_method
 from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import (
+    Choice,
     Mixed,
     Sym,
     class_of,
@@ -36,15 +37,33 @@ from tracejit.ir.values import (
     shape_of,
     type_of,
 )
-from tracejit.ops import indexing
+from tracejit.ops import facts, indexing, numbers
 from tracejit.ops.library import joining
 
 
-def index_payloads(key: Sym) -> Sym:
-    def is_integer(x: Sym) -> bool:
-        return type(x) is Mixed and all(kind.dtype.kind in "iu" for kind in x.kinds)
+def _is_integer(value: Sym) -> bool:
+    if type(value) is Choice:
+        return all(map(_is_integer, value.options.values()))
+    kinds = value.kinds if type(value) is Mixed else [type_of(value)] if is_scalar(value) else []
+    return bool(kinds) and all(x.dtype.kind in "iu" and x.dtype != np.uint64 for x in kinds)
 
-    return swapped(key, is_integer, lambda x: x.payload)
+
+def _as_position(t: Tracer, value: Sym) -> Sym:
+    if type(value) is not Choice:
+        return numbers.as_index(t, value.payload if type(value) is Mixed else value)
+    *others, (_, position) = [(k, _as_position(t, x)) for k, x in value.options.items()]
+    for tag, option in others:
+        position = numbers.select(t, facts.compare(t, np.equal, value.tag, tag), option, position)
+    return position
+
+
+def with_plain_positions(t: Tracer, container: Sym, key: Sym) -> Sym:
+    """An integer whose type varies picks the same element either way, and needs no branch."""
+    if not is_array(container) and class_of(container) not in (list, tuple):
+        return key
+    return swapped(
+        key, lambda x: type(x) in (Choice, Mixed) and _is_integer(x), lambda x: _as_position(t, x)
+    )
 
 
 def _is_subscripted_plainly(t: Tracer, container: Sym, key: Sym) -> bool:
@@ -120,7 +139,7 @@ def setitem(t: Tracer, container: Sym, key: Sym, value: Sym) -> None:
     container = memmaps.plain(t, container)
     if is_array(container):
         key, value = as_arrays(t, key), as_arrays(t, memmaps.plain(t, value))
-    key = index_payloads(key)
+    key = with_plain_positions(t, container, key)
     if (
         is_array(container)
         and type(value) is Mixed

@@ -46,7 +46,11 @@ def _small(rec: Recorder, *sizes: Index) -> bool:
     examples = [example_of(size) for size in sizes]
     if any(example is None or example > _SMALL for example in examples):
         return False
-    return all(facts.assumed(rec, _SMALL - size) for size in sizes)
+    if not all(facts.assumed(rec, _SMALL - size) for size in sizes):
+        return False
+    for size, example in zip(sizes, examples, strict=True):
+        facts.assumed_equal(rec, size, example)  # Known lengths need no masks or remainders.
+    return True
 
 
 def _is_left_to_blas(matrix: Value) -> bool:
@@ -89,6 +93,7 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
     rows, columns = a.type.shape[-2], b.type.shape[-1]
     repeated = rec.loop_depth or max(a.type.ndim, b.type.ndim) > 2
     if repeated and dtype != np.float16 and _small(rec, rows, inner, columns):
+        a, b = rec.settle(a), rec.settle(b)
         return _contract(rec, views.expand_dims(rec, a, -1), views.expand_dims(rec, b, -3), -2)
     if a.type.ndim > 2 and b.type.ndim == 2 and a.type.is_dense():
         # One large product runs far nearer the peak than a stack of small ones.
