@@ -11,10 +11,11 @@ import numpy as np
 from tracejit.backend import elements
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.emit import accumulators, arithmetic
-from tracejit.backend.emit.access import Access
 from tracejit.backend.emit.allocation import Allocator
+from tracejit.backend.emit.loads import Loads
 from tracejit.backend.emit.python_api import Gil, null
 from tracejit.backend.emit.scope import Scope
+from tracejit.backend.emit.stores import Stores
 from tracejit.backend.emit.support import dtypes_of
 from tracejit.backend.support import pool
 from tracejit.backend.ufunc_loops import call_loop, loop_symbol
@@ -36,7 +37,7 @@ class Body(Scope):
     def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:
         super().__init__(fn, kernel)
         self.threads = threads
-        self.access, self.gil = Access(self), Gil(fn)
+        self.loads, self.stores, self.gil = Loads(self), Stores(self), Gil(fn)
         self.allocator = Allocator(
             self, self.gil, self.owner_slot_value, lambda bad: self.stop_if(bad, NO_MEMORY)
         )
@@ -90,10 +91,11 @@ class Body(Scope):
             self.fn.store(self.fn.load(self.tainted, "i1") | odd, self.tainted)
 
     def emit_load(self, node: Node) -> None:
-        self.values[node.result] = self.access.load(node.inputs[0], node.inputs[1:])
+        self.stores.flush(node.inputs[0])
+        self.values[node.result] = self.loads.load(node.inputs[0], node.inputs[1:])
 
     def emit_store(self, node: Node) -> None:
-        self.access.store(node.inputs[0], node.inputs[2:], node.inputs[1])
+        self.stores.store(node.inputs[0], node.inputs[2:], node.inputs[1])
 
     def emit_alloc(self, node: Node) -> None:
         self.values[node.result] = self.allocator.allocate(

@@ -48,9 +48,9 @@ class Control(Body):
             if not self.fn.is_open:
                 break
             if node.body or node.op in (Op.JUMP, Op.EXIT):
-                self.access.flush()
+                self.stores.flush()
             getattr(self, "emit_" + node.op.value)(node)
-        self.access.flush()
+        self.stores.flush()
 
     def emit_tasks(self, node: Node) -> None:
         raise NotImplementedError

@@ -1,0 +1,149 @@
+"""What loads and stores share: addresses, lane by lane, and masks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.backend import elements
+from tracejit.backend.builder import Reg, bits_of, type_text
+from tracejit.backend.emit.scope import Lanes, Scope
+from tracejit.ir.poly import Index, split
+from tracejit.ir.values import Value
+
+#: Up to this stride, whole vectors are loaded and shuffled.
+MAX_INTERLEAVE = 8
+#: With more lanes than this, a gather is written as a loop, to keep the code small.
+MAX_GATHERED = 16
+
+
+def memory_type(array: Value) -> tuple[str, int]:
+    """The type of an item's parts, and their number."""
+    dtype = array.type.dtype
+    return "i8" if dtype.kind == "b" else elements.elem_of(dtype), 1 + (dtype.kind == "c")
+
+
+def opaque(vector: Reg) -> Reg:
+    """Hide a masked load's result, or a masked store's operand. It costs no instruction.
+
+    LLVM 22 folds a select on the same mask into a load, and makes the new load where the
+    select is, even if a store to that memory lies between them. And where a store's mask is
+    constant, it computes the idle lanes from whatever is at hand, which may raise a flag.
+    """
+    fn, words = vector.fn, vector.lanes * bits_of(vector.elem) // 32
+    hidden = fn.fence(fn.value(f"bitcast {vector} to {type_text('float', words)}", "float", words))
+    return fn.value(f"bitcast {hidden} to {vector.type}", vector.elem, vector.lanes)
+
+
+class Addressing:
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.fn = scope, scope.fn
+        #: Set while writing the arm of a shared body in which every lane is active.
+        self._is_full = False
+
+    def _tags(self, array: Value) -> str:
+        number = self.scope.kernel.buffers.alias_class(array)
+        kind = f'!{{!"array {number}", !{{!"arrays"}}}}'
+        return "" if number is None else f", !tbaa !{{{kind}, {kind}, i64 0}}"
+
+    def _stride(self, offset: Index) -> Index | None:
+        """How the offset changes from lane to lane, if that is regular."""
+        lanes, stride = self.scope.lanes, 0
+        for atom in lanes.linear if lanes else ():
+            slope, offset = split(offset, atom) or (None, 0)
+            if slope is None:
+                return None
+            stride = stride + slope  # type: ignore[assignment]
+        return None if self.scope.varies(offset) or self.scope.varies(stride) else stride
+
+    def _pointer(self, array: Value, offset: Reg) -> Reg:
+        elem, count = memory_type(array)
+        return self.fn.offset(
+            self.scope.handle(array).data, offset, elem if count == 1 else f"[2 x {elem}]"
+        )
+
+    def _has_masks(self, elem: str) -> bool:
+        features = self.fn.module.features
+        return "avx512bw" in features or ("avx2" in features and bits_of(elem) >= 32)
+
+    def _by_fullness(self, full: Callable[[], Any], partial: Callable[[], Any]) -> Any:
+        """Choose between two ways to make a list of registers."""
+        fn, lanes = self.fn, self.scope.lanes
+        assert lanes is not None
+        if lanes.mask is None or lanes.is_full is None:
+            return (full if lanes.mask is None else partial)()
+        labels, after, results = (fn.label(), fn.label()), fn.label(), []
+        fn.branch(~lanes.is_full, labels[1], labels[0], rare=True)
+        for label, make in zip(labels, (full, partial), strict=True):
+            fn.begin(label)
+            self._is_full = label is labels[0]
+            with self.scope.nested():
+                made = make() or ()
+            results.append([(reg, fn.block) for reg in made])
+            fn.jump(after)
+        fn.begin(after)
+        return [fn.phi(*incoming) for incoming in zip(*results, strict=True)]
+
+    def _joined(self, vectors: Sequence[Reg], picks: Sequence[int]) -> Reg:
+        """Shuffle any number of equal vectors, numbered end to end."""
+        vectors = list(vectors)
+        while len(vectors) > 2:
+            vectors += vectors[-1:] * (len(vectors) % 2)
+            both = range(2 * vectors[0].lanes)
+            vectors = [
+                self.fn.shuffle(a, b, both)
+                for a, b in zip(vectors[::2], vectors[1::2], strict=True)
+            ]
+        return self.fn.shuffle(vectors[0], vectors[1] if len(vectors) > 1 else None, picks)
+
+    def _masked(self, name: str, data: Reg, pointer: Reg, mask: Reg) -> Reg:
+        """Call `llvm.masked.<name>`. `data` is what to store, or what idle lanes load."""
+        callee = f"llvm.masked.{name}.{data.suffix}.{pointer.suffix}"
+        align = self.fn.const("i32", bits_of(data.elem) // 8)
+        if name in ("load", "gather"):
+            loaded = self.fn.call(callee, data.elem, pointer, align, mask, data, lanes=data.lanes)
+            return opaque(loaded) if name == "load" else loaded
+        data = opaque(data) if name == "store" else self.fn.fence(data)
+        return self.fn.call(callee, "void", data, pointer, align, mask)
+
+    def _copy(self, target: Reg, source: Reg, elem: str, lanes: Lanes) -> None:
+        """Move the active lanes, on a CPU that has no masks for such narrow elements."""
+        assert lanes.active is not None
+        size, is_volatile = lanes.active * (bits_of(elem) // 8), self.fn.const("i1", 0)
+        self.fn.call("llvm.memcpy.p0.p0.i64", "void", target, source, size, is_volatile)
+
+    def _active_among(self, numbers: Sequence[int]) -> Reg:
+        """A mask that says of each of these lanes whether it is active."""
+        fn, lanes = self.fn, self.scope.lanes
+        assert lanes is not None and lanes.active is not None
+        active = fn.splat(fn.convert("trunc", lanes.active, "i32"), len(numbers))
+        return fn.icmp("slt", fn.vector("i32", numbers), active)
+
+    def _lane_pointers(self, array: Value, offset: Index) -> list[Reg] | None:
+        """Each lane's address, where all may be used.
+
+        Plain loads and stores beat the gather and scatter instructions on most CPUs.
+        """
+        fn, lanes, stride = self.fn, self.scope.lanes, self._stride(offset)
+        if lanes is None or lanes.count > MAX_GATHERED or lanes.diverges:
+            return None
+        if stride is None:
+            # Lanes come out of a vector quickest through memory.
+            table = fn.alloca("i64", count=lanes.count)
+            fn.emit(f"store volatile {self.scope.index(offset)}, {table}")
+            places = (fn.offset(table, k, "i64") for k in range(lanes.count))
+            return [self._pointer(array, fn.load(place, "i64")) for place in places]
+        if lanes.mask is not None and not self._is_full:
+            return None
+        first = self.scope.first_lane(offset)
+        shifts = (self.scope.index(stride * k) for k in range(1, lanes.count))
+        start, (elem, count) = self._pointer(array, first), memory_type(array)
+        return [start, *(fn.offset(start, shift, f"[{count} x {elem}]") for shift in shifts)]
+
+    def _each_lane(
+        self, pointers: Reg, elem: str, move: Callable[[Reg, Reg], None], items: Reg
+    ) -> None:
+        fn, table = self.fn, self.fn.alloca("ptr", count=pointers.lanes)
+        fn.store(pointers, table)
+        with fn.count(self.scope.i64(0), self.scope.i64(pointers.lanes)) as k:
+            move(fn.load(fn.offset(table, k, "ptr"), "ptr"), fn.offset(items, k, elem))

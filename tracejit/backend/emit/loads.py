@@ -1,0 +1,140 @@
+"""Loads, of one element or of one for each lane."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tracejit.backend.builder import Reg
+from tracejit.backend.elements import Element
+from tracejit.backend.emit.addressing import (
+    MAX_GATHERED,
+    MAX_INTERLEAVE,
+    Addressing,
+    memory_type,
+)
+from tracejit.backend.emit.scope import Lanes
+from tracejit.ir.poly import Index, dot
+from tracejit.ir.values import Value
+
+
+class Loads(Addressing):
+    def load(self, array: Value, index: Sequence[Index]) -> Element:
+        fn, scope, lanes = self.fn, self.scope, self.scope.lanes
+        offset, (elem, count) = dot(index, array.type.strides), memory_type(array)
+        stride = self._stride(offset)
+        if lanes is None or stride == 0:
+            pointer = self._pointer(array, scope.first_lane(offset))
+            parts = [
+                fn.load(fn.offset(pointer, k, elem) if k else pointer, elem, 1, self._tags(array))
+                for k in range(count)
+            ]
+        else:
+            gather = functools.partial(self._gather, array, offset, lanes)
+            if stride is None:
+                parts = gather()
+            elif not isinstance(stride, int) or abs(stride) * count > MAX_INTERLEAVE:
+                parts = self._by_fullness(gather, gather)
+            else:
+                pointer = self._pointer(array, scope.first_lane(offset))
+                whole = functools.partial(
+                    self._load_span, array, pointer, stride * count, lanes.count
+                )
+                if stride == count == 1 and lanes.mask is not None and self._has_masks(elem):
+                    parts = [self._load_masked(pointer, elem, lanes)]
+                elif stride == 1 and lanes.mask is not None and self._has_masks(elem):
+                    masked = functools.partial(self._load_pairs_masked, pointer, elem, lanes)
+                    parts = self._by_fullness(whole, masked)
+                elif stride > 1 and lanes.active is not None and self._has_masks(elem):
+                    parts = self._by_fullness(whole, functools.partial(whole, is_partial=True))
+                elif stride == count == 1 and lanes.active is not None:
+                    copied = functools.partial(self._load_by_copy, pointer, elem, lanes)
+                    parts = self._by_fullness(whole, copied)
+                else:
+                    parts = self._by_fullness(whole, gather)
+        if array.type.dtype.kind == "b":
+            return fn.icmp("ne", parts[0], 0)
+        return parts[0] if count == 1 else (parts[0], parts[1])
+
+    def _load_masked(self, pointer: Reg, elem: str, lanes: Lanes) -> Reg:
+        assert lanes.mask is not None
+        idle = self.fn.const(elem, 0) if lanes.diverges else self.fn.load(pointer, elem)
+        return self._masked("load", self.fn.splat(idle, lanes.count), pointer, lanes.mask)
+
+    def _load_pairs_masked(self, pointer: Reg, elem: str, lanes: Lanes) -> list[Reg]:
+        assert lanes.mask is not None
+        fn, places = self.fn, range(2 * lanes.count)
+        idle = fn.const(elem, 0, 2) if lanes.diverges else fn.load(pointer, elem, 2)
+        mask = fn.shuffle(lanes.mask, None, [k // 2 for k in places])
+        both = self._masked("load", fn.shuffle(idle, None, [k % 2 for k in places]), pointer, mask)
+        return [fn.shuffle(both, None, places[part::2]) for part in (0, 1)]
+
+    def _load_by_copy(self, pointer: Reg, elem: str, lanes: Lanes) -> list[Reg]:
+        fn, items = self.fn, self.fn.alloca(elem, count=lanes.count)
+        fn.store(fn.splat(fn.load(pointer, elem), lanes.count), items)
+        self._copy(items, pointer, elem, lanes)
+        return [fn.load(items, elem, lanes.count)]
+
+    def _load_span(
+        self, array: Value, pointer: Reg, step: int, lanes: int, is_partial: bool = False
+    ) -> list[Reg]:
+        """Load exactly the memory between the first lane and the last active one, and pick."""
+        fn, (elem, count) = self.fn, memory_type(array)
+        low = min(0, step * (lanes - 1))
+        span = abs(step) * (lanes - 1) + count
+        starts = [min(start, span - lanes) for start in range(0, span, lanes)]
+
+        def chunk(at: int) -> Reg:
+            place = fn.offset(pointer, low + at, elem) if low + at else pointer
+            if not is_partial:
+                return fn.load(place, elem, lanes, self._tags(array))
+            mask = self._active_among([(at + k - count + step) // step for k in range(lanes)])
+            return self._masked("load", fn.const(elem, 0, lanes), place, mask)
+
+        vectors = [*map(chunk, starts)]
+        if step == 1:
+            return vectors
+
+        def pick(position: int) -> int:
+            chunk = position // lanes
+            return chunk * lanes + position - starts[chunk]
+
+        parts = [
+            self._joined(vectors, [pick(step * k + part - low) for k in range(lanes)])
+            for part in range(count)
+        ]
+        if not is_partial:
+            return parts
+        mask = self._active_among(range(lanes))
+        return [fn.fence(fn.select(mask, x, fn.shuffle(x, None, [0] * lanes))) for x in parts]
+
+    def _assemble(self, array: Value, pointers: Sequence[Reg]) -> list[Reg]:
+        fn, (elem, count), lanes = self.fn, memory_type(array), len(pointers)
+        items = [fn.load(pointer, elem, count, self._tags(array)) for pointer in pointers]
+        if count > 1:
+            pairs = self._joined(items, range(2 * lanes))
+            return [fn.shuffle(pairs, None, range(part, 2 * lanes, 2)) for part in (0, 1)]
+        vector = fn.const(elem, 0, lanes)
+        for k, item in enumerate(items):
+            vector = fn.value(f"insertelement {vector}, {item}, i32 {k}", elem, lanes)
+        return [vector]
+
+    def _gather(self, array: Value, offset: Index, lanes: Lanes) -> list[Reg]:
+        fn, (elem, count) = self.fn, memory_type(array)
+        if each := self._lane_pointers(array, offset):
+            return self._assemble(array, each)
+        pointers = self._pointer(array, self.scope.index(offset))
+        places = [fn.offset(pointers, k, elem) if k else pointers for k in range(count)]
+        if lanes.count > MAX_GATHERED and not lanes.diverges:
+            return [self._gather_by_loop(place, elem) for place in places]
+        mask = lanes.mask if lanes.diverges and lanes.mask else fn.const("i1", 1, lanes.count)
+        return [
+            self._masked("gather", fn.const(elem, 0, lanes.count), place, mask) for place in places
+        ]
+
+    def _gather_by_loop(self, pointers: Reg, elem: str) -> Reg:
+        fn, items = self.fn, self.fn.alloca(elem, count=pointers.lanes)
+        self._each_lane(
+            pointers, elem, lambda place, item: fn.store(fn.load(place, elem), item), items
+        )
+        return fn.load(items, elem, pointers.lanes)

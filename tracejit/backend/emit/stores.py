@@ -1,0 +1,159 @@
+"""Stores, of one element or of one for each lane."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.backend.builder import Reg
+from tracejit.backend.elements.values import parts_of
+from tracejit.backend.emit.addressing import (
+    MAX_GATHERED,
+    MAX_INTERLEAVE,
+    Addressing,
+    memory_type,
+    opaque,
+)
+from tracejit.backend.emit.scope import Lanes, Scope
+from tracejit.ir.poly import Index, constant_part, dot
+from tracejit.ir.values import Operand, Value
+
+
+class Stores(Addressing):
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        #: Strided stores that wait for their neighbours, by array, base offset and stride.
+        self._waiting: dict[tuple[Value, Index, int], dict[int, Sequence[Reg]]] = {}
+
+    def _scatter_by_loop(self, pointers: Reg, vector: Reg) -> None:
+        fn, elem = self.fn, vector.elem
+        fn.store(vector, items := fn.alloca(elem, count=vector.lanes))
+        self._each_lane(pointers, elem, lambda to, item: fn.store(fn.load(item, elem), to), items)
+
+    def store(self, array: Value, index: Sequence[Index], value: Operand) -> None:
+        fn, scope, lanes = self.fn, self.scope, self.scope.lanes
+        offset, (elem, count) = dot(index, array.type.strides), memory_type(array)
+        parts = [
+            fn.convert("zext", part, elem)
+            for part in parts_of(scope.element(value, lanes.count if lanes else None))
+        ]
+        if lanes is None:
+            pointer = self._pointer(array, scope.index(offset))
+            for k, part in enumerate(parts):
+                fn.store(part, fn.offset(pointer, k, elem) if k else pointer, self._tags(array))
+            return
+        stride = self._stride(offset)
+        if self._would_be_masked(value, elem):
+            parts = [*map(opaque, parts)]
+        if not isinstance(stride, int) or not 1 < stride * count <= MAX_INTERLEAVE or stride == 1:
+            self.flush(array)
+            self._store_lanes(array, offset, stride, parts)
+            return
+        key = array, offset - constant_part(offset), stride
+        if key not in self._waiting:
+            self.flush(array)
+        group = self._waiting.setdefault(key, {})
+        if (
+            group
+            and max(*group, constant_part(offset)) - min(*group, constant_part(offset)) >= stride
+        ):
+            self.flush(array)
+            group = self._waiting.setdefault(key, {})
+        group[constant_part(offset)] = parts
+
+    def _would_be_masked(self, value: Operand, elem: str) -> bool:
+        """LLVM stores a choice of new or old under a mask, which is slow without AVX-512."""
+        is_choice = type(value) is Value and value.node is not None and value.node.fn == "where"
+        return is_choice and self._has_masks(elem) and "avx512f" not in self.fn.module.features
+
+    def flush(self, array: Value | None = None) -> None:
+        """Make the waiting stores: all, or those that may touch `array`."""
+        alias_class = self.scope.kernel.buffers.alias_class
+        for key in list(self._waiting):
+            target, base, stride = key
+            if array is not None and alias_class(array) != alias_class(target):
+                continue
+            group = sorted(self._waiting.pop(key).items())
+
+            def singly(target: Value = target, base: Index = base, group: Any = group) -> None:
+                for shift, parts in group:
+                    self._scatter(target, base + shift, parts)
+
+            if len(group) < stride:
+                singly()
+            else:
+                fields = [part for _, parts in group for part in parts]
+                self._store_fields(target, base + group[0][0], fields, singly)
+
+    def _store_fields(
+        self, array: Value, offset: Index, fields: Sequence[Reg], singly: Callable[[], None]
+    ) -> None:
+        lanes, whole = self.scope.lanes, functools.partial(self._interleave, array, offset, fields)
+        can_mask = lanes and lanes.active is not None and self._has_masks(fields[0].elem)
+        self._by_fullness(whole, functools.partial(whole, is_partial=True) if can_mask else singly)
+
+    def _interleave(
+        self, array: Value, offset: Index, fields: Sequence[Reg], is_partial: bool = False
+    ) -> None:
+        lanes = fields[0].lanes
+        picks = [field * lanes + k for k in range(lanes) for field in range(len(fields))]
+        data = fields[0] if len(fields) == 1 else self._joined(fields, picks)
+        pointer = self._pointer(array, self.scope.first_lane(offset))
+        if not is_partial:
+            self.fn.store(data, pointer, self._tags(array))
+            return
+        for start in range(0, data.lanes, lanes):
+            places = range(start, start + lanes)
+            mask = self._active_among([place // len(fields) for place in places])
+            piece = self.fn.shuffle(data, None, places)
+            self._masked("store", piece, self.fn.offset(pointer, start, piece.elem), mask)
+
+    def _store_lanes(
+        self, array: Value, offset: Index, stride: Index | None, parts: list[Reg]
+    ) -> None:
+        lanes = self.scope.lanes
+        assert lanes is not None
+        scatter = functools.partial(self._scatter, array, offset, parts)
+        whole = functools.partial(self._interleave, array, offset, parts)
+        if stride is None:
+            scatter()
+        elif stride != 1:
+            self._by_fullness(scatter, scatter)
+        elif len(parts) == 1 and lanes.mask is not None and self._has_masks(parts[0].elem):
+            pointer = self._pointer(array, self.scope.first_lane(offset))
+            masked = functools.partial(self._masked, "store", parts[0], pointer, lanes.mask)
+            # Some CPUs with AVX2 take dozens of cycles over a masked store.
+            if "avx512f" in self.fn.module.features:
+                masked()
+            else:
+                self._by_fullness(whole, lambda: masked() and None)
+        elif len(parts) == 1 and lanes.active is not None:
+            self._by_fullness(whole, lambda: self._store_by_copy(array, offset, parts[0], lanes))
+        else:
+            self._store_fields(array, offset, parts, scatter)
+
+    def _store_by_copy(self, array: Value, offset: Index, vector: Reg, lanes: Lanes) -> None:
+        items = self.fn.alloca(vector.elem, count=vector.lanes)
+        self.fn.store(self.fn.fence(vector), items)
+        self._copy(self._pointer(array, self.scope.first_lane(offset)), items, vector.elem, lanes)
+
+    def _scatter(self, array: Value, offset: Index, parts: Sequence[Reg]) -> None:
+        fn, lanes = self.fn, self.scope.lanes
+        assert lanes is not None
+        if each := self._lane_pointers(array, offset):
+            for lane, pointer in enumerate(each):
+                for k, part in enumerate(parts):
+                    place = fn.offset(pointer, k, part.elem) if k else pointer
+                    fn.store(fn.lane(part, lane), place, self._tags(array))
+            return
+        pointers = self._pointer(array, fn.splat(self.scope.index(offset), lanes.count))
+        for k, part in enumerate(parts):
+            places = fn.offset(pointers, k, part.elem) if k else pointers
+            if lanes.count > MAX_GATHERED and not lanes.diverges:
+                self._scatter_by_loop(places, part)
+            else:
+                mask = (
+                    lanes.mask if lanes.diverges and lanes.mask else fn.const("i1", 1, lanes.count)
+                )
+                self._masked("scatter", part, places, mask)
