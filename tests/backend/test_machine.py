@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scripts
 from native_code import compiled, define, external, run_python, scaling
 
 from tracejit.backend import compiler, layouts, machine, symbols, target
@@ -81,6 +82,28 @@ def test_a_builtin_gets_self_and_arguments_and_keeps_its_code():
     assert repr(first(np.array([2.5]))) == "np.float64(2.5)"
     del first
     assert code() is None
+
+
+def test_a_builtin_in_a_cycle_keeps_its_definition_until_it_is_freed():
+    script = """
+import gc
+from tracejit.backend import builder, machine
+
+fn = builder.Module().function("f", "ptr", ["ptr", "ptr", "i64"], public=True)
+fn.ret(fn.parameters[0])
+for generation in (0, 1, 2):
+    cycle = [machine.python_function(machine.load(fn.module), "f", None)]
+    gc.collect(generation)
+    cycle = [*cycle]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+print("freed")
+"""
+    # glibc then fills freed memory with a byte that makes a stale definition fatal.
+    tunables = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=170"
+    done = scripts.python("-c", script, PYTHONMALLOC="malloc", GLIBC_TUNABLES=tunables)
+    assert done.stdout == "freed\n"
 
 
 def test_a_changed_layout_is_reported(monkeypatch):

@@ -104,6 +104,17 @@ def _kinds(messages: set[str]) -> set[str]:
     return {message.partition(" encountered")[0] for message in messages}
 
 
+def _close(want: dict[str, Any], got: dict[str, Any]) -> bool:
+    """Whether rounded results differ by no more than the error of a long sum in BLAS."""
+    return all(
+        type(a) is type(b)
+        and np.shape(a) == np.shape(b)
+        and np.allclose(a, b, 1024 * np.finfo(np.result_type(a, 1.0)).eps, 0, equal_nan=True)
+        and np.result_type(a) == np.result_type(b)
+        for a, b in zip(want["result"][1], got["result"][1], strict=True)
+    )
+
+
 def _plain_calls(program: Program) -> Iterator[Expected]:
     plain = load(program)
     for call in program.calls:
@@ -123,7 +134,8 @@ def _differences(
         is_large = max(call.n, 1) * max(call.m, 1) * call.k >= 4096
         for kind, text in compare(want, got, ""):
             # On large arrays, NumPy's reuse of temporaries changes the order of a result.
-            if not (kind == "layout" and is_large):
+            is_excused = kind == "layout" or (text.startswith("result[1]") and _close(want, got))
+            if not (is_large and is_excused):
                 yield kind, f"{call}: {text}"
         for kind in sorted(_kinds(warned) - _kinds(expected)):
             yield f"invented {kind}", f"{call}: {warned}, but NumPy gives {expected}"

@@ -59,6 +59,7 @@ class Statements(Expressions):
                 makers += [self.branch] * (1 + (style != "arrays"))
                 makers += [self.loop] * (3 if not self.loops else len(self.loops) < 2)
                 makers += [self.sweep, self.integer_loop, self.relaxation] * (not self.loops)
+                makers += [self.factorisation] * (not self.loops)
                 makers += [self.closure, self.handler, self.iteration] * self.chance(0.4)
             if self.chance(0.4):
                 makers += [self.effect] + [self.leave] * (2 if self.loops else 0)
@@ -276,6 +277,34 @@ class Statements(Expressions):
             new = f"{self.pick([name, old])}[::-1] + {step}"
             self.run(self.pick([f"{name} = {new}", f"{old}, {name} = {name}, {new}"]))
             self.statements(self.pick([0, 0, 1]), "arrays")
+
+    def factorisation(self, style: str) -> None:
+        """A triangular nest of dot products and row updates, on numbers that stay whole."""
+        source = self.pick(x for x, shape in self.arrays.items() if len(shape) == 2)
+        side, a, b, i, j = (self.fresh(prefix) for prefix in "svvii")
+        self.run(f"{side} = min(*{source}.shape, 40)")
+        for name in (a, b):
+            dtype = self.pick(["float64", "float64", "float32", "int64", "int16"])
+            fresh = f"({source}[:{side}, :{side}] != 1).astype(np.{dtype}, {self.pick('CCF')!r})"
+            is_own = self.kind(source) == "i" and source in self._writable() and self.chance(0.4)
+            self.run(f"{name} = {f'{source}[:{side}, :{side}]' if is_own else fresh}")
+        spans = [f"{side}", f"{i}", f"{i}, {side}", f"{i} + 1, {side}", f"{i}, -1, -1"]
+        cuts = [":", f":{i}", f":{i}", f":{i} + 1", f"{i}:", f"{i} + 1:", f":{j}", f"{j} + 1:"]
+
+        def pair(left: str, right: str) -> str:
+            return f"[{left}, {right}]" if self.chance(0.7) else f"[{right}, {left}]"
+
+        with (
+            self.block(f"for {i} in range({side}):"),
+            self.block(f"for {j} in range({self.pick(spans)}):"),
+        ):
+            for _ in range(self.pick([1, 1, 2])):
+                cut, element = self.pick(cuts), a + pair(i, j)
+                row, column = self.pick([a, b]) + pair(i, cut), a + pair(cut, j)
+                forms = [f"{element} = np.fmin(abs({element} - {row} @ {column}), 5)"] * 3
+                forms += [f"{column} = np.fmin(abs({column} - {row} * {element}), 5)"]
+                self.write(self.pick(forms))
+        self.write(f"log.append({a} + 0)")
 
     def integer_loop(self, style: str) -> None:
         """Python ints that are carried round a loop, and may outgrow 64 bits."""

@@ -101,10 +101,43 @@ def f(n, m, k):
         (Parameter("b", "uint16", "nm", "reversed"), Parameter("c", "uint16", "nk")),
         (Call(65, 7, 2), Call(2, 130, 2)),
     ),
+    "a transposed square keeps its memory in its own shape": Program(
+        "def f(b, n, m, k):\n    return [b.T.reshape((n, m)), b], []\n",
+        (Parameter("b", "bool", "nm"),),
+        (Call(5, 5, 3), Call(5, 6, 3), Call(7, 7, 3)),
+    ),
     "a NumPy bool cannot be rounded": Program(
         "def f(a, n, m, k):\n    return [round(a[0])], []\n",
         (Parameter("a", "bool", "n"),),
         (Call(2, 1, 1),),
+    ),
+    "a division stays behind the check of its divisor": Program(
+        """\
+def f(a, b, p, n, m, k):
+    global offset
+    v3 = a
+    for i6 in range(3):
+        if p[1] >= 0:
+            pass
+        else:
+            if p[m] >= b[n]:
+                pass
+            offset = n
+        i8 = -1
+        while i8 < m:
+            i8 += 1
+            a[i6] = n / i6
+        for i10 in range(n):
+            if v3[i10::1] % 4 >= 2:
+                pass
+    return ([], [])
+""",
+        (
+            Parameter("a", "bool", "n", "C", "real"),
+            Parameter("b", "bool", "n", "C", "real"),
+            Parameter("p", "int64", "m", "C", "m"),
+        ),
+        (Call(4, 7, 3, 668, ""),),
     ),
 }
 

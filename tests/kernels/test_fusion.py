@@ -225,7 +225,7 @@ def test_a_result_is_written_over_the_product_that_it_comes_from():
 def test_short_rows_are_summed_in_registers(side):
     def power(a, steps):
         for _ in range(steps):
-            a = a @ a / 8
+            a = (a[:, :, None] * a).sum(1) / 8
         return a
 
     kernel = lowered(power, noise(side, side), 3)

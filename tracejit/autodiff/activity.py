@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 from tracejit.autodiff.derivatives import STEPS
 from tracejit.autodiff.errors import GradientError
@@ -15,9 +16,14 @@ from tracejit.ir.values import Object, Operand, Value
 _Edges = dict[Value, list[Value]]
 
 
+def custom_operands(node: Node) -> tuple[Literal["arguments", "captured"], ...]:
+    """The attributes in which a custom gradient keeps operands."""
+    return ("arguments", "captured") if "rule" in node.attrs else ()
+
+
 def operands_of(node: Node) -> list[Operand]:
     """The inputs, and what a custom gradient adds to them."""
-    return [*node.inputs, *node.attrs.get("arguments", ()), *node.attrs.get("captured", ())]
+    return [*node.inputs, *(x for key in custom_operands(node) for x in node.attrs[key])]
 
 
 def _flows(nodes: Sequence[Node], written: set[Value]) -> Iterator[Flow]:

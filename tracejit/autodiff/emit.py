@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, terms_of
 from tracejit.ir.values import (
@@ -29,12 +30,13 @@ from tracejit.ops.recorder import Recorder
 from tracejit.ops.views import AXIS
 
 
-def fresh(rec: Recorder, operand: Operand, **attrs: Any) -> Value:
+def fresh(rec: Recorder, operand: Operand, **attrs: Unpack[Attributes]) -> Value:
     """A copy that is a value of its own, even of a scalar or a constant."""
     kind = type_of(operand)
     if is_array(operand):
         kind = Array.dense(kind.dtype, kind.shape, kind.order)
-    return rec.emit(Op.MAP, [operand], "cast", data=True, **attrs).define(kind)
+    attrs["data"] = True
+    return rec.emit(Op.MAP, [operand], "cast", **attrs).define(kind)
 
 
 def cast(rec: Recorder, operand: Operand, dtype: DType) -> Operand:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracejit.autodiff import emit
+from tracejit.autodiff.activity import custom_operands
 from tracejit.autodiff.memory import defined_in
 from tracejit.ir import forms
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, replace_values, replaced, root_of, walk
@@ -138,5 +139,5 @@ def _rename(loop: Node, renamed: dict[Value, Operand]) -> None:
     replace_values([loop], renamed)
     loop.inputs = inputs
     for node in walk(loop.body):
-        for key in node.attrs.keys() & {"arguments", "captured"}:
+        for key in custom_operands(node):
             node.attrs[key] = [replaced(x, renamed) for x in node.attrs[key]]

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.autodiff import emit
+from tracejit.autodiff.activity import custom_operands
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.leaks import is_effect
 from tracejit.autodiff.memory import Writes, defined_in, free_roots
@@ -115,8 +116,9 @@ class Replay:
         if node.op in VIEWS:
             self.env[node.result] = self._view(node)
         elif node.op not in _SILENT:
-            attrs = {k: v for k, v in node.attrs.items() if k != "observe"}
-            for key in attrs.keys() & {"arguments", "captured"}:
+            attrs = node.attrs.copy()
+            attrs.pop("observe", None)
+            for key in custom_operands(node):
                 attrs[key] = [self.get(x) for x in attrs[key]]
             copy = self.rec.emit(node.op, [self.get(x) for x in node.inputs], node.fn, **attrs)
             if "visible" in attrs:

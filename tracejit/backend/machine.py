@@ -8,6 +8,7 @@ import functools
 import hashlib
 import marshal
 import os
+import struct
 import threading
 import weakref
 from collections.abc import Callable
@@ -31,15 +32,8 @@ __all__ = [
 
 _RECENT_MODULES = 256
 _METH_FASTCALL = 0x80
-
-
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
+#: A `PyMethodDef`: the name, the function, its flags and its docstring.
+_METHOD_DEFINITION = "PPiP"
 
 
 class _Object(NamedTuple):
@@ -161,19 +155,16 @@ _new_builtin = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
-class _Anchor(str):
-    """A builtin's `__module__`: the one slot, beside `self`, where it can own anything."""
-
-    owned: object
-
-
 def python_function(loaded: Loaded, name: str, self_object: object) -> Callable[..., Any]:
     """Wrap `PyObject *name(PyObject *self, PyObject *const *args, Py_ssize_t nargs)`."""
-    anchor = _Anchor("tracejit")
-    definition = _MethodDefinition(name.encode(), loaded[name], _METH_FASTCALL, None)
-    anchor.owned = loaded, definition
+    text = name.encode()
+    location = ctypes.cast(ctypes.c_char_p(text), ctypes.c_void_p).value
+    definition = struct.pack(_METHOD_DEFINITION, location, loaded[name], _METH_FASTCALL, 0)
+    # `__module__` is the one slot, beside `self`, where a builtin can own anything. It reads its
+    # definition even as it is freed, and the collector empties any container but a tuple first.
+    owned = loaded, text, definition
     function: Callable[..., Any] = _new_builtin(
-        ctypes.addressof(definition), ctypes.py_object(self_object), ctypes.py_object(anchor)
+        definition, ctypes.py_object(self_object), ctypes.py_object(owned)
     )
     return function
 

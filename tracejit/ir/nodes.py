@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Unpack
 
+from tracejit.ir.attributes import Attributes
 from tracejit.ir.poly import Poly, substitute
 from tracejit.ir.values import Array, Operand, Value, next_serial, sizes_in, values_in
 
@@ -96,7 +97,7 @@ class Node:
     __slots__ = ("attrs", "body", "fn", "inputs", "op", "results", "serial", "snapshot", "where")
 
     def __init__(
-        self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any
+        self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Unpack[Attributes]
     ) -> None:
         self.op, self.fn, self.attrs = op, fn, attrs
         self.inputs = list(inputs)
@@ -170,6 +171,19 @@ def walk(body: Sequence[Node]) -> Iterator[Node]:
                 break
         else:
             pending.pop()
+
+
+def outermost_loops(body: Sequence[Node]) -> Iterator[Node]:
+    for node in body:
+        yield from [node] if node.op is Op.LOOP else outermost_loops(node.body)
+
+
+def drop_nodes(body: list[Node], gone: Container[Node]) -> None:
+    """Remove these nodes from `body`, and from every region in it."""
+    body[:] = [node for node in body if node not in gone]
+    for node in walk(body):
+        if node.body:
+            node.body[:] = [inner for inner in node.body if inner not in gone]
 
 
 def passed(node: Node) -> Iterator[tuple[Value, Operand]]:

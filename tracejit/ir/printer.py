@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from tracejit.ir.expressions import Speller
 from tracejit.ir.names import Names, describe_constant, printable
@@ -108,7 +107,7 @@ class _Printer:
 
     def _loop(self, node: Node) -> str:
         count, *initial = node.inputs
-        attrs: dict[str, Any] = node.attrs
+        attrs = node.attrs
         text = self._label(node)
         if count is not None:
             start = f"{self.speller.bare(attrs['first'])} + " if "first" in attrs else ""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Op
 from tracejit.ir.values import (
     BOOL,
@@ -105,7 +106,7 @@ def _comparison_loop(rec: Recorder, operands: list[Operand]) -> tuple[DType, ...
 
 
 def combine(
-    rec: Recorder, fn: Any, operands: Sequence[Operand], dtype: DType, **attrs: Any
+    rec: Recorder, fn: Any, operands: Sequence[Operand], dtype: DType, **attrs: Unpack[Attributes]
 ) -> Operand:
     """Broadcast operands that are already cast, and apply an element op."""
     if not any(map(is_array, operands)):

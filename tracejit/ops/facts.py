@@ -7,10 +7,11 @@ test it before the code that relies on it; or else checked at run time.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from tracejit.ir.attributes import Attributes
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, Poly, atoms, constant_part, interval, split, substitute
@@ -32,7 +33,7 @@ def guard_of(operand: Operand) -> Node | None:
     return guard if guard is not None and example_of(operand) is not None else None
 
 
-def require(guard: Node, test: str, *operands: Operand, **attrs: Any) -> Node:
+def require(guard: Node, test: str, *operands: Operand, **attrs: Unpack[Attributes]) -> Node:
     guard.body.append(Node(Op.REQUIRE, operands, test, **attrs))
     return guard.body[-1]
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Unpack
 
+from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Location, Node, Op, Snapshot, retyped, root_of
 from tracejit.ir.poly import Index, Poly, substitute
 from tracejit.ir.values import Array, Operand, Type, Value, is_array, key_of, next_serial, values_in
@@ -44,7 +45,9 @@ class Recorder:
         self._known: dict[Any, tuple[int, Operand]] = {}
         self._count = 0
 
-    def emit(self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any) -> Node:
+    def emit(
+        self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Unpack[Attributes]
+    ) -> Node:
         self._count += 1
         if self._count > MAX_NODES:
             raise LimitReached(Reason.LIMIT, f"{MAX_NODES:,} nodes")
@@ -54,14 +57,21 @@ class Recorder:
         return node
 
     def value(
-        self, kind: Type, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any
+        self,
+        kind: Type,
+        op: Op,
+        inputs: Sequence[Operand] = (),
+        fn: Any = None,
+        **attrs: Unpack[Attributes],
     ) -> Operand:
         result = self.emit(op, inputs, fn, **attrs).define(kind)
         if isinstance(kind, Array):
             self.made[result] = len(self.written)
         return result.operand
 
-    def map(self, kind: Type, fn: Any, inputs: Sequence[Operand], **attrs: Any) -> Operand:
+    def map(
+        self, kind: Type, fn: Any, inputs: Sequence[Operand], **attrs: Unpack[Attributes]
+    ) -> Operand:
         """Apply an element op. Equal scalar ops give the same value, so sizes compare.
 
         `scalar` marks an operator on scalars, and `python` the function that defines it.
@@ -79,7 +89,9 @@ class Recorder:
             self._known[key] = result.since, result.operand
         return self._known[key][1]
 
-    def exiting(self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Any) -> Node:
+    def exiting(
+        self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Unpack[Attributes]
+    ) -> Node:
         if self.snapshot is None:
             raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
         return self.emit(op, inputs, fn, **attrs)
@@ -93,7 +105,9 @@ class Recorder:
             node = self.exiting(Op.CHECK, [condition], why=why, deferred=deferred)
             self._known[Op.CHECK, condition] = node.serial, condition
 
-    def write(self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Any) -> None:
+    def write(
+        self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Unpack[Attributes]
+    ) -> None:
         node = self.writes[len(self.written)] = self.emit(op, inputs, fn, **attrs)
         self.written.append(root_of(inputs[0]))
         node.attrs["visible"] = self.changed(root_of(inputs[0]).born)

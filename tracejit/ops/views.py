@@ -288,12 +288,15 @@ def _flattened_copy(rec: Recorder, array: Value) -> Value:
     return result
 
 
-def _splits_further(rec: Recorder, old: Sequence[Index], new: Sequence[Index]) -> bool:
-    """Whether leading axes of both hold as many elements, as when a square is reshaped."""
-    return any(
-        facts.decide_equal(rec, product(old[:i]), product(new[:j]))
-        for i, j in itertools.product(range(1, len(old)), range(1, len(new)))
-    )
+def _needs_copy(rec: Recorder, kind: Array, old: list[int], new: list[Index]) -> bool:
+    """For axes that do not chain. They need not where leading axes of both are as large."""
+    for i, j in itertools.product(range(1, len(old)), range(1, len(new))):
+        if facts.decide_equal(rec, product(kind.shape[k] for k in old[:i]), product(new[:j])):
+            return any(
+                not _chains(rec, kind, axes) and _needs_copy(rec, kind, axes, sizes)
+                for axes, sizes in ((old[:i], new[:j]), (old[i:], new[j:]))
+            )
+    return True
 
 
 def _chains(rec: Recorder, kind: Array, axes: list[int]) -> bool:
@@ -324,7 +327,7 @@ def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
     kind = rec.settle(a).type
     for old, new in _groups(kind.shape, sizes):
         if not _chains(rec, kind, old):
-            if _splits_further(rec, [kind.shape[k] for k in old], [sizes[k] for k in new]):
+            if not _needs_copy(rec, kind, old, [sizes[k] for k in new]):
                 return _reshape_again(rec, a, kind, sizes)
             a = copy(rec, a, "C")
             break

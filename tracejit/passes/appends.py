@@ -6,17 +6,16 @@ each in a journal, and makes them all, in order, before Python runs again.
 
 from __future__ import annotations
 
-from tracejit.ir.nodes import Node, Op, replace_values, walk
+from tracejit.ir.nodes import Node, Op, drop_nodes, outermost_loops, replace_values, walk
 from tracejit.ir.values import INT_MAX, INT_MIN, Operand, Value, is_scalar
 
 _MAX_ITEMS = 16
 
 
 def make_appends_native(body: list[Node]) -> None:
-    loops = [node for node in walk(body) if node.op is Op.LOOP]
     results: dict[Value, Operand] = {}
     tuples: set[Value] = set()
-    for node in walk(loops):
+    for node in walk(list(outermost_loops(body))):
         if node.op is not Op.PYTHON or "appends" not in node.attrs:
             continue
         target, item = node.inputs
@@ -29,8 +28,7 @@ def make_appends_native(body: list[Node]) -> None:
             node.attrs, node.snapshot = {"tuple": is_tuple, "visible": True, "effect": True}, None
     replace_values(body, results)
     if tuples := tuples - {x for node in walk(body) for x in (*node.reads(), *node.recalls())}:
-        for region in (body, *(node.body for node in walk(body))):
-            region[:] = [node for node in region if tuples.isdisjoint(node.results)]
+        drop_nodes(body, {value.node for value in tuples})
 
 
 def _is_number(operand: Operand) -> bool:

@@ -17,6 +17,8 @@ from tracejit.openblas import THREADED_FROM
 
 MEMORY = 2
 GATHER = 12
+#: A loop shorter than this is not worth vectorising where an outer one can be.
+SHORT_LOOP = 16
 #: An array with this many elements repays compiling on the first call.
 _LARGE = 50_000
 #: The trips that a loop is taken to make, where the example does not tell.

@@ -11,14 +11,13 @@ from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, product
 from tracejit.ir.values import LEVELS, is_array
 from tracejit.passes.aliasing import Access, Aliases, in_step
+from tracejit.passes.costs import SHORT_LOOP
 from tracejit.passes.statements import Statement
 
 #: A loop stops growing here, so that compile time stays linear and registers suffice.
 _MAX_COST, _MAX_STATEMENTS = 4000, 160
 #: How many items back a statement looks for a loop to join.
 _WINDOW = 24
-#: A loop shorter than this is not worth vectorising where an outer one can be.
-SHORT_LOOP = 16
 
 
 @dataclass(eq=False)
@@ -137,16 +136,16 @@ class Schedule:
         others = level.statements
         if level.extent != statement.extents[depth] or statement.ordered or others[0].ordered:
             return False
+        if len(others) >= _MAX_STATEMENTS or sum(x.cost for x in others) >= _MAX_COST:
+            return False
         if any(x.lanes_at == depth for x in (statement, *others)):
-            alike = all(depth in (x.lanes_at, len(x.extents) - 1) for x in (statement, *others))
-            return alike and len(others) < _MAX_STATEMENTS
+            return all(depth in (x.lanes_at, len(x.extents) - 1) for x in (statement, *others))
         # Inside a nest whose inner loops are the vectorised ones, a flat loop runs on scalars.
         deepest = max(others, key=lambda other: _inner_size(other, depth))
         flat, deep = sorted((statement, deepest), key=lambda x: _inner_size(x, depth))
         size = _inner_size(deep, depth)
-        if _inner_size(flat, depth) < SHORT_LOOP <= size and 8 * flat.cost > deep.cost * size:
-            return False
-        return len(others) < _MAX_STATEMENTS and sum(x.cost for x in others) < _MAX_COST
+        is_flat = _inner_size(flat, depth) < SHORT_LOOP <= size
+        return not (is_flat and 8 * flat.cost > deep.cost * size)
 
 
 def _inner_size(statement: Statement, depth: int) -> int:

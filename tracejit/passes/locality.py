@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node, Op, outermost_loops
 from tracejit.ir.values import Value
 from tracejit.passes.aliasing import Aliases
 from tracejit.passes.costs import likely_trips
@@ -40,13 +40,10 @@ class Footprint:
 
 
 def keep_rows_on_their_cores(body: Sequence[Node], aliases: Aliases) -> None:
-    for node in body:
-        if node.op is Op.LOOP:
-            nests = dict(_nests(node.body, 1))
-            _coarsen_beside_serial_work(nests)
-            _share_columns(list(nests), aliases)
-        else:
-            keep_rows_on_their_cores(node.body, aliases)
+    for loop in outermost_loops(body):
+        nests = dict(_nests(loop.body, 1))
+        _coarsen_beside_serial_work(nests)
+        _share_columns(list(nests), aliases)
 
 
 def _coarsen_beside_serial_work(trips: dict[Footprint, int]) -> None:

@@ -69,7 +69,8 @@ def _takes_rows(gather: Node) -> bool:
     """Whether it picks long rows, each of which it reads straight through."""
     kind, picking = gather.result.type, [x for x in gather.inputs[1:] if not is_slice(x)]
     axis = kind.order[-1]
-    return all(x.type.strides[axis] == 0 for x in picking) and estimate(kind.shape[axis]) >= 16
+    is_long = estimate(kind.shape[axis]) >= costs.SHORT_LOOP
+    return is_long and all(x.type.strides[axis] == 0 for x in picking)
 
 
 class Plan:

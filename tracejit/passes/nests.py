@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, Poly, substitute
 from tracejit.ir.values import INT, LEVELS, Object, Operand, Scalar, Value, is_array, type_of
@@ -188,10 +189,10 @@ class Nest:
         if self.part is not None and self.part[0] is level:
             _, start, count = self.part
         lanes, outer = self.shape.lanes.get(level, 1), (self._lane, self._lanes)
-        attrs: dict[str, Any] = {"lines": {at for s in level.statements for at in s.lines}}
+        attrs: Attributes = {"lines": {at for s in level.statements for at in s.lines}}
         attrs["merged"] = any(level in outer.items for outer in self.shape.merged)
         if lanes > 1:
-            attrs.update(lanes=lanes, lane=Value(INT))
+            attrs |= {"lanes": lanes, "lane": Value(INT)}
             self._lane, self._lanes = Poly.of(attrs["lane"]), lanes
         writer.origin = level.statements[0].origin
         if level in self.shape.jammed:

@@ -110,7 +110,7 @@ def _vectorise(loop: Node, vector_bytes: int) -> None:
     diverges = any(x is None or not varying.isdisjoint(values_in(x)) for x in steering)
     # Two registers at a time hide the latency of one long chain of operations.
     wide = estimate(loop.inputs[0]) > 3 * lanes and len(nodes) < 256
-    loop.attrs.update(lanes=lanes * (1 + wide), lane=Value(INT), diverges=diverges)
+    loop.attrs |= {"lanes": lanes * (1 + wide), "lane": Value(INT), "diverges": diverges}
 
 
 def _vectorise_across_nests(loop: Node, vector_bytes: int) -> bool:
@@ -140,7 +140,7 @@ def _vectorise_across_nests(loop: Node, vector_bytes: int) -> bool:
         del nest.attrs["lanes"], nest.attrs["lane"]
     # Each lane's total waits for its last term, so several registers take turns.
     registers = 4 if trips >= 8 * lanes else 2 if trips >= 3 * lanes else 1
-    loop.attrs.update(lanes=min(lanes * registers, 32), lane=Value(INT))
+    loop.attrs |= {"lanes": min(lanes * registers, 32), "lane": Value(INT)}
     return True
 
 

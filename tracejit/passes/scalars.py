@@ -9,7 +9,7 @@ import collections
 
 import numpy as np
 
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, Op, drop_nodes, walk
 from tracejit.ir.poly import interval
 from tracejit.ir.values import (
     BOOL,
@@ -80,5 +80,4 @@ def _drop_unused(body: list[Node], nodes: list[Node]) -> None:
         if is_quiet and not uses[node.result]:
             gone.add(node)
             uses.subtract(node.reads())
-    for region in (body, *(node.body for node in nodes)):
-        region[:] = [node for node in region if node not in gone]
+    drop_nodes(body, gone)

@@ -10,7 +10,8 @@ from tracejit.ir.expressions import estimate
 from tracejit.ir.poly import Index, Poly, atoms, dot, product, split
 from tracejit.ir.values import LEVELS, Array, Value, is_array
 from tracejit.passes.aliasing import Access
-from tracejit.passes.fusion import SHORT_LOOP, Level
+from tracejit.passes.costs import SHORT_LOOP
+from tracejit.passes.fusion import Level
 from tracejit.passes.statements import Statement
 
 _MAX_UNROLLED = 4

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tracejit.ir.attributes import Attributes
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, Poly, product
 from tracejit.ir.values import INT, Array, Scalar, Value, is_array
-from tracejit.passes.fusion import SHORT_LOOP, Level, Step
+from tracejit.passes.costs import SHORT_LOOP
+from tracejit.passes.fusion import Level, Step
 from tracejit.passes.locality import Footprint
 from tracejit.passes.nests import Nest
 from tracejit.passes.shaping import (
@@ -121,7 +123,7 @@ class SharedNest(Nest):
     def _flat_loop(
         self, count: Index, vectorised: bool = True
     ) -> contextlib.AbstractContextManager[Poly]:
-        attrs = {"lanes": _FLAT_LANES, "lane": Value(INT)} if vectorised else {}
+        attrs: Attributes = {"lanes": _FLAT_LANES, "lane": Value(INT)} if vectorised else {}
         return self.writer.loop(count, **attrs)
 
     def _clear(self, statement: Statement) -> None:

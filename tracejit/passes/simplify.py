@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, passed, replace_in, root_of, walk
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, drop_nodes, passed, replace_in, root_of, walk
 from tracejit.ir.values import (
     BOOL,
     Operand,
@@ -93,9 +93,7 @@ def _remove_unused(body: list[Node]) -> bool:
     _drop_arguments(nodes, live)
     dropped = [node for node in nodes[1:] if _is_removable(node) and live.isdisjoint(node.results)]
     dropped += [x for x in nodes if _is_private_write(x) and root_of(x.inputs[0]) not in live]
-    gone = set(dropped)
-    for region in (body, *(node.body for node in nodes)):
-        region[:] = [node for node in region if node not in gone]
+    drop_nodes(body, set(dropped))
     for node in nodes:
         if node.snapshot and not all(
             x in live for y in node.snapshot.operands for x in values_in(y)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import INT, Array, DType, Operand, Scalar, Value, integer_range, key_of
@@ -36,7 +37,9 @@ class Writer:
         self.origin: Node = NotImplemented
         self._known: dict[Any, Operand] = {}
 
-    def emit(self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any) -> Node:
+    def emit(
+        self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Unpack[Attributes]
+    ) -> Node:
         node = Node(op, inputs, fn, **attrs)
         node.where = self.origin.where
         self.body.append(node)
@@ -82,8 +85,9 @@ class Writer:
                 del self._known[key]
 
     @contextlib.contextmanager
-    def loop(self, count: Index, **attrs: Any) -> Iterator[Poly]:
-        node = self.emit(Op.LOOP, [count], nest=True, **attrs)
+    def loop(self, count: Index, **attrs: Unpack[Attributes]) -> Iterator[Poly]:
+        node = self.emit(Op.LOOP, [count], **attrs)
+        node.attrs["nest"] = True
         node.attrs["index"] = index = Value(INT, node)
         self._forget(None)
         outer, known = self.body, dict(self._known)

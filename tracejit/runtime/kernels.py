@@ -117,9 +117,11 @@ class Kernel:
 
     def _flags_ahead_of(self, check: Node) -> int:
         """What the work that ran ahead of a deferred check may have raised."""
+        if not check.attrs.get("deferred"):
+            return 0
         earlier = itertools.takewhile(lambda node: node is not check, walk(self.node.body))
         ahead = [costs.flags_of(node) for node in earlier if node.serial > check.serial]
-        return functools.reduce(operator.or_, ahead, 0) if check.attrs.get("deferred") else 0
+        return functools.reduce(operator.or_, ahead, 0)
 
     def _warn(self, flags: int) -> None:
         if flags & emit.UNRELIABLE:

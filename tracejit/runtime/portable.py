@@ -14,7 +14,7 @@ import io
 import pickle
 import sys
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,8 @@ from tracejit.frontend import protocols, resume
 from tracejit.frontend.examples import FLAGS_TYPE
 from tracejit.ir.values import AXES
 from tracejit.runtime.misses import describe
-from tracejit.runtime.surroundings import identify, is_library_class
+from tracejit.runtime.surroundings import codes_in, identify, is_library_class
+from tracejit.runtime.wrapper import look_up
 
 _PLAIN = frozenset({
     type(None), type(...), bool, int, float, complex, str, bytes, tuple, list, set, frozenset,
@@ -39,19 +40,12 @@ class NotPortable(Exception):
     """The trace holds something that has no counterpart in the other process."""
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is types.CodeType:
-            yield from _codes(constant)
-
-
 @functools.cache
 def _everywhere() -> list[Any]:
     """The objects that every process has, but under no name of their own."""
     scope = vars(protocols)
     functions = [x for x in scope.values() if type(x) is types.FunctionType]
-    codes = [code for function in functions for code in _codes(function.__code__)]
+    codes = [code for function in functions for code in codes_in(function.__code__)]
     classes = [x for x in scope.values() if type(x) is type]
     return [*AXES, sys.modules, scope, FLAGS_TYPE, *codes, *classes]
 
@@ -67,12 +61,10 @@ def _is_library(module: str) -> bool:
 
 
 def _look_up(module: str, name: str) -> Any:
-    """No `__getattr__` runs, and nothing is imported but parts of NumPy and of tracejit."""
+    """Nothing is imported but parts of NumPy and of tracejit."""
     if module not in sys.modules and module.startswith(("numpy.", "tracejit.")):
         importlib.import_module(module)
-    found: Any = sys.modules.get(module)
-    for part in name.split(".") if name else ():
-        found = getattr(found, "__dict__", {}).get(part)
+    found = look_up(module, name)
     return getattr(found, "__func__", found) if type(found) is staticmethod else found
 
 

@@ -129,18 +129,17 @@ def _rough(number: int) -> Any:
     return number if abs(number) <= _SMALL else (number > 0, number.bit_length())
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
+def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
     for constant in code.co_consts:
         if type(constant) is types.CodeType:
-            yield from _names_in(constant)
+            yield from codes_in(constant)
 
 
 def _attributes(instance: Any) -> Any:
-    bases = type.__getattribute__(type(instance), "__mro__")
-    getter = next((vars(base)["__dict__"] for base in bases if "__dict__" in vars(base)), None)
+    getter = in_class(type(instance), "__dict__")
     is_plain = type(getter) in (types.GetSetDescriptorType, types.MemberDescriptorType)
-    return getter.__get__(instance) if is_plain and getter else None
+    return getter.__get__(instance) if is_plain else None
 
 
 class _Walk:
@@ -234,7 +233,7 @@ class _Walk:
                 self._pending.append(cell.cell_contents)
             except ValueError:
                 self._pending.append(...)
-        names = list(dict.fromkeys(_names_in(code)))
+        names = list(dict.fromkeys(name for each in codes_in(code) for name in each.co_names))
         for namespace in (scope, cast(Any, function).__builtins__):
             self._namespace(namespace, names, set())
         return home, function.__module__, function.__name__, function.__qualname__

@@ -173,12 +173,17 @@ def is_jitted(target: Any) -> bool:
     return type(target) is Alias or (type(target) is types.FunctionType and target.__code__ == CODE)
 
 
+def look_up(module: str, name: str) -> Any:
+    """What a dotted name means in a module that is loaded. No `__getattr__` runs."""
+    found: Any = sys.modules.get(module)
+    for part in name.split(".") if name else ():
+        found = getattr(found, "__dict__", {}).get(part)
+    return found
+
+
 def _look_up(target: Any) -> Any:
     """What pickle would find under the target's name."""
-    found: Any = sys.modules.get(getattr(target, "__module__", ""))
-    for name in getattr(target, "__qualname__", "").split("."):
-        found = getattr(found, "__dict__", {}).get(name)
-    return found
+    return look_up(getattr(target, "__module__", ""), getattr(target, "__qualname__", "?"))
 
 
 class Alias(functools.partial[Any]):

@@ -57,7 +57,7 @@ def _protected(
 
             return [each(harmless, arg) for arg in args]
     elif kernel.may_warn and lanes == 1 and (is_guarded or not any(map(is_dynamic, node.inputs))):
-        return [each(pinned, args[0]), *args[1:]]
+        return [each(lambda part: pinned(part, in_loop=is_guarded), args[0]), *args[1:]]
     return args
 
 

@@ -79,7 +79,9 @@ class Body(Scope):
         return condition & lanes.mask if diverged and lanes and lanes.mask else condition
 
     def emit_map(self, node: Node) -> None:
-        result = self.values[node.result] = arithmetic.apply(self, node, self.is_guarded)
+        # Python's division comes after a check of its divisor.
+        is_guarded = self.is_guarded or (node.fn is np.divide and costs.is_python(node))
+        result = self.values[node.result] = arithmetic.apply(self, node, is_guarded)
         inexact = node.result.type.dtype.kind in "fc" and costs.flags_of(node)
         if (
             self.kernel.may_warn

@@ -7,6 +7,7 @@ in the kernel's place when arrays that it assumes to be apart overlap.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracejit.backend.builder import Module, Reg
@@ -174,12 +175,20 @@ class _Entry(Threaded):
             if node is None:
                 self._can_fail = True
                 fn.jump(self._failed)
-                return
-            fn.store(self.i64(len(self.exits)), self._number)
-            self.exits.append(node)
-            for k, value in enumerate(node.attrs["exports"]):
-                self._export(value, fn.offset(self._slots, k * SLOT))
-            fn.jump(self._exited)
+            else:
+                self._exit([node], self.i64(0))
+
+    def exit_at_one_of(self, condition: Reg, nodes: Sequence[Node], which: Reg) -> None:
+        with self.fn.when(condition, rare=True), self.nested():
+            self._exit(nodes, which)
+
+    def _exit(self, nodes: Sequence[Node], which: Reg) -> None:
+        fn = self.fn
+        fn.store(which + len(self.exits), self._number)
+        self.exits += nodes
+        for k, value in enumerate(nodes[0].attrs["exports"]):
+            self._export(value, fn.offset(self._slots, k * SLOT))
+        fn.jump(self._exited)
 
     def _export(self, value: Value, slot: Reg) -> None:
         parts = self.handle(value) if is_array(value) else [self.element(value)]

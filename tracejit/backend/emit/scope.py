@@ -47,12 +47,16 @@ class Lanes:
     active: Reg | None = None
 
 
-def pinned(value: Reg) -> Reg:
-    """The same float, from an empty statement that LLVM can neither fold nor speculate."""
+def pinned(value: Reg, in_loop: bool = False) -> Reg:
+    """The same float, from an empty statement that LLVM can neither fold nor speculate.
+
+    The code generator still lifts it out of a loop, past any test, unless it is `in_loop`.
+    """
     if value.elem not in ("float", "double"):
         return value
     register = "w" if "neon" in value.fn.module.features else "x"
-    text = f'call {value.elem} asm "", "={register},0"({value}) nounwind willreturn memory(none)'
+    statement = f'asm {"sideeffect " * in_loop}"", "={register},0"'
+    text = f"call {value.elem} {statement}({value}) nounwind willreturn memory(none)"
     return value.fn.value(text, value.elem)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tracejit.backend.builder import Reg
@@ -14,8 +15,13 @@ from tracejit.backend.threads import MAX_THREADS
 from tracejit.ir.nodes import VIEWS, Node, Op, walk
 from tracejit.ir.values import Value, is_array, sizes_in, values_in
 
-#: A context starts with two words: whether to give up, and whether any task is tainted.
-_TAINT, _HEADER = 1, 2
+#: A context starts with whether to give up, whether any task is tainted, and which check failed.
+_TAINT, _FAILED, _HEADER = 1, 2, 3
+
+
+def _checks(loop: Node) -> list[Node]:
+    """They all exit to one snapshot, from before the loop."""
+    return [node for node in walk(loop.body) if node.can_exit]
 
 
 def _captured(loop: Node, known: dict[Value, Any]) -> list[Value]:
@@ -74,9 +80,12 @@ class Threaded(Control):
         why = fn.load(status, "i32")
         errors = why & (NO_MEMORY | INTERRUPTED)
         self.stop_if(fn.icmp("ne", errors, 0), errors)
-        # Every check in a threaded loop exits to one snapshot, from before the loop.
-        if exiting := next((x for x in walk(node.body) if x.can_exit), None):
-            self.stop_if(fn.icmp("ne", why, 0), EXITED, exiting)
+        if checks := _checks(node):
+            which = fn.load(fn.offset(context, _FAILED, "i64"), "i64")
+            self.exit_at_one_of(fn.icmp("ne", why, 0), checks, which)
+
+    def exit_at_one_of(self, condition: Reg, nodes: Sequence[Node], which: Reg) -> None:
+        self.stop_if(condition, EXITED, nodes[0])
 
 
 class _Task(Threaded):
@@ -85,6 +94,7 @@ class _Task(Threaded):
     def write(self, loop: Node, captured: list[Value], registers: list[list[Reg]]) -> None:
         fn, position = self.fn, _HEADER - 1
         context, self.values[loop.attrs["index"]] = fn.parameters
+        self._numbers = {check: k for k, check in enumerate(_checks(loop))}
         self._status, self._end = fn.variable(fn.const("i32", 0)), fn.label()
         for value, group in zip(captured, registers, strict=True):
             loaded = []
@@ -112,4 +122,6 @@ class _Task(Threaded):
     def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:
         with self.fn.when(condition, rare=True):
             self.fn.store(self.fn.const("i32", 0).like(why), self._status)
+            if node is not None:
+                release(self._numbers[node], self.fn.offset(self.fn.parameters[0], _FAILED, "i64"))
             self.fn.jump(self._end)

@@ -1,0 +1,86 @@
+"""What a node may carry beside its inputs. A flag that is absent is false."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypedDict
+
+if TYPE_CHECKING:
+    from tracejit.ir.nodes import Location, Node
+    from tracejit.ir.poly import Index
+    from tracejit.ir.values import Operand, Value
+
+
+class Attributes(TypedDict, total=False):
+    # Control
+    index: Value  # LOOP: counts its trips from zero
+    target: Node  # JUMP: the region that it leaves or repeats
+    rare: bool  # IF: seldom taken
+
+    # Exits
+    why: str  # what failed, in the user's terms
+    deferred: bool  # CHECK: the code after it is safe either way, so it may move down
+    expected: bool  # EXIT: a graph break, which has been reported already
+    proves: dict[Value, Any]  # CHECK: the ranges that hold after it
+    is_copy: Node  # CHECK: needed only if this copy could be told from a view
+
+    # Guards
+    site: Any  # GUARD: the instruction that it was made for
+    floors: dict[Index, Node]  # GUARD: its test of each lower bound
+    cache: dict[Any, Any]  # GUARD: what it has read already
+    subject: Any  # REQUIRE: the site and the value whose type it tests
+
+    # Python
+    effect: bool  # the world can tell that it ran
+    removable: bool  # it cannot fail, so it goes if nothing uses it
+    unpack: bool  # it gives a sequence, with an item for each result
+    unwinds: bool  # an interrupt is raised from here
+    observe: Any  # the site whose type a run is to report
+    appends: bool  # it appends to a list
+    tuple: bool  # it makes a tuple of numbers; APPEND: the scalars go in as one
+    prints: Any  # the site and the text of a `trace_print`
+
+    # Arrays and scalars
+    data: bool  # no example of its value can be had
+    scalar: bool  # MAP: an operator on scalars, and not the ufunc
+    python: Any  # MAP: the function of Python's that defines it
+    either: bool  # MAP: its last two operands are equal, and a pass picks one
+    keep: bool  # MAP: it has to get memory
+    slice: bool  # IOTA: it counts along an axis that an index left whole
+    axes: Any  # REDUCE: a tuple of them
+    product: bool  # REDUCE: it stands for a matrix product
+    batch: int  # ROUTINE: the number of axes that are broadcast
+    visible: bool  # a write that no snapshot from before it survives
+    distinct: bool  # a write whose elements no other iteration touches
+
+    # Gradients
+    stop: bool  # no gradient passes
+    custom: bool  # Python that is part of a custom gradient's function
+    arguments: list[Operand]  # what a custom gradient's rule answers for
+    captured: list[Operand]  # what else that rule reads
+    rule: Any  # its region, its upstream gradient, and its own names for `captured`
+    reads: list[Any]  # the Variables that a call may read
+    fork: bool  # BLOCK: a branch that a replay made
+    segment: bool  # LOOP: it is part of a checkpointed one
+    error: Exception  # EXIT: why there is no gradient
+
+    # Kernels
+    name: str
+    keeps: list[Value]  # the driver's values that its exits need
+
+    # Lowered nodes
+    original: Node  # the node that it was copied from
+    exports: list[Value]  # what an exit here hands over
+    zeroed: bool  # ALLOC: it starts as zeros
+    repeated: bool  # it is inside one of the user's loops
+
+    # Lowered loops
+    nest: bool  # it comes from an array statement, and is not the user's own
+    merged: bool  # it stands for the loop around it too, so an index may pass the end of a row
+    lanes: int  # it is vectorised
+    lane: Value  # the number of the lane
+    diverges: bool  # lanes may take different branches
+    threads: bool  # each iteration is a task
+    first: Index  # its index starts here
+    unbounded: bool  # it may run for long, so it looks for Ctrl-C
+    lines: set[Location]  # the user's lines that it computes
+    footprint: Any  # see `passes/locality.py`
