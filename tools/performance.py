@@ -2,7 +2,7 @@
 
     python -m tools.performance results.json [more.json ...]
 
-Where several files measure one program, their engines are put side by side.
+Where several files measure one program at one scale, their engines are put side by side.
 """
 
 import json
@@ -21,12 +21,15 @@ APART = ("tiny", "variants")
 Program = dict[str, Any]
 
 
-def read(paths: Iterable[str]) -> list[Program]:
-    programs: dict[str, Program] = {}
+def read(paths: Iterable[str]) -> dict[float, dict[str, Program]]:
+    """The programs by scale, and then by name."""
+    scales: dict[float, dict[str, Program]] = {}
     for path in paths:
-        for program in json.loads(Path(path).read_text())["programs"]:
+        run = json.loads(Path(path).read_text())
+        programs = scales.setdefault(run["settings"]["scale"], {})
+        for program in run["programs"]:
             programs.setdefault(program["name"], program)["engines"] |= program["engines"]
-    return list(programs.values())
+    return scales
 
 
 def speedup(program: Program, engine: str) -> float | None:
@@ -83,6 +86,24 @@ def program_table(programs: list[Program]) -> str:
     return table(header, map(row, programs), labels=2)
 
 
+def scale_table(scales: dict[float, dict[str, Program]]) -> str:
+    def row(name: str) -> list[str]:
+        small, usual, large = (
+            scales[scale][name]["engines"]["tracejit"] for scale in (0.01, 1, 10)
+        )
+
+        def growth(key: str, least: float = 0) -> str:
+            ratios = (large[each] / max(usual[each], least) for each in (key, f"numpy_{key}"))
+            return " / ".join(f"{ratio:.0f}" for ratio in ratios)
+
+        speeds = [times(run["speedup"]) for run in (small, large)]
+        return [f"`{name}`", *speeds, growth("seconds"), growth("peak_bytes", least=2**20)]
+
+    header = ["Program", "Scale 0.01", "Scale 10", "Growth in time", "Growth in memory"]
+    names = [name for name, program in scales[10].items() if program["family"] not in APART]
+    return table(header, map(row, names), labels=1)
+
+
 def chart(results: dict[str, tuple[float, float]]) -> str:
     left, decade, pitch, top = 110, 210, 44, 36
     bottom = top + pitch * len(results)
@@ -114,7 +135,8 @@ def chart(results: dict[str, tuple[float, float]]) -> str:
 
 
 def main() -> None:
-    programs = read(sys.argv[1:])
+    scales = read(sys.argv[1:])
+    programs = list(scales[1].values())
     results = families(programs)
     rows = ([name, *map(times, values)] for name, values in results.items())
     sections = {
@@ -122,6 +144,8 @@ def main() -> None:
         "programs": program_table([p for p in programs if p["suite"] != "unseen"]),
         "unseen": program_table([p for p in programs if p["suite"] == "unseen"]),
     }
+    if scales.keys() >= {0.01, 10}:
+        sections["scales"] = scale_table(scales)
     page = (DOCS / "performance.md").read_text()
     for name, content in sections.items():
         pattern = rf"(<!-- {name} -->\n).*?(<!-- end -->)"

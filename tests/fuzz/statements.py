@@ -288,6 +288,8 @@ class Statements(Expressions):
             fresh = f"({source}[:{side}, :{side}] != 1).astype(np.{dtype}, {self.pick('CCF')!r})"
             is_own = self.kind(source) == "i" and source in self._writable() and self.chance(0.4)
             self.run(f"{name} = {f'{source}[:{side}, :{side}]' if is_own else fresh}")
+            if is_own:
+                self.write(f"{name} &= 3")
         spans = [f"{side}", f"{i}", f"{i}, {side}", f"{i} + 1, {side}", f"{i}, -1, -1"]
         cuts = [":", f":{i}", f":{i}", f":{i} + 1", f"{i}:", f"{i} + 1:", f":{j}", f"{j} + 1:"]
 

@@ -139,6 +139,34 @@ def f(a, b, p, n, m, k):
         ),
         (Call(4, 7, 3, 668, ""),),
     ),
+    "a reshape ignores the stride of an axis of length one": Program(
+        """\
+def f(c, n, m, k):
+    global offset
+    r2 = np.concatenate([c[::1, ::-3]], None)
+    return ([r2], [])
+""",
+        (Parameter("c", "int64", "nm", "C", "real"),),
+        (Call(8, 1, 3, 34, ""),),
+    ),
+    "a kernel that NumPy runs does not warn ahead of a failing check": Program(
+        """\
+def f(a, b, p, n, m, k):
+    global offset
+    v1 = b[p]
+    s3 = (np.arange(k)[..., None] % np.arange(k)).sum()
+    for i4 in range(n):
+        a -= s3 != 0
+    bump(b[1::2], np.pad(b[:1:2], 1)[2:])
+    return ([], [])
+""",
+        (
+            Parameter("a", "float32", "n", "C", "edges"),
+            Parameter("b", "float32", "n", "C", "whole"),
+            Parameter("p", "int64", "n", "C", "n"),
+        ),
+        (Call(1, 15, 4, 626, "same"),),
+    ),
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import multiprocessing
 import resource
+import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
@@ -19,6 +20,7 @@ def _serve(pipe: Connection, judge: Judge) -> None:
     # A program may ask for a square of its longest axis. It is then refused, and not killed.
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
     gc.set_threshold(50_000)  # Tracing makes many small objects.
+    warnings.simplefilter("ignore", SyntaxWarning)  # Shrinking writes odd code.
     while True:
         try:
             program = pipe.recv()

@@ -299,11 +299,16 @@ def _needs_copy(rec: Recorder, kind: Array, old: list[int], new: list[Index]) ->
     return True
 
 
+def _stepped_axes(rec: Recorder, kind: Array, axes: list[int]) -> list[int]:
+    """Those whose strides count. That of an axis of length one may be anything."""
+    if len(axes) == 1 or Array.dense(kind.dtype, kind.shape).strides == kind.strides:
+        return axes
+    return [k for k in axes if not is_one(rec, kind.shape[k])]
+
+
 def _chains(rec: Recorder, kind: Array, axes: list[int]) -> bool:
     """Whether these axes step through memory as one."""
-    if Array.dense(kind.dtype, kind.shape).strides == kind.strides:
-        return True
-    axes = [k for k in axes if not is_one(rec, kind.shape[k])]
+    axes = _stepped_axes(rec, kind, axes)
     for outer, inner in itertools.pairwise(axes):
         if not facts.decide_equal(
             rec, kind.strides[outer], kind.strides[inner] * kind.shape[inner]
@@ -338,9 +343,10 @@ def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
     strides: list[Index] = [0] * len(sizes)
     for old, new in groups:
         steps = Array.dense(kind.dtype, [sizes[k] for k in new]).strides
-        indices[old[-1]] = dot(steps, [AXIS[k] for k in new])
+        inner = (_stepped_axes(rec, kind, old) or old)[-1]
+        indices[inner] = dot(steps, [AXIS[k] for k in new])
         for k, step in zip(new, steps, strict=True):
-            strides[k] = step * kind.strides[old[-1]]
+            strides[k] = step * kind.strides[inner]
     if all(len(old) == 1 for old, _ in groups):
         return view(rec, a, sizes, indices)
     order_now = _view_order(kind, indices, len(sizes))

@@ -6,7 +6,7 @@ import functools
 import itertools
 import linecache
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from tracejit.ir.expressions import compute, concrete
@@ -14,7 +14,7 @@ from tracejit.ir.names import printable
 from tracejit.ir.nodes import Node, Op, Trace
 from tracejit.ir.source import Source
 from tracejit.ir.support import Exit
-from tracejit.ir.values import Object, Value
+from tracejit.ir.values import Object, Value, values_in
 from tracejit.runtime.signals import Run, Signal
 from tracejit.runtime.tracebacks import DRIVER_FILE
 
@@ -117,11 +117,12 @@ def interpreter_of(trace: Trace, prologue: str, names: dict[str, Any], observe: 
     return run
 
 
-def evaluated(kernel: Node, inputs: Sequence[Value]) -> Callable[..., Any]:
+def evaluated(kernel: Node) -> Callable[..., Any]:
     """A stand-in for a kernel that runs its nodes in NumPy."""
+    inputs = [value for operand in kernel.inputs for value in values_in(operand)]
     parameters = Value(Object(tuple)), Value(Object(dict))
     entry, unpack = Node(Op.GUARD), Node(Op.PYTHON, parameters[:1], "{}", unpack=True)
-    unpack.results, entry.body = list(inputs), [unpack] if inputs else []
+    unpack.results, entry.body = inputs, [unpack] if inputs else []
     pack = Node(Op.PYTHON, kernel.results, f"({', '.join(['{}'] * len(kernel.results))})")
     ending = Node(Op.RETURN, [pack.define(Object())])
     source = Source(Trace("kernel", parameters, [entry, *kernel.body, pack, ending]))

@@ -21,7 +21,7 @@ from tracejit.backend.ufunc_loops import LOOPS, loop_symbol
 from tracejit.ir.expressions import concrete
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.support import Exit
-from tracejit.ir.values import Access, Value, is_array, next_serial, pass_serial, values_in
+from tracejit.ir.values import Access, Value, is_array, next_serial, pass_serial
 from tracejit.passes import costs
 from tracejit.passes.aliasing import copies_between_strides
 from tracejit.passes.lower import Lowered, lower
@@ -82,16 +82,33 @@ class Kernel:
         return machine.python_function(loaded, emit.ENTRY, (self._report, self._overlapping))
 
     def _load_for_overlap(self) -> Callable[..., Any]:
-        inputs = [value for operand in self.node.inputs for value in values_in(operand)]
         if copies_between_strides(self.node.body):  # NumPy does not treat those as copies.
-            return evaluated(self.node, inputs)
+            return self._in_numpy()
         try:
             pass_serial(self._last_serial)
             return Kernel(self.node, self._options, inputs_overlap=True).load()
         except Exception:
             # It is too late to fall back, since earlier parts of the call have run.
             logger.exception("Could not compile the kernel at %s; NumPy runs it.", self.node.where)
-            return evaluated(self.node, inputs)
+            return self._in_numpy()
+
+    def _in_numpy(self) -> Callable[..., Any]:
+        """Its nodes may run ahead of a check, so their warnings wait as a kernel's flags do."""
+        function = evaluated(self.node)
+
+        def run(*args: Any) -> Any:
+            raised = {0}
+            try:
+                with np.errstate(all="call", under="ignore", call=lambda _, x: raised.add(x)):
+                    results = function(*args)
+            except Exit as event:
+                self._warn_at_exit(event.node, functools.reduce(operator.or_, raised))
+                raise
+            if flags := functools.reduce(operator.or_, raised):
+                self._report(emit.FINISHED, flags, 0)
+            return results
+
+        return run
 
     def _overlapping(self, *args: Any) -> Any:
         self._for_overlap = self._for_overlap or self._load_for_overlap()
@@ -104,16 +121,18 @@ class Kernel:
             self._warn(flags)
             return
         node = self._exits[number]
-        if (
-            node.snapshot.serial > self.node.body[0].serial
-            and node.snapshot is not self.node.snapshot
-        ):
-            self._warn(flags & ~self._flags_ahead_of(node.attrs["original"]))
+        self._warn_at_exit(node.attrs["original"], flags)
         exported = node.attrs["exports"]
         values = {
             value: _Exported(value, address + k * emit.SLOT).get for k, value in enumerate(exported)
         }
         raise Exit(node, values, kernel=self.node)
+
+    def _warn_at_exit(self, node: Node, flags: int) -> None:
+        """Unless CPython is about to redo the whole kernel, and so warn by itself."""
+        snapshot = node.snapshot
+        if snapshot.serial > self.node.body[0].serial and snapshot is not self.node.snapshot:
+            self._warn(flags & ~self._flags_ahead_of(node))
 
     def _flags_ahead_of(self, check: Node) -> int:
         """What the work that ran ahead of a deferred check may have raised."""
