@@ -111,7 +111,7 @@ class Expressions:
         counters = [name for name, bound in self.counters.items() if bound == size]
         if counters and self.chance(0.9):
             forms = ["{}"] * 12 + ["{} - 1"] * 2 + ["-1 - {}", "{} // 2", "({} + 1) % " + size]
-            forms += ["{} + 1"] * self.chance(0.3)
+            forms += ["{} + 1"] * self.chance(0.3) + ["({} - 2) // 2"] * 2
             return self.pick(forms).format(self.pick(counters))
         tables = [name for name, bound in self.indices.items() if bound == size]
         if tables and self.chance(0.5):
@@ -182,6 +182,9 @@ class Expressions:
         return f"np.rint(np.clip({text}, -3, 3))"
 
     def condition(self, shape: Shape, depth: int = 1) -> str:
+        if self.counters and not shape and self.chance(0.3):  # The tracer learns from these.
+            limit = self.pick(["0", "2", "2", "m", "n - 1", "n // 2", *self.counters])
+            return f"({self.pick(self.counters)} {self.pick(['<', '>', '>=', '>='])} {limit})"
         right = self.pick(["0", "2", "-3"]) if self.chance(0.6) else self.real(shape, 0, True)
         operator = self.pick(["<", ">", ">", "<=", ">=", "!=", "=="])
         text = f"({self.real(shape, depth)} {operator} {right})"

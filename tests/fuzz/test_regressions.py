@@ -106,6 +106,20 @@ def f(n, m, k):
         (Parameter("b", "bool", "nm"),),
         (Call(5, 5, 3), Call(5, 6, 3), Call(7, 7, 3)),
     ),
+    "what a branch shows of a quotient stays in the branch": Program(
+        "def f(a, y, n, m, k):\n"
+        "    for i in range(n):\n"
+        "        half, rest = (i - 5) // 2, i % (2 * i - 3)\n"
+        "        if i >= 5:\n"
+        "            a[(i - 5) // 2] += 1\n"
+        "        if 2 * i - 3 > 0:\n"
+        "            a[i % (2 * i - 3)] += 2\n"
+        "        a[half] += 10\n"
+        "        a[rest] += 100\n"
+        "    return [], []\n",
+        (Parameter("a", "int64", "n"), Parameter("y", "int")),
+        (Call(9, 1, 1), Call(3, 1, 1)),
+    ),
     "a NumPy bool cannot be rounded": Program(
         "def f(a, n, m, k):\n    return [round(a[0])], []\n",
         (Parameter("a", "bool", "n"),),

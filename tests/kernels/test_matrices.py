@@ -77,6 +77,16 @@ def test_a_stack_times_one_matrix_is_one_product():
     compare(lambda a, b: a @ b, args, (noise(9, 7, 1, 12), noise(12, 11)), rtol=1e-14)
 
 
+def test_small_products_of_many_shapes_come_to_share_a_trace():
+    def twice(a, b):
+        for _ in range(2):
+            a = a @ b
+        return a
+
+    calls = [(noise(rows, side), noise(side, side)) for rows in (5, 6, 7) for side in (5, 6, 7, 8)]
+    assert compare(twice, *calls, rtol=1e-14).traces == 4
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128, np.int32])
 @pytest.mark.parametrize("width", [2, 3])
 def test_short_rows_of_records_are_finished_under_masks(dtype, width):

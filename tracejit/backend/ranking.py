@@ -45,11 +45,11 @@ def argsort(array: Any, is_stable: bool, cache: bool) -> Any | None:
         return None
     least, most = _as_unsigned(ends).tolist()
     shift = max((most - least).bit_length() - _STRETCHES.bit_length() + 1, 0)
-    passes = -(-(len(array).bit_length() + _SPARE_BITS) // _DIGIT_BITS)
+    passes = -(-min(len(array).bit_length() + _SPARE_BITS, _HALF) // _DIGIT_BITS)
     starts = _starts((_as_unsigned(sample) - np.uint64(least)) >> np.uint64(shift), passes)
     order, spare = np.empty(len(array), np.intp), np.empty(len(array), np.intp)
     places = (part.ctypes.data for part in (array, starts, order, spare))
-    rank = _load(array.dtype.kind, array.itemsize, min(passes, 3), cache)
+    rank = _load(array.dtype.kind, array.itemsize, passes, cache)
     return order if rank(*places, len(array), least, shift, is_stable) else None
 
 
@@ -127,7 +127,8 @@ class _Ranking:
     def _advance(self, counters: Reg, entry: Reg, digit: int) -> Reg:
         """Add one to the counter for that digit of an entry, and return what it held."""
         fn = self.fn
-        slot = fn.offset(counters, entry >> _HALF + digit * _DIGIT_BITS & 2**_DIGIT_BITS - 1, "i32")
+        value = (entry >> (_HALF + digit * _DIGIT_BITS)) & (2**_DIGIT_BITS - 1)
+        slot = fn.offset(counters, value, "i32")
         fn.store((old := fn.load(slot, "i32")) + 1, slot)
         return fn.convert("zext", old, "i64")
 

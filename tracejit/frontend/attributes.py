@@ -355,7 +355,7 @@ def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
 
 
 def _is_private(t: Tracer, array: Value) -> bool:
-    """Whether only this frame's variables hold a new array, so that a view can replace it."""
+    """Whether only this frame's variables hold a new ndarray, so that a view can replace it."""
     if array.node not in t.body or array.node.op in (Op.PYTHON, Op.BLOCK, Op.LOOP):
         return False
     later = walk(t.body[t.body.index(array.node) :])

@@ -17,6 +17,9 @@ from tracejit.ir.values import next_serial
 from tracejit.ops.recorder import LimitReached, Recorder
 from tracejit.reasons import Note, Unsupported
 
+#: How many traces one place may ask for, where only speed is at stake.
+_MAX_FIXED = 3
+
 
 @dataclass
 class Memory:
@@ -190,6 +193,9 @@ class Tracer(Recorder):
 
     def anchor(self, key: Any) -> Anchor:
         return self.anchors.get(key, self.anchors[None])
+
+    def may_fix(self, example: Any) -> bool:
+        return self.memory.is_steady((self.site, "fixed"), example, _MAX_FIXED)
 
     def observe(self, node: Node, site: Site) -> None:
         """Have the driver report the node's result, so that a later trace knows its type."""

@@ -21,7 +21,6 @@ class Attributes(TypedDict, total=False):
     deferred: bool  # CHECK: the code after it is safe either way, so it may move down
     expected: bool  # EXIT: a graph break, which has been reported already
     proves: dict[Value, Any]  # CHECK: the ranges that hold after it
-    is_copy: Node  # CHECK: needed only if this copy could be told from a view
 
     # Guards
     site: Any  # GUARD: the instruction that it was made for
@@ -43,7 +42,9 @@ class Attributes(TypedDict, total=False):
     data: bool  # no example of its value can be had
     scalar: bool  # MAP: an operator on scalars, and not the ufunc
     python: Any  # MAP: the function of Python's that defines it
+    on_this_path: bool  # MAP: its range rests on the branches and checks before it
     either: bool  # MAP: its last two operands are equal, and a pass picks one
+    check: Node  # MAP: shows that NumPy copies too; needless if nobody could tell
     keep: bool  # MAP: it has to get memory
     slice: bool  # IOTA: it counts along an axis that an index left whole
     axes: Any  # REDUCE: a tuple of them

@@ -71,6 +71,15 @@ def proved(rec: Recorder, index: Index) -> bool:
     return False
 
 
+def holds_on_every_path(rec: Recorder, index: Index) -> bool:
+    """Whether `index >= 0` is known without what the branches and checks so far have shown."""
+    learnt, rec.facts = rec.facts, []
+    try:
+        return proved(rec, index)
+    finally:
+        rec.facts = learnt
+
+
 def assumed(rec: Recorder, index: Index) -> bool:
     """Whether `index >= 0` is known, or can be made a condition of the trace."""
     if proved(rec, index):
@@ -194,7 +203,7 @@ def decide(rec: Recorder, condition: Operand) -> bool:
 
 
 def bounded(index: Index, low: int, high: int) -> Index:
-    """Record the range of a new atom."""
+    """Record the range of an atom, which must hold wherever that atom can be used."""
     if isinstance(index, Poly) and (atom := index.atom) is not None:
         atom.low, atom.high = max(atom.low, low), min(atom.high, high)
     return index

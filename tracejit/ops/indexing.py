@@ -102,8 +102,15 @@ def extent(rec: Recorder, part: slice, size: Index) -> tuple[Index, Index, Index
     stop = stop if part.stop is None else _bound(rec, part.stop, size, low, high)
     span, pace = (start - stop, -step) if backward else (stop - start, step)
     span = facts.maximum(rec, span, 0, assume=True)
-    length = span if pace == 1 else numbers.floor_divide(rec, span + pace - 1, pace)
-    return start, step, facts.bounded(length, 0, SIZE_MAX) if pace != 1 else length
+    if pace == 1:
+        return start, step, span
+    length = numbers.floor_divide(rec, span + pace - 1, pace)
+    is_known = facts.proved(rec, span + pace - 1) and facts.proved(rec, pace - 1)
+    if is_known and set(atoms(length)).isdisjoint(atoms(span)):
+        facts.bounded(length, 0, SIZE_MAX)
+    else:
+        rec.learn(length)
+    return start, step, length
 
 
 def _is_mask(item: Any) -> bool:

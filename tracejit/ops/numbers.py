@@ -172,7 +172,8 @@ def unary(rec: Recorder, fn: np.ufunc, operand: Operand) -> Operand:
         negated = _ring(rec, np.subtract, -1 if fn is np.invert else 0, number)
         if fn is not np.absolute:
             return negated
-        return facts.bounded(facts.maximum(rec, number, negated), 0, INT_MAX)
+        size = facts.maximum(rec, number, negated)
+        return size if size in (number, negated) else facts.bounded(size, 0, INT_MAX)
     if fn is np.invert:
         raise ProgramRaises("a float has no bits to invert")
     if fn is np.absolute and kind == COMPLEX:
@@ -248,6 +249,16 @@ def _ring(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Index:
     return facts.bounded(rec.map(INT, fn, [left, right], scalar=True), *interval(exact))
 
 
+def _given(rec: Recorder, fn: np.ufunc, left: Index, right: Index, premises: list[Index]) -> Poly:
+    """An atom that may be bounded on the strength of these integers not being negative.
+
+    Where only this path shows that, it is not the atom that the same operands gave before.
+    """
+    if all(facts.holds_on_every_path(rec, premise) for premise in premises):
+        return rec.map(INT, fn, [left, right], scalar=True)  # type: ignore[no-any-return]
+    return rec.map(INT, fn, [left, right], scalar=True, on_this_path=True)  # type: ignore[no-any-return]
+
+
 def floor_divide(rec: Recorder, left: Index, right: Index) -> Index:
     """For a divisor that is known not to be zero."""
     if not isinstance(left, Poly) and not isinstance(right, Poly):
@@ -259,11 +270,12 @@ def floor_divide(rec: Recorder, left: Index, right: Index) -> Index:
         whole = divide(left - constant_part(left), right)
         if whole is not None:
             return whole + constant_part(left) // right
-    result: Poly = rec.map(INT, np.floor_divide, [left, right], scalar=True)
+    is_natural = facts.proved(rec, left) and facts.proved(rec, right - 1)
+    result = _given(rec, np.floor_divide, left, right, [left, right - 1] * is_natural)
     (low, high), (least, _) = interval(left), interval(right)
     if least > 0:
         facts.bounded(result, min(low // least, 0), max(high // least, 0))
-        if facts.proved(rec, left) and result.atom is not None and result.atom.guard is None:
+        if is_natural and result.atom is not None and result.atom.guard is None:
             facts.bounded(result, 0, INT_MAX)
             result.atom.above = (left,)
     return result
@@ -290,8 +302,8 @@ def _integer(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Operand:
         facts.ensure(rec, left + INT_MAX, "an integer needs more than 64 bits")
     if fn is np.floor_divide:
         return floor_divide(rec, left, right)
-    result = rec.map(INT, fn, [left, right], scalar=True)
-    if positive:
+    result = _given(rec, fn, left, right, [right - 1] * positive)
+    if positive and result.atom is not None:
         facts.bounded(result, 0, interval(right)[1] - 1)
         result.atom.above = (right - 1,)
     return result

@@ -19,6 +19,8 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 #: Up to this size on every side, our own loops beat the cost of calling BLAS.
 _SMALL = 8
+#: With no more rows than this, BLAS spends most of a product packing the other matrix.
+_FLAT = 32
 
 
 def _contract(rec: Recorder, left: Value, right: Value, axis: int) -> Operand:
@@ -46,11 +48,24 @@ def _small(rec: Recorder, *sizes: Index) -> bool:
     examples = [example_of(size) for size in sizes]
     if any(example is None or example > _SMALL for example in examples):
         return False
-    if not all(facts.assumed(rec, _SMALL - size) for size in sizes):
-        return False
-    for size, example in zip(sizes, examples, strict=True):
-        facts.assumed_equal(rec, size, example)  # Known lengths need no masks or remainders.
-    return True
+    return all(facts.assumed(rec, _SMALL - size) for size in sizes)
+
+
+def _small_product(rec: Recorder, a: Value, b: Value) -> Operand:
+    sizes = *a.type.shape[-2:], b.type.shape[-1]
+    if rec.may_fix(tuple(map(example_of, sizes))):
+        for size in sizes:  # Known lengths need no masks or remainders.
+            facts.assumed_equal(rec, size, example_of(size))
+    a, b = rec.settle(a), rec.settle(b)
+    return _contract(rec, views.expand_dims(rec, a, -1), views.expand_dims(rec, b, -3), -2)
+
+
+def _stack_times_matrix(rec: Recorder, stack: Value, matrix: Value) -> Operand:
+    """One large product runs far nearer the peak than many flat ones."""
+    (*outer, inner), columns = stack.type.shape, matrix.type.shape[1]
+    tall = views.reshape(rec, stack, (product(outer), inner))
+    whole = _routine(rec, np.matmul, [tall, matrix], [2, 2], [product(outer), columns])
+    return views.copy(rec, views.reshape(rec, whole, (*outer, columns)), "C")
 
 
 def _is_left_to_blas(matrix: Value) -> bool:
@@ -93,14 +108,9 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
     rows, columns = a.type.shape[-2], b.type.shape[-1]
     repeated = rec.loop_depth or max(a.type.ndim, b.type.ndim) > 2
     if repeated and dtype != np.float16 and _small(rec, rows, inner, columns):
-        a, b = rec.settle(a), rec.settle(b)
-        return _contract(rec, views.expand_dims(rec, a, -1), views.expand_dims(rec, b, -3), -2)
-    if a.type.ndim > 2 and b.type.ndim == 2 and a.type.is_dense():
-        # One large product runs far nearer the peak than a stack of small ones.
-        height = product(a.type.shape[:-1])
-        tall = views.reshape(rec, a, (height, inner))
-        whole = _routine(rec, np.matmul, [tall, b], [2, 2], [height, columns])
-        return views.reshape(rec, whole, (*a.type.shape[:-1], columns))
+        return _small_product(rec, a, b)
+    if a.type.ndim > b.type.ndim == 2 and a.type.is_dense() and estimate(rows) <= _FLAT:
+        return _stack_times_matrix(rec, a, b)
     return _routine(rec, np.matmul, [a, b], [2, 2], [rows, columns])
 
 

@@ -141,6 +141,10 @@ class Recorder:
         self._known[key] = next_serial(), (result, moment)
         return result
 
+    def may_fix(self, example: Any) -> bool:
+        """Whether this place has met few enough examples for a trace of each to pay."""
+        return False
+
     def settle(self, operand: Operand) -> Operand:
         """Restate an operand in terms of the oldest of each set of equal sizes."""
         if self.equal and is_array(operand):

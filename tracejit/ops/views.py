@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.ir.expressions import example_of
-from tracejit.ir.nodes import Op
+from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.poly import Index, Poly, atoms, divide, dot, product, split, substitute
 from tracejit.ir.values import AXES, Access, Array, Operand, Value, is_array, is_dynamic
 from tracejit.ops import facts, numbers
@@ -21,6 +21,7 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 AXIS = tuple(Poly.of(axis) for axis in AXES)
 _MAX_ELEMENTS = 2**56
+_SHORT_AXIS = "a short axis turns a copy into a view"
 
 
 def view(
@@ -281,15 +282,14 @@ def _flattened_copy(rec: Recorder, array: Value) -> Value:
     for axis in axes:
         is_long = facts.compare(rec, np.greater, kind.shape[axis], 1)
         is_copy = numbers.binary(rec, np.bitwise_and, is_copy, is_long)
-    why = "a short axis turns a copy into a view"
-    check = rec.exiting(Op.CHECK, [is_copy], why=why, deferred=False)
+    check = rec.exiting(Op.CHECK, [is_copy], why=_SHORT_AXIS, deferred=False)
     result = copy(rec, array, "C")
-    check.attrs["is_copy"] = result.node
+    result.node.attrs["check"] = check
     return result
 
 
 def _needs_copy(rec: Recorder, kind: Array, old: list[int], new: list[Index]) -> bool:
-    """For axes that do not chain. They need not where leading axes of both are as large."""
+    """Axes that do not chain can still be viewed, if the sizes pair off into runs that do."""
     for i, j in itertools.product(range(1, len(old)), range(1, len(new))):
         if facts.decide_equal(rec, product(kind.shape[k] for k in old[:i]), product(new[:j])):
             return any(
@@ -314,7 +314,7 @@ def _chains(rec: Recorder, kind: Array, axes: list[int]) -> bool:
             rec, kind.strides[outer], kind.strides[inner] * kind.shape[inner]
         ):
             for k in axes:
-                facts.ensure(rec, kind.shape[k] - 2, "a short axis turns a copy into a view")
+                facts.ensure(rec, kind.shape[k] - 2, _SHORT_AXIS)
             return False
     return True
 
@@ -363,7 +363,13 @@ def _reshape_again(rec: Recorder, array: Value, before: Array, sizes: list[Index
     return result
 
 
+def look_at_layout(array: Value) -> None:
+    """Whether it is a copy now matters, even if it is only read."""
+    root_of(array).node.attrs.pop("check", None)
+
+
 def is_contiguous(rec: Recorder, array: Value) -> bool:
+    look_at_layout(array)
     kind = array.type
     dense = Array.dense(kind.dtype, kind.shape).strides
     for size, stride, wanted in zip(kind.shape, kind.strides, dense, strict=True):

@@ -40,14 +40,16 @@ def drop_checks_on_unseen_copies(body: list[Node]) -> None:
     """Whether NumPy copies or views does not matter to a vector that is only read, at once."""
     nodes = list(walk(body))
     for region in (body, *(node.body for node in nodes)):
-        for check in [node for node in region if "is_copy" in node.attrs]:
-            copy, *later = region[region.index(check) + 1 :]
+        for copy in [
+            node for node in region if "check" in node.attrs and node.attrs["check"] in region
+        ]:
+            later = region[region.index(copy) :]
             soon = set(itertools.takewhile(lambda x: x.op in PURE or x.op is Op.CHECK, later))
-            if copy is check.attrs["is_copy"] and not any(
+            if not any(
                 _is_among(copy.result, x.recalls() if x in soon else (*x.inputs, *x.recalls()))
                 for x in nodes
             ):
-                region.remove(check)
+                region.remove(copy.attrs.pop("check"))
 
 
 def _is_among(array: Value, operands: Sequence[Operand]) -> bool:

@@ -67,8 +67,8 @@ def _never_meet(left: _Part, right: _Part, made: set[Value]) -> bool:
     for upper, lower in ((left, right), (right, left)):
         for a, b in zip(upper.access.index or (), lower.access.index or (), strict=True):
             assert a is not None and b is not None
-            least, most = _least(a, upper.shape, made), _least(-b, lower.shape, made)
-            if least is not None and most is not None and interval(least + most)[0] > 0:
+            low, minus_high = _least(a, upper.shape, made), _least(-b, lower.shape, made)
+            if low is not None and minus_high is not None and interval(low + minus_high)[0] > 0:
                 return True
     return False
 

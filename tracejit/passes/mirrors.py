@@ -69,7 +69,7 @@ def _worth_mirroring(loop: Node, aliases: Aliases) -> dict[Value, list[Node]]:
         for array, nodes in loads.items()
         if gains[array] >= _LOADS_PER_STORE * estimate(array.type.size)
         and array not in made
-        and array.node.op is not Op.ALIAS
+        and array.node.op is not Op.ALIAS  # It may be a view that the loop makes.
         and not any(x is not array and aliases.may_alias(x, array) for x in written)
         # A merged loop runs past the end of a row, which only the matrix's own order allows.
         and not any(x.attrs.get("merged") and _stores_in(x, array) for x in walk([loop]))

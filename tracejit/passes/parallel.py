@@ -18,6 +18,9 @@ from tracejit.passes.writer import GRAIN, Writer
 
 #: What a scalar op costs, against one on a lane of a vector.
 _SCALAR_PENALTY = 6
+#: Each lane's total waits for its last term, so several registers take turns: how many, and
+#: for how many registers' worth of columns.
+_REGISTERS, _MAX_LANES = ((4, 8), (2, 3), (1, 1)), 32
 
 
 def parallelise(
@@ -39,7 +42,9 @@ def parallelise(
             vector_bytes,
             may_thread and not threaded and not node.attrs.get("threads"),
         )
-        if independent and not _vectorise_across_nests(node, vector_bytes):
+        if independent and (lanes := _lanes_across_nests(node, vector_bytes)):
+            _give_each_lane_a_column(node, lanes)
+        elif independent:
             _vectorise(node, vector_bytes)
         if threaded:
             _thread(node, Writer(result, aliases))
@@ -113,52 +118,57 @@ def _vectorise(loop: Node, vector_bytes: int) -> None:
     loop.attrs |= {"lanes": lanes * (1 + wide), "lane": Value(INT), "diverges": diverges}
 
 
-def _vectorise_across_nests(loop: Node, vector_bytes: int) -> bool:
-    """Give each lane a column, where the loop's nests walk down columns that lie side by side."""
+def _lanes_across_nests(loop: Node, vector_bytes: int) -> int:
+    """The lanes to take, if the loop's nests walk down columns that lie side by side; or 0."""
     nodes, index = list(walk(loop.body)), loop.attrs["index"]
     nests = [node for node in nodes if "lanes" in node.attrs]
-    if not nests or not all("nest" in node.attrs for node in nests):
-        return False
     varying = {index}
     for node in nodes:
-        if not varying.isdisjoint(node.reads()):
+        varies = not varying.isdisjoint(node.reads())
+        if not _suits_lanes(node) or (varies and node.op is Op.LOOP):
+            return 0
+        if varies:
             varying.update(node.inputs[:1] if node.op is Op.ACCUMULATE else node.results)
-        steers = node.op in (Op.IF, Op.LOOP) and not varying.isdisjoint(node.reads())
-        if steers or not _suits_lanes(node):
-            return False
     gain, widths = 0, [1]
     for nest in nests:
         for node in walk(nest.body):
             if node.op in (Op.LOAD, Op.STORE):
-                within = nest.attrs["index"]
-                gain += _gain(node, index, varying) - _gain(node, within, set())
+                gain += _gain(node, index, varying) - _gain(node, nest.attrs["index"], set())
                 widths.append(node.inputs[0].type.dtype.itemsize)
     lanes, trips = max(vector_bytes // max(widths), 2), estimate(loop.inputs[0])
     if gain <= 0 or trips < lanes:
-        return False
-    for nest in nests:
-        del nest.attrs["lanes"], nest.attrs["lane"]
-    # Each lane's total waits for its last term, so several registers take turns.
-    registers = 4 if trips >= 8 * lanes else 2 if trips >= 3 * lanes else 1
-    loop.attrs |= {"lanes": min(lanes * registers, 32), "lane": Value(INT)}
-    return True
+        return 0
+    registers = next(count for count, steps in _REGISTERS if trips >= steps * lanes)
+    return min(lanes * registers, _MAX_LANES)
+
+
+def _give_each_lane_a_column(loop: Node, lanes: int) -> None:
+    for nest in walk(loop.body):
+        nest.attrs.pop("lanes", None)
+        nest.attrs.pop("lane", None)
+    loop.attrs |= {"lanes": lanes, "lane": Value(INT)}
 
 
 def _suits_lanes(node: Node) -> bool:
     if node.op is Op.MAP:
-        return _gain(node, NotImplemented, set()) > 0
+        return not _runs_lane_by_lane(node)
     if node.op is Op.LOOP:
         return "nest" in node.attrs and not node.attrs.get("threads")
     simple = node.op in (Op.LOAD, Op.STORE, Op.BEGIN, Op.ACCUMULATE, Op.FINISH, Op.CHECK, Op.JUMP)
     return simple and "distinct" not in node.attrs
 
 
+def _runs_lane_by_lane(node: Node) -> bool:
+    divides = node.fn in (np.floor_divide, np.remainder)
+    return (divides and type_of(node.inputs[1]).dtype.kind in "iu") or str(node.fn).startswith(
+        "libm"
+    )
+
+
 def _gain(node: Node, index: Value, varying: set[Value]) -> int:
     """What running a node on all lanes at once saves, for each lane."""
     if node.op is Op.MAP:
-        divides = node.fn in (np.floor_divide, np.remainder)
-        by_lane = divides and type_of(node.inputs[1]).dtype.kind in "iu"
-        return -2 if by_lane or str(node.fn).startswith("libm") else costs.cost(node)
+        return -2 if _runs_lane_by_lane(node) else costs.cost(node)
     if node.op not in (Op.LOAD, Op.STORE):
         return 0
     offset = dot(node.inputs[1 + (node.op is Op.STORE) :], node.inputs[0].type.strides)

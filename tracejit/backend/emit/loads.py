@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
@@ -30,31 +31,31 @@ class Loads(Addressing):
                 for k in range(count)
             ]
         else:
-            gather = functools.partial(self._gather, array, offset, lanes)
-            if stride is None:
-                parts = gather()
-            elif not isinstance(stride, int) or abs(stride) * count > MAX_INTERLEAVE:
-                parts = self._by_fullness(gather, gather)
-            else:
-                pointer = self._pointer(array, scope.first_lane(offset))
-                whole = functools.partial(
-                    self._load_span, array, pointer, stride * count, lanes.count
-                )
-                if stride == count == 1 and lanes.mask is not None and self._has_masks(elem):
-                    parts = [self._load_masked(pointer, elem, lanes)]
-                elif stride == 1 and lanes.mask is not None and self._has_masks(elem):
-                    masked = functools.partial(self._load_pairs_masked, pointer, elem, lanes)
-                    parts = self._by_fullness(whole, masked)
-                elif stride > 1 and lanes.active is not None and self._has_masks(elem):
-                    parts = self._by_fullness(whole, functools.partial(whole, is_partial=True))
-                elif stride == count == 1 and lanes.active is not None:
-                    copied = functools.partial(self._load_by_copy, pointer, elem, lanes)
-                    parts = self._by_fullness(whole, copied)
-                else:
-                    parts = self._by_fullness(whole, gather)
+            parts = self._load_lanes(array, offset, stride, lanes)
         if array.type.dtype.kind == "b":
             return fn.icmp("ne", parts[0], 0)
         return parts[0] if count == 1 else (parts[0], parts[1])
+
+    def _load_lanes(self, array: Value, offset: Index, stride: Index | None, lanes: Lanes) -> Any:
+        elem, count = memory_type(array)
+        gather = functools.partial(self._gather, array, offset, lanes)
+        if stride is None:
+            return gather()
+        if not isinstance(stride, int) or abs(stride) * count > MAX_INTERLEAVE:
+            return self._by_fullness(gather, gather)
+        pointer = self._pointer(array, self.scope.first_lane(offset))
+        whole = functools.partial(self._load_span, array, pointer, stride * count, lanes.count)
+        can_mask = lanes.mask is not None and self._has_masks(elem)
+        if stride == count == 1 and can_mask:
+            return [self._load_masked(pointer, elem, lanes)]
+        partial = gather
+        if stride == 1 and can_mask:
+            partial = functools.partial(self._load_pairs_masked, pointer, elem, lanes)
+        elif stride > 1 and can_mask and lanes.active is not None:
+            partial = functools.partial(whole, is_partial=True)
+        elif stride == count == 1 and lanes.active is not None:
+            partial = functools.partial(self._load_by_copy, pointer, elem, lanes)
+        return self._by_fullness(whole, partial)
 
     def _load_masked(self, pointer: Reg, elem: str, lanes: Lanes) -> Reg:
         assert lanes.mask is not None
@@ -84,14 +85,14 @@ class Loads(Addressing):
         span = abs(step) * (lanes - 1) + count
         starts = [min(start, span - lanes) for start in range(0, span, lanes)]
 
-        def chunk(at: int) -> Reg:
+        def load_from(at: int) -> Reg:
             place = fn.offset(pointer, low + at, elem) if low + at else pointer
             if not is_partial:
                 return fn.load(place, elem, lanes, self._tags(array))
             mask = self._active_among([(at + k - count + step) // step for k in range(lanes)])
             return self._masked("load", fn.const(elem, 0, lanes), place, mask)
 
-        vectors = [*map(chunk, starts)]
+        vectors = [*map(load_from, starts)]
         if step == 1:
             return vectors
 
