@@ -59,7 +59,7 @@ class Statements(Expressions):
                 makers += [self.branch] * (1 + (style != "arrays"))
                 makers += [self.loop] * (3 if not self.loops else len(self.loops) < 2)
                 makers += [self.sweep, self.integer_loop, self.relaxation] * (not self.loops)
-                makers += [self.factorisation] * (not self.loops)
+                makers += [self.factorisation, self.workspace, self.workspace] * (not self.loops)
                 makers += [self.closure, self.handler, self.iteration] * self.chance(0.4)
             if self.chance(0.4):
                 makers += [self.effect] + [self.leave] * (2 if self.loops else 0)
@@ -263,6 +263,23 @@ class Statements(Expressions):
                 target, previous = (f"{name}[{':, ' * at}{counter}{x}]" for x in ("", " - 1"))
                 previous += "[::-1]" * self.chance(0.15)
                 self.run(f"{target} = {previous} - {self._storable(target, rest)}")
+
+    def workspace(self, style: str) -> None:
+        """A new array that a loop fills, and that is then read for the last time."""
+        name, result, counter = (self.fresh(prefix) for prefix in "vvi")
+        shape = tuple(Axis(axis.size) for axis in self.shape())
+        size, dtype = shape[0].size, self.pick(["float64", "float64", "float32", "int64", "uint8"])
+        maker = self.pick(["zeros", "zeros", "ones", "empty"])
+        self.run(f"{name} = np.{maker}({self.extents(shape)}, np.{dtype})")
+        if maker == "empty":
+            self.run(f"{name}[...] = 3")
+        with self.block(f"for {counter} in range({self.pick(['', '1, '])}{size}):", size):
+            self.examples[counter], self.counters[counter] = 1, size
+            self.arrays[name] = shape
+            self._assign(f"{name}[{self.index(size)}]", shape[1:])
+            self.statements(self.pick([0, 0, 1]), style)
+        self.run(f"{result} = {name}[::-1] + {self.real(shape, 1)}")
+        self.arrays[result] = shape
 
     def relaxation(self, style: str) -> None:
         """Each trip makes a new array from the last, which is still needed meanwhile."""

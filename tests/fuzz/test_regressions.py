@@ -120,6 +120,18 @@ def f(n, m, k):
         (Parameter("a", "int64", "n"), Parameter("y", "int")),
         (Call(9, 1, 1), Call(3, 1, 1)),
     ),
+    "zeros that a loop has filled are freed under the GIL": Program(
+        "def f(a, n, m, k):\n"
+        "    work = np.zeros(n)\n"
+        "    for i in range(1, n):\n"
+        "        work[i] = work[i - 1] + a[i]\n"
+        "    a += work\n"
+        "    for i in range(1, n):\n"
+        "        a[i] -= a[i - 1]\n"
+        "    return [], []\n",
+        (Parameter("a", "float64", "n"),),
+        (Call(40, 1, 1),),
+    ),
     "a NumPy bool cannot be rounded": Program(
         "def f(a, n, m, k):\n    return [round(a[0])], []\n",
         (Parameter("a", "bool", "n"),),

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import gc
 import multiprocessing
+import os
 import resource
 import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from unittest import mock
 
 from fuzz.oracle import Verdict
 from fuzz.programs import Program
@@ -39,7 +41,9 @@ class Worker:
             context = multiprocessing.get_context("spawn")
             self._pipe, theirs = context.Pipe()
             self._process = context.Process(target=_serve, args=(theirs, self._judge), daemon=True)
-            self._process.start()
+            # CPython then aborts on an overrun of scratch memory, or a call without the GIL.
+            with mock.patch.dict(os.environ, PYTHONMALLOC="debug"):
+                self._process.start()
             theirs.close()
         try:
             self._pipe.send(program)

@@ -130,6 +130,11 @@ class Allocator:
         return fn.load(fits, "i1")
 
     def free(self, array: Value) -> None:
+        if array in self._scope.kernel.buffers.escaping:
+            self._gil.acquire()
+        self._release(array)
+
+    def _release(self, array: Value) -> None:
         for slot, capacity in self._slots.get(array, ()):
             release = "Py_DecRef" if array in self._scope.kernel.buffers.escaping else "tj_free"
             self._fn.call(release, "void", self._fn.load(slot, "ptr"))
@@ -137,5 +142,6 @@ class Allocator:
             self._fn.store(self._scope.i64(0), capacity)
 
     def free_all(self) -> None:
+        """At the end of a task, which has no ndarrays, or of a kernel, which holds the GIL."""
         for array in self._slots:
-            self.free(array)
+            self._release(array)
