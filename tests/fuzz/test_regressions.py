@@ -193,6 +193,22 @@ def f(a, b, p, n, m, k):
         ),
         (Call(1, 15, 4, 626, "same"),),
     ),
+    "an invariant division stays behind another check": Program(
+        """\
+def f(d, p, x, n, m, k):
+    global offset
+    for i6 in range(m):
+        s7 = divmod(x, i6)[1]
+        d[i6, i6] = 0.5 / (p[i6 % n] - p[i6 % n])
+    return ([], [])
+""",
+        (
+            Parameter("d", "float32", "mm", "C", "whole"),
+            Parameter("p", "int32", "n", "C", "m"),
+            Parameter("x", "float", "", "C", "real"),
+        ),
+        (Call(5, 7, 2, 412, ""),),
+    ),
 }
 
 

@@ -76,6 +76,11 @@ def flags_of(node: Node) -> int:
     return INVALID if fn is np.sqrt else DIVIDE | OVERFLOW | INVALID
 
 
+def has_a_domain(node: Node) -> bool:
+    """Whether ordinary numbers can make a map signal, as zero does a division."""
+    return bool(flags_of(node) & DIVIDE) or node.fn is np.sqrt
+
+
 def is_python(node: Node) -> bool:
     """Whether it is arithmetic on Python's numbers, which never warns."""
     return node.op is Op.MAP and getattr(node.result.type, "weak", False)

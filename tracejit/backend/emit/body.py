@@ -42,7 +42,7 @@ class Body(Scope):
             self, self.gil, self.owner_slot_value, lambda bad: self.stop_if(bad, NO_MEMORY)
         )
         self.loop_depth = 0
-        self.is_guarded = False
+        self.is_guarded = self._has_checked = False
         #: Set once Python-float arithmetic may have raised a flag that is not a warning.
         self.tainted = fn.variable(fn.const("i1", 0))
         #: Work left until the next look for Ctrl-C.
@@ -79,8 +79,8 @@ class Body(Scope):
         return condition & lanes.mask if diverged and lanes and lanes.mask else condition
 
     def emit_map(self, node: Node) -> None:
-        # Python's division comes after a check of its divisor.
-        is_guarded = self.is_guarded or (node.fn is np.divide and costs.is_python(node))
+        # A check may skip it too. That is minded where it matters most, and costs least.
+        is_guarded = self.is_guarded or (self._has_checked and costs.has_a_domain(node))
         result = self.values[node.result] = arithmetic.apply(self, node, is_guarded)
         inexact = node.result.type.dtype.kind in "fc" and costs.flags_of(node)
         if (
@@ -111,6 +111,7 @@ class Body(Scope):
         elements.signal(self.fn, self.active(self.reg(node.inputs[0])), OVERFLOW)
 
     def emit_check(self, node: Node) -> None:
+        self._has_checked = True
         self.stop_if(self.fn.any(self.active(~self.reg(node.inputs[0]))), EXITED, node)
 
     def emit_begin(self, node: Node) -> None:
