@@ -209,6 +209,17 @@ def f(d, p, x, n, m, k):
         ),
         (Call(5, 7, 2, 412, ""),),
     ),
+    "work that leaves a loop does not warn ahead of its checks": Program(
+        """\
+def f(b, n, m, k):
+    global offset
+    for i3 in range(k):
+        b[m] += np.arange(k) / np.arange(k) % 4 @ (np.arange(k) % 4)
+    return ([], [])
+""",
+        (Parameter("b", "float32", "m", "reversed", "real"),),
+        (Call(130, 0, 2, 777, ""),),
+    ),
 }
 
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
 import logging
-import operator
 import sys
 import warnings
 from collections.abc import Callable
@@ -25,6 +23,7 @@ from tracejit.ir.values import Access, Value, is_array, next_serial, pass_serial
 from tracejit.passes import costs
 from tracejit.passes.aliasing import copies_between_strides
 from tracejit.passes.lower import Lowered, lower
+from tracejit.passes.speculation import flags_ahead_of
 from tracejit.runtime.driver import evaluated
 from tracejit.runtime.options import Options
 
@@ -97,14 +96,19 @@ class Kernel:
         function = evaluated(self.node)
 
         def run(*args: Any) -> Any:
-            raised = {0}
+            flags = 0
+
+            def note(_: str, flag: int) -> None:
+                nonlocal flags
+                flags |= flag
+
             try:
-                with np.errstate(all="call", under="ignore", call=lambda _, x: raised.add(x)):
+                with np.errstate(all="call", under="ignore", call=note):
                     results = function(*args)
             except Exit as event:
-                self._warn_at_exit(event.node, functools.reduce(operator.or_, raised))
+                self._warn_at_exit(event.node, flags)
                 raise
-            if flags := functools.reduce(operator.or_, raised):
+            if flags:
                 self._report(emit.FINISHED, flags, 0)
             return results
 
@@ -132,15 +136,7 @@ class Kernel:
         """Unless CPython is about to redo the whole kernel, and so warn by itself."""
         snapshot = node.snapshot
         if snapshot.serial > self.node.body[0].serial and snapshot is not self.node.snapshot:
-            self._warn(flags & ~self._flags_ahead_of(node))
-
-    def _flags_ahead_of(self, check: Node) -> int:
-        """What the work that ran ahead of a deferred check may have raised."""
-        if not check.attrs.get("deferred"):
-            return 0
-        earlier = itertools.takewhile(lambda node: node is not check, walk(self.node.body))
-        ahead = [costs.flags_of(node) for node in earlier if node.serial > check.serial]
-        return functools.reduce(operator.or_, ahead, 0)
+            self._warn(flags & ~flags_ahead_of(node, self.node.body))
 
     def _warn(self, flags: int) -> None:
         if flags & emit.UNRELIABLE:

@@ -1,0 +1,31 @@
+"""Which floating-point errors may have been signalled too early when a check fails."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterator
+
+from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
+from tracejit.ir.values import is_array
+from tracejit.passes import costs
+
+
+def flags_ahead_of(check: Node, body: list[Node]) -> int:
+    """Later work runs first where a pass has moved it, or LLVM has lifted it out of a loop."""
+    ahead = list(itertools.takewhile(lambda node: node is not check, walk(body)))
+    for loop in [node for node in ahead if node.op is Op.LOOP and check in walk(node.body)]:
+        ahead += _unchanging(loop)
+    flags = (costs.flags_of(node) for node in ahead if node.serial > check.serial)
+    return functools.reduce(operator.or_, flags, 0)
+
+
+def _unchanging(loop: Node) -> Iterator[Node]:
+    varying = set(loop.defines())
+    varying.update(root_of(node.inputs[0]) for node in walk(loop.body) if node.op in WRITES)
+    for node in walk(loop.body):
+        if any(x in varying or (is_array(x) and root_of(x) in varying) for x in node.reads()):
+            varying.update(node.defines())
+        else:
+            yield node
