@@ -262,3 +262,21 @@ def test_replaced_state_that_something_else_holds(x, n):
     for _ in range(n):
         old, state = state, [state[0] + 9, state[1] + 1]
     return first, old, state
+
+
+@compiles(X - 1)
+def test_an_arm_that_returns_from_a_loop_or_raises(x):
+    def root(a):
+        if a > 0:
+            r = a
+            for _ in range(50):
+                r = 0.5 * (r + a / r)
+                if abs(r * r - a) < 1e-9:
+                    return r
+            raise RuntimeError("no convergence")
+        return np.float64(0.0)
+
+    out = np.empty_like(x)
+    for i in range(len(x)):
+        out[i] = root(x[i])
+    return out

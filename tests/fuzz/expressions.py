@@ -140,12 +140,22 @@ class Expressions:
         if len(order) < len(shape) and not (broadcasts and order):
             return None
         text = name if set(subscripts) == {":"} else f"{name}[{', '.join(subscripts)}]"
+        if self.chance(0.06) and self.kind(name) != "b":
+            text = self._reinterpreted(name, subscripts)
         if order != sorted(order):
             axes = tuple(order.index(k) for k in sorted(order))
             text += ".T" if len(order) == 2 else f".transpose{axes}"
         if order and len(order) < len(shape) - min(order):
             text += f"[{', '.join(':' if k in order else 'None' for k in range(len(shape)))}]"
         return text
+
+    def _reinterpreted(self, name: str, subscripts: list[str]) -> str:
+        """The same elements, through a view that the compiler cannot fold into an index."""
+        first, *rest = subscripts
+        way = ".real" if self.kind(name) == "c" and self.chance(0.5) else f".view({name}.dtype)"
+        if not self.value(f"{name}[{first}]").shape[len(rest) :]:  # It is a position.
+            return f"{name}[{first}:]{way}[{', '.join(['0', *rest])}]"
+        return f"{name}[{first}]{way}[{', '.join([':', *rest])}]"
 
     def extent(self, axis: Axis) -> str:
         if axis == Axis(axis.size):

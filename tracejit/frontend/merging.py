@@ -23,7 +23,7 @@ from tracejit.frontend.symbolic import (
     tag_of,
 )
 from tracejit.frontend.templates import Joiner, Template, check_contents, fillers, instantiate
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.values import BOOL, INT, Operand, type_of, values_in
 from tracejit.ops import elementwise, facts, numbers
 from tracejit.reasons import ProgramRaises
@@ -114,7 +114,7 @@ def arrive(t: Tracer, edges: Sequence[Edge], live: frozenset[str] | None = None)
         start -= 1
     inside, t.body[start:] = t.body[start:], []
     block = t.emit(Op.BLOCK)
-    block.body, block.serial = inside, inside[0].serial
+    block.body, block.serial, block.snapshot = inside, inside[0].serial, inside[0].snapshot
     t.forget(block.serial)
     _merge(t, block, edges, live)
     return True
@@ -182,7 +182,8 @@ def arm(t: Tracer, condition: Operand, holds: bool) -> Iterator[None]:
     t.restore(state)
     t.where, t.frame.index = where, index
     last = node.body[-1]
-    if last.op is Op.EXIT and last.snapshot is t.snapshot:
+    jumps_out = (x.op is Op.JUMP and "target" not in x.attrs for x in walk(node.body))
+    if last.op is Op.EXIT and last.snapshot is t.snapshot and not any(jumps_out):
         t.body.pop()
         t.branches -= 1
         t.check(negation(t, taken), last.attrs["why"])

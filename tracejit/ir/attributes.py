@@ -56,6 +56,7 @@ class Attributes(TypedDict, total=False):
     # Gradients
     stop: bool  # no gradient passes
     custom: bool  # Python that is part of a custom gradient's function
+    fleeting: bool  # PYTHON: it is pure, but what it reads may have changed by the time of a replay
     arguments: list[Operand]  # what a custom gradient's rule answers for
     captured: list[Operand]  # what else that rule reads
     rule: Any  # its region, its upstream gradient, and its own names for `captured`
@@ -72,11 +73,11 @@ class Attributes(TypedDict, total=False):
     original: Node  # the node that it was copied from
     exports: list[Value]  # what an exit here hands over
     zeroed: bool  # ALLOC: it starts as zeros
+    merged: bool  # LOAD, STORE: one loop stands for two, so an index may pass the end of a row
     repeated: bool  # it is inside one of the user's loops
 
     # Lowered loops
     nest: bool  # it comes from an array statement, and is not the user's own
-    merged: bool  # it stands for the loop around it too, so an index may pass the end of a row
     lanes: int  # it is vectorised
     lane: Value  # the number of the lane
     diverges: bool  # lanes may take different branches

@@ -10,7 +10,16 @@ from typing import Any, Unpack
 
 from tracejit.ir.attributes import Attributes
 from tracejit.ir.poly import Poly, substitute
-from tracejit.ir.values import Array, Operand, Value, next_serial, sizes_in, values_in
+from tracejit.ir.values import (
+    AXES,
+    Array,
+    Operand,
+    Value,
+    is_array,
+    next_serial,
+    sizes_in,
+    values_in,
+)
 
 
 class Op(enum.Enum):
@@ -199,6 +208,18 @@ def root_of(array: Value) -> Value:
     while array.node is not None and array.node.op in VIEWS:
         array = array.node.inputs[0]
     return array
+
+
+def located_by(array: Value) -> list[Value]:
+    """The root, and the scalars that say where in it the array lies.
+
+    Lowering folds a VIEW into its users' indices, but an ALIAS keeps these out of their sight.
+    """
+    found = []
+    while array.node is not None and array.node.op in VIEWS:
+        found += [x for x in array.node.reads() if not is_array(x) and x not in AXES]
+        array = array.node.inputs[0]
+    return [array, *found]
 
 
 def replaced(operand: Operand, values: Mapping[Value, Operand]) -> Operand:

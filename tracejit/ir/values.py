@@ -214,5 +214,6 @@ def key_of(operand: Operand) -> Any:
     if is_dynamic(operand):
         return operand
     if is_scalar(operand) or type(operand) in (str, bytes, range):
-        return type(operand), repr(operand)
+        is_nan = operand != operand  # Its text does not show its sign.
+        return type(operand), np.asarray(operand).tobytes() if is_nan else repr(operand)
     return id(operand)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tracejit.ir.nodes import Node, Op, passed, root_of, walk
+from tracejit.ir.nodes import Node, Op, located_by, passed, root_of, walk
 from tracejit.ir.poly import Index, atoms, constant_part, interval, split, substitute, terms_of
 from tracejit.ir.values import AXES, Value, is_array
 
@@ -111,6 +111,8 @@ def in_step(left: Access, right: Access, variable: Value, inner: Iterable[Value]
     if left.array is not right.array or left.index is None or right.index is None:
         return False
     moving = set(inner)
+    if any(x is variable or x in moving for x in located_by(left.array)):
+        return False
     for a, b in zip(left.index, right.index, strict=True):
         if a is not None and a == b and moving.isdisjoint(atoms(a)):
             slope, _ = split(a, variable) or (0, 0)

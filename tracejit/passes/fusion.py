@@ -76,7 +76,7 @@ class Schedule:
     def _conflicts(
         self, item: Item, statement: Statement, depth: int
     ) -> list[tuple[Access, Access]]:
-        free = LEVELS[depth : depth + 8]
+        free = LEVELS[depth:]
         return [pair for pair in _pairs(item, statement) if self._aliases.conflict(*pair, free)]
 
     def overlaps_itself(self, statement: Statement) -> bool:

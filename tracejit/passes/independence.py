@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, root_of, walk
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, walk
 from tracejit.ir.poly import Index, Poly, atoms, interval, split
 from tracejit.ir.values import AXES, Value, is_array
 from tracejit.passes.aliasing import Access, Aliases, in_step, through_views
@@ -51,7 +51,7 @@ def is_independent(loop: Node, aliases: Aliases) -> bool:
         array = write.access.array
         if not aliases.may_alias(array, other.access.array):
             return True
-        if root_of(array) not in made and in_step(write.access, other.access, index, moving):
+        if in_step(write.access, other.access, index, moving):
             return True
         return array is other.access.array and array not in made and _never_meet(write, other, made)
 

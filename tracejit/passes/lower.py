@@ -7,7 +7,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, root_of, walk
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, located_by, root_of, walk
 from tracejit.ir.values import Array, Operand, Value, is_array, sizes_in, values_in
 from tracejit.passes import costs, statements
 from tracejit.passes.aliasing import Access, Aliases, through_views
@@ -217,7 +217,8 @@ class _Run:
             node, memory = copy.copy(node), [Access(array, index)]
             node.inputs = [array, *node.inputs[1:skip], *index]
         scalars = [x for x in node.reads() if not is_array(x)]
-        scalars += [size for access in memory for size in sizes_in(access.array.type)]
+        for access in memory:
+            scalars += [*sizes_in(access.array.type), *located_by(access.array)[1:]]
         reads, writes = [Access(x, None) for x in scalars], [Access(x, None) for x in node.results]
         (writes if node.op is Op.STORE else reads).extend(memory)
         if not self._schedule.items or (not memory and self._computed.isdisjoint(scalars)):

@@ -53,12 +53,15 @@ def _worth_mirroring(loop: Node, aliases: Aliases) -> dict[Value, list[Node]]:
     loads: dict[Value, list[Node]] = collections.defaultdict(list)
     gains: collections.Counter[Value] = collections.Counter()
     written = set()
+    # An index that passes the end of a row means something only in the matrix's own order.
+    overrun: set[Value] = set()
     for node, trips, by_lane in _accesses([loop], 1, None):
         array = node.inputs[0]
         if node.op is Op.STORE:
             written.add(array)
+            overrun.update([array] if node.attrs.get("merged") else ())
             gains[array] -= _LOADS_PER_STORE * trips
-        elif array.type.ndim == 2 and by_lane is not None:
+        elif array.type.ndim == 2 and by_lane is not None and not node.attrs.get("merged"):
             outer, inner = (atoms(node.inputs[1 + axis]) for axis in array.type.order)
             if by_lane in outer and by_lane not in inner:
                 loads[array].append(node)
@@ -71,13 +74,8 @@ def _worth_mirroring(loop: Node, aliases: Aliases) -> dict[Value, list[Node]]:
         and array not in made
         and array.node.op is not Op.ALIAS  # It may be a view that the loop makes.
         and not any(x is not array and aliases.may_alias(x, array) for x in written)
-        # A merged loop runs past the end of a row, which only the matrix's own order allows.
-        and not any(x.attrs.get("merged") and _stores_in(x, array) for x in walk([loop]))
+        and array not in overrun
     }
-
-
-def _stores_in(loop: Node, array: Value) -> bool:
-    return any(node.op is Op.STORE and node.inputs[0] is array for node in walk(loop.body))
 
 
 def _mirror(matrix: Value, loads: Sequence[Node], loop: Node, writer: Writer) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.ir.attributes import Attributes
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.poly import Index, Poly, substitute
 from tracejit.ir.values import INT, LEVELS, Object, Operand, Scalar, Value, is_array, type_of
 from tracejit.passes.fusion import Item, Level, Plain, Step
@@ -66,7 +66,9 @@ class _Expander(Elements):
 def _before_widening(statement: Statement, value: Operand) -> Operand:
     """A short integer as it was before its cast, so that a sum can add it in few bits."""
     node = getattr(value, "node", None)
-    if statement.fn is np.add and node and node.fn == "cast" and value.type.dtype.kind in "iu":
+    # The operand of an older cast may lie outside the kernel.
+    is_own_cast = node and node.fn == "cast" and node.serial > statement.origin.serial
+    if statement.fn is np.add and node and is_own_cast and value.type.dtype.kind in "iu":
         source = type_of(node.inputs[0]).dtype
         if source.kind in "biu" and np.can_cast(source, value.type.dtype):
             return node.inputs[0]
@@ -163,7 +165,11 @@ class Nest:
             elif isinstance(item, Plain):
                 self.writer.body.append(item.node)
             elif item in self.shape.merged:
+                start = len(self.writer.body)
                 self._body(item, iterations, [0])
+                for node in walk(self.writer.body[start:]):
+                    if node.op in (Op.LOAD, Op.STORE):
+                        node.attrs["merged"] = True
             elif item in self.shape.unrolled:
                 for position in range(self.shape.extents[item]):  # type: ignore[arg-type]
                     self._body(item, iterations, [position])
@@ -190,7 +196,6 @@ class Nest:
             _, start, count = self.part
         lanes, outer = self.shape.lanes.get(level, 1), (self._lane, self._lanes)
         attrs: Attributes = {"lines": {at for s in level.statements for at in s.lines}}
-        attrs["merged"] = any(level in outer.items for outer in self.shape.merged)
         if lanes > 1:
             attrs |= {"lanes": lanes, "lane": Value(INT)}
             self._lane, self._lanes = Poly.of(attrs["lane"]), lanes

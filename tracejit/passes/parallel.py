@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, Op, located_by, walk
 from tracejit.ir.poly import atoms, dot, interval, split
 from tracejit.ir.values import INT, Value, is_array, type_of, values_in
 from tracejit.passes import costs
@@ -18,6 +18,8 @@ from tracejit.passes.writer import GRAIN, Writer
 
 #: What a scalar op costs, against one on a lane of a vector.
 _SCALAR_PENALTY = 6
+#: No loop gets this far, and sharing out more would overflow.
+_NEVER_REACHED = 2**56
 #: Each lane's total waits for its last term, so several registers take turns: how many, and
 #: for how many registers' worth of columns.
 _REGISTERS, _MAX_LANES = ((4, 8), (2, 3), (1, 1)), 32
@@ -42,15 +44,24 @@ def parallelise(
             vector_bytes,
             may_thread and not threaded and not node.attrs.get("threads"),
         )
-        if independent and (lanes := _lanes_across_nests(node, vector_bytes)):
-            _give_each_lane_a_column(node, lanes)
-        elif independent:
-            _vectorise(node, vector_bytes)
+        if independent and not _moves_an_array(node):
+            if lanes := _lanes_across_nests(node, vector_bytes):
+                _give_each_lane_a_column(node, lanes)
+            else:
+                _vectorise(node, vector_bytes)
         if threaded:
             _thread(node, Writer(result, aliases))
         else:
             result.append(node)
     body[:] = result
+
+
+def _moves_an_array(loop: Node) -> bool:
+    """Whether an array starts at a new place in each iteration. Lanes share its address."""
+    nodes = list(walk([loop]))
+    made = {value for node in nodes for value in node.defines()}
+    arrays = {node.inputs[0] for node in nodes if node.op in (Op.LOAD, Op.STORE)}
+    return any(not made.isdisjoint(located_by(array)[1:]) for array in arrays)
 
 
 def _work(body: Sequence[Node], lanes: int = 1) -> int:
@@ -79,7 +90,7 @@ def _is_worth_threading(loop: Node) -> bool:
 
 def _thread(loop: Node, writer: Writer) -> None:
     writer.origin, count, step = loop, loop.inputs[0], loop.attrs.get("lanes", 1)
-    count = writer.map(np.maximum, INT, count, 0)
+    count = writer.map(np.minimum, INT, writer.map(np.maximum, INT, count, 0), _NEVER_REACHED)
     each = min(max(_work(loop.body, step), 1), GRAIN)
     work = writer.map(np.minimum, INT, count, 2**32) * each
     tasks = writer.task_count(work, writer.map(np.floor_divide, INT, count + step - 1, step))

@@ -44,9 +44,14 @@ def _can_lead(node: Node, run: Sequence[Node], made: set[Value]) -> bool:
     needed = [value for step in walk([node]) for value in step.reads()]
     if node.op is Op.GUARD:  # It spells out the arithmetic that it tests.
         needed = [x for x in needed if x.node is None or x.node.op is not Op.MAP or is_array(x)]
-    elif any(x.op in WRITES for x in walk(run)) and "removable" not in node.attrs:
+    elif "removable" not in node.attrs and any(map(_must_precede_calls, walk(run))):
         return False
     return made.isdisjoint(needed) and (not node.can_exit or run[0].snapshot is not None)
+
+
+def _must_precede_calls(node: Node) -> bool:
+    """A check may be there to keep bad data from a call."""
+    return node.op in WRITES or (node.can_exit and not node.attrs.get("deferred"))
 
 
 def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: list[Node]) -> None:
@@ -72,8 +77,6 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
 
     for node in body:
         if _is_native(node, is_supported):
-            if node.op is Op.BLOCK:
-                node.snapshot = node.body[0].snapshot
             run.append(node)
             made.update(node.results)
             nests += sum(x.op in _STARTS_NEST for x in walk([node]))

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tracejit.ir.nodes import Node, Trace
+from tracejit.ir.nodes import VIEWS, Node, Trace
 from tracejit.passes import simplify
 from tracejit.passes.appends import make_appends_native
 from tracejit.passes.broadcasts import copy_repeated_operands
 from tracejit.passes.choices import choose_between_equals, drop_checks_on_unseen_copies
 from tracejit.passes.invariants import hoist_invariants
-from tracejit.passes.partition import connect, gather_kernels
+from tracejit.passes.partition import connect, driver_nodes, gather_kernels
 from tracejit.passes.ranges import drop_needless_checks
 from tracejit.passes.scalars import trim_driver
 
@@ -37,8 +37,10 @@ def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
         simplify.move_checks(kernel.body)
     # Only now is it settled which snapshots the kernels exit to.
     connect(trace.body, kernels)
+    # The driver's views are the kernels' own nodes, so they must keep their bases.
+    viewed = [node.inputs[0] for node in driver_nodes(trace.body) if node.op in VIEWS]
     for kernel in kernels:
-        simplify.share_common(kernel.body, kernel.results)
+        simplify.share_common(kernel.body, [*kernel.results, *viewed])
         copy_repeated_operands(kernel.body)
     trim_driver(trace.body)
     return Optimised(kernels, skips_work)

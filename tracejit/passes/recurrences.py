@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, Op, located_by, walk
 from tracejit.ir.poly import Poly, atoms, substitute
 from tracejit.ir.values import BOOL
 from tracejit.passes.aliasing import Aliases
@@ -28,7 +28,8 @@ def _carry(loop: Node, store: Node, aliases: Aliases) -> None:
     array, value, *index = store.inputs
     counter, nodes = loop.attrs["index"], list(walk(loop.body))
     varying = {result for node in (loop, *nodes) for result in node.results}
-    if array in varying or any(not varying.isdisjoint(atoms(part)) for part in index):
+    moves = any(x is counter or x in varying for x in located_by(array))
+    if moves or any(not varying.isdisjoint(atoms(part)) for part in index):
         return
     if sum(x.op is Op.STORE and aliases.may_alias(x.inputs[0], array) for x in nodes) > 1:
         return

@@ -15,6 +15,8 @@ from tracejit.passes.fusion import Level
 from tracejit.passes.statements import Statement
 
 _MAX_UNROLLED = 4
+#: Nested loops are unrolled into no more copies than this.
+_MAX_COPIES = 256
 #: A body cheaper than this takes two registers' worth of elements at a time.
 _LIGHT = 400
 #: More lanes than this gain nothing where each has to be loaded on its own.
@@ -138,7 +140,13 @@ def _merge_and_unroll(level: Level, depth: int, outer: Index, shape: Shape) -> N
     for child in inner:
         _merge_and_unroll(child, depth + 1, 1, shape)
     if isinstance(extent, int) and extent <= _MAX_UNROLLED and not _loops_in(level, shape):
-        shape.unrolled.add(level)
+        shape.unrolled.update([level] if _copies(level, shape) <= _MAX_COPIES else ())
+
+
+def _copies(level: Level, shape: Shape) -> int:
+    """How often its innermost statements are written out, if no loop remains."""
+    inner = max((_copies(child, shape) for child in inner_levels(level)), default=1)
+    return inner * (1 if level in shape.merged else estimate(shape.extents[level]))
 
 
 def _loops_in(level: Level, shape: Shape) -> list[Level]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Location, Node, Op
+from tracejit.ir.nodes import Location, Node, Op, located_by
 from tracejit.ir.poly import Index, Poly, atoms, dot, product, substitute
 from tracejit.ir.values import (
     INT,
@@ -167,7 +167,7 @@ class _Survey(Elements):
         self.scalars: dict[Value, None] = {}
 
     def access(self, array: Value, index: Indices) -> Access:
-        self.note(*index, *(size.operand for size in sizes_in(array.type)))
+        self.note(*index, *(x.operand for x in (*sizes_in(array.type), *located_by(array)[1:])))
         self._widen(array.type.dtype, index)
         known = tuple(None if self._data.keys() & atoms(part) else part for part in index)
         picked = [part for part, fixed in zip(index, known, strict=True) if fixed is None]

@@ -22,7 +22,7 @@ from tracejit.backend.ufunc_loops import call_loop, loop_symbol
 from tracejit.float_errors import OVERFLOW
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.poly import Index, product
-from tracejit.ir.values import Operand, Value, type_of
+from tracejit.ir.values import DType, Value, type_of
 from tracejit.passes import costs
 from tracejit.passes.lower import Lowered
 
@@ -48,14 +48,15 @@ class Body(Scope):
         #: Work left until the next look for Ctrl-C.
         self.budget = fn.variable(self.i64(0))
         self._owner_slots: dict[Value, Reg] = {}
-        self._adding: dict[Value, tuple[Operand, int]] = {}
+        #: For each accumulator, the dtype and the lanes of each of its addends.
+        self._adding: dict[Value, list[tuple[DType, int]]] = collections.defaultdict(list)
         self._propagated: set[Value] = set()
         self._survey(nodes, 1)
 
     def _survey(self, nodes: Sequence[Node], lanes: int) -> None:
         for node in nodes:
             if node.op is Op.ACCUMULATE:
-                self._adding[node.inputs[0]] = node.inputs[1], lanes
+                self._adding[node.inputs[0]].append((type_of(node.inputs[1]).dtype, lanes))
             elif costs.is_python(node) and node.fn in _PROPAGATING:
                 self._propagated.update(x for x in node.inputs if type(x) is Value)
             self._survey(node.body, node.attrs.get("lanes", lanes))
@@ -115,8 +116,12 @@ class Body(Scope):
         self.stop_if(self.fn.any(self.active(~self.reg(node.inputs[0]))), EXITED, node)
 
     def emit_begin(self, node: Node) -> None:
-        addend, lanes = self._adding.get(node.result, (node.inputs[0], 1))
-        across, source = lanes > 1 and self.lanes is None, type_of(addend).dtype
+        own = type_of(node.inputs[0]).dtype
+        addends = self._adding.get(node.result, [(own, 1)])
+        lanes, source = addends[-1][1], max((x for x, _ in addends), key=lambda x: x.itemsize)
+        if len(addends) > accumulators.BLOCK:  # Only a loop settles a narrow block.
+            source = own
+        across = lanes > 1 and self.lanes is None
         self.values[node.result] = accumulators.begin(self, node, lanes, across, source)
         self.values[node.result].depth = self.loop_depth
 
