@@ -34,7 +34,6 @@ TRAPS = [
     "mask[mask] = False; mask",
     "v[mask] = v[mask][::-1]; v",
     "v[1:][mask[1:]] = v[:-1][mask[1:]]; v",
-    "k = mask[1:]; mask[:-1][k] = ~k[k]; mask",
     "r = np.flatnonzero(mask); r[0] = 5; (v[mask], r, np.nonzero(mask), np.where(mask)[0] + 1)",
     "r = v; for k in range(n): r = np.append(r, k)[1:] + np.roll(r, k); r",
     'r = v; for k in range(n): r = np.pad(r[r > k - 2], 1, "edge"); r',

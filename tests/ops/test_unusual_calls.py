@@ -73,6 +73,29 @@ UNUSUAL = """
     np.clip(v, None, None, max=1) ## np.clip(v, max=1) ## v.ravel(a=v) ## v.reshape(shape=-1)
     np.array([np.int8(n), np.uint8(n), np.float16(n)])
     np.array([np.float16(n), np.int8(n), np.uint8(n)])
+    np.float64(v) ## np.int64(i) ## s @= s[0]; s ## s @= s[:, :1]; s ## v @= w; v ## s @= s; s
+    m[:0].reshape(0, 5) ## m[: n - 3].reshape(n - 3, 7)
+    np.linalg.norm(np.float32(v), np.float64(n))
+    mask ** (n - 1) ## mask**n ## (v * np.inf + 0j) ** (x - 0.25) ## (v * 0j) ** -1
+    h = np.float16(v); np.divide.at(h, i, n * 10**5); h ## np.add.at(v, i, w[None]); v
+    u = np.uint64(counts + 2**60); np.add.at(u, i, n); u ## np.arange(0, 10**18 + n, 10**17)
+    np.arange(np.int8(n - 99), np.int8(99)) ## np.arange(np.int16(n), 40000, 1000)
+    np.mgrid[0 : 6 : np.int32(n), 0:3] ## np.indices((n, 2), None) ## i.view(None)
+    np.less(i, 2, dtype=object) ## np.less(i, 2, dtype=float) ## np.tril(m, 2**63 - n)
+    np.minimum.reduce(counts + 9, dtype=float, where=mask, initial=2.5) ## np.tri(3, 3, np.uint8(n))
+    v[j.T] = p.T; v ## v[::2][mask[:10]] = v[: mask[:10].sum()]; v ## mask[1:][mask[:-1]] = 1; mask
+    k = mask[1:]; mask[:-1][k] = ~k[k]; mask ## np.copyto(v[::2], v[:10], where=mask[:10]); v
+    math.copysign(1, (complex(-x, 0) ** 2).imag) ## np.cumsum(np.broadcast_to(v, m.shape), 0)
+    np.nan_to_num(np.broadcast_to(v, m.shape)) ## np.fill_diagonal(np.uint8(j), [1, 2, 3, 4, -n])
+    np.put_along_axis(np.uint8(counts), i[:2], [1, -n], 0) ## short[:] = [[x, 2, 3, 4]]; short
+    np.put_along_axis(i, np.arange(2), [2**53 + n, x], 0); i ## v[0, ...] = [x]; v
+    np.copyto(v, w, where=mask[None]) ## c = np.empty(2); np.add(x, 2, out=c); v[mask] = c; v
+    v / np.sqrt(10**20) ## np.expand_dims(v, None) ## np.zeros(n > 0) ## m.sum(True)
+    np.linalg.norm(m, axis=[0, 1]) ## np.squeeze(m[:1], [0]) ## m.sum(0, keepdims=None)
+    i.min(initial=v[0] * np.inf) ## np.astype(x, np.float32) ## math.log(x, None)
+    np.logaddexp(v, w, out=v, where=mask) ## z = v * 1j; np.arctanh(z, out=z, where=mask)
+    h = np.float16(v); c = np.where(mask, 1, 10**6); h[mask] = c[mask]; h
+    np.polyval(np.array([1, 0, 0, 0]), n << 30)
 """
 LINES = [line.strip() for line in UNUSUAL.strip().splitlines()]
 

@@ -209,7 +209,7 @@ def _lies_in(rec: Recorder, a: Value, order: str) -> bool:
 @primitive((np.ndarray, "astype"), np.astype)
 def astype(rec: Recorder, a: Any, dtype: Any, order: Any = "K", *, copy: Any = True) -> Operand:
     dtype, order = numbers.as_dtype(dtype), _order(order, "CFK")
-    if is_scalar(a):
+    if is_scalar(a) and not type_of(a).weak:
         return converted(rec, a, dtype)
     kind = views.need_array(a).type
     if kind.dtype.kind == "c" and dtype.kind not in "cb":
@@ -233,7 +233,7 @@ def copy(rec: Recorder, a: Any, order: Any = "K") -> Operand:
 def _constructor(dtype: DType) -> Any:
     def construct(rec: Recorder, value: Any, /) -> Operand:
         if not is_scalar(value):
-            result = array(rec, value, dtype)
+            result = asarray(rec, value, dtype)
             return result if result.type.ndim else numbers.element(rec, result)
         return (stores.stored if type_of(value).weak else converted)(rec, value, dtype)
 

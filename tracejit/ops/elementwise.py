@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Sequence
 from typing import Any, Unpack
@@ -50,6 +51,12 @@ OPERATORS: dict[Any, Any] = {getattr(operator, f"__{n}__"): fn for n, fn in _NAM
     operator.abs: np.absolute, abs: np.absolute,
 }  # fmt: skip
 _BOOLEAN = Scalar(BOOL.dtype)
+#: By the kind of the base and the class of the exponent.
+_SHORTCUTS: dict[Any, Any] = {
+    ("b", int): (2, np.square),
+    ("c", int): (-1, np.reciprocal),
+    ("c", float): (0.5, np.sqrt),
+}
 
 
 def _operand(rec: Recorder, operand: Any) -> Operand:
@@ -70,6 +77,8 @@ def _promotes_as(operand: Operand) -> Any:
 def _loop(fn: np.ufunc, operands: Sequence[Operand], dtype: Any) -> tuple[DType, ...]:
     given = [_promotes_as(operand) for operand in operands]
     if fn.nin == 1 or all(kind is int for kind in given):
+        if any(type(x) is int and not INT_MIN <= x <= INT_MAX for x in operands):
+            raise Unsupported(Reason.NUMPY, "an integer beyond 64 bits")
         given = [np.dtype(kind) for kind in given]
     signature = (*[None] * fn.nin, None if dtype is None else numbers.as_dtype(dtype))
     try:
@@ -136,7 +145,7 @@ def apply(
 ) -> Operand:
     """Call a ufunc of one output."""
     operands = [_operand(rec, arg) for arg in args]
-    loop = _comparison_loop(rec, operands) if fn in numbers.COMPARISONS else None
+    loop = _comparison_loop(rec, operands) if fn in numbers.COMPARISONS and dtype is None else None
     loop = loop or _loop(fn, operands, dtype)
     if fn in (np.logical_and, np.logical_or, np.logical_xor):
         operands = [numbers.truth(rec, x) if type_of(x) == INT else x for x in operands]
@@ -186,14 +195,23 @@ def call_ufunc(
     mask = _operand(rec, where)
     if type_of(mask).dtype != bool:
         raise Unsupported(Reason.NUMPY, "a mask that is not boolean")
-    # Skipped elements must raise no warning, and NaN passes through arithmetic quietly.
     operands = [_operand(rec, arg) for arg in args]
     loop = _loop(fn, operands, dtype)
     operands = [
-        select(rec, mask, _cast(rec, x, kind), kind.type(np.nan if kind.kind == "f" else 1))
-        for x, kind in zip(operands, loop, strict=False)
+        select(rec, mask, _cast(rec, x, filler.dtype), filler)
+        for x, filler in zip(operands, _fillers(fn, loop[:-1]), strict=True)
     ]
     return store_result(rec, out, apply(rec, fn, operands, dtype), mask)
+
+
+def _fillers(fn: np.ufunc, dtypes: Sequence[DType]) -> list[Any]:
+    """Operands for the skipped elements, of which `fn` does not warn."""
+    for real, other in ((np.nan, 1), (1, 0.5)):
+        fillers = [x.type({"f": real, "c": other}.get(x.kind, 1)) for x in dtypes]
+        with contextlib.suppress(FloatingPointError), np.errstate(all="raise"):
+            fn(*fillers)
+            return fillers
+    raise Unsupported(Reason.NUMPY, f"{fn.__name__} under a mask")
 
 
 @intrinsic
@@ -224,17 +242,37 @@ def _ask(function: Any, args: Sequence[Operand]) -> Any:
         raise ProgramRaises("an operator rejects its operands") from None
 
 
+def _shortcut(rec: Recorder, base: Operand, exponent: Any) -> np.ufunc | None:
+    """The ufunc that `**` calls in place of `np.power`, where that can be told apart."""
+    if not is_numeric(exponent) or not _is_weak(exponent):
+        return None
+    special, fn = _SHORTCUTS.get((base.type.dtype.kind, type_of(exponent).cls), (None, None))
+    if fn is None or not is_dynamic(exponent):
+        return fn if exponent == special else None
+    differs = numbers.binary(rec, np.not_equal, exponent, special)
+    if is_dynamic(differs) and facts.guard_of(differs) is None:
+        rec.check(differs, f"`**` calls {fn.__name__}")
+        return None
+    return None if facts.constant(rec, differs, "an exponent") else fn
+
+
 def operate(rec: Recorder, function: Any, args: Sequence[Any]) -> Operand:
     """Apply one of `OPERATORS`, or its augmented form, to numbers and arrays."""
+    if function is operator.imatmul and is_array(args[0]):
+        if len(shape_of(other := _operand(rec, args[1]))) < 2:
+            raise ProgramRaises("`@=` needs a matrix on its right")
+        return rec.call(np.matmul, args[0], other, out=args[0])
     if function in IN_PLACE:
         result = operate(rec, IN_PLACE[function], args)
         return store_result(rec, args[0], result) if is_array(args[0]) else result
     fn = OPERATORS[function]
     if fn is np.matmul:
         return rec.call(fn, *args)
+    if fn is np.power and is_array(args[0]) and (shortcut := _shortcut(rec, *args)):
+        return apply(rec, shortcut, args[:1])
     if any(map(is_array, args)):
         result = apply(rec, fn, args)
-        # `**` has shortcuts for some exponents, which may give another dtype.
+        # Older versions of NumPy have more shortcuts, which may give another dtype.
         has_shortcuts = fn is np.power and all(map(is_numeric, args))
         if has_shortcuts and _ask(function, args).dtype != type_of(result).dtype:
             raise Unsupported(Reason.NUMPY, "this power")

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.ir.nodes import Op
+from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.poly import Index, Poly, atoms
 from tracejit.ir.values import (
-    BOOL,
     INT,
     SIZE_MAX,
     Array,
@@ -19,6 +18,7 @@ from tracejit.ir.values import (
     Value,
     is_array,
     is_numeric,
+    next_serial,
     shape_of,
     type_of,
 )  # fmt: skip
@@ -40,6 +40,8 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 _UNSIGNED = Scalar(np.dtype(np.uint64))
 _OUT_OF_BOUNDS = "an index is out of bounds"
+#: These give the same narrow float whether or not they go through float64.
+_ROUNDED_ONCE = (np.add, np.subtract, np.multiply, np.divide, np.minimum, np.maximum)
 
 
 @dataclass(frozen=True)
@@ -104,9 +106,9 @@ def extent(rec: Recorder, part: slice, size: Index) -> tuple[Index, Index, Index
     span = facts.maximum(rec, span, 0, assume=True)
     if pace == 1:
         return start, step, span
-    length = numbers.floor_divide(rec, span + pace - 1, pace)
+    since, length = next_serial(), numbers.floor_divide(rec, span + pace - 1, pace)
     is_known = facts.proved(rec, span + pace - 1) and facts.proved(rec, pace - 1)
-    if is_known and set(atoms(length)).isdisjoint(atoms(span)):
+    if is_known and all(atom.since > since for atom in atoms(length)):  # or it has other uses
         facts.bounded(length, 0, SIZE_MAX)
     else:
         rec.learn(length)
@@ -266,15 +268,20 @@ def getitem(rec: Recorder, array: Value, key: Any) -> Operand:
 def setitem(rec: Recorder, array: Value, key: Any, value: Any) -> None:
     stores.need_writeable(array)
     items, dtype = _items(rec, array, key), array.type.dtype
-    if isinstance(value, list | tuple):
+    if is_listed := isinstance(value, list | tuple):
         value = creation.array(rec, value, dtype)
+    if _is_whole_mask(items) and _is_read_late(array, items[0], value):
+        raise Unsupported(Reason.NUMPY, "a masked store that overlaps its mask or value")
     if (positions := _positions(rec, array, items)) is not None:
         if shape_of(value):
             raise Unsupported(Reason.NUMPY, "storing an array in one element")
         scalar = numbers.element(rec, stores.stored(rec, value, dtype))
         rec.write(Op.STORE, [array, scalar, *positions])
     elif not any(map(is_array, items)):
-        stores.assign(rec, _basic(rec, array, items), value)
+        target = _basic(rec, array, items)
+        if is_listed and value.type.ndim > target.type.ndim:
+            raise ProgramRaises("a list is nested too deeply")
+        stores.assign(rec, target, value)
     elif _is_mask(items[0]) and not shape_of(value) and all(x == slice(None) for x in items[1:]):
         mask, shape = items[0], array.type.shape
         _match_mask(rec, mask, shape)
@@ -289,12 +296,24 @@ def setitem(rec: Recorder, array: Value, key: Any, value: Any) -> None:
             _scatter(rec, array, items, value, None)
 
 
+def _is_read_late(array: Value, mask: Value, value: Operand) -> bool:
+    """Under a mask, NumPy goes element by element and may read what it has written."""
+    operands = [value] if mask is array else [value, mask]
+    return any(shape_of(x) and root_of(x) is root_of(array) for x in filter(is_array, operands))
+
+
 def _scatter(rec: Recorder, array: Value, items: list[Any], value: Operand, fn: Any) -> None:
     if len(shape_of(value)) > 1 and _is_whole_mask(items):
         raise Unsupported(Reason.NUMPY, "a masked store of more than one axis")
     target, indices, kind = _advanced(rec, array, items)
-    # What one mask picks is distinct, so the stores may run in any order.
+    if fn and len(shape_of(value)) > kind.ndim:
+        raise ProgramRaises("the values do not fit the indices")
     arrays = list(filter(is_array, items))
+    orders = [list(x.type.order) for x in arrays if not _is_mask(x)]
+    if not fn and any(order != sorted(order) for order in orders):
+        # Which of two stores to one element stays then depends on the order of memory.
+        raise Unsupported(Reason.NUMPY, "a store through transposed indices")
+    # What one mask picks is distinct, so the stores may run in any order.
     distinct = len(arrays) == 1 and _is_mask(arrays[0])
     inputs = [target, views.fit(rec, value, kind.shape), *indices]
     rec.write(Op.SCATTER, inputs, fn, distinct=distinct)
@@ -305,10 +324,13 @@ def ufunc_at(rec: Recorder, fn: np.ufunc, a: Any, indices: Any, b: Any, /) -> No
     stores.need_writeable(views.need_array(a))
     items, dtype = _items(rec, a, indices), a.type.dtype
     b = b if is_numeric(b) else creation.array(rec, b)
-    # A wider operand would be combined in its own precision.
-    operand = type_of(b).dtype
-    exact = np.can_cast(operand, dtype) or (type_of(b) in (INT, BOOL) and dtype.kind in "fc")
-    exact = exact or (type_of(b) == INT and dtype.kind in "iu" and fn in (np.add, np.subtract))
+    # A wider operand would be combined in its own precision, and a Python int counts as int64.
+    exact = np.can_cast(type_of(b).dtype, dtype)
+    if not exact and type_of(b) == INT and dtype.kind in "fc" and fn in _ROUNDED_ONCE:
+        limit, exact = 2 ** np.finfo(dtype).nmant, True
+        numbers.within(rec, b, -limit, limit, "a Python int is not exact in the dtype")
+    elif not exact and type_of(b) == INT and dtype.kind in "iu" and dtype != np.uint64:
+        exact = fn in (np.add, np.subtract)
     closed = fn.nin == 2 and f"{dtype.char * 2}->{dtype.char}" in fn.types and fn is not np.power
     if not (exact and closed and any(map(is_array, items))):
         raise Unsupported(Reason.NUMPY, f"this call of {fn.__name__}.at")

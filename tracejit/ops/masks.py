@@ -106,7 +106,8 @@ class _Tree:
             raise _NotElementwise
         if (last := rec.last_write(value, rec.made[value], moment)) is not None:
             write = rec.writes.get(last)
-            whole = write and write.op is Op.ASSIGN and len(write.inputs) == 2
+            # A scalar would lose the length.
+            whole = write and write.op is Op.ASSIGN and [*map(is_array, write.inputs)] == [True] * 2
             if not (write and whole and write.inputs[0] is value and write in rec.body):
                 raise _NotElementwise
             return self.parse(write.inputs[1], last)
@@ -118,7 +119,9 @@ class _Tree:
         kind = type_of(node.inputs[0]).dtype.kind
         is_square = node.fn is np.power and not is_dynamic(node.inputs[1]) and node.inputs[1] == 2
         self._cost += _COSTS[kind].get(np.square if is_square else node.fn, _MAX_COST + 1)
-        if self._cost > _MAX_COST or (kind == "f" and value.type.dtype.kind in "iu"):
+        result = value.type.dtype
+        may_warn = result.kind in "iu" if kind == "f" else kind in "iu" and result == np.float16
+        if self._cost > _MAX_COST or may_warn:
             raise _NotElementwise
         operands = [self.parse(operand, rec.made[value]) for operand in node.inputs]
         if not any(isinstance(operand, Pick | _Map) for operand in operands):

@@ -220,7 +220,9 @@ def _real(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> Operand
 def _complex(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> Operand:
     if fn is np.power and type(right) is int and 2 <= right <= 3:
         square = _complex(rec, np.multiply, left, left)
-        result = square if right == 2 else _complex(rec, np.multiply, left, square)
+        # CPython starts from one, which shows in the signs of zeros.
+        odd = 1 + 0j if right == 2 else _complex(rec, np.multiply, 1 + 0j, left)
+        result = _complex(rec, np.multiply, odd, square)
     elif fn in (np.equal, np.not_equal):
         return _test(rec, fn, to_complex(rec, left), to_complex(rec, right))
     elif fn in _RING or fn is np.divide:

@@ -66,8 +66,8 @@ PRIMITIVES[operator.index] = numbers.as_index
 
 
 @primitive(math.log)
-def log(rec: Recorder, x: Operand, base: Operand = None, /) -> Operand:
-    if base is None:
+def log(rec: Recorder, x: Operand, base: Operand = ..., /) -> Operand:
+    if base is ...:
         return numbers.finite(rec, np.log, math.log, to_float(rec, x))
     # People truncate this quotient, so it has to be Python's to the last bit.
     logs = [numbers.finite(rec, "libm.log", math.log, to_float(rec, v)) for v in (x, base)]
@@ -89,8 +89,8 @@ def degrees(rec: Recorder, x: Operand, /) -> Operand:
 
 
 @primitive(complex)
-def make_complex(rec: Recorder, real: Operand, imag: Operand = None) -> Operand:
-    if imag is None:
+def make_complex(rec: Recorder, real: Operand, imag: Operand = ...) -> Operand:
+    if imag is ...:
         return numbers.to_complex(rec, real)
     return rec.map(COMPLEX, "complex", [to_float(rec, real), to_float(rec, imag)])
 

@@ -37,7 +37,7 @@ def _emit(
     source = (None if kept else masks.padded(rec, fn, array)) or array
     over = axes if source is array else tuple(range(source.type.ndim))
     result = rec.value(result_type if kept else Scalar(dtype), Op.REDUCE, [source], fn, axes=over)
-    if not facts.constant(rec, keepdims, "keepdims") or not kind.ndim:
+    if not facts.constant(rec, numbers.as_index(rec, keepdims), "keepdims") or not kind.ndim:
         return result
     return views.expand_dims(rec, creation.asarray(rec, result), axes)
 

@@ -20,6 +20,7 @@ from tracejit.ir.values import (
     is_array,
     is_dynamic,
     is_numeric,
+    shape_of,
     type_of,
 )  # fmt: skip
 from tracejit.ops import numbers, views
@@ -80,12 +81,14 @@ def assign(rec: Recorder, target: Value, value: Operand, mask: Operand = None) -
         return
     shape = target.type.shape
     value = views.fit(rec, stored(rec, value, target.type.dtype), shape)
+    if _copies_in_order(target, value):
+        raise Unsupported(Reason.NUMPY, "an overlapping copy between unequal strides")
     if mask is not None:
+        if len(shape_of(mask)) > len(shape):
+            raise ProgramRaises("a mask has too many axes")
         rec.write(Op.ASSIGN, [target, value, views.fit(rec, mask, shape)])
     elif not shape:
         rec.write(Op.STORE, [target, numbers.element(rec, value)])
-    elif _copies_in_order(target, value):
-        raise Unsupported(Reason.NUMPY, "an overlapping copy between unequal strides")
     else:
         rec.write(Op.ASSIGN, [target, value])
 

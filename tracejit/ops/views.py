@@ -12,7 +12,17 @@ import numpy as np
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.poly import Index, Poly, atoms, divide, dot, product, split, substitute
-from tracejit.ir.values import AXES, Access, Array, Operand, Value, is_array, is_dynamic
+from tracejit.ir.values import (
+    AXES,
+    BOOL,
+    Access,
+    Array,
+    Operand,
+    Value,
+    is_array,
+    is_dynamic,
+    type_of,
+)
 from tracejit.ops import facts, numbers
 from tracejit.ops.layout import copy_order
 from tracejit.ops.recorder import Recorder
@@ -60,8 +70,14 @@ def need_array(operand: Any) -> Value:
     return result
 
 
+def _as_integer(rec: Recorder, operand: Operand) -> Index:
+    if type_of(operand) == BOOL:  # Only some of NumPy's functions take one.
+        raise Unsupported(Reason.NUMPY, "a bool as an axis or a size")
+    return numbers.as_index(rec, operand)
+
+
 def as_axis(rec: Recorder, axis: Operand, ndim: int) -> int:
-    found = facts.constant(rec, numbers.as_index(rec, axis), "an axis")
+    found = facts.constant(rec, _as_integer(rec, axis), "an axis")
     if not -ndim <= found < ndim:
         raise ProgramRaises("an axis is out of bounds")
     return int(found % ndim)
@@ -80,7 +96,7 @@ def as_axes(rec: Recorder, axes: Any, ndim: int) -> tuple[int, ...]:
 
 def as_sizes(rec: Recorder, shape: Any) -> list[Index]:
     listed = shape if isinstance(shape, tuple | list) else (shape,)
-    return [rec.settle(numbers.as_index(rec, size)) for size in listed]
+    return [rec.settle(_as_integer(rec, size)) for size in listed]
 
 
 def as_shape(rec: Recorder, shape: Any) -> list[Index]:
@@ -118,7 +134,8 @@ def transpose(rec: Recorder, a: Any, axes: Any = None) -> Value:
 @primitive(np.expand_dims)
 def expand_dims(rec: Recorder, a: Any, axis: Any) -> Value:
     kind = need_array(a).type
-    ndim = kind.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    axis = axis if isinstance(axis, tuple | list) else (axis,)
+    ndim = kind.ndim + len(axis)
     new, sizes = as_axes(rec, axis, ndim), iter(kind.shape)
     shape = [1 if k in new else next(sizes) for k in range(ndim)]
     return view(rec, a, shape, [AXIS[k] for k in range(ndim) if k not in new])
@@ -330,6 +347,10 @@ def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
     if len(sizes) == 1 and _is_flattened_blind(rec, a):
         a = _flattened_copy(rec, a)
     kind = rec.settle(a).type
+    for old, new in _groups(kind.shape, sizes)[1:]:  # Equal totals say nothing if they are zero.
+        before, after = product(kind.shape[k] for k in old), product(sizes[k] for k in new)
+        facts.ensure_equal(rec, before, after, "an empty array is reshaped")
+    kind, sizes = rec.settle(a).type, [rec.settle(size) for size in sizes]
     for old, new in _groups(kind.shape, sizes):
         if not _chains(rec, kind, old):
             if not _needs_copy(rec, kind, old, [sizes[k] for k in new]):
@@ -398,9 +419,9 @@ def part(rec: Recorder, array: Value, name: str) -> Value:
 
 
 @primitive((np.ndarray, "view"))
-def reinterpret(rec: Recorder, a: Any, dtype: Any = None) -> Value:
+def reinterpret(rec: Recorder, a: Any, dtype: Any = ...) -> Value:
     kind = need_array(a).type
-    if dtype is None:
+    if dtype is ...:
         return view(rec, a, kind.shape, AXIS[: kind.ndim])
     wanted = numbers.as_dtype(dtype)
     if wanted.itemsize != kind.dtype.itemsize or wanted.kind == "b":

@@ -180,6 +180,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
     x = numeric(x)
     if not is_inexact(x):
         x = x.astype(np.float64)
+    if isinstance(axis, (list, range)):
+        decline()
     axes = as_axes(axis, x.ndim)
     order = ord if ord is None or isinstance(ord, str) else fixed(ord)
     if order is None:
@@ -189,7 +191,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
     if is_euclidean:
         return np.sqrt(reduce(np.add, magnitude_squared(x), axes, None, keepdims))
     if len(axes) == 1 and isinstance(order, (int, float)):
-        return _vector_norm(x, order, axes, keepdims)
+        return _vector_norm(x, order if isinstance(order, int) else float(order), axes, keepdims)
     if len(axes) != 2 or order not in (1, np.inf):
         decline()
     sums = abs(x).sum(axes[0] if order == 1 else axes[1], keepdims=True)

@@ -76,9 +76,9 @@ def angle(z: Any, deg: Any = False) -> Any:
 
 @composite(np.nan_to_num)
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    x = numeric(x)
+    x = numeric(x).copy("K")
     if not is_inexact(x):
-        return scalar_if_0d(x.copy("K"))
+        return scalar_if_0d(x)
     limits, number = np.finfo(x.dtype), x.dtype.type
     high = limits.max if posinf is None else posinf
     low = limits.min if neginf is None else neginf
@@ -144,7 +144,7 @@ def polyval(p: Any, x: Any) -> Any:
     if not plausible(len(p) <= _MAX_UNROLLED):
         decline()
     for k in tuple(range(fixed(len(p)))):
-        y = y * x + p[k]
+        y = np.multiply(y, x) + p[k]
     return y
 
 

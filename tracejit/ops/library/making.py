@@ -26,6 +26,8 @@ from tracejit.ops.intrinsics import (
 from tracejit.ops.library.helpers import placed
 from tracejit.ops.table import composite
 
+_NARROW = (np.int8, np.int16, np.int32)
+
 
 def _exact_limit(dtype: Any) -> int:
     """Integers below this fit the dtype, and so do their differences if it is a float."""
@@ -45,14 +47,20 @@ def _real(number: Any) -> float:
 
 
 @composite(np.arange)
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
     if stop is None:
         start, stop = 0, start
+    # NumPy finds the length in the arguments' own types, and then through a float.
+    bits = [] if step is None else [53]
+    step = 1 if step is None else step
+    bits += [8 * x.itemsize - 1 for x in (start, stop, step) if isinstance(x, _NARROW)]
     if _is_integer(start) and _is_integer(stop) and _is_integer(step):
         dtype = np.dtype(np.intp if dtype is None else dtype)
         if dtype.kind not in "iuf":
             decline()
         start, stop, step = int(start), int(stop), int(step)
+        if bits:
+            assert abs(start) + abs(stop) + abs(step) < 2 ** min(bits)
         values = iota(len(range(start, stop, step))) * step + start
         if dtype.kind == "u":
             assert min(start, stop) >= 0
@@ -139,6 +147,9 @@ def identity(n: Any, dtype: Any = None) -> Any:
 @composite(np.tri)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     rows, columns = _rows_and_columns(N, M)
+    if isinstance(k, np.unsignedinteger):  # NumPy negates it.
+        decline()
+    assert abs(as_int(k)) < 2**62
     return (rows + as_int(k) >= columns).astype(dtype)
 
 
@@ -191,9 +202,9 @@ def diag(v: Any, k: Any = 0) -> Any:
 
 @composite(np.fill_diagonal)
 def fill_diagonal(a: Any, val: Any) -> None:
-    val = weak_or_array(val)
     if not isinstance(a, np.ndarray) or a.ndim != 2:
         decline()
+    val = np.array(val, a.dtype) if isinstance(val, (list, tuple)) else weak_or_array(val)
     target = main_diagonal(a, True)
     if isinstance(val, np.ndarray):
         # NumPy repeats or cuts other lengths, and reads `val` while it writes.
@@ -226,7 +237,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     sizes = as_ints(listed(dimensions))
     for size in sizes:
         assert size >= 0
-    return _grid(tuple([arange(size, dtype=dtype) for size in sizes]), fixed(sparse))
+    return _grid(tuple([arange(size, dtype=np.dtype(dtype)) for size in sizes]), fixed(sparse))
 
 
 def _grid_axis(part: Any) -> tuple[Any, Any, Any]:
@@ -235,7 +246,7 @@ def _grid_axis(part: Any) -> tuple[Any, Any, Any]:
         decline()
     start = 0 if part.start is None else part.start
     step = 1 if part.step is None else part.step
-    for number in (start, part.stop):
+    for number in (start, part.stop, step.imag if isinstance(step, complex) else step):
         if not isinstance(number, (int, float, np.int64)):
             decline()
     if isinstance(step, complex):
@@ -259,7 +270,7 @@ def grid(kind: Any, key: Any, /) -> Any:
         if key.stop is None:
             decline()
         start = 0 if key.start is None else key.start
-        return arange(start, key.stop, 1 if key.step is None else key.step)
+        return arange(start, key.stop, key.step)
     axes = [_grid_axis(part) for part in ((key,) if isinstance(key, slice) else listed(key))]
     dtype = promoted(*[step for _, _, step in axes], 0)
     vectors = tuple([iota(count).astype(dtype) * step + start for count, start, step in axes])

@@ -67,7 +67,11 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
 
 @composite(np.put_along_axis)
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
-    arr[_along_axis(arr, indices, axis)] = weak_or_array(values)
+    if not isinstance(indices, np.ndarray):
+        decline()
+    # Indices repeat only along the axis, so their order in memory does not matter.
+    key = _along_axis(arr, indices.copy(), axis)
+    arr[key] = listed(values) if isinstance(values, (list, tuple)) else weak_or_array(values)
 
 
 def _values_for(target: Any, values: Any, size: Any) -> Any:

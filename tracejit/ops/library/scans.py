@@ -32,7 +32,7 @@ def accumulate(fn: Any, array: Any, axis: Any = 0, dtype: Any = None, out: Any =
     source = np.moveaxis(array.astype(dtype, copy=False), axis, -1)
     if fn(source[..., :0], source[..., :0]).dtype != source.dtype:
         decline()
-    result = np.empty_like(array, dtype=dtype)
+    result = np.empty_like(np.logical_not(array), dtype=dtype)  # in the order of a ufunc's result
     target, length = np.moveaxis(result, axis, -1), array.shape[axis]
     if length > 0:
         if axis == array.ndim - 1:

@@ -243,8 +243,10 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     inner = np.minimum(np.maximum(keys, xp[0]), xp[-1])
     j = np.minimum(positions_in(xp, inner, True), len(xp) - 1) - 1
     x0, x1, y0, y1 = taken(xp, j), taken(xp, j + 1), taken(fp, j), taken(fp, j + 1)
+    # A key on a knot takes the knot's own value, by way of a line that gives it a gradient.
+    knot, height = np.where(keys == x1, x1, x0), np.where(keys == x1, y1, y0)
     # NumPy has its own rules for whatever is not finite.
-    line = silent((y1 - y0) / np.where(x1 == x0, 1.0, x1 - x0) * (inner - x0) + y0, True)
-    values = np.where(keys == x1, y1, np.where(keys == x0, y0, line))
+    line = silent((y1 - y0) / np.where(x1 == x0, 1.0, x1 - x0) * (inner - knot) + height, True)
+    values = np.where((keys == knot) & (height == 0) & np.signbit(height), height, line)
     values = np.where(keys < xp[0], below, np.where(keys > xp[-1], above, values))
     return scalar_if_0d(values.reshape(x.shape))

@@ -142,6 +142,8 @@ def squeeze(a: Any, axis: Any = None) -> Any:
     a = _array(a)
     if axis is None:
         axes = tuple([k for k in axes_of(a) if fixed(a.shape[k] == 1)])
+    elif isinstance(axis, (list, range)):
+        decline()
     else:
         axes = as_axes(axis, a.ndim)
     for k in axes:

@@ -55,8 +55,12 @@ def ufunc_reduce(
     initial: Any = ...,
     where: Any = True,
 ) -> Any:
+    if isinstance(initial, float):  # It is assigned, and not cast.
+        initial = float(initial)
     if where is not True:
         array = numeric(array)
+        if dtype is not None and (fn is np.minimum or fn is np.maximum):
+            decline()
         array = np.where(_mask_for(array, where), array, _neutral(fn, array, initial))
     result = reduce(fn, array, axis, dtype, keepdims)
     if initial is not ...:
