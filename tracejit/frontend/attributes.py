@@ -7,6 +7,7 @@ import keyword
 import operator
 import types
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
     Bound,
     Choice,
+    Closure,
     Compound,
     Fields,
     Method,
@@ -96,8 +98,8 @@ def _is_iterated(t: Tracer) -> bool:
 
 
 def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
-    kind, cls = type_of(t.settle(value)), class_of(value)
-    if not hasattr(cls, name):
+    kind, cls = type_of(t.settle(value)), class_of(value) or object
+    if in_class(cls, name) is ABSENT:
         return ABSENT
     if name in ("real", "imag"):
         try:
@@ -163,11 +165,17 @@ def _is_made_plainly(cls: type) -> bool:
     return is_named_tuple(cls) and _is_standard(getattr(in_class(cls, "_make"), "__func__", None))
 
 
-def _is_passive(base: Value, cls: type, name: str, found: Any) -> bool:
+def _is_passive(t: Tracer, base: Value, cls: type, name: str, found: Any) -> bool:
     """Whether reading an outside object's attribute runs no code. The class holds `found`."""
     example = outside.example(base)
+    if type(found) is types.MemberDescriptorType:
+        return not hasattr(cls, "__getattr__")
     if example is not UNKNOWN and name in getattr(example, "__dict__", ()):
-        return not hasattr(type(found), "__set__")
+        if hasattr(type(found), "__set__"):
+            return False
+        # Another object may lack it, as one does whose `cached_property` has yet to run.
+        has_hook = hasattr(cls, "__getattr__") or hasattr(type(found), "__get__")
+        return not has_hook or _is_own(t, base, name)
     if found is ABSENT:
         return not hasattr(cls, "__getattr__")
     if type(found) is types.FunctionType:
@@ -190,12 +198,17 @@ def _of_instance(t: Tracer, base: Sym, cls: type, name: str) -> Sym:
         if name in contents.keys and (is_slot or not hasattr(type(found), "__set__")):
             return contents.as_dict()[name]
     elif outside.is_object(base):
-        if is_slot or _is_passive(base, cls, name, found):
+        if _is_passive(t, base, cls, name, found):
             return _read(t, base, name)
+        if type(found) in (types.FunctionType, classmethod, staticmethod) and cls.__dictoffset__:
+            outside.test(t, base, name, "{1} not in {0}.__dict__", name)
         if callable(found) and cls in (np.random.Generator, np.random.RandomState):
             return Method(base, name)
+    if (found is ABSENT or is_slot) and hasattr(cls, "__getattr__"):
+        return _opaque(t, base, name)
     if found is ABSENT or is_slot:
-        return _opaque(t, base, name) if hasattr(cls, "__getattr__") else ABSENT
+        outside.keep_lacking(t, cls, name)
+        return ABSENT
     if type(found) is property and hasattr(cls, "__getattr__"):  # It catches an AttributeError.
         return _opaque(t, base, name)
     return _bind(t, base, cls, name)
@@ -260,7 +273,7 @@ def lookup(t: Tracer, base: Sym, name: str) -> Sym:
         if own is None or isinstance(receiver, type):
             return _opaque(t, base, name)
         return _bind(t, receiver, own, name, base.owner)
-    if cls is None or isinstance(base, Compound):
+    if cls is None or cls is Iterator or isinstance(base, Compound):
         return _opaque(t, base, name)
     if type(base) not in (Value, Ref) and not isinstance(base, tuple):
         if not isinstance(base, enum.Enum) or name in ("name", "value"):
@@ -329,6 +342,8 @@ def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     """`object.__setattr__`."""
     cls = class_of(base)
     assert cls is not None
+    if name == "__class__":
+        raise Unsupported(Reason.CONSTRUCT, "assigning to .__class__")
     found = in_class(cls, name)
     has_room = type(found) is types.MemberDescriptorType or cls.__dictoffset__
     if type(found) is property:
@@ -383,6 +398,8 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
         t.frame.locals = {k: reshaped if x is base else x for k, x in t.frame.locals.items()}
     elif is_array(base) and name not in ("real", "imag", "flat"):
         raise Unsupported(Reason.CONSTRUCT, f"assigning to an array's .{name}")
+    elif type(base) is Closure and name in ("__code__", "__defaults__", "__kwdefaults__"):
+        raise Unsupported(Reason.CONSTRUCT, f"assigning to a function's .{name}")
     elif is_array(base) and name != "flat" and base.type.dtype.kind == "c":
         t.call(operator.setitem, load(t, base, name), ..., value)
     elif _is_plain_global(base, name):

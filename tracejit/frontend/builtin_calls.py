@@ -25,7 +25,7 @@ from tracejit.frontend import (
     sequences,
     subscripts,
 )
-from tracejit.frontend.classes import ABSENT, in_class
+from tracejit.frontend.classes import ABSENT, in_class, is_immutable
 from tracejit.frontend.examples import Instance
 from tracejit.frontend.sequences import as_sequence
 from tracejit.frontend.state import DECLINED, Tracer, attempt
@@ -182,7 +182,7 @@ def _passive_lookup(t: Tracer, base: Sym, name: str) -> Sym:
 @handles(hasattr)
 def _hasattr(t: Tracer, base: Sym, name: Sym, /) -> Sym:
     if is_numeric(base) and type(name) is str:
-        return hasattr(class_of(base), name)
+        return in_class(class_of(base) or object, name) is not ABSENT
     value = _passive_lookup(t, base, name) if type(name) is str else DECLINED
     return value if value is DECLINED else value is not ABSENT
 
@@ -267,7 +267,9 @@ def _replace(t: Tracer, instance: Sym, /, **changes: Sym) -> Sym:
 
 
 def _is_stream(value: Sym) -> bool:
-    return issubclass(class_of(value) or object, io.IOBase)
+    """Whether it is one of Python's own, which run none of the user's code."""
+    cls = class_of(value) or object
+    return issubclass(cls, io.IOBase) and is_immutable(cls)
 
 
 @handles(print)

@@ -29,7 +29,6 @@ from tracejit.frontend import (
     operators,
     outside,
     protocols,
-    sequences,
     standard_calls,  # noqa: F401  It adds to the handlers.
 )
 from tracejit.frontend.classes import in_class, is_named_tuple
@@ -196,8 +195,8 @@ def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mappin
         method = outside.special_method(t, args[0], f"__{function.__name__}__")
         if method is not None:
             return invoke(t, protocols.converted, [function, method, args[0]], {})
-    if args and function in iterable_calls.DRAW_ALL and not hasattr(class_of(args[0]), "keys"):
-        args = [sequences.drawn(t, args[0]), *args[1:]]
+    if args and function in iterable_calls.DRAWING:
+        args = [iterable_calls.drawn_by(t, function, args, kwargs), *args[1:]]
     if function in builtin_calls.TAKE_CHOICES:
         return _call_known(t, function, args, kwargs)
     return _with_choices(t, args, kwargs, functools.partial(_call_known, t, function))
@@ -226,10 +225,11 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
     foldable = (
         function in builtin_calls.PURE or function in _TYPE_QUERIES or module in ("math", "cmath")
     )
-    if function in _TYPE_QUERIES and function is not np.dtype:
-        args = [x.type.dtype if is_array(x) else x for x in args]
+    if function is np.result_type or function is np.can_cast:
+        count = 1 if function is np.can_cast else len(args)
+        args = [x.type.dtype if is_array(x) and k < count else x for k, x in enumerate(args)]
         values = [*args, *kwargs.values()]
-    if foldable and all(map(is_literal, values)):
+    if foldable and "key" not in kwargs and all(map(is_literal, values)):
         return operators.fold(t, function, args, kwargs)
     handler = builtin_calls.HANDLERS.get(function)
     if handler is not None and accepts(handler, len(args), tuple(kwargs)):
@@ -267,9 +267,12 @@ def _construct(t: Tracer, cls: Any, args: Sequence[Sym], kwargs: Mapping[str, Sy
         if not home.startswith("namedtuple_") or cls.__init__ is not object.__init__:
             return DECLINED
         try:  # Its `__new__` only arranges the arguments.
-            return assemble(cls, cls.__new__(cls, *args, **kwargs))
+            items = cls.__new__(cls, *args, **kwargs)
         except TypeError as error:
             raise ProgramRaises(repr(error)) from None
+        named = list(zip(cls._fields, items, strict=True))[len(args) :]
+        defaults = tuple(item for name, item in named if name not in kwargs)
+        return assemble(cls, items) if is_literal(defaults) else DECLINED
     foreign = is_foreign(cls.__module__) and not dataclasses.is_dataclass(cls)
     if cls.__new__ is not object.__new__ or foreign:
         return DECLINED

@@ -126,7 +126,10 @@ def length(t: Tracer, value: Sym) -> Index:
     size = outside.read(t, value, _key(value), "len({})", find=len, name=name, fallback=lambda: 1)
     if outside.example(value) is UNKNOWN and isinstance(size, Poly) and size.atom:
         size.atom.guard = size.atom.example = None
-    return facts.bounded(t.settle(size), 0, SIZE_MAX)
+    settled: Index = t.settle(facts.bounded(size, 0, SIZE_MAX))
+    if settled != size:  # The two may be equal only on this path.
+        t.learn(settled)
+    return settled
 
 
 def _table(items: Sequence[Any]) -> Any:
@@ -283,7 +286,8 @@ def _select(t: Tracer, items: Sequence[Sym], position: Index, first: int) -> Sym
 
 def _choose(t: Tracer, items: Sequence[Sym], index: Poly) -> Sym:
     kinds = {type_of(item) for item in items}
-    if len(kinds) == 1 and is_scalar(items[0]) and len(items) <= _MAX_READ:
+    fit = all(INT_MIN <= item <= INT_MAX for item in items if type(item) is int)
+    if len(kinds) == 1 and is_scalar(items[0]) and fit and len(items) <= _MAX_READ:
         return _select(t, items, indexing.position(t, index, len(items)), 0)
     if facts.guard_of(index) is not None or not 0 < len(items) <= _MAX_SELECTED:
         return getitem(t, tuple(items), facts.constant(t, index, "an index into a list"))
@@ -329,7 +333,11 @@ def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
     size = (
         len(value) if isinstance(value, tuple) else facts.constant(t, length(t, value), "a length")
     )
-    items = tuple(getitem(t, value, k) for k in range(size)[key])
+    try:
+        positions = range(size)[key]
+    except (TypeError, ValueError) as error:
+        raise ProgramRaises(repr(error)) from None
+    items = tuple(getitem(t, value, k) for k in positions)
     return new_list(t, items) if cls is list else items
 
 

@@ -14,7 +14,17 @@ import numpy as np
 from tracejit.frontend.classes import in_class, is_named_tuple
 from tracejit.frontend.symbolic import Sym, assemble, class_of, is_concrete
 from tracejit.ir.expressions import estimate, example_of
-from tracejit.ir.values import DTYPES, INT_MAX, INT_MIN, Access, Value, is_array, is_scalar, type_of
+from tracejit.ir.values import (
+    DTYPES,
+    INT_MAX,
+    INT_MIN,
+    SIZE_MAX,
+    Access,
+    Value,
+    is_array,
+    is_scalar,
+    type_of,
+)
 from tracejit.numpy_internals import ALIGNED, C_CONTIGUOUS, WARNS_ON_WRITE, WRITEABLE
 
 #: Longer or deeper tuples from outside are read item by item, as lists are.
@@ -76,14 +86,14 @@ def is_plain_array(example: Any) -> bool:
     if type(example) is not np.ndarray or example.dtype.type not in DTYPES:
         return False
     whole = all(stride % example.itemsize == 0 for stride in example.strides)
-    plain = example.dtype.isnative and example.dtype.metadata is None
+    plain = example.dtype.isnative and example.dtype.metadata is None and example.size <= SIZE_MAX
     return whole and plain and example.flags.num & FLAGS in (ALIGNED, ALIGNED | WRITEABLE)
 
 
 def layout(array: Any) -> tuple[Any, ...] | None:
     """What a trace assumes of an array that is not contiguous."""
     size, strides, shape = array.itemsize, array.strides, array.shape
-    if array.flags.forc or any(stride % size for stride in strides):
+    if array.flags.forc or array.size > SIZE_MAX or any(stride % size for stride in strides):
         return None
     order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(strides[axis])))
     reach, overlaps = size, False

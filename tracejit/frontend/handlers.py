@@ -220,6 +220,8 @@ def grow(t: Tracer, frame: Frame, arg: tuple[str, int, int]) -> None:
     container = frame.stack[-depth]
     if name == "__setitem__":
         subscripts.setitem(t, container, *operands)
+    elif class_of(container) is dict and not hasattr(class_of(operands[0]) or dict, "keys"):
+        raise Unsupported(Reason.CONSTRUCT, "`**` on what may be no mapping")
     elif name == "merge" and type(container) is not Ref:
         raise Unsupported(Reason.CONSTRUCT, "`**` with these keywords")
     else:

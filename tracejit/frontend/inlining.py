@@ -65,7 +65,9 @@ def _scope(t: Tracer, function: Sym, code: types.CodeType) -> tuple[dict[str, An
     cells = guard.attrs["cache"].setdefault((id(example), function, "cells"), [])
     for k in range(len(cells), len(code.co_freevars)):
         cells.append(outside.step(guard, f"{{}}.__closure__[{k}]", function))
-        cells[-1].type, cells[-1].example = Object(types.CellType), example.__closure__[k]
+        cells[-1].type = Object(types.CellType)
+        if example.__code__ is code:  # A branch may have merged it with another function.
+            cells[-1].example = example.__closure__[k]
     return example.__globals__, cells
 
 
@@ -103,6 +105,17 @@ def _bind(
 
 class _BadCall(Exception):
     """The arguments do not fit the parameters."""
+
+
+def _arguments(
+    t: Tracer, function: Sym, code: types.CodeType, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> dict[str, Sym]:
+    try:
+        return _bind(t, function, code, args, kwargs)
+    except _BadCall:
+        if is_trusted(function):
+            raise Unsupported(Reason.NUMPY, "a call with these arguments") from None
+        raise ProgramRaises(f"the arguments do not fit {code.co_name}()") from None
 
 
 def _check_recursion(t: Tracer, code: types.CodeType) -> None:
@@ -155,11 +168,14 @@ def call(
     t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym], consumer: Sym = None
 ) -> Sym:
     code, trusted = _part(t, function, "__code__"), is_trusted(function)
+    if type(code) is not types.CodeType:
+        raise Unsupported(Reason.CONSTRUCT, "a function that varies")
     if code.co_flags & _ASYNC:
         raise Unsupported(Reason.GENERATOR)
     if code.co_flags & inspect.CO_GENERATOR and consumer is None:
         if t.site in t.memory.real:
             raise Unsupported(Reason.LAZY_GENERATOR)
+        _arguments(t, function, code, args, kwargs)  # Those that do not fit raise at once.
         return t.new(types.GeneratorType, Suspended(function, tuple(args), Fields.of(kwargs)))
     if not trusted and code in t.memory.separate:
         return _call_separately(t, code, [function, *args], kwargs)
@@ -172,12 +188,7 @@ def call(
         _check_recursion(t, code)
         if sum(not frame.trusted for frame in t.frames) >= MAX_DEPTH:
             raise LimitReached(Reason.LIMIT, f"{MAX_DEPTH} frames")
-    try:
-        variables = _bind(t, function, code, args, kwargs)
-    except _BadCall:
-        if trusted:
-            raise Unsupported(Reason.NUMPY, "a call with these arguments") from None
-        raise ProgramRaises(f"the arguments do not fit {code.co_name}()") from None
+    variables = _arguments(t, function, code, args, kwargs)
     namespace, cells = _scope(t, function, code)
     variables.update(zip(code.co_freevars, cells, strict=True))
     resumable = consumer is None and not _module(function).startswith(_LIBRARY)

@@ -6,7 +6,7 @@ import collections
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,8 +40,17 @@ from tracejit.reasons import Reason, Unsupported
 #: Counting this far would take a century.
 _NEVER_REACHED = 2**62
 _PLAIN = (None, bool, str)
-#: These draw every item of their first argument before they do anything else.
-DRAW_ALL = frozenset({dict, set, frozenset, sorted, math.fsum, np.fromiter})
+#: These draw the items of their first argument before they do anything else.
+DRAWING = frozenset({dict, set, frozenset, sorted, math.fsum, np.fromiter})
+
+
+def drawn_by(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    """What to give one of `DRAWING` in place of its first argument."""
+    counts = [*args[2:3], *(x for name, x in kwargs.items() if name == "count")]
+    if function is np.fromiter and counts:
+        is_counted = sequences.is_generator(args[0]) and type_of(counts[0]) == INT
+        return t.call(protocols.leading, args[0], counts[0]) if is_counted else args[0]
+    return args[0] if hasattr(class_of(args[0]), "keys") else sequences.drawn(t, args[0])
 
 
 def _inlines(function: Any, protocol: Any) -> None:
@@ -129,6 +138,17 @@ def _all_sequences(t: Tracer, values: tuple[Sym, ...]) -> tuple[Sym, ...] | None
     return None if any(sequence is None for sequence in found) else found
 
 
+def _zipped(t: Tracer, iterables: tuple[Sym, ...], function: Sym, strict: bool = False) -> Sym:
+    if (found := _all_sequences(t, iterables)) is None:
+        return None
+    # Python draws once more from those that come before the first to run out.
+    for earlier, later in itertools.combinations(found, 2):
+        if sequences.calls_for_items(earlier):
+            spare = sequences.length(t, later) - sequences.length(t, earlier)
+            facts.ensure(t, spare, "a map is longer than what it is zipped with")
+    return sequences.Zipped(found, function, strict)
+
+
 @handles(enumerate)
 def _enumerate(t: Tracer, iterable: Sym, start: Sym = 0) -> Sym:
     def sequence() -> Sym:
@@ -141,12 +161,7 @@ def _enumerate(t: Tracer, iterable: Sym, start: Sym = 0) -> Sym:
 @handles(zip)
 def _zip(t: Tracer, /, *iterables: Sym, strict: Sym = False) -> Sym:
     def sequence() -> Sym:
-        found = _all_sequences(t, iterables)
-        if found and facts.constant(t, strict, "strict="):
-            for other in found[1:]:
-                sizes = sequences.length(t, found[0]), sequences.length(t, other)
-                facts.ensure_equal(t, *sizes, "zipped sequences differ in length")
-        return None if found is None else sequences.Zipped(found)
+        return _zipped(t, iterables, None, bool(facts.constant(t, strict, "strict=")))
 
     return make_iterator(t, zip, iterables, sequence, {"strict": strict})
 
@@ -154,8 +169,7 @@ def _zip(t: Tracer, /, *iterables: Sym, strict: Sym = False) -> Sym:
 @handles(map)
 def _map(t: Tracer, function: Sym, iterable: Sym, /, *others: Sym) -> Sym:
     def sequence() -> Sym:
-        found = _all_sequences(t, (iterable, *others))
-        return None if found is None else sequences.Zipped(found, function)
+        return None if function is None else _zipped(t, (iterable, *others), function)
 
     return make_iterator(t, map, (function, iterable, *others), sequence)
 
@@ -213,11 +227,10 @@ def _product(t: Tracer, /, *iterables: Sym, repeat: Sym = 1) -> Sym:
         count = facts.constant(t, repeat, "repeat=") if is_scalar(repeat) else None
         if not isinstance(count, int | np.integer) or count < 0:
             return None
-        # It copies its inputs at once, so those that could change later are copied here.
-        frozen = [t.call(np.copy, x) if is_array(x) and x.type.ndim == 1 else x for x in iterables]
-        frozen = [t.call(tuple, x) if class_of(x) is list else x for x in frozen]
-        found = _all_sequences(t, tuple(frozen))
-        return None if found is None else sequences.Product(found * int(count))
+        if (found := _all_sequences(t, iterables)) is None:
+            return None
+        found = tuple(sequences.frozen(t, x) for x in found)  # It copies its inputs at once.
+        return None if any(x is None for x in found) else sequences.Product(found * int(count))
 
     return make_iterator(t, itertools.product, iterables, sequence, {"repeat": repeat})
 
@@ -236,6 +249,8 @@ def _next(t: Tracer, iterator: Sym, /, *default: Sym) -> Sym:
     if sequences.is_generator(iterator):
         return t.invoke(protocols.first, [iterator, *default], {})
     cursor = t.heap[iterator] if type(iterator) is Ref else None
+    if cursor is None and not default and any(x.consumer is not None for x in t.frames):
+        raise Unsupported(Reason.LAZY_GENERATOR)  # Only a real one catches StopIteration.
     if class_of(iterator) is Iterator and type(iterator) is not Ref:
         found = containers.item_example(t, iterator)
         return opaque.effect_call(t, next, [iterator, *default], {}, found=found)

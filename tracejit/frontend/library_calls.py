@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import random
+import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend import containers, examples, opaque, outside
+from tracejit.frontend.classes import in_class
 from tracejit.frontend.examples import UNKNOWN, Instance
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
@@ -89,9 +91,19 @@ def is_data(t: Tracer, values: Sequence[Sym]) -> bool:
         elif isinstance(value, Compound):
             if value.cls not in (object, range) or getattr(value, "function", None) is not None:
                 return False
-        elif not (is_numeric(value) or is_literal(value) or isinstance(value, _PLAIN)):
+        elif _calls_python(value) or not (
+            is_numeric(value) or is_literal(value) or isinstance(value, _PLAIN)
+        ):
             return False
     return True
+
+
+def _calls_python(value: Sym) -> bool:
+    """Whether it is a class or ufunc that a library could call back."""
+    if isinstance(value, type):
+        makers = (in_class(value, name) for name in ("__new__", "__init__"))
+        return any(isinstance(maker, staticmethod | types.FunctionType) for maker in makers)
+    return isinstance(value, np.ufunc) and not is_numpy_function(value)
 
 
 class _Trial:

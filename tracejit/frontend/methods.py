@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from tracejit.frontend import (
     opaque,
     operators,
     outside,
+    protocols,
     sequences,
 )
 from tracejit.frontend.classes import is_named_tuple
@@ -33,6 +35,11 @@ _GROWING = frozenset(
     {"append", "insert", "extend", "clear", "reverse", "pop", "add", "setdefault", "update"}
     | {"appendleft", "popleft", "rotate", "remove", "discard", "sort"}
 )
+_ITEM_BY_ITEM: dict[Any, Any] = {
+    (list, "extend"): protocols.extend,
+    (collections.deque, "extend"): protocols.extend,
+    (dict, "update"): protocols.update,
+}
 
 
 def lowered(t: Tracer, key: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
@@ -73,7 +80,9 @@ def _of_list(t: Tracer, ref: Ref, name: str, args: Sequence[Sym]) -> Sym:
         args[0] = containers.fixed_key(t, args[0])
         if type(args[0]) is not int:
             return DECLINED
-    elif name not in ("append", "pop", "clear", "reverse") and not is_literal((*items, *args)):
+    elif name not in ("append", "pop", "clear", "reverse") and not (
+        name in _GROWING | _READING and is_literal((*items, *args))
+    ):
         return DECLINED
     return _on_copy(t, ref, items, name, args, tuple)
 
@@ -130,13 +139,13 @@ def _of_real(
     t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Sym:
     cls = class_of(receiver)
+    if kwargs and name not in ("update", "sort"):
+        return DECLINED
     if cls is dict and name == "get" and 1 <= len(args) <= 2 and containers.is_key(args[0]):
         present = containers.contains_key(t, receiver, args[0])
         if not is_dynamic(present):
             return containers.getitem(t, receiver, args[0]) if present else (*args, None)[1]
-    if name == "extend" and len(args) == 1:
-        args = [sequences.drawn(t, args[0])]
-    if name == "append" and len(args) == 1 and not kwargs:
+    if name == "append" and len(args) == 1:
         t.stored[receiver] = args[0]
         containers.change(t, receiver, forms.APPEND, args[0])
         if cls is list:
@@ -178,7 +187,12 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
         values = [receiver, *args]
         if library_calls.is_data(t, values):
             return opaque.pure(t, "{}.join({})", values, Instance(str))
-    if is_numeric(receiver):
+    if (cls, name) in _ITEM_BY_ITEM and len(args) == 1 and sequences.is_lazy(t, args[0]):
+        if not kwargs and not hasattr(class_of(args[0]), "keys"):
+            with t.sealing():
+                items = sequences.iterate(t, args[0])
+            return t.invoke(_ITEM_BY_ITEM[cls, name], [receiver, items], {})
+    elif is_numeric(receiver):
         result = _of_number(t, receiver, name, args, kwargs)
     elif cls is np.ufunc:
         result = lowered(t, (np.ufunc, name), values[: len(args) + 1], kwargs)
@@ -187,7 +201,7 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
             return opaque.effect_call(t, getattr(receiver, name), args, kwargs, keeps=False)
     elif library_calls.generator_class(receiver) and library_calls.is_data(t, values[1:]):
         return library_calls.draw(t, receiver, name, args, kwargs)
-    elif cls is dict and name in ("keys", "values", "items") and not args:
+    elif cls is dict and name in ("keys", "values", "items") and len(values) == 1:
         return DictView(receiver, name)
     elif type(receiver) is Ref and cls in (list, dict):
         if cls is dict:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tracejit import float_errors
 from tracejit.frontend import outside, resume, snapshots
-from tracejit.frontend.examples import UNKNOWN, Instance
+from tracejit.frontend.examples import FLAGS_TYPE, UNKNOWN, Instance
 from tracejit.frontend.instructions import Opcode
 from tracejit.frontend.state import Restart, Tracer
 from tracejit.frontend.symbolic import (
@@ -28,7 +28,16 @@ from tracejit.frontend.symbolic import (
 )
 from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op
-from tracejit.ir.values import BOOL, Object, Operand, Value, is_array, is_dynamic, is_numeric
+from tracejit.ir.values import (
+    BOOL,
+    Access,
+    Object,
+    Operand,
+    Value,
+    is_array,
+    is_dynamic,
+    is_numeric,
+)
 from tracejit.ops.facts import require
 from tracejit.reasons import Note, Reason, Unsupported
 
@@ -222,17 +231,29 @@ def graph_break(
     found: Any = UNKNOWN,
 ) -> Sym:
     """Call something of which nothing is known."""
+    given = list(reachable([function, *args, *kwargs.values()], t.heap))
+    if any(class_of(x) is FLAGS_TYPE for x in given):
+        raise Unsupported(Reason.CONSTRUCT, "changing an array's flags")
     report(t, note, [function, *args, *kwargs.values()])
     result = effect_call(t, function, args, kwargs, [None], found)
-    arrays = [x for x in reachable([function, *args, *kwargs.values()], t.heap) if is_array(x)]
-    if arrays and t.snapshot is not None:
+    if t.snapshot is not None:
         guard = snapshots.new_guard(t)
-        for array in arrays:  # It may have assigned to `.shape`, or resized in place.
+        # Kernels that run in a call that began otherwise can all be redone after an error.
+        require(guard, "not {} or {}()", _began_quietly(t), float_errors.are_quiet)
+        for array in filter(is_array, given):  # It may have been resized or locked in place.
             kind = array.type
             shape = "".join(f"{{{k + 2}}}, " for k in range(kind.ndim))
             test = f"{{0}}.dtype == {{1}} and {{0}}.shape == ({shape})"
+            test += " and {0}.flags.writeable" * (kind.access != Access.READ_ONLY)
             require(guard, test, array, kind.dtype, *kind.shape)
     return result
+
+
+def _began_quietly(t: Tracer) -> Value:
+    cache: dict[Any, Value] = t.entry.attrs["cache"]
+    if float_errors.are_quiet not in cache:
+        cache[float_errors.are_quiet] = outside.step(t.entry, "{}()", float_errors.are_quiet)
+    return cache[float_errors.are_quiet]
 
 
 def unknown_operation(t: Tracer, function: Any, *args: Sym, found: Any = UNKNOWN) -> Sym:

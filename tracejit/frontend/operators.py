@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import operator
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tracejit.frontend import (
     memmaps,
     merging,
     opaque,
+    outside,
     protocols,
     sequences,
     subscripts,
@@ -83,6 +84,8 @@ def truth(t: Tracer, value: Sym) -> Operand:
         return merging.split(t, value, lambda option: truth(t, option))
     if is_numeric(value):
         return numbers.truth(t, value)
+    if type(value) is containers.DictView:
+        return truth(t, value.source)
     cls = class_of(value)
     if is_literal(value) or (
         cls is not None and cls.__module__ == "builtins" and is_concrete(value)
@@ -93,6 +96,9 @@ def truth(t: Tracer, value: Sym) -> Operand:
     if cls in (list, dict, str, tuple, *containers.COLLECTIONS):
         return numbers.truth(t, containers.length(t, value))
     if cls is not None and in_class(cls, "__bool__") is in_class(cls, "__len__") is ABSENT:
+        if cls is not Iterator:
+            outside.keep_lacking(t, cls, "__bool__")
+            outside.keep_lacking(t, cls, "__len__")
         return True
     if special_method(t, value, "__len__") and not hasattr(cls, "__bool__"):
         return numbers.truth(t, t.call(len, value))
@@ -136,6 +142,8 @@ def _tag_test(t: Tracer, choice: Choice | Mixed, other: Sym, same: bool) -> Oper
     """`x is None` as an ordering of the tag, from which each branch learns what `x` can be."""
     if isinstance(choice, Mixed):
         return not same if is_concrete(other) and not is_numeric(other) else None
+    if class_of(other) is None:
+        return None
     tags = sorted(choice.options)
     for tag, rest in ((tags[0], tags[1:]), (tags[-1], tags[:-1])):
         classes = {class_of(choice.options[k]) for k in rest}
@@ -157,6 +165,8 @@ def _contains(t: Tracer, container: Sym, item: Sym) -> Sym:
     if type(container) is Ref and cls is list and is_literal((t.heap[container], item)):
         return fold(t, operator.contains, [t.heap[container], item])
     exact = not _may_be_nan(item) or (isinstance(item, enum.Enum) and containers.is_key(item))
+    if type(container) is frozenset and any(isinstance(x, tuple) for x in container):
+        exact = False  # A set goes by hashes, and `==` would broadcast.
     if exact and (
         isinstance(container, tuple | frozenset) or (type(container) is Ref and cls is list)
     ):
@@ -193,6 +203,9 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
     """Joining, repeating and comparing lists and tuples whose items are known."""
     cls = class_of(left)
     if function is operator.iadd and cls is list:
+        other = class_of(right)  # Its `__radd__` goes first.
+        if other is None or in_class(other, "__radd__") is not ABSENT:
+            return DECLINED
         t.call(Method(left, "extend"), right)
         return left
     function = IN_PLACE.get(function, function) if cls is not list else function
@@ -264,6 +277,8 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         if all(map(is_numeric, plain)):
             result = _arithmetic(t, function, plain)
             return args[0] if function in IN_PLACE and memmaps.is_memmap(args[0]) else result
+    if function is operator.iadd and class_of(args[0]) is list and is_array(args[1]):
+        function = operator.add  # The array's `__radd__` goes first.
     if not (function in IN_PLACE and class_of(args[0]) in ARRAY_LIKE):
         args = [as_arrays(t, x) if class_of(x) in ARRAY_LIKE else x for x in args]
     if all(isinstance(arg, enum.IntEnum) or class_of(arg) in (int, float) for arg in args):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend import examples
-from tracejit.frontend.classes import in_class
+from tracejit.frontend.classes import in_class, is_immutable
 from tracejit.frontend.examples import ANY_BOOL, MODEST, UNKNOWN, Instance, OneOf
 from tracejit.frontend.snapshots import new_guard, place_anchors
 from tracejit.frontend.state import Anchor, Tracer
@@ -162,6 +162,12 @@ def test(t: Tracer, base: Sym, key: Any, source: str, *operands: Operand) -> Non
         guard.attrs["cache"][identity] = require(guard, source, base, *operands)
 
 
+def keep_lacking(t: Tracer, cls: type, name: str) -> None:
+    """Make the trace depend on a class not gaining an attribute."""
+    if not is_immutable(cls) and not hasattr(cls, name):
+        test(t, cls, name, "not hasattr({}, {})", name)
+
+
 def invalidate(t: Tracer, key: Any) -> None:
     """Note that what `key` names has changed; for None, that anything may have."""
     if key is None:
@@ -199,8 +205,11 @@ def adopt(
             t.stored[raw] = found.item
         t.fields[raw] = found.fields
         return raw
+    if isinstance(found, np.dtype):  # It also equals its name, its class, and perhaps None.
+        expect("{0} is {1} or type({0}) is type({1}) and {0} == {1}", found)
+        return found
     if cls is bool or examples.is_singleton(found):
-        expect("{0} is {1} or {0} == {1}" if isinstance(found, np.dtype) else forms.IDENTITY, found)
+        expect(forms.IDENTITY, found)
         return found
     if cls in (str, bytes) and t.memory.is_steady(site, found[:200], MAX_CONSTANTS):
         expect("type({0}) is {1} and {0} == {2}", cls, found)

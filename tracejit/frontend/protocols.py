@@ -30,6 +30,34 @@ def list_of(items: Iterable[Any] = (), /) -> list[Any]:
     return result
 
 
+def extend(target: Any, items: Iterable[Any], /) -> None:
+    """Each item is stored before the next is made, which may look at it."""
+    each(items, target.append)
+
+
+def update(target: Any, pairs: Iterable[Any], /) -> None:
+    def step(pair: Any) -> None:
+        key, value = pair
+        target[key] = value
+
+    each(pairs, step)
+
+
+def leading(items: Iterable[Any], count: int, /) -> list[Any]:
+    """The first `count` items, or all if it is negative."""
+    result, drawn = [], 0
+
+    def step(item: Any) -> bool:
+        nonlocal drawn
+        result.append(item)
+        drawn += 1
+        return drawn == count
+
+    if count != 0:
+        each(items, step)
+    return result
+
+
 def first(items: Iterable[Any], default: Any = _ABSENT, /) -> Any:
     """`next`, of a generator that nothing else holds."""
     found = default

@@ -194,10 +194,14 @@ class Walker:
         if type(iterator) is not Ref:
             return self._next_of_real(iterator, at)
         cursor = t.heap[iterator]
+        if type(cursor) is not Cursor:  # An inner loop has used it up.
+            raise t.realise(iterator)
         position: Any = self._counters.get(block, cursor.position)
         if block not in self._counters:
             if position >= facts.constant(t, sequences.trips(t, cursor.sequence), "a length"):
                 stack.pop()
+                if t.is_held(iterator):  # It stays exhausted, even if its list grows.
+                    t.heap[iterator] = Marker.TAKEN
                 return self._jump(at.arg)
             if position > 4 * sequences.MAX_UNROLLED:
                 raise t.realise(iterator)

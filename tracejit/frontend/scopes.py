@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import operator
 import types
 from typing import Any
@@ -12,7 +13,7 @@ from tracejit.frontend.attributes import write
 from tracejit.frontend.examples import UNKNOWN, example_for
 from tracejit.frontend.outside import CELLS
 from tracejit.frontend.state import Anchor, Frame, Tracer
-from tracejit.frontend.symbolic import UNBOUND, Ref, Sym
+from tracejit.frontend.symbolic import UNBOUND, Choice, Ref, Sym
 from tracejit.ir import forms
 from tracejit.ir.values import Value
 from tracejit.reasons import ProgramRaises
@@ -29,10 +30,11 @@ def load_global(t: Tracer, frame: Frame, name: str) -> Sym:
                 return names[name]
         elif name in names or (scope is frame.globals and name in t.stored):
             find = operator.itemgetter(name)
-            return outside.read(
-                t, names, name, "{}[{}]", name, find=find, name=name, fallback=fallback
-            )
-        else:
+            with contextlib.suppress(outside.Missing):  # Something else has that name.
+                return outside.read(
+                    t, names, name, "{}[{}]", name, find=find, name=name, fallback=fallback
+                )
+        if not frame.trusted:
             outside.test(t, names, name, "{1} not in {0}", name)
     raise ProgramRaises(f"the name {name!r} is not defined")
 
@@ -57,6 +59,8 @@ def new_cell(t: Tracer, name: str, value: Sym) -> Sym:
 
 def load_cell(t: Tracer, cell: Sym, name: str) -> Sym:
     why = f"the variable {name!r} is unbound"
+    if type(cell) is Choice:
+        return merging.split(t, cell, lambda option: load_cell(t, option, name))
     if type(cell) is Ref:
         return merging.narrowed(t, t.heap[cell], why)
     if type(cell) is not Value:  # A cell of our own code.
@@ -71,7 +75,9 @@ def load_cell(t: Tracer, cell: Sym, name: str) -> Sym:
 
 
 def store_cell(t: Tracer, cell: Sym, value: Sym) -> None:
-    if type(cell) is Ref:
+    if type(cell) is Choice:
+        merging.split(t, cell, lambda option: store_cell(t, option, value))
+    elif type(cell) is Ref:
         t.heap[cell] = value
     elif value is UNBOUND:
         opaque.effect(t, "del {}.cell_contents", [cell], [CELLS], target=cell)

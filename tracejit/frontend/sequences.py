@@ -6,7 +6,7 @@ import functools
 import itertools
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -108,11 +108,15 @@ class Zipped(Compound):
     sequences: tuple[Sym, ...]
     #: Applied to each set of items, if given, as `map` does.
     function: Sym = None
+    strict: bool = False
 
     @staticmethod
     def real(*fields: Any) -> Any:
-        combine = zip if fields[1] is None else functools.partial(map, fields[1])
-        return _Opener(lambda at: combine(*(_open(part, at) for part in fields[0])))
+        def combined(position: int) -> Iterator[Any]:
+            parts = [_open(part, position) for part in fields[0]]
+            return zip(*parts, strict=fields[2]) if fields[1] is None else map(fields[1], *parts)
+
+        return _Opener(combined)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +143,11 @@ class Product(Compound):
 
     @staticmethod
     def real(*fields: Any) -> Any:
-        return _Opener(lambda at: itertools.islice(itertools.product(*fields[0]), at, None))
+        def combined(position: int) -> Iterator[Any]:
+            parts = [_open(part, 0) for part in fields[0]]
+            return itertools.islice(itertools.product(*parts), position, None)
+
+        return _Opener(combined)
 
 
 @dataclass(frozen=True, eq=False)
@@ -255,6 +263,39 @@ def is_generator(value: Sym) -> bool:
     return type(value) is Ref and value.cls is types.GeneratorType
 
 
+def calls_for_items(sequence: Sym) -> bool:
+    """Whether each of its items comes from a call, as those of a `map` do."""
+    if type(sequence) is Enumerated:
+        return calls_for_items(sequence.sequence)
+    return type(sequence) is Zipped and (
+        sequence.function is not None or any(map(calls_for_items, sequence.sequences))
+    )
+
+
+def is_lazy(t: Tracer, value: Sym) -> bool:
+    """Whether the tracer would run the user's code to draw its items."""
+    if type(value) is Ref and type(cursor := t.heap[value]) is Cursor:
+        return calls_for_items(cursor.sequence)
+    return is_generator(value) or bool(outside.special_method(t, value, "__iter__"))
+
+
+def frozen(t: Tracer, sequence: Sym) -> Sym:
+    """A sequence of the items that this one has now, or None."""
+    if is_array(sequence):
+        return t.call(np.copy, sequence) if sequence.type.ndim == 1 else sequence
+    if class_of(sequence) is list:
+        return as_sequence(t, t.call(tuple, sequence))
+    if type(sequence) is Entries or calls_for_items(sequence):
+        return _items(t, sequence)
+    if type(sequence) in (Enumerated, Reversed):
+        inner = frozen(t, sequence.sequence)
+        return None if inner is None else replace(sequence, sequence=inner)
+    if type(sequence) is Zipped:
+        parts = tuple(frozen(t, part) for part in sequence.sequences)
+        return None if any(x is None for x in parts) else replace(sequence, sequences=parts)
+    return sequence
+
+
 def drawn(t: Tracer, value: Sym) -> Sym:
     """`value`, or a list of its items if drawing them runs the user's code."""
     if outside.special_method(t, value, "__iter__"):
@@ -293,6 +334,9 @@ def trips(t: Tracer, sequence: Sym) -> Index:
             facts.ensure_equal(t, trips(t, sequence.sequence), sequence.size, "a list changed size")
         return sequence.size
     if type(sequence) is Zipped:
+        for other in sequence.sequences[1:] if sequence.strict else ():
+            sizes = length(t, sequence.sequences[0]), length(t, other)
+            facts.ensure_equal(t, *sizes, "zipped sequences differ in length")
         counts = [trips(t, part) for part in sequence.sequences] or [0]
         return functools.reduce(lambda a, b: facts.minimum(t, a, b, assume=True), counts)
     if type(sequence) is Product:
@@ -386,8 +430,10 @@ def unpack(t: Tracer, value: Sym, count: int | None = None) -> tuple[Sym, ...] |
     if is_generator(value):
         value = t.call(list, value)
     sequence = as_sequence(t, value)
-    if sequence is None:
-        return None
+    return None if sequence is None else _items(t, sequence, count)
+
+
+def _items(t: Tracer, sequence: Sym, count: int | None = None) -> tuple[Sym, ...] | None:
     total = length(t, sequence)
     if count is not None:
         facts.ensure_equal(t, total, count, "the number of values to unpack is wrong")
