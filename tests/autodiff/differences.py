@@ -1,6 +1,7 @@
 """The numerical check of a gradient."""
 
 import numpy as np
+import pytest
 
 import tracejit
 
@@ -43,3 +44,37 @@ def check(function, *args, compiled=True, strict=True):
             np.testing.assert_allclose(gradient, wanted, rtol=1e-5, atol=1e-6 * scale)
     for argument, copy in zip(args, before, strict=True):
         np.testing.assert_array_equal(argument, copy)
+
+
+def _learnt(function, make_arguments):
+    """Value and gradient. The first call may run twice, so its arguments are spent."""
+    both = tracejit.value_and_grad(function)
+    both(*make_arguments())
+    return both(*make_arguments())
+
+
+def differentiable(build):
+    """`build` returns a function and makers of its arguments, which may hold state."""
+
+    def test():
+        function, *makers = build()
+        for make in makers:
+
+            def afresh(x, make=make):
+                return function(x, *make()[1:])
+
+            with np.errstate(invalid="ignore"):
+                value, gradient = _learnt(function, make)
+                np.testing.assert_allclose(value, function(*make()))
+                np.testing.assert_allclose(gradient, differences(afresh, make()[:1], 0), 1e-4, 1e-5)
+
+    return test
+
+
+def refused(build):
+    def test():
+        function, make, *_ = build()
+        with pytest.raises(TypeError, match=r"gradient|another name|two names"):
+            _learnt(function, make)
+
+    return test

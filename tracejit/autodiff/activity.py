@@ -46,7 +46,7 @@ def _is_step(node: Node) -> bool:
     return node.op is Op.MAP and node.fn in STEPS
 
 
-def _reach(starts: Iterable[Value], edges: _Edges) -> set[Value]:
+def reach(starts: Iterable[Value], edges: _Edges) -> set[Value]:
     found, pending = set(starts), list(starts)
     while pending:
         new = [x for x in edges[pending.pop()] if x not in found]
@@ -67,12 +67,12 @@ def find_active(
             onward[value] += writes
         for value in writes:
             back[value] += reads
-    varied = _reach(sources, onward)
-    active = varied & _reach(carriers(outputs), back)
+    varied = reach(sources, onward)
+    active = varied & reach(carriers(outputs), back)
     for node, reads, writes in flows:
         if not active.isdisjoint(reads) and not active.isdisjoint(writes):
             _check_node(node, [x for x in (*reads, *writes) if x in active])
-    _check_captures(flows, sources, _reach(carriers(outputs), back))
+    _check_captures(flows, sources, reach(carriers(outputs), back))
     return active
 
 
@@ -111,7 +111,7 @@ def _check_captures(
                 if other is not node:
                     for value in reads:
                         edges[value] += [x for x in targets if x not in own]
-            if not _reach(sources, edges).isdisjoint(carriers(node.inputs)):
+            if not reach(sources, edges).isdisjoint(carriers(node.inputs)):
                 raise GradientError(
                     "a custom_gradient function uses a differentiated value that is not one of "
                     "its arguments. Pass it as an argument.",

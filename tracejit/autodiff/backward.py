@@ -14,8 +14,10 @@ from tracejit.autodiff import emit, history, memory, rules
 from tracejit.autodiff.activity import find_active
 from tracejit.autodiff.adjoints import Adjoints
 from tracejit.autodiff.copies import read_originals
+from tracejit.autodiff.effects import expose_effects
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.history import History
+from tracejit.autodiff.leaks import is_opaque
 from tracejit.autodiff.replay import Replay, check_complete, is_unrepeatable
 from tracejit.ir.nodes import Node, Op, root_of, walk
 from tracejit.ir.poly import Index
@@ -38,6 +40,7 @@ def append_backward(
     """
     active = find_active(nodes, [*sources, *suspects], [output], memory.Writes(nodes).of(nodes))
     memory.check_aliases(nodes, [output], active)
+    expose_effects(rec, nodes, active)
     sums, where = Adjoints(rec, active), rec.where
     sums.add(output, seed)
     _Sweep(sums, nodes, frozenset(sources)).run()
@@ -56,6 +59,8 @@ class _Sweep:
         self.writes = memory.Writes(nodes)
         #: The buffers that are written by the current node or after it.
         self.overwritten: set[Value] = set()
+        guards = [x for x in nodes if x.op is Op.GUARD and x.attrs.get("data")]
+        self._returned = set(filter(is_array, memory.defined_in(guards)))
         self._copies: dict[tuple[Node, Value], Value] = {}
 
     def run(self) -> None:
@@ -64,6 +69,8 @@ class _Sweep:
             self.rec.where = node.where or self.rec.where
             written = self.writes.of([node])
             self.overwritten |= written
+            if any(map(is_opaque, walk([node]))):  # A loader may fill one buffer again and again.
+                self.overwritten |= self._returned
             primal = functools.partial(self._primal, node)
             if node.op in rules.STORES:
                 if sums.has(node.inputs[0]):

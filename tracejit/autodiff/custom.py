@@ -12,14 +12,24 @@ from tracejit.autodiff import emit, memory, recorded, tracing, trees
 from tracejit.autodiff.array_like import ArrayLikeObject
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import inlined
-from tracejit.autodiff.recording import is_recording
+from tracejit.autodiff.recording import is_recording, open_logs
 from tracejit.autodiff.replay import is_unrepeatable
 from tracejit.frontend import calls, opaque, sequences
 from tracejit.frontend.state import DECLINED, Tracer, Unreachable, attempt
 from tracejit.frontend.symbolic import Sym, class_of
 from tracejit.ir import forms
-from tracejit.ir.nodes import Node, Op, walk
-from tracejit.ir.values import Array, Scalar, Value, is_array, is_numeric, shape_of, type_of
+from tracejit.ir.nodes import Node, Op, located_by, walk
+from tracejit.ir.values import (
+    AXES,
+    Array,
+    Scalar,
+    Value,
+    is_array,
+    is_numeric,
+    shape_of,
+    sizes_in,
+    type_of,
+)
 from tracejit.ops import creation, views
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -69,8 +79,18 @@ def _named(wrapper: Any, f: Any) -> Callable[..., Any]:
 @inlined
 def _call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_recording():
+        # An outer tape must see how the rule depends on the arguments, so `f` then runs again.
+        f = f if open_logs.get()[1:] else functools.partial(_once, [], f)
         return recorded.dispatch(_apply, (f, *args), kwargs)
     return _apply(f, *args, **kwargs)
+
+
+@inlined
+def _once(results: list[Any], f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A tape makes each call again to differentiate it, but `f` may draw random numbers."""
+    if not results:
+        results.append(f(*args, **kwargs))
+    return results[0]
 
 
 @inlined
@@ -115,10 +135,17 @@ def _trace_end(t: Tracer, value: Sym, rule: Sym, args: tuple[Sym, ...]) -> Sym:
     region = attempt(t, lambda: _traced_rule(t, rule, upstream, args))
     if region is DECLINED:
         region = _python_rule(t, opaque.real(t, rule, copy=True), upstream, args)
-    captured = [x for x in memory.free_roots([region]) if x is not upstream]
-    return emit.fresh(
-        t, value, arguments=real, captured=captured, rule=(region, upstream, captured)
-    )
+    names = [x for x in _captured(region) if x is not upstream]
+    captured = [x.operand for x in names]
+    return emit.fresh(t, value, arguments=real, captured=captured, rule=(region, upstream, names))
+
+
+def _captured(region: Node) -> list[Value]:
+    """All that a rule takes from outside, down to the indices and sizes of its arrays."""
+    own = memory.defined_in([region]).union(AXES)
+    read = [x for node in walk([region]) for x in node.reads()]
+    found = (y for x in read for y in (*located_by(x), *sizes_in(x.type)))
+    return [x for x in dict.fromkeys(found) if x not in own]
 
 
 def _traced_rule(t: Tracer, rule: Sym, upstream: Value, args: tuple[Sym, ...]) -> Node:

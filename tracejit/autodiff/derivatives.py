@@ -18,20 +18,38 @@ Rule = Callable[..., Any]
 _LN2, _LN10 = math.log(2), math.log(10)
 
 
+def _times(g: Any, factor: Any) -> Any:
+    """`g * factor`, but zero where `g` is, so that an unchosen arm of `where` adds no NaN.
+
+    A finite factor has to stay, since it is the derivative by `g`.
+    """
+    return g * np.where(np.logical_or(g != 0, abs(factor) < math.inf), factor, 0)
+
+
 def _over(g: Any, divisor: Any) -> Any:
-    """`g / divisor`, but zero where `g` is, so that an unchosen arm of `where` adds no NaN."""
-    return g / np.where(g == 0, 1, divisor)
+    """`g / divisor`, with the same care."""
+    return g / np.where(np.logical_or(g != 0, abs(divisor) > 0), divisor, 1)
 
 
 def _base(g: Any, _: Any, x: Any, p: Any) -> Any:
     if isinstance(p.operand, np.floating) and p.operand in (2, 3):
-        return g * (2 * x if p.operand == 2 else 3 * (x * x))
-    return g * p * np.power(np.where(np.logical_or(g == 0, p == 0), 1, x), p - 1)
+        return _times(g, 2 * x if p.operand == 2 else 3 * (x * x))
+    at_pole = np.logical_and(np.logical_and(g == 0, x == 0), p < 1)
+    return _times(g, p * np.power(np.where(np.logical_or(at_pole, p == 0), 1, x), p - 1))
 
 
 def _exponent(g: Any, y: Any, x: Any, _: Any) -> Any:
-    idle = np.logical_or(g == 0, x == 0)
-    return g * np.where(idle, 0, y) * np.log(np.where(idle, 1, x))
+    counts = np.logical_or(x > 0, np.logical_and(g != 0, x != 0))
+    return _times(g, np.where(counts, y, 0) * np.log(np.where(counts, x, 1)))
+
+
+def _shares(power: Any) -> tuple[Rule, Rule]:
+    """For a sum in log space, whose terms may all be -inf."""
+
+    def share(g: Any, y: Any, x: Any) -> Any:
+        return g * power(np.where(x == y, 0, x) - np.where(x == y, 0, y))
+
+    return lambda g, y, a, b: share(g, y, a), lambda g, y, a, b: share(g, y, b)
 
 
 def _chosen(g: Any, y: Any, x: Any, other: Any) -> Any:
@@ -57,10 +75,10 @@ def _scaled(factor: float) -> tuple[Rule]:
 
 _QUOTIENT = (
     lambda g, y, a, b: _over(g, b),
-    lambda g, y, a, b: -_over(g, b) * np.where(g == 0, 0, y),
+    lambda g, y, a, b: _times(-_over(g, b), y),
 )
 _EITHER = (_chosen, lambda g, y, a, b: _chosen(g, y, b, a))
-_MAGNITUDE = (lambda g, y, x: g * np.sign(x),)
+_MAGNITUDE = (lambda g, y, x: _times(g, np.sign(x)),)
 
 DERIVATIVES: dict[Any, tuple[Rule | None, ...]] = {
     np.add: (_same, _same),
@@ -73,21 +91,21 @@ DERIVATIVES: dict[Any, tuple[Rule | None, ...]] = {
     np.conjugate: (_same,),
     np.power: (_base, _exponent),
     np.float_power: (_base, _exponent),
-    np.square: (lambda g, y, x: g * (2 * x),),
+    np.square: (lambda g, y, x: _times(g, 2 * x),),
     np.sqrt: (lambda g, y, x: _over(g, 2 * y),),
     np.cbrt: (lambda g, y, x: _over(g, 3 * y * y),),
     np.reciprocal: (lambda g, y, x: -_over(g, x * x),),
     np.absolute: _MAGNITUDE,
     np.fabs: _MAGNITUDE,
-    np.exp: (lambda g, y, x: g * np.where(g == 0, 0, y),),
-    np.exp2: (lambda g, y, x: g * y * _LN2,),
-    np.expm1: (lambda g, y, x: g * np.exp(x),),
+    np.exp: (lambda g, y, x: _times(g, y),),
+    np.exp2: (lambda g, y, x: _times(g, y * _LN2),),
+    np.expm1: (lambda g, y, x: _times(g, np.where(x > 0, y + 1, np.exp(np.where(x > 0, 0, x)))),),
     np.log: (lambda g, y, x: _over(g, x),),
     np.log2: (lambda g, y, x: _over(g, x * _LN2),),
     np.log10: (lambda g, y, x: _over(g, x * _LN10),),
     np.log1p: (lambda g, y, x: _over(g, 1 + x),),
-    np.logaddexp: (lambda g, y, a, b: g * np.exp(a - y), lambda g, y, a, b: g * np.exp(b - y)),
-    np.logaddexp2: (lambda g, y, a, b: g * np.exp2(a - y), lambda g, y, a, b: g * np.exp2(b - y)),
+    np.logaddexp: _shares(np.exp),
+    np.logaddexp2: _shares(np.exp2),
     np.sin: (lambda g, y, x: g * np.cos(x),),
     np.cos: (lambda g, y, x: -g * np.sin(x),),
     np.tan: (lambda g, y, x: g * (1 + y * y),),

@@ -165,7 +165,7 @@ def inserting(rec: Recorder, body: list[Node], node: Node, after: bool = False) 
     body[place:place] = holder.body
 
 
-_TESTS = (np.equal, np.not_equal, np.less, np.greater, np.logical_or)
+_TESTS = (np.equal, np.not_equal, np.less, np.greater, np.logical_and, np.logical_or)
 
 
 class Term(np.lib.mixins.NDArrayOperatorsMixin):

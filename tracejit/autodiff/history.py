@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tracejit.autodiff import emit
 from tracejit.autodiff.activity import custom_operands
+from tracejit.autodiff.leaks import is_effect
 from tracejit.autodiff.memory import defined_in
 from tracejit.ir import forms
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, replace_values, replaced, root_of, walk
@@ -64,6 +66,9 @@ class History:
         with emit.inserting(rec, loop.body, self._source or loop.body[0], bool(self._source)):
             if not self._is_dense:
                 kept = emit.fresh(rec, value) if is_array(value) else value.operand
+                if self._source and self._source.op is Op.PYTHON and type(value.type) is Object:
+                    call = rec.emit(Op.PYTHON, [_detached, kept], "{}({})", effect=True)
+                    call.snapshot, kept = None, call.define(Object())
                 inputs = [self.store, index, kept]
                 rec.emit(Op.PYTHON, inputs, forms.SET_ITEM, effect=True).snapshot = None
             elif is_array(value):
@@ -71,6 +76,13 @@ class History:
             else:
                 scalar = emit.cast(rec, value.operand, value.type.dtype)
                 emit.write(rec, Op.STORE, [self.store, scalar, index])
+
+
+def _detached(result: Any) -> Any:
+    """The result of a call, safe from later stores to its arrays."""
+    if type(result) is tuple:
+        return tuple(map(_detached, result))
+    return result.copy("K") if type(result) is np.ndarray else result
 
 
 def is_steady(rec: Recorder, value: Value, loop: Node) -> bool:
@@ -91,7 +103,7 @@ def small_reads(rec: Recorder, loop: Node, root: Value) -> list[tuple[Node, int]
     """Each node and input that reads a buffer, if keeping those beats keeping the buffer."""
     top, reads = set(always_run(loop)), []
     for node in walk(loop.body):
-        for k, operand in enumerate(() if node.op in VIEWS else node.inputs):
+        for k, operand in enumerate(() if node.op in VIEWS or is_effect(node) else node.inputs):
             if is_array(operand) and root_of(operand) is root and (k or node.op not in WRITES):
                 is_part = operand.type.ndim < root.type.ndim and is_steady(rec, operand, loop)
                 if node not in top or node.body or not (node.op is Op.LOAD or is_part):

@@ -10,10 +10,12 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from tracejit.frontend.library_calls import generator_class
 from tracejit.ir import forms
 from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
-from tracejit.ir.values import Object, Operand, Value, is_array
+from tracejit.ir.values import Object, Operand, Value, is_array, type_of
 
 #: A node, the values that it reads smoothly, and those that then depend on them.
 Flow = tuple[Node, list[Value], list[Value]]
@@ -21,7 +23,8 @@ Flow = tuple[Node, list[Value], list[Value]]
 #: They show their arguments to a person, and neither change nor keep them.
 _REPORTERS = (print, warnings.warn, format, repr, str)
 #: Where a value may be put, besides under a name.
-_ANYWHERE, _AN_ITEM, _AN_ARRAY = object(), object(), object()
+_ANYWHERE, _AN_ITEM, _ANY_KEY, _AN_ARRAY = object(), object(), object(), object()
+_FLAT = "{0}.flat"
 
 
 def carriers(operands: Iterable[Operand]) -> list[Value]:
@@ -50,7 +53,9 @@ def _place_of(node: Node) -> Any:
     if forms.is_call(node) or is_array(node.inputs[0]):
         return None
     if is_setattr or node.fn in (forms.SET_ITEM, forms.APPEND):
-        return node.inputs[-2] if type(node.inputs[-2]) is str else _AN_ITEM
+        key = node.inputs[-2]
+        is_computed = node.fn == forms.SET_ITEM and type(type_of(key)) is Object
+        return key if type(key) is str else _ANY_KEY if is_computed else _AN_ITEM
     return "cell_contents" if node.fn == forms.SET_CELL else None
 
 
@@ -59,6 +64,19 @@ def is_opaque(node: Node) -> bool:
     if not is_effect(node) or node.attrs.get("custom") or _reports(node):
         return False
     return _place_of(node) is None
+
+
+def changed_by(node: Node) -> list[Value]:
+    """The objects and arrays that an opaque call is given, or that its iterators run over."""
+    found = [x for x in node.inputs if type(x) is Value]
+    takes_lists = any(x is np.nditer or x is np.nested_iters for x in node.inputs)
+    for maker in (x.node for x in found):
+        if maker is not None and maker.op is Op.PYTHON and not is_effect(maker):
+            is_open = maker.fn in (forms.COPY, _FLAT) or (
+                takes_lists and "removable" in maker.attrs
+            )
+            found += [x for x in maker.inputs if is_open and type(x) is Value]
+    return [x for x in found if is_array(x) or type(x.type) is Object]
 
 
 def sees_objects(node: Node) -> bool:
@@ -73,8 +91,10 @@ def _reads(step: Node, place: Any) -> bool:
     if place is _AN_ARRAY:
         return any(map(is_array, step.results))
     names = [x for x in step.inputs if type(x) is str]
-    if place is _AN_ITEM:
-        return "[" in step.fn and "__closure__" not in step.fn and not names
+    if place is _AN_ITEM or place is _ANY_KEY:
+        # A dict that is a constant holds globals.
+        may_match = not names or (place is _ANY_KEY and type(step.inputs[0]) is Value)
+        return "[" in step.fn and "__closure__" not in step.fn and may_match
     return place is _ANYWHERE or place in names or f".{place}" in step.fn
 
 
@@ -96,8 +116,7 @@ def leaks(nodes: Sequence[Node]) -> Iterator[Flow]:
     for node in order:
         if is_opaque(node):
             place, given = _ANYWHERE, carriers([*node.inputs, *node.attrs.get("reads", ())])
-            changed = [x for x in carriers(node.inputs) if is_array(x) or type(x.type) is Object]
-            yield node, given, [*changed, *carriers(node.results)]
+            yield node, given, carriers([*changed_by(node), *node.results])
         elif is_effect(node) and (place := _place_of(node)) is not None:
             given = carriers(node.inputs[-1:])
         elif node.op in WRITES and root_of(node.inputs[0]).node.op is Op.PYTHON:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable, Sequence
 
-from tracejit.autodiff.activity import operands_of
+from tracejit.autodiff.activity import operands_of, reach
 from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.leaks import is_opaque
+from tracejit.autodiff.leaks import changed_by, is_opaque
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, passed, root_of, walk
-from tracejit.ir.values import Operand, Value, is_array
+from tracejit.ir.values import Operand, Value, is_array, values_in
 
 
 def defined_in(nodes: Sequence[Node]) -> set[Value]:
@@ -24,7 +24,7 @@ def free_roots(nodes: Sequence[Node]) -> list[Value]:
 
 
 def _targets(node: Node) -> list[Value]:
-    written = node.inputs[:1] if node.op in WRITES else node.inputs if is_opaque(node) else ()
+    written = node.inputs[:1] if node.op in WRITES else changed_by(node) if is_opaque(node) else ()
     return [root_of(x) for x in written if is_array(x)]
 
 
@@ -48,6 +48,17 @@ class Writes:
         return found
 
 
+def _feeding(order: Sequence[Node], active: set[Value]) -> set[Value]:
+    """The active values, and the roots that go into them."""
+    feeds: dict[Value, list[Value]] = collections.defaultdict(list)
+    for node in order:
+        for result, operand in passed(node):
+            feeds[result] += map(root_of, values_in(operand))
+        for result in (*_targets(node), *(() if node.body else node.results)):
+            feeds[result] += map(root_of, node.reads())
+    return reach(active, feeds)
+
+
 def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set[Value]) -> None:
     """The backward pass takes each name for a buffer of its own. Raise if that would show."""
     order = list(walk(nodes))
@@ -56,14 +67,15 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
     loops = [node for node in end if node.op is Op.LOOP]
     uses: dict[Value, list[int]] = collections.defaultdict(list)
     stores: dict[Value, list[int]] = collections.defaultdict(list)
+    writes = Writes(nodes)
     for node in order:
         for operand in () if node.op in VIEWS else filter(is_array, operands_of(node)):
             uses[root_of(operand)].append(place[node])
-        for root in _targets(node):
+        for root in () if node.body else writes.of([node]):
             stores[root].append(place[node])
     for operand in filter(is_array, outputs):
         uses[root_of(operand)].append(len(order))
-    written = Writes(nodes).of(nodes)
+    written, needed = writes.of(nodes), _feeding(order, active)
 
     # What lies between an arm and the nearest place that it jumps to never follows it.
     gaps = []
@@ -89,7 +101,7 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
     for node in order:
         pairs = [(result, root_of(x)) for result, x in passed(node) if is_array(x)]
         for result, root in pairs:
-            if result.node not in place or not (result in active or root in active):
+            if result.node not in place or not (result in needed or root in needed):
                 continue
             twins = [other for other, source in pairs if source is root]
             shared = len(twins) > 1 or later(uses[root], root, result.node, node)

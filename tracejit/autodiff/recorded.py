@@ -150,8 +150,9 @@ def _link_views(result: Any, function: Any, args: Any, kwargs: Any) -> None:
     for position, view in enumerate(trees.leaves(result)):
         if type(view) is Recorded and isinstance(view._entry.value, np.ndarray):
             for base in args:
-                if type(base) is Recorded and np.may_share_memory(view._peek(), base._peek()):
-                    view._origin = base, base._entry, (function, args, kwargs), position
+                entry = _entry(base)
+                if type(entry) is Entry and np.may_share_memory(view._peek(), entry.value):
+                    view._origin = base, entry, (function, args, kwargs), position
 
 
 def value_of(leaf: Any) -> Any:
@@ -169,7 +170,10 @@ def _entry(leaf: Any) -> Any:
 def read(variable: Watched) -> Entry:
     logs = open_logs.get()
     entry = next((log.latest[variable] for log in logs if variable in log.latest), None)
-    entry = entry or Entry(variable._peek().copy())
+    if entry is None:  # A tape that is opened again knows a Variable that has not changed.
+        earlier = (log.first[variable] for log in logs if variable in log.first)
+        same = (x for x in earlier if np.array_equal(x.value, variable._peek()))
+        entry = next(same, None) or Entry(variable._peek().copy())
     for log in logs:
         if variable not in log.latest:
             log.first[variable] = log.latest[variable] = entry
@@ -207,14 +211,14 @@ class Recorded(ArrayLikeObject):
         #: A gradient by it is one by the value that it began with.
         self._entry = self._start = entry
         #: For a view: its base, the base's entry then, and how to take the view again.
-        self._origin: tuple[Recorded, Entry, Any, int] | None = None
+        self._origin: tuple[Any, Entry, Any, int] | None = None
 
     def _current(self) -> Entry:
-        if self._origin is not None and self._origin[0]._current() is not self._origin[1]:
+        if self._origin is not None and _entry(self._origin[0]) is not self._origin[1]:
             base, _, call, position = self._origin
             view = trees.leaves(dispatch(*call))[position]
             self._entry = view._entry if type(view) is Recorded else Entry(view)
-            self._origin = base, base._entry, call, position
+            self._origin = base, _entry(base), call, position
         return self._entry
 
     def _peek(self) -> Any:
@@ -223,7 +227,8 @@ class Recorded(ArrayLikeObject):
     def _plain(self) -> Any:
         if any(self._current() in log.known for log in open_logs.get()):
             raise GradientError(_LOST)
-        return self._peek()
+        value = self._peek()  # The tape may still need it as it is.
+        return value.copy("K") if isinstance(value, np.ndarray) else value
 
     def __repr__(self) -> str:
         return repr(self._peek())

@@ -30,7 +30,8 @@ _SILENT = (Op.CHECK, Op.SIGNAL, Op.REQUIRE)
 
 def is_unrepeatable(node: Node) -> bool:
     """Whether running it again might give something else."""
-    return is_effect(node) or (node.op is Op.GUARD and not node.attrs.get("data"))
+    reads_outside = node.op is Op.GUARD and not node.attrs.get("data")
+    return is_effect(node) or reads_outside or "fleeting" in node.attrs
 
 
 def _reaches(nodes: Sequence[Node], targets: Any) -> bool:
@@ -214,9 +215,9 @@ class Replay:
     def _count(self, loop: Node, onward: Onward) -> Index:
         """How many iterations are whole, found by a rehearsal on copies."""
         rec, written = self.rec, Writes([loop]).of([loop])
-        for root in free_roots([loop]):
-            if root in written:
-                self.env[root] = emit.fresh(rec, self.get(root))
+        copies = {x: emit.fresh(rec, self.get(x)) for x in free_roots([loop]) if x in written}
+        # Their views are then taken afresh.
+        self.env = {x: y for x, y in self.env.items() if root_of(x) not in copies} | copies
         block = rec.emit(Op.BLOCK)
         with rec.inside(block):
             count = self.get(loop.inputs[0])

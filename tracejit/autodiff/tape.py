@@ -17,9 +17,9 @@ from tracejit.autodiff.recording import Entry, Log, Step, is_recording, only, op
 from tracejit.frontend import calls, opaque, outside
 from tracejit.frontend.examples import Instance
 from tracejit.frontend.state import Restart, Tracer
-from tracejit.frontend.symbolic import Fields, Site, Sym
-from tracejit.ir.nodes import Node, Snapshot
-from tracejit.ir.values import Object, Value, next_serial
+from tracejit.frontend.symbolic import Fields, Site, Sym, reachable
+from tracejit.ir.nodes import Node, Snapshot, root_of
+from tracejit.ir.values import Object, Value, is_array, next_serial
 from tracejit.reasons import Note, Reason, Unsupported
 from tracejit.runtime.eager import eager
 
@@ -42,7 +42,6 @@ class GradientTape:
         if self._scope is not None:
             raise RuntimeError("this tape is already open")
         self._log.latest.clear()
-        self._log.first.clear()
         self._scope = contextlib.ExitStack()
         self._scope.enter_context(only((*open_logs.get(), self._log)))
         self._scope.enter_context(eager())  # Compiled code would hide its steps.
@@ -245,7 +244,9 @@ def _traced_method(method: Any, action: Any) -> None:
 
 
 def _trace_enter(t: Tracer, tape: Sym, mark: _Mark) -> Sym:
-    if mark.start:
+    # To a tape in Python, an earlier view of a Variable is a plain array.
+    held = {root_of(x) for x in reachable(t.roots(t.frames), t.heap) if is_array(x)}
+    if mark.start or any(array in held for _, array in tracing.context(t).reads):
         raise mark.give_up(t)
     mark.start = next_serial()
     t.loop_depth += 1  # Inside loops, linear algebra is lowered to nodes that have rules.

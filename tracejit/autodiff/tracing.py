@@ -17,6 +17,7 @@ from tracejit.autodiff.backward import append_backward
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import traced_by
 from tracejit.autodiff.leaks import carriers, is_effect, sees_objects
+from tracejit.autodiff.overlap import check_overlap
 from tracejit.autodiff.recording import is_recording
 from tracejit.autodiff.variable import Variable, buffer_of
 from tracejit.frontend import attributes, calls, lowered_calls, outside, sequences
@@ -24,13 +25,12 @@ from tracejit.frontend.examples import UNKNOWN
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Mixed, Sym, class_of
 from tracejit.ir import forms
-from tracejit.ir.nodes import VIEWS, Location, Node, Op, root_of, walk
+from tracejit.ir.nodes import VIEWS, Location, Node, Op, walk
 from tracejit.ir.values import (
     Array,
     DType,
     Operand,
     Value,
-    is_array,
     is_numeric,
     shape_of,
     type_of,
@@ -199,7 +199,7 @@ def gradients(
     groups = {leaf: [leaf] for leaf in leaves if leaf is not None}
     groups |= {variable: _buffers(t, variable, nodes, output) for variable in variables}
     sources = list(dict.fromkeys(itertools.chain(*groups.values())))
-    _check_overlap(t, nodes)
+    check_overlap(t, nodes)
     for node in filter(is_effect, walk(nodes)):  # Untraced code may read any Variable.
         if sees_objects(node):
             node.attrs["reads"] = [*node.attrs.get("reads", ()), *variables]
@@ -224,26 +224,3 @@ def gradients(
         return total
 
     return [None if leaf is None else deliver(groups[leaf]) for leaf in leaves]
-
-
-def _must_not_overlap(where: Any, written: Any, *others: Any) -> None:
-    if any(np.shares_memory(written, other) for other in others):
-        raise GradientError(
-            "an array that is written here is also reached by another name. Pass a copy.", where
-        )
-
-
-def _check_overlap(t: Tracer, nodes: Sequence[Node]) -> None:
-    """Arrays from outside may share memory, which would carry a gradient unseen."""
-    late = memory.defined_in([x for x in nodes if x.op is Op.GUARD and not x.attrs.get("data")])
-    outer = [*memory.free_roots(nodes), *sorted(late, key=lambda value: value.serial)]
-    arrays = [x for x in outer if is_array(x) and x.node.op is Op.PYTHON]
-    for node in walk(nodes):
-        root = root_of(node.inputs[0]) if "visible" in node.attrs and node.inputs else None
-        if root in arrays and len(arrays) > 1:
-            arrays.remove(root)
-            source = f"{{}}({', '.join(['{}'] * (len(arrays) + 2))})"
-            inputs = [_must_not_overlap, node.where, root, *arrays]
-            check = t.emit(Op.PYTHON, inputs, source, effect=True, custom=True)
-            check.snapshot = None
-            check.define(type_of(None))
