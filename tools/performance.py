@@ -93,7 +93,8 @@ def scale_table(scales: dict[float, dict[str, Program]]) -> str:
         )
 
         def growth(key: str, least: float = 0) -> str:
-            ratios = (large[each] / max(usual[each], least) for each in (key, f"numpy_{key}"))
+            keys = key, f"numpy_{key}"
+            ratios = (max(large[each], least) / max(usual[each], least) for each in keys)
             return " / ".join(f"{ratio:.0f}" for ratio in ratios)
 
         speeds = [times(run["speedup"]) for run in (small, large)]
