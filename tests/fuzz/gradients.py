@@ -18,7 +18,7 @@ from tracejit.autodiff.errors import GradientError
 
 _STEP, _TOLERANCE = 1e-6, 1e-4
 #: Narrow floats and huge ints drown a finite difference, and effects outlast a call.
-_UNSUITABLE = re.compile(r"float16|float32|complex|<< |\*\*6|offset =|log\.|errstate")
+_UNSUITABLE = re.compile(r"float16|float32|complex|uint32|uint64|<< |\*\*6|offset =|log\.|errstate")
 _LOSS = """
 def loss({names}, n, m, k):
     exact, rounded = f({copies}, n, m, k)
