@@ -272,3 +272,147 @@ def test_sum_of_a_scalar_cast_in_an_earlier_kernel():
         return np.full(n, k).sum() + order[0]
 
     return f, lambda: (ints(100).astype(np.uint8), 1000)
+
+
+@native
+def test_first_pass_with_no_previous_array():
+
+    def f(a, n):
+        previous, s = None, 0.0
+        for i in range(n):
+            for k in range(n):
+                if previous is None:
+                    break
+                s += previous.max() * k
+            previous = a * i
+        return s
+
+    return f, lambda: (whole(40), 5)
+
+
+@native
+def test_array_that_stays_none_is_skipped():
+
+    def f(a, n):
+        best = None
+        for i in range(len(a)):
+            if a[i, 0] > 50:
+                best = a[i] * 2
+        s = 0.0
+        for k in range(n):
+            if best is None:
+                continue
+            s += best.max() * k
+        return s
+
+    return f, lambda: (whole(9, 40), 5), lambda: (np.zeros((9, 40)), 5)
+
+
+@native
+def test_unbound_array_is_unread_when_no_loop_runs():
+
+    def f(a, n):
+        for i in range(n):
+            t = a * i
+        s = 0.0
+        for k in range(n):
+            s += t.max() * k
+        return s
+
+    return f, lambda: (whole(40), 5), lambda: (whole(40), 0)
+
+
+@native
+def test_unbound_array_raises_in_a_loop_that_runs():
+
+    def f(a):
+        if a[0] > 0:
+            t = a * 2
+        s = 0.0
+        for k in range(100):
+            s += t.sum() * k
+        return s
+
+    return f, lambda: (whole(40),), lambda: (np.zeros(40),)
+
+
+@native
+def test_none_from_an_earlier_kernel_is_skipped():
+
+    def f(a, n, log):
+        best = None
+        for i in range(len(a)):
+            if a[i, 0] > 50:
+                best = a[i] * 2
+        log.append(1)
+        s = 0.0
+        for k in range(n):
+            if best is None:
+                continue
+            s += best.max() * k
+        return s
+
+    return f, lambda: (whole(9, 40), 5, []), lambda: (np.zeros((9, 40)), 5, [])
+
+
+@native
+def test_none_matrix_is_not_copied_by_column():
+
+    def f(a, n):
+        w = None
+        if a[0, 0] > 0:
+            w = a * 2
+        s = np.zeros(len(a))
+        for _ in range(n):
+            for j in range(a.shape[1]):
+                if w is not None:
+                    s += w[:, j] * s[j]
+        return s
+
+    return f, lambda: (whole(300, 200) / 1e7, 50), lambda: (np.zeros((300, 200)), 50)
+
+
+@native
+def test_none_matrix_is_not_mirrored():
+
+    def f(a, n):
+        w = None
+        if a[0, 0] > 0:
+            w = a * 2
+        s = np.zeros(len(a))
+        for t in range(n):
+            if w is not None:
+                for k in range(1, a.shape[1]):
+                    s += w[:, k] * w[:, k - 1]
+                    w[t, k] += 1
+        return s
+
+    return f, lambda: (whole(100, 100), 100), lambda: (np.zeros((100, 100)), 100)
+
+
+@native
+def test_column_slice_may_end_at_a_shared_argmax():
+
+    def f(a, b, steps):
+        out = np.zeros(a.shape[1])
+        for t in range(steps):
+            for j in range(a.shape[1]):
+                k = np.argmax(b[t])
+                out[j] += a[:k, j].sum()
+        return out
+
+    return f, lambda: (whole(100, 200), whole(3, 100), 1)
+
+
+@native
+def test_column_slice_may_end_at_a_shared_count():
+
+    def f(a, b, steps):
+        out = np.zeros(a.shape[1])
+        for t in range(steps):
+            for j in range(a.shape[1]):
+                k = int((b[t] > 30).sum())
+                out[j] += a[:k, j].sum() + (a[:, j] * a[:, j]).max()
+        return out
+
+    return f, lambda: (whole(100, 200), whole(3, 100), 1)

@@ -122,6 +122,21 @@ def in_step(left: Access, right: Access, variable: Value, inner: Iterable[Value]
     return False
 
 
+def may_be_absent(array: Value) -> bool:
+    """Whether it stands for None or an unbound variable on some path.
+
+    It keeps its shape there, so it must not be read ahead of its place.
+    """
+    seen: list[Value | None] = [root_of(array)]
+    for value in seen:
+        if value is None:
+            return True
+        if value.node is not None and value.node.op in (Op.BLOCK, Op.LOOP):
+            given = (x for node in walk([value.node]) for to, x in passed(node) if to is value)
+            seen += {x and root_of(x) for x in given}.difference(seen)
+    return False
+
+
 def copies_between_strides(body: Sequence[Node]) -> bool:
     """Whether it copies one existing vector to another, with strides that may differ.
 

@@ -9,6 +9,7 @@ from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, walk
 from tracejit.ir.poly import atoms
 from tracejit.ir.values import AXES, Value, is_array
+from tracejit.passes.aliasing import may_be_absent
 from tracejit.passes.costs import likely_trips
 from tracejit.passes.materialise import Plan
 
@@ -46,6 +47,7 @@ def read_by_column(loop: Node, plan: Plan) -> list[Value]:
         for array, gain in gains.items()
         if gain >= _MIN_READS * estimate(array.type.size)
         and array.node.op is not Op.ALIAS
+        and not may_be_absent(array)
         and 0 not in array.type.strides
         and not any(plan.aliases.may_alias(array, target) for target in written)
     ]

@@ -125,7 +125,7 @@ class Schedule:
         for item in reversed(items[-_WINDOW:]):
             conflicts = self._conflicts(item, statement, depth)
             if isinstance(item, Level) and self._fits(item, statement, depth):
-                inner = LEVELS[depth + 1 : depth + 9]
+                inner = LEVELS[depth + 1 :]
                 if all(in_step(*pair, LEVELS[depth], inner) for pair in conflicts):
                     return item
             if conflicts:

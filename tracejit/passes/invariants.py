@@ -8,7 +8,7 @@ from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
 from tracejit.ir.poly import interval
 from tracejit.ir.values import Value, is_array
 from tracejit.passes import costs
-from tracejit.passes.aliasing import Aliases
+from tracejit.passes.aliasing import Aliases, may_be_absent
 
 #: A cheaper map is better fused into its users each time than stored once.
 _COSTLY = 8
@@ -56,6 +56,7 @@ def _invariant(loop: Node, aliases: Aliases) -> list[Node]:
             and (
                 node.op is Op.REDUCE or all(x.type.shape == node.result.type.shape for x in arrays)
             )
+            and not any(map(may_be_absent, arrays))
             and not any(aliases.may_alias(x, target) for x in arrays for target in targets)
         ):
             varying.remove(node.result)

@@ -14,7 +14,7 @@ from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.poly import atoms
 from tracejit.ir.values import Array, Value
-from tracejit.passes.aliasing import Aliases
+from tracejit.passes.aliasing import Aliases, may_be_absent
 from tracejit.passes.costs import likely_trips
 from tracejit.passes.writer import Writer
 
@@ -75,6 +75,7 @@ def _worth_mirroring(loop: Node, aliases: Aliases) -> dict[Value, list[Node]]:
         and array.node.op is not Op.ALIAS  # It may be a view that the loop makes.
         and not any(x is not array and aliases.may_alias(x, array) for x in written)
         and array not in overrun
+        and not may_be_absent(array)
     }
 
 

@@ -138,7 +138,7 @@ def _lanes_across_nests(loop: Node, vector_bytes: int) -> int:
         varies = not varying.isdisjoint(node.reads())
         if not _suits_lanes(node) or (varies and node.op is Op.LOOP):
             return 0
-        if varies:
+        if varies or node.op is Op.FINISH:  # Every accumulator gets lanes.
             varying.update(node.inputs[:1] if node.op is Op.ACCUMULATE else node.results)
     gain, widths = 0, [1]
     for nest in nests:
