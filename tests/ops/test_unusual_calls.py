@@ -95,7 +95,8 @@ UNUSUAL = """
     i.min(initial=v[0] * np.inf) ## np.astype(x, np.float32) ## math.log(x, None)
     np.logaddexp(v, w, out=v, where=mask) ## z = v * 1j; np.arctanh(z, out=z, where=mask)
     h = np.float16(v); c = np.where(mask, 1, 10**6); h[mask] = c[mask]; h
-    np.polyval(np.array([1, 0, 0, 0]), n << 30)
+    np.polyval(np.array([1, 0, 0, 0]), n << 30) ## np.isclose(np.float16(v * np.inf), 1e5)
+    np.stack([t, t + 1]).transpose(1, 0, 2, 3) @ v ## np.stack([t, t])[..., :5].swapaxes(0, 1) @ s
 """
 LINES = [line.strip() for line in UNUSUAL.strip().splitlines()]
 

@@ -89,6 +89,9 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
     a, b = creation.asarray(rec, a), creation.asarray(rec, b)
     if not a.type.ndim or not b.type.ndim:
         raise ProgramRaises("a product needs at least one axis")
+    for kind in (a.type, b.type):  # NumPy's result keeps the order of the batch's axes.
+        if (batch := [k for k in kind.order if k < kind.ndim - 2]) != sorted(batch):
+            raise Unsupported(Reason.NUMPY, "a stack of matrices in this memory order")
     dtype = elementwise.result_dtype([a, b])
     a, b = creation.converted(rec, a, dtype), creation.converted(rec, b, dtype)
     inner = b.type.shape[max(b.type.ndim - 2, 0)]
