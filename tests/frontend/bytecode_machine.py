@@ -84,7 +84,7 @@ class Machine:
         if pending and self.current.opcode is Opcode.DELETE_LOCAL:
             live -= {self.current.arg}
         values = {name: value for name, value in self.locals.items() if name in live}
-        return resume(self.code, self.globals, self.index, values, self.stack, pending)
+        return resume(self.code, self.globals, self.index, values, self.stack[:], pending)
 
     def hand_over_in_progress(self):
         """Let the resumed frame call back to do the current instruction."""

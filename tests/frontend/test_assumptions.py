@@ -2,6 +2,7 @@
 
 import functools
 import io
+import tempfile
 import types
 import typing
 import warnings
@@ -527,3 +528,19 @@ def test_signs_of_nan_at_a_merge():
         return np.copysign(x, mark)
 
     return f, *_args(([1.0, 2.0],), ([-1.0, 2.0],))
+
+
+@scenario
+def test_a_memmap_keeps_its_class_and_takes_a_new_shape():
+    def f(table):
+        row = table[0]
+        row.shape = (2, 2)
+        return row.sum(0), np.array(table, subok=True)
+
+    def make():
+        with tempfile.TemporaryFile() as file:
+            table = np.memmap(file, float, "w+", shape=(3, 4))
+        table[:] = _x()
+        return (table,)
+
+    return f, make

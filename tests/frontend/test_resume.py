@@ -134,7 +134,7 @@ def test_the_frame_looks_like_the_original():
 
     seen = {}
     cells = {"a": CellType(5), "b": CellType()}
-    get = resume(sample.__code__, {}, find(sample, Opcode.STORE_CELL), cells, [], look)
+    get = resume(sample.__code__, {}, find(sample, Opcode.STORE_CELL), dict(cells), [], look)
     assert seen == {"a": 5, "name": sample.__qualname__}
     cells["b"].cell_contents = 6
     assert get() == (5, 6)

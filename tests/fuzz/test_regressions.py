@@ -220,6 +220,18 @@ def f(b, n, m, k):
         (Parameter("b", "float32", "m", "reversed", "real"),),
         (Call(130, 0, 2, 777, ""),),
     ),
+    "a choice of numbers enters a loop that makes it an array": Program(
+        """\
+def f(a, d, y, n, m, k):
+    for i1 in range(1, k):
+        y = a[i1]
+    for i3 in range(n):
+        y += d % 4
+    return ([y], [])
+""",
+        (Parameter("a", "uint64", "n"), Parameter("d", "uint64", "nk"), Parameter("y", "int")),
+        (Call(65, 9, 3, 859, ""),),
+    ),
 }
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import containers, memmaps, merging, opaque, outside, protocols
+from tracejit.frontend import containers, lifetimes, memmaps, merging, opaque, outside, protocols
 from tracejit.frontend.classes import (
     ABSENT,
     TUPLE_FIELD,
@@ -119,6 +119,8 @@ def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
         return over_elements(t, value, operator.getitem)
     elif callable(getattr(cls, name)):
         return Method(value, name)
+    if name in ("ctypes", "__array_interface__"):
+        lifetimes.lend(t, [value])
     source, operands = _source(name)
     found = Instance(FLAGS_TYPE) if name == "flags" else UNKNOWN
     return opaque.pure(t, source, [value, *operands], found)

@@ -215,7 +215,7 @@ def _fits(function: Any, count: int) -> bool:
 
 
 def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
-    if memmaps.gives_plain_result(function, len(args)) and "out" not in kwargs:
+    if memmaps.gives_plain_result(function, len(args)) and not kwargs.keys() & {"out", "subok"}:
         args = [memmaps.plain(t, arg) for arg in args]
     if isinstance(function, np.ufunc) or library_calls.is_numpy_function(function):
         args = as_arrays(t, tuple(args))

@@ -217,6 +217,7 @@ def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
     if not t.memory.is_steady((t.site, value.label, dict), names, outside.MAX_CONSTANTS):
         return None
     outside.test(t, value, _key(value), "tuple({}) == {}", names)
+    outside.test(t, value, _key(value), "{1}.issuperset(map(type, {0}))", frozenset({str}))
     return names
 
 

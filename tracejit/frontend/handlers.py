@@ -12,6 +12,7 @@ from tracejit.frontend import (
     attributes,
     containers,
     library_calls,
+    lifetimes,
     merging,
     methods,
     opaque,
@@ -100,6 +101,7 @@ def load_local(t: Tracer, frame: Frame, name: str) -> Sym:
 def store_local(t: Tracer, frame: Frame, name: str) -> None:
     value = frame.stack.pop()
     merging.put(t, name, UNBOUND if value is NULL else value)
+    lifetimes.rebind(t, frame, name, value)
     if type(value) is Value and not value.label and not frame.trusted:
         value.label = name
 
@@ -107,6 +109,7 @@ def store_local(t: Tracer, frame: Frame, name: str) -> None:
 @handles(Opcode.DELETE_LOCAL)
 def delete_local(t: Tracer, frame: Frame, name: str) -> None:
     merging.narrowed(t, frame.locals.pop(name, UNBOUND), f"the variable {name!r} is unbound")
+    lifetimes.rebind(t, frame, name)
 
 
 @handles(Opcode.MAKE_CELL)

@@ -8,7 +8,7 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracejit.frontend import containers, flow, opaque, outside, snapshots
+from tracejit.frontend import containers, flow, lifetimes, opaque, outside, snapshots
 from tracejit.frontend.examples import example_for
 from tracejit.frontend.regions import Walker
 from tracejit.frontend.sequences import Suspended
@@ -206,6 +206,8 @@ def call(
     finally:
         t.frames.pop()
         t.where = where
+    if t.frames:
+        lifetimes.leave(t, frame)
     if not trusted and consumer is None:
         _check_size(t, code, t.node_count - start, result)
     return result

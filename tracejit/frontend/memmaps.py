@@ -33,7 +33,7 @@ def plain(t: Tracer, value: Sym) -> Sym:
 
 
 def gives_plain_result(function: Any, count: int) -> bool:
-    """Whether a call with that many arguments, and no `out`, never returns a memmap."""
+    """Whether a call with that many arguments, and no `out` or `subok`, never returns a memmap."""
     if isinstance(function, np.ufunc):
         return count == function.nin
     return function in _FUNCTIONS and count <= 2

@@ -97,7 +97,7 @@ def _of_dict(t: Tracer, ref: Ref, name: str, args: Sequence[Sym], kwargs: Mappin
             raise ProgramRaises("a keyword argument is repeated")
         t.heap[ref] = Fields.of(items | extra | dict(kwargs))
         return None
-    if name == "copy" and not args:
+    if name == "copy" and not args and not kwargs:
         return containers.new_dict(t, items)
     if args:
         args[0] = containers.fixed_key(t, args[0])

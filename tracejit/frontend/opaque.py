@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tracejit import float_errors
-from tracejit.frontend import outside, resume, snapshots
+from tracejit.frontend import lifetimes, outside, resume, snapshots
 from tracejit.frontend.examples import FLAGS_TYPE, UNKNOWN, Instance
 from tracejit.frontend.instructions import Opcode
 from tracejit.frontend.state import Restart, Tracer
@@ -17,7 +17,9 @@ from tracejit.frontend.symbolic import (
     Closure,
     Fields,
     Marker,
+    Partial,
     Ref,
+    Site,
     Sym,
     children,
     class_of,
@@ -42,6 +44,8 @@ from tracejit.ops.facts import require
 from tracejit.reasons import Note, Reason, Unsupported
 
 _NO_RESULT = object()
+#: Stands for every place that makes a `functools.partial`, once one has needed an identity.
+PARTIALS = (Partial,)
 
 
 def _display(t: Tracer, value: Sym, operands: list[Operand]) -> str | None:
@@ -72,7 +76,11 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
         return value.made
     found = list(reachable([value], t.heap))
     refs = [item for item in found if type(item) is Ref]
-    unmade = [(item.code,) for item in found if type(item) is Closure and item.made is None]
+    unmade: list[Site] = [
+        (item.code,) for item in found if type(item) is Closure and item.made is None
+    ]
+    if PARTIALS not in t.memory.real and any(type(item) is Partial for item in found):
+        unmade.append(PARTIALS)
     if (refs or unmade) and not copy:
         t.memory.real.update([*(ref.site for ref in refs), *unmade])
         raise Restart
@@ -137,13 +145,22 @@ def _typed(t: Tracer, node: Node, found: Any) -> Sym:
     return outside.adopt(t, guard, outside.step(guard, forms.COPY, raw), found, "a result", site)
 
 
+def _share_items(t: Tracer, operands: Sequence[Sym]) -> None:
+    """A result may hold the items of operands that are themselves copied."""
+    for operand in operands:
+        for item in children(operand, t.heap):
+            if any(type(part) is Ref for part in reachable([item], {})):
+                real(t, item)
+
+
+def _may_hold_objects(found: Any) -> bool:
+    return isinstance(found, Instance | tuple) and getattr(found, "cls", None) not in (str, bool)
+
+
 def pure(t: Tracer, source: str, operands: Sequence[Sym], found: Any = UNKNOWN) -> Sym:
     """Evaluate an expression that changes nothing, and so can be redone if it raises."""
-    if isinstance(found, Instance | tuple) and getattr(found, "cls", None) not in (str, bool):
-        for operand in operands:  # The result may hold their items.
-            for item in children(operand, t.heap):
-                if any(type(part) is Ref for part in reachable([item], {})):
-                    real(t, item)
+    if _may_hold_objects(found):
+        _share_items(t, operands)
     operands = [real(t, operand, copy=True) for operand in operands]
     node = t.exiting(Op.PYTHON, operands, source, effect=False, why="a library call raised")
     node.define(Object()).born = 0
@@ -172,6 +189,8 @@ def effect(
     `changes` are the keys of the reads that it invalidates, `target` is the one object
     that it changes, if known, and `keeps` says whether it may keep its operands.
     """
+    if not keeps and _may_hold_objects(found):
+        _share_items(t, operands)
     operands = [real(t, operand, copy=not keeps) for operand in operands]
     failed = snapshots.after(t, None)
     if failed is None and any(frame.instruction.protected for frame in t.frames):
@@ -235,6 +254,9 @@ def graph_break(
     if any(class_of(x) is FLAGS_TYPE for x in given):
         raise Unsupported(Reason.CONSTRUCT, "changing an array's flags")
     report(t, note, [function, *args, *kwargs.values()])
+    lifetimes.lend(t, given)
+    for value in filter(outside.is_object, given):  # A memmap may come back in another shape.
+        t.plain_arrays.pop(value, None)
     result = effect_call(t, function, args, kwargs, [None], found)
     if t.snapshot is not None:
         guard = snapshots.new_guard(t)

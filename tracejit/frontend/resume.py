@@ -60,7 +60,7 @@ def resume(
     """Run the rest of a frame in CPython, and return its result.
 
     `local_values` holds the bound locals, with real cells for cell and free variables; a
-    cell that is left out starts empty. `stack` may hold `NULL`.
+    cell that is left out starts empty. `stack` may hold `NULL`. Both are emptied.
 
     Without `pending`, instruction `index` is resumable and runs next. With it, that
     instruction is in progress and its operands are already popped. The frame calls
@@ -79,6 +79,8 @@ def resume(
         entry = entries[key] = _build(code, *key)
 
     state = [*local_values.values(), pending, *reversed(stack)]
+    local_values.clear()  # From here on, only the frame keeps them alive.
+    stack.clear()
     for place in entry.cells:
         if type(state[place]) is not CellType:
             raise TypeError(f"cannot resume {code.co_qualname}: {key[1][place]!r} must be a cell")
@@ -88,6 +90,7 @@ def resume(
             raise TypeError(f"cannot resume {code.co_qualname}: got {kind} for an iterator")
     closure = (*[CellType() for _ in code.co_freevars], CellType(state))
     function = FunctionType(entry.code, globals, None, None, closure)
+    del state
     return function(None) if code.co_argcount else function()
 
 

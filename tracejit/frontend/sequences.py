@@ -366,7 +366,8 @@ def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
     if type(sequence) is Reversed:
         return item(t, sequence.sequence, sequence.size - 1 - position)
     if type(sequence) is Zipped:
-        items = tuple(item(t, part, position) for part in sequence.sequences)
+        makers = (functools.partial(item, t, part, position) for part in sequence.sequences)
+        items = t.each_pinned(sequence, makers)
         return items if sequence.function is None else t.call(sequence.function, *items)
     if type(sequence) is Product:
         return _combination(t, sequence.sequences, position)
@@ -442,4 +443,4 @@ def _items(t: Tracer, sequence: Sym, count: int | None = None) -> tuple[Sym, ...
     ) > MAX_UNROLLED:
         return None
     total = facts.constant(t, total, "a length") if count is None else count
-    return tuple(item(t, sequence, position) for position in range(total))
+    return t.each_pinned(sequence, (functools.partial(item, t, sequence, k) for k in range(total)))

@@ -69,7 +69,9 @@ class _Continuation:
 
     def __call__(self, values: Sequence[Any], error: BaseException | None) -> Callable[[], Any]:
         build, outcome = self.recipe.builder(values), self.outcome
-        pending = None if outcome is None else functools.partial(_finish, build(outcome[0]), error)
+        pending = (
+            None if outcome is None else functools.partial(_finish, [build(outcome[0])], error)
+        )
         for frame in reversed(self.frames):
             bound = {name: build(value) for name, value in frame.locals.items()}
             bound = {name: value for name, value in bound.items() if value is not UNBOUND}
@@ -79,10 +81,10 @@ class _Continuation:
         return pending
 
 
-def _finish(result: Any, error: BaseException | None) -> Any:
+def _finish(result: list[Any], error: BaseException | None) -> Any:
     if error is not None:
         raise error
-    return result
+    return result.pop()  # Nothing here may keep it alive.
 
 
 def can_continue(t: Tracer) -> bool:

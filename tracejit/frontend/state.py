@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -106,6 +106,8 @@ class Frame:
     consumer: Sym = None
     stack: list[Sym] = field(default_factory=list)
     index: int = 0
+    #: By variable, the values that must not be freed before it lets go of them.
+    held: dict[str, list[Sym]] = field(default_factory=dict)
 
     @property
     def instruction(self) -> Instruction:
@@ -176,6 +178,7 @@ class Tracer(Recorder):
         self.fields: dict[Sym, dict[Any, Sym]] = {}
         #: What each loop was found to carry and change when it was last traced.
         self.guesses: dict[Site, Any] = {}
+        self._pinned: list[Sym] = []
         #: Calls anything. It is set from above, since nearly everything can call.
         self.invoke: Callable[..., Sym] = NotImplemented
 
@@ -209,8 +212,8 @@ class Tracer(Recorder):
         return ref
 
     def roots(self, frames: list[Frame]) -> list[Sym]:
-        """The values that these frames may still use."""
-        found = []
+        """The values that these frames, or the tracer itself, may still use."""
+        found = [*self._pinned, *(frame.consumer for frame in self.frames)]
         for frame in frames:
             live = frame.flow.live(frame.index)
             found += [*frame.stack, *(x for name, x in frame.locals.items() if name in live)]
@@ -255,6 +258,17 @@ class Tracer(Recorder):
             self.where, self.frame.index = where, index
 
         return roll_back
+
+    def each_pinned(self, source: Sym, makers: Iterable[Callable[[], Sym]]) -> tuple[Sym, ...]:
+        """Make items from `source`. It and the earlier items stay in use, though in no frame."""
+        start = len(self._pinned)
+        self._pinned.append(source)
+        try:
+            for make in makers:
+                self._pinned.append(make())
+            return tuple(self._pinned[start + 1 :])
+        finally:
+            del self._pinned[start:]
 
     @contextlib.contextmanager
     def sealing(self, sealed: bool = True) -> Iterator[None]:

@@ -292,7 +292,8 @@ class Joiner:
 
     def _tagged(self, template: Template, value: Sym) -> list[Operand]:
         targets = template.options if type(template) is Either else (template,)
-        sources = value.options if type(value) is Choice else {0: value}
+        is_opened = type(value) is Choice and Same(value) not in targets
+        sources = value.options if is_opened else {0: value}
         tag: Operand = None
         passed: list[list[Operand] | None] = [None] * len(targets)
         for code, option in sources.items():

@@ -38,6 +38,8 @@ class Attributes(TypedDict, total=False):
     tuple: bool  # it makes a tuple of numbers; APPEND: the scalars go in as one
     prints: Any  # the site and the text of a `trace_print`
 
+    holders: int  # how many variables keep its results alive until the call ends
+
     # Arrays and scalars
     data: bool  # no example of its value can be had
     scalar: bool  # MAP: an operator on scalars, and not the ufunc

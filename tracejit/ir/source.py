@@ -305,6 +305,10 @@ def _unwinding(body: Sequence[Node]) -> dict[Node, Node]:
     return found
 
 
+def _may_die(value: Value) -> bool:
+    return not isinstance(value.type, Scalar) and not value.node.attrs.get("holders")
+
+
 def _last_uses(body: Sequence[Node]) -> list[list[Value]]:
     """For each node, the arrays and objects made in `body` that nothing later needs."""
     last: dict[Value, int] = {}
@@ -319,7 +323,7 @@ def _last_uses(body: Sequence[Node]) -> list[list[Value]]:
                 if value in last:
                     last[value] = position
         for maker in node.body if node.op is Op.GUARD else (node,):
-            last.update({x: position for x in maker.results if not isinstance(x.type, Scalar)})
+            last.update({x: position for x in maker.results if _may_die(x)})
     dying: list[list[Value]] = [[] for _ in body]
     for value, position in last.items():
         dying[position].append(value)

@@ -197,6 +197,7 @@ class Dispatcher:
             handover.entry = entry
             handover.finish = handover.finish or functools.partial(self.target, *args, **kwargs)
             self._handed_over(entry, handover)
+            handover.subject = None
         return outcome
 
     def _insist(self, *notes: Note) -> None:

@@ -32,6 +32,8 @@ class Handover:
         self.finish: Any = finish
         #: What a failed guard found, as `(site, value)`, if it was testing a value's type.
         self.subject = subject
+        #: What variables hold that CPython will not be given, since they are not read again.
+        self.held: list[Any] = []
         #: The cached trace that it came from.
         self.entry: Any = None
 
@@ -45,7 +47,9 @@ class Handover:
         return where.place if where else "the start"
 
 
-def _hand_over(names: dict[Value, str], event: Exit, variables: dict[str, Any]) -> Signal:
+def _hand_over(
+    names: dict[Value, str], held: set[Value], event: Exit, variables: dict[str, Any]
+) -> Signal:
     # The driver's copies of what the exiting kernel defines are from an earlier iteration.
     stale = {x for node in event.kernel.body for x in node.results} if event.kernel else set()
     recall = _Recall(event, names, variables, stale)
@@ -59,7 +63,10 @@ def _hand_over(names: dict[Value, str], event: Exit, variables: dict[str, Any]) 
         subject = site, variables[names[value]]
     # Cycles through the driver's frame would keep the user's arrays alive.
     event.error = event.__traceback__ = event.__context__ = None
-    return Signal("HANDOVER", Handover(event.node, finish, subject))
+    handover = Handover(event.node, finish, subject)
+    if held and finish is not None:
+        handover.held = [variables.get(names[x]) for x in held.difference(snapshot.operands)]
+    return Signal("HANDOVER", handover)
 
 
 class _Recall:
@@ -86,7 +93,8 @@ class _Recall:
 
 def define(source: Source, names: dict[str, Any], filename: str = DRIVER_FILE) -> Any:
     namespace = source.namespace
-    namespace.update({"on_exit": functools.partial(_hand_over, source.names)} | names)
+    held = {x for x in source.names if x.node is not None and x.node.attrs.get("holders")}
+    namespace.update({"on_exit": functools.partial(_hand_over, source.names, held)} | names)
     exec(compile(source.text, filename, "exec"), namespace)
     return namespace.pop("run")
 
