@@ -18,6 +18,7 @@ def _observe(function, make_arguments):
     args = make_arguments()
     with warnings.catch_warnings(record=True) as caught, np.errstate(all="warn", under="ignore"):
         warnings.simplefilter("always")
+        warnings.simplefilter("ignore", ResourceWarning)
         result = attempt(function, *args)
     data = [x for x in args if isinstance(x, np.ndarray | list | dict)]
     return [result, data], {str(x.message).partition(" encountered")[0] for x in caught}

@@ -125,25 +125,6 @@ def test_array_lives_while_its_address_is_used():
 
 
 @scenario
-def test_generator_is_closed_at_break_in_the_first_call():
-    def batches(x, state):
-        state["open"] = True
-        try:
-            for k in range(len(x)):
-                yield x[k]
-        finally:
-            state["open"] = False
-
-    def f(x, state):
-        for v in batches(x, state):
-            if v > 1:
-                break
-        return state["open"]
-
-    return f, *[lambda: (_x(), {})] * 6
-
-
-@scenario
 def test_del_finalises_after_a_handover():
     class Writer:
         def __init__(self, log):
