@@ -23,11 +23,15 @@ def _times(g: Any, factor: Any) -> Any:
 
     A finite factor has to stay, since it is the derivative by `g`.
     """
+    if g.is_nonzero:
+        return g * factor
     return g * np.where(np.logical_or(g != 0, abs(factor) < math.inf), factor, 0)
 
 
 def _over(g: Any, divisor: Any) -> Any:
     """`g / divisor`, with the same care."""
+    if g.is_nonzero:
+        return g / divisor
     return g / np.where(np.logical_or(g != 0, abs(divisor) > 0), divisor, 1)
 
 

@@ -165,6 +165,16 @@ def inserting(rec: Recorder, body: list[Node], node: Node, after: bool = False) 
     body[place:place] = holder.body
 
 
+def _is_nonzero(operand: Operand) -> bool:
+    if type(operand) is not Value:
+        return not is_dynamic(operand) and bool(operand != 0)
+    node = operand.node
+    if node is None or node.op is not Op.MAP or node.fn not in _KEEP_NONZERO:
+        return False
+    return all(map(_is_nonzero, node.inputs[: 1 if node.fn is np.divide else None]))
+
+
+_KEEP_NONZERO = ("cast", np.negative, np.multiply, np.divide)
 _TESTS = (np.equal, np.not_equal, np.less, np.greater, np.logical_and, np.logical_or)
 
 
@@ -178,6 +188,11 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
     def operand(self) -> Operand:
         """It is fetched only if a rule uses it, since fetching may mean keeping a copy."""
         return self._get()
+
+    @property
+    def is_nonzero(self) -> bool:
+        """Whether it is plainly so, as the gradient of a sum or mean is."""
+        return _is_nonzero(self.operand)
 
     def _apply(self, fn: Any, inputs: Sequence[Any], dtype: DType) -> Term:
         operands = [x.operand if isinstance(x, Term) else self._dtype.type(x) for x in inputs]
