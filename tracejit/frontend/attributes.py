@@ -22,7 +22,10 @@ from tracejit.frontend.classes import (
     is_named_tuple,
 )
 from tracejit.frontend.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, example_for
-from tracejit.frontend.sequences import Range, over_elements
+from tracejit.frontend.iterators import (
+    Range,
+)
+from tracejit.frontend.sequences import over_elements
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
     Bound,

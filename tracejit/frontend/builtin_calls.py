@@ -27,6 +27,9 @@ from tracejit.frontend import (
 )
 from tracejit.frontend.classes import ABSENT, in_class, is_immutable
 from tracejit.frontend.examples import Instance
+from tracejit.frontend.iterators import (
+    Range,
+)
 from tracejit.frontend.sequences import as_sequence
 from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import (
@@ -90,7 +93,7 @@ def _len(t: Tracer, value: Sym, /) -> Sym:
         and type(value) is not tuple
     ):
         return containers.length(t, value)
-    if isinstance(value, tuple | sequences.Range) or is_array(value):
+    if isinstance(value, tuple | Range) or is_array(value):
         return sequences.length(t, as_sequence(t, value))
     return DECLINED
 

@@ -10,8 +10,10 @@ from typing import Any
 
 from tracejit.frontend import containers, flow, lifetimes, opaque, outside, snapshots
 from tracejit.frontend.examples import example_for
+from tracejit.frontend.iterators import (
+    Suspended,
+)
 from tracejit.frontend.regions import Walker
-from tracejit.frontend.sequences import Suspended
 from tracejit.frontend.state import Frame, Restart, Tracer
 from tracejit.frontend.symbolic import Closure, Fields, Marker, Ref, Sym
 from tracejit.ir.values import Object, Value

@@ -23,7 +23,15 @@ from tracejit.frontend import (
 )
 from tracejit.frontend.builtin_calls import HANDLERS, PURE, handles
 from tracejit.frontend.examples import ANY_BOOL, UNKNOWN, Instance
-from tracejit.frontend.sequences import Cursor, as_sequence, make_iterator
+from tracejit.frontend.iterators import (
+    Cursor,
+    Enumerated,
+    Product,
+    Range,
+    Reversed,
+    Zipped,
+)
+from tracejit.frontend.sequences import as_sequence, make_iterator
 from tracejit.frontend.state import DECLINED, Restart, Tracer, attempt
 from tracejit.frontend.symbolic import (
     Choice,
@@ -124,7 +132,7 @@ def _range(t: Tracer, /, *args: Sym) -> Sym:
         ends = [numbers.as_index(t, arg) for arg in args]
         if len(ends) == 3:
             t.check(facts.compare(t, np.not_equal, ends[2], 0), "a range has a step of zero")
-        return sequences.Range(*([0, *ends, 1] if len(ends) == 1 else [*ends, 1][:3]))
+        return Range(*([0, *ends, 1] if len(ends) == 1 else [*ends, 1][:3]))
 
     return attempt(t, make) if 1 <= len(args) <= 3 else DECLINED
 
@@ -146,14 +154,14 @@ def _zipped(t: Tracer, iterables: tuple[Sym, ...], function: Sym, strict: bool =
         if sequences.calls_for_items(earlier):
             spare = sequences.length(t, later) - sequences.length(t, earlier)
             facts.ensure(t, spare, "a map is longer than what it is zipped with")
-    return sequences.Zipped(found, function, strict)
+    return Zipped(found, function, strict)
 
 
 @handles(enumerate)
 def _enumerate(t: Tracer, iterable: Sym, start: Sym = 0) -> Sym:
     def sequence() -> Sym:
         found = as_sequence(t, iterable) if is_scalar(start) else None
-        return None if found is None else sequences.Enumerated(found, numbers.as_index(t, start))
+        return None if found is None else Enumerated(found, numbers.as_index(t, start))
 
     return make_iterator(t, enumerate, (iterable, start), sequence)
 
@@ -182,7 +190,7 @@ def _filter(t: Tracer, keep: Sym, iterable: Sym, /) -> Sym:
 @handles(itertools.count)
 def _count(t: Tracer, start: Sym = 0) -> Sym:
     def sequence() -> Sym:
-        return sequences.Range(start, _NEVER_REACHED, 1) if _is_modest(start) else None
+        return Range(start, _NEVER_REACHED, 1) if _is_modest(start) else None
 
     return make_iterator(t, itertools.count, (start,), sequence)
 
@@ -216,7 +224,7 @@ for _function in (
 def _reversed(t: Tracer, value: Sym, /) -> Sym:
     def sequence() -> Sym:
         found = None if class_of(value) in (Iterator, frozenset) else as_sequence(t, value)
-        return None if found is None else sequences.Reversed(found, sequences.trips(t, found))
+        return None if found is None else Reversed(found, sequences.trips(t, found))
 
     return make_iterator(t, reversed, (value,), sequence)
 
@@ -230,7 +238,7 @@ def _product(t: Tracer, /, *iterables: Sym, repeat: Sym = 1) -> Sym:
         if (found := _all_sequences(t, iterables)) is None:
             return None
         found = tuple(sequences.frozen(t, x) for x in found)  # It copies its inputs at once.
-        return None if any(x is None for x in found) else sequences.Product(found * int(count))
+        return None if any(x is None for x in found) else Product(found * int(count))
 
     return make_iterator(t, itertools.product, iterables, sequence, {"repeat": repeat})
 
@@ -239,7 +247,7 @@ def _product(t: Tracer, /, *iterables: Sym, repeat: Sym = 1) -> Sym:
 def _ndindex(t: Tracer, /, *shape: Sym) -> Sym:
     def sequence() -> Sym:
         sizes = views.as_shape(t, shape[0] if len(shape) == 1 else shape)
-        return sequences.Product(tuple(sequences.Range(0, size, 1) for size in sizes))
+        return Product(tuple(Range(0, size, 1) for size in sizes))
 
     return make_iterator(t, np.ndindex, shape, sequence)
 

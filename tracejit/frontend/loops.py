@@ -8,9 +8,11 @@ from typing import Any
 
 from tracejit.frontend import merging
 from tracejit.frontend.flow import Block
+from tracejit.frontend.iterators import (
+    Cursor,
+)
 from tracejit.frontend.merging import Edge, Slot
 from tracejit.frontend.outside import ITEMS
-from tracejit.frontend.sequences import Cursor
 from tracejit.frontend.state import Anchor, Restart, State, Tracer
 from tracejit.frontend.symbolic import Ref, class_of, reachable
 from tracejit.frontend.templates import Either, Grid, Joiner, Number, Same, Template, instantiate

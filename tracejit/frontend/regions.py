@@ -11,9 +11,11 @@ from tracejit.frontend import containers, merging, opaque, operators, sequences,
 from tracejit.frontend.flow import Block
 from tracejit.frontend.handlers import HANDLERS
 from tracejit.frontend.instructions import Instruction, Opcode
+from tracejit.frontend.iterators import (
+    Cursor,
+)
 from tracejit.frontend.loops import Loop
 from tracejit.frontend.merging import Edge
-from tracejit.frontend.sequences import Cursor
 from tracejit.frontend.state import Tracer, Unreachable
 from tracejit.frontend.symbolic import Marker, Ref, Sym
 from tracejit.ir.nodes import Location, Op

@@ -6,16 +6,24 @@ import functools
 import itertools
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import containers, opaque, outside, protocols
+from tracejit.frontend import containers, opaque, outside
 from tracejit.frontend.examples import UNKNOWN
+from tracejit.frontend.iterators import (
+    Cursor,
+    Entries,
+    Enumerated,
+    Product,
+    Range,
+    Reversed,
+    Zipped,
+)
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
-    Compound,
     Fields,
     Marker,
     Partial,
@@ -40,138 +48,6 @@ _EAGER = (
     itertools.combinations_with_replacement,
 )
 _QUIET = (list, tuple, range, dict, np.ndarray, str, set, Iterator, *containers.COLLECTIONS)
-
-
-class _Opener(functools.partial):  # type: ignore[type-arg]
-    """Gives a real iterator that starts at a position."""
-
-
-def _open(sequence: Any, position: int) -> Iterator[Any]:
-    if isinstance(sequence, _Opener):
-        return sequence(position)  # type: ignore[no-any-return]
-    iterator = iter(sequence)
-    if hasattr(iterator, "__setstate__") and not isinstance(iterator, itertools.product):
-        iterator.__setstate__(position)
-    else:
-        next(itertools.islice(iterator, position, position), None)
-    return iterator  # type: ignore[no-any-return]
-
-
-@dataclass(frozen=True, eq=False)
-class Cursor(Compound):
-    sequence: Sym
-    position: Index
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        return _open(*fields)
-
-
-@dataclass(frozen=True, eq=False)
-class Suspended(Compound):
-    """A generator that has not started."""
-
-    function: Sym
-    args: tuple[Sym, ...]
-    keywords: Fields
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        function = filter if fields[0] is protocols.filtered else fields[0]
-        return function(*fields[1], **fields[2])
-
-
-@dataclass(frozen=True, eq=False)
-class Range(Compound):
-    start: Index
-    stop: Index
-    step: Index
-    cls = range
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        return range(*fields)
-
-
-@dataclass(frozen=True, eq=False)
-class Enumerated(Compound):
-    sequence: Sym
-    start: Index
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        return _Opener(lambda at: enumerate(_open(fields[0], at), fields[1] + at))
-
-
-@dataclass(frozen=True, eq=False)
-class Zipped(Compound):
-    sequences: tuple[Sym, ...]
-    #: Applied to each set of items, if given, as `map` does.
-    function: Sym = None
-    strict: bool = False
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        def combined(position: int) -> Iterator[Any]:
-            parts = [_open(part, position) for part in fields[0]]
-            return zip(*parts, strict=fields[2]) if fields[1] is None else map(fields[1], *parts)
-
-        return _Opener(combined)
-
-
-@dataclass(frozen=True, eq=False)
-class Reversed(Compound):
-    sequence: Sym
-    #: Its length when the iterator was made, from which positions count back.
-    size: Index
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        return _Opener(functools.partial(_open_reversed, *fields))
-
-
-def _open_reversed(sequence: Any, size: int, position: int) -> Iterator[Any]:
-    if type(sequence) is not list:
-        return itertools.islice(reversed(sequence), position, None)
-    skipped = len(sequence) - (size - position)
-    return itertools.islice(reversed(sequence), skipped, None) if skipped >= 0 else iter(())
-
-
-@dataclass(frozen=True, eq=False)
-class Product(Compound):
-    sequences: tuple[Sym, ...]
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        def combined(position: int) -> Iterator[Any]:
-            parts = [_open(part, 0) for part in fields[0]]
-            return itertools.islice(itertools.product(*parts), position, None)
-
-        return _Opener(combined)
-
-
-@dataclass(frozen=True, eq=False)
-class Entries(Compound):
-    """A view of a dict whose keys are known. Each value is read when it is reached."""
-
-    source: Sym
-    name: str
-    keys: tuple[Any, ...]
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        source, name, keys = fields
-        if len(source) != len(keys):
-            return _Opener(lambda _: _resized())
-        return getattr(source, name)()
-
-
-def _resized() -> Iterator[Any]:
-    """An iterator over a dict that has changed size, which raises what Python raises."""
-    scratch: dict[None, None] = {}
-    iterator = iter(scratch)
-    scratch[None] = None
-    return iterator
 
 
 def _entries(t: Tracer, source: Sym, name: str) -> Entries | None:
