@@ -63,7 +63,7 @@ def differentiable(build):
             def afresh(x, make=make):
                 return function(x, *make()[1:])
 
-            with np.errstate(invalid="ignore"):
+            with np.errstate(invalid="ignore", over="ignore"):
                 value, gradient = _learnt(function, make)
                 np.testing.assert_allclose(value, function(*make()))
                 np.testing.assert_allclose(gradient, differences(afresh, make()[:1], 0), 1e-4, 1e-5)

@@ -1,5 +1,7 @@
 """Memory that changes where the backward pass might not see it, and values that are not finite."""
 
+import zlib
+
 import numpy as np
 from autodiff.differences import differentiable, refused
 
@@ -410,3 +412,26 @@ def test_interp_at_its_knots():
         return np.sum(np.interp(x, grid, 2.0 * grid))
 
     return f, lambda: (np.array([1.0, 2.5, 3.0]),)
+
+
+@differentiable
+def test_saturated_sigmoid():
+    def f(x):
+        with np.errstate(over="ignore"):
+            return np.sum(1 / (1 + np.exp(-x)) + 1 / np.cosh(x))
+
+    return f, lambda: (np.array([-800.0, 0.3, 800.0]),)
+
+
+@differentiable
+def test_python_code_that_only_reads_in_nested_loops():
+    def f(x, rng, rates):
+        weights, total = np.arange(1.0, 6.0) / 15, 0.0
+        for _ in range(len(x)):
+            for k in range(len(x)):
+                rng.choice(5, p=weights)
+                zlib.crc32(weights)
+                total += np.sum(weights * x * x) * rates[k]
+        return total
+
+    return f, lambda: (vec(), np.random.default_rng(0), vec())

@@ -135,3 +135,16 @@ def test_curvature_of_an_exact_fit(model):
     slope = (model(x + h) - model(x - h)) / (2 * h)
     curvature = tracejit.grad(tracejit.grad(lambda x, y: (model(x) - y) ** 2))(x, model(x))
     assert np.isclose(curvature, 2 * slope**2)
+
+
+def test_a_gradient_is_a_constant_to_the_tape_that_gave_it():
+    w = tracejit.Variable(vec())
+
+    def penalised():
+        with tracejit.GradientTape() as tape:
+            loss = np.sum(w**3)
+            total = loss + np.sum(tape.gradient(loss, w) ** 2)
+        return tape.gradient(total, w)
+
+    assert np.allclose(penalised(), 3 * vec() ** 2)
+    assert np.allclose(tracejit.jit(penalised, hot=0)(), 3 * vec() ** 2)

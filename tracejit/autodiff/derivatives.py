@@ -38,8 +38,8 @@ def _over(g: Any, divisor: Any) -> Any:
 def _base(g: Any, _: Any, x: Any, p: Any) -> Any:
     if isinstance(p.operand, np.floating) and p.operand in (2, 3):
         return _times(g, 2 * x if p.operand == 2 else 3 * (x * x))
-    at_pole = np.logical_and(np.logical_and(g == 0, x == 0), p < 1)
-    return _times(g, p * np.power(np.where(np.logical_or(at_pole, p == 0), 1, x), p - 1))
+    at_pole = np.logical_and(x == 0, np.logical_or(p == 0, np.logical_and(g == 0, p < 1)))
+    return _times(g, p * np.power(np.where(at_pole, 1, x), p - 1))
 
 
 def _exponent(g: Any, y: Any, x: Any, _: Any) -> Any:
@@ -121,8 +121,8 @@ DERIVATIVES: dict[Any, tuple[Rule | None, ...]] = {
         lambda g, y, a, b: -_over(g, a * a + b * b) * a,
     ),
     np.hypot: (lambda g, y, a, b: _over(g, y) * a, lambda g, y, a, b: _over(g, y) * b),
-    np.sinh: (lambda g, y, x: g * np.cosh(x),),
-    np.cosh: (lambda g, y, x: g * np.sinh(x),),
+    np.sinh: (lambda g, y, x: _times(g, np.cosh(x)),),
+    np.cosh: (lambda g, y, x: _times(g, np.sinh(x)),),
     np.tanh: (lambda g, y, x: g * (1 - y * y),),
     np.arcsinh: (lambda g, y, x: g / np.hypot(x, 1),),
     np.arccosh: (lambda g, y, x: _over(g, np.sqrt((x - 1) * (x + 1))),),
@@ -137,7 +137,7 @@ DERIVATIVES: dict[Any, tuple[Rule | None, ...]] = {
     np.fmin: _EITHER,
     np.remainder: (_same, lambda g, y, a, b: -g * np.floor_divide(a, b)),
     np.fmod: (_same, lambda g, y, a, b: -g * np.rint((a - y) / b)),
-    np.copysign: (lambda g, y, a, b: g * np.sign(a) * np.sign(y), None),
+    np.copysign: (lambda g, y, a, b: g * np.copysign(1, a) * np.copysign(1, y), None),
     np.heaviside: (None, lambda g, y, a, b: np.where(a == 0, g, 0)),
     np.nextafter: (_same, None),
     CLIP: (

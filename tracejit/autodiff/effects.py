@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from typing import Any
 
-from tracejit.autodiff import emit
-from tracejit.autodiff.leaks import is_effect, is_opaque
+from tracejit.autodiff import emit, memory
+from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.history import always_run
+from tracejit.autodiff.leaks import changed_by, is_effect, is_opaque, reports
+from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op, root_of, walk
 from tracejit.ir.values import Access, Array, Object, Value, is_array
 from tracejit.ops.recorder import Recorder
@@ -14,33 +19,59 @@ _UNCHANGING = (str, bytes, int, range, frozenset)
 
 
 def expose_effects(rec: Recorder, nodes: Sequence[Node], active: set[Value]) -> None:
-    effects = list(filter(is_effect, walk(nodes)))
+    order = list(walk(nodes))
+    effects = [node for node in order if is_effect(node) and not reports(node)]
+    if not effects:
+        return
     handed = {x for node in effects for x in node.inputs if type(x) is Value}
-    for region in [x for x in walk(nodes) if effects and x.op in (Op.LOOP, Op.BLOCK, Op.IF)]:
-        for node, following in zip(region.body[:], region.body[1:], strict=False):
-            if is_opaque(node):
-                with emit.inserting(rec, region.body, following):
-                    for array in filter(is_array, node.inputs):
-                        if root_of(array) not in active:
-                            _write_back(rec, array)
-            elif node.op is Op.PYTHON and node.can_exit and _reads_state(node, handed):
+    constants = memory.feeding(order, active) - active
+    # The results of these can be kept from each iteration.
+    kept = {node for loop in nodes if loop.op is Op.LOOP for node in always_run(loop)}
+    for body in [x.body for x in order if x.op in (Op.LOOP, Op.BLOCK, Op.IF)]:
+        for node, following in itertools.pairwise(body[:]):
+            for array in filter(is_array, changed_by(node)) if is_opaque(node) else ():
+                if root_of(array) in constants and array.type.access == Access.WRITEABLE:
+                    follow = _write_back if node in kept else _refuse_changes
+                    follow(rec, body, node, following, array)
+            if node.op is Op.PYTHON and not is_effect(node) and _reads_state(node, handed):
                 node.attrs["fleeting"] = True
 
 
-def _write_back(rec: Recorder, array: Value) -> None:
+def _python(rec: Recorder, source: str, *operands: Any) -> Node:
+    node = rec.emit(Op.PYTHON, operands, source, effect=True, custom=True)
+    node.snapshot = None
+    return node
+
+
+def _write_back(rec: Recorder, body: list[Node], _: Node, following: Node, array: Value) -> None:
     """Spell out as a store whatever a call, such as `shuffle`, has done to an array."""
-    if array.type.access == Access.WRITEABLE:
-        copy = rec.emit(Op.PYTHON, [array], "{}.copy()", effect=True, custom=True)
-        copy.snapshot = None
-        emit.write(
-            rec, Op.ASSIGN, [array, copy.define(Array.dense(array.type.dtype, array.type.shape))]
+    with emit.inserting(rec, body, following):
+        kind = Array.dense(array.type.dtype, array.type.shape)
+        emit.write(rec, Op.ASSIGN, [array, _python(rec, "{}.copy()", array).define(kind)])
+
+
+def _refuse_changes(
+    rec: Recorder, body: list[Node], call: Node, following: Node, array: Value
+) -> None:
+    with emit.inserting(rec, body, call):
+        before = _python(rec, "{}.tobytes()", array).define(Object(bytes))
+    with emit.inserting(rec, body, following):
+        _python(rec, forms.call(3), _must_be_unchanged, call.where, array, before).define(Object())
+
+
+def _must_be_unchanged(where: Any, array: Any, before: bytes) -> None:
+    if array.tobytes() != before:
+        raise GradientError(
+            "the gradient needs an array that Python code changes inside a branch, a while loop "
+            "or nested loops. Compute it beforehand.",
+            where,
         )
 
 
 def _reads_state(node: Node, handed: set[Value]) -> bool:
-    """Whether it looks at an object that a side effect can reach."""
+    """Whether it is a call of the user's that looks at an object which a side effect can reach."""
     objects = [x for x in node.inputs if type(x) is Value and type(x.type) is Object]
-    return any(
+    return node.can_exit and any(
         x.type.cls not in _UNCHANGING
         and (x in handed or x.node is None or not x.node.attrs.get("removable"))
         for x in objects

@@ -171,7 +171,16 @@ def _is_nonzero(operand: Operand) -> bool:
     node = operand.node
     if node is None or node.op is not Op.MAP or node.fn not in _KEEP_NONZERO:
         return False
-    return all(map(_is_nonzero, node.inputs[: 1 if node.fn is np.divide else None]))
+    if node.fn is np.divide:
+        return _is_nonzero(node.inputs[0]) and _is_count(node.inputs[1])
+    return all(map(_is_nonzero, node.inputs))
+
+
+def _is_count(operand: Operand) -> bool:
+    """Whether it is a constant or was an integer, and so is not infinite."""
+    while type(operand) is Value and operand.node is not None and operand.node.fn == "cast":
+        operand = operand.node.inputs[0]
+    return not is_dynamic(operand) or type_of(operand).dtype.kind in "iu"
 
 
 _KEEP_NONZERO = ("cast", np.negative, np.multiply, np.divide)

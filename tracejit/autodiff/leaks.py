@@ -37,7 +37,7 @@ def is_effect(node: Node) -> bool:
     return node.op is Op.PYTHON and bool(node.attrs.get("effect"))
 
 
-def _reports(node: Node) -> bool:
+def reports(node: Node) -> bool:
     known = [x.example if type(x) is Value else x for x in node.inputs]
     return any(
         any(x is reporter for reporter in _REPORTERS)
@@ -61,7 +61,7 @@ def _place_of(node: Node) -> Any:
 
 def is_opaque(node: Node) -> bool:
     """Whether Python code here may write to its operands, or keep them anywhere."""
-    if not is_effect(node) or node.attrs.get("custom") or _reports(node):
+    if not is_effect(node) or node.attrs.get("custom") or reports(node):
         return False
     return _place_of(node) is None
 
@@ -69,6 +69,8 @@ def is_opaque(node: Node) -> bool:
 def changed_by(node: Node) -> list[Value]:
     """The objects and arrays that an opaque call is given, or that its iterators run over."""
     found = [x for x in node.inputs if type(x) is Value]
+    if "only_reads" in node.attrs:
+        return [x for x in found if type(x.type) is Object]
     takes_lists = any(x is np.nditer or x is np.nested_iters for x in node.inputs)
     for maker in (x.node for x in found):
         if maker is not None and maker.op is Op.PYTHON and not is_effect(maker):
@@ -106,7 +108,7 @@ def leaks(nodes: Sequence[Node]) -> Iterator[Flow]:
         (k, node)
         for k, node in enumerate(order)
         if (node.op is Op.GUARD and not node.attrs.get("data"))
-        or (node not in steps and sees_objects(node) and not _reports(node))
+        or (node not in steps and sees_objects(node) and not reports(node))
     ]
     # In a loop, what comes earlier in the body comes later too.
     since: dict[Node, int] = {}

@@ -48,7 +48,7 @@ class Writes:
         return found
 
 
-def _feeding(order: Sequence[Node], active: set[Value]) -> set[Value]:
+def feeding(order: Sequence[Node], active: set[Value]) -> set[Value]:
     """The active values, and the roots that go into them."""
     feeds: dict[Value, list[Value]] = collections.defaultdict(list)
     for node in order:
@@ -75,7 +75,7 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
             stores[root].append(place[node])
     for operand in filter(is_array, outputs):
         uses[root_of(operand)].append(len(order))
-    written, needed = writes.of(nodes), _feeding(order, active)
+    written, needed = writes.of(nodes), feeding(order, active)
 
     # What lies between an arm and the nearest place that it jumps to never follows it.
     gaps = []

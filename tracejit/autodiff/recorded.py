@@ -167,6 +167,12 @@ def _entry(leaf: Any) -> Any:
     return leaf._current() if type(leaf) is Recorded else leaf
 
 
+def _has_changed(base: Any, entry: Entry) -> bool:
+    if isinstance(base, Watched) and not open_logs.get():
+        return not np.array_equal(base._peek(), entry.value)
+    return _entry(base) is not entry
+
+
 def read(variable: Watched) -> Entry:
     logs = open_logs.get()
     entry = next((log.latest[variable] for log in logs if variable in log.latest), None)
@@ -214,7 +220,7 @@ class Recorded(ArrayLikeObject):
         self._origin: tuple[Any, Entry, Any, int] | None = None
 
     def _current(self) -> Entry:
-        if self._origin is not None and _entry(self._origin[0]) is not self._origin[1]:
+        if self._origin is not None and _has_changed(*self._origin[:2]):
             base, _, call, position = self._origin
             view = trees.leaves(dispatch(*call))[position]
             self._entry = view._entry if type(view) is Recorded else Entry(view)

@@ -196,6 +196,8 @@ class _Mark:
     snapshot: Snapshot | None
     start: int = 0
     end: int = 0
+    #: When it first gave a gradient.
+    asked: int = 0
     watched: set[Value] = field(default_factory=set)
 
     def give_up(self, t: Tracer) -> Restart:
@@ -243,10 +245,17 @@ def _traced_method(method: Any, action: Any) -> None:
     calls.TRACE_TIME[method] = trace
 
 
+def _uses_an_earlier_view(t: Tracer) -> bool:
+    """Whether the block names a view of a Variable, which to a tape in Python is a constant."""
+    frame, buffers = t.frame, {array for _, array in tracing.context(t).reads}
+    rest = frame.flow.instructions[frame.index :]
+    names = {at.arg for at in rest if at.protected and type(at.arg) is str}
+    named = [frame.locals.get(name) for name in names & frame.flow.live(frame.index)]
+    return any(is_array(x) and root_of(x) in buffers for x in reachable(named, t.heap))
+
+
 def _trace_enter(t: Tracer, tape: Sym, mark: _Mark) -> Sym:
-    # To a tape in Python, an earlier view of a Variable is a plain array.
-    held = {root_of(x) for x in reachable(t.roots(t.frames), t.heap) if is_array(x)}
-    if mark.start or any(array in held for _, array in tracing.context(t).reads):
+    if mark.start or _uses_an_earlier_view(t):
         raise mark.give_up(t)
     mark.start = next_serial()
     t.loop_depth += 1  # Inside loops, linear algebra is lowered to nodes that have rules.
@@ -276,6 +285,9 @@ def _trace_gradient(t: Tracer, tape: Sym, mark: _Mark, target: Sym, sources: Sym
     if type(target) is not Value or not mark.start < target.serial < (mark.end or next_serial()):
         raise mark.give_up(t)
     first = next((k for k, node in enumerate(t.body) if node.serial > mark.start), 0)
+    if 0 < mark.asked < target.serial:  # To a tape in Python, its own gradients are constants.
+        raise mark.give_up(t)
+    mark.asked = mark.asked or next_serial()
     found = iter(tracing.gradients(t, t.body[first:], target, leaves, connected=True))
     return trees.traced_map(t, sources, lambda _: next(found))
 
