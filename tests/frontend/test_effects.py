@@ -6,10 +6,11 @@ import sys
 import time
 import types
 import warnings
+import zlib
 
 import numpy as np
 import pytest
-from frontend.differential import M, X, breaks, compiles, matches
+from frontend.differential import M, X, agree, breaks, compiles, matches
 
 import tracejit
 
@@ -463,3 +464,13 @@ def test_storing_what_the_class_holds_gives_the_object_its_own(monkeypatch):
         jitted(found)
         assert list(vars(found)) == list(vars(expected))
     assert jitted.stats().compiled_calls == 2
+
+
+def test_a_graph_break_takes_computed_arrays_without_an_exit():
+    def f(x):
+        chosen, steps = x[x > 1], np.arange(1.0, 6.0) / 3
+        return zlib.crc32(chosen) + zlib.crc32(steps) + (chosen.sum() * steps).sum()
+
+    stats = agree(f, (X,), (X - 1,), strict=False)
+    assert stats.kernels
+    assert stats.exits == 0

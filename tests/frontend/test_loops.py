@@ -280,3 +280,9 @@ def test_an_arm_that_returns_from_a_loop_or_raises(x):
     for i in range(len(x)):
         out[i] = root(x[i])
     return out
+
+
+@compiles([], X, np.array([0, 3, 1]))
+def test_extending_a_list_from_outside_with_checked_items(history, x, picks):
+    history.extend(x[k] * 2 for k in picks)
+    return len(history)

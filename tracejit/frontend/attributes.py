@@ -122,8 +122,8 @@ def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
         return over_elements(t, value, operator.getitem)
     elif callable(getattr(cls, name)):
         return Method(value, name)
-    if name in ("ctypes", "__array_interface__"):
-        lifetimes.lend(t, [value])
+    if name in ("ctypes", "__array_interface__") and is_array(value):
+        lifetimes.lend(t, value)
     source, operands = _source(name)
     found = Instance(FLAGS_TYPE) if name == "flags" else UNKNOWN
     return opaque.pure(t, source, [value, *operands], found)
@@ -170,11 +170,21 @@ def _is_made_plainly(cls: type) -> bool:
     return is_named_tuple(cls) and _is_standard(getattr(in_class(cls, "_make"), "__func__", None))
 
 
+def _is_filled(t: Tracer, base: Value, name: str) -> bool:
+    """Whether a guard makes sure that a slot holds something."""
+    try:
+        object.__getattribute__(outside.example(base), name)
+    except AttributeError:
+        return False
+    outside.test(t, base, name, "{1}({0}, {2}) is not {1}", object.__getattribute__, name)
+    return True
+
+
 def _is_passive(t: Tracer, base: Value, cls: type, name: str, found: Any) -> bool:
     """Whether reading an outside object's attribute runs no code. The class holds `found`."""
     example = outside.example(base)
     if type(found) is types.MemberDescriptorType:
-        return not hasattr(cls, "__getattr__")
+        return not hasattr(cls, "__getattr__") or _is_filled(t, base, name)
     if example is not UNKNOWN and name in getattr(example, "__dict__", ()):
         if hasattr(type(found), "__set__"):
             return False
@@ -224,7 +234,7 @@ def _of_constant(t: Tracer, base: Any, name: str) -> Sym:
         if (
             name not in vars(base)
             and "__getattr__" in vars(base)
-            and not base.__name__.startswith("numpy")
+            and not base.__name__.startswith(("numpy", "tracejit"))
         ):
             return _opaque(t, base, name)
         return getattr(base, name, ABSENT) if t.frame.trusted else _read(t, base, name)

@@ -252,11 +252,13 @@ def _super(t: Tracer, /, *args: Sym) -> Sym:
 def _partial(t: Tracer, function: Sym, /, *args: Sym, **keywords: Sym) -> Sym:
     if _callable(t, function) is False:
         raise ProgramRaises("a partial needs a callable")
-    if opaque.PARTIALS in t.memory.real:
+    if t.site in t.memory.real:
         given = [opaque.real(t, x) for x in (function, *args)]
         named = {name: opaque.real(t, x) for name, x in keywords.items()}
         return opaque.pure_call(t, functools.partial, given, named, Instance(functools.partial))
-    return Partial(function, args, Fields.of(keywords))
+    result = Partial(function, args, Fields.of(keywords))
+    t.partials[result] = t.site
+    return result
 
 
 def _init_fields(cls: Any) -> tuple[str, ...] | None:

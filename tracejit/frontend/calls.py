@@ -32,7 +32,7 @@ from tracejit.frontend import (
     standard_calls,  # noqa: F401  It adds to the handlers.
 )
 from tracejit.frontend.classes import in_class, is_named_tuple
-from tracejit.frontend.examples import UNKNOWN, is_global_rng
+from tracejit.frontend.examples import UNKNOWN, is_global_rng, is_singleton
 from tracejit.frontend.lowered_calls import accepts, as_arrays, call_primitive
 from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import (
@@ -271,8 +271,9 @@ def _construct(t: Tracer, cls: Any, args: Sequence[Sym], kwargs: Mapping[str, Sy
         except TypeError as error:
             raise ProgramRaises(repr(error)) from None
         named = list(zip(cls._fields, items, strict=True))[len(args) :]
-        defaults = tuple(item for name, item in named if name not in kwargs)
-        return assemble(cls, items) if is_literal(defaults) else DECLINED
+        defaults = [item for name, item in named if name not in kwargs]
+        are_fixed = all(is_literal(x) or is_singleton(x) for x in defaults)
+        return assemble(cls, items) if are_fixed else DECLINED
     foreign = is_foreign(cls.__module__) and not dataclasses.is_dataclass(cls)
     if cls.__new__ is not object.__new__ or foreign:
         return DECLINED

@@ -43,7 +43,7 @@ from tracejit.frontend.symbolic import (
 )
 from tracejit.ir.values import INT, SIZE_MAX, is_array, is_scalar, type_of
 from tracejit.ops import facts, numbers, views
-from tracejit.reasons import Reason, Unsupported
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 #: Counting this far would take a century.
 _NEVER_REACHED = 2**62
@@ -153,7 +153,10 @@ def _zipped(t: Tracer, iterables: tuple[Sym, ...], function: Sym, strict: bool =
     for earlier, later in itertools.combinations(found, 2):
         if sequences.calls_for_items(earlier):
             spare = sequences.length(t, later) - sequences.length(t, earlier)
-            facts.ensure(t, spare, "a map is longer than what it is zipped with")
+            try:
+                facts.ensure(t, spare, "a map is longer than what it is zipped with")
+            except ProgramRaises:
+                return None
     return Zipped(found, function, strict)
 
 

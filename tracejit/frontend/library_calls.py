@@ -267,4 +267,10 @@ def draw(
     if all(map(is_scalar, operands[1:])) and not keeps:  # It never warns, so it needs no stub.
         source = forms.call(len(operands), kwargs)
         return opaque.effect(t, source, [method, *operands], changes, found, keeps=False)
-    return opaque.effect_call(t, method, [receiver, *args], kwargs, changes, found, keeps)
+    out = kwargs.get("out")
+    found = Instance(np.ndarray) if is_array(out) else found
+    start = len(t.body)
+    result = opaque.effect_call(t, method, [receiver, *args], kwargs, changes, found, keeps)
+    if name != "shuffle" and out is None:
+        next(x for x in t.body[start:] if x.attrs.get("effect")).attrs["only_reads"] = True
+    return out if is_array(out) else result

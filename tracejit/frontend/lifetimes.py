@@ -6,8 +6,6 @@ weak reference, or an array whose address Python has taken.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from tracejit.frontend.state import Frame, Tracer
 from tracejit.frontend.symbolic import Sym, class_of, reachable
 from tracejit.ir import forms
@@ -26,12 +24,11 @@ def rebind(t: Tracer, frame: Frame, name: str, value: Sym = None) -> None:
             _hold(frame, name, item)
 
 
-def lend(t: Tracer, values: Iterable[Sym]) -> None:
-    """Python is given these, and may keep the address of an array among them."""
-    roots = {root_of(x) for x in values if is_array(x)}
-    for frame in t.frames if roots else ():
+def lend(t: Tracer, array: Value) -> None:
+    """Python is taking the address of an array."""
+    for frame in t.frames:
         for name, local in frame.locals.items():
-            if is_array(local) and root_of(local) in roots:
+            if is_array(local) and root_of(local) is root_of(array):
                 _hold(frame, name, root_of(local))
 
 

@@ -24,7 +24,8 @@ from tracejit.frontend.lowered_calls import as_arrays, call_primitive, is_valid_
 from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import Fields, Method, Ref, Sym, assemble, class_of, is_literal
 from tracejit.ir import forms
-from tracejit.ir.values import is_array, is_dynamic, is_numeric, type_of
+from tracejit.ir.nodes import Op, walk
+from tracejit.ir.values import is_array, is_dynamic, is_numeric, next_serial, type_of
 from tracejit.ops import numbers
 from tracejit.ops.table import COMPOSITES, PRIMITIVES
 from tracejit.reasons import Note, ProgramRaises, Reason
@@ -170,6 +171,26 @@ def _of_real(
     return DECLINED
 
 
+def _drawn_apart(t: Tracer, target: Sym, items: Sym) -> Sym:
+    """A list of the items, unless making them may look at `target`.
+
+    After each store to a real list, a check would have nowhere to exit to.
+    """
+    if type(target) is Ref:
+        return None
+    undo, start, reads, since = t.checkpoint(), len(t.body), t.item_reads, next_serial()
+    drawn = t.call(list, items)
+    calls = [x for x in walk(t.body[start:]) if x.op is Op.PYTHON]
+    if t.item_reads == reads and not any(
+        (forms.is_call(x) and x.attrs.get("effect"))
+        or any(outside.is_object(y) and y.since < since for y in x.inputs)
+        for x in calls
+    ):
+        return drawn
+    undo()
+    return None
+
+
 def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     receiver, name = method.receiver, method.name
     if is_array(receiver) or class_of(receiver) is np.ufunc:
@@ -191,6 +212,8 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
         if not kwargs and not hasattr(class_of(args[0]), "keys"):
             with t.sealing():
                 items = sequences.iterate(t, args[0])
+            if name == "extend" and (drawn := _drawn_apart(t, receiver, items)) is not None:
+                return call(t, method, [drawn], {})
             return t.invoke(_ITEM_BY_ITEM[cls, name], [receiver, items], {})
     elif is_numeric(receiver):
         result = _of_number(t, receiver, name, args, kwargs)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tracejit import float_errors
-from tracejit.frontend import lifetimes, outside, resume, snapshots
+from tracejit.frontend import outside, resume, snapshots
 from tracejit.frontend.examples import FLAGS_TYPE, UNKNOWN, Instance
 from tracejit.frontend.instructions import Opcode
 from tracejit.frontend.state import Restart, Tracer
@@ -44,8 +44,6 @@ from tracejit.ops.facts import require
 from tracejit.reasons import Note, Reason, Unsupported
 
 _NO_RESULT = object()
-#: Stands for every place that makes a `functools.partial`, once one has needed an identity.
-PARTIALS = (Partial,)
 
 
 def _display(t: Tracer, value: Sym, operands: list[Operand]) -> str | None:
@@ -79,8 +77,7 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
     unmade: list[Site] = [
         (item.code,) for item in found if type(item) is Closure and item.made is None
     ]
-    if PARTIALS not in t.memory.real and any(type(item) is Partial for item in found):
-        unmade.append(PARTIALS)
+    unmade += [t.partials[item] for item in found if type(item) is Partial and item in t.partials]
     if (refs or unmade) and not copy:
         t.memory.real.update([*(ref.site for ref in refs), *unmade])
         raise Restart
@@ -254,20 +251,19 @@ def graph_break(
     if any(class_of(x) is FLAGS_TYPE for x in given):
         raise Unsupported(Reason.CONSTRUCT, "changing an array's flags")
     report(t, note, [function, *args, *kwargs.values()])
-    lifetimes.lend(t, given)
     for value in filter(outside.is_object, given):  # A memmap may come back in another shape.
         t.plain_arrays.pop(value, None)
     result = effect_call(t, function, args, kwargs, [None], found)
     if t.snapshot is not None:
+        # A guard cannot work out a size that comes from a kernel, but it can be given the tuple.
+        shapes = {x: real(t, t.settle(x).type.shape) for x in filter(is_array, given)}
         guard = snapshots.new_guard(t)
         # Kernels that run in a call that began otherwise can all be redone after an error.
         require(guard, "not {} or {}()", _began_quietly(t), float_errors.are_quiet)
-        for array in filter(is_array, given):  # It may have been resized or locked in place.
-            kind = array.type
-            shape = "".join(f"{{{k + 2}}}, " for k in range(kind.ndim))
-            test = f"{{0}}.dtype == {{1}} and {{0}}.shape == ({shape})"
-            test += " and {0}.flags.writeable" * (kind.access != Access.READ_ONLY)
-            require(guard, test, array, kind.dtype, *kind.shape)
+        for array, shape in shapes.items():  # It may have been resized or locked in place.
+            test = "{0}.dtype == {1} and {0}.shape == {2}"
+            test += " and {0}.flags.writeable" * (array.type.access != Access.READ_ONLY)
+            require(guard, test, array, array.type.dtype, shape)
     return result
 
 

@@ -78,6 +78,7 @@ def each_key(key: Any) -> tuple[Any, ...]:
 def guard_for(t: Tracer, base: Sym, key: Any) -> Node:
     if type(key) is tuple:
         return max((guard_for(t, base, part) for part in key), key=lambda node: node.serial)
+    t.item_reads += key is ITEMS
     own = base.guard if type(base) is Value else None
     if key is NOTHING:
         return own or (new_guard(t) if type(base) is Value else t.entry)

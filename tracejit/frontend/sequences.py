@@ -127,11 +127,15 @@ def _item_example(t: Tracer, function: Any, args: tuple[Sym, ...]) -> Sym:
     return of(args[0]) if function in (iter, reversed) else UNKNOWN
 
 
+class _ElementOf(Partial):
+    """Reads an array at an index, and does nothing else."""
+
+
 def over_elements(t: Tracer, array: Sym, function: Any) -> Ref:
     """An iterator that gives `function(array, index)` for each index."""
     indices = Product(tuple(Range(0, size, 1) for size in t.settle(array).type.shape))
     return t.new(
-        Iterator, Cursor(Zipped((indices,), Partial(function, (array,), Fields((), ()))), 0)
+        Iterator, Cursor(Zipped((indices,), _ElementOf(function, (array,), Fields((), ()))), 0)
     )
 
 
@@ -143,9 +147,10 @@ def calls_for_items(sequence: Sym) -> bool:
     """Whether each of its items comes from a call, as those of a `map` do."""
     if type(sequence) is Enumerated:
         return calls_for_items(sequence.sequence)
-    return type(sequence) is Zipped and (
-        sequence.function is not None or any(map(calls_for_items, sequence.sequences))
-    )
+    if type(sequence) is not Zipped:
+        return False
+    is_map = sequence.function is not None and type(sequence.function) is not _ElementOf
+    return is_map or any(map(calls_for_items, sequence.sequences))
 
 
 def is_lazy(t: Tracer, value: Sym) -> bool:
@@ -161,7 +166,7 @@ def frozen(t: Tracer, sequence: Sym) -> Sym:
         return t.call(np.copy, sequence) if sequence.type.ndim == 1 else sequence
     if class_of(sequence) is list:
         return as_sequence(t, t.call(tuple, sequence))
-    if type(sequence) is Entries or calls_for_items(sequence):
+    if type(sequence) is Entries or getattr(sequence, "function", None) is not None:
         return _items(t, sequence)
     if type(sequence) in (Enumerated, Reversed):
         inner = frozen(t, sequence.sequence)

@@ -172,6 +172,10 @@ class Tracer(Recorder):
         self.stored: dict[Any, Sym] = {}
         #: The plain array over each memmap that the trace has cut from another.
         self.plain_arrays: dict[Sym, Sym] = {}
+        #: Where each partial was made, in case it escapes and so needs an identity.
+        self.partials: dict[Sym, Site] = {}
+        #: How often the items of a list or dict from outside have been asked for.
+        self.item_reads = 0
         #: The factory of each defaultdict that the trace has made.
         self.factories: dict[Sym, type] = {}
         #: Examples of the attributes or items of objects that have no example themselves.

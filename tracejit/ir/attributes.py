@@ -38,6 +38,7 @@ class Attributes(TypedDict, total=False):
     tuple: bool  # it makes a tuple of numbers; APPEND: the scalars go in as one
     prints: Any  # the site and the text of a `trace_print`
 
+    only_reads: bool  # it has an effect, but not on the arrays that it is given
     holders: int  # how many variables keep its results alive until the call ends
 
     # Arrays and scalars

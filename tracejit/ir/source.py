@@ -65,7 +65,7 @@ class Source:
 
     def _inline(self, value: Value) -> str:
         """In a guard, arithmetic that the trace does later is spelled out."""
-        if value.node is not None and value.node.op is Op.MAP:
+        if value.node is not None and value.node.op is Op.MAP and isinstance(value.type, Scalar):
             return f"({self._inliner.expression(value.node)})"
         return self._name(value)
 

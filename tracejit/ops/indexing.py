@@ -310,7 +310,7 @@ def _scatter(rec: Recorder, array: Value, items: list[Any], value: Operand, fn: 
         raise ProgramRaises("the values do not fit the indices")
     arrays = list(filter(is_array, items))
     orders = [list(x.type.order) for x in arrays if not _is_mask(x)]
-    if not fn and any(order != sorted(order) for order in orders):
+    if not fn and shape_of(value) and any(order != sorted(order) for order in orders):
         # Which of two stores to one element stays then depends on the order of memory.
         raise Unsupported(Reason.NUMPY, "a store through transposed indices")
     # What one mask picks is distinct, so the stores may run in any order.

@@ -51,16 +51,17 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     if stop is None:
         start, stop = 0, start
     # NumPy finds the length in the arguments' own types, and then through a float.
-    bits = [] if step is None else [53]
-    step = 1 if step is None else step
-    bits += [8 * x.itemsize - 1 for x in (start, stop, step) if isinstance(x, _NARROW)]
+    has_step, step = step is not None, 1 if step is None else step
+    bits = [8 * x.itemsize - 1 for x in (start, stop, step) if isinstance(x, _NARROW)]
     if _is_integer(start) and _is_integer(stop) and _is_integer(step):
         dtype = np.dtype(np.intp if dtype is None else dtype)
         if dtype.kind not in "iuf":
             decline()
         start, stop, step = int(start), int(stop), int(step)
-        if bits:
-            assert abs(start) + abs(stop) + abs(step) < 2 ** min(bits)
+        for number in (start, stop, step, stop - start, start + step) if bits else ():
+            assert abs(number) < 2 ** min(bits)
+        if has_step:
+            assert abs(stop - start) < 2**53
         values = iota(len(range(start, stop, step))) * step + start
         if dtype.kind == "u":
             assert min(start, stop) >= 0
