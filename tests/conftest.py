@@ -1,6 +1,16 @@
-"""Keep the tests away from the user's own disk cache."""
+"""Keep the tests apart from the user's disk cache, and from how they were started."""
+
+import signal
 
 import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interrupts():
+    # A shell's background job ignores Ctrl-C, and a test that sends it would never end.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture(scope="session", autouse=True)
