@@ -216,3 +216,14 @@ def test_other_writes_to_a_recorded_value_are_refused():
         with pytest.raises(TypeError, match="writes to an argument"):
             np.nan_to_num(y, copy=False)
     assert np.asarray(view).flags.writeable
+
+
+def test_a_tape_opened_again_follows_a_variable_that_has_changed():
+    w, tape = tracejit.Variable([1.0, 2.0]), tracejit.GradientTape()
+    with tape:
+        early = np.sum(w * w)
+    w.assign([3.0, 4.0])
+    with tape:
+        late = np.sum(w * w)
+        both = early + late
+    assert [tape.gradient(y, w).tolist() for y in (early, late, both)] == [[2, 4], [6, 8], [8, 12]]

@@ -544,3 +544,16 @@ def test_a_memmap_keeps_its_class_and_takes_a_new_shape():
         return (table,)
 
     return f, make
+
+
+@scenario
+def test_each_plain_view_of_a_memmap_is_a_new_object():
+    def f(table):
+        first, second = np.asarray(table), np.asarray(table)
+        return first is second, first + second
+
+    def make():
+        with tempfile.TemporaryFile() as file:
+            return (np.memmap(file, float, "w+", shape=4),)
+
+    return f, make, make

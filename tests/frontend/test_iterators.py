@@ -1,5 +1,6 @@
 """The order in which iterators draw their items, and lists and dicts take them."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -294,3 +295,48 @@ def test_product_of_a_product_exits_in_the_loop():
         return total
 
     return f, lambda: (np.zeros(9),)
+
+
+@functools.cache
+def _up_to_two(value):
+    if value > 2:
+        raise StopIteration
+    return value
+
+
+@scenario
+def test_next_inside_a_map_ends_it():
+    def f(x, weights):
+        total = 0.0
+        for weight in map(lambda _: next(weights), range(5)):  # noqa: C417
+            total += (x * weight).sum()
+        return total
+
+    return f, *[lambda: (np.ones(3), iter([1.0, 2.0]))] * 2
+
+
+@scenario
+def test_stop_iteration_after_a_store_ends_a_map():
+    def f(x, calls):
+        def step(value):
+            calls[0] += 1
+            if value > 2:
+                raise StopIteration
+            return value
+
+        return sum(map(step, x)), list(map(step, x))
+
+    return f, *[lambda: (np.arange(5.0), np.zeros(1))] * 2
+
+
+@scenario
+def test_stop_iteration_from_an_untraced_call():
+    def f(x, kind):
+        if kind == "map":
+            return x * sum(map(_up_to_two, range(5)))
+        if kind == "filter":
+            return x * sum(filter(_up_to_two, range(5)))
+        return x * sum(_up_to_two(k) for k in range(5))
+
+    kinds = ["map", "filter", "generator"] * 2
+    return f, *(lambda kind=kind: (np.ones(3), kind) for kind in kinds)

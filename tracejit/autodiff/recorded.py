@@ -176,14 +176,10 @@ def _has_changed(base: Any, entry: Entry) -> bool:
 def read(variable: Watched) -> Entry:
     logs = open_logs.get()
     entry = next((log.latest[variable] for log in logs if variable in log.latest), None)
-    if entry is None:  # A tape that is opened again knows a Variable that has not changed.
-        earlier = (log.first[variable] for log in logs if variable in log.first)
-        same = (x for x in earlier if np.array_equal(x.value, variable._peek()))
-        entry = next(same, None) or Entry(variable._peek().copy())
+    entry = entry or Entry(variable._peek().copy())
     for log in logs:
         if variable not in log.latest:
-            log.first[variable] = log.latest[variable] = entry
-            log.known.add(entry)
+            log.begin(variable, entry)
     return entry
 
 

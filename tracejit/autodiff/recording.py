@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,6 +39,16 @@ class Log:
     #: By Variable: the value first read, and the latest one.
     first: dict[Any, Entry] = field(default_factory=dict)
     latest: dict[Any, Entry] = field(default_factory=dict)
+
+    def begin(self, variable: Any, entry: Entry) -> None:
+        """Note the first read of a Variable since the tape was opened."""
+        self.latest[variable] = entry
+        self.known.add(entry)
+        first = self.first.setdefault(variable, entry)
+        if first.value.shape != entry.value.shape:
+            self.first[variable] = entry
+        elif first is not entry:  # The tape was open before. Both reads count for the Variable.
+            self.steps.append(Step(operator.pos, ((first,), {}), [entry], None))
 
 
 open_logs: contextvars.ContextVar[tuple[Log, ...]] = contextvars.ContextVar("tapes", default=())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import operator
 import sys
 import types
 from collections.abc import Mapping, Sequence
@@ -216,7 +217,10 @@ def _fits(function: Any, count: int) -> bool:
 
 def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     if memmaps.gives_plain_result(function, len(args)) and not kwargs.keys() & {"out", "subok"}:
+        is_viewed = function is np.asarray and bool(args) and memmaps.is_memmap(args[0])
         args = [memmaps.plain(t, arg) for arg in args]
+        if is_viewed and is_array(args[0]):  # Each call gives a new object.
+            args[0] = t.call(operator.getitem, args[0], ...)
     if isinstance(function, np.ufunc) or library_calls.is_numpy_function(function):
         args = as_arrays(t, tuple(args))
         kwargs = {name: x if name == "out" else as_arrays(t, x) for name, x in kwargs.items()}

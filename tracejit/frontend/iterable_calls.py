@@ -180,6 +180,7 @@ def _zip(t: Tracer, /, *iterables: Sym, strict: Sym = False) -> Sym:
 @handles(map)
 def _map(t: Tracer, function: Sym, iterable: Sym, /, *others: Sym) -> Sym:
     def sequence() -> Sym:
+        t.maps[id(function)] = t.site
         return None if function is None else _zipped(t, (iterable, *others), function)
 
     return make_iterator(t, map, (function, iterable, *others), sequence)
@@ -263,6 +264,8 @@ def _next(t: Tracer, iterator: Sym, /, *default: Sym) -> Sym:
     if cursor is None and not default and any(x.consumer is not None for x in t.frames):
         raise Unsupported(Reason.LAZY_GENERATOR)  # Only a real one catches StopIteration.
     if class_of(iterator) is Iterator and type(iterator) is not Ref:
+        if not default:
+            opaque.may_stop_iteration(t)
         found = containers.item_example(t, iterator)
         return opaque.effect_call(t, next, [iterator, *default], {}, found=found)
     if type(cursor) is not Cursor or default:

@@ -238,6 +238,13 @@ def _may_be_traced(function: Sym) -> bool:
     return module.partition(".")[0] in ("numpy", "math", "cmath", "builtins", "random")
 
 
+def may_stop_iteration(t: Tracer) -> None:
+    """Only a real `map` takes a StopIteration from its function for its own end."""
+    if t.mapping:
+        t.memory.real.update(t.mapping)
+        raise Restart
+
+
 def graph_break(
     t: Tracer,
     note: Note,
@@ -247,6 +254,7 @@ def graph_break(
     found: Any = UNKNOWN,
 ) -> Sym:
     """Call something of which nothing is known."""
+    may_stop_iteration(t)
     given = list(reachable([function, *args, *kwargs.values()], t.heap))
     if any(class_of(x) is FLAGS_TYPE for x in given):
         raise Unsupported(Reason.CONSTRUCT, "changing an array's flags")

@@ -249,7 +249,7 @@ def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
     if type(sequence) is Zipped:
         makers = (functools.partial(item, t, part, position) for part in sequence.sequences)
         items = t.each_pinned(sequence, makers)
-        return items if sequence.function is None else t.call(sequence.function, *items)
+        return items if sequence.function is None else _mapped(t, sequence.function, items)
     if type(sequence) is Product:
         return _combination(t, sequence.sequences, position)
     if type(sequence) is Entries:
@@ -263,6 +263,16 @@ def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
     return containers.getitem(t, sequence, position)
 
 
+def _mapped(t: Tracer, function: Sym, items: tuple[Sym, ...]) -> Sym:
+    outer = t.mapping
+    if type(function) is not _ElementOf:  # A merge of branches may have rebuilt the function.
+        t.mapping = [t.maps[id(function)]] if id(function) in t.maps else [*t.maps.values()]
+    try:
+        return t.call(function, *items)
+    finally:
+        t.mapping = outer
+
+
 def factors(sequence: Sym) -> tuple[Sym, ...]:
     """The sequences of which this is the product, or the image of the product."""
     if type(sequence) is Zipped and sequence.function is not None and len(sequence.sequences) == 1:
@@ -273,7 +283,7 @@ def factors(sequence: Sym) -> tuple[Sym, ...]:
 def item_at(t: Tracer, sequence: Sym, digits: tuple[Index, ...]) -> Sym:
     """The item at a position in each of the sequence's `factors`."""
     if type(sequence) is Zipped:
-        return t.call(sequence.function, item_at(t, sequence.sequences[0], digits))
+        return _mapped(t, sequence.function, (item_at(t, sequence.sequences[0], digits),))
     return tuple(item(t, *pair) for pair in zip(sequence.sequences, digits, strict=True))
 
 

@@ -174,6 +174,9 @@ class Tracer(Recorder):
         self.plain_arrays: dict[Sym, Sym] = {}
         #: Where each partial was made, in case it escapes and so needs an identity.
         self.partials: dict[Sym, Site] = {}
+        #: Where each `map` was made, by its function, and those whose function is now running.
+        self.maps: dict[int, Site] = {}
+        self.mapping: list[Site] = []
         #: How often the items of a list or dict from outside have been asked for.
         self.item_reads = 0
         #: The factory of each defaultdict that the trace has made.
