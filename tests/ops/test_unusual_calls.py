@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 from ops.comparison import faults, operands
+from scenarios import native
 
 import tracejit
 
@@ -123,3 +124,11 @@ def test_sizes_that_a_trial_call_cannot_tell_cause_no_retrace(function):
         a = rng.integers(0, highest, size)
         np.testing.assert_array_equal(jitted(a), function(a))
     assert (jitted.stats().traces, jitted.stats().exits) == (1, 0)
+
+
+@native
+def test_a_list_on_either_side_of_the_matrix_operator():
+    def f(x):
+        return x @ [0.25, 0.5, 2], [1, 2] @ x, x @ [[1], [x[0, 0]], [3]]
+
+    return f, *[lambda: (np.arange(6.0).reshape(2, 3),)] * 2

@@ -1,5 +1,7 @@
 """A function that compiled code would slow down is left to Python."""
 
+import zlib
+
 import numpy as np
 from kernels.harness import noise
 
@@ -41,3 +43,32 @@ def test_a_work_list_outweighs_a_small_kernel_but_a_short_loop_does_not():
             jitted.stats(reset=True)
             np.testing.assert_array_equal(jitted(noise(60_000)), function(noise(60_000)))
         assert jitted.stats().fallbacks == fallbacks
+
+
+def test_a_short_first_call_does_not_commit_long_ones():
+    def count(rng, steps):
+        inside = 0
+        for _ in range(steps):
+            inside += rng.random() ** 2 < 0.5
+        return inside
+
+    jitted = tracejit.jit(count)
+    for steps, compiled in ((3, 1), (50_000, 0), (60_000, 0)):
+        jitted.stats(reset=True)
+        assert jitted(np.random.default_rng(0), steps) == count(np.random.default_rng(0), steps)
+        assert jitted.stats().compiled_calls == compiled
+
+
+def test_a_type_that_never_shows_delays_the_verdict_by_one_call():
+    def alternate(slots, steps):
+        total = 0
+        for k in range(steps):
+            slots[k % 2] = k
+            if slots[0] < 0:
+                total += zlib.crc32(b"never")
+        return total
+
+    jitted = tracejit.jit(alternate)
+    for _ in range(4):
+        assert jitted([0, 0], 20_000) == 0
+    assert (jitted.stats().compiled_calls, jitted.stats().fallbacks) == (1, 3)

@@ -13,7 +13,7 @@ from tracejit import numpy_internals
 from tracejit.ir import support
 from tracejit.ir.nodes import VIEWS, Node, Op
 from tracejit.ir.poly import Index, Poly, atoms, evaluate, spell, split, substitute
-from tracejit.ir.values import AXES, Access, Array, Operand, Value, is_array, type_of
+from tracejit.ir.values import AXES, Access, Array, Operand, Scalar, Value, is_array, type_of
 
 _OPERATORS = {
     np.add: "{} + {}", np.subtract: "{} - {}", np.multiply: "{} * {}", np.divide: "{} / {}",
@@ -34,6 +34,21 @@ _ON_ARRAYS = {
     "where": "np.where({}, {}, {})", "real": "np.real({}).copy()", "imag": "np.imag({}).copy()",
 }  # fmt: skip
 _ALIASES = {"reshape": "{0}.reshape({1})", "real": "{0}.real", "imag": "{0}.imag"}
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+
+
+def _on_scalars(node: Node) -> str | None:
+    """A form for scalars that means the same as the ufunc's call, at a tenth of its cost."""
+    kind, kinds = node.result.type, [type_of(x) for x in node.inputs]
+    if not all(type(x) is Scalar for x in (kind, *kinds)):
+        return None
+    if node.fn is np.isfinite and kind.weak and kinds[0].dtype == np.float64:
+        return "math.isfinite({})"
+    if node.fn == "where" and kinds[1] == kinds[2] == kind:
+        return _PYTHON_ONLY["where"]
+    if node.fn in _COMPARISONS and kinds[0] == kinds[1] and kinds[0].dtype.kind != "c":
+        return _OPERATORS[node.fn] if kinds[0].weak == kind.weak else None
+    return None
 
 
 class Speller:
@@ -109,13 +124,16 @@ class Speller:
             return f"{self.constant(np.True_)} if 0 <= {args[0]} < {args[1]} else np.False_"
         if fn in _OVERFLOWS:
             exact = f"int({args[0]}) {_OVERFLOWS[fn]} int({args[1]})"
-            return f"support.overflows({exact}, np.{type_of(inputs[0]).dtype})"
+            limits = np.iinfo(type_of(inputs[0]).dtype)
+            return f"not {limits.min} <= {exact} <= {limits.max}"
         if "python" in node.attrs:
             return f"support.quietly({self.operand(node.attrs['python'])}, {', '.join(args)})"
         if weak and fn in _PYTHON_ONLY:
             return _PYTHON_ONLY[fn].format(*args)
         if node.attrs.get("scalar") and fn in _OPERATORS:
             return _OPERATORS[fn].format(*args)
+        if template := _on_scalars(node):
+            return template.format(*args)
         if fn in _ON_ARRAYS:
             return _ON_ARRAYS[fn].format(*args) + ("" if isinstance(kind, Array) else "[()]")
         text = f"{self.operand(fn)}({', '.join(map(self.bare, inputs))})"
@@ -127,7 +145,7 @@ class Speller:
             return f"support.cast({text}, np.{kind.dtype}, {self.tuple(kind.shape)}, {kind.order})"
         if kind.weak:
             return f"{kind.cls.__name__}({text})"
-        if source.dtype == kind.dtype:
+        if np.can_cast(source.dtype, kind.dtype):
             return f"np.{kind.dtype}({text})"
         return f"np.{source.dtype}({text}).astype(np.{kind.dtype})"
 

@@ -84,11 +84,6 @@ def clamped(array: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(np.clip(i, 0, n - 1) for i, n in zip(indices, array.shape, strict=True))
 
 
-def overflows(exact: int, dtype: Any) -> bool:
-    limits = np.iinfo(dtype)
-    return not limits.min <= exact <= limits.max
-
-
 def unflagged(routine: Any, *arrays: Any) -> Any:
     with np.errstate(all="ignore"):
         return routine(*arrays)

@@ -267,7 +267,7 @@ def operate(rec: Recorder, function: Any, args: Sequence[Any]) -> Operand:
         return store_result(rec, args[0], result) if is_array(args[0]) else result
     fn = OPERATORS[function]
     if fn is np.matmul:
-        return rec.call(fn, *args)
+        return rec.call(fn, *(_operand(rec, x) if type(x) is list else x for x in args))
     if fn is np.power and is_array(args[0]) and (shortcut := _shortcut(rec, *args)):
         return apply(rec, shortcut, args[:1])
     if any(map(is_array, args)):

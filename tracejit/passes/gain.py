@@ -11,17 +11,22 @@ from collections.abc import Sequence
 
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import VIEWS, Node, Op, walk
-from tracejit.ir.values import is_array
+from tracejit.ir.values import Operand, Value, is_array, values_in
+from tracejit.ops.facts import require
 from tracejit.passes.partition import driver_nodes
 
 _ARRAY_CALL, _ELEMENT, _SCALAR_STEP, _LOST_STEP = 600, 1, 40, 20
 #: A smaller loss is not worth the surprise of a fallback.
 _NOTICEABLE = 10_000
 _WHILE_TRIPS = 64
+_GROWTHS = (4, 16, 64, 256, 4096, 65536)
 
 
-def losing_loop(body: Sequence[Node]) -> Node | None:
-    """The Python loop that loses most, if such loops lose more than the kernels save."""
+def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
+    """The Python loop that loses most, if such loops lose more than the kernels save.
+
+    Each loop whose length can vary is taken to be `growth` times as long as in the example.
+    """
     if not any(node.op is Op.LOOP for node in driver_nodes(body)):
         return None
     sizes = (estimate(x.type.size) for node in walk(body) for x in node.results if is_array(x))
@@ -30,7 +35,7 @@ def losing_loop(body: Sequence[Node]) -> Node | None:
 
     def trips_of(loop: Node) -> int:
         if loop.inputs[0] is not None:
-            return estimate(loop.inputs[0])
+            return estimate(loop.inputs[0]) * (growth if _inputs_behind(loop.inputs[0]) else 1)
         ops = {node.op for node in walk(loop.body)}
         is_work_list = Op.STORE in ops and Op.KERNEL not in ops  # It may visit every element.
         return max(largest * is_work_list, _WHILE_TRIPS)
@@ -53,3 +58,31 @@ def losing_loop(body: Sequence[Node]) -> Node | None:
 
     visit(body, 1, None, False)
     return lost.most_common(1)[0][0] if lost.total() > max(saved, _NOTICEABLE) else None
+
+
+def refuse_longer_loops(body: Sequence[Node]) -> None:
+    """Have the entry guard miss where Python loops grow so long that they would lose.
+
+    Such a call is then traced and judged afresh.
+    """
+    loops = [node for node in driver_nodes(body) if node.op is Op.LOOP]
+    counts = (x for loop in loops for x in _inputs_behind(loop.inputs[0]) if x.guard is body[0])
+    lengths = list(dict.fromkeys(counts))
+    growth = next((k for k in _GROWTHS if lengths and losing_loop(body, k)), None)
+    if growth is not None:
+        for length in lengths:
+            require(body[0], "{} < {}", length, growth * max(length.example, 1))
+
+
+def _inputs_behind(count: Operand) -> list[Value]:
+    """The ints from outside that a count is computed from."""
+    found: list[Value] = []
+    pending, seen = list(values_in(count)), set[Value]()
+    for value in pending:
+        if value not in seen and value.node is not None:
+            seen.add(value)
+            if value.node.op is Op.MAP:
+                pending += value.node.reads()
+            elif value.guard is not None and type(value.example) is int:
+                found.append(value)
+    return found

@@ -45,12 +45,21 @@ def trim_driver(body: list[Node]) -> None:
             )
             if index is not None and size is not None and interval(size)[0] >= 0:
                 node.fn, node.inputs = "within", [index, size]
+            elif index is not None and _is_unsigned_size(node.inputs[1]):  # A kernel made it.
+                node.fn, node.inputs = "within", [index, node.inputs[1]]
         for k, operand in enumerate(node.inputs):
             if (number := uncast(operand, FLOAT, _DOUBLE)) is not None and _converts(node, k):
                 node.inputs[k] = number
             elif (truth := uncast(operand, _TRUTH, BOOL)) is not None and _only_tests(node):
                 node.inputs[k] = truth
     _drop_unused(body, nodes)
+
+
+def _is_unsigned_size(operand: Operand) -> bool:
+    if type(operand) is not Value or operand.node is None or operand.node.fn != "cast":
+        return False
+    (source,) = operand.node.inputs
+    return operand.type == _UNSIGNED and type_of(source) == INT and interval(source)[0] >= 0
 
 
 def _only_tests(node: Node) -> bool:

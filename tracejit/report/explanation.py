@@ -120,7 +120,7 @@ def explain(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Explan
     if not any(note.is_fallback for note in notes):
         try:
             program = Program(trace, dispatcher.options)
-            if futility := program.futility(dispatcher.options):
+            if not program.is_learning and (futility := program.futility(dispatcher.options)):
                 program, notes = None, [*notes, futility]
         except Exception as error:
             notes.append(tracing.fault(error))

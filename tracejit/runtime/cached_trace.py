@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tracejit import float_errors
 from tracejit.ir.nodes import Location, Node, Op, Trace
 from tracejit.passes.costs import is_heavy
+from tracejit.passes.gain import refuse_longer_loops
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import driver
 from tracejit.runtime.eager import flag_from_environment
@@ -53,6 +54,8 @@ class CachedTrace:
         #: Its place in the disk cache, and the program found there.
         self.shelf: Shelf | None = None
         self.stored: Program | None = None
+        #: Why it will run just once, in case that shows types that lead to a better trace.
+        self._futility: Note | None = None
         self._is_heavy = is_heavy(trace.body)
         self._exits = self._calls_weighed = 0
         self._exited_at: set[Node] = set()
@@ -76,6 +79,10 @@ class CachedTrace:
         self.notes.append(note)
         self.program = self._driver = None
         self._leave_to_python()
+
+    def _give_up(self, note: Note) -> None:
+        logger.info("%s", note)
+        self.fall_back(note)
 
     def _leave_to_python(self) -> None:
         if not self.options.strict:  # A strict dispatcher has to see each call.
@@ -113,12 +120,18 @@ class CachedTrace:
         from tracejit.runtime.program import Program
 
         program = self.stored or Program(self.trace, self.options)
-        if note := program.futility(self.options):
-            logger.info("%s", note)
-            self.fall_back(note)
+        self._futility = program.futility(self.options)
+        if self._futility and not program.is_learning:
+            self._give_up(self._futility)
             return
         names.update(program.load())
         prologue = _prologue(program.condition, names)
+        if self._futility:
+            names |= {"runs": itertools.count(), "COLD": COLD}
+            prologue = f"if next(runs): return COLD\n{prologue}"
+        elif self.options.weighs_gain:
+            refuse_longer_loops(self.trace.body)
+            vars(self).pop("guard", None)
         test = array_test.load(self.options.cache) if program.kernels else None
         self._driver = driver.driver_of(self.trace, prologue, names, observe, test)
         self.program = program
@@ -127,6 +140,8 @@ class CachedTrace:
 
     def wake(self) -> bool:
         """Put the compiled code to use, if there is any."""
+        if self._futility and self.run is self._driver:
+            self._give_up(self._futility)
         if self._driver is not None:
             self.run = self._driver
         return self._driver is not None

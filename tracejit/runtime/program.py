@@ -35,13 +35,14 @@ class Program:
         elif warning:
             self.condition = float_errors.ignores_underflow
 
+    @property
+    def is_learning(self) -> bool:
+        """Whether a run may show types that lead to a better trace."""
+        return any("observe" in node.attrs for node in walk(self.trace.body))
+
     def futility(self, options: Options) -> Note | None:
         """Why plain Python would be quicker, if it would and the options leave that to us."""
-        if options.strict or options.hot is not None:
-            return None
-        if any("observe" in node.attrs for node in walk(self.trace.body)):
-            return None
-        loop = losing_loop(self.trace.body)
+        loop = losing_loop(self.trace.body) if options.weighs_gain else None
         return None if loop is None else Note(Reason.NO_GAIN, "", loop.where, is_fallback=True)
 
     def load(self) -> dict[str, Callable[..., Any]]:
