@@ -75,6 +75,7 @@ def _worth_mirroring(loop: Node, aliases: Aliases) -> dict[Value, list[Node]]:
         and array.node.op is not Op.ALIAS  # It may be a view that the loop makes.
         and not any(x is not array and aliases.may_alias(x, array) for x in written)
         and array not in overrun
+        and 0 not in array.type.strides
         and not may_be_absent(array)
     }
 

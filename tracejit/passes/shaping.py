@@ -254,6 +254,8 @@ def _vectorise(level: Level, depth: int, shape: Shape) -> None:
         _vectorise(child, depth + 1, shape)
     if (
         any(s.is_spread and depth in s.reduced for s in statements)
+        # The first of equals wins, so each lane of a search must meet its elements in order.
+        and not any(s.position is not None and depth in s.reduced for s in statements)
         and level not in shape.merged
         and inner
         and all(loop in shape.lanes for loop in inner)

@@ -13,12 +13,17 @@ from tracejit.passes import costs
 
 
 def flags_ahead_of(check: Node, body: list[Node]) -> int:
-    """Later work runs first where a pass has moved it, or LLVM has lifted it out of a loop."""
+    """Later work runs first where a pass has moved it, or LLVM has lifted it out of a loop.
+
+    And in a loop that CPython redoes from its start, lanes or threads may have run later turns.
+    """
     ahead = list(itertools.takewhile(lambda node: node is not check, walk(body)))
-    for loop in [node for node in ahead if node.op is Op.LOOP and check in walk(node.body)]:
+    loops = [node for node in ahead if node.op is Op.LOOP and check in walk(node.body)]
+    for loop in loops:
         ahead += _unchanging(loop)
-    flags = (costs.flags_of(node) for node in ahead if node.serial > check.serial)
-    return functools.reduce(operator.or_, flags, 0)
+    early = [node for node in ahead if node.serial > check.serial]
+    early += walk([loop for loop in loops if check.snapshot.serial <= loop.serial])
+    return functools.reduce(operator.or_, map(costs.flags_of, early), 0)
 
 
 def _unchanging(loop: Node) -> Iterator[Node]:

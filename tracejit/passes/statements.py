@@ -302,10 +302,11 @@ def reduction(node: Node, repeated: bool) -> Statement:
 def scatter(node: Node, value: Operand, indices: Sequence[Value]) -> Statement:
     target, shape = node.inputs[0], indices[0].type.shape
     looped, extents, index = _loops(shape, range(len(shape)))
-    picking = [x for x in indices if not is_slice(x)]
-    moved = {k for k, axis in enumerate(looped) for x in picking if x.type.strides[axis] != 0}
+    # Only along a slice does each iteration surely have elements of its own.
+    slices = [x.type.strides for x in indices if is_slice(x)]
+    picked = {k for k, axis in enumerate(looped) if all(x[axis] == 0 for x in slices)}
     return Statement(
         node, extents, index, target, lambda elements, at: elements.at(value, at),
         lambda elements, at: elements.address(target, indices, at, node), node.fn,
-        ordered=frozenset(() if node.attrs.get("distinct") else moved),
+        ordered=frozenset(() if node.attrs.get("distinct") else picked),
     )  # fmt: skip

@@ -53,7 +53,9 @@ def _protected(
 
             def harmless(part: Reg) -> Reg:
                 safe = 0.5 if part.is_float and node.fn is np.arctanh else 1
-                return part if part.constant is not None else fn.fence(fn.select(mask, part, safe))
+                # Beside an idle lane's 1, an extreme constant could signal, as in `1 / 0.0`.
+                is_tame = part.constant is not None and 1e-30 < abs(part.constant) < 1e30
+                return part if is_tame else fn.fence(fn.select(mask, part, safe))
 
             return [each(harmless, arg) for arg in args]
     elif kernel.may_warn and lanes == 1 and (is_guarded or not any(map(is_dynamic, node.inputs))):

@@ -77,10 +77,11 @@ class Threaded(Control):
         self.spend(count << 15)
         tainted = fn.icmp("ne", fn.load(fn.offset(context, _TAINT, "i64"), "i64"), 0)
         fn.store(fn.load(self.tainted, "i1") | tainted, self.tainted)
-        why = fn.load(status, "i32")
-        errors = why & (NO_MEMORY | INTERRUPTED)
+        why, checks = fn.load(status, "i32"), _checks(node)
+        # An earlier iteration may fail a check, so CPython has to find which error comes first.
+        errors = why & (INTERRUPTED if checks else NO_MEMORY | INTERRUPTED)
         self.stop_if(fn.icmp("ne", errors, 0), errors)
-        if checks := _checks(node):
+        if checks:
             which = fn.load(fn.offset(context, _FAILED, "i64"), "i64")
             self.exit_at_one_of(fn.icmp("ne", why, 0), checks, which)
 
