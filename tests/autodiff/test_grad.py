@@ -349,7 +349,9 @@ def test_a_gradient_has_the_options_of_its_jitted_function(monkeypatch):
     from tracejit.runtime import program
 
     seen, real = [], program.Program
-    monkeypatch.setattr(program, "Program", lambda *args: seen.append(args[1]) or real(*args))
+    monkeypatch.setattr(
+        program, "Program", lambda *args, **named: seen.append(args[1]) or real(*args, **named)
+    )
 
     def f(x):
         return x * x * x

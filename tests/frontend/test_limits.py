@@ -142,3 +142,20 @@ def test_an_unknown_python_runs_eagerly(monkeypatch, caplog):
         np.testing.assert_array_equal(function(X), X * 2)
     assert function.stats().fallbacks == 1
     assert "is not supported" in caplog.text
+
+
+def test_tuples_that_share_their_items():
+    source = "def f(x):\n    t = x, x\n" + "    t = t, t\n" * 1000 + "    return x + len(t)"
+    assert "nested containers" in reasons(agree(defined(source), (X,), strict=False))
+
+
+def test_a_kernel_of_many_arrays():
+    names = [f"a{k}" for k in range(300)]
+    function = defined(f"def f({', '.join(names)}):\n    return {' + '.join(names)}")
+    assert "256 arrays" in reasons(agree(function, (X,) * 300, strict=False))
+
+
+def test_much_native_code():
+    lines = "".join(f"    if x[0] == {k}:\n        return x * {k}\n" for k in range(600))
+    stats = agree(defined(f"def f(x):\n{lines}    return x"), (X,), strict=False)
+    assert "native instructions" in reasons(stats)

@@ -232,6 +232,14 @@ def f(a, d, y, n, m, k):
         (Parameter("a", "uint64", "n"), Parameter("d", "uint64", "nk"), Parameter("y", "int")),
         (Call(65, 9, 3, 859, ""),),
     ),
+    "the root of negative infinity in float16": Program(
+        """\
+def f(c, n, m, k):
+    return [], [c ** 0.5]
+""",
+        (Parameter("c", "float16", "nk", "C", "edges"),),
+        (Call(32, 8, 2, 875, ""),),
+    ),
 }
 
 

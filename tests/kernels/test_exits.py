@@ -3,6 +3,7 @@
 import copy
 import signal
 import textwrap
+import threading
 import traceback
 import warnings
 
@@ -201,3 +202,25 @@ def test_positions_past_two_to_the_31():
     assert jitted(x) == (2**31 + 997, 1)
     assert x[-4:].tolist() == [1, 8, 1, 1]
     assert jitted.stats().compiled_calls == 1
+
+
+def test_an_allocation_that_fails_reaches_the_handlers():
+    def guarded(x, n):
+        with lock:
+            return np.ones((n, n)) * x[0]
+
+    def caught(x, n):
+        try:
+            return np.ones((n, n)) * x[0]
+        except Exception:
+            return "too large"
+
+    lock, x = threading.Lock(), np.arange(3.0)
+    first, second = (tracejit.jit(function, hot=0) for function in (guarded, caught))
+    for jitted in (first, second, first):
+        assert_same(jitted.__wrapped__(x, 4), jitted(x, 4))
+    with pytest.raises(MemoryError):
+        first(x, 2**25)
+    assert not lock.locked()
+    assert second(x, 2**25) == "too large"
+    assert first.stats().exits == second.stats().exits == 1

@@ -132,3 +132,11 @@ def test_a_list_on_either_side_of_the_matrix_operator():
         return x @ [0.25, 0.5, 2], [1, 2] @ x, x @ [[1], [x[0, 0]], [3]]
 
     return f, *[lambda: (np.arange(6.0).reshape(2, 3),)] * 2
+
+
+@native
+def test_only_the_operator_takes_a_square_root_in_float16():
+    def f(x, e):
+        return x**0.5, np.power(x, 0.5), x**e, np.power(x, e)
+
+    return f, lambda: (np.array([-np.inf, -0.0, 4] * 8, np.float16), 0.5)

@@ -1,6 +1,7 @@
 """What `jit` accepts, what it returns, and the ways to switch it off."""
 
 import asyncio
+import copy
 import functools
 import inspect
 import threading
@@ -107,6 +108,10 @@ def test_a_target_must_be_callable(target):
 def test_bad_options_are_named(name, value, error):
     with pytest.raises(error, match=name):
         tracejit.jit(**{name: value})
+
+
+def test_a_second_name_for_a_function_has_its_argument_specification():
+    assert inspect.getfullargspec(tracejit.jit(copy.deepcopy)).args[:2] == ["x", "memo"]
 
 
 def test_type_checkers_see_the_signature(tmp_path):

@@ -56,7 +56,7 @@ class _Entry:
         with self._lock:
             if self._options:
                 try:
-                    program = Program(self._trace, self._options)
+                    program = Program(self._trace, self._options, may_refuse=False)
                     run = driver.driver_of(self._trace, "", program.load(), self._observe, None)
                     self._allowed, self._compiled = program.condition, run
                 except Exception:

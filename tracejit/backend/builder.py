@@ -147,6 +147,11 @@ class Module:
         """The symbols that the loader must supply."""
         return sorted(n for n in self.declarations if not n.startswith("llvm."))
 
+    @property
+    def size(self) -> int:
+        """The number of instructions."""
+        return sum(len(fn._lines) for fn in self.functions.values())
+
     def __str__(self) -> str:
         parts = [*self.declarations.values(), *self.functions.values()]
         return "\n".join(map(str, parts))

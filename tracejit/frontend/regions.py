@@ -100,8 +100,10 @@ class Walker:
             if at.resumable and (frame.site, index) in t.memory.handovers:
                 self._hand_over(t.memory.handovers[frame.site, index])
                 return None
-            if at.protected and not _ASYNCHRONOUS.isdisjoint(frame.code.co_names):
-                raise Unsupported(Reason.INTERRUPTIBLE)
+            if at.protected:
+                if not _ASYNCHRONOUS.isdisjoint(frame.code.co_names):
+                    raise Unsupported(Reason.INTERRUPTIBLE)
+                t.entry.attrs["has_handlers"] = not t.is_standalone
             if at.opcode in HANDLERS:
                 HANDLERS[at.opcode](t, frame, at.arg)
             elif at.opcode is Opcode.JUMP:

@@ -30,6 +30,11 @@ from tracejit.ir.values import (
     is_dynamic,
     next_serial,
 )
+from tracejit.ops.recorder import LimitReached
+from tracejit.reasons import Reason
+
+#: Tuples that share their items can have exponentially many.
+_MAX_PARTS = 200_000
 
 Sym: TypeAlias = Any
 #: An instruction, with the calls that led to it. It names the same place in every trace.
@@ -226,7 +231,9 @@ def children(value: Sym, heap: Heap) -> Iterable[Sym]:
 def reachable(roots: Iterable[Sym], heap: Heap) -> Iterator[Sym]:
     """Everything that the roots lead to. A `Ref` comes once for each way to reach it."""
     pending, opened = list(roots), set()
-    while pending:
+    for _ in range(_MAX_PARTS):
+        if not pending:
+            return
         value = pending.pop()
         yield value
         if type(value) is Ref:
@@ -234,6 +241,7 @@ def reachable(roots: Iterable[Sym], heap: Heap) -> Iterator[Sym]:
                 continue
             opened.add(value)
         pending += children(value, heap)
+    raise LimitReached(Reason.LIMIT, f"{_MAX_PARTS:,} items in nested containers")
 
 
 def class_of(value: Sym) -> type | None:

@@ -26,6 +26,7 @@ class Attributes(TypedDict, total=False):
     site: Any  # GUARD: the instruction that it was made for
     floors: dict[Index, Node]  # GUARD: its test of each lower bound
     cache: dict[Any, Any]  # GUARD: what it has read already
+    has_handlers: bool  # the entry GUARD: part of the call is under `try` or `with`
     subject: Any  # REQUIRE: the site and the value whose type it tests
 
     # Python

@@ -203,6 +203,12 @@ def passed(node: Node) -> Iterator[tuple[Value, Operand]]:
         yield from zip(node.attrs["target"].results, node.inputs, strict=False)
 
 
+def can_redo(kernel: Node) -> bool:
+    """Whether CPython can redo all of a kernel, from the snapshot at its start."""
+    is_visible = any(node.attrs.get("visible") for node in walk(kernel.body))
+    return kernel.snapshot is not None and not is_visible
+
+
 def root_of(array: Value) -> Value:
     """The array that a chain of views starts from."""
     while array.node is not None and array.node.op in VIEWS:

@@ -16,7 +16,7 @@ import numpy as np
 from tracejit.ir import forms
 from tracejit.ir.expressions import Speller
 from tracejit.ir.names import Names, printable
-from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, walk
+from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, can_redo, walk
 from tracejit.ir.support import MISS, array_pattern
 from tracejit.ir.values import Operand, Scalar, Value, values_in
 
@@ -57,6 +57,7 @@ class Source:
         #: The regions that are open as Python loops, each with whether a jump passes it.
         self._loops: list[list[Any]] = []
         self._labels: dict[Node, int] = {}
+        self._has_handlers = trace.body[0].attrs.get("has_handlers", False)
         self._write_function(trace, prologue)
         self.text = "\n".join(self._lines) + "\n"
 
@@ -213,7 +214,12 @@ class Source:
     def _kernel(self, node: Node) -> None:
         results = ", ".join(map(self._name, node.results))
         call = f"{node.attrs['name']}({', '.join(map(self._speller.bare, node.inputs))})"
-        self._line(f"{results} = {call}" if results else call, node)
+        write = functools.partial(self._line, f"{results} = {call}" if results else call, node)
+        if self._has_handlers and can_redo(node):  # CPython then fails under the user's handler.
+            self._suite("try:", write, node)
+            self._suite("except MemoryError:", lambda: self._line(self._exit(node)))
+        else:
+            write()
 
     def _pass(self, results: Sequence[Value], operands: Sequence[Operand], node: Node) -> None:
         names = [self._name(result) for result in results]

@@ -51,11 +51,12 @@ OPERATORS: dict[Any, Any] = {getattr(operator, f"__{n}__"): fn for n, fn in _NAM
     operator.abs: np.absolute, abs: np.absolute,
 }  # fmt: skip
 _BOOLEAN = Scalar(BOOL.dtype)
-#: By the kind of the base and the class of the exponent.
+#: By the kind of the base, or "e" for float16, and the class of the exponent.
 _SHORTCUTS: dict[Any, Any] = {
     ("b", int): (2, np.square),
     ("c", int): (-1, np.reciprocal),
     ("c", float): (0.5, np.sqrt),
+    ("e", float): (0.5, np.sqrt),
 }
 
 
@@ -246,7 +247,8 @@ def _shortcut(rec: Recorder, base: Operand, exponent: Any) -> np.ufunc | None:
     """The ufunc that `**` calls in place of `np.power`, where that can be told apart."""
     if not is_numeric(exponent) or not _is_weak(exponent):
         return None
-    special, fn = _SHORTCUTS.get((base.type.dtype.kind, type_of(exponent).cls), (None, None))
+    kind = "e" if base.type.dtype == np.float16 else base.type.dtype.kind
+    special, fn = _SHORTCUTS.get((kind, type_of(exponent).cls), (None, None))
     if fn is None or not is_dynamic(exponent):
         return fn if exponent == special else None
     differs = numbers.binary(rec, np.not_equal, exponent, special)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, walk
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, can_redo, walk
 from tracejit.ir.values import Object, Value, is_array, sizes_in, values_in
 from tracejit.passes.simplify import is_array_work
 
@@ -148,7 +148,7 @@ def connect(body: list[Node], kernels: Sequence[Node]) -> None:
         ]
         kernel.inputs = [x.operand for x in dict.fromkeys(read) if x not in made]
         recalled = [value for node in nodes for value in node.recalls()]
-        if kernel.snapshot and not any(node.attrs.get("visible") for node in nodes):
+        if can_redo(kernel):
             recalled += [value for x in kernel.snapshot.operands for value in values_in(x)]
         kernel.attrs["keeps"] = [x for x in _under_views(recalled) if x not in made]
     nodes, needed, unused = driver_nodes(body), set[Value](), set[Node]()

@@ -76,13 +76,10 @@ class CachedTrace:
         return next((note for note in self.notes if note.is_fallback), None)
 
     def fall_back(self, note: Note) -> None:
+        logger.info("%s", note)
         self.notes.append(note)
         self.program = self._driver = None
         self._leave_to_python()
-
-    def _give_up(self, note: Note) -> None:
-        logger.info("%s", note)
-        self.fall_back(note)
 
     def _leave_to_python(self) -> None:
         if not self.options.strict:  # A strict dispatcher has to see each call.
@@ -122,7 +119,7 @@ class CachedTrace:
         program = self.stored or Program(self.trace, self.options)
         self._futility = program.futility(self.options)
         if self._futility and not program.is_learning:
-            self._give_up(self._futility)
+            self.fall_back(self._futility)
             return
         names.update(program.load())
         prologue = _prologue(program.condition, names)
@@ -141,7 +138,7 @@ class CachedTrace:
     def wake(self) -> bool:
         """Put the compiled code to use, if there is any."""
         if self._futility and self.run is self._driver:
-            self._give_up(self._futility)
+            self.fall_back(self._futility)
         if self._driver is not None:
             self.run = self._driver
         return self._driver is not None

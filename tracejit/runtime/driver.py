@@ -39,7 +39,7 @@ class Handover:
 
     @property
     def why(self) -> str:
-        return str(self.node.attrs.get("why", "a floating-point error"))
+        return str(self.node.attrs.get("why", "a floating-point error, or a lack of memory"))
 
     @property
     def place(self) -> str:

@@ -17,7 +17,7 @@ from tracejit.backend import emit, machine
 from tracejit.backend.builder import Module
 from tracejit.backend.ufunc_loops import LOOPS, loop_symbol
 from tracejit.ir.expressions import concrete
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, Op, can_redo, walk
 from tracejit.ir.support import Exit
 from tracejit.ir.values import Access, Value, is_array, next_serial, pass_serial
 from tracejit.passes import costs
@@ -44,10 +44,7 @@ class Kernel:
         self._key, self._loops = "", dict[str, Any]()
         self.from_disk = False
         self._warners: dict[int, Callable[[], None]] = {}
-        #: Whether CPython can redo all of it, from the snapshot at its start.
-        self.can_redo = node.snapshot is not None and not any(
-            x.attrs.get("visible") for x in walk(node.body)
-        )
+        self.can_redo = can_redo(node)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_made": None, "_for_overlap": None, "_warners": {}}
@@ -135,7 +132,8 @@ class Kernel:
     def _warn_at_exit(self, node: Node, flags: int) -> None:
         """Unless CPython is about to redo the whole kernel, and so warn by itself."""
         snapshot = node.snapshot
-        if snapshot.serial > self.node.body[0].serial and snapshot is not self.node.snapshot:
+        is_redone = snapshot.serial <= self.node.body[0].serial or snapshot is self.node.snapshot
+        if flags and not is_redone:
             self._warn(flags & ~flags_ahead_of(node, self.node.body))
 
     def _warn(self, flags: int) -> None:

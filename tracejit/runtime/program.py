@@ -7,7 +7,9 @@ from typing import Any
 
 from tracejit import float_errors
 from tracejit.backend.emit import is_supported
-from tracejit.ir.nodes import Trace, walk
+from tracejit.ir.nodes import Node, Trace, walk
+from tracejit.ir.values import is_array
+from tracejit.ops.recorder import LimitReached
 from tracejit.passes.gain import losing_loop
 from tracejit.passes.pipeline import optimise
 from tracejit.reasons import Note, Reason
@@ -16,16 +18,33 @@ from tracejit.runtime.options import Options
 from tracejit.runtime.shared_calls import share_library_calls
 from tracejit.runtime.sorting import rank_natively
 
+#: Past these, compiling takes more than seconds. Arrays are tested for overlap in pairs.
+_MAX_INSTRUCTIONS, _MAX_ARRAYS = 100_000, 256
+
+
+def _within_limits(nodes: list[Node], options: Options) -> list[Kernel]:
+    if any(sum(map(is_array, node.inputs)) > _MAX_ARRAYS for node in nodes):
+        raise LimitReached(Reason.LIMIT, f"{_MAX_ARRAYS} arrays for one kernel")
+    kernels, size = [], 0
+    for node in nodes:
+        kernels.append(Kernel(node, options))
+        if (size := size + kernels[-1].module.size) > _MAX_INSTRUCTIONS:
+            raise LimitReached(Reason.LIMIT, f"{_MAX_INSTRUCTIONS:,} native instructions")
+    return kernels
+
 
 class Program:
-    """The trace is rewritten in place."""
+    """The trace is rewritten in place. With `may_refuse`, a vast one raises `LimitReached`."""
 
-    def __init__(self, trace: Trace, options: Options) -> None:
+    def __init__(self, trace: Trace, options: Options, may_refuse: bool = True) -> None:
         self.trace = trace
         optimised = optimise(trace, is_supported)
         share_library_calls(trace.body, options.threads)
         rank_natively(trace.body, options.cache)
-        self.kernels = [Kernel(node, options) for node in optimised.kernels]
+        if may_refuse and not options.strict:
+            self.kernels = _within_limits(optimised.kernels, options)
+        else:
+            self.kernels = [Kernel(node, options) for node in optimised.kernels]
         skips_work = optimised.skips_work or any(kernel.skips_work for kernel in self.kernels)
         warning = [kernel for kernel in self.kernels if kernel.may_warn]
         #: What the error state must allow, for kernels to behave as NumPy would under it.

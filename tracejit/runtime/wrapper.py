@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import sys
 import types
 from collections.abc import Callable
@@ -199,6 +200,10 @@ class Alias(functools.partial[Any]):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         binds = instance is not None and type(self.__wrapped__) is types.FunctionType
         return types.MethodType(self.func, instance) if binds else self
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.__wrapped__)
 
     def __reduce__(self) -> Any:
         if _look_up(self) is not self:

@@ -132,6 +132,8 @@ def _find_lowering(
         )
     if dtypes[0] == np.float16 and op in floats.HALF:
         return floats.HALF[op]
+    if dtypes[0] == np.float16 and op is np.power and not scalar:
+        return powers.c_power  # This loop alone takes no square root for 0.5.
     for applies, tables in ((scalar, _SCALAR), (has_fma(fn), _WITH_FMA), (True, _ALWAYS)):
         if applies and op in tables.get(kind, ()):
             return tables[kind][op]
