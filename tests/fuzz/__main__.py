@@ -30,10 +30,13 @@ def main() -> int:
     parser.add_argument("--shrink", type=float, default=60, help="seconds for each failure")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each program")
     parser.add_argument("--first", action="store_true", help="stop at the first failure")
-    parser.add_argument("--gradients", action="store_true", help="against finite differences")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--gradients", action="store_true", help="against finite differences")
+    mode.add_argument("--evaluated", action="store_true", help="compile nothing, which is quicker")
     options = parser.parse_args()
     generate = gradients.generate if options.gradients else generator.generate
-    judge = gradients.judge if options.gradients else oracle.judge
+    judge = oracle.judge_trace if options.evaluated else oracle.judge
+    judge = gradients.judge if options.gradients else judge
     deadline, ran, compiled = time.monotonic() + options.seconds, 0, 0
     failures, reasons = collections.Counter(), collections.Counter()
     with contextlib.closing(Worker(judge, options.timeout)) as worker:

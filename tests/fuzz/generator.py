@@ -25,7 +25,7 @@ def bump(x, y):
     x += y
 """
 _AXES = ["n"] * 5 + ["nm"] * 4 + ["m", "m", "nk", "nk", "mn", "nmk", "k", "mm"]
-_LAYOUTS = ["C"] * 8 + ["F", "F", "step", "reversed", "padded"]
+_LAYOUTS = ["C"] * 16 + ["F", "F", "step", "reversed", "padded"] * 2 + ["first", "last"]
 _SIZES = [0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 65, 130, 257]
 _LARGE = [300, 1031, 4099, 20011, 70001]
 #: What the plain run may cost: trips of Python loops, and elements.
@@ -44,7 +44,8 @@ def _parameters(rng: random.Random) -> tuple[Parameter, ...]:
         )
         for name in "abcd"[: rng.randint(2, 4)]
     ]
-    index = Parameter("p", rng.choice(["int64", "int32"]), rng.choice("nm"), "C", rng.choice("nm"))
+    dtype, layout = rng.choice(["int64", "int32"]), rng.choice(["C", rng.choice(_LAYOUTS)])
+    index = Parameter("p", dtype, rng.choice("nm"), layout, rng.choice("nm"))
     scalars = [
         Parameter("x", rng.choice(["float", "float", common]), fill="real"),
         Parameter("y", "int", fill=rng.choice(["whole", "whole", "edges"])),

@@ -152,16 +152,25 @@ def _run(program: Program, calls: list[Expected]) -> Verdict:
     return Verdict(kind, text, stats.kernels > 0 and stats.compiled_calls > 0, reasons)
 
 
+def _evaluate(program: Program, calls: list[Expected]) -> Verdict:
+    with mock.patch.dict(os.environ, TRACEJIT_INTERPRET="1"):
+        verdict = _run(program, calls)
+    return verdict._replace(kind=verdict.kind and f"evaluated: {verdict.kind}")
+
+
+def judge_trace(program: Program) -> Verdict:
+    """Several times as quick as `judge`, and blind to the passes and the backend."""
+    return _evaluate(program, list(_plain_calls(program)))
+
+
 def judge(program: Program) -> Verdict:
     """The evaluated trace goes first: a fault that shows there is not the compiler's.
 
     Last, a fresh copy of the function takes its traces from the disk cache.
     """
     calls = list(_plain_calls(program))
-    with mock.patch.dict(os.environ, TRACEJIT_INTERPRET="1"):
-        evaluated = _run(program, calls)
-    if evaluated.kind:
-        return evaluated._replace(kind=f"evaluated: {evaluated.kind}")
+    if (evaluated := _evaluate(program, calls)).kind:
+        return evaluated
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, TRACEJIT_CACHE_DIR=folder),

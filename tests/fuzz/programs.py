@@ -20,7 +20,7 @@ class Parameter(NamedTuple):
     dtype: str
     #: One letter for each axis: the size that it has.
     axes: str = ""
-    #: "C", "F", "step", "reversed" or "padded".
+    #: "C", "F", "step", "reversed", "padded", or broadcast along the "first" or "last" axis.
     layout: str = "C"
     #: "whole", "real", "edges", or the letter of the size that it holds indices into.
     fill: str = "whole"
@@ -97,6 +97,8 @@ def _lay_out(memory: np.ndarray, shape: list[int], layout: str) -> np.ndarray:
         wider = [*shape[:-1], shape[-1] + 1]
         return memory[: math.prod(wider)].reshape(wider)[..., 1:]
     array = memory[: math.prod(shape)].reshape(shape, order="F" if layout == "F" else "C")
+    if layout in ("first", "last"):
+        return np.broadcast_to(array[:1] if layout == "first" else array[..., :1], shape)
     return array[::-1] if layout == "reversed" else array
 
 

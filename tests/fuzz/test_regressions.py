@@ -240,6 +240,18 @@ def f(c, n, m, k):
         (Parameter("c", "float16", "nk", "C", "edges"),),
         (Call(32, 8, 2, 875, ""),),
     ),
+    "a broadcast operand has no say in the order, even when it is cast": Program(
+        """\
+def f(a, b, c, n, m, k):
+    return [c.T + a, np.where(a, c.T, 1), np.where(c.T > 0, a, c.T), b.sum(1)], []
+""",
+        (
+            Parameter("a", "float32", "nm", "last"),
+            Parameter("b", "int32", "nmk", "first"),
+            Parameter("c", "float64", "mn"),
+        ),
+        (Call(17, 15, 2, 42, ""),),
+    ),
 }
 
 

@@ -116,14 +116,25 @@ def _comparison_loop(rec: Recorder, operands: list[Operand]) -> tuple[DType, ...
 
 
 def combine(
-    rec: Recorder, fn: Any, operands: Sequence[Operand], dtype: DType, **attrs: Unpack[Attributes]
+    rec: Recorder,
+    fn: Any,
+    operands: Sequence[Operand],
+    dtype: DType,
+    uncast: Sequence[Operand] = (),
+    **attrs: Unpack[Attributes],
 ) -> Operand:
-    """Broadcast operands that are already cast, and apply an element op."""
+    """Broadcast operands that are already cast, and apply an element op.
+
+    A cast fills in an operand's repeated axes, so the result takes its order from the `uncast`.
+    """
     if not any(map(is_array, operands)):
         return rec.map(Scalar(dtype), fn, operands, **attrs)
     shape = views.common_shape(rec, [shape_of(operand) for operand in operands])
     stretched = [views.stretch(rec, operand, shape) for operand in operands]
-    order = ufunc_order([operand.type for operand in stretched if is_array(operand)])
+    models = stretched
+    if any(is_array(x) and 0 in x.type.strides for x in uncast):
+        models = [views.stretch(rec, operand, shape) for operand in uncast]
+    order = ufunc_order([operand.type for operand in models if is_array(operand)])
     return rec.map(Array.dense(dtype, shape, order), fn, stretched)
 
 
@@ -145,7 +156,7 @@ def apply(
     rec: Recorder, fn: np.ufunc, args: Sequence[Any], dtype: Any = None, scalar: bool = False
 ) -> Operand:
     """Call a ufunc of one output."""
-    operands = [_operand(rec, arg) for arg in args]
+    operands = uncast = [_operand(rec, arg) for arg in args]
     loop = _comparison_loop(rec, operands) if fn in numbers.COMPARISONS and dtype is None else None
     loop = loop or _loop(fn, operands, dtype)
     if fn in (np.logical_and, np.logical_or, np.logical_xor):
@@ -161,7 +172,7 @@ def apply(
         operands[1] = _checked_exponent(rec, operands[1], loop[-1])
     if scalar and loop[-1].kind in "iu":
         _signal_overflow(rec, fn, operands, loop[-1])
-    return combine(rec, fn, operands, loop[-1], scalar=scalar)
+    return combine(rec, fn, operands, loop[-1], uncast, scalar=scalar)
 
 
 def _signal_overflow(rec: Recorder, fn: np.ufunc, operands: list[Operand], dtype: DType) -> None:
@@ -301,7 +312,7 @@ def select(rec: Recorder, condition: Operand, yes: Operand, no: Operand) -> Oper
     dtype = result_dtype([yes, no])
     operands = [creation.converted(rec, condition, BOOL.dtype)]
     operands += [_cast(rec, x, dtype) for x in (yes, no)]
-    return combine(rec, "where", operands, dtype)
+    return combine(rec, "where", operands, dtype, [condition, yes, no])
 
 
 @primitive(np.where)

@@ -24,6 +24,9 @@ _EXTREMES = (np.minimum, np.maximum, np.fmin, np.fmax, "argmin", "argmax")
 def _emit(
     rec: Recorder, fn: Any, array: Value, axes: tuple[int, ...], dtype: DType, keepdims: Any
 ) -> Operand:
+    walked = ufunc_order([array.type])  # Before a cast fills in any repeated axes.
+    if not isinstance(fn, str):
+        array = creation.converted(rec, array, dtype)
     kind = array.type
     if fn in _EXTREMES:
         if kind.dtype.kind == "c":
@@ -31,7 +34,7 @@ def _emit(
         for axis in axes:
             facts.ensure(rec, kind.shape[axis] - 1, "there is nothing to reduce")
     kept = [axis for axis in range(kind.ndim) if axis not in axes]
-    order = [kept.index(axis) for axis in ufunc_order([kind]) if axis in kept]
+    order = [kept.index(axis) for axis in walked if axis in kept]
     shape = [kind.shape[axis] for axis in kept]
     result_type = Array.dense(dtype, shape, None if isinstance(fn, str) else order)
     source = (None if kept else masks.padded(rec, fn, array)) or array
@@ -57,7 +60,7 @@ def reduce(rec: Recorder, fn: Any, a: Any, axis: Any, dtype: Any, keepdims: Any)
         raise Unsupported(Reason.NUMPY, f"{fn.__name__}.reduce of this dtype") from None
     if dtype == np.float16 and fn in (np.add, np.multiply):
         raise Unsupported(Reason.NUMPY, "a float16 total")
-    return _emit(rec, fn, creation.converted(rec, array, dtype), axes, dtype, keepdims)
+    return _emit(rec, fn, array, axes, dtype, keepdims)
 
 
 def all_true(rec: Recorder, conditions: Operand) -> Operand:
