@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 from typing import Any
 
@@ -29,3 +30,15 @@ ARRAY_API = _find("numpy._core._multiarray_umath", "_ARRAY_API")
 #: The bits of `array.flags.num`.
 C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE, WARNS_ON_WRITE = 1, 2, 0x100, 0x400, 0x80000000
 CONTIGUITY = C_CONTIGUOUS | F_CONTIGUOUS
+
+
+def bit_generator(generator: Any) -> Any:
+    """That of a `Generator` or a `RandomState`."""
+    return getattr(generator, "_bit_generator", None)
+
+
+def sampler_address(name: str) -> int | None:
+    """That of the C function `random_<name>`, which `numpy/random/distributions.h` declares."""
+    path = _find("numpy.random._generator", "__file__")
+    function = getattr(ctypes.CDLL(path), f"random_{name}", None) if path else None
+    return ctypes.cast(function, ctypes.c_void_p).value if function else None

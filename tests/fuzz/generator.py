@@ -19,6 +19,7 @@ import math
 import numpy as np
 log = []
 offset = 1
+rng, legacy = np.random.default_rng(0), np.random.RandomState(0)
 def blend(x, y):
     return x + y + offset
 def bump(x, y):
@@ -106,7 +107,7 @@ def generate(rng: random.Random, smooth: bool = False) -> Program:
     body = Statements(rng, examples)
     body.arrays = {x.name: tuple(map(Axis, x.axes)) for x in parameters if x.axes}
     body.work = {("", x.axes) for x in parameters}
-    body.scalars = ["x", "y"]
+    body.scalars, body.may_draw = ["x", "y"], not smooth
     body.indices = {x.name: x.fill for x in parameters if len(x.fill) == 1}
     body.write("global offset")
     for size in "nmk":

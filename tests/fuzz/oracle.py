@@ -97,6 +97,7 @@ def _observe(
     elif isinstance(result, Raised):
         seen |= {"identity": None, "sharing": None}
     seen |= {"memory": Exact(memory), "log": Exact(namespace["log"][:])}
+    seen["streams"] = Exact([namespace[name].standard_normal() for name in ("rng", "legacy")])
     return seen | {"offset": namespace["offset"]}, {str(w.message) for w in caught}
 
 

@@ -13,12 +13,19 @@ _INTEGER = ["({} + {})", "({} - {})"] * 3 + [
     "(({} << 2) + {})", "min({}, {})", "max({}, {})", "({} // 3 + {} % 8)", "abs({} - {})",
     "(({} & 255) * {})", "({} // ({} | 1))", "({} % ({} | 1))", "({} if n & 1 else {})",
 ]  # fmt: skip
+_POSITIONS = ["rng.integers({})", "legacy.randint(0, {})", "rng.choice({})"]
+_DRAWS = [
+    "random()", "standard_normal()", "normal({0}, abs({1}))", "normal(scale={1})", "choice({2})",
+    "uniform({0}, {1})", "exponential(abs({0}))", "poisson(abs({0}))", "choice([{0}, {1}, 2])",
+    "binomial(n, 1 / (1 + abs({0})))", "gamma(abs({0}))",
+]  # fmt: skip
 
 
 class Statements(Expressions):
     def __init__(self, rng: random.Random, examples: dict) -> None:
         super().__init__(rng, examples)
         self.lines: list[str] = []
+        self.may_draw = False
         self._indent, self._names = 1, 0
 
     def fresh(self, prefix: str) -> str:
@@ -61,6 +68,7 @@ class Statements(Expressions):
                 makers += [self.sweep, self.integer_loop, self.relaxation] * (not self.loops)
                 makers += [self.factorisation, self.workspace, self.workspace] * (not self.loops)
                 makers += [self.closure, self.handler, self.iteration] * self.chance(0.4)
+            makers += [self.draw] * (bool(self.loops) and self.may_draw)
             if self.chance(0.4):
                 makers += [self.effect] + [self.leave] * (2 if self.loops else 0)
             with contextlib.suppress(*REJECTIONS):
@@ -181,6 +189,17 @@ class Statements(Expressions):
         forms = [f"log.append({value})", f"log.append((n, {value}))"]
         forms += [f"log.append({self.any(self.shape(), 1)}[:2])"]
         self.run(self.pick([*forms, "offset = n % 3", f"assert {self.condition(())} or n < 9"]))
+
+    def draw(self, style: str) -> None:
+        name, size = self.fresh("s"), self.pick("nm")
+        if self.chance(0.4):
+            self.run(f"{name} = {self.pick(_POSITIONS).format(size)}")
+            self.counters[name] = size
+        else:
+            vector = self.real((Axis(size),), 0)
+            call = self.pick(_DRAWS).format(self.real((), 1), self.real((), 0), vector)
+            self.run(f"{name} = {self.pick(['rng', 'legacy'])}.{call}")
+            self.scalars.append(name)
 
     def closure(self, style: str) -> None:
         name, scalar = self.fresh("g"), self.pick(self.scalars)

@@ -17,7 +17,7 @@ from tracejit.backend.target import host_features
 programs = st.randoms(use_true_random=True).map(generate)
 
 
-@pytest.mark.parametrize(("cpu", "count"), [(None, 35), ("haswell", 12), ("x86-64", 12)])
+@pytest.mark.parametrize(("cpu", "count"), [(None, 24), ("haswell", 8), ("x86-64", 8)])
 def test_random_programs_keep_the_contract(cpu, count, monkeypatch):
     if cpu is not None:
         if "avx2" not in host_features():

@@ -1,5 +1,6 @@
 """A function that compiled code would slow down is left to Python."""
 
+import random
 import zlib
 
 import numpy as np
@@ -12,14 +13,14 @@ def test_a_scalar_loop_that_needs_python_is_left_to_it():
     def walk(rng, steps):
         position = 0.0
         for _ in range(steps):
-            position += np.tanh(rng.normal())
+            position += np.tanh(rng.random())
         return position
 
-    want = walk(np.random.default_rng(0), 500)
+    want = walk(random.Random(0), 500)
     free, strict = tracejit.jit(walk), tracejit.jit(walk, strict=True)
-    assert free(np.random.default_rng(0), 500) == strict(np.random.default_rng(0), 500) == want
+    assert free(random.Random(0), 500) == strict(random.Random(0), 500) == want
     assert (free.stats().fallbacks, strict.stats().compiled_calls) == (1, 1)
-    assert str(free.explain(np.random.default_rng(0), 500)).count("needs Python") == 1
+    assert str(free.explain(random.Random(0), 500)).count("needs Python") == 1
 
 
 def test_a_work_list_outweighs_a_small_kernel_but_a_short_loop_does_not():
@@ -55,7 +56,7 @@ def test_a_short_first_call_does_not_commit_long_ones():
     jitted = tracejit.jit(count)
     for steps, compiled in ((3, 1), (50_000, 0), (60_000, 0)):
         jitted.stats(reset=True)
-        assert jitted(np.random.default_rng(0), steps) == count(np.random.default_rng(0), steps)
+        assert jitted(random.Random(0), steps) == count(random.Random(0), steps)
         assert jitted.stats().compiled_calls == compiled
 
 

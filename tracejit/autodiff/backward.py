@@ -19,7 +19,7 @@ from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.history import History
 from tracejit.autodiff.leaks import is_opaque
 from tracejit.autodiff.replay import Replay, check_complete, is_unrepeatable
-from tracejit.ir.nodes import Node, Op, root_of, walk
+from tracejit.ir.nodes import Node, Op, defined_in, root_of, walk
 from tracejit.ir.poly import Index
 from tracejit.ir.values import Array, Object, Operand, Scalar, Value, is_array
 from tracejit.ops import facts
@@ -60,7 +60,7 @@ class _Sweep:
         #: The buffers that are written by the current node or after it.
         self.overwritten: set[Value] = set()
         guards = [x for x in nodes if x.op is Op.GUARD and x.attrs.get("data")]
-        self._returned = set(filter(is_array, memory.defined_in(guards)))
+        self._returned = set(filter(is_array, defined_in(guards)))
         self._copies: dict[tuple[Node, Value], Value] = {}
 
     def run(self) -> None:

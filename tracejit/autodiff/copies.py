@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tracejit.autodiff.leaks import is_opaque
-from tracejit.autodiff.memory import Writes, defined_in
-from tracejit.ir.nodes import Node, Op, root_of, walk
+from tracejit.autodiff.memory import Writes
+from tracejit.ir.nodes import Node, Op, defined_in, root_of, walk
 from tracejit.ir.poly import substitute
 from tracejit.ir.values import AXES, Operand, is_array
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.autodiff import emit, memory, recorded, tracing, trees
+from tracejit.autodiff import emit, recorded, tracing, trees
 from tracejit.autodiff.array_like import ArrayLikeObject
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import inlined
@@ -18,7 +18,7 @@ from tracejit.frontend import calls, opaque, sequences
 from tracejit.frontend.state import DECLINED, Tracer, Unreachable, attempt
 from tracejit.frontend.symbolic import Sym, class_of
 from tracejit.ir import forms
-from tracejit.ir.nodes import Node, Op, located_by, walk
+from tracejit.ir.nodes import Node, Op, defined_in, located_by, walk
 from tracejit.ir.values import (
     AXES,
     Array,
@@ -142,7 +142,7 @@ def _trace_end(t: Tracer, value: Sym, rule: Sym, args: tuple[Sym, ...]) -> Sym:
 
 def _captured(region: Node) -> list[Value]:
     """All that a rule takes from outside, down to the indices and sizes of its arrays."""
-    own = memory.defined_in([region]).union(AXES)
+    own = defined_in([region]).union(AXES)
     read = [x for node in walk([region]) for x in node.reads()]
     found = (y for x in read for y in (*located_by(x), *sizes_in(x.type)))
     return [x for x in dict.fromkeys(found) if x not in own]

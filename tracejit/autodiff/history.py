@@ -10,9 +10,18 @@ import numpy as np
 from tracejit.autodiff import emit
 from tracejit.autodiff.activity import custom_operands
 from tracejit.autodiff.leaks import is_effect
-from tracejit.autodiff.memory import defined_in
 from tracejit.ir import forms
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, replace_values, replaced, root_of, walk
+from tracejit.ir.nodes import (
+    VIEWS,
+    WRITES,
+    Node,
+    Op,
+    defined_in,
+    replace_values,
+    replaced,
+    root_of,
+    walk,
+)
 from tracejit.ir.poly import Index, atoms
 from tracejit.ir.values import (
     FLOAT,

@@ -8,12 +8,8 @@ from collections.abc import Iterable, Sequence
 from tracejit.autodiff.activity import operands_of, reach
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.leaks import changed_by, is_opaque
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, passed, root_of, walk
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, defined_in, passed, root_of, walk
 from tracejit.ir.values import Operand, Value, is_array, values_in
-
-
-def defined_in(nodes: Sequence[Node]) -> set[Value]:
-    return {value for node in walk(nodes) for value in node.defines()}
 
 
 def free_roots(nodes: Sequence[Node]) -> list[Value]:

@@ -25,7 +25,7 @@ from tracejit.frontend.examples import UNKNOWN
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Mixed, Sym, class_of
 from tracejit.ir import forms
-from tracejit.ir.nodes import VIEWS, Location, Node, Op, walk
+from tracejit.ir.nodes import VIEWS, Location, Node, Op, defined_in, walk
 from tracejit.ir.values import (
     Array,
     DType,
@@ -159,7 +159,7 @@ def _buffers(t: Tracer, variable: Value, nodes: Sequence[Node], output: Operand)
                 continue
         found.append(array)
     found = list(dict.fromkeys(found))
-    nested = memory.defined_in([node for node in nodes if node.op is not Op.GUARD])
+    nested = defined_in([node for node in nodes if node.op is not Op.GUARD])
     written = memory.Writes(nodes).of(nodes)
     replaced = any(is_effect(x) and any(y == "_buffer" for y in _texts(x)) for x in walk(nodes))
     if replaced or not nested.isdisjoint(found) or (len(found) > 1 and written & set(found)):

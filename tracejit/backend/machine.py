@@ -137,6 +137,11 @@ def _load_support(name: str, cache: bool) -> Loaded:
     return _support[name]
 
 
+def support_address(name: str) -> int:
+    with _lock:
+        return _load_support(name, cache=False)[name]
+
+
 def drop_spare_memory() -> None:
     """Free the scratch blocks that are kept between calls."""
     with _lock:

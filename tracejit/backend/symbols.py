@@ -4,6 +4,7 @@
 |---|---|
 | `sin`, `PyLong_AsLongLong` | A function or variable of libc, libm or CPython |
 | `numpy.PyArray_Scalar` | An entry of NumPy's C-API table |
+| `random.normal` | One of the samplers of `numpy.random` |
 | `dtype.d` | The descriptor object with that `char` |
 | `python.None`, `python.True`, `python.False` | The object |
 
@@ -17,7 +18,7 @@ import functools
 
 import numpy as np
 
-from tracejit.numpy_internals import ARRAY_API
+from tracejit.numpy_internals import ARRAY_API, sampler_address
 
 # Positions in the table are part of NumPy's stable ABI.
 _NUMPY_API = {
@@ -56,6 +57,8 @@ def _find(name: str) -> int | None:
     family, _, member = name.partition(".")
     if family == "numpy" and member in _NUMPY_API:
         return int(_numpy_table()[_NUMPY_API[member]])
+    if family == "random" and member:
+        return sampler_address(member)
     if family == "dtype" and len(member) == 1 and member in np.typecodes["All"]:
         _owners.append(descriptor := np.dtype(member))
         return id(descriptor)

@@ -20,6 +20,7 @@ from tracejit.frontend import (
     attributes,
     builtin_calls,
     containers,
+    draws,
     inlining,
     iterable_calls,
     library_calls,
@@ -254,7 +255,7 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
         if function in builtin_calls.PURE or library_calls.is_numpy_function(function):
             return library_calls.call(t, function, args, kwargs)
         if is_global_rng(owner := getattr(function, "__self__", None)):
-            return library_calls.draw(t, owner, function.__name__, args, kwargs)
+            return draws.draw(t, owner, function.__name__, args, kwargs)
     result = _construct(t, function, args, kwargs) if isinstance(function, type) else DECLINED
     return _break(t, function, args, kwargs) if result is DECLINED else result
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit.frontend import (
     containers,
+    draws,
     library_calls,
     opaque,
     operators,
@@ -223,7 +224,7 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
             # Unlike every other function, it ignores that an array is read-only.
             return opaque.effect_call(t, getattr(receiver, name), args, kwargs, keeps=False)
     elif library_calls.generator_class(receiver) and library_calls.is_data(t, values[1:]):
-        return library_calls.draw(t, receiver, name, args, kwargs)
+        return draws.draw(t, receiver, name, args, kwargs)
     elif cls is dict and name in ("keys", "values", "items") and len(values) == 1:
         return DictView(receiver, name)
     elif type(receiver) is Ref and cls in (list, dict):

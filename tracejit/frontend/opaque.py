@@ -267,7 +267,8 @@ def graph_break(
         shapes = {x: real(t, t.settle(x).type.shape) for x in filter(is_array, given)}
         guard = snapshots.new_guard(t)
         # Kernels that run in a call that began otherwise can all be redone after an error.
-        require(guard, "not {} or {}()", _began_quietly(t), float_errors.are_quiet)
+        began_quietly = at_entry(t, "{}()", float_errors.are_quiet)
+        require(guard, "not {} or {}()", began_quietly, float_errors.are_quiet)
         for array, shape in shapes.items():  # It may have been resized or locked in place.
             test = "{0}.dtype == {1} and {0}.shape == {2}"
             test += " and {0}.flags.writeable" * (array.type.access != Access.READ_ONLY)
@@ -275,11 +276,12 @@ def graph_break(
     return result
 
 
-def _began_quietly(t: Tracer) -> Value:
+def at_entry(t: Tracer, source: str, constant: Any) -> Value:
+    """The value of an expression over one constant, as the call begins."""
     cache: dict[Any, Value] = t.entry.attrs["cache"]
-    if float_errors.are_quiet not in cache:
-        cache[float_errors.are_quiet] = outside.step(t.entry, "{}()", float_errors.are_quiet)
-    return cache[float_errors.are_quiet]
+    if (source, constant) not in cache:
+        cache[source, constant] = outside.step(t.entry, source, constant)
+    return cache[source, constant]
 
 
 def unknown_operation(t: Tracer, function: Any, *args: Sym, found: Any = UNKNOWN) -> Sym:

@@ -242,6 +242,9 @@ class Speller:
         item = self.tuple(items) if node.attrs["tuple"] else self.bare(items[0])
         return f"{self.name(target)}.append({item})"
 
+    def _draw(self, node: Node, *operands: Operand) -> str:
+        return f"{self.operand(node.fn)}({', '.join(map(self.bare, operands))})"
+
     def _routine(self, node: Node, *arrays: Value) -> str:
         function, operands = self.operand(node.fn), ", ".join(map(self.name, arrays))
         if node.fn in numpy_internals.NEVER_WARN:

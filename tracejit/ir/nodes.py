@@ -39,6 +39,7 @@ class Op(enum.Enum):
     SCATTER = "scatter"  # array, value, indices likewise; `fn` combines, if given
     ROUTINE = "routine"  # arrays; `fn` is a generalised ufunc, such as matmul
     APPEND = "append"  # list, scalars; with `tuple` they go in as one. A pass makes these.
+    DRAW = "draw"  # random generator, scalars; `fn` is its method. A pass makes these too.
 
     # Python. `fn` is a format string over the inputs.
     PYTHON = "python"  # `effect` says whether the world can tell that it ran
@@ -66,6 +67,8 @@ class Op(enum.Enum):
 
 
 WRITES = frozenset({Op.STORE, Op.ASSIGN, Op.SCATTER})
+#: What a kernel can do to Python objects. These keep their order.
+EFFECTS = frozenset({Op.APPEND, Op.DRAW})
 VIEWS = frozenset({Op.VIEW, Op.ALIAS})
 ENDINGS = frozenset({Op.JUMP, Op.EXIT, Op.RETURN})
 _EXITING = frozenset({Op.CHECK, Op.EXIT, Op.GUARD, Op.PYTHON})
@@ -180,6 +183,10 @@ def walk(body: Sequence[Node]) -> Iterator[Node]:
                 break
         else:
             pending.pop()
+
+
+def defined_in(body: Sequence[Node]) -> set[Value]:
+    return {value for node in walk(body) for value in node.defines()}
 
 
 def outermost_loops(body: Sequence[Node]) -> Iterator[Node]:

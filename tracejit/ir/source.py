@@ -215,7 +215,10 @@ class Source:
         results = ", ".join(map(self._name, node.results))
         call = f"{node.attrs['name']}({', '.join(map(self._speller.bare, node.inputs))})"
         write = functools.partial(self._line, f"{results} = {call}" if results else call, node)
-        if self._has_handlers and can_redo(node):  # CPython then fails under the user's handler.
+        if generators := dict.fromkeys(x.inputs[0] for x in walk(node.body) if x.op is Op.DRAW):
+            header = f"with support.locking({', '.join(map(self._name, generators))}):"
+            self._suite(header, write, node)
+        elif self._has_handlers and can_redo(node):  # CPython then fails under the user's handler.
             self._suite("try:", write, node)
             self._suite("except MemoryError:", lambda: self._line(self._exit(node)))
         else:

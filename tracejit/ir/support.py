@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from tracejit.numpy_internals import bit_generator
 
 
 class Signal:
@@ -87,6 +90,16 @@ def clamped(array: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
 def unflagged(routine: Any, *arrays: Any) -> Any:
     with np.errstate(all="ignore"):
         return routine(*arrays)
+
+
+def locking(*generators: Any) -> Any:
+    """A context that holds these random generators' locks. All threads take them in one order."""
+    if len(generators) == 1:
+        return bit_generator(generators[0]).lock
+    with contextlib.ExitStack() as stack:
+        for lock in sorted((bit_generator(x).lock for x in generators), key=id):
+            stack.enter_context(lock)
+        return stack.pop_all()
 
 
 def quietly(function: Any, *args: Any) -> Any:

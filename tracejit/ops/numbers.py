@@ -118,7 +118,7 @@ def to_int(rec: Recorder, operand: Operand) -> Operand:
     dtype = type_of(operand).dtype
     if dtype.kind == "f":
         size = rec.map(FLOAT, np.absolute, [convert(rec, operand, FLOAT)], scalar=True)
-        rec.check(_test(rec, np.less, size, 2.0**63), "a float is no 64-bit integer")
+        rec.check(test(rec, np.less, size, 2.0**63), "a float is no 64-bit integer")
     elif dtype == np.uint64:
         fits = rec.map(Scalar(BOOL.dtype), np.less_equal, [operand, np.uint64(INT_MAX)])
         rec.check(fits, "an integer needs more than 64 bits")
@@ -146,7 +146,7 @@ def truth(rec: Recorder, operand: Operand) -> Operand:
     return convert(rec, operand, BOOL) if is_dynamic(operand) else bool(operand)
 
 
-def _test(rec: Recorder, fn: Any, *operands: Operand) -> Operand:
+def test(rec: Recorder, fn: Any, *operands: Operand) -> Operand:
     if not any(map(is_dynamic, operands)):
         return bool(fn(*operands))
     return rec.map(BOOL, fn, operands, scalar=True)
@@ -207,11 +207,11 @@ def binary(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> Operan
 
 def _real(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> Operand:
     if fn in COMPARISONS:
-        return _test(rec, fn, left, right)
+        return test(rec, fn, left, right)
     if fn is np.power:
         return finite(rec, fn, operator.pow, left, right)
     if fn in (np.divide, np.floor_divide, np.remainder):
-        rec.check(_test(rec, np.not_equal, right, 0.0), "division by zero")
+        rec.check(test(rec, np.not_equal, right, 0.0), "division by zero")
     elif fn not in _RING:
         raise ProgramRaises("floats do not have this operator")
     return rec.map(FLOAT, fn, [left, right], scalar=True)
@@ -224,11 +224,11 @@ def _complex(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> Oper
         odd = 1 + 0j if right == 2 else _complex(rec, np.multiply, 1 + 0j, left)
         result = _complex(rec, np.multiply, odd, square)
     elif fn in (np.equal, np.not_equal):
-        return _test(rec, fn, to_complex(rec, left), to_complex(rec, right))
+        return test(rec, fn, to_complex(rec, left), to_complex(rec, right))
     elif fn in _RING or fn is np.divide:
         operands = [to_complex(rec, left), to_complex(rec, right)]
         if fn is np.divide:
-            rec.check(_test(rec, np.not_equal, operands[1], 0j), "division by zero")
+            rec.check(test(rec, np.not_equal, operands[1], 0j), "division by zero")
         name = "python_divide" if fn is np.divide else fn
         result = rec.map(COMPLEX, name, operands, scalar=True)
     else:
@@ -247,7 +247,7 @@ def _ring(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Index:
         return exact
     if not fits:
         overflows = rec.map(BOOL, f"{fn.__name__}_overflows", [left, right])
-        rec.check(_test(rec, np.logical_not, overflows), "an integer needs more than 64 bits")
+        rec.check(test(rec, np.logical_not, overflows), "an integer needs more than 64 bits")
     return facts.bounded(rec.map(INT, fn, [left, right], scalar=True), *interval(exact))
 
 
@@ -348,7 +348,7 @@ def _power(rec: Recorder, base: Index, exponent: Index) -> Operand:
     if negative:
         return rough
     size = rec.map(FLOAT, np.absolute, [rough], scalar=True)
-    rec.check(_test(rec, np.less, size, 0.99 * 2.0**63), "an integer needs more than 64 bits")
+    rec.check(test(rec, np.less, size, 0.99 * 2.0**63), "an integer needs more than 64 bits")
     power = rec.map(INT, np.power, [base, exponent], scalar=True)
     power.atom.guard = None  # A guard would compute it before the check of its size.
     return power

@@ -6,15 +6,15 @@ import collections
 from collections.abc import Iterator, Sequence
 
 from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, walk
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, defined_in, walk
 from tracejit.ir.poly import atoms
 from tracejit.ir.values import AXES, Value, is_array
 from tracejit.passes.aliasing import may_be_absent
 from tracejit.passes.costs import likely_trips
 from tracejit.passes.materialise import Plan
 
-#: Each element must be read this often, on average.
-_MIN_READS = 6
+#: It takes this many reads along columns to repay the writing of one transposed element.
+READS_PER_COPY = 6
 
 
 def _reads(body: Sequence[Node], trips: int) -> Iterator[tuple[Value, int]]:
@@ -34,9 +34,8 @@ def _is_column(view: Value) -> bool:
 
 
 def read_by_column(loop: Node, plan: Plan) -> list[Value]:
-    nodes = list(walk([loop]))
-    made = {value for node in nodes for value in node.results}
-    written = [node.inputs[0] for node in nodes if node.op in WRITES]
+    made = defined_in([loop])
+    written = [node.inputs[0] for node in walk([loop]) if node.op in WRITES]
     gains: collections.Counter[Value] = collections.Counter()
     for operand, count in _reads([loop], 1):
         base = operand.node.inputs[0] if operand.node.op is Op.VIEW else operand
@@ -45,9 +44,16 @@ def read_by_column(loop: Node, plan: Plan) -> list[Value]:
     return [
         array
         for array, gain in gains.items()
-        if gain >= _MIN_READS * estimate(array.type.size)
-        and array.node.op is not Op.ALIAS
-        and not may_be_absent(array)
-        and 0 not in array.type.strides
+        if repays_transposing(array, gain)
         and not any(plan.aliases.may_alias(array, target) for target in written)
     ]
+
+
+def repays_transposing(matrix: Value, reads: int) -> bool:
+    """Whether it can be copied before its loop, and so many reads by column make up for that."""
+    return (
+        reads >= READS_PER_COPY * estimate(matrix.type.size)
+        and matrix.node.op is not Op.ALIAS  # It may be a view that the loop makes.
+        and 0 not in matrix.type.strides
+        and not may_be_absent(matrix)
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, walk
+from tracejit.ir.nodes import EFFECTS, VIEWS, WRITES, Node, Op, defined_in, walk
 from tracejit.ir.poly import Index, Poly, atoms, interval, split
 from tracejit.ir.values import AXES, Value, is_array
 from tracejit.passes.aliasing import Access, Aliases, in_step, through_views
@@ -32,10 +32,10 @@ def _parts(node: Node) -> Iterator[tuple[_Part, bool]]:
 def is_independent(loop: Node, aliases: Aliases) -> bool:
     """Whether iterations may run in any order, and all be redone if one exits."""
     nodes = list(walk([loop]))
-    regions, made = set(nodes), {value for node in nodes for value in node.defines()}
+    regions, made = set(nodes), defined_in([loop])
     if loop.results or any(x.op is Op.JUMP and x.attrs["target"] not in regions for x in nodes):
         return False
-    if any(x.op is Op.APPEND or (x.can_exit and x.snapshot.serial > loop.serial) for x in nodes):
+    if any(x.op in EFFECTS or (x.can_exit and x.snapshot.serial > loop.serial) for x in nodes):
         return False
     shared = [
         (part, writes)

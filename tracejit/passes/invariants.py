@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
+from tracejit.ir.nodes import WRITES, Node, Op, defined_in, root_of, walk
 from tracejit.ir.poly import interval
 from tracejit.ir.values import Value, is_array
 from tracejit.passes import costs
@@ -32,7 +32,7 @@ def hoist_invariants(body: list[Node], aliases: Aliases | None = None) -> None:
 def _invariant(loop: Node, aliases: Aliases) -> list[Node]:
     """The array nodes that are safe to run once, whatever the loop's checks go on to find."""
     nodes = list(walk([loop]))
-    varying = {value for node in nodes for value in node.defines()}
+    varying = defined_in([loop])
     targets = [node.inputs[0] for node in nodes if node.op in WRITES]
     # An array that leaves the iteration, or is written in it, must be new each time.
     held = [

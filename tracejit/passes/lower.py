@@ -7,7 +7,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, located_by, root_of, walk
+from tracejit.ir.nodes import EFFECTS, VIEWS, WRITES, Node, Op, located_by, root_of, walk
 from tracejit.ir.values import Array, Operand, Value, is_array, sizes_in, values_in
 from tracejit.passes import costs, statements
 from tracejit.passes.aliasing import Access, Aliases, through_views
@@ -27,7 +27,7 @@ from tracejit.passes.statements import Statement
 from tracejit.passes.sweeps import can_sweep, write_sweep
 from tracejit.passes.writer import Writer, identity
 
-_BARRIERS = (Op.BLOCK, Op.LOOP, Op.IF, Op.CHECK, Op.ROUTINE, Op.STORE, Op.APPEND)
+_BARRIERS = (Op.BLOCK, Op.LOOP, Op.IF, Op.CHECK, Op.ROUTINE, Op.STORE, *EFFECTS)
 
 
 @dataclass(eq=False)

@@ -10,16 +10,13 @@ import collections
 import copy
 from collections.abc import Iterator, Sequence
 
-from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, Op, defined_in, walk
 from tracejit.ir.poly import atoms
 from tracejit.ir.values import Array, Value
-from tracejit.passes.aliasing import Aliases, may_be_absent
+from tracejit.passes.aliasing import Aliases
+from tracejit.passes.columns import READS_PER_COPY, repays_transposing
 from tracejit.passes.costs import likely_trips
 from tracejit.passes.writer import Writer
-
-#: It takes this many loads along columns to repay a store to the twin, or an element copied.
-_LOADS_PER_STORE = 6
 
 
 def mirror_matrices(body: list[Node], aliases: Aliases) -> None:
@@ -60,23 +57,20 @@ def _worth_mirroring(loop: Node, aliases: Aliases) -> dict[Value, list[Node]]:
         if node.op is Op.STORE:
             written.add(array)
             overrun.update([array] if node.attrs.get("merged") else ())
-            gains[array] -= _LOADS_PER_STORE * trips
+            gains[array] -= READS_PER_COPY * trips
         elif array.type.ndim == 2 and by_lane is not None and not node.attrs.get("merged"):
             outer, inner = (atoms(node.inputs[1 + axis]) for axis in array.type.order)
             if by_lane in outer and by_lane not in inner:
                 loads[array].append(node)
                 gains[array] += trips
-    made = {value for node in walk([loop]) for value in node.results}
+    made = defined_in([loop])
     return {
         array: nodes
         for array, nodes in loads.items()
-        if gains[array] >= _LOADS_PER_STORE * estimate(array.type.size)
-        and array not in made
-        and array.node.op is not Op.ALIAS  # It may be a view that the loop makes.
+        if array not in made
+        and repays_transposing(array, gains[array])
         and not any(x is not array and aliases.may_alias(x, array) for x in written)
         and array not in overrun
-        and 0 not in array.type.strides
-        and not may_be_absent(array)
     }
 
 

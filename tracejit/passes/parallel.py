@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Node, Op, located_by, walk
+from tracejit.ir.nodes import Node, Op, defined_in, located_by, walk
 from tracejit.ir.poly import atoms, dot, interval, split
 from tracejit.ir.values import INT, Value, is_array, type_of, values_in
 from tracejit.passes import costs
@@ -58,9 +58,8 @@ def parallelise(
 
 def _moves_an_array(loop: Node) -> bool:
     """Whether an array starts at a new place in each iteration. Lanes share its address."""
-    nodes = list(walk([loop]))
-    made = {value for node in nodes for value in node.defines()}
-    arrays = {node.inputs[0] for node in nodes if node.op in (Op.LOAD, Op.STORE)}
+    made = defined_in([loop])
+    arrays = {node.inputs[0] for node in walk([loop]) if node.op in (Op.LOAD, Op.STORE)}
     return any(not made.isdisjoint(located_by(array)[1:]) for array in arrays)
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, can_redo, walk
+from tracejit.ir.nodes import EFFECTS, VIEWS, WRITES, Node, Op, can_redo, defined_in, walk
 from tracejit.ir.values import Object, Value, is_array, sizes_in, values_in
+from tracejit.passes.draws import draws_outside_loops
 from tracejit.passes.simplify import is_array_work
 
 _PYTHON_ONLY = (Op.PYTHON, Op.GUARD, Op.RETURN)
@@ -26,7 +27,7 @@ def gather_kernels(body: list[Node], is_supported: Callable[[Node], bool]) -> li
 def _is_native(node: Node, is_supported: Callable[[Node], bool]) -> bool:
     inside = list(walk([node]))
     regions = set(inside)
-    return all(
+    return not draws_outside_loops(node) and all(
         x.op not in _PYTHON_ONLY
         and (x.op is not Op.JUMP or x.attrs["target"] in regions)
         and not any(isinstance(result.type, Object) for result in x.results)
@@ -39,7 +40,7 @@ def _can_lead(node: Node, run: Sequence[Node], made: set[Value]) -> bool:
     """Whether a node that runs in Python may go before the native nodes that precede it."""
     if node.op not in (Op.PYTHON, Op.GUARD) or node.attrs.get("effect") or "unwinds" in node.attrs:
         return False
-    if any(x.op is Op.APPEND for x in walk(run)):
+    if any(x.op in EFFECTS for x in walk(run)):
         return False
     needed = [value for step in walk([node]) for value in step.reads()]
     if node.op is Op.GUARD:  # It spells out the arithmetic that it tests.
@@ -138,7 +139,7 @@ def connect(body: list[Node], kernels: Sequence[Node]) -> None:
     """Give each kernel its inputs and results, and drop the views that only kernels use."""
     for kernel in kernels:
         nodes = list(walk(kernel.body))
-        made = {value for node in nodes for value in node.defines()}
+        made = defined_in(kernel.body)
         read = [value for node in nodes for value in node.reads()]
         read += [
             size

@@ -10,6 +10,7 @@ from tracejit.passes import simplify
 from tracejit.passes.appends import make_appends_native
 from tracejit.passes.broadcasts import copy_repeated_operands
 from tracejit.passes.choices import choose_between_equals, drop_checks_on_unseen_copies
+from tracejit.passes.draws import make_draws_native
 from tracejit.passes.invariants import hoist_invariants
 from tracejit.passes.partition import connect, driver_nodes, gather_kernels
 from tracejit.passes.ranges import drop_needless_checks
@@ -29,6 +30,7 @@ def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
     choose_between_equals(trace.body)
     skips_work = simplify.remove_dead(trace.body)
     make_appends_native(trace.body)
+    make_draws_native(trace.body)
     kernels = gather_kernels(trace.body, is_supported)
     for kernel in kernels:
         drop_needless_checks(kernel.body)

@@ -30,7 +30,8 @@ def _unchanging(loop: Node) -> Iterator[Node]:
     varying = set(loop.defines())
     varying.update(root_of(node.inputs[0]) for node in walk(loop.body) if node.op in WRITES)
     for node in walk(loop.body):
-        if any(x in varying or (is_array(x) and root_of(x) in varying) for x in node.reads()):
+        read = (root_of(x) if is_array(x) else x for x in node.reads())
+        if node.op is Op.DRAW or not varying.isdisjoint([*node.reads(), *read]):
             varying.update(node.defines())
         else:
             yield node

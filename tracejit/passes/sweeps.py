@@ -12,7 +12,7 @@ import itertools
 import numpy as np
 
 from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, Op, defined_in
 from tracejit.ir.poly import Index, atoms, product
 from tracejit.ir.values import INT, LEVELS, is_array
 from tracejit.passes.aliasing import Access, Aliases, in_step
@@ -31,7 +31,7 @@ _ROWS = 8
 def can_sweep(loop: Node, top: Level, shape: Shape, aliases: Aliases) -> bool:
     """Whether each iteration of the outermost loop of `top` keeps to its own elements."""
     outermost, depth = outermost_loop(top, shape)
-    varying = {value for node in walk([loop]) for value in node.defines()}
+    varying = defined_in([loop])
     extent = shape.extents[outermost]
     if outermost in shape.unrolled or not varying.isdisjoint(atoms(extent)):
         return False

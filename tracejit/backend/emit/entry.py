@@ -11,11 +11,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracejit.backend.builder import Module, Reg
+from tracejit.backend.elements import elem_of
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.body import INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.journal import Journal
 from tracejit.backend.emit.python_api import is_null, null
 from tracejit.backend.emit.tasks import Threaded
+from tracejit.backend.samplers import symbol_of
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.values import Value, is_array
 from tracejit.passes.lower import Lowered
@@ -75,6 +77,11 @@ class _Entry(Threaded):
         assert self._journal is not None
         with self.fn.when(self._journal.note(node), rare=True), self.nested():
             self.gil.release(self._return_to_python())
+
+    def emit_draw(self, node: Node) -> None:
+        (generator, *args), returns = node.inputs, elem_of(node.result.type.dtype)
+        operands = self.values[generator], *map(self.reg, args)
+        self.values[node.result] = self.fn.call(symbol_of(node.fn), returns, *operands)
 
     def _return_to_python(self) -> Reg:
         """Take the GIL, and make the appends that are due. Returns whether it was released."""

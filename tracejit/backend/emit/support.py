@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.backend import elements
+from tracejit.backend import elements, samplers
 from tracejit.backend.ufunc_loops import loop_symbol
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.values import DType, type_of
@@ -17,6 +17,8 @@ def dtypes_of(node: Node) -> tuple[DType, ...]:
 def is_supported(node: Node) -> bool:
     if node.op is Op.ROUTINE:
         return loop_symbol(node.fn, dtypes_of(node)) is not None
+    if node.op is Op.DRAW:
+        return samplers.is_available(samplers.symbol_of(node.fn))
     if node.op is Op.MAP and isinstance(node.fn, np.ufunc):
         return elements.supports(node.fn, dtypes_of(node))
     return True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tracejit.backend.builder import Module
-from tracejit.backend.support import flags, half, memory, poll, pool
+from tracejit.backend.support import draws, flags, half, memory, poll, pool
 
 _PARTS = {
     "tj_take_flags": flags,
@@ -16,6 +16,7 @@ _PARTS = {
     "__extendhfsf2": half,
     "__truncsfhf2": half,
     "__truncdfhf2": half,
+    **dict.fromkeys(draws.SAMPLERS, draws),
 }
 NAMES = _PARTS.keys()
 

@@ -1,0 +1,246 @@
+"""Loops that draw single random numbers stay native, and take them from NumPy's own streams."""
+
+import _thread
+import copy
+import logging
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.random import MT19937, PCG64, SFC64, Generator, Philox, RandomState
+
+import tracejit
+from kernels.harness import assert_same, lowered, noise
+from tracejit import numpy_internals
+from tracejit.backend import samplers
+from tracejit.backend.support import draws
+
+pytestmark = pytest.mark.skipif(
+    not isinstance(PCG64().lock, type(threading.RLock())), reason="this NumPy's lock is not ours"
+)
+
+SHARED = [
+    "random()", "standard_normal()", "standard_exponential()", "uniform()", "uniform(-x, i)",
+    "uniform(high=x)", "normal()", "normal(i, x)", "normal(scale=np.float32(x))", "exponential(x)",
+    "poisson(x * i)", "choice(i + 1)", "choice([-1, 1])", "choice((x, 2))", "choice(table)",
+    "choice(table[::-3])", "choice(range(4))", "choice([True, False])",
+]  # fmt: skip
+INTEGERS = ["(7)", "(-i, np.uint8(9))", "(2**40)", "(high=2**63 - 1, low=-2**63)", "(4, 5)"]
+CALLS = [
+    *((Generator, x) for x in [*SHARED, *("integers" + x for x in INTEGERS)]),
+    *((Generator, x) for x in ["lognormal(1, x)", "gamma(x)", "beta(x, 1)", "binomial(i, 0.7)"]),
+    *((RandomState, x) for x in [*SHARED, *("randint" + x for x in INTEGERS)]),
+    *((RandomState, x) for x in ["rand()", "randn()", "random_sample()"]),
+]
+
+
+def looping(*calls):
+    lines = ["def f(rng, table, found):", " for i in range(len(table)):", "  x = table[i]"]
+    exec("\n".join([*lines, *(f"  found.append(rng.{x})" for x in calls)]), scope := {"np": np})
+    return scope["f"]
+
+
+def outcome(function, args):
+    """The result or the exception, the arguments, and what each generator gives next."""
+    args = copy.deepcopy(args)
+    try:
+        result = function(*args)
+    except (ValueError, TypeError, OverflowError, IndexError) as error:
+        result = repr(error)
+    return result, [x.standard_normal(3) if hasattr(x, "normal") else x for x in args]
+
+
+def agree(function, *args, **options):
+    jitted = tracejit.jit(function, hot=0, **options)
+    assert_same(outcome(function, args), outcome(jitted, args))
+    return jitted
+
+
+def is_one_kernel(jitted, *args):
+    report = jitted.explain(*args)
+    return len(report.kernels) == 1 and "draw." in report.kernels[0].loops
+
+
+@pytest.mark.parametrize("cls", [Generator, RandomState])
+def test_each_draw_gives_numpys_number_and_type(cls):
+    calls = [call for owner, call in CALLS if owner is cls]
+    function, table = looping(*calls), noise(301)
+    jitted = agree(function, cls(PCG64(1)), table, [], strict=True)
+    for bits in (MT19937, Philox, SFC64):
+        args = cls(bits(2)), table, []
+        assert_same(outcome(function, args), outcome(jitted, args))
+    assert (jitted.stats().compiled_calls, jitted.stats().exits) == (4, 0)
+    (kernel,) = jitted.explain(cls(PCG64(1)), table, []).kernels
+    assert kernel.loops.count("draw.") == len(calls)
+
+
+@pytest.mark.parametrize("cls", [Generator, RandomState])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "normal(0, x)", "exponential(x)", "uniform(0, x)", "uniform(-x, x)", "poisson(x)",
+        "choice(3 - i)", "choice(table[i:2])", "binomial(2 - i, 0.5)", "binomial(3, x)",
+        "beta(1, x)", "gamma(x, x)", "lognormal(x, x)", "normal(x, x)",
+    ],
+)  # fmt: skip
+def test_odd_parameters_raise_where_numpy_does_and_never_warn(cls, call):
+    function = looping(call)
+    jitted = tracejit.jit(function, hot=0, strict=True)
+    with warnings.catch_warnings(action="error"):
+        for odd in (-1.0, -0.0, 0.0, np.nan, np.inf, 1.7e308, 2e18):
+            args = cls(PCG64(3)), np.array([0.5, 0.25, odd, odd, 0.75]), []
+            assert_same(outcome(function, args), outcome(jitted, args))
+    assert jitted.stats().compiled_calls == 7
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "random(2)", "normal(size=None)", "normal(table[:2])", "integers(3, endpoint=True)",
+        "integers(3, dtype=np.int8)", "integers(2**63)", "integers(2.5)", "choice(2, p=[0.1, 0.9])",
+        "choice(['a', 'b'])", "choice([[1, 2], [3, 4]])", "normal(1, loc=2)", "gamma()",
+        "choice([])", "choice(True)",
+    ],
+)  # fmt: skip
+def test_other_forms_are_left_to_numpy(call):
+    agree(looping(call), Generator(PCG64(4)), noise(5), [])
+
+
+def lattice(spins, steps):
+    for _ in range(steps):
+        i = np.random.randint(len(spins))
+        gain = 2 * spins[i] * (spins[i - 1] + spins[(i + 1) % len(spins)])
+        if gain <= 0 or np.random.rand() * gain < 0.4 + 0.1 * np.random.randn():
+            spins[i] *= -1
+    return spins, np.random.randn()
+
+
+def test_the_global_stream_follows_seeds_and_new_bit_generators():
+    jitted, original = tracejit.jit(lattice, hot=0, strict=True), np.random.get_bit_generator()
+    try:
+        for bits in (MT19937, PCG64):
+            results = []
+            for function in (lattice, jitted):
+                np.random.set_bit_generator(bits(5))
+                np.random.randn()  # Its twin is now waiting.
+                results.append(function(np.ones(20, int), 500))
+            assert_same(*results)
+        assert is_one_kernel(jitted, np.ones(20, int), 500)
+    finally:
+        np.random.set_bit_generator(original)
+
+
+def fill(rng, out):
+    for i in range(len(out)):
+        rng.random()
+        out[i] = rng.random() - rng.random()
+
+
+def test_draws_are_not_dropped_merged_or_shared_among_lanes_and_threads():
+    args = Generator(PCG64(6)), np.zeros(200_000)
+    assert is_one_kernel(agree(fill, *args, strict=True), *args)
+    loops = [node for node in lowered(fill, *args).body if node.body]
+    assert [node.attrs.keys() & {"lanes", "threads"} for node in loops] == [set()]
+
+
+def test_an_exit_after_a_draw_does_not_draw_again():
+    def hop(rng, table):
+        at = 0
+        while True:
+            at += rng.integers(1, 4)
+            table[at] += table[at + rng.integers(3)] * rng.normal()
+
+    assert agree(hop, Generator(PCG64(7)), noise(500), strict=True).stats().exits == 1
+
+
+def test_overlapping_arguments_and_generators_that_share_a_stream():
+    def mix(left, right, a, b):
+        for _ in range(50):
+            a[::2] = b[:3] * left.random() + right.normal()
+
+    jitted, results = tracejit.jit(mix, hot=0, strict=True), []
+    for function in (mix, jitted):
+        bits, memory = PCG64(8), noise(6)
+        function(Generator(bits), RandomState(bits), memory, memory)
+        results.append(memory)
+    assert_same(*results)
+    assert jitted.stats().compiled_calls == 1
+
+
+def test_threads_that_share_generators_lose_no_number():
+    def take(left, right, out):
+        for i in range(len(out)):
+            out[i] = left.random(), right.random()
+
+    jitted, pair = tracejit.jit(take, hot=0), (Generator(MT19937(9)), Generator(MT19937(10)))
+    expected = [copy.deepcopy(rng).random(8 * 5000) for rng in pair]
+    outs = np.zeros((8, 5000, 2))
+
+    def work(k):
+        (take if k == 3 else jitted)(*pair[:: -1 if k % 2 else 1], outs[k])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(8)))
+    assert_same(np.sort(expected, None), np.sort(outs, None))
+    assert jitted.stats().compiled_calls
+
+
+def test_an_interrupt_frees_the_generator():
+    @tracejit.jit(hot=0, strict=True)
+    def wait(rng, level):
+        while rng.random() > level:
+            pass
+
+    wait(rng := Generator(PCG64(11)), 0.5)
+    threading.Timer(0.1, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        wait(rng, -1.0)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(rng.bit_generator.lock.acquire, blocking=False).result()
+
+
+def test_a_loop_that_stays_in_python_draws_there():
+    def named(rng, table):
+        for i in range(40):
+            table[str(rng.integers(5))] = i + rng.choice([0.5, 1.5])
+        return list(table), list(table.values())
+
+    assert agree(named, Generator(PCG64(12)), {}).stats().compiled_calls == 1
+
+
+def test_a_gradient_sees_the_numbers_that_were_drawn():
+    def scaled(x, rng):
+        total = 0.0
+        for i in range(len(x)):
+            total += x[i] * rng.normal() + x[rng.integers(len(x))]
+        return total
+
+    twin, expected = Generator(PCG64(13)), np.zeros(30)
+    for i in range(30):
+        expected[i] += twin.normal()
+        expected[twin.integers(30)] += 1
+    gradient = tracejit.jit(lambda x, rng: tracejit.grad(scaled)(x, rng), hot=0)
+    for function in (gradient, tracejit.grad(scaled)):
+        np.testing.assert_allclose(function(noise(30), Generator(PCG64(13))), expected)
+
+
+def test_every_sampler_passes_its_probe():
+    assert all(map(samplers.is_available, draws.SAMPLERS))
+
+
+@pytest.mark.parametrize("change", ["layout", "algorithm", "lock"])
+def test_a_numpy_that_differs_keeps_its_draws(change, monkeypatch, caplog):
+    if change == "layout":
+        monkeypatch.setitem(draws.BITGEN, "Generator", draws.BITGEN["Generator"] + 8)
+    elif change == "algorithm":
+        other = samplers.machine.support_address("tj_draw.Generator.standard_normal")
+        monkeypatch.setattr(samplers.machine, "support_address", lambda name: other)
+    else:
+        monkeypatch.setattr(numpy_internals, "bit_generator", lambda generator: None)
+    monkeypatch.setattr(samplers, "is_available", samplers.is_available.__wrapped__)
+    args = Generator(PCG64(14)), np.zeros(9)
+    with caplog.at_level(logging.ERROR, "tracejit"):
+        assert not agree(fill, *args, cache=False).stats().kernels
+    assert not caplog.records
