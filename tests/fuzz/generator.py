@@ -15,11 +15,11 @@ from fuzz.programs import Call, Parameter, Program, arguments
 from fuzz.statements import Statements
 
 PRELUDE = """\
-import math
+import math, random
 import numpy as np
 log = []
 offset = 1
-rng, legacy = np.random.default_rng(0), np.random.RandomState(0)
+rng, legacy, dice = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
 def blend(x, y):
     return x + y + offset
 def bump(x, y):

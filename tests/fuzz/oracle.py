@@ -97,7 +97,8 @@ def _observe(
     elif isinstance(result, Raised):
         seen |= {"identity": None, "sharing": None}
     seen |= {"memory": Exact(memory), "log": Exact(namespace["log"][:])}
-    seen["streams"] = Exact([namespace[name].standard_normal() for name in ("rng", "legacy")])
+    normals = [namespace[name].standard_normal() for name in ("rng", "legacy")]
+    seen["streams"] = Exact([*normals, namespace["dice"].random()])
     return seen | {"offset": namespace["offset"]}, {str(w.message) for w in caught}
 
 

@@ -13,7 +13,8 @@ _INTEGER = ["({} + {})", "({} - {})"] * 3 + [
     "(({} << 2) + {})", "min({}, {})", "max({}, {})", "({} // 3 + {} % 8)", "abs({} - {})",
     "(({} & 255) * {})", "({} // ({} | 1))", "({} % ({} | 1))", "({} if n & 1 else {})",
 ]  # fmt: skip
-_POSITIONS = ["rng.integers({})", "legacy.randint(0, {})", "rng.choice({})"]
+_POSITIONS = ["rng.integers({})", "legacy.randint(0, {})", "rng.choice({})", "dice.randrange({})"]
+_PYTHONS = ["random()", "uniform({0}, {1})", "randint(-y, n)", "choice([{0}, {1}])"]
 _DRAWS = [
     "random()", "standard_normal()", "normal({0}, abs({1}))", "normal(scale={1})", "choice({2})",
     "uniform({0}, {1})", "exponential(abs({0}))", "poisson(abs({0}))", "choice([{0}, {1}, 2])",
@@ -197,8 +198,10 @@ class Statements(Expressions):
             self.counters[name] = size
         else:
             vector = self.real((Axis(size),), 0)
-            call = self.pick(_DRAWS).format(self.real((), 1), self.real((), 0), vector)
-            self.run(f"{name} = {self.pick(['rng', 'legacy'])}.{call}")
+            generator = self.pick(["rng", "legacy", "dice"])
+            call = self.pick(_PYTHONS if generator == "dice" else _DRAWS)
+            call = call.format(self.real((), 1), self.real((), 0), vector)
+            self.run(f"{name} = {generator}.{call}")
             self.scalars.append(name)
 
     def closure(self, style: str) -> None:

@@ -1,11 +1,13 @@
-"""Loops that draw single random numbers stay native, and take them from NumPy's own streams."""
+"""Loops that draw single random numbers stay native, and leave the streams as Python does."""
 
 import _thread
 import copy
 import logging
+import random
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -47,8 +49,9 @@ def outcome(function, args):
     args = copy.deepcopy(args)
     try:
         result = function(*args)
-    except (ValueError, TypeError, OverflowError, IndexError) as error:
+    except (ValueError, TypeError, ArithmeticError, IndexError) as error:
         result = repr(error)
+    args = [x.getstate() if type(x) is random.Random else x for x in args]
     return result, [x.standard_normal(3) if hasattr(x, "normal") else x for x in args]
 
 
@@ -106,6 +109,59 @@ def test_odd_parameters_raise_where_numpy_does_and_never_warn(cls, call):
 )  # fmt: skip
 def test_other_forms_are_left_to_numpy(call):
     agree(looping(call), Generator(PCG64(4)), noise(5), [])
+
+
+def test_each_of_pythons_draws_gives_its_number_and_type():
+    calls = [
+        "random()", "uniform(-1, i)", "uniform(float(x), 0.5)", "expovariate(-1 - i)",
+        "randrange(i + 1)", "randrange(-i, 2**32 - i)", "randrange(-2**63, 2**63 - 1)",
+        "randint(1, 6)", "randint(0, 2**32 - 2)", "randint(i, i << 40)", "choice([-1, 1, i])",
+        "choice((x, -x))", "choice([True, False])", "choice(range(3))",
+    ]  # fmt: skip
+    args = random.Random(1), noise(700), []
+    jitted = agree(looping(*calls), *args, strict=True)
+    (kernel,) = jitted.explain(*args).kernels
+    assert (kernel.loops.count("draw."), jitted.stats().exits) == (len(calls), 0)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "randrange(3 - i)", "randint(i, 2)", "expovariate(i - 3)", "uniform(0, i + 1 << 59)",
+        "uniform(-1.7e308, 1.7e308)", "uniform(x, 2)", "randint(0, 2**63 - 1)", "choice([1, 2.5])",
+        "choice([])", "choice(table)", "randrange(0, 9, 2)", "randrange(start=4)", "gauss(0, 1)",
+    ],
+)  # fmt: skip
+def test_pythons_other_draws_and_errors_are_its_own(call):
+    with warnings.catch_warnings(action="error"):
+        agree(looping(call), random.Random(2), noise(5), [])
+
+
+def test_pythons_methods_follow_a_replaced_source():
+    def total(count):
+        return np.sum([random.uniform(0, 4) for _ in range(count)])
+
+    jitted = tracejit.jit(total, hot=0)
+    random.seed(3)
+    expected = total(50)
+    random.seed(3)
+    assert jitted(50) == pytest.approx(expected, rel=1e-14) and is_one_kernel(jitted, 50)
+    for owner in (random.random.__self__, random.Random):
+        with mock.patch.object(owner, "random", lambda *_: 0.25):
+            assert jitted(50) == 50
+
+
+def test_a_loop_that_holds_the_gil_lets_other_threads_in():
+    @tracejit.jit(hot=0, strict=True)
+    def wait(rng, level):
+        while rng.random() > level:
+            pass
+
+    wait(rng := random.Random(4), 0.5)
+    threading.Timer(0.1, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        wait(rng, -1.0)
+    assert is_one_kernel(wait, rng, 0.5)
 
 
 def lattice(spins, steps):
@@ -233,7 +289,7 @@ def test_every_sampler_passes_its_probe():
 @pytest.mark.parametrize("change", ["layout", "algorithm", "lock"])
 def test_a_numpy_that_differs_keeps_its_draws(change, monkeypatch, caplog):
     if change == "layout":
-        monkeypatch.setitem(draws.BITGEN, "Generator", draws.BITGEN["Generator"] + 8)
+        monkeypatch.setitem(draws.STATE, "Generator", draws.STATE["Generator"] + 8)
     elif change == "algorithm":
         other = samplers.machine.support_address("tj_draw.Generator.standard_normal")
         monkeypatch.setattr(samplers.machine, "support_address", lambda name: other)

@@ -7,13 +7,14 @@ import numpy as np
 from kernels.harness import noise
 
 import tracejit
+from tracejit.frontend.state import Memory
 
 
 def test_a_scalar_loop_that_needs_python_is_left_to_it():
     def walk(rng, steps):
         position = 0.0
         for _ in range(steps):
-            position += np.tanh(rng.random())
+            position += np.tanh(rng.getrandbits(3))
         return position
 
     want = walk(random.Random(0), 500)
@@ -50,7 +51,7 @@ def test_a_short_first_call_does_not_commit_long_ones():
     def count(rng, steps):
         inside = 0
         for _ in range(steps):
-            inside += rng.random() ** 2 < 0.5
+            inside += rng.getrandbits(8) ** 2 < 5000
         return inside
 
     jitted = tracejit.jit(count)
@@ -73,3 +74,18 @@ def test_a_type_that_never_shows_delays_the_verdict_by_one_call():
     for _ in range(4):
         assert jitted([0, 0], 20_000) == 0
     assert (jitted.stats().compiled_calls, jitted.stats().fallbacks) == (1, 3)
+
+
+def test_a_long_first_run_learns_from_samples(monkeypatch):
+    def total(count):
+        dice, found = random.Random(0), 0
+        for _ in range(count):
+            found += dice.randint(1, 6)
+        return found
+
+    seen, learn = [], Memory.learn
+    monkeypatch.setattr(Memory, "learn", lambda *args: seen.append(args[2]) or learn(*args))
+    jitted = tracejit.jit(total, hot=0, cache=False)
+    assert [jitted(5000) for _ in range(3)] == [total(5000)] * 3
+    assert len(seen) < 1000
+    assert jitted.stats().kernels == 1

@@ -1,6 +1,7 @@
 """A second copy of a program takes its traces from disk, and only where they still hold."""
 
 import gc
+import random
 import textwrap
 import types
 import weakref
@@ -207,3 +208,23 @@ def test_another_process_runs_stored_traces_on_overlapping_and_lost_kernels(tmp_
     script, cache = write_script(tmp_path, source), str(tmp_path / "cache")
     outputs = [python(script, x, TRACEJIT_CACHE_DIR=cache).stdout for x in ("first", "", "lost")]
     assert outputs == ["2 0\n", "2 1\n", "2 0\n"]
+
+
+def test_a_stored_trace_draws_from_the_live_global_generators(traced):
+    source = """
+        import random
+        import numpy as np
+
+        def f(x, index):
+            for i in index:
+                x[i] += np.random.randn() * random.randint(1, 6)
+        """
+    results = []
+    for wrap in (lambda f: f, tracejit.jit(hot=0), tracejit.jit(hot=0)):
+        function = wrap(load(source)["f"])
+        np.random.seed(1)
+        random.seed(1)
+        function(x := np.zeros(3), np.arange(60) % 3)
+        results.append([*x, np.random.rand(), random.random()])
+    assert results[0] == results[1] == results[2]
+    assert (len(traced), function.stats().compiled_calls) == (1, 1)

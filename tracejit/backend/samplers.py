@@ -1,6 +1,6 @@
-"""Whether a kernel may draw from NumPy's generators.
+"""Whether a kernel may draw from a random generator.
 
-NumPy exports its samplers without promising to, and keeps the layout of a generator private.
+NumPy exports its samplers without promising to, and the layout of every generator is private.
 So each of our functions must first give the numbers that its method gives.
 """
 
@@ -8,6 +8,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import random
+import struct
+import sys
 import threading
 from typing import Any
 
@@ -15,7 +18,7 @@ import numpy as np
 
 from tracejit import numpy_internals
 from tracejit.backend import machine, symbols
-from tracejit.backend.support import draws
+from tracejit.backend.support import draws, twister
 
 _CTYPES: dict[str, Any] = {"double": ctypes.c_double, "i64": ctypes.c_int64}
 #: Arguments, by the types of the parameters. They reach each of a distribution's algorithms.
@@ -23,27 +26,34 @@ _EXAMPLES: dict[tuple[str, ...], list[tuple[Any, ...]]] = {
     (): [()],
     ("double",): [(0.3,), (47.1,)],
     ("double", "double"): [(0.3, 0.7), (1.1, 3.3)],
-    ("i64", "i64"): [(0, 1), (-3, 1000), (5, 2**50)],
+    ("i64", "i64"): [(0, 1), (-3, 1000), (5, 2**50), (0, 2**32)],
     ("i64", "double"): [(9, 0.3), (5000, 0.6)],
 }
 _DRAWS = 15
 
 
 def symbol_of(method: Any) -> str:
-    return f"{draws.PREFIX}{method.__qualname__}"
+    return f"{draws.PREFIX}{getattr(method, '__qualname__', '')}"
 
 
 def _generator(name: str) -> Any:
-    return getattr(np.random, name)(np.random.PCG64(0))
+    return random.Random(0) if name == "Random" else getattr(np.random, name)(np.random.PCG64(0))
 
 
 def _is_laid_out_as_expected(name: str) -> bool:
     generator = _generator(name)
+    start = id(generator) + draws.STATE[name]
+    if name == "Random":
+        *words, position = generator.getstate()[1]
+        expected = struct.pack(f"{len(words) + 1}I", position, *words)
+        fits = len(words) == twister.WORDS and len(expected) <= random.Random.__basicsize__
+        has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+        return fits and has_gil and ctypes.string_at(start, len(expected)) == expected
     bits = numpy_internals.bit_generator(generator)
     # An evaluated kernel draws under the lock that its driver holds.
     if bits is None or not isinstance(bits.lock, type(threading.RLock())):
         return False
-    start, size = id(generator) + draws.BITGEN[name], draws.BACK_POINTER
+    size = draws.BACK_POINTER
     if ctypes.string_at(start, size) != ctypes.string_at(bits.ctypes.bit_generator.value, size):
         return False
     return name == "Generator" or ctypes.c_void_p.from_address(start + size).value == start
@@ -51,8 +61,10 @@ def _is_laid_out_as_expected(name: str) -> bool:
 
 @functools.cache
 def is_available(symbol: str) -> bool:
+    if symbol not in draws.SAMPLERS:
+        return False
     _, owner, name = symbol.split(".")
-    if symbol not in draws.SAMPLERS or not _is_laid_out_as_expected(owner):
+    if not _is_laid_out_as_expected(owner):
         return False
     try:
         address = machine.support_address(symbol)
@@ -62,5 +74,6 @@ def is_available(symbol: str) -> bool:
     types = _CTYPES[returns], ctypes.py_object, *(_CTYPES[kind] for kind in parameters)
     native, ours, theirs = ctypes.PYFUNCTYPE(*types)(address), _generator(owner), _generator(owner)
     calls = _EXAMPLES[parameters] * _DRAWS
-    found = [native(ours, *args) for args in calls], ours.standard_normal()
-    return found == ([getattr(theirs, name)(*args) for args in calls], theirs.standard_normal())
+    agree = all(native(ours, *args) == getattr(theirs, name)(*args) for args in calls)
+    then = "standard_normal" if owner == "RandomState" else "random"  # It may hold a spare one.
+    return agree and getattr(ours, then)() == getattr(theirs, then)()

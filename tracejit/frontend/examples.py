@@ -62,6 +62,8 @@ class OneOf:
 
 
 UNKNOWN, ANY_BOOL = Instance(None), Instance(bool)
+#: The generators behind the functions of `random` and `np.random`.
+GLOBAL_RNGS = random.random.__self__, np.random.random.__self__  # type: ignore[attr-defined]
 
 
 def is_singleton(example: Any) -> bool:
@@ -74,7 +76,7 @@ def is_singleton(example: Any) -> bool:
 
 
 def is_global_rng(owner: Any) -> bool:
-    return owner is random.random.__self__ or owner is np.random.random.__self__  # type: ignore[attr-defined]
+    return any(owner is generator for generator in GLOBAL_RNGS)
 
 
 def is_plain_tuple(example: Any) -> bool:

@@ -215,7 +215,8 @@ class Source:
         results = ", ".join(map(self._name, node.results))
         call = f"{node.attrs['name']}({', '.join(map(self._speller.bare, node.inputs))})"
         write = functools.partial(self._line, f"{results} = {call}" if results else call, node)
-        if generators := dict.fromkeys(x.inputs[0] for x in walk(node.body) if x.op is Op.DRAW):
+        draws = [x for x in walk(node.body) if x.op is Op.DRAW and not x.attrs["needs_gil"]]
+        if generators := dict.fromkeys(draw.inputs[0] for draw in draws):
             header = f"with support.locking({', '.join(map(self._name, generators))}):"
             self._suite(header, write, node)
         elif self._has_handlers and can_redo(node):  # CPython then fails under the user's handler.

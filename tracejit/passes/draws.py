@@ -1,4 +1,4 @@
-"""Letting a native loop draw single numbers from NumPy's generators.
+"""Letting a native loop draw single numbers from random generators.
 
 The tracer has checked the arguments. The driver holds a generator's lock while a kernel that
 draws from it runs, which pays only if the kernel holds the loop too.
@@ -13,7 +13,8 @@ def make_draws_native(body: list[Node]) -> None:
     for node in walk(list(outermost_loops(body))):
         if "draws" in node.attrs:
             node.op, node.fn, node.inputs = Op.DRAW, node.inputs[0], node.inputs[1:]
-            node.attrs, node.snapshot = {"visible": True, "effect": True}, None
+            node.attrs = {"visible": True, "effect": True, "needs_gil": node.attrs["needs_gil"]}
+            node.snapshot = None
 
 
 def draws_outside_loops(node: Node) -> bool:

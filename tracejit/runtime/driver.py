@@ -21,6 +21,8 @@ from tracejit.runtime.tracebacks import DRIVER_FILE
 #: Told what turned up at a site where tracing could not tell.
 Observer = Callable[[Any, Any], None]
 
+#: So many values of each class are observed at each site.
+_SAMPLES = 64
 _listing_number = itertools.count(1).__next__
 
 
@@ -106,11 +108,26 @@ def guard_of(trace: Trace, then: str, names: dict[str, Any]) -> Run:
     return run
 
 
+def _sampling(observe: Observer) -> Observer:
+    """Learning takes microseconds, which a long loop cannot spend on each turn.
+
+    A guard of the next trace catches whatever the samples miss.
+    """
+    counts: dict[tuple[int, int], int] = {}
+
+    def sample(site: Any, value: Any) -> None:
+        if (count := counts.get(key := (id(site), id(type(value))), 0)) < _SAMPLES:
+            counts[key] = count + 1
+            observe(site, value)
+
+    return sample
+
+
 def driver_of(
     trace: Trace, prologue: str, names: dict[str, Any], observe: Observer, array_test: Any
 ) -> Run:
     source = Source(trace, prologue=prologue, array_test=array_test)
-    run: Run = define(source, names | {"observe": observe})
+    run: Run = define(source, names | {"observe": _sampling(observe)})
     return run
 
 
@@ -118,7 +135,7 @@ def interpreter_of(trace: Trace, prologue: str, names: dict[str, Any], observe: 
     """Like a driver, but readable, and with source that a debugger can list."""
     source = Source(trace, readable=True, prologue=prologue)
     filename = f"<tracejit {printable(trace.name)} {_listing_number()}>"
-    run: Run = define(source, names | {"observe": observe}, filename)
+    run: Run = define(source, names | {"observe": _sampling(observe)}, filename)
     # With no modification time, `linecache.checkcache` leaves the entry alone.
     linecache.cache[filename] = len(source.text), None, source.text.splitlines(True), filename
     weakref.finalize(run, linecache.cache.pop, filename, None)

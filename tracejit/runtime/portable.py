@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend import protocols, resume
-from tracejit.frontend.examples import FLAGS_TYPE
+from tracejit.frontend.examples import FLAGS_TYPE, GLOBAL_RNGS
 from tracejit.ir.values import AXES
 from tracejit.runtime.misses import describe
 from tracejit.runtime.surroundings import codes_in, identify, is_library_class
@@ -47,7 +47,7 @@ def _everywhere() -> list[Any]:
     functions = [x for x in scope.values() if type(x) is types.FunctionType]
     codes = [code for function in functions for code in codes_in(function.__code__)]
     classes = [x for x in scope.values() if type(x) is type]
-    return [*AXES, sys.modules, scope, FLAGS_TYPE, *codes, *classes]
+    return [*AXES, sys.modules, scope, FLAGS_TYPE, *GLOBAL_RNGS, *codes, *classes]
 
 
 def is_everywhere(value: Any) -> bool:

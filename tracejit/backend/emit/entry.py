@@ -66,6 +66,7 @@ class _Entry(Threaded):
         self._check_overlap()
         appends = [node for node in walk(kernel.body) if node.op is Op.APPEND]
         self._journal = Journal(self, appends) if appends else None
+        self._takes_gil = any(node.attrs.get("needs_gil") for node in walk(kernel.body))
         if kernel.may_warn:
             fn.call("tj_take_flags", "i32")
         self.emit(kernel.body)
@@ -81,7 +82,14 @@ class _Entry(Threaded):
     def emit_draw(self, node: Node) -> None:
         (generator, *args), returns = node.inputs, elem_of(node.result.type.dtype)
         operands = self.values[generator], *map(self.reg, args)
+        if node.attrs["needs_gil"]:
+            self.gil.acquire()
         self.values[node.result] = self.fn.call(symbol_of(node.fn), returns, *operands)
+
+    def look_for_interrupt(self) -> None:
+        if self._takes_gil:  # Other threads get their turn.
+            self.gil.release()
+        super().look_for_interrupt()
 
     def _return_to_python(self) -> Reg:
         """Take the GIL, and make the appends that are due. Returns whether it was released."""

@@ -1,8 +1,9 @@
-"""One function for each method of NumPy's generators that a kernel can call.
+"""One function for each method of a random generator that a kernel can call.
 
 `tj_draw.Generator.normal(ptr generator, double loc, double scale)` and the rest take valid
-arguments, in the method's order, from a caller that holds the generator's lock. They leave the
-floating-point flags alone. `backend/samplers.py` checks them against the methods.
+arguments, in the method's order, from a caller that holds the generator's lock, or for Python's
+own the GIL. They leave the floating-point flags alone. `backend/samplers.py` checks them against
+the methods.
 """
 
 from __future__ import annotations
@@ -13,9 +14,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tracejit.backend.builder import Module, Reg
+from tracejit.backend.support import twister
 
-#: Where each class keeps its `bitgen_t`.
-BITGEN = {"Generator": object.__basicsize__ + 8, "RandomState": object.__basicsize__ + 16}
+_HEAD = object.__basicsize__
+#: Where each class keeps its state, which for NumPy's is a `bitgen_t`.
+STATE = {"Generator": _HEAD + 8, "RandomState": _HEAD + 16, "Random": _HEAD}
 #: From a `RandomState`'s `bitgen_t`: a pointer back to it, an int that says whether the second of
 #: a pair of normal numbers is waiting, and that number.
 BACK_POINTER, _HAS_SPARE, _SPARE = 40, 48, 56
@@ -27,7 +30,7 @@ _REAL, _WHOLE = "double", "i64"
 
 
 class Sampler(NamedTuple):
-    #: From the `bitgen_t` and the arguments.
+    #: From the state and the arguments.
     draw: Callable[..., Reg]
     parameters: tuple[str, ...] = ()
     returns: str = _REAL
@@ -84,8 +87,8 @@ def _polar_normal(bitgen: Reg) -> Reg:
     return fn.load(result, _REAL)
 
 
-def _inverted_exponential(bitgen: Reg) -> Reg:
-    return -bitgen.fn.call("log", _REAL, 1.0 - _UNIT.draw(bitgen))
+def _inverted_exponential(state: Reg, unit: Callable[[Reg], Reg] = _UNIT.draw) -> Reg:
+    return -state.fn.call("log", _REAL, 1.0 - unit(state))
 
 
 _BOTH = {
@@ -110,6 +113,14 @@ _METHODS = {
         "exponential": Sampler(lambda x, scale: scale * _inverted_exponential(x), (_REAL,)),
         "randint": _bounded(is_masked=True),
     },
+    "Random": {
+        "random": Sampler(twister.unit),
+        "uniform": Sampler(lambda x, a, b: a + (b - a) * twister.unit(x), (_REAL, _REAL)),
+        "expovariate": Sampler(
+            lambda x, rate: _inverted_exponential(x, twister.unit) / rate, (_REAL,)
+        ),
+        "randrange": Sampler(twister.between, (_WHOLE, _WHOLE), _WHOLE),
+    },
 }
 PREFIX = "tj_draw."
 SAMPLERS = {
@@ -124,16 +135,16 @@ def build(module: Module) -> None:
         fn = module.function(symbol, sampler.returns, ["ptr", *sampler.parameters], public=True)
         generator, *args = fn.parameters
         _, owner, name = symbol.split(".")
-        bitgen = fn.offset(generator, BITGEN[owner])
+        state = fn.offset(generator, STATE[owner])
         if _REAL not in sampler.parameters:
-            fn.ret(sampler.draw(bitgen, *args))
+            fn.ret(sampler.draw(state, *args))
             continue
         if name in _SCALED:
             modest = (fn.fcmp("olt", fn.intrinsic("fabs", x), _CANNOT_OVERFLOW) for x in args)
             with fn.when(functools.reduce(operator.and_, modest)):
-                fn.ret(sampler.draw(bitgen, *args))
+                fn.ret(sampler.draw(state, *args))
         earlier = fn.call("tj_take_flags", "i32")
-        result = sampler.draw(bitgen, *args)
+        result = sampler.draw(state, *args)
         fn.emit(f'call void asm sideeffect "", "X"({result})')  # It is computed by now.
         fn.call("tj_take_flags", "i32")
         fn.call("tj_raise_flags", "void", earlier)
