@@ -183,6 +183,8 @@ class Statements(Expressions):
     def leave(self, style: str) -> None:
         ways = ["break", "continue"] * 3 + ["raise KeyError(n)", f"return ({self.any((), 0)},), ()"]
         with self.block(f"if {self.condition(())}:"):
+            if self.chance(0.4):  # Python has to run on this way out alone.
+                self.write(f"log.extend([{self.any(self.pick([(), self.shape()]), 0)}] * k)")
             self.write(self.pick(ways))
 
     def effect(self, style: str) -> None:
@@ -270,6 +272,8 @@ class Statements(Expressions):
                 self._independent_body(name, size)
             else:
                 self.statements(self.rng.randint(1, 4), style)
+            if self.chance(0.1):
+                self.leave(style)
 
     def sweep(self, style: str) -> None:
         """A loop along one axis of an array, which updates the rest of it at once."""

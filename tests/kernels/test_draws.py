@@ -211,6 +211,65 @@ def test_an_exit_after_a_draw_does_not_draw_again():
     assert agree(hop, Generator(PCG64(7)), noise(500), strict=True).stats().exits == 1
 
 
+def test_the_way_out_of_a_loop_may_draw():
+    def first(rng, count):
+        for i in range(count):
+            if rng.random() > 0.99:
+                return i + rng.normal()
+        return -1.0
+
+    args = Generator(PCG64(15)), 900
+    assert is_one_kernel(agree(first, *args, strict=True), *args)
+
+
+def test_a_generator_that_was_never_made_is_not_locked():
+    def jitter(x, level):
+        if level > 0:
+            rng = np.random.default_rng(1)
+        for i in range(len(x)):
+            if level > 0:
+                x[i] += rng.normal()
+
+    jitted = tracejit.jit(jitter, hot=0)
+    for level in (1.0, 1.0, 1.0, 0.0):
+        jitted.stats(reset=True)
+        assert_same(outcome(jitter, (noise(50), level)), outcome(jitted, (noise(50), level)))
+    assert jitted.stats().compiled_calls == 1
+
+
+def test_work_beside_a_drawing_loop_keeps_its_errors_and_warnings():
+    def beside(rng, x, size):
+        total = 1e308
+        for _ in range(len(x)):
+            total *= 2 + rng.random()
+        try:
+            return np.ones(size) * total, x * 1e308
+        except Exception:
+            return None
+
+    jitted, rng = tracejit.jit(beside, hot=0), Generator(PCG64(16))
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        jitted(rng, noise(40) + 2, 3)
+    assert jitted(rng, noise(40) + 2, 2**40) is None
+    assert (jitted.stats().traces, jitted.stats().compiled_calls) == (1, 2)
+
+
+def test_retries_inside_a_python_loop_do_not_repay_a_kernel():
+    def tally(rng, count):
+        seen = set()
+        for i in range(count):
+            while rng.random() < 0.2:
+                i += 1
+            seen.add(i)
+        return len(seen)
+
+    jitted = tracejit.jit(tally)
+    for _ in range(3):
+        jitted.stats(reset=True)
+        assert jitted(Generator(PCG64(17)), 5000) == tally(Generator(PCG64(17)), 5000)
+    assert jitted.stats().fallbacks == 1
+
+
 def test_overlapping_arguments_and_generators_that_share_a_stream():
     def mix(left, right, a, b):
         for _ in range(50):

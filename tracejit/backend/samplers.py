@@ -50,7 +50,7 @@ def _is_laid_out_as_expected(name: str) -> bool:
         has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
         return fits and has_gil and ctypes.string_at(start, len(expected)) == expected
     bits = numpy_internals.bit_generator(generator)
-    # An evaluated kernel draws under the lock that its driver holds.
+    # An evaluated kernel draws under the lock that its driver holds. NumPy 2.4 first allowed that.
     if bits is None or not isinstance(bits.lock, type(threading.RLock())):
         return False
     size = draws.BACK_POINTER
@@ -63,14 +63,13 @@ def _is_laid_out_as_expected(name: str) -> bool:
 def is_available(symbol: str) -> bool:
     if symbol not in draws.SAMPLERS:
         return False
-    _, owner, name = symbol.split(".")
+    owner, name, (_, parameters, returns) = draws.SAMPLERS[symbol]
     if not _is_laid_out_as_expected(owner):
         return False
     try:
         address = machine.support_address(symbol)
     except symbols.UnknownSymbolError:
         return False
-    _, parameters, returns = draws.SAMPLERS[symbol]
     types = _CTYPES[returns], ctypes.py_object, *(_CTYPES[kind] for kind in parameters)
     native, ours, theirs = ctypes.PYFUNCTYPE(*types)(address), _generator(owner), _generator(owner)
     calls = _EXAMPLES[parameters] * _DRAWS

@@ -6,9 +6,9 @@ The arguments are checked first, so the draw itself cannot raise and its type ne
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator, RandomState
@@ -19,7 +19,7 @@ from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Sym, class_of, is_concrete
 from tracejit.ir import forms
 from tracejit.ir.nodes import Op
-from tracejit.ir.poly import Index, interval
+from tracejit.ir.poly import interval
 from tracejit.ir.values import (
     FLOAT,
     INT,
@@ -34,32 +34,8 @@ from tracejit.ir.values import (
 )
 from tracejit.ops import creation, facts, numbers
 
-#: The parameters of each of NumPy's methods before `size`, with their defaults.
-_PARAMETERS: dict[str, dict[str, Any]] = {
-    "random": {},
-    "standard_normal": {},
-    "standard_exponential": {},
-    "uniform": {"low": 0.0, "high": 1.0},
-    "normal": {"loc": 0.0, "scale": 1.0},
-    "lognormal": {"mean": 0.0, "sigma": 1.0},
-    "exponential": {"scale": 1.0},
-    "gamma": {"shape": None, "scale": 1.0},
-    "beta": {"a": None, "b": None},
-    "poisson": {"lam": 1.0},
-    "binomial": {"n": None, "p": None},
-    "integers": {"low": None, "high": None},
-    "randint": {"low": None, "high": None},
-    "choice": {"a": None},
-}
-_SYNONYMS = {"rand": "random", "random_sample": "random", "randn": "standard_normal"}
-_PYTHON_ARITIES = {
-    "random": (0,), "uniform": (2,), "expovariate": (1,),
-    "randrange": (1, 2), "randint": (2,), "choice": (1,),
-}  # fmt: skip
-_PYTHON_SOURCES = ("random", "getrandbits")
 #: The method that gives an integer from `low` up to, and without, `high`.
-_BOUNDED = {Generator: "integers", RandomState: "randint", Random: "randrange"}
-_LIMITS = {"lam": 1e18, "p": 1.0}
+_INTEGER_METHOD = {Generator: "integers", RandomState: "randint", Random: "randrange"}
 _MAX_OPTIONS = 16
 _INVALID = "a distribution's parameter is out of range"
 
@@ -81,30 +57,160 @@ def single(
     if class_of(receiver) is Random:
         result = None if kwargs else _from_python(t, receiver, name, args)
     else:
-        given = _bound(name, args, kwargs) if hasattr(class_of(receiver), name) else None
+        given = _bind(name, args, kwargs) if hasattr(class_of(receiver), name) else None
         result = None if given is None else _from_numpy(t, receiver, name, given)
     if result is not None:
         t.snapshot = snapshots.after(t, result)
     return result
 
 
-def _from_numpy(t: Tracer, receiver: Sym, name: str, given: Mapping[str, Sym]) -> Operand:
+def _is_number(value: Sym, kinds: str = "biuf") -> bool:
+    is_huge = type(value) is int and not INT_MIN <= value <= INT_MAX
+    return is_scalar(value) and type_of(value).dtype.kind in kinds and not is_huge
+
+
+def _emit(t: Tracer, receiver: Sym, name: str, operands: Sequence[Operand], kind: Scalar) -> Value:
+    method = getattr(cls := class_of(receiver), name)
+    if is_concrete(receiver):  # A kernel is given its generator.
+        receiver = opaque.at_entry(t, forms.COPY, receiver)
+    source, operands = forms.call(len(operands) + 1), [method, receiver, *operands]
+    result = opaque.typed_effect(t, source, operands, kind)
+    result.node.attrs |= {"draws": True, "needs_gil": cls is Random}
+    return result
+
+
+def _integer(t: Tracer, receiver: Sym, low: Any, high: Any) -> Operand:
+    low, high = numbers.to_int(t, low), numbers.to_int(t, high)
+    t.check(facts.compare(t, np.less, low, high), "there is nothing to choose from")
+    cls: Any = class_of(receiver)
+    kind = Scalar(INT.dtype) if cls is Generator else INT
+    result = _emit(t, receiver, _INTEGER_METHOD[cls], [low, high], kind)
+    result.low, result.high = max(interval(low)[0], INT_MIN), min(interval(high)[1], INT_MAX) - 1
+    return result.operand
+
+
+# NumPy's generators
+
+
+def _unsigned(t: Tracer, number: Operand) -> None:
+    """NumPy refuses -0.0 too."""
+    t.check(numbers.test(t, np.logical_not, numbers.test(t, np.signbit, number)), _INVALID)
+
+
+def _positive(t: Tracer, number: Operand) -> None:
+    t.check(numbers.test(t, np.greater, number, 0.0), _INVALID)
+
+
+def _up_to(limit: float, t: Tracer, number: Operand) -> None:
+    t.check(numbers.test(t, np.greater_equal, number, 0.0), _INVALID)
+    t.check(numbers.test(t, np.less_equal, number, limit), _INVALID)
+
+
+def _count(t: Tracer, number: Operand) -> None:
+    facts.ensure(t, number, _INVALID)
+
+
+class _Parameter(NamedTuple):
+    name: str
+    #: An ellipsis, which is no number, where there is none.
+    default: Any = ...
+    check: Callable[[Tracer, Operand], None] | None = None
+    is_whole: bool = False
+
+
+_SCALE = _Parameter("scale", 1.0, _unsigned)
+#: Those of each method, as far as `size`.
+_PARAMETERS: dict[str, list[_Parameter]] = {
+    "random": [],
+    "standard_normal": [],
+    "standard_exponential": [],
+    "uniform": [_Parameter("low", 0.0), _Parameter("high", 1.0)],
+    "normal": [_Parameter("loc", 0.0), _SCALE],
+    "lognormal": [_Parameter("mean", 0.0), _Parameter("sigma", 1.0, _unsigned)],
+    "exponential": [_SCALE],
+    "gamma": [_Parameter("shape", check=_unsigned), _SCALE],
+    "beta": [_Parameter("a", check=_positive), _Parameter("b", check=_positive)],
+    "poisson": [_Parameter("lam", 1.0, functools.partial(_up_to, 1e18))],
+    "binomial": [
+        _Parameter("n", check=_count, is_whole=True),
+        _Parameter("p", check=functools.partial(_up_to, 1.0)),
+    ],
+    "integers": [_Parameter("low"), _Parameter("high", None)],
+    "randint": [_Parameter("low"), _Parameter("high", None)],
+    "choice": [_Parameter("a")],
+}
+_SYNONYMS = {"rand": "random", "random_sample": "random", "randn": "standard_normal"}
+
+
+def _bind(name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> list[Sym] | None:
+    parameters = _PARAMETERS.get(_SYNONYMS.get(name, name))
+    if parameters is None or len(args) > len(parameters):
+        return None
+    rest = {parameter.name: parameter.default for parameter in parameters[len(args) :]}
+    return [*args, *(rest | dict(kwargs)).values()] if kwargs.keys() <= rest.keys() else None
+
+
+def _from_numpy(t: Tracer, receiver: Sym, name: str, given: Sequence[Sym]) -> Operand:
     cls: Any = class_of(receiver)
     if name == "choice":
-        return _choice(t, receiver, opened(t, given["a"])) if _chooses_by_index(cls) else None
-    if name == _BOUNDED[cls]:
-        low, high = (0, given["low"]) if given["high"] is None else given.values()
-        return _integer(t, receiver, low, high) if _is(low, "iu") and _is(high, "iu") else None
-    if all(_is(x, "iu" if key == "n" else "iuf") for key, x in given.items()):
+        return _choice(t, receiver, opened(t, given[0])) if _chooses_by_index(cls) else None
+    if name != _INTEGER_METHOD[cls]:
         return _distribution(t, receiver, _SYNONYMS.get(name, name), given)
-    return None
+    ends = (0, given[0]) if given[1] is None else given
+    return _integer(t, receiver, *ends) if all(_is_number(x, "iu") for x in ends) else None
+
+
+@functools.cache
+def _chooses_by_index(cls: Any) -> bool:
+    """NumPy does not promise that `choice` draws as its method for integers does."""
+    chooser, twin = (cls(np.random.PCG64(0)) for _ in range(2))
+    integer = getattr(twin, _INTEGER_METHOD[cls])
+    return all(chooser.choice(count) == integer(count) for count in (1, 5, 99, 2**40, 7))
+
+
+def _choice(t: Tracer, receiver: Sym, options: Any) -> Operand:
+    if _is_number(options, "iu"):
+        return numbers.to_int(t, _integer(t, receiver, 0, options))
+    if type(options) in (list, tuple) and 0 < len(options) <= _MAX_OPTIONS:
+        options = creation.asarray(t, options) if all(map(_is_number, options)) else None
+    if not is_array(options) or options.type.ndim != 1:
+        return None
+    position = numbers.to_int(t, _integer(t, receiver, 0, options.type.shape[0]))
+    return t.value(Scalar(options.type.dtype), Op.LOAD, [options, position])
+
+
+def _distribution(t: Tracer, receiver: Sym, name: str, given: Sequence[Sym]) -> Operand:
+    pairs, operands = list(zip(_PARAMETERS[name], given, strict=True)), []
+    if not all(_is_number(x, "iu" if parameter.is_whole else "iuf") for parameter, x in pairs):
+        return None
+    for parameter, value in pairs:
+        operands.append((numbers.to_int if parameter.is_whole else numbers.to_float)(t, value))
+        if parameter.check is not None:
+            parameter.check(t, operands[-1])
+    if name == "uniform":
+        width = numbers.binary(t, np.subtract, *operands[::-1])
+        t.check(numbers.test(t, np.isfinite, width), _INVALID)
+        if class_of(receiver) is Generator:
+            _unsigned(t, width)
+    kind = INT if name in ("poisson", "binomial") else FLOAT
+    return _emit(t, receiver, name, operands, kind).operand
+
+
+# Python's generator
+
+_ARITIES = {
+    "random": (0,), "uniform": (2,), "expovariate": (1,),
+    "randrange": (1, 2), "randint": (2,), "choice": (1,),
+}  # fmt: skip
+#: Its other methods are built on these, which a program may replace.
+_SOURCES = ("random", "getrandbits")
 
 
 def _from_python(t: Tracer, receiver: Sym, name: str, args: Sequence[Sym]) -> Operand:
-    if len(args) not in _PYTHON_ARITIES.get(name, ()):
+    if len(args) not in _ARITIES.get(name, ()):
         return None
     items = opened(t, args[0]) if name == "choice" else args
-    if type(items) not in (list, tuple) or not all(_is(x, "biuf") for x in items):
+    if type(items) not in (list, tuple) or not all(map(_is_number, items)):
         return None
     kinds = set(map(type_of, items))
     if name == "choice":
@@ -121,7 +227,7 @@ def _from_python(t: Tracer, receiver: Sym, name: str, args: Sequence[Sym]) -> Op
     if name in ("randint", "randrange"):
         low, high = [0, *items][-2:]
         high = numbers.binary(t, np.add, high, int(name == "randint"))
-        return _integer(t, receiver, low, high) if _is(high, "i") else None
+        return _integer(t, receiver, low, high) if _is_number(high, "i") else None
     for whole in (x for x in items if type_of(x) == INT):  # Python subtracts them exactly.
         numbers.within(t, whole, -numbers.EXACT, numbers.EXACT, "an int is too large for a float")
     operands = [numbers.to_float(t, x) for x in items]
@@ -131,95 +237,10 @@ def _from_python(t: Tracer, receiver: Sym, name: str, args: Sequence[Sym]) -> Op
 
 
 def _is_unpatched(t: Tracer, receiver: Sym) -> bool:
-    """Python's methods are built on two, which a program may replace."""
     own = getattr(outside.example(receiver), "__dict__", {})
-    if any(name in own or name in vars(Random) for name in _PYTHON_SOURCES):
+    if any(name in own or name in vars(Random) for name in _SOURCES):
         return False
-    for name in _PYTHON_SOURCES:
+    for name in _SOURCES:
         outside.test(t, receiver, name, "{1} not in {0}.__dict__", name)
         outside.test(t, Random, name, "{1} not in {0}.__dict__", name)
     return True
-
-
-def _bound(name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> dict[str, Sym] | None:
-    defaults = _PARAMETERS.get(_SYNONYMS.get(name, name))
-    if defaults is None or len(args) > len(defaults):
-        return None
-    if not set(kwargs) <= set(list(defaults)[len(args) :]):
-        return None
-    return defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
-
-
-def _is(value: Sym, kinds: str) -> bool:
-    is_huge = type(value) is int and not INT_MIN <= value <= INT_MAX
-    return is_scalar(value) and type_of(value).dtype.kind in kinds and not is_huge
-
-
-def _emit(t: Tracer, receiver: Sym, name: str, operands: Sequence[Operand], kind: Scalar) -> Value:
-    method = getattr(cls := class_of(receiver), name)
-    if is_concrete(receiver):  # A kernel is given its generator.
-        receiver = opaque.at_entry(t, forms.COPY, receiver)
-    opaque.effect(t, forms.call(len(operands) + 1), [method, receiver, *operands], keeps=False)
-    node = t.body[-1]
-    node.attrs |= {"draws": True, "needs_gil": cls is Random}
-    node.results = []
-    return node.define(kind)
-
-
-def _integer(t: Tracer, receiver: Sym, low: Any, high: Any, as_int: bool = False) -> Operand:
-    low, high = numbers.to_int(t, low), numbers.to_int(t, high)
-    t.check(facts.compare(t, np.less, low, high), "there is nothing to choose from")
-    cls: Any = class_of(receiver)
-    kind = Scalar(INT.dtype) if cls is Generator else INT
-    result = _emit(t, receiver, _BOUNDED[cls], [low, high], kind)
-    result.low, result.high = max(interval(low)[0], INT_MIN), min(interval(high)[1], INT_MAX) - 1
-    return numbers.to_int(t, result.operand) if as_int else result.operand
-
-
-@functools.cache
-def _chooses_by_index(cls: Any) -> bool:
-    """NumPy does not promise that `choice` draws as its method for integers does."""
-    left, right = (cls(np.random.PCG64(0)) for _ in range(2))
-    return all(left.choice(n) == getattr(right, _BOUNDED[cls])(n) for n in (1, 5, 99, 2**40, 7))
-
-
-def _choice(t: Tracer, receiver: Sym, options: Any) -> Operand:
-    if _is(options, "iu"):
-        return _integer(t, receiver, 0, options, as_int=True)
-    if type(options) in (list, tuple) and 0 < len(options) <= _MAX_OPTIONS:
-        options = creation.asarray(t, options) if all(_is(x, "biuf") for x in options) else None
-    if not is_array(options) or options.type.ndim != 1:
-        return None
-    position: Index = _integer(t, receiver, 0, options.type.shape[0], as_int=True)
-    return t.value(Scalar(options.type.dtype), Op.LOAD, [options, position])
-
-
-def _distribution(t: Tracer, receiver: Sym, name: str, given: Mapping[str, Operand]) -> Operand:
-    operands = [_parameter(t, key, value) for key, value in given.items()]
-    if name == "uniform":
-        width = numbers.binary(t, np.subtract, *operands[::-1])
-        t.check(numbers.test(t, np.isfinite, width), _INVALID)
-        if class_of(receiver) is Generator:
-            _check_sign(t, width)
-    kind = INT if name in ("poisson", "binomial") else FLOAT
-    return _emit(t, receiver, name, operands, kind).operand
-
-
-def _parameter(t: Tracer, key: str, value: Operand) -> Operand:
-    if key == "n":
-        facts.ensure(t, count := numbers.to_int(t, value), _INVALID)
-        return count
-    number = numbers.to_float(t, value)
-    if key in ("scale", "sigma", "shape"):
-        _check_sign(t, number)
-    elif key in ("a", "b"):
-        t.check(numbers.test(t, np.greater, number, 0.0), _INVALID)
-    elif key in _LIMITS:
-        t.check(numbers.test(t, np.greater_equal, number, 0.0), _INVALID)
-        t.check(numbers.test(t, np.less_equal, number, _LIMITS[key]), _INVALID)
-    return number
-
-
-def _check_sign(t: Tracer, number: Operand) -> None:
-    """NumPy refuses -0.0 too."""
-    t.check(numbers.test(t, np.logical_not, numbers.test(t, np.signbit, number)), _INVALID)

@@ -35,6 +35,7 @@ from tracejit.ir.values import (
     Access,
     Object,
     Operand,
+    Scalar,
     Value,
     is_array,
     is_dynamic,
@@ -204,6 +205,14 @@ def effect(
     if t.snapshot is None and found is not _NO_RESULT:
         return raw
     return _typed(t, node, found)
+
+
+def typed_effect(t: Tracer, source: str, operands: Sequence[Operand], kind: Scalar) -> Value:
+    """An effect that is sure to give a number of this type. The caller renews the snapshot."""
+    effect(t, source, operands, keeps=False)
+    node, t.snapshot = t.body[-1], None
+    node.results.clear()
+    return node.define(kind)
 
 
 def effect_call(

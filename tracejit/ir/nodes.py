@@ -189,6 +189,10 @@ def defined_in(body: Sequence[Node]) -> set[Value]:
     return {value for node in walk(body) for value in node.defines()}
 
 
+def has_loop(node: Node) -> bool:
+    return any(inner.op is Op.LOOP for inner in walk([node]))
+
+
 def outermost_loops(body: Sequence[Node]) -> Iterator[Node]:
     for node in body:
         yield from [node] if node.op is Op.LOOP else outermost_loops(node.body)
@@ -214,6 +218,12 @@ def can_redo(kernel: Node) -> bool:
     """Whether CPython can redo all of a kernel, from the snapshot at its start."""
     is_visible = any(node.attrs.get("visible") for node in walk(kernel.body))
     return kernel.snapshot is not None and not is_visible
+
+
+def locked_by(kernel: Node) -> list[Value]:
+    """The random generators whose locks must be held while it runs."""
+    draws = (x for x in walk(kernel.body) if x.op is Op.DRAW and not x.attrs["needs_gil"])
+    return list(dict.fromkeys(draw.inputs[0] for draw in draws))
 
 
 def root_of(array: Value) -> Value:

@@ -16,7 +16,7 @@ import numpy as np
 from tracejit.ir import forms
 from tracejit.ir.expressions import Speller
 from tracejit.ir.names import Names, printable
-from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, can_redo, walk
+from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, can_redo, locked_by, walk
 from tracejit.ir.support import MISS, array_pattern
 from tracejit.ir.values import Operand, Scalar, Value, values_in
 
@@ -215,10 +215,10 @@ class Source:
         results = ", ".join(map(self._name, node.results))
         call = f"{node.attrs['name']}({', '.join(map(self._speller.bare, node.inputs))})"
         write = functools.partial(self._line, f"{results} = {call}" if results else call, node)
-        draws = [x for x in walk(node.body) if x.op is Op.DRAW and not x.attrs["needs_gil"]]
-        if generators := dict.fromkeys(draw.inputs[0] for draw in draws):
-            header = f"with support.locking({', '.join(map(self._name, generators))}):"
-            self._suite(header, write, node)
+        if generators := locked_by(node):
+            self._line(f"locks = support.locks({', '.join(map(self._name, generators))})", node)
+            locks = ", ".join(f"locks[{k}]" for k in range(len(generators)))
+            self._suite(f"with {locks}:", write, node)
         elif self._has_handlers and can_redo(node):  # CPython then fails under the user's handler.
             self._suite("try:", write, node)
             self._suite("except MemoryError:", lambda: self._line(self._exit(node)))

@@ -10,6 +10,8 @@ import numpy as np
 
 from tracejit.numpy_internals import bit_generator
 
+_GENERATORS, _NO_LOCK = (np.random.Generator, np.random.RandomState), contextlib.nullcontext()
+
 
 class Signal:
     """What the source of a trace returns in place of a result."""
@@ -92,14 +94,14 @@ def unflagged(routine: Any, *arrays: Any) -> Any:
         return routine(*arrays)
 
 
-def locking(*generators: Any) -> Any:
-    """A context that holds these random generators' locks. All threads take them in one order."""
-    if len(generators) == 1:
-        return bit_generator(generators[0]).lock
-    with contextlib.ExitStack() as stack:
-        for lock in sorted((bit_generator(x).lock for x in generators), key=id):
-            stack.enter_context(lock)
-        return stack.pop_all()
+def locks(*generators: Any) -> list[Any]:
+    """One for each, in the order in which all threads take them.
+
+    A generator that the call never made has none.
+    """
+    found = [bit_generator(x).lock if type(x) in _GENERATORS else _NO_LOCK for x in generators]
+    found.sort(key=id)
+    return found
 
 
 def quietly(function: Any, *args: Any) -> Any:

@@ -6,7 +6,7 @@ draws from it runs, which pays only if the kernel holds the loop too.
 
 from __future__ import annotations
 
-from tracejit.ir.nodes import Node, Op, outermost_loops, walk
+from tracejit.ir.nodes import Node, Op, has_loop, outermost_loops, walk
 
 
 def make_draws_native(body: list[Node]) -> None:
@@ -17,7 +17,9 @@ def make_draws_native(body: list[Node]) -> None:
             node.snapshot = None
 
 
-def draws_outside_loops(node: Node) -> bool:
-    return node.op is Op.DRAW or (
-        node.op is not Op.LOOP and any(map(draws_outside_loops, node.body))
-    )
+def draws(node: Node) -> bool:
+    return any(inner.op is Op.DRAW for inner in walk([node]))
+
+
+def draws_too_few(node: Node) -> bool:
+    return draws(node) and not has_loop(node)

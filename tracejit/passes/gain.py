@@ -9,13 +9,16 @@ from __future__ import annotations
 import collections
 from collections.abc import Sequence
 
-from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import VIEWS, Node, Op, walk
+from tracejit.ir.expressions import estimate, example_of
+from tracejit.ir.nodes import VIEWS, Node, Op, locked_by, walk
 from tracejit.ir.values import Operand, Value, is_array, values_in
 from tracejit.ops.facts import require
+from tracejit.passes.draws import draws
 from tracejit.passes.partition import driver_nodes
 
 _ARRAY_CALL, _ELEMENT, _SCALAR_STEP, _LOST_STEP = 600, 1, 40, 20
+#: A draw from NumPy; and a call of a kernel that draws, or one lock for it.
+_NUMPY_DRAW, _DRAWING_CALL = 300, 400
 #: A smaller loss is not worth the surprise of a fallback.
 _NOTICEABLE = 10_000
 _WHILE_TRIPS = 64
@@ -33,7 +36,9 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
     largest, saved = max(sizes, default=0), 0
     lost: collections.Counter[Node] = collections.Counter()
 
-    def trips_of(loop: Node) -> int:
+    def trips_of(loop: Node, is_repeated: bool) -> int:
+        if is_repeated and draws(loop) and example_of(loop.inputs[0]) is None:
+            return 1  # It often just retries a rare failure.
         if loop.inputs[0] is not None:
             return estimate(loop.inputs[0]) * (growth if _inputs_behind(loop.inputs[0]) else 1)
         ops = {node.op for node in walk(loop.body)}
@@ -45,14 +50,19 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
         for node in nodes:
             arrays = [x for x in (*node.inputs, *node.results) if is_array(x)]
             if not is_native and loop is not None:
-                lost[loop] += trips * _LOST_STEP
+                is_drawing = node.op is Op.KERNEL and draws(node)
+                calls = is_drawing and 1 + len(locked_by(node))
+                lost[loop] += trips * (_LOST_STEP + calls * _DRAWING_CALL)
+            elif is_native and node.op is Op.DRAW and not node.attrs["needs_gil"]:
+                saved += trips * _NUMPY_DRAW
             elif is_native and arrays and node.op not in (Op.LOAD, Op.STORE, *VIEWS):
                 elements = max(estimate(x.type.size) for x in arrays)
                 saved += trips * (_ARRAY_CALL + _ELEMENT * elements)
             elif is_native:
                 saved += trips * _SCALAR_STEP
             if node.op is Op.LOOP:
-                visit(node.body, trips * trips_of(node), node, is_native)
+                each = trips_of(node, is_native and loop is not None)
+                visit(node.body, trips * each, loop if is_native else node, is_native)
             else:
                 visit(node.body, trips, loop, is_native or node.op is Op.KERNEL)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from tracejit.ir.nodes import EFFECTS, VIEWS, WRITES, Node, Op, can_redo, defined_in, walk
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, can_redo, defined_in, has_loop, walk
 from tracejit.ir.values import Object, Value, is_array, sizes_in, values_in
-from tracejit.passes.draws import draws_outside_loops
+from tracejit.passes.draws import draws, draws_too_few
+from tracejit.passes.funnel import escaping, funnel
 from tracejit.passes.simplify import is_array_work
 
 _PYTHON_ONLY = (Op.PYTHON, Op.GUARD, Op.RETURN)
@@ -25,22 +26,30 @@ def gather_kernels(body: list[Node], is_supported: Callable[[Node], bool]) -> li
 
 
 def _is_native(node: Node, is_supported: Callable[[Node], bool]) -> bool:
-    inside = list(walk([node]))
-    regions = set(inside)
-    return not draws_outside_loops(node) and all(
+    return _has_only_native_steps(node, is_supported) and not escaping(node)
+
+
+def _has_only_native_steps(node: Node, is_supported: Callable[[Node], bool]) -> bool:
+    return not draws_too_few(node) and all(
         x.op not in _PYTHON_ONLY
-        and (x.op is not Op.JUMP or x.attrs["target"] in regions)
         and not any(isinstance(result.type, Object) for result in x.results)
         and is_supported(x)
-        for x in inside
+        for x in walk([node])
     )
+
+
+def _funnelled(body: Sequence[Node], is_supported: Callable[[Node], bool]) -> Iterator[Node]:
+    for node in body:
+        is_fit = node.op is Op.BLOCK and has_loop(node) and escaping(node)
+        after = funnel(node) if is_fit and _has_only_native_steps(node, is_supported) else []
+        yield from (node, *after)
 
 
 def _can_lead(node: Node, run: Sequence[Node], made: set[Value]) -> bool:
     """Whether a node that runs in Python may go before the native nodes that precede it."""
     if node.op not in (Op.PYTHON, Op.GUARD) or node.attrs.get("effect") or "unwinds" in node.attrs:
         return False
-    if any(x.op in EFFECTS for x in walk(run)):
+    if any(x.op is Op.APPEND for x in walk(run)):
         return False
     needed = [value for step in walk([node]) for value in step.reads()]
     if node.op is Op.GUARD:  # It spells out the arithmetic that it tests.
@@ -76,12 +85,15 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
         made.clear()
         nests = 0
 
-    for node in body:
+    for node in _funnelled(body, is_supported):
         if _is_native(node, is_supported):
+            # A draw cannot be redone, which would cost other work its exact errors and warnings.
+            if stands_alone := draws(node):
+                close()
             run.append(node)
             made.update(node.results)
             nests += sum(x.op in _STARTS_NEST for x in walk([node]))
-            if nests >= _MAX_NESTS or len(run) >= _MAX_NODES:
+            if stands_alone or nests >= _MAX_NESTS or len(run) >= _MAX_NODES:
                 close()
             continue
         if run and _can_lead(node, run, made):

@@ -123,18 +123,18 @@ _METHODS = {
     },
 }
 PREFIX = "tj_draw."
+#: By symbol: the class, the method and its sampler.
 SAMPLERS = {
-    f"{PREFIX}{cls}.{name}": sampler
+    f"{PREFIX}{cls}.{name}": (cls, name, sampler)
     for cls, methods in _METHODS.items()
     for name, sampler in methods.items()
 }
 
 
 def build(module: Module) -> None:
-    for symbol, sampler in SAMPLERS.items():
+    for symbol, (owner, name, sampler) in SAMPLERS.items():
         fn = module.function(symbol, sampler.returns, ["ptr", *sampler.parameters], public=True)
         generator, *args = fn.parameters
-        _, owner, name = symbol.split(".")
         state = fn.offset(generator, STATE[owner])
         if _REAL not in sampler.parameters:
             fn.ret(sampler.draw(state, *args))
