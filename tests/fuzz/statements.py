@@ -18,7 +18,7 @@ _PYTHONS = ["random()", "uniform({0}, {1})", "randint(-y, n)", "choice([{0}, {1}
 _DRAWS = [
     "random()", "standard_normal()", "normal({0}, abs({1}))", "normal(scale={1})", "choice({2})",
     "uniform({0}, {1})", "exponential(abs({0}))", "poisson(abs({0}))", "choice([{0}, {1}, 2])",
-    "binomial(n, 1 / (1 + abs({0})))", "gamma(abs({0}))",
+    "binomial(n, 1 / (1 + abs({0})))", "gamma(abs({0}))", "choice(3, p=[0.25, 0.0, 0.75])",
 ]  # fmt: skip
 
 
@@ -198,6 +198,12 @@ class Statements(Expressions):
         if self.chance(0.4):
             self.run(f"{name} = {self.pick(_POSITIONS).format(size)}")
             self.counters[name] = size
+        elif self.chance(0.4):
+            shape, generator = self.shape(), self.pick(["rng", "legacy"])
+            call = self.pick(["random(", "normal(x.real, 2, ", "poisson(2, "])
+            self.work.add((self.loops, "".join(x.length or x.size for x in shape)))
+            self.run(f"{name} = {generator}.{call}{self.extents(shape)})")
+            self.arrays[name] = shape
         else:
             vector = self.real((Axis(size),), 0)
             generator = self.pick(["rng", "legacy", "dice"])

@@ -1,4 +1,4 @@
-"""Loops that draw single random numbers stay native, and leave the streams as Python does."""
+"""Loops that draw random numbers stay native, and leave the streams as Python does."""
 
 import _thread
 import copy
@@ -28,13 +28,24 @@ SHARED = [
     "uniform(high=x)", "normal()", "normal(i, x)", "normal(scale=np.float32(x))", "exponential(x)",
     "poisson(x * i)", "choice(i + 1)", "choice([-1, 1])", "choice((x, 2))", "choice(table)",
     "choice(table[::-3])", "choice(range(4))", "choice([True, False])",
+    "choice(3, p=[0.2, 0.0, 0.8])", "choice(table, p=table / np.cumsum(table)[-1])",
+    "random(3).argmax()", "normal(1, x, (2, i % 3 + 1)).max()", "standard_normal(size=3)[i % 3]",
+    "poisson(30, np.uint8(2)).sum()", "uniform(size=i % 2).size", "normal(size=None)",
 ]  # fmt: skip
-INTEGERS = ["(7)", "(-i, np.uint8(9))", "(2**40)", "(high=2**63 - 1, low=-2**63)", "(4, 5)"]
+INTEGERS = [
+    "(2, 9, 5).sum()",
+    "(7)",
+    "(-i, np.uint8(9))",
+    "(2**40)",
+    "(high=2**63 - 1, low=-2**63)",
+    "(4, 5)",
+]
 CALLS = [
     *((Generator, x) for x in [*SHARED, *("integers" + x for x in INTEGERS)]),
     *((Generator, x) for x in ["lognormal(1, x)", "gamma(x)", "beta(x, 1)", "binomial(i, 0.7)"]),
+    (Generator, "binomial(900, 0.4, 3).sum()"),
     *((RandomState, x) for x in [*SHARED, *("randint" + x for x in INTEGERS)]),
-    *((RandomState, x) for x in ["rand()", "randn()", "random_sample()"]),
+    *((RandomState, x) for x in ["rand(2, 3).max()", "rand()", "randn()", "random_sample()"]),
 ]
 
 
@@ -85,26 +96,27 @@ def test_each_draw_gives_numpys_number_and_type(cls):
     [
         "normal(0, x)", "exponential(x)", "uniform(0, x)", "uniform(-x, x)", "poisson(x)",
         "choice(3 - i)", "choice(table[i:2])", "binomial(2 - i, 0.5)", "binomial(3, x)",
-        "beta(1, x)", "gamma(x, x)", "lognormal(x, x)", "normal(x, x)",
+        "beta(1, x)", "gamma(x, x)", "lognormal(x, x)", "normal(x, x)", "random(2 - i)",
+        "choice(2, p=[x, 0.5 + i / 4])", "choice(2 + i, p=[0.5, 0.5])", "uniform(0, x, i)",
     ],
 )  # fmt: skip
 def test_odd_parameters_raise_where_numpy_does_and_never_warn(cls, call):
     function = looping(call)
     jitted = tracejit.jit(function, hot=0, strict=True)
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(record=True, action="always") as caught:
         for odd in (-1.0, -0.0, 0.0, np.nan, np.inf, 1.7e308, 2e18):
             args = cls(PCG64(3)), np.array([0.5, 0.25, odd, odd, 0.75]), []
             assert_same(outcome(function, args), outcome(jitted, args))
-    assert jitted.stats().compiled_calls == 7
+    assert (jitted.stats().compiled_calls, caught) == (7, [])
 
 
 @pytest.mark.parametrize(
     "call",
     [
-        "random(2)", "normal(size=None)", "normal(table[:2])", "integers(3, endpoint=True)",
-        "integers(3, dtype=np.int8)", "integers(2**63)", "integers(2.5)", "choice(2, p=[0.1, 0.9])",
+        "random(())", "random(2.0)", "normal(table[:2])", "integers(3, endpoint=True)",
+        "integers(3, dtype=np.int8)", "integers(2**63)", "integers(2.5)", "choice(2, 3)",
         "choice(['a', 'b'])", "choice([[1, 2], [3, 4]])", "normal(1, loc=2)", "gamma()",
-        "choice([])", "choice(True)",
+        "choice([])", "choice(True)", "choice(2, p=[0, 1])", "choice(2, p=np.float32([0.1, 0.9]))",
     ],
 )  # fmt: skip
 def test_other_forms_are_left_to_numpy(call):
@@ -133,8 +145,9 @@ def test_each_of_pythons_draws_gives_its_number_and_type():
     ],
 )  # fmt: skip
 def test_pythons_other_draws_and_errors_are_its_own(call):
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(record=True, action="always") as caught:
         agree(looping(call), random.Random(2), noise(5), [])
+    assert not caught
 
 
 def test_pythons_methods_follow_a_replaced_source():
@@ -270,6 +283,34 @@ def test_retries_inside_a_python_loop_do_not_repay_a_kernel():
     assert jitted.stats().fallbacks == 1
 
 
+def test_each_drawn_array_is_a_new_one():
+    def wander(rng, steps):
+        older = old = x = np.zeros((4, 3))
+        for _ in range(steps):
+            kick = rng.normal(size=x.shape)
+            kick *= 0.5
+            older, old, x = old, kick, x + kick - older
+        return older, old, x, older is old
+
+    for steps in (1, 2, 60):
+        jitted = agree(wander, Generator(PCG64(18)), steps, strict=True)
+    assert any("draw." in x.loops for x in jitted.explain(Generator(PCG64(18)), 60).kernels)
+
+
+def test_where_errors_must_raise_python_draws_and_strict_is_content():
+    def total(rng, x):
+        found = 0.0
+        for i in range(len(x)):
+            found += x[i] * rng.random()
+        return found
+
+    args = Generator(PCG64(19)), noise(50)
+    jitted = agree(total, *args, strict=True)
+    with np.errstate(over="raise"):
+        assert_same(outcome(total, args), outcome(jitted, args))
+    assert [row.kernels for row in jitted.stats().rows] == [1, 0]
+
+
 def test_overlapping_arguments_and_generators_that_share_a_stream():
     def mix(left, right, a, b):
         for _ in range(50):
@@ -339,6 +380,18 @@ def test_a_gradient_sees_the_numbers_that_were_drawn():
     gradient = tracejit.jit(lambda x, rng: tracejit.grad(scaled)(x, rng), hot=0)
     for function in (gradient, tracejit.grad(scaled)):
         np.testing.assert_allclose(function(noise(30), Generator(PCG64(13))), expected)
+
+
+def test_a_gradient_sees_the_arrays_that_were_drawn():
+    def noisy(x, rng, steps):
+        for _ in range(steps):
+            x = x * rng.uniform(0.5, 1.5, len(x))
+        return x.sum()
+
+    expected = Generator(PCG64(20)).uniform(0.5, 1.5, (40, 6)).prod(axis=0)
+    gradient = tracejit.jit(lambda *args: tracejit.grad(noisy)(*args), hot=0)
+    for function in (gradient, tracejit.grad(noisy)):
+        np.testing.assert_allclose(function(noise(6), Generator(PCG64(20)), 40), expected)
 
 
 def test_every_sampler_passes_its_probe():

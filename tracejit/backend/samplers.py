@@ -70,9 +70,16 @@ def is_available(symbol: str) -> bool:
         address = machine.support_address(symbol)
     except symbols.UnknownSymbolError:
         return False
-    types = _CTYPES[returns], ctypes.py_object, *(_CTYPES[kind] for kind in parameters)
-    native, ours, theirs = ctypes.PYFUNCTYPE(*types)(address), _generator(owner), _generator(owner)
-    calls = _EXAMPLES[parameters] * _DRAWS
-    agree = all(native(ours, *args) == getattr(theirs, name)(*args) for args in calls)
+    types: list[Any] = [ctypes.py_object, ctypes.c_void_p, *map(_CTYPES.get, ("i64", *parameters))]
+    fill = ctypes.PYFUNCTYPE(None, *types)(address)
+    ours, theirs = _generator(owner), _generator(owner)
+    method, found = getattr(theirs, name), (_CTYPES[returns] * _DRAWS)()
+    for args in _EXAMPLES[parameters]:
+        for as_array in (False, owner != "Random"):
+            fill(ours, found, _DRAWS, *args)
+            wanted = method(*args, size=_DRAWS) if as_array else [method(*args) for _ in found]
+            if list(found) != list(wanted):
+                return False
     then = "standard_normal" if owner == "RandomState" else "random"  # It may hold a spare one.
-    return agree and getattr(ours, then)() == getattr(theirs, then)()
+    fill(ours, found, 1, *args)
+    return bool((found[0], getattr(ours, then)()) == (method(*args), getattr(theirs, then)()))

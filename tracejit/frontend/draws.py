@@ -1,4 +1,4 @@
-"""Single random numbers that a loop draws, in a form that a kernel can take over.
+"""Random numbers that a loop draws, in a form that a kernel can take over.
 
 The arguments are checked first, so the draw itself cannot raise and its type needs no guard.
 """
@@ -6,6 +6,7 @@ The arguments are checked first, so the draw itself cannot raise and its type ne
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator, RandomState
 
+from tracejit import float_errors
 from tracejit.frontend import library_calls, opaque, outside, snapshots
 from tracejit.frontend.lowered_calls import opened
 from tracejit.frontend.state import Tracer
@@ -25,6 +27,7 @@ from tracejit.ir.values import (
     INT,
     INT_MAX,
     INT_MIN,
+    Array,
     Operand,
     Scalar,
     Value,
@@ -32,7 +35,9 @@ from tracejit.ir.values import (
     is_scalar,
     type_of,
 )
-from tracejit.ops import creation, facts, numbers
+from tracejit.ops import creation, elementwise, facts, numbers, reductions, views
+
+Sizes = Sequence[Operand]
 
 #: The method that gives an integer from `low` up to, and without, `high`.
 _INTEGER_METHOD = {Generator: "integers", RandomState: "randint", Random: "randrange"}
@@ -44,15 +49,20 @@ def draw(
     t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Sym:
     """Call a method of a random generator."""
-    number = single(t, receiver, name, args, kwargs)
-    return library_calls.draw(t, receiver, name, args, kwargs) if number is None else number
+    result = typed(t, receiver, name, args, kwargs)
+    return library_calls.draw(t, receiver, name, args, kwargs) if result is None else result
 
 
-def single(
+def typed(
     t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Operand:
-    """The number, or None if this call is not of that kind."""
+    """The number or array, or None if this call is not of that kind."""
     if not t.loop_depth or t.snapshot is None or t.is_standalone or not snapshots.can_continue(t):
+        return None
+    # A kernel that draws cannot be redone, as it must be if an error has to raise.
+    is_quiet = float_errors.are_quiet()
+    outside.test(t, float_errors.are_quiet, outside.NOTHING, "{}() is {}", is_quiet)
+    if not is_quiet:
         return None
     if class_of(receiver) is Random:
         result = None if kwargs else _from_python(t, receiver, name, args)
@@ -69,23 +79,31 @@ def _is_number(value: Sym, kinds: str = "biuf") -> bool:
     return is_scalar(value) and type_of(value).dtype.kind in kinds and not is_huge
 
 
-def _emit(t: Tracer, receiver: Sym, name: str, operands: Sequence[Operand], kind: Scalar) -> Value:
+def _emit(
+    t: Tracer, receiver: Sym, name: str, operands: Sequence[Operand], kind: Scalar, size: Sizes = ()
+) -> Value:
+    shape = views.as_shape(t, size)
     method = getattr(cls := class_of(receiver), name)
     if is_concrete(receiver):  # A kernel is given its generator.
         receiver = opaque.at_entry(t, forms.COPY, receiver)
-    source, operands = forms.call(len(operands) + 1), [method, receiver, *operands]
-    result = opaque.typed_effect(t, source, operands, kind)
+    source = forms.sized_call(len(operands) + 1, len(shape))
+    operands = [method, receiver, *operands, *shape]
+    result = opaque.typed_effect(
+        t, source, operands, Array.dense(kind.dtype, shape) if shape else kind
+    )
     result.node.attrs |= {"draws": True, "needs_gil": cls is Random}
     return result
 
 
-def _integer(t: Tracer, receiver: Sym, low: Any, high: Any) -> Operand:
+def _integer(t: Tracer, receiver: Sym, low: Any, high: Any, size: Sizes = ()) -> Operand:
     low, high = numbers.to_int(t, low), numbers.to_int(t, high)
     t.check(facts.compare(t, np.less, low, high), "there is nothing to choose from")
     cls: Any = class_of(receiver)
     kind = Scalar(INT.dtype) if cls is Generator else INT
-    result = _emit(t, receiver, _INTEGER_METHOD[cls], [low, high], kind)
-    result.low, result.high = max(interval(low)[0], INT_MIN), min(interval(high)[1], INT_MAX) - 1
+    result = _emit(t, receiver, _INTEGER_METHOD[cls], [low, high], kind, size)
+    if not size:
+        result.low = max(interval(low)[0], INT_MIN)
+        result.high = min(interval(high)[1], INT_MAX) - 1
     return result.operand
 
 
@@ -119,7 +137,7 @@ class _Parameter(NamedTuple):
 
 
 _SCALE = _Parameter("scale", 1.0, _unsigned)
-#: Those of each method, as far as `size`.
+#: Those of each method before `size`.
 _PARAMETERS: dict[str, list[_Parameter]] = {
     "random": [],
     "standard_normal": [],
@@ -139,47 +157,100 @@ _PARAMETERS: dict[str, list[_Parameter]] = {
     "randint": [_Parameter("low"), _Parameter("high", None)],
     "choice": [_Parameter("a")],
 }
+#: NumPy lets chances miss 1 by 1.49e-8, and adds them up with more care than we do.
+_TOLERANCE = 1e-8
 _SYNONYMS = {"rand": "random", "random_sample": "random", "randn": "standard_normal"}
 
 
-def _bind(name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> list[Sym] | None:
-    parameters = _PARAMETERS.get(_SYNONYMS.get(name, name))
-    if parameters is None or len(args) > len(parameters):
+def _bind(name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> dict[str, Sym] | None:
+    if name in ("rand", "randn"):
+        return None if kwargs else {"size": tuple(args) or None}
+    if (parameters := _PARAMETERS.get(_SYNONYMS.get(name, name))) is None:
         return None
-    rest = {parameter.name: parameter.default for parameter in parameters[len(args) :]}
-    return [*args, *(rest | dict(kwargs)).values()] if kwargs.keys() <= rest.keys() else None
+    defaults = {x.name: x.default for x in parameters} | {"size": None}
+    names = list(defaults)
+    keywords = {*names[len(args) :], *(["p"] if name == "choice" else [])}
+    if len(args) > len(names) or not kwargs.keys() <= keywords:
+        return None
+    return defaults | dict(zip(names, args, strict=False)) | dict(kwargs)
 
 
-def _from_numpy(t: Tracer, receiver: Sym, name: str, given: Sequence[Sym]) -> Operand:
+def _from_numpy(t: Tracer, receiver: Sym, name: str, given: dict[str, Sym]) -> Operand:
     cls: Any = class_of(receiver)
+    size = given.pop("size")
     if name == "choice":
-        return _choice(t, receiver, opened(t, given[0])) if _chooses_by_index(cls) else None
+        fits = size is None and _chooses_as_we_do(cls)
+        return (
+            _choice(t, receiver, opened(t, given["a"]), opened(t, given.get("p"))) if fits else None
+        )
+    sizes = () if size is None else size if type(size) is tuple else (size,)
+    if (size is not None and not sizes) or not all(_is_number(n, "iu") for n in sizes):
+        return None
     if name != _INTEGER_METHOD[cls]:
-        return _distribution(t, receiver, _SYNONYMS.get(name, name), given)
-    ends = (0, given[0]) if given[1] is None else given
-    return _integer(t, receiver, *ends) if all(_is_number(x, "iu") for x in ends) else None
+        return _distribution(t, receiver, _SYNONYMS.get(name, name), list(given.values()), sizes)
+    low, high = (0, given["low"]) if given["high"] is None else given.values()
+    is_whole = _is_number(low, "iu") and _is_number(high, "iu")
+    return _integer(t, receiver, low, high, sizes) if is_whole else None
 
 
 @functools.cache
-def _chooses_by_index(cls: Any) -> bool:
-    """NumPy does not promise that `choice` draws as its method for integers does."""
+def _chooses_as_we_do(cls: Any) -> bool:
+    """NumPy does not promise how `choice` draws."""
     chooser, twin = (cls(np.random.PCG64(0)) for _ in range(2))
-    integer = getattr(twin, _INTEGER_METHOD[cls])
-    return all(chooser.choice(count) == integer(count) for count in (1, 5, 99, 2**40, 7))
+    integer, chances = getattr(twin, _INTEGER_METHOD[cls]), np.full(40, 0.025)
+    return all(
+        chooser.choice(count) == integer(count)
+        and chooser.choice(40, p=chances) == np.sum(chances.cumsum() <= twin.random())
+        for count in (1, 5, 99, 2**40, 7)
+    )
 
 
-def _choice(t: Tracer, receiver: Sym, options: Any) -> Operand:
-    if _is_number(options, "iu"):
-        return numbers.to_int(t, _integer(t, receiver, 0, options))
-    if type(options) in (list, tuple) and 0 < len(options) <= _MAX_OPTIONS:
-        options = creation.asarray(t, options) if all(map(_is_number, options)) else None
-    if not is_array(options) or options.type.ndim != 1:
+def _choice(t: Tracer, receiver: Sym, options: Any, chances: Any) -> Operand:
+    options = options if _is_number(options, "iu") else _vector(t, options)
+    weights = _vector(t, chances)
+    is_plain = chances is None or (weights is not None and weights.type.dtype == np.float64)
+    if options is None or not is_plain:
         return None
-    position = numbers.to_int(t, _integer(t, receiver, 0, options.type.shape[0]))
+    count = options.type.shape[0] if is_array(options) else numbers.to_int(t, options)
+    if weights is None:
+        position = numbers.to_int(t, _integer(t, receiver, 0, count))
+    else:
+        facts.ensure_equal(t, weights.type.shape[0], count, "the chances are not one for each")
+        position = _weighted(t, receiver, weights)
+    if not is_array(options):
+        return position
     return t.value(Scalar(options.type.dtype), Op.LOAD, [options, position])
 
 
-def _distribution(t: Tracer, receiver: Sym, name: str, given: Sequence[Sym]) -> Operand:
+def _vector(t: Tracer, value: Any) -> Value | None:
+    if type(value) in (list, tuple) and 0 < len(value) <= _MAX_OPTIONS:
+        return creation.asarray(t, value) if all(map(_is_number, value)) else None
+    return value if is_array(value) and value.type.ndim == 1 else None
+
+
+def _weighted(t: Tracer, receiver: Sym, chances: Value) -> Operand:
+    """A position. The running total ends at exactly 1, which no draw reaches."""
+
+    def apply(function: Any, *operands: Operand) -> Operand:
+        return elementwise.apply(t, function, operands)
+
+    why = "the chances are negative, or do not add up to 1"
+    facts.ensure(t, chances.type.shape[0] - 1, why)
+    is_sound = apply(
+        np.logical_and, apply(np.greater_equal, chances, 0), apply(np.less, chances, 2)
+    )
+    t.check(t.call(np.all, is_sound), why)
+    running = t.call(np.cumsum, chances)
+    total = t.call(operator.getitem, running, -1)
+    t.check(apply(np.less, apply(np.absolute, apply(np.subtract, total, 1)), _TOLERANCE), why)
+    unit = _emit(t, receiver, "random", [], FLOAT)
+    passed = apply(np.less_equal, apply(np.divide, running, total), unit)
+    return numbers.to_int(t, reductions.reduce(t, np.add, passed, None, None, False))
+
+
+def _distribution(
+    t: Tracer, receiver: Sym, name: str, given: Sequence[Sym], size: Sizes
+) -> Operand:
     pairs, operands = list(zip(_PARAMETERS[name], given, strict=True)), []
     if not all(_is_number(x, "iu" if parameter.is_whole else "iuf") for parameter, x in pairs):
         return None
@@ -193,7 +264,7 @@ def _distribution(t: Tracer, receiver: Sym, name: str, given: Sequence[Sym]) -> 
         if class_of(receiver) is Generator:
             _unsigned(t, width)
     kind = INT if name in ("poisson", "binomial") else FLOAT
-    return _emit(t, receiver, name, operands, kind).operand
+    return _emit(t, receiver, name, operands, kind, size).operand
 
 
 # Python's generator

@@ -35,7 +35,7 @@ from tracejit.ir.values import (
     Access,
     Object,
     Operand,
-    Scalar,
+    Type,
     Value,
     is_array,
     is_dynamic,
@@ -207,8 +207,8 @@ def effect(
     return _typed(t, node, found)
 
 
-def typed_effect(t: Tracer, source: str, operands: Sequence[Operand], kind: Scalar) -> Value:
-    """An effect that is sure to give a number of this type. The caller renews the snapshot."""
+def typed_effect(t: Tracer, source: str, operands: Sequence[Operand], kind: Type) -> Value:
+    """An effect that is sure to give a value of this type. The caller renews the snapshot."""
     effect(t, source, operands, keeps=False)
     node, t.snapshot = t.body[-1], None
     node.results.clear()

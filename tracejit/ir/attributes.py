@@ -36,7 +36,7 @@ class Attributes(TypedDict, total=False):
     unwinds: bool  # an interrupt is raised from here
     observe: Any  # the site whose type a run is to report
     appends: bool  # it appends to a list
-    draws: bool  # it calls a random generator's method, with valid scalars
+    draws: bool  # it calls a random generator's method, with valid scalars and then any sizes
     needs_gil: bool  # that generator is Python's own, and has no lock
     tuple: bool  # it makes a tuple of numbers; APPEND: the scalars go in as one
     prints: Any  # the site and the text of a `trace_print`

@@ -243,7 +243,8 @@ class Speller:
         return f"{self.name(target)}.append({item})"
 
     def _draw(self, node: Node, *operands: Operand) -> str:
-        return f"{self.operand(node.fn)}({', '.join(map(self.bare, operands))})"
+        size = f", size={self.tuple(node.result.type.shape)}" if is_array(node.result) else ""
+        return f"{self.operand(node.fn)}({', '.join(map(self.bare, operands))}{size})"
 
     def _routine(self, node: Node, *arrays: Value) -> str:
         function, operands = self.operand(node.fn), ", ".join(map(self.name, arrays))

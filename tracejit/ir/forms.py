@@ -29,6 +29,12 @@ def call(count: int, names: Iterable[str] = ()) -> str:
     return f"{_CALL}{', '.join(items)})"
 
 
+def sized_call(count: int, rank: int) -> str:
+    """Like `call`, with `rank` more operands that make up its `size`."""
+    sizes = "".join(f"{{{count + 1 + k}}}, " for k in range(rank))
+    return f"{call(count)[:-1]}, size=({sizes[:-1]}))" if rank else call(count)
+
+
 def _is_reserved(name: str) -> bool:
     return keyword.iskeyword(name) or name == "__debug__"
 

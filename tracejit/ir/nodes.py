@@ -189,6 +189,11 @@ def defined_in(body: Sequence[Node]) -> set[Value]:
     return {value for node in walk(body) for value in node.defines()}
 
 
+def fills_array(node: Node) -> bool:
+    """Whether it calls a library's function, which writes all of a new array."""
+    return node.op in (Op.ROUTINE, Op.DRAW) and is_array(node.result)
+
+
 def has_loop(node: Node) -> bool:
     return any(inner.op is Op.LOOP for inner in walk([node]))
 

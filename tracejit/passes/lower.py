@@ -7,7 +7,17 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tracejit.ir.nodes import EFFECTS, VIEWS, WRITES, Node, Op, located_by, root_of, walk
+from tracejit.ir.nodes import (
+    EFFECTS,
+    VIEWS,
+    WRITES,
+    Node,
+    Op,
+    fills_array,
+    located_by,
+    root_of,
+    walk,
+)
 from tracejit.ir.values import Array, Operand, Value, is_array, sizes_in, values_in
 from tracejit.passes import costs, statements
 from tracejit.passes.aliasing import Access, Aliases, through_views
@@ -106,7 +116,7 @@ class _Lowering:
             if swept := _Run(self, lowered.body, depth=depth + 1).sweep(lowered, depth):
                 return swept
         lowered.body = self.region(node.body, depth + (node.op is Op.LOOP))
-        return [_allocation(node.result), lowered] if node.op is Op.ROUTINE else [lowered]
+        return [_allocation(node.result), lowered] if fills_array(node) else [lowered]
 
 
 def _allocation(array: Value, zeroed: bool = False) -> Node:

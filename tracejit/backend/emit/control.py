@@ -14,7 +14,7 @@ from tracejit.backend.emit.accumulators import Accumulator
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, Body
 from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, Variable
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, Op, fills_array, walk
 from tracejit.ir.values import Operand, is_array
 from tracejit.passes.costs import may_warn
 from tracejit.passes.lower import Lowered
@@ -178,7 +178,7 @@ class Control(Body):
     def _poll(self, node: Node, index: Reg | None, step: int = 1) -> None:
         """Look for Ctrl-C now and then. A short innermost loop is paid for by the one outside."""
         fn = self.fn
-        is_outer = any(x.op in (Op.LOOP, Op.ROUTINE) for x in walk(node.body))
+        is_outer = any(x.op is Op.LOOP or fills_array(x) for x in walk(node.body))
         if index is None or is_outer:
             self.spend(self.i64(1))
             due = fn.icmp("slt", fn.load(self.budget, "i64"), 0)

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracejit.backend.builder import Module, Reg
-from tracejit.backend.elements import elem_of
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.body import INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.journal import Journal
@@ -80,11 +79,18 @@ class _Entry(Threaded):
             self.gil.release(self._return_to_python())
 
     def emit_draw(self, node: Node) -> None:
-        (generator, *args), returns = node.inputs, elem_of(node.result.type.dtype)
-        operands = self.values[generator], *map(self.reg, args)
+        fn, result, (generator, *args) = self.fn, node.result, node.inputs
+        if is_array(result):
+            out, count = self.handle(result).data, self.index(result.type.size)
+            self.spend(count)
+        else:
+            out, count = fn.alloca("i64"), self.i64(1)
         if node.attrs["needs_gil"]:
             self.gil.acquire()
-        self.values[node.result] = self.fn.call(symbol_of(node.fn), returns, *operands)
+        operands = self.values[generator], out, count, *map(self.reg, args)
+        fn.call(symbol_of(node.fn), "void", *operands)
+        if not is_array(result):
+            self.values[result] = python_api.read(out, result.type.dtype)
 
     def look_for_interrupt(self) -> None:
         if self._takes_gil:  # Other threads get their turn.

@@ -1,9 +1,9 @@
 """One function for each method of a random generator that a kernel can call.
 
-`tj_draw.Generator.normal(ptr generator, double loc, double scale)` and the rest take valid
-arguments, in the method's order, from a caller that holds the generator's lock, or for Python's
-own the GIL. They leave the floating-point flags alone. `backend/samplers.py` checks them against
-the methods.
+`void tj_draw.Generator.normal(ptr generator, ptr out, i64 count, double loc, double scale)` and
+the rest take valid arguments, in the method's order. The caller holds the generator's lock, or for
+Python's own the GIL. They leave the floating-point flags alone. `backend/samplers.py` checks them
+against the methods.
 """
 
 from __future__ import annotations
@@ -19,6 +19,8 @@ from tracejit.backend.support import twister
 _HEAD = object.__basicsize__
 #: Where each class keeps its state, which for NumPy's is a `bitgen_t`.
 STATE = {"Generator": _HEAD + 8, "RandomState": _HEAD + 16, "Random": _HEAD}
+#: In a `bitgen_t`, which starts with the argument for it.
+_NEXT_DOUBLE = 24
 #: From a `RandomState`'s `bitgen_t`: a pointer back to it, an int that says whether the second of
 #: a pair of normal numbers is waiting, and that number.
 BACK_POINTER, _HAS_SPARE, _SPARE = 40, 48, 56
@@ -30,40 +32,44 @@ _REAL, _WHOLE = "double", "i64"
 
 
 class Sampler(NamedTuple):
-    #: From the state and the arguments.
-    draw: Callable[..., Reg]
-    parameters: tuple[str, ...] = ()
-    returns: str = _REAL
+    #: Takes the state, the output, the count and the arguments.
+    fill: Callable[..., None]
+    parameters: tuple[str, ...]
+    returns: str
 
 
-def _numpys(name: str, count: int = 0, returns: str = _REAL) -> Sampler:
-    def draw(bitgen: Reg, *args: Reg) -> Reg:
-        return bitgen.fn.call(f"random.{name}", returns, bitgen, *args)
+def _each(draw: Callable[..., Reg], reals: int = 0, returns: str = _REAL) -> Sampler:
+    """From a function of the state and so many real arguments, which gives one number."""
 
-    return Sampler(draw, (_REAL,) * count, returns)
+    def fill(state: Reg, out: Reg, count: Reg, *args: Reg) -> None:
+        with state.fn.count(count.like(0), count) as k:
+            state.fn.store(draw(state, *args), state.fn.offset(out, k, returns))
+
+    return Sampler(fill, (_REAL,) * reals, returns)
 
 
-_UNIT = _numpys("standard_uniform")
+def _numpys(name: str, reals: int = 0, returns: str = _REAL) -> Sampler:
+    return _each(lambda x, *args: x.fn.call(f"random.{name}", returns, x, *args), reals, returns)
 
 
-def _uniform(bitgen: Reg, low: Reg, high: Reg) -> Reg:
-    return bitgen.fn.call("random.uniform", _REAL, bitgen, low, high - low)
+def _unit(bitgen: Reg) -> Reg:
+    fn = bitgen.fn
+    return fn.call(fn.load(fn.offset(bitgen, _NEXT_DOUBLE), "ptr"), _REAL, fn.load(bitgen, "ptr"))
 
 
 def _bounded(is_masked: bool) -> Sampler:
-    def draw(bitgen: Reg, low: Reg, high: Reg) -> Reg:
-        fn, result = bitgen.fn, bitgen.fn.alloca(_WHOLE)
+    def fill(bitgen: Reg, out: Reg, count: Reg, low: Reg, high: Reg) -> None:
+        fn = bitgen.fn
         span, flag = fn.binary("sub", fn.binary("sub", high, 1), low), fn.const("i32", is_masked)
-        fn.call("random.bounded_uint64_fill", "void", bitgen, low, span, low.like(1), flag, result)
-        return fn.load(result, _WHOLE)
+        fn.call("random.bounded_uint64_fill", "void", bitgen, low, span, count, flag, out)
 
-    return Sampler(draw, (_WHOLE, _WHOLE), _WHOLE)
+    return Sampler(fill, (_WHOLE, _WHOLE), _WHOLE)
 
 
-def _binomial(bitgen: Reg, count: Reg, chance: Reg) -> Reg:
+def _binomials(bitgen: Reg, out: Reg, count: Reg, trials: Reg, chance: Reg) -> None:
     fn = bitgen.fn
     fn.store(count.like(0), nothing_set_up := fn.alloca(_WHOLE, count=_BINOMIAL_WORDS))
-    return fn.call("random.binomial", _WHOLE, bitgen, chance, count, nothing_set_up)
+    _numpys("binomial", 0, _WHOLE).fill(bitgen, out, count, chance, trials, nothing_set_up)
 
 
 def _polar_normal(bitgen: Reg) -> Reg:
@@ -75,7 +81,7 @@ def _polar_normal(bitgen: Reg) -> Reg:
     fn.store(fn.const(_REAL, 0), spare)
     with fn.when(is_empty):
         fn.begin(again := fn.label())
-        x, y = (2.0 * _UNIT.draw(bitgen) - 1.0 for _ in "xy")
+        x, y = (2.0 * _unit(bitgen) - 1.0 for _ in "xy")
         square = x * x + y * y
         is_inside = fn.fcmp("olt", square, 1.0) & fn.fcmp("one", square, 0.0)
         fn.branch(is_inside, inside := fn.label(), again)
@@ -87,13 +93,13 @@ def _polar_normal(bitgen: Reg) -> Reg:
     return fn.load(result, _REAL)
 
 
-def _inverted_exponential(state: Reg, unit: Callable[[Reg], Reg] = _UNIT.draw) -> Reg:
+def _inverted_exponential(state: Reg, unit: Callable[[Reg], Reg] = _unit) -> Reg:
     return -state.fn.call("log", _REAL, 1.0 - unit(state))
 
 
 _BOTH = {
-    "random": _UNIT,
-    "uniform": Sampler(_uniform, (_REAL, _REAL)),
+    "random": _each(_unit),
+    "uniform": _each(lambda x, low, high: low + (high - low) * _unit(x), 2),
     "poisson": _numpys("poisson", 1, _WHOLE),
 }
 _METHODS = {
@@ -103,23 +109,21 @@ _METHODS = {
         **{name: _numpys(name, 2) for name in ("normal", "lognormal", "gamma", "beta")},
         "exponential": _numpys("exponential", 1),
         "integers": _bounded(is_masked=False),
-        "binomial": Sampler(_binomial, (_WHOLE, _REAL), _WHOLE),
+        "binomial": Sampler(_binomials, (_WHOLE, _REAL), _WHOLE),
     },
     "RandomState": {
         **_BOTH,
-        "standard_normal": Sampler(_polar_normal),
-        "standard_exponential": Sampler(_inverted_exponential),
-        "normal": Sampler(lambda x, loc, scale: loc + scale * _polar_normal(x), (_REAL, _REAL)),
-        "exponential": Sampler(lambda x, scale: scale * _inverted_exponential(x), (_REAL,)),
+        "standard_normal": _each(_polar_normal),
+        "standard_exponential": _each(_inverted_exponential),
+        "normal": _each(lambda x, loc, scale: loc + scale * _polar_normal(x), 2),
+        "exponential": _each(lambda x, scale: scale * _inverted_exponential(x), 1),
         "randint": _bounded(is_masked=True),
     },
     "Random": {
-        "random": Sampler(twister.unit),
-        "uniform": Sampler(lambda x, a, b: a + (b - a) * twister.unit(x), (_REAL, _REAL)),
-        "expovariate": Sampler(
-            lambda x, rate: _inverted_exponential(x, twister.unit) / rate, (_REAL,)
-        ),
-        "randrange": Sampler(twister.between, (_WHOLE, _WHOLE), _WHOLE),
+        "random": _each(twister.unit),
+        "uniform": _each(lambda x, a, b: a + (b - a) * twister.unit(x), 2),
+        "expovariate": _each(lambda x, rate: _inverted_exponential(x, twister.unit) / rate, 1),
+        "randrange": _each(twister.between, 0, _WHOLE)._replace(parameters=(_WHOLE, _WHOLE)),
     },
 }
 PREFIX = "tj_draw."
@@ -133,19 +137,20 @@ SAMPLERS = {
 
 def build(module: Module) -> None:
     for symbol, (owner, name, sampler) in SAMPLERS.items():
-        fn = module.function(symbol, sampler.returns, ["ptr", *sampler.parameters], public=True)
-        generator, *args = fn.parameters
-        state = fn.offset(generator, STATE[owner])
-        if _REAL not in sampler.parameters:
-            fn.ret(sampler.draw(state, *args))
-            continue
+        parameters = ["ptr", "ptr", "i64", *sampler.parameters]
+        fn = module.function(symbol, "void", parameters, public=True)
+        generator, out, count, *args = fn.parameters
+        fill = functools.partial(
+            sampler.fill, fn.offset(generator, STATE[owner]), out, count, *args
+        )
         if name in _SCALED:
             modest = (fn.fcmp("olt", fn.intrinsic("fabs", x), _CANNOT_OVERFLOW) for x in args)
             with fn.when(functools.reduce(operator.and_, modest)):
-                fn.ret(sampler.draw(state, *args))
-        earlier = fn.call("tj_take_flags", "i32")
-        result = sampler.draw(state, *args)
-        fn.emit(f'call void asm sideeffect "", "X"({result})')  # It is computed by now.
-        fn.call("tj_take_flags", "i32")
-        fn.call("tj_raise_flags", "void", earlier)
-        fn.ret(result)
+                fill()
+                fn.ret()
+        earlier = fn.call("tj_take_flags", "i32") if _REAL in sampler.parameters else None
+        fill()
+        if earlier is not None:
+            fn.call("tj_take_flags", "i32")
+            fn.call("tj_raise_flags", "void", earlier)
+        fn.ret()
