@@ -67,7 +67,7 @@ class Reason(enum.Enum):
     )
     NO_GAIN = (
         "most of its work is a loop that needs Python at each step, and is quickest as it is",
-        "Keep that loop's data in arrays, and draw its random numbers before it.",
+        "Keep that loop's data in arrays and local variables.",
     )
     RETRACES = ("it kept retracing: {}", "Keep types and constant arguments steady.")
     EXITS = ("compiled code kept handing over to Python: {}", "Avoid that case in hot calls.")

@@ -148,3 +148,34 @@ def test_a_gradient_is_a_constant_to_the_tape_that_gave_it():
 
     assert np.allclose(penalised(), 3 * vec() ** 2)
     assert np.allclose(tracejit.jit(penalised, hot=0)(), 3 * vec() ** 2)
+
+
+KEYS = np.array([3, 1, 1, 2, 3, 4, 0, 2])
+
+
+def by_size_of_a_result(x):
+    total = 0.0
+    for i in range(1, 8):
+        total += (x * np.unique(KEYS[:i]).sum()).sum()
+    return total
+
+
+def by_size_in_nested_loops(x):
+    total = 0.0
+    for j in range(2):
+        for i in range(1, 8):
+            total += (x * np.setdiff1d(KEYS, KEYS[: i + j])[::-1].sum()).sum()
+    return total
+
+
+def by_size_of_a_draw(x):
+    rng, total = np.random.default_rng(1), 0.0
+    for i in range(7):
+        total += (x * rng.random(i % 3 + 1).sum()).sum()
+    return total
+
+
+@pytest.mark.parametrize("f", [by_size_of_a_result, by_size_in_nested_loops, by_size_of_a_draw])
+def test_an_array_from_python_has_its_own_size_in_each_iteration(f):
+    for gradient in (tracejit.grad(f), tracejit.jit(lambda x: tracejit.grad(f)(x), hot=0)):
+        np.testing.assert_allclose(gradient(vec()), [f(unit) for unit in np.eye(5)])

@@ -252,6 +252,14 @@ def f(a, b, c, n, m, k):
         ),
         (Call(17, 15, 2, 42, ""),),
     ),
+    "parts whose widths are equal only at run time": Program(
+        """\
+def f(b, c, n, m, k):
+    return [np.vstack([b[0, m, 1::2], c[1::2]])], []
+""",
+        (Parameter("b", "int64", "nmk"), Parameter("c", "int64", "k")),
+        (Call(7, 130, 2, 906, ""),),
+    ),
 }
 
 

@@ -164,6 +164,20 @@ def test_pythons_methods_follow_a_replaced_source():
             assert jitted(50) == 50
 
 
+@pytest.mark.parametrize("name", ["randrange", "_randbelow", "getrandbits"])
+@pytest.mark.parametrize("on_class", [False, True])
+def test_pythons_integers_follow_a_replaced_method(name, on_class):
+    function, dice = looping("randint(1, 6)", "choice([1, 2, 3])"), random.Random()
+    early = agree(function, dice, noise(9), [])
+    with mock.patch.object(random.Random if on_class else dice, name, lambda *_: 0):
+        results = []
+        for each in (function, early, tracejit.jit(function, hot=0)):
+            dice.seed(5)
+            each(dice, noise(9), found := [])
+            results.append(found)
+    assert results[0] == results[1] == results[2]
+
+
 def test_a_loop_that_holds_the_gil_lets_other_threads_in():
     @tracejit.jit(hot=0, strict=True)
     def wait(rng, level):

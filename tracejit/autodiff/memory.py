@@ -9,7 +9,7 @@ from tracejit.autodiff.activity import operands_of, reach
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.leaks import changed_by, is_opaque
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, defined_in, passed, root_of, walk
-from tracejit.ir.values import Operand, Value, is_array, values_in
+from tracejit.ir.values import Operand, Value, is_array, sizes_in, values_in
 
 
 def free_roots(nodes: Sequence[Node]) -> list[Value]:
@@ -132,6 +132,7 @@ def prune(region: Node) -> set[Value]:
         if (node := pending.pop()) not in kept:
             kept.add(node)
             values = [*node.reads(), *(x for x in operands_of(node) if type(x) is Value)]
+            values += [size for x in values for size in sizes_in(x.type)]
             read.update(values)
             pending += [parents[node], *needs[node], *(n for x in values for n in needs[x])]
             pending += node.body[-1:]

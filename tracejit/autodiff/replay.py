@@ -19,7 +19,7 @@ from tracejit.autodiff.leaks import is_effect
 from tracejit.autodiff.memory import Writes, free_roots
 from tracejit.ir.nodes import VIEWS, Node, Op, defined_in, replaced, retyped, root_of, walk
 from tracejit.ir.poly import Index
-from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, type_of
+from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, sizes_in, type_of
 from tracejit.ops import facts, views
 from tracejit.ops.recorder import Recorder
 
@@ -127,6 +127,10 @@ class Replay:
             if node.op is Op.PYTHON:
                 copy.snapshot, copy.attrs["removable"] = None, True
             self.define(copy, node.results)
+            # What Python gives is found first, and only then the sizes that its type names.
+            for array in filter(is_array, copy.inputs) if node.op is Op.PYTHON else ():
+                if not set(node.results).isdisjoint(sizes_in(array.type)):
+                    array.type = retyped(array.type, self.env)
 
     def _conform(self, operands: Sequence[Operand], models: Sequence[Value]) -> list[Operand]:
         """A region's results are dense, whatever the layout of the original's."""

@@ -46,7 +46,8 @@ def _is_laid_out_as_expected(name: str) -> bool:
     if name == "Random":
         *words, position = generator.getstate()[1]
         expected = struct.pack(f"{len(words) + 1}I", position, *words)
-        fits = len(words) == twister.WORDS and len(expected) <= random.Random.__basicsize__
+        size = random.Random.__basicsize__
+        fits = len(words) == twister.WORDS and draws.STATE[name] + len(expected) <= size
         has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
         return fits and has_gil and ctypes.string_at(start, len(expected)) == expected
     bits = numpy_internals.bit_generator(generator)
@@ -80,6 +81,7 @@ def is_available(symbol: str) -> bool:
             wanted = method(*args, size=_DRAWS) if as_array else [method(*args) for _ in found]
             if list(found) != list(wanted):
                 return False
-    then = "standard_normal" if owner == "RandomState" else "random"  # It may hold a spare one.
-    fill(ours, found, 1, *args)
-    return bool((found[0], getattr(ours, then)()) == (method(*args), getattr(theirs, then)()))
+    # An odd number of normal draws leaves a spare one, which the method must find.
+    fill(ours, found, 1, *(first := _EXAMPLES[parameters][0]))
+    then = "standard_normal" if owner == "RandomState" else "random"
+    return bool((found[0], getattr(ours, then)()) == (method(*first), getattr(theirs, then)()))

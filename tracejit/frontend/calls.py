@@ -260,7 +260,10 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
     if args and class_of(args[0]) is Random:
         name = getattr(function, "__name__", "")
         is_method = getattr(Random, name, None) is function
-        if is_method and (number := draws.typed(t, args[0], name, args[1:], kwargs)) is not None:
+        if (
+            is_method
+            and (number := draws.native_draw(t, args[0], name, args[1:], kwargs)) is not None
+        ):
             return number
     result = _construct(t, function, args, kwargs) if isinstance(function, type) else DECLINED
     return _break(t, function, args, kwargs) if result is DECLINED else result

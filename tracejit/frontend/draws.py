@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import functools
 import operator
+import random
+import types
 from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Any, NamedTuple
@@ -42,6 +44,8 @@ Sizes = Sequence[Operand]
 #: The method that gives an integer from `low` up to, and without, `high`.
 _INTEGER_METHOD = {Generator: "integers", RandomState: "randint", Random: "randrange"}
 _MAX_OPTIONS = 16
+#: NumPy lets chances miss 1 by 1.49e-8, and adds them up with more care than we do.
+_TOLERANCE = 1e-8
 _INVALID = "a distribution's parameter is out of range"
 
 
@@ -49,11 +53,11 @@ def draw(
     t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Sym:
     """Call a method of a random generator."""
-    result = typed(t, receiver, name, args, kwargs)
+    result = native_draw(t, receiver, name, args, kwargs)
     return library_calls.draw(t, receiver, name, args, kwargs) if result is None else result
 
 
-def typed(
+def native_draw(
     t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Operand:
     """The number or array, or None if this call is not of that kind."""
@@ -157,8 +161,6 @@ _PARAMETERS: dict[str, list[_Parameter]] = {
     "randint": [_Parameter("low"), _Parameter("high", None)],
     "choice": [_Parameter("a")],
 }
-#: NumPy lets chances miss 1 by 1.49e-8, and adds them up with more care than we do.
-_TOLERANCE = 1e-8
 _SYNONYMS = {"rand": "random", "random_sample": "random", "randn": "standard_normal"}
 
 
@@ -273,8 +275,8 @@ _ARITIES = {
     "random": (0,), "uniform": (2,), "expovariate": (1,),
     "randrange": (1, 2), "randint": (2,), "choice": (1,),
 }  # fmt: skip
-#: Its other methods are built on these, which a program may replace.
-_SOURCES = ("random", "getrandbits")
+#: Its methods are built on these, which a program may replace.
+_SOURCES = ("random", "getrandbits", "randrange", "_randbelow")
 
 
 def _from_python(t: Tracer, receiver: Sym, name: str, args: Sequence[Sym]) -> Operand:
@@ -309,9 +311,16 @@ def _from_python(t: Tracer, receiver: Sym, name: str, args: Sequence[Sym]) -> Op
 
 def _is_unpatched(t: Tracer, receiver: Sym) -> bool:
     own = getattr(outside.example(receiver), "__dict__", {})
-    if any(name in own or name in vars(Random) for name in _SOURCES):
+    found = {name: getattr(Random, name, None) for name in _SOURCES}
+    if own.keys() & _SOURCES or not all(map(_is_pythons, found.values())):
         return False
-    for name in _SOURCES:
+    for name, method in found.items():
         outside.test(t, receiver, name, "{1} not in {0}.__dict__", name)
-        outside.test(t, Random, name, "{1} not in {0}.__dict__", name)
+        outside.test(t, Random, name, f"{{0}}.{name} is {{1}}", method)
     return True
+
+
+def _is_pythons(method: Any) -> bool:
+    if type(method) is types.FunctionType:
+        return method.__globals__ is vars(random)
+    return type(method) is types.MethodDescriptorType

@@ -182,7 +182,10 @@ def joined(rec: Recorder, shape: Any, dtype: Any, parts: list[Value], axis: int)
         ones = [[facts.decide_equal(rec, size, 1) for size in part.type.shape] for part in parts]
         keys = [tuple(slice(1 if is_one else None) for is_one in each) for each in ones]
         models = [model[key] for model, key in zip(models, keys, strict=True)]
-    model = np.concatenate(models, axis)
+    # Sizes that only a check makes equal may have stand-ins that differ.
+    common = [slice(min(sizes)) for sizes in zip(*(x.shape for x in models), strict=True)]
+    common[axis] = slice(None)
+    model = np.concatenate([x[tuple(common)] for x in models], axis)
     kind = Array.dense(numbers.as_dtype(dtype), views.as_shape(rec, shape), layout.order_of(model))
     return rec.value(kind, Op.ALLOC)
 

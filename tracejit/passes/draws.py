@@ -19,9 +19,9 @@ def make_draws_native(body: list[Node]) -> None:
             node.snapshot = None
 
 
-def draws(node: Node) -> bool:
+def has_draw(node: Node) -> bool:
     return any(inner.op is Op.DRAW for inner in walk([node]))
 
 
-def draws_too_few(node: Node) -> bool:
-    return draws(node) and not has_loop(node)
+def draws_without_loop(node: Node) -> bool:
+    return has_draw(node) and not has_loop(node)

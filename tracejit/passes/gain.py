@@ -13,7 +13,7 @@ from tracejit.ir.expressions import estimate, example_of
 from tracejit.ir.nodes import VIEWS, Node, Op, locked_by, walk
 from tracejit.ir.values import Operand, Value, is_array, values_in
 from tracejit.ops.facts import require
-from tracejit.passes.draws import draws
+from tracejit.passes.draws import has_draw
 from tracejit.passes.partition import driver_nodes
 
 _ARRAY_CALL, _ELEMENT, _SCALAR_STEP, _LOST_STEP = 600, 1, 40, 20
@@ -37,7 +37,7 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
     lost: collections.Counter[Node] = collections.Counter()
 
     def trips_of(loop: Node, is_repeated: bool) -> int:
-        if is_repeated and draws(loop) and example_of(loop.inputs[0]) is None:
+        if is_repeated and has_draw(loop) and example_of(loop.inputs[0]) is None:
             return 1  # It often just retries a rare failure.
         if loop.inputs[0] is not None:
             return estimate(loop.inputs[0]) * (growth if _inputs_behind(loop.inputs[0]) else 1)
@@ -50,7 +50,7 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
         for node in nodes:
             arrays = [x for x in (*node.inputs, *node.results) if is_array(x)]
             if not is_native and loop is not None:
-                is_drawing = node.op is Op.KERNEL and draws(node)
+                is_drawing = node.op is Op.KERNEL and has_draw(node)
                 calls = is_drawing and 1 + len(locked_by(node))
                 lost[loop] += trips * (_LOST_STEP + calls * _DRAWING_CALL)
             elif is_native and node.op is Op.DRAW and not node.attrs["needs_gil"]:

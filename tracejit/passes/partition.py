@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, can_redo, defined_in, has_loop, walk
 from tracejit.ir.values import Object, Value, is_array, sizes_in, values_in
-from tracejit.passes.draws import draws, draws_too_few
+from tracejit.passes.draws import draws_without_loop, has_draw
 from tracejit.passes.funnel import escaping, funnel
 from tracejit.passes.simplify import is_array_work
 
@@ -30,7 +30,7 @@ def _is_native(node: Node, is_supported: Callable[[Node], bool]) -> bool:
 
 
 def _has_only_native_steps(node: Node, is_supported: Callable[[Node], bool]) -> bool:
-    return not draws_too_few(node) and all(
+    return not draws_without_loop(node) and all(
         x.op not in _PYTHON_ONLY
         and not any(isinstance(result.type, Object) for result in x.results)
         and is_supported(x)
@@ -88,7 +88,7 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
     for node in _funnelled(body, is_supported):
         if _is_native(node, is_supported):
             # A draw cannot be redone, which would cost other work its exact errors and warnings.
-            if stands_alone := draws(node):
+            if stands_alone := has_draw(node):
                 close()
             run.append(node)
             made.update(node.results)

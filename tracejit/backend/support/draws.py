@@ -38,18 +38,21 @@ class Sampler(NamedTuple):
     returns: str
 
 
-def _each(draw: Callable[..., Reg], reals: int = 0, returns: str = _REAL) -> Sampler:
-    """From a function of the state and so many real arguments, which gives one number."""
+def _each(draw: Callable[..., Reg], *parameters: str, returns: str = _REAL) -> Sampler:
+    """From a function of the state and the arguments, which gives one number."""
 
     def fill(state: Reg, out: Reg, count: Reg, *args: Reg) -> None:
         with state.fn.count(count.like(0), count) as k:
             state.fn.store(draw(state, *args), state.fn.offset(out, k, returns))
 
-    return Sampler(fill, (_REAL,) * reals, returns)
+    return Sampler(fill, parameters, returns)
 
 
 def _numpys(name: str, reals: int = 0, returns: str = _REAL) -> Sampler:
-    return _each(lambda x, *args: x.fn.call(f"random.{name}", returns, x, *args), reals, returns)
+    def draw(bitgen: Reg, *args: Reg) -> Reg:
+        return bitgen.fn.call(f"random.{name}", returns, bitgen, *args)
+
+    return _each(draw, *[_REAL] * reals, returns=returns)
 
 
 def _unit(bitgen: Reg) -> Reg:
@@ -99,7 +102,7 @@ def _inverted_exponential(state: Reg, unit: Callable[[Reg], Reg] = _unit) -> Reg
 
 _BOTH = {
     "random": _each(_unit),
-    "uniform": _each(lambda x, low, high: low + (high - low) * _unit(x), 2),
+    "uniform": _each(lambda x, low, high: low + (high - low) * _unit(x), _REAL, _REAL),
     "poisson": _numpys("poisson", 1, _WHOLE),
 }
 _METHODS = {
@@ -115,15 +118,15 @@ _METHODS = {
         **_BOTH,
         "standard_normal": _each(_polar_normal),
         "standard_exponential": _each(_inverted_exponential),
-        "normal": _each(lambda x, loc, scale: loc + scale * _polar_normal(x), 2),
-        "exponential": _each(lambda x, scale: scale * _inverted_exponential(x), 1),
+        "normal": _each(lambda x, loc, scale: loc + scale * _polar_normal(x), _REAL, _REAL),
+        "exponential": _each(lambda x, scale: scale * _inverted_exponential(x), _REAL),
         "randint": _bounded(is_masked=True),
     },
     "Random": {
         "random": _each(twister.unit),
-        "uniform": _each(lambda x, a, b: a + (b - a) * twister.unit(x), 2),
-        "expovariate": _each(lambda x, rate: _inverted_exponential(x, twister.unit) / rate, 1),
-        "randrange": _each(twister.between, 0, _WHOLE)._replace(parameters=(_WHOLE, _WHOLE)),
+        "uniform": _each(lambda x, a, b: a + (b - a) * twister.unit(x), _REAL, _REAL),
+        "expovariate": _each(lambda x, rate: _inverted_exponential(x, twister.unit) / rate, _REAL),
+        "randrange": _each(twister.between, _WHOLE, _WHOLE, returns=_WHOLE),
     },
 }
 PREFIX = "tj_draw."
