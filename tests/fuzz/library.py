@@ -80,6 +80,8 @@ _ROUNDED = [
     "(2 ** R)", "(S ** I)", "abs(A)", "np.angle(A)", "np.linspace(1, 9, n)", "np.logaddexp(P, P)",
     "np.interp(P, [0, 2, 5], [1, 3, 4])", "np.linalg.norm(P, 1, Z)", "np.average(P, Z, P)",
 ]  # fmt: skip
+#: Their work may be the square of their operands' size.
+_SQUARE = re.compile(r"outer|kron|mesh|diag|tri|inner|einsum|tensordot|@|None\]|conv|corr|isin|p%2")
 
 
 def call(names: Expressions, exact: bool) -> str:
@@ -87,7 +89,13 @@ def call(names: Expressions, exact: bool) -> str:
     axis = str(names.rng.randrange(-len(shape), len(shape)))
 
     def vector() -> str:
-        return names.whole((Axis(names.pick("mk")),), 0)
+        return whole((Axis(names.pick("mk")),))
+
+    def whole(axes: tuple[Axis, ...]) -> str:
+        """A wide integer may meet a float, and their products would then be rounded."""
+        text = names.whole(axes, 0)
+        may_meet = re.search(r"\b[XU]\b|float64", template)
+        return f"({text} % 100)" if may_meet and names.kind(text) in "iu" else text
 
     def real() -> str:
         return names.real(shape, 0)
@@ -95,7 +103,7 @@ def call(names: Expressions, exact: bool) -> str:
     fillers = {
         **dict.fromkeys("AB", lambda: names.any(shape, 0)),
         **dict.fromkeys("RQ", real),
-        **dict.fromkeys("WX", lambda: names.whole(shape, 0)),
+        **dict.fromkeys("WX", lambda: whole(shape)),
         **dict.fromkeys("VU", vector),
         **dict.fromkeys("ST", lambda: names.real((), 0)),
         "P": lambda: f"(np.fmin(abs({real()}.astype(float)), 9) + 1)",
@@ -105,9 +113,7 @@ def call(names: Expressions, exact: bool) -> str:
         "Z": lambda: axis,
     }
     template = names.pick(_EXACT if exact else _ROUNDED)
-    if re.search(
-        r"outer|kron|mesh|diag|tri|inner|einsum|tensordot|@|None\]|conv|corr|isin", template
-    ):
+    if _SQUARE.search(template):
         sizes = "".join(x.length or x.size for x in shape)
         names.work.update([("", sizes * 2), ("", "mm"), ("", "nn")])
     return re.sub(r"(?<![\w.'])[A-Z](?![\w'])", lambda x: fillers[x[0]](), template)

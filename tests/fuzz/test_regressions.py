@@ -252,6 +252,25 @@ def f(a, b, c, n, m, k):
         ),
         (Call(17, 15, 2, 42, ""),),
     ),
+    "both arms of a branch divide the same number": Program(
+        """\
+def f(b, c, n, m, k):
+    for j in range(m):
+        for i in range(n):
+            b[i, j] *= (c[i, j] + 1) / max(0.5, c[i, j - 1])
+    return [], []
+""",
+        (Parameter("b", "float64", "nm"), Parameter("c", "int64", "nm")),
+        (Call(65, 7, 4, 813, ""),),
+    ),
+    "a number that may be complex is real on this path": Program(
+        """\
+def f(b, n, m, k):
+    return [math.floor(b[0] if n > 9 else 0.5)], []
+""",
+        (Parameter("b", "complex128", "n"),),
+        (Call(7, 3, 3, 454, ""),),
+    ),
     "parts whose widths are equal only at run time": Program(
         """\
 def f(b, c, n, m, k):

@@ -206,7 +206,8 @@ def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mappin
 
 
 def _is_one_kind(number: Mixed) -> bool:
-    return len({kind.dtype.kind in "iu" for kind in number.kinds}) == 1
+    kinds = {kind.dtype.kind for kind in number.kinds}
+    return kinds <= set("iu") or kinds <= set("bf")
 
 
 def _fits(function: Any, count: int) -> bool:

@@ -51,12 +51,13 @@ def pinned(value: Reg, in_loop: bool = False) -> Reg:
     """The same float, from an empty statement that LLVM can neither fold nor speculate.
 
     The code generator still lifts it out of a loop, past any test, unless it is `in_loop`.
+    Two arms that begin with the same one must not share it, or what follows could be speculated.
     """
     if value.elem not in ("float", "double"):
         return value
     register = "w" if "neon" in value.fn.module.features else "x"
     statement = f'asm {"sideeffect " * in_loop}"", "={register},0"'
-    text = f"call {value.elem} {statement}({value}) nounwind willreturn memory(none)"
+    text = f"call {value.elem} {statement}({value}) nounwind willreturn nomerge memory(none)"
     return value.fn.value(text, value.elem)
 
 
