@@ -34,7 +34,7 @@ _ON_ARRAYS = {
     "where": "np.where({}, {}, {})", "real": "np.real({}).copy()", "imag": "np.imag({}).copy()",
 }  # fmt: skip
 _ALIASES = {"reshape": "{0}.reshape({1})", "real": "{0}.real", "imag": "{0}.imag"}
-_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 
 
 def _on_scalars(node: Node) -> str | None:
@@ -46,7 +46,7 @@ def _on_scalars(node: Node) -> str | None:
         return "math.isfinite({})"
     if node.fn == "where" and kinds[1] == kinds[2] == kind:
         return _PYTHON_ONLY["where"]
-    if node.fn in _COMPARISONS and kinds[0] == kinds[1] and kinds[0].dtype.kind != "c":
+    if node.fn in COMPARISONS and kinds[0] == kinds[1] and kinds[0].dtype.kind != "c":
         return _OPERATORS[node.fn] if kinds[0].weak == kind.weak else None
     return None
 

@@ -10,6 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from tracejit.ir.attributes import Attributes
+from tracejit.ir.expressions import COMPARISONS
 from tracejit.ir.nodes import Op
 from tracejit.ir.values import (
     BOOL,
@@ -157,7 +158,7 @@ def apply(
 ) -> Operand:
     """Call a ufunc of one output."""
     operands = uncast = [_operand(rec, arg) for arg in args]
-    loop = _comparison_loop(rec, operands) if fn in numbers.COMPARISONS and dtype is None else None
+    loop = _comparison_loop(rec, operands) if fn in COMPARISONS and dtype is None else None
     loop = loop or _loop(fn, operands, dtype)
     if fn in (np.logical_and, np.logical_or, np.logical_xor):
         operands = [numbers.truth(rec, x) if type_of(x) == INT else x for x in operands]

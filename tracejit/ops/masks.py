@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.ir.expressions import COMPARISONS
 from tracejit.ir.nodes import Op
 from tracejit.ir.values import (
     Array,
@@ -26,11 +27,11 @@ from tracejit.ir.values import (
     type_of,
 )
 from tracejit.numpy_internals import CLIP
-from tracejit.ops import elementwise, numbers
+from tracejit.ops import elementwise
 from tracejit.ops.recorder import Recorder
 
 _SIMPLE = (np.add, np.subtract, np.multiply, np.negative, np.square, np.equal, np.not_equal)
-_ORDERED = (*_SIMPLE, *numbers.COMPARISONS, np.absolute, np.minimum, np.maximum, CLIP)
+_ORDERED = (*_SIMPLE, *COMPARISONS, np.absolute, np.minimum, np.maximum, CLIP)
 _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.logical_not)
 _HEAVY = (np.exp, np.log, np.log10, np.log1p, np.sin, np.cos, np.tanh, np.power)
 #: By the kind of the operands, what each op costs that cannot warn of a skipped element.

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.ir.expressions import COMPARISONS
 from tracejit.ir.nodes import Op
 from tracejit.ir.poly import Index, Poly, constant_part, divide, interval
 from tracejit.ir.values import (
@@ -36,7 +37,6 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 #: Every integer up to this is a float64.
 EXACT = 2**53
-COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 _RING: dict[Any, Any] = {np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul}
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 

@@ -9,6 +9,7 @@ from tracejit.ir.nodes import EFFECTS, VIEWS, WRITES, Node, Op, defined_in, walk
 from tracejit.ir.poly import Index, Poly, atoms, interval, split
 from tracejit.ir.values import AXES, Value, is_array
 from tracejit.passes.aliasing import Access, Aliases, in_step, through_views
+from tracejit.passes.funnel import escaping
 
 
 class _Part(NamedTuple):
@@ -32,8 +33,8 @@ def _parts(node: Node) -> Iterator[tuple[_Part, bool]]:
 def is_independent(loop: Node, aliases: Aliases) -> bool:
     """Whether iterations may run in any order, and all be redone if one exits."""
     nodes = list(walk([loop]))
-    regions, made = set(nodes), defined_in([loop])
-    if loop.results or any(x.op is Op.JUMP and x.attrs["target"] not in regions for x in nodes):
+    made = defined_in([loop])
+    if loop.results or escaping(loop):
         return False
     if any(x.op in EFFECTS or (x.can_exit and x.snapshot.serial > loop.serial) for x in nodes):
         return False
