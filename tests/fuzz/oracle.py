@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import logging
 import os
@@ -9,7 +10,7 @@ import sys
 import tempfile
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -29,6 +30,15 @@ from marks import Exact, Raised, attempt
 
 #: A call, with what the plain function did and the warnings that it gave.
 Expected = tuple[Call, dict[str, Any], set[str]]
+Observed = tuple[dict[str, Any], set[str]]
+
+_KEEP = """\
+from collections import deque
+kept = deque(maxlen=64)
+def keep(x):
+    kept.append(x)
+    return x
+"""
 
 
 class Verdict(NamedTuple):
@@ -80,7 +90,7 @@ def load(program: Program) -> dict[str, Any]:
 
 def _observe(
     function: Callable[..., Any], namespace: dict[str, Any], program: Program, call: Call
-) -> tuple[dict[str, Any], set[str]]:
+) -> Observed:
     values, memory = arguments(program.parameters, call)
     namespace["log"].clear()
     with warnings.catch_warnings(record=True) as caught, np.errstate(all="warn", under="ignore"):
@@ -128,11 +138,19 @@ def _plain_calls(program: Program) -> Iterator[Expected]:
         yield call, want, warned
 
 
-def _differences(
-    program: Program, calls: list[Expected], jitted: Any, namespace: dict[str, Any]
-) -> Iterator[tuple]:
-    for call, want, expected in calls:
-        got, warned = _observe(jitted, namespace, program, call)
+def _keeping_temporaries(program: Program) -> Program:
+    """NumPy writes a result over a large operand that nothing else holds, and so in its order."""
+    tree = ast.parse(program.source)
+    for node in list(ast.walk(tree)):
+        if isinstance(node, ast.BinOp):
+            node.left, node.right = (
+                ast.Call(ast.Name("keep"), [x], []) for x in (node.left, node.right)
+            )
+    return program._replace(source=_KEEP + ast.unparse(tree))
+
+
+def _differences(calls: Iterable[Expected], observed: list[Observed]) -> Iterator[tuple]:
+    for (call, want, expected), (got, warned) in zip(calls, observed, strict=False):
         is_large = max(call.n, 1) * max(call.m, 1) * call.k >= 4096
         for kind, text in compare(want, got, ""):
             # On large arrays, NumPy's reuse of temporaries changes the order of a result.
@@ -147,7 +165,11 @@ def _run(program: Program, calls: list[Expected]) -> Verdict:
     namespace = load(program)
     jitted = tracejit.jit(namespace["f"], hot=0)
     with logged_faults() as faults:
-        difference = next(_differences(program, calls, jitted, namespace), None)
+        observed = [_observe(jitted, namespace, program, call) for call, *_ in calls]
+    difference = next(_differences(calls, observed), None)
+    # The contract gives the order of small arrays, which decides whether `ravel` copies.
+    if difference and not any(_differences(_plain_calls(_keeping_temporaries(program)), observed)):
+        difference = None
     kind, text = difference or next(iter(faults), ("", ""))
     stats = jitted.stats()
     reasons = tuple(reason for row in stats.rows for reason in row.reasons)
