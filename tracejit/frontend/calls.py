@@ -9,7 +9,6 @@ import operator
 import sys
 import types
 from collections.abc import Mapping, Sequence
-from random import Random
 from typing import Any
 
 import numpy as np
@@ -258,15 +257,8 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
             return library_calls.call(t, function, args, kwargs)
         if is_global_rng(owner := getattr(function, "__self__", None)):
             return draws.draw(t, owner, function.__name__, args, kwargs)
-    if args and class_of(args[0]) is Random:
-        name = getattr(function, "__name__", "")
-        is_method = getattr(Random, name, None) is function
-        if (
-            is_method
-            and (number := draws.native_draw(t, args[0], name, args[1:], kwargs)) is not None
-        ):
-            return number
-    result = _construct(t, function, args, kwargs) if isinstance(function, type) else DECLINED
+    last_resort = _construct if isinstance(function, type) else draws.through_class
+    result = last_resort(t, function, args, kwargs)
     return _break(t, function, args, kwargs) if result is DECLINED else result
 
 

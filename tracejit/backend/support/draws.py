@@ -14,11 +14,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tracejit.backend.builder import Module, Reg
+from tracejit.backend.layouts import OBJECT_HEAD
 from tracejit.backend.support import twister
 
-_HEAD = object.__basicsize__
 #: Where each class keeps its state, which for NumPy's is a `bitgen_t`.
-STATE = {"Generator": _HEAD + 8, "RandomState": _HEAD + 16, "Random": _HEAD}
+STATE = {"Generator": OBJECT_HEAD + 8, "RandomState": OBJECT_HEAD + 16, "Random": OBJECT_HEAD}
 #: In a `bitgen_t`, which starts with the argument for it.
 _NEXT_DOUBLE = 24
 #: From a `RandomState`'s `bitgen_t`: a pointer back to it, an int that says whether the second of
