@@ -15,6 +15,12 @@ from fuzz.programs import Program
 from fuzz.shrink import shrink
 from fuzz.worker import Worker
 
+_MODES = {
+    "--gradients": (gradients.judge, "against finite differences"),
+    "--evaluated": (oracle.judge_trace, "compile nothing, which is quickest"),
+    "--unoptimised": (oracle.judge_kernels, "only compile, and skip LLVM's optimiser"),
+}
+
 
 def _report(worker: Worker, program: Program, kind: str, seconds: float) -> None:
     if seconds and kind != "hang":
@@ -31,12 +37,11 @@ def main() -> int:
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each program")
     parser.add_argument("--first", action="store_true", help="stop at the first failure")
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--gradients", action="store_true", help="against finite differences")
-    mode.add_argument("--evaluated", action="store_true", help="compile nothing, which is quicker")
+    for flag, (other, text) in _MODES.items():
+        mode.add_argument(flag, action="store_const", dest="judge", const=other, help=text)
     options = parser.parse_args()
-    generate = gradients.generate if options.gradients else generator.generate
-    judge = oracle.judge_trace if options.evaluated else oracle.judge
-    judge = gradients.judge if options.gradients else judge
+    judge = options.judge or oracle.judge
+    generate = gradients.generate if judge is gradients.judge else generator.generate
     deadline, ran, compiled = time.monotonic() + options.seconds, 0, 0
     failures, reasons = collections.Counter(), collections.Counter()
     with contextlib.closing(Worker(judge, options.timeout)) as worker:

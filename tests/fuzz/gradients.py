@@ -17,6 +17,8 @@ from fuzz.programs import Call, Program, arguments
 from tracejit.autodiff.errors import GradientError
 
 _STEP, _TOLERANCE = 1e-6, 1e-4
+#: Rounding swallows the step in a result beyond this.
+_LARGEST = 1e8
 #: Narrow floats and huge ints drown a finite difference, and effects outlast a call.
 _UNSUITABLE = re.compile(r"float16|float32|complex|uint32|uint64|<< |\*\*6|offset =|log\.|errstate")
 _LOSS = """
@@ -26,6 +28,10 @@ def loss({names}, n, m, k):
     for result in [*exact, *rounded]:
         total = total * 0.9 + np.sum(np.sin(result * 0.25 + 1.0))
     return total
+
+def largest({names}, n, m, k):
+    exact, rounded = f({copies}, n, m, k)
+    return max(np.max(np.abs(result * 1.0), initial=0) for result in [*exact, *rounded])
 """
 
 
@@ -54,7 +60,8 @@ def _compare(program: Program) -> Verdict:
     names = [x.name for x in program.parameters]
     copies = [x.name + ".copy()" * bool(x.axes) for x in program.parameters]
     source = _LOSS.format(names=", ".join(names), copies=", ".join(copies))
-    loss = load(program._replace(source=program.source + source))["loss"]
+    namespace = load(program._replace(source=program.source + source))
+    loss, largest = namespace["loss"], namespace["largest"]
     by = tuple(k for k, x in enumerate(program.parameters) if x.dtype.startswith("float"))
     if not by:
         return Verdict()
@@ -63,7 +70,7 @@ def _compare(program: Program) -> Verdict:
         args = [*arguments(program.parameters, call)[0].values(), *call[:3]]
         rng = np.random.default_rng(call.seed)
         steps = {k: rng.uniform(-1, 1, np.shape(args[k]) or None) for k in by}
-        if (want := _slope(loss, args, steps)) is None:
+        if (want := _slope(loss, args, steps)) is None or largest(*args) > _LARGEST:
             continue
         try:
             found = jitted(*args)

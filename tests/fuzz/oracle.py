@@ -20,6 +20,8 @@ import numpy as np
 import tracejit
 from fuzz.generator import PRELUDE
 from fuzz.programs import Call, Program, arguments
+from tracejit.backend import compiler as llvm
+from tracejit.backend.compiler import _machine_options
 from tracejit.ir.verifier import verify
 from tracejit.passes.pipeline import optimise
 from tracejit.runtime import program as compiler
@@ -161,9 +163,9 @@ def _differences(calls: Iterable[Expected], observed: list[Observed]) -> Iterato
             yield f"invented {kind}", f"{call}: {warned}, but NumPy gives {expected}"
 
 
-def _run(program: Program, calls: list[Expected]) -> Verdict:
+def _run(program: Program, calls: list[Expected], cache: bool = True) -> Verdict:
     namespace = load(program)
-    jitted = tracejit.jit(namespace["f"], hot=0)
+    jitted = tracejit.jit(namespace["f"], hot=0, cache=cache)
     with logged_faults() as faults:
         observed = [_observe(jitted, namespace, program, call) for call, *_ in calls]
     difference = next(_differences(calls, observed), None)
@@ -185,6 +187,22 @@ def _evaluate(program: Program, calls: list[Expected]) -> Verdict:
 def judge_trace(program: Program) -> Verdict:
     """Several times as quick as `judge`, and blind to the passes and the backend."""
     return _evaluate(program, list(_plain_calls(program)))
+
+
+def _unoptimised(target: Any) -> dict[str, Any]:
+    return _machine_options(target) | {"opt": 0}
+
+
+def judge_kernels(program: Program) -> Verdict:
+    """Three times as quick as `judge`, and blind to LLVM's optimiser and the disk cache.
+
+    The process keeps its code generator, so it must judge in no other way.
+    """
+    with (
+        mock.patch.object(compiler, "optimise", _optimise_verified),
+        mock.patch.multiple(llvm, _optimise=lambda *_: None, _machine_options=_unoptimised),
+    ):
+        return _run(program, list(_plain_calls(program)), cache=False)
 
 
 def judge(program: Program) -> Verdict:
