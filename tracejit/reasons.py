@@ -28,7 +28,8 @@ class Reason(enum.Enum):
     BYTECODE = ("the instruction {} is not traced", "Move that statement to a helper function.")
     CONSTRUCT = ("{} is not traced", "Move that statement to a helper function.")
     LAZY_GENERATOR = (
-        "this generator is not passed straight to sum, max, list or the like, so it runs in Python",
+        "this generator runs in Python: its body needs Python, or it is not passed straight to "
+        "sum, max, list or the like",
         "Build a list, or write its loop in place.",
     )
     RECURSION = (

@@ -89,3 +89,21 @@ def test_a_long_first_run_learns_from_samples(monkeypatch):
     assert [jitted(5000) for _ in range(3)] == [total(5000)] * 3
     assert len(seen) < 1000
     assert jitted.stats().kernels == 1
+
+
+def test_a_run_that_only_learns_hands_a_long_loop_to_python():
+    def roots(count, log):
+        parent = list(range(count))
+        for k in range(1, count):
+            parent[k] = parent[k // 2] + k % 2
+            log.append(parent[k])
+        return parent
+
+    jitted = tracejit.jit(roots, cache=False)
+    for _ in range(6):
+        got = []
+        assert jitted(30_000, got) == roots(30_000, want := [])
+        assert got == want
+    stats = jitted.stats()
+    assert stats.exits == stats.compiled_calls > 0
+    assert stats.rows[-1].state == "fallback"

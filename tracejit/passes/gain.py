@@ -7,10 +7,12 @@ out and guarded. Figures are nanoseconds, and only their orders of magnitude mat
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
 
 from tracejit.ir.expressions import estimate, example_of
-from tracejit.ir.nodes import VIEWS, Node, Op, locked_by, walk
+from tracejit.ir.nodes import VIEWS, Node, Op, locked_by, outermost_loops, walk
 from tracejit.ir.values import Operand, Value, is_array, values_in
 from tracejit.ops.facts import require
 from tracejit.passes.draws import has_draw
@@ -21,7 +23,7 @@ _ARRAY_CALL, _ELEMENT, _SCALAR_STEP, _LOST_STEP = 600, 1, 40, 20
 _NUMPY_DRAW, _DRAWING_CALL = 300, 400
 #: A smaller loss is not worth the surprise of a fallback.
 _NOTICEABLE = 10_000
-_WHILE_TRIPS = 64
+_WHILE_TRIPS, _LEARNING_TRIPS = 64, 2000
 _GROWTHS = (4, 16, 64, 256, 4096, 65536)
 
 
@@ -82,6 +84,36 @@ def refuse_longer_loops(body: Sequence[Node]) -> None:
     if growth is not None:
         for length in lengths:
             require(body[0], "{} < {}", length, growth * max(length.example, 1))
+
+
+@contextlib.contextmanager
+def cut_short(body: Sequence[Node]) -> Iterator[None]:
+    """In a driver that is written meanwhile, CPython takes over the losing loop before long.
+
+    That driver runs only to learn types, and may have a tenth of Python's speed.
+    """
+    loop = losing_loop(body)
+    assert loop is not None
+    regions = (x.body for x in driver_nodes([loop]) if x.op is not Op.KERNEL)
+    found = next(((nodes, x) for nodes in regions for x in nodes if x.op is Op.GUARD), None)
+    if found is None or _precedes_array_loop(body, loop):
+        yield
+        return
+    nodes, guard = found
+    timer = Node(Op.GUARD, why="the loop has run for long enough to show its types")
+    timer.snapshot, timer.where = guard.snapshot, guard.where
+    require(timer, "next({}, False)", itertools.repeat(True, _LEARNING_TRIPS))
+    nodes.insert(nodes.index(guard), timer)
+    try:
+        yield
+    finally:
+        nodes.remove(timer)
+
+
+def _precedes_array_loop(body: Sequence[Node], loop: Node) -> bool:
+    """Such a loop is worth waiting for: what it shows may make it native."""
+    _, *later = itertools.dropwhile(lambda x: loop not in walk([x]), outermost_loops(body))
+    return any(is_array(x) for node in walk(later) for x in node.inputs)
 
 
 def _inputs_behind(count: Operand) -> list[Value]:

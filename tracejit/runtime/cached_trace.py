@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tracejit import float_errors
 from tracejit.ir.nodes import Location, Node, Op, Trace
 from tracejit.passes.costs import is_heavy
-from tracejit.passes.gain import refuse_longer_loops
+from tracejit.passes.gain import cut_short, refuse_longer_loops
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import driver
 from tracejit.runtime.eager import flag_from_environment
@@ -130,7 +131,8 @@ class CachedTrace:
             refuse_longer_loops(self.trace.body)
             vars(self).pop("guard", None)
         test = array_test.load(self.options.cache) if program.kernels else None
-        self._driver = driver.driver_of(self.trace, prologue, names, observe, test)
+        with cut_short(self.trace.body) if self._futility else contextlib.nullcontext():
+            self._driver = driver.driver_of(self.trace, prologue, names, observe, test)
         self.program = program
         if self.shelf is not None and program is not self.stored:
             self.shelf.put(program)
