@@ -279,6 +279,17 @@ def f(b, c, n, m, k):
         (Parameter("b", "int64", "nmk"), Parameter("c", "int64", "k")),
         (Call(7, 130, 2, 906, ""),),
     ),
+    "an empty temporary has no say in the order of its reduction": Program(
+        """\
+def f(c, d, n, m, k):
+    return [((d.T[..., None] + c[0, :-2]).real >= 0).any(axis=2)], []
+""",
+        (
+            Parameter("c", "complex128", "nk", "padded", "real"),
+            Parameter("d", "float64", "mn", "C", "edges"),
+        ),
+        (Call(15, 9, 2, 691, "shifted"),),
+    ),
 }
 
 

@@ -178,6 +178,7 @@ def joined(rec: Recorder, shape: Any, dtype: Any, parts: list[Value], axis: int)
     """An empty array in the memory order that concatenating `parts` gives."""
     models = [layout.stand_in(rec.settle(part).type) for part in parts]
     if any(part.type.order != tuple(range(part.type.ndim)) for part in parts):
+        models = [layout.stand_in(layout.as_seen_by_numpy(rec, part)) for part in parts]
         # An axis of length one has no say in the order.
         ones = [[facts.decide_equal(rec, size, 1) for size in part.type.shape] for part in parts]
         keys = [tuple(slice(1 if is_one else None) for is_one in each) for each in ones]

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tracejit.ir.expressions import example_of
+from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.support import empty
-from tracejit.ir.values import Array
+from tracejit.ir.values import Array, Value
+from tracejit.ops import facts
+from tracejit.ops.recorder import Recorder
+from tracejit.reasons import Reason, Unsupported
 
 Pattern = tuple[tuple[int, ...], tuple[int, ...], tuple[bool, ...]]
 
@@ -48,6 +54,26 @@ def ufunc_order(kinds: Sequence[Array]) -> tuple[int, ...]:
     if all(kind.order == plain for kind in kinds):
         return plain
     return _joint_order(tuple(map(_pattern, kinds)))
+
+
+def as_seen_by_numpy(rec: Recorder, array: Value) -> Array:
+    """Its type, for a call that may make something from nothing, as a sum does.
+
+    NumPy gives a new empty array strides of zero, so that it has no say in the order. Those of an
+    empty array from outside are not guarded. A size that no guard can test counts as not zero.
+    """
+    kind: Array = array.type
+    root = root_of(array)
+    sizes = [size for size in root.type.shape if size == 0 or facts.guard_of(size) is not None]
+    is_new = root.node.op is not Op.PYTHON
+    if rec.is_standalone or (is_new and kind.order == tuple(range(kind.ndim))):
+        return kind
+    if all(facts.assumed(rec, size - 1) for size in sizes):
+        return kind
+    if not is_new:
+        raise Unsupported(Reason.NUMPY, "the memory order of an empty array")
+    facts.constant(rec, next(size for size in sizes if example_of(size) == 0), "a size")
+    return dataclasses.replace(kind, strides=(0,) * kind.ndim)
 
 
 def copy_order(kind: Array, order: str | None) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 from tracejit.ir.nodes import Op
 from tracejit.ir.values import BOOL, INT, Array, DType, Operand, Scalar, Value, is_array
 from tracejit.ops import creation, facts, masks, numbers, views
-from tracejit.ops.layout import ufunc_order
+from tracejit.ops.layout import as_seen_by_numpy, ufunc_order
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import intrinsic
 from tracejit.reasons import Reason, Unsupported
@@ -24,7 +24,9 @@ _EXTREMES = (np.minimum, np.maximum, np.fmin, np.fmax, "argmin", "argmax")
 def _emit(
     rec: Recorder, fn: Any, array: Value, axes: tuple[int, ...], dtype: DType, keepdims: Any
 ) -> Operand:
-    walked = ufunc_order([array.type])  # Before a cast fills in any repeated axes.
+    has_order = array.type.ndim > len(axes) + 1 and fn in _WITH_IDENTITY
+    # Before a cast fills in any repeated axes.
+    walked = ufunc_order([as_seen_by_numpy(rec, array) if has_order else array.type])
     if not isinstance(fn, str):
         array = creation.converted(rec, array, dtype)
     kind = array.type
