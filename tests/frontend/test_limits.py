@@ -71,7 +71,7 @@ def test_a_large_helper_is_compiled_once():
     calls = "".join(f"    x = helper(x, {k})\n" for k in range(500))
     before = tracejit.stats()
     stats = agree(defined(f"{helper}def f(x):\n{calls}    return x"), (X,))
-    assert stats.compiled_calls == 3
+    assert stats.compiled_calls == stats.calls
     assert tracejit.stats().traces - before.traces == 2
     assert tracejit.stats().compiled_calls - before.compiled_calls == 3 * 501
 
@@ -159,3 +159,20 @@ def test_much_native_code():
     lines = "".join(f"    if x[0] == {k}:\n        return x * {k}\n" for k in range(600))
     stats = agree(defined(f"def f(x):\n{lines}    return x"), (X,), strict=False)
     assert "native instructions" in reasons(stats)
+
+
+def test_a_size_from_arithmetic_that_shares_its_parts():
+    """Spelled out as a tree, this formula would have 2**40 leaves."""
+    source = "def f(s):\n" + "    s = (s + 2 / s) / 2\n" * 40 + "    return np.ones(int(s) + 2) * s"
+    stats = agree(defined(source), (3.0,), (-3.0,), (5.0,), strict=False)
+    assert stats.compiled_calls == stats.calls
+
+
+def test_recursion_that_floats_steer_is_traced_once():
+    def area(a, b):
+        if b - a < 1e-4:
+            return (b - a) * a * a
+        return area(a, (a + b) / 2) + area((a + b) / 2, b)
+
+    stats = agree(area, (0.0, 1.0), (0.0, 3.0), (1.0, 8.0), strict=False)
+    assert (stats.traces, stats.fallbacks) == (1, stats.calls)

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from tracejit.ir.attributes import Attributes
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node, Op, is_computed
 from tracejit.ir.poly import Index, terms_of
 from tracejit.ir.values import (
     AXES,
@@ -165,15 +165,15 @@ def inserting(rec: Recorder, body: list[Node], node: Node, after: bool = False) 
     body[place:place] = holder.body
 
 
-def _is_nonzero(operand: Operand) -> bool:
+def _is_nonzero(operand: Operand, depth: int = 8) -> bool:
     if type(operand) is not Value:
         return not is_dynamic(operand) and bool(operand != 0)
     node = operand.node
-    if node is None or node.op is not Op.MAP or node.fn not in _KEEP_NONZERO:
+    if not depth or not is_computed(operand) or node.fn not in _KEEP_NONZERO:
         return False
     if node.fn is np.divide:
-        return _is_nonzero(node.inputs[0]) and _is_count(node.inputs[1])
-    return all(map(_is_nonzero, node.inputs))
+        return _is_nonzero(node.inputs[0], depth - 1) and _is_count(node.inputs[1])
+    return all(_is_nonzero(x, depth - 1) for x in node.inputs)
 
 
 def _is_count(operand: Operand) -> bool:

@@ -14,8 +14,18 @@ import numpy as np
 from tracejit.frontend import calls, decode, inlining, merging, opaque, outside, snapshots
 from tracejit.frontend.state import Anchor, Memory, Restart, Tracer, Unreachable
 from tracejit.frontend.symbolic import Sym
-from tracejit.ir.nodes import Location, Node, Op, Trace, replace_in, replaced, walk
-from tracejit.ir.values import Object, Value, is_array
+from tracejit.ir.nodes import (
+    Location,
+    Node,
+    Op,
+    Trace,
+    behind,
+    is_computed,
+    replace_in,
+    replaced,
+    walk,
+)
+from tracejit.ir.values import Object, Value, is_array, type_of
 from tracejit.ops.facts import require
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
@@ -137,9 +147,17 @@ def _hand_over(t: Tracer, note: Note) -> bool:
 def _give_up(t: Tracer, trace: Trace, note: Note) -> None:
     t.body, t.snapshot = trace.body, t.entry.snapshot
     del trace.body[1:]
+    if note.reason is Reason.LIMIT:  # Each call has other floats, and would be traced in vain.
+        steps = t.entry.body
+        del steps[next((k for k, x in enumerate(steps) if _compares_floats(x)), len(steps)) :]
     t.body.append(ending := Node(Op.EXIT, why=note.cause))  # `emit` may be at its limit.
     ending.where, ending.snapshot = t.where, t.snapshot
     trace.breaks = [replace(note, is_fallback=True)]
+
+
+def _compares_floats(step: Node) -> bool:
+    computed = (x for x in behind(step.reads()) if is_computed(x))
+    return any(type_of(x).dtype.kind == "f" for value in computed for x in value.node.inputs)
 
 
 def _finish(t: Tracer, trace: Trace) -> None:

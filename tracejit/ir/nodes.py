@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
@@ -196,6 +196,22 @@ def fills_array(node: Node) -> bool:
 
 def has_loop(node: Node) -> bool:
     return any(inner.op is Op.LOOP for inner in walk([node]))
+
+
+def is_computed(value: Value) -> bool:
+    return value.node is not None and value.node.op is Op.MAP
+
+
+def behind(values: Iterable[Value], follows: Callable[[Value], bool] = is_computed) -> list[Value]:
+    """These values and all that they are made from, each once, however often it is shared."""
+    found = list(dict.fromkeys(values))
+    seen = set(found)
+    for value in found:
+        for operand in value.node.reads() if follows(value) else ():
+            if operand not in seen:
+                seen.add(operand)
+                found.append(operand)
+    return found
 
 
 def outermost_loops(body: Sequence[Node]) -> Iterator[Node]:

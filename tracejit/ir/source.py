@@ -26,6 +26,7 @@ ARRAY_TESTS = (
     "({0}.dtype is {1} or {0}.dtype == {1}) and {0}.ndim == {2}",
     "{}.flags.num & {} == {}",
 )
+_LONGEST_INLINED = 60
 
 
 class Source:
@@ -49,6 +50,8 @@ class Source:
         self._speller = self._new_speller()
         self._speller.spells_numbers = readable
         self._inliner = Speller(self._inline, self._speller.constant)
+        #: The text for each value that the current guard has computed.
+        self._inlined: dict[Value, str] = {}
         self.namespace = self._speller.namespace
         self.namespace.update(MISS=MISS, ndarray=np.ndarray)
         self._lines: list[str] = []
@@ -65,10 +68,20 @@ class Source:
         return Speller(self._name)
 
     def _inline(self, value: Value) -> str:
-        """In a guard, arithmetic that the trace does later is spelled out."""
-        if value.node is not None and value.node.op is Op.MAP and isinstance(value.type, Scalar):
-            return f"({self._inliner.expression(value.node)})"
-        return self._name(value)
+        """In a guard, arithmetic that the trace does later is spelled out.
+
+        A long part gets a line of its own, or text would double with each value used twice.
+        """
+        if value.node is None or value.node.op is not Op.MAP or not isinstance(value.type, Scalar):
+            return self._name(value)
+        if value not in self._inlined:
+            text = self._inliner.expression(value.node)
+            if len(text) > _LONGEST_INLINED:
+                self._line(f"{(name := self._name(Value(value.type)))} = {text}")
+                self._inlined[value] = name
+            else:
+                self._inlined[value] = f"({text})"
+        return self._inlined[value]
 
     def _line(self, text: str, node: Node | None = None) -> None:
         where = node.where if node else None
@@ -123,6 +136,7 @@ class Source:
                     write(steps := steps[:1])
                 position += len(steps)
 
+        self._inlined.clear()
         self._suite("try:", write_all)
         self._suite("except Exception:", lambda: self._line(fail(guard)), guard)
 

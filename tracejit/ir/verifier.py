@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace
+from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, behind, is_computed
 from tracejit.ir.printer import operation
 from tracejit.ir.values import (
     INT,
@@ -64,11 +64,10 @@ class _Verifier:
         self._scope.update(dict.fromkeys(values))
 
     def _is_known(self, value: Value, may_compute: bool) -> bool:
-        if value in self._scope:
-            return True
-        node = value.node
-        is_arithmetic = node is not None and node.op is Op.MAP and not is_array(value)
-        return may_compute and is_arithmetic and all(self._is_known(x, True) for x in node.reads())
+        def is_spelled_out(x: Value) -> bool:
+            return may_compute and x not in self._scope and is_computed(x) and not is_array(x)
+
+        return all(x in self._scope or is_spelled_out(x) for x in behind([value], is_spelled_out))
 
     def region(self, body: Sequence[Node]) -> None:
         for node in body:

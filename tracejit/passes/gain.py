@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from tracejit.ir.expressions import estimate, example_of
-from tracejit.ir.nodes import VIEWS, Node, Op, locked_by, outermost_loops, walk
+from tracejit.ir.nodes import VIEWS, Node, Op, behind, is_computed, locked_by, outermost_loops, walk
 from tracejit.ir.values import Operand, Value, is_array, values_in
 from tracejit.ops.facts import require
 from tracejit.passes.draws import has_draw
@@ -118,13 +118,5 @@ def _precedes_array_loop(body: Sequence[Node], loop: Node) -> bool:
 
 def _inputs_behind(count: Operand) -> list[Value]:
     """The ints from outside that a count is computed from."""
-    found: list[Value] = []
-    pending, seen = list(values_in(count)), set[Value]()
-    for value in pending:
-        if value not in seen and value.node is not None:
-            seen.add(value)
-            if value.node.op is Op.MAP:
-                pending += value.node.reads()
-            elif value.guard is not None and type(value.example) is int:
-                found.append(value)
-    return found
+    inputs = (x for x in behind(values_in(count)) if x.node is not None and not is_computed(x))
+    return [x for x in inputs if x.guard is not None and type(x.example) is int]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import logging
 import types
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from tracejit.ir import forms
 from tracejit.ir.expressions import Speller, compute
 from tracejit.ir.names import describe_constant
-from tracejit.ir.nodes import Node, Op, Trace
+from tracejit.ir.nodes import Node, Op, Trace, behind, is_computed
 from tracejit.ir.values import Access, Array, Scalar, Value, is_dynamic
 from tracejit.runtime.signals import Arguments, Keywords
 
@@ -24,6 +25,8 @@ logger = logging.getLogger("tracejit")
 
 #: How many of the most recently used traces are compared with a call that missed.
 _COMPARED = 3
+#: How many levels of a formula are spelled out.
+_DEEPEST = 6
 _NAMED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc)
 
 
@@ -77,6 +80,7 @@ def _failure(trace: Trace, args: Arguments, kwargs: Keywords) -> tuple[int, str]
     """Run an entry guard step by step. Returns how far it got, and what stopped it."""
     known: dict[Value, Any] = dict(zip(trace.parameters, (args, kwargs), strict=True))
 
+    @functools.cache
     def value_of(value: Value) -> Any:
         return known[value] if value in known else compute(value.node, value_of)
 
@@ -124,11 +128,7 @@ def _cause(step: Node, trace: Trace, known: dict[Value, Any]) -> str:
 
 
 def _leaves(values: Sequence[Value]) -> list[Value]:
-    found: list[Value] = []
-    for value in values:
-        is_computed = value.node is not None and value.node.op is Op.MAP
-        found += _leaves(value.node.reads()) if is_computed else [value]
-    return list(dict.fromkeys(found))
+    return [value for value in behind(values) if not is_computed(value)]
 
 
 def _expected(step: Node, value: Value) -> str:
@@ -145,14 +145,14 @@ def _expected(step: Node, value: Value) -> str:
     )
 
 
-def _spelled(node: Node) -> str:
-    return Speller(_name, describe_constant).expression(node)
+def _spelled(node: Node, depth: int = 0) -> str:
+    return Speller(lambda value: _name(value, depth + 1), describe_constant).expression(node)
 
 
-def _name(value: Value) -> str:
+def _name(value: Value, depth: int = 0) -> str:
     """What the user would call a value."""
     if value.label or value.node is None:
         return value.label or "the arguments"
     if forms.reads_attribute(value.node, "__code__"):
         return "a function's code"
-    return f"({_spelled(value.node)})"
+    return f"({_spelled(value.node, depth)})" if depth < _DEEPEST else "..."
