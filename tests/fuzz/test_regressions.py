@@ -290,6 +290,14 @@ def f(c, d, n, m, k):
         ),
         (Call(15, 9, 2, 691, "shifted"),),
     ),
+    "an empty temporary has no say in the order of an einsum": Program(
+        """\
+def f(a, n, m, k):
+    return [np.einsum("ijk->ji", a * 2), np.einsum("ijk->ij", a.transpose(1, 0, 2) * 2)], []
+""",
+        (Parameter("a", "int64", "nkm"),),
+        (Call(5, 3, 4), Call(5, 0, 4)),
+    ),
 }
 
 

@@ -68,6 +68,9 @@ def einsum(rec: Recorder, subscripts: Any, /, *operands: Any) -> Operand:
     product = functools.reduce(lambda a, b: elementwise.apply(rec, np.multiply, [a, b]), factors)
     summed = tuple(range(len(kept), len(labels)))
     result = reductions.reduce(rec, np.add, product, summed, model.dtype, False)
+    if model.ndim > 1:
+        kinds = [layout.as_seen_by_numpy(rec, array, permutes=True) for array in arrays]
+        model = np.einsum(subscripts, *map(layout.stand_in, kinds))
     if is_array(result):
         result.type = Array.dense(model.dtype, result.type.shape, layout.order_of(model))
     return intrinsics.silent(rec, result)

@@ -56,17 +56,18 @@ def ufunc_order(kinds: Sequence[Array]) -> tuple[int, ...]:
     return _joint_order(tuple(map(_pattern, kinds)))
 
 
-def as_seen_by_numpy(rec: Recorder, array: Value) -> Array:
+def as_seen_by_numpy(rec: Recorder, array: Value, permutes: bool = False) -> Array:
     """Its type, for a call that may make something from nothing, as a sum does.
 
     NumPy gives a new empty array strides of zero, so that it has no say in the order. Those of an
     empty array from outside are not guarded. A size that no guard can test counts as not zero.
+    Unless the call `permutes` axes, C order is the same as having no say.
     """
     kind: Array = array.type
     root = root_of(array)
     sizes = [size for size in root.type.shape if size == 0 or facts.guard_of(size) is not None]
     is_new = root.node.op is not Op.PYTHON
-    if rec.is_standalone or (is_new and kind.order == tuple(range(kind.ndim))):
+    if rec.is_standalone or (is_new and not permutes and kind.order == tuple(range(kind.ndim))):
         return kind
     if all(facts.assumed(rec, size - 1) for size in sizes):
         return kind
