@@ -240,7 +240,10 @@ class Expressions:
         if shape and self.chance(0.85):
             right = self.any(self.pick([shape, ()]), depth, True)
             return f"np.where({self.condition(shape, depth)}, {left}, {right})"
-        return f"({left} if {self.condition((), 0)} else {self.any(shape, depth)})"
+        test, right = self.condition((), 0), self.any(shape, depth)
+        if self.kind(f"{right} if {test} else {left}") == "c":
+            left, right = right, left  # The example shows that it may be complex, and so inexact.
+        return f"({left} if {test} else {right})"
 
     def _cast(self, shape: Shape, depth: int) -> str:
         text, dtype = self.real(shape, depth), np.dtype(self.pick(DTYPES))

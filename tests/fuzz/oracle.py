@@ -118,12 +118,18 @@ def _kinds(messages: set[str]) -> set[str]:
     return {message.partition(" encountered")[0] for message in messages}
 
 
-def _close(want: dict[str, Any], got: dict[str, Any]) -> bool:
-    """Whether rounded results differ by no more than the error of a long sum in BLAS."""
+def _close(want: dict[str, Any], got: dict[str, Any], longest: int) -> bool:
+    """Whether rounded results differ by no more than the error of NumPy's own long sums."""
+
+    def tolerance(x: Any) -> float:
+        # Down the rows, NumPy adds one term at a time.
+        is_columns = np.ndim(x) > 0 and longest not in np.shape(x)
+        return max(1024, longest * is_columns // 4) * np.finfo(np.result_type(x, 1.0)).eps
+
     return all(
         type(a) is type(b)
         and np.shape(a) == np.shape(b)
-        and np.allclose(a, b, 1024 * np.finfo(np.result_type(a, 1.0)).eps, 0, equal_nan=True)
+        and np.allclose(a, b, tolerance(a), 0, equal_nan=True)
         and np.result_type(a) == np.result_type(b)
         for a, b in zip(want["result"][1], got["result"][1], strict=True)
     )
@@ -156,8 +162,8 @@ def _differences(calls: Iterable[Expected], observed: list[Observed]) -> Iterato
         is_large = max(call.n, 1) * max(call.m, 1) * call.k >= 4096
         for kind, text in compare(want, got, ""):
             # On large arrays, NumPy's reuse of temporaries changes the order of a result.
-            is_excused = kind == "layout" or (text.startswith("result[1]") and _close(want, got))
-            if not (is_large and is_excused):
+            is_close = text.startswith("result[1]") and _close(want, got, max(call.n, call.m))
+            if not (is_large and (kind == "layout" or is_close)):
                 yield kind, f"{call}: {text}"
         for kind in sorted(_kinds(warned) - _kinds(expected)):
             yield f"invented {kind}", f"{call}: {warned}, but NumPy gives {expected}"
