@@ -93,7 +93,9 @@ def load(program: Program) -> dict[str, Any]:
 def _observe(
     function: Callable[..., Any], namespace: dict[str, Any], program: Program, call: Call
 ) -> Observed:
-    values, memory = arguments(program.parameters, call)
+    # NumPy's own `select` reads the first element of an empty array, so that must be readable.
+    reads_past = "np.select" in program.source and not call.n * call.m
+    values, memory = arguments(program.parameters, call, may_end_a_page=not reads_past)
     namespace["log"].clear()
     with warnings.catch_warnings(record=True) as caught, np.errstate(all="warn", under="ignore"):
         warnings.simplefilter("always")

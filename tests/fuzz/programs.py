@@ -102,7 +102,9 @@ def _lay_out(memory: np.ndarray, shape: list[int], layout: str) -> np.ndarray:
     return array[::-1] if layout == "reversed" else array
 
 
-def arguments(parameters: tuple[Parameter, ...], call: Call) -> tuple[dict, list[np.ndarray]]:
+def arguments(
+    parameters: tuple[Parameter, ...], call: Call, may_end_a_page: bool = True
+) -> tuple[dict, list[np.ndarray]]:
     """Fresh arguments by name, and all the memory behind them, gaps included."""
     values, memories = {}, {}
     for parameter in parameters:
@@ -118,7 +120,8 @@ def arguments(parameters: tuple[Parameter, ...], call: Call) -> tuple[dict, list
         if key in memories:
             memory = memories[key][int(call.sharing == "shifted") :]
         else:
-            memory = memories[key] = guarded(count, np.dtype(dtype), call.seed % 3 > 0)
+            at_end = may_end_a_page and call.seed % 3 > 0
+            memory = memories[key] = guarded(count, np.dtype(dtype), at_end)
             memory[:] = _values(parameter, count, call)
         values[name] = _lay_out(memory, shape, layout)
     return values, list(memories.values())
