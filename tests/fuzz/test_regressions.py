@@ -298,6 +298,15 @@ def f(a, n, m, k):
         (Parameter("a", "int64", "nkm"),),
         (Call(5, 3, 4), Call(5, 0, 4)),
     ),
+    "an evaluated gather does not fill memory with its broadcast indices": Program(
+        """\
+def f(a, p, n, m, k):
+    np.take(a, p, 1, mode="clip")
+    return [], []
+""",
+        (Parameter("a", "int8", "nm"), Parameter("p", "int32", "n", "C", "n")),
+        (Call(20011, 65, 4, 12),),
+    ),
 }
 
 

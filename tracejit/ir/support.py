@@ -86,7 +86,15 @@ def strided(
 
 def clamped(array: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
     """Indices moved inside the array. The check that they were so may come later."""
-    return tuple(np.clip(i, 0, n - 1) for i, n in zip(indices, array.shape, strict=True))
+    return tuple(_clamp(i, n) for i, n in zip(indices, array.shape, strict=True))
+
+
+def _clamp(index: Any, size: int) -> Any:
+    """A broadcast index stays one: in full, each would take eight bytes for every item picked."""
+    if not isinstance(index, np.ndarray) or 0 not in index.strides:
+        return np.clip(index, 0, size - 1)
+    distinct = index[tuple(slice(None if stride else 1) for stride in index.strides)]
+    return np.broadcast_to(np.clip(distinct, 0, size - 1), index.shape)
 
 
 def unflagged(routine: Any, *arrays: Any) -> Any:
