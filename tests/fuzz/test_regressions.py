@@ -307,6 +307,17 @@ def f(a, p, n, m, k):
         (Parameter("a", "int8", "nm"), Parameter("p", "int32", "n", "C", "n")),
         (Call(20011, 65, 4, 12),),
     ),
+    "a view that a branch passes on is still that object": Program(
+        """\
+def f(a, b, n, m, k):
+    v2 = (b - a)[::1]
+    if v2[0] != 0:
+        a = v2
+    return [a, v2], []
+""",
+        (Parameter("a", "float64", "n", "F", "whole"), Parameter("b", "float64", "n", "C", "real")),
+        (Call(32, 31, 4, 261),),
+    ),
 }
 
 

@@ -74,10 +74,13 @@ class Attributes(TypedDict, total=False):
     # Kernels
     name: str
     keeps: list[Value]  # the driver's values that its exits need
+    twins: dict[Value, list[Value]]  # for a result, the values that may be the same object
+    rebinds: bool  # PYTHON: a statement that gives such a result its twin's object
 
     # Lowered nodes
     original: Node  # the node that it was copied from
     exports: list[Value]  # what an exit here hands over
+    views: list[Value]  # the views that Python has at that exit, and that an export may be
     zeroed: bool  # ALLOC: it starts as zeros
     merged: bool  # LOAD, STORE: one loop stands for two, so an index may pass the end of a row
     repeated: bool  # it is inside one of the user's loops

@@ -35,6 +35,7 @@ from tracejit.passes.shaping import Shape, shape_nest
 from tracejit.passes.sharing import SharedNest
 from tracejit.passes.statements import Statement
 from tracejit.passes.sweeps import can_sweep, write_sweep
+from tracejit.passes.twins import loops_around, views_held
 from tracejit.passes.writer import Writer, identity
 
 _BARRIERS = (Op.BLOCK, Op.LOOP, Op.IF, Op.CHECK, Op.ROUTINE, Op.STORE, *EFFECTS)
@@ -50,6 +51,10 @@ class Lowered:
     buffers: Buffers
     #: The pairs of inputs that the code assumes do not overlap.
     apart: list[tuple[Value, Value]]
+    #: For an output, the values that may be the same object.
+    twins: dict[Value, list[Value]]
+    #: The views that a region passes on, each with the loop that makes it anew.
+    passed_views: dict[Value, Node | None]
     may_warn: bool
     skips_work: bool
     #: Whether NumPy's BLAS would run some part of it on threads.
@@ -60,7 +65,8 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowe
     """The kernel itself is left as it is."""
     aliases = Aliases(kernel.body, inputs_overlap)
     plan = Plan(kernel.body, kernel.results, aliases)
-    body = _Lowering(plan, vector_bytes).region(kernel.body, depth=0)
+    held, loops = views_held(kernel.body), loops_around(kernel.body)
+    body = _Lowering(plan, vector_bytes, held, kernel.attrs["keeps"]).region(kernel.body, depth=0)
     keep_rows_on_their_cores(body, aliases)
     parallelise(body, aliases, vector_bytes)
     mirror_matrices(body, aliases)
@@ -79,12 +85,16 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowe
     buffers = Buffers(body, kernel.results, aliases)
     may_warn = any(map(costs.may_warn, walk(kernel.body)))
     facts = may_warn, plan.skips_work, any(map(costs.is_large_product, walk(kernel.body)))
-    return Lowered(inputs, kernel.results, body, buffers, apart, *facts)
+    twins = kernel.attrs["twins"], {view: loops[view] for views in held.values() for view in views}
+    return Lowered(inputs, kernel.results, body, buffers, apart, *twins, *facts)
 
 
 class _Lowering:
-    def __init__(self, plan: Plan, vector_bytes: int) -> None:
+    def __init__(
+        self, plan: Plan, vector_bytes: int, held: dict[Value, list[Value]], kept: list[Value]
+    ) -> None:
         self.plan, self.vector_bytes = plan, vector_bytes
+        self._held, self._kept = held, kept
 
     def region(self, body: Sequence[Node], depth: int) -> list[Node]:
         result: list[Node] = []
@@ -105,10 +115,12 @@ class _Lowering:
 
     def _barrier(self, node: Node, depth: int) -> list[Node]:
         """Regions are copied, so a jump finds its target by the original."""
-        lowered = copy.copy(node)
+        lowered, exports = copy.copy(node), self.plan.exports(node)
+        views = dict.fromkeys(view for x in exports for view in self._held.get(x, ()))
         lowered.attrs = node.attrs | {
             "original": node,
-            "exports": self.plan.exports(node),
+            "exports": exports,
+            "views": [x for x in views if x in self._kept or x in node.recalls()],
             "repeated": depth > 0,
         }
         if node.op is Op.LOOP and all(x.op not in _BARRIERS for x in node.body[:-1]):

@@ -9,6 +9,7 @@ from tracejit.ir.values import Object, Value, is_array, sizes_in, values_in
 from tracejit.passes.draws import draws_without_loop, has_draw
 from tracejit.passes.funnel import escaping, funnel
 from tracejit.passes.simplify import is_array_work
+from tracejit.passes.twins import rejoin_twins, views_held
 
 _PYTHON_ONLY = (Op.PYTHON, Op.GUARD, Op.RETURN)
 _STARTS_NEST = (Op.ASSIGN, Op.STORE, Op.SCATTER, Op.REDUCE, Op.LOOP)
@@ -147,6 +148,25 @@ def _under_views(values: list[Value]) -> list[Value]:
     return [x for x in found if x.node is None or x.node.op not in VIEWS]
 
 
+def _recalled(kernel: Node) -> list[Value]:
+    found = [value for node in walk(kernel.body) for value in node.recalls()]
+    if can_redo(kernel):
+        found += [value for x in kernel.snapshot.operands for value in values_in(x)]
+    return found
+
+
+def _keep_views(nodes: Sequence[Node], needed: set[Value]) -> None:
+    """If the driver has made a view, Python may know that object, so an exit must give it."""
+    made: set[Value] = set()
+    for node in nodes:
+        if node.op in VIEWS and node.result in needed:
+            made.add(node.result)
+        elif node.op is Op.KERNEL and made and (recalled := _recalled(node)):
+            held = views_held(node.body)
+            views = dict.fromkeys(view for x in recalled for view in held.get(x, [x]))
+            node.attrs["keeps"] += [view for view in views if view in made]
+
+
 def connect(body: list[Node], kernels: Sequence[Node]) -> None:
     """Give each kernel its inputs and results, and drop the views that only kernels use."""
     for kernel in kernels:
@@ -160,23 +180,25 @@ def connect(body: list[Node], kernels: Sequence[Node]) -> None:
             for size in sizes_in(x.type)
         ]
         kernel.inputs = [x.operand for x in dict.fromkeys(read) if x not in made]
-        recalled = [value for node in nodes for value in node.recalls()]
-        if can_redo(kernel):
-            recalled += [value for x in kernel.snapshot.operands for value in values_in(x)]
-        kernel.attrs["keeps"] = [x for x in _under_views(recalled) if x not in made]
+        kernel.attrs["keeps"] = [x for x in _under_views(_recalled(kernel)) if x not in made]
     nodes, needed, unused = driver_nodes(body), set[Value](), set[Node]()
     guarding = {step for node in nodes if node.op is Op.GUARD for step in node.body}
     for node in nodes:
         if node.op not in VIEWS:
             values = (*node.reads(), *node.recalls())
             needed.update(x for x in values if node not in guarding or is_array(x))
+    regions = [body, *(node.body for node in nodes if node.op is not Op.KERNEL)]
+    for region in regions:
+        for kernel in [node for node in region if node.op is Op.KERNEL]:
+            rejoin_twins(region, kernel, needed)
     for node in reversed(nodes):
         if node.op in VIEWS:
             if node.result in needed:
                 needed.update(node.reads())
             else:
                 unused.add(node)
-    for region in (body, *(node.body for node in nodes if node.op is not Op.KERNEL)):
+    _keep_views(nodes, needed)
+    for region in regions:
         region[:] = [node for node in region if node not in unused]
     for kernel in kernels:
         made_here = [x for node in kernel.body if node.op not in VIEWS for x in node.results]

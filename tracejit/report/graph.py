@@ -179,6 +179,8 @@ class _Drawing:
                 self.edges.update(back)
 
     def _operation(self, node: Node, indent: str) -> None:
+        if "rebinds" in node.attrs:
+            return
         title = operation(node)
         if (function := callee(node)) is not None:
             title = (

@@ -96,10 +96,10 @@ class _Listing(Source):
     def _node(self, node: Node, tails: tuple[Node, ...]) -> None:
         if node.op is Op.GUARD:
             self._guard(node, str)
-        elif node.op is Op.PYTHON:
-            self._line(self._assignment(node), node)
-        else:
+        elif node.op is not Op.PYTHON:
             super()._node(node, tails)
+        elif "rebinds" not in node.attrs:
+            self._line(self._assignment(node), node)
 
 
 def function_name(trace: Trace) -> str:

@@ -15,6 +15,7 @@ from tracejit.ir.nodes import Node, Op, Trace
 from tracejit.ir.source import Source
 from tracejit.ir.support import Exit
 from tracejit.ir.values import Object, Value, values_in
+from tracejit.passes.twins import packed_results
 from tracejit.runtime.signals import Run, Signal
 from tracejit.runtime.tracebacks import DRIVER_FILE
 
@@ -53,7 +54,9 @@ def _hand_over(
     names: dict[Value, str], held: set[Value], event: Exit, variables: dict[str, Any]
 ) -> Signal:
     # The driver's copies of what the exiting kernel defines are from an earlier iteration.
-    stale = {x for node in event.kernel.body for x in node.results} if event.kernel else set()
+    stale = set[Value]()
+    if kernel := event.kernel:
+        stale = {x for node in kernel.body for x in node.results}.difference(kernel.recalls())
     recall = _Recall(event, names, variables, stale)
     snapshot, finish, subject = event.node.snapshot, None, None
     if snapshot.resume is not None:
@@ -148,15 +151,17 @@ def evaluated(kernel: Node) -> Callable[..., Any]:
     parameters = Value(Object(tuple)), Value(Object(dict))
     entry, unpack = Node(Op.GUARD), Node(Op.PYTHON, parameters[:1], "{}", unpack=True)
     unpack.results, entry.body = inputs, [unpack] if inputs else []
-    pack = Node(Op.PYTHON, kernel.results, f"({', '.join(['{}'] * len(kernel.results))})")
+    pack = packed_results(kernel)
     ending = Node(Op.RETURN, [pack.define(Object())])
     source = Source(Trace("kernel", parameters, [entry, *kernel.body, pack, ending]))
+
+    kept = set(kernel.recalls())
 
     def on_exit(event: Exit, variables: dict[str, Any]) -> None:
         values = {
             value: lambda _, found=variables[name]: found
             for value, name in source.names.items()
-            if name in variables
+            if name in variables and value not in kept
         }
         raise Exit(event.node, values, kernel=kernel)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import logging
 import sys
@@ -16,15 +15,15 @@ from tracejit import float_errors
 from tracejit.backend import emit, machine
 from tracejit.backend.builder import Module
 from tracejit.backend.ufunc_loops import LOOPS, loop_symbol
-from tracejit.ir.expressions import concrete
 from tracejit.ir.nodes import Node, Op, can_redo, walk
 from tracejit.ir.support import Exit
-from tracejit.ir.values import Access, Value, is_array, next_serial, pass_serial
+from tracejit.ir.values import next_serial, pass_serial
 from tracejit.passes import costs
 from tracejit.passes.aliasing import copies_between_strides
 from tracejit.passes.lower import Lowered, lower
 from tracejit.passes.speculation import flags_ahead_of
 from tracejit.runtime.driver import evaluated
+from tracejit.runtime.exports import read_exports
 from tracejit.runtime.options import Options
 
 logger = logging.getLogger("tracejit")
@@ -123,11 +122,7 @@ class Kernel:
             return
         node = self._exits[number]
         self._warn_at_exit(node.attrs["original"], flags)
-        exported = node.attrs["exports"]
-        values = {
-            value: _Exported(value, address + k * emit.SLOT).get for k, value in enumerate(exported)
-        }
-        raise Exit(node, values, kernel=self.node)
+        raise Exit(node, read_exports(node, address), kernel=self.node)
 
     def _warn_at_exit(self, node: Node, flags: int) -> None:
         """Unless CPython is about to redo the whole kernel, and so warn by itself."""
@@ -167,34 +162,3 @@ def _warner(culprit: Node | None, words: str) -> Callable[[], None]:
     registry = scope.setdefault("__warningregistry__", {})
     place = where.file, where.line, scope["__name__"], registry
     return functools.partial(warnings.warn_explicit, message, RuntimeWarning, *place)
-
-
-class _Exported:
-    """A value that a kernel left in a slot as it exited."""
-
-    def __init__(self, value: Value, address: int) -> None:
-        self._value, self._raw = value, ctypes.string_at(address, emit.SLOT)
-        self._owner: Any = None
-        if is_array(value) and (owner := int.from_bytes(self._raw[:8], sys.byteorder)):
-            self._owner = ctypes.cast(owner, ctypes.py_object).value
-
-    def get(self, value_of: Callable[[Value], Any]) -> Any:
-        kind = self._value.type
-        if not is_array(self._value):
-            number = np.frombuffer(self._raw, kind.dtype, 1)[0]
-            return number.item() if kind.weak else number
-        if self._raw[16] or self._owner is None:
-            return self._owner
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": kind.dtype.str,
-            "data": (
-                int.from_bytes(self._raw[8:16], sys.byteorder),
-                kind.access == Access.READ_ONLY,
-            ),
-            "shape": tuple(concrete(size, value_of) for size in kind.shape),
-            "strides": tuple(
-                concrete(step, value_of) * kind.dtype.itemsize for step in kind.strides
-            ),
-        }
-        return np.asarray(self)  # Its base is this object, which keeps the owner alive.

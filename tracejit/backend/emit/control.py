@@ -12,6 +12,7 @@ from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements.values import each
 from tracejit.backend.emit.accumulators import Accumulator
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, Body
+from tracejit.backend.emit.marks import Marks
 from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, Variable
 from tracejit.ir.nodes import Node, Op, fills_array, walk
@@ -40,6 +41,7 @@ class Control(Body):
     def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:
         super().__init__(fn, kernel, nodes, threads)
         self._targets: dict[Node, _Target] = {}
+        self.marks = Marks(fn, kernel.passed_views)
         #: Where lanes diverge: the end of each open body, to skip to when none is active.
         self._ends: list[str] = []
 
@@ -68,7 +70,7 @@ class Control(Body):
         for result in region.results:
             if is_array(result):
                 target.variables.append(
-                    (self.owner_slot(result), fn.alloca("ptr"), fn.alloca("i1"))
+                    (self.owner_slot(result), fn.alloca("ptr"), fn.alloca("i1"), fn.alloca("i64"))
                 )
             else:
                 target.variables.append(Variable(fn, result.type.dtype, lanes))
@@ -83,9 +85,8 @@ class Control(Body):
         for variable, operand in zip(target.variables, operands, strict=True):
             if not isinstance(variable, Variable):
                 absent = Handle(null(fn), null(fn), fn.const("i1", 0))
-                for part, slot in zip(
-                    absent if operand is None else self.handle(operand), variable, strict=True
-                ):
+                handle = absent if operand is None else self.handle(operand)
+                for part, slot in zip((*handle, self.marks.of(operand)), variable, strict=True):
                     fn.store(part, slot)
             elif operand is not None:
                 value = self.element(operand, variable.lanes)
@@ -105,6 +106,7 @@ class Control(Body):
                 self.values[result] = variable.get()
             else:
                 self.values[result] = Handle(*map(self.fn.load, variable, ("ptr", "ptr", "i1")))
+                self.marks.received[result] = self.fn.load(variable[-1], "i64")
 
     def emit_jump(self, node: Node) -> None:
         target = self._targets[node.attrs["target"]]
@@ -207,6 +209,7 @@ class Control(Body):
             index = self.values[node.attrs["index"]] = fn.load(counter, "i64")
             fn.branch(fn.icmp("slt", index, stop), body, after)
         fn.begin(body)
+        self.marks.count_turn(node.attrs.get("original", node))
         was_guarded = self.is_guarded
         with self.nested():
             self.emit(node.body)

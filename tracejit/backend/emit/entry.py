@@ -17,8 +17,8 @@ from tracejit.backend.emit.journal import Journal
 from tracejit.backend.emit.python_api import is_null, null
 from tracejit.backend.emit.tasks import Threaded
 from tracejit.backend.samplers import symbol_of
-from tracejit.ir.nodes import Node, Op, walk
-from tracejit.ir.values import Value, is_array
+from tracejit.ir.nodes import VIEWS, Node, Op, walk
+from tracejit.ir.values import INT, Value, is_array
 from tracejit.passes.lower import Lowered
 
 ENTRY = "kernel"
@@ -26,8 +26,8 @@ ENTRY = "kernel"
 FINISHED = -1
 #: Among the flags: some may come from arithmetic on Python floats.
 UNRELIABLE = 256
-#: The bytes for each exported value: a scalar, or an array's owner, data and wholeness.
-SLOT = 24
+#: The bytes for each exported value: a scalar, or an array's owner, data, wholeness and mark.
+SLOT = 32
 
 
 @dataclass(eq=False)
@@ -35,6 +35,11 @@ class Emitted:
     module: Module
     #: By number.
     exits: list[Node]
+
+
+def exported_at(node: Node) -> list[Value]:
+    """The values in the slots when it exits. Of a view there is only the mark."""
+    return [*node.attrs.get("exports", ()), *node.attrs.get("views", ())]
 
 
 def emit_kernel(
@@ -52,9 +57,7 @@ class _Entry(Threaded):
     def write(self) -> None:
         fn, kernel = self.fn, self.kernel
         self.exits: list[Node] = []
-        exported = max(
-            (len(node.attrs.get("exports", ())) for node in walk(kernel.body)), default=0
-        )
+        exported = max((len(exported_at(node)) for node in walk(kernel.body)), default=0)
         self._slots = fn.alloca("i8", count=SLOT * exported + 2)
         self._number, self._result = fn.alloca("i64"), fn.variable(null(fn))
         self._exited, self._failed, self._end = fn.label(), fn.label(), fn.label()
@@ -161,9 +164,20 @@ class _Entry(Threaded):
         return outcome
 
     def _box(self, value: Value) -> Reg:
-        if is_array(value):
+        fn = self.fn
+        if not is_array(value):
+            return python_api.box(fn, self.element(value), value.type)
+        if value not in self.kernel.twins:
             return python_api.box_array(self, self.handle(value), value.type)
-        return python_api.box(self.fn, self.element(value), value.type)
+        mark, place, result = self.marks.of(value), self.i64(-1), fn.alloca("ptr")
+        for k, twin in enumerate(self.kernel.twins[value]):
+            place = fn.select(fn.icmp("eq", mark, self.marks.of(twin)), self.i64(k), place)
+        has_twin = fn.icmp("ne", mark, 0) & fn.icmp("sge", place, 0)
+        with fn.when(has_twin):
+            fn.store(python_api.box(fn, place, INT), result)
+        with fn.when(~has_twin), self.nested():
+            fn.store(python_api.box_array(self, self.handle(value), value.type), result)
+        return fn.load(result, "ptr")
 
     def _finish(self) -> None:
         fn, outputs = self.fn, self.kernel.outputs
@@ -207,11 +221,15 @@ class _Entry(Threaded):
         fn = self.fn
         fn.store(which + len(self.exits), self._number)
         self.exits += nodes
-        for k, value in enumerate(nodes[0].attrs["exports"]):
+        for k, value in enumerate(exported_at(nodes[0])):
             self._export(value, fn.offset(self._slots, k * SLOT))
         fn.jump(self._exited)
 
     def _export(self, value: Value, slot: Reg) -> None:
+        if is_array(value):
+            python_api.write(self.fn.offset(slot, SLOT - 8), self.marks.of(value))
+            if value.node.op in VIEWS:
+                return
         parts = self.handle(value) if is_array(value) else [self.element(value)]
         for k, part in enumerate(parts):
             python_api.write(self.fn.offset(slot, 8 * k), part)

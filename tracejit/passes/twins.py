@@ -1,0 +1,91 @@
+"""Views that reach Python by two ways, and must be one object when they do.
+
+In a kernel a view is only an address, and Python gets a new object for it. If a branch or a
+loop has passed the view on, the region's result is its twin: the kernel tells at run time which
+view each such result holds, and Python takes the object that it has for that view.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+from tracejit.ir.nodes import VIEWS, Node, Op, passed, walk
+from tracejit.ir.values import Value, is_array
+
+
+def views_held(body: Sequence[Node]) -> dict[Value, list[Value]]:
+    """For each result of a region that may be a view, the views that it may be."""
+    given: dict[Value, list[Value]] = collections.defaultdict(list)
+    for node in walk(body):
+        for result, operand in passed(node):
+            if is_array(operand):
+                given[result].append(operand)
+    found = {}
+    for result in given:
+        seen = [result]
+        for value in seen:
+            seen += [x for x in dict.fromkeys(given.get(value, ())) if x not in seen]
+        if views := [x for x in seen if x.node.op in VIEWS]:
+            found[result] = views
+    return found
+
+
+def loops_around(body: Sequence[Node], loop: Node | None = None) -> dict[Value, Node | None]:
+    """For each view, the innermost loop that makes it anew on each turn."""
+    found = {}
+    for node in body:
+        if node.op in VIEWS:
+            found[node.result] = loop
+        found |= loops_around(node.body, node if node.op is Op.LOOP else loop)
+    return found
+
+
+def rejoin_twins(region: list[Node], kernel: Node, needed: set[Value]) -> None:
+    """Let `kernel` return, for a result that has a twin, that twin's place in a list.
+
+    The driver then looks it up. What it reads to do so is added to `needed`.
+    """
+    held, twins = views_held(kernel.body), {}
+    lookups: dict[Node, list[Node]] = {}
+    earlier: list[Value] = []
+    for node in kernel.body:
+        for result in node.results:
+            if node.op in VIEWS:
+                earlier.append(result)
+            elif result in held and result in needed:
+                own = set(held[result])
+                if others := [x for x in earlier if not own.isdisjoint(held.get(x, [x]))]:
+                    twins[result] = others
+                    lookups.setdefault(node, []).append(_lookup(result, others))
+                    needed.update(others)
+                earlier.append(result)
+    kernel.attrs["twins"] = twins
+    if twins:
+        # The kernel's views follow it, and one may be of a result that has to be looked up first.
+        position = region.index(kernel) + 1
+        for node in kernel.body:
+            if node in lookups:
+                region[position:position] = lookups[node]
+                position += len(lookups[node])
+            elif node in region[position : position + 1]:
+                position += 1
+
+
+def packed_results(kernel: Node) -> Node:
+    """A Python expression for what the kernel returns, given the objects themselves."""
+    twins = kernel.attrs["twins"]
+    values = list(dict.fromkeys([*kernel.results, *(x for found in twins.values() for x in found)]))
+    names = {value: f"{{{k}}}" for k, value in enumerate(values)}
+    parts = [
+        "".join(f"{k} if {names[x]} is {names[y]} else " for k, y in enumerate(twins.get(x, ())))
+        + names[x]
+        for x in kernel.results
+    ]
+    return Node(Op.PYTHON, values, f"({', '.join(parts)})")
+
+
+def _lookup(result: Value, twins: Sequence[Value]) -> Node:
+    listed = "".join(f"{{{k + 1}}}, " for k in range(len(twins)))
+    form = f"{{0}} = {{0}} if type({{0}}) is not int else ({listed})[{{0}}]"
+    return Node(Op.PYTHON, [result, *twins], form, rebinds=True)

@@ -1,0 +1,69 @@
+"""The values that a kernel leaves in its slots as it exits."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.backend import emit
+from tracejit.ir.expressions import concrete
+from tracejit.ir.nodes import VIEWS, Node
+from tracejit.ir.values import Access, Value, is_array
+
+Getter = Callable[[Callable[[Value], Any]], Any]
+
+
+def read_exports(node: Node, address: int) -> dict[Value, Getter]:
+    """How to get each. Arrays that were one object in the user's program are one again."""
+    getters: dict[Value, Getter] = {}
+    first: dict[tuple[int, int], Value] = {}
+    # The views come last, and the driver or NumPy makes those.
+    for k, value in reversed(list(enumerate(emit.exported_at(node)))):
+        raw = ctypes.string_at(address + k * emit.SLOT, emit.SLOT)
+        twin = value
+        if is_array(value):
+            mark = _word(raw, 3)
+            twin = first.setdefault((mark, 0 if mark else _word(raw, 0)), value)
+        if twin is not value:
+            getters[value] = _same_as(twin)
+        elif value.node.op not in VIEWS:
+            getters[value] = _Exported(value, raw).get
+    return getters
+
+
+def _word(raw: bytes, position: int) -> int:
+    return int.from_bytes(raw[8 * position : 8 * position + 8], sys.byteorder)
+
+
+def _same_as(twin: Value) -> Getter:
+    return lambda value_of: value_of(twin)
+
+
+class _Exported:
+    def __init__(self, value: Value, raw: bytes) -> None:
+        self._value, self._raw = value, raw
+        self._owner: Any = None
+        if is_array(value) and (owner := _word(raw, 0)):
+            self._owner = ctypes.cast(owner, ctypes.py_object).value
+
+    def get(self, value_of: Callable[[Value], Any]) -> Any:
+        kind = self._value.type
+        if not is_array(self._value):
+            number = np.frombuffer(self._raw, kind.dtype, 1)[0]
+            return number.item() if kind.weak else number
+        if self._raw[16] or self._owner is None:
+            return self._owner
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": kind.dtype.str,
+            "data": (_word(self._raw, 1), kind.access == Access.READ_ONLY),
+            "shape": tuple(concrete(size, value_of) for size in kind.shape),
+            "strides": tuple(
+                concrete(step, value_of) * kind.dtype.itemsize for step in kind.strides
+            ),
+        }
+        return np.asarray(self)  # Its base is this object, which keeps the owner alive.
