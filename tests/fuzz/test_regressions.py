@@ -318,6 +318,20 @@ def f(a, b, n, m, k):
         (Parameter("a", "float64", "n", "F", "whole"), Parameter("b", "float64", "n", "C", "real")),
         (Call(32, 31, 4, 261),),
     ),
+    "a view that a loop passes on is made before it is looked up": Program(
+        """\
+def f(c, p, n, m, k):
+    v2 = c[:, 1, 1]
+    v3 = c[n, 0, :][..., None].astype(np.uint64)[1, :]
+    c = (c[::1, ::1, :] - v3[p[0]])[:, :, :]
+    v4 = np.empty((n, k), np.float32)
+    for i9, e10 in enumerate(v2 != 3):
+        c = v4 + c
+    return [c], []
+""",
+        (Parameter("c", "int32", "nmk", "C", "edges"), Parameter("p", "int32", "m", "F", "n")),
+        (Call(33, 33, 4, 756),),
+    ),
 }
 
 

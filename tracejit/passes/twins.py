@@ -8,6 +8,7 @@ view each such result holds, and Python takes the object that it has for that vi
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Sequence
 
 from tracejit.ir.nodes import VIEWS, Node, Op, passed, walk
@@ -63,13 +64,10 @@ def rejoin_twins(region: list[Node], kernel: Node, needed: set[Value]) -> None:
     kernel.attrs["twins"] = twins
     if twins:
         # The kernel's views follow it, and one may be of a result that has to be looked up first.
-        position = region.index(kernel) + 1
-        for node in kernel.body:
-            if node in lookups:
-                region[position:position] = lookups[node]
-                position += len(lookups[node])
-            elif node in region[position : position + 1]:
-                position += 1
+        start, inside = region.index(kernel) + 1, set(kernel.body)
+        views = {x: [x] for x in itertools.takewhile(inside.__contains__, region[start:])}
+        steps = views | lookups
+        region[start : start + len(views)] = [x for y in kernel.body for x in steps.get(y, ())]
 
 
 def packed_results(kernel: Node) -> Node:
