@@ -1,5 +1,7 @@
 """A view that a branch or a loop passes on is the same object as in the plain function."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -120,3 +122,44 @@ def test_objects_are_the_same_where_they_are_in_numpy(function, overlap):
     stats = jitted.stats()
     assert stats.kernels
     assert stats.compiled_calls >= 8
+
+
+def statement(rng, depth):
+    """Lines that move the arrays `a` to `d` between names, and may leave a kernel."""
+    u, v, w = rng.choices("abcd", k=3)
+    test = rng.choice([f"y[{rng.randrange(6)}] > 0", f"{v}[1] > 0", f"{w}.sum() > 0"])
+    if depth < 3 and rng.random() < 0.3:
+        head = rng.choice([f"if {test}:", "for i in range(n):"])
+        inner = [line for _ in range(rng.randint(1, 3)) for line in statement(rng, depth + 1)]
+        return [head, *(f"    {line}" for line in inner)]
+    return rng.choice(
+        [
+            [f"{u} = {v}"],
+            [f"{u}, {v} = {v}, {u}"],
+            [f"{u} = " + rng.choice([f"{v}[:]", "x[1:]", f"({v} + {w})[:]", f"{v}.reshape(-1)"])],
+            [f"{u} = {v} if {test} else {w}"],
+            [f"{u} += 1"],
+            [f"log({u})"],
+            ["try:", f"    {u}[0] = {v}[n + 1]", "except IndexError:", f"    log({w})"],
+            [f"if {test}:", "    return [a, b, c, d]"],
+        ]
+    )
+
+
+def identities(function, turns):
+    x, y = np.random.default_rng(turns).integers(-3, 4, (2, 6)).astype(float)
+    seen = [x, y]
+    arrays = function(x, y, turns, seen.append) + seen
+    return [(left.tolist(), [left is right for right in arrays]) for left in arrays]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_moves_between_names_keep_each_identity(seed):
+    rng, scope = random.Random(seed), {}
+    lines = ["a, b, c, d = x[1:], (x * 2)[1:], (x - y)[:-1], y[1:] * 3"]
+    lines += [line for _ in range(5) for line in statement(rng, 0)]
+    exec("\n    ".join(["def f(x, y, n, log):", *lines, "return [a, b, c, d]"]), scope)
+    jitted = tracejit.jit(scope["f"], hot=0)
+    for turns in (2, 3, 0, 1, 5, 4):
+        assert identities(jitted, turns) == identities(scope["f"], turns), "\n".join(lines)
+    assert jitted.stats().kernels
