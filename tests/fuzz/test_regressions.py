@@ -332,6 +332,18 @@ def f(c, p, n, m, k):
         (Parameter("c", "int32", "nmk", "C", "edges"), Parameter("p", "int32", "m", "F", "n")),
         (Call(33, 33, 4, 756),),
     ),
+    "a Python int and a NumPy bool wrap without a warning": Program(
+        """\
+def f(a, p, y, n, m, k):
+    return [y + a[1]], []
+""",
+        (
+            Parameter("a", "bool", "m", "reversed", "whole"),
+            Parameter("p", "int64", "n", "C", "n"),
+            Parameter("y", "int", "", "C", "edges"),
+        ),
+        (Call(20011, 5, 4, 657, "same"),),
+    ),
 }
 
 

@@ -294,10 +294,20 @@ def operate(rec: Recorder, function: Any, args: Sequence[Any]) -> Operand:
     if not all(type_of(arg).weak for arg in args):
         # Python's complex takes a NumPy float for a float, and answers for itself.
         if type_of(args[0]).cls is not complex or not type_of(_ask(function, args)).weak:
-            # A NumPy bool has no arithmetic of its own, and calls the ufunc.
-            return apply(rec, fn, args, scalar=type_of(args[0]) != _BOOLEAN)
+            return apply(rec, fn, args, scalar=_is_scalar_arithmetic(args))
         args = [numbers.to_python(rec, arg) for arg in args]
     return (numbers.unary if len(args) == 1 else numbers.binary)(rec, fn, *args)
+
+
+def _is_scalar_arithmetic(args: Sequence[Operand]) -> bool:
+    """Whether an operator uses a NumPy scalar's own arithmetic, and not the ufunc.
+
+    The first NumPy scalar answers, and a bool has none. Nor is it used for a dtype that neither
+    operand has, but only complex numbers show that, in their warnings.
+    """
+    dtypes = [kind.dtype for kind in map(type_of, args) if not kind.weak]
+    promoted = result_dtype(args)
+    return dtypes[0].kind != "b" and (promoted.kind != "c" or promoted in dtypes)
 
 
 def result_dtype(operands: Sequence[Operand]) -> DType:
