@@ -27,5 +27,6 @@ def without_machinery(entry: TracebackType | None) -> TracebackType | None:
         after_driver, entry = code.co_filename == DRIVER_FILE, entry.tb_next
     head = None
     for entry in reversed(kept):
-        head = TracebackType(head, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        # Some instructions have no line, and an interrupt can come at one of them.
+        head = TracebackType(head, entry.tb_frame, entry.tb_lasti, entry.tb_lineno or -1)
     return head

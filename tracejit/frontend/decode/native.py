@@ -118,16 +118,15 @@ def assemble(natives: Sequence[Native], like: CodeType, **changes: Any) -> CodeT
     """Return `like.replace(**changes)`, with `natives` for its instructions."""
     from bytecode import CompilerFlags, ConcreteBytecode, ConcreteInstr
     from bytecode.concrete import ExceptionTableEntry
-    from bytecode.instr import UNSET, InstrLocation, opcode_has_argument
+    from bytecode.instr import UNSET, opcode_has_argument
 
-    nowhere = InstrLocation(None, None, None, None)
     raws = [
         ConcreteInstr(
             native.name,
             (0 if native.target else native.arg)
             if opcode_has_argument(dis.opmap[native.name])
             else UNSET,
-            location=native.location or nowhere,
+            location=_encodable(native.location),
         )
         for native in natives
     ]
@@ -167,6 +166,21 @@ def assemble(natives: Sequence[Native], like: CodeType, **changes: Any) -> CodeT
         co_exceptiontable=encoded.co_exceptiontable,
         **changes,
     )
+
+
+def _encodable(place: InstrLocation | None) -> InstrLocation:
+    """`bytecode` writes columns 128 to 255 as bytes that CPython takes for new entries.
+
+    Every later line number would be wrong, so such a place goes without its columns.
+    """
+    from bytecode.instr import InstrLocation
+
+    if place is None:
+        return InstrLocation(None, None, None, None)
+    last = max(place.col_offset or 0, place.end_col_offset or 0)
+    if place.lineno == place.end_lineno and 128 <= last < 256:
+        return InstrLocation(place.lineno, place.lineno, None, None)
+    return place
 
 
 def relocate(
