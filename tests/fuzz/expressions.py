@@ -241,8 +241,10 @@ class Expressions:
             right = self.any(self.pick([shape, ()]), depth, True)
             return f"np.where({self.condition(shape, depth)}, {left}, {right})"
         test, right = self.condition((), 0), self.any(shape, depth)
-        if self.kind(f"{right} if {test} else {left}") == "c":
-            left, right = right, left  # The example shows that it may be complex, and so inexact.
+        taken = self.kind(f"{left} if {test} else {right}")
+        other = self.kind(f"{right} if {test} else {left}")
+        if other == "c" or (other == "f" and taken in "biu"):
+            left, right = right, left  # The example shows that it may be inexact.
         return f"({left} if {test} else {right})"
 
     def _cast(self, shape: Shape, depth: int) -> str:
