@@ -1,10 +1,10 @@
 """An operator on scalars of any two types gives NumPy's value and NumPy's warnings."""
 
 import itertools
-import warnings
 
 import numpy as np
 import pytest
+from ops.comparison import outcome
 
 import tracejit
 
@@ -21,16 +21,6 @@ def edges(cls):
     return [cls(x) for x in (0, 1, float(np.finfo(dtype).max), np.inf, np.nan)]
 
 
-def outcome(function, *args):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            result = repr(function(*args))
-        except (ArithmeticError, TypeError) as error:
-            result = type(error)
-    return result, {str(warning.message).partition(" encountered")[0] for warning in caught}
-
-
 @pytest.mark.parametrize(
     "function", [lambda a, b: a + b, lambda a, b: a - b, lambda a, b: a * b, lambda a, b: a / b]
 )
@@ -39,7 +29,9 @@ def test_edge_values_warn_as_in_numpy(function):
     traced = 0
     for left, right in pairs:
         jitted = tracejit.jit(function, hot=0, cache=False)
-        for args in itertools.product(edges(left), edges(right)):
-            assert outcome(jitted, *args) == outcome(function, *args), args
+        for a, b in itertools.product(edges(left), edges(right)):
+            want, expected = outcome(function, {"a": a, "b": b})
+            got, warned = outcome(jitted, {"a": a, "b": b})
+            assert (repr(got), warned) == (repr(want), expected), (a, b)
         traced += jitted.stats().compiled_calls > 0
     assert traced > 0.9 * len(pairs)

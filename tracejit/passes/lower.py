@@ -85,8 +85,9 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowe
     buffers = Buffers(body, kernel.results, aliases)
     may_warn = any(map(costs.may_warn, walk(kernel.body)))
     facts = may_warn, plan.skips_work, any(map(costs.is_large_product, walk(kernel.body)))
-    twins = kernel.attrs["twins"], {view: loops[view] for views in held.values() for view in views}
-    return Lowered(inputs, kernel.results, body, buffers, apart, *twins, *facts)
+    twins = kernel.attrs["twins"]
+    passed_views = {view: loops[view] for views in held.values() for view in views}
+    return Lowered(inputs, kernel.results, body, buffers, apart, twins, passed_views, *facts)
 
 
 class _Lowering:
