@@ -344,6 +344,17 @@ def f(a, p, y, n, m, k):
         ),
         (Call(20011, 5, 4, 657, "same"),),
     ),
+    "two kernels share a view whose base repeats an earlier one": Program(
+        """\
+def f(a, n, m, k):
+    v = np.arange(n) + 0.0
+    v[-2:] = v[:2]
+    v[:2].view(v.dtype)[:] += np.dot(a[:1].real, (a[1:][..., None] + v[1::-1]).real)
+    return [v], []
+""",
+        (Parameter("a", "complex128", "k", "step", "whole"),),
+        (Call(65, 17, 2, 334, "same"),),
+    ),
 }
 
 

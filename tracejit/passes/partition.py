@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Iterator, Sequence
 
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, can_redo, defined_in, has_loop, walk
@@ -123,6 +124,12 @@ def _copy_views(kernel: Node) -> None:
         for value in node.reads():
             need(value)
     kernel.body[:0] = views
+
+
+def bases_of_shared_views(body: Sequence[Node]) -> list[Value]:
+    """One view node may stand in the driver and in several kernels, so none may change its base."""
+    places = collections.Counter(node for node in walk(body) if node.op in VIEWS)
+    return [node.inputs[0] for node, count in places.items() if count > 1]
 
 
 def driver_nodes(body: Sequence[Node]) -> list[Node]:

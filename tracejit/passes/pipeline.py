@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tracejit.ir.nodes import VIEWS, Node, Trace
+from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import simplify
 from tracejit.passes.appends import make_appends_native
 from tracejit.passes.broadcasts import copy_repeated_operands
 from tracejit.passes.choices import choose_between_equals, drop_checks_on_unseen_copies
 from tracejit.passes.draws import make_draws_native
 from tracejit.passes.invariants import hoist_invariants
-from tracejit.passes.partition import connect, driver_nodes, gather_kernels
+from tracejit.passes.partition import bases_of_shared_views, connect, gather_kernels
 from tracejit.passes.ranges import drop_needless_checks
 from tracejit.passes.scalars import trim_driver
 
@@ -39,8 +39,7 @@ def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
         simplify.move_checks(kernel.body)
     # Only now is it settled which snapshots the kernels exit to.
     connect(trace.body, kernels)
-    # The driver's views are the kernels' own nodes, so they must keep their bases.
-    viewed = [node.inputs[0] for node in driver_nodes(trace.body) if node.op in VIEWS]
+    viewed = bases_of_shared_views(trace.body)
     for kernel in kernels:
         simplify.share_common(kernel.body, [*kernel.results, *viewed])
         copy_repeated_operands(kernel.body)
