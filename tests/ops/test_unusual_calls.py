@@ -98,6 +98,7 @@ UNUSUAL = """
     h = np.float16(v); c = np.where(mask, 1, 10**6); h[mask] = c[mask]; h
     np.polyval(np.array([1, 0, 0, 0]), n << 30) ## np.isclose(np.float16(v * np.inf), 1e5)
     np.stack([t, t + 1]).transpose(1, 0, 2, 3) @ v ## np.stack([t, t])[..., :5].swapaxes(0, 1) @ s
+    np.where([mask, v > 0]) ## m[:, :2] @ ([e, x], [x, e]) ## np.dot(n, []) ## np.dot((), i[:0])
 """
 LINES = [line.strip() for line in UNUSUAL.strip().splitlines()]
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from tracejit.ir.poly import Index
-from tracejit.ir.values import Array, Operand, Value, is_array
+from tracejit.ir.values import Array, Operand, Value, is_dynamic
 from tracejit.ops import creation, elementwise, facts, intrinsics, layout, reductions, views
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import primitive
@@ -17,6 +19,8 @@ from tracejit.reasons import Reason, Unsupported
 
 #: A letter, or for an axis under an ellipsis its position from the end.
 Label = str | int
+#: Each subset of this many sizes is tried on stand-ins.
+_MAX_UNKNOWN = 6
 
 
 def _labels(term: str, ndim: int) -> list[Label]:
@@ -41,6 +45,32 @@ def _sizes(rec: Recorder, arrays: list[Value], terms: list[list[Label]]) -> dict
             facts.ensure_equal(rec, size, first, "a diagonal is not square")
             sizes[label] = views.common_size(rec, sizes.get(label, 1), size)
     return {label: rec.settle(size) for label, size in sizes.items()}
+
+
+def _order(
+    rec: Recorder,
+    subscripts: str,
+    arrays: list[Value],
+    terms: list[list[Label]],
+    kept: list[Label],
+    sizes: dict[Label, Index],
+) -> tuple[int, ...]:
+    """The result's memory order. Sizes are tested against one only if that could change it."""
+    models = [layout.stand_in(layout.as_seen_by_numpy(rec, x, permutes=True)) for x in arrays]
+
+    def order_with(ones: Collection[Label]) -> tuple[int, ...]:
+        flags = ([label in ones for label in term] for term in terms)
+        return layout.order_of(np.einsum(subscripts, *map(layout.shortened, models, flags)))
+
+    def changes(ones: Collection[Label]) -> bool:
+        long = {axis for axis, label in enumerate(kept) if label not in ones and sizes[label] != 1}
+        return [x for x in usual if x in long] != [x for x in order_with(ones) if x in long]
+
+    usual, unknown = order_with(()), [label for label in sizes if is_dynamic(sizes[label])]
+    subsets = (x for k in range(1, len(unknown)) for x in itertools.combinations(unknown, k))
+    if len(unknown) <= _MAX_UNKNOWN and not any(map(changes, [*subsets, unknown])):
+        return usual
+    return order_with([label for label in unknown if facts.decide_equal(rec, sizes[label], 1)])
 
 
 @primitive(np.einsum)
@@ -69,8 +99,6 @@ def einsum(rec: Recorder, subscripts: Any, /, *operands: Any) -> Operand:
     summed = tuple(range(len(kept), len(labels)))
     result = reductions.reduce(rec, np.add, product, summed, model.dtype, False)
     if model.ndim > 1:
-        kinds = [layout.as_seen_by_numpy(rec, array, permutes=True) for array in arrays]
-        model = np.einsum(subscripts, *map(layout.stand_in, kinds))
-    if is_array(result):
-        result.type = Array.dense(model.dtype, result.type.shape, layout.order_of(model))
+        order = _order(rec, subscripts, arrays, terms, kept, sizes)
+        result.type = Array.dense(model.dtype, result.type.shape, order)
     return intrinsics.silent(rec, result)

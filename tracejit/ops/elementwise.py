@@ -281,7 +281,7 @@ def operate(rec: Recorder, function: Any, args: Sequence[Any]) -> Operand:
         return store_result(rec, args[0], result) if is_array(args[0]) else result
     fn = OPERATORS[function]
     if fn is np.matmul:
-        return rec.call(fn, *(_operand(rec, x) if type(x) is list else x for x in args))
+        return rec.call(fn, *(_operand(rec, x) if type(x) in (list, tuple) else x for x in args))
     if fn is np.power and is_array(args[0]) and (shortcut := _shortcut(rec, *args)):
         return apply(rec, shortcut, args[:1])
     if any(map(is_array, args)):
@@ -329,7 +329,7 @@ def select(rec: Recorder, condition: Operand, yes: Operand, no: Operand) -> Oper
 @primitive(np.where)
 def where(rec: Recorder, condition: Any, *options: Any) -> Any:
     if not options:
-        return rec.call(np.nonzero, condition)
+        return rec.call(np.nonzero, _operand(rec, condition))
     if len(options) != 2:
         raise ProgramRaises("where needs both options or neither")
     return creation.asarray(rec, select(rec, *(_operand(rec, x) for x in (condition, *options))))

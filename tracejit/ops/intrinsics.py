@@ -13,7 +13,18 @@ import numpy as np
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.poly import Index, Poly, interval
-from tracejit.ir.values import INT, SIZE_MAX, Array, Operand, Value, is_dynamic, is_numeric, type_of
+from tracejit.ir.values import (
+    INT,
+    SIZE_MAX,
+    Access,
+    Array,
+    Operand,
+    Value,
+    is_array,
+    is_dynamic,
+    is_numeric,
+    type_of,
+)
 from tracejit.ops import creation, elementwise, facts, indexing, layout, numbers, stores, views
 from tracejit.ops.recorder import Recorder, are_distinct
 from tracejit.ops.table import intrinsic
@@ -174,15 +185,36 @@ def iota(rec: Recorder, size: Any) -> Operand:
 
 
 @intrinsic
+def as_if_copied(rec: Recorder, array: Value) -> Value:
+    """For reading only. A copy of a broadcast array has an order that the array itself lacks."""
+    return views.copy(rec, array) if layout.has_repeats(array.type) else array
+
+
+@intrinsic
+def ordered_by(rec: Recorder, result: Operand, operands: list[Value]) -> Operand:
+    """A fresh `result`, in the memory order that one ufunc of all the operands would give."""
+    if not is_array(result):
+        return result
+    kind = result.type
+    order = layout.ufunc_order([views.stretch(rec, x, kind.shape).type for x in operands])
+    if order == kind.order:
+        return result
+    return rec.map(Array.dense(kind.dtype, kind.shape, order), "cast", [result])
+
+
+@intrinsic
+def is_read_only(_: Recorder, array: Value) -> bool:
+    return bool(array.type.access == Access.READ_ONLY)
+
+
+@intrinsic
 def joined(rec: Recorder, shape: Any, dtype: Any, parts: list[Value], axis: int) -> Operand:
     """An empty array in the memory order that concatenating `parts` gives."""
     models = [layout.stand_in(rec.settle(part).type) for part in parts]
     if any(part.type.order != tuple(range(part.type.ndim)) for part in parts):
         models = [layout.stand_in(layout.as_seen_by_numpy(rec, part)) for part in parts]
-        # An axis of length one has no say in the order.
         ones = [[facts.decide_equal(rec, size, 1) for size in part.type.shape] for part in parts]
-        keys = [tuple(slice(1 if is_one else None) for is_one in each) for each in ones]
-        models = [model[key] for model, key in zip(models, keys, strict=True)]
+        models = list(map(layout.shortened, models, ones))
     # Sizes that only a check makes equal may have stand-ins that differ.
     common = [slice(min(sizes)) for sizes in zip(*(x.shape for x in models), strict=True)]
     common[axis] = slice(None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,11 +77,19 @@ def as_seen_by_numpy(rec: Recorder, array: Value, permutes: bool = False) -> Arr
     return dataclasses.replace(kind, strides=(0,) * kind.ndim)
 
 
+def shortened(model: Any, ones: Iterable[bool]) -> Any:
+    """A stand-in with these axes cut to length one, so that they have no say in the order."""
+    return model[(*(slice(1 if is_one else None) for is_one in ones), ...)]
+
+
+def has_repeats(kind: Array) -> bool:
+    pairs = zip(kind.shape, kind.strides, strict=True)
+    return any(stride == 0 and size != 1 for size, stride in pairs)
+
+
 def copy_order(kind: Array, order: str | None) -> tuple[int, ...]:
     """The order of a copy, for NumPy's "C", "F" or "K"."""
     plain = tuple(range(kind.ndim))
     if order in ("C", "F"):
         return plain if order == "C" else plain[::-1]
-    if all(stride != 0 or size == 1 for size, stride in zip(kind.shape, kind.strides, strict=True)):
-        return kind.order
-    return order_of(np.empty_like(stand_in(kind)))
+    return order_of(np.empty_like(stand_in(kind))) if has_repeats(kind) else kind.order

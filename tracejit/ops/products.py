@@ -119,6 +119,8 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
 
 @primitive(np.dot, (np.ndarray, "dot"))
 def dot(rec: Recorder, a: Any, b: Any, out: Any = None) -> Operand:
+    if any(type(x) in (list, tuple) and not x for x in (a, b)):  # It takes the other's dtype.
+        raise Unsupported(Reason.NUMPY, "dot with an empty list")
     a, b = creation.asarray(rec, a), creation.asarray(rec, b)
     low, high = sorted((a.type.ndim, b.type.ndim))
     if out is not None:

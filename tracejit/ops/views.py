@@ -368,7 +368,8 @@ def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
         indices[inner] = dot(steps, [AXIS[k] for k in new])
         for k, step in zip(new, steps, strict=True):
             strides[k] = step * kind.strides[inner]
-    if all(len(old) == 1 for old, _ in groups):
+    # A step of zero would read as a broadcast, which is read-only.
+    if all(len(old) == 1 for old, _ in groups) and 0 not in sizes[1:]:
         return view(rec, a, sizes, indices)
     order_now = _view_order(kind, indices, len(sizes))
     merged = Array(kind.dtype, tuple(sizes), tuple(strides), order_now, kind.access)

@@ -108,7 +108,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any
         decline()
     assert np.isfinite(rtol) & np.isfinite(atol)
     if isinstance(y, (np.ndarray, np.generic)):
-        y = y.astype(promoted(y, 1.0))
+        y = y.astype(promoted(y, 1.0), copy=False)
         # NumPy hides the invalid operations on infinities, so here they never happen.
         finite: Any = np.where(np.isfinite(y), y, 0)
     else:

@@ -16,6 +16,7 @@ from tracejit.ops.intrinsics import (
     fixed,
     iota,
     is_contiguous,
+    is_read_only,
     item,
     joined,
     listed,
@@ -149,6 +150,8 @@ def tile(A: Any, reps: Any) -> Any:
     if not is_contiguous(a):
         # With nothing to repeat, NumPy keeps the memory order.
         assert not all([count == 1 for count in counts])  # noqa: C419
+    if is_read_only(a):
+        assert a.size > 0  # NumPy would return a view.
     a = a[(*(None,) * (len(counts) - a.ndim), ...)]
     counts = (1,) * (a.ndim - len(counts)) + counts
     spread = np.expand_dims(a, tuple(range(0, 2 * a.ndim, 2)))

@@ -18,6 +18,7 @@ from tracejit.ops.intrinsics import (
     item,
     listed,
     numeric,
+    ordered_by,
     plausible,
     promoted,
     rows_of,
@@ -144,7 +145,7 @@ def ravel_multi_index(multi_index: Any, dims: Any) -> Any:
         assert total > 0
         assert ((part >= 0) & (part < size)).all()
         flat = flat * size + part.astype(np.intp)
-    return flat
+    return ordered_by(flat, parts)
 
 
 def _precedes(element: Any, key: Any, right: bool) -> Any:

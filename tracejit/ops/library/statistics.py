@@ -8,6 +8,7 @@ import numpy as np
 
 from tracejit.ops.intrinsics import (
     as_axes,
+    as_if_copied,
     decline,
     fixed,
     is_contiguous,
@@ -231,7 +232,10 @@ def _with_scale(result: Any, scale: Any, returned: Any) -> Any:
 
 def _without_nan(a: Any, filler: Any) -> Any:
     a = numeric(a)
-    return np.where(np.isnan(a), a.dtype.type(filler), a) if is_inexact(a) else a
+    if not is_inexact(a):
+        return a
+    a = as_if_copied(a)
+    return np.where(np.isnan(a), a.dtype.type(filler), a)
 
 
 def _ignoring_nan(function: Any, running: Any, fn: np.ufunc) -> None:
@@ -273,6 +277,7 @@ def nanmean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
         return mean(a, axis, None, None, keepdims)
     if a.dtype == np.float16:
         decline()
+    a = as_if_copied(a)
     return mean(a, axis, None, None, keepdims, where=~np.isnan(a))
 
 
@@ -281,6 +286,7 @@ def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) ->
     a = numeric(a)
     if not is_inexact(a):
         return var(a, axis, ddof=ddof, keepdims=keepdims)
+    a = as_if_copied(a)
     missing = np.isnan(a)
     centred = np.where(missing, a.dtype.type(0), a - nanmean(a, axis, keepdims=True))
     freedom = count_nonzero(~missing, axis, keepdims=keepdims) - float(ddof)
