@@ -355,6 +355,17 @@ def f(a, n, m, k):
         (Parameter("a", "complex128", "k", "step", "whole"),),
         (Call(65, 17, 2, 334, "same"),),
     ),
+    "an axis of length one has no say in the order of an einsum": Program(
+        """\
+def f(a, b, n, m, k):
+    return [np.einsum('ij,kj', b.T, a)], []
+""",
+        (
+            Parameter("a", "int32", "mn", "first", "real"),
+            Parameter("b", "uint8", "nm", "first", "real"),
+        ),
+        (Call(1, 9, 2, 317), Call(3, 9, 2, 317)),
+    ),
 }
 
 

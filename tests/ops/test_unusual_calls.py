@@ -99,6 +99,8 @@ UNUSUAL = """
     np.polyval(np.array([1, 0, 0, 0]), n << 30) ## np.isclose(np.float16(v * np.inf), 1e5)
     np.stack([t, t + 1]).transpose(1, 0, 2, 3) @ v ## np.stack([t, t])[..., :5].swapaxes(0, 1) @ s
     np.where([mask, v > 0]) ## m[:, :2] @ ([e, x], [x, e]) ## np.dot(n, []) ## np.dot((), i[:0])
+    np.cross(xyz, xyz[::-1], axis=None) ## np.triu(m, np.array(n, np.uint64)) ## m.trace(0, v)
+    np.triu(m, np.uint8(n - 3)) ## np.tril(m, np.int8(n - 131)) ## np.diagonal(t, 0, 1, 1)
 """
 LINES = [line.strip() for line in UNUSUAL.strip().splitlines()]
 

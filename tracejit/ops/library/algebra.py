@@ -99,7 +99,8 @@ def kron(a: Any, b: Any) -> Any:
 
 
 @composite(np.cross)
-def cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
+def cross(a: Any, b: Any, *, axis: Any = None) -> Any:
+    axis = -1 if axis is None else axis
     a, b = np.moveaxis(numeric(a), axis, -1), np.moveaxis(numeric(b), axis, -1)
     if not (plausible(a.shape[-1] == 3) and plausible(b.shape[-1] == 3)):
         decline()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.ops.intrinsics import (
+    as_axes,
     as_int,
     as_ints,
     decline,
@@ -145,13 +146,18 @@ def identity(n: Any, dtype: Any = None) -> Any:
     return eye(n, None, 0, float if dtype is None else dtype)
 
 
+def _offset(k: Any) -> Any:
+    """NumPy computes with it in its own type, which may wrap."""
+    if isinstance(k, (np.ndarray, np.generic)) and (k.dtype.kind != "i" or k.dtype.itemsize < 4):
+        decline()
+    assert abs(as_int(k)) < 2**62
+    return as_int(k)
+
+
 @composite(np.tri)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     rows, columns = _rows_and_columns(N, M)
-    if isinstance(k, np.unsignedinteger):  # NumPy negates it.
-        decline()
-    assert abs(as_int(k)) < 2**62
-    return (rows + as_int(k) >= columns).astype(dtype)
+    return (rows + _offset(k) >= columns).astype(dtype)
 
 
 def _matrices(m: Any) -> Any:
@@ -170,7 +176,7 @@ def tril(m: Any, k: Any = 0) -> Any:
 @composite(np.triu)
 def triu(m: Any, k: Any = 0) -> Any:
     m = _matrices(m)
-    return np.where(tri(m.shape[-2], m.shape[-1], as_int(k) - 1, bool), m.dtype.type(0), m)
+    return np.where(tri(m.shape[-2], m.shape[-1], _offset(k) - 1, bool), m.dtype.type(0), m)
 
 
 def _from_corner(a: Any, offset: Any) -> Any:
@@ -180,7 +186,8 @@ def _from_corner(a: Any, offset: Any) -> Any:
 
 @composite(np.diagonal, (np.ndarray, "diagonal"))
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
-    matrices = np.moveaxis(_matrices(a), (axis1, axis2), (-2, -1))
+    a = _matrices(a)
+    matrices = np.moveaxis(a, as_axes((axis1, axis2), a.ndim), (-2, -1))
     return main_diagonal(_from_corner(matrices, as_int(offset)))
 
 
