@@ -101,6 +101,9 @@ UNUSUAL = """
     np.where([mask, v > 0]) ## m[:, :2] @ ([e, x], [x, e]) ## np.dot(n, []) ## np.dot((), i[:0])
     np.cross(xyz, xyz[::-1], axis=None) ## np.triu(m, np.array(n, np.uint64)) ## m.trace(0, v)
     np.triu(m, np.uint8(n - 3)) ## np.tril(m, np.int8(n - 131)) ## np.diagonal(t, 0, 1, 1)
+    np.full(n - 3, x * np.inf, int) ## np.full_like(np.float32(v[: n - 3]), e * 1e300)
+    np.full((n - 3, 19), v * np.inf, int) ## np.copyto(i[: n - 3], e * np.inf, "unsafe")
+    np.full((n, 19), v * 9, np.int8) ## np.full(n, e * 1e300, np.float32) ## np.full(n, x * 9, int)
 """
 LINES = [line.strip() for line in UNUSUAL.strip().splitlines()]
 

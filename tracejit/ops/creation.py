@@ -65,11 +65,24 @@ def _like(rec: Recorder, model: Any, dtype: Any, order: Any, shape: Any) -> Arra
     return Array.dense(dtype, sizes, copy_order(kind, _order(order, "CFK")))
 
 
+def to_fill(rec: Recorder, value: Operand, kind: Array) -> Operand:
+    """`value` in the array's dtype. NumPy casts none for an empty array, so that must not warn."""
+    given = type_of(value)
+    is_early = is_scalar(value) and given.weak and kind.dtype.kind in "fc"  # Except a Python float.
+    if given.dtype.kind in "fc" and not is_early and not np.can_cast(given.dtype, kind.dtype):
+        if is_array(value):
+            value = views.fit(rec, value, kind.shape)
+        else:
+            is_used = facts.compare(rec, np.greater, kind.size, 0)
+            value = numbers.select(rec, is_used, value, given.cls(0))
+    return converted(rec, value, kind.dtype)
+
+
 def _filled(rec: Recorder, kind: Array, value: Any) -> Operand:
     value = value if is_numeric(value) else array(rec, value)
     if type_of(value) == INT:
         value = stores.stored(rec, value, kind.dtype)
-    return rec.map(kind, "cast", [views.fit(rec, converted(rec, value, kind.dtype), kind.shape)])
+    return rec.map(kind, "cast", [views.fit(rec, to_fill(rec, value, kind), kind.shape)])
 
 
 @primitive(np.empty, np.ndarray)

@@ -203,6 +203,11 @@ def ordered_by(rec: Recorder, result: Operand, operands: list[Value]) -> Operand
 
 
 @intrinsic
+def to_fill(rec: Recorder, value: Operand, target: Value) -> Operand:
+    return creation.to_fill(rec, value, target.type)
+
+
+@intrinsic
 def is_read_only(_: Recorder, array: Value) -> bool:
     return bool(array.type.access == Access.READ_ONLY)
 

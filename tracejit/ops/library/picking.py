@@ -17,6 +17,7 @@ from tracejit.ops.intrinsics import (
     plausible,
     promoted,
     same_shape,
+    to_fill,
     weak_or_array,
 )
 from tracejit.ops.library.helpers import along, axes_of, placed, scalar_if_0d
@@ -126,7 +127,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         decline()
     if is_python_number and promoted(src, dst) != dst.dtype:
         decline()
-    source = src if is_python_number or src.dtype == dst.dtype else src.astype(dst.dtype)
+    source = src if is_python_number or src.dtype == dst.dtype else to_fill(src, dst)
     if where is True:
         dst[...] = source
         return
