@@ -6,6 +6,7 @@ Each candidate is run on example values, so NumPy itself says what is well typed
 from __future__ import annotations
 
 import random
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -69,6 +70,8 @@ class Expressions:
         #: For each shape used, the sizes of the loops around it and of its axes.
         self.work: set[tuple[str, str]] = set()
         self.loops = ""
+        #: Names whose example is an integer, but which hold a float on another path.
+        self.doubtful: set[str] = set()
 
     def chance(self, probability: float) -> bool:
         return self.rng.random() < probability
@@ -81,6 +84,9 @@ class Expressions:
 
     def kind(self, text: str) -> str:
         return np.asarray(self.value(text)).dtype.kind
+
+    def is_doubtful(self, text: str) -> bool:
+        return not self.doubtful.isdisjoint(re.findall(r"\w+", text))
 
     def attempt(self, make: Callable[[], str], otherwise: str) -> str:
         for _ in range(6):
@@ -185,9 +191,9 @@ class Expressions:
     def whole(self, shape: Shape, depth: int) -> str:
         """Numbers whose sums and products need no rounding, in any order."""
         text = self.real(shape, depth)
-        if self.kind(text) != "f":
+        if self.kind(text) != "f" and not self.is_doubtful(text):
             return text
-        if self.value(text).dtype == np.float16:
+        if self.value(text).dtype == np.float16 or self.kind(text) != "f":
             text += ".astype(np.float32)"
         return f"np.rint(np.clip({text}, -3, 3))"
 

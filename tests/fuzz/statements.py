@@ -37,8 +37,13 @@ class Statements(Expressions):
         self.lines.append("    " * self._indent + text)
 
     def run(self, text: str) -> None:
+        name = text.split()[0]
+        is_variable = name in self.arrays or name in self.scalars
+        was_inexact = is_variable and self._indent > 1 and self.kind(name) in "fc"
         exec(text, self.examples)
         self.write(text)
+        if (was_inexact and self.kind(name) not in "fc") or self.is_doubtful(text):
+            self.doubtful.update([name] * name.isidentifier())
 
     @contextlib.contextmanager
     def block(self, header: str, loop: str = "") -> Iterator[None]:
