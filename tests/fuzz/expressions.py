@@ -158,6 +158,9 @@ class Expressions:
     def _reinterpreted(self, name: str, subscripts: list[str]) -> str:
         """The same elements, through a view that the compiler cannot fold into an index."""
         first, *rest = subscripts
+        if first in self.indices:  # Whole rows are copied before the rest is cut.
+            copied = self.arrays[first] + self.arrays[name][1:]
+            self.work.add((self.loops, "".join(x.length or x.size for x in copied)))
         way = ".real" if self.kind(name) == "c" and self.chance(0.5) else f".view({name}.dtype)"
         if not self.value(f"{name}[{first}]").shape[len(rest) :]:  # It is a position.
             return f"{name}[{first}:]{way}[{', '.join(['0', *rest])}]"
