@@ -88,6 +88,9 @@ class Expressions:
     def is_doubtful(self, text: str) -> bool:
         return not self.doubtful.isdisjoint(re.findall(r"\w+", text))
 
+    def charge(self, shape: Shape) -> None:
+        self.work.add((self.loops, "".join(x.length or x.size for x in shape)))
+
     def attempt(self, make: Callable[[], str], otherwise: str) -> str:
         for _ in range(6):
             try:
@@ -145,6 +148,7 @@ class Expressions:
                 subscripts.append(self.index(own.size) if is_whole else self.pick(["0", "-1"]))
         if len(order) < len(shape) and not (broadcasts and order):
             return None
+        self.charge(shape)
         text = name if set(subscripts) == {":"} else f"{name}[{', '.join(subscripts)}]"
         if self.chance(0.06) and self.kind(name) != "b":
             text = self._reinterpreted(name, subscripts)
@@ -159,8 +163,7 @@ class Expressions:
         """The same elements, through a view that the compiler cannot fold into an index."""
         first, *rest = subscripts
         if first in self.indices:  # Whole rows are copied before the rest is cut.
-            copied = self.arrays[first] + self.arrays[name][1:]
-            self.work.add((self.loops, "".join(x.length or x.size for x in copied)))
+            self.charge(self.arrays[first] + self.arrays[name][1:])
         way = ".real" if self.kind(name) == "c" and self.chance(0.5) else f".view({name}.dtype)"
         if not self.value(f"{name}[{first}]").shape[len(rest) :]:  # It is a position.
             return f"{name}[{first}:]{way}[{', '.join(['0', *rest])}]"
@@ -175,7 +178,7 @@ class Expressions:
         return f"({', '.join(map(self.extent, shape))},)"
 
     def leaf(self, shape: Shape, broadcasts: bool = False) -> str:
-        self.work.add((self.loops, "".join(x.length or x.size for x in shape)))
+        self.charge(shape)
         if not shape and self.chance(0.4):
             return self.pick([*self.scalars, *self.scalars, *self.counters, "n", "2", "0.5", "1"])
         names = list(self.arrays)
@@ -286,7 +289,7 @@ class Expressions:
         if len(shape) > 2:
             raise ValueError("too many axes")
         split = 1 if len(shape) == 2 else self.rng.randint(0, len(shape))
-        self.work.add((self.loops, "".join(x.length or x.size for x in shape + inner)))
+        self.charge(shape + inner)
         operands = self.whole(shape[:split] + inner, depth), self.whole(inner + shape[split:], 0)
         if len(set(map(self.kind, operands))) > 1 or "u" in map(self.kind, operands):
             operands = [f"({text} % 4).astype(np.float64)" for text in operands]
