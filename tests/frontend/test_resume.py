@@ -13,7 +13,8 @@ from frontend.bytecode_machine import Machine, outcome, place_in
 
 from tracejit.frontend.decode import decode
 from tracejit.frontend.instructions import Opcode
-from tracejit.frontend.resume import NULL, call_stub, can_continue, resume
+from tracejit.frontend.resume import NULL, can_continue, resume
+from tracejit.frontend.stubs import call_stub
 
 
 class InjectedError(Exception):

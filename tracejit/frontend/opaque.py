@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tracejit import float_errors
-from tracejit.frontend import outside, resume, snapshots
+from tracejit.frontend import outside, snapshots, stubs
 from tracejit.frontend.examples import FLAGS_TYPE, UNKNOWN, Instance
 from tracejit.frontend.instructions import Opcode
 from tracejit.frontend.state import Restart, Tracer
@@ -124,7 +124,7 @@ def _from_user_frame(t: Tracer, function: Sym, args: Sequence[Sym]) -> list[Sym]
     """The operands of a call that logging, warnings and tracebacks place at the user's line."""
     frame = next((frame for frame in reversed(t.frames) if not frame.trusted), t.frame)
     at = frame.instruction
-    return [resume.call_stub(frame.code, frame.globals, at.line, at.columns), function, *args]
+    return [stubs.call_stub(frame.code, frame.globals, at.line, at.columns), function, *args]
 
 
 def _typed(t: Tracer, node: Node, found: Any) -> Sym:

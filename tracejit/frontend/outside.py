@@ -138,6 +138,7 @@ def read(
                     raise Missing from None
                 found = fallback()
         raw = step(guard, source, base, *operands)
+        raw.node.attrs["changed_by"] = each_key(key)
         cache[identity] = adopt(t, guard, raw, found, name, site, base)
     return cache[identity]
 
@@ -160,7 +161,8 @@ def test(t: Tracer, base: Sym, key: Any, source: str, *operands: Operand) -> Non
     guard = guard_for(t, base, key)
     identity = (Op.REQUIRE, key_of(base), source, *map(key_of, operands))
     if identity not in guard.attrs["cache"]:
-        guard.attrs["cache"][identity] = require(guard, source, base, *operands)
+        guard.attrs["cache"][identity] = node = require(guard, source, base, *operands)
+        node.attrs["changed_by"] = each_key(key)
 
 
 def keep_lacking(t: Tracer, cls: type, name: str) -> None:

@@ -167,7 +167,9 @@ def _finish(t: Tracer, trace: Trace) -> None:
         if node.op is Op.GUARD:
             guarding.update(node.body)
             del node.attrs["cache"]
-        elif node not in guarding and t.equal:
+        elif node in guarding:
+            node.attrs.pop("changed_by", None)
+        elif t.equal:
             replace_in(node, t.equal)
         for value in node.results:
             if type(value.type) is Object:

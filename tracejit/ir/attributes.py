@@ -27,6 +27,7 @@ class Attributes(TypedDict, total=False):
     floors: dict[Index, Node]  # GUARD: its test of each lower bound
     cache: dict[Any, Any]  # GUARD: what it has read already
     has_handlers: bool  # the entry GUARD: part of the call is under `try` or `with`
+    changed_by: tuple[Any, ...]  # a read or a test, while tracing: the stores that affect it
     subject: Any  # REQUIRE: the site and the value whose type it tests
 
     # Python

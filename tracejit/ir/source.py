@@ -15,10 +15,11 @@ import numpy as np
 
 from tracejit.ir import forms
 from tracejit.ir.expressions import Speller
+from tracejit.ir.liveness import last_uses, unwinding_marks
 from tracejit.ir.names import Names, printable
 from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, can_redo, locked_by, walk
 from tracejit.ir.support import MISS, array_pattern
-from tracejit.ir.values import Operand, Scalar, Value, values_in
+from tracejit.ir.values import Operand, Scalar, Value
 
 #: The tests that begin the guard of an array.
 ARRAY_TESTS = (
@@ -166,7 +167,7 @@ class Source:
 
     def _body(self, body: Sequence[Node], tails: tuple[Node, ...]) -> None:
         """Write nodes. A jump to any of `tails` need only fall off the end."""
-        dying, unwinding = self._dying(body), _unwinding(body)
+        dying, unwinding = self._dying(body), unwinding_marks(body)
         for position, node in enumerate(body):
             if node.op is Op.IF and tails and _jumps_to(node.body, tails):
                 condition = self._speller.bare(node.inputs[0])
@@ -188,7 +189,7 @@ class Source:
         self._suite("except BaseException as error:", lambda: self._line(leave))
 
     def _dying(self, body: Sequence[Node]) -> list[list[Value]]:
-        return _last_uses(body)
+        return last_uses(body)
 
     def _node(self, node: Node, tails: tuple[Node, ...]) -> None:
         op, spell = node.op, self._speller.bare
@@ -316,39 +317,3 @@ def _only_tail_jumps(body: Sequence[Node], target: Node, depth: int = 0) -> bool
             if node.op is not Op.IF or depth > 8 or not _only_tail_jumps(node.body, target, depth):
                 return False
     return True
-
-
-def _unwinding(body: Sequence[Node]) -> dict[Node, Node]:
-    """Each node that holds a loop under `try` or `with`, with the mark that precedes it."""
-    found, mark = {}, None
-    for node in body:
-        if "unwinds" in node.attrs:
-            mark = node
-        elif mark is not None and node.op in (Op.KERNEL, Op.LOOP, Op.BLOCK):
-            found[node], mark = mark, None
-    return found
-
-
-def _may_die(value: Value) -> bool:
-    return not isinstance(value.type, Scalar) and not value.node.attrs.get("holders")
-
-
-def _last_uses(body: Sequence[Node]) -> list[list[Value]]:
-    """For each node, the arrays and objects made in `body` that nothing later needs."""
-    last: dict[Value, int] = {}
-    marks = _unwinding(body)
-    for position, node in enumerate(body):
-        inside = [node] if node.op is Op.KERNEL else list(walk([node]))
-        for inner in inside + ([marks[node]] if node in marks else []):
-            # A kernel that meets a floating-point error may be redone from its own snapshot.
-            redone = inner.snapshot.operands if inner.op is Op.KERNEL and inner.snapshot else ()
-            recalled = (value for operand in redone for value in values_in(operand))
-            for value in (*inner.reads(), *inner.recalls(), *recalled):
-                if value in last:
-                    last[value] = position
-        for maker in node.body if node.op is Op.GUARD else (node,):
-            last.update({x: position for x in maker.results if _may_die(x)})
-    dying: list[list[Value]] = [[] for _ in body]
-    for value, position in last.items():
-        dying[position].append(value)
-    return dying

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import resume
+from tracejit.frontend import stubs
 from tracejit.ir import forms
 from tracejit.ir.expressions import Speller
 from tracejit.ir.names import describe_constant, printable
@@ -22,7 +22,7 @@ from tracejit.ir.values import Value
 
 #: Objects that listings refer to and that cannot be spelled, by their ids.
 _objects: dict[int, Any] = {}
-_STUB_PARAMETERS = resume.call_stub(walk.__code__, {}, 1, None).__code__.co_varnames
+_STUB_PARAMETERS = stubs.call_stub(walk.__code__, {}, 1, None).__code__.co_varnames
 
 
 def lookup(number: int) -> Any:

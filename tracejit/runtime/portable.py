@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import protocols, resume
+from tracejit.frontend import protocols, stubs
 from tracejit.frontend.examples import FLAGS_TYPE, GLOBAL_RNGS
 from tracejit.ir.values import AXES
 from tracejit.runtime.misses import describe
@@ -114,8 +114,8 @@ class _Pickler(pickle.Pickler):
             return (np.dtype, (value.char,)) if is_shared else NotImplemented
         if cls.__module__.startswith(_OWN_PACKAGES) or isinstance(value, enum.Enum):
             return NotImplemented  # The class is looked at in its turn.
-        if cls is types.FunctionType and (origin := resume.origin_of(value)):
-            return resume.call_stub, origin
+        if cls is types.FunctionType and (origin := stubs.origin_of(value)):
+            return stubs.call_stub, origin
         return _find, (*_name_of(value), identify(value))
 
 
