@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test sweep lint bench
 
 demo: $(VENV)/.runtime-installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.dev-installed
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 -m "not slow" $(ARGS)
+
+sweep: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .
