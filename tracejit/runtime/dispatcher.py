@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 import threading
 import time
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tracejit import float_errors
+from tracejit import float_errors, forks
 from tracejit.reasons import Note, Reason, TraceError
 from tracejit.runtime import ledger, tracebacks
 from tracejit.runtime.options import Options
@@ -317,4 +316,4 @@ def _after_fork() -> None:
         dispatcher.after_fork()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.register_at_fork(after_in_child=_after_fork)

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import collections
 import itertools
-import os
 import threading
 import weakref
 from typing import Any, Generic, Protocol, TypeVar
+
+from tracejit import forks
 
 Counts = collections.Counter[str]
 
@@ -139,4 +140,4 @@ def _after_fork() -> None:
     _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.register_at_fork(after_in_child=_after_fork)
