@@ -10,7 +10,7 @@ import numpy as np
 
 from tracejit.numpy_internals import bit_generator
 
-_GENERATORS, _NO_LOCK = (np.random.Generator, np.random.RandomState), contextlib.nullcontext()
+_NO_LOCK = contextlib.nullcontext()
 
 
 class Signal:
@@ -107,7 +107,8 @@ def locks(*generators: Any) -> list[Any]:
 
     A generator that the call never made has none.
     """
-    found = [bit_generator(x).lock if type(x) in _GENERATORS else _NO_LOCK for x in generators]
+    classes = np.random.Generator, np.random.RandomState
+    found = [bit_generator(x).lock if type(x) in classes else _NO_LOCK for x in generators]
     found.sort(key=id)
     return found
 
