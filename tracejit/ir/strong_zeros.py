@@ -1,0 +1,36 @@
+"""The element ops of a backward pass in which zero wins over infinity and NaN.
+
+A gradient of zero means "this value was discarded", so it has to stay zero whatever the value
+held. A derivative of zero likewise cancels the infinite slope of a square root, which gives a
+norm the gradient zero at zero. These definitions are the evaluator's; kernels inline the same.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def strong_multiply(a: Any, b: Any) -> Any:
+    """`a * b`, but zero where either is."""
+    with np.errstate(all="ignore"):
+        product = np.multiply(a, b)
+    return _mended(product, a, b)
+
+
+def strong_divide(a: Any, b: Any) -> Any:
+    """`a / b`, but zero where `a` is. A division by zero gives infinity and does not warn."""
+    with np.errstate(all="ignore"):
+        quotient = np.divide(a, b)
+    return _mended(quotient, a, a)
+
+
+def _mended(result: Any, a: Any, b: Any) -> Any:
+    if not np.isnan(result).any():
+        return result
+    return np.where((a == 0) | (b == 0), result.dtype.type(0), result)[()]
+
+
+#: By the name that a node has for it.
+OPS = {"strong_multiply": strong_multiply, "strong_divide": strong_divide}
