@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -21,12 +22,21 @@ KINDS = {
 # Reading NumPy's private context variable is fifty times quicker than `np.geterr`.
 error_state: Callable[[], Any] = ERROR_STATE.get if ERROR_STATE is not None else object
 
+# With context-aware warnings (Python 3.14), `catch_warnings` keeps its filters in a context
+# variable, and only this private function finds them.
+_IS_CONTEXT_AWARE = bool(getattr(sys.flags, "context_aware_warnings", False))
+
+
+def _filters() -> Any:
+    return warnings._get_filters() if _IS_CONTEXT_AWARE else warnings.filters  # type: ignore[attr-defined]
+
+
 #: The state and filters last seen, whether they are quiet, and whether underflow is ignored.
 _last: tuple[Any, list[Any], bool, bool] = (None, [], False, False)
 
 
 def _raises_warnings() -> bool:
-    for action, message, category, module, line in warnings.filters:
+    for action, message, category, module, line in _filters():
         if issubclass(RuntimeWarning, category):
             if action == "error":
                 return True
@@ -42,7 +52,7 @@ def _look() -> tuple[Any, list[Any], bool, bool]:
     allowed = {"ignore"} if _raises_warnings() else {"ignore", "warn"}
     _last = seen = (
         state,
-        list(warnings.filters),
+        list(_filters()),
         untracked and set(modes.values()) <= allowed,
         untracked,
     )
@@ -52,7 +62,8 @@ def _look() -> tuple[Any, list[Any], bool, bool]:
 def are_quiet() -> bool:
     """Whether a floating-point error at most warns, so that it may be reported late."""
     last = _last
-    if last[0] is not error_state() or last[1] != warnings.filters:
+    filters = _filters() if _IS_CONTEXT_AWARE else warnings.filters  # Every call comes here.
+    if last[0] is not error_state() or last[1] != filters:
         last = _look()
     return last[2]
 

@@ -32,6 +32,11 @@ C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE, WARNS_ON_WRITE = 1, 2, 0x100, 0x
 CONTIGUITY = C_CONTIGUOUS | F_CONTIGUOUS
 
 
+def is_writeable(array: Any) -> bool:
+    """`array.flags.writeable`, which would warn for a result of `np.broadcast_arrays`."""
+    return bool(array.flags.num & WRITEABLE)
+
+
 def bit_generator(generator: Any) -> Any:
     """That of a `Generator` or a `RandomState`."""
     return getattr(generator, "_bit_generator", None)

@@ -15,7 +15,6 @@ from tracejit.frontend.classes import in_class, is_named_tuple
 from tracejit.frontend.symbolic import Sym, assemble, class_of, is_concrete
 from tracejit.ir.expressions import estimate, example_of
 from tracejit.ir.values import (
-    DTYPES,
     INT_MAX,
     INT_MIN,
     SIZE_MAX,
@@ -26,6 +25,7 @@ from tracejit.ir.values import (
     type_of,
 )
 from tracejit.numpy_internals import ALIGNED, C_CONTIGUOUS, WARNS_ON_WRITE, WRITEABLE
+from tracejit.ops.limits import MAX_RANK, is_plain_dtype
 
 #: Longer or deeper tuples from outside are read item by item, as lists are.
 MAX_TUPLE, MAX_NESTING = 64, 6
@@ -85,11 +85,26 @@ def is_plain_tuple(example: Any) -> bool:
 
 
 def is_plain_array(example: Any) -> bool:
-    if type(example) is not np.ndarray or example.dtype.type not in DTYPES:
+    if type(example) is not np.ndarray or not is_plain_dtype(example.dtype):
         return False
     whole = all(stride % example.itemsize == 0 for stride in example.strides)
-    plain = example.dtype.isnative and example.dtype.metadata is None and example.size <= SIZE_MAX
-    return whole and plain and example.flags.num & FLAGS in (ALIGNED, ALIGNED | WRITEABLE)
+    modest = example.ndim <= MAX_RANK and example.size <= SIZE_MAX
+    return whole and modest and example.flags.num & FLAGS in (ALIGNED, ALIGNED | WRITEABLE)
+
+
+def same_dtype(value: Any, dtype: Any) -> bool:
+    """Whether either can stand for the other. `==` overlooks metadata, and a number's fields."""
+    if value is dtype:
+        return True
+    if type(value) is not type(dtype) or value != dtype or value.flags != dtype.flags:
+        return False
+    if value.metadata is not None or dtype.metadata is not None or value.names != dtype.names:
+        return False
+    if value.subdtype is not None:
+        return same_dtype(value.base, dtype.base)
+    return value.fields == dtype.fields and all(
+        same_dtype(value[name], dtype[name]) for name in value.names or ()
+    )
 
 
 def layout(array: Any) -> tuple[Any, ...] | None:

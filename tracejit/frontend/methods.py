@@ -53,7 +53,8 @@ def lowered(t: Tracer, key: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym])
     if key in PRIMITIVES:
         return attempt(t, lambda: call_primitive(t, PRIMITIVES[key], args, kwargs))
     if library_calls.is_data(t, [*args, *kwargs.values()]):
-        return attempt(t, lambda: t.call(COMPOSITES[key], *args, **kwargs))
+        with t.lowering():
+            return attempt(t, lambda: t.call(COMPOSITES[key], *args, **kwargs))
     return DECLINED
 
 

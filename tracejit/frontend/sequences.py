@@ -35,7 +35,7 @@ from tracejit.ir import forms
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op
 from tracejit.ir.poly import Index, Poly
-from tracejit.ir.values import INT, INT_MAX, Object, is_array, is_scalar
+from tracejit.ir.values import INT, INT_MAX, SIZE_MAX, Object, is_array, is_scalar, type_of
 from tracejit.ops import facts, indexing, numbers
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -61,8 +61,8 @@ def as_sequence(t: Tracer, value: Sym) -> Sym:
     if type(value) is range:
         return Range(value.start, value.stop, value.step)
     if cls is range and type(value) is not Range:
-        ends = (containers.attribute(t, value, name) for name in ("start", "stop", "step"))
-        return Range(*ends)
+        ends = [containers.attribute(t, value, name) for name in ("start", "stop", "step")]
+        return Range(*ends) if all(type_of(end) == INT for end in ends) else None
     if isinstance(value, tuple | Range) or type(value) in (str, bytes, frozenset):
         return value if type(value) is Range else tuple(value)
     if is_array(value):
@@ -261,6 +261,23 @@ def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
     if is_array(sequence):
         return indexing.row(t, sequence, position)
     return containers.getitem(t, sequence, position)
+
+
+def range_item(t: Tracer, whole: Range, key: Sym) -> Sym:
+    """`whole[key]`, for an integer or a slice."""
+    size = length(t, whole)
+    numbers.within(t, size, 0, SIZE_MAX, "a range is longer than any axis")
+
+    def at(position: Index) -> Sym:
+        offset = numbers.binary(t, np.multiply, position, whole.step)
+        return numbers.binary(t, np.add, whole.start, offset)
+
+    if type(key) is not slice:
+        return at(indexing.position(t, numbers.as_index(t, key), size))
+    start, stop, step, _ = indexing.slice_indices(t, key, size)
+    if step in (SIZE_MAX, -SIZE_MAX):
+        raise Unsupported(Reason.NUMPY, "a slice with so long a step")
+    return Range(at(start), at(stop), numbers.binary(t, np.multiply, step, whole.step))
 
 
 def _mapped(t: Tracer, function: Sym, items: tuple[Sym, ...]) -> Sym:

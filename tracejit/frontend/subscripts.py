@@ -14,8 +14,10 @@ from tracejit.frontend import (
     memmaps,
     opaque,
     outside,
+    sequences,
 )
 from tracejit.frontend.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, remembered
+from tracejit.frontend.iterators import Range
 from tracejit.frontend.lowered_calls import as_arrays, in_python, opened
 from tracejit.frontend.merging import resolved, swapped
 from tracejit.frontend.outside import special_method
@@ -112,6 +114,9 @@ def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
         )
     elif _is_subscripted_plainly(t, container, key):
         return containers.getitem(t, container, key)
+    elif type(container) is Range:
+        pick = functools.partial(sequences.range_item, t, container)
+        result = attempt(t, lambda: resolved(t, key, pick))
     elif class_of(container) is collections.defaultdict and library_calls.is_data(t, [key]):
         result = _item_or_default(t, container, key)
     elif memmaps.is_memmap(container) and library_calls.is_data(t, [key]):

@@ -54,7 +54,9 @@ def array_pattern(dtype: Any, ndim: int, mask: int, flags: int) -> Any:
 
 def empty(shape: Sequence[int], dtype: Any, order: Sequence[int]) -> Any:
     """A new array that owns its memory, with its axes in `order`, longest stride first."""
-    model = np.empty([2] * len(order), bool).transpose(np.argsort(order))
+    ndim = len(order)
+    strides = [ndim - order.index(axis) for axis in range(ndim)]  # Only their order counts.
+    model: Any = np.ndarray([2] * ndim, bool, bytes(ndim * ndim + 1), strides=strides)
     return np.empty_like(model, dtype, shape=shape)
 
 

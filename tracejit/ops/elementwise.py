@@ -61,6 +61,18 @@ _SHORTCUTS: dict[Any, Any] = {
 }
 
 
+def _clips_to_any_int() -> bool:
+    try:
+        np.clip(np.zeros(1, np.uint8), -1, 1)
+    except OverflowError:
+        return False
+    return True
+
+
+#: From NumPy 2.1, `clip` needs no bound, and drops a Python int that lies beyond the dtype.
+_CLIP_IS_LENIENT = _clips_to_any_int()
+
+
 def _operand(rec: Recorder, operand: Any) -> Operand:
     if isinstance(operand, list | tuple):
         return creation.array(rec, operand)
@@ -346,7 +358,7 @@ def clip_function(
     min: Any = ...,
     max: Any = ...,
 ) -> Any:
-    if a_min is ... and a_max is ...:
+    if a_min is ... and a_max is ... and _CLIP_IS_LENIENT:
         return clip(rec, a, None if min is ... else min, None if max is ... else max, out)
     if a_min is ... or a_max is ... or min is not ... or max is not ...:
         raise Unsupported(Reason.NUMPY, "a call with these arguments")
@@ -359,7 +371,9 @@ def clip(rec: Recorder, a: Any, /, min: Any = None, max: Any = None, out: Any = 
     dtype = type_of(a).dtype
     a = creation.converted(rec, a, dtype)
     low, high = min, max
-    if dtype.kind in "iu":  # NumPy drops a Python int that cannot bind.
+    if low is None and high is None and not _CLIP_IS_LENIENT:
+        raise ProgramRaises("clip is given no bound")
+    if dtype.kind in "iu" and _CLIP_IS_LENIENT:
         least, most = integer_range(dtype)
         if type_of(low) == INT and facts.assumed(rec, least - low):
             low = None

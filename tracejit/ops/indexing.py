@@ -33,6 +33,7 @@ from tracejit.ops import (
     stores,
     views,
 )
+from tracejit.ops.limits import limit_rank
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import primitive
 from tracejit.ops.views import AXIS
@@ -88,8 +89,8 @@ def _bound(rec: Recorder, given: Any, size: Index, low: Index, high: Index) -> I
     return facts.minimum(rec, index, high, assume=True)
 
 
-def extent(rec: Recorder, part: slice, size: Index) -> tuple[Index, Index, Index]:
-    """The start, step and length of a slice of an axis."""
+def slice_indices(rec: Recorder, part: slice, size: Index) -> tuple[Index, Index, Index, bool]:
+    """`part.indices(size)`, with the step cut to `SIZE_MAX`; and whether it runs backward."""
     step = 1 if part.step is None else rec.settle(numbers.as_index(rec, part.step))
     if not isinstance(step, int):
         numbers.within(rec, step, -SIZE_MAX, SIZE_MAX, "a slice's step is longer than any axis")
@@ -102,6 +103,12 @@ def extent(rec: Recorder, part: slice, size: Index) -> tuple[Index, Index, Index
     start, stop = (high, low) if backward else (low, high)
     start = start if part.start is None else _bound(rec, part.start, size, low, high)
     stop = stop if part.stop is None else _bound(rec, part.stop, size, low, high)
+    return start, stop, step, backward
+
+
+def extent(rec: Recorder, part: slice, size: Index) -> tuple[Index, Index, Index]:
+    """The start, step and length of a slice of an axis."""
+    start, stop, step, backward = slice_indices(rec, part, size)
     span, pace = (start - stop, -step) if backward else (stop - start, step)
     span = facts.maximum(rec, span, 0, assume=True)
     if pace == 1:
@@ -139,6 +146,7 @@ def _items(rec: Recorder, array: Value, key: Any) -> list[Any]:
         raise ProgramRaises("there are too many indices")
     at = gaps[0] if gaps else len(items)
     items[at:at] = [slice(None)] * (array.type.ndim - used)
+    limit_rank(array.type.ndim + sum(item is None for item in items))
     return items
 
 

@@ -65,6 +65,12 @@ def promoted(rec: Recorder, *operands: Any) -> Any:
 
 
 @intrinsic
+def plain_dtype(_: Recorder, spec: Any) -> Any:
+    """`np.dtype`, declining those that kernels do not handle."""
+    return numbers.as_dtype(spec)
+
+
+@intrinsic
 def fixed(rec: Recorder, value: Operand) -> Any:
     """A scalar as a constant, on which the trace then depends."""
     if not is_numeric(value) or type(getattr(value, "type", None)) is Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from tracejit.ops.recorder import Recorder
 from tracejit.reasons import Reason, Unsupported
 
 Pattern = tuple[tuple[int, ...], tuple[int, ...], tuple[bool, ...]]
+#: In elements. Each axis doubles their number.
+_MAX_STAND_IN = 2**26
 
 
 def _pattern(kind: Array) -> Pattern:
@@ -27,6 +30,8 @@ def _pattern(kind: Array) -> Pattern:
 
 def _build(pattern: Pattern, dtype: Any = bool) -> Any:
     shape, order, repeats = pattern
+    if math.prod(shape) > _MAX_STAND_IN:
+        raise Unsupported(Reason.NUMPY, "the memory order of an array of so many axes")
     array = empty([1 if r else n for n, r in zip(shape, repeats, strict=True)], dtype, order)
     array[...] = 0
     return np.broadcast_to(array, shape)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from tracejit.ir.values import (
     type_of,
 )  # fmt: skip
 from tracejit.ops import facts
+from tracejit.ops.limits import is_plain_dtype
 from tracejit.ops.recorder import Recorder
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -39,14 +41,17 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 EXACT = 2**53
 _RING: dict[Any, Any] = {np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul}
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_INVERTED_BOOL_WARNS = sys.version_info >= (3, 12)
+#: From 3.14 a real operand is not made complex first, so it adds no zero to the imaginary part.
+_KEEPS_REALS = math.copysign(1, (complex(0, -0.0) + 1.0).imag) < 0
 
 
 def as_dtype(spec: Any) -> DType:
     try:
         dtype = np.dtype(spec)
-    except TypeError:
+    except Exception:  # NumPy raises many classes, and will do so again when it takes the call.
         raise Unsupported(Reason.NUMPY, "this dtype") from None
-    if dtype.type not in DTYPES or not dtype.isnative:
+    if not is_plain_dtype(dtype):
         raise Unsupported(Reason.NUMPY, f"the dtype {dtype}")
     return DTYPES[dtype.type]
 
@@ -165,6 +170,8 @@ def select(rec: Recorder, condition: Operand, yes: Operand, no: Operand) -> Oper
 
 def unary(rec: Recorder, fn: np.ufunc, operand: Operand) -> Operand:
     kind = type_of(operand)
+    if kind == BOOL and fn is np.invert and _INVERTED_BOOL_WARNS:
+        raise Unsupported(Reason.NUMPY, "`~` on a bool, which is deprecated")
     if kind in (BOOL, INT):
         number = to_int(rec, operand)
         if fn is np.positive:
@@ -229,13 +236,41 @@ def _complex(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> Oper
         operands = [to_complex(rec, left), to_complex(rec, right)]
         if fn is np.divide:
             rec.check(test(rec, np.not_equal, operands[1], 0j), "division by zero")
-        name = "python_divide" if fn is np.divide else fn
-        result = rec.map(COMPLEX, name, operands, scalar=True)
+        if _KEEPS_REALS and type_of(left) != type_of(right):
+            result = rec.map(COMPLEX, "complex", _mixed(rec, fn, left, right))
+        else:
+            name = "python_divide" if fn is np.divide else fn
+            result = rec.map(COMPLEX, name, operands, scalar=True)
     else:
         raise Unsupported(Reason.NUMPY, "this operator on a Python complex")
     # Versions of Python differ on infinities and NaN.
     rec.check(rec.map(BOOL, np.isfinite, [result]), "a result is not finite")
     return result
+
+
+def _mixed(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> list[Operand]:
+    """The real and imaginary parts of arithmetic on a real and a complex number, as in C99."""
+
+    def op(ufunc: np.ufunc, *operands: Operand) -> Operand:
+        return rec.map(FLOAT, ufunc, operands, scalar=True)
+
+    is_real_first = type_of(right) == COMPLEX
+    x, z = (to_float(rec, left), right) if is_real_first else (to_float(rec, right), left)
+    real, imag = (
+        rec.map(FLOAT, name, [z]) if is_dynamic(z) else getattr(z, name)
+        for name in ("real", "imag")
+    )
+    if is_real_first and fn is np.subtract:
+        return [op(fn, x, real), op(np.negative, imag)]
+    if is_real_first and fn is np.divide:  # Smith's method
+        is_wide = test(rec, np.greater_equal, op(np.absolute, real), op(np.absolute, imag))
+        larger, smaller = select(rec, is_wide, real, imag), select(rec, is_wide, imag, real)
+        ratio = op(np.divide, smaller, larger)
+        scaled = op(np.multiply, x, ratio)
+        tops = select(rec, is_wide, x, scaled), op(np.negative, select(rec, is_wide, scaled, x))
+        bottom = op(np.add, larger, op(np.multiply, smaller, ratio))
+        return [op(np.divide, top, bottom) for top in tops]
+    return [op(fn, real, x), imag if fn in (np.add, np.subtract) else op(fn, imag, x)]
 
 
 def _ring(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Index:

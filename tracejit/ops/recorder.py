@@ -42,6 +42,7 @@ class Recorder:
         self.made: dict[Value, int] = {}
         #: For the arrays that a mask picked, where they came from.
         self.picks: dict[Value, Any] = {}
+        self._is_lowering = False
         self._known: dict[Any, tuple[int, Operand]] = {}
         self._count = 0
 
@@ -51,6 +52,8 @@ class Recorder:
         self._count += 1
         if self._count > MAX_NODES:
             raise LimitReached(Reason.LIMIT, f"{MAX_NODES:,} nodes")
+        if self._is_lowering and op is Op.PYTHON and "why" in attrs:
+            raise Unsupported(Reason.NUMPY, "this form of the call")
         node = Node(op, inputs, fn, **attrs)
         node.where, node.snapshot = self.where, self.snapshot
         self.body.append(node)
@@ -160,6 +163,19 @@ class Recorder:
             self._known.popitem()
         while self.facts and self.facts[-1][0] >= since:
             self.facts.pop()
+
+    @contextlib.contextmanager
+    def lowering(self) -> Iterator[None]:
+        """Record a composite, which declines as a whole if one of its steps needs Python.
+
+        Its steps equal NumPy's function only for the operands that they can lower. For example
+        `np.eye` casts a mask, which is right for numbers and wrong for strings.
+        """
+        outer, self._is_lowering = self._is_lowering, True
+        try:
+            yield
+        finally:
+            self._is_lowering = outer
 
     @contextlib.contextmanager
     def inside(self, region: Node) -> Iterator[None]:

@@ -25,6 +25,7 @@ from tracejit.ir.values import (
 )
 from tracejit.ops import facts, numbers
 from tracejit.ops.layout import copy_order
+from tracejit.ops.limits import limit_rank
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import primitive
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
@@ -42,6 +43,7 @@ def view(
     access: Access = Access.WRITEABLE,
 ) -> Value:
     """The array whose element at `AXIS[:len(shape)]` is `array[indices]`."""
+    limit_rank(len(shape))
     kind = array.type
     offset = dot(indices, kind.strides)
     strides = tuple((split(offset, axis) or (0, 0))[0] for axis in AXES[: len(shape)])
@@ -96,6 +98,7 @@ def as_axes(rec: Recorder, axes: Any, ndim: int) -> tuple[int, ...]:
 
 def as_sizes(rec: Recorder, shape: Any) -> list[Index]:
     listed = shape if isinstance(shape, tuple | list) else (shape,)
+    limit_rank(len(listed))
     return [rec.settle(_as_integer(rec, size)) for size in listed]
 
 
@@ -135,7 +138,7 @@ def transpose(rec: Recorder, a: Any, axes: Any = None) -> Value:
 def expand_dims(rec: Recorder, a: Any, axis: Any) -> Value:
     kind = need_array(a).type
     axis = axis if isinstance(axis, tuple | list) else (axis,)
-    ndim = kind.ndim + len(axis)
+    limit_rank(ndim := kind.ndim + len(axis))
     new, sizes = as_axes(rec, axis, ndim), iter(kind.shape)
     shape = [1 if k in new else next(sizes) for k in range(ndim)]
     return view(rec, a, shape, [AXIS[k] for k in range(ndim) if k not in new])

@@ -16,6 +16,7 @@ from tracejit.ir.expressions import Speller, compute
 from tracejit.ir.names import describe_constant
 from tracejit.ir.nodes import Node, Op, Trace, behind, is_computed
 from tracejit.ir.values import Access, Array, Scalar, Value, is_dynamic
+from tracejit.numpy_internals import is_writeable
 from tracejit.runtime.signals import Arguments, Keywords
 
 if TYPE_CHECKING:
@@ -39,10 +40,8 @@ def describe(value: Any, depth: int = 0) -> str:
     """As much of a value as a trace may depend on. None of the user's code runs."""
     cls = type(value)
     if cls is np.ndarray:
-        flags = value.flags
-        text = _array(
-            value.dtype, value.ndim, flags.c_contiguous, flags.f_contiguous, flags.writeable
-        )
+        flags, writeable = value.flags, is_writeable(value)
+        text = _array(value.dtype, value.ndim, flags.c_contiguous, flags.f_contiguous, writeable)
         return text if flags.aligned else f"{text} unaligned"
     if value is None or cls is bool or (cls in (str, bytes) and len(value) <= 24):
         return repr(value)

@@ -21,6 +21,7 @@ from tracejit.ops.intrinsics import (
     joined,
     listed,
     numeric,
+    plain_dtype,
     plausible,
     promoted,
     same_shape,
@@ -46,7 +47,7 @@ def _arrays(sequence: Any) -> tuple[Any, ...]:
 @composite(np.concatenate)
 def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
     parts = _arrays(arrays)
-    dtype = promoted(*parts) if dtype is None else np.dtype(dtype)
+    dtype = promoted(*parts) if dtype is None else plain_dtype(dtype)
     if axis is None:
         for part in listed(arrays):  # Python's numbers would not decide the dtype.
             if isinstance(part, (int, float, complex)):
@@ -212,6 +213,16 @@ def _pairs(given: Any, ndim: int) -> tuple[Any, ...]:
     return tuple([(row[0], row[-1]) for row in rows]) * (ndim // len(rows))
 
 
+def _constant_pairs(given: Any, ndim: int) -> tuple[Any, ...]:
+    """NumPy makes one array of the constants. From a table it takes them as Python numbers."""
+    table = numeric(given)
+    number = table.dtype.type
+    pairs = [(number(before), number(after)) for before, after in _pairs(given, ndim)]
+    if table.size > 2 or table.shape == (2, 1):
+        return tuple([(before.item(), after.item()) for before, after in pairs])
+    return tuple(pairs)
+
+
 def _extend(line: Any, before: Any, after: Any, mode: Any, constants: Any) -> None:
     """Fill both ends of the first axis from what lies between them."""
     length = len(line) - before - after
@@ -239,7 +250,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
     widths = [as_ints(pair) for pair in _pairs(pad_width, a.ndim)]
     if numeric(pad_width).dtype.kind != "i":
         decline()
-    constants = _pairs(0 if constant_values is ... else constant_values, a.ndim)
+    constants = _constant_pairs(0 if constant_values is ... else constant_values, a.ndim)
     for (before, after), size in zip(widths, a.shape, strict=True):
         for width in (before, after):
             assert width >= 0

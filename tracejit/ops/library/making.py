@@ -18,6 +18,7 @@ from tracejit.ops.intrinsics import (
     listed,
     main_diagonal,
     numeric,
+    plain_dtype,
     plausible,
     promoted,
     same_shape,
@@ -55,7 +56,7 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     has_step, step = step is not None, 1 if step is None else step
     bits = [8 * x.itemsize - 1 for x in (start, stop, step) if isinstance(x, _NARROW)]
     if _is_integer(start) and _is_integer(stop) and _is_integer(step):
-        dtype = np.dtype(np.intp if dtype is None else dtype)
+        dtype = plain_dtype(np.intp if dtype is None else dtype)
         if dtype.kind not in "iuf":
             decline()
         start, stop, step = int(start), int(stop), int(step)
@@ -70,7 +71,7 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
             assert max(abs(start), abs(stop)) <= _exact_limit(dtype) + min(step, 0)
             assert abs(start) < _exact_limit(dtype)
         return values.astype(dtype)
-    if dtype is not None and np.dtype(dtype) != np.float64:
+    if plain_dtype(dtype) != np.float64:
         decline()
     start, stop, step = _real(start), _real(stop), _real(step)
     steps = (stop - start) / step
@@ -104,7 +105,7 @@ def linspace(
     if endpoint:
         values = np.where(positions == max(num - 1, 1), last, values)
     if dtype is not None:
-        values = (np.floor(values) if np.dtype(dtype).kind in "iu" else values).astype(dtype)
+        values = (np.floor(values) if plain_dtype(dtype).kind in "iu" else values).astype(dtype)
     if fixed(retstep):
         assert intervals > 0
         return values, step
@@ -245,7 +246,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     sizes = as_ints(listed(dimensions))
     for size in sizes:
         assert size >= 0
-    return _grid(tuple([arange(size, dtype=np.dtype(dtype)) for size in sizes]), fixed(sparse))
+    return _grid(tuple([arange(size, dtype=plain_dtype(dtype)) for size in sizes]), fixed(sparse))
 
 
 def _grid_axis(part: Any) -> tuple[Any, Any, Any]:

@@ -36,6 +36,9 @@ from tracejit.ops.table import composite
 _BLOCK = 64
 #: Comparing a key with this many elements, in vectors, beats bisecting.
 _FEW = 32
+#: On unsorted data the answer shows which elements NumPy compares. Those changed in 2.5.
+_ANSWERS = [int(np.searchsorted([3, 6, 1, 4, 0, 7, 2, 5, 8, 1], key)) for key in (1, 3, 5, 7)]
+_NARROWS, _HALVES = _ANSWERS == [0, 5, 5, 5], _ANSWERS == [0, 3, 5, 5]
 
 
 def _list_hits(flat: Any, start: Any, length: Any, found: Any, filled: Any) -> None:
@@ -85,7 +88,7 @@ def flatnonzero(a: Any) -> Any:
 def _table_of_hits(a: Any) -> Any:
     """A row of indices for each element that is not zero."""
     hits = a.astype(bool, copy=False)
-    count = as_size(np.count_nonzero(hits), a.size)
+    count = as_size(hits.sum(), a.size)
     table = np.empty((count + 1, a.ndim), np.intp)
     filled = 0
     for outer in np.ndindex(a.shape[:-1]):
@@ -153,17 +156,22 @@ def _precedes(element: Any, key: Any, right: bool) -> Any:
     return ~(element > key) if right else ~(element >= key)
 
 
-def _bisect(a: Any, key: Any, right: bool) -> Any:
-    """The place of a key in a sorted vector that is not empty.
+def _sorts_before(element: Any, key: Any, right: bool) -> Any:
+    """`_precedes`, for an element that may be NaN."""
+    return _precedes(element, key, right) & ((element == element) | (right & (key != key)))
+
+
+def _bisect(a: Any, key: Any, right: bool, precedes: Any = _precedes) -> Any:
+    """The place of a key in a vector that is not empty, by the steps of NumPy 2.5.
 
     The steps depend only on its length, so several searches run in one register.
     """
     low, size = 0, len(a)
     while size > 1:
         half = size >> 1
-        low = advanced(low, half, _precedes(item(a, low + half - 1), key, right))
+        low = advanced(low, half, precedes(item(a, low + half), key, right))
         size = size - half
-    return advanced(low, 1, _precedes(item(a, low), key, right))
+    return advanced(low, 1, precedes(item(a, low), key, right))
 
 
 def positions_in(a: Any, keys: Any, right: bool) -> Any:
@@ -179,12 +187,14 @@ def positions_in(a: Any, keys: Any, right: bool) -> Any:
 
 def _search_once(a: Any, key: Any, right: bool) -> Any:
     """NumPy's own steps, which give its answer even if `a` is not sorted."""
+    if _HALVES:
+        return np.intp(_bisect(a, key, right, _sorts_before) if len(a) else 0)
+    if not _NARROWS:
+        decline()
     low, high = 0, len(a)
     while low < high:
         middle = (low + high) >> 1
-        element = item(a, middle)
-        assert element == element
-        if _precedes(element, key, right):
+        if _sorts_before(item(a, middle), key, right):
             low = middle + 1
         else:
             high = middle

@@ -26,6 +26,9 @@ from tracejit.ops.library.helpers import (
 from tracejit.ops.reductions import locate, reduce
 from tracejit.ops.table import composite
 
+#: Older versions of NumPy count over all axes in a Python int.
+_COUNTS_IN_INT = type(np.count_nonzero([1])) is int
+
 
 def _neutral(fn: Any, array: Any, initial: Any) -> Any:
     """A value that can take the place of the elements that `where=` leaves out."""
@@ -132,13 +135,18 @@ def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 @composite(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return reduce(np.add, numeric(a).astype(bool, copy=False), axis, np.intp, keepdims)
+    count = _count_true(numeric(a).astype(bool, copy=False), axis, keepdims)
+    return int(count) if _COUNTS_IN_INT and axis is None and not keepdims else count
+
+
+def _count_true(mask: Any, axis: Any, keepdims: Any) -> Any:
+    return reduce(np.add, mask, axis, np.intp, keepdims)
 
 
 def _count(a: Any, axis: Any, keepdims: Any, where: Any = True) -> Any:
     """How many elements each total holds. NumPy warns if there are none."""
     if where is not True:
-        counts = count_nonzero(_mask_for(a, where), axis, keepdims=keepdims)
+        counts = _count_true(_mask_for(a, where), axis, keepdims)
         assert (counts > 0).all()
         return counts
     count = 1
@@ -289,7 +297,7 @@ def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) ->
     a = as_if_copied(a)
     missing = np.isnan(a)
     centred = np.where(missing, a.dtype.type(0), a - nanmean(a, axis, keepdims=True))
-    freedom = count_nonzero(~missing, axis, keepdims=keepdims) - float(ddof)
+    freedom = _count_true(~missing, axis, keepdims) - float(ddof)
     assert (freedom > 0).all()
     return _divided(reduce(np.add, magnitude_squared(centred), axis, None, keepdims), freedom)
 

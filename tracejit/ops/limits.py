@@ -1,0 +1,20 @@
+"""Which dtypes and ranks a traced array may have. NumPy does the work on all others."""
+
+from __future__ import annotations
+
+from tracejit.ir.values import DTYPES, DType
+from tracejit.reasons import Reason, Unsupported
+
+#: Half of NumPy's limit, because a lowering may double the rank, as an outer product does.
+MAX_RANK = 32
+
+
+def is_plain_dtype(dtype: DType) -> bool:
+    """Whether it is a number in the machine's byte order, with no fields and no metadata."""
+    is_bare = dtype.names is None and dtype.metadata is None
+    return dtype.type in DTYPES and dtype.isnative and is_bare
+
+
+def limit_rank(ndim: int) -> None:
+    if ndim > MAX_RANK:
+        raise Unsupported(Reason.NUMPY, f"an array of more than {MAX_RANK} axes")
