@@ -72,6 +72,18 @@ class Reason(enum.Enum):
     )
     RETRACES = ("it kept retracing: {}", "Keep types and constant arguments steady.")
     EXITS = ("compiled code kept handing over to Python: {}", "Avoid that case in hot calls.")
+    NO_MEMORY = (
+        "there is too little memory to compile it ({})",
+        "Raise the process's memory limit, such as ulimit -v.",
+    )
+    NO_EXECUTABLE_MEMORY = (
+        "this process may not make memory executable, so it cannot run compiled code",
+        "Allow that, for example with systemd's MemoryDenyWriteExecute=no.",
+    )
+    NO_THREADS = (
+        "no more threads can be started, so compiled code runs on fewer than it could use",
+        "Raise the process's limits on threads and memory, such as ulimit -u and ulimit -v.",
+    )
     COMPILER_FAULT = ("the compiler failed: {}", "Please report this as a bug in tracejit.")
 
 
@@ -127,6 +139,14 @@ class Unsupported(Exception):
         super().__init__(reason.value[0].format(detail))
         self.reason, self.detail = reason, detail
         self.where: Location | None = None
+
+
+class Unavailable(Exception):
+    """The system denies something that compiling needs. It is no fault of the compiler's."""
+
+    def __init__(self, reason: Reason, detail: str = "") -> None:
+        super().__init__(reason.value[0].format(detail))
+        self.reason, self.detail = reason, detail
 
 
 class ProgramRaises(Exception):

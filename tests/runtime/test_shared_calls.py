@@ -1,9 +1,15 @@
 """Library calls that are shared out by rows give NumPy's bits, layout, errors and warnings."""
 
+import logging
+import signal
+import threading
+import types
+
 import numpy as np
 import pytest
 
 import tracejit
+from tracejit.backend import threads
 from tracejit.runtime import shared_calls
 
 RNG = np.random.default_rng(0)
@@ -75,3 +81,31 @@ def test_an_error_or_a_warning_in_a_late_row_is_numpys_own():
     with pytest.warns(RuntimeWarning, match="overflow") as caught:
         assert_identical(jitted(huge), plain(huge))
     assert len(caught) == 2
+
+
+def test_a_call_is_left_whole_if_no_thread_can_be_started(monkeypatch, caplog):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    plain, jitted = pair("np.sort(a)")
+    threads.log_shortage.cache_clear()
+    refusal = types.FunctionType(refuse.__code__, vars(threading))
+    monkeypatch.setattr(threading.Thread, "start", refusal)
+    with caplog.at_level(logging.INFO, "tracejit"):
+        assert_identical(jitted(PLANE), plain(PLANE))
+    assert "no more threads can be started" in caplog.text
+
+
+def test_an_exception_from_a_signal_handler_is_not_taken_for_a_failed_part(monkeypatch):
+    def handler(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr(
+        shared_calls, "_axis_to_cut", lambda *_: signal.raise_signal(signal.SIGUSR1)
+    )
+    previous = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(TimeoutError):
+            shared_calls.Shared(np.sort, 3)(PLANE)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)

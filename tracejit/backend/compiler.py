@@ -18,18 +18,26 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite
-import llvmlite.binding as llvm
 import numpy as np
 
+from tracejit.backend.binding import llvm
+from tracejit.backend.resources import MIB, require_executable_memory, require_room
 from tracejit.backend.target import Target, host
 
 logger = logging.getLogger("tracejit")
 
+#: LLVM takes about 5 MiB, and 30 bytes for each byte of IR. These leave a wide margin.
+_BASE_BYTES, _BYTES_PER_CHARACTER = 32 * MIB, 128
+#: Importing Numba takes about 20 MiB, and compiling must still be possible afterwards.
+_NUMBA_BYTES = 32 * MIB + _BASE_BYTES
+
 
 def object_code(text: str) -> bytes:
     """Compile for the host."""
+    require_executable_memory()  # Otherwise the time would be wasted.
+    emit = _emitter()
     with _parsed(text) as module:
-        return _emitter()(module)
+        return emit(module)
 
 
 @functools.cache
@@ -62,6 +70,7 @@ def assembly(text: str, target: Target) -> str:
 
 @contextlib.contextmanager
 def _parsed(text: str) -> Iterator[Any]:
+    require_room(_BASE_BYTES + _BYTES_PER_CHARACTER * len(text), "LLVM")
     # A context keeps every constant and type that it has seen, so each module has its own.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.verify()
@@ -118,6 +127,7 @@ def _free(passes: Any) -> None:
 
 @functools.cache
 def _emitter() -> Callable[[Any], bytes]:
+    require_room(_BASE_BYTES, "LLVM")
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()  # for inline assembly
@@ -139,6 +149,7 @@ def _emit_with_llvmlite(module: Any) -> bytes:
 
 
 def _numba_emitter() -> Callable[[Any], bytes]:
+    require_room(_NUMBA_BYTES, "importing Numba")
     from numba.core import codegen
 
     numba: Any = codegen

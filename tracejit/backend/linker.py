@@ -11,10 +11,12 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import llvmlite.binding as llvm
+from tracejit.backend import resources
+from tracejit.backend.binding import llvm
 
 # An engine takes 0.6 ms to make, and keeps 10 kB for each library that it ever held.
 _LIBRARIES_PER_ENGINE = 32
+_LINKER_BYTES = 16 * resources.MIB
 
 
 class Memory:
@@ -52,6 +54,8 @@ def link(
     code: bytes, imports: Mapping[str, int], exports: Sequence[str]
 ) -> tuple[Memory, dict[str, int]]:
     """Return the owner of the memory, and the address of each export."""
+    resources.require_room(_LINKER_BYTES + 4 * len(code), "linking")
+    resources.require_executable_memory()
     # The process supplies what LLVM calls of its own accord, such as memcpy and fmod.
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in imports.items():

@@ -7,13 +7,13 @@ import ctypes
 import functools
 import hashlib
 import marshal
-import os
 import struct
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tracejit import forks
 from tracejit.backend import compiler, disk_cache, installation, linker, support, symbols
 from tracejit.backend.builder import Module
 from tracejit.backend.target import Target, host, host_features, vector_bytes
@@ -178,10 +178,9 @@ def _guard_forks() -> None:
     """Make a fork wait until no other thread is inside LLVM, or the child would hang."""
     for lock in compiler.llvm_lock(), _lock:
         if lock is not None:
-            os.register_at_fork(
+            forks.register_at_fork(
                 before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
             )
 
 
-if hasattr(os, "register_at_fork"):
-    _guard_forks()
+_guard_forks()

@@ -6,7 +6,7 @@ import functools
 import os
 from typing import NamedTuple
 
-import llvmlite.binding as llvm
+from tracejit.backend.binding import llvm
 
 
 class Target(NamedTuple):
@@ -23,6 +23,10 @@ class Target(NamedTuple):
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
 
 
 def _enable(names: str) -> str:
@@ -61,7 +65,6 @@ def host() -> Target:
     A name alone brings that CPU's features, not the host's.
     """
     triple = llvm.get_process_triple()
-    baseline = X86_64 if triple.startswith("x86_64") else NEON
     detected = llvm.get_host_cpu_name()
     cpu = os.environ.get("NUMBA_CPU_NAME") or detected
     settings = os.environ.get("NUMBA_CPU_FEATURES")
@@ -72,9 +75,19 @@ def host() -> Target:
             settings = llvm.get_host_cpu_features().flatten()
         except RuntimeError:
             settings = None
-    if not settings and triple.startswith(("x86_64", "aarch64", "arm64")):
-        settings = baseline.settings
-    return Target(triple, cpu, settings or "")
+    return _with_baseline(Target(triple, cpu, settings or ""))
+
+
+def _with_baseline(target: Target) -> Target:
+    """Add what every CPU of its kind has, and the calling convention needs.
+
+    LLVM lists only what it finds, which on Arm is nothing if /proc/cpuinfo has no features.
+    """
+    baseline = X86_64 if target.is_x86 else NEON if target.is_arm else target
+    missing = baseline.features - target.features
+    # Of two settings for one feature, LLVM takes the later.
+    settings = [target.settings, _enable(" ".join(sorted(missing)))]
+    return target._replace(settings=",".join(filter(None, settings)))
 
 
 @functools.cache

@@ -9,6 +9,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from tracejit.reasons import Note, Reason
+
 logger = logging.getLogger("tracejit")
 
 MAX_THREADS = 256
@@ -23,6 +25,12 @@ def default_count() -> int:
     if count is None:
         count = min(_affinity(), _setting("OMP_NUM_THREADS") or MAX_THREADS, *_quotas())
     return min(count, MAX_THREADS)
+
+
+@functools.cache  # so that it is said once
+def log_shortage() -> None:
+    note = Note(Reason.NO_THREADS)
+    logger.info("Threads: %s. %s", note.cause, note.remedy)
 
 
 def _setting(variable: str) -> int | None:

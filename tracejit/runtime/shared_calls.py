@@ -1,7 +1,8 @@
 """Library calls that treat rows independently, with the rows shared out among threads.
 
 NumPy still computes each row, and releases the GIL as it does, so the bits are its own. If a part
-raises or meets a floating-point error, the call is simply made again as a whole.
+raises or meets a floating-point error, the call is simply made again as a whole. The threads
+are started for each call, so they inherit the caller's floating-point mode.
 """
 
 from __future__ import annotations
@@ -10,13 +11,16 @@ import functools
 import inspect
 import itertools
 import os
+import sys
+import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from tracejit.backend.threads import default_count
+from tracejit.backend import resources
+from tracejit.backend.threads import default_count, log_shortage
 from tracejit.ir import forms
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, walk
@@ -83,9 +87,17 @@ class Shared:
             try:
                 _, *named = _signature(function).bind(array, *args, **kwargs).arguments.items()
                 return _way_to_share(function)(function, array, threads, **dict(named))  # type: ignore[misc]
-            except Exception:
-                pass
+            except Exception as error:
+                if _is_from_a_signal_handler(error):
+                    raise
         return function(array, *args, **kwargs)
+
+
+def _is_from_a_signal_handler(error: Exception) -> bool:
+    """A handler is the only code of the user's that can run during a shared call."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames}
+    return bool(packages - {"numpy", "tracejit"} - sys.stdlib_module_names)
 
 
 def _each_part(work: Callable[[Key], Any], rows: int, axis: int, threads: int) -> list[Any]:
@@ -93,6 +105,10 @@ def _each_part(work: Callable[[Key], Any], rows: int, axis: int, threads: int) -
     groups = -(-rows // _GROUP)
     count = min(threads, groups)
     if count < 2:
+        raise _Unshareable
+    # OpenBLAS ends the process if a new thread cannot have its buffer.
+    if not resources.has_room((count - 1) * resources.ROOM_PER_THREAD, writable=False):
+        log_shortage()
         raise _Unshareable
     cuts = itertools.pairwise(groups * k // count * _GROUP for k in range(count + 1))
     first, *others = [(*[slice(None)] * axis, slice(*cut)) for cut in cuts]
@@ -104,7 +120,11 @@ def _each_part(work: Callable[[Key], Any], rows: int, axis: int, threads: int) -
             return work(key)
 
     with ThreadPoolExecutor(len(others)) as pool:
-        results = pool.map(run, others)
+        try:
+            results = pool.map(run, others)
+        except RuntimeError:  # A thread could not be started.
+            log_shortage()
+            raise
         return [run(first), *results]
 
 

@@ -12,6 +12,7 @@ from tracejit.ir import forms
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.values import is_array
+from tracejit.reasons import Unavailable
 
 _STABLE_KINDS, _OTHER_KINDS = ("stable", "mergesort"), (None, "quicksort")
 #: Each failure in a row multiplies by this the calls that go straight to NumPy.
@@ -40,7 +41,10 @@ class Argsort:
         if self._skips > 0:
             self._skips -= 1
         elif is_stable is not None and len(array) in ranking.LENGTHS:
-            order = ranking.argsort(array, is_stable, self._cache)
+            try:
+                order = ranking.argsort(array, is_stable, self._cache)
+            except (MemoryError, Unavailable):  # NumPy needs no compiler, and half the memory.
+                order = None
             if order is not None:
                 self._penalty = 1
                 return order

@@ -10,10 +10,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import time
 
-from tracejit import openblas
+from tracejit import forks, openblas
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.support.system import acquire, process_state, release, update
 
@@ -41,7 +40,7 @@ def create_state() -> None:
     def in_child() -> None:
         words[_FORKING // 8] = words[_IN_USE // 8] = 0
 
-    os.register_at_fork(before=before_fork, after_in_parent=in_parent, after_in_child=in_child)
+    forks.register_at_fork(before=before_fork, after_in_parent=in_parent, after_in_child=in_child)
 
 
 def borrow(fn: Function, team: Reg, function: Reg) -> None:

@@ -28,7 +28,7 @@ def build_for_x86(module: Module) -> None:
     mask = sum(_X86_BITS.values())
 
     fn = module.function("tj_take_flags", "i32", [], public=True)
-    control = _read_mxcsr(fn)
+    control = read_mxcsr(fn)
     # glibc's feraiseexcept, which NumPy's loops call, records overflow in the x87 unit.
     x87 = fn.convert(
         "zext", fn.value('call i16 asm sideeffect "fnstsw $0", "={ax}"()', "i16"), "i32"
@@ -38,12 +38,12 @@ def build_for_x86(module: Module) -> None:
         fn.ret(raised)
     with fn.when(fn.icmp("ne", x87 & mask, 0)):
         fn.emit('call void asm sideeffect "fnclex", ""()')
-    _write_mxcsr(fn, control & ~mask)
+    write_mxcsr(fn, control & ~mask)
     fn.ret(_renumber(fn, raised, _inverse(_X86_BITS)))
 
     fn = module.function("tj_raise_flags", "void", ["i32"], public=True)
     with fn.when(fn.icmp("ne", fn.parameters[0], 0)):
-        _write_mxcsr(fn, _read_mxcsr(fn) | _renumber(fn, fn.parameters[0], _X86_BITS))
+        write_mxcsr(fn, read_mxcsr(fn) | _renumber(fn, fn.parameters[0], _X86_BITS))
     fn.ret()
 
 
@@ -73,13 +73,13 @@ def _renumber(fn: Function, flags: Reg, bits: dict[int, int]) -> Reg:
     return result
 
 
-def _read_mxcsr(fn: Function) -> Reg:
+def read_mxcsr(fn: Function) -> Reg:
     slot = fn.alloca("i32")
     fn.call("llvm.x86.sse.stmxcsr", "void", slot)
     return fn.load(slot, "i32")
 
 
-def _write_mxcsr(fn: Function, value: Reg) -> None:
+def write_mxcsr(fn: Function, value: Reg) -> None:
     slot = fn.alloca("i32")
     fn.store(value, slot)
     fn.call("llvm.x86.sse.ldmxcsr", "void", slot)

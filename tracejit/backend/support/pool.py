@@ -1,8 +1,9 @@
 """The thread pool: `i32 tj_parallel(ptr task, ptr context, i64 tasks, i64 max_threads)`.
 
 It runs `i32 task(ptr context, i64 index)` for each index below `tasks` and returns the OR
-of the results; after a nonzero one the rest may be skipped. The workers' floating-point
-flags are merged into the caller's. A `max_threads` of 0 means `threads.default_count()`.
+of the results; after a nonzero one the rest may be skipped. Workers compute in the caller's
+floating-point mode, and their flags are merged into the caller's. A `max_threads` of 0 means
+`threads.default_count()`. Where the system cannot spare that many threads, fewer do the work.
 Nested or concurrent calls run serially. The GIL is neither needed nor released. On Ctrl-C
 the first word of `context` is set to 1, which asks tasks that take long to give up.
 
@@ -19,13 +20,14 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
+import mmap
 import signal
 import time
 
-from tracejit.backend import threads
+from tracejit import forks
+from tracejit.backend import resources, symbols, threads
 from tracejit.backend.builder import Function, Module, Reg
-from tracejit.backend.support import blas_threads, doorbell
+from tracejit.backend.support import blas_threads, doorbell, modes
 from tracejit.backend.support.system import (
     LINE,
     acquire,
@@ -36,7 +38,7 @@ from tracejit.backend.support.system import (
     update,
 )
 
-_STATE = "tracejit.pool"
+_STATE, _REPORTER = "tracejit.pool", "tracejit.pool.reporter"
 #: The bit of the result that says a signal handler has raised an exception.
 INTERRUPTED = 4
 #: Added to `max_threads`: use BLAS's threads if they can be had. The tasks must not call BLAS.
@@ -44,7 +46,7 @@ BESIDE_BLAS = 1 << 62
 
 # Words of the state. Each group has its own cache line, by who writes it and when.
 _BUSY, _DEFAULT_THREADS, _STARTED, _START_FAILED, _CLAIMED = range(0, 40, 8)
-_TASK, _CONTEXT, _TASKS, _BATCH_SIZE, _RESULT, _FLAGS = range(LINE, LINE + 48, 8)
+_TASK, _CONTEXT, _TASKS, _BATCH_SIZE, _RESULT, _FLAGS, _MODE = range(LINE, LINE + 56, 8)
 _UNREPORTED = 2 * LINE
 _BELLS = 3 * LINE
 _STATE_SIZE = _BELLS + threads.MAX_THREADS * doorbell.SIZE
@@ -72,6 +74,7 @@ def build(module: Module) -> None:
     _build_serve(module.function("serve", "void", ["i64"]))
     _build_borrowed(module.function("borrowed", "void", ["ptr"]))
     _build_worker(module.function("worker", "ptr", ["ptr"]))
+    _build_say_why(module.function("say_why", "i32", ["ptr"]))
     _build_start(module.function("start", "void", ["i64"]))
     _build_parallel(
         module.function("tj_parallel", "i32", ["ptr", "ptr", "i64", "i64"], public=True)
@@ -82,6 +85,7 @@ def build(module: Module) -> None:
 def create_state() -> None:
     blas_threads.create_state()
     state = process_state(_STATE, _STATE_SIZE)
+    symbols.define(_REPORTER, id(threads.log_shortage))
 
     def reset() -> None:
         ctypes.memset(state, 0, _STATE_SIZE)
@@ -89,7 +93,7 @@ def create_state() -> None:
 
     reset()
     # A child has none of the workers, and may have inherited a job half done.
-    os.register_at_fork(after_in_child=reset)
+    forks.register_at_fork(after_in_child=reset)
 
 
 def _field(fn: Function, offset: int) -> Reg:
@@ -139,6 +143,7 @@ def _run_batch(fn: Function, batch: Reg) -> None:
     with fn.when(fn.icmp("eq", acquire(_field(fn, _RESULT)), 0)):
         task, context = (fn.load(_field(fn, offset), "ptr") for offset in (_TASK, _CONTEXT))
         tasks, size = (fn.load(_field(fn, offset), "i64") for offset in (_TASKS, _BATCH_SIZE))
+        modes.adopt(fn.load(_field(fn, _MODE), "i64"))
         first = batch * size
         end = fn.intrinsic("umin", first + size, tasks)
         _merge(fn.call("run", "i32", task, context, first, end), _RESULT)
@@ -196,8 +201,31 @@ def _build_borrowed(fn: Function) -> None:
         fn.store(claimed, _field(fn, _CLAIMED))
         fn.ret()
     fn.call("tj_take_flags", "i32")
+    own_mode = modes.current(fn)
     fn.call("serve", "void", me)
+    modes.adopt(own_mode)  # The thread goes back to BLAS as it came.
     fn.ret()
+
+
+def _build_say_why(fn: Function) -> None:
+    """Call a Python function, as `Py_AddPendingCall` wants it done."""
+    result = fn.call("PyObject_CallNoArgs", "ptr", fn.parameters[0])
+    fn.call("Py_DecRef", "void", result)
+    fn.ret(fn.convert("sext", fn.icmp("eq", result, fn.const("ptr", 0)), "i32"))
+
+
+def _has_room_for(workers: Reg) -> Reg:
+    """Whether a limit on the address space leaves enough for that many, and for the program."""
+    fn, size = workers.fn, workers * resources.ROOM_PER_THREAD
+    no_access, private, no_file = (
+        fn.const("i32", n) for n in (0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+    )
+    anywhere = fn.const("ptr", 0)
+    block = fn.call("mmap", "ptr", anywhere, size, no_access, private, no_file, size.like(0))
+    is_mapped = fn.icmp("ne", fn.convert("ptrtoint", block, "i64"), -1)
+    with fn.when(is_mapped):
+        fn.call("munmap", "i32", block, size)
+    return is_mapped
 
 
 def _build_start(fn: Function) -> None:
@@ -211,16 +239,22 @@ def _build_start(fn: Function) -> None:
     fn.call("pthread_sigmask", "i32", set_mask, blocked, previous)
     fn.call("pthread_attr_init", "i32", options)
     fn.call("pthread_attr_setstacksize", "i32", options, wanted.like(_STACK_BYTES))
-    done = fn.label()
+    failed, done = fn.label(), fn.label()
     with fn.count(fn.load(_field(fn, _STARTED), "i64"), wanted) as thread:
         doorbell.initialise(_bell(thread))
         with fn.when(fn.icmp("ne", thread, 0)):
+            with fn.when(~_has_room_for(thread)):
+                fn.jump(failed)
             argument = fn.convert("inttoptr", thread, "ptr")
             error = fn.call("pthread_create", "i32", handle, options, fn.symbol("worker"), argument)
             with fn.when(fn.icmp("ne", error, 0)):
-                fn.store(thread.like(1), _field(fn, _START_FAILED))
-                fn.jump(done)
+                fn.jump(failed)
         fn.store(thread + 1, _field(fn, _STARTED))
+    fn.jump(done)
+    fn.begin(failed)
+    fn.store(wanted.like(1), _field(fn, _START_FAILED))
+    # This thread may not hold the GIL, so the interpreter is asked to log it later.
+    fn.call("Py_AddPendingCall", "i32", fn.symbol("say_why"), fn.symbol(_REPORTER))
     fn.begin(done)
     fn.call("pthread_attr_destroy", "i32", options)
     fn.call("pthread_sigmask", "i32", set_mask, previous, fn.const("ptr", 0))
@@ -293,6 +327,7 @@ def _publish(fn: Function, task: Reg, context: Reg, tasks: Reg, team: Reg) -> No
     size = fn.binary("udiv", tasks - 1, _MAX_BATCHES) + 1
     batches = fn.binary("udiv", tasks - 1, size) + 1
     job = {_TASK: task, _CONTEXT: context, _TASKS: tasks, _BATCH_SIZE: size}
+    job[_MODE] = modes.current(fn)
     for offset, value in {**job, _RESULT: zero, _FLAGS: zero, _UNREPORTED: batches}.items():
         fn.store(value, _field(fn, offset))
     with fn.count(zero, team) as thread:

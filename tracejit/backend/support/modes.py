@@ -1,0 +1,43 @@
+"""A thread's floating-point mode, as one word: its rounding, flush-to-zero and the like.
+
+The flags are no part of the mode, and setting it leaves them alone.
+"""
+
+from __future__ import annotations
+
+from tracejit.backend.builder import Function, Reg
+from tracejit.backend.support.flags import read_mxcsr, write_mxcsr
+from tracejit.backend.target import host
+
+_MXCSR_FLAGS = 0x3F
+#: On x86 the word holds MXCSR, and from this bit up the x87 unit's control word.
+_X87_SHIFT = 32
+
+
+def current(fn: Function) -> Reg:
+    if host().is_x86:
+        fn.emit(f'call void asm sideeffect "fnstcw $0", "=*m"({_short(slot := fn.alloca("i16"))})')
+        x87 = fn.convert("zext", fn.load(slot, "i16"), "i64")
+        return fn.convert("zext", read_mxcsr(fn) & ~_MXCSR_FLAGS, "i64") | x87 << _X87_SHIFT
+    if host().is_arm:
+        return fn.call("llvm.aarch64.get.fpcr", "i64")
+    return fn.convert("zext", fn.call("fegetround", "i32"), "i64")
+
+
+def adopt(mode: Reg) -> None:
+    """Put this thread in `mode`. Reading is much cheaper than writing, so it looks first."""
+    fn = mode.fn
+    with fn.when(fn.icmp("ne", current(fn), mode), rare=True):
+        if host().is_x86:
+            fn.store(fn.convert("trunc", mode >> _X87_SHIFT, "i16"), slot := fn.alloca("i16"))
+            fn.emit(f'call void asm sideeffect "fldcw $0", "*m"({_short(slot)})')
+            write_mxcsr(fn, read_mxcsr(fn) & _MXCSR_FLAGS | fn.convert("trunc", mode, "i32"))
+        elif host().is_arm:
+            fn.call("llvm.aarch64.set.fpcr", "void", mode)
+        else:
+            fn.call("fesetround", "i32", fn.convert("trunc", mode, "i32"))
+
+
+def _short(slot: Reg) -> str:
+    """A 16-bit place in memory, as an operand of inline assembly."""
+    return f"ptr elementtype(i16) {slot.name}"
