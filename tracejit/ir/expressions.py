@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import numpy_internals
-from tracejit.ir import support
+from tracejit.ir import strong_zeros, support
 from tracejit.ir.nodes import VIEWS, Node, Op
 from tracejit.ir.poly import Index, Poly, atoms, evaluate, spell, split, substitute
 from tracejit.ir.values import AXES, Access, Array, Operand, Scalar, Value, is_array, type_of
@@ -49,6 +49,14 @@ def _on_scalars(node: Node) -> str | None:
     if node.fn in COMPARISONS and kinds[0] == kinds[1] and kinds[0].dtype.kind != "c":
         return _OPERATORS[node.fn] if kinds[0].weak == kind.weak else None
     return None
+
+
+def _may_flag(node: Node) -> bool:
+    """Whether it is floating-point arithmetic that NumPy would report errors from."""
+    if node.op is Op.SCATTER:
+        return node.fn is not None
+    is_arithmetic = node.op in (Op.MAP, Op.REDUCE, Op.ROUTINE) and isinstance(node.fn, np.ufunc)
+    return is_arithmetic and node.result.type.dtype.kind == "f"
 
 
 class Speller:
@@ -106,6 +114,8 @@ class Speller:
         if node.op in (Op.PYTHON, Op.REQUIRE):
             return str(node.fn.format(*map(self.operand, node.inputs)))
         text: str = getattr(self, "_" + node.op.value)(node, *node.inputs)
+        if node.attrs.get("backward") and _may_flag(node):
+            text = f"support.unflagged(lambda: {text})"
         if node.op in (Op.MAP, Op.REDUCE, Op.GATHER, Op.ROUTINE) and node.fn != "cast":
             kind = node.result.type
             arrays = [x.type for x in (node.result, *node.inputs) if is_array(x)]
@@ -136,7 +146,7 @@ class Speller:
             return template.format(*args)
         if fn in _ON_ARRAYS:
             return _ON_ARRAYS[fn].format(*args) + ("" if isinstance(kind, Array) else "[()]")
-        text = f"{self.operand(fn)}({', '.join(map(self.bare, inputs))})"
+        text = f"{self.operand(strong_zeros.OPS.get(fn, fn))}({', '.join(map(self.bare, inputs))})"
         return f"{kind.cls.__name__}({text})" if weak else text
 
     def _cast(self, kind: Any, operand: Operand) -> str:

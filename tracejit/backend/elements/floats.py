@@ -65,6 +65,22 @@ def heaviside(x: Reg, at_zero: Reg) -> Reg:
     return choose(compare("eq", x, x.like(0.0)), at_zero, fn.select(is_nan(x), x, step))
 
 
+def strong_multiply(a: Reg, b: Reg) -> Reg:
+    """See `ir/strong_zeros.py`. The operands are masked first, so `0 * inf` raises no flag."""
+    return choose(_is_zero(b), 0.0, a) * choose(_is_zero(a), 0.0, b)
+
+
+def strong_divide(a: Reg, b: Reg) -> Reg:
+    """See `ir/strong_zeros.py`. It multiplies by infinity where a division would raise a flag."""
+    is_nothing, is_pole = _is_zero(a), _is_zero(b)
+    scale = choose(is_pole & ~is_nothing, copysign(math.inf, b), 1.0)
+    return a * scale / choose(is_nothing | is_pole, 1.0, b)
+
+
+def _is_zero(x: Reg) -> Reg:
+    return x.fn.fcmp("oeq", x, 0.0)
+
+
 def _round(name: str, x: Reg) -> Reg | None:
     if x.fn.module.features.isdisjoint({"sse4.1", "avx", "neon"}):
         return None
@@ -141,6 +157,8 @@ LOWERINGS: Lowerings = {
     np.subtract: operator.sub,
     np.multiply: operator.mul,
     np.divide: operator.truediv,
+    "strong_multiply": strong_multiply,
+    "strong_divide": strong_divide,
     np.negative: operator.neg,
     np.positive: lambda x: x,
     np.conjugate: lambda x: x,
