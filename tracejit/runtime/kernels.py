@@ -22,6 +22,7 @@ from tracejit.passes import costs
 from tracejit.passes.aliasing import copies_between_strides
 from tracejit.passes.lower import Lowered, lower
 from tracejit.passes.speculation import flags_ahead_of
+from tracejit.reasons import Unavailable
 from tracejit.runtime.driver import evaluated
 from tracejit.runtime.exports import read_exports
 from tracejit.runtime.options import Options
@@ -82,6 +83,9 @@ class Kernel:
         try:
             pass_serial(self._last_serial)
             return Kernel(self.node, self._options, inputs_overlap=True).load()
+        except (Unavailable, MemoryError) as error:
+            logger.info("NumPy runs the kernel at %s: %r.", self.node.where, error)
+            return self._in_numpy()
         except Exception:
             # It is too late to fall back, since earlier parts of the call have run.
             logger.exception("Could not compile the kernel at %s; NumPy runs it.", self.node.where)

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import sys
 import threading
 import time
 
+from tracejit import forks
 from tracejit.backend.builder import Module
 from tracejit.backend.support.system import nanoseconds, process_state
 
@@ -55,4 +55,4 @@ def create_state() -> None:
     def adopt_forking_thread() -> None:
         main.value = threading.get_ident()
 
-    os.register_at_fork(after_in_child=adopt_forking_thread)
+    forks.register_at_fork(after_in_child=adopt_forking_thread)
