@@ -61,6 +61,7 @@ class Attributes(TypedDict, total=False):
     distinct: bool  # a write whose elements no other iteration touches
 
     # Gradients
+    backward: bool  # it is part of a backward pass, which never warns
     stop: bool  # no gradient passes
     custom: bool  # Python that is part of a custom gradient's function
     fleeting: bool  # PYTHON: it is pure, but what it reads may have changed by the time of a replay

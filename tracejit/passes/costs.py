@@ -35,8 +35,10 @@ _QUIET = frozenset({
 })  # fmt: skip
 _ARITHMETIC = frozenset(
     {np.add, np.subtract, np.multiply, np.square, np.deg2rad, np.rad2deg, np.radians, np.degrees}
+) | {"strong_multiply"}
+_DIVISIONS = frozenset(
+    {np.divide, np.floor_divide, np.remainder, np.fmod, np.reciprocal, "strong_divide"}
 )
-_DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder, np.fmod, np.reciprocal})
 
 
 def cost(node: Node) -> int:

@@ -148,7 +148,7 @@ def share_common(body: list[Node], outputs: Sequence[Value]) -> None:
                     node.op,
                     node.fn,
                     node.result.type,
-                    str(node.attrs),
+                    str([item for item in node.attrs.items() if item[0] != "backward"]),
                     *map(key_of, node.inputs),
                 )
                 first = known.setdefault(key, node)

@@ -147,9 +147,8 @@ class Kernel:
 
     def _culprit(self, flag: int) -> Node | None:
         """The operation most likely to have raised a flag. The hardware does not say."""
-        suspects = [
-            x for x in walk(self.node.body) if costs.may_warn(x) and costs.flags_of(x) & flag
-        ]
+        forward = (x for x in walk(self.node.body) if not x.attrs.get("backward"))
+        suspects = [x for x in forward if costs.may_warn(x) and costs.flags_of(x) & flag]
         return max(suspects, key=lambda x: x.op is Op.MAP and costs.cost(x) > 3, default=None)
 
 
