@@ -15,6 +15,9 @@ from tracejit.frontend.symbolic import UNBOUND, Builder, Heap, Ref, Sym, reachab
 from tracejit.ir.nodes import Node, Op, Snapshot
 from tracejit.ir.values import is_dynamic
 
+#: Classes whose instances the tracer only imitates. A poll takes no snapshot that holds one.
+NEVER_REBUILT: set[type] = set()
+
 
 class Recipe:
     """Makes the real objects for some symbolic values, from the values of `operands`."""

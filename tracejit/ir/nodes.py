@@ -55,6 +55,8 @@ class Op(enum.Enum):
     CHECK = "check"  # condition; exits unless it holds
     SIGNAL = "signal"  # condition; warns of overflow if it holds
     EXIT = "exit"
+    POLL = "poll"  # none; at the top of a loop, lets signal handlers and other threads run
+    SAFEPOINT = "safepoint"  # none; its snapshot takes what interrupts the nodes after it
     RETURN = "return"  # value
 
     # Only in loop nests.
