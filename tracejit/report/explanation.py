@@ -112,13 +112,13 @@ class Explanation:
 
 
 def explain(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Explanation:
-    from tracejit.runtime.program import Program
-
     tracing, program = dispatcher.tracing, None
     trace = tracing.preview(args, kwargs)
     notes = notes_of(trace)
     if not any(note.is_fallback for note in notes):
         try:
+            from tracejit.runtime.program import Program  # LLVM may not fit in memory.
+
             program = Program(trace, dispatcher.options)
             if not program.is_learning and (futility := program.futility(dispatcher.options)):
                 program, notes = None, [*notes, futility]

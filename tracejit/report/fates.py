@@ -17,7 +17,10 @@ from tracejit.runtime import tracing
 if TYPE_CHECKING:
     from tracejit.runtime.kernels import Kernel
 
-_NO_WORK = VIEWS | {Op.GUARD, Op.REQUIRE, Op.BLOCK, Op.JUMP, Op.CHECK, Op.SIGNAL, Op.EXIT}
+_NO_WORK = VIEWS | {
+    *(Op.GUARD, Op.REQUIRE, Op.BLOCK, Op.JUMP, Op.CHECK, Op.SIGNAL, Op.EXIT),
+    *(Op.POLL, Op.SAFEPOINT),
+}
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ _OUTSIDE = 'shape=ellipse, fillcolor="#eaeef2"'
 _IN_PYTHON = 'fillcolor="#fff1c2"'
 _PURE = VIEWS | {Op.MAP, Op.REDUCE, Op.IOTA, Op.GATHER, Op.LOAD}
 
+_NOT_DRAWN = (Op.CHECK, Op.SIGNAL, Op.REQUIRE, Op.KERNEL, Op.POLL, Op.SAFEPOINT)
+
 
 def to_dot(trace: Trace) -> str:
     """Solid edges carry data, and dashed ones keep writes and effects in order."""
@@ -90,7 +92,7 @@ def _telling(trace: Trace) -> set[Node]:
     needed: set[Value] = set()
     nodes = set()
     for node in reversed(list(walk(trace.body))):
-        if node.op not in (Op.CHECK, Op.SIGNAL, Op.REQUIRE, Op.KERNEL) and (
+        if node.op not in _NOT_DRAWN and (
             node.op not in _PURE or not needed.isdisjoint(node.results)
         ):
             needed.update(node.reads())
