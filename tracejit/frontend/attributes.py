@@ -6,18 +6,27 @@ import enum
 import keyword
 import operator
 import types
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import containers, lifetimes, memmaps, merging, opaque, outside, protocols
+from tracejit.frontend import (
+    containers,
+    lifetimes,
+    lookups,
+    memmaps,
+    merging,
+    opaque,
+    outside,
+    protocols,
+)
 from tracejit.frontend.classes import (
     ABSENT,
     TUPLE_FIELD,
     bind_special,
-    in_class,
+    home_of,
+    is_enum,
     is_immutable,
     is_named_tuple,
 )
@@ -25,6 +34,7 @@ from tracejit.frontend.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, 
 from tracejit.frontend.iterators import (
     Range,
 )
+from tracejit.frontend.outside import class_entry
 from tracejit.frontend.sequences import over_elements
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
@@ -53,6 +63,9 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 #: Later versions warn, which only the real assignment does.
 _SETS_SHAPE_QUIETLY = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+#: An instance's own attribute hides these.
+_METHODS = (types.FunctionType, classmethod, staticmethod, *_C_METHODS)
+_ORDINARY = (*_METHODS, property, types.ClassMethodDescriptorType)
 
 
 def _source(name: str) -> tuple[str, tuple[str, ...]]:
@@ -60,14 +73,6 @@ def _source(name: str) -> tuple[str, tuple[str, ...]]:
     if name.isidentifier() and name.isascii() and not keyword.iskeyword(name):
         return f"{{0}}.{name}", ()
     return "getattr({0}, {1})", (name,)
-
-
-def _class_entry(t: Tracer, cls: type, name: str, after: type | None = None) -> Sym:
-    """What the class holds under `name`, before any binding."""
-    return outside.read(
-        t, cls, name, "{1}({0}, {2}, {3})", in_class, name, after,
-        find=lambda _: in_class(cls, name, after), name=f"{cls.__name__}.{name}",
-    )  # fmt: skip
 
 
 def _read(t: Tracer, base: Sym, name: str) -> Sym:
@@ -102,7 +107,7 @@ def _is_iterated(t: Tracer) -> bool:
 
 def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
     kind, cls = type_of(t.settle(value)), class_of(value) or object
-    if in_class(cls, name) is ABSENT:
+    if not lookups.has(t, cls, name):
         return ABSENT
     if name in ("real", "imag"):
         try:
@@ -131,20 +136,20 @@ def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
 
 def _bind(t: Tracer, instance: Sym, cls: type, name: str, after: type | None = None) -> Sym:
     """Look `name` up in the class, and bind it to the instance."""
-    found = in_class(cls, name, after)
+    found = lookups.find(t, cls, name, after)
     if found is ABSENT:
         return ABSENT
     if isinstance(found, _C_METHODS):
         return Method(instance, name) if after is None else Bound(found, instance)
-    if not hasattr(type(found), "__get__") or type(found) is types.FunctionType:
-        entry = _class_entry(t, cls, name, after)
+    if not lookups.intercepts(t, found, "__get__") or type(found) is types.FunctionType:
+        entry = class_entry(t, cls, name, after)
         return Bound(entry, instance) if type(found) is types.FunctionType else entry
     if type(found) is property:
         return t.invoke(
-            containers.attribute(t, _class_entry(t, cls, name, after), "fget"), [instance], {}
+            containers.attribute(t, class_entry(t, cls, name, after), "fget"), [instance], {}
         )
     if type(found) in (classmethod, staticmethod):
-        function = containers.attribute(t, _class_entry(t, cls, name, after), "__func__")
+        function = containers.attribute(t, class_entry(t, cls, name, after), "__func__")
         return Bound(function, cls) if type(found) is classmethod else function
     return _opaque(t, instance if after is None else Super(after, instance), name)
 
@@ -153,21 +158,13 @@ def _opaque(t: Tracer, base: Sym, name: str) -> Sym:
     return opaque.unknown_operation(t, getattr, base, name)
 
 
-def has_plain_lookup(cls: type) -> bool:
-    is_builtin = type(in_class(cls, "__getattribute__")) is types.WrapperDescriptorType
-    return is_builtin and not issubclass(cls, weakref.ProxyTypes)
-
-
 _OF_NAMED_TUPLES = {"_replace": protocols.tuple_replace, "_asdict": protocols.tuple_as_dict}
 
 
-def _is_standard(method: Any) -> bool:
-    return getattr(method, "__module__", None) == "collections"
-
-
-def _is_made_plainly(cls: type) -> bool:
+def _is_made_plainly(t: Tracer, cls: type) -> bool:
     """Whether it is a named tuple with the standard `_make`."""
-    return is_named_tuple(cls) and _is_standard(getattr(in_class(cls, "_make"), "__func__", None))
+    is_standard = home_of(lookups.find(t, cls, "_make")) == "collections"
+    return is_standard and lookups.ask(t, cls, is_named_tuple)
 
 
 def _is_filled(t: Tracer, base: Value, name: str) -> bool:
@@ -184,87 +181,97 @@ def _is_passive(t: Tracer, base: Value, cls: type, name: str, found: Any) -> boo
     """Whether reading an outside object's attribute runs no code. The class holds `found`."""
     example = outside.example(base)
     if type(found) is types.MemberDescriptorType:
-        return not hasattr(cls, "__getattr__") or _is_filled(t, base, name)
+        return not lookups.has(t, cls, "__getattr__") or _is_filled(t, base, name)
     if example is not UNKNOWN and name in getattr(example, "__dict__", ()):
-        if hasattr(type(found), "__set__"):
+        if lookups.intercepts(t, found, "__set__"):
             return False
         # Another object may lack it, as one does whose `cached_property` has yet to run.
-        has_hook = hasattr(cls, "__getattr__") or hasattr(type(found), "__get__")
+        has_hook = lookups.has(t, cls, "__getattr__") or lookups.intercepts(t, found, "__get__")
         return not has_hook or _is_own(t, base, name)
     if found is ABSENT:
-        return not hasattr(cls, "__getattr__")
+        return not lookups.has(t, cls, "__getattr__")
     if type(found) is types.FunctionType:
         return example is not UNKNOWN
-    return not hasattr(type(found), "__get__")
+    return not lookups.intercepts(t, found, "__get__")
 
 
 def _of_instance(t: Tracer, base: Sym, cls: type, name: str) -> Sym:
-    if name == "__class__":
-        return cls
-    if not has_plain_lookup(cls) or name == "__dict__":
+    if not lookups.has_plain_lookup(t, cls) or name == "__dict__":
         return _opaque(t, base, name)
-    found = in_class(cls, name)
+    found = lookups.find(t, cls, name)
+    if found is vars(object)["__class__"]:
+        return cls
     is_slot = type(found) is types.MemberDescriptorType
     if type(found) is TUPLE_FIELD:
         return found.__get__(base) if isinstance(base, tuple) else _read(t, base, name)
-    if name in _OF_NAMED_TUPLES and _is_standard(found) and _is_made_plainly(cls):
+    if name in _OF_NAMED_TUPLES and home_of(found) == "collections" and _is_made_plainly(t, cls):
         return Bound(_OF_NAMED_TUPLES[name], base)
     if type(base) is Ref and type(contents := t.heap[base]) is Fields and cls is not dict:
-        if name in contents.keys and (is_slot or not hasattr(type(found), "__set__")):
+        if name in contents.keys and (is_slot or not lookups.intercepts(t, found, "__set__")):
             return contents.as_dict()[name]
     elif outside.is_object(base):
         if _is_passive(t, base, cls, name, found):
             return _read(t, base, name)
-        if type(found) in (types.FunctionType, classmethod, staticmethod) and cls.__dictoffset__:
+        if isinstance(found, _METHODS) and lookups.has(t, cls, "__dict__"):
             outside.test(t, base, name, "{1} not in {0}.__dict__", name)
         if callable(found) and cls in (np.random.Generator, np.random.RandomState):
             return Method(base, name)
-    if (found is ABSENT or is_slot) and hasattr(cls, "__getattr__"):
+    if (found is ABSENT or is_slot) and lookups.has(t, cls, "__getattr__"):
         return _opaque(t, base, name)
     if found is ABSENT or is_slot:
-        outside.keep_lacking(t, cls, name)
         return ABSENT
-    if type(found) is property and hasattr(cls, "__getattr__"):  # It catches an AttributeError.
-        return _opaque(t, base, name)
+    if type(found) is property and lookups.has(t, cls, "__getattr__"):
+        return _opaque(t, base, name)  # `__getattr__` catches the property's AttributeError.
     return _bind(t, base, cls, name)
+
+
+def _of_module(t: Tracer, module: types.ModuleType, name: str) -> Sym:
+    if t.frame.trusted:
+        return getattr(module, name, ABSENT)
+    cls = type(module)
+    if not lookups.has_plain_lookup(t, cls) or type(lookups.find(t, cls, name)) is property:
+        return _opaque(t, module, name)
+    has_hook = "__getattr__" in vars(module) or lookups.has(t, cls, "__getattr__")
+    if has_hook and not module.__name__.startswith(("numpy", "tracejit")):
+        if name not in vars(module):
+            return _opaque(t, module, name)
+        outside.test(t, module, name, "{1} in {0}.__dict__", name)
+    return _read(t, module, name)
+
+
+def _of_class(t: Tracer, cls: type, name: str) -> Sym:
+    meta, found = type(cls), lookups.find(t, cls, name)
+    is_custom = lookups.intercepts(t, found, "__get__") and not isinstance(found, _ORDINARY)
+    is_hooked = found is ABSENT and lookups.has(t, meta, "__getattr__")
+    if (
+        ((is_custom or is_hooked) and not is_enum(cls))
+        or type(lookups.find(t, meta, name)) is property
+        or not lookups.has_plain_lookup(t, meta)
+    ):
+        return _opaque(t, cls, name)
+    if name == "_make" and _is_made_plainly(t, cls):
+        return Bound(protocols.tuple_make, cls)
+    if is_immutable(cls):
+        value = getattr(cls, name, ABSENT)
+        return Method(cls, name) if type(value) is types.BuiltinMethodType else value
+    return _read(t, cls, name)
 
 
 def _of_constant(t: Tracer, base: Any, name: str) -> Sym:
     if isinstance(base, types.ModuleType):
-        if (
-            name not in vars(base)
-            and "__getattr__" in vars(base)
-            and not base.__name__.startswith(("numpy", "tracejit"))
-        ):
-            return _opaque(t, base, name)
-        return getattr(base, name, ABSENT) if t.frame.trusted else _read(t, base, name)
+        return _of_module(t, base, name)
     if isinstance(base, type):
-        found, meta = in_class(base, name), in_class(type(base), name)
-        custom = hasattr(type(found), "__get__") and not isinstance(found, _ORDINARY)
-        if (custom and not issubclass(base, enum.Enum)) or type(meta) is property:
-            return _opaque(t, base, name)
-        if name == "_make" and _is_made_plainly(base):
-            return Bound(protocols.tuple_make, base)
-        if is_immutable(base):
-            value = getattr(base, name, ABSENT)
-            return Method(base, name) if type(value) is types.BuiltinMethodType else value
-        return _read(t, base, name)
-    if isinstance(base, enum.Enum) and name in ("name", "value"):
-        return _read(t, base, f"_{name}_")
+        return _of_class(t, base, name)
+    if isinstance(base, enum.Enum):
+        getter = getattr(lookups.find(t, type(base), name), "fget", None)
+        is_plain = name in ("name", "value") and home_of(getter) == "enum"
+        if is_plain and lookups.has_plain_lookup(t, type(base)):
+            return _read(t, base, f"_{name}_")
+        return _opaque(t, base, name)
     value = getattr(base, name, ABSENT)
     if callable(value) and not isinstance(value, type):
         return Method(base, name)
     return value if is_literal(value) or value is ABSENT else _read(t, base, name)
-
-
-_ORDINARY = (
-    types.FunctionType,
-    classmethod,
-    staticmethod,
-    property,
-    *_C_METHODS,
-    types.ClassMethodDescriptorType,
-)
 
 
 def lookup(t: Tracer, base: Sym, name: str) -> Sym:
@@ -273,7 +280,7 @@ def lookup(t: Tracer, base: Sym, name: str) -> Sym:
         return merging.split(t, base, lambda option: load(t, option, name))
     if name in memmaps.ATTRIBUTES:
         base = memmaps.plain(t, base)
-    cls = class_of(base)
+    cls = outside.guarded_class(t, base)
     if cls is FLAGS_TYPE and name != "num":
         return opaque.pure(t, "getattr({}, {})", [base, name], ANY_BOOL)
     if is_numeric(base):
@@ -283,17 +290,17 @@ def lookup(t: Tracer, base: Sym, name: str) -> Sym:
     if type(base) is Super:
         receiver = base.receiver
         own = class_of(receiver)
-        if isinstance(receiver, type) and type(in_class(receiver, name, base.owner)) is classmethod:
-            return _bind(t, receiver, receiver, name, base.owner)
-        if own is None or isinstance(receiver, type):
+        if isinstance(receiver, type):
+            if type(lookups.find(t, receiver, name, base.owner)) is classmethod:
+                return _bind(t, receiver, receiver, name, base.owner)
+            return _opaque(t, base, name)
+        if own is None:
             return _opaque(t, base, name)
         return _bind(t, receiver, own, name, base.owner)
     if cls is None or cls is Iterator or isinstance(base, Compound):
         return _opaque(t, base, name)
     if type(base) not in (Value, Ref) and not isinstance(base, tuple):
-        if not isinstance(base, enum.Enum) or name in ("name", "value"):
-            return _of_constant(t, base, name)
-        return _opaque(t, base, name)
+        return _of_constant(t, base, name)
     return _of_instance(t, base, cls, name)
 
 
@@ -305,7 +312,7 @@ def load(t: Tracer, base: Sym, name: str) -> Sym:
 
 
 def load_special(t: Tracer, base: Sym, name: str) -> Sym:
-    cls = class_of(base)
+    cls = outside.guarded_class(t, base)
     if cls is None:
         return opaque.pure(t, "{1}({0}, {2})", [opaque.real(t, base), bind_special, name])
     value = _bind(t, base, cls, name)
@@ -345,7 +352,7 @@ def write(
 def _is_own(t: Tracer, base: Sym, name: str) -> bool:
     """Whether a guard makes sure that the object itself holds the attribute."""
     example = outside.example(base)
-    if example is UNKNOWN or not has_plain_lookup(type(example)):
+    if example is UNKNOWN or not lookups.has_plain_lookup(t, type(example)):
         return False
     if name not in getattr(example, "__dict__", ()):
         return False
@@ -359,28 +366,25 @@ def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     assert cls is not None
     if name == "__class__":
         raise Unsupported(Reason.CONSTRUCT, "assigning to .__class__")
-    found = in_class(cls, name)
+    found = lookups.find(t, cls, name)
     has_room = type(found) is types.MemberDescriptorType or cls.__dictoffset__
     if type(found) is property:
-        setter = containers.attribute(t, _class_entry(t, cls, name), "fset")
+        setter = containers.attribute(t, class_entry(t, cls, name), "fset")
         t.invoke(setter, [base, value], {})
     elif not has_room or (
-        hasattr(type(found), "__set__") and type(found) is not types.MemberDescriptorType
+        lookups.intercepts(t, found, "__set__") and type(found) is not types.MemberDescriptorType
     ):
         opaque.unknown_operation(t, object.__setattr__, base, name, value)
     elif type(base) is Ref:
         t.heap[base] = Fields.of(t.heap[base].as_dict() | {name: value})
     else:
         source, operands = _source(name)
-        setter = (
-            setattr
-            if type(in_class(cls, "__setattr__")) is not types.FunctionType
-            else object.__setattr__
-        )
+        is_hooked = type(lookups.find(t, cls, "__setattr__")) is not types.WrapperDescriptorType
+        setter = object.__setattr__ if is_hooked else setattr
         is_shared = found is not ABSENT and type(found) is not types.MemberDescriptorType
         write(
             t, base, name, (source, *operands), value, "{1}({0}, {2}, {3})", setter, name,
-            may_inherit=is_shared or hasattr(cls, "__getattr__"),
+            may_inherit=is_shared or lookups.has(t, cls, "__getattr__"),
         )  # fmt: skip
 
 
@@ -400,12 +404,15 @@ def _is_plain_global(base: Sym, name: str) -> bool:
     return type(base) is types.ModuleType and not name.startswith("__")
 
 
-def _is_plain_class_variable(base: Sym, name: str) -> bool:
-    return type(base) is type and type(vars(base).get(name)) in (int, float, bool)
+def _sets_class_variable(t: Tracer, base: Sym, name: str, value: Sym) -> bool:
+    """Whether one number replaces another, which changes no answer that `lookups` gave."""
+    if type(base) is not type or not (is_numeric(value) or type(value) is Mixed):
+        return False
+    return type(lookups.find(t, base, name)) in (int, float, bool)
 
 
 def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
-    cls = class_of(base)
+    cls = outside.guarded_class(t, base)
     if type(base) is Choice:
         merging.split(t, base, lambda option: store(t, option, name, value))
     elif is_array(base) and name == "shape" and _SETS_SHAPE_QUIETLY and _is_private(t, base):
@@ -419,26 +426,26 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
         t.call(operator.setitem, load(t, base, name), ..., value)
     elif _is_plain_global(base, name):
         write(t, vars(base), name, ("{}[{}]", name), value, forms.SET_ITEM, name)
-    elif _is_plain_class_variable(base, name):
+    elif _sets_class_variable(t, base, name, value):
         write(t, base, name, (_source(name)[0],), value, "setattr({}, {}, {})", name)
     elif cls is None or not (type(base) is Ref or outside.is_object(base)):
         opaque.unknown_operation(t, setattr, base, name, value)
-    elif type(in_class(cls, "__setattr__")) is types.FunctionType:
-        t.invoke(_class_entry(t, cls, "__setattr__"), [base, name, value], {})
-    elif in_class(cls, "__setattr__") is object.__setattr__ or cls is types.SimpleNamespace:
+    elif type(setter := lookups.find(t, cls, "__setattr__")) is types.FunctionType:
+        t.invoke(class_entry(t, cls, "__setattr__"), [base, name, value], {})
+    elif setter is object.__setattr__ or cls is types.SimpleNamespace:
         store_plainly(t, base, name, value)
     else:
         opaque.unknown_operation(t, setattr, base, name, value)
 
 
 def delete(t: Tracer, base: Sym, name: str) -> None:
-    cls = class_of(base)
+    cls = outside.guarded_class(t, base)
     is_plain = (
         (type(base) is Ref or outside.is_object(base))
         and cls is not None
         and cls.__dictoffset__
-        and in_class(cls, name) is ABSENT
-        and type(in_class(cls, "__delattr__")) is types.WrapperDescriptorType
+        and not lookups.has(t, cls, name)
+        and type(lookups.find(t, cls, "__delattr__")) is types.WrapperDescriptorType
     )
     if is_plain:
         opaque.effect(t, "delattr({}, {})", [base, name], [name, outside.NAMES], target=base)

@@ -17,6 +17,7 @@ from tracejit.frontend import (
     attributes,
     containers,
     library_calls,
+    lookups,
     opaque,
     operators,
     outside,
@@ -25,7 +26,7 @@ from tracejit.frontend import (
     sequences,
     subscripts,
 )
-from tracejit.frontend.classes import ABSENT, in_class, is_immutable
+from tracejit.frontend.classes import ABSENT, is_immutable
 from tracejit.frontend.examples import Instance
 from tracejit.frontend.iterators import (
     Range,
@@ -99,8 +100,8 @@ def _len(t: Tracer, value: Sym, /) -> Sym:
 
 
 @handles(type)
-def _type(_: Tracer, value: Sym, /) -> Sym:
-    return class_of(value) if _has_true_class(value) else DECLINED
+def _type(t: Tracer, value: Sym, /) -> Sym:
+    return outside.guarded_class(t, value) if _has_true_class(value) else DECLINED
 
 
 def _has_true_class(value: Sym) -> bool:
@@ -110,16 +111,27 @@ def _has_true_class(value: Sym) -> bool:
 
 @handles(isinstance)
 def _isinstance(t: Tracer, value: Sym, classes: Sym, /) -> Sym:
-    if not is_concrete(classes) or not all(map(_goes_by_class, options := _options(classes))):
+    if not _goes_by_class(t, classes):
         return DECLINED
-    cls = class_of(value)
+    cls = outside.guarded_class(t, value)
     if cls is None or not _has_true_class(value):
         return opaque.pure(t, "isinstance({}, {})", [value, classes], Instance(bool))
-    if any(option is base for option in options for base in cls.__mro__):
+    if any(lookups.inherits(t, cls, option) for option in _options(classes)):
         return True
-    if not _reports_its_class(cls):
+    return _is_registered(t, cls, classes) if _reports_its_class(t, cls) else DECLINED
+
+
+@handles(issubclass)
+def _issubclass(t: Tracer, cls: Sym, classes: Sym, /) -> Sym:
+    if not isinstance(cls, type) or not _goes_by_class(t, classes):
         return DECLINED
-    abstract = tuple(option for option in options if isinstance(option, abc.ABCMeta))
+    is_heir = any(lookups.inherits(t, cls, option) for option in _options(classes))
+    return is_heir or _is_registered(t, cls, classes)
+
+
+def _is_registered(t: Tracer, cls: type, classes: Any) -> bool:
+    """Whether one of the abstract classes among `classes` takes `cls` for a subclass."""
+    abstract = tuple(option for option in _options(classes) if isinstance(option, abc.ABCMeta))
     holds = issubclass(cls, abstract)
     if abstract:  # A class can be registered at any time.
         test = "issubclass({}, {})" if holds else "not issubclass({}, {})"
@@ -134,23 +146,29 @@ def _options(classes: Any) -> list[Any]:
     return [x for part in classes for x in _options(part)] if type(classes) is tuple else [classes]
 
 
-def _goes_by_class(option: Any) -> bool:
-    """Whether `isinstance` asks this only about an object's class, in the standard way."""
-    meta = abc.ABCMeta if isinstance(option, abc.ABCMeta) else type
+def _goes_by_class(t: Tracer, classes: Sym) -> bool:
+    """Whether `isinstance` asks these only about an object's class, in the standard way."""
+
+    def is_standard(option: Any, name: str) -> bool:
+        meta = abc.ABCMeta if isinstance(option, abc.ABCMeta) else type
+        return lookups.find(t, type(option), name) is vars(meta)[name]
+
     checks = ("__instancecheck__", "__subclasscheck__")
-    return all(in_class(type(option), name) is vars(meta)[name] for name in checks)
+    return is_concrete(classes) and all(
+        is_standard(option, name) for option in _options(classes) for name in checks
+    )
 
 
-def _reports_its_class(cls: type) -> bool:
+def _reports_its_class(t: Tracer, cls: type) -> bool:
     """`isinstance` also believes `__class__`, which a proxy takes from another object."""
-    is_inherited = in_class(cls, "__class__") is vars(object)["__class__"]
-    return is_inherited and attributes.has_plain_lookup(cls)
+    is_inherited = lookups.find(t, cls, "__class__") is vars(object)["__class__"]
+    return is_inherited and lookups.has_plain_lookup(t, cls)
 
 
 @handles(callable)
-def _callable(_: Tracer, value: Sym, /) -> Sym:
-    cls = class_of(value)
-    return DECLINED if cls is None else in_class(cls, "__call__") is not ABSENT
+def _callable(t: Tracer, value: Sym, /) -> Sym:
+    cls = outside.guarded_class(t, value)
+    return DECLINED if cls is None else lookups.has(t, cls, "__call__")
 
 
 @handles(getattr)
@@ -166,9 +184,9 @@ def _getattr(t: Tracer, base: Sym, name: Sym, default: Sym = ABSENT, /) -> Sym:
 def _passive_lookup(t: Tracer, base: Sym, name: str) -> Sym:
     """An attribute, unless finding it runs code, whose AttributeError would be caught."""
     cls = class_of(base)
-    if cls is None or hasattr(cls, "__getattr__") or not attributes.has_plain_lookup(cls):
+    if cls is None or lookups.has(t, cls, "__getattr__") or not lookups.has_plain_lookup(t, cls):
         return DECLINED
-    if type(in_class(cls, name)) is property:
+    if type(lookups.find(t, cls, name)) is property:
         return DECLINED
     breaks = len(t.breaks)
 
@@ -185,7 +203,7 @@ def _passive_lookup(t: Tracer, base: Sym, name: str) -> Sym:
 @handles(hasattr)
 def _hasattr(t: Tracer, base: Sym, name: Sym, /) -> Sym:
     if is_numeric(base) and type(name) is str:
-        return in_class(class_of(base) or object, name) is not ABSENT
+        return lookups.has(t, class_of(base), name)
     value = _passive_lookup(t, base, name) if type(name) is str else DECLINED
     return value if value is DECLINED else value is not ABSENT
 
@@ -245,6 +263,9 @@ def _super(t: Tracer, /, *args: Sym) -> Sym:
         args = scopes.load_cell(t, frame.locals["__class__"], "__class__"), receiver
     if len(args) != 2 or not isinstance(args[0], type):
         raise ProgramRaises("super() has no class")
+    own = args[1] if isinstance(args[1], type) else class_of(args[1])
+    if own is not None and not lookups.inherits(t, own, args[0]):
+        return DECLINED
     return Super(*args)
 
 
@@ -263,6 +284,8 @@ def _partial(t: Tracer, function: Sym, /, *args: Sym, **keywords: Sym) -> Sym:
 
 def _init_fields(cls: Any) -> tuple[str, ...] | None:
     """The fields that `dataclasses.replace` copies, unless some need special care."""
+    if not dataclasses.is_dataclass(cls):
+        return None
     fields = dataclasses.fields(cls)
     plain = len(fields) == len(cls.__dataclass_fields__) and all(field.init for field in fields)
     return tuple(field.name for field in fields) if plain else None
@@ -271,7 +294,7 @@ def _init_fields(cls: Any) -> tuple[str, ...] | None:
 @handles(dataclasses.replace)
 def _replace(t: Tracer, instance: Sym, /, **changes: Sym) -> Sym:
     cls = class_of(instance)
-    names = _init_fields(cls) if dataclasses.is_dataclass(cls) else None
+    names = None if cls is None else lookups.ask(t, cls, _init_fields)
     if names is None:
         return DECLINED
     return t.invoke(protocols.replace, [instance, names, t.new(dict, Fields.of(changes))], {})
@@ -280,7 +303,7 @@ def _replace(t: Tracer, instance: Sym, /, **changes: Sym) -> Sym:
 def _is_stream(value: Sym) -> bool:
     """Whether it is one of Python's own, which run none of the user's code."""
     cls = class_of(value) or object
-    return issubclass(cls, io.IOBase) and is_immutable(cls)
+    return is_immutable(cls) and issubclass(cls, io.IOBase)
 
 
 @handles(print)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
+import enum
 import functools
-import inspect
 import operator
 import sys
 import types
@@ -24,6 +23,7 @@ from tracejit.frontend import (
     inlining,
     iterable_calls,
     library_calls,
+    lookups,
     memmaps,
     merging,
     methods,
@@ -33,8 +33,8 @@ from tracejit.frontend import (
     protocols,
     standard_calls,  # noqa: F401  It adds to the handlers.
 )
-from tracejit.frontend.classes import in_class, is_named_tuple
-from tracejit.frontend.examples import UNKNOWN, is_global_rng, is_singleton
+from tracejit.frontend.classes import home_of, is_abstract, is_named_tuple
+from tracejit.frontend.examples import UNKNOWN, is_global_rng
 from tracejit.frontend.lowered_calls import accepts, as_arrays, call_primitive
 from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import (
@@ -67,6 +67,8 @@ _FOREIGN = sys.stdlib_module_names - {"__main__"} | {
 _TYPE_QUERIES = frozenset({
     np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast, np.issubdtype,
 })  # fmt: skip
+#: Called while tracing, given constants. The two left out look into classes, which may change.
+_FOLDED = builtin_calls.PURE - {isinstance, issubclass} | _TYPE_QUERIES
 #: Their result depends on a number's value and not on its type.
 _TAKE_PAYLOADS = frozenset({int, float, range})
 
@@ -76,8 +78,8 @@ def _name(function: Sym) -> str:
         return _name(function.function)
     if type(function) is Closure:
         return function.code.co_name
-    if is_concrete(function) and hasattr(function, "__qualname__"):
-        name, module = str(function.__qualname__), getattr(function, "__module__", None)
+    if is_concrete(function) and (name := str(getattr(function, "__qualname__", ""))):
+        module = getattr(function, "__module__", None)
         is_bare = "." in name or module in (None, "builtins", "__main__")
         return name if is_bare else f"{str(module).lstrip('_')}.{name}"
     return outside.label(function) or "this call"
@@ -114,7 +116,7 @@ def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, S
         return _call_constant(t, function, args, kwargs)
     if class_of(function) is types.FunctionType and outside.example(function) is not UNKNOWN:
         return _call_function(t, function, args, kwargs)
-    if _is_partial(class_of(function)) and outside.example(function) is not UNKNOWN:
+    if _is_partial(t, class_of(function)) and outside.example(function) is not UNKNOWN:
         inner, leading, named = (
             containers.attribute(t, function, n) for n in ("func", "args", "keywords")
         )
@@ -126,8 +128,8 @@ def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, S
     return _break(t, function, args, kwargs)
 
 
-def _is_partial(cls: type | None) -> bool:
-    return cls is not None and in_class(cls, "__call__") is functools.partial.__call__
+def _is_partial(t: Tracer, cls: type | None) -> bool:
+    return lookups.find(t, cls, "__call__") is functools.partial.__call__
 
 
 def _with_choices(t: Tracer, args: Sequence[Sym], kwargs: Mapping[str, Sym], call: Any) -> Sym:
@@ -179,6 +181,8 @@ def _inline(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, 
 
 
 def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    if isinstance(function, enum.Enum):  # Its class may define `__call__`, now or later.
+        return _break(t, function, args, kwargs)
     if not callable(function):
         raise ProgramRaises("what is called is not callable")
     if function in TRACE_TIME:
@@ -228,9 +232,7 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
         kwargs = {name: x if name == "out" else as_arrays(t, x) for name, x in kwargs.items()}
     values = [*args, *kwargs.values()]
     module = getattr(function, "__module__", None)
-    foldable = (
-        function in builtin_calls.PURE or function in _TYPE_QUERIES or module in ("math", "cmath")
-    )
+    foldable = function in _FOLDED or module in ("math", "cmath")
     if function is np.result_type or function is np.can_cast:
         count = 1 if function is np.can_cast else len(args)
         args = [x.type.dtype if is_array(x) and k < count else x for k, x in enumerate(args)]
@@ -264,24 +266,39 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
 
 def _construct(t: Tracer, cls: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     if (
-        type(cls).__call__ is not type.__call__
-        or inspect.isabstract(cls)
-        or hasattr(cls, "__del__")
+        lookups.find(t, type(cls), "__call__") is not type.__call__
+        or lookups.ask(t, cls, is_abstract)
+        or lookups.has(t, cls, "__del__")
     ):
         return DECLINED
-    if is_named_tuple(cls):
-        home = getattr(cls.__new__, "__globals__", {}).get("__name__", "")
-        if not home.startswith("namedtuple_") or cls.__init__ is not object.__init__:
+    maker = lookups.find(t, cls, "__new__")
+    if lookups.ask(t, cls, is_named_tuple):
+        is_standard = home_of(maker).startswith("namedtuple_")
+        if not is_standard or lookups.find(t, cls, "__init__") is not object.__init__:
             return DECLINED
-        try:  # Its `__new__` only arranges the arguments.
-            items = cls.__new__(cls, *args, **kwargs)
-        except TypeError as error:
-            raise ProgramRaises(repr(error)) from None
-        named = list(zip(cls._fields, items, strict=True))[len(args) :]
-        defaults = [item for name, item in named if name not in kwargs]
-        are_fixed = all(is_literal(x) or is_singleton(x) for x in defaults)
-        return assemble(cls, items) if are_fixed else DECLINED
-    foreign = is_foreign(cls.__module__) and not dataclasses.is_dataclass(cls)
-    if cls.__new__ is not object.__new__ or foreign:
+        return _named_tuple(t, cls, maker.__func__.__code__, args, kwargs)
+    foreign = is_foreign(cls.__module__) and not lookups.has(t, cls, "__dataclass_fields__")
+    if maker is not object.__new__ or foreign:
+        return DECLINED
+    # Python looks for `__init__` in the class alone, and `construct` looks for it as an attribute.
+    if not lookups.has_plain_lookup(t, cls):
         return DECLINED
     return attempt(t, lambda: invoke(t, protocols.construct, [cls, *args], kwargs))
+
+
+def _named_tuple(
+    t: Tracer, cls: type, maker: types.CodeType, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> Sym:
+    """The standard `__new__`, whose code is `maker`, only arranges its arguments."""
+    names = maker.co_varnames[1 : maker.co_argcount]
+    if len(args) > len(names) or not kwargs.keys() <= set(names[len(args) :]):
+        raise ProgramRaises(f"the arguments do not fit {cls.__name__}()")
+    items = dict(zip(names, args, strict=False)) | dict(kwargs)
+    if len(items) < len(names):
+        path = "__new__.__defaults__"
+        find, name = operator.attrgetter(path), f"{cls.__name__}.{path}"
+        defaults = outside.read(t, cls, "__defaults__", f"{{}}.{path}", find=find, name=name)
+        if type(defaults) is not tuple:
+            return DECLINED
+        items = dict(zip(names[::-1], defaults[::-1], strict=False)) | items
+    return assemble(cls, [items[name] for name in names]) if len(items) == len(names) else DECLINED

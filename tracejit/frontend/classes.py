@@ -1,8 +1,14 @@
-"""What a class defines, found without running any of its code."""
+"""What a class defines, found without running any of its code.
+
+Nothing here is guarded. The tracer puts these questions through `lookups.py`.
+"""
 
 from __future__ import annotations
 
 import collections
+import enum
+import types
+import weakref
 from typing import Any
 
 ABSENT = object()
@@ -13,6 +19,12 @@ _TUPLE_PROTOCOL = (
     "__bool__", "__len__", "__iter__", "__reversed__", "__contains__", "__getitem__",
     "__array__", "__array_interface__", "__array_ufunc__", "__array_function__",
 )  # fmt: skip
+_OF_C = (
+    types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType,
+    types.MemberDescriptorType, types.GetSetDescriptorType,
+)  # fmt: skip
+#: Special methods that no operator, conversion or comparison of an instance calls.
+_NOT_OPERATORS = ("__new__", "__init__", "__annotate", "__class_getitem__", "__post_init__")
 
 
 def in_class(cls: type, name: str, after: type | None = None) -> Any:
@@ -22,7 +34,74 @@ def in_class(cls: type, name: str, after: type | None = None) -> Any:
 
 def is_immutable(cls: type) -> bool:
     """Whether its attributes can never be set, as is so of most classes written in C."""
-    return bool(cls.__flags__ & 1 << 8)
+    return all(base.__flags__ & 1 << 8 for base in cls.__mro__)
+
+
+def inherits(cls: type, base: type) -> bool:
+    return any(each is base for each in cls.__mro__)
+
+
+def is_enum(cls: type) -> bool:
+    return inherits(cls, enum.Enum)
+
+
+def home_of(entry: Any) -> str:
+    """The name of the module in which a Python function was defined, or else nothing."""
+    if type(entry) in (classmethod, staticmethod):
+        entry = entry.__func__
+    return str(entry.__globals__.get("__name__")) if type(entry) is types.FunctionType else ""
+
+
+def kind_of_entry(cls: type, name: str, after: type | None = None) -> Any:
+    """All that the tracer may take from an entry without reading it, in terms of no one process."""
+    return _kind_of(in_class(cls, name, after))
+
+
+def _kind_of(entry: Any) -> Any:
+    cls = type(entry)
+    if entry is ABSENT:
+        return None
+    if cls is types.FunctionType:
+        return home_of(entry), entry.__code__.co_qualname
+    if cls is classmethod or cls is staticmethod:
+        return cls.__name__, _kind_of(entry.__func__)
+    if cls is TUPLE_FIELD:
+        return cls.__name__, entry.__reduce__()[1][0]
+    if cls is types.BuiltinFunctionType or any(cls is each for each in _OF_C):
+        return cls.__name__, entry.__qualname__
+    protocol = [in_class(cls, name) is not ABSENT for name in ("__get__", "__set__", "__call__")]
+    return "data" if is_immutable(cls) and not any(protocol) else (type.__repr__(cls), protocol)
+
+
+def has_plain_lookup(cls: type) -> bool:
+    is_builtin = type(in_class(cls, "__getattribute__")) is types.WrapperDescriptorType
+    return is_builtin and not any(inherits(cls, proxy) for proxy in weakref.ProxyTypes)
+
+
+def is_abstract(cls: type) -> bool:
+    return bool(cls.__flags__ & 1 << 20)
+
+
+def _is_users(entry: Any) -> bool:
+    """Whether it can be called, and is neither written in C nor made by `enum` or `namedtuple`."""
+    is_callable = any(in_class(type(entry), name) is not ABSENT for name in ("__call__", "__get__"))
+    is_builtin = type(entry) in (*_OF_C, types.BuiltinFunctionType)
+    return is_callable and not is_builtin and home_of(entry) not in ("enum", "collections")
+
+
+def has_own_operators(cls: type) -> bool:
+    """Whether an enum or a named tuple has special methods beyond those that it was made with."""
+    return any(
+        name.startswith("__") and not name.startswith(_NOT_OPERATORS) and _is_users(entry)
+        for base in cls.__mro__
+        if not is_immutable(base) and base.__module__ != "typing"
+        for name, entry in vars(base).items()
+    )
+
+
+def is_keyed_plainly(cls: type) -> bool:
+    """Whether an enum's members are hashed and compared by no code of the user's."""
+    return not any(_is_users(in_class(cls, name)) for name in ("__hash__", "__eq__", "__ne__"))
 
 
 def bind_special(instance: Any, name: str) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend import opaque, outside
+from tracejit.frontend.classes import is_keyed_plainly
 from tracejit.frontend.examples import UNKNOWN, Instance, example_for, some_item
 from tracejit.frontend.outside import ITEMS, NAMES, NOTHING
 from tracejit.frontend.state import Tracer
@@ -104,7 +105,7 @@ def _key(value: Value, item: Any = NAMES) -> Any:
 
 def is_key(key: Sym) -> bool:
     if isinstance(key, enum.Enum):
-        return type(key).__hash__ in (enum.Enum.__hash__, int.__hash__, str.__hash__)
+        return is_keyed_plainly(type(key))  # `lookups.admit` has guarded that.
     return is_literal(key) and type(key) is not slice
 
 

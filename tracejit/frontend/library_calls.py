@@ -15,8 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import containers, examples, opaque, outside
-from tracejit.frontend.classes import in_class
+from tracejit.frontend import containers, examples, lookups, opaque, outside
 from tracejit.frontend.examples import UNKNOWN, Instance
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
@@ -91,17 +90,17 @@ def is_data(t: Tracer, values: Sequence[Sym]) -> bool:
         elif isinstance(value, Compound):
             if value.cls not in (object, range) or getattr(value, "function", None) is not None:
                 return False
-        elif _calls_python(value) or not (
+        elif _calls_python(t, value) or not (
             is_numeric(value) or is_literal(value) or isinstance(value, _PLAIN)
         ):
             return False
     return True
 
 
-def _calls_python(value: Sym) -> bool:
+def _calls_python(t: Tracer, value: Sym) -> bool:
     """Whether it is a class or ufunc that a library could call back."""
     if isinstance(value, type):
-        makers = (in_class(value, name) for name in ("__new__", "__init__"))
+        makers = (lookups.find(t, value, name) for name in ("__new__", "__init__"))
         return any(isinstance(maker, staticmethod | types.FunctionType) for maker in makers)
     return isinstance(value, np.ufunc) and not is_numpy_function(value)
 

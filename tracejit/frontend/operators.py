@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from tracejit.frontend import (
     containers,
     library_calls,
+    lookups,
     memmaps,
     merging,
     opaque,
@@ -21,7 +21,7 @@ from tracejit.frontend import (
     sequences,
     subscripts,
 )
-from tracejit.frontend.classes import ABSENT, in_class
+from tracejit.frontend.classes import has_own_operators, is_immutable
 from tracejit.frontend.examples import ANY_BOOL, UNKNOWN, Instance
 from tracejit.frontend.lowered_calls import ARRAY_LIKE, as_arrays, in_python, opened
 from tracejit.frontend.merging import resolved
@@ -37,6 +37,7 @@ from tracejit.frontend.symbolic import (
     class_of,
     is_concrete,
     is_literal,
+    reachable,
 )
 from tracejit.ir import forms
 from tracejit.ir.expressions import example_of
@@ -57,11 +58,23 @@ from tracejit.ops.elementwise import IN_PLACE, OPERATORS
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 _SEQUENCES = (list, tuple)
+_NUMBERS = (int, float, complex, bool)
 _MAX_REPEATED = 256
+#: Given a class, these depend on more than its identity.
+_LOOK_INTO_CLASSES = (str, repr, ascii, format, operator.mod, operator.getitem, np.dtype)
+
+
+def _has_mutable_class(t: Tracer, values: Sequence[Any]) -> bool:
+    return any(isinstance(x, type) and not is_immutable(x) for x in reachable(values, t.heap))
 
 
 def fold(t: Tracer, function: Any, args: Sequence[Any], kwargs: Any = None) -> Sym:
     """Make a pure call of constants now."""
+    if any(function is each for each in _LOOK_INTO_CLASSES) and _has_mutable_class(t, args):
+        if function is not operator.getitem:
+            return library_calls.call(t, function, args, kwargs or {})
+        if isinstance(args[0], type):  # It calls `__class_getitem__`.
+            return opaque.unknown_operation(t, function, *args)
     try:
         with np.errstate(all="raise", under="ignore"):
             result = function(*args, **(kwargs or {}))
@@ -86,7 +99,7 @@ def truth(t: Tracer, value: Sym) -> Operand:
         return numbers.truth(t, value)
     if type(value) is containers.DictView:
         return truth(t, value.source)
-    cls = class_of(value)
+    cls = outside.guarded_class(t, value)
     if is_literal(value) or (
         cls is not None and cls.__module__ == "builtins" and is_concrete(value)
     ):
@@ -95,12 +108,10 @@ def truth(t: Tracer, value: Sym) -> Operand:
         return len(value) > 0
     if cls in (list, dict, str, tuple, *containers.COLLECTIONS):
         return numbers.truth(t, containers.length(t, value))
-    if cls is not None and in_class(cls, "__bool__") is in_class(cls, "__len__") is ABSENT:
-        if cls is not Iterator:
-            outside.keep_lacking(t, cls, "__bool__")
-            outside.keep_lacking(t, cls, "__len__")
+    has_bool = lookups.has(t, cls, "__bool__")
+    if cls is not None and not has_bool and not lookups.has(t, cls, "__len__"):
         return True
-    if special_method(t, value, "__len__") and not hasattr(cls, "__bool__"):
+    if not has_bool and special_method(t, value, "__len__"):
         return numbers.truth(t, t.call(len, value))
     if library_calls.is_data(t, [value]):
         return opaque.pure(t, "bool({})", [value], ANY_BOOL)
@@ -204,7 +215,7 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
     cls = class_of(left)
     if function is operator.iadd and cls is list:
         other = class_of(right)  # Its `__radd__` goes first.
-        if other is None or in_class(other, "__radd__") is not ABSENT:
+        if other is None or lookups.has(t, other, "__radd__"):
             return DECLINED
         t.call(Method(left, "extend"), right)
         return left
@@ -248,27 +259,24 @@ def _user_operator(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         raise Unsupported(Reason.CONSTRUCT, "an operator that may return NotImplemented")
     names = [function.__name__.strip("_"), IN_PLACE.get(function, function).__name__.strip("_")]
     cls = class_of(args[0])
-    name = next((name for name in names if hasattr(cls, f"__{name}__")), names[0])
+    name = next((name for name in names if lookups.has(t, cls, f"__{name}__")), names[0])
     if len(args) == 1:
         method = special_method(t, args[0], f"__{name}__")
         return t.invoke(method, args, {}) if method else DECLINED
     other = class_of(args[1])
-    if cls is None or other is None or (other is not cls and issubclass(other, cls)):
+    if cls is None or other is None or (other is not cls and lookups.inherits(t, other, cls)):
         return DECLINED
     own, method = args[0], special_method(t, args[0], f"__{name}__")
-    if cls in (int, float, complex, bool) and not issubclass(other, int | float | complex):
+    if cls in _NUMBERS and not any(lookups.inherits(t, other, base) for base in _NUMBERS):
         own, method = args[1], special_method(t, args[1], f"__r{names[1]}__")
     if not method:
         return DECLINED
     return attempt(t, lambda: t.invoke(protocols.binary_method, [method, function, own, *args], {}))
 
 
-def _is_plain_int_enum(value: Sym) -> bool:
+def _is_plain_int_enum(t: Tracer, value: Sym) -> bool:
     """Whether it is a member of an IntEnum that defines no operators of its own."""
-    return type(value).__bases__ == (enum.IntEnum,) and not any(
-        name in vars(int) and name != "__new__" and type(entry) is types.FunctionType
-        for name, entry in vars(type(value)).items()
-    )
+    return isinstance(value, enum.IntEnum) and not lookups.ask(t, type(value), has_own_operators)
 
 
 def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
@@ -282,7 +290,7 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
     if not (function in IN_PLACE and class_of(args[0]) in ARRAY_LIKE):
         args = [as_arrays(t, x) if class_of(x) in ARRAY_LIKE else x for x in args]
     if all(isinstance(arg, enum.IntEnum) or class_of(arg) in (int, float) for arg in args):
-        args = [int(arg) if _is_plain_int_enum(arg) else arg for arg in args]
+        args = [int(arg) if _is_plain_int_enum(t, arg) else arg for arg in args]
     if any(arg is None for arg in args) and all(arg is None or is_scalar(arg) for arg in args):
         if function not in (operator.eq, operator.ne):
             raise ProgramRaises("None is not a number")

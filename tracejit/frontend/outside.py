@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import examples
-from tracejit.frontend.classes import in_class, is_immutable
+from tracejit.frontend import examples, lookups
+from tracejit.frontend.classes import in_class, is_immutable, is_named_tuple
 from tracejit.frontend.examples import ANY_BOOL, MODEST, UNKNOWN, Instance, OneOf
+from tracejit.frontend.lookups import CLASSES
 from tracejit.frontend.snapshots import new_guard, place_anchors
 from tracejit.frontend.state import Anchor, Tracer
 from tracejit.frontend.symbolic import Bound, Choice, Site, Sym, assemble, class_of
@@ -143,13 +144,32 @@ def read(
     return cache[identity]
 
 
+def class_entry(t: Tracer, cls: type, name: str, after: type | None = None) -> Sym:
+    """What the class holds under `name`, before any binding. There has to be something."""
+    found, text = lookups.find(t, cls, name, after), f"{cls.__name__}.{name}"
+    if after is None and not is_immutable(cls) and lookups.intercepts(t, found, "__get__"):
+        record = lookups.record_of(t, cls)
+        return read(t, record, CLASSES, "{}.entry({})", name, find=lambda _: found, name=text)
+    source = "{1}({0}, {2}, {3})"
+    return read(t, cls, name, source, in_class, name, after, find=lambda _: found, name=text)
+
+
+def guarded_class(t: Tracer, value: Sym) -> type | None:
+    """The class of a value, allowing for code that has assigned to its `__class__`."""
+    cls = class_of(value)
+    if cls is not None and is_object(value) and value.guard is not None:
+        is_exact = cls is not Iterator and not is_immutable(cls)
+        if is_exact and guard_for(t, value, CLASSES) is not value.guard:
+            test(t, value, CLASSES, "type({}) is {}", cls)
+    return cls
+
+
 def special_method(t: Tracer, value: Sym, name: str) -> Sym:
     """A method that the value's class defines in Python, or None."""
-    cls = class_of(value)
-    found = in_class(cls or object, name)
-    if type(found) is not types.FunctionType or cls is Iterator:
+    cls = guarded_class(t, value)
+    if cls is None or cls is Iterator or type(lookups.find(t, cls, name)) is not types.FunctionType:
         return None
-    return read(t, cls, name, f"{{}}.{name}", find=lambda _: found, name=f"{label(cls)}.{name}")
+    return class_entry(t, cls, name)
 
 
 class Missing(Exception):
@@ -163,12 +183,6 @@ def test(t: Tracer, base: Sym, key: Any, source: str, *operands: Operand) -> Non
     if identity not in guard.attrs["cache"]:
         guard.attrs["cache"][identity] = node = require(guard, source, base, *operands)
         node.attrs["changed_by"] = each_key(key)
-
-
-def keep_lacking(t: Tracer, cls: type, name: str) -> None:
-    """Make the trace depend on a class not gaining an attribute."""
-    if not is_immutable(cls) and not hasattr(cls, name):
-        test(t, cls, name, "not hasattr({}, {})", name)
 
 
 def invalidate(t: Tracer, key: Any) -> None:
@@ -198,8 +212,9 @@ def adopt(
     if cls is None:
         t.observe(raw.node, site)
         return raw
-    if _is_made_per_call(t, site, found if isinstance(found, type) else cls):
+    if _is_made_per_call(t, site, found if issubclass(type(found), type) else cls):
         return raw
+    lookups.admit(t, cls)
     if type(found) is Instance:
         expect("type({}) is {}", cls)
         raw.type = BOOL if cls is bool else Object(cls)
@@ -208,7 +223,7 @@ def adopt(
             t.stored[raw] = found.item
         t.fields[raw] = found.fields
         return raw
-    if isinstance(found, np.dtype):  # It also equals its name, its class, and perhaps None.
+    if issubclass(cls, np.dtype):  # It also equals its name, its class, and perhaps None.
         expect("{0} is {1} or type({0}) is type({1}) and {0} == {1}", found)
         return found
     if cls is bool or examples.is_singleton(found):
@@ -243,7 +258,7 @@ def adopt(
 
 
 def _is_made_per_call(t: Tracer, site: Site, cls: type) -> bool:
-    is_local = "<locals>" in cls.__qualname__ or hasattr(cls, "_fields")
+    is_local = "<locals>" in cls.__qualname__ or is_named_tuple(cls)
     return is_local and not t.memory.is_steady((site, cls.__qualname__), id(cls), MAX_CONSTANTS)
 
 
@@ -256,8 +271,11 @@ def _is_opened(t: Tracer, site: Site, found: tuple[Any, ...], name: str) -> bool
 
 
 def _one_of(t: Tracer, guard: Node, raw: Value, found: OneOf, site: Site) -> Choice:
-    """A choice among several types. The options that are not taken hold their examples."""
-    fillers = [False if option is ANY_BOOL else option for option in found.options]
+    """A choice among several types. The options that are not taken hold a one, or None."""
+    fillers = [
+        True if option is ANY_BOOL else None if option is None else type(option)(1)
+        for option in found.options
+    ]
     classes = tuple(map(type, fillers))
     require(guard, "type({}) in {}", raw, classes, subject=(site, raw))
     tag = step(guard, "{1}.index(type({0}))", raw, classes)

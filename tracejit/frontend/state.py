@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracejit.frontend import examples
+from tracejit.frontend.class_record import ClassRecord
 from tracejit.frontend.flow import Flow
 from tracejit.frontend.instructions import Instruction
 from tracejit.frontend.symbolic import Heap, Ref, Site, Sym, reachable
@@ -158,6 +159,8 @@ class Tracer(Recorder):
         self.heap: Heap = {}
         #: By attribute name, `ITEMS` or `CELLS`; None stands for all the rest.
         self.anchors: dict[Any, Anchor] = {}
+        #: What has been asked about each class, by its identity.
+        self.classes: dict[int, ClassRecord] = {}
         self.breaks: list[Note] = []
         self.entry: Node = NotImplemented
         #: Why the last attempt at a lowering or an inlining was given up.
