@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import io
 import operator
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -306,12 +307,29 @@ def _is_stream(value: Sym) -> bool:
     return is_immutable(cls) and issubclass(cls, io.IOBase)
 
 
+def _is_stdout_builtin() -> bool:
+    """Whether `print` calls the `write` of one of Python's own streams, and none of the user's."""
+    write = getattr(sys.stdout, "write", None)
+    return type(write) is types.BuiltinMethodType and isinstance(write.__self__, io.IOBase)
+
+
+def _prints_plainly(t: Tracer, file: Sym) -> bool:
+    if file is not None:
+        return _is_stream(file)
+    if not _is_stdout_builtin() or (t.snapshot is None and t.anchor("stdout").guard is None):
+        return False
+    if outside.guard_for(t, sys, "stdout").attrs["site"] in t.memory.loose:
+        return False  # The function itself has redirected it.
+    outside.test(t, _is_stdout_builtin, "stdout", "{}()")
+    return True
+
+
 @handles(print)
 def _print(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
-    options = [value for name, value in kwargs.items() if name != "file" or not _is_stream(value)]
-    if library_calls.is_data(t, [*args, *options]):
+    options = [value for name, value in kwargs.items() if name != "file"]
+    if library_calls.is_data(t, [*args, *options]) and _prints_plainly(t, kwargs.get("file")):
         opaque.effect_call(t, print, args, kwargs, found=None, keeps=False)
-    else:  # An object's own `__str__` may change anything.
+    else:  # An object's own `__str__` or a stream's own `write` may change anything.
         opaque.effect_call(t, print, args, kwargs, [None], found=None)
     return None
 

@@ -206,6 +206,12 @@ def adopt(
             item = t.memory.observed.get((site, suffix), item)
         return adopt(t, guard, step(guard, source, raw), item, name + suffix, (site, suffix))
 
+    def standing_in(form: Sym) -> Sym:
+        """Python must get `raw` itself back for this form, and not an equal object."""
+        if guard is t.entry:
+            t.originals[id(form)] = form, raw
+        return form
+
     if type(found) is OneOf:
         return _one_of(t, guard, raw, found, site)
     cls = found.cls if type(found) is Instance else type(found)
@@ -225,30 +231,33 @@ def adopt(
         return raw
     if issubclass(cls, np.dtype):  # It also equals its name, its class, and perhaps None.
         expect("{0} is {1} or type({0}) is type({1}) and {0} == {1}", found)
-        return found
+        return standing_in(found)
     if cls is bool or examples.is_singleton(found):
         expect(forms.IDENTITY, found)
         return found
     if cls in (str, bytes) and t.memory.is_steady(site, found[:200], MAX_CONSTANTS):
         expect("type({0}) is {1} and {0} == {2}", cls, found)
-        return found
+        return standing_in(found)
     if examples.is_plain_array(found):
         return _array(t, guard, raw, found, site, expect)
     if is_scalar(found) and (cls is not int or INT_MIN <= found <= INT_MAX):
         return _number(t, guard, raw, found, expect)
     if examples.is_plain_tuple(found) and _is_opened(t, site, found, name):
         expect("type({0}) is {1} and len({0}) == {2}", cls, len(found))
-        return assemble(cls, [part(f"{{}}[{k}]", item, f"[{k}]") for k, item in enumerate(found)])
+        items = [part(f"{{}}[{k}]", item, f"[{k}]") for k, item in enumerate(found)]
+        return standing_in(assemble(cls, items))
     expect("type({}) is {}", cls)
     if cls is slice:
         ends = ("start", "stop", "step")
-        return slice(*(part(f"{{}}.{end}", getattr(found, end), f".{end}") for end in ends))
+        items = [part(f"{{}}.{end}", getattr(found, end), f".{end}") for end in ends]
+        return standing_in(slice(*items))
     if cls is types.MethodType:
-        if owner is not None and found.__self__ is example(owner):
+        if is_attribute := owner is not None and found.__self__ is example(owner):
             expect("{}.__self__ is {}", owner)
         else:
             owner = part("{}.__self__", found.__self__, ".__self__")
-        return Bound(part("{}.__func__", found.__func__, ""), owner)
+        method = Bound(part("{}.__func__", found.__func__, ""), owner)
+        return method if is_attribute else standing_in(method)
     if cls is np.ndarray:
         expect("not {1}({0})", examples.is_plain_array)
     elif cls is int:

@@ -177,6 +177,8 @@ class Tracer(Recorder):
         self.plain_arrays: dict[Sym, Sym] = {}
         #: Where each partial was made, in case it escapes and so needs an identity.
         self.partials: dict[Sym, Site] = {}
+        #: Each tuple, slice or constant that stands for an argument, with the argument, by its id.
+        self.originals: dict[int, tuple[Sym, Sym]] = {}
         #: Where each `map` was made, by its function, and those whose function is now running.
         self.maps: dict[int, Site] = {}
         self.mapping: list[Site] = []
