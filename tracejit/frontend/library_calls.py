@@ -56,7 +56,7 @@ _SIZED_BY_DATA = frozenset({
 })  # fmt: skip
 _WRITING_KEYWORDS = ("out", "overwrite_input", "copy", "inplace")
 _GENERATORS: dict[type, Callable[[], Any]] = {
-    np.random.Generator: lambda: np.random.default_rng(0),
+    np.random.Generator: lambda: np.random.Generator(np.random.PCG64(0)),
     np.random.RandomState: lambda: np.random.RandomState(0),
     random.Random: lambda: random.Random(0),
 }
@@ -114,7 +114,7 @@ class _Trial:
         self._sizes: dict[int, int | None] = {}
         #: The sizes that stand for themselves.
         self._kept = {0, 1}
-        self._rng = np.random.default_rng(0)
+        self._rng = _GENERATORS[np.random.Generator]()
         #: Whether the result has a size whose real counterpart we can only estimate.
         self.has_guessed = False
 

@@ -15,6 +15,7 @@ from tracejit.frontend.outside import CELLS
 from tracejit.frontend.state import Anchor, Frame, Tracer
 from tracejit.frontend.symbolic import UNBOUND, Choice, Ref, Sym
 from tracejit.ir import forms
+from tracejit.ir.originals import BUILTINS
 from tracejit.ir.values import Value
 from tracejit.reasons import ProgramRaises
 
@@ -23,19 +24,17 @@ def load_global(t: Tracer, frame: Frame, name: str) -> Sym:
     def fallback() -> Any:
         return example_for(t.stored[name]) if name in t.stored else UNKNOWN
 
+    if frame.trusted:
+        return frame.globals[name] if name in frame.globals else BUILTINS[name]
     for scope in frame.globals, frame.globals.get("__builtins__", builtins):
         names = vars(scope) if isinstance(scope, types.ModuleType) else scope
-        if frame.trusted:
-            if name in names:
-                return names[name]
-        elif name in names or (scope is frame.globals and name in t.stored):
+        if name in names or (scope is frame.globals and name in t.stored):
             find = operator.itemgetter(name)
             with contextlib.suppress(outside.Missing):  # Something else has that name.
                 return outside.read(
                     t, names, name, "{}[{}]", name, find=find, name=name, fallback=fallback
                 )
-        if not frame.trusted:
-            outside.test(t, names, name, "{1} not in {0}", name)
+        outside.test(t, names, name, "{1} not in {0}", name)
     raise ProgramRaises(f"the name {name!r} is not defined")
 
 
