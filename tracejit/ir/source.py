@@ -24,7 +24,9 @@ from tracejit.ir.values import Operand, Scalar, Value
 #: The tests that begin the guard of an array.
 ARRAY_TESTS = (
     "type({}) is np.ndarray",
-    "({0}.dtype is {1} or {0}.dtype == {1}) and {0}.ndim == {2}",
+    # `==` overlooks metadata, and the fields of a number.
+    "({0}.dtype is {1} or {0}.dtype == {1} and {0}.dtype.metadata is {0}.dtype.names is None)"
+    " and {0}.ndim == {2}",
     "{}.flags.num & {} == {}",
 )
 _LONGEST_INLINED = 60
