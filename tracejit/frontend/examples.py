@@ -39,7 +39,7 @@ _SINGLETONS = (
     type(None), type(...), types.ModuleType, types.CodeType, type, enum.Enum, np.ufunc, np.dtype,
     type(np.sum), type(np.s_), type(np.r_), type(np.c_),
     type(np.mgrid), type(np.ogrid), types.WrapperDescriptorType,
-    types.MethodDescriptorType, types.UnionType, type(np.random.default_rng),
+    types.MethodDescriptorType, types.UnionType, type(np.random.ranf),
 )  # fmt: skip
 
 
@@ -62,8 +62,8 @@ class OneOf:
 
 
 UNKNOWN, ANY_BOOL = Instance(None), Instance(bool)
-#: The generators behind the functions of `random` and `np.random`.
-GLOBAL_RNGS = random.random.__self__, np.random.random.__self__  # type: ignore[attr-defined]
+#: The generators behind the functions of `random` and `np.random`, by names that nobody mocks.
+GLOBAL_RNGS = random.getstate.__self__, np.random.get_state.__self__  # type: ignore[attr-defined]
 
 
 def is_singleton(example: Any) -> bool:

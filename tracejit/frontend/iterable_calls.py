@@ -14,6 +14,7 @@ import numpy as np
 from tracejit.frontend import (
     containers,
     library_calls,
+    lookups,
     methods,
     opaque,
     operators,
@@ -58,7 +59,7 @@ def drawn_by(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str,
     if function is np.fromiter and counts:
         is_counted = sequences.is_generator(args[0]) and type_of(counts[0]) == INT
         return t.call(protocols.leading, args[0], counts[0]) if is_counted else args[0]
-    return args[0] if hasattr(class_of(args[0]), "keys") else sequences.drawn(t, args[0])
+    return args[0] if lookups.has(t, class_of(args[0]), "keys") else sequences.drawn(t, args[0])
 
 
 def _inlines(function: Any, protocol: Any) -> None:

@@ -12,6 +12,7 @@ from tracejit.frontend import (
     containers,
     draws,
     library_calls,
+    lookups,
     opaque,
     operators,
     outside,
@@ -201,9 +202,10 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
     if receiver is object and name == "__new__" and len(args) == 1:
         return _new_instance(t, args[0])
     makes_tuple = receiver is tuple and name == "__new__" and len(args) == 2 and not kwargs
-    if makes_tuple and is_named_tuple(args[0]) and type(args[1]) is tuple:
+    makes_tuple = makes_tuple and isinstance(args[0], type) and type(args[1]) is tuple
+    if makes_tuple and lookups.ask(t, args[0], is_named_tuple):
         return assemble(*args)
-    if name == "__init__" and cls.__init__ is object.__init__ and not args and not kwargs:  # type: ignore[misc]
+    if name == "__init__" and len(values) == 1 and lookups.find(t, cls, name) is object.__init__:
         return None
     if cls is str and name == "join" and len(args) == 1:
         args = [sequences.drawn(t, args[0])]
@@ -211,7 +213,7 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
         if library_calls.is_data(t, values):
             return opaque.pure(t, "{}.join({})", values, Instance(str))
     if (cls, name) in _ITEM_BY_ITEM and len(args) == 1 and sequences.is_lazy(t, args[0]):
-        if not kwargs and not hasattr(class_of(args[0]), "keys"):
+        if not kwargs and not lookups.has(t, class_of(args[0]), "keys"):
             with t.sealing():
                 items = sequences.iterate(t, args[0])
             if name == "extend" and (drawn := _drawn_apart(t, receiver, items)) is not None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import containers, opaque, outside
+from tracejit.frontend import containers, lookups, opaque, outside
 from tracejit.frontend.examples import UNKNOWN
 from tracejit.frontend.iterators import (
     Cursor,
@@ -191,7 +191,7 @@ def iterate(t: Tracer, value: Sym) -> Sym:
         return value
     if method := outside.special_method(t, value, "__iter__"):
         result = t.invoke(method, [value], {})
-        if (cls := class_of(result)) is not None and not hasattr(cls, "__next__"):
+        if (cls := class_of(result)) is not None and not lookups.has(t, cls, "__next__"):
             raise Unsupported(Reason.CONSTRUCT, "an __iter__ that gives no iterator")
         return result
     return make_iterator(t, iter, (value,), lambda: as_sequence(t, value))

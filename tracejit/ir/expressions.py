@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
 from tracejit import numpy_internals
 from tracejit.ir import strong_zeros, support
 from tracejit.ir.nodes import VIEWS, Node, Op
+from tracejit.ir.originals import BUILTINS, math, np
 from tracejit.ir.poly import Index, Poly, atoms, evaluate, spell, split, substitute
 from tracejit.ir.values import AXES, Access, Array, Operand, Scalar, Value, is_array, type_of
 
@@ -68,6 +66,7 @@ class Speller:
         """With `describe`, constants are spelled by that function instead."""
         self.name, self._describe = name, describe
         self.namespace: dict[str, Any] = {"np": np, "math": math, "support": support}
+        self.namespace["__builtins__"] = BUILTINS
         self._constants: dict[int, str] = {}
         #: Whether NumPy's scalars are written out, which reads better but makes them each time.
         self.spells_numbers = True
@@ -97,8 +96,9 @@ class Speller:
         name = operand.__name__ if isinstance(operand, np.ufunc | type) else None
         if name and vars(np).get(name) is operand:
             return f"np.{name}"
-        if isinstance(operand, types.BuiltinFunctionType) and operand.__self__ is math:
-            return f"math.{operand.__name__}"
+        name = operand.__name__ if isinstance(operand, types.BuiltinFunctionType) else None
+        if name and vars(math).get(name) is operand:
+            return f"math.{name}"
         return self.constant(operand)
 
     def bare(self, operand: Operand) -> str:

@@ -6,8 +6,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from tracejit.ir.originals import np
 from tracejit.numpy_internals import bit_generator
 
 _NO_LOCK = contextlib.nullcontext()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracejit.frontend.class_record import ClassRecord
 from tracejit.ir import forms
 from tracejit.ir.expressions import Speller, compute
 from tracejit.ir.names import describe_constant
@@ -102,6 +103,8 @@ def _cause(step: Node, trace: Trace, known: dict[Value, Any]) -> str:
         return f"the number of positional arguments was {last}, now {len(known[first])}"
     if first is trace.parameters[1]:
         return f"the keywords were {list(last)}, now {list(known[first])}"
+    if type(first) is ClassRecord:
+        return first.change() or "a class was being changed"
     if "subject" in step.attrs:
         value = step.attrs["subject"][1]
         old, new = _expected(step, value), describe(known[value])
