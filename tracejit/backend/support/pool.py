@@ -39,10 +39,12 @@ from tracejit.backend.support.system import (
 )
 
 _STATE, _REPORTER = "tracejit.pool", "tracejit.pool.reporter"
-#: The bit of the result that says a signal handler has raised an exception.
+#: The bit of the result that says a poll has asked the job to stop.
 INTERRUPTED = 4
 #: Added to `max_threads`: use BLAS's threads if they can be had. The tasks must not call BLAS.
 BESIDE_BLAS = 1 << 62
+#: Added likewise: the second word of `context` is a lookout, with which the caller may poll.
+MAY_POLL = 1 << 61
 
 # Words of the state. Each group has its own cache line, by who writes it and when.
 _BUSY, _DEFAULT_THREADS, _STARTED, _START_FAILED, _CLAIMED = range(0, 40, 8)
@@ -263,7 +265,7 @@ def _build_start(fn: Function) -> None:
 
 def _build_parallel(fn: Function) -> None:
     task, context, tasks, setting = fn.parameters
-    zero, max_threads = tasks.like(0), setting & ~BESIDE_BLAS
+    zero, max_threads = tasks.like(0), setting & ~(BESIDE_BLAS | MAY_POLL)
     serial, contend, launch = fn.label(), fn.label(), fn.label()
     default = fn.load(_field(fn, _DEFAULT_THREADS), "i64")
     wanted = fn.select(fn.icmp("sgt", max_threads, 0), max_threads, default)
@@ -283,10 +285,10 @@ def _build_parallel(fn: Function) -> None:
     team = fn.intrinsic("smin", wanted, fn.load(_field(fn, _STARTED), "i64"))
     seen = doorbell.count(_bell(zero))
     _publish(fn, task, context, tasks, team)
-    claimed = _take_part(fn, team, fn.icmp("ne", setting, max_threads))
+    claimed = _take_part(fn, team, fn.icmp("ne", setting & BESIDE_BLAS, 0))
     # With nothing to report, the caller cannot be last, and some worker will ring.
     with fn.when(~_report(claimed) | fn.icmp("eq", claimed, 0)):
-        _wait_for_workers(fn, context, seen)
+        _wait_for_workers(fn, context, seen, fn.icmp("ne", setting & MAY_POLL, 0))
     result, flags = (fn.convert("trunc", acquire(_field(fn, f)), "i32") for f in (_RESULT, _FLAGS))
     release(0, _field(fn, _BUSY))
     fn.call("tj_raise_flags", "void", flags)
@@ -309,15 +311,17 @@ def _take_part(fn: Function, team: Reg, is_beside_blas: Reg) -> Reg:
     return fn.load(claimed, "i64")
 
 
-def _wait_for_workers(fn: Function, context: Reg, seen: Reg) -> None:
+def _wait_for_workers(fn: Function, context: Reg, seen: Reg, may_poll: Reg) -> None:
     """Only the caller can notice Ctrl-C, so it keeps looking while others finish."""
     bell, again = _bell(seen.like(0)), fn.label()
     fn.begin(again)
     doorbell.wait(bell, seen, polite=False)
     with fn.when(fn.icmp("eq", doorbell.count(bell), seen), rare=True):
-        with fn.when(fn.icmp("ne", fn.call("tj_poll", "i32"), 0)):
-            _merge(fn.const("i32", INTERRUPTED), _RESULT)
-            release(1, context)
+        with fn.when(may_poll):
+            lookout = fn.load(fn.offset(context, 1, "i64"), "ptr")
+            with fn.when(fn.icmp("ne", fn.call("tj_poll", "i32", lookout), 0)):
+                _merge(fn.const("i32", INTERRUPTED), _RESULT)
+                release(1, context)
         fn.jump(again)
 
 
