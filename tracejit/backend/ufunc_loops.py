@@ -91,7 +91,7 @@ def call_loop(
     The call is safe without the GIL, which NumPy also releases around these loops. One
     that must raise takes the GIL itself and leaves the exception pending on its thread,
     where a pool worker would lose it. In NumPy that is integer `power` with a negative
-    exponent, and `linalg` out of memory; in SciPy, anything under `special.errstate`.
+    exponent, and `linalg` out of memory. For other packages, see `frontend/foreign_ufuncs.py`.
     A `linalg` loop reports a singular matrix only by NaN and the "invalid" flag.
     """
     # SciPy's loops advance the pointers that they are given, so these are stored anew.

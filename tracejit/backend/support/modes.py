@@ -9,7 +9,8 @@ from tracejit.backend.builder import Function, Reg
 from tracejit.backend.support.flags import read_mxcsr, write_mxcsr
 from tracejit.backend.target import host
 
-_MXCSR_FLAGS = 0x3F
+_MXCSR_FLAGS, _MXCSR_ROUNDING = 0x3F, 0x6000
+_LLVM_TO_NEAREST = 1
 #: On x86 the word holds MXCSR, and from this bit up the x87 unit's control word.
 _X87_SHIFT = 32
 
@@ -36,6 +37,22 @@ def adopt(mode: Reg) -> None:
             fn.call("llvm.aarch64.set.fpcr", "void", mode)
         else:
             fn.call("fesetround", "i32", fn.convert("trunc", mode, "i32"))
+
+
+def is_directed(fn: Function) -> Reg:
+    """Whether this thread rounds otherwise than to nearest, as compiled code assumes it does.
+
+    Vector math rounds by adding a large constant, and LLVM moves signs across products.
+    """
+    if host().is_x86:
+        return fn.icmp("ne", read_mxcsr(fn) & _MXCSR_ROUNDING, 0)
+    return fn.icmp("ne", fn.call("llvm.get.rounding", "i32"), _LLVM_TO_NEAREST)
+
+
+def is_directed_now() -> bool:
+    """`is_directed`, asked from Python."""
+    one, tiny = 1.0, 2.0**-60
+    return one + tiny != one - tiny
 
 
 def _short(slot: Reg) -> str:
