@@ -1,4 +1,4 @@
-"""The element ops of a backward pass in which zero wins over infinity and NaN.
+"""The ops of a backward pass in which zero wins over infinity and NaN.
 
 A gradient of zero means "this value was discarded", so it has to stay zero whatever the value
 held. A derivative of zero likewise cancels the infinite slope of a square root, which gives a
@@ -24,6 +24,20 @@ def strong_divide(a: Any, b: Any) -> Any:
     with np.errstate(all="ignore"):
         quotient = np.divide(a, b)
     return _mended(quotient, a, a)
+
+
+def strong_matmul(a: Any, b: Any) -> Any:
+    """`a @ b`, but a whole column of zeros in `a` wins over its row of `b`, and the reverse.
+
+    A NaN in a forward product spoils a whole row or column of it. So where that was discarded,
+    the gradient is zero along the whole line.
+    """
+    with np.errstate(all="ignore"):
+        product = np.matmul(a, b)
+        if not np.isnan(product).any():
+            return product
+        is_used = (a != 0).any(axis=-2) & (b != 0).any(axis=-1)
+        return np.matmul(np.where(is_used[..., None, :], a, 0), np.where(is_used[..., None], b, 0))
 
 
 def _mended(result: Any, a: Any, b: Any) -> Any:
