@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import functools
 import itertools
+import logging
+import sys
 import threading
 import time
 import weakref
@@ -15,7 +17,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors, forks
-from tracejit.reasons import Note, Reason, TraceError
+from tracejit.backend import resources
+from tracejit.reasons import Note, Reason, TraceError, Unavailable
 from tracejit.runtime import ledger, tracebacks
 from tracejit.runtime.options import Options
 from tracejit.runtime.signals import COLD, MISS, PLAIN, UNQUIET, Arguments, Keywords, Signal
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
     from tracejit.runtime.cached_trace import CachedTrace
     from tracejit.runtime.driver import Handover
     from tracejit.runtime.tracing import Tracing
+
+logger = logging.getLogger("tracejit")
 
 MAX_TRACES = 32
 #: How often one function may be traced again because of what a run found out.
@@ -71,6 +76,8 @@ class Dispatcher:
         self._lessons = self._skipped = self._traced = 0
         #: Why the last trace was dropped, for the one that replaces it.
         self._lesson = ""
+        #: Whether the log has been told that there is no memory even to trace.
+        self._has_said_why = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dispatcher, (self.target, self.options)
@@ -78,6 +85,9 @@ class Dispatcher:
     @property
     def tracing(self) -> Tracing:
         if self._tracing is None:
+            # An import that runs out of memory can fail in any way, or crash.
+            if "tracejit.runtime.tracing" not in sys.modules:
+                resources.require_room(24 * resources.MIB, "tracing")
             from tracejit.runtime.tracing import Tracing
 
             with self._lock:
@@ -166,6 +176,12 @@ class Dispatcher:
                 entry = entry or (None if self._should_wait() else self._add(args, kwargs))
             except RecursionError:  # The plain function may need less of the stack.
                 entry = None
+            except Unavailable as error:
+                entry, note = None, Note(error.reason, error.detail, is_fallback=True)
+                self._insist(note)
+                if not self._has_said_why:
+                    self._has_said_why = True
+                    logger.info("%s", note)
             if entry is None:
                 self._ledger.add(untraced=1)
                 return PLAIN

@@ -16,7 +16,7 @@ from tracejit.frontend.state import Memory
 from tracejit.frontend.tracer import empty_trace, trace_call
 from tracejit.ir.nodes import Location, Trace
 from tracejit.ops.recorder import LimitReached
-from tracejit.reasons import Note, Reason
+from tracejit.reasons import Note, Reason, Unavailable
 from tracejit.runtime import misses, printing, surroundings, symbolic_printing, wrapper
 from tracejit.runtime.cached_trace import CachedTrace
 from tracejit.runtime.eager import flag_from_environment
@@ -74,8 +74,10 @@ class Tracing:
             self._refusal = Note(Reason.GENERATOR, where=self.location, is_fallback=True)
 
     def fault(self, error: Exception) -> Note:
-        if isinstance(error, LimitReached):
+        if isinstance(error, LimitReached | Unavailable):
             return Note(error.reason, error.detail, self.location, True)
+        if isinstance(error, MemoryError):
+            return Note(Reason.NO_MEMORY, "an allocation failed", self.location, True)
         if isinstance(error, RecursionError):
             return Note(Reason.LIMIT, "Python's recursion depth", self.location, True)
         if isinstance(error, SyntaxError) and "too many" in error.msg:  # In the driver's source.
