@@ -21,7 +21,7 @@ from tracejit.autodiff.leaks import is_opaque
 from tracejit.autodiff.replay import Replay, check_complete, is_unrepeatable
 from tracejit.ir.nodes import Node, Op, defined_in, root_of, walk
 from tracejit.ir.poly import Index
-from tracejit.ir.values import Array, Object, Operand, Scalar, Value, is_array
+from tracejit.ir.values import Array, Object, Operand, Scalar, Value, is_array, next_serial
 from tracejit.ops import facts
 from tracejit.ops.recorder import Recorder
 
@@ -40,12 +40,17 @@ def append_backward(
     """
     active = find_active(nodes, [*sources, *suspects], [output], memory.Writes(nodes).of(nodes))
     memory.check_aliases(nodes, [output], active)
+    start = next_serial()
     expose_effects(rec, nodes, active)
     sums, where = Adjoints(rec, active), rec.where
     sums.add(output, seed)
     _Sweep(sums, nodes, frozenset(sources)).run()
     rec.where = where
-    return [sums.take_or_zero(source) if source in active else None for source in sources]
+    gradients = [sums.take_or_zero(source) if source in active else None for source in sources]
+    for node in walk(rec.body):
+        if node.serial > start:
+            node.attrs["backward"] = True
+    return gradients
 
 
 class _Sweep:

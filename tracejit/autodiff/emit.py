@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 
+from tracejit.ir import strong_zeros
 from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op, is_computed
 from tracejit.ir.poly import Index, terms_of
@@ -28,6 +30,10 @@ from tracejit.ir.values import (
 from tracejit.ops import numbers, views
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.views import AXIS
+
+#: Gives an operand or result of a forward node as it was when the node ran.
+Primal = Callable[[Operand], Operand]
+_BY_NAME: dict[Any, Any] = {"where": np.where, **strong_zeros.OPS}
 
 
 def fresh(rec: Recorder, operand: Operand, **attrs: Unpack[Attributes]) -> Value:
@@ -73,7 +79,7 @@ def apply(rec: Recorder, fn: Any, *operands: Operand, dtype: DType | None = None
         return rec.map(Array.dense(dtype, model.shape, model.order), fn, operands)
     if not any(map(is_dynamic, operands)):
         with np.errstate(all="ignore"):
-            return np.asarray((np.where if fn == "where" else fn)(*operands))[()]
+            return np.asarray(_BY_NAME.get(fn, fn)(*operands))[()]
     return rec.map(Scalar(dtype), fn, operands)
 
 
@@ -165,33 +171,53 @@ def inserting(rec: Recorder, body: list[Node], node: Node, after: bool = False) 
     body[place:place] = holder.body
 
 
-def _is_nonzero(operand: Operand, depth: int = 8) -> bool:
+def _is_ordinary(operand: Operand, depth: int = 8) -> bool:
+    """Whether it is a constant, perhaps repeated or divided by a count, that is finite and not 0.
+
+    An array must be a gradient: a forward one may have been stored to since it was filled.
+    """
     if type(operand) is not Value:
-        return not is_dynamic(operand) and bool(operand != 0)
-    node = operand.node
-    if not depth or not is_computed(operand) or node.fn not in _KEEP_NONZERO:
+        return not is_dynamic(operand) and bool(operand != 0 and np.isfinite(operand))
+    if not depth or not is_computed(operand):
         return False
-    if node.fn is np.divide:
-        return _is_nonzero(node.inputs[0], depth - 1) and _is_count(node.inputs[1])
-    return all(_is_nonzero(x, depth - 1) for x in node.inputs)
+    fn, (first, *others) = operand.node.fn, operand.node.inputs
+    if fn == "cast":  # A copy of an array may be a shadow, which changes.
+        return not is_array(first) and _is_ordinary(first, depth - 1)
+    if fn not in (np.negative, np.multiply, np.divide) or any(map(is_array, others)):
+        return False
+    scales = (_is_count(x) if fn is np.divide else _is_ordinary(x, depth - 1) for x in others)
+    return _is_ordinary(first, depth - 1) and all(scales)
 
 
 def _is_count(operand: Operand) -> bool:
-    """Whether it is a constant or was an integer, and so is not infinite."""
-    while type(operand) is Value and operand.node is not None and operand.node.fn == "cast":
+    """Whether it is one integer, or an ordinary constant."""
+    if is_array(operand):
+        return False
+    while type(operand) is Value and is_computed(operand) and operand.node.fn == "cast":
         operand = operand.node.inputs[0]
-    return not is_dynamic(operand) or type_of(operand).dtype.kind in "iu"
+    return type_of(operand).dtype.kind in "iu" or _is_ordinary(operand, 0)
 
 
-_KEEP_NONZERO = ("cast", np.negative, np.multiply, np.divide)
-_TESTS = (np.equal, np.not_equal, np.less, np.greater, np.logical_and, np.logical_or)
+_TESTS = (
+    np.equal, np.not_equal, np.less, np.greater, np.logical_and, np.logical_or, np.isfinite,
+    np.isnan,
+)  # fmt: skip
 
 
 class Term(np.lib.mixins.NDArrayOperatorsMixin):
     """An operand on which NumPy's syntax records nodes, in one floating-point dtype."""
 
-    def __init__(self, rec: Recorder, dtype: DType, get: Any) -> None:
-        self._rec, self._dtype, self._get = rec, dtype, get
+    def __init__(self, rec: Recorder, dtype: DType, get: Any, is_gradient: bool = False) -> None:
+        self._rec, self._dtype, self._is_gradient = rec, dtype, is_gradient
+        self._get = functools.cache(get)
+
+    @staticmethod
+    def of(rec: Recorder, operand: Operand) -> Any:
+        return Term(rec, type_of(operand).dtype, lambda: operand)
+
+    def beside(self, operand: Operand) -> Any:
+        """Another term of the same formula, such as a condition."""
+        return Term(self._rec, self._dtype, lambda: operand)
 
     @property
     def operand(self) -> Operand:
@@ -199,18 +225,27 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
         return self._get()
 
     @property
-    def is_nonzero(self) -> bool:
-        """Whether it is plainly so, as the gradient of a sum or mean is."""
-        return _is_nonzero(self.operand)
+    def constant(self) -> float:
+        """Its value if that is fixed, or else NaN."""
+        return float(self.operand) if isinstance(self.operand, np.floating) else np.nan
 
-    def _apply(self, fn: Any, inputs: Sequence[Any], dtype: DType) -> Term:
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it is plainly finite and not zero, as the gradient of a sum or mean is."""
+        return (self._is_gradient or not is_array(self.operand)) and _is_ordinary(self.operand)
+
+    @property
+    def is_count(self) -> bool:
+        return _is_count(self.operand)
+
+    def apply(self, fn: Any, *inputs: Any) -> Any:
         operands = [x.operand if isinstance(x, Term) else self._dtype.type(x) for x in inputs]
-        result = apply(self._rec, fn, *operands, dtype=dtype)
-        return Term(self._rec, self._dtype, lambda: result)
+        dtype = BOOL.dtype if fn in _TESTS else self._dtype
+        return self.beside(apply(self._rec, fn, *operands, dtype=dtype))
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **_: Any) -> Term:
-        return self._apply(ufunc, inputs, BOOL.dtype if ufunc in _TESTS else self._dtype)
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **_: Any) -> Any:
+        return self.apply(ufunc, *inputs)
 
-    def __array_function__(self, function: Any, _types: Any, args: Any, _kwargs: Any) -> Term:
+    def __array_function__(self, function: Any, _types: Any, args: Any, _kwargs: Any) -> Any:
         assert function is np.where
-        return self._apply("where", args, self._dtype)
+        return self.apply("where", *args)

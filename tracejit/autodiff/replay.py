@@ -25,7 +25,7 @@ from tracejit.ops.recorder import Recorder
 
 #: What follows a jump to each region. A jump to any other is known not to be taken.
 Onward = Mapping[Node, Callable[[list[Operand]], list[Operand]]]
-_SILENT = (Op.CHECK, Op.SIGNAL, Op.REQUIRE)
+_SILENT = (Op.CHECK, Op.SIGNAL, Op.REQUIRE, Op.POLL, Op.SAFEPOINT)
 
 
 def is_unrepeatable(node: Node) -> bool:

@@ -8,20 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.autodiff import emit
+from tracejit.autodiff import emit, linalg
 from tracejit.autodiff.adjoints import Adjoints
-from tracejit.autodiff.derivatives import DERIVATIVES
+from tracejit.autodiff.derivatives import DERIVATIVES, times
+from tracejit.autodiff.emit import Primal
 from tracejit.autodiff.errors import GradientError
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import dot
 from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, shape_of, type_of
-from tracejit.numpy_internals import LINALG
-from tracejit.ops import views
-from tracejit.ops.recorder import Recorder
 from tracejit.ops.views import AXIS
-
-#: Gives an operand or result of the node as it was when the node ran.
-Primal = Callable[[Operand], Operand]
 
 
 def _no_rule(node: Node, suffix: str = "") -> GradientError:
@@ -48,9 +43,10 @@ def _map(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
     terms = [
         emit.Term(rec, dtype, functools.partial(fetch, x)) for x in (node.result, *node.inputs)
     ]
+    gradient = emit.Term(rec, dtype, lambda: g, is_gradient=True)
     for operand, rule in zip(node.inputs, DERIVATIVES[node.fn], strict=True):
         if rule is not None and sums.wants(operand):
-            sums.add(operand, rule(emit.Term(rec, dtype, lambda: g), *terms).operand)
+            sums.add(operand, rule(gradient, *terms).operand)
 
 
 def _reduce(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
@@ -70,15 +66,20 @@ def _reduce(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
         result = spread(g)
     elif node.fn is np.multiply:
         # Dividing the product by each factor would fail at zeros, so those are set apart.
-        x = term(primal(array))
+        x, each = term(primal(array)), spread(g)
+        x = np.where(np.logical_or(each != 0, np.isfinite(x)), x, 1)
         safe, zero = np.where(x == 0, 1, x), np.where(x == 0, 1, 0)
         small = across(np.where(x == 0, x, 0)) - np.where(x == 0, x, 0)
         others = across(zero) - zero
         factor = np.where(others == 0, 1, np.where(others == 1, small, 0))
-        result = spread(g) * factor * across(safe, np.multiply) / safe
+        result = times(times(each, factor), across(safe, np.multiply) / safe)
     elif node.fn in (np.maximum, np.minimum, np.fmax, np.fmin):
-        chosen = np.where(term(primal(array)) == spread(primal(node.result)), 1, 0)
-        result = spread(g) / across(chosen) * chosen
+        x, extreme = term(primal(array)), spread(primal(node.result))
+        is_chosen = x == extreme
+        ties = np.maximum(across(np.where(is_chosen, 1, 0)), 1)
+        result = np.where(is_chosen, spread(g) / ties, 0)
+        if node.fn in (np.maximum, np.minimum):  # These choose a NaN.
+            result = np.where(np.isnan(x), times(spread(g), x), result)
     else:
         raise _no_rule(node, ".reduce")
     sums.add(array, result.operand)
@@ -103,73 +104,12 @@ def _repeats(view: Value) -> bool:
     return bool(view.type.access) or any(stride == 0 for stride in view.type.strides)
 
 
-def _transposed(rec: Recorder, a: Value) -> Value:
-    *batch, rows, columns = a.type.shape
-    n = len(batch)
-    return views.view(rec, a, [*batch, columns, rows], [*AXIS[:n], AXIS[n + 1], AXIS[n]])
-
-
-def _call(rec: Recorder, fn: Any, batch: int, core: Any, *arrays: Value) -> Value:
-    kind = Array.dense(arrays[0].type.dtype, [*arrays[0].type.shape[:batch], *core])
-    return rec.emit(Op.ROUTINE, arrays, fn, batch=batch).define(kind)
-
-
-def _product(rec: Recorder, a: Value, b: Value) -> Value:
-    return _call(rec, np.matmul, a.type.ndim - 2, [a.type.shape[-2], b.type.shape[-1]], a, b)
-
-
 def _routine(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
-    rec, a, batch = sums.rec, node.inputs[0], node.attrs["batch"]
-    shape, flip = a.type.shape, functools.partial(_transposed, rec)
-    g = emit.in_layout(rec, g, Array.dense(g.type.dtype, g.type.shape)) if _repeats(g) else g
-
-    def inverse(matrix: Value) -> Value:
-        return _call(rec, LINALG["inv"], batch, shape[-2:], matrix)
-
-    if node.fn is np.matmul:
-        b = node.inputs[1]
-        if sums.wants(a):
-            sums.add(a, _product(rec, g, flip(primal(b))))
-        if sums.wants(b):
-            sums.add(b, _product(rec, flip(primal(a)), g))
-    elif node.fn in (LINALG["solve"], LINALG["solve1"]):
-        x = primal(node.result)
-        back = _call(rec, node.fn, batch, x.type.shape[batch:], flip(primal(a)), g)
-        sums.add(node.inputs[1], back)
-        if sums.wants(a):
-            if node.fn is LINALG["solve"]:
-                outer = _product(rec, back, flip(x))
-            else:
-                pair = (
-                    emit.spread(rec, back, shape, [batch + 1]),
-                    emit.spread(rec, x, shape, [batch]),
-                )
-                outer = emit.apply(rec, np.multiply, *pair)
-            sums.add(a, emit.apply(rec, np.negative, outer))
-    elif node.fn is LINALG["inv"]:
-        y = flip(primal(node.result))
-        sums.add(a, emit.apply(rec, np.negative, _product(rec, _product(rec, y, g), y)))
-    elif node.fn is LINALG["det"]:
-        scale = emit.apply(rec, np.multiply, g, primal(node.result))
-        scale = emit.spread(rec, scale, shape, [batch, batch + 1])
-        sums.add(a, emit.apply(rec, np.multiply, scale, flip(inverse(primal(a)))))
-    elif node.fn is LINALG["cholesky_lo"]:
-        lower = primal(node.result)
-        inner = _lower_half(rec, _product(rec, flip(lower), g))
-        undo = inverse(lower)
-        both = _product(rec, _product(rec, flip(undo), inner), undo)
-        # Only the lower triangle is read, so it takes the upper one's share.
-        sums.add(a, _lower_half(rec, emit.apply(rec, np.add, both, flip(both))))
-    else:
+    if node.fn not in linalg.RULES:
         raise _no_rule(node)
-
-
-def _lower_half(rec: Recorder, a: Value) -> Operand:
-    """The lower triangle, with half of the diagonal."""
-    n, dtype = a.type.ndim, a.type.dtype
-    gap = emit.cast(rec, emit.positions(rec, AXIS[n - 2] - AXIS[n - 1], a.type.shape), dtype)
-    weight: Any = 0.5 + 0.5 * np.sign(emit.Term(rec, dtype, lambda: gap))
-    return emit.apply(rec, np.multiply, a, weight.operand)
+    if _repeats(g):
+        g = emit.in_layout(sums.rec, g, Array.dense(g.type.dtype, g.type.shape))
+    linalg.RULES[node.fn](sums, node, primal, g)
 
 
 def _store(sums: Adjoints, node: Node, _: Primal) -> None:

@@ -14,7 +14,7 @@ from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recorded import Recorded, Watched
 from tracejit.autodiff.recording import Entry, Log, Step, is_recording, only, open_logs
-from tracejit.frontend import calls, opaque, outside
+from tracejit.frontend import calls, opaque, outside, snapshots
 from tracejit.frontend.examples import Instance
 from tracejit.frontend.state import Restart, Tracer
 from tracejit.frontend.symbolic import Fields, Site, Sym, reachable
@@ -94,7 +94,8 @@ class GradientTape:
             if not needed.isdisjoint(x for x in trees.leaves(step.call) if type(x) is Entry):
                 needed.update(filter(None, step.outputs))
         sums: dict[Entry | None, Any] = {end: np.result_type(end.value).type(1)}
-        with only(tuple(log for log in open_logs.get() if log is not self._log)):
+        outer = tuple(log for log in open_logs.get() if log is not self._log)
+        with only(outer), np.errstate(all="ignore"):  # The forward steps have given their warnings.
             for step in reversed(steps):
                 if any(output in sums for output in step.outputs):
                     _step_back(step, needed, sums)
@@ -145,8 +146,7 @@ def _flattened(tree: Any) -> tuple[Any, ...]:
 
 
 def _pull_back(call: Any, function: Any, weights: Any, chosen: tuple[bool, ...]) -> Any:
-    with np.errstate(all="ignore"):  # The forward step has had its say.
-        return run_gradient(_weighted, (call, function, weights), {}, 0, False, chosen)[1]
+    return run_gradient(_weighted, (call, function, weights), {}, 0, False, chosen)[1]
 
 
 def _step_back(step: Step, needed: set[Entry | None], sums: dict[Entry | None, Any]) -> None:
@@ -299,3 +299,4 @@ _traced_method(GradientTape.__enter__, _trace_enter)
 _traced_method(GradientTape.__exit__, _trace_exit)
 _traced_method(GradientTape.watch, _trace_watch)
 _traced_method(GradientTape.gradient, _trace_gradient)
+snapshots.NEVER_REBUILT.add(GradientTape)
