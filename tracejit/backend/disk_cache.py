@@ -1,8 +1,9 @@
 """Bytes by key, on disk, shared by one user's processes. Any failure is just a miss.
 
-There are no locks and no index. An entry is written under another name and renamed, and
-carries a checksum of its key and contents. Entries are spread over shards that each get
-an equal part of the size limit, so a write looks through one shard, not the whole cache.
+There are no locks and no index. An entry is written under another name and renamed. It is
+encrypted and authenticated under its key, of which the file's name is only a digest. Entries are
+spread over shards that each get an equal part of the size limit, so a write looks through one
+shard, not the whole cache.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ from pathlib import Path
 
 import platformdirs
 
+from tracejit.backend import cipher
+
 logger = logging.getLogger("tracejit")
 
 SIZE_LIMIT = 1 << 30
@@ -28,7 +31,7 @@ SIZE_LIMIT = 1 << 30
 _SHARDS = 64
 _BLOCK = 4096
 _HOUR = 3600
-_HEADER = b"tracejit cache 1\n"
+_HEADER = b"tracejit cache 2\n"
 _OUR_FILE = re.compile(r"[0-9a-f]{64}\.entry(\.[0-9a-f]{16}\.part)?")
 
 
@@ -64,8 +67,8 @@ def read(key: str) -> bytes | None:
             contents = file.read()
     except OSError:
         return None
-    data = contents[len(_HEADER) + hashlib.sha256().digest_size :]
-    if contents != _pack(path, data):
+    data = cipher.decrypt(_encoded(key), contents[len(_HEADER) :])
+    if data is None or not contents.startswith(_HEADER):
         logger.info("The cache entry %s is damaged and will be replaced.", path)
         return None
     if time.time() - status.st_mtime > _HOUR:
@@ -77,7 +80,7 @@ def read(key: str) -> bytes | None:
 def write(key: str, data: bytes) -> None:
     root = folder()
     path = _path(root, key)
-    contents = _pack(path, data)
+    contents = _HEADER + cipher.encrypt(_encoded(key), data)
     room = SIZE_LIMIT // _SHARDS - _on_disk(len(contents))
     if room < 0:
         return
@@ -135,12 +138,12 @@ def _shards(root: Path) -> list[Path]:
 
 
 def _path(root: Path, key: str) -> Path:
-    digest = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
+    digest = hashlib.sha256(_encoded(key)).digest()
     return _shard(root, digest[0]) / f"{digest.hex()}.entry"
 
 
-def _pack(path: Path, data: bytes) -> bytes:
-    return _HEADER + hashlib.sha256(path.name.encode() + data).digest() + data
+def _encoded(key: str) -> bytes:
+    return key.encode(errors="surrogatepass")
 
 
 # Privacy

@@ -2,7 +2,7 @@
 
 Only the trace's own parts and plain values are copied. Whatever has an identity is referred to:
 by its place in the call's surroundings, or else by its name in a library. Anything else makes
-the trace unfit to be stored.
+the trace unfit to be stored. The examples of numbers are left behind (see `user_data.py`).
 """
 
 from __future__ import annotations
@@ -15,13 +15,16 @@ import pickle
 import sys
 import types
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracejit.frontend import protocols, stubs
 from tracejit.frontend.examples import FLAGS_TYPE, GLOBAL_RNGS
-from tracejit.ir.values import AXES
+from tracejit.ir import originals
+from tracejit.ir.nodes import is_computed
+from tracejit.ir.values import AXES, Value
+from tracejit.runtime import user_data
 from tracejit.runtime.misses import describe
 from tracejit.runtime.surroundings import codes_in, identify, is_library_class
 from tracejit.runtime.wrapper import look_up
@@ -47,7 +50,8 @@ def _everywhere() -> list[Any]:
     functions = [x for x in scope.values() if type(x) is types.FunctionType]
     codes = [code for function in functions for code in codes_in(function.__code__)]
     classes = [x for x in scope.values() if type(x) is type]
-    return [*AXES, sys.modules, scope, FLAGS_TYPE, *GLOBAL_RNGS, *codes, *classes]
+    modules = sys.modules, originals.np, originals.math
+    return [*AXES, *modules, scope, FLAGS_TYPE, *GLOBAL_RNGS, *codes, *classes]
 
 
 def is_everywhere(value: Any) -> bool:
@@ -94,12 +98,36 @@ def _find(module: str, name: str, expected: tuple[Any, ...]) -> Any:
     return found
 
 
+def _new_value() -> Value:
+    return Value.__new__(Value)
+
+
+class _Datum(NamedTuple):
+    """Stands for what the loading call has at this position of its data."""
+
+    position: int
+
+
 class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, objects: Sequence[Any]) -> None:
+    def __init__(self, file: io.BytesIO, objects: Sequence[Any], data: user_data.Positions) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._places = {id(value): k for k, value in enumerate(objects)}
+        self._data, self._first_datum = data, len(objects)
+
+    def _example(self, value: Value) -> Any:
+        """What to store in place of a value's example."""
+        example = value.example
+        if example is None or user_data.is_small(example):
+            return example
+        if is_computed(value) and not value.node.attrs.get("data"):
+            return None  # It is worked out again on demand.
+        if (position := self._data.get(example)) is not None:
+            return _Datum(position)
+        return user_data.magnitude(example) if type(example) is int else None
 
     def persistent_id(self, value: Any) -> int | None:
+        if type(value) is _Datum:
+            return self._first_datum + value.position
         place = self._places.get(id(value))
         if place is None and type(value) is dict and value.keys() & {"__name__", "__builtins__"}:
             raise NotPortable("it holds the globals of code that the call does not name")
@@ -107,8 +135,11 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         cls = type(value)
-        if cls in _PLAIN or value is _find or isinstance(value, np.generic):
+        if cls in _PLAIN or value is _find or value is _new_value or isinstance(value, np.generic):
             return NotImplemented
+        if cls is Value:
+            state = {name: getattr(value, name) for name in Value.__slots__}
+            return _new_value, (), (None, state | {"example": self._example(value)})
         if isinstance(value, np.dtype):
             is_shared = value.isbuiltin == 1 and np.dtype(value.char) is value
             return (np.dtype, (value.char,)) if is_shared else NotImplemented
@@ -126,12 +157,12 @@ class _Unpickler(pickle.Unpickler):
         return self.objects[place]
 
 
-def dumps(value: Any, objects: Sequence[Any]) -> bytes:
-    _Pickler(file := io.BytesIO(), [*_everywhere(), *objects]).dump(value)
+def dumps(value: Any, objects: Sequence[Any], data: user_data.Positions) -> bytes:
+    _Pickler(file := io.BytesIO(), [*_everywhere(), *objects], data).dump(value)
     return file.getvalue()
 
 
-def loads(data: bytes, objects: Sequence[Any]) -> Any:
-    unpickler = _Unpickler(io.BytesIO(data))
-    unpickler.objects = [*_everywhere(), *objects]
+def loads(pickled: bytes, objects: Sequence[Any], data: Sequence[Any]) -> Any:
+    unpickler = _Unpickler(io.BytesIO(pickled))
+    unpickler.objects = [*_everywhere(), *objects, *data]
     return unpickler.load()

@@ -1,8 +1,9 @@
-"""All that a call can reach before it runs, described so that another process can compare.
+"""What a call can reach before it runs: the key of a stored trace, and the objects that it needs.
 
-The description holds whatever the tracer takes for fixed: code, the structure of classes, and
-which library object each name means. Data counts only by type and rough size, since guards
-test it on every call. None of the user's code runs.
+A guard knows code, classes and library objects by their identity, which means nothing in another
+process. So these are listed in an order that every process finds alike, and the key says what each
+one is. Whatever can change, a class's structure included, is left to the guards. Data counts in the
+key only so that calls that need different traces get different keys. None of the user's code runs.
 """
 
 from __future__ import annotations
@@ -21,20 +22,22 @@ from typing import Any, cast
 import numpy as np
 
 from tracejit.frontend.calls import is_foreign
-from tracejit.frontend.classes import in_class, is_immutable
+from tracejit.frontend.classes import home_of, in_class, is_immutable
 from tracejit.frontend.examples import MAX_TUPLE, is_singleton
-from tracejit.frontend.symbolic import is_literal
+from tracejit.ir.originals import replaced_builtin
+from tracejit.ir.values import is_scalar
 from tracejit.numpy_internals import ALIGNED, CONTIGUITY, WRITEABLE
 from tracejit.runtime import wrapper
 from tracejit.runtime.signals import Arguments, Keywords
+from tracejit.runtime.user_data import magnitude
 
 logger = logging.getLogger("tracejit")
 
 _MAX_OBJECTS = 3_000
-#: A trace may be specialised on a number or a size up to this.
-_SMALL = 16
 #: Only the start of a longer list or dict is looked at.
 _MAX_ITEMS = 8
+#: The lengths below which a string is part of the key, and one that a stored trace may depend on.
+_SHORT, _LONG = 200, 10_000
 _STDLIB = os.path.dirname(os.__file__)
 _FLAGS = CONTIGUITY | ALIGNED | WRITEABLE
 _PARTS: dict[type, tuple[str, ...]] = {
@@ -45,12 +48,13 @@ _PARTS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     slice: ("start", "stop", "step"),
     types.UnionType: ("__args__",),
-    dataclasses.Field: ("init", "kw_only"),
 }
-#: Entries of a class that say nothing of how its instances behave.
+#: Entries of a class that lead to nothing that a trace needs.
 _OF_NO_ACCOUNT = frozenset({"__doc__", "__annotations__", "__firstlineno__"})
 #: The last tells `np.s_` from `np.index_exp`.
 _TELLING = ("__module__", "__qualname__", "__name__", "maketuple")
+#: Library classes whose attributes are the user's own.
+_NAMESPACES = ("<class 'types.SimpleNamespace'>", "<class 'argparse.Namespace'>")
 _MEDDLING = ("__eq__", "__hash__", "__getattribute__")
 _CODE_FIELDS = (
     "co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_argcount",
@@ -65,6 +69,8 @@ class Surroundings:
     places: bytes
     #: What a trace may hold on to. Equal digests mean that these correspond one to one.
     objects: list[Any]
+    #: The strings, numbers and sizes, which correspond in the same way.
+    data: list[Any]
 
 
 class _Unsuitable(Exception):
@@ -72,6 +78,8 @@ class _Unsuitable(Exception):
 
 
 def survey(function: types.FunctionType, args: Arguments, kwargs: Keywords) -> Surroundings | None:
+    if replaced_builtin():
+        return None
     walk = _Walk(function)
     try:
         walk.run([function, tuple(args), *kwargs, *kwargs.values()])
@@ -81,7 +89,7 @@ def survey(function: types.FunctionType, args: Arguments, kwargs: Keywords) -> S
     digest, places = (
         hashlib.sha256(repr(part).encode(errors="backslashreplace")) for part in walk.record
     )
-    return Surroundings(digest.hexdigest(), places.digest(), walk.objects)
+    return Surroundings(digest.hexdigest(), places.digest(), walk.objects, walk.data)
 
 
 def identify(value: Any) -> tuple[Any, ...]:
@@ -89,7 +97,7 @@ def identify(value: Any) -> tuple[Any, ...]:
     cls = type(value)
     if cls is types.FunctionType:
         code = value.__code__
-        return _home(value), code.co_qualname, code.co_firstlineno
+        return home_of(value), code.co_qualname, code.co_firstlineno
     if cls is types.ModuleType:
         return (vars(value).get("__name__"),)
     if issubclass(cls, type):
@@ -110,23 +118,8 @@ def is_library_class(cls: type) -> bool:
     return is_in_place and vars(module).get(cls.__qualname__) is cls
 
 
-def _exactly(value: Any) -> str:
-    """For the few values that the tracer takes for constants, with no guard."""
-    if not is_literal(value):
-        raise _Unsuitable("it has a default that is no literal")
-    return repr(value)
-
-
 def _class_name(cls: type) -> str:
     return type.__repr__(cls)
-
-
-def _home(function: types.FunctionType) -> str:
-    return str(function.__globals__.get("__name__", ""))
-
-
-def _rough(number: int) -> Any:
-    return number if abs(number) <= _SMALL else (number > 0, number.bit_length())
 
 
 def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -136,10 +129,16 @@ def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from codes_in(constant)
 
 
-def _attributes(instance: Any) -> Any:
-    getter = in_class(type(instance), "__dict__")
-    is_plain = type(getter) in (types.GetSetDescriptorType, types.MemberDescriptorType)
-    return getter.__get__(instance) if is_plain else None
+def _attributes(instance: Any) -> Iterator[Any]:
+    """Its `__dict__`, and what its slots hold."""
+    for base in type(instance).__mro__:
+        for name, getter in vars(base).items():
+            is_dict = name == "__dict__" and type(getter) is types.GetSetDescriptorType
+            if is_dict or type(getter) is types.MemberDescriptorType:
+                try:
+                    yield getter.__get__(instance)
+                except AttributeError:
+                    yield ...
 
 
 class _Walk:
@@ -148,6 +147,7 @@ class _Walk:
         self._places: list[Any] = []
         self.record = self._facts, self._places
         self.objects: list[Any] = [root]
+        self.data: list[Any] = []
         #: By identity, each with the object, which keeps that from being reused.
         self._numbers: dict[int, tuple[int, Any]] = {}
         self._pending: list[Any] = []
@@ -170,14 +170,12 @@ class _Walk:
             type(in_class(type(cls), name)) is types.FunctionType for name in _MEDDLING
         ):
             raise _Unsuitable("it reaches a metaclass that could notice")
-        if cls is int:
-            return _rough(value)
-        if value is None or cls is bool or (cls is str and len(value) < 200):
+        if value is None or cls is bool:
             return value
         if cls is np.ndarray:
-            return value.dtype.str, [*map(_rough, value.shape)], value.flags.num & _FLAGS
-        if cls in (float, complex, str, bytes) or issubclass(cls, np.generic):
-            return _class_name(cls)
+            return repr(value.dtype), [*map(self._datum, value.shape)], value.flags.num & _FLAGS
+        if cls in (int, float, complex, str, bytes) or issubclass(cls, np.generic):
+            return self._datum(value)
         if cls in (tuple, list, dict):
             return self._container(value, cls)
         if not self._is_new(value):
@@ -203,12 +201,21 @@ class _Walk:
             raise _Unsuitable("it reaches a module that may load when it is looked at")
         return identify(value)
 
+    def _datum(self, value: Any) -> Any:
+        cls = type(value)
+        is_text = cls in (str, bytes)
+        # Only what is short is kept, since a cached trace holds on to it.
+        self.data.append(value if is_scalar(value) or (is_text and len(value) < _LONG) else None)
+        if cls is int:
+            return magnitude(value) if value.bit_length() < 64 else "vast"
+        return value if cls is str and len(value) < _SHORT else _class_name(cls)
+
     def _container(self, value: Any, cls: type) -> Any:
         limit = MAX_TUPLE if len(value) <= MAX_TUPLE else _MAX_ITEMS
         if cls is tuple or self._is_new(value):
             for item, _ in zip(value.items() if cls is dict else value, range(limit), strict=False):
                 self._pending += item if cls is dict else (item,)
-        return cls.__name__, _rough(len(value))
+        return cls.__name__, self._datum(len(value))
 
     def _code(self, code: types.CodeType) -> Any:
         self._places.append((code.co_filename, code.co_firstlineno, code.co_linetable))
@@ -218,7 +225,7 @@ class _Walk:
         return [getattr(code, name) for name in _CODE_FIELDS], constants
 
     def _function(self, function: types.FunctionType) -> Any:
-        home, code, scope = _home(function), function.__code__, function.__globals__
+        home, code, scope = home_of(function), function.__code__, function.__globals__
         if home.startswith("tracejit.autodiff"):
             raise _Unsuitable("it uses gradients or Variables")
         if code is wrapper.CODE:
@@ -255,10 +262,7 @@ class _Walk:
             raise _Unsuitable("it uses gradients or Variables")
         if not is_library_class(cls):
             self._pending += type(cls), cls.__bases__
-            self._facts += vars(cls)
             self._pending += (x for name, x in vars(cls).items() if name not in _OF_NO_ACCOUNT)
-        if issubclass(cls, tuple) and "_fields" in vars(cls):
-            self._facts.append(_exactly(getattr(cls.__new__, "__defaults__", None)))
         return identify(cls)
 
     def _instance(self, value: Any) -> None:
@@ -270,7 +274,7 @@ class _Walk:
         self._pending.append(cls)
         if issubclass(cls, tuple):
             self._pending.append(tuple(tuple.__iter__(value)))
-        if cls is types.SimpleNamespace or not is_library_class(cls):
-            self._pending.append(_attributes(value))
+        if _class_name(cls) in _NAMESPACES or not is_library_class(cls):
+            self._pending += _attributes(value)
         else:
             self._pending += (getattr(value, name) for name in _PARTS.get(cls, ()))

@@ -1,0 +1,64 @@
+"""Which of the user's strings and numbers a trace holds, so that none is stored in clear.
+
+They get into a trace in two ways. A guard may *pin* one, as `mode == "fast"` does, and then the
+trace may hold it and anything computed from it. Otherwise a number is only an *example*, which
+steers speed. A stored trace refers to both kinds by their positions among the call's data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tracejit.ir.nodes import Node, Op, Trace, behind, is_computed, walk
+from tracejit.ir.values import Scalar, is_dynamic, is_scalar, key_of
+
+#: An int up to this is part of a trace's structure, as an axis or a rank is.
+SMALL = 16
+
+
+def is_small(value: Any) -> bool:
+    return type(value) is bool or (type(value) is int and abs(value) <= SMALL)
+
+
+def magnitude(number: int) -> int:
+    """A stand-in that shows no more of an int than its sign and bit length."""
+    if is_small(number):
+        return number
+    middle = 3 << (number.bit_length() - 2)
+    return middle if number > 0 else -middle
+
+
+class Positions:
+    """Finds values among the data of a call."""
+
+    def __init__(self, data: Sequence[Any]) -> None:
+        self._first = {_key(value): k for k, value in reversed(list(enumerate(data)))}
+
+    def get(self, value: Any) -> int | None:
+        return self._first.get(_key(value))
+
+
+def _key(value: Any) -> Any:
+    return (int, value) if type(value) is int else key_of(value)  # `repr` refuses a vast int.
+
+
+def secret_of(values: Iterable[Any]) -> bytes:
+    return ascii([hex(x) if type(x) is int else key_of(x) for x in values]).encode()
+
+
+def pinned(trace: Trace) -> Iterator[Any]:
+    """The values that the trace's guards allow no other for."""
+    for test in walk(trace.body):
+        if test.op is Op.REQUIRE and " == " in test.fn:
+            yield from _pinned_by(test)
+
+
+def _pinned_by(test: Node) -> Iterator[Any]:
+    constants = [x for x in test.inputs if not is_dynamic(x)]
+    numbers = [x for x in behind(test.reads()) if type(x.type) is Scalar and not is_computed(x)]
+    if not any(is_dynamic(x) and is_scalar(x) for x in test.inputs):
+        items = (item for x in constants for item in (x if type(x) is tuple else [x]))
+        yield from (item for item in items if type(item) in (str, bytes))
+    elif not all(map(is_small, constants)):
+        yield from (x.example for x in numbers if not x.is_size and not is_small(x.example))
