@@ -20,6 +20,7 @@ from tracejit.frontend import (
     builtin_calls,
     containers,
     draws,
+    foreign_ufuncs,
     inlining,
     iterable_calls,
     library_calls,
@@ -247,9 +248,11 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
         and function not in table.PRIMITIVES
         and function not in table.COMPOSITES
     ):
-        result = attempt(
-            t, lambda: call_primitive(t, elementwise.call_ufunc, [function, *args], kwargs)
-        )
+        result = DECLINED
+        if foreign_ufuncs.may_be_native(t, function, args):
+            result = attempt(
+                t, lambda: call_primitive(t, elementwise.call_ufunc, [function, *args], kwargs)
+            )
     else:
         result = methods.lowered(t, function, args, kwargs)
     if result is not DECLINED:

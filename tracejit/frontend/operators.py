@@ -369,7 +369,9 @@ def apply(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
             lambda option: apply(t, function, [option if x is choice else x for x in args]),
         )
     args = [t.settle(arg) for arg in args]
-    if function not in (iter, operator.is_, operator.is_not) and all(map(is_literal, args)):
+    may_warn = function is operator.invert and type(args[0]) is bool  # from Python 3.12
+    is_pure = function not in (iter, operator.is_, operator.is_not) and not may_warn
+    if is_pure and all(map(is_literal, args)):
         return fold(t, function, args)
     if function in _SPECIAL:
         return _SPECIAL[function](t, *args)

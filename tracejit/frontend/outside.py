@@ -230,7 +230,7 @@ def adopt(
         t.fields[raw] = found.fields
         return raw
     if issubclass(cls, np.dtype):  # It also equals its name, its class, and perhaps None.
-        expect("{0} is {1} or type({0}) is type({1}) and {0} == {1}", found)
+        expect("{0} is {1} or {2}({0}, {1})", found, examples.same_dtype)
         return standing_in(found)
     if cls is bool or examples.is_singleton(found):
         expect(forms.IDENTITY, found)

@@ -13,7 +13,9 @@ from typing import Any
 
 _ABSENT: Any = type("Absent", (), {})
 #: From 3.12, `sum` carries the rounding error of Python floats along.
-_COMPENSATED = sum([1e100, 1.0, -1e100]) == 1.0
+_COMPENSATES_FLOATS = sum([1e100, 1.0, -1e100]) == 1.0
+#: From 3.14, that of complex numbers and of the ints among them too.
+_COMPENSATES_ALL = sum([1e100j, 1j, -1e100j]) == 1j
 
 
 def each(items: Iterable[Any], step: Callable[[Any], Any]) -> Any:
@@ -101,20 +103,66 @@ def united(left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
     return {**left, **right}
 
 
+def _rounding_error(a: float, b: float) -> float:
+    """What `a + b` loses, as in Neumaier's summation."""
+    return (a - (a + b)) + b if abs(a) >= abs(b) else (b - (a + b)) + a
+
+
+def _corrected(number: float, lost: float) -> float:
+    return number + lost if lost and math.isfinite(lost) else number
+
+
+def _is_word(number: int) -> bool:
+    return -sys.maxsize - 1 <= number <= sys.maxsize
+
+
 def total(items: Iterable[Any], /, start: Any = 0) -> Any:
-    result, lost = start, 0.0
+    """`sum`. CPython has a loop for ints, then one for floats, and from 3.14 one for complex.
+
+    The last two carry rounding errors along. A sum that has left them does not come back.
+    """
+    if not _COMPENSATES_FLOATS:
+        return fold(lambda a, b: a + b, items, start)
+    result, lost, lost_imag = start, 0.0, 0.0
+    is_in_loops = type(start) is int or type(start) is float or type(start) is complex
+
+    def settled() -> Any:
+        if type(result) is complex and _COMPENSATES_ALL:
+            return complex(_corrected(result.real, lost), _corrected(result.imag, lost_imag))
+        return _corrected(result, lost) if type(result) is float else result
 
     def step(item: Any) -> None:
-        nonlocal result, lost
-        if _COMPENSATED and type(result) is float and type(item) is float:
-            new = result + item
-            lost += (result - new) + item if abs(result) >= abs(item) else (item - new) + result
-            result = new
-        else:
+        nonlocal result, lost, lost_imag, is_in_loops
+        if type(result) is int and (type(item) is int or type(item) is bool):
             result = result + item
+        elif type(result) is float and _is_added_to_float(item) and is_in_loops:
+            if type(item) is float or _COMPENSATES_ALL:
+                lost += _rounding_error(result, float(item))
+            result = result + float(item)
+        elif type(result) is complex and _is_added_to_complex(item) and is_in_loops:
+            real = item.real if type(item) is complex else float(item)
+            lost += _rounding_error(result.real, real)
+            if type(item) is complex:
+                lost_imag += _rounding_error(result.imag, item.imag)
+            result = result + (item if type(item) is complex else real)
+        else:
+            was_int, was_float = type(result) is int and _is_word(result), type(result) is float
+            result, lost, lost_imag = settled() + item, 0.0, 0.0
+            if type(result) is complex:
+                is_in_loops = is_in_loops and (was_int or was_float)
+            else:
+                is_in_loops = is_in_loops and was_int and type(result) is float
 
     each(items, step)
-    return result + lost if _COMPENSATED and lost and math.isfinite(lost) else result
+    return settled()
+
+
+def _is_added_to_float(item: Any) -> bool:
+    return type(item) is float or (isinstance(item, int) and (_COMPENSATES_ALL or _is_word(item)))
+
+
+def _is_added_to_complex(item: Any) -> bool:
+    return _COMPENSATES_ALL and (type(item) is complex or isinstance(item, (int, float)))
 
 
 def any_of(items: Iterable[Any], /) -> Any:

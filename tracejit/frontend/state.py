@@ -41,6 +41,10 @@ class Memory:
     decided: set[Site] = field(default_factory=set)
     #: Helpers that are too large to copy at each call, with an example of their result.
     separate: dict[types.CodeType, Any] = field(default_factory=dict)
+    #: Variables that must outlast their last use, for a finaliser or a callee to find.
+    kept: dict[types.CodeType, set[str]] = field(default_factory=dict)
+    #: Where Python is given an array to keep.
+    escapes: set[Site] = field(default_factory=set)
 
     #: Code that calls itself, and so is specialised on the values that steer it.
     recursive: set[types.CodeType] = field(default_factory=set)
@@ -59,6 +63,8 @@ class Memory:
     def begin_trace(self) -> None:
         for lessons in (self.real, self.unrolled, self.handovers, self.decided, self.separate):
             lessons.clear()
+        self.kept.clear()
+        self.escapes.clear()
 
     def frame_site(self, caller: Site, code: types.CodeType) -> Site:
         """A short name for a call. Hashing code takes time in proportion to its length."""
@@ -179,6 +185,8 @@ class Tracer(Recorder):
         self.partials: dict[Sym, Site] = {}
         #: Each tuple, slice or constant that stands for an argument, with the argument, by its id.
         self.originals: dict[int, tuple[Sym, Sym]] = {}
+        #: The objects whose release may run a finaliser.
+        self.watched: set[Sym] = set()
         #: Where each `map` was made, by its function, and those whose function is now running.
         self.maps: dict[int, Site] = {}
         self.mapping: list[Site] = []
