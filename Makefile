@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test sweep lint bench
+.PHONY: demo test sweep lint bench parity
 
 demo: $(VENV)/.runtime-installed
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,9 @@ lint: $(VENV)/.dev-installed
 bench: $(VENV)/.dev-installed
 	$(BIN)/python -m bench $(ARGS)
 
+parity: $(VENV)/.parity-installed
+	$(BIN)/python -m tools.parity $(ARGS)
+
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
@@ -31,4 +34,8 @@ $(VENV)/.runtime-installed: pyproject.toml | $(BIN)/pip
 
 $(VENV)/.dev-installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	touch $@ $(VENV)/.runtime-installed
+
+$(VENV)/.parity-installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet -e ".[parity]"
 	touch $@ $(VENV)/.runtime-installed

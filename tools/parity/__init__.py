@@ -1,0 +1,1 @@
+"""Other projects' tests, run plainly and under `jit`, and compared. See docs/parity.md."""
