@@ -94,13 +94,29 @@ def call_loop(
     exponent, and `linalg` out of memory. For other packages, see `frontend/foreign_ufuncs.py`.
     A `linalg` loop reports a singular matrix only by NaN and the "invalid" flag.
     """
+    call_record(fn, fn.symbol(symbol), pointers, dimensions, steps)
+
+
+def call_record(
+    fn: Function,
+    record: Reg,
+    pointers: Sequence[Reg],
+    dimensions: Sequence[Reg],
+    steps: Sequence[Reg],
+) -> None:
+    """`call_loop`, given the address that the loop's symbol stands for."""
     # SciPy's loops advance the pointers that they are given, so these are stored anew.
-    arrays = [_fill(fn, "ptr", pointers), _fill(fn, "i64", dimensions), _fill(fn, "i64", steps)]
-    record = fn.symbol(symbol)
+    arrays = loop_arguments(fn, pointers, dimensions, steps)
     earlier = fn.call("tj_take_flags", "i32")
     fn.call(fn.load(record, "ptr"), "void", *arrays, fn.load(fn.offset(record, 8), "ptr"))
     with fn.when(fn.icmp("ne", earlier, 0), rare=True):
         fn.call("tj_raise_flags", "void", earlier)
+
+
+def loop_arguments(
+    fn: Function, pointers: Sequence[Reg], dimensions: Sequence[Reg], steps: Sequence[Reg]
+) -> list[Reg]:
+    return [_fill(fn, "ptr", pointers), _fill(fn, "i64", dimensions), _fill(fn, "i64", steps)]
 
 
 def _fill(fn: Function, elem: str, values: Sequence[Reg]) -> Reg:

@@ -17,8 +17,8 @@ from tracejit.backend.emit.python_api import Gil, null
 from tracejit.backend.emit.scope import Scope
 from tracejit.backend.emit.stores import Stores
 from tracejit.backend.emit.support import dtypes_of
-from tracejit.backend.support import pool
-from tracejit.backend.ufunc_loops import call_loop, loop_symbol
+from tracejit.backend.support import pool, products
+from tracejit.backend.ufunc_loops import call_loop, loop_arguments, loop_symbol
 from tracejit.float_errors import OVERFLOW
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.poly import Index, product
@@ -183,8 +183,16 @@ class Body(Scope):
             count = node.result.type.shape[axis] if batch else 1
             steps = [bytes_of(array, axis) if batch else self.i64(0) for array in arrays]
             steps += [bytes_of(array, k) for array in arrays for k in range(batch, array.type.ndim)]
-            call_loop(
-                self.fn, symbol, pointers, [self.index(n) for n in (count, *sizes.values())], steps
-            )
+            dimensions = [self.index(n) for n in (count, *sizes.values())]
+            call_loop(self.fn, symbol, pointers, dimensions, steps)
+            if node.attrs.get("strong"):
+                arguments = loop_arguments(self.fn, pointers, dimensions, steps)
+                mend = products.NAMES[node.result.type.dtype]
+                self.fn.call(mend, "void", self.fn.symbol(symbol), *arguments)
 
+        # A backward pass never warns, so the flags that its routines raise are dropped.
+        earlier = self.fn.call("tj_take_flags", "i32") if node.attrs.get("backward") else None
         call(0, [self.handle(array).data for array in arrays])
+        if earlier is not None:
+            self.fn.call("tj_take_flags", "i32")
+            self.fn.call("tj_raise_flags", "void", earlier)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tracejit.backend.builder import Module
-from tracejit.backend.support import draws, flags, half, memory, poll, pool
+from tracejit.backend.support import draws, flags, half, memory, poll, pool, products
 
 _PARTS = {
     "tj_take_flags": flags,
@@ -17,6 +17,7 @@ _PARTS = {
     "__truncsfhf2": half,
     "__truncdfhf2": half,
     **dict.fromkeys(draws.SAMPLERS, draws),
+    **dict.fromkeys(products.NAMES.values(), products),
 }
 NAMES = _PARTS.keys()
 
