@@ -61,6 +61,10 @@ class Reason(enum.Enum):
     NO_BYTECODE = ("{} has no bytecode to trace", "Jit a plain function that calls it.")
     GENERATOR = ("it is a generator or coroutine function", "Jit the helpers that it calls.")
     PYTHON_VERSION = ("Python {} is not supported", f"Use {PYTHONS}.")
+    REPLACED_BUILTIN = (
+        "the builtin {} has been replaced, and the compiler itself relies on it",
+        "Patch the name in your own module, not in builtins.",
+    )
     RAISES = ("the call raises an exception: {}", "Plain Python raises it too.")
     ERROR_STATE = (
         "floating-point errors must stop or call out at the exact operation ({})",
