@@ -63,13 +63,24 @@ def test_threads_borrowed_from_blas_get_their_own_mode_back():
     def step(a, x):
         return a @ a, x / 3.0
 
-    a, x = RNG.random((200, 200)), RNG.random(600_000)
+    a, x = awkward(200, 200), awkward(600_000)
     jitted, usual = tracejit.jit(step, hot=0, threads=2, strict=True), (a @ a).tobytes()
     jitted(a, x)
-    with mode("upward"):
+    with mode("flush to zero"):
         expected = (x / 3.0).tobytes()
         assert all(jitted(a, x)[1].tobytes() == expected for _ in range(8))
     assert (a @ a).tobytes() == usual
+
+
+@on_x86_glibc
+@pytest.mark.parametrize("call", ["np.sin(x)", "np.exp(x)", "np.rint(x)", "-(x * 1.1)"])
+def test_numpy_runs_a_kernel_while_rounding_is_directed(call):
+    plain, x = eval(f"lambda x: {call}"), RNG.uniform(0.1, 20, 4000)
+    jitted = tracejit.jit(plain, hot=0, strict=True)
+    jitted(x)
+    with mode("upward"):
+        assert jitted(x).tobytes() == plain(x).tobytes()
+    assert jitted.stats().kernels == 1
 
 
 def test_arm_has_its_mode_in_fpcr(monkeypatch):

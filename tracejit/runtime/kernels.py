@@ -14,6 +14,7 @@ import numpy as np
 from tracejit import float_errors
 from tracejit.backend import emit, machine
 from tracejit.backend.builder import Module
+from tracejit.backend.support.modes import is_directed_now
 from tracejit.backend.ufunc_loops import LOOPS, loop_symbol
 from tracejit.ir.nodes import Node, Op, can_redo, walk
 from tracejit.ir.support import Exit
@@ -38,6 +39,7 @@ class Kernel:
         self._last_serial = next_serial()
         self._made: tuple[Lowered, emit.Emitted] | None = None
         self._for_overlap: Callable[..., Any] | None = None
+        self._for_rounding: Callable[..., Any] | None = None
         self.may_warn, self.skips_work = self.lowered.may_warn, self.lowered.skips_work
         self._exits = self._make()[1].exits
         #: Once it is loaded: the key of its code, and the ufuncs' loops that the code names.
@@ -47,7 +49,8 @@ class Kernel:
         self.can_redo = can_redo(node)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_made": None, "_for_overlap": None, "_warners": {}}
+        made_again = dict.fromkeys(["_made", "_for_overlap", "_for_rounding"])
+        return vars(self) | made_again | {"_warners": {}}
 
     def _make(self) -> tuple[Lowered, emit.Emitted]:
         if self._made is None:
@@ -115,6 +118,11 @@ class Kernel:
         return run
 
     def _overlapping(self, *args: Any) -> Any:
+        if is_directed_now():
+            if self._for_rounding is None:
+                logger.info("NumPy runs the kernel at %s, for the rounding mode.", self.node.where)
+                self._for_rounding = self._in_numpy()
+            return self._for_rounding(*args)
         self._for_overlap = self._for_overlap or self._load_for_overlap()
         return self._for_overlap(*args)
 

@@ -2,7 +2,8 @@
 
 Its `self` is a pair of callables. The first is told of an exit or of floating-point
 flags, as `(exit number, flags, address of the exported values)`. The second is called
-in the kernel's place when arrays that it assumes to be apart overlap.
+in the kernel's place when arrays that it assumes to be apart overlap, or when the thread does
+not round to nearest.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from tracejit.backend.emit.journal import Journal
 from tracejit.backend.emit.python_api import is_null, null
 from tracejit.backend.emit.tasks import Threaded
 from tracejit.backend.samplers import symbol_of
+from tracejit.backend.support import modes
 from tracejit.ir.nodes import VIEWS, Node, Op, walk
 from tracejit.ir.values import INT, Value, is_array
 from tracejit.passes.lower import Lowered
@@ -123,12 +125,10 @@ class _Entry(Threaded):
 
     def _check_overlap(self) -> None:
         fn, pairs = self.fn, self.kernel.apart
-        if not pairs:
-            return
         extents = {
             array: self._extent(array) for array in dict.fromkeys(x for pair in pairs for x in pair)
         }
-        overlaps = fn.const("i1", 0)
+        overlaps = modes.is_directed(fn)
         for left, right in pairs:
             (low, high), (other_low, other_high) = extents[left], extents[right]
             overlaps = overlaps | (
