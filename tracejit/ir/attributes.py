@@ -62,6 +62,7 @@ class Attributes(TypedDict, total=False):
 
     # Gradients
     backward: bool  # it is part of a backward pass, which never warns
+    strong: bool  # ROUTINE: a product in which zero wins; see `ir/strong_zeros.py`
     stop: bool  # no gradient passes
     custom: bool  # Python that is part of a custom gradient's function
     fleeting: bool  # PYTHON: it is pure, but what it reads may have changed by the time of a replay
