@@ -83,7 +83,8 @@ def refuse_longer_loops(body: Sequence[Node]) -> None:
     growth = next((k for k in _GROWTHS if lengths and losing_loop(body, k)), None)
     if growth is not None:
         for length in lengths:
-            require(body[0], "{} < {}", length, growth * max(length.example, 1))
+            # A power of two, so that a stored trace does not give the example away.
+            require(body[0], "{} < {}", length, growth << max(length.example, 1).bit_length() - 1)
 
 
 @contextlib.contextmanager
