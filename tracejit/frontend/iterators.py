@@ -61,7 +61,9 @@ class Range(Compound):
 
     @staticmethod
     def real(*fields: Any) -> Any:
-        return range(*fields)
+        start, stop, step = fields
+        # This may run ahead of the check that the step is not zero, which then raises.
+        return range(start, stop, step or 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -196,7 +196,9 @@ class Joiner:
         )
         born = min(root_of(array).born, self.since)
         examples = tuple(map(example_of, kind.shape))
-        loose = None if kind.is_dense(kind.order) else strides
+        # Python can read the stride of an axis of length one, which `is_dense` overlooks.
+        is_dense = kind.strides == Array.dense(kind.dtype, kind.shape, kind.order).strides
+        loose = None if is_dense else strides
         return Grid(kind.dtype, shape, loose, kind.order, kind.access, born, examples)
 
     def join(self, left: Template, right: Template) -> Template:

@@ -54,6 +54,7 @@ class Attributes(TypedDict, total=False):
     check: Node  # MAP: shows that NumPy copies too; needless if nobody could tell
     keep: bool  # MAP: it has to get memory
     slice: bool  # IOTA: it counts along an axis that an index left whole
+    inferred: int | None  # ALIAS: the axis whose size a reshape was given as -1
     axes: Any  # REDUCE: a tuple of them
     product: bool  # REDUCE: it stands for a matrix product
     batch: int  # ROUTINE: the number of axes that are broadcast
