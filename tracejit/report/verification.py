@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from tracejit.numpy_internals import is_writeable
 from tracejit.report.differences import first_difference
 from tracejit.report.tables import duration
 from tracejit.runtime import eager, ledger, wrapper
@@ -120,6 +121,6 @@ def _array_copies(value: Any) -> dict[int, Any]:
             offset = array.ctypes.data - low
             twin: Any = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
             twin[...] = array
-            twin.flags.writeable = array.flags.writeable
+            twin.flags.writeable = is_writeable(array)
             copies[id(array)] = twin
     return copies
