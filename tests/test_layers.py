@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "tracejit"
-SHARED = {"ir", "reasons", "float_errors", "forks", "numpy_internals", "openblas"}
+SHARED = {"ir", "reasons", "float_errors", "hidden_frames", "forks", "numpy_internals", "openblas"}
 #: What each part may import, besides itself.
 ALLOWED = {
     "ir": {"numpy_internals", "openblas"},

@@ -8,11 +8,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from tracejit import hidden_frames
 from tracejit.frontend import (
     attributes,
     containers,
     library_calls,
     lifetimes,
+    lookups,
     merging,
     methods,
     opaque,
@@ -43,9 +45,21 @@ Handler = Callable[[Tracer, Frame, Any], None]
 HANDLERS: dict[Opcode, Handler] = {}
 
 
+#: These never let go of an object.
+_HOLDING = frozenset({
+    Opcode.NOP, Opcode.CONST, Opcode.NULL, Opcode.COPY, Opcode.SWAP, Opcode.BUILD,
+    Opcode.LOAD_LOCAL, Opcode.LOAD_GLOBAL, Opcode.LOAD_CELL, Opcode.SAVE_LOCAL,
+})  # fmt: skip
+
+
 def handles(opcode: Opcode) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
-        HANDLERS[opcode] = handler
+        def releasing(t: Tracer, frame: Frame, arg: Any) -> None:
+            before = lifetimes.holdings(t)
+            handler(t, frame, arg)
+            lifetimes.release(t, before)
+
+        HANDLERS[opcode] = handler if opcode in _HOLDING else releasing
         return handler
 
     return register
@@ -101,7 +115,7 @@ def load_local(t: Tracer, frame: Frame, name: str) -> Sym:
 def store_local(t: Tracer, frame: Frame, name: str) -> None:
     value = frame.stack.pop()
     merging.put(t, name, UNBOUND if value is NULL else value)
-    lifetimes.rebind(t, frame, name, value)
+    lifetimes.bind(t, frame, name, value)
     if type(value) is Value and not value.label and not frame.trusted:
         value.label = name
 
@@ -109,7 +123,6 @@ def store_local(t: Tracer, frame: Frame, name: str) -> None:
 @handles(Opcode.DELETE_LOCAL)
 def delete_local(t: Tracer, frame: Frame, name: str) -> None:
     merging.narrowed(t, frame.locals.pop(name, UNBOUND), f"the variable {name!r} is unbound")
-    lifetimes.rebind(t, frame, name)
 
 
 @handles(Opcode.MAKE_CELL)
@@ -119,6 +132,7 @@ def make_cell(t: Tracer, frame: Frame, name: str) -> None:
 
 @handles(Opcode.STORE_CELL)
 def store_cell(t: Tracer, frame: Frame, name: str) -> None:
+    lifetimes.bind(t, frame, name, frame.stack[-1])
     scopes.store_cell(t, frame.locals[name], frame.stack.pop())
 
 
@@ -223,7 +237,7 @@ def grow(t: Tracer, frame: Frame, arg: tuple[str, int, int]) -> None:
     container = frame.stack[-depth]
     if name == "__setitem__":
         subscripts.setitem(t, container, *operands)
-    elif class_of(container) is dict and not hasattr(class_of(operands[0]) or dict, "keys"):
+    elif class_of(container) is dict and not lookups.has(t, class_of(operands[0]) or dict, "keys"):
         raise Unsupported(Reason.CONSTRUCT, "`**` on what may be no mapping")
     elif name == "merge" and type(container) is not Ref:
         raise Unsupported(Reason.CONSTRUCT, "`**` with these keywords")
@@ -289,6 +303,7 @@ def call_star(t: Tracer, frame: Frame, _: None) -> Sym:
     return t.invoke(function, [*args, *items], keywords)
 
 
+@hidden_frames.calls_unseen("function")
 def _call_with(function: Any, leading: Any, args: Any, kwargs: Any) -> Any:
     return function(*leading, *args, **(kwargs[0] if kwargs else {}))
 

@@ -8,14 +8,23 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracejit.frontend import containers, flow, lifetimes, opaque, outside, snapshots
+from tracejit.frontend import (
+    callers,
+    containers,
+    flow,
+    lifetimes,
+    opaque,
+    outside,
+    rechecks,
+    snapshots,
+)
 from tracejit.frontend.examples import example_for
 from tracejit.frontend.iterators import (
     Suspended,
 )
 from tracejit.frontend.regions import Walker
 from tracejit.frontend.state import Frame, Restart, Tracer
-from tracejit.frontend.symbolic import Closure, Fields, Marker, Ref, Sym
+from tracejit.frontend.symbolic import Closure, Fields, Marker, Ref, Sym, parts
 from tracejit.ir.values import Object, Value
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
@@ -196,6 +205,8 @@ def call(
     resumable = consumer is None and not _module(function).startswith(_LIBRARY)
     resumable = resumable and (not t.frames or snapshots.can_continue(t))
     site = t.memory.frame_site(t.site, code)
+    is_handed_over = any(place[0] == site for place in t.memory.handovers)
+    kept = () if trusted else callers.sight_of_the_rest(function, code, is_handed_over).among(code)
     frame = Frame(
         code, graph, namespace, variables, site, t.where, trusted, resumable, t.branches, consumer
     )
@@ -203,16 +214,27 @@ def call(
     t.frames.append(frame)
     t.outermost = t.frames[0]
     try:
-        with t.sealing(False):
-            result = Walker(t).run()
+        with t.sealing(False), lifetimes.following(t, frame, kept):
+            result = _Walker(t).run()
     finally:
         t.frames.pop()
         t.where = where
-    if t.frames:
-        lifetimes.leave(t, frame)
+    if not t.frames and not parts(result):
+        result = opaque.original(t, result)
     if not trusted and consumer is None:
         _check_size(t, code, t.node_count - start, result)
     return result
+
+
+class _Walker(Walker):
+    def _locate(self, index: int) -> Any:
+        at = super()._locate(index)
+        rechecks.check_if_due(self.t)
+        return at
+
+    def _return(self, value: Sym, stopped: bool = False) -> None:
+        lifetimes.leave(self.t, value)
+        super()._return(value, stopped)
 
 
 def consume(t: Tracer, generator: Ref, step: Sym) -> Sym:

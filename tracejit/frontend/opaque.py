@@ -8,12 +8,13 @@ import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tracejit import float_errors
-from tracejit.frontend import outside, snapshots, stubs
+from tracejit import float_errors, hidden_frames
+from tracejit.frontend import callers, lifetimes, outside, rechecks, snapshots, stubs
 from tracejit.frontend.examples import FLAGS_TYPE, UNKNOWN, Instance
 from tracejit.frontend.instructions import Opcode
-from tracejit.frontend.state import Restart, Tracer
+from tracejit.frontend.state import Frame, Restart, Tracer
 from tracejit.frontend.symbolic import (
+    UNBOUND,
     Closure,
     Fields,
     Marker,
@@ -32,7 +33,6 @@ from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.values import (
     BOOL,
-    Access,
     Object,
     Operand,
     Type,
@@ -49,8 +49,9 @@ _NO_RESULT = object()
 
 def _display(t: Tracer, value: Sym, operands: list[Operand]) -> str | None:
     """Source for a tree of tuples, lists and dicts, as a format string."""
-    if is_dynamic(value) or is_concrete(value):
-        operands.append(value)
+    is_leaf = is_dynamic(value) or (is_concrete(value) and not _holds_original(t, value))
+    if is_leaf or id(value) in t.originals:
+        operands.append(original(t, value))
         return f"{{{len(operands) - 1}}}"
     if type(value) not in (tuple, Ref) or class_of(value) not in (tuple, list, dict):
         return None
@@ -67,9 +68,27 @@ def _display(t: Tracer, value: Sym, operands: list[Operand]) -> str | None:
     return f"[{text}]" if type(value) is Ref else f"({text},)"
 
 
+def _holds_original(t: Tracer, value: Sym) -> bool:
+    return any(id(item) in t.originals for item in reachable(parts(value) or (), {}))
+
+
+def original(t: Tracer, value: Sym) -> Sym:
+    """The argument itself, for a tuple, slice, method or constant that stands for one."""
+    if id(value) not in t.originals:
+        return value
+    raw = t.originals[id(value)][1]
+    # As operands, its arrays are seen to go wherever it goes.
+    arrays = filter(is_array, reachable([value], {}))
+    return create(t, class_of(value), forms.COPY, raw, *arrays)
+
+
 def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
     """An operand for `value`. With `copy`, nobody will keep or change what it holds."""
-    if is_dynamic(value) or is_concrete(value):
+    if not copy:
+        rechecks.escapes(t, [value])
+    if parts(value) and id(value) in t.originals:
+        return original(t, value)
+    if is_dynamic(value) or (is_concrete(value) and not _holds_original(t, value)):
         return value
     if type(value) is Closure and value.made is not None:
         return value.made
@@ -110,41 +129,95 @@ def create(t: Tracer, cls: type | None, source: str, *operands: Operand) -> Valu
     """A new object, from an expression that cannot fail."""
     node = t.emit(Op.PYTHON, operands, source, effect=False, removable=True)
     node.snapshot = None
-    return node.define(Object(cls))
+    result = node.define(Object(cls))
+    lifetimes.made(t, result, None, operands)
+    return result
 
 
 def test(t: Tracer, source: str, *operands: Operand) -> Value:
     """A bool, from an expression that cannot fail."""
     result = create(t, None, source, *operands)
+    t.watched.discard(result)
     result.type, result.low, result.high = BOOL, 0, 1
     return result
 
 
-def _from_user_frame(t: Tracer, function: Sym, args: Sequence[Sym]) -> list[Sym]:
-    """The operands of a call that logging, warnings and tracebacks place at the user's line."""
-    frame = next((frame for frame in reversed(t.frames) if not frame.trusted), t.frame)
-    at = frame.instruction
-    return [stubs.call_stub(frame.code, frame.globals, at.line, at.columns), function, *args]
+def _user_frames(t: Tracer) -> list[Frame]:
+    return [x for x in t.frames if not hidden_frames.is_ours(x.code.co_filename)]
+
+
+def _stub_for(t: Tracer, frames: Sequence[Frame], sight: callers.Sight | None = None) -> Operand:
+    """What makes a call so that logging, warnings and tracebacks find these frames above it."""
+    links: list[Operand] = []
+    for frame in frames:
+        at, shown = frame.instruction, _shown(t, frame, sight) if sight else {}
+        stub = stubs.call_stub(frame.code, frame.globals, at.line, at.columns, tuple(shown))
+        links += stub, *shown.values()
+    if len(links) < 2:
+        return links[0] if links else stubs.NO_FRAME
+    if not any(map(is_dynamic, links)):
+        return stubs.Chain(*links)
+    chain = create(t, stubs.Chain, forms.call(len(links)), stubs.Chain, *links)
+    chain.node.attrs["stop"] = True  # The callee is not given them.
+    t.watched.discard(chain)
+    return chain
+
+
+def _shown(t: Tracer, frame: Frame, sight: callers.Sight) -> dict[stubs.Local, Operand]:
+    """The variables of a frame that its stub is to have."""
+    code, wanted = frame.code, sight.among(frame.code)
+    live = lifetimes.flow_of(frame).plain.live(frame.index)
+    lifetimes.keep(t, frame, set(wanted) - live, from_the_start=True)
+    shown: dict[stubs.Local, Operand] = {}
+    for name in callers.EVERYTHING.among(code):
+        value = frame.locals.get(name, UNBOUND)
+        in_cell = class_of(value) is types.CellType and name in code.co_cellvars + code.co_freevars
+        if in_cell and type(value) is Ref:
+            value, in_cell = t.heap[value], False
+        held = list(reachable([value], t.heap))
+        exists = (
+            is_concrete(value) or (is_dynamic(value) and name in live) or outside.is_object(value)
+        )
+        if value is UNBOUND or not (exists or name in wanted):
+            continue
+        if sight.may_change:
+            real(t, tuple(x for x in held if type(x) is Ref or is_array(x)))
+        elif any(type(x) is Ref and x.cls in (Iterator, types.GeneratorType) for x in held):
+            continue
+        if any(x is UNBOUND for x in held):
+            value, in_cell = t.new(types.CellType, value), True
+        shown[name, in_cell] = real(t, original(t, value), copy=True)
+    return shown
+
+
+def _is_ignored(t: Tracer) -> bool:
+    """Whether the user's code drops the result of the instruction in progress."""
+    frame = t.frame
+    is_popped = frame.flow.instructions[frame.index + 1].opcode is Opcode.POP
+    return is_popped and not t.sealed and not frame.trusted
 
 
 def _typed(t: Tracer, node: Node, found: Any) -> Sym:
     """The result of a node, with the type that `found` or an earlier run suggests."""
-    raw, frame = node.result, t.frame
-    ignored = frame.flow.instructions[frame.index + 1].opcode is Opcode.POP and not t.sealed
-    if found is _NO_RESULT or (ignored and not frame.trusted):
+    raw = node.result
+    if found is _NO_RESULT or _is_ignored(t):
         return None if found is _NO_RESULT else raw
     site = (t.site, node.fn)
     found = t.memory.observed.get(site, found)
     if found is UNKNOWN:
         t.observe(node, site)
+        lifetimes.made(t, raw, found, node.inputs)
         return raw
     guard = snapshots.new_guard(t)
     guard.attrs["data"] = True
-    return outside.adopt(t, guard, outside.step(guard, forms.COPY, raw), found, "a result", site)
+    result = outside.adopt(t, guard, outside.step(guard, forms.COPY, raw), found, "a result", site)
+    lifetimes.made(t, result, found, [raw, *node.inputs])
+    return result
 
 
 def _share_items(t: Tracer, operands: Sequence[Sym]) -> None:
     """A result may hold the items of operands that are themselves copied."""
+    rechecks.escapes(t, operands)
     for operand in operands:
         for item in children(operand, t.heap):
             if any(type(part) is Ref for part in reachable([item], {})):
@@ -168,7 +241,9 @@ def pure(t: Tracer, source: str, operands: Sequence[Sym], found: Any = UNKNOWN) 
 def pure_call(
     t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym], found: Any = UNKNOWN
 ) -> Sym:
-    operands = _from_user_frame(t, function, [*args, *kwargs.values()])
+    # NumPy's warnings name the frame that called it, so the innermost one is enough.
+    sight = callers.EVERYTHING if callers.looks_at_locals([function]) else None
+    operands = [_stub_for(t, _user_frames(t)[-1:], sight), function, *args, *kwargs.values()]
     return pure(t, forms.call(len(operands) - 1, kwargs), operands, found)
 
 
@@ -189,7 +264,20 @@ def effect(
     """
     if not keeps and _may_hold_objects(found):
         _share_items(t, operands)
-    operands = [real(t, operand, copy=not keeps) for operand in operands]
+    # What is stored or passed on may be a constant that stands for an argument. A key need not be.
+    first = len(operands) if not keeps else 2 if stubs.is_stub(operands[0]) else len(operands) - 1
+    operands = [
+        real(t, original(t, x) if k >= first and not parts(x) else x, copy=not keeps)
+        for k, x in enumerate(operands)
+    ]
+    changes = list(changes)
+    is_unknown = None in changes
+    if changes and not is_unknown and source != forms.APPEND:
+        is_old = type(target) is not Value or target.born == 0
+        drops = is_old and (operands[-1] is None or source.startswith("del"))
+        changes += [None] * lifetimes.may_finalise(t, operands, changes, drops)
+    if type(target) is Value and target.born:
+        lifetimes.made(t, target, None, operands)
     failed = snapshots.after(t, None)
     if failed is None and any(frame.instruction.protected for frame in t.frames):
         raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
@@ -198,10 +286,16 @@ def effect(
     raw = node.define(Object())
     raw.born = 0
     t.written.append(None)
+    if None in changes:
+        rechecks.after_unknown_code(t)
     for key in changes:
-        outside.invalidate(t, key)
-    if t.changed(target.born if type(target) is Value else 0):
-        t.snapshot = snapshots.after(t, raw)
+        if key is not None:
+            outside.invalidate(t, key)
+    is_used = found is not _NO_RESULT and not _is_ignored(t)
+    if is_unknown and is_used:
+        lifetimes.watch(t, [raw])
+    if t.changed(target.born if type(target) is Value and None not in changes else 0):
+        t.snapshot = snapshots.after(t, raw if is_used or found is _NO_RESULT else None)
     if t.snapshot is None and found is not _NO_RESULT:
         return raw
     return _typed(t, node, found)
@@ -224,7 +318,9 @@ def effect_call(
     found: Any = UNKNOWN,
     keeps: bool = True,
 ) -> Sym:
-    operands = _from_user_frame(t, function, [*args, *kwargs.values()])
+    given, changes = [*args, *kwargs.values()], list(changes)
+    sight = callers.sight_of(t, function, given) if None in changes else None
+    operands = [_stub_for(t, _user_frames(t), sight), function, *given]
     source = forms.call(len(operands) - 1, kwargs)
     return effect(t, source, operands, changes, found, keeps=keeps)
 
@@ -270,18 +366,13 @@ def graph_break(
     report(t, note, [function, *args, *kwargs.values()])
     for value in filter(outside.is_object, given):  # A memmap may come back in another shape.
         t.plain_arrays.pop(value, None)
+    if callers.takes_weak_references(function):
+        lifetimes.lend(t, *args, *kwargs.values())
     result = effect_call(t, function, args, kwargs, [None], found)
     if t.snapshot is not None:
-        # A guard cannot work out a size that comes from a kernel, but it can be given the tuple.
-        shapes = {x: real(t, t.settle(x).type.shape) for x in filter(is_array, given)}
-        guard = snapshots.new_guard(t)
         # Kernels that run in a call that began otherwise can all be redone after an error.
         began_quietly = at_entry(t, "{}()", float_errors.are_quiet)
-        require(guard, "not {} or {}()", began_quietly, float_errors.are_quiet)
-        for array, shape in shapes.items():  # It may have been resized or locked in place.
-            test = "{0}.dtype == {1} and {0}.shape == {2}"
-            test += " and {0}.flags.writeable" * (array.type.access != Access.READ_ONLY)
-            require(guard, test, array, array.type.dtype, shape)
+        require(snapshots.new_guard(t), "not {} or {}()", began_quietly, float_errors.are_quiet)
     return result
 
 
@@ -312,11 +403,16 @@ def _describe(operands: Sequence[Sym]) -> str:
 def next_item(t: Tracer, iterator: Value) -> tuple[Value, Operand]:
     """Advance a real iterator: its item, and whether there was none."""
     known = class_of(iterator) is Iterator  # It is ours, over builtin containers.
-    if not known:
-        report(t, Note(Reason.OPAQUE_OPERATION, _describe([iterator]), t.where), [iterator])
     operands = [iterator, Marker.EXHAUSTED]
-    effect(t, "next({}, {})", operands, [] if known else [None], target=iterator)
+    if known:
+        effect(t, "next({}, {})", operands, target=iterator)
+    else:
+        report(t, Note(Reason.OPAQUE_OPERATION, _describe([iterator]), t.where), [iterator])
+        operands[:0] = _stub_for(t, _user_frames(t)), next
+        effect(t, forms.call(3), operands, [None])
     raw = t.body[-1].result
+    if not known:
+        lifetimes.watch(t, [raw])
     if t.snapshot is not None and t.snapshot.serial > raw.serial:
         t.snapshot = None
     return raw, test(t, forms.IDENTITY, raw, Marker.EXHAUSTED)
@@ -337,6 +433,7 @@ def require_quiet_errors(t: Tracer) -> None:
     require(snapshots.new_guard(t), "{}()", float_errors.are_quiet)
 
 
+@hidden_frames.calls_unseen("iterable")
 def _exactly(iterable: Any, count: int) -> tuple[Any, ...]:
     """Draw what unpacking draws, so that a resumed frame can unpack it and raise."""
     return tuple(itertools.islice(iterable, count + 1))

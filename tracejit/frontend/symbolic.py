@@ -40,6 +40,8 @@ Sym: TypeAlias = Any
 #: An instruction, with the calls that led to it. It names the same place in every trace.
 Site: TypeAlias = "tuple[Any, ...]"
 Heap: TypeAlias = "dict[Ref, Sym]"
+#: Each tuple, slice or constant that stands for an argument, with the argument, by its id.
+Originals: TypeAlias = "dict[int, tuple[Sym, Value]]"
 
 
 class Marker(enum.Enum):
@@ -279,9 +281,12 @@ def is_concrete(value: Sym) -> bool:
 class Builder:
     """Makes real objects of symbolic ones, keeping what is shared shared."""
 
-    def __init__(self, heap: Heap, value_of: Callable[[Sym], Any]) -> None:
+    def __init__(
+        self, heap: Heap, value_of: Callable[[Sym], Any], originals: Iterable[tuple[Sym, Sym]] = ()
+    ) -> None:
+        """`originals` pairs a form with the value of the real object that it stands for."""
         self._heap, self._value_of = heap, value_of
-        self._made: dict[int, Any] = {}
+        self._made: dict[int, Any] = {id(form): value_of(raw) for form, raw in originals}
 
     def build(self, value: Sym) -> Any:
         if is_dynamic(value):

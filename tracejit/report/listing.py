@@ -22,7 +22,6 @@ from tracejit.ir.values import Value
 
 #: Objects that listings refer to and that cannot be spelled, by their ids.
 _objects: dict[int, Any] = {}
-_STUB_PARAMETERS = stubs.call_stub(walk.__code__, {}, 1, None).__code__.co_varnames
 
 
 def lookup(number: int) -> Any:
@@ -32,10 +31,8 @@ def lookup(number: int) -> Any:
 
 def callee(node: Node) -> Any:
     """What a node calls through a stub that poses as the user's frame, if it does."""
-    if not forms.is_call(node, positional=1):
-        return None
-    code = getattr(node.inputs[0], "__code__", None)
-    return node.inputs[1] if code and code.co_varnames == _STUB_PARAMETERS else None
+    is_through_stub = forms.is_call(node, positional=1) and stubs.is_stub(node.inputs[0])
+    return node.inputs[1] if is_through_stub else None
 
 
 def without_stub(node: Node) -> Node:
@@ -85,6 +82,9 @@ class _Listing(Source):
     def _dying(self, body: Sequence[Node]) -> list[list[Value]]:
         return [[] for _ in body]
 
+    def _delete(self, values: Sequence[Value] | None) -> None:
+        pass
+
     def _exit(self, node: Node, extra: str = "") -> str:
         return f"raise NotImplementedError({'Python takes over: ' + node.attrs.get('why', '')!r})"
 
@@ -98,7 +98,7 @@ class _Listing(Source):
             self._guard(node, str)
         elif node.op is not Op.PYTHON:
             super()._node(node, tails)
-        elif "rebinds" not in node.attrs:
+        elif "rebinds" not in node.attrs and not any(map(stubs.is_stub, node.results)):
             self._line(self._assignment(node), node)
 
 

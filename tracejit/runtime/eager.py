@@ -17,6 +17,8 @@ def flag_from_environment(name: str) -> bool:
 everywhere = flag_from_environment("TRACEJIT_EAGER")
 _here: contextvars.ContextVar[bool] = contextvars.ContextVar("tracejit.eager", default=False)
 is_on_here = _here.get
+#: Whether CPython is running a jitted call that is cold, has fallen back or has exited.
+left_to_python = contextvars.ContextVar("tracejit.left_to_python", default=False)
 
 
 def run_eagerly(flag: bool) -> None:

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import os
-from types import CodeType, TracebackType
+from types import TracebackType
 
-#: The file name of generated drivers.
+from tracejit.hidden_frames import is_stand_in
+
+#: The file name of generated drivers, until they take the user's.
 DRIVER_FILE = "<tracejit driver>"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _MACHINERY = (DRIVER_FILE, *(os.path.join(_PACKAGE, part, "") for part in ("runtime", "frontend")))
 
 
-def _place(code: CodeType) -> tuple[str, str]:
-    return code.co_filename, code.co_name
-
-
 def without_machinery(entry: TracebackType | None) -> TracebackType | None:
     kept: list[TracebackType] = []
-    after_driver = False
+    is_ours = False
     while entry is not None:
         code = entry.tb_frame.f_code
-        # A driver calls out through a stub that poses as the frame since resumed.
-        is_stub = after_driver and kept and _place(kept[-1].tb_frame.f_code) == _place(code)
-        if not is_stub and not code.co_filename.startswith(_MACHINERY):
+        # The driver and its stubs pose as the frames that have since been resumed.
+        is_ours = code.co_filename.startswith(_MACHINERY) or (is_ours and is_stand_in(code))
+        if not is_ours:
             kept.append(entry)
-        after_driver, entry = code.co_filename == DRIVER_FILE, entry.tb_next
+        entry = entry.tb_next
     head = None
     for entry in reversed(kept):
         # Some instructions have no line, and an interrupt can come at one of them.

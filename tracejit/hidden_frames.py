@@ -1,0 +1,210 @@
+"""Keeping our frames out of sight of the code that they call.
+
+`warnings.warn(stacklevel=2)`, `sys._getframe`, `logging` and tracebacks all walk the stack, and
+must find the user's frames with none of ours between them. CPython skips a frame that has not
+passed its first RESUME instruction, since such a frame is still being set up. So a call is hidden
+by moving it in front of that instruction:
+
+            JUMP start
+    call:   CALL            # While this runs, the frame is not on the visible stack.
+            JUMP back
+    start:  RESUME
+            ...
+            JUMP call       # The call used to be here.
+    back:   ...
+
+The frame still starts, returns and unwinds after the RESUME, so debuggers and profilers get
+their events in pairs. The bytes are edited directly because eager mode loads no compiler, and
+because a long driver would take tens of milliseconds to disassemble.
+"""
+
+from __future__ import annotations
+
+import dis
+import itertools
+import os
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from types import CodeType
+from typing import Any, NamedTuple, TypeVar
+
+from tracejit.reasons import NEWEST_PYTHON, OLDEST_PYTHON
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SUPPORTED = (
+    sys.implementation.name == "cpython" and OLDEST_PYTHON <= sys.version_info[:2] <= NEWEST_PYTHON
+)
+_PACKAGE = os.path.join(os.path.dirname(__file__), "")
+#: The last constant of code that poses as one of the user's frames.
+_STAND_IN = "<tracejit stand-in>"
+#: Offsets and lengths count two-byte code units. A jump takes a prefix, and so reaches this far.
+_JUMP_LENGTH, _JUMP_REACH = 2, 1 << 16
+
+
+class _Handler(NamedTuple):
+    """An entry of the exception table."""
+
+    start: int
+    length: int
+    target: int
+    #: The depth of the stack, with a low bit that asks for the offset to be pushed.
+    depth: int
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_PACKAGE)
+
+
+def calls_unseen(*names: str) -> Callable[[Function], Function]:
+    """Hide a function's frame during the calls on each line that uses one of these names."""
+
+    def decorate(function: Function) -> Function:
+        function.__code__ = hide_calls(function.__code__, lines_using(function.__code__, names))
+        return function
+
+    return decorate
+
+
+def lines_using(code: CodeType, names: Collection[str]) -> set[int | None]:
+    found = set()
+    for instruction in dis.get_instructions(code):
+        # One instruction may load two variables.
+        used = instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
+        if instruction.positions and any(type(name) is str and name in names for name in used):
+            found.add(instruction.positions.lineno)
+    return found
+
+
+def hide_calls(code: CodeType, lines: Collection[int | None] | None = None) -> CodeType:
+    """A copy of `code` whose frame is hidden during the calls on these lines, or on all."""
+    if not _SUPPORTED:
+        return code
+    units, line_of, handlers = bytearray(code.co_code), _line_of_each_unit(code), _handlers(code)
+    calls = list(_calls(code, line_of, lines))
+    resume = units[::2].index(dis.opmap["RESUME"])
+    added = _JUMP_LENGTH + sum(len(call) + _JUMP_LENGTH for call in calls)
+    end = len(line_of) + added
+    if not calls or end >= _JUMP_REACH:
+        return code
+
+    moved = bytearray(_jump(resume, resume + added))
+    moved_lines, moved_handlers = [line_of[resume]] * _JUMP_LENGTH, []
+    for call in calls:
+        here, place = resume + len(moved) // 2, slice(2 * call.start, 2 * call.stop)
+        moved += units[place] + _jump(here + len(call), call.stop + added)
+        moved_lines += [line_of[call.start]] * (len(call) + _JUMP_LENGTH)
+        units[place] = _jump(call.start + added, here) + _unit("NOP") * (len(call) - _JUMP_LENGTH)
+        # With no handler of its own, an exception leaves by a RERAISE at the very end.
+        covering = (x for x in handlers if 0 <= call.start - x.start < x.length)
+        _, _, target, depth = next(covering, (0, 0, end - added, 0))
+        moved_handlers.append(_Handler(here, len(call), target + added, depth))
+    shifted = [x._replace(start=x.start + added, target=x.target + added) for x in handlers]
+    all_lines = [*line_of[:resume], *moved_lines, *line_of[resume:], None]
+    return code.replace(
+        co_code=bytes(units[: 2 * resume] + moved + units[2 * resume :] + _unit("RERAISE")),
+        co_linetable=_line_table(all_lines, code.co_firstlineno),
+        co_exceptiontable=_exception_table([*moved_handlers, *shifted]),
+    )
+
+
+def stand_in(code: CodeType, file: str, name: str, first: int, lines: Sequence[int]) -> CodeType:
+    """A copy of `code` that poses as a function of the user's. Its line `k` is `lines[k - 1]`."""
+    if not _SUPPORTED:
+        return code
+    moved = (line and lines[line - 1] for line in _line_of_each_unit(code))
+    table = _line_table(moved, first)
+    names: dict[str, Any] = {"co_filename": file, "co_name": name, "co_qualname": name}
+    return marked(code.replace(co_firstlineno=first, co_linetable=table, **names))
+
+
+def marked(code: CodeType) -> CodeType:
+    """A copy of `code` that `is_stand_in` knows."""
+    return code.replace(co_consts=(*code.co_consts, _STAND_IN))
+
+
+def is_stand_in(code: CodeType) -> bool:
+    return bool(code.co_consts) and type(last := code.co_consts[-1]) is str and last == _STAND_IN
+
+
+def _calls(
+    code: CodeType, line_of: Sequence[int | None], lines: Collection[int | None] | None
+) -> Iterator[range]:
+    """The units of each call: with its caches, and with the instructions that must precede it."""
+    opcodes = code.co_code[::2]
+    starts: list[int] = []  # Those of each instruction's prefixes are left out.
+    names: list[str] = []
+    is_prefixed = False
+    for unit, opcode in enumerate(opcodes):
+        if (name := dis.opname[opcode]) != "CACHE":
+            starts += [] if is_prefixed else [unit]
+            is_prefixed = name == "EXTENDED_ARG"
+            names += [] if is_prefixed else [name]
+    starts.append(len(opcodes))
+    for last, name in enumerate(names):
+        is_call = name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+        if is_call and (lines is None or line_of[starts[last]] in lines):
+            first = last
+            while names[first - 1] in ("PRECALL", "KW_NAMES"):
+                first -= 1
+            if starts[last + 1] - starts[first] < _JUMP_LENGTH:
+                first -= 1  # To make room for the jump, the previous instruction moves too.
+                is_target = 2 * starts[last] in dis.findlabels(code.co_code)  # type: ignore[arg-type]
+                if is_target or names[first].startswith("CALL"):
+                    continue
+            yield range(starts[first], starts[last + 1])
+
+
+def _unit(name: str, argument: int = 0) -> bytes:
+    return bytes([dis.opmap[name], argument])
+
+
+def _jump(source: int, target: int) -> bytes:
+    distance = target - source - _JUMP_LENGTH
+    name = "JUMP_FORWARD" if distance >= 0 else "JUMP_BACKWARD_NO_INTERRUPT"
+    high, low = divmod(abs(distance), 256)
+    return _unit("EXTENDED_ARG", high) + _unit(name, low)
+
+
+def _line_of_each_unit(code: CodeType) -> list[int | None]:
+    found: list[int | None] = []
+    for start, stop, line in code.co_lines():
+        found += [line] * ((stop - start) // 2)
+    return found
+
+
+def _line_table(lines: Iterable[int | None], previous: int) -> bytes:
+    """The format is that of CPython's `locations.md`, without columns."""
+    table = bytearray()
+    for line, run in itertools.groupby(lines):
+        for left in range(len(list(run)), 0, -8):
+            table.append((0xF8 if line is None else 0xE8) | min(left, 8) - 1)
+            if line is not None:
+                number, previous = 2 * abs(line - previous) + (line < previous), line
+                while number >= 64:
+                    table.append(64 | number & 63)
+                    number >>= 6
+                table.append(number)
+    return bytes(table)
+
+
+def _handlers(code: CodeType) -> list[_Handler]:
+    """Each number in the table is six bits to a byte, high ones first, with 64 for "more"."""
+    numbers, number = [], 0
+    for byte in code.co_exceptiontable:
+        number = number << 6 | byte & 63
+        if not byte & 64:
+            numbers.append(number)
+            number = 0
+    return [_Handler(*numbers[k : k + 4]) for k in range(0, len(numbers), 4)]
+
+
+def _exception_table(handlers: Iterable[_Handler]) -> bytes:
+    table = bytearray()
+    for handler in handlers:
+        start = len(table)
+        for number in handler:
+            table += bytes(64 | number >> shift & 63 for shift in (12, 6) if number >> shift)
+            table.append(number & 63)
+        table[start] |= 128
+    return bytes(table)
