@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tracejit import numpy_internals
-from tracejit.ir import strong_zeros, support
+from tracejit.ir import strong_zeros, support, unit_axes
 from tracejit.ir.nodes import VIEWS, Node, Op
 from tracejit.ir.originals import BUILTINS, math, np
 from tracejit.ir.poly import Index, Poly, atoms, evaluate, spell, split, substitute
@@ -175,15 +175,25 @@ class Speller:
         steps = [[(split(index, axis) or (0, 0))[0] for index in indices] for axis in own]
         moved = [[own.index(atom) for atom in atoms(index) if atom in own] for index in indices]
         used = [axis for group in moved for axis in group]
+        repeats = any(k not in used and size != 1 for k, size in enumerate(kind.shape))
+        is_locked = repeats or kind.access == Access.READ_ONLY != base.type.access
+        unit_strides = {k: kind.strides[k] for k, size in enumerate(kind.shape) if size == 1}
         if any(len(group) > 1 for group in moved) or len(set(used)) < len(used):
             table = f"({', '.join(map(self.tuple, steps))},)"
-            args = f"{self.tuple(starts)}, {self.tuple(kind.shape)}, {table}"
+            args = f"{self.tuple(starts)}, {self.tuple(kind.shape)}, {table}, {not is_locked}"
             text = f"support.strided({self.name(base)}, {args})"
         else:
             text = self._slices(node, starts, steps, moved)
-        repeats = any(k not in used and size != 1 for k, size in enumerate(kind.shape))
-        if repeats or kind.access == Access.READ_ONLY != base.type.access:
-            return f"np.broadcast_to({text}, {self.tuple(kind.shape)})"
+            if len(used) < kind.ndim:
+                is_reshaped = unit_strides == unit_axes.after_reshape(kind.shape, kind.strides)
+                if is_reshaped and not is_locked:
+                    return f"{text}.reshape({self.tuple(kind.shape)})"
+                text += f"[{', '.join(':' if k in used else 'None' for k in range(kind.ndim))}]"
+            if is_locked:
+                text = f"np.broadcast_to({text}, {self.tuple(kind.shape)})"
+        for axis, stride in unit_strides.items():
+            if axis not in used and stride != 0:
+                text = f"support.with_stride({text}, {axis}, {self.bare(stride)})"
         return text
 
     def _slices(
@@ -209,14 +219,14 @@ class Speller:
         used = [group[0] for group in moved if group]
         if used != sorted(used):
             text += f".transpose{tuple(used.index(axis) for axis in sorted(used))}"
-        if len(used) < len(shape):
-            text += f"[{', '.join(':' if k in used else 'None' for k in range(len(shape)))}]"
         return text
 
     def _alias(self, node: Node, array: Value) -> str:
         kind = node.result.type
         template = _ALIASES.get(node.fn, "{0}.view(np.{2})")
-        return template.format(self.name(array), self.tuple(kind.shape), kind.dtype)
+        # Given the very shape that it has, and no -1, NumPy would keep an array's strides.
+        shape = [-1 if k == node.attrs.get("inferred") else n for k, n in enumerate(kind.shape)]
+        return template.format(self.name(array), self.tuple(shape), kind.dtype)
 
     def _alloc(self, node: Node) -> str:
         kind = node.result.type

@@ -77,12 +77,27 @@ def cast(value: Any, dtype: Any, shape: Sequence[int], order: Sequence[int]) -> 
 
 
 def strided(
-    base: Any, starts: Sequence[int], shape: Sequence[int], steps: Sequence[Sequence[int]]
+    base: Any,
+    starts: Sequence[int],
+    shape: Sequence[int],
+    steps: Sequence[Sequence[int]],
+    writeable: bool,
 ) -> Any:
     """The view whose axis `k` moves `steps[k][j]` along axis `j` of `base`."""
     corner = base[tuple(slice(start, None) for start in starts)]
     strides = [sum(n * s for n, s in zip(step, base.strides, strict=True)) for step in steps]
-    return np.lib.stride_tricks.as_strided(corner, shape, strides)
+    return np.lib.stride_tricks.as_strided(corner, shape, strides, writeable=writeable)
+
+
+def with_stride(array: Any, axis: int, stride: int) -> Any:
+    """A view in which this axis, of length one, has a stride of so many elements.
+
+    Unlike `as_strided`, these steps keep the array's `.base`.
+    """
+    rest = array.squeeze(axis)
+    # A subarray dtype appends an axis that steps by one element, and slicing scales that step.
+    result = rest.view((array.dtype, (1,)))[..., ::stride] if stride else rest[..., None]
+    return result.transpose(*range(axis), rest.ndim, *range(axis, rest.ndim))
 
 
 def clamped(array: Any, indices: Sequence[Any]) -> tuple[Any, ...]:

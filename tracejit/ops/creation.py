@@ -27,7 +27,8 @@ from tracejit.ir.values import (
     type_of,
 )  # fmt: skip
 from tracejit.ops import facts, numbers, stores, views
-from tracejit.ops.layout import copy_order
+from tracejit.ops.layout import copy_order, is_fortran_only
+from tracejit.ops.limits import limit_rank
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import PRIMITIVES, primitive
 from tracejit.reasons import Reason, Unsupported
@@ -182,6 +183,15 @@ def _from_nested(rec: Recorder, nested: Any, dtype: DType, order: str) -> Value:
     return result
 
 
+def _with_rank(rec: Recorder, a: Value, rank: int, order: Any) -> Value:
+    """With leading axes of length one, as `ndmin=` adds them."""
+    limit_rank(rank)
+    kind, new = a.type, range(rank - a.type.ndim)
+    is_fortran = order == "F" or not kind.ndim or is_fortran_only(kind)
+    stride = 1 if is_fortran else kind.strides[0] * kind.shape[0]
+    return views.insert_axes(rec, a, new, dict.fromkeys(new, stride))
+
+
 @primitive(np.array)
 def array(
     rec: Recorder,
@@ -194,8 +204,7 @@ def array(
 ) -> Value:
     if rank := facts.constant(rec, numbers.as_index(rec, ndmin), "ndmin="):
         result = array(rec, object, dtype, copy=copy, order=order)
-        extra = tuple(range(rank - result.type.ndim))
-        return views.expand_dims(rec, result, extra) if extra else result
+        return _with_rank(rec, result, rank, order) if rank > result.type.ndim else result
     if copy is None:
         return asarray(rec, object, dtype, order)
     if copy is not True:

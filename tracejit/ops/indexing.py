@@ -244,7 +244,7 @@ def _advanced(rec: Recorder, array: Value, items: list[Any]) -> tuple[Value, lis
             index.node.attrs["slice"] = True
         indices.append(views.view(rec, index, shape, AXIS[place : place + index.type.ndim]))
     model = layout.stand_in(array.type)[tuple(map(_stand_in_item, items))]
-    return source, indices, Array.dense(array.type.dtype, shape, layout.order_of(model))
+    return source, indices, Array.dense(array.type.dtype, shape, layout.exact_order_of(model))
 
 
 def _stand_in_item(item: Any) -> Any:

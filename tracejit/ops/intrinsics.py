@@ -209,6 +209,19 @@ def ordered_by(rec: Recorder, result: Operand, operands: list[Value]) -> Operand
 
 
 @intrinsic
+def in_place_of(rec: Recorder, result: Operand, target: Operand) -> Operand:
+    """A fresh `result` with the strides of `target`, in which NumPy computes it in place."""
+    if not is_array(result) or result.type.strides == target.type.strides:
+        return result
+    kind, shape = rec.settle(target).type, result.type.shape
+    unit_strides = {k: kind.strides[k] for k, size in enumerate(shape) if size == 1}
+    if not unit_strides:
+        return result
+    indices = [0 if k in unit_strides else AXIS[k] for k in range(kind.ndim)]
+    return views.view(rec, result, shape, indices, unit_strides=unit_strides)
+
+
+@intrinsic
 def to_fill(rec: Recorder, value: Operand, target: Value) -> Operand:
     return creation.to_fill(rec, value, target.type)
 

@@ -43,9 +43,19 @@ def stand_in(kind: Array) -> Any:
 
 
 def order_of(array: Any) -> tuple[int, ...]:
-    if array.flags.c_contiguous:
-        return tuple(range(array.ndim))
-    return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+    """That of a new array, or C's if both would do."""
+    return tuple(range(array.ndim)) if array.flags.c_contiguous else exact_order_of(array)
+
+
+def exact_order_of(array: Any) -> tuple[int, ...]:
+    """The order that gives a new array its very strides, those of axes of length one included."""
+    ranks = [(-abs(step), size == 1) for size, step in zip(array.shape, array.strides, strict=True)]
+    return tuple(sorted(range(array.ndim), key=ranks.__getitem__))
+
+
+def is_fortran_only(kind: Array) -> bool:
+    """Whether it is known to be contiguous in Fortran's order, and not in C's."""
+    return kind.is_dense(range(kind.ndim)[::-1]) and not kind.is_dense()
 
 
 @functools.lru_cache(maxsize=256)
@@ -58,6 +68,8 @@ def ufunc_order(kinds: Sequence[Array]) -> tuple[int, ...]:
     plain = tuple(range(kinds[0].ndim))
     if all(kind.order == plain for kind in kinds):
         return plain
+    if all(map(is_fortran_only, kinds)):
+        return plain[::-1]
     return _joint_order(tuple(map(_pattern, kinds)))
 
 
@@ -97,4 +109,6 @@ def copy_order(kind: Array, order: str | None) -> tuple[int, ...]:
     plain = tuple(range(kind.ndim))
     if order in ("C", "F"):
         return plain if order == "C" else plain[::-1]
+    if 1 in kind.shape and (kind.is_dense() or is_fortran_only(kind)):
+        return plain if kind.is_dense() else plain[::-1]
     return order_of(np.empty_like(stand_in(kind))) if has_repeats(kind) else kind.order

@@ -44,7 +44,10 @@ def _emit(
     result = rec.value(result_type if kept else Scalar(dtype), Op.REDUCE, [source], fn, axes=over)
     if not facts.constant(rec, numbers.as_index(rec, keepdims), "keepdims") or not kind.ndim:
         return result
-    return views.expand_dims(rec, creation.asarray(rec, result), axes)
+    full = [1 if axis in axes else size for axis, size in enumerate(kind.shape)]
+    strides = Array.dense(dtype, full, None if isinstance(fn, str) else walked).strides
+    unit_strides = {axis: strides[axis] for axis in axes}
+    return views.insert_axes(rec, creation.asarray(rec, result), axes, unit_strides)
 
 
 @intrinsic

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tracejit.ir import unit_axes
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.poly import Index, Poly, atoms, divide, dot, product, split, substitute
@@ -41,17 +42,22 @@ def view(
     shape: Sequence[Index],
     indices: Sequence[Index],
     access: Access = Access.WRITEABLE,
+    unit_strides: Mapping[int, Index] | None = None,
 ) -> Value:
-    """The array whose element at `AXIS[:len(shape)]` is `array[indices]`."""
+    """The array whose element at `AXIS[:len(shape)]` is `array[indices]`.
+
+    `unit_strides` sets the strides of axes of length one, which the indices need not mention.
+    """
     limit_rank(len(shape))
     kind = array.type
     offset = dot(indices, kind.strides)
-    strides = tuple((split(offset, axis) or (0, 0))[0] for axis in AXES[: len(shape)])
+    strides = {k: (split(offset, AXES[k]) or (0, 0))[0] for k in range(len(shape))}
+    strides.update(unit_strides or {})
     order = _view_order(kind, indices, len(shape))
     if array.node.op is Op.VIEW:
         array, *inner = array.node.inputs
         indices = [substitute(index, dict(zip(AXES, indices, strict=False))) for index in inner]
-    result = Array(kind.dtype, tuple(shape), strides, order, max(access, kind.access))
+    result = Array(kind.dtype, tuple(shape), (*strides.values(),), order, max(access, kind.access))
     return rec.emit(Op.VIEW, [array, *indices]).define(result)
 
 
@@ -138,10 +144,24 @@ def transpose(rec: Recorder, a: Any, axes: Any = None) -> Value:
 def expand_dims(rec: Recorder, a: Any, axis: Any) -> Value:
     kind = need_array(a).type
     axis = axis if isinstance(axis, tuple | list) else (axis,)
-    limit_rank(ndim := kind.ndim + len(axis))
-    new, sizes = as_axes(rec, axis, ndim), iter(kind.shape)
-    shape = [1 if k in new else next(sizes) for k in range(ndim)]
-    return view(rec, a, shape, [AXIS[k] for k in range(ndim) if k not in new])
+    new = as_axes(rec, axis, kind.ndim + len(axis))
+    shape, strides = _spread(kind.shape, new, 1), _spread(kind.strides, new, 0)
+    return insert_axes(rec, a, new, unit_axes.after_reshape(shape, strides) if new else {})
+
+
+def _spread(items: Sequence[Index], new: Sequence[int], filler: int) -> list[Index]:
+    rest = iter(items)
+    return [filler if k in new else next(rest) for k in range(len(items) + len(new))]
+
+
+def insert_axes(
+    rec: Recorder, array: Value, new: Sequence[int], unit_strides: Mapping[int, Index]
+) -> Value:
+    """A view with axes of length one at these places."""
+    shape = _spread(array.type.shape, new, 1)
+    limit_rank(len(shape))
+    indices = [AXIS[k] for k in range(len(shape)) if k not in new]
+    return view(rec, array, shape, indices, unit_strides=unit_strides)
 
 
 def is_one(rec: Recorder, size: Index) -> bool:
@@ -213,7 +233,8 @@ def broadcast_to(rec: Recorder, array: Any, shape: Any) -> Value:
     if need_array(array).type.ndim > len(sizes):
         raise ProgramRaises("the array has too many dimensions")
     fitted = fit(rec, array, sizes)
-    return view(rec, fitted, fitted.type.shape, AXIS[: len(sizes)], Access.READ_ONLY)
+    indices = [0 if size == 1 else AXIS[k] for k, size in enumerate(fitted.type.shape)]
+    return view(rec, fitted, fitted.type.shape, indices, Access.READ_ONLY)
 
 
 def windows(rec: Recorder, array: Value, size: Index, axis: int) -> Value:
@@ -242,7 +263,8 @@ def copy(rec: Recorder, array: Value, order: str | None = "K") -> Value:
     return result
 
 
-def _resolve_shape(rec: Recorder, size: Index, shape: Any) -> list[Index]:
+def _resolve_shape(rec: Recorder, size: Index, shape: Any) -> tuple[list[Index], int | None]:
+    """The sizes, and the axis whose size was left to be inferred."""
     sizes = as_sizes(rec, shape)
     unknown = [k for k, n in enumerate(sizes) if not facts.assumed(rec, n) and _is_free(rec, n)]
     if len(unknown) > 1:
@@ -253,7 +275,7 @@ def _resolve_shape(rec: Recorder, size: Index, shape: Any) -> list[Index]:
         exact = divide(size, rest)
         sizes[k] = numbers.floor_divide(rec, size, rest) if exact is None else exact
     facts.ensure_equal(rec, product(sizes), size, "the new shape has another size")
-    return [rec.settle(n) for n in sizes]
+    return [rec.settle(n) for n in sizes], unknown[0] if unknown else None
 
 
 def _is_free(rec: Recorder, size: Index) -> bool:
@@ -346,7 +368,12 @@ def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
         return transpose(rec, flipped)
     if order != "C":
         raise Unsupported(Reason.NUMPY, "this order")
-    sizes = _resolve_shape(rec, need_array(a).type.size, shape)
+    return _reshaped(rec, a, *_resolve_shape(rec, need_array(a).type.size, shape))
+
+
+def _reshaped(rec: Recorder, a: Value, sizes: list[Index], inferred: int | None) -> Value:
+    if inferred is None and rec.settle(a).type.shape == tuple(sizes):  # It keeps every stride.
+        return view(rec, a, sizes, AXIS[: len(sizes)])
     if len(sizes) == 1 and _is_flattened_blind(rec, a):
         a = _flattened_copy(rec, a)
     kind = rec.settle(a).type
@@ -357,7 +384,7 @@ def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
     for old, new in _groups(kind.shape, sizes):
         if not _chains(rec, kind, old):
             if not _needs_copy(rec, kind, old, [sizes[k] for k in new]):
-                return _reshape_again(rec, a, kind, sizes)
+                return _reshaped(rec, a, _newly_settled(rec, a, kind, sizes), inferred)
             a = copy(rec, a, "C")
             break
     kind = rec.settle(a).type
@@ -371,21 +398,22 @@ def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
         indices[inner] = dot(steps, [AXIS[k] for k in new])
         for k, step in zip(new, steps, strict=True):
             strides[k] = step * kind.strides[inner]
+    unit_strides = unit_axes.after_reshape(sizes, strides)
     # A step of zero would read as a broadcast, which is read-only.
     if all(len(old) == 1 for old, _ in groups) and 0 not in sizes[1:]:
-        return view(rec, a, sizes, indices)
+        return view(rec, a, sizes, indices, unit_strides=unit_strides)
+    strides = [unit_strides.get(k, stride) for k, stride in enumerate(strides)]
     order_now = _view_order(kind, indices, len(sizes))
     merged = Array(kind.dtype, tuple(sizes), tuple(strides), order_now, kind.access)
-    return rec.emit(Op.ALIAS, [a], "reshape").define(merged)
+    return rec.emit(Op.ALIAS, [a], "reshape", inferred=inferred).define(merged)
 
 
-def _reshape_again(rec: Recorder, array: Value, before: Array, sizes: list[Index]) -> Value:
-    """Now that a guard has found two sizes equal."""
+def _newly_settled(rec: Recorder, array: Value, before: Array, sizes: list[Index]) -> list[Index]:
+    """The sizes for another attempt, now that a guard has found two of them equal."""
     settled = [rec.settle(size) for size in sizes]
     if rec.settle(array).type.shape == before.shape and settled == sizes:
         raise Unsupported(Reason.NUMPY, "a reshape of this view")
-    result: Value = reshape(rec, array, tuple(settled))
-    return result
+    return settled
 
 
 def look_at_layout(array: Value) -> None:

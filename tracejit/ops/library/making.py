@@ -233,11 +233,16 @@ def _stacked(vectors: Any, shape: Any) -> Any:
     return result.copy()
 
 
-def _grid(vectors: Any, sparse: Any) -> Any:
+def _reshaped_along(vector: Any, axis: int, ndim: int) -> Any:
+    """`placed`, with the strides that `reshape` gives."""
+    return vector.reshape((*(1,) * axis, len(vector), *(1,) * (ndim - axis - 1)))
+
+
+def _grid(vectors: Any, sparse: Any, place: Any = _reshaped_along) -> Any:
     if not vectors:
         decline()
     if sparse:
-        return tuple([placed(v, axis, len(vectors)) for axis, v in enumerate(vectors)])
+        return tuple([place(v, axis, len(vectors)) for axis, v in enumerate(vectors)])
     return _stacked(vectors, [len(vector) for vector in vectors])
 
 
@@ -283,7 +288,7 @@ def grid(kind: Any, key: Any, /) -> Any:
     axes = [_grid_axis(part) for part in ((key,) if isinstance(key, slice) else listed(key))]
     dtype = promoted(*[step for _, _, step in axes], 0)
     vectors = tuple([iota(count).astype(dtype) * step + start for count, start, step in axes])
-    return vectors[0] if isinstance(key, slice) else _grid(vectors, kind is np.ogrid)
+    return vectors[0] if isinstance(key, slice) else _grid(vectors, kind is np.ogrid, placed)
 
 
 @composite(np.meshgrid)

@@ -107,15 +107,15 @@ def asfortranarray(a: Any, dtype: Any = None) -> Any:
 
 
 def _at_least_1d(a: Any) -> Any:
-    return a if a.ndim else a[None]
+    return a if a.ndim else a.reshape(1)
 
 
 def _at_least_2d(a: Any) -> Any:
-    return a if a.ndim > 1 else _at_least_1d(a)[None]
+    return a if a.ndim > 1 else a[None] if a.ndim else a.reshape(1, 1)
 
 
 def _at_least_3d(a: Any) -> Any:
-    return a if a.ndim > 2 else _at_least_2d(a)[..., None]
+    return a if a.ndim > 2 else _at_least_2d(a)[..., None] if a.ndim else a.reshape(1, 1, 1)
 
 
 def _for_each(function: Any, widen: Any) -> None:

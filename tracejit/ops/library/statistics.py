@@ -11,6 +11,7 @@ from tracejit.ops.intrinsics import (
     as_if_copied,
     decline,
     fixed,
+    in_place_of,
     is_contiguous,
     numeric,
     promoted,
@@ -159,9 +160,9 @@ def _count(a: Any, axis: Any, keepdims: Any, where: Any = True) -> Any:
 def _divided(total: Any, count: Any) -> Any:
     """A quotient in the dtype and memory order of the total."""
     if isinstance(count, np.ndarray):
-        return np.full_like(total, total / count)
+        return in_place_of(np.full_like(total, total / count), total)
     # Up to 2**24 this is NumPy's quotient in float64, rounded to the total's dtype.
-    return np.divide(total, float(count))
+    return in_place_of(np.divide(total, float(count)), total)
 
 
 @composite(np.mean, (np.ndarray, "mean"))
@@ -202,7 +203,8 @@ def var(
 def std(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
 ) -> Any:
-    return np.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    variance = var(a, axis, dtype, ddof=ddof, keepdims=keepdims)
+    return in_place_of(np.sqrt(variance), variance)
 
 
 @composite(np.average)
@@ -304,4 +306,5 @@ def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) ->
 
 @composite(np.nanstd)
 def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
-    return np.sqrt(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
+    variance = nanvar(a, axis, ddof=ddof, keepdims=keepdims)
+    return in_place_of(np.sqrt(variance), variance)
