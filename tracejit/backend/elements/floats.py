@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from tracejit.backend.elements.ieee import (
     flip_sign,
     fma,
     format_of,
+    from_bits,
     is_nan,
     signbit,
     sqrt,
@@ -141,6 +143,32 @@ def floor_divide(a: Reg, b: Reg) -> Partial:
     return Partial(flip_sign(magnitude, to_bits(a) ^ to_bits(b)), odd)
 
 
+def _ordering_zeros(extreme: Any, merge: Any, a: Reg, b: Reg) -> Reg:
+    """`extreme`, with -0.0 below 0.0. Equal numbers differ at most in the sign bit."""
+    result: Reg = extreme(a, b)
+    if a.constant or b.constant:
+        return result
+    return choose(compare("eq", a, b), from_bits(merge(to_bits(a), to_bits(b))), result)
+
+
+def _orders_zeros(ufunc: np.ufunc, is_larger: bool) -> bool:
+    """Arm's instructions do, and so NumPy there. On x86 the operands' places decide."""
+    zeros = np.array([0.0, -0.0])
+    results = ufunc(zeros, zeros[::-1].copy())
+    return bool((np.signbit(results) != is_larger).all())
+
+
+def _wide_extremes() -> Lowerings:
+    """Those of float32 and float64."""
+    table = _extremes("gt", "lt")
+    for ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
+        is_larger = ufunc in (np.maximum, np.fmax)
+        if _orders_zeros(ufunc, is_larger):
+            merge = operator.and_ if is_larger else operator.or_
+            table[ufunc] = partial(_ordering_zeros, table[ufunc], merge)
+    return table
+
+
 def _extremes(above: str, below: str) -> Lowerings:
     return {
         np.maximum: partial(_extreme, above),
@@ -152,7 +180,7 @@ def _extremes(above: str, below: str) -> Lowerings:
 
 LOWERINGS: Lowerings = {
     **{ufunc: partial(compare, relation) for ufunc, relation in COMPARISONS.items()},
-    **_extremes("gt", "lt"),
+    **_wide_extremes(),
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
@@ -184,6 +212,6 @@ LOWERINGS: Lowerings = {
     np.rad2deg: _to_degrees,
     np.degrees: _to_degrees,
 }
-#: Between zeros of opposite sign, the float16 loops keep the first and the others the second.
+#: Between zeros of opposite sign, the float16 loops keep the first on every CPU.
 HALF: Lowerings = _extremes("ge", "le")
 WITH_FMA: Lowerings = {np.fmod: fmod, np.remainder: remainder, np.floor_divide: floor_divide}
