@@ -1,5 +1,6 @@
 """Running many NumPy expressions in one jitted function, and comparing with plain NumPy."""
 
+import ast
 import math
 import operator
 import warnings
@@ -92,7 +93,7 @@ def _description(value, values):
     arrays = {name: x for name, x in values.items() if isinstance(x, np.ndarray)}
     moving = [axis for axis in range(value.ndim) if value.shape[axis] > 1 and value.size]
     return {
-        "dtype": value.dtype,
+        "dtype": (value.dtype, value.dtype.names, value.dtype.metadata),
         "shape": value.shape,
         "writeable": value.flags.writeable,
         "order": sorted(moving, key=lambda axis: -abs(value.strides[axis])),
@@ -104,6 +105,8 @@ def _description(value, values):
 
 def _same_values(expected, actual):
     expected, actual = np.asarray(expected), np.asarray(actual)
+    if expected.dtype.kind in "OVmM":  # Here 1 equals True, and NaN or NaT does not equal itself.
+        return repr(expected.tolist()) == repr(actual.tolist())
     if expected.dtype.kind not in "fc":
         return np.array_equal(expected, actual)
     tolerance = float(np.finfo(expected.dtype).eps) * (4 if expected.dtype == np.float16 else 64)
@@ -184,3 +187,19 @@ def accepted(sources, make):
         for source in sources
         if not isinstance(outcome(function_of([source], values), make())[0], Exception)
     ]
+
+
+def entries_used(source):
+    """The keys, as the table of lowerings has them, of the calls in a case."""
+    scope = {"np": np, "math": math, "operator": operator}
+    for node in ast.walk(ast.parse(source.replace("; ", "\n"))):
+        if isinstance(node, ast.Subscript) and ast.unparse(node.value) in ("np.mgrid", "np.ogrid"):
+            yield type(np.mgrid).__getitem__
+        if isinstance(node, ast.Call):
+            try:
+                function = eval(ast.unparse(node.func), scope)
+            except NameError:
+                yield np.ndarray, node.func.attr
+            else:
+                is_method = isinstance(getattr(function, "__self__", None), np.ufunc)
+                yield (np.ufunc, function.__name__) if is_method else function

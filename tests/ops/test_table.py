@@ -1,14 +1,11 @@
 """Every entry of the table of lowerings gives what NumPy gives."""
 
-import ast
 import functools
-import math
-import operator
 
 import numpy as np
 import pytest
 from ops.cases import GROUPS, IN_LOOPS
-from ops.comparison import accepted, faults, operands
+from ops.comparison import accepted, entries_used, faults, operands
 
 import tracejit.frontend.calls  # noqa: F401  It fills the table.
 from tracejit.ops.table import COMPOSITES, PRIMITIVES
@@ -60,22 +57,7 @@ def test_small_linear_algebra_stays_in_a_native_loop():
     assert faults(sources, functools.partial(operands, "float64")) == []
 
 
-def _entries_used(source):
-    scope = {"np": np, "math": math, "operator": operator}
-    for node in ast.walk(ast.parse(source.replace("; ", "\n"))):
-        if isinstance(node, ast.Subscript) and ast.unparse(node.value) in ("np.mgrid", "np.ogrid"):
-            yield type(np.mgrid).__getitem__
-        if isinstance(node, ast.Call):
-            try:
-                function = eval(ast.unparse(node.func), scope)
-            except NameError:
-                yield np.ndarray, node.func.attr
-            else:
-                is_method = isinstance(getattr(function, "__self__", None), np.ufunc)
-                yield (np.ufunc, function.__name__) if is_method else function
-
-
 def test_every_entry_has_a_case():
     sources = [*IN_LOOPS, *(source for _, group in GROUPS.values() for source in group)]
-    used = {entry for source in sources for entry in _entries_used(source)}
+    used = {entry for source in sources for entry in entries_used(source)}
     assert (PRIMITIVES.keys() | COMPOSITES.keys()) - used == set()

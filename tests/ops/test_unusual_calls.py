@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from ops.comparison import faults, operands
+from ops.comparison import faults, operands, outcome
 from scenarios import native
 
 import tracejit
@@ -104,6 +104,15 @@ UNUSUAL = """
     np.full(n - 3, x * np.inf, int) ## np.full_like(np.float32(v[: n - 3]), e * 1e300)
     np.full((n - 3, 19), v * np.inf, int) ## np.copyto(i[: n - 3], e * np.inf, "unsafe")
     np.full((n, 19), v * 9, np.int8) ## np.full(n, e * 1e300, np.float32) ## np.full(n, x * 9, int)
+    np.pad(i, 1, constant_values=(2**62 + 1, x)) ## np.pad(np.uint8(j), 1, constant_values=-n)
+    np.pad(j, 1, constant_values=[[2**62 + n], [x]])
+    np.pad(np.uint8(j), 1, constant_values=[[-n], [1]])
+    np.full_like(np.float32(v[:0]), 1e300) ## np.full_like(np.float32(v[: n - 3]), x * 1e300)
+    np.zeros((1,) * 40 + (n,)).T.shape ## v[(None,) * 64] ## np.expand_dims(v, tuple(range(70)))
+    np.array(v, ndmin=40).sum(0).ndim ## a = v[(None,) * 31]; np.multiply.outer(a, a).shape
+    np.concatenate((v, [2**70])) ## np.trapezoid(v, dx=[[2**70]]) ## np.gradient(v, np.float16(x))
+    np.inner(m[:1, :1], s[:, :1]) ## np.tensordot(m[:1, :1], s[:1], 1) ## np.trace(np.float16(s))
+    np.logspace(0, 1, n, base=10**30) ## np.linalg.norm(np.float16(m), 1)
 """
 LINES = [line.strip() for line in UNUSUAL.strip().splitlines()]
 
@@ -130,6 +139,38 @@ def test_sizes_that_a_trial_call_cannot_tell_cause_no_retrace(function):
         a = rng.integers(0, highest, size)
         np.testing.assert_array_equal(jitted(a), function(a))
     assert (jitted.stats().traces, jitted.stats().exits) == (1, 0)
+
+
+@pytest.mark.parametrize("rank", [32, 40, 64])
+def test_an_argument_of_very_many_axes(rank):
+    sources = ["a.T + 1", "a.sum(0)", "a[..., None]", "np.multiply.outer(a, a)", "a[[0]]"]
+    make = lambda: {"a": np.ones((1,) * (rank - 2) + (2, 3))}  # noqa: E731
+    assert [x for source in sources for x in faults([source], make, lowered=False)] == []
+
+
+@pytest.mark.parametrize("hot", [0, 1])
+def test_a_result_of_broadcast_arrays_draws_no_warning(hot):
+    def make():
+        return dict(zip("ab", np.broadcast_arrays(np.arange(3.0), 1.0), strict=True))
+
+    jitted = tracejit.jit(lambda a, b: np.sort(a + b) * b[1:].sum(), hot=hot)
+    for _ in range(3):
+        result, warned = outcome(jitted, make())
+        assert (result.tolist(), warned) == ([2, 4, 6], set())
+
+
+@pytest.mark.parametrize("key", ["::2", "::-1", "1:-1", "n:", "-n::-2", "50:", ":n:n"])
+def test_a_loop_over_a_slice_of_a_range_is_native(key):
+    part = f"range(1, len(v), 2)[{key}]"
+    sources = [f"r = 0.0\n    for k in {part}: r = r * x + v[k]; r", f"repr({part})"]
+    make = functools.partial(operands, "float64")
+    assert faults(sources[:1], make) + faults(sources[1:], make, lowered=False) == []
+
+
+@pytest.mark.parametrize("key", ["n", "-n", "99", "x", "::n - 3", "::2**60", "e:"])
+def test_other_subscripts_of_a_range(key):
+    source = f"[(r := range(n, len(v))[{key}]), repr(r)]"
+    assert faults([source], functools.partial(operands, "float64"), lowered=False) == []
 
 
 @native
