@@ -86,6 +86,16 @@ def strided(
     """The view whose axis `k` moves `steps[k][j]` along axis `j` of `base`."""
     corner = base[tuple(slice(start, None) for start in starts)]
     strides = [sum(n * s for n, s in zip(step, base.strides, strict=True)) for step in steps]
+    # `as_strided` gives a `.base` of its own, so it serves only where the memory is no one block.
+    owner = corner.base
+    if type(owner) is np.ndarray:
+        block = owner if owner.flags.forc else owner.transpose(np.argsort(owner.strides))
+        if block.flags.forc and (block.flags.writeable or not corner.flags.writeable):
+            offset = 0 if 0 in shape else corner.ctypes.data - block.ctypes.data
+            with contextlib.suppress(TypeError, ValueError):  # An empty view may reach outside.
+                view: Any = np.ndarray(shape, corner.dtype, block, offset, strides)
+                view.flags.writeable = writeable and corner.flags.writeable
+                return view
     return np.lib.stride_tricks.as_strided(corner, shape, strides, writeable=writeable)
 
 
