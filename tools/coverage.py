@@ -58,7 +58,9 @@ memory order.
 ## Always lowered
 
 - Every operator, and every ufunc of one result, with `out`, `where` and `dtype`; also `np.divmod`.
-  A ufunc of another package, such as `scipy.special.erf`, runs through its own inner loop.
+  The ufuncs of `scipy.special` run through their own inner loops, unless SciPy's `errstate` asks
+  for errors or the loop warns anyway, as `yn` does of a float order. NumPy calls those, and the
+  ufuncs of every other package, so that what they raise or warn comes at that operation.
 - Indexing with integers, slices, `None`, `...`, integer arrays and masks, to read, write and
   update. With a cheap elementwise `f`, `a[m] = f(b[m])`, `a[m] += x` and `f(a[m]).sum()` run under
   the mask, without packing the elements.

@@ -340,7 +340,8 @@ def ufunc_at(rec: Recorder, fn: np.ufunc, a: Any, indices: Any, b: Any, /) -> No
     elif not exact and type_of(b) == INT and dtype.kind in "iu" and dtype != np.uint64:
         exact = fn in (np.add, np.subtract)
     closed = fn.nin == 2 and f"{dtype.char * 2}->{dtype.char}" in fn.types and fn is not np.power
-    if not (exact and closed and any(map(is_array, items))):
+    is_numpys = getattr(np, fn.__name__, None) is fn  # Another package's loop may raise.
+    if not (exact and closed and is_numpys and any(map(is_array, items))):
         raise Unsupported(Reason.NUMPY, f"this call of {fn.__name__}.at")
     _scatter(rec, a, items, stores.stored(rec, b, dtype), fn)
 
