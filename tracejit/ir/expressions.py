@@ -267,7 +267,8 @@ class Speller:
         return f"{self.operand(node.fn)}({', '.join(map(self.bare, operands))}{size})"
 
     def _routine(self, node: Node, *arrays: Value) -> str:
-        function, operands = self.operand(node.fn), ", ".join(map(self.name, arrays))
+        routine = strong_zeros.strong_matmul if node.attrs.get("strong") else node.fn
+        function, operands = self.operand(routine), ", ".join(map(self.name, arrays))
         if node.fn in numpy_internals.NEVER_WARN:
             return f"support.unflagged({function}, {operands})"
         return f"{function}({operands})"

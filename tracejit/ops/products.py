@@ -150,9 +150,23 @@ def _square(rec: Recorder, name: str, *arrays: Any) -> Index:
 
 
 def _succeeded(rec: Recorder, result: Value) -> Value:
-    """The bare routine gives NaN where NumPy raises."""
-    valid = rec.call(np.all, elementwise.apply(rec, np.equal, [result, result]))
-    rec.check(valid, "a matrix is singular or holds NaN")
+    """The bare routine gives NaN where NumPy raises.
+
+    A gradient has nobody to hand over to, so it goes on if the operands account for the NaN.
+    """
+    valid = elementwise.apply(rec, np.equal, [result, result])
+    batch = result.node.attrs["batch"]
+    for k, operand in enumerate(result.node.inputs if rec.is_standalone else ()):
+        axes = (batch,) if k else (batch, batch + 1)  # A right-hand side spoils only its column.
+        finite = elementwise.apply(rec, np.isfinite, [operand])
+        finite = reductions.reduce(rec, np.logical_and, finite, axes, None, False)
+        if is_array(finite):
+            finite = views.expand_dims(rec, finite, batch)
+            if not k and result.type.ndim > batch + 1:
+                finite = views.expand_dims(rec, finite, batch)
+        spoilt = elementwise.apply(rec, np.logical_not, [finite])
+        valid = elementwise.apply(rec, np.logical_or, [valid, spoilt])
+    rec.check(rec.call(np.all, valid), "a matrix is singular or holds NaN")
     return result
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,8 @@ from tracejit.backend.elements.ieee import (
 from tracejit.backend.elements.integers import COMPARISONS
 from tracejit.backend.elements.values import Lowerings, Partial
 from tracejit.numpy_internals import CLIP
+
+Pair = tuple[Reg, Reg]
 
 
 def compare(relation: str, a: Reg, b: Reg) -> Reg:
@@ -69,14 +72,39 @@ def heaviside(x: Reg, at_zero: Reg) -> Reg:
 
 def strong_multiply(a: Reg, b: Reg) -> Reg:
     """See `ir/strong_zeros.py`. The operands are masked first, so `0 * inf` raises no flag."""
-    return choose(_is_zero(b), 0.0, a) * choose(_is_zero(a), 0.0, b)
+    a, b = _changed_if(
+        lambda: ~(is_finite(a) & is_finite(b)),
+        lambda: (choose(_is_zero(b), 0.0, a), choose(_is_zero(a), 0.0, b)),
+        (a, b),
+    )
+    return a * b
 
 
 def strong_divide(a: Reg, b: Reg) -> Reg:
     """See `ir/strong_zeros.py`. It multiplies by infinity where a division would raise a flag."""
-    is_nothing, is_pole = _is_zero(a), _is_zero(b)
-    scale = choose(is_pole & ~is_nothing, copysign(math.inf, b), 1.0)
-    return a * scale / choose(is_nothing | is_pole, 1.0, b)
+
+    def masked() -> Pair:
+        is_nothing, is_pole = _is_zero(a), _is_zero(b)
+        scale = choose(is_pole & ~is_nothing, copysign(math.inf, b), 1.0)
+        return a * scale, choose(is_nothing | is_pole, 1.0, b)
+
+    top, bottom = _changed_if(lambda: b.fn.fcmp("ueq", b, 0.0), masked, (a, b))
+    return top / bottom
+
+
+def _changed_if(is_needed: Callable[[], Reg], change: Callable[[], Pair], operands: Pair) -> Pair:
+    """Selections are cheap on vectors, but on scalars they would lengthen a recurrence."""
+    fn = operands[0].fn
+    if operands[0].lanes > 1:
+        return change()
+    slots = [fn.alloca(x.elem) for x in operands]
+    for operand, slot in zip(operands, slots, strict=True):
+        fn.store(operand, slot)
+    with fn.when(is_needed(), rare=True):
+        for operand, slot in zip(change(), slots, strict=True):
+            fn.store(operand, slot)
+    a, b = (fn.fence(fn.load(slot, operands[0].elem)) for slot in slots)
+    return a, b
 
 
 def _is_zero(x: Reg) -> Reg:
