@@ -17,6 +17,7 @@ import numpy as np
 from tracejit.frontend import (
     attributes,
     containers,
+    contents,
     library_calls,
     lookups,
     opaque,
@@ -327,7 +328,9 @@ def _prints_plainly(t: Tracer, file: Sym) -> bool:
 @handles(print)
 def _print(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
     options = [value for name, value in kwargs.items() if name != "file"]
-    if library_calls.is_data(t, [*args, *options]) and _prints_plainly(t, kwargs.get("file")):
+    given = [*args, *options]
+    is_data = library_calls.is_data(t, given) and not contents.may_run_code(t, given, True)
+    if is_data and _prints_plainly(t, kwargs.get("file")):
         opaque.effect_call(t, print, args, kwargs, found=None, keeps=False)
     else:  # An object's own `__str__` or a stream's own `write` may change anything.
         opaque.effect_call(t, print, args, kwargs, [None], found=None)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import opaque, outside
+from tracejit.frontend import contents, opaque, outside
 from tracejit.frontend.classes import is_keyed_plainly
 from tracejit.frontend.examples import UNKNOWN, Instance, example_for, some_item
 from tracejit.frontend.outside import ITEMS, NAMES, NOTHING
@@ -71,17 +71,17 @@ def new_dict(t: Tracer, items: Mapping[Any, Sym]) -> Sym:
     return _new(t, dict, Fields.of(items), items.values())
 
 
-def _new(t: Tracer, cls: type, contents: Sym, items: Any) -> Sym:
-    ref = t.new(cls, contents)
+def _new(t: Tracer, cls: type, inside: Sym, items: Any) -> Sym:
+    ref = t.new(cls, inside)
     if t.site not in t.memory.real:
         return ref
     held = [opaque.real(t, item) for item in items]
-    t.heap[ref] = tuple(held) if cls is list else Fields(contents.keys, tuple(held))
+    t.heap[ref] = tuple(held) if cls is list else Fields(inside.keys, tuple(held))
     made = opaque.real(t, ref, copy=True)
     for item in items:
         t.stored[made] = item
     if cls is dict:
-        t.fields[made] = contents.as_dict()
+        t.fields[made] = inside.as_dict()
     return made
 
 
@@ -121,8 +121,8 @@ def fixed_key(t: Tracer, key: Sym) -> Sym:
 
 def length(t: Tracer, value: Sym) -> Index:
     if type(value) is Ref:
-        contents = t.heap[value]
-        return len(contents.keys if type(contents) is Fields else contents)
+        inside = t.heap[value]
+        return len(inside.keys if type(inside) is Fields else inside)
     name = f"len({value.label})"
     size = outside.read(t, value, _key(value), "len({})", find=len, name=name, fallback=lambda: 1)
     if outside.example(value) is UNKNOWN and isinstance(size, Poly) and size.atom:
@@ -301,7 +301,8 @@ def _choose(t: Tracer, items: Sequence[Sym], index: Poly) -> Sym:
 
 def _read_item(t: Tracer, value: Value, key: Sym) -> Sym:
     if not is_key(key):
-        return opaque.pure(t, "{}[{}]", [value, key], item_example(t, value))
+        runs_code = class_of(value) is dict and contents.search_may_run_code(t, value, key)
+        return contents.evaluate(t, runs_code, "{}[{}]", [value, key], item_example(t, value))
     try:
         return outside.read(
             t, value, _key(value, key), "{}[{}]", key, find=operator.itemgetter(key),
@@ -345,7 +346,9 @@ def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
 
 def change(t: Tracer, value: Value, source: str, key: Sym, *operands: Sym) -> None:
     """Change one item of a real list or dict."""
-    changes = [ITEMS]
+    is_search = class_of(value) is dict and not is_key(key)
+    runs_code = is_search and contents.search_may_run_code(t, value, key)
+    changes = contents.changes(t, [key, *operands], runs_code)
     if _may_be_namespace(value) and class_of(key) is str:
         changes.append(key if type(key) is str else None)
     opaque.effect(t, source, [value, key, *operands], changes, target=value)

@@ -7,6 +7,7 @@ call on small stand-ins, which being read-only also show that it writes to nothi
 from __future__ import annotations
 
 import math
+import operator
 import random
 import types
 import warnings
@@ -15,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import containers, examples, lookups, opaque, outside
+from tracejit.frontend import containers, contents, examples, lookups, opaque, outside
 from tracejit.frontend.examples import UNKNOWN, Instance
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import (
@@ -64,6 +65,10 @@ _GENERATORS: dict[type, Callable[[], Any]] = {
 _LARGE = 24
 #: No trial is made whose result could have more elements than this.
 _MAX_TRIAL_SIZE = 2**22
+#: Given builtin containers, these only count their items or move them about.
+_MOVING = (len, type, isinstance, tuple, operator.add, operator.mul, operator.getitem)
+#: These take less time over an item than a scan of it would.
+_QUICK = (sum, min, max, any, all, operator.eq, operator.ne, operator.contains)
 _DATA_CLASSES = (list, tuple, dict, set, str, bytes, int, range, slice)
 _PLAIN = (tuple, slice, Choice, Mixed, np.ufunc, type(np.mgrid), type(np.ogrid))
 
@@ -229,13 +234,22 @@ def _assume_nothing_of_sizes(result: Sym) -> None:
                 atom.guard = None
 
 
+def _uses_items(function: Any, args: Sequence[Sym]) -> bool:
+    """Whether it may call the operators of what its arguments hold."""
+    return function not in _MOVING or any(is_numeric(x) and type_of(x) != INT for x in args)
+
+
 def call(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Call a function that, at most, writes to the arrays that it is given."""
     trial = _Trial(t, writeable=False)
     found = trial.run(function, args, kwargs)
     operands = reachable([*args, *kwargs.values()], t.heap)
     only_reads = found is not UNKNOWN and not any(key in kwargs for key in _WRITING_KEYWORDS)
-    if only_reads or not any(map(is_array, operands)):
+    if _uses_items(function, args) and contents.may_run_code(
+        t, [*args, *kwargs.values()], is_read_whole=function not in _QUICK
+    ):
+        result = opaque.effect_call(t, function, args, kwargs, [None], found, keeps=False)
+    elif only_reads or not any(map(is_array, operands)):
         result = opaque.pure_call(t, function, args, kwargs, found)
     else:
         if found is UNKNOWN:
@@ -261,7 +275,9 @@ def draw(
     scratch = getattr(_GENERATORS[cls](), name)
     found = _Trial(t, writeable=True).run(scratch, args, kwargs)
     keeps = name in ("shuffle", "choice", "choices", "sample")
-    changes = [outside.ITEMS] if name == "shuffle" else []
+    changes: list[Any] = [outside.ITEMS] if name == "shuffle" else []
+    weighed = [*args[keeps:], *kwargs.values()]  # What is chosen from is only moved about.
+    changes += [None] * contents.may_run_code(t, weighed, is_read_whole=True)
     method, operands = getattr(cls, name), [receiver, *args, *kwargs.values()]
     if all(map(is_scalar, operands[1:])) and not keeps:  # It never warns, so it needs no stub.
         source = forms.call(len(operands), kwargs)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tracejit.frontend import (
     containers,
+    contents,
     library_calls,
     lookups,
     memmaps,
@@ -185,7 +186,8 @@ def _contains(t: Tracer, container: Sym, item: Sym) -> Sym:
     if method := special_method(t, container, "__contains__"):
         return truth(t, t.call(method, container, item))
     if _is_builtin(t, container) and library_calls.is_data(t, [item]):
-        return opaque.pure(t, "{} in {}", [item, container], ANY_BOOL)
+        runs_code = contents.search_may_run_code(t, container, item)
+        return contents.evaluate(t, runs_code, "{} in {}", [item, container], ANY_BOOL)
     return in_python(t, operator.contains, container, item)
 
 
@@ -196,7 +198,7 @@ def _is_builtin(t: Tracer, container: Sym) -> bool:
 
 def _text(function: Any) -> Any:
     def convert(t: Tracer, *args: Sym) -> Sym:
-        if library_calls.is_data(t, args):
+        if library_calls.is_data(t, args) and not contents.may_run_code(t, args, True):
             return opaque.pure(t, forms.call(len(args)), [function, *args], Instance(str))
         # An object's own `__str__` may change anything.
         return opaque.effect_call(t, function, args, {}, [None], Instance(str))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import containers, library_calls, opaque, outside
+from tracejit.frontend import containers, contents, library_calls, opaque
 from tracejit.frontend.builtin_calls import handles
 from tracejit.frontend.examples import UNKNOWN, Instance
 from tracejit.frontend.state import DECLINED, Tracer
@@ -29,7 +29,7 @@ def _reads(function: Any, found: Any) -> None:
     def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
         if not library_calls.is_data(t, [*args, *kwargs.values()]):
             return DECLINED
-        return opaque.pure_call(t, function, args, kwargs, found)
+        return contents.call(t, function, args, kwargs, found)
 
 
 def _rearranges(function: Any, gives_item: bool) -> None:
@@ -41,7 +41,8 @@ def _rearranges(function: Any, gives_item: bool) -> None:
         if args:
             t.stored[items] = args[0]
         found = containers.item_example(t, items) if gives_item else None
-        return opaque.effect_call(t, function, [items, *args], {}, [outside.ITEMS], found)
+        changes = contents.changes(t, args, contents.may_run_code(t, [items, *args]))
+        return opaque.effect_call(t, function, [items, *args], {}, changes, found)
 
 
 def _seeds(function: Any, found: Any) -> None:
@@ -49,7 +50,8 @@ def _seeds(function: Any, found: Any) -> None:
     def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
         if not library_calls.is_data(t, [*args, *kwargs.values()]):
             return DECLINED
-        return opaque.effect_call(t, function, args, kwargs, found=found, keeps=False)
+        changes = [None] * contents.may_run_code(t, [*args, *kwargs.values()], True)
+        return opaque.effect_call(t, function, args, kwargs, changes, found, keeps=False)
 
 
 for _cls in containers.COLLECTIONS:

@@ -192,6 +192,8 @@ class Tracer(Recorder):
         self.mapping: list[Site] = []
         #: How often the items of a list or dict from outside have been asked for.
         self.item_reads = 0
+        #: The real containers that held only numbers and strings when they were made.
+        self.inert: set[Sym] = set()
         #: The factory of each defaultdict that the trace has made.
         self.factories: dict[Sym, type] = {}
         #: Examples of the attributes or items of objects that have no example themselves.
