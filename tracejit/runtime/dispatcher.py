@@ -21,6 +21,7 @@ from tracejit.backend import resources
 from tracejit.reasons import Note, Reason, TraceError, Unavailable
 from tracejit.runtime import ledger, tracebacks
 from tracejit.runtime.options import Options
+from tracejit.runtime.signal_relay import SignalRelay
 from tracejit.runtime.signals import COLD, MISS, PLAIN, UNQUIET, Arguments, Keywords, Signal
 from tracejit.runtime.statistics import Stats
 
@@ -110,7 +111,7 @@ class Dispatcher:
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
         """Compile for arguments like these, without running the function."""
-        with self._lock:
+        with self._lock, SignalRelay():
             entry = self._matching(args, kwargs) or self._add(args, kwargs)
             self._use(entry)
             self._compile(entry)
@@ -121,7 +122,7 @@ class Dispatcher:
         from tracejit.report.traced import Traced
         from tracejit.runtime import misses
 
-        with self._lock:
+        with self._lock, SignalRelay():
             trace = self.tracing.preview(args, kwargs, prints=True)
         return Traced(trace, misses.signature(args, kwargs))
 
@@ -129,7 +130,7 @@ class Dispatcher:
         """What becomes of each source line, and why. Nothing is run or cached."""
         from tracejit.report.explanation import explain
 
-        with self._lock:
+        with self._lock, SignalRelay():
             return explain(self, args, kwargs)
 
     def verify(self, /, *args: Any, **kwargs: Any) -> Verification:
@@ -172,16 +173,9 @@ class Dispatcher:
         with self._lock:
             entry = self._matching(args, kwargs)  # Another thread may have just made it.
             is_new = entry is None
-            try:
-                entry = entry or (None if self._should_wait() else self._add(args, kwargs))
-            except RecursionError:  # The plain function may need less of the stack.
-                entry = None
-            except Unavailable as error:
-                entry, note = None, Note(error.reason, error.detail, is_fallback=True)
-                self._insist(note)
-                if not self._has_said_why:
-                    self._has_said_why = True
-                    logger.info("%s", note)
+            if is_new and not self._should_wait():
+                with SignalRelay():
+                    entry = self._add_if_possible(args, kwargs)
             if entry is None:
                 self._ledger.add(untraced=1)
                 return PLAIN
@@ -237,6 +231,18 @@ class Dispatcher:
             self._insist(Note(Reason.RETRACES, detail, self.tracing.location, True))
         return self._skipped > 0 and not self.options.strict
 
+    def _add_if_possible(self, args: Arguments, kwargs: Keywords) -> CachedTrace | None:
+        try:
+            return self._add(args, kwargs)
+        except RecursionError:  # The plain function may need less of the stack.
+            pass
+        except Unavailable as error:
+            self._insist(note := Note(error.reason, error.detail, is_fallback=True))
+            if not self._has_said_why:
+                self._has_said_why = True
+                logger.info("%s", note)
+        return None
+
     def _add(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
         tracing, start = self.tracing, time.perf_counter()
         recent = sorted(self.traces, key=lambda entry: -entry.last_used)
@@ -255,7 +261,7 @@ class Dispatcher:
         self._ledger.add(compile_seconds=seconds, **counts)
 
     def _compile(self, entry: CachedTrace) -> None:
-        with self._lock:
+        with self._lock, SignalRelay():
             if entry.is_started or entry.fallback:
                 return
             start = time.perf_counter()

@@ -13,6 +13,7 @@ from tracejit.ops.recorder import LimitReached
 from tracejit.passes.gain import losing_loop
 from tracejit.passes.pipeline import optimise
 from tracejit.reasons import Note, Reason
+from tracejit.runtime import signal_relay
 from tracejit.runtime.kernels import Kernel
 from tracejit.runtime.options import Options
 from tracejit.runtime.shared_calls import share_library_calls
@@ -66,4 +67,8 @@ class Program:
 
     def load(self) -> dict[str, Callable[..., Any]]:
         """Compile the kernels, and return them by the names that the driver uses."""
-        return {kernel.node.attrs["name"]: kernel.load() for kernel in self.kernels}
+        loaded = {}
+        for kernel in self.kernels:
+            signal_relay.safepoint()
+            loaded[kernel.node.attrs["name"]] = kernel.load()
+        return loaded
