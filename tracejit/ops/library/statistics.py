@@ -28,7 +28,7 @@ from tracejit.ops.reductions import locate, reduce
 from tracejit.ops.table import composite
 
 #: Older versions of NumPy count over all axes in a Python int.
-_COUNTS_IN_INT = type(np.count_nonzero([1])) is int
+_COUNTS_IN_INT = not isinstance(np.count_nonzero([1]), np.generic)
 
 
 def _neutral(fn: Any, array: Any, initial: Any) -> Any:
