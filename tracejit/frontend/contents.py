@@ -27,11 +27,16 @@ CONTENTS = object()
 _ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes, range, *DTYPES})
 _CONTAINERS = (list, tuple, set, frozenset, dict, collections.deque, collections.defaultdict)
 #: A scan of this many items costs less than reading everything again after the operation.
-_SHORT = 32
+_SHORT = 16
 
 
 def is_inert(container: Any, limit: int | None, keys_only: bool) -> bool:
     """The scan. It gives up, with False, after `limit` items."""
+    is_flat = keys_only or not isinstance(container, dict)
+    if limit is not None and len(container) > limit:
+        return False
+    if is_flat and _ATOMS.issuperset(map(type, container)):  # The usual case, at half the cost.
+        return True
     pending, seen, count = [container.keys() if keys_only else container], set[int](), 0
     for part in pending:
         count += len(part)
