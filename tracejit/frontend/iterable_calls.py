@@ -13,6 +13,7 @@ import numpy as np
 
 from tracejit.frontend import (
     containers,
+    contents,
     library_calls,
     lookups,
     methods,
@@ -70,7 +71,7 @@ def _inlines(function: Any, protocol: Any) -> None:
         if function in PURE and len(args) == 1 and _is_long(t, args[0]) and not kwargs:
             found = containers.item_example(t, args[0])
             found = ANY_BOOL if function in (any, all) else found
-            return opaque.pure_call(t, function, args, kwargs, found)
+            return contents.call(t, function, args, kwargs, found)
         return attempt(t, lambda: t.invoke(protocol, args, kwargs))
 
     HANDLERS[function] = handler
@@ -214,6 +215,8 @@ def _ndenumerate(t: Tracer, array: Sym, /) -> Sym:
 def _made_in_python(function: Any) -> None:
     @handles(function)
     def handler(t: Tracer, /, *args: Sym) -> Sym:
+        if function is itertools.accumulate and contents.may_run_code(t, args, True):
+            return DECLINED
         return make_iterator(t, function, args, lambda: None)
 
 
@@ -299,11 +302,11 @@ def _list(t: Tracer, iterable: Sym = (), /) -> Sym:
     return DECLINED
 
 
-def _copied(t: Tracer, source: str, iterable: Sym, *operands: Sym) -> Sym:
+def _copied(t: Tracer, source: str, iterable: Sym, *operands: Sym, runs_code: bool = False) -> Sym:
     """A real list of the items of `iterable`."""
     if isinstance(iterable, tuple):  # The copy shares its items.
         iterable = tuple(opaque.real(t, item) for item in iterable)
-    result = opaque.pure(t, source, [iterable, *operands], Instance(list))
+    result = contents.evaluate(t, runs_code, source, [iterable, *operands], Instance(list))
     if isinstance(iterable, tuple):
         t.stored[result] = iterable[-1] if iterable else UNKNOWN
     elif class_of(iterable) is list:
@@ -338,9 +341,10 @@ def _sorted(t: Tracer, iterable: Sym, /, *, key: Sym = None, reverse: Sym = Fals
         ranks = items if key is None else t.call(protocols.ranks, key, items)
         if not library_calls.is_data(t, [ranks]):
             raise Unsupported(Reason.CONSTRUCT, "sorting such objects")
+        copy = functools.partial(_copied, t, runs_code=contents.may_run_code(t, [ranks], True))
         if key is None:
-            return _copied(t, "sorted({}, reverse={})", items, reverse)
-        return _copied(t, "{1}(list({0}), {2}, {3})", items, protocols.arranged, ranks, reverse)
+            return copy("sorted({}, reverse={})", items, reverse)
+        return copy("{1}(list({0}), {2}, {3})", items, protocols.arranged, ranks, reverse)
 
     is_container = is_array(items) or class_of(items) in (tuple, list, dict, set, range)
     return attempt(t, sort) if is_container else DECLINED

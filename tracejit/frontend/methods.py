@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit.frontend import (
     containers,
+    contents,
     draws,
     library_calls,
     lookups,
@@ -38,6 +39,8 @@ _GROWING = frozenset(
     {"append", "insert", "extend", "clear", "reverse", "pop", "add", "setdefault", "update"}
     | {"appendleft", "popleft", "rotate", "remove", "discard", "sort"}
 )
+#: These compare what the container holds.
+_SEARCHING = frozenset({"get", "count", "index", "remove", "discard", "add"})
 _ITEM_BY_ITEM: dict[Any, Any] = {
     (list, "extend"): protocols.extend,
     (collections.deque, "extend"): protocols.extend,
@@ -164,12 +167,16 @@ def _of_real(
         function, operands = getattr(cls, name), [receiver, *args]
         gives_item = name in ("get", "pop", "popleft")
         found = containers.item_example(t, receiver) if gives_item else UNKNOWN
+        if name in _SEARCHING:
+            runs_code = contents.search_may_run_code(t, receiver, tuple(args[:1]))
+        else:
+            runs_code = name in ("sort", "update") and contents.may_run_code(t, operands, True)
         # These neither warn nor log, so they need no stub to pose as the user's frame.
         source = forms.call(len(operands) + len(kwargs), kwargs)
         operands = [function, *(opaque.real(t, x) for x in operands), *kwargs.values()]
         if name in _READING:
-            return opaque.pure(t, source, operands, found)
-        changes = [outside.ITEMS] if cls is not dict else [None]
+            return contents.evaluate(t, runs_code, source, operands, found)
+        changes = contents.changes(t, args, runs_code or cls is dict)
         return opaque.effect(t, source, operands, changes, found)
     return DECLINED
 
