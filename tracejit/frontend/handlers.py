@@ -12,6 +12,7 @@ from tracejit import hidden_frames
 from tracejit.frontend import (
     attributes,
     containers,
+    contents,
     library_calls,
     lifetimes,
     lookups,
@@ -206,7 +207,7 @@ def _dict_of(t: Tracer, keys: list[Sym], values: list[Sym]) -> Sym:
     if all(map(containers.is_key, keys)):
         return containers.new_dict(t, dict(zip(keys, values, strict=True)))
     pairs = tuple((opaque.real(t, k), opaque.real(t, v)) for k, v in zip(keys, values, strict=True))
-    return opaque.pure(t, "dict({})", [pairs], Instance(dict))
+    return contents.evaluate(t, contents.may_run_code(t, keys), "dict({})", [pairs], Instance(dict))
 
 
 @gives(Opcode.BUILD)
@@ -220,8 +221,10 @@ def build(t: Tracer, frame: Frame, arg: tuple[type, int]) -> Sym:
         return _dict_of(t, items[::2], items[1::2])
     if cls is str and all(map(is_literal, items)):
         return "".join(items)
-    source = '"".join({})' if cls is str else "set({})"
-    return opaque.pure(t, source, [tuple(opaque.real(t, item) for item in items)], Instance(cls))
+    made = tuple(opaque.real(t, item) for item in items)
+    if cls is set:
+        return contents.call(t, set, [made], {}, Instance(set))
+    return opaque.pure(t, '"".join({})', [made], Instance(str))
 
 
 @gives(Opcode.BUILD_KEYED)

@@ -30,7 +30,7 @@ from tracejit.frontend.examples import FLAGS_TYPE, UNKNOWN, Instance
 from tracejit.frontend.flow import Flow
 from tracejit.frontend.instructions import Opcode
 from tracejit.frontend.state import Anchor, Frame, Restart, Tracer, Unreachable
-from tracejit.frontend.symbolic import Sym, class_of, reachable
+from tracejit.frontend.symbolic import Ref, Sym, class_of, reachable
 from tracejit.ir import forms
 from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.values import Object, Value, is_array
@@ -163,10 +163,10 @@ def bind(t: Tracer, frame: Frame, name: str, value: Sym, is_parameter: bool = Fa
             continue
         if not is_array(item) and not _matters(t, item):
             continue
-        is_in_loop = _is_in_loop(frame)
-        if not (is_in_loop and is_from_entry) and has_finaliser(_example(t, item)):
+        # To pass an object on would keep a loop from being native.
+        if not (t.loop_depth and is_from_entry) and has_finaliser(_example(t, item)):
             t.watched.add(item)
-        elif not is_in_loop and t.branches == frame.branches and _is_final(frame, name):
+        elif t.branches == frame.branches and not _is_in_loop(frame) and _is_final(frame, name):
             keep(t, frame, [name])  # No merge will have to pass it on.
         elif item.node.op is Op.PYTHON and (item.guard or class_of(item) not in _CONTAINERS):
             item.node.attrs["holders"] = 1
@@ -204,10 +204,26 @@ def _watched_in(t: Tracer, values: Iterable[Sym]) -> list[Value]:
     return [x for x in dict.fromkeys([*found, *bases]) if _is_watched(t, x)]
 
 
+def must_be_passed(t: Tracer, value: Sym) -> bool:
+    """Whether a merge has to pass on a value that a variable has on only some paths.
+
+    As a fixed option of a choice, it would stay alive on the other paths too.
+    """
+    held = _watched_in(t, [value]) if t.watched else []
+    if not held or (t.loop_depth and all(_is_still_outside(t, x) for x in held)):
+        return False
+    if type(value) is Ref:
+        raise t.realise(value)
+    return True
+
+
 def _keep_holders(t: Tracer) -> None:
     for frame in t.frames if t.watched else ():
         others = frame.locals.keys() - flow_of(frame).kept if not frame.trusted else ()
-        keep(t, frame, [name for name in others if _watched_in(t, [frame.locals[name]])])
+        for name in others:
+            held = _watched_in(t, [frame.locals[name]])
+            if held and not (t.loop_depth and all(_is_still_outside(t, x) for x in held)):
+                keep(t, frame, [name])
 
 
 def _held(t: Tracer) -> list[Value]:
@@ -252,6 +268,9 @@ def _is_still_outside(t: Tracer, value: Value) -> bool:
 def leave(t: Tracer, result: Sym) -> None:
     """The top frame returns, and holds nothing but its result from now on."""
     before = holdings(t)
+    if len(t.frames) == 1 and not t.loop_depth and id(result) in t.originals:
+        # Two tuples that were returned on different paths would be merged item by item.
+        result = t.originals[id(result)][1]
     t.frame.locals, t.frame.stack[:] = {}, [result]
     release(t, before)
 
