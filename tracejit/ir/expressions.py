@@ -288,7 +288,9 @@ def compute(node: Node, value_of: Callable[[Value], Any]) -> Any:
 def concrete(operand: Operand, value_of: Callable[[Value], Any]) -> Any:
     if type(operand) is Value:
         return value_of(operand)
-    return evaluate(operand, value_of) if type(operand) is Poly else operand
+    if type(operand) is not Poly:
+        return operand
+    return value_of(operand.atom) if operand.atom else evaluate(operand, value_of)
 
 
 def example_of(operand: Operand) -> Any:

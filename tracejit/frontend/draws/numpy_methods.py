@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from tracejit.frontend import lookups
 from tracejit.frontend.draws.sampling import (
     INTEGER_METHOD,
     INVALID,
@@ -104,7 +105,7 @@ def draw(
     t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Operand:
     cls: Any = class_of(receiver)
-    if not hasattr(cls, name) or (given := _bind(name, args, kwargs)) is None:
+    if not lookups.has(t, cls, name) or (given := _bind(name, args, kwargs)) is None:
         return None
     size = given.pop("size")
     if name == "choice":
