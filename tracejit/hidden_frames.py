@@ -95,10 +95,11 @@ def hide_calls(code: CodeType, lines: Collection[int | None] | None = None) -> C
         moved += units[place] + _jump(here + len(call), call.stop + added)
         moved_lines += [line_of[call.start]] * (len(call) + _JUMP_LENGTH)
         units[place] = _jump(call.start + added, here) + _unit("NOP") * (len(call) - _JUMP_LENGTH)
-        # With no handler of its own, an exception leaves by a RERAISE at the very end.
+        # With no handler of its own, an exception leaves by a RERAISE at the very end. Since 3.13,
+        # one that comes from a Python function is looked up at the unit before the call.
         covering = (x for x in handlers if 0 <= call.start - x.start < x.length)
         _, _, target, depth = next(covering, (0, 0, end - added, 0))
-        moved_handlers.append(_Handler(here, len(call), target + added, depth))
+        moved_handlers.append(_Handler(here - 1, len(call) + 1, target + added, depth))
     shifted = [x._replace(start=x.start + added, target=x.target + added) for x in handlers]
     all_lines = [*line_of[:resume], *moved_lines, *line_of[resume:], None]
     return code.replace(

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import gc
 import itertools
 import random
@@ -232,7 +233,20 @@ def _held(t: Tracer) -> list[Value]:
     for frame in t.frames:
         slots = dict.fromkeys((*frame.code.co_varnames, *frame.locals))
         values += [*(frame.locals.get(name) for name in slots), *frame.stack]
-    return _watched_in(t, values)
+    return _watched_in(t, values[::-1] if _clears_frames_backwards() else values)
+
+
+@functools.cache
+def _clears_frames_backwards() -> bool:
+    freed: list[int] = []
+
+    def frame() -> None:
+        first, second = set[int](), set[int]()
+        weakref.finalize(first, freed.append, 1)
+        weakref.finalize(second, freed.append, 2)
+
+    frame()
+    return freed == [2, 1]
 
 
 def holdings(t: Tracer) -> tuple[list[Value], Anchor]:
