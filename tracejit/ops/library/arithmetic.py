@@ -36,8 +36,8 @@ def conjugate(a: Any) -> Any:
 @composite(np.round, np.around, (np.ndarray, "round"))
 def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     a, decimals = numeric(a), fixed(as_int(decimals))
-    if a.dtype.kind in "iu" and decimals >= 0 and out is None and _ROUND_COPIES:
-        return scalar_if_0d(a.copy("K"))
+    if a.dtype.kind in "iu" and decimals >= 0 and out is None:
+        return scalar_if_0d(a.copy("K") if _ROUND_COPIES else a)
     if a.dtype.kind in "iu" and decimals < 0 and out is None:
         return round_(a.astype(np.float64), decimals).astype(a.dtype) if a.ndim < 2 else decline()
     if a.dtype.char not in "fd" or abs(decimals) > _EXACT_POWERS:
