@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
+import threading
 from typing import Any
 
 
@@ -40,6 +42,13 @@ def is_writeable(array: Any) -> bool:
 def bit_generator(generator: Any) -> Any:
     """That of a `Generator` or a `RandomState`."""
     return getattr(generator, "_bit_generator", None)
+
+
+@functools.cache
+def has_reentrant_locks() -> bool:
+    """Whether the thread that holds a random generator's lock may still call its methods."""
+    bits = importlib.import_module("numpy.random").PCG64(0)
+    return isinstance(bits.lock, type(threading.RLock()))
 
 
 def sampler_address(name: str) -> int | None:

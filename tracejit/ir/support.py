@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tracejit.ir.originals import np
-from tracejit.numpy_internals import bit_generator
+from tracejit.numpy_internals import bit_generator, has_reentrant_locks
 
 _NO_LOCK = contextlib.nullcontext()
 
@@ -131,12 +131,25 @@ def unflagged(routine: Any, *arrays: Any) -> Any:
 def locks(*generators: Any) -> list[Any]:
     """One for each, in the order in which all threads take them.
 
-    A generator that the call never made has none.
+    A generator that the call never made has none, and generators of one stream share one.
     """
     classes = np.random.Generator, np.random.RandomState
-    found = [bit_generator(x).lock if type(x) in classes else _NO_LOCK for x in generators]
-    found.sort(key=id)
-    return found
+    found = sorted({bit_generator(x).lock for x in generators if type(x) in classes}, key=id)
+    return found + [_NO_LOCK] * (len(generators) - len(found))
+
+
+@contextlib.contextmanager
+def unlocked(*generators: Any) -> Iterator[None]:
+    """Let NumPy's methods take the `locks` that this thread holds. Before 2.4 they could not."""
+    is_needed = generators and not has_reentrant_locks()
+    held = [lock for lock in locks(*generators) if lock is not _NO_LOCK] if is_needed else []
+    for lock in held:
+        lock.release()
+    try:
+        yield
+    finally:
+        for lock in held:
+            lock.acquire()
 
 
 def quietly(function: Any, *args: Any) -> Any:
