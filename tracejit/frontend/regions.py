@@ -7,7 +7,16 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.frontend import containers, merging, opaque, operators, sequences, snapshots
+from tracejit.frontend import (
+    containers,
+    lifetimes,
+    merging,
+    opaque,
+    operators,
+    rechecks,
+    sequences,
+    snapshots,
+)
 from tracejit.frontend.flow import Block
 from tracejit.frontend.handlers import HANDLERS
 from tracejit.frontend.instructions import Instruction, Opcode
@@ -88,6 +97,7 @@ class Walker:
                 frame.code.co_filename, frame.code.co_name, at.line, at.columns, frame.caller
             )
         snapshots.refresh(t)
+        rechecks.check_if_due(t)
         return at
 
     def _execute(self, block: Block) -> Block | None:
@@ -133,7 +143,7 @@ class Walker:
 
     def _return(self, value: Sym, stopped: bool = False) -> None:
         # What a generator returns is whether its consumer stopped it.
-        self.frame.stack[:] = [value if self.frame.consumer is None else stopped]
+        lifetimes.leave(self.t, value if self.frame.consumer is None else stopped)
         self.edges[None].append(merging.leave(self.t))
 
     def _yield(self) -> None:

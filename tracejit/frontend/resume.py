@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
 from typing import Any, Final
 
+from tracejit import hidden_frames
 from tracejit.frontend import decode
 from tracejit.frontend.instructions import Instruction, Opcode, next_indices, stack_effect
 
@@ -48,6 +49,7 @@ class _Entry:
     iterators: tuple[int, ...]
 
 
+@hidden_frames.calls_unseen("function")
 def resume(
     code: CodeType,
     globals: dict[str, Any],
@@ -131,8 +133,9 @@ def _build(
     cells = decoded.cells - borrowed
     iterators = [place for place, name in enumerate(names) if name == _ITERATOR_PARAMETER]
     iterators += [-1 - place for place, slot in enumerate(shape) if slot is _Slot.ITERATOR]
+    resumed = decode.build_entry(code, index, names, nulls, pending)
     return _Entry(
-        decode.build_entry(code, index, names, nulls, pending),
+        hidden_frames.hide_calls(resumed) if hidden_frames.is_ours(code.co_filename) else resumed,
         tuple(place for place, name in enumerate(names) if name in cells),
         tuple(iterators),
     )

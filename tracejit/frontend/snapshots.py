@@ -11,7 +11,7 @@ from typing import Any
 from tracejit.frontend import resume
 from tracejit.frontend.instructions import Opcode, stack_effect
 from tracejit.frontend.state import Anchor, Frame, Tracer
-from tracejit.frontend.symbolic import UNBOUND, Builder, Heap, Ref, Sym, reachable
+from tracejit.frontend.symbolic import UNBOUND, Builder, Heap, Originals, Ref, Sym, reachable
 from tracejit.ir.nodes import Node, Op, Snapshot
 from tracejit.ir.values import is_dynamic
 
@@ -22,20 +22,25 @@ NEVER_REBUILT: set[type] = set()
 class Recipe:
     """Makes the real objects for some symbolic values, from the values of `operands`."""
 
-    def __init__(self, roots: Iterable[Sym], heap: Heap) -> None:
-        found = list(reachable(roots, heap))
+    def __init__(
+        self, roots: Iterable[Sym], heap: Heap, originals: Originals | None = None
+    ) -> None:
+        found, originals = list(reachable(roots, heap)), originals or {}
+        self._originals = [originals[id(value)] for value in found if id(value) in originals]
+        found += [raw for _, raw in self._originals]
         self.operands = list(dict.fromkeys(value for value in found if is_dynamic(value)))
         self._heap = {ref: heap[ref] for ref in found if type(ref) is Ref and ref in heap}
 
     def builder(self, values: Sequence[Any]) -> Callable[[Sym], Any]:
-        return Builder(self._heap, dict(zip(self.operands, values, strict=True)).__getitem__).build
+        value_of = dict(zip(self.operands, values, strict=True)).__getitem__
+        return Builder(self._heap, value_of, self._originals).build
 
 
 class Maker(Recipe):
     """A function from the values of `operands` to one real object."""
 
-    def __init__(self, value: Sym, heap: Heap) -> None:
-        super().__init__([value], heap)
+    def __init__(self, value: Sym, heap: Heap, originals: Originals | None = None) -> None:
+        super().__init__([value], heap, originals)
         self._value = value
 
     def __call__(self, *values: Any) -> Any:
@@ -60,7 +65,7 @@ def _save(frame: Frame) -> _Saved:
 def _capture(t: Tracer, outcome: tuple[Sym] | None) -> Snapshot:
     frames = [_save(frame) for frame in t.frames]
     roots = [value for frame in frames for value in (*frame.locals.values(), *frame.stack)]
-    recipe = Recipe([*roots, *(outcome or ())], t.heap)
+    recipe = Recipe([*roots, *(outcome or ())], t.heap, t.originals)
     return Snapshot(list(recipe.operands), _Continuation(frames, recipe, outcome))
 
 

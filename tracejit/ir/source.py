@@ -15,9 +15,9 @@ import numpy as np
 
 from tracejit.ir import forms
 from tracejit.ir.expressions import Speller
-from tracejit.ir.liveness import last_uses, unwinding_marks
+from tracejit.ir.liveness import Deletions, unwinding_marks
 from tracejit.ir.names import Names, printable
-from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, can_redo, locked_by, walk
+from tracejit.ir.nodes import WRITES, Node, Op, Trace, can_redo, locked_by, walk
 from tracejit.ir.support import MISS, array_pattern
 from tracejit.ir.values import Operand, Scalar, Value
 
@@ -58,6 +58,9 @@ class Source:
         self.namespace = self._speller.namespace
         self.namespace.update(MISS=MISS, ndarray=np.ndarray)
         self._lines: list[str] = []
+        #: The node behind each line, if there is one.
+        self.origins: list[Node | None] = []
+        self._deletions = Deletions(trace.body)
         self._depth = 0
         self._where: Any = None
         #: The regions that are open as Python loops, each with whether a jump passes it.
@@ -92,6 +95,7 @@ class Source:
             self._where = where.file, where.line
             self._line("# " + citation(where))
         self._lines.append("    " * self._depth + text)
+        self.origins.append(node)
 
     def _suite(self, head: str, write: Callable[[], Any], node: Node | None = None) -> None:
         self._line(head, node)
@@ -169,8 +173,9 @@ class Source:
 
     def _body(self, body: Sequence[Node], tails: tuple[Node, ...]) -> None:
         """Write nodes. A jump to any of `tails` need only fall off the end."""
-        dying, unwinding = self._dying(body), unwinding_marks(body)
+        unwinding = unwinding_marks(body)
         for position, node in enumerate(body):
+            self._delete(self._deletions.before.get(node))
             if node.op is Op.IF and tails and _jumps_to(node.body, tails):
                 condition = self._speller.bare(node.inputs[0])
                 self._suite(f"if {condition}:", lambda: self._body(node.body, tails), node)  # noqa: B023
@@ -180,8 +185,6 @@ class Source:
                 self._unwound(node, tails, unwinding[node])
             elif "unwinds" not in node.attrs:
                 self._node(node, tails)
-            if dying[position] and node.op not in ENDINGS:
-                self._line("del " + ", ".join(map(self._name, dying[position])))
 
     def _unwound(self, node: Node, tails: tuple[Node, ...], mark: Node) -> None:
         """Write a loop so that what interrupts it is raised again in the user's frame."""
@@ -190,8 +193,9 @@ class Source:
         leave = self._exit(mark, ", error=error")
         self._suite("except BaseException as error:", lambda: self._line(leave))
 
-    def _dying(self, body: Sequence[Node]) -> list[list[Value]]:
-        return last_uses(body)
+    def _delete(self, values: Sequence[Value] | None) -> None:
+        if values:
+            self._line("del " + ", ".join(map(self._name, values)))
 
     def _node(self, node: Node, tails: tuple[Node, ...]) -> None:
         op, spell = node.op, self._speller.bare
@@ -249,6 +253,7 @@ class Source:
         ]
         if pairs:
             self._line(f"{', '.join(a for a, _ in pairs)} = {', '.join(b for _, b in pairs)}", node)
+        self._delete(self._deletions.passed[node])
 
     def _label(self, region: Node) -> int:
         return self._labels.setdefault(region, len(self._labels) + 1)
@@ -277,6 +282,7 @@ class Source:
         if not passing:
             return
         self._lines.insert(mark, "    " * self._depth + "jump = 0")
+        self.origins.insert(mark, None)
         outer = self._loops[-1][0]
         if outer in passing:
             onward = "continue" if outer.op is Op.LOOP else "break"

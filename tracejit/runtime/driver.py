@@ -16,6 +16,7 @@ from tracejit.ir.source import Source
 from tracejit.ir.support import Exit
 from tracejit.ir.values import Object, Value, values_in
 from tracejit.passes.twins import packed_results
+from tracejit.runtime.posing import pose
 from tracejit.runtime.signals import Run, Signal
 from tracejit.runtime.tracebacks import DRIVER_FILE
 
@@ -101,7 +102,9 @@ def define(source: Source, names: dict[str, Any], filename: str = DRIVER_FILE) -
     held = {x for x in source.names if x.node is not None and x.node.attrs.get("holders")}
     namespace.update({"on_exit": functools.partial(_hand_over, source.names, held)} | names)
     exec(compile(source.text, filename, "exec"), namespace)
-    return namespace.pop("run")
+    run = namespace.pop("run")
+    pose(run, source.origins, keeps_source=filename != DRIVER_FILE)
+    return run
 
 
 def guard_of(trace: Trace, then: str, names: dict[str, Any]) -> Run:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from types import FrameType
+import traceback
 
-from tracejit.runtime import eager, wrapper
+from tracejit.hidden_frames import is_stand_in
+from tracejit.runtime import eager
 
 
 def trace_print(*values: object, sep: str | None = " ", end: str | None = "\n") -> None:
@@ -18,8 +19,8 @@ def trace_print(*values: object, sep: str | None = " ", end: str | None = "\n") 
 
 
 def _is_in_jitted_call() -> bool:
-    """CPython runs calls that are not yet hot, and the ends of those that exit."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code != wrapper.CODE:
-        frame = frame.f_back
-    return frame is not None
+    """CPython runs graph breaks, calls that are not yet hot, and the ends of those that exit."""
+    starts = (dispatcher.tracing.location for dispatcher in list(eager.left_to_python))
+    functions = {(start.file, start.line) for start in starts}
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(is_stand_in(x) or (x.co_filename, x.co_firstlineno) in functions for x in codes)
