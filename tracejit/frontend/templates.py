@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tracejit.frontend import lifetimes
 from tracejit.frontend.state import Restart, Tracer
 from tracejit.frontend.symbolic import (
     Choice,
@@ -215,6 +216,8 @@ class Joiner:
             if type(opened := self._open(template)) is Either:
                 pending += opened.options[::-1]
                 continue
+            if type(template) is Same and lifetimes.must_be_passed(self.t, template.value):
+                template = opened
             for k, option in enumerate(options):
                 if fused := self._fuse(option, template):
                     options[k] = fused
