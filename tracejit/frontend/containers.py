@@ -88,7 +88,8 @@ def _new(t: Tracer, cls: type, inside: Sym, items: Any) -> Sym:
 def attribute(t: Tracer, value: Value, name: str) -> Sym:
     """An attribute that can never change."""
     find, text = operator.attrgetter(name), f"{value.label}.{name}"
-    return outside.read(t, value, NOTHING, f"{{}}.{name}", find=find, name=text)
+    changed_by = "shape" if name == "args" else NOTHING  # A partial's may be arrays.
+    return outside.read(t, value, changed_by, f"{{}}.{name}", find=find, name=text)
 
 
 def _may_be_namespace(value: Value) -> bool:
@@ -303,9 +304,11 @@ def _read_item(t: Tracer, value: Value, key: Sym) -> Sym:
     if not is_key(key):
         runs_code = class_of(value) is dict and contents.search_may_run_code(t, value, key)
         return contents.evaluate(t, runs_code, "{}[{}]", [value, key], item_example(t, value))
+    # A tuple's items stay the same, but Python may reshape an array among them.
+    changed_by = "shape" if class_of(value) is tuple else _key(value, key)
     try:
         return outside.read(
-            t, value, _key(value, key), "{}[{}]", key, find=operator.itemgetter(key),
+            t, value, changed_by, "{}[{}]", key, find=operator.itemgetter(key),
             name=f"{value.label}[{key!r}]", fallback=lambda: _example_at(t, value, key),
         )  # fmt: skip
     except outside.Missing:

@@ -113,8 +113,6 @@ class Frame:
     consumer: Sym = None
     stack: list[Sym] = field(default_factory=list)
     index: int = 0
-    #: By variable, the values that must not be freed before it lets go of them.
-    held: dict[str, list[Sym]] = field(default_factory=dict)
 
     @property
     def instruction(self) -> Instruction:
