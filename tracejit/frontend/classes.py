@@ -6,6 +6,7 @@ Nothing here is guarded. The tracer puts these questions through `lookups.py`.
 from __future__ import annotations
 
 import collections
+import contextlib
 import enum
 import types
 import weakref
@@ -112,6 +113,17 @@ def bind_special(instance: Any, name: str) -> Any:
         raise TypeError(f"{cls.__name__!r} object does not support the context manager protocol")
     bind = getattr(type(method), "__get__", None)
     return bind(method, instance, cls) if bind else method
+
+
+def set_own_attribute(instance: Any, name: str, value: Any) -> None:
+    """Fill a slot or `__dict__`, even if the class has since gained a property of that name."""
+    entry = in_class(type(instance), name)
+    if entry is ABSENT or type(entry) is types.MemberDescriptorType:
+        object.__setattr__(instance, name, value)
+    else:
+        # A class that has replaced a slot has left no place for the value.
+        with contextlib.suppress(AttributeError):
+            object.__getattribute__(instance, "__dict__")[name] = value
 
 
 def is_named_tuple(cls: Any) -> bool:

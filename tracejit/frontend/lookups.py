@@ -72,8 +72,10 @@ def has_plain_lookup(t: Tracer, cls: type) -> bool:
 
 
 def admit(t: Tracer, cls: type) -> None:
-    """Guard what is taken for granted of a tuple or an enum member, wherever one turns up."""
+    """Guard what is taken for granted of an object from outside, wherever one turns up."""
     if classes.inherits(cls, tuple):
         ask(t, cls, classes.is_named_tuple)
     elif classes.is_enum(cls):
         ask(t, cls, classes.is_keyed_plainly)
+    elif not classes.inherits(cls, type):
+        find(t, cls, "__del__")  # `lifetimes.py` looks for it in the example.

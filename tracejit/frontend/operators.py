@@ -61,21 +61,24 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 _SEQUENCES = (list, tuple)
 _NUMBERS = (int, float, complex, bool)
 _MAX_REPEATED = 256
-#: Given a class, these depend on more than its identity.
-_LOOK_INTO_CLASSES = (str, repr, ascii, format, operator.mod, operator.getitem, np.dtype)
+_TO_TEXT = (str, repr, ascii, format)
 
 
-def _has_mutable_class(t: Tracer, values: Sequence[Any]) -> bool:
-    return any(isinstance(x, type) and not is_immutable(x) for x in reachable(values, t.heap))
+def _may_change(t: Tracer, function: Any, args: Sequence[Any]) -> bool:
+    """Whether a call of constants rests on what a class defines, or on NumPy's print options."""
+    is_text = function in _TO_TEXT or (function is operator.mod and type(args[0]) is str)
+    return (is_text or function is np.dtype) and any(
+        not is_immutable(x) if isinstance(x, type) else is_text and isinstance(x, np.generic)
+        for x in reachable(args, t.heap)
+    )
 
 
 def fold(t: Tracer, function: Any, args: Sequence[Any], kwargs: Any = None) -> Sym:
     """Make a pure call of constants now."""
-    if any(function is each for each in _LOOK_INTO_CLASSES) and _has_mutable_class(t, args):
-        if function is not operator.getitem:
-            return library_calls.call(t, function, args, kwargs or {})
-        if isinstance(args[0], type):  # It calls `__class_getitem__`.
-            return opaque.unknown_operation(t, function, *args)
+    if function is operator.getitem and isinstance(args[0], type) and not is_immutable(args[0]):
+        return opaque.unknown_operation(t, function, *args)  # It calls `__class_getitem__`.
+    if _may_change(t, function, args):
+        return library_calls.call(t, function, args, kwargs or {})
     try:
         with np.errstate(all="raise", under="ignore"):
             result = function(*args, **(kwargs or {}))
@@ -345,7 +348,7 @@ def _untagged(function: Any, value: Sym, other: Sym) -> Sym:
 _SPECIAL: dict[Any, Any] = {
     operator.is_: _is, operator.is_not: _is_not, operator.contains: _contains,
     operator.getitem: subscripts.getitem, iter: sequences.iterate, tuple: _tuple,
-    **{function: _text(function) for function in (str, repr, ascii, format)},
+    **{function: _text(function) for function in _TO_TEXT},
 }  # fmt: skip
 FUNCTIONS = frozenset({*_SPECIAL, *OPERATORS, *IN_PLACE, operator.truth, operator.not_, slice})
 

@@ -143,7 +143,7 @@ def _attributes(instance: Any) -> Iterator[Any]:
 
 class _Walk:
     def __init__(self, root: types.FunctionType) -> None:
-        self._facts: list[Any] = [np.get_printoptions()["legacy"]]
+        self._facts: list[Any] = []
         self._places: list[Any] = []
         self.record = self._facts, self._places
         self.objects: list[Any] = [root]
