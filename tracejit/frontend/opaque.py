@@ -146,21 +146,30 @@ def _user_frames(t: Tracer) -> list[Frame]:
     return [x for x in t.frames if not hidden_frames.is_ours(x.code.co_filename)]
 
 
-def _stub_for(t: Tracer, frames: Sequence[Frame], sight: callers.Sight | None = None) -> Operand:
-    """What makes a call so that logging, warnings and tracebacks find these frames above it."""
-    links: list[Operand] = []
-    for frame in frames:
+def _through_stubs(
+    t: Tracer,
+    frames: Sequence[Frame],
+    function: Sym,
+    args: Sequence[Sym],
+    kwargs: Mapping[str, Sym],
+    sight: callers.Sight | None = None,
+) -> tuple[str, list[Sym]]:
+    """The source and operands of a call that has these frames above it."""
+    stub: Any = None
+    variables: list[Operand] = []
+    for frame in reversed(frames):
         at, shown = frame.instruction, _shown(t, frame, sight) if sight else {}
-        stub = stubs.call_stub(frame.code, frame.globals, at.line, at.columns, tuple(shown))
-        links += stub, *shown.values()
-    if len(links) < 2:
-        return links[0] if links else stubs.NO_FRAME
-    if not any(map(is_dynamic, links)):
-        return stubs.Chain(*links)
-    chain = create(t, stubs.Chain, forms.call(len(links)), stubs.Chain, *links)
-    chain.node.attrs["stop"] = True  # The callee is not given them.
-    t.watched.discard(chain)
-    return chain
+        passed = len(variables) + 1 + len(args)
+        shape = stubs.Shape(tuple(shown) if sight else None, passed, bool(kwargs))
+        stub = stubs.call_stub(frame.code, frame.globals, at.line, at.columns, shape, stub)
+        variables[:0] = shown.values()
+    if variables:
+        source = forms.call(1 + len(variables))
+        stub = create(t, stubs.WithLocals, source, stubs.WithLocals, stub, *variables)
+        stub.node.attrs["stop"] = True  # The callee is not given them.
+        t.watched.discard(stub)
+    operands = [stub or stubs.NO_FRAME, function, *args, *kwargs.values()]
+    return forms.call(len(operands) - 1, kwargs), operands
 
 
 def _shown(t: Tracer, frame: Frame, sight: callers.Sight) -> dict[stubs.Local, Operand]:
@@ -243,8 +252,8 @@ def pure_call(
 ) -> Sym:
     # NumPy's warnings name the frame that called it, so the innermost one is enough.
     sight = callers.EVERYTHING if callers.looks_at_locals([function]) else None
-    operands = [_stub_for(t, _user_frames(t)[-1:], sight), function, *args, *kwargs.values()]
-    return pure(t, forms.call(len(operands) - 1, kwargs), operands, found)
+    source, operands = _through_stubs(t, _user_frames(t)[-1:], function, args, kwargs, sight)
+    return pure(t, source, operands, found)
 
 
 def effect(
@@ -320,8 +329,7 @@ def effect_call(
 ) -> Sym:
     given, changes = [*args, *kwargs.values()], list(changes)
     sight = callers.sight_of(t, function, given) if None in changes else None
-    operands = [_stub_for(t, _user_frames(t), sight), function, *given]
-    source = forms.call(len(operands) - 1, kwargs)
+    source, operands = _through_stubs(t, _user_frames(t), function, args, kwargs, sight)
     return effect(t, source, operands, changes, found, keeps=keeps)
 
 
@@ -408,8 +416,7 @@ def next_item(t: Tracer, iterator: Value) -> tuple[Value, Operand]:
         effect(t, "next({}, {})", operands, target=iterator)
     else:
         report(t, Note(Reason.OPAQUE_OPERATION, _describe([iterator]), t.where), [iterator])
-        operands[:0] = _stub_for(t, _user_frames(t)), next
-        effect(t, forms.call(3), operands, [None])
+        effect(t, *_through_stubs(t, _user_frames(t), next, operands, {}), [None])
     raw = t.body[-1].result
     if not known:
         lifetimes.watch(t, [raw])

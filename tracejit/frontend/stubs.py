@@ -1,9 +1,10 @@
 """Frames that stand for the user's while a driver calls into Python.
 
 A stub has the file, name, line and globals of one of the user's frames, and any of its locals.
-All that it does is make a call. For `f` that has inlined `g`, which calls `log(x)`, the driver runs
+All that it does is make a call. Where `f` has inlined `g`, which calls `log(x)`, these are used:
 
-    stub_of_f(*locals_of_f, stub_of_g, *locals_of_g, log, x)
+    def f(local_of_f, local_of_g, function, x, inner=g): return inner(local_of_g, function, x)
+    def g(local_of_g, function, x): return function(x)
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import functools
 import operator
 from collections.abc import Callable
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracejit import hidden_frames
 from tracejit.frontend import decode
@@ -26,8 +27,18 @@ NO_FRAME = operator.call
 Local = tuple[str, bool]
 
 
-class Chain(functools.partial[Any]):
-    """Stubs with their locals, outermost first. It is called as a stub without locals is."""
+class WithLocals(functools.partial[Any]):
+    """A stub that has been given the locals, and so is called as one without any is."""
+
+
+class Shape(NamedTuple):
+    """The parameters of a stub."""
+
+    #: None if nobody will look, so that it may leave its own parameters in view.
+    variables: tuple[Local, ...] | None
+    #: How many more it takes by position, to pass on. The function is one of them.
+    passed: int
+    has_keywords: bool
 
 
 def call_stub(
@@ -35,17 +46,16 @@ def call_stub(
     globals: dict[str, Any],
     line: int,
     columns: tuple[int, int] | None,
-    variables: tuple[Local, ...] = (),
+    shape: Shape,
+    inner: Callable[..., Any] | None,
 ) -> Callable[..., Any]:
-    """Return `stub(*variables, function, /, *args, **kwargs)`, which calls as if from `code`."""
-    stubs, key = _stubs(code), (line, columns, variables)
+    """A function that calls `inner`, or else the first thing it is passed, as if from `code`."""
+    stubs, key = _stubs(code), (line, columns, shape, inner is not None)
     if key not in stubs:
-        template = _template(tuple(in_cell for _, in_cell in variables))
-        names = (*(name for name, _ in variables), ".function", ".args", ".kwargs")
-        stub_code = decode.relocate(template.replace(co_varnames=names), code, line, columns)
-        stubs[key] = hidden_frames.marked(stub_code)
-    stub = FunctionType(stubs[key], globals)
-    vars(stub)[_ORIGIN] = code, globals, *key
+        template = _template(shape, inner is not None)
+        stubs[key] = hidden_frames.marked(decode.relocate(template, code, line, columns))
+    stub = FunctionType(stubs[key], globals, None, inner and (inner,))
+    vars(stub)[_ORIGIN] = code, globals, line, columns, shape, inner
     return stub
 
 
@@ -55,26 +65,32 @@ def origin_of(function: FunctionType) -> tuple[Any, ...] | None:
 
 
 def is_stub(operand: Any) -> bool:
-    """Whether an operand is a stub or a chain of them."""
+    """Whether an operand is a stub, with its locals or without."""
     if type(operand) is FunctionType:
         return _ORIGIN in vars(operand)
-    return operand is NO_FRAME or class_of(operand) is Chain
+    return operand is NO_FRAME or class_of(operand) is WithLocals
 
 
 @functools.lru_cache(maxsize=256)
-def _template(in_cells: tuple[bool, ...]) -> CodeType:
-    names = [f"v{k}" for k in range(len(in_cells))]
-    lines = [f"def stub({', '.join([*names, 'function'])}, /, *args, **kwargs):"]
-    for name in (name for name, in_cell in zip(names, in_cells, strict=True) if in_cell):
+def _template(shape: Shape, has_inner: bool) -> CodeType:
+    variables = {f"v{k}": local for k, local in enumerate(shape.variables or ())}
+    own = [f"a{k}" for k in range(shape.passed)] + ["inner"] * has_inner
+    function, *args = [own[-1], *own[:-1]] if has_inner else own
+    keywords = ["**keywords"] * shape.has_keywords
+    lines = [f"def stub({', '.join([*variables, *own, '/', *keywords])}):"]
+    for name in (name for name, (_, in_cell) in variables.items() if in_cell):
         lines += [f"    try: {name} = {name}.cell_contents", f"    except: del {name}"]
-    lines.append("    return function(*args, **kwargs)")
+    lines.append(f"    return {function}({', '.join(args + keywords)})")
     exec("\n".join(lines), namespace := dict[str, Any]())
-    code = namespace["stub"].__code__
-    # With the call's operands on the stack, the stub's own three variables are unbound.
-    natives = read(code)
-    call = next(k for k, native in enumerate(natives) if native.name == "CALL_FUNCTION_EX")
-    natives[call:call] = [Native("DELETE_FAST", len(names) + k) for k in range(3)]
-    return assemble(natives, code)
+    code: CodeType = namespace["stub"].__code__
+    if shape.variables is None:
+        return code
+    # Once the operands of the call are on the stack, only the user's variables stay bound.
+    natives, slots = read(code), range(len(variables), code.co_nlocals)
+    call = next(k for k, native in enumerate(natives) if "CALL" in native.name)
+    natives[call:call] = [Native("DELETE_FAST", slot) for slot in slots]
+    names = (*(name for name, _ in shape.variables), *(f".{slot}" for slot in slots))
+    return assemble(natives, code, co_varnames=names)
 
 
 @decode.per_code

@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,8 @@ def flag_from_environment(name: str) -> bool:
 everywhere = flag_from_environment("TRACEJIT_EAGER")
 _here: contextvars.ContextVar[bool] = contextvars.ContextVar("tracejit.eager", default=False)
 is_on_here = _here.get
-#: Whether CPython is running a jitted call that is cold, has fallen back or has exited.
-left_to_python = contextvars.ContextVar("tracejit.left_to_python", default=False)
+#: The dispatcher of each call that CPython is running because it is cold, fell back or exited.
+left_to_python: list[Any] = []
 
 
 def run_eagerly(flag: bool) -> None:
