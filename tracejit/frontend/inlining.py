@@ -15,7 +15,6 @@ from tracejit.frontend import (
     lifetimes,
     opaque,
     outside,
-    rechecks,
     snapshots,
 )
 from tracejit.frontend.examples import example_for
@@ -215,7 +214,7 @@ def call(
     t.outermost = t.frames[0]
     try:
         with t.sealing(False), lifetimes.following(t, frame, kept):
-            result = _Walker(t).run()
+            result = Walker(t).run()
     finally:
         t.frames.pop()
         t.where = where
@@ -224,17 +223,6 @@ def call(
     if not trusted and consumer is None:
         _check_size(t, code, t.node_count - start, result)
     return result
-
-
-class _Walker(Walker):
-    def _locate(self, index: int) -> Any:
-        at = super()._locate(index)
-        rechecks.check_if_due(self.t)
-        return at
-
-    def _return(self, value: Sym, stopped: bool = False) -> None:
-        lifetimes.leave(self.t, value)
-        super()._return(value, stopped)
 
 
 def consume(t: Tracer, generator: Ref, step: Sym) -> Sym:

@@ -13,23 +13,18 @@ second assignment is a release.
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import functools
 import gc
-import itertools
 import random
-import types
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import outside, rechecks
+from tracejit.frontend import finalisers, outside, rechecks
 from tracejit.frontend.examples import FLAGS_TYPE, UNKNOWN, Instance
-from tracejit.frontend.flow import Flow
-from tracejit.frontend.instructions import Opcode
+from tracejit.frontend.finalisers import has_finaliser
+from tracejit.frontend.kept_variables import Keeping, flow_of, keep
 from tracejit.frontend.state import Anchor, Frame, Restart, Tracer, Unreachable
 from tracejit.frontend.symbolic import Ref, Sym, class_of, reachable
 from tracejit.ir import forms
@@ -41,25 +36,6 @@ _INERT = (
     str, bytes, int, range, np.errstate, FLAGS_TYPE,
     np.random.Generator, np.random.RandomState, random.Random,
 )  # fmt: skip
-_CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, types.CellType)
-#: What a finaliser is not looked for in, since a program seldom lets go of them.
-_LASTING = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.CodeType)
-#: An example is searched for finalisers so many references deep, and so many objects wide.
-_DEPTH, _WIDTH = 3, 64
-
-
-class Keeping(Flow):
-    """A function's flow for one call, in which the variables in `kept` are always live."""
-
-    def __init__(self, flow: Flow, kept: Iterable[str]) -> None:
-        vars(self).update(vars(flow))
-        self.plain, self.kept = flow, set(kept)
-        #: Whether a variable was kept too late for a loop or a branch that has been traced.
-        self.is_outdated = False
-
-    def live(self, index: int) -> frozenset[str]:
-        live = self.plain.live(index)
-        return live.union(self.kept) if self.kept else live
 
 
 @contextlib.contextmanager
@@ -78,51 +54,6 @@ def following(t: Tracer, frame: Frame, kept: Iterable[str] = ()) -> Iterator[Non
         raise Restart
 
 
-def flow_of(frame: Frame) -> Keeping:
-    assert isinstance(frame.flow, Keeping), "a frame is traced inside `following`"
-    return frame.flow
-
-
-def keep(t: Tracer, frame: Frame, names: Iterable[str], from_the_start: bool = False) -> None:
-    """Keep variables from here on. If that is too late, the frame is traced again when it ends."""
-    flow = flow_of(frame)
-    if names := set(names) - flow.kept:
-        flow.kept |= names
-        if from_the_start or _is_in_loop(frame):
-            t.memory.kept.setdefault(frame.code, set()).update(names)
-            flow.is_outdated = True
-
-
-def _is_in_loop(frame: Frame) -> bool:
-    bodies = (block for header in frame.flow.blocks for block in header.loop)
-    return any(block.start <= frame.index < block.stop for block in bodies)
-
-
-def has_finaliser(example: Any) -> bool:
-    """Whether freeing an example could be noticed. For an `Instance`, only classes tell."""
-    level = [example]
-    for _ in range(_DEPTH):
-        level = [x for x in level if not issubclass(type(x), _LASTING)][:_WIDTH]
-        for each in level:
-            cls = each.cls if type(each) is Instance else type(each)
-            if _defines_del(cls) or (cls is not None and weakref.getweakrefcount(each)):
-                return True
-        level = [part for each in level for part in itertools.islice(_parts(each), _WIDTH)]
-    return False
-
-
-def _defines_del(cls: type | None) -> bool:
-    return cls is not None and any("__del__" in vars(base) for base in cls.__mro__)
-
-
-def _parts(example: Any) -> Iterable[Any]:
-    if type(example) is Instance:
-        return example.item, *example.fields.values()
-    if type(example) in (list, tuple, dict):  # These may be long, and are not copied.
-        return example.values() if type(example) is dict else example
-    return gc.get_referents(example)
-
-
 def _is_argument(t: Tracer, value: Value) -> bool:
     """The caller holds these until the call ends."""
     if value.node is None or value.node.op is not Op.PYTHON or value.since != t.entry.serial:
@@ -137,13 +68,21 @@ def _matters(t: Tracer, value: Sym) -> bool:
 
 def watch(t: Tracer, values: Iterable[Sym]) -> None:
     """Watch the objects among these values, whatever their examples suggest."""
-    t.watched.update(x for x in reachable(values, t.heap) if _matters(t, x))
+    for value in reachable(values, t.heap):
+        if _matters(t, value):
+            _watch(t, value)
+
+
+def _watch(t: Tracer, value: Value) -> None:
+    t.watched.add(value)
+    value.node.attrs.pop("holders", None)
 
 
 def lend(t: Tracer, *values: Sym) -> None:
     """Python is taking weak references to objects, or the address of an array."""
-    bases = map(root_of, filter(is_array, values))
-    t.watched.update(base for base in bases if not _is_argument(t, base))
+    for base in map(root_of, filter(is_array, values)):
+        if not _is_argument(t, base):
+            _watch(t, base)
     watch(t, values)
     _keep_holders(t)
 
@@ -166,19 +105,13 @@ def bind(t: Tracer, frame: Frame, name: str, value: Sym, is_parameter: bool = Fa
             continue
         # To pass an object on would keep a loop from being native.
         if not (t.loop_depth and is_from_entry) and has_finaliser(_example(t, item)):
-            t.watched.add(item)
-        elif t.branches == frame.branches and not _is_in_loop(frame) and _is_final(frame, name):
-            keep(t, frame, [name])  # No merge will have to pass it on.
-        elif item.node.op is Op.PYTHON and (item.guard or class_of(item) not in _CONTAINERS):
-            item.node.attrs["holders"] = 1
-
-
-def _is_final(frame: Frame, name: str) -> bool:
-    """Whether the current instruction, or else the call, is all that binds a variable."""
-    stores = (
-        k for k, x in enumerate(frame.flow.instructions) if x.opcode is Opcode.STORE_LOCAL
-    )  # fmt: skip
-    return all(k == frame.index or frame.flow.instructions[k].arg != name for k in stores)
+            _watch(t, item)
+        elif t.branches == frame.branches and flow_of(frame).is_final(name, frame.index):
+            keep(t, frame, name)  # No merge will have to pass it on.
+        elif _is_read_from_outside(item) or is_from_entry:
+            item.node.attrs["holders"] = 1  # It lasts until the call ends.
+        elif class_of(item) not in (None, *finalisers.CONTAINERS):
+            keep(t, frame, name)
 
 
 def _example(t: Tracer, value: Value) -> Any:
@@ -220,11 +153,10 @@ def must_be_passed(t: Tracer, value: Sym) -> bool:
 
 def _keep_holders(t: Tracer) -> None:
     for frame in t.frames if t.watched else ():
-        others = frame.locals.keys() - flow_of(frame).kept if not frame.trusted else ()
-        for name in others:
+        for name in () if frame.trusted else frame.locals.keys() - flow_of(frame).always:
             held = _watched_in(t, [frame.locals[name]])
             if held and not (t.loop_depth and all(_is_still_outside(t, x) for x in held)):
-                keep(t, frame, [name])
+                keep(t, frame, name)
 
 
 def _held(t: Tracer) -> list[Value]:
@@ -233,20 +165,7 @@ def _held(t: Tracer) -> list[Value]:
     for frame in t.frames:
         slots = dict.fromkeys((*frame.code.co_varnames, *frame.locals))
         values += [*(frame.locals.get(name) for name in slots), *frame.stack]
-    return _watched_in(t, values[::-1] if _clears_frames_backwards() else values)
-
-
-@functools.cache
-def _clears_frames_backwards() -> bool:
-    freed: list[int] = []
-
-    def frame() -> None:
-        first, second = set[int](), set[int]()
-        weakref.finalize(first, freed.append, 1)
-        weakref.finalize(second, freed.append, 2)
-
-    frame()
-    return freed == [2, 1]
+    return _watched_in(t, values[::-1] if finalisers.clears_frames_backwards() else values)
 
 
 def holdings(t: Tracer) -> tuple[list[Value], Anchor]:
@@ -274,9 +193,12 @@ def release(t: Tracer, before: tuple[list[Value], Anchor]) -> None:
 
 def _is_still_outside(t: Tracer, value: Value) -> bool:
     """Whether the place that it was read from still holds it, as nothing at all has changed."""
-    if value.guard is None or value.guard.attrs.get("data"):
-        return False
-    return all(x.guard is not None and x.guard.serial <= value.since for x in t.anchors.values())
+    guards = [anchor.guard for anchor in t.anchors.values()]
+    return _is_read_from_outside(value) and all(x and x.serial <= value.since for x in guards)
+
+
+def _is_read_from_outside(value: Value) -> bool:
+    return value.guard is not None and not value.guard.attrs.get("data")
 
 
 def leave(t: Tracer, result: Sym) -> None:
@@ -305,22 +227,11 @@ def may_finalise(t: Tracer, operands: Sequence[Sym], changes: Sequence[Any], dro
         return True
     for operand in operands:
         example = _example(t, operand) if type(operand) is Value else operand
-        if example is not UNKNOWN and any(map(has_finaliser, _replaced(example, names))):
+        if example is not UNKNOWN and any(
+            map(has_finaliser, finalisers.replaced_by_store(example, names))
+        ):
             return True
     return False
-
-
-def _replaced(example: Any, names: Sequence[str]) -> list[Any]:
-    """What a store under these names, or else of any item, may take out of an example."""
-    if type(example) is Instance:
-        return [example.fields.get(name) for name in names] or [example]
-    if type(example) in _CONTAINERS and not (names and type(example) is dict):
-        return [example]
-    try:
-        scope = example if type(example) is dict else object.__getattribute__(example, "__dict__")
-    except AttributeError:
-        return gc.get_referents(example) if names else []  # It may have slots.
-    return [scope.get(name) for name in names]
 
 
 @contextlib.contextmanager

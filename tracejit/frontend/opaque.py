@@ -9,7 +9,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tracejit import float_errors, hidden_frames
-from tracejit.frontend import callers, lifetimes, outside, rechecks, snapshots, stubs
+from tracejit.frontend import (
+    callers,
+    kept_variables,
+    lifetimes,
+    outside,
+    rechecks,
+    snapshots,
+    stubs,
+)
 from tracejit.frontend.examples import FLAGS_TYPE, UNKNOWN, Instance
 from tracejit.frontend.instructions import Opcode
 from tracejit.frontend.state import Frame, Restart, Tracer
@@ -107,7 +115,7 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
     operands: list[Operand] = []
     source = _display(t, value, operands) if len(set(refs)) == len(refs) else None
     if source is None:
-        maker = snapshots.Maker(value, t.heap)
+        maker = snapshots.Maker(value, t.heap, t.originals)
         operands = [maker, *maker.operands]
         source = forms.call(len(operands) - 1)
     result = create(t, class_of(value), source, *operands)
@@ -175,8 +183,8 @@ def _through_stubs(
 def _shown(t: Tracer, frame: Frame, sight: callers.Sight) -> dict[stubs.Local, Operand]:
     """The variables of a frame that its stub is to have."""
     code, wanted = frame.code, sight.among(frame.code)
-    live = lifetimes.flow_of(frame).plain.live(frame.index)
-    lifetimes.keep(t, frame, set(wanted) - live, from_the_start=True)
+    live = kept_variables.flow_of(frame).plain.live(frame.index)
+    kept_variables.keep_always(t, frame, set(wanted) - live)
     shown: dict[stubs.Local, Operand] = {}
     for name in callers.EVERYTHING.among(code):
         value = frame.locals.get(name, UNBOUND)

@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tracejit.frontend.classes import set_own_attribute
 from tracejit.ir.poly import Poly
 from tracejit.ir.values import (
     BOOL,
@@ -322,7 +323,7 @@ class Builder:
             made.update(inside)
         elif ref.cls is not types.CellType:
             for name, item in inside.items():
-                object.__setattr__(made, name, item)
+                set_own_attribute(made, name, item)
         elif inside is not UNBOUND:
             made.cell_contents = inside
         return made

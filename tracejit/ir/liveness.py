@@ -139,24 +139,3 @@ class Deletions:
 
 def _in_order(values: set[Value]) -> list[Value]:
     return sorted(values, key=lambda value: value.serial)
-
-
-def last_uses(body: Sequence[Node]) -> list[list[Value]]:
-    """For each node, the arrays and objects made in `body` that nothing later needs."""
-    last: dict[Value, int] = {}
-    marks = unwinding_marks(body)
-    for position, node in enumerate(body):
-        inside = [node] if node.op is Op.KERNEL else list(walk([node]))
-        for inner in inside + ([marks[node]] if node in marks else []):
-            # A kernel that meets a floating-point error may be redone from its own snapshot.
-            redone = inner.snapshot.operands if inner.op is Op.KERNEL and inner.snapshot else ()
-            recalled = (value for operand in redone for value in values_in(operand))
-            for value in (*inner.reads(), *inner.recalls(), *recalled):
-                if value in last:
-                    last[value] = position
-        for maker in node.body if node.op is Op.GUARD else (node,):
-            last.update({x: position for x in maker.results if _may_die(x)})
-    dying: list[list[Value]] = [[] for _ in body]
-    for value, position in last.items():
-        dying[position].append(value)
-    return dying

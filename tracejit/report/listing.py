@@ -79,9 +79,6 @@ class _Listing(Source):
         head = f"def {function_name(trace)}(*args, **kwargs):"
         self._suite(head, lambda: self._body(trace.body, ()))
 
-    def _dying(self, body: Sequence[Node]) -> list[list[Value]]:
-        return [[] for _ in body]
-
     def _delete(self, values: Sequence[Value] | None) -> None:
         pass
 

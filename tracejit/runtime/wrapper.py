@@ -10,7 +10,8 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
-from tracejit.runtime import eager, signals
+from tracejit.hidden_frames import hide_calls, lines_using
+from tracejit.runtime import eager, hooks, signals
 from tracejit.runtime.dispatcher import Dispatcher
 from tracejit.runtime.options import Options
 from tracejit.runtime.signals import Signal
@@ -122,14 +123,27 @@ def _function(dispatcher: Dispatcher) -> Any:
     """A real function, which binds and is inspected like the original.
 
     cloudpickle copies it with all that it names, so it names only the dispatcher, modules
-    and classes. The user's code runs from this frame, so that tracebacks and recursion
-    see as few frames of ours as they can.
+    and classes. The user's code runs from this frame, so that it uses up as little of the
+    recursion limit as it can, and the frame is hidden meanwhile.
     """
 
     def jitted(*args: Any, **kwargs: Any) -> Any:
-        if eager.everywhere or eager.is_on_here():
-            dispatcher.count_eager()
-            return dispatcher.target(*args, **kwargs)
+        is_eager = eager.everywhere or eager.is_on_here()
+        if (
+            is_eager
+            or sys.gettrace() is not None
+            or sys.getprofile() is not None
+            or (hooks.tool and (hooks.tool(hooks.DEBUGGER) or hooks.tool(hooks.COVERAGE)))
+        ):
+            if profiler := hooks.python_profiler():
+                hooks.set_profiler(None)
+                try:
+                    return _function(dispatcher)(*args, **kwargs)
+                finally:
+                    hooks.set_profiler(profiler)
+            if is_eager or (dispatcher.options.weighs_gain and hooks.are_watching_lines()):
+                dispatcher.count_eager()
+                return dispatcher.target(*args, **kwargs)
         entry = dispatcher.current
         outcome = entry.run(args, kwargs)
         if type(outcome) is not Signal:
@@ -138,14 +152,19 @@ def _function(dispatcher: Dispatcher) -> Any:
             outcome = dispatcher.resolve(entry, outcome, args, kwargs)
             if type(outcome) is not Signal:
                 return outcome
-        if outcome is signals.PLAIN:
-            return dispatcher.target(*args, **kwargs)
+        eager.left_to_python.append(dispatcher)
         try:
+            if outcome is signals.PLAIN:
+                return dispatcher.target(*args, **kwargs)
             return outcome.detail.finish()
         except BaseException as error:
-            dispatcher.raised(outcome.detail, error)
+            if outcome is not signals.PLAIN:
+                dispatcher.raised(outcome.detail, error)
             raise
+        finally:
+            eager.left_to_python.remove(dispatcher)
 
+    jitted.__code__ = CODE
     target = dispatcher.target
     function: Any = functools.update_wrapper(jitted, target, updated=())
     if type(target) is types.FunctionType:
@@ -157,11 +176,10 @@ def _function(dispatcher: Dispatcher) -> Any:
     return function
 
 
+_JITTED = next(x for x in _function.__code__.co_consts if getattr(x, "co_name", "") == "jitted")
 #: The code that every jitted function shares.
-CODE: types.CodeType = next(
-    constant
-    for constant in _function.__code__.co_consts
-    if getattr(constant, "co_name", "") == "jitted"
+CODE = hide_calls(
+    _JITTED, lines_using(_JITTED, ("_function", "target", "run", "resolve", "finish"))
 )
 
 
