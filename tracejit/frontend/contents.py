@@ -16,13 +16,10 @@ from typing import Any
 from tracejit.frontend import lookups, opaque, outside, snapshots
 from tracejit.frontend.classes import has_own_operators, is_immutable
 from tracejit.frontend.examples import UNKNOWN
-from tracejit.frontend.state import Tracer
+from tracejit.frontend.state import Key, Tracer
 from tracejit.frontend.symbolic import Choice, Compound, Mixed, Ref, Sym, class_of, reachable
 from tracejit.ir.originals import np
 from tracejit.ir.values import DTYPES, Value, is_numeric
-
-#: Changes when something that is not inert may have been put in a container.
-CONTENTS = object()
 
 _ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes, range, *DTYPES})
 _CONTAINERS = (list, tuple, set, frozenset, dict, collections.deque, collections.defaultdict)
@@ -56,7 +53,7 @@ def is_inert(container: Any, limit: int | None, keys_only: bool) -> bool:
 
 def _doubtful(t: Tracer, values: Iterable[Sym]) -> Iterator[Sym]:
     """The parts of these values that are not known to be inert."""
-    since = t.anchor(CONTENTS).guard
+    since = t.anchor(Key.CONTENTS).guard
     for value in reachable(values, t.heap):
         cls = class_of(value)
         if is_numeric(value) or cls in _ATOMS or type(value) in (Choice, Mixed):
@@ -97,15 +94,18 @@ def _scanned(t: Tracer, value: Sym, is_read_whole: bool, keys_only: bool = False
     example = outside.example(value)
     if is_read_whole or not snapshots.can_continue(t):
         limit = None
-    elif value.guard is t.anchor(CONTENTS).guard is t.entry and example is not UNKNOWN:
+    elif value.guard is t.anchor(Key.CONTENTS).guard is t.entry and example is not UNKNOWN:
         limit = _SHORT
     else:
         return False
     if example is not UNKNOWN and not is_inert(example, limit, keys_only):
         return False
-    if t.snapshot is None or outside.guard_for(t, value, CONTENTS).attrs["site"] in t.memory.loose:
+    if (
+        t.snapshot is None
+        or outside.guard_for(t, value, Key.CONTENTS).attrs["site"] in t.memory.loose
+    ):
         return False
-    outside.test(t, value, CONTENTS, "{1}({0}, {2}, {3})", is_inert, limit, keys_only)
+    outside.test(t, value, Key.CONTENTS, "{1}({0}, {2}, {3})", is_inert, limit, keys_only)
     return True
 
 
@@ -129,7 +129,7 @@ def changes(t: Tracer, stored: Sequence[Sym], runs_code: bool = False) -> list[A
     """What is changed by putting these in a real container."""
     if runs_code:
         return [None]
-    return [outside.ITEMS] if _is_known_inert(t, stored) else [outside.ITEMS, CONTENTS]
+    return [Key.ITEMS] if _is_known_inert(t, stored) else [Key.ITEMS, Key.CONTENTS]
 
 
 def evaluate(t: Tracer, runs_code: bool, source: str, operands: Sequence[Sym], found: Any) -> Sym:

@@ -9,12 +9,9 @@ from tracejit.frontend import classes
 from tracejit.frontend.class_record import ClassRecord, Question
 from tracejit.frontend.classes import ABSENT, in_class, is_immutable
 from tracejit.frontend.snapshots import place_anchors
-from tracejit.frontend.state import Tracer
+from tracejit.frontend.state import Key, Tracer
 from tracejit.ir.nodes import Op
 from tracejit.ops.facts import require
-
-#: The key of what classes define. Only code of which nothing is known changes that.
-CLASSES = object()
 
 
 def record_of(t: Tracer, cls: type) -> ClassRecord:
@@ -25,12 +22,12 @@ def record_of(t: Tracer, cls: type) -> ClassRecord:
     if id(cls) not in t.classes:
         t.classes[id(cls)] = ClassRecord(cls)
     record = t.classes[id(cls)]
-    if t.anchor(CLASSES).guard is None:
+    if t.anchor(Key.CLASSES).guard is None:
         place_anchors(t)
-    for guard in t.entry, t.anchor(CLASSES).guard:
+    for guard in t.entry, t.anchor(Key.CLASSES).guard:
         assert guard is not None
         if (Op.REQUIRE, record) not in guard.attrs["cache"]:
-            test = require(guard, "{}.holds()", record, changed_by=(CLASSES,))
+            test = require(guard, "{}.holds()", record, changed_by=(Key.CLASSES,))
             guard.attrs["cache"][Op.REQUIRE, record] = test
     return record
 

@@ -15,9 +15,8 @@ import numpy as np
 from tracejit.frontend import examples, lookups
 from tracejit.frontend.classes import in_class, is_immutable, is_named_tuple
 from tracejit.frontend.examples import ANY_BOOL, MODEST, UNKNOWN, Instance, OneOf
-from tracejit.frontend.lookups import CLASSES
 from tracejit.frontend.snapshots import new_guard, place_anchors
-from tracejit.frontend.state import Anchor, Tracer
+from tracejit.frontend.state import Anchor, Key, Tracer
 from tracejit.frontend.symbolic import Bound, Choice, Site, Sym, assemble, class_of
 from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op
@@ -42,10 +41,7 @@ from tracejit.ir.values import (
 from tracejit.numpy_internals import C_CONTIGUOUS, CONTIGUITY
 from tracejit.ops.facts import require
 
-#: What a read depends on, besides an attribute's name.
-ITEMS, CELLS, NOTHING = object(), object(), object()
-#: Which attributes and globals exist, and so the keys of any dict that holds them.
-NAMES = object()
+ITEMS, CELLS, NAMES, NOTHING = Key.ITEMS, Key.CELLS, Key.NAMES, Key.NOTHING
 #: A last axis up to this long is a constant until it varies, in an array of some size.
 _SHORT_AXIS, _SOME_SIZE = 4, 256
 #: After this many different strings, lengths or classes in one place, any will do.
@@ -149,7 +145,7 @@ def class_entry(t: Tracer, cls: type, name: str, after: type | None = None) -> S
     found, text = lookups.find(t, cls, name, after), f"{cls.__name__}.{name}"
     if after is None and not is_immutable(cls) and lookups.intercepts(t, found, "__get__"):
         record = lookups.record_of(t, cls)
-        return read(t, record, CLASSES, "{}.entry({})", name, find=lambda _: found, name=text)
+        return read(t, record, Key.CLASSES, "{}.entry({})", name, find=lambda _: found, name=text)
     source = "{1}({0}, {2}, {3})"
     return read(t, cls, name, source, in_class, name, after, find=lambda _: found, name=text)
 
@@ -159,8 +155,8 @@ def guarded_class(t: Tracer, value: Sym) -> type | None:
     cls = class_of(value)
     if cls is not None and is_object(value) and value.guard is not None:
         is_exact = cls is not Iterator and not is_immutable(cls)
-        if is_exact and guard_for(t, value, CLASSES) is not value.guard:
-            test(t, value, CLASSES, "type({}) is {}", cls)
+        if is_exact and guard_for(t, value, Key.CLASSES) is not value.guard:
+            test(t, value, Key.CLASSES, "type({}) is {}", cls)
     return cls
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import types
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -124,6 +125,19 @@ class Frame:
         return items
 
 
+class Key(enum.Enum):
+    """What a read from outside may depend on, besides the name of an attribute or a global."""
+
+    NOTHING = "what can never change"
+    ITEMS = "the items of any list or dict"
+    CELLS = "the contents of any cell"
+    NAMES = "which attributes and globals exist, and so the keys of any dict that holds them"
+    CLASSES = "what classes define, which only unknown code changes"
+    CONTENTS = "whether containers hold objects with operators of their own"
+
+    __hash__ = object.__hash__
+
+
 @dataclass(eq=False)
 class Anchor:
     """The point since which some part of the outside world has not changed."""
@@ -161,7 +175,7 @@ class Tracer(Recorder):
         self.frames: list[Frame] = []
         self.outermost: Frame | None = None
         self.heap: Heap = {}
-        #: By attribute name, `ITEMS` or `CELLS`; None stands for all the rest.
+        #: By attribute name or `Key`; None stands for all the rest.
         self.anchors: dict[Any, Anchor] = {}
         #: What has been asked about each class, by its identity.
         self.classes: dict[int, ClassRecord] = {}

@@ -22,7 +22,7 @@ import numpy as np
 from tracejit.frontend import protocols, stubs
 from tracejit.frontend.examples import FLAGS_TYPE, GLOBAL_RNGS
 from tracejit.ir import originals
-from tracejit.ir.nodes import is_computed
+from tracejit.ir.nodes import Node, is_computed
 from tracejit.ir.values import AXES, Value
 from tracejit.runtime import user_data
 from tracejit.runtime.misses import describe
@@ -113,6 +113,7 @@ class _Pickler(pickle.Pickler):
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._places = {id(value): k for k, value in enumerate(objects)}
         self._data, self._first_datum = data, len(objects)
+        self.nodes: list[Node] = []
 
     def _example(self, value: Value) -> Any:
         """What to store in place of a value's example."""
@@ -137,6 +138,8 @@ class _Pickler(pickle.Pickler):
         cls = type(value)
         if cls in _PLAIN or value is _find or value is _new_value or isinstance(value, np.generic):
             return NotImplemented
+        if cls is Node:
+            self.nodes.append(value)
         if cls is Value:
             state = {name: getattr(value, name) for name in Value.__slots__}
             return _new_value, (), (None, state | {"example": self._example(value)})
@@ -157,9 +160,13 @@ class _Unpickler(pickle.Unpickler):
         return self.objects[place]
 
 
-def dumps(value: Any, objects: Sequence[Any], data: user_data.Positions) -> bytes:
-    _Pickler(file := io.BytesIO(), [*_everywhere(), *objects], data).dump(value)
-    return file.getvalue()
+def dumps(
+    value: Any, objects: Sequence[Any], data: user_data.Positions
+) -> tuple[bytes, list[Node]]:
+    """The pickle, and all the nodes in it. Some may no longer be in the trace's body."""
+    pickler = _Pickler(file := io.BytesIO(), [*_everywhere(), *objects], data)
+    pickler.dump(value)
+    return file.getvalue(), pickler.nodes
 
 
 def loads(pickled: bytes, objects: Sequence[Any], data: Sequence[Any]) -> Any:

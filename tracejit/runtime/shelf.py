@@ -85,9 +85,9 @@ class Shelf:
             is_strange = type(operand) in (list, dict, set) and id(operand) not in held
             if is_strange and not portable.is_everywhere(operand):
                 raise portable.NotPortable(f"it holds a {type(operand).__name__}")
-        found = {among_data.get(value) for value in user_data.pinned(program.trace)}
+        pickled, nodes = portable.dumps(program, objects, among_data)
+        found = {among_data.get(value) for value in user_data.pinned(nodes)}
         if None in found:
             raise portable.NotPortable("it depends on a value that is too deep in the call's data")
         positions = sorted(k for k in found if k is not None)
-        pickled = portable.dumps(program, objects, among_data)
         return marshal.dumps((positions, cipher.encrypt(self._secret(positions), pickled)))

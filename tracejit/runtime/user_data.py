@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tracejit.ir.nodes import Node, Op, Trace, behind, is_computed, walk
+from tracejit.ir.nodes import Node, Op, behind, is_computed
 from tracejit.ir.values import Scalar, is_dynamic, is_scalar, key_of
 
 #: An int up to this is part of a trace's structure, as an axis or a rank is.
@@ -47,9 +47,9 @@ def secret_of(values: Iterable[Any]) -> bytes:
     return ascii([hex(x) if type(x) is int else key_of(x) for x in values]).encode()
 
 
-def pinned(trace: Trace) -> Iterator[Any]:
-    """The values that the trace's guards allow no other for."""
-    for test in walk(trace.body):
+def pinned(nodes: Iterable[Node]) -> Iterator[Any]:
+    """The values that the tests among these nodes allow no other for."""
+    for test in nodes:
         if test.op is Op.REQUIRE and " == " in test.fn:
             yield from _pinned_by(test)
 
