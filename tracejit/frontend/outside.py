@@ -127,6 +127,8 @@ def read(
             found = t.memory.observed[site]
         elif guard is not t.entry and example(base) is UNKNOWN:
             found = fallback()
+        elif guard is t.entry and (then := t.past.get(read_key(source, example(base), *operands))):
+            found = then[0]
         else:
             try:
                 found = find(example(base))
@@ -138,6 +140,11 @@ def read(
         raw.node.attrs["changed_by"] = each_key(key)
         cache[identity] = adopt(t, guard, raw, found, name, site, base)
     return cache[identity]
+
+
+def read_key(source: str, *operands: Any) -> tuple[Any, ...]:
+    """What a read of real objects is known by, for as long as they live."""
+    return (source, *[x if type(x) in (int, str) else id(x) for x in operands])
 
 
 def class_entry(t: Tracer, cls: type, name: str, after: type | None = None) -> Sym:

@@ -179,6 +179,9 @@ class Tracer(Recorder):
         self.anchors: dict[Any, Anchor] = {}
         #: What has been asked about each class, by its identity.
         self.classes: dict[int, ClassRecord] = {}
+        #: For a call that is under way already: by `outside.read_key`, a tuple that starts with
+        #: what each read gave when the call began.
+        self.past: dict[Any, tuple[Any, ...]] = {}
         self.breaks: list[Note] = []
         self.entry: Node = NotImplemented
         #: Why the last attempt at a lowering or an inlining was given up.
