@@ -208,6 +208,14 @@ class Joiner:
     def _open(self, template: Template) -> Template:
         return self.opened(template.value) if type(template) is Same else template
 
+    def _as_option(self, value: Sym) -> Template:
+        """An old value as one of several, with any object in it that has a finaliser passed on."""
+        if not lifetimes.must_be_passed(self.t, value):
+            return Same(value)
+        if (items := parts(value)) is None:
+            return self.opened(value)
+        return Group(type(value), tuple(map(self._as_option, items)))
+
     def _either(self, templates: list[Template]) -> Template:
         options: list[Template] = []
         pending = templates[::-1]
@@ -216,8 +224,8 @@ class Joiner:
             if type(opened := self._open(template)) is Either:
                 pending += opened.options[::-1]
                 continue
-            if type(template) is Same and lifetimes.must_be_passed(self.t, template.value):
-                template = opened
+            if type(template) is Same:
+                template = self._as_option(template.value)
             for k, option in enumerate(options):
                 if fused := self._fuse(option, template):
                     options[k] = fused
