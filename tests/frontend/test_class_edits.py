@@ -1,6 +1,8 @@
 """A class that changes after tracing is seen to, between calls and in the middle of one."""
 
+import ast
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,9 +10,10 @@ from frontend.differential import no_compiler_faults, plain
 
 import tracejit
 from tracejit.frontend import class_record
+from tracejit.runtime import tracing
 
 PROGRAM = """
-import abc, collections, dataclasses, enum, functools, typing
+import abc, dataclasses, enum, random, typing
 import numpy as np
 
 log = []
@@ -27,9 +30,15 @@ class Model(Base, metaclass=Meta):
     rate, setting = 1.5, Setting()
     def __init__(self): self.k = 1.0
     def __add__(self, other): return 3.0
+    def __enter__(self): return 1.0
+    def __exit__(self, *details): pass
     def twice(self): return 2 * super().scale()
 class Bare: k = 1.0
-class Sub(Model): pass
+class Indexed:
+    def __class_getitem__(cls, key): return 2.0
+class Slotted:
+    __slots__ = "k"
+    def __init__(self): self.k = 1.0
 class Sized:
     def __len__(self): return 0
 class Shape(abc.ABC):
@@ -44,7 +53,7 @@ class Record:
     a: float = 1.0
     b: float = 2.0
 
-model, sub, sized, point = Model(), Sub(), Sized(), Point(1.0, 3.0)
+model, sized, point, rng = Model(), Sized(), Point(1.0, 3.0), random.Random(0)
 
 def stored(target):
     target.k = 4.0
@@ -54,6 +63,10 @@ def removed(target):
     target.spare = 1.0
     del target.spare
     return 1.0
+
+def entered(target):
+    with target as value:
+        return value
 
 def grown(total):
     total += 1
@@ -95,7 +108,7 @@ EDITS = [
     ("isinstance(model, Other)", "Base.__bases__ = (Other,)"),
     ("isinstance(model, Root)", "Base.__bases__ = (Other,)"),
     ("isinstance(3, Model)", "Meta.__instancecheck__ = noting(True)"),
-    ("isinstance(model, Other)", "Model.__class__; Base.__bases__ = (Root, Other)"),
+    ("isinstance(model, Other)", "Base.__bases__ = (Root, Other)"),
     ("issubclass(Base, Other)", "Base.__bases__ = (Other,)"),
     ("len(str(Bare))", "Bare.__qualname__ = 'Renamed'"),
     ("grown(model)", "Model.__iadd__ = lambda self, other: 8.0"),
@@ -118,6 +131,10 @@ EDITS = [
     ("2.0 if Mode.FAST else 3.0", "Mode.__bool__ = lambda self: False"),
     ("dataclasses.replace(Record(), a=3.0).b", f"Record.b = {PROPERTY}"),
     ("model.k", "model.__class__ = Other"),
+    ("Indexed[0]", "Indexed.__class_getitem__ = noting(3)"),
+    ("entered(model)", "Model.__enter__ = noting(5.0)"),
+    ("Slotted().k", f"Slotted.k = {PROPERTY}"),
+    ("rng.random() < 2", "rng.random = lambda: 3.0"),
 ]
 
 
@@ -173,3 +190,58 @@ def test_only_an_edit_that_matters_costs_a_trace(monkeypatch, has_tags):
     names["Model"].scale = lambda self: 0.5
     assert f(np.ones(2)).tolist() == [2.5] * 2
     assert (f.stats().traces, f.stats().compiled_calls) == (2, 4)
+
+
+def test_an_instance_made_before_an_edit_in_the_same_call_is_rebuilt_as_it_was(interpreted):
+    seen = []
+    for wrap in (lambda f: f, tracejit.jit(hot=0)):
+        names = load("def f(x):\n made = Model()\n edit()\n return x * made.k")
+        function = wrap(names["f"])
+        seen.append([outcome(function, names)])
+        names["pending"].append(f"Model.k = {PROPERTY}")
+        seen[-1].append(outcome(function, names))
+    assert seen[1] == seen[0]
+
+
+def test_the_text_of_a_constant_follows_the_print_options(interpreted):
+    def f(x):
+        return x * 2, repr(np.True_), f"{np.dtype(float).type(1) / 3!r}"
+
+    jitted = tracejit.jit(f, hot=0, strict=True)
+    for legacy in (False, "1.25"):
+        with np.printoptions(legacy=legacy):
+            assert plain(jitted(np.ones(2))) == plain(f(np.ones(2)))
+
+
+def test_a_retrace_names_the_edit(interpreted):
+    names = load("def f(x): return x * Model().k")
+    f = tracejit.jit(names["f"], hot=0)
+    f(np.ones(2))
+    exec(f"Root.k = {PROPERTY}", names)
+    f(np.ones(2))
+    assert f.stats().rows[-1].retraced_because == "Model.k has changed"
+
+
+def test_a_stored_trace_is_validated_by_the_same_record(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRACEJIT_CACHE_DIR", str(tmp_path))
+    traced, trace_call = [], tracing.trace_call
+    monkeypatch.setattr(tracing, "trace_call", lambda *args: traced.append(1) or trace_call(*args))
+    seen = []
+    for name in "uuvk":  # The disk cache's key has no such names.
+        names = load(f"Root.{name} = {PROPERTY}\ndef f(x): return x * Model().k")
+        seen.append((tracejit.jit(names["f"], hot=0)(np.ones(1))[0], len(traced)))
+    assert seen == [(1.0, 1), (1.0, 1), (1.0, 1), (7.0, 2)]
+
+
+def test_the_tracer_has_no_other_way_into_a_class():
+    unguarded = {"in_class", "hasattr", "__mro__", "__bases__", "mro", "getattr_static"}
+    exempt = {"classes", "class_record", "lookups"}  # the recorder
+    exempt |= {"iterators", "resume", "reenter"}  # These run on real objects, after tracing.
+    exempt |= {"examples", "finalisers"}  # These look at examples, which `lookups.admit` guards.
+    found = []
+    for path in (Path(tracejit.__file__).parent / "frontend").rglob("*.py"):
+        for node in () if path.stem in exempt else ast.walk(ast.parse(path.read_text("utf-8"))):
+            is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+            name = node.func.id if is_call else getattr(node, "attr", None)
+            found += [f"{path.name}:{node.lineno}"] if name in unguarded else []
+    assert not found

@@ -75,4 +75,4 @@ def admit(t: Tracer, cls: type) -> None:
     elif classes.is_enum(cls):
         ask(t, cls, classes.is_keyed_plainly)
     elif not classes.inherits(cls, type):
-        find(t, cls, "__del__")  # `lifetimes.py` looks for it in the example.
+        find(t, cls, "__del__")  # `finalisers.py` looks for it in the example.
