@@ -228,7 +228,7 @@ def test_a_stored_trace_is_validated_by_the_same_record(tmp_path, monkeypatch):
     monkeypatch.setattr(tracing, "trace_call", lambda *args: traced.append(1) or trace_call(*args))
     seen = []
     for name in "uuvk":  # The disk cache's key has no such names.
-        names = load(f"Root.{name} = {PROPERTY}\ndef f(x): return x * Model().k")
+        names = load(f"Root.{name} = {PROPERTY}\ndef f(x): return x * Model().k * Shape().area()")
         seen.append((tracejit.jit(names["f"], hot=0)(np.ones(1))[0], len(traced)))
     assert seen == [(1.0, 1), (1.0, 1), (1.0, 1), (7.0, 2)]
 

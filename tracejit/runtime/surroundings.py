@@ -50,7 +50,7 @@ _PARTS: dict[type, tuple[str, ...]] = {
     types.UnionType: ("__args__",),
 }
 #: Entries of a class that lead to nothing that a trace needs.
-_OF_NO_ACCOUNT = frozenset({"__doc__", "__annotations__", "__firstlineno__"})
+_OF_NO_ACCOUNT = frozenset({"__doc__", "__annotations__", "__firstlineno__", "__abstractmethods__"})
 #: The last tells `np.s_` from `np.index_exp`.
 _TELLING = ("__module__", "__qualname__", "__name__", "maketuple")
 #: Library classes whose attributes are the user's own.
