@@ -46,11 +46,12 @@ def check(function, *args, compiled=True, strict=True):
         np.testing.assert_array_equal(argument, copy)
 
 
-def _learnt(function, make_arguments):
-    """Value and gradient. The first call may run twice, so its arguments are spent."""
-    both = tracejit.value_and_grad(function)
-    both(*make_arguments())
-    return both(*make_arguments())
+def _twice(function, make_arguments):
+    """Value and gradient, which the first call gives as well as the second."""
+    first, second = (tracejit.value_and_grad(function)(*make_arguments()) for _ in range(2))
+    for found, expected in zip(first, second, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+    return second
 
 
 def differentiable(build):
@@ -64,7 +65,7 @@ def differentiable(build):
                 return function(x, *make()[1:])
 
             with np.errstate(invalid="ignore", over="ignore"):
-                value, gradient = _learnt(function, make)
+                value, gradient = _twice(function, make)
                 np.testing.assert_allclose(value, function(*make()))
                 np.testing.assert_allclose(gradient, differences(afresh, make()[:1], 0), 1e-4, 1e-5)
 
@@ -75,6 +76,6 @@ def refused(build):
     def test():
         function, make, *_ = build()
         with pytest.raises(TypeError, match=r"gradient|another name|two names"):
-            _learnt(function, make)
+            _twice(function, make)
 
     return test

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.autodiff import standalone, tracing, trees
+from tracejit.autodiff import dispatch, journaling, tracing, trees
 from tracejit.autodiff.copies import read_originals
 from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.journal import Journal
 from tracejit.autodiff.recording import only
-from tracejit.frontend import calls, methods, sequences
+from tracejit.frontend import calls, methods, outside, sequences
 from tracejit.frontend.state import Tracer, Unreachable
 from tracejit.frontend.symbolic import Sym, class_of
-from tracejit.ir.nodes import Op, walk
+from tracejit.ir.nodes import Op
 from tracejit.ops import facts
+from tracejit.reasons import ProgramRaises
 
 
 def positions(argnums: Any, count: int) -> list[int]:
@@ -40,9 +42,12 @@ def trace_gradient(
     argnums: Sym,
     has_aux: bool,
     chosen: Sequence[bool] | None = None,
-    resumable: bool = False,
+    journal: Journal | None = None,
 ) -> tuple[Sym, Sym]:
-    """What the function returns, and the gradient. `chosen` picks among the leaves."""
+    """What the function returns, and the gradient. `chosen` picks among the leaves.
+
+    There is a `journal` if the gradient is the whole trace.
+    """
     single = not isinstance(argnums, tuple)
     fixed = tuple(facts.constant(t, k, "argnums") for k in ((argnums,) if single else argnums))
     places = positions(fixed[0] if single else fixed, len(args))
@@ -57,9 +62,11 @@ def trace_gradient(
         args[k] = trees.traced_map(t, args[k], mark)
     # The function may change the containers that it is given.
     forms = tuple(trees.traced_map(t, args[k], lambda _: None) for k in places)
+    if journal is not None and journal.is_outdated:  # As after an unknown call, it trusts no read.
+        outside.invalidate(t, None)
     t.loop_depth += 1  # Inside loops, linear algebra is lowered to nodes that have rules.
     try:
-        with t.sealing(not resumable):
+        with t.sealing(journal is None):
             result = t.invoke(function, args, kwargs)
     finally:
         t.loop_depth -= 1
@@ -79,26 +86,35 @@ def _whole_trace(*_: Any) -> Any:
     raise AssertionError("this is only ever traced")
 
 
-def _entry(function: Any, kwargs: Any, argnums: Any, has_aux: bool, chosen: Any, *args: Any) -> Any:
-    return _whole_trace(function, args, kwargs, argnums, has_aux, chosen)
+def _entry(journal: Journal, settings: Any, kwargs: Any, /, *args: Any) -> Any:
+    return _whole_trace(journal, settings, args, kwargs)
 
 
-def _trace_whole(t: Tracer, function: Sym, args: Sym, kwargs: Sym, *options: Sym) -> Sym:
+def _trace_whole(t: Tracer, journal: Sym, settings: Sym, args: Sym, kwargs: Sym) -> Sym:
     t.is_standalone = True
-    body, keywords = t.body, methods.as_mapping(t, kwargs)
+    body, keywords, state = t.body, methods.as_mapping(t, kwargs), outside.example(journal)
     if keywords is None:
         raise GradientError("the call has too many keyword arguments.")
+    function, argnums, has_aux, chosen = settings
     try:
-        return trace_gradient(t, function, args, keywords, *options, resumable=True)  # type: ignore[misc]
+        result = trace_gradient(t, function, args, keywords, argnums, has_aux, chosen, state)
     except GradientError as error:
         for note in t.breaks[:3]:
             error.add_note(f"Not traced at {note.where}: {note.cause}.")
-        if t.body is not body or not any("observe" in node.attrs for node in walk(body)):
+        if t.body is not body or not (state.is_rewound or journaling.has_unknown_types(body)):
             raise
         # A run will show what Python code returns, and the next trace may get further.
+        # If there is nothing to learn, it finishes what an earlier attempt has begun.
+        journaling.stop_at_unknown_types(t, body)
         t.snapshot = t.entry.snapshot
         t.exiting(Op.EXIT, (), why="types are unknown", error=error)
+        journaling.route_through(t, journal)
         raise Unreachable from None
+    except (Unreachable, ProgramRaises):
+        journaling.route_through(t, journal)
+        raise
+    journaling.route_through(t, journal)
+    return result
 
 
 calls.TRACE_TIME[_whole_trace] = _trace_whole
@@ -122,6 +138,6 @@ def run_gradient(
 
     # A tape's single steps are too small to repay compiling, and each kind has its own traces.
     owner = function if chosen is None else args[1]
-    traces = standalone.traces_for(_entry, owner, may_compile=chosen is None)
+    dispatcher = dispatch.dispatcher_for(_entry, owner, may_compile=chosen is None)
     with only(()):
-        return traces.call((function, kwargs, argnums, has_aux, chosen, *args), forward)
+        return dispatcher.call((function, argnums, has_aux, chosen), tuple(args), kwargs, forward)

@@ -59,6 +59,11 @@ def _place_of(node: Node) -> Any:
     return "cell_contents" if node.fn == forms.SET_CELL else None
 
 
+def is_store(node: Node) -> bool:
+    """Whether it is a plain assignment or `append`."""
+    return is_effect(node) and _place_of(node) is not None
+
+
 def is_opaque(node: Node) -> bool:
     """Whether Python code here may write to its operands, or keep them anywhere."""
     if not is_effect(node) or node.attrs.get("custom") or reports(node):

@@ -41,7 +41,7 @@ def check_overlap(rec: Recorder, nodes: Sequence[Node]) -> None:
         if others := earlier if array in written else written:
             inputs = [_must_not_overlap, stores[written[0]][1].where, array, *others]
             check = rec.emit(Op.PYTHON, inputs, forms.call(len(inputs) - 1), effect=True)
-            check.snapshot, check.attrs["custom"] = None, True
+            check.snapshot, check.attrs["custom"], check.attrs["backward"] = None, True, True
             check.define(type_of(None))
 
     def visit(body: list[Node], part: Sequence[Node], known: list[Value], top: int) -> None:

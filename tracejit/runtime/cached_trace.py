@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
-from tracejit.ir.nodes import Location, Node, Op, Trace
+from tracejit.ir.nodes import Location, Node, Op, Trace, walk
 from tracejit.passes.costs import is_heavy
 from tracejit.passes.gain import cut_short, refuse_longer_loops
 from tracejit.reasons import Note, Reason
@@ -61,6 +61,11 @@ class CachedTrace:
         self._exits = self._calls_weighed = 0
         self._exited_at: set[Node] = set()
         self._rest = _FIRST_REST
+        self.can_return = any(node.op is Op.RETURN for node in walk(trace.body))
+        #: Serves the calls that compiled code does not. It is made before passes rewrite the trace.
+        self.run_plainly: Run = lambda args, kwargs: PLAIN
+        if not options.has_plain_function:
+            self.run_plainly = driver.driver_of(trace, "", {}, lambda *_: None, None)
         if self.fallback:
             self._leave_to_python()
 
@@ -83,7 +88,7 @@ class CachedTrace:
         self._leave_to_python()
 
     def _leave_to_python(self) -> None:
-        if not self.options.strict:  # A strict dispatcher has to see each call.
+        if self.options.may_refuse:  # Otherwise the dispatcher has to see each call.
             names = {"count": self.tally.fallbacks.increment, "PLAIN": PLAIN}
             self.run = driver.guard_of(self.trace, "count()\nreturn PLAIN", names)
 
@@ -98,6 +103,8 @@ class CachedTrace:
     def is_due(self) -> bool:
         """Whether it has run eagerly for as long as `hot` asks."""
         if self.fallback or self._driver:
+            return False
+        if not (self.can_return or self.options.has_plain_function):  # It only shows a type.
             return False
         if self.is_replacement:
             return True

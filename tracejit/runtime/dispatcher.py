@@ -194,19 +194,18 @@ class Dispatcher:
                 outcome = entry.run(args, kwargs)
             if outcome is COLD or outcome is MISS:  # MISS: a thread changed what it guards.
                 entry.count_plain()
-                return PLAIN
+                outcome = entry.run_plainly(args, kwargs)
         if outcome is UNQUIET:
             note = Note(Reason.ERROR_STATE, float_errors.describe(), entry.location, True)
             self._insist(note)
             entry.remark(note)
             entry.tally.fallbacks.increment()
-            return PLAIN
-        if type(outcome) is Signal and outcome is not PLAIN:
+            outcome = entry.run_plainly(args, kwargs)
+        if type(outcome) is Signal and outcome.detail is not None:
             handover = outcome.detail
             handover.entry = entry
             handover.finish = handover.finish or functools.partial(self.target, *args, **kwargs)
             self._handed_over(entry, handover)
-            handover.subject = None
         return outcome
 
     def _insist(self, *notes: Note) -> None:
@@ -229,9 +228,11 @@ class Dispatcher:
         elif self.options.strict and self._traced > _FREE_TRACES:
             detail = f"{self._traced} traces so far"
             self._insist(Note(Reason.RETRACES, detail, self.tracing.location, True))
-        return self._skipped > 0 and not self.options.strict
+        return self._skipped > 0 and self.options.may_refuse
 
     def _add_if_possible(self, args: Arguments, kwargs: Keywords) -> CachedTrace | None:
+        if not self.options.has_plain_function:
+            return self._add(args, kwargs)
         try:
             return self._add(args, kwargs)
         except RecursionError:  # The plain function may need less of the stack.
@@ -300,7 +301,7 @@ class Dispatcher:
         node = handover.node
         entry.tally.exits.increment()
         if handover.subject is not None:
-            site, value = handover.subject
+            (site, value), handover.subject = handover.subject, None
             self.learn(entry, site, value, f"a run found another type at {handover.place}")
         elif "site" in node.attrs and node.attrs["site"] not in self.tracing.memory.loose:
             with self._lock:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class Options:
     fastmath: bool = False
     threads: int | None = None
     cache: bool = True
+    #: False for a gradient. Nothing can then be left to CPython, so a trace is evaluated instead.
+    has_plain_function: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         for name in ("strict", "fastmath", "cache"):
@@ -23,9 +25,14 @@ class Options:
             object.__setattr__(self, name, _count(name, getattr(self, name), least))
 
     @property
+    def may_refuse(self) -> bool:
+        """Whether a trace that is not worth compiling is left to Python."""
+        return self.has_plain_function and not self.strict
+
+    @property
     def weighs_gain(self) -> bool:
         """Whether a trace that would be slower than the plain function is left to Python."""
-        return not self.strict and self.hot is None
+        return self.may_refuse and self.hot is None
 
 
 def _count(name: str, value: Any, least: int) -> int | None:

@@ -35,14 +35,14 @@ def _within_limits(nodes: list[Node], options: Options) -> list[Kernel]:
 
 
 class Program:
-    """The trace is rewritten in place. With `may_refuse`, a vast one raises `LimitReached`."""
+    """The trace is rewritten in place. A vast one may raise `LimitReached`."""
 
-    def __init__(self, trace: Trace, options: Options, may_refuse: bool = True) -> None:
+    def __init__(self, trace: Trace, options: Options) -> None:
         self.trace = trace
         optimised = optimise(trace, is_supported)
         share_library_calls(trace.body, options.threads)
         rank_natively(trace.body, options.cache)
-        if may_refuse and not options.strict:
+        if options.may_refuse:
             self.kernels = _within_limits(optimised.kernels, options)
         else:
             self.kernels = [Kernel(node, options) for node in optimised.kernels]

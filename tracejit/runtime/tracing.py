@@ -56,7 +56,9 @@ def _code_of(target: Any) -> types.CodeType | None:
 class Tracing:
     def __init__(self, target: Callable[..., Any], name: str, options: Options) -> None:
         self._name, self._options = name, options
-        self.memory = Memory(wrap=functools.partial(wrapper.wrap, options=options))
+        self.memory = Memory(limits_length=False)
+        if options.has_plain_function:
+            self.memory = Memory(wrap=functools.partial(wrapper.wrap, options=options))
         is_plain = type(target) is types.FunctionType
         self._function: Any = target if is_plain else _calling(target, name)
         self.code = _code_of(target)
@@ -146,6 +148,8 @@ class Tracing:
         except RecursionError:
             raise
         except Exception as error:
+            if not self._options.has_plain_function:
+                raise
             trace = empty_trace(self._name, self.fault(error))
             entry = CachedTrace(trace, self._options, misses.signature(args, kwargs), self.location)
         entry.is_replacement = bool(lesson)

@@ -1,0 +1,185 @@
+"""The dispatcher of a gradient that is called from plain Python.
+
+It is `jit`'s, under the policy that no plain function stands behind a trace. So a cold trace is
+evaluated in NumPy, and where a guard fails in mid-call another trace takes over (`journal.py`).
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.journal import Journal
+from tracejit.autodiff.journaling import TypesFound
+from tracejit.frontend import examples
+from tracejit.ir.nodes import Op
+from tracejit.runtime import eager, ledger, misses, wrapper
+from tracejit.runtime.cached_trace import CachedTrace
+from tracejit.runtime.dispatcher import Dispatcher
+from tracejit.runtime.driver import Handover
+from tracejit.runtime.options import Options
+from tracejit.runtime.signals import MISS, Arguments, Keywords, Signal
+
+
+@dataclass(frozen=True)
+class GradientOptions(Options):
+    has_plain_function: ClassVar[bool] = False
+
+
+_NEVER_COMPILED = GradientOptions(hot=sys.maxsize, cache=False)
+
+
+class GradientDispatcher(Dispatcher):
+    """Its target is called as `target(journal, settings, kwargs, *args)`."""
+
+    def call(
+        self, settings: Any, args: Arguments, kwargs: Keywords, forward: Callable[[], Any]
+    ) -> Any:
+        """`forward` runs the function alone, so that it can raise its own exception."""
+        journal, learnt = Journal(), set[Any]()
+        everything = (journal, settings, kwargs, *args)
+        try:
+            while True:
+                entry, traced = self.current, self._traced
+                try:
+                    outcome = entry.run(everything, {})
+                    if type(outcome) is Signal:
+                        outcome = self.resolve(entry, outcome, everything, {})
+                except TypesFound as found:
+                    self._learn_types(found.args, learnt, "a run showed the type of a result")
+                    self._ledger.add(cold=-1)
+                    journal.rewind()
+                    continue
+                if type(outcome) is not Signal:
+                    return outcome
+                if outcome is MISS:  # The call has changed what the trace was just made for.
+                    self._ledger.add(cold=-1)
+                    if journal.is_outdated:
+                        raise GradientError("what this function reads keeps changing.")
+                    journal.is_outdated = True
+                    continue
+                handover = outcome.detail
+                if handover.node.op is Op.KERNEL and handover.starts_afresh:
+                    # Only NumPy can tell which operation met a floating-point error.
+                    journal.rewind(refuse=False)
+                    if type(outcome := handover.entry.run_plainly(everything, {})) is not Signal:
+                        return outcome
+                    handover = outcome.detail or handover
+                if not self._may_go_on(handover, learnt, is_new=self._traced != traced):
+                    self._fail(handover, (lambda: None) if journal.is_rewound else forward)
+                journal.rewind()
+        finally:
+            journal.close()
+
+    def _may_go_on(self, handover: Handover, learnt: set[Any], is_new: bool) -> bool:
+        """Whether another trace may get past a guard that has failed."""
+        if handover.node.op is not Op.GUARD:
+            return False
+        if handover.subject is not None:
+            why = f"a run found another type at {handover.place}"
+            is_news = self._learn_types([handover.subject], learnt, why)
+        else:
+            with self._lock:
+                loose, site = self.tracing.memory.loose, handover.node.attrs["site"]
+                is_news, self._lesson = (
+                    site not in loose,
+                    f"a run broke an assumption at {handover.place}",
+                )
+                loose.add(site)
+        return is_news or not is_new
+
+    def _learn_types(self, found: Any, learnt: set[Any], why: str) -> bool:
+        """A type that changes from call to call gets a trace for each. One that changes within
+        a call, in a loop, is widened.
+        """
+        with self._lock:
+            memory, self._lesson = self.tracing.memory, why
+            self._drop_incomplete()
+            for site in {site for site, _ in found} - learnt:
+                learnt.add(site)
+                memory.observed.pop(site, None)
+            return sum(memory.learn(site, value) for site, value in found) > 0
+
+    def _drop_incomplete(self) -> None:
+        with self._lock:
+            for entry in self.traces:
+                if not entry.can_return:
+                    self._drop(entry)
+
+    def _fail(self, handover: Handover, forward: Callable[[], Any]) -> None:
+        node = handover.node
+        if "error" in node.attrs:
+            self._drop_incomplete()
+            raise node.attrs["error"]
+        (forward if handover.starts_afresh else handover.finish)()
+        raise GradientError(f"this cannot be traced: {handover.why}.", node.where)
+
+    def _add(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
+        entry = super()._add(args, kwargs)
+        entry.signature, entry.is_replacement = misses.signature(args[3:], args[2]), False
+        return entry
+
+    def _handed_over(self, entry: CachedTrace, handover: Handover) -> None:
+        """`call` does the learning. An attempt that another is to follow is not a call."""
+        if handover.node.op is Op.GUARD:
+            self._ledger.add(**{"compiled" if entry.is_started else "cold": -1})
+        else:
+            entry.tally.exits.increment()
+
+
+def _identity(function: Any) -> Any:
+    """What a function shares with the others that the same `def` or `lambda` makes."""
+    if isinstance(function, functools.partial):
+        inner = [x for x in function.args[:1] if callable(x)]
+        return (_identity(function.func), *map(_identity, inner))
+    if isinstance(function, types.MethodType):
+        return _identity(function.__func__)
+    if isinstance(function, types.FunctionType):
+        wrapped = getattr(function, "__wrapped__", None)
+        return function.__code__ if wrapped is None else _identity(wrapped)
+    return function if examples.is_singleton(function) else type(function)
+
+
+def _options_of(function: Any) -> Options | None:
+    """The options of the outermost jitted function that this one stands for."""
+    if wrapper.is_jitted(function):
+        return wrapper.dispatcher_of(function).options
+    if isinstance(function, functools.partial):
+        inner = [function.func, *(x for x in function.args[:1] if callable(x))]
+        return next(filter(None, map(_options_of, inner)), None)
+    if isinstance(function, types.MethodType):
+        return _options_of(function.__func__)
+    if isinstance(function, types.FunctionType) and hasattr(function, "__wrapped__"):
+        return _options_of(function.__wrapped__)
+    return None
+
+
+@functools.lru_cache(maxsize=512)
+def _dispatcher(target: types.FunctionType, identity: Any, options: Options) -> GradientDispatcher:
+    dispatcher = GradientDispatcher(target, options)
+    while type(identity) is tuple:
+        identity = identity[-1]
+    dispatcher.name = (
+        f"grad({getattr(identity, 'co_name', None) or getattr(identity, '__name__', '')})"
+    )
+    if options is _NEVER_COMPILED:
+        ledger.leave_out(dispatcher)
+    return dispatcher
+
+
+@functools.cache
+def _for_gradient(options: Options | None) -> Options:
+    given = options or Options()
+    return GradientOptions(given.hot, False, given.fastmath, given.threads, given.cache)
+
+
+def dispatcher_for(target: Any, function: Any, may_compile: bool) -> GradientDispatcher:
+    """The closures that one `def` makes share a dispatcher, so `grad(lambda ...)` traces once."""
+    if not may_compile or eager.everywhere or eager.is_on_here():
+        return _dispatcher(target, _identity(function), _NEVER_COMPILED)
+    return _dispatcher(target, _identity(function), _for_gradient(_options_of(function)))

@@ -1,0 +1,248 @@
+"""Running a gradient's trace again without repeating what it has done.
+
+A trace may stop halfway, because an untraced call gave a value of an unforeseen type. An ordinary
+trace would hand over to CPython there, but CPython cannot finish a gradient. So another trace takes
+the call from its start, and the journal makes that invisible. Until the new trace has caught up,
+
+- a call or a store is not made, and gives the result that it gave before;
+- a read gives what it gave at that point, even if `self.step` has since gone up;
+- an array from outside holds what it held at that point, so native writes to it are simply redone.
+
+`journaling.py` routes a trace's Python operations through here.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir.expressions import Speller
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """What a `PYTHON` node did before it was routed through the journal."""
+
+    #: A format string over the operands.
+    source: str
+    is_statement: bool = False
+    #: What it is known by in any trace of the function.
+    place: Any = None
+    #: Whether it runs code that may write to any array.
+    is_opaque: bool = False
+    #: The positions of the operands that are arrays of the trace's own.
+    local_arrays: tuple[int, ...] = ()
+    #: Whether its last three operands are an object or dict, a name or key, and a value to store.
+    stores_by_key: bool = False
+
+    def __call__(self, *operands: Any) -> Any:
+        return _compiled(self.source, self.is_statement, len(operands))(*operands)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(source: str, is_statement: bool, count: int) -> Callable[..., Any]:
+    names, namespace = [f"x{k}" for k in range(count)], Speller(repr).namespace
+    body = "return " * (not is_statement) + source.format(*names)
+    exec(compile(f"def run({', '.join(names)}): {body}", "<tracejit journal>", "exec"), namespace)
+    return namespace["run"]  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, eq=False)
+class Ticket:
+    """What a trace shows to the journal, at the end of its entry guard."""
+
+    is_journaled: bool
+    #: Whether it was traced as if after an unknown call; see `Journal.is_outdated`.
+    is_cautious: bool
+
+
+@dataclass(eq=False, slots=True)
+class _Event:
+    """One operation, and what was seen between it and the next."""
+
+    place: Any = None
+    result: Any = None
+    is_opaque: bool = True
+    #: By position, the local arrays that it was given, each with what an opaque call left in it.
+    given: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    #: The dict and key that it added, and then the value, while that is taken out again.
+    added: tuple[Any, ...] = ()
+    #: Each result comes with the operands, which keeps their ids from being reused.
+    reads: dict[Any, tuple[Any, Any]] = field(default_factory=dict)
+    #: By id, arrays with their contents. Only opaque events have any.
+    arrays: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+
+
+class Journal:
+    """All that one call of a gradient has done so far."""
+
+    __slots__ = (
+        "_ahead", "_done", "_last_opaque", "_places", "_refused", "_running", "_twins",
+        "is_outdated", "is_rewound",
+    )  # fmt: skip
+
+    def __init__(self) -> None:
+        self._done = [_Event()]
+        self._last_opaque = self._done[0]
+        #: The events that an earlier attempt has been through and this one has not.
+        self._ahead: collections.deque[_Event] = collections.deque()
+        self._places: dict[Any, int] = {}
+        #: Each local array of an earlier attempt that Python may have kept, with this attempt's,
+        #: and what that held when they were last made equal.
+        self._twins: dict[int, tuple[Any, Any, Any]] = {}
+        self._running: Ticket | None = None
+        self._refused: set[Ticket | None] = set()
+        #: Whether an earlier attempt has left anything to replay.
+        self.is_rewound = False
+        #: Whether the tracer, which sees the world as it is now, would be misled about the start.
+        self.is_outdated = False
+
+    # What traces call
+
+    def admits(self, ticket: Ticket) -> bool:
+        if ticket in self._refused or ticket.is_cautious != self.is_outdated:
+            return False
+        self._running = ticket
+        return ticket.is_journaled or not self.is_rewound
+
+    def read(self, operation: Operation, *operands: Any) -> Any:
+        reads = self._done[-1].reads
+        key = (operation.source, *[x if type(x) in (int, str) else id(x) for x in operands])
+        if key not in reads:
+            reads[key] = operation(*operands), operands
+        return reads[key][0]
+
+    def note(self, *arrays: Any) -> None:
+        """Keep the contents of arrays from outside that native code is about to use."""
+        kept = self._last_opaque.arrays
+        for array in arrays:
+            if array is not None and id(array) not in kept:
+                kept[id(array)] = array, array.copy()
+
+    def call(self, operation: Operation, *operands: Any) -> Any:
+        if self._places.get(operation.place):
+            return self._replay(operation, operands)
+        self._update_twins()
+        event = _Event(operation.place, None, operation.is_opaque)
+        if operation.stores_by_key:
+            event.added = _missing_entry(*operands[-3:-1])
+        event.result = operation(*operands)
+        for k in operation.local_arrays:
+            event.given[k] = operands[k], np.copy(operands[k]) if operation.is_opaque else None
+        self._enter(event)
+        return event.result
+
+    # What the dispatcher calls
+
+    def rewind(self, refuse: bool = True) -> None:
+        """Go back to the start of the call. `refuse` rules out the trace that has just stopped."""
+        if refuse:
+            self._refused.add(self._running)
+        if self._running is None or not self._running.is_journaled:
+            return
+        self._update_twins()
+        self._twins.clear()
+        self._keep_final_contents()
+        for event in reversed(self._done):
+            if event.added and event.added[1] in event.added[0]:  # The tracer must not find it.
+                event.added = (*event.added[:2], event.added[0].pop(event.added[1]))
+        start, *rest = self._done
+        self._done, self.is_rewound = [], True
+        self._ahead.extendleft(reversed(rest))
+        self._places = collections.Counter(event.place for event in self._ahead)
+        self._enter(start)
+
+    def close(self) -> None:
+        self._update_twins()
+        for event in self._ahead:
+            _put_back(event)
+
+    # Replaying
+
+    def _replay(self, operation: Operation, operands: tuple[Any, ...]) -> Any:
+        """An earlier trace may have had more events, as for a list that this one never makes."""
+        while True:
+            self._enter(event := self._ahead.popleft())
+            self._places[event.place] -= 1
+            if event.place == operation.place:
+                break
+        result = event.result
+        for k, (earlier, contents) in event.given.items():
+            if type(array := operands[k]) is np.ndarray and array is not earlier:
+                if contents is not None:
+                    _restore(array, contents)
+                self._twins[id(earlier)] = earlier, array, array.copy()
+                result = _moved(result, earlier, array)
+        return result
+
+    def _enter(self, event: _Event) -> None:
+        self._done.append(event)
+        _put_back(event)
+        if event.is_opaque:
+            self._last_opaque = event
+            for array, contents in reversed(event.arrays.values()):
+                _restore(array, contents)
+
+    def _keep_final_contents(self) -> None:
+        """After native code's last use of an array, it is to get what later calls left in it."""
+        later: _Event | None = None
+        seen: set[int] = set()
+        for event in (x for x in reversed(self._done) if x.is_opaque):
+            for key, (array, _) in event.arrays.items():
+                if later is not None and key not in seen:
+                    later.arrays[key] = array, array.copy()
+            seen.update(event.arrays)
+            later = event
+
+    def _update_twins(self) -> None:
+        for key, (earlier, array, last) in self._twins.items():
+            if array.tobytes() != last.tobytes():
+                _restore(earlier, array)
+                self._twins[key] = earlier, array, array.copy()
+
+
+def _moved(result: Any, earlier: Any, array: Any) -> Any:
+    """`result`, with the same view of `array` in place of any view of `earlier`."""
+    if type(result) in (tuple, list):
+        items = [_moved(item, earlier, array) for item in result]
+        return result if all(map(operator.is_, items, result)) else type(result)(items)
+    if result is earlier:
+        return array
+    if type(result) is not np.ndarray or not np.may_share_memory(result, earlier):
+        return result
+    (low, high), (first, last) = map(np.lib.array_utils.byte_bounds, (result, earlier))
+    if (
+        low < first
+        or high > last
+        or (array.shape, array.strides) != (earlier.shape, earlier.strides)
+    ):
+        return result
+    start, is_read_only = result.__array_interface__["data"]
+    place = array.ctypes.data + start - earlier.ctypes.data, is_read_only
+    interface = result.__array_interface__ | {"data": place, "strides": result.strides}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, base=array))
+
+
+def _restore(array: Any, contents: Any) -> None:
+    is_alike = array.flags.writeable and array.shape == contents.shape
+    if is_alike and array.tobytes() != contents.tobytes():
+        array[...] = contents
+
+
+def _missing_entry(owner: Any, key: Any) -> tuple[Any, ...]:
+    """The dict and the key, if a store would add an item or an attribute."""
+    items = owner if type(owner) is dict else getattr(owner, "__dict__", None)
+    return (items, key) if type(items) is dict and type(key) is str and key not in items else ()
+
+
+def _put_back(event: _Event) -> None:
+    if len(event.added) == 3:
+        items, key, items[key] = event.added
+        event.added = items, key

@@ -1,0 +1,178 @@
+"""Routing the Python operations of a gradient's trace through its call's `Journal`."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from tracejit.autodiff import emit, leaks, memory
+from tracejit.autodiff.journal import Operation, Ticket
+from tracejit.frontend import outside
+from tracejit.frontend.state import Tracer
+from tracejit.ir import forms
+from tracejit.ir.nodes import VIEWS, Node, Op, defined_in, root_of, walk
+from tracejit.ir.values import Object, Value, is_array
+from tracejit.ops.facts import require
+
+
+class TypesFound(Exception):
+    """A trace has met values whose types the tracer could not tell. Its arguments are pairs of a
+    site and a value.
+    """
+
+
+def _report_types(sites: tuple[Any, ...], *values: Any) -> None:
+    raise TypesFound(*zip(sites, values, strict=True))
+
+
+def has_unknown_types(nodes: Sequence[Node]) -> bool:
+    return any("observe" in node.attrs for node in walk(nodes))
+
+
+def stop_at_unknown_types(t: Tracer, body: list[Node]) -> None:
+    """Have a run end at the first such value, since a better trace will do other things with it."""
+    for node in body[:]:
+        steps = node.body if node.op is Op.GUARD else [node]
+        if unknown := [step for step in steps if "observe" in step.attrs]:
+            sites = tuple(step.attrs["observe"] for step in unknown)
+            inputs = [_report_types, sites, *(step.result for step in unknown)]
+            with emit.inserting(t, body, node, after=True):
+                _emit(t, forms.call(len(inputs) - 1), inputs)
+        elif node.op is not Op.GUARD:
+            stop_at_unknown_types(t, node.body)
+
+
+def _emit(t: Tracer, source: str, inputs: Sequence[Any]) -> None:
+    node = t.emit(Op.PYTHON, inputs, source, effect=True, backward=True)
+    node.snapshot = None
+    node.define(Object())
+
+
+def _may_stop(node: Node) -> bool:
+    """Whether another trace may have to take over from here, after some side effect."""
+    if node.op is Op.GUARD:
+        return node.snapshot is not None and node.snapshot.resume is not None
+    return node.op is Op.PYTHON and any(x is _report_types for x in node.inputs[:1])
+
+
+def route_through(t: Tracer, journal: Value) -> None:
+    """Finish the trace in `t.body`. Most never stop after a side effect, and are left alone."""
+    body, state = t.body, outside.example(journal)
+    stops = [k for k, top in enumerate(body) if any(map(_may_stop, walk([top])))]
+    ticket = Ticket(bool(stops) or state.is_rewound, state.is_outdated)
+    for node in walk(body):
+        node.attrs.pop("observe", None)
+    if ticket.is_journaled:
+        _Notes(t, journal, body[: stops[-1] + 1] if stops else []).place()
+        _route_reads(journal, body)
+        _route_calls(journal, body)
+    require(t.entry, "{}.admits({})", journal, ticket)
+
+
+def _route(node: Node, journal: Value, method: str, operation: Operation) -> None:
+    node.inputs = [journal, operation, *node.inputs]
+    node.fn = f"{{}}.{method}({', '.join(['{}'] * (len(node.inputs) - 1))})"
+
+
+def _route_reads(journal: Value, body: Sequence[Node]) -> None:
+    for guard in (node for node in walk(body) if node.op is Op.GUARD):
+        # These are many, and a function does not replace the code that it is running.
+        tests = (x.inputs for x in guard.body if x.op is Op.REQUIRE and x.fn == forms.IDENTITY)
+        code = {x for x, found in tests if type(x) is Value and _is_code(found)}
+        for step in (x for x in guard.body if x.op is Op.PYTHON and _may_change(x)):
+            if step.result not in code:
+                _route(step, journal, "read", Operation(step.fn))
+
+
+def _may_change(step: Node) -> bool:
+    return any(key is not outside.NOTHING for key in step.attrs.get("changed_by", ()))
+
+
+def _is_code(found: Any) -> bool:
+    return callable(found) or isinstance(found, types.ModuleType | types.CodeType)
+
+
+def _route_calls(journal: Value, body: Sequence[Node]) -> None:
+    for node in body:
+        if node.op is Op.PYTHON and _is_event(node):
+            arrays = [k for k, x in enumerate(node.inputs) if is_array(x) and not _is_foreign(x)]
+            operation = Operation(
+                node.fn,
+                forms.is_statement(node),
+                place=(node.where, node.fn),
+                is_opaque=_may_write(node),
+                local_arrays=tuple(arrays),
+                stores_by_key=leaks.is_store(node) and len(node.inputs) > 2,
+            )
+            for native_form in ("appends", "draws"):
+                node.attrs.pop(native_form, None)  # type: ignore[misc]
+            _route(node, journal, "call", operation)
+        elif node.op is not Op.GUARD:
+            _route_calls(journal, node.body)
+
+
+def _is_event(node: Node) -> bool:
+    """Whether doing it again could be seen, or could give another object or answer."""
+    if node.attrs.get("backward"):
+        return False
+    if not node.attrs.get("removable"):
+        return True
+    if node.fn in (forms.COPY, forms.IDENTITY) or node.attrs.get("stop"):
+        return False
+    objects = [x for x in (*node.results, *node.inputs) if outside.is_object(x)]
+    return bool(objects) and getattr(node.result.type, "cls", None) is not tuple
+
+
+def _may_write(node: Node) -> bool:
+    if not leaks.is_effect(node) or node.attrs.get("backward") or "only_reads" in node.attrs:
+        return False
+    return not leaks.is_store(node) and not leaks.reports(node)
+
+
+def _is_foreign(array: Value) -> bool:
+    """Whether it comes from Python, and so is the same memory in every attempt."""
+    return root_of(array).node.op is Op.PYTHON
+
+
+class _Notes:
+    """Has the journal keep each array that may change, once between two opaque calls."""
+
+    def __init__(self, t: Tracer, journal: Value, nodes: Sequence[Node]) -> None:
+        self._t, self._journal, self._nodes = t, journal, nodes
+        written = memory.Writes(nodes).of(nodes)
+        #: What a loop or branch passes on may be an array from outside.
+        self._written = {x for x in written if x.node.op in (Op.PYTHON, Op.LOOP, Op.BLOCK)}
+        # A call may write to its arguments, and a loader may fill one buffer again and again.
+        calls = [node for node in walk(nodes) if _may_write(node)]
+        given = {root_of(x) for node in calls for x in leaks.changed_by(node) if is_array(x)}
+        guards = [x for x in walk(nodes) if x.op is Op.GUARD and x.attrs.get("data")]
+        returned = set(filter(is_array, defined_in(guards)))
+        self._exposed = set(filter(_is_foreign, given)) | returned
+
+    def place(self) -> None:
+        noted: set[Value] = set()
+        calling = [k for k, top in enumerate(self._nodes) if any(map(_may_write, walk([top])))]
+        for k, node in enumerate(self._nodes):
+            exposed = self._exposed if calling and k <= calling[-1] else set()
+            self._visit(self._t.body, node, self._written | exposed, noted)
+
+    def _visit(self, body: list[Node], node: Node, fragile: set[Value], noted: set[Value]) -> None:
+        """`noted` holds what has been kept since the last opaque call."""
+        if node.op in (Op.PYTHON, Op.GUARD, *VIEWS) and not _may_write(node):
+            return
+        has_calls = any(map(_may_write, walk([node])))
+        if not has_calls:
+            used = [x for x in memory.free_roots([node]) if x in fragile and x not in noted]
+            if used:
+                noted.update(used)
+                with emit.inserting(self._t, body, node):
+                    source = f"{{}}.note({', '.join(['{}'] * len(used))})"
+                    _emit(self._t, source, [self._journal, *used])
+            # Only what Python gives inside it is left, and a native loop must stay native.
+            fragile = {x for x in fragile & defined_in(node.body) if _is_foreign(x)}
+        inside: set[Value] = set()
+        for child in node.body[:] if fragile else ():
+            self._visit(node.body, child, fragile, inside)
+        if has_calls:
+            noted.clear()
