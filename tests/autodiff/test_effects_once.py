@@ -4,6 +4,7 @@ import collections
 import itertools
 import threading
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -241,3 +242,16 @@ def test_errors_that_must_raise_are_exact_after_compiling():
         assert_allclose(gradient(X), 1 / X)
     with pytest.raises(RuntimeWarning, match="divide by zero encountered in log"):
         gradient(X - 0.5)
+
+
+def test_a_warning_names_the_caller_and_comes_once():
+    source = batches()
+
+    def f(x):
+        warnings.warn("old", DeprecationWarning, stacklevel=2)
+        return np.sum(x * next(source))
+
+    for _ in range(3):
+        with pytest.warns(DeprecationWarning) as caught:
+            grad(f)(X)
+        assert [warning.filename for warning in caught] == [__file__]

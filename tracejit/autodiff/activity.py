@@ -55,20 +55,26 @@ def reach(starts: Iterable[Value], edges: _Edges) -> set[Value]:
     return found
 
 
+def find_varied(nodes: Sequence[Node], sources: Sequence[Value], written: set[Value]) -> set[Value]:
+    """The roots that depend smoothly on the sources, whether or not the output needs them."""
+    return reach(sources, _onward(_flows(nodes, written)))
+
+
+def _onward(flows: Iterable[Flow]) -> _Edges:
+    edges: _Edges = collections.defaultdict(list)
+    for _, reads, writes in flows:
+        for value in reads:
+            edges[value] += writes
+    return edges
+
+
 def find_active(
     nodes: Sequence[Node], sources: Sequence[Value], outputs: Sequence[Operand], written: set[Value]
 ) -> set[Value]:
     """The roots that need a gradient. Raises if Python code stands between them."""
     flows = list(_flows(nodes, written))
-    onward: _Edges = collections.defaultdict(list)
-    back: _Edges = collections.defaultdict(list)
-    for _, reads, writes in flows:
-        for value in reads:
-            onward[value] += writes
-        for value in writes:
-            back[value] += reads
-    varied = reach(sources, onward)
-    active = varied & reach(carriers(outputs), back)
+    back = _onward((node, writes, reads) for node, reads, writes in flows)
+    active = reach(sources, _onward(flows)) & reach(carriers(outputs), back)
     for node, reads, writes in flows:
         if not active.isdisjoint(reads) and not active.isdisjoint(writes):
             _check_node(node, [x for x in (*reads, *writes) if x in active])

@@ -16,6 +16,7 @@ from tracejit.autodiff.recording import only
 from tracejit.frontend import calls, methods, outside, sequences
 from tracejit.frontend.state import Tracer, Unreachable
 from tracejit.frontend.symbolic import Sym, class_of
+from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.nodes import Op
 from tracejit.ops import facts
 from tracejit.reasons import ProgramRaises
@@ -120,6 +121,7 @@ def _trace_whole(t: Tracer, journal: Sym, settings: Sym, args: Sym, kwargs: Sym)
 calls.TRACE_TIME[_whole_trace] = _trace_whole
 
 
+@calls_unseen("call")
 def run_gradient(
     function: Any,
     args: Sequence[Any],

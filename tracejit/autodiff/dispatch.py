@@ -17,6 +17,7 @@ from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.journal import Journal
 from tracejit.autodiff.journaling import TypesFound
 from tracejit.frontend import examples
+from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.nodes import Op
 from tracejit.runtime import eager, ledger, misses, wrapper
 from tracejit.runtime.cached_trace import CachedTrace
@@ -37,6 +38,7 @@ _NEVER_COMPILED = GradientOptions(hot=sys.maxsize, cache=False)
 class GradientDispatcher(Dispatcher):
     """Its target is called as `target(journal, settings, kwargs, *args)`."""
 
+    @calls_unseen("run", "resolve", "run_plainly")
     def call(
         self, settings: Any, args: Arguments, kwargs: Keywords, forward: Callable[[], Any]
     ) -> Any:

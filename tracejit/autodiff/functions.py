@@ -15,6 +15,7 @@ from tracejit.autodiff.recording import is_recording
 from tracejit.autodiff.tape import GradientTape
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Sym
+from tracejit.hidden_frames import calls_unseen
 from tracejit.reasons import Reason, Unsupported
 
 
@@ -58,6 +59,7 @@ def _arranged(result: Any, gradient: Any, has_aux: bool, with_value: bool) -> An
     return (result, gradient) if with_value else (gradient, result[1]) if has_aux else gradient
 
 
+@calls_unseen("run_gradient", "_by_tape")
 def _gradient(
     f: Any, argnums: Any, has_aux: bool, with_value: bool, /, *args: Any, **kwargs: Any
 ) -> Any:
@@ -70,6 +72,7 @@ def _gradient(
     return _arranged(result, gradient, has_aux, with_value)
 
 
+@calls_unseen("f")
 def _by_tape(
     f: Any, args: list[Any], kwargs: dict[str, Any], argnums: Any, has_aux: bool
 ) -> tuple[Any, Any]:

@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.hidden_frames import calls_unseen, hide_calls
 from tracejit.ir.expressions import Speller
 
 
@@ -39,9 +40,10 @@ class Operation:
     is_opaque: bool = False
     #: The positions of the operands that are arrays of the trace's own.
     local_arrays: tuple[int, ...] = ()
-    #: Whether its last three operands are an object or dict, a name or key, and a value to store.
+    #: Whether it stores into its first operand, under the name or key that is its last but one.
     stores_by_key: bool = False
 
+    @calls_unseen("_compiled")
     def __call__(self, *operands: Any) -> Any:
         return _compiled(self.source, self.is_statement, len(operands))(*operands)
 
@@ -51,7 +53,9 @@ def _compiled(source: str, is_statement: bool, count: int) -> Callable[..., Any]
     names, namespace = [f"x{k}" for k in range(count)], Speller(repr).namespace
     body = "return " * (not is_statement) + source.format(*names)
     exec(compile(f"def run({', '.join(names)}): {body}", "<tracejit journal>", "exec"), namespace)
-    return namespace["run"]  # type: ignore[no-any-return]
+    run: Callable[..., Any] = namespace["run"]
+    run.__code__ = hide_calls(run.__code__)
+    return run
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,13 +130,14 @@ class Journal:
             if array is not None and id(array) not in kept:
                 kept[id(array)] = array, array.copy()
 
+    @calls_unseen("result")
     def call(self, operation: Operation, *operands: Any) -> Any:
         if self._places.get(operation.place):
             return self._replay(operation, operands)
         self._update_twins()
         event = _Event(operation.place, None, operation.is_opaque)
         if operation.stores_by_key:
-            event.added = _missing_entry(*operands[-3:-1])
+            event.added = _missing_entry(operands[0], operands[-2])
         event.result = operation(*operands)
         for k in operation.local_arrays:
             event.given[k] = operands[k], np.copy(operands[k]) if operation.is_opaque else None

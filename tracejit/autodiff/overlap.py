@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.autodiff import emit, memory
+from tracejit.autodiff.activity import find_varied
 from tracejit.autodiff.errors import GradientError
 from tracejit.ir import forms
 from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
@@ -22,8 +23,8 @@ def _must_not_overlap(where: Any, array: Any, *others: Any) -> None:
         )
 
 
-def check_overlap(rec: Recorder, nodes: Sequence[Node]) -> None:
-    """`nodes` lie in `rec.body`."""
+def check_overlap(rec: Recorder, nodes: Sequence[Node], sources: Sequence[Value]) -> None:
+    """`nodes` lie in `rec.body`. A counter may have two names, since no gradient rests on it."""
     writes, tops = memory.Writes(nodes), {node: k for k, node in enumerate(nodes)}
     #: The last store to each array, with the place of the node of `nodes` that it is in.
     stores = {
@@ -35,11 +36,21 @@ def check_overlap(rec: Recorder, nodes: Sequence[Node]) -> None:
     }
     calls = [node for node in walk(nodes) if node.op is Op.PYTHON]
     handed = {root_of(x) for node in calls for x in node.inputs if is_array(x)}
+    varied = find_varied(nodes, sources, writes.of(nodes)) if stores else set()
+    needed = memory.feeding(list(walk(nodes)), varied) if stores else set()
 
-    def test(array: Value, earlier: Sequence[Value], since: int) -> None:
-        written = [x for x in (array, *earlier) if x in stores and stores[x][0] >= since]
-        if others := earlier if array in written else written:
-            inputs = [_must_not_overlap, stores[written[0]][1].where, array, *others]
+    def test(array: Value, earlier: Sequence[Value], top: int, is_result: bool = False) -> None:
+        def matters(written: Value, other: Value) -> bool:
+            """Whether stores to one would pass a gradient to the other, or spoil its value."""
+            if written not in stores:
+                return False
+            if stores[written][0] < top:  # What a call returns already shows earlier stores.
+                return written in varied and not is_result
+            return written in varied or other in needed
+
+        if others := [x for x in earlier if matters(array, x) or matters(x, array)]:
+            written = array if matters(array, others[0]) else others[0]
+            inputs = [_must_not_overlap, stores[written][1].where, array, *others]
             check = rec.emit(Op.PYTHON, inputs, forms.call(len(inputs) - 1), effect=True)
             check.snapshot, check.attrs["custom"], check.attrs["backward"] = None, True, True
             check.define(type_of(None))
@@ -53,8 +64,7 @@ def check_overlap(rec: Recorder, nodes: Sequence[Node]) -> None:
                 continue
             with emit.inserting(rec, body, node, after=True):
                 for array in (x for step in node.body for x in step.results if is_array(x)):
-                    # What a call returns already shows the stores that came before it.
-                    test(array, known, top if node.attrs.get("data") else 0)
+                    test(array, known, top, is_result=bool(node.attrs.get("data")))
                     known.append(array)
 
     outer = [x for x in memory.free_roots(nodes) if is_array(x) and x.node.op is Op.PYTHON]

@@ -199,7 +199,7 @@ def gradients(
     groups = {leaf: [leaf] for leaf in leaves if leaf is not None}
     groups |= {variable: _buffers(t, variable, nodes, output) for variable in variables}
     sources = list(dict.fromkeys(itertools.chain(*groups.values())))
-    check_overlap(t, nodes)
+    check_overlap(t, nodes, [*sources, *variables])
     for node in filter(is_effect, walk(nodes)):  # Untraced code may read any Variable.
         if sees_objects(node):
             node.attrs["reads"] = [*node.attrs.get("reads", ()), *variables]

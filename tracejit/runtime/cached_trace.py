@@ -117,6 +117,7 @@ class CachedTrace:
     def compile(self, observe: driver.Observer) -> None:
         self.is_started = True
         names: dict[str, Any] = {"count": self.tally.compiled.increment, "UNQUIET": UNQUIET}
+        names["options"] = self.options
         if flag_from_environment("TRACEJIT_INTERPRET"):
             prologue = _prologue(float_errors.are_quiet, names)
             self._driver = driver.interpreter_of(self.trace, prologue, names, observe)

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors, forks
 from tracejit.backend import resources
+from tracejit.hidden_frames import calls_unseen
 from tracejit.reasons import Note, Reason, TraceError, Unavailable
 from tracejit.runtime import ledger, tracebacks
 from tracejit.runtime.options import Options
@@ -141,6 +142,7 @@ class Dispatcher:
 
     # Calls
 
+    @calls_unseen("run", "_missed", "_served")
     def resolve(self, entry: CachedTrace, outcome: Any, args: Arguments, kwargs: Keywords) -> Any:
         """Carry on from a signal. Gives the result, `PLAIN`, or a handover to finish."""
         if outcome is MISS:
@@ -169,6 +171,7 @@ class Dispatcher:
     def _matching(self, args: Arguments, kwargs: Keywords) -> CachedTrace | None:
         return next((entry for entry in self.traces if entry.accepts(args, kwargs)), None)
 
+    @calls_unseen("_served")
     def _missed(self, args: Arguments, kwargs: Keywords) -> Any:
         with self._lock:
             entry = self._matching(args, kwargs)  # Another thread may have just made it.
@@ -184,6 +187,7 @@ class Dispatcher:
         self._ledger.add(misses=int(is_new))
         return self._served(entry, COLD, args, kwargs)
 
+    @calls_unseen("run", "run_plainly")
     def _served(self, entry: CachedTrace, outcome: Any, args: Arguments, kwargs: Keywords) -> Any:
         if outcome is COLD:
             self._insist(*entry.notes)

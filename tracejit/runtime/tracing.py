@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.frontend import calls
+from tracejit.frontend import calls, lifetimes
 from tracejit.frontend.state import Memory
 from tracejit.frontend.tracer import empty_trace, trace_call
 from tracejit.ir.nodes import Location, Trace
@@ -96,6 +96,7 @@ class Tracing:
         trace.name = self._name.rpartition("<locals>.")[2]
         return trace, "".join(symbolic_printing.take(trace))
 
+    @lifetimes.freeing_examples()
     def preview(self, args: Arguments, kwargs: Keywords, prints: bool = False) -> Trace:
         """A trace that teaches later ones nothing."""
         memory = copy.copy(self.memory)
@@ -136,6 +137,7 @@ class Tracing:
             entry.shelf, shelf.keeps_trace = shelf, not printed
         return entry
 
+    @lifetimes.freeing_examples()
     def new_entry(
         self,
         args: Arguments,
