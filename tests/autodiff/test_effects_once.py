@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import sys
 import threading
 import types
 import warnings
@@ -253,5 +254,5 @@ def test_a_warning_names_the_caller_and_comes_once():
 
     for _ in range(3):
         with pytest.warns(DeprecationWarning) as caught:
-            grad(f)(X)
-        assert [warning.filename for warning in caught] == [__file__]
+            line, _ = sys._getframe().f_lineno, grad(f)(X)
+        assert [(warning.filename, warning.lineno) for warning in caught] == [(__file__, line)]

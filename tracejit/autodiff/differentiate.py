@@ -43,12 +43,9 @@ def trace_gradient(
     argnums: Sym,
     has_aux: bool,
     chosen: Sequence[bool] | None = None,
-    journal: Journal | None = None,
+    resumable: bool = False,
 ) -> tuple[Sym, Sym]:
-    """What the function returns, and the gradient. `chosen` picks among the leaves.
-
-    There is a `journal` if the gradient is the whole trace.
-    """
+    """What the function returns, and the gradient. `chosen` picks among the leaves."""
     single = not isinstance(argnums, tuple)
     fixed = tuple(facts.constant(t, k, "argnums") for k in ((argnums,) if single else argnums))
     places = positions(fixed[0] if single else fixed, len(args))
@@ -63,11 +60,9 @@ def trace_gradient(
         args[k] = trees.traced_map(t, args[k], mark)
     # The function may change the containers that it is given.
     forms = tuple(trees.traced_map(t, args[k], lambda _: None) for k in places)
-    if journal is not None and journal.is_outdated:  # As after an unknown call, it trusts no read.
-        outside.invalidate(t, None)
     t.loop_depth += 1  # Inside loops, linear algebra is lowered to nodes that have rules.
     try:
-        with t.sealing(journal is None):
+        with t.sealing(not resumable):
             result = t.invoke(function, args, kwargs)
     finally:
         t.loop_depth -= 1
@@ -96,9 +91,9 @@ def _trace_whole(t: Tracer, journal: Sym, settings: Sym, args: Sym, kwargs: Sym)
     body, keywords, state = t.body, methods.as_mapping(t, kwargs), outside.example(journal)
     if keywords is None:
         raise GradientError("the call has too many keyword arguments.")
-    function, argnums, has_aux, chosen = settings
+    (function, argnums, has_aux, chosen), t.past = settings, state.first_reads
     try:
-        result = trace_gradient(t, function, args, keywords, argnums, has_aux, chosen, state)
+        result = trace_gradient(t, function, args, keywords, argnums, has_aux, chosen, True)
     except GradientError as error:
         for note in t.breaks[:3]:
             error.add_note(f"Not traced at {note.where}: {note.cause}.")

@@ -33,6 +33,8 @@ class GradientOptions(Options):
 
 
 _NEVER_COMPILED = GradientOptions(hot=sys.maxsize, cache=False)
+#: How often one call may fail the guard of a trace that has just been made for it.
+_MAX_MISSES = 8
 
 
 class GradientDispatcher(Dispatcher):
@@ -43,7 +45,7 @@ class GradientDispatcher(Dispatcher):
         self, settings: Any, args: Arguments, kwargs: Keywords, forward: Callable[[], Any]
     ) -> Any:
         """`forward` runs the function alone, so that it can raise its own exception."""
-        journal, learnt = Journal(), set[Any]()
+        journal, learnt, missed = Journal(), set[Any](), 0
         everything = (journal, settings, kwargs, *args)
         try:
             while True:
@@ -59,11 +61,10 @@ class GradientDispatcher(Dispatcher):
                     continue
                 if type(outcome) is not Signal:
                     return outcome
-                if outcome is MISS:  # The call has changed what the trace was just made for.
+                if outcome is MISS:  # Another thread has changed what the trace was made for.
                     self._ledger.add(cold=-1)
-                    if journal.is_outdated:
+                    if (missed := missed + 1) > _MAX_MISSES:
                         raise GradientError("what this function reads keeps changing.")
-                    journal.is_outdated = True
                     continue
                 handover = outcome.detail
                 if handover.node.op is Op.KERNEL and handover.starts_afresh:

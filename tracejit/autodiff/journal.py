@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.frontend.outside import read_key
 from tracejit.hidden_frames import calls_unseen, hide_calls
 from tracejit.ir.expressions import Speller
 
@@ -63,8 +64,6 @@ class Ticket:
     """What a trace shows to the journal, at the end of its entry guard."""
 
     is_journaled: bool
-    #: Whether it was traced as if after an unknown call; see `Journal.is_outdated`.
-    is_cautious: bool
 
 
 @dataclass(eq=False, slots=True)
@@ -89,7 +88,7 @@ class Journal:
 
     __slots__ = (
         "_ahead", "_done", "_last_opaque", "_places", "_refused", "_running", "_twins",
-        "is_outdated", "is_rewound",
+        "is_rewound",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -105,20 +104,23 @@ class Journal:
         self._refused: set[Ticket | None] = set()
         #: Whether an earlier attempt has left anything to replay.
         self.is_rewound = False
-        #: Whether the tracer, which sees the world as it is now, would be misled about the start.
-        self.is_outdated = False
+
+    @property
+    def first_reads(self) -> dict[Any, tuple[Any, Any]]:
+        """The tracer would otherwise see the world as the call has since changed it."""
+        return self._done[0].reads if self.is_rewound else {}
 
     # What traces call
 
     def admits(self, ticket: Ticket) -> bool:
-        if ticket in self._refused or ticket.is_cautious != self.is_outdated:
+        if ticket in self._refused:
             return False
         self._running = ticket
         return ticket.is_journaled or not self.is_rewound
 
     def read(self, operation: Operation, *operands: Any) -> Any:
         reads = self._done[-1].reads
-        key = (operation.source, *[x if type(x) in (int, str) else id(x) for x in operands])
+        key = read_key(operation.source, *operands)
         if key not in reads:
             reads[key] = operation(*operands), operands
         return reads[key][0]

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.autodiff import emit, leaks, memory
-from tracejit.autodiff.journal import Operation, Ticket
-from tracejit.frontend import outside
+from tracejit.autodiff.journal import Journal, Operation, Ticket
+from tracejit.frontend import outside, stubs
 from tracejit.frontend.state import Tracer
 from tracejit.ir import forms
 from tracejit.ir.nodes import VIEWS, Node, Op, defined_in, root_of, walk
@@ -60,7 +60,7 @@ def route_through(t: Tracer, journal: Value) -> None:
     """Finish the trace in `t.body`. Most never stop after a side effect, and are left alone."""
     body, state = t.body, outside.example(journal)
     stops = [k for k, top in enumerate(body) if any(map(_may_stop, walk([top])))]
-    ticket = Ticket(bool(stops) or state.is_rewound, state.is_outdated)
+    ticket = Ticket(bool(stops) or state.is_rewound)
     for node in walk(body):
         node.attrs.pop("observe", None)
     if ticket.is_journaled:
@@ -70,9 +70,11 @@ def route_through(t: Tracer, journal: Value) -> None:
     require(t.entry, "{}.admits({})", journal, ticket)
 
 
-def _route(node: Node, journal: Value, method: str, operation: Operation) -> None:
-    node.inputs = [journal, operation, *node.inputs]
-    node.fn = f"{{}}.{method}({', '.join(['{}'] * (len(node.inputs) - 1))})"
+def _route(node: Node, journal: Value, method: Any, operation: Operation) -> None:
+    """A call through a stub stays one, so that the driver's frame is hidden during it."""
+    is_stubbed = forms.is_call(node, positional=1) and stubs.is_stub(node.inputs[0])
+    node.inputs = [*[stubs.NO_FRAME] * is_stubbed, method, journal, operation, *node.inputs]
+    node.fn = forms.call(len(node.inputs) - 1)
 
 
 def _route_reads(journal: Value, body: Sequence[Node]) -> None:
@@ -82,7 +84,7 @@ def _route_reads(journal: Value, body: Sequence[Node]) -> None:
         code = {x for x, found in tests if type(x) is Value and _is_code(found)}
         for step in (x for x in guard.body if x.op is Op.PYTHON and _may_change(x)):
             if step.result not in code:
-                _route(step, journal, "read", Operation(step.fn))
+                _route(step, journal, Journal.read, Operation(step.fn))
 
 
 def _may_change(step: Node) -> bool:
@@ -107,7 +109,7 @@ def _route_calls(journal: Value, body: Sequence[Node]) -> None:
             )
             for native_form in ("appends", "draws"):
                 node.attrs.pop(native_form, None)  # type: ignore[misc]
-            _route(node, journal, "call", operation)
+            _route(node, journal, Journal.call, operation)
         elif node.op is not Op.GUARD:
             _route_calls(journal, node.body)
 

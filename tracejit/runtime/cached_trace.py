@@ -40,7 +40,7 @@ class CachedTrace:
         self.trace, self.options, self.signature = trace, options, signature
         self.location, self.retraced_because = location, ""
         #: The graph breaks and the fallback that tracing or compiling led to.
-        self.notes: list[Note] = notes_of(trace)
+        self.notes = notes_of(trace) if options.has_plain_function else list(trace.breaks)
         #: Why some calls ran in Python although it is compiled.
         self.remarks: dict[Reason, Note] = {}
         self.program: Program | None = None
