@@ -146,6 +146,14 @@ class Journal:
         self._enter(event)
         return event.result
 
+    @calls_unseen("operation")
+    def call_unrecorded(self, operation: Operation, *operands: Any) -> Any:
+        """`call`, past the last place where this trace can stop. Another may have gone on."""
+        if self._places.get(operation.place):
+            return self._replay(operation, operands)
+        self._update_twins()
+        return operation(*operands)
+
     # What the dispatcher calls
 
     def rewind(self, refuse: bool = True) -> None:

@@ -52,7 +52,7 @@ def _emit(t: Tracer, source: str, inputs: Sequence[Any]) -> None:
 def _may_stop(node: Node) -> bool:
     """Whether another trace may have to take over from here, after some side effect."""
     if node.op is Op.GUARD:
-        return node.snapshot is not None and node.snapshot.resume is not None
+        return bool(node.body) and node.snapshot.resume is not None
     return node.op is Op.PYTHON and any(x is _report_types for x in node.inputs[:1])
 
 
@@ -64,9 +64,12 @@ def route_through(t: Tracer, journal: Value) -> None:
     for node in walk(body):
         node.attrs.pop("observe", None)
     if ticket.is_journaled:
-        _Notes(t, journal, body[: stops[-1] + 1] if stops else []).place()
+        end = stops[-1] + 1 if stops else 0
+        early, late = body[:end], body[end:]
+        _Notes(t, journal, early).place()
         _route_reads(journal, body)
-        _route_calls(journal, body)
+        _route_calls(journal, early, Journal.call)
+        _route_calls(journal, late, Journal.call_unrecorded)
     require(t.entry, "{}.admits({})", journal, ticket)
 
 
@@ -95,7 +98,7 @@ def _is_code(found: Any) -> bool:
     return callable(found) or isinstance(found, types.ModuleType | types.CodeType)
 
 
-def _route_calls(journal: Value, body: Sequence[Node]) -> None:
+def _route_calls(journal: Value, body: Sequence[Node], method: Any) -> None:
     for node in body:
         if node.op is Op.PYTHON and _is_event(node):
             arrays = [k for k, x in enumerate(node.inputs) if is_array(x) and not _is_foreign(x)]
@@ -109,9 +112,9 @@ def _route_calls(journal: Value, body: Sequence[Node]) -> None:
             )
             for native_form in ("appends", "draws"):
                 node.attrs.pop(native_form, None)  # type: ignore[misc]
-            _route(node, journal, Journal.call, operation)
+            _route(node, journal, method, operation)
         elif node.op is not Op.GUARD:
-            _route_calls(journal, node.body)
+            _route_calls(journal, node.body, method)
 
 
 def _is_event(node: Node) -> bool:
