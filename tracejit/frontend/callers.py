@@ -81,8 +81,23 @@ def sight_of_the_rest(function: Sym, code: types.CodeType, is_handed_over: bool)
     return Sight(_matches(r"\w+" if is_handed_over else r"(?<=@)\w+", code.co_consts))
 
 
-def takes_weak_references(function: Sym) -> bool:
-    return _package(_resolved(function)) in ("weakref", "_weakref", "_weakrefset")
+def takes_weak_references(function: Sym, args: Sequence[Sym]) -> bool:
+    """Whether it belongs to `weakref`, or works on one of that module's containers."""
+    packages = map(_package, (_resolved(function), *map(class_of, args[:1])))
+    return not {"weakref", "_weakref", "_weakrefset"}.isdisjoint(packages)
+
+
+def may_make_finaliser(function: Sym, *args: Sym) -> bool:
+    """Whether to suspect a result whose class is unknown, or does not show a finaliser.
+
+    Operators and numeric functions are not suspected. They are most of what runs in Python while
+    a first trace waits to learn its types.
+    """
+    package = _package(callee := _resolved(function))
+    if package == "builtins":
+        return callee in (iter, next, zip, map, filter, enumerate)
+    is_numerical = package in ("numpy", "scipy") and any(map(outside.is_unknown, args))
+    return not is_numerical and package not in ("_operator", "math", "cmath")
 
 
 def _matches(pattern: str, values: Sequence[Any]) -> set[str]:

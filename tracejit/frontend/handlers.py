@@ -26,7 +26,7 @@ from tracejit.frontend import (
     subscripts,
 )
 from tracejit.frontend.examples import Instance
-from tracejit.frontend.instructions import Opcode
+from tracejit.frontend.instructions import Opcode, stack_effect
 from tracejit.frontend.resume import NULL
 from tracejit.frontend.state import Frame, Tracer
 from tracejit.frontend.symbolic import (
@@ -50,15 +50,21 @@ HANDLERS: dict[Opcode, Handler] = {}
 _HOLDING = frozenset({
     Opcode.NOP, Opcode.CONST, Opcode.NULL, Opcode.COPY, Opcode.SWAP, Opcode.BUILD,
     Opcode.LOAD_LOCAL, Opcode.LOAD_GLOBAL, Opcode.LOAD_CELL, Opcode.SAVE_LOCAL,
+    Opcode.UNSUPPORTED,
 })  # fmt: skip
+_REBINDING = (Opcode.STORE_LOCAL, Opcode.DELETE_LOCAL, Opcode.STORE_CELL, Opcode.DELETE_CELL)
 
 
 def handles(opcode: Opcode) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         def releasing(t: Tracer, frame: Frame, arg: Any) -> None:
-            before = lifetimes.holdings(t)
-            handler(t, frame, arg)
-            lifetimes.release(t, before)
+            if not t.watched:
+                handler(t, frame, arg)
+                return
+            taken = frame.stack[len(frame.stack) - stack_effect(frame.instruction)[0] :]
+            rebound = [frame.locals.get(arg)] if opcode in _REBINDING else []
+            with lifetimes.letting_go(t, [*rebound, *taken]):
+                handler(t, frame, arg)
 
         HANDLERS[opcode] = handler if opcode in _HOLDING else releasing
         return handler

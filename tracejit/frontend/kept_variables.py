@@ -26,7 +26,7 @@ class Keeping(Flow):
         #: These are live from now on, except in a loop that reuses the name. To carry a file
         #: into a loop that computes `f = x[i]` would keep that loop from being native.
         self.onward: set[str] = set()
-        #: Whether a variable was kept too late for a loop or a branch that has been traced.
+        #: In the outermost frame: a variable was kept too late for a loop or branch already traced.
         self.is_outdated = False
 
     def live(self, index: int) -> frozenset[str]:
@@ -76,12 +76,12 @@ def flow_of(frame: Frame) -> Keeping:
 
 
 def keep_always(t: Tracer, frame: Frame, names: Iterable[str]) -> None:
-    """Keep variables from the start of the frame. If that is news, it is traced again."""
+    """Keep variables from the start of the frame. If that is news, the call is traced again."""
     flow = flow_of(frame)
     if names := set(names) - flow.always:
         flow.always |= names
         t.memory.kept.setdefault(frame.code, set()).update(names)
-        flow.is_outdated = True
+        flow_of(t.frames[0]).is_outdated = True
 
 
 def keep(t: Tracer, frame: Frame, name: str) -> None:

@@ -25,7 +25,7 @@ from tracejit.frontend import finalisers, outside, rechecks
 from tracejit.frontend.examples import FLAGS_TYPE, UNKNOWN, Instance
 from tracejit.frontend.finalisers import has_finaliser
 from tracejit.frontend.kept_variables import Keeping, flow_of, keep
-from tracejit.frontend.state import Anchor, Frame, Restart, Tracer, Unreachable
+from tracejit.frontend.state import Frame, Restart, Tracer, Unreachable
 from tracejit.frontend.symbolic import Ref, Sym, class_of, reachable
 from tracejit.ir import forms
 from tracejit.ir.nodes import Op, root_of
@@ -40,11 +40,13 @@ _INERT = (
 
 @contextlib.contextmanager
 def following(t: Tracer, frame: Frame, kept: Iterable[str] = ()) -> Iterator[None]:
-    """Wraps the tracing of the top frame. Starts again if that dropped a variable too soon."""
+    """Wraps the tracing of the top frame.
+
+    When the outermost one ends, tracing starts again if any frame dropped a variable too soon.
+    """
     frame.flow = flow = Keeping(frame.flow, [*kept, *t.memory.kept.get(frame.code, ())])
     for name in frame.locals.keys() - frame.code.co_freevars:
         bind(t, frame, name, frame.locals[name], is_parameter=True)
-    _keep_holders(t)
     try:
         yield
     except Unreachable:
@@ -112,6 +114,8 @@ def bind(t: Tracer, frame: Frame, name: str, value: Sym, is_parameter: bool = Fa
             item.node.attrs["holders"] = 1  # It lasts until the call ends.
         elif class_of(item) not in (None, *finalisers.CONTAINERS):
             keep(t, frame, name)
+    if not frame.trusted and _needs_holding(t, value):
+        keep(t, frame, name)
 
 
 def _example(t: Tracer, value: Value) -> Any:
@@ -128,8 +132,10 @@ def _example(t: Tracer, value: Value) -> Any:
 def _is_watched(t: Tracer, value: Sym) -> bool:
     if type(value) is not Value or not t.watched:
         return False
-    is_merged = value.node is not None and value.node.op in (Op.BLOCK, Op.LOOP)
-    return value in t.watched or (is_merged and _matters(t, value))
+    if value.node is None or value.node.op not in (Op.BLOCK, Op.LOOP) or not _matters(t, value):
+        return value in t.watched
+    # What a merge gives may be any watched object of its class.
+    return class_of(value) is None or any(class_of(x) is class_of(value) for x in t.watched)
 
 
 def _watched_in(t: Tracer, values: Iterable[Sym]) -> list[Value]:
@@ -143,46 +149,41 @@ def must_be_passed(t: Tracer, value: Sym) -> bool:
 
     As a fixed option of a choice, it would stay alive on the other paths too.
     """
-    held = _watched_in(t, [value]) if t.watched else []
-    if not held or (t.loop_depth and all(_is_still_outside(t, x) for x in held)):
+    if not _needs_holding(t, value):
         return False
     if type(value) is Ref:
         raise t.realise(value)
     return True
 
 
+def _needs_holding(t: Tracer, value: Sym) -> bool:
+    """Whether it leads to a watched value, which a native loop cannot leave to the outside world."""
+    held = _watched_in(t, [value]) if t.watched else []
+    return bool(held) and not (t.loop_depth and all(_is_still_outside(t, x) for x in held))
+
+
 def _keep_holders(t: Tracer) -> None:
-    for frame in t.frames if t.watched else ():
+    for frame in t.frames:
         for name in () if frame.trusted else frame.locals.keys() - flow_of(frame).always:
-            held = _watched_in(t, [frame.locals[name]])
-            if held and not (t.loop_depth and all(_is_still_outside(t, x) for x in held)):
+            if _needs_holding(t, frame.locals[name]):
                 keep(t, frame, name)
 
 
-def _held(t: Tracer) -> list[Value]:
-    """The watched values that the frames hold, in the order in which CPython clears a frame."""
-    values: list[Sym] = []
-    for frame in t.frames:
-        slots = dict.fromkeys((*frame.code.co_varnames, *frame.locals))
-        values += [*(frame.locals.get(name) for name in slots), *frame.stack]
-    return _watched_in(t, values[::-1] if finalisers.clears_frames_backwards() else values)
-
-
-def holdings(t: Tracer) -> tuple[list[Value], Anchor]:
-    """The state before an instruction, for `release` to compare with."""
-    return _held(t) if t.watched else [], t.anchors[None]
-
-
-def release(t: Tracer, before: tuple[list[Value], Anchor]) -> None:
-    """Release what the frames have let go of.
+@contextlib.contextmanager
+def letting_go(t: Tracer, values: Sequence[Sym]) -> Iterator[None]:
+    """Wraps a step that takes these values from the frame, and releases those that it frees.
 
     If unknown code has run meanwhile, the driver freed them as that ended.
     """
-    _keep_holders(t)
-    held, anchor = before
+    held, anchor = _watched_in(t, values) if t.watched else [], t.anchors[None]
+    heap = dict(t.heap) if held else {}
+    yield
+    if any(t.heap.get(ref) is not contents for ref, contents in heap.items()):
+        _keep_holders(t)  # It may have been put in a variable's container.
     if not held or t.anchors[None] is not anchor or not t.frame.resumable:
         return
-    still_held = set(_held(t))
+    roots = [x for frame in t.frames for x in (*frame.locals.values(), *frame.stack)]
+    still_held = set(_watched_in(t, roots))
     for value in [x for x in held if x not in still_held and not _is_still_outside(t, x)]:
         use = t.emit(Op.PYTHON, [value], forms.COPY, effect=True)
         use.snapshot = t.snapshot = None
@@ -203,12 +204,14 @@ def _is_read_from_outside(value: Value) -> bool:
 
 def leave(t: Tracer, result: Sym) -> None:
     """The top frame returns, and holds nothing but its result from now on."""
-    before = holdings(t)
+    frame = t.frame
     if len(t.frames) == 1 and not t.loop_depth and id(result) in t.originals:
         # Two tuples that were returned on different paths would be merged item by item.
         result = t.originals[id(result)][1]
-    t.frame.locals, t.frame.stack[:] = {}, [result]
-    release(t, before)
+    slots = dict.fromkeys((*frame.code.co_varnames, *frame.locals))
+    values = [*map(frame.locals.get, slots), *frame.stack]
+    with letting_go(t, values[::-1] if finalisers.clears_frames_backwards() else values):
+        frame.locals, frame.stack[:] = {}, [result]
 
 
 def may_finalise(t: Tracer, operands: Sequence[Sym], changes: Sequence[Any], drops: bool) -> bool:

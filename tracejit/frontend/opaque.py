@@ -11,6 +11,7 @@ from typing import Any
 from tracejit import float_errors, hidden_frames
 from tracejit.frontend import (
     callers,
+    finalisers,
     kept_variables,
     lifetimes,
     outside,
@@ -214,21 +215,21 @@ def _is_ignored(t: Tracer) -> bool:
     return is_popped and not t.sealed and not frame.trusted
 
 
-def _typed(t: Tracer, node: Node, found: Any) -> Sym:
+def _typed(t: Tracer, node: Node, found: Any, is_unknown: bool = False) -> Sym:
     """The result of a node, with the type that `found` or an earlier run suggests."""
     raw = node.result
     if found is _NO_RESULT or _is_ignored(t):
         return None if found is _NO_RESULT else raw
-    site = (t.site, node.fn)
+    site, sources = (t.site, node.fn), [raw] if is_unknown else node.inputs
     found = t.memory.observed.get(site, found)
     if found is UNKNOWN:
         t.observe(node, site)
-        lifetimes.made(t, raw, found, node.inputs)
+        lifetimes.made(t, raw, found, sources)
         return raw
     guard = snapshots.new_guard(t)
     guard.attrs["data"] = True
     result = outside.adopt(t, guard, outside.step(guard, forms.COPY, raw), found, "a result", site)
-    lifetimes.made(t, result, found, [raw, *node.inputs])
+    lifetimes.made(t, result, found, sources)
     return result
 
 
@@ -309,13 +310,18 @@ def effect(
         if key is not None:
             outside.invalidate(t, key)
     is_used = found is not _NO_RESULT and not _is_ignored(t)
-    if is_unknown and is_used:
+    if (
+        is_unknown
+        and is_used
+        and stubs.is_stub(operands[0])
+        and callers.may_make_finaliser(*operands[1:])
+    ):
         lifetimes.watch(t, [raw])
     if t.changed(target.born if type(target) is Value and None not in changes else 0):
         t.snapshot = snapshots.after(t, raw if is_used or found is _NO_RESULT else None)
     if t.snapshot is None and found is not _NO_RESULT:
         return raw
-    return _typed(t, node, found)
+    return _typed(t, node, found, is_unknown)
 
 
 def typed_effect(t: Tracer, source: str, operands: Sequence[Operand], kind: Type) -> Value:
@@ -382,8 +388,11 @@ def graph_break(
     report(t, note, [function, *args, *kwargs.values()])
     for value in filter(outside.is_object, given):  # A memmap may come back in another shape.
         t.plain_arrays.pop(value, None)
-    if callers.takes_weak_references(function):
+    if callers.takes_weak_references(function, args):
         lifetimes.lend(t, *args, *kwargs.values())
+    # Any callee may give a finaliser to an instance that the call has made.
+    made = (x for x in given if outside.is_object(x) and x.born)
+    lifetimes.watch(t, [x for x in made if class_of(x) not in finalisers.CONTAINERS])
     result = effect_call(t, function, args, kwargs, [None], found)
     if t.snapshot is not None:
         # Kernels that run in a call that began otherwise can all be redone after an error.
