@@ -6,6 +6,7 @@ import sys
 import threading
 import types
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -256,3 +257,18 @@ def test_a_warning_names_the_caller_and_comes_once():
         with pytest.warns(DeprecationWarning) as caught:
             line, _ = sys._getframe().f_lineno, grad(f)(X)
         assert [(warning.filename, warning.lineno) for warning in caught] == [(__file__, line)]
+
+
+def test_threads_learn_different_types_at_once():
+    def f(x, source, log):
+        log.append("begun")
+        return np.sum(x * next(source)) * next(source)
+
+    def work(numbers):
+        source, log = itertools.cycle(numbers), []
+        with tracejit.eager():
+            return [grad(f)(X, source, log)[0] for _ in range(3)], len(log)
+
+    numbers = [(2, 0.5, np.float32(4)), (0.5, np.int8(2), 4), (np.float32(2), 0.5, 4.0)]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(work, numbers)) == [([1, 8, 2], 3), ([1, 2, 8], 3), ([1, 8, 2], 3)]

@@ -45,17 +45,20 @@ class GradientDispatcher(Dispatcher):
         self, settings: Any, args: Arguments, kwargs: Keywords, forward: Callable[[], Any]
     ) -> Any:
         """`forward` runs the function alone, so that it can raise its own exception."""
-        journal, learnt, missed = Journal(), set[Any](), 0
+        journal, missed = Journal(), 0
         everything = (journal, settings, kwargs, *args)
         try:
             while True:
-                entry, traced = self.current, self._traced
+                entry, journal.has_traced = self.current, False
                 try:
                     outcome = entry.run(everything, {})
                     if type(outcome) is Signal:
                         outcome = self.resolve(entry, outcome, everything, {})
                 except TypesFound as found:
-                    self._learn_types(found.args, learnt, "a run showed the type of a result")
+                    for site, value in found.args:
+                        journal.learn(site, value)
+                    journal.lesson = "a run showed the type of a result"
+                    self._drop_incomplete()
                     self._ledger.add(cold=-1)
                     journal.rewind()
                     continue
@@ -73,40 +76,24 @@ class GradientDispatcher(Dispatcher):
                     if type(outcome := handover.entry.run_plainly(everything, {})) is not Signal:
                         return outcome
                     handover = outcome.detail or handover
-                if not self._may_go_on(handover, learnt, is_new=self._traced != traced):
+                if not self._may_go_on(handover, journal):
                     self._fail(handover, (lambda: None) if journal.is_rewound else forward)
                 journal.rewind()
         finally:
             journal.close()
 
-    def _may_go_on(self, handover: Handover, learnt: set[Any], is_new: bool) -> bool:
+    def _may_go_on(self, handover: Handover, journal: Journal) -> bool:
         """Whether another trace may get past a guard that has failed."""
         if handover.node.op is not Op.GUARD:
             return False
         if handover.subject is not None:
-            why = f"a run found another type at {handover.place}"
-            is_news = self._learn_types([handover.subject], learnt, why)
+            journal.lesson = f"a run found another type at {handover.place}"
+            is_news = journal.learn(*handover.subject)
         else:
-            with self._lock:
-                loose, site = self.tracing.memory.loose, handover.node.attrs["site"]
-                is_news, self._lesson = (
-                    site not in loose,
-                    f"a run broke an assumption at {handover.place}",
-                )
-                loose.add(site)
-        return is_news or not is_new
-
-    def _learn_types(self, found: Any, learnt: set[Any], why: str) -> bool:
-        """A type that changes from call to call gets a trace for each. One that changes within
-        a call, in a loop, is widened.
-        """
-        with self._lock:
-            memory, self._lesson = self.tracing.memory, why
-            self._drop_incomplete()
-            for site in {site for site, _ in found} - learnt:
-                learnt.add(site)
-                memory.observed.pop(site, None)
-            return sum(memory.learn(site, value) for site, value in found) > 0
+            journal.lesson = f"a run broke an assumption at {handover.place}"
+            is_news = (site := handover.node.attrs["site"]) not in journal.loose
+            journal.loose.add(site)
+        return is_news or not journal.has_traced
 
     def _drop_incomplete(self) -> None:
         with self._lock:
@@ -123,6 +110,11 @@ class GradientDispatcher(Dispatcher):
         raise GradientError(f"this cannot be traced: {handover.why}.", node.where)
 
     def _add(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
+        """What this call has found overrules earlier calls, so each type gets its own trace."""
+        journal, memory = args[0], self.tracing.memory
+        memory.observed.update(journal.types)
+        memory.loose.update(journal.loose)
+        self._lesson, journal.has_traced = journal.lesson, True
         entry = super()._add(args, kwargs)
         entry.signature, entry.is_replacement = misses.signature(args[3:], args[2]), False
         return entry

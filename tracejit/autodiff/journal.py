@@ -16,14 +16,15 @@ from __future__ import annotations
 import collections
 import functools
 import operator
-import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tracejit.frontend.outside import read_key
+from tracejit.frontend.state import Memory
 from tracejit.hidden_frames import calls_unseen, hide_calls
 from tracejit.ir.expressions import Speller
 
@@ -88,7 +89,7 @@ class Journal:
 
     __slots__ = (
         "_ahead", "_done", "_last_opaque", "_places", "_refused", "_running", "_twins",
-        "is_rewound",
+        "has_traced", "is_rewound", "lesson", "loose", "types",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -104,6 +105,14 @@ class Journal:
         self._refused: set[Ticket | None] = set()
         #: Whether an earlier attempt has left anything to replay.
         self.is_rewound = False
+        #: Whether a trace has been made for the present attempt.
+        self.has_traced = False
+        #: By site, an example of what has turned up there during this call.
+        self.types: dict[Any, Any] = {}
+        #: The guards whose assumptions have failed during this call.
+        self.loose: set[Any] = set()
+        #: Why the last attempt stopped, in the user's terms.
+        self.lesson = ""
 
     @property
     def first_reads(self) -> dict[Any, tuple[Any, Any]]:
@@ -155,6 +164,10 @@ class Journal:
         return operation(*operands)
 
     # What the dispatcher calls
+
+    def learn(self, site: Any, value: Any) -> bool:
+        """Returns whether that is news. A type that changes within the call is widened."""
+        return Memory(observed=self.types).learn(site, value)
 
     def rewind(self, refuse: bool = True) -> None:
         """Go back to the start of the call. `refuse` rules out the trace that has just stopped."""
@@ -242,7 +255,7 @@ def _moved(result: Any, earlier: Any, array: Any) -> Any:
     start, is_read_only = result.__array_interface__["data"]
     place = array.ctypes.data + start - earlier.ctypes.data, is_read_only
     interface = result.__array_interface__ | {"data": place, "strides": result.strides}
-    return np.asarray(types.SimpleNamespace(__array_interface__=interface, base=array))
+    return np.asarray(SimpleNamespace(__array_interface__=interface, base=array))
 
 
 def _restore(array: Any, contents: Any) -> None:
