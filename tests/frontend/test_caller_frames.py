@@ -14,6 +14,7 @@ import warnings
 import numpy as np
 import pytest
 from observing import observes, same, vector
+from scripts import python, write_script
 
 import tracejit
 
@@ -306,3 +307,27 @@ def test_a_traceback_has_only_the_users_frames(hot):
             function(vector())
         found.append([(x.name, x.lineno) for x in traceback.extract_tb(raised.tb)])
     assert found[0] == found[1]
+
+
+def test_a_stored_trace_shows_the_same(tmp_path):
+    source = """
+        import sys
+        def peek():
+            frame = sys._getframe(2)
+            return frame.f_lineno, frame.f_locals["limit"], frame.f_back.f_code.co_name
+        def helper(x):
+            return x * 2, peek()
+        @tracejit.jit(hot=0)
+        def f(x, pair):
+            limit = float(x.sum())
+            return helper(x)[1], pair
+        for _ in range(2):
+            pair = ("".join(["a", "b"]), 1.5)
+            seen, back = f(np.ones(3), pair)
+            print(seen, back is pair)
+        print(f.stats().compiled_calls, f.stats().traces)
+    """
+    script, cache = write_script(tmp_path, source), str(tmp_path / "cache")
+    first, second = (python(script, TRACEJIT_CACHE_DIR=cache).stdout for _ in range(2))
+    assert first == "(12, 3.0, '<module>') True\n" * 2 + "2 2\n"
+    assert second == "(12, 3.0, '<module>') True\n" * 2 + "2 1\n"

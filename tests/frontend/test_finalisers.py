@@ -236,6 +236,15 @@ def test_a_weak_container(x, table):
     return count, len(table)
 
 
+@observes(_with_log)
+def test_a_tuple_that_one_arm_drops(x, log):
+    pair = Resource(log), 1
+    before = len(log)
+    if x[0] > 0:
+        pair = None  # noqa: F841
+    return before, len(log)
+
+
 def _weakly_held():
     holder = types.SimpleNamespace(item=Plain(), array=vector())
     return holder, weakref.ref(holder.item), weakref.ref(holder.array)

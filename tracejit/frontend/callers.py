@@ -62,8 +62,10 @@ def sight_of(t: Tracer, function: Sym, args: Sequence[Sym]) -> Sight | None:
     if looks_at_locals([callee, *callbacks]) or _package(callee) in _DEBUGGING:
         return EVERYTHING
     # A builtin such as `getattr` or `next` runs the methods of the objects that it is given.
+    # Those of unknown type are mostly arrays and numbers, in a trace that has yet to learn that.
     runs_methods = _package(callee) in ("builtins", "_operator", "tracejit")
-    classes = [class_of(x) for x in given if runs_methods and outside.is_object(x)]
+    objects = (x for x in given if runs_methods and outside.is_object(x))
+    classes = list(filter(None, map(class_of, objects)))
     packages = map(_package, (callee, *callbacks, *classes))
     if _BLIND.issuperset(packages) and types.GeneratorType not in classes:
         return None

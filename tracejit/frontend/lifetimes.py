@@ -157,7 +157,7 @@ def must_be_passed(t: Tracer, value: Sym) -> bool:
 
 
 def _needs_holding(t: Tracer, value: Sym) -> bool:
-    """Whether it leads to a watched value, which a native loop cannot leave to the outside world."""
+    """Whether it leads to a watched value. In a loop, those still held outside do not count."""
     held = _watched_in(t, [value]) if t.watched else []
     return bool(held) and not (t.loop_depth and all(_is_still_outside(t, x) for x in held))
 
