@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit import forks
 from tracejit.frontend import finalisers, outside, rechecks
 from tracejit.frontend.examples import FLAGS_TYPE, UNKNOWN, Instance
 from tracejit.frontend.finalisers import has_finaliser
@@ -36,6 +37,7 @@ _INERT = (
     str, bytes, int, range, np.errstate, FLAGS_TYPE,
     np.random.Generator, np.random.RandomState, random.Random,
 )  # fmt: skip
+_has_paused_collector = False
 
 
 @contextlib.contextmanager
@@ -244,11 +246,24 @@ def freeing_examples() -> Iterator[None]:
     Nodes and values form cycles. With the collector paused, they all stay in its youngest
     generation, which is quick to collect.
     """
-    was_enabled = gc.isenabled()
-    gc.disable()
+    global _has_paused_collector
+    pauses = gc.isenabled()
     try:
+        if pauses:
+            _has_paused_collector = True
+            gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        if pauses:
+            _resume_collector()
         gc.collect(0)
+
+
+def _resume_collector() -> None:
+    global _has_paused_collector
+    if _has_paused_collector:
+        _has_paused_collector = False
+        gc.enable()
+
+
+forks.register_at_fork(after_in_child=_resume_collector)  # Another thread may have been tracing.

@@ -17,7 +17,7 @@ from tracejit.runtime.eager import flag_from_environment
 logger = logging.getLogger("tracejit")
 
 #: The ids that `sys.monitoring` sets aside for these tools.
-DEBUGGER, COVERAGE = 0, 1
+_DEBUGGER, _COVERAGE = 0, 1
 #: Gives the name of the tool that has an id. None before Python 3.12.
 tool: Callable[[int], str | None] | None = getattr(
     getattr(sys, "monitoring", None), "get_tool", None
@@ -31,7 +31,7 @@ _reported: set[int | str] = set()
 def are_watching_lines() -> bool:
     """Whether a debugger or a coverage tool is on in this thread. Each is logged once."""
     hook = sys.gettrace()
-    name = tool and (tool(DEBUGGER) or tool(COVERAGE))
+    name = tool and (tool(_DEBUGGER) or tool(_COVERAGE))
     # An interpreted trace is there to be stepped through.
     if (hook is None and not name) or flag_from_environment("TRACEJIT_INTERPRET"):
         return False

@@ -8,6 +8,7 @@ import inspect
 import sys
 import types
 from collections.abc import Callable
+from sys import getprofile, gettrace
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from tracejit.hidden_frames import hide_calls, lines_using
@@ -122,18 +123,18 @@ def wrap(target: Any, options: Options) -> Any:
 def _function(dispatcher: Dispatcher) -> Any:
     """A real function, which binds and is inspected like the original.
 
-    cloudpickle copies it with all that it names, so it names only the dispatcher, modules
-    and classes. The user's code runs from this frame, so that it uses up as little of the
+    cloudpickle copies it with all that it names, so it names only the dispatcher and what can
+    be imported. The user's code runs from this frame, so that it uses up as little of the
     recursion limit as it can, and the frame is hidden meanwhile.
     """
 
     def jitted(*args: Any, **kwargs: Any) -> Any:
-        is_eager = eager.everywhere or eager.is_on_here()
+        is_eager, tool = eager.everywhere or eager.is_on_here(), hooks.tool
         if (
             is_eager
-            or sys.gettrace() is not None
-            or sys.getprofile() is not None
-            or (hooks.tool and (hooks.tool(hooks.DEBUGGER) or hooks.tool(hooks.COVERAGE)))
+            or gettrace() is not None
+            or getprofile() is not None
+            or (tool is not None and (tool(0) or tool(1)))  # Debuggers' and coverage's ids.
         ):
             if profiler := hooks.python_profiler():
                 hooks.set_profiler(None)
