@@ -31,7 +31,7 @@ def test_entries_round_trip_and_are_private(folder):
 def test_a_second_process_loads_without_numba():
     script = """
         fn = define("double", "double")
-        fn.call("tj_poll", "i32")
+        fn.call("tj_take_flags", "i32")
         fn.ret(fn.call("sqrt", "double", *fn.parameters))
         if os.environ.get("IN_MEMORY_FIRST"):
             compiled(fn, cache=False)

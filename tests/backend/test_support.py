@@ -191,16 +191,19 @@ def test_a_few_middling_blocks_are_kept_for_reuse():
 def test_polling_delivers_a_signal_and_keeps_the_flags():
     output = run_python("""
         import signal
+        from tracejit.backend.support import poll
         fn = define("ptr", "ptr", "ptr", "i64")
+        lookout = poll.new_lookout(fn, *fn.parameters[1:])
+        poll.aim(lookout, fn.const("ptr", 0), is_patient=False)
         state = fn.call("PyEval_SaveThread", "ptr")
         fn.call("tj_take_flags", "i32")
         fn.call("tj_raise_flags", "void", fn.const("i32", 1))
         fn.call("raise", "i32", fn.const("i32", signal.SIGUSR1))
         loop, done = fn.label(), fn.label()
         fn.begin(loop)
-        fn.branch(fn.icmp("eq", fn.call("tj_poll", "i32"), 0), loop, done)
+        fn.branch(fn.icmp("eq", fn.call("tj_poll", "i32", lookout), 0), loop, done)
         fn.begin(done)
-        seen = fn.call("tj_take_flags", "i32") | fn.call("tj_poll", "i32") << 4
+        seen = fn.call("tj_take_flags", "i32") | fn.call("tj_poll", "i32", lookout) << 4
         fn.store(seen, fn.call("PyByteArray_AsString", "ptr", fn.parameters[0]))
         fn.call("PyEval_RestoreThread", "void", state)
         fn.ret(fn.const("ptr", 0))
@@ -219,10 +222,12 @@ def test_polling_delivers_a_signal_and_keeps_the_flags():
 
 
 def test_polling_from_workers_does_not_wait_for_the_gil():
+    # The words of a lookout that is overdue, and belongs to no thread of the pool.
+    lookout = (ctypes.c_int64 * 16)(0, 1)
     fn = define("i32", "ptr", "i64")
     fn.call("usleep", "i32", fn.const("i32", 1000))
-    fn.ret(fn.call("tj_poll", "i32"))
+    fn.ret(fn.call("tj_poll", "i32", fn.parameters[0]))
     task = compiled(fn)
     signature = ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 2)
     holding_the_gil = signature(machine._load_support("tj_parallel", False)["tj_parallel"])
-    assert holding_the_gil(task, None, 60, 3) == 0
+    assert holding_the_gil(task, lookout, 60, 3) == 0

@@ -113,7 +113,7 @@ def test_a_loop_before_a_raise_is_not_given_up():
 
 def test_an_irreducible_graph():
     steps = [(Opcode.JUMP_IF_TRUE, 2), (Opcode.NOP, None), (Opcode.JUMP, 1)]
-    instructions = tuple(Instruction(*step, 1, None, False, False) for step in steps)
+    instructions = tuple(Instruction(*step, 1, None, False, None) for step in steps)
     blocks = flow_module._order(flow_module._find_blocks(instructions)[0])
     assert not flow_module._find_loops(blocks, flow_module._predecessors(blocks), instructions)
 

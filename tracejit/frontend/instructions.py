@@ -84,8 +84,12 @@ class Instruction:
     columns: tuple[int, int] | None
     #: Whether CPython can resume so as to run this instruction next.
     resumable: bool
-    #: Whether a `try` or `with` of this function covers it.
-    protected: bool
+    #: Where the innermost `try` or `with` of this function that covers it sends an exception.
+    handler: int | None
+
+    @property
+    def protected(self) -> bool:
+        return self.handler is not None
 
 
 JUMPS = frozenset({Opcode.JUMP, Opcode.JUMP_IF_TRUE, Opcode.JUMP_IF_FALSE, Opcode.FOR_ITER})

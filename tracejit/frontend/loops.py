@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tracejit.frontend import merging
+from tracejit.frontend import merging, polls, snapshots
 from tracejit.frontend.flow import Block
 from tracejit.frontend.iterators import (
     Cursor,
@@ -46,7 +46,9 @@ class Loop:
             for slot in [*merging.variables([self.entry], live), *unbound]
         }
         #: Whether the body invalidates the snapshot from before the loop.
-        self.visible = False
+        #: Under a `try` or `with` it is taken to, so that each iteration has its own.
+        is_protected = snapshots.handlers(t) and not t.is_standalone
+        self.visible = bool(is_protected and snapshots.if_rebuildable(t))
         #: The keys of the outside reads that the body invalidates.
         self.changes: set[Any] = set()
 
@@ -64,6 +66,7 @@ class Loop:
             t.loop_depth += 1
             try:
                 with t.inside(node):
+                    polls.open_iteration(t, node)
                     backs = body(index)
             finally:
                 t.loop_depth -= 1

@@ -26,8 +26,9 @@ from tracejit.frontend.iterators import (
 from tracejit.frontend.loops import Loop
 from tracejit.frontend.merging import Edge
 from tracejit.frontend.state import Tracer, Unreachable
-from tracejit.frontend.symbolic import Marker, Ref, Sym
-from tracejit.ir.nodes import Location, Op
+from tracejit.frontend.symbolic import Marker, Method, Ref, Sym
+from tracejit.ir import forms
+from tracejit.ir.nodes import Location, Node, Op, Snapshot
 from tracejit.ir.poly import Index, product
 from tracejit.ir.values import BOOL, INT, Operand, Value, is_dynamic, next_serial, type_of
 from tracejit.ops import facts
@@ -35,8 +36,6 @@ from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
 
 MAX_STEPS = 400_000
-#: A kernel that raises one of these has no variables to give to a handler.
-_ASYNCHRONOUS = frozenset({"KeyboardInterrupt", "MemoryError"})
 
 
 class Walker:
@@ -51,12 +50,25 @@ class Walker:
         self._counters: dict[Block, Index] = {}
         #: For a loop over a product, the position in each of its factors.
         self._digits: dict[Block, tuple[Index, ...]] = {}
+        #: The header of the one loop that is being traced, if the rest of the frame is not.
+        self._only: Block | None = None
+        #: The latest safepoint's snapshot, and the body that holds it.
+        self._safepoint: tuple[Snapshot | None, list[Node] | None] = None, None
 
     def run(self) -> Sym:
         self._visit(self.flow.blocks[0])
         if not merging.arrive(self.t, self.edges.pop(None, []), frozenset()):
             raise Unreachable
         return self.frame.stack.pop()
+
+    def run_loop(self, header: Block, end: Callable[[int], None]) -> None:
+        """Run one loop of the frame. `end` is told of each instruction at which it may end."""
+        self._only = header
+        self._guarded(self._loop, header)
+        for target in [block for block in self.edges if block is not None]:
+            if self._arrive(target):
+                self._locate(target.start)
+                end(target.start)
 
     def _visit(self, block: Block | None, entering: bool = False) -> None:
         waiting: list[Block] = []
@@ -72,6 +84,7 @@ class Walker:
                 block, entering = self._guarded(self._execute, block), False
 
     def _arrive(self, block: Block) -> bool:
+        self._safepoint = None, None
         return merging.arrive(self.t, self.edges.pop(block, []), self.flow.live(block.start))
 
     def _guarded(self, trace: Any, block: Block) -> Block | None:
@@ -97,8 +110,23 @@ class Walker:
                 frame.code.co_filename, frame.code.co_name, at.line, at.columns, frame.caller
             )
         snapshots.refresh(t)
+        if (at.protected and not t.is_standalone) or "has_handlers" in t.entry.attrs:
+            self._mark_safepoint()
         rechecks.check_if_due(t)
         return at
+
+    def _mark_safepoint(self) -> None:
+        """From the first `try` or `with` on, keep a snapshot ready for whatever interrupts."""
+        t = self.t
+        t.entry.attrs["has_handlers"] = True
+        if t.snapshot is None:
+            return
+        if t.snapshot.handlers != snapshots.handlers(t):
+            t.snapshot = snapshots.if_rebuildable(t) or t.snapshot
+        snapshot, body = self._safepoint
+        if t.snapshot is not snapshot or t.body is not body:
+            t.emit(Op.SAFEPOINT, why="it was interrupted, or ran out of memory", expected=True)
+            self._safepoint = t.snapshot, t.body
 
     def _execute(self, block: Block) -> Block | None:
         t, frame = self.t, self.frame
@@ -110,11 +138,9 @@ class Walker:
             if at.resumable and (frame.site, index) in t.memory.handovers:
                 self._hand_over(t.memory.handovers[frame.site, index])
                 return None
-            if at.protected:
-                if not _ASYNCHRONOUS.isdisjoint(frame.code.co_names):
-                    raise Unsupported(Reason.INTERRUPTIBLE)
-                t.entry.attrs["has_handlers"] = not t.is_standalone
-            if at.opcode in HANDLERS:
+            if at.opcode is Opcode.CALL and self._enters_builtin():
+                self._enter_builtin(at)
+            elif at.opcode in HANDLERS:
                 HANDLERS[at.opcode](t, frame, at.arg)
             elif at.opcode is Opcode.JUMP:
                 return self._jump(at.arg)
@@ -133,6 +159,21 @@ class Walker:
                     return self._branch(condition, at.arg, index + 1)
                 return self._branch(condition, index + 1, at.arg)
         return self._jump(block.stop)
+
+    def _enters_builtin(self) -> bool:
+        """Whether the call is that of a `with` statement, on an object such as a lock."""
+        index = self.frame.index
+        prepared = self.flow.instructions[max(index - 3, 0) : index]
+        return any(
+            x.opcode is Opcode.LOAD_SPECIAL and x.arg == "__enter__" for x in prepared
+        ) and any(type(x) is Method for x in self.frame.stack[-2:])
+
+    def _enter_builtin(self, at: Instruction) -> None:
+        start = len(self.t.body)
+        HANDLERS[at.opcode](self.t, self.frame, at.arg)
+        for node in self.t.body[start:]:
+            if node.attrs.get("effect") and forms.is_call(node, 1) and len(node.inputs) == 2:
+                node.attrs["enters"] = True
 
     def _hand_over(self, note: Note) -> None:
         """Let CPython run the rest of the call."""
@@ -165,7 +206,7 @@ class Walker:
         if target.raises:
             self._locate(index)
             merging.exit_here(self.t, "it reaches a raise statement")
-        elif target in self._open or target.is_merge:
+        elif self._ends_path(target):
             self.edges[target].append(merging.leave(self.t))
         else:
             return target
@@ -183,7 +224,8 @@ class Walker:
         return self.frame.trusted and not self.frame.resumable and _on_ints(condition)
 
     def _ends_path(self, target: Block) -> bool:
-        return target.raises or target.is_merge or target in self._open
+        is_outside = self._only is not None and target not in self._only.loop
+        return target.raises or target.is_merge or target in self._open or is_outside
 
     def _branch(self, condition: Operand, yes: int, no: int) -> Block | None:
         t = self.t
@@ -319,9 +361,9 @@ class Walker:
                 edges[:] = [edge for edge in edges if edge.jump.serial < since]
             return body(index)
 
-        snapshots.mark_unwinding(self.t)
         since = next_serial()
         loop.trace(attempt)
+        self._safepoint = None, None
 
 
 def _on_ints(condition: Value) -> bool:

@@ -8,13 +8,13 @@ here first, and a mistake in it is an exception.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
 from typing import Any, Final
 
 from tracejit import hidden_frames
-from tracejit.frontend import decode
+from tracejit.frontend import decode, flow
 from tracejit.frontend.instructions import Instruction, Opcode, next_indices, stack_effect
 
 
@@ -49,6 +49,15 @@ class _Entry:
     iterators: tuple[int, ...]
 
 
+@dataclass(eq=False)
+class Position:
+    """The state of a frame between two instructions, as `resume` takes it."""
+
+    index: int
+    locals: dict[str, object]
+    stack: list[object]
+
+
 @hidden_frames.calls_unseen("function")
 def resume(
     code: CodeType,
@@ -57,6 +66,9 @@ def resume(
     local_values: dict[str, object],
     stack: list[object],
     pending: Callable[[], object] | None = None,
+    *,
+    prelude: Iterable[object] = (None,),
+    hook: object = None,
 ) -> object:
     """Run the rest of a frame in CPython, and return its result.
 
@@ -72,14 +84,18 @@ def resume(
     - for UNPACK, it returns the items to unpack;
     - for FOR_ITER, the iterator stays on the stack, and `pending` returns the next item or
       raises StopIteration.
+
+    Without `pending`, the frame first draws the one item of `prelude`, which may raise.
+    With a `hook`, it may stop at the header of a loop: see `decode.loop_hooks`.
     """
-    key = (index, tuple(local_values), tuple([each is NULL for each in stack]), pending is not None)
+    nulls = tuple([each is NULL for each in stack])
+    key = (index, tuple(local_values), nulls, pending is not None, hook is not None)
     entries = _entries(code)
     entry = entries.get(key)
     if entry is None:
         entry = entries[key] = _build(code, *key)
 
-    state = [*local_values.values(), pending, *reversed(stack)]
+    state = [*local_values.values(), prelude if pending is None else pending, *reversed(stack)]
     local_values.clear()  # From here on, only the frame keeps them alive.
     stack.clear()
     for place in entry.cells:
@@ -89,6 +105,8 @@ def resume(
         if not hasattr(type(state[place]), "__next__"):
             kind = type(state[place]).__name__
             raise TypeError(f"cannot resume {code.co_qualname}: got {kind} for an iterator")
+    if hook is not None:
+        state.insert(0, hook)
     closure = (*[CellType() for _ in code.co_freevars], CellType(state))
     function = FunctionType(entry.code, globals, None, None, closure)
     del state
@@ -101,12 +119,17 @@ def can_continue(code: CodeType, index: int) -> bool:
 
 
 @decode.per_code
-def _entries(code: CodeType) -> dict[tuple[int, tuple[str, ...], tuple[bool, ...], bool], _Entry]:
+def _entries(code: CodeType) -> dict[tuple[Any, ...], _Entry]:
     return {}
 
 
 def _build(
-    code: CodeType, index: int, names: tuple[str, ...], nulls: tuple[bool, ...], pending: bool
+    code: CodeType,
+    index: int,
+    names: tuple[str, ...],
+    nulls: tuple[bool, ...],
+    pending: bool,
+    hooks: bool,
 ) -> _Entry:
     decoded = decode.listing(code)
     instruction = decoded.instructions[index]
@@ -133,12 +156,32 @@ def _build(
     cells = decoded.cells - borrowed
     iterators = [place for place, name in enumerate(names) if name == _ITERATOR_PARAMETER]
     iterators += [-1 - place for place, slot in enumerate(shape) if slot is _Slot.ITERATOR]
-    resumed = decode.build_entry(code, index, names, nulls, pending)
+    resumed = decode.build_entry(
+        code, index, names, nulls, pending, _hookable(code) if hooks else None
+    )
     return _Entry(
         hidden_frames.hide_calls(resumed) if hidden_frames.is_ours(code.co_filename) else resumed,
         tuple(place for place, name in enumerate(names) if name in cells),
         tuple(iterators),
     )
+
+
+def _hookable(code: CodeType) -> dict[int, int]:
+    """The headers at which a frame can give up its state, each with the depth of its stack."""
+    decoded, shapes = decode.listing(code), _stack_shapes(code)
+    # Where a comprehension has a cell, or hides one, a variable's name does not tell what it holds.
+    if any(name.endswith(".inner") for name in decoded.slots) or any(
+        at.opcode is Opcode.MAKE_CELL
+        or (at.opcode is Opcode.SAVE_LOCAL and at.arg in decoded.cells)
+        for at in decoded.instructions[decoded.body :]
+    ):
+        return {}
+    headers = (block.start for block in flow.analyse(code).blocks if block.is_loop_header)
+    return {
+        index: len(shapes[index])
+        for index in headers
+        if index in shapes and (decode.CAN_PASS_NULL or _Slot.VALUE_OR_NULL not in shapes[index])
+    }
 
 
 @decode.per_code

@@ -5,13 +5,22 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from tracejit.frontend import resume
-from tracejit.frontend.instructions import Opcode, stack_effect
+from tracejit.frontend import decode, resume
+from tracejit.frontend.instructions import JUMPS, Opcode, stack_effect
 from tracejit.frontend.state import Anchor, Frame, Tracer
-from tracejit.frontend.symbolic import UNBOUND, Builder, Heap, Originals, Ref, Sym, reachable
+from tracejit.frontend.symbolic import (
+    UNBOUND,
+    Builder,
+    Heap,
+    Originals,
+    Ref,
+    Sym,
+    class_of,
+    reachable,
+)
 from tracejit.ir.nodes import Node, Op, Snapshot
 from tracejit.ir.values import is_dynamic
 
@@ -66,30 +75,70 @@ def _capture(t: Tracer, outcome: tuple[Sym] | None) -> Snapshot:
     frames = [_save(frame) for frame in t.frames]
     roots = [value for frame in frames for value in (*frame.locals.values(), *frame.stack)]
     recipe = Recipe([*roots, *(outcome or ())], t.heap, t.originals)
-    return Snapshot(list(recipe.operands), _Continuation(frames, recipe, outcome))
+    skips = outcome is not None and _falls_through(frames[-1])
+    continuation = Continuation(frames, recipe, outcome)
+    return Snapshot(list(recipe.operands), continuation, handlers(t, ahead=int(skips)))
+
+
+def handlers(t: Tracer, ahead: int = 0) -> tuple[Any, ...]:
+    """What would catch an exception in each frame, so many instructions on in the top one."""
+    found = []
+    for frame in t.frames:
+        at = frame.flow.instructions[frame.index + ahead * (frame is t.frames[-1])]
+        if at.protected:
+            found.append((frame.site, at.handler))
+    return tuple(found)
+
+
+def _falls_through(frame: _Saved) -> bool:
+    """Whether its instruction only leaves its result, if any, for the next one."""
+    at, *rest = decode.decode(frame.code)[frame.index : frame.index + 2]
+    is_plain = at.opcode not in (*JUMPS, Opcode.UNPACK) and at.arg != (iter, 1)
+    return is_plain and bool(rest) and rest[0].resumable and rest[0].opcode is not Opcode.FOR_ITER
+
+
+#: Runs the rest of one frame. It is given the frame's depth, and then what `resume.resume` takes.
+Runner = Callable[..., Any]
 
 
 @dataclass(eq=False)
-class _Continuation:
+class Continuation:
+    """Gives a function that finishes the call, from the values of a snapshot's operands."""
+
     frames: list[_Saved]
     recipe: Recipe
     outcome: tuple[Sym] | None
 
-    def __call__(self, values: Sequence[Any], error: BaseException | None) -> Callable[[], Any]:
-        build, outcome = self.recipe.builder(values), self.outcome
-        pending = (
-            None if outcome is None else functools.partial(_finish, [build(outcome[0])], error)
-        )
-        for frame in reversed(self.frames):
+    def __call__(
+        self,
+        values: Sequence[Any],
+        error: BaseException | None,
+        prelude: Iterable[Any] | None = None,
+        run: Runner | None = None,
+    ) -> Callable[[], Any]:
+        """`error` is what the instruction in progress raised. `prelude` is for the top frame."""
+        build, outcome, frames = self.recipe.builder(values), self.outcome, list(self.frames)
+        if prelude is not None and outcome is not None and _falls_through(top := frames[-1]):
+            pushes = stack_effect(decode.decode(top.code)[top.index])[1]
+            frames[-1] = replace(top, index=top.index + 1, stack=top.stack + outcome[:pushes])
+            outcome = None
+        pending, first = None, {}
+        if outcome is not None:
+            pending = functools.partial(_finish, [build(outcome[0])], error, prelude or ())
+        elif prelude is not None:
+            first = {"prelude": prelude}
+        for depth, frame in reversed(list(enumerate(frames))):
             bound = {name: build(value) for name, value in frame.locals.items()}
             bound = {name: value for name, value in bound.items() if value is not UNBOUND}
-            state = frame.index, bound, [build(value) for value in frame.stack]
-            pending = functools.partial(resume.resume, frame.code, frame.globals, *state, pending)
+            state = frame.code, frame.globals, frame.index, bound, [*map(build, frame.stack)]
+            runner: Runner = resume.resume if run is None else functools.partial(run, depth)
+            pending, first = functools.partial(runner, *state, pending, **first), {}
         assert pending is not None
         return pending
 
 
-def _finish(result: list[Any], error: BaseException | None) -> Any:
+def _finish(result: list[Any], error: BaseException | None, prelude: Iterable[Any]) -> Any:
+    list(prelude)
     if error is not None:
         raise error
     return result.pop()  # Nothing here may keep it alive.
@@ -112,18 +161,10 @@ def here(t: Tracer) -> Snapshot | None:
     return _capture(t, None) if frame.resumable and frame.instruction.resumable else None
 
 
-def mark_unwinding(t: Tracer) -> None:
-    """Before a loop under `try` or `with`, note where to raise what interrupts it.
-
-    Native code has no variables to offer then, so cleanup sees those of the loop's start.
-    """
-    at = t.frame.instruction
-    if t.loop_depth or not any(frame.instruction.protected for frame in t.frames):
-        return
-    takes_operands = at.opcode is not Opcode.FOR_ITER and stack_effect(at)[0]
-    if not takes_operands and (snapshot := after(t, None)):
-        node = t.emit(Op.PYTHON, (), "None", effect=False, unwinds=True, why="it was interrupted")
-        node.snapshot = snapshot
+def if_rebuildable(t: Tracer) -> Snapshot | None:
+    """Like `here`, for a snapshot that the trace could do without."""
+    held = reachable(t.roots(t.frames), t.heap) if NEVER_REBUILT else ()
+    return None if any(class_of(x) in NEVER_REBUILT for x in held) else here(t)
 
 
 def new_guard(t: Tracer) -> Node:

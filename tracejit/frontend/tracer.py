@@ -11,7 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import calls, decode, inlining, merging, opaque, outside, snapshots
+from tracejit.frontend import (
+    calls,
+    decode,
+    inlining,
+    loop_entry,
+    merging,
+    opaque,
+    outside,
+    polls,
+    snapshots,
+)
 from tracejit.frontend.state import Anchor, Memory, Restart, Tracer, Unreachable
 from tracejit.frontend.symbolic import Sym
 from tracejit.ir.nodes import (
@@ -114,13 +124,15 @@ def _run(
     ]
     keywords = dict(zip(kwargs, values[len(args) :], strict=True))
     try:
-        result = inlining.call(t, function, values[: len(args)], keywords)
+        if (loop := vars(function).get(loop_entry.ATTRIBUTE)) is not None:
+            loop_entry.trace_loop(t, loop, values[: len(args)], keywords)
+        else:
+            result = inlining.call(t, function, values[: len(args)], keywords)
+            t.emit(Op.RETURN, [opaque.real(t, result, copy=True)])
     except Unreachable:
         pass
     except ProgramRaises as error:
         merging.exit_here(t, str(error))
-    else:
-        t.emit(Op.RETURN, [opaque.real(t, result, copy=True)])
     operations = sum(map(_works_on_arrays, walk(trace.body)))
     if t.memory.limits_length and operations > MAX_ARRAY_OPERATIONS:
         raise LimitReached(Reason.LIMIT, f"{MAX_ARRAY_OPERATIONS:,} array operations")
@@ -162,6 +174,7 @@ def _compares_floats(step: Node) -> bool:
 
 def _finish(t: Tracer, trace: Trace) -> None:
     """State all sizes in their final terms, and let go of the user's objects."""
+    polls.attach_watches(trace.body)
     guarding: set[Node] = set()
     for node in walk(trace.body):
         if node.op is Op.GUARD:
@@ -176,7 +189,8 @@ def _finish(t: Tracer, trace: Trace) -> None:
                 value.example = None
             elif node in guarding:
                 t.settle(value)
-    for snapshot in {node.snapshot for node in walk(trace.body)} - {None}:
+    held = {x for node in walk(trace.body) for x in (node.snapshot, node.attrs.get("redo")) if x}
+    for snapshot in held:
         snapshot.operands = [replaced(operand, t.equal) for operand in snapshot.operands]
     _splice_jumps(trace.body)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, TypedDict
 
 if TYPE_CHECKING:
-    from tracejit.ir.nodes import Location, Node
+    from tracejit.ir.nodes import Location, Node, Snapshot, Watch
     from tracejit.ir.poly import Index
     from tracejit.ir.values import Operand, Value
 
@@ -22,7 +22,18 @@ class Attributes(TypedDict, total=False):
     expected: bool  # EXIT: a graph break, which has been reported already
     proves: dict[Value, Any]  # CHECK: the ranges that hold after it
 
+    # Polls
+    anchors: dict[Any, Any]  # POLL, while tracing: since when each part of the world is unchanged
+    watches: list[Watch]  # POLL: it exits unless these still hold
+    redo: Snapshot  # POLL: an older snapshot that is still in force
+    patient: bool  # POLL: its exit undoes work, so it leaves a while for an outer poll to come
+    atomic: bool  # LOOP: it is part of one NumPy function, and has no poll
+    #: CHECK: that an iteration is short enough to run several between polls. The entry GUARD: the
+    #: trace is for a loop where that check failed.
+    long_turns: bool
+
     # Guards
+    is_loop: bool  # the entry GUARD: the trace is of one loop, entered at its header
     site: Any  # GUARD: the instruction that it was made for
     floors: dict[Index, Node]  # GUARD: its test of each lower bound
     cache: dict[Any, Any]  # GUARD: what it has read already
@@ -33,8 +44,8 @@ class Attributes(TypedDict, total=False):
     # Python
     effect: bool  # the world can tell that it ran
     removable: bool  # it cannot fail, so it goes if nothing uses it
+    enters: bool  # it calls its last input, an `__enter__` that is written in C
     unpack: bool  # it gives a sequence, with an item for each result
-    unwinds: bool  # an interrupt is raised from here
     observe: Any  # the site whose type a run is to report
     appends: bool  # it appends to a list
     draws: bool  # it calls a random generator's method, with valid scalars and then any sizes
@@ -78,11 +89,13 @@ class Attributes(TypedDict, total=False):
     # Kernels
     name: str
     keeps: list[Value]  # the driver's values that its exits need
+    watched: list[Value]  # those that its polls need, which it is given after its inputs
     twins: dict[Value, list[Value]]  # for a result, the values that may be the same object
     rebinds: bool  # PYTHON: a statement that gives such a result its twin's object
 
     # Lowered nodes
     original: Node  # the node that it was copied from
+    safepoint: Node  # ALLOC: where to exit if there is no memory
     exports: list[Value]  # what an exit here hands over
     views: list[Value]  # the views that Python has at that exit, and that an export may be
     zeroed: bool  # ALLOC: it starts as zeros
@@ -96,6 +109,6 @@ class Attributes(TypedDict, total=False):
     diverges: bool  # lanes may take different branches
     threads: bool  # each iteration is a task
     first: Index  # its index starts here
-    unbounded: bool  # it may run for long, so it looks for Ctrl-C
+    blocks: bool  # each iteration is a poll and a block of the iterations of a user's loop
     lines: set[Location]  # the user's lines that it computes
     footprint: Any  # see `passes/locality.py`

@@ -6,10 +6,10 @@ import enum
 import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from tracejit.ir.attributes import Attributes
-from tracejit.ir.poly import Poly, substitute
+from tracejit.ir.poly import Index, Poly, atoms, interval, substitute
 from tracejit.ir.values import (
     AXES,
     Array,
@@ -73,7 +73,9 @@ WRITES = frozenset({Op.STORE, Op.ASSIGN, Op.SCATTER})
 EFFECTS = frozenset({Op.APPEND, Op.DRAW})
 VIEWS = frozenset({Op.VIEW, Op.ALIAS})
 ENDINGS = frozenset({Op.JUMP, Op.EXIT, Op.RETURN})
-_EXITING = frozenset({Op.CHECK, Op.EXIT, Op.GUARD, Op.PYTHON})
+_EXITING = frozenset({Op.CHECK, Op.EXIT, Op.GUARD, Op.PYTHON, Op.POLL, Op.SAFEPOINT})
+
+_MANY_TRIPS = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,13 +100,30 @@ class Location:
 class Snapshot:
     """A point from which CPython can carry on."""
 
-    __slots__ = ("operands", "resume", "serial")
+    __slots__ = ("handlers", "operands", "resume", "serial")
 
-    def __init__(self, operands: list[Operand], resume: Any) -> None:
+    def __init__(
+        self, operands: list[Operand], resume: Any, handlers: tuple[Any, ...] = ()
+    ) -> None:
         self.operands = operands
         #: Takes the operands' values and finishes the call. None: make it afresh.
         self.resume = resume
+        #: Names each `try` or `with` that would be first to get an exception here, frame by frame.
+        self.handlers = handlers
         self.serial = 0 if resume is None else next_serial()
+
+    def values(self) -> list[Value]:
+        return [value for operand in self.operands for value in values_in(operand)]
+
+
+class Watch(NamedTuple):
+    """A read of the outside world that a poll repeats, and what the trace takes it to give."""
+
+    step: Node
+    expected: Operand
+
+    def values(self) -> list[Value]:
+        return [x for operand in (*self.step.inputs, self.expected) for x in values_in(operand)]
 
 
 class Node:
@@ -145,10 +164,14 @@ class Node:
     def recalls(self) -> list[Value]:
         """The values that are needed only if the node exits."""
         if self.op is Op.KERNEL:
-            return list(self.attrs["keeps"])
-        if not self.can_exit:
-            return []
-        return [value for operand in self.snapshot.operands for value in values_in(operand)]
+            return [*self.attrs["keeps"], *self.attrs["watched"]]
+        found: list[Value] = self.snapshot.values() if self.can_exit else []
+        if self.op is Op.SAFEPOINT:
+            found += under_views(found)
+        elif self.op is Op.POLL:
+            found += self.attrs["redo"].values() if "redo" in self.attrs else ()
+            found += watched_by(self)
+        return found
 
     def defines(self) -> list[Value]:
         index = self.attrs.get("index")
@@ -185,6 +208,15 @@ def walk(body: Sequence[Node]) -> Iterator[Node]:
                 break
         else:
             pending.pop()
+
+
+def driver_nodes(body: Sequence[Node]) -> list[Node]:
+    found = []
+    for node in body:
+        found.append(node)
+        if node.op is not Op.KERNEL:
+            found += driver_nodes(node.body)
+    return found
 
 
 def defined_in(body: Sequence[Node]) -> set[Value]:
@@ -243,6 +275,41 @@ def can_redo(kernel: Node) -> bool:
     return kernel.snapshot is not None and not is_visible
 
 
+def watched_by(poll: Node) -> list[Value]:
+    return [value for watch in poll.attrs.get("watches", ()) for value in watch.values()]
+
+
+def polls_in(kernel: Node) -> list[Node]:
+    return [node for node in walk(kernel.body) if node.op is Op.POLL]
+
+
+def poll_of(loop: Node) -> Node | None:
+    return loop.body[0] if loop.body and loop.body[0].op is Op.POLL else None
+
+
+def is_bounded_by_sizes(count: Index | None) -> bool:
+    """Whether a loop of so many trips is no longer than one over the elements of some arrays."""
+    if count is None:
+        return False
+    return interval(count)[1] <= _MANY_TRIPS or all(
+        x.is_size or (x.low >= 0 and any(map(is_bounded_by_sizes, x.above))) for x in atoms(count)
+    )
+
+
+def under_views(values: Iterable[Value]) -> list[Value]:
+    """What it takes to make these values again, given that views are cheap to make."""
+    found = dict.fromkeys(values)
+    pending = list(found)
+    for value in pending:
+        is_view = value.node is not None and value.node.op in VIEWS
+        new = [
+            x for x in (value.node.reads() if is_view else sizes_in(value.type)) if x not in found
+        ]
+        found.update(dict.fromkeys(new))
+        pending += new
+    return [x for x in found if x.node is None or x.node.op not in VIEWS]
+
+
 def locked_by(kernel: Node) -> list[Value]:
     """The random generators whose locks must be held while it runs."""
     draws = (x for x in walk(kernel.body) if x.op is Op.DRAW and not x.attrs["needs_gil"])
@@ -281,9 +348,10 @@ def replace_values(body: Sequence[Node], values: Mapping[Value, Operand]) -> Non
     seen: set[Snapshot] = set()
     for node in walk(body):
         replace_in(node, values)
-        if node.snapshot is not None and node.snapshot not in seen:
-            seen.add(node.snapshot)
-            node.snapshot.operands = [replaced(x, values) for x in node.snapshot.operands]
+        for snapshot in node.snapshot, node.attrs.get("redo"):
+            if snapshot is not None and snapshot not in seen:
+                seen.add(snapshot)
+                snapshot.operands = [replaced(x, values) for x in snapshot.operands]
 
 
 def replace_in(node: Node, values: Mapping[Value, Operand]) -> None:

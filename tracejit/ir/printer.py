@@ -88,6 +88,8 @@ class _Printer:
         if op in (Op.CHECK, Op.EXIT):
             condition = f"unless {inputs} " if inputs else ""
             return f"exit {condition}({node.attrs.get('why', '')})"
+        if op in (Op.POLL, Op.SAFEPOINT):
+            return operation(node)
         if op is Op.RETURN:
             return f"return {inputs}"
         if op is Op.REQUIRE:

@@ -7,19 +7,32 @@ nodes into kernels, the same source is the driver that calls them.
 from __future__ import annotations
 
 import functools
+import itertools
 import linecache
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracejit.ir import forms
+from tracejit.ir import forms, interrupts
 from tracejit.ir.expressions import Speller
-from tracejit.ir.liveness import Deletions, unwinding_marks
+from tracejit.ir.liveness import Deletions
 from tracejit.ir.names import Names, printable
-from tracejit.ir.nodes import WRITES, Node, Op, Trace, can_redo, locked_by, walk
+from tracejit.ir.nodes import (
+    WRITES,
+    Node,
+    Op,
+    Trace,
+    can_redo,
+    driver_nodes,
+    has_loop,
+    locked_by,
+    under_views,
+    walk,
+)
 from tracejit.ir.support import MISS, array_pattern
-from tracejit.ir.values import Operand, Scalar, Value
+from tracejit.ir.values import Operand, Scalar, Value, is_dynamic
 
 #: The tests that begin the guard of an array.
 ARRAY_TESTS = (
@@ -30,6 +43,8 @@ ARRAY_TESTS = (
     "{}.flags.num & {} == {}",
 )
 _LONGEST_INLINED = 60
+#: A Python loop repeats up to so many watched reads on every turn, and more only now and then.
+_FEW_WATCHES = 12
 
 
 class Source:
@@ -37,6 +52,10 @@ class Source:
 
     When a node exits, `run` returns `on_exit(exit, locals)`. With `array_test`, a quick
     sufficient test, guards test an array in Python only where that fails.
+
+    A signal's exception can come at any call. In a trace with `try` or `with` it exits too, with
+    no node. The variable `safepoint` then holds the latest SAFEPOINT and its values, and
+    `has_changed` says whether anything visible has been done since.
     """
 
     def __init__(
@@ -56,7 +75,8 @@ class Source:
         #: The text for each value that the current guard has computed.
         self._inlined: dict[Value, str] = {}
         self.namespace = self._speller.namespace
-        self.namespace.update(MISS=MISS, ndarray=np.ndarray)
+        self.namespace.update(MISS=MISS, ndarray=np.ndarray, interrupts=interrupts)
+        self.namespace.update(starmap=itertools.starmap, clock=time.monotonic)
         self._lines: list[str] = []
         #: The node behind each line, if there is one.
         self.origins: list[Node | None] = []
@@ -66,7 +86,8 @@ class Source:
         #: The regions that are open as Python loops, each with whether a jump passes it.
         self._loops: list[list[Any]] = []
         self._labels: dict[Node, int] = {}
-        self._has_handlers = trace.body[0].attrs.get("has_handlers", False)
+        self.entry = trace.body[0]
+        self._has_handlers = self.entry.attrs.get("has_handlers", False)
         self._write_function(trace, prologue)
         self.text = "\n".join(self._lines) + "\n"
 
@@ -110,14 +131,26 @@ class Source:
         entry, *rest = trace.body
         self.names.update(zip(trace.parameters, ("args", "kwargs"), strict=True))
 
+        def missed() -> None:
+            self._line("if interrupts.is_asynchronous(error): raise")
+            self._line("return MISS")
+
         def run() -> None:
-            self._guard(entry, lambda _: "return MISS")
+            self._suite("try:", lambda: self._steps(entry, lambda _: "return MISS"))
+            self._suite("except Exception as error:", missed, entry)
             for line in prologue.splitlines():
                 self._line(line)
             if not rest:
                 return
+            if any(len(x.attrs.get("watches", ())) > _FEW_WATCHES for x in driver_nodes(rest)):
+                self._line("next_look = 0")
+            if self._has_handlers:
+                self._line("safepoint = None")
             self._suite("try:", lambda: self._body(rest, ()))
             self._suite("except support.Exit as exit_:", lambda: self._line("left = exit_"))
+            if self._has_handlers:
+                unexpected = "left = support.Exit(None, error=error)"
+                self._suite("except BaseException as error:", lambda: self._line(unexpected))
             self._line("return on_exit(left, locals())")
 
         self._suite("def run(args, kwargs):", run)
@@ -125,7 +158,15 @@ class Source:
     def _exit(self, node: Node, extra: str = "") -> str:
         return f"raise support.Exit({self._speller.constant(node)}{extra})"
 
-    def _guard(self, guard: Node, fail: Callable[[Node], str]) -> None:
+    def _exit_on_error(self, node: Node, write: Callable[[], None]) -> None:
+        self._suite("try:", write, node)
+        is_all = self._has_handlers or node.attrs.get("effect")
+        if is_all and node.op is not Op.PYTHON:
+            self._suite("except support.Exit:", lambda: self._line("raise"))
+        leave = functools.partial(self._line, self._exit(node, ", error=error"))
+        self._suite(f"except {'BaseException' if is_all else 'Exception'} as error:", leave)
+
+    def _steps(self, guard: Node, fail: Callable[[Node], str]) -> None:
         def write(steps: Sequence[Node]) -> None:
             for step in steps:
                 if step.op is Op.REQUIRE:
@@ -133,19 +174,15 @@ class Source:
                 else:
                     self._line(self._assignment(step), step)
 
-        def write_all() -> None:
-            position = 0
-            while position < len(guard.body):
-                steps = guard.body[position : position + len(ARRAY_TESTS)]
-                if quick := self._quick_test(steps):
-                    self._suite(f"if not {quick}:", functools.partial(write, steps))
-                else:
-                    write(steps := steps[:1])
-                position += len(steps)
-
         self._inlined.clear()
-        self._suite("try:", write_all)
-        self._suite("except Exception:", lambda: self._line(fail(guard)), guard)
+        position = 0
+        while position < len(guard.body):
+            steps = guard.body[position : position + len(ARRAY_TESTS)]
+            if quick := self._quick_test(steps):
+                self._suite(f"if not {quick}:", functools.partial(write, steps))
+            else:
+                write(steps := steps[:1])
+            position += len(steps)
 
     def _quick_test(self, steps: Sequence[Node]) -> str | None:
         if self._array_test is None or tuple(step.fn for step in steps) != ARRAY_TESTS:
@@ -173,7 +210,6 @@ class Source:
 
     def _body(self, body: Sequence[Node], tails: tuple[Node, ...]) -> None:
         """Write nodes. A jump to any of `tails` need only fall off the end."""
-        unwinding = unwinding_marks(body)
         for position, node in enumerate(body):
             self._delete(self._deletions.before.get(node))
             if node.op is Op.IF and tails and _jumps_to(node.body, tails):
@@ -181,17 +217,10 @@ class Source:
                 self._suite(f"if {condition}:", lambda: self._body(node.body, tails), node)  # noqa: B023
                 self._suite("else:", lambda: self._body(body[position + 1 :], tails))  # noqa: B023
                 return
-            if node in unwinding:
-                self._unwound(node, tails, unwinding[node])
-            elif "unwinds" not in node.attrs:
+            if node.op is Op.KERNEL:
+                self._kernel(node, body[position + 1 : position + 2])
+            else:
                 self._node(node, tails)
-
-    def _unwound(self, node: Node, tails: tuple[Node, ...], mark: Node) -> None:
-        """Write a loop so that what interrupts it is raised again in the user's frame."""
-        self._suite("try:", lambda: self._node(node, tails), node)
-        self._suite("except support.Exit:", lambda: self._line("raise"))
-        leave = self._exit(mark, ", error=error")
-        self._suite("except BaseException as error:", lambda: self._line(leave))
 
     def _delete(self, values: Sequence[Value] | None) -> None:
         if values:
@@ -199,6 +228,9 @@ class Source:
 
     def _node(self, node: Node, tails: tuple[Node, ...]) -> None:
         op, spell = node.op, self._speller.bare
+        changes = self._has_handlers and (node.attrs.get("visible") or node.attrs.get("effect"))
+        if changes and not node.can_exit:
+            self._line("has_changed = True", node)
         if op is Op.JUMP:
             self._jump(node, tails)
         elif op is Op.IF:
@@ -214,17 +246,21 @@ class Source:
         elif op is Op.EXIT:
             self._line(self._exit(node), node)
         elif op is Op.GUARD:
-            self._guard(
-                node, lambda step: self._exit(node, f", step={self._speller.constant(step)}")
+            self._exit_on_error(
+                node, lambda: self._steps(node, functools.partial(self._fail, node))
             )
-        elif op is Op.KERNEL:
-            self._kernel(node)
+        elif op is Op.SAFEPOINT:
+            self._safepoint(node)
+        elif op is Op.POLL:
+            self._watch(node)
         elif op is Op.PYTHON and node.can_exit:
-            caught = "BaseException" if node.attrs["effect"] else "Exception"
-            self._suite("try:", lambda: self._line(self._assignment(node), node), node)
-            self._suite(
-                f"except {caught} as error:", lambda: self._line(self._exit(node, ", error=error"))
-            )
+            text = self._assignment(node)
+            if node.attrs.get("enters"):  # No signal may come between this call and the block.
+                self._line(f"call = starmap({spell(node.inputs[-1])}, [()])", node)
+                text = f"{self._name(node.result)}, = call"
+            self._exit_on_error(node, lambda: self._line(text, node))
+            if changes:
+                self._line("has_changed = True", node)
         elif op is not Op.SIGNAL:  # Evaluated, the operation itself warns.
             self._line(self._assignment(node), node)
         for step in node.body if op is Op.GUARD else (node,):
@@ -232,17 +268,57 @@ class Source:
                 site = self._speller.constant(step.attrs["observe"])
                 self._line(f"observe({site}, {self._name(step.result)})", step)
 
-    def _kernel(self, node: Node) -> None:
-        results = ", ".join(map(self._name, node.results))
-        call = f"{node.attrs['name']}({', '.join(map(self._speller.bare, node.inputs))})"
-        write = functools.partial(self._line, f"{results} = {call}" if results else call, node)
+    def _fail(self, guard: Node, step: Node) -> str:
+        return self._exit(guard, f", step={self._speller.constant(step)}")
+
+    def _safepoint(self, node: Node) -> None:
+        if self._has_handlers:
+            values = map(self._name, under_views(node.snapshot.values()))
+            held = "".join(f"{x}, " for x in (self._speller.constant(node), *values))
+            self._line(f"safepoint, has_changed = ({held}), False", node)
+
+    def _watch(self, poll: Node) -> None:
+        watches = poll.attrs.get("watches", ())
+
+        def write() -> None:
+            for step, expected in watches:
+                now, then = self._speller.expression(step), self._speller.constant(expected)
+                then = self._speller.operand(expected) if is_dynamic(expected) else then
+                changed = f"({now}) is not {then} and not interrupts.is_same({now}, {then})"
+                test = f"not ({self._test(step)})" if step.op is Op.REQUIRE else changed
+                self._line(f"if {test}: {self._exit(poll)}", poll)
+
+        def look() -> None:
+            self._line(f"next_look = clock() + {interrupts.POLL_SECONDS}")
+            self._exit_on_error(poll, write)
+
+        self._inlined.clear()
+        if len(watches) > _FEW_WATCHES:
+            self._suite("if clock() > next_look:", look, poll)
+        elif watches:
+            self._exit_on_error(poll, write)
+
+    def _kernel(self, node: Node, following: Sequence[Node]) -> None:
+        name, results = node.attrs["name"], ", ".join(map(self._name, node.results))
+        operands = [*map(self._speller.bare, node.inputs), *map(self._name, node.attrs["watched"])]
+        call = f"{name}({', '.join(operands)})"
+
+        def write() -> None:
+            if not self._has_handlers or (can_redo(node) and not has_loop(node)):
+                self._line(f"{results} = {call}" if results else call, node)
+                return
+            # CPython looks for signals after each call, and would lose the results to one.
+            # So the kernel runs while an iterator is unpacked, and a safepoint comes first.
+            self._line(f"call = starmap({name}, [({''.join(f'{x}, ' for x in operands)})])", node)
+            self._line(f"has_changed = True; ({results or 'call'}), = call")
+            for safepoint in following if generators else ():
+                if safepoint.op is Op.SAFEPOINT:
+                    self._safepoint(safepoint)
+
         if generators := locked_by(node):
             self._line(f"locks = support.locks({', '.join(map(self._name, generators))})", node)
             locks = ", ".join(f"locks[{k}]" for k in range(len(generators)))
             self._suite(f"with {locks}:", write, node)
-        elif self._has_handlers and can_redo(node):  # CPython then fails under the user's handler.
-            self._suite("try:", write, node)
-            self._suite("except MemoryError:", lambda: self._line(self._exit(node)))
         else:
             write()
 

@@ -110,7 +110,7 @@ class _Verifier:
         in_guard = bool(self._open) and self._open[-1].op is Op.GUARD
         _require(node, in_guard or op is not Op.REQUIRE, "it is outside a guard")
         _require(node, not in_guard or op in (Op.REQUIRE, Op.PYTHON), "it is inside a guard")
-        if op in (Op.CHECK, Op.EXIT, Op.GUARD):
+        if op in (Op.CHECK, Op.EXIT, Op.GUARD, Op.SAFEPOINT):
             _require(node, node.snapshot is not None, "it has no snapshot to exit to")
         if op in (Op.PYTHON, Op.GUARD, Op.RETURN, Op.KERNEL):
             _require(node, all(x.op is not Op.KERNEL for x in self._open), "it is in a kernel")

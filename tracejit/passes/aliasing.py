@@ -51,6 +51,10 @@ class Aliases:
             seen += [x for x in dict.fromkeys(self.passed.get(value, ())) if x and x not in seen]
         return [value for value in seen if value not in self.passed]
 
+    def may_be_input(self, array: Value) -> bool:
+        """If so, a signal handler or another thread may write to it at a poll."""
+        return not self._inner.issuperset(self.origins(array))
+
     def may_alias(self, left: Value, right: Value) -> bool:
         pair = root_of(left), root_of(right)
         if pair not in self._known:

@@ -17,6 +17,8 @@ from tracejit.openblas import THREADED_FROM
 
 MEMORY = 2
 GATHER = 12
+#: What a scalar op costs, against one on a lane of a vector.
+SCALAR_PENALTY = 6
 #: A loop shorter than this is not worth vectorising where an outer one can be.
 SHORT_LOOP = 16
 #: An array with this many elements repays compiling on the first call.

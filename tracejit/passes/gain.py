@@ -12,11 +12,20 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from tracejit.ir.expressions import estimate, example_of
-from tracejit.ir.nodes import VIEWS, Node, Op, behind, is_computed, locked_by, outermost_loops, walk
+from tracejit.ir.nodes import (
+    VIEWS,
+    Node,
+    Op,
+    behind,
+    driver_nodes,
+    is_computed,
+    locked_by,
+    outermost_loops,
+    walk,
+)
 from tracejit.ir.values import Operand, Value, is_array, values_in
 from tracejit.ops.facts import require
 from tracejit.passes.draws import has_draw
-from tracejit.passes.partition import driver_nodes
 
 _ARRAY_CALL, _ELEMENT, _SCALAR_STEP, _LOST_STEP = 600, 1, 40, 20
 #: A draw from NumPy; and a call of a kernel that draws, or one lock for it.

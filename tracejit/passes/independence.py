@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tracejit.ir.nodes import EFFECTS, VIEWS, WRITES, Node, Op, defined_in, walk
+from tracejit.ir.nodes import EFFECTS, VIEWS, WRITES, Node, Op, Snapshot, defined_in, poll_of, walk
 from tracejit.ir.poly import Index, Poly, atoms, interval, split
 from tracejit.ir.values import AXES, Value, is_array
 from tracejit.passes.aliasing import Access, Aliases, in_step, through_views
@@ -32,11 +32,30 @@ def _parts(node: Node) -> Iterator[tuple[_Part, bool]]:
 
 def is_independent(loop: Node, aliases: Aliases) -> bool:
     """Whether iterations may run in any order, and all be redone if one exits."""
+    own = poll_of(loop)
+    header = own.snapshot if own is not None else None
+    exits = (x for x in walk(loop.body) if x.can_exit and not _polls_at(x, header))
+    return all(x.snapshot.serial <= loop.serial for x in exits) and has_independent_memory(
+        loop, aliases
+    )
+
+
+def _polls_at(node: Node, snapshot: Snapshot | None) -> bool:
+    return node.op is Op.POLL and node.snapshot is snapshot
+
+
+def stops_in_mid_turn(loop: Node) -> bool:
+    """Whether an inner poll exits to the loop's header, which rules out threads."""
+    own = poll_of(loop)
+    if own is None or own.snapshot is None or own.snapshot.serial <= loop.serial:
+        return False
+    return any(_polls_at(x, own.snapshot) for x in walk(loop.body[1:]))
+
+
+def has_independent_memory(loop: Node, aliases: Aliases) -> bool:
     nodes = list(walk([loop]))
     made = defined_in([loop])
-    if loop.results or escaping(loop):
-        return False
-    if any(x.op in EFFECTS or (x.can_exit and x.snapshot.serial > loop.serial) for x in nodes):
+    if loop.results or escaping(loop) or any(x.op in EFFECTS for x in nodes):
         return False
     shared = [
         (part, writes)

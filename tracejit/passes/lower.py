@@ -15,12 +15,15 @@ from tracejit.ir.nodes import (
     Op,
     fills_array,
     located_by,
+    poll_of,
+    polls_in,
     root_of,
     walk,
 )
 from tracejit.ir.values import Array, Operand, Value, is_array, sizes_in, values_in
 from tracejit.passes import costs, statements
 from tracejit.passes.aliasing import Access, Aliases, through_views
+from tracejit.passes.blocks import in_blocks
 from tracejit.passes.buffers import Buffers
 from tracejit.passes.columns import read_by_column
 from tracejit.passes.fusion import Item, Level, Plain, Schedule, Step
@@ -38,7 +41,7 @@ from tracejit.passes.sweeps import can_sweep, write_sweep
 from tracejit.passes.twins import loops_around, views_held
 from tracejit.passes.writer import Writer, identity
 
-_BARRIERS = (Op.BLOCK, Op.LOOP, Op.IF, Op.CHECK, Op.ROUTINE, Op.STORE, *EFFECTS)
+_BARRIERS = (Op.BLOCK, Op.LOOP, Op.IF, Op.CHECK, Op.ROUTINE, Op.STORE, Op.SAFEPOINT, *EFFECTS)
 
 
 @dataclass(eq=False)
@@ -55,20 +58,23 @@ class Lowered:
     twins: dict[Value, list[Value]]
     #: The views that a region passes on, each with the loop that makes it anew.
     passed_views: dict[Value, Node | None]
+    #: The original polls. Each has a callback, in this order.
+    polls: list[Node]
     may_warn: bool
     skips_work: bool
     #: Whether NumPy's BLAS would run some part of it on threads.
     has_large_product: bool
 
 
-def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowered:
+def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False, cores: int = 1) -> Lowered:
     """The kernel itself is left as it is."""
     aliases = Aliases(kernel.body, inputs_overlap)
     plan = Plan(kernel.body, kernel.results, aliases)
     held, loops = views_held(kernel.body), loops_around(kernel.body)
-    body = _Lowering(plan, vector_bytes, held, kernel.attrs["keeps"]).region(kernel.body, depth=0)
+    lowering = _Lowering(plan, vector_bytes, cores, held, kernel.attrs["keeps"])
+    body = lowering.region(kernel.body, depth=0)
     keep_rows_on_their_cores(body, aliases)
-    parallelise(body, aliases, vector_bytes)
+    parallelise(body, aliases, vector_bytes, cores)
     mirror_matrices(body, aliases)
     carry_stored_elements(body, aliases)
     reuse_temporaries(body, kernel.results, aliases)
@@ -84,7 +90,8 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowe
     ]
     buffers = Buffers(body, kernel.results, aliases)
     may_warn = any(map(costs.may_warn, walk(kernel.body)))
-    facts = may_warn, plan.skips_work, any(map(costs.is_large_product, walk(kernel.body)))
+    has_large_product = any(map(costs.is_large_product, walk(kernel.body)))
+    facts = polls_in(kernel), may_warn, plan.skips_work, has_large_product
     twins = kernel.attrs["twins"]
     passed_views = {view: loops[view] for views in held.values() for view in views}
     return Lowered(inputs, kernel.results, body, buffers, apart, twins, passed_views, *facts)
@@ -92,29 +99,41 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False) -> Lowe
 
 class _Lowering:
     def __init__(
-        self, plan: Plan, vector_bytes: int, held: dict[Value, list[Value]], kept: list[Value]
+        self,
+        plan: Plan,
+        vector_bytes: int,
+        cores: int,
+        held: dict[Value, list[Value]],
+        kept: list[Value],
     ) -> None:
-        self.plan, self.vector_bytes = plan, vector_bytes
+        self.plan, self.vector_bytes, self.cores = plan, vector_bytes, cores
         self._held, self._kept = held, kept
 
     def region(self, body: Sequence[Node], depth: int) -> list[Node]:
         result: list[Node] = []
         run = _Run(self, result, depth)
         for node in body:
+            if run.safepoint is not None and node.attrs.get("visible"):
+                run.flush(self.plan.position[node])  # Its allocations must not follow the write.
             if run.take(node):
+                if run.safepoint is not None and node.attrs.get("visible"):
+                    run.flush(self.plan.position[node] + 1)
+                    run.safepoint = None
                 continue
             copied = read_by_column(node, self.plan) if node.op is Op.LOOP and not depth else []
             copies = {array: run.copy(node, array, array.type.order[::-1]) for array in copied}
             self.plan.whole.update(copies.values())
             run.flush(self.plan.position[node])
             self.plan.copies.update(copies)
+            start = len(result)
             result += self._barrier(node, depth)
+            run.passed(node, result[start:])
             for array in copied:
                 del self.plan.copies[array]
         run.flush(self.plan.position[body[-1]] + 1 if body else 0)
         return result
 
-    def _barrier(self, node: Node, depth: int) -> list[Node]:
+    def copied(self, node: Node, depth: int) -> Node:
         """Regions are copied, so a jump finds its target by the original."""
         lowered, exports = copy.copy(node), self.plan.exports(node)
         views = dict.fromkeys(view for x in exports for view in self._held.get(x, ()))
@@ -124,6 +143,10 @@ class _Lowering:
             "views": [x for x in views if x in self._kept or x in node.recalls()],
             "repeated": depth > 0,
         }
+        return lowered
+
+    def _barrier(self, node: Node, depth: int) -> list[Node]:
+        lowered = self.copied(node, depth)
         if node.op is Op.LOOP and all(x.op not in _BARRIERS for x in node.body[:-1]):
             lowered.body = []
             if swept := _Run(self, lowered.body, depth=depth + 1).sweep(lowered, depth):
@@ -154,6 +177,18 @@ class _Run:
         self._unallocated: dict[Value, None] = {}
         self._zeroed: set[Value] = set()
         self._computed: set[Value] = set()
+        #: Under a `try` or `with`: the lowered node that an allocation exits at if it fails.
+        self.safepoint: Node | None = None
+
+    def passed(self, node: Node, lowered: list[Node]) -> None:
+        """Note a barrier, and let an allocation of its own exit to the safepoint."""
+        if fills_array(node) and self.safepoint is not None:
+            lowered[0].attrs["safepoint"] = self.safepoint
+        if node.op in (Op.POLL, Op.SAFEPOINT) and node.snapshot and node.snapshot.handlers:
+            self.safepoint = copy.copy(lowered[0])
+            self.safepoint.op = Op.SAFEPOINT
+        elif node.body or node.attrs.get("visible"):
+            self.safepoint = None
 
     def take(self, node: Node) -> bool:
         op = node.op
@@ -256,6 +291,8 @@ class _Run:
             if array in self._unallocated:
                 del self._unallocated[array]
                 self._body.append(_allocation(array, zeroed=array in self._zeroed))
+                if self.safepoint is not None:
+                    self._body[-1].attrs["safepoint"] = self.safepoint
 
     def _shape(self, top: Level, only_here: Sequence[Value], end: int) -> Shape:
         plan = self._plan
@@ -274,7 +311,8 @@ class _Run:
 
     def sweep(self, loop: Node, depth: int) -> list[Node] | None:
         """Lower `loop`, whose body this run is to take, inside the one nest that it holds."""
-        *nodes, jump = (original := loop.attrs["original"]).body
+        poll = poll_of(original := loop.attrs["original"])
+        *nodes, jump = (node for node in original.body if node is not poll)
         if loop.results or loop.inputs[0] is None or jump.attrs.get("target") is not original:
             return None
         if not all(map(self.take, nodes)) or len(self._schedule.items) != 1:
@@ -287,7 +325,10 @@ class _Run:
         if allocates or not can_sweep(original, top, shape, self._aliases):
             return None
         result: list[Node] = []
-        write_sweep(Writer(result, self._aliases), loop, top, shape, self._plan, depth > 0)
+        writer, poll = Writer(result, self._aliases), poll and self._lowering.copied(poll, depth)
+        with in_blocks(writer, loop, poll, self._lowering.cores, least=1) as (first, count):
+            loop.inputs, loop.attrs["first"] = [count], first
+            write_sweep(writer, loop, top, shape, self._plan, depth > 0)
         return result
 
     def flush(self, end: int) -> None:

@@ -91,6 +91,7 @@ class Plan:
         self._loops: dict[Node, tuple[Node, ...]] = {}
         self._uses: dict[Value, list[_Use]] = collections.defaultdict(list)
         self._writes: list[tuple[int, Value]] = []
+        self._polls: list[int] = []
         self._leaves: dict[Value, set[Value]] = {}
         self._cost: dict[Value, tuple[int, int]] = {}
         self._survey(body, ())
@@ -117,6 +118,8 @@ class Plan:
                 self._uses[root_of(value)].append(_Use(node, value, True, is_recall=True))
             if node.op in WRITES:
                 self._writes.append((self.position[node], root_of(node.inputs[0])))
+            elif node.op is Op.POLL:
+                self._polls.append(self.position[node])
             self._survey(node.body, (*loops, node) if node.op is Op.LOOP else loops)
             self._end[node] = len(self.position)
 
@@ -150,6 +153,9 @@ class Plan:
         start, stop = self.position[node], max((self._reach(u, depth) for u in uses), default=0)
         clobbering = (root for at, root in self._writes if start < at < stop)
         if any(self.aliases.may_alias(root, leaf) for root in clobbering for leaf in leaves):
+            return
+        is_polled = any(start < at < stop for at in self._polls)
+        if is_polled and any(map(self.aliases.may_be_input, leaves)):
             return
         reads = {(use.node, use.operand) for use in uses if not use.is_recall}
         if any(len(self._loops[user]) > depth for user, _ in reads) and (leaves or cost > 2):

@@ -8,40 +8,34 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracejit.ir.expressions import estimate
-from tracejit.ir.nodes import Node, Op, defined_in, located_by, walk
-from tracejit.ir.poly import atoms, dot, interval, split
+from tracejit.ir.nodes import Node, Op, defined_in, located_by, poll_of, walk
+from tracejit.ir.poly import dot, split
 from tracejit.ir.values import INT, Value, is_array, type_of, values_in
 from tracejit.passes import costs
 from tracejit.passes.aliasing import Aliases
-from tracejit.passes.independence import is_independent
+from tracejit.passes.blocks import in_blocks, least_for_threads
+from tracejit.passes.independence import is_independent, stops_in_mid_turn
 from tracejit.passes.writer import GRAIN, Writer
 
-#: What a scalar op costs, against one on a lane of a vector.
-_SCALAR_PENALTY = 6
-#: No loop gets this far, and sharing out more would overflow.
-_NEVER_REACHED = 2**56
 #: Each lane's total waits for its last term, so several registers take turns: how many, and
 #: for how many registers' worth of columns.
 _REGISTERS, _MAX_LANES = ((4, 8), (2, 3), (1, 1)), 32
 
 
 def parallelise(
-    body: list[Node], aliases: Aliases, vector_bytes: int, may_thread: bool = True
+    body: list[Node], aliases: Aliases, vector_bytes: int, cores: int, may_thread: bool = True
 ) -> None:
     result: list[Node] = []
     for node in body:
         is_counted = node.op is Op.LOOP and "nest" not in node.attrs and node.inputs[0] is not None
-        if is_counted:
-            sizes = atoms(node.inputs[0])
-            node.attrs["unbounded"] = interval(node.inputs[0])[1] > 2**20 and not (
-                sizes and all(x.is_size for x in sizes)
-            )
         independent = is_counted and is_independent(node.attrs["original"], aliases)
         threaded = independent and may_thread and _is_worth_threading(node)
+        threaded = threaded and not stops_in_mid_turn(node.attrs["original"])
         parallelise(
             node.body,
             aliases,
             vector_bytes,
+            cores,
             may_thread and not threaded and not node.attrs.get("threads"),
         )
         if independent and not _moves_an_array(node):
@@ -50,7 +44,7 @@ def parallelise(
             else:
                 _vectorise(node, vector_bytes)
         if threaded:
-            _thread(node, Writer(result, aliases))
+            _thread(node, Writer(result, aliases), cores)
         else:
             result.append(node)
     body[:] = result
@@ -72,9 +66,9 @@ def _work(body: Sequence[Node], lanes: int = 1) -> int:
             total += costs.likely_trips(node) * each + 50
         elif node.op is Op.ROUTINE:
             total += 5000
-        else:
+        elif node.op is not Op.POLL:
             own = costs.cost(node) if node.op is Op.MAP else costs.MEMORY
-            total += own * (_SCALAR_PENALTY if lanes == 1 else 1) + _work(node.body, lanes)
+            total += own * (costs.SCALAR_PENALTY if lanes == 1 else 1) + _work(node.body, lanes)
     return total
 
 
@@ -87,16 +81,17 @@ def _is_worth_threading(loop: Node) -> bool:
     return (count >= 16 or not has_threads) and (is_top or count * _work(loop.body) >= 4 * GRAIN)
 
 
-def _thread(loop: Node, writer: Writer) -> None:
-    writer.origin, count, step = loop, loop.inputs[0], loop.attrs.get("lanes", 1)
-    count = writer.map(np.minimum, INT, writer.map(np.maximum, INT, count, 0), _NEVER_REACHED)
+def _thread(loop: Node, writer: Writer, cores: int) -> None:
+    step, poll = loop.attrs.get("lanes", 1), poll_of(loop)
     each = min(max(_work(loop.body, step), 1), GRAIN)
-    work = writer.map(np.minimum, INT, count, 2**32) * each
-    tasks = writer.task_count(work, writer.map(np.floor_divide, INT, count + step - 1, step))
-    with writer.each_task(tasks, count, step) as (_, start, length):
-        part = copy.copy(loop)
-        part.inputs, part.attrs = [length], loop.attrs | {"first": start}
-        writer.body.append(part)
+    with in_blocks(writer, loop, poll, cores, least_for_threads(cores, step)) as (first, count):
+        work = writer.map(np.minimum, INT, count, 2**32) * each
+        tasks = writer.task_count(work, writer.map(np.floor_divide, INT, count + step - 1, step))
+        with writer.each_task(tasks, count, step) as (_, start, length):
+            part = copy.copy(loop)
+            part.inputs, part.attrs = [length], loop.attrs | {"first": first + start}
+            part.body = [node for node in loop.body if node is not poll]
+            writer.body.append(part)
 
 
 _NOT_BY_LANE = (Op.ALLOC, Op.ROUTINE, Op.BEGIN)
@@ -165,7 +160,7 @@ def _suits_lanes(node: Node) -> bool:
     if node.op is Op.LOOP:
         return "nest" in node.attrs and not node.attrs.get("threads")
     simple = node.op in (Op.LOAD, Op.STORE, Op.BEGIN, Op.ACCUMULATE, Op.FINISH, Op.CHECK, Op.JUMP)
-    return simple and "distinct" not in node.attrs
+    return (simple or node.op is Op.POLL) and "distinct" not in node.attrs
 
 
 def _runs_lane_by_lane(node: Node) -> bool:

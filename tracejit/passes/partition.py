@@ -3,9 +3,23 @@
 from __future__ import annotations
 
 import collections
+import copy
 from collections.abc import Callable, Iterator, Sequence
 
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, can_redo, defined_in, has_loop, walk
+from tracejit.ir.nodes import (
+    VIEWS,
+    WRITES,
+    Node,
+    Op,
+    can_redo,
+    defined_in,
+    driver_nodes,
+    has_loop,
+    polls_in,
+    under_views,
+    walk,
+    watched_by,
+)
 from tracejit.ir.values import Object, Value, is_array, sizes_in, values_in
 from tracejit.passes.draws import draws_without_loop, has_draw
 from tracejit.passes.funnel import escaping, funnel
@@ -49,10 +63,12 @@ def _funnelled(body: Sequence[Node], is_supported: Callable[[Node], bool]) -> It
 
 def _can_lead(node: Node, run: Sequence[Node], made: set[Value]) -> bool:
     """Whether a node that runs in Python may go before the native nodes that precede it."""
-    if node.op not in (Op.PYTHON, Op.GUARD) or node.attrs.get("effect") or "unwinds" in node.attrs:
+    if node.op not in (Op.PYTHON, Op.GUARD) or node.attrs.get("effect"):
         return False
     if any(x.op is Op.APPEND for x in walk(run)):
         return False
+    if "removable" not in node.attrs and any(x.op is Op.POLL for x in walk(run)):
+        return False  # What it reads may change at the poll.
     needed = [value for step in walk([node]) for value in step.reads()]
     if node.op is Op.GUARD:  # It spells out the arithmetic that it tests.
         needed = [x for x in needed if x.node is None or x.node.op is not Op.MAP or is_array(x)]
@@ -63,7 +79,15 @@ def _can_lead(node: Node, run: Sequence[Node], made: set[Value]) -> bool:
 
 def _must_precede_calls(node: Node) -> bool:
     """A check may be there to keep bad data from a call."""
-    return node.op in WRITES or (node.can_exit and not node.attrs.get("deferred"))
+    return node.op in WRITES or (node.op in (Op.CHECK, Op.EXIT) and not node.attrs.get("deferred"))
+
+
+def _changes_handlers(node: Node, run: Sequence[Node]) -> bool:
+    """A signal that comes during a kernel is for the `try` that its statements are in."""
+    if node.op is not Op.SAFEPOINT:
+        return False
+    earlier = next((x.snapshot for x in reversed(run) if x.snapshot is not None), None)
+    return earlier is None or earlier.handlers != node.snapshot.handlers
 
 
 def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: list[Node]) -> None:
@@ -82,15 +106,18 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
             kernel.body, kernel.snapshot = list(run), run[0].snapshot
             kernel.where = next(x.where for x in walk(run) if is_array_work(x) or x.op is Op.LOOP)
             kernels.append(kernel)
-            result.extend((kernel, *(x for x in run if x.op in VIEWS)))
+            leading = [x for x in run[:1] if x.op is Op.SAFEPOINT]
+            last = [x for x in run[1:] if x.op is Op.SAFEPOINT][-1:]
+            views = (x for x in run if x.op in VIEWS)
+            result.extend((*map(copy.copy, leading), kernel, *views, *map(copy.copy, last)))
         run.clear()
         made.clear()
         nests = 0
 
     for node in _funnelled(body, is_supported):
-        if _is_native(node, is_supported):
+        if node.op is not Op.POLL and _is_native(node, is_supported):
             # A draw cannot be redone, which would cost other work its exact errors and warnings.
-            if stands_alone := has_draw(node):
+            if (stands_alone := has_draw(node)) or _changes_handlers(node, run):
                 close()
             run.append(node)
             made.update(node.results)
@@ -132,29 +159,6 @@ def bases_of_shared_views(body: Sequence[Node]) -> list[Value]:
     return [node.inputs[0] for node, count in places.items() if count > 1]
 
 
-def driver_nodes(body: Sequence[Node]) -> list[Node]:
-    found = []
-    for node in body:
-        found.append(node)
-        if node.op is not Op.KERNEL:
-            found += driver_nodes(node.body)
-    return found
-
-
-def _under_views(values: list[Value]) -> list[Value]:
-    """What it takes to make these values again, given that views are cheap to make."""
-    found = dict.fromkeys(values)
-    pending = list(found)
-    for value in pending:
-        is_view = value.node is not None and value.node.op in VIEWS
-        new = [
-            x for x in (value.node.reads() if is_view else sizes_in(value.type)) if x not in found
-        ]
-        found.update(dict.fromkeys(new))
-        pending += new
-    return [x for x in found if x.node is None or x.node.op not in VIEWS]
-
-
 def _recalled(kernel: Node) -> list[Value]:
     found = [value for node in walk(kernel.body) for value in node.recalls()]
     if can_redo(kernel):
@@ -174,6 +178,16 @@ def _keep_views(nodes: Sequence[Node], needed: set[Value]) -> None:
             node.attrs["keeps"] += [view for view in views if view in made]
 
 
+def _put_safepoints_before_views(region: list[Node]) -> None:
+    """To make a view may take a call, where a signal could find the old safepoint in force."""
+    for position, node in enumerate(region):
+        start = position
+        while node.op is Op.SAFEPOINT and start and region[start - 1].op in VIEWS:
+            start -= 1
+        if start < position:
+            region.insert(start, region.pop(position))
+
+
 def connect(body: list[Node], kernels: Sequence[Node]) -> None:
     """Give each kernel its inputs and results, and drop the views that only kernels use."""
     for kernel in kernels:
@@ -187,7 +201,9 @@ def connect(body: list[Node], kernels: Sequence[Node]) -> None:
             for size in sizes_in(x.type)
         ]
         kernel.inputs = [x.operand for x in dict.fromkeys(read) if x not in made]
-        kernel.attrs["keeps"] = [x for x in _under_views(_recalled(kernel)) if x not in made]
+        watched = (value for poll in polls_in(kernel) for value in watched_by(poll))
+        kernel.attrs["watched"] = list(dict.fromkeys(watched))
+        kernel.attrs["keeps"] = [x for x in under_views(_recalled(kernel)) if x not in made]
     nodes, needed, unused = driver_nodes(body), set[Value](), set[Node]()
     guarding = {step for node in nodes if node.op is Op.GUARD for step in node.body}
     for node in nodes:
@@ -207,6 +223,7 @@ def connect(body: list[Node], kernels: Sequence[Node]) -> None:
     _keep_views(nodes, needed)
     for region in regions:
         region[:] = [node for node in region if node not in unused]
+        _put_safepoints_before_views(region)
     for kernel in kernels:
         made_here = [x for node in kernel.body if node.op not in VIEWS for x in node.results]
         kernel.results = [value for value in made_here if value in needed]

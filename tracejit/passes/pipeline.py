@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tracejit.ir.nodes import Node, Trace
-from tracejit.passes import simplify
+from tracejit.passes import polls, simplify
 from tracejit.passes.appends import make_appends_native
 from tracejit.passes.broadcasts import copy_repeated_operands
 from tracejit.passes.choices import choose_between_equals, drop_checks_on_unseen_copies
@@ -26,6 +26,7 @@ class Optimised:
 
 def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
     """Rewrite the trace in place, as a driver that calls kernels."""
+    polls.place_polls(trace.body)
     drop_checks_on_unseen_copies(trace.body)
     choose_between_equals(trace.body)
     skips_work = simplify.remove_dead(trace.body)
@@ -33,10 +34,12 @@ def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
     make_draws_native(trace.body)
     kernels = gather_kernels(trace.body, is_supported)
     for kernel in kernels:
+        polls.keep_safepoints_for_allocation(kernel.body)
         drop_needless_checks(kernel.body)
         simplify.flatten_branches(kernel.body)
         hoist_invariants(kernel.body)
         simplify.move_checks(kernel.body)
+        polls.make_way_for_parallel_loops(kernel.body)
     # Only now is it settled which snapshots the kernels exit to.
     connect(trace.body, kernels)
     viewed = bases_of_shared_views(trace.body)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, Op, poll_of, walk
 from tracejit.ir.poly import Poly, terms_of
 from tracejit.ir.values import BOOL, INT, Operand, Scalar, Value, integer_range, type_of
 
@@ -43,7 +43,8 @@ def _is_integer(operand: Operand) -> bool:
 def _bound_carried(loop: Node) -> None:
     """Check at the top of the body that the carried Python ints are modest, if that pays."""
     carried = [x for x in loop.results if x.type == INT and max(-x.low, x.high) > _MODEST]
-    snapshot = loop.body[0].snapshot
+    top = int(poll_of(loop) is not None)
+    snapshot = loop.body[top].snapshot
     if not carried or snapshot is None or any(node.op is Op.LOOP for node in walk(loop.body)):
         return
     modest = {x: (max(x.low, -_MODEST), min(x.high, _MODEST)) for x in carried}
@@ -59,7 +60,7 @@ def _bound_carried(loop: Node) -> None:
     for node in tests:
         node.where, node.snapshot = loop.where, snapshot
     tests[-1].attrs["proves"] = modest
-    loop.body[:0] = tests
+    loop.body[top:top] = tests
 
 
 def _corners(function: Any, left: Span, right: Span) -> Span:

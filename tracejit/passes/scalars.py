@@ -9,7 +9,7 @@ import collections
 
 import numpy as np
 
-from tracejit.ir.nodes import Node, Op, drop_nodes, walk
+from tracejit.ir.nodes import Node, Op, driver_nodes, drop_nodes, walk
 from tracejit.ir.poly import interval
 from tracejit.ir.values import (
     BOOL,
@@ -23,7 +23,6 @@ from tracejit.ir.values import (
     values_in,
 )
 from tracejit.passes import costs
-from tracejit.passes.partition import driver_nodes
 
 _TRUTH, _DOUBLE, _UNSIGNED = (Scalar(np.dtype(cls)) for cls in (bool, float, np.uint64))
 

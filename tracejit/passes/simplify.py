@@ -23,6 +23,7 @@ from tracejit.passes import costs
 from tracejit.passes.aliasing import Aliases
 
 PURE = frozenset({Op.MAP, Op.IOTA, Op.REDUCE, Op.ALLOC, Op.LOAD, Op.GATHER, Op.ROUTINE, *VIEWS})
+_STEERING = (Op.IF, Op.POLL, Op.SAFEPOINT)
 _MAX_FLATTENED = 48
 
 
@@ -51,7 +52,7 @@ def _remove_empty_regions(body: list[Node]) -> bool:
         if (
             ends
             and not node.results
-            and all(x.op is Op.IF or x.attrs.get("target") is node for x in walk(node.body))
+            and all(x.op in _STEERING or x.attrs.get("target") is node for x in walk(node.body))
         ):
             body.remove(node)
             removed = True
@@ -133,9 +134,11 @@ def share_common(body: list[Node], outputs: Sequence[Value]) -> None:
 
     def forget(known: dict[Any, Node], region: Sequence[Node]) -> None:
         targets = {root_of(node.inputs[0]) for node in walk(region) if node.op in WRITES}
-        for key, node in list(known.items()) if targets else ():
+        has_poll = any(node.op is Op.POLL for node in walk(region))
+        for key, node in list(known.items()) if targets or has_poll else ():
             read = [x for x in node.inputs if is_array(x) and node.op not in VIEWS]
-            if any(aliases.may_alias(x, target) for x in read for target in targets):
+            is_written = any(aliases.may_alias(x, target) for x in read for target in targets)
+            if is_written or (has_poll and any(map(aliases.may_be_input, read))):
                 del known[key]
 
     def visit(region: list[Node], known: dict[Any, Node]) -> None:

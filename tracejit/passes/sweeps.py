@@ -63,7 +63,7 @@ def _block(top: Level, shape: Shape) -> int:
 def write_sweep(
     writer: Writer, loop: Node, top: Level, shape: Shape, plan: Plan, repeated: bool
 ) -> None:
-    """`loop` is the lowered loop, whose body so far holds the scalar nodes."""
+    """`loop` is the lowered loop, or a block of it. Its body so far holds the scalar nodes."""
     outermost, _ = outermost_loop(top, shape)
     extent, block, writer.origin = shape.extents[outermost], _block(top, shape), loop
     if outermost in shape.lanes:

@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 
 from tracejit import float_errors
-from tracejit.backend import emit, machine
+from tracejit.backend import emit, machine, threads
 from tracejit.backend.builder import Module
 from tracejit.backend.support.modes import is_directed_now
 from tracejit.backend.ufunc_loops import LOOPS, loop_symbol
-from tracejit.ir.nodes import Node, Op, can_redo, walk
-from tracejit.ir.support import Exit
+from tracejit.ir.nodes import Node, Op, can_redo, locked_by, polls_in, walk
+from tracejit.ir.support import Exit, unlocked
 from tracejit.ir.values import next_serial, pass_serial
 from tracejit.passes import costs
 from tracejit.passes.aliasing import copies_between_strides
 from tracejit.passes.lower import Lowered, lower
 from tracejit.passes.speculation import flags_ahead_of
 from tracejit.reasons import Unavailable
-from tracejit.runtime.driver import evaluated
+from tracejit.runtime.driver import evaluated, watcher
 from tracejit.runtime.exports import read_exports
 from tracejit.runtime.options import Options
 
@@ -55,7 +55,8 @@ class Kernel:
     def _make(self) -> tuple[Lowered, emit.Emitted]:
         if self._made is None:
             pass_serial(self._last_serial)
-            lowered = lower(self.node, machine.vector_bytes(), self._inputs_overlap)
+            cores = self._options.threads or threads.default_count()
+            lowered = lower(self.node, machine.vector_bytes(), self._inputs_overlap, cores)
             settings = machine.host_features(), self._options.threads or 0
             emitted = emit.emit_kernel(lowered, *settings, fastmath=self._options.fastmath)
             self._made = lowered, emitted
@@ -78,7 +79,9 @@ class Kernel:
             loaded, self._exits = machine.load(self.module, cache=cache), self._make()[1].exits
         self._key, self.from_disk = loaded.key, loaded.from_disk
         self._loops = {name: LOOPS[name] for name in loaded.externals if name in LOOPS}
-        return machine.python_function(loaded, emit.ENTRY, (self._report, self._overlapping))
+        watchers = (watcher(self.node, poll) for poll in polls_in(self.node))
+        callbacks = self._report, self._overlapping, *watchers
+        return machine.python_function(loaded, emit.ENTRY, callbacks)
 
     def _load_for_overlap(self) -> Callable[..., Any]:
         if copies_between_strides(self.node.body):  # NumPy does not treat those as copies.
@@ -97,6 +100,7 @@ class Kernel:
     def _in_numpy(self) -> Callable[..., Any]:
         """Its nodes may run ahead of a check, so their warnings wait as a kernel's flags do."""
         function = evaluated(self.node)
+        places = [self.node.inputs.index(generator) for generator in locked_by(self.node)]
 
         def run(*args: Any) -> Any:
             flags = 0
@@ -106,7 +110,10 @@ class Kernel:
                 flags |= flag
 
             try:
-                with np.errstate(all="call", under="ignore", call=note):
+                with (
+                    np.errstate(all="call", under="ignore", call=note),
+                    unlocked(*(args[k] for k in places)),
+                ):
                     results = function(*args)
             except Exit as event:
                 self._warn_at_exit(event.node, flags)
@@ -126,15 +133,21 @@ class Kernel:
         self._for_overlap = self._for_overlap or self._load_for_overlap()
         return self._for_overlap(*args)
 
-    def _report(self, number: int, flags: int, address: int) -> None:
+    def _report(
+        self, number: int, flags: int, address: int, error: BaseException | None = None
+    ) -> None:
+        """`error` is the exception that was pending in the kernel."""
         if number == emit.FINISHED:
             if self.can_redo and (flags & emit.UNRELIABLE or not float_errors.are_quiet()):
                 raise Exit(self.node)
             self._warn(flags)
             return
         node = self._exits[number]
+        error = error if node.op is Op.POLL else None  # CPython will run out of memory by itself.
+        if flags and error is None and self.can_redo and not float_errors.are_quiet():
+            raise Exit(self.node)
         self._warn_at_exit(node.attrs["original"], flags)
-        raise Exit(node, read_exports(node, address), kernel=self.node)
+        raise Exit(node, read_exports(node, address), error, kernel=self.node)
 
     def _warn_at_exit(self, node: Node, flags: int) -> None:
         """Unless CPython is about to redo the whole kernel, and so warn by itself."""

@@ -11,19 +11,18 @@ import numpy as np
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements.values import each
 from tracejit.backend.emit.accumulators import Accumulator
-from tracejit.backend.emit.body import EXITED, INTERRUPTED, Body
+from tracejit.backend.emit.body import EXITED
 from tracejit.backend.emit.marks import Marks
+from tracejit.backend.emit.polling import POLL_INTERVAL, Polling
 from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, Variable
-from tracejit.ir.nodes import Node, Op, fills_array, walk
+from tracejit.ir.nodes import Node, Op, fills_array, poll_of, walk
 from tracejit.ir.values import Operand, is_array
 from tracejit.passes.costs import may_warn
 from tracejit.passes.lower import Lowered
 
 #: A body of more nodes than this is written once, to serve for the remainder too.
 _MAX_DUPLICATED = 64
-#: About how many iterations pass between two looks for Ctrl-C.
-_POLL_INTERVAL = 1 << 15
 _BOOL = np.dtype(bool)
 
 
@@ -37,7 +36,7 @@ class _Target:
     waiting: Variable | None = None
 
 
-class Control(Body):
+class Control(Polling):
     def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:
         super().__init__(fn, kernel, nodes, threads)
         self._targets: dict[Node, _Target] = {}
@@ -49,7 +48,7 @@ class Control(Body):
         for node in nodes:
             if not self.fn.is_open:
                 break
-            if node.body or node.op in (Op.JUMP, Op.EXIT):
+            if node.body or node.op in (Op.JUMP, Op.EXIT, Op.POLL):
                 self.stores.flush()
             getattr(self, "emit_" + node.op.value)(node)
         self.stores.flush()
@@ -159,43 +158,32 @@ class Control(Body):
         if node.attrs.get("threads"):
             self.emit_tasks(node)
             return
-        is_users = "nest" not in node.attrs
+        is_users = "nest" not in node.attrs or "blocks" in node.attrs
         if is_users and not self.loop_depth and not self.is_task:
             self.gil.release()
-        if self.loop_depth and node.inputs[0] is not None and not self.lanes:
-            self.spend(self.fn.intrinsic("smax", self.index(node.inputs[0]), 0))
+        if self.loop_depth and (count := node.inputs[0]) is not None:
+            self.spend_on_trips(count)
         self.loop_depth += 1
         if node.attrs.get("lanes", 1) > 1:
             self._vector_loop(node)
         elif self._mask:
             self._diverged_loop(node)
         else:
-            self._scalar_loop(node, is_users)
+            self._scalar_loop(node)
         self.loop_depth -= 1
 
     def _bounds(self, node: Node) -> tuple[Reg, Reg]:
         first = node.attrs.get("first", 0)
         return self.index(first), self.index(first + node.inputs[0])
 
-    def _poll(self, node: Node, index: Reg | None, step: int = 1) -> None:
-        """Look for Ctrl-C now and then. A short innermost loop is paid for by the one outside."""
-        fn = self.fn
-        is_outer = any(x.op is Op.LOOP or fills_array(x) for x in walk(node.body))
-        if index is None or is_outer:
-            self.spend(self.i64(1))
-            due = fn.icmp("slt", fn.load(self.budget, "i64"), 0)
-        elif node.attrs.get("unbounded"):
-            due = fn.icmp("uge", index & (_POLL_INTERVAL - 1), _POLL_INTERVAL - step)
-        else:
-            return
-        with fn.when(due, rare=True):
-            fn.store(self.i64(_POLL_INTERVAL), self.budget)
-            self.look_for_interrupt()
+    def _open_chunk(self, loop: Node, start: Reg, stop: Reg) -> Reg:
+        """Poll before the iterations from `start` on, and return where they end."""
+        length = self.fn.intrinsic("umin", stop - start, POLL_INTERVAL)
+        self.values[loop.attrs["index"]] = start
+        self.poll_when_due(loop.body[0], length)
+        return start + length
 
-    def look_for_interrupt(self) -> None:
-        self.stop_if(self.fn.icmp("ne", self.fn.call("tj_poll", "i32"), 0), INTERRUPTED)
-
-    def _scalar_loop(self, node: Node, is_users: bool) -> None:
+    def _scalar_loop(self, node: Node) -> None:
         fn, target, counted = self.fn, self._open(node), node.inputs[0] is not None
         sums, period = self.open_sums(node)
         self._pass(target, node.inputs[1:])
@@ -203,21 +191,27 @@ class Control(Body):
         if counted:
             first, stop = self._bounds(node)
             fn.store(first, counter)
+        chunk_ended, poll = after, _chunk_poll(node)
+        if poll is not None:
+            fn.begin(chunk_ended := fn.label())
+            self._receive(node, target)
+            start, onward = fn.load(counter, "i64"), fn.label()
+            fn.branch(fn.icmp("slt", start, stop), onward, after)
+            fn.begin(onward)
+            stop = self._open_chunk(node, start, stop)
         fn.begin(head)
         self._receive(node, target)
         if counted:
             index = self.values[node.attrs["index"]] = fn.load(counter, "i64")
-            fn.branch(fn.icmp("slt", index, stop), body, after)
+            fn.branch(fn.icmp("slt", index, stop), body, chunk_ended)
         fn.begin(body)
         self.marks.count_turn(node.attrs.get("original", node))
         was_guarded = self.is_guarded
         with self.nested():
-            self.emit(node.body)
+            self.emit(node.body[poll is not None :])
         self.is_guarded = was_guarded
         fn.begin(target.label)
-        if is_users:
-            self._poll(node, index if counted else None)
-        elif sums:
+        if sums and "nest" in node.attrs:
             with fn.when(fn.icmp("eq", index & (period - 1), period - 1), rare=period > 1):
                 for accumulator in sums:
                     accumulator.settle()
@@ -226,6 +220,7 @@ class Control(Body):
         fn.jump(head)
         if counted:
             fn.begin(after)
+            self._receive(node, target)
 
     def _diverged_loop(self, node: Node) -> None:
         """Iterate for as long as any lane does."""
@@ -247,7 +242,6 @@ class Control(Body):
             exhausted.set(exhausted.get() | (active & ~going))
             active = active & going
         self._diverged(node.body, active)
-        self._poll(node, None)
         fn.branch(fn.any(target.waiting.get()), target.label, after := fn.label())  # type: ignore[arg-type]
         fn.begin(after)
         self._receive(node, target)
@@ -259,11 +253,16 @@ class Control(Body):
         once = size > _MAX_DUPLICATED or node.attrs.get("diverges")
         whole = stop if once else stop - (fn.intrinsic("smax", stop - first, 0) & (lanes - 1))
 
-        def steps(start: Reg, end: Reg) -> None:
+        def run(start: Reg, end: Reg) -> None:
             with fn.count(start, end, lanes) as index:
                 self._step(node, index, stop - index if once else None, once)
-                if "nest" not in node.attrs:
-                    self._poll(node, index, lanes)
+
+        def steps(start: Reg, end: Reg) -> None:
+            if _chunk_poll(node) is None:
+                run(start, end)
+                return
+            with fn.count(start, end, POLL_INTERVAL) as chunk:
+                run(chunk, self._open_chunk(node, chunk, end))
 
         def remainder() -> None:
             with fn.when(fn.icmp("slt", whole, stop)):
@@ -311,13 +310,22 @@ class Control(Body):
             few = fn.convert("trunc", lanes.active, elem)
             lanes.mask = fn.icmp("slt", fn.vector(elem, range(count)), fn.splat(few, count))
             lanes.is_full = fn.icmp("sge", left, count) if may_be_full else None
+        body = node.body[_chunk_poll(node) is not None :]
+        self.begin_step(node)
         if node.attrs.get("diverges") and lanes.mask:
             lanes.diverges, lanes.is_full, lanes.active = True, None, None
             self._open(node)
-            self._diverged(node.body, lanes.mask)
+            self._diverged(body, lanes.mask)
         else:
             target = self._open(node)
             with self.nested():
-                self.emit(node.body)
+                self.emit(body)
             fn.begin(target.label)
         self.lanes = None
+
+
+def _chunk_poll(loop: Node) -> Node | None:
+    """The poll of a counted, innermost loop. It goes before each chunk of iterations."""
+    poll = poll_of(loop) if loop.inputs[0] is not None else None
+    is_outer = poll is None or any(x.op is Op.LOOP or fills_array(x) for x in walk(loop.body))
+    return None if is_outer else poll

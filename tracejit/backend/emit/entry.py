@@ -1,9 +1,12 @@
 """A kernel as a builtin function.
 
-Its `self` is a pair of callables. The first is told of an exit or of floating-point
-flags, as `(exit number, flags, address of the exported values)`. The second is called
-in the kernel's place when arrays that it assumes to be apart overlap, or when the thread does
-not round to nearest.
+Its `self` is a tuple of callables:
+
+- The first is told of an exit or of floating-point flags, as `(exit number, flags, address of
+  the exported values, pending exception)`.
+- The second is called in the kernel's place when arrays that it assumes to be apart overlap, or
+  when the thread does not round to nearest.
+- Each poll has one more, which says whether the reads that it watches still hold.
 """
 
 from __future__ import annotations
@@ -18,7 +21,7 @@ from tracejit.backend.emit.journal import Journal
 from tracejit.backend.emit.python_api import is_null, null
 from tracejit.backend.emit.tasks import Threaded
 from tracejit.backend.samplers import symbol_of
-from tracejit.backend.support import modes
+from tracejit.backend.support import modes, poll
 from tracejit.ir.nodes import VIEWS, Node, Op, walk
 from tracejit.ir.values import INT, Value, is_array
 from tracejit.passes.lower import Lowered
@@ -71,6 +74,9 @@ class _Entry(Threaded):
         appends = [node for node in walk(kernel.body) if node.op is Op.APPEND]
         self._journal = Journal(self, appends) if appends else None
         self._takes_gil = any(node.attrs.get("needs_gil") for node in walk(kernel.body))
+        if kernel.polls:
+            self._lookout = poll.new_lookout(fn, *fn.parameters[1:])
+        self._safepoint: Node | None = None
         if kernel.may_warn:
             fn.call("tj_take_flags", "i32")
         self.emit(kernel.body)
@@ -97,10 +103,23 @@ class _Entry(Threaded):
         if not is_array(result):
             self.values[result] = python_api.read(out, result.type.dtype)
 
-    def look_for_interrupt(self) -> None:
+    def emit_alloc(self, node: Node) -> None:
+        self._safepoint = node.attrs.get("safepoint")
+        super().emit_alloc(node)
+        self._safepoint = None
+
+    def lookout_for(self, node: Node, *, for_tasks: bool) -> Reg:
+        if self._journal is not None:  # A handler sees every append so far.
+            with self.fn.when(self._journal.has_entries()), self.nested():
+                self.gil.release(self._return_to_python())
+        callback = self._callback(2 + self.kernel.polls.index(node.attrs["original"]))
+        poll.aim(self._lookout, callback, is_patient=for_tasks or "patient" in node.attrs)
+        return self._lookout
+
+    def look(self, node: Node) -> None:
         if self._takes_gil:  # Other threads get their turn.
             self.gil.release()
-        super().look_for_interrupt()
+        super().look(node)
 
     def _return_to_python(self) -> Reg:
         """Take the GIL, and make the appends that are due. Returns whether it was released."""
@@ -150,14 +169,29 @@ class _Entry(Threaded):
             fn.load(self.tainted, "i1") & fn.icmp("ne", flags, 0), flags | UNRELIABLE, flags
         )
 
-    def _report(self, number: Reg, flags: Reg) -> Reg:
-        fn, arguments = self.fn, self.fn.alloca("ptr", count=3)
+    def _take_exception(self) -> Reg:
+        """The exception that is pending, which then no longer is; or null."""
+        fn = self.fn
+        kind, value, traceback = slots = [fn.alloca("ptr") for _ in range(3)]
+        fn.call("PyErr_Fetch", "void", *slots)
+        fn.call("PyErr_NormalizeException", "void", *slots)
+        error, frames = fn.load(value, "ptr"), fn.load(traceback, "ptr")
+        with fn.when(~is_null(frames)):
+            fn.call("PyException_SetTraceback", "i32", error, frames)
+        for instance in frames, fn.load(kind, "ptr"):
+            fn.call("Py_DecRef", "void", instance)
+        return error
+
+    def _report(self, number: Reg, flags: Reg, error: Reg | None = None) -> Reg:
+        fn, arguments = self.fn, self.fn.alloca("ptr", count=4)
         values = number, flags, fn.convert("ptrtoint", self._slots, "i64")
         boxed = [fn.call("PyLong_FromLongLong", "ptr", value) for value in values]
+        count = self.i64(3) if error is None else fn.select(is_null(error), self.i64(3), 4)
+        boxed += [] if error is None else [error]
         for k, instance in enumerate(boxed):
             fn.store(instance, fn.offset(arguments, k, "ptr"))
         outcome = fn.call(
-            "PyObject_Vectorcall", "ptr", self._callback(0), arguments, self.i64(3), null(fn)
+            "PyObject_Vectorcall", "ptr", self._callback(0), arguments, count, null(fn)
         )
         for instance in (*boxed, outcome):
             fn.call("Py_DecRef", "void", instance)
@@ -206,6 +240,7 @@ class _Entry(Threaded):
 
     def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:
         fn = self.fn
+        node = node or self._safepoint
         with fn.when(condition, rare=True), self.nested():
             if node is None:
                 self._can_fail = True
@@ -238,8 +273,11 @@ class _Entry(Threaded):
         fn = self.fn
         if self.exits:
             fn.begin(self._exited)
+            may_have_error = any(x.op in (Op.POLL, Op.SAFEPOINT) for x in self.exits)
+            self.gil.acquire()
+            error = self._take_exception() if may_have_error else None
             self._return_to_python()
-            self._report(fn.load(self._number, "i64"), self._flags())
+            self._report(fn.load(self._number, "i64"), self._flags(), error)
             fn.jump(self._end)
         if self._can_fail:
             fn.begin(self._failed)

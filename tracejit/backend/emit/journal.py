@@ -41,6 +41,9 @@ class Journal:
         fn.store(used := used + _size(node), self._used)
         return fn.icmp("sge", used, _BYTES)
 
+    def has_entries(self) -> Reg:
+        return self._scope.fn.icmp("ne", self._scope.fn.load(self._used, "i64"), 0)
+
     def replay(self) -> Reg:
         """Empty it, with the GIL held. Returns whether that failed."""
         fn = self._scope.fn

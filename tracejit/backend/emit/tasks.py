@@ -9,19 +9,20 @@ from tracejit.backend.builder import Reg
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.control import Control
 from tracejit.backend.emit.scope import Handle
-from tracejit.backend.support.pool import BESIDE_BLAS
+from tracejit.backend.support.pool import BESIDE_BLAS, MAY_POLL
 from tracejit.backend.support.system import acquire, release
 from tracejit.backend.threads import MAX_THREADS
 from tracejit.ir.nodes import VIEWS, Node, Op, walk
 from tracejit.ir.values import Value, is_array, sizes_in, values_in
 
-#: A context starts with whether to give up, whether any task is tainted, and which check failed.
-_TAINT, _FAILED, _HEADER = 1, 2, 3
+#: A context starts with whether to give up, the kernel's lookout, whether any task is tainted,
+#: and which check failed.
+_LOOKOUT, _TAINT, _FAILED, _HEADER = 1, 2, 3, 4
 
 
 def _checks(loop: Node) -> list[Node]:
     """They all exit to one snapshot, from before the loop."""
-    return [node for node in walk(loop.body) if node.can_exit]
+    return [node for node in walk(loop.body) if node.op in (Op.CHECK, Op.EXIT)]
 
 
 def _captured(loop: Node, known: dict[Value, Any]) -> list[Value]:
@@ -56,6 +57,9 @@ class Threaded(Control):
             fn.store(self.i64(0), fn.offset(context, word, "i64"))
         for k, register in enumerate((reg for group in registers for reg in group), _HEADER):
             fn.store(register, fn.offset(context, k, "i64"))
+        poll = next((x for x in walk(node.body) if x.op is Op.POLL), None)
+        if poll is not None:
+            fn.store(self.lookout_for(poll, for_tasks=True), fn.offset(context, _LOOKOUT, "i64"))
         task = fn.module.function(f"task{len(fn.module.functions)}", "i32", ["ptr", "i64"])
         task.attributes.append("noinline")
         _Task(task, self.kernel, node.body, self.threads).write(node, captured, registers)
@@ -72,16 +76,18 @@ class Threaded(Control):
             setting = min(self.threads, MAX_THREADS) + BESIDE_BLAS * (
                 is_brief and self.kernel.has_large_product
             )
+            setting += MAY_POLL * (poll is not None)
             arguments = fn.symbol(task.name), context, count, self.i64(setting)
             fn.store(fn.call("tj_parallel", "i32", *arguments), status)
         self.spend(count << 15)
         tainted = fn.icmp("ne", fn.load(fn.offset(context, _TAINT, "i64"), "i64"), 0)
         fn.store(fn.load(self.tainted, "i1") | tainted, self.tainted)
         why, checks = fn.load(status, "i32"), _checks(node)
-        # An earlier iteration may fail a check, so CPython has to find which error comes first.
-        errors = why & (INTERRUPTED if checks else NO_MEMORY | INTERRUPTED)
-        self.stop_if(fn.icmp("ne", errors, 0), errors)
-        if checks:
+        if poll is not None:
+            self.stop_at(poll, fn.icmp("ne", why & INTERRUPTED, 0))
+        if not checks:
+            self.stop_if(fn.icmp("ne", why & NO_MEMORY, 0), NO_MEMORY)
+        else:  # An earlier iteration may fail a check, so CPython has to find the first error.
             which = fn.load(fn.offset(context, _FAILED, "i64"), "i64")
             self.exit_at_one_of(fn.icmp("ne", why, 0), checks, which)
 
@@ -115,10 +121,16 @@ class _Task(Threaded):
         self.allocator.free_all()
         fn.ret(fn.load(self._status, "i32"))
 
-    def look_for_interrupt(self) -> None:
-        super().look_for_interrupt()
+    def lookout_for(self, node: Node, *, for_tasks: bool) -> Reg:
+        return self.fn.load(self.fn.offset(self.fn.parameters[0], _LOOKOUT, "i64"), "ptr")
+
+    def look(self, node: Node) -> None:
+        super().look(node)
         # Whoever asked this task to give up has already said why.
         self.stop_if(self.fn.icmp("ne", acquire(self.fn.parameters[0]), 0), 0)
+
+    def stop_at(self, poll: Node, condition: Reg) -> None:
+        self.stop_if(condition, INTERRUPTED)
 
     def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:
         with self.fn.when(condition, rare=True):

@@ -1,58 +1,80 @@
-"""`i32 tj_poll()` lets Ctrl-C into a native loop; nonzero means an exception is pending.
+"""`i32 tj_poll(ptr lookout)` gives signal handlers and other threads their turn.
 
-It may be called with or without the GIL, and leaves the floating-point flags alone. Python
-runs signal handlers only on its main thread, so every other thread gets 0 at once.
+A *lookout* is the state of one call of a kernel. About every 20 ms, on the thread that made the
+call, `tj_poll` takes the GIL, runs the signal handlers that are due, and asks the lookout's
+callback whether the reads that the loop rests on still hold. Nonzero means that the loop must
+stop: they do not, or an exception is pending. It leaves the floating-point flags alone.
 """
 
 from __future__ import annotations
 
-import ctypes
-import functools
 import sys
-import threading
 import time
 
-from tracejit import forks
-from tracejit.backend.builder import Module
-from tracejit.backend.support.system import nanoseconds, process_state
+from tracejit.backend.builder import Function, Module, Reg
+from tracejit.backend.support.system import nanoseconds
+from tracejit.ir.interrupts import POLL_SECONDS
 
-_STATE = "tracejit.poll"
-_MAIN_THREAD, _NEXT_LOOK = 0, 8
+# The words of a lookout. The callback is given the kernel's own arguments.
+_THREAD, _NEXT_LOOK, _PATIENCE, _CALLBACK, _ARGUMENTS, _COUNT, _WORDS = range(7)
 
-_INTERVAL_NANOSECONDS = 20_000_000
+_INTERVAL_NANOSECONDS = int(POLL_SECONDS * 1e9)
+#: How much longer a poll waits if its exit would undo work. An outer poll may come meanwhile.
+_PATIENCE_NANOSECONDS = 250_000_000
 _LINUX_COARSE_CLOCK = 6  # a few nanoseconds to read, and good to a few milliseconds
 _CLOCK = _LINUX_COARSE_CLOCK if sys.platform == "linux" else time.CLOCK_MONOTONIC
 
 
+def _word(lookout: Reg, number: int) -> Reg:
+    return lookout.fn.offset(lookout, number, "i64")
+
+
+def new_lookout(fn: Function, arguments: Reg, count: Reg) -> Reg:
+    lookout, zero = fn.alloca("i64", count=_WORDS), count.like(0)
+    thread = fn.call("pthread_self", "i64")
+    for number, value in (_THREAD, thread), (_NEXT_LOOK, zero), (_ARGUMENTS, arguments):
+        fn.store(value, _word(lookout, number))
+    fn.store(count, _word(lookout, _COUNT))
+    return lookout
+
+
+def aim(lookout: Reg, callback: Reg, *, is_patient: bool) -> None:
+    """Say which poll the next calls of `tj_poll` stand for."""
+    fn = lookout.fn
+    fn.store(callback, _word(lookout, _CALLBACK))
+    fn.store(fn.const("i64", _PATIENCE_NANOSECONDS * is_patient), _word(lookout, _PATIENCE))
+
+
 def build(module: Module) -> None:
-    fn = module.function("tj_poll", "i32", [], public=True)
-    main, next_look = (fn.offset(fn.symbol(_STATE), at) for at in (_MAIN_THREAD, _NEXT_LOOK))
-    with fn.when(fn.icmp("ne", fn.call("pthread_self", "i64"), fn.load(main, "i64"))):
-        fn.ret(fn.const("i32", 0))
-    with fn.when(fn.icmp("slt", nanoseconds(fn, _CLOCK), fn.load(next_look, "i64"))):
+    fn = module.function("tj_poll", "i32", ["ptr"], public=True)
+    (lookout,) = fn.parameters
+
+    def field(number: int, elem: str = "i64") -> Reg:
+        return fn.load(_word(lookout, number), elem)
+
+    def wait_again() -> None:
+        fn.store(nanoseconds(fn, _CLOCK) + _INTERVAL_NANOSECONDS, _word(lookout, _NEXT_LOOK))
         fn.ret(fn.const("i32", 0))
 
-    flags = fn.call("tj_take_flags", "i32")
-    gil = fn.call("PyGILState_Ensure", "i32")
+    with fn.when(fn.icmp("ne", fn.call("pthread_self", "i64"), field(_THREAD))):
+        fn.ret(fn.const("i32", 0))
+    with fn.when(fn.icmp("eq", field(_NEXT_LOOK), 0)):
+        wait_again()
+    with fn.when(fn.icmp("slt", nanoseconds(fn, _CLOCK), field(_NEXT_LOOK) + field(_PATIENCE))):
+        fn.ret(fn.const("i32", 0))
+
+    flags, stops = fn.call("tj_take_flags", "i32"), fn.variable(fn.const("i1", 1))
+    gil, null = fn.call("PyGILState_Ensure", "i32"), fn.const("ptr", 0)
     # Handlers must not run over an exception that is already on its way out.
-    with fn.when(fn.icmp("eq", fn.call("PyErr_Occurred", "ptr"), 0)):
-        fn.call("PyErr_CheckSignals", "i32")
-    is_pending = fn.icmp("ne", fn.call("PyErr_Occurred", "ptr"), 0)
+    is_clear = fn.icmp("eq", fn.call("PyErr_Occurred", "ptr"), null)
+    with fn.when(is_clear), fn.when(fn.icmp("eq", fn.call("PyErr_CheckSignals", "i32"), 0)):
+        call = field(_CALLBACK, "ptr"), field(_ARGUMENTS, "ptr"), field(_COUNT), null
+        holds = fn.call("PyObject_Vectorcall", "ptr", *call)
+        fn.store(fn.icmp("ne", holds, fn.symbol("python.True")), stops)
+        fn.call("Py_DecRef", "void", holds)
     fn.call("PyGILState_Release", "void", gil)
     fn.call("tj_take_flags", "i32")
     fn.call("tj_raise_flags", "void", flags)
-    # After an exception the next call looks again, so that enclosing loops learn of it too.
-    with fn.when(~is_pending):
-        fn.store(nanoseconds(fn, _CLOCK) + _INTERVAL_NANOSECONDS, next_look)
-    fn.ret(fn.convert("zext", is_pending, "i32"))
-
-
-@functools.cache
-def create_state() -> None:
-    main = ctypes.c_uint64.from_address(process_state(_STATE, 16) + _MAIN_THREAD)
-    main.value = threading.main_thread().ident or 0
-
-    def adopt_forking_thread() -> None:
-        main.value = threading.get_ident()
-
-    forks.register_at_fork(after_in_child=adopt_forking_thread)
+    with fn.when(~fn.load(stops, "i1")):
+        wait_again()
+    fn.ret(fn.const("i32", 1))

@@ -8,10 +8,11 @@ arguments keep their meaning, and it is emptied at once, so `locals()` does not 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import CodeType
 
 from tracejit.frontend.classes import bind_special
+from tracejit.frontend.decode.loop_hooks import with_hooks
 from tracejit.frontend.decode.native import NULL_FIRST, VERSION, Native, assemble
 from tracejit.frontend.decode.translate import LOOP_ENDING, PREPARE_CALL, Listing, Step, listing
 from tracejit.frontend.instructions import Opcode, stack_effect
@@ -29,7 +30,7 @@ _NEVER_PENDING = frozenset(
 _REPEATED = frozenset({Opcode.JUMP_IF_TRUE, Opcode.JUMP_IF_FALSE, Opcode.UNPACK})
 
 #: The most that the prologue pushes on top of the frame's state.
-_WORKING_SLOTS = 6
+_WORKING_SLOTS = 7
 
 
 def can_finish(code: CodeType, index: int) -> bool:
@@ -43,26 +44,34 @@ def can_finish(code: CodeType, index: int) -> bool:
 
 
 def build_entry(
-    code: CodeType, index: int, names: Sequence[str], nulls: Sequence[bool], pending: bool
+    code: CodeType,
+    index: int,
+    names: Sequence[str],
+    nulls: Sequence[bool],
+    pending: bool,
+    hooked: Mapping[int, int] | None = None,
 ) -> CodeType:
     """Build code that runs the rest of `code`, from instruction `index`.
 
-    The last cell of its closure must hold the values of `names`, the pending call (or any
-    filler), and the stack from the top down, with any filler where `nulls` says so. It
-    takes a dummy argument if `code` takes any, as `super()` insists on one.
+    The last cell of its closure must hold the values of `names`, the pending call, and the stack
+    from the top down, with any filler where `nulls` says so. Without `pending`, that call's place
+    has an iterable of one item, which the frame draws as its first act. It takes a dummy argument
+    if `code` takes any, as `super()` insists on one.
+
+    With `hooked`, the cell's sequence starts with a hook: see `loop_hooks`.
     """
     decoded = listing(code)
-    prologue = _Prologue(code, decoded, index)
+    prologue = Prologue(code, decoded, index)
     prologue.open_frame(names)
-    prologue.restore(names, nulls)
+    prologue.restore(names, nulls, has_hook=hooked is not None)
     if pending:
         prologue.finish_instruction()
     else:
-        prologue.emit("POP_TOP")
-        prologue.jump("JUMP_FORWARD", index)
+        prologue.draw_prelude()
     body = decoded.natives[decoded.natives.index(decoded.origins[decoded.body][0]) :]
+    natives = prologue.natives + body
     return assemble(
-        prologue.natives + body,
+        with_hooks(prologue, natives, hooked) if hooked else natives,
         code,
         co_consts=tuple(prologue.constants),
         co_freevars=(*code.co_freevars, ".state"),
@@ -74,7 +83,7 @@ def build_entry(
     )
 
 
-class _Prologue:
+class Prologue:
     """The instructions that go before the body, in the order of these methods."""
 
     def __init__(self, code: CodeType, decoded: Listing, index: int) -> None:
@@ -96,12 +105,14 @@ class _Prologue:
         if code.co_argcount and slots[0] not in names:
             self.emit("DELETE_DEREF" if slots[0] in cells else "DELETE_FAST", 0)
 
-    def restore(self, names: Sequence[str], nulls: Sequence[bool]) -> None:
+    def restore(self, names: Sequence[str], nulls: Sequence[bool], has_hook: bool) -> None:
         """Bind the locals and fill the stack, leaving the pending call on top."""
         slots = {name: slot for slot, name in enumerate(self.decoded.slots)}
         self.emit("LOAD_DEREF", len(slots))
         self.emit("DELETE_DEREF", len(slots))
-        self.emit("UNPACK_SEQUENCE", len(names) + 1 + len(nulls))
+        self.emit("UNPACK_SEQUENCE", has_hook + len(names) + 1 + len(nulls))
+        if has_hook:
+            self.emit("STORE_DEREF", len(slots))
         for name in names:
             self.emit("STORE_FAST", slots[name])
         for depth, is_null in enumerate(reversed(nulls), start=3):
@@ -109,6 +120,13 @@ class _Prologue:
                 self.emit("PUSH_NULL")
                 self.emit("SWAP", depth)
                 self.emit("POP_TOP")
+
+    def draw_prelude(self) -> None:
+        """Unpacking runs code of ours under the instruction's handler, and looks for no signal."""
+        draw = self.emit("UNPACK_SEQUENCE", 1)
+        draw.location, draw.handler = self.origin.location, self.origin.handler
+        self.emit("POP_TOP")
+        self.jump("JUMP_FORWARD", self.index)
 
     def finish_instruction(self) -> None:
         """Make the pending call, then do what remains of the instruction's group."""

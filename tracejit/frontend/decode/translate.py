@@ -176,7 +176,8 @@ def listing(code: CodeType) -> Listing:
     for run, steps in groups:
         native = run[-1]
         line = (native.location and native.location.lineno) or line
-        columns, protected = _columns(native), _is_protected(native)
+        columns, catcher = _columns(native), _users_handler(native)
+        handler = starts[catcher] if catcher else None
         # Before a comprehension's MAKE_CELL, a slot that should hold a cell is empty.
         safe = resumable and len(instructions) >= body and native.name != "MAKE_CELL"
         for opcode, arg in steps:
@@ -185,7 +186,7 @@ def listing(code: CodeType) -> Listing:
                 arg = starts[native.target]
             elif native.target and opcode is Opcode.UNSUPPORTED:
                 hidden += (starts[native.target],)
-            instructions.append(Instruction(opcode, arg, line, columns, safe, protected))
+            instructions.append(Instruction(opcode, arg, line, columns, safe, handler))
             origins.append(run)
             hidden_edges.append(hidden)
             safe = False
@@ -235,12 +236,12 @@ def _columns(native: Native) -> tuple[int, int] | None:
     return (place.col_offset, place.end_col_offset) if place.lineno == place.end_lineno else None
 
 
-def _is_protected(native: Native) -> bool:
+def _users_handler(native: Native) -> Native | None:
     """Look past the handlers that the compiler adds to comprehensions and generators."""
     handler = native.handler
     while handler and handler.target.name in ("SWAP", "POP_TOP", "CALL_INTRINSIC_1"):
         handler = handler.target.handler
-    return handler is not None
+    return handler.target if handler else None
 
 
 def _translate(run: list[Native], code: CodeType, slots: tuple[str, ...]) -> list[Step]:

@@ -1,0 +1,266 @@
+"""A loop sees what a signal handler or another thread changes while it runs."""
+
+import threading
+import types
+from multiprocessing import shared_memory
+
+import numpy as np
+import pytest
+from interrupts.alarms import ENDLESS, compiled, on_alarm, on_another_thread, ran_compiled
+
+import tracejit
+
+RUNNING = True
+stepping_in = pytest.mark.parametrize("step_in", [on_alarm, on_another_thread])
+
+
+class World:
+    """Each kind of place that can hold a flag."""
+
+    allowed = True
+
+    def __init__(self):
+        self.running, self.items, self.table = True, [True], {"go": True}
+        self.array, self.limit, self.request = np.ones(3), ENDLESS, None
+        self.event, self.log = threading.Event(), []
+        going = True
+
+        def clear():
+            nonlocal going
+            going = False
+
+        self.is_going, self._clear = lambda: going, clear
+        globals()["RUNNING"] = World.allowed = True
+
+    def stop(self):
+        self.running = self.items[0] = self.table["go"] = globals()["RUNNING"] = False
+        self.array[:], self.limit, self.request, World.allowed = 0, 0, "stop", False
+        self.event.set()
+        self._clear()
+
+
+CONDITIONS = {
+    "attribute": lambda w, n: w.running,
+    "class attribute": lambda w, n: w.allowed,
+    "global": lambda w, n: RUNNING,
+    "cell": lambda w, n: w.is_going(),
+    "list": lambda w, n: w.items[0],
+    "dict": lambda w, n: w.table["go"],
+    "element": lambda w, n: w.array[0],
+    "any": lambda w, n: w.array.any(),
+    "sum": lambda w, n: w.array.sum() > 0,
+    "number": lambda w, n: n < w.limit,
+    "None": lambda w, n: w.request is None,
+    "event": lambda w, n: not w.event.is_set(),
+}
+
+
+def count_while(world, u, goes_on):
+    n = 0
+    while goes_on(world, n):
+        u += 1
+        n += 1
+    return n
+
+
+def count_until_break(world, u):
+    for n in range(ENDLESS):
+        if not world.running:
+            return n
+        u += 1
+
+
+def count_after_setting(world, u):
+    world.running, n = True, 0
+    while world.running:
+        u += 1
+        n += 1
+    return n
+
+
+def count_in_inner_loop(world, u):
+    counts = np.zeros(4, int)
+    for k in range(len(counts)):
+        n = 0
+        while world.running:
+            n += 1
+        counts[k] = n
+    u += counts[0]
+    return counts[0]
+
+
+def count_in_helper(world, u):
+    return 2 * count_until_break(world, u) // 2
+
+
+def count_in_python_loop(world, u):
+    n = 0
+    while world.running:
+        u += 1
+        world.steps = n = n + 1
+    return n
+
+
+def count_with_appends(world, u):
+    log = world.log
+    while world.running:
+        u += 1
+        if u[0] % 4096 == 0:
+            log.append(u[0])
+    return len(log) * 4096 + u[0] % 4096
+
+
+def check_stops(step_in, function, *more):
+    world, u = World(), np.zeros(50)
+    jitted = compiled(function, world, u, *more)
+    with step_in(world.stop):
+        steps = jitted(world, u, *more)
+    assert steps > 0 and (u == steps).all()
+    assert jitted.stats().kernels and jitted.stats().compiled_calls
+
+
+@pytest.mark.parametrize("place", CONDITIONS)
+def test_a_flag_is_seen_wherever_it_is_kept(place):
+    check_stops(on_alarm, count_while, CONDITIONS[place])
+
+
+@stepping_in
+@pytest.mark.parametrize(
+    "function",
+    [
+        count_until_break,
+        count_after_setting,
+        count_in_inner_loop,
+        count_in_helper,
+        count_in_python_loop,
+        count_with_appends,
+    ],
+)
+def test_a_flag_stops_any_shape_of_loop(step_in, function):
+    check_stops(step_in, function)
+
+
+def test_a_flag_in_shared_memory():
+    def wait(flag):
+        n = 0
+        while not flag[0]:
+            n += 1
+        return n
+
+    block = shared_memory.SharedMemory(create=True, size=8)
+    try:
+        flag = np.ndarray(1, np.int64, block.buf)
+        jitted = compiled(wait, flag)
+        with on_another_thread(lambda: block.buf.__setitem__(0, 1)):
+            assert jitted(flag) > 0
+        assert ran_compiled(jitted)
+    finally:
+        flag = None
+        block.close()
+        block.unlink()
+
+
+def test_a_loop_on_a_worker_thread_sees_a_flag():
+    world, u = World(), np.zeros(50)
+    jitted = compiled(count_until_break, world, u)
+    worker = threading.Thread(target=jitted, args=(world, u), daemon=True)
+    worker.start()
+    while not u[0]:
+        worker.join(0.01)
+    world.stop()
+    worker.join(60)
+    assert not worker.is_alive() and ran_compiled(jitted)
+
+
+def test_a_handler_that_changes_nothing_costs_no_exit():
+    world, u, seen = World(), np.zeros(50), []
+    jitted = compiled(count_while, world, u, CONDITIONS["element"])
+    with on_alarm(*[lambda: seen.append(u[0])] * 3, lambda: world.array.fill(0)):
+        jitted(world, u, CONDITIONS["element"])
+    assert 0 < seen[0] < seen[1] < seen[2]
+    assert ran_compiled(jitted) and jitted.stats().exits == 0
+
+
+def test_an_array_computed_before_a_loop_keeps_the_old_elements():
+    def doubled_then_wait(a, flag):
+        doubled, n = a * 2, 0
+        while not flag[0]:
+            n += 1
+        return doubled + a
+
+    a, flag = np.ones(9), np.zeros(1)
+    jitted = compiled(doubled_then_wait, a, flag)
+    with on_alarm(lambda: (a.fill(10), flag.fill(1))):
+        assert (jitted(a, flag) == 12).all()
+    assert ran_compiled(jitted)
+
+
+def test_a_costly_function_of_an_array_follows_changes_to_it():
+    def relax(u, rates):
+        while u[0] >= 0:
+            u[:] = np.log(rates)
+
+    u, rates = np.ones(5000), np.full(5000, 2.0)
+    jitted = compiled(relax, u, rates)
+    with on_alarm(lambda: rates.fill(0.5)):
+        jitted(u, rates)
+    assert np.allclose(u, np.log(0.5)) and jitted.stats().compiled_calls
+
+
+# Coming back to compiled code
+
+
+def loops_entered():
+    return [row for row in tracejit.stats().rows if "(loop at line" in row.function]
+
+
+def drift(settings, u):
+    n = 0
+    while settings.running:
+        u += settings.rate
+        n += 1
+    return n
+
+
+def drift_in_ranges(settings, u):
+    n = 0
+    for _ in range(ENDLESS):
+        for k, (x, y) in enumerate(zip(np.arange(9.0), range(2, 20, 2), strict=False), 1):
+            u += settings.rate * (x + y + 1) / (3 * k)
+            n += 1
+            if not settings.running:
+                return n
+
+
+def drift_under_with(settings, u):
+    def count():
+        return n
+
+    n = 0
+    with settings.lock:
+        for _ in range(5, ENDLESS, 3):
+            if not settings.running:
+                break
+            u += settings.rate
+            n += 1
+    return count()
+
+
+@pytest.mark.parametrize("function", [drift, drift_in_ranges, drift_under_with])
+def test_a_loop_goes_on_compiled_with_the_new_value(function):
+    settings = types.SimpleNamespace(running=True, rate=1.0, lock=threading.Lock())
+    u, at_change = np.zeros(50), []
+    jitted = compiled(function, settings, u)
+
+    def change():
+        at_change.append(u[0])
+        settings.rate = 3.0
+
+    def stop_once_compiled():
+        mine = [x for x in loops_entered() if x.function.startswith(function.__name__ + " ")]
+        settings.running = not any(row.calls and row.kernels for row in mine)
+
+    with on_alarm(change, *[stop_once_compiled] * 1000):
+        steps = jitted(settings, u)
+    assert (u == at_change[0] + 3 * (steps - at_change[0])).all()
+    assert steps > at_change[0] + 2000 and not settings.lock.locked()

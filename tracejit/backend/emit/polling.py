@@ -1,0 +1,74 @@
+"""Polls in machine code. A loop counts its work down, and calls `tj_poll` when that runs out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tracejit.backend.builder import Function, Reg
+from tracejit.backend.emit.body import EXITED, INTERRUPTED, Body
+from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.poly import Index
+from tracejit.passes.lower import Lowered
+
+#: About how many iterations pass between two calls of `tj_poll`.
+POLL_INTERVAL = 1 << 15
+#: What a loop is taken to cost when each lane has its own number of trips.
+_UNKNOWN_TRIPS = 64
+#: After so many intervals in one step of a vectorised loop, some lane is taken to be endless.
+_MOST_INTERVALS = 1 << 15
+
+
+class Polling(Body):
+    def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:
+        super().__init__(fn, kernel, nodes, threads)
+        #: How often a patient poll has used up the budget, since one that is not.
+        self._waited = fn.variable(self.i64(0))
+        self._has_patient = any("patient" in node.attrs for node in walk(nodes))
+        #: The same, in this step of a vectorised loop; and a check that the step may yet fail.
+        self._intervals = fn.variable(self.i64(0))
+        self._check: Node | None = None
+
+    def lookout_for(self, node: Node, *, for_tasks: bool) -> Reg:
+        """The argument for `tj_poll`, made ready for this poll."""
+        raise NotImplementedError
+
+    def stop_at(self, poll: Node, condition: Reg) -> None:
+        self.stop_if(condition, INTERRUPTED, poll if poll.can_exit else None)
+
+    def look(self, node: Node) -> None:
+        must_stop = self.fn.call("tj_poll", "i32", self.lookout_for(node, for_tasks=False))
+        self.stop_at(node, self.fn.icmp("ne", must_stop, 0))
+
+    def spend_on_trips(self, count: Index) -> None:
+        if self.varies(count):
+            self.spend(self.i64(_UNKNOWN_TRIPS))
+        else:
+            self.spend(self.fn.intrinsic("smax", self.index(count), 0))
+
+    def begin_step(self, loop: Node) -> None:
+        """One lane may never end while an earlier one is about to raise. That needs an exit."""
+        is_users = "nest" not in loop.attrs
+        self._check = next((x for x in walk(loop.body) if is_users and x.op is Op.CHECK), None)
+        self.fn.store(self.i64(0), self._intervals)
+
+    def emit_safepoint(self, node: Node) -> None:
+        """It has no code of its own. Allocations exit to it."""
+
+    def emit_poll(self, node: Node) -> None:
+        if node.inputs:  # It stands before a block of iterations, the first of which this is.
+            self.values[node.attrs["index"]] = self.index(node.inputs[0])
+        self.poll_when_due(node, self.i64(1))
+
+    def poll_when_due(self, node: Node, work: Reg) -> None:
+        fn, is_patient = self.fn, "patient" in node.attrs
+        self.spend(work)
+        is_due = fn.icmp("slt", fn.load(self.budget, "i64"), 0)
+        if self._has_patient and not is_patient:
+            is_due = is_due | fn.icmp("ne", fn.load(self._waited, "i64"), 0)
+        with fn.when(is_due, rare=True), self.nested():
+            fn.store(self.i64(POLL_INTERVAL), self.budget)
+            fn.store(self.i64(is_patient), self._waited)
+            self.look(node)
+            if self.lanes is not None and self._check is not None and is_patient:
+                fn.store(intervals := fn.load(self._intervals, "i64") + 1, self._intervals)
+                self.stop_if(fn.icmp("sgt", intervals, _MOST_INTERVALS), EXITED, self._check)

@@ -1,0 +1,159 @@
+"""Deciding which loops poll, and where a poll or a safepoint exits to.
+
+A poll lets Python see memory and locals, so they must be as CPython could have left them. That
+is so at the header of a loop whose iterations run one by one. It is not so inside an iteration
+of a loop that runs several at once, on lanes or threads. `make_way_for_parallel_loops` deals
+with the polls in there.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tracejit.ir.nodes import (
+    VIEWS,
+    WRITES,
+    Node,
+    Op,
+    Snapshot,
+    defined_in,
+    drop_nodes,
+    poll_of,
+    replaced,
+    walk,
+)
+from tracejit.ir.poly import interval
+from tracejit.ir.values import BOOL, is_array
+from tracejit.passes import blocks
+from tracejit.passes.aliasing import Aliases
+from tracejit.passes.funnel import escaping
+from tracejit.passes.independence import has_independent_memory
+from tracejit.passes.simplify import is_array_work
+from tracejit.passes.writer import Writer
+
+#: A loop of no more trips than this has no poll of its own: with array statements, and without.
+_FEW_TRIPS, _FEW_SCALAR_TRIPS = 16, 1 << 15
+
+
+def place_polls(body: Sequence[Node], is_inside_poll: bool = False) -> None:
+    """Leave a poll in each loop that may run for long, and in no other.
+
+    A loop that the tracer could not give one, as in a gradient, gets one without a snapshot.
+    """
+    for node in body:
+        if node.op is not Op.LOOP:
+            place_polls(node.body, is_inside_poll)
+        elif not node.attrs.get("atomic"):
+            place_polls(node.body, is_inside_poll=True)
+            poll, is_long = poll_of(node), _may_be_long(node, is_inside_poll)
+            if poll is not None and not is_long:
+                del node.body[0]
+            elif poll is None and is_long:
+                node.body.insert(0, poll := Node(Op.POLL))
+                poll.where = node.where
+
+
+def _may_be_long(loop: Node, is_inside_poll: bool) -> bool:
+    inside = [node for node in walk(loop.body) if node is not poll_of(loop)]
+    if loop.inputs[0] is None or any(x.op in (Op.POLL, Op.PYTHON, Op.GUARD) for x in inside):
+        return True
+    most = interval(loop.inputs[0])[1]
+    if any(x.op is Op.LOOP or is_array_work(x) for x in inside):
+        return most > _FEW_TRIPS
+    return most > _FEW_SCALAR_TRIPS and not (is_inside_poll and blocks.walks_memory(loop))
+
+
+def keep_safepoints_for_allocation(body: list[Node]) -> None:
+    """In a kernel, a safepoint serves only to exit under a `try` or `with` if memory runs out."""
+    kept, current = [], None
+    for position, node in enumerate(body):
+        keep_safepoints_for_allocation(node.body)
+        if node.op is Op.SAFEPOINT:
+            later = itertools.takewhile(lambda x: x.op is not Op.SAFEPOINT, body[position + 1 :])
+            is_news = node.snapshot.handlers and node.snapshot is not current
+            if not (is_news and any(map(_may_allocate, later))):
+                continue
+        if node.op in (Op.POLL, Op.SAFEPOINT) or node.body:
+            current = None if node.body else node.snapshot
+        kept.append(node)
+    body[:] = kept
+
+
+def _may_allocate(node: Node) -> bool:
+    return node.op in (Op.ALLOC, Op.DRAW) or is_array_work(node)
+
+
+def make_way_for_parallel_loops(body: list[Node], aliases: Aliases | None = None) -> None:
+    """Settle the inner polls of each loop whose iterations are independent.
+
+    They stop it from running in parallel, unless one of three things makes that safe:
+
+    1. Python can see nothing that the loop does. They exit to before the loop, which is redone.
+    2. A check shows that an iteration is short. They go, and the loop's own poll serves.
+    3. An iteration stores only after them. They exit to the loop's header, which is exact for
+       lanes, since those store together, but not for threads.
+    """
+    aliases = aliases or Aliases(body, inputs_overlap=False)
+    for loop in list(body):
+        own = poll_of(loop) if loop.op is Op.LOOP and loop.inputs[0] is not None else None
+        inner = [x for x in walk(loop.body[1:]) if x.op is Op.POLL and x.snapshot] if own else []
+        if own and own.snapshot and inner and _is_independent_but_for_polls(loop, aliases):
+            if _can_be_redone(loop, own, inner):
+                for poll in inner:
+                    poll.snapshot, poll.attrs["patient"] = (
+                        poll.attrs.get("redo", poll.snapshot),
+                        True,
+                    )
+            elif blocks.has_known_work(loop):
+                drop_nodes(loop.body, set(inner))
+                position = body.index(loop)
+                body[position:position] = _check_that_turns_are_short(loop, own, aliases)
+            elif _stores_last(loop, inner[-1], aliases):
+                for poll in inner:
+                    poll.snapshot, poll.attrs["patient"] = own.snapshot, True
+        make_way_for_parallel_loops(loop.body, aliases)
+        loop.attrs.pop("redo", None)
+
+
+def _is_independent_but_for_polls(loop: Node, aliases: Aliases) -> bool:
+    if any(x.op is Op.LOOP and x.inputs[0] is None and not escaping(x) for x in walk(loop.body)):
+        return False  # Only a poll ends that loop, and its progress must not be lost.
+    exits = (x for x in walk(loop.body) if x.can_exit and x.op is not Op.POLL)
+    return all(x.snapshot.serial <= loop.serial for x in exits) and has_independent_memory(
+        loop, aliases
+    )
+
+
+def _can_be_redone(loop: Node, own: Node, inner: Sequence[Node]) -> bool:
+    """A `finally` could look at what the loop has done so far, so there must be none."""
+    return not any(x.snapshot.handlers for x in (own, *inner)) and all(
+        x.attrs.get("redo", x.snapshot).serial <= loop.serial for x in inner
+    )
+
+
+def _check_that_turns_are_short(loop: Node, own: Node, aliases: Aliases) -> list[Node]:
+    """If it fails, the loop is entered anew, as a trace of its own that keeps its inner polls."""
+    writer = Writer([], aliases)
+    writer.origin = loop
+    is_short = writer.map(np.less, BOOL, blocks.work_of_turn(loop, writer), blocks.MOST_WORK)
+    why = "each iteration is too long to run several between polls"
+    check = writer.emit(Op.CHECK, [is_short], why=why, deferred=False, long_turns=True)
+    first = [replaced(x, {loop.attrs["index"]: 0}) for x in own.snapshot.operands]
+    check.snapshot = Snapshot(first, own.snapshot.resume, own.snapshot.handlers)
+    check.snapshot.serial = min(own.snapshot.serial, loop.serial)
+    return writer.body
+
+
+def _stores_last(loop: Node, last_poll: Node, aliases: Aliases) -> bool:
+    """Whether it works on scalars, and writes to older arrays only after its inner loops."""
+    nodes, made = list(walk(loop.body)), defined_in([loop])
+    if any(
+        x.op not in VIEWS and (is_array_work(x) or any(map(is_array, x.results))) for x in nodes
+    ):
+        return False
+    around = next(x for x in nodes if x.op is Op.LOOP and last_poll in walk(x.body))
+    early = (*nodes[: nodes.index(around)], *walk(around.body))
+    return all(made.issuperset(aliases.origins(x.inputs[0])) for x in early if x.op in WRITES)

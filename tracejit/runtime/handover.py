@@ -1,0 +1,178 @@
+"""What happens when a driver exits: CPython is given the frames, to finish the call."""
+
+from __future__ import annotations
+
+import dis
+import functools
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from tracejit.hidden_frames import is_stand_in
+from tracejit.ir.expressions import compute, concrete
+from tracejit.ir.interrupts import is_asynchronous
+from tracejit.ir.nodes import Node, Op, under_views
+from tracejit.ir.source import Source
+from tracejit.ir.support import MISS, Exit
+from tracejit.ir.values import Value
+from tracejit.runtime import late_errors
+from tracejit.runtime.options import Options
+from tracejit.runtime.signals import Signal
+
+if TYPE_CHECKING:
+    from tracejit.runtime.reentry import Loops
+
+
+class Handover:
+    """CPython is to finish the call."""
+
+    def __init__(self, node: Node, finish: Callable[[], Any] | None, subject: Any) -> None:
+        self.node, self.starts_afresh = node, finish is None
+        self.finish: Any = finish
+        #: What a failed guard found, as `(site, value)`, if it was testing a value's type.
+        self.subject = subject
+        #: What variables hold that CPython will not be given, since they are not read again.
+        self.held: list[Any] = []
+        #: The cached trace that it came from.
+        self.entry: Any = None
+
+    @property
+    def why(self) -> str:
+        return str(self.node.attrs.get("why", "a floating-point error"))
+
+    @property
+    def place(self) -> str:
+        where = self.node.where
+        return where.place if where else "the start"
+
+
+class Exits:
+    """The `on_exit` of one driver."""
+
+    def __init__(self, source: Source, options: Options) -> None:
+        self._names, self._options, self._entry = source.names, options, source.entry
+        self._held = {x for x in source.names if x.node is not None and x.node.attrs.get("holders")}
+
+    @functools.cached_property
+    def _loops(self) -> Loops:
+        from tracejit.runtime.reentry import Loops  # It needs the wrapper, which needs this.
+
+        return Loops(self._options, self._entry.attrs.get("is_loop", False))
+
+    def __call__(self, event: Exit, variables: dict[str, Any]) -> Signal:
+        try:
+            return self._hand_over(event, variables)
+        finally:  # Cycles through the driver's frame would keep the user's arrays alive.
+            event.error = event.__traceback__ = event.__context__ = None
+
+    def _hand_over(self, event: Exit, variables: dict[str, Any]) -> Signal:
+        error, prelude = event.error, None
+        if event.node is None or (variables.get("safepoint") and _came_before_call(event)):
+            event, prelude = _at_safepoint(error, variables)
+            variables = {}
+        elif error is not None and _is_interruption(event, error):
+            prelude = self._interruption(event.node, error)
+        node, snapshot = event.node, event.node.snapshot
+        if prelude is not None and node.op is not Op.POLL:
+            node = _interrupted_at(node)
+        finish: Callable[[], Any] | None
+        if snapshot.resume is None:
+            if prelude is None and node.op is Op.POLL:
+                return MISS  # The call has changed nothing yet, and a new trace can take it.
+            finish = None if prelude is None else functools.partial(list, prelude)
+        else:
+            recall = _Recall(event, self._names, variables)
+            values = [concrete(operand, recall) for operand in snapshot.operands]
+            raised = error if node.attrs.get("effect") else None
+            finish = snapshot.resume(values, raised, prelude, self._runner(node))
+        subject = None
+        if event.step is not None and "subject" in event.step.attrs:
+            site, value = event.step.attrs["subject"]
+            subject = site, variables[self._names[value]]
+        handover = Handover(node, finish, subject)
+        if self._held and finish is not None:
+            unread = self._held.difference(snapshot.operands)
+            handover.held = [variables.get(self._names[x]) for x in unread]
+        return Signal("HANDOVER", handover)
+
+    def _interruption(self, node: Node, error: BaseException) -> Iterable[Any]:
+        is_exact = node.op is Op.POLL or "has_handlers" not in self._entry.attrs
+        return _prelude(node, error, at_once=is_exact)
+
+    def _runner(self, node: Node) -> Callable[..., Any] | None:
+        """What runs the frames, if they are to come back to compiled code at their loops."""
+        if node.op is Op.CHECK and node.attrs.get("long_turns"):
+            return functools.partial(self._loops.run_frame, len(node.snapshot.resume.frames) - 1)
+        if node.op is Op.POLL or "is_loop" in self._entry.attrs:
+            return functools.partial(self._loops.run_frame, None)
+        return None
+
+
+def _came_before_call(event: Exit) -> bool:
+    """Whether a signal stopped a side effect in one of its stubs, before it had begun."""
+    if event.error is None or not event.node.attrs.get("effect"):
+        return False
+    entry = event.error.__traceback__
+    while entry is not None and is_stand_in(code := entry.tb_frame.f_code):
+        if dis.opname[code.co_code[entry.tb_lasti]] == "RESUME":
+            return True
+        entry = entry.tb_next
+    return False
+
+
+def _is_interruption(event: Exit, error: BaseException) -> bool:
+    """Whatever a side effect raises is its own. In a kernel, only a signal handler can raise."""
+    if event.node.attrs.get("effect"):
+        return False
+    return event.kernel is not None or is_asynchronous(error)
+
+
+def _prelude(node: Node, error: BaseException, at_once: bool) -> Iterable[Any]:
+    is_immediate = at_once or node.snapshot.resume is None
+    return (late_errors.at_once if is_immediate else late_errors.as_a_signal)(error)
+
+
+def _interrupted_at(node: Node) -> Node:
+    """Stands for `node` where it has not failed itself, so that nothing is learnt from it."""
+    poll = Node(Op.POLL, why="it was interrupted", expected=True)
+    poll.where, poll.snapshot = node.where, node.snapshot
+    return poll
+
+
+def _at_safepoint(error: Any, variables: dict[str, Any]) -> tuple[Exit, Iterable[Any] | None]:
+    """The exit for an exception that no node expected, with the way to raise it.
+
+    If nothing has changed since the safepoint, CPython can go on from there. It then meets an
+    error of the program's by itself.
+    """
+    if variables["safepoint"] is None:
+        raise error
+    node, *values = variables["safepoint"]
+    pairs = zip(under_views(node.snapshot.values()), values, strict=True)
+    event = Exit(node, {value: lambda _, found=found: found for value, found in pairs})
+    if variables["has_changed"] or is_asynchronous(error):
+        return event, _prelude(node, error, at_once=variables["has_changed"])
+    return event, None
+
+
+class _Recall:
+    """Values at an exit. What was fused away is computed again, from unchanged memory."""
+
+    def __init__(self, event: Exit, names: dict[Value, str], variables: dict[str, Any]) -> None:
+        self._exported, self._names, self._variables = event.values, names, variables
+        #: The driver's copies of what the exiting kernel defines are from an earlier iteration.
+        self._stale = set[Value]()
+        if kernel := event.kernel:
+            made = {x for node in kernel.body for x in node.results}
+            self._stale = made.difference(kernel.recalls())
+        self._known: dict[Value, Any] = {}
+
+    def __call__(self, value: Value) -> Any:
+        if value not in self._known:
+            if value in self._exported:
+                found = self._exported[value](self)
+            elif self._names.get(value) in self._variables and value not in self._stale:
+                found = self._variables[self._names[value]]
+            else:
+                found = compute(value.node, self)
+            self._known[value] = found
+        return self._known[value]
