@@ -10,7 +10,7 @@ import random
 import sys
 import time
 
-from fuzz import generator, gradients, oracle
+from fuzz import generator, gradients, oracle, polls
 from fuzz.programs import Program
 from fuzz.shrink import shrink
 from fuzz.worker import Worker
@@ -19,6 +19,7 @@ _MODES = {
     "--gradients": (gradients.judge, "against finite differences"),
     "--evaluated": (oracle.judge_trace, "compile nothing, which is quickest"),
     "--unoptimised": (oracle.judge_kernels, "only compile, and skip LLVM's optimiser"),
+    "--polls": (polls.judge, "likewise, and exit at polls and come back"),
 }
 
 

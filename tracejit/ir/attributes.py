@@ -26,6 +26,7 @@ class Attributes(TypedDict, total=False):
     anchors: dict[Any, Any]  # POLL, while tracing: since when each part of the world is unchanged
     watches: list[Watch]  # POLL: it exits unless these still hold
     redo: Snapshot  # POLL: an older snapshot that is still in force
+    read_ahead: list[Value]  # POLL: inputs that were read before the loop, in place of inside it
     patient: bool  # POLL: its exit undoes work, so it leaves a while for an outer poll to come
     atomic: bool  # LOOP: it is part of one NumPy function, and has no poll
     #: CHECK: that an iteration is short enough to run several between polls. The entry GUARD: the

@@ -12,6 +12,7 @@ from tracejit.ir.values import AXES, Value, is_array
 from tracejit.passes.aliasing import may_be_absent
 from tracejit.passes.costs import likely_trips
 from tracejit.passes.materialise import Plan
+from tracejit.passes.polls import can_be_watched, poll_for_changes
 
 #: It takes this many reads along columns to repay the writing of one transposed element.
 READS_PER_COPY = 6
@@ -45,6 +46,7 @@ def read_by_column(loop: Node, plan: Plan) -> list[Value]:
         array
         for array, gain in gains.items()
         if repays_transposing(array, gain)
+        and (poll_for_changes(loop) is None or can_be_watched(array, plan.aliases))
         and not any(plan.aliases.may_alias(array, target) for target in written)
     ]
 

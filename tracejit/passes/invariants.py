@@ -9,6 +9,7 @@ from tracejit.ir.poly import interval
 from tracejit.ir.values import Value, is_array
 from tracejit.passes import costs
 from tracejit.passes.aliasing import Aliases, may_be_absent
+from tracejit.passes.polls import can_be_watched, poll_for_changes
 
 #: A cheaper map is better fused into its users each time than stored once.
 _COSTLY = 8
@@ -24,6 +25,9 @@ def hoist_invariants(body: list[Node], aliases: Aliases | None = None) -> None:
             for each in hoisted:
                 node.body.remove(each)
                 each.snapshot = node.snapshot
+            if (poll := poll_for_changes(node)) is not None and hoisted:
+                arrays = (x for each in hoisted for x in each.inputs if is_array(x))
+                poll.attrs["read_ahead"] = list(filter(aliases.may_be_input, arrays))
             result += hoisted
         result.append(node)
     body[:] = result
@@ -42,7 +46,7 @@ def _invariant(loop: Node, aliases: Aliases) -> list[Node]:
     ]
     own = {root_of(x) for x in (*held, *targets) if is_array(x)}
     runs = loop.inputs[0] is None or interval(loop.inputs[0])[0] > 0
-    found = []
+    found, is_polled = [], poll_for_changes(loop) is not None
     for node in loop.body:
         runs = runs and not node.body
         if node.op not in (Op.MAP, Op.REDUCE) or not any(map(is_array, node.inputs)):
@@ -57,6 +61,7 @@ def _invariant(loop: Node, aliases: Aliases) -> list[Node]:
                 node.op is Op.REDUCE or all(x.type.shape == node.result.type.shape for x in arrays)
             )
             and not any(map(may_be_absent, arrays))
+            and (not is_polled or all(can_be_watched(x, aliases) for x in arrays))
             and not any(aliases.may_alias(x, target) for x in arrays for target in targets)
         ):
             varying.remove(node.result)

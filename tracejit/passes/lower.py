@@ -32,6 +32,7 @@ from tracejit.passes.materialise import Plan, is_expression
 from tracejit.passes.mirrors import mirror_matrices
 from tracejit.passes.nests import Nest
 from tracejit.passes.parallel import parallelise
+from tracejit.passes.polls import poll_for_changes
 from tracejit.passes.recurrences import carry_stored_elements
 from tracejit.passes.reuse import reuse_temporaries
 from tracejit.passes.shaping import Shape, shape_nest
@@ -128,10 +129,19 @@ class _Lowering:
             start = len(result)
             result += self._barrier(node, depth)
             run.passed(node, result[start:])
+            if copied and (poll := poll_for_changes(node)) is not None:
+                self._watch(copied, poll, result[start:])
             for array in copied:
                 del self.plan.copies[array]
         run.flush(self.plan.position[body[-1]] + 1 if body else 0)
         return result
+
+    def _watch(self, arrays: list[Value], poll: Node, lowered: list[Node]) -> None:
+        """Have the lowered poll notice a write to the inputs among these arrays."""
+        inputs = [x for x in arrays if self.plan.aliases.may_be_input(x)]
+        for node in walk(lowered):
+            if node.attrs.get("original") is poll:
+                node.attrs["read_ahead"] = [*node.attrs.get("read_ahead", ()), *inputs]
 
     def copied(self, node: Node, depth: int) -> Node:
         """Regions are copied, so a jump finds its target by the original."""

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import (
     VIEWS,
     WRITES,
@@ -23,10 +24,11 @@ from tracejit.ir.nodes import (
     drop_nodes,
     poll_of,
     replaced,
+    root_of,
     walk,
 )
 from tracejit.ir.poly import interval
-from tracejit.ir.values import BOOL, is_array
+from tracejit.ir.values import BOOL, Value, is_array
 from tracejit.passes import blocks
 from tracejit.passes.aliasing import Aliases
 from tracejit.passes.funnel import escaping
@@ -36,6 +38,8 @@ from tracejit.passes.writer import Writer
 
 #: A loop of no more trips than this has no poll of its own: with array statements, and without.
 _FEW_TRIPS, _FEW_SCALAR_TRIPS = 16, 1 << 15
+#: A view is hashed with the gaps between its elements. It may span so many times its size.
+_MOST_SPREAD = 16
 
 
 def place_polls(body: Sequence[Node], is_inside_poll: bool = False) -> None:
@@ -64,6 +68,25 @@ def _may_be_long(loop: Node, is_inside_poll: bool) -> bool:
     if any(x.op is Op.LOOP or is_array_work(x) for x in inside):
         return most > _FEW_TRIPS
     return most > _FEW_SCALAR_TRIPS and not (is_inside_poll and blocks.walks_memory(loop))
+
+
+def poll_for_changes(loop: Node) -> Node | None:
+    """The poll that must notice a write to an input which the loop reads ahead of time.
+
+    A loop over the elements of an array has none: like one NumPy call, it ends soon enough.
+    """
+    poll = poll_of(loop)
+    return poll if poll is not None and poll.can_exit and not blocks.walks_memory(loop) else None
+
+
+def can_be_watched(array: Value, aliases: Aliases) -> bool:
+    """Whether nobody else can write to it, or else a poll can hash it at little cost."""
+    if not aliases.may_be_input(array):
+        return True
+    steps = zip(array.type.shape, array.type.strides, strict=True)
+    span = sum(estimate(size) * max(estimate(step), estimate(-step)) for size, step in steps)
+    is_compact = span <= _MOST_SPREAD * estimate(array.type.size)
+    return is_compact and aliases.origins(array) == [root_of(array)]
 
 
 def keep_safepoints_for_allocation(body: list[Node]) -> None:

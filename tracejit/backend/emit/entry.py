@@ -17,12 +17,13 @@ from dataclasses import dataclass
 from tracejit.backend.builder import Module, Reg
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.body import INTERRUPTED, NO_MEMORY
+from tracejit.backend.emit.fingerprints import Fingerprint
 from tracejit.backend.emit.journal import Journal
 from tracejit.backend.emit.python_api import is_null, null
 from tracejit.backend.emit.tasks import Threaded
 from tracejit.backend.samplers import symbol_of
 from tracejit.backend.support import modes, poll
-from tracejit.ir.nodes import VIEWS, Node, Op, walk
+from tracejit.ir.nodes import VIEWS, Node, Op, poll_of, walk
 from tracejit.ir.values import INT, Value, is_array
 from tracejit.passes.lower import Lowered
 
@@ -77,6 +78,8 @@ class _Entry(Threaded):
         if kernel.polls:
             self._lookout = poll.new_lookout(fn, *fn.parameters[1:])
         self._safepoint: Node | None = None
+        #: Of what the enclosing loops have read ahead of time.
+        self._fingerprints: list[Fingerprint] = []
         if kernel.may_warn:
             fn.call("tj_take_flags", "i32")
         self.emit(kernel.body)
@@ -119,7 +122,19 @@ class _Entry(Threaded):
     def look(self, node: Node) -> None:
         if self._takes_gil:  # Other threads get their turn.
             self.gil.release()
+        before = poll.next_look(self._lookout)
         super().look(node)
+        for fingerprint in self._fingerprints if node.can_exit else ():
+            with self.fn.when(self.fn.icmp("ne", poll.next_look(self._lookout), before)):
+                self.stop_at(node, fingerprint.has_changed())
+
+    def emit_loop(self, node: Node) -> None:
+        outer, own = self._fingerprints, poll_of(node)
+        if own is not None and (arrays := own.attrs.get("read_ahead")):
+            extents = [self._occupied(array) for array in dict.fromkeys(arrays)]
+            self._fingerprints = [*outer, Fingerprint(self.fn, extents)]
+        super().emit_loop(node)
+        self._fingerprints = outer
 
     def _return_to_python(self) -> Reg:
         """Take the GIL, and make the appends that are due. Returns whether it was released."""
@@ -141,6 +156,11 @@ class _Entry(Threaded):
             reach = self.index((size - 1) * stride * kind.dtype.itemsize)
             low, high = low + fn.intrinsic("smin", reach, 0), high + fn.intrinsic("smax", reach, 0)
         return low, high + kind.dtype.itemsize
+
+    def _occupied(self, array: Value) -> tuple[Reg, Reg]:
+        """Its extent, or none if it is empty."""
+        low, high = self._extent(array)
+        return low, self.fn.select(self.fn.icmp("sgt", self.index(array.type.size), 0), high, low)
 
     def _check_overlap(self) -> None:
         fn, pairs = self.fn, self.kernel.apart

@@ -45,6 +45,11 @@ def aim(lookout: Reg, callback: Reg, *, is_patient: bool) -> None:
     fn.store(fn.const("i64", _PATIENCE_NANOSECONDS * is_patient), _word(lookout, _PATIENCE))
 
 
+def next_look(lookout: Reg) -> Reg:
+    """It moves on each time that `tj_poll` has done more than read the clock."""
+    return lookout.fn.load(_word(lookout, _NEXT_LOOK), "i64")
+
+
 def build(module: Module) -> None:
     fn = module.function("tj_poll", "i32", ["ptr"], public=True)
     (lookout,) = fn.parameters
