@@ -1,13 +1,14 @@
 """A short seeded run of the fuzzer."""
 
 import contextlib
+import itertools
 import random
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from fuzz import gradients
+from fuzz import gradients, polls
 from fuzz.generator import generate
 from fuzz.oracle import judge
 from fuzz.shrink import shrink
@@ -46,6 +47,15 @@ def test_random_programs_keep_the_contract(cpu, count, monkeypatch):
     with contextlib.closing(Worker(judge)) as worker:
         check()
     assert sum(compiled) >= 0.8 * len(compiled)
+
+
+def test_random_loops_survive_exits_at_their_polls():
+    candidates = (generate(random.Random(seed)) for seed in itertools.count())
+    with_loops = itertools.islice((x for x in candidates if "  for " in x.source), 6)
+    with contextlib.closing(Worker(polls.judge)) as worker:
+        verdicts = list(map(worker.judge, with_loops))
+    assert [verdict for verdict in verdicts if verdict.kind] == []
+    assert sum(verdict.compiled for verdict in verdicts) >= 4
 
 
 def test_gradients_of_random_programs_match_finite_differences():
