@@ -39,7 +39,7 @@ def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
         simplify.flatten_branches(kernel.body)
         hoist_invariants(kernel.body)
         simplify.move_checks(kernel.body)
-        polls.make_way_for_parallel_loops(kernel.body)
+        polls.make_way_for_parallel_loops(kernel.body, trace.body[0].attrs.get("long_turns", False))
     # Only now is it settled which snapshots the kernels exit to.
     connect(trace.body, kernels)
     viewed = bases_of_shared_views(trace.body)

@@ -109,13 +109,16 @@ def _may_allocate(node: Node) -> bool:
     return node.op in (Op.ALLOC, Op.DRAW) or is_array_work(node)
 
 
-def make_way_for_parallel_loops(body: list[Node], aliases: Aliases | None = None) -> None:
+def make_way_for_parallel_loops(
+    body: list[Node], has_long_turns: bool, aliases: Aliases | None = None
+) -> None:
     """Settle the inner polls of each loop whose iterations are independent.
 
     They stop it from running in parallel, unless one of three things makes that safe:
 
     1. Python can see nothing that the loop does. They exit to before the loop, which is redone.
     2. A check shows that an iteration is short. They go, and the loop's own poll serves.
+       `has_long_turns` says that this check has failed already.
     3. An iteration stores only after them. They exit to the loop's header, which is exact for
        lanes, since those store together, but not for threads.
     """
@@ -130,14 +133,14 @@ def make_way_for_parallel_loops(body: list[Node], aliases: Aliases | None = None
                         poll.attrs.get("redo", poll.snapshot),
                         True,
                     )
-            elif blocks.has_known_work(loop):
+            elif not has_long_turns and blocks.has_known_work(loop):
                 drop_nodes(loop.body, set(inner))
                 position = body.index(loop)
                 body[position:position] = _check_that_turns_are_short(loop, own, aliases)
             elif _stores_last(loop, inner[-1], aliases):
                 for poll in inner:
                     poll.snapshot, poll.attrs["patient"] = own.snapshot, True
-        make_way_for_parallel_loops(loop.body, aliases)
+        make_way_for_parallel_loops(loop.body, has_long_turns, aliases)
         loop.attrs.pop("redo", None)
 
 
