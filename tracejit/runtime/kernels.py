@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import logging
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -27,6 +26,8 @@ from tracejit.reasons import Unavailable
 from tracejit.runtime.driver import evaluated, watcher
 from tracejit.runtime.exports import read_exports
 from tracejit.runtime.options import Options
+from tracejit.runtime.posing import module_scope
+from tracejit.runtime.signal_relay import SignalRelay
 
 logger = logging.getLogger("tracejit")
 
@@ -130,7 +131,9 @@ class Kernel:
                 logger.info("NumPy runs the kernel at %s, for the rounding mode.", self.node.where)
                 self._for_rounding = self._in_numpy()
             return self._for_rounding(*args)
-        self._for_overlap = self._for_overlap or self._load_for_overlap()
+        if self._for_overlap is None:
+            with SignalRelay():
+                self._for_overlap = self._load_for_overlap()
         return self._for_overlap(*args)
 
     def _report(
@@ -179,10 +182,7 @@ def _warner(culprit: Node | None, words: str) -> Callable[[], None]:
         return lambda: None
     name = getattr(culprit.fn, "__name__", culprit.fn or "scalar arithmetic")
     message = f"{words} encountered in {'reduce' if culprit.op is Op.REDUCE else name}"
-    scopes = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
-    scope: Any = next(
-        (x for x in scopes if x.get("__file__") == where.file), {"__name__": "__main__"}
-    )
+    scope = module_scope(where.file)
     registry = scope.setdefault("__warningregistry__", {})
     place = where.file, where.line, scope["__name__"], registry
     return functools.partial(warnings.warn_explicit, message, RuntimeWarning, *place)

@@ -123,10 +123,11 @@ class Prologue:
 
     def draw_prelude(self) -> None:
         """Unpacking runs code of ours under the instruction's handler, and looks for no signal."""
-        draw = self.emit("UNPACK_SEQUENCE", 1)
-        draw.location, draw.handler = self.origin.location, self.origin.handler
+        self.emit("UNPACK_SEQUENCE", 1).handler = self.origin.handler
         self.emit("POP_TOP")
         self.jump("JUMP_FORWARD", self.index)
+        for native in self.natives[-3:]:
+            native.location = self.origin.location
 
     def finish_instruction(self) -> None:
         """Make the pending call, then do what remains of the instruction's group."""
