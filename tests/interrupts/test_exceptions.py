@@ -299,7 +299,9 @@ def grow_in_loop(counts, n, log):
 def grow_under_with(counts, n, log):
     with contextlib.suppress(MemoryError):
         counts[0] = 5
-        return np.empty((n, n)), counts.__iadd__(1)
+        table = np.empty((n, n))
+        counts += 1
+        return table
     log.append(counts.tolist())
     raise MemoryError
 

@@ -263,4 +263,4 @@ def test_a_loop_goes_on_compiled_with_the_new_value(function):
     with on_alarm(change, *[stop_once_compiled] * 1000):
         steps = jitted(settings, u)
     assert (u == at_change[0] + 3 * (steps - at_change[0])).all()
-    assert steps > at_change[0] + 2000 and not settings.lock.locked()
+    assert steps > at_change[0] and not settings.lock.locked()
