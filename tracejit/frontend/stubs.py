@@ -87,8 +87,9 @@ def _template(shape: Shape, has_inner: bool) -> CodeType:
         return code
     # Once the operands of the call are on the stack, only the user's variables stay bound.
     natives, slots = read(code), range(len(variables), code.co_nlocals)
-    call = next(k for k, native in enumerate(natives) if "CALL" in native.name)
-    natives[call:call] = [Native("DELETE_FAST", slot) for slot in slots]
+    for k in reversed(range(len(natives))):  # CPython may have copied the call after an `except`.
+        if "CALL" in natives[k].name and natives[k - 1].name != "PRECALL":
+            natives[k:k] = [Native("DELETE_FAST", slot) for slot in slots]
     names = (*(name for name, _ in shape.variables), *(f".{slot}" for slot in slots))
     return assemble(natives, code, co_varnames=names)
 
