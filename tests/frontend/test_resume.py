@@ -14,7 +14,7 @@ from frontend.bytecode_machine import Machine, outcome, place_in
 from tracejit.frontend.decode import decode
 from tracejit.frontend.instructions import Opcode
 from tracejit.frontend.resume import NULL, can_continue, resume
-from tracejit.frontend.stubs import call_stub
+from tracejit.frontend.stubs import Shape, call_stub
 
 
 class InjectedError(Exception):
@@ -211,7 +211,7 @@ def test_unsafe_points_are_refused():
 def test_nothing_is_kept_alive():
     code, box = compiled("def f(a):\n return a.value").__code__, Box(1)
     assert resume(code, {"box": box}, 1, {"a": box}, []) == 1
-    call_stub(code, {"box": box}, 2, None)(repr, box)
+    call_stub(code, {"box": box}, 2, None, Shape(None, 2, False), None)(repr, box)
     watchers = weakref.ref(code), weakref.ref(box)
     del code, box
     gc.collect()
@@ -220,7 +220,12 @@ def test_nothing_is_kept_alive():
 
 def test_a_stub_stands_in_for_the_users_frame(caplog):
     code = compiled("\n\ndef f():\n pass").__code__
-    stub = call_stub(code, {**globals(), "__name__": "users_module"}, 40, (4, 9))
+    scope = {**globals(), "__name__": "users_module"}
+
+    def stub(*args, **kwargs):
+        shape = Shape((), len(args), bool(kwargs))
+        return call_stub(code, scope, 40, (4, 9), shape, None)(*args, **kwargs)
+
     assert stub(dict, [(1, 2)], function=3) == {1: 2, "function": 3}
     assert stub(globals)["__name__"] == "users_module"
 

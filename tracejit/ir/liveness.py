@@ -6,21 +6,10 @@ Holding on for longer would waste memory, and could be seen: by a finaliser that
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from tracejit.ir.nodes import ENDINGS, Node, Op, walk
+from tracejit.ir.nodes import ENDINGS, Node, Op, driver_nodes, walk
 from tracejit.ir.values import Scalar, Value, values_in
-
-
-def unwinding_marks(body: Sequence[Node]) -> dict[Node, Node]:
-    """Each node that holds a loop under `try` or `with`, with the mark that precedes it."""
-    found, mark = {}, None
-    for node in body:
-        if "unwinds" in node.attrs:
-            mark = node
-        elif mark is not None and node.op in (Op.KERNEL, Op.LOOP, Op.BLOCK):
-            found[node], mark = mark, None
-    return found
 
 
 def _may_die(value: Value) -> bool:
@@ -42,13 +31,6 @@ def _used_by(node: Node) -> set[Value]:
     return {value for value in used if not isinstance(value.type, Scalar)}
 
 
-def _driver_nodes(body: Sequence[Node]) -> Iterable[Node]:
-    for node in body:
-        yield node
-        if node.op in (Op.IF, Op.BLOCK, Op.LOOP):
-            yield from _driver_nodes(node.body)
-
-
 class Deletions:
     """The variables that the driver of a trace deletes, and where."""
 
@@ -57,11 +39,7 @@ class Deletions:
         self.before: dict[Node, list[Value]] = {}
         #: Those deleted when a jump, or the start of a loop, has passed its values on.
         self.passed: dict[Node, list[Value]] = {}
-        self._uses = {node: _used_by(node) for node in _driver_nodes(body)}
-        for region in (body, *(node.body for node in self._uses)):
-            for node, mark in unwinding_marks(region).items():
-                for inner in _driver_nodes([node]):
-                    self._uses[inner] |= self._uses[mark]
+        self._uses = {node: _used_by(node) for node in driver_nodes(body)}
         #: For each region, what is live where a jump to it lands, its own results aside.
         self._landing: dict[Node, set[Value]] = {}
         #: What is live at each node that starts a body or follows a region.
@@ -101,7 +79,7 @@ class Deletions:
             return after | self._find_live(region.body)
         landing = after.difference(region.results)
         if region.op is Op.LOOP:  # The next iteration needs all that any part of the body does.
-            nodes = list(_driver_nodes(region.body))
+            nodes = driver_nodes(region.body)
             for node in nodes:
                 landing.update(
                     self._uses[node], self._landing.get(node.attrs.get("target", node), ())

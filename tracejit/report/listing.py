@@ -93,10 +93,11 @@ class _Listing(Source):
     def _node(self, node: Node, tails: tuple[Node, ...]) -> None:
         if node.op is Op.GUARD:
             self._guard(node, str)
-        elif node.op is not Op.PYTHON:
+        elif node.op is Op.PYTHON:
+            if "rebinds" not in node.attrs and not any(map(stubs.is_stub, node.results)):
+                self._line(self._assignment(node), node)
+        elif node.op not in (Op.POLL, Op.SAFEPOINT):
             super()._node(node, tails)
-        elif "rebinds" not in node.attrs and not any(map(stubs.is_stub, node.results)):
-            self._line(self._assignment(node), node)
 
 
 def function_name(trace: Trace) -> str:
