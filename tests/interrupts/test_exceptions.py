@@ -11,6 +11,8 @@ import pytest
 from interrupts.alarms import ENDLESS, OutOfTime, compiled, on_alarm, ran_compiled
 
 import tracejit
+from tracejit.backend.emit import polling
+from tracejit.frontend import resume
 
 errors = pytest.mark.parametrize("error", [KeyboardInterrupt, OutOfTime])
 
@@ -315,3 +317,40 @@ def test_a_memory_error_reaches_the_handlers_with_the_state_of_that_moment(funct
         with pytest.raises(MemoryError):
             call(np.zeros(2), 10**7, log)
     assert logs[0] == logs[1] != [] and ran_compiled(jitted)
+
+
+def test_a_signal_while_the_frames_are_rebuilt_reaches_their_handlers(monkeypatch):
+    def pick(x, k, log):
+        try:
+            return x[k] * 2
+        finally:
+            log.append("cleaned")
+
+    def interrupted_once(*args, **kwargs):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    jitted, log = compiled(pick, np.ones((3, 3)), np.int64(1), []), []
+    monkeypatch.setattr(resume, "prepare", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        jitted(np.ones((3, 3)), np.int64(7), log)
+    assert log == ["cleaned"] and jitted.stats().exits == 1
+
+
+def test_an_endless_lane_does_not_hold_up_an_earlier_iteration_that_raises(monkeypatch):
+    def settle(x, places, table):
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            y = x[i]
+            while y > 0:
+                y = np.sqrt(y * y) - x[0]
+            out[i] = y + table[places[i]]
+        return out
+
+    monkeypatch.setattr(polling, "_MOST_INTERVALS", 8)
+    x, places = np.ones(64), np.zeros(64, int)
+    jitted = compiled(settle, x, places, np.ones(2), cache=False)
+    x[6], places[5] = np.inf, 9
+    with pytest.raises(IndexError), on_alarm():
+        jitted(x, places, np.ones(2))
+    assert ran_compiled(jitted)

@@ -45,7 +45,7 @@ class _Entry:
     """The code that resumes at one point, and what it assumes of the state that it is given."""
 
     code: CodeType
-    cells: tuple[int, ...]
+    cells: tuple[tuple[int, str], ...]
     iterators: tuple[int, ...]
 
 
@@ -88,19 +88,13 @@ def resume(
     Without `pending`, the frame first draws the one item of `prelude`, which may raise.
     With a `hook`, it may stop at the header of a loop: see `decode.loop_hooks`.
     """
-    nulls = tuple([each is NULL for each in stack])
-    key = (index, tuple(local_values), nulls, pending is not None, hook is not None)
-    entries = _entries(code)
-    entry = entries.get(key)
-    if entry is None:
-        entry = entries[key] = _build(code, *key)
-
+    entry = prepare(code, index, local_values, stack, pending is not None, hook is not None)
     state = [*local_values.values(), prelude if pending is None else pending, *reversed(stack)]
     local_values.clear()  # From here on, only the frame keeps them alive.
     stack.clear()
-    for place in entry.cells:
+    for place, name in entry.cells:
         if type(state[place]) is not CellType:
-            raise TypeError(f"cannot resume {code.co_qualname}: {key[1][place]!r} must be a cell")
+            raise TypeError(f"cannot resume {code.co_qualname}: {name!r} must be a cell")
     for place in entry.iterators:
         if not hasattr(type(state[place]), "__next__"):
             kind = type(state[place]).__name__
@@ -111,6 +105,17 @@ def resume(
     function = FunctionType(entry.code, globals, None, None, closure)
     del state
     return function(None) if code.co_argcount else function()
+
+
+def prepare(
+    code: CodeType, index: int, names: Iterable[str], stack: list[object], pending: bool, hook: bool
+) -> _Entry:
+    """Make the code that `resume` needs. The first time, that takes milliseconds."""
+    key = (index, tuple(names), tuple([each is NULL for each in stack]), pending, hook)
+    entries = _entries(code)
+    if key not in entries:
+        entries[key] = _build(code, *key)
+    return entries[key]
 
 
 def can_continue(code: CodeType, index: int) -> bool:
@@ -161,7 +166,7 @@ def _build(
     )
     return _Entry(
         hidden_frames.hide_calls(resumed) if hidden_frames.is_ours(code.co_filename) else resumed,
-        tuple(place for place, name in enumerate(names) if name in cells),
+        tuple((place, name) for place, name in enumerate(names) if name in cells),
         tuple(iterators),
     )
 

@@ -61,6 +61,11 @@ class Exits:
     def __call__(self, event: Exit, variables: dict[str, Any]) -> Signal:
         try:
             return self._hand_over(event, variables)
+        except BaseException as error:
+            if error is event.error or not is_asynchronous(error):
+                raise
+            event.error = error  # A signal came meanwhile, and the user's handlers must get it.
+            return self._hand_over(event, variables)
         finally:  # Cycles through the driver's frame would keep the user's arrays alive.
             event.error = event.__traceback__ = event.__context__ = None
 

@@ -132,7 +132,11 @@ class Loops:
 def _go_on(
     code: CodeType, globals: dict[str, Any], at: Position, ended: int | None = None, **more: Any
 ) -> Any:
-    hook = _hook_for(code, at.locals, ended)
+    try:
+        hook = _hook_for(code, at.locals, ended)
+        resume.prepare(code, at.index, at.locals, at.stack, pending=False, hook=True)
+    except BaseException as error:  # It came from a signal, and the frame's handlers get it.
+        hook, more = None, {"prelude": late_errors.at_once(error)}
     return resume.resume(code, globals, at.index, at.locals, at.stack, hook=hook, **more)
 
 
