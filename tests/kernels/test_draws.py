@@ -4,6 +4,7 @@ import _thread
 import copy
 import logging
 import random
+import signal
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -18,10 +19,6 @@ from kernels.harness import assert_same, lowered, noise
 from tracejit import numpy_internals
 from tracejit.backend import samplers
 from tracejit.backend.support import draws
-
-pytestmark = pytest.mark.skipif(
-    not isinstance(PCG64().lock, type(threading.RLock())), reason="this NumPy's lock is not ours"
-)
 
 SHARED = [
     "random()", "standard_normal()", "standard_exponential()", "uniform()", "uniform(-x, i)",
@@ -355,6 +352,38 @@ def test_threads_that_share_generators_lose_no_number():
         list(pool.map(work, range(8)))
     assert_same(np.sort(expected, None), np.sort(outs, None))
     assert jitted.stats().compiled_calls
+
+
+@pytest.mark.parametrize("is_installed_by_call", [False, True])
+def test_a_signal_handler_may_draw_from_the_generator_of_a_running_loop(is_installed_by_call):
+    rng, drawn = Generator(PCG64(20)), []
+
+    def handler(*_):
+        # A draw that would wait for ever fails the test instead.
+        is_free = rng.bit_generator.lock.acquire(blocking=False)
+        if is_free:
+            rng.bit_generator.lock.release()
+            drawn.append(rng.random())
+        raise TimeoutError
+
+    @tracejit.jit(hot=0)
+    def wait(level, install, *args):
+        install(*args)
+        while rng.random() > level:
+            pass
+
+    previous = signal.getsignal(signal.SIGUSR1)
+    try:
+        wait(0.5, signal.signal, signal.SIGUSR1, previous)
+        if not is_installed_by_call:
+            signal.signal(signal.SIGUSR1, handler)
+        threading.Timer(0.3, _thread.interrupt_main, [signal.SIGUSR1]).start()
+        with pytest.raises(TimeoutError):
+            wait(-1.0, signal.signal, signal.SIGUSR1, handler)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert len(drawn) == 1
+    assert wait.stats().kernels
 
 
 def test_an_interrupt_frees_the_generator():

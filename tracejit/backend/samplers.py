@@ -11,7 +11,6 @@ import functools
 import random
 import struct
 import sys
-import threading
 from typing import Any
 
 import numpy as np
@@ -51,8 +50,7 @@ def _is_laid_out_as_expected(name: str) -> bool:
         has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
         return fits and has_gil and ctypes.string_at(start, len(expected)) == expected
     bits = numpy_internals.bit_generator(generator)
-    # An evaluated kernel draws under the lock that its driver holds. NumPy 2.4 first allowed that.
-    if bits is None or not isinstance(bits.lock, type(threading.RLock())):
+    if bits is None:
         return False
     size = draws.BACK_POINTER
     if ctypes.string_at(start, size) != ctypes.string_at(bits.ctypes.bit_generator.value, size):

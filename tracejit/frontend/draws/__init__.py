@@ -11,7 +11,7 @@ from typing import Any
 
 from tracejit import float_errors
 from tracejit.frontend import library_calls, outside, snapshots
-from tracejit.frontend.draws import numpy_methods, python_methods
+from tracejit.frontend.draws import locking, numpy_methods, python_methods
 from tracejit.frontend.state import DECLINED, Tracer
 from tracejit.frontend.symbolic import Sym, class_of
 from tracejit.ir.values import (
@@ -48,6 +48,8 @@ def _native(
     if not is_quiet:
         return None
     methods = python_methods if class_of(receiver) is Random else numpy_methods
+    if methods is numpy_methods and not locking.may_hold_lock(t):
+        return None
     result = methods.draw(t, receiver, name, args, kwargs)
     if result is not None:
         t.snapshot = snapshots.after(t, result)

@@ -1,0 +1,37 @@
+"""Whether a kernel may hold the lock of a NumPy generator while it draws.
+
+Signal handlers run while a kernel does, on the same thread. From NumPy 2.4 the lock is reentrant,
+so a handler may draw too. Before that it would wait for ever, so there Python draws whenever the
+program has a handler of its own.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+
+from tracejit.frontend import outside
+from tracejit.frontend.state import Tracer
+from tracejit.numpy_internals import has_reentrant_locks
+
+#: What the test depends on. Any call that runs in Python may change it.
+_HANDLERS = "signal handlers"
+_SIGNALS = tuple(_signal.valid_signals())
+
+
+def has_no_handlers() -> bool:
+    """Whether the only signal handler in Python is the default one for Ctrl-C."""
+    # `signal.getsignal` wraps this function, and is too slow for a guard.
+    for handler in filter(callable, map(_signal.getsignal, _SIGNALS)):
+        # While we trace, a relay of ours stands in for each handler.
+        is_relay = type(handler).__module__.startswith("tracejit.")
+        if (handler.handler if is_relay else handler) is not _signal.default_int_handler:
+            return False
+    return True
+
+
+def may_hold_lock(t: Tracer) -> bool:
+    if has_reentrant_locks():
+        return True
+    is_safe = has_no_handlers()
+    outside.test(t, has_no_handlers, _HANDLERS, "{}() is {}", is_safe)
+    return is_safe
