@@ -66,10 +66,23 @@ def _like(rec: Recorder, model: Any, dtype: Any, order: Any, shape: Any) -> Arra
     return Array.dense(dtype, sizes, copy_order(kind, _order(order, "CFK")))
 
 
+def _casts_floats_early() -> bool:
+    try:
+        with np.errstate(over="raise"):
+            np.full(0, 1e300, np.float32)
+    except FloatingPointError:
+        return True
+    return False
+
+
+#: Whether a Python float is cast even to fill an empty array, as it is after NumPy 2.0.
+_CASTS_FLOATS_EARLY = _casts_floats_early()
+
+
 def to_fill(rec: Recorder, value: Operand, kind: Array) -> Operand:
     """`value` in the array's dtype. NumPy casts none for an empty array, so that must not warn."""
     given = type_of(value)
-    is_early = is_scalar(value) and given.weak and kind.dtype.kind in "fc"  # Except a Python float.
+    is_early = _CASTS_FLOATS_EARLY and is_scalar(value) and given.weak and kind.dtype.kind in "fc"
     if given.dtype.kind in "fc" and not is_early and not np.can_cast(given.dtype, kind.dtype):
         if is_array(value):
             value = views.fit(rec, value, kind.shape)

@@ -265,6 +265,7 @@ def _mixed(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> list[O
     if is_real_first and fn is np.divide:  # Smith's method
         is_wide = test(rec, np.greater_equal, op(np.absolute, real), op(np.absolute, imag))
         larger, smaller = select(rec, is_wide, real, imag), select(rec, is_wide, imag, real)
+        rec.check(test(rec, np.not_equal, larger, 0.0), "a divisor is NaN")
         ratio = op(np.divide, smaller, larger)
         scaled = op(np.multiply, x, ratio)
         tops = select(rec, is_wide, x, scaled), op(np.negative, select(rec, is_wide, scaled, x))
