@@ -49,6 +49,8 @@ from tracejit.ir import forms
 from tracejit.ir.values import is_array, is_numeric
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
+#: A poll asks often, and `isinstance` is slow with the abstract `io.IOBase`.
+_TEXT_STREAMS = (io.TextIOWrapper, io.StringIO)
 HANDLERS: dict[Any, Callable[..., Sym]] = {}
 #: With constant arguments these are called while tracing, and with data they change nothing.
 PURE = frozenset({
@@ -311,7 +313,7 @@ def _is_stream(value: Sym) -> bool:
 def _is_stdout_builtin() -> bool:
     """Whether `print` calls the `write` of one of Python's own streams, and none of the user's."""
     write = getattr(sys.stdout, "write", None)
-    return type(write) is types.BuiltinMethodType and isinstance(write.__self__, io.IOBase)
+    return type(write) is types.BuiltinMethodType and isinstance(write.__self__, _TEXT_STREAMS)
 
 
 def _prints_plainly(t: Tracer, file: Sym) -> bool:
