@@ -267,6 +267,17 @@ def test_a_variable_lasts_after_an_exit(x, log):
     return list(log)
 
 
+@observes(_with_log)
+def test_under_a_handler(x, log):
+    try:
+        next(_numbers(log))
+        counts = [len(log)]
+        y = _use(x, log)
+        return counts, list(log), y
+    finally:
+        log.append("done")
+
+
 def test_a_file_is_flushed_when_its_helper_returns(tmp_path):
     def save(path, x):
         if x.sum() > 0:

@@ -109,9 +109,11 @@ class Walker:
             t.where = Location(
                 frame.code.co_filename, frame.code.co_name, at.line, at.columns, frame.caller
             )
-        snapshots.refresh(t)
+        t.snapshot = t.snapshot or snapshots.here(t)
         if (at.protected and not t.is_standalone) or "has_handlers" in t.entry.attrs:
-            self._mark_safepoint()
+            self._mark_safepoint()  # It frees what the last one held, so it precedes the guards.
+        if t.snapshot is not None:
+            snapshots.place_anchors(t)
         rechecks.check_if_due(t)
         return at
 

@@ -172,13 +172,6 @@ def new_guard(t: Tracer) -> Node:
     return t.exiting(Op.GUARD, (), floors={}, cache={}, site=t.site, why="a guard failed")
 
 
-def refresh(t: Tracer) -> None:
-    """Between instructions, make up for what a side effect has invalidated."""
-    t.snapshot = t.snapshot or here(t)
-    if t.snapshot is not None:
-        place_anchors(t)
-
-
 def place_anchors(t: Tracer) -> None:
     waiting = [key for key, anchor in t.anchors.items() if anchor.guard is None]
     if waiting:

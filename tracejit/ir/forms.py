@@ -63,3 +63,8 @@ def pure_call(node: Node) -> tuple[Any, Any]:
 
 def is_statement(node: Node) -> bool:
     return node.op is Op.PYTHON and (node.fn.startswith("del ") or " = {" in node.fn)
+
+
+def is_release(node: Node) -> bool:
+    """Whether it is the last use of an object that may have a finaliser."""
+    return node.op is Op.PYTHON and node.fn == COPY and bool(node.attrs.get("effect"))

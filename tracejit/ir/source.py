@@ -229,6 +229,8 @@ class Source:
     def _node(self, node: Node, tails: tuple[Node, ...]) -> None:
         op, spell = node.op, self._speller.bare
         changes = self._has_handlers and (node.attrs.get("visible") or node.attrs.get("effect"))
+        if self._has_handlers and forms.is_release(node):
+            self._line("safepoint = None", node)  # It holds the object. The next one follows.
         if changes and not node.can_exit:
             self._line("has_changed = True", node)
         if op is Op.JUMP:

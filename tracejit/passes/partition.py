@@ -96,6 +96,7 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
     made: set[Value] = set()
 
     nests = 0
+    repeated: Node | None = None
 
     def close() -> None:
         nonlocal nests
@@ -127,6 +128,9 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
             continue
         if run and _can_lead(node, run, made):
             node.snapshot = run[0].snapshot if node.can_exit else None
+            # A safepoint frees what the last one held, and a guard must see what finalisers do.
+            if node.op is Op.GUARD and run[0].op is Op.SAFEPOINT and run[0] is not repeated:
+                result.append(copy.copy(repeated := run[0]))
         else:
             close()
         if node.op is not Op.GUARD:
