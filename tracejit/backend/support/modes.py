@@ -44,7 +44,7 @@ def is_directed(fn: Function) -> Reg:
 
     Vector math rounds by adding a large constant, and LLVM moves signs across products.
     """
-    if host().is_x86:
+    if host().is_x86 and "neon" not in fn.module.features:  # A kernel may be for another CPU.
         return fn.icmp("ne", read_mxcsr(fn) & _MXCSR_ROUNDING, 0)
     return fn.icmp("ne", fn.call("llvm.get.rounding", "i32"), _LLVM_TO_NEAREST)
 
