@@ -36,10 +36,6 @@ class Reason(enum.Enum):
         "the depth of the recursion in {}() depends on the data, so it runs in Python",
         "Write it as a while loop.",
     )
-    INTERRUPTIBLE = (
-        "a try statement that catches KeyboardInterrupt or MemoryError runs in Python",
-        "Catch it outside the jitted function.",
-    )
     NUMPY = ("{} has no lowering", "It runs in NumPy; the code around it is still compiled.")
     NOT_CONSTANT = (
         "{} is needed while tracing, but depends on the data",
