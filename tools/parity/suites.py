@@ -74,7 +74,12 @@ ALLOWED = {
         r"Test(Geom|Log)space::test_(physical_quantities|subclass)$",
     ],
     "Complex arithmetic": [r"test_czt_points$"],
-    "The identity of tuples, numbers and iterators": [r"TupleTest::test_track_literals$"],
+    "The identity of tuples, numbers and iterators": [
+        r"TupleTest::test_track_literals$",
+        r"TestReversed::test_range_optimization$",
+    ],
+    # It filters warnings by the operation that they name.
+    "Floating-point `RuntimeWarning`s": [r"test_float_divmod_corner_cases$"],
     "A loop over a dict that swaps some of its keys for others": [
         r"test_mutating_iteration_delete",
     ],
