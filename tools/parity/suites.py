@@ -86,6 +86,7 @@ ALLOWED = {
     # These count references.
     "When an object is freed": [
         r"test_(for_reference_leak|take_object_fail|take_refcount|bug1229429)$",
+        r"TestLeaks::test_frompyfunc_leaks",
     ],
 }
 
