@@ -29,6 +29,7 @@ CALLS = """
     np.lib.stride_tricks.sliding_window_view(v, 1)
     np.lib.stride_tricks.sliding_window_view(v, n - 2)
     r = v.reshape(-1, 1) if v[0] > 0 else w.reshape(-1, 1); r
+    v.reshape(-1, 1)[:, : counts[0] * 0 + 1]
     r = v[:, None] if v[0] > 0 else w[:, None]; r
 """
 SOURCES = [case.strip() for line in CALLS.strip().splitlines() for case in line.split(" ## ")]

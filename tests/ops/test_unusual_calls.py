@@ -107,6 +107,7 @@ UNUSUAL = """
     np.pad(i, 1, constant_values=(2**62 + 1, x)) ## np.pad(np.uint8(j), 1, constant_values=-n)
     np.pad(j, 1, constant_values=[[2**62 + n], [x]])
     np.pad(np.uint8(j), 1, constant_values=[[-n], [1]])
+    v[:, None][:, :0] ## v.reshape(-1, 1)[:, : counts[0] * 0 + 1] ## np.astype(e, np.float32)
     np.full_like(np.float32(v[:0]), 1e300) ## np.full_like(np.float32(v[: n - 3]), x * 1e300)
     np.zeros((1,) * 40 + (n,)).T.shape ## v[(None,) * 64] ## np.expand_dims(v, tuple(range(70)))
     np.array(v, ndmin=40).sum(0).ndim ## a = v[(None,) * 31]; np.multiply.outer(a, a).shape

@@ -176,22 +176,27 @@ class Speller:
         moved = [[own.index(atom) for atom in atoms(index) if atom in own] for index in indices]
         used = [axis for group in moved for axis in group]
         repeats = any(k not in used and size != 1 for k, size in enumerate(kind.shape))
-        is_locked = repeats or kind.access == Access.READ_ONLY != base.type.access
-        unit_strides = {k: kind.strides[k] for k, size in enumerate(kind.shape) if size == 1}
+        is_locked = kind.access == Access.READ_ONLY and (repeats or kind.access != base.type.access)
         if any(len(group) > 1 for group in moved) or len(set(used)) < len(used):
             table = f"({', '.join(map(self.tuple, steps))},)"
-            args = f"{self.tuple(starts)}, {self.tuple(kind.shape)}, {table}, {not is_locked}"
-            text = f"support.strided({self.name(base)}, {args})"
-        else:
-            text = self._slices(node, starts, steps, moved)
-            if len(used) < kind.ndim:
-                is_reshaped = unit_strides == unit_axes.after_reshape(kind.shape, kind.strides)
-                if is_reshaped and not is_locked:
-                    return f"{text}.reshape({self.tuple(kind.shape)})"
-                text += f"[{', '.join(':' if k in used else 'None' for k in range(kind.ndim))}]"
-            if is_locked:
-                text = f"np.broadcast_to({text}, {self.tuple(kind.shape)})"
-        for axis, stride in unit_strides.items():
+            writeable = not (repeats or is_locked)
+            args = f"{self.tuple(starts)}, {self.tuple(kind.shape)}, {table}, {writeable}"
+            return self._with_strides(f"support.strided({self.name(base)}, {args})", kind, used)
+        text = self._slices(node, starts, steps, moved)
+        if len(used) < kind.ndim:
+            reshaped = unit_axes.after_reshape(kind.shape, kind.strides).items()
+            if not (repeats or is_locked) and all(kind.strides[k] == n for k, n in reshaped):
+                return f"{text}.reshape({self.tuple(kind.shape)})"
+            text += f"[{', '.join(':' if k in used else 'None' for k in range(kind.ndim))}]"
+        if is_locked:
+            text = f"np.broadcast_to({text}, {self.tuple(kind.shape)})"
+        elif repeats:
+            text = f"support.stretched({text}, {self.tuple(kind.shape)})"
+        return self._with_strides(text, kind, used)
+
+    def _with_strides(self, text: str, kind: Array, used: list[int]) -> str:
+        """Set the strides of the axes that no index moves along, which `None` leaves at zero."""
+        for axis, stride in enumerate(kind.strides):
             if axis not in used and stride != 0:
                 text = f"support.with_stride({text}, {axis}, {self.bare(stride)})"
         return text

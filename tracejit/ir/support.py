@@ -99,11 +99,20 @@ def strided(
     return np.lib.stride_tricks.as_strided(corner, shape, strides, writeable=writeable)
 
 
+def stretched(array: Any, shape: Sequence[int]) -> Any:
+    """`np.broadcast_to`, but writeable if nothing repeats, as in the slice `v[:, None][:, :n]`."""
+    if all(wanted <= size for wanted, size in zip(shape, array.shape, strict=True)):
+        return array[tuple(map(slice, shape))]
+    return np.broadcast_to(array, shape)
+
+
 def with_stride(array: Any, axis: int, stride: int) -> Any:
     """A view in which this axis, of length one, has a stride of so many elements.
 
     Unlike `as_strided`, these steps keep the array's `.base`.
     """
+    if array.shape[axis] != 1:  # A slice has emptied it.
+        return array
     rest = array.squeeze(axis)
     # A subarray dtype appends an axis that steps by one element, and slicing scales that step.
     result = rest.view((array.dtype, (1,)))[..., ::stride] if stride else rest[..., None]

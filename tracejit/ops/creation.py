@@ -241,7 +241,14 @@ def _lies_in(rec: Recorder, a: Value, order: str) -> bool:
     return order == "K" or views.is_contiguous(rec, a if order == "C" else views.transpose(rec, a))
 
 
-@primitive((np.ndarray, "astype"), np.astype)
+@primitive(np.astype)
+def astype_function(rec: Recorder, x: Any, dtype: Any, /, *, copy: Any = True) -> Operand:
+    if not is_array(x) and np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        raise Unsupported(Reason.NUMPY, "astype of a scalar")
+    return astype(rec, x, dtype, copy=copy)
+
+
+@primitive((np.ndarray, "astype"))
 def astype(rec: Recorder, a: Any, dtype: Any, order: Any = "K", *, copy: Any = True) -> Operand:
     dtype, order = numbers.as_dtype(dtype), _order(order, "CFK")
     if is_scalar(a) and not type_of(a).weak:

@@ -24,7 +24,7 @@ def has_no_handlers() -> bool:
     for handler in filter(callable, map(_signal.getsignal, _SIGNALS)):
         # While we trace, a relay of ours stands in for each handler.
         is_relay = type(handler).__module__.startswith("tracejit.")
-        if (handler.handler if is_relay else handler) is not _signal.default_int_handler:
+        if (vars(handler)["handler"] if is_relay else handler) is not _signal.default_int_handler:
             return False
     return True
 
