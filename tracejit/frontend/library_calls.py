@@ -37,7 +37,7 @@ from tracejit.ir.poly import Poly, atoms
 from tracejit.ir.values import INT, is_array, is_numeric, is_scalar, type_of
 
 _PURE_MODULES = ("numpy", "math", "cmath")
-_IMPURE_MODULES = ("numpy.random", "numpy.testing", "numpy.ctypeslib", "numpy.ma")
+_IMPURE_MODULES = ("numpy.random", "numpy.ctypeslib", "numpy.ma", "numpy.f2py", "numpy.distutils")
 #: These touch files or global state, call back, or change an array's description.
 _IMPURE = frozenset({
     "save", "savez", "savez_compressed", "savetxt", "load", "loadtxt", "genfromtxt", "fromfile",
@@ -78,7 +78,9 @@ def is_numpy_function(function: Any) -> bool:
         return "O" not in "".join(function.types[:1])
     module, name = getattr(function, "__module__", None) or "", getattr(function, "__name__", "_")
     public = module.partition(".")[0] in _PURE_MODULES and not name.startswith("_")
-    return public and is_pure_name(name) and not module.startswith(_IMPURE_MODULES)
+    # NumPy's package also holds its tests and their helpers, which may do anything.
+    is_impure = module.startswith(_IMPURE_MODULES) or "test" in module
+    return public and is_pure_name(name) and not is_impure
 
 
 def is_pure_name(name: str) -> bool:
