@@ -16,6 +16,7 @@ from tracejit.ir.values import Array, Value
 from tracejit.passes.aliasing import Aliases
 from tracejit.passes.columns import READS_PER_COPY, repays_transposing
 from tracejit.passes.costs import likely_trips
+from tracejit.passes.polls import poll_for_changes
 from tracejit.passes.writer import Writer
 
 
@@ -64,6 +65,8 @@ def _worth_mirroring(loop: Node, aliases: Aliases) -> dict[Value, list[Node]]:
                 loads[array].append(node)
                 gains[array] += trips
     made = defined_in([loop])
+    # No poll could tell a signal handler's write to the matrix from the loop's own.
+    is_polled = poll_for_changes(loop.attrs.get("original", loop)) is not None
     return {
         array: nodes
         for array, nodes in loads.items()
@@ -71,6 +74,7 @@ def _worth_mirroring(loop: Node, aliases: Aliases) -> dict[Value, list[Node]]:
         and repays_transposing(array, gains[array])
         and not any(x is not array and aliases.may_alias(x, array) for x in written)
         and array not in overrun
+        and not (is_polled and aliases.may_be_input(array))
     }
 
 
