@@ -87,6 +87,7 @@ ALLOWED = {
     "When an object is freed": [
         r"test_(for_reference_leak|take_object_fail|take_refcount|bug1229429)$",
         r"TestLeaks::test_frompyfunc_leaks",
+        r"test_ufunc_out_casterrors$",
     ],
 }
 
