@@ -14,7 +14,7 @@ from tracejit.autodiff import emit, history, memory, rules
 from tracejit.autodiff.activity import find_active
 from tracejit.autodiff.adjoints import Adjoints
 from tracejit.autodiff.copies import read_originals
-from tracejit.autodiff.effects import expose_effects
+from tracejit.autodiff.effects import expose_effects, refuse_resized_arrays
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.history import History
 from tracejit.autodiff.leaks import is_opaque
@@ -43,10 +43,13 @@ def append_backward(
     start = next_serial()
     expose_effects(rec, nodes, active)
     sums, where = Adjoints(rec, active), rec.where
+    last = rec.body[-1] if rec.body else None
     sums.add(output, seed)
     _Sweep(sums, nodes, frozenset(sources)).run()
     rec.where = where
     gradients = [sums.take_or_zero(source) if source in active else None for source in sources]
+    if last is not None:
+        refuse_resized_arrays(rec, nodes, rec.body[rec.body.index(last) + 1 :])
     for node in walk(rec.body):
         if node.serial > start:
             node.attrs["backward"] = True

@@ -10,6 +10,7 @@ from tracejit.autodiff import emit, memory
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.history import always_run
 from tracejit.autodiff.leaks import changed_by, is_effect, is_opaque, reports
+from tracejit.frontend import stubs
 from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op, root_of, walk
 from tracejit.ir.values import Access, Array, Object, Value, is_array
@@ -64,6 +65,32 @@ def _must_be_unchanged(where: Any, array: Any, before: bytes) -> None:
         raise GradientError(
             "the gradient needs an array that Python code changes inside a branch, a while loop "
             "or nested loops. Compute it beforehand.",
+            where,
+        )
+
+
+def refuse_resized_arrays(rec: Recorder, forward: Sequence[Node], backward: Sequence[Node]) -> None:
+    """The backward pass reads arrays that the function is done with, and so no longer checks."""
+    effects = [node for node in walk(forward) if is_effect(node)]
+    if not backward or not any(map(_may_reach_arrays, effects)):
+        return
+    handed = {root_of(x) for node in effects for x in node.inputs if is_array(x)}
+    with emit.inserting(rec, rec.body, backward[0]):
+        for array in filter(is_array, memory.free_roots(backward)):
+            if array.born == 0 or array in handed:
+                operands = _must_keep_type, rec.where, array, array.type.dtype, *array.type.shape
+                _python(rec, forms.call(len(operands) - 1), *operands).define(Object())
+
+
+def _may_reach_arrays(effect: Node) -> bool:
+    return stubs.is_stub(effect.inputs[0]) and "only_reads" not in effect.attrs
+
+
+def _must_keep_type(where: Any, array: Any, dtype: Any, *shape: int) -> None:
+    if array.dtype != dtype or array.shape != shape:
+        raise GradientError(
+            "Python code has changed the shape or dtype of an array that the gradient needs. "
+            "Let it change a copy.",
             where,
         )
 
