@@ -110,8 +110,8 @@ def _route_calls(journal: Value, body: Sequence[Node], method: Any) -> None:
                 local_arrays=tuple(arrays),
                 stores_by_key=leaks.is_store(node) and len(node.inputs) > 2,
             )
-            for native_form in ("appends", "draws"):
-                node.attrs.pop(native_form, None)  # type: ignore[misc]
+            for shortcut in ("appends", "draws", "enters"):  # Each would bypass the journal.
+                node.attrs.pop(shortcut, None)  # type: ignore[misc]
             _route(node, journal, method, operation)
         elif node.op is not Op.GUARD:
             _route_calls(journal, node.body, method)
@@ -119,7 +119,7 @@ def _route_calls(journal: Value, body: Sequence[Node], method: Any) -> None:
 
 def _is_event(node: Node) -> bool:
     """Whether doing it again could be seen, or could give another object or answer."""
-    if node.attrs.get("backward"):
+    if node.attrs.get("backward") or forms.is_release(node):
         return False
     if not node.attrs.get("removable"):
         return True
