@@ -6,11 +6,10 @@ buffer when only a part of it changes, or when a loop or branch has to add to it
 
 from __future__ import annotations
 
-import numpy as np
-
 from tracejit.autodiff import boxes, emit
 from tracejit.autodiff.errors import GradientError
 from tracejit.ir.nodes import VIEWS, Op, root_of
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms
 from tracejit.ir.values import AXES, Array, Operand, Value, is_array, shape_of
 from tracejit.ops import views

@@ -7,10 +7,10 @@ import operator
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tracejit.autodiff.inlined import inlined
+from tracejit.ir.originals import np
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _ONE_SIDED = "lt le gt ge eq ne neg pos abs invert"

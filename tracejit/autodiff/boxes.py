@@ -11,11 +11,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-import numpy as np
-
 from tracejit.autodiff import emit
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms, product
 from tracejit.ir.values import AXES, Operand, Value, is_array
 from tracejit.ops import facts, views

@@ -6,8 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tracejit.autodiff import emit, recorded, tracing, trees
 from tracejit.autodiff.array_like import ArrayLikeObject
 from tracejit.autodiff.errors import GradientError
@@ -19,6 +17,7 @@ from tracejit.frontend.state import DECLINED, Tracer, Unreachable, attempt
 from tracejit.frontend.symbolic import Sym, class_of
 from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op, defined_in, located_by, walk
+from tracejit.ir.originals import np
 from tracejit.ir.values import (
     AXES,
     Array,

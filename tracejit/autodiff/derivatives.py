@@ -10,12 +10,10 @@ any floating-point error that the op itself does not have at that point.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from tracejit.ir.originals import math, np
 from tracejit.numpy_internals import CLIP
 
 Rule = Callable[..., Any]

@@ -6,8 +6,6 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.autodiff import dispatch, journaling, tracing, trees
 from tracejit.autodiff.copies import read_originals
 from tracejit.autodiff.errors import GradientError
@@ -18,6 +16,7 @@ from tracejit.frontend.state import Tracer, Unreachable
 from tracejit.frontend.symbolic import Sym, class_of
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
 from tracejit.ops import facts
 from tracejit.reasons import ProgramRaises
 

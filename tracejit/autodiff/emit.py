@@ -7,11 +7,10 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Unpack
 
-import numpy as np
-
 from tracejit.ir import strong_zeros
 from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op, is_computed
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, terms_of
 from tracejit.ir.values import (
     AXES,

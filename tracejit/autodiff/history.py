@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.autodiff import emit
 from tracejit.autodiff.activity import custom_operands
 from tracejit.autodiff.leaks import is_effect
@@ -22,6 +20,7 @@ from tracejit.ir.nodes import (
     root_of,
     walk,
 )
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms
 from tracejit.ir.values import (
     FLOAT,

@@ -10,11 +10,10 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend.library_calls import generator_class
 from tracejit.ir import forms
 from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
+from tracejit.ir.originals import np
 from tracejit.ir.values import Object, Operand, Value, is_array, type_of
 
 #: A node, the values that it reads smoothly, and those that then depend on them.

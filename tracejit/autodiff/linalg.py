@@ -6,13 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.autodiff import emit
 from tracejit.autodiff.adjoints import Adjoints
 from tracejit.autodiff.derivatives import over, times
 from tracejit.autodiff.emit import Primal, Term
 from tracejit.ir.nodes import Node, Op
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.values import Array, Operand, Value
 from tracejit.numpy_internals import LINALG

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.autodiff import emit, memory
 from tracejit.autodiff.activity import find_varied
 from tracejit.autodiff.errors import GradientError
 from tracejit.ir import forms
 from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
+from tracejit.ir.originals import np
 from tracejit.ir.values import Value, is_array, type_of
 from tracejit.ops.recorder import Recorder
 

@@ -8,13 +8,12 @@ import inspect
 import operator
 from typing import Any
 
-import numpy as np
-
 from tracejit.autodiff import trees
 from tracejit.autodiff.array_like import ArrayLikeObject, call_method
 from tracejit.autodiff.errors import GradientError, calling_line
 from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recording import Entry, Step, open_logs
+from tracejit.ir.originals import np
 
 #: Their results do not depend on the argument's values, but are often written to next.
 _BLANKS = (np.zeros_like, np.ones_like, np.empty_like)

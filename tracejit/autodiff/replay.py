@@ -10,14 +10,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.autodiff import emit
 from tracejit.autodiff.activity import custom_operands
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.leaks import is_effect
 from tracejit.autodiff.memory import Writes, free_roots
 from tracejit.ir.nodes import VIEWS, Node, Op, defined_in, replaced, retyped, root_of, walk
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, sizes_in, type_of
 from tracejit.ops import facts, views

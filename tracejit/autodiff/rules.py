@@ -6,14 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tracejit.autodiff import emit, linalg
 from tracejit.autodiff.adjoints import Adjoints
 from tracejit.autodiff.derivatives import DERIVATIVES, times
 from tracejit.autodiff.emit import Primal
 from tracejit.autodiff.errors import GradientError
 from tracejit.ir.nodes import Node, Op
+from tracejit.ir.originals import np
 from tracejit.ir.poly import dot
 from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, shape_of, type_of
 from tracejit.ops.views import AXIS

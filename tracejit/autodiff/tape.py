@@ -6,8 +6,6 @@ import contextlib
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from tracejit.autodiff import recorded, tracing, trees
 from tracejit.autodiff.differentiate import run_gradient, trace_gradient
 from tracejit.autodiff.errors import GradientError
@@ -19,6 +17,7 @@ from tracejit.frontend.examples import Instance
 from tracejit.frontend.state import Restart, Tracer
 from tracejit.frontend.symbolic import Fields, Site, Sym, reachable
 from tracejit.ir.nodes import Node, Snapshot, root_of
+from tracejit.ir.originals import np
 from tracejit.ir.values import Object, Value, is_array, next_serial
 from tracejit.reasons import Note, Reason, Unsupported
 from tracejit.runtime.eager import eager

@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from tracejit.autodiff import emit, memory
 from tracejit.autodiff.array_like import METHODS
 from tracejit.autodiff.backward import append_backward
@@ -26,6 +24,7 @@ from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Mixed, Sym, class_of
 from tracejit.ir import forms
 from tracejit.ir.nodes import VIEWS, Location, Node, Op, defined_in, walk
+from tracejit.ir.originals import np
 from tracejit.ir.values import (
     Array,
     DType,

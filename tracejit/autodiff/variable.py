@@ -5,13 +5,13 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tracejit.autodiff import recorded
 from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recording import is_recording
 from tracejit.frontend.lowered_calls import ARRAY_LIKE
+from tracejit.ir.originals import np
 
 
 class Variable(recorded.Watched):

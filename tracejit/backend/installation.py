@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-import numpy as np
+from tracejit.ir.originals import np
 
 
 def _sources(folder: str) -> Iterator[tuple[str, int, int]]:

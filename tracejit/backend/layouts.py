@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
-import numpy as np
+from tracejit.ir.originals import np
 
 #: The size of `PyObject_HEAD`, which is larger in free-threaded and tracing builds.
 OBJECT_HEAD = object.__basicsize__

@@ -13,11 +13,10 @@ import struct
 import sys
 from typing import Any
 
-import numpy as np
-
 from tracejit import numpy_internals
 from tracejit.backend import machine, symbols
 from tracejit.backend.support import draws, twister
+from tracejit.ir.originals import np
 
 _CTYPES: dict[str, Any] = {"double": ctypes.c_double, "i64": ctypes.c_int64}
 #: Arguments, by the types of the parameters. They reach each of a distribution's algorithms.

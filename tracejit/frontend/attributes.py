@@ -9,8 +9,6 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend import (
     containers,
     lifetimes,
@@ -55,6 +53,7 @@ from tracejit.frontend.symbolic import (
 from tracejit.frontend.templates import identical
 from tracejit.ir import forms
 from tracejit.ir.nodes import Op, walk
+from tracejit.ir.originals import np
 from tracejit.ir.poly import product
 from tracejit.ir.values import Value, is_array, is_numeric, key_of, shape_of, type_of
 from tracejit.ops import elementwise

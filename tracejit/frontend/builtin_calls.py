@@ -12,8 +12,6 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend import (
     attributes,
     containers,
@@ -46,6 +44,7 @@ from tracejit.frontend.symbolic import (
     is_literal,
 )
 from tracejit.ir import forms
+from tracejit.ir.originals import np
 from tracejit.ir.values import is_array, is_numeric
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 

@@ -10,8 +10,6 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 import tracejit.ops.library
 import tracejit.ops.products
 import tracejit.ops.python_math  # noqa: F401  These three fill the table of lowerings.
@@ -53,6 +51,7 @@ from tracejit.frontend.symbolic import (
     is_literal,
 )
 from tracejit.ir import forms
+from tracejit.ir.originals import np
 from tracejit.ir.values import is_array
 from tracejit.ops import elementwise, table
 from tracejit.reasons import Note, ProgramRaises, Reason

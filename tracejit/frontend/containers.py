@@ -9,8 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend import contents, opaque, outside
 from tracejit.frontend.classes import is_keyed_plainly
 from tracejit.frontend.examples import UNKNOWN, Instance, example_for, some_item
@@ -28,6 +26,7 @@ from tracejit.frontend.symbolic import (
 )
 from tracejit.ir import forms
 from tracejit.ir.expressions import example_of
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import (
     INT_MAX,

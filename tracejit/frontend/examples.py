@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend.classes import in_class, is_named_tuple
 from tracejit.frontend.symbolic import Sym, assemble, class_of, is_concrete
 from tracejit.ir.expressions import estimate, example_of
+from tracejit.ir.originals import np
 from tracejit.ir.values import (
     INT_MAX,
     INT_MIN,

@@ -14,11 +14,10 @@ import operator
 import sys
 from collections.abc import Sequence
 
-import numpy as np
-
 from tracejit.frontend import outside
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Sym
+from tracejit.ir.originals import np
 from tracejit.ir.values import is_numeric, type_of
 from tracejit.numpy_internals import CLIP
 

@@ -5,11 +5,8 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from tracejit.frontend import (
     containers,
@@ -43,6 +40,7 @@ from tracejit.frontend.symbolic import (
     class_of,
     is_literal,
 )
+from tracejit.ir.originals import math, np
 from tracejit.ir.values import INT, SIZE_MAX, is_array, is_scalar, type_of
 from tracejit.ops import facts, numbers, views
 from tracejit.reasons import ProgramRaises, Reason, Unsupported

@@ -6,15 +6,12 @@ call on small stand-ins, which being read-only also show that it writes to nothi
 
 from __future__ import annotations
 
-import math
 import operator
 import random
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from tracejit.frontend import containers, contents, examples, lookups, opaque, outside
 from tracejit.frontend.examples import UNKNOWN, Instance
@@ -33,6 +30,7 @@ from tracejit.frontend.symbolic import (
 )  # fmt: skip
 from tracejit.ir import forms, support
 from tracejit.ir.expressions import example_of
+from tracejit.ir.originals import math, np
 from tracejit.ir.poly import Poly, atoms
 from tracejit.ir.values import INT, is_array, is_numeric, is_scalar, type_of
 

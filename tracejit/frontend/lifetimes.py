@@ -19,8 +19,6 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit import forks
 from tracejit.frontend import finalisers, outside, rechecks
 from tracejit.frontend.examples import FLAGS_TYPE, UNKNOWN, Instance
@@ -30,6 +28,7 @@ from tracejit.frontend.state import Frame, Restart, Tracer, Unreachable
 from tracejit.frontend.symbolic import Ref, Sym, class_of, reachable
 from tracejit.ir import forms
 from tracejit.ir.nodes import Op, root_of
+from tracejit.ir.originals import np
 from tracejit.ir.values import Object, Value, is_array
 
 #: These hold nothing that the program could miss.

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend import outside
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Sym, class_of
+from tracejit.ir.originals import np
 from tracejit.ir.values import Value
 
 _REDUCTIONS = ("sum", "prod", "mean", "min", "max", "any", "all")

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend.state import Anchor, State, Tracer, Unreachable
 from tracejit.frontend.symbolic import (
     UNBOUND,
@@ -24,6 +22,7 @@ from tracejit.frontend.symbolic import (
 )
 from tracejit.frontend.templates import Joiner, Template, check_contents, fillers, instantiate
 from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.originals import np
 from tracejit.ir.values import BOOL, INT, Operand, type_of, values_in
 from tracejit.ops import elementwise, facts, numbers
 from tracejit.reasons import ProgramRaises

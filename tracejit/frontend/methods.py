@@ -6,8 +6,6 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend import (
     containers,
     contents,
@@ -28,6 +26,7 @@ from tracejit.frontend.state import DECLINED, Tracer, attempt
 from tracejit.frontend.symbolic import Fields, Method, Ref, Sym, assemble, class_of, is_literal
 from tracejit.ir import forms
 from tracejit.ir.nodes import Op, walk
+from tracejit.ir.originals import np
 from tracejit.ir.values import is_array, is_dynamic, is_numeric, next_serial, type_of
 from tracejit.ops import numbers
 from tracejit.ops.table import COMPOSITES, PRIMITIVES

@@ -7,8 +7,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend import (
     containers,
     contents,
@@ -43,6 +41,7 @@ from tracejit.frontend.symbolic import (
 from tracejit.ir import forms
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
 from tracejit.ir.values import (
     BOOL,
     COMPLEX,

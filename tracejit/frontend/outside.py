@@ -10,8 +10,6 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend import examples, lookups
 from tracejit.frontend.classes import in_class, is_immutable, is_named_tuple
 from tracejit.frontend.examples import ANY_BOOL, MODEST, UNKNOWN, Instance, OneOf
@@ -20,6 +18,7 @@ from tracejit.frontend.state import Anchor, Key, Tracer
 from tracejit.frontend.symbolic import Bound, Choice, Site, Sym, assemble, class_of
 from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.source import ARRAY_TESTS
 from tracejit.ir.values import (

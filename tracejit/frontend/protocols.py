@@ -5,11 +5,12 @@ CPython may resume inside these, so each must also work when it really runs.
 
 from __future__ import annotations
 
-import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+from tracejit.ir.originals import math
 
 _ABSENT: Any = type("Absent", (), {})
 #: From 3.12, `sum` carries the rounding error of Python floats along.

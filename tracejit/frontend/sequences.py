@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend import containers, lookups, opaque, outside
 from tracejit.frontend.examples import UNKNOWN
 from tracejit.frontend.iterators import (
@@ -34,6 +32,7 @@ from tracejit.frontend.symbolic import (
 from tracejit.ir import forms
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import INT, INT_MAX, SIZE_MAX, Object, is_array, is_scalar, type_of
 from tracejit.ops import facts, indexing, numbers

@@ -7,13 +7,12 @@ import copy
 import heapq
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend import containers, contents, library_calls, opaque
 from tracejit.frontend.builtin_calls import handles
 from tracejit.frontend.examples import UNKNOWN, Instance
 from tracejit.frontend.state import DECLINED, Tracer
 from tracejit.frontend.symbolic import Sym, class_of
+from tracejit.ir.originals import np
 from tracejit.ir.values import is_array, is_scalar
 
 

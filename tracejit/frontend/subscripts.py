@@ -6,8 +6,6 @@ import collections
 import functools
 import operator
 
-import numpy as np
-
 from tracejit.frontend import (
     containers,
     library_calls,
@@ -31,6 +29,7 @@ from tracejit.frontend.symbolic import (
 )
 from tracejit.ir import forms
 from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
 from tracejit.ir.values import (
     Value,
     is_array,

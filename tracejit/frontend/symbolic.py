@@ -15,9 +15,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from tracejit.frontend.classes import set_own_attribute
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Poly
 from tracejit.ir.values import (
     BOOL,

@@ -10,8 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from tracejit.frontend import lifetimes
 from tracejit.frontend.state import Restart, Tracer
 from tracejit.frontend.symbolic import (
@@ -27,6 +25,7 @@ from tracejit.frontend.symbolic import (
 )
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import root_of
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import (
     BOOL,

@@ -9,8 +9,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend import (
     calls,
     decode,
@@ -35,6 +33,7 @@ from tracejit.ir.nodes import (
     replaced,
     walk,
 )
+from tracejit.ir.originals import np, replaced_builtin
 from tracejit.ir.values import Object, Value, is_array, type_of
 from tracejit.ops.facts import require
 from tracejit.ops.recorder import LimitReached
@@ -106,6 +105,9 @@ def _run(
     if not decode.SUPPORTED:
         raise LimitReached(Reason.PYTHON_VERSION, sys.version.partition(" ")[0])
     guard, (positional, named) = t.entry, trace.parameters
+    if name := replaced_builtin():
+        require(guard, "{}() is not None", replaced_builtin)
+        raise LimitReached(Reason.REPLACED_BUILTIN, name)
     unpacking = Node(Op.PYTHON, [positional], "{}", effect=False, unpack=True)
     require(guard, "len({}) == {}", positional, len(args))
     require(guard, "tuple({}) == {}" if kwargs else "not {}", named, tuple(kwargs))

@@ -8,7 +8,7 @@ import traceback
 import types
 from typing import Any
 
-import numpy as np
+from tracejit.ir.originals import np
 
 #: How long a loop runs between two polls.
 POLL_SECONDS = 0.02

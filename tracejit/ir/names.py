@@ -7,8 +7,7 @@ import re
 import types
 from typing import Any
 
-import numpy as np
-
+from tracejit.ir.originals import np
 from tracejit.ir.values import Value
 
 _NAMED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type(np.sum))

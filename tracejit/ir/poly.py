@@ -5,9 +5,10 @@ Arithmetic gives a plain `int` where the result is constant, and `==` compares f
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tracejit.ir.originals import math
 
 if TYPE_CHECKING:
     from tracejit.ir.values import Value

@@ -13,8 +13,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.ir import forms, interrupts
 from tracejit.ir.expressions import Speller
 from tracejit.ir.liveness import Deletions
@@ -31,6 +29,7 @@ from tracejit.ir.nodes import (
     under_views,
     walk,
 )
+from tracejit.ir.originals import np
 from tracejit.ir.support import MISS, array_pattern
 from tracejit.ir.values import Operand, Scalar, Value, is_dynamic
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
+from tracejit.ir.originals import np
 
 
 def strong_multiply(a: Any, b: Any) -> Any:

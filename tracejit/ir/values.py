@@ -13,8 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, product
 
 if TYPE_CHECKING:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, behind, is_computed
+from tracejit.ir.originals import np
 from tracejit.ir.printer import operation
 from tracejit.ir.values import (
     INT,

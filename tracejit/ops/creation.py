@@ -6,9 +6,8 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.values import (
     DTYPES,

@@ -7,8 +7,7 @@ import itertools
 from collections.abc import Collection
 from typing import Any
 
-import numpy as np
-
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.values import Array, Operand, Value, is_dynamic
 from tracejit.ops import creation, elementwise, facts, intrinsics, layout, reductions, views

@@ -7,11 +7,10 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-import numpy as np
-
 from tracejit.ir.attributes import Attributes
 from tracejit.ir.expressions import COMPARISONS
 from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
 from tracejit.ir.values import (
     BOOL,
     DTYPES,

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op, root_of
+from tracejit.ir.originals import math, np
 from tracejit.ir.support import empty
 from tracejit.ir.values import Array, Value
 from tracejit.ops import facts

@@ -11,10 +11,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tracejit.ir.expressions import COMPARISONS
 from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
 from tracejit.ir.values import (
     Array,
     DType,

@@ -5,15 +5,13 @@ They are held in 64 bits, and the trace exits where that would change the answer
 
 from __future__ import annotations
 
-import math
 import operator
 import sys
 from typing import Any
 
-import numpy as np
-
 from tracejit.ir.expressions import COMPARISONS
 from tracejit.ir.nodes import Op
+from tracejit.ir.originals import math, np
 from tracejit.ir.poly import Index, Poly, constant_part, divide, interval
 from tracejit.ir.values import (
     BOOL,

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from typing import Any
 
-import numpy as np
-
+from tracejit.ir.originals import math, np
 from tracejit.ir.values import BOOL, COMPLEX, FLOAT, Operand, is_scalar, type_of
 from tracejit.ops import numbers
 from tracejit.ops.numbers import to_float, to_int

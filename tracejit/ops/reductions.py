@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
 from tracejit.ir.values import BOOL, INT, Array, DType, Operand, Scalar, Value, is_array
 from tracejit.ops import creation, facts, masks, numbers, views
 from tracejit.ops.layout import as_seen_by_numpy, ufunc_order

@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numpy as np
-
 from tracejit.ir.nodes import Op, root_of
+from tracejit.ir.originals import np
 from tracejit.ir.values import (
     INT_MAX,
     Access,

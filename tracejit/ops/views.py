@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from tracejit.ir import unit_axes
 from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op, root_of
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, divide, dot, product, split, substitute
 from tracejit.ir.values import (
     AXES,

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import collections
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tracejit.ir.nodes import Node, Op, located_by, passed, root_of, walk
+from tracejit.ir.originals import math
 from tracejit.ir.poly import Index, atoms, constant_part, interval, split, substitute, terms_of
 from tracejit.ir.values import AXES, Value, is_array
 

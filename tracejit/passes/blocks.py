@@ -15,10 +15,9 @@ import contextlib
 import copy
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, Op, defined_in, is_bounded_by_sizes, poll_of, walk
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, interval, split, substitute
 from tracejit.ir.values import INT, Operand, Value, is_array, is_scalar, values_in
 from tracejit.passes import costs

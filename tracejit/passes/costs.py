@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.originals import np
 from tracejit.ir.poly import product
 from tracejit.ir.values import is_array, is_dynamic, type_of
 from tracejit.numpy_internals import CLIP

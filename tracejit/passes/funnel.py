@@ -6,9 +6,8 @@ that it needs. The driver then makes the real jump. Nothing runs in between, so 
 
 from __future__ import annotations
 
-import numpy as np
-
 from tracejit.ir.nodes import Node, Op, defined_in, replaced, retyped, walk
+from tracejit.ir.originals import np
 from tracejit.ir.values import BOOL, INT, Operand, Value, is_array, sizes_in, values_in
 
 

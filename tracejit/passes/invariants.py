@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tracejit.ir.nodes import WRITES, Node, Op, defined_in, root_of, walk
+from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.values import Value, is_array
 from tracejit.passes import costs

@@ -6,10 +6,9 @@ import collections
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, root_of
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Poly, product
 from tracejit.ir.values import AXES, Value, is_array, sizes_in
 from tracejit.passes import costs

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, substitute
 from tracejit.ir.values import INT, LEVELS, Object, Operand, Scalar, Value, is_array, type_of
 from tracejit.passes.fusion import Item, Level, Plain, Step

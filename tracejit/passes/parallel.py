@@ -5,10 +5,9 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 
-import numpy as np
-
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, Op, defined_in, located_by, poll_of, walk
+from tracejit.ir.originals import np
 from tracejit.ir.poly import dot, split
 from tracejit.ir.values import INT, Value, is_array, type_of, values_in
 from tracejit.passes import costs

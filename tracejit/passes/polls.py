@@ -11,8 +11,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-import numpy as np
-
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import (
     VIEWS,
@@ -27,6 +25,7 @@ from tracejit.ir.nodes import (
     root_of,
     walk,
 )
+from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.values import BOOL, Value, is_array
 from tracejit.passes import blocks

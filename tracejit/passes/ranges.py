@@ -6,9 +6,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.ir.nodes import Node, Op, poll_of, walk
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Poly, terms_of
 from tracejit.ir.values import BOOL, INT, Operand, Scalar, Value, integer_range, type_of
 

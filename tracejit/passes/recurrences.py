@@ -6,9 +6,8 @@ only from loops that have no branches, which rules out any loop with a check.
 
 from __future__ import annotations
 
-import numpy as np
-
 from tracejit.ir.nodes import Node, Op, located_by, walk
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Poly, atoms, substitute
 from tracejit.ir.values import BOOL
 from tracejit.passes.aliasing import Aliases

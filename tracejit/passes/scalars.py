@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import collections
 
-import numpy as np
-
 from tracejit.ir.nodes import Node, Op, driver_nodes, drop_nodes, walk
+from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.values import (
     BOOL,

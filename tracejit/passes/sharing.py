@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from tracejit.ir.attributes import Attributes
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, Op
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, product
 from tracejit.ir.values import INT, Array, Scalar, Value, is_array
 from tracejit.passes.costs import SHORT_LOOP

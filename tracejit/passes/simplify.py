@@ -6,9 +6,8 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, drop_nodes, passed, replace_in, root_of, walk
+from tracejit.ir.originals import np
 from tracejit.ir.values import (
     BOOL,
     Operand,

@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Location, Node, Op, located_by
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, dot, product, substitute
 from tracejit.ir.values import (
     INT,

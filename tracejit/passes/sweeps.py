@@ -9,10 +9,9 @@ from __future__ import annotations
 
 import itertools
 
-import numpy as np
-
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, Op, defined_in
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms, product
 from tracejit.ir.values import INT, LEVELS, is_array
 from tracejit.passes.aliasing import Access, Aliases, in_step

@@ -6,10 +6,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Unpack
 
-import numpy as np
-
 from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import INT, Array, DType, Operand, Scalar, Value, integer_range, key_of
 from tracejit.passes.aliasing import Aliases

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+from tracejit.ir.originals import np
 
 
 def flag_from_environment(name: str) -> bool:

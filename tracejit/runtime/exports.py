@@ -7,11 +7,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tracejit.backend import emit
 from tracejit.ir.expressions import concrete
 from tracejit.ir.nodes import VIEWS, Node
+from tracejit.ir.originals import np
 from tracejit.ir.values import Access, Value, is_array
 
 Getter = Callable[[Callable[[Value], Any]], Any]

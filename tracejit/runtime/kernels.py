@@ -8,14 +8,13 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tracejit import float_errors
 from tracejit.backend import emit, machine, threads
 from tracejit.backend.builder import Module
 from tracejit.backend.support.modes import is_directed_now
 from tracejit.backend.ufunc_loops import LOOPS, loop_symbol
 from tracejit.ir.nodes import Node, Op, can_redo, locked_by, polls_in, walk
+from tracejit.ir.originals import np
 from tracejit.ir.support import Exit, unlocked
 from tracejit.ir.values import next_serial, pass_serial
 from tracejit.passes import costs

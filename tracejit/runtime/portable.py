@@ -17,12 +17,11 @@ import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tracejit.frontend import protocols, stubs
 from tracejit.frontend.examples import FLAGS_TYPE, GLOBAL_RNGS
 from tracejit.ir import originals
 from tracejit.ir.nodes import Node, is_computed
+from tracejit.ir.originals import np
 from tracejit.ir.values import AXES, Value
 from tracejit.runtime import user_data
 from tracejit.runtime.misses import describe

@@ -13,13 +13,12 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend import decode, flow, loop_entry, resume
 from tracejit.frontend.instructions import Opcode
 from tracejit.frontend.loop_entry import LoopEntry
 from tracejit.frontend.resume import NULL, Position
 from tracejit.hidden_frames import calls_unseen
+from tracejit.ir.originals import np
 from tracejit.runtime import late_errors, wrapper
 from tracejit.runtime.options import Options
 

@@ -19,12 +19,10 @@ import types
 from collections.abc import Iterator
 from typing import Any, cast
 
-import numpy as np
-
 from tracejit.frontend.calls import is_foreign
 from tracejit.frontend.classes import home_of, in_class, is_immutable
 from tracejit.frontend.examples import MAX_TUPLE, is_singleton
-from tracejit.ir.originals import replaced_builtin
+from tracejit.ir.originals import np, replaced_builtin
 from tracejit.ir.values import is_scalar
 from tracejit.numpy_internals import ALIGNED, CONTIGUITY, WRITEABLE
 from tracejit.runtime import wrapper

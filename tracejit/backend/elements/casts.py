@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import platform
 
-import numpy as np
-
 from tracejit.backend.builder import Function, Reg, bits_of
 from tracejit.backend.elements.flags import signal
 from tracejit.backend.elements.ieee import choose, from_bits, to_bits
@@ -21,6 +19,7 @@ from tracejit.backend.elements.values import (
     whole_lanes,
 )
 from tracejit.float_errors import INVALID
+from tracejit.ir.originals import np
 
 # C leaves an out-of-range conversion undefined, so NumPy gives what the processor does.
 _SATURATES = platform.machine().lower() not in ("x86_64", "amd64")

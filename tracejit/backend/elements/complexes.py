@@ -5,8 +5,6 @@ from __future__ import annotations
 import operator
 from functools import partial
 
-import numpy as np
-
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements import floats, logarithm
 from tracejit.backend.elements.exponential import exp_and_odd
@@ -25,6 +23,7 @@ from tracejit.backend.elements.integers import COMPARISONS
 from tracejit.backend.elements.powers import hypot_and_odd
 from tracejit.backend.elements.trigonometric import Angle, arctan2
 from tracejit.backend.elements.values import Complex, Lowerings, Partial, each
+from tracejit.ir.originals import np
 
 
 def _has_nan(z: Complex) -> Reg:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements import (
     complexes,
@@ -34,6 +32,7 @@ from tracejit.backend.elements.values import (
     whole_lanes,
 )
 from tracejit.backend.ufunc_loops import loop_symbol
+from tracejit.ir.originals import np
 
 
 def _where(condition: Reg, yes: Element, no: Element) -> Element:

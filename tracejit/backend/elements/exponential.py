@@ -6,10 +6,7 @@ NaN passes through the arithmetic.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements.coefficients import EXP, EXP2, EXPM1, LN2
@@ -25,6 +22,7 @@ from tracejit.backend.elements.ieee import (
     to_bits,
 )
 from tracejit.backend.elements.values import Lowerings, Partial
+from tracejit.ir.originals import math, np
 
 LOG_2 = math.log(2)
 

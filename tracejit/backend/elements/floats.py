@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements.ieee import (
@@ -27,6 +24,7 @@ from tracejit.backend.elements.ieee import (
 )
 from tracejit.backend.elements.integers import COMPARISONS
 from tracejit.backend.elements.values import Lowerings, Partial
+from tracejit.ir.originals import math, np
 from tracejit.numpy_internals import CLIP
 
 Pair = tuple[Reg, Reg]

@@ -6,12 +6,12 @@ LLVM shares them between ops and hoists them out of loops.
 
 from __future__ import annotations
 
-import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracejit.backend.builder import Function, Reg, bits_of
+from tracejit.ir.originals import math
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,11 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from tracejit.backend.builder import Reg, bits_of, type_text
 from tracejit.backend.elements.flags import signal
 from tracejit.backend.elements.values import Lowerings
 from tracejit.float_errors import DIVIDE, OVERFLOW
+from tracejit.ir.originals import np
 from tracejit.numpy_internals import CLIP
 
 COMPARISONS: dict[np.ufunc, str] = {

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
-
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements.coefficients import ARCSIN, ARCTAN, COS, HALF_PI, SIN
 from tracejit.backend.elements.ieee import (
@@ -24,6 +20,7 @@ from tracejit.backend.elements.ieee import (
     to_bits,
 )
 from tracejit.backend.elements.values import Lowerings, Partial
+from tracejit.ir.originals import math, np
 
 #: Up to here, three terms of pi / 2 reduce an angle accurately.
 _LARGEST_ANGLE = {"float": 2.0**17, "double": 2.0**40}

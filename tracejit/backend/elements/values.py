@@ -6,9 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tracejit.backend.builder import Function, Reg
+from tracejit.ir.originals import np
 
 Complex = tuple[Reg, Reg]
 Element = Reg | Complex

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tracejit.backend import elements
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import each, lanes_of
 from tracejit.backend.emit.scope import Scope, Variable
 from tracejit.ir.nodes import Node
+from tracejit.ir.originals import np
 from tracejit.ir.values import INT_MAX, DType, Operand, type_of
 
 #: A sum's quick partial total is settled after this many additions to each lane.

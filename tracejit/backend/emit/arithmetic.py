@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from tracejit.backend import elements
 from tracejit.backend.builder import Reg
@@ -16,6 +13,7 @@ from tracejit.backend.emit.scope import Scope, pinned
 from tracejit.backend.emit.shortcuts import shortcut
 from tracejit.backend.emit.support import dtypes_of
 from tracejit.ir.nodes import Node
+from tracejit.ir.originals import math, np
 from tracejit.ir.values import is_dynamic
 from tracejit.passes import costs
 

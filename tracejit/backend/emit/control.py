@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements.values import each
 from tracejit.backend.emit.accumulators import Accumulator
@@ -17,6 +15,7 @@ from tracejit.backend.emit.polling import POLL_INTERVAL, Polling
 from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, Variable
 from tracejit.ir.nodes import Node, Op, fills_array, poll_of, walk
+from tracejit.ir.originals import np
 from tracejit.ir.values import Operand, is_array
 from tracejit.passes.costs import may_warn
 from tracejit.passes.lower import Lowered

@@ -7,7 +7,6 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.random import Generator
 
 from tracejit.frontend import lookups
@@ -24,6 +23,7 @@ from tracejit.frontend.lowered_calls import opened
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Sym, class_of
 from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
 from tracejit.ir.values import (
     FLOAT,
     INT,

@@ -8,8 +8,6 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
-import numpy as np
-
 from tracejit.frontend import outside
 from tracejit.frontend.draws.sampling import (
     INVALID,
@@ -21,6 +19,7 @@ from tracejit.frontend.draws.sampling import (
 from tracejit.frontend.lowered_calls import opened
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Sym
+from tracejit.ir.originals import np
 from tracejit.ir.values import (
     FLOAT,
     INT,

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any
 
-import numpy as np
 from numpy.random import Generator, RandomState
 
 from tracejit.frontend import opaque
 from tracejit.frontend.state import Tracer
 from tracejit.frontend.symbolic import Sym, class_of, is_concrete
 from tracejit.ir import forms
+from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.values import (
     INT,

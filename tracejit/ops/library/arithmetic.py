@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-import numpy as np
-
+from tracejit.ir.originals import math, np
 from tracejit.ops.intrinsics import (
     as_int,
     decline,

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
+from tracejit.ir.originals import np
 from tracejit.ops.intrinsics import (
     as_axes,
     as_axis,
