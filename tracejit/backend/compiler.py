@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite
-import numpy as np
 
 from tracejit.backend.binding import llvm
 from tracejit.backend.resources import MIB, require_executable_memory, require_room
 from tracejit.backend.target import Target, host
+from tracejit.ir.originals import np
 
 logger = logging.getLogger("tracejit")
 

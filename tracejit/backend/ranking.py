@@ -13,10 +13,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tracejit.backend import machine
 from tracejit.backend.builder import Function, Module, Reg
+from tracejit.ir.originals import np
 
 #: The lengths for which it is quicker than NumPy, and for which a position fits in half a word.
 LENGTHS = range(1 << 14, 1 << 31)

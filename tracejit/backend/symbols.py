@@ -16,8 +16,7 @@ from __future__ import annotations
 import ctypes
 import functools
 
-import numpy as np
-
+from tracejit.ir.originals import np
 from tracejit.numpy_internals import ARRAY_API, sampler_address
 
 # Positions in the table are part of NumPy's stable ABI.

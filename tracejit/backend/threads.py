@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import logging
-import math
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from tracejit.ir.originals import math
 from tracejit.reasons import Note, Reason
 
 logger = logging.getLogger("tracejit")

@@ -9,11 +9,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.backend import symbols
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.layouts import OBJECT_HEAD
+from tracejit.ir.originals import np
 
 
 class _UFuncFields(ctypes.Structure):

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tracejit.backend import ranking
 from tracejit.ir import forms
 from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, walk
+from tracejit.ir.originals import np
 from tracejit.ir.values import is_array
 from tracejit.reasons import Unavailable
 

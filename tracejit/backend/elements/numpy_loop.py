@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tracejit.backend.builder import Function, Module, Reg
 from tracejit.backend.elements.values import DType, Element, Partial, each, elem_of, lanes_of
 from tracejit.backend.ufunc_loops import call_loop, loop_symbol
+from tracejit.ir.originals import np
 
 #: Bytes between operands. NumPy takes buffers that touch to overlap, and then runs other code.
 _GAP = 64

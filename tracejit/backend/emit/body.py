@@ -6,8 +6,6 @@ import collections
 import re
 from collections.abc import Sequence
 
-import numpy as np
-
 from tracejit.backend import elements
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.emit import accumulators, arithmetic
@@ -21,6 +19,7 @@ from tracejit.backend.support import pool, products
 from tracejit.backend.ufunc_loops import call_loop, loop_arguments, loop_symbol
 from tracejit.float_errors import OVERFLOW
 from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, product
 from tracejit.ir.values import DType, Value, type_of
 from tracejit.passes import costs

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tracejit.backend import elements, samplers
 from tracejit.backend.ufunc_loops import loop_symbol
 from tracejit.ir.nodes import Node, Op
+from tracejit.ir.originals import np
 from tracejit.ir.values import DType, type_of
 
 

@@ -10,10 +10,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from tracejit.backend.builder import Function, Module, Reg
 from tracejit.backend.ufunc_loops import call_record
+from tracejit.ir.originals import np
 
 #: The function for each dtype.
 NAMES = {np.dtype(f"f{size}"): f"tj_mend_product_{8 * size}" for size in (2, 4, 8)}
