@@ -10,6 +10,7 @@ import functools
 import itertools
 import logging
 import sys
+import logging
 import threading
 import time
 import weakref
@@ -19,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 from tracejit import float_errors, forks
 from tracejit.backend import resources
 from tracejit.hidden_frames import calls_unseen
+from tracejit.ir.originals import replaced_builtin
 from tracejit.reasons import Note, Reason, TraceError, Unavailable
 from tracejit.runtime import ledger, tracebacks
 from tracejit.runtime.options import Options
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from tracejit.runtime.cached_trace import CachedTrace
     from tracejit.runtime.driver import Handover
     from tracejit.runtime.tracing import Tracing
+
+logger = logging.getLogger("tracejit")
 
 logger = logging.getLogger("tracejit")
 
@@ -176,7 +180,7 @@ class Dispatcher:
         with self._lock:
             entry = self._matching(args, kwargs)  # Another thread may have just made it.
             is_new = entry is None
-            if is_new and not self._should_wait():
+            if is_new and not self._lacks_builtin() and not self._should_wait():
                 with SignalRelay():
                     entry = self._add_if_possible(args, kwargs)
             if entry is None:
@@ -191,7 +195,7 @@ class Dispatcher:
     def _served(self, entry: CachedTrace, outcome: Any, args: Arguments, kwargs: Keywords) -> Any:
         if outcome is COLD:
             self._insist(*entry.notes)
-            if entry.is_due():
+            if entry.is_due() and not self._lacks_builtin():
                 self._compile(entry)
                 self._insist(*entry.notes)
             if entry.wake():
@@ -219,6 +223,15 @@ class Dispatcher:
                 raise TraceError(str(note))
 
     # Making traces
+
+    def _lacks_builtin(self) -> bool:
+        """Whether the compiler's own code cannot be trusted to run, as `max` is a mock, say."""
+        if not self.options.has_plain_function or (name := replaced_builtin()) is None:
+            return False
+        note = Note(Reason.REPLACED_BUILTIN, name, is_fallback=True)
+        self._insist(note)
+        logger.info("%s", note)
+        return True
 
     def _should_wait(self) -> bool:
         """Back off from a function whose traces are not reused, or keep failing."""
