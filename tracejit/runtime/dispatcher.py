@@ -10,7 +10,6 @@ import functools
 import itertools
 import logging
 import sys
-import logging
 import threading
 import time
 import weakref
@@ -35,8 +34,6 @@ if TYPE_CHECKING:
     from tracejit.runtime.cached_trace import CachedTrace
     from tracejit.runtime.driver import Handover
     from tracejit.runtime.tracing import Tracing
-
-logger = logging.getLogger("tracejit")
 
 logger = logging.getLogger("tracejit")
 
@@ -177,10 +174,13 @@ class Dispatcher:
 
     @calls_unseen("_served")
     def _missed(self, args: Arguments, kwargs: Keywords) -> Any:
+        if self._lacks_builtin():
+            self._ledger.add(untraced=1)
+            return PLAIN
         with self._lock:
             entry = self._matching(args, kwargs)  # Another thread may have just made it.
             is_new = entry is None
-            if is_new and not self._lacks_builtin() and not self._should_wait():
+            if is_new and not self._should_wait():
                 with SignalRelay():
                     entry = self._add_if_possible(args, kwargs)
             if entry is None:
