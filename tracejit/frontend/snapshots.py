@@ -21,6 +21,7 @@ from tracejit.frontend.symbolic import (
     class_of,
     reachable,
 )
+from tracejit.hidden_frames import is_stand_in
 from tracejit.ir.nodes import Node, Op, Snapshot
 from tracejit.ir.values import is_dynamic
 
@@ -140,9 +141,17 @@ class Continuation:
 
 def _finish(result: list[Any], error: BaseException | None, prelude: Iterable[Any]) -> Any:
     list(prelude)
-    if error is not None:
+    if error is None:
+        return result.pop()  # Nothing here may keep it alive.
+    # The driver and its stubs posed as the frames that are now resumed, and will be listed again.
+    callees = error.__traceback__
+    while callees is not None and is_stand_in(callees.tb_frame.f_code):
+        callees = callees.tb_next
+    try:
         raise error
-    return result.pop()  # Nothing here may keep it alive.
+    except BaseException:
+        error.__traceback__ = callees
+        raise  # Unlike `raise error`, this leaves our own frame out.
 
 
 def can_continue(t: Tracer) -> bool:
