@@ -74,9 +74,11 @@ ALLOWED = {
         r"Test(Geom|Log)space::test_(physical_quantities|subclass)$",
     ],
     "Complex arithmetic": [r"test_czt_points$"],
-    "The identity of tuples, numbers and iterators": [
+    "The identity of tuples, slices, strings, numbers and iterators": [
         r"TupleTest::test_track_literals$",
         r"TestReversed::test_range_optimization$",
+        r"SliceTest::test_copy$",
+        r"OperatorTestCase::test_is(_not)?$",
     ],
     # It filters warnings by the operation that they name.
     "Floating-point `RuntimeWarning`s": [r"test_float_divmod_corner_cases$"],
