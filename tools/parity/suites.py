@@ -80,8 +80,10 @@ ALLOWED = {
         r"SliceTest::test_copy$",
         r"OperatorTestCase::test_is(_not)?$",
     ],
-    # It filters warnings by the operation that they name.
-    "Floating-point `RuntimeWarning`s": [r"test_float_divmod_corner_cases$"],
+    "Floating-point `RuntimeWarning`s": [
+        r"test_float_divmod_corner_cases$",  # It filters by the operation that they name.
+        r"test_scalar_unsigned_integer_overflow",  # It never uses the value.
+    ],
     "A loop over a dict that swaps some of its keys for others": [
         r"test_mutating_iteration_delete",
     ],
