@@ -54,6 +54,10 @@ class Reason(enum.Enum):
         "the function inspects its own frame (locals, eval, breakpoint or the like)",
         "Move that part to a function of its own.",
     )
+    COUNTS_REFERENCES = (
+        "ndarray.resize counts the references to its array, which compiled code does not keep",
+        "Pass refcheck=False, or use np.resize.",
+    )
     NO_BYTECODE = ("{} has no bytecode to trace", "Jit a plain function that calls it.")
     GENERATOR = ("it is a generator or coroutine function", "Jit the helpers that it calls.")
     PYTHON_VERSION = ("Python {} is not supported", f"Use {PYTHONS}.")
