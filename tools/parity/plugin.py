@@ -53,6 +53,8 @@ class Plugin:
         self._stacks = os.open(f"{job.log}.stacks", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         faulthandler.enable(self._stacks)
         self._observer.install()
+        np.random.seed(0)  # Some parameters are drawn as the tests are collected.
+        random.seed(0)
 
     def _is_eligible(self, item: pytest.Item) -> bool:
         is_marked = any(re.search("slow|network", mark.name) for mark in item.iter_markers())
