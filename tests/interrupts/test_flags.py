@@ -1,5 +1,7 @@
 """A loop sees what a signal handler or another thread changes while it runs."""
 
+import itertools
+import operator
 import threading
 import types
 from multiprocessing import shared_memory
@@ -9,6 +11,9 @@ import pytest
 from interrupts.alarms import ENDLESS, compiled, on_alarm, on_another_thread, ran_compiled
 
 import tracejit
+from tracejit.frontend import loop_entry
+from tracejit.frontend.iterators import Cursor, Product
+from tracejit.runtime import reentry
 
 RUNNING = True
 stepping_in = pytest.mark.parametrize("step_in", [on_alarm, on_another_thread])
@@ -195,16 +200,32 @@ def test_an_array_computed_before_a_loop_keeps_the_old_elements():
     assert ran_compiled(jitted)
 
 
-def test_a_costly_function_of_an_array_follows_changes_to_it():
-    def relax(u, rates):
-        while u[0] >= 0:
-            u[:] = np.log(rates)
+@pytest.mark.parametrize("place", [1, 7, 512, 4999])
+def test_a_costly_function_of_an_array_follows_changes_to_it(place):
+    def relax(source, place):
+        u = np.zeros(len(source))
+        while u[place] < 1:
+            u = 0.5 * u + np.sqrt(source)
+        return u
 
-    u, rates = np.ones(5000), np.full(5000, 2.0)
-    jitted = compiled(relax, u, rates)
-    with on_alarm(lambda: rates.fill(0.5)):
-        jitted(u, rates)
-    assert np.allclose(u, np.log(0.5)) and jitted.stats().compiled_calls
+    source = np.zeros(5000)
+    source[0] = 4.0
+    jitted = compiled(relax, source, place)
+    with on_alarm(lambda: source.__setitem__([0, place], [0.0, 4.0])):
+        assert jitted(source, place)[place] == 2
+    assert ran_compiled(jitted) and jitted.stats().exits == 1
+
+
+def test_a_handler_may_resize_an_array_in_place():
+    def fill(u):
+        while len(u) > 10:
+            u += 1
+        return u.sum() / u[0]
+
+    jitted = compiled(fill, u := np.zeros(300_000))
+    with on_alarm(lambda: u.resize(10, refcheck=False)):
+        assert jitted(u) == 10
+    assert ran_compiled(jitted)
 
 
 # Coming back to compiled code
@@ -264,3 +285,61 @@ def test_a_loop_goes_on_compiled_with_the_new_value(function):
         steps = jitted(settings, u)
     assert (u == at_change[0] + 3 * (steps - at_change[0])).all()
     assert steps > at_change[0] and not settings.lock.locked()
+
+
+def test_an_iterator_that_is_shared_is_not_taken_apart():
+    shared = iter(range(10))
+    stack = [zip(shared, shared, strict=False), zip(range(3), shared, strict=False), shared]
+    assert [reentry._iterator_parts(stack, k) for k in range(3)] == [None] * 3
+    stack = [enumerate(zip(range(9), range(5, 0, -1), strict=False), 4)]
+    next(stack[0])
+    rest = loop_entry.reopen(reentry._iterator_parts(stack, 0), operator.call)
+    assert list(rest) == list(stack[0])
+
+
+@pytest.mark.parametrize("position", range(25))
+def test_a_product_is_rebuilt_at_any_position(position):
+    factors = range(2), "abc", (0.5, 1, 2, 3)
+    rebuilt = Cursor.real(Product.real(factors), position)
+    assert list(rebuilt) == list(itertools.product(*factors))[position:]
+
+
+def test_a_parallel_loop_that_is_redone_comes_back_to_compiled_code():
+    def settle(settings, x):
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            y = x[i]
+            while y < settings.limit:
+                y += 1
+            out[i] = y
+        return out
+
+    settings, x = types.SimpleNamespace(limit=1e15), np.zeros(64)
+    jitted = compiled(settle, settings, x)
+    with on_alarm(lambda: setattr(settings, "limit", 1e6)):
+        assert (jitted(settings, x) == 1e6).all()
+    assert jitted.stats().exits == 1
+    assert any(row.function.startswith("settle ") and row.kernels for row in loops_entered())
+
+
+def test_variables_that_the_loop_leaves_alone_keep_their_lifetimes(tmp_path):
+    def write_and_drift(settings, u, path):
+        file = open(path, "w")  # noqa: SIM115
+        file.write("data")
+        while settings.running:
+            u += settings.rate
+        file = None
+        return path.read_text()
+
+    settings, u = types.SimpleNamespace(running=False, rate=1.0), np.zeros(50)
+    jitted = tracejit.jit(write_and_drift, hot=0)
+    for _ in range(3):
+        jitted(settings, u, tmp_path / "file")
+    settings.running = True
+    jitted.compile(settings, u, tmp_path / "file")
+
+    def stop_once_compiled():
+        settings.running = not any("write_and_drift " in x.function for x in loops_entered())
+
+    with on_alarm(lambda: setattr(settings, "rate", 2.0), *[stop_once_compiled] * 600):
+        assert jitted(settings, u, tmp_path / "file") == "data"

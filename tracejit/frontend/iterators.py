@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from tracejit.frontend import protocols
 from tracejit.frontend.symbolic import Compound, Fields, Sym
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 
 
@@ -104,6 +105,9 @@ class Reversed(Compound):
 
 
 def _open_reversed(sequence: Any, size: int, position: int) -> Iterator[Any]:
+    if type(sequence) in (range, np.ndarray):
+        rest: Iterable[Any] = sequence[::-1][position:]
+        return iter(rest)
     if type(sequence) is not list:
         return itertools.islice(reversed(sequence), position, None)
     skipped = len(sequence) - (size - position)
@@ -116,11 +120,24 @@ class Product(Compound):
 
     @staticmethod
     def real(*fields: Any) -> Any:
-        def combined(position: int) -> Iterator[Any]:
-            parts = [_open(part, 0) for part in fields[0]]
-            return itertools.islice(itertools.product(*parts), position, None)
+        return _Opener(functools.partial(_open_product, fields[0]))
 
-        return _Opener(combined)
+
+def _open_product(sequences: Any, position: int) -> Iterator[Any]:
+    """To skip items one by one could take minutes, so the rest is a chain of smaller products."""
+    factors = [tuple(_open(part, 0)) for part in sequences]
+    if not position or not all(factors):
+        return itertools.product(*factors)
+    digits: list[int] = []  # Those of the last item taken.
+    position -= 1
+    for factor in reversed(factors):
+        position, digit = divmod(position, len(factor))
+        digits.insert(0, digit)
+    taken = [factor[digit : digit + 1] for factor, digit in zip(factors, digits, strict=True)]
+    return itertools.chain.from_iterable(
+        itertools.product(*taken[:k], factors[k][digits[k] + 1 :], *factors[k + 1 :])
+        for k in reversed(range(len(factors)))
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tracejit.frontend import flow, lifetimes, opaque, resume
+from tracejit.frontend import callers, flow, lifetimes, opaque, resume
 from tracejit.frontend.regions import Walker
 from tracejit.frontend.state import Frame, Tracer
 from tracejit.frontend.symbolic import UNBOUND, Compound, Fields, Sym
@@ -28,19 +28,19 @@ class LoopEntry:
     code: types.CodeType
     globals: dict[str, Any]
     header: int
-    #: Whether the top of the stack is not the loop's iterator, but a recipe for `reopen`.
-    has_recipe: bool
+    #: Whether the top of the stack is not the loop's iterator, but its parts, for `reopen`.
+    has_parts: bool
     #: Whether one iteration takes too long for several to run at a time.
     has_long_turns: bool
 
     def stack(self, given: Sequence[Any], call: Callable[..., Any]) -> list[Any]:
         """The frame's stack, from the positional arguments."""
-        return [*given[:-1], reopen(given[-1], call)] if self.has_recipe else list(given)
+        return [*given[:-1], reopen(given[-1], call)] if self.has_parts else list(given)
 
 
-def reopen(recipe: tuple[Any, ...], call: Callable[..., Any]) -> Any:
+def reopen(description: tuple[Any, ...], call: Callable[..., Any]) -> Any:
     """Make an iterator from `(name, *parts)`. `call` makes each call, or traces it."""
-    name, *parts = recipe
+    name, *parts = description
     if name == "zip":
         return call(zip, *(reopen(part, call) for part in parts))
     if name == "enumerate":
@@ -73,7 +73,8 @@ def trace_loop(
     t.frames.append(frame)
     t.outermost = frame
     try:
-        with lifetimes.following(t, frame):
+        kept = callers.sight_of_the_rest(None, code, is_handed_over=False).among(code)
+        with lifetimes.following(t, frame, kept):
             frame.stack = entry.stack(stack, t.call)
             Walker(t).run_loop(graph.block_at[entry.header], functools.partial(_end, t))
     finally:

@@ -27,6 +27,17 @@ _WHY = "a signal handler or another thread stepped in"
 _LIBRARY = "tracejit.ops."
 
 
+def note_start(t: Tracer) -> None:
+    """Take a snapshot that is as good as making the call afresh.
+
+    A poll exits to this one, since a resumed frame can come back to compiled code at its loops.
+    """
+    if t.snapshot is t.entry.snapshot and (start := snapshots.here(t)) is not None:
+        start.serial = 0
+        if all(x.since == t.entry.serial for x in start.values()):
+            t.start = start
+
+
 def open_iteration(t: Tracer, loop: Node) -> None:
     """Record the poll at the top of a loop's body."""
     if t.frame.globals.get("__name__", "").startswith(_LIBRARY):
@@ -41,6 +52,8 @@ def open_iteration(t: Tracer, loop: Node) -> None:
         if not (t.frame.trusted or is_bounded_by_sizes(loop.inputs[0])):
             raise Unsupported(Reason.NO_SNAPSHOT, "this loop")
         return
+    if earlier is not None and earlier.resume is None:
+        earlier = t.start or earlier
     poll = t.emit(Op.POLL, why=_WHY, expected=True, anchors=_watchable(t))
     poll.snapshot = header or earlier
     if earlier is not None and header is not None and t.loop_depth > 1:

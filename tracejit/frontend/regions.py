@@ -13,6 +13,7 @@ from tracejit.frontend import (
     merging,
     opaque,
     operators,
+    polls,
     rechecks,
     sequences,
     snapshots,
@@ -52,6 +53,7 @@ class Walker:
         self._digits: dict[Block, tuple[Index, ...]] = {}
         #: The header of the one loop that is being traced, if the rest of the frame is not.
         self._only: Block | None = None
+        self._is_starting = len(t.frames) == 1
         #: The latest safepoint's snapshot, and the body that holds it.
         self._safepoint: tuple[Snapshot | None, list[Node] | None] = None, None
 
@@ -109,6 +111,9 @@ class Walker:
             t.where = Location(
                 frame.code.co_filename, frame.code.co_name, at.line, at.columns, frame.caller
             )
+        if self._is_starting and at.resumable:
+            self._is_starting = False
+            polls.note_start(t)
         t.snapshot = t.snapshot or snapshots.here(t)
         if (at.protected and not t.is_standalone) or "has_handlers" in t.entry.attrs:
             self._mark_safepoint()  # It frees what the last one held, so it precedes the guards.

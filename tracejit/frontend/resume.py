@@ -68,7 +68,7 @@ def resume(
     pending: Callable[[], object] | None = None,
     *,
     prelude: Iterable[object] = (None,),
-    hook: object = None,
+    hook: Any = None,
 ) -> object:
     """Run the rest of a frame in CPython, and return its result.
 
@@ -88,7 +88,7 @@ def resume(
     Without `pending`, the frame first draws the one item of `prelude`, which may raise.
     With a `hook`, it may stop at the header of a loop: see `decode.loop_hooks`.
     """
-    entry = prepare(code, index, local_values, stack, pending is not None, hook is not None)
+    entry = prepare(code, index, local_values, stack, pending is not None, hook and hook.ignored)
     state = [*local_values.values(), prelude if pending is None else pending, *reversed(stack)]
     local_values.clear()  # From here on, only the frame keeps them alive.
     stack.clear()
@@ -108,10 +108,18 @@ def resume(
 
 
 def prepare(
-    code: CodeType, index: int, names: Iterable[str], stack: list[object], pending: bool, hook: bool
+    code: CodeType,
+    index: int,
+    names: Iterable[str],
+    stack: list[object],
+    pending: bool,
+    unhooked: frozenset[int] | None,
 ) -> _Entry:
-    """Make the code that `resume` needs. The first time, that takes milliseconds."""
-    key = (index, tuple(names), tuple([each is NULL for each in stack]), pending, hook)
+    """Make the code that `resume` needs. The first time, that takes milliseconds.
+
+    With a hook, `unhooked` holds the headers at which it is not to be consulted.
+    """
+    key = (index, tuple(names), tuple([each is NULL for each in stack]), pending, unhooked)
     entries = _entries(code)
     if key not in entries:
         entries[key] = _build(code, *key)
@@ -134,7 +142,7 @@ def _build(
     names: tuple[str, ...],
     nulls: tuple[bool, ...],
     pending: bool,
-    hooks: bool,
+    unhooked: frozenset[int] | None,
 ) -> _Entry:
     decoded = decode.listing(code)
     instruction = decoded.instructions[index]
@@ -161,9 +169,8 @@ def _build(
     cells = decoded.cells - borrowed
     iterators = [place for place, name in enumerate(names) if name == _ITERATOR_PARAMETER]
     iterators += [-1 - place for place, slot in enumerate(shape) if slot is _Slot.ITERATOR]
-    resumed = decode.build_entry(
-        code, index, names, nulls, pending, _hookable(code) if hooks else None
-    )
+    hooked = None if unhooked is None else _hookable(code, unhooked)
+    resumed = decode.build_entry(code, index, names, nulls, pending, hooked)
     return _Entry(
         hidden_frames.hide_calls(resumed) if hidden_frames.is_ours(code.co_filename) else resumed,
         tuple((place, name) for place, name in enumerate(names) if name in cells),
@@ -171,7 +178,7 @@ def _build(
     )
 
 
-def _hookable(code: CodeType) -> dict[int, int]:
+def _hookable(code: CodeType, unhooked: frozenset[int]) -> dict[int, int]:
     """The headers at which a frame can give up its state, each with the depth of its stack."""
     decoded, shapes = decode.listing(code), _stack_shapes(code)
     # Where a comprehension has a cell, or hides one, a variable's name does not tell what it holds.
@@ -182,6 +189,7 @@ def _hookable(code: CodeType) -> dict[int, int]:
     ):
         return {}
     headers = (block.start for block in flow.analyse(code).blocks if block.is_loop_header)
+    headers = (index for index in headers if index not in unhooked)
     return {
         index: len(shapes[index])
         for index in headers

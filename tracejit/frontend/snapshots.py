@@ -132,7 +132,9 @@ class Continuation:
             bound = {name: build(value) for name, value in frame.locals.items()}
             bound = {name: value for name, value in bound.items() if value is not UNBOUND}
             state = frame.code, frame.globals, frame.index, bound, [*map(build, frame.stack)]
-            resume.prepare(frame.code, *state[2:], pending is not None, run is not None)
+            resume.prepare(
+                frame.code, *state[2:], pending is not None, None if run is None else frozenset()
+            )
             runner: Runner = resume.resume if run is None else functools.partial(run, depth)
             pending, first = functools.partial(runner, *state, pending, **first), {}
         assert pending is not None

@@ -184,6 +184,8 @@ class Tracer(Recorder):
         self.past: dict[Any, tuple[Any, ...]] = {}
         self.breaks: list[Note] = []
         self.entry: Node = NotImplemented
+        #: The outermost frame at its first instruction. See `polls.note_start`.
+        self.start: Snapshot | None = None
         #: Why the last attempt at a lowering or an inlining was given up.
         self.declined: Unsupported = NotImplemented
         self.branches = 0

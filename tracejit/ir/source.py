@@ -42,8 +42,6 @@ ARRAY_TESTS = (
     "{}.flags.num & {} == {}",
 )
 _LONGEST_INLINED = 60
-#: A Python loop repeats up to so many watched reads on every turn, and more only now and then.
-_FEW_WATCHES = 12
 
 
 class Source:
@@ -141,7 +139,7 @@ class Source:
                 self._line(line)
             if not rest:
                 return
-            if any(len(x.attrs.get("watches", ())) > _FEW_WATCHES for x in driver_nodes(rest)):
+            if any(x.attrs.get("watches") for x in driver_nodes(rest)):
                 self._line("next_look = 0")
             if self._has_handlers:
                 self._line("safepoint = None")
@@ -294,10 +292,8 @@ class Source:
             self._exit_on_error(poll, write)
 
         self._inlined.clear()
-        if len(watches) > _FEW_WATCHES:
+        if watches:
             self._suite("if clock() > next_look:", look, poll)
-        elif watches:
-            self._exit_on_error(poll, write)
 
     def _kernel(self, node: Node, following: Sequence[Node]) -> None:
         name, results = node.attrs["name"], ", ".join(map(self._name, node.results))

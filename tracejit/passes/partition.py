@@ -82,8 +82,8 @@ def _must_precede_calls(node: Node) -> bool:
     return node.op in WRITES or (node.op in (Op.CHECK, Op.EXIT) and not node.attrs.get("deferred"))
 
 
-def _changes_handlers(node: Node, run: Sequence[Node]) -> bool:
-    """A signal that comes during a kernel is for the `try` that its statements are in."""
+def _enters_or_leaves_try(node: Node, run: Sequence[Node]) -> bool:
+    """A kernel ends there, so that an exception which interrupts it has one block to go to."""
     if node.op is not Op.SAFEPOINT:
         return False
     earlier = next((x.snapshot for x in reversed(run) if x.snapshot is not None), None)
@@ -118,7 +118,7 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
     for node in _funnelled(body, is_supported):
         if node.op is not Op.POLL and _is_native(node, is_supported):
             # A draw cannot be redone, which would cost other work its exact errors and warnings.
-            if (stands_alone := has_draw(node)) or _changes_handlers(node, run):
+            if (stands_alone := has_draw(node)) or _enters_or_leaves_try(node, run):
                 close()
             run.append(node)
             made.update(node.results)

@@ -11,10 +11,10 @@ from typing import Any
 
 from tracejit.ir.interrupts import is_asynchronous
 from tracejit.ir.names import printable
-from tracejit.ir.nodes import Node, Op, Trace
+from tracejit.ir.nodes import Node, Op, Trace, Watch
 from tracejit.ir.source import Source
 from tracejit.ir.support import Exit
-from tracejit.ir.values import Object, Value, values_in
+from tracejit.ir.values import Object, Value, is_array, values_in
 from tracejit.passes.twins import packed_results
 from tracejit.runtime.handover import Exits
 from tracejit.runtime.handover import Handover as Handover
@@ -94,6 +94,13 @@ def _interruption(event: Exit) -> BaseException | None:
     return event.error if event.error is not None and is_asynchronous(event.error) else None
 
 
+def _keeps_its_type(array: Value) -> Watch:
+    """A signal handler may reshape or resize an array in place. An absent one is None."""
+    sizes = "".join(f"{{{k + 2}}}, " for k in range(array.type.ndim))
+    test = f"{{0}} is None or {{0}}.dtype == {{1}} and {{0}}.shape == ({sizes})"
+    return Watch(Node(Op.REQUIRE, [array, array.type.dtype, *array.type.shape], test), True)
+
+
 def watcher(kernel: Node, poll: Node) -> Callable[..., bool]:
     """A function of the kernel's arguments: whether what one of its polls watches still holds."""
 
@@ -104,7 +111,11 @@ def watcher(kernel: Node, poll: Node) -> Callable[..., bool]:
 
     @functools.cache
     def compiled() -> Any:
-        source = _taking_arguments_of(kernel, [poll, Node(Op.RETURN, [True])])
+        arrays = [x for x in kernel.inputs if is_array(x) and poll.can_exit]
+        watches = [*poll.attrs.get("watches", ()), *map(_keeps_its_type, arrays)]
+        source = _taking_arguments_of(
+            kernel, [Node(Op.POLL, watches=watches), Node(Op.RETURN, [True])]
+        )
         return define(source, {"on_exit": on_exit})
 
     return lambda *args: compiled()(args, {})

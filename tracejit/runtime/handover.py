@@ -113,7 +113,11 @@ class Exits:
 
 
 def _came_before_call(event: Exit) -> bool:
-    """Whether a signal stopped a side effect in one of its stubs, before it had begun."""
+    """Whether a signal stopped a side effect before it had begun.
+
+    A driver calls through stubs (`frontend/stubs.py`), and CPython looks for signals at the RESUME
+    instruction with which each starts.
+    """
     if event.error is None or not event.node.attrs.get("effect"):
         return False
     entry = event.error.__traceback__

@@ -137,19 +137,20 @@ class Kernel:
 
     def _report(
         self, number: int, flags: int, address: int, error: BaseException | None = None
-    ) -> None:
+    ) -> Exit | None:
         """`error` is the exception that was pending in the kernel."""
         if number == emit.FINISHED:
             if self.can_redo and (flags & emit.UNRELIABLE or not float_errors.are_quiet()):
                 raise Exit(self.node)
             self._warn(flags)
-            return
+            return None
         node = self._exits[number]
-        error = error if node.op is Op.POLL else None  # CPython will run out of memory by itself.
+        if node.op is Op.SAFEPOINT and isinstance(error, MemoryError):
+            error = None  # CPython will run out of memory by itself, at the right statement.
         if flags and error is None and self.can_redo and not float_errors.are_quiet():
-            raise Exit(self.node)
+            return Exit(self.node)
         self._warn_at_exit(node.attrs["original"], flags)
-        raise Exit(node, read_exports(node, address), error, kernel=self.node)
+        return Exit(node, read_exports(node, address), error, kernel=self.node)
 
     def _warn_at_exit(self, node: Node, flags: int) -> None:
         """Unless CPython is about to redo the whole kernel, and so warn by itself."""

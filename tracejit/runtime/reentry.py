@@ -8,8 +8,10 @@ jitted function of the frame's locals. That returns where the frame is to go on,
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any
 
@@ -22,33 +24,44 @@ from tracejit.ir.originals import np
 from tracejit.runtime import late_errors, wrapper
 from tracejit.runtime.options import Options
 
-#: A loop is entered after this many turns on scalars. So many elements count as one turn more.
-_HOT_TURNS, _ELEMENTS_PER_TURN = 2000, 500
+#: A loop is entered after this many iterations on scalars. So many elements count as one more.
+_HOT_ITERATIONS, _ELEMENTS_PER_ITERATION = 2000, 500
 _RANGE_ITERATOR, _SEQUENCE_ITERATOR = type(iter(range(0))), type(iter(np.empty(0)))
 
 
 @dataclasses.dataclass(eq=False)
-class _Hot(Position):
-    """The header of a loop that is worth entering."""
+class _Onward(Position):
+    """Where CPython is to go on. `pending` and `prelude` are as `resume.resume` takes them."""
 
+    pending: Callable[[], object] | None = None
+    prelude: Iterable[object] = (None,)
+    #: Whether it is the header of a loop that must run its iterations one by one, from now.
     has_long_turns: bool = False
+    #: The header of a loop that has just run compiled, to its end.
+    ended: int | None = None
+
+
+class _Hot(_Onward):
+    """The header of a loop that is worth entering."""
 
 
 class _Hook:
     """What a frame consults at each loop header. See `decode.loop_hooks`."""
 
-    def __init__(self, code: CodeType, turns: int, ended: int | None = None) -> None:
-        """`ended` is the header of a loop that has just run compiled."""
-        self._code, self._turns = code, turns
+    def __init__(self, code: CodeType, at: _Onward, ignored: frozenset[int]) -> None:
+        self._code, self.ignored = code, ignored
+        largest = max((x.size for x in at.locals.values() if type(x) is np.ndarray), default=0)
+        iterations = max(_HOT_ITERATIONS // (1 + largest // _ELEMENTS_PER_ITERATION), 2)
+        self._left = 0 if at.has_long_turns else iterations
         self._taken: list[object] = []
         blocks = flow.analyse(code).blocks
-        inner = next((block for block in blocks if block.start == ended), None)
-        #: The loops around that one are hot already.
+        inner = next((block for block in blocks if block.start == at.ended), None)
+        #: The loops around one that has run compiled are hot already.
         self._hot = {block.start for block in blocks if block is not inner and inner in block.loop}
 
     def is_due(self, header: int) -> bool:
-        self._turns -= 1
-        return self._turns < 0 or header in self._hot
+        self._left -= 1
+        return self._left < 0 or header in self._hot
 
     def __call__(self, slot: object = NULL) -> None:
         self._taken.append(slot)
@@ -57,16 +70,10 @@ class _Hook:
         decoded, taken = decode.listing(self._code), self._taken
         found = sys._getframe(1).f_locals
         variables = {name: found[name] for name in decoded.slots if name in found}
-        variables |= {
-            name: taken.pop() for name in reversed(decoded.slots) if name in decoded.cells
-        }
+        cells = (name for name in reversed(decoded.slots) if name in decoded.cells)
+        variables |= {name: taken.pop() for name in cells}
         self._taken = []
         return _Hot(header, variables, taken[::-1])
-
-
-def _hook_for(code: CodeType, variables: dict[str, Any], ended: int | None = None) -> _Hook:
-    largest = max((x.size for x in variables.values() if type(x) is np.ndarray), default=0)
-    return _Hook(code, max(_HOT_TURNS // (1 + largest // _ELEMENTS_PER_TURN), 2), ended)
 
 
 class Loops:
@@ -85,67 +92,75 @@ class Loops:
         depth: int,
         code: CodeType,
         globals: dict[str, Any],
-        index: int,
-        variables: dict[str, Any],
-        *rest: Any,
+        *state: Any,
         **more: Any,
     ) -> Any:
         """Like `resume.resume`. The frame at depth `long_turns_at` enters its loop at once."""
-        hook = _Hook(code, 0) if depth == long_turns_at else _hook_for(code, variables)
-        outcome = resume.resume(code, globals, index, variables, *rest, hook=hook, **more)
-        if type(outcome) is _Hot:
-            outcome.has_long_turns = depth == long_turns_at
-        if self._is_loop and not depth:  # The call that entered the loop is waiting for this.
-            return outcome
-        held = []
-        while type(outcome) is _Hot:
-            live = flow.analyse(code).live(outcome.index)
-            held += [outcome.locals.pop(name) for name in outcome.locals.keys() - live]
-            outcome = self._enter(code, globals, outcome)
+        at = _Onward(*state, **more, has_long_turns=depth == long_turns_at)  # type: ignore[misc]
+        if self._is_loop and not depth:  # The call that entered the loop runs this frame.
+            return at
+        ignored: set[int] = set()
+        hook: _Hook | None = _prepared_hook(code, at, ignored)
+        while True:
+            state = at.index, at.locals, at.stack, at.pending
+            outcome = resume.resume(code, globals, *state, prelude=at.prelude, hook=hook)
+            if type(outcome) is not _Hot:
+                return outcome
+            outcome.has_long_turns, at = at.has_long_turns, outcome
+            del outcome
+            try:
+                at = self._enter(code, globals, at, ignored)
+                hook = _prepared_hook(code, at, ignored)
+            except BaseException as error:  # It has not met the frame's own handlers yet.
+                at.prelude, hook = late_errors.at_once(error), None
+                if at.pending is not None:
+                    at.pending = functools.partial(list, at.prelude)
+
+    @calls_unseen("outcome")
+    def _enter(
+        self,
+        code: CodeType,
+        globals: dict[str, Any],
+        at: _Onward,
+        ignored: set[int],
+    ) -> _Onward:
+        """Run a loop compiled. If it gains nothing by that, its header joins `ignored`."""
+        graph = flow.analyse(code)
+        is_counted = graph.instructions[at.index].opcode is Opcode.FOR_ITER
+        parts = _iterator_parts(at.stack, len(at.stack) - 1) if is_counted else None
+        entry = LoopEntry(code, globals, at.index, parts is not None, at.has_long_turns)
+        stack = at.stack if parts is None else [*at.stack[:-1], parts]
+        # A variable that the loop leaves alone waits here, unless something reads it later.
+        needed = graph.live(at.index) | graph.block_at[at.index].assigned
+        waiting = {name: x for name, x in at.locals.items() if name not in needed}
+        given = {name: x for name, x in at.locals.items() if name in graph.live(at.index)}
+        loop = self._jitted_for(entry)
+        outcome: Position = loop(*stack, **given)
+        if type(outcome) is not _Onward:
+            outcome = _Onward(outcome.index, outcome.locals, outcome.stack, ended=at.index)
+        elif all(x.fallback for x in wrapper.dispatcher_of(loop).traces):
+            ignored.add(at.index)
+        outcome.locals = waiting | outcome.locals
         return outcome
 
-    @calls_unseen("outcome", "_go_on")
-    def _enter(self, code: CodeType, globals: dict[str, Any], at: _Hot) -> Any:
-        """Run a loop compiled, and then the frame as far as its end or the next hot loop."""
-        try:
-            is_counted = decode.decode(code)[at.index].opcode is Opcode.FOR_ITER
-            recipe = _recipe(at.stack, len(at.stack) - 1) if is_counted else None
-            entry = LoopEntry(code, globals, at.index, recipe is not None, at.has_long_turns)
-            stack = at.stack if recipe is None else [*at.stack[:-1], recipe]
-            loop = self._jitted_for(entry)
-            loop.compile(*stack, **at.locals)
-        except BaseException as error:  # It came from a signal, and the frame's handlers get it.
-            return _go_on(code, globals, at, prelude=late_errors.at_once(error))
-        outcome = loop(*stack, **at.locals)
-        at.locals, at.stack, stack = {}, [], []
-        return _go_on(code, globals, outcome, at.index) if type(outcome) is Position else outcome
-
     def _jitted_for(self, entry: LoopEntry) -> Any:
-        key = entry.code, id(entry.globals), entry.header, entry.has_recipe, entry.has_long_turns
+        key = entry.code, id(entry.globals), entry.header, entry.has_parts, entry.has_long_turns
         if key not in self._jitted:
             self._jitted[key] = wrapper.wrap(_in_python(entry), self._options)
         return self._jitted[key]
 
 
-@calls_unseen("resume")
-def _go_on(
-    code: CodeType, globals: dict[str, Any], at: Position, ended: int | None = None, **more: Any
-) -> Any:
-    try:
-        hook = _hook_for(code, at.locals, ended)
-        resume.prepare(code, at.index, at.locals, at.stack, pending=False, hook=True)
-    except BaseException as error:  # It came from a signal, and the frame's handlers get it.
-        hook, more = None, {"prelude": late_errors.at_once(error)}
-    return resume.resume(code, globals, at.index, at.locals, at.stack, hook=hook, **more)
+def _prepared_hook(code: CodeType, at: _Onward, ignored: set[int]) -> _Hook:
+    hook = _Hook(code, at, frozenset(ignored))
+    resume.prepare(code, at.index, at.locals, at.stack, at.pending is not None, hook.ignored)
+    return hook
 
 
 def _in_python(entry: LoopEntry) -> Callable[..., Any]:
-    """The plain function that a loop's jitted one falls back on."""
+    """The plain function that a loop's jitted one falls back on. It leaves the loop to CPython."""
 
-    @calls_unseen("_go_on")
-    def loop(*stack: Any, **variables: Any) -> Any:
-        made = entry.stack(stack, lambda function, *args: function(*args))
-        return _go_on(entry.code, entry.globals, Position(entry.header, variables, made))
+    def loop(*stack: Any, **variables: Any) -> _Onward:
+        return _Onward(entry.header, variables, entry.stack(stack, operator.call))
 
     line = decode.decode(entry.code)[entry.header].line
     loop.__code__ = loop.__code__.replace(co_name=entry.code.co_name)
@@ -154,22 +169,23 @@ def _in_python(entry: LoopEntry) -> Callable[..., Any]:
     return loop
 
 
-def _recipe(holder: Any, position: int, holders: int = 1) -> tuple[Any, ...] | None:
+def _iterator_parts(holder: Any, position: int, is_copy: bool = False) -> tuple[Any, ...] | None:
     """How to make an iterator like `holder[position]`, in terms that the tracer can count.
 
-    The copy takes the place of the original, so only that many `holders` may refer to it.
+    The new one takes the place of the old, so nothing but `holder` may refer to that. With
+    `is_copy`, `holder` is a temporary tuple, and the iterator's real owner refers to it too.
     """
-    if _references(holder, position) > _references([object()], 0) + holders - 1:
+    if _references(holder, position) > _references([object()], 0) + is_copy:
         return None
     iterator = holder[position]
     if type(iterator) not in (_RANGE_ITERATOR, _SEQUENCE_ITERATOR, enumerate, zip):
         return None
     _, parts, *state = iterator.__reduce__()
     if type(iterator) is enumerate:
-        inner = _recipe(parts, 0, holders=2)
+        inner = _iterator_parts(parts, 0, is_copy=True)
         return inner and ("enumerate", inner, parts[1])
-    if type(iterator) is zip:
-        inners = [_recipe(parts, k, holders=2) for k in range(len(parts))]
+    if type(iterator) is zip:  # `parts` is the zip's own tuple.
+        inners = [_iterator_parts(parts, k) for k in range(len(parts))]
         return ("zip", *inners) if all(inners) and not any(state) else None
     if type(parts[0]) not in (range, np.ndarray):
         return None

@@ -3,7 +3,7 @@
 Its `self` is a tuple of callables:
 
 - The first is told of an exit or of floating-point flags, as `(exit number, flags, address of
-  the exported values, pending exception)`.
+  the exported values, pending exception)`. For an exit it returns the exception to raise.
 - The second is called in the kernel's place when arrays that it assumes to be apart overlap, or
   when the thread does not round to nearest.
 - Each poll has one more, which says whether the reads that it watches still hold.
@@ -213,7 +213,7 @@ class _Entry(Threaded):
         outcome = fn.call(
             "PyObject_Vectorcall", "ptr", self._callback(0), arguments, count, null(fn)
         )
-        for instance in (*boxed, outcome):
+        for instance in boxed:
             fn.call("Py_DecRef", "void", instance)
         return outcome
 
@@ -256,6 +256,7 @@ class _Entry(Threaded):
             with fn.when(is_null(outcome)):
                 fn.call("Py_DecRef", "void", result)
                 fn.store(null(fn), self._result)
+            fn.call("Py_DecRef", "void", outcome)
         fn.jump(self._end)
 
     def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:
@@ -289,15 +290,29 @@ class _Entry(Threaded):
         for k, part in enumerate(parts):
             python_api.write(self.fn.offset(slot, 8 * k), part)
 
+    def _raise_exit(self) -> None:
+        fn, may_have_error = self.fn, any(x.op in (Op.POLL, Op.SAFEPOINT) for x in self.exits)
+        self.gil.acquire()
+        error = self._take_exception() if may_have_error else None
+        self._return_to_python()
+        number, flags, event = fn.load(self._number, "i64"), self._flags(), fn.alloca("ptr")
+        fn.store(self._report(number, flags, error), event)
+        if any(x.snapshot.handlers for x in self.exits):
+            # A signal that has been waiting interrupts the callback, and must go with the exit.
+            with fn.when(is_null(fn.load(event, "ptr")), rare=True):
+                fn.store(self._report(number, flags, self._take_exception()), event)
+        with fn.when(~is_null(raised := fn.load(event, "ptr"))):
+            fn.call(
+                "PyErr_SetObject", "void", kind := fn.call("PyObject_Type", "ptr", raised), raised
+            )
+            for instance in kind, raised:
+                fn.call("Py_DecRef", "void", instance)
+
     def _write_endings(self) -> None:
         fn = self.fn
         if self.exits:
             fn.begin(self._exited)
-            may_have_error = any(x.op in (Op.POLL, Op.SAFEPOINT) for x in self.exits)
-            self.gil.acquire()
-            error = self._take_exception() if may_have_error else None
-            self._return_to_python()
-            self._report(fn.load(self._number, "i64"), self._flags(), error)
+            self._raise_exit()
             fn.jump(self._end)
         if self._can_fail:
             fn.begin(self._failed)

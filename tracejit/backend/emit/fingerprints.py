@@ -12,8 +12,10 @@ from collections.abc import Sequence
 from tracejit.backend.builder import Function, Reg
 
 #: Hashing so many bytes takes about 1% of the time between two polls. More are hashed less often.
-_BYTES_PER_POLL = 1 << 21
-_NAME, _LANES, _TURN = "fingerprint", 8, 7
+_BYTES_PER_POLL = 1 << 20
+_NAME, _LANES = "fingerprint", 8
+#: An odd number with well mixed bits: 2**64 over the golden ratio, as a signed word.
+_MIXER = 0x9E3779B97F4A7C15 - 2**64
 
 
 class Fingerprint:
@@ -50,16 +52,18 @@ def _build(fn: Function) -> None:
     whole = high - (fn.intrinsic("smax", high - low, 0) & (8 * _LANES - 1))
     totals, total = fn.variable(fn.const("i64", 0, _LANES)), fn.alloca("i64")
 
-    def mix(slot: Reg, word: Reg) -> None:
-        old = fn.load(slot, "i64", word.lanes)
-        fn.store(fn.intrinsic("fshl", old, old, _TURN) + word, slot)
+    def add(slot: Reg, word: Reg, address: Reg) -> None:
+        """Each word is scrambled with its address, so that moving a value changes the total."""
+        mixed = (word ^ fn.splat(address * _MIXER, word.lanes)) * _MIXER
+        mixed = (mixed ^ fn.binary("lshr", mixed, 32)) * _MIXER
+        fn.store(fn.load(slot, "i64", word.lanes) + (mixed ^ fn.binary("lshr", mixed, 32)), slot)
 
     with fn.count(low, whole, 8 * _LANES) as address:
-        mix(totals, fn.load(fn.convert("inttoptr", address, "ptr"), "i64", _LANES))
+        add(totals, fn.load(fn.convert("inttoptr", address, "ptr"), "i64", _LANES), address)
     fn.store(seed, total)
     for lane in range(_LANES):
-        mix(total, fn.lane(fn.load(totals, "i64", _LANES), lane))
+        add(total, fn.lane(fn.load(totals, "i64", _LANES), lane), low + lane)
     with fn.count(whole, high) as address:
         byte = fn.load(fn.convert("inttoptr", address, "ptr"), "i8")
-        mix(total, fn.convert("zext", byte, "i64"))
+        add(total, fn.convert("zext", byte, "i64"), address)
     fn.ret(fn.load(total, "i64"))
