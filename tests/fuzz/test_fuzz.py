@@ -49,6 +49,7 @@ def test_random_programs_keep_the_contract(cpu, count, monkeypatch):
     assert sum(compiled) >= 0.8 * len(compiled)
 
 
+@pytest.mark.slow
 def test_random_loops_survive_exits_at_their_polls():
     candidates = (generate(random.Random(seed)) for seed in itertools.count())
     with_loops = itertools.islice((x for x in candidates if "  for " in x.source), 6)

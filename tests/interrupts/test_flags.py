@@ -326,20 +326,21 @@ def test_variables_that_the_loop_leaves_alone_keep_their_lifetimes(tmp_path):
     def write_and_drift(settings, u, path):
         file = open(path, "w")  # noqa: SIM115
         file.write("data")
-        while settings.running:
+        while u[0] < settings.limit:
             u += settings.rate
         file = None
         return path.read_text()
 
-    settings, u = types.SimpleNamespace(running=False, rate=1.0), np.zeros(50)
+    settings, u = types.SimpleNamespace(limit=5.0, rate=1.0), np.zeros(50)
     jitted = tracejit.jit(write_and_drift, hot=0)
     for _ in range(3):
-        jitted(settings, u, tmp_path / "file")
-    settings.running = True
-    jitted.compile(settings, u, tmp_path / "file")
+        jitted(settings, np.zeros(50), tmp_path / "file")
+    settings.limit = np.inf
 
     def stop_once_compiled():
-        settings.running = not any("write_and_drift " in x.function for x in loops_entered())
+        settings.rate += 1
+        if any(row.function.startswith("write_and_drift ") for row in loops_entered()):
+            settings.limit = 0.0
 
-    with on_alarm(lambda: setattr(settings, "rate", 2.0), *[stop_once_compiled] * 600):
+    with on_alarm(*[stop_once_compiled] * 600):
         assert jitted(settings, u, tmp_path / "file") == "data"
