@@ -29,6 +29,7 @@ from tracejit.ir.nodes import Op, walk
 from tracejit.ir.originals import np
 from tracejit.ir.values import is_array, is_dynamic, is_numeric, next_serial, type_of
 from tracejit.ops import numbers
+from tracejit.ops.recorder import LimitReached
 from tracejit.ops.table import COMPOSITES, PRIMITIVES
 from tracejit.reasons import Note, ProgramRaises, Reason
 
@@ -205,6 +206,9 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
     if is_array(receiver) or class_of(receiver) is np.ufunc:
         args = as_arrays(t, tuple(args))
     cls, result, values = class_of(receiver), DECLINED, [receiver, *args, *kwargs.values()]
+    is_ndarray = is_array(receiver) or (cls is not None and issubclass(cls, np.ndarray))
+    if name == "resize" and is_ndarray and kwargs.get("refcheck") is not False:
+        raise LimitReached(Reason.COUNTS_REFERENCES)
     if receiver is object and name == "__new__" and len(args) == 1:
         return _new_instance(t, args[0])
     makes_tuple = receiver is tuple and name == "__new__" and len(args) == 2 and not kwargs
