@@ -212,7 +212,11 @@ def key_of(operand: Operand) -> Any:
     """A hashable that tells 1 from 1.0 and 0.0 from -0.0."""
     if is_dynamic(operand):
         return operand
-    if is_scalar(operand) or type(operand) in (str, bytes, range):
+    if type(operand) is int:  # `repr` refuses one of over 4,300 digits.
+        return int, operand
+    if type(operand) is range:
+        return range, operand.start, operand.stop, operand.step
+    if is_scalar(operand) or type(operand) in (str, bytes):
         is_nan = operand != operand  # Its text does not show its sign.
         return type(operand), np.asarray(operand).tobytes() if is_nan else repr(operand)
     return id(operand)
