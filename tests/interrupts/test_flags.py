@@ -204,9 +204,10 @@ def test_an_array_computed_before_a_loop_keeps_the_old_elements():
 def test_a_costly_function_of_an_array_follows_changes_to_it(place):
     def relax(source, place):
         u = np.zeros(len(source))
-        while u[place] < 1:
+        while True:
             u = 0.5 * u + np.sqrt(source)
-        return u
+            if u[place] >= 1:
+                return u
 
     source = np.zeros(5000)
     source[0] = 4.0
