@@ -91,7 +91,7 @@ ALLOWED = {
     "When an object is freed": [
         r"test_(for_reference_leak|take_object_fail|take_refcount|bug1229429)$",
         r"TestLeaks::test_frompyfunc_leaks",
-        r"test_ufunc_out_casterrors$",
+        r"(test_ufunc_out_casterrors|TestTake::test_refcounting|test_object_array_self_copy)$",
     ],
 }
 
