@@ -57,6 +57,7 @@ from tracejit.ir.originals import np
 from tracejit.ir.poly import product
 from tracejit.ir.values import Value, is_array, is_numeric, key_of, shape_of, type_of
 from tracejit.ops import elementwise
+from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 #: Later versions warn, which only the real assignment does.
@@ -419,6 +420,9 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
         t.frame.locals = {k: reshaped if x is base else x for k, x in t.frame.locals.items()}
     elif is_array(base) and name not in ("real", "imag", "flat"):
         raise Unsupported(Reason.CONSTRUCT, f"assigning to an array's .{name}")
+    elif cls is not None and issubclass(cls, np.dtype):
+        # A trace holds a dtype as a constant, which all of its calls would share.
+        raise LimitReached(Reason.CONSTRUCT, f"assigning to a dtype's .{name}")
     elif type(base) is Closure and name in ("__code__", "__defaults__", "__kwdefaults__"):
         raise Unsupported(Reason.CONSTRUCT, f"assigning to a function's .{name}")
     elif is_array(base) and name != "flat" and base.type.dtype.kind == "c":
