@@ -24,7 +24,7 @@ _MOST_EXITS, _LOOKS = 4, 24
 _aim = poll.aim
 
 
-def _aim_overdue(lookout, callback, *, is_patient):
+def aim_overdue(lookout, callback, *, is_patient):
     _aim(lookout, callback, is_patient=False)
     lookout.fn.store(lookout.fn.const("i64", 1), poll._word(lookout, poll._NEXT_LOOK))
 
@@ -47,7 +47,7 @@ def judge(program: Program) -> oracle.Verdict:
 
     patches = [
         mock.patch.object(kernels, "watcher", watcher),
-        mock.patch.object(poll, "aim", _aim_overdue),
+        mock.patch.object(poll, "aim", aim_overdue),
         mock.patch.object(polling, "POLL_INTERVAL", 0),
         mock.patch.object(control, "POLL_INTERVAL", 64),
         mock.patch.multiple(placing, _FEW_TRIPS=1, _FEW_SCALAR_TRIPS=1),

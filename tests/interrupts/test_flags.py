@@ -8,12 +8,14 @@ from multiprocessing import shared_memory
 
 import numpy as np
 import pytest
+from fuzz import polls
 from interrupts.alarms import ENDLESS, compiled, on_alarm, on_another_thread, ran_compiled
 
 import tracejit
+from tracejit.backend.support import poll
 from tracejit.frontend import loop_entry
 from tracejit.frontend.iterators import Cursor, Product
-from tracejit.runtime import reentry
+from tracejit.runtime import kernels, reentry
 
 RUNNING = True
 stepping_in = pytest.mark.parametrize("step_in", [on_alarm, on_another_thread])
@@ -345,3 +347,13 @@ def test_variables_that_the_loop_leaves_alone_keep_their_lifetimes(tmp_path):
 
     with on_alarm(*[stop_once_compiled] * 600):
         assert jitted(settings, u, tmp_path / "file") == "data"
+
+
+def test_a_builtin_that_is_traced_as_a_loop_can_be_handed_over(monkeypatch):
+    def is_full(x):
+        return all(x)
+
+    monkeypatch.setattr(kernels, "watcher", lambda *_: lambda *_: False)
+    monkeypatch.setattr(poll, "aim", polls.aim_overdue)
+    jitted = compiled(is_full, x := np.ones(5000), cache=False)
+    assert jitted(x) is True and jitted.stats().exits == 1

@@ -180,6 +180,8 @@ def _build(
 
 def _hookable(code: CodeType, unhooked: frozenset[int]) -> dict[int, int]:
     """The headers at which a frame can give up its state, each with the depth of its stack."""
+    if hidden_frames.is_ours(code.co_filename):  # The hook could not find a frame that is hidden.
+        return {}
     decoded, shapes = decode.listing(code), _stack_shapes(code)
     # Where a comprehension has a cell, or hides one, a variable's name does not tell what it holds.
     if any(name.endswith(".inner") for name in decoded.slots) or any(
