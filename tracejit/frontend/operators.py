@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -72,11 +73,19 @@ def _may_change(t: Tracer, function: Any, args: Sequence[Any]) -> bool:
     )
 
 
+def _may_warn(function: Any, args: Sequence[Any]) -> bool:
+    """Whether a call of constants may discard an imaginary part, or (from 3.12) invert a bool."""
+    if function is operator.invert:
+        return type(args[0]) is bool and sys.version_info >= (3, 12)
+    wants_reals = function in (int, float) or getattr(function, "__module__", None) == "math"
+    return wants_reals and any(isinstance(x, np.complexfloating) for x in args)
+
+
 def fold(t: Tracer, function: Any, args: Sequence[Any], kwargs: Any = None) -> Sym:
     """Make a pure call of constants now."""
     if function is operator.getitem and isinstance(args[0], type) and not is_immutable(args[0]):
         return opaque.unknown_operation(t, function, *args)  # It calls `__class_getitem__`.
-    if _may_change(t, function, args):
+    if _may_change(t, function, args) or _may_warn(function, args):
         return library_calls.call(t, function, args, kwargs or {})
     try:
         with np.errstate(all="raise", under="ignore"):
