@@ -284,14 +284,13 @@ class Source:
                 now, then = self._speller.expression(step), self._speller.constant(expected)
                 then = self._speller.operand(expected) if is_dynamic(expected) else then
                 changed = f"({now}) is not {then} and not interrupts.is_same({now}, {then})"
-                test = f"not ({self._test(step)})" if step.op is Op.REQUIRE else changed
+                test = f"not ({now})" if step.op is Op.REQUIRE else changed
                 self._line(f"if {test}: {self._exit(poll)}", poll)
 
         def look() -> None:
             self._line(f"next_look = clock() + {interrupts.POLL_SECONDS}")
             self._exit_on_error(poll, write)
 
-        self._inlined.clear()
         if watches:
             self._suite("if clock() > next_look:", look, poll)
 
