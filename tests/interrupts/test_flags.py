@@ -357,3 +357,16 @@ def test_a_builtin_that_is_traced_as_a_loop_can_be_handed_over(monkeypatch):
     monkeypatch.setattr(poll, "aim", polls.aim_overdue)
     jitted = compiled(is_full, x := np.ones(5000), cache=False)
     assert jitted(x) is True and jitted.stats().exits == 1
+
+
+def test_an_array_of_a_computed_size_is_not_taken_to_have_changed():
+    def draw_until_stopped(x, rng, flag):
+        doubled = np.repeat(x[1::2], 2, 0)
+        while not flag[0] and doubled[-1] >= 0:
+            rng.random((3, 3))
+
+    x, rng, flag = np.ones(5), np.random.default_rng(0), np.zeros(1)
+    jitted = compiled(draw_until_stopped, x, rng, flag)
+    with on_alarm(lambda: None, lambda: flag.fill(1)):
+        jitted(x, rng, flag)
+    assert ran_compiled(jitted) and jitted.stats().exits == 0
