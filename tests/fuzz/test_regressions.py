@@ -366,6 +366,29 @@ def f(a, b, n, m, k):
         ),
         (Call(1, 9, 2, 317), Call(3, 9, 2, 317)),
     ),
+    "no safepoint follows a kernel that always exits": Program(
+        """\
+def f(a, b, c, d, p, x, y, n, m, k):
+    global offset
+    with np.errstate(all='ignore'):
+        pass
+
+    def g4():
+        return d.argmax() + 0
+    y = g4()
+    return ([d.T[p[0], :-1:2, :]], [])
+""",
+        (
+            Parameter("a", "int32", "nk", "C", "real"),
+            Parameter("b", "int32", "mn", "C", "real"),
+            Parameter("c", "int32", "n", "first", "whole"),
+            Parameter("d", "int32", "nmk", "C", "real"),
+            Parameter("p", "int64", "m", "C", "m"),
+            Parameter("x", "float", "", "C", "real"),
+            Parameter("y", "int", "", "C", "edges"),
+        ),
+        (Call(16, 0, 3, 309, "shifted"),),
+    ),
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import inspect
 import itertools
 import traceback
@@ -12,6 +13,11 @@ from tracejit.ir.originals import np
 
 #: How long a loop runs between two polls.
 POLL_SECONDS = 0.02
+
+#: The `signal` module wraps these in an `except ValueError`, which is slow, and which would swallow
+#: a ValueError from a handler that ran meanwhile.
+get_handler, set_handler = _signal.getsignal, _signal.signal
+SIGNALS: tuple[int, ...] = tuple(_signal.valid_signals())
 
 _BY_EQUALITY = (int, str, bytes, types.MethodType, types.BuiltinMethodType)
 

@@ -7,6 +7,7 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 
 from tracejit.ir.nodes import (
+    ENDINGS,
     VIEWS,
     WRITES,
     Node,
@@ -109,6 +110,8 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
             kernels.append(kernel)
             leading = [x for x in run[:1] if x.op is Op.SAFEPOINT]
             last = [x for x in run[1:] if x.op is Op.SAFEPOINT][-1:]
+            if run[-1].op in ENDINGS:  # The kernel always exits.
+                last = []
             views = (x for x in run if x.op in VIEWS)
             result.extend((*map(copy.copy, leading), kernel, *views, *map(copy.copy, last)))
         run.clear()

@@ -12,7 +12,6 @@ from __future__ import annotations
 import ctypes
 import inspect
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -21,11 +20,11 @@ from types import FrameType
 from typing import Any
 
 from tracejit import forks
+from tracejit.ir.interrupts import SIGNALS, get_handler, set_handler
 
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 #: These parts change only the trace that they work on, so they can be abandoned anywhere.
 _ABANDONABLE = tuple(os.path.join(_PACKAGE, x, "") for x in ("ir", "ops", "frontend", "passes"))
-_SIGNALS = tuple(map(int, signal.valid_signals()))
 _sigaction = getattr(ctypes.pythonapi, "sigaction", None)
 #: More than a `struct sigaction` takes anywhere.
 _ACTION_BYTES = 256
@@ -70,8 +69,8 @@ class SignalRelay:
                 del error
 
     def _take_over(self) -> None:
-        for number in _SIGNALS:
-            if callable(handler := signal.getsignal(number)) and not self._owns(handler):
+        for number in SIGNALS:
+            if callable(handler := get_handler(number)) and not self._owns(handler):
                 self._numbers.add(number)
                 _replace_handler(number, _Relay(self, handler))
 
@@ -80,7 +79,7 @@ class SignalRelay:
         try:
             self._frame = None
             for number in tuple(self._numbers):
-                relay: Any = signal.getsignal(number)
+                relay: Any = get_handler(number)
                 if self._owns(relay):  # Or else a handler has installed another.
                     _replace_handler(number, relay.handler)
         finally:
@@ -147,7 +146,7 @@ def _replace_handler(number: int, handler: Callable[..., Any]) -> None:
     action = ctypes.create_string_buffer(_ACTION_BYTES)
     is_saved = _sigaction is not None and _sigaction(number, None, action) == 0
     try:
-        signal.signal(number, handler)
+        set_handler(number, handler)
     finally:
         if is_saved and _sigaction is not None:
             _sigaction(number, action, None)

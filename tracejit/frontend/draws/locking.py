@@ -7,24 +7,23 @@ program has a handler of its own.
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
+import signal
 
 from tracejit.frontend import outside
 from tracejit.frontend.state import Tracer
+from tracejit.ir.interrupts import SIGNALS, get_handler
 from tracejit.numpy_internals import has_reentrant_locks
 
 #: What the test depends on. Any call that runs in Python may change it.
 _HANDLERS = "signal handlers"
-_SIGNALS = tuple(_signal.valid_signals())
 
 
 def has_no_handlers() -> bool:
     """Whether the only signal handler in Python is the default one for Ctrl-C."""
-    # `signal.getsignal` wraps this function, and is too slow for a guard.
-    for handler in filter(callable, map(_signal.getsignal, _SIGNALS)):
+    for handler in filter(callable, map(get_handler, SIGNALS)):
         # While we trace, a relay of ours stands in for each handler.
         is_relay = type(handler).__module__.startswith("tracejit.")
-        if (vars(handler)["handler"] if is_relay else handler) is not _signal.default_int_handler:
+        if (vars(handler)["handler"] if is_relay else handler) is not signal.default_int_handler:
             return False
     return True
 
