@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tracejit.ir.nodes import ENDINGS, Node, Op, driver_nodes, walk
-from tracejit.ir.values import Scalar, Value, values_in
+from tracejit.ir.values import Scalar, Value
 
 
 def _may_die(value: Value) -> bool:
@@ -26,8 +26,7 @@ def _used_by(node: Node) -> set[Value]:
     steps = [node, *node.body] if node.op is Op.GUARD else [node]
     used = [value for step in steps for value in (*step.reads(), *step.recalls())]
     # A kernel that meets a floating-point error may be redone from its own snapshot.
-    redone = node.snapshot.operands if node.op is Op.KERNEL and node.snapshot else ()
-    used += (value for operand in redone for value in values_in(operand))
+    used += node.snapshot.values() if node.op is Op.KERNEL and node.snapshot else ()
     return {value for value in used if not isinstance(value.type, Scalar)}
 
 

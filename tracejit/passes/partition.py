@@ -21,7 +21,7 @@ from tracejit.ir.nodes import (
     walk,
     watched_by,
 )
-from tracejit.ir.values import Object, Value, is_array, sizes_in, values_in
+from tracejit.ir.values import Object, Value, is_array, sizes_in
 from tracejit.passes.draws import draws_without_loop, has_draw
 from tracejit.passes.funnel import escaping, funnel
 from tracejit.passes.simplify import is_array_work
@@ -169,7 +169,7 @@ def bases_of_shared_views(body: Sequence[Node]) -> list[Value]:
 def _recalled(kernel: Node) -> list[Value]:
     found = [value for node in walk(kernel.body) for value in node.recalls()]
     if can_redo(kernel):
-        found += [value for x in kernel.snapshot.operands for value in values_in(x)]
+        found += kernel.snapshot.values()
     return found
 
 

@@ -122,25 +122,23 @@ def make_way_for_parallel_loops(
        lanes, since those store together, but not for threads.
     """
     aliases = aliases or Aliases(body, inputs_overlap=False)
-    for loop in list(body):
-        own = poll_of(loop) if loop.op is Op.LOOP and loop.inputs[0] is not None else None
-        inner = [x for x in walk(loop.body[1:]) if x.op is Op.POLL and x.snapshot] if own else []
-        if own and own.snapshot and inner and _is_independent_but_for_polls(loop, aliases):
-            if _can_be_redone(loop, own, inner):
+    for node in list(body):
+        own = poll_of(node) if node.op is Op.LOOP and node.inputs[0] is not None else None
+        inner = [x for x in walk(node.body[1:]) if x.op is Op.POLL and x.snapshot] if own else []
+        if own and own.snapshot and inner and _is_independent_but_for_polls(node, aliases):
+            if _can_be_redone(node, own, inner):
                 for poll in inner:
-                    poll.snapshot, poll.attrs["patient"] = (
-                        poll.attrs.get("redo", poll.snapshot),
-                        True,
-                    )
-            elif not has_long_turns and blocks.has_known_work(loop):
-                drop_nodes(loop.body, set(inner))
-                position = body.index(loop)
-                body[position:position] = _check_that_turns_are_short(loop, own, aliases)
-            elif _stores_last(loop, inner[-1], aliases):
+                    poll.snapshot = poll.attrs.get("redo", poll.snapshot)
+                    poll.attrs["patient"] = True
+            elif not has_long_turns and blocks.has_known_work(node):
+                drop_nodes(node.body, set(inner))
+                position = body.index(node)
+                body[position:position] = _check_that_turns_are_short(node, own, aliases)
+            elif _stores_last(node, inner[-1], aliases):
                 for poll in inner:
                     poll.snapshot, poll.attrs["patient"] = own.snapshot, True
-        make_way_for_parallel_loops(loop.body, has_long_turns, aliases)
-        loop.attrs.pop("redo", None)
+        make_way_for_parallel_loops(node.body, has_long_turns, aliases)
+        node.attrs.pop("redo", None)  # A poll's is no longer needed, once its loops are settled.
 
 
 def _is_independent_but_for_polls(loop: Node, aliases: Aliases) -> bool:
