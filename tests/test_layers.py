@@ -8,17 +8,33 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "tracejit"
 SHARED = {"ir", "reasons", "float_errors", "hidden_frames", "forks", "numpy_internals", "openblas"}
+COMPILER = {"ops", "frontend", "analysis", "passes", "lowering", "cache", "backend"}
 #: What each part may import, besides itself.
 ALLOWED = {
     "ir": {"numpy_internals", "openblas"},
     "ops": SHARED,
     "frontend": SHARED | {"ops"},
-    "passes": SHARED | {"ops"},
-    "backend": SHARED | {"passes"},
-    "runtime": SHARED | {"ops", "frontend", "passes", "backend"},
-    "autodiff": SHARED | {"ops", "frontend", "runtime"},
-    "report": SHARED | {"ops", "frontend", "passes", "backend", "runtime", "autodiff"},
+    "analysis": SHARED | {"ops"},
+    "passes": SHARED | {"ops", "analysis"},
+    "lowering": SHARED | {"ops", "analysis", "passes"},
+    "cache": SHARED,
+    "backend": SHARED | {"analysis", "lowering", "cache"},
+    "runtime": SHARED | COMPILER,
+    "autodiff": SHARED | {"ops", "frontend", "analysis", "runtime"},
+    "report": SHARED | COMPILER | {"runtime", "autodiff"},
 }
+#: The rooms of the frontend, from the bottom. Each imports only those before it.
+FRONTEND = [
+    "classes",
+    "bytecode",
+    "model",
+    "guards",
+    "effects",
+    "objects",
+    "calls",
+    "interpreter",
+    "tracer",
+]
 
 
 def imports(path, nodes=ast.walk):
@@ -42,6 +58,15 @@ def test_imports_point_down(part):
     assert parts_used(part, ast.walk) <= ALLOWED[part] | {part} | late
 
 
+@pytest.mark.parametrize("level", range(len(FRONTEND)), ids=FRONTEND)
+def test_the_frontends_rooms_import_downwards(level):
+    room = PACKAGE / "frontend" / FRONTEND[level]
+    paths = room.rglob("*.py") if room.is_dir() else [room.with_suffix(".py")]
+    names = {name for path in paths for name in imports(path)}
+    used = {name.split(".")[2] for name in names if name.startswith("tracejit.frontend.")}
+    assert used <= set(FRONTEND[: level + 1])
+
+
 def test_every_package_has_a_layer():
     assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(ALLOWED)
 
@@ -61,4 +86,4 @@ def test_one_module_imports_numba():
         for path in PACKAGE.rglob("*.py")
         if any(name.partition(".")[0] == "numba" for name in imports(path))
     ]
-    assert users == ["backend/compiler.py"]
+    assert users == ["backend/llvm/compiler.py"]

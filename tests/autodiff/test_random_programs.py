@@ -2,13 +2,13 @@ import pytest
 from autodiff.differences import check
 from autodiff.random_programs import program
 
-from tracejit.autodiff import boxes
+from tracejit.autodiff.reverse import stencils
 
 
 @pytest.mark.parametrize("seed", [*range(12), 53, 58, 69, 139])
 def test_random_program(seed, monkeypatch):
     if seed % 2 == 0:
-        monkeypatch.setattr(boxes, "_LARGE", 0)
+        monkeypatch.setattr(stencils, "_LARGE", 0)
     function, args, source = program(seed)
     print(source)
     check(function, *args, compiled=False)

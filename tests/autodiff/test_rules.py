@@ -5,7 +5,7 @@ import pytest
 from autodiff.differences import check
 
 import tracejit
-from tracejit.autodiff.derivatives import DERIVATIVES, STEPS
+from tracejit.autodiff.reverse.derivatives import DERIVATIVES, STEPS
 
 A, B, C = np.array([[0.3, 0.55, 0.8, 0.12], [0.7, 0.21, 0.35, 0.5], [0.9, 0.4, 0.6, 0.65]])
 UFUNCS = sorted((fn for fn in (*DERIVATIVES, *STEPS) if isinstance(fn, np.ufunc)), key=repr)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tracejit
 from tracejit import grad
-from tracejit.autodiff.derivatives import DERIVATIVES
+from tracejit.autodiff.reverse.derivatives import DERIVATIVES
 
 W = np.array([0.5, 0.1, 0.25])
 SEEN = np.array([1.0, np.nan, 3.0])

@@ -5,7 +5,9 @@ import stat
 import pytest
 from native_code import compiled, run_python, scaling
 
-from tracejit.backend import compiler, disk_cache, machine
+from tracejit.backend import machine
+from tracejit.backend.llvm import compiler
+from tracejit.cache import store
 
 
 @pytest.fixture(autouse=True)
@@ -19,11 +21,11 @@ def files(folder):
 
 
 def test_entries_round_trip_and_are_private(folder):
-    assert disk_cache.read("key") is None
+    assert store.read("key") is None
     assert not folder.exists()
-    disk_cache.write("key", b"data")
-    assert disk_cache.read("key") == b"data"
-    assert disk_cache.read("other") is None
+    store.write("key", b"data")
+    assert store.read("key") == b"data"
+    assert store.read("other") is None
     for path in folder, *folder.rglob("*"):
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
 
@@ -67,31 +69,31 @@ def test_damaged_code_and_new_versions_cost_a_recompile(folder, monkeypatch):
 
 
 def test_an_entry_under_the_wrong_name_is_a_miss(folder):
-    disk_cache.write("a", b"1")
-    disk_cache.write("b", b"2")
+    store.write("a", b"1")
+    store.write("b", b"2")
     first, second = files(folder)
     first.replace(second)
-    assert disk_cache.read("a") is disk_cache.read("b") is None
+    assert store.read("a") is store.read("b") is None
 
 
 @pytest.mark.parametrize("mode", [0o770, 0o707])
 def test_a_folder_that_others_can_write_is_not_used(folder, caplog, mode):
-    disk_cache.write("a", b"1")
+    store.write("a", b"1")
     folder.chmod(mode)
-    disk_cache.write("b", b"2")
-    assert disk_cache.read("a") is None
+    store.write("b", b"2")
+    assert store.read("a") is None
     assert len(files(folder)) == 1
     assert caplog.text.count("other users can write") == 1
-    assert disk_cache.info().problem
+    assert store.info().problem
 
 
 def test_exposed_files_and_other_users_folders_are_not_read(folder, monkeypatch):
-    disk_cache.write("a", b"1")
+    store.write("a", b"1")
     files(folder)[0].chmod(0o666)
-    assert disk_cache.read("a") is None
-    disk_cache.write("a", b"1")
+    assert store.read("a") is None
+    store.write("a", b"1")
     monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
-    assert disk_cache.read("a") is None
+    assert store.read("a") is None
 
 
 def test_a_full_disk_leaves_nothing_behind(folder):
@@ -108,21 +110,21 @@ def test_a_read_only_folder_is_still_read(monkeypatch):
     def refuse(*_, **__):
         raise OSError(errno.EROFS, "read-only")
 
-    disk_cache.write("a", b"1")
+    store.write("a", b"1")
     # Permission bits would not stop root.
     monkeypatch.setattr(os, "mkdir", refuse)
-    monkeypatch.setattr(disk_cache, "open", refuse, raising=False)
-    disk_cache.write("a", b"2")
-    monkeypatch.delattr(disk_cache, "open")
-    assert disk_cache.read("a") == b"1"
+    monkeypatch.setattr(store, "open", refuse, raising=False)
+    store.write("a", b"2")
+    monkeypatch.delattr(store, "open")
+    assert store.read("a") == b"1"
 
 
 def test_a_file_in_place_of_the_folder(folder):
     folder.write_text("mine")
-    disk_cache.write("a", b"1")
-    assert disk_cache.read("a") is None
-    assert disk_cache.info().problem
-    assert disk_cache.clear() == 0
+    store.write("a", b"1")
+    assert store.read("a") is None
+    assert store.info().problem
+    assert store.clear() == 0
 
 
 def test_a_killed_writers_draft_is_ignored_and_later_removed(folder):
@@ -132,9 +134,9 @@ def test_a_killed_writers_draft_is_ignored_and_later_removed(folder):
         disk_cache.write("a", b"1")
     """)
     (draft,) = files(folder)
-    assert disk_cache.read("a") is None
+    assert store.read("a") is None
     os.utime(draft, (0, 0))
-    disk_cache.write("a", b"2")
+    store.write("a", b"2")
     assert not draft.exists()
 
 
@@ -151,27 +153,27 @@ def test_sixteen_processes_at_once():
             children.append(child)
         assert not any(os.waitpid(child, 0)[1] for child in children)
     """)
-    assert disk_cache.info().entries == 1
+    assert store.info().entries == 1
 
 
 def test_the_least_recently_used_entries_go_at_the_limit(folder, monkeypatch):
-    monkeypatch.setattr(disk_cache, "_SHARDS", 1)
-    monkeypatch.setattr(disk_cache, "SIZE_LIMIT", 3 * 4096)
+    monkeypatch.setattr(store, "_SHARDS", 1)
+    monkeypatch.setattr(store, "SIZE_LIMIT", 3 * 4096)
     for age, key in enumerate("abc"):
-        disk_cache.write(key, b"1")
-        os.utime(disk_cache._path(folder, key), (age, age))
-    disk_cache.read("a")
-    disk_cache.write("d", b"1")
-    disk_cache.write("e", bytes(4 * 4096))
-    assert [key for key in "abcde" if disk_cache.read(key)] == ["a", "c", "d"]
-    assert disk_cache.info().size == disk_cache.info().limit
+        store.write(key, b"1")
+        os.utime(store._path(folder, key), (age, age))
+    store.read("a")
+    store.write("d", b"1")
+    store.write("e", bytes(4 * 4096))
+    assert [key for key in "abcde" if store.read(key)] == ["a", "c", "d"]
+    assert store.info().size == store.info().limit
 
 
 def test_clear_removes_only_our_files(folder):
     for key in "abc":
-        disk_cache.write(key, b"1")
+        store.write(key, b"1")
     theirs = {folder / "notes.entry", files(folder)[0].with_name("notes.txt")}
     for path in theirs:
         path.write_text("mine")
-    assert disk_cache.info().entries == disk_cache.clear() == 3
+    assert store.info().entries == store.clear() == 3
     assert set(files(folder)) == theirs

@@ -18,7 +18,8 @@ from backend.element_harness import (
 )
 from numpy._core import umath
 
-from tracejit.backend import elements, machine, target
+from tracejit.backend import elements, machine
+from tracejit.backend.llvm import target
 
 CHARS = "?bBhHiIlLefdFD"
 LANES = (1, 16)

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import tracejit
-from tracejit.backend import machine, target
-from tracejit.backend.builder import Module
-from tracejit.backend.support import modes
+from tracejit.backend import machine
+from tracejit.backend.llvm import target
+from tracejit.backend.llvm.builder import Module
+from tracejit.backend.native import modes
 
 on_x86_glibc = pytest.mark.skipif(
     platform.machine() != "x86_64" or platform.libc_ver()[0] != "glibc",

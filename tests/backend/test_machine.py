@@ -9,8 +9,10 @@ import pytest
 import scripts
 from native_code import compiled, define, external, run_python, scaling
 
-from tracejit.backend import compiler, layouts, machine, symbols, target
-from tracejit.backend.builder import Module
+from tracejit.backend import machine
+from tracejit.backend.abi import layouts
+from tracejit.backend.llvm import compiler, symbols, target
+from tracejit.backend.llvm.builder import Module
 
 x86_only = pytest.mark.skipif(not target.host().is_x86, reason="needs an x86-64 CPU")
 

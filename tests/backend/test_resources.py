@@ -9,7 +9,8 @@ import pytest
 from scripts import python, write_script
 
 import tracejit
-from tracejit.backend import compiler, ranking, resources
+from tracejit.backend import ranking
+from tracejit.backend.llvm import compiler, resources
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits")
 

@@ -9,8 +9,8 @@ import pytest
 from native_code import compiled, define, external, run_python
 
 from tracejit.backend import machine
-from tracejit.backend.builder import Module
-from tracejit.backend.support import flags, system
+from tracejit.backend.llvm.builder import Module
+from tracejit.backend.native import flags, system
 
 TASK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -3,7 +3,7 @@
 import llvmlite.binding as llvm
 import pytest
 
-from tracejit.backend import target
+from tracejit.backend.llvm import target
 
 
 @pytest.mark.parametrize("listed", [{}, {"aes": False, "sve": False}, {"neon": False}])

@@ -3,7 +3,7 @@ import pytest
 from native_code import compiled, define
 from numpy.linalg import _umath_linalg
 
-from tracejit.backend.ufunc_loops import call_loop, loop_symbol
+from tracejit.backend.abi.ufunc_loops import call_loop, loop_symbol
 from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
 
 F8 = np.dtype("f8")

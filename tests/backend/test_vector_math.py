@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from backend.element_harness import Case, applying, build, compiled, differs
 
-from tracejit.backend import elements, machine, target
+from tracejit.backend import elements, machine
 from tracejit.backend.elements import coefficients
 from tracejit.backend.elements.ieee import has_fma
+from tracejit.backend.llvm import target
 
 pytestmark = pytest.mark.skipif(
     not has_fma(build([], machine.host_features()).function("probe", "void", [])),

@@ -6,10 +6,10 @@ import inspect
 import traceback
 from types import CellType, FunctionType
 
-from tracejit.frontend.decode import decode
-from tracejit.frontend.flow import analyse
-from tracejit.frontend.instructions import Opcode, stack_effect
-from tracejit.frontend.resume import NULL, resume
+from tracejit.frontend.bytecode import decode
+from tracejit.frontend.bytecode.cfg import analyse
+from tracejit.frontend.bytecode.instructions import Opcode, stack_effect
+from tracejit.frontend.bytecode.resume import NULL, resume
 
 #: What the machine hands to CPython without trying.
 LEFT_TO_CPYTHON = (Opcode.UNSUPPORTED, Opcode.RAISE)

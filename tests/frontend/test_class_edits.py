@@ -9,7 +9,7 @@ import pytest
 from frontend.differential import no_compiler_faults, plain
 
 import tracejit
-from tracejit.frontend import class_record
+from tracejit.frontend.model import class_record
 from tracejit.runtime import tracing
 
 PROGRAM = """

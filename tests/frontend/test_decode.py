@@ -8,8 +8,8 @@ import pytest
 from frontend.bytecode_corpus import CASES, compiled, library_code
 from frontend.bytecode_machine import Machine, outcome
 
-from tracejit.frontend.decode import decode, listing, native
-from tracejit.frontend.instructions import Opcode, stack_effect
+from tracejit.frontend.bytecode import decode, listing, native
+from tracejit.frontend.bytecode.instructions import Opcode, stack_effect
 
 
 def opcodes(function):
@@ -135,7 +135,7 @@ def test_importing_on_an_unknown_version():
         "sys.version_info = (3, 99, 0, 'final', 0)\n"
         "sys.modules['bytecode'] = None\n"
         "import tracejit.frontend.flow, tracejit.frontend.resume\n"
-        "assert not sys.modules['tracejit.frontend.decode'].SUPPORTED\n"
+        "assert not sys.modules['tracejit.frontend.bytecode'].SUPPORTED\n"
     )
     subprocess.run(
         [sys.executable, "-c", f"import sys; sys.path = {sys.path}\n{script}"], check=True

@@ -4,9 +4,9 @@ import weakref
 import pytest
 from frontend.bytecode_corpus import CASES, Crate, compiled, library_code
 
-from tracejit.frontend import flow as flow_module
-from tracejit.frontend.flow import analyse
-from tracejit.frontend.instructions import Instruction, Opcode
+from tracejit.frontend.bytecode import cfg as flow_module
+from tracejit.frontend.bytecode.cfg import analyse
+from tracejit.frontend.bytecode.instructions import Instruction, Opcode
 
 
 def check_structure(flow):

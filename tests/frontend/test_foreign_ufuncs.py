@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tracejit
-from tracejit.frontend import foreign_ufuncs
+from tracejit.frontend.calls import foreign_ufuncs
 
 special = pytest.importorskip("scipy.special")
 

@@ -10,7 +10,7 @@ import pytest
 from frontend.differential import X, agree
 
 import tracejit
-from tracejit.frontend import decode
+from tracejit.frontend import bytecode
 
 
 def defined(source):
@@ -136,7 +136,7 @@ def test_caches_keep_nothing_alive():
 
 
 def test_an_unknown_python_runs_eagerly(monkeypatch, caplog):
-    monkeypatch.setattr(decode, "SUPPORTED", False)
+    monkeypatch.setattr(bytecode, "SUPPORTED", False)
     function = tracejit.jit(lambda x: x * 2, hot=0)
     with caplog.at_level(logging.INFO, "tracejit"):
         np.testing.assert_array_equal(function(X), X * 2)

@@ -11,10 +11,10 @@ import pytest
 from frontend.bytecode_corpus import CASES, Box, compiled, handlers, loops
 from frontend.bytecode_machine import Machine, outcome, place_in
 
-from tracejit.frontend.decode import decode
-from tracejit.frontend.instructions import Opcode
-from tracejit.frontend.resume import NULL, can_continue, resume
-from tracejit.frontend.stubs import Shape, call_stub
+from tracejit.frontend.bytecode import decode
+from tracejit.frontend.bytecode.instructions import Opcode
+from tracejit.frontend.bytecode.resume import NULL, can_continue, resume
+from tracejit.frontend.effects.stubs import Shape, call_stub
 
 
 class InjectedError(Exception):

@@ -20,8 +20,8 @@ import numpy as np
 import tracejit
 from fuzz.generator import PRELUDE
 from fuzz.programs import Call, Program, arguments
-from tracejit.backend import compiler as llvm
-from tracejit.backend.compiler import _machine_options
+from tracejit.backend.llvm import compiler as llvm
+from tracejit.backend.llvm.compiler import _machine_options
 from tracejit.ir.verifier import verify
 from tracejit.passes.pipeline import optimise
 from tracejit.runtime import program as compiler

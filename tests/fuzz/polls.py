@@ -14,8 +14,8 @@ from unittest import mock
 from fuzz import oracle
 from fuzz.programs import Program
 from tracejit.backend.emit import control, polling
-from tracejit.backend.support import poll
-from tracejit.passes import blocks
+from tracejit.backend.native import poll
+from tracejit.lowering import blocks
 from tracejit.passes import polls as placing
 from tracejit.runtime import kernels, reentry
 

@@ -13,7 +13,7 @@ from fuzz.generator import generate
 from fuzz.oracle import judge
 from fuzz.shrink import shrink
 from fuzz.worker import Worker
-from tracejit.backend.target import host_features
+from tracejit.backend.llvm.target import host_features
 
 programs = st.randoms(use_true_random=True).map(generate)
 

@@ -12,7 +12,7 @@ from interrupts.alarms import ENDLESS, OutOfTime, compiled, on_alarm, ran_compil
 
 import tracejit
 from tracejit.backend.emit import polling
-from tracejit.frontend import resume
+from tracejit.frontend.bytecode import resume
 
 errors = pytest.mark.parametrize("error", [KeyboardInterrupt, OutOfTime])
 

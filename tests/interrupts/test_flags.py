@@ -12,9 +12,9 @@ from fuzz import polls
 from interrupts.alarms import ENDLESS, compiled, on_alarm, on_another_thread, ran_compiled
 
 import tracejit
-from tracejit.backend.support import poll
-from tracejit.frontend import loop_entry
-from tracejit.frontend.iterators import Cursor, Product
+from tracejit.backend.native import poll
+from tracejit.frontend.interpreter import loop_entry
+from tracejit.frontend.model.iterators import Cursor, Product
 from tracejit.runtime import kernels, reentry
 
 RUNNING = True

@@ -11,7 +11,7 @@ from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.printer import format_nest
 from tracejit.ir.values import FLOAT, Array, Value
 from tracejit.ir.verifier import InvalidTraceError, verify
-from tracejit.passes.lower import lower
+from tracejit.lowering.lower import lower
 from tracejit.passes.pipeline import optimise
 from tracejit.report.graph import to_dot
 from tracejit.report.listing import listing

@@ -7,10 +7,10 @@ import numpy as np
 import tracejit
 from tracejit.backend import machine
 from tracejit.backend.emit import is_supported
-from tracejit.frontend.state import Memory
+from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import trace_call
 from tracejit.ir.nodes import Op, walk
-from tracejit.passes.lower import lower
+from tracejit.lowering.lower import lower
 from tracejit.passes.pipeline import optimise
 
 

@@ -18,7 +18,7 @@ import tracejit
 from kernels.harness import assert_same, lowered, noise
 from tracejit import numpy_internals
 from tracejit.backend import samplers
-from tracejit.backend.support import draws
+from tracejit.backend.native import draws
 
 SHARED = [
     "random()", "standard_normal()", "standard_exponential()", "uniform()", "uniform(-x, i)",

@@ -6,7 +6,7 @@ import pytest
 import tracejit
 from kernels.harness import compare, noise
 from tracejit.backend.emit import is_supported
-from tracejit.frontend.state import Memory
+from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import trace_call
 from tracejit.ir.nodes import Op
 from tracejit.passes.partition import driver_nodes

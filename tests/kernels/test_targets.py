@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from kernels.harness import lowered, noise
-from tracejit.backend import machine, target
+from tracejit.backend import machine
 from tracejit.backend.emit import emit_kernel
+from tracejit.backend.llvm import target
 
 
 def mixture(x, image):

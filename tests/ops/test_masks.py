@@ -8,7 +8,7 @@ import pytest
 from ops.comparison import faults, operands
 
 import tracejit
-from tracejit.frontend.state import Memory
+from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import trace_call
 from tracejit.ir.nodes import Op, walk
 from tracejit.passes.simplify import remove_dead

@@ -8,8 +8,9 @@ import pytest
 from frontend.differential import plain
 
 import tracejit
-from tracejit.backend import cipher
-from tracejit.runtime import portable, tracing
+from tracejit.cache import cipher
+from tracejit.runtime import tracing
+from tracejit.runtime.stored import pickling
 
 SLOW = pytest.mark.slow
 TEXT, NUMBER, REAL = "made-up-token", 1_234_577, 123456.789
@@ -131,8 +132,8 @@ def test_a_trace_cannot_be_opened_without_the_values_that_it_pins(cache, monkeyp
     value, body, _ = USES[use]
     source, opened = f"def f(x, v):\n {body}", []
     cache.run(source, value)
-    loads = portable.loads
-    monkeypatch.setattr(portable, "loads", lambda *args: opened.append(1) or loads(*args))
+    loads = pickling.loads
+    monkeypatch.setattr(pickling, "loads", lambda *args: opened.append(1) or loads(*args))
     cache.run(source, value + 5)
     assert not opened
     cache.run(source, value + 5)

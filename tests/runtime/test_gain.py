@@ -7,7 +7,7 @@ import numpy as np
 from kernels.harness import noise
 
 import tracejit
-from tracejit.frontend.state import Memory
+from tracejit.frontend.model.state import Memory
 
 
 def test_a_scalar_loop_that_needs_python_is_left_to_it():

@@ -11,9 +11,10 @@ import pytest
 from scripts import python, write_script
 
 import tracejit
-from tracejit.backend import compiler, disk_cache
-from tracejit.frontend import inlining, regions
-from tracejit.runtime import portable
+from tracejit.backend.llvm import compiler
+from tracejit.cache import store
+from tracejit.frontend.interpreter import inlining, walker
+from tracejit.runtime.stored import pickling
 
 X = np.linspace(0, 1, 5)
 
@@ -58,9 +59,9 @@ def new_function(factor):
     [
         (inlining, "call", ValueError),
         (inlining, "call", RecursionError),
-        (disk_cache, "read", TimeoutError),
+        (store, "read", TimeoutError),
         (compiler, "object_code", Deadline),
-        (portable, "dumps", KeyboardInterrupt),
+        (pickling, "dumps", KeyboardInterrupt),
     ],
 )
 def test_it_arrives_and_the_next_call_compiles(module, name, error, handle, monkeypatch, caplog):
@@ -81,7 +82,7 @@ def test_it_arrives_and_the_next_call_compiles(module, name, error, handle, monk
 def test_it_cuts_tracing_short(method, handle, monkeypatch):
     handle(raising(TimeoutError()))
     jitted = tracejit.jit(new_function(3), cache=False)
-    monkeypatch.setattr(regions.Walker, "run", lambda *_: pytest.fail("it went on"))
+    monkeypatch.setattr(walker.Walker, "run", lambda *_: pytest.fail("it went on"))
     signal_in(monkeypatch, inlining, "call")
     with pytest.raises(TimeoutError):
         getattr(jitted, method)(X)

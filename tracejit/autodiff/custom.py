@@ -6,15 +6,18 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.autodiff import emit, recorded, tracing, trees
+from tracejit.autodiff import recorded, tracing, trees
 from tracejit.autodiff.array_like import ArrayLikeObject
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recording import is_recording, open_logs
-from tracejit.autodiff.replay import is_unrepeatable
-from tracejit.frontend import calls, opaque, sequences
-from tracejit.frontend.state import DECLINED, Tracer, Unreachable, attempt
-from tracejit.frontend.symbolic import Sym, class_of
+from tracejit.autodiff.reverse import emit
+from tracejit.autodiff.reverse.replay import is_unrepeatable
+from tracejit.frontend.effects import opaque
+from tracejit.frontend.interpreter import callees
+from tracejit.frontend.model.state import DECLINED, Tracer, Unreachable, attempt
+from tracejit.frontend.model.symbolic import Sym, class_of
+from tracejit.frontend.objects import sequences
 from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op, defined_in, located_by, walk
 from tracejit.ir.originals import np
@@ -218,5 +221,5 @@ def _python_rule(t: Tracer, rule: Sym, upstream: Value, args: tuple[Sym, ...]) -
     return region
 
 
-calls.TRACE_TIME.update({stop_gradient: _trace_stop, _begin: _trace_begin, _end: _trace_end})
-calls.TRACE_TIME[_named] = lambda _t, wrapper, _f: wrapper
+callees.TRACE_TIME.update({stop_gradient: _trace_stop, _begin: _trace_begin, _end: _trace_end})
+callees.TRACE_TIME[_named] = lambda _t, wrapper, _f: wrapper

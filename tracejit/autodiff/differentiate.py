@@ -7,13 +7,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tracejit.autodiff import dispatch, journaling, tracing, trees
-from tracejit.autodiff.copies import read_originals
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.journal import Journal
 from tracejit.autodiff.recording import only
-from tracejit.frontend import calls, methods, outside, sequences
-from tracejit.frontend.state import Tracer, Unreachable
-from tracejit.frontend.symbolic import Sym, class_of
+from tracejit.autodiff.reverse.copies import read_originals
+from tracejit.frontend.calls import methods
+from tracejit.frontend.guards import outside
+from tracejit.frontend.interpreter import callees
+from tracejit.frontend.model.state import Tracer, Unreachable
+from tracejit.frontend.model.symbolic import Sym, class_of
+from tracejit.frontend.objects import sequences
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
@@ -112,7 +115,7 @@ def _trace_whole(t: Tracer, journal: Sym, settings: Sym, args: Sym, kwargs: Sym)
     return result
 
 
-calls.TRACE_TIME[_whole_trace] = _trace_whole
+callees.TRACE_TIME[_whole_trace] = _trace_whole
 
 
 @calls_unseen("call")

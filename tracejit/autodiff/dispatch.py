@@ -16,10 +16,10 @@ from typing import Any, ClassVar
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.journal import Journal
 from tracejit.autodiff.journaling import TypesFound
-from tracejit.frontend import examples
+from tracejit.frontend.model import examples
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.nodes import Op
-from tracejit.runtime import eager, ledger, misses, wrapper
+from tracejit.runtime import counters, eager, misses, wrapper
 from tracejit.runtime.cached_trace import CachedTrace
 from tracejit.runtime.dispatcher import Dispatcher
 from tracejit.runtime.driver import Handover
@@ -163,7 +163,7 @@ def _dispatcher(target: types.FunctionType, identity: Any, options: Options) -> 
         f"grad({getattr(identity, 'co_name', None) or getattr(identity, '__name__', '')})"
     )
     if options is _NEVER_COMPILED:
-        ledger.leave_out(dispatcher)
+        counters.leave_out(dispatcher)
     return dispatcher
 
 

@@ -13,8 +13,8 @@ from tracejit.autodiff.inlined import inlined, traced_by
 from tracejit.autodiff.recorded import Recorded
 from tracejit.autodiff.recording import is_recording
 from tracejit.autodiff.tape import GradientTape
-from tracejit.frontend.state import Tracer
-from tracejit.frontend.symbolic import Sym
+from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.symbolic import Sym
 from tracejit.hidden_frames import calls_unseen
 from tracejit.reasons import Reason, Unsupported
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tracejit.frontend import calls, inlining, opaque
-from tracejit.frontend.state import DECLINED, Tracer, attempt
-from tracejit.frontend.symbolic import Sym
+from tracejit.frontend.effects import opaque
+from tracejit.frontend.interpreter import callees, inlining
+from tracejit.frontend.model.state import DECLINED, Tracer, attempt
+from tracejit.frontend.model.symbolic import Sym
 from tracejit.reasons import Note
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,7 +24,7 @@ def traced_by(function: F, handler: Callable[..., Sym]) -> F:
         note = Note(t.declined.reason, t.declined.detail, t.declined.where or t.where)
         return opaque.graph_break(t, note, function, args, kwargs)
 
-    calls.TRACE_TIME[function] = trace
+    callees.TRACE_TIME[function] = trace
     return function
 
 

@@ -21,11 +21,11 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
-from tracejit.frontend.outside import read_key
-from tracejit.frontend.state import Memory
+from tracejit.frontend.guards.outside import read_key
+from tracejit.frontend.model.state import Memory
 from tracejit.hidden_frames import calls_unseen, hide_calls
-from tracejit.ir.expressions import Speller
 from tracejit.ir.originals import np
+from tracejit.ir.python.expressions import Speller
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,11 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.autodiff import emit, leaks, memory
 from tracejit.autodiff.journal import Journal, Operation, Ticket
-from tracejit.frontend import outside, stubs
-from tracejit.frontend.state import Tracer
+from tracejit.autodiff.reverse import emit, escapes, memory
+from tracejit.frontend.effects import stubs
+from tracejit.frontend.guards import outside
+from tracejit.frontend.model.state import Tracer
 from tracejit.ir import forms
 from tracejit.ir.nodes import VIEWS, Node, Op, defined_in, root_of, walk
 from tracejit.ir.values import Object, Value, is_array
@@ -108,7 +109,7 @@ def _route_calls(journal: Value, body: Sequence[Node], method: Any) -> None:
                 place=(node.where, node.fn),
                 is_opaque=_may_write(node),
                 local_arrays=tuple(arrays),
-                stores_by_key=leaks.is_store(node) and len(node.inputs) > 2,
+                stores_by_key=escapes.is_store(node) and len(node.inputs) > 2,
             )
             for shortcut in ("appends", "draws", "enters"):  # Each would bypass the journal.
                 node.attrs.pop(shortcut, None)  # type: ignore[misc]
@@ -130,9 +131,9 @@ def _is_event(node: Node) -> bool:
 
 
 def _may_write(node: Node) -> bool:
-    if not leaks.is_effect(node) or node.attrs.get("backward") or "only_reads" in node.attrs:
+    if not escapes.is_effect(node) or node.attrs.get("backward") or "only_reads" in node.attrs:
         return False
-    return not leaks.is_store(node) and not leaks.reports(node)
+    return not escapes.is_store(node) and not escapes.reports(node)
 
 
 def _is_foreign(array: Value) -> bool:
@@ -150,7 +151,7 @@ class _Notes:
         self._written = {x for x in written if x.node.op in (Op.PYTHON, Op.LOOP, Op.BLOCK)}
         # A call may write to its arguments, and a loader may fill one buffer again and again.
         calls = [node for node in walk(nodes) if _may_write(node)]
-        given = {root_of(x) for node in calls for x in leaks.changed_by(node) if is_array(x)}
+        given = {root_of(x) for node in calls for x in escapes.changed_by(node) if is_array(x)}
         guards = [x for x in walk(nodes) if x.op is Op.GUARD and x.attrs.get("data")]
         returned = set(filter(is_array, defined_in(guards)))
         self._exposed = set(filter(_is_foreign, given)) | returned

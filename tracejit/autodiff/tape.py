@@ -12,10 +12,13 @@ from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recorded import Recorded, Watched
 from tracejit.autodiff.recording import Entry, Log, Step, is_recording, only, open_logs
-from tracejit.frontend import calls, opaque, outside, snapshots
-from tracejit.frontend.examples import Instance
-from tracejit.frontend.state import Restart, Tracer
-from tracejit.frontend.symbolic import Fields, Site, Sym, reachable
+from tracejit.frontend.effects import opaque
+from tracejit.frontend.guards import outside
+from tracejit.frontend.interpreter import callees
+from tracejit.frontend.model import snapshots
+from tracejit.frontend.model.examples import Instance
+from tracejit.frontend.model.state import Restart, Tracer
+from tracejit.frontend.model.symbolic import Fields, Site, Sym, reachable
 from tracejit.ir.nodes import Node, Snapshot, root_of
 from tracejit.ir.originals import np
 from tracejit.ir.values import Object, Value, is_array, next_serial
@@ -241,7 +244,7 @@ def _traced_method(method: Any, action: Any) -> None:
                 raise
             raise mark.give_up(t) from None
 
-    calls.TRACE_TIME[method] = trace
+    callees.TRACE_TIME[method] = trace
 
 
 def _uses_an_earlier_view(t: Tracer) -> bool:
@@ -291,7 +294,7 @@ def _trace_gradient(t: Tracer, tape: Sym, mark: _Mark, target: Sym, sources: Sym
     return trees.traced_map(t, sources, lambda _: next(found))
 
 
-calls.TRACE_TIME.update(
+callees.TRACE_TIME.update(
     {GradientTape: _trace_new, _flattened: _trace_flattened, _pull_back: _trace_pull_back}
 )
 _traced_method(GradientTape.__enter__, _trace_enter)

@@ -9,19 +9,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracejit.autodiff import emit, memory
 from tracejit.autodiff.array_like import METHODS
-from tracejit.autodiff.backward import append_backward
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import traced_by
-from tracejit.autodiff.leaks import carriers, is_effect, sees_objects
-from tracejit.autodiff.overlap import check_overlap
 from tracejit.autodiff.recording import is_recording
+from tracejit.autodiff.reverse import emit, memory
+from tracejit.autodiff.reverse.backward import append_backward
+from tracejit.autodiff.reverse.escapes import carriers, is_effect, sees_objects
+from tracejit.autodiff.reverse.overlap import check_overlap
 from tracejit.autodiff.variable import Variable, buffer_of
-from tracejit.frontend import attributes, calls, lowered_calls, outside, sequences
-from tracejit.frontend.examples import UNKNOWN
-from tracejit.frontend.state import Tracer
-from tracejit.frontend.symbolic import Mixed, Sym, class_of
+from tracejit.frontend.calls import lowered
+from tracejit.frontend.guards import outside
+from tracejit.frontend.interpreter import callees
+from tracejit.frontend.model.examples import UNKNOWN
+from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.symbolic import Mixed, Sym, class_of
+from tracejit.frontend.objects import attributes, sequences
 from tracejit.ir import forms
 from tracejit.ir.nodes import VIEWS, Location, Node, Op, defined_in, walk
 from tracejit.ir.originals import np
@@ -92,11 +95,11 @@ def _array_of(t: Tracer, receiver: Sym) -> Sym:
     return _trace_operand(t, receiver)
 
 
-calls.TRACE_TIME.update({buffer_of: _trace_buffer, is_recording: _trace_is_recording})
+callees.TRACE_TIME.update({buffer_of: _trace_buffer, is_recording: _trace_is_recording})
 for _name, _method in METHODS.items():
     traced_by(_method, functools.partial(_trace_method, _name))
 traced_by(Variable.__iter__, _trace_iter)
-lowered_calls.ARRAY_LIKE[Variable] = _trace_operand
+lowered.ARRAY_LIKE[Variable] = _trace_operand
 
 
 def as_number(t: Tracer, value: Sym) -> Sym:

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tracejit.autodiff.errors import GradientError
-from tracejit.frontend import attributes, containers, outside, sequences
 from tracejit.frontend.classes import in_class
-from tracejit.frontend.examples import UNKNOWN
-from tracejit.frontend.state import Tracer
-from tracejit.frontend.symbolic import Fields, Ref, Sym, assemble, class_of
+from tracejit.frontend.guards import outside
+from tracejit.frontend.model.examples import UNKNOWN
+from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.symbolic import Fields, Ref, Sym, assemble, class_of
+from tracejit.frontend.objects import attributes, containers, sequences
 
 
 def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:

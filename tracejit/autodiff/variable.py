@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from tracejit.autodiff import recorded
 from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recording import is_recording
-from tracejit.frontend.lowered_calls import ARRAY_LIKE
+from tracejit.frontend.calls.lowered import ARRAY_LIKE
 from tracejit.ir.originals import np
 
 

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.backend import layouts, machine
-from tracejit.backend.builder import Module, Reg
+from tracejit.backend import machine
+from tracejit.backend.abi import layouts
+from tracejit.backend.llvm.builder import Module, Reg
 
 _NAME = "is_array_like"
 #: `ob_type` ends the head of an object in every build of CPython.

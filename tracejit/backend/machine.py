@@ -14,9 +14,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tracejit import forks
-from tracejit.backend import compiler, disk_cache, installation, linker, support, symbols
-from tracejit.backend.builder import Module
-from tracejit.backend.target import Target, host, host_features, vector_bytes
+from tracejit.backend import native
+from tracejit.backend.llvm import compiler, linker, symbols
+from tracejit.backend.llvm.builder import Module
+from tracejit.backend.llvm.target import Target, host, host_features, vector_bytes
+from tracejit.cache import installation, store
 
 __all__ = [
     "Loaded",
@@ -47,7 +49,7 @@ class _Object(NamedTuple):
 def _compiled(module: Module, text: str) -> _Object:
     code = compiler.object_code(text)
     # The IR does not name the helpers that LLVM chose to call, such as half conversions.
-    helpers = [name for name in support.NAMES if name.encode() in code]
+    helpers = [name for name in native.NAMES if name.encode() in code]
     needed = {*module.externals, *helpers} - module.functions.keys()
     exports = [name for name, fn in module.functions.items() if fn.public]
     return _Object(code, sorted(needed), exports)
@@ -62,9 +64,9 @@ class Loaded(dict[str, int]):
 
     def __init__(self, key: str, unit: _Object, from_disk: bool, cache: bool) -> None:
         needed = set(unit.externals)
-        self._support = {name: _load_support(name, cache) for name in needed & support.NAMES}
+        self._support = {name: _load_support(name, cache) for name in needed & native.NAMES}
         imports = {name: part[name] for name, part in self._support.items()}
-        imports |= {name: symbols.address(name) for name in needed - support.NAMES}
+        imports |= {name: symbols.address(name) for name in needed - native.NAMES}
         self._memory, addresses = linker.link(unit.code, imports, unit.exports)
         super().__init__(addresses)
         #: What `find` knows it by, in any process.
@@ -76,7 +78,7 @@ class Loaded(dict[str, int]):
     def _save(self) -> None:
         """Write to disk all that another process needs in order to load this."""
         if self._unsaved:
-            disk_cache.write(_on_disk(self.key), marshal.dumps(tuple(self._unsaved)))
+            store.write(_on_disk(self.key), marshal.dumps(tuple(self._unsaved)))
             self._unsaved = None
         for part in self._support.values():
             part._save()
@@ -114,7 +116,7 @@ def find(key: str, cache: bool) -> Loaded | None:
     """Code that has been compiled before."""
     with _lock:
         loaded = _in_use.get(key)
-        if loaded is None and cache and (stored := disk_cache.read(_on_disk(key))):
+        if loaded is None and cache and (stored := store.read(_on_disk(key))):
             loaded = Loaded(key, _Object(*marshal.loads(stored)), True, cache)
         return loaded and _keep(loaded, cache)
 
@@ -131,8 +133,8 @@ def _keep(loaded: Loaded, cache: bool) -> Loaded:
 
 def _load_support(name: str, cache: bool) -> Loaded:
     if name not in _support:
-        part = support.prepare(name)
-        loaded = load_fixed(part, functools.partial(support.module_defining, name), cache)
+        part = native.prepare(name)
+        loaded = load_fixed(part, functools.partial(native.module_defining, name), cache)
         _support.update(dict.fromkeys(loaded, loaded))
     return _support[name]
 

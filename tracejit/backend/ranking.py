@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.backend import machine
-from tracejit.backend.builder import Function, Module, Reg
+from tracejit.backend.llvm.builder import Function, Module, Reg
 from tracejit.ir.originals import np
 
 #: The lengths for which it is quicker than NumPy, and for which a position fits in half a word.

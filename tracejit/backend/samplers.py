@@ -14,8 +14,9 @@ import sys
 from typing import Any
 
 from tracejit import numpy_internals
-from tracejit.backend import machine, symbols
-from tracejit.backend.support import draws, twister
+from tracejit.backend import machine
+from tracejit.backend.llvm import symbols
+from tracejit.backend.native import draws, twister
 from tracejit.ir.originals import np
 
 _CTYPES: dict[str, Any] = {"double": ctypes.c_double, "i64": ctypes.c_int64}

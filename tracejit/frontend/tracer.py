@@ -9,19 +9,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tracejit.frontend import (
-    calls,
-    decode,
-    inlining,
-    loop_entry,
-    merging,
-    opaque,
-    outside,
-    polls,
-    snapshots,
-)
-from tracejit.frontend.state import Anchor, Memory, Restart, Tracer, Unreachable
-from tracejit.frontend.symbolic import Sym
+from tracejit.frontend import bytecode
+from tracejit.frontend.effects import opaque
+from tracejit.frontend.guards import outside, polls
+from tracejit.frontend.interpreter import callees, inlining, loop_entry
+from tracejit.frontend.model import snapshots
+from tracejit.frontend.model.state import Anchor, Memory, Restart, Tracer, Unreachable
+from tracejit.frontend.model.symbolic import Sym
+from tracejit.frontend.objects import merging
 from tracejit.ir.nodes import (
     Location,
     Node,
@@ -56,7 +51,7 @@ def trace_call(
     signature = tuple(_kind(value) for value in (*args, *kwargs.values()))
     for _ in range(_MAX_RESTARTS):
         t = Tracer(memory, signature)
-        t.invoke = functools.partial(calls.invoke, t)
+        t.invoke = functools.partial(callees.invoke, t)
         t.call = functools.partial(_call_sealed, t)
         code = function.__code__
         t.where = Location(code.co_filename, code.co_name, code.co_firstlineno)
@@ -102,7 +97,7 @@ def _call_sealed(t: Tracer, function: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
 def _run(
     t: Tracer, trace: Trace, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> None:
-    if not decode.SUPPORTED:
+    if not bytecode.SUPPORTED:
         raise LimitReached(Reason.PYTHON_VERSION, sys.version.partition(" ")[0])
     guard, (positional, named) = t.entry, trace.parameters
     if name := replaced_builtin():

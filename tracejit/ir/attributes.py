@@ -112,4 +112,4 @@ class Attributes(TypedDict, total=False):
     first: Index  # its index starts here
     blocks: bool  # each iteration is a poll and a block of the iterations of a user's loop
     lines: set[Location]  # the user's lines that it computes
-    footprint: Any  # see `passes/locality.py`
+    footprint: Any  # see `lowering/locality.py`

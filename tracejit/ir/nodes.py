@@ -269,6 +269,12 @@ def passed(node: Node) -> Iterator[tuple[Value, Operand]]:
         yield from zip(node.attrs["target"].results, node.inputs, strict=False)
 
 
+def escaping(node: Node) -> list[Node]:
+    """The jumps in it that go to a region around it."""
+    inside = dict.fromkeys(walk([node]))
+    return [x for x in inside if x.op is Op.JUMP and x.attrs["target"] not in inside]
+
+
 def can_redo(kernel: Node) -> bool:
     """Whether CPython can redo all of a kernel, from the snapshot at its start."""
     is_visible = any(node.attrs.get("visible") for node in walk(kernel.body))

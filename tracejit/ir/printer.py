@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from tracejit.ir.expressions import Speller
 from tracejit.ir.names import Names, describe_constant, printable
 from tracejit.ir.nodes import Node, Op, Trace
+from tracejit.ir.python.expressions import Speller
 from tracejit.ir.values import AXES, Array, Value
 
 _CITED_COLUMN = 76

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from tracejit.ir.attributes import Attributes
-from tracejit.ir.expressions import COMPARISONS
 from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
+from tracejit.ir.python.expressions import COMPARISONS
 from tracejit.ir.values import (
     BOOL,
     DTYPES,

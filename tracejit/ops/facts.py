@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from typing import Any, Unpack
 
 from tracejit.ir.attributes import Attributes
-from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, constant_part, interval, split, substitute
+from tracejit.ir.python.expressions import example_of
 from tracejit.ir.values import BOOL, INT, Operand, is_dynamic, type_of, values_in
 from tracejit.ops.recorder import Recorder, latest_guard
 from tracejit.reasons import ProgramRaises, Reason, Unsupported

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, interval
+from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import (
     INT,
     SIZE_MAX,

@@ -7,9 +7,9 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.originals import math, np
+from tracejit.ir.python.expressions import example_of
 from tracejit.ir.support import empty
 from tracejit.ir.values import Array, Value
 from tracejit.ops import facts

@@ -11,9 +11,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from tracejit.ir.expressions import COMPARISONS
 from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
+from tracejit.ir.python.expressions import COMPARISONS
 from tracejit.ir.values import (
     Array,
     DType,

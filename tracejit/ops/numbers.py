@@ -9,10 +9,10 @@ import operator
 import sys
 from typing import Any
 
-from tracejit.ir.expressions import COMPARISONS
 from tracejit.ir.nodes import Op
 from tracejit.ir.originals import math, np
 from tracejit.ir.poly import Index, Poly, constant_part, divide, interval
+from tracejit.ir.python.expressions import COMPARISONS
 from tracejit.ir.values import (
     BOOL,
     COMPLEX,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit import openblas
-from tracejit.ir.expressions import estimate, example_of
 from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, product
+from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.values import Array, Operand, Value, is_array, shape_of
 from tracejit.numpy_internals import LINALG
 from tracejit.ops import creation, elementwise, facts, intrinsics, numbers, reductions, views

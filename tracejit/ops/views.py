@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from tracejit.ir import unit_axes
-from tracejit.ir.expressions import example_of
 from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, divide, dot, product, split, substitute
+from tracejit.ir.python.expressions import example_of
 from tracejit.ir.values import (
     AXES,
     BOOL,

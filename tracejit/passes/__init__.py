@@ -1,1 +1,1 @@
-"""From a trace to kernels, and from each kernel's nodes to loop nests."""
+"""Passes from trace to trace, which end with a driver that calls kernels."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.poly import Poly, atoms, substitute
 from tracejit.ir.values import AXES, Array, Value, is_array
-from tracejit.passes.aliasing import Aliases
 
 
 def copy_repeated_operands(body: list[Node]) -> None:

@@ -11,7 +11,6 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 
-from tracejit.ir.expressions import estimate, example_of
 from tracejit.ir.nodes import (
     VIEWS,
     Node,
@@ -23,6 +22,7 @@ from tracejit.ir.nodes import (
     outermost_loops,
     walk,
 )
+from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.values import Operand, Value, is_array, values_in
 from tracejit.ops.facts import require
 from tracejit.passes.draws import has_draw

@@ -15,6 +15,7 @@ from tracejit.ir.nodes import (
     can_redo,
     defined_in,
     driver_nodes,
+    escaping,
     has_loop,
     polls_in,
     under_views,
@@ -23,9 +24,9 @@ from tracejit.ir.nodes import (
 )
 from tracejit.ir.values import Object, Value, is_array, sizes_in
 from tracejit.passes.draws import draws_without_loop, has_draw
-from tracejit.passes.funnel import escaping, funnel
 from tracejit.passes.simplify import is_array_work
-from tracejit.passes.twins import rejoin_twins, views_held
+from tracejit.passes.single_exit import funnel
+from tracejit.passes.view_identity import rejoin_twins, views_held
 
 _PYTHON_ONLY = (Op.PYTHON, Op.GUARD, Op.RETURN)
 _STARTS_NEST = (Op.ASSIGN, Op.STORE, Op.SCATTER, Op.REDUCE, Op.LOOP)

@@ -9,12 +9,12 @@ from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import polls, simplify
 from tracejit.passes.appends import make_appends_native
 from tracejit.passes.broadcasts import copy_repeated_operands
+from tracejit.passes.check_elimination import drop_needless_checks
 from tracejit.passes.choices import choose_between_equals, drop_checks_on_unseen_copies
 from tracejit.passes.draws import make_draws_native
-from tracejit.passes.invariants import hoist_invariants
+from tracejit.passes.driver_cleanup import trim_driver
+from tracejit.passes.licm import hoist_invariants
 from tracejit.passes.partition import bases_of_shared_views, connect, gather_kernels
-from tracejit.passes.ranges import drop_needless_checks
-from tracejit.passes.scalars import trim_driver
 
 
 @dataclass

@@ -11,7 +11,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from tracejit.ir.expressions import estimate
+from tracejit.analysis.alias import Aliases
+from tracejit.analysis.dependence import has_independent_memory
 from tracejit.ir.nodes import (
     VIEWS,
     WRITES,
@@ -20,6 +21,7 @@ from tracejit.ir.nodes import (
     Snapshot,
     defined_in,
     drop_nodes,
+    escaping,
     poll_of,
     replaced,
     root_of,
@@ -27,11 +29,9 @@ from tracejit.ir.nodes import (
 )
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
+from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import BOOL, Value, is_array
-from tracejit.passes import blocks
-from tracejit.passes.aliasing import Aliases
-from tracejit.passes.funnel import escaping
-from tracejit.passes.independence import has_independent_memory
+from tracejit.passes import iteration_work
 from tracejit.passes.simplify import is_array_work
 from tracejit.passes.writer import Writer
 
@@ -66,7 +66,7 @@ def _may_be_long(loop: Node, is_inside_poll: bool) -> bool:
     most = interval(loop.inputs[0])[1]
     if any(x.op is Op.LOOP or is_array_work(x) for x in inside):
         return most > _FEW_TRIPS
-    return most > _FEW_SCALAR_TRIPS and not (is_inside_poll and blocks.walks_memory(loop))
+    return most > _FEW_SCALAR_TRIPS and not (is_inside_poll and iteration_work.walks_memory(loop))
 
 
 def poll_for_changes(loop: Node) -> Node | None:
@@ -75,7 +75,11 @@ def poll_for_changes(loop: Node) -> Node | None:
     A loop over the elements of an array has none: like one NumPy call, it ends soon enough.
     """
     poll = poll_of(loop)
-    return poll if poll is not None and poll.can_exit and not blocks.walks_memory(loop) else None
+    return (
+        poll
+        if poll is not None and poll.can_exit and not iteration_work.walks_memory(loop)
+        else None
+    )
 
 
 def can_be_watched(array: Value, aliases: Aliases) -> bool:
@@ -130,7 +134,7 @@ def make_way_for_parallel_loops(
                 for poll in inner:
                     poll.snapshot = poll.attrs.get("redo", poll.snapshot)
                     poll.attrs["patient"] = True
-            elif not has_long_turns and blocks.has_known_work(node):
+            elif not has_long_turns and iteration_work.has_known_work(node):
                 drop_nodes(node.body, set(inner))
                 position = body.index(node)
                 body[position:position] = _check_that_turns_are_short(node, own, aliases)
@@ -161,7 +165,9 @@ def _check_that_turns_are_short(loop: Node, own: Node, aliases: Aliases) -> list
     """If it fails, the loop is entered anew, as a trace of its own that keeps its inner polls."""
     writer = Writer([], aliases)
     writer.origin = loop
-    is_short = writer.map(np.less, BOOL, blocks.work_of_turn(loop, writer), blocks.MOST_WORK)
+    is_short = writer.map(
+        np.less, BOOL, iteration_work.work_of_turn(loop, writer), iteration_work.MOST_WORK
+    )
     why = "each iteration is too long to run several between polls"
     check = writer.emit(Op.CHECK, [is_short], why=why, deferred=False, long_turns=True)
     first = [replaced(x, {loop.attrs["index"]: 0}) for x in own.snapshot.operands]

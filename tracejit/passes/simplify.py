@@ -6,6 +6,8 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit.analysis import costs
+from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, drop_nodes, passed, replace_in, root_of, walk
 from tracejit.ir.originals import np
 from tracejit.ir.values import (
@@ -18,8 +20,6 @@ from tracejit.ir.values import (
     sizes_in,
     values_in,
 )
-from tracejit.passes import costs
-from tracejit.passes.aliasing import Aliases
 
 PURE = frozenset({Op.MAP, Op.IOTA, Op.REDUCE, Op.ALLOC, Op.LOAD, Op.GATHER, Op.ROUTINE, *VIEWS})
 _STEERING = (Op.IF, Op.POLL, Op.SAFEPOINT)

@@ -6,12 +6,12 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Unpack
 
+from tracejit.analysis.alias import Aliases
 from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import INT, Array, DType, Operand, Scalar, Value, integer_range, key_of
-from tracejit.passes.aliasing import Aliases
 
 #: The least work, as `shaping.work_of` counts it, that is worth handing to a thread: some 3 µs.
 GRAIN = 100_000

@@ -17,10 +17,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import tracejit
-from tracejit.backend import disk_cache, threads
+from tracejit.backend import threads
+from tracejit.cache import store
 from tracejit.report import graph, html, tables
 from tracejit.report.explanation import explain_cached
-from tracejit.runtime import ledger
+from tracejit.runtime import counters
 
 _SIMD_PREFIXES = ("sse", "ssse", "avx", "fma", "f16c", "neon", "sve")
 
@@ -72,7 +73,7 @@ def _run(options: argparse.Namespace) -> int:
     if options.eager:
         os.environ["TRACEJIT_EAGER"] = "1"  # For the script's child processes.
         tracejit.run_eagerly(True)
-    ledger.retained = []
+    counters.retained = []
     # By then the script's threads have ended, and its own exit handlers have run.
     atexit.register(_report, options, os.getpid())
     path = os.path.abspath(options.script)
@@ -97,7 +98,7 @@ def _report(options: argparse.Namespace, process: int) -> None:
     if os.getpid() != process:
         return
     stats = tracejit.stats()
-    entries = [entry for owner in ledger.owners() for entry in owner.traces]
+    entries = [entry for owner in counters.owners() for entry in owner.traces]
     explained = list(map(explain_cached, entries)) if options.explain or options.html else []
     if options.json:
         more = {"explanations": list(map(str, explained))} if options.explain else {}
@@ -131,7 +132,7 @@ def _show(facts: dict[str, object]) -> int:
 def _info(_: argparse.Namespace) -> int:
     import llvmlite.binding
 
-    from tracejit.backend import target
+    from tracejit.backend.llvm import target
 
     host = target.host()
     packages = ("numpy", "numba", "llvmlite", "bytecode")
@@ -145,19 +146,19 @@ def _info(_: argparse.Namespace) -> int:
             "features": " ".join(sorted(x for x in host.features if x.startswith(_SIMD_PREFIXES))),
             "vectors": f"{8 * target.vector_bytes()} bits",
             "threads": threads.default_count(),
-            "disk cache": disk_cache.folder(),
+            "disk cache": store.folder(),
         }
     )
 
 
 def _cache_info(_: argparse.Namespace) -> int:
-    info = disk_cache.info()
+    info = store.info()
     size = f"{info.size / 2**20:.1f} MiB of {info.limit / 2**20:,.0f} MiB"
     problem = {"not in use": info.problem} if info.problem else {}
     return _show({"folder": info.folder, "entries": info.entries, "size": size, **problem})
 
 
 def _cache_clear(_: argparse.Namespace) -> int:
-    removed = tables.counted(disk_cache.clear(), "entry", "entries")
-    print(f"Removed {removed} from {disk_cache.folder()}.")
+    removed = tables.counted(store.clear(), "entry", "entries")
+    print(f"Removed {removed} from {store.folder()}.")
     return 0

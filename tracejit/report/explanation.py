@@ -15,7 +15,7 @@ from tracejit.ir.nodes import Location, Trace
 from tracejit.ir.printer import format_nest
 from tracejit.reasons import Note
 from tracejit.report import html, tables
-from tracejit.report.fates import Fate, Fates
+from tracejit.report.placement import Fate, Fates
 from tracejit.runtime import misses
 from tracejit.runtime.cached_trace import CachedTrace, notes_of
 from tracejit.runtime.signals import Arguments, Keywords

@@ -7,10 +7,10 @@ import subprocess
 from collections.abc import Sequence
 
 from tracejit.ir import forms
-from tracejit.ir.expressions import example_of
 from tracejit.ir.names import describe_constant, printable
 from tracejit.ir.nodes import VIEWS, WRITES, Location, Node, Op, Trace, root_of, walk
 from tracejit.ir.printer import operation
+from tracejit.ir.python.expressions import example_of
 from tracejit.ir.values import (
     Array,
     Object,

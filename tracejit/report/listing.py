@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.frontend import stubs
+from tracejit.frontend.effects import stubs
 from tracejit.ir import forms
-from tracejit.ir.expressions import Speller
 from tracejit.ir.names import describe_constant, printable
 from tracejit.ir.nodes import Node, Op, Trace, walk
-from tracejit.ir.source import Source
+from tracejit.ir.python.expressions import Speller
+from tracejit.ir.python.source import Source
 from tracejit.ir.values import Value
 
 #: Objects that listings refer to and that cannot be spelled, by their ids.

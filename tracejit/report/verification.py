@@ -16,7 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 from tracejit.numpy_internals import is_writeable
 from tracejit.report.differences import first_difference
 from tracejit.report.tables import duration
-from tracejit.runtime import eager, ledger, wrapper
+from tracejit.runtime import counters, eager, wrapper
 from tracejit.runtime.signals import Arguments, Keywords
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def verify(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Verific
             return dispatcher.target(*args, **kwargs)
 
     jitted = wrapper.wrap(dispatcher.target, replace(dispatcher.options, hot=0, strict=False))
-    ledger.leave_out(wrapper.dispatcher_of(jitted))
+    counters.leave_out(wrapper.dispatcher_of(jitted))
     difference: str | None = None
     seconds: list[tuple[float, float]] = []
     # Later runs show the speed without compiling, and test the traces that the first taught.

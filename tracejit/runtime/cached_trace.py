@@ -12,20 +12,20 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
+from tracejit.analysis.costs import is_heavy
 from tracejit.ir.nodes import Location, Node, Op, Trace, walk
-from tracejit.passes.costs import is_heavy
 from tracejit.passes.gain import cut_short, refuse_longer_loops
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import driver
+from tracejit.runtime.counters import Tally
 from tracejit.runtime.eager import flag_from_environment
-from tracejit.runtime.ledger import Tally
 from tracejit.runtime.options import Options
 from tracejit.runtime.signals import COLD, MISS, PLAIN, UNQUIET, Arguments, Keywords, Run
 from tracejit.runtime.statistics import TraceRow
 
 if TYPE_CHECKING:
     from tracejit.runtime.program import Program
-    from tracejit.runtime.shelf import Shelf
+    from tracejit.runtime.stored.traces import Shelf
 
 logger = logging.getLogger("tracejit")
 

@@ -17,11 +17,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors, forks
-from tracejit.backend import resources
+from tracejit.backend.llvm import resources
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.originals import replaced_builtin
 from tracejit.reasons import Note, Reason, TraceError, Unavailable
-from tracejit.runtime import ledger, tracebacks
+from tracejit.runtime import counters, tracebacks
 from tracejit.runtime.options import Options
 from tracejit.runtime.signal_relay import SignalRelay
 from tracejit.runtime.signals import COLD, MISS, PLAIN, UNQUIET, Arguments, Keywords, Signal
@@ -72,7 +72,7 @@ class Dispatcher:
         self.current: CachedTrace = _NO_TRACE
         #: Oldest first. It is replaced and never changed, so that readers need no lock.
         self.traces: tuple[CachedTrace, ...] = ()
-        self._ledger = ledger.open_for(self)
+        self._ledger = counters.open_for(self)
         self.count_eager = self._ledger.eager_mode.increment
         self._lock = threading.RLock()
         self._tracing: Tracing | None = None
@@ -347,12 +347,12 @@ def _observe(dispatcher: Any, entry: Any, site: Any, value: Any) -> None:
 
 def stats(*, reset: bool = False) -> Stats:
     """The counts of every jitted function so far. `reset` then sets them to zero."""
-    rows = tuple(entry.row() for owner in ledger.owners() for entry in owner.traces)
-    return Stats(**ledger.read_all(reset), rows=rows)
+    rows = tuple(entry.row() for owner in counters.owners() for entry in owner.traces)
+    return Stats(**counters.read_all(reset), rows=rows)
 
 
 def _after_fork() -> None:
-    for dispatcher in ledger.owners():
+    for dispatcher in counters.owners():
         dispatcher.after_fork()
 
 

@@ -9,13 +9,13 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.ir.interrupts import is_asynchronous
 from tracejit.ir.names import printable
 from tracejit.ir.nodes import Node, Op, Trace, Watch
-from tracejit.ir.source import Source
+from tracejit.ir.python.interrupts import is_asynchronous
+from tracejit.ir.python.source import Source
 from tracejit.ir.support import Exit
 from tracejit.ir.values import Object, Value, is_array, values_in
-from tracejit.passes.twins import packed_results
+from tracejit.passes.view_identity import packed_results
 from tracejit.runtime.handover import Exits
 from tracejit.runtime.handover import Handover as Handover
 from tracejit.runtime.options import Options

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.backend import emit
-from tracejit.ir.expressions import concrete
 from tracejit.ir.nodes import VIEWS, Node
 from tracejit.ir.originals import np
+from tracejit.ir.python.expressions import concrete
 from tracejit.ir.values import Access, Value, is_array
 
 Getter = Callable[[Callable[[Value], Any]], Any]

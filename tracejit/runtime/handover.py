@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from tracejit.hidden_frames import is_stand_in
-from tracejit.ir.expressions import compute, concrete
-from tracejit.ir.interrupts import is_asynchronous
 from tracejit.ir.nodes import Node, Op, under_views
-from tracejit.ir.source import Source
+from tracejit.ir.python.expressions import compute, concrete
+from tracejit.ir.python.interrupts import is_asynchronous
+from tracejit.ir.python.source import Source
 from tracejit.ir.support import MISS, Exit
 from tracejit.ir.values import Value
 from tracejit.runtime import late_errors
@@ -115,8 +115,8 @@ class Exits:
 def _came_before_call(event: Exit) -> bool:
     """Whether a signal stopped a side effect before it had begun.
 
-    A driver calls through stubs (`frontend/stubs.py`), and CPython looks for signals at the RESUME
-    instruction with which each starts.
+    A driver calls through stubs (`frontend/effects/stubs.py`), and CPython looks for signals at
+    the RESUME instruction with which each starts.
     """
     if event.error is None or not event.node.attrs.get("effect"):
         return False

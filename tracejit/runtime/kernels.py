@@ -9,18 +9,18 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit import float_errors
+from tracejit.analysis import costs
+from tracejit.analysis.alias import copies_between_strides
+from tracejit.analysis.fp_flags import flags_ahead_of
 from tracejit.backend import emit, machine, threads
-from tracejit.backend.builder import Module
-from tracejit.backend.support.modes import is_directed_now
-from tracejit.backend.ufunc_loops import LOOPS, loop_symbol
+from tracejit.backend.abi.ufunc_loops import LOOPS, loop_symbol
+from tracejit.backend.llvm.builder import Module
+from tracejit.backend.native.modes import is_directed_now
 from tracejit.ir.nodes import Node, Op, can_redo, locked_by, polls_in, walk
 from tracejit.ir.originals import np
 from tracejit.ir.support import Exit, unlocked
 from tracejit.ir.values import next_serial, pass_serial
-from tracejit.passes import costs
-from tracejit.passes.aliasing import copies_between_strides
-from tracejit.passes.lower import Lowered, lower
-from tracejit.passes.speculation import flags_ahead_of
+from tracejit.lowering.lower import Lowered, lower
 from tracejit.reasons import Unavailable
 from tracejit.runtime.driver import evaluated, watcher
 from tracejit.runtime.exports import read_exports

@@ -9,12 +9,12 @@ import types
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tracejit.frontend.class_record import ClassRecord
+from tracejit.frontend.model.class_record import ClassRecord
 from tracejit.ir import forms
-from tracejit.ir.expressions import Speller, compute
 from tracejit.ir.names import describe_constant
 from tracejit.ir.nodes import Node, Op, Trace, behind, is_computed
 from tracejit.ir.originals import np
+from tracejit.ir.python.expressions import Speller, compute
 from tracejit.ir.values import Access, Array, Scalar, Value, is_dynamic
 from tracejit.numpy_internals import is_writeable
 from tracejit.runtime.signals import Arguments, Keywords

@@ -14,7 +14,7 @@ from types import FunctionType
 from typing import Any
 
 from tracejit import hidden_frames
-from tracejit.frontend import stubs
+from tracejit.frontend.effects import stubs
 from tracejit.ir import forms
 from tracejit.ir.nodes import Location, Node
 

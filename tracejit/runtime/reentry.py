@@ -15,10 +15,12 @@ from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any
 
-from tracejit.frontend import decode, flow, loop_entry, resume
-from tracejit.frontend.instructions import Opcode
-from tracejit.frontend.loop_entry import LoopEntry
-from tracejit.frontend.resume import NULL, Position
+from tracejit.frontend import bytecode
+from tracejit.frontend.bytecode import cfg, resume
+from tracejit.frontend.bytecode.instructions import Opcode
+from tracejit.frontend.bytecode.resume import NULL, Position
+from tracejit.frontend.interpreter import loop_entry
+from tracejit.frontend.interpreter.loop_entry import LoopEntry
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.originals import np
 from tracejit.runtime import late_errors, wrapper
@@ -54,7 +56,7 @@ class _Hook:
         iterations = max(_HOT_ITERATIONS // (1 + largest // _ELEMENTS_PER_ITERATION), 2)
         self._left = 0 if at.has_long_turns else iterations
         self._taken: list[object] = []
-        blocks = flow.analyse(code).blocks
+        blocks = cfg.analyse(code).blocks
         inner = next((block for block in blocks if block.start == at.ended), None)
         #: The loops around one that has run compiled are hot already.
         self._hot = {block.start for block in blocks if block is not inner and inner in block.loop}
@@ -67,7 +69,7 @@ class _Hook:
         self._taken.append(slot)
 
     def leave(self, header: int) -> _Hot:
-        decoded, taken = decode.listing(self._code), self._taken
+        decoded, taken = bytecode.listing(self._code), self._taken
         found = sys._getframe(1).f_locals
         variables = {name: found[name] for name in decoded.slots if name in found}
         cells = (name for name in reversed(decoded.slots) if name in decoded.cells)
@@ -125,7 +127,7 @@ class Loops:
         ignored: set[int],
     ) -> _Onward:
         """Run a loop compiled. If it gains nothing by that, its header joins `ignored`."""
-        graph = flow.analyse(code)
+        graph = cfg.analyse(code)
         is_counted = graph.instructions[at.index].opcode is Opcode.FOR_ITER
         parts = _iterator_parts(at.stack, len(at.stack) - 1) if is_counted else None
         entry = LoopEntry(code, globals, at.index, parts is not None, at.has_long_turns)
@@ -162,7 +164,7 @@ def _in_python(entry: LoopEntry) -> Callable[..., Any]:
     def loop(*stack: Any, **variables: Any) -> _Onward:
         return _Onward(entry.header, variables, entry.stack(stack, operator.call))
 
-    line = decode.decode(entry.code)[entry.header].line
+    line = bytecode.decode(entry.code)[entry.header].line
     loop.__code__ = loop.__code__.replace(co_name=entry.code.co_name)
     loop.__qualname__ = f"{entry.code.co_qualname} (loop at line {line})"
     vars(loop)[loop_entry.ATTRIBUTE] = entry

@@ -17,12 +17,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tracejit.backend import resources
+from tracejit.backend.llvm import resources
 from tracejit.backend.threads import default_count, log_shortage
 from tracejit.ir import forms
-from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.originals import np
+from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import is_array
 
 #: A smaller array is done by the time that a thread has started.

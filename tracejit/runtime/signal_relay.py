@@ -20,7 +20,7 @@ from types import FrameType
 from typing import Any
 
 from tracejit import forks
-from tracejit.ir.interrupts import SIGNALS, get_handler, set_handler
+from tracejit.ir.python.interrupts import SIGNALS, get_handler, set_handler
 
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 #: These parts change only the trace that they work on, so they can be abandoned anywhere.

@@ -7,9 +7,9 @@ from typing import Any
 
 from tracejit.backend import ranking
 from tracejit.ir import forms
-from tracejit.ir.expressions import estimate
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.originals import np
+from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import is_array
 from tracejit.reasons import Unavailable
 

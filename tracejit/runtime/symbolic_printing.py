@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracejit.frontend import opaque
-from tracejit.frontend.state import Tracer
-from tracejit.frontend.symbolic import Choice, Fields, Mixed, Ref, Sym, class_of, is_concrete
-from tracejit.ir.expressions import example_of
+from tracejit.frontend.effects import opaque
+from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.symbolic import Choice, Fields, Mixed, Ref, Sym, class_of, is_concrete
 from tracejit.ir.nodes import Trace, walk
 from tracejit.ir.poly import Poly
+from tracejit.ir.python.expressions import example_of
 from tracejit.ir.values import Value, is_dynamic, is_numeric, shape_of, type_of
 
 

@@ -11,25 +11,27 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.frontend import calls, lifetimes
-from tracejit.frontend.state import Memory
+from tracejit.frontend.effects import lifetimes
+from tracejit.frontend.interpreter import callees
+from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import empty_trace, trace_call
 from tracejit.ir.nodes import Location, Trace
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, Reason, Unavailable
-from tracejit.runtime import misses, printing, surroundings, symbolic_printing, wrapper
+from tracejit.runtime import misses, printing, symbolic_printing, wrapper
 from tracejit.runtime.cached_trace import CachedTrace
 from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.options import Options
-from tracejit.runtime.shelf import Shelf
 from tracejit.runtime.signals import Arguments, Keywords
+from tracejit.runtime.stored import key
+from tracejit.runtime.stored.traces import Shelf
 
 logger = logging.getLogger("tracejit")
 _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _MAX_SURROUNDINGS = 256
 
-calls.TRANSPARENT.add(wrapper.CODE)
-calls.TRACE_TIME[printing.trace_print] = symbolic_printing.record
+callees.TRANSPARENT.add(wrapper.CODE)
+callees.TRACE_TIME[printing.trace_print] = symbolic_printing.record
 
 
 def _calling(target: Any, name: str) -> types.FunctionType:
@@ -113,7 +115,7 @@ class Tracing:
     def _shelf(self, args: Arguments, kwargs: Keywords) -> Shelf | None:
         if self._refusal or not self._options.cache or flag_from_environment("TRACEJIT_INTERPRET"):
             return None
-        found = surroundings.survey(self._function, args, kwargs)
+        found = key.survey(self._function, args, kwargs)
         if found is None:
             return None
         if len(self._made) > _MAX_SURROUNDINGS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from tracejit.backend.builder import Function, Reg
+from tracejit.backend.abi.ufunc_loops import loop_symbol
 from tracejit.backend.elements import (
     complexes,
     exponential,
@@ -31,7 +31,7 @@ from tracejit.backend.elements.values import (
     resize,
     whole_lanes,
 )
-from tracejit.backend.ufunc_loops import loop_symbol
+from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.originals import np
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tracejit.backend.builder import Reg
 from tracejit.backend.elements.ieee import (
     between,
     choose,
@@ -24,6 +23,7 @@ from tracejit.backend.elements.ieee import (
 )
 from tracejit.backend.elements.integers import COMPARISONS
 from tracejit.backend.elements.values import Lowerings, Partial
+from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.originals import math, np
 from tracejit.numpy_internals import CLIP
 

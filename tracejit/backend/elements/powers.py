@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tracejit.backend.builder import Reg
 from tracejit.backend.elements.coefficients import CBRT, EXP2, EXPM1, LN2, POWER
 from tracejit.backend.elements.exponential import LOG_2, largest_argument, nearest_power
 from tracejit.backend.elements.ieee import (
@@ -26,6 +25,7 @@ from tracejit.backend.elements.ieee import (
 from tracejit.backend.elements.integers import repeated_product
 from tracejit.backend.elements.logarithm import decompose, is_normal, log2_of_mantissa
 from tracejit.backend.elements.values import Lowerings, Partial
+from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.originals import math, np
 
 _LARGEST_EXPONENT = 2.0**20

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tracejit.analysis import costs
 from tracejit.backend import elements
-from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import each, parts_of
 from tracejit.backend.emit.scope import Scope, pinned
 from tracejit.backend.emit.shortcuts import shortcut
 from tracejit.backend.emit.support import dtypes_of
+from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.nodes import Node
 from tracejit.ir.originals import math, np
 from tracejit.ir.values import is_dynamic
-from tracejit.passes import costs
 
 
 def apply(scope: Scope, node: Node, is_guarded: bool) -> Element:

@@ -6,8 +6,9 @@ import collections
 import re
 from collections.abc import Sequence
 
+from tracejit.analysis import costs
 from tracejit.backend import elements
-from tracejit.backend.builder import Function, Reg
+from tracejit.backend.abi.ufunc_loops import call_loop, loop_arguments, loop_symbol
 from tracejit.backend.emit import accumulators, arithmetic
 from tracejit.backend.emit.allocation import Allocator
 from tracejit.backend.emit.loads import Loads
@@ -15,15 +16,14 @@ from tracejit.backend.emit.python_api import Gil, null
 from tracejit.backend.emit.scope import Scope
 from tracejit.backend.emit.stores import Stores
 from tracejit.backend.emit.support import dtypes_of
-from tracejit.backend.support import pool, products
-from tracejit.backend.ufunc_loops import call_loop, loop_arguments, loop_symbol
+from tracejit.backend.llvm.builder import Function, Reg
+from tracejit.backend.native import pool, products
 from tracejit.float_errors import OVERFLOW
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, product
 from tracejit.ir.values import DType, Value, type_of
-from tracejit.passes import costs
-from tracejit.passes.lower import Lowered
+from tracejit.lowering.lower import Lowered
 
 #: Why a task stopped. They are bits, since the pool merges them.
 EXITED, NO_MEMORY, INTERRUPTED = 1, 2, pool.INTERRUPTED

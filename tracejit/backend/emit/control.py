@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracejit.backend.builder import Function, Reg
+from tracejit.analysis.costs import may_warn
 from tracejit.backend.elements.values import each
 from tracejit.backend.emit.accumulators import Accumulator
 from tracejit.backend.emit.body import EXITED
@@ -14,11 +14,11 @@ from tracejit.backend.emit.marks import Marks
 from tracejit.backend.emit.polling import POLL_INTERVAL, Polling
 from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, Variable
+from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.nodes import Node, Op, fills_array, poll_of, walk
 from tracejit.ir.originals import np
 from tracejit.ir.values import Operand, is_array
-from tracejit.passes.costs import may_warn
-from tracejit.passes.lower import Lowered
+from tracejit.lowering.lower import Lowered
 
 #: A body of more nodes than this is written once, to serve for the remainder too.
 _MAX_DUPLICATED = 64

@@ -14,18 +14,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tracejit.backend.builder import Module, Reg
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.body import INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.fingerprints import Fingerprint
 from tracejit.backend.emit.journal import Journal
 from tracejit.backend.emit.python_api import is_null, null
 from tracejit.backend.emit.tasks import Threaded
+from tracejit.backend.llvm.builder import Module, Reg
+from tracejit.backend.native import modes, poll
 from tracejit.backend.samplers import symbol_of
-from tracejit.backend.support import modes, poll
 from tracejit.ir.nodes import VIEWS, Node, Op, poll_of, walk
 from tracejit.ir.values import INT, Value, is_array
-from tracejit.passes.lower import Lowered
+from tracejit.lowering.lower import Lowered
 
 ENTRY = "kernel"
 #: In place of an exit's number: the kernel ran to its end.

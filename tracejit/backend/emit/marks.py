@@ -1,8 +1,8 @@
-"""Telling at run time which view the result of a region holds. See `passes/twins.py`."""
+"""Telling at run time which view the result of a region holds. See `passes/view_identity.py`."""
 
 from __future__ import annotations
 
-from tracejit.backend.builder import Function, Reg
+from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.nodes import Node
 from tracejit.ir.values import Operand, Value
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracejit.backend.builder import Function, Reg
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, Body
+from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.poly import Index
-from tracejit.passes.lower import Lowered
+from tracejit.lowering.lower import Lowered
 
 #: About how many iterations pass between two calls of `tj_poll`.
 POLL_INTERVAL = 1 << 15

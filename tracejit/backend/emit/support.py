@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tracejit.backend import elements, samplers
-from tracejit.backend.ufunc_loops import loop_symbol
+from tracejit.backend.abi.ufunc_loops import loop_symbol
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
 from tracejit.ir.values import DType, type_of

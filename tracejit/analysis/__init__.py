@@ -1,0 +1,1 @@
+"""Questions about a trace that several passes ask. An analysis changes nothing."""

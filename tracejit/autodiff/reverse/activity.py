@@ -1,0 +1,125 @@
+"""Which values lie on a path from the sources to the output."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.reverse.derivatives import STEPS
+from tracejit.autodiff.reverse.escapes import Flow, carriers, leaks
+from tracejit.ir import forms
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, passed, walk
+from tracejit.ir.values import Object, Operand, Value
+
+_Edges = dict[Value, list[Value]]
+
+
+def custom_operands(node: Node) -> tuple[Literal["arguments", "captured"], ...]:
+    """The attributes in which a custom gradient keeps operands."""
+    return ("arguments", "captured") if "rule" in node.attrs else ()
+
+
+def operands_of(node: Node) -> list[Operand]:
+    """The inputs, and what a custom gradient adds to them."""
+    return [*node.inputs, *(x for key in custom_operands(node) for x in node.attrs[key])]
+
+
+def _flows(nodes: Sequence[Node], written: set[Value]) -> Iterator[Flow]:
+    yield from leaks(nodes)
+    for node in walk(nodes):
+        if node.op in WRITES:
+            yield node, carriers(node.inputs[1:2]), carriers(node.inputs[:1])
+        elif node.op in (Op.LOOP, Op.JUMP):
+            for result, operand in passed(node):
+                yield node, carriers([operand]), carriers([result])
+                if result in written:  # The writes land in the operand's memory.
+                    yield node, carriers([result]), carriers([operand])
+        elif "arguments" in node.attrs:
+            yield node, carriers(node.attrs["arguments"]), carriers(node.results)
+        elif node.op not in VIEWS and not node.attrs.get("stop") and not _is_step(node):
+            yield node, carriers(node.inputs), carriers(node.results)
+
+
+def _is_step(node: Node) -> bool:
+    return node.op is Op.MAP and node.fn in STEPS
+
+
+def reach(starts: Iterable[Value], edges: _Edges) -> set[Value]:
+    found, pending = set(starts), list(starts)
+    while pending:
+        new = [x for x in edges[pending.pop()] if x not in found]
+        found.update(new)
+        pending += new
+    return found
+
+
+def find_varied(nodes: Sequence[Node], sources: Sequence[Value], written: set[Value]) -> set[Value]:
+    """The roots that depend smoothly on the sources, whether or not the output needs them."""
+    return reach(sources, _onward(_flows(nodes, written)))
+
+
+def _onward(flows: Iterable[Flow]) -> _Edges:
+    edges: _Edges = collections.defaultdict(list)
+    for _, reads, writes in flows:
+        for value in reads:
+            edges[value] += writes
+    return edges
+
+
+def find_active(
+    nodes: Sequence[Node], sources: Sequence[Value], outputs: Sequence[Operand], written: set[Value]
+) -> set[Value]:
+    """The roots that need a gradient. Raises if Python code stands between them."""
+    flows = list(_flows(nodes, written))
+    back = _onward((node, writes, reads) for node, reads, writes in flows)
+    active = reach(sources, _onward(flows)) & reach(carriers(outputs), back)
+    for node, reads, writes in flows:
+        if not active.isdisjoint(reads) and not active.isdisjoint(writes):
+            _check_node(node, [x for x in (*reads, *writes) if x in active])
+    _check_captures(flows, sources, reach(carriers(outputs), back))
+    return active
+
+
+def _check_node(node: Node, values: Sequence[Value]) -> None:
+    if node.op in (Op.PYTHON, Op.GUARD):
+        raise GradientError(_python_on_path(node), node.where)
+    if any(type(x.type) is not Object and x.type.dtype.kind == "c" for x in values):
+        raise GradientError("the gradient passes through complex numbers.", node.where)
+
+
+def _python_on_path(node: Node) -> str:
+    callee = node.inputs[1] if forms.is_call(node, positional=1) else None
+    name = callee.label if type(callee) is Value else getattr(callee, "__name__", "")
+    if name:
+        return (
+            f"the gradient passes through {name}, which runs in Python and has no gradient "
+            "rule. Give it one with custom_gradient, or cut it off with stop_gradient."
+        )
+    return (
+        "the gradient passes through a Python object that the trace cannot follow, such as a "
+        "list that grows in a loop. Store the values in an array instead."
+    )
+
+
+def _check_captures(
+    flows: Sequence[Flow],
+    sources: Sequence[Value],
+    useful: set[Value],
+) -> None:
+    """A custom gradient speaks only for the arguments, so nothing else in it may vary."""
+    for node, _, writes in flows:
+        if "arguments" in node.attrs and not useful.isdisjoint(writes):
+            edges: _Edges = collections.defaultdict(list)
+            own = set(carriers(node.attrs["arguments"]))
+            for other, reads, targets in flows:
+                if other is not node:
+                    for value in reads:
+                        edges[value] += [x for x in targets if x not in own]
+            if not reach(sources, edges).isdisjoint(carriers(node.inputs)):
+                raise GradientError(
+                    "a custom_gradient function uses a differentiated value that is not one of "
+                    "its arguments. Pass it as an argument.",
+                    node.where,
+                )

@@ -1,0 +1,278 @@
+"""Appending the backward pass of a stretch of trace to that trace.
+
+A straight sequence is walked from its end, and uses the forward values where they are.
+A value whose memory is later overwritten is copied first. The values inside a branch or
+loop are gone by then, so its body is replayed, from what was kept, and that is walked.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.reverse import checkpoint, emit, memory, rules
+from tracejit.autodiff.reverse.activity import find_active
+from tracejit.autodiff.reverse.adjoints import Adjoints
+from tracejit.autodiff.reverse.checkpoint import History
+from tracejit.autodiff.reverse.copies import read_originals
+from tracejit.autodiff.reverse.effects import expose_effects, refuse_resized_arrays
+from tracejit.autodiff.reverse.escapes import is_opaque
+from tracejit.autodiff.reverse.replay import Replay, check_complete, is_unrepeatable
+from tracejit.ir.nodes import Node, Op, defined_in, root_of, walk
+from tracejit.ir.poly import Index
+from tracejit.ir.values import Array, Object, Operand, Scalar, Value, is_array, next_serial
+from tracejit.ops import facts
+from tracejit.ops.recorder import Recorder
+
+
+def append_backward(
+    rec: Recorder,
+    nodes: Sequence[Node],
+    sources: Sequence[Value],
+    output: Operand,
+    seed: Operand,
+    suspects: Sequence[Value] = (),
+) -> list[Operand | None]:
+    """The gradient of each source, or None for one on which `output` does not depend.
+
+    `nodes` lie in `rec.body`. `suspects` are objects that hold a source.
+    """
+    active = find_active(nodes, [*sources, *suspects], [output], memory.Writes(nodes).of(nodes))
+    memory.check_aliases(nodes, [output], active)
+    start = next_serial()
+    expose_effects(rec, nodes, active)
+    sums, where = Adjoints(rec, active), rec.where
+    last = rec.body[-1] if rec.body else None
+    sums.add(output, seed)
+    _Sweep(sums, nodes, frozenset(sources)).run()
+    rec.where = where
+    gradients = [sums.take_or_zero(source) if source in active else None for source in sources]
+    if last is not None:
+        refuse_resized_arrays(rec, nodes, rec.body[rec.body.index(last) + 1 :])
+    for node in walk(rec.body):
+        if node.serial > start:
+            node.attrs["backward"] = True
+    return gradients
+
+
+class _Sweep:
+    """One straight sequence, from its end to its start."""
+
+    def __init__(
+        self, sums: Adjoints, nodes: Sequence[Node], sources: frozenset[Value] = frozenset()
+    ) -> None:
+        self.sums, self.rec, self.body = sums, sums.rec, sums.rec.body
+        self.nodes, self.sources = list(nodes), sources
+        self.writes = memory.Writes(nodes)
+        #: The buffers that are written by the current node or after it.
+        self.overwritten: set[Value] = set()
+        guards = [x for x in nodes if x.op is Op.GUARD and x.attrs.get("data")]
+        self._returned = set(filter(is_array, defined_in(guards)))
+        self._copies: dict[tuple[Node, Value], Value] = {}
+
+    def run(self) -> None:
+        sums = self.sums
+        for node in reversed(self.nodes):
+            self.rec.where = node.where or self.rec.where
+            written = self.writes.of([node])
+            self.overwritten |= written
+            if any(map(is_opaque, walk([node]))):  # A loader may fill one buffer again and again.
+                self.overwritten |= self._returned
+            primal = functools.partial(self._primal, node)
+            if node.op in rules.STORES:
+                if sums.has(node.inputs[0]):
+                    rules.STORES[node.op](sums, node, primal)
+            elif node.op in rules.READS:
+                if node.result in self.sources or (g := sums.take(node.result)) is None:
+                    continue
+                if "arguments" in node.attrs:
+                    self._custom(node, g)
+                elif any(map(sums.wants, node.inputs)) and not node.attrs.get("stop"):
+                    rules.READS[node.op](sums, node, primal, g)
+            elif node.op in (Op.BLOCK, Op.LOOP) and any(map(sums.has, [*node.results, *written])):
+                (self._block if node.op is Op.BLOCK else self._loop)(node, written)
+
+    def _primal(self, node: Node, operand: Operand) -> Operand:
+        if not is_array(operand) or root_of(operand) not in self.overwritten:
+            return operand
+        if (node, operand) not in self._copies:
+            with emit.inserting(self.rec, self.body, node, after=operand.node is node):
+                self._copies[node, operand] = emit.fresh(self.rec, operand)
+        return self._copies[node, operand]
+
+    def _custom(self, node: Node, g: Operand) -> None:
+        region, upstream, captured = node.attrs["rule"]
+        given = [self._primal(node, x) for x in node.attrs["captured"]]
+        replay = Replay(self.rec, set(), dict(zip(captured, given, strict=True)))
+        replay.env[upstream] = emit.fresh(self.rec, g)
+        gradients = replay.run(region.body, {region: list}, region.results)
+        for argument, gradient in zip(node.attrs["arguments"], gradients, strict=True):
+            # The rule may give an array that it captured, which is not ours to change.
+            self.sums.add(argument, self._copied(gradient))
+
+    def _enter(self, region: Node, skipped: set[Value]) -> Replay:
+        """Prepare the gradients and the values that a region's body takes from outside."""
+        replay = Replay(self.rec, self.sums.active, {})
+        self.sums.settle_all()
+        for root in memory.free_roots(region.body):
+            if root in region.results:
+                continue
+            if self.sums.wants(root) and type(root.type) is not Object:
+                self.sums.shadow(root)
+            if root in self.overwritten and root not in skipped:
+                replay.env[root] = self._primal(region, root)
+                self.sums.share(replay.env[root], root)
+        return replay
+
+    def _pull(
+        self, replay: Replay, region: Node, nodes: Sequence[Node], seeds: Sequence[Operand | None]
+    ) -> None:
+        """Replay one way through a region, and walk it back from the region's results."""
+        start = len(self.rec.body)
+        ends = replay.run(nodes, {region: list}, region.results)
+        copy = self.rec.body[start:]
+        # The gradient of an array that a loop updates in place is updated in place too.
+        carried = [replay.env[x] for x in region.results if is_array(x) and region.op is Op.LOOP]
+        in_place = carried if not memory.Writes(copy).of(copy).isdisjoint(carried) else []
+        for end, seed in zip(ends, seeds, strict=True):
+            if seed is not None and any(end is x for x in in_place):
+                self.sums.adopt(end, seed)
+            elif seed is not None:
+                self.sums.add(end, seed)
+        _Sweep(self.sums, copy).run()
+        self.sums.settle_all()
+
+    def _block(self, block: Node, written: set[Value]) -> None:
+        rec = self.rec
+        seeds = [self.sums.take(result) for result in block.results]
+        replay = self._enter(block, set())
+        back = rec.emit(Op.BLOCK)
+        with rec.inside(back):
+            for root in [root for root in replay.env if root in written]:
+                replay.env[root] = emit.fresh(rec, replay.env[root])
+                self.sums.share(replay.env[root], root)
+            rest = block.body
+            if block.attrs.get("fork") and rest[0].op is Op.IF:
+                branch, *rest = rest
+                with rec.inside(rec.emit(Op.IF, branch.inputs)):
+                    self._pull(Replay(rec, replay.active, replay.env), block, branch.body, seeds)
+                    emit.jump(rec, back)
+            self._pull(replay, block, rest, seeds)
+            emit.jump(rec, back)
+        check_complete(memory.prune(back), block)
+
+    def _loop(self, loop: Node, written: set[Value]) -> None:
+        rec, sums = self.rec, self.sums
+        carried = [value for value in loop.results if value in sums.active]
+        if not all(checkpoint.is_steady(rec, value, loop) for value in carried):
+            raise GradientError(
+                "a differentiated array changes shape from one iteration to the next. "
+                "Give it its full size before the loop.",
+                loop.where,
+            )
+        with emit.inserting(rec, self.body, loop):
+            loop.inputs[0] = facts.maximum(rec, loop.inputs[0], 0)
+        buffers = [root for root in memory.free_roots(loop.body) if root in written]
+        buffers = [root for root in buffers if root not in loop.results]
+        self._checkpoint(loop, buffers)
+        seeds = [self._copied(sums.take_or_zero(value)) for value in carried]
+        replay = self._enter(loop, set(buffers))
+        back = emit.counted_loop(rec, loop.inputs[0], seeds)
+        flowing = {value: back.define(_gradient_type(value)) for value in carried}
+        with rec.inside(back):
+            index = loop.inputs[0] - 1 - back.attrs["index"].operand
+            histories, reads = self._restore(replay, loop, buffers, index)
+            restored = [x for x in replay.env.values() if is_array(x) and x.node in back.body]
+            starts = [replay.env[value] for value in carried]
+            self._pull(replay, loop, loop.body, [flowing.get(value) for value in loop.results])
+            emit.jump(rec, back, self._distinct([sums.take_or_zero(x) for x in starts]))
+        for value, kept in reads.items():
+            copy = replay.env[value].node
+            copy.op, copy.fn, copy.inputs, copy.attrs["data"] = Op.MAP, "cast", [kept], True
+        memory.prune(back)
+        read_originals(back.body, restored, private=True)
+        read = memory.prune(back)
+        check_complete(read, loop)
+        for record in histories:
+            if record.store in read:
+                record.keep(self.body)
+        for value, initial in zip(loop.results, loop.inputs[1:], strict=True):
+            if value in flowing:
+                sums.add(initial, flowing[value])
+
+    def _copied(self, gradient: Operand) -> Operand:
+        if not is_array(gradient):
+            return gradient
+        return self.rec.map(_gradient_type(gradient), "cast", [gradient])
+
+    def _distinct(self, gradients: Sequence[Operand]) -> list[Operand]:
+        """Each array that a backward loop carries is a dense buffer of its own."""
+        result: list[Operand] = []
+        for x in gradients:
+            is_own = is_array(x) and root_of(x) is x and x.type == _gradient_type(x)
+            result.append(x if is_own and not any(x is y for y in result) else self._copied(x))
+        return result
+
+    def _checkpoint(self, loop: Node, buffers: Sequence[Value]) -> None:
+        if loop.attrs.get("segment") or any(map(is_unrepeatable, walk(loop.body))):
+            return
+        whole = any(checkpoint.small_reads(self.rec, loop, root) is None for root in buffers)
+        if whole or any(map(is_array, loop.results)):
+            checkpoint.split_into_segments(self.rec, self.body, loop)
+            inner = next(node for node in loop.body if node.op is Op.LOOP)
+            pairs = zip(loop.results, inner.results, strict=True)
+            self.sums.active.update([new for old, new in pairs if old in self.sums.active])
+
+    def _restore(
+        self, replay: Replay, loop: Node, buffers: Sequence[Value], index: Index
+    ) -> tuple[list[History], dict[Value, Operand]]:
+        """Bring back the start of an iteration.
+
+        Returns the histories, and for each small read of a buffer the value that it gave.
+        """
+        rec, sums = self.rec, self.sums
+        histories: list[History] = []
+        reads: dict[Value, Operand] = {}
+
+        def fetch(value: Value, source: Node | None = None) -> Operand:
+            histories.append(History(rec, loop, value, source))
+            kind = replay.kind(value)
+            dense = Array.dense(kind.dtype, kind.shape, kind.order) if is_array(value) else None
+            return histories[-1].fetch(index, dense)
+
+        replay.env[loop.attrs["index"]] = index
+        outside: list[tuple[Value, Node | None]] = [(value, None) for value in loop.results]
+        for node in filter(is_unrepeatable, checkpoint.always_run(loop)):
+            outside += [(value, node) for step in walk([node]) for value in step.results]
+        for value, source in sorted(outside, key=lambda pair: is_array(pair[0])):
+            replay.env[value] = fetch(value, source)
+            if value in sums.active:
+                sums.active.add(replay.env[value])
+        for root in buffers:
+            if (small := checkpoint.small_reads(rec, loop, root)) is None:
+                replay.env[root] = fetch(root)
+            else:  # The replay's writes go to memory that nothing reads, and so are dropped.
+                kind = root.type
+                replay.env[root] = rec.value(
+                    Array.dense(kind.dtype, kind.shape, kind.order), Op.ALLOC
+                )
+                for node, k in small:
+                    value = node.result if node.op is Op.LOAD else self._set_apart(loop, node, k)
+                    reads[value] = fetch(value, value.node)
+            sums.share(replay.env[root], root)
+        return histories, reads
+
+    def _set_apart(self, loop: Node, node: Node, k: int) -> Value:
+        """Have a node read a copy of one of its inputs."""
+        with emit.inserting(self.rec, loop.body, node):
+            copy = emit.fresh(self.rec, node.inputs[k])
+        if self.sums.wants(node.inputs[k]):
+            self.sums.active.add(copy)
+        node.inputs[k] = copy
+        return copy
+
+
+def _gradient_type(value: Value) -> Array | Scalar:
+    dtype = value.type.dtype
+    return Array.dense(dtype, value.type.shape) if is_array(value) else Scalar(dtype)

@@ -1,0 +1,163 @@
+"""What a loop keeps from each iteration for its backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tracejit.autodiff.reverse import emit
+from tracejit.autodiff.reverse.activity import custom_operands
+from tracejit.autodiff.reverse.escapes import is_effect
+from tracejit.ir import forms
+from tracejit.ir.nodes import (
+    VIEWS,
+    WRITES,
+    Node,
+    Op,
+    defined_in,
+    replace_values,
+    replaced,
+    root_of,
+    walk,
+)
+from tracejit.ir.originals import np
+from tracejit.ir.poly import Index, atoms
+from tracejit.ir.values import (
+    FLOAT,
+    INT,
+    Array,
+    Object,
+    Operand,
+    Value,
+    is_array,
+    shape_of,
+)
+from tracejit.ops import facts, numbers
+from tracejit.ops.recorder import Recorder
+
+
+class History:
+    """One value of a loop, for every iteration. Nothing is stored until `keep` is called."""
+
+    def __init__(self, rec: Recorder, loop: Node, value: Value, source: Node | None) -> None:
+        self._rec, self._loop, self._value = rec, loop, value
+        #: The node after which the value is taken; None for the start of the iteration.
+        self._source = source
+        self._is_dense = type(value.type) is not Object and is_steady(rec, value, loop)
+        if self._is_dense:
+            inner = value.type.order if is_array(value) else ()
+            shape = [loop.inputs[0], *shape_of(value)]
+            self._maker = Node(Op.ALLOC)
+            kind = Array.dense(value.type.dtype, shape, [0, *(axis + 1 for axis in inner)])
+            self.store = self._maker.define(kind)
+        else:
+            self._maker = Node(Op.PYTHON, [dict], "{}()", effect=False, removable=True)
+            self.store = self._maker.define(Object(dict))
+
+    def fetch(self, index: Index, kind: Array | None = None) -> Operand:
+        """The value in that iteration, in memory of its own. `kind` is its type there."""
+        rec, own = self._rec, self._value.type
+        if not self._is_dense:
+            node = rec.emit(Op.PYTHON, [self.store, index], "{}[{}]", effect=False, removable=True)
+            node.snapshot = None
+            return node.define(kind or own).operand
+        if is_array(self._value):
+            return emit.fresh(rec, emit.row(rec, self.store, index))
+        return emit.fresh(rec, numbers.convert(rec, emit.load(rec, self.store, index), own)).operand
+
+    def keep(self, body: list[Node]) -> None:
+        """Have the loop, which is in `body`, store the value."""
+        rec, loop, value = self._rec, self._loop, self._value
+        with emit.inserting(rec, body, loop):
+            rec.body.append(self._maker)
+        index = loop.attrs["index"].operand
+        with emit.inserting(rec, loop.body, self._source or loop.body[0], bool(self._source)):
+            if not self._is_dense:
+                kept = emit.fresh(rec, value) if is_array(value) else value.operand
+                if self._source and self._source.op is Op.PYTHON and type(value.type) is Object:
+                    call = rec.emit(Op.PYTHON, [_detached, kept], "{}({})", effect=True)
+                    call.snapshot, kept = None, call.define(Object())
+                inputs = [self.store, index, kept]
+                rec.emit(Op.PYTHON, inputs, forms.SET_ITEM, effect=True).snapshot = None
+            elif is_array(value):
+                emit.write(rec, Op.ASSIGN, [emit.row(rec, self.store, index), value])
+            else:
+                scalar = emit.cast(rec, value.operand, value.type.dtype)
+                emit.write(rec, Op.STORE, [self.store, scalar, index])
+
+
+def _detached(result: Any) -> Any:
+    """The result of a call, safe from later stores to its arrays."""
+    if type(result) is tuple:
+        return tuple(map(_detached, result))
+    return result.copy("K") if type(result) is np.ndarray else result
+
+
+def is_steady(rec: Recorder, value: Value, loop: Node) -> bool:
+    """Whether its shape is the same in every iteration."""
+    sizes = [atom for size in shape_of(rec.settle(value)) for atom in atoms(size)]
+    return not sizes or defined_in([loop]).isdisjoint(sizes)
+
+
+def always_run(loop: Node) -> Sequence[Node]:
+    """The nodes at the top of the body that no `continue` skips."""
+    for k, node in enumerate(loop.body):
+        if any(x.op is Op.JUMP and x.attrs.get("target") is loop for x in walk([node])):
+            return loop.body[:k]
+    return loop.body
+
+
+def small_reads(rec: Recorder, loop: Node, root: Value) -> list[tuple[Node, int]] | None:
+    """Each node and input that reads a buffer, if keeping those beats keeping the buffer."""
+    top, reads = set(always_run(loop)), []
+    for node in walk(loop.body):
+        for k, operand in enumerate(() if node.op in VIEWS or is_effect(node) else node.inputs):
+            if is_array(operand) and root_of(operand) is root and (k or node.op not in WRITES):
+                is_part = operand.type.ndim < root.type.ndim and is_steady(rec, operand, loop)
+                if node not in top or node.body or not (node.op is Op.LOAD or is_part):
+                    return None
+                reads.append((node, k))
+    return reads
+
+
+def split_into_segments(rec: Recorder, body: list[Node], loop: Node) -> None:
+    """Turn a loop of n iterations into about √n of about √n each.
+
+    The backward pass then keeps the state at the start of each segment, and runs one
+    segment again at a time.
+    """
+    count, index = loop.inputs[0], loop.attrs["index"]
+    with emit.inserting(rec, body, loop):
+        root = rec.map(FLOAT, np.sqrt, [rec.map(FLOAT, "cast", [count])])
+        length = facts.bounded(rec.map(INT, "cast", [root]), 0, 2**24) + 1
+        loop.inputs[0] = numbers.floor_divide(rec, count + length - 1, length)
+    nodes, loop.body = loop.body, []
+    outer = loop.attrs["index"] = Value(INT, loop)
+    outer.low, outer.high = 0, 2**24
+    saved, rec.snapshot = rec.snapshot, loop.snapshot
+    with rec.elsewhere(loop):
+        start = outer.operand * length
+        trips = facts.bounded(rec.map(INT, np.minimum, [length, count - start]), 0, 2**24)
+        inner = emit.counted_loop(rec, trips, [value.operand for value in loop.results])
+        carried = [inner.define(value.type) for value in loop.results]
+        emit.jump(rec, loop, [value.operand for value in carried])
+    rec.snapshot = saved
+    renamed = {old: new.operand for old, new in zip(loop.results, carried, strict=True)}
+    renamed[index] = start + inner.attrs["index"].operand
+    for old, new in zip(loop.results, carried, strict=True):
+        new.low, new.high = old.low, old.high
+    inner.body = nodes
+    loop.attrs["segment"] = inner.attrs["segment"] = True
+    _rename(inner, renamed)
+    for node in walk(nodes):
+        if node.op is Op.JUMP and node.attrs["target"] is loop:
+            node.attrs["target"] = inner
+
+
+def _rename(loop: Node, renamed: dict[Value, Operand]) -> None:
+    inputs = loop.inputs
+    replace_values([loop], renamed)
+    loop.inputs = inputs
+    for node in walk(loop.body):
+        for key in custom_operands(node):
+            node.attrs[key] = [replaced(x, renamed) for x in node.attrs[key]]

@@ -1,0 +1,32 @@
+"""Taking back copies that turned out not to be needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tracejit.autodiff.reverse.escapes import is_opaque
+from tracejit.autodiff.reverse.memory import Writes
+from tracejit.ir.nodes import Node, Op, defined_in, root_of, walk
+from tracejit.ir.poly import substitute
+from tracejit.ir.values import AXES, Operand, is_array
+
+
+def read_originals(nodes: Sequence[Node], copies: Iterable[Operand], private: bool = False) -> None:
+    """Have `nodes` read what these are copies of, wherever nothing changes either.
+
+    Unless the originals are `private`, any array from outside may share their memory.
+    """
+    written, originals = Writes(nodes).of(nodes), {}
+    if not private and (not written <= defined_in(nodes) or any(map(is_opaque, walk(nodes)))):
+        return
+    for copy in filter(is_array, copies):
+        if copy.node.op is Op.MAP and copy not in written:
+            (original,) = copy.node.inputs
+            if root_of(original) not in written and original.type.strides == copy.type.strides:
+                originals[copy] = original
+    for node in walk(nodes):
+        node.inputs = [originals.get(x, x) if is_array(x) else x for x in node.inputs]
+        if node.op is Op.VIEW and node.inputs[0].node.op is Op.VIEW:
+            base, *inner = node.inputs[0].node.inputs
+            outer = dict(zip(AXES, node.inputs[1:], strict=False))
+            node.inputs = [base, *(substitute(index, outer) for index in inner)]

@@ -1,0 +1,105 @@
+"""Readying the Python code in loops and branches for a replay, which does not run it again."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.reverse import emit, memory
+from tracejit.autodiff.reverse.checkpoint import always_run
+from tracejit.autodiff.reverse.escapes import changed_by, is_effect, is_opaque, reports
+from tracejit.frontend.effects import stubs
+from tracejit.ir import forms
+from tracejit.ir.nodes import Node, Op, root_of, walk
+from tracejit.ir.values import Access, Array, Object, Value, is_array
+from tracejit.ops.recorder import Recorder
+
+_UNCHANGING = (str, bytes, int, range, frozenset)
+
+
+def expose_effects(rec: Recorder, nodes: Sequence[Node], active: set[Value]) -> None:
+    order = list(walk(nodes))
+    effects = [node for node in order if is_effect(node) and not reports(node)]
+    if not effects:
+        return
+    handed = {x for node in effects for x in node.inputs if type(x) is Value}
+    constants = memory.feeding(order, active) - active
+    # The results of these can be kept from each iteration.
+    kept = {node for loop in nodes if loop.op is Op.LOOP for node in always_run(loop)}
+    for body in [x.body for x in order if x.op in (Op.LOOP, Op.BLOCK, Op.IF)]:
+        for node, following in itertools.pairwise(body[:]):
+            for array in filter(is_array, changed_by(node)) if is_opaque(node) else ():
+                if root_of(array) in constants and array.type.access == Access.WRITEABLE:
+                    follow = _write_back if node in kept else _refuse_changes
+                    follow(rec, body, node, following, array)
+            if node.op is Op.PYTHON and not is_effect(node) and _reads_state(node, handed):
+                node.attrs["fleeting"] = True
+
+
+def _python(rec: Recorder, source: str, *operands: Any) -> Node:
+    node = rec.emit(Op.PYTHON, operands, source, effect=True, custom=True)
+    node.snapshot = None
+    return node
+
+
+def _write_back(rec: Recorder, body: list[Node], _: Node, following: Node, array: Value) -> None:
+    """Spell out as a store whatever a call, such as `shuffle`, has done to an array."""
+    with emit.inserting(rec, body, following):
+        kind = Array.dense(array.type.dtype, array.type.shape)
+        emit.write(rec, Op.ASSIGN, [array, _python(rec, "{}.copy()", array).define(kind)])
+
+
+def _refuse_changes(
+    rec: Recorder, body: list[Node], call: Node, following: Node, array: Value
+) -> None:
+    with emit.inserting(rec, body, call):
+        before = _python(rec, "{}.tobytes()", array).define(Object(bytes))
+    with emit.inserting(rec, body, following):
+        _python(rec, forms.call(3), _must_be_unchanged, call.where, array, before).define(Object())
+
+
+def _must_be_unchanged(where: Any, array: Any, before: bytes) -> None:
+    if array.tobytes() != before:
+        raise GradientError(
+            "the gradient needs an array that Python code changes inside a branch, a while loop "
+            "or nested loops. Compute it beforehand.",
+            where,
+        )
+
+
+def refuse_resized_arrays(rec: Recorder, forward: Sequence[Node], backward: Sequence[Node]) -> None:
+    """The backward pass reads arrays that the function is done with, and so no longer checks."""
+    effects = [node for node in walk(forward) if is_effect(node)]
+    if not backward or not any(map(_may_reach_arrays, effects)):
+        return
+    handed = {root_of(x) for node in effects for x in node.inputs if is_array(x)}
+    with emit.inserting(rec, rec.body, backward[0]):
+        for array in filter(is_array, memory.free_roots(backward)):
+            if array.born == 0 or array in handed:
+                operands = _must_keep_type, rec.where, array, array.type.dtype, *array.type.shape
+                _python(rec, forms.call(len(operands) - 1), *operands).define(Object())
+
+
+def _may_reach_arrays(effect: Node) -> bool:
+    return stubs.is_stub(effect.inputs[0]) and "only_reads" not in effect.attrs
+
+
+def _must_keep_type(where: Any, array: Any, dtype: Any, *shape: int) -> None:
+    if array.dtype != dtype or array.shape != shape:
+        raise GradientError(
+            "Python code has changed the shape or dtype of an array that the gradient needs. "
+            "Let it change a copy.",
+            where,
+        )
+
+
+def _reads_state(node: Node, handed: set[Value]) -> bool:
+    """Whether it is a call of the user's that looks at an object which a side effect can reach."""
+    objects = [x for x in node.inputs if type(x) is Value and type(x.type) is Object]
+    return node.can_exit and any(
+        x.type.cls not in _UNCHANGING
+        and (x in handed or x.node is None or not x.node.attrs.get("removable"))
+        for x in objects
+    )

@@ -1,0 +1,141 @@
+"""Which buffers a stretch of trace writes, and whether two names can reach one of them."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Sequence
+
+from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.reverse.activity import operands_of, reach
+from tracejit.autodiff.reverse.escapes import changed_by, is_opaque
+from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, defined_in, passed, root_of, walk
+from tracejit.ir.values import Operand, Value, is_array, sizes_in, values_in
+
+
+def free_roots(nodes: Sequence[Node]) -> list[Value]:
+    """The buffers and scalars from outside that these nodes use."""
+    own = defined_in(nodes)
+    used = (root_of(x) for node in walk(nodes) for x in operands_of(node) if type(x) is Value)
+    return [root for root in dict.fromkeys(used) if root not in own]
+
+
+def _targets(node: Node) -> list[Value]:
+    written = node.inputs[:1] if node.op in WRITES else changed_by(node) if is_opaque(node) else ()
+    return [root_of(x) for x in written if is_array(x)]
+
+
+class Writes:
+    """An array that a region passes on is the same memory under a new name."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._origins: dict[Value, list[Value]] = collections.defaultdict(list)
+        for node in walk(nodes):
+            for result, operand in passed(node):
+                if is_array(operand):
+                    self._origins[result].append(root_of(operand))
+
+    def of(self, nodes: Sequence[Node]) -> set[Value]:
+        pending = [root for node in walk(nodes) for root in _targets(node)]
+        found: set[Value] = set()
+        while pending:
+            if (root := pending.pop()) not in found:
+                found.add(root)
+                pending += self._origins.get(root, ())
+        return found
+
+
+def feeding(order: Sequence[Node], active: set[Value]) -> set[Value]:
+    """The active values, and the roots that go into them."""
+    feeds: dict[Value, list[Value]] = collections.defaultdict(list)
+    for node in order:
+        for result, operand in passed(node):
+            feeds[result] += map(root_of, values_in(operand))
+        for result in (*_targets(node), *(() if node.body else node.results)):
+            feeds[result] += map(root_of, node.reads())
+    return reach(active, feeds)
+
+
+def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set[Value]) -> None:
+    """The backward pass takes each name for a buffer of its own. Raise if that would show."""
+    order = list(walk(nodes))
+    place = {node: k for k, node in enumerate(order)}
+    end = {node: place[node] + sum(1 for _ in walk(node.body)) for node in order if node.body}
+    loops = [node for node in end if node.op is Op.LOOP]
+    uses: dict[Value, list[int]] = collections.defaultdict(list)
+    stores: dict[Value, list[int]] = collections.defaultdict(list)
+    writes = Writes(nodes)
+    for node in order:
+        for operand in () if node.op in VIEWS else filter(is_array, operands_of(node)):
+            uses[root_of(operand)].append(place[node])
+        for root in () if node.body else writes.of([node]):
+            stores[root].append(place[node])
+    for operand in filter(is_array, outputs):
+        uses[root_of(operand)].append(len(order))
+    written, needed = writes.of(nodes), feeding(order, active)
+
+    # What lies between an arm and the nearest place that it jumps to never follows it.
+    gaps = []
+    for arm in (node for node in end if node.op is Op.IF):
+        targets = {node.attrs.get("target") for node in walk(arm.body)}
+        stops = [end[x] for x in targets if x in end and place[x] < place[arm]]
+        gaps.append((arm, range(end[arm] + 1, min(stops, default=len(order)) + 1)))
+
+    def later(places: list[int], root: Value, region: Node, passing: Node) -> bool:
+        born = place.get(root.node, -1)
+        if passing.op is Op.JUMP and region.op is Op.LOOP and born >= place[region]:
+            return False
+        start = place[region] if region.op is Op.LOOP else end[region]
+        for loop in loops:
+            if born < place[loop] < place[region] <= end[loop]:
+                start = min(start, place[loop])
+        # After its own loop, a carried array is whatever the last iteration passed on.
+        encloses = root.node in loops and place[region] <= end[root.node]
+        stop = end[root.node] if encloses and region is not root.node else len(order)
+        skipped = [gap for arm, gap in gaps if start >= place[arm] and place[region] <= end[arm]]
+        return any(start < k <= stop and not any(k in gap for gap in skipped) for k in places)
+
+    for node in order:
+        pairs = [(result, root_of(x)) for result, x in passed(node) if is_array(x)]
+        for result, root in pairs:
+            if result.node not in place or not (result in needed or root in needed):
+                continue
+            twins = [other for other, source in pairs if source is root]
+            shared = len(twins) > 1 or later(uses[root], root, result.node, node)
+            if shared and (result in written or later(stores[root], root, result.node, node)):
+                raise GradientError(
+                    "an array that is written in place has two names after this loop or branch, "
+                    "and which is which depends on the path taken. Copy it, or use one name.",
+                    result.node.where,
+                )
+
+
+def prune(region: Node) -> set[Value]:
+    """Drop from a region all that has no effect outside it. Returns the values still read."""
+    nodes = list(walk(region.body))
+    own, writes = defined_in(region.body), Writes(region.body)
+    parents = {child: node for node in [region, *nodes] for child in node.body}
+    needs: dict[object, list[Node]] = collections.defaultdict(list)
+    pending: list[Node] = []
+    for node in nodes:
+        if node.op in WRITES:
+            for root in writes.of([node]):
+                (needs[root] if root in own else pending).append(node)
+        elif node.op is Op.JUMP:
+            needs[node.attrs["target"]].append(node)
+        elif node.attrs.get("effect"):
+            pending.append(node)
+        for value in node.defines():
+            needs[value].append(node)
+    pending += needs[region]
+    kept, read = {region}, set[Value]()
+    while pending:
+        if (node := pending.pop()) not in kept:
+            kept.add(node)
+            values = [*node.reads(), *(x for x in operands_of(node) if type(x) is Value)]
+            values += [size for x in values for size in sizes_in(x.type)]
+            read.update(values)
+            pending += [parents[node], *needs[node], *(n for x in values for n in needs[x])]
+            pending += node.body[-1:]
+    for node in [region, *nodes]:
+        node.body[:] = [child for child in node.body if child in kept]
+    return read

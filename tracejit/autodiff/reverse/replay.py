@@ -1,0 +1,250 @@
+"""Recording a region's work again, in a form that can be run backwards.
+
+The copy is a straight sequence. A branch in it is a *fork*: a block that holds one `if`
+and the other arm. A loop in it is counted, and its body is again a straight sequence.
+Checks, warnings and side effects are left out, since the original has seen to them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.reverse import emit
+from tracejit.autodiff.reverse.activity import custom_operands
+from tracejit.autodiff.reverse.escapes import is_effect
+from tracejit.autodiff.reverse.memory import Writes, free_roots
+from tracejit.ir.nodes import VIEWS, Node, Op, defined_in, replaced, retyped, root_of, walk
+from tracejit.ir.originals import np
+from tracejit.ir.poly import Index
+from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, sizes_in, type_of
+from tracejit.ops import facts, views
+from tracejit.ops.recorder import Recorder
+
+#: What follows a jump to each region. A jump to any other is known not to be taken.
+Onward = Mapping[Node, Callable[[list[Operand]], list[Operand]]]
+_SILENT = (Op.CHECK, Op.SIGNAL, Op.REQUIRE, Op.POLL, Op.SAFEPOINT)
+
+
+def is_unrepeatable(node: Node) -> bool:
+    """Whether running it again might give something else."""
+    reads_outside = node.op is Op.GUARD and not node.attrs.get("data")
+    return is_effect(node) or reads_outside or "fleeting" in node.attrs
+
+
+def _reaches(nodes: Sequence[Node], targets: Any) -> bool:
+    return any(node.op is Op.JUMP and node.attrs.get("target") in targets for node in walk(nodes))
+
+
+class Replay:
+    def __init__(self, rec: Recorder, active: set[Value], env: Mapping[Value, Operand]) -> None:
+        self.rec, self.active = rec, active
+        #: What stands for each value of the original.
+        self.env = dict(env)
+
+    def get(self, operand: Operand) -> Operand:
+        if is_array(operand) and operand not in self.env and root_of(operand) in self.env:
+            return self._view(operand.node)
+        return replaced(self.rec.settle(operand), self.env)
+
+    def kind(self, value: Value) -> Any:
+        self.rec.settle(value)
+        return retyped(value.type, self.env) if is_array(value) else value.type
+
+    def bind(self, values: Sequence[Value], operands: Sequence[Operand]) -> None:
+        self.env.update(zip(values, operands, strict=True))
+
+    def define(self, node: Node, models: Sequence[Value], dense: bool = False) -> list[Operand]:
+        """Give `node` results like `models`, and let them stand for those."""
+        new = [node.define(model.type) for model in models]
+        self.bind(models, [value.operand for value in new])
+        for value, model in zip(new, models, strict=True):
+            value.type = kind = self.kind(model)
+            if dense and is_array(model):
+                value.type = Array.dense(kind.dtype, kind.shape, kind.order)
+            value.low, value.high, value.label = model.low, model.high, model.label
+            if model in self.active:
+                self.active.add(value)
+        return [value.operand for value in new]
+
+    def run(self, nodes: Sequence[Node], onward: Onward, models: Sequence[Value]) -> list[Operand]:
+        """Record `nodes`, and return what they end with: values like `models`."""
+        for k, node in enumerate(nodes):
+            self.rec.where = node.where or self.rec.where
+            if node.op is Op.JUMP:
+                for conversion in node.body:  # They wait here until the trace is finished.
+                    self._simple(conversion)
+                return onward[node.attrs["target"]]([self.get(x) for x in node.inputs])
+            if node.op is Op.IF:
+                if _reaches(node.body, onward):
+                    rest = nodes[k + 1 :]
+                    if not _reaches(rest, onward):
+                        return self.run(node.body, onward, models)
+                    return self._fork(
+                        self.get(node.inputs[0]),
+                        lambda: self.run(node.body, onward, models),  # noqa: B023
+                        lambda: self.run(rest, onward, models),  # noqa: B023
+                        models,
+                    )
+            elif node.op in (Op.BLOCK, Op.LOOP) and _reaches(node.body, onward):
+                leaving = self._leaving_block if node.op is Op.BLOCK else self._leaving_loop
+                return leaving(node, nodes[k + 1 :], onward, models)
+            elif node.op is Op.BLOCK:
+                self.bind(node.results, self.run(node.body, {node: list}, node.results))
+            elif node.op is Op.LOOP:
+                self._loop(node, self.get(node.inputs[0]))
+            elif not is_unrepeatable(node):
+                for step in node.body if node.op is Op.GUARD else [node]:
+                    self._simple(step)
+        raise AssertionError("a region fell off its end")
+
+    def _view(self, node: Node) -> Operand:
+        base, *indices = map(self.get, node.inputs)
+        kind = self.kind(node.result)
+        if node.op is Op.VIEW:
+            return views.view(self.rec, base, kind.shape, indices)
+        if base.type.strides == self.kind(node.inputs[0]).strides:
+            return self.rec.value(kind, Op.ALIAS, [base], node.fn)
+        if node.fn == "reshape" and base.type.is_dense():
+            return emit.reshaped(self.rec, base, kind.shape)
+        raise GradientError(
+            "a view of an array that is not contiguous is reshaped here. Copy it first.", node.where
+        )
+
+    def _simple(self, node: Node) -> None:
+        if node.op in VIEWS:
+            self.env[node.result] = self._view(node)
+        elif node.op not in _SILENT:
+            attrs = node.attrs.copy()
+            attrs.pop("observe", None)
+            for key in custom_operands(node):
+                attrs[key] = [self.get(x) for x in attrs[key]]
+            copy = self.rec.emit(node.op, [self.get(x) for x in node.inputs], node.fn, **attrs)
+            if "visible" in attrs:
+                copy.attrs["visible"] = False
+            if node.op is Op.PYTHON:
+                copy.snapshot, copy.attrs["removable"] = None, True
+            self.define(copy, node.results)
+            # What Python gives is found first, and only then the sizes that its type names.
+            for array in filter(is_array, copy.inputs) if node.op is Op.PYTHON else ():
+                if not set(node.results).isdisjoint(sizes_in(array.type)):
+                    array.type = retyped(array.type, self.env)
+
+    def _conform(self, operands: Sequence[Operand], models: Sequence[Value]) -> list[Operand]:
+        """A region's results are dense, whatever the layout of the original's."""
+        result = []
+        for operand, model in zip(operands, models, strict=True):
+            if is_array(operand):
+                kind = Array.dense(model.type.dtype, operand.type.shape, model.type.order)
+                was_active = root_of(operand) in self.active
+                operand = emit.in_layout(self.rec, operand, kind)
+                if was_active:
+                    self.active.add(root_of(operand))
+            result.append(operand)
+        return result
+
+    def _fork(
+        self,
+        condition: Operand,
+        yes: Callable[[], list[Operand]],
+        no: Callable[[], list[Operand]],
+        models: Sequence[Value],
+    ) -> list[Operand]:
+        rec, before = self.rec, dict(self.env)
+        block = rec.emit(Op.BLOCK, fork=True)
+        with rec.inside(block):
+            with rec.inside(rec.emit(Op.IF, [condition])):
+                emit.jump(rec, block, self._conform(yes(), models))
+            self.env = dict(before)
+            emit.jump(rec, block, self._conform(no(), models))
+        self.env = dict(before)
+        results = self.define(block, models, dense=True)
+        self.env = before
+        return results
+
+    def _leaving_block(
+        self, block: Node, rest: Sequence[Node], onward: Onward, models: Sequence[Value]
+    ) -> list[Operand]:
+        """Some paths skip what follows the block, so that is copied into the others."""
+
+        def follow(operands: list[Operand]) -> list[Operand]:
+            self.bind(block.results, operands)
+            return self.run(rest, onward, models)
+
+        inner = {**onward, block: follow} if _reaches(rest, onward) else onward
+        return self.run(block.body, inner, models)
+
+    def _begin(self, loop: Node, count: Index | None, *extra: Operand) -> Node:
+        initial = [*self._conform([self.get(x) for x in loop.inputs[1:]], loop.results), *extra]
+        if count is None:
+            copy = self.rec.emit(Op.LOOP, [None, *initial])
+        else:
+            copy = emit.counted_loop(self.rec, count, initial)
+            if "index" in loop.attrs:
+                self.env[loop.attrs["index"]] = copy.attrs["index"].operand
+        self.define(copy, loop.results, dense=True)
+        return copy
+
+    def _loop(self, loop: Node, count: Index) -> None:
+        """Run `count` whole iterations."""
+        if not _reaches(loop.body, [loop]):
+            self.bind(loop.results, [self.get(x) for x in loop.inputs[1:]])
+            return
+        copy = self._begin(loop, count)
+        copy.attrs["segment"] = loop.attrs.get("segment", False)
+        with self.rec.inside(copy):
+            ends = self.run(loop.body, {loop: list}, loop.results)
+            emit.jump(self.rec, copy, self._conform(ends, loop.results))
+        self.bind(loop.results, [value.operand for value in copy.results])
+
+    def _leaving_loop(
+        self, loop: Node, rest: Sequence[Node], onward: Onward, models: Sequence[Value]
+    ) -> list[Operand]:
+        """A loop that is left by a jump is some whole iterations and part of one more."""
+        trips = Replay(self.rec, set(), self.env)._count(loop, onward)
+        self._loop(loop, trips)
+        if "index" in loop.attrs:
+            self.env[loop.attrs["index"]] = trips
+
+        def last() -> list[Operand]:
+            return self.run(loop.body, onward, models)
+
+        if loop.inputs[0] is None or not _reaches(rest, onward):
+            return last()
+        early = self.rec.map(BOOL, np.less, [trips, self.get(loop.inputs[0])], scalar=True)
+        return self._fork(early, last, lambda: self.run(rest, onward, models), models)
+
+    def _count(self, loop: Node, onward: Onward) -> Index:
+        """How many iterations are whole, found by a rehearsal on copies."""
+        rec, written = self.rec, Writes([loop]).of([loop])
+        copies = {x: emit.fresh(rec, self.get(x)) for x in free_roots([loop]) if x in written}
+        # Their views are then taken afresh.
+        self.env = {x: y for x, y in self.env.items() if root_of(x) not in copies} | copies
+        block = rec.emit(Op.BLOCK)
+        with rec.inside(block):
+            count = self.get(loop.inputs[0])
+            copy = self._begin(loop, count, 0)
+            carried = [value.operand for value in copy.results]
+            trips = copy.define(INT).operand
+            with rec.inside(copy):
+                ways: dict[Node, Any] = dict.fromkeys(onward, lambda _: [*carried, True])
+                ways[loop] = lambda operands: [*operands, False]
+                *ends, done = self.run(loop.body, ways, [*loop.results, Value(BOOL)])
+                with rec.inside(rec.emit(Op.IF, [done])):
+                    emit.jump(rec, block, [trips])
+                emit.jump(rec, copy, [*self._conform(ends, loop.results), trips + 1])
+            if count is not None:
+                emit.jump(rec, block, [trips])
+        return facts.bounded(block.define(INT).operand, 0, 2**48)
+
+
+def check_complete(read: set[Value], original: Node) -> None:
+    """Raise if a replay needs a value that only a side effect in the original gave."""
+    for value in read & defined_in(original.body):
+        what = "an array" if is_array(value) else f"a value of type {type_of(value)}"
+        raise GradientError(
+            f"the gradient needs {what} that comes from Python code (such as a random draw) "
+            "inside a branch, a while loop or nested loops. Compute it beforehand.",
+            value.node.where or original.where,
+        )

@@ -1,0 +1,121 @@
+"""Scratch memory, aligned to 64 bytes. No function needs the GIL.
+
+`ptr tj_allocate(i64 bytes)` gives null on failure; `void tj_free(ptr)` accepts null.
+`void tj_drop_spares()` frees the blocks that are being kept.
+
+The memory is CPython's raw kind, so tracemalloc sees it. While tracemalloc is on, its
+hook takes the GIL: a task that allocates must be launched with the GIL released.
+
+A few freed blocks of middling size are kept for reuse. `malloc` would return them to the
+system, and faulting their pages in again often takes longer than the kernel that fills them.
+"""
+
+from __future__ import annotations
+
+import functools
+import mmap
+
+from tracejit.backend.llvm.builder import Module, Reg
+from tracejit.backend.native.system import process_state, update
+
+ALIGNMENT = 64
+HUGE_PAGES_FROM = 4 << 20
+#: So many blocks are kept, with so many bytes in all.
+SPARES, SPARE_BYTES = 16, 32 << 20
+#: The sizes of those blocks.
+_MIDDLING = range(128 << 10, SPARE_BYTES // 2)
+
+_STATE = "tracejit.spares"
+# malloc aligns to 16 bytes, which leaves room for two words before an aligned block.
+_START, _SIZE = -8, -16
+
+
+@functools.cache
+def create_state() -> None:
+    process_state(_STATE, 8 * SPARES)
+
+
+def _is_middling(size: Reg) -> Reg:
+    return size.fn.icmp("ult", size - _MIDDLING.start, len(_MIDDLING))
+
+
+def _slot(number: Reg) -> Reg:
+    return number.fn.offset(number.fn.symbol(_STATE), number, "i64")
+
+
+def _word(address: Reg, offset: int, elem: str) -> Reg:
+    fn = address.fn
+    return fn.load(fn.offset(fn.convert("inttoptr", address, "ptr"), offset), elem)
+
+
+def _release(address: Reg) -> None:
+    fn = address.fn
+    with fn.when(fn.icmp("ne", address, 0)):
+        fn.call("PyMem_RawFree", "void", _word(address, _START, "ptr"))
+
+
+def _take_spare(size: Reg) -> None:
+    """Return a kept block that is not much too large. A block is ours once out of its slot."""
+    fn = size.fn
+    with fn.when(_is_middling(size)), fn.count(size.like(0), size.like(SPARES)) as number:
+        spare = update("xchg", _slot(number), 0)
+        with fn.when(fn.icmp("ne", spare, 0)):
+            with fn.when(fn.icmp("ule", _word(spare, _SIZE, "i64") - size, size >> 1)):
+                fn.ret(fn.convert("inttoptr", spare, "ptr"))
+            _release(update("xchg", _slot(number), spare))
+
+
+def _keep_spare(address: Reg) -> None:
+    """Put it first, and move the others along. The oldest fall out."""
+    fn, moving = address.fn, address.fn.alloca("i64")
+    total, filled = fn.variable(address.like(0)), fn.variable(address.like(0))
+    fn.store(address, moving)
+    with fn.count(address.like(0), address.like(SPARES)) as number:
+        block, next_one = fn.load(moving, "i64"), update("xchg", _slot(number), 0)
+        with fn.when(fn.icmp("ne", block, 0)):
+            held = fn.load(total, "i64") + _word(block, _SIZE, "i64")
+            fn.store(held, total)
+            with fn.when(fn.icmp("sle", held, SPARE_BYTES)):
+                fn.store((place := fn.load(filled, "i64")) + 1, filled)
+                # Another thread may have filled the place.
+                fn.store(update("xchg", _slot(place), block), moving)
+            _release(fn.load(moving, "i64"))
+        fn.store(next_one, moving)
+    _release(fn.load(moving, "i64"))
+    fn.ret()
+
+
+def build(module: Module) -> None:
+    fn = module.function("tj_drop_spares", "void", [], public=True)
+    with fn.count(fn.const("i64", 0), fn.const("i64", SPARES)) as number:
+        _release(update("xchg", _slot(number), 0))
+    fn.ret()
+
+    fn = module.function("tj_allocate", "ptr", ["i64"], public=True)
+    (size,) = fn.parameters
+    with fn.when(fn.icmp("slt", size, 0), rare=True):
+        fn.ret(fn.const("ptr", 0))
+    _take_spare(size)
+    block = fn.call("PyMem_RawMalloc", "ptr", size + ALIGNMENT)
+    with fn.when(fn.icmp("eq", block, 0), rare=True):
+        fn.call("tj_drop_spares", "void")  # Whoever handles the error may need the room.
+        fn.ret(block)
+    location = fn.convert("ptrtoint", block, "i64")
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with fn.when(fn.icmp("sge", size, HUGE_PAGES_FROM), rare=True):
+            skip = -location & (mmap.PAGESIZE - 1)
+            advice = fn.const("i32", mmap.MADV_HUGEPAGE)
+            fn.call("madvise", "i32", fn.offset(block, skip), size - skip, advice)
+    aligned = fn.offset(block, ALIGNMENT - (location & (ALIGNMENT - 1)))
+    fn.store(block, fn.offset(aligned, _START))
+    fn.store(size, fn.offset(aligned, _SIZE))
+    fn.ret(aligned)
+
+    fn = module.function("tj_free", "void", ["ptr"], public=True)
+    (aligned,) = fn.parameters
+    with fn.when(fn.icmp("ne", aligned, 0)):
+        address = fn.convert("ptrtoint", aligned, "i64")
+        with fn.when(_is_middling(_word(address, _SIZE, "i64"))):
+            _keep_spare(address)
+        _release(address)
+    fn.ret()

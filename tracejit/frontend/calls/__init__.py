@@ -1,0 +1,1 @@
+"""What operators, builtins and library functions do to symbolic values."""

@@ -1,0 +1,58 @@
+"""Random numbers that a loop draws, in a form that a kernel can take over.
+
+The arguments are checked first, so the draw itself cannot raise and its type needs no guard.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from random import Random
+from typing import Any
+
+from tracejit import float_errors
+from tracejit.frontend.calls import library
+from tracejit.frontend.calls.draws import locking, numpy_methods, python_methods
+from tracejit.frontend.guards import outside
+from tracejit.frontend.model import snapshots
+from tracejit.frontend.model.state import DECLINED, Tracer
+from tracejit.frontend.model.symbolic import Sym, class_of
+from tracejit.ir.values import (
+    Operand,
+)
+
+
+def draw(
+    t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> Sym:
+    """Call a method of a random generator."""
+    result = _native(t, receiver, name, args, kwargs)
+    return library.draw(t, receiver, name, args, kwargs) if result is None else result
+
+
+def through_class(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    """A method of `Random` that is written in Python arrives unbound. May give `DECLINED`."""
+    name = getattr(function, "__name__", "")
+    if not args or class_of(args[0]) is not Random or getattr(Random, name, None) is not function:
+        return DECLINED
+    result = _native(t, args[0], name, args[1:], kwargs)
+    return DECLINED if result is None else result
+
+
+def _native(
+    t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> Operand:
+    """The number or array, or None if this call is not of that kind."""
+    if not t.loop_depth or t.snapshot is None or t.is_standalone or not snapshots.can_continue(t):
+        return None
+    # A kernel that draws cannot be redone, as it must be if an error has to raise.
+    is_quiet = float_errors.are_quiet()
+    outside.test(t, float_errors.are_quiet, outside.NOTHING, "{}() is {}", is_quiet)
+    if not is_quiet:
+        return None
+    methods = python_methods if class_of(receiver) is Random else numpy_methods
+    if methods is numpy_methods and not locking.may_hold_lock(t):
+        return None
+    result = methods.draw(t, receiver, name, args, kwargs)
+    if result is not None:
+        t.snapshot = snapshots.after(t, result)
+    return result

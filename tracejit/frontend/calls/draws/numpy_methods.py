@@ -1,0 +1,197 @@
+"""The methods of `Generator` and `RandomState` that a kernel can call."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from numpy.random import Generator
+
+from tracejit.frontend.calls.draws.sampling import (
+    INTEGER_METHOD,
+    INVALID,
+    MAX_OPTIONS,
+    Sizes,
+    is_number,
+    sample,
+    sample_integer,
+)
+from tracejit.frontend.calls.lowered import opened
+from tracejit.frontend.guards import lookups
+from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.symbolic import Sym, class_of
+from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
+from tracejit.ir.values import (
+    FLOAT,
+    INT,
+    Operand,
+    Scalar,
+    Value,
+    is_array,
+)
+from tracejit.ops import creation, elementwise, facts, numbers, reductions
+
+#: NumPy lets chances miss 1 by 1.49e-8, and adds them up with more care than we do.
+_TOLERANCE = 1e-8
+
+
+def _unsigned(t: Tracer, number: Operand) -> None:
+    """NumPy refuses -0.0 too."""
+    t.check(numbers.test(t, np.logical_not, numbers.test(t, np.signbit, number)), INVALID)
+
+
+def _positive(t: Tracer, number: Operand) -> None:
+    t.check(numbers.test(t, np.greater, number, 0.0), INVALID)
+
+
+def _up_to(limit: float, t: Tracer, number: Operand) -> None:
+    t.check(numbers.test(t, np.greater_equal, number, 0.0), INVALID)
+    t.check(numbers.test(t, np.less_equal, number, limit), INVALID)
+
+
+def _count(t: Tracer, number: Operand) -> None:
+    facts.ensure(t, number, INVALID)
+
+
+class _Parameter(NamedTuple):
+    name: str
+    #: An ellipsis, which is no number, where there is none.
+    default: Any = ...
+    check: Callable[[Tracer, Operand], None] | None = None
+    is_whole: bool = False
+
+
+_SCALE = _Parameter("scale", 1.0, _unsigned)
+#: Those of each method before `size`.
+_PARAMETERS: dict[str, list[_Parameter]] = {
+    "random": [],
+    "standard_normal": [],
+    "standard_exponential": [],
+    "uniform": [_Parameter("low", 0.0), _Parameter("high", 1.0)],
+    "normal": [_Parameter("loc", 0.0), _SCALE],
+    "lognormal": [_Parameter("mean", 0.0), _Parameter("sigma", 1.0, _unsigned)],
+    "exponential": [_SCALE],
+    "gamma": [_Parameter("shape", check=_unsigned), _SCALE],
+    "beta": [_Parameter("a", check=_positive), _Parameter("b", check=_positive)],
+    "poisson": [_Parameter("lam", 1.0, functools.partial(_up_to, 1e18))],
+    "binomial": [
+        _Parameter("n", check=_count, is_whole=True),
+        _Parameter("p", check=functools.partial(_up_to, 1.0)),
+    ],
+    "integers": [_Parameter("low"), _Parameter("high", None)],
+    "randint": [_Parameter("low"), _Parameter("high", None)],
+    "choice": [_Parameter("a")],
+}
+_SYNONYMS = {"rand": "random", "random_sample": "random", "randn": "standard_normal"}
+
+
+def _bind(name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> dict[str, Sym] | None:
+    if name in ("rand", "randn"):
+        return None if kwargs else {"size": tuple(args) or None}
+    if (parameters := _PARAMETERS.get(_SYNONYMS.get(name, name))) is None:
+        return None
+    defaults = {x.name: x.default for x in parameters} | {"size": None}
+    names = list(defaults)
+    keywords = {*names[len(args) :], *(["p"] if name == "choice" else [])}
+    if len(args) > len(names) or not kwargs.keys() <= keywords:
+        return None
+    return defaults | dict(zip(names, args, strict=False)) | dict(kwargs)
+
+
+def draw(
+    t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> Operand:
+    cls: Any = class_of(receiver)
+    if not lookups.has(t, cls, name) or (given := _bind(name, args, kwargs)) is None:
+        return None
+    size = given.pop("size")
+    if name == "choice":
+        fits = size is None and _chooses_as_we_do(cls)
+        return (
+            _choice(t, receiver, opened(t, given["a"]), opened(t, given.get("p"))) if fits else None
+        )
+    sizes = () if size is None else size if type(size) is tuple else (size,)
+    if (size is not None and not sizes) or not all(is_number(n, "iu") for n in sizes):
+        return None
+    if name != INTEGER_METHOD[cls]:
+        return _distribution(t, receiver, _SYNONYMS.get(name, name), list(given.values()), sizes)
+    low, high = (0, given["low"]) if given["high"] is None else given.values()
+    is_whole = is_number(low, "iu") and is_number(high, "iu")
+    return sample_integer(t, receiver, low, high, sizes) if is_whole else None
+
+
+@functools.cache
+def _chooses_as_we_do(cls: Any) -> bool:
+    """NumPy does not promise how `choice` draws."""
+    chooser, twin = (cls(np.random.PCG64(0)) for _ in range(2))
+    integer, chances = getattr(twin, INTEGER_METHOD[cls]), np.full(40, 0.025)
+    return all(
+        chooser.choice(count) == integer(count)
+        and chooser.choice(40, p=chances) == np.sum(chances.cumsum() <= twin.random())
+        for count in (1, 5, 99, 2**40, 7)
+    )
+
+
+def _choice(t: Tracer, receiver: Sym, options: Any, chances: Any) -> Operand:
+    options = options if is_number(options, "iu") else _vector(t, options)
+    weights = _vector(t, chances)
+    is_plain = chances is None or (weights is not None and weights.type.dtype == np.float64)
+    if options is None or not is_plain:
+        return None
+    count = options.type.shape[0] if is_array(options) else numbers.to_int(t, options)
+    if weights is None:
+        position = numbers.to_int(t, sample_integer(t, receiver, 0, count))
+    else:
+        facts.ensure_equal(t, weights.type.shape[0], count, "the chances are not one for each")
+        position = _weighted(t, receiver, weights)
+    if not is_array(options):
+        return position
+    return t.value(Scalar(options.type.dtype), Op.LOAD, [options, position])
+
+
+def _vector(t: Tracer, value: Any) -> Value | None:
+    if type(value) in (list, tuple) and 0 < len(value) <= MAX_OPTIONS:
+        return creation.asarray(t, value) if all(map(is_number, value)) else None
+    return value if is_array(value) and value.type.ndim == 1 else None
+
+
+def _weighted(t: Tracer, receiver: Sym, chances: Value) -> Operand:
+    """A position. The running total ends at exactly 1, which no draw reaches."""
+
+    def apply(function: Any, *operands: Operand) -> Operand:
+        return elementwise.apply(t, function, operands)
+
+    why = "the chances are negative, or do not add up to 1"
+    facts.ensure(t, chances.type.shape[0] - 1, why)
+    is_sound = apply(
+        np.logical_and, apply(np.greater_equal, chances, 0), apply(np.less, chances, 2)
+    )
+    t.check(t.call(np.all, is_sound), why)
+    running = t.call(np.cumsum, chances)
+    total = t.call(operator.getitem, running, -1)
+    t.check(apply(np.less, apply(np.absolute, apply(np.subtract, total, 1)), _TOLERANCE), why)
+    unit = sample(t, receiver, "random", [], FLOAT)
+    passed = apply(np.less_equal, apply(np.divide, running, total), unit)
+    return numbers.to_int(t, reductions.reduce(t, np.add, passed, None, None, False))
+
+
+def _distribution(
+    t: Tracer, receiver: Sym, name: str, given: Sequence[Sym], size: Sizes
+) -> Operand:
+    pairs, operands = list(zip(_PARAMETERS[name], given, strict=True)), []
+    if not all(is_number(x, "iu" if parameter.is_whole else "iuf") for parameter, x in pairs):
+        return None
+    for parameter, value in pairs:
+        operands.append((numbers.to_int if parameter.is_whole else numbers.to_float)(t, value))
+        if parameter.check is not None:
+            parameter.check(t, operands[-1])
+    if name == "uniform":
+        width = numbers.binary(t, np.subtract, *operands[::-1])
+        t.check(numbers.test(t, np.isfinite, width), INVALID)
+        if class_of(receiver) is Generator:
+            _unsigned(t, width)
+    kind = INT if name in ("poisson", "binomial") else FLOAT
+    return sample(t, receiver, name, operands, kind, size).operand

@@ -1,0 +1,69 @@
+"""Recording one call of a sampler, whose arguments have been checked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from random import Random
+from typing import Any
+
+from numpy.random import Generator, RandomState
+
+from tracejit.frontend.effects import opaque
+from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.symbolic import Sym, class_of, is_concrete
+from tracejit.ir import forms
+from tracejit.ir.originals import np
+from tracejit.ir.poly import interval
+from tracejit.ir.values import (
+    INT,
+    INT_MAX,
+    INT_MIN,
+    Array,
+    Operand,
+    Scalar,
+    Value,
+    is_scalar,
+    type_of,
+)
+from tracejit.ops import facts, numbers, views
+
+Sizes = Sequence[Operand]
+
+#: The method that gives an integer from `low` up to, and without, `high`.
+INTEGER_METHOD = {Generator: "integers", RandomState: "randint", Random: "randrange"}
+#: The most listed numbers that a kernel chooses from.
+MAX_OPTIONS = 16
+INVALID = "a distribution's parameter is out of range"
+
+
+def is_number(value: Sym, kinds: str = "biuf") -> bool:
+    is_huge = type(value) is int and not INT_MIN <= value <= INT_MAX
+    return is_scalar(value) and type_of(value).dtype.kind in kinds and not is_huge
+
+
+def sample(
+    t: Tracer, receiver: Sym, name: str, operands: Sequence[Operand], kind: Scalar, size: Sizes = ()
+) -> Value:
+    shape = views.as_shape(t, size)
+    method = getattr(cls := class_of(receiver), name)
+    if is_concrete(receiver):  # A kernel is given its generator.
+        receiver = opaque.at_entry(t, forms.COPY, receiver)
+    source = forms.sized_call(len(operands) + 1, len(shape))
+    operands = [method, receiver, *operands, *shape]
+    result = opaque.typed_effect(
+        t, source, operands, Array.dense(kind.dtype, shape) if shape else kind
+    )
+    result.node.attrs |= {"draws": True, "needs_gil": cls is Random}
+    return result
+
+
+def sample_integer(t: Tracer, receiver: Sym, low: Any, high: Any, size: Sizes = ()) -> Operand:
+    low, high = numbers.to_int(t, low), numbers.to_int(t, high)
+    t.check(facts.compare(t, np.less, low, high), "there is nothing to choose from")
+    cls: Any = class_of(receiver)
+    kind = Scalar(INT.dtype) if cls is Generator else INT
+    result = sample(t, receiver, INTEGER_METHOD[cls], [low, high], kind, size)
+    if not size:
+        result.low = max(interval(low)[0], INT_MIN)
+        result.high = min(interval(high)[1], INT_MAX) - 1
+    return result.operand

@@ -1,0 +1,96 @@
+"""Handing a call to the table of lowerings, or failing that to NumPy."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tracejit.frontend.calls import library
+from tracejit.frontend.effects import opaque
+from tracejit.frontend.guards import outside
+from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.symbolic import Ref, Sym, assemble, class_of, parts
+from tracejit.frontend.objects import containers, sequences
+from tracejit.frontend.objects.merging import resolved
+from tracejit.reasons import Reason, Unsupported
+
+#: Classes that stand for an array wherever NumPy takes one, each with a way to get it.
+ARRAY_LIKE: dict[type | None, Callable[[Tracer, Sym], Sym]] = {}
+
+
+def as_arrays(t: Tracer, value: Sym) -> Sym:
+    """`value`, with the array in place of each object in it that stands for one."""
+    if class_of(value) in ARRAY_LIKE:
+        return ARRAY_LIKE[class_of(value)](t, value)
+    is_list = type(value) is Ref and value.cls is list
+    if not ARRAY_LIKE or not (is_list or type(value) is tuple):
+        return value
+    items = t.heap[value] if is_list else value
+    new = tuple(as_arrays(t, item) for item in items)
+    if all(a is b for a, b in zip(new, items, strict=True)):
+        return value
+    return t.new(list, new) if is_list else new
+
+
+def in_python(t: Tracer, function: Any, *args: Sym) -> Sym:
+    """Apply an operator that has no lowering. Only on data is that no graph break."""
+    if library.is_data(t, args):
+        return library.call(t, function, args, {})
+    return opaque.unknown_operation(t, function, *args)
+
+
+def opened(t: Tracer, value: Sym) -> Any:
+    """`value` with its lists as real lists of symbolic items, as primitives take them."""
+    if type(value) in (tuple, slice):
+        return assemble(type(value), [opened(t, item) for item in parts(value) or ()])
+    if class_of(value) in (list, range):
+        if type(value) is not Ref and class_of(value) is list and not _is_short(t, value):
+            return value
+        items = sequences.unpack(t, value)
+        return value if items is None else [opened(t, item) for item in items]
+    return value
+
+
+def _is_short(t: Tracer, value: Sym) -> bool:
+    return containers.is_readable(t, value) and len(outside.example(value)) <= 16
+
+
+@functools.cache
+def accepts(lowering: Any, count: int, names: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(lowering).bind(None, *range(count), **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True
+
+
+@functools.cache
+def is_valid_call(key: Any, count: int, names: tuple[str, ...]) -> bool:
+    """Whether the real function takes such arguments, so far as its signature tells.
+
+    One lowering often serves a function and a method, and so accepts more than either.
+    """
+    try:
+        signature = inspect.signature(getattr(*key) if type(key) is tuple else key)
+    except (AttributeError, TypeError, ValueError):
+        return True
+    try:
+        signature.bind(*range(count), **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True
+
+
+def call_primitive(t: Tracer, lowering: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    if not accepts(lowering, len(args), tuple(kwargs)):
+        raise Unsupported(Reason.NUMPY, "a call with these arguments")
+
+    def lower(values: list[Any]) -> Sym:
+        values = [t.settle(value) for value in values]
+        return lowering(
+            t, *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
+        )
+
+    return resolved(t, [opened(t, value) for value in (*args, *kwargs.values())], lower)

@@ -1,0 +1,169 @@
+"""Reading and writing `container[key]`, for every kind of container."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+
+from tracejit.frontend.calls import library
+from tracejit.frontend.calls.lowered import as_arrays, in_python, opened
+from tracejit.frontend.effects import opaque
+from tracejit.frontend.guards import outside
+from tracejit.frontend.guards.outside import special_method
+from tracejit.frontend.model.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, remembered
+from tracejit.frontend.model.iterators import Range
+from tracejit.frontend.model.state import DECLINED, Tracer, attempt
+from tracejit.frontend.model.symbolic import Choice, Mixed, Sym, class_of, is_concrete
+from tracejit.frontend.objects import containers, memmaps, sequences
+from tracejit.frontend.objects.merging import resolved, swapped
+from tracejit.ir import forms
+from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
+from tracejit.ir.values import (
+    Value,
+    is_array,
+    is_numeric,
+    is_scalar,
+    shape_of,
+    type_of,
+)
+from tracejit.ops import facts, indexing, numbers
+from tracejit.ops.library import joining
+
+
+def _is_integer(value: Sym) -> bool:
+    if type(value) is Choice:
+        return all(map(_is_integer, value.options.values()))
+    kinds = value.kinds if type(value) is Mixed else [type_of(value)] if is_scalar(value) else []
+    return bool(kinds) and all(x.dtype.kind in "iu" and x.dtype != np.uint64 for x in kinds)
+
+
+def _as_position(t: Tracer, value: Sym) -> Sym:
+    if type(value) is not Choice:
+        return numbers.as_index(t, value.payload if type(value) is Mixed else value)
+    *others, (_, position) = [(k, _as_position(t, x)) for k, x in value.options.items()]
+    for tag, option in others:
+        position = numbers.select(t, facts.compare(t, np.equal, value.tag, tag), option, position)
+    return position
+
+
+def with_plain_positions(t: Tracer, container: Sym, key: Sym) -> Sym:
+    """An integer whose type varies picks the same element either way, and needs no branch."""
+    if not is_array(container) and class_of(container) not in (list, tuple):
+        return key
+    return swapped(
+        key, lambda x: type(x) in (Choice, Mixed) and _is_integer(x), lambda x: _as_position(t, x)
+    )
+
+
+def _is_subscripted_plainly(t: Tracer, container: Sym, key: Sym) -> bool:
+    cls = class_of(container)
+    if cls is dict:
+        return is_concrete(key) or library.is_data(t, [key])
+    if cls is collections.deque:
+        return is_numeric(key)
+    is_sequence = isinstance(container, tuple) or cls in (list, tuple)
+    return is_sequence and (type(key) is slice or is_numeric(key))
+
+
+def _item_or_default(t: Tracer, table: Value, key: Sym) -> Sym:
+    name = "default_factory"
+    factory = outside.read(
+        t, table, name, f"{{}}.{name}", find=operator.attrgetter(name),
+        fallback=lambda: t.factories.get(table, UNKNOWN),
+    )  # fmt: skip
+    if not any(factory is cls for cls in containers.FACTORIES):
+        return DECLINED
+    found = remembered(factory())
+    return opaque.effect(t, "{}[{}]", [table, key], [outside.ITEMS], found, target=table)
+
+
+def _item_of_memmap(t: Tracer, container: Value, key: Sym) -> Sym:
+    item = t.call(operator.getitem, memmaps.plain(t, container), key)
+    if is_scalar(item) or (is_array(item) and item.node.op is Op.GATHER):
+        return item
+    view = opaque.pure(t, "{}[{}]", [container, key], Instance(np.memmap))
+    if memmaps.is_memmap(view):
+        t.plain_arrays[view] = item
+    return view
+
+
+def _are_numbers_and_vectors(key: Sym) -> bool:
+    if type(key) is not tuple or not all(map(is_numeric, key)):
+        return False
+    return max((len(shape_of(item)) for item in key), default=0) == 1
+
+
+def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
+    if is_array(container):
+        key = as_arrays(t, key)
+        result = attempt(
+            t, lambda: resolved(t, opened(t, key), lambda k: indexing.getitem(t, container, k))
+        )
+    elif _is_subscripted_plainly(t, container, key):
+        return containers.getitem(t, container, key)
+    elif type(container) is Range:
+        pick = functools.partial(sequences.range_item, t, container)
+        result = attempt(t, lambda: resolved(t, key, pick))
+    elif class_of(container) is collections.defaultdict and library.is_data(t, [key]):
+        result = _item_or_default(t, container, key)
+    elif memmaps.is_memmap(container) and library.is_data(t, [key]):
+        return _item_of_memmap(t, container, key)
+    elif class_of(container) is FLAGS_TYPE and type(key) is str:
+        return opaque.pure(t, "{}[{}]", [container, key], ANY_BOOL)
+    elif (container is np.r_ or container is np.c_) and library.is_data(t, [key]):
+        if container is np.r_ and _are_numbers_and_vectors(key):
+            joined = attempt(t, lambda: t.call(joining.end_to_end, *key))
+            if joined is not DECLINED:
+                return joined
+        return library.call(t, container.__getitem__, [key], {})
+    elif container is np.s_:
+        return key
+    elif type(container) in (type(np.mgrid), type(np.ogrid)):
+        return t.invoke(type(container).__getitem__, [container, key], {})
+    elif method := special_method(t, container, "__getitem__"):
+        return t.invoke(method, [container, key], {})
+    else:
+        result = DECLINED
+    return in_python(t, operator.getitem, container, key) if result is DECLINED else result
+
+
+def setitem(t: Tracer, container: Sym, key: Sym, value: Sym) -> None:
+    container = memmaps.plain(t, container)
+    if is_array(container):
+        key, value = as_arrays(t, key), as_arrays(t, memmaps.plain(t, value))
+    key = with_plain_positions(t, container, key)
+    if (
+        is_array(container)
+        and type(value) is Mixed
+        and type_of(value.payload).dtype == container.type.dtype
+    ):
+        value = value.payload
+
+    if class_of(container) in (list, dict):
+        resolved(t, [container, key], lambda pair: _store(t, pair[0], pair[1], value))
+    else:
+        resolved(t, [container, key, value], lambda operands: _store(t, *operands))
+
+
+def _store(t: Tracer, target: Sym, key: Sym, item: Sym) -> None:
+    operands = [target, key, item]
+    if is_array(target):
+        lists = [opened(t, key), opened(t, item)]
+        lower = functools.partial(indexing.setitem, t, target)
+        if attempt(t, lambda: resolved(t, lists, lambda pair: lower(*pair))) is not DECLINED:
+            return
+        if library.is_data(t, operands):
+            opaque.effect(t, forms.SET_ITEM, operands, keeps=False)
+            return
+    elif class_of(target) in (list, dict) and _is_subscripted_plainly(t, target, key):
+        containers.setitem(t, target, key, item)
+        return
+    elif class_of(target) is collections.defaultdict and library.is_data(t, [key]):
+        containers.change(t, target, forms.SET_ITEM, key, item)
+        return
+    elif method := special_method(t, target, "__setitem__"):
+        t.invoke(method, operands, {})
+        return
+    opaque.unknown_operation(t, operator.setitem, *operands)

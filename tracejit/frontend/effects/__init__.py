@@ -1,0 +1,1 @@
+"""Recording the operations that stay in Python, and what they can observe or change."""

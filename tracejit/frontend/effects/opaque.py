@@ -1,0 +1,464 @@
+"""Operations that stay in Python: library calls, side effects and graph breaks."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import types
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from tracejit import float_errors, hidden_frames
+from tracejit.frontend.bytecode.instructions import Opcode
+from tracejit.frontend.effects import callers, lifetimes, stubs
+from tracejit.frontend.guards import outside, rechecks
+from tracejit.frontend.model import finalisers, kept_variables, snapshots
+from tracejit.frontend.model.examples import FLAGS_TYPE, UNKNOWN, Instance
+from tracejit.frontend.model.state import Frame, Restart, Tracer
+from tracejit.frontend.model.symbolic import (
+    UNBOUND,
+    Closure,
+    Fields,
+    Marker,
+    Partial,
+    Ref,
+    Site,
+    Sym,
+    children,
+    class_of,
+    is_concrete,
+    is_literal,
+    parts,
+    reachable,
+)
+from tracejit.ir import forms
+from tracejit.ir.nodes import Node, Op
+from tracejit.ir.values import (
+    BOOL,
+    Object,
+    Operand,
+    Type,
+    Value,
+    is_array,
+    is_dynamic,
+    is_numeric,
+)
+from tracejit.ops.facts import require
+from tracejit.reasons import Note, Reason, Unsupported
+
+_NO_RESULT = object()
+
+
+def _display(t: Tracer, value: Sym, operands: list[Operand]) -> str | None:
+    """Source for a tree of tuples, lists and dicts, as a format string."""
+    is_leaf = is_dynamic(value) or (is_concrete(value) and not _holds_original(t, value))
+    if is_leaf or id(value) in t.originals:
+        operands.append(original(t, value))
+        return f"{{{len(operands) - 1}}}"
+    if type(value) not in (tuple, Ref) or class_of(value) not in (tuple, list, dict):
+        return None
+    contents = t.heap[value] if type(value) is Ref else value
+    if type(contents) is Fields:
+        contents = [x for pair in zip(contents.keys, contents.values, strict=True) for x in pair]
+    items = [_display(t, item, operands) for item in contents]
+    if None in items:
+        return None
+    if class_of(value) is dict:
+        pairs = zip(items[::2], items[1::2], strict=True)
+        return "{{" + ", ".join(f"{key}: {item}" for key, item in pairs) + "}}"
+    text = ", ".join(map(str, items))
+    return f"[{text}]" if type(value) is Ref else f"({text},)"
+
+
+def _holds_original(t: Tracer, value: Sym) -> bool:
+    return any(id(item) in t.originals for item in reachable(parts(value) or (), {}))
+
+
+def original(t: Tracer, value: Sym) -> Sym:
+    """The argument itself, for a tuple, slice, method or constant that stands for one."""
+    if id(value) not in t.originals:
+        return value
+    raw = t.originals[id(value)][1]
+    # As operands, its arrays are seen to go wherever it goes.
+    arrays = filter(is_array, reachable([value], {}))
+    return create(t, class_of(value), forms.COPY, raw, *arrays)
+
+
+def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
+    """An operand for `value`. With `copy`, nobody will keep or change what it holds."""
+    if not copy:
+        rechecks.escapes(t, [value])
+    if parts(value) and id(value) in t.originals:
+        return original(t, value)
+    if is_dynamic(value) or (is_concrete(value) and not _holds_original(t, value)):
+        return value
+    if type(value) is Closure and value.made is not None:
+        return value.made
+    found = list(reachable([value], t.heap))
+    refs = [item for item in found if type(item) is Ref]
+    unmade: list[Site] = [
+        (item.code,) for item in found if type(item) is Closure and item.made is None
+    ]
+    unmade += [t.partials[item] for item in found if type(item) is Partial and item in t.partials]
+    if (refs or unmade) and not copy:
+        t.memory.real.update([*(ref.site for ref in refs), *unmade])
+        raise Restart
+    for ref in refs:
+        if ref.cls is Iterator and t.is_held(ref):  # Even to look at one is to change it.
+            raise t.realise(ref)
+    operands: list[Operand] = []
+    source = _display(t, value, operands) if len(set(refs)) == len(refs) else None
+    if source is None:
+        maker = snapshots.Maker(value, t.heap, t.originals)
+        operands = [maker, *maker.operands]
+        source = forms.call(len(operands) - 1)
+    result = create(t, class_of(value), source, *operands)
+    if type(value) is tuple and all(map(is_numeric, value)):
+        result.node.attrs["tuple"] = True  # of the node's inputs
+    return result
+
+
+def finished(t: Tracer, function: Closure) -> Closure:
+    """A function that has just been defined, made for real if it is going to escape."""
+    if (function.code,) not in t.memory.real:
+        return function
+    for part in parts(function) or ():
+        real(t, part)
+    return dataclasses.replace(function, made=real(t, function, copy=True))
+
+
+def create(t: Tracer, cls: type | None, source: str, *operands: Operand) -> Value:
+    """A new object, from an expression that cannot fail."""
+    node = t.emit(Op.PYTHON, operands, source, effect=False, removable=True)
+    node.snapshot = None
+    result = node.define(Object(cls))
+    lifetimes.made(t, result, None, operands)
+    return result
+
+
+def test(t: Tracer, source: str, *operands: Operand) -> Value:
+    """A bool, from an expression that cannot fail."""
+    result = create(t, None, source, *operands)
+    t.watched.discard(result)
+    result.type, result.low, result.high = BOOL, 0, 1
+    return result
+
+
+def _user_frames(t: Tracer) -> list[Frame]:
+    return [x for x in t.frames if not hidden_frames.is_ours(x.code.co_filename)]
+
+
+def _through_stubs(
+    t: Tracer,
+    frames: Sequence[Frame],
+    function: Sym,
+    args: Sequence[Sym],
+    kwargs: Mapping[str, Sym],
+    sight: callers.Sight | None = None,
+) -> tuple[str, list[Sym]]:
+    """The source and operands of a call that has these frames above it."""
+    stub: Any = None
+    variables: list[Operand] = []
+    for frame in reversed(frames):
+        at, shown = frame.instruction, _shown(t, frame, sight) if sight else {}
+        passed = len(variables) + 1 + len(args)
+        shape = stubs.Shape(tuple(shown) if sight else None, passed, bool(kwargs))
+        stub = stubs.call_stub(frame.code, frame.globals, at.line, at.columns, shape, stub)
+        variables[:0] = shown.values()
+    if variables:
+        source = forms.call(1 + len(variables))
+        stub = create(t, stubs.WithLocals, source, stubs.WithLocals, stub, *variables)
+        stub.node.attrs["stop"] = True  # The callee is not given them.
+        t.watched.discard(stub)
+    operands = [stub or stubs.NO_FRAME, function, *args, *kwargs.values()]
+    return forms.call(len(operands) - 1, kwargs), operands
+
+
+def _shown(t: Tracer, frame: Frame, sight: callers.Sight) -> dict[stubs.Local, Operand]:
+    """The variables of a frame that its stub is to have."""
+    code, wanted = frame.code, sight.among(frame.code)
+    live = kept_variables.flow_of(frame).plain.live(frame.index)
+    kept_variables.keep_always(t, frame, set(wanted) - live)
+    shown: dict[stubs.Local, Operand] = {}
+    for name in callers.EVERYTHING.among(code):
+        value = frame.locals.get(name, UNBOUND)
+        in_cell = class_of(value) is types.CellType and name in code.co_cellvars + code.co_freevars
+        if in_cell and type(value) is Ref:
+            value, in_cell = t.heap[value], False
+        held = list(reachable([value], t.heap))
+        exists = (
+            is_concrete(value) or (is_dynamic(value) and name in live) or outside.is_object(value)
+        )
+        if value is UNBOUND or not (exists or name in wanted):
+            continue
+        if sight.may_change:
+            real(t, tuple(x for x in held if type(x) is Ref or is_array(x)))
+        elif any(type(x) is Ref and x.cls in (Iterator, types.GeneratorType) for x in held):
+            continue
+        if any(x is UNBOUND for x in held):
+            value, in_cell = t.new(types.CellType, value), True
+        shown[name, in_cell] = real(t, original(t, value), copy=True)
+    return shown
+
+
+def _is_ignored(t: Tracer) -> bool:
+    """Whether the user's code drops the result of the instruction in progress."""
+    frame = t.frame
+    is_popped = frame.flow.instructions[frame.index + 1].opcode is Opcode.POP
+    return is_popped and not t.sealed and not frame.trusted
+
+
+def _typed(t: Tracer, node: Node, found: Any, is_unknown: bool = False) -> Sym:
+    """The result of a node, with the type that `found` or an earlier run suggests."""
+    raw = node.result
+    if found is _NO_RESULT or _is_ignored(t):
+        return None if found is _NO_RESULT else raw
+    site, sources = (t.site, node.fn), [raw] if is_unknown else node.inputs
+    found = t.memory.observed.get(site, found)
+    if found is UNKNOWN:
+        t.observe(node, site)
+        lifetimes.made(t, raw, found, sources)
+        return raw
+    guard = snapshots.new_guard(t)
+    guard.attrs["data"] = True
+    result = outside.adopt(t, guard, outside.step(guard, forms.COPY, raw), found, "a result", site)
+    lifetimes.made(t, result, found, sources)
+    return result
+
+
+def _share_items(t: Tracer, operands: Sequence[Sym]) -> None:
+    """A result may hold the items of operands that are themselves copied."""
+    rechecks.escapes(t, operands)
+    for operand in operands:
+        for item in children(operand, t.heap):
+            if any(type(part) is Ref for part in reachable([item], {})):
+                real(t, item)
+
+
+def _may_hold_objects(found: Any) -> bool:
+    return isinstance(found, Instance | tuple) and getattr(found, "cls", None) not in (str, bool)
+
+
+def pure(t: Tracer, source: str, operands: Sequence[Sym], found: Any = UNKNOWN) -> Sym:
+    """Evaluate an expression that changes nothing, and so can be redone if it raises."""
+    if _may_hold_objects(found):
+        _share_items(t, operands)
+    operands = [real(t, operand, copy=True) for operand in operands]
+    node = t.exiting(Op.PYTHON, operands, source, effect=False, why="a library call raised")
+    node.define(Object()).born = 0
+    return _typed(t, node, found)
+
+
+def pure_call(
+    t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym], found: Any = UNKNOWN
+) -> Sym:
+    # NumPy's warnings name the frame that called it, so the innermost one is enough.
+    sight = callers.EVERYTHING if callers.looks_at_locals([function]) else None
+    source, operands = _through_stubs(t, _user_frames(t)[-1:], function, args, kwargs, sight)
+    return pure(t, source, operands, found)
+
+
+def effect(
+    t: Tracer,
+    source: str,
+    operands: Sequence[Sym],
+    changes: Iterable[Any] = (),
+    found: Any = _NO_RESULT,
+    *,
+    target: Sym = None,
+    keeps: bool = True,
+) -> Sym:
+    """Run something that the world can see, as the last act of the current instruction.
+
+    `changes` are the keys of the reads that it invalidates, `target` is the one object
+    that it changes, if known, and `keeps` says whether it may keep its operands.
+    """
+    if not keeps and _may_hold_objects(found):
+        _share_items(t, operands)
+    # What is stored or passed on may be a constant that stands for an argument. A key need not be.
+    first = len(operands) if not keeps else 2 if stubs.is_stub(operands[0]) else len(operands) - 1
+    operands = [
+        real(t, original(t, x) if k >= first and not parts(x) else x, copy=not keeps)
+        for k, x in enumerate(operands)
+    ]
+    changes = list(changes)
+    is_unknown = None in changes
+    if changes and not is_unknown and source != forms.APPEND:
+        is_old = type(target) is not Value or target.born == 0
+        drops = is_old and (operands[-1] is None or source.startswith("del"))
+        changes += [None] * lifetimes.may_finalise(t, operands, changes, drops)
+    if type(target) is Value and target.born:
+        lifetimes.made(t, target, None, operands)
+    failed = snapshots.after(t, None)
+    if failed is None and any(frame.instruction.protected for frame in t.frames):
+        raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
+    node = t.emit(Op.PYTHON, operands, source, effect=True, why="a call raised")
+    node.snapshot = failed
+    raw = node.define(Object())
+    raw.born = 0
+    t.written.append(None)
+    if None in changes:
+        rechecks.after_unknown_code(t)
+    for key in changes:
+        if key is not None:
+            outside.invalidate(t, key)
+    is_used = found is not _NO_RESULT and not _is_ignored(t)
+    if (
+        is_unknown
+        and is_used
+        and stubs.is_stub(operands[0])
+        and callers.may_make_finaliser(*operands[1:])
+    ):
+        lifetimes.watch(t, [raw])
+    if t.changed(target.born if type(target) is Value and None not in changes else 0):
+        t.snapshot = snapshots.after(t, raw if is_used or found is _NO_RESULT else None)
+    if t.snapshot is None and found is not _NO_RESULT:
+        return raw
+    return _typed(t, node, found, is_unknown)
+
+
+def typed_effect(t: Tracer, source: str, operands: Sequence[Operand], kind: Type) -> Value:
+    """An effect that is sure to give a value of this type. The caller renews the snapshot."""
+    effect(t, source, operands, keeps=False)
+    node, t.snapshot = t.body[-1], None
+    node.results.clear()
+    return node.define(kind)
+
+
+def effect_call(
+    t: Tracer,
+    function: Sym,
+    args: Sequence[Sym],
+    kwargs: Mapping[str, Sym],
+    changes: Iterable[Any] = (),
+    found: Any = UNKNOWN,
+    keeps: bool = True,
+) -> Sym:
+    given, changes = [*args, *kwargs.values()], list(changes)
+    sight = callers.sight_of(t, function, given) if None in changes else None
+    source, operands = _through_stubs(t, _user_frames(t), function, args, kwargs, sight)
+    return effect(t, source, operands, changes, found, keeps=keeps)
+
+
+def report(t: Tracer, note: Note, operands: Sequence[Sym] = ()) -> None:
+    """Record a graph break, unless it may go once a run has shown some value's type."""
+    if t.is_learning:
+        if note.reason not in (Reason.OPAQUE_CALL, Reason.OPAQUE_OPERATION):
+            return
+        unknown = any(map(outside.is_unknown, reachable(operands, t.heap)))
+        if unknown and (note.reason is Reason.OPAQUE_OPERATION or _may_be_traced(operands[0])):
+            return
+    t.breaks.append(note)
+
+
+def _may_be_traced(function: Sym) -> bool:
+    if not is_concrete(function):
+        return class_of(function) in (None, types.BuiltinMethodType)
+    module = getattr(function, "__module__", None) or "numpy"
+    return module.partition(".")[0] in ("numpy", "math", "cmath", "builtins", "random")
+
+
+def may_stop_iteration(t: Tracer) -> None:
+    """Only a real `map` takes a StopIteration from its function for its own end."""
+    if t.mapping:
+        t.memory.real.update(t.mapping)
+        raise Restart
+
+
+def graph_break(
+    t: Tracer,
+    note: Note,
+    function: Sym,
+    args: Sequence[Sym],
+    kwargs: Mapping[str, Sym],
+    found: Any = UNKNOWN,
+) -> Sym:
+    """Call something of which nothing is known."""
+    may_stop_iteration(t)
+    given = list(reachable([function, *args, *kwargs.values()], t.heap))
+    if any(class_of(x) is FLAGS_TYPE for x in given):
+        raise Unsupported(Reason.CONSTRUCT, "changing an array's flags")
+    report(t, note, [function, *args, *kwargs.values()])
+    for value in filter(outside.is_object, given):  # A memmap may come back in another shape.
+        t.plain_arrays.pop(value, None)
+    if callers.takes_weak_references(function, args):
+        lifetimes.lend(t, *args, *kwargs.values())
+    # Any callee may give a finaliser to an instance that the call has made.
+    made = (x for x in given if outside.is_object(x) and x.born)
+    lifetimes.watch(t, [x for x in made if class_of(x) not in finalisers.CONTAINERS])
+    result = effect_call(t, function, args, kwargs, [None], found)
+    if t.snapshot is not None:
+        # Kernels that run in a call that began otherwise can all be redone after an error.
+        began_quietly = at_entry(t, "{}()", float_errors.are_quiet)
+        require(snapshots.new_guard(t), "not {} or {}()", began_quietly, float_errors.are_quiet)
+    return result
+
+
+def at_entry(t: Tracer, source: str, constant: Any) -> Value:
+    """The value of an expression over one constant, as the call begins."""
+    cache: dict[Any, Value] = t.entry.attrs["cache"]
+    if (source, constant) not in cache:
+        cache[source, constant] = outside.step(t.entry, source, constant)
+    return cache[source, constant]
+
+
+def unknown_operation(t: Tracer, function: Any, *args: Sym, found: Any = UNKNOWN) -> Sym:
+    """Apply an operator or builtin to objects that may do anything."""
+    note = Note(Reason.OPAQUE_OPERATION, _describe(args), t.where)
+    return graph_break(t, note, function, args, {}, found)
+
+
+def _describe(operands: Sequence[Sym]) -> str:
+    """The operand that the tracer does not understand."""
+    for operand in operands:
+        if outside.is_unknown(operand):
+            return f"{operand.label or 'a value'}, whose type varies,"
+    objects = (x for x in operands if not is_numeric(x) and not is_literal(x))
+    cls = class_of(next(objects, None))
+    return "this object" if cls in (None, type(None)) else f"an object of type {cls.__name__}"
+
+
+def next_item(t: Tracer, iterator: Value) -> tuple[Value, Operand]:
+    """Advance a real iterator: its item, and whether there was none."""
+    known = class_of(iterator) is Iterator  # It is ours, over builtin containers.
+    operands = [iterator, Marker.EXHAUSTED]
+    if known:
+        effect(t, "next({}, {})", operands, target=iterator)
+    else:
+        report(t, Note(Reason.OPAQUE_OPERATION, _describe([iterator]), t.where), [iterator])
+        effect(t, *_through_stubs(t, _user_frames(t), next, operands, {}), [None])
+    raw = t.body[-1].result
+    if not known:
+        lifetimes.watch(t, [raw])
+    if t.snapshot is not None and t.snapshot.serial > raw.serial:
+        t.snapshot = None
+    return raw, test(t, forms.IDENTITY, raw, Marker.EXHAUSTED)
+
+
+def typed_item(t: Tracer, raw: Value, found: Any) -> Sym:
+    """The item that `next_item` gave, on the path where there is one."""
+    t.snapshot = t.snapshot or snapshots.after(t, raw)
+    if t.snapshot is None:
+        return raw
+    copy = create(t, None, forms.COPY, raw)
+    copy.born = 0
+    return _typed(t, copy.node, found)
+
+
+def require_quiet_errors(t: Tracer) -> None:
+    """Kernels cannot stop at one operation, so hand over if an error now has to."""
+    require(snapshots.new_guard(t), "{}()", float_errors.are_quiet)
+
+
+@hidden_frames.calls_unseen("iterable")
+def _exactly(iterable: Any, count: int) -> tuple[Any, ...]:
+    """Draw what unpacking draws, so that a resumed frame can unpack it and raise."""
+    return tuple(itertools.islice(iterable, count + 1))
+
+
+def unpacked(t: Tracer, value: Sym, count: int) -> Sym:
+    """The `count` items of an object that only Python can iterate over."""
+    items = unknown_operation(t, _exactly, value, count, found=(UNKNOWN,) * count)
+    if not isinstance(items, tuple) or len(items) != count:
+        raise Unsupported(Reason.NO_SNAPSHOT, "this assignment")
+    return items

@@ -1,0 +1,105 @@
+"""Recording where signal handlers and other threads get their turn.
+
+Each loop starts with a POLL, whose snapshot is the loop's header. The tracer moves reads of the
+outside world to guards ahead of the loop, so a poll also *watches* those reads. In
+
+    while sim.running:
+        u *= 0.5
+
+`sim.running` is read once, by the entry guard, and the traced loop has no way out. Its poll reads
+the attribute again, and exits to CPython when it is no longer True.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tracejit.frontend.guards import outside
+from tracejit.frontend.model import snapshots
+from tracejit.frontend.model.state import Anchor, Tracer
+from tracejit.frontend.model.symbolic import is_concrete
+from tracejit.ir.nodes import Node, Op, Watch, is_bounded_by_sizes
+from tracejit.ir.values import Operand, is_dynamic, key_of
+from tracejit.reasons import Reason, Unsupported
+
+_WHY = "a signal handler or another thread stepped in"
+#: The modules of the composites that stand for NumPy's functions.
+_LIBRARY = "tracejit.ops."
+
+
+def note_start(t: Tracer) -> None:
+    """Take a snapshot that is as good as making the call afresh.
+
+    A poll exits to this one, since a resumed frame can come back to compiled code at its loops.
+    """
+    if t.snapshot is t.entry.snapshot and (start := snapshots.here(t)) is not None:
+        start.serial = 0
+        if all(x.since == t.entry.serial for x in start.values()):
+            t.start = start
+
+
+def open_iteration(t: Tracer, loop: Node) -> None:
+    """Record the poll at the top of a loop's body."""
+    if t.frame.globals.get("__name__", "").startswith(_LIBRARY):
+        loop.attrs["atomic"] = True
+        return
+    if t.is_standalone:  # CPython cannot finish a gradient.
+        return
+    earlier = t.snapshot
+    header = snapshots.here(t) if earlier is None else snapshots.if_rebuildable(t)
+    t.snapshot = earlier or header
+    if t.snapshot is None:
+        if not (t.frame.trusted or is_bounded_by_sizes(loop.inputs[0])):
+            raise Unsupported(Reason.NO_SNAPSHOT, "this loop")
+        return
+    if earlier is not None and earlier.resume is None:
+        earlier = t.start or earlier
+    poll = t.emit(Op.POLL, why=_WHY, expected=True, anchors=_watchable(t))
+    poll.snapshot = header or earlier
+    if earlier is not None and header is not None and t.loop_depth > 1:
+        poll.attrs["redo"] = earlier
+
+
+def _watchable(t: Tracer) -> dict[Any, Anchor]:
+    """The anchors. A stored value that no poll could compare is read afresh from here on."""
+    for anchor in t.anchors.values():
+        written = anchor.written.items()
+        anchor.written = {place: x for place, x in written if is_dynamic(x) or is_concrete(x)}
+    return dict(t.anchors)
+
+
+def attach_watches(body: Sequence[Node], before: Sequence[Node] = ()) -> None:
+    """Give each poll the reads that it watches. Only a finished trace has them all.
+
+    `before` holds the guards and side effects that are sure to have run when `body` begins.
+    """
+    before = list(before)
+    for node in body:
+        if node.op is Op.GUARD or node.attrs.get("effect"):
+            before.append(node)
+        elif node.op is Op.POLL:
+            anchors = node.attrs.pop("anchors")
+            node.attrs["watches"] = [*_reads(before, anchors), *_stores(before, anchors)]
+        elif node.body:
+            attach_watches(node.body, before)
+
+
+def _reads(before: Sequence[Node], anchors: dict[Any, Anchor]) -> Iterator[Watch]:
+    """The steps of guards that the trace takes to be true still."""
+    for guard in before:
+        for step in guard.body:
+            keys = [x for x in step.attrs.get("changed_by", ()) if x is not outside.NOTHING]
+            since = [anchors.get(key, anchors[None]).guard for key in keys]
+            if keys and all(x is not None and x.serial <= guard.serial for x in since):
+                yield Watch(step, step.result if step.results else True)
+
+
+def _stores(before: Sequence[Node], anchors: dict[Any, Anchor]) -> Iterator[Watch]:
+    """What the call itself has stored, as in `self.running = True`, and so need not read."""
+    written = {place: x for anchor in anchors.values() for place, x in anchor.written.items()}
+    # A place names its object and its key by `key_of`. The store has the operands themselves.
+    operands: dict[Any, Operand] = {key_of(x): x for node in before for x in node.inputs}
+    for (base, source, *keys), value in written.items():
+        if base in operands:  # Otherwise it is a new cell, which nothing else has been given.
+            yield Watch(Node(Op.PYTHON, [operands[x] for x in (base, *keys)], source), value)

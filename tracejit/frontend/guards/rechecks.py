@@ -1,0 +1,107 @@
+"""Checking arrays again after Python has run code of which nothing is known.
+
+That code may reshape, resize, retype or lock any array that it can reach, whether or not it was
+given it. Kernels rest on the types in the trace, so each such array that is still in use is tested
+before the next instruction. If one has changed, CPython finishes the call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tracejit.frontend.guards import outside
+from tracejit.frontend.model import snapshots
+from tracejit.frontend.model.state import Anchor, Tracer
+from tracejit.frontend.model.symbolic import Sym, reachable
+from tracejit.ir.nodes import Node, Op, root_of
+from tracejit.ir.poly import Index, atoms
+from tracejit.ir.python.source import ARRAY_TESTS
+from tracejit.ir.values import Access, Object, Operand, Value, is_array
+from tracejit.numpy_internals import C_CONTIGUOUS, CONTIGUITY, WRITEABLE
+from tracejit.ops.facts import require
+from tracejit.reasons import Reason, Unsupported
+
+#: Among the anchors of a path while a check is due on it.
+_DUE = "a check of the arrays"
+
+
+def after_unknown_code(t: Tracer) -> None:
+    """Note that anything may have changed: all that was read from outside, and any array."""
+    outside.invalidate(t, None)
+    t.anchors[_DUE] = Anchor()
+
+
+def escapes(t: Tracer, values: Iterable[Sym]) -> None:
+    """Python may keep these values. From now on it may reach arrays that the call has made.
+
+    That is remembered for the whole trace, since a loop's body is traced again after it has
+    called unknown code, and that call comes after this point in the next iteration.
+    """
+    if not t.memory.escapes and any(map(is_array, reachable(values, t.heap))):
+        t.memory.escapes.add(t.site)
+
+
+def check_if_due(t: Tracer) -> None:
+    """Between instructions, test the arrays if there is a snapshot to exit to."""
+    if _DUE not in t.anchors:
+        return
+    if t.snapshot is None:
+        if not t.frame.resumable and _exposed(t, t.roots([t.frame])):
+            raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
+        return
+    del t.anchors[_DUE]
+    arrays = _exposed(t, t.roots(t.frames))
+    if not arrays:
+        return
+    shapes = [_readable_shape(t, t.settle(array).type.shape) for array in arrays]
+    guard = snapshots.new_guard(t)
+    guard.attrs["why"] = "a call changed an array's shape, dtype or flags"
+    for array, shape in zip(arrays, shapes, strict=True):
+        _test(guard, array, shape)
+    for memmap, plain in t.plain_arrays.items():
+        if plain in arrays and any(memmap is x for x in reachable(t.roots(t.frames), t.heap)):
+            require(guard, "{0}.shape == {1}.shape and {0}.dtype == {1}.dtype", memmap, plain)
+
+
+def _exposed(t: Tracer, roots: list[Sym]) -> list[Value]:
+    """The arrays that Python could reach, among these values and under their views."""
+    values = [t.plain_arrays.get(x, x) for x in reachable(roots, t.heap) if type(x) is Value]
+    arrays = list(filter(is_array, values))
+    bases = list(map(root_of, arrays))
+    found = [*arrays, *bases] if t.memory.escapes else [x for x in bases if x.born == 0]
+    return sorted(set(found), key=lambda array: array.serial)
+
+
+def _readable_shape(t: Tracer, shape: tuple[Index, ...]) -> tuple[Index, ...] | Value:
+    """A guard cannot work out a size that comes from a kernel, but it can be given the tuple."""
+    if all(atom.node.op is Op.PYTHON for size in shape for atom in atoms(size)):
+        return shape
+    node = t.emit(Op.PYTHON, shape, _tuple_of(len(shape)), effect=False, removable=True)
+    node.snapshot = None
+    return node.define(Object(tuple))
+
+
+def _tuple_of(count: int) -> str:
+    return f"({'{}, ' * count})"
+
+
+def _test(guard: Node, array: Value, shape: tuple[Operand, ...] | Value) -> None:
+    kind = array.type
+    flags = WRITEABLE if kind.access != Access.READ_ONLY else 0
+    if kind.is_dense():
+        flags |= C_CONTIGUOUS
+    elif kind.is_dense(range(kind.ndim)[::-1]):
+        flags |= CONTIGUITY & ~C_CONTIGUOUS
+    elif array.node.op is Op.PYTHON:
+        strides = [stride * kind.dtype.itemsize for stride in kind.strides]
+        require(guard, "{}.strides == " + _tuple_of(kind.ndim), array, *strides)
+    of_class, of_dtype_and_rank, of_flags = ARRAY_TESTS  # Together they are one native call.
+    require(guard, of_class, array)
+    require(guard, of_dtype_and_rank, array, kind.dtype, kind.ndim)
+    require(guard, of_flags, array, flags, flags)
+    if isinstance(shape, Value):
+        require(guard, "{}.shape == {}", array, shape)
+    elif kind.ndim == 1:
+        require(guard, "len({}) == {}", array, *shape)
+    elif kind.ndim:
+        require(guard, "{}.shape == " + _tuple_of(kind.ndim), array, *shape)

@@ -1,0 +1,301 @@
+"""Deciding what a call is: inlined, lowered, a library call or a graph break."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+import sys
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tracejit.ops.library
+import tracejit.ops.products
+import tracejit.ops.python_math  # noqa: F401  These three fill the table of lowerings.
+from tracejit.frontend.calls import (
+    builtin_functions,
+    draws,
+    foreign_ufuncs,
+    iterables,
+    library,
+    methods,
+    operators,
+)
+from tracejit.frontend.calls.lowered import accepts, as_arrays, call_primitive
+from tracejit.frontend.classes import home_of, is_abstract, is_named_tuple
+from tracejit.frontend.effects import opaque
+from tracejit.frontend.guards import lookups, outside
+from tracejit.frontend.interpreter import inlining
+from tracejit.frontend.model import polyfills
+from tracejit.frontend.model.examples import UNKNOWN, is_global_rng
+from tracejit.frontend.model.state import DECLINED, Tracer, attempt
+from tracejit.frontend.model.symbolic import (
+    Bound,
+    Choice,
+    Closure,
+    Method,
+    Mixed,
+    Partial,
+    Ref,
+    Sym,
+    assemble,
+    class_of,
+    is_concrete,
+    is_literal,
+)
+from tracejit.frontend.objects import attributes, containers, memmaps, merging
+from tracejit.ir import forms
+from tracejit.ir.originals import np
+from tracejit.ir.values import is_array
+from tracejit.ops import elementwise, table
+from tracejit.reasons import Note, ProgramRaises, Reason
+
+#: The code of wrappers that only stand for their `__wrapped__`.
+TRANSPARENT: set[types.CodeType] = set()
+#: Functions that the tracer calls itself, with the tracer and the symbolic arguments.
+TRACE_TIME: dict[Any, Any] = {}
+
+_FOREIGN = sys.stdlib_module_names - {"__main__"} | {
+    "numpy", "scipy", "pandas", "matplotlib", "tqdm", "numba", "jax", "torch", "dask", "tracejit",
+}  # fmt: skip
+_TYPE_QUERIES = frozenset({
+    np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast, np.issubdtype,
+})  # fmt: skip
+#: Called while tracing, given constants. The two left out look into classes, which may change.
+_FOLDED = builtin_functions.PURE - {isinstance, issubclass} | _TYPE_QUERIES
+#: Their result depends on a number's value and not on its type.
+_TAKE_PAYLOADS = frozenset({int, float, range})
+
+
+def _name(function: Sym) -> str:
+    if type(function) is Bound:
+        return _name(function.function)
+    if type(function) is Closure:
+        return function.code.co_name
+    if is_concrete(function) and (name := str(getattr(function, "__qualname__", ""))):
+        module = getattr(function, "__module__", None)
+        is_bare = "." in name or module in (None, "builtins", "__main__")
+        return name if is_bare else f"{str(module).lstrip('_')}.{name}"
+    return outside.label(function) or "this call"
+
+
+def _break(
+    t: Tracer,
+    function: Sym,
+    args: Sequence[Sym],
+    kwargs: Mapping[str, Sym],
+    note: Note | None = None,
+) -> Sym:
+    note = note or Note(Reason.OPAQUE_CALL, _name(function), t.where)
+    return opaque.graph_break(t, note, function, args, kwargs)
+
+
+def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    """Call `function`, as the last act of the current instruction unless it is sealed."""
+    cls = type(function)
+    if cls is Choice:
+        return merging.split(t, function, lambda option: invoke(t, option, args, kwargs))
+    if cls is Bound:
+        return invoke(t, function.function, [function.receiver, *args], kwargs)
+    if isinstance(function, Partial):
+        keywords = function.keywords.as_dict() | dict(kwargs)
+        return invoke(t, function.function, [*function.args, *args], keywords)
+    if cls is Closure:
+        return _inline(t, function, args, kwargs)
+    if cls is Method:
+        if class_of(function.receiver) in (list, dict):
+            return methods.call(t, function, args, kwargs)
+        return _with_choices(t, args, kwargs, functools.partial(methods.call, t, function))
+    if is_concrete(function):
+        return _call_constant(t, function, args, kwargs)
+    if class_of(function) is types.FunctionType and outside.example(function) is not UNKNOWN:
+        return _call_function(t, function, args, kwargs)
+    if _is_partial(t, class_of(function)) and outside.example(function) is not UNKNOWN:
+        inner, leading, named = (
+            containers.attribute(t, function, n) for n in ("func", "args", "keywords")
+        )
+        bound = methods.as_mapping(t, named)
+        if isinstance(leading, tuple) and bound is not None:
+            return invoke(t, inner, [*leading, *args], bound | dict(kwargs))
+    if method := outside.special_method(t, function, "__call__"):
+        return invoke(t, method, [function, *args], kwargs)
+    return _break(t, function, args, kwargs)
+
+
+def _is_partial(t: Tracer, cls: type | None) -> bool:
+    return lookups.find(t, cls, "__call__") is functools.partial.__call__
+
+
+def _with_choices(t: Tracer, args: Sequence[Sym], kwargs: Mapping[str, Sym], call: Any) -> Sym:
+    choice = next((x for x in (*args, *kwargs.values()) if type(x) in (Choice, Mixed)), None)
+    if choice is None:
+        return call([t.settle(arg) for arg in args], kwargs)
+
+    def follow(option: Sym) -> Sym:
+        named = {name: option if x is choice else x for name, x in kwargs.items()}
+        return _with_choices(t, [option if x is choice else x for x in args], named, call)
+
+    return merging.split(t, choice, follow)
+
+
+def is_foreign(module: str) -> bool:
+    """Whether the tracer stays out of a module's functions."""
+    return module.partition(".")[0] in _FOREIGN
+
+
+def _call_function(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    """Call a Python function that came from outside."""
+    example = outside.example(function)
+    if example.__code__ in TRANSPARENT:
+        outside.test(t, function, outside.NOTHING, "{}.__code__ is {}", example.__code__)
+        return invoke(t, attributes.load(t, function, "__wrapped__"), args, kwargs)
+    if is_foreign(str(example.__globals__.get("__name__", ""))) and not _is_generated(example):
+        if "<locals>" in example.__qualname__:
+            return _break(t, function, args, kwargs)
+        outside.test(t, function, outside.NOTHING, forms.IDENTITY, example)
+        return _call_constant(t, example, args, kwargs)
+    return _inline(t, function, args, kwargs)
+
+
+def _is_generated(function: Any) -> bool:
+    """Whether it was made with `exec`, as a dataclass's methods are."""
+    return bool(function.__code__.co_filename == "<string>")
+
+
+def _inline(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    if inlining.is_trusted(function):
+        return inlining.call(t, function, args, kwargs)
+    result = attempt(t, lambda: inlining.call(t, function, args, kwargs))
+    if result is not DECLINED:
+        return result
+    error = t.declined
+    return _break(
+        t, function, args, kwargs, Note(error.reason, error.detail, error.where or t.where)
+    )
+
+
+def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    if isinstance(function, enum.Enum):  # Its class may define `__call__`, now or later.
+        return _break(t, function, args, kwargs)
+    if not callable(function):
+        raise ProgramRaises("what is called is not callable")
+    if function in TRACE_TIME:
+        return TRACE_TIME[function](t, *args, **kwargs)
+    if function in table.INTRINSICS:
+        return call_primitive(t, function, args, kwargs)
+    if function is polyfills.each and type(args[0]) is Ref and args[0].cls is types.GeneratorType:
+        return inlining.consume(t, *args)
+    if inlining.is_trusted(function):
+        return inlining.call(t, function, args, kwargs)
+    if function in operators.FUNCTIONS and not kwargs and _fits(function, len(args)):
+        return operators.apply(t, function, args)
+    if function in _TAKE_PAYLOADS or getattr(function, "__module__", None) == "math":
+        args = [x.payload if type(x) is Mixed and _is_one_kind(x) else x for x in args]
+    if function in (float, int, abs) and len(args) == 1 and not kwargs:
+        method = outside.special_method(t, args[0], f"__{function.__name__}__")
+        if method is not None:
+            return invoke(t, polyfills.converted, [function, method, args[0]], {})
+    if args and function in iterables.DRAWING:
+        args = [iterables.drawn_by(t, function, args, kwargs), *args[1:]]
+    if function in builtin_functions.TAKE_CHOICES:
+        return _call_known(t, function, args, kwargs)
+    return _with_choices(t, args, kwargs, functools.partial(_call_known, t, function))
+
+
+def _is_one_kind(number: Mixed) -> bool:
+    kinds = {kind.dtype.kind for kind in number.kinds}
+    return kinds <= set("iu") or kinds <= set("bf")
+
+
+def _fits(function: Any, count: int) -> bool:
+    if function in (slice, format):
+        return 1 <= count <= 2 + (function is slice)
+    ufunc = elementwise.OPERATORS.get(elementwise.IN_PLACE.get(function, function))
+    binary = function.__name__ in ("is_", "is_not", "contains", "getitem")
+    return bool(count == (ufunc.nin if ufunc else 1 + binary))
+
+
+def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    if memmaps.gives_plain_result(function, len(args)) and not kwargs.keys() & {"out", "subok"}:
+        is_viewed = function is np.asarray and bool(args) and memmaps.is_memmap(args[0])
+        args = [memmaps.plain(t, arg) for arg in args]
+        if is_viewed and is_array(args[0]):  # Each call gives a new object.
+            args[0] = t.call(operator.getitem, args[0], ...)
+    if isinstance(function, np.ufunc) or library.is_numpy_function(function):
+        args = as_arrays(t, tuple(args))
+        kwargs = {name: x if name == "out" else as_arrays(t, x) for name, x in kwargs.items()}
+    values = [*args, *kwargs.values()]
+    module = getattr(function, "__module__", None)
+    foldable = function in _FOLDED or module in ("math", "cmath")
+    if function is np.result_type or function is np.can_cast:
+        count = 1 if function is np.can_cast else len(args)
+        args = [x.type.dtype if is_array(x) and k < count else x for k, x in enumerate(args)]
+        values = [*args, *kwargs.values()]
+    if foldable and "key" not in kwargs and all(map(is_literal, values)):
+        return operators.fold(t, function, args, kwargs)
+    handler = builtin_functions.HANDLERS.get(function)
+    if handler is not None and accepts(handler, len(args), tuple(kwargs)):
+        result = handler(t, *args, **kwargs)
+    elif (
+        isinstance(function, np.ufunc)
+        and function not in table.PRIMITIVES
+        and function not in table.COMPOSITES
+    ):
+        result = DECLINED
+        if foreign_ufuncs.may_be_native(t, function, args):
+            result = attempt(
+                t, lambda: call_primitive(t, elementwise.call_ufunc, [function, *args], kwargs)
+            )
+    else:
+        result = methods.lowered(t, function, args, kwargs)
+    if result is not DECLINED:
+        return result
+    if library.is_data(t, values):
+        if function in builtin_functions.PURE or library.is_numpy_function(function):
+            return library.call(t, function, args, kwargs)
+        if is_global_rng(owner := getattr(function, "__self__", None)):
+            return draws.draw(t, owner, function.__name__, args, kwargs)
+    last_resort = _construct if isinstance(function, type) else draws.through_class
+    result = last_resort(t, function, args, kwargs)
+    return _break(t, function, args, kwargs) if result is DECLINED else result
+
+
+def _construct(t: Tracer, cls: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    if (
+        lookups.find(t, type(cls), "__call__") is not type.__call__
+        or lookups.ask(t, cls, is_abstract)
+        or lookups.has(t, cls, "__del__")
+    ):
+        return DECLINED
+    maker = lookups.find(t, cls, "__new__")
+    if lookups.ask(t, cls, is_named_tuple):
+        is_standard = home_of(maker).startswith("namedtuple_")
+        if not is_standard or lookups.find(t, cls, "__init__") is not object.__init__:
+            return DECLINED
+        return _named_tuple(t, cls, maker.__func__.__code__, args, kwargs)
+    foreign = is_foreign(cls.__module__) and not lookups.has(t, cls, "__dataclass_fields__")
+    if maker is not object.__new__ or foreign:
+        return DECLINED
+    # Python looks for `__init__` in the class alone, and `construct` looks for it as an attribute.
+    if not lookups.has_plain_lookup(t, cls):
+        return DECLINED
+    return attempt(t, lambda: invoke(t, polyfills.construct, [cls, *args], kwargs))
+
+
+def _named_tuple(
+    t: Tracer, cls: type, maker: types.CodeType, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> Sym:
+    """The standard `__new__`, whose code is `maker`, only arranges its arguments."""
+    names = maker.co_varnames[1 : maker.co_argcount]
+    if len(args) > len(names) or not kwargs.keys() <= set(names[len(args) :]):
+        raise ProgramRaises(f"the arguments do not fit {cls.__name__}()")
+    items = dict(zip(names, args, strict=False)) | dict(kwargs)
+    if len(items) < len(names):
+        path = "__new__.__defaults__"
+        find, name = operator.attrgetter(path), f"{cls.__name__}.{path}"
+        defaults = outside.read(t, cls, "__defaults__", f"{{}}.{path}", find=find, name=name)
+        if type(defaults) is not tuple:
+            return DECLINED
+        items = dict(zip(names[::-1], defaults[::-1], strict=False)) | items
+    return assemble(cls, [items[name] for name in names]) if len(items) == len(names) else DECLINED

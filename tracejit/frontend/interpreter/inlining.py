@@ -1,0 +1,232 @@
+"""Tracing a call of a Python function in place."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tracejit.frontend.bytecode import cfg
+from tracejit.frontend.effects import callers, lifetimes, opaque
+from tracejit.frontend.guards import outside
+from tracejit.frontend.interpreter.walker import Walker
+from tracejit.frontend.model import snapshots
+from tracejit.frontend.model.examples import example_for
+from tracejit.frontend.model.iterators import Suspended
+from tracejit.frontend.model.state import Frame, Restart, Tracer
+from tracejit.frontend.model.symbolic import Closure, Fields, Marker, Ref, Sym, parts
+from tracejit.frontend.objects import containers
+from tracejit.ir.values import Object, Value
+from tracejit.ops.recorder import LimitReached
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+MAX_DEPTH = 64
+_MAX_RECURSIVE_CALLS = 256
+#: A helper of this many nodes is compiled apart, past so many calls and nodes in all.
+_LARGE_HELPER, _MANY_CALLS, _MAX_COPIED = 30, 16, 2_000
+#: A call from the driver would keep the loop around it from being native.
+_MAX_COPIED_IN_LOOP = 8_000
+_LIBRARY, _PROTOCOLS = "tracejit.ops.", "tracejit.frontend.model.polyfills"
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
+
+
+def _module(function: Sym) -> str:
+    if type(function) is Closure:
+        return str(function.globals.get("__name__", ""))
+    return function.__module__ or "" if type(function) is types.FunctionType else ""
+
+
+def is_trusted(function: Sym) -> bool:
+    """Whether it is our own code, written to be traced."""
+    return _module(function).startswith((_LIBRARY, _PROTOCOLS))
+
+
+def _part(t: Tracer, function: Sym, name: str) -> Sym:
+    """`__code__`, `__defaults__` or `__kwdefaults__`, all of which can be replaced."""
+    if type(function) is Closure:
+        return getattr(function, name.strip("_"))
+    if is_trusted(function):
+        value = getattr(function, name)
+        return t.new(dict, Fields.of(value)) if type(value) is dict else value
+    text = f"{outside.label(function)}.{name}"
+    return outside.read(
+        t, function, name, f"{{}}.{name}", find=operator.attrgetter(name), name=text
+    )
+
+
+def _scope(t: Tracer, function: Sym, code: types.CodeType) -> tuple[dict[str, Any], Sequence[Sym]]:
+    """The globals and the cells."""
+    if type(function) is Closure:
+        return function.globals, function.closure or ()
+    example = outside.example(function)
+    if is_trusted(function):
+        return example.__globals__, example.__closure__ or ()
+    if type(function) is Value:
+        outside.test(t, function, outside.NOTHING, "{}.__globals__ is {}", example.__globals__)
+    guard = outside.guard_for(t, function, outside.NOTHING)
+    cells = guard.attrs["cache"].setdefault((id(example), function, "cells"), [])
+    for k in range(len(cells), len(code.co_freevars)):
+        cells.append(outside.step(guard, f"{{}}.__closure__[{k}]", function))
+        cells[-1].type = Object(types.CellType)
+        if example.__code__ is code:  # A branch may have merged it with another function.
+            cells[-1].example = example.__closure__[k]
+    return example.__globals__, cells
+
+
+def _bind(
+    t: Tracer, function: Sym, code: types.CodeType, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> dict[str, Sym]:
+    count, names = code.co_argcount, code.co_varnames
+    named = names[code.co_posonlyargcount : count + code.co_kwonlyargcount]
+    starred = iter(names[count + code.co_kwonlyargcount :])
+    bound = dict(zip(names[:count], args, strict=False))
+    extra = {name: value for name, value in kwargs.items() if name not in named}
+    if code.co_flags & inspect.CO_VARARGS:
+        bound[next(starred)] = tuple(args[count:])
+    elif len(args) > count:
+        raise _BadCall
+    if any(name in bound and name in named for name in kwargs):
+        raise _BadCall
+    bound.update({name: value for name, value in kwargs.items() if name in named})
+    for position, name in enumerate(names[: count + code.co_kwonlyargcount]):
+        if name not in bound:
+            defaults = _part(t, function, "__defaults__" if position < count else "__kwdefaults__")
+            if defaults is None or (position < count and position < count - len(defaults)):
+                raise _BadCall
+            if position >= count and not containers.contains_key(t, defaults, name):
+                raise _BadCall
+            bound[name] = containers.getitem(
+                t, defaults, position - count if position < count else name
+            )
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        bound[next(starred)] = containers.new_dict(t, extra)
+    elif extra:
+        raise _BadCall
+    return bound
+
+
+class _BadCall(Exception):
+    """The arguments do not fit the parameters."""
+
+
+def _arguments(
+    t: Tracer, function: Sym, code: types.CodeType, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> dict[str, Sym]:
+    try:
+        return _bind(t, function, code, args, kwargs)
+    except _BadCall:
+        if is_trusted(function):
+            raise Unsupported(Reason.NUMPY, "a call with these arguments") from None
+        raise ProgramRaises(f"the arguments do not fit {code.co_name}()") from None
+
+
+def _check_recursion(t: Tracer, code: types.CodeType) -> None:
+    """Recursion is followed while guards can tell how deep it goes."""
+    earlier = [frame for frame in t.frames if frame.code is code]
+    if len(earlier) < 2:
+        return
+    if code not in t.memory.recursive:
+        t.memory.recursive.add(code)
+        raise Restart
+    if t.branches > earlier[-2].branches:
+        raise Unsupported(Reason.RECURSION, code.co_name)
+
+
+def _check_size(t: Tracer, code: types.CodeType, nodes: int, result: Sym) -> None:
+    """Stop copying a helper once its copies come to too much."""
+    copies = t.inlined.setdefault(code, {})
+    copies[t.site] = nodes
+    if code in t.memory.recursive:
+        if len(copies) > _MAX_RECURSIVE_CALLS:
+            raise LimitReached(Reason.LIMIT, f"{_MAX_RECURSIVE_CALLS} recursive calls")
+    elif (
+        t.memory.wrap is not None
+        and nodes >= _LARGE_HELPER
+        and len(copies) >= _MANY_CALLS
+        and sum(copies.values()) > (_MAX_COPIED_IN_LOOP if t.loop_depth else _MAX_COPIED)
+    ):
+        t.memory.separate[code] = example_for(result)
+        raise Restart
+
+
+def _apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def _call_separately(
+    t: Tracer, code: types.CodeType, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> Sym:
+    """Call `args[0]` through a jitted function of its own, which holds none of its cells."""
+    memory = t.memory
+    if code not in memory.wrappers:
+        assert memory.wrap is not None
+        # The tracer does not look inside tracejit's own functions.
+        outsider = types.FunctionType(_apply.__code__, {"__name__": "__main__"}, code.co_name)
+        memory.wrappers[code] = memory.wrap(outsider)
+    return opaque.effect_call(t, memory.wrappers[code], args, kwargs, [None], memory.separate[code])
+
+
+def call(
+    t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym], consumer: Sym = None
+) -> Sym:
+    code, trusted = _part(t, function, "__code__"), is_trusted(function)
+    if type(code) is not types.CodeType:
+        raise Unsupported(Reason.CONSTRUCT, "a function that varies")
+    if code.co_flags & _ASYNC:
+        raise Unsupported(Reason.GENERATOR)
+    if code.co_flags & inspect.CO_GENERATOR and consumer is None:
+        if t.site in t.memory.real:
+            raise Unsupported(Reason.LAZY_GENERATOR)
+        _arguments(t, function, code, args, kwargs)  # Those that do not fit raise at once.
+        return t.new(types.GeneratorType, Suspended(function, tuple(args), Fields.of(kwargs)))
+    if not trusted and code in t.memory.separate:
+        return _call_separately(t, code, [function, *args], kwargs)
+    graph = cfg.analyse(code)
+    if graph.inspects_frame or not graph.reducible:
+        raise Unsupported(
+            Reason.INSPECTS_FRAME if graph.reducible else Reason.CONSTRUCT, "this control flow"
+        )
+    if not trusted:
+        _check_recursion(t, code)
+        if sum(not frame.trusted for frame in t.frames) >= MAX_DEPTH:
+            raise LimitReached(Reason.LIMIT, f"{MAX_DEPTH} frames")
+    variables = _arguments(t, function, code, args, kwargs)
+    namespace, cells = _scope(t, function, code)
+    variables.update(zip(code.co_freevars, cells, strict=True))
+    resumable = consumer is None and not _module(function).startswith(_LIBRARY)
+    resumable = resumable and (not t.frames or snapshots.can_continue(t))
+    site = t.memory.frame_site(t.site, code)
+    is_handed_over = any(place[0] == site for place in t.memory.handovers)
+    kept = () if trusted else callers.sight_of_the_rest(function, code, is_handed_over).among(code)
+    frame = Frame(
+        code, graph, namespace, variables, site, t.where, trusted, resumable, t.branches, consumer
+    )
+    where, start = t.where, t.node_count
+    t.frames.append(frame)
+    t.outermost = t.frames[0]
+    try:
+        with t.sealing(False), lifetimes.following(t, frame, kept):
+            result = Walker(t).run()
+    finally:
+        t.frames.pop()
+        t.where = where
+    if not t.frames and not parts(result):
+        result = opaque.original(t, result)
+    if not trusted and consumer is None:
+        _check_size(t, code, t.node_count - start, result)
+    return result
+
+
+def consume(t: Tracer, generator: Ref, step: Sym) -> Sym:
+    """Run a generator's body, passing each item to `step`. True if that stops it."""
+    suspended, t.heap[generator] = t.heap[generator], Marker.TAKEN
+    if type(suspended) is not Suspended or t.is_held(generator):
+        raise t.realise(generator)
+    try:
+        return call(t, suspended.function, suspended.args, suspended.keywords.as_dict(), step)
+    except LimitReached:
+        raise
+    except Unsupported:
+        raise t.realise(generator) from None

@@ -1,0 +1,90 @@
+"""Tracing one loop by itself, entered at its header with the frame's real values.
+
+The trace returns a `resume.Position`: where the frame is once the loop has ended.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tracejit.frontend.bytecode import cfg, resume
+from tracejit.frontend.effects import callers, lifetimes, opaque
+from tracejit.frontend.interpreter.walker import Walker
+from tracejit.frontend.model.state import Frame, Tracer
+from tracejit.frontend.model.symbolic import UNBOUND, Compound, Fields, Sym
+from tracejit.ir.nodes import Op
+
+#: The attribute that holds its `LoopEntry`, on a function that stands for a loop.
+ATTRIBUTE = "tracejit_loop"
+
+
+@dataclass(frozen=True, eq=False)
+class LoopEntry:
+    """A loop as a function. It takes the stack by position, and the locals by name."""
+
+    code: types.CodeType
+    globals: dict[str, Any]
+    header: int
+    #: Whether the top of the stack is not the loop's iterator, but its parts, for `reopen`.
+    has_parts: bool
+    #: Whether one iteration takes too long for several to run at a time.
+    has_long_turns: bool
+
+    def stack(self, given: Sequence[Any], call: Callable[..., Any]) -> list[Any]:
+        """The frame's stack, from the positional arguments."""
+        return [*given[:-1], reopen(given[-1], call)] if self.has_parts else list(given)
+
+
+def reopen(description: tuple[Any, ...], call: Callable[..., Any]) -> Any:
+    """Make an iterator from `(name, *parts)`. `call` makes each call, or traces it."""
+    name, *parts = description
+    if name == "zip":
+        return call(zip, *(reopen(part, call) for part in parts))
+    if name == "enumerate":
+        return call(enumerate, reopen(parts[0], call), parts[1])
+    return call(iter, call(range, *parts) if name == "range" else parts[0])
+
+
+@dataclass(frozen=True, eq=False)
+class _Ending(Compound):
+    index: int
+    locals: Fields
+    stack: tuple[Sym, ...]
+    cls = resume.Position
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        index, variables, stack = fields
+        bound = {name: value for name, value in variables.items() if value is not UNBOUND}
+        return resume.Position(index, bound, list(stack))
+
+
+def trace_loop(
+    t: Tracer, entry: LoopEntry, stack: Sequence[Sym], variables: Mapping[str, Sym]
+) -> None:
+    code, graph = entry.code, cfg.analyse(entry.code)
+    site = t.memory.frame_site(t.site, code)
+    frame = Frame(code, graph, entry.globals, dict(variables), site, None, False, True, t.branches)
+    frame.index = entry.header
+    t.entry.attrs["is_loop"], t.entry.attrs["long_turns"] = True, entry.has_long_turns
+    t.frames.append(frame)
+    t.outermost = frame
+    try:
+        kept = callers.sight_of_the_rest(None, code, is_handed_over=False).among(code)
+        with lifetimes.following(t, frame, kept):
+            frame.stack = entry.stack(stack, t.call)
+            Walker(t).run_loop(graph.block_at[entry.header], functools.partial(_end, t))
+    finally:
+        t.frames.pop()
+
+
+def _end(t: Tracer, index: int) -> None:
+    frame = t.frame
+    live = {name: x for name, x in frame.locals.items() if name in frame.flow.live(index)}
+    ending = _Ending(index, Fields.of(live), tuple(frame.stack))
+    frame.locals, frame.stack = {}, []
+    t.emit(Op.RETURN, [opaque.real(t, ending, copy=True)])

@@ -1,0 +1,191 @@
+"""Finding what a loop carries from one iteration to the next."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tracejit.frontend.bytecode.cfg import Block
+from tracejit.frontend.guards import polls
+from tracejit.frontend.guards.outside import ITEMS
+from tracejit.frontend.model import snapshots
+from tracejit.frontend.model.iterators import Cursor
+from tracejit.frontend.model.state import Anchor, Restart, State, Tracer
+from tracejit.frontend.model.symbolic import Ref, class_of, reachable
+from tracejit.frontend.objects import merging
+from tracejit.frontend.objects.lattice import (
+    Either,
+    Grid,
+    Joiner,
+    Number,
+    Same,
+    Template,
+    instantiate,
+)
+from tracejit.frontend.objects.merging import Edge, Slot
+from tracejit.ir.nodes import Node, Op
+from tracejit.ir.poly import Index, Poly, interval
+from tracejit.ir.python.expressions import estimate, example_of
+from tracejit.ir.values import INT, INT_MAX, Value, is_array, next_serial
+from tracejit.ops import facts
+from tracejit.reasons import Reason, Unsupported
+
+_MAX_ATTEMPTS = 12
+#: A loop that builds a list is unrolled up to this many trips; past it the list is real.
+_MAX_UNROLLED = 16
+_NOT_REUSED = (Iterator, types.GeneratorType, types.CellType)
+
+
+class Loop:
+    """Traces a body again and again, until the header allows for all that it does."""
+
+    def __init__(
+        self, t: Tracer, header: Block, iterator: Ref | None, count: Index | None, stride: Index = 1
+    ) -> None:
+        self.t, self.header, self.iterator, self.count = t, header, iterator, count
+        #: How many items each iteration draws from the iterator.
+        self.stride = stride
+        self.site, self.entry = t.site, t.save()
+        live = t.frame.flow.live(header.start)
+        unbound = sorted((live & header.assigned) - self.entry.locals.keys())
+        self.templates: dict[Slot, Template] = {
+            slot: Same(merging.get(self.entry, slot))
+            for slot in [*merging.variables([self.entry], live), *unbound]
+        }
+        #: Whether the body invalidates the snapshot from before the loop.
+        #: Under a `try` or `with` it is taken to, so that each iteration has its own.
+        is_protected = snapshots.handlers(t) and not t.is_standalone
+        self.visible = bool(is_protected and snapshots.if_rebuildable(t))
+        #: The keys of the outside reads that the body invalidates.
+        self.changes: set[Any] = set()
+
+    def trace(self, body: Callable[[Index], list[Edge]]) -> None:
+        t, roll_back = self.t, self.t.checkpoint()
+        self._guess()
+        for _ in range(_MAX_ATTEMPTS):
+            node = self._begin()
+            joiner, start, position = Joiner(t, node.serial, widen=True), t.save(), None
+            index: Index = 0
+            if self.iterator is not None:
+                cursor, index = t.heap[self.iterator], Poly.of(node.attrs["index"])
+                position = cursor.position + index * self.stride
+                t.heap[self.iterator] = Cursor(cursor.sequence, position)
+            t.loop_depth += 1
+            try:
+                with t.inside(node):
+                    polls.open_iteration(t, node)
+                    backs = body(index)
+            finally:
+                t.loop_depth -= 1
+            before = dict(self.templates), self.visible, set(self.changes)
+            for edge in backs:
+                self._absorb(joiner, start, edge.state, position)
+            if before == (self.templates, self.visible, self.changes):
+                for edge in backs:
+                    merging.pass_arguments(joiner, edge, node, self.templates)
+                t.guesses[self.site] = self.templates, self.visible, self.changes
+                t.restore(start)
+                t.frame.index = self.header.start
+                return
+            roll_back()
+        raise Unsupported(Reason.UNSTABLE_LOOP)
+
+    def _guess(self) -> None:
+        """Start from the last answer, or nested loops would take exponential time."""
+        if self.site not in self.t.guesses:
+            return
+        templates, self.visible, changes = self.t.guesses[self.site]
+        self.changes = set(changes)
+        joiner = Joiner(self.t, next_serial(), widen=True)
+        for slot in templates.keys() & self.templates.keys():
+            guess, value = templates[slot], merging.get(self.entry, slot)
+            if type(guess) is Number and type(joined := joiner.join(guess, Same(value))) is Number:
+                self.templates[slot] = joined
+            elif type(guess) is Grid and is_array(value):
+                self.templates[slot] = joiner.opened(value)
+
+    def _begin(self) -> Node:
+        t, count = self.t, self.count
+        joiner = Joiner(t, next_serial(), widen=True)
+        initial = [
+            operand
+            for slot, template in self.templates.items()
+            for operand in joiner.arguments(template, merging.get(self.entry, slot))
+        ]
+        node = t.emit(Op.LOOP, [count, *initial])
+        if count is not None:
+            index = node.attrs["index"] = Value(INT, node)
+            index.low, index.high = 0, max(min(interval(count)[1], INT_MAX) - 1, 0)
+            index.above, index.example = (count - 1,), estimate(count) // 2
+        t.frame.locals = {}
+        for slot, template in self.templates.items():
+            merging.put(t, slot, instantiate(template, node.define))
+        t.written.append(None)
+        if self.visible:
+            t.snapshot = None
+        placed = {key: a if a.guard else Anchor() for key, a in t.anchors.items()}
+        t.anchors = {} if None in self.changes else placed
+        t.anchors.update({key: Anchor() for key in self.changes})
+        return node
+
+    def _absorb(self, joiner: Joiner, start: State, end: State, position: Index | None) -> None:
+        if position is not None:
+            self._check_iterator(start, end, position)
+        self._reuse_objects(start, end, joiner.since)
+        self.visible |= end.snapshot is not start.snapshot and start.snapshot is not None
+        for key in end.anchors:
+            anchor = start.anchor(key)
+            if anchor.guard is not None and end.anchors[key] is not anchor:
+                self.changes.add(key)
+        for ref, contents in self.entry.heap.items():
+            if ref not in self.templates and end.heap[ref] is not start.heap[ref]:
+                self.templates[ref] = Same(contents)
+        for slot, template in self.templates.items():
+            value = merging.get(end, slot)
+            for ref in reachable([value], {}):
+                if type(ref) is Ref and ref.serial > joiner.since:
+                    raise self._unroll_or_realise(ref)
+            joined = self.templates[slot] = joiner.join(template, joiner.describe(value))
+            if type(slot) is Ref and type(joined) is Either and slot.cls is not types.CellType:
+                raise self._unroll_or_realise(slot)
+
+    def _reuse_objects(self, start: State, end: State, since: int) -> None:
+        """Treat `state = {...}` as a change to the old object, if nothing else holds either."""
+        t, live = self.t, self.t.frame.flow.live(self.header.start)
+        used = [merging.get(end, slot) for slot in merging.variables([end], live)]
+        roots = [*t.roots(t.frames[:-1]), *used]
+        for name in live & start.locals.keys() & end.locals.keys():
+            old, new = start.locals[name], end.locals[name]
+            if type(old) is not Ref or type(new) is not Ref or new.serial < since:
+                continue
+            holders = [x for x in reachable(roots, end.heap) if x is old or x is new]
+            if holders == [new] and old.cls is new.cls and old.cls not in _NOT_REUSED:
+                end.locals[name], end.heap[old] = old, end.heap[new]
+                roots = [old if root is new else root for root in roots]
+
+    def _check_iterator(self, start: State, end: State, position: Index) -> None:
+        """A counted loop cannot follow a body that draws from its iterator or changes its list."""
+        iterator = self.iterator
+        assert iterator is not None
+        for part in reachable([start.heap[iterator].sequence], {}):
+            if class_of(part) is list:
+                if type(part) is Ref:
+                    changed = end.heap[part] is not start.heap[part]
+                else:
+                    changed = end.anchor(ITEMS) is not start.anchor(ITEMS)
+                if changed:
+                    raise self.t.realise(iterator)
+        if getattr(end.heap[iterator], "position", None) != position + self.stride:
+            raise self.t.realise(iterator)
+        end.heap[iterator] = start.heap[iterator]
+
+    def _unroll_or_realise(self, ref: Ref) -> Restart:
+        """Deal with an object that each iteration replaces, or changes the shape of."""
+        t, count = self.t, self.count
+        small = count is not None and (example_of(count) or _MAX_UNROLLED + 1) <= _MAX_UNROLLED
+        fixed = isinstance(count, int) or (t.frame.trusted and facts.guard_of(count) is not None)
+        if not (small and fixed) or self.site in t.memory.unrolled:
+            return t.realise(ref)
+        t.memory.unrolled.add(self.site)
+        return Restart()

@@ -1,0 +1,370 @@
+"""Walking a frame's control flow, and recording it as nested regions."""
+
+from __future__ import annotations
+
+import collections
+import types
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.frontend.bytecode.cfg import Block
+from tracejit.frontend.bytecode.instructions import Instruction, Opcode
+from tracejit.frontend.calls import operators
+from tracejit.frontend.effects import lifetimes, opaque
+from tracejit.frontend.guards import polls, rechecks
+from tracejit.frontend.interpreter.loops import Loop
+from tracejit.frontend.interpreter.opcodes import HANDLERS
+from tracejit.frontend.model import snapshots
+from tracejit.frontend.model.iterators import Cursor
+from tracejit.frontend.model.state import Tracer, Unreachable
+from tracejit.frontend.model.symbolic import Marker, Method, Ref, Sym
+from tracejit.frontend.objects import containers, merging, sequences
+from tracejit.frontend.objects.merging import Edge
+from tracejit.ir import forms
+from tracejit.ir.nodes import Location, Node, Op, Snapshot
+from tracejit.ir.poly import Index, product
+from tracejit.ir.values import BOOL, INT, Operand, Value, is_dynamic, next_serial, type_of
+from tracejit.ops import facts
+from tracejit.ops.recorder import LimitReached
+from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
+
+MAX_STEPS = 400_000
+
+
+class Walker:
+    """Runs the top frame to its end."""
+
+    def __init__(self, t: Tracer) -> None:
+        self.t, self.frame, self.flow = t, t.frame, t.frame.flow
+        #: The jumps that wait for each block; for None, the returns.
+        self.edges: dict[Block | None, list[Edge]] = collections.defaultdict(list)
+        self._open: list[Block] = []
+        #: The position in each counted loop that is being traced.
+        self._counters: dict[Block, Index] = {}
+        #: For a loop over a product, the position in each of its factors.
+        self._digits: dict[Block, tuple[Index, ...]] = {}
+        #: The header of the one loop that is being traced, if the rest of the frame is not.
+        self._only: Block | None = None
+        self._is_starting = len(t.frames) == 1
+        #: The latest safepoint's snapshot, and the body that holds it.
+        self._safepoint: tuple[Snapshot | None, list[Node] | None] = None, None
+
+    def run(self) -> Sym:
+        self._visit(self.flow.blocks[0])
+        if not merging.arrive(self.t, self.edges.pop(None, []), frozenset()):
+            raise Unreachable
+        return self.frame.stack.pop()
+
+    def run_loop(self, header: Block, end: Callable[[int], None]) -> None:
+        """Run one loop of the frame. `end` is told of each instruction at which it may end."""
+        self._only = header
+        self._guarded(self._loop, header)
+        for target in [block for block in self.edges if block is not None]:
+            if self._arrive(target):
+                self._locate(target.start)
+                end(target.start)
+
+    def _visit(self, block: Block | None, entering: bool = False) -> None:
+        waiting: list[Block] = []
+        while block is not None or waiting:
+            if block is None:
+                merge = waiting.pop()
+                block = merge if self._arrive(merge) else None
+            elif block.is_loop_header and not entering:
+                waiting += block.followers[::-1]
+                block = self._guarded(self._loop, block)
+            else:
+                waiting += block.inner[::-1]
+                block, entering = self._guarded(self._execute, block), False
+
+    def _arrive(self, block: Block) -> bool:
+        self._safepoint = None, None
+        return merging.arrive(self.t, self.edges.pop(block, []), self.flow.live(block.start))
+
+    def _guarded(self, trace: Any, block: Block) -> Block | None:
+        """Trace a block, ending the path where only CPython can go on."""
+        t = self.t
+        try:
+            return trace(block)  # type: ignore[no-any-return]
+        except ProgramRaises as error:
+            merging.exit_here(t, str(error))
+        except Unreachable:
+            pass
+        except Unsupported as error:
+            error.where = error.where or t.where
+            raise
+        return None
+
+    def _locate(self, index: int) -> Instruction:
+        t, frame = self.t, self.frame
+        frame.index = index
+        at = frame.instruction
+        if not frame.trusted:
+            t.where = Location(
+                frame.code.co_filename, frame.code.co_name, at.line, at.columns, frame.caller
+            )
+        if self._is_starting and at.resumable:
+            self._is_starting = False
+            polls.note_start(t)
+        t.snapshot = t.snapshot or snapshots.here(t)
+        if (at.protected and not t.is_standalone) or "has_handlers" in t.entry.attrs:
+            self._mark_safepoint()  # It frees what the last one held, so it precedes the guards.
+        if t.snapshot is not None:
+            snapshots.place_anchors(t)
+        rechecks.check_if_due(t)
+        return at
+
+    def _mark_safepoint(self) -> None:
+        """From the first `try` or `with` on, keep a snapshot ready for whatever interrupts."""
+        t = self.t
+        t.entry.attrs["has_handlers"] = True
+        if t.snapshot is None:
+            return
+        if t.snapshot.handlers != snapshots.handlers(t):
+            t.snapshot = snapshots.if_rebuildable(t) or t.snapshot
+        snapshot, body = self._safepoint
+        if t.snapshot is not snapshot or t.body is not body:
+            t.emit(Op.SAFEPOINT, why="it was interrupted, or ran out of memory", expected=True)
+            self._safepoint = t.snapshot, t.body
+
+    def _execute(self, block: Block) -> Block | None:
+        t, frame = self.t, self.frame
+        t.steps += block.stop - block.start
+        if t.steps > MAX_STEPS:
+            raise LimitReached(Reason.LIMIT, f"{MAX_STEPS:,} instructions")
+        for index in range(block.start, block.stop):
+            at = self._locate(index)
+            if at.resumable and (frame.site, index) in t.memory.handovers:
+                self._hand_over(t.memory.handovers[frame.site, index])
+                return None
+            if at.opcode is Opcode.CALL and self._enters_builtin():
+                self._enter_builtin(at)
+            elif at.opcode in HANDLERS:
+                HANDLERS[at.opcode](t, frame, at.arg)
+            elif at.opcode is Opcode.JUMP:
+                return self._jump(at.arg)
+            elif at.opcode is Opcode.RETURN:
+                self._return(frame.stack.pop())
+                return None
+            elif at.opcode is Opcode.YIELD:
+                self._yield()
+            elif at.opcode is Opcode.FOR_ITER:
+                return self._next(block, at)
+            elif at.opcode is Opcode.RAISE:
+                raise ProgramRaises("it reaches a raise statement")
+            else:
+                condition = operators.truth(t, frame.stack.pop())
+                if at.opcode is Opcode.JUMP_IF_TRUE:
+                    return self._branch(condition, at.arg, index + 1)
+                return self._branch(condition, index + 1, at.arg)
+        return self._jump(block.stop)
+
+    def _enters_builtin(self) -> bool:
+        """Whether the call is that of a `with` statement, on an object such as a lock."""
+        index = self.frame.index
+        prepared = self.flow.instructions[max(index - 3, 0) : index]
+        return any(
+            x.opcode is Opcode.LOAD_SPECIAL and x.arg == "__enter__" for x in prepared
+        ) and any(type(x) is Method for x in self.frame.stack[-2:])
+
+    def _enter_builtin(self, at: Instruction) -> None:
+        start = len(self.t.body)
+        HANDLERS[at.opcode](self.t, self.frame, at.arg)
+        for node in self.t.body[start:]:
+            if node.attrs.get("effect") and forms.is_call(node, 1) and len(node.inputs) == 2:
+                node.attrs["enters"] = True
+
+    def _hand_over(self, note: Note) -> None:
+        """Let CPython run the rest of the call."""
+        t = self.t
+        opaque.report(t, note)
+        t.snapshot = snapshots.here(t)
+        t.exiting(Op.EXIT, (), why=note.cause, expected=True)
+
+    def _return(self, value: Sym, stopped: bool = False) -> None:
+        # What a generator returns is whether its consumer stopped it.
+        lifetimes.leave(self.t, value if self.frame.consumer is None else stopped)
+        self.edges[None].append(merging.leave(self.t))
+
+    def _yield(self) -> None:
+        t = self.t
+        if self.frame.instruction.protected:
+            raise Unsupported(Reason.CONSTRUCT, "a yield under try or with")
+        stop = operators.truth(t, t.call(self.frame.consumer, self.frame.stack.pop()))
+        if is_dynamic(stop):
+            with merging.arm(t, stop, True):
+                self._return(None, stopped=True)
+        elif stop:
+            self._return(None, stopped=True)
+            raise Unreachable
+        self.frame.stack.append(None)
+
+    def _jump(self, index: int) -> Block | None:
+        """End the path with a jump, or return the block that simply comes next."""
+        target = self.flow.block_at[index]
+        if target.raises:
+            self._locate(index)
+            merging.exit_here(self.t, "it reaches a raise statement")
+        elif self._ends_path(target):
+            self.edges[target].append(merging.leave(self.t))
+        else:
+            return target
+        return None
+
+    def _is_fixed(self, condition: Value) -> bool:
+        """Whether to trace only the way that the example goes, under a guard."""
+        if facts.guard_of(condition) is None:
+            return False
+        if self.t.site in self.t.memory.decided:
+            return True
+        recursive = self.t.memory.recursive
+        if condition.is_size or (recursive and any(f.code in recursive for f in self.t.frames)):
+            return True
+        return self.frame.trusted and not self.frame.resumable and _on_ints(condition)
+
+    def _ends_path(self, target: Block) -> bool:
+        is_outside = self._only is not None and target not in self._only.loop
+        return target.raises or target.is_merge or target in self._open or is_outside
+
+    def _branch(self, condition: Operand, yes: int, no: int) -> Block | None:
+        t = self.t
+        if is_dynamic(condition) and self._is_fixed(condition):
+            condition = facts.decide(t, condition)
+        if not is_dynamic(condition):
+            return self._jump(yes if condition else no)
+        # The way that ends at once goes in the arm, so that the trace nests less deeply.
+        first, second = self.flow.block_at[yes], self.flow.block_at[no]
+        holds = not second.raises and (self._ends_path(first) or not self._ends_path(second))
+        with merging.arm(t, condition, holds):
+            if facts.guard_of(condition) is not None and _on_ints(condition):
+                t.decidable.append((next_serial(), t.site))
+            self._visit(self._jump(yes if holds else no))
+        return self._jump(no if holds else yes)
+
+    # Loops
+
+    def _next(self, block: Block, at: Instruction) -> Block | None:
+        t, stack = self.t, self.frame.stack
+        iterator = stack[-1]
+        if type(iterator) is not Ref:
+            return self._next_of_real(iterator, at)
+        cursor = t.heap[iterator]
+        if type(cursor) is not Cursor:  # An inner loop has used it up.
+            raise t.realise(iterator)
+        position: Any = self._counters.get(block, cursor.position)
+        if block not in self._counters:
+            if position >= facts.constant(t, sequences.trips(t, cursor.sequence), "a length"):
+                stack.pop()
+                if t.is_held(iterator):  # It stays exhausted, even if its list grows.
+                    t.heap[iterator] = Marker.TAKEN
+                return self._jump(at.arg)
+            if position > 4 * sequences.MAX_UNROLLED:
+                raise t.realise(iterator)
+        t.heap[iterator] = Cursor(cursor.sequence, position + 1)
+        if block in self._digits:
+            item = sequences.item_at(t, cursor.sequence, self._digits[block])
+        else:
+            item = sequences.item(t, cursor.sequence, position)
+        self.frame.stack.append(item)
+        return self._jump(self.frame.index + 1)
+
+    def _next_of_real(self, iterator: Sym, at: Instruction) -> Block | None:
+        t = self.t
+        raw, exhausted = opaque.next_item(t, iterator)
+        with merging.arm(t, exhausted, True):
+            self.frame.stack.pop()
+            self._visit(self._jump(at.arg))
+        item = opaque.typed_item(t, raw, containers.item_example(t, iterator))
+        self.frame.stack.append(item)
+        return self._jump(self.frame.index + 1)
+
+    def _loop(self, header: Block) -> Block | None:
+        t = self.t
+        at = self._locate(header.start)
+        if at.resumable and t.site in t.memory.handovers:
+            self._hand_over(t.memory.handovers[t.site])
+            return None
+        iterator = self.frame.stack[-1] if at.opcode is Opcode.FOR_ITER else None
+        if type(iterator) is not Ref:
+            if iterator is not None and type(iterator) is not Value:
+                raise Unsupported(Reason.CONSTRUCT, "a loop over one of several iterators")
+            self._rolled(header, None, None)
+            return None
+        cursor = t.heap[iterator]
+        if iterator.cls is types.GeneratorType or type(cursor) is not Cursor:
+            raise t.realise(iterator)
+        if isinstance(cursor.position, int) and (
+            t.site in t.memory.unrolled or sequences.must_unroll(t, cursor.sequence)
+        ):
+            self._unrolled(header)
+            return None
+        count = sequences.trips(t, cursor.sequence) - cursor.position
+        factors = sequences.factors(cursor.sequence) if cursor.position == 0 else ()
+        if facts.proved(t, -count):
+            pass
+        elif len(factors) > 1:
+            self._nested(header, iterator, [sequences.length(t, x) for x in factors], ())
+        else:
+            self._rolled(header, iterator, count)
+        t.heap[iterator] = Marker.TAKEN
+        self.frame.stack.pop()
+        return self._jump(at.arg)
+
+    def _body(self, header: Block) -> list[Edge]:
+        """Trace one iteration, and return its jumps to the next."""
+        self._open.append(header)
+        try:
+            self._visit(header, entering=True)
+        finally:
+            self._open.pop()
+        return self.edges.pop(header, [])
+
+    def _unrolled(self, header: Block) -> None:
+        while merging.arrive(self.t, self._body(header), self.flow.live(header.start)):
+            pass
+
+    def _rolled(self, header: Block, iterator: Ref | None, count: Index | None) -> None:
+        self._repeat(Loop(self.t, header, iterator, count), lambda _: self._iteration(header))
+
+    def _iteration(self, header: Block) -> list[Edge]:
+        t = self.t
+        if self.frame.instruction.opcode is Opcode.FOR_ITER and type(self.frame.stack[-1]) is Ref:
+            self._counters[header] = t.heap[self.frame.stack[-1]].position
+        try:
+            return self._body(header)
+        finally:
+            self._counters.pop(header, None)
+            self._digits.pop(header, None)
+
+    def _nested(
+        self, header: Block, iterator: Ref, sizes: list[Index], digits: tuple[Index, ...]
+    ) -> None:
+        """Trace a loop over a product as one loop for each factor."""
+        t, stride = self.t, product(sizes[1:])
+
+        def body(index: Index) -> list[Edge]:
+            if len(sizes) == 1:
+                self._digits[header] = (*digits, index)
+                return self._iteration(header)
+            cursor = t.heap[iterator]
+            self._locate(header.start)
+            self._nested(header, iterator, sizes[1:], (*digits, index))
+            t.heap[iterator] = Cursor(cursor.sequence, cursor.position + stride)
+            return [merging.leave(t)]
+
+        self._repeat(Loop(t, header, iterator, sizes[0], stride), body)
+
+    def _repeat(self, loop: Loop, body: Callable[[Index], list[Edge]]) -> None:
+        def attempt(index: Index) -> list[Edge]:
+            for edges in self.edges.values():  # Those of an earlier attempt are void.
+                edges[:] = [edge for edge in edges if edge.jump.serial < since]
+            return body(index)
+
+        since = next_serial()
+        loop.trace(attempt)
+        self._safepoint = None, None
+
+
+def _on_ints(condition: Value) -> bool:
+    node = condition.node
+    return node.op is Op.MAP and all(type_of(x) in (INT, BOOL) for x in node.inputs)

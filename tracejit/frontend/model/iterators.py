@@ -1,0 +1,164 @@
+"""Iterators and sequences as symbolic values, and how each is rebuilt for CPython."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tracejit.frontend.model import polyfills
+from tracejit.frontend.model.symbolic import Compound, Fields, Sym
+from tracejit.ir.originals import np
+from tracejit.ir.poly import Index
+
+
+class _Opener(functools.partial):  # type: ignore[type-arg]
+    """Gives a real iterator that starts at a position."""
+
+
+def _open(sequence: Any, position: int) -> Iterator[Any]:
+    if isinstance(sequence, _Opener):
+        return sequence(position)  # type: ignore[no-any-return]
+    iterator = iter(sequence)
+    if hasattr(iterator, "__setstate__") and not isinstance(iterator, itertools.product):
+        iterator.__setstate__(position)
+    else:
+        next(itertools.islice(iterator, position, position), None)
+    return iterator  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, eq=False)
+class Cursor(Compound):
+    sequence: Sym
+    position: Index
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return _open(*fields)
+
+
+@dataclass(frozen=True, eq=False)
+class Suspended(Compound):
+    """A generator that has not started."""
+
+    function: Sym
+    args: tuple[Sym, ...]
+    keywords: Fields
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        function = filter if fields[0] is polyfills.filtered else fields[0]
+        return function(*fields[1], **fields[2])
+
+
+@dataclass(frozen=True, eq=False)
+class Range(Compound):
+    start: Index
+    stop: Index
+    step: Index
+    cls = range
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        start, stop, step = fields
+        # This may run ahead of the check that the step is not zero, which then raises.
+        return range(start, stop, step or 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Enumerated(Compound):
+    sequence: Sym
+    start: Index
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return _Opener(lambda at: enumerate(_open(fields[0], at), fields[1] + at))
+
+
+@dataclass(frozen=True, eq=False)
+class Zipped(Compound):
+    sequences: tuple[Sym, ...]
+    #: Applied to each set of items, if given, as `map` does.
+    function: Sym = None
+    strict: bool = False
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        def combined(position: int) -> Iterator[Any]:
+            parts = [_open(part, position) for part in fields[0]]
+            return zip(*parts, strict=fields[2]) if fields[1] is None else map(fields[1], *parts)
+
+        return _Opener(combined)
+
+
+@dataclass(frozen=True, eq=False)
+class Reversed(Compound):
+    sequence: Sym
+    #: Its length when the iterator was made, from which positions count back.
+    size: Index
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return _Opener(functools.partial(_open_reversed, *fields))
+
+
+def _open_reversed(sequence: Any, size: int, position: int) -> Iterator[Any]:
+    if type(sequence) in (range, np.ndarray):
+        rest: Iterable[Any] = sequence[::-1][position:]
+        return iter(rest)
+    if type(sequence) is not list:
+        return itertools.islice(reversed(sequence), position, None)
+    skipped = len(sequence) - (size - position)
+    return itertools.islice(reversed(sequence), skipped, None) if skipped >= 0 else iter(())
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Compound):
+    sequences: tuple[Sym, ...]
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return _Opener(functools.partial(_open_product, fields[0]))
+
+
+def _open_product(sequences: Any, position: int) -> Iterator[Any]:
+    """To skip items one by one could take minutes, so the rest is a chain of smaller products."""
+    factors = [tuple(_open(part, 0)) for part in sequences]
+    if not position or not all(factors):
+        return itertools.product(*factors)
+    digits: list[int] = []  # Those of the last item taken.
+    position -= 1
+    for factor in reversed(factors):
+        position, digit = divmod(position, len(factor))
+        digits.insert(0, digit)
+    taken = [factor[digit : digit + 1] for factor, digit in zip(factors, digits, strict=True)]
+    return itertools.chain.from_iterable(
+        itertools.product(*taken[:k], factors[k][digits[k] + 1 :], *factors[k + 1 :])
+        for k in reversed(range(len(factors)))
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Entries(Compound):
+    """A view of a dict whose keys are known. Each value is read when it is reached."""
+
+    source: Sym
+    name: str
+    keys: tuple[Any, ...]
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        source, name, keys = fields
+        if len(source) != len(keys):
+            return _Opener(lambda _: _resized())
+        return getattr(source, name)()
+
+
+def _resized() -> Iterator[Any]:
+    """An iterator over a dict that has changed size, which raises what Python raises."""
+    scratch: dict[None, None] = {}
+    iterator = iter(scratch)
+    scratch[None] = None
+    return iterator

@@ -1,0 +1,1 @@
+"""Python's objects as symbolic values: containers, attributes, scopes, and merging them."""

@@ -1,0 +1,448 @@
+"""Reading, writing and deleting attributes."""
+
+from __future__ import annotations
+
+import enum
+import keyword
+import operator
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from tracejit.frontend.classes import (
+    ABSENT,
+    TUPLE_FIELD,
+    bind_special,
+    home_of,
+    is_enum,
+    is_immutable,
+    is_named_tuple,
+)
+from tracejit.frontend.effects import lifetimes, opaque
+from tracejit.frontend.guards import lookups, outside
+from tracejit.frontend.guards.outside import class_entry
+from tracejit.frontend.model import polyfills
+from tracejit.frontend.model.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, example_for
+from tracejit.frontend.model.iterators import Range
+from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.symbolic import (
+    Bound,
+    Choice,
+    Closure,
+    Compound,
+    Fields,
+    Method,
+    Mixed,
+    Ref,
+    Super,
+    Sym,
+    class_of,
+    is_literal,
+    reachable,
+)
+from tracejit.frontend.objects import containers, memmaps, merging
+from tracejit.frontend.objects.lattice import identical
+from tracejit.frontend.objects.sequences import over_elements
+from tracejit.ir import forms
+from tracejit.ir.nodes import Op, walk
+from tracejit.ir.originals import np
+from tracejit.ir.poly import product
+from tracejit.ir.values import Value, is_array, is_numeric, key_of, shape_of, type_of
+from tracejit.ops import elementwise
+from tracejit.ops.recorder import LimitReached
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+#: Later versions warn, which only the real assignment does.
+_SETS_SHAPE_QUIETLY = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
+_C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+#: An instance's own attribute hides these.
+_METHODS = (types.FunctionType, classmethod, staticmethod, *_C_METHODS)
+_ORDINARY = (*_METHODS, property, types.ClassMethodDescriptorType)
+
+
+def _source(name: str) -> tuple[str, tuple[str, ...]]:
+    """How to read an attribute of operand 0. A name that is not plain stays text."""
+    if name.isidentifier() and name.isascii() and not keyword.iskeyword(name):
+        return f"{{0}}.{name}", ()
+    return "getattr({0}, {1})", (name,)
+
+
+def _read(t: Tracer, base: Sym, name: str) -> Sym:
+    """An attribute whose lookup runs none of the user's code."""
+    source, operands = _source(name)
+    text = f"{outside.label(base)}.{name}"
+
+    def fallback() -> Any:
+        return example_for(t.fields.get(base, {}).get(name, t.stored.get(name, UNKNOWN)))
+
+    try:
+        return outside.read(
+            t,
+            base,
+            name,
+            source,
+            *operands,
+            find=lambda x: getattr(x, name),
+            name=text,
+            fallback=fallback,
+        )
+    except outside.Missing:
+        outside.test(t, base, name, "not hasattr({}, {})", name)
+        return ABSENT
+
+
+def _is_iterated(t: Tracer) -> bool:
+    """Whether the instruction's result goes straight to a loop."""
+    following = t.frame.flow.instructions[t.frame.index + 1]
+    return following.arg == (iter, 1) and not t.sealed and t.site not in t.memory.real
+
+
+def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
+    kind, cls = type_of(t.settle(value)), class_of(value) or object
+    if not lookups.has(t, cls, name):
+        return ABSENT
+    if name in ("real", "imag"):
+        try:
+            return elementwise.component(t, value, name)
+        except Unsupported:
+            pass
+    elif name == "T" and is_array(value):
+        return t.call(np.transpose, value)
+    elif name == "mT" and len(shape_of(value)) > 1:
+        return t.call(np.swapaxes, value, -1, -2)
+    elif name in ("shape", "ndim", "size", "dtype", "itemsize", "nbytes"):
+        shape, itemsize = shape_of(value), kind.dtype.itemsize
+        size = product(shape)
+        described = {"shape": shape, "ndim": len(shape), "size": size, "dtype": kind.dtype}
+        return (described | {"itemsize": itemsize, "nbytes": size * itemsize})[name]
+    elif name == "flat" and is_array(value) and _is_iterated(t):
+        return over_elements(t, value, operator.getitem)
+    elif callable(getattr(cls, name)):
+        return Method(value, name)
+    if name in ("ctypes", "__array_interface__") and is_array(value):
+        lifetimes.lend(t, value)
+    source, operands = _source(name)
+    found = Instance(FLAGS_TYPE) if name == "flags" else UNKNOWN
+    return opaque.pure(t, source, [value, *operands], found)
+
+
+def _bind(t: Tracer, instance: Sym, cls: type, name: str, after: type | None = None) -> Sym:
+    """Look `name` up in the class, and bind it to the instance."""
+    found = lookups.find(t, cls, name, after)
+    if found is ABSENT:
+        return ABSENT
+    if isinstance(found, _C_METHODS):
+        return Method(instance, name) if after is None else Bound(found, instance)
+    if not lookups.intercepts(t, found, "__get__") or type(found) is types.FunctionType:
+        entry = class_entry(t, cls, name, after)
+        return Bound(entry, instance) if type(found) is types.FunctionType else entry
+    if type(found) is property:
+        return t.invoke(
+            containers.attribute(t, class_entry(t, cls, name, after), "fget"), [instance], {}
+        )
+    if type(found) in (classmethod, staticmethod):
+        function = containers.attribute(t, class_entry(t, cls, name, after), "__func__")
+        return Bound(function, cls) if type(found) is classmethod else function
+    return _opaque(t, instance if after is None else Super(after, instance), name)
+
+
+def _opaque(t: Tracer, base: Sym, name: str) -> Sym:
+    return opaque.unknown_operation(t, getattr, base, name)
+
+
+_OF_NAMED_TUPLES = {"_replace": polyfills.tuple_replace, "_asdict": polyfills.tuple_as_dict}
+
+
+def _is_made_plainly(t: Tracer, cls: type) -> bool:
+    """Whether it is a named tuple with the standard `_make`."""
+    is_standard = home_of(lookups.find(t, cls, "_make")) == "collections"
+    return is_standard and lookups.ask(t, cls, is_named_tuple)
+
+
+def _is_filled(t: Tracer, base: Value, name: str) -> bool:
+    """Whether a guard makes sure that a slot holds something."""
+    try:
+        object.__getattribute__(outside.example(base), name)
+    except AttributeError:
+        return False
+    outside.test(t, base, name, "{1}({0}, {2}) is not {1}", object.__getattribute__, name)
+    return True
+
+
+def _is_passive(t: Tracer, base: Value, cls: type, name: str, found: Any) -> bool:
+    """Whether reading an outside object's attribute runs no code. The class holds `found`."""
+    example = outside.example(base)
+    if type(found) is types.MemberDescriptorType:
+        return not lookups.has(t, cls, "__getattr__") or _is_filled(t, base, name)
+    if example is not UNKNOWN and name in getattr(example, "__dict__", ()):
+        if lookups.intercepts(t, found, "__set__"):
+            return False
+        # Another object may lack it, as one does whose `cached_property` has yet to run.
+        has_hook = lookups.has(t, cls, "__getattr__") or lookups.intercepts(t, found, "__get__")
+        return not has_hook or _is_own(t, base, name)
+    if found is ABSENT:
+        return not lookups.has(t, cls, "__getattr__")
+    if type(found) is types.FunctionType:
+        return example is not UNKNOWN
+    return not lookups.intercepts(t, found, "__get__")
+
+
+def _of_instance(t: Tracer, base: Sym, cls: type, name: str) -> Sym:
+    if not lookups.has_plain_lookup(t, cls) or name == "__dict__":
+        return _opaque(t, base, name)
+    found = lookups.find(t, cls, name)
+    if found is vars(object)["__class__"]:
+        return cls
+    is_slot = type(found) is types.MemberDescriptorType
+    if type(found) is TUPLE_FIELD:
+        return found.__get__(base) if isinstance(base, tuple) else _read(t, base, name)
+    if name in _OF_NAMED_TUPLES and home_of(found) == "collections" and _is_made_plainly(t, cls):
+        return Bound(_OF_NAMED_TUPLES[name], base)
+    if type(base) is Ref and type(contents := t.heap[base]) is Fields and cls is not dict:
+        if name in contents.keys and (is_slot or not lookups.intercepts(t, found, "__set__")):
+            return contents.as_dict()[name]
+    elif outside.is_object(base):
+        if _is_passive(t, base, cls, name, found):
+            return _read(t, base, name)
+        if isinstance(found, _METHODS) and lookups.has(t, cls, "__dict__"):
+            outside.test(t, base, name, "{1} not in {0}.__dict__", name)
+        if callable(found) and cls in (np.random.Generator, np.random.RandomState):
+            return Method(base, name)
+    if (found is ABSENT or is_slot) and lookups.has(t, cls, "__getattr__"):
+        return _opaque(t, base, name)
+    if found is ABSENT or is_slot:
+        return ABSENT
+    if type(found) is property and lookups.has(t, cls, "__getattr__"):
+        return _opaque(t, base, name)  # `__getattr__` catches the property's AttributeError.
+    return _bind(t, base, cls, name)
+
+
+def _of_module(t: Tracer, module: types.ModuleType, name: str) -> Sym:
+    if t.frame.trusted:
+        return getattr(module, name, ABSENT)
+    cls = type(module)
+    if not lookups.has_plain_lookup(t, cls) or type(lookups.find(t, cls, name)) is property:
+        return _opaque(t, module, name)
+    has_hook = "__getattr__" in vars(module) or lookups.has(t, cls, "__getattr__")
+    if has_hook and not module.__name__.startswith(("numpy", "tracejit")):
+        if name not in vars(module):
+            return _opaque(t, module, name)
+        outside.test(t, module, name, "{1} in {0}.__dict__", name)
+    return _read(t, module, name)
+
+
+def _of_class(t: Tracer, cls: type, name: str) -> Sym:
+    meta, found = type(cls), lookups.find(t, cls, name)
+    is_custom = lookups.intercepts(t, found, "__get__") and not isinstance(found, _ORDINARY)
+    is_hooked = found is ABSENT and lookups.has(t, meta, "__getattr__")
+    if (
+        ((is_custom or is_hooked) and not is_enum(cls))
+        or type(lookups.find(t, meta, name)) is property
+        or not lookups.has_plain_lookup(t, meta)
+    ):
+        return _opaque(t, cls, name)
+    if name == "_make" and _is_made_plainly(t, cls):
+        return Bound(polyfills.tuple_make, cls)
+    if is_immutable(cls):
+        value = getattr(cls, name, ABSENT)
+        return Method(cls, name) if type(value) is types.BuiltinMethodType else value
+    return _read(t, cls, name)
+
+
+def _of_constant(t: Tracer, base: Any, name: str) -> Sym:
+    if isinstance(base, types.ModuleType):
+        return _of_module(t, base, name)
+    if isinstance(base, type):
+        return _of_class(t, base, name)
+    if isinstance(base, enum.Enum):
+        getter = getattr(lookups.find(t, type(base), name), "fget", None)
+        is_plain = name in ("name", "value") and home_of(getter) == "enum"
+        if is_plain and lookups.has_plain_lookup(t, type(base)):
+            return _read(t, base, f"_{name}_")
+        return _opaque(t, base, name)
+    value = getattr(base, name, ABSENT)
+    if callable(value) and not isinstance(value, type):
+        return Method(base, name)
+    return value if is_literal(value) or value is ABSENT else _read(t, base, name)
+
+
+def lookup(t: Tracer, base: Sym, name: str) -> Sym:
+    """`getattr(base, name, ABSENT)`."""
+    if type(base) in (Choice, Mixed):
+        return merging.split(t, base, lambda option: load(t, option, name))
+    if name in memmaps.ATTRIBUTES:
+        base = memmaps.plain(t, base)
+    cls = outside.guarded_class(t, base)
+    if cls is FLAGS_TYPE and name != "num":
+        return opaque.pure(t, "getattr({}, {})", [base, name], ANY_BOOL)
+    if is_numeric(base):
+        return _of_number(t, base, name)
+    if type(base) in (Range, slice) and name in ("start", "stop", "step"):
+        return getattr(base, name)
+    if type(base) is Super:
+        receiver = base.receiver
+        own = class_of(receiver)
+        if isinstance(receiver, type):
+            if type(lookups.find(t, receiver, name, base.owner)) is classmethod:
+                return _bind(t, receiver, receiver, name, base.owner)
+            return _opaque(t, base, name)
+        if own is None:
+            return _opaque(t, base, name)
+        return _bind(t, receiver, own, name, base.owner)
+    if cls is None or cls is Iterator or isinstance(base, Compound):
+        return _opaque(t, base, name)
+    if type(base) not in (Value, Ref) and not isinstance(base, tuple):
+        return _of_constant(t, base, name)
+    return _of_instance(t, base, cls, name)
+
+
+def load(t: Tracer, base: Sym, name: str) -> Sym:
+    value = lookup(t, base, name)
+    if value is ABSENT:
+        raise ProgramRaises(f"there is no attribute {name!r}")
+    return value
+
+
+def load_special(t: Tracer, base: Sym, name: str) -> Sym:
+    cls = outside.guarded_class(t, base)
+    if cls is None:
+        return opaque.pure(t, "{1}({0}, {2})", [opaque.real(t, base), bind_special, name])
+    value = _bind(t, base, cls, name)
+    if value is ABSENT:
+        raise ProgramRaises(f"there is no method {name!r}")
+    return value
+
+
+def write(
+    t: Tracer,
+    base: Sym,
+    key: Any,
+    read: tuple[Any, ...],
+    value: Sym,
+    statement: str,
+    *operands: Sym,
+    may_inherit: bool = False,
+) -> None:
+    """Store outside the trace, unless the place is known to hold that already.
+
+    With `may_inherit`, an earlier read may have found the class's value and not the object's.
+    """
+    identity = (key_of(base), read[0], *map(key_of, read[1:]))
+    anchor = t.anchor(key)
+    current = anchor.written.get(identity, ABSENT)
+    if current is ABSENT and anchor.guard is not None and getattr(base, "guard", True) is not None:
+        current = outside.guard_for(t, base, key).attrs["cache"].get(identity, ABSENT)
+        if may_inherit and not (identical(current, value) and _is_own(t, base, key)):
+            current = ABSENT
+    if current is not ABSENT and identical(current, value):
+        return
+    changes = [key, outside.NAMES] if current is ABSENT and type(key) is str else [key]
+    opaque.effect(t, statement, [base, *operands, value], changes, target=base)
+    t.anchors[key].written[identity] = t.stored[key if type(key) is str else base] = value
+
+
+def _is_own(t: Tracer, base: Sym, name: str) -> bool:
+    """Whether a guard makes sure that the object itself holds the attribute."""
+    example = outside.example(base)
+    if example is UNKNOWN or not lookups.has_plain_lookup(t, type(example)):
+        return False
+    if name not in getattr(example, "__dict__", ()):
+        return False
+    outside.test(t, base, name, "{1} in {0}.__dict__", name)
+    return True
+
+
+def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
+    """`object.__setattr__`."""
+    cls = class_of(base)
+    assert cls is not None
+    if name == "__class__":
+        raise Unsupported(Reason.CONSTRUCT, "assigning to .__class__")
+    found = lookups.find(t, cls, name)
+    has_room = type(found) is types.MemberDescriptorType or cls.__dictoffset__
+    if type(found) is property:
+        setter = containers.attribute(t, class_entry(t, cls, name), "fset")
+        t.invoke(setter, [base, value], {})
+    elif not has_room or (
+        lookups.intercepts(t, found, "__set__") and type(found) is not types.MemberDescriptorType
+    ):
+        opaque.unknown_operation(t, object.__setattr__, base, name, value)
+    elif type(base) is Ref:
+        t.heap[base] = Fields.of(t.heap[base].as_dict() | {name: value})
+    else:
+        source, operands = _source(name)
+        is_hooked = type(lookups.find(t, cls, "__setattr__")) is not types.WrapperDescriptorType
+        setter = object.__setattr__ if is_hooked else setattr
+        is_shared = found is not ABSENT and type(found) is not types.MemberDescriptorType
+        write(
+            t, base, name, (source, *operands), value, "{1}({0}, {2}, {3})", setter, name,
+            may_inherit=is_shared or lookups.has(t, cls, "__getattr__"),
+        )  # fmt: skip
+
+
+def _is_private(t: Tracer, array: Value) -> bool:
+    """Whether only this frame's variables hold a new ndarray, so that a view can replace it."""
+    if array.node not in t.body or array.node.op in (Op.PYTHON, Op.BLOCK, Op.LOOP):
+        return False
+    later = walk(t.body[t.body.index(array.node) :])
+    if any(node.op in (Op.PYTHON, Op.JUMP, Op.LOOP) and array in node.reads() for node in later):
+        return False
+    others = [x for x in t.frame.locals.values() if x is not array]
+    holders = reachable([*t.roots(t.frames[:-1]), *t.frame.stack, *others], t.heap)
+    return array.type.is_dense() and not any(x is array for x in holders)
+
+
+def _is_plain_global(base: Sym, name: str) -> bool:
+    return type(base) is types.ModuleType and not name.startswith("__")
+
+
+def _sets_class_variable(t: Tracer, base: Sym, name: str, value: Sym) -> bool:
+    """Whether one number replaces another, which changes no answer that `lookups` gave."""
+    if type(base) is not type or not (is_numeric(value) or type(value) is Mixed):
+        return False
+    return type(lookups.find(t, base, name)) in (int, float, bool)
+
+
+def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
+    cls = outside.guarded_class(t, base)
+    if type(base) is Choice:
+        merging.split(t, base, lambda option: store(t, option, name, value))
+    elif is_array(base) and name == "shape" and _SETS_SHAPE_QUIETLY and _is_private(t, base):
+        reshaped = t.call(np.reshape, base, value)
+        t.frame.locals = {k: reshaped if x is base else x for k, x in t.frame.locals.items()}
+    elif is_array(base) and name not in ("real", "imag", "flat"):
+        raise Unsupported(Reason.CONSTRUCT, f"assigning to an array's .{name}")
+    elif cls is not None and issubclass(cls, np.dtype):
+        # A trace holds a dtype as a constant, which all of its calls would share.
+        raise LimitReached(Reason.CONSTRUCT, f"assigning to a dtype's .{name}")
+    elif type(base) is Closure and name in ("__code__", "__defaults__", "__kwdefaults__"):
+        raise Unsupported(Reason.CONSTRUCT, f"assigning to a function's .{name}")
+    elif is_array(base) and name != "flat" and base.type.dtype.kind == "c":
+        t.call(operator.setitem, load(t, base, name), ..., value)
+    elif _is_plain_global(base, name):
+        write(t, vars(base), name, ("{}[{}]", name), value, forms.SET_ITEM, name)
+    elif _sets_class_variable(t, base, name, value):
+        write(t, base, name, (_source(name)[0],), value, "setattr({}, {}, {})", name)
+    elif cls is None or not (type(base) is Ref or outside.is_object(base)):
+        opaque.unknown_operation(t, setattr, base, name, value)
+    elif type(setter := lookups.find(t, cls, "__setattr__")) is types.FunctionType:
+        t.invoke(class_entry(t, cls, "__setattr__"), [base, name, value], {})
+    elif setter is object.__setattr__ or cls is types.SimpleNamespace:
+        store_plainly(t, base, name, value)
+    else:
+        opaque.unknown_operation(t, setattr, base, name, value)
+
+
+def delete(t: Tracer, base: Sym, name: str) -> None:
+    cls = outside.guarded_class(t, base)
+    is_plain = (
+        (type(base) is Ref or outside.is_object(base))
+        and cls is not None
+        and cls.__dictoffset__
+        and not lookups.has(t, cls, name)
+        and type(lookups.find(t, cls, "__delattr__")) is types.WrapperDescriptorType
+    )
+    if is_plain:
+        opaque.effect(t, "delattr({}, {})", [base, name], [name, outside.NAMES], target=base)
+    else:
+        opaque.unknown_operation(t, delattr, base, name)

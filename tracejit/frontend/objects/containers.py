@@ -1,0 +1,378 @@
+"""Lists, tuples and dicts, whether symbolic or real."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tracejit.frontend.classes import is_keyed_plainly
+from tracejit.frontend.effects import contents, opaque
+from tracejit.frontend.guards import outside
+from tracejit.frontend.guards.outside import ITEMS, NAMES, NOTHING
+from tracejit.frontend.model.examples import UNKNOWN, Instance, example_for, some_item
+from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.symbolic import (
+    Choice,
+    Compound,
+    Fields,
+    Ref,
+    Sym,
+    class_of,
+    is_literal,
+    parts,
+)
+from tracejit.ir import forms
+from tracejit.ir.originals import np
+from tracejit.ir.poly import Index, Poly
+from tracejit.ir.python.expressions import example_of
+from tracejit.ir.values import (
+    INT_MAX,
+    INT_MIN,
+    SIZE_MAX,
+    Value,
+    is_dynamic,
+    is_scalar,
+    key_of,
+    type_of,
+)
+from tracejit.ops import facts, indexing, numbers
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+#: A real container up to this long is read item by item.
+_MAX_READ = 64
+_MAX_SELECTED = 16
+#: Containers that are always real, and whose methods run no code of the user's.
+COLLECTIONS = (set, collections.deque)
+#: What a defaultdict may call without a graph break.
+FACTORIES = (int, float, list, dict, set)
+#: A loop over a list of numbers that is longer than this is not unrolled.
+_SHORT_TABLE = 16
+
+
+@dataclass(frozen=True, eq=False)
+class DictView(Compound):
+    source: Sym
+    name: str
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return getattr(*fields)()
+
+
+def new_list(t: Tracer, items: Sequence[Sym]) -> Sym:
+    return _new(t, list, tuple(items), items)
+
+
+def new_dict(t: Tracer, items: Mapping[Any, Sym]) -> Sym:
+    return _new(t, dict, Fields.of(items), items.values())
+
+
+def _new(t: Tracer, cls: type, inside: Sym, items: Any) -> Sym:
+    ref = t.new(cls, inside)
+    if t.site not in t.memory.real:
+        return ref
+    held = [opaque.real(t, item) for item in items]
+    t.heap[ref] = tuple(held) if cls is list else Fields(inside.keys, tuple(held))
+    made = opaque.real(t, ref, copy=True)
+    for item in items:
+        t.stored[made] = item
+    if cls is dict:
+        t.fields[made] = inside.as_dict()
+    return made
+
+
+def attribute(t: Tracer, value: Value, name: str) -> Sym:
+    """An attribute that can never change."""
+    find, text = operator.attrgetter(name), f"{value.label}.{name}"
+    changed_by = "shape" if name == "args" else NOTHING  # A partial's may be arrays.
+    return outside.read(t, value, changed_by, f"{{}}.{name}", find=find, name=text)
+
+
+def _may_be_namespace(value: Value) -> bool:
+    """Whether it may be a module's globals, or an object's attributes."""
+    return class_of(value) is dict and value.born == 0
+
+
+def _key(value: Value, item: Any = NAMES) -> Any:
+    """What may change one item of a container, or else its length and keys."""
+    if _may_be_namespace(value) and (item is NAMES or type(item) is str):
+        return ITEMS, item
+    return NOTHING if class_of(value) is tuple else ITEMS
+
+
+def is_key(key: Sym) -> bool:
+    if isinstance(key, enum.Enum):
+        return is_keyed_plainly(type(key))  # `lookups.admit` has guarded that.
+    return is_literal(key) and type(key) is not slice
+
+
+def fixed_key(t: Tracer, key: Sym) -> Sym:
+    """A key or slice with as many of its numbers made constant as guards can."""
+    if type(key) in (tuple, slice):
+        items = [fixed_key(t, item) for item in parts(key) or ()]
+        return tuple(items) if type(key) is tuple else slice(*items)
+    if is_dynamic(key) and is_scalar(key) and facts.guard_of(t.settle(key)) is not None:
+        return facts.constant(t, key, "a key")
+    return t.settle(key)
+
+
+def length(t: Tracer, value: Sym) -> Index:
+    if type(value) is Ref:
+        inside = t.heap[value]
+        return len(inside.keys if type(inside) is Fields else inside)
+    name = f"len({value.label})"
+    size = outside.read(t, value, _key(value), "len({})", find=len, name=name, fallback=lambda: 1)
+    if outside.example(value) is UNKNOWN and isinstance(size, Poly) and size.atom:
+        size.atom.guard = size.atom.example = None
+    settled: Index = t.settle(facts.bounded(size, 0, SIZE_MAX))
+    if settled != size:  # The two may be equal only on this path.
+        t.learn(settled)
+    return settled
+
+
+def _table(items: Sequence[Any]) -> Any:
+    """The items as an array, if they are constant numbers of one type."""
+    if len(set(map(type, items))) != 1 or not is_scalar(items[0]) or is_dynamic(items[0]):
+        return None
+    if type(items[0]) is int and not INT_MIN <= min(items) <= max(items) <= INT_MAX:
+        return None
+    return np.array(items, type_of(items[0]).dtype)
+
+
+def _table_of(items: Sequence[Any], cls: type) -> Any:
+    return _table(items) if type(items[0]) is cls else None
+
+
+def _known_items(t: Tracer, value: Sym) -> Any:
+    if type(value) is Ref:
+        return t.heap[value]
+    return outside.example(value)
+
+
+def _as_table(t: Tracer, value: Sym) -> Any:
+    """The items as an array, unless it would have to be made again after every change."""
+    items = _known_items(t, value)
+    if items is UNKNOWN:
+        return None
+    if type(value) is Value and outside.guard_for(t, value, _key(value)) is not t.entry:
+        return None
+    return _table(items)
+
+
+def must_unroll(t: Tracer, value: Sym) -> bool:
+    """Whether a loop over a list or tuple is traced once for each item."""
+    if type(value) is Value and not is_readable(t, value):
+        return False
+    size = len(_known_items(t, value))
+    if _as_table(t, value) is None:
+        return size <= _MAX_READ or type(value) is not Value
+    is_steady = type(value) is not Value or t.memory.is_steady((t.site, len), size, 2)
+    return size <= _SHORT_TABLE and is_steady
+
+
+def is_readable(t: Tracer, value: Value) -> bool:
+    """Whether a real list's length and items can be told from the example."""
+    items = outside.example(value)
+    if items is UNKNOWN:
+        return False
+    size = length(t, value)
+    if is_dynamic(size) and facts.guard_of(size) is None:
+        return False
+    if len(items) > _MAX_READ:
+        return _table(items) is not None
+    return bool(example_of(size) == len(items))
+
+
+def last_item(t: Tracer, value: Sym) -> Sym:
+    """Something like what the container holds, or `UNKNOWN`."""
+    if value in t.stored:
+        return t.stored[value]
+    item = some_item(outside.example(value))
+    return UNKNOWN if item is None else item
+
+
+def item_example(t: Tracer, value: Sym) -> Any:
+    item = last_item(t, value)
+    if type(item) is Value and item in t.fields:
+        fields = {name: example_for(part) for name, part in t.fields[item].items()}
+        return Instance(class_of(item), None, fields)
+    return example_for(item)
+
+
+def _example_at(t: Tracer, value: Value, key: Any) -> Any:
+    return example_for(t.fields.get(value, {}).get(key, last_item(t, value)))
+
+
+def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
+    if type(value) is Ref:
+        return t.heap[value].keys  # type: ignore[no-any-return]
+    found = outside.example(value)
+    if found is UNKNOWN or len(found) > _MAX_READ or not all(type(key) is str for key in found):
+        return None
+    if outside.guard_for(t, value, _key(value)).attrs["site"] in t.memory.loose:
+        return None
+    names = tuple(found)
+    if not t.memory.is_steady((t.site, value.label, dict), names, outside.MAX_CONSTANTS):
+        return None
+    outside.test(t, value, _key(value), "tuple({}) == {}", names)
+    outside.test(t, value, _key(value), "{1}.issuperset(map(type, {0}))", frozenset({str}))
+    return names
+
+
+def view_items(t: Tracer, view: DictView) -> tuple[Sym, ...] | None:
+    names = keys(t, view.source)
+    if names is None or view.name == "keys":
+        return names
+    values = tuple(getitem(t, view.source, name) for name in names)
+    return values if view.name == "values" else tuple(zip(names, values, strict=True))
+
+
+def contains_key(t: Tracer, value: Sym, key: Sym) -> Sym:
+    if type(value) is Ref:
+        return key in t.heap[value].keys
+    name, unknown = f"{key!r} in {value.label}", Instance(bool)
+    return outside.read(
+        t,
+        value,
+        _key(value, key),
+        "{1} in {0}",
+        key,
+        find=lambda x: key in x,
+        name=name,
+        fallback=lambda: unknown,
+    )
+
+
+def getitem(t: Tracer, value: Sym, key: Sym) -> Sym:
+    if class_of(value) is dict:
+        return _lookup(t, value, fixed_key(t, key))
+    if type(key) is slice:
+        return _slice(t, value, fixed_key(t, key))
+    index = t.settle(numbers.as_index(t, key))
+    items = _known_items(t, value)
+    if isinstance(index, Poly) and (table := _as_table(t, value)) is not None:
+        return _look_up_number(t, value, table, type(items[0]), index)
+    if type(value) is Value:
+        return _read_item(t, value, fixed_key(t, index) if items is not UNKNOWN else index)
+    if isinstance(index, Poly):
+        return _choose(t, items, index)
+    if not -len(items) <= index < len(items):
+        raise ProgramRaises("an index is out of range")
+    return items[index]
+
+
+def _look_up_number(t: Tracer, value: Sym, table: Any, cls: type, index: Index) -> Sym:
+    if type(value) is Value:
+        source, name = "{1}({0}, {2})", value.label
+        array = outside.read(t, value, _key(value), source, _table_of, cls, find=_table, name=name)
+    else:
+        array = outside.read(t, table, NOTHING, "{}", find=lambda x: x, name="a table")
+    return numbers.convert(t, indexing.getitem(t, array, index), type_of(cls()))
+
+
+def _select(t: Tracer, items: Sequence[Sym], position: Index, first: int) -> Sym:
+    """A balanced tree of selections, which keeps a loop's critical path short."""
+    if len(items) == 1:
+        return items[0]
+    half = len(items) // 2
+    return numbers.select(
+        t,
+        facts.compare(t, np.less, position, first + half),
+        _select(t, items[:half], position, first),
+        _select(t, items[half:], position, first + half),
+    )
+
+
+def _choose(t: Tracer, items: Sequence[Sym], index: Poly) -> Sym:
+    kinds = {type_of(item) for item in items}
+    fit = all(INT_MIN <= item <= INT_MAX for item in items if type(item) is int)
+    if len(kinds) == 1 and is_scalar(items[0]) and fit and len(items) <= _MAX_READ:
+        return _select(t, items, indexing.position(t, index, len(items)), 0)
+    if facts.guard_of(index) is not None or not 0 < len(items) <= _MAX_SELECTED:
+        return getitem(t, tuple(items), facts.constant(t, index, "an index into a list"))
+    position = indexing.position(t, index, len(items))
+    if any(type(item) is Choice for item in items) or not isinstance(position, Poly):
+        raise Unsupported(Reason.NOT_CONSTANT, "an index into a list")
+    return Choice(position, dict(enumerate(items)))
+
+
+def _read_item(t: Tracer, value: Value, key: Sym) -> Sym:
+    if not is_key(key):
+        runs_code = class_of(value) is dict and contents.search_may_run_code(t, value, key)
+        return contents.evaluate(t, runs_code, "{}[{}]", [value, key], item_example(t, value))
+    # A tuple's items stay the same, but Python may reshape an array among them.
+    changed_by = "shape" if class_of(value) is tuple else _key(value, key)
+    try:
+        return outside.read(
+            t, value, changed_by, "{}[{}]", key, find=operator.itemgetter(key),
+            name=f"{value.label}[{key!r}]", fallback=lambda: _example_at(t, value, key),
+        )  # fmt: skip
+    except outside.Missing:
+        if class_of(value) is dict:
+            contains_key(t, value, key)
+        else:
+            facts.constant(t, length(t, value), "a length")
+        raise ProgramRaises("a key or index is missing") from None
+
+
+def _lookup(t: Tracer, value: Sym, key: Sym) -> Sym:
+    if type(value) is Value:
+        return _read_item(t, value, key)
+    if not is_key(key):
+        raise t.realise(value)
+    items = t.heap[value].as_dict()
+    if key not in items:
+        raise ProgramRaises("a key is missing")
+    return items[key]
+
+
+def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
+    cls = list if class_of(value) is list else tuple
+    if not is_literal(key) or (type(value) is Value and not is_readable(t, value)):
+        result = opaque.pure(t, "{}[{}]", [opaque.real(t, value), key], Instance(cls))
+        t.stored[result] = last_item(t, value) if type(value) is Value else UNKNOWN
+        return result
+    size = (
+        len(value) if isinstance(value, tuple) else facts.constant(t, length(t, value), "a length")
+    )
+    try:
+        positions = range(size)[key]
+    except (TypeError, ValueError) as error:
+        raise ProgramRaises(repr(error)) from None
+    items = tuple(getitem(t, value, k) for k in positions)
+    return new_list(t, items) if cls is list else items
+
+
+def change(t: Tracer, value: Value, source: str, key: Sym, *operands: Sym) -> None:
+    """Change one item of a real list or dict."""
+    is_search = class_of(value) is dict and not is_key(key)
+    runs_code = is_search and contents.search_may_run_code(t, value, key)
+    changes = contents.changes(t, [key, *operands], runs_code)
+    if _may_be_namespace(value) and class_of(key) is str:
+        changes.append(key if type(key) is str else None)
+    opaque.effect(t, source, [value, key, *operands], changes, target=value)
+
+
+def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
+    key = fixed_key(t, key) if type(value) is Ref else key
+    if type(value) is Value:
+        if type(key) is not slice:
+            t.stored[value] = item
+        change(t, value, forms.SET_ITEM, key, item)
+        if is_key(key):
+            for part in outside.each_key(_key(value, key)):
+                t.anchors[part].written[key_of(value), "{}[{}]", key_of(key)] = item
+    elif value.cls is dict and is_key(key):
+        t.heap[value] = Fields.of(t.heap[value].as_dict() | {key: item})
+    elif value.cls is list and type(key) is int:
+        items = list(t.heap[value])
+        if not -len(items) <= key < len(items):
+            raise ProgramRaises("an index is out of range")
+        items[key] = item
+        t.heap[value] = tuple(items)
+    else:
+        raise t.realise(value)

@@ -1,0 +1,274 @@
+"""Parting paths and bringing them together again."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tracejit.frontend.model.state import Anchor, State, Tracer, Unreachable
+from tracejit.frontend.model.symbolic import (
+    UNBOUND,
+    Choice,
+    Mixed,
+    Ref,
+    Sym,
+    assemble,
+    parts,
+    reachable,
+    tag_of,
+)
+from tracejit.frontend.objects.lattice import Joiner, Template, check_contents, fillers, instantiate
+from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.originals import np
+from tracejit.ir.values import BOOL, INT, Operand, type_of, values_in
+from tracejit.ops import elementwise, facts, numbers
+from tracejit.reasons import ProgramRaises
+
+#: A local's name, a position on the stack, or the `Ref` whose contents are meant.
+Slot = Any
+
+
+@dataclass(eq=False)
+class Edge:
+    jump: Node
+    state: State
+
+
+def leave(t: Tracer) -> Edge:
+    """End the path with a jump whose target is not yet known."""
+    return Edge(t.emit(Op.JUMP), t.save())
+
+
+def get(state: State, slot: Slot) -> Sym:
+    if type(slot) is str:
+        return state.locals.get(slot, UNBOUND)
+    return state.stack[slot] if type(slot) is int else state.heap[slot]
+
+
+def put(t: Tracer, slot: Slot, value: Sym) -> None:
+    if type(slot) is not str:
+        (t.frame.stack if type(slot) is int else t.heap)[slot] = value
+    elif value is UNBOUND:
+        t.frame.locals.pop(slot, None)
+    else:
+        t.frame.locals[slot] = value
+
+
+def variables(states: Sequence[State], live: frozenset[str] | None) -> list[Slot]:
+    names = dict.fromkeys(name for state in states for name in state.locals)
+    return [*(name for name in names if live is None or name in live), *range(len(states[0].stack))]
+
+
+def changed_refs(states: Sequence[State], slots: Sequence[Slot], since: int) -> list[Ref]:
+    """The old objects whose contents differ, and the new ones that are still in use."""
+    first = states[0].heap
+    old = [
+        ref
+        for ref, contents in first.items()
+        if ref.serial < since and any(s.heap.get(ref, contents) is not contents for s in states)
+    ]
+    old += [r for r, x in first.items() if r.serial < since and r not in old and _is_new(x, since)]
+    found = (
+        item
+        for state in states
+        for item in reachable([get(state, slot) for slot in (*slots, *old)], state.heap)
+    )
+    return [*old, *dict.fromkeys(x for x in found if type(x) is Ref and x.serial > since)]
+
+
+def _is_new(contents: Sym, since: int) -> bool:
+    return any(
+        item.serial > since if type(item) is Ref else any(v.since >= since for v in values_in(item))
+        for item in reachable([contents], {})
+    )
+
+
+def pass_arguments(
+    joiner: Joiner, edge: Edge, target: Node, templates: dict[Slot, Template]
+) -> None:
+    """Aim a jump. Any conversions wait in its body until the trace is tidied."""
+    edge.jump.attrs["target"] = target
+    with joiner.t.elsewhere(edge.jump):
+        for slot, template in templates.items():
+            if type(slot) is Ref and slot not in edge.state.heap:
+                edge.jump.inputs += fillers(template)
+            else:
+                edge.jump.inputs += joiner.arguments(template, get(edge.state, slot))
+
+
+def arrive(t: Tracer, edges: Sequence[Edge], live: frozenset[str] | None = None) -> bool:
+    """Carry on from where these paths meet. False if there are none."""
+    if not edges:
+        return False
+    t.restore(edges[0].state)
+    if len(edges) == 1 and t.body[-1] is edges[0].jump:
+        t.body.pop()
+        return True
+    first = min(edge.jump.serial for edge in edges)
+    start = len(t.body) - 1
+    while t.body[start].serial > first:
+        start -= 1
+    inside, t.body[start:] = t.body[start:], []
+    block = t.emit(Op.BLOCK)
+    block.body, block.serial, block.snapshot = inside, inside[0].serial, inside[0].snapshot
+    t.forget(block.serial)
+    _merge(t, block, edges, live)
+    return True
+
+
+def _merge(t: Tracer, block: Node, edges: Sequence[Edge], live: frozenset[str] | None) -> None:
+    states, joiner = [edge.state for edge in edges], Joiner(t, block.serial)
+    slots = variables(states, live)
+    templates: dict[Slot, Template] = {}
+    for slot in [*slots, *changed_refs(states, slots, block.serial)]:
+        if type(slot) is Ref and slot.cls is Iterator and not _is_used(t, slot, states, slots):
+            continue
+        present = [state for state in states if type(slot) is not Ref or slot in state.heap]
+        described = (joiner.describe(get(state, slot)) for state in present)
+        templates[slot] = functools.reduce(joiner.join, described)
+        if type(slot) is Ref:
+            check_contents(t, slot, templates[slot], block.serial)
+    for edge in edges:
+        pass_arguments(joiner, edge, block, templates)
+    t.frame.locals = {}
+    t.heap = {ref: contents for ref, contents in t.heap.items() if ref.serial < block.serial}
+    for slot, template in templates.items():
+        put(t, slot, instantiate(template, block.define))
+    snapshot = t.snapshot
+    if any(s.snapshot is not snapshot for s in states) or (
+        snapshot and snapshot.serial > block.serial
+    ):
+        t.snapshot = None
+    for key in dict.fromkeys(key for state in states for key in state.anchors):
+        anchor, *others = (state.anchor(key) for state in states)
+        inside = anchor.guard is None or anchor.guard.serial > block.serial
+        t.anchors[key] = Anchor() if inside or any(x is not anchor for x in others) else anchor
+
+
+def _is_used(t: Tracer, ref: Ref, states: Sequence[State], slots: Sequence[Slot]) -> bool:
+    outer = t.roots(t.frames[:-1])
+    return any(
+        item is ref
+        for state in states
+        for item in reachable([*outer, *(get(state, slot) for slot in slots)], state.heap)
+    )
+
+
+def exit_here(t: Tracer, why: str) -> None:
+    t.exiting(Op.EXIT, (), why=why)
+
+
+def negation(t: Tracer, condition: Operand) -> Operand:
+    node = condition.node
+    if node.fn is np.logical_not and type_of(node.inputs[0]) == BOOL:
+        return node.inputs[0]
+    return t.map(BOOL, np.logical_not, [condition], scalar=True)
+
+
+@contextlib.contextmanager
+def arm(t: Tracer, condition: Operand, holds: bool) -> Iterator[None]:
+    """Trace the path on which `condition` is `holds`; what follows is the other path."""
+    taken = condition if holds else negation(t, condition)
+    state, where, index = t.save(), t.where, t.frame.index
+    node = t.emit(Op.IF, [taken])
+    t.branches += 1
+    with t.inside(node):
+        facts.learn_from(t, condition, holds)
+        yield
+    t.restore(state)
+    t.where, t.frame.index = where, index
+    last = node.body[-1]
+    jumps_out = (x.op is Op.JUMP and "target" not in x.attrs for x in walk(node.body))
+    if last.op is Op.EXIT and last.snapshot is t.snapshot and not any(jumps_out):
+        t.body.pop()
+        t.branches -= 1
+        t.check(negation(t, taken), last.attrs["why"])
+    facts.learn_from(t, condition, not holds)
+
+
+def _option(t: Tracer, value: Choice | Mixed, tag: int) -> Sym:
+    if isinstance(value, Choice):
+        return value.options[tag]
+    (kind,) = (kind for kind in value.kinds if tag_of(kind) == tag)
+    low, high = value.span
+    if kind == INT and low == high:
+        return low
+    payload = value.payload
+    if kind.dtype.kind != "c":
+        payload = (
+            elementwise.component(t, payload, "real")
+            if type_of(payload).dtype.kind == "c"
+            else payload
+        )
+    return numbers.convert(t, payload, kind)
+
+
+def split(t: Tracer, value: Choice | Mixed, action: Callable[[Sym], Sym]) -> Sym:
+    """Apply `action` to whichever option `value` turns out to be."""
+    tags = list(value.options) if isinstance(value, Choice) else sorted(map(tag_of, value.kinds))
+    tags = [k for k in tags if facts.compare(t, np.equal, value.tag, k) is not False] or tags
+    edges: list[Edge] = []
+
+    def follow(tag: int) -> None:
+        try:
+            result = action(_option(t, value, tag))
+        except ProgramRaises as error:
+            exit_here(t, str(error))
+        except Unreachable:
+            pass
+        else:
+            t.frame.stack.append(result)
+            edges.append(leave(t))
+
+    for tag in tags[:-1]:
+        with arm(t, t.map(BOOL, np.equal, [value.tag, tag], scalar=True), True):
+            follow(tag)
+    follow(tags[-1])
+    if not arrive(t, edges):
+        raise Unreachable
+    return t.frame.stack.pop()
+
+
+def narrowed(t: Tracer, value: Sym, why: str) -> Sym:
+    """A variable's value, given that it is bound."""
+    if value is UNBOUND:
+        raise ProgramRaises(why)
+    if type(value) is not Choice or not any(x is UNBOUND for x in value.options.values()):
+        return value
+    (tag,) = (tag for tag, option in value.options.items() if option is UNBOUND)
+    t.check(t.map(BOOL, np.not_equal, [value.tag, tag], scalar=True), why)
+    options = {k: option for k, option in value.options.items() if k != tag}
+    return Choice(value.tag, options) if len(options) > 1 else next(iter(options.values()))
+
+
+def _first_open(value: Any) -> Choice | Mixed | None:
+    if type(value) in (Choice, Mixed):
+        return value  # type: ignore[no-any-return]
+    items = value if type(value) is list else parts(value) if type(value) in (tuple, slice) else ()
+    return next(filter(None, map(_first_open, items or ())), None)
+
+
+def swapped(value: Any, old: Any, new: Callable[[Any], Any]) -> Any:
+    """`value` with `new(item)` for each item in it that `old(item)` picks."""
+    if old(value):
+        return new(value)
+    if type(value) is list:
+        return [swapped(item, old, new) for item in value]
+    if type(value) in (tuple, slice):
+        return assemble(type(value), [swapped(item, old, new) for item in parts(value) or ()])
+    return value
+
+
+def resolved(t: Tracer, values: Any, action: Callable[[Any], Sym]) -> Sym:
+    """Apply `action` to `values`, once for each way that the choices in them can go."""
+    choice = _first_open(values)
+    if choice is None:
+        return action(values)
+
+    def follow(option: Sym) -> Sym:
+        return resolved(t, swapped(values, lambda x: x is choice, lambda _: option), action)
+
+    return split(t, choice, follow)

@@ -1,0 +1,86 @@
+"""Globals and cells."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import operator
+import types
+from typing import Any
+
+from tracejit.frontend.effects import opaque
+from tracejit.frontend.guards import outside
+from tracejit.frontend.guards.outside import CELLS
+from tracejit.frontend.model.examples import UNKNOWN, example_for
+from tracejit.frontend.model.state import Anchor, Frame, Tracer
+from tracejit.frontend.model.symbolic import UNBOUND, Choice, Ref, Sym
+from tracejit.frontend.objects import containers, merging
+from tracejit.frontend.objects.attributes import write
+from tracejit.ir import forms
+from tracejit.ir.originals import BUILTINS
+from tracejit.ir.values import Value
+from tracejit.reasons import ProgramRaises
+
+
+def load_global(t: Tracer, frame: Frame, name: str) -> Sym:
+    def fallback() -> Any:
+        return example_for(t.stored[name]) if name in t.stored else UNKNOWN
+
+    if frame.trusted:
+        return frame.globals[name] if name in frame.globals else BUILTINS[name]
+    for scope in frame.globals, frame.globals.get("__builtins__", builtins):
+        names = vars(scope) if isinstance(scope, types.ModuleType) else scope
+        if name in names or (scope is frame.globals and name in t.stored):
+            find = operator.itemgetter(name)
+            with contextlib.suppress(outside.Missing):  # Something else has that name.
+                return outside.read(
+                    t, names, name, "{}[{}]", name, find=find, name=name, fallback=fallback
+                )
+        outside.test(t, names, name, "{1} not in {0}", name)
+    raise ProgramRaises(f"the name {name!r} is not defined")
+
+
+def store_global(t: Tracer, frame: Frame, name: str, value: Sym) -> None:
+    write(t, frame.globals, name, ("{}[{}]", name), value, forms.SET_ITEM, name)
+
+
+def new_cell(t: Tracer, name: str, value: Sym) -> Sym:
+    site = (t.frame.site, name)
+    if site not in t.memory.real:
+        return t.new(types.CellType, value, site)
+    contents = [] if value is UNBOUND else [opaque.real(t, value)]
+    cell = opaque.create(t, types.CellType, forms.call(len(contents)), types.CellType, *contents)
+    if contents:
+        t.stored[cell] = value
+        anchor = t.anchor(CELLS)
+        written = anchor.written | {(cell, "{}.cell_contents"): value}
+        t.anchors[CELLS] = Anchor(anchor.guard, written)
+    return cell
+
+
+def load_cell(t: Tracer, cell: Sym, name: str) -> Sym:
+    why = f"the variable {name!r} is unbound"
+    if type(cell) is Choice:
+        return merging.split(t, cell, lambda option: load_cell(t, option, name))
+    if type(cell) is Ref:
+        return merging.narrowed(t, t.heap[cell], why)
+    if type(cell) is not Value:  # A cell of our own code.
+        return cell.cell_contents
+    find, fallback = operator.attrgetter("cell_contents"), lambda: containers.item_example(t, cell)
+    try:
+        return outside.read(
+            t, cell, CELLS, "{}.cell_contents", find=find, name=name, fallback=fallback
+        )
+    except outside.Missing:
+        raise ProgramRaises(why) from None
+
+
+def store_cell(t: Tracer, cell: Sym, value: Sym) -> None:
+    if type(cell) is Choice:
+        merging.split(t, cell, lambda option: store_cell(t, option, value))
+    elif type(cell) is Ref:
+        t.heap[cell] = value
+    elif value is UNBOUND:
+        opaque.effect(t, "del {}.cell_contents", [cell], [CELLS], target=cell)
+    else:
+        write(t, cell, CELLS, ("{}.cell_contents",), value, forms.SET_CELL)

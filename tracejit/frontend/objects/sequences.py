@@ -1,0 +1,348 @@
+"""Iteration, as a length and an item for each position, so that loops can be counted."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from tracejit.frontend.effects import opaque
+from tracejit.frontend.guards import lookups, outside
+from tracejit.frontend.model.examples import UNKNOWN
+from tracejit.frontend.model.iterators import (
+    Cursor,
+    Entries,
+    Enumerated,
+    Product,
+    Range,
+    Reversed,
+    Zipped,
+)
+from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.symbolic import Fields, Marker, Partial, Ref, Sym, class_of
+from tracejit.frontend.objects import containers
+from tracejit.ir import forms
+from tracejit.ir.nodes import Op
+from tracejit.ir.originals import np
+from tracejit.ir.poly import Index, Poly
+from tracejit.ir.python.expressions import example_of
+from tracejit.ir.values import INT, INT_MAX, SIZE_MAX, Object, is_array, is_scalar, type_of
+from tracejit.ops import facts, indexing, numbers
+from tracejit.reasons import ProgramRaises, Reason, Unsupported
+
+MAX_UNROLLED = 256
+#: These use up an iterator as soon as they are given it.
+_EAGER = (
+    itertools.product,
+    itertools.permutations,
+    itertools.combinations,
+    itertools.combinations_with_replacement,
+)
+_QUIET = (list, tuple, range, dict, np.ndarray, str, set, Iterator, *containers.COLLECTIONS)
+
+
+def _entries(t: Tracer, source: Sym, name: str) -> Entries | None:
+    keys = containers.keys(t, source)
+    return None if keys is None else Entries(source, name, keys)
+
+
+def as_sequence(t: Tracer, value: Sym) -> Sym:
+    """Something with a length and items that iterates as `value` does, or None."""
+    cls = class_of(value)
+    if type(value) is range:
+        return Range(value.start, value.stop, value.step)
+    if cls is range and type(value) is not Range:
+        ends = [containers.attribute(t, value, name) for name in ("start", "stop", "step")]
+        return Range(*ends) if all(type_of(end) == INT for end in ends) else None
+    if isinstance(value, tuple | Range) or type(value) in (str, bytes, frozenset):
+        return value if type(value) is Range else tuple(value)
+    if is_array(value):
+        if not value.type.ndim:
+            raise ProgramRaises("a 0-d array is iterated")
+        return value
+    if type(value) is containers.DictView:
+        return _entries(t, value.source, value.name)
+    if cls is dict:
+        return _entries(t, value, "keys")
+    if cls in (list, tuple):
+        return value
+    return _take(t, value) if cls is Iterator and type(value) is Ref else None
+
+
+def _take(t: Tracer, iterator: Ref) -> Sym:
+    cursor = t.heap[iterator]
+    if cursor is Marker.TAKEN or cursor.position != 0 or t.is_held(iterator):
+        raise t.realise(iterator)
+    return cursor.sequence
+
+
+def make_iterator(
+    t: Tracer,
+    function: Any,
+    args: tuple[Sym, ...],
+    sequence: Callable[[], Sym],
+    kwargs: dict[str, Sym] | None = None,
+) -> Sym:
+    """The result of `function`, an iterator over `sequence()` unless that is None."""
+    found = None if t.site in t.memory.real else sequence()
+    if found is not None:
+        return t.new(Iterator, Cursor(found, 0))
+    kwargs = kwargs or {}
+    wraps = any(class_of(arg) is Iterator for arg in args)
+    if function is map or not all(map(_iterates_quietly, args)) or (wraps and function in _EAGER):
+        bound = functools.partial(function, **kwargs) if kwargs else function
+        return opaque.unknown_operation(t, bound, *args)
+    operands = [function, *(opaque.real(t, arg) for arg in args), *kwargs.values()]
+    source = forms.call(len(operands) - 1, kwargs)
+    why = "an iterator could not be made"
+    result = t.exiting(Op.PYTHON, operands, source, effect=False, why=why).define(Object(Iterator))
+    if wraps:  # Drawing from it changes an older object.
+        result.born = 0
+    t.stored[result] = _item_example(t, function, args)
+    return result
+
+
+def _iterates_quietly(value: Sym) -> bool:
+    """Whether it is a number, or iterating over it runs none of the user's code."""
+    return class_of(value) in _QUIET or type(value) is containers.DictView or is_scalar(value)
+
+
+def _item_example(t: Tracer, function: Any, args: tuple[Sym, ...]) -> Sym:
+    def of(value: Sym) -> Sym:
+        return containers.last_item(t, value) if class_of(value) in (list, Iterator) else UNKNOWN
+
+    if function is enumerate:
+        return 0, of(args[0])
+    if function is zip:
+        return tuple(map(of, args))
+    return of(args[0]) if function in (iter, reversed) else UNKNOWN
+
+
+class _ElementOf(Partial):
+    """Reads an array at an index, and does nothing else."""
+
+
+def over_elements(t: Tracer, array: Sym, function: Any) -> Ref:
+    """An iterator that gives `function(array, index)` for each index."""
+    indices = Product(tuple(Range(0, size, 1) for size in t.settle(array).type.shape))
+    return t.new(
+        Iterator, Cursor(Zipped((indices,), _ElementOf(function, (array,), Fields((), ()))), 0)
+    )
+
+
+def is_generator(value: Sym) -> bool:
+    return type(value) is Ref and value.cls is types.GeneratorType
+
+
+def calls_for_items(sequence: Sym) -> bool:
+    """Whether each of its items comes from a call, as those of a `map` do."""
+    if type(sequence) is Enumerated:
+        return calls_for_items(sequence.sequence)
+    if type(sequence) is not Zipped:
+        return False
+    is_map = sequence.function is not None and type(sequence.function) is not _ElementOf
+    return is_map or any(map(calls_for_items, sequence.sequences))
+
+
+def is_lazy(t: Tracer, value: Sym) -> bool:
+    """Whether the tracer would run the user's code to draw its items."""
+    if type(value) is Ref and type(cursor := t.heap[value]) is Cursor:
+        return calls_for_items(cursor.sequence)
+    return is_generator(value) or bool(outside.special_method(t, value, "__iter__"))
+
+
+def frozen(t: Tracer, sequence: Sym) -> Sym:
+    """A sequence of the items that this one has now, or None."""
+    if is_array(sequence):
+        return t.call(np.copy, sequence) if sequence.type.ndim == 1 else sequence
+    if class_of(sequence) is list:
+        return as_sequence(t, t.call(tuple, sequence))
+    if type(sequence) is Entries or getattr(sequence, "function", None) is not None:
+        return _items(t, sequence)
+    if type(sequence) in (Enumerated, Reversed):
+        inner = frozen(t, sequence.sequence)
+        return None if inner is None else replace(sequence, sequence=inner)
+    if type(sequence) is Zipped:
+        parts = tuple(frozen(t, part) for part in sequence.sequences)
+        return None if any(x is None for x in parts) else replace(sequence, sequences=parts)
+    return sequence
+
+
+def drawn(t: Tracer, value: Sym) -> Sym:
+    """`value`, or a list of its items if drawing them runs the user's code."""
+    if outside.special_method(t, value, "__iter__"):
+        with t.sealing():
+            value = iterate(t, value)
+    return t.call(list, value) if is_generator(value) else value
+
+
+def iterate(t: Tracer, value: Sym) -> Sym:
+    """`iter(value)`."""
+    if class_of(value) in (Iterator, types.GeneratorType):
+        return value
+    if method := outside.special_method(t, value, "__iter__"):
+        result = t.invoke(method, [value], {})
+        if (cls := class_of(result)) is not None and not lookups.has(t, cls, "__next__"):
+            raise Unsupported(Reason.CONSTRUCT, "an __iter__ that gives no iterator")
+        return result
+    return make_iterator(t, iter, (value,), lambda: as_sequence(t, value))
+
+
+def trips(t: Tracer, sequence: Sym) -> Index:
+    """The length, or for an empty range possibly less."""
+    if type(sequence) is Range:
+        start, stop, step = sequence.start, sequence.stop, sequence.step
+        if not facts.assumed(t, step - 1) and facts.assumed(t, -step - 1):
+            start, stop, step = stop, start, -step
+        if not facts.assumed(t, step - 1):  # Rounding up serves for a step of either sign.
+            behind = numbers.floor_divide(t, numbers.binary(t, np.subtract, start, stop), step)
+            return numbers.binary(t, np.subtract, 0, behind)  # type: ignore[no-any-return]
+        span = numbers.binary(t, np.subtract, stop, start)
+        return numbers.floor_divide(t, numbers.binary(t, np.add, span, step - 1), step)
+    if type(sequence) is Enumerated:
+        return trips(t, sequence.sequence)
+    if type(sequence) is Reversed:
+        if class_of(sequence.sequence) is list:
+            facts.ensure_equal(t, trips(t, sequence.sequence), sequence.size, "a list changed size")
+        return sequence.size
+    if type(sequence) is Zipped:
+        for other in sequence.sequences[1:] if sequence.strict else ():
+            sizes = length(t, sequence.sequences[0]), length(t, other)
+            facts.ensure_equal(t, *sizes, "zipped sequences differ in length")
+        counts = [trips(t, part) for part in sequence.sequences] or [0]
+        return functools.reduce(lambda a, b: facts.minimum(t, a, b, assume=True), counts)
+    if type(sequence) is Product:
+        counts = [length(t, part) for part in sequence.sequences]
+        return functools.reduce(functools.partial(numbers.binary, t, np.multiply), counts, 1)
+    if type(sequence) is Entries:
+        if containers.keys(t, sequence.source) != sequence.keys:
+            raise Unsupported(Reason.CONSTRUCT, "changing a dict's keys in a loop over it")
+        return len(sequence.keys)
+    if is_array(sequence):
+        return t.settle(sequence.type.shape[0])  # type: ignore[no-any-return]
+    return len(sequence) if isinstance(sequence, tuple) else containers.length(t, sequence)
+
+
+def length(t: Tracer, sequence: Sym) -> Index:
+    return facts.maximum(t, trips(t, sequence), 0, assume=True)
+
+
+def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
+    """The item at a position that is known to be in range."""
+    if type(sequence) is Range:
+        return sequence.start + position * sequence.step
+    if type(sequence) is Enumerated:
+        return numbers.binary(t, np.add, sequence.start, position), item(
+            t, sequence.sequence, position
+        )
+    if type(sequence) is Reversed:
+        return item(t, sequence.sequence, sequence.size - 1 - position)
+    if type(sequence) is Zipped:
+        makers = (functools.partial(item, t, part, position) for part in sequence.sequences)
+        items = t.each_pinned(sequence, makers)
+        return items if sequence.function is None else _mapped(t, sequence.function, items)
+    if type(sequence) is Product:
+        return _combination(t, sequence.sequences, position)
+    if type(sequence) is Entries:
+        key = sequence.keys[facts.constant(t, position, "a position in a dict")]
+        if sequence.name == "keys":
+            return key
+        value = containers.getitem(t, sequence.source, key)
+        return value if sequence.name == "values" else (key, value)
+    if is_array(sequence):
+        return indexing.row(t, sequence, position)
+    return containers.getitem(t, sequence, position)
+
+
+def range_item(t: Tracer, whole: Range, key: Sym) -> Sym:
+    """`whole[key]`, for an integer or a slice."""
+    size = length(t, whole)
+    numbers.within(t, size, 0, SIZE_MAX, "a range is longer than any axis")
+
+    def at(position: Index) -> Sym:
+        offset = numbers.binary(t, np.multiply, position, whole.step)
+        return numbers.binary(t, np.add, whole.start, offset)
+
+    if type(key) is not slice:
+        return at(indexing.position(t, numbers.as_index(t, key), size))
+    start, stop, step, _ = indexing.slice_indices(t, key, size)
+    if step in (SIZE_MAX, -SIZE_MAX):
+        raise Unsupported(Reason.NUMPY, "a slice with so long a step")
+    return Range(at(start), at(stop), numbers.binary(t, np.multiply, step, whole.step))
+
+
+def _mapped(t: Tracer, function: Sym, items: tuple[Sym, ...]) -> Sym:
+    outer = t.mapping
+    if type(function) is not _ElementOf:  # A merge of branches may have rebuilt the function.
+        t.mapping = [t.maps[id(function)]] if id(function) in t.maps else [*t.maps.values()]
+    try:
+        return t.call(function, *items)
+    finally:
+        t.mapping = outer
+
+
+def factors(sequence: Sym) -> tuple[Sym, ...]:
+    """The sequences of which this is the product, or the image of the product."""
+    if type(sequence) is Zipped and sequence.function is not None and len(sequence.sequences) == 1:
+        return factors(sequence.sequences[0])
+    return sequence.sequences if type(sequence) is Product else ()
+
+
+def item_at(t: Tracer, sequence: Sym, digits: tuple[Index, ...]) -> Sym:
+    """The item at a position in each of the sequence's `factors`."""
+    if type(sequence) is Zipped:
+        return _mapped(t, sequence.function, (item_at(t, sequence.sequences[0], digits),))
+    return tuple(item(t, *pair) for pair in zip(sequence.sequences, digits, strict=True))
+
+
+def _combination(t: Tracer, sequences: tuple[Sym, ...], position: Index) -> tuple[Sym, ...]:
+    items = []
+    for part in sequences[:0:-1]:
+        size = length(t, part)
+        outer = numbers.floor_divide(t, position, size)
+        inner = position - outer * size
+        if isinstance(inner, Poly):
+            inner = facts.bounded(t.map(INT, np.positive, [inner], scalar=True), 0, INT_MAX)
+            inner.atom.above = (size - 1,)  # type: ignore[union-attr]
+        items.append(item(t, part, inner))
+        position = outer
+    if sequences:
+        if isinstance(position, Poly) and len(sequences) > 1:
+            position = facts.bounded(t.map(INT, np.positive, [position], scalar=True), 0, INT_MAX)
+            position.atom.above = (length(t, sequences[0]) - 1,)  # type: ignore[union-attr]
+        items.append(item(t, sequences[0], position))
+    return tuple(items[::-1])
+
+
+def must_unroll(t: Tracer, sequence: Sym) -> bool:
+    """Whether its items differ too much for one loop body to serve them all."""
+    if type(sequence) in (Enumerated, Reversed):
+        return must_unroll(t, sequence.sequence)
+    if type(sequence) in (Zipped, Product):
+        return any(must_unroll(t, part) for part in sequence.sequences)
+    if type(sequence) is Range or is_array(sequence):
+        return False
+    return type(sequence) is Entries or containers.must_unroll(t, sequence)
+
+
+def unpack(t: Tracer, value: Sym, count: int | None = None) -> tuple[Sym, ...] | None:
+    """All the items, if their number can be fixed. `count` is how many are expected."""
+    if is_generator(value):
+        value = t.call(list, value)
+    sequence = as_sequence(t, value)
+    return None if sequence is None else _items(t, sequence, count)
+
+
+def _items(t: Tracer, sequence: Sym, count: int | None = None) -> tuple[Sym, ...] | None:
+    total = length(t, sequence)
+    if count is not None:
+        facts.ensure_equal(t, total, count, "the number of values to unpack is wrong")
+    elif (facts.guard_of(total) is None and isinstance(total, Poly)) or example_of(
+        total
+    ) > MAX_UNROLLED:
+        return None
+    total = facts.constant(t, total, "a length") if count is None else count
+    return t.each_pinned(sequence, (functools.partial(item, t, sequence, k) for k in range(total)))

@@ -1,0 +1,1 @@
+"""From a kernel's array operations to scheduled loop nests over scalars."""

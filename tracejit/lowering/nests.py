@@ -1,0 +1,209 @@
+"""Writing a fused nest out as loops over scalar nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracejit.ir.attributes import Attributes
+from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.originals import np
+from tracejit.ir.poly import Index, Poly, substitute
+from tracejit.ir.values import INT, LEVELS, Object, Operand, Scalar, Value, is_array, type_of
+from tracejit.lowering.fusion import Item, Level, Plain, Step
+from tracejit.lowering.materialise import Plan
+from tracejit.lowering.shaping import JAMMED, Shape, private_type
+from tracejit.lowering.statements import Elements, Indices, Statement
+from tracejit.passes.writer import Writer, identity
+
+
+@dataclass
+class _Iteration:
+    """What belongs to one iteration of the enclosing loops. Several may be written at once."""
+
+    variables: tuple[Index, ...] = ()
+    registers: dict[Value, dict[Indices, Operand]] = field(default_factory=dict)
+    #: The memory of each private array, with the index of the lane if it has one for each.
+    buffers: dict[Value, tuple[Value, Indices]] = field(default_factory=dict)
+    accumulators: dict[Statement, Value] = field(default_factory=dict)
+
+    def inner(self, variable: Index) -> _Iteration:
+        parts = dict(self.registers), dict(self.buffers), dict(self.accumulators)
+        return _Iteration((*self.variables, variable), *parts)
+
+
+class _Expander(Elements):
+    def __init__(self, nest: Nest, at: _Iteration) -> None:
+        super().__init__(nest.plan)
+        self._writer, self._private, self._at = nest.writer, nest.shape.private, at
+
+    def _place(self, array: Value, index: Indices) -> tuple[Value, Indices]:
+        if array not in self._private:
+            return array, index
+        buffer, lane = self._at.buffers.get(array, (array, ()))
+        return buffer, tuple(index[k] for k in self._private[array].axes) + lane
+
+    def load(self, array: Value, index: Indices) -> Operand:
+        array, index = self._place(array, index)
+        if array in self._at.registers:
+            return self._at.registers[array].get(index, array.type.dtype.type(0))
+        return self._writer.load(array, index)
+
+    def store(self, array: Value, index: Indices, value: Operand) -> None:
+        array, index = self._place(array, index)
+        if array in self._at.registers:
+            self._at.registers[array][index] = value
+        else:
+            self._writer.store(array, index, value)
+
+    def apply(self, fn: Any, kind: Scalar, operands: Sequence[Operand], origin: Node) -> Operand:
+        self._writer.origin = origin
+        return self._writer.map(fn, kind, *operands)
+
+
+def _before_widening(statement: Statement, value: Operand) -> Operand:
+    """A short integer as it was before its cast, so that a sum can add it in few bits."""
+    node = getattr(value, "node", None)
+    # The operand of an older cast may lie outside the kernel.
+    is_own_cast = node and node.fn == "cast" and node.serial > statement.origin.serial
+    if statement.fn is np.add and node and is_own_cast and value.type.dtype.kind in "iu":
+        source = type_of(node.inputs[0]).dtype
+        if source.kind in "biu" and np.can_cast(source, value.type.dtype):
+            return node.inputs[0]
+    return value
+
+
+class Nest:
+    def __init__(self, writer: Writer, plan: Plan, shape: Shape) -> None:
+        self.writer, self.plan, self.shape = writer, plan, shape
+        #: For a reduction over the outermost loop: totals by task, and perhaps by lane.
+        self.partials: dict[Statement, list[Value]] = {}
+        self.task: Index = 0
+        #: The outermost loop, with the start and length of the part of it being written.
+        self.part: tuple[Level, Index, Index] | None = None
+        #: The number of the lane, inside a vectorised loop.
+        self._lane: Poly | None = None
+        self._lanes = 1
+
+    def write_items(self, items: Sequence[Item]) -> None:
+        self._items(items, [_Iteration()])
+
+    def begin(self, statement: Statement) -> Value:
+        start = identity(statement.fn, statement.origin.inputs[0].type.dtype)
+        return self.writer.emit(Op.BEGIN, [start], statement.fn).define(Object())
+
+    def total(self, statement: Statement, accumulator: Value) -> Node:
+        """The node whose results are the total, or the position and the value there."""
+        node = self.writer.emit(Op.FINISH, [accumulator])
+        if statement.position is not None:
+            node.define(Scalar(INT.dtype))
+        node.define(Scalar(statement.origin.inputs[0].type.dtype))
+        return node
+
+    def _deliver(
+        self, statement: Statement, at: _Iteration, elements: _Expander, value: Operand
+    ) -> None:
+        """Store a statement's value, or a finished total, in its target."""
+        array, index = statement.place(elements, statement.index_at(at.variables))
+        self.writer.origin = statement.origin
+        if statement in self.partials:
+            (array,) = self.partials[statement]
+            lane = (
+                (self._lane,) if self._lane is not None and array.type.ndim > len(index) + 1 else ()
+            )
+            index = (self.task, *index, *lane)
+        if statement.is_spread or (statement.origin.op is Op.SCATTER and statement.fn):
+            old = elements.load(array, index)
+            value = self.writer.map(statement.fn, Scalar(array.type.dtype), old, value)
+        elements.store(array, index, value)
+
+    def _element(self, statement: Statement, at: _Iteration) -> None:
+        writer, elements = self.writer, _Expander(self, at)
+        value = statement.value(elements, statement.index_at(at.variables))
+        writer.origin = statement.origin
+        if statement in at.accumulators:
+            operands = [at.accumulators[statement], _before_widening(statement, value)]
+            if statement.position is not None:
+                variables = dict(zip(LEVELS, at.variables, strict=False))
+                operands.append(substitute(statement.position, variables))
+            writer.emit(Op.ACCUMULATE, operands, statement.fn)
+            return
+        if statement.position is not None:  # A search along axes of length one.
+            value = np.int64(0)
+        elif statement.origin.op is Op.REDUCE and statement.fn is np.add and not statement.reduced:
+            dtype = statement.target.type.dtype  # NumPy's sums start from +0.0.
+            value = writer.map(np.add, Scalar(dtype), dtype.type(0), value)
+        if is_array(statement.target):
+            self._deliver(statement, at, elements, value)
+        else:
+            writer.emit(Op.MAP, [value], "cast").results = [statement.target]
+
+    def _finish(self, statement: Statement, at: _Iteration) -> None:
+        node = self.total(statement, at.accumulators.pop(statement))
+        if statement in self.partials and not statement.is_spread:
+            for partial, result in zip(self.partials[statement], node.results, strict=True):
+                self.writer.store(partial, [self.task], result)
+        elif is_array(statement.target):
+            self._deliver(statement, at, _Expander(self, at), node.result)
+        else:
+            node.results[0] = statement.target
+
+    def _step(self, step: Step, at: _Iteration) -> None:
+        self.writer.origin = step.statement.origin
+        if step.part == "begin":
+            at.accumulators[step.statement] = self.begin(step.statement)
+        else:
+            (self._finish if step.part == "finish" else self._element)(step.statement, at)
+
+    def _items(self, items: Sequence[Item], iterations: Sequence[_Iteration]) -> None:
+        for item in items:
+            if isinstance(item, Step):
+                for at in iterations:
+                    self._step(item, at)
+            elif isinstance(item, Plain):
+                self.writer.body.append(item.node)
+            elif item in self.shape.merged:
+                start = len(self.writer.body)
+                self._body(item, iterations, [0])
+                for node in walk(self.writer.body[start:]):
+                    if node.op in (Op.LOAD, Op.STORE):
+                        node.attrs["merged"] = True
+            elif item in self.shape.unrolled:
+                for position in range(self.shape.extents[item]):  # type: ignore[arg-type]
+                    self._body(item, iterations, [position])
+            else:
+                self._loop(item, iterations)
+
+    def _body(self, level: Level, outer: Sequence[_Iteration], variables: Sequence[Index]) -> None:
+        iterations = [at.inner(variable) for at in outer for variable in variables]
+        for array, private in self.shape.private.items():
+            for at in iterations if private.level is level else ():
+                if private.in_registers:
+                    at.registers[array] = {}
+                else:
+                    buffer = self.writer.allocate(
+                        private_type(array.type, private.axes, self._lanes)
+                    )
+                    at.buffers[array] = buffer, () if self._lane is None else (self._lane,)
+        self._items(level.items, iterations)
+
+    def _loop(self, level: Level, iterations: Sequence[_Iteration]) -> None:
+        writer, count = self.writer, self.shape.extents[level]
+        start: Index = 0
+        if self.part is not None and self.part[0] is level:
+            _, start, count = self.part
+        lanes, outer = self.shape.lanes.get(level, 1), (self._lane, self._lanes)
+        attrs: Attributes = {"lines": {at for s in level.statements for at in s.lines}}
+        if lanes > 1:
+            attrs |= {"lanes": lanes, "lane": Value(INT)}
+            self._lane, self._lanes = Poly.of(attrs["lane"]), lanes
+        writer.origin = level.statements[0].origin
+        if level in self.shape.jammed:
+            groups = writer.map(np.floor_divide, INT, count, JAMMED)
+            with writer.loop(groups, **attrs) as index:
+                self._body(level, iterations, [start + index * JAMMED + k for k in range(JAMMED)])
+            start, count = start + groups * JAMMED, count - groups * JAMMED
+        with writer.loop(count, **attrs) as index:
+            self._body(level, iterations, [start + index])
+        self._lane, self._lanes = outer

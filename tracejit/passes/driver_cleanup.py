@@ -1,0 +1,90 @@
+"""Scalar code that stays in Python, without the steps that only machine code needs.
+
+Making a NumPy scalar takes as long as most operations on one.
+"""
+
+from __future__ import annotations
+
+import collections
+
+from tracejit.analysis import costs
+from tracejit.ir.nodes import Node, Op, driver_nodes, drop_nodes, walk
+from tracejit.ir.originals import np
+from tracejit.ir.poly import interval
+from tracejit.ir.values import (
+    BOOL,
+    FLOAT,
+    INT,
+    Operand,
+    Scalar,
+    Value,
+    is_scalar,
+    type_of,
+    values_in,
+)
+
+_TRUTH, _DOUBLE, _UNSIGNED = (Scalar(np.dtype(cls)) for cls in (bool, float, np.uint64))
+
+
+def trim_driver(body: list[Node]) -> None:
+    nodes = driver_nodes(body)
+    if not any(node.op is Op.LOOP for node in nodes):
+        return
+    casts = {node.result: node.inputs[0] for node in nodes if node.fn == "cast"}
+
+    def uncast(operand: Operand, source: Scalar, target: Scalar) -> Operand:
+        is_cast = type(operand) is Value and operand in casts and operand.type == target
+        return casts[operand] if is_cast and type_of(casts[operand]) == source else None
+
+    for node in nodes:
+        if node.op is Op.MAP and node.fn is np.less and node.result.type == _TRUTH:
+            index, size = (
+                int(x) if type(x) is np.uint64 else uncast(x, INT, _UNSIGNED) for x in node.inputs
+            )
+            if index is not None and size is not None and interval(size)[0] >= 0:
+                node.fn, node.inputs = "within", [index, size]
+            elif index is not None and _is_unsigned_size(node.inputs[1]):  # A kernel made it.
+                node.fn, node.inputs = "within", [index, node.inputs[1]]
+        for k, operand in enumerate(node.inputs):
+            if (number := uncast(operand, FLOAT, _DOUBLE)) is not None and _converts(node, k):
+                node.inputs[k] = number
+            elif (truth := uncast(operand, _TRUTH, BOOL)) is not None and _only_tests(node):
+                node.inputs[k] = truth
+    _drop_unused(body, nodes)
+
+
+def _is_unsigned_size(operand: Operand) -> bool:
+    if type(operand) is not Value or operand.node is None or operand.node.fn != "cast":
+        return False
+    (source,) = operand.node.inputs
+    return operand.type == _UNSIGNED and type_of(source) == INT and interval(source)[0] >= 0
+
+
+def _only_tests(node: Node) -> bool:
+    return node.op in (Op.IF, Op.CHECK) or (node.fn is np.logical_not and node.result.type == BOOL)
+
+
+def _converts(node: Node, position: int) -> bool:
+    """Whether NumPy would itself make a float64 of a Python float in this place."""
+    if node.op is Op.STORE:
+        return position == 1
+    if node.op is not Op.MAP or not isinstance(node.fn, np.ufunc) or not is_scalar(node.result):
+        return False
+    others: list[Operand] = [x for k, x in enumerate(node.inputs) if k != position]
+    is_operator = node.attrs.get("scalar") or "python" in node.attrs
+    return all(type_of(x) == _DOUBLE for x in others) and bool(others or not is_operator)
+
+
+def _drop_unused(body: list[Node], nodes: list[Node]) -> None:
+    """A signal goes too, since in Python the operation itself warns."""
+    gone = {node for node in nodes if node.op is Op.SIGNAL}
+    kept = (node for node in walk(body) if node not in gone)
+    uses = collections.Counter(x for node in kept for x in (*node.reads(), *node.recalls()))
+    snapshots = (node.snapshot for node in nodes if node.op is Op.KERNEL and node.snapshot)
+    uses.update(x for snapshot in snapshots for y in snapshot.operands for x in values_in(y))
+    for node in reversed(nodes):
+        is_quiet = node.op is Op.MAP and is_scalar(node.result) and not costs.may_warn(node)
+        if is_quiet and not uses[node.result]:
+            gone.add(node)
+            uses.subtract(node.reads())
+    drop_nodes(body, gone)

@@ -1,0 +1,137 @@
+"""Where the work of each source line runs."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from tracejit.ir.nodes import VIEWS, Location, Node, Op, Trace, walk
+from tracejit.ir.python.expressions import example_of
+from tracejit.ir.values import is_array
+from tracejit.reasons import Note
+from tracejit.report.listing import callee
+from tracejit.runtime import tracing
+
+if TYPE_CHECKING:
+    from tracejit.runtime.kernels import Kernel
+
+_NO_WORK = VIEWS | {
+    *(Op.GUARD, Op.REQUIRE, Op.BLOCK, Op.JUMP, Op.CHECK, Op.SIGNAL, Op.EXIT),
+    *(Op.POLL, Op.SAFEPOINT),
+}
+
+
+@dataclass(frozen=True)
+class Fate:
+    #: "native", "library", "python" or "break".
+    kind: str
+    name: str
+    vectorised: bool = False
+    #: 1 if it would use threads on larger arrays, and 2 if it does on the traced ones.
+    threaded: int = 0
+    #: A routine of NumPy's that a kernel calls.
+    routine: str = ""
+
+    def __str__(self) -> str:
+        marks = ["vectorised"] * self.vectorised + [[], ["threaded if larger"], ["threaded"]][
+            self.threaded
+        ]
+        marks += [f"calls {self.routine}"] * bool(self.routine)
+        return f"{self.name} {', '.join(marks)}".rstrip()
+
+
+def _threading(loop: Node) -> int:
+    if not loop.attrs.get("threads"):
+        return 0
+    counter = getattr(getattr(loop.inputs[0], "atom", None), "node", None)
+    if counter is None or counter.fn != "task_count":
+        return 2
+    work, grain = map(example_of, counter.inputs[:2])
+    return 1 if work is not None and grain is not None and work < 2 * grain else 2
+
+
+class Fates:
+    def __init__(
+        self, trace: Trace, kernels: Sequence[Kernel], notes: Sequence[Note], is_compiled: bool
+    ) -> None:
+        #: By file, function and line, and then by name.
+        self.lines: dict[tuple[str, str, int], dict[str, Fate]] = {}
+        #: The innermost loop that stays in Python around each place.
+        self._loops: dict[Location | None, Location] = {}
+        self._breaks = {note.where for note in notes}
+        self._kernels = {kernel.node: kernel for kernel in kernels}
+        if is_compiled:
+            self._driver(trace.body, None)
+        for note in notes:
+            self._add(note.where, Fate("break", "FALLBACK" if note.is_fallback else "GRAPH BREAK"))
+
+    def message(self, note: Note) -> str:
+        if note.is_fallback or (loop := self._loops.get(note.where)) is None:
+            return str(note)
+        cost = f"The loop at line {loop.line} leaves compiled code each time that it gets here."
+        return f"{note}\n{textwrap.fill(cost, 76)}"
+
+    def _add(self, where: Location | None, fate: Fate | None) -> None:
+        if where is None or where.file == tracing.__file__:  # It wraps partials and the like.
+            return
+        found = self.lines.setdefault((where.file, where.function, where.line), {})
+        if fate is not None:
+            old = found.get(fate.name, fate)
+            found[fate.name] = replace(
+                fate,
+                vectorised=old.vectorised or fate.vectorised,
+                threaded=max(old.threaded, fate.threaded),
+                routine=old.routine or fate.routine,
+            )
+        if where.caller and where.caller.caller:  # The outermost caller is only the `def`.
+            self._add(where.caller, fate if fate and fate.kind != "python" else None)
+
+    def _driver(self, body: Sequence[Node], loop: Location | None) -> None:
+        for node in body:
+            if loop is not None:
+                self._loops.setdefault(node.where, loop)
+            if node.op is Op.KERNEL:
+                self._kernel(self._kernels[node])
+                continue
+            self._add(node.where, self._in_driver(node))
+            if node.op is not Op.GUARD:
+                self._driver(node.body, node.where if node.op is Op.LOOP else loop)
+
+    def _in_driver(self, node: Node) -> Fate | None:
+        if node.op in _NO_WORK or node.op is Op.RETURN or node.where in self._breaks:
+            return None
+        if node.op is Op.LOOP:
+            return Fate("python", "loop in Python")
+        if node.attrs.get("effect"):
+            return Fate("python", "effect in Python")
+        if callee(node) is not None or any(map(is_array, (*node.inputs, *node.results))):
+            return None if node.attrs.get("removable") else Fate("library", "library call")
+        is_bookkeeping = node.attrs.get("removable") or any(x.is_size for x in node.results)
+        return None if is_bookkeeping else Fate("python", "Python")
+
+    def _kernel(self, kernel: Kernel) -> None:
+        fate = Fate("native", kernel.node.attrs["name"])
+        for node in walk(kernel.node.body):
+            is_size = node.results and all(value.is_size for value in node.results)
+            self._add(node.where, None if node.op in _NO_WORK or is_size else fate)
+        self._nest(kernel.lowered.body, fate)
+
+    def _nest(self, body: Sequence[Node], fate: Fate) -> None:
+        for node in body:
+            inner = fate
+            if node.op is Op.ROUTINE:
+                inner = replace(fate, routine=node.fn.__name__)
+            elif node.op is Op.LOOP:
+                inner = replace(
+                    fate,
+                    vectorised=fate.vectorised or node.attrs.get("lanes", 1) > 1,
+                    threaded=max(fate.threaded, _threading(node)),
+                )
+            for where in (node.where, *node.attrs.get("lines", ())):
+                if where and fate.name in self.lines.get(
+                    (where.file, where.function, where.line), ()
+                ):
+                    self._add(where, inner)
+            self._nest(node.body, inner)

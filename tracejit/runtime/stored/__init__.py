@@ -1,0 +1,1 @@
+"""Finished traces in the disk cache, so that a later process need not trace at all."""
