@@ -49,7 +49,7 @@ which, by source line.
 | Way | When | Cost |
 |---|---|---|
 | Lowered | The function and its arguments are listed below. | It is compiled with the code around it. |
-| Library call | Any other pure function or argument: sorting, `unique`, `median`, `percentile`, `cov`, `np.fft`, most of `np.linalg`. | NumPy runs it between two kernels. It is no graph break, but a loop around it is not native. `argsort` of 16,384 numbers or more tries a native radix sort first. |
+| Library call | Any other pure function or argument: sorting, `unique`, `median`, `percentile`, `cov`, `np.fft`, most of `np.linalg`. | NumPy runs it between two kernels. It is no graph break, but a loop around it is not native. |
 | Handed to CPython | NumPy would raise or warn, or the data are unusual (see below). | Python finishes the call. It counts in `f.stats().exits`. |
 
 Kernels handle bool, all integers, float16, float32, float64, complex64 and complex128, in any

@@ -4,12 +4,9 @@ import ctypes
 import logging
 import sys
 
-import numpy as np
 import pytest
 from scripts import python, write_script
 
-import tracejit
-from tracejit.backend import ranking
 from tracejit.backend.llvm import compiler, resources
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits")
@@ -111,15 +108,6 @@ def test_llvmlite_serves_if_numba_does_not_fit(monkeypatch, caplog):
     with caplog.at_level(logging.INFO, "tracejit"):
         assert compiler._emitter.__wrapped__() is compiler._emit_with_llvmlite
     assert "importing Numba needs" in caplog.text
-
-
-def test_numpy_sorts_if_the_native_sort_cannot_be_compiled_at_the_call(monkeypatch):
-    keys = np.random.default_rng(0).random(ranking.LENGTHS.start)
-    jitted = tracejit.jit(lambda x: np.argsort(x), hot=0, strict=True)
-    jitted.compile(keys)
-    monkeypatch.setattr(ranking, "_load", lambda *_: resources.require_room(1 << 62, "sorting"))
-    np.testing.assert_array_equal(jitted(keys), np.argsort(keys))
-    assert jitted.stats().compiled_calls == 1
 
 
 def test_the_backend_works_where_processes_cannot_fork(tmp_path):

@@ -17,7 +17,6 @@ from tracejit.runtime import signal_relay
 from tracejit.runtime.kernels import Kernel
 from tracejit.runtime.options import Options
 from tracejit.runtime.shared_calls import share_library_calls
-from tracejit.runtime.sorting import rank_natively
 
 #: Past these, compiling takes more than seconds. Arrays are tested for overlap in pairs.
 _MAX_INSTRUCTIONS, _MAX_ARRAYS = 100_000, 256
@@ -41,7 +40,6 @@ class Program:
         self.trace = trace
         optimised = optimise(trace, is_supported)
         share_library_calls(trace.body, options.threads)
-        rank_natively(trace.body, options.cache)
         if options.may_refuse:
             self.kernels = _within_limits(optimised.kernels, options)
         else:
