@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
+
+from tracejit.ir.nest_attributes import NestAttributes
+from tracejit.ir.python.attributes import PythonAttributes
 
 if TYPE_CHECKING:
-    from tracejit.ir.nodes import Location, Node, Snapshot, Watch
-    from tracejit.ir.poly import Index
+    from tracejit.ir.nodes import Node, Snapshot, Watch
     from tracejit.ir.values import Operand, Value
 
 
-class Attributes(TypedDict, total=False):
+class Attributes(PythonAttributes, NestAttributes, total=False):
     # Control
     index: Value  # LOOP: counts its trips from zero
     target: Node  # JUMP: the region that it leaves or repeats
@@ -32,30 +34,6 @@ class Attributes(TypedDict, total=False):
     #: CHECK: that an iteration is short enough to run several between polls. The entry GUARD: the
     #: trace is for a loop where that check failed.
     long_turns: bool
-
-    # Guards
-    is_loop: bool  # the entry GUARD: the trace is of one loop, entered at its header
-    site: Any  # GUARD: the instruction that it was made for
-    floors: dict[Index, Node]  # GUARD: its test of each lower bound
-    cache: dict[Any, Any]  # GUARD: what it has read already
-    has_handlers: bool  # the entry GUARD: part of the call is under `try` or `with`
-    changed_by: tuple[Any, ...]  # a read or a test, while tracing: the stores that affect it
-    subject: Any  # REQUIRE: the site and the value whose type it tests
-
-    # Python
-    effect: bool  # the world can tell that it ran
-    removable: bool  # it cannot fail, so it goes if nothing uses it
-    enters: bool  # it calls its last input, an `__enter__` that is written in C
-    unpack: bool  # it gives a sequence, with an item for each result
-    observe: Any  # the site whose type a run is to report
-    appends: bool  # it appends to a list
-    draws: bool  # it calls a random generator's method, with valid scalars and then any sizes
-    needs_gil: bool  # that generator is Python's own, and has no lock
-    tuple: bool  # it makes a tuple of numbers; APPEND: the scalars go in as one
-    prints: Any  # the site and the text of a `trace_print`
-
-    only_reads: bool  # it has an effect, but not on the arrays that it is given
-    holders: int  # how many variables keep its results alive until the call ends
 
     # Arrays and scalars
     data: bool  # no example of its value can be had
@@ -93,23 +71,3 @@ class Attributes(TypedDict, total=False):
     watched: list[Value]  # those that its polls need, which it is given after its inputs
     twins: dict[Value, list[Value]]  # for a result, the values that may be the same object
     rebinds: bool  # PYTHON: a statement that gives such a result its twin's object
-
-    # Lowered nodes
-    original: Node  # the node that it was copied from
-    safepoint: Node  # ALLOC: where to exit if there is no memory
-    exports: list[Value]  # what an exit here hands over
-    views: list[Value]  # the views that Python has at that exit, and that an export may be
-    zeroed: bool  # ALLOC: it starts as zeros
-    merged: bool  # LOAD, STORE: one loop stands for two, so an index may pass the end of a row
-    repeated: bool  # it is inside one of the user's loops
-
-    # Lowered loops
-    nest: bool  # it comes from an array statement, and is not the user's own
-    lanes: int  # it is vectorised
-    lane: Value  # the number of the lane
-    diverges: bool  # lanes may take different branches
-    threads: bool  # each iteration is a task
-    first: Index  # its index starts here
-    blocks: bool  # each iteration is a poll and a block of the iterations of a user's loop
-    lines: set[Location]  # the user's lines that it computes
-    footprint: Any  # see `lowering/locality.py`
