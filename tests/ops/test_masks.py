@@ -11,7 +11,7 @@ import tracejit
 from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import trace_call
 from tracejit.ir.nodes import Op, walk
-from tracejit.passes.simplify import remove_dead
+from tracejit.passes.dce import eliminate_dead_code
 
 #: Something changes between picking the elements and using them, or the masks only look alike.
 TRAPS = [
@@ -74,5 +74,5 @@ def test_masked_updates_and_totals_need_no_list_of_positions():
         return a[a < 1].mean()
 
     trace = trace_call(update, (np.ones(500), np.ones(500)), {}, Memory())
-    remove_dead(trace.body)
+    eliminate_dead_code(trace.body)
     assert not {Op.GATHER, Op.SCATTER, Op.LOOP} & {node.op for node in walk(trace.body)}

@@ -72,6 +72,8 @@ WRITES = frozenset({Op.STORE, Op.ASSIGN, Op.SCATTER})
 #: What a kernel can do to Python objects. These keep their order.
 EFFECTS = frozenset({Op.APPEND, Op.DRAW})
 VIEWS = frozenset({Op.VIEW, Op.ALIAS})
+#: These only compute their result, so they can go if nothing uses it.
+PURE = frozenset({Op.MAP, Op.IOTA, Op.REDUCE, Op.ALLOC, Op.LOAD, Op.GATHER, Op.ROUTINE, *VIEWS})
 ENDINGS = frozenset({Op.JUMP, Op.EXIT, Op.RETURN})
 _EXITING = frozenset({Op.CHECK, Op.EXIT, Op.GUARD, Op.PYTHON, Op.POLL, Op.SAFEPOINT})
 
@@ -226,6 +228,12 @@ def defined_in(body: Sequence[Node]) -> set[Value]:
 def fills_array(node: Node) -> bool:
     """Whether it calls a library's function, which writes all of a new array."""
     return node.op in (Op.ROUTINE, Op.DRAW) and is_array(node.result)
+
+
+def is_array_work(node: Node) -> bool:
+    if node.op is Op.MAP:
+        return is_array(node.result)
+    return node.op in (Op.IOTA, Op.REDUCE, Op.GATHER, Op.ASSIGN, Op.SCATTER, Op.ROUTINE)
 
 
 def has_loop(node: Node) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from tracejit.ir.nodes import Node, Op, root_of, walk
+from tracejit.ir.nodes import PURE, Node, Op, root_of, walk
 from tracejit.ir.values import Operand, Value, is_array, values_in
-from tracejit.passes.simplify import PURE, live_values
+from tracejit.passes.dce import live_values
 
 
 def choose_between_equals(body: list[Node]) -> None:

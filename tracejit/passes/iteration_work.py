@@ -5,12 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tracejit.analysis import costs
-from tracejit.ir.nodes import Node, Op, defined_in, is_bounded_by_sizes, poll_of, walk
+from tracejit.ir.nodes import (
+    Node,
+    Op,
+    defined_in,
+    is_array_work,
+    is_bounded_by_sizes,
+    poll_of,
+    walk,
+)
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, interval, split, substitute
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import INT, Operand, Value, is_array, is_scalar, values_in
-from tracejit.passes.simplify import is_array_work
 from tracejit.passes.writer import Writer
 
 #: The work of a block, in the units of `writer.GRAIN`: some 60 ms. Counts of work stop here.

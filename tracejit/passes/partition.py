@@ -17,6 +17,7 @@ from tracejit.ir.nodes import (
     driver_nodes,
     escaping,
     has_loop,
+    is_array_work,
     polls_in,
     under_views,
     walk,
@@ -24,8 +25,7 @@ from tracejit.ir.nodes import (
 )
 from tracejit.ir.values import Object, Value, is_array, sizes_in
 from tracejit.passes.draws import draws_without_loop, has_draw
-from tracejit.passes.simplify import is_array_work
-from tracejit.passes.single_exit import funnel
+from tracejit.passes.single_exit import make_single_exit
 from tracejit.passes.view_identity import rejoin_twins, views_held
 
 _PYTHON_ONLY = (Op.PYTHON, Op.GUARD, Op.RETURN)
@@ -56,10 +56,14 @@ def _has_only_native_steps(node: Node, is_supported: Callable[[Node], bool]) -> 
     )
 
 
-def _funnelled(body: Sequence[Node], is_supported: Callable[[Node], bool]) -> Iterator[Node]:
+def _with_single_exits(
+    body: Sequence[Node], is_supported: Callable[[Node], bool]
+) -> Iterator[Node]:
     for node in body:
         is_fit = node.op is Op.BLOCK and has_loop(node) and escaping(node)
-        after = funnel(node) if is_fit and _has_only_native_steps(node, is_supported) else []
+        after = (
+            make_single_exit(node) if is_fit and _has_only_native_steps(node, is_supported) else []
+        )
         yield from (node, *after)
 
 
@@ -119,7 +123,7 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
         made.clear()
         nests = 0
 
-    for node in _funnelled(body, is_supported):
+    for node in _with_single_exits(body, is_supported):
         if node.op is not Op.POLL and _is_native(node, is_supported):
             # A draw cannot be redone, which would cost other work its exact errors and warnings.
             if (stands_alone := has_draw(node)) or _enters_or_leaves_try(node, run):

@@ -1,50 +1,115 @@
-"""The passes, in order."""
+"""The trace passes, by name and in order."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tracejit.ir.nodes import Node, Trace
-from tracejit.passes import polls, simplify
+from tracejit.passes import polls
 from tracejit.passes.appends import make_appends_native
 from tracejit.passes.broadcasts import copy_repeated_operands
 from tracejit.passes.check_elimination import drop_needless_checks
+from tracejit.passes.check_motion import move_checks
 from tracejit.passes.choices import choose_between_equals, drop_checks_on_unseen_copies
+from tracejit.passes.cse import eliminate_common_subexpressions
+from tracejit.passes.dce import eliminate_dead_code
 from tracejit.passes.draws import make_draws_native
 from tracejit.passes.driver_cleanup import trim_driver
+from tracejit.passes.if_conversion import convert_branches
 from tracejit.passes.licm import hoist_invariants
 from tracejit.passes.partition import bases_of_shared_views, connect, gather_kernels
+
+#: Changes a list of nodes in place.
+Rewrite = Callable[[list[Node]], None]
 
 
 @dataclass
 class Optimised:
-    kernels: list[Node]
+    """A trace on its way through the passes, and what they have found so far."""
+
+    trace: Trace
+    #: Whether the backend can compile a node.
+    is_supported: Callable[[Node], bool]
+    #: A pass that the runtime supplies, because it needs the runtime's threads.
+    thread_library_calls: Rewrite
+    kernels: list[Node] = field(default_factory=list)
     #: Whether an operation that might have warned was dropped.
-    skips_work: bool
+    skips_work: bool = False
 
 
-def optimise(trace: Trace, is_supported: Callable[[Node], bool]) -> Optimised:
+Pass = Callable[[Optimised], None]
+
+
+def _on_trace(rewrite: Rewrite) -> Pass:
+    return lambda state: rewrite(state.trace.body)
+
+
+def _on_kernels(rewrite: Rewrite) -> Pass:
+    def run(state: Optimised) -> None:
+        for kernel in state.kernels:
+            rewrite(kernel.body)
+
+    return run
+
+
+def _dce(state: Optimised) -> None:
+    state.skips_work = eliminate_dead_code(state.trace.body)
+
+
+def _partition(state: Optimised) -> None:
+    state.kernels = gather_kernels(state.trace.body, state.is_supported)
+
+
+def _parallel_polls(state: Optimised) -> None:
+    has_long_iterations = state.trace.body[0].attrs.get("long_turns", False)
+    for kernel in state.kernels:
+        polls.make_way_for_parallel_loops(kernel.body, has_long_iterations)
+
+
+def _cse(state: Optimised) -> None:
+    viewed = bases_of_shared_views(state.trace.body)
+    for kernel in state.kernels:
+        eliminate_common_subexpressions(kernel.body, [*kernel.results, *viewed])
+
+
+PASSES: dict[str, Pass] = {
+    "place_polls": _on_trace(polls.place_polls),
+    "copy_checks": _on_trace(drop_checks_on_unseen_copies),
+    "choices": _on_trace(choose_between_equals),
+    "dce": _dce,
+    "appends": _on_trace(make_appends_native),
+    "draws": _on_trace(make_draws_native),
+    # From here until "connect", a kernel has a body but no inputs or results. They depend on
+    # the snapshots that it exits to, which the passes in between still change.
+    "partition": _partition,
+    "safepoints": _on_kernels(polls.keep_safepoints_for_allocation),
+    "check_elimination": _on_kernels(drop_needless_checks),
+    "if_conversion": _on_kernels(convert_branches),
+    "licm": _on_kernels(hoist_invariants),
+    "check_motion": _on_kernels(move_checks),
+    "parallel_polls": _parallel_polls,
+    "connect": lambda state: connect(state.trace.body, state.kernels),
+    "cse": _cse,
+    "broadcasts": _on_kernels(copy_repeated_operands),
+    "driver_cleanup": _on_trace(trim_driver),
+    "library_threads": lambda state: state.thread_library_calls(state.trace.body),
+}
+
+#: Each is called with "tracing" and the new trace, and then with each pass's name and its output.
+#: Tests add one to verify or print the IR.
+OBSERVERS: list[Callable[[str, Trace], None]] = []
+
+
+def optimise(
+    trace: Trace,
+    is_supported: Callable[[Node], bool],
+    thread_library_calls: Rewrite = lambda body: None,
+) -> Optimised:
     """Rewrite the trace in place, as a driver that calls kernels."""
-    polls.place_polls(trace.body)
-    drop_checks_on_unseen_copies(trace.body)
-    choose_between_equals(trace.body)
-    skips_work = simplify.remove_dead(trace.body)
-    make_appends_native(trace.body)
-    make_draws_native(trace.body)
-    kernels = gather_kernels(trace.body, is_supported)
-    for kernel in kernels:
-        polls.keep_safepoints_for_allocation(kernel.body)
-        drop_needless_checks(kernel.body)
-        simplify.flatten_branches(kernel.body)
-        hoist_invariants(kernel.body)
-        simplify.move_checks(kernel.body)
-        polls.make_way_for_parallel_loops(kernel.body, trace.body[0].attrs.get("long_turns", False))
-    # Only now is it settled which snapshots the kernels exit to.
-    connect(trace.body, kernels)
-    viewed = bases_of_shared_views(trace.body)
-    for kernel in kernels:
-        simplify.share_common(kernel.body, [*kernel.results, *viewed])
-        copy_repeated_operands(kernel.body)
-    trim_driver(trace.body)
-    return Optimised(kernels, skips_work)
+    state = Optimised(trace, is_supported, thread_library_calls)
+    for name, run in {"tracing": lambda state: None, **PASSES}.items():
+        run(state)
+        for observe in OBSERVERS:
+            observe(name, trace)
+    return state

@@ -22,6 +22,7 @@ from tracejit.ir.nodes import (
     defined_in,
     drop_nodes,
     escaping,
+    is_array_work,
     poll_of,
     replaced,
     root_of,
@@ -32,7 +33,6 @@ from tracejit.ir.poly import interval
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import BOOL, Value, is_array
 from tracejit.passes import iteration_work
-from tracejit.passes.simplify import is_array_work
 from tracejit.passes.writer import Writer
 
 #: A loop of no more trips than this has no poll of its own: with array statements, and without.

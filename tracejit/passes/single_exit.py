@@ -11,7 +11,7 @@ from tracejit.ir.originals import np
 from tracejit.ir.values import BOOL, INT, Operand, Value, is_array, sizes_in, values_in
 
 
-def funnel(block: Node) -> list[Node]:
+def make_single_exit(block: Node) -> list[Node]:
     """Rewrite the block, and return the nodes that have to follow it."""
     leaving, made = escaping(block), defined_in([block])
     ending = [x for x in walk([block]) if x.attrs.get("target") is block]

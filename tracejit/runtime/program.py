@@ -38,8 +38,9 @@ class Program:
 
     def __init__(self, trace: Trace, options: Options) -> None:
         self.trace = trace
-        optimised = optimise(trace, is_supported)
-        share_library_calls(trace.body, options.threads)
+        optimised = optimise(
+            trace, is_supported, lambda body: share_library_calls(body, options.threads)
+        )
         if options.may_refuse:
             self.kernels = _within_limits(optimised.kernels, options)
         else:
