@@ -4,6 +4,8 @@ import signal
 
 import pytest
 
+pytest_plugins = ["compiled_path"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def interrupts():
