@@ -99,9 +99,9 @@ def test_exposed_files_and_other_users_folders_are_not_read(folder, monkeypatch)
 def test_a_full_disk_leaves_nothing_behind(folder):
     run_python("""
         import resource
-        from tracejit.backend import disk_cache
+        from tracejit.cache import store
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-        disk_cache.write("a", bytes(1000))
+        store.write("a", bytes(1000))
     """)
     assert not files(folder)
 
@@ -129,9 +129,9 @@ def test_a_file_in_place_of_the_folder(folder):
 
 def test_a_killed_writers_draft_is_ignored_and_later_removed(folder):
     run_python("""
-        from tracejit.backend import disk_cache
+        from tracejit.cache import store
         Path.replace = lambda *_: os._exit(0)
-        disk_cache.write("a", b"1")
+        store.write("a", b"1")
     """)
     (draft,) = files(folder)
     assert store.read("a") is None
@@ -142,13 +142,13 @@ def test_a_killed_writers_draft_is_ignored_and_later_removed(folder):
 
 def test_sixteen_processes_at_once():
     run_python("""
-        from tracejit.backend import disk_cache
+        from tracejit.cache import store
         children = []
         for n in range(16):
             if (child := os.fork()) == 0:
                 for _ in range(20):
-                    disk_cache.write("key", bytes([n]) * 50_000)
-                    assert len(set(disk_cache.read("key"))) == 1
+                    store.write("key", bytes([n]) * 50_000)
+                    assert len(set(store.read("key"))) == 1
                 os._exit(0)
             children.append(child)
         assert not any(os.waitpid(child, 0)[1] for child in children)

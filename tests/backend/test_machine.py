@@ -89,7 +89,8 @@ def test_a_builtin_gets_self_and_arguments_and_keeps_its_code():
 def test_a_builtin_in_a_cycle_keeps_its_definition_until_it_is_freed():
     script = """
 import gc
-from tracejit.backend import builder, machine
+from tracejit.backend import machine
+from tracejit.backend.llvm import builder
 
 fn = builder.Module().function("f", "ptr", ["ptr", "ptr", "i64"], public=True)
 fn.ret(fn.parameters[0])

@@ -191,7 +191,7 @@ def test_a_few_middling_blocks_are_kept_for_reuse():
 def test_polling_delivers_a_signal_and_keeps_the_flags():
     output = run_python("""
         import signal
-        from tracejit.backend.support import poll
+        from tracejit.backend.native import poll
         fn = define("ptr", "ptr", "ptr", "i64")
         lookout = poll.new_lookout(fn, *fn.parameters[1:])
         poll.aim(lookout, fn.const("ptr", 0), is_patient=False)

@@ -134,7 +134,7 @@ def test_importing_on_an_unknown_version():
         "    del sys.modules[name]\n"
         "sys.version_info = (3, 99, 0, 'final', 0)\n"
         "sys.modules['bytecode'] = None\n"
-        "import tracejit.frontend.flow, tracejit.frontend.resume\n"
+        "import tracejit.frontend.bytecode.cfg, tracejit.frontend.bytecode.resume\n"
         "assert not sys.modules['tracejit.frontend.bytecode'].SUPPORTED\n"
     )
     subprocess.run(

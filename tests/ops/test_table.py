@@ -7,7 +7,7 @@ import pytest
 from ops.cases import GROUPS, IN_LOOPS
 from ops.comparison import accepted, entries_used, faults, operands
 
-import tracejit.frontend.calls  # noqa: F401  It fills the table.
+import tracejit.frontend.tracer  # noqa: F401  It fills the table.
 from tracejit.ops.table import COMPOSITES, PRIMITIVES
 
 #: Each layout and each kind of dtype occurs, though not in every pairing.

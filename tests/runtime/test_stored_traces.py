@@ -186,7 +186,7 @@ def test_trace_print_prints_in_every_copy(traced, capsys):
 def test_another_process_runs_stored_traces_on_overlapping_and_lost_kernels(tmp_path):
     source = """
         import sys
-        from tracejit.backend import disk_cache
+        from tracejit.cache import store
         from tracejit.runtime import tracing
         def f(a, b, m):
             a[1:] += b[:-1] * np.linalg.det(m)
@@ -194,8 +194,8 @@ def test_another_process_runs_stored_traces_on_overlapping_and_lost_kernels(tmp_
         if sys.argv[1] != "first":
             tracing.trace_call = None
         if sys.argv[1] == "lost":
-            read = disk_cache.read
-            disk_cache.read = lambda key: read(key) if key.startswith("trace") else None
+            read = store.read
+            store.read = lambda key: read(key) if key.startswith("trace") else None
         jitted = tracejit.jit(f, hot=0, strict=True)
         for overlap in (False, sys.argv[1] != "first"):
             results = []

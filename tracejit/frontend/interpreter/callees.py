@@ -21,6 +21,7 @@ from tracejit.frontend.calls import (
     library,
     methods,
     operators,
+    stdlib,  # noqa: F401  It adds to the handlers.
 )
 from tracejit.frontend.calls.lowered import accepts, as_arrays, call_primitive
 from tracejit.frontend.classes import home_of, is_abstract, is_named_tuple
