@@ -112,7 +112,7 @@ def _route_calls(journal: Value, body: Sequence[Node], method: Any) -> None:
                 stores_by_key=escapes.is_store(node) and len(node.inputs) > 2,
             )
             for shortcut in ("appends", "draws", "enters"):  # Each would bypass the journal.
-                node.attrs.pop(shortcut, None)  # type: ignore[misc]
+                node.attrs.pop(shortcut, None)
             _route(node, journal, method, operation)
         elif node.op is not Op.GUARD:
             _route_calls(journal, node.body, method)

@@ -204,7 +204,7 @@ def gradients(
     check_overlap(t, nodes, [*sources, *variables])
     for node in filter(is_effect, walk(nodes)):  # Untraced code may read any Variable.
         if sees_objects(node):
-            node.attrs["reads"] = [*node.attrs.get("reads", ()), *variables]
+            node.attrs["variables"] = [*node.attrs.get("variables", ()), *variables]
     seed = type_of(output).dtype.type(1)
     results = append_backward(t, nodes, sources, output, seed, variables)
     if not all(groups.values()):

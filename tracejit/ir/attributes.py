@@ -1,73 +1,136 @@
-"""What a node may carry beside its inputs. A flag that is absent is false."""
+"""The attributes of each op, with their defaults. The op table says which op has which.
+
+`Node` inherits all of these classes, so any attribute can be read from any node, and gives its
+default where the op has no such attribute. Test a flag by its truth, as in `node.visible`.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
-
-from tracejit.ir.nest_attributes import NestAttributes
-from tracejit.ir.python.attributes import PythonAttributes
 
 if TYPE_CHECKING:
     from tracejit.ir.nodes import Node, Snapshot, Watch
-    from tracejit.ir.values import Operand, Value
+    from tracejit.ir.values import Value
+
+#: The default of an attribute that its own op always has. On any other op it reads as None.
+REQUIRED: Any = None
+EMPTY: Mapping[Any, Any] = MappingProxyType({})
 
 
-class Attributes(PythonAttributes, NestAttributes, total=False):
-    # Control
-    index: Value  # LOOP: counts its trips from zero
-    target: Node  # JUMP: the region that it leaves or repeats
-    rare: bool  # IF: seldom taken
+class Common:
+    """What a node of any op may have."""
 
-    # Exits
-    why: str  # what failed, in the user's terms
-    deferred: bool  # CHECK: the code after it is safe either way, so it may move down
-    expected: bool  # EXIT: a graph break, which has been reported already
-    proves: dict[Value, Any]  # CHECK: the ranges that hold after it
+    #: Never warns, whatever floating-point flags it raises.
+    quiet = False
+    #: Belongs to the transformation that recorded the node. No other code looks inside.
+    annotation: Any = None
 
-    # Polls
-    anchors: dict[Any, Any]  # POLL, while tracing: since when each part of the world is unchanged
-    watches: list[Watch]  # POLL: it exits unless these still hold
-    redo: Snapshot  # POLL: an older snapshot that is still in force
-    read_ahead: list[Value]  # POLL: inputs that were read before the loop, in place of inside it
-    patient: bool  # POLL: its exit undoes work, so it leaves a while for an outer poll to come
-    atomic: bool  # LOOP: it is part of one NumPy function, and has no poll
-    #: CHECK: that an iteration is short enough to run several between polls. The entry GUARD: the
-    #: trace is for a loop where that check failed.
-    long_turns: bool
 
-    # Arrays and scalars
-    data: bool  # no example of its value can be had
-    scalar: bool  # MAP: an operator on scalars, and not the ufunc
-    python: Any  # MAP: the function of Python's that defines it
-    on_this_path: bool  # MAP: its range rests on the branches and checks before it
-    either: bool  # MAP: its last two operands are equal, and a pass picks one
-    check: Node  # MAP: shows that NumPy copies too; needless if nobody could tell
-    keep: bool  # MAP: it has to get memory
-    slice: bool  # IOTA: it counts along an axis that an index left whole
-    inferred: int | None  # ALIAS: the axis whose size a reshape was given as -1
-    axes: Any  # REDUCE: a tuple of them
-    product: bool  # REDUCE: it stands for a matrix product
-    batch: int  # ROUTINE: the number of axes that are broadcast
-    visible: bool  # a write that no snapshot from before it survives
-    distinct: bool  # a write whose elements no other iteration touches
+class Map:
+    #: No example of the result can be had while tracing.
+    data = False
+    #: Follows the rules of an operator on scalars, and not those of the ufunc.
+    scalar = False
+    #: The function of Python's that defines the result.
+    python: Any = None
+    #: The result's range rests on the branches and checks before the node.
+    on_this_path = False
+    #: The last two operands are equal, and a pass picks the cheaper.
+    either = False
+    #: For a copy, the CHECK that NumPy copies too. That is needless if nobody could tell.
+    check: Node | None = None
+    #: The result has to get memory.
+    keep = False
 
-    # Gradients
-    backward: bool  # it is part of a backward pass, which never warns
-    strong: bool  # ROUTINE: a product in which zero wins; see `ir/strong_zeros.py`
-    stop: bool  # no gradient passes
-    custom: bool  # Python that is part of a custom gradient's function
-    fleeting: bool  # PYTHON: it is pure, but what it reads may have changed by the time of a replay
-    arguments: list[Operand]  # what a custom gradient's rule answers for
-    captured: list[Operand]  # what else that rule reads
-    rule: Any  # its region, its upstream gradient, and its own names for `captured`
-    reads: list[Any]  # the Variables that a call may read
-    fork: bool  # BLOCK: a branch that a replay made
-    segment: bool  # LOOP: it is part of a checkpointed one
-    error: Exception  # EXIT: why there is no gradient
 
-    # Kernels
-    name: str
-    keeps: list[Value]  # the driver's values that its exits need
-    watched: list[Value]  # those that its polls need, which it is given after its inputs
-    twins: dict[Value, list[Value]]  # for a result, the values that may be the same object
-    rebinds: bool  # PYTHON: a statement that gives such a result its twin's object
+class Iota:
+    #: Counts along an axis that a subscript left whole.
+    slice = False
+
+
+class Reduce:
+    axes: tuple[int, ...] = ()
+    #: Stands for a matrix product.
+    product = False
+
+
+class Alias:
+    #: The axis whose size a reshape was given as -1.
+    inferred: int | None = None
+
+
+class Routine:
+    #: The number of leading axes that are broadcast.
+    batch = 0
+    #: A product in which zero wins over NaN; see `strong_zeros.py`.
+    strong = False
+
+
+class Write:
+    #: No snapshot from before the write survives it.
+    visible = False
+    #: No other iteration touches the same elements.
+    distinct = False
+
+
+class Loop:
+    #: Counts the iterations from zero. A loop with no trip count may lack it.
+    index: Value = REQUIRED
+    #: Part of one NumPy function, and so without a poll.
+    atomic = False
+
+
+class If:
+    #: Seldom taken.
+    rare = False
+
+
+class Jump:
+    #: The BLOCK to leave or the LOOP to repeat. The tracer sets it once that region is known.
+    target: Node = REQUIRED
+
+
+class Exit:
+    """For every op that may exit."""
+
+    #: The cause, in the user's terms.
+    why = ""
+    #: The exit is no surprise: it is a graph break that has been reported, or an interrupt.
+    expected = False
+    #: A CHECK tests that an iteration is short enough to run several between polls. On the entry
+    #: GUARD: the trace is for a loop in which that check failed.
+    long_turns = False
+
+
+class Check:
+    #: The code after the check is safe either way, so the check may move down.
+    deferred = False
+    #: The ranges that hold after it.
+    proves: Mapping[Value, Any] = EMPTY
+
+
+class Poll:
+    #: While tracing: since when each part of the world has been unchanged.
+    anchors: Mapping[Any, Any] = EMPTY
+    #: The poll exits unless these still hold.
+    watches: Sequence[Watch] = ()
+    #: An older snapshot that is still in force.
+    redo: Snapshot | None = None
+    #: The inputs that were read before the loop, in place of inside it.
+    read_ahead: Sequence[Value] = ()
+    #: An exit here undoes work, so the poll waits a while for an outer one to come.
+    patient = False
+    #: For a poll before a block of iterations, the index of the user's loop.
+    index: Value = REQUIRED
+
+
+class Kernel:
+    name = ""
+    #: The driver's values that the kernel's exits need.
+    keeps: Sequence[Value] = ()
+    #: The values that its polls need, which it is given after its inputs.
+    watched: Sequence[Value] = ()
+    #: For a result, the values that may be the same object.
+    twins: Mapping[Value, list[Value]] = EMPTY

@@ -1,8 +1,11 @@
-"""What a node of a loop nest may carry beside its inputs."""
+"""The attributes that only the nodes of a loop nest have. See `attributes.py`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypedDict
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tracejit.ir.attributes import REQUIRED
 
 if TYPE_CHECKING:
     from tracejit.ir.nodes import Location, Node
@@ -10,23 +13,46 @@ if TYPE_CHECKING:
     from tracejit.ir.values import Value
 
 
-class NestAttributes(TypedDict, total=False):
-    # Lowered nodes
-    original: Node  # the node that it was copied from
-    safepoint: Node  # ALLOC: where to exit if there is no memory
-    exports: list[Value]  # what an exit here hands over
-    views: list[Value]  # the views that Python has at that exit, and that an export may be
-    zeroed: bool  # ALLOC: it starts as zeros
-    merged: bool  # LOAD, STORE: one loop stands for two, so an index may pass the end of a row
-    repeated: bool  # it is inside one of the user's loops
+class Copied:
+    """For a node of any op that lowering copied from the kernel."""
 
-    # Lowered loops
-    nest: bool  # it comes from an array statement, and is not the user's own
-    lanes: int  # it is vectorised
-    lane: Value  # the number of the lane
-    diverges: bool  # lanes may take different branches
-    threads: bool  # each iteration is a task
-    first: Index  # its index starts here
-    blocks: bool  # each iteration is a poll and a block of the iterations of a user's loop
-    lines: set[Location]  # the user's lines that it computes
-    footprint: Any  # see `lowering/locality.py`
+    original: Node = REQUIRED
+    #: What an exit here hands over.
+    exports: Sequence[Value] = ()
+    #: The views that Python has at that exit, and that an export may be.
+    views: Sequence[Value] = ()
+    #: Inside one of the user's loops.
+    repeated = False
+
+
+class Allocation:
+    #: Where to exit if there is no memory.
+    safepoint: Node | None = None
+    #: The memory starts as zeros.
+    zeroed = False
+
+
+class ElementAccess:
+    #: One loop stands for two, so an index may pass the end of a row.
+    merged = False
+
+
+class Loop:
+    #: Comes from an array statement, and is not the user's own.
+    nest = False
+    #: The vector width, or 0 if the loop is not vectorised.
+    lanes = 0
+    #: The number of the lane, in a vectorised loop.
+    lane: Value = REQUIRED
+    #: Lanes may take different branches.
+    diverges = False
+    #: Each iteration is a task.
+    threads = False
+    #: Where the index starts, if the loop is a part of another.
+    first: Index | None = None
+    #: Each iteration is a poll and a block of the iterations of a user's loop.
+    blocks = False
+    #: The user's lines that the loop computes.
+    lines: Collection[Location] = ()
+    #: See `lowering/locality.py`.
+    footprint: Any = None

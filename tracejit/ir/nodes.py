@@ -2,81 +2,35 @@
 
 from __future__ import annotations
 
-import enum
 import os
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from tracejit.ir.attributes import Attributes
+from tracejit.ir import attributes as has
+from tracejit.ir import nest_attributes as lowered
+from tracejit.ir.ops import Op as Op
 from tracejit.ir.poly import Index, Poly, atoms, interval, substitute
+from tracejit.ir.python import attributes as python
 from tracejit.ir.values import (
     AXES,
     Array,
     Operand,
     Value,
     is_array,
+    key_of,
     next_serial,
     sizes_in,
     values_in,
 )
 
+PURE = frozenset(op for op in Op if op.is_pure)
+WRITES = frozenset(op for op in Op if op.writes)
+EFFECTS = frozenset(op for op in Op if op.changes_object)
+VIEWS = frozenset(op for op in Op if op.is_view)
+ENDINGS = frozenset(op for op in Op if op.ends_region)
 
-class Op(enum.Enum):
-    """The primitives. Each comment lists the inputs."""
-
-    # Arrays and scalars. Operands are already cast and broadcast.
-    MAP = "map"  # operands; `fn` is a ufunc or the name of a helper op
-    IOTA = "iota"  # none; 0, 1, 2, ... along one axis
-    REDUCE = "reduce"  # array; `fn` is a ufunc, "argmin" or "argmax"; over `axes`
-    VIEW = "view"  # base, then its indices as polynomials in AXES
-    ALIAS = "alias"  # array; its memory read anew: "reshape", "real", "imag" or "view"
-    ALLOC = "alloc"  # none
-    LOAD = "load"  # array, indices
-    STORE = "store"  # array, scalar, indices
-    ASSIGN = "assign"  # array, value of its shape or a scalar, perhaps a mask
-    GATHER = "gather"  # array, an index or an array of them for each axis
-    SCATTER = "scatter"  # array, value, indices likewise; `fn` combines, if given
-    ROUTINE = "routine"  # arrays; `fn` is a generalised ufunc, such as matmul
-    APPEND = "append"  # list, scalars; with `tuple` they go in as one. A pass makes these.
-    DRAW = "draw"  # random generator, scalars; `fn` is its method. A pass makes these too.
-
-    # Python. `fn` is a format string over the inputs.
-    PYTHON = "python"  # `effect` says whether the world can tell that it ran
-    GUARD = "guard"  # a region that reads from outside and tests what it finds
-    REQUIRE = "require"  # a test in a guard
-    KERNEL = "kernel"  # a region that runs as machine code
-
-    # Control. A region never falls off its end, but the body of a lowered loop may.
-    BLOCK = "block"  # none; a jump to it leaves with its results
-    LOOP = "loop"  # trip count or None, then initial results; a jump to it goes again
-    IF = "if"  # condition; one region
-    JUMP = "jump"  # values for the results of `target`
-    CHECK = "check"  # condition; exits unless it holds
-    SIGNAL = "signal"  # condition; warns of overflow if it holds
-    EXIT = "exit"
-    POLL = "poll"  # none; at the top of a loop, lets signal handlers and other threads run
-    SAFEPOINT = "safepoint"  # none; its snapshot takes what interrupts the nodes after it
-    RETURN = "return"  # value
-
-    # Only in loop nests.
-    BEGIN = "begin"  # none; an accumulator for `fn`
-    ACCUMULATE = "accumulate"  # accumulator, value, perhaps a position
-    FINISH = "finish"  # accumulator
-    FREE = "free"  # array
-
-    __hash__ = object.__hash__
-
-
-WRITES = frozenset({Op.STORE, Op.ASSIGN, Op.SCATTER})
-#: What a kernel can do to Python objects. These keep their order.
-EFFECTS = frozenset({Op.APPEND, Op.DRAW})
-VIEWS = frozenset({Op.VIEW, Op.ALIAS})
-#: These only compute their result, so they can go if nothing uses it.
-PURE = frozenset({Op.MAP, Op.IOTA, Op.REDUCE, Op.ALLOC, Op.LOAD, Op.GATHER, Op.ROUTINE, *VIEWS})
-ENDINGS = frozenset({Op.JUMP, Op.EXIT, Op.RETURN})
-_EXITING = frozenset({Op.CHECK, Op.EXIT, Op.GUARD, Op.PYTHON, Op.POLL, Op.SAFEPOINT})
-
+_T = TypeVar("_T")
 _MANY_TRIPS = 1 << 20
 
 
@@ -128,13 +82,55 @@ class Watch(NamedTuple):
         return [x for operand in (*self.step.inputs, self.expected) for x in values_in(operand)]
 
 
-class Node:
-    __slots__ = ("attrs", "body", "fn", "inputs", "op", "results", "serial", "snapshot", "where")
+class _Named(Generic[_T]):
+    """An operand of a node, found where the op table puts it. An op that lacks it raises."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._places: dict[Op, Any] = {op: op.operands[name] for op in Op if name in op.operands}
+
+    def __get__(self, node: Node, owner: type) -> _T:
+        return node.inputs[self._places[node.op]]  # type: ignore[no-any-return]
+
+    def __set__(self, node: Node, operand: _T) -> None:
+        # A copy of the node may share the list.
+        inputs: list[Any] = list(node.inputs)
+        inputs[self._places[node.op]] = operand
+        node.inputs = inputs
+
+
+class _Optional(_Named[_T]):
+    def __get__(self, node: Node, owner: type) -> _T:
+        is_given = self._places[node.op] < len(node.inputs)
+        return super().__get__(node, owner) if is_given else None  # type: ignore[return-value]
+
+
+class Node(
+    has.Common, has.Map, has.Iota, has.Reduce, has.Alias, has.Routine, has.Write, has.Loop, has.If,
+    has.Jump, has.Exit, has.Check, has.Poll, has.Kernel, python.Guard, python.Step, python.Python,
+    lowered.Copied, lowered.Allocation, lowered.ElementAccess, lowered.Loop,
+):  # fmt: skip
+    """One operation, at any stage. Its row in `ops.py` names its operands and attributes."""
+
+    __slots__ = ("body", "fn", "inputs", "op", "results", "serial", "snapshot", "where")
+
+    array = _Named[Value]()
+    value = _Named[Operand]()
+    indices = _Named["list[Index]"]()
+    subscripts = _Named[list[Operand]]()
+    mask = _Optional["Operand | None"]()
+    arguments = _Named[list[Operand]]()
+    container = _Named[Value]()
+    generator = _Named[Value]()
+    condition = _Named[Operand]()
+    trip_count = _Named["Index | None"]()
+    passed = _Named[list[Operand]]()
+    accumulator = _Named[Value]()
+    position = _Optional["Operand | None"]()
 
     def __init__(
-        self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Unpack[Attributes]
+        self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any
     ) -> None:
-        self.op, self.fn, self.attrs = op, fn, attrs
+        self.op, self.fn, self.__dict__ = op, fn, attrs
         self.inputs = list(inputs)
         self.results: list[Value] = []
         self.body: list[Node] = []
@@ -144,12 +140,21 @@ class Node:
         self.where: Location | None = None
 
     @property
+    def attrs(self) -> dict[str, Any]:
+        """The attributes that have been set, for code that copies or compares all of them."""
+        return self.__dict__
+
+    @attrs.setter
+    def attrs(self, attrs: dict[str, Any]) -> None:
+        self.__dict__ = attrs
+
+    @property
     def result(self) -> Value:
         return self.results[0]
 
     @property
     def can_exit(self) -> bool:
-        return self.op in _EXITING and self.snapshot is not None
+        return self.op.may_exit and self.snapshot is not None
 
     def define(self, kind: Any) -> Value:
         self.results.append(Value(kind, self))
@@ -178,6 +183,15 @@ class Node:
     def defines(self) -> list[Value]:
         index = self.attrs.get("index")
         return [*self.results, index] if index else self.results
+
+    def key(self) -> Hashable:
+        """Equal for two pure nodes that give the same result from the same memory."""
+        attrs = frozenset(
+            (name, value)
+            for name, value in self.__dict__.items()
+            if name not in vars(has.Common) and value is not getattr(Node, name)
+        )
+        return self.op, self.fn, self.result.type, attrs, *map(key_of, self.inputs)
 
     def __repr__(self) -> str:
         return f"<{self.op.value} {getattr(self.fn, '__name__', self.fn) or ''}>"

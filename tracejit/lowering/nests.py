@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, substitute
@@ -194,7 +193,7 @@ class Nest:
         if self.part is not None and self.part[0] is level:
             _, start, count = self.part
         lanes, outer = self.shape.lanes.get(level, 1), (self._lane, self._lanes)
-        attrs: Attributes = {"lines": {at for s in level.statements for at in s.lines}}
+        attrs: dict[str, Any] = {"lines": {at for s in level.statements for at in s.lines}}
         if lanes > 1:
             attrs |= {"lanes": lanes, "lane": Value(INT)}
             self._lane, self._lanes = Poly.of(attrs["lane"]), lanes

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tracejit.analysis.costs import SHORT_LOOP
-from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, product
@@ -122,7 +122,7 @@ class SharedNest(Nest):
     def _flat_loop(
         self, count: Index, vectorised: bool = True
     ) -> contextlib.AbstractContextManager[Poly]:
-        attrs: Attributes = {"lanes": _FLAT_LANES, "lane": Value(INT)} if vectorised else {}
+        attrs: dict[str, Any] = {"lanes": _FLAT_LANES, "lane": Value(INT)} if vectorised else {}
         return self.writer.loop(count, **attrs)
 
     def _clear(self, statement: Statement) -> None:

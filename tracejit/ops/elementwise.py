@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any
 
-from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python.expressions import COMPARISONS
@@ -133,7 +132,7 @@ def combine(
     operands: Sequence[Operand],
     dtype: DType,
     uncast: Sequence[Operand] = (),
-    **attrs: Unpack[Attributes],
+    **attrs: Any,
 ) -> Operand:
     """Broadcast operands that are already cast, and apply an element op.
 

@@ -7,9 +7,8 @@ test it before the code that relies on it; or else checked at run time.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, Unpack
+from typing import Any
 
-from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, constant_part, interval, split, substitute
@@ -32,7 +31,7 @@ def guard_of(operand: Operand) -> Node | None:
     return guard if guard is not None and example_of(operand) is not None else None
 
 
-def require(guard: Node, test: str, *operands: Operand, **attrs: Unpack[Attributes]) -> Node:
+def require(guard: Node, test: str, *operands: Operand, **attrs: Any) -> Node:
     guard.body.append(Node(Op.REQUIRE, operands, test, **attrs))
     return guard.body[-1]
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Unpack
+from typing import Any
 
-from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Location, Node, Op, Snapshot, retyped, root_of
 from tracejit.ir.poly import Index, Poly, substitute
 from tracejit.ir.values import Array, Operand, Type, Value, is_array, key_of, next_serial, values_in
@@ -46,9 +45,7 @@ class Recorder:
         self._known: dict[Any, tuple[int, Operand]] = {}
         self._count = 0
 
-    def emit(
-        self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Unpack[Attributes]
-    ) -> Node:
+    def emit(self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any) -> Node:
         self._count += 1
         if self._count > MAX_NODES:
             raise LimitReached(Reason.LIMIT, f"{MAX_NODES:,} nodes")
@@ -65,16 +62,14 @@ class Recorder:
         op: Op,
         inputs: Sequence[Operand] = (),
         fn: Any = None,
-        **attrs: Unpack[Attributes],
+        **attrs: Any,
     ) -> Operand:
         result = self.emit(op, inputs, fn, **attrs).define(kind)
         if isinstance(kind, Array):
             self.made[result] = len(self.written)
         return result.operand
 
-    def map(
-        self, kind: Type, fn: Any, inputs: Sequence[Operand], **attrs: Unpack[Attributes]
-    ) -> Operand:
+    def map(self, kind: Type, fn: Any, inputs: Sequence[Operand], **attrs: Any) -> Operand:
         """Apply an element op. Equal scalar ops give the same value, so sizes compare.
 
         `scalar` marks an operator on scalars, and `python` the function that defines it.
@@ -92,9 +87,7 @@ class Recorder:
             self._known[key] = result.since, result.operand
         return self._known[key][1]
 
-    def exiting(
-        self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Unpack[Attributes]
-    ) -> Node:
+    def exiting(self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Any) -> Node:
         if self.snapshot is None:
             raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
         return self.emit(op, inputs, fn, **attrs)
@@ -108,9 +101,7 @@ class Recorder:
             node = self.exiting(Op.CHECK, [condition], why=why, deferred=deferred)
             self._known[Op.CHECK, condition] = node.serial, condition
 
-    def write(
-        self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Unpack[Attributes]
-    ) -> None:
+    def write(self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Any) -> None:
         node = self.writes[len(self.written)] = self.emit(op, inputs, fn, **attrs)
         self.written.append(root_of(inputs[0]))
         node.attrs["visible"] = self.changed(root_of(inputs[0]).born)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, Unpack
+from typing import Any
 
 from tracejit.analysis.alias import Aliases
-from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
@@ -36,9 +35,7 @@ class Writer:
         self.origin: Node = NotImplemented
         self._known: dict[Any, Operand] = {}
 
-    def emit(
-        self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Unpack[Attributes]
-    ) -> Node:
+    def emit(self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any) -> Node:
         node = Node(op, inputs, fn, **attrs)
         node.where = self.origin.where
         self.body.append(node)
@@ -84,7 +81,7 @@ class Writer:
                 del self._known[key]
 
     @contextlib.contextmanager
-    def loop(self, count: Index, **attrs: Unpack[Attributes]) -> Iterator[Poly]:
+    def loop(self, count: Index, **attrs: Any) -> Iterator[Poly]:
         node = self.emit(Op.LOOP, [count], **attrs)
         node.attrs["nest"] = True
         node.attrs["index"] = index = Value(INT, node)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Unpack
+from typing import Any
 
 from tracejit.ir import strong_zeros
-from tracejit.ir.attributes import Attributes
 from tracejit.ir.nodes import Node, Op, is_computed
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, terms_of
@@ -35,7 +34,7 @@ Primal = Callable[[Operand], Operand]
 _BY_NAME: dict[Any, Any] = {"where": np.where, **strong_zeros.OPS}
 
 
-def fresh(rec: Recorder, operand: Operand, **attrs: Unpack[Attributes]) -> Value:
+def fresh(rec: Recorder, operand: Operand, **attrs: Any) -> Value:
     """A copy that is a value of its own, even of a scalar or a constant."""
     kind = type_of(operand)
     if is_array(operand):

@@ -121,7 +121,7 @@ def leaks(nodes: Sequence[Node]) -> Iterator[Flow]:
             since.setdefault(inner, k)
     for node in order:
         if is_opaque(node):
-            place, given = _ANYWHERE, carriers([*node.inputs, *node.attrs.get("reads", ())])
+            place, given = _ANYWHERE, carriers([*node.inputs, *node.attrs.get("variables", ())])
             yield node, given, carriers([*changed_by(node), *node.results])
         elif is_effect(node) and (place := _place_of(node)) is not None:
             given = carriers(node.inputs[-1:])

@@ -1,35 +1,64 @@
-"""What a guard or a Python operation may carry beside its inputs."""
+"""The attributes of guards and Python operations. See `ir/attributes.py`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
+
+from tracejit.ir.attributes import REQUIRED
 
 if TYPE_CHECKING:
     from tracejit.ir.nodes import Node
     from tracejit.ir.poly import Index
 
 
-class PythonAttributes(TypedDict, total=False):
-    # Guards
-    is_loop: bool  # the entry GUARD: the trace is of one loop, entered at its header
-    site: Any  # GUARD: the instruction that it was made for
-    floors: dict[Index, Node]  # GUARD: its test of each lower bound
-    cache: dict[Any, Any]  # GUARD: what it has read already
-    has_handlers: bool  # the entry GUARD: part of the call is under `try` or `with`
-    changed_by: tuple[Any, ...]  # a read or a test, while tracing: the stores that affect it
-    subject: Any  # REQUIRE: the site and the value whose type it tests
+class Guard:
+    #: The instruction that the guard was made for.
+    site: Any = None
+    #: Its test of each lower bound.
+    floors: dict[Index, Node] = REQUIRED
+    #: While tracing: what it has read already.
+    cache: dict[Any, Any] = REQUIRED
+    #: Tests the result of a Python operation, and not the outside world.
+    data = False
+    #: On the entry guard: the trace is of one loop, entered at its header.
+    is_loop = False
+    #: On the entry guard: part of the call is under `try` or `with`.
+    has_handlers = False
 
-    # Python
-    effect: bool  # the world can tell that it ran
-    removable: bool  # it cannot fail, so it goes if nothing uses it
-    enters: bool  # it calls its last input, an `__enter__` that is written in C
-    unpack: bool  # it gives a sequence, with an item for each result
-    observe: Any  # the site whose type a run is to report
-    appends: bool  # it appends to a list
-    draws: bool  # it calls a random generator's method, with valid scalars and then any sizes
-    needs_gil: bool  # that generator is Python's own, and has no lock
-    tuple: bool  # it makes a tuple of numbers; APPEND: the scalars go in as one
-    prints: Any  # the site and the text of a `trace_print`
 
-    only_reads: bool  # it has an effect, but not on the arrays that it is given
-    holders: int  # how many variables keep its results alive until the call ends
+class Step:
+    """For a read or a test in a guard."""
+
+    #: While tracing: the stores that affect it.
+    changed_by: tuple[Any, ...] = ()
+    #: The site and the value whose type it tests.
+    subject: Any = None
+
+
+class Python:
+    #: The world can tell that it ran.
+    effect = False
+    #: Cannot fail, so it goes if nothing uses it.
+    removable = False
+    #: Calls its last input, an `__enter__` that is written in C.
+    enters = False
+    #: Gives a sequence, with an item for each result.
+    unpack = False
+    #: The site whose type a run is to report.
+    observe: Any = None
+    #: Appends to a list.
+    appends = False
+    #: Calls a random generator's method, with valid scalars and then any sizes.
+    draws = False
+    #: That generator is Python's own, and has no lock.
+    needs_gil = False
+    #: Makes a tuple of numbers. For an APPEND: the scalars go in as one.
+    tuple = False
+    #: The site and the text of a `trace_print`.
+    prints: Any = None
+    #: Has an effect, but not on the arrays that it is given.
+    only_reads = False
+    #: How many variables keep its results alive until the call ends.
+    holders = 0
+    #: A statement that gives a kernel's result the object of its twin.
+    rebinds = False

@@ -1,0 +1,210 @@
+"""The op table: for each op, its operands, traits, attributes and stages.
+
+Code asks the table in place of listing ops or counting inputs:
+
+    node.op.writes          # a trait
+    node.indices            # an operand, by the name that its row gives it
+    node.visible            # an attribute, declared in `attributes.py`
+
+`verifier.py` holds every node to its row. A new op needs a row here, its meaning in
+`python/expressions.py`, and an `emit_` method in the backend if it may be in a loop nest.
+"""
+
+from __future__ import annotations
+
+import enum
+
+from tracejit.ir import attributes as has
+from tracejit.ir import nest_attributes as lowered
+from tracejit.ir.python import attributes as python
+
+
+class Stage(enum.Flag):
+    """The forms that a program takes on its way to machine code."""
+
+    #: As the tracer recorded it, or as a pass before partitioning left it.
+    TRACE = enum.auto()
+    #: After partitioning, the part that runs as Python.
+    DRIVER = enum.auto()
+    #: After partitioning, the body of a KERNEL. It still has whole-array ops.
+    KERNEL = enum.auto()
+    #: A lowered kernel: loops over scalars, which write raw memory.
+    NEST = enum.auto()
+
+
+class Traits:
+    """The properties of an op that passes ask about. A row names those that hold."""
+
+    #: Has one result and no other consequence but floating-point flags.
+    is_pure = False
+    #: Its result shares the memory of `array`.
+    is_view = False
+    #: Changes the elements of `array`.
+    writes = False
+    #: Reads or writes the one element at `indices`.
+    accesses_element = False
+    #: Takes time in proportion to an array's size. So does a MAP with an array result.
+    is_array_work = False
+    #: Applies `fn`, if it has one, to numbers, and so may raise floating-point flags.
+    computes = False
+    #: Changes a Python object from inside a kernel. Such ops keep their order.
+    changes_object = False
+    #: Needs the interpreter.
+    runs_python = False
+    #: Its results may be arrays that exist already, under other names.
+    may_return_existing = False
+
+    #: Has a body.
+    is_region = False
+    #: A JUMP may name it, and gives its results their values.
+    is_jump_target = False
+    #: Gives values to the results of a jump target.
+    passes_values = False
+    #: Control never reaches the node after it.
+    ends_region = False
+    #: May hand the call to CPython at its snapshot, if it has one.
+    may_exit = False
+    #: Exits because the trace does not cover what the program does next.
+    is_side_exit = False
+    #: Exits because of a signal, or another event from outside the program.
+    takes_interrupts = False
+    #: May exit or warn, but has no result and changes nothing that the program can read.
+    only_checks = False
+
+
+_T, _D, _K, _N = Stage
+_PYTHON, _UNLOWERED, _ALL = _T | _D, _T | _D | _K, _T | _D | _K | _N
+
+
+class Op(Traits, enum.Enum):
+    """A row is: name, stages, operands, traits, then the classes that declare its attributes.
+
+    In the operands, `*name` takes all the rest and `name?` may be missing. The operands of an
+    array op are already cast and broadcast.
+    """
+
+    stages: Stage
+    #: Where each named operand is in `Node.inputs`.
+    operands: dict[str, int | slice]
+    #: The least and the most inputs. None sets no limit.
+    arity: tuple[int, int | None]
+    attributes: tuple[type, ...]
+
+    def __new__(cls, name: str, *row: object) -> Op:
+        op = object.__new__(cls)
+        op._value_ = name
+        return op
+
+    def __init__(
+        self, name: str, stages: Stage, operands: str, traits: str, *attributes: type
+    ) -> None:
+        self.stages, self.attributes, names = stages, attributes, operands.split()
+        self.operands = {
+            each.strip("*?"): slice(k, None) if each[0] == "*" else k
+            for k, each in enumerate(names)
+        }
+        least = sum(each.isidentifier() for each in names)
+        self.arity = least, None if "*" in operands else len(names)
+        for trait in traits.split():
+            assert trait in vars(Traits), trait
+            setattr(self, trait, True)
+
+    __hash__ = object.__hash__
+
+    # fmt: off
+    #: Applies the element op `fn`; see `elements.py`.
+    MAP = "map", _ALL, "*arguments", "is_pure computes", has.Map
+    #: 0, 1, 2, ... along one axis.
+    IOTA = "iota", _UNLOWERED, "", "is_pure is_array_work", has.Iota
+    #: Combines elements with the element op `fn`.
+    REDUCE = "reduce", _UNLOWERED, "array", "is_pure is_array_work computes", has.Reduce
+    #: The indices are polynomials in `AXES`.
+    VIEW = "view", _UNLOWERED, "array *indices", "is_pure is_view"
+    #: The same memory, read anew as `fn` says: RESHAPE, REAL, IMAG or VIEW.
+    ALIAS = "alias", _UNLOWERED, "array", "is_pure is_view", has.Alias
+    ALLOC = "alloc", _ALL, "", "is_pure", lowered.Allocation
+    LOAD = "load", _ALL, "array *indices", "is_pure accesses_element", lowered.ElementAccess
+    STORE = ("store", _ALL, "array value *indices", "writes accesses_element",
+             has.Write, lowered.ElementAccess)
+    #: The value is a scalar, or has the array's shape.
+    ASSIGN = "assign", _UNLOWERED, "array value mask?", "writes is_array_work", has.Write
+    #: Each subscript is an index or an array of them.
+    GATHER = "gather", _UNLOWERED, "array *subscripts", "is_pure is_array_work"
+    #: With `fn`, the value is combined with the element that is there.
+    SCATTER = ("scatter", _UNLOWERED, "array value *subscripts", "writes is_array_work computes",
+               has.Write)
+    #: Calls the generalised ufunc `fn`, such as matmul.
+    ROUTINE = "routine", _ALL, "*arguments", "is_pure is_array_work computes", has.Routine
+    #: Appends scalars to a list.
+    APPEND = "append", _ALL, "container *arguments", "changes_object", has.Write, python.Python
+    #: Calls the random generator's method `fn`.
+    DRAW = "draw", _ALL, "generator *arguments", "changes_object", has.Write, python.Python
+
+    #: The Python operation `fn`.
+    PYTHON = ("python", _PYTHON, "*arguments", "runs_python may_exit may_return_existing",
+              has.Exit, python.Python, python.Step)
+    #: Reads from outside and tests what it finds.
+    GUARD = "guard", _PYTHON, "", "runs_python may_exit is_region", has.Exit, python.Guard
+    #: The test `fn`, in a guard.
+    REQUIRE = "require", _PYTHON, "*arguments", "only_checks", python.Step
+    #: Runs as machine code.
+    KERNEL = "kernel", _D, "*arguments", "is_region", has.Kernel
+
+    #: A jump to it leaves with its results. No region falls off its end, but a nest's loop may.
+    BLOCK = "block", _ALL, "", "is_region is_jump_target may_return_existing"
+    #: A jump to it starts the next iteration. The trip count is None if it has no limit.
+    LOOP = ("loop", _ALL, "trip_count *passed",
+            "is_region is_jump_target passes_values may_return_existing", has.Loop, lowered.Loop)
+    IF = "if", _ALL, "condition", "is_region", has.If
+    JUMP = "jump", _ALL, "*passed", "passes_values ends_region", has.Jump
+    #: Exits unless the condition holds.
+    CHECK = "check", _ALL, "condition", "may_exit is_side_exit only_checks", has.Exit, has.Check
+    #: Warns of an integer overflow if the condition holds.
+    SIGNAL = "signal", _ALL, "condition", "only_checks"
+    EXIT = "exit", _ALL, "", "may_exit is_side_exit ends_region", has.Exit
+    #: Lets signal handlers and other threads run, at the top of a loop. In a nest it may stand
+    #: before a block of iterations, and the position is the first of them.
+    POLL = "poll", _ALL, "position?", "may_exit takes_interrupts only_checks", has.Exit, has.Poll
+    #: Its snapshot takes what interrupts the nodes after it.
+    SAFEPOINT = "safepoint", _ALL, "", "may_exit takes_interrupts only_checks", has.Exit
+    RETURN = "return", _PYTHON, "value", "ends_region"
+
+    #: Makes an accumulator for the element op `fn`, which starts from the value.
+    BEGIN = "begin", _N, "value", ""
+    ACCUMULATE = "accumulate", _N, "accumulator value position?", "computes"
+    #: Gives the total, and for ARGMIN and ARGMAX its position too.
+    FINISH = "finish", _N, "accumulator", ""
+    FREE = "free", _N, "array", ""
+    # fmt: on
+
+
+class Fn(enum.StrEnum):
+    """What a node's `fn` can name that is not one of NumPy's ufuncs."""
+
+    # Element ops, each of which has a row in `elements.py`.
+    CAST = enum.auto()  # also copies and broadcasts
+    WHERE = enum.auto()
+    REAL = enum.auto()
+    IMAG = enum.auto()
+    COMPLEX = enum.auto()  # of a real and an imaginary part
+    PYTHON_DIVIDE = enum.auto()  # by CPython's formula for complex numbers
+    ADD_OVERFLOWS = enum.auto()
+    SUBTRACT_OVERFLOWS = enum.auto()
+    MULTIPLY_OVERFLOWS = enum.auto()
+    STRONG_MULTIPLY = enum.auto()  # see `strong_zeros.py`
+    STRONG_DIVIDE = enum.auto()
+    LIBM_ERF = "libm.erf"
+    LIBM_ERFC = "libm.erfc"
+    LIBM_LOG = "libm.log"
+    WITHIN = enum.auto()  # 0 <= index < size
+    CLAMP = enum.auto()  # an index, or the last one if it is out of range
+    TASK_COUNT = enum.auto()  # for so much work, a least share and a most tasks
+    SHARE = enum.auto()  # where in a total a task begins, of so many tasks
+
+    # Only reductions.
+    ARGMIN = enum.auto()
+    ARGMAX = enum.auto()
+
+    # Only aliases.
+    RESHAPE = enum.auto()
+    VIEW = enum.auto()  # as another dtype
