@@ -17,7 +17,7 @@ from tracejit.backend.emit import control, polling
 from tracejit.backend.native import poll
 from tracejit.lowering import blocks
 from tracejit.passes import polls as placing
-from tracejit.runtime import kernels, reentry
+from tracejit.runtime import kernels, policy
 
 #: Each exit may compile another loop.
 _MOST_EXITS, _LOOKS = 4, 24
@@ -52,7 +52,7 @@ def judge(program: Program) -> oracle.Verdict:
         mock.patch.object(control, "POLL_INTERVAL", 64),
         mock.patch.multiple(placing, _FEW_TRIPS=1, _FEW_SCALAR_TRIPS=1),
         mock.patch.multiple(blocks, _WORK_PER_CORE=1, MOST_WORK=rng.choice([500, 2**31])),
-        mock.patch.object(reentry, "_HOT_ITERATIONS", 0),
+        mock.patch.object(policy, "HOT_ITERATIONS", 0),
     ]
     with contextlib.ExitStack() as stack:
         for patch in patches:

@@ -19,10 +19,10 @@ from tracejit.autodiff.journaling import TypesFound
 from tracejit.frontend.model import examples
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.nodes import Op
-from tracejit.runtime import counters, eager, misses, wrapper
+from tracejit.runtime import counters, eager, jitted, misses
 from tracejit.runtime.cached_trace import CachedTrace
 from tracejit.runtime.dispatcher import Dispatcher
-from tracejit.runtime.driver import Handover
+from tracejit.runtime.handover import Handover
 from tracejit.runtime.options import Options
 from tracejit.runtime.signals import MISS, Arguments, Keywords, Signal
 
@@ -122,7 +122,7 @@ class GradientDispatcher(Dispatcher):
     def _handed_over(self, entry: CachedTrace, handover: Handover) -> None:
         """`call` does the learning. An attempt that another is to follow is not a call."""
         if handover.node.op is Op.GUARD:
-            self._ledger.add(**{"compiled" if entry.is_started else "cold": -1})
+            self._ledger.add(**{"compiled" if entry.has_driver else "cold": -1})
         else:
             entry.tally.exits.increment()
 
@@ -142,8 +142,8 @@ def _identity(function: Any) -> Any:
 
 def _options_of(function: Any) -> Options | None:
     """The options of the outermost jitted function that this one stands for."""
-    if wrapper.is_jitted(function):
-        return wrapper.dispatcher_of(function).options
+    if jitted.is_jitted(function):
+        return jitted.dispatcher_of(function).options
     if isinstance(function, functools.partial):
         inner = [function.func, *(x for x in function.args[:1] if callable(x))]
         return next(filter(None, map(_options_of, inner)), None)

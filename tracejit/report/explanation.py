@@ -120,8 +120,8 @@ def explain(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Explan
             from tracejit.runtime.program import Program  # LLVM may not fit in memory.
 
             program = Program(trace, dispatcher.options)
-            if not program.is_learning and (futility := program.futility(dispatcher.options)):
-                program, notes = None, [*notes, futility]
+            if not program.is_learning and (no_gain := program.no_gain(dispatcher.options)):
+                program, notes = None, [*notes, no_gain]
         except Exception as error:
             notes.append(tracing.fault(error))
     recent = sorted(dispatcher.traces, key=lambda entry: -entry.last_used)
@@ -129,7 +129,8 @@ def explain(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Explan
     if cached := next((entry for entry in recent if entry.accepts(args, kwargs)), None):
         notes += [x for x in (cached.fallback, *cached.remarks.values()) if x and x not in notes]
     elif recent:
-        cause = f"this call would be traced anew, as {misses.why(recent, args, kwargs)}"
+        why = misses.why([entry.trace for entry in recent], args, kwargs)
+        cause = f"this call would be traced anew, as {why}"
         retraces.append(_retrace(cause, is_lesson=False))
     signature = misses.signature(args, kwargs)
     return Explanation(trace, program, signature, tracing.location, notes, retraces)

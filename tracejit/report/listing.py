@@ -68,7 +68,7 @@ class _Listing(Source):
     def _new_speller(self) -> Speller:
         return _Speller(self._name)
 
-    def _write_function(self, trace: Trace, prologue: str) -> None:
+    def _write_function(self, trace: Trace, prologue: object) -> None:
         self.names.update(zip(trace.parameters, ("args", "kwargs"), strict=True))
         nodes = list(walk(trace.body))
         steps = {step for node in nodes if node.op is Op.GUARD for step in node.body}

@@ -17,6 +17,7 @@ from tracejit.numpy_internals import is_writeable
 from tracejit.report.differences import first_difference
 from tracejit.report.tables import duration
 from tracejit.runtime import counters, eager, wrapper
+from tracejit.runtime.jitted import dispatcher_of
 from tracejit.runtime.signals import Arguments, Keywords
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def verify(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Verific
             return dispatcher.target(*args, **kwargs)
 
     jitted = wrapper.wrap(dispatcher.target, replace(dispatcher.options, hot=0, strict=False))
-    counters.leave_out(wrapper.dispatcher_of(jitted))
+    counters.leave_out(dispatcher_of(jitted))
     difference: str | None = None
     seconds: list[tuple[float, float]] = []
     # Later runs show the speed without compiling, and test the traces that the first taught.

@@ -1,4 +1,4 @@
-"""One entry of a function's trace cache, from cold to compiled."""
+"""One entry of a function's trace cache. `states.py` has the states that it goes through."""
 
 from __future__ import annotations
 
@@ -14,13 +14,18 @@ from typing import TYPE_CHECKING, Any
 from tracejit import float_errors
 from tracejit.analysis.costs import is_heavy
 from tracejit.ir.nodes import Location, Node, Op, Trace, walk
+from tracejit.ir.python.prologue import DriverPrologue, Gate
 from tracejit.passes.gain import cut_short, refuse_longer_loops
 from tracejit.reasons import Note, Reason
-from tracejit.runtime import driver
+from tracejit.runtime import driver, policy
 from tracejit.runtime.counters import Tally
 from tracejit.runtime.eager import flag_from_environment
+from tracejit.runtime.handover import Handover
 from tracejit.runtime.options import Options
-from tracejit.runtime.signals import COLD, MISS, PLAIN, UNQUIET, Arguments, Keywords, Run
+from tracejit.runtime.policy import ExitVerdict
+from tracejit.runtime.reentry import Loops
+from tracejit.runtime.signals import COLD, ERROR_STATE, MISS, PLAIN, Arguments, Keywords, Run
+from tracejit.runtime.states import TRANSITIONS, TraceEvent, TraceState
 from tracejit.runtime.statistics import TraceRow
 
 if TYPE_CHECKING:
@@ -29,50 +34,72 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("tracejit")
 
-#: Wasteful exits are weighed against calls each time that there have been this many.
-_EXITS_WEIGHED = 8
-#: How many calls run in Python after the first such run of exits. It doubles each time.
-_FIRST_REST = 256
+
+@dataclasses.dataclass
+class _ExitHistory:
+    #: The exits since the last verdict, and the total of compiled calls at that verdict.
+    count: int = 0
+    calls_before: int = 0
+    rests_in_a_row: int = 0
+    logged: set[Node] = dataclasses.field(default_factory=set)
 
 
 class CachedTrace:
-    def __init__(self, trace: Trace, options: Options, signature: str, location: Location) -> None:
-        self.trace, self.options, self.signature = trace, options, signature
-        self.location, self.retraced_because = location, ""
-        #: The graph breaks and the fallback that tracing or compiling led to.
-        self.notes = notes_of(trace) if options.has_plain_function else list(trace.breaks)
-        #: Why some calls ran in Python although it is compiled.
-        self.remarks: dict[Reason, Note] = {}
-        self.program: Program | None = None
-        self.tally, self.compile_seconds, self.last_used = Tally(), 0.0, 0
-        #: The trace that served when this one last missed.
-        self.successor: weakref.ref[CachedTrace] | None = None
-        self.is_started = False
-        #: It replaces a compiled trace, so its signature is hot already.
-        self.is_replacement = False
-        self.run: Run = _cold_run(weakref.ref(self))
-        self._driver: Run | None = None
-        #: Its place in the disk cache, and the program found there.
-        self.shelf: Shelf | None = None
-        self.stored: Program | None = None
-        #: Why it will run just once, in case that shows types that lead to a better trace.
-        self._futility: Note | None = None
-        self._is_heavy = is_heavy(trace.body)
-        self._exits = self._calls_weighed = 0
-        self._exited_at: set[Node] = set()
-        self._rest = _FIRST_REST
+    """A trace, what it has been compiled to, and its counts.
+
+    A call only ever reads `run`, which tests the guard and then does what the state calls for:
+
+    | State                   | After the guard, `run`...                                      |
+    | COLD, COMPILING, READY  | returns `COLD`, and so leaves the call to the dispatcher       |
+    | ACTIVE                  | is the driver                                                  |
+    | TRIAL                   | is the driver for one call, and then returns `COLD`            |
+    | RESTING                 | returns `PLAIN` for a number of calls, and then `COLD`         |
+    | FALLBACK                | returns `PLAIN`, or `COLD` if the policy may not decline calls |
+    """
+
+    def __init__(
+        self, trace: Trace, options: Options, signature: str, location: Location, loops: Loops
+    ) -> None:
+        self.trace, self.options, self._loops = trace, options, loops
+        self.state = TraceState.COLD
+        self.run: Run = _lazy_guard(weakref.ref(self))
         self.can_return = any(node.op is Op.RETURN for node in walk(trace.body))
         #: Serves the calls that compiled code does not. It is made before passes rewrite the trace.
         self.run_plainly: Run = lambda args, kwargs: PLAIN
         if not options.has_plain_function:
-            self.run_plainly = driver.driver_of(trace, "", {}, lambda *_: None, None)
+            self.run_plainly = driver.driver_of(trace, DriverPrologue(), lambda *_: None, loops, {})
+
+        # What compiling makes.
+        self.program: Program | None = None
+        self._driver: Run | None = None
+        #: Says which loop makes the driver slower than Python, if one does.
+        self._no_gain: Note | None = None
+        #: The trace's place in the disk cache, and the program that was found there.
+        self.shelf: Shelf | None = None
+        self.stored: Program | None = None
+
+        # What the dispatcher and the policy go by.
+        self.tally, self.last_used = Tally(), 0
+        #: The trace that served when this one last missed.
+        self.successor: weakref.ref[CachedTrace] | None = None
+        #: True if this takes over from a trace that a run showed to be too general or too narrow.
+        self.is_replacement = False
+        self._is_heavy, self._exits = is_heavy(trace.body), _ExitHistory()
+
+        # What the user is told.
+        self.signature, self.location = signature, location
+        self.retraced_because, self.compile_seconds = "", 0.0
+        #: The graph breaks and the fallback that tracing or compiling led to.
+        self.notes = notes_of(trace) if options.has_plain_function else list(trace.breaks)
+        #: Why some calls ran in Python although the trace is compiled.
+        self.remarks: dict[Reason, Note] = {}
         if self.fallback:
             self._leave_to_python()
 
     @functools.cached_property
     def guard(self) -> Run:
-        """Gives `COLD` or `MISS`. A trace that is compiled at once may never need it."""
-        return driver.guard_of(self.trace, "return COLD", {"COLD": COLD})
+        """Returns `COLD` or `MISS`. A trace that is compiled at once may never need it."""
+        return driver.guard_of(self.trace, DriverPrologue(outcome=COLD))
 
     def accepts(self, args: Arguments, kwargs: Keywords) -> bool:
         return self.guard(args, kwargs) is not MISS
@@ -81,111 +108,139 @@ class CachedTrace:
     def fallback(self) -> Note | None:
         return next((note for note in self.notes if note.is_fallback), None)
 
+    @property
+    def has_driver(self) -> bool:
+        return self._driver is not None
+
+    def _on(self, event: TraceEvent, run: Run | None = None) -> bool:
+        """Follow `TRANSITIONS`, and install the new state's `run`. False if the event is stale."""
+        while (after := TRANSITIONS.get((before := self.state, event))) is not None:
+            # No lock is needed: CPython switches threads only at calls and backward jumps.
+            if self.state is before:
+                self.state, self.run = after, self.run if run is None else run
+                return True
+        return False
+
+    # Compiling
+
+    def is_due(self) -> bool:
+        """Whether this call should compile the trace, or wait for the thread that is doing so."""
+        if self.state not in (TraceState.COLD, TraceState.COMPILING):
+            return False
+        if not (self.can_return or self.options.has_plain_function):  # It only reveals a type.
+            return False
+        is_on_disk = self.shelf is not None and self.shelf.was_compiled
+        return policy.is_hot(
+            self.options,
+            self.tally.cold.total(),
+            is_replacement=self.is_replacement,
+            is_heavy=self._is_heavy,
+            is_cheap_to_compile=is_on_disk or flag_from_environment("TRACEJIT_INTERPRET"),
+        )
+
+    def compile(self, observe: driver.Observer) -> None:
+        """Take a cold trace to READY, or to FALLBACK if compiled code would gain nothing."""
+        self._on(TraceEvent.COMPILE)
+        if flag_from_environment("TRACEJIT_INTERPRET"):
+            prologue = self._prologue(float_errors.are_quiet)
+            self._driver = driver.interpreter_of(self.trace, prologue, observe, self._loops)
+        else:
+            self._compile_program(observe)
+        self._on(TraceEvent.COMPILED)
+
+    def _compile_program(self, observe: driver.Observer) -> None:
+        from tracejit.backend import array_test
+        from tracejit.runtime.program import Program
+
+        program = self.stored or Program(self.trace, self.options)
+        self._no_gain = program.no_gain(self.options)
+        if self._no_gain and not program.is_learning:
+            self.fall_back(self._no_gain)
+            return
+        kernels, prologue = program.load(), self._prologue(program.condition)
+        if policy.is_automatic(self.options) and not self._no_gain:
+            refuse_longer_loops(self.trace.body)
+            vars(self).pop("guard", None)
+        test = array_test.load(self.options.cache) if program.kernels else None
+        with cut_short(self.trace.body) if self._no_gain else contextlib.nullcontext():
+            run = driver.driver_of(self.trace, prologue, observe, self._loops, kernels, test)
+        self.program, self._driver = program, run
+        if self.shelf is not None and program is not self.stored:
+            self.shelf.put(program)
+
+    def _prologue(self, error_state_fits: Callable[[], bool] | None) -> DriverPrologue:
+        gates = [_open_for(1)] if self._no_gain else []
+        gates += [Gate(error_state_fits, ERROR_STATE)] if error_state_fits else []
+        return DriverPrologue(tuple(gates), self.tally.compiled.increment)
+
+    def activate(self) -> bool:
+        """Note that a call has reached the dispatcher. True if `run` may now serve it."""
+        if self._no_gain and self.state is TraceState.TRIAL:
+            self.fall_back(self._no_gain)
+        elif (run := self._driver) is not None:
+            self._on(TraceEvent.CALLED_WITHOUT_GAIN if self._no_gain else TraceEvent.CALLED, run)
+        return self.state in (TraceState.ACTIVE, TraceState.TRIAL)
+
+    # Leaving calls to Python
+
     def fall_back(self, note: Note) -> None:
         logger.info("%s", note)
         self.notes.append(note)
-        self.program = self._driver = None
         self._leave_to_python()
+        self.program = self._driver = None
 
     def _leave_to_python(self) -> None:
-        if self.options.may_refuse:  # Otherwise the dispatcher has to see each call.
-            names = {"count": self.tally.fallbacks.increment, "PLAIN": PLAIN}
-            self.run = driver.guard_of(self.trace, "count()\nreturn PLAIN", names)
+        self._on(TraceEvent.GIVE_UP, _lazy_guard(weakref.ref(self)))
+        if policy.may_decline(self.options):  # Otherwise the dispatcher has to see each call.
+            self.run = self._declining()
+
+    def _declining(self, *gates: Gate) -> Run:
+        prologue = DriverPrologue(gates, self.tally.fallbacks.increment, PLAIN)
+        return driver.guard_of(self.trace, prologue)
+
+    def count_plain(self) -> None:
+        (self.tally.fallbacks if self.state is TraceState.FALLBACK else self.tally.cold).increment()
+
+    def exited(self, handover: Handover) -> None:
+        """Count an exit, and rest the trace if its exits cost more than it saves."""
+        exits, node = self._exits, handover.node
+        if node not in exits.logged:
+            exits.logged.add(node)
+            logger.info("%s exits at %s: %s.", self.trace.name, handover.place, handover.why)
+        exits.count += 1
+        if exits.count < policy.EXITS_PER_VERDICT:
+            return
+        total = self.tally.compiled.total()
+        calls = total - exits.calls_before
+        verdict = policy.judge_exits(exits.count, calls, self._is_heavy, handover.starts_afresh)
+        exits.count, exits.calls_before = 0, total
+        if verdict is ExitVerdict.RARE:
+            exits.rests_in_a_row = 0
+        elif verdict is ExitVerdict.WASTEFUL:
+            self._rest(Note(Reason.EXITS, handover.why, node.where, is_fallback=True))
+        elif not node.attrs.get("expected"):
+            self.remark(Note(Reason.EXITS, handover.why, node.where))
+
+    def _rest(self, note: Note) -> None:
+        self.remark(note)
+        if self.options.strict:
+            self.notes.append(note)  # This call has begun, so the next is the one refused.
+            self._leave_to_python()
+        else:
+            gate = _open_for(policy.rest_length(self._exits.rests_in_a_row))
+            self._exits.rests_in_a_row += self._on(
+                TraceEvent.EXITS_TOO_OFTEN, self._declining(gate)
+            )
+
+    def forgive_exit(self) -> None:
+        self._exits.count = max(self._exits.count - 1, 0)
+
+    # Reporting
 
     def remark(self, note: Note) -> None:
         if note.reason not in self.remarks:
             logger.info("%s", note)
         self.remarks[note.reason] = note
-
-    def count_plain(self) -> None:
-        (self.tally.fallbacks if self.fallback else self.tally.cold).increment()
-
-    def is_due(self) -> bool:
-        """Whether it has run eagerly for as long as `hot` asks."""
-        if self.fallback or self._driver:
-            return False
-        if not (self.can_return or self.options.has_plain_function):  # It only shows a type.
-            return False
-        if self.is_replacement:
-            return True
-        if self.options.hot is not None:
-            return self.tally.cold.total() >= self.options.hot
-        if self._is_heavy or self.tally.cold.total() or flag_from_environment("TRACEJIT_INTERPRET"):
-            return True
-        return self.shelf is not None and self.shelf.was_compiled
-
-    def compile(self, observe: driver.Observer) -> None:
-        self.is_started = True
-        names: dict[str, Any] = {"count": self.tally.compiled.increment, "UNQUIET": UNQUIET}
-        names["options"] = self.options
-        if flag_from_environment("TRACEJIT_INTERPRET"):
-            prologue = _prologue(float_errors.are_quiet, names)
-            self._driver = driver.interpreter_of(self.trace, prologue, names, observe)
-            return
-        from tracejit.backend import array_test
-        from tracejit.runtime.program import Program
-
-        program = self.stored or Program(self.trace, self.options)
-        self._futility = program.futility(self.options)
-        if self._futility and not program.is_learning:
-            self.fall_back(self._futility)
-            return
-        names.update(program.load())
-        prologue = _prologue(program.condition, names)
-        if self._futility:
-            names |= {"runs": itertools.count(), "COLD": COLD}
-            prologue = f"if next(runs): return COLD\n{prologue}"
-        elif self.options.weighs_gain:
-            refuse_longer_loops(self.trace.body)
-            vars(self).pop("guard", None)
-        test = array_test.load(self.options.cache) if program.kernels else None
-        with cut_short(self.trace.body) if self._futility else contextlib.nullcontext():
-            self._driver = driver.driver_of(self.trace, prologue, names, observe, test)
-        self.program = program
-        if self.shelf is not None and program is not self.stored:
-            self.shelf.put(program)
-
-    def wake(self) -> bool:
-        """Put the compiled code to use, if there is any."""
-        if self._futility and self.run is self._driver:
-            self.fall_back(self._futility)
-        if self._driver is not None:
-            self.run = self._driver
-        return self._driver is not None
-
-    def exited(self, handover: driver.Handover) -> None:
-        """Rest a trace whose exits cost more than it saves. It gets another chance later."""
-        if handover.node not in self._exited_at:
-            self._exited_at.add(handover.node)
-            logger.info("%s exits at %s: %s.", self.trace.name, handover.place, handover.why)
-        self._exits += 1
-        if self._exits <= _EXITS_WEIGHED:
-            return
-        calls = self.tally.compiled.total()
-        # An exit takes as long as several light calls, but at most doubles a heavy one.
-        is_wasteful = calls - self._calls_weighed < self._exits * (1.25 if self._is_heavy else 8)
-        self._exits, self._calls_weighed = 0, calls
-        if not is_wasteful:
-            self._rest = _FIRST_REST
-            return
-        # What a heavy trace did before it exited is kept, unless the call starts afresh.
-        gives_up = handover.starts_afresh or not self._is_heavy
-        note = Note(Reason.EXITS, handover.why, handover.node.where, is_fallback=gives_up)
-        if gives_up or not handover.node.attrs.get("expected"):
-            self.remark(note)
-        if not gives_up:
-            return
-        if self.options.strict:
-            self.notes.append(note)  # This call has begun, so the next is the one refused.
-            self.run = self.guard
-            return
-        names = {"resting": itertools.repeat(True, self._rest), "PLAIN": PLAIN, "COLD": COLD}
-        names["count"] = self.tally.fallbacks.increment
-        prologue = "if not next(resting, False): return COLD\ncount()\nreturn PLAIN"
-        self.run, self._rest = driver.guard_of(self.trace, prologue, names), 2 * self._rest
-
-    def forgive_exit(self) -> None:
-        self._exits = max(self._exits - 1, 0)
 
     def row(self) -> TraceRow:
         state = "compiled" if self.program else "interpreted" if self._driver else "cold"
@@ -193,7 +248,7 @@ class CachedTrace:
         return TraceRow(
             function=self.trace.name,
             signature=self.signature,
-            state="fallback" if self.fallback else state,
+            state="fallback" if self.state is TraceState.FALLBACK else state,
             calls=counts["compiled"] + counts["cold"] + counts["fallbacks"],
             kernels=len(self.program.kernels) if self.program else 0,
             compile_seconds=self.compile_seconds,
@@ -222,13 +277,10 @@ def _summary(note: Note) -> str:
     return f"{where.place}: {note.cause}" if where else note.cause
 
 
-def _cold_run(entry: Callable[[], Any]) -> Run:
+def _lazy_guard(entry: Callable[[], Any]) -> Run:
     return lambda args, kwargs: entry().guard(args, kwargs)
 
 
-def _prologue(condition: Callable[[], bool] | None, names: dict[str, Any]) -> str:
-    """Source that counts a compiled call, unless the error state rules it out."""
-    if condition is None:
-        return "count()"
-    names["allowed"] = condition
-    return "if not allowed(): return UNQUIET\ncount()"
+def _open_for(calls: int) -> Gate:
+    """A gate that lets so many calls through, and sends later ones to the dispatcher."""
+    return Gate(functools.partial(next, itertools.repeat(True, calls), False), COLD)

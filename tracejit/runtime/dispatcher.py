@@ -21,10 +21,12 @@ from tracejit.backend.llvm import resources
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.originals import replaced_builtin
 from tracejit.reasons import Note, Reason, TraceError, Unavailable
-from tracejit.runtime import counters, tracebacks
+from tracejit.runtime import counters, policy, tracebacks
+from tracejit.runtime.jitted import function_for
 from tracejit.runtime.options import Options
 from tracejit.runtime.signal_relay import SignalRelay
-from tracejit.runtime.signals import COLD, MISS, PLAIN, UNQUIET, Arguments, Keywords, Signal
+from tracejit.runtime.signals import COLD, ERROR_STATE, MISS, PLAIN, Arguments, Keywords, Signal
+from tracejit.runtime.states import TraceState
 from tracejit.runtime.statistics import Stats
 
 if TYPE_CHECKING:
@@ -32,17 +34,10 @@ if TYPE_CHECKING:
     from tracejit.report.traced import Traced
     from tracejit.report.verification import Verification
     from tracejit.runtime.cached_trace import CachedTrace
-    from tracejit.runtime.driver import Handover
+    from tracejit.runtime.handover import Handover
     from tracejit.runtime.tracing import Tracing
 
 logger = logging.getLogger("tracejit")
-
-MAX_TRACES = 32
-#: How often one function may be traced again because of what a run found out.
-_MAX_LESSONS = 12
-#: After this many traces, a new one is made only for each so many misses, and ever fewer.
-_FREE_TRACES = 4 * MAX_TRACES
-_MAX_FALLBACKS = 8
 
 _tick = itertools.count().__next__
 
@@ -94,7 +89,8 @@ class Dispatcher:
             from tracejit.runtime.tracing import Tracing
 
             with self._lock:
-                self._tracing = self._tracing or Tracing(self.target, self.name, self.options)
+                if self._tracing is None:
+                    self._tracing = Tracing(self.target, self.name, self.options, new_jitted)
         return self._tracing
 
     # The methods of a jitted function
@@ -198,12 +194,12 @@ class Dispatcher:
             if entry.is_due() and not self._lacks_builtin():
                 self._compile(entry)
                 self._insist(*entry.notes)
-            if entry.wake():
+            if entry.activate():
                 outcome = entry.run(args, kwargs)
             if outcome is COLD or outcome is MISS:  # MISS: a thread changed what it guards.
                 entry.count_plain()
                 outcome = entry.run_plainly(args, kwargs)
-        if outcome is UNQUIET:
+        if outcome is ERROR_STATE:
             note = Note(Reason.ERROR_STATE, float_errors.describe(), entry.location, True)
             self._insist(note)
             entry.remark(note)
@@ -238,14 +234,13 @@ class Dispatcher:
         failures = sum(
             x.fallback is not None and x.fallback.reason is not Reason.RAISES for x in self.traces
         )
-        excess = max(self._traced - _FREE_TRACES, failures - _MAX_FALLBACKS + 1, 0)
         self._skipped += 1
-        if not excess or self._skipped > 8 << min(excess, 24):
+        if self._skipped > policy.misses_to_skip(self._traced, failures):
             self._skipped = 0
-        elif self.options.strict and self._traced > _FREE_TRACES:
+        elif self.options.strict and policy.retraces_too_often(self._traced):
             detail = f"{self._traced} traces so far"
             self._insist(Note(Reason.RETRACES, detail, self.tracing.location, True))
-        return self._skipped > 0 and self.options.may_refuse
+        return self._skipped > 0 and policy.may_decline(self.options)
 
     def _add_if_possible(self, args: Arguments, kwargs: Keywords) -> CachedTrace | None:
         if not self.options.has_plain_function:
@@ -267,7 +262,7 @@ class Dispatcher:
         entry = tracing.new_entry(args, kwargs, self._lesson, recent)
         self._lesson, self._traced = "", self._traced + 1
         self._ledger.follow(entry, entry.tally)
-        evicted = recent[MAX_TRACES - 1 :]
+        evicted = recent[policy.MAX_TRACES - 1 :]
         self.traces = (*(other for other in self.traces if other not in evicted), entry)
         breaks = sum(not note.is_fallback for note in entry.notes)
         self._spent(entry, start, traces=1, breaks=breaks, evictions=len(evicted))
@@ -280,7 +275,7 @@ class Dispatcher:
 
     def _compile(self, entry: CachedTrace) -> None:
         with self._lock, SignalRelay():
-            if entry.is_started or entry.fallback:
+            if entry.state is not TraceState.COLD:
                 return
             start = time.perf_counter()
             try:
@@ -309,7 +304,7 @@ class Dispatcher:
                 self._retrace(entry, why)
 
     def _retrace(self, entry: CachedTrace | None, why: str) -> None:
-        if entry is not None and entry in self.traces and self._lessons < _MAX_LESSONS:
+        if entry is not None and entry in self.traces and policy.may_replace(self._lessons):
             self._lessons, self._lesson = self._lessons + 1, why
             self.tracing.vacated = entry.shelf
             self._drop(entry)
@@ -336,8 +331,13 @@ class Dispatcher:
     def after_fork(self) -> None:
         self._lock = threading.RLock()
         for entry in self.traces:
-            if entry.is_started and entry.program is None and not entry.fallback:
+            if entry.state is TraceState.COMPILING:
                 self._drop(entry)  # A thread that this process lacks was compiling it.
+
+
+def new_jitted(target: Callable[..., Any], options: Options) -> Any:
+    """A jitted function with an empty trace cache."""
+    return function_for(Dispatcher(target, options))
 
 
 def _observe(dispatcher: Any, entry: Any, site: Any, value: Any) -> None:

@@ -12,14 +12,14 @@ from typing import Any
 from tracejit.ir.names import printable
 from tracejit.ir.nodes import Node, Op, Trace, Watch
 from tracejit.ir.python.interrupts import is_asynchronous
+from tracejit.ir.python.prologue import DriverPrologue
 from tracejit.ir.python.source import Source
 from tracejit.ir.support import Exit
 from tracejit.ir.values import Object, Value, is_array, values_in
 from tracejit.passes.view_identity import packed_results
 from tracejit.runtime.handover import Exits
-from tracejit.runtime.handover import Handover as Handover
-from tracejit.runtime.options import Options
 from tracejit.runtime.posing import pose
+from tracejit.runtime.reentry import Loops
 from tracejit.runtime.signals import Run
 from tracejit.runtime.tracebacks import DRIVER_FILE
 
@@ -32,19 +32,18 @@ _listing_number = itertools.count(1).__next__
 
 
 def define(source: Source, names: dict[str, Any], filename: str = DRIVER_FILE) -> Any:
-    """`names` may hold the function's `options`, for the loops that an exit comes back to."""
     namespace = source.namespace
-    namespace.update({"on_exit": Exits(source, names.get("options") or Options())} | names)
+    namespace.update(names)
     exec(compile(source.text, filename, "exec"), namespace)
     run = namespace.pop("run")
     pose(run, source.origins, keeps_source=filename != DRIVER_FILE)
     return run
 
 
-def guard_of(trace: Trace, then: str, names: dict[str, Any]) -> Run:
-    """A function that tests the entry guard, and `then` runs some lines that return."""
+def guard_of(trace: Trace, prologue: DriverPrologue) -> Run:
+    """A function that tests the entry guard, and then runs a prologue that has an outcome."""
     only = Trace(trace.name, trace.parameters, trace.body[:1])
-    run: Run = define(Source(only, prologue=then), names | {"observe": lambda *_: None})
+    run: Run = define(Source(only, prologue=prologue), {"observe": lambda *_: None})
     return run
 
 
@@ -63,19 +62,28 @@ def _sampling(observe: Observer) -> Observer:
     return sample
 
 
+def _callbacks(source: Source, observe: Observer, loops: Loops) -> dict[str, Any]:
+    return {"observe": _sampling(observe), "on_exit": Exits(source, loops)}
+
+
 def driver_of(
-    trace: Trace, prologue: str, names: dict[str, Any], observe: Observer, array_test: Any
+    trace: Trace,
+    prologue: DriverPrologue,
+    observe: Observer,
+    loops: Loops,
+    kernels: dict[str, Callable[..., Any]],
+    array_test: Any = None,
 ) -> Run:
     source = Source(trace, prologue=prologue, array_test=array_test)
-    run: Run = define(source, names | {"observe": _sampling(observe)})
+    run: Run = define(source, kernels | _callbacks(source, observe, loops))
     return run
 
 
-def interpreter_of(trace: Trace, prologue: str, names: dict[str, Any], observe: Observer) -> Run:
+def interpreter_of(trace: Trace, prologue: DriverPrologue, observe: Observer, loops: Loops) -> Run:
     """Like a driver, but readable, and with source that a debugger can list."""
     source = Source(trace, readable=True, prologue=prologue)
     filename = f"<tracejit {printable(trace.name)} {_listing_number()}>"
-    run: Run = define(source, names | {"observe": _sampling(observe)}, filename)
+    run: Run = define(source, _callbacks(source, observe, loops), filename)
     # With no modification time, `linecache.checkcache` leaves the entry alone.
     linecache.cache[filename] = len(source.text), None, source.text.splitlines(True), filename
     weakref.finalize(run, linecache.cache.pop, filename, None)

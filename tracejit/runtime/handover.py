@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracejit.hidden_frames import is_stand_in
 from tracejit.ir.nodes import Node, Op, under_views
@@ -15,11 +15,8 @@ from tracejit.ir.python.source import Source
 from tracejit.ir.support import MISS, Exit
 from tracejit.ir.values import Value
 from tracejit.runtime import late_errors
-from tracejit.runtime.options import Options
+from tracejit.runtime.reentry import Loops
 from tracejit.runtime.signals import Signal
-
-if TYPE_CHECKING:
-    from tracejit.runtime.reentry import Loops
 
 
 class Handover:
@@ -48,15 +45,9 @@ class Handover:
 class Exits:
     """The `on_exit` of one driver."""
 
-    def __init__(self, source: Source, options: Options) -> None:
-        self._names, self._options, self._entry = source.names, options, source.entry
+    def __init__(self, source: Source, loops: Loops) -> None:
+        self._names, self._loops, self._entry = source.names, loops, source.entry
         self._held = {x for x in source.names if x.node is not None and x.node.attrs.get("holders")}
-
-    @functools.cached_property
-    def _loops(self) -> Loops:
-        from tracejit.runtime.reentry import Loops  # It needs the wrapper, which needs this.
-
-        return Loops(self._options, self._entry.attrs.get("is_loop", False))
 
     def __call__(self, event: Exit, variables: dict[str, Any]) -> Signal:
         try:

@@ -7,7 +7,7 @@ import functools
 import logging
 import types
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracejit.frontend.model.class_record import ClassRecord
 from tracejit.ir import forms
@@ -18,9 +18,6 @@ from tracejit.ir.python.expressions import Speller, compute
 from tracejit.ir.values import Access, Array, Scalar, Value, is_dynamic
 from tracejit.numpy_internals import is_writeable
 from tracejit.runtime.signals import Arguments, Keywords
-
-if TYPE_CHECKING:
-    from tracejit.runtime.cached_trace import CachedTrace
 
 logger = logging.getLogger("tracejit")
 
@@ -65,10 +62,10 @@ def signature(args: Arguments, kwargs: Keywords) -> str:
     return ", ".join(items if len(items) <= 24 else [*items[:24], "..."])
 
 
-def why(recent: Sequence[CachedTrace], args: Arguments, kwargs: Keywords) -> str:
+def why(recent: Sequence[Trace], args: Arguments, kwargs: Keywords) -> str:
     """The test that failed in the trace that came nearest to accepting a call."""
     try:
-        failures = [_failure(entry.trace, args, kwargs) for entry in recent[:_COMPARED]]
+        failures = [_failure(trace, args, kwargs) for trace in recent[:_COMPARED]]
     except Exception:  # An explanation is never worth failing a call for.
         logger.debug("Could not explain a miss.", exc_info=True)
         return "a guard failed"

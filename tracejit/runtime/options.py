@@ -24,16 +24,6 @@ class Options:
         for name, least in (("hot", 0), ("threads", 1)):
             object.__setattr__(self, name, _count(name, getattr(self, name), least))
 
-    @property
-    def may_refuse(self) -> bool:
-        """Whether a trace that is not worth compiling is left to Python."""
-        return self.has_plain_function and not self.strict
-
-    @property
-    def weighs_gain(self) -> bool:
-        """Whether a trace that would be slower than the plain function is left to Python."""
-        return self.may_refuse and self.hot is None
-
 
 def _count(name: str, value: Any, least: int) -> int | None:
     if value is None:

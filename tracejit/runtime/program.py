@@ -13,38 +13,40 @@ from tracejit.ops.recorder import LimitReached
 from tracejit.passes.gain import losing_loop
 from tracejit.passes.pipeline import optimise
 from tracejit.reasons import Note, Reason
-from tracejit.runtime import signal_relay
+from tracejit.runtime import policy, signal_relay
 from tracejit.runtime.kernels import Kernel
 from tracejit.runtime.options import Options
 from tracejit.runtime.shared_calls import share_library_calls
 
-#: Past these, compiling takes more than seconds. Arrays are tested for overlap in pairs.
-_MAX_INSTRUCTIONS, _MAX_ARRAYS = 100_000, 256
+
+def _check_size(options: Options, **sizes: int) -> None:
+    if limit := policy.exceeded_limit(options, **sizes):
+        raise LimitReached(Reason.LIMIT, limit)
 
 
-def _within_limits(nodes: list[Node], options: Options) -> list[Kernel]:
-    if any(sum(map(is_array, node.inputs)) > _MAX_ARRAYS for node in nodes):
-        raise LimitReached(Reason.LIMIT, f"{_MAX_ARRAYS} arrays for one kernel")
-    kernels, size = [], 0
+def _kernels_of(nodes: list[Node], options: Options) -> list[Kernel]:
+    for node in nodes:
+        _check_size(options, kernel_arrays=sum(map(is_array, node.inputs)))
+    kernels, instructions = [], 0
     for node in nodes:
         kernels.append(Kernel(node, options))
-        if (size := size + kernels[-1].module.size) > _MAX_INSTRUCTIONS:
-            raise LimitReached(Reason.LIMIT, f"{_MAX_INSTRUCTIONS:,} native instructions")
+        instructions += kernels[-1].module.size
+        _check_size(options, instructions=instructions)
     return kernels
 
 
 class Program:
-    """The trace is rewritten in place. A vast one may raise `LimitReached`."""
+    """An optimised trace and its kernels, which is what the disk cache stores.
+
+    Making one rewrites the trace in place, and raises `LimitReached` if it is too large.
+    """
 
     def __init__(self, trace: Trace, options: Options) -> None:
         self.trace = trace
         optimised = optimise(
             trace, is_supported, lambda body: share_library_calls(body, options.threads)
         )
-        if options.may_refuse:
-            self.kernels = _within_limits(optimised.kernels, options)
-        else:
-            self.kernels = [Kernel(node, options) for node in optimised.kernels]
+        self.kernels = _kernels_of(optimised.kernels, options)
         skips_work = optimised.skips_work or any(kernel.skips_work for kernel in self.kernels)
         warning = [kernel for kernel in self.kernels if kernel.may_warn]
         #: What the error state must allow, for kernels to behave as NumPy would under it.
@@ -59,9 +61,9 @@ class Program:
         """Whether a run may show types that lead to a better trace."""
         return any("observe" in node.attrs for node in walk(self.trace.body))
 
-    def futility(self, options: Options) -> Note | None:
-        """Why plain Python would be quicker, if it would and the options leave that to us."""
-        loop = losing_loop(self.trace.body) if options.weighs_gain else None
+    def no_gain(self, options: Options) -> Note | None:
+        """A fallback at the loop that makes the program slower than Python, if we may decline."""
+        loop = losing_loop(self.trace.body) if policy.is_automatic(options) else None
         return None if loop is None else Note(Reason.NO_GAIN, "", loop.where, is_fallback=True)
 
     def load(self) -> dict[str, Callable[..., Any]]:

@@ -23,11 +23,9 @@ from tracejit.frontend.interpreter import loop_entry
 from tracejit.frontend.interpreter.loop_entry import LoopEntry
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.originals import np
-from tracejit.runtime import late_errors, wrapper
-from tracejit.runtime.options import Options
+from tracejit.runtime import late_errors, policy
+from tracejit.runtime.jitted import dispatcher_of
 
-#: A loop is entered after this many iterations on scalars. So many elements count as one more.
-_HOT_ITERATIONS, _ELEMENTS_PER_ITERATION = 2000, 500
 _RANGE_ITERATOR, _SEQUENCE_ITERATOR = type(iter(range(0))), type(iter(np.empty(0)))
 
 
@@ -53,8 +51,7 @@ class _Hook:
     def __init__(self, code: CodeType, at: _Onward, ignored: frozenset[int]) -> None:
         self._code, self.ignored = code, ignored
         largest = max((x.size for x in at.locals.values() if type(x) is np.ndarray), default=0)
-        iterations = max(_HOT_ITERATIONS // (1 + largest // _ELEMENTS_PER_ITERATION), 2)
-        self._left = 0 if at.has_long_turns else iterations
+        self._left = 0 if at.has_long_turns else policy.iterations_before_reentry(largest)
         self._taken: list[object] = []
         blocks = cfg.analyse(code).blocks
         inner = next((block for block in blocks if block.start == at.ended), None)
@@ -81,10 +78,9 @@ class _Hook:
 class Loops:
     """The loops that the exits of one trace have come back to."""
 
-    def __init__(self, options: Options, is_loop: bool) -> None:
-        """With `is_loop`, the trace is itself of such a loop."""
-        self._options = Options(fastmath=options.fastmath, threads=options.threads, cache=False)
-        self._is_loop = is_loop
+    def __init__(self, jit: Callable[[Any], Any], is_loop: bool) -> None:
+        """`jit` wraps a loop's function. With `is_loop`, the trace is itself of such a loop."""
+        self._jit, self._is_loop = jit, is_loop
         self._jitted: dict[tuple[Any, ...], Any] = {}
 
     @calls_unseen("resume", "_enter")
@@ -140,7 +136,7 @@ class Loops:
         outcome: Position = loop(*stack, **given)
         if type(outcome) is not _Onward:
             outcome = _Onward(outcome.index, outcome.locals, outcome.stack, ended=at.index)
-        elif all(x.fallback for x in wrapper.dispatcher_of(loop).traces):
+        elif all(x.fallback for x in dispatcher_of(loop).traces):
             ignored.add(at.index)
         outcome.locals = waiting | outcome.locals
         return outcome
@@ -148,7 +144,7 @@ class Loops:
     def _jitted_for(self, entry: LoopEntry) -> Any:
         key = entry.code, id(entry.globals), entry.header, entry.has_parts, entry.has_long_turns
         if key not in self._jitted:
-            self._jitted[key] = wrapper.wrap(_in_python(entry), self._options)
+            self._jitted[key] = self._jit(_in_python(entry))
         return self._jitted[key]
 
 

@@ -1,4 +1,8 @@
-"""What a driver returns in place of a result, and what the wrapper is to do about it."""
+"""The outcomes that a driver returns in place of a result. They are not OS signals.
+
+A jitted function that cloudpickle has stored by value brings its own bytecode, which reads
+`signals.PLAIN` and tests for `ir.support.Signal`. So those three names have to stay.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ from typing import Any
 
 from tracejit.ir.support import MISS, Signal
 
-__all__ = ["COLD", "MISS", "PLAIN", "UNQUIET", "Arguments", "Keywords", "Run", "Signal"]
+__all__ = ["COLD", "ERROR_STATE", "MISS", "PLAIN", "Arguments", "Keywords", "Run", "Signal"]
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -16,6 +20,6 @@ Run = Callable[[Arguments, Keywords], Any]
 #: The guard passed, and the dispatcher must decide how the call runs.
 COLD = Signal("COLD")
 #: The guard passed, but kernels cannot honour the floating-point error state.
-UNQUIET = Signal("UNQUIET")
+ERROR_STATE = Signal("ERROR_STATE")
 #: The call has been counted, and the plain function is to run.
 PLAIN = Signal("PLAIN")

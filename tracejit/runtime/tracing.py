@@ -18,10 +18,11 @@ from tracejit.frontend.tracer import empty_trace, trace_call
 from tracejit.ir.nodes import Location, Trace
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, Reason, Unavailable
-from tracejit.runtime import misses, printing, symbolic_printing, wrapper
+from tracejit.runtime import jitted, misses, policy, printing, symbolic_printing
 from tracejit.runtime.cached_trace import CachedTrace
 from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.options import Options
+from tracejit.runtime.reentry import Loops
 from tracejit.runtime.signals import Arguments, Keywords
 from tracejit.runtime.stored import key
 from tracejit.runtime.stored.traces import Shelf
@@ -30,7 +31,7 @@ logger = logging.getLogger("tracejit")
 _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _MAX_SURROUNDINGS = 256
 
-callees.TRANSPARENT.add(wrapper.CODE)
+callees.TRANSPARENT.add(jitted.CODE)
 callees.TRACE_TIME[printing.trace_print] = symbolic_printing.record
 
 
@@ -56,11 +57,20 @@ def _code_of(target: Any) -> types.CodeType | None:
 
 
 class Tracing:
-    def __init__(self, target: Callable[..., Any], name: str, options: Options) -> None:
+    """Makes the traces of one function: from the disk cache if it can, or else by the tracer.
+
+    A trace may need jitted functions of its own, for large helpers and for loops that are entered
+    in mid-call. `jit(function, options)` makes those.
+    """
+
+    def __init__(
+        self, target: Callable[..., Any], name: str, options: Options, jit: Callable[..., Any]
+    ) -> None:
         self._name, self._options = name, options
+        self._jit_loop = functools.partial(jit, options=policy.options_for_loop(options))
         self.memory = Memory(limits_length=False)
         if options.has_plain_function:
-            self.memory = Memory(wrap=functools.partial(wrapper.wrap, options=options))
+            self.memory = Memory(wrap=functools.partial(jit, options=options))
         is_plain = type(target) is types.FunctionType
         self._function: Any = target if is_plain else _calling(target, name)
         self.code = _code_of(target)
@@ -123,16 +133,20 @@ class Tracing:
         self._made[found.digest] += 1
         return Shelf(found, self._options, f"{self._name} {self._made[found.digest]}")
 
+    def _entry(self, trace: Trace, args: Arguments, kwargs: Keywords) -> CachedTrace:
+        loops = Loops(self._jit_loop, trace.body[0].attrs.get("is_loop", False))
+        signature = misses.signature(args, kwargs)
+        return CachedTrace(trace, self._options, signature, self.location, loops)
+
     def _find_or_trace(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
-        details = self._options, misses.signature(args, kwargs), self.location
         shelf, self.vacated = self.vacated, None
         if shelf is None and (shelf := self._shelf(args, kwargs)) and (program := shelf.take()):
-            entry = CachedTrace(program.trace, *details)
+            entry = self._entry(program.trace, args, kwargs)
             entry.shelf, entry.stored = shelf, program
             if entry.accepts(args, kwargs):
                 return entry
         trace, printed = self._trace(args, kwargs, self.memory)
-        entry = CachedTrace(trace, *details)
+        entry = self._entry(trace, args, kwargs)
         if printed:
             print(printed, end="")
         if shelf is not None and not entry.fallback:
@@ -154,10 +168,9 @@ class Tracing:
         except Exception as error:
             if not self._options.has_plain_function:
                 raise
-            trace = empty_trace(self._name, self.fault(error))
-            entry = CachedTrace(trace, self._options, misses.signature(args, kwargs), self.location)
+            entry = self._entry(empty_trace(self._name, self.fault(error)), args, kwargs)
         entry.is_replacement = bool(lesson)
-        entry.retraced_because = lesson or misses.why(recent, args, kwargs)
+        entry.retraced_because = lesson or misses.why([x.trace for x in recent], args, kwargs)
         if entry.retraced_because:
             logger.info("Tracing %s again: %s.", self._name, entry.retraced_because)
         for note in entry.notes:

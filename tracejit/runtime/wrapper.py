@@ -1,21 +1,21 @@
-"""`jit`, and the callable that it returns."""
+"""The `jit` decorator, and how the functions that it returns are typed and pickled.
+
+Pickles name `_unpickle` in this module, so that name has to stay.
+"""
 
 from __future__ import annotations
 
 import copy
 import functools
 import inspect
-import sys
 import types
 from collections.abc import Callable
-from sys import getprofile, gettrace
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
-from tracejit.hidden_frames import hide_calls, lines_using
-from tracejit.runtime import eager, hooks, signals
-from tracejit.runtime.dispatcher import Dispatcher
+from tracejit.runtime.dispatcher import new_jitted
+from tracejit.runtime.dotted_names import look_up
+from tracejit.runtime.jitted import JittedProxy, dispatcher_of, is_jitted
 from tracejit.runtime.options import Options
-from tracejit.runtime.signals import Signal
 
 if TYPE_CHECKING:
     from tracejit.report.explanation import Explanation
@@ -114,91 +114,10 @@ def wrap(target: Any, options: Options) -> Any:
         raise TypeError(f"jit needs a callable, not {type(target).__name__}; options go by keyword")
     if is_jitted(target):
         target = target.__wrapped__
-    function = _function(Dispatcher(target, options))
+    function = new_jitted(target, options)
     if type(target) is types.FunctionType and _look_up(target) is not target:
         return function  # It is about to take the target's name, or the target has none.
     return Alias(function)
-
-
-def _function(dispatcher: Dispatcher) -> Any:
-    """A real function, which binds and is inspected like the original.
-
-    cloudpickle copies it with all that it names, so it names only the dispatcher and what can
-    be imported. The user's code runs from this frame, so that it uses up as little of the
-    recursion limit as it can, and the frame is hidden meanwhile.
-    """
-
-    def jitted(*args: Any, **kwargs: Any) -> Any:
-        is_eager, tool = eager.everywhere or eager.is_on_here(), hooks.tool
-        if (
-            is_eager
-            or gettrace() is not None
-            or getprofile() is not None
-            or (tool is not None and (tool(0) or tool(1)))  # Debuggers' and coverage's ids.
-        ):
-            if profiler := hooks.python_profiler():
-                hooks.set_profiler(None)
-                try:
-                    return _function(dispatcher)(*args, **kwargs)
-                finally:
-                    hooks.set_profiler(profiler)
-            if is_eager or (dispatcher.options.weighs_gain and hooks.are_watching_lines()):
-                dispatcher.count_eager()
-                return dispatcher.target(*args, **kwargs)
-        entry = dispatcher.current
-        outcome = entry.run(args, kwargs)
-        if type(outcome) is not Signal:
-            return outcome
-        if outcome is not signals.PLAIN:
-            outcome = dispatcher.resolve(entry, outcome, args, kwargs)
-            if type(outcome) is not Signal:
-                return outcome
-        eager.left_to_python.append(dispatcher)
-        try:
-            if outcome is signals.PLAIN:
-                return dispatcher.target(*args, **kwargs)
-            return outcome.detail.finish()
-        except BaseException as error:
-            if outcome is not signals.PLAIN:
-                dispatcher.raised(outcome.detail, error)
-            raise
-        finally:
-            eager.left_to_python.remove(dispatcher)
-
-    jitted.__code__ = CODE
-    target = dispatcher.target
-    function: Any = functools.update_wrapper(jitted, target, updated=())
-    if type(target) is types.FunctionType:
-        function.__dict__ = vars(target) | vars(function)
-    elif not hasattr(target, "__name__"):
-        function.__name__ = function.__qualname__ = dispatcher.name
-    for name in ("stats", "clear_cache", "compile", "trace", "explain", "verify"):
-        setattr(function, name, getattr(dispatcher, name))
-    return function
-
-
-_JITTED = next(x for x in _function.__code__.co_consts if getattr(x, "co_name", "") == "jitted")
-#: The code that every jitted function shares.
-CODE = hide_calls(
-    _JITTED, lines_using(_JITTED, ("_function", "target", "run", "resolve", "finish"))
-)
-
-
-def dispatcher_of(jitted: Any) -> Dispatcher:
-    dispatcher: Dispatcher = jitted.stats.__self__
-    return dispatcher
-
-
-def is_jitted(target: Any) -> bool:
-    return type(target) is Alias or (type(target) is types.FunctionType and target.__code__ == CODE)
-
-
-def look_up(module: str, name: str) -> Any:
-    """What a dotted name means in a module that is loaded. No `__getattr__` runs."""
-    found: Any = sys.modules.get(module)
-    for part in name.split(".") if name else ():
-        found = getattr(found, "__dict__", {}).get(part)
-    return found
 
 
 def _look_up(target: Any) -> Any:
@@ -206,7 +125,7 @@ def _look_up(target: Any) -> Any:
     return look_up(getattr(target, "__module__", ""), getattr(target, "__qualname__", "?"))
 
 
-class Alias(functools.partial[Any]):
+class Alias(JittedProxy):
     """A jitted function that does not own its name, as in `fast = jit(slow)`.
 
     Pickle saves every real function by name, so this has to be another kind of object.
@@ -241,7 +160,7 @@ class Alias(functools.partial[Any]):
 def _unpickle(target: Any, options: Options) -> Any:
     if type(target) is types.FunctionType and _look_up(target) is target:
         return _shared(target, options)
-    return Alias(_function(Dispatcher(target, options)))
+    return Alias(new_jitted(target, options))
 
 
 @functools.lru_cache(maxsize=128)

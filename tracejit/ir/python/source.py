@@ -31,6 +31,7 @@ from tracejit.ir.originals import np
 from tracejit.ir.python import interrupts
 from tracejit.ir.python.expressions import Speller
 from tracejit.ir.python.liveness import Deletions
+from tracejit.ir.python.prologue import DriverPrologue
 from tracejit.ir.support import MISS, array_pattern
 from tracejit.ir.values import Operand, Scalar, Value, is_dynamic
 
@@ -61,7 +62,7 @@ class Source:
         trace: Trace,
         *,
         readable: bool = False,
-        prologue: str = "",
+        prologue: DriverPrologue | None = None,
         array_test: Callable[[Any, Any], bool] | None = None,
     ) -> None:
         self._readable, self._array_test = readable, array_test
@@ -86,7 +87,7 @@ class Source:
         self._labels: dict[Node, int] = {}
         self.entry = trace.body[0]
         self._has_handlers = self.entry.attrs.get("has_handlers", False)
-        self._write_function(trace, prologue)
+        self._write_function(trace, prologue or DriverPrologue())
         self.text = "\n".join(self._lines) + "\n"
 
     def _new_speller(self) -> Speller:
@@ -125,7 +126,7 @@ class Source:
             self._line("pass")
         self._depth -= 1
 
-    def _write_function(self, trace: Trace, prologue: str) -> None:
+    def _write_function(self, trace: Trace, prologue: DriverPrologue) -> None:
         entry, *rest = trace.body
         self.names.update(zip(trace.parameters, ("args", "kwargs"), strict=True))
 
@@ -136,7 +137,7 @@ class Source:
         def run() -> None:
             self._suite("try:", lambda: self._steps(entry, lambda _: "return MISS"))
             self._suite("except Exception as error:", missed, entry)
-            for line in prologue.splitlines():
+            for line in prologue.lines(self.namespace):
                 self._line(line)
             if not rest:
                 return

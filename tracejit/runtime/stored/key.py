@@ -25,7 +25,7 @@ from tracejit.frontend.model.examples import MAX_TUPLE, is_singleton
 from tracejit.ir.originals import np, replaced_builtin
 from tracejit.ir.values import is_scalar
 from tracejit.numpy_internals import ALIGNED, CONTIGUITY, WRITEABLE
-from tracejit.runtime import wrapper
+from tracejit.runtime import jitted
 from tracejit.runtime.signals import Arguments, Keywords
 from tracejit.runtime.stored.user_data import magnitude
 
@@ -226,7 +226,7 @@ class _Walk:
         home, code, scope = home_of(function), function.__code__, function.__globals__
         if home.startswith("tracejit.autodiff"):
             raise _Unsuitable("it uses gradients or Variables")
-        if code is wrapper.CODE:
+        if code is jitted.CODE:
             self._pending += code, vars(function).get("__wrapped__")
             return "jitted"
         if is_foreign(home) and code.co_filename != "<string>":
@@ -265,7 +265,7 @@ class _Walk:
 
     def _instance(self, value: Any) -> None:
         cls = type(value)
-        if cls is wrapper.Alias:
+        if issubclass(cls, jitted.JittedProxy):
             self._pending.append(value.func)
             self.objects.append(cls)
             return

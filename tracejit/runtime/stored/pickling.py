@@ -24,10 +24,10 @@ from tracejit.ir import originals
 from tracejit.ir.nodes import Node, is_computed
 from tracejit.ir.originals import np
 from tracejit.ir.values import AXES, Value
+from tracejit.runtime.dotted_names import look_up
 from tracejit.runtime.misses import describe
 from tracejit.runtime.stored import user_data
 from tracejit.runtime.stored.key import codes_in, identify, is_library_class
-from tracejit.runtime.wrapper import look_up
 
 _PLAIN = frozenset({
     type(None), type(...), bool, int, float, complex, str, bytes, tuple, list, set, frozenset,

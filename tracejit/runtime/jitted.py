@@ -1,0 +1,93 @@
+"""The function that users call in place of their own: the fast path of every jitted call."""
+
+from __future__ import annotations
+
+import functools
+import types
+from sys import getprofile, gettrace
+from typing import TYPE_CHECKING, Any
+
+from tracejit.hidden_frames import hide_calls, lines_using
+from tracejit.runtime import eager, hooks, policy, signals
+from tracejit.runtime.signals import Signal
+
+if TYPE_CHECKING:
+    from tracejit.runtime.dispatcher import Dispatcher
+
+
+def function_for(dispatcher: Dispatcher) -> Any:
+    """A real function, which binds and is inspected like the original.
+
+    cloudpickle copies it with all that it names, so it names only the dispatcher and what can
+    be imported. The user's code runs from this frame, so that it uses up as little of the
+    recursion limit as it can, and the frame is hidden meanwhile.
+    """
+
+    def jitted(*args: Any, **kwargs: Any) -> Any:
+        is_eager, tool = eager.everywhere or eager.is_on_here(), hooks.tool
+        if (
+            is_eager
+            or gettrace() is not None
+            or getprofile() is not None
+            or (tool is not None and (tool(0) or tool(1)))  # Debuggers' and coverage's ids.
+        ):
+            if profiler := hooks.python_profiler():
+                hooks.set_profiler(None)
+                try:
+                    return function_for(dispatcher)(*args, **kwargs)
+                finally:
+                    hooks.set_profiler(profiler)
+            if is_eager or (policy.is_automatic(dispatcher.options) and hooks.are_watching_lines()):
+                dispatcher.count_eager()
+                return dispatcher.target(*args, **kwargs)
+        entry = dispatcher.current
+        outcome = entry.run(args, kwargs)
+        if type(outcome) is not Signal:
+            return outcome
+        if outcome is not signals.PLAIN:
+            outcome = dispatcher.resolve(entry, outcome, args, kwargs)
+            if type(outcome) is not Signal:
+                return outcome
+        eager.left_to_python.append(dispatcher)
+        try:
+            if outcome is signals.PLAIN:
+                return dispatcher.target(*args, **kwargs)
+            return outcome.detail.finish()
+        except BaseException as error:
+            if outcome is not signals.PLAIN:
+                dispatcher.raised(outcome.detail, error)
+            raise
+        finally:
+            eager.left_to_python.remove(dispatcher)
+
+    jitted.__code__ = CODE
+    target = dispatcher.target
+    function: Any = functools.update_wrapper(jitted, target, updated=())
+    if type(target) is types.FunctionType:
+        function.__dict__ = vars(target) | vars(function)
+    elif not hasattr(target, "__name__"):
+        function.__name__ = function.__qualname__ = dispatcher.name
+    for name in ("stats", "clear_cache", "compile", "trace", "explain", "verify"):
+        setattr(function, name, getattr(dispatcher, name))
+    return function
+
+
+_JITTED = next(x for x in function_for.__code__.co_consts if getattr(x, "co_name", "") == "jitted")
+#: The code that every jitted function shares.
+CODE = hide_calls(
+    _JITTED, lines_using(_JITTED, ("function_for", "target", "run", "resolve", "finish"))
+)
+
+
+def dispatcher_of(jitted: Any) -> Dispatcher:
+    dispatcher: Dispatcher = jitted.stats.__self__
+    return dispatcher
+
+
+class JittedProxy(functools.partial[Any]):
+    """An object that only calls the jitted function `func`. See `wrapper.Alias`."""
+
+
+def is_jitted(target: Any) -> bool:
+    cls = type(target)
+    return target.__code__ == CODE if cls is types.FunctionType else issubclass(cls, JittedProxy)

@@ -1,0 +1,139 @@
+"""When to trace, compile, rest or fall back.
+
+Each decision is a pure function of options and counts, and each threshold is named here.
+`dispatcher.py` and `cached_trace.py` keep the counts and act on the answers. No answer can change a
+result, since the plain function and compiled code behave alike: only speed is at stake.
+
+The estimate of whether a program beats the plain function is in `passes/gain.py`.
+"""
+
+from __future__ import annotations
+
+import enum
+
+from tracejit.runtime.options import Options
+
+# What the options leave to us
+
+
+def may_decline(options: Options) -> bool:
+    """Whether we may silently leave a call to Python because compiling it is not worthwhile."""
+    return options.has_plain_function and not options.strict
+
+
+def is_automatic(options: Options) -> bool:
+    """Whether the user has not asked for compiled code, by `hot` or `strict`.
+
+    The plain function then runs wherever it would be faster, and under a debugger.
+    """
+    return may_decline(options) and options.hot is None
+
+
+# When to trace
+
+#: The size of a function's trace cache. The least recently used trace is evicted.
+MAX_TRACES = 32
+#: How often a function's traces may be replaced because a run revealed a type or broke a guess.
+MAX_REPLACEMENTS = 12
+#: Tracing backs off after this many traces, or once this many cached traces are fallbacks.
+FREE_TRACES, MAX_FALLBACKS = 4 * MAX_TRACES, 8
+#: The misses skipped at the first step of backing off, and how often that number may double.
+FIRST_BACKOFF, MAX_DOUBLINGS = 16, 23
+
+
+def may_replace(replacements: int) -> bool:
+    """Whether to trace again with what a run revealed, having done so `replacements` times."""
+    return replacements < MAX_REPLACEMENTS
+
+
+def retraces_too_often(traces_made: int) -> bool:
+    return traces_made > FREE_TRACES
+
+
+def misses_to_skip(traces_made: int, fallbacks: int) -> int:
+    """How many cache misses run in Python, untraced, before the next one is traced."""
+    excess = max(traces_made - FREE_TRACES, fallbacks - MAX_FALLBACKS + 1)
+    return FIRST_BACKOFF << min(excess - 1, MAX_DOUBLINGS) if excess > 0 else 0
+
+
+# When to compile
+
+#: The calls that run in Python before a light trace is compiled, unless `hot` is given.
+DEFAULT_HOT = 1
+#: Past these sizes, compiling takes more than seconds. Arrays are tested for overlap in pairs.
+MAX_INSTRUCTIONS, MAX_KERNEL_ARRAYS = 100_000, 256
+#: A loop that CPython has taken over goes back to compiled code after this many iterations.
+HOT_ITERATIONS = 2000
+#: An iteration counts once more for each so many elements of the frame's largest array.
+ELEMENTS_PER_ITERATION = 500
+
+
+def is_hot(
+    options: Options,
+    cold_calls: int,
+    *,
+    is_replacement: bool = False,
+    is_heavy: bool = False,
+    is_cheap_to_compile: bool = False,
+) -> bool:
+    """Whether to compile a trace now that `cold_calls` of its calls have run in Python.
+
+    A replacement takes over from a trace that was hot. A heavy trace has a loop or a large array,
+    so one call may repay compiling it.
+    """
+    if is_replacement:
+        return True
+    if options.hot is not None:
+        return cold_calls >= options.hot
+    return is_heavy or is_cheap_to_compile or cold_calls >= DEFAULT_HOT
+
+
+def exceeded_limit(options: Options, instructions: int = 0, kernel_arrays: int = 0) -> str | None:
+    """The limit that makes a program too slow to compile, in words, if there is one."""
+    if may_decline(options) and kernel_arrays > MAX_KERNEL_ARRAYS:
+        return f"{MAX_KERNEL_ARRAYS} arrays for one kernel"
+    if may_decline(options) and instructions > MAX_INSTRUCTIONS:
+        return f"{MAX_INSTRUCTIONS:,} native instructions"
+    return None
+
+
+def iterations_before_reentry(largest_array: int) -> int:
+    """How long CPython runs a loop that it has taken over, before the loop is compiled alone."""
+    return max(HOT_ITERATIONS // (1 + largest_array // ELEMENTS_PER_ITERATION), 2)
+
+
+def options_for_loop(options: Options) -> Options:
+    """The options of such a loop. Its call has begun, so `strict` could no longer refuse it."""
+    return Options(fastmath=options.fastmath, threads=options.threads, cache=False)
+
+
+# When to rest
+
+#: A trace's exits are judged each time that there have been this many.
+EXITS_PER_VERDICT = 9
+#: The compiled calls needed to repay one exit. An exit takes as long as several light calls, but
+#: at most doubles a heavy one.
+CALLS_PER_LIGHT_EXIT, CALLS_PER_HEAVY_EXIT = 8, 1.25
+#: The calls that run in Python during a first rest. Each rest in a row is twice as long.
+FIRST_REST = 256
+
+
+class ExitVerdict(enum.Enum):
+    #: The calls that did not exit have paid for those that did.
+    RARE = enum.auto()
+    #: Exits are frequent, but the work done before each is kept. The user is told.
+    TOLERATED = enum.auto()
+    #: Exits cost more than the trace saves, so it rests.
+    WASTEFUL = enum.auto()
+
+
+def judge_exits(exits: int, calls: int, is_heavy: bool, starts_afresh: bool) -> ExitVerdict:
+    """Judge `exits` among `calls`. With `starts_afresh`, CPython redoes each whole call."""
+    if calls >= exits * (CALLS_PER_HEAVY_EXIT if is_heavy else CALLS_PER_LIGHT_EXIT):
+        return ExitVerdict.RARE
+    return ExitVerdict.TOLERATED if is_heavy and not starts_afresh else ExitVerdict.WASTEFUL
+
+
+def rest_length(earlier_rests: int) -> int:
+    """How many calls a trace leaves to Python, after so many rests in a row."""
+    return FIRST_REST << earlier_rests
