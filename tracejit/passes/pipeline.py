@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import polls
 from tracejit.passes.appends import make_appends_native
-from tracejit.passes.broadcasts import copy_repeated_operands
 from tracejit.passes.check_elimination import drop_needless_checks
 from tracejit.passes.check_motion import move_checks
 from tracejit.passes.choices import choose_between_equals, drop_checks_on_unseen_copies
@@ -91,7 +90,6 @@ PASSES: dict[str, Pass] = {
     "parallel_polls": _parallel_polls,
     "connect": lambda state: connect(state.trace.body, state.kernels),
     "cse": _cse,
-    "broadcasts": _on_kernels(copy_repeated_operands),
     "driver_cleanup": _on_trace(trim_driver),
     "library_threads": lambda state: state.thread_library_calls(state.trace.body),
 }
