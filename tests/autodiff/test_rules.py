@@ -5,10 +5,11 @@ import pytest
 from autodiff.differences import check
 
 import tracejit
-from tracejit.autodiff.reverse.derivatives import DERIVATIVES, STEPS
+from tracejit.ir.elements import ELEMENTS
 
 A, B, C = np.array([[0.3, 0.55, 0.8, 0.12], [0.7, 0.21, 0.35, 0.5], [0.9, 0.4, 0.6, 0.65]])
-UFUNCS = sorted((fn for fn in (*DERIVATIVES, *STEPS) if isinstance(fn, np.ufunc)), key=repr)
+DIFFERENTIABLE = {fn for fn, row in ELEMENTS.items() if row.derivative or row.is_step}
+UFUNCS = sorted((fn for fn in DIFFERENTIABLE if isinstance(fn, np.ufunc)), key=repr)
 
 
 def _operands(fn):
@@ -32,7 +33,7 @@ def test_rule_for_negative_operands(fn):
 def test_every_real_ufunc_has_a_rule():
     ufuncs = {fn for fn in vars(np).values() if isinstance(fn, np.ufunc) and not fn.signature}
     real = {fn for fn in ufuncs if f"{'d' * fn.nin}->d" in fn.types}
-    assert real <= {*DERIVATIVES, *STEPS}
+    assert real <= DIFFERENTIABLE
 
 
 @pytest.mark.parametrize("fn", [np.sin, np.tanh, np.sqrt, np.log, np.arctan, np.exp], ids=repr)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tracejit
 from tracejit import grad
-from tracejit.autodiff.reverse.derivatives import DERIVATIVES
+from tracejit.ir.elements import ELEMENTS
 
 W = np.array([0.5, 0.1, 0.25])
 SEEN = np.array([1.0, np.nan, 3.0])
@@ -227,7 +227,8 @@ def test_a_factorisation_that_fails_still_raises():
             grad(lambda a, f=f: np.nansum(f(a)))(np.zeros((3, 3)))
 
 
-UFUNCS = sorted((fn for fn in DERIVATIVES if isinstance(fn, np.ufunc)), key=repr)
+SMOOTH = [fn for fn, row in ELEMENTS.items() if row.derivative]
+UFUNCS = sorted((fn for fn in SMOOTH if isinstance(fn, np.ufunc)), key=repr)
 SPECIAL = [0.0, 1.0, -1.0, 0.5, -2.5, 1e30, np.inf, -np.inf, np.nan]
 
 

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit.ir.elements import OVERFLOW_TESTS
 from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python.expressions import COMPARISONS
@@ -189,7 +190,7 @@ def apply(
 def _signal_overflow(rec: Recorder, fn: np.ufunc, operands: list[Operand], dtype: DType) -> None:
     """NumPy's integer scalars warn when they wrap, where its arrays do not."""
     if fn in (np.add, np.subtract, np.multiply):
-        wraps = rec.map(BOOL, f"{fn.__name__}_overflows", operands)
+        wraps = rec.map(BOOL, OVERFLOW_TESTS[fn], operands)
     elif fn is np.negative or (fn is np.absolute and dtype.kind == "i"):
         wraps = rec.map(BOOL, "subtract_overflows", [dtype.type(0), *operands])
     else:

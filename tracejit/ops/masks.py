@@ -11,40 +11,26 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from tracejit.ir.elements import cost, identity, row_of
 from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
-from tracejit.ir.python.expressions import COMPARISONS
 from tracejit.ir.values import (
     Array,
     DType,
     Operand,
     Value,
-    integer_range,
     is_array,
     is_dynamic,
     key_of,
     type_of,
 )
-from tracejit.numpy_internals import CLIP
 from tracejit.ops import elementwise
 from tracejit.ops.recorder import Recorder
 
-_SIMPLE = (np.add, np.subtract, np.multiply, np.negative, np.square, np.equal, np.not_equal)
-_ORDERED = (*_SIMPLE, *COMPARISONS, np.absolute, np.minimum, np.maximum, CLIP)
-_LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.logical_not)
-_HEAVY = (np.exp, np.log, np.log10, np.log1p, np.sin, np.cos, np.tanh, np.power)
-#: By the kind of the operands, what each op costs that cannot warn of a skipped element.
-_COSTS: dict[str, dict[Any, int]] = {
-    **dict.fromkeys("biu", dict.fromkeys((*_ORDERED, *_LOGICAL, "cast", "where"), 1)),
-    "f": {
-        **dict.fromkeys((*_ORDERED, "cast"), 1),
-        **dict.fromkeys((np.divide, np.sqrt), 4),
-        **dict.fromkeys(_HEAVY, 12),
-    },
-    "c": dict.fromkeys(_SIMPLE, 4),
-}
 #: Past this cost, work on the skipped elements may outweigh packing the others.
-_MAX_COST = 40
+_MAX_COST = 100
+#: The reductions for which a skipped element can be replaced by the identity.
+_PADDED = (np.add, np.logical_or, np.logical_and, np.minimum, np.maximum)
 _MAX_DEPTH = 4
 
 
@@ -118,10 +104,11 @@ class _Tree:
             raise _NotElementwise
         kind = type_of(node.inputs[0]).dtype.kind
         is_square = node.fn is np.power and not is_dynamic(node.inputs[1]) and node.inputs[1] == 2
-        self._cost += _COSTS[kind].get(np.square if is_square else node.fn, _MAX_COST + 1)
+        is_safe = kind in row_of(np.square if is_square else node.fn).masks
+        self._cost += cost(node)
         result = value.type.dtype
         may_warn = result.kind in "iu" if kind == "f" else kind in "iu" and result == np.float16
-        if self._cost > _MAX_COST or may_warn:
+        if self._cost > _MAX_COST or may_warn or not is_safe:
             raise _NotElementwise
         operands = [self.parse(operand, rec.made[value]) for operand in node.inputs]
         if not any(isinstance(operand, Pick | _Map) for operand in operands):
@@ -163,21 +150,12 @@ def unpacked(rec: Recorder, packed: Operand, mask: Value) -> Operand:
         return None
 
 
-def _neutral(fn: Any, dtype: DType) -> Any:
-    if fn in (np.add, np.logical_or, np.logical_and):
-        return dtype.type(fn is np.logical_and)
-    if fn not in (np.minimum, np.maximum):
-        return None
-    low, high = (-np.inf, np.inf) if dtype.kind == "f" else integer_range(dtype)
-    return dtype.type(high if fn is np.minimum else low)
-
-
 def padded(rec: Recorder, fn: Any, packed: Value) -> Value | None:
     """An array that reduces to what the vector `packed` does, but needs no packing."""
     kind: Array = packed.type
-    neutral, tree = _neutral(fn, kind.dtype), _Tree(rec, None)
-    if neutral is None or kind.ndim != 1:
+    if fn not in _PADDED or kind.ndim != 1:
         return None
+    neutral, tree = identity(fn, kind.dtype), _Tree(rec, None)
     try:
         full = tree.build(tree.parse(packed, len(rec.written)))
     except _NotElementwise:

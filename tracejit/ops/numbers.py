@@ -9,6 +9,7 @@ import operator
 import sys
 from typing import Any
 
+from tracejit.ir.elements import OVERFLOW_TESTS
 from tracejit.ir.nodes import Op
 from tracejit.ir.originals import math, np
 from tracejit.ir.poly import Index, Poly, constant_part, divide, interval
@@ -280,7 +281,7 @@ def _ring(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Index:
     if fits and len(exact.terms) <= 8 and all(abs(f) < 2**62 for f in exact.terms.values()):
         return exact
     if not fits:
-        overflows = rec.map(BOOL, f"{fn.__name__}_overflows", [left, right])
+        overflows = rec.map(BOOL, OVERFLOW_TESTS[fn], [left, right])
         rec.check(test(rec, np.logical_not, overflows), "an integer needs more than 64 bits")
     return facts.bounded(rec.map(INT, fn, [left, right], scalar=True), *interval(exact))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from tracejit.ir.elements import ELEMENTS, EXACT
 from tracejit.ir.originals import math, np
 from tracejit.ir.values import BOOL, COMPLEX, FLOAT, Operand, is_scalar, type_of
 from tracejit.ops import numbers
@@ -13,37 +14,24 @@ from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import PRIMITIVES, composite, primitive
 from tracejit.reasons import Reason, Unsupported
 
-# Inlined, so that a loop that calls them can be vectorised.
-_INLINED = {
-    math.sqrt: np.sqrt, math.sin: np.sin, math.cos: np.cos, math.tan: np.tan,
-    math.atan: np.arctan, math.atan2: np.arctan2, math.asin: np.arcsin, math.acos: np.arccos,
-    math.exp: np.exp, math.expm1: np.expm1, math.log1p: np.log1p, math.log2: np.log2,
-    math.log10: np.log10, math.sinh: np.sinh, math.cosh: np.cosh, math.tanh: np.tanh,
-    math.asinh: np.arcsinh, math.acosh: np.arccosh, math.atanh: np.arctanh,
-    math.hypot: np.hypot, math.pow: np.power, math.fmod: np.fmod, math.cbrt: np.cbrt,
-    math.exp2: np.exp2,
-}  # fmt: skip
-_FROM_LIBM = {math.erf: "libm.erf", math.erfc: "libm.erfc"}
-_EXACT = {math.fabs: np.fabs, math.copysign: np.copysign}
-_PREDICATES = {math.isnan: np.isnan, math.isinf: np.isinf, math.isfinite: np.isfinite}
-_ROUNDINGS = {math.floor: np.floor, math.ceil: np.ceil, math.trunc: np.trunc, round: np.rint}
+_PREDICATES = (np.isnan, np.isinf, np.isfinite)
 
 
 def _lowering(function: Any, fn: Any) -> Any:
     def lower(rec: Recorder, *args: Operand) -> Operand:
         if len(args) != getattr(fn, "nin", 1):
             raise Unsupported(Reason.NUMPY, f"this call of {function.__name__}")
-        if function in _ROUNDINGS:
-            return _rounded(rec, function, args[0])
+        if ELEMENTS[fn].is_step:
+            return _rounded(rec, function, fn, args[0])
         floats = [to_float(rec, arg) for arg in args]
-        if function in _EXACT or function in _PREDICATES:
-            return rec.map(FLOAT if function in _EXACT else BOOL, fn, floats)
+        if ELEMENTS[fn].speed is EXACT:
+            return rec.map(BOOL if fn in _PREDICATES else FLOAT, fn, floats)
         return numbers.finite(rec, fn, function, *floats)
 
     return lower
 
 
-def _rounded(rec: Recorder, function: Any, number: Operand) -> Operand:
+def _rounded(rec: Recorder, function: Any, fn: np.ufunc, number: Operand) -> Operand:
     kind = type_of(number)
     if not is_scalar(number) or (kind.dtype.kind == "b" and not kind.weak):
         raise Unsupported(Reason.NUMPY, f"{function.__name__} of this type")
@@ -52,12 +40,11 @@ def _rounded(rec: Recorder, function: Any, number: Operand) -> Operand:
             return to_int(rec, number)
     elif function is math.trunc:
         raise Unsupported(Reason.NUMPY, "math.trunc of this type")
-    return to_int(rec, rec.map(FLOAT, _ROUNDINGS[function], [to_float(rec, number)]))
+    return to_int(rec, rec.map(FLOAT, fn, [to_float(rec, number)]))
 
 
-for _function, _fn in (_INLINED | _FROM_LIBM | _EXACT | _PREDICATES | _ROUNDINGS).items():
-    PRIMITIVES[_function] = _lowering(_function, _fn)
-
+# These are inlined, so that a loop that calls them can be vectorised.
+PRIMITIVES.update({x.python: _lowering(x.python, fn) for fn, x in ELEMENTS.items() if x.python})
 PRIMITIVES[int] = to_int
 PRIMITIVES[float] = to_float
 PRIMITIVES[operator.index] = numbers.as_index

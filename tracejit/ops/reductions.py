@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from tracejit.ir.elements import ELEMENTS
 from tracejit.ir.nodes import Op
-from tracejit.ir.originals import np
+from tracejit.ir.originals import math, np
 from tracejit.ir.values import BOOL, INT, Array, DType, Operand, Scalar, Value, is_array
 from tracejit.ops import creation, facts, masks, numbers, views
 from tracejit.ops.layout import as_seen_by_numpy, ufunc_order
@@ -13,11 +14,10 @@ from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import intrinsic
 from tracejit.reasons import Reason, Unsupported
 
-_WITH_IDENTITY = (
-    np.add, np.multiply, np.logical_and, np.logical_or, np.logical_xor,
-    np.bitwise_and, np.bitwise_or, np.bitwise_xor,
-)  # fmt: skip
-_EXTREMES = (np.minimum, np.maximum, np.fmin, np.fmax, "argmin", "argmax")
+_STARTS = {fn: row.identity for fn, row in ELEMENTS.items() if row.identity is not None}
+#: NumPy gives these no identity, so they fail on an empty array.
+_EXTREMES = tuple(fn for fn, start in _STARTS.items() if math.isinf(start))
+_WITH_IDENTITY = tuple(fn for fn in _STARTS if fn not in _EXTREMES)
 
 
 def _emit(

@@ -7,24 +7,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tracejit.analysis.alias import Aliases
+from tracejit.ir.elements import identity as identity
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
-from tracejit.ir.values import INT, Array, DType, Operand, Scalar, Value, integer_range, key_of
+from tracejit.ir.values import INT, Array, Operand, Scalar, Value, key_of
 
 #: The least work, as `shaping.work_of` counts it, that is worth handing to a thread: some 3 µs.
 GRAIN = 100_000
 MAX_TASKS = 64
-
-
-def identity(fn: Any, dtype: DType) -> Any:
-    """The value that a reduction starts from."""
-    if fn in (np.fmin, np.fmax) and dtype.kind == "f":
-        return dtype.type(np.nan)
-    if getattr(fn, "identity", None) is not None:
-        return np.array(fn.identity).astype(dtype)[()]
-    low, high = (-np.inf, np.inf) if dtype.kind == "f" else integer_range(dtype)
-    return dtype.type(high if fn in (np.minimum, np.fmin, "argmin") else low)
 
 
 class Writer:
