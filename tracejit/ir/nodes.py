@@ -163,7 +163,7 @@ class Node(
     def reads(self) -> list[Value]:
         """The values that the node itself needs in order to run."""
         found = [value for operand in self.inputs for value in values_in(operand)]
-        if self.op not in (Op.BLOCK, Op.LOOP, Op.PYTHON, Op.KERNEL):
+        if not self.op.may_return_existing and self.op is not Op.KERNEL:
             for result in self.results:
                 found += sizes_in(result.type)
         return found
@@ -171,18 +171,17 @@ class Node(
     def recalls(self) -> list[Value]:
         """The values that are needed only if the node exits."""
         if self.op is Op.KERNEL:
-            return [*self.attrs["keeps"], *self.attrs["watched"]]
+            return [*self.keeps, *self.watched]
         found: list[Value] = self.snapshot.values() if self.can_exit else []
         if self.op is Op.SAFEPOINT:
             found += under_views(found)
         elif self.op is Op.POLL:
-            found += self.attrs["redo"].values() if "redo" in self.attrs else ()
+            found += self.redo.values() if self.redo is not None else ()
             found += watched_by(self)
         return found
 
     def defines(self) -> list[Value]:
-        index = self.attrs.get("index")
-        return [*self.results, index] if index else self.results
+        return [*self.results, self.index] if self.index else self.results
 
     def key(self) -> Hashable:
         """Equal for two pure nodes that give the same result from the same memory."""
@@ -247,7 +246,7 @@ def fills_array(node: Node) -> bool:
 def is_array_work(node: Node) -> bool:
     if node.op is Op.MAP:
         return is_array(node.result)
-    return node.op in (Op.IOTA, Op.REDUCE, Op.GATHER, Op.ASSIGN, Op.SCATTER, Op.ROUTINE)
+    return node.op.is_array_work
 
 
 def has_loop(node: Node) -> bool:
@@ -286,25 +285,24 @@ def drop_nodes(body: list[Node], gone: Container[Node]) -> None:
 def passed(node: Node) -> Iterator[tuple[Value, Operand]]:
     """Each result of a region to which this jump or loop gives a value, and that value."""
     if node.op is Op.LOOP:
-        yield from zip(node.results, node.inputs[1:], strict=True)
-    elif node.op is Op.JUMP and "target" in node.attrs:
-        yield from zip(node.attrs["target"].results, node.inputs, strict=False)
+        yield from zip(node.results, node.passed, strict=True)
+    elif node.op is Op.JUMP and node.target is not None:
+        yield from zip(node.target.results, node.passed, strict=False)
 
 
 def escaping(node: Node) -> list[Node]:
     """The jumps in it that go to a region around it."""
     inside = dict.fromkeys(walk([node]))
-    return [x for x in inside if x.op is Op.JUMP and x.attrs["target"] not in inside]
+    return [x for x in inside if x.op is Op.JUMP and x.target not in inside]
 
 
 def can_redo(kernel: Node) -> bool:
     """Whether CPython can redo all of a kernel, from the snapshot at its start."""
-    is_visible = any(node.attrs.get("visible") for node in walk(kernel.body))
-    return kernel.snapshot is not None and not is_visible
+    return kernel.snapshot is not None and not any(node.visible for node in walk(kernel.body))
 
 
 def watched_by(poll: Node) -> list[Value]:
-    return [value for watch in poll.attrs.get("watches", ()) for value in watch.values()]
+    return [value for watch in poll.watches for value in watch.values()]
 
 
 def polls_in(kernel: Node) -> list[Node]:
@@ -329,25 +327,25 @@ def under_views(values: Iterable[Value]) -> list[Value]:
     found = dict.fromkeys(values)
     pending = list(found)
     for value in pending:
-        is_view = value.node is not None and value.node.op in VIEWS
+        is_view = value.node is not None and value.node.op.is_view
         new = [
             x for x in (value.node.reads() if is_view else sizes_in(value.type)) if x not in found
         ]
         found.update(dict.fromkeys(new))
         pending += new
-    return [x for x in found if x.node is None or x.node.op not in VIEWS]
+    return [x for x in found if x.node is None or not x.node.op.is_view]
 
 
 def locked_by(kernel: Node) -> list[Value]:
     """The random generators whose locks must be held while it runs."""
-    draws = (x for x in walk(kernel.body) if x.op is Op.DRAW and not x.attrs["needs_gil"])
-    return list(dict.fromkeys(draw.inputs[0] for draw in draws))
+    draws = (x for x in walk(kernel.body) if x.op is Op.DRAW and not x.needs_gil)
+    return list(dict.fromkeys(draw.generator for draw in draws))
 
 
 def root_of(array: Value) -> Value:
     """The array that a chain of views starts from."""
-    while array.node is not None and array.node.op in VIEWS:
-        array = array.node.inputs[0]
+    while array.node is not None and array.node.op.is_view:
+        array = array.node.array
     return array
 
 
@@ -357,9 +355,9 @@ def located_by(array: Value) -> list[Value]:
     Lowering folds a VIEW into its users' indices, but an ALIAS keeps these out of their sight.
     """
     found = []
-    while array.node is not None and array.node.op in VIEWS:
+    while array.node is not None and array.node.op.is_view:
         found += [x for x in array.node.reads() if not is_array(x) and x not in AXES]
-        array = array.node.inputs[0]
+        array = array.node.array
     return [array, *found]
 
 
@@ -376,7 +374,7 @@ def replace_values(body: Sequence[Node], values: Mapping[Value, Operand]) -> Non
     seen: set[Snapshot] = set()
     for node in walk(body):
         replace_in(node, values)
-        for snapshot in node.snapshot, node.attrs.get("redo"):
+        for snapshot in node.snapshot, node.redo:
             if snapshot is not None and snapshot not in seen:
                 seen.add(snapshot)
                 snapshot.operands = [replaced(x, values) for x in snapshot.operands]

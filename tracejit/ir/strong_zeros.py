@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 
 
@@ -47,4 +48,4 @@ def _mended(result: Any, a: Any, b: Any) -> Any:
 
 
 #: By the name that a node has for it.
-OPS = {"strong_multiply": strong_multiply, "strong_divide": strong_divide}
+OPS = {Fn.STRONG_MULTIPLY: strong_multiply, Fn.STRONG_DIVIDE: strong_divide}

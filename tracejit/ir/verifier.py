@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tracejit.ir.nodes import ENDINGS, WRITES, Node, Op, Trace, behind, is_computed
+from tracejit.ir.nodes import Node, Op, Trace, behind, is_computed
 from tracejit.ir.originals import np
 from tracejit.ir.printer import operation
 from tracejit.ir.values import (
@@ -50,7 +50,7 @@ def _require(node: Node, condition: object, problem: str) -> None:
 def _never_falls_through(body: Sequence[Node]) -> bool:
     """A loop with no trip count is left only by a jump or an exit."""
     last = body[-1] if body else None
-    return last is not None and (last.op in ENDINGS or last.op in (Op.LOOP, Op.BLOCK, Op.KERNEL))
+    return last is not None and (last.op.ends_region or last.op in (Op.LOOP, Op.BLOCK, Op.KERNEL))
 
 
 class _Verifier:
@@ -70,7 +70,7 @@ class _Verifier:
 
     def region(self, body: Sequence[Node]) -> None:
         for node in body:
-            _require(node, node.op not in ENDINGS or node is body[-1], "code follows it")
+            _require(node, not node.op.ends_region or node is body[-1], "code follows it")
             _require(node, node.op in _REGIONS or not node.body, "it is not a region")
             for value in node.reads():
                 # A guard spells out arithmetic that the trace does only later.
@@ -114,9 +114,9 @@ class _Verifier:
         if op in (Op.PYTHON, Op.GUARD, Op.RETURN, Op.KERNEL):
             _require(node, all(x.op is not Op.KERNEL for x in self._open), "it is in a kernel")
         if op is Op.JUMP:
-            target = node.attrs["target"]
+            target = node.target
             _require(node, target in self._open, "its target does not enclose it")
-            _require(node, target.op in (Op.BLOCK, Op.LOOP), "its target is no block or loop")
+            _require(node, target.op.is_jump_target, "its target is no block or loop")
             _check_passed(node, node.inputs, target.results)
         if op is Op.LOOP:
             count, *initial = node.inputs
@@ -158,7 +158,7 @@ def _check_types(node: Node) -> None:
         _require(node, set(kinds) <= set("iu"), "an index is not an integer")
     if op in (Op.VIEW, Op.LOAD, Op.GATHER):
         _require(node, node.result.type.dtype == inputs[0].type.dtype, "it changes the dtype")
-    if op in WRITES:
+    if op.writes:
         _require(node, inputs[0].type.access != Access.READ_ONLY, "its target is read-only")
         _require(node, type_of(inputs[1]).dtype == inputs[0].type.dtype, "its value needs a cast")
     if op in (Op.MAP, Op.ASSIGN):
@@ -169,7 +169,7 @@ def _check_types(node: Node) -> None:
             )
             _require(node, fits, "an operand is neither a scalar nor broadcast")
     if op is Op.REDUCE:
-        axes = node.attrs["axes"]
+        axes = node.axes
         kept = [size for axis, size in enumerate(shape_of(inputs[0])) if axis not in axes]
         _require(node, _same_shape(kept, shape_of(node.result)), "its result has the wrong shape")
     if op in (Op.IF, Op.CHECK, Op.SIGNAL):

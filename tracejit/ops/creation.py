@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.values import (
@@ -95,7 +96,7 @@ def _filled(rec: Recorder, kind: Array, value: Any) -> Operand:
     value = value if is_numeric(value) else array(rec, value)
     if type_of(value) == INT:
         value = stores.stored(rec, value, kind.dtype)
-    return rec.map(kind, "cast", [views.fit(rec, to_fill(rec, value, kind), kind.shape)])
+    return rec.map(kind, Fn.CAST, [views.fit(rec, to_fill(rec, value, kind), kind.shape)])
 
 
 @primitive(np.empty, np.ndarray)
@@ -258,7 +259,7 @@ def astype(rec: Recorder, a: Any, dtype: Any, order: Any = "K", *, copy: Any = T
     may_share = not facts.constant(rec, copy, "copy=") and dtype == kind.dtype
     if may_share and _lies_in(rec, a, order):
         return a
-    return rec.map(Array.dense(dtype, kind.shape, copy_order(kind, order)), "cast", [a])
+    return rec.map(Array.dense(dtype, kind.shape, copy_order(kind, order)), Fn.CAST, [a])
 
 
 @primitive((np.ndarray, "copy"))

@@ -9,6 +9,7 @@ from typing import Any
 
 from tracejit.ir.elements import OVERFLOW_TESTS
 from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.python.expressions import COMPARISONS
 from tracejit.ir.values import (
@@ -192,7 +193,7 @@ def _signal_overflow(rec: Recorder, fn: np.ufunc, operands: list[Operand], dtype
     if fn in (np.add, np.subtract, np.multiply):
         wraps = rec.map(BOOL, OVERFLOW_TESTS[fn], operands)
     elif fn is np.negative or (fn is np.absolute and dtype.kind == "i"):
-        wraps = rec.map(BOOL, "subtract_overflows", [dtype.type(0), *operands])
+        wraps = rec.map(BOOL, Fn.SUBTRACT_OVERFLOWS, [dtype.type(0), *operands])
     else:
         return
     rec.emit(Op.SIGNAL, [wraps])
@@ -334,7 +335,7 @@ def select(rec: Recorder, condition: Operand, yes: Operand, no: Operand) -> Oper
     dtype = result_dtype([yes, no])
     operands = [creation.converted(rec, condition, BOOL.dtype)]
     operands += [_cast(rec, x, dtype) for x in (yes, no)]
-    return combine(rec, "where", operands, dtype, [condition, yes, no])
+    return combine(rec, Fn.WHERE, operands, dtype, [condition, yes, no])
 
 
 @primitive(np.where)
@@ -390,9 +391,9 @@ def component(rec: Recorder, operand: Operand, name: str) -> Operand:
     kind = type_of(operand)
     if kind.dtype.kind == "c":
         if is_array(operand):
-            return views.part(rec, operand, name)
+            return views.part(rec, operand, Fn(name))
         half = FLOAT if kind.weak else Scalar(np.finfo(kind.dtype).dtype)
-        return rec.map(half, name, [operand])
+        return rec.map(half, Fn(name), [operand])
     if kind == BOOL or (name == "imag" and is_array(operand)):
         raise Unsupported(Reason.NUMPY, f".{name} of this type")
     return operand if name == "real" else kind.cls(0)

@@ -61,7 +61,7 @@ def proved(rec: Recorder, index: Index) -> bool:
         if isinstance(bound, Poly):
             offset = constant_part(bound)
             guard = latest_guard(atoms(bound))
-            test = guard and guard.attrs["floors"].get(bound - offset)
+            test = guard and guard.floors.get(bound - offset)
             if test and test.inputs[1] + offset >= 0:
                 return True
             if any(interval(bound - fact)[0] >= 0 for _, fact in rec.facts[-16:]):
@@ -86,7 +86,7 @@ def assumed(rec: Recorder, index: Index) -> bool:
         guard = guard_of(bound)
         if guard is not None and example_of(bound) >= 0:
             offset = constant_part(bound)
-            varying, floors = bound - offset, guard.attrs["floors"]
+            varying, floors = bound - offset, guard.floors
             assert isinstance(varying, Poly)
             if varying in floors:
                 floors[varying].inputs[1] = -offset

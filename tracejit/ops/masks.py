@@ -13,6 +13,7 @@ from typing import Any
 
 from tracejit.ir.elements import cost, identity, row_of
 from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.values import (
     Array,
@@ -94,9 +95,9 @@ class _Tree:
             write = rec.writes.get(last)
             # A scalar would lose the length.
             whole = write and write.op is Op.ASSIGN and [*map(is_array, write.inputs)] == [True] * 2
-            if not (write and whole and write.inputs[0] is value and write in rec.body):
+            if not (write and whole and write.array is value and write in rec.body):
                 raise _NotElementwise
-            return self.parse(write.inputs[1], last)
+            return self.parse(write.value, last)
         if value in rec.picks:
             return self._pick(rec.picks[value], rec.made[value])
         node = value.node
@@ -131,14 +132,14 @@ class _Tree:
             return self._blanked(tree) if is_dynamic(tree) else tree
         operands = [self.build(operand) for operand in tree.operands]
         result = elementwise.combine(self._rec, tree.fn, operands, tree.dtype)
-        return self._blanked(result) if tree.fn in ("cast", "where", np.power) else result
+        return self._blanked(result) if tree.fn in (Fn.CAST, Fn.WHERE, np.power) else result
 
     def _blanked(self, array: Operand) -> Operand:
         dtype = type_of(array).dtype
         if dtype.kind not in "fc":
             return array
         nan = dtype.type(np.nan if dtype.kind == "f" else complex(np.nan, np.nan))
-        return elementwise.combine(self._rec, "where", [self.mask, array, nan], dtype)
+        return elementwise.combine(self._rec, Fn.WHERE, [self.mask, array, nan], dtype)
 
 
 def unpacked(rec: Recorder, packed: Operand, mask: Value) -> Operand:
@@ -162,5 +163,5 @@ def padded(rec: Recorder, fn: Any, packed: Value) -> Value | None:
         return None
     if not is_array(full):
         return None
-    result: Value = elementwise.combine(rec, "where", [tree.mask, full, neutral], kind.dtype)
+    result: Value = elementwise.combine(rec, Fn.WHERE, [tree.mask, full, neutral], kind.dtype)
     return result

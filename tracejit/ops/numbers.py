@@ -11,6 +11,7 @@ from typing import Any
 
 from tracejit.ir.elements import OVERFLOW_TESTS
 from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import math, np
 from tracejit.ir.poly import Index, Poly, constant_part, divide, interval
 from tracejit.ir.python.expressions import COMPARISONS
@@ -74,7 +75,7 @@ def convert(rec: Recorder, operand: Operand, kind: Scalar) -> Operand:
         except ArithmeticError:
             raise Unsupported(Reason.NUMPY, "a constant that does not fit its dtype") from None
         return result.item() if kind.weak else result
-    result = rec.map(kind, "cast", [operand])
+    result = rec.map(kind, Fn.CAST, [operand])
     if kind.dtype.kind in "iu" and source.dtype.kind in "biu":
         (low, high), (least, most) = range_of(operand), integer_range(kind.dtype)
         if least <= low and high <= most:
@@ -160,7 +161,7 @@ def select(rec: Recorder, condition: Operand, yes: Operand, no: Operand) -> Oper
     """Choose between scalars of one type."""
     if not is_dynamic(condition):
         return yes if condition else no
-    result = rec.map(type_of(yes), "where", [condition, yes, no])
+    result = rec.map(type_of(yes), Fn.WHERE, [condition, yes, no])
     if type(result) is Poly:
         (low, high), (other_low, other_high) = interval(yes), interval(no)
         facts.bounded(result, min(low, other_low), max(high, other_high))
@@ -236,9 +237,9 @@ def _complex(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> Oper
         if fn is np.divide:
             rec.check(test(rec, np.not_equal, operands[1], 0j), "division by zero")
         if _KEEPS_REALS and type_of(left) != type_of(right):
-            result = rec.map(COMPLEX, "complex", _mixed(rec, fn, left, right))
+            result = rec.map(COMPLEX, Fn.COMPLEX, _mixed(rec, fn, left, right))
         else:
-            name = "python_divide" if fn is np.divide else fn
+            name = Fn.PYTHON_DIVIDE if fn is np.divide else fn
             result = rec.map(COMPLEX, name, operands, scalar=True)
     else:
         raise Unsupported(Reason.NUMPY, "this operator on a Python complex")
@@ -256,8 +257,8 @@ def _mixed(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> list[O
     is_real_first = type_of(right) == COMPLEX
     x, z = (to_float(rec, left), right) if is_real_first else (to_float(rec, right), left)
     real, imag = (
-        rec.map(FLOAT, name, [z]) if is_dynamic(z) else getattr(z, name)
-        for name in ("real", "imag")
+        rec.map(FLOAT, part, [z]) if is_dynamic(z) else getattr(z, part)
+        for part in (Fn.REAL, Fn.IMAG)
     )
     if is_real_first and fn is np.subtract:
         return [op(fn, x, real), op(np.negative, imag)]

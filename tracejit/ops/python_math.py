@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 from tracejit.ir.elements import ELEMENTS, EXACT
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import math, np
 from tracejit.ir.values import BOOL, COMPLEX, FLOAT, Operand, is_scalar, type_of
 from tracejit.ops import numbers
@@ -55,7 +56,7 @@ def log(rec: Recorder, x: Operand, base: Operand = ..., /) -> Operand:
     if base is ...:
         return numbers.finite(rec, np.log, math.log, to_float(rec, x))
     # People truncate this quotient, so it has to be Python's to the last bit.
-    logs = [numbers.finite(rec, "libm.log", math.log, to_float(rec, v)) for v in (x, base)]
+    logs = [numbers.finite(rec, Fn.LIBM_LOG, math.log, to_float(rec, v)) for v in (x, base)]
     return numbers.binary(rec, np.divide, *logs)
 
 
@@ -77,7 +78,7 @@ def degrees(rec: Recorder, x: Operand, /) -> Operand:
 def make_complex(rec: Recorder, real: Operand, imag: Operand = ...) -> Operand:
     if imag is ...:
         return numbers.to_complex(rec, real)
-    return rec.map(COMPLEX, "complex", [to_float(rec, real), to_float(rec, imag)])
+    return rec.map(COMPLEX, Fn.COMPLEX, [to_float(rec, real), to_float(rec, imag)])
 
 
 @composite(math.gcd)

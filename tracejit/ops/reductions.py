@@ -6,6 +6,7 @@ from typing import Any
 
 from tracejit.ir.elements import ELEMENTS
 from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import math, np
 from tracejit.ir.values import BOOL, INT, Array, DType, Operand, Scalar, Value, is_array
 from tracejit.ops import creation, facts, masks, numbers, views
@@ -26,7 +27,7 @@ def _emit(
     has_order = array.type.ndim > len(axes) + 1 and fn in _WITH_IDENTITY
     # Before a cast fills in any repeated axes.
     walked = ufunc_order([as_seen_by_numpy(rec, array) if has_order else array.type])
-    if not isinstance(fn, str):
+    if not isinstance(fn, Fn):
         array = creation.converted(rec, array, dtype)
     kind = array.type
     if fn in _EXTREMES:
@@ -37,14 +38,14 @@ def _emit(
     kept = [axis for axis in range(kind.ndim) if axis not in axes]
     order = [kept.index(axis) for axis in walked if axis in kept]
     shape = [kind.shape[axis] for axis in kept]
-    result_type = Array.dense(dtype, shape, None if isinstance(fn, str) else order)
+    result_type = Array.dense(dtype, shape, None if isinstance(fn, Fn) else order)
     source = (None if kept else masks.padded(rec, fn, array)) or array
     over = axes if source is array else tuple(range(source.type.ndim))
     result = rec.value(result_type if kept else Scalar(dtype), Op.REDUCE, [source], fn, axes=over)
     if not facts.constant(rec, numbers.as_index(rec, keepdims), "keepdims") or not kind.ndim:
         return result
     full = [1 if axis in axes else size for axis, size in enumerate(kind.shape)]
-    strides = Array.dense(dtype, full, None if isinstance(fn, str) else walked).strides
+    strides = Array.dense(dtype, full, None if isinstance(fn, Fn) else walked).strides
     unit_strides = {axis: strides[axis] for axis in axes}
     return views.insert_axes(rec, creation.asarray(rec, result), axes, unit_strides)
 
@@ -81,4 +82,4 @@ def locate(rec: Recorder, name: str, a: Any, axis: Any, keepdims: Any) -> Operan
     array = creation.asarray(rec, a)
     ndim = array.type.ndim
     axes = tuple(range(ndim)) if axis is None else (views.as_axis(rec, axis, ndim),)
-    return _emit(rec, name, array, axes, INT.dtype, keepdims)
+    return _emit(rec, Fn(name), array, axes, INT.dtype, keepdims)

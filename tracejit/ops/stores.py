@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from tracejit.ir.nodes import Op, root_of
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.values import (
     INT_MAX,
@@ -54,7 +55,7 @@ def stored(rec: Recorder, value: Any, dtype: DType) -> Operand:
     if is_array(value):
         if kind.dtype == dtype:
             return value
-        return rec.map(Array.dense(dtype, kind.shape, kind.order), "cast", [value])
+        return rec.map(Array.dense(dtype, kind.shape, kind.order), Fn.CAST, [value])
     if dtype.kind in "iu" and (kind.weak or not np.can_cast(kind.dtype, dtype)):
         if kind.weak or kind.dtype.kind == "f" or not _wraps(kind.dtype, dtype):
             value, (low, high) = numbers.to_int(rec, value), integer_range(dtype)

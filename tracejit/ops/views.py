@@ -9,6 +9,7 @@ from typing import Any
 
 from tracejit.ir import unit_axes
 from tracejit.ir.nodes import Op, root_of
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, divide, dot, product, split, substitute
 from tracejit.ir.python.expressions import example_of
@@ -257,7 +258,7 @@ def main_diagonal(rec: Recorder, array: Value, writeable: bool = False) -> Value
 def copy(rec: Recorder, array: Value, order: str | None = "K") -> Value:
     kind = array.type
     result: Value = rec.map(
-        Array.dense(kind.dtype, kind.shape, copy_order(kind, order)), "cast", [array]
+        Array.dense(kind.dtype, kind.shape, copy_order(kind, order)), Fn.CAST, [array]
     )
     return result
 
@@ -325,7 +326,7 @@ def _flattened_copy(rec: Recorder, array: Value) -> Value:
         is_copy = numbers.binary(rec, np.bitwise_and, is_copy, is_long)
     check = rec.exiting(Op.CHECK, [is_copy], why=_SHORT_AXIS, deferred=False)
     result = copy(rec, array, "C")
-    result.node.attrs["check"] = check
+    result.node.check = check
     return result
 
 
@@ -404,7 +405,7 @@ def _reshaped(rec: Recorder, a: Value, sizes: list[Index], inferred: int | None)
     strides = [unit_strides.get(k, stride) for k, stride in enumerate(strides)]
     order_now = _view_order(kind, indices, len(sizes))
     merged = Array(kind.dtype, tuple(sizes), tuple(strides), order_now, kind.access)
-    return rec.emit(Op.ALIAS, [a], "reshape", inferred=inferred).define(merged)
+    return rec.emit(Op.ALIAS, [a], Fn.RESHAPE, inferred=inferred).define(merged)
 
 
 def _newly_settled(rec: Recorder, array: Value, before: Array, sizes: list[Index]) -> list[Index]:
@@ -417,7 +418,7 @@ def _newly_settled(rec: Recorder, array: Value, before: Array, sizes: list[Index
 
 def look_at_layout(array: Value) -> None:
     """Whether it is a copy now matters, even if it is only read."""
-    root_of(array).node.attrs.pop("check", None)
+    root_of(array).node.check = None
 
 
 def is_contiguous(rec: Recorder, array: Value) -> bool:
@@ -441,12 +442,12 @@ def ravel(rec: Recorder, a: Any, order: Any = "C") -> Value:
     return reshape(rec, a if is_contiguous(rec, need_array(a)) else copy(rec, a, "C"), -1)
 
 
-def part(rec: Recorder, array: Value, name: str) -> Value:
-    """The "real" or "imag" view of a complex array."""
+def part(rec: Recorder, array: Value, fn: Fn) -> Value:
+    """The REAL or IMAG view of a complex array."""
     kind = array.type
     strides = tuple(2 * stride for stride in kind.strides)
     halves = replace(kind, dtype=np.finfo(kind.dtype).dtype, strides=strides)
-    return rec.emit(Op.ALIAS, [array], name).define(halves)
+    return rec.emit(Op.ALIAS, [array], fn).define(halves)
 
 
 @primitive((np.ndarray, "view"))
@@ -457,7 +458,7 @@ def reinterpret(rec: Recorder, a: Any, dtype: Any = ...) -> Value:
     wanted = numbers.as_dtype(dtype)
     if wanted.itemsize != kind.dtype.itemsize or wanted.kind == "b":
         raise Unsupported(Reason.NUMPY, "a view with another item size")
-    return rec.emit(Op.ALIAS, [a], "view").define(replace(kind, dtype=wanted))
+    return rec.emit(Op.ALIAS, [a], Fn.VIEW).define(replace(kind, dtype=wanted))
 
 
 def same_shape(rec: Recorder, left: Sequence[Index], right: Sequence[Index]) -> None:

@@ -23,6 +23,7 @@ from tracejit.backend.elements.powers import hypot_and_odd
 from tracejit.backend.elements.trigonometric import Angle, arctan2
 from tracejit.backend.elements.values import Complex, Lowerings, Partial, each
 from tracejit.backend.llvm.builder import Reg
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 
 
@@ -164,7 +165,7 @@ LOWERINGS: Lowerings = {
     np.isnan: _has_nan,
     np.isinf: lambda z: floats.is_infinite(z[0]) | floats.is_infinite(z[1]),
     np.isfinite: lambda z: floats.is_finite(z[0]) & floats.is_finite(z[1]),
-    "python_divide": python_divide,
+    Fn.PYTHON_DIVIDE: python_divide,
 }
 WITH_FMA: Lowerings = {
     np.multiply: fused_multiply,

@@ -32,6 +32,7 @@ from tracejit.backend.elements.values import (
     whole_lanes,
 )
 from tracejit.backend.llvm.builder import Function, Reg
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 
 
@@ -42,10 +43,10 @@ def _where(condition: Reg, yes: Element, no: Element) -> Element:
 
 
 _STRUCTURAL: Lowerings = {
-    "where": _where,
-    "real": lambda z: parts_of(z)[0],
-    "imag": lambda z: z[1] if isinstance(z, tuple) else z.like(0),
-    "complex": lambda real, imag: (real, imag),
+    Fn.WHERE: _where,
+    Fn.REAL: lambda z: parts_of(z)[0],
+    Fn.IMAG: lambda z: z[1] if isinstance(z, tuple) else z.like(0),
+    Fn.COMPLEX: lambda real, imag: (real, imag),
 }
 
 # Tables by the kind of the first operand. Each applies over the ones before it.
@@ -68,11 +69,11 @@ _WITH_FMA: dict[str, Lowerings] = {
 _SCALAR: dict[str, Lowerings] = {"f": powers.SCALAR, "c": complexes.SCALAR}
 
 
-def supports(op: np.ufunc | str, dtypes: tuple[DType, ...]) -> bool:
+def supports(op: np.ufunc | Fn, dtypes: tuple[DType, ...]) -> bool:
     """Whether `apply` can compute this loop, on any processor."""
     if not all(map(is_supported, dtypes)):
         return False
-    if isinstance(op, str):
+    if not isinstance(op, np.ufunc):
         return op in _STRUCTURAL or op in _ALWAYS[dtypes[0].kind]
     if op.nout != 1 or op.signature is not None:
         return False
@@ -81,7 +82,7 @@ def supports(op: np.ufunc | str, dtypes: tuple[DType, ...]) -> bool:
 
 def apply(
     fn: Function,
-    op: np.ufunc | str,
+    op: np.ufunc | Fn,
     dtypes: tuple[DType, ...],
     args: Sequence[Element],
     *,
@@ -122,7 +123,7 @@ def _total(result: Element | Partial | None) -> Element:
 
 
 def _find_lowering(
-    fn: Function, op: np.ufunc | str, dtypes: tuple[DType, ...], scalar: bool
+    fn: Function, op: np.ufunc | Fn, dtypes: tuple[DType, ...], scalar: bool
 ) -> Lowering | None:
     kind = dtypes[0].kind
     if kind in "biu" and isinstance(op, np.ufunc) and op in integers.COMPARISONS:

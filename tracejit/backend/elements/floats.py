@@ -24,6 +24,7 @@ from tracejit.backend.elements.ieee import (
 from tracejit.backend.elements.integers import COMPARISONS
 from tracejit.backend.elements.values import Lowerings, Partial
 from tracejit.backend.llvm.builder import Reg
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import math, np
 from tracejit.numpy_internals import CLIP
 
@@ -211,8 +212,8 @@ LOWERINGS: Lowerings = {
     np.subtract: operator.sub,
     np.multiply: operator.mul,
     np.divide: operator.truediv,
-    "strong_multiply": strong_multiply,
-    "strong_divide": strong_divide,
+    Fn.STRONG_MULTIPLY: strong_multiply,
+    Fn.STRONG_DIVIDE: strong_divide,
     np.negative: operator.neg,
     np.positive: lambda x: x,
     np.conjugate: lambda x: x,

@@ -10,6 +10,7 @@ from tracejit.backend.elements.flags import signal
 from tracejit.backend.elements.values import Lowerings
 from tracejit.backend.llvm.builder import Reg, bits_of, type_text
 from tracejit.float_errors import DIVIDE, OVERFLOW
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.numpy_internals import CLIP
 
@@ -218,9 +219,9 @@ def _lowerings(signed: bool) -> Lowerings:
         np.isnan: _always(False),
         np.isinf: _always(False),
         np.isfinite: _always(True),
-        "add_overflows": partial(_overflows, prefix + "add"),
-        "subtract_overflows": partial(_overflows, prefix + "sub"),
-        "multiply_overflows": partial(_overflows, prefix + "mul"),
+        Fn.ADD_OVERFLOWS: partial(_overflows, prefix + "add"),
+        Fn.SUBTRACT_OVERFLOWS: partial(_overflows, prefix + "sub"),
+        Fn.MULTIPLY_OVERFLOWS: partial(_overflows, prefix + "mul"),
     }
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracejit.backend.llvm.builder import Function, Reg
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 
 Complex = tuple[Reg, Reg]
@@ -29,7 +30,7 @@ class Partial:
 
 #: Takes the operands of an op. It returns None, having emitted nothing, to decline.
 Lowering = Callable[..., Element | Partial | None]
-Lowerings = dict[np.ufunc | str, Lowering]
+Lowerings = dict[np.ufunc | Fn, Lowering]
 
 
 def is_supported(dtype: DType) -> bool:

@@ -11,6 +11,7 @@ from tracejit.backend.elements.values import each, lanes_of
 from tracejit.backend.emit.scope import Scope, Variable
 from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.values import INT_MAX, DType, Operand, type_of
 
@@ -25,8 +26,8 @@ class Accumulator:
 
     def __init__(self, scope: Scope, begin: Node, lanes: int, across: bool) -> None:
         self.scope, self.fn, self.op = scope, scope.fn, begin.fn
-        self.dtype, self.lanes, self.across = type_of(begin.inputs[0]).dtype, lanes, across
-        self.total = self._variable(self.dtype, begin.inputs[0])
+        self.dtype, self.lanes, self.across = type_of(begin.value).dtype, lanes, across
+        self.total = self._variable(self.dtype, begin.value)
         #: How many loops are open where it begins.
         self.depth = 0
 
@@ -53,7 +54,7 @@ class Accumulator:
         return self._where(mask, each(self.fn.fence, value), filler)
 
     def add(self, node: Node) -> None:
-        value = self._operand(node.inputs[1], node.inputs[0].node.inputs[0])
+        value = self._operand(node.value, node.accumulator.node.value)
         self.total.set(self._apply(self.op, self.dtype, self.total.get(), value))
 
     def is_decided(self) -> Reg | None:
@@ -103,8 +104,8 @@ class Sum(Accumulator):
         self.lost = self._variable(self.wide, 0) if dtype.char in "dD" else None
 
     def add(self, node: Node) -> None:
-        source = type_of(node.inputs[1]).dtype
-        value = elements.cast(self.fn, self._operand(node.inputs[1], 0), source, self.narrow)
+        source = type_of(node.value).dtype
+        value = elements.cast(self.fn, self._operand(node.value, 0), source, self.narrow)
         self.block.set(each(lambda a, b: a + b, self.block.get(), value))
 
     def settle(self) -> None:
@@ -139,8 +140,8 @@ class Extreme(Accumulator):
     def __init__(self, scope: Scope, begin: Node, lanes: int, across: bool) -> None:
         super().__init__(scope, begin, lanes, across)
         self.start, self.ordering = (
-            begin.inputs[0],
-            "olt" if begin.fn in (np.minimum, "argmin") else "ogt",
+            begin.value,
+            "olt" if begin.fn in (np.minimum, Fn.ARGMIN) else "ogt",
         )
         self.met_nan = self._variable(_BOOL, False)
 
@@ -161,7 +162,7 @@ class Extreme(Accumulator):
         return wins, is_nan
 
     def add(self, node: Node) -> None:
-        self.met_nan.set(self.take(node.inputs[1])[1] | self.met_nan.get())  # type: ignore[operator]
+        self.met_nan.set(self.take(node.value)[1] | self.met_nan.get())  # type: ignore[operator]
 
     def finish(self) -> list[Element]:
         met_nan: Any = self.met_nan.get()
@@ -187,13 +188,13 @@ class Search(Accumulator):
         return self._apply(compare, self.dtype, new, old, result=_BOOL)  # type: ignore[no-any-return]
 
     def add(self, node: Node) -> None:
-        fn, position = self.fn, self.scope.reg(node.inputs[2], self.lanes)
+        fn, position = self.fn, self.scope.reg(node.position, self.lanes)
         if self._floats is None:
-            value = self.scope.element(node.inputs[1], self.lanes)
+            value = self.scope.element(node.value, self.lanes)
             wins = self._beats(value, self.total.get())  # An idle lane only ties with lane 0.
             self.total.set(self._where(wins, value, self.total.get()))
         else:
-            wins, is_nan = self._floats.take(node.inputs[1])
+            wins, is_nan = self._floats.take(node.value)
             with fn.when(fn.any(is_nan), rare=True):
                 first: Any = self._first_nan.get()
                 self._first_nan.set(
@@ -223,8 +224,8 @@ class Search(Accumulator):
 
 
 def begin(scope: Scope, node: Node, lanes: int, across: bool, source: DType) -> Accumulator:
-    dtype = type_of(node.inputs[0]).dtype
-    if isinstance(node.fn, str):
+    dtype = type_of(node.value).dtype
+    if node.fn in (Fn.ARGMIN, Fn.ARGMAX):
         return Search(scope, node, lanes, across)
     if node.fn is np.add and dtype.kind != "b":
         return Sum(scope, node, lanes, across, source)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.analysis import costs
 from tracejit.backend import elements
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import each, parts_of
@@ -13,7 +12,9 @@ from tracejit.backend.emit.scope import Scope, pinned
 from tracejit.backend.emit.shortcuts import shortcut
 from tracejit.backend.emit.support import dtypes_of
 from tracejit.backend.llvm.builder import Reg
+from tracejit.ir.elements import cost, flags_of
 from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import math, np
 from tracejit.ir.values import is_dynamic
 
@@ -25,18 +26,18 @@ def apply(scope: Scope, node: Node, is_guarded: bool) -> Element:
     args = [scope.element(operand, lanes) for operand in node.inputs]
     if op in _INDEX_OPS:
         return _INDEX_OPS[op](*args)
-    if costs.flags_of(node):
+    if flags_of(node):
         args = _protected(scope, node, args, lanes, is_guarded)
     if (quick := shortcut(scope, node, args)) is not None:
         return quick
-    if op == "cast":
+    if op == Fn.CAST:
         return elements.cast(fn, args[0], *dtypes)
-    if isinstance(op, str) and op.startswith("libm."):
-        return _by_lane(op.removeprefix("libm."), parts_of(args[0])[0])
+    if op in _FROM_LIBM:
+        return _by_lane(_FROM_LIBM[op], parts_of(args[0])[0])
     # Our own math functions rely on each rounding, so only plain arithmetic is relaxed.
     if fn.module.fastmath and op in (np.add, np.subtract, np.multiply):
         fn.liberties = " contract reassoc"
-    result = elements.apply(fn, op, dtypes, args, scalar=bool(node.attrs.get("scalar")))
+    result = elements.apply(fn, op, dtypes, args, scalar=node.scalar)
     fn.liberties = ""
     return result
 
@@ -47,7 +48,7 @@ def _protected(
     """Keep LLVM and idle lanes from raising a flag that the program would not, or hiding one."""
     fn, kernel = scope.fn, scope.kernel
     if lanes > 1 and scope.lanes and scope.lanes.diverges and (mask := scope.lanes.mask):
-        if kernel.may_warn or costs.cost(node) > 8:
+        if kernel.may_warn or cost(node) > 8:
 
             def harmless(part: Reg) -> Reg:
                 safe = 0.5 if part.is_float and node.fn is np.arctanh else 1
@@ -89,8 +90,9 @@ def _share(total: Reg, task: Reg, tasks: Reg) -> Reg:
     return total * task >> task.fn.intrinsic("cttz", tasks, task.fn.const("i1", 1))
 
 
+_FROM_LIBM = {Fn.LIBM_ERF: "erf", Fn.LIBM_ERFC: "erfc", Fn.LIBM_LOG: "log"}
 _INDEX_OPS: dict[Any, Callable[..., Reg]] = {
-    "clamp": lambda index, last: index.fn.intrinsic("umin", index, last),
-    "task_count": _task_count,
-    "share": _share,
+    Fn.CLAMP: lambda index, last: index.fn.intrinsic("umin", index, last),
+    Fn.TASK_COUNT: _task_count,
+    Fn.SHARE: _share,
 }

@@ -6,7 +6,6 @@ import collections
 import re
 from collections.abc import Sequence
 
-from tracejit.analysis import costs
 from tracejit.backend import elements
 from tracejit.backend.abi.ufunc_loops import call_loop, loop_arguments, loop_symbol
 from tracejit.backend.emit import accumulators, arithmetic
@@ -19,6 +18,7 @@ from tracejit.backend.emit.support import dtypes_of
 from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.backend.native import pool, products
 from tracejit.float_errors import OVERFLOW
+from tracejit.ir.elements import flags_of, has_a_domain, is_python
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, product
@@ -55,10 +55,10 @@ class Body(Scope):
     def _survey(self, nodes: Sequence[Node], lanes: int) -> None:
         for node in nodes:
             if node.op is Op.ACCUMULATE:
-                self._adding[node.inputs[0]].append((type_of(node.inputs[1]).dtype, lanes))
-            elif costs.is_python(node) and node.fn in _PROPAGATING:
+                self._adding[node.accumulator].append((type_of(node.value).dtype, lanes))
+            elif is_python(node) and node.fn in _PROPAGATING:
                 self._propagated.update(x for x in node.inputs if type(x) is Value)
-            self._survey(node.body, node.attrs.get("lanes", lanes))
+            self._survey(node.body, node.lanes or lanes)
 
     def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:
         """Leave the function if `condition` holds: to exit at `node`, or with an error."""
@@ -80,42 +80,42 @@ class Body(Scope):
 
     def emit_map(self, node: Node) -> None:
         # A check may skip it too. That is minded where it matters most, and costs least.
-        is_guarded = self.is_guarded or (self._has_checked and costs.has_a_domain(node))
+        is_guarded = self.is_guarded or (self._has_checked and has_a_domain(node))
         result = self.values[node.result] = arithmetic.apply(self, node, is_guarded)
-        inexact = node.result.type.dtype.kind in "fc" and costs.flags_of(node)
+        inexact = node.result.type.dtype.kind in "fc" and flags_of(node)
         if (
             self.kernel.may_warn
             and inexact
-            and costs.is_python(node)
+            and is_python(node)
             and node.result not in self._propagated
         ):
             odd = self.fn.any(self.active(arithmetic.is_not_finite(result)))
             self.fn.store(self.fn.load(self.tainted, "i1") | odd, self.tainted)
 
     def emit_load(self, node: Node) -> None:
-        self.stores.flush(node.inputs[0])
-        self.values[node.result] = self.loads.load(node.inputs[0], node.inputs[1:])
+        self.stores.flush(node.array)
+        self.values[node.result] = self.loads.load(node.array, node.indices)
 
     def emit_store(self, node: Node) -> None:
-        self.stores.store(node.inputs[0], node.inputs[2:], node.inputs[1])
+        self.stores.store(node.array, node.indices, node.value)
 
     def emit_alloc(self, node: Node) -> None:
         self.values[node.result] = self.allocator.allocate(
-            node.result, self.loop_depth > 0, node.attrs.get("zeroed", False)
+            node.result, self.loop_depth > 0, node.zeroed
         )
 
     def emit_free(self, node: Node) -> None:
-        self.allocator.free(node.inputs[0])
+        self.allocator.free(node.array)
 
     def emit_signal(self, node: Node) -> None:
-        elements.signal(self.fn, self.active(self.reg(node.inputs[0])), OVERFLOW)
+        elements.signal(self.fn, self.active(self.reg(node.condition)), OVERFLOW)
 
     def emit_check(self, node: Node) -> None:
         self._has_checked = True
-        self.stop_if(self.fn.any(self.active(~self.reg(node.inputs[0]))), EXITED, node)
+        self.stop_if(self.fn.any(self.active(~self.reg(node.condition))), EXITED, node)
 
     def emit_begin(self, node: Node) -> None:
-        own = type_of(node.inputs[0]).dtype
+        own = type_of(node.value).dtype
         addends = self._adding.get(node.result, [(own, 1)])
         lanes, source = addends[-1][1], max((x for x, _ in addends), key=lambda x: x.itemsize)
         if len(addends) > accumulators.BLOCK:  # Only a loop settles a narrow block.
@@ -125,20 +125,22 @@ class Body(Scope):
         self.values[node.result].depth = self.loop_depth
 
     def emit_accumulate(self, node: Node) -> None:
-        self.values[node.inputs[0]].add(node)
+        self.values[node.accumulator].add(node)
 
     def emit_finish(self, node: Node) -> None:
-        self.values.update(zip(node.results, self.values.pop(node.inputs[0]).finish(), strict=True))
+        self.values.update(
+            zip(node.results, self.values.pop(node.accumulator).finish(), strict=True)
+        )
 
     def open_sums(self, loop: Node) -> tuple[list[accumulators.Sum], int]:
         """The sums that a loop must settle, and after how many iterations."""
         counts = collections.Counter(
-            node.inputs[0] for node in loop.body if node.op is Op.ACCUMULATE
+            node.accumulator for node in loop.body if node.op is Op.ACCUMULATE
         )
         for inner in loop.body:  # A vectorised loop leaves outer sums settled.
-            for node in walk(inner.body) if "lanes" not in inner.attrs else ():
+            for node in walk(inner.body) if not inner.lanes else ():
                 if node.op is Op.ACCUMULATE and not self._is_settled_within(inner, node):
-                    counts[node.inputs[0]] += accumulators.BLOCK
+                    counts[node.accumulator] += accumulators.BLOCK
         sums = {
             x: self.values[x] for x in counts if isinstance(self.values.get(x), accumulators.Sum)
         }
@@ -146,14 +148,14 @@ class Body(Scope):
         return list(sums.values()), max(accumulators.BLOCK >> (most - 1).bit_length(), 1)
 
     def _is_settled_within(self, loop: Node, adding: Node) -> bool:
-        return any("lanes" in x.attrs and adding in walk(x.body) for x in walk(loop.body))
+        return any(x.lanes and adding in walk(x.body) for x in walk(loop.body))
 
     def spend(self, work: Reg) -> None:
         self.fn.store(self.fn.load(self.budget, "i64") - work, self.budget)
 
     def emit_routine(self, node: Node) -> None:
         """Call a generalised ufunc's own loop, once for each item of the batch."""
-        arrays, batch = [*node.inputs, node.result], node.attrs["batch"]
+        arrays, batch = [*node.inputs, node.result], node.batch
         symbol = loop_symbol(node.fn, dtypes_of(node))
         assert symbol is not None
         sizes: dict[str, Index] = {}
@@ -184,7 +186,7 @@ class Body(Scope):
             steps += [bytes_of(array, k) for array in arrays for k in range(batch, array.type.ndim)]
             dimensions = [self.index(n) for n in (count, *sizes.values())]
             call_loop(self.fn, symbol, pointers, dimensions, steps)
-            if node.attrs.get("strong"):
+            if node.strong:
                 arguments = loop_arguments(self.fn, pointers, dimensions, steps)
                 mend = products.NAMES[node.result.type.dtype]
                 self.fn.call(mend, "void", self.fn.symbol(symbol), *arguments)

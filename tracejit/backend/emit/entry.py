@@ -23,7 +23,7 @@ from tracejit.backend.emit.tasks import Threaded
 from tracejit.backend.llvm.builder import Module, Reg
 from tracejit.backend.native import modes, poll
 from tracejit.backend.samplers import symbol_of
-from tracejit.ir.nodes import VIEWS, Node, Op, poll_of, walk
+from tracejit.ir.nodes import Node, Op, poll_of, walk
 from tracejit.ir.values import INT, Value, is_array
 from tracejit.lowering.lower import Lowered
 
@@ -45,7 +45,7 @@ class Emitted:
 
 def exported_at(node: Node) -> list[Value]:
     """The values in the slots when it exits. Of a view there is only the mark."""
-    return [*node.attrs.get("exports", ()), *node.attrs.get("views", ())]
+    return [*node.exports, *node.views]
 
 
 def emit_kernel(
@@ -74,7 +74,7 @@ class _Entry(Threaded):
         self._check_overlap()
         appends = [node for node in walk(kernel.body) if node.op is Op.APPEND]
         self._journal = Journal(self, appends) if appends else None
-        self._takes_gil = any(node.attrs.get("needs_gil") for node in walk(kernel.body))
+        self._takes_gil = any(node.needs_gil for node in walk(kernel.body))
         if kernel.polls:
             self._lookout = poll.new_lookout(fn, *fn.parameters[1:])
         self._safepoint: Node | None = None
@@ -93,13 +93,13 @@ class _Entry(Threaded):
             self.gil.release(self._return_to_python())
 
     def emit_draw(self, node: Node) -> None:
-        fn, result, (generator, *args) = self.fn, node.result, node.inputs
+        fn, result, generator, args = self.fn, node.result, node.generator, node.arguments
         if is_array(result):
             out, count = self.handle(result).data, self.index(result.type.size)
             self.spend(count)
         else:
             out, count = fn.alloca("i64"), self.i64(1)
-        if node.attrs["needs_gil"]:
+        if node.needs_gil:
             self.gil.acquire()
         operands = self.values[generator], out, count, *map(self.reg, args)
         fn.call(symbol_of(node.fn), "void", *operands)
@@ -107,7 +107,7 @@ class _Entry(Threaded):
             self.values[result] = python_api.read(out, result.type.dtype)
 
     def emit_alloc(self, node: Node) -> None:
-        self._safepoint = node.attrs.get("safepoint")
+        self._safepoint = node.safepoint
         super().emit_alloc(node)
         self._safepoint = None
 
@@ -115,8 +115,8 @@ class _Entry(Threaded):
         if self._journal is not None:  # A handler sees every append so far.
             with self.fn.when(self._journal.has_entries()), self.nested():
                 self.gil.release(self._return_to_python())
-        callback = self._callback(2 + self.kernel.polls.index(node.attrs["original"]))
-        poll.aim(self._lookout, callback, is_patient=for_tasks or "patient" in node.attrs)
+        callback = self._callback(2 + self.kernel.polls.index(node.original))
+        poll.aim(self._lookout, callback, is_patient=for_tasks or node.patient)
         return self._lookout
 
     def look(self, node: Node) -> None:
@@ -130,7 +130,7 @@ class _Entry(Threaded):
 
     def emit_loop(self, node: Node) -> None:
         outer, own = self._fingerprints, poll_of(node)
-        if own is not None and (arrays := own.attrs.get("read_ahead")):
+        if own is not None and (arrays := own.read_ahead):
             extents = [self._occupied(array) for array in dict.fromkeys(arrays)]
             self._fingerprints = [*outer, Fingerprint(self.fn, extents)]
         super().emit_loop(node)
@@ -284,14 +284,14 @@ class _Entry(Threaded):
     def _export(self, value: Value, slot: Reg) -> None:
         if is_array(value):
             python_api.write(self.fn.offset(slot, SLOT - 8), self.marks.of(value))
-            if value.node.op in VIEWS:
+            if value.node.op.is_view:
                 return
         parts = self.handle(value) if is_array(value) else [self.element(value)]
         for k, part in enumerate(parts):
             python_api.write(self.fn.offset(slot, 8 * k), part)
 
     def _raise_exit(self) -> None:
-        fn, may_have_error = self.fn, any(x.op in (Op.POLL, Op.SAFEPOINT) for x in self.exits)
+        fn, may_have_error = self.fn, any(x.op.takes_interrupts for x in self.exits)
         self.gil.acquire()
         error = self._take_exception() if may_have_error else None
         self._return_to_python()

@@ -32,7 +32,7 @@ class Journal:
 
     def note(self, node: Node) -> Reg:
         """Returns whether the journal is now full."""
-        scope, fn, (target, *items) = self._scope, self._scope.fn, node.inputs
+        scope, fn, target, items = self._scope, self._scope.fn, node.container, node.arguments
         entry = fn.offset(self._entries, used := fn.load(self._used, "i64"))
         fn.store(scope.i64(self._nodes.index(node)), entry)
         fn.store(scope.values[target], fn.offset(entry, 8))
@@ -78,13 +78,13 @@ def _fail_if(condition: Reg, *owned: Reg) -> None:
 
 
 def _item_of(node: Node, entry: Reg) -> Reg:
-    fn, kinds = entry.fn, [type_of(item) for item in node.inputs[1:]]
+    fn, kinds = entry.fn, [type_of(item) for item in node.arguments]
 
     def boxed(k: int) -> Reg:
         number = python_api.read(fn.offset(entry, (k + 1) * _ITEM), kinds[k].dtype)
         return python_api.box(fn, number, kinds[k])
 
-    if not node.attrs["tuple"]:
+    if not node.tuple:
         return boxed(0)
     _fail_if(is_null(result := fn.call("PyTuple_New", "ptr", fn.const("i64", len(kinds)))))
     for k in range(len(kinds)):

@@ -12,6 +12,7 @@ from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import each, lanes_of, parts_of
 from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Fn
 from tracejit.ir.poly import Index, Poly, atoms, dot, ordered_terms, substitute
 from tracejit.ir.values import AXES, DType, Operand, Value, type_of
 from tracejit.lowering.lower import Lowered
@@ -170,12 +171,12 @@ class Scope:
         if array in self.values:
             return self.values[array]  # type: ignore[no-any-return]
         node, fn = array.node, self.fn
-        base, size = node.inputs[0], array.type.dtype.itemsize
+        base, size = node.array, array.type.dtype.itemsize
         if node.op is Op.VIEW:
-            starts = [substitute(part, dict.fromkeys(AXES, 0)) for part in node.inputs[1:]]
+            starts = [substitute(part, dict.fromkeys(AXES, 0)) for part in node.indices]
             shift = dot(starts, base.type.strides) * size
         else:
-            shift = size if node.fn == "imag" else 0
+            shift = size if node.fn == Fn.IMAG else 0
         owner, data, _ = self.handle(base)
         return Handle(owner, fn.offset(data, self.index(shift)), fn.const("i1", 0))
 
