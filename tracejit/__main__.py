@@ -2,7 +2,7 @@
 
 import sys
 
-from tracejit.report.command_line import main
+from tracejit.command_line import main
 
 __all__ = ["main"]
 

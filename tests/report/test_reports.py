@@ -12,8 +12,8 @@ import pytest
 from scripts import python, write_script
 
 import tracejit
+from tracejit.command_line import main
 from tracejit.report import graph
-from tracejit.report.command_line import main
 
 X = np.arange(1.0, 7.0)
 HOSTILE = '"\'\\N\n<script>alert(1)</script>{0}&lt;"""'

@@ -59,13 +59,13 @@ class GradientDispatcher(Dispatcher):
                         journal.learn(site, value)
                     journal.lesson = "a run showed the type of a result"
                     self._drop_incomplete()
-                    self._ledger.add(cold=-1)
+                    self._counts.add(cold=-1)
                     journal.rewind()
                     continue
                 if type(outcome) is not Signal:
                     return outcome
                 if outcome is MISS:  # Another thread has changed what the trace was made for.
-                    self._ledger.add(cold=-1)
+                    self._counts.add(cold=-1)
                     if (missed := missed + 1) > _MAX_MISSES:
                         raise GradientError("what this function reads keeps changing.")
                     continue
@@ -114,17 +114,17 @@ class GradientDispatcher(Dispatcher):
         journal, memory = args[0], self.tracing.memory
         memory.observed.update(journal.types)
         memory.loose.update(journal.loose)
-        self._lesson, journal.has_traced = journal.lesson, True
+        self._replacing_because, journal.has_traced = journal.lesson, True
         entry = super()._add(args, kwargs)
         entry.signature, entry.is_replacement = misses.signature(args[3:], args[2]), False
         return entry
 
-    def _handed_over(self, entry: CachedTrace, handover: Handover) -> None:
+    def _on_handover(self, entry: CachedTrace, handover: Handover) -> None:
         """`call` does the learning. An attempt that another is to follow is not a call."""
         if handover.node.op is Op.GUARD:
-            self._ledger.add(**{"compiled" if entry.has_driver else "cold": -1})
+            self._counts.add(**{"compiled" if entry.has_driver else "cold": -1})
         else:
-            entry.tally.exits.increment()
+            entry.counts.exits.increment()
 
 
 def _identity(function: Any) -> Any:
@@ -163,7 +163,7 @@ def _dispatcher(target: types.FunctionType, identity: Any, options: Options) -> 
         f"grad({getattr(identity, 'co_name', None) or getattr(identity, '__name__', '')})"
     )
     if options is _NEVER_COMPILED:
-        counters.leave_out(dispatcher)
+        counters.unregister(dispatcher)
     return dispatcher
 
 

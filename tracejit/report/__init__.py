@@ -1,1 +1,4 @@
-"""Seeing inside: explanations, graphs, tables, the HTML report and the command line."""
+"""Presenting traces, kernels and counts to the user, as text, graphs and HTML.
+
+The runtime gathers the facts and calls this package, which knows nothing of the runtime.
+"""

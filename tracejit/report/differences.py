@@ -16,17 +16,17 @@ _UNCOMPARED = (type, types.FunctionType, types.ModuleType)
 
 def first_difference(plain: Any, jitted: Any, where: str, seen: set[int]) -> str | None:
     if type(plain) is not type(jitted):
-        return _told(where, f"a {type(plain).__name__}", f"a {type(jitted).__name__}")
+        return _message(where, f"a {type(plain).__name__}", f"a {type(jitted).__name__}")
     if isinstance(plain, _NUMBERS) and np.asarray(plain).dtype != object:
         return _in_arrays(np.asarray(plain), np.asarray(jitted), where)
     if isinstance(plain, int | str | bytes | set | frozenset | range):
-        return None if plain == jitted else _told(where, repr(plain), repr(jitted))
+        return None if plain == jitted else _message(where, repr(plain), repr(jitted))
     if plain is jitted or id(plain) in seen or isinstance(plain, _UNCOMPARED):
         return None
     seen.add(id(plain))
     left, right = _parts(plain), _parts(jitted)
     if left.keys() != right.keys():
-        return _told(f"the size or keys of {where}", _keys(left), _keys(right))
+        return _message(f"the size or keys of {where}", _keys(left), _keys(right))
     found = (first_difference(left[key], right[key], where + key, seen) for key in left)
     difference = next(filter(None, found), None)
     seen.remove(id(plain))
@@ -52,14 +52,14 @@ def _parts(value: Any) -> dict[str, Any]:
     return {f".{name}": item for name, item in (named | getattr(value, "__dict__", {})).items()}
 
 
-def _told(where: str, plain: object, jitted: object) -> str:
+def _message(where: str, plain: object, jitted: object) -> str:
     return f"{where} is {plain} in plain Python, but {jitted} when jitted"
 
 
 def _in_arrays(plain: Any, jitted: Any, where: str) -> str | None:
     for name in ("dtype", "shape"):
         if getattr(plain, name) != getattr(jitted, name):
-            return _told(f"{where}.{name}", getattr(plain, name), getattr(jitted, name))
+            return _message(f"{where}.{name}", getattr(plain, name), getattr(jitted, name))
     with np.errstate(all="ignore"):
         same = (plain == jitted) | ((plain != plain) & (jitted != jitted))
         if plain.dtype.kind in "fc":
@@ -71,4 +71,4 @@ def _in_arrays(plain: Any, jitted: Any, where: str) -> str | None:
     index = tuple(map(int, np.unravel_index(np.argmin(same), plain.shape)))
     place = f"{where}[{', '.join(map(str, index))}]" if index else where
     count = f" ({np.count_nonzero(~same):,} of {plain.size:,} elements differ)" if index else ""
-    return _told(place, plain[index], jitted[index]) + count
+    return _message(place, plain[index], jitted[index]) + count

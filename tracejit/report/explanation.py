@@ -6,24 +6,16 @@ import linecache
 import os
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from tracejit.ir.names import printable
 from tracejit.ir.nodes import Location, Trace
 from tracejit.ir.printer import format_nest
 from tracejit.reasons import Note
 from tracejit.report import html, tables
-from tracejit.report.placement import Fate, Fates
-from tracejit.runtime import misses
-from tracejit.runtime.cached_trace import CachedTrace, notes_of
-from tracejit.runtime.signals import Arguments, Keywords
-
-if TYPE_CHECKING:
-    from tracejit.runtime.dispatcher import Dispatcher
-    from tracejit.runtime.kernels import Kernel
-    from tracejit.runtime.program import Program
+from tracejit.report.placement import KernelStages, Placement, Placements
 
 #: How far above a function's first traced line its `def` is looked for.
 _LONGEST_PREAMBLE = 60
@@ -35,7 +27,7 @@ _LONGEST_GAP = 8
 class Line:
     number: int
     text: str
-    fates: tuple[Fate, ...]
+    placements: tuple[Placement, ...]
 
 
 @dataclass(frozen=True)
@@ -46,8 +38,26 @@ class Excerpt:
     lines: tuple[Line, ...]
 
 
+class Retrace(NamedTuple):
+    """Why a function was traced again."""
+
+    cause: str
+    #: True if the new trace took the old one's place, because of what a run revealed.
+    is_replacement: bool
+
+    def __str__(self) -> str:
+        remedy = (
+            "This happens once, as the trace learns what only a run can show."
+            if self.is_replacement
+            else "Each trace is kept. To share one, keep that the same from call to call."
+        )
+        return textwrap.fill(f"Retrace: {printable(self.cause)}. {remedy}", 76)
+
+
 class KernelView:
-    def __init__(self, kernel: Kernel) -> None:
+    """An item of `Explanation.kernels`."""
+
+    def __init__(self, kernel: KernelStages) -> None:
         self._kernel, self.name = kernel, str(kernel.node.attrs["name"])
 
     @property
@@ -72,22 +82,23 @@ class Explanation:
     def __init__(
         self,
         trace: Trace,
-        program: Program | None,
+        kernels: Sequence[KernelStages] | None,
         signature: str,
         location: Location,
         notes: Sequence[Note],
-        retraces: Sequence[str],
+        retraces: Sequence[Retrace],
     ) -> None:
-        kernels = program.kernels if program else []
+        """`kernels` is None if the trace is not compiled."""
+        is_compiled, kernels = kernels is not None, kernels or ()
         self.kernels = tuple(map(KernelView, kernels))
         self.title = printable(f"{trace.name}({signature})")
         self.notes = tuple(dict.fromkeys(notes))
-        fates = Fates(trace, kernels, self.notes, is_compiled=program is not None)
-        self.excerpts = _excerpts(fates, location)
+        placements = Placements(trace, kernels, self.notes, is_compiled)
+        self.excerpts = _excerpts(placements, location)
         #: The message for each break, fallback and retrace.
-        self.messages = tuple(map(fates.message, self.notes)) + tuple(retraces)
+        self.messages = tuple(map(placements.message, self.notes)) + tuple(map(str, retraces))
         breaks = sum(not note.is_fallback for note in self.notes)
-        if program is not None:
+        if is_compiled:
             counts = tables.counted(len(kernels), "kernel"), tables.counted(breaks, "graph break")
             self.verdict = ", ".join(counts)
         elif any(note.is_fallback for note in self.notes):
@@ -96,13 +107,18 @@ class Explanation:
             self.verdict = "not compiled"
 
     def __repr__(self) -> str:
-        labels = [str(fate) for x in self.excerpts for line in x.lines for fate in line.fates]
+        labels = [
+            str(placement)
+            for x in self.excerpts
+            for line in x.lines
+            for placement in line.placements
+        ]
         width = max(map(len, labels), default=0)
         lines = [f"{self.title}: {self.verdict}"]
         for excerpt in self.excerpts:
             lines += ["", excerpt.title]
             for line in excerpt.lines:
-                first, *others = list(map(str, line.fates)) or [""]
+                first, *others = list(map(str, line.placements)) or [""]
                 lines.append(f"{first:{width}} {line.number or '':>4} | {line.text}".rstrip())
                 lines += [f"{other:{width + 5}} |" for other in others]
         return "\n\n".join(["\n".join(lines), *self.messages])
@@ -111,61 +127,19 @@ class Explanation:
         return html.fragment(html.explanation(self))
 
 
-def explain(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Explanation:
-    tracing, program = dispatcher.tracing, None
-    trace = tracing.preview(args, kwargs)
-    notes = notes_of(trace)
-    if not any(note.is_fallback for note in notes):
-        try:
-            from tracejit.runtime.program import Program  # LLVM may not fit in memory.
-
-            program = Program(trace, dispatcher.options)
-            if not program.is_learning and (no_gain := program.no_gain(dispatcher.options)):
-                program, notes = None, [*notes, no_gain]
-        except Exception as error:
-            notes.append(tracing.fault(error))
-    recent = sorted(dispatcher.traces, key=lambda entry: -entry.last_used)
-    retraces = _retraces(dispatcher.traces)
-    if cached := next((entry for entry in recent if entry.accepts(args, kwargs)), None):
-        notes += [x for x in (cached.fallback, *cached.remarks.values()) if x and x not in notes]
-    elif recent:
-        why = misses.why([entry.trace for entry in recent], args, kwargs)
-        cause = f"this call would be traced anew, as {why}"
-        retraces.append(_retrace(cause, is_lesson=False))
-    signature = misses.signature(args, kwargs)
-    return Explanation(trace, program, signature, tracing.location, notes, retraces)
-
-
-def explain_cached(entry: CachedTrace) -> Explanation:
-    notes = [*entry.notes, *entry.remarks.values()]
-    retraces = _retraces([entry])
-    return Explanation(entry.trace, entry.program, entry.signature, entry.location, notes, retraces)
-
-
-def _retraces(entries: Iterable[CachedTrace]) -> list[str]:
-    return [_retrace(x.retraced_because, x.is_replacement) for x in entries if x.retraced_because]
-
-
-def _retrace(cause: str, is_lesson: bool) -> str:
-    remedy = (
-        "This happens once, as the trace learns what only a run can show."
-        if is_lesson
-        else "Each trace is kept. To share one, keep that the same from call to call."
-    )
-    return textwrap.fill(f"Retrace: {printable(cause)}. {remedy}", 76)
-
-
-def _excerpts(fates: Fates, top: Location) -> tuple[Excerpt, ...]:
+def _excerpts(placements: Placements, top: Location) -> tuple[Excerpt, ...]:
     functions: dict[tuple[str, str], set[int]] = {(top.file, top.function): {top.line}}
-    for file, function, number in fates.lines:
+    for file, function, number in placements.lines:
         functions.setdefault((file, function), set()).add(number)
     return tuple(
-        _excerpt(fates, file, function, numbers, (file, function) == (top.file, top.function))
+        _excerpt(placements, file, function, numbers, (file, function) == (top.file, top.function))
         for (file, function), numbers in functions.items()
     )
 
 
-def _excerpt(fates: Fates, file: str, function: str, numbers: set[int], is_top: bool) -> Excerpt:
+def _excerpt(
+    placements: Placements, file: str, function: str, numbers: set[int], is_top: bool
+) -> Excerpt:
     source = linecache.getlines(file)
     first, shown = min(numbers), set(numbers)
     header = re.compile(rf"\s*(async\s+)?def\s+{re.escape(function)}\b")
@@ -180,7 +154,7 @@ def _excerpt(fates: Fates, file: str, function: str, numbers: set[int], is_top: 
             previous = number - 1
         for each in range(previous + 1 if source else number, number + 1):
             text = source[each - 1].rstrip().expandtabs() if 0 < each <= len(source) else ""
-            found = fates.lines.get((file, function, each), {})
+            found = placements.lines.get((file, function, each), {})
             lines.append(Line(each, printable(text), tuple(found.values())))
         previous = number
     title = f"{os.path.basename(file)}, in {function}" + ("" if is_top else " (inlined)")

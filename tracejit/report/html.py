@@ -11,7 +11,6 @@ from tracejit.report import tables
 
 if TYPE_CHECKING:
     from tracejit.report.explanation import Excerpt, Explanation
-    from tracejit.runtime.statistics import Stats
 
 # Translucent colours suit a notebook's light and dark themes alike.
 _STYLE = """
@@ -46,7 +45,7 @@ def fragment(content: str) -> str:
     return f'<div class="tracejit"><style>{_STYLE}</style>{content}</div>'
 
 
-def page(title: str, stats: Stats, traces: Iterable[tuple[Explanation, str | None]]) -> str:
+def page(title: str, stats: tables.Table, traces: Iterable[tuple[Explanation, str | None]]) -> str:
     """The whole report, from each trace's explanation and DOT graph."""
     parts = [f"<h1>{escape(title)}</h1>", statistics(stats)]
     for explained, dot in traces:
@@ -67,7 +66,7 @@ def preformatted(text: str, kind: str = "") -> str:
 
 
 def picture(dot: str) -> str | None:
-    """As an image, so that nothing inside it can act on the page."""
+    """The graph as an image, so that nothing inside it can act on the page."""
     from tracejit.report.graph import to_svg
 
     if (svg := to_svg(dot)) is None:
@@ -76,12 +75,12 @@ def picture(dot: str) -> str | None:
     return f'<div class="scroll"><img alt="The graph of the trace" src="{address}"></div>'
 
 
-def statistics(stats: Stats) -> str:
-    summary = "".join(f"<p>{escape(line)}</p>" for line in tables.summary(stats))
+def statistics(stats: tables.Table) -> str:
+    summary = "".join(f"<p>{escape(line)}</p>" for line in stats.summary)
     rows = [_row("th", tables.HEADINGS)]
     for row in stats.rows:
-        call, *rest = map(escape, tables.cells(row))
-        remarks = "".join(f"<li>{escape(remark)}</li>" for remark in tables.remarks(row))
+        call, *rest = map(escape, row.cells)
+        remarks = "".join(f"<li>{escape(remark)}</li>" for remark in row.remarks)
         rows.append(_row("td", [f"<code>{call}</code>{remarks and f'<ul>{remarks}</ul>'}", *rest]))
     return summary + (f'<table class="traces">{"".join(rows)}</table>' if stats.rows else "")
 
@@ -97,8 +96,10 @@ def explanation(explained: Explanation) -> str:
 def _excerpt(excerpt: Excerpt) -> str:
     rows = [f'<tr><th colspan="3">{escape(excerpt.title)}</th></tr>']
     for line in excerpt.lines:
-        fates = " ".join(f'<span class="{x.kind}">{escape(str(x))}</span>' for x in line.fates)
-        rows.append(_row("td", [str(line.number or ""), escape(line.text), fates]))
+        placements = " ".join(
+            f'<span class="{x.kind}">{escape(str(x))}</span>' for x in line.placements
+        )
+        rows.append(_row("td", [str(line.number or ""), escape(line.text), placements]))
     return f'<div class="scroll"><table class="source">{"".join(rows)}</table></div>'
 
 

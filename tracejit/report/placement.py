@@ -5,17 +5,18 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
+from tracejit.frontend.model import adapter
 from tracejit.ir.nodes import VIEWS, Location, Node, Op, Trace, walk
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.values import is_array
 from tracejit.reasons import Note
 from tracejit.report.listing import callee
-from tracejit.runtime import tracing
 
 if TYPE_CHECKING:
-    from tracejit.runtime.kernels import Kernel
+    from tracejit.backend.llvm.builder import Module
+    from tracejit.lowering.lower import Lowered
 
 _NO_WORK = VIEWS | {
     *(Op.GUARD, Op.REQUIRE, Op.BLOCK, Op.JUMP, Op.CHECK, Op.SIGNAL, Op.EXIT),
@@ -23,8 +24,21 @@ _NO_WORK = VIEWS | {
 }
 
 
+class KernelStages(Protocol):
+    """A kernel as a node of the trace, as loop nests, and as LLVM's text."""
+
+    node: Node
+
+    @property
+    def lowered(self) -> Lowered: ...
+    @property
+    def module(self) -> Module: ...
+
+
 @dataclass(frozen=True)
-class Fate:
+class Placement:
+    """One place where some of a line's work runs, such as a kernel or Python."""
+
     #: "native", "library", "python" or "break".
     kind: str
     name: str
@@ -52,12 +66,18 @@ def _threading(loop: Node) -> int:
     return 1 if work is not None and grain is not None and work < 2 * grain else 2
 
 
-class Fates:
+class Placements:
+    """The placements of every source line of one trace."""
+
     def __init__(
-        self, trace: Trace, kernels: Sequence[Kernel], notes: Sequence[Note], is_compiled: bool
+        self,
+        trace: Trace,
+        kernels: Sequence[KernelStages],
+        notes: Sequence[Note],
+        is_compiled: bool,
     ) -> None:
         #: By file, function and line, and then by name.
-        self.lines: dict[tuple[str, str, int], dict[str, Fate]] = {}
+        self.lines: dict[tuple[str, str, int], dict[str, Placement]] = {}
         #: The innermost loop that stays in Python around each place.
         self._loops: dict[Location | None, Location] = {}
         self._breaks = {note.where for note in notes}
@@ -65,7 +85,9 @@ class Fates:
         if is_compiled:
             self._driver(trace.body, None)
         for note in notes:
-            self._add(note.where, Fate("break", "FALLBACK" if note.is_fallback else "GRAPH BREAK"))
+            self._add(
+                note.where, Placement("break", "FALLBACK" if note.is_fallback else "GRAPH BREAK")
+            )
 
     def message(self, note: Note) -> str:
         if note.is_fallback or (loop := self._loops.get(note.where)) is None:
@@ -73,20 +95,20 @@ class Fates:
         cost = f"The loop at line {loop.line} leaves compiled code each time that it gets here."
         return f"{note}\n{textwrap.fill(cost, 76)}"
 
-    def _add(self, where: Location | None, fate: Fate | None) -> None:
-        if where is None or where.file == tracing.__file__:  # It wraps partials and the like.
+    def _add(self, where: Location | None, placement: Placement | None) -> None:
+        if where is None or where.file == adapter.__file__:
             return
         found = self.lines.setdefault((where.file, where.function, where.line), {})
-        if fate is not None:
-            old = found.get(fate.name, fate)
-            found[fate.name] = replace(
-                fate,
-                vectorised=old.vectorised or fate.vectorised,
-                threaded=max(old.threaded, fate.threaded),
-                routine=old.routine or fate.routine,
+        if placement is not None:
+            old = found.get(placement.name, placement)
+            found[placement.name] = replace(
+                placement,
+                vectorised=old.vectorised or placement.vectorised,
+                threaded=max(old.threaded, placement.threaded),
+                routine=old.routine or placement.routine,
             )
         if where.caller and where.caller.caller:  # The outermost caller is only the `def`.
-            self._add(where.caller, fate if fate and fate.kind != "python" else None)
+            self._add(where.caller, placement if placement and placement.kind != "python" else None)
 
     def _driver(self, body: Sequence[Node], loop: Location | None) -> None:
         for node in body:
@@ -99,38 +121,38 @@ class Fates:
             if node.op is not Op.GUARD:
                 self._driver(node.body, node.where if node.op is Op.LOOP else loop)
 
-    def _in_driver(self, node: Node) -> Fate | None:
+    def _in_driver(self, node: Node) -> Placement | None:
         if node.op in _NO_WORK or node.op is Op.RETURN or node.where in self._breaks:
             return None
         if node.op is Op.LOOP:
-            return Fate("python", "loop in Python")
+            return Placement("python", "loop in Python")
         if node.attrs.get("effect"):
-            return Fate("python", "effect in Python")
+            return Placement("python", "effect in Python")
         if callee(node) is not None or any(map(is_array, (*node.inputs, *node.results))):
-            return None if node.attrs.get("removable") else Fate("library", "library call")
+            return None if node.attrs.get("removable") else Placement("library", "library call")
         is_bookkeeping = node.attrs.get("removable") or any(x.is_size for x in node.results)
-        return None if is_bookkeeping else Fate("python", "Python")
+        return None if is_bookkeeping else Placement("python", "Python")
 
-    def _kernel(self, kernel: Kernel) -> None:
-        fate = Fate("native", kernel.node.attrs["name"])
+    def _kernel(self, kernel: KernelStages) -> None:
+        placement = Placement("native", kernel.node.attrs["name"])
         for node in walk(kernel.node.body):
             is_size = node.results and all(value.is_size for value in node.results)
-            self._add(node.where, None if node.op in _NO_WORK or is_size else fate)
-        self._nest(kernel.lowered.body, fate)
+            self._add(node.where, None if node.op in _NO_WORK or is_size else placement)
+        self._nest(kernel.lowered.body, placement)
 
-    def _nest(self, body: Sequence[Node], fate: Fate) -> None:
+    def _nest(self, body: Sequence[Node], placement: Placement) -> None:
         for node in body:
-            inner = fate
+            inner = placement
             if node.op is Op.ROUTINE:
-                inner = replace(fate, routine=node.fn.__name__)
+                inner = replace(placement, routine=node.fn.__name__)
             elif node.op is Op.LOOP:
                 inner = replace(
-                    fate,
-                    vectorised=fate.vectorised or node.attrs.get("lanes", 1) > 1,
-                    threaded=max(fate.threaded, _threading(node)),
+                    placement,
+                    vectorised=placement.vectorised or node.attrs.get("lanes", 1) > 1,
+                    threaded=max(placement.threaded, _threading(node)),
                 )
             for where in (node.where, *node.attrs.get("lines", ())):
-                if where and fate.name in self.lines.get(
+                if where and placement.name in self.lines.get(
                     (where.file, where.function, where.line), ()
                 ):
                     self._add(where, inner)

@@ -7,8 +7,8 @@ import inspect
 import random
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -16,12 +16,6 @@ from numpy.lib.array_utils import byte_bounds
 from tracejit.numpy_internals import is_writeable
 from tracejit.report.differences import first_difference
 from tracejit.report.tables import duration
-from tracejit.runtime import counters, eager, wrapper
-from tracejit.runtime.jitted import dispatcher_of
-from tracejit.runtime.signals import Arguments, Keywords
-
-if TYPE_CHECKING:
-    from tracejit.runtime.dispatcher import Dispatcher
 
 #: Both sides run again until this much time has gone, or this many times.
 _SECONDS, _MOST_RUNS = 0.2, 10
@@ -30,7 +24,7 @@ _ALIGNMENT = 64
 
 @dataclass(frozen=True, repr=False)
 class Verification:
-    """True if no difference was found."""
+    """What `f.verify(...)` returns. It is true if no difference was found."""
 
     difference: str | None
     plain_seconds: float
@@ -52,16 +46,13 @@ class Verification:
         return f"{verdict}\nSpeed-up {self.speedup:.2f}x ({times}).{caveat}"
 
 
-def verify(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Verification:
-    def plain(*args: Any, **kwargs: Any) -> Any:
-        with eager.eager():  # It may call other jitted functions.
-            return dispatcher.target(*args, **kwargs)
-
-    jitted = wrapper.wrap(dispatcher.target, replace(dispatcher.options, hot=0, strict=False))
-    counters.leave_out(dispatcher_of(jitted))
+def verify(
+    plain: Callable[..., Any], jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Verification:
+    """`jitted` must not have been called yet, since its counts tell whether compiled code ran."""
     difference: str | None = None
     seconds: list[tuple[float, float]] = []
-    # Later runs show the speed without compiling, and test the traces that the first taught.
+    # Later runs show the speed without compiling, and test the traces that replace the first.
     while len(seconds) < 3 or (len(seconds) < _MOST_RUNS and np.sum(seconds[1:]) < _SECONDS):
         (expected, before), (found, after) = (_run(f, args, kwargs) for f in (plain, jitted))
         seconds.append((before, after))
@@ -73,7 +64,7 @@ def verify(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Verific
 
 
 def _run(
-    function: Callable[..., Any], args: Arguments, kwargs: Keywords
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[dict[str, Any], float]:
     """All that a call on copies gives, by name, and how long it took."""
     args, kwargs = copy.deepcopy((args, kwargs), _array_copies((args, kwargs)))
@@ -120,8 +111,8 @@ def _array_copies(value: Any) -> dict[int, Any]:
         memory = np.empty(high - low, np.uint8)
         for array in members:
             offset = array.ctypes.data - low
-            twin: Any = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
-            twin[...] = array
-            twin.flags.writeable = is_writeable(array)
-            copies[id(array)] = twin
+            clone: Any = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+            clone[...] = array
+            clone.flags.writeable = is_writeable(array)
+            copies[id(array)] = clone
     return copies

@@ -18,7 +18,7 @@ from tracejit.ir.python.prologue import DriverPrologue, Gate
 from tracejit.passes.gain import cut_short, refuse_longer_loops
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import driver, policy
-from tracejit.runtime.counters import Tally
+from tracejit.runtime.counters import TraceCounts
 from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.handover import Handover
 from tracejit.runtime.options import Options
@@ -30,7 +30,7 @@ from tracejit.runtime.statistics import TraceRow
 
 if TYPE_CHECKING:
     from tracejit.runtime.program import Program
-    from tracejit.runtime.stored.traces import Shelf
+    from tracejit.runtime.stored.traces import DiskSlot
 
 logger = logging.getLogger("tracejit")
 
@@ -75,11 +75,11 @@ class CachedTrace:
         #: Says which loop makes the driver slower than Python, if one does.
         self._no_gain: Note | None = None
         #: The trace's place in the disk cache, and the program that was found there.
-        self.shelf: Shelf | None = None
+        self.slot: DiskSlot | None = None
         self.stored: Program | None = None
 
         # What the dispatcher and the policy go by.
-        self.tally, self.last_used = Tally(), 0
+        self.counts, self.last_used = TraceCounts(), 0
         #: The trace that served when this one last missed.
         self.successor: weakref.ref[CachedTrace] | None = None
         #: True if this takes over from a trace that a run showed to be too general or too narrow.
@@ -129,10 +129,10 @@ class CachedTrace:
             return False
         if not (self.can_return or self.options.has_plain_function):  # It only reveals a type.
             return False
-        is_on_disk = self.shelf is not None and self.shelf.was_compiled
+        is_on_disk = self.slot is not None and self.slot.was_compiled
         return policy.is_hot(
             self.options,
-            self.tally.cold.total(),
+            self.counts.cold.total(),
             is_replacement=self.is_replacement,
             is_heavy=self._is_heavy,
             is_cheap_to_compile=is_on_disk or flag_from_environment("TRACEJIT_INTERPRET"),
@@ -165,13 +165,13 @@ class CachedTrace:
         with cut_short(self.trace.body) if self._no_gain else contextlib.nullcontext():
             run = driver.driver_of(self.trace, prologue, observe, self._loops, kernels, test)
         self.program, self._driver = program, run
-        if self.shelf is not None and program is not self.stored:
-            self.shelf.put(program)
+        if self.slot is not None and program is not self.stored:
+            self.slot.save(program)
 
     def _prologue(self, error_state_fits: Callable[[], bool] | None) -> DriverPrologue:
         gates = [_open_for(1)] if self._no_gain else []
         gates += [Gate(error_state_fits, ERROR_STATE)] if error_state_fits else []
-        return DriverPrologue(tuple(gates), self.tally.compiled.increment)
+        return DriverPrologue(tuple(gates), self.counts.compiled.increment)
 
     def activate(self) -> bool:
         """Note that a call has reached the dispatcher. True if `run` may now serve it."""
@@ -195,11 +195,13 @@ class CachedTrace:
             self.run = self._declining()
 
     def _declining(self, *gates: Gate) -> Run:
-        prologue = DriverPrologue(gates, self.tally.fallbacks.increment, PLAIN)
+        prologue = DriverPrologue(gates, self.counts.fallbacks.increment, PLAIN)
         return driver.guard_of(self.trace, prologue)
 
     def count_plain(self) -> None:
-        (self.tally.fallbacks if self.state is TraceState.FALLBACK else self.tally.cold).increment()
+        (
+            self.counts.fallbacks if self.state is TraceState.FALLBACK else self.counts.cold
+        ).increment()
 
     def exited(self, handover: Handover) -> None:
         """Count an exit, and rest the trace if its exits cost more than it saves."""
@@ -210,7 +212,7 @@ class CachedTrace:
         exits.count += 1
         if exits.count < policy.EXITS_PER_VERDICT:
             return
-        total = self.tally.compiled.total()
+        total = self.counts.compiled.total()
         calls = total - exits.calls_before
         verdict = policy.judge_exits(exits.count, calls, self._is_heavy, handover.starts_afresh)
         exits.count, exits.calls_before = 0, total
@@ -244,7 +246,7 @@ class CachedTrace:
 
     def row(self) -> TraceRow:
         state = "compiled" if self.program else "interpreted" if self._driver else "cold"
-        counts = self.tally.read()
+        counts = self.counts.read()
         return TraceRow(
             function=self.trace.name,
             signature=self.signature,

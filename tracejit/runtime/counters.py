@@ -20,6 +20,8 @@ _lock = threading.RLock()
 
 
 class Counter:
+    """`increment` is one call into C, so it is atomic and has no Python frame."""
+
     def __init__(self) -> None:
         self.increment = itertools.count().__next__
         self._readings = self._zero = 0
@@ -37,7 +39,7 @@ class Counter:
             return value
 
 
-class Tally:
+class TraceCounts:
     """The calls that one trace has served."""
 
     def __init__(self) -> None:
@@ -54,33 +56,35 @@ class _Readable(Protocol):
 Part = TypeVar("Part", bound=_Readable)
 
 
-class _Sum(Generic[Part]):
+class _Aggregate(Generic[Part]):
+    """The sum of some parts, each of which is folded into `total` when its owner is collected."""
+
     def __init__(self) -> None:
-        self.settled = Counts()
+        self.total = Counts()
         self.parts: dict[weakref.ref[Any], Part] = {}
         self._collected: list[weakref.ref[Any]] = []
 
     def follow(self, owner: Any, part: Part) -> None:
         with _lock:
-            self._settle()
+            self._absorb_collected()
             self.parts[weakref.ref(owner, self._collected.append)] = part
 
-    def _settle(self) -> None:
+    def _absorb_collected(self) -> None:
         while self._collected:
-            self.settled.update(self.parts.pop(self._collected.pop()).read(False))
+            self.total.update(self.parts.pop(self._collected.pop()).read(False))
 
     def sum(self, reset: bool) -> Counts:
         with _lock:
-            self._settle()
-            counts = self.settled.copy()
+            self._absorb_collected()
+            counts = self.total.copy()
             for part in list(self.parts.values()):
                 counts.update(part.read(reset))
             if reset:
-                self.settled.clear()
+                self.total.clear()
             return counts
 
 
-class Ledger(_Sum[Tally]):
+class FunctionCounts(_Aggregate[TraceCounts]):
     """The counts of one function."""
 
     def __init__(self) -> None:
@@ -89,10 +93,10 @@ class Ledger(_Sum[Tally]):
 
     def add(self, **counts: Any) -> None:
         with _lock:
-            self.settled.update(counts)
+            self.total.update(counts)
 
     def read(self, reset: bool) -> dict[str, Any]:
-        """By the names of the fields of `Stats`."""
+        """The counts, by the names of the fields of `Stats`."""
         counts = self.sum(reset)
         compiled, cold, untraced = (counts.pop(x, 0) for x in ("compiled", "cold", "untraced"))
         served = compiled + cold + counts["fallbacks"]
@@ -108,19 +112,20 @@ class Ledger(_Sum[Tally]):
         )
 
 
-_process = _Sum[Ledger]()
-#: Where this is a list, it keeps every function alive, for a report at exit.
+_process = _Aggregate[FunctionCounts]()
+#: The command line makes this a list, which keeps every dispatcher alive for its report.
 retained: list[Any] | None = None
 
 
-def open_for(owner: Any) -> Ledger:
-    _process.follow(owner, ledger := Ledger())
+def register(owner: Any) -> FunctionCounts:
+    """New counts for a dispatcher, which also add to those of the process."""
+    _process.follow(owner, counts := FunctionCounts())
     if retained is not None:
         retained.append(owner)
-    return ledger
+    return counts
 
 
-def leave_out(owner: Any) -> None:
+def unregister(owner: Any) -> None:
     """Keep a function that tracejit made for itself out of the process's counts."""
     with _lock:
         del _process.parts[weakref.ref(owner)]

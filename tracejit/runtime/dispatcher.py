@@ -6,6 +6,7 @@ eager mode stay light.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import logging
@@ -22,6 +23,7 @@ from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.originals import replaced_builtin
 from tracejit.reasons import Note, Reason, TraceError, Unavailable
 from tracejit.runtime import counters, policy, tracebacks
+from tracejit.runtime.eager import eager
 from tracejit.runtime.jitted import function_for
 from tracejit.runtime.options import Options
 from tracejit.runtime.signal_relay import SignalRelay
@@ -61,21 +63,29 @@ def _name_of(target: Any) -> str:
 
 
 class Dispatcher:
+    """Chooses the trace for each call of one function, and makes, compiles and replaces traces.
+
+    Only changes to the cache take the lock. Jitted functions that cloudpickle has stored by value
+    use the constructor, `current`, `count_eager`, `target`, `resolve`, `raised` and the six public
+    methods, so those have to stay as they are.
+    """
+
     def __init__(self, target: Callable[..., Any], options: Options) -> None:
         self.target, self.options, self.name = target, options, _name_of(target)
         #: The most recently used trace, which the wrapper tries first.
         self.current: CachedTrace = _NO_TRACE
-        #: Oldest first. It is replaced and never changed, so that readers need no lock.
+        #: Oldest first. The tuple is replaced and never changed, so that readers need no lock.
         self.traces: tuple[CachedTrace, ...] = ()
-        self._ledger = counters.open_for(self)
-        self.count_eager = self._ledger.eager_mode.increment
+        self._counts = counters.register(self)
+        self.count_eager = self._counts.eager_mode.increment
         self._lock = threading.RLock()
         self._tracing: Tracing | None = None
-        self._lessons = self._skipped = self._traced = 0
+        #: For the policy: traces replaced, misses left untraced in a row, and traces made.
+        self._replacements = self._skipped = self._traced = 0
         #: Why the last trace was dropped, for the one that replaces it.
-        self._lesson = ""
+        self._replacing_because = ""
         #: Whether the log has been told that there is no memory even to trace.
-        self._has_said_why = False
+        self._has_logged_no_memory = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dispatcher, (self.target, self.options)
@@ -98,14 +108,14 @@ class Dispatcher:
     def stats(self, *, reset: bool = False) -> Stats:
         """The function's counts and cached traces. `reset` then sets the counts to zero."""
         rows = tuple(entry.row() for entry in self.traces)
-        return Stats(**self._ledger.read(reset), rows=rows)
+        return Stats(**self._counts.read(reset), rows=rows)
 
     def clear_cache(self) -> None:
         """Forget every trace. The counts and the disk cache stay."""
         with self._lock:
             self.traces, self.current, self._tracing = (), _NO_TRACE, None
-            self._lessons = self._skipped = self._traced = 0
-            self._lesson = ""
+            self._replacements = self._skipped = self._traced = 0
+            self._replacing_because = ""
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
         """Compile for arguments like these, without running the function."""
@@ -113,7 +123,7 @@ class Dispatcher:
             entry = self._matching(args, kwargs) or self._add(args, kwargs)
             self._use(entry)
             self._compile(entry)
-            self._insist(*entry.notes)
+            self._raise_if_strict(*entry.notes)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """The trace for these arguments. Nothing is run or cached."""
@@ -126,24 +136,33 @@ class Dispatcher:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What becomes of each source line, and why. Nothing is run or cached."""
-        from tracejit.report.explanation import explain
+        from tracejit.runtime.inspection import explain
 
         with self._lock, SignalRelay():
-            return explain(self, args, kwargs)
+            return explain(self.tracing, self.traces, args, kwargs)
 
     def verify(self, /, *args: Any, **kwargs: Any) -> Verification:
         """Run plain and compiled on copies of the arguments, and compare."""
         from tracejit.report.verification import verify
 
-        return verify(self, args, kwargs)
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with eager():  # The function may call other jitted functions.
+                return self.target(*args, **kwargs)
+
+        fresh = Dispatcher(self.target, dataclasses.replace(self.options, hot=0, strict=False))
+        counters.unregister(fresh)
+        return verify(plain, function_for(fresh), args, kwargs)
 
     # Calls
 
-    @calls_unseen("run", "_missed", "_served")
+    @calls_unseen("run", "_on_miss", "_serve")
     def resolve(self, entry: CachedTrace, outcome: Any, args: Arguments, kwargs: Keywords) -> Any:
-        """Carry on from a signal. Gives the result, `PLAIN`, or a handover to finish."""
+        """Go on with a call for which `entry` returned a `Signal`, not a result.
+
+        Returns the result, `PLAIN`, or a handover for the caller to finish.
+        """
         if outcome is MISS:
-            # Calls tend to take turns in a fixed order, so the last successor goes first.
+            # Signatures tend to alternate in a fixed order, so the last successor goes first.
             tried, likely = entry, entry.successor() if entry.successor else None
             if likely is not None and likely in self.traces:
                 entry, outcome = likely, likely.run(args, kwargs)
@@ -152,13 +171,13 @@ class Dispatcher:
                     if entry is not tried and (outcome := entry.run(args, kwargs)) is not MISS:
                         break
                 else:
-                    return self._missed(args, kwargs)
+                    return self._on_miss(args, kwargs)
                 if tried is not _NO_TRACE:
                     tried.successor = weakref.ref(entry)
             self._use(entry)
         if type(outcome) is not Signal:
             return outcome
-        return self._served(entry, outcome, args, kwargs)
+        return self._serve(entry, outcome, args, kwargs)
 
     def _use(self, entry: CachedTrace) -> None:
         entry.last_used, self.current = _tick(), entry
@@ -168,32 +187,32 @@ class Dispatcher:
     def _matching(self, args: Arguments, kwargs: Keywords) -> CachedTrace | None:
         return next((entry for entry in self.traces if entry.accepts(args, kwargs)), None)
 
-    @calls_unseen("_served")
-    def _missed(self, args: Arguments, kwargs: Keywords) -> Any:
+    @calls_unseen("_serve")
+    def _on_miss(self, args: Arguments, kwargs: Keywords) -> Any:
         if self._lacks_builtin():
-            self._ledger.add(untraced=1)
+            self._counts.add(untraced=1)
             return PLAIN
         with self._lock:
             entry = self._matching(args, kwargs)  # Another thread may have just made it.
             is_new = entry is None
-            if is_new and not self._should_wait():
+            if is_new and not self._is_backing_off():
                 with SignalRelay():
                     entry = self._add_if_possible(args, kwargs)
             if entry is None:
-                self._ledger.add(untraced=1)
+                self._counts.add(untraced=1)
                 return PLAIN
             self._use(entry)
-        self._insist(*entry.notes)
-        self._ledger.add(misses=int(is_new))
-        return self._served(entry, COLD, args, kwargs)
+        self._raise_if_strict(*entry.notes)
+        self._counts.add(misses=int(is_new))
+        return self._serve(entry, COLD, args, kwargs)
 
     @calls_unseen("run", "run_plainly")
-    def _served(self, entry: CachedTrace, outcome: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def _serve(self, entry: CachedTrace, outcome: Any, args: Arguments, kwargs: Keywords) -> Any:
         if outcome is COLD:
-            self._insist(*entry.notes)
+            self._raise_if_strict(*entry.notes)
             if entry.is_due() and not self._lacks_builtin():
                 self._compile(entry)
-                self._insist(*entry.notes)
+                self._raise_if_strict(*entry.notes)
             if entry.activate():
                 outcome = entry.run(args, kwargs)
             if outcome is COLD or outcome is MISS:  # MISS: a thread changed what it guards.
@@ -201,18 +220,18 @@ class Dispatcher:
                 outcome = entry.run_plainly(args, kwargs)
         if outcome is ERROR_STATE:
             note = Note(Reason.ERROR_STATE, float_errors.describe(), entry.location, True)
-            self._insist(note)
+            self._raise_if_strict(note)
             entry.remark(note)
-            entry.tally.fallbacks.increment()
+            entry.counts.fallbacks.increment()
             outcome = entry.run_plainly(args, kwargs)
         if type(outcome) is Signal and outcome.detail is not None:
             handover = outcome.detail
             handover.entry = entry
             handover.finish = handover.finish or functools.partial(self.target, *args, **kwargs)
-            self._handed_over(entry, handover)
+            self._on_handover(entry, handover)
         return outcome
 
-    def _insist(self, *notes: Note) -> None:
+    def _raise_if_strict(self, *notes: Note) -> None:
         """Under `strict`, raise for the first note that is not the user's own exception."""
         for note in notes if self.options.strict else ():
             if note.reason is not Reason.RAISES:
@@ -221,15 +240,15 @@ class Dispatcher:
     # Making traces
 
     def _lacks_builtin(self) -> bool:
-        """Whether the compiler's own code cannot be trusted to run, as `max` is a mock, say."""
+        """True if a builtin such as `max` has been replaced, so the compiler must not run."""
         if not self.options.has_plain_function or (name := replaced_builtin()) is None:
             return False
         note = Note(Reason.REPLACED_BUILTIN, name, is_fallback=True)
-        self._insist(note)
+        self._raise_if_strict(note)
         logger.info("%s", note)
         return True
 
-    def _should_wait(self) -> bool:
+    def _is_backing_off(self) -> bool:
         """Back off from a function whose traces are not reused, or keep failing."""
         failures = sum(
             x.fallback is not None and x.fallback.reason is not Reason.RAISES for x in self.traces
@@ -239,7 +258,7 @@ class Dispatcher:
             self._skipped = 0
         elif self.options.strict and policy.retraces_too_often(self._traced):
             detail = f"{self._traced} traces so far"
-            self._insist(Note(Reason.RETRACES, detail, self.tracing.location, True))
+            self._raise_if_strict(Note(Reason.RETRACES, detail, self.tracing.location, True))
         return self._skipped > 0 and policy.may_decline(self.options)
 
     def _add_if_possible(self, args: Arguments, kwargs: Keywords) -> CachedTrace | None:
@@ -250,28 +269,29 @@ class Dispatcher:
         except RecursionError:  # The plain function may need less of the stack.
             pass
         except Unavailable as error:
-            self._insist(note := Note(error.reason, error.detail, is_fallback=True))
-            if not self._has_said_why:
-                self._has_said_why = True
+            self._raise_if_strict(note := Note(error.reason, error.detail, is_fallback=True))
+            if not self._has_logged_no_memory:
+                self._has_logged_no_memory = True
                 logger.info("%s", note)
         return None
 
     def _add(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
         tracing, start = self.tracing, time.perf_counter()
         recent = sorted(self.traces, key=lambda entry: -entry.last_used)
-        entry = tracing.new_entry(args, kwargs, self._lesson, recent)
-        self._lesson, self._traced = "", self._traced + 1
-        self._ledger.follow(entry, entry.tally)
+        entry = tracing.new_entry(args, kwargs, self._replacing_because, recent)
+        self._replacing_because, self._traced = "", self._traced + 1
+        self._counts.follow(entry, entry.counts)
         evicted = recent[policy.MAX_TRACES - 1 :]
         self.traces = (*(other for other in self.traces if other not in evicted), entry)
         breaks = sum(not note.is_fallback for note in entry.notes)
-        self._spent(entry, start, traces=1, breaks=breaks, evictions=len(evicted))
+        self._count_time(entry, start, traces=1, breaks=breaks, evictions=len(evicted))
         return entry
 
-    def _spent(self, entry: CachedTrace, start: float, **counts: int) -> None:
+    def _count_time(self, entry: CachedTrace, start: float, **counts: int) -> None:
+        """Count the time since `start` as compile time, along with some other counts."""
         seconds = time.perf_counter() - start
         entry.compile_seconds += seconds
-        self._ledger.add(compile_seconds=seconds, **counts)
+        self._counts.add(compile_seconds=seconds, **counts)
 
     def _compile(self, entry: CachedTrace) -> None:
         with self._lock, SignalRelay():
@@ -288,7 +308,7 @@ class Dispatcher:
                 entry.fall_back(self.tracing.fault(error))
             kernels = entry.program.kernels if entry.program else []
             disk_hits = sum(kernel.from_disk for kernel in kernels)
-            self._spent(entry, start, kernels=len(kernels), disk_hits=disk_hits)
+            self._count_time(entry, start, kernels=len(kernels), disk_hits=disk_hits)
 
     def _drop(self, entry: CachedTrace) -> None:
         self.traces = tuple(other for other in self.traces if other is not entry)
@@ -298,32 +318,32 @@ class Dispatcher:
     # Learning from runs
 
     def learn(self, entry: CachedTrace | None, site: Any, value: Any, why: str) -> None:
-        """Remember what turned up at `site`, and trace again if that is news."""
+        """Record the value that a run met at `site`, and replace `entry` if its type is new."""
         with self._lock:
             if self.tracing.memory.learn(site, value):
-                self._retrace(entry, why)
+                self._replace(entry, why)
 
-    def _retrace(self, entry: CachedTrace | None, why: str) -> None:
-        if entry is not None and entry in self.traces and policy.may_replace(self._lessons):
-            self._lessons, self._lesson = self._lessons + 1, why
-            self.tracing.vacated = entry.shelf
+    def _replace(self, entry: CachedTrace | None, why: str) -> None:
+        if entry is not None and entry in self.traces and policy.may_replace(self._replacements):
+            self._replacements, self._replacing_because = self._replacements + 1, why
+            self.tracing.freed_slot = entry.slot
             self._drop(entry)
 
-    def _handed_over(self, entry: CachedTrace, handover: Handover) -> None:
+    def _on_handover(self, entry: CachedTrace, handover: Handover) -> None:
         node = handover.node
-        entry.tally.exits.increment()
+        entry.counts.exits.increment()
         if handover.subject is not None:
             (site, value), handover.subject = handover.subject, None
             self.learn(entry, site, value, f"a run found another type at {handover.place}")
         elif "site" in node.attrs and node.attrs["site"] not in self.tracing.memory.loose:
             with self._lock:
                 self.tracing.memory.loose.add(node.attrs["site"])
-                self._retrace(entry, f"a run broke an assumption at {handover.place}")
+                self._replace(entry, f"a run broke an assumption at {handover.place}")
         entry.exited(handover)
 
     def raised(self, handover: Handover, error: BaseException) -> None:
         """CPython, finishing a call, met an exception of the user's own."""
-        handover.finish = None  # It may hold the exception, whose traceback holds it.
+        handover.finish = None  # It may be in a reference cycle with the exception.
         if self.options.strict:
             handover.entry.forgive_exit()
         error.__traceback__ = tracebacks.without_machinery(error.__traceback__)

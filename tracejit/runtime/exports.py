@@ -17,18 +17,18 @@ Getter = Callable[[Callable[[Value], Any]], Any]
 
 
 def read_exports(node: Node, address: int) -> dict[Value, Getter]:
-    """How to get each. Arrays that were one object in the user's program are one again."""
+    """A getter for each exported value. Two names for one array still get one object."""
     getters: dict[Value, Getter] = {}
     first: dict[tuple[int, int], Value] = {}
     # The views come last, and the driver or NumPy makes those.
     for k, value in reversed(list(enumerate(emit.exported_at(node)))):
         raw = ctypes.string_at(address + k * emit.SLOT, emit.SLOT)
-        twin = value
+        original = value
         if is_array(value):
             mark = _word(raw, 3)
-            twin = first.setdefault((mark, 0 if mark else _word(raw, 0)), value)
-        if twin is not value:
-            getters[value] = _same_as(twin)
+            original = first.setdefault((mark, 0 if mark else _word(raw, 0)), value)
+        if original is not value:
+            getters[value] = _same_as(original)
         elif value.node.op not in VIEWS:
             getters[value] = _Exported(value, raw).get
     return getters
@@ -38,11 +38,13 @@ def _word(raw: bytes, position: int) -> int:
     return int.from_bytes(raw[8 * position : 8 * position + 8], sys.byteorder)
 
 
-def _same_as(twin: Value) -> Getter:
-    return lambda value_of: value_of(twin)
+def _same_as(original: Value) -> Getter:
+    return lambda value_of: value_of(original)
 
 
 class _Exported:
+    """The bytes of one slot, from which a number or an array is made on demand."""
+
     def __init__(self, value: Value, raw: bytes) -> None:
         self._value, self._raw = value, raw
         self._owner: Any = None

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 
 def function_for(dispatcher: Dispatcher) -> Any:
-    """A real function, which binds and is inspected like the original.
+    """The jitted function. It is a real function, so it binds and is inspected like the original.
 
-    cloudpickle copies it with all that it names, so it names only the dispatcher and what can
-    be imported. The user's code runs from this frame, so that it uses up as little of the
-    recursion limit as it can, and the frame is hidden meanwhile.
+    cloudpickle copies a function with all that it names, so this one names only the dispatcher and
+    what can be imported. The user's code is called from this very frame, to use as little of the
+    recursion limit as possible, and the frame is hidden meanwhile.
     """
 
     def jitted(*args: Any, **kwargs: Any) -> Any:

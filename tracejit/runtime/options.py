@@ -9,12 +9,14 @@ from typing import Any, ClassVar
 
 @dataclass(frozen=True)
 class Options:
+    """See `jit`. Pickles name this class and its fields."""
+
     hot: int | None = None
     strict: bool = False
     fastmath: bool = False
     threads: int | None = None
     cache: bool = True
-    #: False for a gradient. Nothing can then be left to CPython, so a trace is evaluated instead.
+    #: False for a gradient, which CPython cannot run. A cold trace is then evaluated in NumPy.
     has_plain_function: ClassVar[bool] = True
 
     def __post_init__(self) -> None:

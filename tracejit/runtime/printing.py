@@ -19,7 +19,7 @@ def trace_print(*values: object, sep: str | None = " ", end: str | None = "\n") 
 
 
 def _is_in_jitted_call() -> bool:
-    """CPython runs graph breaks, calls that are not yet hot, and the ends of those that exit."""
+    """Whether CPython is running part of a jitted call: a graph break, a cold call or an exit."""
     starts = (dispatcher.tracing.location for dispatcher in list(eager.left_to_python))
     functions = {(start.file, start.line) for start in starts}
     codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))

@@ -1,4 +1,4 @@
-"""Making the traces of one function, and remembering what they taught."""
+"""Making the traces of one function, and remembering what their runs have revealed."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 
 from tracejit.frontend.effects import lifetimes
 from tracejit.frontend.interpreter import callees
+from tracejit.frontend.model.adapter import function_calling
 from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import empty_trace, trace_call
 from tracejit.ir.nodes import Location, Trace
@@ -25,24 +26,14 @@ from tracejit.runtime.options import Options
 from tracejit.runtime.reentry import Loops
 from tracejit.runtime.signals import Arguments, Keywords
 from tracejit.runtime.stored import key
-from tracejit.runtime.stored.traces import Shelf
+from tracejit.runtime.stored.traces import DiskSlot
 
 logger = logging.getLogger("tracejit")
 _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_MAX_SURROUNDINGS = 256
+_MAX_KEYS = 256
 
 callees.TRANSPARENT.add(jitted.CODE)
 callees.TRACE_TIME[printing.trace_print] = symbolic_printing.record
-
-
-def _calling(target: Any, name: str) -> types.FunctionType:
-    """A plain function to trace, for a callable that is not one."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return target(*args, **kwargs)
-
-    # The tracer does not look inside tracejit's own functions.
-    return types.FunctionType(call.__code__, {"__name__": "__main__"}, name, None, call.__closure__)
 
 
 def _code_of(target: Any) -> types.CodeType | None:
@@ -66,21 +57,21 @@ class Tracing:
     def __init__(
         self, target: Callable[..., Any], name: str, options: Options, jit: Callable[..., Any]
     ) -> None:
-        self._name, self._options = name, options
+        self._name, self.options = name, options
         self._jit_loop = functools.partial(jit, options=policy.options_for_loop(options))
         self.memory = Memory(limits_length=False)
         if options.has_plain_function:
             self.memory = Memory(wrap=functools.partial(jit, options=options))
         is_plain = type(target) is types.FunctionType
-        self._function: Any = target if is_plain else _calling(target, name)
+        self._function: Any = target if is_plain else function_calling(target, name)
         self.code = _code_of(target)
         code = self.code or self._function.__code__
         self.location = Location(code.co_filename, code.co_name, code.co_firstlineno)
-        #: How many traces have been made in each of the latest surroundings.
-        self._made: collections.Counter[str] = collections.Counter()
+        #: How many traces have been made under each recent call key, to give each its own slot.
+        self._traces_by_key: collections.Counter[str] = collections.Counter()
         #: The place on disk of a trace that was dropped, for the one that replaces it.
-        self.vacated: Shelf | None = None
-        #: Set where no call can be traced.
+        self.freed_slot: DiskSlot | None = None
+        #: Why no call of this function can be traced, if that is so.
         self._refusal: Note | None = None
         if self.code is None:
             self._refusal = Note(Reason.NO_BYTECODE, name, is_fallback=True)
@@ -88,6 +79,7 @@ class Tracing:
             self._refusal = Note(Reason.GENERATOR, where=self.location, is_fallback=True)
 
     def fault(self, error: Exception) -> Note:
+        """The fallback for an exception from the tracer or the compiler. A bug is also logged."""
         if isinstance(error, LimitReached | Unavailable):
             return Note(error.reason, error.detail, self.location, True)
         if isinstance(error, MemoryError):
@@ -110,7 +102,7 @@ class Tracing:
 
     @lifetimes.freeing_examples()
     def preview(self, args: Arguments, kwargs: Keywords, prints: bool = False) -> Trace:
-        """A trace that teaches later ones nothing."""
+        """A trace for a report. It is made with a copy of the profile, so it affects no other."""
         memory = copy.copy(self.memory)
         vars(memory).update({name: copy.copy(part) for name, part in vars(memory).items()})
         memory.seen = {site: set(values) for site, values in memory.seen.items()}
@@ -122,35 +114,35 @@ class Tracing:
             print(printed, end="")
         return trace
 
-    def _shelf(self, args: Arguments, kwargs: Keywords) -> Shelf | None:
-        if self._refusal or not self._options.cache or flag_from_environment("TRACEJIT_INTERPRET"):
+    def _slot(self, args: Arguments, kwargs: Keywords) -> DiskSlot | None:
+        if self._refusal or not self.options.cache or flag_from_environment("TRACEJIT_INTERPRET"):
             return None
-        found = key.survey(self._function, args, kwargs)
+        found = key.key_of(self._function, args, kwargs)
         if found is None:
             return None
-        if len(self._made) > _MAX_SURROUNDINGS:
-            self._made.clear()
-        self._made[found.digest] += 1
-        return Shelf(found, self._options, f"{self._name} {self._made[found.digest]}")
+        if len(self._traces_by_key) > _MAX_KEYS:
+            self._traces_by_key.clear()
+        self._traces_by_key[found.digest] += 1
+        return DiskSlot(found, self.options, f"{self._name} {self._traces_by_key[found.digest]}")
 
     def _entry(self, trace: Trace, args: Arguments, kwargs: Keywords) -> CachedTrace:
         loops = Loops(self._jit_loop, trace.body[0].attrs.get("is_loop", False))
         signature = misses.signature(args, kwargs)
-        return CachedTrace(trace, self._options, signature, self.location, loops)
+        return CachedTrace(trace, self.options, signature, self.location, loops)
 
     def _find_or_trace(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
-        shelf, self.vacated = self.vacated, None
-        if shelf is None and (shelf := self._shelf(args, kwargs)) and (program := shelf.take()):
+        slot, self.freed_slot = self.freed_slot, None
+        if slot is None and (slot := self._slot(args, kwargs)) and (program := slot.load()):
             entry = self._entry(program.trace, args, kwargs)
-            entry.shelf, entry.stored = shelf, program
+            entry.slot, entry.stored = slot, program
             if entry.accepts(args, kwargs):
                 return entry
         trace, printed = self._trace(args, kwargs, self.memory)
         entry = self._entry(trace, args, kwargs)
         if printed:
             print(printed, end="")
-        if shelf is not None and not entry.fallback:
-            entry.shelf, shelf.keeps_trace = shelf, not printed
+        if slot is not None and not entry.fallback:
+            entry.slot, slot.keeps_trace = slot, not printed
         return entry
 
     @lifetimes.freeing_examples()
@@ -158,7 +150,7 @@ class Tracing:
         self,
         args: Arguments,
         kwargs: Keywords,
-        lesson: str,
+        replacing_because: str,
         recent: Sequence[CachedTrace],
     ) -> CachedTrace:
         try:
@@ -166,11 +158,13 @@ class Tracing:
         except RecursionError:
             raise
         except Exception as error:
-            if not self._options.has_plain_function:
+            if not self.options.has_plain_function:
                 raise
             entry = self._entry(empty_trace(self._name, self.fault(error)), args, kwargs)
-        entry.is_replacement = bool(lesson)
-        entry.retraced_because = lesson or misses.why([x.trace for x in recent], args, kwargs)
+        entry.is_replacement = bool(replacing_because)
+        entry.retraced_because = replacing_because or misses.why(
+            [x.trace for x in recent], args, kwargs
+        )
         if entry.retraced_because:
             logger.info("Tracing %s again: %s.", self._name, entry.retraced_because)
         for note in entry.notes:

@@ -116,7 +116,7 @@ def wrap(target: Any, options: Options) -> Any:
         target = target.__wrapped__
     function = new_jitted(target, options)
     if type(target) is types.FunctionType and _look_up(target) is not target:
-        return function  # It is about to take the target's name, or the target has none.
+        return function  # As a decorator's result it takes the target's name, if there is one.
     return Alias(function)
 
 

@@ -1,4 +1,4 @@
-"""What a call can reach before it runs: the key of a stored trace, and the objects that it needs.
+"""The key under which a call's trace is stored: a digest of all that the call can reach.
 
 A guard knows code, classes and library objects by their identity, which means nothing in another
 process. So these are listed in an order that every process finds alike, and the key says what each
@@ -34,10 +34,12 @@ logger = logging.getLogger("tracejit")
 _MAX_OBJECTS = 3_000
 #: Only the start of a longer list or dict is looked at.
 _MAX_ITEMS = 8
-#: The lengths below which a string is part of the key, and one that a stored trace may depend on.
-_SHORT, _LONG = 200, 10_000
+#: A string below the first length is part of the key. A stored trace may depend on one below the
+#: second.
+_MAX_TEXT_IN_KEY, _MAX_TEXT_KEPT = 200, 10_000
 _STDLIB = os.path.dirname(os.__file__)
 _FLAGS = CONTIGUITY | ALIGNED | WRITEABLE
+#: The attributes to follow in an instance of a library class.
 _PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
@@ -48,12 +50,15 @@ _PARTS: dict[type, tuple[str, ...]] = {
     types.UnionType: ("__args__",),
 }
 #: Entries of a class that lead to nothing that a trace needs.
-_OF_NO_ACCOUNT = frozenset({"__doc__", "__annotations__", "__firstlineno__", "__abstractmethods__"})
-#: The last tells `np.s_` from `np.index_exp`.
-_TELLING = ("__module__", "__qualname__", "__name__", "maketuple")
+_IGNORED_CLASS_ENTRIES = frozenset(
+    {"__doc__", "__annotations__", "__firstlineno__", "__abstractmethods__"}
+)
+#: `maketuple` tells `np.s_` from `np.index_exp`.
+_IDENTIFYING_ATTRIBUTES = ("__module__", "__qualname__", "__name__", "maketuple")
 #: Library classes whose attributes are the user's own.
 _NAMESPACES = ("<class 'types.SimpleNamespace'>", "<class 'argparse.Namespace'>")
-_MEDDLING = ("__eq__", "__hash__", "__getattribute__")
+#: A metaclass that defines one of these would run the user's code during the walk.
+_METACLASS_HOOKS = ("__eq__", "__hash__", "__getattribute__")
 _CODE_FIELDS = (
     "co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_argcount",
     "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_qualname", "co_exceptiontable",
@@ -61,9 +66,9 @@ _CODE_FIELDS = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Surroundings:
+class CallKey:
     digest: str
-    #: Of the files and lines that the code comes from.
+    #: A digest of the files and lines that the code comes from.
     places: bytes
     #: What a trace may hold on to. Equal digests mean that these correspond one to one.
     objects: list[Any]
@@ -71,23 +76,24 @@ class Surroundings:
     data: list[Any]
 
 
-class _Unsuitable(Exception):
+class _NoKey(Exception):
     """A trace of this call would not hold in another process."""
 
 
-def survey(function: types.FunctionType, args: Arguments, kwargs: Keywords) -> Surroundings | None:
+def key_of(function: types.FunctionType, args: Arguments, kwargs: Keywords) -> CallKey | None:
+    """The call's key, or None if its trace cannot be stored."""
     if replaced_builtin():
         return None
     walk = _Walk(function)
     try:
         walk.run([function, tuple(args), *kwargs, *kwargs.values()])
-    except Exception as error:  # It costs only the cache, whatever the cause.
+    except Exception as error:  # Whatever the cause, the call can do without the disk cache.
         logger.debug("%s will be traced in each process: %r", function.__name__, error)
         return None
     digest, places = (
         hashlib.sha256(repr(part).encode(errors="backslashreplace")) for part in walk.record
     )
-    return Surroundings(digest.hexdigest(), places.digest(), walk.objects, walk.data)
+    return CallKey(digest.hexdigest(), places.digest(), walk.objects, walk.data)
 
 
 def identify(value: Any) -> tuple[Any, ...]:
@@ -100,12 +106,12 @@ def identify(value: Any) -> tuple[Any, ...]:
         return (vars(value).get("__name__"),)
     if issubclass(cls, type):
         return _class_name(value), _class_name(cls)
-    names = (getattr(value, name, None) for name in _TELLING)
+    names = (getattr(value, name, None) for name in _IDENTIFYING_ATTRIBUTES)
     return _class_name(cls), *names, value.types if cls is np.ufunc else None
 
 
 def is_library_class(cls: type) -> bool:
-    """Whether its name says all about it. A class of the user's may claim any module."""
+    """Whether a class's name identifies it. A class of the user's may claim any module."""
     module = sys.modules.get(name := cls.__module__) if type(cls.__module__) is str else None
     if is_immutable(cls):
         return True
@@ -128,7 +134,7 @@ def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _attributes(instance: Any) -> Iterator[Any]:
-    """Its `__dict__`, and what its slots hold."""
+    """An instance's `__dict__`, and the contents of its slots."""
     for base in type(instance).__mro__:
         for name, getter in vars(base).items():
             is_dict = name == "__dict__" and type(getter) is types.GetSetDescriptorType
@@ -140,13 +146,15 @@ def _attributes(instance: Any) -> Iterator[Any]:
 
 
 class _Walk:
+    """A breadth-first walk over what a call can reach, which records some facts of each object."""
+
     def __init__(self, root: types.FunctionType) -> None:
         self._facts: list[Any] = []
         self._places: list[Any] = []
         self.record = self._facts, self._places
         self.objects: list[Any] = [root]
         self.data: list[Any] = []
-        #: By identity, each with the object, which keeps that from being reused.
+        #: The number of each object seen, by its id. Holding the object keeps the id unique.
         self._numbers: dict[int, tuple[int, Any]] = {}
         self._pending: list[Any] = []
 
@@ -154,7 +162,7 @@ class _Walk:
         self._pending = roots
         for value in roots:
             if len(roots) > _MAX_OBJECTS:
-                raise _Unsuitable(f"it reaches more than {_MAX_OBJECTS} objects")
+                raise _NoKey(f"it reaches more than {_MAX_OBJECTS} objects")
             self._facts.append(self._describe(value))
 
     def _is_new(self, value: Any) -> bool:
@@ -165,9 +173,9 @@ class _Walk:
     def _describe(self, value: Any) -> Any:
         cls = type(value)
         if type(cls) is not type and any(
-            type(in_class(type(cls), name)) is types.FunctionType for name in _MEDDLING
+            type(in_class(type(cls), name)) is types.FunctionType for name in _METACLASS_HOOKS
         ):
-            raise _Unsuitable("it reaches a metaclass that could notice")
+            raise _NoKey("it reaches a metaclass that could notice")
         if value is None or cls is bool:
             return value
         if cls is np.ndarray:
@@ -179,7 +187,7 @@ class _Walk:
         if not self._is_new(value):
             return None
         if value is frozenset:  # The order of its items differs from process to process.
-            raise _Unsuitable("it makes a frozenset")
+            raise _NoKey("it makes a frozenset")
         if cls is types.FunctionType:
             return self._function(value)
         if not is_singleton(value):
@@ -196,17 +204,19 @@ class _Walk:
             self._instance(value)
             return int.__repr__(value) if issubclass(cls, int) else None
         if issubclass(cls, types.ModuleType) and cls is not types.ModuleType:
-            raise _Unsuitable("it reaches a module that may load when it is looked at")
+            raise _NoKey("it reaches a module that may load when it is looked at")
         return identify(value)
 
     def _datum(self, value: Any) -> Any:
         cls = type(value)
         is_text = cls in (str, bytes)
         # Only what is short is kept, since a cached trace holds on to it.
-        self.data.append(value if is_scalar(value) or (is_text and len(value) < _LONG) else None)
+        self.data.append(
+            value if is_scalar(value) or (is_text and len(value) < _MAX_TEXT_KEPT) else None
+        )
         if cls is int:
             return magnitude(value) if value.bit_length() < 64 else "vast"
-        return value if cls is str and len(value) < _SHORT else _class_name(cls)
+        return value if cls is str and len(value) < _MAX_TEXT_IN_KEY else _class_name(cls)
 
     def _container(self, value: Any, cls: type) -> Any:
         limit = MAX_TUPLE if len(value) <= MAX_TUPLE else _MAX_ITEMS
@@ -225,7 +235,7 @@ class _Walk:
     def _function(self, function: types.FunctionType) -> Any:
         home, code, scope = home_of(function), function.__code__, function.__globals__
         if home.startswith("tracejit.autodiff"):
-            raise _Unsuitable("it uses gradients or Variables")
+            raise _NoKey("it uses gradients or Variables")
         if code is jitted.CODE:
             self._pending += code, vars(function).get("__wrapped__")
             return "jitted"
@@ -257,10 +267,12 @@ class _Walk:
 
     def _class(self, cls: type) -> Any:
         if str(cls.__module__).startswith("tracejit"):
-            raise _Unsuitable("it uses gradients or Variables")
+            raise _NoKey("it uses gradients or Variables")
         if not is_library_class(cls):
             self._pending += type(cls), cls.__bases__
-            self._pending += (x for name, x in vars(cls).items() if name not in _OF_NO_ACCOUNT)
+            self._pending += (
+                x for name, x in vars(cls).items() if name not in _IGNORED_CLASS_ENTRIES
+            )
         return identify(cls)
 
     def _instance(self, value: Any) -> None:

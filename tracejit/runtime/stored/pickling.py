@@ -1,8 +1,8 @@
 """Pickling a trace for another process.
 
 Only the trace's own parts and plain values are copied. Whatever has an identity is referred to:
-by its place in the call's surroundings, or else by its name in a library. Anything else makes
-the trace unfit to be stored. The examples of numbers are left behind (see `user_data.py`).
+by its position among the objects of the call's key, or else by its name in a library. Anything else
+makes the trace unfit to be stored. The examples of numbers are left behind (see `user_data.py`).
 """
 
 from __future__ import annotations
@@ -39,12 +39,12 @@ _OWN_PACKAGES = tuple(
 )
 
 
-class NotPortable(Exception):
+class NotStorable(Exception):
     """The trace holds something that has no counterpart in the other process."""
 
 
 @functools.cache
-def _everywhere() -> list[Any]:
+def _well_known() -> list[Any]:
     """The objects that every process has, but under no name of their own."""
     scope = vars(polyfills)
     functions = [x for x in scope.values() if type(x) is types.FunctionType]
@@ -54,8 +54,8 @@ def _everywhere() -> list[Any]:
     return [*AXES, *modules, scope, FLAGS_TYPE, *GLOBAL_RNGS, *codes, *classes]
 
 
-def is_everywhere(value: Any) -> bool:
-    return any(value is each for each in _everywhere())
+def is_well_known(value: Any) -> bool:
+    return any(value is each for each in _well_known())
 
 
 def _is_library(module: str) -> bool:
@@ -88,13 +88,13 @@ def _name_of(value: Any) -> tuple[str, str]:
     for module, name in places:
         if _is_library(module) and _look_up(module, name) is value:
             return module, name
-    raise NotPortable(f"it holds {describe(value)}")
+    raise NotStorable(f"it holds {describe(value)}")
 
 
 def _find(module: str, name: str, expected: tuple[Any, ...]) -> Any:
     found = _look_up(module, name)
     if found is None or identify(found) != expected:
-        raise NotPortable(f"{module}.{name} is not what it was")
+        raise NotStorable(f"{module}.{name} is not what it was")
     return found
 
 
@@ -131,7 +131,7 @@ class _Pickler(pickle.Pickler):
             return self._first_datum + value.position
         place = self._places.get(id(value))
         if place is None and type(value) is dict and value.keys() & {"__name__", "__builtins__"}:
-            raise NotPortable("it holds the globals of code that the call does not name")
+            raise NotStorable("it holds the globals of code that the call does not name")
         return place
 
     def reducer_override(self, value: Any) -> Any:
@@ -147,7 +147,7 @@ class _Pickler(pickle.Pickler):
             is_shared = value.isbuiltin == 1 and np.dtype(value.char) is value
             return (np.dtype, (value.char,)) if is_shared else NotImplemented
         if cls.__module__.startswith(_OWN_PACKAGES) or isinstance(value, enum.Enum):
-            return NotImplemented  # The class is looked at in its turn.
+            return NotImplemented  # Its class comes through here too.
         if cls is types.FunctionType and (origin := stubs.origin_of(value)):
             return stubs.call_stub, origin
         return _find, (*_name_of(value), identify(value))
@@ -164,12 +164,12 @@ def dumps(
     value: Any, objects: Sequence[Any], data: user_data.Positions
 ) -> tuple[bytes, list[Node]]:
     """The pickle, and all the nodes in it. Some may no longer be in the trace's body."""
-    pickler = _Pickler(file := io.BytesIO(), [*_everywhere(), *objects], data)
+    pickler = _Pickler(file := io.BytesIO(), [*_well_known(), *objects], data)
     pickler.dump(value)
     return file.getvalue(), pickler.nodes
 
 
 def loads(pickled: bytes, objects: Sequence[Any], data: Sequence[Any]) -> Any:
     unpickler = _Unpickler(io.BytesIO(pickled))
-    unpickler.objects = [*_everywhere(), *objects, *data]
+    unpickler.objects = [*_well_known(), *objects, *data]
     return unpickler.load()

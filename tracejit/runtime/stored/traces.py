@@ -1,6 +1,6 @@
 """Compiled traces in the disk cache, so that a later process need not trace at all.
 
-A stored trace is found by the call's surroundings, and must still pass its own guard. It is
+A stored trace is found by the call's key (`key.py`), and must still pass its own guard. It is
 encrypted under the user's values that its guards pin, which are not stored (see `user_data.py`).
 """
 
@@ -17,7 +17,7 @@ from tracejit.cache import cipher, installation, store
 from tracejit.ir.nodes import walk
 from tracejit.runtime.options import Options
 from tracejit.runtime.stored import pickling, user_data
-from tracejit.runtime.stored.key import Surroundings
+from tracejit.runtime.stored.key import CallKey
 
 if TYPE_CHECKING:
     from tracejit.runtime.program import Program
@@ -25,69 +25,69 @@ if TYPE_CHECKING:
 logger = logging.getLogger("tracejit")
 
 
-class _Weak(weakref.ref[type]):
+class _WeakClass(weakref.ref[type]):
     def get(self) -> object:
-        """Once the class has gone, something that no trace holds."""
+        """The class; or once it has been collected, a placeholder that no trace refers to."""
         return self if (found := self()) is None else found
 
 
-class Shelf:
-    """The place of one trace. `name` tells it from others made in the same surroundings."""
+class DiskSlot:
+    """The place of one trace in the disk cache. `name` tells it from others of the same key."""
 
-    def __init__(self, surroundings: Surroundings, options: Options, name: str) -> None:
-        self._places, self._data = surroundings.places, surroundings.data
-        # A local class may hold anything of the user's.
-        self._held = [_Weak(x) if isinstance(x, type) else x for x in surroundings.objects]
+    def __init__(self, key: CallKey, options: Options, name: str) -> None:
+        self._places, self._data = key.places, key.data
+        # A local class may keep any of the user's objects alive, so classes are held weakly.
+        self._held = [_WeakClass(x) if isinstance(x, type) else x for x in key.objects]
         tools = installation.FINGERPRINT, bytecode.__version__
         choices = options.fastmath, options.threads
-        self._key = f"trace {tools} {choices} {surroundings.digest} {name}"
-        #: Whether its kernels have been compiled before, if only from other lines.
+        self._key = f"trace {tools} {choices} {key.digest} {name}"
+        #: True if an entry exists. Its kernels are then on disk, even if its trace is of no use.
         self.was_compiled = False
         #: False for a trace that has to be made in every process.
         self.keeps_trace = True
 
     def _objects(self) -> list[object]:
-        return [x.get() if type(x) is _Weak else x for x in self._held]
+        return [x.get() if type(x) is _WeakClass else x for x in self._held]
 
     def _secret(self, positions: list[int]) -> bytes:
         return user_data.secret_of(self._data[k] for k in positions)
 
-    def take(self) -> Program | None:
+    def load(self) -> Program | None:
         stored, places = store.read(self._key), self._places
         self.was_compiled = stored is not None
         if stored is None or not stored.startswith(places):
             return None
         try:
-            positions, sealed = marshal.loads(stored[len(places) :])
-            if (pickled := cipher.decrypt(self._secret(positions), sealed)) is None:
-                return None  # It was made for other values.
+            positions, encrypted = marshal.loads(stored[len(places) :])
+            if (pickled := cipher.decrypt(self._secret(positions), encrypted)) is None:
+                return None  # The trace was made for other values.
             program: Program = pickling.loads(pickled, self._objects(), self._data)
         except Exception as error:
             logger.debug("A stored trace cannot be used: %s", error)
             return None
         return program
 
-    def put(self, program: Program) -> None:
+    def save(self, program: Program) -> None:
         data = b""
         try:
             if self.keeps_trace:
-                data = self._places + self._sealed(program)
+                data = self._places + self._encrypted(program)
         except Exception as error:
             logger.debug("%s will be traced in each process: %s", program.trace.name, error)
         if data or not self.was_compiled:
             store.write(self._key, data)
 
-    def _sealed(self, program: Program) -> bytes:
+    def _encrypted(self, program: Program) -> bytes:
         objects, among_data = self._objects(), user_data.Positions(self._data)
         held = set(map(id, objects))
         # Pickle would copy these, and it is their identity that matters.
         for operand in (x for node in walk(program.trace.body) for x in node.inputs):
-            is_strange = type(operand) in (list, dict, set) and id(operand) not in held
-            if is_strange and not pickling.is_everywhere(operand):
-                raise pickling.NotPortable(f"it holds a {type(operand).__name__}")
+            is_unlisted = type(operand) in (list, dict, set) and id(operand) not in held
+            if is_unlisted and not pickling.is_well_known(operand):
+                raise pickling.NotStorable(f"it holds a {type(operand).__name__}")
         pickled, nodes = pickling.dumps(program, objects, among_data)
         found = {among_data.get(value) for value in user_data.pinned(nodes)}
         if None in found:
-            raise pickling.NotPortable("it depends on a value that is too deep in the call's data")
+            raise pickling.NotStorable("it depends on a value that is too deep in the call's data")
         positions = sorted(k for k in found if k is not None)
         return marshal.dumps((positions, cipher.encrypt(self._secret(positions), pickled)))

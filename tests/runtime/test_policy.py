@@ -1,0 +1,126 @@
+"""The policy's decisions, asked directly, and the states that a cached trace goes through."""
+
+import zlib
+
+import numpy as np
+import pytest
+
+import tracejit
+from tracejit.autodiff.dispatch import GradientOptions
+from tracejit.runtime import policy
+from tracejit.runtime.jitted import dispatcher_of
+from tracejit.runtime.options import Options
+from tracejit.runtime.policy import ExitVerdict
+from tracejit.runtime.states import TRANSITIONS, TraceEvent, TraceState
+
+pytestmark = pytest.mark.no_jit_here("the policy is a set of pure functions")
+X = np.arange(1.0, 7.0)
+
+
+@pytest.mark.parametrize(
+    ("options", "may_decline", "is_automatic"),
+    [
+        (Options(), True, True),
+        (Options(hot=0), True, False),
+        (Options(strict=True), False, False),
+        (GradientOptions(), False, False),
+    ],
+)
+def test_what_the_options_leave_to_the_policy(options, may_decline, is_automatic):
+    assert policy.may_decline(options) is may_decline
+    assert policy.is_automatic(options) is is_automatic
+    assert (policy.exceeded_limit(options, instructions=100_001) is not None) is may_decline
+    assert (policy.exceeded_limit(options, kernel_arrays=257) is not None) is may_decline
+    assert policy.exceeded_limit(options, instructions=100_000, kernel_arrays=256) is None
+
+
+@pytest.mark.parametrize(
+    ("hot", "facts", "cold_calls"),
+    [
+        (None, {}, 1),
+        (None, {"is_heavy": True}, 0),
+        (None, {"is_cheap_to_compile": True}, 0),
+        (3, {"is_heavy": True, "is_cheap_to_compile": True}, 3),
+        (3, {"is_replacement": True}, 0),
+    ],
+)
+def test_the_calls_that_run_before_a_trace_is_hot(hot, facts, cold_calls):
+    answers = [policy.is_hot(Options(hot=hot), calls, **facts) for calls in range(5)]
+    assert answers == [calls >= cold_calls for calls in range(5)]
+
+
+def test_tracing_backs_off_twice_as_long_each_time_up_to_a_limit():
+    assert [policy.misses_to_skip(made, 0) for made in (0, 128, 129, 130)] == [0, 0, 16, 32]
+    assert [policy.misses_to_skip(9, fallbacks) for fallbacks in (7, 8, 9)] == [0, 16, 32]
+    assert policy.misses_to_skip(10**6, 0) == 2**27
+    assert (policy.may_replace(11), policy.may_replace(12)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("calls", "is_heavy", "starts_afresh", "verdict"),
+    [
+        (80, False, False, ExitVerdict.RARE),
+        (79, False, False, ExitVerdict.WASTEFUL),
+        (13, True, True, ExitVerdict.RARE),
+        (12, True, True, ExitVerdict.WASTEFUL),
+        (12, True, False, ExitVerdict.TOLERATED),
+    ],
+)
+def test_ten_exits_are_judged_by_the_calls_among_them(calls, is_heavy, starts_afresh, verdict):
+    assert policy.judge_exits(10, calls, is_heavy, starts_afresh) is verdict
+
+
+def test_rests_grow_and_large_arrays_hasten_reentry():
+    assert [policy.rest_length(rests) for rests in range(3)] == [256, 512, 1024]
+    assert [policy.iterations_before_reentry(size) for size in (0, 500, 10**9)] == [2000, 1000, 2]
+
+
+def test_every_state_and_event_is_used_and_a_fallback_is_final():
+    reached = {TraceState.COLD}
+    for _ in TraceState:
+        reached |= {after for (before, _), after in TRANSITIONS.items() if before in reached}
+    assert reached == set(TraceState)
+    assert {event for _, event in TRANSITIONS} == set(TraceEvent)
+    onward = {after for (before, _), after in TRANSITIONS.items() if before is TraceState.FALLBACK}
+    assert onward == {TraceState.FALLBACK}
+
+
+def states_after(jitted, calls):
+    """The name of the one trace's state after each call. Results are compared too."""
+    names = []
+    for args in calls:
+        assert jitted(*args) == jitted.__wrapped__(*args)
+        (entry,) = dispatcher_of(jitted).traces
+        names.append(entry.state.name)
+    return names
+
+
+def cube(x, n):
+    return (x * 2).sum(), n * n * n
+
+
+def test_a_trace_is_cold_then_active_and_rests_for_longer_each_time():
+    jitted = tracejit.jit(cube, hot=2)
+    assert states_after(jitted, [(X, 2)] * 3) == ["COLD", "COLD", "ACTIVE"]
+    expected = ["ACTIVE"] * 8 + ["RESTING"] * 257 + ["ACTIVE"] * 8 + ["RESTING"] * 513 + ["ACTIVE"]
+    assert states_after(jitted, [(X, 2**39)] * len(expected)) == expected
+
+
+def test_a_trace_compiled_ahead_is_ready_until_its_first_call():
+    jitted = tracejit.jit(cube, hot=5)
+    jitted.compile(X, 2)
+    assert dispatcher_of(jitted).current.state is TraceState.READY
+    assert states_after(jitted, [(X, 2)]) == ["ACTIVE"]
+
+
+def test_a_trace_that_gains_nothing_has_one_trial():
+    def alternate(slots, steps):
+        total = 0
+        for k in range(steps):
+            slots[k % 2] = k
+            if slots[0] < 0:
+                total += zlib.crc32(b"never")
+        return total
+
+    states = states_after(tracejit.jit(alternate), [([0, 0], 20_000)] * 3)
+    assert states == ["TRIAL", "FALLBACK", "FALLBACK"]
