@@ -101,8 +101,10 @@ def cube(x, n):
 
 def test_a_trace_is_cold_then_active_and_rests_for_longer_each_time():
     jitted = tracejit.jit(cube, hot=2)
-    assert states_after(jitted, [(X, 2)] * 3) == ["COLD", "COLD", "ACTIVE"]
-    expected = ["ACTIVE"] * 8 + ["RESTING"] * 257 + ["ACTIVE"] * 8 + ["RESTING"] * 513 + ["ACTIVE"]
+    expected = ["COLD"] * 2
+    for rest in (256, 512):  # Every compiled call exits, and the ninth exit begins a rest.
+        expected += ["ACTIVE"] * 8 + ["RESTING"] * (1 + rest)
+    expected += ["ACTIVE"]
     assert states_after(jitted, [(X, 2**39)] * len(expected)) == expected
 
 
