@@ -12,15 +12,15 @@ COMPILER = {"ops", "frontend", "analysis", "passes", "lowering", "cache", "backe
 #: What each part may import, besides itself.
 ALLOWED = {
     "ir": {"numpy_internals", "openblas"},
-    "ops": SHARED,
-    "frontend": SHARED | {"ops"},
-    "analysis": SHARED | {"ops"},
+    "analysis": SHARED,
+    "ops": SHARED | {"analysis"},
+    "frontend": SHARED | {"analysis", "ops"},
     "passes": SHARED | {"ops", "analysis"},
     "lowering": SHARED | {"ops", "analysis", "passes"},
     "cache": SHARED,
     "backend": SHARED | {"analysis", "lowering", "cache"},
     "runtime": SHARED | COMPILER,
-    "autodiff": SHARED | {"ops", "frontend", "analysis", "runtime"},
+    "autodiff": SHARED | {"ops", "frontend", "analysis", "passes", "runtime"},
     "report": SHARED | COMPILER | {"runtime", "autodiff"},
 }
 #: The rooms of the frontend, from the bottom. Each imports only those before it.

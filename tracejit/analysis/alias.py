@@ -1,8 +1,18 @@
-"""Which arrays of a kernel may share memory, and which accesses may touch one element."""
+"""Alias analysis: which memory an array may name, and which accesses may touch one element.
+
+An array gets a second name in two ways. A view names part of its *root* (`ir.nodes.root_of`), at
+a place that `ir.nodes.located_by` gives. And the result of a block or a loop names whatever a
+jump passes to it:
+
+    a = x * 2                   names(c) == [c, a, x]
+    c = a[1:] if flag else x    origins(c) == [a, x]
+
+An *origin* is a new array, which shares memory with nothing older, or an array from outside,
+which may.
+"""
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +24,8 @@ from tracejit.ir.values import AXES, Value, is_array
 
 @dataclass(frozen=True, slots=True)
 class Access:
+    """The elements of an array that a statement reads or writes."""
+
     array: Value
     #: None where it could be any element, and for an axis indexed by data.
     index: tuple[Index | None, ...] | None
@@ -28,32 +40,71 @@ def through_views(array: Value, index: Sequence[Index]) -> tuple[Value, tuple[In
     return base, tuple(substitute(part, values) for part in inner)
 
 
+def is_new(root: Value) -> bool:
+    """Whether the node that defines `root` allocates it, as Python or a region may not."""
+    return not root.node.op.may_return_existing
+
+
+def are_distinct(left: Value, right: Value) -> bool:
+    """Whether two arrays certainly share no memory, judged without following any jump.
+
+    This test holds while tracing, when a loop may yet gain jumps. `Aliases` refines it.
+    """
+    left, right = root_of(left), root_of(right)
+    return left is not right and is_new(left if left.since > right.since else right)
+
+
 class Aliases:
-    def __init__(self, body: Sequence[Node], inputs_overlap: bool) -> None:
+    """Points-to analysis of the nodes in `body`. Their *inputs* are the arrays made elsewhere.
+
+    With `inputs_overlap=False` it assumes that no two inputs share memory. Only code that a
+    kernel's entry test protects may rely on that; for anything else it is a guess.
+    """
+
+    def __init__(self, body: Sequence[Node], inputs_overlap: bool = True) -> None:
         self.inputs_overlap = inputs_overlap
+        #: For each array that a region returns, what each jump passes: an array, or None.
+        self.passed: dict[Value, list[Value | None]] = {}
         self._inner: set[Value] = set()
-        #: For each result of a region, what each jump to it passes.
-        self.passed: dict[Value, list[Value | None]] = collections.defaultdict(list)
+        self._from_python: set[Value] = set()
         self._known: dict[tuple[Value, Value], bool] = {}
         for node in walk(body):
             self._inner.update(node.results)
+            if node.op is Op.PYTHON:
+                self._from_python.update(node.results)
             for result, operand in passed(node):
                 if is_array(result):
-                    self.passed[result].append(None if operand is None else root_of(operand))
+                    self.passed.setdefault(result, []).append(operand)
 
     def add(self, array: Value) -> None:
+        """Note a new array that a pass has added to the body."""
         self._inner.add(array)
+
+    def _follow(self, start: Value, to_roots: bool) -> list[Value]:
+        found = [start]
+        for value in found:
+            for operand in filter(None, self.passed.get(value, ())):
+                if (source := root_of(operand) if to_roots else operand) not in found:
+                    found.append(source)
+        return found
+
+    def names(self, array: Value) -> list[Value]:
+        """The root of `array`, and each root that may have been passed on to become it."""
+        return self._follow(root_of(array), to_roots=True)
 
     def origins(self, array: Value) -> list[Value]:
         """The inputs and new arrays whose memory `array` may be."""
-        seen = [root_of(array)]
-        for value in seen:
-            seen += [x for x in dict.fromkeys(self.passed.get(value, ())) if x and x not in seen]
-        return [value for value in seen if value not in self.passed]
+        return [value for value in self.names(array) if value not in self.passed]
+
+    def views_held(self) -> dict[Value, list[Value]]:
+        """For each result of a region that may be a view, the views that it may be."""
+        same = {result: self._follow(result, to_roots=False) for result in self.passed}
+        views = {result: [x for x in same[result] if x.node.op.is_view] for result in same}
+        return {result: found for result, found in views.items() if found}
 
     def may_be_input(self, array: Value) -> bool:
-        """If so, a signal handler or another thread may write to it at a poll."""
-        return not self._inner.issuperset(self.origins(array))
+        """Whether Python may hold `array`, so that a signal handler or a thread may write to it."""
+        return any(x not in self._inner or x in self._from_python for x in self.origins(array))
 
     def may_alias(self, left: Value, right: Value) -> bool:
         pair = root_of(left), root_of(right)
@@ -66,7 +117,9 @@ class Aliases:
         pending, seen = [first], {first}
         while pending:
             older, newer = sorted(pending.pop(), key=lambda x: (x in self._inner, x.since))
-            if older is newer or (self.inputs_overlap and newer not in self._inner):
+            if older is newer or newer in self._from_python:
+                return True
+            if self.inputs_overlap and newer not in self._inner:
                 return True
             if newer not in self.passed:
                 continue
@@ -74,9 +127,9 @@ class Aliases:
             together = older in self.passed and older.node is newer.node
             others = self.passed[older] if together else [older] * len(sources)
             for left, right in zip(others, sources, strict=True):
-                if left and right and (left, right) not in seen:
-                    seen.add((left, right))
-                    pending.append((left, right))
+                if left and right and (pair := (root_of(left), root_of(right))) not in seen:
+                    seen.add(pair)
+                    pending.append(pair)
         return False
 
     def conflict(self, left: Access, right: Access, free: Iterable[Value]) -> bool:
@@ -127,22 +180,22 @@ def in_step(left: Access, right: Access, variable: Value, inner: Iterable[Value]
 
 
 def may_be_absent(array: Value) -> bool:
-    """Whether it stands for None or an unbound variable on some path.
+    """Whether `array` stands for None or an unbound variable on some path, in any kernel.
 
-    It keeps its shape there, so it must not be read ahead of its place.
+    It has a shape there but no memory, so a read of it must not move ahead of a branch.
     """
-    seen: list[Value | None] = [root_of(array)]
-    for value in seen:
-        if value is None:
-            return True
-        if value.node is not None and value.node.op in (Op.BLOCK, Op.LOOP):
-            given = (x for node in walk([value.node]) for to, x in passed(node) if to is value)
-            seen += {x and root_of(x) for x in given}.difference(seen)
+    pending = [root_of(array)]
+    for value in pending:
+        if value.node is not None and value.node.op.is_jump_target:
+            aliases = Aliases([value.node])
+            if any(None in aliases.passed.get(name, ()) for name in aliases.names(value)):
+                return True
+            pending += [x for x in aliases.origins(value) if x not in pending]
     return False
 
 
 def copies_between_strides(body: Sequence[Node]) -> bool:
-    """Whether it copies one existing vector to another, with strides that may differ.
+    """Whether `body` copies one existing vector to another, with strides that may differ.
 
     If they overlap, NumPy goes element by element and may read what it has written.
     """
@@ -150,7 +203,7 @@ def copies_between_strides(body: Sequence[Node]) -> bool:
         node.op is Op.ASSIGN
         and is_array(source := node.inputs[1])
         and source.type.ndim == 1
-        and root_of(source).node.op in (Op.PYTHON, Op.BLOCK, Op.LOOP)
+        and not is_new(root_of(source))
         and source.type.strides != node.inputs[0].type.strides
         for node in walk(body)
     )

@@ -8,30 +8,35 @@ import operator
 from collections.abc import Iterator
 
 from tracejit.analysis import costs
+from tracejit.analysis.invariance import varying_in
 from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
 from tracejit.ir.values import is_array
 
 
 def flags_ahead_of(check: Node, body: list[Node]) -> int:
-    """Later work runs first where a pass has moved it, or LLVM has lifted it out of a loop.
+    """The flags of work that plain Python does after `check`, but that may have run before it.
 
-    And in a loop that CPython redoes from its start, lanes or threads may have run later turns.
+    A pass may have moved such work up, or LLVM may have hoisted it out of a loop. And in a loop
+    that CPython redoes from its start, lanes or threads may have run later iterations.
     """
     ahead = list(itertools.takewhile(lambda node: node is not check, walk(body)))
     loops = [node for node in ahead if node.op is Op.LOOP and check in walk(node.body)]
     for loop in loops:
-        ahead += _unchanging(loop)
+        ahead += _invariant_nodes(loop)
     early = [node for node in ahead if node.serial > check.serial]
     early += walk([loop for loop in loops if check.snapshot.serial <= loop.serial])
     return functools.reduce(operator.or_, map(costs.flags_of, early), 0)
 
 
-def _unchanging(loop: Node) -> Iterator[Node]:
-    varying = set(loop.defines())
-    varying.update(root_of(node.inputs[0]) for node in walk(loop.body) if node.op in WRITES)
+def _invariant_nodes(loop: Node) -> Iterator[Node]:
+    """The nodes that LLVM might hoist. Each one too many may cost a warning at an exit."""
+    written = {root_of(node.inputs[0]) for node in walk(loop.body) if node.op in WRITES}
+
+    def reads_changing_state(node: Node) -> bool:
+        arrays = filter(is_array, node.inputs)
+        return node.op is Op.DRAW or not written.isdisjoint(map(root_of, arrays))
+
+    varying = varying_in(loop.body, loop.defines(), reads_changing_state)
     for node in walk(loop.body):
-        read = (root_of(x) if is_array(x) else x for x in node.reads())
-        if node.op is Op.DRAW or not varying.isdisjoint([*node.reads(), *read]):
-            varying.update(node.defines())
-        else:
+        if not reads_changing_state(node) and varying.isdisjoint(node.reads()):
             yield node

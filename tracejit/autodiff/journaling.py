@@ -146,7 +146,7 @@ class _Notes:
 
     def __init__(self, t: Tracer, journal: Value, nodes: Sequence[Node]) -> None:
         self._t, self._journal, self._nodes = t, journal, nodes
-        written = memory.Writes(nodes).of(nodes)
+        written = memory.written_by(nodes)
         #: What a loop or branch passes on may be an array from outside.
         self._written = {x for x in written if x.node.op in (Op.PYTHON, Op.LOOP, Op.BLOCK)}
         # A call may write to its arguments, and a loader may fill one buffer again and again.

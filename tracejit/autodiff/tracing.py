@@ -162,7 +162,7 @@ def _buffers(t: Tracer, variable: Value, nodes: Sequence[Node], output: Operand)
         found.append(array)
     found = list(dict.fromkeys(found))
     nested = defined_in([node for node in nodes if node.op is not Op.GUARD])
-    written = memory.Writes(nodes).of(nodes)
+    written = memory.written_by(nodes)
     replaced = any(is_effect(x) and any(y == "_buffer" for y in _texts(x)) for x in walk(nodes))
     if replaced or not nested.isdisjoint(found) or (len(found) > 1 and written & set(found)):
         raise GradientError(

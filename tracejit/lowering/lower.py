@@ -40,7 +40,7 @@ from tracejit.lowering.sharing import SharedNest
 from tracejit.lowering.statements import Statement
 from tracejit.lowering.store_forwarding import carry_stored_elements
 from tracejit.passes.polls import poll_for_changes
-from tracejit.passes.view_identity import loops_around, views_held
+from tracejit.passes.view_identity import loops_around
 from tracejit.passes.writer import Writer, identity
 
 _BARRIERS = (Op.BLOCK, Op.LOOP, Op.IF, Op.CHECK, Op.ROUTINE, Op.STORE, Op.SAFEPOINT, *EFFECTS)
@@ -72,7 +72,7 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False, cores: 
     """The kernel itself is left as it is."""
     aliases = Aliases(kernel.body, inputs_overlap)
     plan = Plan(kernel.body, kernel.results, aliases)
-    held, loops = views_held(kernel.body), loops_around(kernel.body)
+    held, loops = aliases.views_held(), loops_around(kernel.body)
     lowering = _Lowering(plan, vector_bytes, cores, held, kernel.attrs["keeps"])
     body = lowering.region(kernel.body, depth=0)
     keep_rows_on_their_cores(body, aliases)

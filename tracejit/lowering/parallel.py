@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tracejit.analysis import costs
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.dependence import is_independent, stops_in_mid_turn
+from tracejit.analysis.invariance import varying_in
 from tracejit.ir.nodes import Node, Op, defined_in, located_by, poll_of, walk
 from tracejit.ir.originals import np
 from tracejit.ir.poly import dot, split
@@ -107,11 +108,9 @@ def _vectorise(loop: Node, vector_bytes: int) -> None:
         for x in nodes
     ):
         return
-    varying, gain = {loop.attrs["index"]}, 0
-    for node in nodes:
-        if node.op in (Op.BLOCK, Op.LOOP) or not varying.isdisjoint(node.reads()):
-            varying.update(node.results)
-            gain += _gain(node, loop.attrs["index"], varying)
+    varying = varying_in(loop.body, [loop.index], lambda node: node.op.is_jump_target)
+    by_lane = (node for node in nodes if not varying.isdisjoint(node.reads()))
+    gain = sum(_gain(node, loop.index, varying) for node in by_lane)
     lanes = vector_bytes // 8
     if gain <= 0 or (estimate(loop.inputs[0]) < 3 and isinstance(loop.inputs[0], int)):
         return
@@ -126,13 +125,12 @@ def _lanes_across_nests(loop: Node, vector_bytes: int) -> int:
     """The lanes to take, if the loop's nests walk down columns that lie side by side; or 0."""
     nodes, index = list(walk(loop.body)), loop.attrs["index"]
     nests = [node for node in nodes if "lanes" in node.attrs]
-    varying = {index}
-    for node in nodes:
-        varies = not varying.isdisjoint(node.reads())
-        if not _suits_lanes(node) or (varies and node.op is Op.LOOP):
-            return 0
-        if varies or node.op is Op.FINISH:  # Every accumulator gets lanes.
-            varying.update(node.inputs[:1] if node.op is Op.ACCUMULATE else node.results)
+    # Every accumulator gets lanes.
+    varying = varying_in(loop.body, [index], lambda node: node.op is Op.FINISH)
+    if not all(map(_suits_lanes, nodes)) or any(
+        node.op is Op.LOOP and not varying.isdisjoint(node.reads()) for node in nodes
+    ):
+        return 0
     gain, widths = 0, [1]
     for nest in nests:
         for node in walk(nest.body):

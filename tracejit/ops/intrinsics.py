@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tracejit.ir.nodes import Op, root_of
+from tracejit.analysis.alias import are_distinct
+from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, interval
 from tracejit.ir.python.expressions import estimate
@@ -25,7 +26,7 @@ from tracejit.ir.values import (
     type_of,
 )
 from tracejit.ops import creation, elementwise, facts, indexing, layout, numbers, stores, views
-from tracejit.ops.recorder import Recorder, are_distinct
+from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import intrinsic
 from tracejit.ops.views import AXIS
 from tracejit.reasons import Reason, Unsupported
@@ -307,4 +308,4 @@ def assign_where(rec: Recorder, target: Any, value: Operand, mask: Operand) -> N
 @intrinsic
 def is_apart(_: Recorder, left: Value, right: Value) -> bool:
     """Whether two arrays are known to share no memory."""
-    return are_distinct(root_of(left), root_of(right))
+    return are_distinct(left, right)

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from tracejit.analysis.alias import are_distinct
 from tracejit.ir.nodes import Location, Node, Op, Snapshot, retyped, root_of
 from tracejit.ir.poly import Index, Poly, substitute
 from tracejit.ir.values import Array, Operand, Type, Value, is_array, key_of, next_serial, values_in
@@ -114,8 +115,10 @@ class Recorder:
 
     def last_write(self, array: Value, start: int, stop: int | None = None) -> int | None:
         """The last place in that part of `written` at which `array` may have changed."""
-        root, places = root_of(array), range(len(self.written))[start:stop]
-        return next((k for k in reversed(places) if not are_distinct(root, self.written[k])), None)
+        for place in reversed(range(len(self.written))[start:stop]):
+            if (target := self.written[place]) is None or not are_distinct(array, target):
+                return place
+        return None
 
     def are_unchanged(self, arrays: Iterable[Value], start: int) -> bool:
         return all(self.last_write(array, start) is None for array in arrays)
@@ -186,13 +189,6 @@ class Recorder:
             yield
         finally:
             self.body, self._known, self.facts = saved
-
-
-def are_distinct(root: Value, other: Value | None) -> bool:
-    if other is None or other is root:
-        return False
-    newer = max(root, other, key=lambda value: value.since)
-    return newer.node.op not in (Op.PYTHON, Op.BLOCK, Op.LOOP)
 
 
 def _is_data(value: Value) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tracejit.ir.nodes import PURE, Node, Op, root_of, walk
 from tracejit.ir.values import Operand, Value, is_array, values_in
-from tracejit.passes.dce import live_values
+from tracejit.passes.dce import live_in_trace
 
 
 def choose_between_equals(body: list[Node]) -> None:
@@ -17,7 +17,7 @@ def choose_between_equals(body: list[Node]) -> None:
         return
     for node, (_, alone) in choices.items():
         node.fn, node.inputs = "cast", [alone]
-    live = live_values(body)
+    live = live_in_trace(body)
     for node, (shared, alone) in choices.items():
         if not live.isdisjoint(_arrays_behind(shared) - _arrays_behind(alone, deep=True)):
             node.inputs = [shared]

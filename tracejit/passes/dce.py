@@ -1,114 +1,127 @@
-"""Dead-code elimination."""
+"""Dead-code elimination (DCE), by mark and sweep.
+
+    t = np.exp(x)
+    buffer = np.zeros(n)
+    buffer[0] = 1               ->     return x + 1
+    return x + 1
+
+A node stays if the world can tell that it ran, or if a node that stays needs it: for an operand,
+for a write to memory that it reads, or for the control flow that leads to it. So what goes could
+only have been seen through a floating-point warning, and the caller is told of that.
+
+`remove_dead` is the algorithm. The pass, the driver's cleanup and the backward pass of a gradient
+differ only in which nodes they call essential.
+"""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 
 from tracejit.analysis import costs
-from tracejit.ir.nodes import (
-    PURE,
-    WRITES,
-    Node,
-    Op,
-    drop_nodes,
-    passed,
-    root_of,
-    walk,
-)
-from tracejit.ir.values import (
-    Operand,
-    Value,
-    sizes_in,
-    values_in,
-)
+from tracejit.analysis.alias import Aliases
+from tracejit.ir.nodes import Node, Op, driver_nodes, passed, root_of, walk
+from tracejit.ir.values import Value, sizes_in, values_in
 
-_STEERING = (Op.IF, Op.POLL, Op.SAFEPOINT)
+Live = set[Node | Value]
 
 
-def _is_removable(node: Node) -> bool:
-    return (
-        node.op in PURE
-        or bool(node.attrs.get("removable"))
-        or (node.op is Op.GUARD and not node.body)
-    )
+def find_live(
+    body: list[Node],
+    is_essential: Callable[[Node], bool],
+    uses: Callable[[Node], Iterable[Value]],
+    outputs: Iterable[Value],
+) -> Live:
+    """The nodes and values that the essential nodes and `outputs` need. A kernel is one node.
 
-
-def eliminate_dead_code(body: list[Node]) -> bool:
-    """Drop what nothing needs. Returns whether any of it might have warned."""
-    might_warn = _remove_unused(body)
-    while _remove_empty_regions(body):
-        might_warn |= _remove_unused(body)
-    return might_warn
-
-
-def _remove_empty_regions(body: list[Node]) -> bool:
-    """Drop counted loops and blocks that only steer themselves. Returns whether there were any."""
-    removed = False
-    for node in list(body):
-        removed |= _remove_empty_regions(node.body)
-        ends = node.op is Op.BLOCK or (node.op is Op.LOOP and node.inputs[0] is not None)
-        if (
-            ends
-            and not node.results
-            and all(x.op in _STEERING or x.attrs.get("target") is node for x in walk(node.body))
-        ):
-            body.remove(node)
-            removed = True
-    return removed
-
-
-def _is_private_write(node: Node) -> bool:
-    return node.op in WRITES and root_of(node.inputs[0]).node.op in PURE
-
-
-def live_values(body: Sequence[Node]) -> set[Value]:
-    sources: dict[Value, list[Operand]] = collections.defaultdict(list)
-    writes: dict[Value, list[Node]] = collections.defaultdict(list)
-    pending: list[Value] = []
-    for node in walk(body):
-        if node.op in (Op.JUMP, Op.LOOP):
-            for result, operand in passed(node):
-                sources[result].append(operand)
-            pending += values_in(node.inputs[0]) if node.op is Op.LOOP else ()
-        elif _is_private_write(node):
-            writes[root_of(node.inputs[0])].append(node)
-        elif not _is_removable(node):
-            pending += (*node.reads(), *node.recalls())
-    live: set[Value] = set()
+    A write is essential too, if it may reach an array that `body` does not define. A poll or
+    a safepoint stays for as long as its region does.
+    """
+    nodes, aliases = driver_nodes(body), Aliases(body)
+    pending: list[Node | Value] = [*outputs, *filter(is_essential, nodes)]
+    needs: dict[Node | Value, list[Node | Value]] = collections.defaultdict(list)
+    for node in nodes:
+        for value in node.defines():
+            needs[value].append(node)
+    defined = set(needs)
+    for node in nodes:
+        for result, operand in passed(node):
+            needs[result] += values_in(operand)
+        if node.op.writes:
+            for name in aliases.names(node.inputs[0]):
+                (needs[name] if name in defined else pending).append(node)
+        elif node.op is Op.JUMP:
+            needs[node.attrs["target"]].append(node)
+        elif node.body and node.op is not Op.KERNEL:
+            for inner in node.body:
+                needs[inner].append(node)
+            needs[node] += [x for x in node.body if x.op.takes_interrupts]
+            needs[node] += node.body[-1:] if node.op is not Op.GUARD else ()
+    pending += [node for node in body if node.op.takes_interrupts]
+    live: Live = set()
     while pending:
-        value = pending.pop()
-        if value not in live:
-            live.add(value)
-            pending += [x for operand in sources.get(value, ()) for x in values_in(operand)]
-            pending += sizes_in(value.type)
-            pending += [x for node in writes.get(value, ()) for x in node.reads()]
-            if value.node is not None and _is_removable(value.node):
-                pending += value.node.reads()
+        if (item := pending.pop()) not in live:
+            live.add(item)
+            pending += needs.get(item, ())
+            if isinstance(item, Value):
+                pending += sizes_in(item.type)
+            elif item.op is Op.LOOP:  # What a loop or a jump passes is live only if the result is.
+                pending += values_in(item.inputs[0])
+            elif item.op is not Op.JUMP:
+                pending += uses(item)
     return live
 
 
-def _remove_unused(body: list[Node]) -> bool:
-    nodes, live = list(walk(body)), live_values(body)
-    _drop_arguments(nodes, live)
-    dropped = [node for node in nodes[1:] if _is_removable(node) and live.isdisjoint(node.results)]
-    dropped += [x for x in nodes if _is_private_write(x) and root_of(x.inputs[0]) not in live]
-    drop_nodes(body, set(dropped))
-    for node in nodes:
-        if node.snapshot and not all(
-            x in live for y in node.snapshot.operands for x in values_in(y)
-        ):
-            node.snapshot = None
-    return any(map(costs.may_warn, dropped))
-
-
-def _drop_arguments(nodes: Sequence[Node], live: set[Value]) -> None:
+def remove_dead(body: list[Node], live: Live) -> list[Node]:
+    """Drop the nodes, and the results of regions, that are not live. Returns those nodes."""
+    nodes = driver_nodes(body)
     for node in nodes:
         if node.op in (Op.JUMP, Op.LOOP):
-            skip, results = int(node.op is Op.LOOP), node.attrs.get("target", node).results
-            node.inputs[skip:] = [
-                x for x, r in zip(node.inputs[skip:], results, strict=True) if r in live
-            ]
+            trip_count = node.inputs[: node.op is Op.LOOP]
+            node.inputs = trip_count + [x for result, x in passed(node) if result in live]
     for node in nodes:
         if node.op in (Op.BLOCK, Op.LOOP):
             node.results = [result for result in node.results if result in live]
+        if node.body and node.op is not Op.KERNEL:
+            node.body[:] = [inner for inner in node.body if inner in live]
+    body[:] = [node for node in body if node in live]
+    return [node for node in nodes if node not in live]
+
+
+def _is_removable(node: Node) -> bool:
+    return node.op.is_pure or bool(node.attrs.get("removable"))
+
+
+def _is_essential(node: Node) -> bool:
+    if node.op is Op.LOOP:
+        return node.inputs[0] is None  # A `while` loop may never end.
+    if node.op is Op.GUARD:
+        return bool(node.body)
+    if node.op.writes:
+        return not root_of(node.array).node.op.is_pure
+    only_steers = node.op in (Op.BLOCK, Op.IF, Op.JUMP) or node.op.takes_interrupts
+    return not only_steers and not _is_removable(node)
+
+
+def _uses(node: Node) -> list[Value]:
+    return node.reads() if _is_removable(node) else node.reads() + node.recalls()
+
+
+def live_in_trace(body: list[Node]) -> Live:
+    """What a whole trace needs. That includes whatever a signal handler could see."""
+    seen = [x for node in walk(body) if node.op.takes_interrupts for x in node.recalls()]
+    return find_live(body, lambda node: node is body[0] or _is_essential(node), _uses, seen)
+
+
+def eliminate_dead_code(body: list[Node]) -> bool:
+    """Returns whether any of the dropped nodes might have warned."""
+    dropped: list[Node] = []
+    while True:
+        live = live_in_trace(body)
+        dropped += (last := remove_dead(body, live))
+        if not any(node.op.takes_interrupts for node in last):  # Or more may now be dead.
+            break
+    for node in walk(body):
+        if node.snapshot and not live.issuperset(node.snapshot.values()):
+            node.snapshot = None
+    return any(map(costs.may_warn, dropped))

@@ -5,10 +5,8 @@ Making a NumPy scalar takes as long as most operations on one.
 
 from __future__ import annotations
 
-import collections
-
 from tracejit.analysis import costs
-from tracejit.ir.nodes import Node, Op, driver_nodes, drop_nodes, walk
+from tracejit.ir.nodes import Node, Op, driver_nodes
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.values import (
@@ -20,8 +18,8 @@ from tracejit.ir.values import (
     Value,
     is_scalar,
     type_of,
-    values_in,
 )
+from tracejit.passes.dce import find_live, remove_dead
 
 _TRUTH, _DOUBLE, _UNSIGNED = (Scalar(np.dtype(cls)) for cls in (bool, float, np.uint64))
 
@@ -50,7 +48,8 @@ def trim_driver(body: list[Node]) -> None:
                 node.inputs[k] = number
             elif (truth := uncast(operand, _TRUTH, BOOL)) is not None and _only_tests(node):
                 node.inputs[k] = truth
-    _drop_unused(body, nodes)
+    carried = [x for node in nodes if node.op in (Op.BLOCK, Op.LOOP) for x in node.results]
+    remove_dead(body, find_live(body, _is_essential, _uses, carried))
 
 
 def _is_unsigned_size(operand: Operand) -> bool:
@@ -75,16 +74,13 @@ def _converts(node: Node, position: int) -> bool:
     return all(type_of(x) == _DOUBLE for x in others) and bool(others or not is_operator)
 
 
-def _drop_unused(body: list[Node], nodes: list[Node]) -> None:
-    """A signal goes too, since in Python the operation itself warns."""
-    gone = {node for node in nodes if node.op is Op.SIGNAL}
-    kept = (node for node in walk(body) if node not in gone)
-    uses = collections.Counter(x for node in kept for x in (*node.reads(), *node.recalls()))
-    snapshots = (node.snapshot for node in nodes if node.op is Op.KERNEL and node.snapshot)
-    uses.update(x for snapshot in snapshots for y in snapshot.operands for x in values_in(y))
-    for node in reversed(nodes):
-        is_quiet = node.op is Op.MAP and is_scalar(node.result) and not costs.may_warn(node)
-        if is_quiet and not uses[node.result]:
-            gone.add(node)
-            uses.subtract(node.reads())
-    drop_nodes(body, gone)
+def _is_essential(node: Node) -> bool:
+    """A `SIGNAL` is not, because in Python the operation that overflows warns by itself."""
+    if node.op is Op.MAP:
+        return not is_scalar(node.result) or costs.may_warn(node)
+    return node.op is not Op.SIGNAL
+
+
+def _uses(node: Node) -> list[Value]:
+    redone = node.snapshot.values() if node.op is Op.KERNEL and node.snapshot else []
+    return [*node.reads(), *node.recalls(), *redone]

@@ -1,10 +1,23 @@
-"""Moving costly array work that is the same in every iteration to before its loop."""
+"""Loop-invariant code motion (LICM) for costly array work. LLVM hoists the scalars.
+
+    for i in range(n):                 t = np.exp(w)
+        x += np.exp(w) * i      ->     for i in range(n):
+                                           x += t * i
+
+A node is hoisted only if its operands are the same in each iteration, and no write in the loop
+may alias them. It then runs even if the loop would have skipped it, so it must have memory to
+read, and must either be unable to warn or be certain to run. A signal handler could still write
+to an operand, so the loop's poll watches the inputs that were read ahead.
+"""
 
 from __future__ import annotations
 
+import itertools
+
 from tracejit.analysis import costs
 from tracejit.analysis.alias import Aliases, may_be_absent
-from tracejit.ir.nodes import WRITES, Node, Op, defined_in, root_of, walk
+from tracejit.analysis.invariance import varying_in
+from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.values import Value, is_array
@@ -15,12 +28,12 @@ _COSTLY = 8
 
 
 def hoist_invariants(body: list[Node], aliases: Aliases | None = None) -> None:
-    aliases = aliases or Aliases(body, inputs_overlap=True)
+    aliases = aliases or Aliases(body)
     result: list[Node] = []
     for node in body:
         hoist_invariants(node.body, aliases)
         if node.op is Op.LOOP:
-            hoisted = _worth_hoisting(_invariant(node, aliases))
+            hoisted = _worth_hoisting(_hoistable(node, aliases))
             for each in hoisted:
                 node.body.remove(each)
                 each.snapshot = node.snapshot
@@ -32,10 +45,16 @@ def hoist_invariants(body: list[Node], aliases: Aliases | None = None) -> None:
     body[:] = result
 
 
-def _invariant(loop: Node, aliases: Aliases) -> list[Node]:
+def _hoistable(loop: Node, aliases: Aliases) -> list[Node]:
     """The array nodes that are safe to run once, whatever the loop's checks go on to find."""
+    candidates = {
+        node
+        for node in loop.body
+        if node.op in (Op.MAP, Op.REDUCE) and any(map(is_array, node.inputs))
+    }
+    if not candidates:
+        return []
     nodes = list(walk([loop]))
-    varying = defined_in([loop])
     targets = [node.inputs[0] for node in nodes if node.op in WRITES]
     # An array that leaves the iteration, or is written in it, must be new each time.
     held = [
@@ -45,16 +64,15 @@ def _invariant(loop: Node, aliases: Aliases) -> list[Node]:
     ]
     own = {root_of(x) for x in (*held, *targets) if is_array(x)}
     runs = loop.inputs[0] is None or interval(loop.inputs[0])[0] > 0
-    found, is_polled = [], poll_for_changes(loop) is not None
-    for node in loop.body:
-        runs = runs and not node.body
-        if node.op not in (Op.MAP, Op.REDUCE) or not any(map(is_array, node.inputs)):
-            continue
+    certain = set(itertools.takewhile(lambda node: runs and not node.body, loop.body))
+    is_polled = poll_for_changes(loop) is not None
+
+    def can_move(node: Node) -> bool:
         arrays = list(filter(is_array, node.inputs))
-        if (
-            varying.isdisjoint(node.reads())
-            and node.result not in own
-            and (runs or not costs.flags_of(node))
+        return (
+            node.result not in own
+            and (node in certain or not costs.flags_of(node))
+            # A negative integer exponent raises.
             and not (node.fn is np.power and node.result.type.dtype.kind == "i")
             and (
                 node.op is Op.REDUCE or all(x.type.shape == node.result.type.shape for x in arrays)
@@ -62,13 +80,16 @@ def _invariant(loop: Node, aliases: Aliases) -> list[Node]:
             and not any(map(may_be_absent, arrays))
             and (not is_polled or all(can_be_watched(x, aliases) for x in arrays))
             and not any(aliases.may_alias(x, target) for x in arrays for target in targets)
-        ):
-            varying.remove(node.result)
-            found.append(node)
-    return found
+        )
+
+    varying = varying_in(
+        loop.body, loop.defines(), lambda node: node not in candidates or not can_move(node)
+    )
+    return [node for node in loop.body if node in candidates and node.result not in varying]
 
 
 def _worth_hoisting(nodes: list[Node]) -> list[Node]:
+    """The reductions and costly maps, with the cheap maps that they need."""
     needed: set[Value] = set()
     kept = []
     for node in reversed(nodes):

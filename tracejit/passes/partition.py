@@ -6,6 +6,7 @@ import collections
 import copy
 from collections.abc import Callable, Iterator, Sequence
 
+from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import (
     ENDINGS,
     VIEWS,
@@ -26,7 +27,7 @@ from tracejit.ir.nodes import (
 from tracejit.ir.values import Object, Value, is_array, sizes_in
 from tracejit.passes.draws import draws_without_loop, has_draw
 from tracejit.passes.single_exit import make_single_exit
-from tracejit.passes.view_identity import rejoin_twins, views_held
+from tracejit.passes.view_identity import rejoin_twins
 
 _PYTHON_ONLY = (Op.PYTHON, Op.GUARD, Op.RETURN)
 _STARTS_NEST = (Op.ASSIGN, Op.STORE, Op.SCATTER, Op.REDUCE, Op.LOOP)
@@ -185,7 +186,7 @@ def _keep_views(nodes: Sequence[Node], needed: set[Value]) -> None:
         if node.op in VIEWS and node.result in needed:
             made.add(node.result)
         elif node.op is Op.KERNEL and made and (recalled := _recalled(node)):
-            held = views_held(node.body)
+            held = Aliases(node.body).views_held()
             views = dict.fromkeys(view for x in recalled for view in held.get(x, [x]))
             node.attrs["keeps"] += [view for view in views if view in made]
 

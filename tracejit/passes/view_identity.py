@@ -7,29 +7,12 @@ view each such result holds, and Python takes the object that it has for that vi
 
 from __future__ import annotations
 
-import collections
 import itertools
 from collections.abc import Sequence
 
-from tracejit.ir.nodes import VIEWS, Node, Op, passed, walk
-from tracejit.ir.values import Value, is_array
-
-
-def views_held(body: Sequence[Node]) -> dict[Value, list[Value]]:
-    """For each result of a region that may be a view, the views that it may be."""
-    given: dict[Value, list[Value]] = collections.defaultdict(list)
-    for node in walk(body):
-        for result, operand in passed(node):
-            if is_array(operand):
-                given[result].append(operand)
-    found = {}
-    for result in given:
-        seen = [result]
-        for value in seen:
-            seen += [x for x in dict.fromkeys(given.get(value, ())) if x not in seen]
-        if views := [x for x in seen if x.node.op in VIEWS]:
-            found[result] = views
-    return found
+from tracejit.analysis.alias import Aliases
+from tracejit.ir.nodes import VIEWS, Node, Op
+from tracejit.ir.values import Value
 
 
 def loops_around(body: Sequence[Node], loop: Node | None = None) -> dict[Value, Node | None]:
@@ -47,7 +30,7 @@ def rejoin_twins(region: list[Node], kernel: Node, needed: set[Value]) -> None:
 
     The driver then looks it up. What it reads to do so is added to `needed`.
     """
-    held, twins = views_held(kernel.body), {}
+    held, twins = Aliases(kernel.body).views_held(), {}
     lookups: dict[Node, list[Node]] = {}
     earlier: list[Value] = []
     for node in kernel.body:

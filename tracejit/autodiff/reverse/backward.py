@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import checkpoint, emit, memory, rules
 from tracejit.autodiff.reverse.activity import find_active
@@ -38,7 +39,7 @@ def append_backward(
 
     `nodes` lie in `rec.body`. `suspects` are objects that hold a source.
     """
-    active = find_active(nodes, [*sources, *suspects], [output], memory.Writes(nodes).of(nodes))
+    active = find_active(nodes, [*sources, *suspects], [output], memory.written_by(nodes))
     memory.check_aliases(nodes, [output], active)
     start = next_serial()
     expose_effects(rec, nodes, active)
@@ -64,7 +65,7 @@ class _Sweep:
     ) -> None:
         self.sums, self.rec, self.body = sums, sums.rec, sums.rec.body
         self.nodes, self.sources = list(nodes), sources
-        self.writes = memory.Writes(nodes)
+        self.aliases = Aliases(nodes)
         #: The buffers that are written by the current node or after it.
         self.overwritten: set[Value] = set()
         guards = [x for x in nodes if x.op is Op.GUARD and x.attrs.get("data")]
@@ -75,7 +76,7 @@ class _Sweep:
         sums = self.sums
         for node in reversed(self.nodes):
             self.rec.where = node.where or self.rec.where
-            written = self.writes.of([node])
+            written = memory.written_by([node], self.aliases)
             self.overwritten |= written
             if any(map(is_opaque, walk([node]))):  # A loader may fill one buffer again and again.
                 self.overwritten |= self._returned
@@ -134,7 +135,7 @@ class _Sweep:
         copy = self.rec.body[start:]
         # The gradient of an array that a loop updates in place is updated in place too.
         carried = [replay.env[x] for x in region.results if is_array(x) and region.op is Op.LOOP]
-        in_place = carried if not memory.Writes(copy).of(copy).isdisjoint(carried) else []
+        in_place = carried if not memory.written_by(copy).isdisjoint(carried) else []
         for end, seed in zip(ends, seeds, strict=True):
             if seed is not None and any(end is x for x in in_place):
                 self.sums.adopt(end, seed)
@@ -160,7 +161,7 @@ class _Sweep:
                     emit.jump(rec, back)
             self._pull(replay, block, rest, seeds)
             emit.jump(rec, back)
-        check_complete(memory.prune(back), block)
+        check_complete(memory.drop_dead(back), block)
 
     def _loop(self, loop: Node, written: set[Value]) -> None:
         rec, sums = self.rec, self.sums
@@ -190,9 +191,9 @@ class _Sweep:
         for value, kept in reads.items():
             copy = replay.env[value].node
             copy.op, copy.fn, copy.inputs, copy.attrs["data"] = Op.MAP, "cast", [kept], True
-        memory.prune(back)
+        memory.drop_dead(back)
         read_originals(back.body, restored, private=True)
-        read = memory.prune(back)
+        read = memory.drop_dead(back)
         check_complete(read, loop)
         for record in histories:
             if record.store in read:

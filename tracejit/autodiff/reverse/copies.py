@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tracejit.autodiff.reverse.escapes import is_opaque
-from tracejit.autodiff.reverse.memory import Writes
+from tracejit.autodiff.reverse.memory import written_by
 from tracejit.ir.nodes import Node, Op, defined_in, root_of, walk
 from tracejit.ir.poly import substitute
 from tracejit.ir.values import AXES, Operand, is_array
@@ -16,7 +16,7 @@ def read_originals(nodes: Sequence[Node], copies: Iterable[Operand], private: bo
 
     Unless the originals are `private`, any array from outside may share their memory.
     """
-    written, originals = Writes(nodes).of(nodes), {}
+    written, originals = written_by(nodes), {}
     if not private and (not written <= defined_in(nodes) or any(map(is_opaque, walk(nodes)))):
         return
     for copy in filter(is_array, copies):

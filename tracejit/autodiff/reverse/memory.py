@@ -5,11 +5,13 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable, Sequence
 
+from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse.activity import operands_of, reach
 from tracejit.autodiff.reverse.escapes import changed_by, is_opaque
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, defined_in, passed, root_of, walk
-from tracejit.ir.values import Operand, Value, is_array, sizes_in, values_in
+from tracejit.ir.values import Operand, Value, is_array, values_in
+from tracejit.passes.dce import find_live, remove_dead
 
 
 def free_roots(nodes: Sequence[Node]) -> list[Value]:
@@ -24,24 +26,10 @@ def _targets(node: Node) -> list[Value]:
     return [root_of(x) for x in written if is_array(x)]
 
 
-class Writes:
-    """An array that a region passes on is the same memory under a new name."""
-
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self._origins: dict[Value, list[Value]] = collections.defaultdict(list)
-        for node in walk(nodes):
-            for result, operand in passed(node):
-                if is_array(operand):
-                    self._origins[result].append(root_of(operand))
-
-    def of(self, nodes: Sequence[Node]) -> set[Value]:
-        pending = [root for node in walk(nodes) for root in _targets(node)]
-        found: set[Value] = set()
-        while pending:
-            if (root := pending.pop()) not in found:
-                found.add(root)
-                pending += self._origins.get(root, ())
-        return found
+def written_by(nodes: Sequence[Node], aliases: Aliases | None = None) -> set[Value]:
+    """Each name of the buffers that `nodes` write. `aliases` may cover more than these nodes."""
+    names = (aliases or Aliases(nodes)).names
+    return {name for node in walk(nodes) for root in _targets(node) for name in names(root)}
 
 
 def feeding(order: Sequence[Node], active: set[Value]) -> set[Value]:
@@ -63,15 +51,15 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
     loops = [node for node in end if node.op is Op.LOOP]
     uses: dict[Value, list[int]] = collections.defaultdict(list)
     stores: dict[Value, list[int]] = collections.defaultdict(list)
-    writes = Writes(nodes)
+    aliases = Aliases(nodes)
     for node in order:
         for operand in () if node.op in VIEWS else filter(is_array, operands_of(node)):
             uses[root_of(operand)].append(place[node])
-        for root in () if node.body else writes.of([node]):
+        for root in () if node.body else written_by([node], aliases):
             stores[root].append(place[node])
     for operand in filter(is_array, outputs):
         uses[root_of(operand)].append(len(order))
-    written, needed = writes.of(nodes), feeding(order, active)
+    written, needed = written_by(nodes, aliases), feeding(order, active)
 
     # What lies between an arm and the nearest place that it jumps to never follows it.
     gaps = []
@@ -99,8 +87,8 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
         for result, root in pairs:
             if result.node not in place or not (result in needed or root in needed):
                 continue
-            twins = [other for other, source in pairs if source is root]
-            shared = len(twins) > 1 or later(uses[root], root, result.node, node)
+            receivers = [other for other, source in pairs if source is root]
+            shared = len(receivers) > 1 or later(uses[root], root, result.node, node)
             if shared and (result in written or later(stores[root], root, result.node, node)):
                 raise GradientError(
                     "an array that is written in place has two names after this loop or branch, "
@@ -109,33 +97,17 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
                 )
 
 
-def prune(region: Node) -> set[Value]:
-    """Drop from a region all that has no effect outside it. Returns the values still read."""
-    nodes = list(walk(region.body))
-    own, writes = defined_in(region.body), Writes(region.body)
-    parents = {child: node for node in [region, *nodes] for child in node.body}
-    needs: dict[object, list[Node]] = collections.defaultdict(list)
-    pending: list[Node] = []
-    for node in nodes:
-        if node.op in WRITES:
-            for root in writes.of([node]):
-                (needs[root] if root in own else pending).append(node)
-        elif node.op is Op.JUMP:
-            needs[node.attrs["target"]].append(node)
-        elif node.attrs.get("effect"):
-            pending.append(node)
-        for value in node.defines():
-            needs[value].append(node)
-    pending += needs[region]
-    kept, read = {region}, set[Value]()
-    while pending:
-        if (node := pending.pop()) not in kept:
-            kept.add(node)
-            values = [*node.reads(), *(x for x in operands_of(node) if type(x) is Value)]
-            values += [size for x in values for size in sizes_in(x.type)]
-            read.update(values)
-            pending += [parents[node], *needs[node], *(n for x in values for n in needs[x])]
-            pending += node.body[-1:]
-    for node in [region, *nodes]:
-        node.body[:] = [child for child in node.body if child in kept]
-    return read
+def drop_dead(region: Node) -> set[Value]:
+    """Drop from a region all that has no effect outside it. Returns the values still read.
+
+    Checks and warnings go too, since the forward pass has already made them.
+    """
+
+    def uses(node: Node) -> list[Value]:
+        return [*node.reads(), *(x for x in operands_of(node) if type(x) is Value)]
+
+    live = find_live(
+        [region], lambda x: x is region or bool(x.attrs.get("effect")), uses, region.results
+    )
+    remove_dead([region], live)
+    return {x for x in live if type(x) is Value}

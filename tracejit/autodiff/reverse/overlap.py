@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit, memory
 from tracejit.autodiff.reverse.activity import find_varied
@@ -24,18 +25,18 @@ def _must_not_overlap(where: Any, array: Any, *others: Any) -> None:
 
 def check_overlap(rec: Recorder, nodes: Sequence[Node], sources: Sequence[Value]) -> None:
     """`nodes` lie in `rec.body`. A counter may have two names, since no gradient rests on it."""
-    writes, tops = memory.Writes(nodes), {node: k for k, node in enumerate(nodes)}
+    aliases, tops = Aliases(nodes), {node: k for k, node in enumerate(nodes)}
     #: The last store to each array, with the place of the node of `nodes` that it is in.
     stores = {
         root: (k, node)
         for k, top in enumerate(nodes)
         for node in walk([top])
         if node.op in WRITES
-        for root in writes.of([node])
+        for root in aliases.names(node.inputs[0])
     }
     calls = [node for node in walk(nodes) if node.op is Op.PYTHON]
     handed = {root_of(x) for node in calls for x in node.inputs if is_array(x)}
-    varied = find_varied(nodes, sources, writes.of(nodes)) if stores else set()
+    varied = find_varied(nodes, sources, memory.written_by(nodes, aliases)) if stores else set()
     needed = memory.feeding(list(walk(nodes)), varied) if stores else set()
 
     def test(array: Value, earlier: Sequence[Value], top: int, is_result: bool = False) -> None:

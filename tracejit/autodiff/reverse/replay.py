@@ -14,7 +14,7 @@ from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit
 from tracejit.autodiff.reverse.activity import custom_operands
 from tracejit.autodiff.reverse.escapes import is_effect
-from tracejit.autodiff.reverse.memory import Writes, free_roots
+from tracejit.autodiff.reverse.memory import free_roots, written_by
 from tracejit.ir.nodes import VIEWS, Node, Op, defined_in, replaced, retyped, root_of, walk
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
@@ -217,7 +217,7 @@ class Replay:
 
     def _count(self, loop: Node, onward: Onward) -> Index:
         """How many iterations are whole, found by a rehearsal on copies."""
-        rec, written = self.rec, Writes([loop]).of([loop])
+        rec, written = self.rec, written_by([loop])
         copies = {x: emit.fresh(rec, self.get(x)) for x in free_roots([loop]) if x in written}
         # Their views are then taken afresh.
         self.env = {x: y for x, y in self.env.items() if root_of(x) not in copies} | copies
