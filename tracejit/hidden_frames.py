@@ -40,6 +40,7 @@ _PACKAGE = os.path.join(os.path.dirname(__file__), "")
 _STAND_IN = "<tracejit stand-in>"
 #: Offsets and lengths count two-byte code units. A jump takes a prefix, and so reaches this far.
 _JUMP_LENGTH, _JUMP_REACH = 2, 1 << 16
+_AFTER_YIELD_FROM = 2
 
 
 class _Handler(NamedTuple):
@@ -64,6 +65,18 @@ def calls_unseen(*names: str) -> Callable[[Function], Function]:
         return function
 
     return decorate
+
+
+def starts_uninterrupted(function: Function) -> Function:
+    """Run no signal handler as the function starts, so that a `try` can cover all of it.
+
+    CPython does not look for signals at a RESUME whose argument says that it follows `yield from`.
+    """
+    if _SUPPORTED:
+        units = bytearray(function.__code__.co_code)
+        units[2 * units[::2].index(dis.opmap["RESUME"]) + 1] = _AFTER_YIELD_FROM
+        function.__code__ = function.__code__.replace(co_code=bytes(units))
+    return function
 
 
 def lines_using(code: CodeType, names: Collection[str]) -> set[int | None]:

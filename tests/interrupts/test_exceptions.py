@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import signal
 import threading
 import traceback
 import types
@@ -328,7 +329,8 @@ def test_a_signal_while_the_frames_are_rebuilt_reaches_their_handlers(monkeypatc
 
     def interrupted_once(*args, **kwargs):
         monkeypatch.undo()
-        raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGINT)
+        return resume.prepare(*args, **kwargs)
 
     jitted, log = compiled(pick, np.ones((3, 3)), np.int64(1), []), []
     monkeypatch.setattr(resume, "prepare", interrupted_once)

@@ -14,13 +14,13 @@ from tracejit.ir.python.interrupts import is_asynchronous
 from tracejit.ir.python.source import Source
 from tracejit.ir.support import MISS, Exit
 from tracejit.ir.values import Value
-from tracejit.runtime import late_errors
+from tracejit.runtime import held_signals, late_errors
 from tracejit.runtime.reentry import Loops
 from tracejit.runtime.signals import Signal
 
 
 class Handover:
-    """CPython is to finish the call."""
+    """An exit's request that CPython finish the call: by `finish`, or afresh if that is None."""
 
     def __init__(self, node: Node, finish: Callable[[], Any] | None, subject: Any) -> None:
         self.node, self.starts_afresh = node, finish is None
@@ -29,7 +29,7 @@ class Handover:
         self.subject = subject
         #: What variables hold that CPython will not be given, since they are not read again.
         self.held: list[Any] = []
-        #: The cached trace that it came from.
+        #: The cached trace that exited.
         self.entry: Any = None
 
     @property
@@ -43,22 +43,25 @@ class Handover:
 
 
 class Exits:
-    """The `on_exit` of one driver."""
+    """The `on_exit` of one driver. Under `try` or `with`, signals are held when it is called."""
+
+    hold = staticmethod(held_signals.hold)
 
     def __init__(self, source: Source, loops: Loops) -> None:
         self._names, self._loops, self._entry = source.names, loops, source.entry
+        self._has_handlers = self._entry.has_handlers
         self._held = {x for x in source.names if x.node is not None and x.node.attrs.get("holders")}
 
     def __call__(self, event: Exit, variables: dict[str, Any]) -> Signal:
+        will_release = False
         try:
-            return self._hand_over(event, variables)
-        except BaseException as error:
-            if error is event.error or not is_asynchronous(error):
-                raise
-            event.error = error  # A signal came meanwhile, and the user's handlers must get it.
-            return self._hand_over(event, variables)
+            outcome = self._hand_over(event, variables)
+            will_release = outcome is not MISS and not outcome.detail.starts_afresh
+            return outcome
         finally:  # Cycles through the driver's frame would keep the user's arrays alive.
             event.error = event.__traceback__ = event.__context__ = None
+            if not (will_release and self._has_handlers):
+                held_signals.release()
 
     def _hand_over(self, event: Exit, variables: dict[str, Any]) -> Signal:
         error, prelude = event.error, None
@@ -79,7 +82,11 @@ class Exits:
             recall = _Recall(event, self._names, variables)
             values = [concrete(operand, recall) for operand in snapshot.operands]
             raised = error if node.attrs.get("effect") else None
+            if self._has_handlers:
+                prelude = held_signals.then_release(prelude)
             finish = snapshot.resume(values, raised, prelude, self._runner(node))
+        if finish is not None and self._has_handlers and not self._entry.is_loop:
+            finish = functools.partial(held_signals.releasing, finish)
         subject = None
         if event.step is not None and "subject" in event.step.attrs:
             site, value = event.step.attrs["subject"]
@@ -91,14 +98,14 @@ class Exits:
         return Signal("HANDOVER", handover)
 
     def _interruption(self, node: Node, error: BaseException) -> Iterable[Any]:
-        is_exact = node.op is Op.POLL or "has_handlers" not in self._entry.attrs
+        is_exact = node.op is Op.POLL or not self._has_handlers
         return _prelude(node, error, at_once=is_exact)
 
     def _runner(self, node: Node) -> Callable[..., Any] | None:
         """What runs the frames, if they are to come back to compiled code at their loops."""
         if node.op is Op.CHECK and node.attrs.get("long_turns"):
             return functools.partial(self._loops.run_frame, len(node.snapshot.resume.frames) - 1)
-        if node.op is Op.POLL or "is_loop" in self._entry.attrs:
+        if node.op is Op.POLL or self._entry.is_loop:
             return functools.partial(self._loops.run_frame, None)
         return None
 
@@ -120,7 +127,10 @@ def _came_before_call(event: Exit) -> bool:
 
 
 def _is_interruption(event: Exit, error: BaseException) -> bool:
-    """Whatever a side effect raises is its own. In a kernel, only a signal handler can raise."""
+    """Whether a signal handler raised `error`, outside any call with side effects.
+
+    Such a call is taken to have raised it by itself. In a kernel, only a handler can raise.
+    """
     if event.node.attrs.get("effect"):
         return False
     return event.kernel is not None or is_asynchronous(error)
@@ -132,7 +142,7 @@ def _prelude(node: Node, error: BaseException, at_once: bool) -> Iterable[Any]:
 
 
 def _interrupted_at(node: Node) -> Node:
-    """Stands for `node` where it has not failed itself, so that nothing is learnt from it."""
+    """A poll in place of `node`, whose own test has not failed and must not cause a retrace."""
     poll = Node(Op.POLL, why="it was interrupted", expected=True)
     poll.where, poll.snapshot = node.where, node.snapshot
     return poll
@@ -141,8 +151,8 @@ def _interrupted_at(node: Node) -> Node:
 def _at_safepoint(error: Any, variables: dict[str, Any]) -> tuple[Exit, Iterable[Any] | None]:
     """The exit for an exception that no node expected, with the way to raise it.
 
-    If nothing has changed since the safepoint, CPython can go on from there. It then meets an
-    error of the program's by itself.
+    If nothing has changed since the safepoint, CPython can go on from there. If the error is the
+    program's own, CPython then meets it again.
     """
     if variables["safepoint"] is None:
         raise error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import logging
 import warnings
 from collections.abc import Callable
@@ -16,12 +17,14 @@ from tracejit.backend import emit, machine, threads
 from tracejit.backend.abi.ufunc_loops import LOOPS, loop_symbol
 from tracejit.backend.llvm.builder import Module
 from tracejit.backend.native.modes import is_directed_now
+from tracejit.hidden_frames import starts_uninterrupted
 from tracejit.ir.nodes import Node, Op, can_redo, locked_by, polls_in, walk
 from tracejit.ir.originals import np
 from tracejit.ir.support import Exit, unlocked
 from tracejit.ir.values import next_serial, pass_serial
 from tracejit.lowering.lower import Lowered, lower
 from tracejit.reasons import Unavailable
+from tracejit.runtime import held_signals
 from tracejit.runtime.driver import evaluated, watcher
 from tracejit.runtime.exports import read_exports
 from tracejit.runtime.options import Options
@@ -129,22 +132,44 @@ class Kernel:
             if self._for_rounding is None:
                 logger.info("NumPy runs the kernel at %s, for the rounding mode.", self.node.where)
                 self._for_rounding = self._in_numpy()
-            return self._for_rounding(*args)
-        if self._for_overlap is None:
-            with SignalRelay():
-                self._for_overlap = self._load_for_overlap()
-        return self._for_overlap(*args)
+            function = self._for_rounding
+        else:
+            if self._for_overlap is None:
+                with SignalRelay():
+                    self._for_overlap = self._load_for_overlap()
+            function = self._for_overlap
+        (results,) = itertools.starmap(function, [args])  # After a call, a signal would lose them.
+        return results
 
+    @starts_uninterrupted
     def _report(
         self, number: int, flags: int, address: int, error: BaseException | None = None
     ) -> Exit | None:
-        """`error` is the exception that was pending in the kernel."""
+        """Native code calls this to exit, or to warn. `error` was pending in the kernel."""
         if number == emit.FINISHED:
+            self._finished(flags)
+            return None
+        node = self._exits[number]
+        if node.snapshot.handlers:
+            held_signals.hold()  # `Exits` sees to the release.
+        try:
+            return self._exit(node, flags, address, error)
+        except BaseException:
+            held_signals.release()
+            raise
+
+    @starts_uninterrupted
+    def _finished(self, flags: int) -> None:
+        try:
             if self.can_redo and (flags & emit.UNRELIABLE or not float_errors.are_quiet()):
                 raise Exit(self.node)
             self._warn(flags)
-            return None
-        node = self._exits[number]
+        except BaseException as error:
+            if self.can_redo:
+                raise
+            held_signals.postpone(error)  # The driver must first take the kernel's results.
+
+    def _exit(self, node: Node, flags: int, address: int, error: BaseException | None) -> Exit:
         if node.op is Op.SAFEPOINT and isinstance(error, MemoryError):
             error = None  # CPython will run out of memory by itself, at the right statement.
         if flags and error is None and self.can_redo and not float_errors.are_quiet():

@@ -1,6 +1,6 @@
-"""Raising in the user's frame an exception that came while compiled code ran.
+"""Raising in the user's frame an exception that came while that frame did not exist.
 
-Each function gives a `prelude` for `resume.resume`.
+Each function gives a `prelude` for `resume.resume`: an iterator that acts when it is drawn from.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def at_once(error: BaseException) -> Iterator[Any]:
 
 
 def as_a_signal(error: BaseException) -> Iterator[Any]:
-    """Raise it where CPython next looks for signals.
+    """Raise `error` where CPython next looks for signals.
 
     CPython looks only after calls and at the ends of loops. It is never interrupted between the
     end of a `with` block and the call of `__exit__`, for one.

@@ -70,6 +70,6 @@ class Program:
         """Compile the kernels, and return them by the names that the driver uses."""
         loaded = {}
         for kernel in self.kernels:
-            signal_relay.safepoint()
+            signal_relay.unwind_if_interrupted()
             loaded[kernel.node.attrs["name"]] = kernel.load()
         return loaded

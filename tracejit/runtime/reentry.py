@@ -23,7 +23,7 @@ from tracejit.frontend.interpreter import loop_entry
 from tracejit.frontend.interpreter.loop_entry import LoopEntry
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.originals import np
-from tracejit.runtime import late_errors, policy
+from tracejit.runtime import held_signals, late_errors, policy
 from tracejit.runtime.jitted import dispatcher_of
 
 _RANGE_ITERATOR, _SEQUENCE_ITERATOR = type(iter(range(0))), type(iter(np.empty(0)))
@@ -35,7 +35,7 @@ class _Onward(Position):
 
     pending: Callable[[], object] | None = None
     prelude: Iterable[object] = (None,)
-    #: Whether it is the header of a loop that must run its iterations one by one, from now.
+    #: Whether `index` is the header of a loop that must now run its iterations one by one.
     has_long_turns: bool = False
     #: The header of a loop that has just run compiled, to its end.
     ended: int | None = None
@@ -46,7 +46,7 @@ class _Hot(_Onward):
 
 
 class _Hook:
-    """What a frame consults at each loop header. See `decode.loop_hooks`."""
+    """What a frame consults at each loop header. See `bytecode/loop_hooks.py`."""
 
     def __init__(self, code: CodeType, at: _Onward, ignored: frozenset[int]) -> None:
         self._code, self.ignored = code, ignored
@@ -60,7 +60,9 @@ class _Hook:
 
     def is_due(self, header: int) -> bool:
         self._left -= 1
-        return self._left < 0 or header in self._hot
+        if is_due := self._left < 0 or header in self._hot:
+            held_signals.hold()  # The frame is about to return, without running its `finally`.
+        return is_due
 
     def __call__(self, slot: object = NULL) -> None:
         self._taken.append(slot)
@@ -99,20 +101,28 @@ class Loops:
             return at
         ignored: set[int] = set()
         hook: _Hook | None = _prepared_hook(code, at, ignored)
-        while True:
-            state = at.index, at.locals, at.stack, at.pending
-            outcome = resume.resume(code, globals, *state, prelude=at.prelude, hook=hook)
-            if type(outcome) is not _Hot:
-                return outcome
-            outcome.has_long_turns, at = at.has_long_turns, outcome
-            del outcome
-            try:
-                at = self._enter(code, globals, at, ignored)
-                hook = _prepared_hook(code, at, ignored)
-            except BaseException as error:  # It has not met the frame's own handlers yet.
-                at.prelude, hook = late_errors.at_once(error), None
-                if at.pending is not None:
-                    at.pending = functools.partial(list, at.prelude)
+        try:
+            while True:
+                state = at.index, at.locals, at.stack, at.pending
+                prelude = held_signals.then_release(at.prelude)
+                outcome = resume.resume(code, globals, *state, prelude=prelude, hook=hook)
+                if type(outcome) is not _Hot:
+                    return outcome
+                outcome.has_long_turns, at = at.has_long_turns, outcome
+                del outcome
+                try:
+                    held_signals.release()
+                    at = self._enter(code, globals, at, ignored)
+                    held_signals.hold()
+                    hook = _prepared_hook(code, at, ignored)
+                except BaseException as error:  # The frame's own handlers must get it.
+                    held_signals.hold()
+                    at.prelude, hook = late_errors.at_once(error), None
+                    if at.pending is not None:
+                        at.pending = functools.partial(list, held_signals.then_release(at.prelude))
+        except BaseException:
+            held_signals.release()
+            raise
 
     @calls_unseen("outcome")
     def _enter(
@@ -122,7 +132,7 @@ class Loops:
         at: _Onward,
         ignored: set[int],
     ) -> _Onward:
-        """Run a loop compiled. If it gains nothing by that, its header joins `ignored`."""
+        """Run a loop compiled. If it only ever falls back, its header joins `ignored`."""
         graph = cfg.analyse(code)
         is_counted = graph.instructions[at.index].opcode is Opcode.FOR_ITER
         parts = _iterator_parts(at.stack, len(at.stack) - 1) if is_counted else None
@@ -155,7 +165,7 @@ def _prepared_hook(code: CodeType, at: _Onward, ignored: set[int]) -> _Hook:
 
 
 def _in_python(entry: LoopEntry) -> Callable[..., Any]:
-    """The plain function that a loop's jitted one falls back on. It leaves the loop to CPython."""
+    """The plain function behind a loop's jitted one, which hands the loop back to its frame."""
 
     def loop(*stack: Any, **variables: Any) -> _Onward:
         return _Onward(entry.header, variables, entry.stack(stack, operator.call))

@@ -38,7 +38,7 @@ class _Unwind(BaseException):
 
 
 class SignalRelay:
-    """A `with` block around tracing or compiling. At its end, it raises what a handler raised."""
+    """A `with` block around tracing or compiling. Its end raises what a handler raised."""
 
     def __init__(self) -> None:
         #: The frame of the `with` statement, until the block starts to end.
@@ -72,7 +72,7 @@ class SignalRelay:
         for number in SIGNALS:
             if callable(handler := get_handler(number)) and not self._owns(handler):
                 self._numbers.add(number)
-                _replace_handler(number, _Relay(self, handler))
+                replace_handler(number, _Relay(self, handler))
 
     def _hand_back(self) -> None:
         global _current
@@ -81,7 +81,7 @@ class SignalRelay:
             for number in tuple(self._numbers):
                 relay: Any = get_handler(number)
                 if self._owns(relay):  # Or else a handler has installed another.
-                    _replace_handler(number, relay.handler)
+                    replace_handler(number, relay.handler)
         finally:
             _current = None
             if sys.getprofile() == self._unwind_if_safe:
@@ -108,7 +108,7 @@ class SignalRelay:
         if self._frame is not None:
             self._take_over()  # The handler may have installed itself again, or another.
         if self._raised is not None:
-            if sys.getprofile() is None:  # It is called as each function starts.
+            if sys.getprofile() is None:  # A profiler is called as each function starts.
                 sys.setprofile(self._unwind_if_safe)
             self._unwind_if_safe(frame, "call", None)
 
@@ -139,7 +139,7 @@ class _Relay:
         self.block.run(self.handler, number, frame)
 
 
-def _replace_handler(number: int, handler: Callable[..., Any]) -> None:
+def replace_handler(number: int, handler: Callable[..., Any]) -> None:
     """Change only Python's table. `signal.signal` alone would also undo `signal.siginterrupt`,
     and drop a handler that C code, such as `faulthandler`, has put in front of Python's.
     """
@@ -152,8 +152,8 @@ def _replace_handler(number: int, handler: Callable[..., Any]) -> None:
             _sigaction(number, action, None)
 
 
-def safepoint() -> None:
-    """Between two long steps of the compiler, leave it if a handler has raised."""
+def unwind_if_interrupted() -> None:
+    """Between two long steps of the compiler, leave the compiler if a handler has raised."""
     if _current is not None and threading.current_thread() is threading.main_thread():
         _current.unwind_if_raised()
 

@@ -87,7 +87,7 @@ def resume(
       raises StopIteration.
 
     Without `pending`, the frame first draws the one item of `prelude`, which may raise.
-    With a `hook`, it may stop at the header of a loop: see `decode.loop_hooks`.
+    With a `hook`, it may stop at the header of a loop: see `loop_hooks.py`.
     """
     entry = prepare(code, index, local_values, stack, pending is not None, hook and hook.ignored)
     state = [*local_values.values(), prelude if pending is None else pending, *reversed(stack)]

@@ -120,7 +120,7 @@ class Continuation:
     ) -> Callable[[], Any]:
         """`error` is what the instruction in progress raised. `prelude` is for the top frame."""
         build, outcome, frames = self.recipe.builder(values), self.outcome, list(self.frames)
-        if prelude is not None and outcome is not None and _falls_through(top := frames[-1]):
+        if prelude is not None and outcome and error is None and _falls_through(top := frames[-1]):
             pushes = stack_effect(bytecode.decode(top.code)[top.index])[1]
             frames[-1] = replace(top, index=top.index + 1, stack=top.stack + outcome[:pushes])
             outcome = None

@@ -44,6 +44,8 @@ ARRAY_TESTS = (
     "{}.flags.num & {} == {}",
 )
 _LONGEST_INLINED = 60
+#: Holds signals back until the user's frames are rebuilt. See `runtime/held_signals.py`.
+_HOLD = "on_exit.hold()"
 
 
 class Source:
@@ -148,8 +150,9 @@ class Source:
             self._suite("try:", lambda: self._body(rest, ()))
             self._suite("except support.Exit as exit_:", lambda: self._line("left = exit_"))
             if self._has_handlers:
-                unexpected = "left = support.Exit(None, error=error)"
+                unexpected = f"{_HOLD}; left = support.Exit(None, error=error)"
                 self._suite("except BaseException as error:", lambda: self._line(unexpected))
+                self._line(_HOLD)
             self._line("return on_exit(left, locals())")
 
         self._suite("def run(args, kwargs):", run)
@@ -162,7 +165,8 @@ class Source:
         is_all = self._has_handlers or node.attrs.get("effect")
         if is_all and node.op is not Op.PYTHON:
             self._suite("except support.Exit:", lambda: self._line("raise"))
-        leave = functools.partial(self._line, self._exit(node, ", error=error"))
+        hold = f"{_HOLD}; " * self._has_handlers
+        leave = functools.partial(self._line, hold + self._exit(node, ", error=error"))
         self._suite(f"except {'BaseException' if is_all else 'Exception'} as error:", leave)
 
     def _steps(self, guard: Node, fail: Callable[[Node], str]) -> None:
@@ -241,6 +245,8 @@ class Source:
         elif op is Op.LOOP:
             self._loop(node)
         elif op is Op.RETURN:
+            if self._has_handlers and self.entry.is_loop:  # Its frame has yet to go on.
+                self._line(_HOLD, node)
             self._line(f"return {spell(node.inputs[0])}", node)
         elif op is Op.CHECK:
             self._line(f"if not {spell(node.inputs[0])}: {self._exit(node)}", node)

@@ -1,0 +1,181 @@
+"""A signal at any line of a handover, or of the way back into a loop, meets the user's handlers."""
+
+import _thread
+import contextlib
+import itertools
+import signal
+import sys
+import threading
+import warnings
+
+import numpy as np
+import pytest
+from interrupts.alarms import OutOfTime
+
+import tracejit
+from tracejit.frontend import bytecode
+from tracejit.runtime import policy, reentry
+
+SIGNALS = signal.SIGUSR1, signal.SIGUSR2
+
+
+def time_out(*_):
+    raise OutOfTime
+
+
+@pytest.fixture(autouse=True)
+def handlers():
+    previous = [signal.signal(number, time_out) for number in SIGNALS]
+    yield
+    found = [signal.signal(*pair) for pair in zip(SIGNALS, previous, strict=True)]
+    assert found == [time_out, time_out]
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def interrupted_at(line, call, numbers=SIGNALS[:1]):
+    """Make `call`, with signals arriving as its `line`th line of Python starts, in whatever file.
+
+    Returns whether an exception came of them, or None if the call has fewer lines.
+    """
+    lines, arrivals = itertools.count(), map(_thread.interrupt_main, numbers)
+
+    def on_event(frame, event, _):
+        if event == "line" and next(lines) == line:
+            sys.settrace(None)
+            _ = [*arrivals]  # After a call, the handler would run here, in the trace function.
+        return on_event
+
+    previous, caught = sys.gettrace(), False
+    try:
+        try:
+            try:
+                sys.settrace(on_event)
+                call()
+            finally:
+                sys.settrace(previous)
+        except OutOfTime:
+            caught = True
+            sys.gettrace()  # A second signal is handled after this call at the latest.
+    except OutOfTime:
+        pass
+    return caught if next(lines) > line else None
+
+
+def sweep(function, arguments, check, numbers=SIGNALS[:1]):
+    """Interrupt a call at each line in turn. `check` is given its arguments afterwards."""
+
+    def call():
+        with contextlib.suppress(IndexError):
+            function(*args)
+
+    for _ in range(3):  # Later calls take the same path, and compile nothing.
+        args = arguments()
+        call()
+    before = tracejit.stats()
+    for line in itertools.count():
+        args = arguments()
+        if (caught := interrupted_at(line, call, numbers)) is None:
+            break
+        assert caught, f"The signal at line {line} was lost."
+        assert signal.getsignal(numbers[0]) is time_out
+        assert check(*args), f"After a signal at line {line}: {args}"
+    after = tracejit.stats()
+    assert after.compiled_calls > before.compiled_calls + 20
+    assert after.eager_calls == before.eager_calls
+
+
+def gather(u, places, saved):
+    done = 0
+    for k in places:
+        u += 1
+        try:
+            done += 1
+            u[0] += u[k] * 0
+        finally:
+            saved[0] = done
+
+
+def gather_under_lock(u, places, saved, lock):
+    with lock:
+        gather(u, places, saved)
+    return u
+
+
+def gather_then_call(u, places, saved, lock):
+    with lock:
+        gather(u, places[:2], saved)
+        try:
+            saved[0] = -1
+            [].pop()
+        finally:
+            saved[0] = 2
+
+
+@pytest.mark.exits("the handover is what is tested")
+@pytest.mark.parametrize("numbers", [SIGNALS[:1], SIGNALS], ids=["one", "two"])
+@pytest.mark.parametrize("function", [gather_under_lock, gather_then_call])
+def test_a_signal_during_an_exit_reaches_every_frame(function, numbers):
+    def arguments():
+        return np.zeros(3), np.array([0, 1, 7]), np.zeros(1), threading.Lock()
+
+    def check(u, places, saved, lock):
+        return saved[0] == u[0] and not lock.locked()
+
+    sweep(jitted := tracejit.jit(function, hot=0), arguments, check, numbers)
+    assert jitted.stats().exits > 20
+
+
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_a_signal_while_a_kernel_warns_does_not_lose_its_results(overlaps):
+    def arguments():
+        u = np.array([0.0, -1.0, 0.0, 0.0])
+        return u[:3], u[3:] if overlaps else np.zeros(1), u[2:3] if overlaps else np.zeros(1)
+
+    def shift(u, saved, other):
+        done = 0
+        try:
+            for _ in range(len(u)):
+                u += 1
+                done += 1
+                u[0] += 1 / u[1] + other[0]
+        finally:
+            saved[0] = done
+
+    with warnings.catch_warnings(action="ignore"):
+        sweep(tracejit.jit(shift, hot=0), arguments, lambda u, saved, _: saved[0] == u[2])
+
+
+def step(u, places, k):
+    try:
+        u[1] += 1
+        u[2] += places[k]
+    finally:
+        u[3] += 1
+
+
+def count_steps(u, places, saved):
+    done = 0
+    try:
+        for k in range(8):
+            u[0] += 1
+            done += 1
+            step(u, places, k)
+    finally:
+        saved[0] = done
+
+
+@pytest.mark.parametrize(
+    "length", [8, pytest.param(6, marks=pytest.mark.exits("the loop raises IndexError"))]
+)
+def test_a_signal_on_the_way_into_a_loop_or_out_reaches_its_frame(length, monkeypatch):
+    monkeypatch.setattr(policy, "iterations_before_reentry", lambda _: 2)
+    loops, code = reentry.Loops(tracejit.jit(hot=0), is_loop=False), count_steps.__code__
+
+    def from_cpython(u, places, saved):
+        state = bytecode.listing(code).body, {"u": u, "places": places, "saved": saved}, []
+        return loops.run_frame(None, 0, code, globals(), *state, None)
+
+    def check(u, places, saved):
+        return saved[0] == u[0] and u[1] == u[3]
+
+    sweep(from_cpython, lambda: (np.zeros(4), np.zeros(length), np.zeros(1)), check)
