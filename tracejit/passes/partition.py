@@ -108,13 +108,13 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
     def close() -> None:
         nonlocal nests
         if not any(is_array_work(x) or x.op is Op.LOOP for x in walk(run)):
-            result.extend(run)  # A call would cost more than it saves.
+            result.extend(x for x in run if x is not repeated)  # A kernel would not pay.
         else:
             kernel = Node(Op.KERNEL, name=f"kernel{len(kernels) + 1}")
             kernel.body, kernel.snapshot = list(run), run[0].snapshot
             kernel.where = next(x.where for x in walk(run) if is_array_work(x) or x.op is Op.LOOP)
             kernels.append(kernel)
-            leading = [x for x in run[:1] if x.op is Op.SAFEPOINT]
+            leading = [x for x in run[:1] if x.op is Op.SAFEPOINT and x is not repeated]
             last = [x for x in run[1:] if x.op is Op.SAFEPOINT][-1:]
             if run[-1].op in ENDINGS:  # The kernel always exits.
                 last = []
@@ -137,8 +137,8 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
             continue
         if run and _can_lead(node, run, made):
             node.snapshot = run[0].snapshot if node.can_exit else None
-            # A safepoint frees what the last one held, and a guard must see what finalisers do.
-            if node.op is Op.GUARD and run[0].op is Op.SAFEPOINT and run[0] is not repeated:
+            # A signal in `node` must not find the old safepoint, nor a guard what that one holds.
+            if run[0].op is Op.SAFEPOINT and run[0] is not repeated:
                 result.append(copy.copy(repeated := run[0]))
         else:
             close()

@@ -22,7 +22,7 @@ from tracejit.backend.llvm import resources
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.originals import replaced_builtin
 from tracejit.reasons import Note, Reason, TraceError, Unavailable
-from tracejit.runtime import counters, policy, tracebacks
+from tracejit.runtime import counters, held_signals, policy, tracebacks
 from tracejit.runtime.eager import eager
 from tracejit.runtime.jitted import function_for
 from tracejit.runtime.options import Options
@@ -228,7 +228,11 @@ class Dispatcher:
             handover = outcome.detail
             handover.entry = entry
             handover.finish = handover.finish or functools.partial(self.target, *args, **kwargs)
-            self._on_handover(entry, handover)
+            try:
+                self._on_handover(entry, handover)
+            except BaseException:
+                held_signals.release()  # No frame will be resumed.
+                raise
         return outcome
 
     def _raise_if_strict(self, *notes: Note) -> None:
