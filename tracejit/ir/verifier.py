@@ -1,12 +1,20 @@
-"""What makes a trace legal, before and after the passes."""
+"""What makes a trace legal, before and after partitioning. `nest_verifier.py` adds loop nests.
+
+The op table gives the rules for one node's form, `_check_types` those for its operands, and
+`Verifier` those for scopes and control flow. Only tests and the fuzzer run a verifier.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 
-from tracejit.ir.nodes import Node, Op, Trace, behind, is_computed
+from tracejit.ir.attributes import Common
+from tracejit.ir.elements import ELEMENTS, row_of
+from tracejit.ir.nest_attributes import Copied
+from tracejit.ir.nodes import Node, Trace, behind, is_computed, walk
+from tracejit.ir.ops import Fn, Op, Stage
 from tracejit.ir.originals import np
-from tracejit.ir.printer import operation
 from tracejit.ir.values import (
     INT,
     Access,
@@ -21,118 +29,169 @@ from tracejit.ir.values import (
     type_of,
 )
 
-_REGIONS = frozenset({Op.GUARD, Op.KERNEL, Op.BLOCK, Op.LOOP, Op.IF})
-_ONE_RESULT = frozenset(
-    {Op.MAP, Op.IOTA, Op.REDUCE, Op.VIEW, Op.ALIAS, Op.ALLOC, Op.LOAD, Op.GATHER}
-)
-#: How many inputs come before the indices.
-_INDEXED = {Op.VIEW: 1, Op.LOAD: 1, Op.GATHER: 1, Op.STORE: 2, Op.SCATTER: 2}
+
+class InvalidIRError(Exception):
+    """A fault in the tracer, in a pass or in lowering."""
 
 
-class InvalidTraceError(Exception):
-    """A fault in the tracer or in a pass."""
+def require(node: Node, condition: object, problem: str) -> None:
+    if not condition:
+        raise InvalidIRError(f"{node!r} at {node.where}: {problem}")
 
 
 def verify(trace: Trace) -> None:
-    """Raise `InvalidTraceError` at the first node that breaks a rule."""
+    """Raise `InvalidIRError` at the first node that breaks a rule."""
     if not trace.body or trace.body[0].op is not Op.GUARD:
-        raise InvalidTraceError("a trace must begin with its entry guard")
-    verifier = _Verifier(trace.parameters)
-    verifier.region(trace.body)
-    _require(trace.body[-1], _never_falls_through(trace.body), "the trace falls off its end")
+        raise InvalidIRError("a trace must begin with its entry guard")
+    is_partitioned = any(node.op is Op.KERNEL for node in walk(trace.body))
+    Verifier(Stage.DRIVER if is_partitioned else Stage.TRACE, trace.parameters).region(trace.body)
+    require(trace.body[-1], never_falls_through(trace.body), "the trace falls off its end")
 
 
-def _require(node: Node, condition: object, problem: str) -> None:
-    if not condition:
-        raise InvalidTraceError(f"{operation(node)} at {node.where}: {problem}")
+def never_falls_through(body: Sequence[Node]) -> bool:
+    """A region at the end may leave by a jump on every path, which is not checked."""
+    return bool(body) and (body[-1].op.ends_region or body[-1].op in (Op.LOOP, Op.BLOCK, Op.KERNEL))
 
 
-def _never_falls_through(body: Sequence[Node]) -> bool:
-    """A loop with no trip count is left only by a jump or an exit."""
-    last = body[-1] if body else None
-    return last is not None and (last.op.ends_region or last.op in (Op.LOOP, Op.BLOCK, Op.KERNEL))
+class Verifier:
+    """Walks a program in order, and knows which values and regions each node can see."""
 
-
-class _Verifier:
-    def __init__(self, parameters: Iterable[Value]) -> None:
+    def __init__(self, stage: Stage, parameters: Iterable[Value]) -> None:
+        self.stage = stage
         #: In order of definition, so that leaving a region can drop its part.
-        self._scope: dict[Value, None] = dict.fromkeys(parameters)
-        self._open: list[Node] = []
+        self.scope: dict[Value, None] = dict.fromkeys(parameters)
+        #: The regions around the current node, outermost first.
+        self.open: list[Node] = []
 
-    def _define(self, values: Iterable[Value]) -> None:
-        self._scope.update(dict.fromkeys(values))
-
-    def _is_known(self, value: Value, may_compute: bool) -> bool:
-        def is_spelled_out(x: Value) -> bool:
-            return may_compute and x not in self._scope and is_computed(x) and not is_array(x)
-
-        return all(x in self._scope or is_spelled_out(x) for x in behind([value], is_spelled_out))
+    def define(self, values: Iterable[Value]) -> None:
+        self.scope.update(dict.fromkeys(values))
 
     def region(self, body: Sequence[Node]) -> None:
         for node in body:
-            _require(node, not node.op.ends_region or node is body[-1], "code follows it")
-            _require(node, node.op in _REGIONS or not node.body, "it is not a region")
-            for value in node.reads():
-                # A guard spells out arithmetic that the trace does only later.
-                is_known = self._is_known(value, may_compute=node.op is Op.REQUIRE)
-                _require(node, is_known or value in node.results, f"{value} is not in scope")
-            self._control(node)
+            require(node, not node.op.ends_region or node is body[-1], "code follows it")
+            _check_row(node, self.stage)
+            self.check(node)
             _check_types(node)
-            if node.op is Op.GUARD:
-                self._open.append(node)
-                self.region(node.body)
-                self._open.pop()
-            elif node.op in _REGIONS:
+            if node.op is Op.KERNEL:
+                self._kernel(node)
+            elif node.op.is_region:
                 self._inside(node)
-            self._define(node.results)
+            self.define(node.results)
 
-    def _inside(self, node: Node) -> None:
-        outer, enclosing = self._scope, self._open
-        mark = len(outer)
-        if node.op is Op.KERNEL:  # It sees only its inputs, and no jump leaves it.
-            self._scope, self._open = dict.fromkeys(node.reads()), []
-        else:
-            _require(node, _never_falls_through(node.body), "its body falls off its end")
-        if node.op is Op.LOOP:
-            self._define(node.defines())
-        self._open.append(node)
-        self.region(node.body)
-        self._open.pop()
-        if node.op is Op.KERNEL:
-            _require(node, all(x in self._scope for x in node.results), "a result is not computed")
-        self._scope, self._open = outer, enclosing
-        while len(outer) > mark:
-            outer.popitem()
+    def is_known(self, value: Value, node: Node) -> bool:
+        """A guard spells out arithmetic that the trace does only later."""
 
-    def _control(self, node: Node) -> None:
+        def is_spelled_out(x: Value) -> bool:
+            return x not in self.scope and is_computed(x) and not is_array(x)
+
+        return node.op is Op.REQUIRE and all(
+            x in self.scope or is_spelled_out(x) for x in behind([value], is_spelled_out)
+        )
+
+    def uses(self, node: Node, values: Iterable[Value]) -> None:
+        for value in values:
+            if value not in self.scope and value not in node.results:
+                require(node, self.is_known(value, node), f"{value} is not in scope")
+
+    def check(self, node: Node) -> None:
         op = node.op
-        in_guard = bool(self._open) and self._open[-1].op is Op.GUARD
-        _require(node, in_guard or op is not Op.REQUIRE, "it is outside a guard")
-        _require(node, not in_guard or op in (Op.REQUIRE, Op.PYTHON), "it is inside a guard")
-        if op in (Op.CHECK, Op.EXIT, Op.GUARD, Op.SAFEPOINT):
-            _require(node, node.snapshot is not None, "it has no snapshot to exit to")
-        if op in (Op.PYTHON, Op.GUARD, Op.RETURN, Op.KERNEL):
-            _require(node, all(x.op is not Op.KERNEL for x in self._open), "it is in a kernel")
+        self.uses(node, node.reads())
+        if self.stage is Stage.TRACE and node.can_exit:
+            self.uses(node, node.snapshot.values())
+        in_guard = bool(self.open) and self.open[-1].op is Op.GUARD
+        require(node, in_guard or op is not Op.REQUIRE, "it is outside a guard")
+        require(node, not in_guard or op in (Op.REQUIRE, Op.PYTHON), "it is inside a guard")
+        if op.is_side_exit or op in (Op.GUARD, Op.SAFEPOINT):
+            require(node, node.snapshot is not None, "it has no snapshot to exit to")
         if op is Op.JUMP:
-            target = node.target
-            _require(node, target in self._open, "its target does not enclose it")
-            _require(node, target.op.is_jump_target, "its target is no block or loop")
-            _check_passed(node, node.inputs, target.results)
+            target = next((x for x in self.open if node.target in (x, x.original)), None)
+            require(node, node.target and target, "its target does not enclose it")
+            assert target is not None
+            require(node, target.op.is_jump_target, "its target is no block or loop")
+            _check_passed(node, target.results)
         if op is Op.LOOP:
-            count, *initial = node.inputs
-            _require(node, count is None or type_of(count) == INT, "its count is not an int")
-            _check_passed(node, initial, node.results)
+            if node.trip_count is not None:
+                require(node, type_of(node.trip_count) == INT, "its trip count is not an int")
+                require(node, node.index, "it has a trip count but no index")
+            _check_passed(node, node.results)
+
+    def enter(self, region: Node) -> None:
+        if region.op is not Op.GUARD and not region.nest:
+            require(region, never_falls_through(region.body), "its body falls off its end")
+        if region.op is Op.LOOP:
+            self.define(region.defines())
+
+    def _inside(self, region: Node) -> None:
+        mark = len(self.scope)
+        self.enter(region)
+        self.open.append(region)
+        self.region(region.body)
+        self.open.pop()
+        # What a guard reads stays in scope after it.
+        while region.op is not Op.GUARD and len(self.scope) > mark:
+            self.scope.popitem()
+
+    def _kernel(self, kernel: Node) -> None:
+        """No jump leaves a kernel. Once it has inputs or results, it shares no other values."""
+        is_connected = kernel.inputs or kernel.results
+        inner = Verifier(Stage.KERNEL, kernel.reads())
+        inner.scope = inner.scope if is_connected else self.scope
+        inner.region(kernel.body)
+        require(kernel, all(x in inner.scope for x in kernel.results), "a result is not computed")
 
 
-def _check_passed(node: Node, operands: Sequence[Operand], results: Sequence[Value]) -> None:
-    _require(node, len(operands) == len(results), f"it must pass {len(results)} values")
-    for operand, result in zip(operands, results, strict=True):
+@functools.cache
+def _legal_attributes(op: Op, stage: Stage) -> frozenset[str]:
+    classes = [
+        each
+        for each in (Common, Copied, *op.attributes)
+        if stage is Stage.NEST or each.__module__ != Copied.__module__
+    ]
+    return frozenset(name for each in classes for name in vars(each)) | _AUTODIFF
+
+
+_AUTODIFF = frozenset(
+    "backward stop custom fleeting arguments captured rule variables fork segment error".split()  # noqa: SIM905
+)
+
+
+def _is_legal_fn(node: Node) -> bool:
+    op, fn = node.op, node.fn
+    if op in (Op.REDUCE, Op.BEGIN, Op.ACCUMULATE):
+        return row_of(fn).identity is not None
+    if op is Op.ALIAS:
+        return fn in (Fn.RESHAPE, Fn.REAL, Fn.IMAG, Fn.VIEW)
+    if op.computes and type(fn) is np.ufunc:
+        is_whole = op is Op.SCATTER or len(node.inputs) == fn.nin
+        return is_whole and (fn.signature is not None) == (op is Op.ROUTINE)
+    if op is Op.MAP:
+        return fn in ELEMENTS and ELEMENTS[fn].identity is None
+    return (fn is not None) == (op in (Op.PYTHON, Op.REQUIRE, Op.DRAW, Op.ROUTINE))
+
+
+def _check_row(node: Node, stage: Stage) -> None:
+    op, (least, most) = node.op, node.op.arity
+    require(node, stage in op.stages, f"its op is not legal in a {stage.name}")
+    count = len(node.inputs)
+    require(node, least <= count <= (count if most is None else most), f"it has {count} inputs")
+    require(node, op.is_region or not node.body, "it is not a region")
+    require(node, not op.is_pure or len(node.results) == 1, "it must have one result")
+    has_none = op.writes or op.only_checks or op.ends_region
+    require(node, not (has_none and node.results), "it must have no result")
+    if unknown := node.attrs.keys() - _legal_attributes(op, stage):
+        require(node, False, f"it may not have {sorted(unknown)} in a {stage.name}")
+    require(node, _is_legal_fn(node), "its op cannot apply this function")
+
+
+def _check_passed(node: Node, results: Sequence[Value]) -> None:
+    require(node, len(node.passed) == len(results), f"it must pass {len(results)} values")
+    for operand, result in zip(node.passed, results, strict=True):
         given, wanted = type_of(operand), result.type
         if isinstance(wanted, Object) or operand is None:  # None fills a slot that is unused.
             continue
         fits = type(given) is type(wanted) and given.dtype == wanted.dtype
         fits = fits and len(shape_of(operand)) == len(shape_of(result))
-        _require(node, fits, f"it passes {given} for {wanted}")
+        require(node, fits, "it passes a value of another type")
 
 
 def _same_shape(left: Sequence[object], right: Sequence[object]) -> bool:
@@ -143,35 +202,38 @@ def _same_shape(left: Sequence[object], right: Sequence[object]) -> bool:
     )
 
 
+def _is_integer(index: Operand) -> bool:
+    kind = type_of(index)
+    return not isinstance(kind, Object) and kind.dtype.kind in "iu"
+
+
 def _check_types(node: Node) -> None:
-    op, inputs = node.op, node.inputs
-    _require(node, op not in _ONE_RESULT or len(node.results) == 1, "it must have one result")
+    op = node.op
     for kind in (result.type for result in node.results if isinstance(result.type, Array)):
         is_whole = len(kind.strides) == kind.ndim and sorted(kind.order) == list(range(kind.ndim))
-        _require(node, is_whole, "its shape, strides and order disagree")
-    if op in _INDEXED or op in (Op.ASSIGN, Op.REDUCE, Op.ALIAS):
-        _require(node, is_array(inputs[0]), "its first input is not an array")
-    if op in _INDEXED:
-        indices = inputs[_INDEXED[op] :]
-        _require(node, len(indices) == inputs[0].type.ndim, "it needs an index for each axis")
-        kinds = [getattr(type_of(index), "dtype", np.dtype(object)).kind for index in indices]
-        _require(node, set(kinds) <= set("iu"), "an index is not an integer")
-    if op in (Op.VIEW, Op.LOAD, Op.GATHER):
-        _require(node, node.result.type.dtype == inputs[0].type.dtype, "it changes the dtype")
+        require(node, is_whole, "its shape, strides and order disagree")
+    if "array" in op.operands:
+        require(node, is_array(node.array), "its first input is not an array")
+    if (place := op.operands.get("indices") or op.operands.get("subscripts")) is not None:
+        assert isinstance(place, slice)
+        indices, kind = node.inputs[place], node.array.type
+        require(node, len(indices) == kind.ndim, "it needs an index for each axis")
+        require(node, all(map(_is_integer, indices)), "an index is not an integer")
+        if "indices" in op.operands:
+            require(node, not any(map(is_array, indices)), "an index is an array")
+        require(node, op.writes or node.result.type.dtype == kind.dtype, "it changes the dtype")
     if op.writes:
-        _require(node, inputs[0].type.access != Access.READ_ONLY, "its target is read-only")
-        _require(node, type_of(inputs[1]).dtype == inputs[0].type.dtype, "its value needs a cast")
+        require(node, node.array.type.access != Access.READ_ONLY, "its target is read-only")
+        dtype = getattr(type_of(node.value), "dtype", object)
+        require(node, dtype == node.array.type.dtype, "its value needs a cast")
     if op in (Op.MAP, Op.ASSIGN):
-        shape = shape_of(node.result if op is Op.MAP else inputs[0])
-        for operand in inputs:
-            fits = is_scalar(operand) or (
-                is_array(operand) and _same_shape(shape_of(operand), shape)
-            )
-            _require(node, fits, "an operand is neither a scalar nor broadcast")
+        shape = shape_of(node.result if op is Op.MAP else node.array)
+        for operand in node.inputs:
+            is_broadcast = is_array(operand) and _same_shape(shape_of(operand), shape)
+            require(node, is_broadcast or is_scalar(operand), "an operand is not broadcast")
     if op is Op.REDUCE:
-        axes = node.axes
-        kept = [size for axis, size in enumerate(shape_of(inputs[0])) if axis not in axes]
-        _require(node, _same_shape(kept, shape_of(node.result)), "its result has the wrong shape")
-    if op in (Op.IF, Op.CHECK, Op.SIGNAL):
-        kind = type_of(inputs[0])
-        _require(node, isinstance(kind, Scalar) and kind.dtype == bool, "it needs a boolean")
+        kept = [size for axis, size in enumerate(shape_of(node.array)) if axis not in node.axes]
+        require(node, _same_shape(kept, shape_of(node.result)), "its result has the wrong shape")
+    if "condition" in op.operands:
+        kind = type_of(node.condition)
+        require(node, isinstance(kind, Scalar) and kind.dtype == bool, "it needs a boolean")

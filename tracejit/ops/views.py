@@ -418,7 +418,7 @@ def _newly_settled(rec: Recorder, array: Value, before: Array, sizes: list[Index
 
 def look_at_layout(array: Value) -> None:
     """Whether it is a copy now matters, even if it is only read."""
-    root_of(array).node.check = None
+    root_of(array).node.attrs.pop("check", None)
 
 
 def is_contiguous(rec: Recorder, array: Value) -> bool:

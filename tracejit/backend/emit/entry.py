@@ -11,7 +11,7 @@ Its `self` is a tuple of callables:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tracejit.backend.emit import python_api
@@ -48,9 +48,15 @@ def exported_at(node: Node) -> list[Value]:
     return [*node.exports, *node.views]
 
 
+#: Each is called with a lowered kernel before it is emitted. Tests add one to verify it.
+OBSERVERS: list[Callable[[Lowered], None]] = []
+
+
 def emit_kernel(
     kernel: Lowered, features: frozenset[str], threads: int, *, fastmath: bool = False
 ) -> Emitted:
+    for observe in OBSERVERS:
+        observe(kernel)
     module = Module(features)
     module.fastmath = fastmath
     fn = module.function(ENTRY, "ptr", ["ptr", "ptr", "i64"], public=True)
