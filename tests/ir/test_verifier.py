@@ -195,7 +195,6 @@ BROKEN_NESTS = [
     ("needs a cast", then(begin(), lambda x: [add(x, np.float32(1))])),
     ("needs a trip count", [loop(count=None, threads=True)]),
     ("in a vectorised loop", [vectorised(vectorised())]),
-    ("in a threaded loop", [loop(loop(threads=True), threads=True)]),
     ("has no lane", [loop(lanes=4)]),
 ]
 BROKEN = [

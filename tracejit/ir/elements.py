@@ -27,6 +27,8 @@ class Speed(NamedTuple):
     cost: int
     float_flags: int
     integer_flags: int = 0
+    #: Those that complex operands add to the floats'.
+    complex_flags: int = 0
 
 
 _ANY_FLAG = DIVIDE | OVERFLOW | INVALID
@@ -35,7 +37,9 @@ ARITHMETIC = Speed(1, OVERFLOW | INVALID)
 DIVISION = Speed(8, _ANY_FLAG, DIVIDE | OVERFLOW)
 ROOT = Speed(8, INVALID)
 FUNCTION = Speed(30, _ANY_FLAG)
-_COMPLEX_MAGNITUDE = Speed(20, _ANY_FLAG)
+ORDERING = EXACT._replace(complex_flags=INVALID)
+MAGNITUDE = EXACT._replace(complex_flags=_ANY_FLAG)
+RECIPROCAL = DIVISION._replace(integer_flags=_ANY_FLAG)  # NumPy casts 1.0 / x back.
 
 
 class Row:
@@ -76,7 +80,7 @@ ELEMENTS: dict[np.ufunc | Fn, Row] = {
     np.rad2deg: Row(ARITHMETIC, d.scaled(180 / math.pi)),
     np.degrees: Row(ARITHMETIC, d.scaled(180 / math.pi)),
     np.divide: Row(DIVISION, *d.QUOTIENT, masks="f"),
-    np.reciprocal: Row(DIVISION, lambda g, y, x: -times(times(g, y), y)),
+    np.reciprocal: Row(RECIPROCAL, lambda g, y, x: -times(times(g, y), y)),
     np.floor_divide: Row(DIVISION, is_step=True),
     np.remainder: Row(DIVISION, d.same, d.modulus),
     np.fmod: Row(DIVISION, d.same, d.modulus, python=math.fmod),
@@ -87,7 +91,7 @@ ELEMENTS: dict[np.ufunc | Fn, Row] = {
     np.negative: Row(EXACT, d.negated, masks=_ALL),
     np.positive: Row(EXACT, d.same),
     np.conjugate: Row(EXACT, d.same),
-    np.absolute: Row(EXACT, d.magnitude, masks=_REAL),
+    np.absolute: Row(MAGNITUDE, d.magnitude, masks=_REAL),
     np.fabs: Row(EXACT, d.magnitude, python=math.fabs),
     np.copysign: Row(EXACT, d.copied_sign, None, python=math.copysign),
     np.sign: Row(EXACT, is_step=True),
@@ -143,10 +147,10 @@ ELEMENTS: dict[np.ufunc | Fn, Row] = {
 
     np.equal: Row(EXACT, masks=_ALL),
     np.not_equal: Row(EXACT, masks=_ALL),
-    np.less: Row(EXACT, masks=_REAL),
-    np.less_equal: Row(EXACT, masks=_REAL),
-    np.greater: Row(EXACT, masks=_REAL),
-    np.greater_equal: Row(EXACT, masks=_REAL),
+    np.less: Row(ORDERING, masks=_REAL),
+    np.less_equal: Row(ORDERING, masks=_REAL),
+    np.greater: Row(ORDERING, masks=_REAL),
+    np.greater_equal: Row(ORDERING, masks=_REAL),
     np.isnan: Row(EXACT, python=math.isnan),
     np.isinf: Row(EXACT, python=math.isinf),
     np.isfinite: Row(EXACT, python=math.isfinite),
@@ -204,7 +208,7 @@ def cost(node: Node) -> int:
     fn, first, last = node.fn, node.inputs[0], node.inputs[-1]
     is_complex = type_of(first).dtype.kind == "c"
     if is_complex and fn is np.absolute:
-        return _COMPLEX_MAGNITUDE.cost
+        return 20  # It is a hypot.
     is_product = fn is np.power and not is_dynamic(last) and last in (2, 3)
     return (2 if is_product else row_of(fn).speed.cost) * (3 if is_complex else 1)
 
@@ -221,10 +225,10 @@ def flags_of(node: Node) -> int:
         narrows = source.kind in "fc" or (target.itemsize == 2 and target.kind == "f")
         safe = np.can_cast(source, target) or target.kind == "b" or not narrows
         return 0 if safe else INVALID if target.kind in "iu" else OVERFLOW
-    if source.kind == "c" and fn is np.absolute:
-        return _COMPLEX_MAGNITUDE.float_flags
     speed = ARITHMETIC if fn is np.matmul else row_of(fn).speed
-    return speed.integer_flags if source.kind in "biu" else speed.float_flags
+    if source.kind in "biu":
+        return speed.integer_flags
+    return speed.float_flags | (speed.complex_flags if source.kind == "c" else 0)
 
 
 def has_a_domain(node: Node) -> bool:

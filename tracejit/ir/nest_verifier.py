@@ -113,8 +113,6 @@ class _NestVerifier(Verifier):
             is_simple = region.trip_count is not None and not region.results
             require(region, is_simple, "a parallel loop needs a trip count and no results")
             require(region, not any(x.lanes for x in self.open), "it is in a vectorised loop")
-        if region.threads:
-            require(region, not any(x.threads for x in self.open), "it is in a threaded loop")
         if region.lanes:
             require(region, region.lane, "it is vectorised but has no lane")
             self.define([region.lane])
