@@ -1,1 +1,4 @@
-"""Questions about a trace that several passes ask. An analysis changes nothing."""
+"""Questions about a trace that the recorder, the passes, lowering and gradients share.
+
+An analysis changes nothing, and describes the nodes as they were when it ran.
+"""

@@ -201,9 +201,9 @@ def copies_between_strides(body: Sequence[Node]) -> bool:
     """
     return any(
         node.op is Op.ASSIGN
-        and is_array(source := node.inputs[1])
+        and is_array(source := node.value)
         and source.type.ndim == 1
         and not is_new(root_of(source))
-        and source.type.strides != node.inputs[0].type.strides
+        and source.type.strides != node.array.type.strides
         for node in walk(body)
     )

@@ -1,4 +1,12 @@
-"""Which floating-point errors may have been signalled too early when a check fails."""
+"""Which floating-point flags may have been raised too early when a check fails.
+
+    for i in range(n):
+        if d == 0: raise ValueError
+        total += x / d
+
+LLVM may divide before the loop, where plain Python raises first. An exit at that check must
+therefore not warn of a division by zero.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +15,9 @@ import itertools
 import operator
 from collections.abc import Iterator
 
-from tracejit.analysis import costs
 from tracejit.analysis.invariance import varying_in
-from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
+from tracejit.ir.elements import flags_of
+from tracejit.ir.nodes import Node, Op, root_of, walk
 from tracejit.ir.values import is_array
 
 
@@ -25,12 +33,12 @@ def flags_ahead_of(check: Node, body: list[Node]) -> int:
         ahead += _invariant_nodes(loop)
     early = [node for node in ahead if node.serial > check.serial]
     early += walk([loop for loop in loops if check.snapshot.serial <= loop.serial])
-    return functools.reduce(operator.or_, map(costs.flags_of, early), 0)
+    return functools.reduce(operator.or_, map(flags_of, early), 0)
 
 
 def _invariant_nodes(loop: Node) -> Iterator[Node]:
     """The nodes that LLVM might hoist. Each one too many may cost a warning at an exit."""
-    written = {root_of(node.inputs[0]) for node in walk(loop.body) if node.op in WRITES}
+    written = {root_of(node.array) for node in walk(loop.body) if node.op.writes}
 
     def reads_changing_state(node: Node) -> bool:
         arrays = filter(is_array, node.inputs)

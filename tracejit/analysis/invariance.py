@@ -21,5 +21,5 @@ def varying_in(
         if always_varies(node):
             varying.update(node.results)
         elif not varying.isdisjoint(node.reads()):
-            varying.update(node.inputs[:1] if node.op is Op.ACCUMULATE else node.defines())
+            varying.update([node.accumulator] if node.op is Op.ACCUMULATE else node.defines())
     return varying

@@ -1,4 +1,16 @@
-"""Dropping the overflow and bounds checks that the ranges of integers make needless."""
+"""Check elimination: dropping the overflow and bounds checks that integer ranges make needless.
+
+    k = 3 if flag else 7               k = 3 if flag else 7
+    check k * k fits in 64 bits  ->    m = k * k
+    m = k * k
+
+A forward range analysis gives each integer an interval that holds on every path. A check goes
+only if its condition is true over the whole interval, so it could never have failed.
+
+A Python int that a loop carries has no useful range. Where that pays, one new check at the top of
+the iteration bounds it to 60 bits, and so replaces the checks on the sums that use it. If the
+new check fails, CPython carries on from there with the exact value.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +19,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.ir.nodes import Node, Op, poll_of, walk
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Poly, terms_of
 from tracejit.ir.values import BOOL, INT, Operand, Scalar, Value, integer_range, type_of
 
-Span = tuple[int, int]
+#: The least and the greatest value.
+Interval = tuple[int, int]
 
 #: One check that a carried int is within this replaces one on each sum that uses it.
-_MODEST = 2**60
-#: It pays for itself from this many sums on.
+_CARRIED_LIMIT = 2**60
+#: The two checks on a carried int pay for themselves from this many sums on.
 _MIN_SAVED = 3
 _TRUE, _FALSE, _EITHER = (1, 1), (0, 0), (0, 1)
+#: These take their extremes where both operands do.
 _CORNERS: dict[Any, Any] = {
     np.add: operator.add,
     np.subtract: operator.sub,
@@ -28,10 +43,10 @@ _CORNERS: dict[Any, Any] = {
 _OVERFLOWS = {f"{fn.__name__}_overflows": fn for fn in (np.add, np.subtract, np.multiply)}
 
 
-def drop_needless_checks(body: list[Node]) -> None:
+def eliminate_checks(body: list[Node]) -> None:
     for loop in [node for node in walk(body) if node.op is Op.LOOP]:
         _bound_carried(loop)
-    _Ranges().visit(body)
+    _Ranges().drop_needless(body)
 
 
 def _is_integer(operand: Operand) -> bool:
@@ -40,45 +55,45 @@ def _is_integer(operand: Operand) -> bool:
 
 
 def _bound_carried(loop: Node) -> None:
-    """Check at the top of the body that the carried Python ints are modest, if that pays."""
-    carried = [x for x in loop.results if x.type == INT and max(-x.low, x.high) > _MODEST]
+    """Check the size of the carried Python ints at the top of each iteration, if that pays."""
+    carried = [x for x in loop.results if x.type == INT and max(-x.low, x.high) > _CARRIED_LIMIT]
     top = int(poll_of(loop) is not None)
     snapshot = loop.body[top].snapshot
     if not carried or snapshot is None or any(node.op is Op.LOOP for node in walk(loop.body)):
         return
-    modest = {x: (max(x.low, -_MODEST), min(x.high, _MODEST)) for x in carried}
-    saved = _Ranges(modest).needless(loop.body) - _Ranges().needless(loop.body)
+    bounded = {x: (max(x.low, -_CARRIED_LIMIT), min(x.high, _CARRIED_LIMIT)) for x in carried}
+    saved = _Ranges(bounded).count_needless(loop.body) - _Ranges().count_needless(loop.body)
     if saved < _MIN_SAVED * len(carried) / 2 + 1:
         return
     tests: list[Node] = []
     for value in carried:
-        for fn, limit in ((np.greater_equal, -_MODEST), (np.less_equal, _MODEST)):
+        for fn, limit in ((np.greater_equal, -_CARRIED_LIMIT), (np.less_equal, _CARRIED_LIMIT)):
             tests.append(Node(Op.MAP, [value.operand, limit], fn, scalar=True, data=True))
             why = "an integer needs more than 60 bits"
             tests.append(Node(Op.CHECK, [tests[-1].define(BOOL)], why=why, deferred=False))
     for node in tests:
         node.where, node.snapshot = loop.where, snapshot
-    tests[-1].attrs["proves"] = modest
+    tests[-1].proves = bounded
     loop.body[top:top] = tests
 
 
-def _corners(function: Any, left: Span, right: Span) -> Span:
+def _corners(function: Any, left: Interval, right: Interval) -> Interval:
     values = [function(a, b) for a in left for b in right]
     return min(values), max(values)
 
 
-def _union(spans: Sequence[Span]) -> Span:
+def _union(spans: Sequence[Interval]) -> Interval:
     return min(low for low, _ in spans), max(high for _, high in spans)
 
 
 class _Ranges:
-    """One pass forwards. A loop's variables keep the ranges that the tracer found for them."""
+    """Range analysis in one pass forwards. A loop's variables keep the tracer's ranges."""
 
-    def __init__(self, known: dict[Value, Span] | None = None) -> None:
+    def __init__(self, known: dict[Value, Interval] | None = None) -> None:
         self._known = dict(known or {})
-        self._passed: dict[Value, list[Span]] = {}
+        self._passed: dict[Value, list[Interval]] = {}
 
-    def of(self, operand: Operand) -> Span:
+    def of(self, operand: Operand) -> Interval:
         if type(operand) is Value:
             return self._known.get(operand, (operand.low, operand.high))
         if type(operand) is not Poly:
@@ -91,24 +106,27 @@ class _Ranges:
             total = _corners(operator.add, total, term)
         return total
 
-    def needless(self, body: Sequence[Node]) -> int:
+    def count_needless(self, body: Sequence[Node]) -> int:
         """How many checks always pass."""
         return sum(map(self._step, body))
 
-    def visit(self, body: list[Node]) -> None:
+    def drop_needless(self, body: list[Node]) -> None:
         body[:] = [node for node in body if not self._step(node, edit=True)]
 
     def _step(self, node: Node, edit: bool = False) -> int:
-        """Learn the ranges of the node's results. True if the node itself can go."""
+        """Learn the ranges of the node's results. Returns how many checks always pass.
+
+        With `edit`, those inside the node are dropped, and only the node itself is counted.
+        """
         count, before = 0, dict(self._known) if node.op is Op.LOOP else None
         if edit:
-            self.visit(node.body)
+            self.drop_needless(node.body)
         else:
-            count = self.needless(node.body)
+            count = self.count_needless(node.body)
         if before is not None:  # The last values of its variables were never checked.
             self._known = before
-        if node.op is Op.JUMP and node.attrs["target"].op is Op.BLOCK:
-            for result, operand in zip(node.attrs["target"].results, node.inputs, strict=True):
+        if node.op is Op.JUMP and node.target.op is Op.BLOCK:
+            for result, operand in zip(node.target.results, node.inputs, strict=True):
                 if _is_integer(result):
                     span = (0, 0) if operand is None else self.of(operand)
                     self._passed.setdefault(result, []).append(span)
@@ -119,8 +137,8 @@ class _Ranges:
         elif node.op is Op.MAP and _is_integer(node.result):
             self._learn(node)
         elif node.op in (Op.CHECK, Op.SIGNAL):
-            settled = self.of(node.inputs[0]) == (_TRUE if node.op is Op.CHECK else _FALSE)
-            self._known.update(node.attrs.get("proves", {}))
+            settled = self.of(node.condition) == (_TRUE if node.op is Op.CHECK else _FALSE)
+            self._known.update(node.proves)
             return settled
         return count
 
@@ -131,7 +149,7 @@ class _Ranges:
         if span is not None and least <= span[0] and span[1] <= most:
             self._known[result] = max(span[0], result.low), min(span[1], result.high)
 
-    def _span(self, node: Node) -> Span | None:
+    def _span(self, node: Node) -> Interval | None:
         """The range of the exact result, before any wrapping."""
         fn, spans = node.fn, [self.of(operand) for operand in node.inputs]
         is_bool = node.result.type.dtype.kind == "b"
@@ -144,7 +162,7 @@ class _Ranges:
             return _TRUE if small[1] + (fn in (np.less, np.greater)) <= large[0] else _EITHER
         if fn is np.logical_not:
             return _TRUE if spans[0] == _FALSE else _EITHER
-        if fn == "where":
+        if fn == Fn.WHERE:
             return _union(spans[1:])
         if is_bool:
             return None
@@ -154,4 +172,4 @@ class _Ranges:
             return _corners(lambda number, count: number >> min(count, 64), *spans)
         if fn in (np.bitwise_or, np.bitwise_xor) and _union(spans)[0] >= 0:
             return 0, (1 << _union(spans)[1].bit_length()) - 1
-        return spans[0] if fn in ("cast", np.positive) else None
+        return spans[0] if fn in (Fn.CAST, np.positive) else None

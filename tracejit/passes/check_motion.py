@@ -1,11 +1,21 @@
-"""Check motion."""
+"""Check motion: moving checks out from between array operations, which can then fuse.
+
+    t = x * 2                          check k < len(w)
+    check k < len(w)            ->     t = x * 2
+    y = t + w[k]                       y = t + w[k]
+
+A check that needs nothing from the run of array operations goes before it, along with the scalars
+that it tests. It exits to the snapshot that holds there, so CPython does the skipped work itself
+and then raises in the usual order. If no snapshot holds there, the check stays.
+
+A `deferred` check guards code that is safe either way, such as a gather with clamped indices. It
+goes after the run, but never past a write that Python could see.
+"""
 
 from __future__ import annotations
 
 from tracejit.ir.nodes import (
-    PURE,
     VIEWS,
-    WRITES,
     Node,
     Op,
     is_array_work,
@@ -16,46 +26,41 @@ from tracejit.ir.values import (
 
 
 def move_checks(body: list[Node]) -> None:
-    """Move checks out of runs of array nodes, which can then fuse.
-
-    A check that depends on nothing in the run goes before it, and exits to the snapshot
-    that holds there. A deferred one goes after it, or just before its first visible write.
-    """
     result: list[Node] = []
     run: list[Node] = []
-    waiting: list[Node] = []
+    deferred: list[Node] = []
     made: set[Value] = set()
     has_written = False
 
-    def close() -> None:
+    def end_run() -> None:
         nonlocal has_written
-        result.extend((*run, *waiting))
+        result.extend((*run, *deferred))
         run.clear()
-        waiting.clear()
+        deferred.clear()
         made.clear()
         has_written = False
 
     for node in body:
         move_checks(node.body)
-        early = node.op in (Op.MAP, Op.CHECK, Op.SIGNAL, *VIEWS) or (
+        can_rise = node.op in (Op.MAP, Op.CHECK, Op.SIGNAL, *VIEWS) or (
             node.op is Op.LOAD and not has_written
         )
-        early = early and not is_array_work(node) and made.isdisjoint(node.reads())
+        can_rise = can_rise and not is_array_work(node) and made.isdisjoint(node.reads())
         if not run and not is_array_work(node):
             result.append(node)
-        elif early and (node.op is not Op.CHECK or run[0].snapshot is not None):
+        elif can_rise and (node.op is not Op.CHECK or run[0].snapshot is not None):
             node.snapshot = run[0].snapshot
             result.append(node)
-        elif node.op is Op.CHECK and node.attrs["deferred"]:
-            waiting.append(node)
-        elif node.op in PURE or node.op in WRITES or node.op is Op.SIGNAL:
-            if waiting and node.attrs.get("visible"):
-                close()
+        elif node.op is Op.CHECK and node.deferred:
+            deferred.append(node)
+        elif node.op.is_pure or node.op.writes or node.op is Op.SIGNAL:
+            if deferred and node.visible:
+                end_run()
             run.append(node)
             made.update(node.results)
-            has_written |= node.op in WRITES
+            has_written |= node.op.writes
         else:
-            close()
+            end_run()
             result.append(node)
-    close()
+    end_run()
     body[:] = result

@@ -1,4 +1,16 @@
-"""Common-subexpression elimination."""
+"""Common-subexpression elimination (CSE) within a kernel.
+
+    a = np.exp(x).sum()                t = np.exp(x)
+    b = np.exp(x).max()         ->     a = t.sum()
+                                       b = t.max()
+
+A pure node is replaced by an earlier one with the same op, attributes and operands, if that one
+has run on every path to it and nothing in between may have written to what it reads. A poll
+counts as a write to every input, because a signal handler may run there.
+
+Two equal arrays are still two objects. So they merge only if neither is ever written, and the
+second never leaves: not as a result, through a jump, or in a snapshot.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +19,6 @@ from typing import Any
 
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import (
-    PURE,
-    VIEWS,
-    WRITES,
     Node,
     Op,
     replace_in,
@@ -20,59 +29,48 @@ from tracejit.ir.values import (
     Operand,
     Value,
     is_array,
-    key_of,
 )
 
 
 def eliminate_common_subexpressions(body: list[Node], outputs: Sequence[Value]) -> None:
-    """Compute equal expressions once.
-
-    Two arrays merge only if neither is ever written and nobody can see the second.
-    """
-    aliases, nodes = Aliases(body, inputs_overlap=True), list(walk(body))
-    seen = {root_of(x) for x in outputs if is_array(x)} | set(outputs)
+    """`outputs` are the values that are used outside `body`, and so must stay."""
+    aliases, nodes = Aliases(body), list(walk(body))
+    escaping = {root_of(x) for x in outputs if is_array(x)} | set(outputs)
     written: set[Value] = set()
     for node in nodes:
         held = node.recalls()
-        if node.op in (Op.JUMP, Op.LOOP):
+        if node.op.passes_values:
             held = node.reads()
-        seen.update(held, (root_of(x) for x in held if is_array(x)))
-        if node.op in WRITES:
-            written.update(aliases.origins(node.inputs[0]))
+        escaping.update(held, (root_of(x) for x in held if is_array(x)))
+        if node.op.writes:
+            written.update(aliases.origins(node.array))
     renamed: dict[Value, Operand] = {}
 
-    def forget(known: dict[Any, Node], region: Sequence[Node]) -> None:
-        targets = {root_of(node.inputs[0]) for node in walk(region) if node.op in WRITES}
+    def invalidate(available: dict[Any, Node], region: Sequence[Node]) -> None:
+        targets = {root_of(node.array) for node in walk(region) if node.op.writes}
         has_poll = any(node.op is Op.POLL for node in walk(region))
-        for key, node in list(known.items()) if targets or has_poll else ():
-            read = [x for x in node.inputs if is_array(x) and node.op not in VIEWS]
+        for key, node in list(available.items()) if targets or has_poll else ():
+            read = [x for x in node.inputs if is_array(x) and not node.op.is_view]
             is_written = any(aliases.may_alias(x, target) for x in read for target in targets)
             if is_written or (has_poll and any(map(aliases.may_be_input, read))):
-                del known[key]
+                del available[key]
 
-    def visit(region: list[Node], known: dict[Any, Node]) -> None:
+    def visit(region: list[Node], available: dict[Any, Node]) -> None:
         kept = []
         for node in region:
             if renamed:
                 replace_in(node, renamed)
-            if node.op in PURE and node.op is not Op.ALLOC and node.result not in written:
-                key = (
-                    node.op,
-                    node.fn,
-                    node.result.type,
-                    str([item for item in node.attrs.items() if item[0] != "backward"]),
-                    *map(key_of, node.inputs),
-                )
-                first = known.setdefault(key, node)
-                if first is not node and node.result not in seen:
+            if node.op.is_pure and node.op is not Op.ALLOC and node.result not in written:
+                first = available.setdefault(node.key(), node)
+                if first is not node and node.result not in escaping:
                     renamed[node.result] = first.result.operand
                     continue
             if node.op is Op.LOOP:
-                forget(known, [node])
+                invalidate(available, [node])
             if node.body:
-                visit(node.body, dict(known))
-            if node.op in WRITES or node.op is Op.BLOCK:
-                forget(known, [node])
+                visit(node.body, dict(available))
+            if node.op.writes or node.op is Op.BLOCK:
+                invalidate(available, [node])
             kept.append(node)
         region[:] = kept
 

@@ -18,8 +18,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable, Iterable
 
-from tracejit.analysis import costs
 from tracejit.analysis.alias import Aliases
+from tracejit.ir.elements import may_warn
 from tracejit.ir.nodes import Node, Op, driver_nodes, passed, root_of, walk
 from tracejit.ir.values import Value, sizes_in, values_in
 
@@ -48,10 +48,10 @@ def find_live(
         for result, operand in passed(node):
             needs[result] += values_in(operand)
         if node.op.writes:
-            for name in aliases.names(node.inputs[0]):
+            for name in aliases.names(node.array):
                 (needs[name] if name in defined else pending).append(node)
         elif node.op is Op.JUMP:
-            needs[node.attrs["target"]].append(node)
+            needs[node.target].append(node)
         elif node.body and node.op is not Op.KERNEL:
             for inner in node.body:
                 needs[inner].append(node)
@@ -66,7 +66,7 @@ def find_live(
             if isinstance(item, Value):
                 pending += sizes_in(item.type)
             elif item.op is Op.LOOP:  # What a loop or a jump passes is live only if the result is.
-                pending += values_in(item.inputs[0])
+                pending += values_in(item.trip_count)
             elif item.op is not Op.JUMP:
                 pending += uses(item)
     return live
@@ -76,11 +76,10 @@ def remove_dead(body: list[Node], live: Live) -> list[Node]:
     """Drop the nodes, and the results of regions, that are not live. Returns those nodes."""
     nodes = driver_nodes(body)
     for node in nodes:
-        if node.op in (Op.JUMP, Op.LOOP):
-            trip_count = node.inputs[: node.op is Op.LOOP]
-            node.inputs = trip_count + [x for result, x in passed(node) if result in live]
+        if node.op.passes_values:
+            node.passed = [x for result, x in passed(node) if result in live]
     for node in nodes:
-        if node.op in (Op.BLOCK, Op.LOOP):
+        if node.op.is_jump_target:
             node.results = [result for result in node.results if result in live]
         if node.body and node.op is not Op.KERNEL:
             node.body[:] = [inner for inner in node.body if inner in live]
@@ -89,12 +88,12 @@ def remove_dead(body: list[Node], live: Live) -> list[Node]:
 
 
 def _is_removable(node: Node) -> bool:
-    return node.op.is_pure or bool(node.attrs.get("removable"))
+    return node.op.is_pure or bool(node.removable)
 
 
 def _is_essential(node: Node) -> bool:
     if node.op is Op.LOOP:
-        return node.inputs[0] is None  # A `while` loop may never end.
+        return node.trip_count is None  # A `while` loop may never end.
     if node.op is Op.GUARD:
         return bool(node.body)
     if node.op.writes:
@@ -124,4 +123,4 @@ def eliminate_dead_code(body: list[Node]) -> bool:
     for node in walk(body):
         if node.snapshot and not live.issuperset(node.snapshot.values()):
             node.snapshot = None
-    return any(map(costs.may_warn, dropped))
+    return any(map(may_warn, dropped))

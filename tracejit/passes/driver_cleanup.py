@@ -1,12 +1,19 @@
-"""Scalar code that stays in Python, without the steps that only machine code needs.
+"""Driver cleanup: scalar code that stays in Python loses the steps that only machine code needs.
 
-Making a NumPy scalar takes as long as most operations on one.
+    t = np.float64(rate)
+    y = x[i] * t                       ->   y = x[i] * rate
+    ok = np.uint64(i) < np.uint64(n)        ok = 0 <= i < n
+
+Making a NumPy scalar takes as long as most operations on one, so this pays in a Python loop. A
+cast goes only where NumPy or Python would make the same conversion itself. The test for overflow
+goes too, because in Python the operation that overflows warns by itself.
 """
 
 from __future__ import annotations
 
-from tracejit.analysis import costs
+from tracejit.ir.elements import may_warn
 from tracejit.ir.nodes import Node, Op, driver_nodes
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.values import (
@@ -24,11 +31,11 @@ from tracejit.passes.dce import find_live, remove_dead
 _TRUTH, _DOUBLE, _UNSIGNED = (Scalar(np.dtype(cls)) for cls in (bool, float, np.uint64))
 
 
-def trim_driver(body: list[Node]) -> None:
+def clean_up_driver(body: list[Node]) -> None:
     nodes = driver_nodes(body)
     if not any(node.op is Op.LOOP for node in nodes):
         return
-    casts = {node.result: node.inputs[0] for node in nodes if node.fn == "cast"}
+    casts = {node.result: node.inputs[0] for node in nodes if node.fn == Fn.CAST}
 
     def uncast(operand: Operand, source: Scalar, target: Scalar) -> Operand:
         is_cast = type(operand) is Value and operand in casts and operand.type == target
@@ -40,20 +47,20 @@ def trim_driver(body: list[Node]) -> None:
                 int(x) if type(x) is np.uint64 else uncast(x, INT, _UNSIGNED) for x in node.inputs
             )
             if index is not None and size is not None and interval(size)[0] >= 0:
-                node.fn, node.inputs = "within", [index, size]
+                node.fn, node.inputs = Fn.WITHIN, [index, size]
             elif index is not None and _is_unsigned_size(node.inputs[1]):  # A kernel made it.
-                node.fn, node.inputs = "within", [index, node.inputs[1]]
+                node.fn, node.inputs = Fn.WITHIN, [index, node.inputs[1]]
         for k, operand in enumerate(node.inputs):
             if (number := uncast(operand, FLOAT, _DOUBLE)) is not None and _converts(node, k):
                 node.inputs[k] = number
             elif (truth := uncast(operand, _TRUTH, BOOL)) is not None and _only_tests(node):
                 node.inputs[k] = truth
-    carried = [x for node in nodes if node.op in (Op.BLOCK, Op.LOOP) for x in node.results]
+    carried = [x for node in nodes if node.op.is_jump_target for x in node.results]
     remove_dead(body, find_live(body, _is_essential, _uses, carried))
 
 
 def _is_unsigned_size(operand: Operand) -> bool:
-    if type(operand) is not Value or operand.node is None or operand.node.fn != "cast":
+    if type(operand) is not Value or operand.node is None or operand.node.fn != Fn.CAST:
         return False
     (source,) = operand.node.inputs
     return operand.type == _UNSIGNED and type_of(source) == INT and interval(source)[0] >= 0
@@ -70,14 +77,13 @@ def _converts(node: Node, position: int) -> bool:
     if node.op is not Op.MAP or not isinstance(node.fn, np.ufunc) or not is_scalar(node.result):
         return False
     others: list[Operand] = [x for k, x in enumerate(node.inputs) if k != position]
-    is_operator = node.attrs.get("scalar") or "python" in node.attrs
+    is_operator = node.scalar or node.python is not None
     return all(type_of(x) == _DOUBLE for x in others) and bool(others or not is_operator)
 
 
 def _is_essential(node: Node) -> bool:
-    """A `SIGNAL` is not, because in Python the operation that overflows warns by itself."""
     if node.op is Op.MAP:
-        return not is_scalar(node.result) or costs.may_warn(node)
+        return not is_scalar(node.result) or may_warn(node)
     return node.op is not Op.SIGNAL
 
 

@@ -1,16 +1,26 @@
-"""If-conversion."""
+"""If-conversion: a small branch on scalars becomes a selection, which cannot be mispredicted.
+
+    if v > best:                       taken = v > best
+        best, at = v, i         ->     best = where(taken, v, best)
+                                       at = where(taken, i, at)
+
+Both arms then always run, so they may hold only cheap operations that touch no memory and raise
+no floating-point flag. A check or an overflow warning in an arm stays, and counts only when that
+arm would have been taken.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.analysis import costs
+from tracejit.ir.elements import cost, flags_of
 from tracejit.ir.nodes import (
     Node,
     Op,
     walk,
 )
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.values import (
     BOOL,
@@ -18,37 +28,39 @@ from tracejit.ir.values import (
     is_scalar,
 )
 
-_MAX_FLATTENED = 48
+#: A branch of more nodes costs more to run in full than to mispredict.
+_MAX_NODES = 48
 
 
-def _is_harmless(node: Node, inner: set[Node]) -> bool:
-    """Whether running it on a path where it would have been skipped changes nothing."""
+def _can_speculate(node: Node, block: Node) -> bool:
+    """Whether `node` can run on a path through `block` that would have skipped it."""
     if node.op is Op.JUMP:
-        return node.attrs["target"] in inner
+        return node.target is block
     if node.op is Op.MAP:
-        cheap = is_scalar(node.result) and costs.cost(node) == 1
-        return cheap and not costs.flags_of(node)
+        cheap = is_scalar(node.result) and cost(node) == 1
+        return cheap and not flags_of(node)
     return node.op in (Op.IF, Op.CHECK, Op.SIGNAL)
 
 
 def convert_branches(body: list[Node]) -> None:
-    """Turn small branches on scalars into selections, which cannot be mispredicted."""
     result: list[Node] = []
     for node in body:
         convert_branches(node.body)
         inside = list(walk(node.body)) if node.op is Op.BLOCK else []
         if (
-            0 < len(inside) <= _MAX_FLATTENED
+            0 < len(inside) <= _MAX_NODES
             and all(map(is_scalar, node.results))
-            and all(_is_harmless(x, {node}) for x in inside)
+            and all(_can_speculate(x, node) for x in inside)
         ):
-            result += _Flattener(node).nodes
+            result += _Predicated(node).nodes
         else:
             result.append(node)
     body[:] = result
 
 
-class _Flattener:
+class _Predicated:
+    """Straight-line `nodes` for a block. Each jump has a predicate: that its path was taken."""
+
     def __init__(self, block: Node) -> None:
         self.nodes: list[Node] = []
         self._block = block
@@ -58,8 +70,8 @@ class _Flattener:
             options = [(taken, given[k]) for taken, given in self._ends if given[k] is not None]
             chosen = options[-1][1] if options else result.type.cls(0)
             for taken, operand in options[-2::-1]:
-                chosen = self._map(result.type, "where", taken, operand, chosen)
-            self._map(result.type, "cast", chosen)
+                chosen = self._map(result.type, Fn.WHERE, taken, operand, chosen)
+            self._map(result.type, Fn.CAST, chosen)
             result.node, self.nodes[-1].results = self.nodes[-1], [result]
 
     def _map(self, kind: Any, fn: Any, *inputs: Operand) -> Operand:
@@ -76,12 +88,12 @@ class _Flattener:
             if node.op is Op.JUMP:
                 self._ends.append((taken, node.inputs))
             elif node.op is Op.IF:
-                self._run(node.body, self._both(taken, node.inputs[0]))
-                taken = self._both(taken, self._map(BOOL, np.logical_not, node.inputs[0]))
+                self._run(node.body, self._both(taken, node.condition))
+                taken = self._both(taken, self._map(BOOL, np.logical_not, node.condition))
             else:
                 if node.op is Op.SIGNAL:
-                    node.inputs = [self._both(taken, node.inputs[0])]
+                    node.inputs = [self._both(taken, node.condition)]
                 elif node.op is Op.CHECK and taken is not True:
                     skipped = self._map(BOOL, np.logical_not, taken)
-                    node.inputs = [self._map(BOOL, np.bitwise_or, skipped, node.inputs[0])]
+                    node.inputs = [self._map(BOOL, np.bitwise_or, skipped, node.condition)]
                 self.nodes.append(node)

@@ -14,10 +14,10 @@ from __future__ import annotations
 
 import itertools
 
-from tracejit.analysis import costs
 from tracejit.analysis.alias import Aliases, may_be_absent
 from tracejit.analysis.invariance import varying_in
-from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
+from tracejit.ir.elements import cost, flags_of
+from tracejit.ir.nodes import Node, Op, root_of, walk
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.values import Value, is_array
@@ -39,7 +39,7 @@ def hoist_invariants(body: list[Node], aliases: Aliases | None = None) -> None:
                 each.snapshot = node.snapshot
             if (poll := poll_for_changes(node)) is not None and hoisted:
                 arrays = (x for each in hoisted for x in each.inputs if is_array(x))
-                poll.attrs["read_ahead"] = list(filter(aliases.may_be_input, arrays))
+                poll.read_ahead = list(filter(aliases.may_be_input, arrays))
             result += hoisted
         result.append(node)
     body[:] = result
@@ -55,15 +55,13 @@ def _hoistable(loop: Node, aliases: Aliases) -> list[Node]:
     if not candidates:
         return []
     nodes = list(walk([loop]))
-    targets = [node.inputs[0] for node in nodes if node.op in WRITES]
+    targets = [node.array for node in nodes if node.op.writes]
     # An array that leaves the iteration, or is written in it, must be new each time.
     held = [
-        x
-        for node in nodes
-        for x in (node.reads() if node.op in (Op.JUMP, Op.LOOP) else node.recalls())
+        x for node in nodes for x in (node.reads() if node.op.passes_values else node.recalls())
     ]
     own = {root_of(x) for x in (*held, *targets) if is_array(x)}
-    runs = loop.inputs[0] is None or interval(loop.inputs[0])[0] > 0
+    runs = loop.trip_count is None or interval(loop.trip_count)[0] > 0
     certain = set(itertools.takewhile(lambda node: runs and not node.body, loop.body))
     is_polled = poll_for_changes(loop) is not None
 
@@ -71,7 +69,7 @@ def _hoistable(loop: Node, aliases: Aliases) -> list[Node]:
         arrays = list(filter(is_array, node.inputs))
         return (
             node.result not in own
-            and (node in certain or not costs.flags_of(node))
+            and (node in certain or not flags_of(node))
             # A negative integer exponent raises.
             and not (node.fn is np.power and node.result.type.dtype.kind == "i")
             and (
@@ -93,7 +91,7 @@ def _worth_hoisting(nodes: list[Node]) -> list[Node]:
     needed: set[Value] = set()
     kept = []
     for node in reversed(nodes):
-        if node.op is Op.REDUCE or costs.cost(node) >= _COSTLY or node.result in needed:
+        if node.op is Op.REDUCE or cost(node) >= _COSTLY or node.result in needed:
             needed.update(node.reads())
             kept.append(node)
     return kept[::-1]

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import polls
 from tracejit.passes.appends import make_appends_native
-from tracejit.passes.check_elimination import drop_needless_checks
+from tracejit.passes.check_elimination import eliminate_checks
 from tracejit.passes.check_motion import move_checks
-from tracejit.passes.choices import choose_between_equals, drop_checks_on_unseen_copies
+from tracejit.passes.choices import choose_between_equals, drop_copy_checks
 from tracejit.passes.cse import eliminate_common_subexpressions
 from tracejit.passes.dce import eliminate_dead_code
 from tracejit.passes.draws import make_draws_native
-from tracejit.passes.driver_cleanup import trim_driver
+from tracejit.passes.driver_cleanup import clean_up_driver
 from tracejit.passes.if_conversion import convert_branches
 from tracejit.passes.licm import hoist_invariants
 from tracejit.passes.partition import bases_of_shared_views, connect, gather_kernels
@@ -61,7 +61,7 @@ def _partition(state: Optimised) -> None:
 
 
 def _parallel_polls(state: Optimised) -> None:
-    has_long_iterations = state.trace.body[0].attrs.get("long_turns", False)
+    has_long_iterations = state.trace.body[0].long_turns
     for kernel in state.kernels:
         polls.make_way_for_parallel_loops(kernel.body, has_long_iterations)
 
@@ -74,7 +74,7 @@ def _cse(state: Optimised) -> None:
 
 PASSES: dict[str, Pass] = {
     "place_polls": _on_trace(polls.place_polls),
-    "copy_checks": _on_trace(drop_checks_on_unseen_copies),
+    "copy_checks": _on_trace(drop_copy_checks),
     "choices": _on_trace(choose_between_equals),
     "dce": _dce,
     "appends": _on_trace(make_appends_native),
@@ -83,14 +83,14 @@ PASSES: dict[str, Pass] = {
     # the snapshots that it exits to, which the passes in between still change.
     "partition": _partition,
     "safepoints": _on_kernels(polls.keep_safepoints_for_allocation),
-    "check_elimination": _on_kernels(drop_needless_checks),
+    "check_elimination": _on_kernels(eliminate_checks),
     "if_conversion": _on_kernels(convert_branches),
     "licm": _on_kernels(hoist_invariants),
     "check_motion": _on_kernels(move_checks),
     "parallel_polls": _parallel_polls,
     "connect": lambda state: connect(state.trace.body, state.kernels),
     "cse": _cse,
-    "driver_cleanup": _on_trace(trim_driver),
+    "driver_cleanup": _on_trace(clean_up_driver),
     "library_threads": lambda state: state.thread_library_calls(state.trace.body),
 }
 
