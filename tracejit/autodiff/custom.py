@@ -18,9 +18,9 @@ from tracejit.frontend.interpreter import callees
 from tracejit.frontend.model.state import DECLINED, Tracer, Unreachable, attempt
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.frontend.objects import sequences
-from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op, defined_in, located_by, walk
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
 from tracejit.ir.values import (
     AXES,
     Array,
@@ -211,8 +211,7 @@ def _python_rule(t: Tracer, rule: Sym, upstream: Value, args: tuple[Sym, ...]) -
     region, real = Node(Op.BLOCK), [x for x in args if _is_real(x)]
     inputs = [_run_rule, rule, t.where, tuple(map(_is_real, args)), upstream, *real]
     with t.inside(region):
-        source = forms.call(len(inputs) - 1)
-        node = t.emit(Op.PYTHON, inputs, source, effect=False, unpack=True)
+        node = t.emit(Op.PYTHON, inputs, py.Unpacked(py.CALL), effect=False)
         for x in real:
             kind = Array.dense(x.type.dtype, x.type.shape) if is_array(x) else Scalar(x.type.dtype)
             node.define(kind)

@@ -25,36 +25,31 @@ from tracejit.frontend.guards.outside import read_key
 from tracejit.frontend.model.state import Memory
 from tracejit.hidden_frames import calls_unseen, hide_calls
 from tracejit.ir.originals import np
-from tracejit.ir.python.expressions import Speller
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.expressions import as_function
+from tracejit.ir.python.operations import Operation
 
 
 @dataclass(frozen=True, eq=False)
-class Operation:
+class Routed:
     """What a `PYTHON` node did before it was routed through the journal."""
 
-    #: A format string over the operands.
-    source: str
-    is_statement: bool = False
+    operation: Operation
     #: What it is known by in any trace of the function.
     place: Any = None
     #: Whether it runs code that may write to any array.
     is_opaque: bool = False
     #: The positions of the operands that are arrays of the trace's own.
     local_arrays: tuple[int, ...] = ()
-    #: Whether it stores into its first operand, under the name or key that is its last but one.
-    stores_by_key: bool = False
 
     @calls_unseen("_compiled")
     def __call__(self, *operands: Any) -> Any:
-        return _compiled(self.source, self.is_statement, len(operands))(*operands)
+        return _compiled(self.operation, len(operands))(*operands)
 
 
 @functools.lru_cache(maxsize=1024)
-def _compiled(source: str, is_statement: bool, count: int) -> Callable[..., Any]:
-    names, namespace = [f"x{k}" for k in range(count)], Speller(repr).namespace
-    body = "return " * (not is_statement) + source.format(*names)
-    exec(compile(f"def run({', '.join(names)}): {body}", "<tracejit journal>", "exec"), namespace)
-    run: Callable[..., Any] = namespace["run"]
+def _compiled(operation: Operation, count: int) -> Callable[..., Any]:
+    run: Callable[..., Any] = as_function(operation, count, "<tracejit journal>")
     run.__code__ = hide_calls(run.__code__)
     return run
 
@@ -126,11 +121,11 @@ class Journal:
         self._running = ticket
         return ticket.is_journaled or not self.is_rewound
 
-    def read(self, operation: Operation, *operands: Any) -> Any:
+    def read(self, routed: Routed, *operands: Any) -> Any:
         reads = self._done[-1].reads
-        key = read_key(operation.source, *operands)
+        key = read_key(routed.operation, *operands)
         if key not in reads:
-            reads[key] = operation(*operands), operands
+            reads[key] = routed(*operands), operands
         return reads[key][0]
 
     def note(self, *arrays: Any) -> None:
@@ -141,26 +136,28 @@ class Journal:
                 kept[id(array)] = array, array.copy()
 
     @calls_unseen("result")
-    def call(self, operation: Operation, *operands: Any) -> Any:
-        if self._places.get(operation.place):
-            return self._replay(operation, operands)
+    def call(self, routed: Routed, *operands: Any) -> Any:
+        if self._places.get(routed.place):
+            return self._replay(routed, operands)
         self._update_twins()
-        event = _Event(operation.place, None, operation.is_opaque)
-        if operation.stores_by_key:
-            event.added = _missing_entry(operands[0], operands[-2])
-        event.result = operation(*operands)
-        for k in operation.local_arrays:
-            event.given[k] = operands[k], np.copy(operands[k]) if operation.is_opaque else None
+        event = _Event(routed.place, None, routed.is_opaque)
+        if type(routed.operation) is py.SetAttr:
+            event.added = _missing_entry(operands[0], routed.operation.name)
+        elif routed.operation is py.SET_ITEM:
+            event.added = _missing_entry(*operands[:2])
+        event.result = routed(*operands)
+        for k in routed.local_arrays:
+            event.given[k] = operands[k], np.copy(operands[k]) if routed.is_opaque else None
         self._enter(event)
         return event.result
 
-    @calls_unseen("operation")
-    def call_unrecorded(self, operation: Operation, *operands: Any) -> Any:
+    @calls_unseen("routed")
+    def call_unrecorded(self, routed: Routed, *operands: Any) -> Any:
         """`call`, past the last place where this trace can stop. Another may have gone on."""
-        if self._places.get(operation.place):
-            return self._replay(operation, operands)
+        if self._places.get(routed.place):
+            return self._replay(routed, operands)
         self._update_twins()
-        return operation(*operands)
+        return routed(*operands)
 
     # What the dispatcher calls
 
@@ -193,12 +190,12 @@ class Journal:
 
     # Replaying
 
-    def _replay(self, operation: Operation, operands: tuple[Any, ...]) -> Any:
+    def _replay(self, routed: Routed, operands: tuple[Any, ...]) -> Any:
         """An earlier trace may have had more events, as for a list that this one never makes."""
         while True:
             self._enter(event := self._ahead.popleft())
             self._places[event.place] -= 1
-            if event.place == operation.place:
+            if event.place == routed.place:
                 break
         result = event.result
         for k, (earlier, contents) in event.given.items():

@@ -6,13 +6,14 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.autodiff.journal import Journal, Operation, Ticket
+from tracejit.autodiff.journal import Journal, Routed, Ticket
 from tracejit.autodiff.reverse import emit, escapes, memory
 from tracejit.frontend.effects import stubs
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.state import Tracer
-from tracejit.ir import forms
 from tracejit.ir.nodes import VIEWS, Node, Op, defined_in, root_of, walk
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import Object, Value, is_array
 from tracejit.ops.facts import require
 
@@ -39,13 +40,13 @@ def stop_at_unknown_types(t: Tracer, body: list[Node]) -> None:
             sites = tuple(step.attrs["observe"] for step in unknown)
             inputs = [_report_types, sites, *(step.result for step in unknown)]
             with emit.inserting(t, body, node, after=True):
-                _emit(t, forms.call(len(inputs) - 1), inputs)
+                _emit(t, py.CALL, inputs)
         elif node.op is not Op.GUARD:
             stop_at_unknown_types(t, node.body)
 
 
-def _emit(t: Tracer, source: str, inputs: Sequence[Any]) -> None:
-    node = t.emit(Op.PYTHON, inputs, source, effect=True, backward=True)
+def _emit(t: Tracer, operation: Operation, inputs: Sequence[Any]) -> None:
+    node = t.emit(Op.PYTHON, inputs, operation, effect=True, backward=True)
     node.snapshot = None
     node.define(Object())
 
@@ -71,28 +72,25 @@ def route_through(t: Tracer, journal: Value) -> None:
         _route_reads(journal, body)
         _route_calls(journal, early, Journal.call)
         _route_calls(journal, late, Journal.call_unrecorded)
-    require(t.entry, "{}.admits({})", journal, ticket)
+    require(t.entry, py.CallMethod("admits"), journal, ticket)
 
 
-def _route(node: Node, journal: Value, method: Any, operation: Operation) -> None:
+def _route(node: Node, journal: Value, method: Any, routed: Routed) -> None:
     """A call through a stub stays one, so that the driver's frame is hidden during it."""
-    is_stubbed = forms.is_call(node, positional=1) and stubs.is_stub(node.inputs[0])
-    node.inputs = [*[stubs.NO_FRAME] * is_stubbed, method, journal, operation, *node.inputs]
-    node.fn = forms.call(len(node.inputs) - 1)
+    has_stub = py.stubbed_call(node) is not None
+    node.inputs = [*[stubs.NO_FRAME] * has_stub, method, journal, routed, *node.inputs]
+    call = py.Call(has_stub=has_stub)
+    node.fn = py.Unpacked(call) if type(node.fn) is py.Unpacked else call
 
 
 def _route_reads(journal: Value, body: Sequence[Node]) -> None:
     for guard in (node for node in walk(body) if node.op is Op.GUARD):
         # These are many, and a function does not replace the code that it is running.
-        tests = (x.inputs for x in guard.body if x.op is Op.REQUIRE and x.fn == forms.IDENTITY)
+        tests = (x.inputs for x in guard.body if x.op is Op.REQUIRE and x.fn == py.IS)
         code = {x for x, found in tests if type(x) is Value and _is_code(found)}
-        for step in (x for x in guard.body if x.op is Op.PYTHON and _may_change(x)):
+        for step in (x for x in guard.body if x.op is Op.PYTHON and x.attrs.get("changed_by")):
             if step.result not in code:
-                _route(step, journal, Journal.read, Operation(step.fn))
-
-
-def _may_change(step: Node) -> bool:
-    return any(key is not outside.NOTHING for key in step.attrs.get("changed_by", ()))
+                _route(step, journal, Journal.read, Routed(step.fn))
 
 
 def _is_code(found: Any) -> bool:
@@ -103,35 +101,27 @@ def _route_calls(journal: Value, body: Sequence[Node], method: Any) -> None:
     for node in body:
         if node.op is Op.PYTHON and _is_event(node):
             arrays = [k for k, x in enumerate(node.inputs) if is_array(x) and not _is_foreign(x)]
-            operation = Operation(
-                node.fn,
-                forms.is_statement(node),
-                place=(node.where, node.fn),
-                is_opaque=_may_write(node),
-                local_arrays=tuple(arrays),
-                stores_by_key=escapes.is_store(node) and len(node.inputs) > 2,
-            )
-            for shortcut in ("appends", "draws", "enters"):  # Each would bypass the journal.
-                node.attrs.pop(shortcut, None)
-            _route(node, journal, method, operation)
+            routed = Routed(node.fn, (node.where, node.fn), _may_write(node), tuple(arrays))
+            node.attrs.pop("appends", None)
+            _route(node, journal, method, routed)
         elif node.op is not Op.GUARD:
             _route_calls(journal, node.body, method)
 
 
 def _is_event(node: Node) -> bool:
     """Whether doing it again could be seen, or could give another object or answer."""
-    if node.attrs.get("backward") or forms.is_release(node):
+    if node.attrs.get("backward") or node.fn is Basic.RELEASE:
         return False
     if not node.attrs.get("removable"):
         return True
-    if node.fn in (forms.COPY, forms.IDENTITY) or node.attrs.get("stop"):
+    if node.fn in (py.COPY, py.IS) or node.attrs.get("stop"):
         return False
     objects = [x for x in (*node.results, *node.inputs) if outside.is_object(x)]
     return bool(objects) and getattr(node.result.type, "cls", None) is not tuple
 
 
 def _may_write(node: Node) -> bool:
-    if not escapes.is_effect(node) or node.attrs.get("backward") or "only_reads" in node.attrs:
+    if not escapes.is_effect(node) or node.attrs.get("backward") or escapes.only_draws(node):
         return False
     return not escapes.is_store(node) and not escapes.reports(node)
 
@@ -173,8 +163,7 @@ class _Notes:
             if used:
                 noted.update(used)
                 with emit.inserting(self._t, body, node):
-                    source = f"{{}}.note({', '.join(['{}'] * len(used))})"
-                    _emit(self._t, source, [self._journal, *used])
+                    _emit(self._t, py.CallMethod("note"), [self._journal, *used])
             # Only what Python gives inside it is left, and a native loop must stay native.
             fragile = {x for x in fragile & defined_in(node.body) if _is_foreign(x)}
         inside: set[Value] = set()

@@ -21,6 +21,7 @@ from tracejit.frontend.model.state import Restart, Tracer
 from tracejit.frontend.model.symbolic import Fields, Site, Sym, reachable
 from tracejit.ir.nodes import Node, Snapshot, root_of
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
 from tracejit.ir.values import Object, Value, is_array, next_serial
 from tracejit.reasons import Note, Reason, Unsupported
 from tracejit.runtime.eager import eager
@@ -223,7 +224,7 @@ def _hollow(t: Tracer, tapes: dict[Sym, _Mark]) -> Value:
     for tape, mark in tapes.items():
         if type(tape) is Value and mark.site == t.site:
             return tape
-    tape = outside.step(t.entry, "object.__new__({})", GradientTape)
+    tape = outside.step(t.entry, py.CallMethod("__new__"), object, GradientTape)
     tape.type = Object(GradientTape)
     return tape
 

@@ -25,9 +25,11 @@ from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Mixed, Sym, class_of
 from tracejit.frontend.objects import attributes, sequences
-from tracejit.ir import forms
 from tracejit.ir.nodes import VIEWS, Location, Node, Op, defined_in, walk
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import World
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import (
     Array,
     DType,
@@ -72,7 +74,7 @@ def _trace_buffer(t: Tracer, variable: Sym) -> Sym:
 
 def _trace_is_recording(t: Tracer) -> bool:
     """Compiled code runs only while no tape is open in plain Python."""
-    outside.test(t, is_recording, "an open tape", "not {}()")
+    outside.test_answer(t, is_recording, False, World.SETTINGS)
     return False
 
 
@@ -155,8 +157,7 @@ def _buffers(t: Tracer, variable: Value, nodes: Sequence[Node], output: Operand)
                 )
             same = outside.example(other) is example
             newer, older = sorted((variable, other), key=lambda x: -x.since)
-            test = forms.IDENTITY if same else "{} is not {}"
-            outside.test(t, newer, outside.NOTHING, test, older)
+            outside.test(t, newer, py.IS if same else Basic.IS_NOT, older)
             if not same:
                 continue
         found.append(array)

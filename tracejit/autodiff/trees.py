@@ -14,6 +14,8 @@ from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Fields, Ref, Sym, assemble, class_of
 from tracejit.frontend.objects import attributes, containers, sequences
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import ITEMS, NAMES
 
 
 def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
@@ -65,8 +67,8 @@ def _traced_extra_names(t: Tracer, record: Sym) -> list[str]:
     example = outside.example(record)
     if example is UNKNOWN or not hasattr(example, "__dict__"):
         return []
-    changes = outside.ITEMS, outside.NAMES
-    outside.test(t, record, changes, "tuple({}.__dict__) == {}", tuple(vars(example)))
+    has_names = py.EQUAL.of(py.Apply(tuple).of(py.GetAttr("__dict__")))
+    outside.test(t, record, has_names, tuple(vars(example)), changed_by=(ITEMS, NAMES))
     return _extra_names(example)
 
 

@@ -29,6 +29,9 @@ from tracejit.ir.nodes import (
     walk,
 )
 from tracejit.ir.originals import np, replaced_builtin
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import ANYTHING
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Object, Value, is_array, type_of
 from tracejit.ops.facts import require
 from tracejit.ops.recorder import LimitReached
@@ -57,7 +60,7 @@ def trace_call(
         t.where = Location(code.co_filename, code.co_name, code.co_firstlineno)
         trace = Trace(function.__name__, (Value(Object(tuple)), Value(Object(dict))), t.body)
         t.entry = snapshots.new_guard(t)
-        t.anchors[None] = Anchor(t.entry)
+        t.anchors[ANYTHING] = Anchor(t.entry)
         try:
             _run(t, trace, function, args, kwargs)
         except Restart:
@@ -101,14 +104,17 @@ def _run(
         raise LimitReached(Reason.PYTHON_VERSION, sys.version.partition(" ")[0])
     guard, (positional, named) = t.entry, trace.parameters
     if name := replaced_builtin():
-        require(guard, "{}() is not None", replaced_builtin)
+        require(guard, Basic.IS_NOT.of(py.CALL), replaced_builtin, None)
         raise LimitReached(Reason.REPLACED_BUILTIN, name)
-    unpacking = Node(Op.PYTHON, [positional], "{}", effect=False, unpack=True)
-    require(guard, "len({}) == {}", positional, len(args))
-    require(guard, "tuple({}) == {}" if kwargs else "not {}", named, tuple(kwargs))
+    unpacking = Node(Op.PYTHON, [positional], py.Unpacked(py.COPY), effect=False)
+    require(guard, py.HAS_LENGTH, positional, len(args))
+    if kwargs:
+        require(guard, outside.HAS_KEYS, named, tuple(kwargs))
+    else:
+        require(guard, py.NOT, named)
     raws = [outside.defined(unpacking, guard, Object()) for _ in args]
     guard.body += [unpacking] if args else []
-    raws += [outside.step(guard, "{}[{}]", named, name) for name in kwargs]
+    raws += [outside.step(guard, py.GET_ITEM, named, name) for name in kwargs]
     code = function.__code__
     names = [
         code.co_varnames[k] if k < code.co_argcount else f"args[{k}]" for k in range(len(args))

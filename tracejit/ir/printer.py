@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tracejit.ir.names import Names, describe_constant, printable
 from tracejit.ir.nodes import Node, Op, Trace
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import Speller
+from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import AXES, Array, Value
 
 _CITED_COLUMN = 76
@@ -31,7 +33,7 @@ def operation(node: Node) -> str:
     fn = getattr(node.fn, "__name__", node.fn)
     if node.op in (Op.MAP, Op.ROUTINE, Op.ALIAS):
         return str(fn)
-    return node.op.value if fn is None or node.op is Op.PYTHON else f"{node.op.value}.{fn}"
+    return node.op.value if fn is None or isinstance(fn, Operation) else f"{node.op.value}.{fn}"
 
 
 class _Printer:
@@ -104,7 +106,7 @@ class _Printer:
         else:
             axes = f", axes={node.attrs['axes']}" if "axes" in node.attrs else ""
             text = f"{operation(node)}({inputs}{axes})"
-        comma = "," * (node.attrs.get("unpack", False) and len(node.results) == 1)
+        comma = "," * (type(node.fn) is py.Unpacked and len(node.results) == 1)
         return f"{results}{comma} = {text}" if results else text
 
     def _loop(self, node: Node) -> str:

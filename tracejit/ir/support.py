@@ -51,6 +51,11 @@ def array_pattern(dtype: Any, ndim: int, mask: int, flags: int) -> Any:
     return np.array([id(np.ndarray), id(dtype), ndim, mask, flags], np.int64)
 
 
+def strides_in_items(array: Any) -> list[int]:
+    size = array.itemsize
+    return [stride // size for stride in array.strides]
+
+
 def empty(shape: Sequence[int], dtype: Any, order: Sequence[int]) -> Any:
     """A new array that owns its memory, with its axes in `order`, longest stride first."""
     ndim = len(order)
@@ -117,6 +122,11 @@ def with_stride(array: Any, axis: int, stride: int) -> Any:
     # A subarray dtype appends an axis that steps by one element, and slicing scales that step.
     result = rest.view((array.dtype, (1,)))[..., ::stride] if stride else rest[..., None]
     return result.transpose(*range(axis), rest.ndim, *range(axis, rest.ndim))
+
+
+def place_among(view: Any, *others: Any) -> Any:
+    """The position of `view` among `others`, or `view` itself if it is none of them."""
+    return next((k for k, other in enumerate(others) if other is view), view)
 
 
 def clamped(array: Any, indices: Sequence[Any]) -> tuple[Any, ...]:

@@ -12,7 +12,9 @@ from typing import Any
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, constant_part, interval, split, substitute
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import example_of
+from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import BOOL, INT, Operand, is_dynamic, type_of, values_in
 from tracejit.ops.recorder import Recorder, latest_guard
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
@@ -31,7 +33,7 @@ def guard_of(operand: Operand) -> Node | None:
     return guard if guard is not None and example_of(operand) is not None else None
 
 
-def require(guard: Node, test: str, *operands: Operand, **attrs: Any) -> Node:
+def require(guard: Node, test: Operation, *operands: Operand, **attrs: Any) -> Node:
     guard.body.append(Node(Op.REQUIRE, operands, test, **attrs))
     return guard.body[-1]
 
@@ -91,7 +93,7 @@ def assumed(rec: Recorder, index: Index) -> bool:
             if varying in floors:
                 floors[varying].inputs[1] = -offset
             else:
-                floors[varying] = require(guard, "{} >= {}", varying, -offset)
+                floors[varying] = require(guard, Basic.AT_LEAST, varying, -offset)
             if varying.atom is not None and varying.atom.node.op is not Op.MAP:
                 varying.atom.low = max(varying.atom.low, -offset)
             return True
@@ -139,7 +141,7 @@ def assumed_equal(rec: Recorder, left: Index, right: Index) -> bool:
         return gap == 0
     assert isinstance(gap, Poly)
     rising = Poly({monomial: factor for monomial, factor in gap.terms.items() if factor > 0}) + 0
-    require(guard, "{} == {}", rising, rising - gap)
+    require(guard, py.EQUAL, rising, rising - gap)
     atom = max(atoms(gap), key=lambda atom: (atom.since, atom.serial))
     slope, rest = split(gap, atom) or (0, 0)
     if slope in (1, -1) and atom.node.op is not Op.MAP:
@@ -180,9 +182,9 @@ def constant(rec: Recorder, operand: Operand, what: str) -> Any:
     if type(operand) is Poly:
         assumed_equal(rec, operand, example)
     elif type_of(operand).dtype.kind == "b":
-        require(guard, "{}" if example else "not {}", operand)
+        require(guard, py.COPY if example else py.NOT, operand)
     else:
-        require(guard, "repr({}) == {}", operand, repr(example))
+        require(guard, py.EQUAL.of(py.Apply(repr)), operand, repr(example))
     return example
 
 

@@ -22,7 +22,9 @@ from tracejit.ir.nodes import (
     outermost_loops,
     walk,
 )
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import estimate, example_of
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Operand, Value, is_array, values_in
 from tracejit.ops.facts import require
 from tracejit.passes.draws import has_draw
@@ -93,7 +95,7 @@ def refuse_longer_loops(body: Sequence[Node]) -> None:
     if growth is not None:
         for length in lengths:
             # A power of two, so that a stored trace does not give the example away.
-            require(body[0], "{} < {}", length, growth << max(length.example, 1).bit_length() - 1)
+            require(body[0], Basic.LESS, length, growth << max(length.example, 1).bit_length() - 1)
 
 
 @contextlib.contextmanager
@@ -112,7 +114,7 @@ def cut_short(body: Sequence[Node]) -> Iterator[None]:
     nodes, guard = found
     timer = Node(Op.GUARD, why="the loop has run for long enough to show its types")
     timer.snapshot, timer.where = guard.snapshot, guard.where
-    require(timer, "next({}, False)", itertools.repeat(True, _LEARNING_TRIPS))
+    require(timer, py.Apply(next), itertools.repeat(True, _LEARNING_TRIPS), False)
     nodes.insert(nodes.index(guard), timer)
     try:
         yield

@@ -11,7 +11,10 @@ import itertools
 from collections.abc import Sequence
 
 from tracejit.analysis.alias import Aliases
+from tracejit.ir import support
 from tracejit.ir.nodes import VIEWS, Node, Op
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value
 
 
@@ -56,17 +59,13 @@ def rejoin_twins(region: list[Node], kernel: Node, needed: set[Value]) -> None:
 def packed_results(kernel: Node) -> Node:
     """A Python expression for what the kernel returns, given the objects themselves."""
     twins = kernel.attrs["twins"]
-    values = list(dict.fromkeys([*kernel.results, *(x for found in twins.values() for x in found)]))
-    names = {value: f"{{{k}}}" for k, value in enumerate(values)}
-    parts = [
-        "".join(f"{k} if {names[x]} is {names[y]} else " for k, y in enumerate(twins.get(x, ())))
-        + names[x]
-        for x in kernel.results
-    ]
-    return Node(Op.PYTHON, values, f"({', '.join(parts)})")
+    results = kernel.results
+    place = py.Apply(support.place_among)
+    parts = [place.of(*[py.COPY] * (1 + len(twins[x]))) if x in twins else py.COPY for x in results]
+    inputs = [value for x in results for value in (x, *twins.get(x, ()))]
+    return Node(Op.PYTHON, inputs, py.TUPLE.of(*parts) if len(parts) != 1 else parts[0])
 
 
 def _lookup(result: Value, twins: Sequence[Value]) -> Node:
-    listed = "".join(f"{{{k + 1}}}, " for k in range(len(twins)))
-    form = f"{{0}} = {{0}} if type({{0}}) is not int else ({listed})[{{0}}]"
-    return Node(Op.PYTHON, [result, *twins], form, rebinds=True)
+    resolve = Basic.RESOLVE_VIEW.of(py.COPY, py.TUPLE.of_next(len(twins)))
+    return Node(Op.PYTHON, [result, *twins], resolve)

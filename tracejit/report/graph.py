@@ -6,11 +6,13 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 
-from tracejit.ir import forms
 from tracejit.ir.names import describe_constant, printable
 from tracejit.ir.nodes import VIEWS, WRITES, Location, Node, Op, Trace, root_of, walk
 from tracejit.ir.printer import operation
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import example_of
+from tracejit.ir.python.operations import Basic
+from tracejit.ir.python.spelling import spell_operation
 from tracejit.ir.values import (
     Array,
     Object,
@@ -21,7 +23,6 @@ from tracejit.ir.values import (
     is_scalar,
     values_in,
 )
-from tracejit.report.listing import callee
 
 _LAYOUT_SECONDS = 20
 _STYLE = """\
@@ -128,7 +129,7 @@ class _Drawing:
         found = []
         for value in (value for operand in operands for value in values_in(operand)):
             if value not in self._sources and value in self._read_by_guards:
-                is_copy = value.node.fn == forms.COPY
+                is_copy = value.node.fn is py.COPY
                 earlier = self._sources.get(value.node.inputs[0]) if is_copy else None
                 self._sources[value] = earlier or (
                     [self._box("  ", _OUTSIDE, value.label, _kind(value))]
@@ -181,15 +182,16 @@ class _Drawing:
                 self.edges.update(back)
 
     def _operation(self, node: Node, indent: str) -> None:
-        if "rebinds" in node.attrs:
+        if py.outermost(node.fn) is Basic.RESOLVE_VIEW:
             return
         title = operation(node)
-        if (function := callee(node)) is not None:
+        if call := py.stubbed_call(node):
+            function = call.function
             title = (
                 f"{function.label if type(function) is Value else describe_constant(function)}()"
             )
         elif node.op is Op.PYTHON:
-            title = node.fn.format(*["·"] * len(node.inputs))[:32]
+            title = spell_operation(node.fn, ["·"] * len(node.inputs), describe_constant)[:32]
         elif node.op is Op.MAP and any(is_scalar(x) and not is_dynamic(x) for x in node.inputs):
             title += f"({', '.join('·' if is_dynamic(x) else f'{x:.4g}' for x in node.inputs)})"
         kind = _kind(node.result) if node.results else ""

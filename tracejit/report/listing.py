@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend.effects import stubs
-from tracejit.ir import forms
+from tracejit.frontend.model.symbolic import class_of
 from tracejit.ir.names import describe_constant, printable
 from tracejit.ir.nodes import Node, Op, Trace, walk
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import Speller
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.python.source import Source
 from tracejit.ir.values import Value
 
@@ -29,17 +31,10 @@ def lookup(number: int) -> Any:
     return _objects[number]
 
 
-def callee(node: Node) -> Any:
-    """What a node calls through a stub that poses as the user's frame, if it does."""
-    is_through_stub = forms.is_call(node, positional=1) and stubs.is_stub(node.inputs[0])
-    return node.inputs[1] if is_through_stub else None
-
-
 def without_stub(node: Node) -> Node:
-    if callee(node) is not None:
+    if call := py.stubbed_call(node):
         node = copy.copy(node)
-        node.fn = forms.without_first_operand(node)
-        node.inputs = [None, *node.inputs[1:]]
+        node.fn, node.inputs = py.Call(keywords=node.fn.keywords), [call.function, *call.arguments]
     return node
 
 
@@ -94,7 +89,8 @@ class _Listing(Source):
         if node.op is Op.GUARD:
             self._guard(node, str)
         elif node.op is Op.PYTHON:
-            if "rebinds" not in node.attrs and not any(map(stubs.is_stub, node.results)):
+            is_stub = stubs.WithLocals in map(class_of, node.results)
+            if not is_stub and py.outermost(node.fn) is not Basic.RESOLVE_VIEW:
                 self._line(self._assignment(node), node)
         elif node.op not in (Op.POLL, Op.SAFEPOINT):
             super()._node(node, tails)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Protocol
 
 from tracejit.frontend.model import adapter
 from tracejit.ir.nodes import VIEWS, Location, Node, Op, Trace, walk
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.values import is_array
 from tracejit.reasons import Note
-from tracejit.report.listing import callee
 
 if TYPE_CHECKING:
     from tracejit.backend.llvm.builder import Module
@@ -128,7 +128,7 @@ class Placements:
             return Placement("python", "loop in Python")
         if node.attrs.get("effect"):
             return Placement("python", "effect in Python")
-        if callee(node) is not None or any(map(is_array, (*node.inputs, *node.results))):
+        if py.stubbed_call(node) or any(map(is_array, (*node.inputs, *node.results))):
             return None if node.attrs.get("removable") else Placement("library", "library call")
         is_bookkeeping = node.attrs.get("removable") or any(x.is_size for x in node.results)
         return None if is_bookkeeping else Placement("python", "Python")

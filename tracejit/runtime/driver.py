@@ -11,6 +11,7 @@ from typing import Any
 
 from tracejit.ir.names import printable
 from tracejit.ir.nodes import Node, Op, Trace, Watch
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.interrupts import is_asynchronous
 from tracejit.ir.python.prologue import DriverPrologue
 from tracejit.ir.python.source import Source
@@ -93,7 +94,7 @@ def interpreter_of(trace: Trace, prologue: DriverPrologue, observe: Observer, lo
 def _taking_arguments_of(kernel: Node, body: list[Node]) -> Source:
     given = [value for x in (*kernel.inputs, *kernel.attrs["watched"]) for value in values_in(x)]
     parameters = Value(Object(tuple)), Value(Object(dict))
-    entry, unpack = Node(Op.GUARD), Node(Op.PYTHON, parameters[:1], "{}", unpack=True)
+    entry, unpack = Node(Op.GUARD), Node(Op.PYTHON, parameters[:1], py.Unpacked(py.COPY))
     unpack.results, entry.body = given, [unpack] if given else []
     return Source(Trace("kernel", parameters, [entry, *body]))
 
@@ -102,11 +103,14 @@ def _interruption(event: Exit) -> BaseException | None:
     return event.error if event.error is not None and is_asynchronous(event.error) else None
 
 
+def _has_type(array: Any, dtype: Any, *shape: int) -> bool:
+    return array is None or (array.dtype == dtype and array.shape == shape)
+
+
 def _keeps_its_type(array: Value) -> Watch:
     """A signal handler may reshape or resize an array in place. An absent one is None."""
-    sizes = "".join(f"{{{k + 2}}}, " for k in range(array.type.ndim))
-    test = f"{{0}} is None or {{0}}.dtype == {{1}} and {{0}}.shape == ({sizes})"
-    return Watch(Node(Op.REQUIRE, [array, array.type.dtype, *array.type.shape], test), True)
+    operands = [array, array.type.dtype, *array.type.shape]
+    return Watch(Node(Op.REQUIRE, operands, py.Apply(_has_type)), True)
 
 
 def watcher(kernel: Node, poll: Node) -> Callable[..., bool]:

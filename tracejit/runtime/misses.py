@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.frontend.model.class_record import ClassRecord
-from tracejit.ir import forms
 from tracejit.ir.names import describe_constant
 from tracejit.ir.nodes import Node, Op, Trace, behind, is_computed
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import Speller, compute
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Access, Array, Scalar, Value, is_dynamic
 from tracejit.numpy_internals import is_writeable
 from tracejit.runtime.signals import Arguments, Keywords
@@ -72,7 +73,7 @@ def why(recent: Sequence[Trace], args: Arguments, kwargs: Keywords) -> str:
     return max(failures, key=lambda failure: failure[0], default=(0, ""))[1]
 
 
-def _failure(trace: Trace, args: Arguments, kwargs: Keywords) -> tuple[int, str]:
+def _failure(trace: Trace, args: Arguments, kwargs: Keywords) -> tuple[float, str]:
     """Run an entry guard step by step. Returns how far it got, and what stopped it."""
     known: dict[Value, Any] = dict(zip(trace.parameters, (args, kwargs), strict=True))
 
@@ -84,13 +85,20 @@ def _failure(trace: Trace, args: Arguments, kwargs: Keywords) -> tuple[int, str]
         try:
             found = compute(step, value_of)
             if step.op is not Op.REQUIRE:
-                items = found if step.attrs.get("unpack") else [found]
+                items = found if type(step.fn) is py.Unpacked else [found]
                 known.update(zip(step.results, items, strict=True))
             elif not found:
-                return position, _cause(step, trace, known)
+                return position + _nearness(step, known), _cause(step, trace, known)
         except (LookupError, AttributeError, ValueError, TypeError):
             return position, f"{_name(step.results[0]) if step.results else 'a value'} is gone"
     return 0, ""
+
+
+def _nearness(step: Node, known: dict[Value, Any]) -> float:
+    """How much of a failed test of an array's layout held, as a fraction."""
+    if step.fn is not Basic.HAS_LAYOUT or type(array := known[step.inputs[0]]) is not np.ndarray:
+        return 0
+    return 2 / 3 if [array.dtype, array.ndim] == step.inputs[1:3] else 1 / 3
 
 
 def _cause(step: Node, trace: Trace, known: dict[Value, Any]) -> str:
@@ -98,7 +106,7 @@ def _cause(step: Node, trace: Trace, known: dict[Value, Any]) -> str:
     if first is trace.parameters[0]:
         return f"the number of positional arguments was {last}, now {len(known[first])}"
     if first is trace.parameters[1]:
-        return f"the keywords were {list(last)}, now {list(known[first])}"
+        return f"the keywords were {[] if last is first else list(last)}, now {list(known[first])}"
     if type(first) is ClassRecord:
         return first.change() or "a class was being changed"
     if "subject" in step.attrs:
@@ -108,7 +116,7 @@ def _cause(step: Node, trace: Trace, known: dict[Value, Any]) -> str:
             return f"{_name(value)} is now {known[value]:.3g}, beyond the range that was assumed"
         return f"{_name(value)} was {old}, now {new}" + " with other strides" * (old == new)
     values = list(dict.fromkeys(step.reads()))
-    if step.fn == forms.IDENTITY and type(first) is Value:
+    if step.fn == py.IS and type(first) is Value:
         old, new = describe(last), describe(known[first])
         return f"{_name(first)} was {old}, now {'another ' * (old == new)}{new}"
     changes = [
@@ -119,7 +127,7 @@ def _cause(step: Node, trace: Trace, known: dict[Value, Any]) -> str:
     changes += [
         f"{_name(x)} is now a {type(known[x]).__name__} of {len(known[x])}"
         for x in values
-        if type(known.get(x)) in (list, dict) and "len(" in step.fn
+        if type(known.get(x)) in (list, dict) and step.fn == py.HAS_LENGTH
     ]
     condition = _spelled(step)
     return f"{condition} no longer holds" + (f" ({'; '.join(changes)})" if changes else "")
@@ -138,9 +146,9 @@ def _expected(step: Node, value: Value) -> str:
     if isinstance(kind, Scalar) or kind.cls is not None:
         return str(kind)
     last = step.inputs[-1]
-    return (
-        f"tuple of {last}" if "len(" in step.fn else "other" if is_dynamic(last) else describe(last)
-    )
+    if step.fn == py.TypeIs(py.HAS_LENGTH):
+        return f"tuple of {last}"
+    return "other" if is_dynamic(last) else describe(last)
 
 
 def _spelled(node: Node, depth: int = 0) -> str:
@@ -151,6 +159,6 @@ def _name(value: Value, depth: int = 0) -> str:
     """What the user would call a value."""
     if value.label or value.node is None:
         return value.label or "the arguments"
-    if forms.reads_attribute(value.node, "__code__"):
+    if value.node.fn == py.GetAttr("__code__"):
         return "a function's code"
     return f"({_spelled(value.node, depth)})" if depth < _DEEPEST else "..."

@@ -14,14 +14,13 @@ from types import FunctionType
 from typing import Any
 
 from tracejit import hidden_frames
-from tracejit.frontend.effects import stubs
-from tracejit.ir import forms
 from tracejit.ir.nodes import Location, Node
+from tracejit.ir.python import operations as py
 
 
 def pose(run: FunctionType, origins: Sequence[Node | None], keeps_source: bool) -> None:
     """Change a driver in place. `origins` holds the node behind each of its lines."""
-    lines = {k for k, node in enumerate(origins, 1) if node and _calls_through_stub(node)}
+    lines = {k for k, node in enumerate(origins, 1) if node and py.stubbed_call(node)}
     code = hidden_frames.hide_calls(run.__code__, lines) if lines else run.__code__
     places = (list(_user_places(node)) for node in origins)
     home = None if keeps_source else next((found[-1] for found in places if found), None)
@@ -42,10 +41,6 @@ def module_scope(file: str) -> dict[str, Any]:
     """The globals of the module that was loaded from a file, or else a stand-in for a script's."""
     scopes = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
     return next((x for x in scopes if x.get("__file__") == file), {"__name__": "__main__"})
-
-
-def _calls_through_stub(node: Node) -> bool:
-    return forms.is_call(node, positional=1) and stubs.is_stub(node.inputs[0])
 
 
 def _user_places(node: Node | None) -> Iterator[Location]:

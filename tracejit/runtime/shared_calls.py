@@ -19,9 +19,9 @@ from typing import Any
 
 from tracejit.backend.llvm import resources
 from tracejit.backend.threads import default_count, log_shortage
-from tracejit.ir import forms
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import is_array
 
@@ -48,10 +48,12 @@ Key = tuple[slice, ...]
 
 def share_library_calls(body: Sequence[Node], threads: int | None) -> None:
     for node in walk(body):
-        function, array = forms.pure_call(node)
-        is_fit = threads != 1 and is_array(array) and _way_to_share(function)
-        if is_fit and array.type.ndim > 1 and estimate(array.type.size) >= _LARGE:
-            node.inputs[1] = Shared(function, threads)
+        call = py.stubbed_call(node)
+        if threads == 1 or not call or node.attrs.get("effect") or not _way_to_share(call.function):
+            continue
+        array: Any = call.arguments[0] if len(call.arguments) > len(node.fn.keywords) else None
+        if is_array(array) and array.type.ndim > 1 and estimate(array.type.size) >= _LARGE:
+            node.inputs = [call.stub, Shared(call.function, threads), *call.arguments]
 
 
 def _way_to_share(function: Any) -> Callable[..., Any] | None:

@@ -13,6 +13,7 @@ from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Choice, Fields, Mixed, Ref, Sym, class_of, is_concrete
 from tracejit.ir.nodes import Trace, walk
 from tracejit.ir.poly import Poly
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.values import Value, is_dynamic, is_numeric, shape_of, type_of
 
@@ -27,7 +28,7 @@ def record(t: Tracer, /, *values: Sym, sep: Sym = None, end: Sym = None) -> None
     # Operations have no names, so a value takes that of a variable that holds it.
     names = {id(value): name for name, value in reversed(t.frame.locals.items())}
     text = (sep if type(sep) is str else " ").join(str(_shown(t, x, names)) for x in values)
-    marker = opaque.create(t, None, "None").node
+    marker = opaque.create(t, None, py.COPY, None).node
     marker.attrs["prints"] = t.site, text + (end if type(end) is str else "\n")
 
 

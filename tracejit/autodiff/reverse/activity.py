@@ -8,9 +8,9 @@ from typing import Literal
 
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse.derivatives import STEPS
-from tracejit.autodiff.reverse.escapes import Flow, carriers, leaks
-from tracejit.ir import forms
+from tracejit.autodiff.reverse.escapes import Flow, carriers, leaks, only_draws
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, passed, walk
+from tracejit.ir.python import operations as py
 from tracejit.ir.values import Object, Operand, Value
 
 _Edges = dict[Value, list[Value]]
@@ -90,7 +90,8 @@ def _check_node(node: Node, values: Sequence[Value]) -> None:
 
 
 def _python_on_path(node: Node) -> str:
-    callee = node.inputs[1] if forms.is_call(node, positional=1) else None
+    call = py.stubbed_call(node)
+    callee = call.function if call else node.inputs[0] if only_draws(node) else None
     name = callee.label if type(callee) is Value else getattr(callee, "__name__", "")
     if name:
         return (

@@ -8,7 +8,6 @@ from typing import Any
 from tracejit.autodiff.reverse import emit
 from tracejit.autodiff.reverse.activity import custom_operands
 from tracejit.autodiff.reverse.escapes import is_effect
-from tracejit.ir import forms
 from tracejit.ir.nodes import (
     VIEWS,
     WRITES,
@@ -22,6 +21,7 @@ from tracejit.ir.nodes import (
 )
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms
+from tracejit.ir.python import operations as py
 from tracejit.ir.values import (
     FLOAT,
     INT,
@@ -51,14 +51,16 @@ class History:
             kind = Array.dense(value.type.dtype, shape, [0, *(axis + 1 for axis in inner)])
             self.store = self._maker.define(kind)
         else:
-            self._maker = Node(Op.PYTHON, [dict], "{}()", effect=False, removable=True)
+            self._maker = Node(Op.PYTHON, [dict], py.CALL, effect=False, removable=True)
             self.store = self._maker.define(Object(dict))
 
     def fetch(self, index: Index, kind: Array | None = None) -> Operand:
         """The value in that iteration, in memory of its own. `kind` is its type there."""
         rec, own = self._rec, self._value.type
         if not self._is_dense:
-            node = rec.emit(Op.PYTHON, [self.store, index], "{}[{}]", effect=False, removable=True)
+            node = rec.emit(
+                Op.PYTHON, [self.store, index], py.GET_ITEM, effect=False, removable=True
+            )
             node.snapshot = None
             return node.define(kind or own).operand
         if is_array(self._value):
@@ -75,10 +77,10 @@ class History:
             if not self._is_dense:
                 kept = emit.fresh(rec, value) if is_array(value) else value.operand
                 if self._source and self._source.op is Op.PYTHON and type(value.type) is Object:
-                    call = rec.emit(Op.PYTHON, [_detached, kept], "{}({})", effect=True)
+                    call = rec.emit(Op.PYTHON, [_detached, kept], py.CALL, effect=True)
                     call.snapshot, kept = None, call.define(Object())
                 inputs = [self.store, index, kept]
-                rec.emit(Op.PYTHON, inputs, forms.SET_ITEM, effect=True).snapshot = None
+                rec.emit(Op.PYTHON, inputs, py.SET_ITEM, effect=True).snapshot = None
             elif is_array(value):
                 emit.write(rec, Op.ASSIGN, [emit.row(rec, self.store, index), value])
             else:

@@ -9,10 +9,10 @@ from typing import Any
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit, memory
 from tracejit.autodiff.reverse.checkpoint import always_run
-from tracejit.autodiff.reverse.escapes import changed_by, is_effect, is_opaque, reports
-from tracejit.frontend.effects import stubs
-from tracejit.ir import forms
+from tracejit.autodiff.reverse.escapes import changed_by, is_effect, is_opaque, only_draws, reports
 from tracejit.ir.nodes import Node, Op, root_of, walk
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import Access, Array, Object, Value, is_array
 from tracejit.ops.recorder import Recorder
 
@@ -38,8 +38,8 @@ def expose_effects(rec: Recorder, nodes: Sequence[Node], active: set[Value]) -> 
                 node.attrs["fleeting"] = True
 
 
-def _python(rec: Recorder, source: str, *operands: Any) -> Node:
-    node = rec.emit(Op.PYTHON, operands, source, effect=True, custom=True)
+def _python(rec: Recorder, operation: Operation, *operands: Any) -> Node:
+    node = rec.emit(Op.PYTHON, operands, operation, effect=True, custom=True)
     node.snapshot = None
     return node
 
@@ -48,16 +48,16 @@ def _write_back(rec: Recorder, body: list[Node], _: Node, following: Node, array
     """Spell out as a store whatever a call, such as `shuffle`, has done to an array."""
     with emit.inserting(rec, body, following):
         kind = Array.dense(array.type.dtype, array.type.shape)
-        emit.write(rec, Op.ASSIGN, [array, _python(rec, "{}.copy()", array).define(kind)])
+        emit.write(rec, Op.ASSIGN, [array, _python(rec, py.CallMethod("copy"), array).define(kind)])
 
 
 def _refuse_changes(
     rec: Recorder, body: list[Node], call: Node, following: Node, array: Value
 ) -> None:
     with emit.inserting(rec, body, call):
-        before = _python(rec, "{}.tobytes()", array).define(Object(bytes))
+        before = _python(rec, py.CallMethod("tobytes"), array).define(Object(bytes))
     with emit.inserting(rec, body, following):
-        _python(rec, forms.call(3), _must_be_unchanged, call.where, array, before).define(Object())
+        _python(rec, py.CALL, _must_be_unchanged, call.where, array, before).define(Object())
 
 
 def _must_be_unchanged(where: Any, array: Any, before: bytes) -> None:
@@ -79,11 +79,11 @@ def refuse_resized_arrays(rec: Recorder, forward: Sequence[Node], backward: Sequ
         for array in filter(is_array, memory.free_roots(backward)):
             if array.born == 0 or array in handed:
                 operands = _must_keep_type, rec.where, array, array.type.dtype, *array.type.shape
-                _python(rec, forms.call(len(operands) - 1), *operands).define(Object())
+                _python(rec, py.CALL, *operands).define(Object())
 
 
 def _may_reach_arrays(effect: Node) -> bool:
-    return stubs.is_stub(effect.inputs[0]) and "only_reads" not in effect.attrs
+    return py.stubbed_call(effect) is not None and not only_draws(effect)
 
 
 def _must_keep_type(where: Any, array: Any, dtype: Any, *shape: int) -> None:

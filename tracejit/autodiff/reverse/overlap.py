@@ -9,9 +9,9 @@ from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit, memory
 from tracejit.autodiff.reverse.activity import find_varied
-from tracejit.ir import forms
 from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
 from tracejit.ir.values import Value, is_array, type_of
 from tracejit.ops.recorder import Recorder
 
@@ -51,7 +51,7 @@ def check_overlap(rec: Recorder, nodes: Sequence[Node], sources: Sequence[Value]
         if others := [x for x in earlier if matters(array, x) or matters(x, array)]:
             written = array if matters(array, others[0]) else others[0]
             inputs = [_must_not_overlap, stores[written][1].where, array, *others]
-            check = rec.emit(Op.PYTHON, inputs, forms.call(len(inputs) - 1), effect=True)
+            check = rec.emit(Op.PYTHON, inputs, py.CALL, effect=True)
             check.snapshot, check.attrs["custom"], check.attrs["backward"] = None, True, True
             check.define(type_of(None))
 

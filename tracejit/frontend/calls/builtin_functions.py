@@ -32,8 +32,9 @@ from tracejit.frontend.model.symbolic import (
 )
 from tracejit.frontend.objects import attributes, containers, scopes, sequences
 from tracejit.frontend.objects.sequences import as_sequence
-from tracejit.ir import forms
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import ANYTHING, Field, World, reading
 from tracejit.ir.values import is_array, is_numeric
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -107,7 +108,7 @@ def _isinstance(t: Tracer, value: Sym, classes: Sym, /) -> Sym:
         return DECLINED
     cls = outside.guarded_class(t, value)
     if cls is None or not _has_true_class(value):
-        return opaque.pure(t, "isinstance({}, {})", [value, classes], Instance(bool))
+        return opaque.pure(t, py.Apply(isinstance), [value, classes], Instance(bool))
     if any(lookups.inherits(t, cls, option) for option in _options(classes)):
         return True
     return _is_registered(t, cls, classes) if _reports_its_class(t, cls) else DECLINED
@@ -126,8 +127,8 @@ def _is_registered(t: Tracer, cls: type, classes: Any) -> bool:
     abstract = tuple(option for option in _options(classes) if isinstance(option, abc.ABCMeta))
     holds = issubclass(cls, abstract)
     if abstract:  # A class can be registered at any time.
-        test = "issubclass({}, {})" if holds else "not issubclass({}, {})"
-        outside.test(t, cls, "a registered class", test, abstract)
+        test = py.Apply(issubclass, declared=reading(World.SETTINGS)).of(py.COPY, py.COPY)
+        outside.test(t, cls, test if holds else py.NOT.of(test), abstract)
     return holds
 
 
@@ -229,9 +230,9 @@ def _namespace(t: Tracer, /, **fields: Sym) -> Sym:
     if t.site not in t.memory.real:
         return t.new(types.SimpleNamespace, Fields.of(fields))
     values = [opaque.real(t, value) for value in fields.values()]
-    source = forms.call(len(values), fields)
+    call = py.Call(keywords=tuple(fields))
     t.stored.update(fields)
-    return opaque.create(t, types.SimpleNamespace, source, types.SimpleNamespace, *values)
+    return opaque.create(t, types.SimpleNamespace, call, types.SimpleNamespace, *values)
 
 
 @handles(operator.itemgetter)
@@ -307,11 +308,12 @@ def _is_stdout_builtin() -> bool:
 def _prints_plainly(t: Tracer, file: Sym) -> bool:
     if file is not None:
         return _is_stream(file)
-    if not _is_stdout_builtin() or (t.snapshot is None and t.anchor("stdout").guard is None):
+    stdout = Field("stdout")
+    if not _is_stdout_builtin() or (t.snapshot is None and t.anchor(stdout).guard is None):
         return False
-    if outside.guard_for(t, sys, "stdout").attrs["site"] in t.memory.loose:
+    if outside.guard_for(t, sys, stdout).attrs["site"] in t.memory.loose:
         return False  # The function itself has redirected it.
-    outside.test(t, _is_stdout_builtin, "stdout", "{}()")
+    outside.test_answer(t, _is_stdout_builtin, True, stdout)
     return True
 
 
@@ -323,7 +325,7 @@ def _print(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
     if is_data and _prints_plainly(t, kwargs.get("file")):
         opaque.effect_call(t, print, args, kwargs, found=None, keeps=False)
     else:  # An object's own `__str__` or a stream's own `write` may change anything.
-        opaque.effect_call(t, print, args, kwargs, [None], found=None)
+        opaque.effect_call(t, print, args, kwargs, [ANYTHING], found=None)
     return None
 
 
@@ -336,14 +338,14 @@ def _errstate(t: Tracer, /, **modes: Sym) -> Sym:
 
 @handles(np.errstate.__enter__)
 def _enter_errstate(t: Tracer, state: Sym, /) -> Sym:
-    opaque.effect(t, "{}.__enter__()", [state])
+    opaque.effect(t, py.CallMethod("__enter__"), [state])
     opaque.require_quiet_errors(t)
     return None
 
 
 @handles(np.errstate.__exit__)
 def _exit_errstate(t: Tracer, state: Sym, /, *details: Sym) -> Sym:
-    opaque.effect(t, "{}.__exit__({}, {}, {})", [state, *details])
+    opaque.effect(t, py.CallMethod("__exit__"), [state, *details])
     return None
 
 

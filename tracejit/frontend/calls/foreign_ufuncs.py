@@ -18,6 +18,8 @@ from tracejit.frontend.guards import outside
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import World, reading
 from tracejit.ir.values import is_numeric, type_of
 from tracejit.numpy_internals import CLIP
 
@@ -41,8 +43,7 @@ def may_be_native(t: Tracer, ufunc: np.ufunc, args: Sequence[Sym]) -> bool:
     state = outside.read(
         t,
         scipy_ignores_errors,
-        _ERROR_STATE,
-        "{}()",
+        py.Call(declared=reading(World.SETTINGS)),
         find=lambda ask: ask(),
         name="whether scipy.special ignores errors",
     )

@@ -20,6 +20,8 @@ from tracejit.frontend.model.symbolic import Choice, Mixed, Ref, Sym, class_of, 
 from tracejit.frontend.objects import containers, sequences
 from tracejit.frontend.objects.sequences import as_sequence, make_iterator
 from tracejit.ir.originals import math, np
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import INT, SIZE_MAX, is_array, is_scalar, type_of
 from tracejit.ops import facts, numbers, views
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
@@ -273,17 +275,19 @@ def _list(t: Tracer, iterable: Sym = (), /) -> Sym:
         return attempt(t, lambda: t.invoke(polyfills.list_of, [iterable], {}))
     if class_of(iterable) is Iterator:  # It is ours, over builtin containers.
         found = Instance(list)
-        return opaque.effect(t, "list({})", [iterable], found=found, target=iterable)
+        return opaque.effect(t, py.Apply(list), [iterable], found=found, target=iterable)
     if class_of(iterable) in containers.COLLECTIONS or library.is_data(t, [iterable]):
-        return _copied(t, "list({})", iterable)
+        return _copied(t, py.Apply(list), iterable)
     return DECLINED
 
 
-def _copied(t: Tracer, source: str, iterable: Sym, *operands: Sym, runs_code: bool = False) -> Sym:
+def _copied(
+    t: Tracer, operation: Operation, iterable: Sym, *operands: Sym, runs_code: bool = False
+) -> Sym:
     """A real list of the items of `iterable`."""
     if isinstance(iterable, tuple):  # The copy shares its items.
         iterable = tuple(opaque.real(t, item) for item in iterable)
-    result = contents.evaluate(t, runs_code, source, [iterable, *operands], Instance(list))
+    result = contents.evaluate(t, runs_code, operation, [iterable, *operands], Instance(list))
     if isinstance(iterable, tuple):
         t.stored[result] = iterable[-1] if iterable else UNKNOWN
     elif class_of(iterable) is list:
@@ -295,7 +299,7 @@ def _copied(t: Tracer, source: str, iterable: Sym, *operands: Sym, runs_code: bo
 def _defaultdict(t: Tracer, factory: Sym, /) -> Sym:
     if not any(factory is cls for cls in containers.FACTORIES):
         return DECLINED
-    table = opaque.create(t, collections.defaultdict, "{}({})", collections.defaultdict, factory)
+    table = opaque.create(t, collections.defaultdict, py.CALL, collections.defaultdict, factory)
     t.factories[table] = factory
     return table
 
@@ -320,8 +324,9 @@ def _sorted(t: Tracer, iterable: Sym, /, *, key: Sym = None, reverse: Sym = Fals
             raise Unsupported(Reason.CONSTRUCT, "sorting such objects")
         copy = functools.partial(_copied, t, runs_code=contents.may_run_code(t, [ranks], True))
         if key is None:
-            return copy("sorted({}, reverse={})", items, reverse)
-        return copy("{1}(list({0}), {2}, {3})", items, polyfills.arranged, ranks, reverse)
+            return copy(py.Apply(sorted, keywords=("reverse",)), items, reverse)
+        arrange = py.Apply(polyfills.arranged).of(py.Apply(list), py.COPY, py.COPY)
+        return copy(arrange, items, ranks, reverse)
 
     is_container = is_array(items) or class_of(items) in (tuple, list, dict, set, range)
     return attempt(t, sort) if is_container else DECLINED

@@ -31,9 +31,11 @@ from tracejit.frontend.model.symbolic import (  # fmt: skip
     reachable,
 )
 from tracejit.frontend.objects import containers
-from tracejit.ir import forms, support
+from tracejit.ir import support
 from tracejit.ir.originals import math, np
 from tracejit.ir.poly import Poly, atoms
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import ANY_EFFECTS, ANYTHING, DRAWING, ITEMS, Place
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.values import INT, is_array, is_numeric, is_scalar, type_of
 
@@ -251,7 +253,7 @@ def call(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym
     if _uses_items(function, args) and contents.may_run_code(
         t, [*args, *kwargs.values()], is_read_whole=function not in _QUICK
     ):
-        result = opaque.effect_call(t, function, args, kwargs, [None], found, keeps=False)
+        result = opaque.effect_call(t, function, args, kwargs, [ANYTHING], found, keeps=False)
     elif only_reads or not any(map(is_array, operands)):
         result = opaque.pure_call(t, function, args, kwargs, found)
     else:
@@ -278,17 +280,16 @@ def draw(
     scratch = getattr(_GENERATORS[cls](), name)
     found = _Trial(t, writeable=True).run(scratch, args, kwargs)
     keeps = name in ("shuffle", "choice", "choices", "sample")
-    changes: list[Any] = [outside.ITEMS] if name == "shuffle" else []
+    changes: list[Place] = [ITEMS] if name == "shuffle" else []
     weighed = [*args[keeps:], *kwargs.values()]  # What is chosen from is only moved about.
-    changes += [None] * contents.may_run_code(t, weighed, is_read_whole=True)
+    changes += [ANYTHING] * contents.may_run_code(t, weighed, is_read_whole=True)
     method, operands = getattr(cls, name), [receiver, *args, *kwargs.values()]
-    if all(map(is_scalar, operands[1:])) and not keeps:  # It never warns, so it needs no stub.
-        source = forms.call(len(operands), kwargs)
-        return opaque.effect(t, source, [method, *operands], changes, found, keeps=False)
     out = kwargs.get("out")
+    declared = ANY_EFFECTS if name == "shuffle" or out is not None else DRAWING
+    if all(map(is_scalar, operands[1:])) and not keeps:  # It never warns, so it needs no stub.
+        call = py.Call(keywords=tuple(kwargs), declared=declared)
+        return opaque.effect(t, call, [method, *operands], changes, found, keeps=False)
     found = Instance(np.ndarray) if is_array(out) else found
-    start = len(t.body)
-    result = opaque.effect_call(t, method, [receiver, *args], kwargs, changes, found, keeps)
-    if name != "shuffle" and out is None:
-        next(x for x in t.body[start:] if x.attrs.get("effect")).attrs["only_reads"] = True
+    args = [receiver, *args]
+    result = opaque.effect_call(t, method, args, kwargs, changes, found, keeps, declared)
     return out if is_array(out) else result

@@ -25,9 +25,10 @@ from tracejit.frontend.model.symbolic import (
 )
 from tracejit.frontend.objects import containers, sequences
 from tracejit.frontend.objects.containers import DictView
-from tracejit.ir import forms
 from tracejit.ir.nodes import Op, walk
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import is_array, is_dynamic, is_numeric, next_serial, type_of
 from tracejit.ops import numbers
 from tracejit.ops.recorder import LimitReached
@@ -155,7 +156,7 @@ def _of_real(
             return containers.getitem(t, receiver, args[0]) if present else (*args, None)[1]
     if name == "append" and len(args) == 1:
         t.stored[receiver] = args[0]
-        containers.change(t, receiver, forms.APPEND, args[0])
+        containers.change(t, receiver, Basic.APPEND, args[0])
         if cls is list:
             t.body[-1].attrs["appends"] = True
         return None
@@ -173,12 +174,12 @@ def _of_real(
         else:
             runs_code = name in ("sort", "update") and contents.may_run_code(t, operands, True)
         # These neither warn nor log, so they need no stub to pose as the user's frame.
-        source = forms.call(len(operands) + len(kwargs), kwargs)
+        call = py.Call(keywords=tuple(kwargs))
         operands = [function, *(opaque.real(t, x) for x in operands), *kwargs.values()]
         if name in _READING:
-            return contents.evaluate(t, runs_code, source, operands, found)
+            return contents.evaluate(t, runs_code, call, operands, found)
         changes = contents.changes(t, args, runs_code or cls is dict)
-        return opaque.effect(t, source, operands, changes, found)
+        return opaque.effect(t, call, operands, changes, found)
     return DECLINED
 
 
@@ -193,7 +194,7 @@ def _drawn_apart(t: Tracer, target: Sym, items: Sym) -> Sym:
     drawn = t.call(list, items)
     calls = [x for x in walk(t.body[start:]) if x.op is Op.PYTHON]
     if t.item_reads == reads and not any(
-        (forms.is_call(x) and x.attrs.get("effect"))
+        (type(py.outermost(x.fn)) is py.Call and x.attrs.get("effect"))
         or any(outside.is_object(y) and y.since < since for y in x.inputs)
         for x in calls
     ):
@@ -222,7 +223,7 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
         args = [sequences.drawn(t, args[0])]
         values = [receiver, *args]
         if library.is_data(t, values):
-            return opaque.pure(t, "{}.join({})", values, Instance(str))
+            return opaque.pure(t, py.CallMethod("join"), values, Instance(str))
     if (cls, name) in _ITEM_BY_ITEM and len(args) == 1 and sequences.is_lazy(t, args[0]):
         if not kwargs and not lookups.has(t, class_of(args[0]), "keys"):
             with t.sealing():
@@ -267,5 +268,5 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
 
 def _new_instance(t: Tracer, cls: type) -> Sym:
     if t.site in t.memory.real:
-        return opaque.create(t, cls, "object.__new__({})", cls)
+        return opaque.create(t, cls, py.CallMethod("__new__"), object, cls)
     return t.new(cls, Fields((), ()))

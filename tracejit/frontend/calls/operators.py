@@ -31,10 +31,12 @@ from tracejit.frontend.model.symbolic import (
 )
 from tracejit.frontend.objects import containers, memmaps, merging, sequences
 from tracejit.frontend.objects.merging import resolved
-from tracejit.ir import forms
 from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.python.expressions import example_of
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import (
     BOOL,
     COMPLEX,
@@ -118,7 +120,7 @@ def truth(t: Tracer, value: Sym) -> Operand:
     if not has_bool and special_method(t, value, "__len__"):
         return numbers.truth(t, t.call(len, value))
     if library.is_data(t, [value]):
-        return opaque.pure(t, "bool({})", [value], ANY_BOOL)
+        return opaque.pure(t, py.Apply(bool), [value], ANY_BOOL)
     result = opaque.unknown_operation(t, bool, value, found=ANY_BOOL)
     if type_of(result) != BOOL:
         raise Unsupported(Reason.NO_SNAPSHOT, "this condition")
@@ -148,9 +150,7 @@ def _is(t: Tracer, left: Sym, right: Sym) -> Operand:
             return False
     elif None not in classes and (is_scalar(left) or isinstance(left, Compound | tuple)):
         raise Unsupported(Reason.CONSTRUCT, "the identity of numbers, tuples or methods")
-    return opaque.test(
-        t, forms.IDENTITY, opaque.real(t, left, copy=True), opaque.real(t, right, copy=True)
-    )
+    return opaque.test(t, py.IS, opaque.real(t, left, copy=True), opaque.real(t, right, copy=True))
 
 
 def _tag_test(t: Tracer, choice: Choice | Mixed, other: Sym, same: bool) -> Operand | None:
@@ -190,7 +190,7 @@ def _contains(t: Tracer, container: Sym, item: Sym) -> Sym:
         return truth(t, t.call(method, container, item))
     if _is_builtin(t, container) and library.is_data(t, [item]):
         runs_code = contents.search_may_run_code(t, container, item)
-        return contents.evaluate(t, runs_code, "{} in {}", [item, container], ANY_BOOL)
+        return contents.evaluate(t, runs_code, Basic.CONTAINS, [container, item], ANY_BOOL)
     return in_python(t, operator.contains, container, item)
 
 
@@ -202,9 +202,9 @@ def _is_builtin(t: Tracer, container: Sym) -> bool:
 def _text(function: Any) -> Any:
     def convert(t: Tracer, *args: Sym) -> Sym:
         if library.is_data(t, args) and not contents.may_run_code(t, args, True):
-            return opaque.pure(t, forms.call(len(args)), [function, *args], Instance(str))
+            return opaque.pure(t, py.CALL, [function, *args], Instance(str))
         # An object's own `__str__` may change anything.
-        return opaque.effect_call(t, function, args, {}, [None], Instance(str))
+        return opaque.effect_call(t, function, args, {}, [ANYTHING], Instance(str))
 
     return convert
 
@@ -234,7 +234,12 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
         is_long = (example_of(right) or _MAX_REPEATED) * len(items) >= _MAX_REPEATED
         if is_long or (cls is list and is_dynamic(t.settle(right))):
             held = tuple(opaque.real(t, item) for item in items)
-            result = opaque.pure(t, "{}({}) * {}", [cls, held, right], Instance(cls))
+            result = opaque.pure(
+                t,
+                Basic.MULTIPLY.of(py.CALL.of(py.COPY, py.COPY)),
+                [cls, held, right],
+                Instance(cls),
+            )
             t.stored[result] = items[-1] if items else UNKNOWN
             return result
         items *= facts.constant(t, right, "a repeat count")

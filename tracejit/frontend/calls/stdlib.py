@@ -15,6 +15,7 @@ from tracejit.frontend.model.state import DECLINED, Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.frontend.objects import containers
 from tracejit.ir.originals import np
+from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import is_array, is_scalar
 
 
@@ -51,7 +52,7 @@ def _seeds(function: Any, found: Any) -> None:
     def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
         if not library.is_data(t, [*args, *kwargs.values()]):
             return DECLINED
-        changes = [None] * contents.may_run_code(t, [*args, *kwargs.values()], True)
+        changes = [ANYTHING] * contents.may_run_code(t, [*args, *kwargs.values()], True)
         return opaque.effect_call(t, function, args, kwargs, changes, found, keeps=False)
 
 

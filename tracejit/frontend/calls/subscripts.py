@@ -17,9 +17,10 @@ from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Choice, Mixed, Sym, class_of, is_concrete
 from tracejit.frontend.objects import containers, memmaps, sequences
 from tracejit.frontend.objects.merging import resolved, swapped
-from tracejit.ir import forms
 from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import ITEMS
 from tracejit.ir.values import (
     Value,
     is_array,
@@ -70,20 +71,20 @@ def _is_subscripted_plainly(t: Tracer, container: Sym, key: Sym) -> bool:
 def _item_or_default(t: Tracer, table: Value, key: Sym) -> Sym:
     name = "default_factory"
     factory = outside.read(
-        t, table, name, f"{{}}.{name}", find=operator.attrgetter(name),
+        t, table, py.GetAttr(name), find=operator.attrgetter(name),
         fallback=lambda: t.factories.get(table, UNKNOWN),
     )  # fmt: skip
     if not any(factory is cls for cls in containers.FACTORIES):
         return DECLINED
     found = remembered(factory())
-    return opaque.effect(t, "{}[{}]", [table, key], [outside.ITEMS], found, target=table)
+    return opaque.effect(t, py.GET_ITEM, [table, key], [ITEMS], found, target=table)
 
 
 def _item_of_memmap(t: Tracer, container: Value, key: Sym) -> Sym:
     item = t.call(operator.getitem, memmaps.plain(t, container), key)
     if is_scalar(item) or (is_array(item) and item.node.op is Op.GATHER):
         return item
-    view = opaque.pure(t, "{}[{}]", [container, key], Instance(np.memmap))
+    view = opaque.pure(t, py.GET_ITEM, [container, key], Instance(np.memmap))
     if memmaps.is_memmap(view):
         t.plain_arrays[view] = item
     return view
@@ -111,7 +112,7 @@ def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
     elif memmaps.is_memmap(container) and library.is_data(t, [key]):
         return _item_of_memmap(t, container, key)
     elif class_of(container) is FLAGS_TYPE and type(key) is str:
-        return opaque.pure(t, "{}[{}]", [container, key], ANY_BOOL)
+        return opaque.pure(t, py.GET_ITEM, [container, key], ANY_BOOL)
     elif (container is np.r_ or container is np.c_) and library.is_data(t, [key]):
         if container is np.r_ and _are_numbers_and_vectors(key):
             joined = attempt(t, lambda: t.call(joining.end_to_end, *key))
@@ -155,13 +156,13 @@ def _store(t: Tracer, target: Sym, key: Sym, item: Sym) -> None:
         if attempt(t, lambda: resolved(t, lists, lambda pair: lower(*pair))) is not DECLINED:
             return
         if library.is_data(t, operands):
-            opaque.effect(t, forms.SET_ITEM, operands, keeps=False)
+            opaque.effect(t, py.SET_ITEM, operands, keeps=False)
             return
     elif class_of(target) in (list, dict) and _is_subscripted_plainly(t, target, key):
         containers.setitem(t, target, key, item)
         return
     elif class_of(target) is collections.defaultdict and library.is_data(t, [key]):
-        containers.change(t, target, forms.SET_ITEM, key, item)
+        containers.change(t, target, py.SET_ITEM, key, item)
         return
     elif method := special_method(t, target, "__setitem__"):
         t.invoke(method, operands, {})

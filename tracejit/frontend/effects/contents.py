@@ -18,9 +18,12 @@ from tracejit.frontend.effects import opaque
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.examples import UNKNOWN
-from tracejit.frontend.model.state import Key, Tracer
+from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Choice, Compound, Mixed, Ref, Sym, class_of, reachable
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import ANYTHING, ITEMS, Place, World, reading
+from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import DTYPES, Value, is_numeric
 
 _ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes, range, *DTYPES})
@@ -55,7 +58,7 @@ def is_inert(container: Any, limit: int | None, keys_only: bool) -> bool:
 
 def _doubtful(t: Tracer, values: Iterable[Sym]) -> Iterator[Sym]:
     """The parts of these values that are not known to be inert."""
-    since = t.anchor(Key.CONTENTS).guard
+    since = t.anchor(World.CONTENTS).guard
     for value in reachable(values, t.heap):
         cls = class_of(value)
         if is_numeric(value) or cls in _ATOMS or type(value) in (Choice, Mixed):
@@ -96,7 +99,7 @@ def _scanned(t: Tracer, value: Sym, is_read_whole: bool, keys_only: bool = False
     example = outside.example(value)
     if is_read_whole or not snapshots.can_continue(t):
         limit = None
-    elif value.guard is t.anchor(Key.CONTENTS).guard is t.entry and example is not UNKNOWN:
+    elif value.guard is t.anchor(World.CONTENTS).guard is t.entry and example is not UNKNOWN:
         limit = _SHORT
     else:
         return False
@@ -104,10 +107,10 @@ def _scanned(t: Tracer, value: Sym, is_read_whole: bool, keys_only: bool = False
         return False
     if (
         t.snapshot is None
-        or outside.guard_for(t, value, Key.CONTENTS).attrs["site"] in t.memory.loose
+        or outside.guard_for(t, value, World.CONTENTS).attrs["site"] in t.memory.loose
     ):
         return False
-    outside.test(t, value, Key.CONTENTS, "{1}({0}, {2}, {3})", is_inert, limit, keys_only)
+    outside.test(t, value, py.Apply(is_inert, declared=reading(World.CONTENTS)), limit, keys_only)
     return True
 
 
@@ -127,18 +130,20 @@ def search_may_run_code(t: Tracer, container: Sym, key: Sym) -> bool:
     return not is_safe or may_run_code(t, [key])
 
 
-def changes(t: Tracer, stored: Sequence[Sym], runs_code: bool = False) -> list[Any]:
+def changes(t: Tracer, stored: Sequence[Sym], runs_code: bool = False) -> list[Place]:
     """What is changed by putting these in a real container."""
     if runs_code:
-        return [None]
-    return [Key.ITEMS] if _is_known_inert(t, stored) else [Key.ITEMS, Key.CONTENTS]
+        return [ANYTHING]
+    return [ITEMS] if _is_known_inert(t, stored) else [ITEMS, World.CONTENTS]
 
 
-def evaluate(t: Tracer, runs_code: bool, source: str, operands: Sequence[Sym], found: Any) -> Sym:
+def evaluate(
+    t: Tracer, runs_code: bool, operation: Operation, operands: Sequence[Sym], found: Any
+) -> Sym:
     """An expression that changes nothing, unless it runs the user's code."""
     if runs_code:
-        return opaque.effect(t, source, operands, [None], found, keeps=False)
-    return opaque.pure(t, source, operands, found)
+        return opaque.effect(t, operation, operands, [ANYTHING], found, keeps=False)
+    return opaque.pure(t, operation, operands, found)
 
 
 def call(
@@ -151,7 +156,7 @@ def call(
 ) -> Sym:
     """Call a function that changes nothing, but uses the operators of what it is given."""
     if may_run_code(t, [*args, *kwargs.values()], is_read_whole):
-        return opaque.effect_call(t, function, args, kwargs, [None], found, keeps=False)
+        return opaque.effect_call(t, function, args, kwargs, [ANYTHING], found, keeps=False)
     result = opaque.pure_call(t, function, args, kwargs, found)
     if outside.is_object(result) and class_of(result) in _CONTAINERS:
         t.inert.add(result)

@@ -27,9 +27,10 @@ from tracejit.frontend.model.finalisers import has_finaliser
 from tracejit.frontend.model.kept_variables import Keeping, flow_of, keep
 from tracejit.frontend.model.state import Frame, Restart, Tracer, Unreachable
 from tracejit.frontend.model.symbolic import Ref, Sym, class_of, reachable
-from tracejit.ir import forms
 from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.originals import np
+from tracejit.ir.python.effects import ANYTHING, Field, Place
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Object, Value, is_array
 
 #: These hold nothing that the program could miss.
@@ -177,17 +178,17 @@ def letting_go(t: Tracer, values: Sequence[Sym]) -> Iterator[None]:
 
     If unknown code has run meanwhile, the driver freed them as that ended.
     """
-    held, anchor = _watched_in(t, values) if t.watched else [], t.anchors[None]
+    held, anchor = _watched_in(t, values) if t.watched else [], t.anchors[ANYTHING]
     heap = dict(t.heap) if held else {}
     yield
     if any(t.heap.get(ref) is not contents for ref, contents in heap.items()):
         _keep_holders(t)  # It may have been put in a variable's container.
-    if not held or t.anchors[None] is not anchor or not t.frame.resumable:
+    if not held or t.anchors[ANYTHING] is not anchor or not t.frame.resumable:
         return
     roots = [x for frame in t.frames for x in (*frame.locals.values(), *frame.stack)]
     still_held = set(_watched_in(t, roots))
     for value in [x for x in held if x not in still_held and not _is_still_outside(t, x)]:
-        use = t.emit(Op.PYTHON, [value], forms.COPY, effect=True)
+        use = t.emit(Op.PYTHON, [value], Basic.RELEASE, effect=True)
         use.snapshot = t.snapshot = None
         use.define(Object())
         t.written.append(None)
@@ -216,7 +217,7 @@ def leave(t: Tracer, result: Sym) -> None:
         frame.locals, frame.stack[:] = {}, [result]
 
 
-def may_finalise(t: Tracer, operands: Sequence[Sym], changes: Sequence[Any], drops: bool) -> bool:
+def may_finalise(t: Tracer, operands: Sequence[Sym], changes: Sequence[Place], drops: bool) -> bool:
     """Whether a store outside the trace may free something that has a finaliser.
 
     What a place holds is not guarded, so the examples can only suggest that it does. A statement
@@ -225,7 +226,7 @@ def may_finalise(t: Tracer, operands: Sequence[Sym], changes: Sequence[Any], dro
     """
     if not t.frame.resumable or t.sealed:
         return False
-    names = [key for key in changes if type(key) is str]
+    names = [place.name for place in changes if type(place) is Field]
     if (drops and not t.loop_depth) or any(_is_watched(t, x) for x in operands):
         return True
     if any(_is_watched(t, t.stored.get(name)) for name in names):

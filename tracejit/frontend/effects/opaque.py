@@ -31,8 +31,10 @@ from tracejit.frontend.model.symbolic import (
     parts,
     reachable,
 )
-from tracejit.ir import forms
 from tracejit.ir.nodes import Node, Op
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import ANY_EFFECTS, ANYTHING, Effects, Place
+from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import (
     BOOL,
     Object,
@@ -49,25 +51,21 @@ from tracejit.reasons import Note, Reason, Unsupported
 _NO_RESULT = object()
 
 
-def _display(t: Tracer, value: Sym, operands: list[Operand]) -> str | None:
-    """Source for a tree of tuples, lists and dicts, as a format string."""
+def _display(t: Tracer, value: Sym, operands: list[Operand]) -> Operation | None:
+    """The operation that builds a tree of tuples, lists and dicts. Its leaves join `operands`."""
     is_leaf = is_dynamic(value) or (is_concrete(value) and not _holds_original(t, value))
     if is_leaf or id(value) in t.originals:
         operands.append(original(t, value))
-        return f"{{{len(operands) - 1}}}"
+        return py.COPY
     if type(value) not in (tuple, Ref) or class_of(value) not in (tuple, list, dict):
         return None
     contents = t.heap[value] if type(value) is Ref else value
     if type(contents) is Fields:
         contents = [x for pair in zip(contents.keys, contents.values, strict=True) for x in pair]
-    items = [_display(t, item, operands) for item in contents]
-    if None in items:
-        return None
-    if class_of(value) is dict:
-        pairs = zip(items[::2], items[1::2], strict=True)
-        return "{{" + ", ".join(f"{key}: {item}" for key, item in pairs) + "}}"
-    text = ", ".join(map(str, items))
-    return f"[{text}]" if type(value) is Ref else f"({text},)"
+    items: list[Any] = [_display(t, item, operands) for item in contents]
+    return (
+        None if None in items else py.Build(value.cls if type(value) is Ref else tuple).of(*items)
+    )
 
 
 def _holds_original(t: Tracer, value: Sym) -> bool:
@@ -81,7 +79,7 @@ def original(t: Tracer, value: Sym) -> Sym:
     raw = t.originals[id(value)][1]
     # As operands, its arrays are seen to go wherever it goes.
     arrays = filter(is_array, reachable([value], {}))
-    return create(t, class_of(value), forms.COPY, raw, *arrays)
+    return create(t, class_of(value), py.COPY, raw, *arrays)
 
 
 def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
@@ -107,12 +105,11 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
         if ref.cls is Iterator and t.is_held(ref):  # Even to look at one is to change it.
             raise t.realise(ref)
     operands: list[Operand] = []
-    source = _display(t, value, operands) if len(set(refs)) == len(refs) else None
-    if source is None:
+    operation = _display(t, value, operands) if len(set(refs)) == len(refs) else None
+    if operation is None:
         maker = snapshots.Maker(value, t.heap, t.originals)
-        operands = [maker, *maker.operands]
-        source = forms.call(len(operands) - 1)
-    result = create(t, class_of(value), source, *operands)
+        operation, operands = py.CALL, [maker, *maker.operands]
+    result = create(t, class_of(value), operation, *operands)
     if type(value) is tuple and all(map(is_numeric, value)):
         result.node.attrs["tuple"] = True  # of the node's inputs
     return result
@@ -127,18 +124,18 @@ def finished(t: Tracer, function: Closure) -> Closure:
     return dataclasses.replace(function, made=real(t, function, copy=True))
 
 
-def create(t: Tracer, cls: type | None, source: str, *operands: Operand) -> Value:
+def create(t: Tracer, cls: type | None, operation: Operation, *operands: Operand) -> Value:
     """A new object, from an expression that cannot fail."""
-    node = t.emit(Op.PYTHON, operands, source, effect=False, removable=True)
+    node = t.emit(Op.PYTHON, operands, operation, effect=False, removable=True)
     node.snapshot = None
     result = node.define(Object(cls))
     lifetimes.made(t, result, None, operands)
     return result
 
 
-def test(t: Tracer, source: str, *operands: Operand) -> Value:
+def test(t: Tracer, operation: Operation, *operands: Operand) -> Value:
     """A bool, from an expression that cannot fail."""
-    result = create(t, None, source, *operands)
+    result = create(t, None, operation, *operands)
     t.watched.discard(result)
     result.type, result.low, result.high = BOOL, 0, 1
     return result
@@ -155,8 +152,8 @@ def _through_stubs(
     args: Sequence[Sym],
     kwargs: Mapping[str, Sym],
     sight: callers.Sight | None = None,
-) -> tuple[str, list[Sym]]:
-    """The source and operands of a call that has these frames above it."""
+) -> tuple[py.Call, list[Sym]]:
+    """The operation and operands of a call that has these frames above it."""
     stub: Any = None
     variables: list[Operand] = []
     for frame in reversed(frames):
@@ -166,12 +163,11 @@ def _through_stubs(
         stub = stubs.call_stub(frame.code, frame.globals, at.line, at.columns, shape, stub)
         variables[:0] = shown.values()
     if variables:
-        source = forms.call(1 + len(variables))
-        stub = create(t, stubs.WithLocals, source, stubs.WithLocals, stub, *variables)
+        stub = create(t, stubs.WithLocals, py.CALL, stubs.WithLocals, stub, *variables)
         stub.node.attrs["stop"] = True  # The callee is not given them.
         t.watched.discard(stub)
     operands = [stub or stubs.NO_FRAME, function, *args, *kwargs.values()]
-    return forms.call(len(operands) - 1, kwargs), operands
+    return py.Call(has_stub=True, keywords=tuple(kwargs)), operands
 
 
 def _shown(t: Tracer, frame: Frame, sight: callers.Sight) -> dict[stubs.Local, Operand]:
@@ -221,7 +217,7 @@ def _typed(t: Tracer, node: Node, found: Any, is_unknown: bool = False) -> Sym:
         return raw
     guard = snapshots.new_guard(t)
     guard.attrs["data"] = True
-    result = outside.adopt(t, guard, outside.step(guard, forms.COPY, raw), found, "a result", site)
+    result = outside.adopt(t, guard, outside.step(guard, py.COPY, raw), found, "a result", site)
     lifetimes.made(t, result, found, sources)
     return result
 
@@ -239,12 +235,12 @@ def _may_hold_objects(found: Any) -> bool:
     return isinstance(found, Instance | tuple) and getattr(found, "cls", None) not in (str, bool)
 
 
-def pure(t: Tracer, source: str, operands: Sequence[Sym], found: Any = UNKNOWN) -> Sym:
+def pure(t: Tracer, operation: Operation, operands: Sequence[Sym], found: Any = UNKNOWN) -> Sym:
     """Evaluate an expression that changes nothing, and so can be redone if it raises."""
     if _may_hold_objects(found):
         _share_items(t, operands)
     operands = [real(t, operand, copy=True) for operand in operands]
-    node = t.exiting(Op.PYTHON, operands, source, effect=False, why="a library call raised")
+    node = t.exiting(Op.PYTHON, operands, operation, effect=False, why="a library call raised")
     node.define(Object()).born = 0
     return _typed(t, node, found)
 
@@ -254,15 +250,15 @@ def pure_call(
 ) -> Sym:
     # NumPy's warnings name the frame that called it, so the innermost one is enough.
     sight = callers.EVERYTHING if callers.looks_at_locals([function]) else None
-    source, operands = _through_stubs(t, _user_frames(t)[-1:], function, args, kwargs, sight)
-    return pure(t, source, operands, found)
+    call, operands = _through_stubs(t, _user_frames(t)[-1:], function, args, kwargs, sight)
+    return pure(t, call, operands, found)
 
 
 def effect(
     t: Tracer,
-    source: str,
+    operation: Operation,
     operands: Sequence[Sym],
-    changes: Iterable[Any] = (),
+    changes: Iterable[Place] = (),
     found: Any = _NO_RESULT,
     *,
     target: Sym = None,
@@ -270,56 +266,52 @@ def effect(
 ) -> Sym:
     """Run something that the world can see, as the last act of the current instruction.
 
-    `changes` are the keys of the reads that it invalidates, `target` is the one object
+    `changes` are the places whose reads it invalidates, `target` is the one object
     that it changes, if known, and `keeps` says whether it may keep its operands.
     """
     if not keeps and _may_hold_objects(found):
         _share_items(t, operands)
+    has_stub = type(operation) is py.Call and operation.has_stub
     # What is stored or passed on may be a constant that stands for an argument. A key need not be.
-    first = len(operands) if not keeps else 2 if stubs.is_stub(operands[0]) else len(operands) - 1
+    first = len(operands) if not keeps else 2 if has_stub else len(operands) - 1
     operands = [
         real(t, original(t, x) if k >= first and not parts(x) else x, copy=not keeps)
         for k, x in enumerate(operands)
     ]
     changes = list(changes)
-    is_unknown = None in changes
-    if changes and not is_unknown and source != forms.APPEND:
+    is_unknown = ANYTHING in changes
+    if changes and not is_unknown and operation is not Basic.APPEND:
         is_old = type(target) is not Value or target.born == 0
-        drops = is_old and (operands[-1] is None or source.startswith("del"))
-        changes += [None] * lifetimes.may_finalise(t, operands, changes, drops)
+        drops = is_old and (operands[-1] is None or py.is_deletion(operation))
+        changes += [ANYTHING] * lifetimes.may_finalise(t, operands, changes, drops)
     if type(target) is Value and target.born:
         lifetimes.made(t, target, None, operands)
     failed = snapshots.after(t, None)
     if failed is None and any(frame.instruction.protected for frame in t.frames):
         raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
-    node = t.emit(Op.PYTHON, operands, source, effect=True, why="a call raised")
+    node = t.emit(Op.PYTHON, operands, operation, effect=True, why="a call raised")
     node.snapshot = failed
     raw = node.define(Object())
     raw.born = 0
     t.written.append(None)
-    if None in changes:
+    if ANYTHING in changes:
         rechecks.after_unknown_code(t)
-    for key in changes:
-        if key is not None:
-            outside.invalidate(t, key)
+    for place in changes:
+        if place is not ANYTHING:
+            outside.invalidate(t, place)
     is_used = found is not _NO_RESULT and not _is_ignored(t)
-    if (
-        is_unknown
-        and is_used
-        and stubs.is_stub(operands[0])
-        and callers.may_make_finaliser(*operands[1:])
-    ):
+    if is_unknown and is_used and has_stub and callers.may_make_finaliser(*operands[1:]):
         lifetimes.watch(t, [raw])
-    if t.changed(target.born if type(target) is Value and None not in changes else 0):
+    if t.changed(target.born if type(target) is Value and ANYTHING not in changes else 0):
         t.snapshot = snapshots.after(t, raw if is_used or found is _NO_RESULT else None)
     if t.snapshot is None and found is not _NO_RESULT:
         return raw
     return _typed(t, node, found, is_unknown)
 
 
-def typed_effect(t: Tracer, source: str, operands: Sequence[Operand], kind: Type) -> Value:
+def typed_effect(t: Tracer, operation: Operation, operands: Sequence[Operand], kind: Type) -> Value:
     """An effect that is sure to give a value of this type. The caller renews the snapshot."""
-    effect(t, source, operands, keeps=False)
+    effect(t, operation, operands, keeps=False)
     node, t.snapshot = t.body[-1], None
     node.results.clear()
     return node.define(kind)
@@ -330,14 +322,16 @@ def effect_call(
     function: Sym,
     args: Sequence[Sym],
     kwargs: Mapping[str, Sym],
-    changes: Iterable[Any] = (),
+    changes: Iterable[Place] = (),
     found: Any = UNKNOWN,
     keeps: bool = True,
+    declared: Effects = ANY_EFFECTS,
 ) -> Sym:
     given, changes = [*args, *kwargs.values()], list(changes)
-    sight = callers.sight_of(t, function, given) if None in changes else None
-    source, operands = _through_stubs(t, _user_frames(t), function, args, kwargs, sight)
-    return effect(t, source, operands, changes, found, keeps=keeps)
+    sight = callers.sight_of(t, function, given) if ANYTHING in changes else None
+    call, operands = _through_stubs(t, _user_frames(t), function, args, kwargs, sight)
+    call = dataclasses.replace(call, declared=declared)
+    return effect(t, call, operands, changes, found, keeps=keeps)
 
 
 def report(t: Tracer, note: Note, operands: Sequence[Sym] = ()) -> None:
@@ -386,20 +380,21 @@ def graph_break(
     # Any callee may give a finaliser to an instance that the call has made.
     made = (x for x in given if outside.is_object(x) and x.born)
     lifetimes.watch(t, [x for x in made if class_of(x) not in finalisers.CONTAINERS])
-    result = effect_call(t, function, args, kwargs, [None], found)
+    result = effect_call(t, function, args, kwargs, [ANYTHING], found)
     if t.snapshot is not None:
         # Kernels that run in a call that began otherwise can all be redone after an error.
-        began_quietly = at_entry(t, "{}()", float_errors.are_quiet)
-        require(snapshots.new_guard(t), "not {} or {}()", began_quietly, float_errors.are_quiet)
+        began_quietly = at_entry(t, py.CALL, float_errors.are_quiet)
+        is_still_quiet = Basic.OR.of(py.NOT, py.CALL)
+        require(snapshots.new_guard(t), is_still_quiet, began_quietly, float_errors.are_quiet)
     return result
 
 
-def at_entry(t: Tracer, source: str, constant: Any) -> Value:
+def at_entry(t: Tracer, operation: Operation, constant: Any) -> Value:
     """The value of an expression over one constant, as the call begins."""
     cache: dict[Any, Value] = t.entry.attrs["cache"]
-    if (source, constant) not in cache:
-        cache[source, constant] = outside.step(t.entry, source, constant)
-    return cache[source, constant]
+    if (operation, constant) not in cache:
+        cache[operation, constant] = outside.step(t.entry, operation, constant)
+    return cache[operation, constant]
 
 
 def unknown_operation(t: Tracer, function: Any, *args: Sym, found: Any = UNKNOWN) -> Sym:
@@ -423,16 +418,16 @@ def next_item(t: Tracer, iterator: Value) -> tuple[Value, Operand]:
     known = class_of(iterator) is Iterator  # It is ours, over builtin containers.
     operands = [iterator, Marker.EXHAUSTED]
     if known:
-        effect(t, "next({}, {})", operands, target=iterator)
+        effect(t, py.Apply(next), operands, target=iterator)
     else:
         report(t, Note(Reason.OPAQUE_OPERATION, _describe([iterator]), t.where), [iterator])
-        effect(t, *_through_stubs(t, _user_frames(t), next, operands, {}), [None])
+        effect(t, *_through_stubs(t, _user_frames(t), next, operands, {}), [ANYTHING])
     raw = t.body[-1].result
     if not known:
         lifetimes.watch(t, [raw])
     if t.snapshot is not None and t.snapshot.serial > raw.serial:
         t.snapshot = None
-    return raw, test(t, forms.IDENTITY, raw, Marker.EXHAUSTED)
+    return raw, test(t, py.IS, raw, Marker.EXHAUSTED)
 
 
 def typed_item(t: Tracer, raw: Value, found: Any) -> Sym:
@@ -440,14 +435,14 @@ def typed_item(t: Tracer, raw: Value, found: Any) -> Sym:
     t.snapshot = t.snapshot or snapshots.after(t, raw)
     if t.snapshot is None:
         return raw
-    copy = create(t, None, forms.COPY, raw)
+    copy = create(t, None, py.COPY, raw)
     copy.born = 0
     return _typed(t, copy.node, found)
 
 
 def require_quiet_errors(t: Tracer) -> None:
     """Kernels cannot stop at one operation, so hand over if an error now has to."""
-    require(snapshots.new_guard(t), "{}()", float_errors.are_quiet)
+    require(snapshots.new_guard(t), py.CALL, float_errors.are_quiet)
 
 
 @hidden_frames.calls_unseen("iterable")

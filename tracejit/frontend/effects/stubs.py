@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 from tracejit import hidden_frames
 from tracejit.frontend import bytecode
 from tracejit.frontend.bytecode.native import Native, assemble, read
-from tracejit.frontend.model.symbolic import class_of
 
 _ORIGIN = "tracejit_origin"
 #: The stub for a call that none of the user's frames makes, as in a jitted partial.
@@ -62,13 +61,6 @@ def call_stub(
 def origin_of(function: FunctionType) -> tuple[Any, ...] | None:
     """The arguments from which `call_stub` made the function, if it did."""
     return vars(function).get(_ORIGIN)
-
-
-def is_stub(operand: Any) -> bool:
-    """Whether an operand is a stub, with its locals or without."""
-    if type(operand) is FunctionType:
-        return _ORIGIN in vars(operand)
-    return operand is NO_FRAME or class_of(operand) is WithLocals
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,8 +9,10 @@ from tracejit.frontend import classes
 from tracejit.frontend.classes import ABSENT, in_class, is_immutable
 from tracejit.frontend.model.class_record import ClassRecord, Question
 from tracejit.frontend.model.snapshots import place_anchors
-from tracejit.frontend.model.state import Key, Tracer
+from tracejit.frontend.model.state import Tracer
 from tracejit.ir.nodes import Op
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import World
 from tracejit.ops.facts import require
 
 
@@ -22,12 +24,12 @@ def record_of(t: Tracer, cls: type) -> ClassRecord:
     if id(cls) not in t.classes:
         t.classes[id(cls)] = ClassRecord(cls)
     record = t.classes[id(cls)]
-    if t.anchor(Key.CLASSES).guard is None:
+    if t.anchor(World.CLASSES).guard is None:
         place_anchors(t)
-    for guard in t.entry, t.anchor(Key.CLASSES).guard:
+    for guard in t.entry, t.anchor(World.CLASSES).guard:
         assert guard is not None
         if (Op.REQUIRE, record) not in guard.attrs["cache"]:
-            test = require(guard, "{}.holds()", record, changed_by=(Key.CLASSES,))
+            test = require(guard, py.CallMethod("holds"), record, changed_by=(World.CLASSES,))
             guard.attrs["cache"][Op.REQUIRE, record] = test
     return record
 

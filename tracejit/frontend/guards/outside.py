@@ -15,13 +15,24 @@ from tracejit.frontend.guards import lookups
 from tracejit.frontend.model import examples
 from tracejit.frontend.model.examples import ANY_BOOL, MODEST, UNKNOWN, Instance, OneOf
 from tracejit.frontend.model.snapshots import new_guard, place_anchors
-from tracejit.frontend.model.state import Anchor, Key, Tracer
+from tracejit.frontend.model.state import Anchor, Tracer
 from tracejit.frontend.model.symbolic import Bound, Choice, Site, Sym, assemble, class_of
-from tracejit.ir import forms
+from tracejit.ir import support
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
-from tracejit.ir.python.source import ARRAY_TESTS
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import (
+    ANYTHING,
+    ITEMS,
+    NO_EFFECTS,
+    Field,
+    Place,
+    Places,
+    World,
+    reading,
+)
+from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import (
     BOOL,
     DTYPES,
@@ -41,7 +52,10 @@ from tracejit.ir.values import (
 from tracejit.numpy_internals import C_CONTIGUOUS, CONTIGUITY
 from tracejit.ops.facts import require
 
-ITEMS, CELLS, NAMES, NOTHING = Key.ITEMS, Key.CELLS, Key.NAMES, Key.NOTHING
+HAS_KEYS = py.EQUAL.of(py.Apply(tuple))
+#: Unknown code may reshape any array, so a read that may give one depends on this.
+SHAPES = (Field("shape"),)
+_IS_DTYPE = Basic.OR.of(py.IS, py.Apply(examples.same_dtype).of(py.COPY, py.COPY))
 #: A last axis up to this long is a constant until it varies, in an array of some size.
 _SHORT_AXIS, _SOME_SIZE = 4, 256
 #: After this many different strings, lengths or classes in one place, any will do.
@@ -67,30 +81,32 @@ def label(value: Sym) -> str:
     return value.label if type(value) is Value else str(getattr(value, "__name__", ""))
 
 
-def each_key(key: Any) -> tuple[Any, ...]:
-    """A read that several kinds of change can affect has a tuple of keys."""
-    return key if type(key) is tuple else (key,)
-
-
-def guard_for(t: Tracer, base: Sym, key: Any) -> Node:
-    if type(key) is tuple:
-        return max((guard_for(t, base, part) for part in key), key=lambda node: node.serial)
-    t.item_reads += key is ITEMS
+def guard_for(t: Tracer, base: Sym, *places: Place) -> Node:
+    """The earliest guard that has `base`, and since which none of the places has changed."""
+    if len(places) > 1:
+        return max((guard_for(t, base, place) for place in places), key=lambda node: node.serial)
     own = base.guard if type(base) is Value else None
-    if key is NOTHING:
+    if not places:
         return own or (new_guard(t) if type(base) is Value else t.entry)
-    if t.anchor(key).guard is None:
+    (place,) = places
+    t.item_reads += place is ITEMS
+    if t.anchor(place).guard is None:
         place_anchors(t)
-    guard = t.anchor(key).guard
+    guard = t.anchor(place).guard
     assert guard is not None
     if type(base) is not Value:
         return guard
     return new_guard(t) if own is None else max(guard, own, key=lambda node: node.serial)
 
 
-def step(guard: Node, source: str, *operands: Operand) -> Value:
+def identity(operation: Operation, *operands: Sym) -> tuple[Any, ...]:
+    """What a read is known by within one trace."""
+    return (operation, *map(key_of, operands))
+
+
+def step(guard: Node, operation: Operation, *operands: Operand) -> Value:
     """Add an expression to a guard, which fails if the expression raises."""
-    node = Node(Op.PYTHON, operands, source, effect=False)
+    node = Node(Op.PYTHON, operands, operation, effect=False)
     guard.body.append(node)
     return defined(node, guard, Object())
 
@@ -104,30 +120,33 @@ def defined(node: Node, guard: Node, kind: Any) -> Value:
 def read(
     t: Tracer,
     base: Sym,
-    key: Any,
-    source: str,
+    operation: Operation,
     *operands: Operand,
     find: Callable[[Any], Any],
     name: str = "",
     fallback: Callable[[], Any] = lambda: UNKNOWN,
+    changed_by: Places | None = None,
 ) -> Sym:
-    """The value of `source`, a pure expression over `base` and `operands`.
+    """The result of a pure operation on `base` and `operands`.
 
-    `find` computes it from the example of `base`, and `key` names what may change it.
+    `find` computes it from the example of `base`. It holds until a place that the operation reads
+    is written. Give `changed_by` where the class of `base` shows that other places count.
     """
-    identity = (key_of(base), source, *map(key_of, operands))
-    anchors = [t.anchor(part) for part in each_key(key)]
-    if all(identity in anchor.written for anchor in anchors):
-        return anchors[0].written[identity]
-    guard = guard_for(t, base, key)
+    places = operation.effects([base, *operands]).reads if changed_by is None else changed_by
+    key, anchors = identity(operation, base, *operands), [t.anchor(place) for place in places]
+    if anchors and all(key in anchor.written for anchor in anchors):
+        return anchors[0].written[key]
+    guard = guard_for(t, base, *places)
     cache = guard.attrs["cache"]
-    if identity not in cache:
-        site = (t.site, source, name)
+    if key not in cache:
+        site = (t.site, operation, name)
         if guard is not t.entry and site in t.memory.observed:
             found = t.memory.observed[site]
         elif guard is not t.entry and example(base) is UNKNOWN:
             found = fallback()
-        elif guard is t.entry and (then := t.past.get(read_key(source, example(base), *operands))):
+        elif guard is t.entry and (
+            then := t.past.get(read_key(operation, example(base), *operands))
+        ):
             found = then[0]
         else:
             try:
@@ -136,25 +155,25 @@ def read(
                 if guard is t.entry:
                     raise Missing from None
                 found = fallback()
-        raw = step(guard, source, base, *operands)
-        raw.node.attrs["changed_by"] = each_key(key)
-        cache[identity] = adopt(t, guard, raw, found, name, site, base)
-    return cache[identity]
+        raw = step(guard, operation, base, *operands)
+        raw.node.attrs["changed_by"] = places
+        cache[key] = adopt(t, guard, raw, found, name, site, base)
+    return cache[key]
 
 
-def read_key(source: str, *operands: Any) -> tuple[Any, ...]:
+def read_key(operation: Operation, *operands: Any) -> tuple[Any, ...]:
     """What a read of real objects is known by, for as long as they live."""
-    return (source, *[x if type(x) in (int, str) else id(x) for x in operands])
+    return (operation, *[x if type(x) in (int, str) else id(x) for x in operands])
 
 
 def class_entry(t: Tracer, cls: type, name: str, after: type | None = None) -> Sym:
     """What the class holds under `name`, before any binding. There has to be something."""
     found, text = lookups.find(t, cls, name, after), f"{cls.__name__}.{name}"
     if after is None and not is_immutable(cls) and lookups.intercepts(t, found, "__get__"):
-        record = lookups.record_of(t, cls)
-        return read(t, record, Key.CLASSES, "{}.entry({})", name, find=lambda _: found, name=text)
-    source = "{1}({0}, {2}, {3})"
-    return read(t, cls, name, source, in_class, name, after, find=lambda _: found, name=text)
+        entry = py.CallMethod("entry", declared=reading(World.CLASSES))
+        return read(t, lookups.record_of(t, cls), entry, name, find=lambda _: found, name=text)
+    look_up = py.Apply(in_class, declared=reading(Field(name)))
+    return read(t, cls, look_up, name, after, find=lambda _: found, name=text)
 
 
 def guarded_class(t: Tracer, value: Sym) -> type | None:
@@ -162,8 +181,8 @@ def guarded_class(t: Tracer, value: Sym) -> type | None:
     cls = class_of(value)
     if cls is not None and is_object(value) and value.guard is not None:
         is_exact = cls is not Iterator and not is_immutable(cls)
-        if is_exact and guard_for(t, value, Key.CLASSES) is not value.guard:
-            test(t, value, Key.CLASSES, "type({}) is {}", cls)
+        if is_exact and guard_for(t, value, World.CLASSES) is not value.guard:
+            test(t, value, py.TYPE_IS, cls, changed_by=(World.CLASSES,))
     return cls
 
 
@@ -179,20 +198,33 @@ class Missing(Exception):
     """What was to be read is not there when the call begins."""
 
 
-def test(t: Tracer, base: Sym, key: Any, source: str, *operands: Operand) -> None:
-    """Make the trace depend on a condition that holds for the example."""
-    guard = guard_for(t, base, key)
-    identity = (Op.REQUIRE, key_of(base), source, *map(key_of, operands))
-    if identity not in guard.attrs["cache"]:
-        guard.attrs["cache"][identity] = node = require(guard, source, base, *operands)
-        node.attrs["changed_by"] = each_key(key)
+def test(
+    t: Tracer, base: Sym, condition: Operation, *operands: Operand, changed_by: Places | None = None
+) -> None:
+    """Make the trace depend on a condition that holds for the example. See `read`."""
+    places = condition.effects([base, *operands]).reads if changed_by is None else changed_by
+    guard = guard_for(t, base, *places)
+    key = Op.REQUIRE, identity(condition, base, *operands)
+    if key not in guard.attrs["cache"]:
+        guard.attrs["cache"][key] = require(guard, condition, base, *operands, changed_by=places)
 
 
-def invalidate(t: Tracer, key: Any) -> None:
-    """Note that what `key` names has changed; for None, that anything may have."""
-    if key is None:
+def test_own(t: Tracer, base: Sym, name: str, is_there: bool) -> None:
+    """Depend on whether an object's own `__dict__` has an attribute."""
+    condition = (Basic.CONTAINS if is_there else Basic.LACKS).of(py.GetAttr("__dict__"))
+    test(t, base, condition, name, changed_by=(Field(name),))
+
+
+def test_answer(t: Tracer, question: Callable[[], bool], answer: bool, *places: Place) -> None:
+    """Depend on what a function of ours says about the state of the process."""
+    test(t, question, py.CALL if answer else py.NOT.of(py.CALL), changed_by=places)
+
+
+def invalidate(t: Tracer, place: Place) -> None:
+    """Note that a place has been written."""
+    if place is ANYTHING:
         t.anchors = {}
-    t.anchors[key] = Anchor()
+    t.anchors[place] = Anchor()
 
 
 def adopt(
@@ -201,13 +233,14 @@ def adopt(
     """Test that `raw` is like the example `found`, and give it a symbolic form."""
     raw.label = name
 
-    def expect(source: str, *operands: Operand) -> None:
-        require(guard, source, raw, *operands, subject=(site, raw))
+    def expect(operation: Operation, *operands: Operand) -> None:
+        require(guard, operation, raw, *operands, subject=(site, raw))
 
-    def part(source: str, item: Any, suffix: str) -> Sym:
+    def part(item: Any, suffix: str, operation: Operation, *operands: Operand) -> Sym:
         if guard is not t.entry:
             item = t.memory.observed.get((site, suffix), item)
-        return adopt(t, guard, step(guard, source, raw), item, name + suffix, (site, suffix))
+        value = step(guard, operation, raw, *operands)
+        return adopt(t, guard, value, item, name + suffix, (site, suffix))
 
     def standing_in(form: Sym) -> Sym:
         """Python must get `raw` itself back for this form, and not an equal object."""
@@ -225,7 +258,7 @@ def adopt(
         return raw
     lookups.admit(t, cls)
     if type(found) is Instance:
-        expect("type({}) is {}", cls)
+        expect(py.TYPE_IS, cls)
         raw.type = BOOL if cls is bool else Object(cls)
         raw.guard = None if cls is bool else guard
         if found.item is not None:
@@ -233,38 +266,38 @@ def adopt(
         t.fields[raw] = found.fields
         return raw
     if issubclass(cls, np.dtype):  # It also equals its name, its class, and perhaps None.
-        expect("{0} is {1} or {2}({0}, {1})", found, examples.same_dtype)
+        expect(_IS_DTYPE, found, raw, found)
         return standing_in(found)
     if cls is bool or examples.is_singleton(found):
-        expect(forms.IDENTITY, found)
+        expect(py.IS, found)
         return found
     if cls in (str, bytes) and t.memory.is_steady(site, found[:200], MAX_CONSTANTS):
-        expect("type({0}) is {1} and {0} == {2}", cls, found)
+        expect(py.TypeIs(py.EQUAL), cls, found)
         return standing_in(found)
     if examples.is_plain_array(found):
         return _array(t, guard, raw, found, site, expect)
     if is_scalar(found) and (cls is not int or INT_MIN <= found <= INT_MAX):
         return _number(t, guard, raw, found, expect)
     if examples.is_plain_tuple(found) and _is_opened(t, site, found, name):
-        expect("type({0}) is {1} and len({0}) == {2}", cls, len(found))
-        items = [part(f"{{}}[{k}]", item, f"[{k}]") for k, item in enumerate(found)]
+        expect(py.TypeIs(py.HAS_LENGTH), cls, len(found))
+        items = [part(item, f"[{k}]", py.GET_ITEM, k) for k, item in enumerate(found)]
         return standing_in(assemble(cls, items))
-    expect("type({}) is {}", cls)
+    expect(py.TYPE_IS, cls)
     if cls is slice:
         ends = ("start", "stop", "step")
-        items = [part(f"{{}}.{end}", getattr(found, end), f".{end}") for end in ends]
+        items = [part(getattr(found, end), f".{end}", py.GetAttr(end)) for end in ends]
         return standing_in(slice(*items))
     if cls is types.MethodType:
         if is_attribute := owner is not None and found.__self__ is example(owner):
-            expect("{}.__self__ is {}", owner)
+            expect(py.IS.of(py.GetAttr("__self__")), owner)
         else:
-            owner = part("{}.__self__", found.__self__, ".__self__")
-        method = Bound(part("{}.__func__", found.__func__, ""), owner)
+            owner = part(found.__self__, ".__self__", py.GetAttr("__self__"))
+        method = Bound(part(found.__func__, "", py.GetAttr("__func__")), owner)
         return method if is_attribute else standing_in(method)
     if cls is np.ndarray:
-        expect("not {1}({0})", examples.is_plain_array)
+        expect(py.NOT.of(py.Apply(examples.is_plain_array)))
     elif cls is int:
-        expect("not {1} <= {0} <= {2}", INT_MIN, INT_MAX)
+        expect(py.NOT.of(Basic.BETWEEN), INT_MIN, INT_MAX)
     raw.type, raw.example, raw.guard = Object(cls), found, guard
     return raw
 
@@ -289,12 +322,15 @@ def _one_of(t: Tracer, guard: Node, raw: Value, found: OneOf, site: Site) -> Cho
         for option in found.options
     ]
     classes = tuple(map(type, fillers))
-    require(guard, "type({}) in {}", raw, classes, subject=(site, raw))
-    tag = step(guard, "{1}.index(type({0}))", raw, classes)
+    type_of_raw = py.Apply(type, declared=NO_EFFECTS)
+    require(guard, Basic.CONTAINS.of(py.COPY, type_of_raw), classes, raw, subject=(site, raw))
+    tag = step(
+        guard, py.CallMethod("index", declared=NO_EFFECTS).of(py.COPY, type_of_raw), classes, raw
+    )
     tag.type, tag.low, tag.high, tag.guard = INT, 0, len(classes) - 1, None
     options = {}
     for k, (option, filler) in enumerate(zip(found.options, fillers, strict=True)):
-        value = step(guard, "{0} if type({0}) is {1} else {2}", raw, classes[k], filler)
+        value = step(guard, Basic.SELECT.of(py.TYPE_IS), raw, classes[k], raw, filler)
         options[k] = adopt(t, guard, value, option, raw.label, site)
         value.guard = value.example = None
     return Choice(tag.operand, options)
@@ -307,9 +343,9 @@ def _number(t: Tracer, guard: Node, raw: Value, found: Any, expect: Callable[...
     if type(found) is int:
         if abs(found) <= MODEST:
             raw.low, raw.high = -MODEST, MODEST
-        expect("type({0}) is int and {1} <= {0} <= {2}", raw.low, raw.high)
+        expect(py.TypeIs(Basic.BETWEEN), int, raw.low, raw.high)
     else:
-        expect("type({}) is {}", type(found))
+        expect(py.TYPE_IS, type(found))
     # A number that turns up in mid-call is data: another run will give another.
     steady = _assumes(t, guard) and raw.label not in t.memory.varying
     raw.guard, raw.example = (guard, found) if steady else (None, None)
@@ -320,10 +356,12 @@ def _assumes(t: Tracer, guard: Node) -> bool:
     return guard.attrs["site"] not in t.memory.loose and not guard.attrs.get("data")
 
 
-def _sizes(t: Tracer, guard: Node, source: str, raw: Value, found: Any, low: int) -> list[Index]:
+def _sizes(
+    t: Tracer, guard: Node, operation: Operation, raw: Value, found: Any, low: int
+) -> list[Index]:
     if not found:
         return []
-    node = Node(Op.PYTHON, [raw], source, effect=False, unpack=True)
+    node = Node(Op.PYTHON, [raw], py.Unpacked(operation), effect=False)
     guard.body.append(node)
     for axis, size in enumerate(found):
         atom = defined(node, guard, INT)
@@ -339,26 +377,22 @@ def _array(
 ) -> Value:
     dtype, ndim, flags = DTYPES[found.dtype.type], found.ndim, found.flags
     mask = examples.FLAGS | (C_CONTIGUOUS if flags.c_contiguous else CONTIGUITY)
-    of_class, of_dtype_and_rank, of_flags = ARRAY_TESTS
-    expect(of_class)
-    expect(of_dtype_and_rank, dtype, ndim)
-    expect(of_flags, mask, flags.num & mask)
-    shape = _sizes(t, guard, forms.SHAPE, raw, found.shape, 0)
+    expect(Basic.HAS_LAYOUT, dtype, ndim, mask, flags.num & mask)
+    shape = _sizes(t, guard, py.SHAPE, raw, found.shape, 0)
     if ndim > 1 and found.size >= _SOME_SIZE and guard is t.entry:
         last = found.shape[-1]
         if t.memory.is_steady((site, "last axis"), last, 1) and 1 < last <= _SHORT_AXIS:
-            require(guard, "{} == {}", shape[-1], last)
+            require(guard, py.EQUAL, shape[-1], last)
             shape[-1] = last
     access = Access.WRITEABLE if flags.writeable else Access.READ_ONLY
     if (layout := examples.layout(found)) is None:
         order = tuple(range(ndim))[:: 1 if flags.c_contiguous else -1]
         strides = Array.dense(dtype, shape, order).strides
     else:
-        expect("{1}({0}) == {2}", examples.layout, layout)
+        expect(py.EQUAL.of(py.Apply(examples.layout)), layout)
         order, steps, overlaps = layout
-        source = f"[stride // {dtype.itemsize} for stride in {{}}.strides]"
-        found_steps = [stride // dtype.itemsize for stride in found.strides]
-        atoms = _sizes(t, guard, source, raw, found_steps, -SIZE_MAX)
+        in_items = py.Apply(support.strides_in_items, declared=NO_EFFECTS)
+        atoms = _sizes(t, guard, in_items, raw, support.strides_in_items(found), -SIZE_MAX)
         strides = tuple(atom if n is None else n for atom, n in zip(atoms, steps, strict=True))
         access = max(access, Access(overlaps))
     raw.type, raw.guard = Array(dtype, tuple(shape), strides, order, access), None

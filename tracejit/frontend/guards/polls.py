@@ -15,11 +15,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tracejit.frontend.guards import outside
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.state import Anchor, Tracer
 from tracejit.frontend.model.symbolic import is_concrete
 from tracejit.ir.nodes import Node, Op, Watch, is_bounded_by_sizes
+from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import Operand, is_dynamic, key_of
 from tracejit.reasons import Reason, Unsupported
 
@@ -89,9 +89,9 @@ def _reads(before: Sequence[Node], anchors: dict[Any, Anchor]) -> Iterator[Watch
     """The steps of guards that the trace takes to be true still."""
     for guard in before:
         for step in guard.body:
-            keys = [x for x in step.attrs.get("changed_by", ()) if x is not outside.NOTHING]
-            since = [anchors.get(key, anchors[None]).guard for key in keys]
-            if keys and all(x is not None and x.serial <= guard.serial for x in since):
+            places = step.attrs.get("changed_by", ())
+            since = [anchors.get(place, anchors[ANYTHING]).guard for place in places]
+            if places and all(x is not None and x.serial <= guard.serial for x in since):
                 yield Watch(step, step.result if step.results else True)
 
 
@@ -100,6 +100,6 @@ def _stores(before: Sequence[Node], anchors: dict[Any, Anchor]) -> Iterator[Watc
     written = {place: x for anchor in anchors.values() for place, x in anchor.written.items()}
     # A place names its object and its key by `key_of`. The store has the operands themselves.
     operands: dict[Any, Operand] = {key_of(x): x for node in before for x in node.inputs}
-    for (base, source, *keys), value in written.items():
+    for (load, base, *keys), value in written.items():
         if base in operands:  # Otherwise it is a new cell, which nothing else has been given.
-            yield Watch(Node(Op.PYTHON, [operands[x] for x in (base, *keys)], source), value)
+            yield Watch(Node(Op.PYTHON, [operands[x] for x in (base, *keys)], load), value)

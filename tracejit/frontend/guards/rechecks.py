@@ -15,7 +15,9 @@ from tracejit.frontend.model.state import Anchor, Tracer
 from tracejit.frontend.model.symbolic import Sym, reachable
 from tracejit.ir.nodes import Node, Op, root_of
 from tracejit.ir.poly import Index, atoms
-from tracejit.ir.python.source import ARRAY_TESTS
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import ANYTHING
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Access, Object, Operand, Value, is_array
 from tracejit.numpy_internals import C_CONTIGUOUS, CONTIGUITY, WRITEABLE
 from tracejit.ops.facts import require
@@ -27,7 +29,7 @@ _DUE = "a check of the arrays"
 
 def after_unknown_code(t: Tracer) -> None:
     """Note that anything may have changed: all that was read from outside, and any array."""
-    outside.invalidate(t, None)
+    outside.invalidate(t, ANYTHING)
     t.anchors[_DUE] = Anchor()
 
 
@@ -60,7 +62,8 @@ def check_if_due(t: Tracer) -> None:
         _test(guard, array, shape)
     for memmap, plain in t.plain_arrays.items():
         if plain in arrays and any(memmap is x for x in reachable(t.roots(t.frames), t.heap)):
-            require(guard, "{0}.shape == {1}.shape and {0}.dtype == {1}.dtype", memmap, plain)
+            for attribute in py.SHAPE, py.GetAttr("dtype"):
+                require(guard, py.EQUAL.of(attribute, attribute), memmap, plain)
 
 
 def _exposed(t: Tracer, roots: list[Sym]) -> list[Value]:
@@ -76,17 +79,14 @@ def _readable_shape(t: Tracer, shape: tuple[Index, ...]) -> tuple[Index, ...] | 
     """A guard cannot work out a size that comes from a kernel, but it can be given the tuple."""
     if all(atom.node.op is Op.PYTHON for size in shape for atom in atoms(size)):
         return shape
-    node = t.emit(Op.PYTHON, shape, _tuple_of(len(shape)), effect=False, removable=True)
+    node = t.emit(Op.PYTHON, shape, py.TUPLE, effect=False, removable=True)
     node.snapshot = None
     return node.define(Object(tuple))
 
 
-def _tuple_of(count: int) -> str:
-    return f"({'{}, ' * count})"
-
-
 def _test(guard: Node, array: Value, shape: tuple[Operand, ...] | Value) -> None:
     kind = array.type
+    per_axis = py.TUPLE.of_next(kind.ndim)
     flags = WRITEABLE if kind.access != Access.READ_ONLY else 0
     if kind.is_dense():
         flags |= C_CONTIGUOUS
@@ -94,14 +94,11 @@ def _test(guard: Node, array: Value, shape: tuple[Operand, ...] | Value) -> None
         flags |= CONTIGUITY & ~C_CONTIGUOUS
     elif array.node.op is Op.PYTHON:
         strides = [stride * kind.dtype.itemsize for stride in kind.strides]
-        require(guard, "{}.strides == " + _tuple_of(kind.ndim), array, *strides)
-    of_class, of_dtype_and_rank, of_flags = ARRAY_TESTS  # Together they are one native call.
-    require(guard, of_class, array)
-    require(guard, of_dtype_and_rank, array, kind.dtype, kind.ndim)
-    require(guard, of_flags, array, flags, flags)
+        require(guard, py.EQUAL.of(py.GetAttr("strides"), per_axis), array, *strides)
+    require(guard, Basic.HAS_LAYOUT, array, kind.dtype, kind.ndim, flags, flags)
     if isinstance(shape, Value):
-        require(guard, "{}.shape == {}", array, shape)
+        require(guard, py.EQUAL.of(py.SHAPE), array, shape)
     elif kind.ndim == 1:
-        require(guard, "len({}) == {}", array, *shape)
+        require(guard, py.HAS_LENGTH, array, *shape)
     elif kind.ndim:
-        require(guard, "{}.shape == " + _tuple_of(kind.ndim), array, *shape)
+        require(guard, py.EQUAL.of(py.SHAPE, per_axis), array, *shape)

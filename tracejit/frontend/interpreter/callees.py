@@ -46,8 +46,8 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
 )
 from tracejit.frontend.objects import attributes, containers, memmaps, merging
-from tracejit.ir import forms
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
 from tracejit.ir.values import is_array
 from tracejit.ops import elementwise, table
 from tracejit.reasons import Note, ProgramRaises, Reason
@@ -149,12 +149,13 @@ def _call_function(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mappin
     """Call a Python function that came from outside."""
     example = outside.example(function)
     if example.__code__ in TRANSPARENT:
-        outside.test(t, function, outside.NOTHING, "{}.__code__ is {}", example.__code__)
+        has_code = py.IS.of(py.GetAttr("__code__"))
+        outside.test(t, function, has_code, example.__code__, changed_by=())
         return invoke(t, attributes.load(t, function, "__wrapped__"), args, kwargs)
     if is_foreign(str(example.__globals__.get("__name__", ""))) and not _is_generated(example):
         if "<locals>" in example.__qualname__:
             return _break(t, function, args, kwargs)
-        outside.test(t, function, outside.NOTHING, forms.IDENTITY, example)
+        outside.test(t, function, py.IS, example)
         return _call_constant(t, example, args, kwargs)
     return _inline(t, function, args, kwargs)
 
@@ -295,7 +296,8 @@ def _named_tuple(
     if len(items) < len(names):
         path = "__new__.__defaults__"
         find, name = operator.attrgetter(path), f"{cls.__name__}.{path}"
-        defaults = outside.read(t, cls, "__defaults__", f"{{}}.{path}", find=find, name=name)
+        load = py.GetAttr("__defaults__").of(py.GetAttr("__new__"))
+        defaults = outside.read(t, cls, load, find=find, name=name)
         if type(defaults) is not tuple:
             return DECLINED
         items = dict(zip(names[::-1], defaults[::-1], strict=False)) | items

@@ -18,6 +18,8 @@ from tracejit.frontend.model.iterators import Suspended
 from tracejit.frontend.model.state import Frame, Restart, Tracer
 from tracejit.frontend.model.symbolic import Closure, Fields, Marker, Ref, Sym, parts
 from tracejit.frontend.objects import containers
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import Object, Value
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
@@ -51,9 +53,7 @@ def _part(t: Tracer, function: Sym, name: str) -> Sym:
         value = getattr(function, name)
         return t.new(dict, Fields.of(value)) if type(value) is dict else value
     text = f"{outside.label(function)}.{name}"
-    return outside.read(
-        t, function, name, f"{{}}.{name}", find=operator.attrgetter(name), name=text
-    )
+    return outside.read(t, function, py.GetAttr(name), find=operator.attrgetter(name), name=text)
 
 
 def _scope(t: Tracer, function: Sym, code: types.CodeType) -> tuple[dict[str, Any], Sequence[Sym]]:
@@ -64,11 +64,12 @@ def _scope(t: Tracer, function: Sym, code: types.CodeType) -> tuple[dict[str, An
     if is_trusted(function):
         return example.__globals__, example.__closure__ or ()
     if type(function) is Value:
-        outside.test(t, function, outside.NOTHING, "{}.__globals__ is {}", example.__globals__)
-    guard = outside.guard_for(t, function, outside.NOTHING)
+        has_globals = py.IS.of(py.GetAttr("__globals__"))
+        outside.test(t, function, has_globals, example.__globals__, changed_by=())
+    guard = outside.guard_for(t, function)
     cells = guard.attrs["cache"].setdefault((id(example), function, "cells"), [])
     for k in range(len(cells), len(code.co_freevars)):
-        cells.append(outside.step(guard, f"{{}}.__closure__[{k}]", function))
+        cells.append(outside.step(guard, py.GetClosureCell(k), function))
         cells[-1].type = Object(types.CellType)
         if example.__code__ is code:  # A branch may have merged it with another function.
             cells[-1].example = example.__closure__[k]
@@ -165,7 +166,9 @@ def _call_separately(
         # The tracer does not look inside tracejit's own functions.
         outsider = types.FunctionType(_apply.__code__, {"__name__": "__main__"}, code.co_name)
         memory.wrappers[code] = memory.wrap(outsider)
-    return opaque.effect_call(t, memory.wrappers[code], args, kwargs, [None], memory.separate[code])
+    return opaque.effect_call(
+        t, memory.wrappers[code], args, kwargs, [ANYTHING], memory.separate[code]
+    )
 
 
 def call(

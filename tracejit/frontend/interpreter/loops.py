@@ -8,7 +8,6 @@ from typing import Any
 
 from tracejit.frontend.bytecode.cfg import Block
 from tracejit.frontend.guards import polls
-from tracejit.frontend.guards.outside import ITEMS
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.iterators import Cursor
 from tracejit.frontend.model.state import Anchor, Restart, State, Tracer
@@ -26,6 +25,7 @@ from tracejit.frontend.objects.lattice import (
 from tracejit.frontend.objects.merging import Edge, Slot
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, Poly, interval
+from tracejit.ir.python.effects import ANYTHING, ITEMS
 from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.values import INT, INT_MAX, Value, is_array, next_serial
 from tracejit.ops import facts
@@ -57,7 +57,7 @@ class Loop:
         #: Under a `try` or `with` it is taken to, so that each iteration has its own.
         is_protected = snapshots.handlers(t) and not t.is_standalone
         self.visible = bool(is_protected and snapshots.if_rebuildable(t))
-        #: The keys of the outside reads that the body invalidates.
+        #: The places that the body writes.
         self.changes: set[Any] = set()
 
     def trace(self, body: Callable[[Index], list[Edge]]) -> None:
@@ -125,7 +125,7 @@ class Loop:
         if self.visible:
             t.snapshot = None
         placed = {key: a if a.guard else Anchor() for key, a in t.anchors.items()}
-        t.anchors = {} if None in self.changes else placed
+        t.anchors = {} if ANYTHING in self.changes else placed
         t.anchors.update({key: Anchor() for key in self.changes})
         return node
 

@@ -27,6 +27,8 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
 )
 from tracejit.frontend.objects import attributes, containers, merging, scopes, sequences
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -167,7 +169,7 @@ def import_module(t: Tracer, frame: Frame, name: str) -> Sym:
     if level or name not in sys.modules or not all(n in vars(module) for n in names or ()):
         return opaque.unknown_operation(t, __import__, name, frame.globals, None, names, level)
     find = operator.itemgetter(wanted)
-    return outside.read(t, sys.modules, outside.NOTHING, "{}[{}]", wanted, find=find, name=wanted)
+    return outside.read(t, sys.modules, py.GET_ITEM, wanted, find=find, name=wanted, changed_by=())
 
 
 @gives(Opcode.IMPORT_FROM)
@@ -191,7 +193,7 @@ def delete_item(t: Tracer, frame: Frame, _: None) -> None:
     elif type(container) is Ref and type(key) is not slice:
         t.invoke(Method(container, "pop"), [key], {})
     elif library.is_data(t, [key]):
-        containers.change(t, opaque.real(t, container), "del {}[{}]", key)
+        containers.change(t, opaque.real(t, container), Basic.DEL_ITEM, key)
     else:
         opaque.unknown_operation(t, operator.delitem, container, key)
 
@@ -201,7 +203,9 @@ def _dict_of(t: Tracer, keys: list[Sym], values: list[Sym]) -> Sym:
     if all(map(containers.is_key, keys)):
         return containers.new_dict(t, dict(zip(keys, values, strict=True)))
     pairs = tuple((opaque.real(t, k), opaque.real(t, v)) for k, v in zip(keys, values, strict=True))
-    return contents.evaluate(t, contents.may_run_code(t, keys), "dict({})", [pairs], Instance(dict))
+    return contents.evaluate(
+        t, contents.may_run_code(t, keys), py.Apply(dict), [pairs], Instance(dict)
+    )
 
 
 @gives(Opcode.BUILD)
@@ -218,7 +222,7 @@ def build(t: Tracer, frame: Frame, arg: tuple[type, int]) -> Sym:
     made = tuple(opaque.real(t, item) for item in items)
     if cls is set:
         return contents.call(t, set, [made], {}, Instance(set))
-    return opaque.pure(t, '"".join({})', [made], Instance(str))
+    return opaque.pure(t, py.CallMethod("join"), ["", made], Instance(str))
 
 
 @gives(Opcode.BUILD_KEYED)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import types
 from collections.abc import Callable
 from typing import Any
@@ -20,9 +21,9 @@ from tracejit.frontend.model.state import Tracer, Unreachable
 from tracejit.frontend.model.symbolic import Marker, Method, Ref, Sym
 from tracejit.frontend.objects import containers, merging, sequences
 from tracejit.frontend.objects.merging import Edge
-from tracejit.ir import forms
 from tracejit.ir.nodes import Location, Node, Op, Snapshot
 from tracejit.ir.poly import Index, product
+from tracejit.ir.python import operations as py
 from tracejit.ir.values import BOOL, INT, Operand, Value, is_dynamic, next_serial, type_of
 from tracejit.ops import facts
 from tracejit.ops.recorder import LimitReached
@@ -171,8 +172,8 @@ class Walker:
         start = len(self.t.body)
         HANDLERS[at.opcode](self.t, self.frame, at.arg)
         for node in self.t.body[start:]:
-            if node.attrs.get("effect") and forms.is_call(node, 1) and len(node.inputs) == 2:
-                node.attrs["enters"] = True
+            if node.attrs.get("effect") and (call := py.stubbed_call(node)) and not call.arguments:
+                node.fn = dataclasses.replace(node.fn, enters=True)
 
     def _hand_over(self, note: Note) -> None:
         """Let CPython run the rest of the call."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 import types
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from tracejit.frontend.model import examples
 from tracejit.frontend.model.class_record import ClassRecord
 from tracejit.frontend.model.symbolic import Heap, Ref, Site, Sym, reachable
 from tracejit.ir.nodes import Location, Node, Snapshot
+from tracejit.ir.python.effects import ANYTHING, Place
 from tracejit.ir.values import next_serial
 from tracejit.ops.recorder import LimitReached, Recorder
 from tracejit.reasons import Note, Unsupported
@@ -125,26 +125,13 @@ class Frame:
         return items
 
 
-class Key(enum.Enum):
-    """What a read from outside may depend on, besides the name of an attribute or a global."""
-
-    NOTHING = "what can never change"
-    ITEMS = "the items of any list or dict"
-    CELLS = "the contents of any cell"
-    NAMES = "which attributes and globals exist, and so the keys of any dict that holds them"
-    CLASSES = "what classes define, which only unknown code changes"
-    CONTENTS = "whether containers hold objects with operators of their own"
-
-    __hash__ = object.__hash__
-
-
 @dataclass(eq=False)
 class Anchor:
     """The point since which some part of the outside world has not changed."""
 
     #: Reads go here. None until there is a snapshot for it to exit to.
     guard: Node | None = None
-    #: What the change itself stored, by (object, key).
+    #: What the change itself stored, by the `outside.identity` of the load that would find it.
     written: dict[Any, Sym] = field(default_factory=dict)
 
 
@@ -158,8 +145,8 @@ class State:
     anchors: dict[Any, Anchor]
     snapshot: Snapshot | None
 
-    def anchor(self, key: Any) -> Anchor:
-        return self.anchors.get(key, self.anchors[None])
+    def anchor(self, place: Place) -> Anchor:
+        return self.anchors.get(place, self.anchors[ANYTHING])
 
 
 class Tracer(Recorder):
@@ -175,7 +162,7 @@ class Tracer(Recorder):
         self.frames: list[Frame] = []
         self.outermost: Frame | None = None
         self.heap: Heap = {}
-        #: By attribute name or `Key`; None stands for all the rest.
+        #: By place. `ANYTHING` stands for all the rest, and `ITEMS` for every `Item`.
         self.anchors: dict[Any, Anchor] = {}
         #: What has been asked about each class, by its identity.
         self.classes: dict[int, ClassRecord] = {}
@@ -233,8 +220,8 @@ class Tracer(Recorder):
     def node_count(self) -> int:
         return self._count
 
-    def anchor(self, key: Any) -> Anchor:
-        return self.anchors.get(key, self.anchors[None])
+    def anchor(self, place: Place) -> Anchor:
+        return self.anchors.get(place, self.anchors[ANYTHING])
 
     def may_fix(self, example: Any) -> bool:
         return self.memory.is_steady((self.site, "fixed"), example, _MAX_FIXED)

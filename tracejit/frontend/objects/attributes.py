@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import keyword
 import operator
 import types
 from collections.abc import Iterator
@@ -43,11 +42,13 @@ from tracejit.frontend.model.symbolic import (
 from tracejit.frontend.objects import containers, memmaps, merging
 from tracejit.frontend.objects.lattice import identical
 from tracejit.frontend.objects.sequences import over_elements
-from tracejit.ir import forms
 from tracejit.ir.nodes import Op, walk
 from tracejit.ir.originals import np
 from tracejit.ir.poly import product
-from tracejit.ir.values import Value, is_array, is_numeric, key_of, shape_of, type_of
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import NAMES, Field, reading
+from tracejit.ir.python.operations import Basic, Operation
+from tracejit.ir.values import Value, is_array, is_numeric, shape_of, type_of
 from tracejit.ops import elementwise
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
@@ -60,34 +61,21 @@ _METHODS = (types.FunctionType, classmethod, staticmethod, *_C_METHODS)
 _ORDINARY = (*_METHODS, property, types.ClassMethodDescriptorType)
 
 
-def _source(name: str) -> tuple[str, tuple[str, ...]]:
-    """How to read an attribute of operand 0. A name that is not plain stays text."""
-    if name.isidentifier() and name.isascii() and not keyword.iskeyword(name):
-        return f"{{0}}.{name}", ()
-    return "getattr({0}, {1})", (name,)
-
-
 def _read(t: Tracer, base: Sym, name: str) -> Sym:
     """An attribute whose lookup runs none of the user's code."""
-    source, operands = _source(name)
     text = f"{outside.label(base)}.{name}"
+
+    def find(example: Any) -> Any:
+        return getattr(example, name)
 
     def fallback() -> Any:
         return example_for(t.fields.get(base, {}).get(name, t.stored.get(name, UNKNOWN)))
 
     try:
-        return outside.read(
-            t,
-            base,
-            name,
-            source,
-            *operands,
-            find=lambda x: getattr(x, name),
-            name=text,
-            fallback=fallback,
-        )
+        return outside.read(t, base, py.GetAttr(name), find=find, name=text, fallback=fallback)
     except outside.Missing:
-        outside.test(t, base, name, "not hasattr({}, {})", name)
+        has_it = py.Apply(hasattr, declared=reading(Field(name))).of(py.COPY, py.COPY)
+        outside.test(t, base, py.NOT.of(has_it), name)
         return ABSENT
 
 
@@ -121,9 +109,8 @@ def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
         return Method(value, name)
     if name in ("ctypes", "__array_interface__") and is_array(value):
         lifetimes.lend(t, value)
-    source, operands = _source(name)
     found = Instance(FLAGS_TYPE) if name == "flags" else UNKNOWN
-    return opaque.pure(t, source, [value, *operands], found)
+    return opaque.pure(t, py.GetAttr(name), [value], found)
 
 
 def _bind(t: Tracer, instance: Sym, cls: type, name: str, after: type | None = None) -> Sym:
@@ -165,7 +152,9 @@ def _is_filled(t: Tracer, base: Value, name: str) -> bool:
         object.__getattribute__(outside.example(base), name)
     except AttributeError:
         return False
-    outside.test(t, base, name, "{1}({0}, {2}) is not {1}", object.__getattribute__, name)
+    # The guard fails if the read raises. What it finds is of no account.
+    found = py.Apply(object.__getattribute__, declared=reading(Field(name))).of(py.COPY, py.COPY)
+    outside.test(t, base, Basic.IS_NOT.of(found), name, object.__getattribute__)
     return True
 
 
@@ -205,7 +194,7 @@ def _of_instance(t: Tracer, base: Sym, cls: type, name: str) -> Sym:
         if _is_passive(t, base, cls, name, found):
             return _read(t, base, name)
         if isinstance(found, _METHODS) and lookups.has(t, cls, "__dict__"):
-            outside.test(t, base, name, "{1} not in {0}.__dict__", name)
+            outside.test_own(t, base, name, False)
         if callable(found) and cls in (np.random.Generator, np.random.RandomState):
             return Method(base, name)
     if (found is ABSENT or is_slot) and lookups.has(t, cls, "__getattr__"):
@@ -227,7 +216,7 @@ def _of_module(t: Tracer, module: types.ModuleType, name: str) -> Sym:
     if has_hook and not module.__name__.startswith(("numpy", "tracejit")):
         if name not in vars(module):
             return _opaque(t, module, name)
-        outside.test(t, module, name, "{1} in {0}.__dict__", name)
+        outside.test_own(t, module, name, True)
     return _read(t, module, name)
 
 
@@ -274,7 +263,7 @@ def lookup(t: Tracer, base: Sym, name: str) -> Sym:
         base = memmaps.plain(t, base)
     cls = outside.guarded_class(t, base)
     if cls is FLAGS_TYPE and name != "num":
-        return opaque.pure(t, "getattr({}, {})", [base, name], ANY_BOOL)
+        return opaque.pure(t, py.GetAttr(name), [base], ANY_BOOL)
     if is_numeric(base):
         return _of_number(t, base, name)
     if type(base) in (Range, slice) and name in ("start", "stop", "step"):
@@ -306,39 +295,33 @@ def load(t: Tracer, base: Sym, name: str) -> Sym:
 def load_special(t: Tracer, base: Sym, name: str) -> Sym:
     cls = outside.guarded_class(t, base)
     if cls is None:
-        return opaque.pure(t, "{1}({0}, {2})", [opaque.real(t, base), bind_special, name])
+        return opaque.pure(t, py.Apply(bind_special), [opaque.real(t, base), name])
     value = _bind(t, base, cls, name)
     if value is ABSENT:
         raise ProgramRaises(f"there is no method {name!r}")
     return value
 
 
-def write(
-    t: Tracer,
-    base: Sym,
-    key: Any,
-    read: tuple[Any, ...],
-    value: Sym,
-    statement: str,
-    *operands: Sym,
-    may_inherit: bool = False,
-) -> None:
-    """Store outside the trace, unless the place is known to hold that already.
+def write(t: Tracer, store: Operation, *operands: Sym, may_inherit: bool = False) -> None:
+    """Assign to an attribute, a global or a cell, unless it is known to hold the value already.
 
     With `may_inherit`, an earlier read may have found the class's value and not the object's.
     """
-    identity = (key_of(base), read[0], *map(key_of, read[1:]))
-    anchor = t.anchor(key)
+    base, *keys, value = operands
+    (place,), load = store.effects(operands).writes, py.load_for(store)
+    assert load is not None
+    name = place.name if type(place) is Field else None
+    identity, anchor = outside.identity(load, base, *keys), t.anchor(place)
     current = anchor.written.get(identity, ABSENT)
     if current is ABSENT and anchor.guard is not None and getattr(base, "guard", True) is not None:
-        current = outside.guard_for(t, base, key).attrs["cache"].get(identity, ABSENT)
-        if may_inherit and not (identical(current, value) and _is_own(t, base, key)):
+        current = outside.guard_for(t, base, place).attrs["cache"].get(identity, ABSENT)
+        if may_inherit and not (identical(current, value) and _is_own(t, base, str(name))):
             current = ABSENT
     if current is not ABSENT and identical(current, value):
         return
-    changes = [key, outside.NAMES] if current is ABSENT and type(key) is str else [key]
-    opaque.effect(t, statement, [base, *operands, value], changes, target=base)
-    t.anchors[key].written[identity] = t.stored[key if type(key) is str else base] = value
+    changes = [place, NAMES] if current is ABSENT and name is not None else [place]
+    opaque.effect(t, store, operands, changes, target=base)
+    t.anchors[place].written[identity] = t.stored[base if name is None else name] = value
 
 
 def _is_own(t: Tracer, base: Sym, name: str) -> bool:
@@ -348,7 +331,7 @@ def _is_own(t: Tracer, base: Sym, name: str) -> bool:
         return False
     if name not in getattr(example, "__dict__", ()):
         return False
-    outside.test(t, base, name, "{1} in {0}.__dict__", name)
+    outside.test_own(t, base, name, True)
     return True
 
 
@@ -370,14 +353,10 @@ def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     elif type(base) is Ref:
         t.heap[base] = Fields.of(t.heap[base].as_dict() | {name: value})
     else:
-        source, operands = _source(name)
         is_hooked = type(lookups.find(t, cls, "__setattr__")) is not types.WrapperDescriptorType
-        setter = object.__setattr__ if is_hooked else setattr
         is_shared = found is not ABSENT and type(found) is not types.MemberDescriptorType
-        write(
-            t, base, name, (source, *operands), value, "{1}({0}, {2}, {3})", setter, name,
-            may_inherit=is_shared or lookups.has(t, cls, "__getattr__"),
-        )  # fmt: skip
+        may_inherit = is_shared or lookups.has(t, cls, "__getattr__")
+        write(t, py.SetAttr(name, is_raw=is_hooked), base, value, may_inherit=may_inherit)
 
 
 def _is_private(t: Tracer, array: Value) -> bool:
@@ -420,9 +399,9 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     elif is_array(base) and name != "flat" and base.type.dtype.kind == "c":
         t.call(operator.setitem, load(t, base, name), ..., value)
     elif _is_plain_global(base, name):
-        write(t, vars(base), name, ("{}[{}]", name), value, forms.SET_ITEM, name)
+        write(t, py.SET_ITEM, vars(base), name, value)
     elif _sets_class_variable(t, base, name, value):
-        write(t, base, name, (_source(name)[0],), value, "setattr({}, {}, {})", name)
+        write(t, py.SetAttr(name), base, value)
     elif cls is None or not (type(base) is Ref or outside.is_object(base)):
         opaque.unknown_operation(t, setattr, base, name, value)
     elif type(setter := lookups.find(t, cls, "__setattr__")) is types.FunctionType:
@@ -443,6 +422,6 @@ def delete(t: Tracer, base: Sym, name: str) -> None:
         and type(lookups.find(t, cls, "__delattr__")) is types.WrapperDescriptorType
     )
     if is_plain:
-        opaque.effect(t, "delattr({}, {})", [base, name], [name, outside.NAMES], target=base)
+        opaque.effect(t, py.DelAttr(name), [base], [Field(name), NAMES], target=base)
     else:
         opaque.unknown_operation(t, delattr, base, name)

@@ -12,7 +12,6 @@ from typing import Any
 from tracejit.frontend.classes import is_keyed_plainly
 from tracejit.frontend.effects import contents, opaque
 from tracejit.frontend.guards import outside
-from tracejit.frontend.guards.outside import ITEMS, NAMES, NOTHING
 from tracejit.frontend.model.examples import UNKNOWN, Instance, example_for, some_item
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import (
@@ -25,10 +24,12 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
     parts,
 )
-from tracejit.ir import forms
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import ANYTHING, ITEMS, NAMES, Effects, Field, Places
 from tracejit.ir.python.expressions import example_of
+from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import (
     INT_MAX,
     INT_MIN,
@@ -36,7 +37,6 @@ from tracejit.ir.values import (
     Value,
     is_dynamic,
     is_scalar,
-    key_of,
     type_of,
 )
 from tracejit.ops import facts, indexing, numbers
@@ -88,8 +88,8 @@ def _new(t: Tracer, cls: type, inside: Sym, items: Any) -> Sym:
 def attribute(t: Tracer, value: Value, name: str) -> Sym:
     """An attribute that can never change."""
     find, text = operator.attrgetter(name), f"{value.label}.{name}"
-    changed_by = "shape" if name == "args" else NOTHING  # A partial's may be arrays.
-    return outside.read(t, value, changed_by, f"{{}}.{name}", find=find, name=text)
+    changed_by = outside.SHAPES if name == "args" else ()  # A partial's may be arrays.
+    return outside.read(t, value, py.GetAttr(name), find=find, name=text, changed_by=changed_by)
 
 
 def _may_be_namespace(value: Value) -> bool:
@@ -97,11 +97,11 @@ def _may_be_namespace(value: Value) -> bool:
     return class_of(value) is dict and value.born == 0
 
 
-def _key(value: Value, item: Any = NAMES) -> Any:
+def _places(value: Value, key: Any = NAMES) -> Places:
     """What may change one item of a container, or else its length and keys."""
-    if _may_be_namespace(value) and (item is NAMES or type(item) is str):
-        return ITEMS, item
-    return NOTHING if class_of(value) is tuple else ITEMS
+    if _may_be_namespace(value) and (key is NAMES or type(key) is str):
+        return ITEMS, Field(key) if type(key) is str else NAMES
+    return () if class_of(value) is tuple else (ITEMS,)
 
 
 def is_key(key: Sym) -> bool:
@@ -125,7 +125,9 @@ def length(t: Tracer, value: Sym) -> Index:
         inside = t.heap[value]
         return len(inside.keys if type(inside) is Fields else inside)
     name = f"len({value.label})"
-    size = outside.read(t, value, _key(value), "len({})", find=len, name=name, fallback=lambda: 1)
+    size = outside.read(
+        t, value, py.LEN, find=len, name=name, fallback=lambda: 1, changed_by=_places(value)
+    )
     if outside.example(value) is UNKNOWN and isinstance(size, Poly) and size.atom:
         size.atom.guard = size.atom.example = None
     settled: Index = t.settle(facts.bounded(size, 0, SIZE_MAX))
@@ -158,7 +160,7 @@ def _as_table(t: Tracer, value: Sym) -> Any:
     items = _known_items(t, value)
     if items is UNKNOWN:
         return None
-    if type(value) is Value and outside.guard_for(t, value, _key(value)) is not t.entry:
+    if type(value) is Value and outside.guard_for(t, value, *_places(value)) is not t.entry:
         return None
     return _table(items)
 
@@ -207,19 +209,26 @@ def _example_at(t: Tracer, value: Value, key: Any) -> Any:
     return example_for(t.fields.get(value, {}).get(key, last_item(t, value)))
 
 
+def _has_string_keys(table: dict[Any, Any]) -> bool:
+    return _STRING.issuperset(map(type, table))
+
+
+_STRING, _HAS_STRING_KEYS = frozenset({str}), py.Apply(_has_string_keys)
+
+
 def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
     if type(value) is Ref:
         return t.heap[value].keys  # type: ignore[no-any-return]
     found = outside.example(value)
     if found is UNKNOWN or len(found) > _MAX_READ or not all(type(key) is str for key in found):
         return None
-    if outside.guard_for(t, value, _key(value)).attrs["site"] in t.memory.loose:
+    if outside.guard_for(t, value, *_places(value)).attrs["site"] in t.memory.loose:
         return None
     names = tuple(found)
     if not t.memory.is_steady((t.site, value.label, dict), names, outside.MAX_CONSTANTS):
         return None
-    outside.test(t, value, _key(value), "tuple({}) == {}", names)
-    outside.test(t, value, _key(value), "{1}.issuperset(map(type, {0}))", frozenset({str}))
+    outside.test(t, value, outside.HAS_KEYS, names, changed_by=_places(value))
+    outside.test(t, value, _HAS_STRING_KEYS, changed_by=_places(value))
     return names
 
 
@@ -236,15 +245,9 @@ def contains_key(t: Tracer, value: Sym, key: Sym) -> Sym:
         return key in t.heap[value].keys
     name, unknown = f"{key!r} in {value.label}", Instance(bool)
     return outside.read(
-        t,
-        value,
-        _key(value, key),
-        "{1} in {0}",
-        key,
-        find=lambda x: key in x,
-        name=name,
-        fallback=lambda: unknown,
-    )
+        t, value, Basic.CONTAINS, key, find=lambda x: key in x, name=name,
+        fallback=lambda: unknown, changed_by=_places(value, key),
+    )  # fmt: skip
 
 
 def getitem(t: Tracer, value: Sym, key: Sym) -> Sym:
@@ -267,10 +270,10 @@ def getitem(t: Tracer, value: Sym, key: Sym) -> Sym:
 
 def _look_up_number(t: Tracer, value: Sym, table: Any, cls: type, index: Index) -> Sym:
     if type(value) is Value:
-        source, name = "{1}({0}, {2})", value.label
-        array = outside.read(t, value, _key(value), source, _table_of, cls, find=_table, name=name)
+        convert = py.Apply(_table_of, declared=Effects(_places(value)))
+        array = outside.read(t, value, convert, cls, find=_table, name=value.label)
     else:
-        array = outside.read(t, table, NOTHING, "{}", find=lambda x: x, name="a table")
+        array = outside.read(t, table, py.COPY, find=lambda x: x, name="a table")
     return numbers.convert(t, indexing.getitem(t, array, index), type_of(cls()))
 
 
@@ -303,12 +306,12 @@ def _choose(t: Tracer, items: Sequence[Sym], index: Poly) -> Sym:
 def _read_item(t: Tracer, value: Value, key: Sym) -> Sym:
     if not is_key(key):
         runs_code = class_of(value) is dict and contents.search_may_run_code(t, value, key)
-        return contents.evaluate(t, runs_code, "{}[{}]", [value, key], item_example(t, value))
+        return contents.evaluate(t, runs_code, py.GET_ITEM, [value, key], item_example(t, value))
     # A tuple's items stay the same, but Python may reshape an array among them.
-    changed_by = "shape" if class_of(value) is tuple else _key(value, key)
+    changed_by = outside.SHAPES if class_of(value) is tuple else _places(value, key)
     try:
         return outside.read(
-            t, value, changed_by, "{}[{}]", key, find=operator.itemgetter(key),
+            t, value, py.GET_ITEM, key, find=operator.itemgetter(key), changed_by=changed_by,
             name=f"{value.label}[{key!r}]", fallback=lambda: _example_at(t, value, key),
         )  # fmt: skip
     except outside.Missing:
@@ -333,7 +336,7 @@ def _lookup(t: Tracer, value: Sym, key: Sym) -> Sym:
 def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
     cls = list if class_of(value) is list else tuple
     if not is_literal(key) or (type(value) is Value and not is_readable(t, value)):
-        result = opaque.pure(t, "{}[{}]", [opaque.real(t, value), key], Instance(cls))
+        result = opaque.pure(t, py.GET_ITEM, [opaque.real(t, value), key], Instance(cls))
         t.stored[result] = last_item(t, value) if type(value) is Value else UNKNOWN
         return result
     size = (
@@ -347,14 +350,14 @@ def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
     return new_list(t, items) if cls is list else items
 
 
-def change(t: Tracer, value: Value, source: str, key: Sym, *operands: Sym) -> None:
+def change(t: Tracer, value: Value, operation: Operation, key: Sym, *operands: Sym) -> None:
     """Change one item of a real list or dict."""
     is_search = class_of(value) is dict and not is_key(key)
     runs_code = is_search and contents.search_may_run_code(t, value, key)
     changes = contents.changes(t, [key, *operands], runs_code)
     if _may_be_namespace(value) and class_of(key) is str:
-        changes.append(key if type(key) is str else None)
-    opaque.effect(t, source, [value, key, *operands], changes, target=value)
+        changes.append(Field(key) if type(key) is str else ANYTHING)
+    opaque.effect(t, operation, [value, key, *operands], changes, target=value)
 
 
 def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
@@ -362,10 +365,10 @@ def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
     if type(value) is Value:
         if type(key) is not slice:
             t.stored[value] = item
-        change(t, value, forms.SET_ITEM, key, item)
+        change(t, value, py.SET_ITEM, key, item)
         if is_key(key):
-            for part in outside.each_key(_key(value, key)):
-                t.anchors[part].written[key_of(value), "{}[{}]", key_of(key)] = item
+            for place in _places(value, key):
+                t.anchors[place].written[outside.identity(py.GET_ITEM, value, key)] = item
     elif value.cls is dict and is_key(key):
         t.heap[value] = Fields.of(t.heap[value].as_dict() | {key: item})
     elif value.cls is list and type(key) is int:

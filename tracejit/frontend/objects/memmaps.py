@@ -11,6 +11,8 @@ from tracejit.frontend.guards import outside
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import Effects
 from tracejit.ir.values import Value
 
 _REDUCTIONS = ("sum", "prod", "mean", "min", "max", "any", "all")
@@ -28,7 +30,8 @@ def plain(t: Tracer, value: Sym) -> Sym:
         return value
     if value in t.plain_arrays:
         return t.plain_arrays[value]
-    return outside.read(t, value, "shape", "np.asarray({})", find=np.asarray, name=value.label)
+    as_array = py.Apply(np.asarray, declared=Effects(outside.SHAPES))
+    return outside.read(t, value, as_array, find=np.asarray, name=value.label)
 
 
 def gives_plain_result(function: Any, count: int) -> bool:

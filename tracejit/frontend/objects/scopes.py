@@ -10,14 +10,15 @@ from typing import Any
 
 from tracejit.frontend.effects import opaque
 from tracejit.frontend.guards import outside
-from tracejit.frontend.guards.outside import CELLS
 from tracejit.frontend.model.examples import UNKNOWN, example_for
 from tracejit.frontend.model.state import Anchor, Frame, Tracer
 from tracejit.frontend.model.symbolic import UNBOUND, Choice, Ref, Sym
 from tracejit.frontend.objects import containers, merging
 from tracejit.frontend.objects.attributes import write
-from tracejit.ir import forms
 from tracejit.ir.originals import BUILTINS
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import CELLS
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value
 from tracejit.reasons import ProgramRaises
 
@@ -34,14 +35,14 @@ def load_global(t: Tracer, frame: Frame, name: str) -> Sym:
             find = operator.itemgetter(name)
             with contextlib.suppress(outside.Missing):  # Something else has that name.
                 return outside.read(
-                    t, names, name, "{}[{}]", name, find=find, name=name, fallback=fallback
+                    t, names, py.GET_ITEM, name, find=find, name=name, fallback=fallback
                 )
-        outside.test(t, names, name, "{1} not in {0}", name)
+        outside.test(t, names, Basic.LACKS, name)
     raise ProgramRaises(f"the name {name!r} is not defined")
 
 
 def store_global(t: Tracer, frame: Frame, name: str, value: Sym) -> None:
-    write(t, frame.globals, name, ("{}[{}]", name), value, forms.SET_ITEM, name)
+    write(t, py.SET_ITEM, frame.globals, name, value)
 
 
 def new_cell(t: Tracer, name: str, value: Sym) -> Sym:
@@ -49,11 +50,11 @@ def new_cell(t: Tracer, name: str, value: Sym) -> Sym:
     if site not in t.memory.real:
         return t.new(types.CellType, value, site)
     contents = [] if value is UNBOUND else [opaque.real(t, value)]
-    cell = opaque.create(t, types.CellType, forms.call(len(contents)), types.CellType, *contents)
+    cell = opaque.create(t, types.CellType, py.CALL, types.CellType, *contents)
     if contents:
         t.stored[cell] = value
         anchor = t.anchor(CELLS)
-        written = anchor.written | {(cell, "{}.cell_contents"): value}
+        written = anchor.written | {outside.identity(Basic.GET_CELL, cell): value}
         t.anchors[CELLS] = Anchor(anchor.guard, written)
     return cell
 
@@ -68,9 +69,7 @@ def load_cell(t: Tracer, cell: Sym, name: str) -> Sym:
         return cell.cell_contents
     find, fallback = operator.attrgetter("cell_contents"), lambda: containers.item_example(t, cell)
     try:
-        return outside.read(
-            t, cell, CELLS, "{}.cell_contents", find=find, name=name, fallback=fallback
-        )
+        return outside.read(t, cell, Basic.GET_CELL, find=find, name=name, fallback=fallback)
     except outside.Missing:
         raise ProgramRaises(why) from None
 
@@ -81,6 +80,6 @@ def store_cell(t: Tracer, cell: Sym, value: Sym) -> None:
     elif type(cell) is Ref:
         t.heap[cell] = value
     elif value is UNBOUND:
-        opaque.effect(t, "del {}.cell_contents", [cell], [CELLS], target=cell)
+        opaque.effect(t, Basic.DEL_CELL, [cell], [CELLS], target=cell)
     else:
-        write(t, cell, CELLS, ("{}.cell_contents",), value, forms.SET_CELL)
+        write(t, Basic.SET_CELL, cell, value)

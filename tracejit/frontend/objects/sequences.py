@@ -24,10 +24,10 @@ from tracejit.frontend.model.iterators import (
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Fields, Marker, Partial, Ref, Sym, class_of
 from tracejit.frontend.objects import containers
-from tracejit.ir import forms
 from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.values import INT, INT_MAX, SIZE_MAX, Object, is_array, is_scalar, type_of
 from tracejit.ops import facts, indexing, numbers
@@ -96,9 +96,9 @@ def make_iterator(
         bound = functools.partial(function, **kwargs) if kwargs else function
         return opaque.unknown_operation(t, bound, *args)
     operands = [function, *(opaque.real(t, arg) for arg in args), *kwargs.values()]
-    source = forms.call(len(operands) - 1, kwargs)
+    call = py.Call(keywords=tuple(kwargs))
     why = "an iterator could not be made"
-    result = t.exiting(Op.PYTHON, operands, source, effect=False, why=why).define(Object(Iterator))
+    result = t.exiting(Op.PYTHON, operands, call, effect=False, why=why).define(Object(Iterator))
     if wraps:  # Drawing from it changes an older object.
         result.born = 0
     t.stored[result] = _item_example(t, function, args)

@@ -9,6 +9,7 @@ from tracejit.ir.attributes import REQUIRED
 if TYPE_CHECKING:
     from tracejit.ir.nodes import Node
     from tracejit.ir.poly import Index
+    from tracejit.ir.python.effects import Places
 
 
 class Guard:
@@ -29,8 +30,8 @@ class Guard:
 class Step:
     """For a read or a test in a guard."""
 
-    #: While tracing: the stores that affect it.
-    changed_by: tuple[Any, ...] = ()
+    #: While tracing: the places that the trace takes to be unchanged since.
+    changed_by: Places = ()
     #: The site and the value whose type it tests.
     subject: Any = None
 
@@ -40,10 +41,6 @@ class Python:
     effect = False
     #: Cannot fail, so it goes if nothing uses it.
     removable = False
-    #: Calls its last input, an `__enter__` that is written in C.
-    enters = False
-    #: Gives a sequence, with an item for each result.
-    unpack = False
     #: The site whose type a run is to report.
     observe: Any = None
     #: Appends to a list.
@@ -56,9 +53,5 @@ class Python:
     tuple = False
     #: The site and the text of a `trace_print`.
     prints: Any = None
-    #: Has an effect, but not on the arrays that it is given.
-    only_reads = False
     #: How many variables keep its results alive until the call ends.
     holders = 0
-    #: A statement that gives a kernel's result the object of its twin.
-    rebinds = False

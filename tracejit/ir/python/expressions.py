@@ -11,6 +11,8 @@ from tracejit.ir import strong_zeros, support, unit_axes
 from tracejit.ir.nodes import VIEWS, Node, Op
 from tracejit.ir.originals import BUILTINS, math, np
 from tracejit.ir.poly import Index, Poly, atoms, evaluate, spell, split, substitute
+from tracejit.ir.python.operations import Operation
+from tracejit.ir.python.spelling import is_statement, spell_operation
 from tracejit.ir.values import AXES, Access, Array, Operand, Scalar, Value, is_array, type_of
 
 _OPERATORS = {
@@ -66,7 +68,7 @@ class Speller:
         """With `describe`, constants are spelled by that function instead."""
         self.name, self._describe = name, describe
         self.namespace: dict[str, Any] = {"np": np, "math": math, "support": support}
-        self.namespace["__builtins__"] = BUILTINS
+        self.namespace.update(__builtins__=BUILTINS, ndarray=np.ndarray)
         self._constants: dict[int, str] = {}
         #: Whether NumPy's scalars are written out, which reads better but makes them each time.
         self.spells_numbers = True
@@ -112,7 +114,7 @@ class Speller:
     def expression(self, node: Node) -> str:
         """The value of the node, or for a write the statement."""
         if node.op in (Op.PYTHON, Op.REQUIRE):
-            return str(node.fn.format(*map(self.operand, node.inputs)))
+            return spell_operation(node.fn, [*map(self.operand, node.inputs)], self.operand)
         text: str = getattr(self, "_" + node.op.value)(node, *node.inputs)
         if node.attrs.get("backward") and _may_flag(node):
             text = f"support.unflagged(lambda: {text})"
@@ -288,6 +290,15 @@ def compute(node: Node, value_of: Callable[[Value], Any]) -> Any:
         needed = [value for value in needed if repr(value) in text]
     with np.errstate(all="ignore"):
         return eval(text, speller.namespace | {repr(v): value_of(v) for v in needed})
+
+
+def as_function(operation: Operation, count: int, filename: str) -> Any:
+    """A function that applies the operation to its `count` arguments."""
+    names, speller = [f"x{k}" for k in range(count)], Speller(repr)
+    text = spell_operation(operation, names, speller.operand)
+    source = f"def run({', '.join(names)}): {'' if is_statement(operation) else 'return '}{text}"
+    exec(compile(source, filename, "exec"), speller.namespace)
+    return speller.namespace["run"]
 
 
 def concrete(operand: Operand, value_of: Callable[[Value], Any]) -> Any:

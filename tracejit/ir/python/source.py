@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.ir import forms
 from tracejit.ir.names import Names, printable
 from tracejit.ir.nodes import (
     WRITES,
@@ -27,22 +26,16 @@ from tracejit.ir.nodes import (
     under_views,
     walk,
 )
-from tracejit.ir.originals import np
 from tracejit.ir.python import interrupts
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import Speller
 from tracejit.ir.python.liveness import Deletions
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.python.prologue import DriverPrologue
+from tracejit.ir.python.spelling import is_statement, spell_operation
 from tracejit.ir.support import MISS, array_pattern
 from tracejit.ir.values import Operand, Scalar, Value, is_dynamic
 
-#: The tests that begin the guard of an array.
-ARRAY_TESTS = (
-    "type({}) is np.ndarray",
-    # `==` overlooks metadata, and the fields of a number.
-    "({0}.dtype is {1} or {0}.dtype == {1} and {0}.dtype.metadata is {0}.dtype.names is None)"
-    " and {0}.ndim == {2}",
-    "{}.flags.num & {} == {}",
-)
 _LONGEST_INLINED = 60
 #: Holds signals back until the user's frames are rebuilt. See `runtime/held_signals.py`.
 _HOLD = "on_exit.hold()"
@@ -76,7 +69,7 @@ class Source:
         #: The text for each value that the current guard has computed.
         self._inlined: dict[Value, str] = {}
         self.namespace = self._speller.namespace
-        self.namespace.update(MISS=MISS, ndarray=np.ndarray, interrupts=interrupts)
+        self.namespace.update(MISS=MISS, interrupts=interrupts)
         self.namespace.update(starmap=itertools.starmap, clock=time.monotonic)
         self._lines: list[str] = []
         #: The node behind each line, if there is one.
@@ -170,46 +163,35 @@ class Source:
         self._suite(f"except {'BaseException' if is_all else 'Exception'} as error:", leave)
 
     def _steps(self, guard: Node, fail: Callable[[Node], str]) -> None:
-        def write(steps: Sequence[Node]) -> None:
-            for step in steps:
-                if step.op is Op.REQUIRE:
-                    self._line(f"if not ({self._test(step)}): {fail(step)}", step)
-                else:
-                    self._line(self._assignment(step), step)
-
         self._inlined.clear()
-        position = 0
-        while position < len(guard.body):
-            steps = guard.body[position : position + len(ARRAY_TESTS)]
-            if quick := self._quick_test(steps):
-                self._suite(f"if not {quick}:", functools.partial(write, steps))
+        for step in guard.body:
+            if step.op is Op.REQUIRE:
+                self._line(f"if not ({self._test(step)}): {fail(step)}", step)
             else:
-                write(steps := steps[:1])
-            position += len(steps)
-
-    def _quick_test(self, steps: Sequence[Node]) -> str | None:
-        if self._array_test is None or tuple(step.fn for step in steps) != ARRAY_TESTS:
-            return None
-        (array,), (second, dtype, ndim), (third, mask, flags) = (step.inputs for step in steps)
-        if not array is second is third:
-            return None
-        test = self._speller.constant(self._array_test)
-        pattern = self._speller.constant(array_pattern(dtype, ndim, mask, flags))
-        return f"{test}({self._name(array)}, {pattern})"
+                self._line(self._assignment(step), step)
 
     def _test(self, step: Node) -> str:
+        text = spell_operation(step.fn, [*map(self._tested, step.inputs)], self._speller.operand)
+        if self._array_test is None or step.fn is not Basic.HAS_LAYOUT:
+            return text
+        array, *layout = step.inputs
+        test, pattern = map(self._speller.constant, (self._array_test, array_pattern(*layout)))
+        return f"{test}({self._name(array)}, {pattern}) or {text}"
+
+    def _tested(self, operand: Operand) -> str:
         # CPython cannot cache the attributes of a module that has `__getattr__`, as NumPy's does.
-        template = step.fn if self._readable else step.fn.replace("np.ndarray", "ndarray")
-        return str(template.format(*map(self._inliner.operand, step.inputs)))
+        if isinstance(operand, type) and not self._readable:
+            return self._speller.constant(operand)
+        return self._inliner.operand(operand)
 
     def _assignment(self, node: Node) -> str:
         text = self._speller.expression(node)
-        if node.op in WRITES or node.op is Op.APPEND or forms.is_statement(node):
+        if node.op in WRITES or node.op is Op.APPEND or is_statement(node.fn):
             return text + "".join(f"; {self._name(result)} = None" for result in node.results)
-        if node.fn == forms.SHAPE and len(node.results) == 1 and node.attrs.get("unpack"):
+        is_unpacked = type(node.fn) is py.Unpacked
+        if is_unpacked and node.fn.sequence == py.SHAPE and len(node.results) == 1:
             return f"{self._name(node.result)} = len({self._speller.bare(node.inputs[0])})"
-        comma = "," * node.attrs.get("unpack", False)
-        return f"{', '.join(map(self._name, node.results))}{comma} = {text}"
+        return f"{', '.join(map(self._name, node.results))}{',' * is_unpacked} = {text}"
 
     def _body(self, body: Sequence[Node], tails: tuple[Node, ...]) -> None:
         """Write nodes. A jump to any of `tails` need only fall off the end."""
@@ -232,7 +214,7 @@ class Source:
     def _node(self, node: Node, tails: tuple[Node, ...]) -> None:
         op, spell = node.op, self._speller.bare
         changes = self._has_handlers and (node.attrs.get("visible") or node.attrs.get("effect"))
-        if self._has_handlers and forms.is_release(node):
+        if self._has_handlers and node.fn is Basic.RELEASE:
             self._line("safepoint = None", node)  # It holds the object. The next one follows.
         if changes and not node.can_exit:
             self._line("has_changed = True", node)
@@ -262,7 +244,7 @@ class Source:
             self._watch(node)
         elif op is Op.PYTHON and node.can_exit:
             text = self._assignment(node)
-            if node.attrs.get("enters"):  # No signal may come between this call and the block.
+            if type(node.fn) is py.Call and node.fn.enters:  # Unpacking looks for no signal.
                 self._line(f"call = starmap({spell(node.inputs[-1])}, [()])", node)
                 text = f"{self._name(node.result)}, = call"
             self._exit_on_error(node, lambda: self._line(text, node))

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tracejit.ir.nodes import Node, Op, behind, is_computed
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import Scalar, is_dynamic, is_scalar, key_of
 
 #: An int up to this is part of a trace's structure, as an axis or a rank is.
@@ -50,8 +52,14 @@ def secret_of(values: Iterable[Any]) -> bytes:
 def pinned(nodes: Iterable[Node]) -> Iterator[Any]:
     """The values that the tests among these nodes allow no other for."""
     for test in nodes:
-        if test.op is Op.REQUIRE and " == " in test.fn:
+        if test.op is Op.REQUIRE and _is_equality(test.fn):
             yield from _pinned_by(test)
+
+
+def _is_equality(test: Operation) -> bool:
+    if type(test) is py.TypeIs:
+        return test.then is not None and _is_equality(test.then)
+    return py.outermost(test) is py.EQUAL
 
 
 def _pinned_by(test: Node) -> Iterator[Any]:

@@ -46,7 +46,7 @@ def _native(
         return None
     # A kernel that draws cannot be redone, as it must be if an error has to raise.
     is_quiet = float_errors.are_quiet()
-    outside.test(t, float_errors.are_quiet, outside.NOTHING, "{}() is {}", is_quiet)
+    outside.test_answer(t, float_errors.are_quiet, is_quiet)
     if not is_quiet:
         return None
     methods = python_methods if class_of(receiver) is Random else numpy_methods

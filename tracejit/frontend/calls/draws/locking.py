@@ -11,11 +11,9 @@ import signal
 
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.state import Tracer
+from tracejit.ir.python.effects import World
 from tracejit.ir.python.interrupts import SIGNALS, get_handler
 from tracejit.numpy_internals import has_reentrant_locks
-
-#: What the test depends on. Any call that runs in Python may change it.
-_HANDLERS = "signal handlers"
 
 
 def has_no_handlers() -> bool:
@@ -32,5 +30,5 @@ def may_hold_lock(t: Tracer) -> bool:
     if has_reentrant_locks():
         return True
     is_safe = has_no_handlers()
-    outside.test(t, has_no_handlers, _HANDLERS, "{}() is {}", is_safe)
+    outside.test_answer(t, has_no_handlers, is_safe, World.SETTINGS)
     return is_safe

@@ -20,6 +20,7 @@ from tracejit.frontend.guards import outside
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
 from tracejit.ir.values import (
     FLOAT,
     INT,
@@ -74,8 +75,8 @@ def _is_unpatched(t: Tracer, receiver: Sym) -> bool:
     if own.keys() & _SOURCES or not all(map(_is_pythons, found.values())):
         return False
     for name, method in found.items():
-        outside.test(t, receiver, name, "{1} not in {0}.__dict__", name)
-        outside.test(t, Random, name, f"{{0}}.{name} is {{1}}", method)
+        outside.test_own(t, receiver, name, False)
+        outside.test(t, Random, py.IS.of(py.GetAttr(name)), method)
     return True
 
 

@@ -11,9 +11,9 @@ from numpy.random import Generator, RandomState
 from tracejit.frontend.effects import opaque
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of, is_concrete
-from tracejit.ir import forms
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
+from tracejit.ir.python import operations as py
 from tracejit.ir.values import (
     INT,
     INT_MAX,
@@ -47,11 +47,12 @@ def sample(
     shape = views.as_shape(t, size)
     method = getattr(cls := class_of(receiver), name)
     if is_concrete(receiver):  # A kernel is given its generator.
-        receiver = opaque.at_entry(t, forms.COPY, receiver)
-    source = forms.sized_call(len(operands) + 1, len(shape))
+        receiver = opaque.at_entry(t, py.COPY, receiver)
+    sizes = [py.TUPLE.of_next(len(shape))] if shape else []
+    call = py.Call(keywords=("size",) * len(sizes)).of(*[py.COPY] * (2 + len(operands)), *sizes)
     operands = [method, receiver, *operands, *shape]
     result = opaque.typed_effect(
-        t, source, operands, Array.dense(kind.dtype, shape) if shape else kind
+        t, call, operands, Array.dense(kind.dtype, shape) if shape else kind
     )
     result.node.attrs |= {"draws": True, "needs_gil": cls is Random}
     return result
