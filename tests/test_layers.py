@@ -19,9 +19,9 @@ ALLOWED = {
     "lowering": SHARED | {"ops", "analysis", "passes"},
     "cache": SHARED,
     "backend": SHARED | {"analysis", "lowering", "cache"},
-    "runtime": SHARED | COMPILER,
+    "report": SHARED | COMPILER,
+    "runtime": SHARED | COMPILER | {"report"},
     "autodiff": SHARED | {"ops", "frontend", "analysis", "passes", "runtime"},
-    "report": SHARED | COMPILER | {"runtime", "autodiff"},
 }
 #: The rooms of the frontend, from the bottom. Each imports only those before it.
 FRONTEND = [
@@ -37,25 +37,22 @@ FRONTEND = [
 ]
 
 
-def imports(path, nodes=ast.walk):
-    for node in nodes(ast.parse(path.read_text(encoding="utf-8"))):
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def parts_used(part, nodes):
-    names = {name for path in (PACKAGE / part).rglob("*.py") for name in imports(path, nodes)}
+def parts_used(part):
+    names = {name for path in (PACKAGE / part).rglob("*.py") for name in imports(path)}
     return {name.split(".")[1] for name in names if name.startswith("tracejit.")}
 
 
 @pytest.mark.parametrize("part", ALLOWED)
 def test_imports_point_down(part):
-    # Methods such as `f.explain` import `report` when they are called.
-    late = {"report"} if part == "runtime" else set()
-    assert set() < parts_used(part, ast.iter_child_nodes) <= ALLOWED[part] | {part}
-    assert parts_used(part, ast.walk) <= ALLOWED[part] | {part} | late
+    assert set() < parts_used(part) <= ALLOWED[part] | {part}
 
 
 @pytest.mark.parametrize("level", range(len(FRONTEND)), ids=FRONTEND)

@@ -1,4 +1,4 @@
-"""Encrypting bytes under the very values that they were made from.
+"""Encrypting a cache entry, with the user's values that went into it as the key.
 
 Compiled code can hold a user's string or number in any form: folded, sliced or as an operand of
 an instruction. Whoever has a use for that code already has those values, so they can be its key,
@@ -21,9 +21,9 @@ def encrypt(secret: bytes, data: bytes) -> bytes:
     return _tag(secret, body) + body
 
 
-def decrypt(secret: bytes, sealed: bytes) -> bytes | None:
-    """The data; or None, if the secret is another or a byte has changed."""
-    tag, body = sealed[:_TAG], sealed[_TAG:]
+def decrypt(secret: bytes, encrypted: bytes) -> bytes | None:
+    """The data; or None, if the secret is wrong or a byte has changed."""
+    tag, body = encrypted[:_TAG], encrypted[_TAG:]
     if not hmac.compare_digest(tag, _tag(secret, body)):
         return None
     return _masked(secret, body[:_NONCE], body[_NONCE:])

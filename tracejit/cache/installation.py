@@ -1,4 +1,4 @@
-"""Telling one installation of tracejit, with the libraries under it, from another."""
+"""A fingerprint of this installation of tracejit, Python and NumPy, for the cache's keys."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tracejit.ir.originals import np
 
 
 def _sources(folder: str) -> Iterator[tuple[str, int, int]]:
-    while not os.path.exists(folder):  # It is inside an archive.
+    while not os.path.exists(folder):  # The package is inside an archive.
         folder = os.path.dirname(folder)
     if not os.path.isdir(folder):
         yield folder, os.stat(folder).st_size, os.stat(folder).st_mtime_ns
@@ -31,5 +31,6 @@ def _fingerprint() -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
-#: Taken as the compiler is imported, so that a later upgrade cannot lend old code its name.
+#: Taken as the compiler is imported. If the package is then upgraded, this process still stores
+#: its output under the old version's keys.
 FINGERPRINT = _fingerprint()

@@ -155,7 +155,7 @@ def _open_private(path: str, flags: int) -> int:
 
 
 def _exposure(status: os.stat_result) -> str | None:
-    """How someone else could have put machine code there."""
+    """Why someone else could have put machine code in a file or folder, or None if nobody could."""
     if status.st_uid != os.geteuid():
         return "it belongs to another user"
     if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
@@ -199,7 +199,7 @@ def _trim(newest: Path, room: int) -> None:
     others = [file for file in _files(newest.parent) if file[0] != newest]
     for path, status in sorted(others, key=lambda file: -file[1].st_mtime):
         if path.suffix == ".part" and now - status.st_mtime > _HOUR:
-            _remove(path)  # Its writer was killed.
+            _remove(path)  # The process that was writing it was killed.
         elif (room := room - _on_disk(status.st_size)) < 0:
             _remove(path)
 

@@ -82,7 +82,7 @@ class CachedTrace:
         self.counts, self.last_used = TraceCounts(), 0
         #: The trace that served when this one last missed.
         self.successor: weakref.ref[CachedTrace] | None = None
-        #: True if this takes over from a trace that a run showed to be too general or too narrow.
+        #: True if this replaces a trace whose run revealed a type or broke an assumption.
         self.is_replacement = False
         self._is_heavy, self._exits = is_heavy(trace.body), _ExitHistory()
 
@@ -220,7 +220,7 @@ class CachedTrace:
             exits.rests_in_a_row = 0
         elif verdict is ExitVerdict.WASTEFUL:
             self._rest(Note(Reason.EXITS, handover.why, node.where, is_fallback=True))
-        elif not node.attrs.get("expected"):
+        elif not node.expected:
             self.remark(Note(Reason.EXITS, handover.why, node.where))
 
     def _rest(self, note: Note) -> None:
@@ -230,16 +230,17 @@ class CachedTrace:
             self._leave_to_python()
         else:
             gate = _open_for(policy.rest_length(self._exits.rests_in_a_row))
-            self._exits.rests_in_a_row += self._on(
-                TraceEvent.EXITS_TOO_OFTEN, self._declining(gate)
-            )
+            if self._on(TraceEvent.EXITS_TOO_OFTEN, self._declining(gate)):
+                self._exits.rests_in_a_row += 1
 
     def forgive_exit(self) -> None:
+        """Do not hold an exit against the trace, since it led to the user's own exception."""
         self._exits.count = max(self._exits.count - 1, 0)
 
     # Reporting
 
     def remark(self, note: Note) -> None:
+        """Keep the latest note of each reason, and log the first."""
         if note.reason not in self.remarks:
             logger.info("%s", note)
         self.remarks[note.reason] = note
@@ -260,17 +261,17 @@ class CachedTrace:
 
 
 def notes_of(trace: Trace) -> list[Note]:
-    """The trace's breaks, with a fallback if all that it does is lead up to an exception."""
+    """A trace's graph breaks, with a fallback if the trace does nothing but lead up to an exit."""
     notes, last = list(trace.breaks), trace.body[-1]
     only_exits = (
         last.op is Op.EXIT
         and last.snapshot.resume is None
         and all(node.op not in (Op.IF, Op.BLOCK, Op.LOOP, Op.KERNEL) for node in trace.body)
     )
-    if only_exits and notes and last.attrs.get("expected"):
+    if only_exits and notes and last.expected:
         notes[-1] = dataclasses.replace(notes[-1], is_fallback=True)
     elif only_exits and not any(note.is_fallback for note in notes):
-        notes.append(Note(Reason.RAISES, last.attrs["why"], last.where, is_fallback=True))
+        notes.append(Note(Reason.RAISES, last.why, last.where, is_fallback=True))
     return notes
 
 

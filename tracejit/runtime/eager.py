@@ -1,4 +1,7 @@
-"""The three ways to run the original functions untouched."""
+"""Eager mode, which runs the original functions: by `eager`, `run_eagerly` or TRACEJIT_EAGER.
+
+Pickled jitted functions read `everywhere` and `is_on_here`, so those names have to stay.
+"""
 
 from __future__ import annotations
 

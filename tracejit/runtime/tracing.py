@@ -64,8 +64,8 @@ class Tracing:
             self.memory = Memory(wrap=functools.partial(jit, options=options))
         is_plain = type(target) is types.FunctionType
         self._function: Any = target if is_plain else function_calling(target, name)
-        self.code = _code_of(target)
-        code = self.code or self._function.__code__
+        own_code = _code_of(target)
+        code = own_code or self._function.__code__
         self.location = Location(code.co_filename, code.co_name, code.co_firstlineno)
         #: How many traces have been made under each recent call key, to give each its own slot.
         self._traces_by_key: collections.Counter[str] = collections.Counter()
@@ -73,7 +73,7 @@ class Tracing:
         self.freed_slot: DiskSlot | None = None
         #: Why no call of this function can be traced, if that is so.
         self._refusal: Note | None = None
-        if self.code is None:
+        if own_code is None:
             self._refusal = Note(Reason.NO_BYTECODE, name, is_fallback=True)
         elif code.co_flags & _NOT_PLAIN:
             self._refusal = Note(Reason.GENERATOR, where=self.location, is_fallback=True)
@@ -126,7 +126,7 @@ class Tracing:
         return DiskSlot(found, self.options, f"{self._name} {self._traces_by_key[found.digest]}")
 
     def _entry(self, trace: Trace, args: Arguments, kwargs: Keywords) -> CachedTrace:
-        loops = Loops(self._jit_loop, trace.body[0].attrs.get("is_loop", False))
+        loops = Loops(self._jit_loop, trace.body[0].is_loop)
         signature = misses.signature(args, kwargs)
         return CachedTrace(trace, self.options, signature, self.location, loops)
 
@@ -153,6 +153,7 @@ class Tracing:
         replacing_because: str,
         recent: Sequence[CachedTrace],
     ) -> CachedTrace:
+        """A cold entry for a call that the `recent` ones, latest first, did not accept."""
         try:
             entry = self._find_or_trace(args, kwargs)
         except RecursionError:
@@ -162,9 +163,8 @@ class Tracing:
                 raise
             entry = self._entry(empty_trace(self._name, self.fault(error)), args, kwargs)
         entry.is_replacement = bool(replacing_because)
-        entry.retraced_because = replacing_because or misses.why(
-            [x.trace for x in recent], args, kwargs
-        )
+        traces = [other.trace for other in recent]
+        entry.retraced_because = replacing_because or misses.why(traces, args, kwargs)
         if entry.retraced_because:
             logger.info("Tracing %s again: %s.", self._name, entry.retraced_because)
         for note in entry.notes:
