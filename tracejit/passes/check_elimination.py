@@ -1,8 +1,8 @@
 """Check elimination: dropping the overflow and bounds checks that integer ranges make needless.
 
-    k = 3 if flag else 7               k = 3 if flag else 7
-    check k * k fits in 64 bits  ->    m = k * k
-    m = k * k
+    k = np.int32(pixels[i])            k = np.int32(pixels[i])      # uint8, so 0 <= k <= 255
+    warn if k * 3 overflows     ->     m = k * 3
+    m = k * 3
 
 A forward range analysis gives each integer an interval that holds on every path. A check goes
 only if its condition is true over the whole interval, so it could never have failed.

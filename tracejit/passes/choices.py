@@ -9,7 +9,7 @@ promises that they are equal, so either pick is sound.
 `drop_copy_checks` drops the check that a flattening copies, when the program cannot tell.
 
     check that NumPy would copy
-    y = x.T.ravel()              ->    y = copy of x.T
+    y = x.T.reshape(-1)          ->    y = copy of x.T
     return y.sum()                     return y.sum()
 
 A copy and a view differ only if one side is written or the result escapes. So the check can go

@@ -41,7 +41,7 @@ def find_live(
     pending: list[Node | Value] = [*outputs, *filter(is_essential, nodes)]
     needs: dict[Node | Value, list[Node | Value]] = collections.defaultdict(list)
     for node in nodes:
-        for value in node.defines():
+        for value in node.results:
             needs[value].append(node)
     defined = set(needs)
     for node in nodes:
@@ -118,7 +118,8 @@ def eliminate_dead_code(body: list[Node]) -> bool:
     while True:
         live = live_in_trace(body)
         dropped += (last := remove_dead(body, live))
-        if not any(node.op.takes_interrupts for node in last):  # Or more may now be dead.
+        # A region takes its polls with it, and then what only they could see is dead too.
+        if not any(node.op.is_region for node in last):
             break
     for node in walk(body):
         if node.snapshot and not live.issuperset(node.snapshot.values()):

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from kernels.harness import compare, noise
 
 import tracejit
-from kernels.harness import compare, noise
 from tracejit.backend.emit import is_supported
 from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import trace_call

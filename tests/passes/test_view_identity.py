@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 import pytest
+from kernels.harness import assert_same, noise
 
 import tracejit
-from kernels.harness import assert_same, noise
 
 
 def merged(x, y, log):
