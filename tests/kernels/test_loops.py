@@ -8,6 +8,7 @@ import pytest
 import tracejit
 from kernels.harness import compare, loops, lowered, nodes, noise
 from tracejit.ir.nodes import Op, walk
+from tracejit.ir.ops import Fn
 
 
 def escape_times(points, limit):
@@ -55,7 +56,7 @@ INDEPENDENT = [
 @pytest.mark.parametrize(("function", "args"), INDEPENDENT)
 def test_independent_iterations_run_in_lanes_and_threads(function, args):
     kernel = lowered(function, *args)
-    assert any("nest" not in loop.attrs for loop in loops(kernel, "lanes"))
+    assert any(not loop.nest for loop in loops(kernel, "lanes"))
     assert loops(kernel, "threads")
     compare(function, args)
 
@@ -88,8 +89,8 @@ def ordered_sum(x):
 def test_dependent_iterations_keep_their_order(function):
     x = noise(100_000)
     kernel = lowered(function, x)
-    assert not any("first" in loop.attrs for loop in nodes(kernel, Op.LOOP))
-    assert all("nest" in loop.attrs for loop in loops(kernel, "lanes"))
+    assert not any(loop.first is not None for loop in nodes(kernel, Op.LOOP))
+    assert all(loop.nest for loop in loops(kernel, "lanes"))
     compare(function, (x,))
 
 
@@ -125,7 +126,7 @@ def by_its_own_corner(a, weights):
 def test_a_recurrence_moves_inside_the_axis_that_it_does_not_cross(function, shape, moves_inside):
     args = noise(*shape), noise(40, seed=1)
     outermost = [node for node in lowered(function, *args).body if node.op is Op.LOOP]
-    assert all("nest" in loop.attrs for loop in outermost) == moves_inside
+    assert all(loop.nest for loop in outermost) == moves_inside
     compare(function, args)
 
 
@@ -266,6 +267,6 @@ def test_small_nests_stay_on_one_thread_beside_serial_ones():
     def grains(function):
         kernel = lowered(function, noise(12_000), noise(12_000), 3)
         compare(function, (noise(12_000), noise(12_000), 3))
-        return max(x.inputs[1] for x in nodes(kernel, Op.MAP) if x.fn == "task_count")
+        return max(x.inputs[1] for x in nodes(kernel, Op.MAP) if x.fn == Fn.TASK_COUNT)
 
     assert grains(with_a_copy) > grains(alone)

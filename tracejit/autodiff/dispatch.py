@@ -91,7 +91,7 @@ class GradientDispatcher(Dispatcher):
             is_news = journal.learn(*handover.subject)
         else:
             journal.lesson = f"a run broke an assumption at {handover.place}"
-            is_news = (site := handover.node.attrs["site"]) not in journal.loose
+            is_news = (site := handover.node.site) not in journal.loose
             journal.loose.add(site)
         return is_news or not journal.has_traced
 

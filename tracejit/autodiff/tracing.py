@@ -25,7 +25,7 @@ from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Mixed, Sym, class_of
 from tracejit.frontend.objects import attributes, sequences
-from tracejit.ir.nodes import VIEWS, Location, Node, Op, defined_in, walk
+from tracejit.ir.nodes import Location, Node, Op, defined_in, walk
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import World
@@ -221,7 +221,7 @@ def gradients(
         total: Operand = functools.reduce(add, parts or [emit.zeros(t, kind)])
         if not isinstance(kind, Array):
             return numbers.convert(t, total, kind)
-        if total.node.op in VIEWS or total in handed:
+        if total.node.op.is_view or total in handed:
             total = emit.fresh(t, total)
         handed.add(total)
         return total

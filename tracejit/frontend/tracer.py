@@ -182,7 +182,7 @@ def _finish(t: Tracer, trace: Trace) -> None:
     for node in walk(trace.body):
         if node.op is Op.GUARD:
             guarding.update(node.body)
-            del node.attrs["cache"]
+            del node.cache
         elif node in guarding:
             node.attrs.pop("changed_by", None)
         elif t.equal:
@@ -192,7 +192,7 @@ def _finish(t: Tracer, trace: Trace) -> None:
                 value.example = None
             elif node in guarding:
                 t.settle(value)
-    held = {x for node in walk(trace.body) for x in (node.snapshot, node.attrs.get("redo")) if x}
+    held = {x for node in walk(trace.body) for x in (node.snapshot, node.redo) if x}
     for snapshot in held:
         snapshot.operands = [replaced(operand, t.equal) for operand in snapshot.operands]
     _splice_jumps(trace.body)

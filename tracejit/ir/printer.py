@@ -70,7 +70,7 @@ class _Printer:
             yield from self._body(node.body, indent + "  ")
 
     def _label(self, region: Node) -> str:
-        region = region.attrs.get("original", region)
+        region = region.original or region
         return self._labels.setdefault(region, f"{region.op.value}{len(self._labels) + 1}")
 
     def _node(self, node: Node) -> str:
@@ -79,17 +79,17 @@ class _Printer:
         if op is Op.LOOP:
             return self._loop(node)
         if op in (Op.BLOCK, Op.KERNEL):
-            head = self._label(node) if op is Op.BLOCK else f"{node.attrs['name']}({inputs})"
+            head = self._label(node) if op is Op.BLOCK else f"{node.name}({inputs})"
             return f"{head} -> {results}:" if results else f"{head}:"
         if op in (Op.GUARD, Op.IF):
             return f"{op.value} {inputs}".rstrip() + ":"
         if op is Op.JUMP:
-            target = node.attrs["target"]
+            target = node.target
             verb = "again" if target.op is Op.LOOP else "leave"
             return f"{verb} {self._label(target)}" + (f"({inputs})" if inputs else "")
         if op in (Op.CHECK, Op.EXIT):
             condition = f"unless {inputs} " if inputs else ""
-            return f"exit {condition}({node.attrs.get('why', '')})"
+            return f"exit {condition}({node.why})"
         if op in (Op.POLL, Op.SAFEPOINT):
             return operation(node)
         if op is Op.RETURN:
@@ -97,32 +97,29 @@ class _Printer:
         if op is Op.REQUIRE:
             return f"require {self.speller.expression(node)}"
         if op is Op.PYTHON:
-            text = "effect " * node.attrs.get("effect", False) + self.speller.expression(node)
+            text = "effect " * node.effect + self.speller.expression(node)
         elif op in (Op.LOAD, Op.STORE):
             text = self.speller.expression(node)
         elif op is Op.VIEW:
             base, *indices = map(self.speller.bare, node.inputs)
             text = f"view {base}[{', '.join(indices)}]"
         else:
-            axes = f", axes={node.attrs['axes']}" if "axes" in node.attrs else ""
+            axes = f", axes={node.axes}" if node.axes else ""
             text = f"{operation(node)}({inputs}{axes})"
         comma = "," * (type(node.fn) is py.Unpacked and len(node.results) == 1)
         return f"{results}{comma} = {text}" if results else text
 
     def _loop(self, node: Node) -> str:
-        count, *initial = node.inputs
-        attrs = node.attrs
+        count, initial = node.trip_count, node.passed
         text = self._label(node)
         if count is not None:
-            start = f"{self.speller.bare(attrs['first'])} + " if "first" in attrs else ""
-            text += (
-                f" for {self.names.of(attrs['index'])} in {start}range({self.speller.bare(count)})"
-            )
+            start = f"{self.speller.bare(node.first)} + " if node.first is not None else ""
+            text += f" for {self.names.of(node.index)} in {start}range({self.speller.bare(count)})"
         carried = zip(
             map(self.declared, node.results), map(self.speller.bare, initial), strict=True
         )
         if node.results:
             text += f" with {', '.join(f'{name} = {value}' for name, value in carried)}"
-        if attrs.get("lanes", 1) > 1:
-            text += f", {attrs['lanes']} lanes {self.names.of(attrs['lane'])}"
-        return text + ", on threads" * bool(attrs.get("threads")) + ":"
+        if node.lanes:
+            text += f", {node.lanes} lanes {self.names.of(node.lane)}"
+        return text + ", on threads" * node.threads + ":"

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from tracejit.analysis.alias import are_distinct
 from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, interval
 from tracejit.ir.python.expressions import estimate
@@ -113,7 +114,7 @@ def as_size(rec: Recorder, count: Operand, most: Index = SIZE_MAX) -> Index:
 @intrinsic
 def either(rec: Recorder, shared: Operand, alone: Operand) -> Operand:
     """One of two equal scalars: `shared` if the arrays that it sums are needed for more."""
-    return rec.map(type_of(shared), "where", [True, shared, alone], either=True)
+    return rec.map(type_of(shared), Fn.WHERE, [True, shared, alone], either=True)
 
 
 @intrinsic
@@ -205,7 +206,7 @@ def ordered_by(rec: Recorder, result: Operand, operands: list[Value]) -> Operand
     order = layout.ufunc_order([views.stretch(rec, x, kind.shape).type for x in operands])
     if order == kind.order:
         return result
-    return rec.map(Array.dense(kind.dtype, kind.shape, order), "cast", [result])
+    return rec.map(Array.dense(kind.dtype, kind.shape, order), Fn.CAST, [result])
 
 
 @intrinsic

@@ -25,7 +25,7 @@ def _contract(rec: Recorder, left: Value, right: Value, axis: int) -> Operand:
     total = reductions.reduce(rec, np.add, terms, axis, terms.type.dtype, False)
     if is_array(total):
         total.type = Array.dense(total.type.dtype, total.type.shape)
-        total.node.attrs["product"] = True
+        total.node.product = True
     return total
 
 
@@ -142,7 +142,7 @@ def _succeeded(rec: Recorder, result: Value) -> Value:
     A gradient has nobody to hand over to, so it goes on if the operands account for the NaN.
     """
     valid = elementwise.apply(rec, np.equal, [result, result])
-    batch = result.node.attrs["batch"]
+    batch = result.node.batch
     for k, operand in enumerate(result.node.inputs if rec.is_standalone else ()):
         axes = (batch,) if k else (batch, batch + 1)  # A right-hand side spoils only its column.
         finite = elementwise.apply(rec, np.isfinite, [operand])

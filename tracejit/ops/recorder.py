@@ -84,7 +84,7 @@ class Recorder:
             sources = [value for operand in inputs for value in values_in(operand)]
             result.guard = latest_guard(sources)
             result.is_size = all(value.is_size for value in sources)
-            node.attrs["data"] = any(_is_data(value) for value in sources)
+            node.data = any(_is_data(value) for value in sources)
             self._known[key] = result.since, result.operand
         return self._known[key][1]
 
@@ -105,7 +105,7 @@ class Recorder:
     def write(self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Any) -> None:
         node = self.writes[len(self.written)] = self.emit(op, inputs, fn, **attrs)
         self.written.append(root_of(inputs[0]))
-        node.attrs["visible"] = self.changed(root_of(inputs[0]).born)
+        node.visible = self.changed(root_of(inputs[0]).born)
 
     def changed(self, born: int) -> bool:
         """Note a change to memory of that age. Resuming would make newer memory anew."""
@@ -195,7 +195,7 @@ def _is_data(value: Value) -> bool:
     """Whether there is no hope of an example for it."""
     if value.example is not None:
         return False
-    return value.node is None or value.node.op is not Op.MAP or bool(value.node.attrs["data"])
+    return value.node is None or value.node.op is not Op.MAP or bool(value.node.data)
 
 
 def latest_guard(values: Sequence[Value]) -> Node | None:

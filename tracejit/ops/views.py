@@ -55,7 +55,7 @@ def view(
     strides.update(unit_strides or {})
     order = _view_order(kind, indices, len(shape))
     if array.node.op is Op.VIEW:
-        array, *inner = array.node.inputs
+        array, inner = array.node.array, array.node.indices
         indices = [substitute(index, dict(zip(AXES, indices, strict=False))) for index in inner]
     result = Array(kind.dtype, tuple(shape), (*strides.values(),), order, max(access, kind.access))
     return rec.emit(Op.VIEW, [array, *indices]).define(result)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from tracejit.analysis.alias import Aliases
 from tracejit.ir import support
-from tracejit.ir.nodes import VIEWS, Node, Op
+from tracejit.ir.nodes import Node, Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value
@@ -22,7 +22,7 @@ def loops_around(body: Sequence[Node], loop: Node | None = None) -> dict[Value, 
     """For each view, the innermost loop that makes it anew on each turn."""
     found = {}
     for node in body:
-        if node.op in VIEWS:
+        if node.op.is_view:
             found[node.result] = loop
         found |= loops_around(node.body, node if node.op is Op.LOOP else loop)
     return found
@@ -38,7 +38,7 @@ def rejoin_twins(region: list[Node], kernel: Node, needed: set[Value]) -> None:
     earlier: list[Value] = []
     for node in kernel.body:
         for result in node.results:
-            if node.op in VIEWS:
+            if node.op.is_view:
                 earlier.append(result)
             elif result in held and result in needed:
                 own = set(held[result])
@@ -47,7 +47,7 @@ def rejoin_twins(region: list[Node], kernel: Node, needed: set[Value]) -> None:
                     lookups.setdefault(node, []).append(_lookup(result, others))
                     needed.update(others)
                 earlier.append(result)
-    kernel.attrs["twins"] = twins
+    kernel.twins = twins
     if twins:
         # The kernel's views follow it, and one may be of a result that has to be looked up first.
         start, inside = region.index(kernel) + 1, set(kernel.body)
@@ -58,7 +58,7 @@ def rejoin_twins(region: list[Node], kernel: Node, needed: set[Value]) -> None:
 
 def packed_results(kernel: Node) -> Node:
     """A Python expression for what the kernel returns, given the objects themselves."""
-    twins = kernel.attrs["twins"]
+    twins = kernel.twins
     results = kernel.results
     place = py.Apply(support.place_among)
     parts = [place.of(*[py.COPY] * (1 + len(twins[x]))) if x in twins else py.COPY for x in results]

@@ -78,7 +78,7 @@ class _Listing(Source):
         pass
 
     def _exit(self, node: Node, extra: str = "") -> str:
-        return f"raise NotImplementedError({'Python takes over: ' + node.attrs.get('why', '')!r})"
+        return f"raise NotImplementedError({'Python takes over: ' + node.why!r})"
 
     def _guard(self, guard: Node, fail: Callable[[Node], str]) -> None:
         for step in guard.body:
@@ -92,7 +92,7 @@ class _Listing(Source):
             is_stub = stubs.WithLocals in map(class_of, node.results)
             if not is_stub and py.outermost(node.fn) is not Basic.RESOLVE_VIEW:
                 self._line(self._assignment(node), node)
-        elif node.op not in (Op.POLL, Op.SAFEPOINT):
+        elif not node.op.takes_interrupts:
             super()._node(node, tails)
 
 

@@ -339,9 +339,9 @@ class Dispatcher:
         if handover.subject is not None:
             (site, value), handover.subject = handover.subject, None
             self.learn(entry, site, value, f"a run found another type at {handover.place}")
-        elif "site" in node.attrs and node.attrs["site"] not in self.tracing.memory.loose:
+        elif node.site is not None and node.site not in self.tracing.memory.loose:
             with self._lock:
-                self.tracing.memory.loose.add(node.attrs["site"])
+                self.tracing.memory.loose.add(node.site)
                 self._replace(entry, f"a run broke an assumption at {handover.place}")
         entry.exited(handover)
 

@@ -92,7 +92,7 @@ def interpreter_of(trace: Trace, prologue: DriverPrologue, observe: Observer, lo
 
 
 def _taking_arguments_of(kernel: Node, body: list[Node]) -> Source:
-    given = [value for x in (*kernel.inputs, *kernel.attrs["watched"]) for value in values_in(x)]
+    given = [value for x in (*kernel.inputs, *kernel.watched) for value in values_in(x)]
     parameters = Value(Object(tuple)), Value(Object(dict))
     entry, unpack = Node(Op.GUARD), Node(Op.PYTHON, parameters[:1], py.Unpacked(py.COPY))
     unpack.results, entry.body = given, [unpack] if given else []
@@ -124,7 +124,7 @@ def watcher(kernel: Node, poll: Node) -> Callable[..., bool]:
     @functools.cache
     def compiled() -> Any:
         arrays = [x for x in kernel.inputs if is_array(x) and poll.can_exit]
-        watches = [*poll.attrs.get("watches", ()), *map(_keeps_its_type, arrays)]
+        watches = [*poll.watches, *map(_keeps_its_type, arrays)]
         source = _taking_arguments_of(
             kernel, [Node(Op.POLL, watches=watches), Node(Op.RETURN, [True])]
         )

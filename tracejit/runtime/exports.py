@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.backend import emit
-from tracejit.ir.nodes import VIEWS, Node
+from tracejit.ir.nodes import Node
 from tracejit.ir.originals import np
 from tracejit.ir.python.expressions import concrete
 from tracejit.ir.values import Access, Value, is_array
@@ -29,7 +29,7 @@ def read_exports(node: Node, address: int) -> dict[Value, Getter]:
             original = first.setdefault((mark, 0 if mark else _word(raw, 0)), value)
         if original is not value:
             getters[value] = _same_as(original)
-        elif value.node.op not in VIEWS:
+        elif not value.node.op.is_view:
             getters[value] = _Exported(value, raw).get
     return getters
 

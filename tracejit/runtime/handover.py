@@ -34,7 +34,7 @@ class Handover:
 
     @property
     def why(self) -> str:
-        return str(self.node.attrs.get("why", "a floating-point error"))
+        return self.node.why or "a floating-point error"
 
     @property
     def place(self) -> str:
@@ -50,7 +50,7 @@ class Exits:
     def __init__(self, source: Source, loops: Loops) -> None:
         self._names, self._loops, self._entry = source.names, loops, source.entry
         self._has_handlers = self._entry.has_handlers
-        self._held = {x for x in source.names if x.node is not None and x.node.attrs.get("holders")}
+        self._held = {x for x in source.names if x.node is not None and x.node.holders}
 
     def __call__(self, event: Exit, variables: dict[str, Any]) -> Signal:
         will_release = False
@@ -81,15 +81,15 @@ class Exits:
         else:
             recall = _Recall(event, self._names, variables)
             values = [concrete(operand, recall) for operand in snapshot.operands]
-            raised = error if node.attrs.get("effect") else None
+            raised = error if node.effect else None
             if self._has_handlers:
                 prelude = held_signals.then_release(prelude)
             finish = snapshot.resume(values, raised, prelude, self._runner(node))
         if finish is not None and self._has_handlers and not self._entry.is_loop:
             finish = functools.partial(held_signals.releasing, finish)
         subject = None
-        if event.step is not None and "subject" in event.step.attrs:
-            site, value = event.step.attrs["subject"]
+        if event.step is not None and event.step.subject is not None:
+            site, value = event.step.subject
             subject = site, variables[self._names[value]]
         handover = Handover(node, finish, subject)
         if self._held and finish is not None:
@@ -103,7 +103,7 @@ class Exits:
 
     def _runner(self, node: Node) -> Callable[..., Any] | None:
         """What runs the frames, if they are to come back to compiled code at their loops."""
-        if node.op is Op.CHECK and node.attrs.get("long_turns"):
+        if node.op is Op.CHECK and node.long_turns:
             return functools.partial(self._loops.run_frame, len(node.snapshot.resume.frames) - 1)
         if node.op is Op.POLL or self._entry.is_loop:
             return functools.partial(self._loops.run_frame, None)
@@ -116,7 +116,7 @@ def _came_before_call(event: Exit) -> bool:
     A driver calls through stubs (`frontend/effects/stubs.py`), and CPython looks for signals at
     the RESUME instruction with which each starts.
     """
-    if event.error is None or not event.node.attrs.get("effect"):
+    if event.error is None or not event.node.effect:
         return False
     entry = event.error.__traceback__
     while entry is not None and is_stand_in(code := entry.tb_frame.f_code):
@@ -131,7 +131,7 @@ def _is_interruption(event: Exit, error: BaseException) -> bool:
 
     Such a call is taken to have raised it by itself. In a kernel, only a handler can raise.
     """
-    if event.node.attrs.get("effect"):
+    if event.node.effect:
         return False
     return event.kernel is not None or is_asynchronous(error)
 

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit import float_errors
-from tracejit.analysis import costs
 from tracejit.analysis.alias import copies_between_strides
 from tracejit.analysis.fp_flags import flags_ahead_of
 from tracejit.backend import emit, machine, threads
@@ -18,6 +17,7 @@ from tracejit.backend.abi.ufunc_loops import LOOPS, loop_symbol
 from tracejit.backend.llvm.builder import Module
 from tracejit.backend.native.modes import is_directed_now
 from tracejit.hidden_frames import starts_uninterrupted
+from tracejit.ir.elements import cost, flags_of, may_warn
 from tracejit.ir.nodes import Node, Op, can_redo, locked_by, polls_in, walk
 from tracejit.ir.originals import np
 from tracejit.ir.support import Exit, unlocked
@@ -174,7 +174,7 @@ class Kernel:
             error = None  # CPython will run out of memory by itself, at the right statement.
         if flags and error is None and self.can_redo and not float_errors.are_quiet():
             return Exit(self.node)
-        self._warn_at_exit(node.attrs["original"], flags)
+        self._warn_at_exit(node.original, flags)
         return Exit(node, read_exports(node, address), error, kernel=self.node)
 
     def _warn_at_exit(self, node: Node, flags: int) -> None:
@@ -197,8 +197,8 @@ class Kernel:
     def _culprit(self, flag: int) -> Node | None:
         """The operation most likely to have raised a flag. The hardware does not say."""
         forward = (x for x in walk(self.node.body) if not x.attrs.get("backward"))
-        suspects = [x for x in forward if costs.may_warn(x) and costs.flags_of(x) & flag]
-        return max(suspects, key=lambda x: x.op is Op.MAP and costs.cost(x) > 3, default=None)
+        suspects = [x for x in forward if may_warn(x) and flags_of(x) & flag]
+        return max(suspects, key=lambda x: x.op is Op.MAP and cost(x) > 3, default=None)
 
 
 def _warner(culprit: Node | None, words: str) -> Callable[[], None]:

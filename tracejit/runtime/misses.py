@@ -109,8 +109,8 @@ def _cause(step: Node, trace: Trace, known: dict[Value, Any]) -> str:
         return f"the keywords were {[] if last is first else list(last)}, now {list(known[first])}"
     if type(first) is ClassRecord:
         return first.change() or "a class was being changed"
-    if "subject" in step.attrs:
-        value = step.attrs["subject"][1]
+    if step.subject is not None:
+        value = step.subject[1]
         old, new = _expected(step, value), describe(known[value])
         if old == new == "int":
             return f"{_name(value)} is now {known[value]:.3g}, beyond the range that was assumed"

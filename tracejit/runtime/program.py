@@ -59,7 +59,7 @@ class Program:
     @property
     def is_learning(self) -> bool:
         """Whether a run may show types that lead to a better trace."""
-        return any("observe" in node.attrs for node in walk(self.trace.body))
+        return any(node.observe is not None for node in walk(self.trace.body))
 
     def no_gain(self, options: Options) -> Note | None:
         """A fallback at the loop that makes the program slower than Python, if we may decline."""
@@ -71,5 +71,5 @@ class Program:
         loaded = {}
         for kernel in self.kernels:
             signal_relay.unwind_if_interrupted()
-            loaded[kernel.node.attrs["name"]] = kernel.load()
+            loaded[kernel.node.name] = kernel.load()
         return loaded

@@ -49,7 +49,7 @@ Key = tuple[slice, ...]
 def share_library_calls(body: Sequence[Node], threads: int | None) -> None:
     for node in walk(body):
         call = py.stubbed_call(node)
-        if threads == 1 or not call or node.attrs.get("effect") or not _way_to_share(call.function):
+        if threads == 1 or not call or node.effect or not _way_to_share(call.function):
             continue
         array: Any = call.arguments[0] if len(call.arguments) > len(node.fn.keywords) else None
         if is_array(array) and array.type.ndim > 1 and estimate(array.type.size) >= _LARGE:

@@ -29,15 +29,15 @@ def record(t: Tracer, /, *values: Sym, sep: Sym = None, end: Sym = None) -> None
     names = {id(value): name for name, value in reversed(t.frame.locals.items())}
     text = (sep if type(sep) is str else " ").join(str(_shown(t, x, names)) for x in values)
     marker = opaque.create(t, None, py.COPY, None).node
-    marker.attrs["prints"] = t.site, text + (end if type(end) is str else "\n")
+    marker.prints = t.site, text + (end if type(end) is str else "\n")
 
 
 def take(trace: Trace) -> list[str]:
     """Remove the markers from a trace, and return their text in program order."""
     # A peeled iteration, or an arm traced for each type of a value, repeats a marker.
-    found = dict.fromkeys(x.attrs["prints"] for x in walk(trace.body) if "prints" in x.attrs)
+    found = dict.fromkeys(x.prints for x in walk(trace.body) if x.prints is not None)
     for body in (trace.body, *(node.body for node in walk(trace.body))) if found else ():
-        body[:] = [node for node in body if "prints" not in node.attrs]
+        body[:] = [node for node in body if node.prints is None]
     return [text for _, text in found]
 
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit, stencils
-from tracejit.ir.nodes import VIEWS, Op, root_of
+from tracejit.ir.nodes import Op, root_of
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms
 from tracejit.ir.values import AXES, Array, Operand, Value, is_array, shape_of
@@ -55,10 +56,10 @@ class Adjoints:
         """The memory that holds the gradient of a scalar, a buffer or a view."""
         rec = self.rec
         if value.node.op is Op.VIEW:
-            base, *indices = value.node.inputs
+            base, indices = value.node.array, value.node.indices
             return views.view(rec, self.shadow(base), value.type.shape, indices)
         if value.node.op is Op.ALIAS:
-            base = self.shadow(value.node.inputs[0])
+            base = self.shadow(value.node.array)
             if value.type.dtype == base.type.dtype and base.type.is_dense():
                 return emit.reshaped(rec, base, value.type.shape)  # type: ignore[no-any-return]
             raise GradientError(
@@ -71,7 +72,7 @@ class Adjoints:
         if root not in self._shadows:
             start = self._pending.pop(root, root.type.dtype.type(0))
             kind = Array.dense(root.type.dtype, shape_of(root) if is_array(root) else [1])
-            self._shadows[root] = rec.map(kind, "cast", [start])
+            self._shadows[root] = rec.map(kind, Fn.CAST, [start])
         return self._shadows[root]
 
     def adopt(self, buffer: Value, gradient: Value) -> None:
@@ -122,7 +123,7 @@ class Adjoints:
         gradient = emit.cast(rec, gradient, operand.type.dtype)
         if is_array(operand) and not is_array(gradient):
             gradient = emit.filled(rec, operand.type.shape, gradient)
-        if operand.node.op in VIEWS:
+        if operand.node.op.is_view:
             self._add_to_view(operand, gradient)
             return
         root: Value = self._originals.get(operand) or operand
@@ -147,7 +148,7 @@ class Adjoints:
         emit.write(self.rec, Op.ASSIGN, [target, emit.apply(self.rec, np.add, target, gradient)])
 
     def _add_to_view(self, view: Value, gradient: Value) -> None:
-        rec, (base, *indices) = self.rec, view.node.inputs
+        rec, base, indices = self.rec, view.node.array, view.node.indices
         if view.node.op is Op.ALIAS:
             if view.type.dtype != base.type.dtype:
                 self.shadow(view)
@@ -173,8 +174,8 @@ class Adjoints:
             if all(len(group) < 2 for group in moved):
                 self._increase(target, summed)
             else:  # Sliding windows name an element more than once.
-                where = [emit.positions(rec, index, kept) for index in target.node.inputs[1:]]
-                emit.write(rec, Op.SCATTER, [target.node.inputs[0], summed, *where], np.add)
+                where = [emit.positions(rec, index, kept) for index in target.node.indices]
+                emit.write(rec, Op.SCATTER, [target.node.array, summed, *where], np.add)
 
 
 def _covers(indices: list[Index], shape: tuple[Index, ...], whole: tuple[Index, ...]) -> bool:

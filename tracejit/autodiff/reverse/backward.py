@@ -21,6 +21,7 @@ from tracejit.autodiff.reverse.effects import expose_effects, refuse_resized_arr
 from tracejit.autodiff.reverse.escapes import is_opaque
 from tracejit.autodiff.reverse.replay import Replay, check_complete, is_unrepeatable
 from tracejit.ir.nodes import Node, Op, defined_in, root_of, walk
+from tracejit.ir.ops import Fn
 from tracejit.ir.poly import Index
 from tracejit.ir.values import Array, Object, Operand, Scalar, Value, is_array, next_serial
 from tracejit.ops import facts
@@ -68,7 +69,7 @@ class _Sweep:
         self.aliases = Aliases(nodes)
         #: The buffers that are written by the current node or after it.
         self.overwritten: set[Value] = set()
-        guards = [x for x in nodes if x.op is Op.GUARD and x.attrs.get("data")]
+        guards = [x for x in nodes if x.op is Op.GUARD and x.data]
         self._returned = set(filter(is_array, defined_in(guards)))
         self._copies: dict[tuple[Node, Value], Value] = {}
 
@@ -82,7 +83,7 @@ class _Sweep:
                 self.overwritten |= self._returned
             primal = functools.partial(self._primal, node)
             if node.op in rules.STORES:
-                if sums.has(node.inputs[0]):
+                if sums.has(node.array):
                     rules.STORES[node.op](sums, node, primal)
             elif node.op in rules.READS:
                 if node.result in self.sources or (g := sums.take(node.result)) is None:
@@ -91,7 +92,7 @@ class _Sweep:
                     self._custom(node, g)
                 elif any(map(sums.wants, node.inputs)) and not node.attrs.get("stop"):
                     rules.READS[node.op](sums, node, primal, g)
-            elif node.op in (Op.BLOCK, Op.LOOP) and any(map(sums.has, [*node.results, *written])):
+            elif node.op.is_jump_target and any(map(sums.has, [*node.results, *written])):
                 (self._block if node.op is Op.BLOCK else self._loop)(node, written)
 
     def _primal(self, node: Node, operand: Operand) -> Operand:
@@ -172,17 +173,18 @@ class _Sweep:
                 "Give it its full size before the loop.",
                 loop.where,
             )
+        assert loop.trip_count is not None
         with emit.inserting(rec, self.body, loop):
-            loop.inputs[0] = facts.maximum(rec, loop.inputs[0], 0)
+            loop.trip_count = facts.maximum(rec, loop.trip_count, 0)
         buffers = [root for root in memory.free_roots(loop.body) if root in written]
         buffers = [root for root in buffers if root not in loop.results]
         self._checkpoint(loop, buffers)
         seeds = [self._copied(sums.take_or_zero(value)) for value in carried]
         replay = self._enter(loop, set(buffers))
-        back = emit.counted_loop(rec, loop.inputs[0], seeds)
+        back = emit.counted_loop(rec, loop.trip_count, seeds)
         flowing = {value: back.define(_gradient_type(value)) for value in carried}
         with rec.inside(back):
-            index = loop.inputs[0] - 1 - back.attrs["index"].operand
+            index = loop.trip_count - 1 - back.index.operand
             histories, reads = self._restore(replay, loop, buffers, index)
             restored = [x for x in replay.env.values() if is_array(x) and x.node in back.body]
             starts = [replay.env[value] for value in carried]
@@ -190,7 +192,7 @@ class _Sweep:
             emit.jump(rec, back, self._distinct([sums.take_or_zero(x) for x in starts]))
         for value, kept in reads.items():
             copy = replay.env[value].node
-            copy.op, copy.fn, copy.inputs, copy.attrs["data"] = Op.MAP, "cast", [kept], True
+            copy.op, copy.fn, copy.inputs, copy.data = Op.MAP, Fn.CAST, [kept], True
         memory.drop_dead(back)
         read_originals(back.body, restored, private=True)
         read = memory.drop_dead(back)
@@ -198,14 +200,14 @@ class _Sweep:
         for record in histories:
             if record.store in read:
                 record.keep(self.body)
-        for value, initial in zip(loop.results, loop.inputs[1:], strict=True):
+        for value, initial in zip(loop.results, loop.passed, strict=True):
             if value in flowing:
                 sums.add(initial, flowing[value])
 
     def _copied(self, gradient: Operand) -> Operand:
         if not is_array(gradient):
             return gradient
-        return self.rec.map(_gradient_type(gradient), "cast", [gradient])
+        return self.rec.map(_gradient_type(gradient), Fn.CAST, [gradient])
 
     def _distinct(self, gradients: Sequence[Operand]) -> list[Operand]:
         """Each array that a backward loop carries is a dense buffer of its own."""
@@ -242,7 +244,7 @@ class _Sweep:
             dense = Array.dense(kind.dtype, kind.shape, kind.order) if is_array(value) else None
             return histories[-1].fetch(index, dense)
 
-        replay.env[loop.attrs["index"]] = index
+        replay.env[loop.index] = index
         outside: list[tuple[Value, Node | None]] = [(value, None) for value in loop.results]
         for node in filter(is_unrepeatable, checkpoint.always_run(loop)):
             outside += [(value, node) for step in walk([node]) for value in step.results]

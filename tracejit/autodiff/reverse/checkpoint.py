@@ -9,8 +9,6 @@ from tracejit.autodiff.reverse import emit
 from tracejit.autodiff.reverse.activity import custom_operands
 from tracejit.autodiff.reverse.escapes import is_effect
 from tracejit.ir.nodes import (
-    VIEWS,
-    WRITES,
     Node,
     Op,
     defined_in,
@@ -19,6 +17,7 @@ from tracejit.ir.nodes import (
     root_of,
     walk,
 )
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms
 from tracejit.ir.python import operations as py
@@ -46,7 +45,8 @@ class History:
         self._is_dense = type(value.type) is not Object and is_steady(rec, value, loop)
         if self._is_dense:
             inner = value.type.order if is_array(value) else ()
-            shape = [loop.inputs[0], *shape_of(value)]
+            assert loop.trip_count is not None
+            shape = [loop.trip_count, *shape_of(value)]
             self._maker = Node(Op.ALLOC)
             kind = Array.dense(value.type.dtype, shape, [0, *(axis + 1 for axis in inner)])
             self.store = self._maker.define(kind)
@@ -72,7 +72,7 @@ class History:
         rec, loop, value = self._rec, self._loop, self._value
         with emit.inserting(rec, body, loop):
             rec.body.append(self._maker)
-        index = loop.attrs["index"].operand
+        index = loop.index.operand
         with emit.inserting(rec, loop.body, self._source or loop.body[0], bool(self._source)):
             if not self._is_dense:
                 kept = emit.fresh(rec, value) if is_array(value) else value.operand
@@ -104,7 +104,7 @@ def is_steady(rec: Recorder, value: Value, loop: Node) -> bool:
 def always_run(loop: Node) -> Sequence[Node]:
     """The nodes at the top of the body that no `continue` skips."""
     for k, node in enumerate(loop.body):
-        if any(x.op is Op.JUMP and x.attrs.get("target") is loop for x in walk([node])):
+        if any(x.op is Op.JUMP and x.target is loop for x in walk([node])):
             return loop.body[:k]
     return loop.body
 
@@ -113,8 +113,8 @@ def small_reads(rec: Recorder, loop: Node, root: Value) -> list[tuple[Node, int]
     """Each node and input that reads a buffer, if keeping those beats keeping the buffer."""
     top, reads = set(always_run(loop)), []
     for node in walk(loop.body):
-        for k, operand in enumerate(() if node.op in VIEWS or is_effect(node) else node.inputs):
-            if is_array(operand) and root_of(operand) is root and (k or node.op not in WRITES):
+        for k, operand in enumerate(() if node.op.is_view or is_effect(node) else node.inputs):
+            if is_array(operand) and root_of(operand) is root and (k or not node.op.writes):
                 is_part = operand.type.ndim < root.type.ndim and is_steady(rec, operand, loop)
                 if node not in top or node.body or not (node.op is Op.LOAD or is_part):
                     return None
@@ -128,13 +128,14 @@ def split_into_segments(rec: Recorder, body: list[Node], loop: Node) -> None:
     The backward pass then keeps the state at the start of each segment, and runs one
     segment again at a time.
     """
-    count, index = loop.inputs[0], loop.attrs["index"]
+    count, index = loop.trip_count, loop.index
+    assert count is not None
     with emit.inserting(rec, body, loop):
-        root = rec.map(FLOAT, np.sqrt, [rec.map(FLOAT, "cast", [count])])
-        length = facts.bounded(rec.map(INT, "cast", [root]), 0, 2**24) + 1
-        loop.inputs[0] = numbers.floor_divide(rec, count + length - 1, length)
+        root = rec.map(FLOAT, np.sqrt, [rec.map(FLOAT, Fn.CAST, [count])])
+        length = facts.bounded(rec.map(INT, Fn.CAST, [root]), 0, 2**24) + 1
+        loop.trip_count = numbers.floor_divide(rec, count + length - 1, length)
     nodes, loop.body = loop.body, []
-    outer = loop.attrs["index"] = Value(INT, loop)
+    outer = loop.index = Value(INT, loop)
     outer.low, outer.high = 0, 2**24
     saved, rec.snapshot = rec.snapshot, loop.snapshot
     with rec.elsewhere(loop):
@@ -145,15 +146,15 @@ def split_into_segments(rec: Recorder, body: list[Node], loop: Node) -> None:
         emit.jump(rec, loop, [value.operand for value in carried])
     rec.snapshot = saved
     renamed = {old: new.operand for old, new in zip(loop.results, carried, strict=True)}
-    renamed[index] = start + inner.attrs["index"].operand
+    renamed[index] = start + inner.index.operand
     for old, new in zip(loop.results, carried, strict=True):
         new.low, new.high = old.low, old.high
     inner.body = nodes
     loop.attrs["segment"] = inner.attrs["segment"] = True
     _rename(inner, renamed)
     for node in walk(nodes):
-        if node.op is Op.JUMP and node.attrs["target"] is loop:
-            node.attrs["target"] = inner
+        if node.op is Op.JUMP and node.target is loop:
+            node.target = inner
 
 
 def _rename(loop: Node, renamed: dict[Value, Operand]) -> None:

@@ -26,7 +26,7 @@ def read_originals(nodes: Sequence[Node], copies: Iterable[Operand], private: bo
                 originals[copy] = original
     for node in walk(nodes):
         node.inputs = [originals.get(x, x) if is_array(x) else x for x in node.inputs]
-        if node.op is Op.VIEW and node.inputs[0].node.op is Op.VIEW:
-            base, *inner = node.inputs[0].node.inputs
-            outer = dict(zip(AXES, node.inputs[1:], strict=False))
+        if node.op is Op.VIEW and node.array.node.op is Op.VIEW:
+            base, inner = node.array.node.array, node.array.node.indices
+            outer = dict(zip(AXES, node.indices, strict=False))
             node.inputs = [base, *(substitute(index, outer) for index in inner)]

@@ -99,7 +99,6 @@ def _reads_state(node: Node, handed: set[Value]) -> bool:
     """Whether it is a call of the user's that looks at an object which a side effect can reach."""
     objects = [x for x in node.inputs if type(x) is Value and type(x.type) is Object]
     return node.can_exit and any(
-        x.type.cls not in _UNCHANGING
-        and (x in handed or x.node is None or not x.node.attrs.get("removable"))
+        x.type.cls not in _UNCHANGING and (x in handed or x.node is None or not x.node.removable)
         for x in objects
     )

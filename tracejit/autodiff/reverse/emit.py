@@ -9,6 +9,7 @@ from typing import Any
 
 from tracejit.ir import strong_zeros
 from tracejit.ir.nodes import Node, Op, is_computed
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, terms_of
 from tracejit.ir.values import (
@@ -31,7 +32,7 @@ from tracejit.ops.views import AXIS
 
 #: Gives an operand or result of a forward node as it was when the node ran.
 Primal = Callable[[Operand], Operand]
-_BY_NAME: dict[Any, Any] = {"where": np.where, **strong_zeros.OPS}
+_BY_NAME: dict[Any, Any] = {Fn.WHERE: np.where, **strong_zeros.OPS}
 
 
 def fresh(rec: Recorder, operand: Operand, **attrs: Any) -> Value:
@@ -40,7 +41,7 @@ def fresh(rec: Recorder, operand: Operand, **attrs: Any) -> Value:
     if is_array(operand):
         kind = Array.dense(kind.dtype, kind.shape, kind.order)
     attrs["data"] = True
-    return rec.emit(Op.MAP, [operand], "cast", **attrs).define(kind)
+    return rec.emit(Op.MAP, [operand], Fn.CAST, **attrs).define(kind)
 
 
 def cast(rec: Recorder, operand: Operand, dtype: DType) -> Operand:
@@ -49,11 +50,11 @@ def cast(rec: Recorder, operand: Operand, dtype: DType) -> Operand:
     kind = operand.type
     if kind.dtype == dtype:
         return operand
-    return rec.map(Array.dense(dtype, kind.shape, kind.order), "cast", [operand])
+    return rec.map(Array.dense(dtype, kind.shape, kind.order), Fn.CAST, [operand])
 
 
 def filled(rec: Recorder, shape: Sequence[Index], scalar: Operand) -> Operand:
-    return rec.map(Array.dense(type_of(scalar).dtype, shape), "cast", [scalar])
+    return rec.map(Array.dense(type_of(scalar).dtype, shape), Fn.CAST, [scalar])
 
 
 def zeros(rec: Recorder, kind: Array | Scalar) -> Operand:
@@ -66,7 +67,7 @@ def in_layout(rec: Recorder, array: Value, kind: Array) -> Operand:
     same = array.type.is_dense(kind.order) and array.type.order == kind.order
     if same and array.type.access == kind.access:
         return array
-    return rec.map(Array.dense(kind.dtype, array.type.shape, kind.order), "cast", [array])
+    return rec.map(Array.dense(kind.dtype, array.type.shape, kind.order), Fn.CAST, [array])
 
 
 def apply(rec: Recorder, fn: Any, *operands: Operand, dtype: DType | None = None) -> Operand:
@@ -107,8 +108,8 @@ def spread(rec: Recorder, reduced: Operand, shape: Sequence[Index], axes: Sequen
 def reshaped(rec: Recorder, array: Value, shape: Sequence[Index]) -> Operand:
     """A view if `array` is contiguous, and otherwise a copy."""
     dense = Array.dense(array.type.dtype, array.type.shape)
-    source = array if array.type.is_dense() else rec.map(dense, "cast", [array])
-    return rec.value(Array.dense(dense.dtype, shape), Op.ALIAS, [source], "reshape")
+    source = array if array.type.is_dense() else rec.map(dense, Fn.CAST, [array])
+    return rec.value(Array.dense(dense.dtype, shape), Op.ALIAS, [source], Fn.RESHAPE)
 
 
 def positions(rec: Recorder, index: Index, shape: Sequence[Index]) -> Operand:
@@ -150,7 +151,7 @@ def jump(rec: Recorder, target: Node, operands: Sequence[Operand] = ()) -> None:
 
 def counted_loop(rec: Recorder, count: Index, initial: Sequence[Operand]) -> Node:
     loop = rec.emit(Op.LOOP, [count, *initial])
-    index = loop.attrs["index"] = Value(INT, loop)
+    index = loop.index = Value(INT, loop)
     index.low, index.high, index.above = 0, 2**48, (count - 1,)
     return loop
 
@@ -179,7 +180,7 @@ def _is_ordinary(operand: Operand, depth: int = 8) -> bool:
     if not depth or not is_computed(operand):
         return False
     fn, (first, *others) = operand.node.fn, operand.node.inputs
-    if fn == "cast":  # A copy of an array may be a shadow, which changes.
+    if fn == Fn.CAST:  # A copy of an array may be a shadow, which changes.
         return not is_array(first) and _is_ordinary(first, depth - 1)
     if fn not in (np.negative, np.multiply, np.divide) or any(map(is_array, others)):
         return False
@@ -191,7 +192,7 @@ def _is_count(operand: Operand) -> bool:
     """Whether it is one integer, or an ordinary constant."""
     if is_array(operand):
         return False
-    while type(operand) is Value and is_computed(operand) and operand.node.fn == "cast":
+    while type(operand) is Value and is_computed(operand) and operand.node.fn == Fn.CAST:
         operand = operand.node.inputs[0]
     return type_of(operand).dtype.kind in "iu" or _is_ordinary(operand, 0)
 
@@ -246,4 +247,4 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, _types: Any, args: Any, _kwargs: Any) -> Any:
         assert function is np.where
-        return self.apply("where", *args)
+        return self.apply(Fn.WHERE, *args)

@@ -8,8 +8,8 @@ from typing import Any
 
 from tracejit.autodiff.reverse import emit
 from tracejit.autodiff.reverse.adjoints import Adjoints
-from tracejit.autodiff.reverse.derivatives import over, times
 from tracejit.autodiff.reverse.emit import Primal, Term
+from tracejit.ir.derivatives import over, times
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
@@ -41,7 +41,7 @@ def _inverse(rec: Recorder, a: Value) -> Value:
 
 def _product(rec: Recorder, a: Value, b: Value) -> Value:
     result = _call(rec, np.matmul, a.type.ndim - 2, [a.type.shape[-2], b.type.shape[-1]], a, b)
-    result.node.attrs["strong"] = True
+    result.node.strong = True
     return result
 
 
@@ -54,7 +54,7 @@ def _matmul(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
 
 
 def _solve(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
-    rec, (a, b), batch = sums.rec, node.inputs, node.attrs["batch"]
+    rec, (a, b), batch = sums.rec, node.inputs, node.batch
     back = _call(rec, node.fn, batch, g.type.shape[batch:], _transposed(rec, primal(a)), g)
     # A column of zeros stays zero, even if the matrix holds a NaN.
     found = Term.of(rec, back)
@@ -83,7 +83,7 @@ def _inv(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
 
 def _det(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
     """The derivative is the matrix of cofactors: `det(a) * inv(a).T`, where there is an inverse."""
-    rec, a, batch = sums.rec, primal(node.inputs[0]), node.attrs["batch"]
+    rec, a, batch = sums.rec, primal(node.inputs[0]), node.batch
     shape, core = a.type.shape, [batch, batch + 1]
 
     def each(of_matrix: Operand) -> Any:
@@ -112,7 +112,7 @@ def _cofactors(rec: Recorder, a: Value) -> Value:
     result: Value = rec.value(Array.dense(a.type.dtype, a.type.shape), Op.ALLOC)
     loop = emit.counted_loop(rec, side, [])
     with rec.inside(loop):
-        i = loop.attrs["index"].operand
+        i = loop.index.operand
 
         def vanishes(index: Index) -> Any:
             gaps = emit.cast(rec, emit.positions(rec, index, stacked), a.type.dtype)

@@ -9,7 +9,7 @@ from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse.activity import operands_of, reach
 from tracejit.autodiff.reverse.escapes import changed_by, is_opaque
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, defined_in, passed, root_of, walk
+from tracejit.ir.nodes import Node, Op, defined_in, passed, root_of, walk
 from tracejit.ir.values import Operand, Value, is_array, values_in
 from tracejit.passes.dce import find_live, remove_dead
 
@@ -22,7 +22,7 @@ def free_roots(nodes: Sequence[Node]) -> list[Value]:
 
 
 def _targets(node: Node) -> list[Value]:
-    written = node.inputs[:1] if node.op in WRITES else changed_by(node) if is_opaque(node) else ()
+    written = [node.array] if node.op.writes else changed_by(node) if is_opaque(node) else ()
     return [root_of(x) for x in written if is_array(x)]
 
 
@@ -53,7 +53,7 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
     stores: dict[Value, list[int]] = collections.defaultdict(list)
     aliases = Aliases(nodes)
     for node in order:
-        for operand in () if node.op in VIEWS else filter(is_array, operands_of(node)):
+        for operand in () if node.op.is_view else filter(is_array, operands_of(node)):
             uses[root_of(operand)].append(place[node])
         for root in () if node.body else written_by([node], aliases):
             stores[root].append(place[node])
@@ -64,7 +64,7 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
     # What lies between an arm and the nearest place that it jumps to never follows it.
     gaps = []
     for arm in (node for node in end if node.op is Op.IF):
-        targets = {node.attrs.get("target") for node in walk(arm.body)}
+        targets = {node.target for node in walk(arm.body)}
         stops = [end[x] for x in targets if x in end and place[x] < place[arm]]
         gaps.append((arm, range(end[arm] + 1, min(stops, default=len(order)) + 1)))
 
@@ -106,8 +106,6 @@ def drop_dead(region: Node) -> set[Value]:
     def uses(node: Node) -> list[Value]:
         return [*node.reads(), *(x for x in operands_of(node) if type(x) is Value)]
 
-    live = find_live(
-        [region], lambda x: x is region or bool(x.attrs.get("effect")), uses, region.results
-    )
+    live = find_live([region], lambda x: x is region or x.effect, uses, region.results)
     remove_dead([region], live)
     return {x for x in live if type(x) is Value}

@@ -9,7 +9,7 @@ from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit, memory
 from tracejit.autodiff.reverse.activity import find_varied
-from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
+from tracejit.ir.nodes import Node, Op, root_of, walk
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import Value, is_array, type_of
@@ -31,8 +31,8 @@ def check_overlap(rec: Recorder, nodes: Sequence[Node], sources: Sequence[Value]
         root: (k, node)
         for k, top in enumerate(nodes)
         for node in walk([top])
-        if node.op in WRITES
-        for root in aliases.names(node.inputs[0])
+        if node.op.writes
+        for root in aliases.names(node.array)
     }
     calls = [node for node in walk(nodes) if node.op is Op.PYTHON]
     handed = {root_of(x) for node in calls for x in node.inputs if is_array(x)}
@@ -64,7 +64,7 @@ def check_overlap(rec: Recorder, nodes: Sequence[Node], sources: Sequence[Value]
                 continue
             with emit.inserting(rec, body, node, after=True):
                 for array in (x for step in node.body for x in step.results if is_array(x)):
-                    test(array, known, top, is_result=bool(node.attrs.get("data")))
+                    test(array, known, top, is_result=node.data)
                     known.append(array)
 
     outer = [x for x in memory.free_roots(nodes) if is_array(x) and x.node.op is Op.PYTHON]

@@ -9,9 +9,11 @@ from typing import Any
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit, linalg
 from tracejit.autodiff.reverse.adjoints import Adjoints
-from tracejit.autodiff.reverse.derivatives import DERIVATIVES, times
 from tracejit.autodiff.reverse.emit import Primal
+from tracejit.ir.derivatives import times
+from tracejit.ir.elements import row_of
 from tracejit.ir.nodes import Node, Op
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import dot
 from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, shape_of, type_of
@@ -29,27 +31,27 @@ def _no_rule(node: Node, suffix: str = "") -> GradientError:
 
 def _map(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
     rec, dtype = sums.rec, node.result.type.dtype
-    if node.fn == "cast":
+    if node.fn == Fn.CAST:
         sums.add(node.inputs[0], g)
         return
-    if node.fn not in DERIVATIVES:
+    if not (derivative := row_of(node.fn).derivative):
         raise _no_rule(node)
 
     def fetch(operand: Operand) -> Operand:
-        is_condition = node.fn == "where" and operand is node.inputs[0]
+        is_condition = node.fn == Fn.WHERE and operand is node.inputs[0]
         return emit.cast(rec, primal(operand), BOOL.dtype if is_condition else dtype)
 
     terms = [
         emit.Term(rec, dtype, functools.partial(fetch, x)) for x in (node.result, *node.inputs)
     ]
     gradient = emit.Term(rec, dtype, lambda: g, is_gradient=True)
-    for operand, rule in zip(node.inputs, DERIVATIVES[node.fn], strict=True):
+    for operand, rule in zip(node.inputs, derivative, strict=True):
         if rule is not None and sums.wants(operand):
             sums.add(operand, rule(gradient, *terms).operand)
 
 
 def _reduce(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
-    rec, (array,), axes = sums.rec, node.inputs, node.attrs["axes"]
+    rec, array, axes = sums.rec, node.array, node.axes
     shape, dtype = array.type.shape, array.type.dtype
 
     def term(operand: Operand) -> Any:
@@ -85,11 +87,11 @@ def _reduce(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
 
 
 def _load(sums: Adjoints, node: Node, _: Primal, g: Operand) -> None:
-    sums.add_at(node.inputs[0], node.inputs[1:], g)
+    sums.add_at(node.array, node.indices, g)
 
 
 def _gather(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
-    array, *indices = node.inputs
+    array, indices = node.array, node.subscripts
     rec = sums.rec
     if array.node.op is Op.VIEW and _repeats(array):
         scratch = emit.zeros(rec, array.type)
@@ -112,7 +114,7 @@ def _routine(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
 
 
 def _store(sums: Adjoints, node: Node, _: Primal) -> None:
-    array, value, *indices = node.inputs
+    array, value, indices = node.array, node.value, node.indices
     shadow = sums.shadow(array)
     g = emit.load(sums.rec, shadow, *indices)
     emit.write(sums.rec, Op.STORE, [shadow, array.type.dtype.type(0), *indices])
@@ -120,18 +122,18 @@ def _store(sums: Adjoints, node: Node, _: Primal) -> None:
 
 
 def _assign(sums: Adjoints, node: Node, primal: Primal) -> None:
-    rec, (array, value, *mask) = sums.rec, node.inputs
-    if not mask:
+    rec, array, value = sums.rec, node.array, node.value
+    if node.mask is None:
         sums.add(value, sums.clear(array))
         return
-    shadow, zero, where = sums.shadow(array), array.type.dtype.type(0), primal(mask[0])
-    g = emit.apply(rec, "where", where, shadow, zero)
+    shadow, zero, where = sums.shadow(array), array.type.dtype.type(0), primal(node.mask)
+    g = emit.apply(rec, Fn.WHERE, where, shadow, zero)
     emit.write(rec, Op.ASSIGN, [shadow, zero, where])
     sums.add(value, g)
 
 
 def _scatter(sums: Adjoints, node: Node, primal: Primal) -> None:
-    rec, (array, value, *indices) = sums.rec, node.inputs
+    rec, array, value, indices = sums.rec, node.array, node.value, node.subscripts
     if node.fn not in (None, np.add, np.subtract):
         raise _no_rule(node, ".at")
     shadow, indices = sums.shadow(array), [primal(x) for x in indices]
@@ -146,7 +148,7 @@ def _scatter(sums: Adjoints, node: Node, primal: Primal) -> None:
             emit.write(rec, Op.SCATTER, [last, turns, *indices])
             winners = rec.value(Array.dense(INT.dtype, shape), Op.GATHER, [last, *indices])
             won = emit.apply(rec, np.equal, winners, turns, dtype=BOOL.dtype)
-            g = emit.apply(rec, "where", won, g, zero)
+            g = emit.apply(rec, Fn.WHERE, won, g, zero)
         emit.write(rec, Op.SCATTER, [shadow, zero, *indices])
     sums.add(value, emit.apply(rec, np.negative, g) if node.fn is np.subtract else g)
 

@@ -311,7 +311,7 @@ def _prints_plainly(t: Tracer, file: Sym) -> bool:
     stdout = Field("stdout")
     if not _is_stdout_builtin() or (t.snapshot is None and t.anchor(stdout).guard is None):
         return False
-    if outside.guard_for(t, sys, stdout).attrs["site"] in t.memory.loose:
+    if outside.guard_for(t, sys, stdout).site in t.memory.loose:
         return False  # The function itself has redirected it.
     outside.test_answer(t, _is_stdout_builtin, True, stdout)
     return True

@@ -31,7 +31,6 @@ from tracejit.frontend.model.symbolic import (
 )
 from tracejit.frontend.objects import containers, memmaps, merging, sequences
 from tracejit.frontend.objects.merging import resolved
-from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING
@@ -146,7 +145,7 @@ def _is(t: Tracer, left: Sym, right: Sym) -> Operand:
     if classes == (bool, bool):
         return apply(t, operator.eq, [left, right])
     if is_array(left) and is_array(right):
-        if max(left, right, key=lambda x: x.since).node.op not in (Op.PYTHON, Op.BLOCK, Op.LOOP):
+        if not max(left, right, key=lambda x: x.since).node.op.may_return_existing:
             return False
     elif None not in classes and (is_scalar(left) or isinstance(left, Compound | tuple)):
         raise Unsupported(Reason.CONSTRUCT, "the identity of numbers, tuples or methods")

@@ -65,7 +65,7 @@ def _doubtful(t: Tracer, values: Iterable[Sym]) -> Iterator[Sym]:
             continue
         if type(value) is Value:
             is_recent = since is not None and value.since >= since.serial
-            if is_recent and value.node.attrs.get("removable") and cls in _CONTAINERS:
+            if is_recent and value.node.removable and cls in _CONTAINERS:
                 yield from _doubtful(t, value.node.inputs)  # The trace built it from these.
             elif not (is_recent and value in t.inert):
                 yield value
@@ -105,10 +105,7 @@ def _scanned(t: Tracer, value: Sym, is_read_whole: bool, keys_only: bool = False
         return False
     if example is not UNKNOWN and not is_inert(example, limit, keys_only):
         return False
-    if (
-        t.snapshot is None
-        or outside.guard_for(t, value, World.CONTENTS).attrs["site"] in t.memory.loose
-    ):
+    if t.snapshot is None or outside.guard_for(t, value, World.CONTENTS).site in t.memory.loose:
         return False
     outside.test(t, value, py.Apply(is_inert, declared=reading(World.CONTENTS)), limit, keys_only)
     return True

@@ -114,7 +114,7 @@ def bind(t: Tracer, frame: Frame, name: str, value: Sym, is_parameter: bool = Fa
         elif t.branches == frame.branches and flow_of(frame).is_final(name, frame.index):
             keep(t, frame, name)  # No merge will have to pass it on.
         elif _is_read_from_outside(item) or is_from_entry:
-            item.node.attrs["holders"] = 1  # It lasts until the call ends.
+            item.node.holders = 1  # It lasts until the call ends.
         elif class_of(item) not in (None, *finalisers.CONTAINERS):
             keep(t, frame, name)
     if not frame.trusted and _needs_holding(t, value):
@@ -135,7 +135,7 @@ def _example(t: Tracer, value: Value) -> Any:
 def _is_watched(t: Tracer, value: Sym) -> bool:
     if type(value) is not Value or not t.watched:
         return False
-    if value.node is None or value.node.op not in (Op.BLOCK, Op.LOOP) or not _matters(t, value):
+    if value.node is None or not value.node.op.is_jump_target or not _matters(t, value):
         return value in t.watched
     # What a merge gives may be any watched object of its class.
     return class_of(value) is None or any(class_of(x) is class_of(value) for x in t.watched)
@@ -202,7 +202,7 @@ def _is_still_outside(t: Tracer, value: Value) -> bool:
 
 
 def _is_read_from_outside(value: Value) -> bool:
-    return value.guard is not None and not value.guard.attrs.get("data")
+    return value.guard is not None and not value.guard.data
 
 
 def leave(t: Tracer, result: Sym) -> None:

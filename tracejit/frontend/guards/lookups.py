@@ -28,9 +28,9 @@ def record_of(t: Tracer, cls: type) -> ClassRecord:
         place_anchors(t)
     for guard in t.entry, t.anchor(World.CLASSES).guard:
         assert guard is not None
-        if (Op.REQUIRE, record) not in guard.attrs["cache"]:
+        if (Op.REQUIRE, record) not in guard.cache:
             test = require(guard, py.CallMethod("holds"), record, changed_by=(World.CLASSES,))
-            guard.attrs["cache"][Op.REQUIRE, record] = test
+            guard.cache[Op.REQUIRE, record] = test
     return record
 
 

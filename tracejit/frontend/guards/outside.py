@@ -137,7 +137,7 @@ def read(
     if anchors and all(key in anchor.written for anchor in anchors):
         return anchors[0].written[key]
     guard = guard_for(t, base, *places)
-    cache = guard.attrs["cache"]
+    cache = guard.cache
     if key not in cache:
         site = (t.site, operation, name)
         if guard is not t.entry and site in t.memory.observed:
@@ -156,7 +156,7 @@ def read(
                     raise Missing from None
                 found = fallback()
         raw = step(guard, operation, base, *operands)
-        raw.node.attrs["changed_by"] = places
+        raw.node.changed_by = places
         cache[key] = adopt(t, guard, raw, found, name, site, base)
     return cache[key]
 
@@ -205,8 +205,8 @@ def test(
     places = condition.effects([base, *operands]).reads if changed_by is None else changed_by
     guard = guard_for(t, base, *places)
     key = Op.REQUIRE, identity(condition, base, *operands)
-    if key not in guard.attrs["cache"]:
-        guard.attrs["cache"][key] = require(guard, condition, base, *operands, changed_by=places)
+    if key not in guard.cache:
+        guard.cache[key] = require(guard, condition, base, *operands, changed_by=places)
 
 
 def test_own(t: Tracer, base: Sym, name: str, is_there: bool) -> None:
@@ -353,7 +353,7 @@ def _number(t: Tracer, guard: Node, raw: Value, found: Any, expect: Callable[...
 
 
 def _assumes(t: Tracer, guard: Node) -> bool:
-    return guard.attrs["site"] not in t.memory.loose and not guard.attrs.get("data")
+    return guard.site not in t.memory.loose and not guard.data
 
 
 def _sizes(
@@ -367,7 +367,7 @@ def _sizes(
         atom = defined(node, guard, INT)
         atom.low, atom.high, atom.example, atom.is_size = low, SIZE_MAX, size, True
         atom.label = f"{raw.label}.{'shape' if low == 0 else 'strides'}[{axis}]"
-        if guard.attrs["site"] in t.memory.loose or atom.label in t.memory.varying:
+        if guard.site in t.memory.loose or atom.label in t.memory.varying:
             atom.guard = None
     return [atom.operand for atom in node.results]
 

@@ -42,7 +42,7 @@ def note_start(t: Tracer) -> None:
 def open_iteration(t: Tracer, loop: Node) -> None:
     """Record the poll at the top of a loop's body."""
     if t.frame.globals.get("__name__", "").startswith(_LIBRARY):
-        loop.attrs["atomic"] = True
+        loop.atomic = True
         return
     if t.is_standalone:  # CPython cannot finish a gradient.
         return
@@ -50,7 +50,7 @@ def open_iteration(t: Tracer, loop: Node) -> None:
     header = snapshots.here(t) if earlier is None else snapshots.if_rebuildable(t)
     t.snapshot = earlier or header
     if t.snapshot is None:
-        if not (t.frame.trusted or is_bounded_by_sizes(loop.inputs[0])):
+        if not (t.frame.trusted or is_bounded_by_sizes(loop.trip_count)):
             raise Unsupported(Reason.NO_SNAPSHOT, "this loop")
         return
     if earlier is not None and earlier.resume is None:
@@ -58,7 +58,7 @@ def open_iteration(t: Tracer, loop: Node) -> None:
     poll = t.emit(Op.POLL, why=_WHY, expected=True, anchors=_watchable(t))
     poll.snapshot = header or earlier
     if earlier is not None and header is not None and t.loop_depth > 1:
-        poll.attrs["redo"] = earlier
+        poll.redo = earlier
 
 
 def _watchable(t: Tracer) -> dict[Any, Anchor]:
@@ -76,11 +76,11 @@ def attach_watches(body: Sequence[Node], before: Sequence[Node] = ()) -> None:
     """
     before = list(before)
     for node in body:
-        if node.op is Op.GUARD or node.attrs.get("effect"):
+        if node.op is Op.GUARD or node.effect:
             before.append(node)
         elif node.op is Op.POLL:
             anchors = node.attrs.pop("anchors")
-            node.attrs["watches"] = [*_reads(before, anchors), *_stores(before, anchors)]
+            node.watches = [*_reads(before, anchors), *_stores(before, anchors)]
         elif node.body:
             attach_watches(node.body, before)
 
@@ -89,7 +89,7 @@ def _reads(before: Sequence[Node], anchors: dict[Any, Anchor]) -> Iterator[Watch
     """The steps of guards that the trace takes to be true still."""
     for guard in before:
         for step in guard.body:
-            places = step.attrs.get("changed_by", ())
+            places = step.changed_by
             since = [anchors.get(place, anchors[ANYTHING]).guard for place in places]
             if places and all(x is not None and x.serial <= guard.serial for x in since):
                 yield Watch(step, step.result if step.results else True)

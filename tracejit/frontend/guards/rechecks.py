@@ -57,7 +57,7 @@ def check_if_due(t: Tracer) -> None:
         return
     shapes = [_readable_shape(t, t.settle(array).type.shape) for array in arrays]
     guard = snapshots.new_guard(t)
-    guard.attrs["why"] = "a call changed an array's shape, dtype or flags"
+    guard.why = "a call changed an array's shape, dtype or flags"
     for array, shape in zip(arrays, shapes, strict=True):
         _test(guard, array, shape)
     for memmap, plain in t.plain_arrays.items():

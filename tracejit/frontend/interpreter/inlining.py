@@ -67,7 +67,7 @@ def _scope(t: Tracer, function: Sym, code: types.CodeType) -> tuple[dict[str, An
         has_globals = py.IS.of(py.GetAttr("__globals__"))
         outside.test(t, function, has_globals, example.__globals__, changed_by=())
     guard = outside.guard_for(t, function)
-    cells = guard.attrs["cache"].setdefault((id(example), function, "cells"), [])
+    cells = guard.cache.setdefault((id(example), function, "cells"), [])
     for k in range(len(cells), len(code.co_freevars)):
         cells.append(outside.step(guard, py.GetClosureCell(k), function))
         cells[-1].type = Object(types.CellType)

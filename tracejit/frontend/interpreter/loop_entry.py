@@ -70,7 +70,7 @@ def trace_loop(
     site = t.memory.frame_site(t.site, code)
     frame = Frame(code, graph, entry.globals, dict(variables), site, None, False, True, t.branches)
     frame.index = entry.header
-    t.entry.attrs["is_loop"], t.entry.attrs["long_turns"] = True, entry.has_long_turns
+    t.entry.is_loop, t.entry.long_turns = True, entry.has_long_turns
     t.frames.append(frame)
     t.outermost = frame
     try:

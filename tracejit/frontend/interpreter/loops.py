@@ -68,7 +68,7 @@ class Loop:
             joiner, start, position = Joiner(t, node.serial, widen=True), t.save(), None
             index: Index = 0
             if self.iterator is not None:
-                cursor, index = t.heap[self.iterator], Poly.of(node.attrs["index"])
+                cursor, index = t.heap[self.iterator], Poly.of(node.index)
                 position = cursor.position + index * self.stride
                 t.heap[self.iterator] = Cursor(cursor.sequence, position)
             t.loop_depth += 1
@@ -115,7 +115,7 @@ class Loop:
         ]
         node = t.emit(Op.LOOP, [count, *initial])
         if count is not None:
-            index = node.attrs["index"] = Value(INT, node)
+            index = node.index = Value(INT, node)
             index.low, index.high = 0, max(min(interval(count)[1], INT_MAX) - 1, 0)
             index.above, index.example = (count - 1,), estimate(count) // 2
         t.frame.locals = {}

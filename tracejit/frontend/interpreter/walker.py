@@ -108,7 +108,7 @@ class Walker:
             self._is_starting = False
             polls.note_start(t)
         t.snapshot = t.snapshot or snapshots.here(t)
-        if (at.protected and not t.is_standalone) or "has_handlers" in t.entry.attrs:
+        if (at.protected and not t.is_standalone) or t.entry.has_handlers:
             self._mark_safepoint()  # It frees what the last one held, so it precedes the guards.
         if t.snapshot is not None:
             snapshots.place_anchors(t)
@@ -118,7 +118,7 @@ class Walker:
     def _mark_safepoint(self) -> None:
         """From the first `try` or `with` on, keep a snapshot ready for whatever interrupts."""
         t = self.t
-        t.entry.attrs["has_handlers"] = True
+        t.entry.has_handlers = True
         if t.snapshot is None:
             return
         if t.snapshot.handlers != snapshots.handlers(t):
@@ -172,7 +172,7 @@ class Walker:
         start = len(self.t.body)
         HANDLERS[at.opcode](self.t, self.frame, at.arg)
         for node in self.t.body[start:]:
-            if node.attrs.get("effect") and (call := py.stubbed_call(node)) and not call.arguments:
+            if node.effect and (call := py.stubbed_call(node)) and not call.arguments:
                 node.fn = dataclasses.replace(node.fn, enters=True)
 
     def _hand_over(self, note: Note) -> None:

@@ -229,7 +229,7 @@ class Tracer(Recorder):
     def observe(self, node: Node, site: Site) -> None:
         """Have the driver report the node's result, so that a later trace knows its type."""
         if site not in self.memory.observed:
-            node.attrs["observe"] = site
+            node.observe = site
             self.is_learning = True
 
     def new(self, cls: type, contents: Sym, site: Site | None = None) -> Ref:

@@ -314,7 +314,7 @@ def write(t: Tracer, store: Operation, *operands: Sym, may_inherit: bool = False
     identity, anchor = outside.identity(load, base, *keys), t.anchor(place)
     current = anchor.written.get(identity, ABSENT)
     if current is ABSENT and anchor.guard is not None and getattr(base, "guard", True) is not None:
-        current = outside.guard_for(t, base, place).attrs["cache"].get(identity, ABSENT)
+        current = outside.guard_for(t, base, place).cache.get(identity, ABSENT)
         if may_inherit and not (identical(current, value) and _is_own(t, base, str(name))):
             current = ABSENT
     if current is not ABSENT and identical(current, value):
@@ -361,7 +361,7 @@ def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
 
 def _is_private(t: Tracer, array: Value) -> bool:
     """Whether only this frame's variables hold a new ndarray, so that a view can replace it."""
-    if array.node not in t.body or array.node.op in (Op.PYTHON, Op.BLOCK, Op.LOOP):
+    if array.node not in t.body or array.node.op.may_return_existing:
         return False
     later = walk(t.body[t.body.index(array.node) :])
     if any(node.op in (Op.PYTHON, Op.JUMP, Op.LOOP) and array in node.reads() for node in later):

@@ -90,7 +90,7 @@ def pass_arguments(
     joiner: Joiner, edge: Edge, target: Node, templates: dict[Slot, Template]
 ) -> None:
     """Aim a jump. Any conversions wait in its body until the trace is tidied."""
-    edge.jump.attrs["target"] = target
+    edge.jump.target = target
     with joiner.t.elsewhere(edge.jump):
         for slot, template in templates.items():
             if type(slot) is Ref and slot not in edge.state.heap:
@@ -181,11 +181,11 @@ def arm(t: Tracer, condition: Operand, holds: bool) -> Iterator[None]:
     t.restore(state)
     t.where, t.frame.index = where, index
     last = node.body[-1]
-    jumps_out = (x.op is Op.JUMP and "target" not in x.attrs for x in walk(node.body))
+    jumps_out = (x.op is Op.JUMP and x.target is None for x in walk(node.body))
     if last.op is Op.EXIT and last.snapshot is t.snapshot and not any(jumps_out):
         t.body.pop()
         t.branches -= 1
-        t.check(negation(t, taken), last.attrs["why"])
+        t.check(negation(t, taken), last.why)
     facts.learn_from(t, condition, not holds)
 
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracejit.ir.nodes import ENDINGS, Node, Op, driver_nodes, walk
+from tracejit.ir.nodes import Node, Op, driver_nodes, walk
 from tracejit.ir.values import Scalar, Value
 
 
 def _may_die(value: Value) -> bool:
-    return not isinstance(value.type, Scalar) and not value.node.attrs.get("holders")
+    return not isinstance(value.type, Scalar) and not value.node.holders
 
 
 def _made_by(node: Node) -> set[Value]:
@@ -48,7 +48,7 @@ class Deletions:
         entry, *rest = body
         self._find_live(rest)
         # Without an effect, nothing that the entry guard has read can be freed.
-        has_effects = any(node.attrs.get("effect") for node in walk(rest))
+        has_effects = any(node.effect for node in walk(rest))
         self._delete(rest, _made_by(entry) if has_effects else set())
 
     def _find_live(self, body: Sequence[Node]) -> set[Value]:
@@ -57,7 +57,7 @@ class Deletions:
         for position in reversed(range(len(body))):
             node = body[position]
             if node.op is Op.JUMP:
-                live = set(self._landing[node.attrs["target"]])
+                live = set(self._landing[node.target])
             elif node.op in (Op.IF, Op.BLOCK, Op.LOOP):
                 if position + 1 < len(body):
                     self._live[body[position + 1]] = live
@@ -80,9 +80,7 @@ class Deletions:
         if region.op is Op.LOOP:  # The next iteration needs all that any part of the body does.
             nodes = driver_nodes(region.body)
             for node in nodes:
-                landing.update(
-                    self._uses[node], self._landing.get(node.attrs.get("target", node), ())
-                )
+                landing.update(self._uses[node], self._landing.get(node.target or node, ()))
             landing -= {value for node in (region, *nodes) for value in _made_by(node)}
         self._landing[region] = landing
         inside = self._find_live(region.body)
@@ -93,11 +91,11 @@ class Deletions:
         dead: set[Value] = set()
         for node in body:
             dead = bound - self._live[node] if node in self._live else bound & dead
-            if node.op not in ENDINGS:
+            if not node.op.ends_region:
                 bound -= dead
                 self.before[node] = _in_order(dead)
             if node.op is Op.JUMP:
-                target = node.attrs["target"]
+                target = node.target
                 self.passed[node] = _in_order(
                     bound.difference(self._landing[target], target.results)
                 )

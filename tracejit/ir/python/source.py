@@ -15,7 +15,6 @@ from typing import Any
 
 from tracejit.ir.names import Names, printable
 from tracejit.ir.nodes import (
-    WRITES,
     Node,
     Op,
     Trace,
@@ -81,7 +80,7 @@ class Source:
         self._loops: list[list[Any]] = []
         self._labels: dict[Node, int] = {}
         self.entry = trace.body[0]
-        self._has_handlers = self.entry.attrs.get("has_handlers", False)
+        self._has_handlers = self.entry.has_handlers
         self._write_function(trace, prologue or DriverPrologue())
         self.text = "\n".join(self._lines) + "\n"
 
@@ -136,7 +135,7 @@ class Source:
                 self._line(line)
             if not rest:
                 return
-            if any(x.attrs.get("watches") for x in driver_nodes(rest)):
+            if any(x.watches for x in driver_nodes(rest)):
                 self._line("next_look = 0")
             if self._has_handlers:
                 self._line("safepoint = None")
@@ -155,7 +154,7 @@ class Source:
 
     def _exit_on_error(self, node: Node, write: Callable[[], None]) -> None:
         self._suite("try:", write, node)
-        is_all = self._has_handlers or node.attrs.get("effect")
+        is_all = self._has_handlers or node.effect
         if is_all and node.op is not Op.PYTHON:
             self._suite("except support.Exit:", lambda: self._line("raise"))
         hold = f"{_HOLD}; " * self._has_handlers
@@ -186,7 +185,7 @@ class Source:
 
     def _assignment(self, node: Node) -> str:
         text = self._speller.expression(node)
-        if node.op in WRITES or node.op is Op.APPEND or is_statement(node.fn):
+        if node.op.writes or node.op is Op.APPEND or is_statement(node.fn):
             return text + "".join(f"; {self._name(result)} = None" for result in node.results)
         is_unpacked = type(node.fn) is py.Unpacked
         if is_unpacked and node.fn.sequence == py.SHAPE and len(node.results) == 1:
@@ -198,7 +197,7 @@ class Source:
         for position, node in enumerate(body):
             self._delete(self._deletions.before.get(node))
             if node.op is Op.IF and tails and _jumps_to(node.body, tails):
-                condition = self._speller.bare(node.inputs[0])
+                condition = self._speller.bare(node.condition)
                 self._suite(f"if {condition}:", lambda: self._body(node.body, tails), node)  # noqa: B023
                 self._suite("else:", lambda: self._body(body[position + 1 :], tails))  # noqa: B023
                 return
@@ -213,7 +212,7 @@ class Source:
 
     def _node(self, node: Node, tails: tuple[Node, ...]) -> None:
         op, spell = node.op, self._speller.bare
-        changes = self._has_handlers and (node.attrs.get("visible") or node.attrs.get("effect"))
+        changes = self._has_handlers and (node.visible or node.effect)
         if self._has_handlers and node.fn is Basic.RELEASE:
             self._line("safepoint = None", node)  # It holds the object. The next one follows.
         if changes and not node.can_exit:
@@ -221,7 +220,7 @@ class Source:
         if op is Op.JUMP:
             self._jump(node, tails)
         elif op is Op.IF:
-            self._suite(f"if {spell(node.inputs[0])}:", lambda: self._body(node.body, ()), node)
+            self._suite(f"if {spell(node.condition)}:", lambda: self._body(node.body, ()), node)
         elif op is Op.BLOCK:
             self._block(node)
         elif op is Op.LOOP:
@@ -229,9 +228,9 @@ class Source:
         elif op is Op.RETURN:
             if self._has_handlers and self.entry.is_loop:  # Its frame has yet to go on.
                 self._line(_HOLD, node)
-            self._line(f"return {spell(node.inputs[0])}", node)
+            self._line(f"return {spell(node.value)}", node)
         elif op is Op.CHECK:
-            self._line(f"if not {spell(node.inputs[0])}: {self._exit(node)}", node)
+            self._line(f"if not {spell(node.condition)}: {self._exit(node)}", node)
         elif op is Op.EXIT:
             self._line(self._exit(node), node)
         elif op is Op.GUARD:
@@ -253,8 +252,8 @@ class Source:
         elif op is not Op.SIGNAL:  # Evaluated, the operation itself warns.
             self._line(self._assignment(node), node)
         for step in node.body if op is Op.GUARD else (node,):
-            if "observe" in step.attrs:
-                site = self._speller.constant(step.attrs["observe"])
+            if step.observe is not None:
+                site = self._speller.constant(step.observe)
                 self._line(f"observe({site}, {self._name(step.result)})", step)
 
     def _fail(self, guard: Node, step: Node) -> str:
@@ -267,7 +266,7 @@ class Source:
             self._line(f"safepoint, has_changed = ({held}), False", node)
 
     def _watch(self, poll: Node) -> None:
-        watches = poll.attrs.get("watches", ())
+        watches = poll.watches
 
         def write() -> None:
             for step, expected in watches:
@@ -285,8 +284,8 @@ class Source:
             self._suite("if clock() > next_look:", look, poll)
 
     def _kernel(self, node: Node, following: Sequence[Node]) -> None:
-        name, results = node.attrs["name"], ", ".join(map(self._name, node.results))
-        operands = [*map(self._speller.bare, node.inputs), *map(self._name, node.attrs["watched"])]
+        name, results = node.name, ", ".join(map(self._name, node.results))
+        operands = [*map(self._speller.bare, node.inputs), *map(self._name, node.watched)]
         call = f"{name}({', '.join(operands)})"
 
         def write() -> None:
@@ -321,7 +320,7 @@ class Source:
         return self._labels.setdefault(region, len(self._labels) + 1)
 
     def _jump(self, node: Node, tails: tuple[Node, ...]) -> None:
-        target = node.attrs["target"]
+        target = node.target
         self._pass(target.results, node.inputs, node)
         if target in tails:
             return
@@ -359,11 +358,11 @@ class Source:
             self._repeat("while True:", node, lambda: self._body(node.body, ()))
 
     def _loop(self, node: Node) -> None:
-        count, *initial = node.inputs
+        count, initial = node.trip_count, node.passed
         self._pass(node.results, initial, node)
         head = "while True:"
         if count is not None:
-            head = f"for {self._name(node.attrs['index'])} in range({self._speller.bare(count)}):"
+            head = f"for {self._name(node.index)} in range({self._speller.bare(count)}):"
         tails = (node,) if _only_tail_jumps(node.body, node) else ()
         self._repeat(head, node, lambda: self._body(node.body, tails))
 
@@ -376,7 +375,7 @@ def citation(where: Any) -> str:
 
 
 def _jumps_to(body: Sequence[Node], targets: Sequence[Node]) -> bool:
-    return any(node.op is Op.JUMP and node.attrs["target"] in targets for node in walk(body))
+    return any(node.op is Op.JUMP and node.target in targets for node in walk(body))
 
 
 def _only_tail_jumps(body: Sequence[Node], target: Node, depth: int = 0) -> bool:

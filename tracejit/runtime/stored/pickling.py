@@ -120,7 +120,7 @@ class _Pickler(pickle.Pickler):
         example = value.example
         if example is None or user_data.is_small(example):
             return example
-        if is_computed(value) and not value.node.attrs.get("data"):
+        if is_computed(value) and not value.node.data:
             return None  # It is worked out again on demand.
         if (position := self._data.get(example)) is not None:
             return _Datum(position)
