@@ -1,8 +1,14 @@
-"""Views that reach Python by two ways, and must be one object when they do.
+"""View identity: a view that reaches Python by two ways must be one object when it does.
 
-In a kernel a view is only an address, and Python gets a new object for it. If a branch or a
-loop has passed the view on, the region's result is its twin: the kernel tells at run time which
-view each such result holds, and Python takes the object that it has for that view.
+    v = x[1:]                              v = x[1:]
+    w = v if flag else y[1:]      ->       w = kernel(x, y, flag)      # an array, or else 0
+    return v, w                            if w is the number 0: w = v
+                                           return v, w
+
+In a kernel a view is only an address, so Python would get a new object for `w`. The alias analysis
+gives the *candidates* for such a result: the earlier values that may be the same view. The kernel
+tracks which view the result holds (`backend/emit/marks.py`), and if that is a candidate it returns
+the candidate's position. The driver then takes the object that it already has.
 """
 
 from __future__ import annotations
@@ -19,7 +25,7 @@ from tracejit.ir.values import Value
 
 
 def loops_around(body: Sequence[Node], loop: Node | None = None) -> dict[Value, Node | None]:
-    """For each view, the innermost loop that makes it anew on each turn."""
+    """For each view, the innermost loop that makes it anew in each iteration."""
     found = {}
     for node in body:
         if node.op.is_view:
@@ -29,9 +35,9 @@ def loops_around(body: Sequence[Node], loop: Node | None = None) -> dict[Value, 
 
 
 def rejoin_twins(region: list[Node], kernel: Node, needed: set[Value]) -> None:
-    """Let `kernel` return, for a result that has a twin, that twin's place in a list.
+    """Give `kernel` its candidates, and put the driver's lookups after it in `region`.
 
-    The driver then looks it up. What it reads to do so is added to `needed`.
+    `needed` holds the values that the driver reads, and gains the candidates.
     """
     held, twins = Aliases(kernel.body).views_held(), {}
     lookups: dict[Node, list[Node]] = {}

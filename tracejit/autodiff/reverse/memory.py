@@ -1,4 +1,4 @@
-"""Which buffers a stretch of trace writes, and whether two names can reach one of them."""
+"""What the backward pass asks about memory, in terms of the shared alias analysis."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ def free_roots(nodes: Sequence[Node]) -> list[Value]:
 
 
 def _targets(node: Node) -> list[Value]:
+    """The roots that a node writes, or that the Python code it calls may write."""
     written = [node.array] if node.op.writes else changed_by(node) if is_opaque(node) else ()
     return [root_of(x) for x in written if is_array(x)]
 
@@ -44,7 +45,14 @@ def feeding(order: Sequence[Node], active: set[Value]) -> set[Value]:
 
 
 def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set[Value]) -> None:
-    """The backward pass takes each name for a buffer of its own. Raise if that would show."""
+    """Raise if a region gives a buffer a second name, and both are in use when it is written.
+
+        b = a if flag else c
+        b[0] = 1.0          # a may change too
+        return a.sum()
+
+    The backward pass keeps one gradient for each name, so it would miss that change.
+    """
     order = list(walk(nodes))
     place = {node: k for k, node in enumerate(order)}
     end = {node: place[node] + sum(1 for _ in walk(node.body)) for node in order if node.body}
@@ -69,6 +77,7 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
         gaps.append((arm, range(end[arm] + 1, min(stops, default=len(order)) + 1)))
 
     def later(places: list[int], root: Value, region: Node, passing: Node) -> bool:
+        """Whether one of `places` may run after `passing` has given `root` to `region`."""
         born = place.get(root.node, -1)
         if passing.op is Op.JUMP and region.op is Op.LOOP and born >= place[region]:
             return False
