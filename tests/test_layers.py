@@ -8,6 +8,7 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "tracejit"
 SHARED = {"ir", "reasons", "float_errors", "hidden_frames", "forks", "numpy_internals", "openblas"}
+SHARED |= {"tuning"}
 COMPILER = {"ops", "frontend", "analysis", "passes", "lowering", "cache", "backend"}
 #: What each part may import, besides itself.
 ALLOWED = {

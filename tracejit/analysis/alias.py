@@ -1,4 +1,4 @@
-"""Alias analysis: which memory an array may name, and which accesses may touch one element.
+"""Alias analysis: which memory an array may name.
 
 An array gets a second name in two ways. A view names part of its *root* (`ir.nodes.root_of`), at
 a place that `ir.nodes.located_by` gives. And the result of a block or a loop names whatever a
@@ -13,31 +13,10 @@ which may.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from tracejit.ir.nodes import Node, Op, located_by, passed, root_of, walk
-from tracejit.ir.originals import math
-from tracejit.ir.poly import Index, atoms, constant_part, interval, split, substitute, terms_of
-from tracejit.ir.values import AXES, Value, is_array
-
-
-@dataclass(frozen=True, slots=True)
-class Access:
-    """The elements of an array that a statement reads or writes."""
-
-    array: Value
-    #: None where it could be any element, and for an axis indexed by data.
-    index: tuple[Index | None, ...] | None
-
-
-def through_views(array: Value, index: Sequence[Index]) -> tuple[Value, tuple[Index, ...]]:
-    """The same element, in the array that `array` is a view of."""
-    if array.node.op is not Op.VIEW:
-        return array, tuple(index)
-    base, *inner = array.node.inputs
-    values = dict(zip(AXES, index, strict=False))
-    return base, tuple(substitute(part, values) for part in inner)
+from tracejit.ir.nodes import Node, Op, passed, root_of, walk
+from tracejit.ir.values import Value, is_array
 
 
 def is_new(root: Value) -> bool:
@@ -131,52 +110,6 @@ class Aliases:
                     seen.add(pair)
                     pending.append(pair)
         return False
-
-    def conflict(self, left: Access, right: Access, free: Iterable[Value]) -> bool:
-        """Whether two accesses may meet, for any two sets of values of the `free` variables."""
-        if left.array is not right.array:
-            return (
-                is_array(left.array)
-                and is_array(right.array)
-                and self.may_alias(left.array, right.array)
-            )
-        if left.index is None or right.index is None:
-            return True
-        free = set(free)
-        return not any(_apart(a, b, free) for a, b in zip(left.index, right.index, strict=True))
-
-
-def _apart(left: Index | None, right: Index | None, free: set[Value]) -> bool:
-    """Whether two indices always differ. The free variables are never negative."""
-    if left is None or right is None:
-        return False
-    zero = dict.fromkeys(free, 0)
-    starts = substitute(left, zero), substitute(right, zero)
-    moves = left - starts[0], right - starts[1]
-    gap = starts[0] - starts[1]
-    low, high = interval(gap)
-    rising = [all(len(m) == 1 and f > 0 for m, f in terms_of(move).items() if f) for move in moves]
-    if (low > 0 and rising[0] and moves[1] == 0) or (high < 0 and rising[1] and moves[0] == 0):
-        return True
-    factors = [f for part in (*moves, gap - constant_part(gap)) for f in terms_of(part).values()]
-    divisor = math.gcd(*factors)
-    return divisor > 1 and constant_part(gap) % divisor != 0
-
-
-def in_step(left: Access, right: Access, variable: Value, inner: Iterable[Value]) -> bool:
-    """Whether two accesses can meet only within one iteration of the loop over `variable`."""
-    if left.array is not right.array or left.index is None or right.index is None:
-        return False
-    moving = set(inner)
-    if any(x is variable or x in moving for x in located_by(left.array)):
-        return False
-    for a, b in zip(left.index, right.index, strict=True):
-        if a is not None and a == b and moving.isdisjoint(atoms(a)):
-            slope, _ = split(a, variable) or (0, 0)
-            low, high = interval(slope)
-            if low > 0 or high < 0:
-                return True
-    return False
 
 
 def may_be_absent(array: Value) -> bool:

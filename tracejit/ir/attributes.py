@@ -41,8 +41,6 @@ class Map:
     either = False
     #: For a copy, the CHECK that NumPy copies too. That is needless if nobody could tell.
     check: Node | None = None
-    #: The result has to get memory.
-    keep = False
 
 
 class Iota:

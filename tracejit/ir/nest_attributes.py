@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tracejit.ir.attributes import REQUIRED
 
 if TYPE_CHECKING:
-    from tracejit.ir.nodes import Location, Node
+    from tracejit.ir.nodes import Node
     from tracejit.ir.poly import Index
     from tracejit.ir.values import Value
 
@@ -21,8 +21,6 @@ class Copied:
     exports: Sequence[Value] = ()
     #: The views that Python has at that exit, and that an export may be.
     views: Sequence[Value] = ()
-    #: Inside one of the user's loops.
-    repeated = False
 
 
 class Allocation:
@@ -52,7 +50,3 @@ class Loop:
     first: Index | None = None
     #: Each iteration is a poll and a block of the iterations of a user's loop.
     blocks = False
-    #: The user's lines that the loop computes.
-    lines: Collection[Location] = ()
-    #: See `lowering/locality.py`.
-    footprint: Any = None

@@ -10,13 +10,15 @@ from tracejit.ir.values import Value, is_array
 
 
 class Buffers:
+    """The memory plan of a lowered body, to which it adds the FREE nodes."""
+
     def __init__(self, body: list[Node], outputs: Sequence[Value], aliases: Aliases) -> None:
         nodes = list(walk(body))
-        handed = [*outputs, *(x for node in nodes for x in node.attrs.get("exports", ()))]
+        handed = [*outputs, *(x for node in nodes for x in node.exports)]
         kept = {origin for x in handed if is_array(x) for origin in aliases.origins(x)}
         self.returned = {origin for x in outputs if is_array(x) for origin in aliases.origins(x)}
         #: What NumPy allocates: arrays that Python may come to hold, and arrays of zeros.
-        self.escaping = kept | {node.result for node in nodes if node.attrs.get("zeroed")}
+        self.escaping = kept | {node.result for node in nodes if node.zeroed}
         #: For each array, the results of regions that may still hold an earlier one of it.
         self.holders: dict[Value, list[Value]] = {}
         self._classes: dict[Value, Value] = {}

@@ -1,65 +1,43 @@
-"""Fusing statements: each joins the latest loops that it legally can, as deep as it can."""
+"""Loop fusion: each statement joins the latest loops that it legally can, as deep as it can.
+
+    m = x.max(axis=1)                for i:
+    y = x - m[:, None]      ->           for j: m[i] = max(m[i], x[i, j])
+                                         for j: y[i, j] = x[i, j] - m[i]
+
+A statement moves up only past items that it has no dependence on. It joins a loop only if each
+of its dependences on that loop stays within one iteration, so every one of them keeps its order.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-from tracejit.analysis.alias import Access, Aliases, in_step
-from tracejit.analysis.costs import SHORT_LOOP
+from tracejit import tuning
+from tracejit.analysis.alias import Aliases
+from tracejit.analysis.dependence import ArrayAccess, in_step, may_conflict
 from tracejit.ir.nodes import Node, Op
-from tracejit.ir.poly import Index, product
+from tracejit.ir.poly import product
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import LEVELS, is_array
+from tracejit.lowering.loop_tree import Level, Step
 from tracejit.lowering.statements import Statement
 
-#: A loop stops growing here, so that compile time stays linear and registers suffice.
-_MAX_COST, _MAX_STATEMENTS = 4000, 160
-#: How many items back a statement looks for a loop to join.
-_WINDOW = 24
-
 
 @dataclass(eq=False)
-class Step:
-    """One part of a statement."""
-
-    #: "element"; or "begin" or "finish", around the loops that a register accumulates over.
-    part: str
-    statement: Statement
-    reads: Sequence[Access] = ()
-    writes: Sequence[Access] = ()
-
-
-@dataclass(eq=False)
-class Plain:
-    """A scalar node that runs between nests."""
+class ScalarStep:
+    """A scalar node that has to run between two nests."""
 
     node: Node
-    reads: Sequence[Access]
-    writes: Sequence[Access]
+    reads: Sequence[ArrayAccess]
+    writes: Sequence[ArrayAccess]
 
 
-@dataclass(eq=False)
-class Level:
-    """A loop."""
-
-    extent: Index
-    items: list[Item] = field(default_factory=list)
-    statements: list[Statement] = field(default_factory=list)
-
-    def steps(self) -> Iterator[Step]:
-        for item in self.items:
-            if isinstance(item, Level):
-                yield from item.steps()
-            elif isinstance(item, Step):
-                yield item
+Fused: TypeAlias = Step | ScalarStep | Level
 
 
-Item: TypeAlias = Step | Plain | Level
-
-
-def _pairs(item: Item, statement: Statement) -> Iterator[tuple[Access, Access]]:
+def _pairs(item: Fused, statement: Statement) -> Iterator[tuple[ArrayAccess, ArrayAccess]]:
     """The pairs of accesses, one of them a write, whose order might matter."""
     for step in item.steps() if isinstance(item, Level) else (item,):
         for write in step.writes:
@@ -68,22 +46,26 @@ def _pairs(item: Item, statement: Statement) -> Iterator[tuple[Access, Access]]:
             yield from ((read, statement.write) for read in step.reads)
 
 
-class Schedule:
+class Fusion:
+    """The loops of the statements that have been added so far."""
+
     def __init__(self, aliases: Aliases) -> None:
-        self.items: list[Item] = []
+        self.items: list[Fused] = []
         self._aliases = aliases
 
     def _conflicts(
-        self, item: Item, statement: Statement, depth: int
-    ) -> list[tuple[Access, Access]]:
+        self, item: Fused, statement: Statement, depth: int
+    ) -> list[tuple[ArrayAccess, ArrayAccess]]:
         free = LEVELS[depth:]
-        return [pair for pair in _pairs(item, statement) if self._aliases.conflict(*pair, free)]
+        return [
+            pair for pair in _pairs(item, statement) if may_conflict(self._aliases, *pair, free)
+        ]
 
     def overlaps_itself(self, statement: Statement) -> bool:
-        """Whether it may read an element that another of its iterations writes."""
+        """Whether a statement may read an element that another of its iterations writes."""
         write, depth = statement.write, len(statement.extents)
         return any(
-            self._aliases.conflict(read, write, LEVELS[:depth])
+            may_conflict(self._aliases, read, write, LEVELS[:depth])
             and not all(
                 in_step(read, write, LEVELS[d], LEVELS[d + 1 : depth]) for d in range(depth)
             )
@@ -100,31 +82,28 @@ class Schedule:
         self.items += later
 
     def add(self, statement: Statement) -> None:
-        items = self.items
-        start = (
-            statement.accumulates_from
-            if statement.origin.op is Op.REDUCE and statement.fn
-            else None
-        )
+        items: list[Any] = self.items
+        is_reduction = statement.origin.op is Op.REDUCE and statement.fn
+        start, outer = statement.accumulates_from if is_reduction else None, None
         for depth, extent in enumerate(statement.extents):
             level = self._level_to_join(items, statement, depth)
             if level is None:
-                items.append(level := Level(extent))
+                items.append(level := Level(extent, depth, outer))
             if depth == start:
                 at = items.index(level)
                 items.insert(at + 1, Step("finish", statement, (), [statement.write]))
                 items.insert(at, Step("begin", statement))
             level.statements.append(statement)
-            items = level.items
+            items, outer = level.items, level
         in_registers = start is not None and start < len(statement.extents)
         items.append(
             Step("element", statement, statement.reads, [] if in_registers else [statement.write])
         )
 
-    def _level_to_join(self, items: list[Item], statement: Statement, depth: int) -> Level | None:
-        for item in reversed(items[-_WINDOW:]):
+    def _level_to_join(self, items: list[Fused], statement: Statement, depth: int) -> Level | None:
+        for item in reversed(items[-tuning.FUSION_WINDOW :]):
             conflicts = self._conflicts(item, statement, depth)
-            if isinstance(item, Level) and self._fits(item, statement, depth):
+            if isinstance(item, Level) and _fits(item, statement):
                 inner = LEVELS[depth + 1 :]
                 if all(in_step(*pair, LEVELS[depth], inner) for pair in conflicts):
                     return item
@@ -132,20 +111,23 @@ class Schedule:
                 break
         return None
 
-    def _fits(self, level: Level, statement: Statement, depth: int) -> bool:
-        others = level.statements
-        if level.extent != statement.extents[depth] or statement.ordered or others[0].ordered:
-            return False
-        if len(others) >= _MAX_STATEMENTS or sum(x.cost for x in others) >= _MAX_COST:
-            return False
-        if any(x.lanes_at == depth for x in (statement, *others)):
-            return all(depth in (x.lanes_at, len(x.extents) - 1) for x in (statement, *others))
-        # Inside a nest whose inner loops are the vectorised ones, a flat loop runs on scalars.
-        deepest = max(others, key=lambda other: _inner_size(other, depth))
-        flat, deep = sorted((statement, deepest), key=lambda x: _inner_size(x, depth))
-        size = _inner_size(deep, depth)
-        is_flat = _inner_size(flat, depth) < SHORT_LOOP <= size
-        return not (is_flat and 8 * flat.cost > deep.cost * size)
+
+def _fits(level: Level, statement: Statement) -> bool:
+    """Whether a loop has the statement's extent, and sharing it would pay."""
+    others, depth = level.statements, level.depth
+    if level.extent != statement.extents[depth] or statement.ordered or others[0].ordered:
+        return False
+    is_full = sum(x.cost for x in others) >= tuning.MAX_FUSED_WORK
+    if is_full or len(others) >= tuning.MAX_FUSED_STATEMENTS:
+        return False
+    if any(x.lanes_at == depth for x in (statement, *others)):
+        return all(depth in (x.lanes_at, len(x.extents) - 1) for x in (statement, *others))
+    # Inside a nest whose inner loops are the vectorised ones, a flat loop runs on scalars.
+    deepest = max(others, key=lambda other: _inner_size(other, depth))
+    flat, deep = sorted((statement, deepest), key=lambda x: _inner_size(x, depth))
+    size = _inner_size(deep, depth)
+    is_flat = _inner_size(flat, depth) < tuning.SHORT_LOOP <= size
+    return not (is_flat and tuning.MIN_NEST_TO_SCALAR * flat.cost > deep.cost * size)
 
 
 def _inner_size(statement: Statement, depth: int) -> int:

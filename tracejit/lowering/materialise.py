@@ -1,4 +1,11 @@
-"""Deciding which arrays get memory, and which are computed wherever they are read."""
+"""Deciding which arrays get memory, and which are computed wherever they are read.
+
+    t = x * 2
+    y = t + 1       ->      for i: y[i] = x[i] * 2 + 1
+
+An array can be *virtual*, and never exist, if each of its readers can compute its elements and
+nothing writes what it is computed from before the last of them has run.
+"""
 
 from __future__ import annotations
 
@@ -6,42 +13,39 @@ import collections
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tracejit.analysis import costs
-from tracejit.analysis.alias import Aliases, through_views
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, root_of
+from tracejit import tuning
+from tracejit.analysis.alias import Aliases
+from tracejit.analysis.dependence import through_views
+from tracejit.ir import elements
+from tracejit.ir.nodes import Node, Op, root_of
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Poly, product
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import AXES, Value, is_array, sizes_in
 
-#: A reduction over this few elements is written out as an expression.
-SHORT_REDUCTION = 8
-#: Work that may be repeated for each element, to save a store and a load.
-_REPEATABLE = 7
-_MAX_SCATTERED_COST = 24
-_CACHE_BYTES = 1 << 20
-#: These bound the size of one expression, and so the depth of our recursion over it.
-_MAX_COST, _MAX_DEPTH = 2000, 60
-
 
 class _Use(NamedTuple):
     node: Node
-    #: The view through which it reads.
+    #: The view through which the node reads.
     operand: Value
-    #: Whether the node could compute the elements itself.
+    #: The node could compute the elements itself.
     inlines: bool
     is_recall: bool = False
 
 
 def reduced_size(node: Node) -> int | None:
-    size = product(node.inputs[0].type.shape[axis] for axis in node.attrs["axes"])
+    size = product(node.inputs[0].type.shape[axis] for axis in node.axes)
     return size if isinstance(size, int) else None
 
 
 def is_expression(node: Node) -> bool:
     """Whether each element of the node's array can be computed on its own."""
     if node.op is Op.REDUCE and is_array(node.result):
-        return isinstance(node.fn, np.ufunc) and 0 < (reduced_size(node) or 0) <= SHORT_REDUCTION
+        return (
+            isinstance(node.fn, np.ufunc)
+            and 0 < (reduced_size(node) or 0) <= tuning.SHORT_REDUCTION
+        )
     return node.op in (Op.MAP, Op.IOTA, Op.GATHER) and is_array(node.result)
 
 
@@ -52,8 +56,8 @@ def _inlines(node: Node, position: int) -> bool:
 
 
 def _is_reinterpreted(array: Value) -> bool:
-    while array.node is not None and array.node.op in VIEWS:
-        if array.node.op is Op.ALIAS and array.node.fn not in ("real", "imag"):
+    while array.node is not None and array.node.op.is_view:
+        if array.node.op is Op.ALIAS and array.node.fn not in (Fn.REAL, Fn.IMAG):
             return True
         array = array.node.inputs[0]
     return False
@@ -61,30 +65,30 @@ def _is_reinterpreted(array: Value) -> bool:
 
 def is_slice(indices: Value) -> bool:
     """Whether an index array only counts along an axis that the key left whole."""
-    return "slice" in root_of(indices).node.attrs
+    return bool(root_of(indices).node.slice)
 
 
 def _takes_rows(gather: Node) -> bool:
-    """Whether it picks long rows, each of which it reads straight through."""
+    """Whether a gather picks long rows, each of which it reads straight through."""
     kind, picking = gather.result.type, [x for x in gather.inputs[1:] if not is_slice(x)]
     axis = kind.order[-1]
-    is_long = estimate(kind.shape[axis]) >= costs.SHORT_LOOP
+    is_long = estimate(kind.shape[axis]) >= tuning.SHORT_LOOP
     return is_long and all(x.type.strides[axis] == 0 for x in picking)
 
 
 class Plan:
+    """Which of a kernel's arrays are virtual, and how long each of the others is needed."""
+
     def __init__(self, body: Sequence[Node], outputs: Sequence[Value], aliases: Aliases) -> None:
         self.aliases = aliases
         #: The arrays that never exist.
         self.virtual: set[Value] = set()
-        #: While a loop is being lowered: copies, in another order, of arrays that it reads.
-        self.copies: dict[Value, Value] = {}
         #: Arrays that must keep their full shape, since they are passed on as a whole.
         self.whole: set[Value] = {root_of(x) for x in outputs if is_array(x)}
         self.position: dict[Node, int] = {}
         #: The position of the last node that touches each array's memory.
         self.last_use: dict[Value, int] = {}
-        #: Whether some element that might warn is never computed.
+        #: Some element that might warn is never computed.
         self.skips_work = False
         self._end: dict[Node, int] = {}
         self._loops: dict[Node, tuple[Node, ...]] = {}
@@ -106,7 +110,7 @@ class Plan:
     def _survey(self, body: Sequence[Node], loops: tuple[Node, ...]) -> None:
         for node in body:
             self.position[node], self._loops[node] = len(self.position), loops
-            for k, operand in enumerate(node.inputs if node.op not in VIEWS else ()):
+            for k, operand in enumerate(node.inputs if not node.op.is_view else ()):
                 if is_array(operand):
                     inlines = _inlines(node, k) and not _is_reinterpreted(operand)
                     self._uses[root_of(operand)].append(_Use(node, operand, inlines))
@@ -115,7 +119,7 @@ class Plan:
                         self.whole.add(root_of(operand))
             for value in filter(is_array, node.recalls()):
                 self._uses[root_of(value)].append(_Use(node, value, True, is_recall=True))
-            if node.op in WRITES:
+            if node.op.writes:
                 self._writes.append((self.position[node], root_of(node.inputs[0])))
             elif node.op is Op.POLL:
                 self._polls.append(self.position[node])
@@ -132,14 +136,14 @@ class Plan:
         leaves, cost, depth = set(), 0, 0
         for operand in dict.fromkeys(filter(is_array, node.inputs)):
             root = root_of(operand)
-            inner = self._cost[root] if root in self.virtual else (costs.MEMORY // 2, 0)
+            inner = self._cost[root] if root in self.virtual else (tuning.MEMORY // 2, 0)
             leaves |= self._leaves[root] if root in self.virtual else {root}
             cost, depth = cost + inner[0], max(depth, inner[1])
         if node.op is Op.REDUCE:
             return leaves, (cost + 1) * (reduced_size(node) or 1), depth + 1
         if node.op is Op.GATHER and _takes_rows(node):
-            return leaves, costs.MEMORY, depth + 1
-        own = costs.cost(node) if node.op is Op.MAP else costs.GATHER * (node.op is Op.GATHER)
+            return leaves, tuning.MEMORY, depth + 1
+        own = elements.cost(node) if node.op is Op.MAP else tuning.GATHER * (node.op is Op.GATHER)
         return leaves, cost + own, depth + 1
 
     def _decide(self, node: Node) -> None:
@@ -147,7 +151,7 @@ class Plan:
         uses = self._uses[array]
         leaves, cost, height = self._measure(node)
         self._leaves[array], self._cost[array] = leaves, (cost, height)
-        if array in self.whole or "keep" in node.attrs or not all(use.inlines for use in uses):
+        if array in self.whole or not all(use.inlines for use in uses):
             return
         start, stop = self.position[node], max((self._reach(u, depth) for u in uses), default=0)
         clobbering = (root for at, root in self._writes if start < at < stop)
@@ -157,20 +161,24 @@ class Plan:
         if is_polled and any(map(self.aliases.may_be_input, leaves)):
             return
         reads = {(use.node, use.operand) for use in uses if not use.is_recall}
-        if any(len(self._loops[user]) > depth for user, _ in reads) and (leaves or cost > 2):
+        is_trivial = not leaves and cost <= tuning.TRIVIAL
+        if any(len(self._loops[user]) > depth for user, _ in reads) and not is_trivial:
             return
         size = estimate(array.type.size)
         reuse = sum(estimate(operand.type.size) for _, operand in reads) / size
         # A scatter may run on scalars, so costly work is better done before it, in vectors.
-        if cost > _MAX_SCATTERED_COST and any(user.op is Op.SCATTER for user, _ in reads):
+        if cost > tuning.MAX_SCATTERED_WORK and any(user.op is Op.SCATTER for user, _ in reads):
             return
         # Read at several offsets it cannot stay in registers, so storing it costs real traffic.
-        shifted = len({operand for _, operand in reads}) > 1 and reuse < 6
-        leaves_cache = size * array.type.dtype.itemsize > _CACHE_BYTES
-        allowed = _REPEATABLE * (1 if not shifted else 4 if leaves_cache else 2)
-        if cost * (reuse - 1) > allowed and (leaves or cost > 2):
+        is_stencil = len({x for _, x in reads}) > 1 and reuse < tuning.MAX_STENCIL_READS
+        fits_cache = size * array.type.dtype.itemsize <= tuning.CORE_CACHE
+        factor = tuning.STENCIL_IN_CACHE if fits_cache else tuning.STENCIL_IN_MEMORY
+        if (
+            cost * (reuse - 1) > tuning.REPEATABLE * (factor if is_stencil else 1)
+            and not is_trivial
+        ):
             return
-        if cost <= _MAX_COST and height <= _MAX_DEPTH:
+        if cost <= tuning.MAX_EXPRESSION_WORK and height <= tuning.MAX_EXPRESSION_DEPTH:
             self.virtual.add(array)
             covered = any(
                 x.type.size == array.type.size or x is array or _covers(x, array) for _, x in reads
@@ -190,7 +198,7 @@ class Plan:
         The system hands out large blocks already zeroed, and only as they are touched.
         """
         array, (value, *_) = node.result, node.inputs or [None]
-        is_zero = node.fn == "cast" and isinstance(value, np.generic) and not any(value.tobytes())
+        is_zero = node.fn == Fn.CAST and isinstance(value, np.generic) and not any(value.tobytes())
         if (
             not is_zero
             or isinstance(array.type.size, int)
@@ -208,7 +216,7 @@ class Plan:
         while pending:
             value = pending.pop()
             if value not in found and value.node in self.position:
-                found[value] = value not in self.virtual and value.node.op not in VIEWS
+                found[value] = value not in self.virtual and not value.node.op.is_view
                 pending += sizes_in(value.type) if found[value] else value.node.reads()
         return [value for value, is_needed in found.items() if is_needed]
 

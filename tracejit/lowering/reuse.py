@@ -1,7 +1,10 @@
 """Writing a new array over a temporary that it is computed from, as NumPy does.
 
-It is sound where one loop body reads an element of the temporary, for the last time, and then
-writes the same element of the new array, and touches no other element of either.
+    t = a @ b                       y = a @ b
+    y = np.maximum(t, 0)    ->      np.maximum(y, 0, out=y)
+
+The two can share memory where one loop body reads an element of the temporary for the last time,
+then writes the same element of the new array, and touches no other element of either.
 """
 
 from __future__ import annotations
@@ -23,14 +26,14 @@ def reuse_temporaries(body: list[Node], outputs: list[Value], aliases: Aliases) 
     shared = {root_of(x) for x in outputs if is_array(x)}
     for position, top in enumerate(body):
         for node in walk([top]):
-            shared.update(root_of(x) for x in node.attrs.get("exports", ()) if is_array(x))
+            shared.update(root_of(x) for x in node.exports if is_array(x))
             for array in filter(is_array, (*node.inputs, *node.results)):
-                if node.op in (Op.JUMP, Op.LOOP) or array is not root_of(array):
+                if node.op.passes_values or array is not root_of(array):
                     shared.update(aliases.origins(array))
                 if node.op is not Op.ALLOC:
                     users[root_of(array)].setdefault(position, []).append(node)
     for new, allocation in allocations.items():
-        if not users[new] or not is_expression(new.node) or allocation.attrs.get("zeroed"):
+        if not users[new] or not is_expression(new.node) or allocation.zeroed:
             continue
         position = min(users[new])
         store = users[new][position][0]

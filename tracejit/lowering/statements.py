@@ -1,4 +1,9 @@
-"""Array nodes as statements: loops around an assignment to one element."""
+"""Array nodes as statements: loops around an assignment to one element.
+
+    y = np.exp(x[1:]) * 2       ->      for i in range(n - 1): y[i] = exp(x[i + 1]) * 2
+
+Views become indices, and an array that has no memory becomes its expression.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +12,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracejit.analysis import costs
-from tracejit.analysis.alias import Access, through_views
+from tracejit import tuning
+from tracejit.analysis.dependence import ArrayAccess, through_views
+from tracejit.ir.elements import cost
 from tracejit.ir.nodes import Location, Node, Op, located_by
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, dot, product, substitute
 from tracejit.ir.python.expressions import estimate
@@ -30,8 +37,6 @@ from tracejit.lowering.materialise import Plan, is_slice
 from tracejit.ops.layout import ufunc_order
 
 Indices = tuple[Index, ...]
-#: The length and the number of the rows that a reduction may take column by column.
-_TILE, _TILE_ROWS = 32, 256
 
 
 class Elements:
@@ -66,16 +71,16 @@ class Elements:
         for operand, size in zip(indices, array.type.shape, strict=True):
             value = self.at(operand, index)
             picked.append(
-                value if is_slice(operand) else self.apply("clamp", INT, [value, size - 1], origin)
+                value if is_slice(operand) else self.apply(Fn.CLAMP, INT, [value, size - 1], origin)
             )
         return through_views(array, picked)
 
     def _expand(self, array: Value, index: Indices) -> Operand:
         node, kind = array.node, Scalar(array.type.dtype)
-        if node.op is Op.ALIAS and node.fn in ("real", "imag"):
+        if node.op is Op.ALIAS and node.fn in (Fn.REAL, Fn.IMAG):
             return self.apply(node.fn, kind, [self.at(node.inputs[0], index)], node)
         if array not in self._plan.virtual:
-            return self.load(self._plan.copies.get(array, array), index)
+            return self.load(array, index)
         return self.computed(node, index)
 
     def computed(self, node: Node, index: Indices) -> Operand:
@@ -87,12 +92,12 @@ class Elements:
         if node.op is Op.REDUCE:
             return self._folded(node, index, kind)
         operands = [self.at(operand, index) for operand in node.inputs]
-        if node.fn == "cast" and type_of(operands[0]).dtype == kind.dtype:
+        if node.fn == Fn.CAST and type_of(operands[0]).dtype == kind.dtype:
             return operands[0]
         return self.apply(node.fn, kind, operands, node)
 
     def _folded(self, node: Node, index: Indices, kind: Scalar) -> Operand:
-        (source,), axes = node.inputs, node.attrs["axes"]
+        (source,), axes = node.inputs, node.axes
         terms = []
         for inner in np.ndindex(*(source.type.shape[axis] for axis in axes)):
             kept, reduced = iter(index), iter(inner)
@@ -118,22 +123,23 @@ class Statement:
     #: The element to write, given the index into the operands.
     place: Callable[[Elements, Indices], tuple[Value, Indices]]
     fn: Any = None
-    #: The depths of the loops that it reduces over.
+    #: The depths of the loops that are reduced over.
     reduced: frozenset[int] = frozenset()
     #: The position that `argmin` or `argmax` reports.
     position: Index | None = None
     #: The depths of the loops whose iterations must run one by one, in order.
     ordered: frozenset[int] = frozenset()
-    #: The depth of the loop that it was ordered to be vectorised by, if not the innermost.
+    #: The depth of the loop to vectorise, if the loops were ordered for an outer one.
     lanes_at: int | None = None
-    #: The depths of the loops along which it picks elements by data.
+    #: The depths of the loops along which elements are picked by data.
     gathers_at: set[int] = field(default_factory=set)
-    reads: list[Access] = field(default_factory=list)
-    write: Access = NotImplemented
+    reads: list[ArrayAccess] = field(default_factory=list)
+    write: ArrayAccess = NotImplemented
     #: Expressions that use a loop's variable as a number.
     counters: list[Index] = field(default_factory=list)
+    #: The work for one element.
     cost: int = 0
-    #: The widest item that it handles, in bytes.
+    #: The widest item that the statement handles, in bytes.
     width: int = 1
     lines: set[Location] = field(default_factory=set)
 
@@ -146,8 +152,8 @@ class Statement:
         return depth
 
     @property
-    def is_spread(self) -> bool:
-        """Whether totals live in memory, because a reduced loop encloses a kept one."""
+    def totals_in_memory(self) -> bool:
+        """Whether a reduced loop encloses a kept one, so that no register can hold the totals."""
         return any(depth < self.accumulates_from for depth in self.reduced)
 
     def index_at(self, variables: Sequence[Index]) -> Indices:
@@ -165,7 +171,7 @@ class _Survey(Elements):
         self._data: dict[Value, set[Value]] = {}
         self.scalars: dict[Value, None] = {}
 
-    def access(self, array: Value, index: Indices) -> Access:
+    def access(self, array: Value, index: Indices) -> ArrayAccess:
         self.note(*index, *(x.operand for x in (*sizes_in(array.type), *located_by(array)[1:])))
         self._widen(array.type.dtype, index)
         known = tuple(None if self._data.keys() & atoms(part) else part for part in index)
@@ -173,8 +179,8 @@ class _Survey(Elements):
         depths = {LEVELS.index(level) for level in self._levels(picked)}
         self._statement.gathers_at |= depths
         is_scattered = len(self._statement.extents) - 1 in depths
-        self._statement.cost += costs.GATHER if is_scattered else costs.MEMORY
-        return Access(array, known)
+        self._statement.cost += tuning.GATHER if is_scattered else tuning.MEMORY
+        return ArrayAccess(array, known)
 
     def note(self, *operands: Operand) -> None:
         found = (value for operand in operands for value in values_in(operand))
@@ -201,7 +207,7 @@ class _Survey(Elements):
     def apply(self, fn: Any, kind: Scalar, operands: Sequence[Operand], origin: Node) -> Operand:
         statement = self._statement
         self.note(*operands)
-        statement.cost += costs.cost(origin) if origin.op is Op.MAP else 1
+        statement.cost += cost(origin) if origin.op is Op.MAP else 1
         self._widen(kind.dtype, operands)
         statement.lines.update([origin.where] if origin.where else ())
         return self._made(kind, operands)
@@ -219,12 +225,13 @@ def _part_size(dtype: DType) -> int:
 
 
 def surveyed(statement: Statement, plan: Plan) -> Statement:
+    """Fill in what the statement reads, writes and costs."""
     survey = _Survey(plan, statement)
     survey.note(statement.value(survey, statement.index), *statement.extents)
-    statement.write = Access(statement.target, None)
+    statement.write = ArrayAccess(statement.target, None)
     if is_array(statement.target):
         statement.write = survey.access(*statement.place(survey, statement.index))
-    statement.reads += [Access(value, None) for value in survey.scalars]
+    statement.reads += [ArrayAccess(value, None) for value in survey.scalars]
     statement.counters += [] if statement.position is None else [statement.position]
     statement.lines.update([statement.origin.where] if statement.origin.where else ())
     return statement
@@ -250,7 +257,7 @@ def copy_of(origin: Node, target: Value, source: Operand, mask: Operand = None) 
         if mask is None:
             return new
         options = elements.at(mask, index), new, elements.at(target, index)
-        return elements.apply("where", Scalar(target.type.dtype), options, origin)
+        return elements.apply(Fn.WHERE, Scalar(target.type.dtype), options, origin)
 
     return assignment(origin, target, value)
 
@@ -260,17 +267,18 @@ def _is_tiled(node: Node, order: Sequence[int], repeated: bool) -> bool:
 
     Otherwise each row takes them through memory, which suits long rows and threads.
     """
-    shape, axes = node.inputs[0].type.shape, node.attrs["axes"]
+    shape, axes = node.inputs[0].type.shape, node.axes
     looped = [axis for axis in order if shape[axis] != 1]
     reduced = [axis for axis in looped if axis in axes]
     if not reduced or looped[-1] in axes or not (repeated or looped[0] not in axes):
         return False
     rows = estimate(product(shape[axis] for axis in reduced))
-    return node.fn is np.add and estimate(shape[looped[-1]]) <= _TILE and rows <= _TILE_ROWS
+    are_short = estimate(shape[looped[-1]]) <= tuning.TILE_LENGTH
+    return node.fn is np.add and are_short and rows <= tuning.TILE_ROWS
 
 
 def reduction(node: Node, repeated: bool) -> Statement:
-    (source,), result, axes = node.inputs, node.result, node.attrs["axes"]
+    (source,), result, axes = node.inputs, node.result, node.axes
     kind, locates = source.type, isinstance(node.fn, str)
     order = ufunc_order([kind])
     is_tiled = _is_tiled(node, order, repeated)
@@ -307,5 +315,5 @@ def scatter(node: Node, value: Operand, indices: Sequence[Value]) -> Statement:
     return Statement(
         node, extents, index, target, lambda elements, at: elements.at(value, at),
         lambda elements, at: elements.address(target, indices, at, node), node.fn,
-        ordered=frozenset(() if node.attrs.get("distinct") else picked),
+        ordered=frozenset(() if node.distinct else picked),
     )  # fmt: skip

@@ -1,7 +1,7 @@
 """Estimating whether a driver and its kernels will beat the plain function at all.
 
 Kernels save NumPy's time. Scalar steps that stay in Python lose a little each, being spelled
-out and guarded. Figures are nanoseconds, and only their orders of magnitude matter.
+out and guarded. Both are counted as work; see `tuning.py`.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 
+from tracejit import tuning
 from tracejit.ir.nodes import (
     VIEWS,
     Node,
@@ -29,14 +30,6 @@ from tracejit.ir.values import Operand, Value, is_array, values_in
 from tracejit.ops.facts import require
 from tracejit.passes.draws import has_draw
 
-_ARRAY_CALL, _ELEMENT, _SCALAR_STEP, _LOST_STEP = 600, 1, 40, 20
-#: A draw from NumPy; and a call of a kernel that draws, or one lock for it.
-_NUMPY_DRAW, _DRAWING_CALL = 300, 400
-#: A smaller loss is not worth the surprise of a fallback.
-_NOTICEABLE = 10_000
-_WHILE_TRIPS, _LEARNING_TRIPS = 64, 2000
-_GROWTHS = (4, 16, 64, 256, 4096, 65536)
-
 
 def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
     """The Python loop that loses most, if such loops lose more than the kernels save.
@@ -50,13 +43,13 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
     lost: collections.Counter[Node] = collections.Counter()
 
     def trips_of(loop: Node, is_repeated: bool) -> int:
-        if is_repeated and has_draw(loop) and example_of(loop.inputs[0]) is None:
-            return 1  # It often just retries a rare failure.
-        if loop.inputs[0] is not None:
-            return estimate(loop.inputs[0]) * (growth if _inputs_behind(loop.inputs[0]) else 1)
+        if is_repeated and has_draw(loop) and example_of(loop.trip_count) is None:
+            return 1  # Such a loop often just retries a rare failure.
+        if loop.trip_count is not None:
+            return estimate(loop.trip_count) * (growth if _inputs_behind(loop.trip_count) else 1)
         ops = {node.op for node in walk(loop.body)}
         is_work_list = Op.STORE in ops and Op.KERNEL not in ops  # It may visit every element.
-        return max(largest * is_work_list, _WHILE_TRIPS)
+        return max(largest * is_work_list, tuning.LONG_WHILE_TRIPS)
 
     def visit(nodes: Sequence[Node], trips: int, loop: Node | None, is_native: bool) -> None:
         nonlocal saved
@@ -65,14 +58,14 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
             if not is_native and loop is not None:
                 is_drawing = node.op is Op.KERNEL and has_draw(node)
                 calls = is_drawing and 1 + len(locked_by(node))
-                lost[loop] += trips * (_LOST_STEP + calls * _DRAWING_CALL)
-            elif is_native and node.op is Op.DRAW and not node.attrs["needs_gil"]:
-                saved += trips * _NUMPY_DRAW
+                lost[loop] += trips * (tuning.DRIVER_STEP + calls * tuning.DRAWING_CALL)
+            elif is_native and node.op is Op.DRAW and not node.needs_gil:
+                saved += trips * tuning.NUMPY_DRAW
             elif is_native and arrays and node.op not in (Op.LOAD, Op.STORE, *VIEWS):
                 elements = max(estimate(x.type.size) for x in arrays)
-                saved += trips * (_ARRAY_CALL + _ELEMENT * elements)
+                saved += trips * (tuning.NUMPY_CALL + tuning.NUMPY_ELEMENT * elements)
             elif is_native:
-                saved += trips * _SCALAR_STEP
+                saved += trips * tuning.PYTHON_STEP
             if node.op is Op.LOOP:
                 each = trips_of(node, is_native and loop is not None)
                 visit(node.body, trips * each, loop if is_native else node, is_native)
@@ -80,7 +73,7 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
                 visit(node.body, trips, loop, is_native or node.op is Op.KERNEL)
 
     visit(body, 1, None, False)
-    return lost.most_common(1)[0][0] if lost.total() > max(saved, _NOTICEABLE) else None
+    return lost.most_common(1)[0][0] if lost.total() > max(saved, tuning.NOTICEABLE_LOSS) else None
 
 
 def refuse_longer_loops(body: Sequence[Node]) -> None:
@@ -89,9 +82,9 @@ def refuse_longer_loops(body: Sequence[Node]) -> None:
     Such a call is then traced and judged afresh.
     """
     loops = [node for node in driver_nodes(body) if node.op is Op.LOOP]
-    counts = (x for loop in loops for x in _inputs_behind(loop.inputs[0]) if x.guard is body[0])
+    counts = (x for loop in loops for x in _inputs_behind(loop.trip_count) if x.guard is body[0])
     lengths = list(dict.fromkeys(counts))
-    growth = next((k for k in _GROWTHS if lengths and losing_loop(body, k)), None)
+    growth = next((k for k in tuning.GROWTHS if lengths and losing_loop(body, k)), None)
     if growth is not None:
         for length in lengths:
             # A power of two, so that a stored trace does not give the example away.
@@ -114,7 +107,7 @@ def cut_short(body: Sequence[Node]) -> Iterator[None]:
     nodes, guard = found
     timer = Node(Op.GUARD, why="the loop has run for long enough to show its types")
     timer.snapshot, timer.where = guard.snapshot, guard.where
-    require(timer, py.Apply(next), itertools.repeat(True, _LEARNING_TRIPS), False)
+    require(timer, py.Apply(next), itertools.repeat(True, tuning.LEARNING_TRIPS), False)
     nodes.insert(nodes.index(guard), timer)
     try:
         yield
@@ -123,7 +116,7 @@ def cut_short(body: Sequence[Node]) -> Iterator[None]:
 
 
 def _precedes_array_loop(body: Sequence[Node], loop: Node) -> bool:
-    """Such a loop is worth waiting for: what it shows may make it native."""
+    """Whether a later loop works on arrays. The types that it shows may make it native."""
     _, *later = itertools.dropwhile(lambda x: loop not in walk([x]), outermost_loops(body))
     return any(is_array(x) for node in walk(later) for x in node.inputs)
 

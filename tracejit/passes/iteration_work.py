@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tracejit import tuning
 from tracejit.analysis import costs
+from tracejit.ir.elements import flags_of
 from tracejit.ir.nodes import (
     Node,
     Op,
@@ -20,18 +22,15 @@ from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import INT, Operand, Value, is_array, is_scalar, values_in
 from tracejit.passes.writer import Writer
 
-#: The work of a block, in the units of `writer.GRAIN`: some 60 ms. Counts of work stop here.
-MOST_WORK = 2**31
-
 
 def walks_memory(loop: Node) -> bool:
-    """Whether it has no more trips than some array has elements."""
-    if loop.inputs[0] is None:
+    """Whether a loop has no more iterations than some array has elements."""
+    if loop.trip_count is None:
         return False
     accesses = (x for x in loop.body if x.op in (Op.LOAD, Op.STORE, Op.VIEW))
-    indices = (x for node in accesses for x in node.inputs[1 + (node.op is Op.STORE) :])
-    slopes = (split(x, loop.attrs["index"]) for x in indices if type(x) is Poly)
-    return is_bounded_by_sizes(loop.inputs[0]) or any(
+    indices = (x for node in accesses for x in node.indices)
+    slopes = (split(x, loop.index) for x in indices if type(x) is Poly)
+    return is_bounded_by_sizes(loop.trip_count) or any(
         isinstance(slope[0], int) and slope[0] for slope in slopes if slope
     )
 
@@ -52,21 +51,21 @@ def _bound(count: Index | None, made: set[Value], writer: Writer) -> Index | Non
     while count is not None and (moving := [x for x in atoms(count) if x in made]):
         atom = max(moving, key=lambda x: x.since)
         slope, rest = split(count, atom) or (None, 0)
-        if (lifted := _lifted(atom, made, writer)) is not None:
+        if (lifted := _lifted(atom, made, writer, tuning.MAX_BOUND_DEPTH)) is not None:
             count = substitute(count, {atom: lifted})
         elif isinstance(slope, int) and (limits := atom.above if slope > 0 else atom.below):
             count = rest + slope * limits[0]
         elif isinstance(slope, int) and slope < 0 <= atom.low:
             count = rest
         else:
-            return high if (high := interval(count)[1]) < MOST_WORK else None
+            return high if (high := interval(count)[1]) < tuning.LONG_ITERATION else None
     return count
 
 
-def _lifted(value: Value, made: set[Value], writer: Writer, depth: int = 4) -> Operand:
+def _lifted(value: Value, made: set[Value], writer: Writer, depth: int) -> Operand:
     """A scalar that each iteration computes alike, computed ahead of the loop; or None."""
     node = value.node
-    if not depth or node.op is not Op.MAP or not is_scalar(value) or costs.flags_of(node):
+    if not depth or node.op is not Op.MAP or not is_scalar(value) or flags_of(node):
         return None
     inner = {x for operand in node.inputs for x in values_in(operand) if x in made}
     sources = {x: _lifted(x, made, writer, depth - 1) for x in inner}
@@ -78,15 +77,18 @@ def _lifted(value: Value, made: set[Value], writer: Writer, depth: int = 4) -> O
     return writer.emit(Op.MAP, operands, node.fn, **node.attrs).define(value.type).operand
 
 
-def work_of_turn(loop: Node, writer: Writer) -> Index:
-    """Compute the work of one iteration of a loop that has not been lowered."""
+def work_of_iteration(loop: Node, writer: Writer) -> Index:
+    """Write nodes that bound the work of one iteration, up to `tuning.LONG_ITERATION`.
+
+    The loop is the kernel's own, before lowering.
+    """
     made = defined_in([loop])
 
     def capped(number: Index) -> Index:
         if isinstance(number, int):
-            return min(max(number, 0), MOST_WORK)
+            return min(max(number, 0), tuning.LONG_ITERATION)
         found: Index = writer.map(np.maximum, INT, number, 0)
-        return writer.map(np.minimum, INT, found, MOST_WORK)  # type: ignore[no-any-return]
+        return writer.map(np.minimum, INT, found, tuning.LONG_ITERATION)  # type: ignore[no-any-return]
 
     def times(count: Index | None, guess: int, work: Index) -> Index:
         bound = _bound(count, made, writer)
@@ -96,7 +98,7 @@ def work_of_turn(loop: Node, writer: Writer) -> Index:
         total: Index = 0
         by_size: dict[Index, int] = {}
         for node in body:
-            own = costs.cost(node) if node.op is Op.MAP else costs.MEMORY
+            own = costs.work_of(node)
             if node.op is Op.LOOP:
                 total += times(node.inputs[0], costs.likely_trips(node), work_of(node.body))
             elif is_array_work(node):
@@ -104,7 +106,7 @@ def work_of_turn(loop: Node, writer: Writer) -> Index:
                 size = max(sizes, key=estimate)
                 by_size[size] = by_size.get(size, 0) + own
             else:
-                total += own * costs.SCALAR_PENALTY + work_of(node.body)
+                total += own * tuning.SCALAR_PENALTY + work_of(node.body)
         return sum((times(size, estimate(size), each) for size, each in by_size.items()), total)
 
     return capped(work_of(loop.body))

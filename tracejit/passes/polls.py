@@ -4,6 +4,14 @@ A poll lets Python see memory and locals, so they must be as CPython could have 
 is so at the header of a loop whose iterations run one by one. It is not so inside an iteration
 of a loop that runs several at once, on lanes or threads. `make_way_for_parallel_loops` deals
 with the polls in there.
+
+    for i in range(n):                  for i in range(n):
+        poll                                poll
+        for k in range(3):      ->          for k in range(3):
+            poll                                y[i] += a[i, k]
+            y[i] += a[i, k]
+
+The tracer gives every loop a poll. Dropping one only delays a signal handler, as a NumPy call does.
 """
 
 from __future__ import annotations
@@ -11,11 +19,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from tracejit import tuning
 from tracejit.analysis.alias import Aliases
-from tracejit.analysis.dependence import has_independent_memory
+from tracejit.analysis.dependence import is_independent
 from tracejit.ir.nodes import (
-    VIEWS,
-    WRITES,
     Node,
     Op,
     Snapshot,
@@ -35,11 +42,6 @@ from tracejit.ir.values import BOOL, Value, is_array
 from tracejit.passes import iteration_work
 from tracejit.passes.writer import Writer
 
-#: A loop of no more trips than this has no poll of its own: with array statements, and without.
-_FEW_TRIPS, _FEW_SCALAR_TRIPS = 16, 1 << 15
-#: A view is hashed with the gaps between its elements. It may span so many times its size.
-_MOST_SPREAD = 16
-
 
 def place_polls(body: Sequence[Node], is_inside_poll: bool = False) -> None:
     """Leave a poll in each loop that may run for long, and in no other.
@@ -49,7 +51,7 @@ def place_polls(body: Sequence[Node], is_inside_poll: bool = False) -> None:
     for node in body:
         if node.op is not Op.LOOP:
             place_polls(node.body, is_inside_poll)
-        elif not node.attrs.get("atomic"):
+        elif not node.atomic:
             place_polls(node.body, is_inside_poll=True)
             poll, is_long = poll_of(node), _may_be_long(node, is_inside_poll)
             if poll is not None and not is_long:
@@ -61,12 +63,14 @@ def place_polls(body: Sequence[Node], is_inside_poll: bool = False) -> None:
 
 def _may_be_long(loop: Node, is_inside_poll: bool) -> bool:
     inside = [node for node in walk(loop.body) if node is not poll_of(loop)]
-    if loop.inputs[0] is None or any(x.op in (Op.POLL, Op.PYTHON, Op.GUARD) for x in inside):
+    if loop.trip_count is None or any(x.op in (Op.POLL, Op.PYTHON, Op.GUARD) for x in inside):
         return True
-    most = interval(loop.inputs[0])[1]
+    most = interval(loop.trip_count)[1]
     if any(x.op is Op.LOOP or is_array_work(x) for x in inside):
-        return most > _FEW_TRIPS
-    return most > _FEW_SCALAR_TRIPS and not (is_inside_poll and iteration_work.walks_memory(loop))
+        return most > tuning.FEW_TRIPS
+    return most > tuning.FEW_SCALAR_TRIPS and not (
+        is_inside_poll and iteration_work.walks_memory(loop)
+    )
 
 
 def poll_for_changes(loop: Node) -> Node | None:
@@ -83,12 +87,12 @@ def poll_for_changes(loop: Node) -> Node | None:
 
 
 def can_be_watched(array: Value, aliases: Aliases) -> bool:
-    """Whether nobody else can write to it, or else a poll can hash it at little cost."""
+    """Whether nobody else can write to an array, or else a poll can hash it at little cost."""
     if not aliases.may_be_input(array):
         return True
     steps = zip(array.type.shape, array.type.strides, strict=True)
     span = sum(estimate(size) * max(estimate(step), estimate(-step)) for size, step in steps)
-    is_compact = span <= _MOST_SPREAD * estimate(array.type.size)
+    is_compact = span <= tuning.MAX_WATCHED_SPREAD * estimate(array.type.size)
     return is_compact and aliases.origins(array) == [root_of(array)]
 
 
@@ -102,7 +106,7 @@ def keep_safepoints_for_allocation(body: list[Node]) -> None:
             is_news = node.snapshot.handlers and node.snapshot is not current
             if not (is_news and any(map(_may_allocate, later))):
                 continue
-        if node.op in (Op.POLL, Op.SAFEPOINT) or node.body:
+        if node.op.takes_interrupts or node.body:
             current = None if node.body else node.snapshot
         kept.append(node)
     body[:] = kept
@@ -113,7 +117,7 @@ def _may_allocate(node: Node) -> bool:
 
 
 def make_way_for_parallel_loops(
-    body: list[Node], has_long_turns: bool, aliases: Aliases | None = None
+    body: list[Node], has_long_iterations: bool, aliases: Aliases | None = None
 ) -> None:
     """Settle the inner polls of each loop whose iterations are independent.
 
@@ -121,7 +125,7 @@ def make_way_for_parallel_loops(
 
     1. Python can see nothing that the loop does. They exit to before the loop, which is redone.
     2. A check shows that an iteration is short. They go, and the loop's own poll serves.
-       `has_long_turns` says that this check has failed already.
+       `has_long_iterations` says that this check has failed already.
     3. An iteration stores only after them. They exit to the loop's header, which is exact for
        lanes, since those store together, but not for threads.
     """
@@ -129,29 +133,26 @@ def make_way_for_parallel_loops(
     for node in list(body):
         own = poll_of(node) if node.op is Op.LOOP and node.inputs[0] is not None else None
         inner = [x for x in walk(node.body[1:]) if x.op is Op.POLL and x.snapshot] if own else []
-        if own and own.snapshot and inner and _is_independent_but_for_polls(node, aliases):
+        if own and own.snapshot and inner and _could_be_parallel(node, aliases):
             if _can_be_redone(node, own, inner):
                 for poll in inner:
                     poll.snapshot = poll.attrs.get("redo", poll.snapshot)
-                    poll.attrs["patient"] = True
-            elif not has_long_turns and iteration_work.has_known_work(node):
+                    poll.patient = True
+            elif not has_long_iterations and iteration_work.has_known_work(node):
                 drop_nodes(node.body, set(inner))
                 position = body.index(node)
-                body[position:position] = _check_that_turns_are_short(node, own, aliases)
+                body[position:position] = _check_that_iterations_are_short(node, own, aliases)
             elif _stores_last(node, inner[-1], aliases):
                 for poll in inner:
-                    poll.snapshot, poll.attrs["patient"] = own.snapshot, True
-        make_way_for_parallel_loops(node.body, has_long_turns, aliases)
+                    poll.snapshot, poll.patient = own.snapshot, True
+        make_way_for_parallel_loops(node.body, has_long_iterations, aliases)
         node.attrs.pop("redo", None)  # A poll's is no longer needed, once its loops are settled.
 
 
-def _is_independent_but_for_polls(loop: Node, aliases: Aliases) -> bool:
+def _could_be_parallel(loop: Node, aliases: Aliases) -> bool:
     if any(x.op is Op.LOOP and x.inputs[0] is None and not escaping(x) for x in walk(loop.body)):
         return False  # Only a poll ends that loop, and its progress must not be lost.
-    exits = (x for x in walk(loop.body) if x.can_exit and x.op is not Op.POLL)
-    return all(x.snapshot.serial <= loop.serial for x in exits) and has_independent_memory(
-        loop, aliases
-    )
+    return is_independent(loop, aliases, ignore_polls=True)
 
 
 def _can_be_redone(loop: Node, own: Node, inner: Sequence[Node]) -> bool:
@@ -161,28 +162,26 @@ def _can_be_redone(loop: Node, own: Node, inner: Sequence[Node]) -> bool:
     )
 
 
-def _check_that_turns_are_short(loop: Node, own: Node, aliases: Aliases) -> list[Node]:
-    """If it fails, the loop is entered anew, as a trace of its own that keeps its inner polls."""
+def _check_that_iterations_are_short(loop: Node, own: Node, aliases: Aliases) -> list[Node]:
+    """If the check fails, the loop is entered anew, as a trace that keeps its inner polls."""
     writer = Writer([], aliases)
     writer.origin = loop
     is_short = writer.map(
-        np.less, BOOL, iteration_work.work_of_turn(loop, writer), iteration_work.MOST_WORK
+        np.less, BOOL, iteration_work.work_of_iteration(loop, writer), tuning.LONG_ITERATION
     )
     why = "each iteration is too long to run several between polls"
     check = writer.emit(Op.CHECK, [is_short], why=why, deferred=False, long_turns=True)
-    first = [replaced(x, {loop.attrs["index"]: 0}) for x in own.snapshot.operands]
+    first = [replaced(x, {loop.index: 0}) for x in own.snapshot.operands]
     check.snapshot = Snapshot(first, own.snapshot.resume, own.snapshot.handlers)
     check.snapshot.serial = min(own.snapshot.serial, loop.serial)
     return writer.body
 
 
 def _stores_last(loop: Node, last_poll: Node, aliases: Aliases) -> bool:
-    """Whether it works on scalars, and writes to older arrays only after its inner loops."""
+    """Whether a loop works on scalars, and writes to older arrays only after its inner loops."""
     nodes, made = list(walk(loop.body)), defined_in([loop])
-    if any(
-        x.op not in VIEWS and (is_array_work(x) or any(map(is_array, x.results))) for x in nodes
-    ):
+    if any(not x.op.is_view and (is_array_work(x) or any(map(is_array, x.results))) for x in nodes):
         return False
     around = next(x for x in nodes if x.op is Op.LOOP and last_poll in walk(x.body))
     early = (*nodes[: nodes.index(around)], *walk(around.body))
-    return all(made.issuperset(aliases.origins(x.inputs[0])) for x in early if x.op in WRITES)
+    return all(made.issuperset(aliases.origins(x.inputs[0])) for x in early if x.op.writes)

@@ -6,23 +6,19 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tracejit import tuning
 from tracejit.analysis.alias import Aliases
-from tracejit.ir.elements import identity as identity
 from tracejit.ir.nodes import Node, Op
-from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import INT, Array, Operand, Scalar, Value, key_of
 
-#: The least work, as `shaping.work_of` counts it, that is worth handing to a thread: some 3 µs.
-GRAIN = 100_000
-MAX_TASKS = 64
-
 
 class Writer:
-    """Appends scalar nodes and loops to a body."""
+    """Appends nodes to a body, and reuses an equal map, or a load that is still good, if it can."""
 
     def __init__(self, body: list[Node], aliases: Aliases) -> None:
         self.body, self.aliases = body, aliases
+        #: The node whose place in the user's program the new ones take.
         self.origin: Node = NotImplemented
         self._known: dict[Any, Operand] = {}
 
@@ -58,7 +54,7 @@ class Writer:
 
     def _drop_overwritten(self, array: Value, index: list[Index]) -> None:
         """Remove the last store to this element, if nothing can have read it."""
-        for node in reversed(self.body[-64:]):
+        for node in reversed(self.body[-tuning.DEAD_STORE_WINDOW :]):
             if node.op is Op.STORE and node.inputs[0] is array and node.inputs[2:] == index:
                 self.body.remove(node)
                 return
@@ -74,30 +70,10 @@ class Writer:
     @contextlib.contextmanager
     def loop(self, count: Index, **attrs: Any) -> Iterator[Poly]:
         node = self.emit(Op.LOOP, [count], **attrs)
-        node.attrs["nest"] = True
-        node.attrs["index"] = index = Value(INT, node)
+        node.nest = True
+        node.index = index = Value(INT, node)
         self._forget(None)
         outer, known = self.body, dict(self._known)
         self.body = node.body
         yield Poly.of(index)
         self.body, self._known = outer, known
-
-    @contextlib.contextmanager
-    def each_task(
-        self, tasks: Index, extent: Index, step: int
-    ) -> Iterator[tuple[Poly, Index, Index]]:
-        """A threaded loop, giving each task's number, and the start and length of its share.
-
-        The shares depend on sizes alone, so the thread count never changes a sum.
-        """
-        blocks = self.map(np.floor_divide, INT, extent + step - 1, step)
-        with self.loop(tasks, threads=True) as task:
-            start, stop = (
-                self.map("share", INT, blocks, k, tasks) * step for k in (task, task + 1)
-            )
-            yield task, start, self.map(np.minimum, INT, stop, extent) - start
-
-    def task_count(self, work: Index, limit: Index) -> Index:
-        most = self.map(np.minimum, INT, limit, MAX_TASKS)
-        count: Index = self.map("task_count", INT, work, GRAIN, most)
-        return count

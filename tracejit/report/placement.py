@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Protocol
 from tracejit.frontend.model import adapter
 from tracejit.ir.nodes import VIEWS, Location, Node, Op, Trace, walk
 from tracejit.ir.python import operations as py
-from tracejit.ir.python.expressions import example_of
 from tracejit.ir.values import is_array
+from tracejit.lowering.schedule import Transform
 from tracejit.reasons import Note
 
 if TYPE_CHECKING:
@@ -54,16 +54,6 @@ class Placement:
         ]
         marks += [f"calls {self.routine}"] * bool(self.routine)
         return f"{self.name} {', '.join(marks)}".rstrip()
-
-
-def _threading(loop: Node) -> int:
-    if not loop.attrs.get("threads"):
-        return 0
-    counter = getattr(getattr(loop.inputs[0], "atom", None), "node", None)
-    if counter is None or counter.fn != "task_count":
-        return 2
-    work, grain = map(example_of, counter.inputs[:2])
-    return 1 if work is not None and grain is not None and work < 2 * grain else 2
 
 
 class Placements:
@@ -126,34 +116,27 @@ class Placements:
             return None
         if node.op is Op.LOOP:
             return Placement("python", "loop in Python")
-        if node.attrs.get("effect"):
+        if node.effect:
             return Placement("python", "effect in Python")
         if py.stubbed_call(node) or any(map(is_array, (*node.inputs, *node.results))):
-            return None if node.attrs.get("removable") else Placement("library", "library call")
-        is_bookkeeping = node.attrs.get("removable") or any(x.is_size for x in node.results)
+            return None if node.removable else Placement("library", "library call")
+        is_bookkeeping = node.removable or any(x.is_size for x in node.results)
         return None if is_bookkeeping else Placement("python", "Python")
 
     def _kernel(self, kernel: KernelStages) -> None:
-        placement = Placement("native", kernel.node.attrs["name"])
+        placement = Placement("native", kernel.node.name)
         for node in walk(kernel.node.body):
             is_size = node.results and all(value.is_size for value in node.results)
             self._add(node.where, None if node.op in _NO_WORK or is_size else placement)
-        self._nest(kernel.lowered.body, placement)
-
-    def _nest(self, body: Sequence[Node], placement: Placement) -> None:
-        for node in body:
-            inner = placement
             if node.op is Op.ROUTINE:
-                inner = replace(placement, routine=node.fn.__name__)
-            elif node.op is Op.LOOP:
-                inner = replace(
-                    placement,
-                    vectorised=placement.vectorised or node.attrs.get("lanes", 1) > 1,
-                    threaded=max(placement.threaded, _threading(node)),
-                )
-            for where in (node.where, *node.attrs.get("lines", ())):
-                if where and placement.name in self.lines.get(
-                    (where.file, where.function, where.line), ()
-                ):
-                    self._add(where, inner)
-            self._nest(node.body, inner)
+                self._add(node.where, replace(placement, routine=node.fn.__name__))
+        for transform, loop, argument in kernel.lowered.schedule:
+            if transform is Transform.VECTORISE:
+                marked = replace(placement, vectorised=True)
+            elif transform is Transform.THREADS:
+                marked = replace(placement, threaded=1 + argument.is_likely)
+            else:
+                continue
+            for where in loop.lines:
+                if placement.name in self.lines.get((where.file, where.function, where.line), ()):
+                    self._add(where, marked)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracejit.analysis.costs import may_warn
 from tracejit.backend.elements.values import each
 from tracejit.backend.emit.accumulators import Accumulator
 from tracejit.backend.emit.body import EXITED
@@ -15,6 +14,7 @@ from tracejit.backend.emit.polling import POLL_INTERVAL, Polling
 from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, Variable
 from tracejit.backend.llvm.builder import Function, Reg
+from tracejit.ir.elements import may_warn
 from tracejit.ir.nodes import Node, Op, fills_array, poll_of, walk
 from tracejit.ir.originals import np
 from tracejit.ir.values import Operand, is_array
@@ -107,7 +107,7 @@ class Control(Polling):
                 self.marks.received[result] = self.fn.load(variable[-1], "i64")
 
     def emit_jump(self, node: Node) -> None:
-        target = self._targets[node.attrs["target"]]
+        target = self._targets[node.target]
         self._pass(target, node.inputs)
         self.fn.jump(self._ends[-1] if self._mask else target.label)
 
@@ -136,7 +136,7 @@ class Control(Polling):
             self._diverged(node.body, mask & condition)
             self._continue_with(mask & ~condition)
         else:
-            with self.fn.when(self.reg(node.inputs[0]), rare="rare" in node.attrs), self.nested():
+            with self.fn.when(self.reg(node.inputs[0]), rare=node.rare), self.nested():
                 self.emit(node.body)
 
     def emit_block(self, node: Node) -> None:
@@ -154,10 +154,10 @@ class Control(Polling):
     # Loops
 
     def emit_loop(self, node: Node) -> None:
-        if node.attrs.get("threads"):
+        if node.threads:
             self.emit_tasks(node)
             return
-        is_users = "nest" not in node.attrs or "blocks" in node.attrs
+        is_users = not node.nest or node.blocks
         if is_users and not self.loop_depth and not self.is_task:
             self.gil.release()
         if self.loop_depth and (count := node.inputs[0]) is not None:
@@ -178,7 +178,7 @@ class Control(Polling):
     def _open_chunk(self, loop: Node, start: Reg, stop: Reg) -> Reg:
         """Poll before the iterations from `start` on, and return where they end."""
         length = self.fn.intrinsic("umin", stop - start, POLL_INTERVAL)
-        self.values[loop.attrs["index"]] = start
+        self.values[loop.index] = start
         self.poll_when_due(loop.body[0], length)
         return start + length
 
@@ -201,7 +201,7 @@ class Control(Polling):
         fn.begin(head)
         self._receive(node, target)
         if counted:
-            index = self.values[node.attrs["index"]] = fn.load(counter, "i64")
+            index = self.values[node.index] = fn.load(counter, "i64")
             fn.branch(fn.icmp("slt", index, stop), body, chunk_ended)
         fn.begin(body)
         self.marks.count_turn(node.attrs.get("original", node))
@@ -210,7 +210,7 @@ class Control(Polling):
             self.emit(node.body[poll is not None :])
         self.is_guarded = was_guarded
         fn.begin(target.label)
-        if sums and "nest" in node.attrs:
+        if sums and node.nest:
             with fn.when(fn.icmp("eq", index & (period - 1), period - 1), rare=period > 1):
                 for accumulator in sums:
                     accumulator.settle()
@@ -235,7 +235,7 @@ class Control(Polling):
         active: Any = target.waiting.get()
         target.waiting.set(fn.const("i1", 0))
         if count is not None:
-            index = self.values[node.attrs["index"]] = fn.load(counter, "i64")
+            index = self.values[node.index] = fn.load(counter, "i64")
             fn.store(index + 1, counter)
             going = fn.icmp("slt", fn.splat(index, mask.lanes), count)
             exhausted.set(exhausted.get() | (active & ~going))
@@ -247,9 +247,9 @@ class Control(Polling):
         self._continue_with(exhausted.get())
 
     def _vector_loop(self, node: Node) -> None:
-        fn, lanes, (first, stop) = self.fn, node.attrs["lanes"], self._bounds(node)
+        fn, lanes, (first, stop) = self.fn, node.lanes, self._bounds(node)
         (sums, period), size = self.open_sums(node), sum(1 for _ in walk(node.body))
-        once = size > _MAX_DUPLICATED or node.attrs.get("diverges")
+        once = size > _MAX_DUPLICATED or node.diverges
         whole = stop if once else stop - (fn.intrinsic("smax", stop - first, 0) & (lanes - 1))
 
         def run(start: Reg, end: Reg) -> None:
@@ -301,9 +301,9 @@ class Control(Polling):
 
     def _step(self, node: Node, index: Reg, left: Reg | None, may_be_full: Any) -> None:
         """The body, for the lanes from `index` on, of which `left` at most are active."""
-        fn, count = self.fn, node.attrs["lanes"]
-        self.lanes = lanes = Lanes(count, (node.attrs["index"], node.attrs["lane"]))
-        self.values[node.attrs["index"]], self.values[node.attrs["lane"]] = index, self.i64(0)
+        fn, count = self.fn, node.lanes
+        self.lanes = lanes = Lanes(count, (node.index, node.lane))
+        self.values[node.index], self.values[node.lane] = index, self.i64(0)
         if left is not None:
             lanes.active, elem = fn.intrinsic("smin", left, count), "i8" if count > 16 else "i32"
             few = fn.convert("trunc", lanes.active, elem)
@@ -311,7 +311,7 @@ class Control(Polling):
             lanes.is_full = fn.icmp("sge", left, count) if may_be_full else None
         body = node.body[_chunk_poll(node) is not None :]
         self.begin_step(node)
-        if node.attrs.get("diverges") and lanes.mask:
+        if node.diverges and lanes.mask:
             lanes.diverges, lanes.is_full, lanes.active = True, None, None
             self._open(node)
             self._diverged(body, lanes.mask)
@@ -325,6 +325,6 @@ class Control(Polling):
 
 def _chunk_poll(loop: Node) -> Node | None:
     """The poll of a counted, innermost loop. It goes before each chunk of iterations."""
-    poll = poll_of(loop) if loop.inputs[0] is not None else None
+    poll = poll_of(loop) if loop.trip_count is not None else None
     is_outer = poll is None or any(x.op is Op.LOOP or fills_array(x) for x in walk(loop.body))
     return None if is_outer else poll

@@ -23,7 +23,7 @@ class Polling(Body):
         super().__init__(fn, kernel, nodes, threads)
         #: How often a patient poll has used up the budget, since one that is not.
         self._waited = fn.variable(self.i64(0))
-        self._has_patient = any("patient" in node.attrs for node in walk(nodes))
+        self._has_patient = any(node.patient for node in walk(nodes))
         #: The same, in this step of a vectorised loop; and a check that the step may yet fail.
         self._intervals = fn.variable(self.i64(0))
         self._check: Node | None = None
@@ -47,7 +47,7 @@ class Polling(Body):
 
     def begin_step(self, loop: Node) -> None:
         """One lane may never end while an earlier one is about to raise. That needs an exit."""
-        is_users = "nest" not in loop.attrs
+        is_users = not loop.nest
         self._check = next((x for x in walk(loop.body) if is_users and x.op is Op.CHECK), None)
         self.fn.store(self.i64(0), self._intervals)
 
@@ -56,11 +56,11 @@ class Polling(Body):
 
     def emit_poll(self, node: Node) -> None:
         if node.inputs:  # It stands before a block of iterations, the first of which this is.
-            self.values[node.attrs["index"]] = self.index(node.inputs[0])
+            self.values[node.index] = self.index(node.inputs[0])
         self.poll_when_due(node, self.i64(1))
 
     def poll_when_due(self, node: Node, work: Reg) -> None:
-        fn, is_patient = self.fn, "patient" in node.attrs
+        fn, is_patient = self.fn, node.patient
         self.spend(work)
         is_due = fn.icmp("slt", fn.load(self.budget, "i64"), 0)
         if self._has_patient and not is_patient:

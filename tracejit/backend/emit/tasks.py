@@ -12,7 +12,7 @@ from tracejit.backend.llvm.builder import Reg
 from tracejit.backend.native.pool import BESIDE_BLAS, MAY_POLL
 from tracejit.backend.native.system import acquire, release
 from tracejit.backend.threads import MAX_THREADS
-from tracejit.ir.nodes import VIEWS, Node, Op, walk
+from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.values import Value, is_array, sizes_in, values_in
 
 #: A context starts with whether to give up, the kernel's lookout, whether any task is tainted,
@@ -22,20 +22,18 @@ _LOOKOUT, _TAINT, _FAILED, _HEADER = 1, 2, 3, 4
 
 def _checks(loop: Node) -> list[Node]:
     """They all exit to one snapshot, from before the loop."""
-    return [node for node in walk(loop.body) if node.op in (Op.CHECK, Op.EXIT)]
+    return [node for node in walk(loop.body) if node.op.is_side_exit]
 
 
 def _captured(loop: Node, known: dict[Value, Any]) -> list[Value]:
     """The values from outside that the loop's body uses."""
     nodes = list(walk([loop]))
-    made = {value for node in nodes for value in (*node.defines(), node.attrs.get("lane"))}
-    pending = [
-        x for node in nodes[1:] for x in (*node.reads(), *values_in(node.attrs.get("first")))
-    ]
+    made = {value for node in nodes for value in (*node.defines(), node.lane)}
+    pending = [x for node in nodes[1:] for x in (*node.reads(), *values_in(node.first))]
     found: dict[Value, None] = {}
     for value in pending:
         pending += sizes_in(value.type)
-        if value.node is not None and value.node.op in VIEWS and value not in known:
+        if value.node is not None and value.node.op.is_view and value not in known:
             pending += value.node.reads()
         elif value not in made:
             found[value] = None
@@ -66,7 +64,7 @@ class Threaded(Control):
 
         count, status = self.index(node.inputs[0]), fn.alloca("i32")
         is_shared = fn.icmp("sgt", count, 1)
-        is_users = any(x.op is Op.LOOP and "nest" not in x.attrs for x in walk(node.body))
+        is_users = any(x.op is Op.LOOP and not x.nest for x in walk(node.body))
         if not self.is_task:
             self.gil.release(None if is_users else is_shared)
         with fn.when(~is_shared):
@@ -100,7 +98,7 @@ class _Task(Threaded):
 
     def write(self, loop: Node, captured: list[Value], registers: list[list[Reg]]) -> None:
         fn, position = self.fn, _HEADER - 1
-        context, self.values[loop.attrs["index"]] = fn.parameters
+        context, self.values[loop.index] = fn.parameters
         self._numbers = {check: k for k, check in enumerate(_checks(loop))}
         self._status, self._end = fn.variable(fn.const("i32", 0)), fn.label()
         for value, group in zip(captured, registers, strict=True):

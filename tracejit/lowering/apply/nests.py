@@ -1,20 +1,40 @@
-"""Writing a fused nest out as loops over scalar nodes."""
+"""Writing a nest out as loops over scalar nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.analysis.dependence import ArrayAccess
+from tracejit.ir.elements import identity
+from tracejit.ir.nodes import Node, Op
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, substitute
 from tracejit.ir.values import INT, LEVELS, Object, Operand, Scalar, Value, is_array, type_of
-from tracejit.lowering.fusion import Item, Level, Plain, Step
+from tracejit.lowering.apply.loops import with_lanes
+from tracejit.lowering.loop_tree import Level, Private, Step, contracted_type, walks_column
 from tracejit.lowering.materialise import Plan
-from tracejit.lowering.shaping import JAMMED, Shape, private_type
+from tracejit.lowering.schedule import Schedule, Transform
 from tracejit.lowering.statements import Elements, Indices, Statement
-from tracejit.passes.writer import Writer, identity
+from tracejit.passes.writer import Writer
+
+
+class Context(NamedTuple):
+    """What holds for all the code at one place in the tree."""
+
+    plan: Plan
+    schedule: Schedule
+    #: The transposed copy of each matrix that has one here.
+    transposed: Mapping[Value, Value]
+    #: Inside a vectorised loop: its index.
+    vector_index: Value | None = None
+    is_collapsed: bool = False
+
+    def reads_copy(self, load: ArrayAccess) -> bool:
+        has_copy = load.array in self.transposed and not self.is_collapsed
+        return has_copy and walks_column(load, self.vector_index)
 
 
 @dataclass
@@ -33,9 +53,12 @@ class _Iteration:
 
 
 class _Expander(Elements):
-    def __init__(self, nest: Nest, at: _Iteration) -> None:
-        super().__init__(nest.plan)
-        self._writer, self._private, self._at = nest.writer, nest.shape.private, at
+    """Writes the loads, stores and scalar ops of a statement, for one iteration."""
+
+    def __init__(self, nest: NestWriter, at: _Iteration) -> None:
+        super().__init__(nest.context.plan)
+        self._writer, self._private, self._at = nest.writer, nest.private, at
+        self._context = nest.context
 
     def _place(self, array: Value, index: Indices) -> tuple[Value, Indices]:
         if array not in self._private:
@@ -47,14 +70,18 @@ class _Expander(Elements):
         array, index = self._place(array, index)
         if array in self._at.registers:
             return self._at.registers[array].get(index, array.type.dtype.type(0))
+        if self._context.reads_copy(ArrayAccess(array, index)):
+            array = self._context.transposed[array]
         return self._writer.load(array, index)
 
     def store(self, array: Value, index: Indices, value: Operand) -> None:
         array, index = self._place(array, index)
         if array in self._at.registers:
             self._at.registers[array][index] = value
-        else:
-            self._writer.store(array, index, value)
+            return
+        self._writer.store(array, index, value)
+        if array in self._context.transposed:
+            self._writer.store(self._context.transposed[array], index, value)
 
     def apply(self, fn: Any, kind: Scalar, operands: Sequence[Operand], origin: Node) -> Operand:
         self._writer.origin = origin
@@ -65,7 +92,7 @@ def _before_widening(statement: Statement, value: Operand) -> Operand:
     """A short integer as it was before its cast, so that a sum can add it in few bits."""
     node = getattr(value, "node", None)
     # The operand of an older cast may lie outside the kernel.
-    is_own_cast = node and node.fn == "cast" and node.serial > statement.origin.serial
+    is_own_cast = node and node.fn is Fn.CAST and node.serial > statement.origin.serial
     if statement.fn is np.add and node and is_own_cast and value.type.dtype.kind in "iu":
         source = type_of(node.inputs[0]).dtype
         if source.kind in "biu" and np.can_cast(source, value.type.dtype):
@@ -73,23 +100,26 @@ def _before_widening(statement: Statement, value: Operand) -> Operand:
     return value
 
 
-class Nest:
-    def __init__(self, writer: Writer, plan: Plan, shape: Shape) -> None:
-        self.writer, self.plan, self.shape = writer, plan, shape
+class NestWriter:
+    """Writes levels and steps for one thread: collapsed, unrolled, jammed or vectorised."""
+
+    def __init__(self, writer: Writer, context: Context, private: Mapping[Value, Private]) -> None:
+        self.writer, self.context, self.private = writer, context, private
+        self.schedule = context.schedule
         #: For a reduction over the outermost loop: totals by task, and perhaps by lane.
         self.partials: dict[Statement, list[Value]] = {}
         self.task: Index = 0
         #: The outermost loop, with the start and length of the part of it being written.
         self.part: tuple[Level, Index, Index] | None = None
-        #: The number of the lane, inside a vectorised loop.
+        #: The number of the lane, inside a vectorised level.
         self._lane: Poly | None = None
         self._lanes = 1
 
-    def write_items(self, items: Sequence[Item]) -> None:
+    def write(self, items: Sequence[Step | Level]) -> None:
         self._items(items, [_Iteration()])
 
     def begin(self, statement: Statement) -> Value:
-        start = identity(statement.fn, statement.origin.inputs[0].type.dtype)
+        start = identity(statement.fn, statement.origin.array.type.dtype)
         return self.writer.emit(Op.BEGIN, [start], statement.fn).define(Object())
 
     def total(self, statement: Statement, accumulator: Value) -> Node:
@@ -97,7 +127,7 @@ class Nest:
         node = self.writer.emit(Op.FINISH, [accumulator])
         if statement.position is not None:
             node.define(Scalar(INT.dtype))
-        node.define(Scalar(statement.origin.inputs[0].type.dtype))
+        node.define(Scalar(statement.origin.array.type.dtype))
         return node
 
     def _deliver(
@@ -112,7 +142,7 @@ class Nest:
                 (self._lane,) if self._lane is not None and array.type.ndim > len(index) + 1 else ()
             )
             index = (self.task, *index, *lane)
-        if statement.is_spread or (statement.origin.op is Op.SCATTER and statement.fn):
+        if statement.totals_in_memory or (statement.origin.op is Op.SCATTER and statement.fn):
             old = elements.load(array, index)
             value = self.writer.map(statement.fn, Scalar(array.type.dtype), old, value)
         elements.store(array, index, value)
@@ -136,11 +166,11 @@ class Nest:
         if is_array(statement.target):
             self._deliver(statement, at, elements, value)
         else:
-            writer.emit(Op.MAP, [value], "cast").results = [statement.target]
+            writer.emit(Op.MAP, [value], Fn.CAST).results = [statement.target]
 
     def _finish(self, statement: Statement, at: _Iteration) -> None:
         node = self.total(statement, at.accumulators.pop(statement))
-        if statement in self.partials and not statement.is_spread:
+        if statement in self.partials and not statement.totals_in_memory:
             for partial, result in zip(self.partials[statement], node.results, strict=True):
                 self.writer.store(partial, [self.task], result)
         elif is_array(statement.target):
@@ -155,54 +185,50 @@ class Nest:
         else:
             (self._finish if step.part == "finish" else self._element)(step.statement, at)
 
-    def _items(self, items: Sequence[Item], iterations: Sequence[_Iteration]) -> None:
+    def _items(self, items: Sequence[Step | Level], iterations: Sequence[_Iteration]) -> None:
+        outer = self.context
         for item in items:
             if isinstance(item, Step):
                 for at in iterations:
                     self._step(item, at)
-            elif isinstance(item, Plain):
-                self.writer.body.append(item.node)
-            elif item in self.shape.merged:
-                start = len(self.writer.body)
+            elif self.schedule.has(Transform.COLLAPSE, item):
+                self.context = outer._replace(is_collapsed=True)
                 self._body(item, iterations, [0])
-                for node in walk(self.writer.body[start:]):
-                    if node.op in (Op.LOAD, Op.STORE):
-                        node.attrs["merged"] = True
-            elif item in self.shape.unrolled:
-                for position in range(self.shape.extents[item]):  # type: ignore[arg-type]
+            elif self.schedule.has(Transform.UNROLL, item):
+                for position in range(self.schedule.get(Transform.UNROLL, item)):
                     self._body(item, iterations, [position])
             else:
                 self._loop(item, iterations)
+            self.context = outer
 
     def _body(self, level: Level, outer: Sequence[_Iteration], variables: Sequence[Index]) -> None:
         iterations = [at.inner(variable) for at in outer for variable in variables]
-        for array, private in self.shape.private.items():
+        for array, private in self.private.items():
             for at in iterations if private.level is level else ():
-                if private.in_registers:
+                if array in self.schedule.get(Transform.SCALAR_REPLACE, level, ()):
                     at.registers[array] = {}
                 else:
-                    buffer = self.writer.allocate(
-                        private_type(array.type, private.axes, self._lanes)
-                    )
-                    at.buffers[array] = buffer, () if self._lane is None else (self._lane,)
+                    kind = contracted_type(array.type, private.axes, self._lanes)
+                    lane = () if self._lane is None else (self._lane,)
+                    at.buffers[array] = self.writer.allocate(kind), lane
         self._items(level.items, iterations)
 
     def _loop(self, level: Level, iterations: Sequence[_Iteration]) -> None:
-        writer, count = self.writer, self.shape.extents[level]
+        writer, count = self.writer, self.schedule.trip_count(level)
         start: Index = 0
         if self.part is not None and self.part[0] is level:
             _, start, count = self.part
-        lanes, outer = self.shape.lanes.get(level, 1), (self._lane, self._lanes)
-        attrs: dict[str, Any] = {"lines": {at for s in level.statements for at in s.lines}}
-        if lanes > 1:
-            attrs |= {"lanes": lanes, "lane": Value(INT)}
-            self._lane, self._lanes = Poly.of(attrs["lane"]), lanes
+        outer, attrs = (self._lane, self._lanes), with_lanes(self.schedule.lanes(level))
+        if attrs:
+            self._lane, self._lanes = Poly.of(attrs["lane"]), attrs["lanes"]
         writer.origin = level.statements[0].origin
-        if level in self.shape.jammed:
-            groups = writer.map(np.floor_divide, INT, count, JAMMED)
-            with writer.loop(groups, **attrs) as index:
-                self._body(level, iterations, [start + index * JAMMED + k for k in range(JAMMED)])
-            start, count = start + groups * JAMMED, count - groups * JAMMED
+        if rows := self.schedule.get(Transform.UNROLL_AND_JAM, level):
+            groups = writer.map(np.floor_divide, INT, count, rows)
+            with writer.loop(groups) as index:
+                self._body(level, iterations, [start + index * rows + k for k in range(rows)])
+            start, count = start + groups * rows, count - groups * rows
         with writer.loop(count, **attrs) as index:
+            if attrs:
+                self.context = self.context._replace(vector_index=index.atom)
             self._body(level, iterations, [start + index])
         self._lane, self._lanes = outer

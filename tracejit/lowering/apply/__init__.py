@@ -1,0 +1,1 @@
+"""Applying a schedule: writing a loop tree out as scalar nodes. This package decides nothing."""

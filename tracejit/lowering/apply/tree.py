@@ -1,0 +1,151 @@
+"""Writing out a loop tree, and the user's loops in it."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Iterator, Sequence
+
+from tracejit.analysis.dependence import ArrayAccess
+from tracejit.ir.nodes import Node, Op
+from tracejit.ir.originals import np
+from tracejit.ir.poly import Index
+from tracejit.ir.values import INT, Array
+from tracejit.lowering.apply.loops import count_tasks, each_task, with_lanes
+from tracejit.lowering.apply.nests import Context, NestWriter
+from tracejit.lowering.apply.totals import TaskWriter
+from tracejit.lowering.loop_tree import Item, Nest, Region, Step
+from tracejit.lowering.materialise import Plan
+from tracejit.lowering.schedule import Schedule, Transform
+from tracejit.passes.iteration_work import work_of_iteration
+from tracejit.passes.polls import poll_for_changes
+from tracejit.passes.writer import Writer
+
+#: No loop gets this far, and cutting up a longer one would overflow.
+_NEVER_REACHED = 2**56
+#: Counts are cut off here, so that the work of a loop fits in 64 bits: any loop's iterations,
+#: and the rows and iterations of an interchanged one.
+_MOST_TRIPS, _MOST_ROWS, _MOST_SWEEPS = 2**32, 2**24, 2**16
+
+
+def apply_schedule(schedule: Schedule, plan: Plan) -> list[Node]:
+    return _write(schedule.tree, Context(plan, schedule, {}))
+
+
+def _write(items: Sequence[Item], context: Context) -> list[Node]:
+    body: list[Node] = []
+    for item in items:
+        if isinstance(item, Node):
+            body += _with_transposed(item, context)
+            continue
+        writer = Writer(body, context.plan.aliases)
+        if isinstance(item, Nest):
+            TaskWriter(writer, context, item.private).write_nest(item)
+        elif isinstance(item, Step):
+            NestWriter(writer, context, {}).write([item])
+        elif item.node.op is Op.LOOP:
+            _write_user_loop(item, writer, context)
+        else:
+            item.node.body = _write(item.items, context)
+            body.append(item.node)
+    return body
+
+
+def _with_transposed(node: Node, context: Context) -> list[Node]:
+    """A store goes to a matrix's transposed copy too, and a load by column to the copy alone."""
+    if not node.op.accesses_element or node.array not in context.transposed:
+        return [node]
+    other = copy.copy(node)
+    other.inputs = [context.transposed[node.array], *node.inputs[1:]]
+    if node.op.writes:
+        return [node, other]
+    return [other if context.reads_copy(ArrayAccess(node.array, tuple(node.indices))) else node]
+
+
+def _write_user_loop(loop: Region, writer: Writer, context: Context) -> None:
+    schedule, node, writer.origin = context.schedule, loop.node, loop.node
+    if schedule.has(Transform.TRANSPOSE, loop):
+        context = _copy_transposed(loop, writer, context)
+    if schedule.has(Transform.VECTORISE, loop):
+        node.attrs |= with_lanes(schedule.lanes(loop))
+        node.diverges = schedule.has(Transform.PREDICATE, loop)
+        context = context._replace(vector_index=node.index)
+    is_interchanged = schedule.has(Transform.INTERCHANGE, loop)
+    if not is_interchanged and not schedule.has(Transform.THREADS, loop):
+        node.body = _write(loop.items, context)
+        writer.body.append(node)
+        return
+    items = loop.items[loop.poll is not None :]
+    with _each_block(loop, writer, schedule) as (first, count):
+        if is_interchanged:
+            *scalars, nest, _ = items
+            assert isinstance(nest, Nest)
+            node.inputs, node.first, node.body = [count], first, _write(scalars, context)
+            _write_interchanged(loop, nest, writer, context)
+            return
+        tasks, step = schedule.get(Transform.THREADS, loop), schedule.lanes(loop)
+        work = writer.map(np.minimum, INT, count, _MOST_TRIPS) * tasks.work
+        limit = writer.map(np.floor_divide, INT, count + step - 1, step)
+        number = count_tasks(writer, work, tasks.grain, limit)
+        with each_task(writer, number, count, step) as (_, start, length):
+            node.inputs, node.first, node.body = [length], first + start, _write(items, context)
+            writer.body.append(node)
+
+
+def _copy_transposed(loop: Region, writer: Writer, context: Context) -> Context:
+    """Write the copies before the loop, and have its poll watch the inputs among the originals."""
+    copies, writer = {}, Writer(writer.body, writer.aliases)
+    writer.origin = loop.node
+    for matrix in context.schedule.get(Transform.TRANSPOSE, loop):
+        kind = matrix.type
+        copies[matrix] = writer.allocate(Array.dense(kind.dtype, kind.shape, kind.order[::-1]))
+        with writer.loop(kind.shape[0]) as row, writer.loop(kind.shape[1]) as column:
+            writer.store(copies[matrix], [row, column], writer.load(matrix, [row, column]))
+    if loop.poll is not None and poll_for_changes(loop.node.original) is not None:
+        loop.poll.read_ahead = [*loop.poll.read_ahead, *filter(writer.aliases.may_be_input, copies)]
+    return context._replace(transposed=copies)
+
+
+@contextlib.contextmanager
+def _each_block(loop: Region, writer: Writer, schedule: Schedule) -> Iterator[tuple[Index, Index]]:
+    """Give the start and length of each block between two polls. Without a poll there is one."""
+    trip_count, poll = loop.node.inputs[0], loop.poll
+    count = writer.map(np.maximum, INT, trip_count, 0)
+    count = writer.map(np.minimum, INT, count, _NEVER_REACHED)
+    if poll is None:
+        yield 0, count
+        return
+    blocks = schedule.get(Transform.POLL_BLOCKS, loop)
+    work = work_of_iteration(loop.node.original, writer) * blocks.multiple + 1
+    size = (writer.map(np.floor_divide, INT, blocks.work, work) + 1) * blocks.multiple
+    number = writer.map(np.floor_divide, INT, count + size - 1, size)
+    with writer.loop(number, blocks=True) as block:
+        poll.inputs, poll.index = [block * size], loop.node.index
+        writer.body.append(poll)
+        yield block * size, writer.map(np.minimum, INT, size, count - block * size)
+
+
+def _write_interchanged(loop: Region, nest: Nest, writer: Writer, context: Context) -> None:
+    """Write a loop over strips of the nest's rows, with the user's loop inside it."""
+    schedule, node = context.schedule, loop.node
+    level, strip = schedule.outermost(nest), schedule.get(Transform.INTERCHANGE, loop)
+    rows = schedule.trip_count(level)
+
+    def write_strips(start: Index, count: Index) -> None:
+        with writer.loop(writer.map(np.floor_divide, INT, count + strip - 1, strip)) as number:
+            size = writer.map(np.minimum, INT, count - number * strip, strip)
+            writer.body.append(node)
+            inner = NestWriter(Writer(node.body, writer.aliases), context, nest.private)
+            inner.part = level, start + number * strip, size
+            inner.write([nest.top])
+
+    if (tasks := schedule.get(Transform.THREADS, loop)) is None:
+        write_strips(0, rows)
+        return
+    sweeps = writer.map(
+        np.minimum, INT, writer.map(np.maximum, INT, node.inputs[0], 0), _MOST_SWEEPS
+    )
+    work = writer.map(np.minimum, INT, rows, _MOST_ROWS) * sweeps * tasks.work
+    number = count_tasks(writer, work, tasks.grain, writer.map(np.floor_divide, INT, rows, strip))
+    with each_task(writer, number, rows, strip) as (_, start, count):
+        write_strips(start, count)

@@ -1,0 +1,151 @@
+"""Every threshold of the cost model, the passes and lowering. None affects what is legal.
+
+Time has one unit, *work*: one simple operation, such as an addition, on one 8-byte lane of a
+vector. `ir/elements.py` gives the work of each element op, and `analysis/costs.py` that of a node.
+"""
+
+# The cost model
+
+#: Work in a nanosecond, roughly, on one core.
+NANOSECOND = 32
+#: Work of a load or a store, and of one whose index comes from data.
+MEMORY, GATHER = 2, 12
+#: Factor on the work of an operation that is not vectorised.
+SCALAR_PENALTY = 6
+#: Work of starting a loop, and of calling a routine such as matmul.
+LOOP_OVERHEAD, ROUTINE_CALL = 50, 5000
+#: Iterations assumed of a `while` loop, and of a `for` loop whose length the example hides.
+WHILE_TRIPS, UNKNOWN_TRIPS = 8, 32
+#: Iterations under which a loop is too short to fill vectors or to repay tasks.
+SHORT_LOOP = 16
+#: Elements from which an array repays compiling on the first call.
+LARGE_ARRAY = 50_000
+#: Bytes of a cache line, and of the cache that a core has to itself.
+CACHE_LINE, CORE_CACHE = 64, 1 << 20
+
+# Compiling or not (`passes/gain.py`). Only the orders of magnitude matter.
+
+#: Work of a NumPy call on arrays, and what each element adds to it.
+NUMPY_CALL, NUMPY_ELEMENT = 600 * NANOSECOND, NANOSECOND
+#: Work of a scalar operation in CPython, and what a driver's guards add to that.
+PYTHON_STEP, DRIVER_STEP = 40 * NANOSECOND, 20 * NANOSECOND
+#: Work of a random draw in NumPy, and of calling a kernel that draws or taking a lock for it.
+NUMPY_DRAW, DRAWING_CALL = 300 * NANOSECOND, 400 * NANOSECOND
+#: Work lost, under which a fallback is not worth the surprise.
+NOTICEABLE_LOSS = 10_000 * NANOSECOND
+#: Iterations assumed of a `while` loop, when asking if it could lose that much.
+LONG_WHILE_TRIPS = 64
+#: Iterations after which a slow driver has seen enough of a loop's types.
+LEARNING_TRIPS = 2000
+#: Factors by which a loop is imagined to grow, to find the length at which it starts to lose.
+GROWTHS = (4, 16, 64, 256, 4096, 65536)
+
+# Trace passes
+
+#: Nests and nodes at which straight-line code is cut, since LLVM's time grows faster than they do.
+MAX_KERNEL_NESTS, MAX_KERNEL_NODES = 64, 2000
+#: Nodes in a branch that becomes a selection. Both sides then always run.
+MAX_IF_CONVERTED = 48
+#: Work from which an invariant map is hoisted and stored. A cheaper one is fused into its users.
+MIN_HOISTED = 8
+#: Overflow checks that the two range checks on a carried int must save.
+MIN_CHECKS_SAVED = 3
+#: Numbers in a tuple that a kernel appends. Each takes a slot in its journal.
+MAX_APPENDED = 16
+
+# Polls
+
+#: Iterations up to which a loop ends soon without a poll: with array statements, and without.
+FEW_TRIPS, FEW_SCALAR_TRIPS = 16, 1 << 15
+#: Work of an iteration, some 60 ms, from which several cannot run between two polls.
+LONG_ITERATION = 2**31
+#: Work for each core between two polls of a threaded loop, some 30 ms.
+POLL_BLOCK_WORK = 2**30
+#: Vector steps for each core between those polls, at least, so that all cores have a share.
+POLL_BLOCK_STEPS = 2
+#: Factor by which a view may span more than its size, if a poll must hash it with its gaps.
+MAX_WATCHED_SPREAD = 16
+#: Operations through which a loop's bound is followed, to compute it before an outer loop.
+MAX_BOUND_DEPTH = 4
+
+# Storing or recomputing (`lowering/materialise.py`)
+
+#: Elements up to which a reduction is written out as an expression.
+SHORT_REDUCTION = 8
+#: Work of an expression that reads no memory and is always recomputed, being no dearer than a load.
+TRIVIAL = 2
+#: Work that may be repeated for each element, to save a store and a load.
+REPEATABLE = 7
+#: Factors on that for a stencil, whose operand cannot stay in registers: in cache, and beyond it.
+STENCIL_IN_CACHE, STENCIL_IN_MEMORY = 2, 4
+#: Reads of each element from which the readers are no longer taken for a stencil.
+MAX_STENCIL_READS = 6
+#: Work that may be inlined into a scatter, which may run on scalars.
+MAX_SCATTERED_WORK = 24
+#: Work and height of one expression, which bound our recursion over it.
+MAX_EXPRESSION_WORK, MAX_EXPRESSION_DEPTH = 2000, 60
+
+# Fusion
+
+#: Work of one iteration, and statements, at which a loop stops growing, so that registers suffice.
+MAX_FUSED_WORK, MAX_FUSED_STATEMENTS = 4000, 160
+#: Items that a statement looks back over for a loop to join, so that compile time stays linear.
+FUSION_WINDOW = 24
+#: Factor by which a nest's work must exceed that of a statement which would run on scalars in it.
+MIN_NEST_TO_SCALAR = 8
+#: Length and number of rows up to which a sum over rows keeps its totals in registers.
+TILE_LENGTH, TILE_ROWS = 32, 256
+#: Nodes that are searched for an overwritten store, so that compile time stays linear.
+DEAD_STORE_WINDOW = 64
+
+# Unrolling
+
+#: Iterations of a loop that is unrolled, and copies of a statement in nested ones: both bound code.
+MAX_UNROLLED, MAX_UNROLLED_COPIES = 4, 256
+#: Rows that unroll-and-jam adds into totals at once, saving loads and stores of those totals.
+JAMMED_ROWS = 4
+
+# Vectorisation
+
+#: Work of an iteration under which latency limits a loop, so that it takes two registers at a time.
+LIGHT_BODY = 400
+#: Work of an iteration up to which updating a total limits a loop, and up to which it dominates.
+CHEAP_BODY, TINY_BODY = 40, 10
+#: Lanes that a second register may bring a loop up to, for bytes; more would spill.
+MAX_LANES = 64
+#: Lanes up to which a loop that waits for its totals takes more registers.
+MAX_CHAINED_LANES = 16
+#: Lanes past which nothing is gained where each is loaded on its own.
+MAX_SCATTERED_LANES = 16
+#: Lanes of the loops that clear and combine partial totals, which are too short to tune.
+TOTALS_LANES = 8
+#: Elements of a window up to which windows are reduced side by side, one in each lane.
+MAX_WINDOW = 256
+#: Factors by which an outer loop must be the longer to get the lanes: of short loops, of windows.
+OUTER_TO_SHORT, OUTER_TO_WINDOW = 2, 4
+#: Iterations that fill enough lanes: of an outer loop in a nest, and of a user's loop.
+MIN_OUTER_TRIPS, MIN_USER_TRIPS = 4, 3
+#: Elements between lanes up to which whole vectors are loaded and shuffled.
+MAX_DENSE_STRIDE = 4
+#: Work saved for each lane by such an access, by any other, and by an op that has no vector form.
+DENSE_GAIN, SCATTERED_GAIN, LANE_BY_LANE_GAIN = 1, -3, -2
+
+# Threads. These decide how a sum is cut up, and so its last bits.
+
+#: The least work that is worth handing to a thread, some 3 µs.
+GRAIN = 100_000
+#: Tasks of one loop. A fixed limit keeps the cuts independent of the thread count.
+MAX_TASKS = 64
+#: Tasks that are enough for a column, or for rows whose totals each task must clear and combine.
+FEW_TASKS = 8
+#: Rows that repay a task's own totals: with up to that many tasks, and with more.
+ROWS_FOR_TOTALS = 32, 128
+
+# Interchange and transposed copies
+
+#: Contiguous elements in a strip that goes through a whole interchanged loop, to stay in cache.
+STRIP_ELEMENTS = 1024
+#: Rows in a strip where each lane has its own. More would evict one another.
+STRIP_ROWS = 8
+#: Reads along columns that repay writing one element of a transposed copy.
+READS_PER_COPY = 6
