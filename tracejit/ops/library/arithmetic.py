@@ -114,7 +114,9 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any
         finite = y if math.isfinite(y) else 0.0
         assert abs(finite) <= float(np.finfo(promoted(x, y)).max)
     result = np.less_equal(abs(x - finite), atol + rtol * abs(finite)) & np.isfinite(y) | (x == y)
-    return result | (np.isnan(x) & np.isnan(y)) if fixed(equal_nan) else result
+    if fixed(equal_nan):
+        result |= np.isnan(x) & np.isnan(y)  # In place, as in NumPy, to keep the memory order.
+    return result
 
 
 @composite(np.allclose)
