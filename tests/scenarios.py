@@ -1,17 +1,14 @@
 """Tests that build a function with its state, and the arguments of each call to it."""
 
-import sys
 import warnings
-from pathlib import Path
 
+import compiled_path
 import numpy as np
-from frontend.differential import no_compiler_faults
+from check import compare
+from compiler_faults import no_compiler_faults
+from marks import attempt
 
 import tracejit
-
-sys.path.append(str(Path(__file__).resolve().parent / "semantics"))
-from check import compare
-from marks import attempt
 
 
 def _observe(function, make_arguments):
@@ -37,8 +34,8 @@ def scenario(build, needs_kernel=False):
         for (want, warned), (got, warns) in zip(expected, found, strict=True):
             assert list(compare(want, got, "")) == []
             assert warns <= warned
-        stats = jitted.stats()
-        assert not needs_kernel or (stats.kernels and stats.compiled_calls), stats
+        compiled_path.check(stats := jitted.stats())
+        assert stats.kernels or not needs_kernel, stats
 
     return test
 

@@ -17,6 +17,10 @@ from bench.records import Measurement, Row, Settings
 from bench.runner import run_engine
 from bench.summary import summarise
 
+pytestmark = pytest.mark.no_jit_here(
+    "tests of the benchmark runner, whose engines run in child processes"
+)
+
 FAKE_ENGINES = """
     import itertools, os, threading
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.no_jit_here("it reads the source of the package")
+
 PACKAGE = Path(__file__).parent.parent / "tracejit"
 SHARED = {"ir", "reasons", "float_errors", "hidden_frames", "forks", "numpy_internals", "openblas"}
 SHARED |= {"tuning"}

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.no_jit_here("it runs in child processes")
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -37,15 +39,23 @@ def test_the_wheel(tmp_path):
     pip("wheel", "--no-deps", "--wheel-dir", tmp_path, copy_of_project(tmp_path / "project"))
     (wheel,) = tmp_path.glob("*.whl")
     assert "tracejit/py.typed" in zipfile.ZipFile(wheel).namelist()
-    pip("install", "--no-deps", "--target", tmp_path / "site", wheel)
+    pip("install", "--no-deps", "--no-compile", "--target", tmp_path / "site", wheel)
     run_example(tmp_path / "site", tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 def test_an_install_from_git(tmp_path):
     project = copy_of_project(tmp_path / "project")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Copy the project"]):
         subprocess.run(["git", *command], cwd=project, check=True, capture_output=True)
-    pip("install", "--no-deps", "--target", tmp_path / "site", f"git+{project.as_uri()}")
+    pip(
+        "install",
+        "--no-deps",
+        "--no-compile",
+        "--target",
+        tmp_path / "site",
+        f"git+{project.as_uri()}",
+    )
     run_example(tmp_path / "site", tmp_path)

@@ -13,6 +13,10 @@ from tools.parity.plugin import sample
 from tools.parity.suites import ALLOWED, SUITES, Suite
 from tools.parity.wrapping import decorate_library
 
+pytestmark = pytest.mark.no_jit_here(
+    "tests of the parity tool, which runs suites in child processes"
+)
+
 TESTS = """
 import logging, os, signal, warnings
 import numpy as np

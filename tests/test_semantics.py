@@ -1,18 +1,21 @@
-"""Every case in `semantics/` behaves the same jitted as plain."""
+"""Every case in `semantics/` behaves the same jitted as plain, and each function runs compiled."""
 
 import contextlib
-import importlib
-import sys
-from pathlib import Path
 
+import check
+import compiled_path
 import pytest
 
-CASES = Path(__file__).resolve().parent / "semantics"
 SECONDS_PER_CASE = 180
-
-# The checker is a script: it and its child process import `check` and `marks` by bare name.
-sys.path.append(str(CASES))
-check = importlib.import_module("check")
+MARKERS = {
+    "errors.errstate_inside_the_function": pytest.mark.exits("CPython raises the error"),
+    "errors.unused_result_still_fails": pytest.mark.falls_back("the error state is 'raise'"),
+    "side_effects.generator_function": pytest.mark.falls_back("a generator runs as it is"),
+}
+CASES = [
+    pytest.param(case, id=str(case), marks=MARKERS.get(str(case), ()))
+    for case in check.find_cases(check.HERE)
+]
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +24,10 @@ def worker():
         yield shared_worker
 
 
-@pytest.mark.parametrize("case", check.find_cases(CASES), ids=str)
+@pytest.mark.parametrize("case", CASES)
 def test_jitted_behaves_as_plain(case, worker):
-    differences = worker.run(case, SECONDS_PER_CASE)
+    differences, functions = worker.run(case, SECONDS_PER_CASE)
     assert not differences, "\n".join(difference.text for difference in differences)
+    for stats in functions:
+        if stats.calls:  # A function that another one inlines has no calls of its own.
+            compiled_path.check(stats)

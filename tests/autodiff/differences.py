@@ -1,5 +1,6 @@
 """The numerical check of a gradient."""
 
+import compiled_path
 import numpy as np
 import pytest
 
@@ -32,7 +33,7 @@ def check(function, *args, compiled=True, strict=True):
     with tracejit.eager():
         results = [both(*args)]
     if compiled:
-        jitted = tracejit.jit(both, hot=0, strict=strict)
+        jitted = compiled_path.watch(tracejit.jit(both, hot=0, strict=strict))
         results.append(jitted(*args))
         assert not strict or (jitted.stats().compiled_calls, jitted.stats().exits) == (1, 0)
     expected = [differences(function, args, k) for k in floats]
@@ -73,6 +74,7 @@ def differentiable(build):
 
 
 def refused(build):
+    @pytest.mark.any_path("the gradient is refused, which most often happens while tracing")
     def test():
         function, make, *_ = build()
         with pytest.raises(TypeError, match=r"gradient|another name|two names"):

@@ -1,5 +1,6 @@
 """Running one function eagerly and compiled."""
 
+import compiled_path
 import pytest
 
 import tracejit
@@ -13,7 +14,7 @@ class Mode:
         if not self.compiles:
             return function
         self.jitted.append(tracejit.jit(function, hot=0, strict=strict))
-        return self.jitted[-1]
+        return compiled_path.watch(self.jitted[-1])
 
     def check(self, traces=None):
         """Assert that the last function ran only as compiled code."""
@@ -23,6 +24,9 @@ class Mode:
             assert traces is None or stats.traces <= traces
 
 
-@pytest.fixture(params=["plain", "jit"])
+_PLAIN = pytest.param("plain", marks=pytest.mark.any_path("the other mode is the compiled one"))
+
+
+@pytest.fixture(params=[_PLAIN, "jit"])
 def mode(request):
     return Mode(request.param == "jit")

@@ -201,6 +201,7 @@ def test_it_prints_once_in_every_mode(mode, capsys):
     assert capsys.readouterr().out == "begun\n" * 2
 
 
+@pytest.mark.any_path("the gradient raises")
 def test_a_call_that_raises_has_had_its_effects_once():
     source, log = batches(), []
 
@@ -259,6 +260,7 @@ def test_a_warning_names_the_caller_and_comes_once():
         assert [(warning.filename, warning.lineno) for warning in caught] == [(__file__, line)]
 
 
+@pytest.mark.no_jit_here("the gradient is evaluated in eager mode")
 def test_threads_learn_different_types_at_once():
     def f(x, source, log):
         log.append("begun")

@@ -121,6 +121,7 @@ def test_new_sizes_and_closures_reuse_the_trace():
     assert jitted.stats().traces == 1
 
 
+@pytest.mark.no_jit_here("the gradient is evaluated in eager mode")
 def test_long_loops_are_checkpointed():
     def simulate(u, steps):
         for _ in range(steps):
@@ -191,8 +192,8 @@ def test_custom_gradient_around_python_code(mode):
         assert_allclose(gradient(X), 6 * scipy.special.softmax(3 * X))
 
 
-def test_it_pickles():
-    assert_allclose(pickle.loads(pickle.dumps(grad(cubes)))(X), 3 * X**2)
+def test_it_pickles(mode):
+    assert_allclose(mode(pickle.loads(pickle.dumps(grad(cubes))))(X), 3 * X**2)
 
 
 def through_a_list(x):
@@ -219,6 +220,7 @@ def capturing(x):
     return custom_gradient(lambda y: (y * x, lambda g: g))(x).sum()
 
 
+@pytest.mark.any_path("the gradient is refused")
 @pytest.mark.parametrize(
     ("function", "argument", "message"),
     [
@@ -256,6 +258,7 @@ def test_values_may_be_kept_on_objects(mode):
     assert history == [X @ X]
 
 
+@pytest.mark.any_path("the gradient is refused")
 def test_python_code_may_see_what_was_stored():
     scratch, v, box = np.zeros(3), Variable(X), types.SimpleNamespace()
 
@@ -272,6 +275,7 @@ def test_python_code_may_see_what_was_stored():
             grad(through(store, read))(argument)
 
 
+@pytest.mark.any_path("the gradient is refused")
 def test_a_scratch_array_under_two_names():
     def f(x, written, read):
         written[:] = x
@@ -282,6 +286,7 @@ def test_a_scratch_array_under_two_names():
         grad(f)(X, scratch, scratch[::-1])
 
 
+@pytest.mark.exits("CPython raises the exception")
 def test_the_functions_own_errors_are_unchanged(mode, recwarn):
     with pytest.raises(IndexError, match="index 5 is out of bounds"):
         mode(grad(lambda x, i: x[i].sum()), strict=False)(X, np.array([5]))
@@ -290,6 +295,7 @@ def test_the_functions_own_errors_are_unchanged(mode, recwarn):
     assert not recwarn.list
 
 
+@pytest.mark.exits("CPython raises the exception")
 @pytest.mark.parametrize("routine", [np.linalg.inv, np.linalg.cholesky])
 def test_a_singular_matrix_raises_without_a_warning(mode, routine):
     gradient = mode(grad(lambda a: routine(a * 2).sum()), strict=False)
@@ -300,6 +306,7 @@ def test_a_singular_matrix_raises_without_a_warning(mode, routine):
         assert not caught
 
 
+@pytest.mark.exits("NumPy has to sum the terms that are not finite")
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("odd", [np.inf, np.nan])
 @pytest.mark.parametrize(
@@ -363,6 +370,7 @@ def test_a_gradient_has_the_options_of_its_jitted_function(monkeypatch):
     assert found == [(False, 1, True), (False, 1, True), (True, None, False)]
 
 
+@pytest.mark.no_jit_here("the options are refused")
 @pytest.mark.parametrize(
     "call",
     [

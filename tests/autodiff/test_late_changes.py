@@ -16,6 +16,7 @@ def mat():
     return np.array([[1.7, 2.3, 0.4], [0.3, 0.2, 0.5], [3.1, 1.2, 2.6]])
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 def test_custom_gradient_with_a_draw_under_a_python_tape():
     rng = np.random.default_rng(0)
 
@@ -31,6 +32,7 @@ def test_custom_gradient_with_a_draw_under_a_python_tape():
     assert np.allclose(tape.gradient(y, x), np.asarray(kept))
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 def test_custom_gradient_closure_changes_under_a_python_tape():
     config = types.SimpleNamespace(scale=2.0)
 
@@ -79,6 +81,7 @@ def test_rule_reads_a_row_by_the_loop_index():
         assert np.allclose(tracejit.grad(f)(vec()), table.sum(0))
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 def test_tape_opened_twice():
     v, tape = tracejit.Variable(vec()), tracejit.GradientTape()
     with tape:
@@ -88,6 +91,7 @@ def test_tape_opened_twice():
     assert np.allclose(tape.gradient(y, v), 2 * vec() + 3)
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 def test_store_through_a_variables_view_under_a_tape():
     v = tracejit.Variable(mat())
     with tracejit.GradientTape():
@@ -95,6 +99,7 @@ def test_store_through_a_variables_view_under_a_tape():
     assert v.numpy()[0, 1] == 9.0
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 def test_view_follows_a_variable_under_a_tape():
     v = tracejit.Variable(vec())
     with tracejit.GradientTape() as tape:
@@ -105,6 +110,7 @@ def test_view_follows_a_variable_under_a_tape():
     assert np.allclose(tape.gradient(y, v), [0, 2, 2, 2, 2])
 
 
+@pytest.mark.exits("the tape runs in Python, and a guard fails after it")
 def test_view_taken_before_the_tape_agrees_under_jit():
     v = tracejit.Variable(mat())
 
@@ -117,6 +123,7 @@ def test_view_taken_before_the_tape_agrees_under_jit():
     assert np.allclose(step(), tracejit.jit(step, hot=0)())
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 def test_a_plain_copy_may_change_after_the_tape_is_closed():
     with tracejit.GradientTape() as tape:
         x = tape.watch(vec())
@@ -130,13 +137,14 @@ def test_a_plain_copy_may_change_after_the_tape_is_closed():
 @pytest.mark.parametrize(
     "model", [np.exp, np.sqrt, np.log, lambda x: x**4, lambda x: 2.0**x, lambda x: 3 / x]
 )
-def test_curvature_of_an_exact_fit(model):
+def test_curvature_of_an_exact_fit(model, mode):
     x, h = np.float64(1.5), 1e-6
     slope = (model(x + h) - model(x - h)) / (2 * h)
-    curvature = tracejit.grad(tracejit.grad(lambda x, y: (model(x) - y) ** 2))(x, model(x))
+    curvature = mode(tracejit.grad(tracejit.grad(lambda x, y: (model(x) - y) ** 2)))(x, model(x))
     assert np.isclose(curvature, 2 * slope**2)
 
 
+@pytest.mark.exits("the tape runs in Python, and a guard fails after it")
 def test_a_gradient_is_a_constant_to_the_tape_that_gave_it():
     w = tracejit.Variable(vec())
 

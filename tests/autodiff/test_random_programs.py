@@ -5,6 +5,7 @@ from autodiff.random_programs import program
 from tracejit.autodiff.reverse import stencils
 
 
+@pytest.mark.no_jit_here("the gradient is evaluated in eager mode")
 @pytest.mark.parametrize("seed", [*range(12), 53, 58, 69, 139])
 def test_random_program(seed, monkeypatch):
     if seed % 2 == 0:

@@ -117,6 +117,7 @@ def evaluated():
         yield
 
 
+@pytest.mark.no_jit_here("the gradient is evaluated in eager mode")
 @pytest.mark.parametrize("name", DISCARDING)
 def test_what_is_discarded_adds_nothing(name, evaluated):
     check(DISCARDING[name], W, grad(DISCARDING[name]))
@@ -134,6 +135,7 @@ def test_what_is_discarded_adds_nothing_in_kernels(name):
         check_compiled(f, W)
 
 
+@pytest.mark.no_jit_here("the gradient is evaluated in eager mode")
 @pytest.mark.parametrize(
     "name",
     [x if x in COMPILED else pytest.param(x, marks=pytest.mark.slow) for x in DISCARDING],
@@ -142,11 +144,13 @@ def test_nor_to_second_derivatives(name, evaluated):
     check(slope_of(DISCARDING[name]), W, grad(slope_of(DISCARDING[name])))
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 def test_nested_tapes_discard_too():
     f = DISCARDING["nansum"]
     assert_allclose(by_tape(lambda w: by_tape(f)(w).sum())(W), [2, 0, 6])
 
 
+@pytest.mark.no_jit_here("the gradient is evaluated in eager mode")
 @pytest.mark.parametrize(
     "f",
     [lambda w: np.sum(w * SEEN), lambda w: np.max(w * SEEN), lambda w: np.sum(np.sin(ROWS @ w))],
@@ -155,6 +159,7 @@ def test_a_nan_that_is_used_still_shows(f, evaluated):
     assert np.isnan(grad(f)(W)[1])
 
 
+@pytest.mark.no_jit_here("the gradient is evaluated in eager mode")
 @pytest.mark.parametrize(
     "f",
     [
@@ -183,8 +188,8 @@ def test_a_norm_of_python_floats_at_zero(mode):
     assert warned(mode(grad(f, (0, 1))), 0.0, 0.0) == ((0, 0), set())
 
 
-def test_a_root_alone_is_infinitely_steep():
-    assert warned(grad(np.sqrt), 0.0) == (np.inf, set())
+def test_a_root_alone_is_infinitely_steep(mode):
+    assert warned(mode(grad(np.sqrt)), 0.0) == (np.inf, set())
 
 
 @pytest.mark.parametrize("f", [pair_distances, pair_hypots])
@@ -208,6 +213,7 @@ def total_det(a):
     return np.sum(det(a))
 
 
+@pytest.mark.no_jit_here("the gradient is evaluated in eager mode")
 @pytest.mark.parametrize("a", SINGULAR, ids=lambda a: str(a.ravel()[:4]))
 def test_det_of_a_singular_matrix(a, evaluated):
     check(total_det, a, grad(total_det))
@@ -221,10 +227,11 @@ def test_det_of_a_large_singular_matrix_in_a_kernel():
     check_compiled(total_det, a)
 
 
-def test_a_factorisation_that_fails_still_raises():
+@pytest.mark.exits("CPython raises the exception")
+def test_a_factorisation_that_fails_still_raises(mode):
     for f in (cholesky, inv, lambda a: solve(a, ROWS.T)):
         with pytest.raises(np.linalg.LinAlgError):
-            grad(lambda a, f=f: np.nansum(f(a)))(np.zeros((3, 3)))
+            mode(grad(lambda a, f=f: np.nansum(f(a))), strict=False)(np.zeros((3, 3)))
 
 
 SMOOTH = [fn for fn, row in ELEMENTS.items() if row.derivative]

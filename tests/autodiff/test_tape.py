@@ -86,6 +86,7 @@ def test_nested_tapes(mode):
     mode.check()
 
 
+@pytest.mark.exits("the tape runs in Python, and a guard fails after it")
 def test_updates_during_and_after_the_tape(mode):
     v = Variable(X)
 
@@ -101,6 +102,7 @@ def test_updates_during_and_after_the_tape(mode):
         assert_allclose(run(), [2 * (X + X * X) * (1 + 2 * X)] * 2)
 
 
+@pytest.mark.exits("the tape runs in Python, and a guard fails after it")
 def test_an_exit_does_not_lose_the_tape(capsys):
     v = Variable(X)
 
@@ -131,6 +133,7 @@ def test_stop_gradient_and_custom_gradient(mode):
     assert_allclose(run(), 2 * X)
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 def test_plain_arrays_may_change_after_their_use():
     v, x = Variable(X), X.copy()
     with GradientTape() as tape:
@@ -140,6 +143,7 @@ def test_plain_arrays_may_change_after_their_use():
     assert (float(y), f"{y:.1f}", type(y + 1)) == (5.25, "5.2", np.float64)
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 def test_a_tape_belongs_to_its_thread():
     v, seen = Variable(X), []
     with GradientTape():
@@ -155,6 +159,7 @@ def _stored(v):
     return out.sum()
 
 
+@pytest.mark.any_path("the gradient is refused")
 @pytest.mark.parametrize(
     ("compute", "source", "message"),
     [
@@ -179,11 +184,13 @@ def test_never_a_silent_zero(mode, compute, source, message):
         mode(run, strict=False)()
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 def test_a_store_into_a_plain_array_is_refused():
     with GradientTape(), pytest.raises(TypeError, match="zeros_like"):
         _stored(Variable(X))
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 @pytest.mark.parametrize(
     "change",
     [
@@ -209,6 +216,7 @@ def test_an_output_that_is_passed_by_position(change):
     assert_allclose(tape.gradient(total, x), slopes, atol=1e-6)
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 def test_other_writes_to_a_recorded_value_are_refused():
     with GradientTape() as tape:
         y = tape.watch(np.array([np.nan, 1.0])) * 2
@@ -218,6 +226,7 @@ def test_other_writes_to_a_recorded_value_are_refused():
     assert np.asarray(view).flags.writeable
 
 
+@pytest.mark.no_jit_here("the tape records plain Python")
 def test_a_tape_opened_again_follows_a_variable_that_has_changed():
     w, tape = tracejit.Variable([1.0, 2.0]), tracejit.GradientTape()
     with tape:

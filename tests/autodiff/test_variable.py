@@ -121,6 +121,7 @@ def test_one_assign_may_change_the_shape(mode):
     mode.check(traces=2)
 
 
+@pytest.mark.any_path("the update is refused, while tracing or after an exit")
 @pytest.mark.parametrize(
     ("update", "error", "message"),
     [
@@ -141,6 +142,7 @@ def test_failed_update_leaves_the_value_whole(mode, update, error, message):
     assert v.tolist() == [1, 2, 3]
 
 
+@pytest.mark.no_jit_here("a variable alone, with no function")
 def test_it_owns_its_memory():
     start = np.ones(2)
     v = Variable(start, validate_shape=False)
@@ -153,6 +155,7 @@ def test_it_owns_its_memory():
     assert start.tolist() == [5, 1]
 
 
+@pytest.mark.no_jit_here("a variable alone, with no function")
 @pytest.mark.parametrize(
     "clone", [copy.copy, copy.deepcopy, lambda v: pickle.loads(pickle.dumps(v))]
 )
@@ -172,6 +175,7 @@ def test_subclasses_and_conversions(mode):
     mode.check()
 
 
+@pytest.mark.no_jit_here("a variable alone, with no function")
 def test_it_holds_only_numbers():
     with pytest.raises(TypeError, match="numbers"):
         Variable(["a"])

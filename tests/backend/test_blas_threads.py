@@ -29,6 +29,7 @@ def run(tmp_path, source, threads="2"):
     return python(write_script(tmp_path, PROGRAM + source), OPENBLAS_NUM_THREADS=threads).stdout
 
 
+@pytest.mark.no_jit_here("it looks up symbols")
 def test_the_entry_points_are_found():
     found = openblas.entry_points()
     assert found.count() >= 1
@@ -48,6 +49,7 @@ def test_a_blas_that_will_not_lend_its_threads_gets_the_products(monkeypatch, ke
     compare(both_ways, (a, x, 2), (a[:3, :1].copy(), x[:1], 1), rtol=1e-12, cache=False)
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 @on_borrowed_threads
 @pytest.mark.parametrize("threads", ["1", "2"])
 def test_results_and_warnings_do_not_depend_on_whose_threads_run(tmp_path, threads):
@@ -62,6 +64,7 @@ def test_results_and_warnings_do_not_depend_on_whose_threads_run(tmp_path, threa
     assert run(tmp_path, source, threads) == "21 overflow\n"
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 @on_borrowed_threads
 def test_forks_and_other_threads_products_during_such_kernels(tmp_path):
     source = """

@@ -9,6 +9,8 @@ from tracejit.backend import machine
 from tracejit.backend.llvm import compiler
 from tracejit.cache import store
 
+pytestmark = pytest.mark.no_jit_here("unit tests of the disk cache")
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):

@@ -21,6 +21,8 @@ from numpy._core import umath
 from tracejit.backend import elements, machine
 from tracejit.backend.llvm import target
 
+pytestmark = pytest.mark.no_jit_here("unit tests of element ops")
+
 CHARS = "?bBhHiIlLefdFD"
 LANES = (1, 16)
 UFUNCS = sorted(

@@ -84,6 +84,7 @@ def test_numpy_runs_a_kernel_while_rounding_is_directed(call):
     assert jitted.stats().kernels == 1
 
 
+@pytest.mark.no_jit_here("it reads assembly")
 def test_arm_has_its_mode_in_fpcr(monkeypatch):
     monkeypatch.setattr(modes, "host", lambda: target.NEON)
     fn = Module().function("f", "void", ["i64"], public=True)

@@ -14,6 +14,8 @@ from tracejit.backend.abi import layouts
 from tracejit.backend.llvm import compiler, symbols, target
 from tracejit.backend.llvm.builder import Module
 
+pytestmark = pytest.mark.no_jit_here("unit tests of the loader")
+
 x86_only = pytest.mark.skipif(not target.host().is_x86, reason="needs an x86-64 CPU")
 
 

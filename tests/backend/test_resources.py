@@ -9,7 +9,10 @@ from scripts import python, write_script
 
 from tracejit.backend.llvm import compiler, resources
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits")
+pytestmark = [
+    pytest.mark.no_jit_here("it runs in child processes"),
+    pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits"),
+]
 
 PRELUDE = """
 import logging, resource, sys

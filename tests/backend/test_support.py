@@ -12,6 +12,8 @@ from tracejit.backend import machine
 from tracejit.backend.llvm.builder import Module
 from tracejit.backend.native import flags, system
 
+pytestmark = pytest.mark.no_jit_here("unit tests of the native runtime")
+
 TASK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

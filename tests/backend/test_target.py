@@ -5,6 +5,8 @@ import pytest
 
 from tracejit.backend.llvm import target
 
+pytestmark = pytest.mark.no_jit_here("unit tests of CPU detection")
+
 
 @pytest.mark.parametrize("listed", [{}, {"aes": False, "sve": False}, {"neon": False}])
 def test_an_arm_cpu_has_neon_whatever_it_lists(monkeypatch, listed):

@@ -2,6 +2,8 @@ import pytest
 
 from tracejit.backend import threads
 
+pytestmark = pytest.mark.no_jit_here("unit tests of the default thread count")
+
 
 @pytest.fixture(autouse=True)
 def eight_cpus(monkeypatch, tmp_path):

@@ -6,6 +6,8 @@ from numpy.linalg import _umath_linalg
 from tracejit.backend.abi.ufunc_loops import call_loop, loop_symbol
 from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
 
+pytestmark = pytest.mark.no_jit_here("unit tests of calls to NumPy's loops")
+
 F8 = np.dtype("f8")
 
 

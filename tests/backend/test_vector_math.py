@@ -14,10 +14,13 @@ from tracejit.backend.elements import coefficients
 from tracejit.backend.elements.ieee import has_fma
 from tracejit.backend.llvm import target
 
-pytestmark = pytest.mark.skipif(
-    not has_fma(build([], machine.host_features()).function("probe", "void", [])),
-    reason="without FMA, NumPy's loops do the work",
-)
+pytestmark = [
+    pytest.mark.no_jit_here("unit tests of vector math"),
+    pytest.mark.skipif(
+        not has_fma(build([], machine.host_features()).function("probe", "void", [])),
+        reason="without FMA, NumPy's loops do the work",
+    ),
+]
 
 
 def uniform(low, high):

@@ -2,19 +2,24 @@
 
 import contextlib
 import copy
+import gc
 import io
-import logging
-import logging.handlers
 import random
 import re
 
+import compiled_path
 import numpy as np
 import pytest
+from compiler_faults import no_compiler_faults
 
 import tracejit
 
 X = np.linspace(0.5, 3.0, 6)
 M = np.arange(12.0).reshape(3, 4)
+
+
+def vector():
+    return np.arange(1.0, 5.0)
 
 
 def plain(value, depth=0):
@@ -55,25 +60,13 @@ def observe(function, calls):
     return [*seen, np.random.random(), random.random()]
 
 
-@contextlib.contextmanager
-def no_compiler_faults():
-    handler = logging.handlers.BufferingHandler(1000)
-    handler.setLevel(logging.ERROR)
-    logging.getLogger("tracejit").addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.getLogger("tracejit").removeHandler(handler)
-        for record in handler.buffer:
-            raise AssertionError(record.getMessage()) from record.exc_info[1]
-
-
 def agree(function, *calls, strict=True):
     """Make each call three times, on the same objects. Returns the statistics."""
     jitted = tracejit.jit(function, hot=0, strict=strict)
     with no_compiler_faults():
         assert observe(jitted, calls * 3) == observe(function, calls * 3)
-    return jitted.stats()
+    compiled_path.check(stats := jitted.stats())
+    return stats
 
 
 def compiles(*args, also=(), exits=False):
@@ -82,7 +75,7 @@ def compiles(*args, also=(), exits=False):
     def decorate(function):
         def test():
             stats = agree(function, args, *also)
-            assert stats.compiled_calls and not stats.fallbacks, stats
+            assert not stats.fallbacks, stats
             assert exits or stats.exits < stats.calls / 2, stats
 
         return test
@@ -96,7 +89,7 @@ def breaks(*args, also=()):
     def decorate(function):
         def test():
             stats = agree(function, args, *also, strict=False)
-            assert stats.compiled_calls and stats.breaks and not stats.fallbacks, stats
+            assert stats.breaks and not stats.fallbacks, stats
             with pytest.raises(tracejit.TraceError):
                 agree(function, args, *also)
 
@@ -106,11 +99,51 @@ def breaks(*args, also=()):
 
 
 def matches(*args, also=()):
-    """Turn a program into a test that it is right, however much of it is compiled."""
+    """Turn a program into a test that it runs compiled, with or without graph breaks."""
 
     def decorate(function):
         def test():
             agree(function, args, *also, strict=False)
+
+        return test
+
+    return decorate
+
+
+def _outcomes(function, make_arguments, calls):
+    found = []
+    for _ in range(calls):
+        try:
+            found.append(plain(function(*make_arguments())))
+        except Exception as error:
+            found.append(repr(error))
+    return found
+
+
+def same(function, make_arguments=lambda: (vector(),), calls=3, compiled=True, **options):
+    """Compare each call, on fresh arguments and with the collector off. Returns the statistics."""
+    jitted = tracejit.jit(function, **{"hot": 0} | options)
+    gc.disable()
+    try:
+        with no_compiler_faults():
+            expected, found = (_outcomes(f, make_arguments, calls) for f in (function, jitted))
+    finally:
+        gc.enable()
+    assert found == expected, f"{found} != {expected}"
+    assert not isinstance(expected[-1], str) or "Error(" not in expected[-1], expected
+    stats = jitted.stats()
+    assert stats.compiled_calls == (calls if compiled else 0), stats
+    if compiled:
+        compiled_path.check(stats)
+    return stats
+
+
+def observes(make_arguments=lambda: (vector(),), **options):
+    """Turn a program into a test that it gives the same under `jit`, and runs compiled."""
+
+    def decorate(function):
+        def test():
+            same(function, make_arguments, **options)
 
         return test
 

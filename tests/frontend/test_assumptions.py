@@ -8,6 +8,7 @@ import typing
 import warnings
 
 import numpy as np
+import pytest
 from scenarios import scenario
 
 import tracejit
@@ -107,6 +108,7 @@ def test_getattr_hook_waits_for_earlier_stores():
     return f, make(True), make(False)
 
 
+@pytest.mark.exits("a guard fails in mid-call")
 @scenario
 def test_instance_shadows_a_method_on_an_escaped_object():
 
@@ -127,6 +129,7 @@ def test_instance_shadows_a_method_on_an_escaped_object():
     return f, lambda: (_x(),), lambda: (_x(),)
 
 
+@pytest.mark.exits("a guard fails in mid-call")
 @scenario
 def test_instance_shadows_a_method_in_a_long_list():
 
@@ -199,6 +202,7 @@ def test_class_gains_bool():
     return f, lambda: (_x(),), patched
 
 
+@pytest.mark.exits("CPython makes the assignment")
 @scenario
 def test_class_is_reassigned():
 
@@ -262,6 +266,7 @@ def test_class_as_a_key():
     return f, lambda: (_x(),), flipped
 
 
+@pytest.mark.exits("CPython makes the assignment")
 @scenario
 def test_defaults_of_an_inner_function_are_replaced():
     def f(x):
@@ -274,6 +279,7 @@ def test_defaults_of_an_inner_function_are_replaced():
     return f, lambda: (_x(),), lambda: (_x(),)
 
 
+@pytest.mark.exits("Python code changes the array in mid-call")
 @scenario
 def test_setflags_then_store():
     def f(x):
@@ -284,6 +290,7 @@ def test_setflags_then_store():
     return f, lambda: (_x(),), lambda: (_x(),)
 
 
+@pytest.mark.exits("CPython makes the assignment")
 @scenario
 def test_flags_writeable_then_store():
     def f(x):
@@ -298,6 +305,7 @@ def test_flags_writeable_then_store():
     return f, lambda: (_x(),), lambda: (_x(),), lambda: (_x(),)
 
 
+@pytest.mark.exits("a guard fails in mid-call")
 @scenario
 def test_seterr_in_mid_call():
     def f(x, out):
@@ -317,6 +325,7 @@ def test_seterr_in_mid_call():
     return f, make_args, make_args, make_args
 
 
+@pytest.mark.exits("a guard fails in mid-call")
 @scenario
 def test_error_filter_in_mid_call():
     def f(x, out):
@@ -369,6 +378,7 @@ def test_getattr_call_on_an_array():
     return f, lambda: (_x(),)
 
 
+@pytest.mark.exits("CPython raises the exception")
 @scenario
 def test_dict_get_with_a_keyword():
     def f(x, options):
@@ -377,6 +387,7 @@ def test_dict_get_with_a_keyword():
     return f, lambda: (_x(), {"a": 1.0})
 
 
+@pytest.mark.exits("CPython raises the exception")
 @scenario
 def test_double_star_of_pairs():
     def f(x):
@@ -386,6 +397,7 @@ def test_double_star_of_pairs():
     return f, lambda: (_x(),)
 
 
+@pytest.mark.exits("CPython raises the exception")
 @scenario
 def test_type_query_of_an_array():
     def f(x):
@@ -451,6 +463,7 @@ def test_table_of_huge_ints_is_compared():
     return f, *_args(([0, 1, 1, 0], [5, 50, 500, 5000]))
 
 
+@pytest.mark.exits("a guard fails in mid-call")
 @scenario
 def test_seterr_before_a_nested_jitted_call():
     def double(a):

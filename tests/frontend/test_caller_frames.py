@@ -13,7 +13,7 @@ import warnings
 
 import numpy as np
 import pytest
-from observing import observes, same, vector
+from frontend.differential import observes, same, vector
 from scripts import python, write_script
 
 import tracejit
@@ -76,6 +76,10 @@ def _fallen_back(x):
     return len(locals()), _outer(x)
 
 
+@pytest.mark.exits(
+    "CPython resumes the frames",
+    function=[_resumed, _resumed_in_a_helper, _resumed_in_a_constructor],
+)
 @pytest.mark.parametrize(
     "function",
     [
@@ -91,6 +95,7 @@ def test_the_stack_of_a_compiled_call(function):
     same(function)
 
 
+@pytest.mark.falls_back("the calls are cold, untraceable or in eager mode")
 def test_the_stack_of_a_call_that_python_runs():
     same(_inlined, compiled=False, hot=9)
     same(_fallen_back, compiled=False)
@@ -176,12 +181,14 @@ def _after_a_handover(pd, x):
             return pd.eval("x + y")
 
 
+@pytest.mark.exits("CPython runs the `match`", function=[_after_a_handover])
 @pytest.mark.parametrize("function", [_by_name, _by_a_string_that_is_made, _after_a_handover])
 def test_pandas_finds_a_local(function):
     pd = pytest.importorskip("pandas")
     same(function, lambda: (pd, vector()))
 
 
+@pytest.mark.no_jit_here("`explain` runs nothing")
 def test_a_loop_that_logs_keeps_no_dead_array():
     log = logging.getLogger("quiet")
 
@@ -250,6 +257,8 @@ def _warnings_of(function, level):
     return {(os.path.basename(x.filename), x.lineno, x.category) for x in caught}
 
 
+@pytest.mark.falls_back("NumPy has to warn of the empty slices", function=[_composites])
+@pytest.mark.falls_back("the function is still cold", hot=[5])
 @pytest.mark.parametrize("hot", [0, 5])
 @pytest.mark.parametrize(
     ("function", "level"),
@@ -290,13 +299,17 @@ def test_the_stacklevel_of_logging(caplog):
     assert first == second
 
 
+@pytest.mark.falls_back("the tracer meets the exception", is_from_data=[False])
+@pytest.mark.exits("CPython raises the exception", hot=[0], is_from_data=[True])
+@pytest.mark.parametrize("is_from_data", [False, True])
+@pytest.mark.falls_back("the function is still cold", hot=[5])
 @pytest.mark.parametrize("hot", [0, 5])
-def test_a_traceback_has_only_the_users_frames(hot):
-    def fail():
-        yield 1 / 0
+def test_a_traceback_has_only_the_users_frames(hot, is_from_data):
+    def fail(x):
+        yield 1 / (int(x[0]) - 2 if is_from_data else 0)
 
     def helper(x):
-        return x + sum(sorted(fail()))
+        return x + sum(sorted(fail(x)))
 
     def f(x):
         return helper(x * 2)
@@ -309,6 +322,7 @@ def test_a_traceback_has_only_the_users_frames(hot):
     assert found[0] == found[1]
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 def test_a_stored_trace_shows_the_same(tmp_path):
     source = """
         import sys

@@ -28,6 +28,7 @@ def catches_from_a_helper(callee, text):
     return catches(lambda x: callee(x), text)
 
 
+@pytest.mark.exits("CPython runs the exception handler")
 @pytest.mark.parametrize("callee", [zlib.decompress, json.loads])
 @pytest.mark.parametrize("plain", [catches, calls_one_that_catches, catches_from_a_helper])
 def test_each_frame_is_listed_once(plain, callee):

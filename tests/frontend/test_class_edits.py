@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from frontend.differential import no_compiler_faults, plain
+from compiler_faults import no_compiler_faults
+from frontend.differential import plain
 
 import tracejit
 from tracejit.frontend.model import class_record
@@ -233,6 +234,7 @@ def test_a_stored_trace_is_validated_by_the_same_record(tmp_path, monkeypatch):
     assert seen == [(1.0, 1), (1.0, 1), (1.0, 1), (7.0, 2)]
 
 
+@pytest.mark.no_jit_here("it reads the tracer's source")
 def test_the_tracer_has_no_other_way_into_a_class():
     unguarded = {"in_class", "hasattr", "__mro__", "__bases__", "mro", "getattr_static"}
     exempt = {"classes", "class_record", "lookups"}  # the recorder

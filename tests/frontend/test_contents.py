@@ -9,7 +9,8 @@ import typing
 
 import numpy as np
 import pytest
-from frontend.differential import no_compiler_faults, plain
+from compiler_faults import no_compiler_faults
+from frontend.differential import plain
 
 import tracejit
 

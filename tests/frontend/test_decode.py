@@ -11,6 +11,8 @@ from frontend.bytecode_machine import Machine, outcome
 from tracejit.frontend.bytecode import decode, listing, native
 from tracejit.frontend.bytecode.instructions import Opcode, stack_effect
 
+pytestmark = pytest.mark.no_jit_here("unit tests of the bytecode decoder")
+
 
 def opcodes(function):
     return [instruction.opcode for instruction in decode(function.__code__)]

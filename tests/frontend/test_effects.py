@@ -187,6 +187,7 @@ def test_a_break_returns_changing_types(x):
     return total
 
 
+@pytest.mark.exits("CPython runs the exception handler")
 @breaks(X, [])
 def test_a_break_raises_inside_a_callee(x, log):
     def risky(k):
@@ -210,6 +211,7 @@ def test_a_break_reshapes_an_array(m):
     return m.sum(axis=0), m.shape
 
 
+@pytest.mark.exits("CPython makes the assignment")
 @matches(M.copy())
 def test_assigning_the_shape_of_an_argument(m):
     m.shape = m.shape[::-1]
@@ -224,6 +226,7 @@ def test_assigning_a_shape(m):
     return alias.sum(axis=0)
 
 
+@pytest.mark.exits("CPython has to run the special methods")
 @matches(Loud())
 def test_special_methods_inside_containers_run_once(loud):
     items = [loud]
@@ -235,6 +238,7 @@ def test_special_methods_inside_containers_run_once(loud):
         return flags, loud.count
 
 
+@pytest.mark.exits("CPython has to run the special methods")
 @matches([Loud(), Loud()], np.zeros(2))
 def test_items_of_an_outside_list_run_their_code_once(items, x):
     texts = list(map(str, items)), any(items), all(items), items[0].count
@@ -258,6 +262,7 @@ def test_a_list_that_grows_while_iterated(values):
     return values
 
 
+@pytest.mark.exits("a guard fails in mid-call")
 @matches([1.0, 2.0, 3.0], {"a": 1})
 def test_outside_containers_change_while_iterated(values, table):
     total = 0.0
@@ -335,6 +340,7 @@ def test_attributes_read_through_their_dict(state):
     return before, fields["a"]
 
 
+@pytest.mark.exits("CPython runs the exception handler")
 @matches(X, [])
 def test_a_handler_for_interrupts_sees_the_variables(x, log):
     try:
@@ -347,6 +353,7 @@ def test_a_handler_for_interrupts_sees_the_variables(x, log):
     return x
 
 
+@pytest.mark.exits("CPython runs the exception handler")
 @matches(X[:0], [1.0])
 def test_errors_of_builtins_keep_their_messages(x, items):
     messages = []

@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
-from observing import observes, same, vector
+from frontend.differential import observes, same, vector
 
 import tracejit
 
@@ -227,6 +227,7 @@ def test_weak_reference_callbacks(x, log):
     return count, list(log)
 
 
+@pytest.mark.exits("CPython has to run the special methods")
 @observes(lambda: (vector(), weakref.WeakValueDictionary()))
 def test_a_weak_container(x, table):
     target = Plain()
@@ -257,6 +258,7 @@ def test_what_the_guard_has_read_is_let_go(holder, item, array):
     return y, item() is None, array() is None
 
 
+@pytest.mark.exits("CPython runs the exception handler")
 @observes(_with_log)
 def test_a_variable_lasts_after_an_exit(x, log):
     held = Resource(log)  # noqa: F841
@@ -292,6 +294,8 @@ def test_a_file_is_flushed_when_its_helper_returns(tmp_path):
         same(f, lambda: (vector(), str(tmp_path / "file")))
 
 
+@pytest.mark.falls_back("it reads its own frame", falls_back=[True])
+@pytest.mark.falls_back("the function is still cold", hot=[1])
 @pytest.mark.parametrize("hot", [0, 1])
 @pytest.mark.parametrize("falls_back", [False, True])
 def test_tracing_keeps_no_argument_alive(hot, falls_back):
@@ -338,6 +342,7 @@ def test_a_loop_that_reuses_the_name_stays_native():
     assert "loop in Python" not in str(jitted.explain(*_with_log()))
 
 
+@pytest.mark.no_jit_here("`explain` runs nothing")
 def test_a_loop_over_an_object_with_a_finaliser_stays_native():
     def size_of(resource):
         return resource.size

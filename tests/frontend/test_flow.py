@@ -8,6 +8,8 @@ from tracejit.frontend.bytecode import cfg as flow_module
 from tracejit.frontend.bytecode.cfg import analyse
 from tracejit.frontend.bytecode.instructions import Instruction, Opcode
 
+pytestmark = pytest.mark.no_jit_here("unit tests of the control flow graph")
+
 
 def check_structure(flow):
     """Walk as the tracer does: each block is placed once, and each jump finds its label."""

@@ -86,6 +86,7 @@ def test_scipys_error_state_is_followed(plain, x, action):
     assert jitted.stats().compiled_calls
 
 
+@pytest.mark.exits("CPython raises the exception")
 def test_a_state_that_the_function_sets_is_followed_and_undone():
     def plain(x, out):
         out[:] = special.gammaln(x)
@@ -98,6 +99,7 @@ def test_a_state_that_the_function_sets_is_followed_and_undone():
     assert jitted.stats().compiled_calls == 3
 
 
+@pytest.mark.no_jit_here("it only traces")
 def test_special_functions_are_native_in_the_default_state_only():
     jitted = tracejit.jit(one_by_one)
     assert is_native(jitted, "gammaln", POLE, POLE.copy())
@@ -115,6 +117,7 @@ def test_a_loop_that_warns_in_any_state_is_left_to_numpy(order):
     assert is_native(jitted, "yn", order, POLE) == (order.dtype.kind == "i")
 
 
+@pytest.mark.exits("CPython raises the exception")
 def test_an_unknown_packages_loop_is_left_to_numpy():
     always_error = pytest.importorskip("numpy._core._umath_tests").always_error
 
@@ -127,6 +130,7 @@ def test_an_unknown_packages_loop_is_left_to_numpy():
     assert "RuntimeError" in observe(jitted, POLE, POLE)[0]
 
 
+@pytest.mark.no_jit_here("it tests SciPy's own loops")
 def test_the_installed_scipys_native_loops_are_silent(monkeypatch):
     values = [0.25, 0.5, 1, 2.5, 30]  # Some of SciPy's functions never return for wilder ones.
     noisy = set()

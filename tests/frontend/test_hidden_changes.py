@@ -8,7 +8,7 @@ import warnings
 
 import numpy as np
 import pytest
-from observing import observes, same, vector
+from frontend.differential import observes, same, vector
 
 import tracejit
 
@@ -46,6 +46,7 @@ def _use(a):
     return a.shape, a.sum()
 
 
+@pytest.mark.exits("Python code changes the array in mid-call")
 @pytest.mark.parametrize("change", CHANGES)
 def test_an_argument(change):
     def f(a, steps):
@@ -62,6 +63,7 @@ def _shrink_the_stash():
         yield _STASH and _STASH.pop().resize(2, refcheck=False)
 
 
+@pytest.mark.exits("Python code changes the array in mid-call")
 @observes(lambda: (vector(), _shrink_the_stash()))
 def test_an_array_that_the_call_made_and_stored(x, steps):
     a = x * 2
@@ -70,6 +72,7 @@ def test_an_array_that_the_call_made_and_stored(x, steps):
     return a.sum(), len(a)
 
 
+@pytest.mark.exits("Python code changes the array in mid-call")
 @observes(lambda: (vector(), _shrink_the_stash()))
 def test_an_array_that_is_stored_later_in_the_loop(x, steps):
     a, total = x * 2, 0.0
@@ -81,6 +84,7 @@ def test_an_array_that_is_stored_later_in_the_loop(x, steps):
     return total
 
 
+@pytest.mark.exits("Python code changes the array in mid-call")
 @observes(lambda: (a := vector(), _later(CHANGES["shrink"], a)))
 def test_by_an_iterator(a, steps):
     total = 0.0
@@ -89,6 +93,7 @@ def test_by_an_iterator(a, steps):
     return total
 
 
+@pytest.mark.exits("Python code changes the array in mid-call")
 @observes(lambda: (a := vector(), _later(CHANGES["shrink"], a)))
 def test_the_array_that_a_loop_runs_over(a, steps):
     total = 0.0
@@ -102,6 +107,7 @@ def _advance(steps):
     next(steps)
 
 
+@pytest.mark.exits("Python code changes the array in mid-call")
 @observes(lambda: ((a := vector(),), _later(CHANGES["shrink"], a)))
 def test_an_operand_that_waits_for_a_helper(arrays, steps):
     return arrays[0] + (_advance(steps) is None)
@@ -122,6 +128,7 @@ class Shrinking:
         return ""
 
 
+@pytest.mark.exits("Python code changes the array in mid-call")
 @observes(lambda: (a := vector(), Shrinking(a)))
 def test_by_formatting(a, thing):
     return f"{thing}", a.sum()
@@ -135,6 +142,7 @@ class ShrinkingLast:
         self.array.resize(2, refcheck=False)
 
 
+@pytest.mark.exits("Python code changes the array in mid-call")
 @observes()
 def test_by_a_finaliser(a):
     thing = ShrinkingLast(a)

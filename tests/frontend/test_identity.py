@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 import pytest
-from observing import vector
+from frontend.differential import vector
 
 import tracejit
 
@@ -66,6 +66,7 @@ def _on_one_path(x, value, holder):
     return value
 
 
+@pytest.mark.exits("an index is out of bounds", function=[_after_an_exit])
 @pytest.mark.parametrize("kind", MAKERS)
 @pytest.mark.parametrize("function", [_returned, _everywhere, _after_an_exit, _on_one_path])
 def test_an_argument_keeps_its_identity(function, kind):

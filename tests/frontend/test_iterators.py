@@ -4,6 +4,7 @@ import functools
 import itertools
 
 import numpy as np
+import pytest
 from scenarios import scenario
 
 
@@ -175,6 +176,7 @@ def test_product_of_map():
     return f, lambda: (_x(),)
 
 
+@pytest.mark.exits("CPython draws the extra item")
 @scenario
 def test_zip_draws_one_more_from_a_map():
     def f(x, y):
@@ -193,6 +195,7 @@ def test_zip_draws_one_more_from_a_map():
     return f, lambda: (_x(), np.ones(2))
 
 
+@pytest.mark.falls_back("the tracer meets the exception")
 @scenario
 def test_strict_zip_of_a_list_that_grows():
     def f(x):
@@ -206,6 +209,7 @@ def test_strict_zip_of_a_list_that_grows():
     return f, lambda: (_x(),)
 
 
+@pytest.mark.exits("CPython raises the exception")
 @scenario
 def test_map_of_none():
     def f(x, g):
@@ -229,6 +233,7 @@ def test_iterator_stays_exhausted():
     return f, lambda: (_x(),)
 
 
+@pytest.mark.falls_back("the tracer meets the exception")
 @scenario
 def test_generator_with_wrong_arguments():
     def gen(a):
@@ -285,6 +290,7 @@ def test_product_of_a_product_is_rebuilt():
     return f, lambda: (np.arange(9.0),), lambda: (_x(),)
 
 
+@pytest.mark.exits("an integer outgrows 64 bits")
 @scenario
 def test_product_of_a_product_exits_in_the_loop():
     def f(x):

@@ -7,6 +7,7 @@ import tempfile
 import weakref
 
 import numpy as np
+import pytest
 from scenarios import scenario
 
 
@@ -124,6 +125,7 @@ def test_array_lives_while_its_address_is_used():
     return f, _one, _one, _one, _one
 
 
+@pytest.mark.exits("CPython runs the exception handler")
 @scenario
 def test_del_finalises_after_a_handover():
     class Writer:

@@ -23,19 +23,20 @@ def reasons(stats):
     return " ".join(str(reason) for row in stats.rows for reason in row.reasons)
 
 
+@pytest.mark.falls_back("it is beyond a limit of the compiler")
 def test_a_long_function():
     lines = "".join(f"    x = x * 0.5 + {k}.5\n    x[0] = x[1]\n" for k in range(2500))
     stats = agree(defined(f"def f(x):\n{lines}    return x"), (X,), strict=False)
-    assert stats.compiled_calls or "limit" in reasons(stats)
+    assert "limit" in reasons(stats)
 
 
 def test_many_arguments():
     names = [f"a{k}" for k in range(1000)]
     function = defined(f"def f({', '.join(names)}):\n    return sum(({', '.join(names)}))")
-    stats = agree(function, (X, *map(float, range(999))), strict=False)
-    assert stats.compiled_calls or "limit" in reasons(stats)
+    agree(function, (X, *map(float, range(999))), strict=False)
 
 
+@pytest.mark.falls_back("it is beyond a limit of the compiler")
 def test_deeply_nested_calls():
     source = "".join(f"def f{k}(x):\n    return f{k + 1}(x) + 1\n" for k in range(300))
     stats = agree(defined(source + "def f300(x):\n    return x\nf = f0"), (X,), strict=False)
@@ -56,8 +57,7 @@ def test_deeply_nested_branches():
     source = (
         f"def f(x):\n    if x[0] < 0:\n        y = 0\n{arms}    else:\n        y = 1\n    return y"
     )
-    stats = agree(defined(source), (X,), strict=False)
-    assert stats.compiled_calls or "limit" in reasons(stats)
+    agree(defined(source), (X,), strict=False)
 
 
 def test_deeply_nested_loops():
@@ -135,6 +135,7 @@ def test_caches_keep_nothing_alive():
     assert run.stats().compiled_calls
 
 
+@pytest.mark.falls_back("the bytecode is unknown")
 def test_an_unknown_python_runs_eagerly(monkeypatch, caplog):
     monkeypatch.setattr(bytecode, "SUPPORTED", False)
     function = tracejit.jit(lambda x: x * 2, hot=0)
@@ -144,17 +145,20 @@ def test_an_unknown_python_runs_eagerly(monkeypatch, caplog):
     assert "is not supported" in caplog.text
 
 
+@pytest.mark.falls_back("it is beyond a limit of the compiler")
 def test_tuples_that_share_their_items():
     source = "def f(x):\n    t = x, x\n" + "    t = t, t\n" * 1000 + "    return x + len(t)"
     assert "nested containers" in reasons(agree(defined(source), (X,), strict=False))
 
 
+@pytest.mark.falls_back("it is beyond a limit of the compiler")
 def test_a_kernel_of_many_arrays():
     names = [f"a{k}" for k in range(300)]
     function = defined(f"def f({', '.join(names)}):\n    return {' + '.join(names)}")
     assert "256 arrays" in reasons(agree(function, (X,) * 300, strict=False))
 
 
+@pytest.mark.falls_back("it is beyond a limit of the compiler")
 def test_much_native_code():
     lines = "".join(f"    if x[0] == {k}:\n        return x * {k}\n" for k in range(600))
     stats = agree(defined(f"def f(x):\n{lines}    return x"), (X,), strict=False)
@@ -168,6 +172,7 @@ def test_a_size_from_arithmetic_that_shares_its_parts():
     assert stats.compiled_calls == stats.calls
 
 
+@pytest.mark.falls_back("it is beyond a limit of the compiler")
 def test_recursion_that_floats_steer_is_traced_once():
     def area(a, b):
         if b - a < 1e-4:

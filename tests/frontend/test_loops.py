@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+import pytest
 from frontend.differential import M, X, compiles, matches
 
 STEPS = (-1, -1, 2, 4, 6)
@@ -104,6 +105,7 @@ def test_ints_never_wrap(n):
     return value
 
 
+@pytest.mark.exits("an integer outgrows 64 bits")
 @matches(70)
 def test_big_ints(n):
     value = 1
@@ -216,6 +218,7 @@ def test_recursion_of_known_depth(x, n):
     return power(x, n), is_even(n), tree_sum(x)
 
 
+@pytest.mark.falls_back("the recursion is too deep to inline")
 @matches(X, 200)
 def test_deep_recursion(x, n):
     return power(x / 3, n), is_even(n)
@@ -226,11 +229,13 @@ def test_recursion_that_depends_on_data(x):
     return halve(x * 2) + 1
 
 
+@pytest.mark.falls_back("the recursion is too deep to inline")
 @matches(22)
 def test_branching_recursion(n):
     return fibonacci(n)
 
 
+@pytest.mark.falls_back("the recursion is too deep to inline")
 @matches(X)
 def test_endless_recursion(x):
     try:
@@ -239,6 +244,7 @@ def test_endless_recursion(x):
         return None
 
 
+@pytest.mark.exits("CPython runs the exception handler")
 @compiles(M, 5, exits=True)
 def test_an_error_in_the_middle_of_a_product(m, n):
     try:
@@ -248,6 +254,7 @@ def test_an_error_in_the_middle_of_a_product(m, n):
         return i, j
 
 
+@pytest.mark.exits("an integer outgrows 64 bits")
 @compiles(X, 30, exits=True)
 def test_python_resumes_with_the_latest_state(x, n):
     state = {"big": 1, "x": x}

@@ -273,6 +273,7 @@ def test_match_on_constants(x, how):
             return None
 
 
+@pytest.mark.exits("CPython runs the `match`")
 @matches(X, (1, 2))
 def test_match_on_structure(x, shape):
     match shape:
@@ -352,6 +353,7 @@ def test_with(x, timer):
     return y, entered is timer
 
 
+@pytest.mark.exits("CPython runs the exception handler")
 @compiles(X, 9, Timer(), exits=True)
 def test_with_swallows_an_error(x, n, timer):
     with timer:
@@ -360,6 +362,7 @@ def test_with_swallows_an_error(x, n, timer):
     return k
 
 
+@pytest.mark.exits("CPython runs the exception handler")
 @matches(X, [])
 def test_generator_based_context_manager(x, log):
     with section(log) as scale, contextlib.suppress(IndexError):
@@ -382,6 +385,7 @@ def test_try_except_else_finally(x, k, log):
     return value
 
 
+@pytest.mark.exits("CPython runs the exception handler")
 @matches({"a": 1}, X)
 def test_missing_keys_and_attributes(options, x):
     try:
@@ -706,7 +710,11 @@ def span_with(**methods):
             {"__new__": lambda cls, a, b: Span.__new__(cls, 2 * a, b)},
             lambda s: (s._replace(high=1), s._make([3, 4])),
         ),
-        ({"_make": classmethod(lambda cls, items: next(items))}, lambda s: s._replace(high=1)),
+        pytest.param(
+            {"_make": classmethod(lambda cls, items: next(items))},
+            lambda s: s._replace(high=1),
+            marks=pytest.mark.exits("CPython raises the exception"),
+        ),
     ],
     ids=lambda x: next(iter(x)) if type(x) is dict else "",
 )
@@ -714,7 +722,7 @@ def test_named_tuples_keep_their_own_methods(methods, use):
     cls = span_with(**methods)
     given = cls(1, 10)
     for program in (lambda n: use(given), lambda n: use(cls(n, 10))):
-        assert agree(program, (1,), strict=False).compiled_calls
+        agree(program, (1,), strict=False)
 
 
 @compiles(Span(1.0, 2.0), X[:2])
@@ -738,6 +746,7 @@ def test_a_length_is_a_python_int(sized):
     return len(sized), len(sized) * 2
 
 
+@pytest.mark.any_path("most cases raise, some while tracing and some after an exit")
 @pytest.mark.parametrize("value", [-1, 2**70, 1.5, np.int8(3), "3", [1]], ids=repr)
 @pytest.mark.parametrize("use", [len, bool, int, float, list])
 def test_special_methods_that_give_the_wrong_thing(use, value):
@@ -792,6 +801,7 @@ def test_a_property_falls_back_on_getattr(given):
     return given.size, Forgiving().size
 
 
+@pytest.mark.any_path("most cases raise, some while tracing and some after an exit")
 @pytest.mark.parametrize(
     "call",
     [

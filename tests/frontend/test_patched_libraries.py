@@ -10,7 +10,8 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from frontend.differential import X, no_compiler_faults, plain
+from compiler_faults import no_compiler_faults
+from frontend.differential import X, plain
 from scripts import python, write_script
 
 import tracejit
@@ -61,6 +62,7 @@ def test_a_patch_is_seen_and_so_is_its_end(name):
     assert jitted.stats().compiled_calls == before + 1
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 def test_patches_made_before_the_compiler_is_imported_do_not_reach_it(tmp_path):
     source = """
         import math, random

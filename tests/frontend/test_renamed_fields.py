@@ -19,6 +19,7 @@ def of_an_argument(dtype):
     return before, dtype.names
 
 
+@pytest.mark.falls_back("assigning to a dtype's names is not traced")
 @pytest.mark.parametrize("plain", [of_its_own, of_an_argument])
 def test_renaming_is_seen_by_that_call_alone(plain):
     jitted = tracejit.jit(plain, hot=0)

@@ -26,6 +26,7 @@ def outcome(function):
         return str(error)
 
 
+@pytest.mark.falls_back("compiled code would hold other references")
 @pytest.mark.parametrize("plain", [with_another_name, of_objects])
 def test_a_call_that_has_references_counted_runs_in_python(plain):
     jitted = tracejit.jit(plain, hot=0)
@@ -33,6 +34,7 @@ def test_a_call_that_has_references_counted_runs_in_python(plain):
     assert "counts the references" in jitted.stats().rows[0].reasons[0]
 
 
+@pytest.mark.exits("Python code changes the array in mid-call")
 def test_one_that_does_not_is_compiled():
     def plain(x):
         y = x * 2

@@ -16,6 +16,8 @@ from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.frontend.bytecode.resume import NULL, can_continue, resume
 from tracejit.frontend.effects.stubs import Shape, call_stub
 
+pytestmark = pytest.mark.no_jit_here("unit tests of resuming frames in CPython")
+
 
 class InjectedError(Exception):
     pass

@@ -1,7 +1,7 @@
 """An int that is too long for `repr` is traced like any other."""
 
 import pytest
-from frontend.differential import no_compiler_faults
+from compiler_faults import no_compiler_faults
 
 import tracejit
 
@@ -25,6 +25,7 @@ def in_a_tuple(log, n):
     return max(1 << 50_000, n)
 
 
+@pytest.mark.exits("CPython compares the vast integer", plain=[in_a_tuple])
 @pytest.mark.parametrize("plain", [before_a_loop, in_a_branch, in_a_tuple])
 def test_it_is_no_fault(plain):
     ours, theirs = [], []

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from compiler_faults import logged_faults
 
 import tracejit
 from fuzz import generator
-from fuzz.oracle import Verdict, load, logged_faults
+from fuzz.oracle import Verdict, load
 from fuzz.programs import Call, Program, arguments
 from tracejit.autodiff.errors import GradientError
 

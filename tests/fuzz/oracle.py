@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import ast
-import contextlib
-import logging
 import os
 import sys
 import tempfile
-import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -16,6 +13,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
+from compiler_faults import logged_faults
 
 import tracejit
 from fuzz.generator import PRELUDE
@@ -25,6 +23,7 @@ from tracejit.backend.llvm.compiler import _machine_options
 from tracejit.ir.verifier import verify
 from tracejit.passes.pipeline import optimise
 from tracejit.runtime import program as compiler
+from tracejit.runtime.statistics import Stats
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "semantics"))
 from check import compare
@@ -51,29 +50,7 @@ class Verdict(NamedTuple):
     compiled: bool = False
     #: Why calls fell back to Python, if they did.
     reasons: tuple[str, ...] = ()
-
-
-class _Faults(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.ERROR)
-        self.found: list[tuple[str, str]] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        error = record.exc_info[1] if record.exc_info else None
-        frames = traceback.extract_tb(error.__traceback__) if error else []
-        place = f"{Path(frames[-1].filename).name}:{frames[-1].name}" if frames else ""
-        text = "".join(traceback.format_exception(error, limit=-5)) if error else record.msg
-        self.found.append((f"fault {type(error).__name__} {place}", text))
-
-
-@contextlib.contextmanager
-def logged_faults() -> Iterator[list[tuple[str, str]]]:
-    logger, handler = logging.getLogger("tracejit"), _Faults()
-    logger.addHandler(handler)
-    try:
-        yield handler.found
-    finally:
-        logger.removeHandler(handler)
+    stats: Stats = Stats()
 
 
 def _optimise_verified(trace: Any, *options: Any) -> Any:
@@ -183,7 +160,7 @@ def _run(program: Program, calls: list[Expected], cache: bool = True) -> Verdict
     kind, text = difference or next(iter(faults), ("", ""))
     stats = jitted.stats()
     reasons = tuple(reason for row in stats.rows for reason in row.reasons)
-    return Verdict(kind, text, stats.kernels > 0 and stats.compiled_calls > 0, reasons)
+    return Verdict(kind, text, stats.kernels > 0 and stats.compiled_calls > 0, reasons, stats)
 
 
 def _evaluate(program: Program, calls: list[Expected]) -> Verdict:

@@ -15,10 +15,17 @@ from fuzz.shrink import shrink
 from fuzz.worker import Worker
 from tracejit.backend.llvm.target import host_features
 
+pytestmark = pytest.mark.no_jit_here(
+    "a child process runs the programs; each test counts the compiled"
+)
+
 programs = st.randoms(use_true_random=True).map(generate)
 
 
-@pytest.mark.parametrize(("cpu", "count"), [(None, 24), ("haswell", 8), ("x86-64", 8)])
+@pytest.mark.parametrize(
+    ("cpu", "count"),
+    [(None, 24), *(pytest.param(cpu, 8, marks=pytest.mark.slow) for cpu in ("haswell", "x86-64"))],
+)
 def test_random_programs_keep_the_contract(cpu, count, monkeypatch):
     if cpu is not None:
         if "avx2" not in host_features():

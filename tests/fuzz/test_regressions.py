@@ -2,6 +2,7 @@
 
 import contextlib
 
+import compiled_path
 import pytest
 
 from fuzz.oracle import judge
@@ -398,7 +399,28 @@ def worker():
         yield worker
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+EXITING = [
+    "an exit copes with the unused part of a union",
+    "a huge step takes one element",
+    "work that ran ahead of a failed bounds check does not warn",
+    "a NumPy bool cannot be rounded",
+    "a division stays behind the check of its divisor",
+    "a kernel that NumPy runs does not warn ahead of a failing check",
+    "an invariant division stays behind another check",
+    "work that leaves a loop does not warn ahead of its checks",
+    "parts whose widths are equal only at run time",
+    "a view that a loop passes on is made before it is looked up",
+    "no safepoint follows a kernel that always exits",
+]
+#: It has to fill 400 MB, four times over, to come near the worker's limit on memory.
+SLOW = "an evaluated gather does not fill memory with its broadcast indices"
+
+
+@pytest.mark.exits("the program raises, or overflows a kernel's integers", name=EXITING)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=pytest.mark.slow) if x == SLOW else x for x in PROGRAMS]
+)
 def test_program_keeps_the_contract(name, worker):
     verdict = worker.judge(PROGRAMS[name])
     assert not verdict.kind, verdict.text
+    compiled_path.check(verdict.stats)

@@ -84,6 +84,7 @@ def test_finally_sees_locals_that_match_the_arrays(function, error):
     assert ran_compiled(jitted)
 
 
+@pytest.mark.exits("CPython takes over at the exception")
 @errors
 def test_except_catches_it_and_keeps_the_best_so_far(error):
     def search(x, error):
@@ -102,6 +103,7 @@ def test_except_catches_it_and_keeps_the_best_so_far(error):
     assert ran_compiled(jitted)
 
 
+@pytest.mark.exits("CPython takes over at the exception")
 def test_the_traceback_has_the_line_and_the_locals_of_the_loop():
     def spin(u):
         for step in range(ENDLESS):
@@ -139,6 +141,7 @@ def logged_steps(u, lock, counts):
             state.step = step
 
 
+@pytest.mark.exits("CPython takes over at the exception")
 @pytest.mark.parametrize("function", [locked_steps, released_steps, logged_steps])
 def test_clean_up_runs_wherever_the_signal_lands(function):
     u, lock, counts = np.zeros(8), threading.Lock(), np.zeros(2, int)
@@ -152,6 +155,7 @@ def test_clean_up_runs_wherever_the_signal_lands(function):
     assert ran_compiled(jitted)
 
 
+@pytest.mark.exits("CPython takes over at the exception")
 @pytest.mark.parametrize("is_caught", [False, True])
 def test_a_timeout_during_a_library_call_is_not_lost(is_caught):
     def spectra(x):
@@ -173,6 +177,7 @@ def test_a_timeout_during_a_library_call_is_not_lost(is_caught):
     assert jitted.stats().compiled_calls
 
 
+@pytest.mark.exits("CPython takes over at the exception")
 def test_a_generator_expression_can_be_interrupted():
     def total(x):
         try:
@@ -189,6 +194,7 @@ def test_a_generator_expression_can_be_interrupted():
 # Loops that run several iterations at once
 
 
+@pytest.mark.exits("CPython takes over at the exception")
 def test_an_interchanged_loop_shows_whole_steps():
     def advance(u, steps):
         for _ in range(steps):
@@ -232,6 +238,7 @@ def fill_own_array(out, depth):
         out[:] = mine
 
 
+@pytest.mark.exits("CPython takes over at the exception")
 @pytest.mark.parametrize("depth", [100_000, 2**31 - 1])
 @pytest.mark.parametrize("function", [fill_counted, fill_while, fill_in_place, fill_own_array])
 def test_an_independent_loop_stops_after_some_iteration_and_before_the_next(function, depth):
@@ -252,6 +259,7 @@ def test_a_loop_whose_turns_are_long_is_entered_again_without_threads():
     assert (out == expected).all() and jitted.stats().exits == 1
 
 
+@pytest.mark.exits("CPython takes over at the exception")
 def test_a_flag_keeps_what_an_independent_loop_has_done():
     def fill(settings, n):
         out = np.zeros(n)
@@ -320,6 +328,7 @@ def test_a_memory_error_reaches_the_handlers_with_the_state_of_that_moment(funct
     assert logs[0] == logs[1] != [] and ran_compiled(jitted)
 
 
+@pytest.mark.exits("CPython takes over at the exception")
 def test_a_signal_while_the_frames_are_rebuilt_reaches_their_handlers(monkeypatch):
     def pick(x, k, log):
         try:
@@ -339,6 +348,7 @@ def test_a_signal_while_the_frames_are_rebuilt_reaches_their_handlers(monkeypatc
     assert log == ["cleaned"] and jitted.stats().exits == 1
 
 
+@pytest.mark.exits("CPython takes over at the exception")
 def test_an_endless_lane_does_not_hold_up_an_earlier_iteration_that_raises(monkeypatch):
     def settle(x, places, table):
         out = np.zeros(len(x))

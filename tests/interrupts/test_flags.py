@@ -126,11 +126,16 @@ def check_stops(step_in, function, *more):
     assert jitted.stats().kernels and jitted.stats().compiled_calls
 
 
+@pytest.mark.exits(
+    "the flag is seen at a poll",
+    place=["attribute", "class attribute", "global", "cell", "list", "dict", "number", "None"],
+)
 @pytest.mark.parametrize("place", CONDITIONS)
 def test_a_flag_is_seen_wherever_it_is_kept(place):
     check_stops(on_alarm, count_while, CONDITIONS[place])
 
 
+@pytest.mark.exits("the change is seen at a poll")
 @stepping_in
 @pytest.mark.parametrize(
     "function",
@@ -167,6 +172,7 @@ def test_a_flag_in_shared_memory():
         block.unlink()
 
 
+@pytest.mark.exits("the change is seen at a poll")
 def test_a_loop_on_a_worker_thread_sees_a_flag():
     world, u = World(), np.zeros(50)
     jitted = compiled(count_until_break, world, u)
@@ -202,6 +208,7 @@ def test_an_array_computed_before_a_loop_keeps_the_old_elements():
     assert ran_compiled(jitted)
 
 
+@pytest.mark.exits("the change is seen at a poll")
 @pytest.mark.parametrize("place", [1, 7, 512, 4999])
 def test_a_costly_function_of_an_array_follows_changes_to_it(place):
     def relax(source, place):
@@ -219,6 +226,7 @@ def test_a_costly_function_of_an_array_follows_changes_to_it(place):
     assert ran_compiled(jitted) and jitted.stats().exits == 1
 
 
+@pytest.mark.exits("the change is seen at a poll")
 def test_a_handler_may_resize_an_array_in_place():
     def fill(u):
         while len(u) > 10:
@@ -270,6 +278,7 @@ def drift_under_with(settings, u):
     return count()
 
 
+@pytest.mark.exits("the change is seen at a poll")
 @pytest.mark.parametrize("function", [drift, drift_in_ranges, drift_under_with])
 def test_a_loop_goes_on_compiled_with_the_new_value(function):
     settings = types.SimpleNamespace(running=True, rate=1.0, lock=threading.Lock())
@@ -290,6 +299,7 @@ def test_a_loop_goes_on_compiled_with_the_new_value(function):
     assert steps > at_change[0] and not settings.lock.locked()
 
 
+@pytest.mark.no_jit_here("a unit test of rebuilding iterators")
 def test_an_iterator_that_is_shared_is_not_taken_apart():
     shared = iter(range(10))
     stack = [zip(shared, shared, strict=False), zip(range(3), shared, strict=False), shared]
@@ -300,6 +310,7 @@ def test_an_iterator_that_is_shared_is_not_taken_apart():
     assert list(rest) == list(stack[0])
 
 
+@pytest.mark.no_jit_here("a unit test of rebuilding iterators")
 @pytest.mark.parametrize("position", range(25))
 def test_a_product_is_rebuilt_at_any_position(position):
     factors = range(2), "abc", (0.5, 1, 2, 3)
@@ -349,6 +360,7 @@ def test_variables_that_the_loop_leaves_alone_keep_their_lifetimes(tmp_path):
         assert jitted(settings, u, tmp_path / "file") == "data"
 
 
+@pytest.mark.exits("the change is seen at a poll")
 def test_a_builtin_that_is_traced_as_a_loop_can_be_handed_over(monkeypatch):
     def is_full(x):
         return all(x)

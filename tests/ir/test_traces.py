@@ -23,6 +23,7 @@ def trace_of(function, *args):
     return dispatcher_of(tracejit.jit(function)).tracing.preview(args, {})
 
 
+@pytest.mark.no_jit_here("it only traces")
 @programs
 def test_traces_are_legal_and_printable_before_and_after_the_passes(program):
     module = program.load()

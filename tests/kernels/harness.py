@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+from marks import noise as noise
 
 import tracejit
 from tracejit.backend import machine
@@ -12,10 +13,6 @@ from tracejit.frontend.tracer import trace_call
 from tracejit.ir.nodes import Op, walk
 from tracejit.lowering.lower import lower
 from tracejit.passes.pipeline import optimise
-
-
-def noise(*shape, dtype=np.float64, seed=0):
-    return np.random.default_rng(seed).uniform(0.5, 1.5, shape).astype(dtype)
 
 
 def assert_same(want, got, rtol=0.0):

@@ -50,6 +50,7 @@ def test_two_names_for_one_list():
     compare(both, (noise(3000), shared, shared), (noise(10), [], []))
 
 
+@pytest.mark.exits("CPython raises the exception")
 def test_appends_before_an_error_are_in_place():
     def picks(x, order, found):
         total = 0
@@ -68,6 +69,7 @@ def test_appends_before_an_error_are_in_place():
     assert lists[0] == lists[1]
 
 
+@pytest.mark.exits("CPython raises the exception")
 def test_appends_before_ctrl_c_are_in_place():
     def forever(found):
         count = 0

@@ -87,6 +87,17 @@ def test_each_draw_gives_numpys_number_and_type(cls):
     assert kernel.loops.count("draw.") == len(calls)
 
 
+@pytest.mark.exits(
+    "every call reaches a bad parameter",
+    call=[
+        "choice(3 - i)",
+        "choice(table[i:2])",
+        "binomial(2 - i, 0.5)",
+        "random(2 - i)",
+        "choice(2, p=[x, 0.5 + i / 4])",
+        "choice(2 + i, p=[0.5, 0.5])",
+    ],
+)
 @pytest.mark.parametrize("cls", [Generator, RandomState])
 @pytest.mark.parametrize(
     "call",
@@ -107,6 +118,9 @@ def test_odd_parameters_raise_where_numpy_does_and_never_warn(cls, call):
     assert (jitted.stats().compiled_calls, caught) == (7, [])
 
 
+@pytest.mark.exits(
+    "NumPy raises", call=["random(2.0)", "normal(1, loc=2)", "gamma()", "choice([])"]
+)
 @pytest.mark.parametrize(
     "call",
     [
@@ -133,6 +147,16 @@ def test_each_of_pythons_draws_gives_its_number_and_type():
     assert (kernel.loops.count("draw."), jitted.stats().exits) == (len(calls), 0)
 
 
+@pytest.mark.exits(
+    "it raises, or an integer outgrows 64 bits",
+    call=[
+        "randrange(3 - i)",
+        "randint(i, 2)",
+        "expovariate(i - 3)",
+        "uniform(0, i + 1 << 59)",
+        "choice([])",
+    ],
+)
 @pytest.mark.parametrize(
     "call",
     [
@@ -225,6 +249,7 @@ def test_draws_are_not_dropped_merged_or_shared_among_lanes_and_threads():
     assert [node.attrs.keys() & {"lanes", "threads"} for node in loops] == [set()]
 
 
+@pytest.mark.exits("CPython raises the exception")
 def test_an_exit_after_a_draw_does_not_draw_again():
     def hop(rng, table):
         at = 0
@@ -278,6 +303,7 @@ def test_work_beside_a_drawing_loop_keeps_its_errors_and_warnings():
     assert (jitted.stats().traces, jitted.stats().compiled_calls) == (1, 2)
 
 
+@pytest.mark.falls_back("the loop would gain nothing")
 def test_retries_inside_a_python_loop_do_not_repay_a_kernel():
     def tally(rng, count):
         seen = set()
@@ -406,7 +432,10 @@ def test_a_loop_that_stays_in_python_draws_there():
             table[str(rng.integers(5))] = i + rng.choice([0.5, 1.5])
         return list(table), list(table.values())
 
-    assert agree(named, Generator(PCG64(12)), {}).stats().compiled_calls == 1
+    args = Generator(PCG64(12)), {}
+    jitted = agree(named, *args)
+    assert_same(outcome(named, args), outcome(jitted, args))  # The first call exits at a guard.
+    assert jitted.stats().compiled_calls == 2
 
 
 def test_a_gradient_sees_the_numbers_that_were_drawn():
@@ -437,6 +466,7 @@ def test_a_gradient_sees_the_arrays_that_were_drawn():
         np.testing.assert_allclose(function(noise(6), Generator(PCG64(20)), 40), expected)
 
 
+@pytest.mark.no_jit_here("it probes NumPy's samplers")
 def test_every_sampler_passes_its_probe():
     assert all(map(samplers.is_available, draws.SAMPLERS))
 

@@ -47,6 +47,7 @@ def failure(function, args):
     return repr(caught.value), last.name, last.lineno
 
 
+@pytest.mark.exits("CPython raises the exception")
 @pytest.mark.parametrize("function", [bad_index, bad_shape, bad_divisor, bad_gather])
 def test_an_error_in_iteration_900_is_pythons_own(function):
     order = np.full(1000, 5)
@@ -58,6 +59,7 @@ def test_an_error_in_iteration_900_is_pythons_own(function):
     assert (jitted.stats().kernels, jitted.stats().exits) == (1, 1)
 
 
+@pytest.mark.exits("an integer outgrows 64 bits")
 def test_python_carries_on_when_an_int_outgrows_the_kernel():
     def powers(x, log):
         value, view, fused = 1, log[::2], x * 3
@@ -133,6 +135,7 @@ ENDLESS = {
 }
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 @pytest.mark.parametrize("body", ENDLESS.values(), ids=ENDLESS)
 def test_ctrl_c_stops_a_loop_that_never_ends(body):
     script = f"""
@@ -152,6 +155,7 @@ except KeyboardInterrupt:
     assert python("-c", script).stdout.split() == ["1"]
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 @pytest.mark.parametrize("loop", ["while x[0] > 0", "for _ in range(n)"])
 def test_ctrl_c_runs_finally_and_leaves_with_blocks(loop):
     script = f"""

@@ -189,6 +189,7 @@ def test_the_remainder_of_a_loop_loads_before_it_stores(dtype):
     compare(drain, (np.ones(35, dtype),))
 
 
+@pytest.mark.exits("the step overflows the kernel's integers", step=[2**63 - 1, -(2**63)])
 @pytest.mark.parametrize("step", [2**63 - 1, -(2**63), 2**40])
 def test_a_step_longer_than_the_axis_takes_one_element(step):
     jitted = tracejit.jit(lambda a, step: (a[::step] * 2, a[:: 2**63 - 1] + 1), hot=0, strict=True)

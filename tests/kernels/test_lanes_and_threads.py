@@ -1,6 +1,7 @@
 """What runs out of order, or in an idle lane, must not show."""
 
 import numpy as np
+import pytest
 from scenarios import native
 
 
@@ -30,6 +31,7 @@ def test_bincount_of_a_broadcast_index():
     return (lambda i: np.bincount(i)), lambda: (np.broadcast_to(np.int64(2), (100,)),)
 
 
+@pytest.mark.exits("CPython raises the exception")
 @native
 def test_warning_from_a_lane_beyond_the_one_that_raises():
     def f(x, y, keys):

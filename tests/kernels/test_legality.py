@@ -3,6 +3,7 @@
 import sys
 
 import numpy as np
+import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scenarios import native
 
@@ -131,6 +132,7 @@ def test_alias_lanes_determinants():
     return g, lambda: (whole(100, 2, 2),)
 
 
+@pytest.mark.exits("an integer outgrows 64 bits")
 @native
 def test_exit_from_a_loop_that_starts_with_a_branch():
     def f(out, s):
@@ -238,6 +240,7 @@ def test_fusion_ninth_axis_shift():
     return f, lambda: (whole(20, 2, 2, 2, 2, 2, 2, 2, 20),)
 
 
+@pytest.mark.exits("CPython raises the exception")
 @native
 def test_huge_range():
     def f(a, n):

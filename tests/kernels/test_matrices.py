@@ -109,6 +109,7 @@ def test_a_reshape_that_is_only_read_need_not_be_a_copy():
     compare(shuffled, (noise(64), 6))
 
 
+@pytest.mark.exits("the reshape becomes a view in mid-loop")
 def test_a_reshape_that_is_written_is_the_view_that_numpy_gives(caplog):
     def bumped(x, steps):
         for i in range(steps):

@@ -13,6 +13,8 @@ from tracejit.backend import machine
 from tracejit.backend.emit import emit_kernel
 from tracejit.backend.llvm import target
 
+pytestmark = pytest.mark.no_jit_here("it reads assembly, or runs other tests in a child process")
+
 
 def mixture(x, image):
     for _ in range(2):

@@ -13,6 +13,8 @@ from tracejit.frontend.tracer import trace_call
 from tracejit.ir.nodes import Op, walk
 
 LAYOUTS = ("C", "F", "strided")
+#: One source handed the call to Python, so the others have not been tested in compiled code.
+_UNFINISHED = "unfinished"
 _EDGES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -2.5, 1.0]
 
 
@@ -151,7 +153,8 @@ def _fault(sources, make, lowered, earlier):
     if any("the compiler failed" in reason for row in stats.rows for reason in row.reasons):
         return f"the compiler failed: {[row.reasons for row in stats.rows]}"
     if not lowered:
-        return None
+        is_finished = stats.compiled_calls > stats.exits
+        return None if is_finished or len(sources) == 1 else _UNFINISHED
     if (stats.compiled_calls, stats.breaks, stats.fallbacks, stats.exits) != (1, 0, 0, 0):
         return (
             f"it did not run compiled: {[row.reasons for row in stats.rows]}, {stats.exits} exits"
@@ -165,8 +168,9 @@ def _fault(sources, make, lowered, earlier):
 def faults(sources, make, lowered=True, earlier=None):
     """How the jitted sources differ from NumPy on the operands from `make()`.
 
-    With `lowered`, all must also run in compiled code, with no call into NumPy. With
-    `earlier`, a call on those operands comes first, and its trace may be used again.
+    With `lowered`, all must also run in compiled code, with no call into NumPy. Without,
+    sources that leave compiled code are split off, so that the rest still run in it.
+    With `earlier`, a call on those operands comes first, and its trace may be used again.
     """
     if not sources or not (fault := _fault(sources, make, lowered, earlier)):
         return []
@@ -174,7 +178,7 @@ def faults(sources, make, lowered=True, earlier=None):
         half = len(sources) // 2
         parts = sources[:half], sources[half:]
         found = [fault for part in parts for fault in faults(part, make, lowered, earlier)]
-        if found:
+        if found or fault is _UNFINISHED:
             return found
     return [f"{' | '.join(sources)}: {fault}"]
 

@@ -68,6 +68,7 @@ def test_elements_that_a_mask_skips_leave_gradients_finite():
     assert tracejit.grad(loss)(2.0, a) == pytest.approx(-2 * total / 8)
 
 
+@pytest.mark.no_jit_here("it only traces")
 def test_masked_updates_and_totals_need_no_list_of_positions():
     def update(a, b):
         a[b > 0] += b[b > 0]

@@ -32,6 +32,9 @@ def test_calls_compile_whole_and_match_numpy(name, dtype, layout):
     assert faults(sources, make) == []
 
 
+@pytest.mark.exits(
+    "NumPy has to sum the terms that are not finite", name=["einsum"], dtype=["float64"]
+)
 @pytest.mark.parametrize(
     ("name", "dtype", "layout"),
     [case for name in GROUPS for case in _variants_of(name, EDGE_VARIANTS)],
@@ -57,6 +60,7 @@ def test_small_linear_algebra_stays_in_a_native_loop():
     assert faults(sources, functools.partial(operands, "float64")) == []
 
 
+@pytest.mark.no_jit_here("it reads the table of lowerings")
 def test_every_entry_has_a_case():
     sources = [*IN_LOOPS, *(source for _, group in GROUPS.values() for source in group)]
     used = {entry for source in sources for entry in entries_used(source)}

@@ -118,6 +118,7 @@ UNUSUAL = """
 LINES = [line.strip() for line in UNUSUAL.strip().splitlines()]
 
 
+@pytest.mark.any_path("these calls are odd enough to be left to NumPy, or to raise")
 @pytest.mark.parametrize("line", LINES, ids=lambda line: line.partition(" ## ")[0])
 def test_unusual_calls_match_numpy(line):
     make = functools.partial(operands, "float64")
@@ -168,6 +169,7 @@ def test_a_loop_over_a_slice_of_a_range_is_native(key):
     assert faults(sources[:1], make) + faults(sources[1:], make, lowered=False) == []
 
 
+@pytest.mark.any_path("it raises, or CPython slices the range", key=["99", "x", "::n - 3", "e:"])
 @pytest.mark.parametrize("key", ["n", "-n", "99", "x", "::n - 3", "::2**60", "e:"])
 def test_other_subscripts_of_a_range(key):
     source = f"[(r := range(n, len(v))[{key}]), repr(r)]"

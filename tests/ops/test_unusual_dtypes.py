@@ -57,6 +57,7 @@ def _cast(dtype, names):
         return values | {name: values[name].astype(dtype) for name in names}
 
 
+@pytest.mark.no_jit_here("it reads the table of lowerings")
 def test_every_lowering_that_takes_a_dtype_is_given_one():
     table = PRIMITIVES | COMPOSITES
     taking = {key for key in table if "dtype" in inspect.signature(table[key]).parameters}
@@ -120,6 +121,7 @@ def test_an_equal_record_dtype_reuses_the_trace():
     assert jitted.stats().traces == 2
 
 
+@pytest.mark.exits("NumPy raises", spec=["[('at', 'f8', -1)]", "{'names': 3}"])
 @pytest.mark.parametrize("spec", ["[('at', 'f8', [2])]", "[('at', 'f8', -1)]", "{'names': 3}"])
 def test_descriptions_of_records(spec):
     assert faults([f"np.zeros(n, {spec}).itemsize"], lambda: {"n": 3}, lowered=False) == []

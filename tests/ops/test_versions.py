@@ -42,16 +42,21 @@ SUMS = [
     "1e16, x, -1e16", "1e16, n, n, -1e16", "n, 1e16, x, -1e16, True", "1e16, x, f, x, -1e16",
     "1e16, x, a, -1e16", "z, 1e16, x, -1e16", "1e16j, z, n, -1e16j", "1e16, x, z, x, -1e16",
     "1e16 + z, f, -1e16", "z, 1e16, x, np.float32(x), x, -1e16", "-0.0 * x, -0.0",
-    "1e308, 1e308 * x, x", "2**70, x, -(2.0**70)", "1e16, x, 2**70, -(2**70), x, x, x, -1e16",
 ]  # fmt: skip
+#: Each has a function of its own, because after an exit CPython would redo the other sums.
+VAST = ["1e308, 1e308 * x, x", "2**70, x, -(2.0**70)", "1e16, x, 2**70, -(2**70), x, x, x, -1e16"]
 
 
 @pytest.mark.parametrize("start", ["0", "-0.0", "True", "0j"])
 def test_sum_compensates_where_python_does(start):
-    scope = {"np": np}
-    sums = ", ".join(f"sum([{items}], {start})" for items in SUMS)
-    function = eval(f"lambda x, n, z, f, a: [{sums}]", scope)
-    assert _assert_alike(function, [(1.0, 1, 1 + 1j, np.float64(1), np.ones(1))]).compiled_calls
+    def stats_of(group):
+        sums = ", ".join(f"sum([{items}], {start})" for items in group)
+        function = eval(f"lambda x, n, z, f, a: [{sums}]", {"np": np})
+        return _assert_alike(function, [(1.0, 1, 1 + 1j, np.float64(1), np.ones(1))])
+
+    stats = stats_of(SUMS)
+    assert (stats.compiled_calls, stats.exits) == (1, 0)
+    assert all(stats_of([items]).compiled_calls for items in VAST)
 
 
 @pytest.mark.parametrize("kind", [float, complex, np.float64])

@@ -10,6 +10,7 @@ X = np.arange(1.0, 7.0)
 OFFSETS = np.ones(6)
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 @pytest.mark.parametrize("stop", ["breakpoint()", "pdb.set_trace()"])
 @pytest.mark.parametrize("eager", ["0", "1"])
 def test_pdb_stops_in_the_users_function_with_real_locals(stop, eager, tmp_path):
@@ -30,6 +31,7 @@ def test_pdb_stops_in_the_users_function_with_real_locals(stop, eager, tmp_path)
     assert "result 6.0" in output
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 def test_pdb_lists_interpreted_code_and_keeps_breakpoints_in_it(tmp_path):
     source = """
         import linecache, pdb
@@ -58,6 +60,7 @@ def relax(x, steps, *, rate):
     return {"x": x, "top": x.max()}
 
 
+@pytest.mark.no_jit_here("it runs the printed source")
 def test_source_runs_by_itself_and_cites_the_users_lines():
     source = tracejit.jit(relax).trace(X, 2, rate=0.5).source
     assert "x[1:] += rate * np.sort(x + OFFSETS)[:-1]" in source

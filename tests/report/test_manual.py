@@ -5,6 +5,8 @@ import re
 import pytest
 from scripts import ROOT, python
 
+pytestmark = pytest.mark.no_jit_here("it runs in child processes")
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

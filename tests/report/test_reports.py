@@ -35,6 +35,7 @@ def label_of(explanation, code):
     return next(line for line in str(explanation).splitlines() if code in line).partition("|")[0]
 
 
+@pytest.mark.no_jit_here("a report runs nothing")
 def test_explain_tells_each_lines_fate_and_runs_nothing():
     jitted, u = tracejit.jit(smooth), np.arange(200_000.0) ** 2
     explanation = jitted.explain(u, 3)
@@ -49,6 +50,7 @@ def test_explain_tells_each_lines_fate_and_runs_nothing():
     assert jitted.stats() == type(jitted.stats())()
 
 
+@pytest.mark.falls_back("the function is still cold")
 def test_explain_gives_retraces_and_fallbacks():
     jitted = tracejit.jit(laplacian, hot=9)
     jitted(X)
@@ -60,6 +62,7 @@ def test_explain_gives_retraces_and_fallbacks():
     assert "no source to show" in str(tracejit.jit(eval("lambda x: x * 2")).explain(X))
 
 
+@pytest.mark.no_jit_here("a report runs nothing")
 def test_the_graph_has_clusters_and_dashed_order():
     dot = tracejit.jit(smooth).trace(X, 3).to_dot()
     assert dot.index('label="loop') < dot.index('label="kernel1')
@@ -99,6 +102,7 @@ def test_the_users_names_and_strings_stay_text(capsys):
         assert "\\N <script>alert(1)</script>{0}&lt;" in text
 
 
+@pytest.mark.no_jit_here("`verify` keeps its calls out of the statistics")
 def test_verify_uses_copies_that_keep_overlap_and_random_state():
     def f(target, source):
         overlaps.append(np.shares_memory(target, source))
@@ -113,6 +117,7 @@ def test_verify_uses_copies_that_keep_overlap_and_random_state():
     assert tracejit.stats().calls == calls
 
 
+@pytest.mark.no_jit_here("`verify` keeps its calls out of the statistics")
 def test_verify_reports_the_first_difference():
     ticks = iter(range(1000))
 
@@ -134,6 +139,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 def test_run_keeps_arguments_and_status_and_writes_a_report(tmp_path):
     report = tmp_path / "report.html"
     command = "-m", "tracejit", "run", "--explain", "--html", report
@@ -147,18 +153,21 @@ def test_run_keeps_arguments_and_status_and_writes_a_report(tmp_path):
     assert ("img" in tags) == bool(shutil.which("dot"))
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 def test_run_eager_with_json(tmp_path):
     script = write_script(tmp_path, SCRIPT)
     done = python("-m", "tracejit", "run", "--eager", "--json", script, check=False)
     assert json.loads(done.stderr)["eager_calls"] == 1
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 def test_run_shows_only_the_scripts_traceback(tmp_path):
     done = python("-m", "tracejit", "run", write_script(tmp_path, "1 / 0"), check=False)
     assert (done.returncode, done.stderr.count('  File "')) == (1, 1)
     assert "0 calls" in done.stderr
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 @pytest.mark.parametrize(
     "argv", [[], ["cache"], ["run", "missing.py"], ["run", "--html", "no/folder/a.html", __file__]]
 )

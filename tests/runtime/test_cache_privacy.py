@@ -157,6 +157,7 @@ def test_other_data_is_not_stored(cache, value, source):
     assert isinstance(value, str | int) or not any(shows(x, value) for x in cache.plaintexts)
 
 
+@pytest.mark.exits("a guard on the type of a result fails")
 def test_results_that_were_learnt_from_are_not_stored(cache):
     source = """
         results = [VALUE, None] * 9
@@ -181,6 +182,7 @@ def test_a_trace_that_pins_a_value_out_of_the_keys_reach_is_not_stored(cache):
     assert not any(shows(x, TEXT) for x in cache.plaintexts)
 
 
+@pytest.mark.no_jit_here("a unit test of the cipher")
 def test_only_the_same_secret_opens_what_is_unchanged():
     for data in (b"", b"\0\0a", bytes(range(256)) * 9):
         sealed = cipher.encrypt(b"secret", data)

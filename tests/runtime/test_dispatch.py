@@ -138,6 +138,7 @@ def test_statistics_convert_add_reset_and_outlive_their_function():
     assert tracejit.stats().calls == 1
 
 
+@pytest.mark.falls_back("the function is still cold")
 @pytest.mark.parametrize(
     ("args", "kwargs", "cause"),
     [
@@ -166,6 +167,7 @@ def test_the_native_array_test_is_used_and_tells_arrays_apart():
     assert counts(jitted, "misses") == (1 + len(others),)
 
 
+@pytest.mark.falls_back("the function is still cold")
 def test_a_retrace_names_a_changed_setting():
     settings = types.SimpleNamespace(mode="up", step=np.sin)
     jitted = tracejit.jit(lambda x: settings.step(x) if settings.mode == "up" else x, hot=9)
@@ -180,6 +182,7 @@ def test_a_retrace_names_a_changed_setting():
     ]
 
 
+@pytest.mark.no_jit_here("each call is refused")
 def test_strict_refuses_a_break_before_anything_runs():
     def noisy(x):
         x += 1
@@ -263,6 +266,7 @@ def test_a_trace_that_keeps_exiting_rests_and_then_gets_another_chance():
     assert jitted.stats().compiled_calls > 900
 
 
+@pytest.mark.exits("exits are the subject")
 def test_strict_refuses_a_trace_that_keeps_exiting():
     jitted = tracejit.jit(cube, hot=0, strict=True)
     with pytest.raises(tracejit.TraceError, match="kept handing over"):
@@ -274,6 +278,7 @@ def fail(*args, **kwargs):
     raise RuntimeError("planted")
 
 
+@pytest.mark.falls_back("a fault is planted in the compiler")
 @pytest.mark.parametrize(
     ("owner", "stage"),
     [

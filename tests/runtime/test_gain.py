@@ -4,6 +4,7 @@ import random
 import zlib
 
 import numpy as np
+import pytest
 from kernels.harness import noise
 
 import tracejit
@@ -47,6 +48,7 @@ def test_a_work_list_outweighs_a_small_kernel_but_a_short_loop_does_not():
         assert jitted.stats().fallbacks == fallbacks
 
 
+@pytest.mark.falls_back("the counts are reset before the last call, which is long")
 def test_a_short_first_call_does_not_commit_long_ones():
     def count(rng, steps):
         inside = 0
@@ -61,6 +63,7 @@ def test_a_short_first_call_does_not_commit_long_ones():
         assert jitted.stats().compiled_calls == compiled
 
 
+@pytest.mark.exits("the compiled call runs only to learn types")
 def test_a_type_that_never_shows_delays_the_verdict_by_one_call():
     def alternate(slots, steps):
         total = 0
@@ -91,6 +94,7 @@ def test_a_long_first_run_learns_from_samples(monkeypatch):
     assert jitted.stats().kernels == 1
 
 
+@pytest.mark.exits("the compiled call runs only to learn types")
 def test_a_run_that_only_learns_hands_a_long_loop_to_python():
     def roots(count, log):
         parent = list(range(count))

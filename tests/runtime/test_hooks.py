@@ -82,6 +82,7 @@ def _may_raise(x, fails):
     return y, sorted(1 // k for k in {int(not fails)})
 
 
+@pytest.mark.falls_back("the function is still cold", hot=[9])
 @pytest.mark.parametrize("install", [sys.settrace, sys.setprofile])
 @pytest.mark.parametrize("hot", [0, 9])
 def test_each_frame_that_starts_also_ends(install, hot):
@@ -117,6 +118,7 @@ def test_a_profiler_times_the_compiled_code():
     assert jitted.stats().compiled_calls == 2
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 def test_breakpoints_stop_and_the_profile_module_runs(tmp_path):
     source = """
         import pdb, profile

@@ -19,6 +19,7 @@ def load(name):
     return pickle.loads((PICKLES / name).read_bytes())
 
 
+@pytest.mark.no_jit_here("a variable alone, with no function")
 def test_a_variable():
     v = load("0.1.0.pickle")["variable"]
     assert (type(v), v.dtype, v.name) == (tracejit.Variable, np.float32, "weights")
@@ -33,6 +34,9 @@ def test_a_jitted_function_and_a_gradient():
     assert found["jitted"](X, [1.0, 2.0]).tolist() == [1, 3, 5]
     assert found["jitted"].stats().calls == 1
     assert found["gradient"](X).tolist() == [1, 1, 1]
+    for _ in range(3):
+        assert found["jitted"](X, [1.0, 2.0]).tolist() == [1, 3, 5]
+    assert found["jitted"].stats().compiled_calls == 1
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="cloudpickle stores bytecode")

@@ -99,6 +99,7 @@ def cube(x, n):
     return (x * 2).sum(), n * n * n
 
 
+@pytest.mark.exits("the trace's exits are the subject")
 def test_a_trace_is_cold_then_active_and_rests_for_longer_each_time():
     jitted = tracejit.jit(cube, hot=2)
     expected = ["COLD"] * 2
@@ -115,6 +116,7 @@ def test_a_trace_compiled_ahead_is_ready_until_its_first_call():
     assert states_after(jitted, [(X, 2)]) == ["ACTIVE"]
 
 
+@pytest.mark.exits("the compiled call runs only to learn types")
 def test_a_trace_that_gains_nothing_has_one_trial():
     def alternate(slots, steps):
         total = 0

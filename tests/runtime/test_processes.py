@@ -8,6 +8,8 @@ from scripts import ROOT, python, write_script
 
 import tracejit
 
+pytestmark = pytest.mark.no_jit_here("most of these run in child processes")
+
 X = np.arange(6.0)
 
 

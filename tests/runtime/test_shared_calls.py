@@ -96,6 +96,7 @@ def test_a_call_is_left_whole_if_no_thread_can_be_started(monkeypatch, caplog):
     assert "no more threads can be started" in caplog.text
 
 
+@pytest.mark.no_jit_here("a unit test of `Shared`")
 def test_an_exception_from_a_signal_handler_is_not_taken_for_a_failed_part(monkeypatch):
     def handler(*_):
         raise TimeoutError

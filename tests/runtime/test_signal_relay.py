@@ -78,6 +78,7 @@ def test_it_arrives_and_the_next_call_compiles(module, name, error, handle, monk
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
+@pytest.mark.no_jit_here("it only traces")
 @pytest.mark.parametrize("method", ["compile", "trace", "explain"])
 def test_it_cuts_tracing_short(method, handle, monkeypatch):
     handle(raising(TimeoutError()))
@@ -104,6 +105,7 @@ def test_a_handler_runs_at_once_and_may_install_another(handle, monkeypatch):
     assert (order, signal.getsignal(signal.SIGUSR1)) == ([2], second)
 
 
+@pytest.mark.no_jit_here("it only traces")
 def test_a_handler_in_c_stays_in_front(handle, tmp_path):
     handle(lambda *_: None)
     with (tmp_path / "stacks").open("w") as file:
@@ -116,6 +118,7 @@ def test_a_handler_in_c_stays_in_front(handle, tmp_path):
     assert "test_a_handler_in_c" in (tmp_path / "stacks").read_text()
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 @pytest.mark.slow
 def test_timers_from_the_first_import_on(tmp_path):
     source = """
@@ -151,6 +154,7 @@ def test_timers_from_the_first_import_on(tmp_path):
     assert not python(write_script(tmp_path, source), TRACEJIT_CACHE_DIR=str(tmp_path)).stderr
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 def test_import_and_jit_need_no_fork(tmp_path):
     source = """if True:
         import os

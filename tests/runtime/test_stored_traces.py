@@ -183,6 +183,7 @@ def test_trace_print_prints_in_every_copy(traced, capsys):
     assert capsys.readouterr().out == "seen\nseen\n"
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 def test_another_process_runs_stored_traces_on_overlapping_and_lost_kernels(tmp_path):
     source = """
         import sys

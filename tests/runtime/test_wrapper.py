@@ -69,6 +69,7 @@ def test_a_jitted_function_is_inlined_and_can_be_jitted_again():
     assert tracejit.jit(inner, hot=0).__wrapped__ is scale
 
 
+@pytest.mark.falls_back("these callables have no trace")
 def test_callables_without_a_trace_run_as_they_are():
     def count(n):
         yield from range(n)
@@ -85,12 +86,14 @@ def test_callables_without_a_trace_run_as_they_are():
         tracejit.jit(abs, strict=True)(1)
 
 
+@pytest.mark.no_jit_here("the wrapper is refused or inspected, and never called")
 @pytest.mark.parametrize("target", [None, 3, "name", X])
 def test_a_target_must_be_callable(target):
     with pytest.raises(TypeError, match=f"callable, not {type(target).__name__}"):
         tracejit.jit(target)
 
 
+@pytest.mark.no_jit_here("the wrapper is refused or inspected, and never called")
 @pytest.mark.parametrize(
     ("name", "value", "error"),
     [
@@ -110,10 +113,12 @@ def test_bad_options_are_named(name, value, error):
         tracejit.jit(**{name: value})
 
 
+@pytest.mark.no_jit_here("the wrapper is refused or inspected, and never called")
 def test_a_second_name_for_a_function_has_its_argument_specification():
     assert inspect.getfullargspec(tracejit.jit(copy.deepcopy)).args[:2] == ["x", "memo"]
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 def test_type_checkers_see_the_signature(tmp_path):
     pytest.importorskip("mypy")
     source = """
@@ -157,6 +162,7 @@ def test_run_eagerly_covers_every_thread_and_eager_only_its_own():
         tracejit.run_eagerly("no")
 
 
+@pytest.mark.no_jit_here("it runs in child processes")
 def test_eager_mode_imports_no_compiler(tmp_path):
     source = """
         import sys
