@@ -99,10 +99,14 @@ def _is_code(found: Any) -> bool:
 
 def _route_calls(journal: Value, body: Sequence[Node], method: Any) -> None:
     for node in body:
+        kind = node.fn
+        if node.op is Op.APPEND:  # A kernel would bypass the journal.
+            node.op, kind = Op.PYTHON, Basic.APPEND  # Another trace may make the tuple apart.
+            del node.attrs["visible"]
+            node.define(Object())
         if node.op is Op.PYTHON and _is_event(node):
             arrays = [k for k, x in enumerate(node.inputs) if is_array(x) and not _is_foreign(x)]
-            routed = Routed(node.fn, (node.where, node.fn), _may_write(node), tuple(arrays))
-            node.attrs.pop("appends", None)
+            routed = Routed(node.fn, (node.where, kind), _may_write(node), tuple(arrays))
             _route(node, journal, method, routed)
         elif node.op is not Op.GUARD:
             _route_calls(journal, node.body, method)

@@ -15,6 +15,7 @@ from tracejit.ir.nest_attributes import Copied
 from tracejit.ir.nodes import Node, Trace, behind, is_computed, walk
 from tracejit.ir.ops import Fn, Op, Stage
 from tracejit.ir.originals import np
+from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import (
     INT,
     Access,
@@ -166,7 +167,9 @@ def _is_legal_fn(node: Node) -> bool:
         return is_whole and (fn.signature is not None) == (op is Op.ROUTINE)
     if op is Op.MAP:
         return fn in ELEMENTS and ELEMENTS[fn].identity is None
-    return (fn is not None) == (op in (Op.PYTHON, Op.REQUIRE, Op.DRAW, Op.ROUTINE))
+    if op in (Op.PYTHON, Op.REQUIRE, Op.APPEND):
+        return isinstance(fn, Operation)
+    return (fn is not None) == (op in (Op.DRAW, Op.ROUTINE))
 
 
 def _check_row(node: Node, stage: Stage) -> None:

@@ -50,7 +50,7 @@ class Recorder:
         self._count += 1
         if self._count > MAX_NODES:
             raise LimitReached(Reason.LIMIT, f"{MAX_NODES:,} nodes")
-        if self._is_lowering and op is Op.PYTHON and "why" in attrs:
+        if self._is_lowering and (op.changes_object or (op is Op.PYTHON and "why" in attrs)):
             raise Unsupported(Reason.NUMPY, "this form of the call")
         node = Node(op, inputs, fn, **attrs)
         node.where, node.snapshot = self.where, self.snapshot

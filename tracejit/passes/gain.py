@@ -28,7 +28,7 @@ from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Operand, Value, is_array, values_in
 from tracejit.ops.facts import require
-from tracejit.passes.draws import has_draw
+from tracejit.passes.partition import has_draw
 
 
 def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:

@@ -25,7 +25,6 @@ from tracejit.ir.nodes import (
     watched_by,
 )
 from tracejit.ir.values import Object, Value, is_array, sizes_in
-from tracejit.passes.draws import draws_without_loop, has_draw
 from tracejit.passes.single_exit import make_single_exit
 from tracejit.passes.view_identity import rejoin_twins
 
@@ -48,8 +47,13 @@ def _is_native(node: Node, is_supported: Callable[[Node], bool]) -> bool:
     return _has_only_native_steps(node, is_supported) and not escaping(node)
 
 
+def has_draw(node: Node) -> bool:
+    return any(inner.op is Op.DRAW for inner in walk([node]))
+
+
 def _has_only_native_steps(node: Node, is_supported: Callable[[Node], bool]) -> bool:
-    return not draws_without_loop(node) and all(
+    # The driver holds a generator's lock while a kernel runs, which pays only for a whole loop.
+    return (has_loop(node) or not has_draw(node)) and all(
         x.op not in _PYTHON_ONLY
         and not any(isinstance(result.type, Object) for result in x.results)
         and is_supported(x)

@@ -7,13 +7,11 @@ from dataclasses import dataclass, field
 
 from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import polls
-from tracejit.passes.appends import make_appends_native
 from tracejit.passes.check_elimination import eliminate_checks
 from tracejit.passes.check_motion import move_checks
 from tracejit.passes.choices import choose_between_equals, drop_copy_checks
 from tracejit.passes.cse import eliminate_common_subexpressions
 from tracejit.passes.dce import eliminate_dead_code
-from tracejit.passes.draws import make_draws_native
 from tracejit.passes.driver_cleanup import clean_up_driver
 from tracejit.passes.if_conversion import convert_branches
 from tracejit.passes.licm import hoist_invariants
@@ -77,8 +75,6 @@ PASSES: dict[str, Pass] = {
     "copy_checks": _on_trace(drop_copy_checks),
     "choices": _on_trace(choose_between_equals),
     "dce": _dce,
-    "appends": _on_trace(make_appends_native),
-    "draws": _on_trace(make_draws_native),
     # From here until "connect", a kernel has a body but no inputs or results. They depend on
     # the snapshots that it exits to, which the passes in between still change.
     "partition": _partition,

@@ -63,7 +63,8 @@ def place_polls(body: Sequence[Node], is_inside_poll: bool = False) -> None:
 
 def _may_be_long(loop: Node, is_inside_poll: bool) -> bool:
     inside = [node for node in walk(loop.body) if node is not poll_of(loop)]
-    if loop.trip_count is None or any(x.op in (Op.POLL, Op.PYTHON, Op.GUARD) for x in inside):
+    has_slow_steps = any(x.op is Op.POLL or x.op.runs_python or x.op.changes_object for x in inside)
+    if loop.trip_count is None or has_slow_steps:
         return True
     most = interval(loop.trip_count)[1]
     if any(x.op is Op.LOOP or is_array_work(x) for x in inside):

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.reverse.derivatives import STEPS
 from tracejit.autodiff.reverse.escapes import Flow, carriers, leaks, only_draws
+from tracejit.ir.elements import row_of
 from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, passed, walk
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import Object, Operand, Value
@@ -43,7 +43,7 @@ def _flows(nodes: Sequence[Node], written: set[Value]) -> Iterator[Flow]:
 
 
 def _is_step(node: Node) -> bool:
-    return node.op is Op.MAP and node.fn in STEPS
+    return node.op is Op.MAP and row_of(node.fn).is_step
 
 
 def reach(starts: Iterable[Value], edges: _Edges) -> set[Value]:
@@ -83,15 +83,18 @@ def find_active(
 
 
 def _check_node(node: Node, values: Sequence[Value]) -> None:
-    if node.op in (Op.PYTHON, Op.GUARD):
+    if node.op.runs_python or node.op.changes_object:
         raise GradientError(_python_on_path(node), node.where)
     if any(type(x.type) is not Object and x.type.dtype.kind == "c" for x in values):
         raise GradientError("the gradient passes through complex numbers.", node.where)
 
 
 def _python_on_path(node: Node) -> str:
-    call = py.stubbed_call(node)
-    callee = call.function if call else node.inputs[0] if only_draws(node) else None
+    callee = None
+    if call := py.stubbed_call(node):
+        callee = call.function
+    elif only_draws(node):
+        callee = node.fn if node.op is Op.DRAW else node.inputs[0]
     name = callee.label if type(callee) is Value else getattr(callee, "__name__", "")
     if name:
         return (

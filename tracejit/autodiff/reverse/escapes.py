@@ -33,7 +33,7 @@ def carriers(operands: Iterable[Operand]) -> list[Value]:
 
 
 def is_effect(node: Node) -> bool:
-    return node.op is Op.PYTHON and bool(node.attrs.get("effect"))
+    return node.effect
 
 
 def reports(node: Node) -> bool:
@@ -47,8 +47,8 @@ def reports(node: Node) -> bool:
 
 
 def is_store(node: Node) -> bool:
-    """Whether it is a plain assignment or `append`, which puts its last operand in an object."""
-    is_plain = is_effect(node) and (node.fn is Basic.APPEND or py.load_for(node.fn) is not None)
+    """Whether it is a plain assignment or `append`, which only puts a value in an object."""
+    is_plain = py.outermost(node.fn) is Basic.APPEND or py.load_for(node.fn) is not None
     return is_plain and not is_array(node.inputs[0])
 
 
@@ -109,10 +109,11 @@ def leaks(nodes: Sequence[Node]) -> Iterator[Flow]:
     for node in order:
         written: Places
         if is_opaque(node):
-            written, given = (ANYTHING,), carriers([*node.inputs, *node.attrs.get("reads", ())])
+            written, given = (ANYTHING,), carriers([*node.inputs, *node.attrs.get("variables", ())])
             yield node, given, carriers([*changed_by(node), *node.results])
         elif is_store(node):
-            written, given = py.effects_of(node).writes, carriers(node.inputs[-1:])
+            stored = node.arguments if node.op is Op.APPEND else node.inputs[-1:]
+            written, given = py.effects_of(node).writes, carriers(stored)
         elif node.op in WRITES and root_of(node.inputs[0]).node.op is Op.PYTHON:
             written, given = (World.ARRAYS,), carriers(node.inputs[1:2])
         else:

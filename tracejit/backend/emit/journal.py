@@ -12,6 +12,7 @@ from tracejit.backend.emit.python_api import is_null
 from tracejit.backend.emit.scope import Scope
 from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.nodes import Node
+from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import type_of
 
 #: Each batch may have to wait a whole switch interval for the GIL.
@@ -84,7 +85,7 @@ def _item_of(node: Node, entry: Reg) -> Reg:
         number = python_api.read(fn.offset(entry, (k + 1) * _ITEM), kinds[k].dtype)
         return python_api.box(fn, number, kinds[k])
 
-    if not node.tuple:
+    if node.fn is Basic.APPEND:
         return boxed(0)
     _fail_if(is_null(result := fn.call("PyTuple_New", "ptr", fn.const("i64", len(kinds)))))
     for k in range(len(kinds)):

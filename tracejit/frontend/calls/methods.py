@@ -28,7 +28,6 @@ from tracejit.frontend.objects.containers import DictView
 from tracejit.ir.nodes import Op, walk
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
-from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import is_array, is_dynamic, is_numeric, next_serial, type_of
 from tracejit.ops import numbers
 from tracejit.ops.recorder import LimitReached
@@ -155,10 +154,7 @@ def _of_real(
         if not is_dynamic(present):
             return containers.getitem(t, receiver, args[0]) if present else (*args, None)[1]
     if name == "append" and len(args) == 1:
-        t.stored[receiver] = args[0]
-        containers.change(t, receiver, Basic.APPEND, args[0])
-        if cls is list:
-            t.body[-1].attrs["appends"] = True
+        containers.append(t, receiver, args[0])
         return None
     inspected = args[:1] if name != "insert" else ()
     if name == "pop" and cls is dict and args and containers.is_key(args[0]):
@@ -192,7 +188,7 @@ def _drawn_apart(t: Tracer, target: Sym, items: Sym) -> Sym:
         return None
     undo, start, reads, since = t.checkpoint(), len(t.body), t.item_reads, next_serial()
     drawn = t.call(list, items)
-    calls = [x for x in walk(t.body[start:]) if x.op is Op.PYTHON]
+    calls = [x for x in walk(t.body[start:]) if x.op is Op.PYTHON or x.op.changes_object]
     if t.item_reads == reads and not any(
         (type(py.outermost(x.fn)) is py.Call and x.attrs.get("effect"))
         or any(outside.is_object(y) and y.since < since for y in x.inputs)

@@ -31,7 +31,7 @@ from tracejit.frontend.model.symbolic import (
     parts,
     reachable,
 )
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node, Op, Snapshot
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANY_EFFECTS, ANYTHING, Effects, Place
 from tracejit.ir.python.operations import Basic, Operation
@@ -39,7 +39,6 @@ from tracejit.ir.values import (
     BOOL,
     Object,
     Operand,
-    Type,
     Value,
     is_array,
     is_dynamic,
@@ -109,10 +108,7 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
     if operation is None:
         maker = snapshots.Maker(value, t.heap, t.originals)
         operation, operands = py.CALL, [maker, *maker.operands]
-    result = create(t, class_of(value), operation, *operands)
-    if type(value) is tuple and all(map(is_numeric, value)):
-        result.node.attrs["tuple"] = True  # of the node's inputs
-    return result
+    return create(t, class_of(value), operation, *operands)
 
 
 def finished(t: Tracer, function: Closure) -> Closure:
@@ -254,6 +250,13 @@ def pure_call(
     return pure(t, call, operands, found)
 
 
+def _snapshot_if_it_raises(t: Tracer) -> Snapshot | None:
+    snapshot = snapshots.after(t, None)
+    if snapshot is None and any(frame.instruction.protected for frame in t.frames):
+        raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
+    return snapshot
+
+
 def effect(
     t: Tracer,
     operation: Operation,
@@ -286,9 +289,7 @@ def effect(
         changes += [ANYTHING] * lifetimes.may_finalise(t, operands, changes, drops)
     if type(target) is Value and target.born:
         lifetimes.made(t, target, None, operands)
-    failed = snapshots.after(t, None)
-    if failed is None and any(frame.instruction.protected for frame in t.frames):
-        raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
+    failed = _snapshot_if_it_raises(t)
     node = t.emit(Op.PYTHON, operands, operation, effect=True, why="a call raised")
     node.snapshot = failed
     raw = node.define(Object())
@@ -309,12 +310,13 @@ def effect(
     return _typed(t, node, found, is_unknown)
 
 
-def typed_effect(t: Tracer, operation: Operation, operands: Sequence[Operand], kind: Type) -> Value:
-    """An effect that is sure to give a value of this type. The caller renews the snapshot."""
-    effect(t, operation, operands, keeps=False)
-    node, t.snapshot = t.body[-1], None
-    node.results.clear()
-    return node.define(kind)
+def native_effect(t: Tracer, op: Op, fn: Any, operands: Sequence[Operand]) -> Node:
+    """An APPEND or a DRAW, which cannot fail and so needs no snapshot."""
+    _snapshot_if_it_raises(t)  # A signal's exception must still find the handlers.
+    node = t.emit(op, operands, fn, effect=True, visible=True)
+    node.snapshot = None
+    t.written.append(None)
+    return node
 
 
 def effect_call(

@@ -12,6 +12,7 @@ from typing import Any
 from tracejit.frontend.classes import is_keyed_plainly
 from tracejit.frontend.effects import contents, opaque
 from tracejit.frontend.guards import outside
+from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.examples import UNKNOWN, Instance, example_for, some_item
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import (
@@ -21,9 +22,11 @@ from tracejit.frontend.model.symbolic import (
     Ref,
     Sym,
     class_of,
+    is_concrete,
     is_literal,
     parts,
 )
+from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.python import operations as py
@@ -51,6 +54,8 @@ COLLECTIONS = (set, collections.deque)
 FACTORIES = (int, float, list, dict, set)
 #: A loop over a list of numbers that is longer than this is not unrolled.
 _SHORT_TABLE = 16
+#: The longest tuple that a kernel appends.
+_MAX_APPENDED = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -358,6 +363,30 @@ def change(t: Tracer, value: Value, operation: Operation, key: Sym, *operands: S
     if _may_be_namespace(value) and class_of(key) is str:
         changes.append(Field(key) if type(key) is str else ANYTHING)
     opaque.effect(t, operation, [value, key, *operands], changes, target=value)
+
+
+def append(t: Tracer, value: Value, item: Sym) -> None:
+    """Append to a real list or deque. In a loop, a kernel can give a list numbers.
+
+    A kernel sees no Python object's state, so it cannot tell when an append takes place. It notes
+    each in a journal, and makes them all, in order, before Python runs again.
+    """
+    t.stored[value] = item
+    is_new_tuple = type(item) is tuple and id(item) not in t.originals and not is_concrete(item)
+    items = item if is_new_tuple else [item]
+    is_native = len(items) <= _MAX_APPENDED and all(map(_fits_kernel, items))
+    if not (is_native and t.loop_depth and type(value) is Value and class_of(value) is list):
+        change(t, value, Basic.APPEND, item)
+        return
+    of_tuple = Basic.APPEND.of(py.COPY, py.TUPLE.of_next(len(items)))
+    opaque.native_effect(t, Op.APPEND, of_tuple if is_new_tuple else Basic.APPEND, [value, *items])
+    outside.invalidate(t, ITEMS)
+    if t.changed(value.born):
+        t.snapshot = snapshots.after(t, None)
+
+
+def _fits_kernel(item: Sym) -> bool:
+    return is_scalar(item) and (type(item) is not int or INT_MIN <= item <= INT_MAX)
 
 
 def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:

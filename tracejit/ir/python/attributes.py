@@ -43,14 +43,8 @@ class Python:
     removable = False
     #: The site whose type a run is to report.
     observe: Any = None
-    #: Appends to a list.
-    appends = False
-    #: Calls a random generator's method, with valid scalars and then any sizes.
-    draws = False
-    #: That generator is Python's own, and has no lock.
+    #: On a DRAW: the generator is Python's own, and has no lock.
     needs_gil = False
-    #: Makes a tuple of numbers. For an APPEND: the scalars go in as one.
-    tuple = False
     #: The site and the text of a `trace_print`.
     prints: Any = None
     #: How many variables keep its results alive until the call ends.

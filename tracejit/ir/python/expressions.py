@@ -113,7 +113,7 @@ class Speller:
 
     def expression(self, node: Node) -> str:
         """The value of the node, or for a write the statement."""
-        if node.op in (Op.PYTHON, Op.REQUIRE):
+        if node.op in (Op.PYTHON, Op.REQUIRE, Op.APPEND):
             return spell_operation(node.fn, [*map(self.operand, node.inputs)], self.operand)
         text: str = getattr(self, "_" + node.op.value)(node, *node.inputs)
         if node.attrs.get("backward") and _may_flag(node):
@@ -264,10 +264,6 @@ class Speller:
         if node.fn is None:
             return f"{target}[{positions}] = {self.bare(value)}"
         return f"{self.operand(node.fn)}.at({target}, {positions}, {self.bare(value)})"
-
-    def _append(self, node: Node, target: Value, *items: Operand) -> str:
-        item = self.tuple(items) if node.attrs["tuple"] else self.bare(items[0])
-        return f"{self.name(target)}.append({item})"
 
     def _draw(self, node: Node, *operands: Operand) -> str:
         size = f", size={self.tuple(node.result.type.shape)}" if is_array(node.result) else ""

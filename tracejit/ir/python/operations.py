@@ -1,4 +1,4 @@
-"""What a `PYTHON` or `REQUIRE` node does: the operations that its `fn` may be.
+"""What a `PYTHON`, `REQUIRE` or `APPEND` node does: the operations that its `fn` may be.
 
 An operation is a hashable value, which is applied to the node's inputs:
 
@@ -24,6 +24,7 @@ from tracejit.ir.python.effects import (
     ANY_EFFECTS,
     ANYTHING,
     CELLS,
+    DRAWING,
     ITEMS,
     NAMES,
     NO_EFFECTS,
@@ -264,7 +265,7 @@ def effects_of(node: Node) -> Effects:
     A call that is not marked as an `effect` writes nothing. A read that is so marked runs the
     user's code, as `table[key]` does if the key has its own `__eq__`.
     """
-    effects: Effects = node.fn.effects(node.inputs)
+    effects: Effects = DRAWING if node.op is Op.DRAW else node.fn.effects(node.inputs)
     if not node.attrs.get("effect"):
         return Effects(effects.reads)
     return effects if effects.writes else ANY_EFFECTS

@@ -11,6 +11,7 @@ from numpy.random import Generator, RandomState
 from tracejit.frontend.effects import opaque
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of, is_concrete
+from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.python import operations as py
@@ -48,14 +49,10 @@ def sample(
     method = getattr(cls := class_of(receiver), name)
     if is_concrete(receiver):  # A kernel is given its generator.
         receiver = opaque.at_entry(t, py.COPY, receiver)
-    sizes = [py.TUPLE.of_next(len(shape))] if shape else []
-    call = py.Call(keywords=("size",) * len(sizes)).of(*[py.COPY] * (2 + len(operands)), *sizes)
-    operands = [method, receiver, *operands, *shape]
-    result = opaque.typed_effect(
-        t, call, operands, Array.dense(kind.dtype, shape) if shape else kind
-    )
-    result.node.attrs |= {"draws": True, "needs_gil": cls is Random}
-    return result
+    node = opaque.native_effect(t, Op.DRAW, method, [receiver, *operands])
+    node.needs_gil = cls is Random
+    t.snapshot = None  # The caller takes a new one, once it has the method's result.
+    return node.define(Array.dense(kind.dtype, shape) if shape else kind)
 
 
 def sample_integer(t: Tracer, receiver: Sym, low: Any, high: Any, size: Sizes = ()) -> Operand:
