@@ -86,6 +86,8 @@ class Dispatcher:
         self._replacing_because = ""
         #: Whether the log has been told that there is no memory even to trace.
         self._has_logged_no_memory = False
+        #: Whether the function has been seen to use `ndarray.resize` with its reference check.
+        self.counts_references = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dispatcher, (self.target, self.options)
@@ -285,6 +287,7 @@ class Dispatcher:
         entry = tracing.new_entry(args, kwargs, self._replacing_because, recent)
         self._replacing_because, self._traced = "", self._traced + 1
         self._counts.follow(entry, entry.counts)
+        self.counts_references |= any(x.reason is Reason.COUNTS_REFERENCES for x in entry.notes)
         evicted = recent[policy.MAX_TRACES - 1 :]
         self.traces = (*(other for other in self.traces if other not in evicted), entry)
         breaks = sum(not note.is_fallback for note in entry.notes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import keyword
 import types
 from sys import getprofile, gettrace
 from typing import TYPE_CHECKING, Any
@@ -50,9 +51,13 @@ def function_for(dispatcher: Dispatcher) -> Any:
                 return outcome
         eager.left_to_python.append(dispatcher)
         try:
-            if outcome is signals.PLAIN:
+            if outcome is not signals.PLAIN:
+                return outcome.detail.finish()
+            if not dispatcher.counts_references:
                 return dispatcher.target(*args, **kwargs)
-            return outcome.detail.finish()
+            call, given = _moving_call(len(args), tuple(kwargs)), [*args, *kwargs.values()]
+            del args, kwargs
+            return call(dispatcher.target, given)
         except BaseException as error:
             if outcome is not signals.PLAIN:
                 dispatcher.raised(outcome.detail, error)
@@ -77,6 +82,18 @@ _JITTED = next(x for x in function_for.__code__.co_consts if getattr(x, "co_name
 CODE = hide_calls(
     _JITTED, lines_using(_JITTED, ("function_for", "target", "run", "resolve", "finish"))
 )
+
+
+@functools.lru_cache(maxsize=64)
+def _moving_call(positional: int, keywords: tuple[str, ...]) -> Any:
+    """A function that moves the items of a list into a call, so that a temporary has one owner."""
+    given = [item := "given.pop(0)"] * positional
+    for name in keywords:
+        is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+        given.append(f"{name}={item}" if is_plain else f"**{{{name!r}: {item}}}")
+    call = eval(f"lambda target, given: target({', '.join(given)})", {})
+    call.__code__ = hide_calls(call.__code__)
+    return call
 
 
 def dispatcher_of(jitted: Any) -> Dispatcher:

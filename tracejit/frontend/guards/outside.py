@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tracejit.frontend.classes import in_class, is_immutable, is_named_tuple
-from tracejit.frontend.guards import lookups
+from tracejit.frontend.guards import lookups, resize
 from tracejit.frontend.model import examples
 from tracejit.frontend.model.examples import ANY_BOOL, MODEST, UNKNOWN, Instance, OneOf
 from tracejit.frontend.model.snapshots import new_guard, place_anchors
@@ -257,6 +257,7 @@ def adopt(
     if _is_made_per_call(t, site, found if issubclass(type(found), type) else cls):
         return raw
     lookups.admit(t, cls)
+    resize.check_value(found)
     if type(found) is Instance:
         expect(py.TYPE_IS, cls)
         raw.type = BOOL if cls is bool else Object(cls)

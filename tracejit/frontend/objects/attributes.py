@@ -18,7 +18,7 @@ from tracejit.frontend.classes import (
     is_named_tuple,
 )
 from tracejit.frontend.effects import lifetimes, opaque
-from tracejit.frontend.guards import lookups, outside
+from tracejit.frontend.guards import lookups, outside, resize
 from tracejit.frontend.guards.outside import class_entry
 from tracejit.frontend.model import polyfills
 from tracejit.frontend.model.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, example_for
@@ -250,9 +250,20 @@ def _of_constant(t: Tracer, base: Any, name: str) -> Sym:
             return _read(t, base, f"_{name}_")
         return _opaque(t, base, name)
     value = getattr(base, name, ABSENT)
-    if callable(value) and not isinstance(value, type):
+    # NumPy's constants can be patched: `np.finfo(float)`, a ufunc, or a dtype's field names.
+    own = None if t.frame.trusted else getattr(base, "__dict__", None)
+    if callable(value) and not isinstance(value, type) and name not in (own or ()):
+        if own is not None:
+            outside.test_own(t, base, name, is_there=False)
         return Method(base, name)
-    return value if is_literal(value) or value is ABSENT else _read(t, base, name)
+    is_fixed = own is None and is_immutable(type(base)) and (name != "names" or value is None)
+    if (is_fixed or t.frame.trusted) and (is_literal(value) or value is ABSENT):
+        return value
+    if not is_literal(value) or value != value:
+        return _read(t, base, name)
+    is_unchanged = py.TypeIs(py.EQUAL).of(py.GetAttr(name), py.COPY, py.COPY)
+    outside.test(t, base, is_unchanged, type(value), value)
+    return value
 
 
 def lookup(t: Tracer, base: Sym, name: str) -> Sym:
@@ -262,6 +273,9 @@ def lookup(t: Tracer, base: Sym, name: str) -> Sym:
     if name in memmaps.ATTRIBUTES:
         base = memmaps.plain(t, base)
     cls = outside.guarded_class(t, base)
+    if name == "resize":
+        owner = base.receiver if type(base) is Super else base
+        resize.check_lookup(t.frame, owner if isinstance(owner, type) else class_of(owner))
     if cls is FLAGS_TYPE and name != "num":
         return opaque.pure(t, py.GetAttr(name), [base], ANY_BOOL)
     if is_numeric(base):
@@ -391,9 +405,10 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
         t.frame.locals = {k: reshaped if x is base else x for k, x in t.frame.locals.items()}
     elif is_array(base) and name not in ("real", "imag", "flat"):
         raise Unsupported(Reason.CONSTRUCT, f"assigning to an array's .{name}")
-    elif cls is not None and issubclass(cls, np.dtype):
-        # A trace holds a dtype as a constant, which all of its calls would share.
-        raise LimitReached(Reason.CONSTRUCT, f"assigning to a dtype's .{name}")
+    elif type(base) is np.iinfo or (cls is not None and issubclass(cls, np.dtype)):
+        # A trace holds these as constants, which all of its calls would share.
+        kind = "an iinfo" if type(base) is np.iinfo else "a dtype"
+        raise LimitReached(Reason.CONSTRUCT, f"assigning to {kind}'s .{name}")
     elif type(base) is Closure and name in ("__code__", "__defaults__", "__kwdefaults__"):
         raise Unsupported(Reason.CONSTRUCT, f"assigning to a function's .{name}")
     elif is_array(base) and name != "flat" and base.type.dtype.kind == "c":

@@ -146,6 +146,8 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, np.dtype):
             is_shared = value.isbuiltin == 1 and np.dtype(value.char) is value
             return (np.dtype, (value.char,)) if is_shared else NotImplemented
+        if cls in (np.finfo, np.iinfo):
+            return cls, (value.dtype,)
         if cls.__module__.startswith(_OWN_PACKAGES) or isinstance(value, enum.Enum):
             return NotImplemented  # Its class comes through here too.
         if cls is types.FunctionType and (origin := stubs.origin_of(value)):
