@@ -1,4 +1,4 @@
-"""Judging programs whose loops poll at every turn, and exit at some of those polls.
+"""Judging programs whose loops poll at every iteration, and exit at some of those polls.
 
 Nothing has really changed, so the frames that CPython is given, and the loops that it enters
 again, must come to the plain function's result.
@@ -13,10 +13,9 @@ from unittest import mock
 
 from fuzz import oracle
 from fuzz.programs import Program
+from tracejit import tuning
 from tracejit.backend.emit import control, polling
 from tracejit.backend.native import poll
-from tracejit.lowering import blocks
-from tracejit.passes import polls as placing
 from tracejit.runtime import kernels, policy
 
 #: Each exit may compile another loop.
@@ -50,8 +49,8 @@ def judge(program: Program) -> oracle.Verdict:
         mock.patch.object(poll, "aim", aim_overdue),
         mock.patch.object(polling, "POLL_INTERVAL", 0),
         mock.patch.object(control, "POLL_INTERVAL", 64),
-        mock.patch.multiple(placing, _FEW_TRIPS=1, _FEW_SCALAR_TRIPS=1),
-        mock.patch.multiple(blocks, _WORK_PER_CORE=1, MOST_WORK=rng.choice([500, 2**31])),
+        mock.patch.multiple(tuning, FEW_TRIPS=1, FEW_SCALAR_TRIPS=1, POLL_BLOCK_WORK=1),
+        mock.patch.object(tuning, "LONG_ITERATION", rng.choice([500, 2**31])),
         mock.patch.object(policy, "HOT_ITERATIONS", 0),
     ]
     with contextlib.ExitStack() as stack:

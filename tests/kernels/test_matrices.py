@@ -7,11 +7,9 @@ import pytest
 
 import tracejit
 from kernels.harness import compare, loops, lowered, matrices, nodes, noise
+from tracejit.analysis import dependence
+from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import Op
-
-
-def users_vector_loops(function, *args):
-    return [loop for loop in loops(lowered(function, *args), "lanes") if "nest" not in loop.attrs]
 
 
 def triangular_product(a, b):
@@ -32,8 +30,7 @@ def upper_rows_with_the_diagonal(a):
             a[i, j] -= a[i, : i + 1] @ a[: i + 1, j] / 99
 
 
-def test_independent_columns_each_take_a_lane():
-    assert users_vector_loops(triangular_product, noise(60, 60), noise(60, 70))
+def test_a_triangular_product_in_place():
     calls = [(noise(n, n) / n, noise(n, m)) for n, m in ((60, 70), (9, 5), (33, 17))]
     compare(triangular_product, *calls, rtol=1e-13)
 
@@ -42,7 +39,8 @@ def test_independent_columns_each_take_a_lane():
     ("function", "is_independent"), [(upper_rows, True), (upper_rows_with_the_diagonal, False)]
 )
 def test_ranges_that_cannot_meet_leave_iterations_independent(function, is_independent):
-    assert bool(users_vector_loops(function, noise(80, 80))) == is_independent
+    rows, columns = (x.original for x in loops(lowered(function, noise(8, 8)), "original"))
+    assert dependence.is_independent(columns, Aliases([rows], False)) == is_independent
     compare(function, (noise(80, 80) + 9,), (noise(13, 13) + 9,), rtol=1e-10)
 
 
@@ -52,7 +50,7 @@ def back_substitution(a, w):
             w[i, j] = w[j, i] = (w[i, j] + a[i, i + 1 :] @ w[i + 1 :, j] + w[i, j + 1 :].sum()) % 7
 
 
-def test_a_matrix_read_by_column_gets_a_twin_that_sees_every_store():
+def test_a_matrix_read_by_column_gets_a_copy_that_sees_every_store():
     a, w = (np.random.default_rng(seed).integers(0, 7, (120, 120)) for seed in (0, 1))
     assert matrices(lowered(back_substitution, a, w)) == 1
     assert matrices(lowered(back_substitution, a[:6, :6].copy(), w[:6, :6].copy())) == 0

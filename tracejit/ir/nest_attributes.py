@@ -30,11 +30,6 @@ class Allocation:
     zeroed = False
 
 
-class ElementAccess:
-    #: One loop stands for two, so an index may pass the end of a row.
-    merged = False
-
-
 class Loop:
     #: Comes from an array statement, and is not the user's own.
     nest = False

@@ -107,7 +107,7 @@ class _Optional(_Named[_T]):
 class Node(
     has.Common, has.Map, has.Iota, has.Reduce, has.Alias, has.Routine, has.Write, has.Loop, has.If,
     has.Jump, has.Exit, has.Check, has.Poll, has.Kernel, python.Guard, python.Step, python.Python,
-    lowered.Copied, lowered.Allocation, lowered.ElementAccess, lowered.Loop,
+    lowered.Copied, lowered.Allocation, lowered.Loop,
 ):  # fmt: skip
     """One operation, at any stage. Its row in `ops.py` names its operands and attributes."""
 

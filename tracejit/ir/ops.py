@@ -123,9 +123,8 @@ class Op(Traits, enum.Enum):
     #: The same memory, read anew as `fn` says: RESHAPE, REAL, IMAG or VIEW.
     ALIAS = "alias", _UNLOWERED, "array", "is_pure is_view", has.Alias
     ALLOC = "alloc", _ALL, "", "is_pure", lowered.Allocation
-    LOAD = "load", _ALL, "array *indices", "is_pure accesses_element", lowered.ElementAccess
-    STORE = ("store", _ALL, "array value *indices", "writes accesses_element",
-             has.Write, lowered.ElementAccess)
+    LOAD = "load", _ALL, "array *indices", "is_pure accesses_element"
+    STORE = "store", _ALL, "array value *indices", "writes accesses_element", has.Write
     #: The value is a scalar, or has the array's shape.
     ASSIGN = "assign", _UNLOWERED, "array value mask?", "writes is_array_work", has.Write
     #: Each subscript is an index or an array of them.

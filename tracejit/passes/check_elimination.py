@@ -18,6 +18,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit import tuning
 from tracejit.ir.nodes import Node, Op, poll_of, walk
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
@@ -29,8 +30,6 @@ Interval = tuple[int, int]
 
 #: One check that a carried int is within this replaces one on each sum that uses it.
 _CARRIED_LIMIT = 2**60
-#: The two checks on a carried int pay for themselves from this many sums on.
-_MIN_SAVED = 3
 _TRUE, _FALSE, _EITHER = (1, 1), (0, 0), (0, 1)
 #: These take their extremes where both operands do.
 _CORNERS: dict[Any, Any] = {
@@ -63,7 +62,7 @@ def _bound_carried(loop: Node) -> None:
         return
     bounded = {x: (max(x.low, -_CARRIED_LIMIT), min(x.high, _CARRIED_LIMIT)) for x in carried}
     saved = _Ranges(bounded).count_needless(loop.body) - _Ranges().count_needless(loop.body)
-    if saved < _MIN_SAVED * len(carried) / 2 + 1:
+    if saved < tuning.MIN_CHECKS_SAVED * len(carried) / 2 + 1:
         return
     tests: list[Node] = []
     for value in carried:

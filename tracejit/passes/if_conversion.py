@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit import tuning
 from tracejit.ir.elements import cost, flags_of
 from tracejit.ir.nodes import (
     Node,
@@ -27,9 +28,6 @@ from tracejit.ir.values import (
     Operand,
     is_scalar,
 )
-
-#: A branch of more nodes costs more to run in full than to mispredict.
-_MAX_NODES = 48
 
 
 def _can_speculate(node: Node, block: Node) -> bool:
@@ -48,7 +46,7 @@ def convert_branches(body: list[Node]) -> None:
         convert_branches(node.body)
         inside = list(walk(node.body)) if node.op is Op.BLOCK else []
         if (
-            0 < len(inside) <= _MAX_NODES
+            0 < len(inside) <= tuning.MAX_IF_CONVERTED
             and all(map(is_scalar, node.results))
             and all(_can_speculate(x, node) for x in inside)
         ):

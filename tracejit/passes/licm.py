@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import itertools
 
+from tracejit import tuning
 from tracejit.analysis.alias import Aliases, may_be_absent
 from tracejit.analysis.invariance import varying_in
 from tracejit.ir.elements import cost, flags_of
@@ -22,9 +23,6 @@ from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.values import Value, is_array
 from tracejit.passes.polls import can_be_watched, poll_for_changes
-
-#: A cheaper map is better fused into its users each time than stored once.
-_COSTLY = 8
 
 
 def hoist_invariants(body: list[Node], aliases: Aliases | None = None) -> None:
@@ -91,7 +89,7 @@ def _worth_hoisting(nodes: list[Node]) -> list[Node]:
     needed: set[Value] = set()
     kept = []
     for node in reversed(nodes):
-        if node.op is Op.REDUCE or cost(node) >= _COSTLY or node.result in needed:
+        if node.op is Op.REDUCE or cost(node) >= tuning.MIN_HOISTED or node.result in needed:
             needed.update(node.reads())
             kept.append(node)
     return kept[::-1]
