@@ -16,6 +16,7 @@ from tracejit.ir.printer import format_nest
 from tracejit.reasons import Note
 from tracejit.report import html, tables
 from tracejit.report.placement import KernelStages, Placement, Placements
+from tracejit.report.schedules import format_schedule
 
 #: How far above a function's first traced line its `def` is looked for.
 _LONGEST_PREAMBLE = 60
@@ -59,6 +60,11 @@ class KernelView:
 
     def __init__(self, kernel: KernelStages) -> None:
         self._kernel, self.name = kernel, str(kernel.node.attrs["name"])
+
+    @property
+    def schedule(self) -> str:
+        """How each of the kernel's loops runs."""
+        return format_schedule(self.name, self._kernel.lowered.schedule)
 
     @property
     def loops(self) -> str:
@@ -105,6 +111,11 @@ class Explanation:
             self.verdict = "falls back to Python"
         else:
             self.verdict = "not compiled"
+
+    @property
+    def schedule(self) -> str:
+        """The schedules of all the kernels."""
+        return "\n\n".join(kernel.schedule for kernel in self.kernels)
 
     def __repr__(self) -> str:
         labels = [
