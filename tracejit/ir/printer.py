@@ -37,6 +37,8 @@ def operation(node: Node) -> str:
 
 
 class _Printer:
+    """Gives the values and regions of one listing their names, and writes its lines."""
+
     def __init__(self, shown_as: Callable[[Node], Node] | None) -> None:
         self._shown_as = shown_as
         self.names = Names(readable=True)

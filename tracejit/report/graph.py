@@ -7,7 +7,8 @@ import subprocess
 from collections.abc import Sequence
 
 from tracejit.ir.names import describe_constant, printable
-from tracejit.ir.nodes import VIEWS, WRITES, Location, Node, Op, Trace, root_of, walk
+from tracejit.ir.nodes import VIEWS, Location, Node, Op, Trace, root_of, walk
+from tracejit.ir.ops import Fn
 from tracejit.ir.printer import operation
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import example_of
@@ -98,12 +99,14 @@ def _telling(trace: Trace) -> set[Node]:
         ):
             needed.update(node.reads())
             is_scalar_map = node.op is Op.MAP and not is_array(node.result)
-            if not (is_scalar_map and (node.fn == "cast" or _is_bookkeeping(node.result))):
+            if not (is_scalar_map and (node.fn == Fn.CAST or _is_bookkeeping(node.result))):
                 nodes.add(node)
-    return {node for node in nodes if node.op not in VIEWS and node.op is not Op.EXIT}
+    return {node for node in nodes if not node.op.is_view and node.op is not Op.EXIT}
 
 
 class _Drawing:
+    """Collects the boxes and edges of one trace, as lines of DOT."""
+
     def __init__(self, telling: set[Node]) -> None:
         self._telling = telling
         #: All the boxes that lead to each box.
@@ -150,7 +153,7 @@ class _Drawing:
             elif node.op is Op.JUMP:
                 self._jump(node)
             elif node not in self._telling:
-                data = node.inputs[:1] if node.op in VIEWS else node.inputs
+                data = node.inputs[:1] if node.op.is_view else node.inputs
                 self._sources.update(dict.fromkeys(node.results, self._origins(data)))
             else:
                 self._operation(node, indent)
@@ -172,7 +175,7 @@ class _Drawing:
             del self.lines[mark:]
 
     def _jump(self, node: Node) -> None:
-        target = node.attrs["target"]
+        target = node.target
         for result, operand in zip(target.results, node.inputs, strict=True):
             origins, known = self._origins([operand]), self._sources.get(result, [])
             if target.op is Op.BLOCK:
@@ -206,7 +209,7 @@ class _Drawing:
 
     def _order(self, node: Node, box: str) -> None:
         buffers: list[Value | None] = [root_of(x) for x in node.inputs if is_array(x)]
-        written = buffers[:1] if node.op in WRITES else [None] * node.attrs.get("effect", False)
+        written = buffers[:1] if node.op.writes else [None] * node.effect
         earlier = [self._writer[x] for x in (*buffers, *written) if x in self._writer]
         for buffer in buffers:
             self._readers.setdefault(buffer, []).append(box)

@@ -39,6 +39,8 @@ def without_stub(node: Node) -> Node:
 
 
 class _Speller(Speller):
+    """Spells dtypes and library functions by their public names, and calls without stubs."""
+
     def constant(self, value: Any) -> str:
         if isinstance(value, np.dtype) and value.kind in "biufc":
             return f"np.dtype({str(value)!r})"
@@ -58,7 +60,7 @@ class _Speller(Speller):
 
 
 class _Listing(Source):
-    """Without the tests of guards, and with an exception where the trace exits."""
+    """A trace's source without the tests of guards, and with an exception where the trace exits."""
 
     def _new_speller(self) -> Speller:
         return _Speller(self._name)

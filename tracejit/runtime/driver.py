@@ -49,7 +49,7 @@ def guard_of(trace: Trace, prologue: DriverPrologue) -> Run:
 
 
 def _sampling(observe: Observer) -> Observer:
-    """Learning takes microseconds, which a long loop cannot spend on each turn.
+    """Learning takes microseconds, which a long loop cannot spend on each iteration.
 
     A guard of the next trace catches whatever the samples miss.
     """

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Guard:
     #: The instruction that the guard was made for.
     site: Any = None
-    #: Its test of each lower bound.
+    #: The guard's test of each lower bound.
     floors: dict[Index, Node] = REQUIRED
     #: While tracing: what it has read already.
     cache: dict[Any, Any] = REQUIRED

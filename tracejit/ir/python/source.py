@@ -214,7 +214,7 @@ class Source:
         op, spell = node.op, self._speller.bare
         changes = self._has_handlers and (node.visible or node.effect)
         if self._has_handlers and node.fn is Basic.RELEASE:
-            self._line("safepoint = None", node)  # It holds the object. The next one follows.
+            self._line("safepoint = None", node)  # The safepoint would keep the object alive.
         if changes and not node.can_exit:
             self._line("has_changed = True", node)
         if op is Op.JUMP:
