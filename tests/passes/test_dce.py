@@ -72,9 +72,8 @@ def test_the_bounds_check_of_an_unused_element_stays():
 
 def test_a_while_loop_stays_although_nothing_uses_it():
     def f(x):
-        s = x[0]
-        while s < 100:
-            s *= 2
+        while x[0] > 100:  # For other data it would never end.
+            pass
         return x + 1
 
     assert around("dce", count(Op.LOOP), f, (noise(50),)) == (1, 1)

@@ -39,7 +39,7 @@ def ping_pong(x, y, log):
     return [source, target, first]
 
 
-def made_on_each_turn(x, y, log):
+def made_on_each_iteration(x, y, log):
     last = best = x[:2]
     for i in range(len(x) - 2):
         last = x[i : i + 2]
@@ -48,7 +48,7 @@ def made_on_each_turn(x, y, log):
     return [best, last]
 
 
-def equal_views_of_different_turns(x, y, log):
+def equal_views_of_different_iterations(x, y, log):
     old = new = x[1:]
     for i in range(len(x)):
         old, new = new, x[1:]
@@ -103,8 +103,8 @@ def outcome(function, index, high, overlap):
         logged_first,
         merged_twice,
         ping_pong,
-        made_on_each_turn,
-        equal_views_of_different_turns,
+        made_on_each_iteration,
+        equal_views_of_different_iterations,
         view_of_a_merged_view,
         exits_after_a_merge,
         exits_with_a_logged_view,
@@ -146,10 +146,10 @@ def statement(rng, depth):
     )
 
 
-def identities(function, turns):
-    x, y = np.random.default_rng(turns).integers(-3, 4, (2, 6)).astype(float)
+def identities(function, trips):
+    x, y = np.random.default_rng(trips).integers(-3, 4, (2, 6)).astype(float)
     seen = [x, y]
-    arrays = function(x, y, turns, seen.append) + seen
+    arrays = function(x, y, trips, seen.append) + seen
     return [(left.tolist(), [left is right for right in arrays]) for left in arrays]
 
 
@@ -160,6 +160,6 @@ def test_random_moves_between_names_keep_each_identity(seed):
     lines += [line for _ in range(5) for line in statement(rng, 0)]
     exec("\n    ".join(["def f(x, y, n, log):", *lines, "return [a, b, c, d]"]), scope)
     jitted = tracejit.jit(scope["f"], hot=0)
-    for turns in (2, 3, 0, 1, 5, 4):
-        assert identities(jitted, turns) == identities(scope["f"], turns), "\n".join(lines)
+    for trips in (2, 3, 0, 1, 5, 4):
+        assert identities(jitted, trips) == identities(scope["f"], trips), "\n".join(lines)
     assert jitted.stats().kernels
