@@ -20,7 +20,7 @@ from tracejit.ir.values import Value, is_array
 
 
 def is_new(root: Value) -> bool:
-    """Whether the node that defines `root` allocates it, as Python or a region may not."""
+    """Whether `root` is freshly allocated. Python or a region may return an existing array."""
     return not root.node.op.may_return_existing
 
 

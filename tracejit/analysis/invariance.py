@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, walk
 from tracejit.ir.values import Value
 
 
@@ -21,5 +21,5 @@ def varying_in(
         if always_varies(node):
             varying.update(node.results)
         elif not varying.isdisjoint(node.reads()):
-            varying.update([node.accumulator] if node.op is Op.ACCUMULATE else node.defines())
+            varying.update(node.defines())
     return varying

@@ -1,4 +1,17 @@
-"""Gathering the nodes that machine code can run into kernels."""
+"""Partitioning: each run of native nodes becomes a kernel, and the rest is the Python driver.
+
+    t = x * 2                          s = kernel1(x)
+    s = t.sum()                 ->     print(s)
+    print(s)                           y = kernel2(x, s)
+    y = x / s
+
+`gather_kernels` forms the kernels. Nodes keep their order, except that a Python step without side
+effects may go ahead of a run that it does not depend on, which saves cutting the run in two.
+
+`connect` later gives each kernel its inputs and results: the values that cross its boundary, on
+the way to other nodes or to an exit's snapshot. A view costs nothing in a kernel, so each kernel
+makes its own, and the driver makes only those that Python can see.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +19,9 @@ import collections
 import copy
 from collections.abc import Callable, Iterator, Sequence
 
+from tracejit import tuning
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import (
-    ENDINGS,
-    VIEWS,
-    WRITES,
     Node,
     Op,
     can_redo,
@@ -26,12 +37,10 @@ from tracejit.ir.nodes import (
 )
 from tracejit.ir.values import Object, Value, is_array, sizes_in
 from tracejit.passes.single_exit import make_single_exit
-from tracejit.passes.view_identity import rejoin_twins
+from tracejit.passes.view_identity import preserve_view_identity
 
 _PYTHON_ONLY = (Op.PYTHON, Op.GUARD, Op.RETURN)
 _STARTS_NEST = (Op.ASSIGN, Op.STORE, Op.SCATTER, Op.REDUCE, Op.LOOP)
-#: LLVM's time grows faster than a function does, so straight-line code is cut about here.
-_MAX_NESTS, _MAX_NODES = 64, 2000
 
 
 def gather_kernels(body: list[Node], is_supported: Callable[[Node], bool]) -> list[Node]:
@@ -72,29 +81,29 @@ def _with_single_exits(
         yield from (node, *after)
 
 
-def _can_lead(node: Node, run: Sequence[Node], made: set[Value]) -> bool:
+def _can_precede(node: Node, run: Sequence[Node], made: set[Value]) -> bool:
     """Whether a node that runs in Python may go before the native nodes that precede it."""
-    if node.op not in (Op.PYTHON, Op.GUARD) or node.attrs.get("effect"):
+    if not node.op.runs_python or node.effect:
         return False
     if any(x.op is Op.APPEND for x in walk(run)):
         return False
-    if "removable" not in node.attrs and any(x.op is Op.POLL for x in walk(run)):
+    if not node.removable and any(x.op is Op.POLL for x in walk(run)):
         return False  # What it reads may change at the poll.
     needed = [value for step in walk([node]) for value in step.reads()]
-    if node.op is Op.GUARD:  # It spells out the arithmetic that it tests.
+    if node.op is Op.GUARD:  # A guard computes the scalars that it tests by itself.
         needed = [x for x in needed if x.node is None or x.node.op is not Op.MAP or is_array(x)]
-    elif "removable" not in node.attrs and any(map(_must_precede_calls, walk(run))):
+    elif not node.removable and any(map(_is_barrier_to_calls, walk(run))):
         return False
     return made.isdisjoint(needed) and (not node.can_exit or run[0].snapshot is not None)
 
 
-def _must_precede_calls(node: Node) -> bool:
-    """A check may be there to keep bad data from a call."""
-    return node.op in WRITES or (node.op in (Op.CHECK, Op.EXIT) and not node.attrs.get("deferred"))
+def _is_barrier_to_calls(node: Node) -> bool:
+    """A call may read what a write stores, and a check may be there to keep bad data from it."""
+    return node.op.writes or (node.op.is_side_exit and not node.deferred)
 
 
 def _enters_or_leaves_try(node: Node, run: Sequence[Node]) -> bool:
-    """A kernel ends there, so that an exception which interrupts it has one block to go to."""
+    """A kernel ends at such a node, so that an interrupt in the kernel has only one handler."""
     if node.op is not Op.SAFEPOINT:
         return False
     earlier = next((x.snapshot for x in reversed(run) if x.snapshot is not None), None)
@@ -107,9 +116,10 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
     made: set[Value] = set()
 
     nests = 0
+    #: The run's first safepoint, if the driver already has a copy of it.
     repeated: Node | None = None
 
-    def close() -> None:
+    def end_run() -> None:
         nonlocal nests
         if not any(is_array_work(x) or x.op is Op.LOOP for x in walk(run)):
             result.extend(x for x in run if x is not repeated)  # A kernel would not pay.
@@ -120,9 +130,9 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
             kernels.append(kernel)
             leading = [x for x in run[:1] if x.op is Op.SAFEPOINT and x is not repeated]
             last = [x for x in run[1:] if x.op is Op.SAFEPOINT][-1:]
-            if run[-1].op in ENDINGS:  # The kernel always exits.
+            if run[-1].op.ends_region:  # The kernel always exits.
                 last = []
-            views = (x for x in run if x.op in VIEWS)
+            views = (x for x in run if x.op.is_view)
             result.extend((*map(copy.copy, leading), kernel, *views, *map(copy.copy, last)))
         run.clear()
         made.clear()
@@ -132,24 +142,28 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
         if node.op is not Op.POLL and _is_native(node, is_supported):
             # A draw cannot be redone, which would cost other work its exact errors and warnings.
             if (stands_alone := has_draw(node)) or _enters_or_leaves_try(node, run):
-                close()
+                end_run()
             run.append(node)
             made.update(node.results)
             nests += sum(x.op in _STARTS_NEST for x in walk([node]))
-            if stands_alone or nests >= _MAX_NESTS or len(run) >= _MAX_NODES:
-                close()
+            if (
+                stands_alone
+                or nests >= tuning.MAX_KERNEL_NESTS
+                or len(run) >= tuning.MAX_KERNEL_NODES
+            ):
+                end_run()
             continue
-        if run and _can_lead(node, run, made):
+        if run and _can_precede(node, run, made):
             node.snapshot = run[0].snapshot if node.can_exit else None
             # A signal in `node` must not find the old safepoint, nor a guard what that one holds.
             if run[0].op is Op.SAFEPOINT and run[0] is not repeated:
                 result.append(copy.copy(repeated := run[0]))
         else:
-            close()
+            end_run()
         if node.op is not Op.GUARD:
             _gather(node.body, is_supported, kernels)
         result.append(node)
-    close()
+    end_run()
     body[:] = result
 
 
@@ -159,9 +173,9 @@ def _copy_views(kernel: Node) -> None:
     views: list[Node] = []
 
     def need(value: Value) -> None:
-        if value.node is not None and value.node.op in VIEWS and value.node not in inside:
+        if value.node is not None and value.node.op.is_view and value.node not in inside:
             inside.add(value.node)
-            need(value.node.inputs[0])
+            need(value.node.array)
             views.append(value.node)
 
     for node in walk(kernel.body):
@@ -172,11 +186,12 @@ def _copy_views(kernel: Node) -> None:
 
 def bases_of_shared_views(body: Sequence[Node]) -> list[Value]:
     """One view node may stand in the driver and in several kernels, so none may change its base."""
-    places = collections.Counter(node for node in walk(body) if node.op in VIEWS)
-    return [node.inputs[0] for node, count in places.items() if count > 1]
+    places = collections.Counter(node for node in walk(body) if node.op.is_view)
+    return [node.array for node, count in places.items() if count > 1]
 
 
 def _recalled(kernel: Node) -> list[Value]:
+    """The values that CPython needs if the kernel exits, or is redone."""
     found = [value for node in walk(kernel.body) for value in node.recalls()]
     if can_redo(kernel):
         found += kernel.snapshot.values()
@@ -187,19 +202,19 @@ def _keep_views(nodes: Sequence[Node], needed: set[Value]) -> None:
     """If the driver has made a view, Python may know that object, so an exit must give it."""
     made: set[Value] = set()
     for node in nodes:
-        if node.op in VIEWS and node.result in needed:
+        if node.op.is_view and node.result in needed:
             made.add(node.result)
         elif node.op is Op.KERNEL and made and (recalled := _recalled(node)):
             held = Aliases(node.body).views_held()
             views = dict.fromkeys(view for x in recalled for view in held.get(x, [x]))
-            node.attrs["keeps"] += [view for view in views if view in made]
+            node.keeps = [*node.keeps, *(view for view in views if view in made)]
 
 
 def _put_safepoints_before_views(region: list[Node]) -> None:
-    """To make a view may take a call, where a signal could find the old safepoint in force."""
+    """Making a view may call a function, where a signal must not find the old safepoint."""
     for position, node in enumerate(region):
         start = position
-        while node.op is Op.SAFEPOINT and start and region[start - 1].op in VIEWS:
+        while node.op is Op.SAFEPOINT and start and region[start - 1].op.is_view:
             start -= 1
         if start < position:
             region.insert(start, region.pop(position))
@@ -219,20 +234,21 @@ def connect(body: list[Node], kernels: Sequence[Node]) -> None:
         ]
         kernel.inputs = [x.operand for x in dict.fromkeys(read) if x not in made]
         watched = (value for poll in polls_in(kernel) for value in watched_by(poll))
-        kernel.attrs["watched"] = list(dict.fromkeys(watched))
-        kernel.attrs["keeps"] = [x for x in under_views(_recalled(kernel)) if x not in made]
+        kernel.watched = list(dict.fromkeys(watched))
+        kernel.keeps = [x for x in under_views(_recalled(kernel)) if x not in made]
     nodes, needed, unused = driver_nodes(body), set[Value](), set[Node]()
+    # A guard computes the scalars that it tests by itself.
     guarding = {step for node in nodes if node.op is Op.GUARD for step in node.body}
     for node in nodes:
-        if node.op not in VIEWS:
+        if not node.op.is_view:
             values = (*node.reads(), *node.recalls())
             needed.update(x for x in values if node not in guarding or is_array(x))
     regions = [body, *(node.body for node in nodes if node.op is not Op.KERNEL)]
     for region in regions:
         for kernel in [node for node in region if node.op is Op.KERNEL]:
-            rejoin_twins(region, kernel, needed)
+            preserve_view_identity(region, kernel, needed)
     for node in reversed(nodes):
-        if node.op in VIEWS:
+        if node.op.is_view:
             if node.result in needed:
                 needed.update(node.reads())
             else:
@@ -242,5 +258,5 @@ def connect(body: list[Node], kernels: Sequence[Node]) -> None:
         region[:] = [node for node in region if node not in unused]
         _put_safepoints_before_views(region)
     for kernel in kernels:
-        made_here = [x for node in kernel.body if node.op not in VIEWS for x in node.results]
+        made_here = [x for node in kernel.body if not node.op.is_view for x in node.results]
         kernel.results = [value for value in made_here if value in needed]

@@ -34,7 +34,7 @@ def loops_around(body: Sequence[Node], loop: Node | None = None) -> dict[Value, 
     return found
 
 
-def rejoin_twins(region: list[Node], kernel: Node, needed: set[Value]) -> None:
+def preserve_view_identity(region: list[Node], kernel: Node, needed: set[Value]) -> None:
     """Give `kernel` its candidates, and put the driver's lookups after it in `region`.
 
     `needed` holds the values that the driver reads, and gains the candidates.
