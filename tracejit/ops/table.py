@@ -19,7 +19,9 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {}
 INTRINSICS: set[Callable[..., Any]] = set()
 
 
-def _registers(table: dict[Any, Any], keys: tuple[Any, ...]) -> Callable[[F], F]:
+def registers(table: dict[Any, Any], *keys: Any) -> Callable[[F], F]:
+    """A decorator that enters its function in `table`, under each key."""
+
     def register(lowering: F) -> F:
         table.update(dict.fromkeys(keys, lowering))
         return lowering
@@ -28,11 +30,16 @@ def _registers(table: dict[Any, Any], keys: tuple[Any, ...]) -> Callable[[F], F]
 
 
 def primitive(*keys: Any) -> Callable[[F], F]:
-    return _registers(PRIMITIVES, keys)
+    return registers(PRIMITIVES, *keys)
 
 
 def composite(*keys: Any) -> Callable[[F], F]:
-    return _registers(COMPOSITES, keys)
+    return registers(COMPOSITES, *keys)
+
+
+def is_composite_module(name: str) -> bool:
+    """Whether traced code from this module stands for a function of NumPy's."""
+    return name.startswith(f"{__package__}.")
 
 
 def intrinsic(lowering: Callable[..., Any]) -> Callable[..., Any]:

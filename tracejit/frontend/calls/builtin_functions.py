@@ -36,25 +36,20 @@ from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING, Field, World, reading
 from tracejit.ir.values import is_array, is_numeric
+from tracejit.ops.table import registers
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 #: A poll asks often, and `isinstance` is slow with the abstract `io.IOBase`.
 _TEXT_STREAMS = (io.TextIOWrapper, io.StringIO)
+#: By the function that each one traces. `callees.py` merges these tables.
 HANDLERS: dict[Any, Callable[..., Sym]] = {}
+handles = functools.partial(registers, HANDLERS)
 #: With constant arguments these are called while tracing, and with data they change nothing.
 PURE = frozenset({
     abs, all, any, bin, bool, chr, complex, divmod, float, hex, int, isinstance, issubclass, len,
     max, min, oct, ord, pow, range, round, sorted, str, sum, tuple, type, frozenset, bytes,
     operator.index,
 })  # fmt: skip
-
-
-def handles(*functions: Any) -> Callable[[Any], Any]:
-    def register(handler: Any) -> Any:
-        HANDLERS.update(dict.fromkeys(functions, handler))
-        return handler
-
-    return register
 
 
 @handles(divmod)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tracejit.frontend.calls import library, methods, operators
-from tracejit.frontend.calls.builtin_functions import HANDLERS, PURE, handles
+from tracejit.frontend.calls.builtin_functions import PURE
 from tracejit.frontend.effects import contents, opaque
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model import polyfills
@@ -24,8 +24,12 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import INT, SIZE_MAX, is_array, is_scalar, type_of
 from tracejit.ops import facts, numbers, views
+from tracejit.ops.table import registers
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
+#: By the function that each one traces. `callees.py` merges these tables.
+HANDLERS: dict[Any, Callable[..., Sym]] = {}
+handles = functools.partial(registers, HANDLERS)
 #: Counting this far would take a century.
 _NEVER_REACHED = 2**62
 _PLAIN = (None, bool, str)

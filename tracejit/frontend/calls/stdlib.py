@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import bisect
 import copy
+import functools
 import heapq
+from collections.abc import Callable
 from typing import Any
 
 from tracejit.frontend.calls import library
-from tracejit.frontend.calls.builtin_functions import handles
 from tracejit.frontend.effects import contents, opaque
 from tracejit.frontend.model.examples import UNKNOWN, Instance
 from tracejit.frontend.model.state import DECLINED, Tracer
@@ -17,6 +18,11 @@ from tracejit.frontend.objects import containers
 from tracejit.ir.originals import np
 from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import is_array, is_scalar
+from tracejit.ops.table import registers
+
+#: By the function that each one traces. `callees.py` merges these tables.
+HANDLERS: dict[Any, Callable[..., Sym]] = {}
+handles = functools.partial(registers, HANDLERS)
 
 
 @handles(copy.copy, copy.deepcopy)

@@ -21,11 +21,10 @@ from tracejit.frontend.model.symbolic import is_concrete
 from tracejit.ir.nodes import Node, Op, Watch, is_bounded_by_sizes
 from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import Operand, is_dynamic, key_of
+from tracejit.ops.table import is_composite_module
 from tracejit.reasons import Reason, Unsupported
 
 _WHY = "a signal handler or another thread stepped in"
-#: The modules of the composites that stand for NumPy's functions.
-_LIBRARY = "tracejit.ops."
 
 
 def note_start(t: Tracer) -> None:
@@ -41,7 +40,7 @@ def note_start(t: Tracer) -> None:
 
 def open_iteration(t: Tracer, loop: Node) -> None:
     """Record the poll at the top of a loop's body."""
-    if t.frame.globals.get("__name__", "").startswith(_LIBRARY):
+    if is_composite_module(t.frame.globals.get("__name__", "")):
         loop.atomic = True
         return
     if t.is_standalone:  # CPython cannot finish a gradient.

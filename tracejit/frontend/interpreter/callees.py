@@ -21,7 +21,7 @@ from tracejit.frontend.calls import (
     library,
     methods,
     operators,
-    stdlib,  # noqa: F401  It adds to the handlers.
+    stdlib,
 )
 from tracejit.frontend.calls.lowered import accepts, as_arrays, call_primitive
 from tracejit.frontend.classes import home_of, is_abstract, is_named_tuple
@@ -57,6 +57,7 @@ TRANSPARENT: set[types.CodeType] = set()
 #: Functions that the tracer calls itself, with the tracer and the symbolic arguments.
 TRACE_TIME: dict[Any, Any] = {}
 
+_HANDLERS = builtin_functions.HANDLERS | iterables.HANDLERS | stdlib.HANDLERS
 _FOREIGN = sys.stdlib_module_names - {"__main__"} | {
     "numpy", "scipy", "pandas", "matplotlib", "tqdm", "numba", "jax", "torch", "dask", "tracejit",
 }  # fmt: skip
@@ -236,7 +237,7 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
         values = [*args, *kwargs.values()]
     if foldable and "key" not in kwargs and all(map(is_literal, values)):
         return operators.fold(t, function, args, kwargs)
-    handler = builtin_functions.HANDLERS.get(function)
+    handler = _HANDLERS.get(function)
     if handler is not None and accepts(handler, len(args), tuple(kwargs)):
         result = handler(t, *args, **kwargs)
     elif (

@@ -12,7 +12,7 @@ from tracejit.frontend.bytecode import cfg
 from tracejit.frontend.effects import callers, lifetimes, opaque
 from tracejit.frontend.guards import outside
 from tracejit.frontend.interpreter.walker import Walker
-from tracejit.frontend.model import snapshots
+from tracejit.frontend.model import polyfills, snapshots
 from tracejit.frontend.model.examples import example_for
 from tracejit.frontend.model.iterators import Suspended
 from tracejit.frontend.model.state import Frame, Restart, Tracer
@@ -22,6 +22,7 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import Object, Value
 from tracejit.ops.recorder import LimitReached
+from tracejit.ops.table import is_composite_module
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 MAX_DEPTH = 64
@@ -30,7 +31,6 @@ _MAX_RECURSIVE_CALLS = 256
 _LARGE_HELPER, _MANY_CALLS, _MAX_COPIED = 30, 16, 2_000
 #: A call from the driver would keep the loop around it from being native.
 _MAX_COPIED_IN_LOOP = 8_000
-_LIBRARY, _PROTOCOLS = "tracejit.ops.", "tracejit.frontend.model.polyfills"
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
 
@@ -42,7 +42,8 @@ def _module(function: Sym) -> str:
 
 def is_trusted(function: Sym) -> bool:
     """Whether it is our own code, written to be traced."""
-    return _module(function).startswith((_LIBRARY, _PROTOCOLS))
+    module = _module(function)
+    return module == polyfills.__name__ or is_composite_module(module)
 
 
 def _part(t: Tracer, function: Sym, name: str) -> Sym:
@@ -198,7 +199,7 @@ def call(
     variables = _arguments(t, function, code, args, kwargs)
     namespace, cells = _scope(t, function, code)
     variables.update(zip(code.co_freevars, cells, strict=True))
-    resumable = consumer is None and not _module(function).startswith(_LIBRARY)
+    resumable = consumer is None and not is_composite_module(_module(function))
     resumable = resumable and (not t.frames or snapshots.can_continue(t))
     site = t.memory.frame_site(t.site, code)
     is_handed_over = any(place[0] == site for place in t.memory.handovers)
