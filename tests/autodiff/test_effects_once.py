@@ -1,6 +1,7 @@
 """A gradient runs its function's side effects once, however many traces the call needs."""
 
 import collections
+import contextvars
 import itertools
 import sys
 import threading
@@ -116,6 +117,79 @@ def test_a_branch_on_what_the_function_has_since_changed():
         return np.sum(x * x * next(source) * next(source)) * scale * model.calls
 
     return f, lambda: (vars(model), queue)
+
+
+class Slotted:
+    __slots__ = ("cache",)
+
+
+SERIALS = itertools.count()
+untraced = contextvars.Context().run
+
+
+def with_a_cache(holder, has, add, state):
+    """A function whose untraced code makes a cache before it meets results of unknown types."""
+    source = batches()
+
+    def f(x):
+        scale = 1.0
+        if not has(holder):
+            untraced(add, holder)
+            scale = 100.0
+        return np.sum(x * x * next(source) * next(source)) * scale
+
+    f.__code__ = f.__code__.replace(co_name=f"f{next(SERIALS)}")  # It shares no earlier traces.
+    return f, lambda: state(holder)
+
+
+def has_cache(model):
+    return hasattr(model, "cache")
+
+
+def add_cache(model):
+    model.cache = 1.0
+
+
+@once
+def test_an_attribute_that_untraced_code_adds():
+    def add(model):
+        model.cache, model.later = 1.0, 2.0
+
+    return with_a_cache(types.SimpleNamespace(), has_cache, add, lambda x: list(vars(x).items()))
+
+
+@once
+def test_a_slot_that_untraced_code_fills():
+    return with_a_cache(Slotted(), has_cache, add_cache, has_cache)
+
+
+@once
+def test_a_class_attribute_that_untraced_code_adds():
+    return with_a_cache(type("Model", (), {})(), has_cache, lambda x: add_cache(type(x)), has_cache)
+
+
+@once
+def test_a_default_for_an_attribute_that_untraced_code_adds():
+    return with_a_cache(types.SimpleNamespace(), lambda x: getattr(x, "cache", 0), add_cache, vars)
+
+
+@once
+def test_an_attribute_that_untraced_code_removes():
+    model = types.SimpleNamespace(cache=1.0)
+    return with_a_cache(model, lambda x: not has_cache(x), lambda x: delattr(x, "cache"), vars)
+
+
+@once
+def test_a_key_that_untraced_code_adds():
+    return with_a_cache({}, lambda x: "cache" in x, lambda x: x.update(cache=1.0), dict)
+
+
+@once
+def test_the_keys_of_a_dict_that_untraced_code_changes():
+    def swap(table):
+        table["cache"] = table.pop("seed")
+
+    return with_a_cache({"seed": 1.0}, lambda x: any(k == "cache" for k in x), swap, dict)
 
 
 class Loader:

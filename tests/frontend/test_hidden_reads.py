@@ -36,3 +36,49 @@ def test_renamed_fields_of_a_dtype_are_seen():
     jitted(X, dtype)
     dtype.names = ("abc",)
     assert jitted(X, dtype).tolist() == [3, 3, 3] and jitted.stats().compiled_calls == 2
+
+
+class Counting:
+    """A key that collides with "k", and counts its comparisons."""
+
+    def __init__(self):
+        self.count = 0
+
+    def __hash__(self):
+        return hash("k")
+
+    def __eq__(self, other):
+        self.count += 1
+        return False
+
+
+def store(table):
+    table["k"] = 2.0
+    return table["k"]
+
+
+@pytest.mark.parametrize("is_traced_without_it", [False, True])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda table: table["k"] + table["k"],
+        lambda table: ("k" in table) + ("k" in table),
+        lambda table: table.get("k", 0.0),
+        lambda table: table.pop("k", 0.0),
+        store,
+    ],
+)
+def test_the_side_effects_of_a_key_that_collides(use, is_traced_without_it):
+    def plain(x, table, key):
+        return x * key.count + use(table) + 10 * key.count
+
+    def outcome(function):
+        table = {(key := Counting()): 0.0, "k": 1.0}
+        key.count = 0
+        return function(X, table, key).tolist(), key.count
+
+    jitted = tracejit.jit(plain, hot=0)
+    if is_traced_without_it:
+        jitted(X, {"other": 0.0, "k": 1.0}, Counting())
+    assert [outcome(jitted) for _ in range(3)] == [outcome(plain)] * 3
+    assert not jitted.stats().eager_calls

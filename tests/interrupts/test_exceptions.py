@@ -251,7 +251,7 @@ def test_an_independent_loop_stops_after_some_iteration_and_before_the_next(func
     assert ran_compiled(jitted)
 
 
-def test_a_loop_whose_turns_are_long_is_entered_again_without_threads():
+def test_a_loop_whose_iterations_are_long_is_entered_again_without_threads():
     out, expected = np.zeros(2), np.zeros(2)
     jitted = compiled(fill_counted, out, 5)
     jitted(out, 2**27)

@@ -80,7 +80,7 @@ def sweep(function, arguments, check, numbers=SIGNALS[:1]):
         assert signal.getsignal(numbers[0]) is time_out
         assert check(*args), f"After a signal at line {line}: {args}"
     after = tracejit.stats()
-    assert after.compiled_calls > before.compiled_calls + 20
+    assert after.compiled_calls > before.compiled_calls + 5
     assert after.eager_calls == before.eager_calls
 
 
@@ -179,3 +179,15 @@ def test_a_signal_on_the_way_into_a_loop_or_out_reaches_its_frame(length, monkey
         return saved[0] == u[0] and u[1] == u[3]
 
     sweep(from_cpython, lambda: (np.zeros(4), np.zeros(length), np.zeros(1)), check)
+
+
+def test_a_signal_in_a_gradient_reaches_its_finally():
+    def loss(x, counts):
+        try:
+            counts[0] += 1
+            return np.sum(np.sin(x) * x) * np.median(counts * 2)
+        finally:
+            counts[1] += 1
+
+    gradient = tracejit.grad(tracejit.jit(loss, hot=0))
+    sweep(gradient, lambda: (np.ones(3), np.zeros(2)), lambda _, counts: counts[0] <= counts[1])

@@ -19,7 +19,7 @@ from tracejit.autodiff.journaling import TypesFound
 from tracejit.frontend.model import examples
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.nodes import Op
-from tracejit.runtime import counters, eager, jitted, misses
+from tracejit.runtime import counters, eager, held_signals, jitted, misses
 from tracejit.runtime.cached_trace import CachedTrace
 from tracejit.runtime.dispatcher import Dispatcher
 from tracejit.runtime.handover import Handover
@@ -78,6 +78,7 @@ class GradientDispatcher(Dispatcher):
                     handover = outcome.detail or handover
                 if not self._may_go_on(handover, journal):
                     self._fail(handover, (lambda: None) if journal.is_rewound else forward)
+                held_signals.release()  # The handover is not going to be finished.
                 journal.rewind()
         finally:
             journal.close()
@@ -104,6 +105,7 @@ class GradientDispatcher(Dispatcher):
     def _fail(self, handover: Handover, forward: Callable[[], Any]) -> None:
         node = handover.node
         if "error" in node.attrs:
+            held_signals.release()
             self._drop_incomplete()
             raise node.attrs["error"]
         (forward if handover.starts_afresh else handover.finish)()

@@ -6,6 +6,7 @@ the call from its start, and the journal makes that invisible. Until the new tra
 
 - a call or a store is not made, and gives the result that it gave before;
 - a read gives what it gave at that point, even if `self.step` has since gone up;
+- an attribute or a key that a guard has asked after exists only if it did then (`presence.py`);
 - an array from outside holds what it held at that point, so native writes to it are simply redone.
 
 `journaling.py` routes a trace's Python operations through here.
@@ -21,11 +22,11 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
+from tracejit.autodiff.presence import Entry, Presence, entries_for
 from tracejit.frontend.guards.outside import read_key
 from tracejit.frontend.model.state import Memory
 from tracejit.hidden_frames import calls_unseen, hide_calls
 from tracejit.ir.originals import np
-from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import as_function
 from tracejit.ir.python.operations import Operation
 
@@ -70,8 +71,8 @@ class _Event:
     is_opaque: bool = True
     #: By position, the local arrays that it was given, each with what an opaque call left in it.
     given: dict[int, tuple[Any, Any]] = field(default_factory=dict)
-    #: The dict and key that it added, and then the value, while that is taken out again.
-    added: tuple[Any, ...] = ()
+    #: Which attributes and keys existed, by the holder's id and the key.
+    entries: dict[tuple[int, str | None], Entry] = field(default_factory=dict)
     #: Each result comes with the operands, which keeps their ids from being reused.
     reads: dict[Any, tuple[Any, Any]] = field(default_factory=dict)
     #: By id, arrays with their contents. Only opaque events have any.
@@ -82,8 +83,8 @@ class Journal:
     """All that one call of a gradient has done so far."""
 
     __slots__ = (
-        "_ahead", "_done", "_last_opaque", "_places", "_refused", "_running", "_twins",
-        "has_traced", "is_rewound", "lesson", "loose", "types",
+        "_ahead", "_done", "_last_opaque", "_places", "_presence", "_refused", "_running",
+        "_twins", "has_traced", "is_rewound", "lesson", "loose", "types",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -95,6 +96,7 @@ class Journal:
         #: Each local array of an earlier attempt that Python may have kept, with this attempt's,
         #: and what that held when they were last made equal.
         self._twins: dict[int, tuple[Any, Any, Any]] = {}
+        self._presence = Presence()
         self._running: Ticket | None = None
         self._refused: set[Ticket | None] = set()
         #: Whether an earlier attempt has left anything to replay.
@@ -135,16 +137,20 @@ class Journal:
             if array is not None and id(array) not in kept:
                 kept[id(array)] = array, array.copy()
 
+    def note_presence(self, keys: tuple[str | None, ...], *owners: Any) -> bool:
+        """Keep whether each owner has its key. This is the last step of a guard, and passes."""
+        kept = self._done[-1].entries
+        for owner, key in zip(owners, keys, strict=True):
+            for entry in entries_for(owner, key):
+                kept.setdefault((id(entry.holder), key), entry)
+        return True
+
     @calls_unseen("result")
     def call(self, routed: Routed, *operands: Any) -> Any:
         if self._places.get(routed.place):
             return self._replay(routed, operands)
         self._update_twins()
         event = _Event(routed.place, None, routed.is_opaque)
-        if type(routed.operation) is py.SetAttr:
-            event.added = _missing_entry(operands[0], routed.operation.name)
-        elif routed.operation is py.SET_ITEM:
-            event.added = _missing_entry(*operands[:2])
         event.result = routed(*operands)
         for k in routed.local_arrays:
             event.given[k] = operands[k], np.copy(operands[k]) if routed.is_opaque else None
@@ -174,9 +180,6 @@ class Journal:
         self._update_twins()
         self._twins.clear()
         self._keep_final_contents()
-        for event in reversed(self._done):
-            if event.added and event.added[1] in event.added[0]:  # The tracer must not find it.
-                event.added = (*event.added[:2], event.added[0].pop(event.added[1]))
         start, *rest = self._done
         self._done, self.is_rewound = [], True
         self._ahead.extendleft(reversed(rest))
@@ -185,8 +188,7 @@ class Journal:
 
     def close(self) -> None:
         self._update_twins()
-        for event in self._ahead:
-            _put_back(event)
+        self._presence.undo()
 
     # Replaying
 
@@ -208,7 +210,11 @@ class Journal:
 
     def _enter(self, event: _Event) -> None:
         self._done.append(event)
-        _put_back(event)
+        if self._ahead:
+            for entry in event.entries.values():
+                self._presence.rewind_to(entry)
+        elif self.is_rewound:  # The replay has caught up.
+            self._presence.undo()
         if event.is_opaque:
             self._last_opaque = event
             for array, contents in reversed(event.arrays.values()):
@@ -258,15 +264,3 @@ def _restore(array: Any, contents: Any) -> None:
     is_alike = array.flags.writeable and array.shape == contents.shape
     if is_alike and array.tobytes() != contents.tobytes():
         array[...] = contents
-
-
-def _missing_entry(owner: Any, key: Any) -> tuple[Any, ...]:
-    """The dict and the key, if a store would add an item or an attribute."""
-    items = owner if type(owner) is dict else getattr(owner, "__dict__", None)
-    return (items, key) if type(items) is dict and type(key) is str and key not in items else ()
-
-
-def _put_back(event: _Event) -> None:
-    if len(event.added) == 3:
-        items, key, items[key] = event.added
-        event.added = items, key

@@ -13,12 +13,14 @@ from tracejit.frontend.guards import outside
 from tracejit.frontend.model.state import Tracer
 from tracejit.ir.nodes import VIEWS, Node, Op, defined_in, root_of, walk
 from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import NAMES, Field
 from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import Object, Value, is_array
 from tracejit.ops.facts import require
+from tracejit.runtime.handover import Abandoned
 
 
-class TypesFound(Exception):
+class TypesFound(Abandoned):
     """A trace has met values whose types the tracer could not tell. Its arguments are pairs of a
     site and a value.
     """
@@ -73,6 +75,20 @@ def route_through(t: Tracer, journal: Value) -> None:
         _route_calls(journal, early, Journal.call)
         _route_calls(journal, late, Journal.call_unrecorded)
     require(t.entry, py.CallMethod("admits"), journal, ticket)
+    for guard in (x for x in walk(body) if x.op is Op.GUARD and ticket.is_journaled):
+        _note_presence(journal, guard)
+
+
+def _note_presence(journal: Value, guard: Node) -> None:
+    """A test, unlike a read, is not replayed. So have the journal keep the entries that it sees."""
+    keys, owners = [], []
+    for test in (x for x in guard.body if x.op is Op.REQUIRE):
+        for place in test.attrs.get("changed_by", ()):
+            if type(place) is Field or place is NAMES:
+                keys.append(place.name if type(place) is Field else None)
+                owners.append(test.inputs[0])
+    if keys:
+        require(guard, py.CallMethod("note_presence"), journal, tuple(keys), *owners)
 
 
 def _route(node: Node, journal: Value, method: Any, routed: Routed) -> None:

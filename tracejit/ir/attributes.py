@@ -99,7 +99,7 @@ class Exit:
     expected = False
     #: A CHECK tests that an iteration is short enough to run several between polls. On the entry
     #: GUARD: the trace is for a loop in which that check failed.
-    long_turns = False
+    long_iterations = False
 
 
 class Check:

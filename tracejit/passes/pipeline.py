@@ -59,7 +59,7 @@ def _partition(state: Optimised) -> None:
 
 
 def _parallel_polls(state: Optimised) -> None:
-    has_long_iterations = state.trace.body[0].long_turns
+    has_long_iterations = state.trace.body[0].long_iterations
     for kernel in state.kernels:
         polls.make_way_for_parallel_loops(kernel.body, has_long_iterations)
 

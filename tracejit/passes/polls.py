@@ -171,7 +171,7 @@ def _check_that_iterations_are_short(loop: Node, own: Node, aliases: Aliases) ->
         np.less, BOOL, iteration_work.work_of_iteration(loop, writer), tuning.LONG_ITERATION
     )
     why = "each iteration is too long to run several between polls"
-    check = writer.emit(Op.CHECK, [is_short], why=why, deferred=False, long_turns=True)
+    check = writer.emit(Op.CHECK, [is_short], why=why, deferred=False, long_iterations=True)
     first = [replaced(x, {loop.index: 0}) for x in own.snapshot.operands]
     check.snapshot = Snapshot(first, own.snapshot.resume, own.snapshot.handlers)
     check.snapshot.serial = min(own.snapshot.serial, loop.serial)

@@ -19,6 +19,10 @@ from tracejit.runtime.reentry import Loops
 from tracejit.runtime.signals import Signal
 
 
+class Abandoned(Exception):
+    """Raised in a driver for its dispatcher to catch. The user's handlers do not see it."""
+
+
 class Handover:
     """An exit's request that CPython finish the call: by `finish`, or afresh if that is None."""
 
@@ -103,7 +107,7 @@ class Exits:
 
     def _runner(self, node: Node) -> Callable[..., Any] | None:
         """What runs the frames, if they are to come back to compiled code at their loops."""
-        if node.op is Op.CHECK and node.long_turns:
+        if node.op is Op.CHECK and node.long_iterations:
             return functools.partial(self._loops.run_frame, len(node.snapshot.resume.frames) - 1)
         if node.op is Op.POLL or self._entry.is_loop:
             return functools.partial(self._loops.run_frame, None)
@@ -154,7 +158,7 @@ def _at_safepoint(error: Any, variables: dict[str, Any]) -> tuple[Exit, Iterable
     If nothing has changed since the safepoint, CPython can go on from there. If the error is the
     program's own, CPython then meets it again.
     """
-    if variables["safepoint"] is None:
+    if variables["safepoint"] is None or isinstance(error, Abandoned):
         raise error
     node, *values = variables["safepoint"]
     pairs = zip(under_views(node.snapshot.values()), values, strict=True)

@@ -36,7 +36,7 @@ class _Onward(Position):
     pending: Callable[[], object] | None = None
     prelude: Iterable[object] = (None,)
     #: Whether `index` is the header of a loop that must now run its iterations one by one.
-    has_long_turns: bool = False
+    has_long_iterations: bool = False
     #: The header of a loop that has just run compiled, to its end.
     ended: int | None = None
 
@@ -51,7 +51,7 @@ class _Hook:
     def __init__(self, code: CodeType, at: _Onward, ignored: frozenset[int]) -> None:
         self._code, self.ignored = code, ignored
         largest = max((x.size for x in at.locals.values() if type(x) is np.ndarray), default=0)
-        self._left = 0 if at.has_long_turns else policy.iterations_before_reentry(largest)
+        self._left = 0 if at.has_long_iterations else policy.iterations_before_reentry(largest)
         self._taken: list[object] = []
         blocks = cfg.analyse(code).blocks
         inner = next((block for block in blocks if block.start == at.ended), None)
@@ -88,15 +88,15 @@ class Loops:
     @calls_unseen("resume", "_enter")
     def run_frame(
         self,
-        long_turns_at: int | None,
+        long_iterations_at: int | None,
         depth: int,
         code: CodeType,
         globals: dict[str, Any],
         *state: Any,
         **more: Any,
     ) -> Any:
-        """Like `resume.resume`. The frame at depth `long_turns_at` enters its loop at once."""
-        at = _Onward(*state, **more, has_long_turns=depth == long_turns_at)  # type: ignore[misc]
+        """Like `resume.resume`. The frame at depth `long_iterations_at` enters its loop at once."""
+        at = _Onward(*state, **more, has_long_iterations=depth == long_iterations_at)  # type: ignore[misc]
         if self._is_loop and not depth:  # The call that entered the loop runs this frame.
             return at
         ignored: set[int] = set()
@@ -108,7 +108,7 @@ class Loops:
                 outcome = resume.resume(code, globals, *state, prelude=prelude, hook=hook)
                 if type(outcome) is not _Hot:
                     return outcome
-                outcome.has_long_turns, at = at.has_long_turns, outcome
+                outcome.has_long_iterations, at = at.has_long_iterations, outcome
                 del outcome
                 try:
                     held_signals.release()
@@ -136,7 +136,7 @@ class Loops:
         graph = cfg.analyse(code)
         is_counted = graph.instructions[at.index].opcode is Opcode.FOR_ITER
         parts = _iterator_parts(at.stack, len(at.stack) - 1) if is_counted else None
-        entry = LoopEntry(code, globals, at.index, parts is not None, at.has_long_turns)
+        entry = LoopEntry(code, globals, at.index, parts is not None, at.has_long_iterations)
         stack = at.stack if parts is None else [*at.stack[:-1], parts]
         # A variable that the loop leaves alone waits here, unless something reads it later.
         needed = graph.live(at.index) | graph.block_at[at.index].assigned
@@ -152,7 +152,13 @@ class Loops:
         return outcome
 
     def _jitted_for(self, entry: LoopEntry) -> Any:
-        key = entry.code, id(entry.globals), entry.header, entry.has_parts, entry.has_long_turns
+        key = (
+            entry.code,
+            id(entry.globals),
+            entry.header,
+            entry.has_parts,
+            entry.has_long_iterations,
+        )
         if key not in self._jitted:
             self._jitted[key] = self._jit(_in_python(entry))
         return self._jitted[key]

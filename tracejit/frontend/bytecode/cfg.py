@@ -47,7 +47,7 @@ class Block:
     assigned: frozenset[str] = frozenset()
     #: Whether every path from here ends in RAISE, without going round a loop.
     raises: bool = False
-    #: Whether it is reached by leaving to a label, and not placed where it is jumped to.
+    #: Whether the block is a merge, which jumps reach by a label. Others go where the jump is.
     is_merge: bool = False
     #: The merges that it immediately dominates and that are inside all its loops.
     inner: list[Block] = field(default_factory=list, repr=False)

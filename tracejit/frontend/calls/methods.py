@@ -30,7 +30,6 @@ from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import is_array, is_dynamic, is_numeric, next_serial, type_of
 from tracejit.ops import numbers
-from tracejit.ops.recorder import LimitReached
 from tracejit.ops.table import COMPOSITES, PRIMITIVES
 from tracejit.reasons import Note, ProgramRaises, Reason
 
@@ -149,7 +148,9 @@ def _of_real(
     cls = class_of(receiver)
     if kwargs and name not in ("update", "sort"):
         return DECLINED
-    if cls is dict and name == "get" and 1 <= len(args) <= 2 and containers.is_key(args[0]):
+    is_keyed = cls is dict and name in ("get", "pop") and 1 <= len(args) <= 2
+    is_keyed = is_keyed and containers.is_plain_lookup(t, receiver, args[0])
+    if is_keyed and name == "get":
         present = containers.contains_key(t, receiver, args[0])
         if not is_dynamic(present):
             return containers.getitem(t, receiver, args[0]) if present else (*args, None)[1]
@@ -157,7 +158,7 @@ def _of_real(
         containers.append(t, receiver, args[0])
         return None
     inspected = args[:1] if name != "insert" else ()
-    if name == "pop" and cls is dict and args and containers.is_key(args[0]):
+    if is_keyed and name == "pop":
         present = containers.contains_key(t, receiver, args[0])
         if present is False and len(args) == 2:
             return args[1]
@@ -204,9 +205,6 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
     if is_array(receiver) or class_of(receiver) is np.ufunc:
         args = as_arrays(t, tuple(args))
     cls, result, values = class_of(receiver), DECLINED, [receiver, *args, *kwargs.values()]
-    is_ndarray = is_array(receiver) or (cls is not None and issubclass(cls, np.ndarray))
-    if name == "resize" and is_ndarray and kwargs.get("refcheck") is not False:
-        raise LimitReached(Reason.COUNTS_REFERENCES)
     if receiver is object and name == "__new__" and len(args) == 1:
         return _new_instance(t, args[0])
     makes_tuple = receiver is tuple and name == "__new__" and len(args) == 2 and not kwargs

@@ -174,7 +174,8 @@ def _is_not(t: Tracer, left: Sym, right: Sym) -> Operand:
 
 def _contains(t: Tracer, container: Sym, item: Sym) -> Sym:
     cls = class_of(container)
-    if cls is dict and containers.is_key(key := containers.fixed_key(t, item)):
+    key = containers.fixed_key(t, item) if cls is dict else item
+    if cls is dict and containers.is_plain_lookup(t, container, key):
         return containers.contains_key(t, container, key)
     if type(container) is Ref and cls is list and is_literal((t.heap[container], item)):
         return fold(t, operator.contains, [t.heap[container], item])

@@ -9,11 +9,12 @@ is cheap. Any other such operation is taken to change everything, but is no grap
 from __future__ import annotations
 
 import collections
+import gc
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tracejit.frontend.classes import has_own_operators, is_immutable
+from tracejit.frontend.classes import has_own_operators, in_class, is_immutable
 from tracejit.frontend.effects import opaque
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model import snapshots
@@ -30,6 +31,8 @@ _ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes
 _CONTAINERS = (list, tuple, set, frozenset, dict, collections.deque, collections.defaultdict)
 #: A scan of this many items costs less than reading everything again after the operation.
 _SHORT = 16
+#: A guard looks at the keys of a dict up to this long. For a longer one it trusts the traced call.
+_MOST_KEYS = 64
 
 
 def is_inert(container: Any, limit: int | None, keys_only: bool) -> bool:
@@ -125,6 +128,38 @@ def search_may_run_code(t: Tracer, container: Sym, key: Sym) -> bool:
         return may_run_code(t, [container, key])
     is_safe = _is_known_inert(t, [container]) or _scanned(t, container, False, keys_only=True)
     return not is_safe or may_run_code(t, [key])
+
+
+def _compare_plainly(keys: Iterable[Any]) -> bool:
+    return _ATOMS.issuperset(map(type, keys)) or all(
+        _compare_plainly(key)
+        if type(key) in (tuple, frozenset)
+        else type(in_class(type(key), "__eq__")) is types.WrapperDescriptorType
+        for key in keys
+    )
+
+
+def _has_plain_keys(table: dict[Any, Any]) -> bool:
+    return len(table) > _MOST_KEYS or _compare_plainly(table)
+
+
+#: The collector tracks any dict that holds an instance of a Python class, and is quick to ask.
+_HAS_PLAIN_KEYS = py.Basic.OR.of(
+    py.NOT.of(py.Apply(gc.is_tracked).of(py.COPY)), py.Apply(_has_plain_keys).of(py.COPY)
+)
+
+
+def guard_plain_keys(t: Tracer, table: Value) -> bool:
+    """Guard that no key of a dict has an `__eq__` in Python, and return False if one has.
+
+    A look-up calls that method if the key's hash is the same as that of the key being sought.
+    """
+    if _is_known_inert(t, [table]):
+        return True
+    if (example := outside.example(table)) is UNKNOWN or _compare_plainly(example):
+        outside.test(t, table, _HAS_PLAIN_KEYS, table, changed_by=(World.CONTENTS,))
+        return True
+    return False
 
 
 def changes(t: Tracer, stored: Sequence[Sym], runs_code: bool = False) -> list[Place]:

@@ -32,7 +32,7 @@ class LoopEntry:
     #: Whether the top of the stack is not the loop's iterator, but its parts, for `reopen`.
     has_parts: bool
     #: Whether one iteration takes too long for several to run at a time.
-    has_long_turns: bool
+    has_long_iterations: bool
 
     def stack(self, given: Sequence[Any], call: Callable[..., Any]) -> list[Any]:
         """The frame's stack, from the positional arguments."""
@@ -70,7 +70,7 @@ def trace_loop(
     site = t.memory.frame_site(t.site, code)
     frame = Frame(code, graph, entry.globals, dict(variables), site, None, False, True, t.branches)
     frame.index = entry.header
-    t.entry.is_loop, t.entry.long_turns = True, entry.has_long_turns
+    t.entry.is_loop, t.entry.long_iterations = True, entry.has_long_iterations
     t.frames.append(frame)
     t.outermost = frame
     try:

@@ -108,7 +108,7 @@ class Walker:
             self._is_starting = False
             polls.note_start(t)
         t.snapshot = t.snapshot or snapshots.here(t)
-        if (at.protected and not t.is_standalone) or t.entry.has_handlers:
+        if at.protected or t.entry.has_handlers:
             self._mark_safepoint()  # It frees what the last one held, so it precedes the guards.
         if t.snapshot is not None:
             snapshots.place_anchors(t)

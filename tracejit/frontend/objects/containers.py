@@ -115,6 +115,12 @@ def is_key(key: Sym) -> bool:
     return is_literal(key) and type(key) is not slice
 
 
+def is_plain_lookup(t: Tracer, container: Sym, key: Sym) -> bool:
+    """Whether `key` is a constant, and finding it in the container runs none of the user's code."""
+    is_real_dict = type(container) is Value and class_of(container) is dict
+    return is_key(key) and (not is_real_dict or contents.guard_plain_keys(t, container))
+
+
 def fixed_key(t: Tracer, key: Sym) -> Sym:
     """A key or slice with as many of its numbers made constant as guards can."""
     if type(key) in (tuple, slice):
@@ -309,7 +315,7 @@ def _choose(t: Tracer, items: Sequence[Sym], index: Poly) -> Sym:
 
 
 def _read_item(t: Tracer, value: Value, key: Sym) -> Sym:
-    if not is_key(key):
+    if not is_plain_lookup(t, value, key):
         runs_code = class_of(value) is dict and contents.search_may_run_code(t, value, key)
         return contents.evaluate(t, runs_code, py.GET_ITEM, [value, key], item_example(t, value))
     # A tuple's items stay the same, but Python may reshape an array among them.
@@ -357,7 +363,7 @@ def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
 
 def change(t: Tracer, value: Value, operation: Operation, key: Sym, *operands: Sym) -> None:
     """Change one item of a real list or dict."""
-    is_search = class_of(value) is dict and not is_key(key)
+    is_search = class_of(value) is dict and not is_plain_lookup(t, value, key)
     runs_code = is_search and contents.search_may_run_code(t, value, key)
     changes = contents.changes(t, [key, *operands], runs_code)
     if _may_be_namespace(value) and class_of(key) is str:
@@ -394,8 +400,9 @@ def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
     if type(value) is Value:
         if type(key) is not slice:
             t.stored[value] = item
+        is_plain = is_plain_lookup(t, value, key)
         change(t, value, py.SET_ITEM, key, item)
-        if is_key(key):
+        if is_plain:
             for place in _places(value, key):
                 t.anchors[place].written[outside.identity(py.GET_ITEM, value, key)] = item
     elif value.cls is dict and is_key(key):
