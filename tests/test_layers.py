@@ -14,7 +14,7 @@ SHARED |= {"tuning"}
 COMPILER = {"ops", "frontend", "analysis", "passes", "lowering", "cache", "backend"}
 #: What each part may import, besides itself.
 ALLOWED = {
-    "ir": {"numpy_internals", "openblas"},
+    "ir": {"float_errors", "numpy_internals", "openblas"},
     "analysis": SHARED,
     "ops": SHARED | {"analysis"},
     "frontend": SHARED | {"analysis", "ops"},

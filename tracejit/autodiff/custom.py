@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.autodiff import recorded, tracing, trees
+from tracejit.autodiff.annotations import Annotation, CustomRule, annotate
 from tracejit.autodiff.array_like import ArrayLikeObject
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import inlined
@@ -52,10 +53,10 @@ def _trace_stop(t: Tracer, value: Sym) -> Sym:
         if type(leaf) is not Value:
             return leaf
         if is_numeric(leaf):
-            return emit.fresh(t, leaf, stop=True)
+            return emit.fresh(t, leaf, Annotation(stop=True))
         known = len(t.body)
         result = opaque.pure_call(t, stop_gradient, [leaf], {})
-        t.body[known].attrs["stop"] = True
+        annotate(t.body[known], stop=True)
         return result
 
     return trees.traced_map(t, value, constant)
@@ -132,14 +133,14 @@ def _trace_end(t: Tracer, value: Sym, rule: Sym, args: tuple[Sym, ...]) -> Sym:
         return value
     for node in walk(t.body) if real else ():
         if node.serial > real[0].serial:
-            node.attrs["custom"] = True
+            annotate(node, custom=True)
     upstream = emit.fresh(t, emit.cast(t, value, type_of(value).dtype))
     region = attempt(t, lambda: _traced_rule(t, rule, upstream, args))
     if region is DECLINED:
         region = _python_rule(t, opaque.real(t, rule, copy=True), upstream, args)
     names = [x for x in _captured(region) if x is not upstream]
-    captured = [x.operand for x in names]
-    return emit.fresh(t, value, arguments=real, captured=captured, rule=(region, upstream, names))
+    traced = CustomRule(real, [x.operand for x in names], region, upstream, names)
+    return emit.fresh(t, value, Annotation(rule=traced))
 
 
 def _captured(region: Node) -> list[Value]:

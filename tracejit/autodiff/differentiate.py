@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tracejit.autodiff import dispatch, journaling, tracing, trees
+from tracejit.autodiff.annotations import Annotation
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.journal import Journal
 from tracejit.autodiff.recording import only
@@ -105,7 +106,7 @@ def _trace_whole(t: Tracer, journal: Sym, settings: Sym, args: Sym, kwargs: Sym)
         # If there is nothing to learn, it finishes what an earlier attempt has begun.
         journaling.stop_at_unknown_types(t, body)
         t.snapshot = t.entry.snapshot
-        t.exiting(Op.EXIT, (), why="types are unknown", error=error)
+        t.exiting(Op.EXIT, (), why="types are unknown", annotation=Annotation(error=error))
         journaling.route_through(t, journal)
         raise Unreachable from None
     except (Unreachable, ProgramRaises):

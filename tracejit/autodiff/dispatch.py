@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from tracejit.autodiff.annotations import annotation
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.journal import Journal
 from tracejit.autodiff.journaling import TypesFound
@@ -104,10 +105,10 @@ class GradientDispatcher(Dispatcher):
 
     def _fail(self, handover: Handover, forward: Callable[[], Any]) -> None:
         node = handover.node
-        if "error" in node.attrs:
+        if (error := annotation(node).error) is not None:
             held_signals.release()
             self._drop_incomplete()
-            raise node.attrs["error"]
+            raise error
         (forward if handover.starts_afresh else handover.finish)()
         raise GradientError(f"this cannot be traced: {handover.why}.", node.where)
 

@@ -6,6 +6,7 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit.autodiff.annotations import annotation, mark_backward, stops
 from tracejit.autodiff.journal import Journal, Routed, Ticket
 from tracejit.autodiff.reverse import emit, escapes, memory
 from tracejit.frontend.effects import stubs
@@ -31,15 +32,15 @@ def _report_types(sites: tuple[Any, ...], *values: Any) -> None:
 
 
 def has_unknown_types(nodes: Sequence[Node]) -> bool:
-    return any("observe" in node.attrs for node in walk(nodes))
+    return any(node.observe is not None for node in walk(nodes))
 
 
 def stop_at_unknown_types(t: Tracer, body: list[Node]) -> None:
     """Have a run end at the first such value, since a better trace will do other things with it."""
     for node in body[:]:
         steps = node.body if node.op is Op.GUARD else [node]
-        if unknown := [step for step in steps if "observe" in step.attrs]:
-            sites = tuple(step.attrs["observe"] for step in unknown)
+        if unknown := [step for step in steps if step.observe is not None]:
+            sites = tuple(step.observe for step in unknown)
             inputs = [_report_types, sites, *(step.result for step in unknown)]
             with emit.inserting(t, body, node, after=True):
                 _emit(t, py.CALL, inputs)
@@ -48,7 +49,8 @@ def stop_at_unknown_types(t: Tracer, body: list[Node]) -> None:
 
 
 def _emit(t: Tracer, operation: Operation, inputs: Sequence[Any]) -> None:
-    node = t.emit(Op.PYTHON, inputs, operation, effect=True, backward=True)
+    node = t.emit(Op.PYTHON, inputs, operation, effect=True)
+    mark_backward(node)
     node.snapshot = None
     node.define(Object())
 
@@ -83,7 +85,7 @@ def _note_presence(journal: Value, guard: Node) -> None:
     """A test, unlike a read, is not replayed. So have the journal keep the entries that it sees."""
     keys, owners = [], []
     for test in (x for x in guard.body if x.op is Op.REQUIRE):
-        for place in test.attrs.get("changed_by", ()):
+        for place in test.changed_by:
             if type(place) is Field or place is NAMES:
                 keys.append(place.name if type(place) is Field else None)
                 owners.append(test.inputs[0])
@@ -104,7 +106,7 @@ def _route_reads(journal: Value, body: Sequence[Node]) -> None:
         # These are many, and a function does not replace the code that it is running.
         tests = (x.inputs for x in guard.body if x.op is Op.REQUIRE and x.fn == py.IS)
         code = {x for x, found in tests if type(x) is Value and _is_code(found)}
-        for step in (x for x in guard.body if x.op is Op.PYTHON and x.attrs.get("changed_by")):
+        for step in (x for x in guard.body if x.op is Op.PYTHON and x.changed_by):
             if step.result not in code:
                 _route(step, journal, Journal.read, Routed(step.fn))
 
@@ -118,7 +120,7 @@ def _route_calls(journal: Value, body: Sequence[Node], method: Any) -> None:
         kind = node.fn
         if node.op is Op.APPEND:  # A kernel would bypass the journal.
             node.op, kind = Op.PYTHON, Basic.APPEND  # Another trace may make the tuple apart.
-            del node.attrs["visible"]
+            del node.visible
             node.define(Object())
         if node.op is Op.PYTHON and _is_event(node):
             arrays = [k for k, x in enumerate(node.inputs) if is_array(x) and not _is_foreign(x)]
@@ -130,18 +132,18 @@ def _route_calls(journal: Value, body: Sequence[Node], method: Any) -> None:
 
 def _is_event(node: Node) -> bool:
     """Whether doing it again could be seen, or could give another object or answer."""
-    if node.attrs.get("backward") or node.fn is Basic.RELEASE:
+    if annotation(node).backward or node.fn is Basic.RELEASE:
         return False
-    if not node.attrs.get("removable"):
+    if not node.removable:
         return True
-    if node.fn in (py.COPY, py.IS) or node.attrs.get("stop"):
+    if node.fn in (py.COPY, py.IS) or stops(node):
         return False
     objects = [x for x in (*node.results, *node.inputs) if outside.is_object(x)]
     return bool(objects) and getattr(node.result.type, "cls", None) is not tuple
 
 
 def _may_write(node: Node) -> bool:
-    if not escapes.is_effect(node) or node.attrs.get("backward") or escapes.only_draws(node):
+    if not escapes.is_effect(node) or annotation(node).backward or escapes.only_draws(node):
         return False
     return not escapes.is_store(node) and not escapes.reports(node)
 
@@ -158,11 +160,11 @@ class _Notes:
         self._t, self._journal, self._nodes = t, journal, nodes
         written = memory.written_by(nodes)
         #: What a loop or branch passes on may be an array from outside.
-        self._written = {x for x in written if x.node.op in (Op.PYTHON, Op.LOOP, Op.BLOCK)}
+        self._written = {x for x in written if x.node.op.may_return_existing}
         # A call may write to its arguments, and a loader may fill one buffer again and again.
         calls = [node for node in walk(nodes) if _may_write(node)]
         given = {root_of(x) for node in calls for x in escapes.changed_by(node) if is_array(x)}
-        guards = [x for x in walk(nodes) if x.op is Op.GUARD and x.attrs.get("data")]
+        guards = [x for x in walk(nodes) if x.op is Op.GUARD and x.data]
         returned = set(filter(is_array, defined_in(guards)))
         self._exposed = set(filter(_is_foreign, given)) | returned
 

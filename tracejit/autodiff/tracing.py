@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.array_like import METHODS
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import traced_by
@@ -38,6 +39,7 @@ from tracejit.ir.values import (
     is_numeric,
     shape_of,
     type_of,
+    value_in,
 )
 from tracejit.ops import numbers
 from tracejit.reasons import Reason, Unsupported
@@ -205,7 +207,7 @@ def gradients(
     check_overlap(t, nodes, [*sources, *variables])
     for node in filter(is_effect, walk(nodes)):  # Untraced code may read any Variable.
         if sees_objects(node):
-            node.attrs["variables"] = [*node.attrs.get("variables", ()), *variables]
+            annotate(node, variables=[*annotation(node).variables, *variables])
     seed = type_of(output).dtype.type(1)
     results = append_backward(t, nodes, sources, output, seed, variables)
     if not all(groups.values()):
@@ -216,11 +218,12 @@ def gradients(
 
     def deliver(group: list[Value]) -> Sym:
         kind = t.settle(group[0]).type
-        parts = [found[source] for source in group if found[source] is not None]
+        parts = [part for source in group if (part := found[source]) is not None]
         add = functools.partial(emit.apply, t, np.add)
         total: Operand = functools.reduce(add, parts or [emit.zeros(t, kind)])
         if not isinstance(kind, Array):
             return numbers.convert(t, total, kind)
+        total = value_in(total)
         if total.node.op.is_view or total in handed:
             total = emit.fresh(t, total)
         handed.add(total)

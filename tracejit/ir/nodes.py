@@ -114,24 +114,23 @@ class Node(
     __slots__ = ("body", "fn", "inputs", "op", "results", "serial", "snapshot", "where")
 
     array = _Named[Value]()
-    value = _Named[Operand]()
+    value = _Named["Operand"]()
     indices = _Named["list[Index]"]()
-    subscripts = _Named[list[Operand]]()
+    subscripts = _Named["list[Operand]"]()
     mask = _Optional["Operand | None"]()
-    arguments = _Named[list[Operand]]()
+    arguments = _Named["list[Operand]"]()
     container = _Named[Value]()
     generator = _Named[Value]()
-    condition = _Named[Operand]()
+    condition = _Named["Operand"]()
     trip_count = _Named["Index | None"]()
-    passed = _Named[list[Operand]]()
+    passed = _Named["list[Operand]"]()
     accumulator = _Named[Value]()
     position = _Optional["Operand | None"]()
 
-    def __init__(
-        self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any
-    ) -> None:
+    def __init__(self, op: Op, inputs: Sequence[object] = (), fn: Any = None, **attrs: Any) -> None:
         self.op, self.fn, self.__dict__ = op, fn, attrs
-        self.inputs = list(inputs)
+        #: Those of a Python operation may be any objects. The named operands have their types.
+        self.inputs: list[Any] = list(inputs)
         self.results: list[Value] = []
         self.body: list[Node] = []
         self.serial = next_serial()
@@ -282,7 +281,7 @@ def drop_nodes(body: list[Node], gone: Container[Node]) -> None:
             node.body[:] = [inner for inner in node.body if inner not in gone]
 
 
-def passed(node: Node) -> Iterator[tuple[Value, Operand]]:
+def passed(node: Node) -> Iterator[tuple[Value, Any]]:
     """Each result of a region to which this jump or loop gives a value, and that value."""
     if node.op is Op.LOOP:
         yield from zip(node.results, node.passed, strict=True)

@@ -1,7 +1,7 @@
 """Values and their types.
 
-An operand of a node is a `Value`, a `Poly` (a Python int known only at run time) or
-any other object, which stands for itself.
+An operand is a `Value`, a `Poly` (a Python int known only at run time) or a constant number.
+Only a Python operation takes other objects too, which stand for themselves.
 """
 
 from __future__ import annotations
@@ -11,15 +11,22 @@ import enum
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, TypeVar, cast
 
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, product
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
     from tracejit.ir.nodes import Node
 
-Operand: TypeAlias = Any
+Constant: TypeAlias = "bool | int | float | complex | np.generic"
+#: Known only at run time.
+Dynamic: TypeAlias = "Value | Poly"
+Operand: TypeAlias = "Dynamic | Constant"
+#: For a function that gives back the kind of operand that it was given.
+OperandT = TypeVar("OperandT", bound=Operand)
 DType: TypeAlias = "np.dtype[Any]"
 
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
@@ -141,7 +148,7 @@ class Value:
             self.low, self.high = integer_range(kind.dtype)
 
     @property
-    def operand(self) -> Operand:
+    def operand(self) -> Dynamic:
         """How nodes refer to it."""
         return Poly.of(self) if self.type is INT or self.type == INT else self
 
@@ -166,36 +173,54 @@ for _level in LEVELS:
     _level.low, _level.high = 0, INT_MAX
 
 
-def type_of(operand: Operand) -> Any:
-    cls = type(operand)
-    if cls is Value:
+def type_of(operand: object) -> Any:
+    if type(operand) is Value:
         return operand.type
+    cls = type(operand)
     if cls in _WEAK:
         return _WEAK[cls]
     return Scalar(DTYPES[cls]) if cls in DTYPES else Object(cls)
 
 
-def is_array(operand: Operand) -> bool:
+def is_array(operand: object) -> TypeGuard[Value]:
     return type(operand) is Value and type(operand.type) is Array
 
 
-def is_scalar(operand: Operand) -> bool:
+def is_scalar(operand: object) -> bool:
     return type(type_of(operand)) is Scalar
 
 
-def is_numeric(operand: Operand) -> bool:
+def is_numeric(operand: object) -> bool:
     return type(type_of(operand)) is not Object
 
 
-def is_dynamic(operand: Operand) -> bool:
+def is_dynamic(operand: object) -> TypeIs[Dynamic]:
     return type(operand) is Value or type(operand) is Poly
 
 
-def shape_of(operand: Operand) -> tuple[Index, ...]:
+def value_in(operand: Operand | None) -> Value:
+    """For an operand that is known to be a `Value`, as every array is."""
+    assert type(operand) is Value
+    return operand
+
+
+def index_in(operand: Operand | None) -> Index:
+    """For an operand that is known to be a Python int."""
+    assert isinstance(operand, int | Poly)
+    return operand
+
+
+def number_in(operand: Operand) -> float:
+    """For an operand that is known to be a real constant. `int` and `float` take the result."""
+    assert not is_dynamic(operand)
+    return cast(float, operand)
+
+
+def shape_of(operand: object) -> tuple[Index, ...]:
     return operand.type.shape if is_array(operand) else ()
 
 
-def values_in(operand: Operand) -> list[Value]:
+def values_in(operand: object) -> list[Value]:
     if type(operand) is Value:
         return [operand]
     return [atom for atom in atoms(operand) if atom not in _AXIS_SET]
@@ -208,7 +233,7 @@ def sizes_in(kind: Type) -> list[Value]:
     return [atom for index in (*kind.shape, *kind.strides) for atom in atoms(index)]
 
 
-def key_of(operand: Operand) -> Any:
+def key_of(operand: object) -> Any:
     """A hashable that tells 1 from 1.0 and 0.0 from -0.0."""
     if is_dynamic(operand):
         return operand

@@ -148,12 +148,7 @@ def _legal_attributes(op: Op, stage: Stage) -> frozenset[str]:
         for each in (Common, Copied, *op.attributes)
         if stage is Stage.NEST or each.__module__ != Copied.__module__
     ]
-    return frozenset(name for each in classes for name in vars(each)) | _AUTODIFF
-
-
-_AUTODIFF = frozenset(
-    "backward stop custom fleeting arguments captured rule variables fork segment error".split()  # noqa: SIM905
-)
+    return frozenset(name for each in classes for name in vars(each))
 
 
 def _is_legal_fn(node: Node) -> bool:

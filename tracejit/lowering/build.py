@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from tracejit.analysis.dependence import ArrayAccess, through_views
 from tracejit.ir.elements import identity
 from tracejit.ir.nodes import Node, Op, fills_array, located_by, root_of
-from tracejit.ir.values import Array, Operand, Value, is_array, sizes_in
+from tracejit.ir.values import Array, Operand, Value, is_array, sizes_in, value_in
 from tracejit.lowering import statements
 from tracejit.lowering.contraction import contract
 from tracejit.lowering.fusion import Fused, Fusion, ScalarStep
@@ -157,7 +157,7 @@ class _BodyBuilder:
             return self._copy(node, operand) if stale else operand
 
         value, *indices = map(settled, operands)
-        self._add(statements.scatter(node, value, indices))
+        self._add(statements.scatter(node, value, list(map(value_in, indices))))
 
     def _scalar(self, node: Node) -> None:
         memory = []

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from tracejit import tuning
 from tracejit.analysis.dependence import ArrayAccess, through_views
@@ -63,9 +63,7 @@ class Elements:
             self._expanded[key] = self._expand(*key)
         return self._expanded[key]
 
-    def address(
-        self, array: Value, indices: Sequence[Operand], index: Indices, origin: Node
-    ) -> Any:
+    def address(self, array: Value, indices: Sequence[Value], index: Indices, origin: Node) -> Any:
         """The element that index arrays pick, kept inside the array whatever they hold."""
         picked = []
         for operand, size in zip(indices, array.type.shape, strict=True):
@@ -73,7 +71,7 @@ class Elements:
             picked.append(
                 value if is_slice(operand) else self.apply(Fn.CLAMP, INT, [value, size - 1], origin)
             )
-        return through_views(array, picked)
+        return through_views(array, cast(list[Index], picked))
 
     def _expand(self, array: Value, index: Indices) -> Operand:
         node, kind = array.node, Scalar(array.type.dtype)
@@ -251,7 +249,7 @@ def assignment(
     return Statement(origin, extents, index, target, value, lambda _, at: through_views(target, at))
 
 
-def copy_of(origin: Node, target: Value, source: Operand, mask: Operand = None) -> Statement:
+def copy_of(origin: Node, target: Value, source: Operand, mask: Operand | None = None) -> Statement:
     def value(elements: Elements, index: Indices) -> Operand:
         new = elements.at(source, index)
         if mask is None:

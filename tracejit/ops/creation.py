@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, overload
 
 from tracejit.ir.nodes import Op
 from tracejit.ir.ops import Fn
@@ -25,6 +25,7 @@ from tracejit.ir.values import (
     is_scalar,
     shape_of,
     type_of,
+    value_in,
 )  # fmt: skip
 from tracejit.ops import facts, numbers, stores, views
 from tracejit.ops.layout import copy_order, is_fortran_only
@@ -36,6 +37,10 @@ from tracejit.reasons import Reason, Unsupported
 _MAX_LISTED = 256
 
 
+@overload
+def converted(rec: Recorder, operand: Value, dtype: DType) -> Value: ...
+@overload
+def converted(rec: Recorder, operand: Operand, dtype: DType) -> Operand: ...
 def converted(rec: Recorder, operand: Operand, dtype: DType) -> Operand:
     """A NumPy scalar or array of this dtype; the operand itself if it is one."""
     if type_of(operand).dtype.kind == "c" and dtype.kind not in "cb":
@@ -100,7 +105,7 @@ def _filled(rec: Recorder, kind: Array, value: Any) -> Operand:
 
 
 @primitive(np.empty, np.ndarray)
-def empty(rec: Recorder, shape: Any, dtype: Any = None, *, order: Any = "C") -> Operand:
+def empty(rec: Recorder, shape: Any, dtype: Any = None, *, order: Any = "C") -> Value:
     return rec.value(_new(rec, shape, dtype, order), Op.ALLOC)
 
 
@@ -146,7 +151,7 @@ _constant_fills(np.zeros, np.zeros_like, 0)
 _constant_fills(np.ones, np.ones_like, 1)
 
 
-def iota(rec: Recorder, size: Index) -> Operand:
+def iota(rec: Recorder, size: Index) -> Value:
     """`np.arange(size)`, for a Python int."""
     length = facts.maximum(rec, size, 0, assume=True)
     return rec.value(Array.dense(INT.dtype, [length]), Op.IOTA)
@@ -184,7 +189,7 @@ def _from_nested(rec: Recorder, nested: Any, dtype: DType, order: str) -> Value:
     leaves = list(_leaves(nested))
     if len(leaves) > _MAX_LISTED:
         raise Unsupported(Reason.NUMPY, "a long list")
-    result: Value = empty(rec, _nested_shape(rec, nested), dtype, order=order)
+    result = empty(rec, _nested_shape(rec, nested), dtype, order=order)
     for path, leaf in leaves:
         rest = result.type.shape[len(path) :]
         if rest:
@@ -224,7 +229,7 @@ def array(
         raise Unsupported(Reason.NUMPY, "copy=False")
     dtype = _common_dtype(object) if dtype is None else numbers.as_dtype(dtype)
     if is_array(object):
-        return astype(rec, object, dtype, order)  # type: ignore[no-any-return]
+        return value_in(astype(rec, object, dtype, order))
     return _from_nested(rec, object, dtype, "F" if _order(order, "CFK") == "F" else "C")
 
 
@@ -234,7 +239,7 @@ def asarray(rec: Recorder, a: Any, dtype: Any = None, order: Any = None) -> Valu
     if not is_array(a):
         return array(rec, a, dtype, order=order)
     dtype = a.type.dtype if dtype is None else dtype
-    return astype(rec, a, dtype, order, copy=False)  # type: ignore[no-any-return]
+    return value_in(astype(rec, a, dtype, order, copy=False))
 
 
 def _lies_in(rec: Recorder, a: Value, order: str) -> bool:
@@ -249,7 +254,7 @@ def astype_function(rec: Recorder, x: Any, dtype: Any, /, *, copy: Any = True) -
 
 
 @primitive((np.ndarray, "astype"))
-def astype(rec: Recorder, a: Any, dtype: Any, order: Any = "K", *, copy: Any = True) -> Operand:
+def astype(rec: Recorder, a: Operand, dtype: Any, order: Any = "K", *, copy: Any = True) -> Operand:
     dtype, order = numbers.as_dtype(dtype), _order(order, "CFK")
     if is_scalar(a) and not type_of(a).weak:
         return converted(rec, a, dtype)
@@ -257,7 +262,7 @@ def astype(rec: Recorder, a: Any, dtype: Any, order: Any = "K", *, copy: Any = T
     if kind.dtype.kind == "c" and dtype.kind not in "cb":
         raise Unsupported(Reason.NUMPY, "discarding an imaginary part")
     may_share = not facts.constant(rec, copy, "copy=") and dtype == kind.dtype
-    if may_share and _lies_in(rec, a, order):
+    if may_share and _lies_in(rec, value_in(a), order):
         return a
     return rec.map(Array.dense(dtype, kind.shape, copy_order(kind, order)), Fn.CAST, [a])
 

@@ -73,7 +73,7 @@ def _order(
 
 
 @primitive(np.einsum)
-def einsum(rec: Recorder, subscripts: Any, /, *operands: Any) -> Operand:
+def einsum(rec: Recorder, subscripts: Any, /, *operands: Any) -> Any:
     if type(subscripts) is not str or not operands:
         raise Unsupported(Reason.NUMPY, "this form of einsum")
     arrays = [creation.asarray(rec, operand) for operand in operands]
@@ -89,7 +89,7 @@ def einsum(rec: Recorder, subscripts: Any, /, *operands: Any) -> Operand:
         raise Unsupported(Reason.NUMPY, "this form of einsum")
     labels = [*kept, *(label for label in sizes if label not in kept)]
     shape = [sizes[label] for label in labels]
-    factors = []
+    factors: list[Operand] = []
     for array, term in zip(arrays, terms, strict=True):
         pairs = zip(term, rec.settle(array).type.shape, strict=True)
         indices = [0 if size == 1 else AXIS[labels.index(label)] for label, size in pairs]

@@ -23,6 +23,8 @@ from tracejit.ir.values import (
     DType,
     Operand,
     Scalar,
+    Value,
+    index_in,
     integer_range,
     is_array,
     is_dynamic,
@@ -73,7 +75,7 @@ def _clips_to_any_int() -> bool:
 _CLIP_IS_LENIENT = _clips_to_any_int()
 
 
-def _operand(rec: Recorder, operand: Any) -> Operand:
+def _operand(rec: Recorder, operand: Operand | list[Any] | tuple[Any, ...]) -> Operand:
     if isinstance(operand, list | tuple):
         return creation.array(rec, operand)
     if not is_numeric(operand):
@@ -107,7 +109,7 @@ def _cast(rec: Recorder, operand: Operand, dtype: DType) -> Operand:
     if type_of(operand) == INT and dtype.kind in "iu":
         low, high = integer_range(dtype)
         limit = min(high, INT_MAX) if is_dynamic(operand) else high
-        numbers.within(rec, operand, low, limit, "a Python int does not fit the dtype")
+        numbers.within(rec, index_in(operand), low, limit, "a Python int does not fit the dtype")
     elif type_of(operand) == INT and dtype.kind in "fc":
         operand = numbers.to_float(rec, operand)
     return creation.converted(rec, operand, dtype)
@@ -118,7 +120,7 @@ def _comparison_loop(rec: Recorder, operands: list[Operand]) -> tuple[DType, ...
     for number, other in (operands, operands[::-1]):
         dtype = type_of(other).dtype
         if type_of(number) == INT and dtype.kind in "iu" and type_of(other) != INT:
-            low, high = integer_range(dtype)
+            number, (low, high) = index_in(number), integer_range(dtype)
             if facts.assumed(rec, number - low) and facts.assumed(rec, high - number):
                 return dtype, dtype, BOOL.dtype
             if not is_dynamic(number) and not INT_MIN <= number <= INT_MAX:
@@ -158,7 +160,7 @@ def _checked_exponent(rec: Recorder, exponent: Operand, dtype: DType) -> Operand
         rec.check(valid, "an integer has a negative power")
     elif dtype.kind == "f" and is_dynamic(exponent) and not is_array(exponent):
         # NumPy takes a square root for 0.5, which differs at -0.0 and -inf.
-        half = dtype.type(0.5)
+        half: np.generic = dtype.type(0.5)
         is_half = rec.map(_BOOLEAN, np.equal, [exponent, half])
         if facts.guard_of(is_half) is not None and facts.constant(rec, is_half, "an exponent"):
             return half
@@ -178,7 +180,8 @@ def apply(
     if not any(map(is_dynamic, operands)):
         try:
             with np.errstate(all="raise", under="ignore"):
-                return fn(*operands)
+                folded: np.generic = fn(*operands)
+            return folded
         except (ArithmeticError, ValueError):
             raise Unsupported(Reason.NUMPY, "a constant that warns") from None
     if fn is np.power:
@@ -240,7 +243,7 @@ def _fillers(fn: np.ufunc, dtypes: Sequence[DType]) -> list[Any]:
 
 
 @intrinsic
-def store_result(rec: Recorder, out: Any, result: Operand, mask: Operand = None) -> Any:
+def store_result(rec: Recorder, out: Any, result: Operand, mask: Operand | None = None) -> Any:
     """Deliver a result as `out=` does."""
     kind = views.need_array(out).type
     if not np.can_cast(type_of(result).dtype, kind.dtype, "same_kind"):
@@ -267,7 +270,7 @@ def _ask(function: Any, args: Sequence[Operand]) -> Any:
         raise ProgramRaises("an operator rejects its operands") from None
 
 
-def _shortcut(rec: Recorder, base: Operand, exponent: Any) -> np.ufunc | None:
+def _shortcut(rec: Recorder, base: Value, exponent: Any) -> np.ufunc | None:
     """The ufunc that `**` calls in place of `np.power`, where that can be told apart."""
     if not is_numeric(exponent) or not _is_weak(exponent):
         return None
@@ -282,7 +285,7 @@ def _shortcut(rec: Recorder, base: Operand, exponent: Any) -> np.ufunc | None:
     return None if facts.constant(rec, differs, "an exponent") else fn
 
 
-def operate(rec: Recorder, function: Any, args: Sequence[Any]) -> Operand:
+def operate(rec: Recorder, function: Any, args: Sequence[Any]) -> Any:
     """Apply one of `OPERATORS`, or its augmented form, to numbers and arrays."""
     if function is operator.imatmul and is_array(args[0]):
         if len(shape_of(other := _operand(rec, args[1]))) < 2:

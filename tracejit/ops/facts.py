@@ -15,7 +15,7 @@ from tracejit.ir.poly import Index, Poly, atoms, constant_part, interval, split,
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.python.operations import Basic, Operation
-from tracejit.ir.values import BOOL, INT, Operand, is_dynamic, type_of, values_in
+from tracejit.ir.values import BOOL, INT, Operand, Value, is_dynamic, type_of, values_in
 from tracejit.ops.recorder import Recorder, latest_guard
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -33,7 +33,7 @@ def guard_of(operand: Operand) -> Node | None:
     return guard if guard is not None and example_of(operand) is not None else None
 
 
-def require(guard: Node, test: Operation, *operands: Operand, **attrs: Any) -> Node:
+def require(guard: Node, test: Operation, *operands: object, **attrs: Any) -> Node:
     guard.body.append(Node(Op.REQUIRE, operands, test, **attrs))
     return guard.body[-1]
 
@@ -188,7 +188,7 @@ def constant(rec: Recorder, operand: Operand, what: str) -> Any:
     return example
 
 
-def decide(rec: Recorder, condition: Operand) -> bool:
+def decide(rec: Recorder, condition: Value) -> bool:
     """Fix a condition that a guard can test, learning what it says of sizes."""
     holds, node = bool(example_of(condition)), condition.node
     if node.op is Op.MAP and all(type_of(x) == INT for x in node.inputs):
@@ -225,7 +225,7 @@ def _extreme(rec: Recorder, fn: np.ufunc, left: Index, right: Index, assume: boo
         if holds(rec, -lead):
             return right
     left, right = settled(rec, left), settled(rec, right)
-    result = rec.map(INT, fn, [left, right])
+    result = rec.integer(fn, [left, right])
     setattr(result.atom, "above" if fn is np.minimum else "below", (left, right))
     pick = min if fn is np.minimum else max
     (low, high), (other_low, other_high) = interval(left), interval(right)

@@ -20,6 +20,7 @@ from tracejit.ir.values import (
     next_serial,
     shape_of,
     type_of,
+    value_in,
 )  # fmt: skip
 from tracejit.ops import (
     creation,
@@ -197,16 +198,15 @@ def _match_mask(rec: Recorder, mask: Value, shape: tuple[Index, ...]) -> None:
         facts.ensure_equal(rec, size, wanted, "a mask does not match the array")
 
 
-def _checked(rec: Recorder, indices: Operand, size: Index) -> Operand:
+def _checked(rec: Recorder, indices: Value, size: Index) -> Value:
     if indices.type.dtype == np.uint64:
         raise Unsupported(Reason.NUMPY, "an index array of uint64")
     signed = indices.type.dtype.kind == "i"
     indices = creation.converted(rec, indices, INT.dtype)
     if signed:
         wraps = elementwise.apply(rec, np.less, [indices, 0])
-        indices = elementwise.select(
-            rec, wraps, elementwise.apply(rec, np.add, [indices, size]), indices
-        )
+        wrapped = elementwise.apply(rec, np.add, [indices, size])
+        indices = value_in(elementwise.select(rec, wraps, wrapped, indices))
     limits = [creation.converted(rec, x, _UNSIGNED.dtype) for x in (indices, size)]
     valid = reductions.all_true(rec, elementwise.apply(rec, np.less, limits))
     # Until the check runs, indices are clamped, which needs an element to clamp to.

@@ -20,11 +20,14 @@ from tracejit.ir.values import (
     Access,
     Array,
     Operand,
+    Scalar,
     Value,
+    index_in,
     is_array,
     is_dynamic,
     is_numeric,
     type_of,
+    value_in,
 )
 from tracejit.ops import creation, elementwise, facts, indexing, layout, numbers, stores, views
 from tracejit.ops.recorder import Recorder
@@ -84,7 +87,7 @@ def plausible(rec: Recorder, condition: Operand) -> bool:
     """A condition on sizes if a guard can test it, or else true. It must affect only speed."""
     if not is_dynamic(condition):
         return bool(condition)
-    return facts.guard_of(condition) is None or facts.decide(rec, condition)
+    return facts.guard_of(condition) is None or facts.decide(rec, value_in(condition))
 
 
 @intrinsic
@@ -103,7 +106,7 @@ def silent(rec: Recorder, result: Operand, may_differ: bool = False) -> Operand:
 @intrinsic
 def as_size(rec: Recorder, count: Operand, most: Index = SIZE_MAX) -> Index:
     """An integer that is known to lie between zero and `most`."""
-    size: Index = numbers.convert(rec, count, INT)
+    size = index_in(numbers.convert(rec, count, INT))
     if isinstance(size, Poly) and size.atom is not None and size is not count:
         facts.bounded(size, 0, min(interval(most)[1], SIZE_MAX))
         if most != SIZE_MAX:
@@ -114,14 +117,15 @@ def as_size(rec: Recorder, count: Operand, most: Index = SIZE_MAX) -> Index:
 @intrinsic
 def either(rec: Recorder, shared: Operand, alone: Operand) -> Operand:
     """One of two equal scalars: `shared` if the arrays that it sums are needed for more."""
-    return rec.map(type_of(shared), Fn.WHERE, [True, shared, alone], either=True)
+    kind: Scalar = type_of(shared)
+    return rec.map(kind, Fn.WHERE, [True, shared, alone], either=True)
 
 
 @intrinsic
 def advanced(rec: Recorder, position: Index, step: Index, condition: Operand = True) -> Index:
     """`position + step * condition`, for a sum that is known to be a size."""
-    taken = numbers.convert(rec, numbers.truth(rec, condition), INT)
-    total = rec.map(INT, np.add, [position, step * taken], scalar=True)
+    taken = numbers.to_int(rec, numbers.truth(rec, condition))
+    total = rec.integer(np.add, [position, step * taken], scalar=True)
     return facts.bounded(total, 0, SIZE_MAX)
 
 
@@ -161,7 +165,8 @@ def rows_of(rec: Recorder, vector: Value, rows: Index, length: int) -> Value:
 @intrinsic
 def taken(rec: Recorder, array: Value, indices: Value, axis: int = 0) -> Operand:
     """`np.take`, for intp indices that are known to be in bounds."""
-    picked = indexing.getitem(rec, array, (*[slice(None)] * axis, indexing.Valid(indices)))
+    key = (*[slice(None)] * axis, indexing.Valid(indices))
+    picked = value_in(indexing.getitem(rec, array, key))
     picked.type = Array.dense(picked.type.dtype, picked.type.shape)
     return picked
 
@@ -210,7 +215,7 @@ def ordered_by(rec: Recorder, result: Operand, operands: list[Value]) -> Operand
 
 
 @intrinsic
-def in_place_of(rec: Recorder, result: Operand, target: Operand) -> Operand:
+def in_place_of(rec: Recorder, result: Operand, target: Value) -> Operand:
     """A fresh `result` with the strides of `target`, in which NumPy computes it in place."""
     if not is_array(result) or result.type.strides == target.type.strides:
         return result

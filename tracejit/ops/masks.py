@@ -24,6 +24,7 @@ from tracejit.ir.values import (
     is_dynamic,
     key_of,
     type_of,
+    value_in,
 )
 from tracejit.ops import elementwise
 from tracejit.ops.recorder import Recorder
@@ -139,10 +140,10 @@ class _Tree:
         if dtype.kind not in "fc":
             return array
         nan = dtype.type(np.nan if dtype.kind == "f" else complex(np.nan, np.nan))
-        return elementwise.combine(self._rec, Fn.WHERE, [self.mask, array, nan], dtype)
+        return elementwise.combine(self._rec, Fn.WHERE, [value_in(self.mask), array, nan], dtype)
 
 
-def unpacked(rec: Recorder, packed: Operand, mask: Value) -> Operand:
+def unpacked(rec: Recorder, packed: Operand, mask: Value) -> Operand | None:
     """An array `full` such that `full[mask]` is `packed`, or None if there is no cheap one."""
     tree = _Tree(rec, mask)
     try:
@@ -163,5 +164,5 @@ def padded(rec: Recorder, fn: Any, packed: Value) -> Value | None:
         return None
     if not is_array(full):
         return None
-    result: Value = elementwise.combine(rec, Fn.WHERE, [tree.mask, full, neutral], kind.dtype)
-    return result
+    operands = [value_in(tree.mask), full, neutral]
+    return value_in(elementwise.combine(rec, Fn.WHERE, operands, kind.dtype))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from typing import Any
+from typing import Any, cast
 
 from tracejit.ir.elements import OVERFLOW_TESTS
 from tracejit.ir.nodes import Op
@@ -23,14 +23,20 @@ from tracejit.ir.values import (
     INT,
     INT_MAX,
     INT_MIN,
+    Constant,
     DType,
     Operand,
+    OperandT,
     Scalar,
+    Value,
+    index_in,
     integer_range,
     is_array,
     is_dynamic,
     is_scalar,
+    number_in,
     type_of,
+    values_in,
 )  # fmt: skip
 from tracejit.ops import facts
 from tracejit.ops.limits import is_plain_dtype
@@ -57,9 +63,13 @@ def as_dtype(spec: Any) -> DType:
 
 
 def range_of(operand: Operand) -> tuple[int, int]:
-    if type(operand) is Poly:
+    if isinstance(operand, Poly):
         return interval(operand)
-    return (operand.low, operand.high) if is_dynamic(operand) else (int(operand),) * 2
+    return (
+        (operand.low, operand.high)
+        if isinstance(operand, Value)
+        else (int(number_in(operand)),) * 2
+    )
 
 
 def convert(rec: Recorder, operand: Operand, kind: Scalar) -> Operand:
@@ -71,15 +81,18 @@ def convert(rec: Recorder, operand: Operand, kind: Scalar) -> Operand:
         try:
             with np.errstate(all="raise", under="ignore"):
                 direct = source.weak and source.dtype.kind == "i" and kind.dtype.kind not in "iu"
-                result = np.array(float(operand) if direct else operand).astype(kind.dtype)[()]
+                number: Any = np.array(float(number_in(operand)) if direct else operand).astype(
+                    kind.dtype
+                )[()]
         except ArithmeticError:
             raise Unsupported(Reason.NUMPY, "a constant that does not fit its dtype") from None
-        return result.item() if kind.weak else result
+        constant: Constant = number.item() if kind.weak else number
+        return constant
     result = rec.map(kind, Fn.CAST, [operand])
     if kind.dtype.kind in "iu" and source.dtype.kind in "biu":
         (low, high), (least, most) = range_of(operand), integer_range(kind.dtype)
         if least <= low and high <= most:
-            atom = result.atom if kind.weak else result
+            (atom,) = values_in(result)
             atom.low, atom.high = low, high
     return result
 
@@ -108,18 +121,18 @@ def _number(rec: Recorder, operand: Operand, kinds: str) -> Operand:
 
 def as_index(rec: Recorder, operand: Operand) -> Index:
     """`operator.index`."""
-    result: Index = to_int(rec, _number(rec, operand, "biu" if type_of(operand) == BOOL else "iu"))
-    if not is_dynamic(result) and not INT_MIN <= int(result) <= INT_MAX:  # type: ignore[arg-type]
+    result = to_int(rec, _number(rec, operand, "biu" if type_of(operand) == BOOL else "iu"))
+    if not is_dynamic(result) and not INT_MIN <= result <= INT_MAX:
         raise Unsupported(Reason.NUMPY, "an integer beyond 64 bits")
     return result
 
 
-def to_int(rec: Recorder, operand: Operand) -> Operand:
+def to_int(rec: Recorder, operand: Operand) -> Index:
     operand = _number(rec, operand, "biuf")
     if not is_dynamic(operand):
-        if not math.isfinite(operand if type(operand) is not int else 0):
+        if not math.isfinite(number_in(operand) if type(operand) is not int else 0):
             raise ProgramRaises("an infinity or NaN is not an integer")
-        return int(operand)
+        return int(number_in(operand))
     dtype = type_of(operand).dtype
     if dtype.kind == "f":
         size = rec.map(FLOAT, np.absolute, [convert(rec, operand, FLOAT)], scalar=True)
@@ -127,7 +140,7 @@ def to_int(rec: Recorder, operand: Operand) -> Operand:
     elif dtype == np.uint64:
         fits = rec.map(Scalar(BOOL.dtype), np.less_equal, [operand, np.uint64(INT_MAX)])
         rec.check(fits, "an integer needs more than 64 bits")
-    return convert(rec, operand, INT)
+    return index_in(convert(rec, operand, INT))
 
 
 def to_float(rec: Recorder, operand: Operand) -> Operand:
@@ -157,19 +170,19 @@ def test(rec: Recorder, fn: Any, *operands: Operand) -> Operand:
     return rec.map(BOOL, fn, operands, scalar=True)
 
 
-def select(rec: Recorder, condition: Operand, yes: Operand, no: Operand) -> Operand:
+def select(rec: Recorder, condition: Operand, yes: OperandT, no: OperandT) -> OperandT:
     """Choose between scalars of one type."""
     if not is_dynamic(condition):
         return yes if condition else no
     result = rec.map(type_of(yes), Fn.WHERE, [condition, yes, no])
     if type(result) is Poly:
-        (low, high), (other_low, other_high) = interval(yes), interval(no)
+        (low, high), (other_low, other_high) = range_of(yes), range_of(no)
         facts.bounded(result, min(low, other_low), max(high, other_high))
-    return result
+    return cast(OperandT, result)
 
 
 def unary(rec: Recorder, fn: np.ufunc, operand: Operand) -> Operand:
-    kind = type_of(operand)
+    kind: Scalar = type_of(operand)
     if kind == BOOL and fn is np.invert and _INVERTED_BOOL_WARNS:
         raise Unsupported(Reason.NUMPY, "`~` on a bool, which is deprecated")
     if kind in (BOOL, INT):
@@ -206,7 +219,8 @@ def binary(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> Operan
     if fn in COMPARISONS:
         for operand in (left, right):
             if type_of(operand) == INT:
-                within(rec, operand, -EXACT, EXACT, "an int is too large to compare as a float")
+                why = "an int is too large to compare as a float"
+                within(rec, index_in(operand), -EXACT, EXACT, why)
     if COMPLEX in kinds:
         return _complex(rec, fn, left, right)
     return _real(rec, fn, to_float(rec, left), to_float(rec, right))
@@ -284,7 +298,7 @@ def _ring(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Index:
     if not fits:
         overflows = rec.map(BOOL, OVERFLOW_TESTS[fn], [left, right])
         rec.check(test(rec, np.logical_not, overflows), "an integer needs more than 64 bits")
-    return facts.bounded(rec.map(INT, fn, [left, right], scalar=True), *interval(exact))
+    return facts.bounded(rec.integer(fn, [left, right], scalar=True), *interval(exact))
 
 
 def _given(rec: Recorder, fn: np.ufunc, left: Index, right: Index, premises: list[Index]) -> Poly:
@@ -293,8 +307,8 @@ def _given(rec: Recorder, fn: np.ufunc, left: Index, right: Index, premises: lis
     Where only this path shows that, it is not the atom that the same operands gave before.
     """
     if all(facts.holds_on_every_path(rec, premise) for premise in premises):
-        return rec.map(INT, fn, [left, right], scalar=True)  # type: ignore[no-any-return]
-    return rec.map(INT, fn, [left, right], scalar=True, on_this_path=True)  # type: ignore[no-any-return]
+        return rec.integer(fn, [left, right], scalar=True)
+    return rec.integer(fn, [left, right], scalar=True, on_this_path=True)
 
 
 def floor_divide(rec: Recorder, left: Index, right: Index) -> Index:
@@ -348,7 +362,7 @@ def _integer(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Operand:
 
 
 def _bitwise(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Index:
-    result: Index = rec.map(INT, fn, [left, right], scalar=True)
+    result: Index = rec.integer(fn, [left, right], scalar=True)
     tops = [high for low, high in (interval(left), interval(right)) if low >= 0]
     if fn is np.bitwise_and and tops:
         return facts.bounded(result, 0, min(tops))
@@ -362,12 +376,12 @@ def _shift(rec: Recorder, fn: np.ufunc, left: Index, count: Index) -> Index:
     low, high = interval(left)
     if fn is np.right_shift:
         least = min(max(interval(count)[0], 0), 64)
-        result = rec.map(INT, fn, [left, count], scalar=True)
+        result = rec.integer(fn, [left, count], scalar=True)
         return facts.bounded(result, min(low >> least, 0), max(high >> least, 0))
     facts.ensure(rec, 62 - count, "an integer needs more than 64 bits")
     if not isinstance(count, Poly):
         return _ring(rec, np.multiply, left, 1 << count)
-    power = rec.map(INT, fn, [1, count], scalar=True)
+    power = rec.integer(fn, [1, count], scalar=True)
     return _ring(rec, np.multiply, left, facts.bounded(power, 1, 1 << min(interval(count)[1], 62)))
 
 
@@ -385,6 +399,6 @@ def _power(rec: Recorder, base: Index, exponent: Index) -> Operand:
         return rough
     size = rec.map(FLOAT, np.absolute, [rough], scalar=True)
     rec.check(test(rec, np.less, size, 0.99 * 2.0**63), "an integer needs more than 64 bits")
-    power = rec.map(INT, np.power, [base, exponent], scalar=True)
-    power.atom.guard = None  # A guard would compute it before the check of its size.
+    power = rec.integer(np.power, [base, exponent], scalar=True)
+    values_in(power)[0].guard = None  # A guard would compute it before the check of its size.
     return power

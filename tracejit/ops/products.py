@@ -9,7 +9,7 @@ from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.python.expressions import estimate, example_of
-from tracejit.ir.values import Array, Operand, Value, is_array, shape_of
+from tracejit.ir.values import Array, Operand, Value, is_array, shape_of, value_in
 from tracejit.numpy_internals import LINALG
 from tracejit.ops import creation, elementwise, facts, intrinsics, numbers, reductions, views
 from tracejit.ops.recorder import Recorder
@@ -21,8 +21,8 @@ _SMALL = 8
 
 
 def _contract(rec: Recorder, left: Value, right: Value, axis: int) -> Operand:
-    terms = elementwise.apply(rec, np.multiply, [left, right])
-    total = reductions.reduce(rec, np.add, terms, axis, terms.type.dtype, False)
+    terms = value_in(elementwise.apply(rec, np.multiply, [left, right]))
+    total: Operand = reductions.reduce(rec, np.add, terms, axis, terms.type.dtype, False)
     if is_array(total):
         total.type = Array.dense(total.type.dtype, total.type.shape)
         total.node.product = True
@@ -74,7 +74,7 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
             raise Unsupported(Reason.NUMPY, "a product with an output of another rank")
         for size, wanted in zip(shape_of(result), shape_of(out), strict=True):
             facts.ensure_equal(rec, size, wanted, "the output has the wrong shape")
-        return elementwise.store_result(rec, out, result)
+        return value_in(elementwise.store_result(rec, out, result))
     a, b = creation.asarray(rec, a), creation.asarray(rec, b)
     if not a.type.ndim or not b.type.ndim:
         raise ProgramRaises("a product needs at least one axis")
@@ -90,7 +90,8 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
         column = _routine(
             rec, np.matmul, [a, views.expand_dims(rec, b, 1)], [2, 2], [a.type.shape[0], 1]
         )
-        return rec.call(np.copy, views.view(rec, column, column.type.shape[:1], [views.AXIS[0], 0]))
+        vector = views.view(rec, column, column.type.shape[:1], [views.AXIS[0], 0])
+        return value_in(rec.call(np.copy, vector))
     if a.type.ndim == 1 and _is_left_to_blas(b):
         return matmul(rec, rec.call(np.transpose, b), a)
     if b.type.ndim == 1:
@@ -105,7 +106,7 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
 
 
 @primitive(np.dot, (np.ndarray, "dot"))
-def dot(rec: Recorder, a: Any, b: Any, out: Any = None) -> Operand:
+def dot(rec: Recorder, a: Any, b: Any, out: Any = None) -> Any:
     if any(type(x) in (list, tuple) and not x for x in (a, b)):  # It takes the other's dtype.
         raise Unsupported(Reason.NUMPY, "dot with an empty list")
     a, b = creation.asarray(rec, a), creation.asarray(rec, b)

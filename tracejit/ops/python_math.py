@@ -52,7 +52,7 @@ PRIMITIVES[operator.index] = numbers.as_index
 
 
 @primitive(math.log)
-def log(rec: Recorder, x: Operand, base: Operand = ..., /) -> Operand:
+def log(rec: Recorder, x: Operand, base: Any = ..., /) -> Operand:
     if base is ...:
         return numbers.finite(rec, np.log, math.log, to_float(rec, x))
     # People truncate this quotient, so it has to be Python's to the last bit.
@@ -75,7 +75,7 @@ def degrees(rec: Recorder, x: Operand, /) -> Operand:
 
 
 @primitive(complex)
-def make_complex(rec: Recorder, real: Operand, imag: Operand = ...) -> Operand:
+def make_complex(rec: Recorder, real: Operand, imag: Any = ...) -> Operand:
     if imag is ...:
         return numbers.to_complex(rec, real)
     return rec.map(COMPLEX, Fn.COMPLEX, [to_float(rec, real), to_float(rec, imag)])

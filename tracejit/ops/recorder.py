@@ -4,12 +4,24 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast, overload
 
 from tracejit.analysis.alias import are_distinct
 from tracejit.ir.nodes import Location, Node, Op, Snapshot, retyped, root_of
 from tracejit.ir.poly import Index, Poly, substitute
-from tracejit.ir.values import Array, Operand, Type, Value, is_array, key_of, next_serial, values_in
+from tracejit.ir.values import (
+    INT,
+    Array,
+    Dynamic,
+    Operand,
+    OperandT,
+    Type,
+    Value,
+    is_array,
+    key_of,
+    next_serial,
+    values_in,
+)
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 MAX_NODES = 50_000
@@ -43,10 +55,10 @@ class Recorder:
         #: For the arrays that a mask picked, where they came from.
         self.picks: dict[Value, Any] = {}
         self._is_lowering = False
-        self._known: dict[Any, tuple[int, Operand]] = {}
+        self._known: dict[Any, tuple[int, Any]] = {}
         self._count = 0
 
-    def emit(self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any) -> Node:
+    def emit(self, op: Op, inputs: Sequence[object] = (), fn: Any = None, **attrs: Any) -> Node:
         self._count += 1
         if self._count > MAX_NODES:
             raise LimitReached(Reason.LIMIT, f"{MAX_NODES:,} nodes")
@@ -57,20 +69,27 @@ class Recorder:
         self.body.append(node)
         return node
 
+    @overload
     def value(
-        self,
-        kind: Type,
-        op: Op,
-        inputs: Sequence[Operand] = (),
-        fn: Any = None,
-        **attrs: Any,
-    ) -> Operand:
+        self, kind: Array, op: Op, inputs: Sequence[object] = (), fn: Any = None, **attrs: Any
+    ) -> Value: ...
+    @overload
+    def value(
+        self, kind: Type, op: Op, inputs: Sequence[object] = (), fn: Any = None, **attrs: Any
+    ) -> Dynamic: ...
+    def value(
+        self, kind: Type, op: Op, inputs: Sequence[object] = (), fn: Any = None, **attrs: Any
+    ) -> Dynamic:
         result = self.emit(op, inputs, fn, **attrs).define(kind)
         if isinstance(kind, Array):
             self.made[result] = len(self.written)
         return result.operand
 
-    def map(self, kind: Type, fn: Any, inputs: Sequence[Operand], **attrs: Any) -> Operand:
+    @overload
+    def map(self, kind: Array, fn: Any, inputs: Sequence[Operand]) -> Value: ...
+    @overload
+    def map(self, kind: Type, fn: Any, inputs: Sequence[Operand], **attrs: Any) -> Dynamic: ...
+    def map(self, kind: Type, fn: Any, inputs: Sequence[Operand], **attrs: Any) -> Dynamic:
         """Apply an element op. Equal scalar ops give the same value, so sizes compare.
 
         `scalar` marks an operator on scalars, and `python` the function that defines it.
@@ -86,9 +105,14 @@ class Recorder:
             result.is_size = all(value.is_size for value in sources)
             node.data = any(_is_data(value) for value in sources)
             self._known[key] = result.since, result.operand
-        return self._known[key][1]
+        known: Dynamic = self._known[key][1]
+        return known
 
-    def exiting(self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Any) -> Node:
+    def integer(self, fn: Any, inputs: Sequence[Operand], **attrs: Any) -> Poly:
+        """`map`, for a result that is a Python int."""
+        return cast(Poly, self.map(INT, fn, inputs, **attrs))
+
+    def exiting(self, op: Op, inputs: Sequence[object], fn: Any = None, **attrs: Any) -> Node:
         if self.snapshot is None:
             raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
         return self.emit(op, inputs, fn, **attrs)
@@ -104,8 +128,8 @@ class Recorder:
 
     def write(self, op: Op, inputs: Sequence[Operand], fn: Any = None, **attrs: Any) -> None:
         node = self.writes[len(self.written)] = self.emit(op, inputs, fn, **attrs)
-        self.written.append(root_of(inputs[0]))
-        node.visible = self.changed(root_of(inputs[0]).born)
+        self.written.append(root_of(node.array))
+        node.visible = self.changed(root_of(node.array).born)
 
     def changed(self, born: int) -> bool:
         """Note a change to memory of that age. Resuming would make newer memory anew."""
@@ -142,11 +166,15 @@ class Recorder:
         """Whether this place has met few enough examples for a trace of each to pay."""
         return False
 
-    def settle(self, operand: Operand) -> Operand:
+    def settle(self, operand: OperandT) -> OperandT:
         """Restate an operand in terms of the oldest of each set of equal sizes."""
         if self.equal and is_array(operand):
             operand.type = retyped(operand.type, self.equal)
-        return substitute(operand, self.equal) if type(operand) is Poly else operand
+        return (
+            cast(OperandT, substitute(operand, self.equal))
+            if isinstance(operand, Poly)
+            else operand
+        )
 
     def learn(self, nonnegative: Index) -> None:
         self.facts.append((next_serial(), nonnegative))
@@ -195,7 +223,7 @@ def _is_data(value: Value) -> bool:
     """Whether there is no hope of an example for it."""
     if value.example is not None:
         return False
-    return value.node is None or value.node.op is not Op.MAP or bool(value.node.data)
+    return value.node is None or value.node.op is not Op.MAP or value.node.data
 
 
 def latest_guard(values: Sequence[Value]) -> Node | None:

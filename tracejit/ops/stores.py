@@ -74,7 +74,7 @@ def _same_elements(left: Value, right: Operand) -> bool:
     return bool(left.node.inputs == right.node.inputs and left.type.shape == right.type.shape)
 
 
-def assign(rec: Recorder, target: Value, value: Operand, mask: Operand = None) -> None:
+def assign(rec: Recorder, target: Value, value: Operand, mask: Operand | None = None) -> None:
     """`target[...] = value`, as though the value were read in full first."""
     need_writeable(target)
     if _same_elements(target, value):

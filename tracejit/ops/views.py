@@ -19,6 +19,7 @@ from tracejit.ir.values import (
     Access,
     Array,
     Operand,
+    OperandT,
     Value,
     is_array,
     is_dynamic,
@@ -74,8 +75,7 @@ def _view_order(kind: Array, indices: Sequence[Index], ndim: int) -> tuple[int, 
 def need_array(operand: Any) -> Value:
     if not is_array(operand):
         raise Unsupported(Reason.NUMPY, "an argument that is not an array")
-    result: Value = operand
-    return result
+    return operand
 
 
 def _as_integer(rec: Recorder, operand: Operand) -> Index:
@@ -199,7 +199,7 @@ def common_shape(rec: Recorder, shapes: Sequence[Sequence[Index]]) -> tuple[Inde
     return tuple(map(rec.settle, result))
 
 
-def stretch(rec: Recorder, operand: Operand, shape: Sequence[Index]) -> Operand:
+def stretch(rec: Recorder, operand: OperandT, shape: Sequence[Index]) -> OperandT | Value:
     """View an array in a shape to which it is known to broadcast."""
     if not is_array(operand) or rec.settle(operand).type.shape == tuple(shape):
         return operand
@@ -208,7 +208,7 @@ def stretch(rec: Recorder, operand: Operand, shape: Sequence[Index]) -> Operand:
     return view(rec, operand, shape, indices)
 
 
-def fit(rec: Recorder, operand: Operand, shape: Sequence[Index]) -> Operand:
+def fit(rec: Recorder, operand: OperandT, shape: Sequence[Index]) -> OperandT | Value:
     """Broadcast an operand to a shape that cannot itself grow."""
     if not is_array(operand):
         return operand
@@ -220,7 +220,7 @@ def fit(rec: Recorder, operand: Operand, shape: Sequence[Index]) -> Operand:
     return _stretch_dropping(rec, rec.settle(operand), tuple(map(rec.settle, shape)))
 
 
-def _stretch_dropping(rec: Recorder, array: Value, shape: tuple[Index, ...]) -> Operand:
+def _stretch_dropping(rec: Recorder, array: Value, shape: tuple[Index, ...]) -> Value:
     extra = array.type.ndim - len(shape)
     if extra > 0:
         array = view(rec, array, array.type.shape[extra:], [*[0] * extra, *AXIS[: len(shape)]])
@@ -257,10 +257,7 @@ def main_diagonal(rec: Recorder, array: Value, writeable: bool = False) -> Value
 
 def copy(rec: Recorder, array: Value, order: str | None = "K") -> Value:
     kind = array.type
-    result: Value = rec.map(
-        Array.dense(kind.dtype, kind.shape, copy_order(kind, order)), Fn.CAST, [array]
-    )
-    return result
+    return rec.map(Array.dense(kind.dtype, kind.shape, copy_order(kind, order)), Fn.CAST, [array])
 
 
 def _resolve_shape(rec: Recorder, size: Index, shape: Any) -> tuple[list[Index], int | None]:

@@ -24,6 +24,7 @@ from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Poly, terms_of
 from tracejit.ir.values import BOOL, INT, Operand, Scalar, Value, integer_range, type_of
+from tracejit.ops.numbers import range_of
 
 #: The least and the greatest value.
 Interval = tuple[int, int]
@@ -96,7 +97,7 @@ class _Ranges:
         if type(operand) is Value:
             return self._known.get(operand, (operand.low, operand.high))
         if type(operand) is not Poly:
-            return int(operand), int(operand)
+            return range_of(operand)
         total = 0, 0
         for monomial, factor in terms_of(operand).items():
             term = factor, factor

@@ -11,6 +11,8 @@ goes too, because in Python the operation that overflows warns by itself.
 
 from __future__ import annotations
 
+from typing import Any
+
 from tracejit.ir.elements import may_warn
 from tracejit.ir.nodes import Node, Op, driver_nodes
 from tracejit.ir.ops import Fn
@@ -37,7 +39,7 @@ def clean_up_driver(body: list[Node]) -> None:
         return
     casts = {node.result: node.inputs[0] for node in nodes if node.fn == Fn.CAST}
 
-    def uncast(operand: Operand, source: Scalar, target: Scalar) -> Operand:
+    def uncast(operand: Any, source: Scalar, target: Scalar) -> Any:
         is_cast = type(operand) is Value and operand in casts and operand.type == target
         return casts[operand] if is_cast and type_of(casts[operand]) == source else None
 

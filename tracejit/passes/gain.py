@@ -23,10 +23,11 @@ from tracejit.ir.nodes import (
     outermost_loops,
     walk,
 )
+from tracejit.ir.poly import Index
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.python.operations import Basic
-from tracejit.ir.values import Operand, Value, is_array, values_in
+from tracejit.ir.values import Value, is_array, values_in
 from tracejit.ops.facts import require
 from tracejit.passes.partition import has_draw
 
@@ -43,7 +44,11 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
     lost: collections.Counter[Node] = collections.Counter()
 
     def trips_of(loop: Node, is_repeated: bool) -> int:
-        if is_repeated and has_draw(loop) and example_of(loop.trip_count) is None:
+        if (
+            is_repeated
+            and has_draw(loop)
+            and (loop.trip_count is None or example_of(loop.trip_count) is None)
+        ):
             return 1  # Such a loop often just retries a rare failure.
         if loop.trip_count is not None:
             return estimate(loop.trip_count) * (growth if _inputs_behind(loop.trip_count) else 1)
@@ -121,7 +126,7 @@ def _precedes_array_loop(body: Sequence[Node], loop: Node) -> bool:
     return any(is_array(x) for node in walk(later) for x in node.inputs)
 
 
-def _inputs_behind(count: Operand) -> list[Value]:
+def _inputs_behind(count: Index | None) -> list[Value]:
     """The ints from outside that a count is computed from."""
     inputs = (x for x in behind(values_in(count)) if x.node is not None and not is_computed(x))
     return [x for x in inputs if x.guard is not None and type(x.example) is int]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tracejit import tuning
 from tracejit.analysis import costs
@@ -19,7 +20,7 @@ from tracejit.ir.nodes import (
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, interval, split, substitute
 from tracejit.ir.python.expressions import estimate
-from tracejit.ir.values import INT, Operand, Value, is_array, is_scalar, values_in
+from tracejit.ir.values import Operand, Value, is_array, is_scalar, values_in
 from tracejit.passes.writer import Writer
 
 
@@ -62,13 +63,13 @@ def _bound(count: Index | None, made: set[Value], writer: Writer) -> Index | Non
     return count
 
 
-def _lifted(value: Value, made: set[Value], writer: Writer, depth: int) -> Operand:
+def _lifted(value: Value, made: set[Value], writer: Writer, depth: int) -> Operand | None:
     """A scalar that each iteration computes alike, computed ahead of the loop; or None."""
     node = value.node
     if not depth or node.op is not Op.MAP or not is_scalar(value) or flags_of(node):
         return None
     inner = {x for operand in node.inputs for x in values_in(operand) if x in made}
-    sources = {x: _lifted(x, made, writer, depth - 1) for x in inner}
+    sources: dict[Value, Any] = {x: _lifted(x, made, writer, depth - 1) for x in inner}
     if any(x is None for x in sources.values()):
         return None
     operands = [
@@ -87,8 +88,8 @@ def work_of_iteration(loop: Node, writer: Writer) -> Index:
     def capped(number: Index) -> Index:
         if isinstance(number, int):
             return min(max(number, 0), tuning.LONG_ITERATION)
-        found: Index = writer.map(np.maximum, INT, number, 0)
-        return writer.map(np.minimum, INT, found, tuning.LONG_ITERATION)  # type: ignore[no-any-return]
+        found = writer.integer(np.maximum, number, 0)
+        return writer.integer(np.minimum, found, tuning.LONG_ITERATION)
 
     def times(count: Index | None, guess: int, work: Index) -> Index:
         bound = _bound(count, made, writer)

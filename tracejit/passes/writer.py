@@ -10,7 +10,7 @@ from tracejit import tuning
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.poly import Index, Poly
-from tracejit.ir.values import INT, Array, Operand, Scalar, Value, key_of
+from tracejit.ir.values import INT, Array, Operand, Scalar, Value, index_in, key_of
 
 
 class Writer:
@@ -33,6 +33,10 @@ class Writer:
         if key not in self._known:
             self._known[key] = self.emit(Op.MAP, operands, fn, data=True).define(kind).operand
         return self._known[key]
+
+    def integer(self, fn: Any, *operands: Operand) -> Index:
+        """`map`, for a result that is a Python int."""
+        return index_in(self.map(fn, INT, *operands))
 
     def allocate(self, kind: Array) -> Value:
         array = self.emit(Op.ALLOC).define(kind)

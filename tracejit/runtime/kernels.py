@@ -196,7 +196,7 @@ class Kernel:
 
     def _culprit(self, flag: int) -> Node | None:
         """The operation most likely to have raised a flag. The hardware does not say."""
-        forward = (x for x in walk(self.node.body) if not x.attrs.get("backward"))
+        forward = (x for x in walk(self.node.body) if not x.quiet)
         suspects = [x for x in forward if may_warn(x) and flags_of(x) & flag]
         return max(suspects, key=lambda x: x.op is Op.MAP and cost(x) > 3, default=None)
 

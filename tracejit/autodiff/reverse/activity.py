@@ -4,41 +4,37 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
 
+from tracejit.autodiff.annotations import annotation, stops
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse.escapes import Flow, carriers, leaks, only_draws
 from tracejit.ir.elements import row_of
-from tracejit.ir.nodes import VIEWS, WRITES, Node, Op, passed, walk
+from tracejit.ir.nodes import Node, Op, passed, walk
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import Object, Operand, Value
 
 _Edges = dict[Value, list[Value]]
 
 
-def custom_operands(node: Node) -> tuple[Literal["arguments", "captured"], ...]:
-    """The attributes in which a custom gradient keeps operands."""
-    return ("arguments", "captured") if "rule" in node.attrs else ()
-
-
 def operands_of(node: Node) -> list[Operand]:
     """The inputs, and what a custom gradient adds to them."""
-    return [*node.inputs, *(x for key in custom_operands(node) for x in node.attrs[key])]
+    rule = annotation(node).rule
+    return [*node.inputs, *rule.arguments, *rule.captured] if rule else node.inputs
 
 
 def _flows(nodes: Sequence[Node], written: set[Value]) -> Iterator[Flow]:
     yield from leaks(nodes)
     for node in walk(nodes):
-        if node.op in WRITES:
+        if node.op.writes:
             yield node, carriers(node.inputs[1:2]), carriers(node.inputs[:1])
-        elif node.op in (Op.LOOP, Op.JUMP):
+        elif node.op.passes_values:
             for result, operand in passed(node):
                 yield node, carriers([operand]), carriers([result])
                 if result in written:  # The writes land in the operand's memory.
                     yield node, carriers([result]), carriers([operand])
-        elif "arguments" in node.attrs:
-            yield node, carriers(node.attrs["arguments"]), carriers(node.results)
-        elif node.op not in VIEWS and not node.attrs.get("stop") and not _is_step(node):
+        elif rule := annotation(node).rule:
+            yield node, carriers(rule.arguments), carriers(node.results)
+        elif not node.op.is_view and not stops(node) and not _is_step(node):
             yield node, carriers(node.inputs), carriers(node.results)
 
 
@@ -114,9 +110,9 @@ def _check_captures(
 ) -> None:
     """A custom gradient speaks only for the arguments, so nothing else in it may vary."""
     for node, _, writes in flows:
-        if "arguments" in node.attrs and not useful.isdisjoint(writes):
+        if (rule := annotation(node).rule) and not useful.isdisjoint(writes):
             edges: _Edges = collections.defaultdict(list)
-            own = set(carriers(node.attrs["arguments"]))
+            own = set(carriers(rule.arguments))
             for other, reads, targets in flows:
                 if other is not node:
                     for value in reads:

@@ -12,7 +12,7 @@ from tracejit.ir.nodes import Op, root_of
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms
-from tracejit.ir.values import AXES, Array, Operand, Value, is_array, shape_of
+from tracejit.ir.values import AXES, Array, Operand, Value, is_array, shape_of, value_in
 from tracejit.ops import views
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.views import AXIS
@@ -61,7 +61,7 @@ class Adjoints:
         if value.node.op is Op.ALIAS:
             base = self.shadow(value.node.array)
             if value.type.dtype == base.type.dtype and base.type.is_dense():
-                return emit.reshaped(rec, base, value.type.shape)  # type: ignore[no-any-return]
+                return emit.reshaped(rec, base, value.type.shape)
             raise GradientError(
                 "this view reinterprets an array that is not contiguous, or changes its dtype. "
                 "Copy the array first.",
@@ -117,16 +117,16 @@ class Adjoints:
         """Add to the gradient of an operand. One that was broadcast gets the sum."""
         if not self.wants(operand):
             return
-        rec = self.rec
+        rec, operand = self.rec, value_in(operand)
         if not is_array(operand):
             gradient = emit.total(rec, gradient, range(len(shape_of(gradient))))
         gradient = emit.cast(rec, gradient, operand.type.dtype)
         if is_array(operand) and not is_array(gradient):
             gradient = emit.filled(rec, operand.type.shape, gradient)
         if operand.node.op.is_view:
-            self._add_to_view(operand, gradient)
+            self._add_to_view(operand, value_in(gradient))
             return
-        root: Value = self._originals.get(operand) or operand
+        root = self._originals.get(operand) or operand
         if root in self._waiting:
             self._waiting[root].add(rec, stencils.whole(rec.settle(root)), gradient)
         elif root in self._shadows:

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from tracejit.analysis.alias import Aliases
+from tracejit.autodiff.annotations import CustomRule, annotation, mark_backward, stops
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import checkpoint, emit, memory, rules
 from tracejit.autodiff.reverse.activity import find_active
@@ -22,8 +24,17 @@ from tracejit.autodiff.reverse.escapes import is_opaque
 from tracejit.autodiff.reverse.replay import Replay, check_complete, is_unrepeatable
 from tracejit.ir.nodes import Node, Op, defined_in, root_of, walk
 from tracejit.ir.ops import Fn
-from tracejit.ir.poly import Index
-from tracejit.ir.values import Array, Object, Operand, Scalar, Value, is_array, next_serial
+from tracejit.ir.poly import Index, Poly
+from tracejit.ir.values import (
+    Array,
+    Object,
+    Operand,
+    Scalar,
+    Value,
+    is_array,
+    next_serial,
+    value_in,
+)
 from tracejit.ops import facts
 from tracejit.ops.recorder import Recorder
 
@@ -54,7 +65,7 @@ def append_backward(
         refuse_resized_arrays(rec, nodes, rec.body[rec.body.index(last) + 1 :])
     for node in walk(rec.body):
         if node.serial > start:
-            node.attrs["backward"] = True
+            mark_backward(node)
     return gradients
 
 
@@ -81,16 +92,16 @@ class _Sweep:
             self.overwritten |= written
             if any(map(is_opaque, walk([node]))):  # A loader may fill one buffer again and again.
                 self.overwritten |= self._returned
-            primal = functools.partial(self._primal, node)
+            primal: Any = functools.partial(self._primal, node)
             if node.op in rules.STORES:
                 if sums.has(node.array):
                     rules.STORES[node.op](sums, node, primal)
             elif node.op in rules.READS:
                 if node.result in self.sources or (g := sums.take(node.result)) is None:
                     continue
-                if "arguments" in node.attrs:
-                    self._custom(node, g)
-                elif any(map(sums.wants, node.inputs)) and not node.attrs.get("stop"):
+                if rule := annotation(node).rule:
+                    self._custom(node, rule, g)
+                elif any(map(sums.wants, node.inputs)) and not stops(node):
                     rules.READS[node.op](sums, node, primal, g)
             elif node.op.is_jump_target and any(map(sums.has, [*node.results, *written])):
                 (self._block if node.op is Op.BLOCK else self._loop)(node, written)
@@ -103,13 +114,13 @@ class _Sweep:
                 self._copies[node, operand] = emit.fresh(self.rec, operand)
         return self._copies[node, operand]
 
-    def _custom(self, node: Node, g: Operand) -> None:
-        region, upstream, captured = node.attrs["rule"]
-        given = [self._primal(node, x) for x in node.attrs["captured"]]
-        replay = Replay(self.rec, set(), dict(zip(captured, given, strict=True)))
-        replay.env[upstream] = emit.fresh(self.rec, g)
+    def _custom(self, node: Node, rule: CustomRule, g: Operand) -> None:
+        region = rule.region
+        given = [self._primal(node, x) for x in rule.captured]
+        replay = Replay(self.rec, set(), dict(zip(rule.names, given, strict=True)))
+        replay.env[rule.upstream] = emit.fresh(self.rec, g)
         gradients = replay.run(region.body, {region: list}, region.results)
-        for argument, gradient in zip(node.attrs["arguments"], gradients, strict=True):
+        for argument, gradient in zip(rule.arguments, gradients, strict=True):
             # The rule may give an array that it captured, which is not ours to change.
             self.sums.add(argument, self._copied(gradient))
 
@@ -139,7 +150,7 @@ class _Sweep:
         in_place = carried if not memory.written_by(copy).isdisjoint(carried) else []
         for end, seed in zip(ends, seeds, strict=True):
             if seed is not None and any(end is x for x in in_place):
-                self.sums.adopt(end, seed)
+                self.sums.adopt(value_in(end), value_in(seed))
             elif seed is not None:
                 self.sums.add(end, seed)
         _Sweep(self.sums, copy).run()
@@ -155,7 +166,7 @@ class _Sweep:
                 replay.env[root] = emit.fresh(rec, replay.env[root])
                 self.sums.share(replay.env[root], root)
             rest = block.body
-            if block.attrs.get("fork") and rest[0].op is Op.IF:
+            if annotation(block).fork and rest[0].op is Op.IF:
                 branch, *rest = rest
                 with rec.inside(rec.emit(Op.IF, branch.inputs)):
                     self._pull(Replay(rec, replay.active, replay.env), block, branch.body, seeds)
@@ -184,7 +195,7 @@ class _Sweep:
         back = emit.counted_loop(rec, loop.trip_count, seeds)
         flowing = {value: back.define(_gradient_type(value)) for value in carried}
         with rec.inside(back):
-            index = loop.trip_count - 1 - back.index.operand
+            index = loop.trip_count - 1 - Poly.of(back.index)
             histories, reads = self._restore(replay, loop, buffers, index)
             restored = [x for x in replay.env.values() if is_array(x) and x.node in back.body]
             starts = [replay.env[value] for value in carried]
@@ -218,7 +229,7 @@ class _Sweep:
         return result
 
     def _checkpoint(self, loop: Node, buffers: Sequence[Value]) -> None:
-        if loop.attrs.get("segment") or any(map(is_unrepeatable, walk(loop.body))):
+        if annotation(loop).segment or any(map(is_unrepeatable, walk(loop.body))):
             return
         whole = any(checkpoint.small_reads(self.rec, loop, root) is None for root in buffers)
         if whole or any(map(is_array, loop.results)):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.reverse import emit
-from tracejit.autodiff.reverse.activity import custom_operands
 from tracejit.autodiff.reverse.escapes import is_effect
 from tracejit.ir.nodes import (
     Node,
@@ -19,7 +19,7 @@ from tracejit.ir.nodes import (
 )
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
-from tracejit.ir.poly import Index, atoms
+from tracejit.ir.poly import Index, Poly, atoms
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import (
     FLOAT,
@@ -72,7 +72,7 @@ class History:
         rec, loop, value = self._rec, self._loop, self._value
         with emit.inserting(rec, body, loop):
             rec.body.append(self._maker)
-        index = loop.index.operand
+        index = Poly.of(loop.index)
         with emit.inserting(rec, loop.body, self._source or loop.body[0], bool(self._source)):
             if not self._is_dense:
                 kept = emit.fresh(rec, value) if is_array(value) else value.operand
@@ -132,25 +132,28 @@ def split_into_segments(rec: Recorder, body: list[Node], loop: Node) -> None:
     assert count is not None
     with emit.inserting(rec, body, loop):
         root = rec.map(FLOAT, np.sqrt, [rec.map(FLOAT, Fn.CAST, [count])])
-        length = facts.bounded(rec.map(INT, Fn.CAST, [root]), 0, 2**24) + 1
+        length = facts.bounded(rec.integer(Fn.CAST, [root]), 0, 2**24) + 1
         loop.trip_count = numbers.floor_divide(rec, count + length - 1, length)
     nodes, loop.body = loop.body, []
     outer = loop.index = Value(INT, loop)
     outer.low, outer.high = 0, 2**24
     saved, rec.snapshot = rec.snapshot, loop.snapshot
     with rec.elsewhere(loop):
-        start = outer.operand * length
-        trips = facts.bounded(rec.map(INT, np.minimum, [length, count - start]), 0, 2**24)
+        start = Poly.of(outer) * length
+        trips = facts.bounded(rec.integer(np.minimum, [length, count - start]), 0, 2**24)
         inner = emit.counted_loop(rec, trips, [value.operand for value in loop.results])
         carried = [inner.define(value.type) for value in loop.results]
         emit.jump(rec, loop, [value.operand for value in carried])
     rec.snapshot = saved
-    renamed = {old: new.operand for old, new in zip(loop.results, carried, strict=True)}
-    renamed[index] = start + inner.index.operand
+    renamed: dict[Value, Operand] = {
+        old: new.operand for old, new in zip(loop.results, carried, strict=True)
+    }
+    renamed[index] = start + Poly.of(inner.index)
     for old, new in zip(loop.results, carried, strict=True):
         new.low, new.high = old.low, old.high
     inner.body = nodes
-    loop.attrs["segment"] = inner.attrs["segment"] = True
+    annotate(loop, segment=True)
+    annotate(inner, segment=True)
     _rename(inner, renamed)
     for node in walk(nodes):
         if node.op is Op.JUMP and node.target is loop:
@@ -162,5 +165,5 @@ def _rename(loop: Node, renamed: dict[Value, Operand]) -> None:
     replace_values([loop], renamed)
     loop.inputs = inputs
     for node in walk(loop.body):
-        for key in custom_operands(node):
-            node.attrs[key] = [replaced(x, renamed) for x in node.attrs[key]]
+        if rule := annotation(node).rule:
+            annotate(node, rule=rule.renamed(lambda x: replaced(x, renamed)))

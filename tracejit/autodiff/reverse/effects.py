@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit.autodiff.annotations import annotate
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit, memory
 from tracejit.autodiff.reverse.checkpoint import always_run
@@ -35,11 +36,11 @@ def expose_effects(rec: Recorder, nodes: Sequence[Node], active: set[Value]) -> 
                     follow = _write_back if node in kept else _refuse_changes
                     follow(rec, body, node, following, array)
             if node.op is Op.PYTHON and not is_effect(node) and _reads_state(node, handed):
-                node.attrs["fleeting"] = True
+                annotate(node, fleeting=True)
 
 
 def _python(rec: Recorder, operation: Operation, *operands: Any) -> Node:
-    node = rec.emit(Op.PYTHON, operands, operation, effect=True, custom=True)
+    node = annotate(rec.emit(Op.PYTHON, operands, operation, effect=True), custom=True)
     node.snapshot = None
     return node
 

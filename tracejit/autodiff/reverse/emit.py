@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import typing
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
+from tracejit.autodiff.annotations import Annotation
 from tracejit.ir import strong_zeros
 from tracejit.ir.nodes import Node, Op, is_computed
 from tracejit.ir.ops import Fn
@@ -19,6 +21,7 @@ from tracejit.ir.values import (
     Array,
     DType,
     Operand,
+    OperandT,
     Scalar,
     Value,
     is_array,
@@ -31,17 +34,23 @@ from tracejit.ops.recorder import Recorder
 from tracejit.ops.views import AXIS
 
 #: Gives an operand or result of a forward node as it was when the node ran.
-Primal = Callable[[Operand], Operand]
+
+
+class Primal(Protocol):
+    """Gives what an operand was when the forward node read it."""
+
+    def __call__(self, operand: OperandT, /) -> OperandT: ...
+
+
 _BY_NAME: dict[Any, Any] = {Fn.WHERE: np.where, **strong_zeros.OPS}
 
 
-def fresh(rec: Recorder, operand: Operand, **attrs: Any) -> Value:
+def fresh(rec: Recorder, operand: Operand, annotation: Annotation | None = None) -> Value:
     """A copy that is a value of its own, even of a scalar or a constant."""
     kind = type_of(operand)
     if is_array(operand):
         kind = Array.dense(kind.dtype, kind.shape, kind.order)
-    attrs["data"] = True
-    return rec.emit(Op.MAP, [operand], Fn.CAST, **attrs).define(kind)
+    return rec.emit(Op.MAP, [operand], Fn.CAST, data=True, annotation=annotation).define(kind)
 
 
 def cast(rec: Recorder, operand: Operand, dtype: DType) -> Operand:
@@ -53,7 +62,7 @@ def cast(rec: Recorder, operand: Operand, dtype: DType) -> Operand:
     return rec.map(Array.dense(dtype, kind.shape, kind.order), Fn.CAST, [operand])
 
 
-def filled(rec: Recorder, shape: Sequence[Index], scalar: Operand) -> Operand:
+def filled(rec: Recorder, shape: Sequence[Index], scalar: Operand) -> Value:
     return rec.map(Array.dense(type_of(scalar).dtype, shape), Fn.CAST, [scalar])
 
 
@@ -62,7 +71,7 @@ def zeros(rec: Recorder, kind: Array | Scalar) -> Operand:
     return filled(rec, kind.shape, zero) if isinstance(kind, Array) else zero
 
 
-def in_layout(rec: Recorder, array: Value, kind: Array) -> Operand:
+def in_layout(rec: Recorder, array: Value, kind: Array) -> Value:
     """`array` if it has the strides of `kind`, or else a copy that does."""
     same = array.type.is_dense(kind.order) and array.type.order == kind.order
     if same and array.type.access == kind.access:
@@ -78,7 +87,7 @@ def apply(rec: Recorder, fn: Any, *operands: Operand, dtype: DType | None = None
         return rec.map(Array.dense(dtype, model.shape, model.order), fn, operands)
     if not any(map(is_dynamic, operands)):
         with np.errstate(all="ignore"):
-            return np.asarray(_BY_NAME.get(fn, fn)(*operands))[()]
+            return typing.cast(Operand, np.asarray(_BY_NAME.get(fn, fn)(*operands))[()])
     return rec.map(Scalar(dtype), fn, operands)
 
 
@@ -105,7 +114,7 @@ def spread(rec: Recorder, reduced: Operand, shape: Sequence[Index], axes: Sequen
     return views.view(rec, reduced, shape, [AXIS[k] for k in range(len(shape)) if k not in axes])
 
 
-def reshaped(rec: Recorder, array: Value, shape: Sequence[Index]) -> Operand:
+def reshaped(rec: Recorder, array: Value, shape: Sequence[Index]) -> Value:
     """A view if `array` is contiguous, and otherwise a copy."""
     dense = Array.dense(array.type.dtype, array.type.shape)
     source = array if array.type.is_dense() else rec.map(dense, Fn.CAST, [array])
@@ -114,14 +123,14 @@ def reshaped(rec: Recorder, array: Value, shape: Sequence[Index]) -> Operand:
 
 def positions(rec: Recorder, index: Index, shape: Sequence[Index]) -> Operand:
     """The values that a polynomial in `AXES` takes over `shape`."""
-    result = filled(rec, shape, np.int64(0))
+    result: Operand = filled(rec, shape, np.int64(0))
     for monomial, factor in terms_of(index).items():
         term: Operand = np.int64(factor)
         for atom in monomial:
             if atom in AXES:
                 axis = AXES.index(atom)
                 steps = rec.value(Array.dense(INT.dtype, [shape[axis]]), Op.IOTA)
-                part = views.view(rec, steps, shape, [AXIS[axis]])
+                part: Operand = views.view(rec, steps, shape, [AXIS[axis]])
             else:
                 part = cast(rec, atom.operand, INT.dtype)
             term = apply(rec, np.multiply, term, part)
@@ -206,7 +215,9 @@ _TESTS = (
 class Term(np.lib.mixins.NDArrayOperatorsMixin):
     """An operand on which NumPy's syntax records nodes, in one floating-point dtype."""
 
-    def __init__(self, rec: Recorder, dtype: DType, get: Any, is_gradient: bool = False) -> None:
+    def __init__(
+        self, rec: Recorder, dtype: DType, get: Callable[[], Operand], is_gradient: bool = False
+    ) -> None:
         self._rec, self._dtype, self._is_gradient = rec, dtype, is_gradient
         self._get = functools.cache(get)
 

@@ -9,8 +9,9 @@ import logging
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
+from tracejit.autodiff.annotations import annotation
 from tracejit.frontend.calls.library import generator_class
-from tracejit.ir.nodes import WRITES, Node, Op, root_of, walk
+from tracejit.ir.nodes import Node, Op, root_of, walk
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING, Places, World, overlap
@@ -59,7 +60,7 @@ def only_draws(node: Node) -> bool:
 
 def is_opaque(node: Node) -> bool:
     """Whether Python code here may write to its operands, or keep them anywhere."""
-    return is_effect(node) and not (node.attrs.get("custom") or reports(node) or is_store(node))
+    return is_effect(node) and not (annotation(node).custom or reports(node) or is_store(node))
 
 
 def changed_by(node: Node) -> list[Value]:
@@ -70,7 +71,7 @@ def changed_by(node: Node) -> list[Value]:
     takes_lists = any(x is np.nditer or x is np.nested_iters for x in node.inputs)
     for maker in (x.node for x in found):
         if maker is not None and maker.op is Op.PYTHON and not is_effect(maker):
-            is_open = maker.fn in _OPEN or (takes_lists and "removable" in maker.attrs)
+            is_open = maker.fn in _OPEN or (takes_lists and maker.removable)
             found += [x for x in maker.inputs if is_open and type(x) is Value]
     return [x for x in found if is_array(x) or type(x.type) is Object]
 
@@ -98,7 +99,7 @@ def leaks(nodes: Sequence[Node]) -> Iterator[Flow]:
     readers = [
         (k, node)
         for k, node in enumerate(order)
-        if (node.op is Op.GUARD and not node.attrs.get("data"))
+        if (node.op is Op.GUARD and not node.data)
         or (node not in steps and sees_objects(node) and not reports(node))
     ]
     # In a loop, what comes earlier in the body comes later too.
@@ -109,12 +110,12 @@ def leaks(nodes: Sequence[Node]) -> Iterator[Flow]:
     for node in order:
         written: Places
         if is_opaque(node):
-            written, given = (ANYTHING,), carriers([*node.inputs, *node.attrs.get("variables", ())])
+            written, given = (ANYTHING,), carriers([*node.inputs, *annotation(node).variables])
             yield node, given, carriers([*changed_by(node), *node.results])
         elif is_store(node):
             stored = node.arguments if node.op is Op.APPEND else node.inputs[-1:]
             written, given = py.effects_of(node).writes, carriers(stored)
-        elif node.op in WRITES and root_of(node.inputs[0]).node.op is Op.PYTHON:
+        elif node.op.writes and root_of(node.inputs[0]).node.op is Op.PYTHON:
             written, given = (World.ARRAYS,), carriers(node.inputs[1:2])
         else:
             continue

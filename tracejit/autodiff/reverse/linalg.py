@@ -6,14 +6,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit.autodiff.annotations import annotate
 from tracejit.autodiff.reverse import emit
 from tracejit.autodiff.reverse.adjoints import Adjoints
 from tracejit.autodiff.reverse.emit import Primal, Term
 from tracejit.ir.derivatives import over, times
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
-from tracejit.ir.poly import Index
-from tracejit.ir.values import Array, Operand, Value
+from tracejit.ir.poly import Index, Poly
+from tracejit.ir.values import Array, Operand, Value, value_in
 from tracejit.numpy_internals import LINALG
 from tracejit.ops import views
 from tracejit.ops.recorder import Recorder
@@ -96,7 +97,7 @@ def _det(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
     # The inverse of a singular matrix is NaN. One that holds a NaN has no cofactors either.
     is_usual = np.logical_or(abs(inverse) < over(limit, largest), np.isnan(det))
     all_usual = emit.total(rec, is_usual.operand, range(len(shape)), np.logical_and)
-    block, kind = rec.emit(Op.BLOCK, fork=True), Array.dense(a.type.dtype, shape)
+    block, kind = annotate(rec.emit(Op.BLOCK), fork=True), Array.dense(a.type.dtype, shape)
     with rec.inside(block):
         with rec.inside(rec.emit(Op.IF, [all_usual])):
             emit.jump(rec, block, [emit.in_layout(rec, times(det, inverse).operand, kind)])
@@ -112,7 +113,7 @@ def _cofactors(rec: Recorder, a: Value) -> Value:
     result: Value = rec.value(Array.dense(a.type.dtype, a.type.shape), Op.ALLOC)
     loop = emit.counted_loop(rec, side, [])
     with rec.inside(loop):
-        i = loop.index.operand
+        i = Poly.of(loop.index)
 
         def vanishes(index: Index) -> Any:
             gaps = emit.cast(rec, emit.positions(rec, index, stacked), a.type.dtype)
@@ -133,14 +134,14 @@ def _cholesky(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
     undo = _inverse(rec, lower)
     both = _product(rec, _product(rec, flip(undo), inner), undo)
     # Only the lower triangle is read, so it takes the upper one's share.
-    sums.add(node.inputs[0], _lower_half(rec, emit.apply(rec, np.add, both, flip(both))))
+    sums.add(node.inputs[0], _lower_half(rec, value_in(emit.apply(rec, np.add, both, flip(both)))))
 
 
-def _lower_half(rec: Recorder, a: Value) -> Operand:
+def _lower_half(rec: Recorder, a: Value) -> Value:
     """The lower triangle, with half of the diagonal."""
     n, dtype = a.type.ndim, a.type.dtype
     gap = emit.cast(rec, emit.positions(rec, AXIS[n - 2] - AXIS[n - 1], a.type.shape), dtype)
-    return times(Term.of(rec, a), 0.5 + 0.5 * np.sign(Term.of(rec, gap))).operand
+    return value_in(times(Term.of(rec, a), 0.5 + 0.5 * np.sign(Term.of(rec, gap))).operand)
 
 
 RULES: dict[Any, Callable[[Adjoints, Node, Primal, Value], None]] = {

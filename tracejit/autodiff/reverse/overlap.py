@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.analysis.alias import Aliases
+from tracejit.autodiff.annotations import annotate, mark_backward
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit, memory
 from tracejit.autodiff.reverse.activity import find_varied
@@ -52,7 +53,8 @@ def check_overlap(rec: Recorder, nodes: Sequence[Node], sources: Sequence[Value]
             written = array if matters(array, others[0]) else others[0]
             inputs = [_must_not_overlap, stores[written][1].where, array, *others]
             check = rec.emit(Op.PYTHON, inputs, py.CALL, effect=True)
-            check.snapshot, check.attrs["custom"], check.attrs["backward"] = None, True, True
+            check.snapshot = None
+            mark_backward(annotate(check, custom=True))
             check.define(type_of(None))
 
     def visit(body: list[Node], part: Sequence[Node], known: list[Value], top: int) -> None:

@@ -8,17 +8,28 @@ Checks, warnings and side effects are left out, since the original has seen to t
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
+from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit
-from tracejit.autodiff.reverse.activity import custom_operands
 from tracejit.autodiff.reverse.escapes import is_effect
 from tracejit.autodiff.reverse.memory import free_roots, written_by
-from tracejit.ir.nodes import VIEWS, Node, Op, defined_in, replaced, retyped, root_of, walk
+from tracejit.ir.nodes import Node, Op, defined_in, replaced, retyped, root_of, walk
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
-from tracejit.ir.poly import Index
-from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, sizes_in, type_of
+from tracejit.ir.poly import Index, Poly
+from tracejit.ir.values import (
+    BOOL,
+    INT,
+    Array,
+    Operand,
+    OperandT,
+    Value,
+    is_array,
+    sizes_in,
+    type_of,
+)
 from tracejit.ops import facts, views
 from tracejit.ops.recorder import Recorder
 
@@ -29,24 +40,24 @@ _SILENT = (Op.CHECK, Op.SIGNAL, Op.REQUIRE, Op.POLL, Op.SAFEPOINT)
 
 def is_unrepeatable(node: Node) -> bool:
     """Whether running it again might give something else."""
-    reads_outside = node.op is Op.GUARD and not node.attrs.get("data")
-    return is_effect(node) or reads_outside or "fleeting" in node.attrs
+    reads_outside = node.op is Op.GUARD and not node.data
+    return is_effect(node) or reads_outside or annotation(node).fleeting
 
 
 def _reaches(nodes: Sequence[Node], targets: Any) -> bool:
-    return any(node.op is Op.JUMP and node.attrs.get("target") in targets for node in walk(nodes))
+    return any(node.op is Op.JUMP and node.target in targets for node in walk(nodes))
 
 
 class Replay:
     def __init__(self, rec: Recorder, active: set[Value], env: Mapping[Value, Operand]) -> None:
         self.rec, self.active = rec, active
         #: What stands for each value of the original.
-        self.env = dict(env)
+        self.env: dict[Value, Any] = dict(env)
 
-    def get(self, operand: Operand) -> Operand:
+    def get(self, operand: OperandT) -> OperandT:
         if is_array(operand) and operand not in self.env and root_of(operand) in self.env:
-            return self._view(operand.node)
-        return replaced(self.rec.settle(operand), self.env)
+            return cast(OperandT, self._view(operand.node))
+        return cast(OperandT, replaced(self.rec.settle(operand), self.env))
 
     def kind(self, value: Value) -> Any:
         self.rec.settle(value)
@@ -75,7 +86,7 @@ class Replay:
             if node.op is Op.JUMP:
                 for conversion in node.body:  # They wait here until the trace is finished.
                     self._simple(conversion)
-                return onward[node.attrs["target"]]([self.get(x) for x in node.inputs])
+                return onward[node.target]([self.get(x) for x in node.inputs])
             if node.op is Op.IF:
                 if _reaches(node.body, onward):
                     rest = nodes[k + 1 :]
@@ -87,7 +98,7 @@ class Replay:
                         lambda: self.run(rest, onward, models),  # noqa: B023
                         models,
                     )
-            elif node.op in (Op.BLOCK, Op.LOOP) and _reaches(node.body, onward):
+            elif node.op.is_jump_target and _reaches(node.body, onward):
                 leaving = self._leaving_block if node.op is Op.BLOCK else self._leaving_loop
                 return leaving(node, nodes[k + 1 :], onward, models)
             elif node.op is Op.BLOCK:
@@ -101,30 +112,28 @@ class Replay:
 
     def _view(self, node: Node) -> Operand:
         base, *indices = map(self.get, node.inputs)
-        kind = self.kind(node.result)
+        kind: Array = self.kind(node.result)
         if node.op is Op.VIEW:
             return views.view(self.rec, base, kind.shape, indices)
         if base.type.strides == self.kind(node.inputs[0]).strides:
             return self.rec.value(kind, Op.ALIAS, [base], node.fn)
-        if node.fn == "reshape" and base.type.is_dense():
+        if node.fn == Fn.RESHAPE and base.type.is_dense():
             return emit.reshaped(self.rec, base, kind.shape)
         raise GradientError(
             "a view of an array that is not contiguous is reshaped here. Copy it first.", node.where
         )
 
     def _simple(self, node: Node) -> None:
-        if node.op in VIEWS:
+        if node.op.is_view:
             self.env[node.result] = self._view(node)
         elif node.op not in _SILENT:
-            attrs = node.attrs.copy()
-            attrs.pop("observe", None)
-            for key in custom_operands(node):
-                attrs[key] = [self.get(x) for x in attrs[key]]
-            copy = self.rec.emit(node.op, [self.get(x) for x in node.inputs], node.fn, **attrs)
-            if "visible" in attrs:
-                copy.attrs["visible"] = False
+            inputs = [self.get(x) for x in node.inputs]
+            kept = {name: x for name, x in node.attrs.items() if name not in ("observe", "visible")}
+            copy = self.rec.emit(node.op, inputs, node.fn, **kept)
+            if rule := annotation(node).rule:
+                annotate(copy, rule=rule.renamed(self.get))
             if node.op is Op.PYTHON:
-                copy.snapshot, copy.attrs["removable"] = None, True
+                copy.snapshot, copy.removable = None, True
             self.define(copy, node.results)
             # What Python gives is found first, and only then the sizes that its type names.
             for array in filter(is_array, copy.inputs) if node.op is Op.PYTHON else ():
@@ -152,7 +161,7 @@ class Replay:
         models: Sequence[Value],
     ) -> list[Operand]:
         rec, before = self.rec, dict(self.env)
-        block = rec.emit(Op.BLOCK, fork=True)
+        block = annotate(rec.emit(Op.BLOCK), fork=True)
         with rec.inside(block):
             with rec.inside(rec.emit(Op.IF, [condition])):
                 emit.jump(rec, block, self._conform(yes(), models))
@@ -176,23 +185,23 @@ class Replay:
         return self.run(block.body, inner, models)
 
     def _begin(self, loop: Node, count: Index | None, *extra: Operand) -> Node:
-        initial = [*self._conform([self.get(x) for x in loop.inputs[1:]], loop.results), *extra]
+        initial = [*self._conform([self.get(x) for x in loop.passed], loop.results), *extra]
         if count is None:
             copy = self.rec.emit(Op.LOOP, [None, *initial])
         else:
             copy = emit.counted_loop(self.rec, count, initial)
-            if "index" in loop.attrs:
-                self.env[loop.attrs["index"]] = copy.attrs["index"].operand
+            if loop.index is not None:
+                self.env[loop.index] = copy.index.operand
         self.define(copy, loop.results, dense=True)
         return copy
 
     def _loop(self, loop: Node, count: Index) -> None:
         """Run `count` whole iterations."""
         if not _reaches(loop.body, [loop]):
-            self.bind(loop.results, [self.get(x) for x in loop.inputs[1:]])
+            self.bind(loop.results, [self.get(x) for x in loop.passed])
             return
         copy = self._begin(loop, count)
-        copy.attrs["segment"] = loop.attrs.get("segment", False)
+        annotate(copy, segment=annotation(loop).segment)
         with self.rec.inside(copy):
             ends = self.run(loop.body, {loop: list}, loop.results)
             emit.jump(self.rec, copy, self._conform(ends, loop.results))
@@ -204,15 +213,15 @@ class Replay:
         """A loop that is left by a jump is some whole iterations and part of one more."""
         trips = Replay(self.rec, set(), self.env)._count(loop, onward)
         self._loop(loop, trips)
-        if "index" in loop.attrs:
-            self.env[loop.attrs["index"]] = trips
+        if loop.index is not None:
+            self.env[loop.index] = trips
 
         def last() -> list[Operand]:
             return self.run(loop.body, onward, models)
 
-        if loop.inputs[0] is None or not _reaches(rest, onward):
+        if loop.trip_count is None or not _reaches(rest, onward):
             return last()
-        early = self.rec.map(BOOL, np.less, [trips, self.get(loop.inputs[0])], scalar=True)
+        early = self.rec.map(BOOL, np.less, [trips, self.get(loop.trip_count)], scalar=True)
         return self._fork(early, last, lambda: self.run(rest, onward, models), models)
 
     def _count(self, loop: Node, onward: Onward) -> Index:
@@ -223,10 +232,10 @@ class Replay:
         self.env = {x: y for x, y in self.env.items() if root_of(x) not in copies} | copies
         block = rec.emit(Op.BLOCK)
         with rec.inside(block):
-            count = self.get(loop.inputs[0])
+            count = None if loop.trip_count is None else self.get(loop.trip_count)
             copy = self._begin(loop, count, 0)
             carried = [value.operand for value in copy.results]
-            trips = copy.define(INT).operand
+            trips = Poly.of(copy.define(INT))
             with rec.inside(copy):
                 ways: dict[Node, Any] = dict.fromkeys(onward, lambda _: [*carried, True])
                 ways[loop] = lambda operands: [*operands, False]
@@ -236,7 +245,7 @@ class Replay:
                 emit.jump(rec, copy, [*self._conform(ends, loop.results), trips + 1])
             if count is not None:
                 emit.jump(rec, block, [trips])
-        return facts.bounded(block.define(INT).operand, 0, 2**48)
+        return facts.bounded(Poly.of(block.define(INT)), 0, 2**48)
 
 
 def check_complete(read: set[Value], original: Node) -> None:

@@ -16,7 +16,17 @@ from tracejit.ir.nodes import Node, Op
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import dot
-from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, shape_of, type_of
+from tracejit.ir.values import (
+    BOOL,
+    INT,
+    Array,
+    Operand,
+    Value,
+    is_array,
+    shape_of,
+    type_of,
+    value_in,
+)
 from tracejit.ops.views import AXIS
 
 
@@ -108,7 +118,7 @@ def _repeats(view: Value) -> bool:
 def _routine(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
     if node.fn not in linalg.RULES:
         raise _no_rule(node)
-    if _repeats(g):
+    if _repeats(g := value_in(g)):
         g = emit.in_layout(sums.rec, g, Array.dense(g.type.dtype, g.type.shape))
     linalg.RULES[node.fn](sums, node, primal, g)
 
@@ -139,7 +149,7 @@ def _scatter(sums: Adjoints, node: Node, primal: Primal) -> None:
     shadow, indices = sums.shadow(array), [primal(x) for x in indices]
     shape = next(shape_of(x) for x in indices if is_array(x))
     zero = array.type.dtype.type(0)
-    g = rec.value(Array.dense(type_of(zero).dtype, shape), Op.GATHER, [shadow, *indices])
+    g: Operand = rec.value(Array.dense(type_of(zero).dtype, shape), Op.GATHER, [shadow, *indices])
     if node.fn is None:
         if is_array(value) or sums.wants(value):  # Of the stores to one place, the last counts.
             turn = dot(Array.dense(INT.dtype, shape).strides, AXIS[: len(shape)])

@@ -13,7 +13,7 @@ from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
-from tracejit.ir.values import INT_MAX, DType, Operand, type_of
+from tracejit.ir.values import INT_MAX, DType, Operand, index_in, number_in, type_of
 
 #: A sum's quick partial total is settled after this many additions to each lane.
 BLOCK = 32
@@ -156,7 +156,7 @@ class Extreme(Accumulator):
         """
         fn, value, best = self.fn, self.scope.reg(operand, self.lanes), self.total.get()
         is_nan = fn.fcmp("uno", value, value)
-        number = fn.fence(fn.select(is_nan, float(self.start), value))
+        number = fn.fence(fn.select(is_nan, float(number_in(self.start)), value))
         wins = self.beats(number, best)
         self.total.set(fn.select(wins, number, best))  # type: ignore[arg-type]
         return wins, is_nan
@@ -188,7 +188,7 @@ class Search(Accumulator):
         return self._apply(compare, self.dtype, new, old, result=_BOOL)  # type: ignore[no-any-return]
 
     def add(self, node: Node) -> None:
-        fn, position = self.fn, self.scope.reg(node.position, self.lanes)
+        fn, position = self.fn, self.scope.reg(index_in(node.position), self.lanes)
         if self._floats is None:
             value = self.scope.element(node.value, self.lanes)
             wins = self._beats(value, self.total.get())  # An idle lane only ties with lane 0.

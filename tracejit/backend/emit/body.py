@@ -191,8 +191,8 @@ class Body(Scope):
                 mend = products.NAMES[node.result.type.dtype]
                 self.fn.call(mend, "void", self.fn.symbol(symbol), *arguments)
 
-        # A backward pass never warns, so the flags that its routines raise are dropped.
-        earlier = self.fn.call("tj_take_flags", "i32") if node.attrs.get("backward") else None
+        # The flags that a quiet routine raises are dropped.
+        earlier = self.fn.call("tj_take_flags", "i32") if node.quiet else None
         call(0, [self.handle(array).data for array in arrays])
         if earlier is not None:
             self.fn.call("tj_take_flags", "i32")

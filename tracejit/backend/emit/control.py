@@ -17,7 +17,7 @@ from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.elements import may_warn
 from tracejit.ir.nodes import Node, Op, fills_array, poll_of, walk
 from tracejit.ir.originals import np
-from tracejit.ir.values import Operand, is_array
+from tracejit.ir.values import is_array
 from tracejit.lowering.lower import Lowered
 
 #: A body of more nodes than this is written once, to serve for the remainder too.
@@ -78,7 +78,7 @@ class Control(Polling):
             target.waiting.set(fn.const("i1", 0))
         return target
 
-    def _pass(self, target: _Target, operands: Sequence[Operand]) -> None:
+    def _pass(self, target: _Target, operands: Sequence[Any]) -> None:
         fn, mask = self.fn, self._mask
         for variable, operand in zip(target.variables, operands, strict=True):
             if not isinstance(variable, Variable):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.nodes import Node
-from tracejit.ir.values import Operand, Value
+from tracejit.ir.values import Value
 
 #: A mark holds the view's number in its low bits, and the iteration of its loop above them.
 _NUMBER_BITS = 20
@@ -29,7 +29,9 @@ class Marks:
         if counter := self._iterations.get(loop):
             self._fn.store(self._fn.load(counter, "i64") + (1 << _NUMBER_BITS), counter)
 
-    def of(self, array: Operand) -> Reg:
+    def of(self, array: Value | None) -> Reg:
+        if array is None:
+            return self._fn.const("i64", 0)
         if array in self.received:
             return self.received[array]
         number = self._fn.const("i64", self._numbers.get(array, 0))

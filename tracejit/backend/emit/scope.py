@@ -103,7 +103,7 @@ class Scope:
         """Whether it differs from lane to lane."""
         if self.lanes is None:
             return False
-        values = atoms(operand) if type(operand) is Poly else [operand] * (type(operand) is Value)
+        values = [operand] if type(operand) is Value else atoms(operand)
         return any(x in self.lanes.linear or lanes_of(self.values[x]) > 1 for x in values)
 
     def lane_numbers(self) -> Reg:

@@ -94,7 +94,7 @@ def fold(t: Tracer, function: Any, args: Sequence[Any], kwargs: Any = None) -> S
     return result
 
 
-def truth(t: Tracer, value: Sym) -> Operand:
+def truth(t: Tracer, value: Sym) -> Sym:
     """`bool(value)`."""
     if type(value) is Mixed:
         value = value.payload
@@ -132,7 +132,7 @@ def _not(t: Tracer, value: Sym) -> Operand:
     return merging.negation(t, holds) if is_dynamic(holds) else not holds
 
 
-def _is(t: Tracer, left: Sym, right: Sym) -> Operand:
+def _is(t: Tracer, left: Sym, right: Sym) -> Sym:
     if left is right:
         return True
     if is_concrete(left) and is_concrete(right) and not is_numeric(left):
@@ -168,7 +168,7 @@ def _tag_test(t: Tracer, choice: Choice | Mixed, other: Sym, same: bool) -> Oper
     return None
 
 
-def _is_not(t: Tracer, left: Sym, right: Sym) -> Operand:
+def _is_not(t: Tracer, left: Sym, right: Sym) -> Sym:
     return _not(t, _is(t, left, right))
 
 

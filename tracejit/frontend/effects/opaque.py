@@ -50,7 +50,7 @@ from tracejit.reasons import Note, Reason, Unsupported
 _NO_RESULT = object()
 
 
-def _display(t: Tracer, value: Sym, operands: list[Operand]) -> Operation | None:
+def _display(t: Tracer, value: Sym, operands: list[Any]) -> Operation | None:
     """The operation that builds a tree of tuples, lists and dicts. Its leaves join `operands`."""
     is_leaf = is_dynamic(value) or (is_concrete(value) and not _holds_original(t, value))
     if is_leaf or id(value) in t.originals:
@@ -81,7 +81,7 @@ def original(t: Tracer, value: Sym) -> Sym:
     return create(t, class_of(value), py.COPY, raw, *arrays)
 
 
-def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
+def real(t: Tracer, value: Sym, copy: bool = False) -> Any:
     """An operand for `value`. With `copy`, nobody will keep or change what it holds."""
     if not copy:
         rechecks.escapes(t, [value])
@@ -103,7 +103,7 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Operand:
     for ref in refs:
         if ref.cls is Iterator and t.is_held(ref):  # Even to look at one is to change it.
             raise t.realise(ref)
-    operands: list[Operand] = []
+    operands: list[Any] = []
     operation = _display(t, value, operands) if len(set(refs)) == len(refs) else None
     if operation is None:
         maker = snapshots.Maker(value, t.heap, t.originals)
@@ -120,7 +120,7 @@ def finished(t: Tracer, function: Closure) -> Closure:
     return dataclasses.replace(function, made=real(t, function, copy=True))
 
 
-def create(t: Tracer, cls: type | None, operation: Operation, *operands: Operand) -> Value:
+def create(t: Tracer, cls: type | None, operation: Operation, *operands: object) -> Value:
     """A new object, from an expression that cannot fail."""
     node = t.emit(Op.PYTHON, operands, operation, effect=False, removable=True)
     node.snapshot = None
@@ -129,7 +129,7 @@ def create(t: Tracer, cls: type | None, operation: Operation, *operands: Operand
     return result
 
 
-def test(t: Tracer, operation: Operation, *operands: Operand) -> Value:
+def test(t: Tracer, operation: Operation, *operands: object) -> Value:
     """A bool, from an expression that cannot fail."""
     result = create(t, None, operation, *operands)
     t.watched.discard(result)
@@ -151,7 +151,7 @@ def _through_stubs(
 ) -> tuple[py.Call, list[Sym]]:
     """The operation and operands of a call that has these frames above it."""
     stub: Any = None
-    variables: list[Operand] = []
+    variables: list[Any] = []
     for frame in reversed(frames):
         at, shown = frame.instruction, _shown(t, frame, sight) if sight else {}
         passed = len(variables) + 1 + len(args)
@@ -160,18 +160,17 @@ def _through_stubs(
         variables[:0] = shown.values()
     if variables:
         stub = create(t, stubs.WithLocals, py.CALL, stubs.WithLocals, stub, *variables)
-        stub.node.attrs["stop"] = True  # The callee is not given them.
         t.watched.discard(stub)
     operands = [stub or stubs.NO_FRAME, function, *args, *kwargs.values()]
     return py.Call(has_stub=True, keywords=tuple(kwargs)), operands
 
 
-def _shown(t: Tracer, frame: Frame, sight: callers.Sight) -> dict[stubs.Local, Operand]:
+def _shown(t: Tracer, frame: Frame, sight: callers.Sight) -> dict[stubs.Local, Any]:
     """The variables of a frame that its stub is to have."""
     code, wanted = frame.code, sight.among(frame.code)
     live = kept_variables.flow_of(frame).plain.live(frame.index)
     kept_variables.keep_always(t, frame, set(wanted) - live)
-    shown: dict[stubs.Local, Operand] = {}
+    shown: dict[stubs.Local, Any] = {}
     for name in callers.EVERYTHING.among(code):
         value = frame.locals.get(name, UNBOUND)
         in_cell = class_of(value) is types.CellType and name in code.co_cellvars + code.co_freevars
@@ -212,7 +211,7 @@ def _typed(t: Tracer, node: Node, found: Any, is_unknown: bool = False) -> Sym:
         lifetimes.made(t, raw, found, sources)
         return raw
     guard = snapshots.new_guard(t)
-    guard.attrs["data"] = True
+    guard.data = True
     result = outside.adopt(t, guard, outside.step(guard, py.COPY, raw), found, "a result", site)
     lifetimes.made(t, result, found, sources)
     return result
@@ -310,7 +309,7 @@ def effect(
     return _typed(t, node, found, is_unknown)
 
 
-def native_effect(t: Tracer, op: Op, fn: Any, operands: Sequence[Operand]) -> Node:
+def native_effect(t: Tracer, op: Op, fn: Any, operands: Sequence[object]) -> Node:
     """An APPEND or a DRAW, which cannot fail and so needs no snapshot."""
     _snapshot_if_it_raises(t)  # A signal's exception must still find the handlers.
     node = t.emit(op, operands, fn, effect=True, visible=True)
@@ -393,7 +392,7 @@ def graph_break(
 
 def at_entry(t: Tracer, operation: Operation, constant: Any) -> Value:
     """The value of an expression over one constant, as the call begins."""
-    cache: dict[Any, Value] = t.entry.attrs["cache"]
+    cache: dict[Any, Value] = t.entry.cache
     if (operation, constant) not in cache:
         cache[operation, constant] = outside.step(t.entry, operation, constant)
     return cache[operation, constant]

@@ -20,7 +20,7 @@ from tracejit.frontend.model.symbolic import Bound, Choice, Site, Sym, assemble,
 from tracejit.ir import support
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
-from tracejit.ir.poly import Index
+from tracejit.ir.poly import Index, Poly
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import (
     ANYTHING,
@@ -104,7 +104,7 @@ def identity(operation: Operation, *operands: Sym) -> tuple[Any, ...]:
     return (operation, *map(key_of, operands))
 
 
-def step(guard: Node, operation: Operation, *operands: Operand) -> Value:
+def step(guard: Node, operation: Operation, *operands: object) -> Value:
     """Add an expression to a guard, which fails if the expression raises."""
     node = Node(Op.PYTHON, operands, operation, effect=False)
     guard.body.append(node)
@@ -121,7 +121,7 @@ def read(
     t: Tracer,
     base: Sym,
     operation: Operation,
-    *operands: Operand,
+    *operands: object,
     find: Callable[[Any], Any],
     name: str = "",
     fallback: Callable[[], Any] = lambda: UNKNOWN,
@@ -199,7 +199,7 @@ class Missing(Exception):
 
 
 def test(
-    t: Tracer, base: Sym, condition: Operation, *operands: Operand, changed_by: Places | None = None
+    t: Tracer, base: Sym, condition: Operation, *operands: object, changed_by: Places | None = None
 ) -> None:
     """Make the trace depend on a condition that holds for the example. See `read`."""
     places = condition.effects([base, *operands]).reads if changed_by is None else changed_by
@@ -233,10 +233,10 @@ def adopt(
     """Test that `raw` is like the example `found`, and give it a symbolic form."""
     raw.label = name
 
-    def expect(operation: Operation, *operands: Operand) -> None:
+    def expect(operation: Operation, *operands: object) -> None:
         require(guard, operation, raw, *operands, subject=(site, raw))
 
-    def part(item: Any, suffix: str, operation: Operation, *operands: Operand) -> Sym:
+    def part(item: Any, suffix: str, operation: Operation, *operands: object) -> Sym:
         if guard is not t.entry:
             item = t.memory.observed.get((site, suffix), item)
         value = step(guard, operation, raw, *operands)
@@ -334,7 +334,7 @@ def _one_of(t: Tracer, guard: Node, raw: Value, found: OneOf, site: Site) -> Cho
         value = step(guard, Basic.SELECT.of(py.TYPE_IS), raw, classes[k], raw, filler)
         options[k] = adopt(t, guard, value, option, raw.label, site)
         value.guard = value.example = None
-    return Choice(tag.operand, options)
+    return Choice(Poly.of(tag), options)
 
 
 def _number(t: Tracer, guard: Node, raw: Value, found: Any, expect: Callable[..., None]) -> Operand:
@@ -370,7 +370,7 @@ def _sizes(
         atom.label = f"{raw.label}.{'shape' if low == 0 else 'strides'}[{axis}]"
         if guard.site in t.memory.loose or atom.label in t.memory.varying:
             atom.guard = None
-    return [atom.operand for atom in node.results]
+    return list(map(Poly.of, node.results))
 
 
 def _array(

@@ -184,7 +184,9 @@ class Loop:
         """Deal with an object that each iteration replaces, or changes the shape of."""
         t, count = self.t, self.count
         small = count is not None and (example_of(count) or _MAX_UNROLLED + 1) <= _MAX_UNROLLED
-        fixed = isinstance(count, int) or (t.frame.trusted and facts.guard_of(count) is not None)
+        fixed = isinstance(count, int) or (
+            t.frame.trusted and count is not None and facts.guard_of(count) is not None
+        )
         if not (small and fixed) or self.site in t.memory.unrolled:
             return t.realise(ref)
         t.memory.unrolled.add(self.site)

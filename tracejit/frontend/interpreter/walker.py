@@ -24,7 +24,7 @@ from tracejit.frontend.objects.merging import Edge
 from tracejit.ir.nodes import Location, Node, Op, Snapshot
 from tracejit.ir.poly import Index, product
 from tracejit.ir.python import operations as py
-from tracejit.ir.values import BOOL, INT, Operand, Value, is_dynamic, next_serial, type_of
+from tracejit.ir.values import BOOL, INT, Operand, Value, is_dynamic, next_serial, type_of, value_in
 from tracejit.ops import facts
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
@@ -229,7 +229,7 @@ class Walker:
 
     def _branch(self, condition: Operand, yes: int, no: int) -> Block | None:
         t = self.t
-        if is_dynamic(condition) and self._is_fixed(condition):
+        if type(condition) is Value and self._is_fixed(condition):
             condition = facts.decide(t, condition)
         if not is_dynamic(condition):
             return self._jump(yes if condition else no)
@@ -237,7 +237,7 @@ class Walker:
         first, second = self.flow.block_at[yes], self.flow.block_at[no]
         holds = not second.raises and (self._ends_path(first) or not self._ends_path(second))
         with merging.arm(t, condition, holds):
-            if facts.guard_of(condition) is not None and _on_ints(condition):
+            if facts.guard_of(condition) is not None and _on_ints(value_in(condition)):
                 t.decidable.append((next_serial(), t.site))
             self._visit(self._jump(yes if holds else no))
         return self._jump(no if holds else yes)

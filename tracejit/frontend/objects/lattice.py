@@ -306,7 +306,7 @@ class Joiner:
         targets = template.options if type(template) is Either else (template,)
         is_opened = type(value) is Choice and Same(value) not in targets
         sources = value.options if is_opened else {0: value}
-        tag: Operand = None
+        tag: Any = None
         passed: list[list[Operand] | None] = [None] * len(targets)
         for code, option in sources.items():
             kind = self.describe(option)
@@ -338,7 +338,7 @@ def _strides(grid: Grid) -> tuple[Index | None, ...]:
     return tuple(strides)
 
 
-def fillers(template: Template) -> list[Operand]:
+def fillers(template: Template) -> list[Operand | None]:
     """What a jump passes for a value that is absent on its path."""
     made: list[Value] = []
 
@@ -364,6 +364,7 @@ def instantiate(template: Template, define: Callable[[Any], Value]) -> Sym:
     if isinstance(template, Same):
         return template.value
     if isinstance(template, Number):
+        payload: Operand
         tag = integer(0, 4) if len(template.kinds) > 1 else None
         if template.payload == INT:
             low, high = template.span

@@ -23,7 +23,7 @@ from tracejit.frontend.model.symbolic import (
 from tracejit.frontend.objects.lattice import Joiner, Template, check_contents, fillers, instantiate
 from tracejit.ir.nodes import Node, Op, walk
 from tracejit.ir.originals import np
-from tracejit.ir.values import BOOL, INT, Operand, type_of, values_in
+from tracejit.ir.values import BOOL, INT, Operand, type_of, value_in, values_in
 from tracejit.ops import elementwise, facts, numbers
 from tracejit.reasons import ProgramRaises
 
@@ -162,9 +162,9 @@ def exit_here(t: Tracer, why: str) -> None:
 
 
 def negation(t: Tracer, condition: Operand) -> Operand:
-    node = condition.node
+    node: Node = value_in(condition).node
     if node.fn is np.logical_not and type_of(node.inputs[0]) == BOOL:
-        return node.inputs[0]
+        return node.arguments[0]
     return t.map(BOOL, np.logical_not, [condition], scalar=True)
 
 

@@ -29,7 +29,16 @@ from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import example_of
-from tracejit.ir.values import INT, INT_MAX, SIZE_MAX, Object, is_array, is_scalar, type_of
+from tracejit.ir.values import (
+    INT,
+    INT_MAX,
+    SIZE_MAX,
+    Object,
+    index_in,
+    is_array,
+    is_scalar,
+    type_of,
+)
 from tracejit.ops import facts, indexing, numbers
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -191,6 +200,10 @@ def iterate(t: Tracer, value: Sym) -> Sym:
     return make_iterator(t, iter, (value,), lambda: as_sequence(t, value))
 
 
+def _exact(t: Tracer, fn: np.ufunc, left: Index, right: Index) -> Index:
+    return index_in(numbers.binary(t, fn, left, right))
+
+
 def trips(t: Tracer, sequence: Sym) -> Index:
     """The length, or for an empty range possibly less."""
     if type(sequence) is Range:
@@ -198,10 +211,10 @@ def trips(t: Tracer, sequence: Sym) -> Index:
         if not facts.assumed(t, step - 1) and facts.assumed(t, -step - 1):
             start, stop, step = stop, start, -step
         if not facts.assumed(t, step - 1):  # Rounding up serves for a step of either sign.
-            behind = numbers.floor_divide(t, numbers.binary(t, np.subtract, start, stop), step)
-            return numbers.binary(t, np.subtract, 0, behind)  # type: ignore[no-any-return]
-        span = numbers.binary(t, np.subtract, stop, start)
-        return numbers.floor_divide(t, numbers.binary(t, np.add, span, step - 1), step)
+            behind = numbers.floor_divide(t, _exact(t, np.subtract, start, stop), step)
+            return _exact(t, np.subtract, 0, behind)
+        span = _exact(t, np.subtract, stop, start)
+        return numbers.floor_divide(t, _exact(t, np.add, span, step - 1), step)
     if type(sequence) is Enumerated:
         return trips(t, sequence.sequence)
     if type(sequence) is Reversed:
@@ -216,13 +229,13 @@ def trips(t: Tracer, sequence: Sym) -> Index:
         return functools.reduce(lambda a, b: facts.minimum(t, a, b, assume=True), counts)
     if type(sequence) is Product:
         counts = [length(t, part) for part in sequence.sequences]
-        return functools.reduce(functools.partial(numbers.binary, t, np.multiply), counts, 1)
+        return functools.reduce(functools.partial(_exact, t, np.multiply), counts, index_in(1))
     if type(sequence) is Entries:
         if containers.keys(t, sequence.source) != sequence.keys:
             raise Unsupported(Reason.CONSTRUCT, "changing a dict's keys in a loop over it")
         return len(sequence.keys)
     if is_array(sequence):
-        return t.settle(sequence.type.shape[0])  # type: ignore[no-any-return]
+        return t.settle(index_in(sequence.type.shape[0]))
     return len(sequence) if isinstance(sequence, tuple) else containers.length(t, sequence)
 
 
@@ -235,9 +248,7 @@ def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
     if type(sequence) is Range:
         return sequence.start + position * sequence.step
     if type(sequence) is Enumerated:
-        return numbers.binary(t, np.add, sequence.start, position), item(
-            t, sequence.sequence, position
-        )
+        return _exact(t, np.add, sequence.start, position), item(t, sequence.sequence, position)
     if type(sequence) is Reversed:
         return item(t, sequence.sequence, sequence.size - 1 - position)
     if type(sequence) is Zipped:
@@ -263,15 +274,15 @@ def range_item(t: Tracer, whole: Range, key: Sym) -> Sym:
     numbers.within(t, size, 0, SIZE_MAX, "a range is longer than any axis")
 
     def at(position: Index) -> Sym:
-        offset = numbers.binary(t, np.multiply, position, whole.step)
-        return numbers.binary(t, np.add, whole.start, offset)
+        offset = _exact(t, np.multiply, position, whole.step)
+        return _exact(t, np.add, whole.start, offset)
 
     if type(key) is not slice:
         return at(indexing.position(t, numbers.as_index(t, key), size))
     start, stop, step, _ = indexing.slice_indices(t, key, size)
     if step in (SIZE_MAX, -SIZE_MAX):
         raise Unsupported(Reason.NUMPY, "a slice with so long a step")
-    return Range(at(start), at(stop), numbers.binary(t, np.multiply, step, whole.step))
+    return Range(at(start), at(stop), _exact(t, np.multiply, step, whole.step))
 
 
 def _mapped(t: Tracer, function: Sym, items: tuple[Sym, ...]) -> Sym:
@@ -305,13 +316,13 @@ def _combination(t: Tracer, sequences: tuple[Sym, ...], position: Index) -> tupl
         outer = numbers.floor_divide(t, position, size)
         inner = position - outer * size
         if isinstance(inner, Poly):
-            inner = facts.bounded(t.map(INT, np.positive, [inner], scalar=True), 0, INT_MAX)
+            inner = facts.bounded(t.integer(np.positive, [inner], scalar=True), 0, INT_MAX)
             inner.atom.above = (size - 1,)  # type: ignore[union-attr]
         items.append(item(t, part, inner))
         position = outer
     if sequences:
         if isinstance(position, Poly) and len(sequences) > 1:
-            position = facts.bounded(t.map(INT, np.positive, [position], scalar=True), 0, INT_MAX)
+            position = facts.bounded(t.integer(np.positive, [position], scalar=True), 0, INT_MAX)
             position.atom.above = (length(t, sequences[0]) - 1,)  # type: ignore[union-attr]
         items.append(item(t, sequences[0], position))
     return tuple(items[::-1])

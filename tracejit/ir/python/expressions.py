@@ -8,7 +8,8 @@ from typing import Any
 
 from tracejit import numpy_internals
 from tracejit.ir import strong_zeros, support, unit_axes
-from tracejit.ir.nodes import VIEWS, Node, Op
+from tracejit.ir.nodes import Node, Op
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import BUILTINS, math, np
 from tracejit.ir.poly import Index, Poly, atoms, evaluate, spell, split, substitute
 from tracejit.ir.python.operations import Operation
@@ -22,14 +23,14 @@ _OPERATORS = {
     np.bitwise_or: "{} | {}", np.bitwise_xor: "{} ^ {}", np.less: "{} < {}",
     np.less_equal: "{} <= {}", np.greater: "{} > {}", np.greater_equal: "{} >= {}",
     np.equal: "{} == {}", np.not_equal: "{} != {}", np.negative: "-{}", np.positive: "+{}",
-    np.absolute: "abs({})", np.invert: "~{}", "python_divide": "{} / {}",
+    np.absolute: "abs({})", np.invert: "~{}", Fn.PYTHON_DIVIDE: "{} / {}",
 }  # fmt: skip
 _PYTHON_ONLY = {
     np.logical_not: "not {}", np.minimum: "min({}, {})", np.maximum: "max({}, {})",
     "where": "{1} if {0} else {2}", "real": "{}.real", "imag": "{}.imag",
     "complex": "complex({}, {})",
 }  # fmt: skip
-_OVERFLOWS = {"add_overflows": "+", "subtract_overflows": "-", "multiply_overflows": "*"}
+_OVERFLOWS = {Fn.ADD_OVERFLOWS: "+", Fn.SUBTRACT_OVERFLOWS: "-", Fn.MULTIPLY_OVERFLOWS: "*"}
 _ON_ARRAYS = {
     "where": "np.where({}, {}, {})", "real": "np.real({}).copy()", "imag": "np.imag({}).copy()",
 }  # fmt: skip
@@ -44,7 +45,7 @@ def _on_scalars(node: Node) -> str | None:
         return None
     if node.fn is np.isfinite and kind.weak and kinds[0].dtype == np.float64:
         return "math.isfinite({})"
-    if node.fn == "where" and kinds[1] == kinds[2] == kind:
+    if node.fn == Fn.WHERE and kinds[1] == kinds[2] == kind:
         return _PYTHON_ONLY["where"]
     if node.fn in COMPARISONS and kinds[0] == kinds[1] and kinds[0].dtype.kind != "c":
         return _OPERATORS[node.fn] if kinds[0].weak == kind.weak else None
@@ -81,7 +82,7 @@ class Speller:
             self.namespace[name] = value
         return self._constants[id(value)]
 
-    def operand(self, operand: Operand) -> str:
+    def operand(self, operand: Any) -> str:
         cls = type(operand)
         if cls is Value:
             return self.name(operand)
@@ -103,7 +104,7 @@ class Speller:
             return f"math.{name}"
         return self.constant(operand)
 
-    def bare(self, operand: Operand) -> str:
+    def bare(self, operand: object) -> str:
         """For a place that needs no brackets."""
         return spell(operand, self.name) if type(operand) is Poly else self.operand(operand)
 
@@ -116,9 +117,9 @@ class Speller:
         if node.op in (Op.PYTHON, Op.REQUIRE, Op.APPEND):
             return spell_operation(node.fn, [*map(self.operand, node.inputs)], self.operand)
         text: str = getattr(self, "_" + node.op.value)(node, *node.inputs)
-        if node.attrs.get("backward") and _may_flag(node):
+        if node.quiet and _may_flag(node):
             text = f"support.unflagged(lambda: {text})"
-        if node.op in (Op.MAP, Op.REDUCE, Op.GATHER, Op.ROUTINE) and node.fn != "cast":
+        if node.op in (Op.MAP, Op.REDUCE, Op.GATHER, Op.ROUTINE) and node.fn != Fn.CAST:
             kind = node.result.type
             arrays = [x.type for x in (node.result, *node.inputs) if is_array(x)]
             plain = all(t.order == tuple(range(t.ndim)) for t in arrays)
@@ -130,19 +131,19 @@ class Speller:
         fn, kind = node.fn, node.result.type
         args = [self.operand(operand) for operand in inputs]
         weak = getattr(kind, "weak", False)
-        if fn == "cast":
+        if fn == Fn.CAST:
             return self._cast(kind, inputs[0])
-        if fn == "within":
+        if fn == Fn.WITHIN:
             return f"{self.constant(np.True_)} if 0 <= {args[0]} < {args[1]} else np.False_"
         if fn in _OVERFLOWS:
             exact = f"int({args[0]}) {_OVERFLOWS[fn]} int({args[1]})"
             limits = np.iinfo(type_of(inputs[0]).dtype)
             return f"not {limits.min} <= {exact} <= {limits.max}"
-        if "python" in node.attrs:
-            return f"support.quietly({self.operand(node.attrs['python'])}, {', '.join(args)})"
+        if node.python is not None:
+            return f"support.quietly({self.operand(node.python)}, {', '.join(args)})"
         if weak and fn in _PYTHON_ONLY:
             return _PYTHON_ONLY[fn].format(*args)
-        if node.attrs.get("scalar") and fn in _OPERATORS:
+        if node.scalar and fn in _OPERATORS:
             return _OPERATORS[fn].format(*args)
         if template := _on_scalars(node):
             return template.format(*args)
@@ -165,7 +166,7 @@ class Speller:
         return f"np.arange({self.bare(node.result.type.shape[0])})"
 
     def _reduce(self, node: Node, array: Value) -> str:
-        axes, text = node.attrs["axes"], self.name(array)
+        axes, text = node.axes, self.name(array)
         if isinstance(node.fn, str):
             return f"{text}.{node.fn}({axes[0] if len(axes) == 1 else ''})"
         return f"{self.operand(node.fn)}.reduce({text}, {axes}, np.{array.type.dtype})"
@@ -232,7 +233,7 @@ class Speller:
         kind = node.result.type
         template = _ALIASES.get(node.fn, "{0}.view(np.{2})")
         # Given the very shape that it has, and no -1, NumPy would keep an array's strides.
-        shape = [-1 if k == node.attrs.get("inferred") else n for k, n in enumerate(kind.shape)]
+        shape = [-1 if k == node.inferred else n for k, n in enumerate(kind.shape)]
         return template.format(self.name(array), self.tuple(shape), kind.dtype)
 
     def _alloc(self, node: Node) -> str:
@@ -270,7 +271,7 @@ class Speller:
         return f"{self.operand(node.fn)}({', '.join(map(self.bare, operands))}{size})"
 
     def _routine(self, node: Node, *arrays: Value) -> str:
-        routine = strong_zeros.strong_matmul if node.attrs.get("strong") else node.fn
+        routine = strong_zeros.strong_matmul if node.strong else node.fn
         function, operands = self.operand(routine), ", ".join(map(self.name, arrays))
         if node.fn in numpy_internals.NEVER_WARN:
             return f"support.unflagged({function}, {operands})"
@@ -282,7 +283,7 @@ def compute(node: Node, value_of: Callable[[Value], Any]) -> Any:
     speller = Speller(repr)
     text = speller.expression(node)
     needed = node.reads()
-    if node.op in VIEWS:
+    if node.op.is_view:
         needed = [value for value in needed if repr(value) in text]
     with np.errstate(all="ignore"):
         return eval(text, speller.namespace | {repr(v): value_of(v) for v in needed})
@@ -310,7 +311,7 @@ def example_of(operand: Operand) -> Any:
 
     def value_of(value: Value) -> Any:
         if value.example is None:
-            if value.node is None or value.node.op is not Op.MAP or value.node.attrs.get("data"):
+            if value.node is None or value.node.op is not Op.MAP or value.node.data:
                 raise LookupError
             value.example = compute(value.node, value_of)
         return value.example

@@ -43,7 +43,7 @@ class Operation:
     #: How many operands it takes as a part of a `Nested`.
     arity = 1
 
-    def effects(self, operands: Sequence[Operand]) -> Effects:
+    def effects(self, operands: Sequence[Any]) -> Effects:
         """What it reads and writes, provided that the operands run none of the user's code."""
         return NO_EFFECTS
 
@@ -88,7 +88,7 @@ class Basic(Operation, enum.Enum):
 
     __hash__ = object.__hash__
 
-    def effects(self, operands: Sequence[Operand]) -> Effects:
+    def effects(self, operands: Sequence[Any]) -> Effects:
         if self in (Basic.GET_ITEM, Basic.CONTAINS, Basic.LACKS):
             return Effects(_items_at(*operands))
         if self is Basic.SET_ITEM:
@@ -106,7 +106,7 @@ _FIXED_EFFECTS = {
 }
 
 
-def _items_at(container: Operand, key: Operand) -> Places:
+def _items_at(container: Any, key: Any) -> Places:
     """A dict may hold an object's attributes. One that is a constant holds a module's globals."""
     if type(key) is str:
         return (Field(key),) if type(container) is dict else (Field(key), Item(key))
@@ -119,7 +119,7 @@ def _items_at(container: Operand, key: Operand) -> Places:
 class GetAttr(Operation):
     name: str
 
-    def effects(self, operands: Sequence[Operand]) -> Effects:
+    def effects(self, operands: Sequence[Any]) -> Effects:
         return reading(Field(self.name))
 
 
@@ -130,7 +130,7 @@ class SetAttr(Operation):
     is_raw: bool = False
     arity = 2
 
-    def effects(self, operands: Sequence[Operand]) -> Effects:
+    def effects(self, operands: Sequence[Any]) -> Effects:
         return Effects(writes=(Field(self.name),))
 
 
@@ -138,7 +138,7 @@ class SetAttr(Operation):
 class DelAttr(Operation):
     name: str
 
-    def effects(self, operands: Sequence[Operand]) -> Effects:
+    def effects(self, operands: Sequence[Any]) -> Effects:
         return Effects(writes=(Field(self.name), NAMES))
 
 
@@ -157,7 +157,7 @@ class Invocation(Operation):
     keywords: tuple[str, ...] = field(default=(), kw_only=True)
     declared: Effects = field(default=ANY_EFFECTS, kw_only=True, compare=False)
 
-    def effects(self, operands: Sequence[Operand]) -> Effects:
+    def effects(self, operands: Sequence[Any]) -> Effects:
         return self.declared
 
 
@@ -210,7 +210,7 @@ class Unpacked(Operation):
 
     sequence: Operation
 
-    def effects(self, operands: Sequence[Operand]) -> Effects:
+    def effects(self, operands: Sequence[Any]) -> Effects:
         return self.sequence.effects(operands)
 
 
@@ -230,7 +230,7 @@ class Nested(Operation):
         rest = iter(operands)
         return ((part, list(itertools.islice(rest, part.arity))) for part in self.parts)
 
-    def effects(self, operands: Sequence[Operand]) -> Effects:
+    def effects(self, operands: Sequence[Any]) -> Effects:
         parts = list(self.split(operands))
         results = [own[0] if part is COPY else object() for part, own in parts]
         found = [self.outer.effects(results), *(part.effects(own) for part, own in parts)]
@@ -266,7 +266,7 @@ def effects_of(node: Node) -> Effects:
     user's code, as `table[key]` does if the key has its own `__eq__`.
     """
     effects: Effects = DRAWING if node.op is Op.DRAW else node.fn.effects(node.inputs)
-    if not node.attrs.get("effect"):
+    if not node.effect:
         return Effects(effects.reads)
     return effects if effects.writes else ANY_EFFECTS
 
@@ -276,7 +276,7 @@ class CallParts(NamedTuple):
 
     stub: Operand
     function: Operand
-    arguments: list[Operand]
+    arguments: list[Any]
 
 
 def stubbed_call(node: Node) -> CallParts | None:

@@ -20,9 +20,8 @@ def with_lanes(lanes: int) -> dict[str, Any]:
 
 
 def count_tasks(writer: Writer, work: Index, grain: int, limit: Index) -> Index:
-    most = writer.map(np.minimum, INT, limit, tuning.MAX_TASKS)
-    count: Index = writer.map(Fn.TASK_COUNT, INT, work, grain, most)
-    return count
+    most = writer.integer(np.minimum, limit, tuning.MAX_TASKS)
+    return writer.integer(Fn.TASK_COUNT, work, grain, most)
 
 
 @contextlib.contextmanager
@@ -33,7 +32,7 @@ def each_task(
 
     Each share but the last is a multiple of `step` iterations.
     """
-    steps = writer.map(np.floor_divide, INT, trip_count + step - 1, step)
+    steps = writer.integer(np.floor_divide, trip_count + step - 1, step)
     with writer.loop(tasks, threads=True) as task:
-        start, stop = (writer.map(Fn.SHARE, INT, steps, k, tasks) * step for k in (task, task + 1))
-        yield task, start, writer.map(np.minimum, INT, stop, trip_count) - start
+        start, stop = (writer.integer(Fn.SHARE, steps, k, tasks) * step for k in (task, task + 1))
+        yield task, start, writer.integer(np.minimum, stop, trip_count) - start

@@ -90,13 +90,13 @@ class _Expander(Elements):
 
 def _before_widening(statement: Statement, value: Operand) -> Operand:
     """A short integer as it was before its cast, so that a sum can add it in few bits."""
-    node = getattr(value, "node", None)
+    node: Node | None = getattr(value, "node", None)
     # The operand of an older cast may lie outside the kernel.
     is_own_cast = node and node.fn is Fn.CAST and node.serial > statement.origin.serial
-    if statement.fn is np.add and node and is_own_cast and value.type.dtype.kind in "iu":
+    if statement.fn is np.add and node and is_own_cast and type_of(value).dtype.kind in "iu":
         source = type_of(node.inputs[0]).dtype
-        if source.kind in "biu" and np.can_cast(source, value.type.dtype):
-            return node.inputs[0]
+        if source.kind in "biu" and np.can_cast(source, type_of(value).dtype):
+            return node.arguments[0]
     return value
 
 
@@ -223,7 +223,7 @@ class NestWriter:
             self._lane, self._lanes = Poly.of(attrs["lane"]), attrs["lanes"]
         writer.origin = level.statements[0].origin
         if rows := self.schedule.get(Transform.UNROLL_AND_JAM, level):
-            groups = writer.map(np.floor_divide, INT, count, rows)
+            groups = writer.integer(np.floor_divide, count, rows)
             with writer.loop(groups) as index:
                 self._body(level, iterations, [start + index * rows + k for k in range(rows)])
             start, count = start + groups * rows, count - groups * rows

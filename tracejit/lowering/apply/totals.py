@@ -58,9 +58,9 @@ class TaskWriter(NestWriter):
     def _count_tasks(self, level: Level, tasks: Tasks, has_array_totals: bool) -> Index:
         writer, limit = self.writer, self.schedule.trip_count(level)
         if has_array_totals:
-            few, many = (writer.map(np.floor_divide, INT, limit, n) for n in tuning.ROWS_FOR_TOTALS)
-            few = writer.map(np.minimum, INT, few, tuning.FEW_TASKS)
-            limit = writer.map(np.maximum, INT, few, many)
+            few, many = (writer.integer(np.floor_divide, limit, n) for n in tuning.ROWS_FOR_TOTALS)
+            few = writer.integer(np.minimum, few, tuning.FEW_TASKS)
+            limit = writer.integer(np.maximum, few, many)
         return count_tasks(writer, tasks.work, tasks.grain, limit)
 
     @contextlib.contextmanager

@@ -10,7 +10,7 @@ from tracejit.analysis.dependence import ArrayAccess
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
-from tracejit.ir.values import INT, Array
+from tracejit.ir.values import Array
 from tracejit.lowering.apply.loops import count_tasks, each_task, with_lanes
 from tracejit.lowering.apply.nests import Context, NestWriter
 from tracejit.lowering.apply.totals import TaskWriter
@@ -84,8 +84,8 @@ def _write_user_loop(loop: Region, writer: Writer, context: Context) -> None:
             _write_interchanged(loop, nest, writer, context)
             return
         tasks, step = schedule.get(Transform.THREADS, loop), schedule.lanes(loop)
-        work = writer.map(np.minimum, INT, count, _MOST_TRIPS) * tasks.work
-        limit = writer.map(np.floor_divide, INT, count + step - 1, step)
+        work = writer.integer(np.minimum, count, _MOST_TRIPS) * tasks.work
+        limit = writer.integer(np.floor_divide, count + step - 1, step)
         number = count_tasks(writer, work, tasks.grain, limit)
         with each_task(writer, number, count, step) as (_, start, length):
             node.inputs, node.first, node.body = [length], first + start, _write(items, context)
@@ -110,19 +110,19 @@ def _copy_transposed(loop: Region, writer: Writer, context: Context) -> Context:
 def _each_block(loop: Region, writer: Writer, schedule: Schedule) -> Iterator[tuple[Index, Index]]:
     """Give the start and length of each block between two polls. Without a poll there is one."""
     trip_count, poll = loop.node.inputs[0], loop.poll
-    count = writer.map(np.maximum, INT, trip_count, 0)
-    count = writer.map(np.minimum, INT, count, _NEVER_REACHED)
+    count = writer.integer(np.maximum, trip_count, 0)
+    count = writer.integer(np.minimum, count, _NEVER_REACHED)
     if poll is None:
         yield 0, count
         return
     blocks = schedule.get(Transform.POLL_BLOCKS, loop)
     work = work_of_iteration(loop.node.original, writer) * blocks.multiple + 1
-    size = (writer.map(np.floor_divide, INT, blocks.work, work) + 1) * blocks.multiple
-    number = writer.map(np.floor_divide, INT, count + size - 1, size)
+    size = (writer.integer(np.floor_divide, blocks.work, work) + 1) * blocks.multiple
+    number = writer.integer(np.floor_divide, count + size - 1, size)
     with writer.loop(number, blocks=True) as block:
         poll.inputs, poll.index = [block * size], loop.node.index
         writer.body.append(poll)
-        yield block * size, writer.map(np.minimum, INT, size, count - block * size)
+        yield block * size, writer.integer(np.minimum, size, count - block * size)
 
 
 def _write_interchanged(loop: Region, nest: Nest, writer: Writer, context: Context) -> None:
@@ -132,8 +132,8 @@ def _write_interchanged(loop: Region, nest: Nest, writer: Writer, context: Conte
     rows = schedule.trip_count(level)
 
     def write_strips(start: Index, count: Index) -> None:
-        with writer.loop(writer.map(np.floor_divide, INT, count + strip - 1, strip)) as number:
-            size = writer.map(np.minimum, INT, count - number * strip, strip)
+        with writer.loop(writer.integer(np.floor_divide, count + strip - 1, strip)) as number:
+            size = writer.integer(np.minimum, count - number * strip, strip)
             writer.body.append(node)
             inner = NestWriter(Writer(node.body, writer.aliases), context, nest.private)
             inner.part = level, start + number * strip, size
@@ -142,10 +142,8 @@ def _write_interchanged(loop: Region, nest: Nest, writer: Writer, context: Conte
     if (tasks := schedule.get(Transform.THREADS, loop)) is None:
         write_strips(0, rows)
         return
-    sweeps = writer.map(
-        np.minimum, INT, writer.map(np.maximum, INT, node.inputs[0], 0), _MOST_SWEEPS
-    )
-    work = writer.map(np.minimum, INT, rows, _MOST_ROWS) * sweeps * tasks.work
-    number = count_tasks(writer, work, tasks.grain, writer.map(np.floor_divide, INT, rows, strip))
+    sweeps = writer.integer(np.minimum, writer.integer(np.maximum, node.inputs[0], 0), _MOST_SWEEPS)
+    work = writer.integer(np.minimum, rows, _MOST_ROWS) * sweeps * tasks.work
+    number = count_tasks(writer, work, tasks.grain, writer.integer(np.floor_divide, rows, strip))
     with each_task(writer, number, rows, strip) as (_, start, count):
         write_strips(start, count)

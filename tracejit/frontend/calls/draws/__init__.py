@@ -16,9 +16,6 @@ from tracejit.frontend.guards import outside
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.state import DECLINED, Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of
-from tracejit.ir.values import (
-    Operand,
-)
 
 
 def draw(
@@ -40,7 +37,7 @@ def through_class(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping
 
 def _native(
     t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
-) -> Operand:
+) -> Sym:
     """The number or array, or None if this call is not of that kind."""
     if not t.loop_depth or t.snapshot is None or t.is_standalone or not snapshots.can_continue(t):
         return None

@@ -24,12 +24,14 @@ from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.ir.nodes import Op
 from tracejit.ir.originals import np
+from tracejit.ir.poly import Index
 from tracejit.ir.values import (
     FLOAT,
     INT,
     Operand,
     Scalar,
     Value,
+    index_in,
     is_array,
 )
 from tracejit.ops import creation, elementwise, facts, numbers, reductions
@@ -53,7 +55,7 @@ def _up_to(limit: float, t: Tracer, number: Operand) -> None:
 
 
 def _count(t: Tracer, number: Operand) -> None:
-    facts.ensure(t, number, INVALID)
+    facts.ensure(t, index_in(number), INVALID)
 
 
 class _Parameter(NamedTuple):
@@ -103,7 +105,7 @@ def _bind(name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> dict[str
 
 def draw(
     t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
-) -> Operand:
+) -> Operand | None:
     cls: Any = class_of(receiver)
     if not lookups.has(t, cls, name) or (given := _bind(name, args, kwargs)) is None:
         return None
@@ -135,7 +137,7 @@ def _chooses_as_we_do(cls: Any) -> bool:
     )
 
 
-def _choice(t: Tracer, receiver: Sym, options: Any, chances: Any) -> Operand:
+def _choice(t: Tracer, receiver: Sym, options: Any, chances: Any) -> Operand | None:
     options = options if is_number(options, "iu") else _vector(t, options)
     weights = _vector(t, chances)
     is_plain = chances is None or (weights is not None and weights.type.dtype == np.float64)
@@ -158,7 +160,7 @@ def _vector(t: Tracer, value: Any) -> Value | None:
     return value if is_array(value) and value.type.ndim == 1 else None
 
 
-def _weighted(t: Tracer, receiver: Sym, chances: Value) -> Operand:
+def _weighted(t: Tracer, receiver: Sym, chances: Value) -> Index:
     """A position. The running total ends at exactly 1, which no draw reaches."""
 
     def apply(function: Any, *operands: Operand) -> Operand:
@@ -180,7 +182,7 @@ def _weighted(t: Tracer, receiver: Sym, chances: Value) -> Operand:
 
 def _distribution(
     t: Tracer, receiver: Sym, name: str, given: Sequence[Sym], size: Sizes
-) -> Operand:
+) -> Operand | None:
     pairs, operands = list(zip(_PARAMETERS[name], given, strict=True)), []
     if not all(is_number(x, "iu" if parameter.is_whole else "iuf") for parameter, x in pairs):
         return None

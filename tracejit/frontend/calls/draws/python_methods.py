@@ -24,7 +24,7 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.values import (
     FLOAT,
     INT,
-    Operand,
+    index_in,
     type_of,
 )
 from tracejit.ops import facts, numbers
@@ -39,7 +39,7 @@ _SOURCES = ("random", "getrandbits", "randrange", "_randbelow")
 
 def draw(
     t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
-) -> Operand:
+) -> Sym:
     if kwargs or len(args) not in _ARITIES.get(name, ()):
         return None
     items = opened(t, args[0]) if name == "choice" else args
@@ -53,7 +53,7 @@ def draw(
     if not fits or not _is_unpatched(t, receiver):
         return None
     if name == "choice":
-        position, chosen = sample_integer(t, receiver, 0, len(items)), items[0]
+        position, chosen = index_in(sample_integer(t, receiver, 0, len(items))), items[0]
         for k, item in enumerate(items[1:], 1):
             chosen = numbers.select(t, facts.compare(t, np.equal, position, k), item, chosen)
         return chosen

@@ -1,0 +1,71 @@
+"""What autodiff notes on a node. The IR holds it as `Node.annotation`, and never looks inside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tracejit.frontend.effects.stubs import WithLocals
+from tracejit.ir.nodes import Node
+from tracejit.ir.values import Object, Operand, Value
+
+
+class CustomRule(NamedTuple):
+    """The traced backward function of a `custom_gradient`."""
+
+    #: What the rule gives gradients for.
+    arguments: list[Operand]
+    #: What else it reads.
+    captured: list[Operand]
+    region: Node
+    #: The region's own names for the upstream gradient and for `captured`.
+    upstream: Value
+    names: list[Value]
+
+    def renamed(self, rename: Callable[[Operand], Operand]) -> CustomRule:
+        arguments, captured = map(rename, self.arguments), map(rename, self.captured)
+        return self._replace(arguments=list(arguments), captured=list(captured))
+
+
+class Annotation(NamedTuple):
+    #: Part of a backward pass.
+    backward: bool = False
+    #: No gradient passes through the node.
+    stop: bool = False
+    #: Part of a custom gradient's function.
+    custom: bool = False
+    #: On the copy that is a custom gradient's result.
+    rule: CustomRule | None = None
+    #: A PYTHON node that is pure, but whose reads may have changed by the time of a replay.
+    fleeting: bool = False
+    #: The Variables that a PYTHON call may read.
+    variables: Sequence[Value] = ()
+    #: A BLOCK that a replay made for a branch.
+    fork: bool = False
+    #: A LOOP that is part of a checkpointed one.
+    segment: bool = False
+    #: On an EXIT: why there is no gradient.
+    error: Exception | None = None
+
+
+_BLANK = Annotation()
+
+
+def annotation(node: Node) -> Annotation:
+    return node.annotation or _BLANK
+
+
+def annotate(node: Node, **fields: Any) -> Node:
+    node.annotation = annotation(node)._replace(**fields)
+    return node
+
+
+def mark_backward(node: Node) -> None:
+    """A backward pass never warns."""
+    annotate(node, backward=True).quiet = True
+
+
+def stops(node: Node) -> bool:
+    """A stub only shows the caller's variables to tracebacks. The callee is not given them."""
+    is_stub = bool(node.results) and node.result.type == Object(WithLocals)
+    return is_stub or annotation(node).stop
