@@ -130,5 +130,5 @@ class Kernel:
     keeps: Sequence[Value] = ()
     #: The values that its polls need, which it is given after its inputs.
     watched: Sequence[Value] = ()
-    #: For a result, the values that may be the same object.
-    twins: Mapping[Value, list[Value]] = EMPTY
+    #: For a result, the earlier values that may be the same view object.
+    view_candidates: Mapping[Value, list[Value]] = EMPTY

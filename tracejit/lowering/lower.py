@@ -32,8 +32,8 @@ class Lowered:
     buffers: Buffers
     #: The pairs of inputs that the code assumes do not overlap.
     apart: list[tuple[Value, Value]]
-    #: For an output, the values that may be the same object.
-    twins: Mapping[Value, list[Value]]
+    #: For an output, the earlier values that may be the same view object.
+    view_candidates: Mapping[Value, list[Value]]
     #: The views that a region passes on, each with the loop that makes it anew.
     passed_views: dict[Value, Node | None]
     #: The original polls. Each has a callback, in this order.
@@ -69,7 +69,7 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False, cores: 
         schedule,
         Buffers(body, kernel.results, aliases),
         apart,
-        twins=kernel.twins,
+        view_candidates=kernel.view_candidates,
         passed_views={view: loops[view] for views in held.values() for view in views},
         polls=polls_in(kernel),
         may_warn=any(map(may_warn, walk(kernel.body))),

@@ -39,7 +39,7 @@ def preserve_view_identity(region: list[Node], kernel: Node, needed: set[Value])
 
     `needed` holds the values that the driver reads, and gains the candidates.
     """
-    held, twins = Aliases(kernel.body).views_held(), {}
+    held, candidates = Aliases(kernel.body).views_held(), {}
     lookups: dict[Node, list[Node]] = {}
     earlier: list[Value] = []
     for node in kernel.body:
@@ -49,12 +49,12 @@ def preserve_view_identity(region: list[Node], kernel: Node, needed: set[Value])
             elif result in held and result in needed:
                 own = set(held[result])
                 if others := [x for x in earlier if not own.isdisjoint(held.get(x, [x]))]:
-                    twins[result] = others
+                    candidates[result] = others
                     lookups.setdefault(node, []).append(_lookup(result, others))
                     needed.update(others)
                 earlier.append(result)
-    kernel.twins = twins
-    if twins:
+    kernel.view_candidates = candidates
+    if candidates:
         # The kernel's views follow it, and one may be of a result that has to be looked up first.
         start, inside = region.index(kernel) + 1, set(kernel.body)
         views = {x: [x] for x in itertools.takewhile(inside.__contains__, region[start:])}
@@ -64,14 +64,17 @@ def preserve_view_identity(region: list[Node], kernel: Node, needed: set[Value])
 
 def packed_results(kernel: Node) -> Node:
     """A Python expression for what the kernel returns, given the objects themselves."""
-    twins = kernel.twins
+    candidates = kernel.view_candidates
     results = kernel.results
     place = py.Apply(support.place_among)
-    parts = [place.of(*[py.COPY] * (1 + len(twins[x]))) if x in twins else py.COPY for x in results]
-    inputs = [value for x in results for value in (x, *twins.get(x, ()))]
+    parts = [
+        place.of(*[py.COPY] * (1 + len(candidates[x]))) if x in candidates else py.COPY
+        for x in results
+    ]
+    inputs = [value for x in results for value in (x, *candidates.get(x, ()))]
     return Node(Op.PYTHON, inputs, py.TUPLE.of(*parts) if len(parts) != 1 else parts[0])
 
 
-def _lookup(result: Value, twins: Sequence[Value]) -> Node:
-    resolve = Basic.RESOLVE_VIEW.of(py.COPY, py.TUPLE.of_next(len(twins)))
-    return Node(Op.PYTHON, [result, *twins], resolve)
+def _lookup(result: Value, candidates: Sequence[Value]) -> Node:
+    resolve = Basic.RESOLVE_VIEW.of(py.COPY, py.TUPLE.of_next(len(candidates)))
+    return Node(Op.PYTHON, [result, *candidates], resolve)

@@ -204,7 +204,7 @@ class Control(Polling):
             index = self.values[node.index] = fn.load(counter, "i64")
             fn.branch(fn.icmp("slt", index, stop), body, chunk_ended)
         fn.begin(body)
-        self.marks.count_turn(node.attrs.get("original", node))
+        self.marks.count_iteration(node.attrs.get("original", node))
         was_guarded = self.is_guarded
         with self.nested():
             self.emit(node.body[poll is not None :])

@@ -227,15 +227,15 @@ class _Entry(Threaded):
         fn = self.fn
         if not is_array(value):
             return python_api.box(fn, self.element(value), value.type)
-        if value not in self.kernel.twins:
+        if value not in self.kernel.view_candidates:
             return python_api.box_array(self, self.handle(value), value.type)
         mark, place, result = self.marks.of(value), self.i64(-1), fn.alloca("ptr")
-        for k, twin in enumerate(self.kernel.twins[value]):
-            place = fn.select(fn.icmp("eq", mark, self.marks.of(twin)), self.i64(k), place)
-        has_twin = fn.icmp("ne", mark, 0) & fn.icmp("sge", place, 0)
-        with fn.when(has_twin):
+        for k, candidate in enumerate(self.kernel.view_candidates[value]):
+            place = fn.select(fn.icmp("eq", mark, self.marks.of(candidate)), self.i64(k), place)
+        is_candidate = fn.icmp("ne", mark, 0) & fn.icmp("sge", place, 0)
+        with fn.when(is_candidate):
             fn.store(python_api.box(fn, place, INT), result)
-        with fn.when(~has_twin), self.nested():
+        with fn.when(~is_candidate), self.nested():
             fn.store(python_api.box_array(self, self.handle(value), value.type), result)
         return fn.load(result, "ptr")
 

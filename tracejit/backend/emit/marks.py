@@ -25,7 +25,7 @@ class Marks:
         #: The mark that each result of a region was passed.
         self.received: dict[Value, Reg] = {}
 
-    def count_turn(self, loop: Node) -> None:
+    def count_iteration(self, loop: Node) -> None:
         if counter := self._iterations.get(loop):
             self._fn.store(self._fn.load(counter, "i64") + (1 << _NUMBER_BITS), counter)
 
