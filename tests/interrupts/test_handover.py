@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import contextvars
 import itertools
 import signal
 import sys
@@ -74,7 +75,8 @@ def sweep(function, arguments, check, numbers=SIGNALS[:1]):
     before = tracejit.stats()
     for line in itertools.count():
         args = arguments()
-        if (caught := interrupted_at(line, call, numbers)) is None:
+        # An interrupted `np.errstate` may stay in force, so each call has a context of its own.
+        if (caught := contextvars.copy_context().run(interrupted_at, line, call, numbers)) is None:
             break
         assert caught, f"The signal at line {line} was lost."
         assert signal.getsignal(numbers[0]) is time_out
