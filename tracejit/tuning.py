@@ -50,8 +50,6 @@ MAX_IF_CONVERTED = 48
 MIN_HOISTED = 8
 #: Overflow checks that the two range checks on a carried int must save.
 MIN_CHECKS_SAVED = 3
-#: Numbers in a tuple that a kernel appends. Each takes a slot in its journal.
-MAX_APPENDED = 16
 
 # Polls
 

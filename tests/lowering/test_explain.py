@@ -29,30 +29,36 @@ def test_the_manual_explains_every_entry(transform):
     assert f"| `{re.split(r' [(]|[{]', transform.value)[0]}" in MANUAL
 
 
-def test_each_kernel_and_each_kind_of_loop_is_listed():
+def test_a_fused_loop_gives_its_span_of_lines():
     source = """def f(x):
         while x[0] < 9:
             x += 1
             x *= 2
-        print(end="")
-        x[0] = x[1]
     """
     exec(compile(source, "f.py", "exec"), scope := {})
     assert any_cpu(tracejit.jit(scope["f"]).explain(np.zeros(99)).schedule).splitlines() == [
         "kernel1",
         "  while loop at f.py:2      in order",
         "    array loop at f.py:3-4  threads if larger, vectorise (some lanes)",
-        "",
-        "kernel2",
-        "  no loops",
     ]
+
+
+def test_each_kernel_is_listed():
+    def f(x):
+        y = x + 1
+        print(end="")
+        return y + 1
+
+    explanation = tracejit.jit(f).explain(np.zeros(99))
+    first, second = explanation.kernels
+    assert explanation.schedule == f"{first.schedule}\n\n{second.schedule}"
+    assert second.schedule.startswith("kernel2\n  array loop at test_explain.py:")
 
 
 def test_a_trace_from_the_disk_cache_has_the_same_schedule(tmp_path):
     script = write_script(
         tmp_path,
         """
-        import numpy as np, tracejit
         from tracejit.runtime import tracing
         from tracejit.runtime.inspection import explain_cached
         from tracejit.runtime.jitted import dispatcher_of

@@ -20,20 +20,21 @@ def test_rows_with_gaps_or_a_repeated_operand_do_not_collapse(function):
     assert not on_levels(checked(function, noise(20, 30)), Transform.COLLAPSE)
 
 
-@pytest.mark.parametrize(("columns", "unrolled"), [(3, [(1, 3)]), (30, [])])
-def test_only_a_short_axis_is_unrolled(columns, unrolled):
-    assert on_levels(checked(lambda a: a + a[0], noise(20, columns)), Transform.UNROLL) == unrolled
+def test_only_a_short_axis_of_fixed_length_is_unrolled():
+    short, long = (lambda a: a[:, :3] + 1), (lambda a: a[:, :9] + 1)
+    found = [on_levels(checked(f, noise(20, 30)), Transform.UNROLL) for f in (short, long)]
+    assert found == [[(1, 3)], []]
 
 
-@pytest.mark.parametrize(("columns", "buffers"), [(3, 0), (30, 1)])
-def test_a_private_row_is_held_in_registers_only_if_it_is_unrolled(columns, buffers):
+def test_a_private_row_is_held_in_registers_only_if_it_is_unrolled():
     def f(a):
-        t = a / 3 / a / 7
+        t = a / 3 / a / 7 / a / 9
         return t - t[:, ::-1]
 
-    kernel = checked(f, noise(20, columns))
-    assert bool(on_levels(kernel, Transform.SCALAR_REPLACE)) == (not buffers)
-    assert len(nodes(kernel, Op.ALLOC)) == 1 + buffers
+    short, long = (checked(g, noise(20, 30)) for g in (lambda a: f(a[:, :3]), f))
+    assert on_levels(short, Transform.SCALAR_REPLACE)
+    assert not on_levels(long, Transform.SCALAR_REPLACE)
+    assert [len(nodes(kernel, Op.ALLOC)) for kernel in (short, long)] == [1, 2]
 
 
 def test_rows_are_jammed_into_column_totals_with_one_store_for_four():

@@ -108,6 +108,11 @@ class Region:
         return self.node.op is Op.LOOP and self.node.trip_count is not None
 
     @property
+    def trip_count(self) -> Index:
+        assert self.node.trip_count is not None
+        return self.node.trip_count
+
+    @property
     def poll(self) -> Node | None:
         first = self.items[0] if self.items else None
         return first if isinstance(first, Node) and first.op is Op.POLL else None

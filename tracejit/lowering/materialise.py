@@ -35,7 +35,7 @@ class _Use(NamedTuple):
 
 
 def reduced_size(node: Node) -> int | None:
-    size = product(node.inputs[0].type.shape[axis] for axis in node.axes)
+    size = product(node.array.type.shape[axis] for axis in node.axes)
     return size if isinstance(size, int) else None
 
 
@@ -59,7 +59,7 @@ def _is_reinterpreted(array: Value) -> bool:
     while array.node is not None and array.node.op.is_view:
         if array.node.op is Op.ALIAS and array.node.fn not in (Fn.REAL, Fn.IMAG):
             return True
-        array = array.node.inputs[0]
+        array = array.node.array
     return False
 
 
@@ -120,7 +120,7 @@ class Plan:
             for value in filter(is_array, node.recalls()):
                 self._uses[root_of(value)].append(_Use(node, value, True, is_recall=True))
             if node.op.writes:
-                self._writes.append((self.position[node], root_of(node.inputs[0])))
+                self._writes.append((self.position[node], root_of(node.array)))
             elif node.op is Op.POLL:
                 self._polls.append(self.position[node])
             self._survey(node.body, (*loops, node) if node.op is Op.LOOP else loops)
@@ -223,8 +223,8 @@ class Plan:
 
 def _covers(view: Value, array: Value) -> bool:
     """Whether a view is a transposition or broadcast of the whole array."""
-    if view.node.op is not Op.VIEW or view.node.inputs[0] is not array:
+    if view.node.op is not Op.VIEW or view.node.array is not array:
         return False
     sizes = dict(zip(map(Poly.of, AXES), view.type.shape, strict=False))
-    pairs = zip(view.node.inputs[1:], array.type.shape, strict=True)
+    pairs = zip(view.node.indices, array.type.shape, strict=True)
     return all(sizes.get(index, 1) == size for index, size in pairs)

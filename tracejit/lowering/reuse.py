@@ -41,11 +41,11 @@ def reuse_temporaries(body: list[Node], outputs: list[Value], aliases: Aliases) 
         if sum(node.op is Op.STORE for node in users[new][position]) != 1 or not region:
             continue
         before = region[: region.index(store)]
-        for old in dict.fromkeys(node.inputs[0] for node in before if node.op is Op.LOAD):
+        for old in dict.fromkeys(node.array for node in before if node.op is Op.LOAD):
             if old in shared or old not in allocations or old.type != new.type:
                 continue
             if max(users[old]) == position and all(
-                node.op is Op.LOAD and node in before and node.inputs[1:] == store.inputs[2:]
+                node.op is Op.LOAD and node in before and node.indices == store.indices
                 for node in users[old][position]
             ):
                 _rename(old, new, [allocations[old], *(x for y in users[old].values() for x in y)])

@@ -76,7 +76,7 @@ class Elements:
     def _expand(self, array: Value, index: Indices) -> Operand:
         node, kind = array.node, Scalar(array.type.dtype)
         if node.op is Op.ALIAS and node.fn in (Fn.REAL, Fn.IMAG):
-            return self.apply(node.fn, kind, [self.at(node.inputs[0], index)], node)
+            return self.apply(node.fn, kind, [self.at(node.array, index)], node)
         if array not in self._plan.virtual:
             return self.load(array, index)
         return self.computed(node, index)
@@ -86,7 +86,7 @@ class Elements:
         if node.op is Op.IOTA:
             return self.counter(index[0])
         if node.op is Op.GATHER:
-            return self.load(*self.address(node.inputs[0], node.inputs[1:], index, node))
+            return self.load(*self.address(node.array, node.inputs[1:], index, node))
         if node.op is Op.REDUCE:
             return self._folded(node, index, kind)
         operands = [self.at(operand, index) for operand in node.inputs]
@@ -265,7 +265,7 @@ def _is_tiled(node: Node, order: Sequence[int], repeated: bool) -> bool:
 
     Otherwise each row takes them through memory, which suits long rows and threads.
     """
-    shape, axes = node.inputs[0].type.shape, node.axes
+    shape, axes = node.array.type.shape, node.axes
     looped = [axis for axis in order if shape[axis] != 1]
     reduced = [axis for axis in looped if axis in axes]
     if not reduced or looped[-1] in axes or not (repeated or looped[0] not in axes):
@@ -305,7 +305,7 @@ def reduction(node: Node, repeated: bool) -> Statement:
 
 
 def scatter(node: Node, value: Operand, indices: Sequence[Value]) -> Statement:
-    target, shape = node.inputs[0], indices[0].type.shape
+    target, shape = node.array, indices[0].type.shape
     looped, extents, index = _loops(shape, range(len(shape)))
     # Only along a slice does each iteration surely have elements of its own.
     slices = [x.type.strides for x in indices if is_slice(x)]

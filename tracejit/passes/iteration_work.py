@@ -41,7 +41,7 @@ def has_known_work(loop: Node) -> bool:
     writer = Writer([], NotImplemented)
     writer.origin, made = loop, defined_in([loop])
     return all(
-        walks_memory(x) or _bound(x.inputs[0], made, writer) is not None
+        walks_memory(x) or _bound(x.trip_count, made, writer) is not None
         for x in walk(loop.body)
         if x.op is Op.LOOP and poll_of(x)
     )
@@ -101,7 +101,7 @@ def work_of_iteration(loop: Node, writer: Writer) -> Index:
         for node in body:
             own = costs.work_of(node)
             if node.op is Op.LOOP:
-                total += times(node.inputs[0], costs.likely_trips(node), work_of(node.body))
+                total += times(node.trip_count, costs.likely_trips(node), work_of(node.body))
             elif is_array_work(node):
                 sizes = [x.type.size for x in (*node.inputs, *node.results) if is_array(x)]
                 size = max(sizes, key=estimate)

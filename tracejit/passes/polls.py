@@ -132,12 +132,12 @@ def make_way_for_parallel_loops(
     """
     aliases = aliases or Aliases(body, inputs_overlap=False)
     for node in list(body):
-        own = poll_of(node) if node.op is Op.LOOP and node.inputs[0] is not None else None
+        own = poll_of(node) if node.op is Op.LOOP and node.trip_count is not None else None
         inner = [x for x in walk(node.body[1:]) if x.op is Op.POLL and x.snapshot] if own else []
         if own and own.snapshot and inner and _could_be_parallel(node, aliases):
             if _can_be_redone(node, own, inner):
                 for poll in inner:
-                    poll.snapshot = poll.attrs.get("redo", poll.snapshot)
+                    poll.snapshot = poll.redo or poll.snapshot
                     poll.patient = True
             elif not has_long_iterations and iteration_work.has_known_work(node):
                 drop_nodes(node.body, set(inner))
@@ -151,7 +151,7 @@ def make_way_for_parallel_loops(
 
 
 def _could_be_parallel(loop: Node, aliases: Aliases) -> bool:
-    if any(x.op is Op.LOOP and x.inputs[0] is None and not escaping(x) for x in walk(loop.body)):
+    if any(x.op is Op.LOOP and x.trip_count is None and not escaping(x) for x in walk(loop.body)):
         return False  # Only a poll ends that loop, and its progress must not be lost.
     return is_independent(loop, aliases, ignore_polls=True)
 
@@ -159,7 +159,7 @@ def _could_be_parallel(loop: Node, aliases: Aliases) -> bool:
 def _can_be_redone(loop: Node, own: Node, inner: Sequence[Node]) -> bool:
     """A `finally` could look at what the loop has done so far, so there must be none."""
     return not any(x.snapshot.handlers for x in (own, *inner)) and all(
-        x.attrs.get("redo", x.snapshot).serial <= loop.serial for x in inner
+        (x.redo or x.snapshot).serial <= loop.serial for x in inner
     )
 
 
@@ -185,4 +185,4 @@ def _stores_last(loop: Node, last_poll: Node, aliases: Aliases) -> bool:
         return False
     around = next(x for x in nodes if x.op is Op.LOOP and last_poll in walk(x.body))
     early = (*nodes[: nodes.index(around)], *walk(around.body))
-    return all(made.issuperset(aliases.origins(x.inputs[0])) for x in early if x.op.writes)
+    return all(made.issuperset(aliases.origins(x.array)) for x in early if x.op.writes)

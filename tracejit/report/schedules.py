@@ -31,15 +31,17 @@ def _loops(items: Sequence[Item | Level], depth: int) -> Iterator[tuple[Loop, in
 
 
 def _describe(loop: Loop) -> str:
-    """The kind of a loop, and its line, or the span of lines that were fused into it."""
-    if isinstance(loop, Region):
+    """The kind of a loop and its first line, or the span of lines that were fused into it."""
+    if isinstance(loop, Level):
+        kind, where = "array", loop.statements[-1].origin.where
+    else:
         kind = "array" if loop.node.atomic else "for" if loop.is_counted else "while"
-        return f"{kind} loop" + (f" at {loop.node.where.place}" if loop.node.where else "")
-    if (where := loop.statements[-1].origin.where) is None:
-        return "array loop"
+        where = loop.node.where
+    if where is None:
+        return f"{kind} loop"
     lines = [x for x in loop.lines if (x.file, x.function) == (where.file, where.function)]
     first, last = min(lines, key=lambda x: x.line), max(x.line for x in lines)
-    return f"array loop at {first.place}" + f"-{last}" * (last > first.line)
+    return f"{kind} loop at {first.place}" + f"-{last}" * (kind == "array" and last > first.line)
 
 
 def _entries(loop: Loop, schedule: Schedule) -> str:

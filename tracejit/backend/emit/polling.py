@@ -12,13 +12,15 @@ from tracejit.lowering.lower import Lowered
 
 #: About how many iterations pass between two calls of `tj_poll`.
 POLL_INTERVAL = 1 << 15
-#: What a loop is taken to cost when each lane has its own number of trips.
+#: What a loop is taken to cost when each lane has its own trip count.
 _UNKNOWN_TRIPS = 64
 #: After so many intervals in one step of a vectorised loop, some lane is taken to be endless.
 _MOST_INTERVALS = 1 << 15
 
 
 class Polling(Body):
+    """Emits polls, and the counting of work that spaces them."""
+
     def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:
         super().__init__(fn, kernel, nodes, threads)
         #: How often a patient poll has used up the budget, since one that is not.
@@ -52,10 +54,10 @@ class Polling(Body):
         self.fn.store(self.i64(0), self._intervals)
 
     def emit_safepoint(self, node: Node) -> None:
-        """It has no code of its own. Allocations exit to it."""
+        """A safepoint has no code of its own. Allocations exit to it."""
 
     def emit_poll(self, node: Node) -> None:
-        if node.inputs:  # It stands before a block of iterations, the first of which this is.
+        if node.inputs:  # The poll stands before a block of iterations, and is given the first.
             self.values[node.index] = self.index(node.inputs[0])
         self.poll_when_due(node, self.i64(1))
 

@@ -21,7 +21,7 @@ _LOOKOUT, _TAINT, _FAILED, _HEADER = 1, 2, 3, 4
 
 
 def _checks(loop: Node) -> list[Node]:
-    """They all exit to one snapshot, from before the loop."""
+    """The checks and exits in a threaded loop. All go to one snapshot, from before the loop."""
     return [node for node in walk(loop.body) if node.op.is_side_exit]
 
 
@@ -47,6 +47,8 @@ def _registers(value: Any) -> list[Reg]:
 
 
 class Threaded(Control):
+    """Emits a threaded loop as a context of the values that it captures, and a call of the pool."""
+
     def emit_tasks(self, node: Node) -> None:
         fn, captured = self.fn, _captured(node, self.values)
         registers = [_registers(self.values[value]) for value in captured]
@@ -94,6 +96,8 @@ class Threaded(Control):
 
 
 class _Task(Threaded):
+    """Emits the function that runs one task. Where a kernel would exit, it returns a status."""
+
     is_task = True
 
     def write(self, loop: Node, captured: list[Value], registers: list[list[Reg]]) -> None:

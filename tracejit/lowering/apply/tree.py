@@ -109,7 +109,7 @@ def _copy_transposed(loop: Region, writer: Writer, context: Context) -> Context:
 @contextlib.contextmanager
 def _each_block(loop: Region, writer: Writer, schedule: Schedule) -> Iterator[tuple[Index, Index]]:
     """Give the start and length of each block between two polls. Without a poll there is one."""
-    trip_count, poll = loop.node.inputs[0], loop.poll
+    trip_count, poll = loop.trip_count, loop.poll
     count = writer.integer(np.maximum, trip_count, 0)
     count = writer.integer(np.minimum, count, _NEVER_REACHED)
     if poll is None:
@@ -142,7 +142,9 @@ def _write_interchanged(loop: Region, nest: Nest, writer: Writer, context: Conte
     if (tasks := schedule.get(Transform.THREADS, loop)) is None:
         write_strips(0, rows)
         return
-    sweeps = writer.integer(np.minimum, writer.integer(np.maximum, node.inputs[0], 0), _MOST_SWEEPS)
+    sweeps = writer.integer(
+        np.minimum, writer.integer(np.maximum, loop.trip_count, 0), _MOST_SWEEPS
+    )
     work = writer.integer(np.minimum, rows, _MOST_ROWS) * sweeps * tasks.work
     number = count_tasks(writer, work, tasks.grain, writer.integer(np.floor_divide, rows, strip))
     with each_task(writer, number, rows, strip) as (_, start, count):

@@ -31,7 +31,7 @@ def interchange(loop: Region, schedule: Schedule, aliases: Aliases) -> None:
         return
     rows = schedule.outermost(nest)
     strip, lanes = _strip(rows, nest, schedule), schedule.lanes(rows)
-    pays = estimate(schedule.trip_count(rows)) >= 2 * strip and estimate(loop.node.inputs[0]) >= 2
+    pays = estimate(schedule.trip_count(rows)) >= 2 * strip and estimate(loop.trip_count) >= 2
     if pays and _are_independent(rows, nest, loop, schedule, aliases):
         schedule.set(Transform.INTERCHANGE, loop, strip)
         if lanes > strip:

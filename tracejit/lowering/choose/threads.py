@@ -48,7 +48,7 @@ def thread_nests(items: Sequence[Item], schedule: Schedule) -> None:
             (nest,) = (x for x in item.items if isinstance(x, Nest))
             rows = schedule.trip_count(schedule.outermost(nest))
             each = min(estimate(nest.work) // estimate(rows) + 1, tuning.GRAIN)
-            if tasks := choose_tasks(each, rows * item.node.inputs[0], may_grow=not item.depth):
+            if tasks := choose_tasks(each, rows * item.trip_count, may_grow=not item.depth):
                 schedule.set(Transform.THREADS, item, tasks)
         elif isinstance(item, Region):
             thread_nests(item.items, schedule)
@@ -61,7 +61,7 @@ def thread_user_loops(
     for loop in (item for item in items if isinstance(item, Region)):
         is_vectorised = schedule.has(Transform.VECTORISE, loop)
         if loop in independent and not exits_in_mid_iteration(loop.node.original):
-            count, work = loop.node.inputs[0], max(_work_of(loop.items, schedule, is_vectorised), 1)
+            count, work = loop.trip_count, max(_work_of(loop.items, schedule, is_vectorised), 1)
             tasks = choose_tasks(work, count, may_grow=not loop.depth)
             is_short = estimate(count) < tuning.SHORT_LOOP
             if tasks and not (is_short and _uses_threads(loop, schedule)):

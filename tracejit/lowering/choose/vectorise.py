@@ -116,7 +116,7 @@ def _beats(level: Level, inner: list[Level], nest: Nest, schedule: Schedule) -> 
 
 def vectorise_user_loop(loop: Region, schedule: Schedule, vector_bytes: int) -> None:
     """Vectorise a loop whose iterations are independent, if its body is scalar and gains by it."""
-    original, count, items = loop.node.original, loop.node.inputs[0], list(walk_tree(loop.items))
+    original, count, items = loop.node.original, loop.trip_count, list(walk_tree(loop.items))
     is_short = isinstance(count, int) and count < tuning.MIN_USER_TRIPS
     if is_short or not all(_is_scalar(item, schedule) for item in items):
         return
