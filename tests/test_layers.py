@@ -9,7 +9,16 @@ import pytest
 pytestmark = pytest.mark.no_jit_here("it reads the source of the package")
 
 PACKAGE = Path(__file__).parent.parent / "tracejit"
-SHARED = {"ir", "reasons", "float_errors", "hidden_frames", "forks", "numpy_internals", "openblas"}
+SHARED = {
+    "ir",
+    "reasons",
+    "float_errors",
+    "hidden_frames",
+    "declarations",
+    "forks",
+    "numpy_internals",
+    "openblas",
+}
 SHARED |= {"tuning"}
 COMPILER = {"ops", "frontend", "analysis", "passes", "lowering", "cache", "backend"}
 #: What each part may import, besides itself.

@@ -9,8 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from tracejit.autodiff.inlined import inlined
+from tracejit.autodiff.inlined import inlined, traced_by
+from tracejit.declarations import array_getter_of
+from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.symbolic import Sym, class_of
+from tracejit.frontend.objects import attributes, sequences
 from tracejit.ir.originals import np
+from tracejit.reasons import Reason, Unsupported
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _ONE_SIDED = "lt le gt ge eq ne neg pos abs invert"
@@ -143,6 +148,12 @@ def call_method(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(array, name)(*args, **kwargs)
 
 
+def _array_of(t: Tracer, receiver: Sym) -> Sym:
+    if (as_array := array_getter_of(class_of(receiver))) is None:
+        raise Unsupported(Reason.CONSTRUCT, "a value that a tape outside this function records")
+    return as_array(t, receiver)
+
+
 def _operator(function: Any, reflected: bool = False) -> Any:
     def method(self: ArrayLikeObject, *other: Any) -> Any:
         return self._dispatch(function, (*other, self) if reflected else (self, *other), {})
@@ -154,14 +165,16 @@ def _method(name: str) -> Any:
     def method(self: ArrayLikeObject, /, *args: Any, **kwargs: Any) -> Any:
         return self._dispatch(call_method, (name, self, *args), kwargs)
 
+    def trace(t: Tracer, receiver: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
+        return t.invoke(attributes.load(t, _array_of(t, receiver), name), args, kwargs)
+
     method.__name__ = method.__qualname__ = name
-    return method
+    return traced_by(method, trace)
 
 
-#: The methods that an array has too, by name.
-METHODS = {name: _method(name) for name in _METHODS.split()}
-for _name, _function in METHODS.items():
-    setattr(ArrayLikeObject, _name, _function)
+traced_by(ArrayLikeObject.__iter__, lambda t, x: sequences.iterate(t, _array_of(t, x)))
+for _name in _METHODS.split():
+    setattr(ArrayLikeObject, _name, _method(_name))
 for _name in (*_BINARY.split(), *_ONE_SIDED.split()):
     setattr(ArrayLikeObject, f"__{_name}__", _operator(getattr(operator, f"__{_name}__")))
 for _name in _BINARY.split():

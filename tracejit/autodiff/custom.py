@@ -14,8 +14,8 @@ from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recording import is_recording, open_logs
 from tracejit.autodiff.reverse import emit
 from tracejit.autodiff.reverse.replay import is_unrepeatable
+from tracejit.declarations import declare
 from tracejit.frontend.effects import opaque
-from tracejit.frontend.interpreter import callees
 from tracejit.frontend.model.state import DECLINED, Tracer, Unreachable, attempt
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.frontend.objects import sequences
@@ -221,5 +221,7 @@ def _python_rule(t: Tracer, rule: Sym, upstream: Value, args: tuple[Sym, ...]) -
     return region
 
 
-callees.TRACE_TIME.update({stop_gradient: _trace_stop, _begin: _trace_begin, _end: _trace_end})
-callees.TRACE_TIME[_named] = lambda _t, wrapper, _f: wrapper
+declare(stop_gradient, call=_trace_stop)
+declare(_begin, call=_trace_begin)
+declare(_end, call=_trace_end)
+declare(_named, call=lambda _t, wrapper, _f: wrapper)

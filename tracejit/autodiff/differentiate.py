@@ -12,9 +12,9 @@ from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.journal import Journal
 from tracejit.autodiff.recording import only
 from tracejit.autodiff.reverse.copies import read_originals
+from tracejit.declarations import declare
 from tracejit.frontend.calls import methods
 from tracejit.frontend.guards import outside
-from tracejit.frontend.interpreter import callees
 from tracejit.frontend.model.state import Tracer, Unreachable
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.frontend.objects import sequences
@@ -90,7 +90,6 @@ def _entry(journal: Journal, settings: Any, kwargs: Any, /, *args: Any) -> Any:
 
 
 def _trace_whole(t: Tracer, journal: Sym, settings: Sym, args: Sym, kwargs: Sym) -> Sym:
-    t.is_standalone = True
     body, keywords, state = t.body, methods.as_mapping(t, kwargs), outside.example(journal)
     if keywords is None:
         raise GradientError("the call has too many keyword arguments.")
@@ -116,7 +115,7 @@ def _trace_whole(t: Tracer, journal: Sym, settings: Sym, args: Sym, kwargs: Sym)
     return result
 
 
-callees.TRACE_TIME[_whole_trace] = _trace_whole
+declare(_whole_trace, call=_trace_whole)
 
 
 @calls_unseen("call")

@@ -96,7 +96,7 @@ def _trace(
     try:
         result, gradient = trace_gradient(t, f, args, kwargs, argnums, has_aux)
     except GradientError as error:
-        if t.is_standalone:
+        if not t.has_plain_function:
             raise
         # The call then runs in Python, where it succeeds or raises at the right moment.
         raise Unsupported(Reason.CONSTRUCT, f"this gradient ({error.cause})") from None

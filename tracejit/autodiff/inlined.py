@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tracejit.declarations import declare
 from tracejit.frontend.effects import opaque
-from tracejit.frontend.interpreter import callees, inlining
+from tracejit.frontend.interpreter import inlining
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Sym
 from tracejit.reasons import Note
@@ -24,8 +25,7 @@ def traced_by(function: F, handler: Callable[..., Sym]) -> F:
         note = Note(t.declined.reason, t.declined.detail, t.declined.where or t.where)
         return opaque.graph_break(t, note, function, args, kwargs)
 
-    callees.TRACE_TIME[function] = trace
-    return function
+    return declare(function, call=trace)
 
 
 def inlined(function: F) -> F:

@@ -9,6 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracejit.declarations import declare
+from tracejit.frontend.guards import outside
+from tracejit.frontend.model.state import Tracer
+from tracejit.ir.python.effects import World
+
 
 class Entry:
     """A value that never changes."""
@@ -56,6 +61,15 @@ open_logs: contextvars.ContextVar[tuple[Log, ...]] = contextvars.ContextVar("tap
 
 def is_recording() -> bool:
     return bool(open_logs.get())
+
+
+def _trace_is_recording(t: Tracer) -> bool:
+    """Compiled code runs only while no tape is open in plain Python."""
+    outside.test_answer(t, is_recording, False, World.SETTINGS)
+    return False
+
+
+declare(is_recording, call=_trace_is_recording)
 
 
 @contextlib.contextmanager

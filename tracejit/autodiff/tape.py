@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracejit.autodiff import recorded, tracing, trees
+from tracejit.autodiff.context import context
 from tracejit.autodiff.differentiate import run_gradient, trace_gradient
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recorded import Recorded, Watched
 from tracejit.autodiff.recording import Entry, Log, Step, is_recording, only, open_logs
+from tracejit.declarations import declare
 from tracejit.frontend.effects import opaque
 from tracejit.frontend.guards import outside
-from tracejit.frontend.interpreter import callees
-from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.examples import Instance
 from tracejit.frontend.model.state import Restart, Tracer
 from tracejit.frontend.model.symbolic import Fields, Site, Sym, reachable
@@ -213,7 +213,7 @@ def _trace_new(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
         note = Note(Reason.CONSTRUCT, "a tape that has side effects or Python code in it", t.where)
         return opaque.graph_break(t, note, GradientTape, args, kwargs, Instance(GradientTape))
     t.call(is_recording)
-    tapes = tracing.context(t).tapes
+    tapes = context(t).tapes
     tape = _hollow(t, tapes) if t.loop_depth else t.new(GradientTape, Fields((), ()))
     tapes[tape] = _Mark(t.site, t.body, t.snapshot)
     return tape
@@ -231,7 +231,7 @@ def _hollow(t: Tracer, tapes: dict[Sym, _Mark]) -> Value:
 
 def _traced_method(method: Any, action: Any) -> None:
     def trace(t: Tracer, tape: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
-        mark = tracing.context(t).tapes.get(tape)
+        mark = context(t).tapes.get(tape)
         if mark is None:
             note = Note(Reason.OPAQUE_CALL, f"tape.{method.__name__}", t.where)
             return opaque.graph_break(t, note, method, [tape, *args], kwargs)
@@ -241,16 +241,16 @@ def _traced_method(method: Any, action: Any) -> None:
         try:
             return action(t, tape, mark, *args, **kwargs)
         except (Unsupported, TypeError) as error:
-            if isinstance(error, GradientError) and t.is_standalone:
+            if isinstance(error, GradientError) and not t.has_plain_function:
                 raise
             raise mark.give_up(t) from None
 
-    callees.TRACE_TIME[method] = trace
+    declare(method, call=trace)
 
 
 def _uses_an_earlier_view(t: Tracer) -> bool:
     """Whether the block names a view of a Variable, which to a tape in Python is a constant."""
-    frame, buffers = t.frame, {array for _, array in tracing.context(t).reads}
+    frame, buffers = t.frame, {array for _, array in context(t).reads}
     rest = frame.flow.instructions[frame.index :]
     names = {at.arg for at in rest if at.protected and type(at.arg) is str}
     named = [frame.locals.get(name) for name in names & frame.flow.live(frame.index)]
@@ -295,11 +295,10 @@ def _trace_gradient(t: Tracer, tape: Sym, mark: _Mark, target: Sym, sources: Sym
     return trees.traced_map(t, sources, lambda _: next(found))
 
 
-callees.TRACE_TIME.update(
-    {GradientTape: _trace_new, _flattened: _trace_flattened, _pull_back: _trace_pull_back}
-)
+declare(_flattened, call=_trace_flattened)
+declare(_pull_back, call=_trace_pull_back)
+declare(GradientTape, call=_trace_new, is_imitated=True)
 _traced_method(GradientTape.__enter__, _trace_enter)
 _traced_method(GradientTape.__exit__, _trace_exit)
 _traced_method(GradientTape.watch, _trace_watch)
 _traced_method(GradientTape.gradient, _trace_gradient)
-snapshots.NEVER_REBUILT.add(GradientTape)

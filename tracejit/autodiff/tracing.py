@@ -4,32 +4,23 @@ from __future__ import annotations
 
 import functools
 import itertools
-import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
 from tracejit.autodiff.annotations import annotate, annotation
-from tracejit.autodiff.array_like import METHODS
+from tracejit.autodiff.context import context
 from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.inlined import traced_by
-from tracejit.autodiff.recording import is_recording
 from tracejit.autodiff.reverse import emit, memory
 from tracejit.autodiff.reverse.backward import append_backward
 from tracejit.autodiff.reverse.escapes import carriers, is_effect, sees_objects
 from tracejit.autodiff.reverse.overlap import check_overlap
-from tracejit.autodiff.variable import Variable, buffer_of
-from tracejit.frontend.calls import lowered
+from tracejit.autodiff.variable import Variable, trace_as_array
 from tracejit.frontend.guards import outside
-from tracejit.frontend.interpreter import callees
 from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Mixed, Sym, class_of
-from tracejit.frontend.objects import attributes, sequences
 from tracejit.ir.nodes import Location, Node, Op, defined_in, walk
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
-from tracejit.ir.python.effects import World
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import (
     Array,
@@ -42,74 +33,18 @@ from tracejit.ir.values import (
     value_in,
 )
 from tracejit.ops import numbers
-from tracejit.reasons import Reason, Unsupported
 
 NEVER_READ = "a source was not watched: the computation never reads this Variable."
-
-
-@dataclass
-class Context:
-    """What one tracer knows about gradients."""
-
-    #: Each Variable that has been read, with the array that it gave.
-    reads: list[tuple[Value, Value]] = field(default_factory=list)
-    #: The state of each tape that exists only in the tracer.
-    tapes: dict[Sym, Any] = field(default_factory=dict)
-
-
-_contexts: weakref.WeakKeyDictionary[Tracer, Context] = weakref.WeakKeyDictionary()
-
-
-def context(t: Tracer) -> Context:
-    return _contexts.setdefault(t, Context())
 
 
 def is_variable(value: Sym) -> bool:
     return issubclass(class_of(value) or object, Variable)
 
 
-def _trace_buffer(t: Tracer, variable: Sym) -> Sym:
-    array = attributes.load(t, variable, "_buffer")
-    context(t).reads.append((variable, array))
-    return array
-
-
-def _trace_is_recording(t: Tracer) -> bool:
-    """Compiled code runs only while no tape is open in plain Python."""
-    outside.test_answer(t, is_recording, False, World.SETTINGS)
-    return False
-
-
-def _trace_operand(t: Tracer, variable: Sym) -> Sym:
-    _trace_is_recording(t)
-    return t.settle(_trace_buffer(t, variable))
-
-
-def _trace_iter(t: Tracer, receiver: Sym) -> Sym:
-    return sequences.iterate(t, _array_of(t, receiver))
-
-
-def _trace_method(name: str, t: Tracer, receiver: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
-    return t.invoke(attributes.load(t, _array_of(t, receiver), name), args, kwargs)
-
-
-def _array_of(t: Tracer, receiver: Sym) -> Sym:
-    if not is_variable(receiver):
-        raise Unsupported(Reason.CONSTRUCT, "a value that a tape outside this function records")
-    return _trace_operand(t, receiver)
-
-
-callees.TRACE_TIME.update({buffer_of: _trace_buffer, is_recording: _trace_is_recording})
-for _name, _method in METHODS.items():
-    traced_by(_method, functools.partial(_trace_method, _name))
-traced_by(Variable.__iter__, _trace_iter)
-lowered.ARRAY_LIKE[Variable] = _trace_operand
-
-
 def as_number(t: Tracer, value: Sym) -> Sym:
     """A Variable as its array, and a number whose type varies in the widest of its types."""
     if is_variable(value):
-        return _trace_operand(t, value)
+        return trace_as_array(t, value)
     return t.settle(value.payload if type(value) is Mixed else value)
 
 

@@ -8,9 +8,13 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tracejit.autodiff import recorded
+from tracejit.autodiff.context import context
 from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.recording import is_recording
-from tracejit.frontend.calls.lowered import ARRAY_LIKE
+from tracejit.declarations import declare
+from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.symbolic import Sym
+from tracejit.frontend.objects import attributes
 from tracejit.ir.originals import np
 
 
@@ -35,10 +39,6 @@ class Variable(recorded.Watched):
         if self._buffer.dtype.kind not in "biufc":
             raise TypeError(f"a Variable holds numbers, not {self._buffer.dtype}")
         self.name, self.validate_shape = name, validate_shape
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        ARRAY_LIKE[cls] = ARRAY_LIKE[Variable]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._buffer, None, self.name, self.validate_shape)
@@ -157,6 +157,21 @@ for _name in ("pow", "floordiv", "mod", "matmul", "and", "or", "xor", "lshift", 
 def buffer_of(variable: Variable) -> NDArray[Any]:
     """Every read and update comes through here, which is where the tracer looks on."""
     return variable._buffer
+
+
+def _trace_buffer(t: Tracer, variable: Sym) -> Sym:
+    array = attributes.load(t, variable, "_buffer")
+    context(t).reads.append((variable, array))
+    return array
+
+
+def trace_as_array(t: Tracer, variable: Sym) -> Sym:
+    t.call(is_recording)  # This guards that no tape in plain Python needs to see the read.
+    return t.settle(_trace_buffer(t, variable))
+
+
+declare(buffer_of, call=_trace_buffer)
+declare(Variable, as_array=trace_as_array)
 
 
 def _title(variable: Variable) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import types
 from collections.abc import Mapping
@@ -15,7 +14,6 @@ from tracejit.frontend.guards import outside, polls
 from tracejit.frontend.interpreter import callees, inlining, loop_entry
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.state import Anchor, Memory, Restart, Tracer, Unreachable
-from tracejit.frontend.model.symbolic import Sym
 from tracejit.frontend.objects import merging
 from tracejit.ir.nodes import (
     Location,
@@ -42,6 +40,12 @@ _MAX_RESTARTS = 100
 MAX_ARRAY_OPERATIONS = 3_000
 
 
+class _Interpreter(Tracer):
+    """The tracer's state, joined to the interpreter that works on it."""
+
+    invoke = callees.invoke
+
+
 def trace_call(
     function: types.FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any], memory: Memory
 ) -> Trace:
@@ -53,9 +57,7 @@ def trace_call(
     memory.begin_trace()
     signature = tuple(_kind(value) for value in (*args, *kwargs.values()))
     for _ in range(_MAX_RESTARTS):
-        t = Tracer(memory, signature)
-        t.invoke = functools.partial(callees.invoke, t)
-        t.call = functools.partial(_call_sealed, t)
+        t = _Interpreter(memory, signature)
         code = function.__code__
         t.where = Location(code.co_filename, code.co_name, code.co_firstlineno)
         trace = Trace(function.__name__, (Value(Object(tuple)), Value(Object(dict))), t.body)
@@ -90,11 +92,6 @@ def _generalise(t: Tracer) -> None:
         place = t.signature, atom.label
         if type(value) is int and not t.memory.is_steady(place, value, outside.MAX_CONSTANTS):
             t.memory.varying.add(atom.label)
-
-
-def _call_sealed(t: Tracer, function: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
-    with t.sealing():
-        return t.invoke(function, args, kwargs)
 
 
 def _run(
@@ -137,7 +134,7 @@ def _run(
     except ProgramRaises as error:
         merging.exit_here(t, str(error))
     operations = sum(map(_works_on_arrays, walk(trace.body)))
-    if t.memory.limits_length and operations > MAX_ARRAY_OPERATIONS:
+    if t.has_plain_function and operations > MAX_ARRAY_OPERATIONS:
         raise LimitReached(Reason.LIMIT, f"{MAX_ARRAY_OPERATIONS:,} array operations")
     trace.breaks = list(dict.fromkeys(t.breaks))
 
@@ -207,7 +204,7 @@ def _splice_jumps(body: list[Node]) -> None:
 
 def empty_trace(name: str, note: Note) -> Trace:
     """A trace that accepts every call and leaves it to Python."""
-    t = Tracer(Memory())
+    t = _Interpreter(Memory())
     trace = Trace(name, (Value(Object(tuple)), Value(Object(dict))), t.body)
     t.entry = snapshots.new_guard(t)
     _give_up(t, trace, note)

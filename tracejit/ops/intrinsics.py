@@ -97,7 +97,7 @@ def silent(rec: Recorder, result: Operand, may_differ: bool = False) -> Operand:
     An overflow or invalid operation would show in it, and NumPy then takes the call. A standalone
     trace has nobody to hand over to, so it goes on, unless NumPy's value `may_differ` too.
     """
-    if type_of(result).dtype.kind in "fc" and (may_differ or not rec.is_standalone):
+    if type_of(result).dtype.kind in "fc" and (may_differ or rec.has_plain_function):
         valid = rec.call(np.all, elementwise.apply(rec, np.isfinite, [result]))
         rec.check(valid, "a result is not finite", deferred=True)
     return result

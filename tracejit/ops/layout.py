@@ -82,7 +82,9 @@ def as_seen_by_numpy(rec: Recorder, array: Value, permutes: bool = False) -> Arr
     root = root_of(array)
     sizes = [size for size in root.type.shape if size == 0 or facts.guard_of(size) is not None]
     is_new = root.node.op is not Op.PYTHON
-    if rec.is_standalone or (is_new and not permutes and kind.order == tuple(range(kind.ndim))):
+    if not rec.has_plain_function or (
+        is_new and not permutes and kind.order == tuple(range(kind.ndim))
+    ):
         return kind
     if all(facts.assumed(rec, size - 1) for size in sizes):
         return kind

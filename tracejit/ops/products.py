@@ -144,7 +144,7 @@ def _succeeded(rec: Recorder, result: Value) -> Value:
     """
     valid = elementwise.apply(rec, np.equal, [result, result])
     batch = result.node.batch
-    for k, operand in enumerate(result.node.inputs if rec.is_standalone else ()):
+    for k, operand in enumerate(() if rec.has_plain_function else result.node.inputs):
         axes = (batch,) if k else (batch, batch + 1)  # A right-hand side spoils only its column.
         finite = elementwise.apply(rec, np.isfinite, [operand])
         finite = reductions.reduce(rec, np.logical_and, finite, axes, None, False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast, overload
@@ -31,8 +32,8 @@ class LimitReached(Unsupported):
     """Unlike other failures, this is not cured by running one call in Python."""
 
 
-class Recorder:
-    def __init__(self) -> None:
+class Recorder(abc.ABC):
+    def __init__(self, has_plain_function: bool) -> None:
         self.body: list[Node] = []
         self.where: Location | None = None
         #: None from a visible change until the next point where CPython can resume.
@@ -42,10 +43,8 @@ class Recorder:
         #: Integers known not to be negative on this path, with the place of the test.
         self.facts: list[tuple[int, Index]] = []
         self.loop_depth = 0
-        #: Whether the trace is all there is: no plain function stands behind it.
-        self.is_standalone = False
-        #: Traces a call of a function that is written in plain NumPy.
-        self.call: Callable[..., Any] = NotImplemented
+        #: False for a gradient, which CPython cannot run, so that no exit may leave work to it.
+        self.has_plain_function = has_plain_function
         #: The arrays written so far; None where any may have been.
         self.written: list[Value | None] = []
         #: The nodes behind the entries of `written`, by place.
@@ -57,6 +56,10 @@ class Recorder:
         self._is_lowering = False
         self._known: dict[Any, tuple[int, Any]] = {}
         self._count = 0
+
+    @abc.abstractmethod
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Trace a call of a function that is written in plain NumPy."""
 
     def emit(self, op: Op, inputs: Sequence[object] = (), fn: Any = None, **attrs: Any) -> Node:
         self._count += 1

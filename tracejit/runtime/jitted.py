@@ -8,6 +8,7 @@ import types
 from sys import getprofile, gettrace
 from typing import TYPE_CHECKING, Any
 
+from tracejit.declarations import declare_forwarding
 from tracejit.hidden_frames import hide_calls, lines_using
 from tracejit.runtime import eager, hooks, policy, signals
 from tracejit.runtime.signals import Signal
@@ -78,10 +79,9 @@ def function_for(dispatcher: Dispatcher) -> Any:
 
 
 _JITTED = next(x for x in function_for.__code__.co_consts if getattr(x, "co_name", "") == "jitted")
+_HIDDEN_LINES = lines_using(_JITTED, ("function_for", "target", "run", "resolve", "finish"))
 #: The code that every jitted function shares.
-CODE = hide_calls(
-    _JITTED, lines_using(_JITTED, ("function_for", "target", "run", "resolve", "finish"))
-)
+CODE = declare_forwarding(hide_calls(_JITTED, _HIDDEN_LINES))
 
 
 @functools.lru_cache(maxsize=64)

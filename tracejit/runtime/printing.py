@@ -1,10 +1,12 @@
-"""`trace_print`, as it is called outside tracing."""
+"""`trace_print`. For what it does while tracing, see `symbolic_printing.py`."""
 
 from __future__ import annotations
 
 import sys
 import traceback
+from typing import Any
 
+from tracejit.declarations import declare
 from tracejit.hidden_frames import is_stand_in
 from tracejit.runtime import eager
 
@@ -16,6 +18,15 @@ def trace_print(*values: object, sep: str | None = " ", end: str | None = "\n") 
     """
     if eager.everywhere or eager.is_on_here() or not _is_in_jitted_call():
         print(*values, sep=sep, end=end)
+
+
+def _trace(*args: Any, **kwargs: Any) -> None:
+    from tracejit.runtime import symbolic_printing  # Eager mode must not import the tracer.
+
+    symbolic_printing.record(*args, **kwargs)
+
+
+declare(trace_print, call=_trace)
 
 
 def _is_in_jitted_call() -> bool:

@@ -12,14 +12,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.frontend.effects import lifetimes
-from tracejit.frontend.interpreter import callees
 from tracejit.frontend.model.adapter import function_calling
 from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import empty_trace, trace_call
 from tracejit.ir.nodes import Location, Trace
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, Reason, Unavailable
-from tracejit.runtime import jitted, misses, policy, printing, symbolic_printing
+from tracejit.runtime import misses, policy, symbolic_printing
 from tracejit.runtime.cached_trace import CachedTrace
 from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.options import Options
@@ -31,9 +30,6 @@ from tracejit.runtime.stored.traces import DiskSlot
 logger = logging.getLogger("tracejit")
 _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _MAX_KEYS = 256
-
-callees.TRANSPARENT.add(jitted.CODE)
-callees.TRACE_TIME[printing.trace_print] = symbolic_printing.record
 
 
 def _code_of(target: Any) -> types.CodeType | None:
@@ -59,7 +55,7 @@ class Tracing:
     ) -> None:
         self._name, self.options = name, options
         self._jit_loop = functools.partial(jit, options=policy.options_for_loop(options))
-        self.memory = Memory(limits_length=False)
+        self.memory = Memory(has_plain_function=False)
         if options.has_plain_function:
             self.memory = Memory(wrap=functools.partial(jit, options=options))
         is_plain = type(target) is types.FunctionType

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tracejit.declarations import array_getter_of
 from tracejit.frontend.calls import library
 from tracejit.frontend.effects import opaque
 from tracejit.frontend.guards import outside
@@ -16,16 +17,13 @@ from tracejit.frontend.objects import containers, sequences
 from tracejit.frontend.objects.merging import resolved
 from tracejit.reasons import Reason, Unsupported
 
-#: Classes that stand for an array wherever NumPy takes one, each with a way to get it.
-ARRAY_LIKE: dict[type | None, Callable[[Tracer, Sym], Sym]] = {}
-
 
 def as_arrays(t: Tracer, value: Sym) -> Sym:
     """`value`, with the array in place of each object in it that stands for one."""
-    if class_of(value) in ARRAY_LIKE:
-        return ARRAY_LIKE[class_of(value)](t, value)
+    if as_array := array_getter_of(class_of(value)):
+        return as_array(t, value)
     is_list = type(value) is Ref and value.cls is list
-    if not ARRAY_LIKE or not (is_list or type(value) is tuple):
+    if not (is_list or type(value) is tuple):
         return value
     items = t.heap[value] if is_list else value
     new = tuple(as_arrays(t, item) for item in items)

@@ -8,8 +8,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit.declarations import array_getter_of
 from tracejit.frontend.calls import library, subscripts
-from tracejit.frontend.calls.lowered import ARRAY_LIKE, as_arrays, in_python, opened
+from tracejit.frontend.calls.lowered import as_arrays, in_python, opened
 from tracejit.frontend.classes import has_own_operators, is_immutable
 from tracejit.frontend.effects import contents, opaque
 from tracejit.frontend.guards import lookups, outside
@@ -297,8 +298,8 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
             return args[0] if function in IN_PLACE and memmaps.is_memmap(args[0]) else result
     if function is operator.iadd and class_of(args[0]) is list and is_array(args[1]):
         function = operator.add  # The array's `__radd__` goes first.
-    if not (function in IN_PLACE and class_of(args[0]) in ARRAY_LIKE):
-        args = [as_arrays(t, x) if class_of(x) in ARRAY_LIKE else x for x in args]
+    if not (function in IN_PLACE and array_getter_of(class_of(args[0]))):
+        args = [as_arrays(t, x) if array_getter_of(class_of(x)) else x for x in args]
     if all(isinstance(arg, enum.IntEnum) or class_of(arg) in (int, float) for arg in args):
         args = [int(arg) if _is_plain_int_enum(t, arg) else arg for arg in args]
     if any(arg is None for arg in args) and all(arg is None or is_scalar(arg) for arg in args):

@@ -43,7 +43,7 @@ def open_iteration(t: Tracer, loop: Node) -> None:
     if is_composite_module(t.frame.globals.get("__name__", "")):
         loop.atomic = True
         return
-    if t.is_standalone:  # CPython cannot finish a gradient.
+    if not t.has_plain_function:  # CPython cannot finish a gradient.
         return
     earlier = t.snapshot
     header = snapshots.here(t) if earlier is None else snapshots.if_rebuildable(t)

@@ -13,6 +13,7 @@ from typing import Any
 import tracejit.ops.library
 import tracejit.ops.products
 import tracejit.ops.python_math  # noqa: F401  These three fill the table of lowerings.
+from tracejit.declarations import declaration_of, is_forwarding
 from tracejit.frontend.calls import (
     builtin_functions,
     draws,
@@ -51,11 +52,6 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.values import is_array
 from tracejit.ops import elementwise, table
 from tracejit.reasons import Note, ProgramRaises, Reason
-
-#: The code of wrappers that only stand for their `__wrapped__`.
-TRANSPARENT: set[types.CodeType] = set()
-#: Functions that the tracer calls itself, with the tracer and the symbolic arguments.
-TRACE_TIME: dict[Any, Any] = {}
 
 _HANDLERS = builtin_functions.HANDLERS | iterables.HANDLERS | stdlib.HANDLERS
 _FOREIGN = sys.stdlib_module_names - {"__main__"} | {
@@ -149,7 +145,7 @@ def is_foreign(module: str) -> bool:
 def _call_function(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Call a Python function that came from outside."""
     example = outside.example(function)
-    if example.__code__ in TRANSPARENT:
+    if is_forwarding(example.__code__):
         has_code = py.IS.of(py.GetAttr("__code__"))
         outside.test(t, function, has_code, example.__code__, changed_by=())
         return invoke(t, attributes.load(t, function, "__wrapped__"), args, kwargs)
@@ -183,8 +179,8 @@ def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mappin
         return _break(t, function, args, kwargs)
     if not callable(function):
         raise ProgramRaises("what is called is not callable")
-    if function in TRACE_TIME:
-        return TRACE_TIME[function](t, *args, **kwargs)
+    if declared := declaration_of(function).call:
+        return declared(t, *args, **kwargs)
     if function in table.INTRINSICS:
         return call_primitive(t, function, args, kwargs)
     if function is polyfills.each and type(args[0]) is Ref and args[0].cls is types.GeneratorType:

@@ -55,7 +55,7 @@ class Loop:
         }
         #: Whether the body invalidates the snapshot from before the loop.
         #: Under a `try` or `with` it is taken to, so that each iteration has its own.
-        is_protected = snapshots.handlers(t) and not t.is_standalone
+        is_protected = snapshots.handlers(t) and t.has_plain_function
         self.visible = bool(is_protected and snapshots.if_rebuildable(t))
         #: The places that the body writes.
         self.changes: set[Any] = set()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tracejit.declarations import declaration_of
 from tracejit.frontend import bytecode
 from tracejit.frontend.bytecode import resume
 from tracejit.frontend.bytecode.instructions import JUMPS, Opcode, stack_effect
@@ -25,9 +26,6 @@ from tracejit.frontend.model.symbolic import (
 from tracejit.hidden_frames import is_stand_in
 from tracejit.ir.nodes import Node, Op, Snapshot
 from tracejit.ir.values import is_dynamic
-
-#: Classes whose instances the tracer only imitates. A poll takes no snapshot that holds one.
-NEVER_REBUILT: set[type] = set()
 
 
 class Recipe:
@@ -176,8 +174,8 @@ def here(t: Tracer) -> Snapshot | None:
 
 def if_rebuildable(t: Tracer) -> Snapshot | None:
     """Like `here`, for a snapshot that the trace could do without."""
-    held = reachable(t.roots(t.frames), t.heap) if NEVER_REBUILT else ()
-    return None if any(class_of(x) in NEVER_REBUILT for x in held) else here(t)
+    held = reachable(t.roots(t.frames), t.heap)
+    return None if any(declaration_of(class_of(x)).is_imitated for x in held) else here(t)
 
 
 def new_guard(t: Tracer) -> Node:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,8 +30,8 @@ class Memory:
 
     #: Jits a function with the same options. The runtime supplies it.
     wrap: Callable[[Any], Any] | None = None
-    #: Whether a trace that is long to compile is given up. A gradient has no other way to run.
-    limits_length: bool = True
+    #: False for a gradient. See `Recorder.has_plain_function`.
+    has_plain_function: bool = True
 
     # These come from the restarts of one trace, and hold only for that trace.
     #: Where an object must be created for real, because it escapes or changes shape.
@@ -151,7 +152,7 @@ class State:
 
 class Tracer(Recorder):
     def __init__(self, memory: Memory, signature: Site = ()) -> None:
-        super().__init__()
+        super().__init__(memory.has_plain_function)
         self.memory = memory
         #: The types of the arguments. What is learnt under one signature stays with it.
         self.signature = signature
@@ -205,8 +206,17 @@ class Tracer(Recorder):
         #: What each loop was found to carry and change when it was last traced.
         self.guesses: dict[Site, Any] = {}
         self._pinned: list[Sym] = []
-        #: Calls anything. It is set from above, since nearly everything can call.
-        self.invoke: Callable[..., Sym] = NotImplemented
+
+    @abc.abstractmethod
+    def invoke(self, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+        """Trace a call of anything, as the last act of the current instruction unless sealed.
+
+        Nearly every part of the frontend makes calls, so only `tracer.py`, at the top, defines it.
+        """
+
+    def call(self, function: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
+        with self.sealing():
+            return self.invoke(function, args, kwargs)
 
     @property
     def frame(self) -> Frame:

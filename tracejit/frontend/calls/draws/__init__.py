@@ -39,7 +39,12 @@ def _native(
     t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Sym:
     """The number or array, or None if this call is not of that kind."""
-    if not t.loop_depth or t.snapshot is None or t.is_standalone or not snapshots.can_continue(t):
+    if (
+        not t.loop_depth
+        or t.snapshot is None
+        or not t.has_plain_function
+        or not snapshots.can_continue(t)
+    ):
         return None
     # A kernel that draws cannot be redone, as it must be if an error has to raise.
     is_quiet = float_errors.are_quiet()
