@@ -38,6 +38,7 @@ SOURCES = [
     (Basic.BETWEEN, 3, "b <= a <= c"),
     (Basic.AT_LEAST, 2, "a >= b"),
     (Basic.MULTIPLY.of(py.Apply(list)), 2, "list(a) * b"),
+    (Basic.FLOOR_DIVIDE.of(py.GET_ITEM.of(py.GetAttr("strides"))), 3, "a.strides[b] // c"),
     (Basic.SELECT.of(py.TYPE_IS), 4, "c if (type(a) is b) else d"),
     (Basic.RESOLVE_VIEW, 2, "if type(a) is int: a = b[a]"),
     (py.GetAttr("t"), 1, "a.t"),

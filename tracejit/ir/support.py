@@ -51,11 +51,6 @@ def array_pattern(dtype: Any, ndim: int, mask: int, flags: int) -> Any:
     return np.array([id(np.ndarray), id(dtype), ndim, mask, flags], np.int64)
 
 
-def strides_in_items(array: Any) -> list[int]:
-    size = array.itemsize
-    return [stride // size for stride in array.strides]
-
-
 def empty(shape: Sequence[int], dtype: Any, order: Sequence[int]) -> Any:
     """A new array that owns its memory, with its axes in `order`, longest stride first."""
     ndim = len(order)

@@ -17,7 +17,6 @@ from tracejit.frontend.model.examples import ANY_BOOL, MODEST, UNKNOWN, Instance
 from tracejit.frontend.model.snapshots import new_guard, place_anchors
 from tracejit.frontend.model.state import Anchor, Tracer
 from tracejit.frontend.model.symbolic import Bound, Choice, Site, Sym, assemble, class_of
-from tracejit.ir import support
 from tracejit.ir.nodes import Node, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
@@ -55,6 +54,8 @@ from tracejit.ops.facts import require
 HAS_KEYS = py.EQUAL.of(py.Apply(tuple))
 #: Unknown code may reshape any array, so a read that may give one depends on this.
 SHAPES = (Field("shape"),)
+#: `array.strides[axis] // itemsize`
+_STEP = Basic.FLOOR_DIVIDE.of(py.GET_ITEM.of(py.GetAttr("strides")))
 _IS_DTYPE = Basic.OR.of(py.IS, py.Apply(examples.same_dtype).of(py.COPY, py.COPY))
 #: A last axis up to this long is a constant until it varies, in an array of some size.
 _SHORT_AXIS, _SOME_SIZE = 4, 256
@@ -358,16 +359,16 @@ def _assumes(t: Tracer, guard: Node) -> bool:
 
 
 def _sizes(
-    t: Tracer, guard: Node, operation: Operation, raw: Value, found: Any, low: int
+    t: Tracer, guard: Node, operation: Operation, operands: list[Any], found: Any, low: int
 ) -> list[Index]:
     if not found:
         return []
-    node = Node(Op.PYTHON, [raw], py.Unpacked(operation), effect=False)
+    node = Node(Op.PYTHON, operands, py.Unpacked(operation), effect=False)
     guard.body.append(node)
     for axis, size in enumerate(found):
         atom = defined(node, guard, INT)
         atom.low, atom.high, atom.example, atom.is_size = low, SIZE_MAX, size, True
-        atom.label = f"{raw.label}.{'shape' if low == 0 else 'strides'}[{axis}]"
+        atom.label = f"{operands[0].label}.{'shape' if low == 0 else 'strides'}[{axis}]"
         if guard.site in t.memory.loose or atom.label in t.memory.varying:
             atom.guard = None
     return list(map(Poly.of, node.results))
@@ -379,7 +380,7 @@ def _array(
     dtype, ndim, flags = DTYPES[found.dtype.type], found.ndim, found.flags
     mask = examples.FLAGS | (C_CONTIGUOUS if flags.c_contiguous else CONTIGUITY)
     expect(Basic.HAS_LAYOUT, dtype, ndim, mask, flags.num & mask)
-    shape = _sizes(t, guard, py.SHAPE, raw, found.shape, 0)
+    shape = _sizes(t, guard, py.SHAPE, [raw], found.shape, 0)
     if ndim > 1 and found.size >= _SOME_SIZE and guard is t.entry:
         last = found.shape[-1]
         if t.memory.is_steady((site, "last axis"), last, 1) and 1 < last <= _SHORT_AXIS:
@@ -392,8 +393,9 @@ def _array(
     else:
         expect(py.EQUAL.of(py.Apply(examples.layout)), layout)
         order, steps, overlaps = layout
-        in_items = py.Apply(support.strides_in_items, declared=NO_EFFECTS)
-        atoms = _sizes(t, guard, in_items, raw, support.strides_in_items(found), -SIZE_MAX)
+        operands = [x for axis in range(ndim) for x in (raw, axis, dtype.itemsize)]
+        found_steps = [stride // dtype.itemsize for stride in found.strides]
+        atoms = _sizes(t, guard, py.TUPLE.of(*[_STEP] * ndim), operands, found_steps, -SIZE_MAX)
         strides = tuple(atom if n is None else n for atom, n in zip(atoms, steps, strict=True))
         access = max(access, Access(overlaps))
     raw.type, raw.guard = Array(dtype, tuple(shape), strides, order, access), None

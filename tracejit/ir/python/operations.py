@@ -75,8 +75,9 @@ class Basic(Operation, enum.Enum):
     AT_LEAST = "left right"
     BETWEEN = "number low high"
     MULTIPLY = "left right"
+    FLOOR_DIVIDE = "left right"
     SELECT = "condition if_true if_false"
-    #: It is exactly an ndarray, and its flags under the mask are as given.
+    #: The array is exactly an ndarray, and its flags under the mask are as given.
     HAS_LAYOUT = "array dtype ndim mask flags"
     #: Completes a kernel's result. If the kernel gave a position, that view becomes the result.
     RESOLVE_VIEW = "result views"

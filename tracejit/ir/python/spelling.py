@@ -10,7 +10,6 @@ import keyword
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.ir import support
 from tracejit.ir.originals import BUILTINS
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Basic, Operation
@@ -40,6 +39,7 @@ _OPERATORS = {
     Basic.AT_LEAST: "{0} >= {1}",
     Basic.BETWEEN: "{1} <= {0} <= {2}",
     Basic.MULTIPLY: "{0} * {1}",
+    Basic.FLOOR_DIVIDE: "{0} // {1}",
     Basic.SELECT: "{1} if {0} else {2}",
     # A dtype's `==` overlooks metadata, and the fields of a number.
     Basic.HAS_LAYOUT: "type({0}) is ndarray and ({0}.dtype is {1} or {0}.dtype == {1}"
@@ -109,9 +109,7 @@ def _attribute(owner: str, name: str) -> str:
 
 def _function(function: Any, name: Callable[[Any], str]) -> str:
     own: str = function.__name__
-    if BUILTINS.get(own) is function:
-        return own
-    return f"support.{own}" if vars(support).get(own) is function else name(function)
+    return own if BUILTINS.get(own) is function else name(function)
 
 
 def _call(function: str, args: Sequence[str], keywords: Sequence[str]) -> str:
