@@ -18,6 +18,7 @@ import typing
 import numpy as np
 import pytest
 from frontend.differential import M, X, agree, breaks, compiles, matches, plain
+from marks import Raised, attempt
 
 import tracejit
 
@@ -746,10 +747,11 @@ def test_a_length_is_a_python_int(sized):
     return len(sized), len(sized) * 2
 
 
-@pytest.mark.any_path("most cases raise, some while tracing and some after an exit")
 @pytest.mark.parametrize("value", [-1, 2**70, 1.5, np.int8(3), "3", [1]], ids=repr)
 @pytest.mark.parametrize("use", [len, bool, int, float, list])
-def test_special_methods_that_give_the_wrong_thing(use, value):
+def test_special_methods_that_give_the_wrong_thing(use, value, request):
+    if isinstance(attempt(use, Gives(value)), Raised):
+        request.applymarker(pytest.mark.exits("CPython raises the exception"))
     agree(lambda x: use(x), (Gives(value),), strict=False)
 
 
@@ -801,7 +803,7 @@ def test_a_property_falls_back_on_getattr(given):
     return given.size, Forgiving().size
 
 
-@pytest.mark.any_path("most cases raise, some while tracing and some after an exit")
+@pytest.mark.any_path("each call raises, some while tracing and some after an exit")
 @pytest.mark.parametrize(
     "call",
     [

@@ -116,9 +116,17 @@ UNUSUAL = """
     np.logspace(0, 1, n, base=10**30) ## np.linalg.norm(np.float16(m), 1)
 """
 LINES = [line.strip() for line in UNUSUAL.strip().splitlines()]
+_STARTS = (
+    "np.zeros(n << 60).sum()", "v[:0].max(initial=x)", "np.average(v, weights=v * 0)",
+    "np.linspace(0, 1, x)", "np.asfortranarray(m[:0]).shape", "m[:0].reshape(0, 5)",
+    "h = np.float16(v); np.divide.at", "np.arange(np.int8(n - 99)", "np.put_along_axis(np.uint8",
+    "np.copyto(v, w, where=mask[None])", "v / np.sqrt(10**20)", "np.linalg.norm(m, axis=[0, 1])",
+    "i.min(initial=v[0] * np.inf)", "np.pad(np.uint8(j), 1, constant_values=[[-n]",
+)  # fmt: skip
+NOT_COMPILED = [line for line in LINES if line.startswith(_STARTS)]
 
 
-@pytest.mark.any_path("these calls are odd enough to be left to NumPy, or to raise")
+@pytest.mark.any_path("each call on the line raises, or is left to CPython", line=NOT_COMPILED)
 @pytest.mark.parametrize("line", LINES, ids=lambda line: line.partition(" ## ")[0])
 def test_unusual_calls_match_numpy(line):
     make = functools.partial(operands, "float64")

@@ -11,6 +11,7 @@ import pytest
 from scripts import ROOT, python, write_script
 
 import tracejit
+from tracejit.runtime.eager import flag_from_environment
 
 X = np.arange(6.0)
 
@@ -151,7 +152,7 @@ def test_run_eagerly_covers_every_thread_and_eager_only_its_own():
     try:
         call_in_thread()
     finally:
-        tracejit.run_eagerly(False)
+        tracejit.run_eagerly(flag_from_environment("TRACEJIT_EAGER"))
     assert (jitted.stats().eager_calls, jitted.stats().traces) == (1, 0)
     with tracejit.eager():
         jitted(X)
