@@ -218,7 +218,13 @@ def test_assigning_the_shape_of_an_argument(m):
     return m.sum(axis=0)
 
 
-@(compiles if np.lib.NumpyVersion(np.__version__) < "2.5.0" else matches)(M)
+def _as_numpy_allows(program):
+    if np.lib.NumpyVersion(np.__version__) < "2.5.0":
+        return compiles(M)(program)
+    return pytest.mark.exits("CPython makes the deprecated assignment")(matches(M)(program))
+
+
+@_as_numpy_allows
 def test_assigning_a_shape(m):
     y = m * 2
     alias = y
@@ -323,6 +329,7 @@ def test_generators_are_lazy(x, log):
     return found, list(lazy)
 
 
+@pytest.mark.any_path("the generator runs in Python, or exits, by CPython's version")
 @matches(X, [])
 def test_an_error_in_the_middle_of_a_comprehension(x, log):
     def note(k):

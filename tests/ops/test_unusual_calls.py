@@ -123,6 +123,8 @@ _STARTS = (
     "np.copyto(v, w, where=mask[None])", "v / np.sqrt(10**20)", "np.linalg.norm(m, axis=[0, 1])",
     "i.min(initial=v[0] * np.inf)", "np.pad(np.uint8(j), 1, constant_values=[[-n]",
 )  # fmt: skip
+if np.lib.NumpyVersion(np.__version__) < "2.1.0":
+    _STARTS += ("np.clip(v, None, None, max=1)",)
 NOT_COMPILED = [line for line in LINES if line.startswith(_STARTS)]
 
 

@@ -95,9 +95,11 @@ def test_counts_have_numpys_type():
     "source",
     ["np.clip(v, -n, 5)", "v.clip(1, 300)", "v.clip(-1)", "v.clip()", "np.clip(v, max=n)"],
 )
-def test_clip_takes_the_bounds_that_numpy_takes(source):
-    make = functools.partial(operands, "uint8")
-    assert faults([source], make, lowered=np.lib.NumpyVersion(np.__version__) >= "2.1.0") == []
+def test_clip_takes_the_bounds_that_numpy_takes(source, request):
+    is_accepted = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+    if not is_accepted:
+        request.applymarker(pytest.mark.any_path("this NumPy raises"))
+    assert faults([source], functools.partial(operands, "uint8"), lowered=is_accepted) == []
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
