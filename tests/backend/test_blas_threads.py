@@ -6,7 +6,7 @@ from kernels.harness import compare, lowered, nodes, noise
 from scripts import python, write_script
 
 from tracejit import openblas
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 
 BLAS = np.show_config("dicts")["Build Dependencies"]["blas"]["name"]
 pytestmark = pytest.mark.skipif(BLAS != "scipy-openblas", reason="NumPy has another BLAS")

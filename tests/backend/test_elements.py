@@ -20,6 +20,7 @@ from numpy._core import umath
 
 from tracejit.backend import elements, machine
 from tracejit.backend.llvm import target
+from tracejit.ir.ops import Fn
 
 pytestmark = pytest.mark.no_jit_here("unit tests of element ops")
 
@@ -113,7 +114,7 @@ def test_what_is_not_supported():
     assert not elements.supports(np.modf, (double,) * 3)
     assert not elements.supports(np.matmul, (double,) * 3)
     assert not elements.supports(np.add, (long_double,) * 3)
-    assert not elements.supports("python_divide", (double,) * 3)
+    assert not elements.supports(Fn.PYTHON_DIVIDE, (double,) * 3)
 
 
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
@@ -204,7 +205,7 @@ def test_literal_exponents(char):
         (np.absolute, abs, "Dd", 2),
         (np.power, operator.pow, "ddd", 0),
         (np.power, operator.pow, "fff", 0),
-        ("python_divide", lambda a, b: complex(a) / complex(b), "DDD", 0),
+        (Fn.PYTHON_DIVIDE, lambda a, b: complex(a) / complex(b), "DDD", 0),
     ],
 )
 def test_scalar_formulas(ufunc, function, chars, ulps):
@@ -216,7 +217,9 @@ def test_scalar_formulas(ufunc, function, chars, ulps):
 
 @pytest.mark.parametrize("name", ["add", "subtract", "multiply"])
 def test_overflow_tests(name):
-    cases = [applying(f"{name}_overflows", c + c + "?", lanes) for c in "bIlL" for lanes in (1, 4)]
+    cases = [
+        applying(Fn(f"{name}_overflows"), c + c + "?", lanes) for c in "bIlL" for lanes in (1, 4)
+    ]
     for kernel in compiled(cases):
         a, b = combinations(kernel.case.dtypes[:2])
         ufunc = getattr(np, name)
@@ -227,12 +230,12 @@ def test_overflow_tests(name):
 @pytest.mark.parametrize(
     ("op", "chars", "function"),
     [
-        ("where", "?eee", np.where),
-        ("where", "?DDD", np.where),
-        ("real", "Ff", np.real),
-        ("imag", "Dd", np.imag),
-        ("imag", "ii", np.imag),
-        ("complex", "ddD", np.vectorize(complex)),
+        (Fn.WHERE, "?eee", np.where),
+        (Fn.WHERE, "?DDD", np.where),
+        (Fn.REAL, "Ff", np.real),
+        (Fn.IMAG, "Dd", np.imag),
+        (Fn.IMAG, "ii", np.imag),
+        (Fn.COMPLEX, "ddD", np.vectorize(complex)),
     ],
 )
 def test_structural_ops(op, chars, function):
@@ -247,7 +250,7 @@ def test_a_guarded_operand_is_never_divided_by(lanes):
 
     def emit(fn, x):
         zero = elements.apply(fn, np.equal, (double, double, boolean), [x, x.like(0.0)])
-        safe = elements.apply(fn, "where", (boolean, *[double] * 3), [zero, x.like(1.0), x])
+        safe = elements.apply(fn, Fn.WHERE, (boolean, *[double] * 3), [zero, x.like(1.0), x])
         return elements.apply(fn, np.divide, (double,) * 3, [x.like(3.0), safe])
 
     (kernel,) = compiled([Case(emit, (double, double), lanes)])

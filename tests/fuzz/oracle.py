@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
+import verifying
 from compiler_faults import logged_faults
 
 import tracejit
@@ -20,14 +21,14 @@ from fuzz.generator import PRELUDE
 from fuzz.programs import Call, Program, arguments
 from tracejit.backend.llvm import compiler as llvm
 from tracejit.backend.llvm.compiler import _machine_options
-from tracejit.ir.verifier import verify
-from tracejit.passes.pipeline import optimise
-from tracejit.runtime import program as compiler
 from tracejit.runtime.statistics import Stats
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "semantics"))
 from check import compare
 from marks import Exact, Raised, attempt
+
+# An illegal program raises, which is then logged as a fault of the compiler.
+verifying.switch_on()
 
 #: A call, with what the plain function did and the warnings that it gave.
 Expected = tuple[Call, dict[str, Any], set[str]]
@@ -51,14 +52,6 @@ class Verdict(NamedTuple):
     #: Why calls fell back to Python, if they did.
     reasons: tuple[str, ...] = ()
     stats: Stats = Stats()
-
-
-def _optimise_verified(trace: Any, *options: Any) -> Any:
-    """An illegal trace raises, which is then logged as a fault of the compiler."""
-    verify(trace)
-    optimised = optimise(trace, *options)
-    verify(trace)
-    return optimised
 
 
 def load(program: Program) -> dict[str, Any]:
@@ -184,7 +177,6 @@ def judge_kernels(program: Program) -> Verdict:
     The process keeps its code generator, so it must judge in no other way.
     """
     with (
-        mock.patch.object(compiler, "optimise", _optimise_verified),
         mock.patch.multiple(llvm, _optimise=lambda *_: None, _machine_options=_unoptimised),
     ):
         return _run(program, list(_plain_calls(program)), cache=False)
@@ -201,7 +193,6 @@ def judge(program: Program) -> Verdict:
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, TRACEJIT_CACHE_DIR=folder),
-        mock.patch.object(compiler, "optimise", _optimise_verified),
     ):
         compiled = _run(program, calls)
         if compiled.kind or not (stored := _run(program, calls)).kind:

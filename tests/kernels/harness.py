@@ -10,7 +10,8 @@ from tracejit.backend import machine
 from tracejit.backend.emit import is_supported
 from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import trace_call
-from tracejit.ir.nodes import Op, walk
+from tracejit.ir.nodes import walk
+from tracejit.ir.ops import Op
 from tracejit.lowering.lower import lower
 from tracejit.passes.pipeline import optimise
 

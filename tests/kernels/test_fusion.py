@@ -7,7 +7,7 @@ import pytest
 
 import tracejit
 from kernels.harness import compare, loops, lowered, matrices, nodes, noise
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 
 
 def softmax(x):

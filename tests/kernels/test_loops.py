@@ -7,7 +7,8 @@ import pytest
 
 import tracejit
 from kernels.harness import compare, loops, lowered, nodes, noise
-from tracejit.ir.nodes import Op, walk
+from tracejit.ir.nodes import walk
+from tracejit.ir.ops import Op
 
 
 def escape_times(points, limit):

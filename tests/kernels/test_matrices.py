@@ -9,7 +9,7 @@ import tracejit
 from kernels.harness import compare, loops, lowered, matrices, nodes, noise
 from tracejit.analysis import dependence
 from tracejit.analysis.alias import Aliases
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Fn, Op
 
 
 def triangular_product(a, b):
@@ -63,7 +63,7 @@ def test_a_column_is_shared_out_with_the_rows_that_are_swept():
             d[:] = np.minimum(d, d[:, k, None].copy() + d[k].copy())
 
     counters = nodes(lowered(shortest_paths, noise(400, 400)), Op.MAP)
-    grains = [x.inputs[1] for x in counters if x.fn == "task_count"]
+    grains = [x.inputs[1] for x in counters if x.fn is Fn.TASK_COUNT]
     assert min(grains) < 1000 < max(grains)
     compare(shortest_paths, (noise(400, 400) ** 9,))
 

@@ -10,7 +10,8 @@ import numpy as np
 import tracejit
 from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import trace_call
-from tracejit.ir.nodes import Op, walk
+from tracejit.ir.nodes import walk
+from tracejit.ir.ops import Op
 
 LAYOUTS = ("C", "F", "strided")
 #: One source handed the call to Python, so the others have not been tested in compiled code.
@@ -160,7 +161,7 @@ def _fault(sources, make, lowered, earlier):
             f"it did not run compiled: {[row.reasons for row in stats.rows]}, {stats.exits} exits"
         )
     nodes = walk(trace_call(plain, tuple(make().values()), {}, Memory()).body)
-    if any(node.op is Op.PYTHON and "why" in node.attrs for node in nodes):
+    if any(node.op is Op.PYTHON and node.why for node in nodes):
         return "a library call stood in for the lowering"
     return None
 

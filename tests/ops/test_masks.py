@@ -10,7 +10,8 @@ from ops.comparison import faults, operands
 import tracejit
 from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import trace_call
-from tracejit.ir.nodes import Op, walk
+from tracejit.ir.nodes import walk
+from tracejit.ir.ops import Op
 from tracejit.passes.dce import eliminate_dead_code
 
 #: Something changes between picking the elements and using them, or the masks only look alike.

@@ -7,7 +7,8 @@ from kernels.harness import noise
 from tracejit.analysis.alias import Aliases, are_distinct, may_be_absent
 from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import trace_call
-from tracejit.ir.nodes import Op, walk
+from tracejit.ir.nodes import walk
+from tracejit.ir.ops import Op
 
 pytestmark = pytest.mark.no_jit_here("asks the analysis about a trace")
 

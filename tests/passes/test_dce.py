@@ -6,7 +6,7 @@ from kernels.harness import noise
 
 import tracejit
 from passes.harness import around, count, exiting
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 
 
 def test_unused_arithmetic_goes():

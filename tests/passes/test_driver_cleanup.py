@@ -5,8 +5,8 @@ import pytest
 from kernels.harness import noise
 
 from passes.harness import around, count
-from tracejit.ir.nodes import Op, driver_nodes
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import driver_nodes
+from tracejit.ir.ops import Fn, Op
 
 
 def casts(function, *args):

@@ -5,7 +5,7 @@ import pytest
 from kernels.harness import noise
 
 from passes.harness import around, count, exiting
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 
 
 def test_a_choice_of_scalars_becomes_a_selection():

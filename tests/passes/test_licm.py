@@ -5,7 +5,8 @@ import pytest
 from kernels.harness import noise
 
 from passes.harness import around, count
-from tracejit.ir.nodes import Op, walk
+from tracejit.ir.nodes import walk
+from tracejit.ir.ops import Op
 
 
 def in_loops(body):

@@ -3,7 +3,8 @@
 from kernels.harness import noise
 
 from passes.harness import around, count
-from tracejit.ir.nodes import Op, walk
+from tracejit.ir.nodes import walk
+from tracejit.ir.ops import Op
 
 
 def test_a_short_loop_loses_its_poll():

@@ -8,7 +8,7 @@ import tracejit
 from tracejit.backend.emit import is_supported
 from tracejit.frontend.model.state import Memory
 from tracejit.frontend.tracer import trace_call
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.passes.partition import driver_nodes
 from tracejit.passes.pipeline import optimise
 

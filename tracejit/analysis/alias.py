@@ -15,7 +15,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracejit.ir.nodes import Node, Op, passed, root_of, walk
+from tracejit.ir.nodes import Node, passed, root_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.values import Value, is_array
 
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from tracejit import tuning
 from tracejit.ir.elements import cost
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import product
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import is_array

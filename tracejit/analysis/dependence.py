@@ -14,16 +14,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tracejit.analysis.alias import Aliases
-from tracejit.ir.nodes import (
-    Node,
-    Op,
-    Snapshot,
-    defined_in,
-    escaping,
-    located_by,
-    poll_of,
-    walk,
-)
+from tracejit.ir.nodes import Node, Snapshot, defined_in, escaping, located_by, poll_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import math
 from tracejit.ir.poly import (
     Index,
@@ -51,7 +43,7 @@ def through_views(array: Value, index: Sequence[Index]) -> tuple[Value, tuple[In
     """The same element, in the array that `array` is a view of."""
     if array.node.op is not Op.VIEW:
         return array, tuple(index)
-    base, *inner = array.node.inputs
+    base, inner = array.node.array, array.node.indices
     values = dict(zip(AXES, index, strict=False))
     return base, tuple(substitute(part, values) for part in inner)
 

@@ -17,7 +17,8 @@ from collections.abc import Iterator
 
 from tracejit.analysis.invariance import varying_in
 from tracejit.ir.elements import flags_of
-from tracejit.ir.nodes import Node, Op, root_of, walk
+from tracejit.ir.nodes import Node, root_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.values import is_array
 
 

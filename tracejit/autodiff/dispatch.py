@@ -19,7 +19,7 @@ from tracejit.autodiff.journal import Journal
 from tracejit.autodiff.journaling import TypesFound
 from tracejit.frontend.model import examples
 from tracejit.hidden_frames import calls_unseen
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.runtime import counters, eager, held_signals, jitted, misses
 from tracejit.runtime.cached_trace import CachedTrace
 from tracejit.runtime.dispatcher import Dispatcher

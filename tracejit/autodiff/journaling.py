@@ -12,7 +12,8 @@ from tracejit.autodiff.reverse import emit, escapes, memory
 from tracejit.frontend.effects import stubs
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.state import Tracer
-from tracejit.ir.nodes import VIEWS, Node, Op, defined_in, root_of, walk
+from tracejit.ir.nodes import Node, defined_in, root_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import NAMES, Field
 from tracejit.ir.python.operations import Basic, Operation
@@ -68,7 +69,7 @@ def route_through(t: Tracer, journal: Value) -> None:
     stops = [k for k, top in enumerate(body) if any(map(_may_stop, walk([top])))]
     ticket = Ticket(bool(stops) or state.is_rewound)
     for node in walk(body):
-        node.attrs.pop("observe", None)
+        node.observe = None
     if ticket.is_journaled:
         end = stops[-1] + 1 if stops else 0
         early, late = body[:end], body[end:]
@@ -177,7 +178,7 @@ class _Notes:
 
     def _visit(self, body: list[Node], node: Node, fragile: set[Value], noted: set[Value]) -> None:
         """`noted` holds what has been kept since the last opaque call."""
-        if node.op in (Op.PYTHON, Op.GUARD, *VIEWS) and not _may_write(node):
+        if (node.op.runs_python or node.op.is_view) and not _may_write(node):
             return
         has_calls = any(map(_may_write, walk([node])))
         if not has_calls:

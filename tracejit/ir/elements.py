@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
 from tracejit.ir import derivatives as d
 from tracejit.ir.derivatives import LN2, LN10, Rule, over, times
-from tracejit.ir.nodes import Node, Op
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import math, np
 from tracejit.ir.values import DType, integer_range, is_dynamic, type_of
 from tracejit.numpy_internals import CLIP
@@ -182,6 +182,8 @@ ELEMENTS: dict[np.ufunc | Fn, Row] = {
 # fmt: on
 _UNLISTED = Row(FUNCTION)
 
+#: The C library's functions, by name, which a vector has to call lane by lane.
+FROM_LIBM = {Fn.LIBM_ERF: "erf", Fn.LIBM_ERFC: "erfc", Fn.LIBM_LOG: "log"}
 #: For an operation on integers, the op that tests it for overflow.
 OVERFLOW_TESTS: dict[np.ufunc, Fn] = {
     np.add: Fn.ADD_OVERFLOWS,
@@ -220,7 +222,7 @@ def flags_of(node: Node) -> int:
     if not node.op.computes or node.fn is None:
         return 0
     fn, source = node.fn, type_of(node.value if node.op is Op.ACCUMULATE else node.inputs[0]).dtype
-    if fn == Fn.CAST:
+    if fn is Fn.CAST:
         target = node.result.type.dtype
         narrows = source.kind in "fc" or (target.itemsize == 2 and target.kind == "f")
         safe = np.can_cast(source, target) or target.kind == "b" or not narrows

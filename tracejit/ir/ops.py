@@ -56,6 +56,8 @@ class Traits:
 
     #: Has a body.
     is_region = False
+    #: A region that is part of the program's control flow.
+    is_control_flow = False
     #: A JUMP may name it, and gives its results their values.
     is_jump_target = False
     #: Gives values to the results of a jump target.
@@ -150,11 +152,12 @@ class Op(Traits, enum.Enum):
     KERNEL = "kernel", _D, "*arguments", "is_region", has.Kernel
 
     #: A jump to it leaves with its results. No region falls off its end, but a nest's loop may.
-    BLOCK = "block", _ALL, "", "is_region is_jump_target may_return_existing"
+    BLOCK = "block", _ALL, "", "is_region is_control_flow is_jump_target may_return_existing"
     #: A jump to it starts the next iteration. The trip count is None if it has no limit.
     LOOP = ("loop", _ALL, "trip_count *passed",
-            "is_region is_jump_target passes_values may_return_existing", has.Loop, lowered.Loop)
-    IF = "if", _ALL, "condition", "is_region", has.If
+            "is_region is_control_flow is_jump_target passes_values may_return_existing",
+            has.Loop, lowered.Loop)
+    IF = "if", _ALL, "condition", "is_region is_control_flow", has.If
     JUMP = "jump", _ALL, "*passed", "passes_values ends_region", has.Jump
     #: Exits unless the condition holds.
     CHECK = "check", _ALL, "condition", "may_exit is_side_exit only_checks", has.Exit, has.Check

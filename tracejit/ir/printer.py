@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from tracejit.ir.names import Names, describe_constant, printable
-from tracejit.ir.nodes import Node, Op, Trace
+from tracejit.ir.nodes import Node, Trace
+from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import Speller
 from tracejit.ir.python.operations import Operation
@@ -89,10 +90,10 @@ class _Printer:
             target = node.target
             verb = "again" if target.op is Op.LOOP else "leave"
             return f"{verb} {self._label(target)}" + (f"({inputs})" if inputs else "")
-        if op in (Op.CHECK, Op.EXIT):
+        if op.is_side_exit:
             condition = f"unless {inputs} " if inputs else ""
             return f"exit {condition}({node.why})"
-        if op in (Op.POLL, Op.SAFEPOINT):
+        if op.takes_interrupts:
             return operation(node)
         if op is Op.RETURN:
             return f"return {inputs}"
@@ -100,7 +101,7 @@ class _Printer:
             return f"require {self.speller.expression(node)}"
         if op is Op.PYTHON:
             text = "effect " * node.effect + self.speller.expression(node)
-        elif op in (Op.LOAD, Op.STORE):
+        elif op.accesses_element:
             text = self.speller.expression(node)
         elif op is Op.VIEW:
             base, *indices = map(self.speller.bare, node.inputs)

@@ -176,8 +176,9 @@ def _check_row(node: Node, stage: Stage) -> None:
     require(node, not op.is_pure or len(node.results) == 1, "it must have one result")
     has_none = op.writes or op.only_checks or op.ends_region
     require(node, not (has_none and node.results), "it must have no result")
-    if unknown := node.attrs.keys() - _legal_attributes(op, stage):
-        require(node, False, f"it may not have {sorted(unknown)} in a {stage.name}")
+    for name in node.attrs.keys() - _legal_attributes(op, stage):
+        is_default = node.attrs[name] is getattr(Node, name, NotImplemented)
+        require(node, is_default, f"it may not have `{name}` in a {stage.name}")
     require(node, _is_legal_fn(node), "its op cannot apply this function")
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tracejit.analysis.alias import Aliases
-from tracejit.ir.nodes import Node, Op, root_of, walk
+from tracejit.ir.nodes import Node, root_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.values import Value, is_array
 
 

@@ -17,7 +17,8 @@ from typing import Any, TypeAlias
 from tracejit import tuning
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.dependence import ArrayAccess, in_step, may_conflict
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import product
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import LEVELS, is_array

@@ -6,8 +6,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any, overload
 
-from tracejit.ir.nodes import Op
-from tracejit.ir.ops import Fn
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.values import (

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.ir.elements import OVERFLOW_TESTS
-from tracejit.ir.nodes import Op
-from tracejit.ir.ops import Fn
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.python.expressions import COMPARISONS
 from tracejit.ir.values import (

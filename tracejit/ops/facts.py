@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, constant_part, interval, split, substitute
 from tracejit.ir.python import operations as py

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracejit.ir.elements import cost, identity, row_of
-from tracejit.ir.nodes import Op
-from tracejit.ir.ops import Fn
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.values import (
     Array,

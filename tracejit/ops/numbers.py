@@ -10,8 +10,7 @@ import sys
 from typing import Any, cast
 
 from tracejit.ir.elements import OVERFLOW_TESTS
-from tracejit.ir.nodes import Op
-from tracejit.ir.ops import Fn
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import math, np
 from tracejit.ir.poly import Index, Poly, constant_part, divide, interval
 from tracejit.ir.python.expressions import COMPARISONS

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.ir.elements import ELEMENTS
-from tracejit.ir.nodes import Op
-from tracejit.ir.ops import Fn
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import math, np
 from tracejit.ir.values import BOOL, INT, Array, DType, Operand, Scalar, Value, is_array
 from tracejit.ops import creation, facts, masks, numbers, views

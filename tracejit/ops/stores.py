@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from tracejit.ir.nodes import Op, root_of
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import root_of
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.values import (
     INT_MAX,

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from tracejit.ir import unit_axes
-from tracejit.ir.nodes import Op, root_of
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import root_of
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, divide, dot, product, split, substitute
 from tracejit.ir.python.expressions import example_of
@@ -415,7 +415,7 @@ def _newly_settled(rec: Recorder, array: Value, before: Array, sizes: list[Index
 
 def look_at_layout(array: Value) -> None:
     """Whether it is a copy now matters, even if it is only read."""
-    root_of(array).node.attrs.pop("check", None)
+    root_of(array).node.check = None
 
 
 def is_contiguous(rec: Recorder, array: Value) -> bool:

@@ -19,8 +19,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit import tuning
-from tracejit.ir.nodes import Node, Op, poll_of, walk
-from tracejit.ir.ops import Fn
+from tracejit.ir.elements import OVERFLOW_TESTS
+from tracejit.ir.nodes import Node, poll_of, walk
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Poly, terms_of
 from tracejit.ir.values import BOOL, INT, Operand, Scalar, Value, integer_range, type_of
@@ -40,7 +41,7 @@ _CORNERS: dict[Any, Any] = {
     np.minimum: min,
     np.maximum: max,
 }
-_OVERFLOWS = {f"{fn.__name__}_overflows": fn for fn in (np.add, np.subtract, np.multiply)}
+_OVERFLOWS = {test: fn for fn, test in OVERFLOW_TESTS.items()}
 
 
 def eliminate_checks(body: list[Node]) -> None:
@@ -162,7 +163,7 @@ class _Ranges:
             return _TRUE if small[1] + (fn in (np.less, np.greater)) <= large[0] else _EITHER
         if fn is np.logical_not:
             return _TRUE if spans[0] == _FALSE else _EITHER
-        if fn == Fn.WHERE:
+        if fn is Fn.WHERE:
             return _union(spans[1:])
         if is_bool:
             return None

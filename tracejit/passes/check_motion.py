@@ -14,12 +14,8 @@ goes after the run, but never past a write that Python could see.
 
 from __future__ import annotations
 
-from tracejit.ir.nodes import (
-    VIEWS,
-    Node,
-    Op,
-    is_array_work,
-)
+from tracejit.ir.nodes import Node, is_array_work
+from tracejit.ir.ops import Op
 from tracejit.ir.values import (
     Value,
 )
@@ -42,8 +38,10 @@ def move_checks(body: list[Node]) -> None:
 
     for node in body:
         move_checks(node.body)
-        can_rise = node.op in (Op.MAP, Op.CHECK, Op.SIGNAL, *VIEWS) or (
-            node.op is Op.LOAD and not has_written
+        can_rise = (
+            node.op in (Op.MAP, Op.CHECK, Op.SIGNAL)
+            or node.op.is_view
+            or (node.op is Op.LOAD and not has_written)
         )
         can_rise = can_rise and not is_array_work(node) and made.isdisjoint(node.reads())
         if not run and not is_array_work(node):

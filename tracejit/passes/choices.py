@@ -21,8 +21,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from tracejit.ir.nodes import Node, Op, root_of, walk
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node, root_of, walk
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.values import Operand, Value, is_array, values_in
 from tracejit.passes.dce import live_in_trace
 

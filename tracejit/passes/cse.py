@@ -18,13 +18,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.analysis.alias import Aliases
-from tracejit.ir.nodes import (
-    Node,
-    Op,
-    replace_in,
-    root_of,
-    walk,
-)
+from tracejit.ir.nodes import Node, replace_in, root_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.values import (
     Operand,
     Value,

@@ -14,8 +14,8 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.ir.elements import may_warn
-from tracejit.ir.nodes import Node, Op, driver_nodes
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node, driver_nodes
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.values import (
@@ -37,7 +37,7 @@ def clean_up_driver(body: list[Node]) -> None:
     nodes = driver_nodes(body)
     if not any(node.op is Op.LOOP for node in nodes):
         return
-    casts = {node.result: node.inputs[0] for node in nodes if node.fn == Fn.CAST}
+    casts = {node.result: node.inputs[0] for node in nodes if node.fn is Fn.CAST}
 
     def uncast(operand: Any, source: Scalar, target: Scalar) -> Any:
         is_cast = type(operand) is Value and operand in casts and operand.type == target
@@ -62,7 +62,7 @@ def clean_up_driver(body: list[Node]) -> None:
 
 
 def _is_unsigned_size(operand: Operand) -> bool:
-    if type(operand) is not Value or operand.node is None or operand.node.fn != Fn.CAST:
+    if type(operand) is not Value or operand.node is None or operand.node.fn is not Fn.CAST:
         return False
     (source,) = operand.node.inputs
     return operand.type == _UNSIGNED and type_of(source) == INT and interval(source)[0] >= 0

@@ -16,12 +16,8 @@ from typing import Any
 
 from tracejit import tuning
 from tracejit.ir.elements import cost, flags_of
-from tracejit.ir.nodes import (
-    Node,
-    Op,
-    walk,
-)
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node, walk
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.values import (
     BOOL,
@@ -37,7 +33,7 @@ def _can_speculate(node: Node, block: Node) -> bool:
     if node.op is Op.MAP:
         cheap = is_scalar(node.result) and cost(node) == 1
         return cheap and not flags_of(node)
-    return node.op in (Op.IF, Op.CHECK, Op.SIGNAL)
+    return "condition" in node.op.operands
 
 
 def convert_branches(body: list[Node]) -> None:

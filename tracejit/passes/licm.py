@@ -18,7 +18,8 @@ from tracejit import tuning
 from tracejit.analysis.alias import Aliases, may_be_absent
 from tracejit.analysis.invariance import varying_in
 from tracejit.ir.elements import cost, flags_of
-from tracejit.ir.nodes import Node, Op, root_of, walk
+from tracejit.ir.nodes import Node, root_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.values import Value, is_array

@@ -18,7 +18,8 @@ from collections.abc import Sequence
 
 from tracejit.analysis.alias import Aliases
 from tracejit.ir import support
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value

@@ -8,7 +8,8 @@ from typing import Any
 
 from tracejit import tuning
 from tracejit.analysis.alias import Aliases
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import INT, Array, Operand, Scalar, Value, index_in, key_of
 
@@ -59,10 +60,10 @@ class Writer:
     def _drop_overwritten(self, array: Value, index: list[Index]) -> None:
         """Remove the last store to this element, if nothing can have read it."""
         for node in reversed(self.body[-tuning.DEAD_STORE_WINDOW :]):
-            if node.op is Op.STORE and node.inputs[0] is array and node.inputs[2:] == index:
+            if node.op is Op.STORE and node.array is array and node.indices == index:
                 self.body.remove(node)
                 return
-            reads = node.op is Op.LOAD and self.aliases.may_alias(node.inputs[0], array)
+            reads = node.op is Op.LOAD and self.aliases.may_alias(node.array, array)
             if reads or node.op not in (Op.MAP, Op.LOAD, Op.STORE, Op.ACCUMULATE):
                 return
 

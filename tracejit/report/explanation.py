@@ -59,7 +59,7 @@ class KernelView:
     """An item of `Explanation.kernels`."""
 
     def __init__(self, kernel: KernelStages) -> None:
-        self._kernel, self.name = kernel, str(kernel.node.attrs["name"])
+        self._kernel, self.name = kernel, str(kernel.node.name)
 
     @property
     def schedule(self) -> str:

@@ -7,8 +7,8 @@ import subprocess
 from collections.abc import Sequence
 
 from tracejit.ir.names import describe_constant, printable
-from tracejit.ir.nodes import VIEWS, Location, Node, Op, Trace, root_of, walk
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Location, Node, Trace, root_of, walk
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.printer import operation
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import example_of
@@ -38,9 +38,6 @@ _CLUSTERS = {
 }
 _OUTSIDE = 'shape=ellipse, fillcolor="#eaeef2"'
 _IN_PYTHON = 'fillcolor="#fff1c2"'
-_PURE = VIEWS | {Op.MAP, Op.REDUCE, Op.IOTA, Op.GATHER, Op.LOAD}
-
-_NOT_DRAWN = (Op.CHECK, Op.SIGNAL, Op.REQUIRE, Op.KERNEL, Op.POLL, Op.SAFEPOINT)
 
 
 def to_dot(trace: Trace) -> str:
@@ -94,12 +91,12 @@ def _telling(trace: Trace) -> set[Node]:
     needed: set[Value] = set()
     nodes = set()
     for node in reversed(list(walk(trace.body))):
-        if node.op not in _NOT_DRAWN and (
-            node.op not in _PURE or not needed.isdisjoint(node.results)
-        ):
+        is_work = node.op in (Op.ALLOC, Op.ROUTINE) or not node.op.is_pure
+        is_drawn = not node.op.only_checks and node.op is not Op.KERNEL
+        if is_drawn and (is_work or not needed.isdisjoint(node.results)):
             needed.update(node.reads())
             is_scalar_map = node.op is Op.MAP and not is_array(node.result)
-            if not (is_scalar_map and (node.fn == Fn.CAST or _is_bookkeeping(node.result))):
+            if not (is_scalar_map and (node.fn is Fn.CAST or _is_bookkeeping(node.result))):
                 nodes.add(node)
     return {node for node in nodes if not node.op.is_view and node.op is not Op.EXIT}
 
@@ -153,14 +150,14 @@ class _Drawing:
             elif node.op is Op.JUMP:
                 self._jump(node)
             elif node not in self._telling:
-                data = node.inputs[:1] if node.op.is_view else node.inputs
+                data = [node.array] if node.op.is_view else node.inputs
                 self._sources.update(dict.fromkeys(node.results, self._origins(data)))
             else:
                 self._operation(node, indent)
 
     def _cluster(self, node: Node, indent: str) -> None:
         self._count += 1
-        label = _quoted(f"{node.attrs.get('name', node.op.value)}, {_place(node.where)}")
+        label = _quoted(f"{node.name or node.op.value}, {_place(node.where)}")
         mark = len(self.lines)
         self.lines.append(f"{indent}subgraph cluster_{self._count} {{")
         self.lines.append(f"{indent}  label={label}; {_CLUSTERS[node.op]}")

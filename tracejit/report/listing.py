@@ -15,7 +15,8 @@ import numpy as np
 from tracejit.frontend.effects import stubs
 from tracejit.frontend.model.symbolic import class_of
 from tracejit.ir.names import describe_constant, printable
-from tracejit.ir.nodes import Node, Op, Trace, walk
+from tracejit.ir.nodes import Node, Trace, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import Speller
 from tracejit.ir.python.operations import Basic

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
 from tracejit.frontend.model import adapter
-from tracejit.ir.nodes import VIEWS, Location, Node, Op, Trace, walk
+from tracejit.ir.nodes import Location, Node, Trace, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import is_array
 from tracejit.lowering.schedule import Transform
@@ -18,9 +19,12 @@ if TYPE_CHECKING:
     from tracejit.backend.llvm.builder import Module
     from tracejit.lowering.lower import Lowered
 
-_NO_WORK = VIEWS | {
-    *(Op.GUARD, Op.REQUIRE, Op.BLOCK, Op.JUMP, Op.CHECK, Op.SIGNAL, Op.EXIT),
-    *(Op.POLL, Op.SAFEPOINT),
+_NO_WORK = {
+    Op.GUARD,
+    Op.BLOCK,
+    Op.JUMP,
+    Op.EXIT,
+    *(op for op in Op if op.is_view or op.only_checks),
 }
 
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
 from tracejit.analysis.costs import is_heavy
-from tracejit.ir.nodes import Location, Node, Op, Trace, walk
+from tracejit.ir.nodes import Location, Node, Trace, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.python.prologue import DriverPrologue, Gate
 from tracejit.passes.gain import cut_short, refuse_longer_loops
 from tracejit.reasons import Note, Reason
@@ -266,7 +267,7 @@ def notes_of(trace: Trace) -> list[Note]:
     only_exits = (
         last.op is Op.EXIT
         and last.snapshot.resume is None
-        and all(node.op not in (Op.IF, Op.BLOCK, Op.LOOP, Op.KERNEL) for node in trace.body)
+        and all(not node.op.is_control_flow and node.op is not Op.KERNEL for node in trace.body)
     )
     if only_exits and notes and last.expected:
         notes[-1] = dataclasses.replace(notes[-1], is_fallback=True)

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.ir.names import printable
-from tracejit.ir.nodes import Node, Op, Trace, Watch
+from tracejit.ir.nodes import Node, Trace, Watch
+from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.interrupts import is_asynchronous
 from tracejit.ir.python.prologue import DriverPrologue

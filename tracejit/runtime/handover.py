@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tracejit.hidden_frames import is_stand_in
-from tracejit.ir.nodes import Node, Op, under_views
+from tracejit.ir.nodes import Node, under_views
+from tracejit.ir.ops import Op
 from tracejit.ir.python.expressions import compute, concrete
 from tracejit.ir.python.interrupts import is_asynchronous
 from tracejit.ir.python.source import Source

@@ -11,7 +11,8 @@ from typing import Any
 
 from tracejit.frontend.model.class_record import ClassRecord
 from tracejit.ir.names import describe_constant
-from tracejit.ir.nodes import Node, Op, Trace, behind, is_computed
+from tracejit.ir.nodes import Node, Trace, behind, is_computed
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import Speller, compute

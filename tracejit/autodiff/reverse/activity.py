@@ -9,7 +9,8 @@ from tracejit.autodiff.annotations import annotation, stops
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse.escapes import Flow, carriers, leaks, only_draws
 from tracejit.ir.elements import row_of
-from tracejit.ir.nodes import Node, Op, passed, walk
+from tracejit.ir.nodes import Node, passed, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import Object, Operand, Value
 
@@ -26,7 +27,7 @@ def _flows(nodes: Sequence[Node], written: set[Value]) -> Iterator[Flow]:
     yield from leaks(nodes)
     for node in walk(nodes):
         if node.op.writes:
-            yield node, carriers(node.inputs[1:2]), carriers(node.inputs[:1])
+            yield node, carriers([node.value]), carriers([node.array])
         elif node.op.passes_values:
             for result, operand in passed(node):
                 yield node, carriers([operand]), carriers([result])

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit, stencils
-from tracejit.ir.nodes import Op, root_of
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import root_of
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms
 from tracejit.ir.values import AXES, Array, Operand, Value, is_array, shape_of, value_in

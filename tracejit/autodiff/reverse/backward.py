@@ -22,8 +22,8 @@ from tracejit.autodiff.reverse.copies import read_originals
 from tracejit.autodiff.reverse.effects import expose_effects, refuse_resized_arrays
 from tracejit.autodiff.reverse.escapes import is_opaque
 from tracejit.autodiff.reverse.replay import Replay, check_complete, is_unrepeatable
-from tracejit.ir.nodes import Node, Op, defined_in, root_of, walk
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node, defined_in, root_of, walk
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import (
     Array,

@@ -8,16 +8,8 @@ from typing import Any
 from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.reverse import emit
 from tracejit.autodiff.reverse.escapes import is_effect
-from tracejit.ir.nodes import (
-    Node,
-    Op,
-    defined_in,
-    replace_values,
-    replaced,
-    root_of,
-    walk,
-)
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node, defined_in, replace_values, replaced, root_of, walk
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms
 from tracejit.ir.python import operations as py

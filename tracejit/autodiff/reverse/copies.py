@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from tracejit.autodiff.reverse.escapes import is_opaque
 from tracejit.autodiff.reverse.memory import written_by
-from tracejit.ir.nodes import Node, Op, defined_in, root_of, walk
+from tracejit.ir.nodes import Node, defined_in, root_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import substitute
 from tracejit.ir.values import AXES, Operand, is_array
 

@@ -11,7 +11,8 @@ from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit, memory
 from tracejit.autodiff.reverse.checkpoint import always_run
 from tracejit.autodiff.reverse.escapes import changed_by, is_effect, is_opaque, only_draws, reports
-from tracejit.ir.nodes import Node, Op, root_of, walk
+from tracejit.ir.nodes import Node, root_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import Access, Array, Object, Value, is_array
@@ -29,7 +30,7 @@ def expose_effects(rec: Recorder, nodes: Sequence[Node], active: set[Value]) -> 
     constants = memory.feeding(order, active) - active
     # The results of these can be kept from each iteration.
     kept = {node for loop in nodes if loop.op is Op.LOOP for node in always_run(loop)}
-    for body in [x.body for x in order if x.op in (Op.LOOP, Op.BLOCK, Op.IF)]:
+    for body in [x.body for x in order if x.op.is_control_flow]:
         for node, following in itertools.pairwise(body[:]):
             for array in filter(is_array, changed_by(node)) if is_opaque(node) else ():
                 if root_of(array) in constants and array.type.access == Access.WRITEABLE:

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from tracejit.autodiff.annotations import Annotation
 from tracejit.ir import strong_zeros
-from tracejit.ir.nodes import Node, Op, is_computed
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node, is_computed
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, terms_of
 from tracejit.ir.values import (
@@ -189,7 +189,7 @@ def _is_ordinary(operand: Operand, depth: int = 8) -> bool:
     if not depth or not is_computed(operand):
         return False
     fn, (first, *others) = operand.node.fn, operand.node.inputs
-    if fn == Fn.CAST:  # A copy of an array may be a shadow, which changes.
+    if fn is Fn.CAST:  # A copy of an array may be a shadow, which changes.
         return not is_array(first) and _is_ordinary(first, depth - 1)
     if fn not in (np.negative, np.multiply, np.divide) or any(map(is_array, others)):
         return False
@@ -201,7 +201,7 @@ def _is_count(operand: Operand) -> bool:
     """Whether it is one integer, or an ordinary constant."""
     if is_array(operand):
         return False
-    while type(operand) is Value and is_computed(operand) and operand.node.fn == Fn.CAST:
+    while type(operand) is Value and is_computed(operand) and operand.node.fn is Fn.CAST:
         operand = operand.node.inputs[0]
     return type_of(operand).dtype.kind in "iu" or _is_ordinary(operand, 0)
 

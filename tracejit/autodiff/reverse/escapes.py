@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tracejit.autodiff.annotations import annotation
 from tracejit.frontend.calls.library import generator_class
-from tracejit.ir.nodes import Node, Op, root_of, walk
+from tracejit.ir.nodes import Node, root_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING, Places, World, overlap
@@ -115,8 +116,8 @@ def leaks(nodes: Sequence[Node]) -> Iterator[Flow]:
         elif is_store(node):
             stored = node.arguments if node.op is Op.APPEND else node.inputs[-1:]
             written, given = py.effects_of(node).writes, carriers(stored)
-        elif node.op.writes and root_of(node.inputs[0]).node.op is Op.PYTHON:
-            written, given = (World.ARRAYS,), carriers(node.inputs[1:2])
+        elif node.op.writes and root_of(node.array).node.op is Op.PYTHON:
+            written, given = (World.ARRAYS,), carriers([node.value])
         else:
             continue
         for reader in (reader for k, reader in readers if k > since[node]):

@@ -11,7 +11,8 @@ from tracejit.autodiff.reverse import emit
 from tracejit.autodiff.reverse.adjoints import Adjoints
 from tracejit.autodiff.reverse.emit import Primal, Term
 from tracejit.ir.derivatives import over, times
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import Array, Operand, Value, value_in

@@ -9,7 +9,8 @@ from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse.activity import operands_of, reach
 from tracejit.autodiff.reverse.escapes import changed_by, is_opaque
-from tracejit.ir.nodes import Node, Op, defined_in, passed, root_of, walk
+from tracejit.ir.nodes import Node, defined_in, passed, root_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.values import Operand, Value, is_array, values_in
 from tracejit.passes.dce import find_live, remove_dead
 

@@ -15,8 +15,8 @@ from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit
 from tracejit.autodiff.reverse.escapes import is_effect
 from tracejit.autodiff.reverse.memory import free_roots, written_by
-from tracejit.ir.nodes import Node, Op, defined_in, replaced, retyped, root_of, walk
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node, defined_in, replaced, retyped, root_of, walk
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import (
@@ -26,6 +26,7 @@ from tracejit.ir.values import (
     Operand,
     OperandT,
     Value,
+    index_in,
     is_array,
     sizes_in,
     type_of,
@@ -35,7 +36,6 @@ from tracejit.ops.recorder import Recorder
 
 #: What follows a jump to each region. A jump to any other is known not to be taken.
 Onward = Mapping[Node, Callable[[list[Operand]], list[Operand]]]
-_SILENT = (Op.CHECK, Op.SIGNAL, Op.REQUIRE, Op.POLL, Op.SAFEPOINT)
 
 
 def is_unrepeatable(node: Node) -> bool:
@@ -93,7 +93,7 @@ class Replay:
                     if not _reaches(rest, onward):
                         return self.run(node.body, onward, models)
                     return self._fork(
-                        self.get(node.inputs[0]),
+                        self.get(node.condition),
                         lambda: self.run(node.body, onward, models),  # noqa: B023
                         lambda: self.run(rest, onward, models),  # noqa: B023
                         models,
@@ -104,7 +104,7 @@ class Replay:
             elif node.op is Op.BLOCK:
                 self.bind(node.results, self.run(node.body, {node: list}, node.results))
             elif node.op is Op.LOOP:
-                self._loop(node, self.get(node.inputs[0]))
+                self._loop(node, self.get(index_in(node.trip_count)))
             elif not is_unrepeatable(node):
                 for step in node.body if node.op is Op.GUARD else [node]:
                     self._simple(step)
@@ -115,9 +115,9 @@ class Replay:
         kind: Array = self.kind(node.result)
         if node.op is Op.VIEW:
             return views.view(self.rec, base, kind.shape, indices)
-        if base.type.strides == self.kind(node.inputs[0]).strides:
+        if base.type.strides == self.kind(node.array).strides:
             return self.rec.value(kind, Op.ALIAS, [base], node.fn)
-        if node.fn == Fn.RESHAPE and base.type.is_dense():
+        if node.fn is Fn.RESHAPE and base.type.is_dense():
             return emit.reshaped(self.rec, base, kind.shape)
         raise GradientError(
             "a view of an array that is not contiguous is reshaped here. Copy it first.", node.where
@@ -126,7 +126,7 @@ class Replay:
     def _simple(self, node: Node) -> None:
         if node.op.is_view:
             self.env[node.result] = self._view(node)
-        elif node.op not in _SILENT:
+        elif not node.op.only_checks:
             inputs = [self.get(x) for x in node.inputs]
             kept = {name: x for name, x in node.attrs.items() if name not in ("observe", "visible")}
             copy = self.rec.emit(node.op, inputs, node.fn, **kept)

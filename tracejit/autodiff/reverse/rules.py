@@ -12,8 +12,8 @@ from tracejit.autodiff.reverse.adjoints import Adjoints
 from tracejit.autodiff.reverse.emit import Primal
 from tracejit.ir.derivatives import times
 from tracejit.ir.elements import row_of
-from tracejit.ir.nodes import Node, Op
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import dot
 from tracejit.ir.values import (
@@ -41,14 +41,14 @@ def _no_rule(node: Node, suffix: str = "") -> GradientError:
 
 def _map(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
     rec, dtype = sums.rec, node.result.type.dtype
-    if node.fn == Fn.CAST:
+    if node.fn is Fn.CAST:
         sums.add(node.inputs[0], g)
         return
     if not (derivative := row_of(node.fn).derivative):
         raise _no_rule(node)
 
     def fetch(operand: Operand) -> Operand:
-        is_condition = node.fn == Fn.WHERE and operand is node.inputs[0]
+        is_condition = node.fn is Fn.WHERE and operand is node.inputs[0]
         return emit.cast(rec, primal(operand), BOOL.dtype if is_condition else dtype)
 
     terms = [

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tracejit.autodiff.reverse import emit
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms, product
 from tracejit.ir.python.expressions import estimate
@@ -31,7 +31,7 @@ def box_of(rec: Recorder, view: Value) -> Box | None:
     """Where a view lies in its buffer, if it is a plain slice."""
     if view.node.op is not Op.VIEW:
         return None
-    base, *indices = view.node.inputs
+    base, indices = view.node.array, view.node.indices
     shape = rec.settle(view).type.shape
     if base.node.op is Op.ALIAS or not shape or len(indices) != len(shape):
         return None

@@ -182,9 +182,9 @@ class Search(Accumulator):
 
     def _beats(self, new: Any, old: Any) -> Reg:
         if self.dtype.kind == "f":
-            ordering = self.fn.fcmp("ult" if self.op == "argmin" else "ugt", new, old)
+            ordering = self.fn.fcmp("ult" if self.op is Fn.ARGMIN else "ugt", new, old)
             return ordering & self.fn.fcmp("ord", old, old)
-        compare = np.less if self.op == "argmin" else np.greater
+        compare = np.less if self.op is Fn.ARGMIN else np.greater
         return self._apply(compare, self.dtype, new, old, result=_BOOL)  # type: ignore[no-any-return]
 
     def add(self, node: Node) -> None:
@@ -206,7 +206,7 @@ class Search(Accumulator):
         if self.dtype.kind != "b":
             return None
         found: Any = self.total.get()
-        return self.fn.any(found if self.op == "argmax" else ~found)
+        return self.fn.any(found if self.op is Fn.ARGMAX else ~found)
 
     def finish(self) -> list[Element]:
         def better(left: Any, right: Any) -> list[Element]:

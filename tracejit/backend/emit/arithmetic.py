@@ -12,7 +12,7 @@ from tracejit.backend.emit.scope import Scope, pinned
 from tracejit.backend.emit.shortcuts import shortcut
 from tracejit.backend.emit.support import dtypes_of
 from tracejit.backend.llvm.builder import Reg
-from tracejit.ir.elements import cost, flags_of
+from tracejit.ir.elements import FROM_LIBM, cost, flags_of
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import math, np
@@ -30,10 +30,10 @@ def apply(scope: Scope, node: Node, is_guarded: bool) -> Element:
         args = _protected(scope, node, args, lanes, is_guarded)
     if (quick := shortcut(scope, node, args)) is not None:
         return quick
-    if op == Fn.CAST:
+    if op is Fn.CAST:
         return elements.cast(fn, args[0], *dtypes)
-    if op in _FROM_LIBM:
-        return _by_lane(_FROM_LIBM[op], parts_of(args[0])[0])
+    if op in FROM_LIBM:
+        return _by_lane(FROM_LIBM[op], parts_of(args[0])[0])
     # Our own math functions rely on each rounding, so only plain arithmetic is relaxed.
     if fn.module.fastmath and op in (np.add, np.subtract, np.multiply):
         fn.liberties = " contract reassoc"
@@ -90,7 +90,6 @@ def _share(total: Reg, task: Reg, tasks: Reg) -> Reg:
     return total * task >> task.fn.intrinsic("cttz", tasks, task.fn.const("i1", 1))
 
 
-_FROM_LIBM = {Fn.LIBM_ERF: "erf", Fn.LIBM_ERFC: "erfc", Fn.LIBM_LOG: "log"}
 _INDEX_OPS: dict[Any, Callable[..., Reg]] = {
     Fn.CLAMP: lambda index, last: index.fn.intrinsic("umin", index, last),
     Fn.TASK_COUNT: _task_count,

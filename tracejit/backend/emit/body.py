@@ -19,7 +19,8 @@ from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.backend.native import pool, products
 from tracejit.float_errors import OVERFLOW
 from tracejit.ir.elements import flags_of, has_a_domain, is_python
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, product
 from tracejit.ir.values import DType, Value, type_of

@@ -15,9 +15,10 @@ from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, Variable
 from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.elements import may_warn
-from tracejit.ir.nodes import Node, Op, fills_array, poll_of, walk
+from tracejit.ir.nodes import Node, fills_array, poll_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
-from tracejit.ir.values import is_array
+from tracejit.ir.values import index_in, is_array
 from tracejit.lowering.lower import Lowered
 
 #: A body of more nodes than this is written once, to serve for the remainder too.
@@ -64,7 +65,7 @@ class Control(Polling):
 
     def _open(self, region: Node) -> _Target:
         fn, lanes = self.fn, self.lanes.count if self.lanes else 1
-        target = self._targets[region.attrs.get("original", region)] = _Target(fn.label())
+        target = self._targets[region.original or region] = _Target(fn.label())
         for result in region.results:
             if is_array(result):
                 target.variables.append(
@@ -132,11 +133,11 @@ class Control(Polling):
     def emit_if(self, node: Node) -> None:
         self.is_guarded = True
         if mask := self._mask:
-            condition = self.reg(node.inputs[0], mask.lanes)
+            condition = self.reg(node.condition, mask.lanes)
             self._diverged(node.body, mask & condition)
             self._continue_with(mask & ~condition)
         else:
-            with self.fn.when(self.reg(node.inputs[0]), rare=node.rare), self.nested():
+            with self.fn.when(self.reg(node.condition), rare=node.rare), self.nested():
                 self.emit(node.body)
 
     def emit_block(self, node: Node) -> None:
@@ -160,10 +161,10 @@ class Control(Polling):
         is_users = not node.nest or node.blocks
         if is_users and not self.loop_depth and not self.is_task:
             self.gil.release()
-        if self.loop_depth and (count := node.inputs[0]) is not None:
+        if self.loop_depth and (count := node.trip_count) is not None:
             self.spend_on_trips(count)
         self.loop_depth += 1
-        if node.attrs.get("lanes", 1) > 1:
+        if node.lanes:
             self._vector_loop(node)
         elif self._mask:
             self._diverged_loop(node)
@@ -172,8 +173,8 @@ class Control(Polling):
         self.loop_depth -= 1
 
     def _bounds(self, node: Node) -> tuple[Reg, Reg]:
-        first = node.attrs.get("first", 0)
-        return self.index(first), self.index(first + node.inputs[0])
+        first = 0 if node.first is None else node.first
+        return self.index(first), self.index(first + index_in(node.trip_count))
 
     def _open_chunk(self, loop: Node, start: Reg, stop: Reg) -> Reg:
         """Poll before the iterations from `start` on, and return where they end."""
@@ -183,9 +184,9 @@ class Control(Polling):
         return start + length
 
     def _scalar_loop(self, node: Node) -> None:
-        fn, target, counted = self.fn, self._open(node), node.inputs[0] is not None
+        fn, target, counted = self.fn, self._open(node), node.trip_count is not None
         sums, period = self.open_sums(node)
-        self._pass(target, node.inputs[1:])
+        self._pass(target, node.passed)
         head, body, after, counter = fn.label(), fn.label(), fn.label(), fn.alloca("i64")
         if counted:
             first, stop = self._bounds(node)
@@ -225,8 +226,8 @@ class Control(Polling):
         """Iterate for as long as any lane does."""
         fn, target, mask = self.fn, self._open(node), self._mask
         assert mask is not None and target.waiting is not None
-        self._pass(target, node.inputs[1:])
-        count = None if node.inputs[0] is None else self.reg(node.inputs[0], mask.lanes)
+        self._pass(target, node.passed)
+        count = None if node.trip_count is None else self.reg(node.trip_count, mask.lanes)
         exhausted, counter = Variable(fn, _BOOL, mask.lanes), fn.alloca("i64")
         exhausted.set(fn.const("i1", 0))
         fn.store(self.i64(0), counter)
@@ -294,9 +295,9 @@ class Control(Polling):
     def _sole_search(self, loop: Node) -> Accumulator | None:
         """The accumulator of a loop that does nothing but look for a true or false element."""
         others = [node for node in loop.body if node.op not in (Op.LOAD, Op.MAP) or may_warn(node)]
-        if len({node.inputs[0] if node.op is Op.ACCUMULATE else node for node in others}) != 1:
+        if len({node.accumulator if node.op is Op.ACCUMULATE else node for node in others}) != 1:
             return None
-        found = self.values.get(others[0].inputs[0]) if others[0].op is Op.ACCUMULATE else None
+        found = self.values.get(others[0].accumulator) if others[0].op is Op.ACCUMULATE else None
         return found if found is not None and found.dtype.kind == "b" else None
 
     def _step(self, node: Node, index: Reg, left: Reg | None, may_be_full: Any) -> None:

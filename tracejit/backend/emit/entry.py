@@ -23,7 +23,8 @@ from tracejit.backend.emit.tasks import Threaded
 from tracejit.backend.llvm.builder import Module, Reg
 from tracejit.backend.native import modes, poll
 from tracejit.backend.samplers import symbol_of
-from tracejit.ir.nodes import Node, Op, poll_of, walk
+from tracejit.ir.nodes import Node, poll_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.values import INT, Value, is_array
 from tracejit.lowering.lower import Lowered
 

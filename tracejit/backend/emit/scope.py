@@ -11,8 +11,7 @@ from tracejit.backend import elements
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import each, lanes_of, parts_of
 from tracejit.backend.llvm.builder import Function, Reg
-from tracejit.ir.nodes import Op
-from tracejit.ir.ops import Fn
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.poly import Index, Poly, atoms, dot, ordered_terms, substitute
 from tracejit.ir.values import AXES, DType, Operand, Value, type_of
 from tracejit.lowering.lower import Lowered
@@ -176,7 +175,7 @@ class Scope:
             starts = [substitute(part, dict.fromkeys(AXES, 0)) for part in node.indices]
             shift = dot(starts, base.type.strides) * size
         else:
-            shift = size if node.fn == Fn.IMAG else 0
+            shift = size if node.fn is Fn.IMAG else 0
         owner, data, _ = self.handle(base)
         return Handle(owner, fn.offset(data, self.index(shift)), fn.const("i1", 0))
 

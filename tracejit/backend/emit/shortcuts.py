@@ -11,8 +11,8 @@ from tracejit.backend.elements.values import lanes_of, parts_of
 from tracejit.backend.emit.scope import Scope, pinned
 from tracejit.backend.emit.support import dtypes_of
 from tracejit.backend.llvm.builder import Reg
-from tracejit.ir.nodes import Node, Op
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.values import INT, DType, Operand, Value, is_dynamic, type_of
 
@@ -20,7 +20,7 @@ from tracejit.ir.values import INT, DType, Operand, Value, is_dynamic, type_of
 def shortcut(scope: Scope, node: Node, args: Sequence[Element]) -> Reg | None:
     """The node's result, if it has a quick form."""
     first = [parts_of(arg)[0] for arg in args]
-    if node.fn == Fn.WHERE and first[0].lanes == 1:
+    if node.fn is Fn.WHERE and first[0].lanes == 1:
         return _as_extreme(scope, node)
     if node.fn is np.remainder and node.result.type == INT and is_dynamic(node.inputs[1]):
         return _wrapped(*first)
@@ -122,7 +122,7 @@ def _as_extreme(scope: Scope, node: Node) -> Reg | None:
 def _uncast(operand: Operand) -> Any:
     """What identifies a number, whether it is held as Python's or as NumPy's."""
     dtype = type_of(operand).dtype
-    while type(operand) is Value and operand.node and operand.node.fn == Fn.CAST:
+    while type(operand) is Value and operand.node and operand.node.fn is Fn.CAST:
         if type_of(operand.node.inputs[0]).dtype != dtype:
             break
         operand = operand.node.inputs[0]

@@ -65,7 +65,7 @@ class Stores(Addressing):
 
     def _would_be_masked(self, value: Operand, elem: str) -> bool:
         """LLVM stores a choice of new or old under a mask, which is slow without AVX-512."""
-        is_choice = type(value) is Value and value.node is not None and value.node.fn == Fn.WHERE
+        is_choice = type(value) is Value and value.node is not None and value.node.fn is Fn.WHERE
         return is_choice and self._has_masks(elem) and "avx512f" not in self.fn.module.features
 
     def flush(self, array: Value | None = None) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from tracejit.backend import elements, samplers
 from tracejit.backend.abi.ufunc_loops import loop_symbol
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.values import DType, type_of
 

@@ -25,7 +25,8 @@ from tracejit.frontend.model.symbolic import (
 )
 from tracejit.frontend.objects import containers, sequences
 from tracejit.frontend.objects.containers import DictView
-from tracejit.ir.nodes import Op, walk
+from tracejit.ir.nodes import walk
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import is_array, is_dynamic, is_numeric, next_serial, type_of
@@ -191,7 +192,7 @@ def _drawn_apart(t: Tracer, target: Sym, items: Sym) -> Sym:
     drawn = t.call(list, items)
     calls = [x for x in walk(t.body[start:]) if x.op is Op.PYTHON or x.op.changes_object]
     if t.item_reads == reads and not any(
-        (type(py.outermost(x.fn)) is py.Call and x.attrs.get("effect"))
+        (type(py.outermost(x.fn)) is py.Call and x.effect)
         or any(outside.is_object(y) and y.since < since for y in x.inputs)
         for x in calls
     ):

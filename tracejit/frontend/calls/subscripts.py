@@ -17,7 +17,7 @@ from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Choice, Mixed, Sym, class_of, is_concrete
 from tracejit.frontend.objects import containers, memmaps, sequences
 from tracejit.frontend.objects.merging import resolved, swapped
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ITEMS

@@ -27,7 +27,8 @@ from tracejit.frontend.model.finalisers import has_finaliser
 from tracejit.frontend.model.kept_variables import Keeping, flow_of, keep
 from tracejit.frontend.model.state import Frame, Restart, Tracer, Unreachable
 from tracejit.frontend.model.symbolic import Ref, Sym, class_of, reachable
-from tracejit.ir.nodes import Op, root_of
+from tracejit.ir.nodes import root_of
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python.effects import ANYTHING, Field, Place
 from tracejit.ir.python.operations import Basic
@@ -80,7 +81,7 @@ def watch(t: Tracer, values: Iterable[Sym]) -> None:
 
 def _watch(t: Tracer, value: Value) -> None:
     t.watched.add(value)
-    value.node.attrs.pop("holders", None)
+    value.node.holders = 0
 
 
 def lend(t: Tracer, *values: Sym) -> None:

@@ -31,7 +31,8 @@ from tracejit.frontend.model.symbolic import (
     parts,
     reachable,
 )
-from tracejit.ir.nodes import Node, Op, Snapshot
+from tracejit.ir.nodes import Node, Snapshot
+from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANY_EFFECTS, ANYTHING, Effects, Place
 from tracejit.ir.python.operations import Basic, Operation

@@ -10,7 +10,7 @@ from tracejit.frontend.classes import ABSENT, in_class, is_immutable
 from tracejit.frontend.model.class_record import ClassRecord, Question
 from tracejit.frontend.model.snapshots import place_anchors
 from tracejit.frontend.model.state import Tracer
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import World
 from tracejit.ops.facts import require

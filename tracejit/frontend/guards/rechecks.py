@@ -13,7 +13,8 @@ from tracejit.frontend.guards import outside
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.state import Anchor, Tracer
 from tracejit.frontend.model.symbolic import Sym, reachable
-from tracejit.ir.nodes import Node, Op, root_of
+from tracejit.ir.nodes import Node, root_of
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, atoms
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING

@@ -16,7 +16,7 @@ from tracejit.frontend.effects import callers, lifetimes, opaque
 from tracejit.frontend.interpreter.walker import Walker
 from tracejit.frontend.model.state import Frame, Tracer
 from tracejit.frontend.model.symbolic import UNBOUND, Compound, Fields, Sym
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 
 #: The attribute that holds its `LoopEntry`, on a function that stands for a loop.
 ATTRIBUTE = "tracejit_loop"

@@ -42,7 +42,8 @@ from tracejit.frontend.model.symbolic import (
 from tracejit.frontend.objects import containers, memmaps, merging
 from tracejit.frontend.objects.lattice import identical
 from tracejit.frontend.objects.sequences import over_elements
-from tracejit.ir.nodes import Op, walk
+from tracejit.ir.nodes import walk
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import product
 from tracejit.ir.python import operations as py
@@ -378,7 +379,7 @@ def _is_private(t: Tracer, array: Value) -> bool:
     if array.node not in t.body or array.node.op.may_return_existing:
         return False
     later = walk(t.body[t.body.index(array.node) :])
-    if any(node.op in (Op.PYTHON, Op.JUMP, Op.LOOP) and array in node.reads() for node in later):
+    if any((x.op is Op.PYTHON or x.op.passes_values) and array in x.reads() for x in later):
         return False
     others = [x for x in t.frame.locals.values() if x is not array]
     holders = reachable([*t.roots(t.frames[:-1]), *t.frame.stack, *others], t.heap)

@@ -26,7 +26,7 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
     parts,
 )
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.python import operations as py
@@ -233,7 +233,7 @@ def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
     found = outside.example(value)
     if found is UNKNOWN or len(found) > _MAX_READ or not all(type(key) is str for key in found):
         return None
-    if outside.guard_for(t, value, *_places(value)).attrs["site"] in t.memory.loose:
+    if outside.guard_for(t, value, *_places(value)).site in t.memory.loose:
         return None
     names = tuple(found)
     if not t.memory.is_steady((t.site, value.label, dict), names, outside.MAX_CONSTANTS):

@@ -21,7 +21,8 @@ from tracejit.frontend.model.symbolic import (
     tag_of,
 )
 from tracejit.frontend.objects.lattice import Joiner, Template, check_contents, fillers, instantiate
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.values import BOOL, INT, Operand, type_of, value_in, values_in
 from tracejit.ops import elementwise, facts, numbers

@@ -24,7 +24,7 @@ from tracejit.frontend.model.iterators import (
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Fields, Marker, Partial, Ref, Sym, class_of
 from tracejit.frontend.objects import containers
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.python import operations as py

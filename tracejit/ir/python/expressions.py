@@ -8,8 +8,8 @@ from typing import Any
 
 from tracejit import numpy_internals
 from tracejit.ir import strong_zeros, support, unit_axes
-from tracejit.ir.nodes import Node, Op
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import BUILTINS, math, np
 from tracejit.ir.poly import Index, Poly, atoms, evaluate, spell, split, substitute
 from tracejit.ir.python.operations import Operation
@@ -27,14 +27,15 @@ _OPERATORS = {
 }  # fmt: skip
 _PYTHON_ONLY = {
     np.logical_not: "not {}", np.minimum: "min({}, {})", np.maximum: "max({}, {})",
-    "where": "{1} if {0} else {2}", "real": "{}.real", "imag": "{}.imag",
-    "complex": "complex({}, {})",
+    Fn.WHERE: "{1} if {0} else {2}", Fn.REAL: "{}.real", Fn.IMAG: "{}.imag",
+    Fn.COMPLEX: "complex({}, {})",
 }  # fmt: skip
 _OVERFLOWS = {Fn.ADD_OVERFLOWS: "+", Fn.SUBTRACT_OVERFLOWS: "-", Fn.MULTIPLY_OVERFLOWS: "*"}
 _ON_ARRAYS = {
-    "where": "np.where({}, {}, {})", "real": "np.real({}).copy()", "imag": "np.imag({}).copy()",
+    Fn.WHERE: "np.where({}, {}, {})", Fn.REAL: "np.real({}).copy()",
+    Fn.IMAG: "np.imag({}).copy()",
 }  # fmt: skip
-_ALIASES = {"reshape": "{0}.reshape({1})", "real": "{0}.real", "imag": "{0}.imag"}
+_ALIASES = {Fn.RESHAPE: "{0}.reshape({1})", Fn.REAL: "{0}.real", Fn.IMAG: "{0}.imag"}
 COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 
 
@@ -45,8 +46,8 @@ def _on_scalars(node: Node) -> str | None:
         return None
     if node.fn is np.isfinite and kind.weak and kinds[0].dtype == np.float64:
         return "math.isfinite({})"
-    if node.fn == Fn.WHERE and kinds[1] == kinds[2] == kind:
-        return _PYTHON_ONLY["where"]
+    if node.fn is Fn.WHERE and kinds[1] == kinds[2] == kind:
+        return _PYTHON_ONLY[Fn.WHERE]
     if node.fn in COMPARISONS and kinds[0] == kinds[1] and kinds[0].dtype.kind != "c":
         return _OPERATORS[node.fn] if kinds[0].weak == kind.weak else None
     return None
@@ -119,7 +120,7 @@ class Speller:
         text: str = getattr(self, "_" + node.op.value)(node, *node.inputs)
         if node.quiet and _may_flag(node):
             text = f"support.unflagged(lambda: {text})"
-        if node.op in (Op.MAP, Op.REDUCE, Op.GATHER, Op.ROUTINE) and node.fn != Fn.CAST:
+        if node.op in (Op.MAP, Op.REDUCE, Op.GATHER, Op.ROUTINE) and node.fn is not Fn.CAST:
             kind = node.result.type
             arrays = [x.type for x in (node.result, *node.inputs) if is_array(x)]
             plain = all(t.order == tuple(range(t.ndim)) for t in arrays)
@@ -131,9 +132,9 @@ class Speller:
         fn, kind = node.fn, node.result.type
         args = [self.operand(operand) for operand in inputs]
         weak = getattr(kind, "weak", False)
-        if fn == Fn.CAST:
+        if fn is Fn.CAST:
             return self._cast(kind, inputs[0])
-        if fn == Fn.WITHIN:
+        if fn is Fn.WITHIN:
             return f"{self.constant(np.True_)} if 0 <= {args[0]} < {args[1]} else np.False_"
         if fn in _OVERFLOWS:
             exact = f"int({args[0]}) {_OVERFLOWS[fn]} int({args[1]})"
@@ -167,7 +168,7 @@ class Speller:
 
     def _reduce(self, node: Node, array: Value) -> str:
         axes, text = node.axes, self.name(array)
-        if isinstance(node.fn, str):
+        if isinstance(node.fn, Fn):
             return f"{text}.{node.fn}({axes[0] if len(axes) == 1 else ''})"
         return f"{self.operand(node.fn)}.reduce({text}, {axes}, np.{array.type.dtype})"
 
@@ -207,7 +208,7 @@ class Speller:
     def _slices(
         self, node: Node, starts: list[Index], steps: list[list[Index]], moved: list[list[int]]
     ) -> str:
-        base, shape = node.inputs[0], node.result.type.shape
+        base, shape = node.array, node.result.type.shape
         items, trims = [], []
         for position, (start, group) in enumerate(zip(starts, moved, strict=True)):
             if not group:

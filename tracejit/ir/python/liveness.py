@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracejit.ir.nodes import Node, Op, driver_nodes, walk
+from tracejit.ir.nodes import Node, driver_nodes, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.values import Scalar, Value
 
 
@@ -58,7 +59,7 @@ class Deletions:
             node = body[position]
             if node.op is Op.JUMP:
                 live = set(self._landing[node.target])
-            elif node.op in (Op.IF, Op.BLOCK, Op.LOOP):
+            elif node.op.is_control_flow:
                 if position + 1 < len(body):
                     self._live[body[position + 1]] = live
                 live = self._find_live_in_region(node, live)

@@ -16,7 +16,6 @@ from typing import Any
 from tracejit.ir.names import Names, printable
 from tracejit.ir.nodes import (
     Node,
-    Op,
     Trace,
     can_redo,
     driver_nodes,
@@ -25,6 +24,7 @@ from tracejit.ir.nodes import (
     under_views,
     walk,
 )
+from tracejit.ir.ops import Op
 from tracejit.ir.python import interrupts
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import Speller

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from tracejit.analysis.dependence import ArrayAccess
 from tracejit.ir.elements import identity
-from tracejit.ir.nodes import Node, Op
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, substitute
 from tracejit.ir.values import INT, LEVELS, Object, Operand, Scalar, Value, is_array, type_of

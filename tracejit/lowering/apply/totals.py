@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from tracejit import tuning
 from tracejit.ir.elements import identity
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, product
 from tracejit.ir.values import INT, Array, Scalar, Value, is_array

@@ -18,7 +18,8 @@ from typing import NamedTuple
 from tracejit import tuning
 from tracejit.analysis.alias import Aliases, may_be_absent
 from tracejit.analysis.costs import likely_trips
-from tracejit.ir.nodes import Node, Op, defined_in
+from tracejit.ir.nodes import Node, defined_in
+from tracejit.ir.ops import Op
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import LEVELS, Value
 from tracejit.lowering.loop_tree import (

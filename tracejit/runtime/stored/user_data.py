@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tracejit.ir.nodes import Node, Op, behind, is_computed
+from tracejit.ir.nodes import Node, behind, is_computed
+from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import Scalar, is_dynamic, is_scalar, key_of

@@ -22,7 +22,7 @@ from tracejit.frontend.calls.lowered import opened
 from tracejit.frontend.guards import lookups
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.values import (

@@ -11,7 +11,7 @@ from numpy.random import Generator, RandomState
 from tracejit.frontend.effects import opaque
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of, is_concrete
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.python import operations as py
