@@ -10,6 +10,7 @@ import pytest
 import verifying
 
 import tracejit
+from tracejit.ir.python import operations as py
 from tracejit.ir import nest_verifier, verifier
 from tracejit.ir.nest_verifier import verify_nest
 from tracejit.ir.nodes import Node, Snapshot, Trace, walk
@@ -131,6 +132,7 @@ BROKEN_TRACES = [
     ("may not have `axes`", [node(Op.CHECK, TEST, axes=(0,))]),
     ("may not have `zeroed`", [node(Op.ALLOC, gives=[VECTOR], zeroed=True)]),
     ("cannot apply", [node(Op.MAP, ONE, fn=np.add, gives=[DOUBLE])]),
+    ("cannot apply", [node(Op.MAP, ONE, fn="cast", gives=[DOUBLE])]),
     ("cannot apply", [node(Op.MAP, ONE, fn=Fn.ARGMIN, gives=[DOUBLE])]),
     ("cannot apply", [node(Op.REDUCE, A, fn=np.subtract, axes=(0,), gives=[DOUBLE])]),
     ("cannot apply", [node(Op.ALIAS, A, fn=Fn.CAST, gives=[VECTOR])]),
@@ -140,7 +142,7 @@ BROKEN_TRACES = [
     ("not in scope", [node(Op.CHECK, TEST, holds=[UNKNOWN])]),
     ("not in scope", [kernel(load(M, 0, 0))]),
     ("not in scope", use_after_its_region()),
-    ("outside a guard", [node(Op.REQUIRE, TEST, fn=bool)]),
+    ("outside a guard", [node(Op.REQUIRE, TEST, fn=py.COPY)]),
     ("inside a guard", [node(Op.GUARD, body=[alloc()])]),
     ("no snapshot", [node(Op.CHECK, TEST, holds=None)]),
     ("does not enclose", [node(Op.IF, TEST, body=[node(Op.JUMP, target=block())])]),
@@ -184,7 +186,7 @@ BROKEN_NESTS = [
     ("has been freed", then(alloc(), lambda x: [node(Op.FREE, x), node(Op.FREE, x)])),
     ("has been freed", then(alloc(), lambda x: [node(Op.FREE, x), read_a_view_of(x)])),
     ("has been freed", free_what_a_block_passed_on()),
-    ("out of order", [loop(node(Op.APPEND, LIST, ONE), threads=True)]),
+    ("out of order", [loop(node(Op.APPEND, LIST, ONE, fn=py.Basic.APPEND), threads=True)]),
     ("never finished", [begin()]),
     ("never finished", [loop(begin())]),
     ("not open", then(begin(), lambda x: [finish(x), add(x, ONE)])),

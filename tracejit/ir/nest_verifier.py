@@ -100,7 +100,7 @@ class _NestVerifier(Verifier):
             require(node, len(node.results) == 1 + locates, "it has the wrong results")
             del self._accumulators[node.accumulator]
             return
-        require(node, node.fn == begin.fn, "its accumulator is for another function")
+        require(node, node.fn is begin.fn, "its accumulator is for another function")
         require(node, (node.position is not None) == locates, "a position goes with a search")
         source = type_of(node.value).dtype
         widens = node.fn is np.add and dtype.kind in "iu" and np.can_cast(source, dtype)

@@ -50,8 +50,12 @@ def verify(trace: Trace) -> None:
 
 
 def never_falls_through(body: Sequence[Node]) -> bool:
-    """A region at the end may leave by a jump on every path, which is not checked."""
-    return bool(body) and (body[-1].op.ends_region or body[-1].op in (Op.LOOP, Op.BLOCK, Op.KERNEL))
+    """A region at the end may leave by a jump on every path, which is not checked.
+
+    Partitioning copies a kernel's views to after it, even if it always exits.
+    """
+    last = next((node.op for node in reversed(body) if not node.op.is_view), None)
+    return last is not None and (last.ends_region or last.is_jump_target or last is Op.KERNEL)
 
 
 class Verifier:
@@ -153,6 +157,8 @@ def _legal_attributes(op: Op, stage: Stage) -> frozenset[str]:
 
 def _is_legal_fn(node: Node) -> bool:
     op, fn = node.op, node.fn
+    if type(fn) is str:  # It would equal its `Fn`, but fail a test with `is`.
+        return False
     if op in (Op.REDUCE, Op.BEGIN, Op.ACCUMULATE):
         return row_of(fn).identity is not None
     if op is Op.ALIAS:

@@ -188,7 +188,8 @@ class Search(Accumulator):
         return self._apply(compare, self.dtype, new, old, result=_BOOL)  # type: ignore[no-any-return]
 
     def add(self, node: Node) -> None:
-        fn, position = self.fn, self.scope.reg(index_in(node.position), self.lanes)
+        assert node.position is not None
+        fn, position = self.fn, self.scope.reg(node.position, self.lanes)
         if self._floats is None:
             value = self.scope.element(node.value, self.lanes)
             wins = self._beats(value, self.total.get())  # An idle lane only ties with lane 0.
