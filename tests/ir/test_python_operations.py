@@ -6,7 +6,8 @@ import types
 import numpy as np
 import pytest
 
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING, DRAWING, Field, World, overlap
 from tracejit.ir.python.expressions import as_function

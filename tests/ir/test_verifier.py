@@ -10,11 +10,11 @@ import pytest
 import verifying
 
 import tracejit
-from tracejit.ir.python import operations as py
 from tracejit.ir import nest_verifier, verifier
 from tracejit.ir.nest_verifier import verify_nest
 from tracejit.ir.nodes import Node, Snapshot, Trace, walk
 from tracejit.ir.ops import Fn, Op
+from tracejit.ir.python import operations as py
 from tracejit.ir.values import BOOL, INT, Access, Array, Object, Scalar, Value
 from tracejit.ir.verifier import InvalidIRError, verify
 from tracejit.passes import pipeline

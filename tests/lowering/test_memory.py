@@ -5,7 +5,7 @@ import pytest
 from kernels.harness import nodes, noise
 
 from lowering.harness import checked
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 
 
 def in_step(a):

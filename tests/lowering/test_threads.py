@@ -6,7 +6,7 @@ from kernels.harness import loops, nodes, noise
 
 from lowering.harness import checked, on_levels, on_user_loops
 from tracejit import tuning
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.lowering.schedule import Transform
 
 THREADS = Transform.THREADS

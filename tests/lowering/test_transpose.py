@@ -5,7 +5,7 @@ from interrupts.alarms import ENDLESS, compiled, on_alarm, ran_compiled
 from kernels.harness import lowered, nodes, noise
 
 from lowering.harness import checked, on_user_loops
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.lowering.schedule import Transform
 
 

@@ -3,7 +3,7 @@
 from kernels.harness import nodes, noise
 
 from lowering.harness import checked, nests
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 
 
 def statements(kernel):

@@ -19,7 +19,8 @@ from tracejit.frontend.effects import opaque
 from tracejit.frontend.model.state import DECLINED, Tracer, Unreachable, attempt
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.frontend.objects import sequences
-from tracejit.ir.nodes import Node, Op, defined_in, located_by, walk
+from tracejit.ir.nodes import Node, defined_in, located_by, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import (

@@ -19,7 +19,7 @@ from tracejit.frontend.model.state import Tracer, Unreachable
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.frontend.objects import sequences
 from tracejit.hidden_frames import calls_unseen
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ops import facts
 from tracejit.reasons import ProgramRaises

@@ -18,7 +18,8 @@ from tracejit.frontend.guards import outside
 from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Mixed, Sym, class_of
-from tracejit.ir.nodes import Location, Node, Op, defined_in, walk
+from tracejit.ir.nodes import Location, Node, defined_in, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Basic

@@ -15,17 +15,8 @@ from tracejit.frontend.interpreter import callees, inlining, loop_entry
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.state import Anchor, Memory, Restart, Tracer, Unreachable
 from tracejit.frontend.objects import merging
-from tracejit.ir.nodes import (
-    Location,
-    Node,
-    Op,
-    Trace,
-    behind,
-    is_computed,
-    replace_in,
-    replaced,
-    walk,
-)
+from tracejit.ir.nodes import Location, Node, Trace, behind, is_computed, replace_in, replaced, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np, replaced_builtin
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING
@@ -181,7 +172,7 @@ def _finish(t: Tracer, trace: Trace) -> None:
             guarding.update(node.body)
             del node.cache
         elif node in guarding:
-            node.attrs.pop("changed_by", None)
+            node.changed_by = ()
         elif t.equal:
             replace_in(node, t.equal)
         for value in node.results:

@@ -45,7 +45,7 @@ class Map:
 
 class Iota:
     #: Counts along an axis that a subscript left whole.
-    slice = False
+    whole_axis = False
 
 
 class Reduce:

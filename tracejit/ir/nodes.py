@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from tracejit.ir import attributes as has
 from tracejit.ir import nest_attributes as lowered
-from tracejit.ir.ops import Op as Op
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, Poly, atoms, interval, substitute
 from tracejit.ir.python import attributes as python
 from tracejit.ir.values import (
@@ -23,12 +23,6 @@ from tracejit.ir.values import (
     sizes_in,
     values_in,
 )
-
-PURE = frozenset(op for op in Op if op.is_pure)
-WRITES = frozenset(op for op in Op if op.writes)
-EFFECTS = frozenset(op for op in Op if op.changes_object)
-VIEWS = frozenset(op for op in Op if op.is_view)
-ENDINGS = frozenset(op for op in Op if op.ends_region)
 
 _T = TypeVar("_T")
 _MANY_TRIPS = 1 << 20

@@ -15,7 +15,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from tracejit.analysis.dependence import ArrayAccess
-from tracejit.ir.nodes import Location, Node, Op, walk
+from tracejit.ir.nodes import Location, Node, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, atoms, dot, product, split
 from tracejit.ir.values import LEVELS, Array, Value, is_array
 from tracejit.lowering.statements import Statement

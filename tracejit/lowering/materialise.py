@@ -17,12 +17,12 @@ from tracejit import tuning
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.dependence import through_views
 from tracejit.ir import elements
-from tracejit.ir.nodes import Node, Op, root_of
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Node, root_of
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Poly, product
 from tracejit.ir.python.expressions import estimate
-from tracejit.ir.values import AXES, Value, is_array, sizes_in
+from tracejit.ir.values import AXES, Value, is_array, sizes_in, value_in
 
 
 class _Use(NamedTuple):
@@ -65,12 +65,15 @@ def _is_reinterpreted(array: Value) -> bool:
 
 def is_slice(indices: Value) -> bool:
     """Whether an index array only counts along an axis that the key left whole."""
-    return bool(root_of(indices).node.slice)
+    return bool(root_of(indices).node.whole_axis)
 
 
 def _takes_rows(gather: Node) -> bool:
     """Whether a gather picks long rows, each of which it reads straight through."""
-    kind, picking = gather.result.type, [x for x in gather.inputs[1:] if not is_slice(x)]
+    kind, picking = (
+        gather.result.type,
+        [x for x in map(value_in, gather.subscripts) if not is_slice(x)],
+    )
     axis = kind.order[-1]
     is_long = estimate(kind.shape[axis]) >= tuning.SHORT_LOOP
     return is_long and all(x.type.strides[axis] == 0 for x in picking)
@@ -115,7 +118,7 @@ class Plan:
                     inlines = _inlines(node, k) and not _is_reinterpreted(operand)
                     self._uses[root_of(operand)].append(_Use(node, operand, inlines))
                     is_part = through_views(operand, ())[0] is not root_of(operand)
-                    if node.op in (Op.JUMP, Op.LOOP, Op.ROUTINE) or (is_part and not inlines):
+                    if node.op.passes_values or node.op is Op.ROUTINE or (is_part and not inlines):
                         self.whole.add(root_of(operand))
             for value in filter(is_array, node.recalls()):
                 self._uses[root_of(value)].append(_Use(node, value, True, is_recall=True))
@@ -198,7 +201,7 @@ class Plan:
         The system hands out large blocks already zeroed, and only as they are touched.
         """
         array, (value, *_) = node.result, node.inputs or [None]
-        is_zero = node.fn == Fn.CAST and isinstance(value, np.generic) and not any(value.tobytes())
+        is_zero = node.fn is Fn.CAST and isinstance(value, np.generic) and not any(value.tobytes())
         if (
             not is_zero
             or isinstance(array.type.size, int)

@@ -12,7 +12,8 @@ from __future__ import annotations
 import collections
 
 from tracejit.analysis.alias import Aliases
-from tracejit.ir.nodes import Node, Op, root_of, walk
+from tracejit.ir.nodes import Node, root_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.values import Value, is_array
 from tracejit.lowering.materialise import is_expression
 

@@ -15,8 +15,8 @@ from typing import Any, cast
 from tracejit import tuning
 from tracejit.analysis.dependence import ArrayAccess, through_views
 from tracejit.ir.elements import cost
-from tracejit.ir.nodes import Location, Node, Op, located_by
-from tracejit.ir.ops import Fn
+from tracejit.ir.nodes import Location, Node, located_by
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, dot, product, substitute
 from tracejit.ir.python.expressions import estimate
@@ -90,7 +90,7 @@ class Elements:
         if node.op is Op.REDUCE:
             return self._folded(node, index, kind)
         operands = [self.at(operand, index) for operand in node.inputs]
-        if node.fn == Fn.CAST and type_of(operands[0]).dtype == kind.dtype:
+        if node.fn is Fn.CAST and type_of(operands[0]).dtype == kind.dtype:
             return operands[0]
         return self.apply(node.fn, kind, operands, node)
 
@@ -277,7 +277,7 @@ def _is_tiled(node: Node, order: Sequence[int], repeated: bool) -> bool:
 
 def reduction(node: Node, repeated: bool) -> Statement:
     (source,), result, axes = node.inputs, node.result, node.axes
-    kind, locates = source.type, isinstance(node.fn, str)
+    kind, locates = source.type, node.fn in (Fn.ARGMIN, Fn.ARGMAX)
     order = ufunc_order([kind])
     is_tiled = _is_tiled(node, order, repeated)
     if is_tiled:

@@ -241,7 +241,7 @@ def _advanced(rec: Recorder, array: Value, items: list[Any]) -> tuple[Value, lis
         else:
             rank = whole.index(axis)
             index, place = creation.iota(rec, sizes[rank]), rank + len(joint) * (rank >= at)
-            index.node.slice = True
+            index.node.whole_axis = True
         indices.append(views.view(rec, index, shape, AXIS[place : place + index.type.ndim]))
     model = layout.stand_in(array.type)[tuple(map(_stand_in_item, items))]
     return source, indices, Array.dense(array.type.dtype, shape, layout.exact_order_of(model))

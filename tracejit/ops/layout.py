@@ -7,7 +7,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tracejit.ir.nodes import Op, root_of
+from tracejit.ir.nodes import root_of
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import math, np
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.support import empty

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit import openblas
-from tracejit.ir.nodes import Op, root_of
+from tracejit.ir.nodes import root_of
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.python.expressions import estimate, example_of

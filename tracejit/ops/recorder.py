@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast, overload
 
 from tracejit.analysis.alias import are_distinct
-from tracejit.ir.nodes import Location, Node, Op, Snapshot, retyped, root_of
+from tracejit.ir.nodes import Location, Node, Snapshot, retyped, root_of
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, Poly, substitute
 from tracejit.ir.values import (
     INT,

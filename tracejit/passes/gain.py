@@ -13,9 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from tracejit import tuning
 from tracejit.ir.nodes import (
-    VIEWS,
     Node,
-    Op,
     behind,
     driver_nodes,
     is_computed,
@@ -23,6 +21,7 @@ from tracejit.ir.nodes import (
     outermost_loops,
     walk,
 )
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import estimate, example_of
@@ -66,7 +65,7 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
                 lost[loop] += trips * (tuning.DRIVER_STEP + calls * tuning.DRAWING_CALL)
             elif is_native and node.op is Op.DRAW and not node.needs_gil:
                 saved += trips * tuning.NUMPY_DRAW
-            elif is_native and arrays and node.op not in (Op.LOAD, Op.STORE, *VIEWS):
+            elif is_native and arrays and not (node.op.accesses_element or node.op.is_view):
                 elements = max(estimate(x.type.size) for x in arrays)
                 saved += trips * (tuning.NUMPY_CALL + tuning.NUMPY_ELEMENT * elements)
             elif is_native:

@@ -8,15 +8,8 @@ from typing import Any
 from tracejit import tuning
 from tracejit.analysis import costs
 from tracejit.ir.elements import flags_of
-from tracejit.ir.nodes import (
-    Node,
-    Op,
-    defined_in,
-    is_array_work,
-    is_bounded_by_sizes,
-    poll_of,
-    walk,
-)
+from tracejit.ir.nodes import Node, defined_in, is_array_work, is_bounded_by_sizes, poll_of, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, interval, split, substitute
 from tracejit.ir.python.expressions import estimate
@@ -28,7 +21,7 @@ def walks_memory(loop: Node) -> bool:
     """Whether a loop has no more iterations than some array has elements."""
     if loop.trip_count is None:
         return False
-    accesses = (x for x in loop.body if x.op in (Op.LOAD, Op.STORE, Op.VIEW))
+    accesses = (x for x in loop.body if "indices" in x.op.operands)
     indices = (x for node in accesses for x in node.indices)
     slopes = (split(x, loop.index) for x in indices if type(x) is Poly)
     return is_bounded_by_sizes(loop.trip_count) or any(

@@ -23,7 +23,6 @@ from tracejit import tuning
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import (
     Node,
-    Op,
     can_redo,
     defined_in,
     driver_nodes,
@@ -35,11 +34,12 @@ from tracejit.ir.nodes import (
     walk,
     watched_by,
 )
+from tracejit.ir.ops import Op, Stage
 from tracejit.ir.values import Object, Value, is_array, sizes_in
 from tracejit.passes.single_exit import make_single_exit
 from tracejit.passes.view_identity import preserve_view_identity
 
-_PYTHON_ONLY = (Op.PYTHON, Op.GUARD, Op.RETURN)
+_NATIVE = frozenset(op for op in Op if Stage.KERNEL in op.stages)
 _STARTS_NEST = (Op.ASSIGN, Op.STORE, Op.SCATTER, Op.REDUCE, Op.LOOP)
 
 
@@ -63,7 +63,7 @@ def has_draw(node: Node) -> bool:
 def _has_only_native_steps(node: Node, is_supported: Callable[[Node], bool]) -> bool:
     # The driver holds a generator's lock while a kernel runs, which pays only for a whole loop.
     return (has_loop(node) or not has_draw(node)) and all(
-        x.op not in _PYTHON_ONLY
+        x.op in _NATIVE
         and not any(isinstance(result.type, Object) for result in x.results)
         and is_supported(x)
         for x in walk([node])

@@ -24,7 +24,6 @@ from tracejit.analysis.alias import Aliases
 from tracejit.analysis.dependence import is_independent
 from tracejit.ir.nodes import (
     Node,
-    Op,
     Snapshot,
     defined_in,
     drop_nodes,
@@ -35,6 +34,7 @@ from tracejit.ir.nodes import (
     root_of,
     walk,
 )
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.python.expressions import estimate
@@ -147,7 +147,7 @@ def make_way_for_parallel_loops(
                 for poll in inner:
                     poll.snapshot, poll.patient = own.snapshot, True
         make_way_for_parallel_loops(node.body, has_long_iterations, aliases)
-        node.attrs.pop("redo", None)  # A poll's is no longer needed, once its loops are settled.
+        node.redo = None  # A poll's is no longer needed, once its loops are settled.
 
 
 def _could_be_parallel(loop: Node, aliases: Aliases) -> bool:

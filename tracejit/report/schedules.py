@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tracejit.ir.names import printable
-from tracejit.ir.nodes import Op
+from tracejit.ir.ops import Op
 from tracejit.lowering.loop_tree import Item, Level, Loop, Nest, Region
 from tracejit.lowering.schedule import Entry, Schedule, Transform
 

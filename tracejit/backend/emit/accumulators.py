@@ -13,7 +13,7 @@ from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
-from tracejit.ir.values import INT_MAX, DType, Operand, index_in, number_in, type_of
+from tracejit.ir.values import INT_MAX, DType, Operand, number_in, type_of
 
 #: A sum's quick partial total is settled after this many additions to each lane.
 BLOCK = 32

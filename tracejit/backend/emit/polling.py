@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, Body
 from tracejit.backend.llvm.builder import Function, Reg
-from tracejit.ir.nodes import Node, Op, walk
+from tracejit.ir.nodes import Node, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index
+from tracejit.ir.values import index_in
 from tracejit.lowering.lower import Lowered
 
 #: About how many iterations pass between two calls of `tj_poll`.
@@ -58,7 +60,7 @@ class Polling(Body):
 
     def emit_poll(self, node: Node) -> None:
         if node.inputs:  # The poll stands before a block of iterations, and is given the first.
-            self.values[node.index] = self.index(node.inputs[0])
+            self.values[node.index] = self.index(index_in(node.position))
         self.poll_when_due(node, self.i64(1))
 
     def poll_when_due(self, node: Node, work: Reg) -> None:

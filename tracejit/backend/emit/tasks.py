@@ -12,8 +12,9 @@ from tracejit.backend.llvm.builder import Reg
 from tracejit.backend.native.pool import BESIDE_BLAS, MAY_POLL
 from tracejit.backend.native.system import acquire, release
 from tracejit.backend.threads import MAX_THREADS
-from tracejit.ir.nodes import Node, Op, walk
-from tracejit.ir.values import Value, is_array, sizes_in, values_in
+from tracejit.ir.nodes import Node, walk
+from tracejit.ir.ops import Op
+from tracejit.ir.values import Value, index_in, is_array, sizes_in, values_in
 
 #: A context starts with whether to give up, the kernel's lookout, whether any task is tainted,
 #: and which check failed.
@@ -64,7 +65,7 @@ class Threaded(Control):
         task.attributes.append("noinline")
         _Task(task, self.kernel, node.body, self.threads).write(node, captured, registers)
 
-        count, status = self.index(node.inputs[0]), fn.alloca("i32")
+        count, status = self.index(index_in(node.trip_count)), fn.alloca("i32")
         is_shared = fn.icmp("sgt", count, 1)
         is_users = any(x.op is Op.LOOP and not x.nest for x in walk(node.body))
         if not self.is_task:

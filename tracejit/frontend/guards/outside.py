@@ -17,7 +17,8 @@ from tracejit.frontend.model.examples import ANY_BOOL, MODEST, UNKNOWN, Instance
 from tracejit.frontend.model.snapshots import new_guard, place_anchors
 from tracejit.frontend.model.state import Anchor, Tracer
 from tracejit.frontend.model.symbolic import Bound, Choice, Site, Sym, assemble, class_of
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.python import operations as py

@@ -12,13 +12,14 @@ the attribute again, and exits to CPython when it is no longer True.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.state import Anchor, Tracer
 from tracejit.frontend.model.symbolic import is_concrete
-from tracejit.ir.nodes import Node, Op, Watch, is_bounded_by_sizes
+from tracejit.ir.nodes import Node, Watch, is_bounded_by_sizes
+from tracejit.ir.ops import Op
 from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import Operand, is_dynamic, key_of
 from tracejit.ops.table import is_composite_module
@@ -78,13 +79,13 @@ def attach_watches(body: Sequence[Node], before: Sequence[Node] = ()) -> None:
         if node.op is Op.GUARD or node.effect:
             before.append(node)
         elif node.op is Op.POLL:
-            anchors = node.attrs.pop("anchors")
-            node.watches = [*_reads(before, anchors), *_stores(before, anchors)]
+            node.watches = [*_reads(before, node.anchors), *_stores(before, node.anchors)]
+            del node.anchors
         elif node.body:
             attach_watches(node.body, before)
 
 
-def _reads(before: Sequence[Node], anchors: dict[Any, Anchor]) -> Iterator[Watch]:
+def _reads(before: Sequence[Node], anchors: Mapping[Any, Anchor]) -> Iterator[Watch]:
     """The steps of guards that the trace takes to be true still."""
     for guard in before:
         for step in guard.body:
@@ -94,7 +95,7 @@ def _reads(before: Sequence[Node], anchors: dict[Any, Anchor]) -> Iterator[Watch
                 yield Watch(step, step.result if step.results else True)
 
 
-def _stores(before: Sequence[Node], anchors: dict[Any, Anchor]) -> Iterator[Watch]:
+def _stores(before: Sequence[Node], anchors: Mapping[Any, Anchor]) -> Iterator[Watch]:
     """What the call itself has stored, as in `self.running = True`, and so need not read."""
     written = {place: x for anchor in anchors.values() for place, x in anchor.written.items()}
     # A place names its object and its key by `key_of`. The store has the operands themselves.

@@ -23,7 +23,8 @@ from tracejit.frontend.objects.lattice import (
     instantiate,
 )
 from tracejit.frontend.objects.merging import Edge, Slot
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, Poly, interval
 from tracejit.ir.python.effects import ANYTHING, ITEMS
 from tracejit.ir.python.expressions import estimate, example_of

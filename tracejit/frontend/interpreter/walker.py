@@ -21,7 +21,8 @@ from tracejit.frontend.model.state import Tracer, Unreachable
 from tracejit.frontend.model.symbolic import Marker, Method, Ref, Sym
 from tracejit.frontend.objects import containers, merging, sequences
 from tracejit.frontend.objects.merging import Edge
-from tracejit.ir.nodes import Location, Node, Op, Snapshot
+from tracejit.ir.nodes import Location, Node, Snapshot
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, product
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import BOOL, INT, Operand, Value, is_dynamic, next_serial, type_of, value_in

@@ -24,7 +24,8 @@ from tracejit.frontend.model.symbolic import (
     reachable,
 )
 from tracejit.hidden_frames import is_stand_in
-from tracejit.ir.nodes import Node, Op, Snapshot
+from tracejit.ir.nodes import Node, Snapshot
+from tracejit.ir.ops import Op
 from tracejit.ir.values import is_dynamic
 
 

@@ -7,7 +7,8 @@ import copy
 from collections.abc import Iterator, Sequence
 
 from tracejit.analysis.dependence import ArrayAccess
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.values import Array
@@ -56,7 +57,7 @@ def _with_transposed(node: Node, context: Context) -> list[Node]:
     if not node.op.accesses_element or node.array not in context.transposed:
         return [node]
     other = copy.copy(node)
-    other.inputs = [context.transposed[node.array], *node.inputs[1:]]
+    other.array = context.transposed[node.array]
     if node.op.writes:
         return [node, other]
     return [other if context.reads_copy(ArrayAccess(node.array, tuple(node.indices))) else node]

@@ -15,7 +15,8 @@ import itertools
 from tracejit import tuning
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.dependence import ArrayAccess, in_step
-from tracejit.ir.nodes import Node, Op, defined_in
+from tracejit.ir.nodes import Node, defined_in
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import atoms, product
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import LEVELS

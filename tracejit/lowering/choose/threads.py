@@ -15,7 +15,8 @@ from tracejit import tuning
 from tracejit.analysis import costs
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.dependence import exits_in_mid_iteration
-from tracejit.ir.nodes import Node, Op
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index
 from tracejit.ir.python.expressions import estimate
 from tracejit.lowering.loop_tree import Item, Nest, Region, Step, accesses_in, walk_tree
