@@ -14,6 +14,7 @@ import tracejit
 from tracejit.backend.llvm import compiler
 from tracejit.cache import store
 from tracejit.frontend.interpreter import inlining, walker
+from tracejit.frontend.model import snapshots
 from tracejit.runtime.stored import pickling
 
 X = np.linspace(0, 1, 5)
@@ -83,11 +84,12 @@ def test_it_arrives_and_the_next_call_compiles(module, name, error, handle, monk
 def test_it_cuts_tracing_short(method, handle, monkeypatch):
     handle(raising(TimeoutError()))
     jitted = tracejit.jit(new_function(3), cache=False)
-    monkeypatch.setattr(walker.Walker, "run", lambda *_: pytest.fail("it went on"))
-    signal_in(monkeypatch, inlining, "call")
+    went_on = []  # The handler's exception would replace one that reported this.
+    monkeypatch.setattr(walker.Walker, "run", lambda _: went_on.append(True))
+    signal_in(monkeypatch, snapshots, "new_guard")
     with pytest.raises(TimeoutError):
         getattr(jitted, method)(X)
-    assert jitted.stats().traces == 0
+    assert (went_on, jitted.stats().traces) == ([], 0)
 
 
 def test_a_handler_runs_at_once_and_may_install_another(handle, monkeypatch):

@@ -96,16 +96,16 @@ class Tracing:
         trace.name = self._name.rpartition("<locals>.")[2]
         return trace, "".join(symbolic_printing.take(trace))
 
-    @lifetimes.freeing_examples()
     def preview(self, args: Arguments, kwargs: Keywords, prints: bool = False) -> Trace:
         """A trace for a report. It is made with a copy of the profile, so it affects no other."""
         memory = copy.copy(self.memory)
         vars(memory).update({name: copy.copy(part) for name, part in vars(memory).items()})
         memory.seen = {site: set(values) for site, values in memory.seen.items()}
-        try:
-            trace, printed = self._trace(args, kwargs, memory)
-        except Exception as error:
-            return empty_trace(self._name, self.fault(error))
+        with lifetimes.freeing_examples():
+            try:
+                trace, printed = self._trace(args, kwargs, memory)
+            except Exception as error:
+                return empty_trace(self._name, self.fault(error))
         if prints and printed:
             print(printed, end="")
         return trace
@@ -141,7 +141,6 @@ class Tracing:
             entry.slot, slot.keeps_trace = slot, not printed
         return entry
 
-    @lifetimes.freeing_examples()
     def new_entry(
         self,
         args: Arguments,
@@ -150,17 +149,19 @@ class Tracing:
         recent: Sequence[CachedTrace],
     ) -> CachedTrace:
         """A cold entry for a call that the `recent` ones, latest first, did not accept."""
-        try:
-            entry = self._find_or_trace(args, kwargs)
-        except RecursionError:
-            raise
-        except Exception as error:
-            if not self.options.has_plain_function:
+        # Not a decorator: a signal cannot cut tracing short through a frame of `contextlib`.
+        with lifetimes.freeing_examples():
+            try:
+                entry = self._find_or_trace(args, kwargs)
+            except RecursionError:
                 raise
-            entry = self._entry(empty_trace(self._name, self.fault(error)), args, kwargs)
-        entry.is_replacement = bool(replacing_because)
-        traces = [other.trace for other in recent]
-        entry.retraced_because = replacing_because or misses.why(traces, args, kwargs)
+            except Exception as error:
+                if not self.options.has_plain_function:
+                    raise
+                entry = self._entry(empty_trace(self._name, self.fault(error)), args, kwargs)
+            entry.is_replacement = bool(replacing_because)
+            traces = [other.trace for other in recent]
+            entry.retraced_because = replacing_because or misses.why(traces, args, kwargs)
         if entry.retraced_because:
             logger.info("Tracing %s again: %s.", self._name, entry.retraced_because)
         for note in entry.notes:
