@@ -16,9 +16,7 @@ from __future__ import annotations
 
 from tracejit.ir.nodes import Node, is_array_work
 from tracejit.ir.ops import Op
-from tracejit.ir.values import (
-    Value,
-)
+from tracejit.ir.values import Value
 
 
 def move_checks(body: list[Node]) -> None:

@@ -20,11 +20,7 @@ from typing import Any
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import Node, replace_in, root_of, walk
 from tracejit.ir.ops import Op
-from tracejit.ir.values import (
-    Operand,
-    Value,
-    is_array,
-)
+from tracejit.ir.values import Operand, Value, is_array
 
 
 def eliminate_common_subexpressions(body: list[Node], outputs: Sequence[Value]) -> None:

@@ -18,16 +18,7 @@ from tracejit.ir.nodes import Node, driver_nodes
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
-from tracejit.ir.values import (
-    BOOL,
-    FLOAT,
-    INT,
-    Operand,
-    Scalar,
-    Value,
-    is_scalar,
-    type_of,
-)
+from tracejit.ir.values import BOOL, FLOAT, INT, Operand, Scalar, Value, is_scalar, type_of
 from tracejit.passes.dce import find_live, remove_dead
 
 _TRUTH, _DOUBLE, _UNSIGNED = (Scalar(np.dtype(cls)) for cls in (bool, float, np.uint64))

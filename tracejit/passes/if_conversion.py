@@ -19,11 +19,7 @@ from tracejit.ir.elements import cost, flags_of
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
-from tracejit.ir.values import (
-    BOOL,
-    Operand,
-    is_scalar,
-)
+from tracejit.ir.values import BOOL, Operand, is_scalar
 
 
 def _can_speculate(node: Node, block: Node) -> bool:
