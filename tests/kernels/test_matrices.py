@@ -7,8 +7,6 @@ import pytest
 
 import tracejit
 from kernels.harness import compare, loops, lowered, matrices, nodes, noise
-from tracejit.analysis import dependence
-from tracejit.analysis.alias import Aliases
 from tracejit.ir.ops import Fn, Op
 
 
@@ -35,12 +33,8 @@ def test_a_triangular_product_in_place():
     compare(triangular_product, *calls, rtol=1e-13)
 
 
-@pytest.mark.parametrize(
-    ("function", "is_independent"), [(upper_rows, True), (upper_rows_with_the_diagonal, False)]
-)
-def test_ranges_that_cannot_meet_leave_iterations_independent(function, is_independent):
-    rows, columns = (x.original for x in loops(lowered(function, noise(8, 8)), "original"))
-    assert dependence.is_independent(columns, Aliases([rows], False)) == is_independent
+@pytest.mark.parametrize("function", [upper_rows, upper_rows_with_the_diagonal])
+def test_a_row_is_updated_from_the_rows_above(function):
     compare(function, (noise(80, 80) + 9,), (noise(13, 13) + 9,), rtol=1e-10)
 
 

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import Node, Snapshot, defined_in, escaping, located_by, poll_of, walk
@@ -97,22 +96,13 @@ def in_step(left: ArrayAccess, right: ArrayAccess, variable: Value, inner: Itera
     return False
 
 
-class _Part(NamedTuple):
-    """The elements that one node touches."""
-
-    access: ArrayAccess
-    #: How far each of `AXES` runs in the access's index.
-    shape: tuple[Index, ...]
-
-
-def _parts(node: Node) -> Iterator[tuple[_Part, bool]]:
+def _accesses(node: Node) -> Iterator[tuple[ArrayAccess, bool]]:
+    """The elements that a node touches, in terms of `AXES`, and whether it writes them."""
     for k, array in enumerate(node.inputs if not node.op.is_view else ()):
         if is_array(array):
-            index: list[Index] = [Poly.of(axis) for axis in AXES[: array.type.ndim]]
-            if node.op.accesses_element:
-                index = node.indices
-            part = _Part(ArrayAccess(*through_views(array, index)), array.type.shape)
-            yield part, k == 0 and node.op.writes
+            whole: list[Index] = [Poly.of(axis) for axis in AXES[: array.type.ndim]]
+            index = node.indices if node.op.accesses_element else whole
+            yield ArrayAccess(*through_views(array, index)), k == 0 and node.op.writes
 
 
 def is_independent(loop: Node, aliases: Aliases, ignore_polls: bool = False) -> bool:
@@ -146,53 +136,16 @@ def _has_independent_memory(loop: Node, aliases: Aliases) -> bool:
     if loop.results or escaping(loop) or any(x.op.changes_object for x in nodes):
         return False
     shared = [
-        (part, writes)
+        (access, writes)
         for node in nodes
         if not (node.op is Op.STORE and node.distinct)
-        for part, writes in _parts(node)
-        if not made.issuperset(aliases.origins(part.access.array))
+        for access, writes in _accesses(node)
+        if not made.issuperset(aliases.origins(access.array))
     ]
-    index = loop.index
-    moving = made.union(AXES) - {index}
-
-    def are_separate(write: _Part, other: _Part) -> bool:
-        array = write.access.array
-        if not aliases.may_alias(array, other.access.array):
-            return True
-        if in_step(write.access, other.access, index, moving):
-            return True
-        return array is other.access.array and array not in made and _never_meet(write, other, made)
-
+    moving = made.union(AXES) - {loop.index}
     return all(
-        are_separate(write, other)
-        for write in dict.fromkeys(part for part, writes in shared if writes)
-        for other in dict.fromkeys(part for part, _ in shared)
+        in_step(write, other, loop.index, moving)
+        for write in dict.fromkeys(access for access, writes in shared if writes)
+        for other in dict.fromkeys(access for access, _ in shared)
+        if aliases.may_alias(write.array, other.array)
     )
-
-
-def _never_meet(left: _Part, right: _Part, made: set[Value]) -> bool:
-    """Whether, along some axis, all of one lies beyond all of the other in every iteration."""
-    for upper, lower in ((left, right), (right, left)):
-        for a, b in zip(upper.access.index or (), lower.access.index or (), strict=True):
-            assert a is not None and b is not None
-            low, minus_high = _least(a, upper.shape, made), _least(-b, lower.shape, made)
-            if low is not None and minus_high is not None and interval(low + minus_high)[0] > 0:
-                return True
-    return False
-
-
-def _least(index: Index, shape: tuple[Index, ...], made: set[Value]) -> Index | None:
-    """A lower bound in terms of what is fixed outside the loop, if one can be found."""
-    axes = dict(zip(AXES, shape, strict=False))
-    # Each bound is in terms of older atoms, so this ends.
-    while moving := [atom for atom in atoms(index) if atom in axes or atom in made]:
-        atom = max(moving, key=lambda x: (x in axes, x.since))
-        slope, rest = split(index, atom) or (None, 0)
-        if not isinstance(slope, int):
-            return None
-        if atom in axes:
-            index = rest + slope * (0 if slope > 0 else axes[atom] - 1)
-        else:
-            bounds = (*atom.below, atom.low) if slope > 0 else (*atom.above, atom.high)
-            index = rest + slope * bounds[0]
-    return index

@@ -37,6 +37,8 @@ class _Target:
 
 
 class Control(Polling):
+    """Emits jumps, branches and loops. Where lanes diverge, a mask stands in for each branch."""
+
     def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:
         super().__init__(fn, kernel, nodes, threads)
         self._targets: dict[Node, _Target] = {}
@@ -205,7 +207,7 @@ class Control(Polling):
             index = self.values[node.index] = fn.load(counter, "i64")
             fn.branch(fn.icmp("slt", index, stop), body, chunk_ended)
         fn.begin(body)
-        self.marks.count_iteration(node.attrs.get("original", node))
+        self.marks.count_iteration(node.original or node)
         was_guarded = self.is_guarded
         with self.nested():
             self.emit(node.body[poll is not None :])
