@@ -96,7 +96,7 @@ def refuse_longer_loops(body: Sequence[Node]) -> None:
 
 
 @contextlib.contextmanager
-def cut_short(body: Sequence[Node]) -> Iterator[None]:
+def limiting_trial(body: Sequence[Node]) -> Iterator[None]:
     """In a driver that is written meanwhile, CPython takes over the losing loop before long.
 
     That driver runs only to learn types, and may have a tenth of Python's speed.

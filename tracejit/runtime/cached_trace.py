@@ -16,7 +16,7 @@ from tracejit.analysis.costs import is_heavy
 from tracejit.ir.nodes import Location, Node, Trace, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python.prologue import DriverPrologue, Gate
-from tracejit.passes.gain import cut_short, refuse_longer_loops
+from tracejit.passes.gain import limiting_trial, refuse_longer_loops
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import driver, policy
 from tracejit.runtime.counters import TraceCounts
@@ -163,7 +163,7 @@ class CachedTrace:
             refuse_longer_loops(self.trace.body)
             vars(self).pop("guard", None)
         test = array_test.load(self.options.cache) if program.kernels else None
-        with cut_short(self.trace.body) if self._no_gain else contextlib.nullcontext():
+        with limiting_trial(self.trace.body) if self._no_gain else contextlib.nullcontext():
             run = driver.driver_of(self.trace, prologue, observe, self._loops, kernels, test)
         self.program, self._driver = program, run
         if self.slot is not None and program is not self.stored:

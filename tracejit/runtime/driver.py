@@ -1,4 +1,4 @@
-"""A trace as a Python function."""
+"""A trace as a Python function: the driver, which tests the guard and calls the kernels."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from tracejit.ir.python.source import Source
 from tracejit.ir.support import Exit
 from tracejit.ir.values import Object, Value, is_array, values_in
 from tracejit.passes.view_identity import packed_results
+from tracejit.runtime.driver_frames import locate_in_user_code
 from tracejit.runtime.handover import Exits
-from tracejit.runtime.posing import pose
 from tracejit.runtime.reentry import Loops
 from tracejit.runtime.signals import Run
 from tracejit.runtime.tracebacks import DRIVER_FILE
 
-#: Told what turned up at a site where tracing could not tell.
+#: Is given a site whose type tracing could not tell, and the value that a run met there.
 Observer = Callable[[Any, Any], None]
 
 #: So many values of each class are observed at each site.
@@ -38,7 +38,7 @@ def define(source: Source, names: dict[str, Any], filename: str = DRIVER_FILE) -
     namespace.update(names)
     exec(compile(source.text, filename, "exec"), namespace)
     run = namespace.pop("run")
-    pose(run, source.origins, keeps_source=filename != DRIVER_FILE)
+    locate_in_user_code(run, source.origins, keeps_source=filename != DRIVER_FILE)
     return run
 
 
@@ -50,7 +50,7 @@ def guard_of(trace: Trace, prologue: DriverPrologue) -> Run:
 
 
 def _sampling(observe: Observer) -> Observer:
-    """Learning takes microseconds, which a long loop cannot spend on each iteration.
+    """`observe`, for the first few values only, since each call takes microseconds.
 
     A guard of the next trace catches whatever the samples miss.
     """
@@ -109,13 +109,13 @@ def _has_type(array: Any, dtype: Any, *shape: int) -> bool:
 
 
 def _keeps_its_type(array: Value) -> Watch:
-    """A signal handler may reshape or resize an array in place. An absent one is None."""
+    """A watch on an array's dtype and shape, which a signal handler may change in place."""
     operands = [array, array.type.dtype, *array.type.shape]
     return Watch(Node(Op.REQUIRE, operands, py.Apply(_has_type)), True)
 
 
 def watcher(kernel: Node, poll: Node) -> Callable[..., bool]:
-    """A function of the kernel's arguments: whether what one of its polls watches still holds."""
+    """A function of the kernel's arguments: true if all that `poll` watches is unchanged."""
 
     def on_exit(event: Exit, _: dict[str, Any]) -> bool:
         if (error := _interruption(event)) is not None:

@@ -27,16 +27,19 @@ from tracejit.lowering.lower import Lowered, lower
 from tracejit.reasons import Unavailable
 from tracejit.runtime import held_signals
 from tracejit.runtime.driver import evaluated, watcher
+from tracejit.runtime.driver_frames import module_scope
 from tracejit.runtime.exports import read_exports
 from tracejit.runtime.options import Options
-from tracejit.runtime.posing import module_scope
 from tracejit.runtime.signal_relay import SignalRelay
 
 logger = logging.getLogger("tracejit")
 
 
 class Kernel:
-    """It pickles without its loop nests, which are made again if they are needed."""
+    """One KERNEL node, from lowering to a callable, and the callbacks of its machine code.
+
+    A kernel pickles without its loop nests, which are made again if they are needed.
+    """
 
     def __init__(self, node: Node, options: Options, inputs_overlap: bool = False) -> None:
         self.node, self._options, self._inputs_overlap = node, options, inputs_overlap
@@ -46,7 +49,7 @@ class Kernel:
         self._for_rounding: Callable[..., Any] | None = None
         self.may_warn, self.skips_work = self.lowered.may_warn, self.lowered.skips_work
         self._exits = self._make()[1].exits
-        #: Once it is loaded: the key of its code, and the ufuncs' loops that the code names.
+        #: Set by `load`: the cache key of the machine code, and the ufunc loops that it calls.
         self._key, self._loops = "", dict[str, Any]()
         self.from_disk = False
         self._warners: dict[int, Callable[[], None]] = {}
@@ -75,7 +78,7 @@ class Kernel:
         return self._make()[1].module
 
     def load(self) -> Callable[..., Any]:
-        """Compile it, or find it compiled, and return it as a builtin function."""
+        """Compile the kernel, or find it in a cache, and return it as a builtin function."""
         cache, loaded = self._options.cache, None
         if self._key and all(loop_symbol(*loop) == name for name, loop in self._loops.items()):
             loaded = machine.find(self._key, cache)
@@ -102,7 +105,7 @@ class Kernel:
             return self._in_numpy()
 
     def _in_numpy(self) -> Callable[..., Any]:
-        """Its nodes may run ahead of a check, so their warnings wait as a kernel's flags do."""
+        """The kernel as NumPy calls. Nodes may run ahead of a check, so warnings are deferred."""
         function = evaluated(self.node)
         places = [self.node.inputs.index(generator) for generator in locked_by(self.node)]
 
@@ -129,6 +132,7 @@ class Kernel:
         return run
 
     def _overlapping(self, *args: Any) -> Any:
+        """Runs in the kernel's place if its inputs overlap, or rounding is not to nearest."""
         if is_directed_now():
             if self._for_rounding is None:
                 logger.info("NumPy runs the kernel at %s, for the rounding mode.", self.node.where)
@@ -179,7 +183,7 @@ class Kernel:
         return Exit(node, read_exports(node, address), error, kernel=self.node)
 
     def _warn_at_exit(self, node: Node, flags: int) -> None:
-        """Unless CPython is about to redo the whole kernel, and so warn by itself."""
+        """Warn of the flags, unless CPython is about to redo the kernel and so warn by itself."""
         snapshot = node.snapshot
         is_redone = snapshot.serial <= self.node.body[0].serial or snapshot is self.node.snapshot
         if flags and not is_redone:

@@ -18,7 +18,7 @@ def without_machinery(entry: TracebackType | None) -> TracebackType | None:
     is_ours = False
     while entry is not None:
         code = entry.tb_frame.f_code
-        # The driver and its stubs pose as the frames that have since been resumed.
+        # The driver and its stubs stand for the frames that have since been resumed.
         is_ours = code.co_filename.startswith(_MACHINERY) or (is_ours and is_stand_in(code))
         if not is_ours:
             kept.append(entry)

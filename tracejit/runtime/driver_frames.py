@@ -1,4 +1,4 @@
-"""Making a driver's frame pose as the user's.
+"""Making a driver's frame look like the user's, to warnings and tracebacks.
 
 NumPy blames a warning on the frame that called it, which for a scalar operation or a store is the
 driver's. So the driver takes the file, name and module of the user's function, and each of its
@@ -18,7 +18,9 @@ from tracejit.ir.nodes import Location, Node
 from tracejit.ir.python import operations as py
 
 
-def pose(run: FunctionType, origins: Sequence[Node | None], keeps_source: bool) -> None:
+def locate_in_user_code(
+    run: FunctionType, origins: Sequence[Node | None], keeps_source: bool
+) -> None:
     """Change a driver in place. `origins` holds the node behind each of its lines."""
     lines = {k for k, node in enumerate(origins, 1) if node and py.stubbed_call(node)}
     code = hidden_frames.hide_calls(run.__code__, lines) if lines else run.__code__
