@@ -20,7 +20,7 @@ import tracejit
 from tracejit.backend import threads
 from tracejit.cache import store
 from tracejit.report import graph, html, tables
-from tracejit.runtime import counters, statistics
+from tracejit.runtime import counters
 from tracejit.runtime.inspection import explain_cached
 
 _SIMD_PREFIXES = ("sse", "ssse", "avx", "fma", "f16c", "neon", "sve")
@@ -112,7 +112,7 @@ def _report(options: argparse.Namespace, process: int) -> None:
     if options.html:
         graphs = [graph.to_dot(entry.trace) if entry.program else None for entry in entries]
         title = f"tracejit report: {os.path.basename(options.script)}"
-        page = html.page(title, statistics.table_of(stats), zip(explained, graphs, strict=True))
+        page = html.page(title, tables.table_of(stats), zip(explained, graphs, strict=True))
         try:
             options.html.write_text(page, encoding="utf-8", errors="replace")
         except OSError as error:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import textwrap
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from tracejit.ir.names import printable
 
 HEADINGS = ("trace", "state", "calls", "kernels", "compile time")
 #: A longer signature would push the numbers off the screen, so it gets lines of its own.
@@ -32,6 +34,28 @@ def duration(seconds: float) -> str:
         if seconds >= size:
             return f"{seconds / size:.3g} {unit}" if seconds < 999 * size else f"{seconds:.0f} s"
     return f"{seconds * 1e6:.3g} us" if seconds else "0 s"
+
+
+def table_of(stats: Any) -> Table:
+    """The runtime's `Stats`, in words."""
+    rate = f", hit rate {stats.hit_rate:.1%}" if stats.hits or stats.misses else ""
+    summary = [
+        f"{counted(stats.calls, 'call')}: {stats.compiled_calls:,} compiled, "
+        f"{stats.eager_calls:,} eager; {counted(stats.hits, 'hit')}, "
+        f"{counted(stats.misses, 'miss', 'misses')}{rate}",
+        f"{counted(stats.traces, 'trace')}, {counted(stats.kernels, 'kernel')} "
+        f"({stats.disk_hits:,} from disk), {duration(stats.compile_seconds)} compiling",
+        f"{counted(stats.breaks, 'graph break')}, {counted(stats.fallbacks, 'fallback')}, "
+        f"{counted(stats.exits, 'exit')}, {counted(stats.evictions, 'eviction')}",
+    ]
+    return Table(summary, list(map(_in_words, stats.rows)))
+
+
+def _in_words(row: Any) -> Row:
+    call = printable(f"{row.function}({row.signature})")
+    cells = call, row.state, f"{row.calls:,}", str(row.kernels), duration(row.compile_seconds)
+    retraced = [f"retraced: {row.retraced_because}"] if row.retraced_because else []
+    return Row(cells, [printable(text) for text in (*retraced, *dict.fromkeys(row.reasons))])
 
 
 def as_text(table: Table) -> str:

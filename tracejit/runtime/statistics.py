@@ -6,9 +6,6 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from tracejit.ir.names import printable
-from tracejit.report.tables import Row, Table, as_text, counted, duration
-
 
 @dataclass(frozen=True)
 class TraceRow:
@@ -66,30 +63,11 @@ class Stats:
         return json.dumps(self.to_dict(), indent=2)
 
     def __str__(self) -> str:
-        return as_text(table_of(self))
+        from tracejit.report import tables
+
+        return tables.as_text(tables.table_of(self))
 
     def _repr_html_(self) -> str:
-        from tracejit.report import html
+        from tracejit.report import html, tables
 
-        return html.fragment(html.statistics(table_of(self)))
-
-
-def table_of(stats: Stats) -> Table:
-    rate = f", hit rate {stats.hit_rate:.1%}" if stats.hits or stats.misses else ""
-    summary = [
-        f"{counted(stats.calls, 'call')}: {stats.compiled_calls:,} compiled, "
-        f"{stats.eager_calls:,} eager; {counted(stats.hits, 'hit')}, "
-        f"{counted(stats.misses, 'miss', 'misses')}{rate}",
-        f"{counted(stats.traces, 'trace')}, {counted(stats.kernels, 'kernel')} "
-        f"({stats.disk_hits:,} from disk), {duration(stats.compile_seconds)} compiling",
-        f"{counted(stats.breaks, 'graph break')}, {counted(stats.fallbacks, 'fallback')}, "
-        f"{counted(stats.exits, 'exit')}, {counted(stats.evictions, 'eviction')}",
-    ]
-    return Table(summary, list(map(_in_words, stats.rows)))
-
-
-def _in_words(row: TraceRow) -> Row:
-    call = printable(f"{row.function}({row.signature})")
-    cells = call, row.state, f"{row.calls:,}", str(row.kernels), duration(row.compile_seconds)
-    retraced = [f"retraced: {row.retraced_because}"] if row.retraced_because else []
-    return Row(cells, [printable(text) for text in (*retraced, *dict.fromkeys(row.reasons))])
+        return html.fragment(html.statistics(tables.table_of(self)))
