@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from tracejit.backend.emit.entry import _Entry
+from tracejit.backend.emit.entry import _KernelFunction
 from tracejit.ir import attributes, nest_attributes
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Op, Stage
@@ -46,14 +46,20 @@ def test_every_operand_and_attribute_belongs_to_a_row_and_to_the_node():
         if isinstance(each, type) and each.__module__ == module.__name__
     }
     in_rows = {each for op in Op for each in op.attributes}
-    assert declared == in_rows | {attributes.Common, nest_attributes.Copied} == set(Node.__bases__)
+    assert (
+        declared
+        == in_rows | {attributes.CommonAttrs, nest_attributes.CopiedAttrs}
+        == set(Node.__bases__)
+    )
     assert {name for op in Op for name in op.operands} <= vars(Node).keys()
     names = {name for each in declared for name in vars(each) if not name.startswith("_")}
     assert names.isdisjoint(vars(Node))
 
 
 def test_the_backend_emits_every_op_of_a_nest():
-    assert all(hasattr(_Entry, f"emit_{op.value}") == (Stage.NEST in op.stages) for op in Op)
+    assert all(
+        hasattr(_KernelFunction, f"emit_{op.value}") == (Stage.NEST in op.stages) for op in Op
+    )
 
 
 def test_the_key_holds_what_decides_the_result():

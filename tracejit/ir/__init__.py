@@ -1,1 +1,1 @@
-"""The trace: values, nodes and regions, with a printer, a verifier and an evaluator."""
+"""The IR of every stage: the tables of ops, then values, nodes, a printer and verifiers."""

@@ -19,7 +19,7 @@ REQUIRED: Any = None
 EMPTY: Mapping[Any, Any] = MappingProxyType({})
 
 
-class Common:
+class CommonAttrs:
     """What a node of any op may have."""
 
     #: Never warns, whatever floating-point flags it raises.
@@ -28,7 +28,7 @@ class Common:
     annotation: Any = None
 
 
-class Map:
+class MapAttrs:
     #: No example of the result can be had while tracing.
     data = False
     #: Follows the rules of an operator on scalars, and not those of the ufunc.
@@ -43,54 +43,54 @@ class Map:
     check: Node | None = None
 
 
-class Iota:
+class IotaAttrs:
     #: Counts along an axis that a subscript left whole.
     whole_axis = False
 
 
-class Reduce:
+class ReduceAttrs:
     axes: tuple[int, ...] = ()
     #: Stands for a matrix product.
     product = False
 
 
-class Alias:
+class AliasAttrs:
     #: The axis whose size a reshape was given as -1.
     inferred: int | None = None
 
 
-class Routine:
+class RoutineAttrs:
     #: The number of leading axes that are broadcast.
     batch = 0
     #: A product in which zero wins over NaN; see `strong_zeros.py`.
     strong = False
 
 
-class Write:
+class WriteAttrs:
     #: No snapshot from before the write survives it.
     visible = False
     #: No other iteration touches the same elements.
     distinct = False
 
 
-class Loop:
+class LoopAttrs:
     #: Counts the iterations from zero. A loop with no trip count may lack it.
     index: Value = REQUIRED
     #: Part of one NumPy function, and so without a poll.
     atomic = False
 
 
-class If:
+class IfAttrs:
     #: Seldom taken.
     rare = False
 
 
-class Jump:
+class JumpAttrs:
     #: The BLOCK to leave or the LOOP to repeat. The tracer sets it once that region is known.
     target: Node = REQUIRED
 
 
-class Exit:
+class ExitAttrs:
     """For every op that may exit."""
 
     #: The cause, in the user's terms.
@@ -102,14 +102,14 @@ class Exit:
     long_iterations = False
 
 
-class Check:
+class CheckAttrs:
     #: The code after the check is safe either way, so the check may move down.
     deferred = False
     #: The ranges that hold after it.
     proves: Mapping[Value, Any] = EMPTY
 
 
-class Poll:
+class PollAttrs:
     #: While tracing: since when each part of the world has been unchanged.
     anchors: Mapping[Any, Any] = EMPTY
     #: The poll exits unless these still hold.
@@ -124,7 +124,7 @@ class Poll:
     index: Value = REQUIRED
 
 
-class Kernel:
+class KernelAttrs:
     name = ""
     #: The driver's values that the kernel's exits need.
     keeps: Sequence[Value] = ()

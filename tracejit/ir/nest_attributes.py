@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tracejit.ir.values import Value
 
 
-class Copied:
+class CopiedAttrs:
     """For a node of any op that lowering copied from the kernel."""
 
     original: Node = REQUIRED
@@ -23,14 +23,14 @@ class Copied:
     views: Sequence[Value] = ()
 
 
-class Allocation:
+class AllocationAttrs:
     #: Where to exit if there is no memory.
     safepoint: Node | None = None
     #: The memory starts as zeros.
     zeroed = False
 
 
-class Loop:
+class NestLoopAttrs:
     #: Comes from an array statement, and is not the user's own.
     nest = False
     #: The vector width, or 0 if the loop is not vectorised.

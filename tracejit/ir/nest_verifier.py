@@ -22,6 +22,8 @@ def verify_nest(inputs: Sequence[Value], body: Sequence[Node], outputs: Sequence
 
 
 class _NestVerifier(Verifier):
+    """Also follows the lives of accumulators and of allocated memory."""
+
     def __init__(self, inputs: Sequence[Value]) -> None:
         super().__init__(Stage.NEST, inputs)
         #: The BEGIN of each accumulator that has not been finished, and the depth of its region.

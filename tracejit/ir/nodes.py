@@ -25,7 +25,7 @@ from tracejit.ir.values import (
 )
 
 _T = TypeVar("_T")
-_MANY_TRIPS = 1 << 20
+_LARGE_TRIP_COUNT = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,9 +99,10 @@ class _Optional(_Named[_T]):
 
 
 class Node(
-    has.Common, has.Map, has.Iota, has.Reduce, has.Alias, has.Routine, has.Write, has.Loop, has.If,
-    has.Jump, has.Exit, has.Check, has.Poll, has.Kernel, python.Guard, python.Step, python.Python,
-    lowered.Copied, lowered.Allocation, lowered.Loop,
+    has.CommonAttrs, has.MapAttrs, has.IotaAttrs, has.ReduceAttrs, has.AliasAttrs, has.RoutineAttrs,
+    has.WriteAttrs, has.LoopAttrs, has.IfAttrs, has.JumpAttrs, has.ExitAttrs, has.CheckAttrs,
+    has.PollAttrs, has.KernelAttrs, python.GuardAttrs, python.StepAttrs, python.PythonAttrs,
+    lowered.CopiedAttrs, lowered.AllocationAttrs, lowered.NestLoopAttrs,
 ):  # fmt: skip
     """One operation, at any stage. Its row in `ops.py` names its operands and attributes."""
 
@@ -181,7 +182,7 @@ class Node(
         attrs = frozenset(
             (name, value)
             for name, value in self.__dict__.items()
-            if name not in vars(has.Common) and value is not getattr(Node, name)
+            if name not in vars(has.CommonAttrs) and value is not getattr(Node, name)
         )
         return self.op, self.fn, self.result.type, attrs, *map(key_of, self.inputs)
 
@@ -232,7 +233,7 @@ def defined_in(body: Sequence[Node]) -> set[Value]:
 
 
 def fills_array(node: Node) -> bool:
-    """Whether it calls a library's function, which writes all of a new array."""
+    """Whether the node calls a library's function, which writes all of a new array."""
     return node.op in (Op.ROUTINE, Op.DRAW) and is_array(node.result)
 
 
@@ -284,7 +285,7 @@ def passed(node: Node) -> Iterator[tuple[Value, Any]]:
 
 
 def escaping(node: Node) -> list[Node]:
-    """The jumps in it that go to a region around it."""
+    """The jumps inside a node that go to a region around it."""
     inside = dict.fromkeys(walk([node]))
     return [x for x in inside if x.op is Op.JUMP and x.target not in inside]
 
@@ -307,10 +308,10 @@ def poll_of(loop: Node) -> Node | None:
 
 
 def is_bounded_by_sizes(count: Index | None) -> bool:
-    """Whether a loop of so many trips is no longer than one over the elements of some arrays."""
+    """Whether a loop of this trip count is no longer than one over the elements of some arrays."""
     if count is None:
         return False
-    return interval(count)[1] <= _MANY_TRIPS or all(
+    return interval(count)[1] <= _LARGE_TRIP_COUNT or all(
         x.is_size or (x.low >= 0 and any(map(is_bounded_by_sizes, x.above))) for x in atoms(count)
     )
 
@@ -330,7 +331,7 @@ def under_views(values: Iterable[Value]) -> list[Value]:
 
 
 def locked_by(kernel: Node) -> list[Value]:
-    """The random generators whose locks must be held while it runs."""
+    """The random generators whose locks must be held while a kernel runs."""
     draws = (x for x in walk(kernel.body) if x.op is Op.DRAW and not x.needs_gil)
     return list(dict.fromkeys(draw.generator for draw in draws))
 

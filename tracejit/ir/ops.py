@@ -115,60 +115,64 @@ class Op(Traits, enum.Enum):
 
     # fmt: off
     #: Applies the element op `fn`; see `elements.py`.
-    MAP = "map", _ALL, "*arguments", "is_pure computes", has.Map
+    MAP = "map", _ALL, "*arguments", "is_pure computes", has.MapAttrs
     #: 0, 1, 2, ... along one axis.
-    IOTA = "iota", _UNLOWERED, "", "is_pure is_array_work", has.Iota
+    IOTA = "iota", _UNLOWERED, "", "is_pure is_array_work", has.IotaAttrs
     #: Combines elements with the element op `fn`.
-    REDUCE = "reduce", _UNLOWERED, "array", "is_pure is_array_work computes", has.Reduce
+    REDUCE = "reduce", _UNLOWERED, "array", "is_pure is_array_work computes", has.ReduceAttrs
     #: The indices are polynomials in `AXES`.
     VIEW = "view", _UNLOWERED, "array *indices", "is_pure is_view"
     #: The same memory, read anew as `fn` says: RESHAPE, REAL, IMAG or VIEW.
-    ALIAS = "alias", _UNLOWERED, "array", "is_pure is_view", has.Alias
-    ALLOC = "alloc", _ALL, "", "is_pure", lowered.Allocation
+    ALIAS = "alias", _UNLOWERED, "array", "is_pure is_view", has.AliasAttrs
+    ALLOC = "alloc", _ALL, "", "is_pure", lowered.AllocationAttrs
     LOAD = "load", _ALL, "array *indices", "is_pure accesses_element"
-    STORE = "store", _ALL, "array value *indices", "writes accesses_element", has.Write
+    STORE = "store", _ALL, "array value *indices", "writes accesses_element", has.WriteAttrs
     #: The value is a scalar, or has the array's shape.
-    ASSIGN = "assign", _UNLOWERED, "array value mask?", "writes is_array_work", has.Write
+    ASSIGN = "assign", _UNLOWERED, "array value mask?", "writes is_array_work", has.WriteAttrs
     #: Each subscript is an index or an array of them.
     GATHER = "gather", _UNLOWERED, "array *subscripts", "is_pure is_array_work"
     #: With `fn`, the value is combined with the element that is there.
     SCATTER = ("scatter", _UNLOWERED, "array value *subscripts", "writes is_array_work computes",
-               has.Write)
+               has.WriteAttrs)
     #: Calls the generalised ufunc `fn`, such as matmul.
-    ROUTINE = "routine", _ALL, "*arguments", "is_pure is_array_work computes", has.Routine
+    ROUTINE = "routine", _ALL, "*arguments", "is_pure is_array_work computes", has.RoutineAttrs
     #: Appends scalars to a list.
-    APPEND = "append", _ALL, "container *arguments", "changes_object", has.Write, python.Python
+    APPEND = ("append", _ALL, "container *arguments", "changes_object",
+              has.WriteAttrs, python.PythonAttrs)
     #: Calls the random generator's method `fn`.
-    DRAW = "draw", _ALL, "generator *arguments", "changes_object", has.Write, python.Python
+    DRAW = ("draw", _ALL, "generator *arguments", "changes_object",
+            has.WriteAttrs, python.PythonAttrs)
 
     #: The Python operation `fn`.
     PYTHON = ("python", _PYTHON, "*arguments", "runs_python may_exit may_return_existing",
-              has.Exit, python.Python, python.Step)
+              has.ExitAttrs, python.PythonAttrs, python.StepAttrs)
     #: Reads from outside and tests what it finds.
-    GUARD = "guard", _PYTHON, "", "runs_python may_exit is_region", has.Exit, python.Guard
+    GUARD = "guard", _PYTHON, "", "runs_python may_exit is_region", has.ExitAttrs, python.GuardAttrs
     #: The test `fn`, in a guard.
-    REQUIRE = "require", _PYTHON, "*arguments", "only_checks", python.Step
+    REQUIRE = "require", _PYTHON, "*arguments", "only_checks", python.StepAttrs
     #: Runs as machine code.
-    KERNEL = "kernel", _D, "*arguments", "is_region", has.Kernel
+    KERNEL = "kernel", _D, "*arguments", "is_region", has.KernelAttrs
 
     #: A jump to it leaves with its results. No region falls off its end, but a nest's loop may.
     BLOCK = "block", _ALL, "", "is_region is_control_flow is_jump_target may_return_existing"
     #: A jump to it starts the next iteration. The trip count is None if it has no limit.
     LOOP = ("loop", _ALL, "trip_count *passed",
             "is_region is_control_flow is_jump_target passes_values may_return_existing",
-            has.Loop, lowered.Loop)
-    IF = "if", _ALL, "condition", "is_region is_control_flow", has.If
-    JUMP = "jump", _ALL, "*passed", "passes_values ends_region", has.Jump
+            has.LoopAttrs, lowered.NestLoopAttrs)
+    IF = "if", _ALL, "condition", "is_region is_control_flow", has.IfAttrs
+    JUMP = "jump", _ALL, "*passed", "passes_values ends_region", has.JumpAttrs
     #: Exits unless the condition holds.
-    CHECK = "check", _ALL, "condition", "may_exit is_side_exit only_checks", has.Exit, has.Check
+    CHECK = ("check", _ALL, "condition", "may_exit is_side_exit only_checks",
+             has.ExitAttrs, has.CheckAttrs)
     #: Warns of an integer overflow if the condition holds.
     SIGNAL = "signal", _ALL, "condition", "only_checks"
-    EXIT = "exit", _ALL, "", "may_exit is_side_exit ends_region", has.Exit
+    EXIT = "exit", _ALL, "", "may_exit is_side_exit ends_region", has.ExitAttrs
     #: Lets signal handlers and other threads run, at the top of a loop. In a nest it may stand
     #: before a block of iterations, and the position is the first of them.
-    POLL = "poll", _ALL, "position?", "may_exit takes_interrupts only_checks", has.Exit, has.Poll
+    POLL = ("poll", _ALL, "position?", "may_exit takes_interrupts only_checks",
+            has.ExitAttrs, has.PollAttrs)
     #: Its snapshot takes what interrupts the nodes after it.
-    SAFEPOINT = "safepoint", _ALL, "", "may_exit takes_interrupts only_checks", has.Exit
+    SAFEPOINT = "safepoint", _ALL, "", "may_exit takes_interrupts only_checks", has.ExitAttrs
     RETURN = "return", _PYTHON, "value", "ends_region"
 
     #: Makes an accumulator for the element op `fn`, which starts from the value.

@@ -18,6 +18,8 @@ Index: TypeAlias = "int | Poly"
 
 
 class Poly:
+    """A sum of products of integer values, each product with a constant factor."""
+
     __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:

@@ -9,9 +9,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Sequence
 
-from tracejit.ir.attributes import Common
+from tracejit.ir.attributes import CommonAttrs
 from tracejit.ir.elements import ELEMENTS, row_of
-from tracejit.ir.nest_attributes import Copied
+from tracejit.ir.nest_attributes import CopiedAttrs
 from tracejit.ir.nodes import Node, Trace, behind, is_computed, walk
 from tracejit.ir.ops import Fn, Op, Stage
 from tracejit.ir.originals import np
@@ -149,8 +149,8 @@ class Verifier:
 def _legal_attributes(op: Op, stage: Stage) -> frozenset[str]:
     classes = [
         each
-        for each in (Common, Copied, *op.attributes)
-        if stage is Stage.NEST or each.__module__ != Copied.__module__
+        for each in (CommonAttrs, CopiedAttrs, *op.attributes)
+        if stage is Stage.NEST or each.__module__ != CopiedAttrs.__module__
     ]
     return frozenset(name for each in classes for name in vars(each))
 

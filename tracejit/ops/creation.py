@@ -26,7 +26,7 @@ from tracejit.ir.values import (
     type_of,
     value_in,
 )  # fmt: skip
-from tracejit.ops import facts, numbers, stores, views
+from tracejit.ops import facts, numbers, reshaping, stores, views
 from tracejit.ops.layout import copy_order, is_fortran_only
 from tracejit.ops.limits import limit_rank
 from tracejit.ops.recorder import Recorder
@@ -242,7 +242,9 @@ def asarray(rec: Recorder, a: Any, dtype: Any = None, order: Any = None) -> Valu
 
 
 def _lies_in(rec: Recorder, a: Value, order: str) -> bool:
-    return order == "K" or views.is_contiguous(rec, a if order == "C" else views.transpose(rec, a))
+    return order == "K" or reshaping.is_contiguous(
+        rec, a if order == "C" else views.transpose(rec, a)
+    )
 
 
 @primitive(np.astype)

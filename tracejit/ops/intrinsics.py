@@ -28,7 +28,17 @@ from tracejit.ir.values import (
     type_of,
     value_in,
 )
-from tracejit.ops import creation, elementwise, facts, indexing, layout, numbers, stores, views
+from tracejit.ops import (
+    creation,
+    elementwise,
+    facts,
+    indexing,
+    layout,
+    numbers,
+    reshaping,
+    stores,
+    views,
+)
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import intrinsic
 from tracejit.ops.views import AXIS
@@ -276,7 +286,7 @@ def as_ints(rec: Recorder, values: Any) -> tuple[Index, ...]:
 
 @intrinsic
 def is_contiguous(rec: Recorder, array: Value) -> bool:
-    return views.is_contiguous(rec, array)
+    return reshaping.is_contiguous(rec, array)
 
 
 @intrinsic

@@ -53,7 +53,7 @@ def exact_order_of(array: Any) -> tuple[int, ...]:
 
 
 def is_fortran_only(kind: Array) -> bool:
-    """Whether it is known to be contiguous in Fortran's order, and not in C's."""
+    """Whether an array is known to be contiguous in Fortran's order, and not in C's."""
     return kind.is_dense(range(kind.ndim)[::-1]) and not kind.is_dense()
 
 
@@ -73,7 +73,7 @@ def ufunc_order(kinds: Sequence[Array]) -> tuple[int, ...]:
 
 
 def as_seen_by_numpy(rec: Recorder, array: Value, permutes: bool = False) -> Array:
-    """Its type, for a call that may make something from nothing, as a sum does.
+    """The array's type, for a call whose result may have elements though it has none, as a sum.
 
     NumPy gives a new empty array strides of zero, so that it has no say in the order. Those of an
     empty array from outside are not guarded. A size that no guard can test counts as not zero.

@@ -10,7 +10,7 @@ MAX_RANK = 32
 
 
 def is_plain_dtype(dtype: DType) -> bool:
-    """Whether it is a number in the machine's byte order, with no fields and no metadata."""
+    """Whether a dtype is a number in the machine's byte order, with no fields and no metadata."""
     is_bare = dtype.names is None and dtype.metadata is None
     return dtype.type in DTYPES and dtype.isnative and is_bare
 

@@ -12,7 +12,16 @@ from tracejit.ir.poly import Index
 from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.values import Array, Operand, Value, is_array, shape_of, value_in
 from tracejit.numpy_internals import LINALG
-from tracejit.ops import creation, elementwise, facts, intrinsics, numbers, reductions, views
+from tracejit.ops import (
+    creation,
+    elementwise,
+    facts,
+    intrinsics,
+    numbers,
+    reductions,
+    reshaping,
+    views,
+)
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import primitive
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
@@ -114,7 +123,7 @@ def dot(rec: Recorder, a: Any, b: Any, out: Any = None) -> Any:
     low, high = sorted((a.type.ndim, b.type.ndim))
     if out is not None:
         fits = views.need_array(out).type.dtype == elementwise.result_dtype([a, b])
-        if not (fits and low and high == 2 and views.is_contiguous(rec, out)):
+        if not (fits and low and high == 2 and reshaping.is_contiguous(rec, out)):
             raise Unsupported(Reason.NUMPY, "dot with this output")
         return matmul(rec, a, b, out)
     if low == 0 and high <= 1:

@@ -34,6 +34,12 @@ class LimitReached(Unsupported):
 
 
 class Recorder(abc.ABC):
+    """What the lowerings in this package record into. The frontend's `Tracer` is one.
+
+    It also knows what holds at the current point: equal sizes, learnt bounds, scalar results
+    that can be reused, and which arrays have been written.
+    """
+
     def __init__(self, has_plain_function: bool) -> None:
         self.body: list[Node] = []
         self.where: Location | None = None

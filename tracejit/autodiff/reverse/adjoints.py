@@ -148,12 +148,13 @@ class Adjoints:
         emit.write(self.rec, Op.ASSIGN, [target, emit.apply(self.rec, np.add, target, gradient)])
 
     def _add_to_view(self, view: Value, gradient: Value) -> None:
-        rec, base, indices = self.rec, view.node.array, view.node.indices
+        rec, base = self.rec, view.node.array
         if view.node.op is Op.ALIAS:
             if view.type.dtype != base.type.dtype:
                 self.shadow(view)
             self.add(base, emit.reshaped(rec, gradient, base.type.shape))
             return
+        indices = view.node.indices
         shape, whole = rec.settle(view).type.shape, rec.settle(base).type.shape
         moved = [[AXES.index(a) for a in atoms(index) if a in AXES] for index in indices]
         used = sorted({axis for group in moved for axis in group})

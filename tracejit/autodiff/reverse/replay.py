@@ -26,7 +26,6 @@ from tracejit.ir.values import (
     Operand,
     OperandT,
     Value,
-    index_in,
     is_array,
     sizes_in,
     type_of,
@@ -104,7 +103,7 @@ class Replay:
             elif node.op is Op.BLOCK:
                 self.bind(node.results, self.run(node.body, {node: list}, node.results))
             elif node.op is Op.LOOP:
-                self._loop(node, self.get(index_in(node.trip_count)))
+                self._loop(node, self._trip_count(node))
             elif not is_unrepeatable(node):
                 for step in node.body if node.op is Op.GUARD else [node]:
                     self._simple(step)
@@ -184,6 +183,9 @@ class Replay:
         inner = {**onward, block: follow} if _reaches(rest, onward) else onward
         return self.run(block.body, inner, models)
 
+    def _trip_count(self, loop: Node) -> Index | None:
+        return None if loop.trip_count is None else self.get(loop.trip_count)
+
     def _begin(self, loop: Node, count: Index | None, *extra: Operand) -> Node:
         initial = [*self._conform([self.get(x) for x in loop.passed], loop.results), *extra]
         if count is None:
@@ -195,7 +197,7 @@ class Replay:
         self.define(copy, loop.results, dense=True)
         return copy
 
-    def _loop(self, loop: Node, count: Index) -> None:
+    def _loop(self, loop: Node, count: Index | None) -> None:
         """Run `count` whole iterations."""
         if not _reaches(loop.body, [loop]):
             self.bind(loop.results, [self.get(x) for x in loop.passed])
@@ -232,7 +234,7 @@ class Replay:
         self.env = {x: y for x, y in self.env.items() if root_of(x) not in copies} | copies
         block = rec.emit(Op.BLOCK)
         with rec.inside(block):
-            count = None if loop.trip_count is None else self.get(loop.trip_count)
+            count = self._trip_count(loop)
             copy = self._begin(loop, count, 0)
             carried = [value.operand for value in copy.results]
             trips = Poly.of(copy.define(INT))

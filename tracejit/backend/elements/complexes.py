@@ -21,7 +21,7 @@ from tracejit.backend.elements.ieee import (
 from tracejit.backend.elements.integers import COMPARISONS
 from tracejit.backend.elements.powers import hypot_and_odd
 from tracejit.backend.elements.trigonometric import Angle, arctan2
-from tracejit.backend.elements.values import Complex, Lowerings, Partial, each
+from tracejit.backend.elements.values import Complex, Lowerings, MostLanes, each
 from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
@@ -65,11 +65,11 @@ def _divisor(z: Complex) -> tuple[Reg, Reg, Reg, Reg]:
     return wide, choose(odd, np.nan, larger), smaller, odd
 
 
-def divide(a: Complex, b: Complex) -> Partial:
+def divide(a: Complex, b: Complex) -> MostLanes:
     wide, larger, smaller, odd = _divisor(b)
     real, imag, denominator = _smith(a, wide, larger, smaller)
     scale = 1.0 / denominator
-    return Partial((real * scale, imag * scale), odd)
+    return MostLanes((real * scale, imag * scale), odd)
 
 
 def python_divide(a: Complex, b: Complex) -> Complex:
@@ -77,15 +77,15 @@ def python_divide(a: Complex, b: Complex) -> Complex:
     return real / denominator, imag / denominator
 
 
-def reciprocal(z: Complex) -> Partial:
+def reciprocal(z: Complex) -> MostLanes:
     wide, larger, smaller, odd = _divisor(z)
     ratio = smaller / larger
     denominator = larger + smaller * ratio
     real, imag = choose(wide, 1.0, ratio), -choose(wide, ratio, 1.0)
-    return Partial((real / denominator, imag / denominator), odd)
+    return MostLanes((real / denominator, imag / denominator), odd)
 
 
-def power(z: Complex, exponent: Complex) -> Complex | Partial | None:
+def power(z: Complex, exponent: Complex) -> Complex | MostLanes | None:
     """Multiply in NumPy's order, for the whole exponents for which it multiplies."""
     count, zero = exponent[0].constant, z[0].like(0.0)
     if count is None or exponent[1].constant != 0 or not abs(count) < 100 or count % 1:
@@ -108,7 +108,7 @@ def power(z: Complex, exponent: Complex) -> Complex | Partial | None:
     return choose(vanishes, zero, result[0]), choose(vanishes, zero, result[1])
 
 
-def square_root(z: Complex) -> Partial:
+def square_root(z: Complex) -> MostLanes:
     fn = z[0].fn
     modulus, odd = hypot_and_odd(*z)
     odd |= is_nan(modulus)
@@ -117,16 +117,16 @@ def square_root(z: Complex) -> Partial:
     smaller = fabs(z[1]) / divisor
     left = signbit(z[0])
     imag = copysign(fn.select(left, larger, smaller), z[1])
-    return Partial((fn.select(left, smaller, larger), imag), odd)
+    return MostLanes((fn.select(left, smaller, larger), imag), odd)
 
 
-def exp(z: Complex) -> Partial:
+def exp(z: Complex) -> MostLanes:
     modulus, odd = exp_and_odd(z[0])
     angle = Angle(z[1])
-    return Partial((modulus * angle.cos(), modulus * angle.sin()), odd | angle.odd | _has_nan(z))
+    return MostLanes((modulus * angle.cos(), modulus * angle.sin()), odd | angle.odd | _has_nan(z))
 
 
-def log(z: Complex) -> Partial:
+def log(z: Complex) -> MostLanes:
     """Half the log of the squared modulus, whose rounding errors matter where it is near 1."""
     larger, smaller = ordered(fabs(z[0]), fabs(z[1]))[::-1]
     odd = _has_nan(z) | ~between(larger, 2.0**-30, 2.0**30)
@@ -136,10 +136,10 @@ def log(z: Complex) -> Partial:
     error = (second - (square - first)) + fma(x, x, -first) + fma(y, y, -second)
     modulus, angle = logarithm.log(square), arctan2(choose(odd, 0.0, z[1]), choose(odd, 1.0, z[0]))
     assert isinstance(modulus.value, Reg) and isinstance(angle.value, Reg)
-    return Partial(((modulus.value + error / square) * 0.5, angle.value), odd | angle.odd)
+    return MostLanes(((modulus.value + error / square) * 0.5, angle.value), odd | angle.odd)
 
 
-def compare(relation: str, a: Complex, b: Complex) -> Reg | Partial:
+def compare(relation: str, a: Complex, b: Complex) -> Reg | MostLanes:
     """Order by the real part, then by the imaginary."""
     imag = floats.compare(relation, a[1], b[1])
     if relation == "ne":
@@ -147,7 +147,9 @@ def compare(relation: str, a: Complex, b: Complex) -> Reg | Partial:
     tied = floats.compare("eq", a[0], b[0]) & imag
     if relation == "eq":
         return tied
-    return Partial(floats.compare(relation[0] + "t", a[0], b[0]) | tied, _has_nan(a) | _has_nan(b))
+    return MostLanes(
+        floats.compare(relation[0] + "t", a[0], b[0]) | tied, _has_nan(a) | _has_nan(b)
+    )
 
 
 LOWERINGS: Lowerings = {
@@ -170,7 +172,7 @@ LOWERINGS: Lowerings = {
 WITH_FMA: Lowerings = {
     np.multiply: fused_multiply,
     np.square: lambda z: fused_multiply(z, z),
-    np.absolute: lambda z: Partial(*hypot_and_odd(*z)),
+    np.absolute: lambda z: MostLanes(*hypot_and_odd(*z)),
     np.sqrt: square_root,
     np.exp: exp,
     np.log: log,

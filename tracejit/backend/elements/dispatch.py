@@ -23,7 +23,7 @@ from tracejit.backend.elements.values import (
     Element,
     Lowering,
     Lowerings,
-    Partial,
+    MostLanes,
     each,
     is_supported,
     lanes_of,
@@ -109,7 +109,7 @@ def apply(
     if lowering is not None and dtypes[0] == np.float16:
         lowering = partial(_through_float, lowering)
     result = lowering(*args) if lowering else None
-    if result is not None and not isinstance(result, Partial):
+    if result is not None and not isinstance(result, MostLanes):
         return result
     assert isinstance(op, np.ufunc), f"{op} does not apply to {dtypes}"
     if result is None:
@@ -117,7 +117,7 @@ def apply(
     return patch(fn, result, op, dtypes, args)
 
 
-def _total(result: Element | Partial | None) -> Element:
+def _total(result: Element | MostLanes | None) -> Element:
     assert isinstance(result, Reg | tuple)
     return result
 
@@ -140,10 +140,10 @@ def _find_lowering(
     return None
 
 
-def _through_float(lowering: Lowering, *args: Reg) -> Element | Partial | None:
+def _through_float(lowering: Lowering, *args: Reg) -> Element | MostLanes | None:
     """Compute a float16 op in float32 and round, as NumPy does."""
     result = lowering(*map(widen_half, args))
-    if isinstance(result, Partial):
+    if isinstance(result, MostLanes):
         assert isinstance(result.value, Reg)
-        return Partial(round_to_half(choose(result.odd, 0.0, result.value)), result.odd)
+        return MostLanes(round_to_half(choose(result.odd, 0.0, result.value)), result.odd)
     return round_to_half(result) if isinstance(result, Reg) and result.is_float else result

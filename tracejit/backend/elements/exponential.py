@@ -20,7 +20,7 @@ from tracejit.backend.elements.ieee import (
     polynomial,
     to_bits,
 )
-from tracejit.backend.elements.values import Lowerings, Partial
+from tracejit.backend.elements.values import Lowerings, MostLanes
 from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.originals import math, np
 
@@ -70,12 +70,12 @@ def exp_and_odd(x: Reg) -> tuple[Reg, Reg]:
     return fma(polynomial(r, rest), r, one) * scale, odd
 
 
-def exp2(x: Reg) -> Partial:
+def exp2(x: Reg) -> MostLanes:
     x, odd = _clamp(x, 1.0)
     n, scale = nearest_power(x, 1.0, _headroom(x))
     r = x - n
     one, *rest = _shrunk(x, (1.0, *EXP2[x.elem]))
-    return Partial(fma(polynomial(r, rest), r, one) * scale, odd)
+    return MostLanes(fma(polynomial(r, rest), r, one) * scale, odd)
 
 
 def _expm1(x: Reg) -> Reg:
@@ -93,11 +93,11 @@ def largest_argument(x: Reg) -> float:
     return (format_of(x).bias - 3) * LOG_2
 
 
-def expm1(x: Reg) -> Partial:
+def expm1(x: Reg) -> MostLanes:
     fn, lowest = x.fn, -_saturation(x)
     odd = fn.fcmp("ogt", x, largest_argument(x))
     safe = choose(odd | fn.fcmp("olt", x, lowest), lowest, x)
-    return Partial(copysign(_expm1(safe), x), odd)
+    return MostLanes(copysign(_expm1(safe), x), odd)
 
 
 def tanh(x: Reg) -> Reg:
@@ -107,7 +107,7 @@ def tanh(x: Reg) -> Reg:
     return copysign(grown / (grown + 2.0), x)
 
 
-def _hyperbolic(x: Reg, *, sine: bool) -> Partial:
+def _hyperbolic(x: Reg, *, sine: bool) -> MostLanes:
     """Apply the addition theorem to `n log(2) + r`, which needs no division."""
     form, magnitude = format_of(x), fabs(x)
     odd = x.fn.fcmp("ogt", magnitude, largest_argument(x))
@@ -120,11 +120,11 @@ def _hyperbolic(x: Reg, *, sine: bool) -> Partial:
     if sine:
         same, other = other, same
     value = fma(other, r, same) + fma(same, cosh_r_less_one, other * sinh_r_less_r)
-    return Partial(copysign(value, x) if sine else value, odd)
+    return MostLanes(copysign(value, x) if sine else value, odd)
 
 
 WITH_FMA: Lowerings = {
-    np.exp: lambda x: Partial(*exp_and_odd(x)),
+    np.exp: lambda x: MostLanes(*exp_and_odd(x)),
     np.exp2: exp2,
     np.expm1: expm1,
     np.tanh: tanh,

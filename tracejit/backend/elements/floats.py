@@ -22,7 +22,7 @@ from tracejit.backend.elements.ieee import (
     to_bits,
 )
 from tracejit.backend.elements.integers import COMPARISONS
-from tracejit.backend.elements.values import Lowerings, Partial
+from tracejit.backend.elements.values import Lowerings, MostLanes
 from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import math, np
@@ -154,20 +154,20 @@ def _floors_away(a: Reg, b: Reg, rest: Reg) -> Reg:
     return (signbit(a) ^ signbit(b)) & a.fn.fcmp("one", rest, 0.0)
 
 
-def fmod(a: Reg, b: Reg) -> Partial:
+def fmod(a: Reg, b: Reg) -> MostLanes:
     _, rest, odd = _divide_magnitudes(a, b)
-    return Partial(copysign(rest, a), odd)
+    return MostLanes(copysign(rest, a), odd)
 
 
-def remainder(a: Reg, b: Reg) -> Partial:
+def remainder(a: Reg, b: Reg) -> MostLanes:
     _, rest, odd = _divide_magnitudes(a, b)
-    return Partial(copysign(a.fn.select(_floors_away(a, b, rest), fabs(b) - rest, rest), b), odd)
+    return MostLanes(copysign(a.fn.select(_floors_away(a, b, rest), fabs(b) - rest, rest), b), odd)
 
 
-def floor_divide(a: Reg, b: Reg) -> Partial:
+def floor_divide(a: Reg, b: Reg) -> MostLanes:
     quotient, rest, odd = _divide_magnitudes(a, b)
     magnitude = a.fn.select(_floors_away(a, b, rest), quotient + 1.0, quotient)
-    return Partial(flip_sign(magnitude, to_bits(a) ^ to_bits(b)), odd)
+    return MostLanes(flip_sign(magnitude, to_bits(a) ^ to_bits(b)), odd)
 
 
 def _ordering_zeros(extreme: Any, merge: Any, a: Reg, b: Reg) -> Reg:
@@ -186,7 +186,7 @@ def _orders_zeros(ufunc: np.ufunc, is_larger: bool) -> bool:
 
 
 def _wide_extremes() -> Lowerings:
-    """Those of float32 and float64."""
+    """The minima and maxima of float32 and float64."""
     table = _extremes("gt", "lt")
     for ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
         is_larger = ufunc in (np.maximum, np.fmax)

@@ -20,7 +20,7 @@ from tracejit.backend.elements.ieee import (
     sqrt,
     to_bits,
 )
-from tracejit.backend.elements.values import Lowerings, Partial
+from tracejit.backend.elements.values import Lowerings, MostLanes
 from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.originals import math, np
 
@@ -79,22 +79,22 @@ def log2_of_mantissa(m: Reg) -> Reg:
     return _in_base(m - 1.0, LOG2_E[m.elem])
 
 
-def _finish(x: Reg, value: Reg) -> Partial:
+def _finish(x: Reg, value: Reg) -> MostLanes:
     nan = is_nan(x)
-    return Partial(x.fn.select(nan, x, value), ~(is_normal(x) | nan))
+    return MostLanes(x.fn.select(nan, x, value), ~(is_normal(x) | nan))
 
 
-def log(x: Reg) -> Partial:
+def log(x: Reg) -> MostLanes:
     k, m = decompose(x)
     return _finish(x, _natural(k, m - 1.0))
 
 
-def log2(x: Reg) -> Partial:
+def log2(x: Reg) -> MostLanes:
     k, m = decompose(x)
     return _finish(x, k + log2_of_mantissa(m))
 
 
-def log10(x: Reg) -> Partial:
+def log10(x: Reg) -> MostLanes:
     k, m = decompose(x)
     high, low = LOG10_2[x.elem]
     return _finish(x, fma(k, high, _in_base(m - 1.0, LOG10_E[x.elem], k * low)))
@@ -112,31 +112,31 @@ def _largest_squarable(x: Reg) -> float:
     return 2.0 ** (format_of(x).bias // 2 - 1)
 
 
-def log1p(x: Reg) -> Partial:
+def log1p(x: Reg) -> MostLanes:
     odd = x.fn.fcmp("ole", x, -1.0) | x.fn.fcmp("ogt", x, 2.0 ** (format_of(x).bias - 2))
-    return Partial(copysign(_log1p(choose(odd, 0.0, x)), x), odd)
+    return MostLanes(copysign(_log1p(choose(odd, 0.0, x)), x), odd)
 
 
-def arcsinh(x: Reg) -> Partial:
+def arcsinh(x: Reg) -> MostLanes:
     odd = x.fn.fcmp("ogt", fabs(x), _largest_squarable(x))
     a = choose(odd, 0.0, fabs(x))
-    return Partial(copysign(_log1p(fma(a, a / (1.0 + sqrt(fma(a, a, 1.0))), a)), x), odd)
+    return MostLanes(copysign(_log1p(fma(a, a / (1.0 + sqrt(fma(a, a, 1.0))), a)), x), odd)
 
 
-def arccosh(x: Reg) -> Partial:
+def arccosh(x: Reg) -> MostLanes:
     odd = x.fn.fcmp("olt", x, 1.0) | x.fn.fcmp("ogt", x, _largest_squarable(x))
     excess = choose(odd, 1.0, x) - 1.0
-    return Partial(_log1p(excess + sqrt(fma(excess, excess, excess + excess))), odd)
+    return MostLanes(_log1p(excess + sqrt(fma(excess, excess, excess + excess))), odd)
 
 
-def arctanh(x: Reg) -> Partial:
+def arctanh(x: Reg) -> MostLanes:
     odd = x.fn.fcmp("oge", fabs(x), 1.0)
     a = choose(odd, 0.0, fabs(x))
     twice = a + a
-    return Partial(copysign(0.5 * _log1p(fma(twice, a / (1.0 - a), twice)), x), odd)
+    return MostLanes(copysign(0.5 * _log1p(fma(twice, a / (1.0 - a), twice)), x), odd)
 
 
-def logaddexp(a: Reg, b: Reg) -> Partial:
+def logaddexp(a: Reg, b: Reg) -> MostLanes:
     fn = a.fn
     # Equal infinities must not be subtracted.
     equal = fn.fcmp("oeq", a, b)
@@ -144,7 +144,7 @@ def logaddexp(a: Reg, b: Reg) -> Partial:
     excess = _log1p(exp_and_odd(-gap)[0])
     value = fn.select(fn.fcmp("ogt", a, b), a, b) + excess
     # Where the sum cancels, only the same roundings come within a few ULP of NumPy.
-    return Partial(value, fn.fcmp("ult", fabs(value), excess))
+    return MostLanes(value, fn.fcmp("ult", fabs(value), excess))
 
 
 WITH_FMA: Lowerings = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tracejit.backend.abi.ufunc_loops import call_loop, loop_symbol
-from tracejit.backend.elements.values import DType, Element, Partial, each, elem_of, lanes_of
+from tracejit.backend.elements.values import DType, Element, MostLanes, each, elem_of, lanes_of
 from tracejit.backend.llvm.builder import Function, Module, Reg
 from tracejit.ir.originals import np
 
@@ -29,7 +29,7 @@ def through_loop(
 
 def patch(
     fn: Function,
-    partial: Partial,
+    partial: MostLanes,
     ufunc: np.ufunc,
     dtypes: tuple[DType, ...],
     args: Sequence[Element],

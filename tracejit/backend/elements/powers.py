@@ -24,7 +24,7 @@ from tracejit.backend.elements.ieee import (
 )
 from tracejit.backend.elements.integers import repeated_product
 from tracejit.backend.elements.logarithm import decompose, is_normal, log2_of_mantissa
-from tracejit.backend.elements.values import Lowerings, Partial
+from tracejit.backend.elements.values import Lowerings, MostLanes
 from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.originals import math, np
 
@@ -34,13 +34,13 @@ _LARGEST_MANTISSA_PRODUCT = 24.0
 _LARGEST_MULTIPLIED = 32
 
 
-def power(x: Reg, y: Reg) -> Reg | Partial | None:
+def power(x: Reg, y: Reg) -> Reg | MostLanes | None:
     if y.constant == 0.5:
         return sqrt(x)
     return c_power(x, y)
 
 
-def scalar_power(x: Reg, y: Reg) -> Reg | Partial | None:
+def scalar_power(x: Reg, y: Reg) -> Reg | MostLanes | None:
     """Scalars call C's `pow`, in NumPy as in Python."""
     if x.lanes > 1 or y.constant == 2:
         return c_power(x, y)
@@ -51,7 +51,7 @@ def scalar_power(x: Reg, y: Reg) -> Reg | Partial | None:
     return result
 
 
-def c_power(x: Reg, y: Reg) -> Reg | Partial | None:
+def c_power(x: Reg, y: Reg) -> Reg | MostLanes | None:
     """A power with the special values of C's `pow`."""
     exponent = y.constant
     if exponent == 0:
@@ -85,7 +85,7 @@ def _is_near_whole(number: float) -> bool:
     return math.isclose(number, round(number), rel_tol=1e-6)
 
 
-def _modest_power(x: Reg, exponent: float) -> Partial:
+def _modest_power(x: Reg, exponent: float) -> MostLanes:
     """`2^(y k + y log2(m))`. So small a `y` does not magnify the logarithm's error."""
     fn, form = x.fn, format_of(x)
     reach = 2.0 ** ((form.bias - 3) / max(abs(exponent), 1))
@@ -97,10 +97,10 @@ def _modest_power(x: Reg, exponent: float) -> Partial:
     value = fma(polynomial(r, EXP2[x.elem]), r, 1.0) * choose(ordinary, scale, 0.0)
     nan = is_nan(x)
     unchanged = nan | fn.fcmp("oeq", x, 0.0) if exponent > 0 else nan
-    return Partial(fn.select(nan, x, value), ~(ordinary | unchanged))
+    return MostLanes(fn.select(nan, x, value), ~(ordinary | unchanged))
 
 
-def _whole_power(x: Reg, count: int) -> Partial:
+def _whole_power(x: Reg, count: int) -> MostLanes:
     """Multiply, carrying the rounding errors along: past the fourth power they add up."""
     form, magnitude = format_of(x), fabs(x)
     odd = between(magnitude, 2.0 ** ((form.bias - 2) / abs(count)))
@@ -117,7 +117,7 @@ def _whole_power(x: Reg, count: int) -> Partial:
             high, low = product, fma(low, base, fma(high, base, -product))
     assert low is not None
     value = copysign(high + low, high)
-    return Partial(value if count > 0 else 1.0 / value, odd)
+    return MostLanes(value if count > 0 else 1.0 / value, odd)
 
 
 def _extended_log(x: Reg) -> tuple[Reg, Reg, Reg]:
@@ -135,7 +135,7 @@ def _extended_log(x: Reg) -> tuple[Reg, Reg, Reg]:
     return high, (fma(k, first, -high) + r) + fma(k, second, tail), r
 
 
-def _general_power(x: Reg, y: Reg) -> Partial:
+def _general_power(x: Reg, y: Reg) -> MostLanes:
     """`exp(y log|x|)`, within half an ULP before the last rounding: exact powers stay exact."""
     fn, form, magnitude = x.fn, format_of(x), fabs(x)
     extreme = between(fabs(y), _LARGEST_EXPONENT)
@@ -172,10 +172,10 @@ def _general_power(x: Reg, y: Reg) -> Partial:
     whole = fn.icmp("eq", to_bits(shifted - form.shifter), to_bits(fabs(y))) & between(fabs(y), 0.0)
     parity = fn.select(whole, to_bits(shifted) << (form.width - 1), 0)
     odd = (odd & ~unchanged) | extreme | (fn.fcmp("olt", x, 0.0) & ~whole)
-    return Partial(flip_sign(value, parity & to_bits(x)), odd)
+    return MostLanes(flip_sign(value, parity & to_bits(x)), odd)
 
 
-def cbrt(x: Reg) -> Partial:
+def cbrt(x: Reg) -> MostLanes:
     """Refine a guess at the inverse root, which needs no division; then one Newton step."""
     form, magnitude = format_of(x), fabs(x)
     odd = between(magnitude, math.inf) | is_small(magnitude, form.tiny * 2.0**form.mantissa)
@@ -188,7 +188,7 @@ def cbrt(x: Reg) -> Partial:
     inverse = fma(guess * shortfall, horner(shortfall, CBRT[x.elem]), guess)
     slope = inverse * inverse
     root = a * slope
-    return Partial(copysign(fma(fma(root * root, -root, a), slope * (1 / 3), root), x), odd)
+    return MostLanes(copysign(fma(fma(root * root, -root, a), slope * (1 / 3), root), x), odd)
 
 
 def hypot_and_odd(x: Reg, y: Reg) -> tuple[Reg, Reg]:
@@ -203,4 +203,4 @@ def hypot_and_odd(x: Reg, y: Reg) -> tuple[Reg, Reg]:
 
 LOWERINGS: Lowerings = {np.power: power, np.float_power: c_power}
 SCALAR: Lowerings = {np.power: scalar_power}
-WITH_FMA: Lowerings = {np.cbrt: cbrt, np.hypot: lambda x, y: Partial(*hypot_and_odd(x, y))}
+WITH_FMA: Lowerings = {np.cbrt: cbrt, np.hypot: lambda x, y: MostLanes(*hypot_and_odd(x, y))}

@@ -18,7 +18,7 @@ from tracejit.backend.elements.ieee import (
     sqrt,
     to_bits,
 )
-from tracejit.backend.elements.values import Lowerings, Partial
+from tracejit.backend.elements.values import Lowerings, MostLanes
 from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.originals import math, np
 
@@ -71,19 +71,19 @@ class Angle:
         return flip_sign(fma(residual, inverse, ratio), self._quarter_turn ^ self._sign)
 
 
-def sin(x: Reg) -> Partial:
+def sin(x: Reg) -> MostLanes:
     angle = Angle(x)
-    return Partial(angle.sin(), angle.odd)
+    return MostLanes(angle.sin(), angle.odd)
 
 
-def cos(x: Reg) -> Partial:
+def cos(x: Reg) -> MostLanes:
     angle = Angle(x)
-    return Partial(angle.cos(), angle.odd)
+    return MostLanes(angle.cos(), angle.odd)
 
 
-def tan(x: Reg) -> Partial:
+def tan(x: Reg) -> MostLanes:
     angle = Angle(x)
-    return Partial(angle.tan(), angle.odd)
+    return MostLanes(angle.tan(), angle.odd)
 
 
 def _arctan_of_ratio(low: Reg, high: Reg, eighths: Reg) -> Reg:
@@ -106,7 +106,7 @@ def arctan(x: Reg) -> Reg:
     return copysign(_arctan_of_ratio(*ordered(magnitude, one), eighths), x)
 
 
-def arctan2(y: Reg, x: Reg) -> Partial:
+def arctan2(y: Reg, x: Reg) -> MostLanes:
     fn, huge = x.fn, 2.0 ** (format_of(x).bias - 1)
     rise, run = fabs(y), fabs(x)
     low, high = ordered(rise, run)
@@ -115,10 +115,10 @@ def arctan2(y: Reg, x: Reg) -> Partial:
     # Only the magnitude of the angle matters, so pi / 2 - t may be written t - pi / 2.
     leftward, inverted = signbit(x), fn.icmp("sgt", to_bits(rise), to_bits(run))
     eighths = fn.select(inverted, copysign(2.0, -x), fn.select(leftward, -4.0, x.like(0.0)))
-    return Partial(copysign(_arctan_of_ratio(low, high, eighths), y), odd)
+    return MostLanes(copysign(_arctan_of_ratio(low, high, eighths), y), odd)
 
 
-def _arcsin_or_arccos(x: Reg, *, sine: bool) -> Partial:
+def _arcsin_or_arccos(x: Reg, *, sine: bool) -> MostLanes:
     """Past a half, use `arcsin(a) = pi / 2 - 2 arcsin(sqrt((1 - a) / 2))`."""
     fn, zero = x.fn, x.like(0.0)
     odd = fn.fcmp("ogt", fabs(x), 1.0)
@@ -135,7 +135,7 @@ def _arcsin_or_arccos(x: Reg, *, sine: bool) -> Partial:
     first, second, _ = HALF_PI[x.elem]
     rest = fma(square * r, polynomial(square, ARCSIN[x.elem]), quarters * second)
     value = fma(quarters, first, r) + rest
-    return Partial(copysign(value, x) if sine else value, odd)
+    return MostLanes(copysign(value, x) if sine else value, odd)
 
 
 WITH_FMA: Lowerings = {

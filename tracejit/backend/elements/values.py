@@ -18,7 +18,7 @@ _FLOAT_ELEMS = {"e": "half", "f": "float", "d": "double", "F": "float", "D": "do
 
 
 @dataclass(frozen=True)
-class Partial:
+class MostLanes:
     """A result that is right except in the `odd` lanes, which NumPy's loop must supply.
 
     Computing it raised no flag for those lanes.
@@ -29,7 +29,7 @@ class Partial:
 
 
 #: Takes the operands of an op. It returns None, having emitted nothing, to decline.
-Lowering = Callable[..., Element | Partial | None]
+Lowering = Callable[..., Element | MostLanes | None]
 Lowerings = dict[np.ufunc | Fn, Lowering]
 
 

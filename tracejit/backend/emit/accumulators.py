@@ -8,7 +8,7 @@ from typing import Any
 from tracejit.backend import elements
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import each, lanes_of
-from tracejit.backend.emit.scope import Scope, Variable
+from tracejit.backend.emit.scope import Scope, StackSlot
 from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn
@@ -31,8 +31,8 @@ class Accumulator:
         #: How many loops are open where it begins.
         self.depth = 0
 
-    def _variable(self, dtype: DType, start: Any) -> Variable:
-        variable = Variable(self.fn, dtype, self.lanes)
+    def _variable(self, dtype: DType, start: Any) -> StackSlot:
+        variable = StackSlot(self.fn, dtype, self.lanes)
         variable.set(elements.constant(self.fn, start, dtype, self.lanes))
         return variable
 

@@ -36,6 +36,8 @@ def opaque(vector: Reg) -> Reg:
 
 
 class Addressing:
+    """Turns an array and its indices into addresses, and emits masked accesses to them."""
+
     def __init__(self, scope: Scope) -> None:
         self.scope, self.fn = scope, scope.fn
         #: Set while writing the arm of a shared body in which every lane is active.

@@ -16,6 +16,8 @@ _MAX_ON_STACK = 2048
 
 
 class Allocator:
+    """Emits the allocations of one native function, and frees what is left when it ends."""
+
     def __init__(
         self,
         scope: Scope,

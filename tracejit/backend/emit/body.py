@@ -32,6 +32,8 @@ _PROPAGATING = (np.add, np.subtract, np.multiply)
 
 
 class Body(Scope):
+    """Has an `emit_` method for each op that is not control flow."""
+
     is_task = False
 
     def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:

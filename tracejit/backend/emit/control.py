@@ -12,7 +12,7 @@ from tracejit.backend.emit.body import EXITED
 from tracejit.backend.emit.marks import Marks
 from tracejit.backend.emit.polling import POLL_INTERVAL, Polling
 from tracejit.backend.emit.python_api import null
-from tracejit.backend.emit.scope import Handle, Lanes, Variable
+from tracejit.backend.emit.scope import Handle, Lanes, StackSlot
 from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.elements import may_warn
 from tracejit.ir.nodes import Node, fills_array, poll_of, walk
@@ -33,10 +33,12 @@ class _Target:
     label: str
     variables: list[Any] = field(default_factory=list)
     #: Where lanes diverge: those that have jumped here, and wait for the others.
-    waiting: Variable | None = None
+    waiting: StackSlot | None = None
 
 
 class Control(Polling):
+    """Walks a nest in order. Where lanes diverge, a branch becomes a mask."""
+
     """Emits jumps, branches and loops. Where lanes diverge, a mask stands in for each branch."""
 
     def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:
@@ -74,17 +76,17 @@ class Control(Polling):
                     (self.owner_slot(result), fn.alloca("ptr"), fn.alloca("i1"), fn.alloca("i64"))
                 )
             else:
-                target.variables.append(Variable(fn, result.type.dtype, lanes))
+                target.variables.append(StackSlot(fn, result.type.dtype, lanes))
                 target.variables[-1].set(self.element(result.type.cls(0)))
         if self._mask:
-            target.waiting = Variable(fn, _BOOL, lanes)
+            target.waiting = StackSlot(fn, _BOOL, lanes)
             target.waiting.set(fn.const("i1", 0))
         return target
 
     def _pass(self, target: _Target, operands: Sequence[Any]) -> None:
         fn, mask = self.fn, self._mask
         for variable, operand in zip(target.variables, operands, strict=True):
-            if not isinstance(variable, Variable):
+            if not isinstance(variable, StackSlot):
                 absent = Handle(null(fn), null(fn), fn.const("i1", 0))
                 handle = absent if operand is None else self.handle(operand)
                 for part, slot in zip((*handle, self.marks.of(operand)), variable, strict=True):
@@ -103,7 +105,7 @@ class Control(Polling):
 
     def _receive(self, region: Node, target: _Target) -> None:
         for result, variable in zip(region.results, target.variables, strict=True):
-            if isinstance(variable, Variable):
+            if isinstance(variable, StackSlot):
                 self.values[result] = variable.get()
             else:
                 self.values[result] = Handle(*map(self.fn.load, variable, ("ptr", "ptr", "i1")))
@@ -230,7 +232,7 @@ class Control(Polling):
         assert mask is not None and target.waiting is not None
         self._pass(target, node.passed)
         count = None if node.trip_count is None else self.reg(node.trip_count, mask.lanes)
-        exhausted, counter = Variable(fn, _BOOL, mask.lanes), fn.alloca("i64")
+        exhausted, counter = StackSlot(fn, _BOOL, mask.lanes), fn.alloca("i64")
         exhausted.set(fn.const("i1", 0))
         fn.store(self.i64(0), counter)
         fn.begin(target.label)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.body import INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.fingerprints import Fingerprint
-from tracejit.backend.emit.journal import Journal
+from tracejit.backend.emit.journal import PendingAppends
 from tracejit.backend.emit.python_api import is_null, null
 from tracejit.backend.emit.tasks import Threaded
 from tracejit.backend.llvm.builder import Module, Reg
@@ -61,12 +61,14 @@ def emit_kernel(
     module = Module(features)
     module.fastmath = fastmath
     fn = module.function(ENTRY, "ptr", ["ptr", "ptr", "i64"], public=True)
-    entry = _Entry(fn, kernel, kernel.body, threads)
+    entry = _KernelFunction(fn, kernel, kernel.body, threads)
     entry.write()
     return Emitted(module, entry.exits)
 
 
-class _Entry(Threaded):
+class _KernelFunction(Threaded):
+    """The function that Python calls: it unboxes its inputs, runs the nest and returns or exits."""
+
     def write(self) -> None:
         fn, kernel = self.fn, self.kernel
         self.exits: list[Node] = []
@@ -80,7 +82,7 @@ class _Entry(Threaded):
             self.values[value] = python_api.unbox(instance, value.type)
         self._check_overlap()
         appends = [node for node in walk(kernel.body) if node.op is Op.APPEND]
-        self._journal = Journal(self, appends) if appends else None
+        self._journal = PendingAppends(self, appends) if appends else None
         self._takes_gil = any(node.needs_gil for node in walk(kernel.body))
         if kernel.polls:
             self._lookout = poll.new_lookout(fn, *fn.parameters[1:])
@@ -165,7 +167,7 @@ class _Entry(Threaded):
         return low, high + kind.dtype.itemsize
 
     def _occupied(self, array: Value) -> tuple[Reg, Reg]:
-        """Its extent, or none if it is empty."""
+        """The start and end of an array's memory, which are equal if it is empty."""
         low, high = self._extent(array)
         return low, self.fn.select(self.fn.icmp("sgt", self.index(array.type.size), 0), high, low)
 

@@ -24,7 +24,7 @@ def _size(node: Node) -> int:
     return _ITEM * len(node.inputs)
 
 
-class Journal:
+class PendingAppends:
     def __init__(self, scope: Scope, nodes: Sequence[Node]) -> None:
         self._scope, self._nodes, fn = scope, list(nodes), scope.fn
         self._entries = fn.alloca("i8", count=_BYTES + max(map(_size, nodes)))

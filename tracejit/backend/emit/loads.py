@@ -20,6 +20,8 @@ from tracejit.ir.values import Value
 
 
 class Loads(Addressing):
+    """Chooses how to load for all lanes: as one scalar, a vector, shuffled vectors or a gather."""
+
     def load(self, array: Value, index: Sequence[Index]) -> Element:
         fn, scope, lanes = self.fn, self.scope, self.scope.lanes
         offset, (elem, count) = dot(index, array.type.strides), memory_type(array)

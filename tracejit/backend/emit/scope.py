@@ -61,7 +61,7 @@ def pinned(value: Reg, in_loop: bool = False) -> Reg:
     return value.fn.value(text, value.elem)
 
 
-class Variable:
+class StackSlot:
     """A stack slot for an element, which LLVM turns back into registers."""
 
     def __init__(self, fn: Function, dtype: DType, lanes: int = 1) -> None:
@@ -78,6 +78,8 @@ class Variable:
 
 
 class Scope:
+    """Maps each value of the nest to its registers, and knows which lanes are active."""
+
     def __init__(self, fn: Function, kernel: Lowered) -> None:
         self.fn, self.kernel = fn, kernel
         self.values: dict[Value, Any] = {}
@@ -99,7 +101,7 @@ class Scope:
         return each(lambda part: self.fn.splat(part, lanes), element)
 
     def varies(self, operand: Operand) -> bool:
-        """Whether it differs from lane to lane."""
+        """Whether the operand differs from lane to lane."""
         if self.lanes is None:
             return False
         values = [operand] if type(operand) is Value else atoms(operand)

@@ -22,6 +22,8 @@ from tracejit.ir.values import Operand, Value
 
 
 class Stores(Addressing):
+    """Chooses how to store for all lanes. A store may wait for `flush`, to join its neighbours."""
+
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
         #: Strided stores that wait for their neighbours, by array, base offset and stride.

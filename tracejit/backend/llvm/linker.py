@@ -19,7 +19,7 @@ _LIBRARIES_PER_ENGINE = 32
 _LINKER_BYTES = 16 * resources.MIB
 
 
-class Memory:
+class LinkedCode:
     """Linked code, which is unmapped when this object goes."""
 
     def __init__(self, library: Any, engine: Any) -> None:
@@ -52,7 +52,7 @@ _engines = _Engines()
 
 def link(
     code: bytes, imports: Mapping[str, int], exports: Sequence[str]
-) -> tuple[Memory, dict[str, int]]:
+) -> tuple[LinkedCode, dict[str, int]]:
     """Return the owner of the memory, and the address of each export."""
     resources.require_room(_LINKER_BYTES + 4 * len(code), "linking")
     resources.require_executable_memory()
@@ -64,4 +64,4 @@ def link(
         builder.export_symbol(name)
     engine, name = _engines.place()
     library = builder.link(engine, name)
-    return Memory(library, engine), {name: library[name] for name in exports}
+    return LinkedCode(library, engine), {name: library[name] for name in exports}

@@ -46,7 +46,7 @@ def aim(lookout: Reg, callback: Reg, *, is_patient: bool) -> None:
 
 
 def next_look(lookout: Reg) -> Reg:
-    """It moves on each time that `tj_poll` has done more than read the clock."""
+    """When the next look is due. This moves on whenever `tj_poll` does more than read the clock."""
     return lookout.fn.load(_word(lookout, _NEXT_LOOK), "i64")
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tracejit.ir.python.effects import Places
 
 
-class Guard:
+class GuardAttrs:
     #: The instruction that the guard was made for.
     site: Any = None
     #: The guard's test of each lower bound.
@@ -27,7 +27,7 @@ class Guard:
     has_handlers = False
 
 
-class Step:
+class StepAttrs:
     """For a read or a test in a guard."""
 
     #: While tracing: the places that the trace takes to be unchanged since.
@@ -36,7 +36,7 @@ class Step:
     subject: Any = None
 
 
-class Python:
+class PythonAttrs:
     #: The world can tell that it ran.
     effect = False
     #: Cannot fail, so it goes if nothing uses it.
