@@ -21,6 +21,7 @@ _TITLES = {
     "creation": "New arrays, copies and casts",
     "making": "Ranges, grids and special matrices",
     "views": "Views and shapes",
+    "reshaping": "Views and shapes",
     "shaping": "Views and shapes",
     "joining": "Joining, splitting, repeating and padding",
     "indexing": "Chosen elements",

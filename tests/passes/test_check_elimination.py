@@ -19,7 +19,7 @@ def test_a_sum_of_narrow_numbers_cannot_overflow():
             out[i] = np.int32(x[i]) * 3 + 1
 
     call = np.arange(256, dtype=np.uint8), np.zeros(256, np.int32)
-    assert around("check_elimination", count(Op.SIGNAL), f, call) == (2, 0)
+    assert around("check_elimination", count(Op.WARN), f, call) == (2, 0)
 
 
 def test_a_product_of_narrow_numbers_that_can_overflow_still_warns():
@@ -29,7 +29,7 @@ def test_a_product_of_narrow_numbers_that_can_overflow_still_warns():
 
     call = np.arange(256, dtype=np.uint8), np.zeros(256, np.int16)
     with pytest.warns(RuntimeWarning, match="overflow"):
-        assert around("check_elimination", count(Op.SIGNAL), f, call) == (1, 1)
+        assert around("check_elimination", count(Op.WARN), f, call) == (1, 1)
 
 
 def test_a_check_that_one_choice_could_fail_stays():

@@ -42,6 +42,6 @@ def test_an_overflow_warns_once_without_its_signal():
         return x // 2
 
     with pytest.warns(RuntimeWarning, match="overflow") as caught:
-        signals = around("driver_cleanup", count(Op.SIGNAL), f, (np.int8([1, 100]), []))
+        signals = around("driver_cleanup", count(Op.WARN), f, (np.int8([1, 100]), []))
     assert signals == (1, 0)
     assert len(caught) == 2  # One from the plain function, and one from ours.

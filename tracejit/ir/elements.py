@@ -217,7 +217,7 @@ def cost(node: Node) -> int:
 
 def flags_of(node: Node) -> int:
     """The floating-point errors that a node may signal."""
-    if node.op is Op.SIGNAL:
+    if node.op is Op.WARN:
         return OVERFLOW
     if not node.op.computes or node.fn is None:
         return 0

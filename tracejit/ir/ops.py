@@ -165,7 +165,7 @@ class Op(Traits, enum.Enum):
     CHECK = ("check", _ALL, "condition", "may_exit is_side_exit only_checks",
              has.ExitAttrs, has.CheckAttrs)
     #: Warns of an integer overflow if the condition holds.
-    SIGNAL = "signal", _ALL, "condition", "only_checks"
+    WARN = "warn", _ALL, "condition", "only_checks"
     EXIT = "exit", _ALL, "", "may_exit is_side_exit ends_region", has.ExitAttrs
     #: Lets signal handlers and other threads run, at the top of a loop. In a nest it may stand
     #: before a block of iterations, and the position is the first of them.

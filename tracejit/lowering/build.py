@@ -102,7 +102,7 @@ class _BodyBuilder:
             self._assign(node)
         elif op is Op.SCATTER:
             self._scatter(node)
-        elif op in (Op.MAP, Op.SIGNAL) or op.accesses_element:
+        elif op in (Op.MAP, Op.WARN) or op.accesses_element:
             self._scalar(node)
         else:
             return False

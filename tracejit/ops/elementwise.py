@@ -198,7 +198,7 @@ def _signal_overflow(rec: Recorder, fn: np.ufunc, operands: list[Operand], dtype
         wraps = rec.map(BOOL, Fn.SUBTRACT_OVERFLOWS, [dtype.type(0), *operands])
     else:
         return
-    rec.emit(Op.SIGNAL, [wraps])
+    rec.emit(Op.WARN, [wraps])
 
 
 @intrinsic

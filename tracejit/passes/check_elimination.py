@@ -137,7 +137,7 @@ class _Ranges:
             )
         elif node.op is Op.MAP and _is_integer(node.result):
             self._learn(node)
-        elif node.op in (Op.CHECK, Op.SIGNAL):
+        elif node.op in (Op.CHECK, Op.WARN):
             settled = self.of(node.condition) == (_TRUE if node.op is Op.CHECK else _FALSE)
             self._known.update(node.proves)
             return settled

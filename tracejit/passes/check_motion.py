@@ -37,7 +37,7 @@ def move_checks(body: list[Node]) -> None:
     for node in body:
         move_checks(node.body)
         can_rise = (
-            node.op in (Op.MAP, Op.CHECK, Op.SIGNAL)
+            node.op in (Op.MAP, Op.CHECK, Op.WARN)
             or node.op.is_view
             or (node.op is Op.LOAD and not has_written)
         )
@@ -49,7 +49,7 @@ def move_checks(body: list[Node]) -> None:
             result.append(node)
         elif node.op is Op.CHECK and node.deferred:
             deferred.append(node)
-        elif node.op.is_pure or node.op.writes or node.op is Op.SIGNAL:
+        elif node.op.is_pure or node.op.writes or node.op is Op.WARN:
             if deferred and node.visible:
                 end_run()
             run.append(node)

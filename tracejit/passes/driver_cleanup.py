@@ -77,7 +77,7 @@ def _converts(node: Node, position: int) -> bool:
 def _is_essential(node: Node) -> bool:
     if node.op is Op.MAP:
         return not is_scalar(node.result) or may_warn(node)
-    return node.op is not Op.SIGNAL
+    return node.op is not Op.WARN
 
 
 def _uses(node: Node) -> list[Value]:

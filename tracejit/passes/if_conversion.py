@@ -81,7 +81,7 @@ class _Predicated:
                 self._run(node.body, self._both(taken, node.condition))
                 taken = self._both(taken, self._map(BOOL, np.logical_not, node.condition))
             else:
-                if node.op is Op.SIGNAL:
+                if node.op is Op.WARN:
                     node.inputs = [self._both(taken, node.condition)]
                 elif node.op is Op.CHECK and taken is not True:
                     skipped = self._map(BOOL, np.logical_not, taken)

@@ -110,7 +110,7 @@ class Body(Scope):
     def emit_free(self, node: Node) -> None:
         self.allocator.free(node.array)
 
-    def emit_signal(self, node: Node) -> None:
+    def emit_warn(self, node: Node) -> None:
         elements.signal(self.fn, self.active(self.reg(node.condition)), OVERFLOW)
 
     def emit_check(self, node: Node) -> None:

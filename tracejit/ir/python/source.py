@@ -249,7 +249,7 @@ class Source:
             self._exit_on_error(node, lambda: self._line(text, node))
             if changes:
                 self._line("has_changed = True", node)
-        elif op is not Op.SIGNAL:  # Evaluated, the operation itself warns.
+        elif op is not Op.WARN:  # Evaluated, the operation itself warns.
             self._line(self._assignment(node), node)
         for step in node.body if op is Op.GUARD else (node,):
             if step.observe is not None:

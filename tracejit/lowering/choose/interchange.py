@@ -24,7 +24,7 @@ from tracejit.lowering.loop_tree import Level, Nest, Region, accesses_in
 from tracejit.lowering.schedule import Schedule, Transform
 
 #: What may come before the nest. Each strip repeats it.
-_REPEATABLE = (Op.MAP, Op.LOAD, Op.SIGNAL)
+_REPEATABLE = (Op.MAP, Op.LOAD, Op.WARN)
 
 
 def interchange(loop: Region, schedule: Schedule, aliases: Aliases) -> None:
