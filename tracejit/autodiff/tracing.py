@@ -23,16 +23,7 @@ from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Basic
-from tracejit.ir.values import (
-    Array,
-    DType,
-    Operand,
-    Value,
-    is_numeric,
-    shape_of,
-    type_of,
-    value_in,
-)
+from tracejit.ir.values import Array, DType, Operand, Value, is_numeric, shape_of, type_of, value_in
 from tracejit.ops import numbers
 
 NEVER_READ = "a source was not watched: the computation never reads this Variable."

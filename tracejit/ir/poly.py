@@ -109,8 +109,7 @@ def constant_part(index: Index) -> int:
 
 
 def product(factors: Iterable[Index]) -> Index:
-    result: Index = math.prod(factors)
-    return result
+    return math.prod(factors)
 
 
 def dot(left: Iterable[Index], right: Iterable[Index]) -> Index:

@@ -13,16 +13,7 @@ from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms
 from tracejit.ir.python import operations as py
-from tracejit.ir.values import (
-    FLOAT,
-    INT,
-    Array,
-    Object,
-    Operand,
-    Value,
-    is_array,
-    shape_of,
-)
+from tracejit.ir.values import FLOAT, INT, Array, Object, Operand, Value, is_array, shape_of
 from tracejit.ops import facts, numbers
 from tracejit.ops.recorder import Recorder
 

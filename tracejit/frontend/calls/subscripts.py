@@ -21,14 +21,7 @@ from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ITEMS
-from tracejit.ir.values import (
-    Value,
-    is_array,
-    is_numeric,
-    is_scalar,
-    shape_of,
-    type_of,
-)
+from tracejit.ir.values import Value, is_array, is_numeric, is_scalar, shape_of, type_of
 from tracejit.ops import facts, indexing, numbers
 from tracejit.ops.library import joining
 

@@ -36,15 +36,7 @@ from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANY_EFFECTS, ANYTHING, Effects, Place
 from tracejit.ir.python.operations import Basic, Operation
-from tracejit.ir.values import (
-    BOOL,
-    Object,
-    Operand,
-    Value,
-    is_array,
-    is_dynamic,
-    is_numeric,
-)
+from tracejit.ir.values import BOOL, Object, Operand, Value, is_array, is_dynamic, is_numeric
 from tracejit.ops.facts import require
 from tracejit.reasons import Note, Reason, Unsupported
 

@@ -33,15 +33,7 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING, ITEMS, NAMES, Effects, Field, Places
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.python.operations import Basic, Operation
-from tracejit.ir.values import (
-    INT_MAX,
-    INT_MIN,
-    SIZE_MAX,
-    Value,
-    is_dynamic,
-    is_scalar,
-    type_of,
-)
+from tracejit.ir.values import INT_MAX, INT_MIN, SIZE_MAX, Value, is_dynamic, is_scalar, type_of
 from tracejit.ops import facts, indexing, numbers
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 

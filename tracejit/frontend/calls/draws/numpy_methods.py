@@ -25,15 +25,7 @@ from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
-from tracejit.ir.values import (
-    FLOAT,
-    INT,
-    Operand,
-    Scalar,
-    Value,
-    index_in,
-    is_array,
-)
+from tracejit.ir.values import FLOAT, INT, Operand, Scalar, Value, index_in, is_array
 from tracejit.ops import creation, elementwise, facts, numbers, reductions
 
 #: NumPy lets chances miss 1 by 1.49e-8, and adds them up with more care than we do.

@@ -21,12 +21,7 @@ from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
-from tracejit.ir.values import (
-    FLOAT,
-    INT,
-    index_in,
-    type_of,
-)
+from tracejit.ir.values import FLOAT, INT, index_in, type_of
 from tracejit.ops import facts, numbers
 
 _ARITIES = {
