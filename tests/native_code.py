@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 from tracejit.backend import machine
-from tracejit.backend.llvm.builder import Module
+from tracejit.backend.builder import Module
 
 C_TYPES = {
     "void": None,

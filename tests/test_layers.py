@@ -95,4 +95,4 @@ def test_one_module_imports_numba():
         for path in PACKAGE.rglob("*.py")
         if any(name.partition(".")[0] == "numba" for name in imports(path))
     ]
-    assert users == ["backend/llvm/compiler.py"]
+    assert users == ["backend/compiler.py"]

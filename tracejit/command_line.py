@@ -132,7 +132,7 @@ def _show(facts: dict[str, object]) -> int:
 def _info(_: argparse.Namespace) -> int:
     import llvmlite.binding
 
-    from tracejit.backend.llvm import target
+    from tracejit.backend import target
 
     host = target.host()
     packages = ("numpy", "numba", "llvmlite", "bytecode")

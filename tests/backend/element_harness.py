@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracejit.backend import elements, machine
-from tracejit.backend.llvm.builder import Module
+from tracejit.backend.builder import Module
 
 FLAGS = 1 | 2 | 8
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.c_int64)

@@ -5,8 +5,7 @@ import stat
 import pytest
 from native_code import compiled, run_python, scaling
 
-from tracejit.backend import machine
-from tracejit.backend.llvm import compiler
+from tracejit.backend import compiler, machine
 from tracejit.cache import store
 
 pytestmark = pytest.mark.no_jit_here("unit tests of the disk cache")

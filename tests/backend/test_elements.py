@@ -18,8 +18,7 @@ from backend.element_harness import (
 )
 from numpy._core import umath
 
-from tracejit.backend import elements, machine
-from tracejit.backend.llvm import target
+from tracejit.backend import elements, machine, target
 from tracejit.ir.ops import Fn
 
 pytestmark = pytest.mark.no_jit_here("unit tests of element ops")

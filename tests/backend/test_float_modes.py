@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import tracejit
-from tracejit.backend import machine
-from tracejit.backend.llvm import target
-from tracejit.backend.llvm.builder import Module
+from tracejit.backend import machine, target
+from tracejit.backend.builder import Module
 from tracejit.backend.native import modes
 
 on_x86_glibc = pytest.mark.skipif(

@@ -9,10 +9,9 @@ import pytest
 import scripts
 from native_code import compiled, define, external, run_python, scaling
 
-from tracejit.backend import machine
+from tracejit.backend import compiler, machine, symbols, target
 from tracejit.backend.abi import layouts
-from tracejit.backend.llvm import compiler, symbols, target
-from tracejit.backend.llvm.builder import Module
+from tracejit.backend.builder import Module
 
 pytestmark = pytest.mark.no_jit_here("unit tests of the loader")
 
@@ -91,8 +90,7 @@ def test_a_builtin_gets_self_and_arguments_and_keeps_its_code():
 def test_a_builtin_in_a_cycle_keeps_its_definition_until_it_is_freed():
     script = """
 import gc
-from tracejit.backend import machine
-from tracejit.backend.llvm import builder
+from tracejit.backend import builder, machine
 
 fn = builder.Module().function("f", "ptr", ["ptr", "ptr", "i64"], public=True)
 fn.ret(fn.parameters[0])

@@ -7,7 +7,7 @@ import sys
 import pytest
 from scripts import python, write_script
 
-from tracejit.backend.llvm import compiler, resources
+from tracejit.backend import compiler, resources
 
 pytestmark = [
     pytest.mark.no_jit_here("it runs in child processes"),

@@ -9,7 +9,7 @@ import pytest
 from native_code import compiled, define, external, run_python
 
 from tracejit.backend import machine
-from tracejit.backend.llvm.builder import Module
+from tracejit.backend.builder import Module
 from tracejit.backend.native import flags, system
 
 pytestmark = pytest.mark.no_jit_here("unit tests of the native runtime")

@@ -3,7 +3,7 @@
 import llvmlite.binding as llvm
 import pytest
 
-from tracejit.backend.llvm import target
+from tracejit.backend import target
 
 pytestmark = pytest.mark.no_jit_here("unit tests of CPU detection")
 

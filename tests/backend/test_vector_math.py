@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 from backend.element_harness import Case, applying, build, compiled, differs
 
-from tracejit.backend import elements, machine
+from tracejit.backend import elements, machine, target
 from tracejit.backend.elements import coefficients
 from tracejit.backend.elements.ieee import has_fma
-from tracejit.backend.llvm import target
 
 pytestmark = [
     pytest.mark.no_jit_here("unit tests of vector math"),

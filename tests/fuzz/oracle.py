@@ -19,8 +19,8 @@ from compiler_faults import logged_faults
 import tracejit
 from fuzz.generator import PRELUDE
 from fuzz.programs import Call, Program, arguments
-from tracejit.backend.llvm import compiler as llvm
-from tracejit.backend.llvm.compiler import _machine_options
+from tracejit.backend import compiler as llvm
+from tracejit.backend.compiler import _machine_options
 from tracejit.runtime.statistics import Stats
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "semantics"))

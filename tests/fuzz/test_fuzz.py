@@ -13,7 +13,7 @@ from fuzz.generator import generate
 from fuzz.oracle import judge
 from fuzz.shrink import shrink
 from fuzz.worker import Worker
-from tracejit.backend.llvm.target import host_features
+from tracejit.backend.target import host_features
 
 pytestmark = pytest.mark.no_jit_here(
     "a child process runs the programs; each test counts the compiled"

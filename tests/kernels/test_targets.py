@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 from kernels.harness import lowered, noise
-from tracejit.backend import machine
+from tracejit.backend import machine, target
 from tracejit.backend.emit import emit_kernel
-from tracejit.backend.llvm import target
 
 pytestmark = pytest.mark.no_jit_here("it reads assembly, or runs other tests in a child process")
 

@@ -11,7 +11,7 @@ import pytest
 from scripts import python, write_script
 
 import tracejit
-from tracejit.backend.llvm import compiler
+from tracejit.backend import compiler
 from tracejit.cache import store
 from tracejit.frontend.interpreter import inlining, walker
 from tracejit.frontend.model import snapshots

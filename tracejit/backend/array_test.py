@@ -8,7 +8,7 @@ from typing import Any
 
 from tracejit.backend import machine
 from tracejit.backend.abi import layouts
-from tracejit.backend.llvm.builder import Module, Reg
+from tracejit.backend.builder import Module, Reg
 
 _NAME = "is_array_like"
 #: `ob_type` ends the head of an object in every build of CPython.

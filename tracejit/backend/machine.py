@@ -14,10 +14,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tracejit import forks
-from tracejit.backend import native
-from tracejit.backend.llvm import compiler, linker, symbols
-from tracejit.backend.llvm.builder import Module
-from tracejit.backend.llvm.target import Target, host, host_features, vector_bytes
+from tracejit.backend import compiler, linker, native, symbols
+from tracejit.backend.builder import Module
+from tracejit.backend.target import Target, host, host_features, vector_bytes
 from tracejit.cache import installation, store
 
 __all__ = [

@@ -14,8 +14,7 @@ import sys
 from typing import Any
 
 from tracejit import numpy_internals
-from tracejit.backend import machine
-from tracejit.backend.llvm import symbols
+from tracejit.backend import machine, symbols
 from tracejit.backend.native import draws, twister
 from tracejit.ir.originals import np
 

@@ -16,7 +16,7 @@ from tracejit.lowering.schedule import Transform
 from tracejit.reasons import Note
 
 if TYPE_CHECKING:
-    from tracejit.backend.llvm.builder import Module
+    from tracejit.backend.builder import Module
     from tracejit.lowering.lower import Lowered
 
 _NO_WORK = {

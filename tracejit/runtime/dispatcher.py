@@ -18,7 +18,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors, forks
-from tracejit.backend.llvm import resources
+from tracejit.backend import resources
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.originals import replaced_builtin
 from tracejit.reasons import Note, Reason, TraceError, Unavailable

@@ -14,7 +14,7 @@ from tracejit.analysis.alias import copies_between_strides
 from tracejit.analysis.fp_flags import flags_ahead_of
 from tracejit.backend import emit, machine, threads
 from tracejit.backend.abi.ufunc_loops import LOOPS, loop_symbol
-from tracejit.backend.llvm.builder import Module
+from tracejit.backend.builder import Module
 from tracejit.backend.native.modes import is_directed_now
 from tracejit.hidden_frames import starts_uninterrupted
 from tracejit.ir.elements import cost, flags_of, may_warn

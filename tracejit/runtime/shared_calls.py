@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tracejit.backend.llvm import resources
+from tracejit.backend import resources
 from tracejit.backend.threads import default_count, log_shortage
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.originals import np

@@ -9,9 +9,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit.backend import symbols
 from tracejit.backend.abi.layouts import OBJECT_HEAD
-from tracejit.backend.llvm import symbols
-from tracejit.backend.llvm.builder import Function, Reg
+from tracejit.backend.builder import Function, Reg
 from tracejit.ir.originals import np
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 
+from tracejit.backend.builder import Function, Reg, bits_of
 from tracejit.backend.elements.flags import signal
 from tracejit.backend.elements.ieee import choose, from_bits, to_bits
 from tracejit.backend.elements.values import (
@@ -17,7 +18,6 @@ from tracejit.backend.elements.values import (
     resize,
     whole_lanes,
 )
-from tracejit.backend.llvm.builder import Function, Reg, bits_of
 from tracejit.float_errors import INVALID
 from tracejit.ir.originals import np
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from functools import partial
 
+from tracejit.backend.builder import Reg
 from tracejit.backend.elements import floats, logarithm
 from tracejit.backend.elements.exponential import exp_and_odd
 from tracejit.backend.elements.ieee import (
@@ -22,7 +23,6 @@ from tracejit.backend.elements.integers import COMPARISONS
 from tracejit.backend.elements.powers import hypot_and_odd
 from tracejit.backend.elements.trigonometric import Angle, arctan2
 from tracejit.backend.elements.values import Complex, Lowerings, MostLanes, each
-from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 

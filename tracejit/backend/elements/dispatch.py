@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tracejit.backend.abi.ufunc_loops import loop_symbol
+from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements import (
     complexes,
     exponential,
@@ -31,7 +32,6 @@ from tracejit.backend.elements.values import (
     resize,
     whole_lanes,
 )
-from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 

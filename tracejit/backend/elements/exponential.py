@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tracejit.backend.builder import Reg
 from tracejit.backend.elements.coefficients import EXP, EXP2, EXPM1, LN2
 from tracejit.backend.elements.ieee import (
     choose,
@@ -21,7 +22,6 @@ from tracejit.backend.elements.ieee import (
     to_bits,
 )
 from tracejit.backend.elements.values import Lowerings, MostLanes
-from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.originals import math, np
 
 LOG_2 = math.log(2)

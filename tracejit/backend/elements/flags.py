@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from tracejit.backend.llvm.builder import Function, Reg
+from tracejit.backend.builder import Function, Reg
 from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
 
 #: A division that raises each flag.

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from tracejit.backend.builder import Reg
 from tracejit.backend.elements.ieee import (
     between,
     choose,
@@ -23,7 +24,6 @@ from tracejit.backend.elements.ieee import (
 )
 from tracejit.backend.elements.integers import COMPARISONS
 from tracejit.backend.elements.values import Lowerings, MostLanes
-from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import math, np
 from tracejit.numpy_internals import CLIP

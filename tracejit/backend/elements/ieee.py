@@ -10,7 +10,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tracejit.backend.llvm.builder import Function, Reg, bits_of
+from tracejit.backend.builder import Function, Reg, bits_of
 from tracejit.ir.originals import math
 
 

@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
+from tracejit.backend.builder import Reg, bits_of, type_text
 from tracejit.backend.elements.flags import signal
 from tracejit.backend.elements.values import Lowerings
-from tracejit.backend.llvm.builder import Reg, bits_of, type_text
 from tracejit.float_errors import DIVIDE, OVERFLOW
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np

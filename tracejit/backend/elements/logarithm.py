@@ -5,6 +5,7 @@ All write `x = 2^k (1 + f)` with `1 + f` between `sqrt(1/2)` and `sqrt(2)`.
 
 from __future__ import annotations
 
+from tracejit.backend.builder import Reg
 from tracejit.backend.elements.coefficients import LN2, LOG, LOG1P, LOG2_E, LOG10_2, LOG10_E
 from tracejit.backend.elements.exponential import exp_and_odd
 from tracejit.backend.elements.ieee import (
@@ -21,7 +22,6 @@ from tracejit.backend.elements.ieee import (
     to_bits,
 )
 from tracejit.backend.elements.values import Lowerings, MostLanes
-from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.originals import math, np
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tracejit.backend.abi.ufunc_loops import call_loop, loop_symbol
+from tracejit.backend.builder import Function, Module, Reg
 from tracejit.backend.elements.values import DType, Element, MostLanes, each, elem_of, lanes_of
-from tracejit.backend.llvm.builder import Function, Module, Reg
 from tracejit.ir.originals import np
 
 #: Bytes between operands. NumPy takes buffers that touch to overlap, and then runs other code.

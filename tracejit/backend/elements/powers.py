@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tracejit.backend.builder import Reg
 from tracejit.backend.elements.coefficients import CBRT, EXP2, EXPM1, LN2, POWER
 from tracejit.backend.elements.exponential import LOG_2, largest_argument, nearest_power
 from tracejit.backend.elements.ieee import (
@@ -25,7 +26,6 @@ from tracejit.backend.elements.ieee import (
 from tracejit.backend.elements.integers import repeated_product
 from tracejit.backend.elements.logarithm import decompose, is_normal, log2_of_mantissa
 from tracejit.backend.elements.values import Lowerings, MostLanes
-from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.originals import math, np
 
 _LARGEST_EXPONENT = 2.0**20

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tracejit.backend.builder import Reg
 from tracejit.backend.elements.coefficients import ARCSIN, ARCTAN, COS, HALF_PI, SIN
 from tracejit.backend.elements.ieee import (
     between,
@@ -19,7 +20,6 @@ from tracejit.backend.elements.ieee import (
     to_bits,
 )
 from tracejit.backend.elements.values import Lowerings, MostLanes
-from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.originals import math, np
 
 #: Up to here, three terms of pi / 2 reduce an angle accurately.

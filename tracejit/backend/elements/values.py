@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tracejit.backend.llvm.builder import Function, Reg
+from tracejit.backend.builder import Function, Reg
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 

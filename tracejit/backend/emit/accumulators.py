@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.backend import elements
+from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import each, lanes_of
 from tracejit.backend.emit.scope import Scope, StackSlot
-from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np

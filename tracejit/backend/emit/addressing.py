@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.backend import elements
+from tracejit.backend.builder import Reg, bits_of, type_text
 from tracejit.backend.emit.scope import Lanes, Scope
-from tracejit.backend.llvm.builder import Reg, bits_of, type_text
 from tracejit.ir.poly import Index, split
 from tracejit.ir.values import Value
 

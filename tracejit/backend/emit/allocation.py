@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tracejit.backend.abi import layouts
+from tracejit.backend.builder import Reg
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.python_api import Gil, is_null, null
 from tracejit.backend.emit.scope import Handle, Scope
-from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.poly import interval
 from tracejit.ir.values import Value
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.backend import elements
+from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import each, parts_of
 from tracejit.backend.emit.scope import Scope, pinned
 from tracejit.backend.emit.shortcuts import shortcut
 from tracejit.backend.emit.support import dtypes_of
-from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.elements import FROM_LIBM, cost, flags_of
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from tracejit.backend import elements
 from tracejit.backend.abi.ufunc_loops import call_loop, loop_arguments, loop_symbol
+from tracejit.backend.builder import Function, Reg
 from tracejit.backend.emit import accumulators, arithmetic
 from tracejit.backend.emit.allocation import Allocator
 from tracejit.backend.emit.loads import Loads
@@ -15,7 +16,6 @@ from tracejit.backend.emit.python_api import Gil, null
 from tracejit.backend.emit.scope import Scope
 from tracejit.backend.emit.stores import Stores
 from tracejit.backend.emit.support import dtypes_of
-from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.backend.native import pool, products
 from tracejit.float_errors import OVERFLOW
 from tracejit.ir.elements import flags_of, has_a_domain, is_python

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements.values import each
 from tracejit.backend.emit.accumulators import Accumulator
 from tracejit.backend.emit.body import EXITED
@@ -13,7 +14,6 @@ from tracejit.backend.emit.marks import Marks
 from tracejit.backend.emit.polling import POLL_INTERVAL, Polling
 from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, StackSlot
-from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.elements import may_warn
 from tracejit.ir.nodes import Node, fills_array, poll_of, walk
 from tracejit.ir.ops import Op

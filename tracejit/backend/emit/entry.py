@@ -14,13 +14,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tracejit.backend.builder import Module, Reg
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.body import INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.fingerprints import Fingerprint
 from tracejit.backend.emit.journal import PendingAppends
 from tracejit.backend.emit.python_api import is_null, null
 from tracejit.backend.emit.tasks import Threaded
-from tracejit.backend.llvm.builder import Module, Reg
 from tracejit.backend.native import modes, poll
 from tracejit.backend.samplers import symbol_of
 from tracejit.ir.nodes import Node, poll_of, walk

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracejit.backend.llvm.builder import Function, Reg
+from tracejit.backend.builder import Function, Reg
 
 #: Hashing so many bytes takes about 1% of the time between two polls. More are hashed less often.
 _BYTES_PER_POLL = 1 << 20

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tracejit.backend.builder import Function, Reg
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.python_api import is_null
 from tracejit.backend.emit.scope import Scope
-from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.nodes import Node
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import type_of

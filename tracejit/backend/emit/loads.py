@@ -6,10 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.emit.addressing import MAX_GATHERED, MAX_INTERLEAVE, Addressing, memory_type
 from tracejit.backend.emit.scope import Lanes
-from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.poly import Index, dot
 from tracejit.ir.values import Value
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tracejit.backend.llvm.builder import Function, Reg
+from tracejit.backend.builder import Function, Reg
 from tracejit.ir.nodes import Node
 from tracejit.ir.values import Value
 

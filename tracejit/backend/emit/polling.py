@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tracejit.backend.builder import Function, Reg
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, Body
-from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tracejit.backend import elements
 from tracejit.backend.abi import layouts
+from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import parts_of
 from tracejit.backend.emit.scope import Handle, Scope
-from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.values import BOOL, COMPLEX, FLOAT, INT, Access, Array, DType, Object, Scalar, Type
 from tracejit.numpy_internals import WRITEABLE
 

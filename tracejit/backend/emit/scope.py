@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tracejit.backend import elements
+from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import each, lanes_of, parts_of
-from tracejit.backend.llvm.builder import Function, Reg
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.poly import Index, Poly, atoms, dot, ordered_terms, substitute
 from tracejit.ir.values import AXES, DType, Operand, Value, type_of

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.backend import elements
+from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import lanes_of, parts_of
 from tracejit.backend.emit.scope import Scope, pinned
 from tracejit.backend.emit.support import dtypes_of
-from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit.backend.builder import Reg
 from tracejit.backend.elements.values import parts_of
 from tracejit.backend.emit.addressing import (
     MAX_GATHERED,
@@ -15,7 +16,6 @@ from tracejit.backend.emit.addressing import (
     opaque,
 )
 from tracejit.backend.emit.scope import Lanes, Scope
-from tracejit.backend.llvm.builder import Reg
 from tracejit.ir.ops import Fn
 from tracejit.ir.poly import Index, constant_part, dot
 from tracejit.ir.values import Operand, Value

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit.backend.builder import Reg
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.control import Control
 from tracejit.backend.emit.scope import Handle
-from tracejit.backend.llvm.builder import Reg
 from tracejit.backend.native.pool import BESIDE_BLAS, MAY_POLL
 from tracejit.backend.native.system import acquire, release
 from tracejit.backend.threads import MAX_THREADS

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tracejit.backend.llvm.builder import Module
+from tracejit.backend.builder import Module
 from tracejit.backend.native import draws, flags, half, memory, poll, pool, products
 
 _PARTS = {

@@ -13,7 +13,7 @@ import functools
 import time
 
 from tracejit import forks, openblas
-from tracejit.backend.llvm.builder import Function, Reg
+from tracejit.backend.builder import Function, Reg
 from tracejit.backend.native.system import acquire, process_state, release, update
 
 _STATE = "tracejit.blas"

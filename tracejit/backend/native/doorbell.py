@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import time
 
-from tracejit.backend.llvm.builder import Function, Module, Reg
-from tracejit.backend.llvm.target import host
+from tracejit.backend.builder import Function, Module, Reg
 from tracejit.backend.native.system import LINE, acquire, nanoseconds, release, update
+from tracejit.backend.target import host
 
 _COUNT, _ASLEEP, _MUTEX, _CONDITION = 0, 8, LINE, LINE + 64
 #: A word of the counter's cache line, for data that the waiter will want next.

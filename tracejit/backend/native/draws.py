@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tracejit.backend.abi.layouts import OBJECT_HEAD
-from tracejit.backend.llvm.builder import Module, Reg
+from tracejit.backend.builder import Module, Reg
 from tracejit.backend.native import twister
 
 #: Where each class keeps its state, which for NumPy's is a `bitgen_t`.

@@ -5,8 +5,8 @@
 
 from __future__ import annotations
 
-from tracejit.backend.llvm.builder import Function, Module, Reg
-from tracejit.backend.llvm.target import host
+from tracejit.backend.builder import Function, Module, Reg
+from tracejit.backend.target import host
 from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
 
 # The bits of MXCSR, of the x87 status word and of x86's <fenv.h>.

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 
-from tracejit.backend.llvm.builder import Function, Module, Reg
+from tracejit.backend.builder import Function, Module, Reg
 from tracejit.float_errors import OVERFLOW
 
 _SIGN, _INFINITY, _QUIET_NAN, _SMALLEST_NORMAL = 0x8000, 0x7C00, 0x7E00, 0x0400

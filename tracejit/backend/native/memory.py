@@ -15,7 +15,7 @@ from __future__ import annotations
 import functools
 import mmap
 
-from tracejit.backend.llvm.builder import Module, Reg
+from tracejit.backend.builder import Module, Reg
 from tracejit.backend.native.system import process_state, update
 
 ALIGNMENT = 64

@@ -5,9 +5,9 @@ The flags are no part of the mode, and setting it leaves them alone.
 
 from __future__ import annotations
 
-from tracejit.backend.llvm.builder import Function, Reg
-from tracejit.backend.llvm.target import host
+from tracejit.backend.builder import Function, Reg
 from tracejit.backend.native.flags import read_mxcsr, write_mxcsr
+from tracejit.backend.target import host
 
 _MXCSR_FLAGS, _MXCSR_ROUNDING = 0x3F, 0x6000
 _LLVM_TO_NEAREST = 1

@@ -11,7 +11,7 @@ from __future__ import annotations
 import sys
 import time
 
-from tracejit.backend.llvm.builder import Function, Module, Reg
+from tracejit.backend.builder import Function, Module, Reg
 from tracejit.backend.native.system import nanoseconds
 from tracejit.ir.python.interrupts import POLL_SECONDS
 

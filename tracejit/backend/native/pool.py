@@ -25,9 +25,8 @@ import signal
 import time
 
 from tracejit import forks
-from tracejit.backend import threads
-from tracejit.backend.llvm import resources, symbols
-from tracejit.backend.llvm.builder import Function, Module, Reg
+from tracejit.backend import resources, symbols, threads
+from tracejit.backend.builder import Function, Module, Reg
 from tracejit.backend.native import blas_threads, doorbell, modes
 from tracejit.backend.native.system import (
     LINE,

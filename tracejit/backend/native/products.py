@@ -11,7 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tracejit.backend.abi.ufunc_loops import call_record
-from tracejit.backend.llvm.builder import Function, Module, Reg
+from tracejit.backend.builder import Function, Module, Reg
 from tracejit.ir.originals import np
 
 #: The function for each dtype.

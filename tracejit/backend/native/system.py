@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 
-from tracejit.backend.llvm import symbols
-from tracejit.backend.llvm.builder import Function, Reg
+from tracejit.backend import symbols
+from tracejit.backend.builder import Function, Reg
 
 #: Fields this far apart never share a cache line, nor a pair that is fetched together.
 LINE = 128

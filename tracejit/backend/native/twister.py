@@ -5,7 +5,7 @@ The state is an int, the position, and then 624 words. Only the GIL protects it.
 
 from __future__ import annotations
 
-from tracejit.backend.llvm.builder import Reg
+from tracejit.backend.builder import Reg
 
 WORDS, _REACH = 624, 397
 _TOP_BIT, _TWIST = 0x80000000, 0x9908B0DF

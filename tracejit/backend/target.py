@@ -6,7 +6,7 @@ import functools
 import os
 from typing import NamedTuple
 
-from tracejit.backend.llvm.binding import llvm
+from tracejit.backend.binding import llvm
 
 
 class Target(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from tracejit.backend.llvm.resources import MIB, require_room
+from tracejit.backend.resources import MIB, require_room
 
 __all__ = ["llvm"]
 

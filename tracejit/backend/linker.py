@@ -11,8 +11,8 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tracejit.backend.llvm import resources
-from tracejit.backend.llvm.binding import llvm
+from tracejit.backend import resources
+from tracejit.backend.binding import llvm
 
 # An engine takes 0.6 ms to make, and keeps 10 kB for each library that it ever held.
 _LIBRARIES_PER_ENGINE = 32

@@ -19,9 +19,9 @@ from typing import Any
 
 import llvmlite
 
-from tracejit.backend.llvm.binding import llvm
-from tracejit.backend.llvm.resources import MIB, require_executable_memory, require_room
-from tracejit.backend.llvm.target import Target, host
+from tracejit.backend.binding import llvm
+from tracejit.backend.resources import MIB, require_executable_memory, require_room
+from tracejit.backend.target import Target, host
 from tracejit.ir.originals import np
 
 logger = logging.getLogger("tracejit")
