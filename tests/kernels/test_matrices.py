@@ -62,10 +62,10 @@ def test_a_column_is_shared_out_with_the_rows_that_are_swept():
     compare(shortest_paths, (noise(400, 400) ** 9,))
 
 
-def test_a_stack_times_one_matrix_is_one_call_of_matmul():
+def test_a_stack_times_one_matrix_is_one_product():
     args = noise(5, 6, 1, 20), noise(20, 30)
     (product,) = nodes(lowered(lambda a, b: a @ b, *args), Op.ROUTINE)
-    assert product.result.type.ndim == 4
+    assert product.result.type.ndim == 2
     compare(lambda a, b: a @ b, args, (noise(9, 7, 1, 12), noise(12, 11)), rtol=1e-14)
 
 

@@ -8,7 +8,7 @@ from tracejit import openblas
 from tracejit.ir.nodes import root_of
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
-from tracejit.ir.poly import Index
+from tracejit.ir.poly import Index, product
 from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.values import Array, Operand, Value, is_array, shape_of, value_in
 from tracejit.numpy_internals import LINALG
@@ -28,6 +28,8 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 #: Up to this size on every side, our own loops beat the cost of calling BLAS.
 _SMALL = 8
+#: With no more rows than this, BLAS spends most of a product packing the other matrix.
+_FLAT = 32
 
 
 def _contract(rec: Recorder, left: Value, right: Value, axis: int) -> Operand:
@@ -65,6 +67,14 @@ def _small_product(rec: Recorder, a: Value, b: Value) -> Operand:
             facts.assumed_equal(rec, size, example_of(size))
     a, b = rec.settle(a), rec.settle(b)
     return _contract(rec, views.expand_dims(rec, a, -1), views.expand_dims(rec, b, -3), -2)
+
+
+def _stack_times_matrix(rec: Recorder, stack: Value, matrix: Value) -> Operand:
+    """One large product runs far nearer the peak than many flat ones."""
+    (*outer, inner), columns = stack.type.shape, matrix.type.shape[1]
+    tall = reshaping.reshape(rec, stack, (product(outer), inner))
+    whole = _routine(rec, np.matmul, [tall, matrix], [2, 2], [product(outer), columns])
+    return views.copy(rec, reshaping.reshape(rec, whole, (*outer, columns)), "C")
 
 
 def _is_left_to_blas(matrix: Value) -> bool:
@@ -112,6 +122,8 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
     repeated = rec.loop_depth or max(a.type.ndim, b.type.ndim) > 2
     if repeated and dtype != np.float16 and _small(rec, rows, inner, columns):
         return _small_product(rec, a, b)
+    if a.type.ndim > b.type.ndim == 2 and a.type.is_dense() and estimate(rows) <= _FLAT:
+        return _stack_times_matrix(rec, a, b)
     return _routine(rec, np.matmul, [a, b], [2, 2], [rows, columns])
 
 
