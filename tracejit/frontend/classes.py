@@ -105,6 +105,11 @@ def is_keyed_plainly(cls: type) -> bool:
     return not any(_is_users(in_class(cls, name)) for name in ("__hash__", "__eq__", "__ne__"))
 
 
+def has_equality_in_c(cls: type) -> bool:
+    """Whether `==` on an instance runs no Python code. A guard asks this anew on each call."""
+    return type(in_class(cls, "__eq__")) is types.WrapperDescriptorType
+
+
 def bind_special(instance: Any, name: str) -> Any:
     """Look up a method as `with` does: in the class alone."""
     cls = type(instance)

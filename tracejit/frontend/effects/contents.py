@@ -14,7 +14,7 @@ import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tracejit.frontend.classes import has_own_operators, in_class, is_immutable
+from tracejit.frontend.classes import has_equality_in_c, has_own_operators, is_immutable
 from tracejit.frontend.effects import opaque
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model import snapshots
@@ -132,9 +132,7 @@ def search_may_run_code(t: Tracer, container: Sym, key: Sym) -> bool:
 
 def _compare_plainly(keys: Iterable[Any]) -> bool:
     return _ATOMS.issuperset(map(type, keys)) or all(
-        _compare_plainly(key)
-        if type(key) in (tuple, frozenset)
-        else type(in_class(type(key), "__eq__")) is types.WrapperDescriptorType
+        _compare_plainly(key) if type(key) in (tuple, frozenset) else has_equality_in_c(type(key))
         for key in keys
     )
 
