@@ -14,6 +14,7 @@ from interrupts.alarms import ENDLESS, OutOfTime, compiled, on_alarm, ran_compil
 import tracejit
 from tracejit.backend.emit import polling
 from tracejit.frontend.bytecode import resume
+from tracejit.runtime import kernels
 
 errors = pytest.mark.parametrize("error", [KeyboardInterrupt, OutOfTime])
 
@@ -366,3 +367,24 @@ def test_an_endless_lane_does_not_hold_up_an_earlier_iteration_that_raises(monke
     with pytest.raises(IndexError), on_alarm():
         jitted(x, places, np.ones(2))
     assert ran_compiled(jitted)
+
+
+@pytest.mark.exits("the signal is taken at a poll")
+@pytest.mark.parametrize("error", [OutOfTime, KeyboardInterrupt])
+def test_finally_sees_the_locals_where_numpy_runs_the_kernel(error, monkeypatch):
+    def count(u, v, saved):
+        done = 0
+        try:
+            for _ in range(ENDLESS):
+                u += 1
+                v[0] = u[0]
+                done += 1
+        finally:
+            saved.append(done)
+
+    monkeypatch.setattr(kernels.Kernel, "_load_for_overlap", kernels.Kernel._in_numpy)
+    u, saved = np.zeros(50), []
+    jitted = compiled(count, u, u[:1], saved)
+    with pytest.raises(error), on_alarm(lambda: None, error, tick=0.1):
+        jitted(u, u[:1], saved)
+    assert saved == [u[0]] and u[0] > 0

@@ -3,10 +3,12 @@
 import _thread
 import contextlib
 import contextvars
+import functools
 import itertools
 import signal
 import sys
 import threading
+import types
 import warnings
 
 import numpy as np
@@ -14,6 +16,7 @@ import pytest
 from interrupts.alarms import OutOfTime
 
 import tracejit
+from tracejit.autodiff.dispatch import GradientDispatcher
 from tracejit.frontend import bytecode
 from tracejit.runtime import policy, reentry
 
@@ -193,3 +196,66 @@ def test_a_signal_in_a_gradient_reaches_its_finally():
 
     gradient = tracejit.grad(tracejit.jit(loss, hot=0))
     sweep(gradient, lambda: (np.ones(3), np.zeros(2)), lambda _, counts: counts[0] <= counts[1])
+
+
+def alternating_scale(state):
+    """Untraced, and of another type in each call, so that another trace has to take over."""
+    state.calls += 1
+    return next(state.scales)
+
+
+def loss_under_lock(x, counts, state):
+    with state.lock:
+        try:
+            counts[0] += 1
+            state.depth += 1
+            state.log.append(1)
+            return np.sum(x * x) * state.draw(state)
+        finally:
+            counts[1] += 1
+            state.depth = 0
+
+
+def gradient_arguments(scales):
+    state = types.SimpleNamespace(lock=threading.Lock(), depth=0, calls=0, log=[], scales=scales)
+    state.draw = functools.lru_cache(0)(alternating_scale)
+    return np.ones(3), np.zeros(2), state
+
+
+def is_cleaned_up(_, counts, state):
+    is_in_order = state.calls <= len(state.log) <= counts[0] <= counts[1] <= 1
+    return is_in_order and not state.depth and not state.lock.locked()
+
+
+@pytest.mark.parametrize("numbers", [SIGNALS[:1], SIGNALS], ids=["one", "two"])
+@pytest.mark.parametrize("scales", [[2.0], [2.0, 3]], ids=["journaled", "replayed"])
+def test_a_signal_in_a_gradient_with_untraced_calls_reaches_its_with(scales, numbers):
+    gradient = tracejit.grad(tracejit.jit(loss_under_lock, hot=0))
+
+    def call(*args):
+        gradient(*args)
+
+    def arguments():
+        for scale in scales:  # The trace for the last of these is tried first.
+            gradient(*gradient_arguments(iter([scale])))
+        return gradient_arguments(iter(scales))
+
+    sweep(call, arguments, is_cleaned_up, numbers)
+
+
+def test_a_signal_while_a_gradient_is_traced_again_reaches_its_with(monkeypatch):
+    def loss(x, counts, state):
+        return loss_under_lock(x, counts, state)
+
+    def add(self, args, kwargs):
+        if state.calls:
+            _thread.interrupt_main(SIGNALS[0])
+        return original(self, args, kwargs)
+
+    original, gradient = GradientDispatcher._add, tracejit.grad(tracejit.jit(loss, hot=0))
+    monkeypatch.setattr(GradientDispatcher, "_add", add)
+    *_, state = args = gradient_arguments(iter([2.0]))
+    with pytest.raises(OutOfTime):
+        gradient(*args)
+    assert state.calls == 1 and is_cleaned_up(*args)
+    assert (gradient(*gradient_arguments(iter([2.0]))) == 4).all()

@@ -60,7 +60,7 @@ GLOBALS = {"w": 1}
 
 
 def run(operation, *operands):
-    return as_function(operation, len(operands), "<test>")(*operands)
+    return as_function(operation, len(operands), "<test>")(operands)
 
 
 @pytest.mark.parametrize(("operation", "count", "text"), SOURCES, ids=[x[2] for x in SOURCES])

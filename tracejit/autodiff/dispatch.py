@@ -79,8 +79,11 @@ class GradientDispatcher(Dispatcher):
                     handover = outcome.detail or handover
                 if not self._may_go_on(handover, journal):
                     self._fail(handover, (lambda: None) if journal.is_rewound else forward)
-                held_signals.release()  # The handover is not going to be finished.
                 journal.rewind()
+        except BaseException:
+            held_signals.unpin()
+            held_signals.release()
+            raise
         finally:
             journal.close()
 
@@ -105,8 +108,8 @@ class GradientDispatcher(Dispatcher):
 
     def _fail(self, handover: Handover, forward: Callable[[], Any]) -> None:
         node = handover.node
+        held_signals.unpin()
         if (error := annotation(node).error) is not None:
-            held_signals.release()
             self._drop_incomplete()
             raise error
         (forward if handover.starts_afresh else handover.finish)()

@@ -9,6 +9,9 @@ the call from its start, and the journal makes that invisible. Until the new tra
 - an attribute or a key that a guard has asked after exists only if it did then (`presence.py`);
 - an array from outside holds what it held at that point, so native writes to it are simply redone.
 
+No signal handler runs from the rewind until the last side effect has been replayed. It would see a
+past state, and its exception would miss the `finally` and `with` blocks that the call is inside.
+
 `journaling.py` routes a trace's Python operations through here.
 """
 
@@ -16,8 +19,9 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -25,10 +29,12 @@ from typing import Any
 from tracejit.autodiff.presence import Entry, Presence, entries_for
 from tracejit.frontend.guards.outside import read_key
 from tracejit.frontend.model.state import Memory
-from tracejit.hidden_frames import calls_unseen, hide_calls
+from tracejit.hidden_frames import calls_unseen, hide_calls, starts_uninterrupted
 from tracejit.ir.originals import np
 from tracejit.ir.python.expressions import as_function
-from tracejit.ir.python.operations import Operation
+from tracejit.ir.python.operations import Call, Operation
+from tracejit.runtime import held_signals
+from tracejit.runtime.handover import prepares_call
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,21 +44,24 @@ class Routed:
     operation: Operation
     #: What it is known by in any trace of the function.
     place: Any = None
+    is_effect: bool = False
     #: Whether it runs code that may write to any array.
     is_opaque: bool = False
     #: The positions of the operands that are arrays of the trace's own.
     local_arrays: tuple[int, ...] = ()
-
-    @calls_unseen("_compiled")
-    def __call__(self, *operands: Any) -> Any:
-        return _compiled(self.operation, len(operands))(*operands)
 
 
 @functools.lru_cache(maxsize=1024)
 def _compiled(operation: Operation, count: int) -> Callable[..., Any]:
     run: Callable[..., Any] = as_function(operation, count, "<tracejit journal>")
     run.__code__ = hide_calls(run.__code__)
-    return run
+    return starts_uninterrupted(run)
+
+
+@starts_uninterrupted
+def _only_item(items: Iterator[Any]) -> Any:
+    (item,) = items  # Unlike a call, unpacking is not followed by a look for signals.
+    return item
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +77,7 @@ class _Event:
 
     place: Any = None
     result: Any = None
+    is_effect: bool = False
     is_opaque: bool = True
     #: By position, the local arrays that it was given, each with what an opaque call left in it.
     given: dict[int, tuple[Any, Any]] = field(default_factory=dict)
@@ -83,8 +93,8 @@ class Journal:
     """All that one call of a gradient has done so far."""
 
     __slots__ = (
-        "_ahead", "_done", "_last_opaque", "_places", "_presence", "_refused", "_running",
-        "_twins", "has_traced", "is_rewound", "lesson", "loose", "types",
+        "_ahead", "_done", "_effects_ahead", "_last_opaque", "_places", "_presence", "_refused",
+        "_running", "_twins", "has_traced", "is_rewound", "lesson", "loose", "types",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -93,6 +103,7 @@ class Journal:
         #: The events that an earlier attempt has been through and this one has not.
         self._ahead: collections.deque[_Event] = collections.deque()
         self._places: dict[Any, int] = {}
+        self._effects_ahead = 0
         #: Each local array of an earlier attempt that Python may have kept, with this attempt's,
         #: and what that held when they were last made equal.
         self._twins: dict[int, tuple[Any, Any, Any]] = {}
@@ -127,7 +138,7 @@ class Journal:
         reads = self._done[-1].reads
         key = read_key(routed.operation, *operands)
         if key not in reads:
-            reads[key] = routed(*operands), operands
+            reads[key] = _compiled(routed.operation, len(operands))(operands), operands
         return reads[key][0]
 
     def note(self, *arrays: Any) -> None:
@@ -145,25 +156,47 @@ class Journal:
                 kept.setdefault((id(entry.holder), key), entry)
         return True
 
-    @calls_unseen("result")
+    @starts_uninterrupted
+    @calls_unseen("_prepare", "run")
     def call(self, routed: Routed, *operands: Any) -> Any:
-        if self._places.get(routed.place):
+        """A signal's exception comes before the operation or after the return, never between."""
+        run, given = self._prepare(routed, operands)
+        if run is None:
             return self._replay(routed, operands)
+        result = run(given)
+        try:
+            self._record(routed, operands, result)
+        except BaseException as error:
+            held_signals.postpone(error)
+        return result
+
+    @starts_uninterrupted
+    @calls_unseen("_prepare", "run")
+    def call_unrecorded(self, routed: Routed, *operands: Any) -> Any:
+        """`call`, past the last place where this trace can stop. Another may have gone on."""
+        run, given = self._prepare(routed, operands)
+        if run is None:
+            return self._replay(routed, operands)
+        return run(given)
+
+    @prepares_call
+    def _prepare(self, routed: Routed, operands: tuple[Any, ...]) -> tuple[Any, Any]:
+        """A Python function that does the operation, and its argument. None if it is replayed."""
+        if self._places.get(routed.place):
+            return None, None
+        if self._effects_ahead and routed.is_effect:  # This trace has parted from the record.
+            held_signals.unpin()
+            held_signals.release()
         self._update_twins()
-        event = _Event(routed.place, None, routed.is_opaque)
-        event.result = routed(*operands)
+        if type(operation := routed.operation) is Call and operation.enters:
+            return _only_item, itertools.starmap(operands[-1], [()])
+        return _compiled(operation, len(operands)), operands
+
+    def _record(self, routed: Routed, operands: tuple[Any, ...], result: Any) -> None:
+        event = _Event(routed.place, result, routed.is_effect, routed.is_opaque)
         for k in routed.local_arrays:
             event.given[k] = operands[k], np.copy(operands[k]) if routed.is_opaque else None
         self._enter(event)
-        return event.result
-
-    @calls_unseen("routed")
-    def call_unrecorded(self, routed: Routed, *operands: Any) -> Any:
-        """`call`, past the last place where this trace can stop. Another may have gone on."""
-        if self._places.get(routed.place):
-            return self._replay(routed, operands)
-        self._update_twins()
-        return routed(*operands)
 
     # What the dispatcher calls
 
@@ -172,11 +205,15 @@ class Journal:
         return Memory(observed=self.types).learn(site, value)
 
     def rewind(self, refuse: bool = True) -> None:
-        """Go back to the start of the call. `refuse` rules out the trace that has just stopped."""
+        """Go back to the start of the call. `refuse` rules out the trace that has just stopped.
+
+        This takes over any hold on signals that the trace has left.
+        """
         if refuse:
             self._refused.add(self._running)
         if self._running is None or not self._running.is_journaled:
-            return
+            return held_signals.release()
+        held_signals.pin()
         self._update_twins()
         self._twins.clear()
         self._keep_final_contents()
@@ -184,19 +221,30 @@ class Journal:
         self._done, self.is_rewound = [], True
         self._ahead.extendleft(reversed(rest))
         self._places = collections.Counter(event.place for event in self._ahead)
+        self._effects_ahead = sum(event.is_effect for event in self._ahead)
         self._enter(start)
+        self._release_if_caught_up()
 
+    @starts_uninterrupted
     def close(self) -> None:
-        self._update_twins()
-        self._presence.undo()
+        if self._twins or self._effects_ahead:
+            held_signals.hold()
+            try:
+                self._update_twins()
+                self._presence.undo()
+            finally:
+                self._effects_ahead = 0
+                self._release_if_caught_up()
 
     # Replaying
 
     def _replay(self, routed: Routed, operands: tuple[Any, ...]) -> Any:
         """An earlier trace may have had more events, as for a list that this one never makes."""
         while True:
-            self._enter(event := self._ahead.popleft())
+            event = self._ahead.popleft()
             self._places[event.place] -= 1
+            self._effects_ahead -= event.is_effect
+            self._enter(event)
             if event.place == routed.place:
                 break
         result = event.result
@@ -206,11 +254,18 @@ class Journal:
                     _restore(array, contents)
                 self._twins[id(earlier)] = earlier, array, array.copy()
                 result = _moved(result, earlier, array)
+        self._release_if_caught_up()
         return result
+
+    @starts_uninterrupted
+    def _release_if_caught_up(self) -> None:
+        if not self._effects_ahead:
+            held_signals.unpin()
+            held_signals.release()
 
     def _enter(self, event: _Event) -> None:
         self._done.append(event)
-        if self._ahead:
+        if self._effects_ahead:
             for entry in event.entries.values():
                 self._presence.rewind_to(entry)
         elif self.is_rewound:  # The replay has caught up.

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import copy
+import functools
+import re
 import types
 from collections.abc import Sequence
 from typing import Any
 
 from tracejit.autodiff.annotations import annotation, mark_backward, stops
+from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.journal import Journal, Routed, Ticket
 from tracejit.autodiff.reverse import emit, escapes, memory
-from tracejit.frontend.effects import stubs
-from tracejit.frontend.guards import outside
+from tracejit.frontend.guards import outside, polls
 from tracejit.frontend.model.state import Tracer
-from tracejit.ir.nodes import Node, defined_in, root_of, walk
+from tracejit.ir.nodes import Location, Node, Watch, defined_in, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import NAMES, Field
 from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import Object, Value, is_array
 from tracejit.ops.facts import require
+from tracejit.runtime import held_signals
 from tracejit.runtime.handover import Abandoned
 
 
@@ -63,6 +67,28 @@ def _may_stop(node: Node) -> bool:
     return node.op is Op.PYTHON and any(x is _report_types for x in node.inputs[:1])
 
 
+def _report_change(read: Sequence[Value], where: Location | None) -> None:
+    if not held_signals.is_pinned():  # In a replay, the call itself may have made the change.
+        name = next((x.label for x in read if x.label), "a class, a function or a container")
+        name = re.sub(r"^args\[\d+\]", "<argument>", name)  # The number counts our own too.
+        raise GradientError(
+            f"{name} was changed by a signal handler or another thread while this loop ran, and a "
+            "gradient cannot follow that. Read it into a variable before the loop.",
+            where,
+        )
+
+
+def _watch_real_reads(body: Sequence[Node]) -> None:
+    """Give the polls their watches now, so that those bypass the journal."""
+    polls.attach_watches(body)
+    for poll in (x for x in walk(body) if x.watches):
+        watches = []
+        for step, expected, _ in poll.watches:
+            complain = functools.partial(_report_change, step.results, poll.where)
+            watches.append(Watch(copy.copy(step), expected, complain))
+        poll.watches = watches
+
+
 def route_through(t: Tracer, journal: Value) -> None:
     """Finish the trace in `t.body`. Most never stop after a side effect, and are left alone."""
     body, state = t.body, outside.example(journal)
@@ -70,6 +96,7 @@ def route_through(t: Tracer, journal: Value) -> None:
     ticket = Ticket(bool(stops) or state.is_rewound)
     for node in walk(body):
         node.observe = None
+    _watch_real_reads(body)
     if ticket.is_journaled:
         end = stops[-1] + 1 if stops else 0
         early, late = body[:end], body[end:]
@@ -95,9 +122,12 @@ def _note_presence(journal: Value, guard: Node) -> None:
 
 
 def _route(node: Node, journal: Value, method: Any, routed: Routed) -> None:
-    """A call through a stub stays one, so that the driver's frame is hidden during it."""
+    """A call through a stub stays one, so that the driver's frame is hidden during it.
+
+    `method` takes the stub's place. After a call of a Python function, no signal handler runs.
+    """
     has_stub = py.stubbed_call(node) is not None
-    node.inputs = [*[stubs.NO_FRAME] * has_stub, method, journal, routed, *node.inputs]
+    node.inputs = [method, journal, routed, *node.inputs]
     call = py.Call(has_stub=has_stub)
     node.fn = py.Unpacked(call) if type(node.fn) is py.Unpacked else call
 
@@ -125,7 +155,8 @@ def _route_calls(journal: Value, body: Sequence[Node], method: Any) -> None:
             node.define(Object())
         if node.op is Op.PYTHON and _is_event(node):
             arrays = [k for k, x in enumerate(node.inputs) if is_array(x) and not _is_foreign(x)]
-            routed = Routed(node.fn, (node.where, kind), _may_write(node), tuple(arrays))
+            place, is_effect = (node.where, kind), node.effect or kind is Basic.APPEND
+            routed = Routed(node.fn, place, is_effect, _may_write(node), tuple(arrays))
             _route(node, journal, method, routed)
         elif node.op is not Op.GUARD:
             _route_calls(journal, node.body, method)

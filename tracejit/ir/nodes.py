@@ -71,6 +71,8 @@ class Watch(NamedTuple):
 
     step: Node
     expected: Operand
+    #: Called on a change, to raise, where the poll has no snapshot to exit to.
+    complain: Callable[[], None] | None = None
 
     def values(self) -> list[Value]:
         return [x for operand in (*self.step.inputs, self.expected) for x in values_in(operand)]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.ir.names import printable
-from tracejit.ir.nodes import Node, Trace, Watch
+from tracejit.ir.nodes import Node, Trace, Watch, polls_in, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.interrupts import is_asynchronous
@@ -19,6 +19,7 @@ from tracejit.ir.python.source import Source
 from tracejit.ir.support import Exit
 from tracejit.ir.values import Object, Value, is_array, values_in
 from tracejit.passes.view_identity import packed_results
+from tracejit.runtime import held_signals
 from tracejit.runtime.driver_frames import locate_in_user_code
 from tracejit.runtime.handover import Exits
 from tracejit.runtime.reentry import Loops
@@ -92,12 +93,12 @@ def interpreter_of(trace: Trace, prologue: DriverPrologue, observe: Observer, lo
     return run
 
 
-def _taking_arguments_of(kernel: Node, body: list[Node]) -> Source:
+def _taking_arguments_of(kernel: Node, body: list[Node], *also_watched: Watch) -> Source:
     given = [value for x in (*kernel.inputs, *kernel.watched) for value in values_in(x)]
     parameters = Value(Object(tuple)), Value(Object(dict))
     entry, unpack = Node(Op.GUARD), Node(Op.PYTHON, parameters[:1], py.Unpacked(py.COPY))
     unpack.results, entry.body = given, [unpack] if given else []
-    return Source(Trace("kernel", parameters, [entry, *body]))
+    return Source(Trace("kernel", parameters, [entry, *body]), also_watched=also_watched)
 
 
 def _interruption(event: Exit) -> BaseException | None:
@@ -134,12 +135,24 @@ def watcher(kernel: Node, poll: Node) -> Callable[..., bool]:
     return lambda *args: compiled()(args, {})
 
 
+def holds_signals(kernel: Node) -> bool:
+    """True if, while NumPy runs the kernel, signals have to wait for a poll or for its end.
+
+    Only there are the locals known, and a `finally`, `except` or `with` may look at them.
+    """
+    is_protected = any(x.snapshot is not None and x.snapshot.handlers for x in walk([kernel]))
+    return is_protected and all(poll.can_exit for poll in polls_in(kernel))
+
+
 def evaluated(kernel: Node) -> Callable[..., Any]:
-    """A stand-in for a kernel that runs its nodes in NumPy."""
+    """A stand-in for a kernel that runs its nodes in NumPy.
+
+    If signals are being held, one that comes makes the next poll exit.
+    """
     pack = packed_results(kernel)
-    source = _taking_arguments_of(
-        kernel, [*kernel.body, pack, Node(Op.RETURN, [pack.define(Object())])]
-    )
+    body = [*kernel.body, pack, Node(Op.RETURN, [pack.define(Object())])]
+    no_signal = Watch(Node(Op.REQUIRE, [], py.Apply(held_signals.is_quiet)), True)
+    source = _taking_arguments_of(kernel, body, *[no_signal] * holds_signals(kernel))
     kept = set(kernel.recalls())
 
     def on_exit(event: Exit, variables: dict[str, Any]) -> None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dis
 import functools
 from collections.abc import Callable, Iterable
+from types import CodeType
 from typing import Any
 
-from tracejit.hidden_frames import is_stand_in
+from tracejit.hidden_frames import Function, is_stand_in
 from tracejit.ir.nodes import Node, under_views
 from tracejit.ir.ops import Op
 from tracejit.ir.python.expressions import compute, concrete
@@ -21,7 +22,19 @@ from tracejit.runtime.signals import Signal
 
 
 class Abandoned(Exception):
-    """Raised in a driver for its dispatcher to catch. The user's handlers do not see it."""
+    """Raised in a driver for its dispatcher to catch. The user's handlers do not see it.
+
+    Under `try` or `with`, signals are still held, and the dispatcher has to release them.
+    """
+
+
+_PREPARING: set[CodeType] = set()
+
+
+def prepares_call(function: Function) -> Function:
+    """Mark a function of ours that runs between a driver and a side effect, before that begins."""
+    _PREPARING.add(function.__code__)
+    return function
 
 
 class Handover:
@@ -58,7 +71,7 @@ class Exits:
         self._held = {x for x in source.names if x.node is not None and x.node.holders}
 
     def __call__(self, event: Exit, variables: dict[str, Any]) -> Signal:
-        will_release = False
+        will_release = isinstance(event.error, Abandoned)
         try:
             outcome = self._hand_over(event, variables)
             will_release = outcome is not MISS and not outcome.detail.starts_afresh
@@ -128,7 +141,7 @@ def _came_before_call(event: Exit) -> bool:
         if dis.opname[code.co_code[entry.tb_lasti]] == "RESUME":
             return True
         entry = entry.tb_next
-    return False
+    return entry is not None and entry.tb_frame.f_code in _PREPARING
 
 
 def _is_interruption(event: Exit, error: BaseException) -> bool:

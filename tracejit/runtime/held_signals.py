@@ -28,6 +28,8 @@ from tracejit.runtime.signal_relay import replace_handler
 class _Thread(threading.local):
     #: What came while `hold` or `release` ran, and has yet to be raised.
     error: BaseException | None = None
+    #: While this is set, `release` does nothing. One hold can then span several exits.
+    is_pinned = False
 
 
 _this_thread = _Thread()
@@ -54,7 +56,9 @@ def hold() -> None:
 
 @starts_uninterrupted
 def release() -> None:
-    """End the hold, if there is one."""
+    """End the hold, if there is one and it is not pinned."""
+    if _this_thread.is_pinned:
+        return
     try:
         if _swapped or _due:
             _swap_back()
@@ -67,6 +71,27 @@ def release() -> None:
         return postpone(error)
     _this_thread.error = None
     (_,) = raiser
+
+
+@starts_uninterrupted
+def pin() -> None:
+    """Hold signals until `unpin` and then `release` are called."""
+    hold()
+    _this_thread.is_pinned = True
+
+
+@starts_uninterrupted
+def unpin() -> None:
+    _this_thread.is_pinned = False
+
+
+def is_pinned() -> bool:
+    return _this_thread.is_pinned
+
+
+def is_quiet() -> bool:
+    """True unless the hold is keeping a signal waiting."""
+    return not _due and _this_thread.error is None
 
 
 @starts_uninterrupted

@@ -26,7 +26,7 @@ from tracejit.ir.values import next_serial, pass_serial
 from tracejit.lowering.lower import Lowered, lower
 from tracejit.reasons import Unavailable
 from tracejit.runtime import held_signals
-from tracejit.runtime.driver import evaluated, watcher
+from tracejit.runtime.driver import evaluated, holds_signals, watcher
 from tracejit.runtime.driver_frames import module_scope
 from tracejit.runtime.exports import read_exports
 from tracejit.runtime.options import Options
@@ -129,7 +129,19 @@ class Kernel:
                 self._report(emit.FINISHED, flags, 0)
             return results
 
-        return run
+        @starts_uninterrupted
+        def run_held(*args: Any) -> Any:
+            held_signals.hold()
+            try:
+                results = run(*args)
+            except BaseException as error:
+                if type(error) is not Exit:  # Otherwise `Exits` sees to the release.
+                    held_signals.release()
+                raise
+            held_signals.release()
+            return results
+
+        return run_held if holds_signals(self.node) else run
 
     def _overlapping(self, *args: Any) -> Any:
         """Runs in the kernel's place if its inputs overlap, or rounding is not to nearest."""

@@ -18,7 +18,7 @@ from typing import Any
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.state import Anchor, Tracer
 from tracejit.frontend.model.symbolic import is_concrete
-from tracejit.ir.nodes import Node, Watch, is_bounded_by_sizes
+from tracejit.ir.nodes import Node, Watch, is_bounded_by_sizes, poll_of
 from tracejit.ir.ops import Op
 from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import Operand, is_dynamic, key_of
@@ -44,7 +44,9 @@ def open_iteration(t: Tracer, loop: Node) -> None:
     if is_composite_module(t.frame.globals.get("__name__", "")):
         loop.atomic = True
         return
-    if not t.has_plain_function:  # CPython cannot finish a gradient.
+    if not t.has_plain_function:  # CPython cannot finish a gradient, so there is no exit.
+        if not is_bounded_by_sizes(loop.trip_count):
+            t.emit(Op.POLL, anchors=_watchable(t)).snapshot = None
         return
     earlier = t.snapshot
     header = snapshots.here(t) if earlier is None else snapshots.if_rebuildable(t)
@@ -59,6 +61,13 @@ def open_iteration(t: Tracer, loop: Node) -> None:
     poll.snapshot = header or earlier
     if earlier is not None and header is not None and t.loop_depth > 1:
         poll.redo = earlier
+
+
+def close_iteration(t: Tracer, loop: Node, reads_before: int) -> None:
+    """A poll that cannot exit has to raise, so it watches only the places that its loop reads."""
+    if not t.has_plain_function and (poll := poll_of(loop)) is not None:
+        anchors, places = poll.anchors, t.places_read[reads_before:]
+        poll.anchors = {x: anchors.get(x, anchors[ANYTHING]) for x in places} | {ANYTHING: Anchor()}
 
 
 def _watchable(t: Tracer) -> dict[Any, Anchor]:
@@ -78,7 +87,7 @@ def attach_watches(body: Sequence[Node], before: Sequence[Node] = ()) -> None:
     for node in body:
         if node.op is Op.GUARD or node.effect:
             before.append(node)
-        elif node.op is Op.POLL:
+        elif node.op is Op.POLL and node.anchors:
             node.watches = [*_reads(before, node.anchors), *_stores(before, node.anchors)]
             del node.anchors
         elif node.body:

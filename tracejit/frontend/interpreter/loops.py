@@ -76,7 +76,9 @@ class Loop:
             try:
                 with t.inside(node):
                     polls.open_iteration(t, node)
+                    reads_before = len(t.places_read)
                     backs = body(index)
+                    polls.close_iteration(t, node, reads_before)
             finally:
                 t.loop_depth -= 1
             before = dict(self.templates), self.visible, set(self.changes)

@@ -192,6 +192,8 @@ class Tracer(Recorder):
         self.originals: dict[int, tuple[Sym, Sym]] = {}
         #: The objects whose release may run a finaliser.
         self.watched: set[Sym] = set()
+        #: The place behind each read of the outside world so far, in order.
+        self.places_read: list[Place] = []
         #: Where each `map` was made, by its function, and those whose function is now running.
         self.maps: dict[int, Site] = {}
         self.mapping: list[Site] = []
@@ -231,6 +233,7 @@ class Tracer(Recorder):
         return self._count
 
     def anchor(self, place: Place) -> Anchor:
+        self.places_read.append(place)
         return self.anchors.get(place, self.anchors[ANYTHING])
 
     def may_fix(self, example: Any) -> bool:

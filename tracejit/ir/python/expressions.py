@@ -291,10 +291,10 @@ def compute(node: Node, value_of: Callable[[Value], Any]) -> Any:
 
 
 def as_function(operation: Operation, count: int, filename: str) -> Any:
-    """A function that applies the operation to its `count` arguments."""
-    names, speller = [f"x{k}" for k in range(count)], Speller(repr)
+    """A function that applies the operation to a tuple of `count` operands."""
+    names, speller = [f"x[{k}]" for k in range(count)], Speller(repr)
     text = spell_operation(operation, names, speller.operand)
-    source = f"def run({', '.join(names)}): {'' if is_statement(operation) else 'return '}{text}"
+    source = f"def run(x): {'' if is_statement(operation) else 'return '}{text}"
     exec(compile(source, filename, "exec"), speller.namespace)
     return speller.namespace["run"]
 

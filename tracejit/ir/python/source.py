@@ -17,6 +17,7 @@ from tracejit.ir.names import Names, printable
 from tracejit.ir.nodes import (
     Node,
     Trace,
+    Watch,
     can_redo,
     driver_nodes,
     has_loop,
@@ -44,7 +45,8 @@ class Source:
     """Defines `run(args, kwargs)`, which returns `MISS` if the entry guard fails.
 
     When a node exits, `run` returns `on_exit(exit, locals)`. With `array_test`, a quick
-    sufficient test, guards test an array in Python only where that fails.
+    sufficient test, guards test an array in Python only where that fails. Each poll that can
+    exit also watches `also_watched`.
 
     A signal's exception can come at any call. In a trace with `try` or `with` it exits too, with
     no node. The variable `safepoint` then holds the latest SAFEPOINT and its values, and
@@ -58,7 +60,9 @@ class Source:
         readable: bool = False,
         prologue: DriverPrologue | None = None,
         array_test: Callable[[Any, Any], bool] | None = None,
+        also_watched: Sequence[Watch] = (),
     ) -> None:
+        self._also_watched = also_watched
         self._readable, self._array_test = readable, array_test
         self.names = Names(readable)
         self._name = self.names.of
@@ -135,7 +139,7 @@ class Source:
                 self._line(line)
             if not rest:
                 return
-            if any(x.watches for x in driver_nodes(rest)):
+            if self._also_watched or any(x.watches for x in driver_nodes(rest)):
                 self._line("next_look = 0")
             if self._has_handlers:
                 self._line("safepoint = None")
@@ -212,7 +216,7 @@ class Source:
 
     def _node(self, node: Node, tails: tuple[Node, ...]) -> None:
         op, spell = node.op, self._speller.bare
-        changes = self._has_handlers and (node.visible or node.effect)
+        changes = self._has_handlers and (node.visible or (node.effect and not node.quiet))
         if self._has_handlers and node.fn is Basic.RELEASE:
             self._line("safepoint = None", node)  # The safepoint would keep the object alive.
         if changes and not node.can_exit:
@@ -266,19 +270,23 @@ class Source:
             self._line(f"safepoint, has_changed = ({held}), False", node)
 
     def _watch(self, poll: Node) -> None:
-        watches = poll.watches
+        watches = [*poll.watches, *(self._also_watched if poll.can_exit else ())]
 
         def write() -> None:
-            for step, expected in watches:
+            for step, expected, complain in watches:
                 now, then = self._speller.expression(step), self._speller.constant(expected)
                 then = self._speller.operand(expected) if is_dynamic(expected) else then
                 changed = f"({now}) is not {then} and not interrupts.is_same({now}, {then})"
                 test = f"not ({now})" if step.op is Op.REQUIRE else changed
-                self._line(f"if {test}: {self._exit(poll)}", poll)
+                fail = complain and f"has_changed = True; {self._speller.constant(complain)}()"
+                self._line(f"if {test}: {fail or self._exit(poll)}", poll)
 
         def look() -> None:
             self._line(f"next_look = clock() + {interrupts.POLL_SECONDS}")
-            self._exit_on_error(poll, write)
+            if watches[0].complain:
+                write()
+            else:
+                self._exit_on_error(poll, write)
 
         if watches:
             self._suite("if clock() > next_look:", look, poll)
