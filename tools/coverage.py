@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-import tracejit.frontend.calls  # noqa: F401  It fills the table.
-from tracejit.ops.table import COMPOSITES, PRIMITIVES
+from tracejit.ops.lowerings import COMPOSITES, PRIMITIVES
 
 PAGE = pathlib.Path(__file__).parent.parent / "docs" / "coverage.md"
 

@@ -7,8 +7,7 @@ import pytest
 from ops.cases import GROUPS, IN_LOOPS
 from ops.comparison import accepted, entries_used, faults, operands
 
-import tracejit.frontend.tracer  # noqa: F401  It fills the table.
-from tracejit.ops.table import COMPOSITES, PRIMITIVES
+from tracejit.ops.lowerings import COMPOSITES, PRIMITIVES
 
 #: Each layout and each kind of dtype occurs, though not in every pairing.
 VARIANTS = [("float64", "C"), ("float32", "F"), ("int16", "strided"), ("complex128", "C")]

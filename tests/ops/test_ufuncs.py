@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from ops.comparison import accepted, faults, operands
 
-from tracejit.ops.table import COMPOSITES
+from tracejit.ops.lowerings import COMPOSITES
 
 UFUNCS = sorted(
     {x for x in vars(np).values() if isinstance(x, np.ufunc) and not x.signature} - {np.isnat},

@@ -11,7 +11,7 @@ from ops.cases import GROUPS
 from ops.comparison import accepted, entries_used, faults, operands
 
 import tracejit
-from tracejit.ops.table import COMPOSITES, PRIMITIVES
+from tracejit.ops.lowerings import COMPOSITES, PRIMITIVES
 
 METRES = np.dtype(float, metadata={"unit": "m"})
 HALVES = np.dtype((np.float64, [("low", "u4"), ("high", "u4")]))

@@ -31,7 +31,7 @@ from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import is_array, is_dynamic, is_numeric, next_serial, type_of
 from tracejit.ops import numbers
-from tracejit.ops.table import COMPOSITES, PRIMITIVES
+from tracejit.ops.lowerings import COMPOSITES, PRIMITIVES
 from tracejit.reasons import Note, ProgramRaises, Reason
 
 _READING = frozenset({"get", "copy", "count", "index", "keys", "values", "items"})

@@ -10,9 +10,6 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import tracejit.ops.library
-import tracejit.ops.products
-import tracejit.ops.python_math  # noqa: F401  These three fill the table of lowerings.
 from tracejit.declarations import declaration_of, is_forwarding
 from tracejit.frontend.calls import (
     builtin_functions,
@@ -50,7 +47,8 @@ from tracejit.frontend.objects import attributes, containers, memmaps, merging
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import is_array
-from tracejit.ops import elementwise, table
+from tracejit.ops import elementwise
+from tracejit.ops.lowerings import COMPOSITES, INTRINSICS, PRIMITIVES
 from tracejit.reasons import Note, ProgramRaises, Reason
 
 _HANDLERS = builtin_functions.HANDLERS | iterables.HANDLERS | stdlib.HANDLERS
@@ -90,7 +88,7 @@ def _break(
 
 
 def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
-    """Call `function`, as the last act of the current instruction unless it is sealed."""
+    """Trace a call of anything. This is `Tracer.invoke`."""
     cls = type(function)
     if cls is Choice:
         return merging.split(t, function, lambda option: invoke(t, option, args, kwargs))
@@ -181,7 +179,7 @@ def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mappin
         raise ProgramRaises("what is called is not callable")
     if declared := declaration_of(function).call:
         return declared(t, *args, **kwargs)
-    if function in table.INTRINSICS:
+    if function in INTRINSICS:
         return call_primitive(t, function, args, kwargs)
     if function is polyfills.each and type(args[0]) is Ref and args[0].cls is types.GeneratorType:
         return inlining.consume(t, *args)
@@ -236,11 +234,7 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
     handler = _HANDLERS.get(function)
     if handler is not None and accepts(handler, len(args), tuple(kwargs)):
         result = handler(t, *args, **kwargs)
-    elif (
-        isinstance(function, np.ufunc)
-        and function not in table.PRIMITIVES
-        and function not in table.COMPOSITES
-    ):
+    elif isinstance(function, np.ufunc) and not (function in PRIMITIVES or function in COMPOSITES):
         result = DECLINED
         if foreign_ufuncs.may_be_native(t, function, args):
             result = attempt(
