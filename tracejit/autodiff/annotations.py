@@ -13,13 +13,13 @@ from tracejit.ir.values import Object, Operand, Value
 class CustomRule(NamedTuple):
     """The traced backward function of a `custom_gradient`."""
 
-    #: What the rule gives gradients for.
+    #: The function's floating-point arguments, for each of which the rule gives a cotangent.
     arguments: list[Operand]
-    #: What else it reads.
+    #: The values of the forward pass that the rule reads.
     captured: list[Operand]
     region: Node
-    #: The region's own names for the upstream gradient and for `captured`.
-    upstream: Value
+    #: The region's own names for the result's cotangent and for `captured`.
+    cotangent: Value
     names: list[Value]
 
     def renamed(self, rename: Callable[[Operand], Operand]) -> CustomRule:
@@ -40,9 +40,9 @@ class Annotation(NamedTuple):
     fleeting: bool = False
     #: The Variables that a PYTHON call may read.
     variables: Sequence[Value] = ()
-    #: A BLOCK that a replay made for a branch.
+    #: A BLOCK that holds one IF and then the other arm; see `reverse/replay.py`.
     fork: bool = False
-    #: A LOOP that is part of a checkpointed one.
+    #: The outer or the inner LOOP of one that was split for checkpointing.
     segment: bool = False
     #: On an EXIT: why there is no gradient.
     error: Exception | None = None
@@ -61,11 +61,14 @@ def annotate(node: Node, **fields: Any) -> Node:
 
 
 def mark_backward(node: Node) -> None:
-    """A backward pass never warns."""
+    """Mark a node as part of a backward pass, which never warns."""
     annotate(node, backward=True).quiet = True
 
 
 def stops(node: Node) -> bool:
-    """A stub only shows the caller's variables to tracebacks. The callee is not given them."""
+    """Whether no gradient passes through the node.
+
+    None passes into a stub, which holds the caller's variables only to show them in tracebacks.
+    """
     is_stub = bool(node.results) and node.result.type == Object(WithLocals)
     return is_stub or annotation(node).stop

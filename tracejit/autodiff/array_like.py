@@ -27,10 +27,12 @@ _METHODS = (
 
 
 class ArrayLikeObject:
+    """The base of Variables and recorded values, which sends array operations to `_dispatch`."""
+
     __slots__ = ()
 
     def _peek(self) -> Any:
-        """The array, for looking at its description."""
+        """The plain array, for uses that need no gradient, such as reading its shape."""
         raise NotImplementedError
 
     @staticmethod
@@ -39,7 +41,7 @@ class ArrayLikeObject:
         raise NotImplementedError
 
     def _plain(self) -> Any:
-        """The array, for leaving our sight. Raises if a gradient would be lost."""
+        """The plain array, for code that no tape sees. Raises if a gradient would be lost."""
         raise NotImplementedError
 
     @property

@@ -1,4 +1,4 @@
-"""What gradients keep beside each tracer."""
+"""The state that autodiff keeps for each tracer, which itself knows nothing of gradients."""
 
 from __future__ import annotations
 
@@ -12,17 +12,15 @@ from tracejit.ir.values import Value
 
 
 @dataclass
-class Context:
-    """What one tracer knows about gradients."""
-
+class GradientContext:
     #: Each Variable that has been read, with the array that it gave.
     reads: list[tuple[Value, Value]] = field(default_factory=list)
-    #: The state of each tape that exists only in the tracer.
+    #: The state of each traced tape; see `tape/traced.py`.
     tapes: dict[Sym, Any] = field(default_factory=dict)
 
 
-_contexts: weakref.WeakKeyDictionary[Tracer, Context] = weakref.WeakKeyDictionary()
+_contexts: weakref.WeakKeyDictionary[Tracer, GradientContext] = weakref.WeakKeyDictionary()
 
 
-def context(t: Tracer) -> Context:
-    return _contexts.setdefault(t, Context())
+def context(t: Tracer) -> GradientContext:
+    return _contexts.setdefault(t, GradientContext())

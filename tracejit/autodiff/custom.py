@@ -1,19 +1,26 @@
-"""`stop_gradient` and `custom_gradient`."""
+"""`stop_gradient` and `custom_gradient`.
+
+Both work by annotating a copy. The backward pass stops at the copy that `stop_gradient` makes.
+A custom function runs between `_begin`, which copies its arguments, and `_end`, which copies its
+result and attaches the rule. The backward pass goes from that copy straight to the arguments.
+"""
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.autodiff import recorded, tracing, trees
+from tracejit.autodiff import tracing, trees
 from tracejit.autodiff.annotations import Annotation, CustomRule, annotate
 from tracejit.autodiff.array_like import ArrayLikeObject
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import inlined
-from tracejit.autodiff.recording import is_recording, open_logs
 from tracejit.autodiff.reverse import emit
 from tracejit.autodiff.reverse.replay import is_unrepeatable
+from tracejit.autodiff.tape import intercept
+from tracejit.autodiff.tape.log import is_recording, open_logs
 from tracejit.declarations import declare
 from tracejit.frontend.effects import opaque
 from tracejit.frontend.model.state import DECLINED, Tracer, Unreachable, attempt
@@ -42,7 +49,7 @@ def stop_gradient(value: Any) -> Any:
     """A copy of a value, or of a container of values, that gradients treat as constant."""
 
     def constant(leaf: Any) -> Any:
-        leaf = recorded.value_of(leaf)
+        leaf = intercept.value_of(leaf)
         return leaf.copy(order="K") if isinstance(leaf, np.ndarray) else leaf
 
     return trees.mapped(value, constant)
@@ -73,10 +80,10 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
     """
     if not callable(f):
         raise TypeError(f"custom_gradient needs a callable, not {type(f).__name__}")
-    return _named(functools.partial(_call, f), f)
+    return _wraps(functools.partial(_call, f), f)
 
 
-def _named(wrapper: Any, f: Any) -> Callable[..., Any]:
+def _wraps(wrapper: Any, f: Any) -> Callable[..., Any]:
     return functools.update_wrapper(wrapper, f, updated=())
 
 
@@ -85,13 +92,13 @@ def _call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_recording():
         # An outer tape must see how the rule depends on the arguments, so `f` then runs again.
         f = f if open_logs.get()[1:] else functools.partial(_once, [], f)
-        return recorded.dispatch(_apply, (f, *args), kwargs)
+        return intercept.record(_apply, (f, *args), kwargs)
     return _apply(f, *args, **kwargs)
 
 
 @inlined
 def _once(results: list[Any], f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A tape makes each call again to differentiate it, but `f` may draw random numbers."""
+    """Call `f` only the first time. A tape repeats each call, but `f` may draw random numbers."""
     if not results:
         results.append(f(*args, **kwargs))
     return results[0]
@@ -135,12 +142,12 @@ def _trace_end(t: Tracer, value: Sym, rule: Sym, args: tuple[Sym, ...]) -> Sym:
     for node in walk(t.body) if real else ():
         if node.serial > real[0].serial:
             annotate(node, custom=True)
-    upstream = emit.fresh(t, emit.cast(t, value, type_of(value).dtype))
-    region = attempt(t, lambda: _traced_rule(t, rule, upstream, args))
+    cotangent = emit.fresh(t, emit.cast(t, value, type_of(value).dtype))
+    region = attempt(t, lambda: _traced_rule(t, rule, cotangent, args))
     if region is DECLINED:
-        region = _python_rule(t, opaque.real(t, rule, copy=True), upstream, args)
-    names = [x for x in _captured(region) if x is not upstream]
-    traced = CustomRule(real, [x.operand for x in names], region, upstream, names)
+        region = _python_rule(t, opaque.real(t, rule, copy=True), cotangent, args)
+    names = [x for x in _captured(region) if x is not cotangent]
+    traced = CustomRule(real, [x.operand for x in names], region, cotangent, names)
     return emit.fresh(t, value, Annotation(rule=traced))
 
 
@@ -152,12 +159,12 @@ def _captured(region: Node) -> list[Value]:
     return [x for x in dict.fromkeys(found) if x not in own]
 
 
-def _traced_rule(t: Tracer, rule: Sym, upstream: Value, args: tuple[Sym, ...]) -> Node:
-    """The rule as a region that is no part of the trace, for the backward pass to replay."""
+def _traced_rule(t: Tracer, rule: Sym, cotangent: Value, args: tuple[Sym, ...]) -> Node:
+    """Trace the rule into a region outside the trace, which the backward pass will replay."""
     region, undo = Node(Op.BLOCK), t.checkpoint()
     try:
         with t.inside(region):
-            found = t.call(rule, upstream)
+            found = t.call(rule, cotangent)
             many = class_of(found) in (tuple, list)
             parts = sequences.unpack(t, found) if many else (found,)
             if parts is None or len(parts) != len(args):
@@ -169,7 +176,7 @@ def _traced_rule(t: Tracer, rule: Sym, upstream: Value, args: tuple[Sym, ...]) -
             emit.jump(t, region, gradients)
     except (ProgramRaises, Unreachable):
         raise Unsupported(Reason.CONSTRUCT, "this rule") from None
-    # A replay skips checks, trusting an original that here has never run.
+    # A replay skips checks, because the forward pass has made them. A rule has no forward pass.
     if any(is_unrepeatable(x) or x.op in (Op.CHECK, Op.EXIT, Op.GUARD) for x in walk([region])):
         raise Unsupported(Reason.CONSTRUCT, "this rule")
     undo()
@@ -177,6 +184,7 @@ def _traced_rule(t: Tracer, rule: Sym, upstream: Value, args: tuple[Sym, ...]) -
 
 
 def _fitted(t: Tracer, gradient: Sym, argument: Value) -> Sym:
+    """A gradient that a rule gave, in the dtype and shape of its argument."""
     gradient = tracing.as_number(t, gradient)
     if gradient is None:
         return emit.zeros(t, argument.type)
@@ -185,17 +193,16 @@ def _fitted(t: Tracer, gradient: Sym, argument: Value) -> Sym:
     return views.fit(t, creation.converted(t, gradient, argument.type.dtype), shape_of(argument))
 
 
-def _run_rule(rule: Any, where: Any, real: tuple[bool, ...], upstream: Any, *args: Any) -> Any:
-    found = rule(upstream)
+def _run_rule(rule: Any, where: Any, real: tuple[bool, ...], cotangent: Any, *args: Any) -> Any:
+    """Call a rule that could not be traced. `real` says which arguments need a gradient."""
+    found = rule(cotangent)
     parts = found if isinstance(found, tuple | list) else (found,)
     if len(parts) != len(real):
         raise GradientError(
             f"a custom rule gave {len(parts)} gradients for {len(real)} arguments.", where
         )
     gradients = []
-    for part, argument in zip(
-        (p for p, r in zip(parts, real, strict=True) if r), args, strict=True
-    ):
+    for part, argument in zip(itertools.compress(parts, real), args, strict=True):
         gradient = np.zeros(np.shape(argument), np.result_type(argument))
         try:
             np.copyto(gradient, 0 if part is None else part)
@@ -209,9 +216,10 @@ def _run_rule(rule: Any, where: Any, real: tuple[bool, ...], upstream: Any, *arg
     return gradients
 
 
-def _python_rule(t: Tracer, rule: Sym, upstream: Value, args: tuple[Sym, ...]) -> Node:
+def _python_rule(t: Tracer, rule: Sym, cotangent: Value, args: tuple[Sym, ...]) -> Node:
+    """A region that calls the rule in Python."""
     region, real = Node(Op.BLOCK), [x for x in args if _is_real(x)]
-    inputs = [_run_rule, rule, t.where, tuple(map(_is_real, args)), upstream, *real]
+    inputs = [_run_rule, rule, t.where, tuple(map(_is_real, args)), cotangent, *real]
     with t.inside(region):
         node = t.emit(Op.PYTHON, inputs, py.Unpacked(py.CALL), effect=False)
         for x in real:
@@ -225,4 +233,4 @@ def _python_rule(t: Tracer, rule: Sym, upstream: Value, args: tuple[Sym, ...]) -
 declare(stop_gradient, call=_trace_stop)
 declare(_begin, call=_trace_begin)
 declare(_end, call=_trace_end)
-declare(_named, call=lambda _t, wrapper, _f: wrapper)
+declare(_wraps, call=lambda _t, wrapper, _f: wrapper)

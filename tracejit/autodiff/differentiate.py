@@ -1,4 +1,8 @@
-"""The gradient of one call, inside a trace or by means of one."""
+"""The gradient of one call of a function.
+
+`trace_gradient` traces the call and appends its backward pass, in a trace that is under way.
+`run_gradient` serves plain Python: it has a dispatcher trace `_entry`, which does only that.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +12,10 @@ from typing import Any
 
 from tracejit.autodiff import dispatch, journaling, tracing, trees
 from tracejit.autodiff.annotations import Annotation
-from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.errors import NOT_A_PAIR, GradientError
 from tracejit.autodiff.journal import Journal
-from tracejit.autodiff.recording import only
 from tracejit.autodiff.reverse.copies import read_originals
+from tracejit.autodiff.tape.log import recording_to
 from tracejit.declarations import declare
 from tracejit.frontend.calls import methods
 from tracejit.frontend.guards import outside
@@ -26,6 +30,7 @@ from tracejit.reasons import ProgramRaises
 
 
 def positions(argnums: Any, count: int) -> list[int]:
+    """The indices of the arguments that `argnums` names, counted from zero."""
     listed = argnums if isinstance(argnums, tuple) else (argnums,)
     if not all(-count <= k < count for k in listed):
         raise GradientError(f"argnums={argnums}, but the call has {count} positional arguments.")
@@ -33,9 +38,6 @@ def positions(argnums: Any, count: int) -> list[int]:
     if len(set(found)) < len(found):
         raise GradientError(f"argnums={argnums} names an argument twice.")
     return found
-
-
-NOT_A_PAIR = "with has_aux=True, the function must return a pair (value, aux)."
 
 
 def trace_gradient(
@@ -48,7 +50,11 @@ def trace_gradient(
     chosen: Sequence[bool] | None = None,
     resumable: bool = False,
 ) -> tuple[Sym, Sym]:
-    """What the function returns, and the gradient. `chosen` picks among the leaves."""
+    """Trace a call, and return its result and its gradient.
+
+    `chosen` has a flag for each leaf of the arguments in `argnums`, and by default all are chosen.
+    Unless the call is `resumable`, no snapshot is taken inside it.
+    """
     single = not isinstance(argnums, tuple)
     fixed = tuple(facts.constant(t, k, "argnums") for k in ((argnums,) if single else argnums))
     places = positions(fixed[0] if single else fixed, len(args))
@@ -61,7 +67,7 @@ def trace_gradient(
 
     for k in places:
         args[k] = trees.traced_map(t, args[k], mark)
-    # The function may change the containers that it is given.
+    # Note the containers' forms now, since the function may change them.
     forms = tuple(trees.traced_map(t, args[k], lambda _: None) for k in places)
     t.loop_depth += 1  # Inside loops, linear algebra is lowered to nodes that have rules.
     try:
@@ -86,6 +92,7 @@ def _whole_trace(*_: Any) -> Any:
 
 
 def _entry(journal: Journal, settings: Any, kwargs: Any, /, *args: Any) -> Any:
+    """The function that a gradient's dispatcher traces. `_trace_whole` stands in for its body."""
     return _whole_trace(journal, settings, args, kwargs)
 
 
@@ -101,8 +108,9 @@ def _trace_whole(t: Tracer, journal: Sym, settings: Sym, args: Sym, kwargs: Sym)
             error.add_note(f"Not traced at {note.where}: {note.cause}.")
         if t.body is not body or not (state.is_rewound or journaling.has_unknown_types(body)):
             raise
-        # A run will show what Python code returns, and the next trace may get further.
-        # If there is nothing to learn, it finishes what an earlier attempt has begun.
+        # The cause may be an untraced call's result, whose type is not yet known. So keep the
+        # trace up to here: running it shows the type, and the next trace may get further. If the
+        # run shows nothing new, it completes the side effects so far and raises the error.
         journaling.stop_at_unknown_types(t, body)
         t.snapshot = t.entry.snapshot
         t.exiting(Op.EXIT, (), why="types are unknown", annotation=Annotation(error=error))
@@ -127,7 +135,7 @@ def run_gradient(
     has_aux: bool,
     chosen: tuple[bool, ...] | None = None,
 ) -> Any:
-    """`trace_gradient`, for real arguments."""
+    """Like `trace_gradient`, but on real arguments, and with real results."""
 
     def forward() -> Any:
         copies = list(args)
@@ -135,8 +143,9 @@ def run_gradient(
             copies[k] = trees.mapped(args[k], lambda x: x.copy() if type(x) is np.ndarray else x)
         return function(*copies, **kwargs)
 
-    # A tape's single steps are too small to repay compiling, and each kind has its own traces.
+    # Only a tape passes `chosen`. Its calls are too small to repay compiling, and their traces
+    # are filed under the logged function.
     owner = function if chosen is None else args[1]
     dispatcher = dispatch.dispatcher_for(_entry, owner, may_compile=chosen is None)
-    with only(()):
+    with recording_to(()):
         return dispatcher.call((function, argnums, has_aux, chosen), tuple(args), kwargs, forward)

@@ -1,4 +1,4 @@
-"""What is raised in place of a gradient that would be wrong."""
+"""The error that is raised in place of a gradient that would be wrong, and its shared messages."""
 
 from __future__ import annotations
 
@@ -9,6 +9,13 @@ from tracejit.ir.nodes import Location
 from tracejit.reasons import quote
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+NOT_A_PAIR = "with has_aux=True, the function must return a pair (value, aux)."
+NEVER_READ = "a source was not watched: the computation never reads this Variable."
+CAPTURED_BY_CUSTOM = (
+    "a custom_gradient function uses a differentiated value that is not one of its arguments. "
+    "Pass it as an argument."
+)
 
 
 class GradientError(TypeError):
@@ -29,7 +36,7 @@ def _is_ours(file: str) -> bool:
 
 
 def calling_line() -> Location:
-    """The innermost line of the user's that is running."""
+    """The innermost running line that belongs to neither tracejit nor NumPy."""
     frame = sys._getframe(1)
     while frame.f_back is not None and _is_ours(frame.f_code.co_filename):
         frame = frame.f_back

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.autodiff import trees
-from tracejit.autodiff.differentiate import NOT_A_PAIR, positions, run_gradient, trace_gradient
-from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.differentiate import positions, run_gradient, trace_gradient
+from tracejit.autodiff.errors import NOT_A_PAIR, GradientError
 from tracejit.autodiff.inlined import inlined, traced_by
-from tracejit.autodiff.recorded import Recorded
-from tracejit.autodiff.recording import is_recording
-from tracejit.autodiff.tape import GradientTape
+from tracejit.autodiff.tape.eager import GradientTape
+from tracejit.autodiff.tape.intercept import Recorded
+from tracejit.autodiff.tape.log import is_recording
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym
 from tracejit.hidden_frames import calls_unseen
@@ -76,7 +76,7 @@ def _gradient(
 def _by_tape(
     f: Any, args: list[Any], kwargs: dict[str, Any], argnums: Any, has_aux: bool
 ) -> tuple[Any, Any]:
-    """An open tape has to see the steps of the gradient too."""
+    """Differentiate with an inner tape, so that the open tapes can log the gradient's calls."""
     places = positions(argnums, len(args))
     with GradientTape() as tape:
         for k in places:

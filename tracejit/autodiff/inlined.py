@@ -1,4 +1,4 @@
-"""Having the tracer look inside our functions, as it does the user's."""
+"""Having the tracer inline functions of this package, as it does the user's."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def traced_by(function: F, handler: Callable[..., Sym]) -> F:
-    """Trace calls of `function` with `handler`, or where that gives up, make them in Python."""
+    """Trace calls of `function` with `handler`. Where that declines, the call is a graph break."""
 
     def trace(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
         result = attempt(t, lambda: handler(t, *args, **kwargs))

@@ -1,4 +1,7 @@
-"""What differentiating means to the tracer: marking sources, and appending the gradient."""
+"""The steps that `grad` and a traced tape share: watching sources, and appending the gradient.
+
+This module turns symbolic values and Variables into IR values, which is all that `reverse` knows.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,10 @@ from collections.abc import Sequence
 
 from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.context import context
-from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.errors import NEVER_READ, GradientError
 from tracejit.autodiff.reverse import emit, memory
 from tracejit.autodiff.reverse.backward import append_backward
-from tracejit.autodiff.reverse.escapes import carriers, is_effect, sees_objects
+from tracejit.autodiff.reverse.escapes import carriers, sees_objects
 from tracejit.autodiff.reverse.overlap import check_overlap
 from tracejit.autodiff.variable import Variable, trace_as_array
 from tracejit.frontend.guards import outside
@@ -25,8 +28,6 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Array, DType, Operand, Value, is_numeric, shape_of, type_of, value_in
 from tracejit.ops import numbers
-
-NEVER_READ = "a source was not watched: the computation never reads this Variable."
 
 
 def is_variable(value: Sym) -> bool:
@@ -64,7 +65,7 @@ def _need_real(t: Tracer, leaf: Sym, role: str) -> None:
 
 
 def watch(t: Tracer, leaf: Sym) -> Sym:
-    """A Variable itself, or a copy of an array or number that its other names do not reach."""
+    """Make a leaf a source. Anything but a Variable is copied, so its other names stay constant."""
     if leaf is None:
         return None
     number = as_number(t, leaf)
@@ -73,7 +74,7 @@ def watch(t: Tracer, leaf: Sym) -> Sym:
 
 
 def _buffers(t: Tracer, variable: Value, nodes: Sequence[Node], output: Operand) -> list[Value]:
-    """The arrays that stand for a Variable, under whatever name it was reached."""
+    """The arrays that were read from a Variable, by any name. Guards which names are the same."""
     found, example = [], outside.example(variable)
     used = {*carriers(x for node in walk(nodes) for x in node.inputs), *carriers([output])}
     for other, array in dict.fromkeys(x for x in context(t).reads if x[1] in used):
@@ -93,7 +94,8 @@ def _buffers(t: Tracer, variable: Value, nodes: Sequence[Node], output: Operand)
     found = list(dict.fromkeys(found))
     nested = defined_in([node for node in nodes if node.op is not Op.GUARD])
     written = memory.written_by(nodes)
-    replaced = any(is_effect(x) and any(y == "_buffer" for y in _texts(x)) for x in walk(nodes))
+    effects = [node for node in walk(nodes) if node.effect]
+    replaced = any(any(type(y) is str and y == "_buffer" for y in x.inputs) for x in effects)
     if replaced or not nested.isdisjoint(found) or (len(found) > 1 and written & set(found)):
         raise GradientError(
             "a Variable is replaced, updated under a second name, or read in a loop or branch "
@@ -102,10 +104,6 @@ def _buffers(t: Tracer, variable: Value, nodes: Sequence[Node], output: Operand)
             t.where,
         )
     return found
-
-
-def _texts(node: Node) -> list[str]:
-    return [x for x in node.inputs if type(x) is str]
 
 
 def _check_output(t: Tracer, output: Sym) -> None:
@@ -132,8 +130,8 @@ def gradients(
     groups |= {variable: _buffers(t, variable, nodes, output) for variable in variables}
     sources = list(dict.fromkeys(itertools.chain(*groups.values())))
     check_overlap(t, nodes, [*sources, *variables])
-    for node in filter(is_effect, walk(nodes)):  # Untraced code may read any Variable.
-        if sees_objects(node):
+    for node in walk(nodes):
+        if node.effect and sees_objects(node):  # Untraced code may read any Variable.
             annotate(node, variables=[*annotation(node).variables, *variables])
     seed = type_of(output).dtype.type(1)
     results = append_backward(t, nodes, sources, output, seed, variables)
@@ -144,6 +142,7 @@ def gradients(
     found, handed = dict(zip(sources, results, strict=True)), set[Value]()
 
     def deliver(group: list[Value]) -> Sym:
+        """The sum of the adjoints of one leaf's arrays, in memory that no other result has."""
         kind = t.settle(group[0]).type
         parts = [part for source in group if (part := found[source]) is not None]
         add = functools.partial(emit.apply, t, np.add)

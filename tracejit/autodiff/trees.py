@@ -1,4 +1,4 @@
-"""Nested containers, both real and as the tracer sees them."""
+"""Trees: nested tuples, lists, dicts and dataclasses, both real and symbolic."""
 
 from __future__ import annotations
 
@@ -48,9 +48,9 @@ def _is_record(cls: type | None) -> bool:
 
 
 def _extras(cls: Any, names: Iterable[str]) -> list[str]:
-    """Which of a dataclass's attributes are not fields. They count as constants.
+    """The attributes of a dataclass instance that are not fields, and so count as constants.
 
-    What a `cached_property` has kept is left out, so that it is computed from the new fields.
+    The value of a `cached_property` is left out, so that it is computed again from the new fields.
     """
     fields = {field.name for field in dataclasses.fields(cls)}
     others = (name for name in names if name not in fields)

@@ -1,4 +1,8 @@
-"""State that outlives a call."""
+"""`Variable`: an array that keeps its identity, and is updated in place from call to call.
+
+Its methods are plain NumPy, which the tracer inlines. Under an eager tape they go through
+`intercept.record` instead.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +11,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from tracejit.autodiff import recorded
 from tracejit.autodiff.context import context
 from tracejit.autodiff.inlined import inlined
-from tracejit.autodiff.recording import is_recording
+from tracejit.autodiff.tape import intercept
+from tracejit.autodiff.tape.log import is_recording
 from tracejit.declarations import declare
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym
@@ -18,7 +22,7 @@ from tracejit.frontend.objects import attributes
 from tracejit.ir.originals import np
 
 
-class Variable(recorded.Watched):
+class Variable(intercept.Watched):
     """An array that is updated in place, and that gradient tapes watch by themselves.
 
     With `validate_shape=False`, `assign` may change its shape. Its dtype never changes.
@@ -60,7 +64,7 @@ class Variable(recorded.Watched):
     @inlined
     def __getitem__(self, key: Any) -> Any:
         if is_recording():
-            return recorded.dispatch(operator.getitem, (self, key), {})
+            return intercept.record(operator.getitem, (self, key), {})
         return buffer_of(self)[key]
 
     @inlined
@@ -71,7 +75,7 @@ class Variable(recorded.Watched):
     def assign(self, value: ArrayLike, validate_shape: bool | None = None) -> Variable:
         """Replace the value. `validate_shape` overrides the Variable's own setting."""
         new, buffer = _converted(self, value), buffer_of(self)
-        plain = recorded.value_of(new) if is_recording() else new
+        plain = intercept.value_of(new) if is_recording() else new
         if self.validate_shape if validate_shape is None else validate_shape:
             if new.shape != buffer.shape:
                 raise ValueError(
@@ -82,7 +86,7 @@ class Variable(recorded.Watched):
         else:
             self._buffer = np.array(plain, order="C")
         if is_recording():
-            recorded.replace(self, new)
+            intercept.note_assignment(self, new)
         return self
 
     @inlined
@@ -155,7 +159,7 @@ for _name in ("pow", "floordiv", "mod", "matmul", "and", "or", "xor", "lshift", 
 
 
 def buffer_of(variable: Variable) -> NDArray[Any]:
-    """Every read and update comes through here, which is where the tracer looks on."""
+    """The Variable's array. Every read and update comes here, so that the tracer can note it."""
     return variable._buffer
 
 
@@ -182,7 +186,7 @@ def _title(variable: Variable) -> str:
 def _converted(variable: Variable, value: Any) -> Any:
     """`value` in the Variable's dtype. Python numbers adapt, as they do in arithmetic."""
     dtype = buffer_of(variable).dtype
-    array = recorded.dispatch(np.asarray, (value,), {}) if is_recording() else np.asarray(value)
+    array = intercept.record(np.asarray, (value,), {}) if is_recording() else np.asarray(value)
     if array.dtype == dtype:
         return array
     if dtype.kind in "iu" and isinstance(value, int):
@@ -194,6 +198,7 @@ def _converted(variable: Variable, value: Any) -> Any:
 
 @inlined
 def _fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    """Whether `shape` broadcasts to `target`."""
     if not shape:
         return True
     if not target or (shape[-1] != target[-1] and shape[-1] != 1):
@@ -227,7 +232,7 @@ def _combine_at(array: NDArray[Any], combine: np.ufunc, rows: Any, values: Any) 
 def _write(variable: Variable, change: Any, *operands: Any) -> None:
     """Call `change(array, *operands)` on the Variable's array."""
     if is_recording():
-        variable.assign(recorded.dispatch(recorded.changed, (change, variable, *operands), {}))
+        variable.assign(intercept.record(intercept.updated_copy, (change, variable, *operands), {}))
     else:
         change(buffer_of(variable), *operands)
 

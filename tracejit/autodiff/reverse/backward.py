@@ -118,7 +118,7 @@ class _Sweep:
         region = rule.region
         given = [self._primal(node, x) for x in rule.captured]
         replay = Replay(self.rec, set(), dict(zip(rule.names, given, strict=True)))
-        replay.env[rule.upstream] = emit.fresh(self.rec, g)
+        replay.env[rule.cotangent] = emit.fresh(self.rec, g)
         gradients = replay.run(region.body, {region: list}, region.results)
         for argument, gradient in zip(rule.arguments, gradients, strict=True):
             # The rule may give an array that it captured, which is not ours to change.

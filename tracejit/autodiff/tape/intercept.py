@@ -1,4 +1,9 @@
-"""Recording NumPy calls for a tape that is open in plain Python."""
+"""Intercepting NumPy calls for the tapes that are open in plain Python.
+
+Variables and `Recorded` values send every call on them to `record`, which makes the call on plain
+arrays and logs it. The log holds only pure calls: `a[k] = x` is logged as the making of a changed
+copy of `a`, which becomes the next version of `a`.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +15,12 @@ from typing import Any
 
 from tracejit.autodiff import trees
 from tracejit.autodiff.array_like import ArrayLikeObject, call_method
-from tracejit.autodiff.errors import GradientError, calling_line
+from tracejit.autodiff.errors import CAPTURED_BY_CUSTOM, GradientError, calling_line
 from tracejit.autodiff.inlined import inlined
-from tracejit.autodiff.recording import Entry, Step, open_logs
+from tracejit.autodiff.tape.log import LoggedCall, Version, open_logs
 from tracejit.ir.originals import np
 
-#: Their results do not depend on the argument's values, but are often written to next.
+#: These need no gradient. Their results are still recorded, so that values can be stored there.
 _BLANKS = (np.zeros_like, np.ones_like, np.empty_like)
 _WRITERS = (np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis)
 _LOST = (
@@ -29,38 +34,35 @@ _OVERWRITES = (
 )
 
 
-def dispatch(function: Any, args: Any, kwargs: Any) -> Any:
-    """Call `function` on plain arrays, and tell the open tapes that follow its arguments."""
+def record(function: Any, args: Any, kwargs: Any) -> Any:
+    """Call `function` on plain arrays, and log the call on the tapes that follow an argument."""
     if not open_logs.get():
         args, kwargs = trees.mapped((args, kwargs), value_of)
         return function(*args, **kwargs)
-    args, kwargs = _naming_out(function, args, kwargs)
-    if (written := _written(function, args, kwargs)) is not NotImplemented:
+    args, kwargs = _with_out_by_keyword(function, args, kwargs)
+    if (written := _record_write(function, args, kwargs)) is not NotImplemented:
         return written
-    call = trees.mapped((tuple(args), kwargs), _entry)
-    entries = [leaf for leaf in trees.leaves(call) if type(leaf) is Entry]
-    result = _call_unchanged(function, call)
+    call = trees.mapped((tuple(args), kwargs), _version)
+    versions = [leaf for leaf in trees.leaves(call) if type(leaf) is Version]
+    result = _call_read_only(function, call)
     if any(type(leaf) is Recorded for leaf in trees.leaves(result)):
-        raise GradientError(
-            "a custom_gradient function uses a differentiated value that is not one of its "
-            "arguments. Pass it as an argument."
-        )
-    logs = [log for log in open_logs.get() if not log.known.isdisjoint(entries)]
+        raise GradientError(CAPTURED_BY_CUSTOM)
+    logs = [log for log in open_logs.get() if not log.known.isdisjoint(versions)]
     if not logs:
         return result
-    outputs: list[Entry | None] = []
+    outputs: list[Version | None] = []
 
     def wrap(leaf: Any) -> Any:
         numeric = isinstance(leaf, np.ndarray | np.generic | float | complex)
-        outputs.append(Entry(leaf) if numeric and np.result_type(leaf).kind in "fc" else None)
+        outputs.append(Version(leaf) if numeric and np.result_type(leaf).kind in "fc" else None)
         return leaf if outputs[-1] is None else Recorded(outputs[-1])
 
     wrapped = trees.mapped(result, wrap)
     kept = trees.mapped(call, lambda x: x.copy() if isinstance(x, np.ndarray) else x)
-    step = Step(function, kept, outputs, calling_line())
+    logged = LoggedCall(function, kept, outputs, calling_line())
     for log in logs:
         log.known.update(filter(None, outputs))
-        log.steps += [] if function in _BLANKS else [step]
+        log.calls += [] if function in _BLANKS else [logged]
     _link_views(wrapped, function, args, kwargs)
     return wrapped
 
@@ -79,11 +81,10 @@ def _positional_names(function: Any) -> list[str]:
     return [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
 
 
-def _naming_out(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+def _with_out_by_keyword(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
     """The same call, with `out` and all that follows it passed by keyword."""
     if function is call_method:  # A method has its `out` where the function of that name does.
-        twin = getattr(np, args[0], None)
-        rest, kwargs = _naming_out(twin, args[1:], kwargs)
+        rest, kwargs = _with_out_by_keyword(getattr(np, args[0], None), args[1:], kwargs)
         return (args[0], *rest), kwargs
     names = _positional_names(function) if _is_numpy(function) else []
     if len(args) > len(names) or "out" not in names[: len(args)]:
@@ -93,14 +94,14 @@ def _naming_out(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
     return (args[:start], named | kwargs) if named.keys().isdisjoint(kwargs) else (args, kwargs)
 
 
-def _call_unchanged(function: Any, call: Any) -> Any:
+def _call_read_only(function: Any, call: Any) -> Any:
     """Make the call on plain arrays, refusing any write by NumPy to a recorded one."""
     is_guarded = function is call_method or _is_numpy(function)
     views = []
 
     def plain(leaf: Any) -> Any:
         value = value_of(leaf)
-        if not (is_guarded and type(leaf) is Entry and isinstance(value, np.ndarray)):
+        if not (is_guarded and type(leaf) is Version and isinstance(value, np.ndarray)):
             return value
         views.append(value.view())
         views[-1].flags.writeable = False
@@ -120,24 +121,24 @@ def _call_unchanged(function: Any, call: Any) -> Any:
     return result
 
 
-def _written(function: Any, args: Any, kwargs: Any) -> Any:
-    """Make a call that writes to an argument as one that gives a new value."""
+def _record_write(function: Any, args: Any, kwargs: Any) -> Any:
+    """Record a call that writes to an argument as a pure call and a store, if it is one."""
     out = kwargs.get("out")
     if out is not None:
         (target,) = out if type(out) is tuple else (out,)
         rest = {name: value for name, value in kwargs.items() if name != "out"}
         if "where" in rest:
             raise GradientError("a tape cannot record out= with where=. Use np.where.")
-        target[...] = dispatch(function, args, rest)
+        target[...] = record(function, args, rest)
         return target
     if function in _WRITERS or getattr(function, "args", ())[:1] == ("at",):
-        args[0][...] = dispatch(changed, (function, *args), kwargs)
+        args[0][...] = record(updated_copy, (function, *args), kwargs)
         return None
     return NotImplemented
 
 
 @inlined
-def changed(change: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+def updated_copy(change: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A copy of `array` on which `change` has worked in place."""
     result = np.array(array)
     change(result, *args, **kwargs)
@@ -145,56 +146,58 @@ def changed(change: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _link_views(result: Any, function: Any, args: Any, kwargs: Any) -> None:
-    """A view has to follow its base through later stores."""
+    """Note the base of each view in a result, so that the view can show later stores to it."""
     for position, view in enumerate(trees.leaves(result)):
-        if type(view) is Recorded and isinstance(view._entry.value, np.ndarray):
+        if type(view) is Recorded and isinstance(view._version.value, np.ndarray):
             for base in args:
-                entry = _entry(base)
-                if type(entry) is Entry and np.may_share_memory(view._peek(), entry.value):
-                    view._origin = base, entry, (function, args, kwargs), position
+                version = _version(base)
+                if type(version) is Version and np.may_share_memory(view._peek(), version.value):
+                    view._origin = base, version, (function, args, kwargs), position
 
 
 def value_of(leaf: Any) -> Any:
-    if type(leaf) is Entry:
+    """The plain array or number behind a leaf. No tape sees the read."""
+    if type(leaf) is Version:
         return leaf.value
     return leaf._peek() if isinstance(leaf, ArrayLikeObject) else leaf
 
 
-def _entry(leaf: Any) -> Any:
+def _version(leaf: Any) -> Any:
+    """The current version of a recorded value or Variable. Any other leaf stays as it is."""
     if isinstance(leaf, Watched):
-        return read(leaf) if leaf.dtype.kind in "fc" else leaf._peek()
+        return _read_variable(leaf) if leaf.dtype.kind in "fc" else leaf._peek()
     return leaf._current() if type(leaf) is Recorded else leaf
 
 
-def _has_changed(base: Any, entry: Entry) -> bool:
+def _has_changed(base: Any, version: Version) -> bool:
     if isinstance(base, Watched) and not open_logs.get():
-        return not np.array_equal(base._peek(), entry.value)
-    return _entry(base) is not entry
+        return not np.array_equal(base._peek(), version.value)
+    return _version(base) is not version
 
 
-def read(variable: Watched) -> Entry:
+def _read_variable(variable: Watched) -> Version:
     logs = open_logs.get()
-    entry = next((log.latest[variable] for log in logs if variable in log.latest), None)
-    entry = entry or Entry(variable._peek().copy())
+    version = next((log.latest[variable] for log in logs if variable in log.latest), None)
+    version = version or Version(variable._peek().copy())
     for log in logs:
         if variable not in log.latest:
-            log.begin(variable, entry)
-    return entry
+            log.begin(variable, version)
+    return version
 
 
-def replace(variable: Watched, value: Any) -> None:
+def note_assignment(variable: Watched, value: Any) -> None:
     """Note that a Variable now holds `value`."""
-    entry = value._current() if type(value) is Recorded else Entry(variable._peek().copy())
+    version = value._current() if type(value) is Recorded else Version(variable._peek().copy())
     for log in open_logs.get():
-        log.latest[variable] = entry
+        log.latest[variable] = version
 
 
 class Watched(ArrayLikeObject):
-    """Something that every open tape follows without being asked."""
+    """The base of `Variable`: an array that every open tape follows without a call of `watch`."""
 
     __slots__ = ()
     __hash__ = object.__hash__
-    _dispatch = staticmethod(dispatch)
+    _dispatch = staticmethod(record)
 
     def _plain(self) -> Any:
         if open_logs.get() and self.dtype.kind in "fc":
@@ -203,24 +206,24 @@ class Watched(ArrayLikeObject):
 
 
 class Recorded(ArrayLikeObject):
-    """An array or number that was computed under a tape. A store moves it to a new entry."""
+    """An array or number that was computed under a tape. A store gives it a new version."""
 
-    __slots__ = ("_entry", "_origin", "_start")
-    _dispatch = staticmethod(dispatch)
+    __slots__ = ("_origin", "_start", "_version")
+    _dispatch = staticmethod(record)
 
-    def __init__(self, entry: Entry) -> None:
-        #: A gradient by it is one by the value that it began with.
-        self._entry = self._start = entry
-        #: For a view: its base, the base's entry then, and how to take the view again.
-        self._origin: tuple[Any, Entry, Any, int] | None = None
+    def __init__(self, version: Version) -> None:
+        #: As a source of a gradient, the object stands for `_start`, whatever is stored later.
+        self._version = self._start = version
+        #: For a view: its base, the base's version then, and how to take the view again.
+        self._origin: tuple[Any, Version, Any, int] | None = None
 
-    def _current(self) -> Entry:
+    def _current(self) -> Version:
         if self._origin is not None and _has_changed(*self._origin[:2]):
             base, _, call, position = self._origin
-            view = trees.leaves(dispatch(*call))[position]
-            self._entry = view._entry if type(view) is Recorded else Entry(view)
-            self._origin = base, _entry(base), call, position
-        return self._entry
+            view = trees.leaves(record(*call))[position]
+            self._version = view._version if type(view) is Recorded else Version(view)
+            self._origin = base, _version(base), call, position
+        return self._version
 
     def _peek(self) -> Any:
         return self._current().value
@@ -244,9 +247,9 @@ class Recorded(ArrayLikeObject):
         return operator.getitem, ((self._plain(),), 0)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        new = dispatch(changed, (operator.setitem, self, key, value), {})
+        new = record(updated_copy, (operator.setitem, self, key, value), {})
         if self._origin is None:
-            self._entry = new._entry if type(new) is Recorded else Entry(new)
+            self._version = new._version if type(new) is Recorded else Version(new)
             return
         base, _, (function, args, _), _ = self._origin
         if function is not operator.getitem:
