@@ -38,10 +38,7 @@ def test_calls_compile_whole_and_match_numpy(name, dtype, layout):
     ("name", "dtype", "layout"),
     [case for name in GROUPS for case in _variants_of(name, EDGE_VARIANTS)],
 )
-def test_edge_values_match_numpy(name, dtype, layout, request):
-    if (name, dtype) == ("products", "float64") and np.lib.NumpyVersion(np.__version__) < "2.3.0":
-        reason = "compiled `dot` warns of invalid values, and this NumPy's does not"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_edge_values_match_numpy(name, dtype, layout):
     make = functools.partial(operands, dtype, layout, edges=True)
     assert faults(accepted(GROUPS[name][1], make), make, lowered=False) == []
 

@@ -112,6 +112,26 @@ def silent(rec: Recorder, result: Operand, may_differ: bool = False) -> Operand:
     return result
 
 
+def _dot_warns() -> bool:
+    huge = np.full(2, 1e300)
+    try:
+        with np.errstate(over="raise"):
+            np.dot(huge, huge)
+    except FloatingPointError:
+        return True
+    return False
+
+
+#: In older versions of NumPy, `dot` reports no floating-point errors, though `matmul` does.
+_DOT_WARNS = _dot_warns()
+
+
+@intrinsic
+def warning_as_dot(rec: Recorder, result: Operand) -> Operand:
+    """The result of arithmetic that NumPy does with `dot`: `silent`, unless its `dot` warns."""
+    return result if _DOT_WARNS else silent(rec, result)
+
+
 @intrinsic
 def as_size(rec: Recorder, count: Operand, most: Index = SIZE_MAX) -> Index:
     """An integer that is known to lie between zero and `most`."""

@@ -86,15 +86,18 @@ def _is_left_to_blas(matrix: Value) -> bool:
     return is_plain and is_stored and is_large and openblas.keeps_its_cores()
 
 
+def _stored_in(rec: Recorder, out: Any, result: Operand) -> Value:
+    if len(shape_of(result)) != len(shape_of(out)):
+        raise Unsupported(Reason.NUMPY, "a product with an output of another rank")
+    for size, wanted in zip(shape_of(result), shape_of(out), strict=True):
+        facts.ensure_equal(rec, size, wanted, "the output has the wrong shape")
+    return value_in(elementwise.store_result(rec, out, result))
+
+
 @primitive(np.matmul)
 def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
     if out is not None:
-        result = matmul(rec, a, b)
-        if len(shape_of(result)) != len(shape_of(out)):
-            raise Unsupported(Reason.NUMPY, "a product with an output of another rank")
-        for size, wanted in zip(shape_of(result), shape_of(out), strict=True):
-            facts.ensure_equal(rec, size, wanted, "the output has the wrong shape")
-        return value_in(elementwise.store_result(rec, out, result))
+        return _stored_in(rec, out, matmul(rec, a, b))
     a, b = creation.asarray(rec, a), creation.asarray(rec, b)
     if not a.type.ndim or not b.type.ndim:
         raise ProgramRaises("a product needs at least one axis")
@@ -137,7 +140,7 @@ def dot(rec: Recorder, a: Any, b: Any, out: Any = None) -> Any:
         fits = views.need_array(out).type.dtype == elementwise.result_dtype([a, b])
         if not (fits and low and high == 2 and reshaping.is_contiguous(rec, out)):
             raise Unsupported(Reason.NUMPY, "dot with this output")
-        return matmul(rec, a, b, out)
+        return _stored_in(rec, out, intrinsics.warning_as_dot(rec, matmul(rec, a, b)))
     if low == 0 and high <= 1:
         return intrinsics.silent(rec, elementwise.apply(rec, np.multiply, [a, b]))
     is_scaling = high == 2 and any(example_of(x.type.size) == 1 for x in (a, b))
@@ -145,7 +148,7 @@ def dot(rec: Recorder, a: Any, b: Any, out: Any = None) -> Any:
         raise Unsupported(Reason.NUMPY, "dot with a single element")
     if low == 0 or (high > 2 and b.type.ndim > 1):
         raise Unsupported(Reason.NUMPY, "dot of these ranks")
-    return matmul(rec, a, b)
+    return intrinsics.warning_as_dot(rec, matmul(rec, a, b))
 
 
 def _square(rec: Recorder, name: str, *arrays: Any) -> Index:

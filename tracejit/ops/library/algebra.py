@@ -21,6 +21,7 @@ from tracejit.ops.intrinsics import (
     silent,
     span,
     stretched,
+    warning_as_dot,
     windows,
 )
 from tracejit.ops.library.helpers import axes_of, is_inexact, magnitude_squared
@@ -46,7 +47,7 @@ def inner(a: Any, b: Any, /) -> Any:
 
 @composite(np.vdot)
 def vdot(a: Any, b: Any, /) -> Any:
-    return silent(np.dot(numeric(a).reshape(-1).conj(), numeric(b).reshape(-1)))
+    return silent(np.matmul(numeric(a).reshape(-1).conj(), numeric(b).reshape(-1)))
 
 
 @composite(np.vecdot)
@@ -189,7 +190,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
     else:
         is_euclidean = len(axes) == 2 if order == "fro" else order == 2 and len(axes) == 1
     if is_euclidean:
-        return np.sqrt(reduce(np.add, magnitude_squared(x), axes, None, keepdims))
+        total = reduce(np.add, magnitude_squared(x), axes, None, keepdims)
+        return np.sqrt(warning_as_dot(total) if axis is None else total)
     if len(axes) == 1 and isinstance(order, (int, float)):
         return _vector_norm(x, order if isinstance(order, int) else float(order), axes, keepdims)
     if len(axes) != 2 or order not in (1, np.inf):
