@@ -30,7 +30,7 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 #: By the function that each one traces. `callees.py` merges these tables.
 HANDLERS: dict[Any, Callable[..., Sym]] = {}
 handles = functools.partial(registers, HANDLERS)
-#: Counting this far would take a century.
+#: The end of an `itertools.count`. Counting this far would take a century.
 _NEVER_REACHED = 2**62
 _PLAIN = (None, bool, str)
 #: These draw the items of their first argument before they do anything else.
@@ -46,50 +46,49 @@ def drawn_by(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str,
     return args[0] if lookups.has(t, class_of(args[0]), "keys") else sequences.drawn(t, args[0])
 
 
-def _inlines(function: Any, protocol: Any) -> None:
+def _use_polyfill(function: Any, polyfill: Any) -> None:
+    """Trace `polyfill`, written in plain Python, in place of a builtin."""
+
     def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
-        if _is_refused(function, args, kwargs):
+        if _builtin_may_raise(function, args, kwargs):
             return DECLINED
         # Python is quicker over a real list than a loop that leaves each item to the driver.
-        if function in PURE and len(args) == 1 and _is_long(t, args[0]) and not kwargs:
+        if function in PURE and len(args) == 1 and _is_unread_container(t, args[0]) and not kwargs:
             found = containers.item_example(t, args[0])
             found = ANY_BOOL if function in (any, all) else found
             return contents.call(t, function, args, kwargs, found)
-        return attempt(t, lambda: t.invoke(protocol, args, kwargs))
+        return attempt(t, lambda: t.invoke(polyfill, args, kwargs))
 
     HANDLERS[function] = handler
 
 
-def _is_refused(function: Any, args: tuple[Sym, ...], kwargs: dict[str, Sym]) -> bool:
-    """Whether the builtin may raise for arguments that its protocol would take."""
+def _builtin_may_raise(function: Any, args: tuple[Sym, ...], kwargs: dict[str, Sym]) -> bool:
+    """Whether the builtin may reject arguments that its polyfill would accept."""
     if function is sum:
         start = class_of(args[1] if len(args) > 1 else kwargs.get("start", 0))
         return start is None or issubclass(start, str | bytes | bytearray)
     return function in (max, min) and (not args or (len(args) > 1 and "default" in kwargs))
 
 
-def _is_long(t: Tracer, value: Sym) -> bool:
-    """Whether it is a real container of data, of which the trace does not know each item."""
-    if not outside.is_object(value) or class_of(value) not in (
-        list,
-        tuple,
-        *containers.COLLECTIONS,
-    ):
+def _is_unread_container(t: Tracer, value: Sym) -> bool:
+    """Whether `value` is a real container of data, whose items the trace does not know."""
+    cls = class_of(value)
+    if not outside.is_object(value) or cls not in (list, tuple, *containers.COLLECTIONS):
         return False
     if type(item := containers.item_example(t, value)) is Instance and item.cls not in _PLAIN:
         return False
-    return class_of(value) in containers.COLLECTIONS or not containers.is_readable(t, value)
+    return cls in containers.COLLECTIONS or not containers.is_readable(t, value)
 
 
 for _pair in (
     (sum, polyfills.total), (any, polyfills.any_of), (all, polyfills.all_of),
     (functools.reduce, polyfills.fold), (math.prod, polyfills.multiplied),
 ):  # fmt: skip
-    _inlines(*_pair)
+    _use_polyfill(*_pair)
 
 
-def _extremes(function: Any, of_two: Any, of_many: Any, of_ints: Any) -> None:
-    _inlines(function, of_many)
+def _register_extreme(function: Any, of_two: Any, of_many: Any, of_ints: Any) -> None:
+    _use_polyfill(function, of_many)
     general = HANDLERS[function]
 
     def pick(t: Tracer, a: Sym, b: Sym) -> Sym:
@@ -107,8 +106,8 @@ def _extremes(function: Any, of_two: Any, of_many: Any, of_ints: Any) -> None:
         return functools.reduce(functools.partial(pick, t), args)
 
 
-_extremes(max, polyfills.larger, polyfills.largest, facts.maximum)
-_extremes(min, polyfills.smaller, polyfills.smallest, facts.minimum)
+_register_extreme(max, polyfills.larger, polyfills.largest, facts.maximum)
+_register_extreme(min, polyfills.smaller, polyfills.smallest, facts.minimum)
 
 
 @handles(range)
@@ -134,7 +133,8 @@ def _all_sequences(t: Tracer, values: tuple[Sym, ...]) -> tuple[Sym, ...] | None
 def _zipped(t: Tracer, iterables: tuple[Sym, ...], function: Sym, strict: bool = False) -> Sym:
     if (found := _all_sequences(t, iterables)) is None:
         return None
-    # Python draws once more from those that come before the first to run out.
+    # `zip` draws one extra item from each argument before the one that runs out. From a `map`
+    # that would be an extra call, which a counted loop does not make.
     for earlier, later in itertools.combinations(found, 2):
         if sequences.calls_for_items(earlier):
             spare = sequences.length(t, later) - sequences.length(t, earlier)
@@ -179,12 +179,12 @@ def _filter(t: Tracer, keep: Sym, iterable: Sym, /) -> Sym:
 @handles(itertools.count)
 def _count(t: Tracer, start: Sym = 0) -> Sym:
     def sequence() -> Sym:
-        return Range(start, _NEVER_REACHED, 1) if _is_modest(start) else None
+        return Range(start, _NEVER_REACHED, 1) if _is_small_int(start) else None
 
     return make_iterator(t, itertools.count, (start,), sequence)
 
 
-def _is_modest(value: Sym) -> bool:
+def _is_small_int(value: Sym) -> bool:
     return type_of(value) == INT and max(map(abs, numbers.range_of(value))) <= SIZE_MAX
 
 
@@ -195,7 +195,7 @@ def _ndenumerate(t: Tracer, array: Sym, /) -> Sym:
     return sequences.over_elements(t, array, polyfills.indexed)
 
 
-def _made_in_python(function: Any) -> None:
+def _register_real_iterator(function: Any) -> None:
     @handles(function)
     def handler(t: Tracer, /, *args: Sym) -> Sym:
         if function is itertools.accumulate and contents.may_run_code(t, args, True):
@@ -208,14 +208,14 @@ for _function in (
     itertools.pairwise, itertools.chain, itertools.islice, itertools.cycle,
     itertools.repeat, itertools.accumulate,
 ):  # fmt: skip
-    _made_in_python(_function)
+    _register_real_iterator(_function)
 
 
 @handles(reversed)
 def _reversed(t: Tracer, value: Sym, /) -> Sym:
     def sequence() -> Sym:
         found = None if class_of(value) in (Iterator, frozenset) else as_sequence(t, value)
-        return None if found is None else Reversed(found, sequences.trips(t, found))
+        return None if found is None else Reversed(found, sequences.raw_length(t, found))
 
     return make_iterator(t, reversed, (value,), sequence)
 
@@ -228,7 +228,7 @@ def _product(t: Tracer, /, *iterables: Sym, repeat: Sym = 1) -> Sym:
             return None
         if (found := _all_sequences(t, iterables)) is None:
             return None
-        found = tuple(sequences.frozen(t, x) for x in found)  # It copies its inputs at once.
+        found = tuple(sequences.frozen(t, x) for x in found)  # `product` copies its inputs.
         return None if any(x is None for x in found) else Product(found * int(count))
 
     return make_iterator(t, itertools.product, iterables, sequence, {"repeat": repeat})
@@ -249,7 +249,7 @@ def _next(t: Tracer, iterator: Sym, /, *default: Sym) -> Sym:
         return t.invoke(polyfills.first, [iterator, *default], {})
     cursor = t.heap[iterator] if type(iterator) is Ref else None
     if cursor is None and not default and any(x.consumer is not None for x in t.frames):
-        raise Unsupported(Reason.LAZY_GENERATOR)  # Only a real one catches StopIteration.
+        raise Unsupported(Reason.LAZY_GENERATOR)  # Only a real generator sees StopIteration.
     if class_of(iterator) is Iterator and type(iterator) is not Ref:
         if not default:
             opaque.may_stop_iteration(t)
@@ -258,7 +258,9 @@ def _next(t: Tracer, iterator: Sym, /, *default: Sym) -> Sym:
     if type(cursor) is not Cursor or default:
         return DECLINED
     facts.ensure(
-        t, sequences.trips(t, cursor.sequence) - 1 - cursor.position, "an iterator is exhausted"
+        t,
+        sequences.raw_length(t, cursor.sequence) - 1 - cursor.position,
+        "an iterator is exhausted",
     )
     t.heap[iterator] = Cursor(cursor.sequence, cursor.position + 1)
     return sequences.item(t, cursor.sequence, cursor.position)
@@ -277,7 +279,7 @@ def _list(t: Tracer, iterable: Sym = (), /) -> Sym:
         return containers.new_list(t, items)
     if type(iterable) is Ref and iterable.cls is Iterator:
         return attempt(t, lambda: t.invoke(polyfills.list_of, [iterable], {}))
-    if class_of(iterable) is Iterator:  # It is ours, over builtin containers.
+    if class_of(iterable) is Iterator:  # `make_iterator` made it, so it runs no user code.
         found = Instance(list)
         return opaque.effect(t, py.Apply(list), [iterable], found=found, target=iterable)
     if class_of(iterable) in containers.COLLECTIONS or library.is_data(t, [iterable]):

@@ -1,1 +1,9 @@
-"""The symbolic interpreter: it walks bytecode, and records branches and loops as regions."""
+"""The symbolic interpreter, which walks bytecode and records branches and loops as regions.
+
+- `walker`: control flow within one frame.
+- `opcodes`: every other instruction.
+- `loops`: what a loop carries between iterations, found as a fixed point.
+- `callees`: how each kind of callable is traced.
+- `inlining`: a call of a Python function, traced in a new frame.
+- `loop_entry`: a trace that begins at a loop's header, for re-entry from CPython.
+"""

@@ -1,4 +1,18 @@
-"""Finding what a loop carries from one iteration to the next."""
+"""Finding what a loop carries from one iteration to the next, as a fixed point.
+
+    total = 0
+    for x in a:
+        total += x
+
+The first attempt traces the body as if no variable changed, with `total` exactly 0. At the back
+edge `total` is a float64. So the attempt is undone, the header takes the join of the two (see
+`objects/lattice.py`), and the body is traced again. An attempt that changes nothing at the header
+is valid for every iteration, and is kept.
+
+Starting from the most precise state keeps constants and sizes known wherever the body preserves
+them. The places that the body writes are found in the same way, so that reads of all other
+places can be guarded once, before the loop.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +28,12 @@ from tracejit.frontend.model.state import Anchor, Restart, State, Tracer
 from tracejit.frontend.model.symbolic import Ref, class_of, reachable
 from tracejit.frontend.objects import merging
 from tracejit.frontend.objects.lattice import (
-    Either,
-    Grid,
+    AbstractValue,
+    AnyArray,
+    AnyNumber,
+    Exact,
     Joiner,
-    Number,
-    Same,
-    Template,
+    TaggedUnion,
     instantiate,
 )
 from tracejit.frontend.objects.merging import Edge, Slot
@@ -33,13 +47,16 @@ from tracejit.ops import facts
 from tracejit.reasons import Reason, Unsupported
 
 _MAX_ATTEMPTS = 12
-#: A loop that builds a list is unrolled up to this many trips; past it the list is real.
+#: A loop that builds a list is unrolled up to this trip count. Past it, the list is real.
 _MAX_UNROLLED = 16
 _NOT_REUSED = (Iterator, types.GeneratorType, types.CellType)
 
 
-class Loop:
-    """Traces a body again and again, until the header allows for all that it does."""
+class LoopTracer:
+    """Traces one loop as a LOOP node, retrying until the header covers every back edge.
+
+    A counted loop has a symbolic `iterator` and a trip `count`. For other loops both are None.
+    """
 
     def __init__(
         self, t: Tracer, header: Block, iterator: Ref | None, count: Index | None, stride: Index = 1
@@ -50,22 +67,23 @@ class Loop:
         self.site, self.entry = t.site, t.save()
         live = t.frame.flow.live(header.start)
         unbound = sorted((live & header.assigned) - self.entry.locals.keys())
-        self.templates: dict[Slot, Template] = {
-            slot: Same(merging.get(self.entry, slot))
+        self.carried: dict[Slot, AbstractValue] = {
+            slot: Exact(merging.get(self.entry, slot))
             for slot in [*merging.variables([self.entry], live), *unbound]
         }
         #: Whether the body invalidates the snapshot from before the loop.
-        #: Under a `try` or `with` it is taken to, so that each iteration has its own.
+        #: Assumed under a `try` or `with`, so that each iteration takes its own snapshot.
         is_protected = snapshots.handlers(t) and t.has_plain_function
         self.visible = bool(is_protected and snapshots.if_rebuildable(t))
         #: The places that the body writes.
         self.changes: set[Any] = set()
 
     def trace(self, body: Callable[[Index], list[Edge]]) -> None:
+        """`body` traces one iteration, given the loop's index, and returns its back edges."""
         t, roll_back = self.t, self.t.checkpoint()
-        self._guess()
+        self._start_from_last_result()
         for _ in range(_MAX_ATTEMPTS):
-            node = self._begin()
+            node = self._emit_header()
             joiner, start, position = Joiner(t, node.serial, widen=True), t.save(), None
             index: Index = 0
             if self.iterator is not None:
@@ -77,44 +95,47 @@ class Loop:
                 with t.inside(node):
                     polls.open_iteration(t, node)
                     reads_before = len(t.places_read)
-                    backs = body(index)
+                    back_edges = body(index)
                     polls.close_iteration(t, node, reads_before)
             finally:
                 t.loop_depth -= 1
-            before = dict(self.templates), self.visible, set(self.changes)
-            for edge in backs:
-                self._absorb(joiner, start, edge.state, position)
-            if before == (self.templates, self.visible, self.changes):
-                for edge in backs:
-                    merging.pass_arguments(joiner, edge, node, self.templates)
-                t.guesses[self.site] = self.templates, self.visible, self.changes
+            before = dict(self.carried), self.visible, set(self.changes)
+            for edge in back_edges:
+                self._join_back_edge(joiner, start, edge.state, position)
+            if before == (self.carried, self.visible, self.changes):
+                for edge in back_edges:
+                    merging.pass_arguments(joiner, edge, node, self.carried)
+                t.guesses[self.site] = self.carried, self.visible, self.changes
                 t.restore(start)
                 t.frame.index = self.header.start
                 return
             roll_back()
         raise Unsupported(Reason.UNSTABLE_LOOP)
 
-    def _guess(self) -> None:
-        """Start from the last answer, or nested loops would take exponential time."""
+    def _start_from_last_result(self) -> None:
+        """Reuse this loop's last fixed point, or nested loops would take exponential time."""
         if self.site not in self.t.guesses:
             return
-        templates, self.visible, changes = self.t.guesses[self.site]
+        carried, self.visible, changes = self.t.guesses[self.site]
         self.changes = set(changes)
         joiner = Joiner(self.t, next_serial(), widen=True)
-        for slot in templates.keys() & self.templates.keys():
-            guess, value = templates[slot], merging.get(self.entry, slot)
-            if type(guess) is Number and type(joined := joiner.join(guess, Same(value))) is Number:
-                self.templates[slot] = joined
-            elif type(guess) is Grid and is_array(value):
-                self.templates[slot] = joiner.opened(value)
+        for slot in carried.keys() & self.carried.keys():
+            guess, value = carried[slot], merging.get(self.entry, slot)
+            if (
+                type(guess) is AnyNumber
+                and type(joined := joiner.join(guess, Exact(value))) is AnyNumber
+            ):
+                self.carried[slot] = joined
+            elif type(guess) is AnyArray and is_array(value):
+                self.carried[slot] = joiner.generalise(value)
 
-    def _begin(self) -> Node:
+    def _emit_header(self) -> Node:
         t, count = self.t, self.count
         joiner = Joiner(t, next_serial(), widen=True)
         initial = [
             operand
-            for slot, template in self.templates.items()
-            for operand in joiner.arguments(template, merging.get(self.entry, slot))
+            for slot, abstract in self.carried.items()
+            for operand in joiner.arguments(abstract, merging.get(self.entry, slot))
         ]
         node = t.emit(Op.LOOP, [count, *initial])
         if count is not None:
@@ -122,8 +143,8 @@ class Loop:
             index.low, index.high = 0, max(min(interval(count)[1], INT_MAX) - 1, 0)
             index.above, index.example = (count - 1,), estimate(count) // 2
         t.frame.locals = {}
-        for slot, template in self.templates.items():
-            merging.put(t, slot, instantiate(template, node.define))
+        for slot, abstract in self.carried.items():
+            merging.put(t, slot, instantiate(abstract, node.define))
         t.written.append(None)
         if self.visible:
             t.snapshot = None
@@ -132,7 +153,10 @@ class Loop:
         t.anchors.update({key: Anchor() for key in self.changes})
         return node
 
-    def _absorb(self, joiner: Joiner, start: State, end: State, position: Index | None) -> None:
+    def _join_back_edge(
+        self, joiner: Joiner, start: State, end: State, position: Index | None
+    ) -> None:
+        """Widen the header to cover `end`, the state after an iteration that began in `start`."""
         if position is not None:
             self._check_iterator(start, end, position)
         self._reuse_objects(start, end, joiner.since)
@@ -142,15 +166,15 @@ class Loop:
             if anchor.guard is not None and end.anchors[key] is not anchor:
                 self.changes.add(key)
         for ref, contents in self.entry.heap.items():
-            if ref not in self.templates and end.heap[ref] is not start.heap[ref]:
-                self.templates[ref] = Same(contents)
-        for slot, template in self.templates.items():
+            if ref not in self.carried and end.heap[ref] is not start.heap[ref]:
+                self.carried[ref] = Exact(contents)
+        for slot, abstract in self.carried.items():
             value = merging.get(end, slot)
             for ref in reachable([value], {}):
                 if type(ref) is Ref and ref.serial > joiner.since:
                     raise self._unroll_or_realise(ref)
-            joined = self.templates[slot] = joiner.join(template, joiner.describe(value))
-            if type(slot) is Ref and type(joined) is Either and slot.cls is not types.CellType:
+            joined = self.carried[slot] = joiner.join(abstract, joiner.abstract_of(value))
+            if type(slot) is Ref and type(joined) is TaggedUnion and slot.cls is not types.CellType:
                 raise self._unroll_or_realise(slot)
 
     def _reuse_objects(self, start: State, end: State, since: int) -> None:
@@ -168,7 +192,7 @@ class Loop:
                 roots = [old if root is new else root for root in roots]
 
     def _check_iterator(self, start: State, end: State, position: Index) -> None:
-        """A counted loop cannot follow a body that draws from its iterator or changes its list."""
+        """Make the iterator real if the body draws from it or changes its list."""
         iterator = self.iterator
         assert iterator is not None
         for part in reachable([start.heap[iterator].sequence], {}):
@@ -184,7 +208,10 @@ class Loop:
         end.heap[iterator] = start.heap[iterator]
 
     def _unroll_or_realise(self, ref: Ref) -> Restart:
-        """Deal with an object that each iteration replaces, or changes the shape of."""
+        """Restart, because each iteration replaces `ref` or changes its length or fields.
+
+        A short loop of known trip count is then unrolled. Otherwise the object becomes real.
+        """
         t, count = self.t, self.count
         small = count is not None and (example_of(count) or _MAX_UNROLLED + 1) <= _MAX_UNROLLED
         fixed = isinstance(count, int) or (

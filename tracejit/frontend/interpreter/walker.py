@@ -1,4 +1,15 @@
-"""Walking a frame's control flow, and recording it as nested regions."""
+"""Walking a frame's control flow, and recording it as nested regions.
+
+    while x > 1:             loop (x):
+        if x % 2: break        if not x > 1: jump out
+        x //= 2                if x % 2: jump out
+                               jump loop (x // 2)
+
+A branch on a constant is simply followed. A branch on data is traced both ways, and the paths are
+joined where they meet. So one trace serves all data, whereas straight-line traces would multiply
+at each unpredictable branch. `bytecode/cfg.py` gives the order of the walk, in which each block
+comes after all the forward jumps to it.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +24,7 @@ from tracejit.frontend.bytecode.instructions import Instruction, Opcode
 from tracejit.frontend.calls import operators
 from tracejit.frontend.effects import lifetimes, opaque
 from tracejit.frontend.guards import polls, rechecks
-from tracejit.frontend.interpreter.loops import Loop
+from tracejit.frontend.interpreter.loops import LoopTracer
 from tracejit.frontend.interpreter.opcodes import HANDLERS
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.iterators import Cursor
@@ -34,19 +45,23 @@ MAX_STEPS = 400_000
 
 
 class Walker:
-    """Runs the top frame to its end."""
+    """Interprets the top frame, block by block.
+
+    It handles the instructions that transfer control, and passes the rest to `opcodes.HANDLERS`.
+    A method that returns `Block | None` gives the next block, or None if the path has ended.
+    """
 
     def __init__(self, t: Tracer) -> None:
         self.t, self.frame, self.flow = t, t.frame, t.frame.flow
         #: The jumps that wait for each block; for None, the returns.
         self.edges: dict[Block | None, list[Edge]] = collections.defaultdict(list)
-        self._open: list[Block] = []
+        self._open_loops: list[Block] = []
         #: The position in each counted loop that is being traced.
         self._counters: dict[Block, Index] = {}
         #: For a loop over a product, the position in each of its factors.
-        self._digits: dict[Block, tuple[Index, ...]] = {}
+        self._positions: dict[Block, tuple[Index, ...]] = {}
         #: The header of the one loop that is being traced, if the rest of the frame is not.
-        self._only: Block | None = None
+        self._sole_loop: Block | None = None
         self._is_starting = len(t.frames) == 1
         #: The latest safepoint's snapshot, and the body that holds it.
         self._safepoint: tuple[Snapshot | None, list[Node] | None] = None, None
@@ -58,9 +73,9 @@ class Walker:
         return self.frame.stack.pop()
 
     def run_loop(self, header: Block, end: Callable[[int], None]) -> None:
-        """Run one loop of the frame. `end` is told of each instruction at which it may end."""
-        self._only = header
-        self._guarded(self._loop, header)
+        """Trace one loop of the frame, then call `end` at each instruction that it leads to."""
+        self._sole_loop = header
+        self._until_exit(self._loop, header)
         for target in [block for block in self.edges if block is not None]:
             if self._arrive(target):
                 self._locate(target.start)
@@ -74,16 +89,16 @@ class Walker:
                 block = merge if self._arrive(merge) else None
             elif block.is_loop_header and not entering:
                 waiting += block.followers[::-1]
-                block = self._guarded(self._loop, block)
+                block = self._until_exit(self._loop, block)
             else:
                 waiting += block.inner[::-1]
-                block, entering = self._guarded(self._execute, block), False
+                block, entering = self._until_exit(self._execute, block), False
 
     def _arrive(self, block: Block) -> bool:
         self._safepoint = None, None
         return merging.arrive(self.t, self.edges.pop(block, []), self.flow.live(block.start))
 
-    def _guarded(self, trace: Any, block: Block) -> Block | None:
+    def _until_exit(self, trace: Any, block: Block) -> Block | None:
         """Trace a block, ending the path where only CPython can go on."""
         t = self.t
         try:
@@ -98,6 +113,7 @@ class Walker:
         return None
 
     def _locate(self, index: int) -> Instruction:
+        """Move to an instruction, and make ready the snapshot and guards that it may need."""
         t, frame = self.t, self.frame
         frame.index = index
         at = frame.instruction
@@ -110,7 +126,8 @@ class Walker:
             polls.note_start(t)
         t.snapshot = t.snapshot or snapshots.here(t)
         if at.protected or t.entry.has_handlers:
-            self._mark_safepoint()  # It frees what the last one held, so it precedes the guards.
+            # A safepoint frees what the previous one held, so it must precede the guards.
+            self._mark_safepoint()
         if t.snapshot is not None:
             snapshots.place_anchors(t)
         rechecks.check_if_due(t)
@@ -162,7 +179,7 @@ class Walker:
         return self._jump(block.stop)
 
     def _enters_builtin(self) -> bool:
-        """Whether the call is that of a `with` statement, on an object such as a lock."""
+        """Whether this CALL is a `with` statement's call of a C `__enter__`, such as a lock's."""
         index = self.frame.index
         prepared = self.flow.instructions[max(index - 3, 0) : index]
         return any(
@@ -189,6 +206,7 @@ class Walker:
         self.edges[None].append(merging.leave(self.t))
 
     def _yield(self) -> None:
+        """Pass the item to the generator's consumer, and return if that asks to stop."""
         t = self.t
         if self.frame.instruction.protected:
             raise Unsupported(Reason.CONSTRUCT, "a yield under try or with")
@@ -213,8 +231,8 @@ class Walker:
             return target
         return None
 
-    def _is_fixed(self, condition: Value) -> bool:
-        """Whether to trace only the way that the example goes, under a guard."""
+    def _should_specialise(self, condition: Value) -> bool:
+        """Whether to guard that `condition` is as in the example, and trace only that side."""
         if facts.guard_of(condition) is None:
             return False
         if self.t.site in self.t.memory.decided:
@@ -222,23 +240,23 @@ class Walker:
         recursive = self.t.memory.recursive
         if condition.is_size or (recursive and any(f.code in recursive for f in self.t.frames)):
             return True
-        return self.frame.trusted and not self.frame.resumable and _on_ints(condition)
+        return self.frame.trusted and not self.frame.resumable and _tests_ints(condition)
 
     def _ends_path(self, target: Block) -> bool:
-        is_outside = self._only is not None and target not in self._only.loop
-        return target.raises or target.is_merge or target in self._open or is_outside
+        is_outside = self._sole_loop is not None and target not in self._sole_loop.loop
+        return target.raises or target.is_merge or target in self._open_loops or is_outside
 
     def _branch(self, condition: Operand, yes: int, no: int) -> Block | None:
         t = self.t
-        if type(condition) is Value and self._is_fixed(condition):
+        if type(condition) is Value and self._should_specialise(condition):
             condition = facts.decide(t, condition)
         if not is_dynamic(condition):
             return self._jump(yes if condition else no)
-        # The way that ends at once goes in the arm, so that the trace nests less deeply.
+        # The side that ends at once goes in the arm, so that the trace nests less deeply.
         first, second = self.flow.block_at[yes], self.flow.block_at[no]
         holds = not second.raises and (self._ends_path(first) or not self._ends_path(second))
         with merging.arm(t, condition, holds):
-            if facts.guard_of(condition) is not None and _on_ints(value_in(condition)):
+            if facts.guard_of(condition) is not None and _tests_ints(value_in(condition)):
                 t.decidable.append((next_serial(), t.site))
             self._visit(self._jump(yes if holds else no))
         return self._jump(no if holds else yes)
@@ -246,6 +264,7 @@ class Walker:
     # Loops
 
     def _next(self, block: Block, at: Instruction) -> Block | None:
+        """FOR_ITER. A counted LOOP ends by itself, so only other loops test for the end here."""
         t, stack = self.t, self.frame.stack
         iterator = stack[-1]
         if type(iterator) is not Ref:
@@ -255,7 +274,7 @@ class Walker:
             raise t.realise(iterator)
         position: Any = self._counters.get(block, cursor.position)
         if block not in self._counters:
-            if position >= facts.constant(t, sequences.trips(t, cursor.sequence), "a length"):
+            if position >= facts.constant(t, sequences.raw_length(t, cursor.sequence), "a length"):
                 stack.pop()
                 if t.is_held(iterator):  # It stays exhausted, even if its list grows.
                     t.heap[iterator] = Marker.TAKEN
@@ -263,8 +282,8 @@ class Walker:
             if position > 4 * sequences.MAX_UNROLLED:
                 raise t.realise(iterator)
         t.heap[iterator] = Cursor(cursor.sequence, position + 1)
-        if block in self._digits:
-            item = sequences.item_at(t, cursor.sequence, self._digits[block])
+        if block in self._positions:
+            item = sequences.item_at(t, cursor.sequence, self._positions[block])
         else:
             item = sequences.item(t, cursor.sequence, position)
         self.frame.stack.append(item)
@@ -281,6 +300,7 @@ class Walker:
         return self._jump(self.frame.index + 1)
 
     def _loop(self, header: Block) -> Block | None:
+        """Trace a loop: unrolled, counted, or with no trip count."""
         t = self.t
         at = self._locate(header.start)
         if at.resumable and t.site in t.memory.handovers:
@@ -290,7 +310,7 @@ class Walker:
         if type(iterator) is not Ref:
             if iterator is not None and type(iterator) is not Value:
                 raise Unsupported(Reason.CONSTRUCT, "a loop over one of several iterators")
-            self._rolled(header, None, None)
+            self._repeat(LoopTracer(t, header, None, None), lambda _: self._iteration(header))
             return None
         cursor = t.heap[iterator]
         if iterator.cls is types.GeneratorType or type(cursor) is not Cursor:
@@ -298,35 +318,29 @@ class Walker:
         if isinstance(cursor.position, int) and (
             t.site in t.memory.unrolled or sequences.must_unroll(t, cursor.sequence)
         ):
-            self._unrolled(header)
+            while merging.arrive(t, self._body(header), self.flow.live(header.start)):
+                pass  # Each call of `_body` traces one more iteration.
             return None
-        count = sequences.trips(t, cursor.sequence) - cursor.position
+        count = sequences.raw_length(t, cursor.sequence) - cursor.position
         factors = sequences.factors(cursor.sequence) if cursor.position == 0 else ()
         if facts.proved(t, -count):
-            pass
+            pass  # The body never runs.
         elif len(factors) > 1:
             self._nested(header, iterator, [sequences.length(t, x) for x in factors], ())
         else:
-            self._rolled(header, iterator, count)
+            self._repeat(LoopTracer(t, header, iterator, count), lambda _: self._iteration(header))
         t.heap[iterator] = Marker.TAKEN
         self.frame.stack.pop()
         return self._jump(at.arg)
 
     def _body(self, header: Block) -> list[Edge]:
-        """Trace one iteration, and return its jumps to the next."""
-        self._open.append(header)
+        """Trace one iteration, and return its back edges."""
+        self._open_loops.append(header)
         try:
             self._visit(header, entering=True)
         finally:
-            self._open.pop()
+            self._open_loops.pop()
         return self.edges.pop(header, [])
-
-    def _unrolled(self, header: Block) -> None:
-        while merging.arrive(self.t, self._body(header), self.flow.live(header.start)):
-            pass
-
-    def _rolled(self, header: Block, iterator: Ref | None, count: Index | None) -> None:
-        self._repeat(Loop(self.t, header, iterator, count), lambda _: self._iteration(header))
 
     def _iteration(self, header: Block) -> list[Edge]:
         t = self.t
@@ -336,29 +350,29 @@ class Walker:
             return self._body(header)
         finally:
             self._counters.pop(header, None)
-            self._digits.pop(header, None)
+            self._positions.pop(header, None)
 
     def _nested(
-        self, header: Block, iterator: Ref, sizes: list[Index], digits: tuple[Index, ...]
+        self, header: Block, iterator: Ref, sizes: list[Index], positions: tuple[Index, ...]
     ) -> None:
         """Trace a loop over a product as one loop for each factor."""
         t, stride = self.t, product(sizes[1:])
 
         def body(index: Index) -> list[Edge]:
             if len(sizes) == 1:
-                self._digits[header] = (*digits, index)
+                self._positions[header] = (*positions, index)
                 return self._iteration(header)
             cursor = t.heap[iterator]
             self._locate(header.start)
-            self._nested(header, iterator, sizes[1:], (*digits, index))
+            self._nested(header, iterator, sizes[1:], (*positions, index))
             t.heap[iterator] = Cursor(cursor.sequence, cursor.position + stride)
             return [merging.leave(t)]
 
-        self._repeat(Loop(t, header, iterator, sizes[0], stride), body)
+        self._repeat(LoopTracer(t, header, iterator, sizes[0], stride), body)
 
-    def _repeat(self, loop: Loop, body: Callable[[Index], list[Edge]]) -> None:
+    def _repeat(self, loop: LoopTracer, body: Callable[[Index], list[Edge]]) -> None:
         def attempt(index: Index) -> list[Edge]:
-            for edges in self.edges.values():  # Those of an earlier attempt are void.
+            for edges in self.edges.values():  # Drop the jumps of an attempt that was undone.
                 edges[:] = [edge for edge in edges if edge.jump.serial < since]
             return body(index)
 
@@ -367,6 +381,6 @@ class Walker:
         self._safepoint = None, None
 
 
-def _on_ints(condition: Value) -> bool:
+def _tests_ints(condition: Value) -> bool:
     node = condition.node
     return node.op is Op.MAP and all(type_of(x) in (INT, BOOL) for x in node.inputs)

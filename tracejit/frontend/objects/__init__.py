@@ -1,1 +1,10 @@
-"""Python's objects as symbolic values: containers, attributes, scopes, and merging them."""
+"""Python's objects as symbolic values: what reading, changing and merging them records.
+
+- `lattice`: abstract values, which describe a variable where several paths meet.
+- `merging`: branching, and joining the paths again.
+- `containers`: lists, tuples and dicts.
+- `sequences`: iteration, as a length and an item for each position.
+- `attributes`: attribute lookup and assignment, by Python's descriptor rules.
+- `scopes`: globals and closure cells.
+- `memmaps`: where an `np.memmap` can be traced as a plain array.
+"""

@@ -1,6 +1,16 @@
-"""What is common to the values that one variable has on several paths.
+"""The lattice of abstract values, which describe a variable where several paths meet.
 
-A template says which parts are fixed, and which must be passed at run time.
+    if c: x, n = a[:k], 1
+    else: x, n = a[:m], 2.5
+
+After the branch, `x` is an `AnyArray` whose length varies, and `n` an `AnyNumber` that is an int
+or a float. `Joiner.join` finds an abstract value that covers both paths. Each part that varies
+becomes a parameter of the region (`instantiate`), for which each jump passes an operand
+(`Joiner.arguments`): here a length, an array, a tag and a float64.
+
+Whatever the paths agree on stays known, and later code is traced once, not once for each path.
+The lattice rises from `Exact`, through the `Any...` classes and `Aggregate`, to `TaggedUnion`.
+At a loop's header the join also widens ranges of ints, so that it soon reaches a fixed point.
 """
 
 from __future__ import annotations
@@ -58,27 +68,30 @@ _NO_SPAN = (INT_MAX, INT_MIN)
 
 
 @dataclass(frozen=True, eq=False)
-class Same:
-    """One value, which exists before the paths part."""
+class Exact:
+    """The same value on every path. It predates the region, so nothing is passed for it."""
 
     value: Sym
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Same and identical(self.value, other.value)
+        return type(other) is Exact and identical(self.value, other.value)
 
     __hash__ = None  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)
-class Number:
+class AnyNumber:
+    """A scalar of one of these types. If there are several, a tag is passed with it."""
+
     kinds: frozenset[Scalar]
+    #: The range of the Python int, if that is among the types.
     span: tuple[int, int] = _NO_SPAN
-    #: Whether every Python float or complex among them is exact in any float dtype.
-    short: bool = True
+    #: True if each Python float or complex that it may be is exact in any float dtype.
+    is_narrow: bool = True
 
     @property
     def payload(self) -> Scalar | None:
-        """The type that holds each of them exactly, if there is one."""
+        """The type that holds every possible value exactly, if there is one."""
         strong = [kind for kind in self.kinds if not kind.weak]
         widest = strong[0] if strong else max(self.kinds, key=tag_of)
         if len(strong) > 1 or not all(self._fits(k, widest.dtype) for k in self.kinds - {widest}):
@@ -92,17 +105,17 @@ class Number:
                 return low <= self.span[0] and self.span[1] <= high
             return max(map(abs, self.span)) <= 1 << int(np.finfo(dtype).nmant)
         if kind in (FLOAT, COMPLEX) and dtype.kind in ("fc" if kind == FLOAT else "c"):
-            return self.short or np.can_cast(kind.dtype, dtype)
+            return self.is_narrow or np.can_cast(kind.dtype, dtype)
         return kind == BOOL
 
 
 @dataclass(frozen=True)
-class Grid:
+class AnyArray:
     """An array. None stands for a size or stride that varies."""
 
     dtype: DType
     shape: tuple[Index | None, ...]
-    #: None where it is dense.
+    #: None for a dense array, whose strides follow from its shape and order.
     strides: tuple[Index | None, ...] | None
     order: tuple[int, ...]
     access: Access
@@ -111,26 +124,33 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Thing:
+class AnyObject:
+    """A real Python object. `cls` is None if its class varies."""
+
     cls: type | None
     example: Any = field(compare=False)
 
 
 @dataclass(frozen=True)
-class Group:
+class Aggregate:
+    """A tuple, slice or `Compound`, with an abstract value for each of its `parts`."""
+
     cls: type
-    items: tuple[Template, ...]
+    items: tuple[AbstractValue, ...]
 
 
 @dataclass(frozen=True)
-class Either:
-    options: tuple[Template, ...]
+class TaggedUnion:
+    """One of several abstract values, and a tag that says which. It instantiates as a `Choice`."""
+
+    options: tuple[AbstractValue, ...]
 
 
-Template: TypeAlias = Same | Number | Grid | Thing | Group | Either
+AbstractValue: TypeAlias = Exact | AnyNumber | AnyArray | AnyObject | Aggregate | TaggedUnion
 
 
 def identical(left: Sym, right: Sym) -> bool:
+    """Whether two symbolic values are known to be the same at run time."""
     if left is right:
         return True
     if type(left) is not type(right):
@@ -141,10 +161,10 @@ def identical(left: Sym, right: Sym) -> bool:
     return bool(key_of(left) == key_of(right))
 
 
-def _number(value: Sym) -> Number | None:
+def _number(value: Sym) -> AnyNumber | None:
     if type(value) is Mixed:
         dtype = type_of(value.payload).dtype
-        return Number(
+        return AnyNumber(
             value.kinds, value.span, dtype.char in "efF" or not value.kinds & {FLOAT, COMPLEX}
         )
     if not is_scalar(value):
@@ -154,44 +174,49 @@ def _number(value: Sym) -> Number | None:
         low, high = numbers.range_of(value)
         if not is_dynamic(value) and not INT_MIN <= value <= INT_MAX:
             return None
-        return Number(frozenset({kind}), (max(low, INT_MIN), min(high, INT_MAX)))
-    short = kind not in (FLOAT, COMPLEX) or (
+        return AnyNumber(frozenset({kind}), (max(low, INT_MIN), min(high, INT_MAX)))
+    is_narrow = kind not in (FLOAT, COMPLEX) or (
         not is_dynamic(value) and value in (0, 1, -1, 0.5, float("inf"), float("-inf"))
     )
-    return Number(frozenset({kind}), short=short)
+    return AnyNumber(frozenset({kind}), is_narrow=is_narrow)
 
 
 class Joiner:
-    """Builds templates for the paths through a region that began at `since`."""
+    """The lattice's operations, for the paths through one region.
+
+    `since` is the region's serial number. Only older values are in scope after the region, so only
+    they can be `Exact`. With `widen`, a bound that a join moves goes straight to 0 or the extreme.
+    """
 
     def __init__(self, t: Tracer, since: int, widen: bool = False) -> None:
         self.t, self.since, self.widen = t, since, widen
 
-    def _is_old(self, value: Sym) -> bool:
+    def _predates_region(self, value: Sym) -> bool:
         operands = reachable([value], {})
         return all(v.since < self.since for operand in operands for v in values_in(operand))
 
-    def describe(self, value: Sym) -> Template:
-        return Same(value) if self._is_old(value) else self.opened(value)
+    def abstract_of(self, value: Sym) -> AbstractValue:
+        """The most precise abstract value that covers `value`."""
+        return Exact(value) if self._predates_region(value) else self.generalise(value)
 
-    def opened(self, value: Sym) -> Template:
-        """A template that lets the value vary."""
+    def generalise(self, value: Sym) -> AbstractValue:
+        """An abstract value that covers `value` and others of its type."""
         if (number := _number(value)) is not None:
             return number
         if type(value) is Choice:
-            return self._either([self.describe(option) for option in value.options.values()])
+            return self._union([self.abstract_of(option) for option in value.options.values()])
         if is_array(value):
-            return self._grid(self.t.settle(value))
+            return self._of_array(self.t.settle(value))
         if type(value) is Value:
-            return Thing(value.type.cls, value.example)
+            return AnyObject(value.type.cls, value.example)
         if (items := parts(value)) is not None:
-            return Group(type(value), tuple(map(self.describe, items)))
-        return Same(value)
+            return Aggregate(type(value), tuple(map(self.abstract_of, items)))
+        return Exact(value)
 
-    def _grid(self, array: Value) -> Grid:
+    def _of_array(self, array: Value) -> AnyArray:
         kind = array.type
         shape, strides = (
-            tuple(n if self._is_old(n) else None for n in sizes)
+            tuple(n if self._predates_region(n) else None for n in sizes)
             for sizes in (kind.shape, kind.strides)
         )
         born = min(root_of(array).born, self.since)
@@ -199,73 +224,76 @@ class Joiner:
         # Python can read the stride of an axis of length one, which `is_dense` overlooks.
         is_dense = kind.strides == Array.dense(kind.dtype, kind.shape, kind.order).strides
         loose = None if is_dense else strides
-        return Grid(kind.dtype, shape, loose, kind.order, kind.access, born, examples)
+        return AnyArray(kind.dtype, shape, loose, kind.order, kind.access, born, examples)
 
-    def join(self, left: Template, right: Template) -> Template:
-        return self._fuse(left, right) or self._either([left, right])
+    def join(self, left: AbstractValue, right: AbstractValue) -> AbstractValue:
+        return self._join_untagged(left, right) or self._union([left, right])
 
-    def _open(self, template: Template) -> Template:
-        return self.opened(template.value) if type(template) is Same else template
+    def _varying(self, abstract: AbstractValue) -> AbstractValue:
+        return self.generalise(abstract.value) if type(abstract) is Exact else abstract
 
-    def _as_option(self, value: Sym) -> Template:
-        """An old value as one of several, with any object in it that has a finaliser passed on."""
+    def _as_option(self, value: Sym) -> AbstractValue:
+        """`value` as one option of a union. An object with a finaliser is passed, not `Exact`."""
         if not lifetimes.must_be_passed(self.t, value):
-            return Same(value)
+            return Exact(value)
         if (items := parts(value)) is None:
-            return self.opened(value)
-        return Group(type(value), tuple(map(self._as_option, items)))
+            return self.generalise(value)
+        return Aggregate(type(value), tuple(map(self._as_option, items)))
 
-    def _either(self, templates: list[Template]) -> Template:
-        options: list[Template] = []
-        pending = templates[::-1]
+    def _union(self, members: list[AbstractValue]) -> AbstractValue:
+        """Join these, with one option for each group of them that needs no tag."""
+        options: list[AbstractValue] = []
+        pending = members[::-1]
         while pending:
-            template = pending.pop()
-            if type(opened := self._open(template)) is Either:
-                pending += opened.options[::-1]
+            abstract = pending.pop()
+            if type(nested := self._varying(abstract)) is TaggedUnion:
+                pending += nested.options[::-1]
                 continue
-            if type(template) is Same:
-                template = self._as_option(template.value)
+            if type(abstract) is Exact:
+                abstract = self._as_option(abstract.value)
             for k, option in enumerate(options):
-                if fused := self._fuse(option, template):
-                    options[k] = fused
+                if joined := self._join_untagged(option, abstract):
+                    options[k] = joined
                     break
             else:
-                options.append(template)
+                options.append(abstract)
         if len(options) > _MAX_OPTIONS:
             raise Unsupported(Reason.LIMIT, f"{_MAX_OPTIONS} types for one variable")
-        return options[0] if len(options) == 1 else Either(tuple(options))
+        return options[0] if len(options) == 1 else TaggedUnion(tuple(options))
 
-    def _fuse(self, left: Any, right: Any) -> Template | None:
-        """One template for both, with no tag to tell them apart."""
+    def _join_untagged(self, left: Any, right: Any) -> AbstractValue | None:
+        """The join, or None if only a `TaggedUnion` covers both."""
         if left == right:
             return left  # type: ignore[no-any-return]
-        left, right = self._open(left), self._open(right)
+        left, right = self._varying(left), self._varying(right)
         cls = type(left)
         if cls is not type(right):
             return None
-        if cls is Number:
-            return self._fuse_numbers(left, right)
-        if cls is Thing:
-            return left if left.cls is right.cls else Thing(None, None)
-        if cls is Grid:
-            return self._fuse_grids(left, right)
-        if cls is Group and left.cls is right.cls and len(left.items) == len(right.items):
+        if cls is AnyNumber:
+            return self._join_numbers(left, right)
+        if cls is AnyObject:
+            return left if left.cls is right.cls else AnyObject(None, None)
+        if cls is AnyArray:
+            return self._join_arrays(left, right)
+        if cls is Aggregate and left.cls is right.cls and len(left.items) == len(right.items):
             items = tuple(map(self.join, left.items, right.items))
             # Only a tuple's items may be of several kinds: code and keys must be fixed.
-            is_fixed = issubclass(left.cls, tuple | slice) or Either not in map(type, items)
-            if is_fixed and (left.cls is not Fields or type(items[0]) is Same):
-                return Group(left.cls, items)
+            is_fixed = issubclass(left.cls, tuple | slice) or TaggedUnion not in map(type, items)
+            if is_fixed and (left.cls is not Fields or type(items[0]) is Exact):
+                return Aggregate(left.cls, items)
         return None
 
-    def _fuse_numbers(self, left: Number, right: Number) -> Number | None:
+    def _join_numbers(self, left: AnyNumber, right: AnyNumber) -> AnyNumber | None:
         low, high = min(left.span[0], right.span[0]), max(left.span[1], right.span[1])
         if self.widen and left.span != _NO_SPAN:
             low = low if low == left.span[0] else 0 if low >= 0 else INT_MIN
             high = high if high == left.span[1] else INT_MAX
-        fused = Number(left.kinds | right.kinds, (low, high), left.short and right.short)
-        return fused if fused.payload else None
+        joined = AnyNumber(
+            left.kinds | right.kinds, (low, high), left.is_narrow and right.is_narrow
+        )
+        return joined if joined.payload else None
 
-    def _fuse_grids(self, left: Grid, right: Grid) -> Grid | None:
+    def _join_arrays(self, left: AnyArray, right: AnyArray) -> AnyArray | None:
         if (left.dtype, left.order, left.access) != (right.dtype, right.order, right.access):
             return None
 
@@ -281,36 +309,39 @@ class Joiner:
         shape = tuple(map(common, left.shape, right.shape))
         return replace(left, shape=shape, strides=strides, born=min(left.born, right.born))
 
-    def arguments(self, template: Template, value: Sym) -> list[Operand]:
-        """What a jump passes for a value that the template covers."""
-        if type(template) is Same:
+    def arguments(self, abstract: AbstractValue, value: Sym) -> list[Operand]:
+        """The operands that a jump passes for `value`, in the order of `instantiate`."""
+        if type(abstract) is Exact:
             return []
-        if type(value) is Choice or type(template) is Either:
-            return self._tagged(template, value)
-        if type(template) is Number:
-            assert template.payload is not None
+        if type(value) is Choice or type(abstract) is TaggedUnion:
+            return self._tagged_arguments(abstract, value)
+        if type(abstract) is AnyNumber:
+            assert abstract.payload is not None
             mixed = type(value) is Mixed
-            payload = numbers.convert(self.t, value.payload if mixed else value, template.payload)
+            payload = numbers.convert(self.t, value.payload if mixed else value, abstract.payload)
             tag = value.tag if mixed else tag_of(type_of(value))
-            return [tag, payload] if len(template.kinds) > 1 else [payload]
-        if type(template) is Grid:
-            wanted = (*template.shape, *(template.strides or ()))
+            return [tag, payload] if len(abstract.kinds) > 1 else [payload]
+        if type(abstract) is AnyArray:
+            wanted = (*abstract.shape, *(abstract.strides or ()))
             actual = (*value.type.shape, *value.type.strides)
             return [*(n for fixed, n in zip(wanted, actual, strict=False) if fixed is None), value]
-        if type(template) is Group:
-            pairs = zip(template.items, parts(value) or (), strict=True)
+        if type(abstract) is Aggregate:
+            pairs = zip(abstract.items, parts(value) or (), strict=True)
             return [operand for pair in pairs for operand in self.arguments(*pair)]
         return [value]
 
-    def _tagged(self, template: Template, value: Sym) -> list[Operand]:
-        targets = template.options if type(template) is Either else (template,)
-        is_opened = type(value) is Choice and Same(value) not in targets
-        sources = value.options if is_opened else {0: value}
+    def _tagged_arguments(self, abstract: AbstractValue, value: Sym) -> list[Operand]:
+        """`arguments`, where `abstract` is a union or `value` a `Choice`. Their tags may differ."""
+        targets = abstract.options if type(abstract) is TaggedUnion else (abstract,)
+        is_split = type(value) is Choice and Exact(value) not in targets
+        sources = value.options if is_split else {0: value}
         tag: Any = None
         passed: list[list[Operand] | None] = [None] * len(targets)
         for code, option in sources.items():
-            kind = self.describe(option)
-            k = next(k for k, target in enumerate(targets) if self._fuse(target, kind) == target)
+            kind = self.abstract_of(option)
+            k = next(
+                k for k, target in enumerate(targets) if self._join_untagged(target, kind) == target
+            )
             new, old = self.arguments(targets[k], option), passed[k]
             if tag is not None:
                 picked = facts.compare(self.t, np.equal, value.tag, code)
@@ -318,8 +349,8 @@ class Joiner:
                     new = [self._select(picked, *pair) for pair in zip(new, old, strict=True)]
             tag = k if tag is None else numbers.select(self.t, picked, k, tag)
             passed[k] = new
-        filled = [fillers(t) if x is None else x for t, x in zip(targets, passed, strict=True)]
-        return [tag] * (type(template) is Either) + [x for group in filled for x in group]
+        filled = [placeholders(t) if x is None else x for t, x in zip(targets, passed, strict=True)]
+        return [tag] * (type(abstract) is TaggedUnion) + [x for group in filled for x in group]
 
     def _select(self, condition: Operand, yes: Operand, no: Operand) -> Operand:
         if yes is None or no is None or not is_scalar(yes):
@@ -327,33 +358,33 @@ class Joiner:
         return numbers.select(self.t, condition, yes, no)
 
 
-def _strides(grid: Grid) -> tuple[Index | None, ...]:
-    if grid.strides is not None:
-        return grid.strides
-    strides: list[Index | None] = [None] * len(grid.shape)
+def _strides(array: AnyArray) -> tuple[Index | None, ...]:
+    if array.strides is not None:
+        return array.strides
+    strides: list[Index | None] = [None] * len(array.shape)
     step: Index | None = 1
-    for axis in reversed(grid.order):
-        size = grid.shape[axis]
+    for axis in reversed(array.order):
+        size = array.shape[axis]
         strides[axis], step = step, None if step is None or size is None else step * size
     return tuple(strides)
 
 
-def fillers(template: Template) -> list[Operand | None]:
-    """What a jump passes for a value that is absent on its path."""
+def placeholders(abstract: AbstractValue) -> list[Operand | None]:
+    """Dummy operands, for a jump on whose path the value does not exist."""
     made: list[Value] = []
 
     def define(kind: Any) -> Value:
         made.append(Value(kind))
         return made[-1]
 
-    instantiate(template, define)
+    instantiate(abstract, define)
     return [
         value.type.cls(min(max(value.low, 0), value.high)) if is_scalar(value) else None
         for value in made
     ]
 
 
-def instantiate(template: Template, define: Callable[[Any], Value]) -> Sym:
+def instantiate(abstract: AbstractValue, define: Callable[[Any], Value]) -> Sym:
     """The value after the paths meet, with a new parameter for each part that varies."""
 
     def integer(low: int, high: int, example: Any = None) -> Poly:
@@ -361,40 +392,44 @@ def instantiate(template: Template, define: Callable[[Any], Value]) -> Sym:
         atom.low, atom.high, atom.example = low, high, example
         return Poly.of(atom)
 
-    if isinstance(template, Same):
-        return template.value
-    if isinstance(template, Number):
+    if isinstance(abstract, Exact):
+        return abstract.value
+    if isinstance(abstract, AnyNumber):
         payload: Operand
-        tag = integer(0, 4) if len(template.kinds) > 1 else None
-        if template.payload == INT:
-            low, high = template.span
+        tag = integer(0, 4) if len(abstract.kinds) > 1 else None
+        if abstract.payload == INT:
+            low, high = abstract.span
             payload = integer(*((min(low, 0), max(high, 1)) if tag is not None else (low, high)))
         else:
-            payload = define(template.payload).operand
-        return payload if tag is None else Mixed(tag, payload, template.kinds, template.span)
-    if isinstance(template, Grid):
-        pairs = zip(template.shape, template.examples, strict=True)
+            payload = define(abstract.payload).operand
+        return payload if tag is None else Mixed(tag, payload, abstract.kinds, abstract.span)
+    if isinstance(abstract, AnyArray):
+        pairs = zip(abstract.shape, abstract.examples, strict=True)
         shape = [integer(0, SIZE_MAX, example) if n is None else n for n, example in pairs]
-        kind = replace(Array.dense(template.dtype, shape, template.order), access=template.access)
-        if template.strides is not None:
-            steps = (integer(-SIZE_MAX, SIZE_MAX) if n is None else n for n in template.strides)
+        kind = replace(Array.dense(abstract.dtype, shape, abstract.order), access=abstract.access)
+        if abstract.strides is not None:
+            steps = (integer(-SIZE_MAX, SIZE_MAX) if n is None else n for n in abstract.strides)
             kind = replace(kind, strides=tuple(steps))
         array = define(kind)
-        array.born = template.born
+        array.born = abstract.born
         return array
-    if isinstance(template, Thing):
-        thing = define(Object(template.cls))
-        thing.example, thing.born = template.example, 0
-        return thing
-    if isinstance(template, Group):
-        return assemble(template.cls, [instantiate(item, define) for item in template.items])
-    choice = integer(0, len(template.options) - 1)
-    return Choice(choice, {k: instantiate(x, define) for k, x in enumerate(template.options)})
+    if isinstance(abstract, AnyObject):
+        instance = define(Object(abstract.cls))
+        instance.example, instance.born = abstract.example, 0
+        return instance
+    if isinstance(abstract, Aggregate):
+        return assemble(abstract.cls, [instantiate(item, define) for item in abstract.items])
+    choice = integer(0, len(abstract.options) - 1)
+    return Choice(choice, {k: instantiate(x, define) for k, x in enumerate(abstract.options)})
 
 
-def check_contents(t: Tracer, ref: Ref, template: Template, since: int) -> None:
-    """A list that grows, or an object that gains a field, cannot stay symbolic."""
-    if type(template) is Either and ref.cls is not types.CellType:
+def check_contents(t: Tracer, ref: Ref, abstract: AbstractValue, since: int) -> None:
+    """Restart if the paths give a list different lengths, or an object different fields.
+
+    A symbolic object has one layout. So the next attempt guards the branches in the region, if
+    guards can decide them, and otherwise creates the object for real.
+    """
+    if type(abstract) is TaggedUnion and ref.cls is not types.CellType:
         if sites := {site for place, site in t.decidable if place > since}:
             t.memory.decided |= sites
             raise Restart

@@ -1,4 +1,18 @@
-"""Parting paths and bringing them together again."""
+"""Branching, and joining the paths again.
+
+    if c: x = a + 1          x = block:
+    else: x = b                if c:
+    return x * 2                 jump (a + 1)
+                               jump (b)
+                             return x * 2
+
+`arm` traces one side of a branch. `leave` ends a path with a jump that has no target yet, and
+saves its state in an `Edge`. `arrive` wraps the nodes since the first such jump in a BLOCK, joins
+the states (see `lattice`), and gives each jump its target and operands. The block is made last
+because only then is it known which variables differ.
+
+A joined value may be tagged: a `Choice` or a `Mixed`. `split` branches again on its tag.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +34,13 @@ from tracejit.frontend.model.symbolic import (
     reachable,
     tag_of,
 )
-from tracejit.frontend.objects.lattice import Joiner, Template, check_contents, fillers, instantiate
+from tracejit.frontend.objects.lattice import (
+    AbstractValue,
+    Joiner,
+    check_contents,
+    instantiate,
+    placeholders,
+)
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -34,6 +54,8 @@ Slot = Any
 
 @dataclass(eq=False)
 class Edge:
+    """A jump that awaits its target, and the interpreter's state at the jump."""
+
     jump: Node
     state: State
 
@@ -59,19 +81,24 @@ def put(t: Tracer, slot: Slot, value: Sym) -> None:
 
 
 def variables(states: Sequence[State], live: frozenset[str] | None) -> list[Slot]:
+    """The slots of the live locals and of the stack."""
     names = dict.fromkeys(name for state in states for name in state.locals)
     return [*(name for name in names if live is None or name in live), *range(len(states[0].stack))]
 
 
 def changed_refs(states: Sequence[State], slots: Sequence[Slot], since: int) -> list[Ref]:
-    """The old objects whose contents differ, and the new ones that are still in use."""
+    """The objects to join: old ones that the region changed, and new ones still in use."""
     first = states[0].heap
     old = [
         ref
         for ref, contents in first.items()
         if ref.serial < since and any(s.heap.get(ref, contents) is not contents for s in states)
     ]
-    old += [r for r, x in first.items() if r.serial < since and r not in old and _is_new(x, since)]
+    old += [
+        r
+        for r, x in first.items()
+        if r.serial < since and r not in old and _holds_new_values(x, since)
+    ]
     found = (
         item
         for state in states
@@ -80,7 +107,7 @@ def changed_refs(states: Sequence[State], slots: Sequence[Slot], since: int) -> 
     return [*old, *dict.fromkeys(x for x in found if type(x) is Ref and x.serial > since)]
 
 
-def _is_new(contents: Sym, since: int) -> bool:
+def _holds_new_values(contents: Sym, since: int) -> bool:
     return any(
         item.serial > since if type(item) is Ref else any(v.since >= since for v in values_in(item))
         for item in reachable([contents], {})
@@ -88,20 +115,24 @@ def _is_new(contents: Sym, since: int) -> bool:
 
 
 def pass_arguments(
-    joiner: Joiner, edge: Edge, target: Node, templates: dict[Slot, Template]
+    joiner: Joiner, edge: Edge, target: Node, merged: dict[Slot, AbstractValue]
 ) -> None:
-    """Aim a jump. Any conversions wait in its body until the trace is tidied."""
+    """Give a jump its target and operands.
+
+    Conversions of the operands go in the jump's own body, until `tracer._splice_jumps` moves them
+    in front of it.
+    """
     edge.jump.target = target
     with joiner.t.elsewhere(edge.jump):
-        for slot, template in templates.items():
+        for slot, abstract in merged.items():
             if type(slot) is Ref and slot not in edge.state.heap:
-                edge.jump.inputs += fillers(template)
+                edge.jump.inputs += placeholders(abstract)
             else:
-                edge.jump.inputs += joiner.arguments(template, get(edge.state, slot))
+                edge.jump.inputs += joiner.arguments(abstract, get(edge.state, slot))
 
 
 def arrive(t: Tracer, edges: Sequence[Edge], live: frozenset[str] | None = None) -> bool:
-    """Carry on from where these paths meet. False if there are none."""
+    """Continue tracing where these paths meet. Returns False if there are none."""
     if not edges:
         return False
     t.restore(edges[0].state)
@@ -121,23 +152,24 @@ def arrive(t: Tracer, edges: Sequence[Edge], live: frozenset[str] | None = None)
 
 
 def _merge(t: Tracer, block: Node, edges: Sequence[Edge], live: frozenset[str] | None) -> None:
+    """Make the tracer's state the join of the edges' states."""
     states, joiner = [edge.state for edge in edges], Joiner(t, block.serial)
     slots = variables(states, live)
-    templates: dict[Slot, Template] = {}
+    merged: dict[Slot, AbstractValue] = {}
     for slot in [*slots, *changed_refs(states, slots, block.serial)]:
         if type(slot) is Ref and slot.cls is Iterator and not _is_used(t, slot, states, slots):
             continue
         present = [state for state in states if type(slot) is not Ref or slot in state.heap]
-        described = (joiner.describe(get(state, slot)) for state in present)
-        templates[slot] = functools.reduce(joiner.join, described)
+        on_each_path = (joiner.abstract_of(get(state, slot)) for state in present)
+        merged[slot] = functools.reduce(joiner.join, on_each_path)
         if type(slot) is Ref:
-            check_contents(t, slot, templates[slot], block.serial)
+            check_contents(t, slot, merged[slot], block.serial)
     for edge in edges:
-        pass_arguments(joiner, edge, block, templates)
+        pass_arguments(joiner, edge, block, merged)
     t.frame.locals = {}
     t.heap = {ref: contents for ref, contents in t.heap.items() if ref.serial < block.serial}
-    for slot, template in templates.items():
-        put(t, slot, instantiate(template, block.define))
+    for slot, abstract in merged.items():
+        put(t, slot, instantiate(abstract, block.define))
     snapshot = t.snapshot
     if any(s.snapshot is not snapshot for s in states) or (
         snapshot and snapshot.serial > block.serial
@@ -164,14 +196,17 @@ def exit_here(t: Tracer, why: str) -> None:
 
 def negation(t: Tracer, condition: Operand) -> Operand:
     node: Node = value_in(condition).node
-    if node.fn is np.logical_not and type_of(node.inputs[0]) == BOOL:
+    if node.fn is np.logical_not and type_of(node.arguments[0]) == BOOL:
         return node.arguments[0]
     return t.map(BOOL, np.logical_not, [condition], scalar=True)
 
 
 @contextlib.contextmanager
 def arm(t: Tracer, condition: Operand, holds: bool) -> Iterator[None]:
-    """Trace the path on which `condition` is `holds`; what follows is the other path."""
+    """Trace the path on which `condition` equals `holds`, then continue on the other path.
+
+    The caller must end the path. One that does nothing but exit becomes a check.
+    """
     taken = condition if holds else negation(t, condition)
     state, where, index = t.save(), t.where, t.frame.index
     node = t.emit(Op.IF, [taken])
@@ -191,6 +226,7 @@ def arm(t: Tracer, condition: Operand, holds: bool) -> Iterator[None]:
 
 
 def _option(t: Tracer, value: Choice | Mixed, tag: int) -> Sym:
+    """What `value` is when it has this tag."""
     if isinstance(value, Choice):
         return value.options[tag]
     (kind,) = (kind for kind in value.kinds if tag_of(kind) == tag)
@@ -198,17 +234,13 @@ def _option(t: Tracer, value: Choice | Mixed, tag: int) -> Sym:
     if kind == INT and low == high:
         return low
     payload = value.payload
-    if kind.dtype.kind != "c":
-        payload = (
-            elementwise.component(t, payload, "real")
-            if type_of(payload).dtype.kind == "c"
-            else payload
-        )
+    if kind.dtype.kind != "c" and type_of(payload).dtype.kind == "c":
+        payload = elementwise.component(t, payload, "real")
     return numbers.convert(t, payload, kind)
 
 
 def split(t: Tracer, value: Choice | Mixed, action: Callable[[Sym], Sym]) -> Sym:
-    """Apply `action` to whichever option `value` turns out to be."""
+    """Branch on the tag of `value`, apply `action` to each option, and join the results."""
     tags = list(value.options) if isinstance(value, Choice) else sorted(map(tag_of, value.kinds))
     tags = [k for k in tags if facts.compare(t, np.equal, value.tag, k) is not False] or tags
     edges: list[Edge] = []
@@ -234,7 +266,7 @@ def split(t: Tracer, value: Choice | Mixed, action: Callable[[Sym], Sym]) -> Sym
 
 
 def narrowed(t: Tracer, value: Sym, why: str) -> Sym:
-    """A variable's value, given that it is bound."""
+    """A variable's value, after a check that the variable is bound."""
     if value is UNBOUND:
         raise ProgramRaises(why)
     if type(value) is not Choice or not any(x is UNBOUND for x in value.options.values()):
@@ -245,11 +277,11 @@ def narrowed(t: Tracer, value: Sym, why: str) -> Sym:
     return Choice(value.tag, options) if len(options) > 1 else next(iter(options.values()))
 
 
-def _first_open(value: Any) -> Choice | Mixed | None:
+def _first_tagged(value: Any) -> Choice | Mixed | None:
     if type(value) in (Choice, Mixed):
         return value  # type: ignore[no-any-return]
     items = value if type(value) is list else parts(value) if type(value) in (tuple, slice) else ()
-    return next(filter(None, map(_first_open, items or ())), None)
+    return next(filter(None, map(_first_tagged, items or ())), None)
 
 
 def swapped(value: Any, old: Any, new: Callable[[Any], Any]) -> Any:
@@ -264,8 +296,8 @@ def swapped(value: Any, old: Any, new: Callable[[Any], Any]) -> Any:
 
 
 def resolved(t: Tracer, values: Any, action: Callable[[Any], Sym]) -> Sym:
-    """Apply `action` to `values`, once for each way that the choices in them can go."""
-    choice = _first_open(values)
+    """Apply `action` to `values`, after a `split` on each tagged value nested in them."""
+    choice = _first_tagged(values)
     if choice is None:
         return action(values)
 

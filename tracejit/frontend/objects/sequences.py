@@ -1,4 +1,14 @@
-"""Iteration, as a length and an item for each position, so that loops can be counted."""
+"""Iteration, as a length and an item for each position, so that loops can be counted.
+
+    for i, (x, y) in enumerate(zip(a, b)):      loop k, min(len(a), len(b)) times:
+                                                  i, x, y = k, a[k], b[k]
+
+A *sequence* here is an array, list or tuple, or a `Range`, `Zipped`, `Enumerated` and so on from
+`model/iterators.py`. `length` and `item` work on any of them. A symbolic iterator is then only a
+sequence and a position, so the loop has a trip count and an index, which vectorising, threading
+and removing bounds checks all need. An iterator that does not fit this form is created for real,
+and the driver calls its `__next__`.
+"""
 
 from __future__ import annotations
 
@@ -43,14 +53,14 @@ from tracejit.ops import facts, indexing, numbers
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 MAX_UNROLLED = 256
-#: These use up an iterator as soon as they are given it.
+#: These consume their arguments when they are created, not item by item.
 _EAGER = (
     itertools.product,
     itertools.permutations,
     itertools.combinations,
     itertools.combinations_with_replacement,
 )
-_QUIET = (list, tuple, range, dict, np.ndarray, str, set, Iterator, *containers.COLLECTIONS)
+_BUILTIN_ITERABLES = (list, tuple, range, dict, np.ndarray, str, Iterator, *containers.COLLECTIONS)
 
 
 def _entries(t: Tracer, source: Sym, name: str) -> Entries | None:
@@ -59,7 +69,7 @@ def _entries(t: Tracer, source: Sym, name: str) -> Entries | None:
 
 
 def as_sequence(t: Tracer, value: Sym) -> Sym:
-    """Something with a length and items that iterates as `value` does, or None."""
+    """A sequence with the same items as iterating over `value` gives, or None."""
     cls = class_of(value)
     if type(value) is range:
         return Range(value.start, value.stop, value.step)
@@ -82,6 +92,7 @@ def as_sequence(t: Tracer, value: Sym) -> Sym:
 
 
 def _take(t: Tracer, iterator: Ref) -> Sym:
+    """The sequence under a symbolic iterator, which must be unstarted and have no other user."""
     cursor = t.heap[iterator]
     if cursor is Marker.TAKEN or cursor.position != 0 or t.is_held(iterator):
         raise t.realise(iterator)
@@ -95,13 +106,17 @@ def make_iterator(
     sequence: Callable[[], Sym],
     kwargs: dict[str, Sym] | None = None,
 ) -> Sym:
-    """The result of `function`, an iterator over `sequence()` unless that is None."""
+    """`function(*args)`: a symbolic iterator over `sequence()`, or a real one if that is None."""
     found = None if t.site in t.memory.real else sequence()
     if found is not None:
         return t.new(Iterator, Cursor(found, 0))
     kwargs = kwargs or {}
     wraps = any(class_of(arg) is Iterator for arg in args)
-    if function is map or not all(map(_iterates_quietly, args)) or (wraps and function in _EAGER):
+    if (
+        function is map
+        or not all(map(_iterates_without_user_code, args))
+        or (wraps and function in _EAGER)
+    ):
         bound = functools.partial(function, **kwargs) if kwargs else function
         return opaque.unknown_operation(t, bound, *args)
     operands = [function, *(opaque.real(t, arg) for arg in args), *kwargs.values()]
@@ -114,9 +129,13 @@ def make_iterator(
     return result
 
 
-def _iterates_quietly(value: Sym) -> bool:
-    """Whether it is a number, or iterating over it runs none of the user's code."""
-    return class_of(value) in _QUIET or type(value) is containers.DictView or is_scalar(value)
+def _iterates_without_user_code(value: Sym) -> bool:
+    """True for a builtin iterable, and for a number, such as the `start` of `enumerate`."""
+    return (
+        class_of(value) in _BUILTIN_ITERABLES
+        or type(value) is containers.DictView
+        or is_scalar(value)
+    )
 
 
 def _item_example(t: Tracer, function: Any, args: tuple[Sym, ...]) -> Sym:
@@ -147,7 +166,7 @@ def is_generator(value: Sym) -> bool:
 
 
 def calls_for_items(sequence: Sym) -> bool:
-    """Whether each of its items comes from a call, as those of a `map` do."""
+    """Whether each item of the sequence comes from a call, as the items of a `map` do."""
     if type(sequence) is Enumerated:
         return calls_for_items(sequence.sequence)
     if type(sequence) is not Zipped:
@@ -157,14 +176,14 @@ def calls_for_items(sequence: Sym) -> bool:
 
 
 def is_lazy(t: Tracer, value: Sym) -> bool:
-    """Whether the tracer would run the user's code to draw its items."""
+    """Whether drawing an item from `value` runs the user's code."""
     if type(value) is Ref and type(cursor := t.heap[value]) is Cursor:
         return calls_for_items(cursor.sequence)
     return is_generator(value) or bool(outside.special_method(t, value, "__iter__"))
 
 
 def frozen(t: Tracer, sequence: Sym) -> Sym:
-    """A sequence of the items that this one has now, or None."""
+    """A copy of the sequence that later writes do not affect, or None."""
     if is_array(sequence):
         return t.call(np.copy, sequence) if sequence.type.ndim == 1 else sequence
     if class_of(sequence) is list:
@@ -201,11 +220,12 @@ def iterate(t: Tracer, value: Sym) -> Sym:
 
 
 def _exact(t: Tracer, fn: np.ufunc, left: Index, right: Index) -> Index:
+    """Arithmetic on Python ints, with a check for overflow where one is needed."""
     return index_in(numbers.binary(t, fn, left, right))
 
 
-def trips(t: Tracer, sequence: Sym) -> Index:
-    """The length, or for an empty range possibly less."""
+def raw_length(t: Tracer, sequence: Sym) -> Index:
+    """The length, except that it may be negative for an empty range. That suits a trip count."""
     if type(sequence) is Range:
         start, stop, step = sequence.start, sequence.stop, sequence.step
         if not facts.assumed(t, step - 1) and facts.assumed(t, -step - 1):
@@ -216,16 +236,18 @@ def trips(t: Tracer, sequence: Sym) -> Index:
         span = _exact(t, np.subtract, stop, start)
         return numbers.floor_divide(t, _exact(t, np.add, span, step - 1), step)
     if type(sequence) is Enumerated:
-        return trips(t, sequence.sequence)
+        return raw_length(t, sequence.sequence)
     if type(sequence) is Reversed:
         if class_of(sequence.sequence) is list:
-            facts.ensure_equal(t, trips(t, sequence.sequence), sequence.size, "a list changed size")
+            facts.ensure_equal(
+                t, raw_length(t, sequence.sequence), sequence.size, "a list changed size"
+            )
         return sequence.size
     if type(sequence) is Zipped:
         for other in sequence.sequences[1:] if sequence.strict else ():
             sizes = length(t, sequence.sequences[0]), length(t, other)
             facts.ensure_equal(t, *sizes, "zipped sequences differ in length")
-        counts = [trips(t, part) for part in sequence.sequences] or [0]
+        counts = [raw_length(t, part) for part in sequence.sequences] or [0]
         return functools.reduce(lambda a, b: facts.minimum(t, a, b, assume=True), counts)
     if type(sequence) is Product:
         counts = [length(t, part) for part in sequence.sequences]
@@ -240,7 +262,7 @@ def trips(t: Tracer, sequence: Sym) -> Index:
 
 
 def length(t: Tracer, sequence: Sym) -> Index:
-    return facts.maximum(t, trips(t, sequence), 0, assume=True)
+    return facts.maximum(t, raw_length(t, sequence), 0, assume=True)
 
 
 def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
@@ -286,6 +308,7 @@ def range_item(t: Tracer, whole: Range, key: Sym) -> Sym:
 
 
 def _mapped(t: Tracer, function: Sym, items: tuple[Sym, ...]) -> Sym:
+    """Call a `map`'s function. `t.mapping` tells a graph break which maps to make real."""
     outer = t.mapping
     if type(function) is not _ElementOf:  # A merge of branches may have rebuilt the function.
         t.mapping = [t.maps[id(function)]] if id(function) in t.maps else [*t.maps.values()]
@@ -296,20 +319,21 @@ def _mapped(t: Tracer, function: Sym, items: tuple[Sym, ...]) -> Sym:
 
 
 def factors(sequence: Sym) -> tuple[Sym, ...]:
-    """The sequences of which this is the product, or the image of the product."""
+    """The factors of a `Product`, or of a `map` over one. Other sequences have none."""
     if type(sequence) is Zipped and sequence.function is not None and len(sequence.sequences) == 1:
         return factors(sequence.sequences[0])
     return sequence.sequences if type(sequence) is Product else ()
 
 
-def item_at(t: Tracer, sequence: Sym, digits: tuple[Index, ...]) -> Sym:
+def item_at(t: Tracer, sequence: Sym, positions: tuple[Index, ...]) -> Sym:
     """The item at a position in each of the sequence's `factors`."""
     if type(sequence) is Zipped:
-        return _mapped(t, sequence.function, (item_at(t, sequence.sequences[0], digits),))
-    return tuple(item(t, *pair) for pair in zip(sequence.sequences, digits, strict=True))
+        return _mapped(t, sequence.function, (item_at(t, sequence.sequences[0], positions),))
+    return tuple(item(t, *pair) for pair in zip(sequence.sequences, positions, strict=True))
 
 
 def _combination(t: Tracer, sequences: tuple[Sym, ...], position: Index) -> tuple[Sym, ...]:
+    """The item of a `Product` at a position. The last factor varies fastest."""
     items = []
     for part in sequences[:0:-1]:
         size = length(t, part)
@@ -329,7 +353,7 @@ def _combination(t: Tracer, sequences: tuple[Sym, ...], position: Index) -> tupl
 
 
 def must_unroll(t: Tracer, sequence: Sym) -> bool:
-    """Whether its items differ too much for one loop body to serve them all."""
+    """Whether the items differ too much in type for one loop body to serve them all."""
     if type(sequence) in (Enumerated, Reversed):
         return must_unroll(t, sequence.sequence)
     if type(sequence) in (Zipped, Product):
@@ -351,9 +375,9 @@ def _items(t: Tracer, sequence: Sym, count: int | None = None) -> tuple[Sym, ...
     total = length(t, sequence)
     if count is not None:
         facts.ensure_equal(t, total, count, "the number of values to unpack is wrong")
-    elif (facts.guard_of(total) is None and isinstance(total, Poly)) or example_of(
-        total
-    ) > MAX_UNROLLED:
-        return None
-    total = facts.constant(t, total, "a length") if count is None else count
-    return t.each_pinned(sequence, (functools.partial(item, t, sequence, k) for k in range(total)))
+    else:
+        is_known = not isinstance(total, Poly) or facts.guard_of(total) is not None
+        if not is_known or example_of(total) > MAX_UNROLLED:
+            return None
+        count = facts.constant(t, total, "a length")
+    return t.each_pinned(sequence, (functools.partial(item, t, sequence, k) for k in range(count)))
