@@ -1,4 +1,13 @@
-"""Tracing one call."""
+"""Tracing one call: the frontend's entry point.
+
+Nothing of the user's runs. The arguments become symbolic values under an entry guard, and the
+interpreter records what the bytecode does with them.
+
+The tracer is optimistic: it keeps objects symbolic, for example, until one turns out to escape.
+It then notes the lesson in `Memory` and raises `Restart`, which is simpler than repairing the
+nodes that it has recorded. An unsupported construct also restarts it, with an exit to CPython
+placed just before that construct.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +41,7 @@ MAX_ARRAY_OPERATIONS = 3_000
 
 
 class _Interpreter(Tracer):
-    """The tracer's state, joined to the interpreter that works on it."""
+    """A `Tracer` that can make calls. The layers below this one see only the abstract method."""
 
     invoke = callees.invoke
 
@@ -46,7 +55,7 @@ def trace_call(
     led there and a fallback among its `breaks`.
     """
     memory.begin_trace()
-    signature = tuple(_kind(value) for value in (*args, *kwargs.values()))
+    signature = tuple(_signature_of(value) for value in (*args, *kwargs.values()))
     for _ in range(_MAX_RESTARTS):
         t = _Interpreter(memory, signature)
         code = function.__code__
@@ -73,7 +82,7 @@ def trace_call(
     return trace
 
 
-def _kind(value: Any) -> Any:
+def _signature_of(value: Any) -> Any:
     return (value.dtype.char, value.ndim) if type(value) is np.ndarray else type(value).__name__
 
 
@@ -88,6 +97,7 @@ def _generalise(t: Tracer) -> None:
 def _run(
     t: Tracer, trace: Trace, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> None:
+    """Make one attempt: guard the arguments, and interpret the function or its one loop."""
     if not bytecode.SUPPORTED:
         raise LimitReached(Reason.PYTHON_VERSION, sys.version.partition(" ")[0])
     guard, (positional, named) = t.entry, trace.parameters
@@ -135,7 +145,7 @@ def _works_on_arrays(node: Node) -> bool:
 
 
 def _hand_over(t: Tracer, note: Note) -> bool:
-    """Arrange for CPython to take over where the outermost frame got stuck."""
+    """Have the next attempt exit before the outermost frame's instruction. False if it cannot."""
     if t.outermost is None:
         return False
     frame, index = t.outermost, t.outermost.index
@@ -148,9 +158,11 @@ def _hand_over(t: Tracer, note: Note) -> bool:
 
 
 def _give_up(t: Tracer, trace: Trace, note: Note) -> None:
+    """Cut the trace down to its entry guard and an exit."""
     t.body, t.snapshot = trace.body, t.entry.snapshot
     del trace.body[1:]
-    if note.reason is Reason.LIMIT:  # Each call has other floats, and would be traced in vain.
+    if note.reason is Reason.LIMIT:
+        # Drop guards on floats. Most calls would fail them, and be traced to the limit again.
         steps = t.entry.body
         del steps[next((k for k, x in enumerate(steps) if _compares_floats(x)), len(steps)) :]
     t.body.append(ending := Node(Op.EXIT, why=note.cause))  # `emit` may be at its limit.
@@ -164,7 +176,7 @@ def _compares_floats(step: Node) -> bool:
 
 
 def _finish(t: Tracer, trace: Trace) -> None:
-    """State all sizes in their final terms, and let go of the user's objects."""
+    """Restate sizes in their final terms, and drop references to the user's objects."""
     polls.attach_watches(trace.body)
     guarding: set[Node] = set()
     for node in walk(trace.body):
@@ -187,6 +199,7 @@ def _finish(t: Tracer, trace: Trace) -> None:
 
 
 def _splice_jumps(body: list[Node]) -> None:
+    """Move the conversions that `merging.pass_arguments` put inside each jump in front of it."""
     for region in [body, *(node.body for node in walk(body))]:
         if region and region[-1].op is Op.JUMP and region[-1].body:
             jump = region[-1]

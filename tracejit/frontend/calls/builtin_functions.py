@@ -77,10 +77,8 @@ def _setitem(t: Tracer, container: Sym, key: Sym, value: Sym, /) -> None:
 def _len(t: Tracer, value: Sym, /) -> Sym:
     if method := outside.special_method(t, value, "__len__"):
         return t.call(polyfills.length, method, value)
-    if (
-        class_of(value) in (list, dict, str, tuple, *containers.COLLECTIONS)
-        and type(value) is not tuple
-    ):
+    is_container = class_of(value) in (list, dict, str, tuple, *containers.COLLECTIONS)
+    if is_container and type(value) is not tuple:
         return containers.length(t, value)
     if isinstance(value, tuple | Range) or is_array(value):
         return sequences.length(t, as_sequence(t, value))
@@ -93,13 +91,13 @@ def _type(t: Tracer, value: Sym, /) -> Sym:
 
 
 def _has_true_class(value: Sym) -> bool:
-    """The tracer has one class for all iterators, and takes `filter` for a generator."""
+    """Whether `class_of` is exact. It is not for iterators, and takes `filter` for a generator."""
     return class_of(value) not in (None, Iterator, object, types.GeneratorType)
 
 
 @handles(isinstance)
 def _isinstance(t: Tracer, value: Sym, classes: Sym, /) -> Sym:
-    if not _goes_by_class(t, classes):
+    if not _has_standard_checks(t, classes):
         return DECLINED
     cls = outside.guarded_class(t, value)
     if cls is None or not _has_true_class(value):
@@ -111,10 +109,10 @@ def _isinstance(t: Tracer, value: Sym, classes: Sym, /) -> Sym:
 
 @handles(issubclass)
 def _issubclass(t: Tracer, cls: Sym, classes: Sym, /) -> Sym:
-    if not isinstance(cls, type) or not _goes_by_class(t, classes):
+    if not isinstance(cls, type) or not _has_standard_checks(t, classes):
         return DECLINED
-    is_heir = any(lookups.inherits(t, cls, option) for option in _options(classes))
-    return is_heir or _is_registered(t, cls, classes)
+    is_subclass = any(lookups.inherits(t, cls, option) for option in _options(classes))
+    return is_subclass or _is_registered(t, cls, classes)
 
 
 def _is_registered(t: Tracer, cls: type, classes: Any) -> bool:
@@ -134,7 +132,7 @@ def _options(classes: Any) -> list[Any]:
     return [x for part in classes for x in _options(part)] if type(classes) is tuple else [classes]
 
 
-def _goes_by_class(t: Tracer, classes: Sym) -> bool:
+def _has_standard_checks(t: Tracer, classes: Sym) -> bool:
     """Whether `isinstance` asks these only about an object's class, in the standard way."""
 
     def is_standard(option: Any, name: str) -> bool:
@@ -148,7 +146,7 @@ def _goes_by_class(t: Tracer, classes: Sym) -> bool:
 
 
 def _reports_its_class(t: Tracer, cls: type) -> bool:
-    """`isinstance` also believes `__class__`, which a proxy takes from another object."""
+    """Whether `__class__` is the real class. `isinstance` also believes a proxy's false one."""
     is_inherited = lookups.find(t, cls, "__class__") is vars(object)["__class__"]
     return is_inherited and lookups.has_plain_lookup(t, cls)
 
@@ -289,7 +287,7 @@ def _replace(t: Tracer, instance: Sym, /, **changes: Sym) -> Sym:
 
 
 def _is_stream(value: Sym) -> bool:
-    """Whether it is one of Python's own, which run none of the user's code."""
+    """Whether `value` is one of Python's own streams, which run none of the user's code."""
     cls = class_of(value) or object
     return is_immutable(cls) and issubclass(cls, io.IOBase)
 
@@ -344,17 +342,8 @@ def _exit_errstate(t: Tracer, state: Sym, /, *details: Sym) -> Sym:
     return None
 
 
-#: These do not look at what they are given, or see to choices themselves.
-TAKE_CHOICES = frozenset(
-    {
-        max,
-        min,
-        bool,
-        print,
-        setattr,
-        object.__setattr__,
-        functools.partial,
-        dataclasses.replace,
-        dict,
-    }
-)
+#: Their handlers accept a `Choice` or `Mixed`, so a call need not branch on its tag first.
+TAKE_CHOICES = frozenset({
+    max, min, bool, print, setattr, dict,
+    object.__setattr__, functools.partial, dataclasses.replace,
+})  # fmt: skip

@@ -31,8 +31,6 @@ _TAKE_AN_INTEGER = frozenset({
 })  # fmt: skip
 #: In any error state, these may report a division by zero to `sys.unraisablehook`.
 _MAY_REPORT = frozenset({"hyp0f1"})
-#: The key of the read of SciPy's error state. Only a call that runs in Python can change it.
-_ERROR_STATE = "scipy.special.errstate"
 
 
 def may_be_native(t: Tracer, ufunc: np.ufunc, args: Sequence[Sym]) -> bool:

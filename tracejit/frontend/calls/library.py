@@ -1,7 +1,7 @@
 """Calls of NumPy's and Python's own functions that have no lowering.
 
-They run in the driver without a graph break. We type the result by making the same
-call on small stand-ins, which being read-only also show that it writes to nothing.
+They run in the driver without a graph break. To learn the result's type, we make a trial call
+on small stand-in arrays. These are read-only, so success also shows that the call writes to none.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model import examples
 from tracejit.frontend.model.examples import UNKNOWN, Instance
 from tracejit.frontend.model.state import Tracer
-from tracejit.frontend.model.symbolic import (  # fmt: skip
+from tracejit.frontend.model.symbolic import (
     Builder,
     Choice,
     Compound,
@@ -70,7 +70,7 @@ _LARGE = 24
 _MAX_TRIAL_SIZE = 2**22
 #: Given builtin containers, these only count their items or move them about.
 _MOVING = (len, type, isinstance, tuple, operator.add, operator.mul, operator.getitem)
-#: These take less time over an item than a scan of it would.
+#: These are so fast that scanning their arguments for user objects would cost more than the call.
 _QUICK = (sum, min, max, any, all, operator.eq, operator.ne, operator.contains)
 _DATA_CLASSES = (list, tuple, dict, set, str, bytes, int, range, slice)
 _PLAIN = (tuple, slice, Choice, Mixed, np.ufunc, type(np.mgrid), type(np.ogrid))
@@ -108,7 +108,7 @@ def is_data(t: Tracer, values: Sequence[Sym]) -> bool:
 
 
 def _calls_python(t: Tracer, value: Sym) -> bool:
-    """Whether it is a class or ufunc that a library could call back."""
+    """Whether `value` is a class or ufunc through which a library could run Python code."""
     if isinstance(value, type):
         makers = (lookups.find(t, value, name) for name in ("__new__", "__init__"))
         return any(isinstance(maker, staticmethod | types.FunctionType) for maker in makers)
@@ -205,7 +205,7 @@ class _Trial:
         build = Builder(self._t.heap, self._operand).build
         try:
             positional, named = [*map(build, args)], {k: build(v) for k, v in kwargs.items()}
-            if _reach([*positional, *named.values()]) > _MAX_TRIAL_SIZE:
+            if _work_bound([*positional, *named.values()]) > _MAX_TRIAL_SIZE:
                 return UNKNOWN
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
                 return self._example(function(*positional, **named))
@@ -213,7 +213,7 @@ class _Trial:
             return UNKNOWN
 
 
-def _reach(arguments: Sequence[Any]) -> float:
+def _work_bound(arguments: Sequence[Any]) -> float:
     """A bound on the work of a call: an outer product of two arrays, for each integer given."""
     sizes, counts, pending = [], 1, list(arguments)
     while pending:
@@ -240,7 +240,7 @@ def _assume_nothing_of_sizes(result: Sym) -> None:
 
 
 def _uses_items(function: Any, args: Sequence[Sym]) -> bool:
-    """Whether it may call the operators of what its arguments hold."""
+    """Whether the function may call operators of the items in its arguments."""
     return function not in _MOVING or any(is_numeric(x) and type_of(x) != INT for x in args)
 
 

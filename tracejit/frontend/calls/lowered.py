@@ -33,14 +33,14 @@ def as_arrays(t: Tracer, value: Sym) -> Sym:
 
 
 def in_python(t: Tracer, function: Any, *args: Sym) -> Sym:
-    """Apply an operator that has no lowering. Only on data is that no graph break."""
+    """Have the driver apply an operator. That is a graph break unless the operands are data."""
     if library.is_data(t, args):
         return library.call(t, function, args, {})
     return opaque.unknown_operation(t, function, *args)
 
 
 def opened(t: Tracer, value: Sym) -> Any:
-    """`value` with its lists as real lists of symbolic items, as primitives take them."""
+    """`value` as a primitive takes it: each list of known length is a list of symbolic items."""
     if type(value) in (tuple, slice):
         return assemble(type(value), [opened(t, item) for item in parts(value) or ()])
     if class_of(value) in (list, range):
@@ -57,6 +57,7 @@ def _is_short(t: Tracer, value: Sym) -> bool:
 
 @functools.cache
 def accepts(lowering: Any, count: int, names: tuple[str, ...]) -> bool:
+    """Whether a handler or primitive takes such arguments, after its first, which is the tracer."""
     try:
         inspect.signature(lowering).bind(None, *range(count), **dict.fromkeys(names))
     except TypeError:

@@ -1,4 +1,4 @@
-"""Calls of methods that are written in C."""
+"""Calls of methods that are written in C: those of arrays, numbers, containers and strings."""
 
 from __future__ import annotations
 
@@ -35,8 +35,8 @@ from tracejit.ops.lowerings import COMPOSITES, PRIMITIVES
 from tracejit.reasons import Note, ProgramRaises, Reason
 
 _READING = frozenset({"get", "copy", "count", "index", "keys", "values", "items"})
-#: They run no code of their items', so far as `is_data` holds of their arguments.
-_GROWING = frozenset(
+#: Methods that change a container, and need no graph break if their arguments are data.
+_MUTATING = frozenset(
     {"append", "insert", "extend", "clear", "reverse", "pop", "add", "setdefault", "update"}
     | {"appendleft", "popleft", "rotate", "remove", "discard", "sort"}
 )
@@ -89,7 +89,7 @@ def _of_list(t: Tracer, ref: Ref, name: str, args: Sequence[Sym]) -> Sym:
         if type(args[0]) is not int:
             return DECLINED
     elif name not in ("append", "pop", "clear", "reverse") and not (
-        name in _GROWING | _READING and is_literal((*items, *args))
+        name in _MUTATING | _READING and is_literal((*items, *args))
     ):
         return DECLINED
     return _on_copy(t, ref, items, name, args, tuple)
@@ -111,15 +111,13 @@ def _of_dict(t: Tracer, ref: Ref, name: str, args: Sequence[Sym], kwargs: Mappin
         args[0] = containers.fixed_key(t, args[0])
     if kwargs or name not in ("get", "pop", "setdefault", "clear", "popitem", "__setitem__"):
         return DECLINED
-    return (
-        _on_copy(t, ref, items, name, args, Fields.of)
-        if all(map(containers.is_key, args[:1]))
-        else DECLINED
-    )
+    if args and not containers.is_key(args[0]):
+        return DECLINED
+    return _on_copy(t, ref, items, name, args, Fields.of)
 
 
 def _on_copy(t: Tracer, ref: Ref, items: Any, name: str, args: Sequence[Sym], freeze: Any) -> Sym:
-    """Python's own containers can move symbolic values about."""
+    """Run the real method on a list or dict of the symbolic items, and keep what it leaves."""
     try:
         result = getattr(items, name)(*args)
     except (LookupError, TypeError, ValueError) as error:
@@ -163,7 +161,7 @@ def _of_real(
         present = containers.contains_key(t, receiver, args[0])
         if present is False and len(args) == 2:
             return args[1]
-    if name in _GROWING | _READING and library.is_data(t, [*inspected, *kwargs.values()]):
+    if name in _MUTATING | _READING and library.is_data(t, [*inspected, *kwargs.values()]):
         function, operands = getattr(cls, name), [receiver, *args]
         gives_item = name in ("get", "pop", "popleft")
         found = containers.item_example(t, receiver) if gives_item else UNKNOWN
@@ -181,10 +179,11 @@ def _of_real(
     return DECLINED
 
 
-def _drawn_apart(t: Tracer, target: Sym, items: Sym) -> Sym:
-    """A list of the items, unless making them may look at `target`.
+def _drawn_in_advance(t: Tracer, target: Sym, items: Sym) -> Sym:
+    """For `target.extend(items)`: the items as a list, or None if making them may read `target`.
 
-    After each store to a real list, a check would have nowhere to exit to.
+    One `extend` is better than an append for each item, since after each append to a real list a
+    check would have no snapshot to exit to.
     """
     if type(target) is Ref:
         return None
@@ -223,7 +222,7 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
         if not kwargs and not lookups.has(t, class_of(args[0]), "keys"):
             with t.sealing():
                 items = sequences.iterate(t, args[0])
-            if name == "extend" and (drawn := _drawn_apart(t, receiver, items)) is not None:
+            if name == "extend" and (drawn := _drawn_in_advance(t, receiver, items)) is not None:
                 return call(t, method, [drawn], {})
             return t.invoke(_ITEM_BY_ITEM[cls, name], [receiver, items], {})
     elif is_numeric(receiver):
@@ -231,7 +230,7 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
     elif cls is np.ufunc:
         result = lowered(t, (np.ufunc, name), values[: len(args) + 1], kwargs)
         if result is DECLINED and name == "at" and library.is_data(t, values):
-            # Unlike every other function, it ignores that an array is read-only.
+            # `ufunc.at` writes even to a read-only array, so a trial call would take it for pure.
             return opaque.effect_call(t, getattr(receiver, name), args, kwargs, keeps=False)
     elif library.generator_class(receiver) and library.is_data(t, values[1:]):
         return draws.draw(t, receiver, name, args, kwargs)
@@ -253,11 +252,8 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
     immutable = is_numeric(receiver) or cls in (np.ufunc, str, bytes, tuple, int)
     if immutable and library.is_data(t, values) and library.is_pure_name(name):
         return library.call(t, getattr(cls, name), [receiver, *args], kwargs)
-    note = Note(
-        Reason.OPAQUE_CALL,
-        f"{outside.label(receiver) or getattr(cls, '__name__', '')}.{name}",
-        t.where,
-    )
+    owner = outside.label(receiver) or getattr(cls, "__name__", "")
+    note = Note(Reason.OPAQUE_CALL, f"{owner}.{name}", t.where)
     return opaque.graph_break(t, note, method, args, kwargs)
 
 

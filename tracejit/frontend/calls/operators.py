@@ -58,8 +58,8 @@ _MAX_REPEATED = 256
 _TO_TEXT = (str, repr, ascii, format)
 
 
-def _may_change(t: Tracer, function: Any, args: Sequence[Any]) -> bool:
-    """Whether a call of constants rests on what a class defines, or on NumPy's print options."""
+def _result_may_change(t: Tracer, function: Any, args: Sequence[Any]) -> bool:
+    """Whether a call of constants depends on a mutable class, or on NumPy's print options."""
     is_text = function in _TO_TEXT or (function is operator.mod and type(args[0]) is str)
     return (is_text or function is np.dtype) and any(
         not is_immutable(x) if isinstance(x, type) else is_text and isinstance(x, np.generic)
@@ -76,10 +76,10 @@ def _may_warn(function: Any, args: Sequence[Any]) -> bool:
 
 
 def fold(t: Tracer, function: Any, args: Sequence[Any], kwargs: Any = None) -> Sym:
-    """Make a pure call of constants now."""
+    """Constant-fold a pure call. One that may warn or vary becomes a library call."""
     if function is operator.getitem and isinstance(args[0], type) and not is_immutable(args[0]):
         return opaque.unknown_operation(t, function, *args)  # It calls `__class_getitem__`.
-    if _may_change(t, function, args) or _may_warn(function, args):
+    if _result_may_change(t, function, args) or _may_warn(function, args):
         return library.call(t, function, args, kwargs or {})
     try:
         with np.errstate(all="raise", under="ignore"):
@@ -235,12 +235,8 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
         is_long = (example_of(right) or _MAX_REPEATED) * len(items) >= _MAX_REPEATED
         if is_long or (cls is list and is_dynamic(t.settle(right))):
             held = tuple(opaque.real(t, item) for item in items)
-            result = opaque.pure(
-                t,
-                Basic.MULTIPLY.of(py.CALL.of(py.COPY, py.COPY)),
-                [cls, held, right],
-                Instance(cls),
-            )
+            repeat = Basic.MULTIPLY.of(py.CALL.of(py.COPY, py.COPY))
+            result = opaque.pure(t, repeat, [cls, held, right], Instance(cls))
             t.stored[result] = items[-1] if items else UNKNOWN
             return result
         items *= facts.constant(t, right, "a repeat count")
@@ -259,13 +255,14 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
 
 
 def _may_be_nan(item: Sym) -> bool:
-    """Containers compare by identity first, which matters unless `x == x`."""
+    """Whether `item == item` may be false. A container would then find it by identity alone."""
     if is_literal(item):
         return bool(item != item)
     return not (is_scalar(item) and type_of(item).dtype.kind in "biu")
 
 
 def _user_operator(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
+    """Inline a class's own operator method, or return `DECLINED`."""
     if t.frame.code is polyfills.binary_method.__code__:
         raise Unsupported(Reason.CONSTRUCT, "an operator that may return NotImplemented")
     names = [function.__name__.strip("_"), IN_PLACE.get(function, function).__name__.strip("_")]
@@ -286,7 +283,7 @@ def _user_operator(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
 
 
 def _is_plain_int_enum(t: Tracer, value: Sym) -> bool:
-    """Whether it is a member of an IntEnum that defines no operators of its own."""
+    """Whether `value` is a member of an IntEnum that defines no operators of its own."""
     return isinstance(value, enum.IntEnum) and not lookups.ask(t, type(value), has_own_operators)
 
 
@@ -331,11 +328,10 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
     return in_python(t, function, *args)
 
 
-def _absorbed(function: Any, args: Sequence[Sym]) -> list[Sym]:
+def _without_needless_tags(function: Any, args: Sequence[Sym]) -> list[Sym]:
     """Drop the tag of a number where a NumPy operand decides the type anyway."""
     if len(args) != 2 or (function not in OPERATORS and function not in IN_PLACE):
         return list(args)
-
     return [_untagged(function, args[0], args[1]), _untagged(function, args[1], args[0])]
 
 
@@ -365,7 +361,7 @@ def apply(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         return slice(*args)
     if function in (operator.truth, operator.not_):
         return (truth if function is operator.truth else _not)(t, *args)
-    args = _absorbed(function, args)
+    args = _without_needless_tags(function, args)
     if function is operator.getitem and class_of(args[0]) is not dict:
         args[1] = subscripts.with_plain_positions(t, *args)
     choice = next((arg for arg in args if type(arg) in (Choice, Mixed)), None)
@@ -375,9 +371,7 @@ def apply(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
             return test
     if choice is not None:
         return merging.split(
-            t,
-            choice,
-            lambda option: apply(t, function, [option if x is choice else x for x in args]),
+            t, choice, lambda one: apply(t, function, [one if x is choice else x for x in args])
         )
     args = [t.settle(arg) for arg in args]
     may_warn = function is operator.invert and type(args[0]) is bool  # from Python 3.12

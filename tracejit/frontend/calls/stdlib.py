@@ -33,6 +33,8 @@ def _copy(t: Tracer, value: Sym, /) -> Sym:
 
 
 def _reads(function: Any, found: Any) -> None:
+    """Register a function that changes nothing. `found` is an example of its result."""
+
     @handles(function)
     def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
         if not library.is_data(t, [*args, *kwargs.values()]):
@@ -41,6 +43,8 @@ def _reads(function: Any, found: Any) -> None:
 
 
 def _rearranges(function: Any, gives_item: bool) -> None:
+    """Register a function that changes the list that is its first argument."""
+
     @handles(function)
     def handler(t: Tracer, items: Sym, /, *args: Sym) -> Sym:
         if class_of(items) is not list or not library.is_data(t, args):
@@ -54,6 +58,8 @@ def _rearranges(function: Any, gives_item: bool) -> None:
 
 
 def _seeds(function: Any, found: Any) -> None:
+    """Register a function that seeds or creates a random generator."""
+
     @handles(function)
     def handler(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
         if not library.is_data(t, [*args, *kwargs.values()]):

@@ -43,7 +43,7 @@ def _as_position(t: Tracer, value: Sym) -> Sym:
 
 
 def with_plain_positions(t: Tracer, container: Sym, key: Sym) -> Sym:
-    """An integer whose type varies picks the same element either way, and needs no branch."""
+    """`key`, with each integer of varying type as a plain index, which needs no branch."""
     if not is_array(container) and class_of(container) not in (list, tuple):
         return key
     return swapped(

@@ -1,4 +1,10 @@
-"""Deciding what a call is: inlined, lowered, a library call or a graph break."""
+"""Deciding how a call is traced.
+
+`invoke` unwraps bound methods, partials and objects with `__call__`, until it has a function.
+The user's Python functions are inlined. For any other function, the first of these that applies
+is used: constant folding, a handler in `calls/`, a lowering in `ops/`, a library call, and last
+a graph break.
+"""
 
 from __future__ import annotations
 
@@ -58,7 +64,7 @@ _FOREIGN = sys.stdlib_module_names - {"__main__"} | {
 _TYPE_QUERIES = frozenset({
     np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast, np.issubdtype,
 })  # fmt: skip
-#: Called while tracing, given constants. The two left out look into classes, which may change.
+#: Constant-folded. `isinstance` and `issubclass` are not, because classes may change.
 _FOLDED = builtin_functions.PURE - {isinstance, issubclass} | _TYPE_QUERIES
 #: Their result depends on a number's value and not on its type.
 _TAKE_PAYLOADS = frozenset({int, float, range})
@@ -76,7 +82,7 @@ def _name(function: Sym) -> str:
     return outside.label(function) or "this call"
 
 
-def _break(
+def _graph_break(
     t: Tracer,
     function: Sym,
     args: Sequence[Sym],
@@ -102,7 +108,7 @@ def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, S
     if cls is Method:
         if class_of(function.receiver) in (list, dict):
             return methods.call(t, function, args, kwargs)
-        return _with_choices(t, args, kwargs, functools.partial(methods.call, t, function))
+        return _split_arguments(t, args, kwargs, functools.partial(methods.call, t, function))
     if is_concrete(function):
         return _call_constant(t, function, args, kwargs)
     if class_of(function) is types.FunctionType and outside.example(function) is not UNKNOWN:
@@ -116,21 +122,22 @@ def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, S
             return invoke(t, inner, [*leading, *args], bound | dict(kwargs))
     if method := outside.special_method(t, function, "__call__"):
         return invoke(t, method, [function, *args], kwargs)
-    return _break(t, function, args, kwargs)
+    return _graph_break(t, function, args, kwargs)
 
 
 def _is_partial(t: Tracer, cls: type | None) -> bool:
     return lookups.find(t, cls, "__call__") is functools.partial.__call__
 
 
-def _with_choices(t: Tracer, args: Sequence[Sym], kwargs: Mapping[str, Sym], call: Any) -> Sym:
+def _split_arguments(t: Tracer, args: Sequence[Sym], kwargs: Mapping[str, Sym], call: Any) -> Sym:
+    """Trace `call(args, kwargs)` once for each option of the tagged values among the arguments."""
     choice = next((x for x in (*args, *kwargs.values()) if type(x) in (Choice, Mixed)), None)
     if choice is None:
         return call([t.settle(arg) for arg in args], kwargs)
 
     def follow(option: Sym) -> Sym:
         named = {name: option if x is choice else x for name, x in kwargs.items()}
-        return _with_choices(t, [option if x is choice else x for x in args], named, call)
+        return _split_arguments(t, [option if x is choice else x for x in args], named, call)
 
     return merging.split(t, choice, follow)
 
@@ -149,14 +156,14 @@ def _call_function(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mappin
         return invoke(t, attributes.load(t, function, "__wrapped__"), args, kwargs)
     if is_foreign(str(example.__globals__.get("__name__", ""))) and not _is_generated(example):
         if "<locals>" in example.__qualname__:
-            return _break(t, function, args, kwargs)
+            return _graph_break(t, function, args, kwargs)
         outside.test(t, function, py.IS, example)
         return _call_constant(t, example, args, kwargs)
     return _inline(t, function, args, kwargs)
 
 
 def _is_generated(function: Any) -> bool:
-    """Whether it was made with `exec`, as a dataclass's methods are."""
+    """Whether the function was made with `exec`, as a dataclass's methods are."""
     return bool(function.__code__.co_filename == "<string>")
 
 
@@ -167,14 +174,13 @@ def _inline(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, 
     if result is not DECLINED:
         return result
     error = t.declined
-    return _break(
-        t, function, args, kwargs, Note(error.reason, error.detail, error.where or t.where)
-    )
+    note = Note(error.reason, error.detail, error.where or t.where)
+    return _graph_break(t, function, args, kwargs, note)
 
 
 def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     if isinstance(function, enum.Enum):  # Its class may define `__call__`, now or later.
-        return _break(t, function, args, kwargs)
+        return _graph_break(t, function, args, kwargs)
     if not callable(function):
         raise ProgramRaises("what is called is not callable")
     if declared := declaration_of(function).call:
@@ -185,10 +191,10 @@ def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mappin
         return inlining.consume(t, *args)
     if inlining.is_trusted(function):
         return inlining.call(t, function, args, kwargs)
-    if function in operators.FUNCTIONS and not kwargs and _fits(function, len(args)):
+    if function in operators.FUNCTIONS and not kwargs and _takes_count(function, len(args)):
         return operators.apply(t, function, args)
     if function in _TAKE_PAYLOADS or getattr(function, "__module__", None) == "math":
-        args = [x.payload if type(x) is Mixed and _is_one_kind(x) else x for x in args]
+        args = [x.payload if type(x) is Mixed and _payload_is_equivalent(x) else x for x in args]
     if function in (float, int, abs) and len(args) == 1 and not kwargs:
         method = outside.special_method(t, args[0], f"__{function.__name__}__")
         if method is not None:
@@ -197,15 +203,15 @@ def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mappin
         args = [iterables.drawn_by(t, function, args, kwargs), *args[1:]]
     if function in builtin_functions.TAKE_CHOICES:
         return _call_known(t, function, args, kwargs)
-    return _with_choices(t, args, kwargs, functools.partial(_call_known, t, function))
+    return _split_arguments(t, args, kwargs, functools.partial(_call_known, t, function))
 
 
-def _is_one_kind(number: Mixed) -> bool:
+def _payload_is_equivalent(number: Mixed) -> bool:
     kinds = {kind.dtype.kind for kind in number.kinds}
     return kinds <= set("iu") or kinds <= set("bf")
 
 
-def _fits(function: Any, count: int) -> bool:
+def _takes_count(function: Any, count: int) -> bool:
     if function in (slice, format):
         return 1 <= count <= 2 + (function is slice)
     ufunc = elementwise.OPERATORS.get(elementwise.IN_PLACE.get(function, function))
@@ -214,6 +220,7 @@ def _fits(function: Any, count: int) -> bool:
 
 
 def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    """Call a builtin, a class or a library's function, none of which is inlined."""
     if memmaps.gives_plain_result(function, len(args)) and not kwargs.keys() & {"out", "subok"}:
         is_viewed = function is np.asarray and bool(args) and memmaps.is_memmap(args[0])
         args = [memmaps.plain(t, arg) for arg in args]
@@ -222,13 +229,11 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
     if isinstance(function, np.ufunc) or library.is_numpy_function(function):
         args = as_arrays(t, tuple(args))
         kwargs = {name: x if name == "out" else as_arrays(t, x) for name, x in kwargs.items()}
-    values = [*args, *kwargs.values()]
-    module = getattr(function, "__module__", None)
-    foldable = function in _FOLDED or module in ("math", "cmath")
     if function is np.result_type or function is np.can_cast:
         count = 1 if function is np.can_cast else len(args)
         args = [x.type.dtype if is_array(x) and k < count else x for k, x in enumerate(args)]
-        values = [*args, *kwargs.values()]
+    values = [*args, *kwargs.values()]
+    foldable = function in _FOLDED or getattr(function, "__module__", None) in ("math", "cmath")
     if foldable and "key" not in kwargs and all(map(is_literal, values)):
         return operators.fold(t, function, args, kwargs)
     handler = _HANDLERS.get(function)
@@ -251,10 +256,11 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
             return draws.draw(t, owner, function.__name__, args, kwargs)
     last_resort = _construct if isinstance(function, type) else draws.through_class
     result = last_resort(t, function, args, kwargs)
-    return _break(t, function, args, kwargs) if result is DECLINED else result
+    return _graph_break(t, function, args, kwargs) if result is DECLINED else result
 
 
 def _construct(t: Tracer, cls: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    """Create an instance of a user's class symbolically, or return `DECLINED`."""
     if (
         lookups.find(t, type(cls), "__call__") is not type.__call__
         or lookups.ask(t, cls, is_abstract)
@@ -270,7 +276,7 @@ def _construct(t: Tracer, cls: Any, args: Sequence[Sym], kwargs: Mapping[str, Sy
     foreign = is_foreign(cls.__module__) and not lookups.has(t, cls, "__dataclass_fields__")
     if maker is not object.__new__ or foreign:
         return DECLINED
-    # Python looks for `__init__` in the class alone, and `construct` looks for it as an attribute.
+    # `polyfills.construct` reads `__init__` as an attribute, which `__getattribute__` would see.
     if not lookups.has_plain_lookup(t, cls):
         return DECLINED
     return attempt(t, lambda: invoke(t, polyfills.construct, [cls, *args], kwargs))

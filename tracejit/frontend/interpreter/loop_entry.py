@@ -29,7 +29,7 @@ class LoopEntry:
     code: types.CodeType
     globals: dict[str, Any]
     header: int
-    #: Whether the top of the stack is not the loop's iterator, but its parts, for `reopen`.
+    #: True if the top of the stack is a description of the loop's iterator, for `reopen`.
     has_parts: bool
     #: Whether one iteration takes too long for several to run at a time.
     has_long_iterations: bool
@@ -51,6 +51,8 @@ def reopen(description: tuple[Any, ...], call: Callable[..., Any]) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class _Ending(Compound):
+    """The symbolic form of a `resume.Position`."""
+
     index: int
     locals: Fields
     stack: tuple[Sym, ...]

@@ -35,9 +35,8 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 Handler = Callable[[Tracer, Frame, Any], None]
 HANDLERS: dict[Opcode, Handler] = {}
 
-
-#: These never let go of an object.
-_HOLDING = frozenset({
+#: These never drop a reference, so they cannot run a finaliser.
+_NEVER_RELEASE = frozenset({
     Opcode.NOP, Opcode.CONST, Opcode.NULL, Opcode.COPY, Opcode.SWAP, Opcode.BUILD,
     Opcode.LOAD_LOCAL, Opcode.LOAD_GLOBAL, Opcode.LOAD_CELL, Opcode.SAVE_LOCAL,
     Opcode.UNSUPPORTED,
@@ -46,6 +45,8 @@ _REBINDING = (Opcode.STORE_LOCAL, Opcode.DELETE_LOCAL, Opcode.STORE_CELL, Opcode
 
 
 def handles(opcode: Opcode) -> Callable[[Handler], Handler]:
+    """Register a handler, wrapped so that it notes the references that the instruction drops."""
+
     def register(handler: Handler) -> Handler:
         def releasing(t: Tracer, frame: Frame, arg: Any) -> None:
             if not t.watched:
@@ -56,7 +57,7 @@ def handles(opcode: Opcode) -> Callable[[Handler], Handler]:
             with lifetimes.letting_go(t, [*rebound, *taken]):
                 handler(t, frame, arg)
 
-        HANDLERS[opcode] = handler if opcode in _HOLDING else releasing
+        HANDLERS[opcode] = handler if opcode in _NEVER_RELEASE else releasing
         return handler
 
     return register
@@ -188,11 +189,10 @@ def store_item(t: Tracer, frame: Frame, _: None) -> None:
 @handles(Opcode.DELETE_ITEM)
 def delete_item(t: Tracer, frame: Frame, _: None) -> None:
     container, key = frame.pop(2)
-    if class_of(container) not in (list, dict):
-        opaque.unknown_operation(t, operator.delitem, container, key)
-    elif type(container) is Ref and type(key) is not slice:
+    is_builtin = class_of(container) in (list, dict)
+    if is_builtin and type(container) is Ref and type(key) is not slice:
         t.invoke(Method(container, "pop"), [key], {})
-    elif library.is_data(t, [key]):
+    elif is_builtin and library.is_data(t, [key]):
         containers.change(t, opaque.real(t, container), Basic.DEL_ITEM, key)
     else:
         opaque.unknown_operation(t, operator.delitem, container, key)
@@ -266,9 +266,8 @@ def unpack(t: Tracer, frame: Frame, arg: tuple[int, int | None]) -> None:
     if after is not None:
         if len(items) < before + after:
             raise ProgramRaises("there are too few values to unpack")
-        items[before : len(items) - after] = [
-            containers.new_list(t, items[before : len(items) - after])
-        ]
+        starred = slice(before, len(items) - after)
+        items[starred] = [containers.new_list(t, items[starred])]
     frame.stack += items[::-1]
 
 
@@ -312,17 +311,18 @@ def _call_with(function: Any, leading: Any, args: Any, kwargs: Any) -> Any:
 @gives(Opcode.MAKE_FUNCTION)
 def make_function(t: Tracer, frame: Frame, names: tuple[str, ...]) -> Sym:
     *parts, code = frame.pop(len(names) + 1)
-    return _defined(t, Closure(code, frame.globals, **dict(zip(names, parts, strict=True))))
+    return _finish_if_complete(
+        t, Closure(code, frame.globals, **dict(zip(names, parts, strict=True)))
+    )
 
 
 @gives(Opcode.SET_FUNCTION_PART)
 def set_function_part(t: Tracer, frame: Frame, name: str) -> Sym:
     part, function = frame.pop(2)
-    return _defined(t, dataclasses.replace(function, **{name: part}))
+    return _finish_if_complete(t, dataclasses.replace(function, **{name: part}))
 
 
-def _defined(t: Tracer, function: Closure) -> Closure:
+def _finish_if_complete(t: Tracer, function: Closure) -> Closure:
     following = t.frame.flow.instructions[t.frame.index + 1]
-    return (
-        function if following.opcode is Opcode.SET_FUNCTION_PART else opaque.finished(t, function)
-    )
+    is_complete = following.opcode is not Opcode.SET_FUNCTION_PART
+    return opaque.finished(t, function) if is_complete else function

@@ -1,4 +1,9 @@
-"""Reading, writing and deleting attributes."""
+"""Reading, writing and deleting attributes, by Python's descriptor rules.
+
+The class is consulted while tracing, under guards (`guards/lookups.py`), and properties and
+methods are inlined. A symbolic object's fields live in the tracer's heap. A real object's are read
+in a guard and written by the driver. Hooks such as `__getattr__` are left to Python.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +59,7 @@ from tracejit.ops import elementwise
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
-#: Later versions warn, which only the real assignment does.
+#: From NumPy 2.5, `a.shape = ...` warns, so it cannot be traced as a reshape.
 _SETS_SHAPE_QUIETLY = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 #: An instance's own attribute hides these.
@@ -125,9 +130,8 @@ def _bind(t: Tracer, instance: Sym, cls: type, name: str, after: type | None = N
         entry = class_entry(t, cls, name, after)
         return Bound(entry, instance) if type(found) is types.FunctionType else entry
     if type(found) is property:
-        return t.invoke(
-            containers.attribute(t, class_entry(t, cls, name, after), "fget"), [instance], {}
-        )
+        getter = containers.attribute(t, class_entry(t, cls, name, after), "fget")
+        return t.invoke(getter, [instance], {})
     if type(found) in (classmethod, staticmethod):
         function = containers.attribute(t, class_entry(t, cls, name, after), "__func__")
         return Bound(function, cls) if type(found) is classmethod else function
@@ -141,35 +145,35 @@ def _opaque(t: Tracer, base: Sym, name: str) -> Sym:
 _OF_NAMED_TUPLES = {"_replace": polyfills.tuple_replace, "_asdict": polyfills.tuple_as_dict}
 
 
-def _is_made_plainly(t: Tracer, cls: type) -> bool:
-    """Whether it is a named tuple with the standard `_make`."""
+def _has_standard_make(t: Tracer, cls: type) -> bool:
+    """Whether `cls` is a named tuple with the standard `_make`."""
     is_standard = home_of(lookups.find(t, cls, "_make")) == "collections"
     return is_standard and lookups.ask(t, cls, is_named_tuple)
 
 
-def _is_filled(t: Tracer, base: Value, name: str) -> bool:
-    """Whether a guard makes sure that a slot holds something."""
+def _guard_filled(t: Tracer, base: Value, name: str) -> bool:
+    """If the example's slot holds something, guard that it always does, and return True."""
     try:
         object.__getattribute__(outside.example(base), name)
     except AttributeError:
         return False
-    # The guard fails if the read raises. What it finds is of no account.
+    # Only an AttributeError can fail this guard. The comparison is a dummy.
     found = py.Apply(object.__getattribute__, declared=reading(Field(name))).of(py.COPY, py.COPY)
     outside.test(t, base, Basic.IS_NOT.of(found), name, object.__getattribute__)
     return True
 
 
-def _is_passive(t: Tracer, base: Value, cls: type, name: str, found: Any) -> bool:
-    """Whether reading an outside object's attribute runs no code. The class holds `found`."""
+def _read_runs_no_code(t: Tracer, base: Value, cls: type, name: str, found: Any) -> bool:
+    """Whether reading a real object's attribute runs no code. `found` is the class's entry."""
     example = outside.example(base)
     if type(found) is types.MemberDescriptorType:
-        return not lookups.has(t, cls, "__getattr__") or _is_filled(t, base, name)
+        return not lookups.has(t, cls, "__getattr__") or _guard_filled(t, base, name)
     if example is not UNKNOWN and name in getattr(example, "__dict__", ()):
         if lookups.intercepts(t, found, "__set__"):
             return False
-        # Another object may lack it, as one does whose `cached_property` has yet to run.
+        # In a later call the object may lack it, say before its `cached_property` has run.
         has_hook = lookups.has(t, cls, "__getattr__") or lookups.intercepts(t, found, "__get__")
-        return not has_hook or _is_own(t, base, name)
+        return not has_hook or _guard_own(t, base, name)
     if found is ABSENT:
         return not lookups.has(t, cls, "__getattr__")
     if type(found) is types.FunctionType:
@@ -186,25 +190,23 @@ def _of_instance(t: Tracer, base: Sym, cls: type, name: str) -> Sym:
     is_slot = type(found) is types.MemberDescriptorType
     if type(found) is TUPLE_FIELD:
         return found.__get__(base) if isinstance(base, tuple) else _read(t, base, name)
-    if name in _OF_NAMED_TUPLES and home_of(found) == "collections" and _is_made_plainly(t, cls):
+    if name in _OF_NAMED_TUPLES and home_of(found) == "collections" and _has_standard_make(t, cls):
         return Bound(_OF_NAMED_TUPLES[name], base)
     if type(base) is Ref and type(contents := t.heap[base]) is Fields and cls is not dict:
         if name in contents.keys and (is_slot or not lookups.intercepts(t, found, "__set__")):
             return contents.as_dict()[name]
     elif outside.is_object(base):
-        if _is_passive(t, base, cls, name, found):
+        if _read_runs_no_code(t, base, cls, name, found):
             return _read(t, base, name)
         if isinstance(found, _METHODS) and lookups.has(t, cls, "__dict__"):
             outside.test_own(t, base, name, False)
         if callable(found) and cls in (np.random.Generator, np.random.RandomState):
             return Method(base, name)
-    if (found is ABSENT or is_slot) and lookups.has(t, cls, "__getattr__"):
+    is_missing = found is ABSENT or is_slot
+    # `__getattr__` also runs if a property raises AttributeError.
+    if (is_missing or type(found) is property) and lookups.has(t, cls, "__getattr__"):
         return _opaque(t, base, name)
-    if found is ABSENT or is_slot:
-        return ABSENT
-    if type(found) is property and lookups.has(t, cls, "__getattr__"):
-        return _opaque(t, base, name)  # `__getattr__` catches the property's AttributeError.
-    return _bind(t, base, cls, name)
+    return ABSENT if is_missing else _bind(t, base, cls, name)
 
 
 def _of_module(t: Tracer, module: types.ModuleType, name: str) -> Sym:
@@ -231,7 +233,7 @@ def _of_class(t: Tracer, cls: type, name: str) -> Sym:
         or not lookups.has_plain_lookup(t, meta)
     ):
         return _opaque(t, cls, name)
-    if name == "_make" and _is_made_plainly(t, cls):
+    if name == "_make" and _has_standard_make(t, cls):
         return Bound(polyfills.tuple_make, cls)
     if is_immutable(cls):
         value = getattr(cls, name, ABSENT)
@@ -330,7 +332,7 @@ def write(t: Tracer, store: Operation, *operands: Sym, may_inherit: bool = False
     current = anchor.written.get(identity, ABSENT)
     if current is ABSENT and anchor.guard is not None and getattr(base, "guard", True) is not None:
         current = outside.guard_for(t, base, place).cache.get(identity, ABSENT)
-        if may_inherit and not (identical(current, value) and _is_own(t, base, str(name))):
+        if may_inherit and not (identical(current, value) and _guard_own(t, base, str(name))):
             current = ABSENT
     if current is not ABSENT and identical(current, value):
         return
@@ -339,8 +341,8 @@ def write(t: Tracer, store: Operation, *operands: Sym, may_inherit: bool = False
     t.anchors[place].written[identity] = t.stored[base if name is None else name] = value
 
 
-def _is_own(t: Tracer, base: Sym, name: str) -> bool:
-    """Whether a guard makes sure that the object itself holds the attribute."""
+def _guard_own(t: Tracer, base: Sym, name: str) -> bool:
+    """If the example has the attribute in its own `__dict__`, guard that, and return True."""
     example = outside.example(base)
     if example is UNKNOWN or not lookups.has_plain_lookup(t, type(example)):
         return False
@@ -374,7 +376,7 @@ def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
         write(t, py.SetAttr(name, is_raw=is_hooked), base, value, may_inherit=may_inherit)
 
 
-def _is_private(t: Tracer, array: Value) -> bool:
+def _has_no_other_holder(t: Tracer, array: Value) -> bool:
     """Whether only this frame's variables hold a new ndarray, so that a view can replace it."""
     if array.node not in t.body or array.node.op.may_return_existing:
         return False
@@ -391,7 +393,7 @@ def _is_plain_global(base: Sym, name: str) -> bool:
 
 
 def _sets_class_variable(t: Tracer, base: Sym, name: str, value: Sym) -> bool:
-    """Whether one number replaces another, which changes no answer that `lookups` gave."""
+    """Whether a number replaces a number in a class, which invalidates no guard of `lookups`."""
     if type(base) is not type or not (is_numeric(value) or type(value) is Mixed):
         return False
     return type(lookups.find(t, base, name)) in (int, float, bool)
@@ -401,7 +403,9 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     cls = outside.guarded_class(t, base)
     if type(base) is Choice:
         merging.split(t, base, lambda option: store(t, option, name, value))
-    elif is_array(base) and name == "shape" and _SETS_SHAPE_QUIETLY and _is_private(t, base):
+    elif (
+        is_array(base) and name == "shape" and _SETS_SHAPE_QUIETLY and _has_no_other_holder(t, base)
+    ):
         reshaped = t.call(np.reshape, base, value)
         t.frame.locals = {k: reshaped if x is base else x for k, x in t.frame.locals.items()}
     elif is_array(base) and name not in ("real", "imag", "flat"):

@@ -1,4 +1,4 @@
-"""Globals and cells."""
+"""Reading and writing globals and closure cells."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def load_global(t: Tracer, frame: Frame, name: str) -> Sym:
         names = vars(scope) if isinstance(scope, types.ModuleType) else scope
         if name in names or (scope is frame.globals and name in t.stored):
             find = operator.itemgetter(name)
-            with contextlib.suppress(outside.Missing):  # Something else has that name.
+            with contextlib.suppress(outside.Missing):  # `t.stored` also holds attributes.
                 return outside.read(
                     t, names, py.GET_ITEM, name, find=find, name=name, fallback=fallback
                 )
@@ -65,7 +65,7 @@ def load_cell(t: Tracer, cell: Sym, name: str) -> Sym:
         return merging.split(t, cell, lambda option: load_cell(t, option, name))
     if type(cell) is Ref:
         return merging.narrowed(t, t.heap[cell], why)
-    if type(cell) is not Value:  # A cell of our own code.
+    if type(cell) is not Value:  # A real cell of trusted code, which never changes.
         return cell.cell_contents
     find, fallback = operator.attrgetter("cell_contents"), lambda: containers.item_example(t, cell)
     try:

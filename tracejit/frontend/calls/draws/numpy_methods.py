@@ -28,11 +28,11 @@ from tracejit.ir.poly import Index
 from tracejit.ir.values import FLOAT, INT, Operand, Scalar, Value, index_in, is_array
 from tracejit.ops import creation, elementwise, facts, numbers, reductions
 
-#: NumPy lets chances miss 1 by 1.49e-8, and adds them up with more care than we do.
+#: How far probabilities may sum from 1. NumPy allows 1.49e-8, but sums them more precisely.
 _TOLERANCE = 1e-8
 
 
-def _unsigned(t: Tracer, number: Operand) -> None:
+def _not_negative(t: Tracer, number: Operand) -> None:
     """NumPy refuses -0.0 too."""
     t.check(numbers.test(t, np.logical_not, numbers.test(t, np.signbit, number)), INVALID)
 
@@ -52,23 +52,23 @@ def _count(t: Tracer, number: Operand) -> None:
 
 class _Parameter(NamedTuple):
     name: str
-    #: An ellipsis, which is no number, where there is none.
+    #: A required parameter has `...`, which fails `is_number`.
     default: Any = ...
     check: Callable[[Tracer, Operand], None] | None = None
     is_whole: bool = False
 
 
-_SCALE = _Parameter("scale", 1.0, _unsigned)
-#: Those of each method before `size`.
+_SCALE = _Parameter("scale", 1.0, _not_negative)
+#: Each method's parameters, up to `size`.
 _PARAMETERS: dict[str, list[_Parameter]] = {
     "random": [],
     "standard_normal": [],
     "standard_exponential": [],
     "uniform": [_Parameter("low", 0.0), _Parameter("high", 1.0)],
     "normal": [_Parameter("loc", 0.0), _SCALE],
-    "lognormal": [_Parameter("mean", 0.0), _Parameter("sigma", 1.0, _unsigned)],
+    "lognormal": [_Parameter("mean", 0.0), _Parameter("sigma", 1.0, _not_negative)],
     "exponential": [_SCALE],
-    "gamma": [_Parameter("shape", check=_unsigned), _SCALE],
+    "gamma": [_Parameter("shape", check=_not_negative), _SCALE],
     "beta": [_Parameter("a", check=_positive), _Parameter("b", check=_positive)],
     "poisson": [_Parameter("lam", 1.0, functools.partial(_up_to, 1e18))],
     "binomial": [
@@ -119,12 +119,12 @@ def draw(
 
 @functools.cache
 def _chooses_as_we_do(cls: Any) -> bool:
-    """NumPy does not promise how `choice` draws."""
-    chooser, twin = (cls(np.random.PCG64(0)) for _ in range(2))
-    integer, chances = getattr(twin, INTEGER_METHOD[cls]), np.full(40, 0.025)
+    """Test that this NumPy's `choice` draws as `_choice` does, which NumPy does not promise."""
+    chooser, reference = (cls(np.random.PCG64(0)) for _ in range(2))
+    integer, chances = getattr(reference, INTEGER_METHOD[cls]), np.full(40, 0.025)
     return all(
         chooser.choice(count) == integer(count)
-        and chooser.choice(40, p=chances) == np.sum(chances.cumsum() <= twin.random())
+        and chooser.choice(40, p=chances) == np.sum(chances.cumsum() <= reference.random())
         for count in (1, 5, 99, 2**40, 7)
     )
 
@@ -153,7 +153,10 @@ def _vector(t: Tracer, value: Any) -> Value | None:
 
 
 def _weighted(t: Tracer, receiver: Sym, chances: Value) -> Index:
-    """A position. The running total ends at exactly 1, which no draw reaches."""
+    """Draw a position with these probabilities.
+
+    The normalised running total ends at exactly 1, which no draw reaches, so it is in range.
+    """
 
     def apply(function: Any, *operands: Operand) -> Operand:
         return elementwise.apply(t, function, operands)
@@ -186,6 +189,6 @@ def _distribution(
         width = numbers.binary(t, np.subtract, *operands[::-1])
         t.check(numbers.test(t, np.isfinite, width), INVALID)
         if class_of(receiver) is Generator:
-            _unsigned(t, width)
+            _not_negative(t, width)
     kind = INT if name in ("poisson", "binomial") else FLOAT
     return sample(t, receiver, name, operands, kind, size).operand

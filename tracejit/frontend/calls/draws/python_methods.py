@@ -28,7 +28,7 @@ _ARITIES = {
     "random": (0,), "uniform": (2,), "expovariate": (1,),
     "randrange": (1, 2), "randint": (2,), "choice": (1,),
 }  # fmt: skip
-#: Its methods are built on these, which a program may replace.
+#: The methods of `Random` are built on these, which a program may replace.
 _SOURCES = ("random", "getrandbits", "randrange", "_randbelow")
 
 
