@@ -133,8 +133,7 @@ def gradients(
     for node in walk(nodes):
         if node.effect and sees_objects(node):  # Untraced code may read any Variable.
             annotate(node, variables=[*annotation(node).variables, *variables])
-    seed = type_of(output).dtype.type(1)
-    results = append_backward(t, nodes, sources, output, seed, variables)
+    results = append_backward(t, nodes, sources, output, variables)
     if not all(groups.values()):
         raise GradientError(NEVER_READ, t.where)
     if connected and all(result is None for result in results):

@@ -1,4 +1,15 @@
-"""Which values lie on a path from the sources to the output."""
+"""Activity analysis: which roots need an adjoint.
+
+A root is *varied* if it depends differentiably on a source, *useful* if the output so depends on
+it, and *active* if it is both. With the source `x` and the output `y`:
+
+    a = x * w           # a is active; w is useful, but not varied
+    b = np.exp(a)       # varied, but not useful
+    y = a + np.floor(b) # floor is a step function, whose derivative is zero
+
+The analysis ignores the order of nodes, and treats an array as a whole. That can only add active
+roots, whose adjoints then come out as zero.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +17,8 @@ import collections
 from collections.abc import Iterable, Iterator, Sequence
 
 from tracejit.autodiff.annotations import annotation, stops
-from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.reverse.escapes import Flow, carriers, leaks, only_draws
+from tracejit.autodiff.errors import CAPTURED_BY_CUSTOM, GradientError
+from tracejit.autodiff.reverse.escapes import Dependence, carriers, escape_paths, only_draws
 from tracejit.ir.elements import row_of
 from tracejit.ir.nodes import Node, passed, walk
 from tracejit.ir.ops import Op
@@ -23,8 +34,8 @@ def operands_of(node: Node) -> list[Operand]:
     return [*node.inputs, *rule.arguments, *rule.captured] if rule else node.inputs
 
 
-def _flows(nodes: Sequence[Node], written: set[Value]) -> Iterator[Flow]:
-    yield from leaks(nodes)
+def _dependences(nodes: Sequence[Node], written: set[Value]) -> Iterator[Dependence]:
+    yield from escape_paths(nodes)
     for node in walk(nodes):
         if node.op.writes:
             yield node, carriers([node.value]), carriers([node.array])
@@ -35,12 +46,10 @@ def _flows(nodes: Sequence[Node], written: set[Value]) -> Iterator[Flow]:
                     yield node, carriers([result]), carriers([operand])
         elif rule := annotation(node).rule:
             yield node, carriers(rule.arguments), carriers(node.results)
-        elif not node.op.is_view and not stops(node) and not _is_step(node):
-            yield node, carriers(node.inputs), carriers(node.results)
-
-
-def _is_step(node: Node) -> bool:
-    return node.op is Op.MAP and row_of(node.fn).is_step
+        elif not node.op.is_view and not stops(node):
+            is_step_function = node.op is Op.MAP and row_of(node.fn).is_step
+            if not is_step_function:
+                yield node, carriers(node.inputs), carriers(node.results)
 
 
 def reach(starts: Iterable[Value], edges: _Edges) -> set[Value]:
@@ -53,29 +62,30 @@ def reach(starts: Iterable[Value], edges: _Edges) -> set[Value]:
 
 
 def find_varied(nodes: Sequence[Node], sources: Sequence[Value], written: set[Value]) -> set[Value]:
-    """The roots that depend smoothly on the sources, whether or not the output needs them."""
-    return reach(sources, _onward(_flows(nodes, written)))
+    """The roots that depend differentiably on the sources, whether useful or not."""
+    return reach(sources, _edges(_dependences(nodes, written)))
 
 
-def _onward(flows: Iterable[Flow]) -> _Edges:
+def _edges(dependences: Iterable[Dependence]) -> _Edges:
     edges: _Edges = collections.defaultdict(list)
-    for _, reads, writes in flows:
+    for _, reads, writes in dependences:
         for value in reads:
             edges[value] += writes
     return edges
 
 
 def find_active(
-    nodes: Sequence[Node], sources: Sequence[Value], outputs: Sequence[Operand], written: set[Value]
+    nodes: Sequence[Node], sources: Sequence[Value], output: Operand, written: set[Value]
 ) -> set[Value]:
-    """The roots that need a gradient. Raises if Python code stands between them."""
-    flows = list(_flows(nodes, written))
-    back = _onward((node, writes, reads) for node, reads, writes in flows)
-    active = reach(sources, _onward(flows)) & reach(carriers(outputs), back)
-    for node, reads, writes in flows:
+    """The active roots. Raises if a path between them runs through Python or complex numbers."""
+    dependences = list(_dependences(nodes, written))
+    back = _edges((node, writes, reads) for node, reads, writes in dependences)
+    useful = reach(carriers([output]), back)
+    active = reach(sources, _edges(dependences)) & useful
+    for node, reads, writes in dependences:
         if not active.isdisjoint(reads) and not active.isdisjoint(writes):
             _check_node(node, [x for x in (*reads, *writes) if x in active])
-    _check_captures(flows, sources, reach(carriers(outputs), back))
+    _check_captures(dependences, sources, useful)
     return active
 
 
@@ -105,22 +115,16 @@ def _python_on_path(node: Node) -> str:
 
 
 def _check_captures(
-    flows: Sequence[Flow],
-    sources: Sequence[Value],
-    useful: set[Value],
+    dependences: Sequence[Dependence], sources: Sequence[Value], useful: set[Value]
 ) -> None:
-    """A custom gradient speaks only for the arguments, so nothing else in it may vary."""
-    for node, _, writes in flows:
+    """Raise if a custom function's result varies other than through its arguments."""
+    for node, _, writes in dependences:
         if (rule := annotation(node).rule) and not useful.isdisjoint(writes):
             edges: _Edges = collections.defaultdict(list)
             own = set(carriers(rule.arguments))
-            for other, reads, targets in flows:
+            for other, reads, targets in dependences:
                 if other is not node:
                     for value in reads:
                         edges[value] += [x for x in targets if x not in own]
             if not reach(sources, edges).isdisjoint(carriers(node.inputs)):
-                raise GradientError(
-                    "a custom_gradient function uses a differentiated value that is not one of "
-                    "its arguments. Pass it as an argument.",
-                    node.where,
-                )
+                raise GradientError(CAPTURED_BY_CUSTOM, node.where)

@@ -1,7 +1,8 @@
-"""The gradients gathered so far, during a backward pass.
+"""The adjoints of a backward pass that is being recorded.
 
-A gradient stays a plain value, which fuses, for as long as it can. It moves to a *shadow*
-buffer when only a part of it changes, or when a loop or branch has to add to it.
+An adjoint stays a plain value for as long as it can, because plain values fuse. It moves to a
+*shadow*, a buffer of the same shape as its root, when only a part of it changes or when a loop or
+branch has to add to it.
 """
 
 from __future__ import annotations
@@ -19,32 +20,42 @@ from tracejit.ops.views import AXIS
 
 
 class Adjoints:
+    """The adjoint of each active root. One that is in none of the tables is zero."""
+
     def __init__(self, rec: Recorder, active: set[Value]) -> None:
         self.rec, self.active = rec, active
-        self._pending: dict[Value, Operand] = {}
+        #: The adjoints that are plain values, and those that are in shadows.
+        self._values: dict[Value, Operand] = {}
         self._shadows: dict[Value, Value] = {}
+        #: For a copy that shares an adjoint, the root that owns it.
         self._originals: dict[Value, Value] = {}
-        #: Changes to slices wait here, so that those of one stencil can share a pass.
-        self._waiting: dict[Value, stencils.Changes] = {}
+        #: Updates of slices wait here, so that those of one stencil can share a pass.
+        self._deferred: dict[Value, stencils.SliceUpdates] = {}
 
     def wants(self, operand: Operand) -> bool:
+        """Whether the operand is active, so that a cotangent for it is worth computing."""
         return type(operand) is Value and root_of(operand) in self.active
 
     def share(self, stand_in: Value, original: Value) -> None:
-        """Let a copy of a buffer have the same gradient as the buffer."""
+        """Let a copy of a buffer have the same adjoint as the buffer."""
         if original in self.active:
             self.active.add(stand_in)
             self._originals[stand_in] = self._originals.get(original, original)
 
+    def _owner(self, value: Value) -> Value:
+        root = root_of(value)
+        return self._originals.get(root, root)
+
     def has(self, array: Value) -> bool:
-        root = self._originals.get(root_of(array), root_of(array))
-        return root in self._pending or root in self._shadows or root in self._waiting
+        """Whether anything has been added to the adjoint of this value's root."""
+        root = self._owner(array)
+        return root in self._values or root in self._shadows or root in self._deferred
 
     def take(self, value: Value) -> Operand | None:
-        """The whole gradient of a value, at the point where it is defined."""
-        self._settle(value)
+        """Remove and return an adjoint, which is complete once the sweep reaches its definition."""
+        self._flush(value)
         if value not in self._shadows:
-            return self._pending.pop(value, None)
+            return self._values.pop(value, None)
         shadow = self._shadows.pop(value)
         return shadow if is_array(value) else emit.load(self.rec, shadow, 0)
 
@@ -53,7 +64,7 @@ class Adjoints:
         return emit.zeros(self.rec, self.rec.settle(value).type) if found is None else found
 
     def shadow(self, value: Value) -> Value:
-        """The memory that holds the gradient of a scalar, a buffer or a view."""
+        """The memory that holds the adjoint of a scalar, a buffer or a view."""
         rec = self.rec
         if value.node.op is Op.VIEW:
             base, indices = value.node.array, value.node.indices
@@ -67,105 +78,104 @@ class Adjoints:
                 "Copy the array first.",
                 value.node.where,
             )
-        root = self._originals.get(value, value)
-        self._settle(root)
+        root = self._owner(value)
+        self._flush(root)
         if root not in self._shadows:
-            start = self._pending.pop(root, root.type.dtype.type(0))
+            start = self._values.pop(root, root.type.dtype.type(0))
             kind = Array.dense(root.type.dtype, shape_of(root) if is_array(root) else [1])
             self._shadows[root] = rec.map(kind, Fn.CAST, [start])
         return self._shadows[root]
 
-    def adopt(self, buffer: Value, gradient: Value) -> None:
-        """`add`, of an array that nothing else uses and that may be changed in place."""
+    def adopt(self, buffer: Value, cotangent: Value) -> None:
+        """Like `add`, for a cotangent that nothing else uses, and so can become the shadow."""
         if self.wants(buffer) and not self.has(buffer) and buffer not in self._originals:
-            self._shadows[buffer] = gradient
+            self._shadows[buffer] = cotangent
         else:
-            self.add(buffer, gradient)
+            self.add(buffer, cotangent)
 
     def clear(self, array: Value) -> Value:
-        """The gradient of an array or view that a store replaces. It is zero from then on."""
+        """Return the adjoint of an array or view that a store overwrites, and set it to zero."""
         shadow = self.shadow(array)
-        gradient = emit.fresh(self.rec, shadow)
+        cotangent = emit.fresh(self.rec, shadow)
         if (box := stencils.box_of(self.rec, array)) is None:
             emit.write(self.rec, Op.ASSIGN, [shadow, array.type.dtype.type(0)])
         else:
-            self._changes(array).cleared = box
-        return gradient
+            self._updates_of(array).cleared = box
+        return cotangent
 
-    def _changes(self, view: Value) -> stencils.Changes:
-        root = self._originals.get(root_of(view), root_of(view))
-        return self._waiting.setdefault(root, stencils.Changes())
+    def _updates_of(self, view: Value) -> stencils.SliceUpdates:
+        return self._deferred.setdefault(self._owner(view), stencils.SliceUpdates())
 
-    def _settle(self, root: Value) -> None:
-        if (changes := self._waiting.pop(root, None)) is None:
+    def _flush(self, root: Value) -> None:
+        if (updates := self._deferred.pop(root, None)) is None:
             return
         if root not in self._shadows:
             kind = Array.dense(root.type.dtype, self.rec.settle(root).type.shape)
             self._shadows[root] = self.rec.value(kind, Op.ALLOC)
-            changes.cleared = stencils.whole(root)
-            if root in self._pending:
-                changes.add(self.rec, changes.cleared, self._pending.pop(root))
-        changes.apply(self.rec, self._shadows[root])
+            updates.cleared = stencils.whole(root)
+            if root in self._values:
+                updates.add(self.rec, updates.cleared, self._values.pop(root))
+        updates.apply(self.rec, self._shadows[root])
 
-    def settle_all(self) -> None:
-        """Nothing may wait across the edge of a region."""
+    def flush_all(self) -> None:
+        """Record all deferred updates, as is needed before entering or leaving a region."""
         # A cleared buffer goes last, since the others' terms may be read straight from it.
-        for root in sorted(self._waiting, key=lambda x: self._waiting[x].cleared is not None):
-            self._settle(root)
+        for root in sorted(self._deferred, key=lambda x: self._deferred[x].cleared is not None):
+            self._flush(root)
 
-    def add(self, operand: Operand, gradient: Operand) -> None:
-        """Add to the gradient of an operand. One that was broadcast gets the sum."""
+    def add(self, operand: Operand, cotangent: Operand) -> None:
+        """Add a cotangent to an operand's adjoint, summing over the axes that were broadcast."""
         if not self.wants(operand):
             return
         rec, operand = self.rec, value_in(operand)
         if not is_array(operand):
-            gradient = emit.total(rec, gradient, range(len(shape_of(gradient))))
-        gradient = emit.cast(rec, gradient, operand.type.dtype)
-        if is_array(operand) and not is_array(gradient):
-            gradient = emit.filled(rec, operand.type.shape, gradient)
+            cotangent = emit.total(rec, cotangent, range(len(shape_of(cotangent))))
+        cotangent = emit.cast(rec, cotangent, operand.type.dtype)
+        if is_array(operand) and not is_array(cotangent):
+            cotangent = emit.filled(rec, operand.type.shape, cotangent)
         if operand.node.op.is_view:
-            self._add_to_view(operand, value_in(gradient))
+            self._add_to_view(operand, value_in(cotangent))
             return
-        root = self._originals.get(operand) or operand
-        if root in self._waiting:
-            self._waiting[root].add(rec, stencils.whole(rec.settle(root)), gradient)
+        root = self._owner(operand)
+        if root in self._deferred:
+            self._deferred[root].add(rec, stencils.whole(rec.settle(root)), cotangent)
         elif root in self._shadows:
             if is_array(root):
-                self._increase(self._shadows[root], gradient)
+                self._increase(self._shadows[root], cotangent)
             else:
-                self.add_at(root, [0], gradient)
-        elif root in self._pending:
-            self._pending[root] = emit.apply(rec, np.add, self._pending[root], gradient)
+                self.add_at(root, [0], cotangent)
+        elif root in self._values:
+            self._values[root] = emit.apply(rec, np.add, self._values[root], cotangent)
         else:
-            self._pending[root] = gradient
+            self._values[root] = cotangent
 
-    def add_at(self, array: Value, indices: list[Index], gradient: Operand) -> None:
+    def add_at(self, array: Value, indices: list[Index], cotangent: Operand) -> None:
         shadow = self.shadow(array)
-        new = emit.apply(self.rec, np.add, emit.load(self.rec, shadow, *indices), gradient)
+        new = emit.apply(self.rec, np.add, emit.load(self.rec, shadow, *indices), cotangent)
         emit.write(self.rec, Op.STORE, [shadow, new, *indices])
 
-    def _increase(self, target: Value, gradient: Operand) -> None:
-        emit.write(self.rec, Op.ASSIGN, [target, emit.apply(self.rec, np.add, target, gradient)])
+    def _increase(self, target: Value, cotangent: Operand) -> None:
+        emit.write(self.rec, Op.ASSIGN, [target, emit.apply(self.rec, np.add, target, cotangent)])
 
-    def _add_to_view(self, view: Value, gradient: Value) -> None:
+    def _add_to_view(self, view: Value, cotangent: Value) -> None:
         rec, base = self.rec, view.node.array
         if view.node.op is Op.ALIAS:
             if view.type.dtype != base.type.dtype:
                 self.shadow(view)
-            self.add(base, emit.reshaped(rec, gradient, base.type.shape))
+            self.add(base, emit.reshaped(rec, cotangent, base.type.shape))
             return
         indices = view.node.indices
         shape, whole = rec.settle(view).type.shape, rec.settle(base).type.shape
         moved = [[AXES.index(a) for a in atoms(index) if a in AXES] for index in indices]
         used = sorted({axis for group in moved for axis in group})
-        summed = emit.total(rec, gradient, [k for k in range(len(shape)) if k not in used])
+        summed = emit.total(rec, cotangent, [k for k in range(len(shape)) if k not in used])
         if _covers(indices, shape, whole):
             if is_array(summed):
                 owners = [next(j for j, group in enumerate(moved) if k in group) for k in used]
                 summed = views.view(rec, summed, whole, [AXIS[j] for j in owners])
             self.add(base, summed)
         elif (box := stencils.box_of(rec, view)) is not None:
-            self._changes(view).add(rec, box, gradient)
+            self._updates_of(view).add(rec, box, cotangent)
         elif not used:
             self.add_at(base, indices, summed)
         else:

@@ -1,8 +1,17 @@
-"""Appending the backward pass of a stretch of trace to that trace.
+"""The reverse sweep, which appends the backward pass of a stretch of trace to that trace.
 
-A straight sequence is walked from its end, and uses the forward values where they are.
-A value whose memory is later overwritten is copied first. The values inside a branch or
-loop are gone by then, so its body is replayed, from what was kept, and that is walked.
+    a = np.sin(x)               a = np.sin(x)
+    y = (a * a).sum()     ->    y = (a * a).sum()
+                                da = a + a
+                                dx = da * np.cos(x)
+
+The sweep visits a straight sequence from its end. Every use of a value follows its definition, so
+the value's adjoint is complete when the sweep gets there. The rules read primals where they are,
+except that one whose memory is later overwritten is copied first.
+
+The values inside a branch or loop are gone by the time of the backward pass. So the region's body
+is replayed from its checkpoints, as a straight sequence, and that copy is swept. A loop does this
+for each iteration, from the last to the first.
 """
 
 from __future__ import annotations
@@ -33,6 +42,7 @@ from tracejit.ir.values import (
     Value,
     is_array,
     next_serial,
+    type_of,
     value_in,
 )
 from tracejit.ops import facts
@@ -44,23 +54,22 @@ def append_backward(
     nodes: Sequence[Node],
     sources: Sequence[Value],
     output: Operand,
-    seed: Operand,
-    suspects: Sequence[Value] = (),
+    holders: Sequence[Value],
 ) -> list[Operand | None]:
     """The gradient of each source, or None for one on which `output` does not depend.
 
-    `nodes` lie in `rec.body`. `suspects` are objects that hold a source.
+    `nodes` lie in `rec.body`. `holders` are objects through which Python code can reach a source.
     """
-    active = find_active(nodes, [*sources, *suspects], [output], memory.written_by(nodes))
-    memory.check_aliases(nodes, [output], active)
+    active = find_active(nodes, [*sources, *holders], output, memory.written_by(nodes))
+    memory.check_aliases(nodes, output, active)
     start = next_serial()
     expose_effects(rec, nodes, active)
-    sums, where = Adjoints(rec, active), rec.where
+    adjoints, where = Adjoints(rec, active), rec.where
     last = rec.body[-1] if rec.body else None
-    sums.add(output, seed)
-    _Sweep(sums, nodes, frozenset(sources)).run()
+    adjoints.add(output, type_of(output).dtype.type(1))
+    _Sweep(adjoints, nodes, frozenset(sources)).run()
     rec.where = where
-    gradients = [sums.take_or_zero(source) if source in active else None for source in sources]
+    gradients = [adjoints.take_or_zero(source) if source in active else None for source in sources]
     if last is not None:
         refuse_resized_arrays(rec, nodes, rec.body[rec.body.index(last) + 1 :])
     for node in walk(rec.body):
@@ -70,43 +79,45 @@ def append_backward(
 
 
 class _Sweep:
-    """One straight sequence, from its end to its start."""
+    """The backward pass of one straight sequence. Each nested region gets a sweep of its own."""
 
     def __init__(
-        self, sums: Adjoints, nodes: Sequence[Node], sources: frozenset[Value] = frozenset()
+        self, adjoints: Adjoints, nodes: Sequence[Node], sources: frozenset[Value] = frozenset()
     ) -> None:
-        self.sums, self.rec, self.body = sums, sums.rec, sums.rec.body
+        self.adjoints, self.rec, self.body = adjoints, adjoints.rec, adjoints.rec.body
         self.nodes, self.sources = list(nodes), sources
         self.aliases = Aliases(nodes)
         #: The buffers that are written by the current node or after it.
         self.overwritten: set[Value] = set()
         guards = [x for x in nodes if x.op is Op.GUARD and x.data]
+        #: The arrays that Python calls have returned.
         self._returned = set(filter(is_array, defined_in(guards)))
         self._copies: dict[tuple[Node, Value], Value] = {}
 
     def run(self) -> None:
-        sums = self.sums
+        adjoints = self.adjoints
         for node in reversed(self.nodes):
             self.rec.where = node.where or self.rec.where
             written = memory.written_by([node], self.aliases)
             self.overwritten |= written
-            if any(map(is_opaque, walk([node]))):  # A loader may fill one buffer again and again.
+            if any(map(is_opaque, walk([node]))):  # Python code may refill an array that it gave.
                 self.overwritten |= self._returned
             primal: Any = functools.partial(self._primal, node)
             if node.op in rules.STORES:
-                if sums.has(node.array):
-                    rules.STORES[node.op](sums, node, primal)
+                if adjoints.has(node.array):
+                    rules.STORES[node.op](adjoints, node, primal)
             elif node.op in rules.READS:
-                if node.result in self.sources or (g := sums.take(node.result)) is None:
+                if node.result in self.sources or (g := adjoints.take(node.result)) is None:
                     continue
                 if rule := annotation(node).rule:
                     self._custom(node, rule, g)
-                elif any(map(sums.wants, node.inputs)) and not stops(node):
-                    rules.READS[node.op](sums, node, primal, g)
-            elif node.op.is_jump_target and any(map(sums.has, [*node.results, *written])):
+                elif any(map(adjoints.wants, node.inputs)) and not stops(node):
+                    rules.READS[node.op](adjoints, node, primal, g)
+            elif node.op.is_jump_target and any(map(adjoints.has, [*node.results, *written])):
                 (self._block if node.op is Op.BLOCK else self._loop)(node, written)
 
     def _primal(self, node: Node, operand: Operand) -> Operand:
+        """An operand as it was when `node` ran: a copy made there, if it is overwritten later."""
         if not is_array(operand) or root_of(operand) not in self.overwritten:
             return operand
         if (node, operand) not in self._copies:
@@ -122,63 +133,65 @@ class _Sweep:
         gradients = replay.run(region.body, {region: list}, region.results)
         for argument, gradient in zip(rule.arguments, gradients, strict=True):
             # The rule may give an array that it captured, which is not ours to change.
-            self.sums.add(argument, self._copied(gradient))
+            self.adjoints.add(argument, self._dense_copy(gradient))
 
     def _enter(self, region: Node, skipped: set[Value]) -> Replay:
-        """Prepare the gradients and the values that a region's body takes from outside."""
-        replay = Replay(self.rec, self.sums.active, {})
-        self.sums.settle_all()
+        """Give shadows to the roots that a region takes from outside, and prepare its replay."""
+        replay = Replay(self.rec, self.adjoints.active, {})
+        self.adjoints.flush_all()
         for root in memory.free_roots(region.body):
             if root in region.results:
                 continue
-            if self.sums.wants(root) and type(root.type) is not Object:
-                self.sums.shadow(root)
+            if self.adjoints.wants(root) and type(root.type) is not Object:
+                self.adjoints.shadow(root)
             if root in self.overwritten and root not in skipped:
                 replay.env[root] = self._primal(region, root)
-                self.sums.share(replay.env[root], root)
+                self.adjoints.share(replay.env[root], root)
         return replay
 
-    def _pull(
+    def _replay_and_sweep(
         self, replay: Replay, region: Node, nodes: Sequence[Node], seeds: Sequence[Operand | None]
     ) -> None:
-        """Replay one way through a region, and walk it back from the region's results."""
+        """Replay one path through a region, and sweep it. `seeds` are its results' adjoints."""
         start = len(self.rec.body)
         ends = replay.run(nodes, {region: list}, region.results)
         copy = self.rec.body[start:]
-        # The gradient of an array that a loop updates in place is updated in place too.
+        # The adjoint of an array that a loop updates in place is updated in place too.
         carried = [replay.env[x] for x in region.results if is_array(x) and region.op is Op.LOOP]
         in_place = carried if not memory.written_by(copy).isdisjoint(carried) else []
         for end, seed in zip(ends, seeds, strict=True):
             if seed is not None and any(end is x for x in in_place):
-                self.sums.adopt(value_in(end), value_in(seed))
+                self.adjoints.adopt(value_in(end), value_in(seed))
             elif seed is not None:
-                self.sums.add(end, seed)
-        _Sweep(self.sums, copy).run()
-        self.sums.settle_all()
+                self.adjoints.add(end, seed)
+        _Sweep(self.adjoints, copy).run()
+        self.adjoints.flush_all()
 
     def _block(self, block: Node, written: set[Value]) -> None:
         rec = self.rec
-        seeds = [self.sums.take(result) for result in block.results]
+        seeds = [self.adjoints.take(result) for result in block.results]
         replay = self._enter(block, set())
         back = rec.emit(Op.BLOCK)
         with rec.inside(back):
             for root in [root for root in replay.env if root in written]:
                 replay.env[root] = emit.fresh(rec, replay.env[root])
-                self.sums.share(replay.env[root], root)
+                self.adjoints.share(replay.env[root], root)
             rest = block.body
             if annotation(block).fork and rest[0].op is Op.IF:
                 branch, *rest = rest
                 with rec.inside(rec.emit(Op.IF, branch.inputs)):
-                    self._pull(Replay(rec, replay.active, replay.env), block, branch.body, seeds)
+                    self._replay_and_sweep(
+                        Replay(rec, replay.active, replay.env), block, branch.body, seeds
+                    )
                     emit.jump(rec, back)
-            self._pull(replay, block, rest, seeds)
+            self._replay_and_sweep(replay, block, rest, seeds)
             emit.jump(rec, back)
         check_complete(memory.drop_dead(back), block)
 
     def _loop(self, loop: Node, written: set[Value]) -> None:
-        rec, sums = self.rec, self.sums
-        carried = [value for value in loop.results if value in sums.active]
-        if not all(checkpoint.is_steady(rec, value, loop) for value in carried):
+        rec, adjoints = self.rec, self.adjoints
+        carried = [value for value in loop.results if value in adjoints.active]
+        if not all(checkpoint.has_fixed_shape(rec, value, loop) for value in carried):
             raise GradientError(
                 "a differentiated array changes shape from one iteration to the next. "
                 "Give it its full size before the loop.",
@@ -190,45 +203,48 @@ class _Sweep:
         buffers = [root for root in memory.free_roots(loop.body) if root in written]
         buffers = [root for root in buffers if root not in loop.results]
         self._checkpoint(loop, buffers)
-        seeds = [self._copied(sums.take_or_zero(value)) for value in carried]
+        seeds = [self._dense_copy(adjoints.take_or_zero(value)) for value in carried]
         replay = self._enter(loop, set(buffers))
         back = emit.counted_loop(rec, loop.trip_count, seeds)
-        flowing = {value: back.define(_gradient_type(value)) for value in carried}
+        carried_adjoints = {value: back.define(_adjoint_type(value)) for value in carried}
         with rec.inside(back):
             index = loop.trip_count - 1 - Poly.of(back.index)
             histories, reads = self._restore(replay, loop, buffers, index)
             restored = [x for x in replay.env.values() if is_array(x) and x.node in back.body]
             starts = [replay.env[value] for value in carried]
-            self._pull(replay, loop, loop.body, [flowing.get(value) for value in loop.results])
-            emit.jump(rec, back, self._distinct([sums.take_or_zero(x) for x in starts]))
-        for value, kept in reads.items():
+            self._replay_and_sweep(
+                replay, loop, loop.body, [carried_adjoints.get(value) for value in loop.results]
+            )
+            emit.jump(rec, back, self._distinct([adjoints.take_or_zero(x) for x in starts]))
+        for value, kept in reads.items():  # The replay takes these from a history, not the buffer.
             copy = replay.env[value].node
             copy.op, copy.fn, copy.inputs, copy.data = Op.MAP, Fn.CAST, [kept], True
         memory.drop_dead(back)
         read_originals(back.body, restored, private=True)
         read = memory.drop_dead(back)
         check_complete(read, loop)
-        for record in histories:
-            if record.store in read:
-                record.keep(self.body)
+        for history in histories:
+            if history.store in read:
+                history.keep(self.body)
         for value, initial in zip(loop.results, loop.passed, strict=True):
-            if value in flowing:
-                sums.add(initial, flowing[value])
+            if value in carried_adjoints:
+                adjoints.add(initial, carried_adjoints[value])
 
-    def _copied(self, gradient: Operand) -> Operand:
+    def _dense_copy(self, gradient: Operand) -> Operand:
         if not is_array(gradient):
             return gradient
-        return self.rec.map(_gradient_type(gradient), Fn.CAST, [gradient])
+        return self.rec.map(_adjoint_type(gradient), Fn.CAST, [gradient])
 
     def _distinct(self, gradients: Sequence[Operand]) -> list[Operand]:
-        """Each array that a backward loop carries is a dense buffer of its own."""
+        """Copy as needed, so that each array that a backward loop carries is its own buffer."""
         result: list[Operand] = []
         for x in gradients:
-            is_own = is_array(x) and root_of(x) is x and x.type == _gradient_type(x)
-            result.append(x if is_own and not any(x is y for y in result) else self._copied(x))
+            is_own = is_array(x) and root_of(x) is x and x.type == _adjoint_type(x)
+            result.append(x if is_own and not any(x is y for y in result) else self._dense_copy(x))
         return result
 
     def _checkpoint(self, loop: Node, buffers: Sequence[Value]) -> None:
+        """Split a loop into segments, if it would otherwise keep whole arrays per iteration."""
         if annotation(loop).segment or any(map(is_unrepeatable, walk(loop.body))):
             return
         whole = any(checkpoint.small_reads(self.rec, loop, root) is None for root in buffers)
@@ -236,16 +252,16 @@ class _Sweep:
             checkpoint.split_into_segments(self.rec, self.body, loop)
             inner = next(node for node in loop.body if node.op is Op.LOOP)
             pairs = zip(loop.results, inner.results, strict=True)
-            self.sums.active.update([new for old, new in pairs if old in self.sums.active])
+            self.adjoints.active.update([new for old, new in pairs if old in self.adjoints.active])
 
     def _restore(
         self, replay: Replay, loop: Node, buffers: Sequence[Value], index: Index
     ) -> tuple[list[History], dict[Value, Operand]]:
-        """Bring back the start of an iteration.
+        """Have the replay start from the state that iteration `index` began with.
 
-        Returns the histories, and for each small read of a buffer the value that it gave.
+        Returns the histories that it fetches from, and the kept value of each of the `small_reads`.
         """
-        rec, sums = self.rec, self.sums
+        rec, adjoints = self.rec, self.adjoints
         histories: list[History] = []
         reads: dict[Value, Operand] = {}
 
@@ -261,8 +277,8 @@ class _Sweep:
             outside += [(value, node) for step in walk([node]) for value in step.results]
         for value, source in sorted(outside, key=lambda pair: is_array(pair[0])):
             replay.env[value] = fetch(value, source)
-            if value in sums.active:
-                sums.active.add(replay.env[value])
+            if value in adjoints.active:
+                adjoints.active.add(replay.env[value])
         for root in buffers:
             if (small := checkpoint.small_reads(rec, loop, root)) is None:
                 replay.env[root] = fetch(root)
@@ -272,21 +288,21 @@ class _Sweep:
                     Array.dense(kind.dtype, kind.shape, kind.order), Op.ALLOC
                 )
                 for node, k in small:
-                    value = node.result if node.op is Op.LOAD else self._set_apart(loop, node, k)
+                    value = node.result if node.op is Op.LOAD else self._copy_input(loop, node, k)
                     reads[value] = fetch(value, value.node)
-            sums.share(replay.env[root], root)
+            adjoints.share(replay.env[root], root)
         return histories, reads
 
-    def _set_apart(self, loop: Node, node: Node, k: int) -> Value:
+    def _copy_input(self, loop: Node, node: Node, k: int) -> Value:
         """Have a node read a copy of one of its inputs."""
         with emit.inserting(self.rec, loop.body, node):
             copy = emit.fresh(self.rec, node.inputs[k])
-        if self.sums.wants(node.inputs[k]):
-            self.sums.active.add(copy)
+        if self.adjoints.wants(node.inputs[k]):
+            self.adjoints.active.add(copy)
         node.inputs[k] = copy
         return copy
 
 
-def _gradient_type(value: Value) -> Array | Scalar:
+def _adjoint_type(value: Value) -> Array | Scalar:
     dtype = value.type.dtype
     return Array.dense(dtype, value.type.shape) if is_array(value) else Scalar(dtype)

@@ -1,4 +1,14 @@
-"""What a loop keeps from each iteration for its backward pass."""
+"""Checkpoints: what a loop keeps from each iteration for its backward pass.
+
+    for i in range(n):              kept = np.empty(n)
+        s = np.sin(s)         ->    for i in range(n):
+                                        kept[i] = s
+                                        s = np.sin(s)
+
+The candidates are the values that the loop carries, the buffers that it writes and the results of
+its side effects. With those and the values from outside, an iteration can be replayed exactly.
+Only the candidates that the backward pass turns out to read are stored.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +17,6 @@ from typing import Any
 
 from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.reverse import emit
-from tracejit.autodiff.reverse.escapes import is_effect
 from tracejit.ir.nodes import Node, defined_in, replace_values, replaced, root_of, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
@@ -19,13 +28,16 @@ from tracejit.ops.recorder import Recorder
 
 
 class History:
-    """One value of a loop, for every iteration. Nothing is stored until `keep` is called."""
+    """One value of a loop, for every iteration. Nothing is stored until `keep` is called.
+
+    The store is an array with a row per iteration, or a dict for objects and for changing shapes.
+    """
 
     def __init__(self, rec: Recorder, loop: Node, value: Value, source: Node | None) -> None:
         self._rec, self._loop, self._value = rec, loop, value
         #: The node after which the value is taken; None for the start of the iteration.
         self._source = source
-        self._is_dense = type(value.type) is not Object and is_steady(rec, value, loop)
+        self._is_dense = type(value.type) is not Object and has_fixed_shape(rec, value, loop)
         if self._is_dense:
             inner = value.type.order if is_array(value) else ()
             assert loop.trip_count is not None
@@ -34,17 +46,14 @@ class History:
             kind = Array.dense(value.type.dtype, shape, [0, *(axis + 1 for axis in inner)])
             self.store = self._maker.define(kind)
         else:
-            self._maker = Node(Op.PYTHON, [dict], py.CALL, effect=False, removable=True)
+            self._maker = Node(Op.PYTHON, [dict], py.CALL, removable=True)
             self.store = self._maker.define(Object(dict))
 
     def fetch(self, index: Index, kind: Array | None = None) -> Operand:
         """The value in that iteration, in memory of its own. `kind` is its type there."""
         rec, own = self._rec, self._value.type
         if not self._is_dense:
-            node = rec.emit(
-                Op.PYTHON, [self.store, index], py.GET_ITEM, effect=False, removable=True
-            )
-            node.snapshot = None
+            node = emit.python(rec, py.GET_ITEM, self.store, index, removable=True)
             return node.define(kind or own).operand
         if is_array(self._value):
             return emit.fresh(rec, emit.row(rec, self.store, index))
@@ -60,10 +69,8 @@ class History:
             if not self._is_dense:
                 kept = emit.fresh(rec, value) if is_array(value) else value.operand
                 if self._source and self._source.op is Op.PYTHON and type(value.type) is Object:
-                    call = rec.emit(Op.PYTHON, [_detached, kept], py.CALL, effect=True)
-                    call.snapshot, kept = None, call.define(Object())
-                inputs = [self.store, index, kept]
-                rec.emit(Op.PYTHON, inputs, py.SET_ITEM, effect=True).snapshot = None
+                    kept = emit.python(rec, py.CALL, _detached, kept, effect=True).define(Object())
+                emit.python(rec, py.SET_ITEM, self.store, index, kept, effect=True)
             elif is_array(value):
                 emit.write(rec, Op.ASSIGN, [emit.row(rec, self.store, index), value])
             else:
@@ -72,14 +79,14 @@ class History:
 
 
 def _detached(result: Any) -> Any:
-    """The result of a call, safe from later stores to its arrays."""
+    """A call's result with its arrays copied, so that later stores do not change it."""
     if type(result) is tuple:
         return tuple(map(_detached, result))
     return result.copy("K") if type(result) is np.ndarray else result
 
 
-def is_steady(rec: Recorder, value: Value, loop: Node) -> bool:
-    """Whether its shape is the same in every iteration."""
+def has_fixed_shape(rec: Recorder, value: Value, loop: Node) -> bool:
+    """Whether a value has the same shape in every iteration."""
     sizes = [atom for size in shape_of(rec.settle(value)) for atom in atoms(size)]
     return not sizes or defined_in([loop]).isdisjoint(sizes)
 
@@ -93,12 +100,15 @@ def always_run(loop: Node) -> Sequence[Node]:
 
 
 def small_reads(rec: Recorder, loop: Node, root: Value) -> list[tuple[Node, int]] | None:
-    """Each node and input that reads a buffer, if keeping those beats keeping the buffer."""
+    """The reads of a buffer, as (node, input number), or None to keep it whole.
+
+    Keeping the values read is cheaper if each is an element or a row, read once in every iteration.
+    """
     top, reads = set(always_run(loop)), []
     for node in walk(loop.body):
-        for k, operand in enumerate(() if node.op.is_view or is_effect(node) else node.inputs):
+        for k, operand in enumerate(() if node.op.is_view or node.effect else node.inputs):
             if is_array(operand) and root_of(operand) is root and (k or not node.op.writes):
-                is_part = operand.type.ndim < root.type.ndim and is_steady(rec, operand, loop)
+                is_part = operand.type.ndim < root.type.ndim and has_fixed_shape(rec, operand, loop)
                 if node not in top or node.body or not (node.op is Op.LOAD or is_part):
                     return None
                 reads.append((node, k))
@@ -106,10 +116,10 @@ def small_reads(rec: Recorder, loop: Node, root: Value) -> list[tuple[Node, int]
 
 
 def split_into_segments(rec: Recorder, body: list[Node], loop: Node) -> None:
-    """Turn a loop of n iterations into about √n of about √n each.
+    """Turn a loop of n iterations into about √n segments of about √n each.
 
-    The backward pass then keeps the state at the start of each segment, and runs one
-    segment again at a time.
+    The backward pass then keeps the state at the start of each segment, and replays one segment at
+    a time. So it holds about 2√n states and not n, at the price of running the loop once more.
     """
     count, index = loop.trip_count, loop.index
     assert count is not None

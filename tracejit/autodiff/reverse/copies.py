@@ -1,4 +1,11 @@
-"""Taking back copies that turned out not to be needed."""
+"""Copy propagation, for the copies that autodiff makes before it knows what will be written.
+
+    c = x.copy()
+    y = c * c       ->      y = x * x
+
+A copy and its original are interchangeable if they have the same strides and neither is written.
+The copy is then dead, and a later pass removes it.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +20,7 @@ from tracejit.ir.values import AXES, Operand, is_array
 
 
 def read_originals(nodes: Sequence[Node], copies: Iterable[Operand], private: bool = False) -> None:
-    """Have `nodes` read what these are copies of, wherever nothing changes either.
+    """Have `nodes` read the originals of these copies, wherever that is the same.
 
     Unless the originals are `private`, any array from outside may share their memory.
     """
@@ -27,7 +34,7 @@ def read_originals(nodes: Sequence[Node], copies: Iterable[Operand], private: bo
                 originals[copy] = original
     for node in walk(nodes):
         node.inputs = [originals.get(x, x) if is_array(x) else x for x in node.inputs]
-        if node.op is Op.VIEW and node.array.node.op is Op.VIEW:
+        if node.op is Op.VIEW and node.array.node.op is Op.VIEW:  # Fold a view of a view.
             base, inner = node.array.node.array, node.array.node.indices
             outer = dict(zip(AXES, node.indices, strict=False))
             node.inputs = [base, *(substitute(index, outer) for index in inner)]

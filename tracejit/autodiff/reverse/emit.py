@@ -1,4 +1,4 @@
-"""Recording nodes whose operands are known to agree, so that nothing needs a check."""
+"""Recording the nodes of a backward pass. Their shapes are known to agree, so none is checked."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from tracejit.ir.nodes import Node, is_computed
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, terms_of
+from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import (
     AXES,
     BOOL,
@@ -33,11 +34,9 @@ from tracejit.ops import numbers, views
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.views import AXIS
 
-#: Gives an operand or result of a forward node as it was when the node ran.
-
 
 class Primal(Protocol):
-    """Gives what an operand was when the forward node read it."""
+    """Gives an operand or result of a forward node, as it was when that node ran."""
 
     def __call__(self, operand: OperandT, /) -> OperandT: ...
 
@@ -46,7 +45,7 @@ _BY_NAME: dict[Any, Any] = {Fn.WHERE: np.where, **strong_zeros.OPS}
 
 
 def fresh(rec: Recorder, operand: Operand, annotation: Annotation | None = None) -> Value:
-    """A copy that is a value of its own, even of a scalar or a constant."""
+    """A copy that is a new `Value`, even of a scalar or a constant, and is never shared."""
     kind = type_of(operand)
     if is_array(operand):
         kind = Array.dense(kind.dtype, kind.shape, kind.order)
@@ -154,6 +153,13 @@ def write(rec: Recorder, op: Op, inputs: Sequence[Operand], fn: Any = None) -> N
     rec.emit(op, inputs, fn, visible=False)
 
 
+def python(rec: Recorder, operation: Operation, *operands: object, **attrs: Any) -> Node:
+    """A Python operation of the gradient's own, which never exits."""
+    node = rec.emit(Op.PYTHON, operands, operation, **attrs)
+    node.snapshot = None
+    return node
+
+
 def jump(rec: Recorder, target: Node, operands: Sequence[Operand] = ()) -> None:
     rec.emit(Op.JUMP, operands, target=target)
 
@@ -179,10 +185,10 @@ def inserting(rec: Recorder, body: list[Node], node: Node, after: bool = False) 
     body[place:place] = holder.body
 
 
-def _is_ordinary(operand: Operand, depth: int = 8) -> bool:
-    """Whether it is a constant, perhaps repeated or divided by a count, that is finite and not 0.
+def _is_finite_nonzero(operand: Operand, depth: int = 8) -> bool:
+    """Whether an operand is such a constant, perhaps broadcast or divided by a count.
 
-    An array must be a gradient: a forward one may have been stored to since it was filled.
+    Pass an array only if it is a cotangent: a primal may have been stored to since it was filled.
     """
     if type(operand) is not Value:
         return not is_dynamic(operand) and bool(operand != 0 and np.isfinite(operand))
@@ -190,20 +196,20 @@ def _is_ordinary(operand: Operand, depth: int = 8) -> bool:
         return False
     fn, (first, *others) = operand.node.fn, operand.node.inputs
     if fn is Fn.CAST:  # A copy of an array may be a shadow, which changes.
-        return not is_array(first) and _is_ordinary(first, depth - 1)
+        return not is_array(first) and _is_finite_nonzero(first, depth - 1)
     if fn not in (np.negative, np.multiply, np.divide) or any(map(is_array, others)):
         return False
-    scales = (_is_count(x) if fn is np.divide else _is_ordinary(x, depth - 1) for x in others)
-    return _is_ordinary(first, depth - 1) and all(scales)
+    scales = (_is_count(x) if fn is np.divide else _is_finite_nonzero(x, depth - 1) for x in others)
+    return _is_finite_nonzero(first, depth - 1) and all(scales)
 
 
 def _is_count(operand: Operand) -> bool:
-    """Whether it is one integer, or an ordinary constant."""
+    """Whether an operand is an integer scalar, or a finite non-zero constant."""
     if is_array(operand):
         return False
     while type(operand) is Value and is_computed(operand) and operand.node.fn is Fn.CAST:
         operand = operand.node.inputs[0]
-    return type_of(operand).dtype.kind in "iu" or _is_ordinary(operand, 0)
+    return type_of(operand).dtype.kind in "iu" or _is_finite_nonzero(operand, 0)
 
 
 _TESTS = (
@@ -213,7 +219,10 @@ _TESTS = (
 
 
 class Term(np.lib.mixins.NDArrayOperatorsMixin):
-    """An operand on which NumPy's syntax records nodes, in one floating-point dtype."""
+    """An operand on which NumPy's syntax records nodes, so that rules can be written as formulas.
+
+    All terms of a formula have one floating-point dtype, apart from its conditions.
+    """
 
     def __init__(
         self, rec: Recorder, dtype: DType, get: Callable[[], Operand], is_gradient: bool = False
@@ -231,18 +240,20 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def operand(self) -> Operand:
-        """It is fetched only if a rule uses it, since fetching may mean keeping a copy."""
+        """The operand, fetched on first use, since fetching a primal may mean keeping a copy."""
         return self._get()
 
     @property
     def constant(self) -> float:
-        """Its value if that is fixed, or else NaN."""
+        """The term's value if that is fixed, or else NaN."""
         return float(self.operand) if isinstance(self.operand, np.floating) else np.nan
 
     @property
     def is_ordinary(self) -> bool:
-        """Whether it is plainly finite and not zero, as the gradient of a sum or mean is."""
-        return (self._is_gradient or not is_array(self.operand)) and _is_ordinary(self.operand)
+        """Whether the term is surely finite and non-zero, as the cotangent of a mean is."""
+        return (self._is_gradient or not is_array(self.operand)) and _is_finite_nonzero(
+            self.operand
+        )
 
     @property
     def is_count(self) -> bool:

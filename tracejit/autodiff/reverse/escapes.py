@@ -1,6 +1,11 @@
-"""How a value can leave the trace through Python, and come back under another name.
+"""Escape analysis: how a value can leave the trace through Python and return under another name.
 
-No gradient follows it there. These paths are found only so that they can be refused.
+    cache.h = x * w       # h escapes
+    untraced(cache)
+    y = cache.h.sum()     # To the trace this is a new array, but it may be h.
+
+No gradient follows such a path, so the result would be wrong without any sign. The paths are added
+to activity analysis, which raises if one is active. When in doubt, a path is taken to exist.
 """
 
 from __future__ import annotations
@@ -19,13 +24,13 @@ from tracejit.ir.python.effects import ANYTHING, Places, World, overlap
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Object, Operand, Value, is_array
 
-#: A node, the values that it reads smoothly, and those that then depend on them.
-Flow = tuple[Node, list[Value], list[Value]]
+#: A node, the roots that it reads, and the roots that it makes depend differentiably on them.
+Dependence = tuple[Node, list[Value], list[Value]]
 
-#: They show their arguments to a person, and neither change nor keep them.
+#: These show their arguments to a person, and neither change nor keep them.
 _REPORTERS = (print, warnings.warn, format, repr, str)
 #: The results of these share memory with their operand.
-_OPEN = (py.COPY, py.GetAttr("flat"))
+_SHARING = (py.COPY, py.GetAttr("flat"))
 
 
 def carriers(operands: Iterable[Operand]) -> list[Value]:
@@ -39,6 +44,7 @@ def is_effect(node: Node) -> bool:
 
 
 def reports(node: Node) -> bool:
+    """Whether a node prints, warns, logs or formats, and so leaves its operands alone."""
     known = [x.example if type(x) is Value else x for x in node.inputs]
     return any(
         any(x is reporter for reporter in _REPORTERS)
@@ -49,19 +55,19 @@ def reports(node: Node) -> bool:
 
 
 def is_store(node: Node) -> bool:
-    """Whether it is a plain assignment or `append`, which only puts a value in an object."""
+    """Whether a node is a plain assignment or `append`, which only puts a value in an object."""
     is_plain = py.outermost(node.fn) is Basic.APPEND or py.load_for(node.fn) is not None
     return is_plain and not is_array(node.inputs[0])
 
 
 def only_draws(node: Node) -> bool:
-    """Whether it writes nothing but the state of a random generator."""
-    return is_effect(node) and py.effects_of(node).writes == (World.RNG,)
+    """Whether a node writes the state of a random generator, and nothing else."""
+    return node.effect and py.effects_of(node).writes == (World.RNG,)
 
 
 def is_opaque(node: Node) -> bool:
     """Whether Python code here may write to its operands, or keep them anywhere."""
-    return is_effect(node) and not (annotation(node).custom or reports(node) or is_store(node))
+    return node.effect and not (annotation(node).custom or reports(node) or is_store(node))
 
 
 def changed_by(node: Node) -> list[Value]:
@@ -71,9 +77,9 @@ def changed_by(node: Node) -> list[Value]:
         return [x for x in found if type(x.type) is Object]
     takes_lists = any(x is np.nditer or x is np.nested_iters for x in node.inputs)
     for maker in (x.node for x in found):
-        if maker is not None and maker.op is Op.PYTHON and not is_effect(maker):
-            is_open = maker.fn in _OPEN or (takes_lists and maker.removable)
-            found += [x for x in maker.inputs if is_open and type(x) is Value]
+        if maker is not None and maker.op is Op.PYTHON and not maker.effect:
+            is_shared = maker.fn in _SHARING or (takes_lists and maker.removable)
+            found += [x for x in maker.inputs if is_shared and type(x) is Value]
     return [x for x in found if is_array(x) or type(x.type) is Object]
 
 
@@ -93,8 +99,8 @@ def _may_find(step: Node, written: Places) -> bool:
     return bool(step.results) and overlap(py.effects_of(step).reads, written)
 
 
-def leaks(nodes: Sequence[Node]) -> Iterator[Flow]:
-    """The flows that leave each node for the world, and that come back in later ones."""
+def escape_paths(nodes: Sequence[Node]) -> Iterator[Dependence]:
+    """A dependence from each value that escapes to each later read that might bring it back."""
     order = list(walk(nodes))
     steps = {step for node in order if node.op is Op.GUARD for step in node.body}
     readers = [
@@ -103,7 +109,7 @@ def leaks(nodes: Sequence[Node]) -> Iterator[Flow]:
         if (node.op is Op.GUARD and not node.data)
         or (node not in steps and sees_objects(node) and not reports(node))
     ]
-    # In a loop, what comes earlier in the body comes later too.
+    # In a loop, a reader earlier in the body still sees what the last iteration stored.
     since: dict[Node, int] = {}
     for k, node in enumerate(order):
         for inner in walk([node]) if node.op is Op.LOOP else [node]:

@@ -1,4 +1,10 @@
-"""The backward steps of matrix products and LAPACK routines."""
+"""The vector-Jacobian products of matrix products and LAPACK routines.
+
+    c = a @ b           ->      da += dc @ b.T;  db += a.T @ dc
+    x = solve(a, b)     ->      t = solve(a.T, dx);  db += t;  da -= t @ x.T
+
+Each rule uses only routines that have rules themselves, so it can be differentiated again.
+"""
 
 from __future__ import annotations
 
@@ -22,8 +28,9 @@ from tracejit.ops.recorder import Recorder
 from tracejit.ops.views import AXIS
 
 #: Past this condition number, second derivatives of `det(a) * inv(a)` lose half their digits.
-#: Only up to this side are cofactors cheap enough to take its place then.
-_ILL_CONDITIONED, _SMALL_SIDE = 1e8, 8
+_ILL_CONDITIONED = 1e8
+#: The largest ill-conditioned matrix for which the cofactors are computed one by one instead.
+_SMALL_SIDE = 8
 
 
 def _transposed(rec: Recorder, a: Value) -> Value:
@@ -47,16 +54,16 @@ def _product(rec: Recorder, a: Value, b: Value) -> Value:
     return result
 
 
-def _matmul(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
-    rec, (a, b) = sums.rec, node.inputs
-    if sums.wants(a):
-        sums.add(a, _product(rec, g, _transposed(rec, primal(b))))
-    if sums.wants(b):
-        sums.add(b, _product(rec, _transposed(rec, primal(a)), g))
+def _matmul(adjoints: Adjoints, node: Node, primal: Primal, g: Value) -> None:
+    rec, (a, b) = adjoints.rec, node.inputs
+    if adjoints.wants(a):
+        adjoints.add(a, _product(rec, g, _transposed(rec, primal(b))))
+    if adjoints.wants(b):
+        adjoints.add(b, _product(rec, _transposed(rec, primal(a)), g))
 
 
-def _solve(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
-    rec, (a, b), batch = sums.rec, node.inputs, node.batch
+def _solve(adjoints: Adjoints, node: Node, primal: Primal, g: Value) -> None:
+    rec, (a, b), batch = adjoints.rec, node.inputs, node.batch
     back = _call(rec, node.fn, batch, g.type.shape[batch:], _transposed(rec, primal(a)), g)
     # A column of zeros stays zero, even if the matrix holds a NaN.
     found = Term.of(rec, back)
@@ -64,8 +71,8 @@ def _solve(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
     unused = found.beside(emit.spread(rec, unused, g.type.shape, [batch]))
     masked: Any = np.where(np.logical_and(unused, np.isnan(found)), 0, found)
     back = masked.operand
-    sums.add(b, back)
-    if not sums.wants(a):
+    adjoints.add(b, back)
+    if not adjoints.wants(a):
         return
     x = primal(node.result)
     if node.fn is LINALG["solve"]:
@@ -74,18 +81,20 @@ def _solve(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
         column = emit.spread(rec, back, a.type.shape, [batch + 1])
         row = emit.spread(rec, x, a.type.shape, [batch])
         outer = times(Term.of(rec, column), Term.of(rec, row))
-    sums.add(a, (-outer).operand)
+    adjoints.add(a, (-outer).operand)
 
 
-def _inv(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
-    rec = sums.rec
+def _inv(adjoints: Adjoints, node: Node, primal: Primal, g: Value) -> None:
+    rec = adjoints.rec
     y = _transposed(rec, primal(node.result))
-    sums.add(node.inputs[0], emit.apply(rec, np.negative, _product(rec, _product(rec, y, g), y)))
+    adjoints.add(
+        node.inputs[0], emit.apply(rec, np.negative, _product(rec, _product(rec, y, g), y))
+    )
 
 
-def _det(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
+def _det(adjoints: Adjoints, node: Node, primal: Primal, g: Value) -> None:
     """The derivative is the matrix of cofactors: `det(a) * inv(a).T`, where there is an inverse."""
-    rec, a, batch = sums.rec, primal(node.inputs[0]), node.batch
+    rec, a, batch = adjoints.rec, primal(node.inputs[0]), node.batch
     shape, core = a.type.shape, [batch, batch + 1]
 
     def each(of_matrix: Operand) -> Any:
@@ -104,7 +113,7 @@ def _det(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
             emit.jump(rec, block, [emit.in_layout(rec, times(det, inverse).operand, kind)])
         emit.jump(rec, block, [_cofactors(rec, a)])
     cofactors = block.define(kind)
-    sums.add(node.inputs[0], times(each(g), Term.of(rec, cofactors)).operand)
+    adjoints.add(node.inputs[0], times(each(g), Term.of(rec, cofactors)).operand)
 
 
 def _cofactors(rec: Recorder, a: Value) -> Value:
@@ -129,13 +138,19 @@ def _cofactors(rec: Recorder, a: Value) -> Value:
     return result
 
 
-def _cholesky(sums: Adjoints, node: Node, primal: Primal, g: Value) -> None:
-    rec, lower, flip = sums.rec, primal(node.result), functools.partial(_transposed, sums.rec)
+def _cholesky(adjoints: Adjoints, node: Node, primal: Primal, g: Value) -> None:
+    rec, lower, flip = (
+        adjoints.rec,
+        primal(node.result),
+        functools.partial(_transposed, adjoints.rec),
+    )
     inner = _lower_half(rec, _product(rec, flip(lower), g))
     undo = _inverse(rec, lower)
     both = _product(rec, _product(rec, flip(undo), inner), undo)
     # Only the lower triangle is read, so it takes the upper one's share.
-    sums.add(node.inputs[0], _lower_half(rec, value_in(emit.apply(rec, np.add, both, flip(both)))))
+    adjoints.add(
+        node.inputs[0], _lower_half(rec, value_in(emit.apply(rec, np.add, both, flip(both))))
+    )
 
 
 def _lower_half(rec: Recorder, a: Value) -> Value:

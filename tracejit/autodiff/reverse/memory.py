@@ -1,9 +1,9 @@
-"""What the backward pass asks about memory, in terms of the shared alias analysis."""
+"""What a backward pass needs to know about memory: which buffers are read, written and aliased."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.errors import GradientError
@@ -16,7 +16,7 @@ from tracejit.passes.dce import find_live, remove_dead
 
 
 def free_roots(nodes: Sequence[Node]) -> list[Value]:
-    """The buffers and scalars from outside that these nodes use."""
+    """The roots that these nodes use but do not define."""
     own = defined_in(nodes)
     used = (root_of(x) for node in walk(nodes) for x in operands_of(node) if type(x) is Value)
     return [root for root in dict.fromkeys(used) if root not in own]
@@ -35,7 +35,7 @@ def written_by(nodes: Sequence[Node], aliases: Aliases | None = None) -> set[Val
 
 
 def feeding(order: Sequence[Node], active: set[Value]) -> set[Value]:
-    """The active values, and the roots that go into them."""
+    """The active roots, and all the roots that they are computed from."""
     feeds: dict[Value, list[Value]] = collections.defaultdict(list)
     for node in order:
         for result, operand in passed(node):
@@ -45,14 +45,14 @@ def feeding(order: Sequence[Node], active: set[Value]) -> set[Value]:
     return reach(active, feeds)
 
 
-def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set[Value]) -> None:
+def check_aliases(nodes: Sequence[Node], output: Operand, active: set[Value]) -> None:
     """Raise if a region gives a buffer a second name, and both are in use when it is written.
 
         b = a if flag else c
         b[0] = 1.0          # a may change too
         return a.sum()
 
-    The backward pass keeps one gradient for each name, so it would miss that change.
+    The backward pass keeps one adjoint for each name, so it would miss that change.
     """
     order = list(walk(nodes))
     place = {node: k for k, node in enumerate(order)}
@@ -66,18 +66,18 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
             uses[root_of(operand)].append(place[node])
         for root in () if node.body else written_by([node], aliases):
             stores[root].append(place[node])
-    for operand in filter(is_array, outputs):
-        uses[root_of(operand)].append(len(order))
+    if is_array(output):
+        uses[root_of(output)].append(len(order))
     written, needed = written_by(nodes, aliases), feeding(order, active)
 
-    # What lies between an arm and the nearest place that it jumps to never follows it.
+    # For each arm of a branch, the nodes that it skips: those up to its nearest jump target's end.
     gaps = []
     for arm in (node for node in end if node.op is Op.IF):
         targets = {node.target for node in walk(arm.body)}
         stops = [end[x] for x in targets if x in end and place[x] < place[arm]]
         gaps.append((arm, range(end[arm] + 1, min(stops, default=len(order)) + 1)))
 
-    def later(places: list[int], root: Value, region: Node, passing: Node) -> bool:
+    def may_follow(places: list[int], root: Value, region: Node, passing: Node) -> bool:
         """Whether one of `places` may run after `passing` has given `root` to `region`."""
         born = place.get(root.node, -1)
         if passing.op is Op.JUMP and region.op is Op.LOOP and born >= place[region]:
@@ -98,8 +98,8 @@ def check_aliases(nodes: Sequence[Node], outputs: Iterable[Operand], active: set
             if result.node not in place or not (result in needed or root in needed):
                 continue
             receivers = [other for other, source in pairs if source is root]
-            shared = len(receivers) > 1 or later(uses[root], root, result.node, node)
-            if shared and (result in written or later(stores[root], root, result.node, node)):
+            shared = len(receivers) > 1 or may_follow(uses[root], root, result.node, node)
+            if shared and (result in written or may_follow(stores[root], root, result.node, node)):
                 raise GradientError(
                     "an array that is written in place has two names after this loop or branch, "
                     "and which is which depends on the path taken. Copy it, or use one name.",

@@ -1,4 +1,12 @@
-"""Testing that arrays from Python share no memory, which would carry a gradient unseen."""
+"""Testing at run time that the arrays which come from Python do not overlap.
+
+    a[:] = x * 2              _must_not_overlap(a, b)
+    y = b.sum()       ->      a[:] = x * 2
+                              y = b.sum()
+
+The backward pass takes two roots to be separate memory. If `a` and `b` overlapped, `y` would depend
+on `x` by a path that it cannot see. So the call raises in place of giving a wrong gradient.
+"""
 
 from __future__ import annotations
 
@@ -26,9 +34,9 @@ def _must_not_overlap(where: Any, array: Any, *others: Any) -> None:
 
 
 def check_overlap(rec: Recorder, nodes: Sequence[Node], sources: Sequence[Value]) -> None:
-    """`nodes` lie in `rec.body`. A counter may have two names, since no gradient rests on it."""
+    """Add the tests to `nodes`, which lie in `rec.body`, for the pairs that affect a gradient."""
     aliases, tops = Aliases(nodes), {node: k for k, node in enumerate(nodes)}
-    #: The last store to each array, with the place of the node of `nodes` that it is in.
+    #: The last store to each array, after the index in `nodes` of the node that contains it.
     stores = {
         root: (k, node)
         for k, top in enumerate(nodes)
@@ -52,9 +60,8 @@ def check_overlap(rec: Recorder, nodes: Sequence[Node], sources: Sequence[Value]
 
         if others := [x for x in earlier if matters(array, x) or matters(x, array)]:
             written = array if matters(array, others[0]) else others[0]
-            inputs = [_must_not_overlap, stores[written][1].where, array, *others]
-            check = rec.emit(Op.PYTHON, inputs, py.CALL, effect=True)
-            check.snapshot = None
+            operands = _must_not_overlap, stores[written][1].where, array, *others
+            check = emit.python(rec, py.CALL, *operands, effect=True)
             mark_backward(annotate(check, custom=True))
             check.define(type_of(None))
 

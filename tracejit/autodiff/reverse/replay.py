@@ -1,19 +1,27 @@
-"""Recording a region's work again, in a form that can be run backwards.
+"""Recording a region's work again, in a form that can be swept backwards.
 
-The copy is a straight sequence. A branch in it is a *fork*: a block that holds one `if`
-and the other arm. A loop in it is counted, and its body is again a straight sequence.
-Checks, warnings and side effects are left out, since the original has seen to them.
+    while True:                     n = (the number of whole iterations, from a dry run)
+        x = f(x)                    for _ in range(n):
+        if done(x): break     ->        x = g(f(x))
+        x = g(x)                    x = f(x)
+
+The copy is a straight sequence, which no jump leaves early. A branch in it is a *fork*: a block
+that holds one `if` and then the other arm. A loop in it has a trip count, and its body is again a
+straight sequence.
+
+The copy starts from the same values as the original did, and so takes the same path. Checks,
+warnings and side effects are left out, since the original has already made them. The results of
+side effects come from checkpoints, and `check_complete` raises if one is missing.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, cast
 
 from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit
-from tracejit.autodiff.reverse.escapes import is_effect
 from tracejit.autodiff.reverse.memory import free_roots, written_by
 from tracejit.ir.nodes import Node, defined_in, replaced, retyped, root_of, walk
 from tracejit.ir.ops import Fn, Op
@@ -33,24 +41,28 @@ from tracejit.ir.values import (
 from tracejit.ops import facts, views
 from tracejit.ops.recorder import Recorder
 
-#: What follows a jump to each region. A jump to any other is known not to be taken.
-Onward = Mapping[Node, Callable[[list[Operand]], list[Operand]]]
+#: For each jump target, a function that records what follows a jump there, given the values
+#: passed. A jump to any other region is known not to be taken.
+Continuations = Mapping[Node, Callable[[list[Operand]], list[Operand]]]
 
 
 def is_unrepeatable(node: Node) -> bool:
-    """Whether running it again might give something else."""
+    """Whether running a node again might give another result."""
     reads_outside = node.op is Op.GUARD and not node.data
-    return is_effect(node) or reads_outside or annotation(node).fleeting
+    return node.effect or reads_outside or annotation(node).fleeting
 
 
-def _reaches(nodes: Sequence[Node], targets: Any) -> bool:
+def _reaches(nodes: Sequence[Node], targets: Container[Node]) -> bool:
+    """Whether any of these nodes jumps to one of the targets."""
     return any(node.op is Op.JUMP and node.target in targets for node in walk(nodes))
 
 
 class Replay:
+    """Copies nodes to the end of `rec.body`. The copy of an active value is added to `active`."""
+
     def __init__(self, rec: Recorder, active: set[Value], env: Mapping[Value, Operand]) -> None:
         self.rec, self.active = rec, active
-        #: What stands for each value of the original.
+        #: The replay's operand for each value of the original.
         self.env: dict[Value, Any] = dict(env)
 
     def get(self, operand: OperandT) -> OperandT:
@@ -78,35 +90,37 @@ class Replay:
                 self.active.add(value)
         return [value.operand for value in new]
 
-    def run(self, nodes: Sequence[Node], onward: Onward, models: Sequence[Value]) -> list[Operand]:
+    def run(
+        self, nodes: Sequence[Node], continuations: Continuations, models: Sequence[Value]
+    ) -> list[Operand]:
         """Record `nodes`, and return what they end with: values like `models`."""
         for k, node in enumerate(nodes):
             self.rec.where = node.where or self.rec.where
             if node.op is Op.JUMP:
-                for conversion in node.body:  # They wait here until the trace is finished.
-                    self._simple(conversion)
-                return onward[node.target]([self.get(x) for x in node.inputs])
+                for conversion in node.body:  # A jump holds its casts until tracing ends.
+                    self._copy(conversion)
+                return continuations[node.target]([self.get(x) for x in node.inputs])
             if node.op is Op.IF:
-                if _reaches(node.body, onward):
+                if _reaches(node.body, continuations):
                     rest = nodes[k + 1 :]
-                    if not _reaches(rest, onward):
-                        return self.run(node.body, onward, models)
+                    if not _reaches(rest, continuations):
+                        return self.run(node.body, continuations, models)
                     return self._fork(
                         self.get(node.condition),
-                        lambda: self.run(node.body, onward, models),  # noqa: B023
-                        lambda: self.run(rest, onward, models),  # noqa: B023
+                        lambda: self.run(node.body, continuations, models),  # noqa: B023
+                        lambda: self.run(rest, continuations, models),  # noqa: B023
                         models,
                     )
-            elif node.op.is_jump_target and _reaches(node.body, onward):
+            elif node.op.is_jump_target and _reaches(node.body, continuations):
                 leaving = self._leaving_block if node.op is Op.BLOCK else self._leaving_loop
-                return leaving(node, nodes[k + 1 :], onward, models)
+                return leaving(node, nodes[k + 1 :], continuations, models)
             elif node.op is Op.BLOCK:
                 self.bind(node.results, self.run(node.body, {node: list}, node.results))
             elif node.op is Op.LOOP:
                 self._loop(node, self._trip_count(node))
             elif not is_unrepeatable(node):
                 for step in node.body if node.op is Op.GUARD else [node]:
-                    self._simple(step)
+                    self._copy(step)
         raise AssertionError("a region fell off its end")
 
     def _view(self, node: Node) -> Operand:
@@ -122,7 +136,7 @@ class Replay:
             "a view of an array that is not contiguous is reshaped here. Copy it first.", node.where
         )
 
-    def _simple(self, node: Node) -> None:
+    def _copy(self, node: Node) -> None:
         if node.op.is_view:
             self.env[node.result] = self._view(node)
         elif not node.op.only_checks:
@@ -134,13 +148,13 @@ class Replay:
             if node.op is Op.PYTHON:
                 copy.snapshot, copy.removable = None, True
             self.define(copy, node.results)
-            # What Python gives is found first, and only then the sizes that its type names.
+            # A node that reads an array's sizes defines values that the array's type already names.
             for array in filter(is_array, copy.inputs) if node.op is Op.PYTHON else ():
                 if not set(node.results).isdisjoint(sizes_in(array.type)):
                     array.type = retyped(array.type, self.env)
 
-    def _conform(self, operands: Sequence[Operand], models: Sequence[Value]) -> list[Operand]:
-        """A region's results are dense, whatever the layout of the original's."""
+    def _dense(self, operands: Sequence[Operand], models: Sequence[Value]) -> list[Operand]:
+        """Lay out arrays as the results of a copied region are: densely, in the models' order."""
         result = []
         for operand, model in zip(operands, models, strict=True):
             if is_array(operand):
@@ -163,31 +177,35 @@ class Replay:
         block = annotate(rec.emit(Op.BLOCK), fork=True)
         with rec.inside(block):
             with rec.inside(rec.emit(Op.IF, [condition])):
-                emit.jump(rec, block, self._conform(yes(), models))
+                emit.jump(rec, block, self._dense(yes(), models))
             self.env = dict(before)
-            emit.jump(rec, block, self._conform(no(), models))
+            emit.jump(rec, block, self._dense(no(), models))
         self.env = dict(before)
         results = self.define(block, models, dense=True)
         self.env = before
         return results
 
     def _leaving_block(
-        self, block: Node, rest: Sequence[Node], onward: Onward, models: Sequence[Value]
+        self,
+        block: Node,
+        rest: Sequence[Node],
+        continuations: Continuations,
+        models: Sequence[Value],
     ) -> list[Operand]:
-        """Some paths skip what follows the block, so that is copied into the others."""
+        """Copy a block that some paths leave for an outer region. `rest` joins the others."""
 
         def follow(operands: list[Operand]) -> list[Operand]:
             self.bind(block.results, operands)
-            return self.run(rest, onward, models)
+            return self.run(rest, continuations, models)
 
-        inner = {**onward, block: follow} if _reaches(rest, onward) else onward
+        inner = {**continuations, block: follow} if _reaches(rest, continuations) else continuations
         return self.run(block.body, inner, models)
 
     def _trip_count(self, loop: Node) -> Index | None:
         return None if loop.trip_count is None else self.get(loop.trip_count)
 
-    def _begin(self, loop: Node, count: Index | None, *extra: Operand) -> Node:
-        initial = [*self._conform([self.get(x) for x in loop.passed], loop.results), *extra]
+    def _open_loop(self, loop: Node, count: Index | None, *extra: Operand) -> Node:
+        initial = [*self._dense([self.get(x) for x in loop.passed], loop.results), *extra]
         if count is None:
             copy = self.rec.emit(Op.LOOP, [None, *initial])
         else:
@@ -202,49 +220,53 @@ class Replay:
         if not _reaches(loop.body, [loop]):
             self.bind(loop.results, [self.get(x) for x in loop.passed])
             return
-        copy = self._begin(loop, count)
+        copy = self._open_loop(loop, count)
         annotate(copy, segment=annotation(loop).segment)
         with self.rec.inside(copy):
             ends = self.run(loop.body, {loop: list}, loop.results)
-            emit.jump(self.rec, copy, self._conform(ends, loop.results))
+            emit.jump(self.rec, copy, self._dense(ends, loop.results))
         self.bind(loop.results, [value.operand for value in copy.results])
 
     def _leaving_loop(
-        self, loop: Node, rest: Sequence[Node], onward: Onward, models: Sequence[Value]
+        self,
+        loop: Node,
+        rest: Sequence[Node],
+        continuations: Continuations,
+        models: Sequence[Value],
     ) -> list[Operand]:
-        """A loop that is left by a jump is some whole iterations and part of one more."""
-        trips = Replay(self.rec, set(), self.env)._count(loop, onward)
+        """Copy a loop that a jump leaves, as some whole iterations and part of one more."""
+        trips = Replay(self.rec, set(), self.env)._count_iterations(loop, continuations)
         self._loop(loop, trips)
         if loop.index is not None:
             self.env[loop.index] = trips
 
         def last() -> list[Operand]:
-            return self.run(loop.body, onward, models)
+            return self.run(loop.body, continuations, models)
 
-        if loop.trip_count is None or not _reaches(rest, onward):
+        if loop.trip_count is None or not _reaches(rest, continuations):
             return last()
         early = self.rec.map(BOOL, np.less, [trips, self.get(loop.trip_count)], scalar=True)
-        return self._fork(early, last, lambda: self.run(rest, onward, models), models)
+        return self._fork(early, last, lambda: self.run(rest, continuations, models), models)
 
-    def _count(self, loop: Node, onward: Onward) -> Index:
-        """How many iterations are whole, found by a rehearsal on copies."""
+    def _count_iterations(self, loop: Node, continuations: Continuations) -> Index:
+        """The number of whole iterations, found by a dry run on copies of the buffers."""
         rec, written = self.rec, written_by([loop])
         copies = {x: emit.fresh(rec, self.get(x)) for x in free_roots([loop]) if x in written}
-        # Their views are then taken afresh.
+        # Forget the views of the copied buffers, so that `get` takes them from the copies.
         self.env = {x: y for x, y in self.env.items() if root_of(x) not in copies} | copies
         block = rec.emit(Op.BLOCK)
         with rec.inside(block):
             count = self._trip_count(loop)
-            copy = self._begin(loop, count, 0)
+            copy = self._open_loop(loop, count, 0)
             carried = [value.operand for value in copy.results]
             trips = Poly.of(copy.define(INT))
             with rec.inside(copy):
-                ways: dict[Node, Any] = dict.fromkeys(onward, lambda _: [*carried, True])
-                ways[loop] = lambda operands: [*operands, False]
-                *ends, done = self.run(loop.body, ways, [*loop.results, Value(BOOL)])
+                exits: dict[Node, Any] = dict.fromkeys(continuations, lambda _: [*carried, True])
+                exits[loop] = lambda operands: [*operands, False]
+                *ends, done = self.run(loop.body, exits, [*loop.results, Value(BOOL)])
                 with rec.inside(rec.emit(Op.IF, [done])):
                     emit.jump(rec, block, [trips])
-                emit.jump(rec, copy, [*self._conform(ends, loop.results), trips + 1])
+                emit.jump(rec, copy, [*self._dense(ends, loop.results), trips + 1])
             if count is not None:
                 emit.jump(rec, block, [trips])
         return facts.bounded(Poly.of(block.define(INT)), 0, 2**48)

@@ -1,4 +1,12 @@
-"""The backward step of each primitive that is not control flow."""
+"""The vector-Jacobian product of each op that is not control flow.
+
+    y = a[i]        ->      da[i] += dy
+    a[i] = x        ->      dx += da[i];  da[i] = 0
+
+A read adds to the adjoint of what it read. A store hands that adjoint to the stored value and then
+clears it, since the old contents no longer reach the output. The derivatives of element ops are in
+`ir/derivatives.py`.
+"""
 
 from __future__ import annotations
 
@@ -39,10 +47,10 @@ def _no_rule(node: Node, suffix: str = "") -> GradientError:
     )
 
 
-def _map(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
-    rec, dtype = sums.rec, node.result.type.dtype
+def _map(adjoints: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
+    rec, dtype = adjoints.rec, node.result.type.dtype
     if node.fn is Fn.CAST:
-        sums.add(node.inputs[0], g)
+        adjoints.add(node.inputs[0], g)
         return
     if not (derivative := row_of(node.fn).derivative):
         raise _no_rule(node)
@@ -56,12 +64,12 @@ def _map(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
     ]
     gradient = emit.Term(rec, dtype, lambda: g, is_gradient=True)
     for operand, rule in zip(node.inputs, derivative, strict=True):
-        if rule is not None and sums.wants(operand):
-            sums.add(operand, rule(gradient, *terms).operand)
+        if rule is not None and adjoints.wants(operand):
+            adjoints.add(operand, rule(gradient, *terms).operand)
 
 
-def _reduce(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
-    rec, array, axes = sums.rec, node.array, node.axes
+def _reduce(adjoints: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
+    rec, array, axes = adjoints.rec, node.array, node.axes
     shape, dtype = array.type.shape, array.type.dtype
 
     def term(operand: Operand) -> Any:
@@ -93,77 +101,78 @@ def _reduce(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
             result = np.where(np.isnan(x), times(spread(g), x), result)
     else:
         raise _no_rule(node, ".reduce")
-    sums.add(array, result.operand)
+    adjoints.add(array, result.operand)
 
 
-def _load(sums: Adjoints, node: Node, _: Primal, g: Operand) -> None:
-    sums.add_at(node.array, node.indices, g)
+def _load(adjoints: Adjoints, node: Node, _: Primal, g: Operand) -> None:
+    adjoints.add_at(node.array, node.indices, g)
 
 
-def _gather(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
+def _gather(adjoints: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
     array, indices = node.array, node.subscripts
-    rec = sums.rec
-    if array.node.op is Op.VIEW and _repeats(array):
+    rec = adjoints.rec
+    if array.node.op is Op.VIEW and _may_repeat(array):
         scratch = emit.zeros(rec, array.type)
         emit.write(rec, Op.SCATTER, [scratch, g, *map(primal, indices)], np.add)
-        sums.add(array, scratch)
+        adjoints.add(array, scratch)
     else:
-        emit.write(rec, Op.SCATTER, [sums.shadow(array), g, *map(primal, indices)], np.add)
+        emit.write(rec, Op.SCATTER, [adjoints.shadow(array), g, *map(primal, indices)], np.add)
 
 
-def _repeats(view: Value) -> bool:
+def _may_repeat(view: Value) -> bool:
+    """Whether several elements of a view may be the same memory, as in a broadcast."""
     return bool(view.type.access) or any(stride == 0 for stride in view.type.strides)
 
 
-def _routine(sums: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
+def _routine(adjoints: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
     if node.fn not in linalg.RULES:
         raise _no_rule(node)
-    if _repeats(g := value_in(g)):
-        g = emit.in_layout(sums.rec, g, Array.dense(g.type.dtype, g.type.shape))
-    linalg.RULES[node.fn](sums, node, primal, g)
+    if _may_repeat(g := value_in(g)):
+        g = emit.in_layout(adjoints.rec, g, Array.dense(g.type.dtype, g.type.shape))
+    linalg.RULES[node.fn](adjoints, node, primal, g)
 
 
-def _store(sums: Adjoints, node: Node, _: Primal) -> None:
+def _store(adjoints: Adjoints, node: Node, _: Primal) -> None:
     array, value, indices = node.array, node.value, node.indices
-    shadow = sums.shadow(array)
-    g = emit.load(sums.rec, shadow, *indices)
-    emit.write(sums.rec, Op.STORE, [shadow, array.type.dtype.type(0), *indices])
-    sums.add(value, g)
+    shadow = adjoints.shadow(array)
+    g = emit.load(adjoints.rec, shadow, *indices)
+    emit.write(adjoints.rec, Op.STORE, [shadow, array.type.dtype.type(0), *indices])
+    adjoints.add(value, g)
 
 
-def _assign(sums: Adjoints, node: Node, primal: Primal) -> None:
-    rec, array, value = sums.rec, node.array, node.value
+def _assign(adjoints: Adjoints, node: Node, primal: Primal) -> None:
+    rec, array, value = adjoints.rec, node.array, node.value
     if node.mask is None:
-        sums.add(value, sums.clear(array))
+        adjoints.add(value, adjoints.clear(array))
         return
-    shadow, zero, where = sums.shadow(array), array.type.dtype.type(0), primal(node.mask)
+    shadow, zero, where = adjoints.shadow(array), array.type.dtype.type(0), primal(node.mask)
     g = emit.apply(rec, Fn.WHERE, where, shadow, zero)
     emit.write(rec, Op.ASSIGN, [shadow, zero, where])
-    sums.add(value, g)
+    adjoints.add(value, g)
 
 
-def _scatter(sums: Adjoints, node: Node, primal: Primal) -> None:
-    rec, array, value, indices = sums.rec, node.array, node.value, node.subscripts
+def _scatter(adjoints: Adjoints, node: Node, primal: Primal) -> None:
+    rec, array, value, indices = adjoints.rec, node.array, node.value, node.subscripts
     if node.fn not in (None, np.add, np.subtract):
         raise _no_rule(node, ".at")
-    shadow, indices = sums.shadow(array), [primal(x) for x in indices]
+    shadow, indices = adjoints.shadow(array), [primal(x) for x in indices]
     shape = next(shape_of(x) for x in indices if is_array(x))
     zero = array.type.dtype.type(0)
     g: Operand = rec.value(Array.dense(type_of(zero).dtype, shape), Op.GATHER, [shadow, *indices])
     if node.fn is None:
-        if is_array(value) or sums.wants(value):  # Of the stores to one place, the last counts.
-            turn = dot(Array.dense(INT.dtype, shape).strides, AXIS[: len(shape)])
-            turns = emit.positions(rec, turn, shape)
+        if is_array(value) or adjoints.wants(value):  # Of the stores to one place, the last counts.
+            order = dot(Array.dense(INT.dtype, shape).strides, AXIS[: len(shape)])
+            ranks = emit.positions(rec, order, shape)
             last = rec.value(Array.dense(INT.dtype, array.type.shape), Op.ALLOC)
-            emit.write(rec, Op.SCATTER, [last, turns, *indices])
+            emit.write(rec, Op.SCATTER, [last, ranks, *indices])
             winners = rec.value(Array.dense(INT.dtype, shape), Op.GATHER, [last, *indices])
-            won = emit.apply(rec, np.equal, winners, turns, dtype=BOOL.dtype)
+            won = emit.apply(rec, np.equal, winners, ranks, dtype=BOOL.dtype)
             g = emit.apply(rec, Fn.WHERE, won, g, zero)
         emit.write(rec, Op.SCATTER, [shadow, zero, *indices])
-    sums.add(value, emit.apply(rec, np.negative, g) if node.fn is np.subtract else g)
+    adjoints.add(value, emit.apply(rec, np.negative, g) if node.fn is np.subtract else g)
 
 
-#: For nodes with a result, whose gradient is the last argument.
+#: For nodes with a result, whose adjoint is the last argument.
 READS: dict[Op, Callable[[Adjoints, Node, Primal, Operand], None]] = {
     Op.MAP: _map,
     Op.REDUCE: _reduce,

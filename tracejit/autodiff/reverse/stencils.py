@@ -1,7 +1,12 @@
-"""Adding to several slices of one array in a single pass.
+"""Adding to several slices of one adjoint in a single pass.
 
-The gradient of a stencil is one addition for each shifted slice. Where all the slices
-overlap they become a stencil again, and only the thin rims are added one by one.
+    dx[:-1] += p            dx[1:-1] += p[1:] + q[:-1]      # the core
+    dx[1:] += q       ->    dx[:1] += p[:1]                 # the rims
+                            dx[-1:] += q[-1:]
+
+The gradient of a stencil is one addition for each shifted slice. The core, where all the slices
+overlap, is a stencil again. The core and its rims cover each slice exactly once, so every element
+gets the same terms as before.
 """
 
 from __future__ import annotations
@@ -61,7 +66,7 @@ def _rim(outer: Box, core: Box) -> Iterator[Box]:
 
 
 def _core(rec: Recorder, boxes: Sequence[Box]) -> Box | None:
-    """What the boxes share, if they are shifts of one another by constants."""
+    """The intersection of boxes that differ by constants, if it is large enough to be worth it."""
     core = []
     for spans in zip(*boxes, strict=True):
         start, stop = spans[0]
@@ -76,8 +81,8 @@ def _core(rec: Recorder, boxes: Sequence[Box]) -> Box | None:
 
 
 @dataclass
-class Changes:
-    """What is still to be done to one buffer: first `cleared` is zeroed, then terms are added."""
+class SliceUpdates:
+    """The deferred updates of one buffer: first `cleared` is zeroed, then `terms` are added."""
 
     cleared: Box | None = None
     terms: dict[Box, Operand] = field(default_factory=dict)
