@@ -69,12 +69,12 @@ def trace_gradient(
         args[k] = trees.traced_map(t, args[k], mark)
     # Note the containers' forms now, since the function may change them.
     forms = tuple(trees.traced_map(t, args[k], lambda _: None) for k in places)
-    t.loop_depth += 1  # Inside loops, linear algebra is lowered to nodes that have rules.
+    t.gradient_depth += 1
     try:
         with t.sealing(not resumable):
             result = t.invoke(function, args, kwargs)
     finally:
-        t.loop_depth -= 1
+        t.gradient_depth -= 1
     output = result
     if has_aux:
         pair = sequences.unpack(t, result) if class_of(result) in (tuple, list) else None

@@ -60,7 +60,7 @@ def position(rec: Recorder, index: Index, size: Index) -> Index:
     free = all(a.guard is not None for a in atoms(index)) and any(
         not atom.is_size for atom in atoms(index)
     )
-    holds = facts.proved if free and not rec.loop_depth else facts.assumed
+    holds = facts.proved if free and not rec.avoids_python else facts.assumed
     if not holds(rec, index):
         if holds(rec, -index - 1):
             index = index + size

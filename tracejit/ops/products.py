@@ -122,7 +122,7 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
     if a.type.ndim == 1:
         return _contract(rec, views.expand_dims(rec, a, 1), b, -2)
     rows, columns = a.type.shape[-2], b.type.shape[-1]
-    repeated = rec.loop_depth or max(a.type.ndim, b.type.ndim) > 2
+    repeated = rec.avoids_python or max(a.type.ndim, b.type.ndim) > 2
     if repeated and dtype != np.float16 and _small(rec, rows, inner, columns):
         return _small_product(rec, a, b)
     if a.type.ndim > b.type.ndim == 2 and a.type.is_dense() and estimate(rows) <= _FLAT:
@@ -144,7 +144,7 @@ def dot(rec: Recorder, a: Any, b: Any, out: Any = None) -> Any:
     if low == 0 and high <= 1:
         return intrinsics.silent(rec, elementwise.apply(rec, np.multiply, [a, b]))
     is_scaling = high == 2 and any(example_of(x.type.size) == 1 for x in (a, b))
-    if is_scaling and not rec.loop_depth:  # BLAS skips a scaling by zero, even of NaN.
+    if is_scaling and not rec.avoids_python:  # BLAS skips a scaling by zero, even of NaN.
         raise Unsupported(Reason.NUMPY, "dot with a single element")
     if low == 0 or (high > 2 and b.type.ndim > 1):
         raise Unsupported(Reason.NUMPY, "dot of these ranks")
@@ -152,10 +152,11 @@ def dot(rec: Recorder, a: Any, b: Any, out: Any = None) -> Any:
 
 
 def _square(rec: Recorder, name: str, *arrays: Any) -> Index:
-    """The side of the first array. Outside loops NumPy's own wrapper costs nothing."""
+    """The side of the first array. Outside loops and gradients, NumPy's wrapper does as well."""
     kind = views.need_array(arrays[0]).type
     same = all(views.need_array(array).type.dtype == kind.dtype for array in arrays)
-    if not (rec.loop_depth and LINALG[name] and same and kind.ndim > 1 and kind.dtype.char in "dD"):
+    is_supported = LINALG[name] and same and kind.ndim > 1 and kind.dtype.char in "dD"
+    if not (rec.avoids_python and is_supported):
         raise Unsupported(Reason.NUMPY, f"this call of linalg.{name}")
     facts.ensure_equal(rec, kind.shape[-2], kind.shape[-1], "a matrix is not square")
     facts.ensure(rec, kind.shape[-1] - 1, "a matrix is empty")

@@ -49,7 +49,8 @@ class Recorder(abc.ABC):
         self.equal: dict[Value, Index] = {}
         #: Integers known not to be negative on this path, with the place of the test.
         self.facts: list[tuple[int, Index]] = []
-        self.loop_depth = 0
+        #: How many loops, and how many differentiated calls or tapes, enclose the current point.
+        self.loop_depth = self.gradient_depth = 0
         #: False for a gradient, which CPython cannot run, so that no exit may leave work to it.
         self.has_plain_function = has_plain_function
         #: The arrays written so far; None where any may have been.
@@ -63,6 +64,14 @@ class Recorder(abc.ABC):
         self._is_lowering = False
         self._known: dict[Any, tuple[int, Any]] = {}
         self._count = 0
+
+    @property
+    def avoids_python(self) -> bool:
+        """Whether to record nodes even for what one call in Python would do as well.
+
+        In a loop, the call would keep the loop from compiling. Under a gradient, it has no rule.
+        """
+        return bool(self.loop_depth or self.gradient_depth)
 
     @abc.abstractmethod
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:

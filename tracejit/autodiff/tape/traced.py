@@ -58,7 +58,7 @@ def _trace_new(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
         return opaque.graph_break(t, note, GradientTape, args, kwargs, Instance(GradientTape))
     t.call(is_recording)
     tapes = context(t).tapes
-    tape = _placeholder(t, tapes) if t.loop_depth else t.new(GradientTape, Fields((), ()))
+    tape = _placeholder(t, tapes) if t.avoids_python else t.new(GradientTape, Fields((), ()))
     tapes[tape] = _TapeState(t.site, t.body, t.snapshot)
     return tape
 
@@ -107,12 +107,12 @@ def _trace_enter(t: Tracer, tape: Sym, state: _TapeState) -> Sym:
     if state.start or _uses_an_earlier_view(t):
         raise state.give_up(t)
     state.start = next_serial()
-    t.loop_depth += 1  # Inside loops, linear algebra is lowered to nodes that have rules.
+    t.gradient_depth += 1
     return tape
 
 
 def _trace_exit(t: Tracer, _tape: Sym, state: _TapeState, *_: Sym) -> None:
-    t.loop_depth -= not state.end
+    t.gradient_depth -= not state.end
     state.end = next_serial()
 
 

@@ -110,7 +110,7 @@ def bind(t: Tracer, frame: Frame, name: str, value: Sym, is_parameter: bool = Fa
         if not is_array(item) and not _matters(t, item):
             continue
         # To pass an object on would keep a loop from being native.
-        if not (t.loop_depth and is_from_entry) and has_finaliser(_example(t, item)):
+        if not (t.avoids_python and is_from_entry) and has_finaliser(_example(t, item)):
             _watch(t, item)
         elif t.branches == frame.branches and flow_of(frame).is_final(name, frame.index):
             keep(t, frame, name)  # No merge will have to pass it on.
@@ -163,7 +163,7 @@ def must_be_passed(t: Tracer, value: Sym) -> bool:
 def _needs_holding(t: Tracer, value: Sym) -> bool:
     """Whether it leads to a watched value. In a loop, those still held outside do not count."""
     held = _watched_in(t, [value]) if t.watched else []
-    return bool(held) and not (t.loop_depth and all(_is_still_outside(t, x) for x in held))
+    return bool(held) and not (t.avoids_python and all(_is_still_outside(t, x) for x in held))
 
 
 def _keep_holders(t: Tracer) -> None:
@@ -209,7 +209,7 @@ def _is_read_from_outside(value: Value) -> bool:
 def leave(t: Tracer, result: Sym) -> None:
     """The top frame returns, and holds nothing but its result from now on."""
     frame = t.frame
-    if len(t.frames) == 1 and not t.loop_depth and id(result) in t.originals:
+    if len(t.frames) == 1 and not t.avoids_python and id(result) in t.originals:
         # Two tuples that were returned on different paths would be merged item by item.
         result = t.originals[id(result)][1]
     slots = dict.fromkeys((*frame.code.co_varnames, *frame.locals))
@@ -228,7 +228,7 @@ def may_finalise(t: Tracer, operands: Sequence[Sym], changes: Sequence[Place], d
     if not t.frame.resumable or t.sealed:
         return False
     names = [place.name for place in changes if type(place) is Field]
-    if (drops and not t.loop_depth) or any(_is_watched(t, x) for x in operands):
+    if (drops and not t.avoids_python) or any(_is_watched(t, x) for x in operands):
         return True
     if any(_is_watched(t, t.stored.get(name)) for name in names):
         return True

@@ -147,7 +147,7 @@ def _check_size(t: Tracer, code: types.CodeType, nodes: int, result: Sym) -> Non
         t.memory.wrap is not None
         and nodes >= _LARGE_HELPER
         and len(copies) >= _MANY_CALLS
-        and sum(copies.values()) > (_MAX_COPIED_IN_LOOP if t.loop_depth else _MAX_COPIED)
+        and sum(copies.values()) > (_MAX_COPIED_IN_LOOP if t.avoids_python else _MAX_COPIED)
     ):
         t.memory.separate[code] = example_for(result)
         raise Restart

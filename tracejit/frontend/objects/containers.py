@@ -373,7 +373,7 @@ def append(t: Tracer, value: Value, item: Sym) -> None:
     is_new_tuple = type(item) is tuple and id(item) not in t.originals and not is_concrete(item)
     items = item if is_new_tuple else [item]
     is_native = len(items) <= _MAX_APPENDED and all(map(_fits_kernel, items))
-    if not (is_native and t.loop_depth and type(value) is Value and class_of(value) is list):
+    if not (is_native and t.avoids_python and type(value) is Value and class_of(value) is list):
         change(t, value, Basic.APPEND, item)
         return
     of_tuple = Basic.APPEND.of(py.COPY, py.TUPLE.of_next(len(items)))

@@ -40,7 +40,7 @@ def _native(
 ) -> Sym:
     """The number or array, or None if this call is not of that kind."""
     if (
-        not t.loop_depth
+        not t.avoids_python
         or t.snapshot is None
         or not t.has_plain_function
         or not snapshots.can_continue(t)
