@@ -58,3 +58,16 @@ def test_a_deferred_check_stops_at_a_visible_write():
         x[:] = x[at] * 2
 
     assert layouts(f)[1].endswith("cw")
+
+
+def test_a_check_stays_where_no_snapshot_holds_before_the_run():
+    def f(x, at):
+        k, unused = at[0], np.exp(x)
+        x[0] = 1
+        x *= 2  # The snapshot here names `unused`, and goes when that is dropped.
+        unused.sum()
+        del unused
+        x += 1
+        return x + x[k]
+
+    assert layouts(f) == ("wwwwcw", "wwwwcw")
