@@ -90,3 +90,40 @@ def strided(x, y):
 @pytest.mark.parametrize("function", [dependent, strided])
 def test_a_users_loop_stays_scalar(function):
     assert not on_user_loops(checked(function, noise(101), noise(101)), VECTORISE)
+
+
+def from_the_row_above(a):
+    for i in range(1, len(a)):
+        for j in range(1, a.shape[1]):
+            a[i, j] = a[i - 1, j] + a[i - 1, j - 1]
+
+
+def beyond_the_pivot(a):
+    for k in range(a.shape[1]):
+        for j in range(k + 1, a.shape[1]):
+            a[0, j] -= a[0, k] / 9
+
+
+def from_the_pivot(a):
+    for k in range(a.shape[1]):
+        for j in range(k, a.shape[1]):
+            a[0, j] -= a[0, k] / 9
+
+
+def from_the_left(a):
+    for j in range(1, a.shape[1]):
+        a[0, j] -= a[0, j - 1] / 9
+
+
+@pytest.mark.parametrize(
+    ("function", "is_independent"),
+    [
+        (from_the_row_above, True),
+        (beyond_the_pivot, True),
+        (from_the_pivot, False),
+        (from_the_left, False),
+    ],
+)
+def test_iterations_may_share_elements_that_none_of_them_writes(function, is_independent):
+    kernel = checked(lambda a: function(b := a.copy()) or b, noise(20, 50))
+    assert bool(on_user_loops(kernel, VECTORISE)) == is_independent

@@ -144,8 +144,25 @@ def _has_independent_memory(loop: Node, aliases: Aliases) -> bool:
     ]
     moving = made.union(AXES) - {loop.index}
     return all(
-        in_step(write, other, loop.index, moving)
+        in_step(write, other, loop.index, moving) or _never_meet(write, other, made)
         for write in dict.fromkeys(access for access, writes in shared if writes)
         for other in dict.fromkeys(access for access, _ in shared)
         if aliases.may_alias(write.array, other.array)
     )
+
+
+def _never_meet(left: ArrayAccess, right: ArrayAccess, made: set[Value]) -> bool:
+    """Whether along some axis one access stays put, and the other keeps to one side of it.
+
+    In a loop over `j`, that holds of `a[i, j]` and `a[i - 1, j - 1]`, or of `a[k + 1 + j]`
+    and `a[k]`. `made` holds the values that the loop defines.
+    """
+    if left.array is not right.array or left.array in made:
+        return False
+    moving = made.union(AXES)
+    for a, b in zip(left.index or (), right.index or (), strict=True):
+        assert a is not None and b is not None
+        low, high = interval(a - b)
+        if (low > 0 or high < 0) and (moving.isdisjoint(atoms(a)) or moving.isdisjoint(atoms(b))):
+            return True
+    return False
