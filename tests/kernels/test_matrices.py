@@ -54,7 +54,7 @@ def test_a_matrix_read_by_column_gets_a_copy_that_sees_every_store():
 def test_a_column_is_shared_out_with_the_rows_that_are_swept():
     def shortest_paths(d):
         for k in range(len(d)):
-            d[:] = np.minimum(d, d[:, k, None].copy() + d[k].copy())
+            d[:] = np.minimum(d, d[:, k, None] + d[k])
 
     counters = nodes(lowered(shortest_paths, noise(400, 400)), Op.MAP)
     grains = [x.inputs[1] for x in counters if x.fn is Fn.TASK_COUNT]

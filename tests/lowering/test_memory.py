@@ -36,3 +36,28 @@ def test_a_temporary_is_freed_after_its_last_use_unless_it_is_returned():
         return total @ a, product
 
     assert [len(nodes(checked(f, noise(40, 40)), Op.FREE)) for f in (frees, keeps)] == [1, 0]
+
+
+def by_row_and_column(a):
+    a -= a[:, 3, None] * a[5]
+
+
+def by_corner(a):
+    a /= a[:1, :1] + 2
+
+
+def by_diagonal_under_a_mask(a):
+    np.add(a, a.diagonal()[:, None], out=a, where=a[0] > a[1])
+
+
+def by_transpose_too(a):
+    a[:] = a.T - a[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "matrices"),
+    [(by_row_and_column, 0), (by_corner, 0), (by_diagonal_under_a_mask, 0), (by_transpose_too, 1)],
+)
+def test_an_update_from_a_broadcast_part_of_its_target_copies_only_that(function, matrices):
+    made = [x.result.type.shape for x in nodes(checked(function, noise(40, 40)), Op.ALLOC)]
+    assert sum(len(shape) == 2 and 1 not in shape for shape in made) == matrices

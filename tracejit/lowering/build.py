@@ -131,16 +131,25 @@ class _BodyBuilder:
             return operand
         kind = Array.dense(operand.type.dtype, operand.type.shape, order)
         temporary = Node(Op.ALLOC).define(kind)
-        temporary.node.where = origin.where
-        self._aliases.add(temporary)
-        self._unallocated[temporary] = None
-        self._add(statements.copy_of(origin, temporary, operand))
+        self._add_temporary(statements.copy_of(origin, temporary, operand))
         return temporary
+
+    def _add_temporary(self, statement: Statement) -> None:
+        """Add a statement that fills an array of our own."""
+        statement.target.node.where = statement.origin.where
+        self._aliases.add(statement.target)
+        self._unallocated[statement.target] = None
+        self._add(statement)
 
     def _assign(self, node: Node) -> None:
         target, *operands = node.inputs
         statement = self._survey(statements.copy_of(node, target, *operands))
-        if self._fusion.overlaps_itself(statement):
+        for read in self._fusion.stale_reads(statement):
+            # In `a -= a[:, :1] * a[0]`, a row and a column are less to copy than the result.
+            if pair := statements.saving(statement, read):
+                self._add_temporary(pair[0])
+                statement = self._survey(pair[1])
+        if self._fusion.stale_reads(statement):
             operands = [self._copy(node, operand, target.type.order) for operand in operands]
             statement = self._survey(statements.copy_of(node, target, *operands))
         self._fusion.add(statement)

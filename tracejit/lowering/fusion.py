@@ -62,16 +62,17 @@ class Fusion:
             pair for pair in _pairs(item, statement) if may_conflict(self._aliases, *pair, free)
         ]
 
-    def overlaps_itself(self, statement: Statement) -> bool:
-        """Whether a statement may read an element that another of its iterations writes."""
+    def stale_reads(self, statement: Statement) -> list[ArrayAccess]:
+        """A statement's reads of elements that another of its iterations may write."""
         write, depth = statement.write, len(statement.extents)
-        return any(
-            may_conflict(self._aliases, read, write, LEVELS[:depth])
+        return [
+            read
+            for read in statement.reads
+            if may_conflict(self._aliases, read, write, LEVELS[:depth])
             and not all(
                 in_step(read, write, LEVELS[d], LEVELS[d + 1 : depth]) for d in range(depth)
             )
-            for read in statement.reads
-        )
+        ]
 
     def add_early(self, statement: Statement) -> None:
         """Add a statement as far forward as it can go, out of the way of later fusion."""

@@ -63,6 +63,10 @@ class Elements:
             self._expanded[key] = self._expand(*key)
         return self._expanded[key]
 
+    def redirect(self, element: tuple[Value, Indices], copy: Value, index: Indices) -> None:
+        """From now on, read this element from a copy."""
+        self._expanded[element] = self.at(copy, index)
+
     def address(self, array: Value, indices: Sequence[Value], index: Indices, origin: Node) -> Any:
         """The element that index arrays pick, kept inside the array whatever they hold."""
         picked = []
@@ -247,6 +251,35 @@ def assignment(
 ) -> Statement:
     _, extents, index = _loops(target.type.shape, target.type.order)
     return Statement(origin, extents, index, target, value, lambda _, at: through_views(target, at))
+
+
+def saving(statement: Statement, read: ArrayAccess) -> tuple[Statement, Statement] | None:
+    """For a read that some loop repeats: a statement that saves it, and one that reads the copy.
+
+                                        for i: t[i] = d[i, k]
+    for i, j: d[i, j] += d[i, k]   ->   for i, j: d[i, j] += t[i]
+    """
+    if read.index is None or None in read.index:
+        return None
+    parts, origin = cast(Indices, read.index), statement.origin
+    levels = [Poly.of(x) for x in LEVELS if any(x in atoms(part) for part in parts)]
+    if len(levels) == len(statement.extents):
+        return None
+    axes = [statement.index.index(level) for level in levels]
+    shape = [statement.target.type.shape[axis] for axis in axes]
+    copy = Node(Op.ALLOC).define(Array.dense(read.array.type.dtype, shape))
+
+    def element(index: Indices) -> tuple[Value, Indices]:
+        values = {cast(Value, level.atom): x for level, x in zip(levels, index, strict=True)}
+        return read.array, tuple(substitute(part, values) for part in parts)
+
+    def value(elements: Elements, index: Indices) -> Operand:
+        own = tuple(index[axis] for axis in axes)
+        elements.redirect(element(own), copy, own)
+        return statement.value(elements, index)
+
+    save = assignment(origin, copy, lambda elements, at: elements.load(*element(at)))
+    return save, assignment(origin, statement.target, value)
 
 
 def copy_of(origin: Node, target: Value, source: Operand, mask: Operand | None = None) -> Statement:
