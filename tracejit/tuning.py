@@ -115,8 +115,8 @@ MAX_LANES = 64
 MAX_CHAINED_LANES = 16
 #: Lanes past which nothing is gained where each is loaded on its own.
 MAX_SCATTERED_LANES = 16
-#: Lanes of the loops that clear and combine partial totals, which are too short to tune.
-TOTALS_LANES = 8
+#: Lanes of the loops that transpose a matrix, or clear and combine partial totals.
+COPY_LANES = 8
 #: Elements of a window up to which windows are reduced side by side, one in each lane.
 MAX_WINDOW = 256
 #: Factors by which an outer loop must be the longer to get the lanes: of short loops, of windows.

@@ -28,6 +28,7 @@ class Transform(enum.Enum):
     SCALAR_REPLACE = "temporaries in registers"  # the private arrays that need no memory
     VECTORISE = "vectorise ({} lanes)"  # the lanes
     PREDICATE = "mask branches"  # none
+    FORWARD = "recurrence in a register"  # pairs of a store and the next iteration's load
 
     __hash__ = object.__hash__
 

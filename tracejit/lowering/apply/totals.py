@@ -91,7 +91,7 @@ class TaskWriter(NestWriter):
     def _clear(self, statement: Statement) -> None:
         (partial,), writer = self.partials[statement], self.writer
         size, start = product(partial.type.shape[1:]), identity(statement.fn, partial.type.dtype)
-        with writer.loop(size, **with_lanes(tuning.TOTALS_LANES)) as flat:
+        with writer.loop(size, **with_lanes(tuning.COPY_LANES)) as flat:
             writer.store(partial, _flat(partial, self.task, flat), start)
 
     def _combine(self, statement: Statement, partials: list[Value], tasks: Index) -> None:
@@ -109,7 +109,7 @@ class TaskWriter(NestWriter):
         writer, target, (partial,) = self.writer, statement.target, partials
         kind = target.type
         lanes = partial.type.shape[-1] if partial.type.ndim > kind.ndim + 1 else 1
-        attrs = with_lanes(tuning.TOTALS_LANES if lanes == 1 else 1)
+        attrs = with_lanes(tuning.COPY_LANES if lanes == 1 else 1)
         with writer.loop(tasks) as task, writer.loop(kind.size, **attrs) as flat:
             index = [flat if axis == kind.order[-1] else 0 for axis in range(kind.ndim)]
             if lanes == 1:

@@ -6,12 +6,13 @@ import contextlib
 import copy
 from collections.abc import Iterator, Sequence
 
+from tracejit import tuning
 from tracejit.analysis.dependence import ArrayAccess
-from tracejit.ir.nodes import Node
+from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
-from tracejit.ir.values import Array
+from tracejit.ir.values import BOOL, Array
 from tracejit.lowering.apply.loops import count_tasks, each_task, with_lanes
 from tracejit.lowering.apply.nests import Context, NestWriter
 from tracejit.lowering.apply.totals import TaskWriter
@@ -74,6 +75,8 @@ def _write_user_loop(loop: Region, writer: Writer, context: Context) -> None:
     is_interchanged = schedule.has(Transform.INTERCHANGE, loop)
     if not is_interchanged and not schedule.has(Transform.THREADS, loop):
         node.body = _write(loop.items, context)
+        for store, load in schedule.get(Transform.FORWARD, loop, ()):
+            _forward(node, store, load)
         writer.body.append(node)
         return
     items = loop.items[loop.poll is not None :]
@@ -93,6 +96,22 @@ def _write_user_loop(loop: Region, writer: Writer, context: Context) -> None:
             writer.body.append(node)
 
 
+def _forward(loop: Node, store: Node, load: Node) -> None:
+    """Carry the stored value round the loop, and make the load only in the first iteration."""
+    kind, nodes = load.result.type, list(walk([loop]))
+    loop.results, loop.passed = list(loop.results), [*loop.passed, kind.cls(0)]
+    carried = loop.define(kind)
+    for jump in (x for x in nodes if x.target is loop.original):
+        jump.passed = [*jump.passed, store.value]
+    test = Node(Op.MAP, [loop.index.operand, 0], np.equal, scalar=True, data=True)
+    first, block = Node(Op.IF, [test.define(BOOL)], rare=True), Node(Op.BLOCK)
+    fresh = Node(Op.LOAD, load.inputs)
+    first.body = [fresh, Node(Op.JUMP, [fresh.define(kind)], target=block)]
+    block.body, block.results = [test, first, Node(Op.JUMP, [carried], target=block)], load.results
+    region = next(x.body for x in nodes if load in x.body)
+    region[region.index(load)] = block
+
+
 def _copy_transposed(loop: Region, writer: Writer, context: Context) -> Context:
     """Write the copies before the loop, and have its poll watch the inputs among the originals."""
     copies, writer = {}, Writer(writer.body, writer.aliases)
@@ -100,8 +119,10 @@ def _copy_transposed(loop: Region, writer: Writer, context: Context) -> Context:
     for matrix in context.schedule.get(Transform.TRANSPOSE, loop):
         kind = matrix.type
         copies[matrix] = writer.allocate(Array.dense(kind.dtype, kind.shape, kind.order[::-1]))
-        with writer.loop(kind.shape[0]) as row, writer.loop(kind.shape[1]) as column:
-            writer.store(copies[matrix], [row, column], writer.load(matrix, [row, column]))
+        rows, columns = (kind.shape[axis] for axis in kind.order)
+        with writer.loop(columns) as j, writer.loop(rows, **with_lanes(tuning.COPY_LANES)) as i:
+            index = [(i, j)[axis] for axis in kind.order]
+            writer.store(copies[matrix], index, writer.load(matrix, index))
     if loop.poll is not None and poll_for_changes(loop.node.original) is not None:
         loop.poll.read_ahead = [*loop.poll.read_ahead, *filter(writer.aliases.may_be_input, copies)]
     return context._replace(transposed=copies)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.dependence import is_independent
-from tracejit.lowering.choose import interchange, threads, transpose, unroll, vectorise
+from tracejit.lowering.choose import forward, interchange, threads, transpose, unroll, vectorise
 from tracejit.lowering.loop_tree import Item, Nest, Region, outermost_user_loops, walk_tree
 from tracejit.lowering.schedule import Schedule, Transform
 
@@ -34,6 +34,7 @@ def choose_schedule(
     threads.thread_nests(tree, schedule)
     threads.thread_user_loops(tree, independent, schedule)
     threads.block_polls(schedule, cores)
+    forward.forward_stores(tree, schedule, aliases)
     for loop in outermost_user_loops(tree):
         threads.share_columns(loop, schedule, aliases)
         transpose.transpose(loop, schedule, aliases)
