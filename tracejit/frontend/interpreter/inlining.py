@@ -1,4 +1,16 @@
-"""Tracing a call of a Python function in place."""
+"""Tracing a call of a Python function in place.
+
+    def norm(v): return np.sqrt((v * v).sum())
+    def f(a): return a / norm(a)                 # one trace, in which no call remains
+
+`call` binds the arguments, pushes a `Frame` and walks it. With no call left, the callee's loops
+fuse with the caller's, and small objects that pass between the two never have to be created.
+A snapshot records every frame, so an exit in the callee still resumes both in CPython.
+
+A generator is inlined inside out: its consumer becomes a function, which each `yield` calls.
+Recursion is unrolled while guards can tell its depth. A large helper that is called from many
+places is compiled separately, because its copies would take too long to compile.
+"""
 
 from __future__ import annotations
 
@@ -27,9 +39,9 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 MAX_DEPTH = 64
 _MAX_RECURSIVE_CALLS = 256
-#: A helper of this many nodes is compiled apart, past so many calls and nodes in all.
+#: A helper is compiled separately once it reaches all of: its nodes, its calls, all copies' nodes.
 _LARGE_HELPER, _MANY_CALLS, _MAX_COPIED = 30, 16, 2_000
-#: A call from the driver would keep the loop around it from being native.
+#: Higher in a loop, because a separate call would keep that loop from being native.
 _MAX_COPIED_IN_LOOP = 8_000
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -41,12 +53,12 @@ def _module(function: Sym) -> str:
 
 
 def is_trusted(function: Sym) -> bool:
-    """Whether it is our own code, written to be traced."""
+    """Whether `function` is a polyfill or a composite, which nobody patches, so needs no guards."""
     module = _module(function)
     return module == polyfills.__name__ or is_composite_module(module)
 
 
-def _part(t: Tracer, function: Sym, name: str) -> Sym:
+def _function_attribute(t: Tracer, function: Sym, name: str) -> Sym:
     """`__code__`, `__defaults__` or `__kwdefaults__`, all of which can be replaced."""
     if type(function) is Closure:
         return getattr(function, name.strip("_"))
@@ -80,6 +92,13 @@ def _scope(t: Tracer, function: Sym, code: types.CodeType) -> tuple[dict[str, An
 def _bind(
     t: Tracer, function: Sym, code: types.CodeType, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> dict[str, Sym]:
+    """The callee's parameters, by name."""
+
+    def mismatch() -> Exception:
+        if is_trusted(function):
+            return Unsupported(Reason.NUMPY, "a call with these arguments")
+        return ProgramRaises(f"the arguments do not fit {code.co_name}()")
+
     count, names = code.co_argcount, code.co_varnames
     named = names[code.co_posonlyargcount : count + code.co_kwonlyargcount]
     starred = iter(names[count + code.co_kwonlyargcount :])
@@ -88,44 +107,33 @@ def _bind(
     if code.co_flags & inspect.CO_VARARGS:
         bound[next(starred)] = tuple(args[count:])
     elif len(args) > count:
-        raise _BadCall
+        raise mismatch()
     if any(name in bound and name in named for name in kwargs):
-        raise _BadCall
+        raise mismatch()
     bound.update({name: value for name, value in kwargs.items() if name in named})
     for position, name in enumerate(names[: count + code.co_kwonlyargcount]):
-        if name not in bound:
-            defaults = _part(t, function, "__defaults__" if position < count else "__kwdefaults__")
-            if defaults is None or (position < count and position < count - len(defaults)):
-                raise _BadCall
-            if position >= count and not containers.contains_key(t, defaults, name):
-                raise _BadCall
-            bound[name] = containers.getitem(
-                t, defaults, position - count if position < count else name
-            )
+        if name in bound:
+            continue
+        if position < count:
+            defaults = _function_attribute(t, function, "__defaults__")
+            if defaults is None or position < count - len(defaults):
+                raise mismatch()
+        else:
+            defaults = _function_attribute(t, function, "__kwdefaults__")
+            if defaults is None or not containers.contains_key(t, defaults, name):
+                raise mismatch()
+        bound[name] = containers.getitem(
+            t, defaults, position - count if position < count else name
+        )
     if code.co_flags & inspect.CO_VARKEYWORDS:
         bound[next(starred)] = containers.new_dict(t, extra)
     elif extra:
-        raise _BadCall
+        raise mismatch()
     return bound
 
 
-class _BadCall(Exception):
-    """The arguments do not fit the parameters."""
-
-
-def _arguments(
-    t: Tracer, function: Sym, code: types.CodeType, args: Sequence[Sym], kwargs: Mapping[str, Sym]
-) -> dict[str, Sym]:
-    try:
-        return _bind(t, function, code, args, kwargs)
-    except _BadCall:
-        if is_trusted(function):
-            raise Unsupported(Reason.NUMPY, "a call with these arguments") from None
-        raise ProgramRaises(f"the arguments do not fit {code.co_name}()") from None
-
-
 def _check_recursion(t: Tracer, code: types.CodeType) -> None:
-    """Recursion is followed while guards can tell how deep it goes."""
+    """Allow recursion only while no branch on data lies between one call and the next."""
     earlier = [frame for frame in t.frames if frame.code is code]
     if len(earlier) < 2:
         return
@@ -137,7 +145,7 @@ def _check_recursion(t: Tracer, code: types.CodeType) -> None:
 
 
 def _check_size(t: Tracer, code: types.CodeType, nodes: int, result: Sym) -> None:
-    """Stop copying a helper once its copies come to too much."""
+    """Restart, with the helper compiled separately, once its copies have too many nodes."""
     copies = t.inlined.setdefault(code, {})
     copies[t.site] = nodes
     if code in t.memory.recursive:
@@ -175,7 +183,8 @@ def _call_separately(
 def call(
     t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym], consumer: Sym = None
 ) -> Sym:
-    code, trusted = _part(t, function, "__code__"), is_trusted(function)
+    """Inline a call. A generator's body runs only if it is given a `consumer` for its items."""
+    code, trusted = _function_attribute(t, function, "__code__"), is_trusted(function)
     if type(code) is not types.CodeType:
         raise Unsupported(Reason.CONSTRUCT, "a function that varies")
     if code.co_flags & _ASYNC:
@@ -183,7 +192,7 @@ def call(
     if code.co_flags & inspect.CO_GENERATOR and consumer is None:
         if t.site in t.memory.real:
             raise Unsupported(Reason.LAZY_GENERATOR)
-        _arguments(t, function, code, args, kwargs)  # Those that do not fit raise at once.
+        _bind(t, function, code, args, kwargs)  # Wrong arguments raise now, not when it starts.
         return t.new(types.GeneratorType, Suspended(function, tuple(args), Fields.of(kwargs)))
     if not trusted and code in t.memory.separate:
         return _call_separately(t, code, [function, *args], kwargs)
@@ -196,7 +205,7 @@ def call(
         _check_recursion(t, code)
         if sum(not frame.trusted for frame in t.frames) >= MAX_DEPTH:
             raise LimitReached(Reason.LIMIT, f"{MAX_DEPTH} frames")
-    variables = _arguments(t, function, code, args, kwargs)
+    variables = _bind(t, function, code, args, kwargs)
     namespace, cells = _scope(t, function, code)
     variables.update(zip(code.co_freevars, cells, strict=True))
     resumable = consumer is None and not is_composite_module(_module(function))
@@ -224,7 +233,7 @@ def call(
 
 
 def consume(t: Tracer, generator: Ref, step: Sym) -> Sym:
-    """Run a generator's body, passing each item to `step`. True if that stops it."""
+    """Run a generator's body, passing each item to `step`. Gives True if `step` stopped it."""
     suspended, t.heap[generator] = t.heap[generator], Marker.TAKEN
     if type(suspended) is not Suspended or t.is_held(generator):
         raise t.realise(generator)

@@ -1,4 +1,9 @@
-"""Lists, tuples and dicts, whether symbolic or real."""
+"""Lists, tuples and dicts, whether symbolic or real.
+
+A symbolic list or dict is a `Ref`, whose items the tracer holds, so its operations record nothing.
+A real one is a `Value`: a guard reads it, and the driver changes it. An operation that a symbolic
+container cannot do raises `t.realise`, which traces again with that container real.
+"""
 
 from __future__ import annotations
 
@@ -39,6 +44,7 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 #: A real container up to this long is read item by item.
 _MAX_READ = 64
+#: The most items of differing types that a varying index may choose from.
 _MAX_SELECTED = 16
 #: Containers that are always real, and whose methods run no code of the user's.
 COLLECTIONS = (set, collections.deque)
@@ -90,18 +96,19 @@ def attribute(t: Tracer, value: Value, name: str) -> Sym:
 
 
 def _may_be_namespace(value: Value) -> bool:
-    """Whether it may be a module's globals, or an object's attributes."""
+    """Whether a dict predates the call, and so may be a module's globals or an object's `vars`."""
     return class_of(value) is dict and value.born == 0
 
 
 def _places(value: Value, key: Any = NAMES) -> Places:
-    """What may change one item of a container, or else its length and keys."""
+    """The places whose writing may change `value[key]`, or with no key its length and keys."""
     if _may_be_namespace(value) and (key is NAMES or type(key) is str):
         return ITEMS, Field(key) if type(key) is str else NAMES
     return () if class_of(value) is tuple else (ITEMS,)
 
 
 def is_key(key: Sym) -> bool:
+    """Whether `key` is a constant that a symbolic dict can have as a key."""
     if isinstance(key, enum.Enum):
         return is_keyed_plainly(type(key))  # `lookups.admit` has guarded that.
     return is_literal(key) and type(key) is not slice
@@ -133,10 +140,10 @@ def length(t: Tracer, value: Sym) -> Index:
     )
     if outside.example(value) is UNKNOWN and isinstance(size, Poly) and size.atom:
         size.atom.guard = size.atom.example = None
-    settled: Index = t.settle(facts.bounded(size, 0, SIZE_MAX))
-    if settled != size:  # The two may be equal only on this path.
-        t.learn(settled)
-    return settled
+    canonical: Index = t.settle(facts.bounded(size, 0, SIZE_MAX))
+    if canonical != size:  # An equal size stands in, and is known to be nonnegative only here.
+        t.learn(canonical)
+    return canonical
 
 
 def _table(items: Sequence[Any]) -> Any:
@@ -193,7 +200,7 @@ def is_readable(t: Tracer, value: Value) -> bool:
 
 
 def last_item(t: Tracer, value: Sym) -> Sym:
-    """Something like what the container holds, or `UNKNOWN`."""
+    """An example of the container's items, or `UNKNOWN`."""
     if value in t.stored:
         return t.stored[value]
     item = some_item(outside.example(value))
@@ -220,6 +227,7 @@ _STRING, _HAS_STRING_KEYS = frozenset({str}), py.Apply(_has_string_keys)
 
 
 def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
+    """A dict's keys, or None if they cannot be known. Those of a real dict are guarded."""
     if type(value) is Ref:
         return t.heap[value].keys  # type: ignore[no-any-return]
     found = outside.example(value)
@@ -265,7 +273,7 @@ def getitem(t: Tracer, value: Sym, key: Sym) -> Sym:
     if type(value) is Value:
         return _read_item(t, value, fixed_key(t, index) if items is not UNKNOWN else index)
     if isinstance(index, Poly):
-        return _choose(t, items, index)
+        return _item_at_varying_index(t, items, index)
     if not -len(items) <= index < len(items):
         raise ProgramRaises("an index is out of range")
     return items[index]
@@ -293,7 +301,7 @@ def _select(t: Tracer, items: Sequence[Sym], position: Index, first: int) -> Sym
     )
 
 
-def _choose(t: Tracer, items: Sequence[Sym], index: Poly) -> Sym:
+def _item_at_varying_index(t: Tracer, items: Sequence[Sym], index: Poly) -> Sym:
     kinds = {type_of(item) for item in items}
     fit = all(INT_MIN <= item <= INT_MAX for item in items if type(item) is int)
     if len(kinds) == 1 and is_scalar(items[0]) and fit and len(items) <= _MAX_READ:
@@ -342,9 +350,8 @@ def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
         result = opaque.pure(t, py.GET_ITEM, [opaque.real(t, value), key], Instance(cls))
         t.stored[result] = last_item(t, value) if type(value) is Value else UNKNOWN
         return result
-    size = (
-        len(value) if isinstance(value, tuple) else facts.constant(t, length(t, value), "a length")
-    )
+    is_tuple = isinstance(value, tuple)
+    size = len(value) if is_tuple else facts.constant(t, length(t, value), "a length")
     try:
         positions = range(size)[key]
     except (TypeError, ValueError) as error:
@@ -364,10 +371,10 @@ def change(t: Tracer, value: Value, operation: Operation, key: Sym, *operands: S
 
 
 def append(t: Tracer, value: Value, item: Sym) -> None:
-    """Append to a real list or deque. In a loop, a kernel can give a list numbers.
+    """Append to a real list or deque. In a loop, a kernel can append numbers to a list.
 
-    A kernel sees no Python object's state, so it cannot tell when an append takes place. It notes
-    each in a journal, and makes them all, in order, before Python runs again.
+    A kernel cannot see the list, so it cannot tell when an append takes effect. It notes each one
+    in a journal, and applies them all, in order, before Python runs again.
     """
     t.stored[value] = item
     is_new_tuple = type(item) is tuple and id(item) not in t.originals and not is_concrete(item)

@@ -1,6 +1,8 @@
-"""Random numbers that a loop draws, in a form that a kernel can take over.
+"""Random numbers that a loop draws, recorded as DRAW nodes that a kernel can run.
 
 The arguments are checked first, so the draw itself cannot raise and its type needs no guard.
+`numpy_methods` and `python_methods` check the arguments of each kind of generator, `sampling`
+records the node, and `locking` says whether a kernel may hold a generator's lock.
 """
 
 from __future__ import annotations
@@ -38,7 +40,7 @@ def through_class(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping
 def _native(
     t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Sym:
-    """The number or array, or None if this call is not of that kind."""
+    """The drawn number or array, or None if a kernel cannot make this draw."""
     if (
         not t.avoids_python
         or t.snapshot is None
