@@ -39,7 +39,7 @@ _MAX_MISSES = 8
 
 
 class GradientDispatcher(Dispatcher):
-    """Its target is called as `target(journal, settings, kwargs, *args)`."""
+    """Makes attempts at a call until one finishes. Its target is `differentiate._entry`."""
 
     @calls_unseen("run", "resolve", "run_plainly")
     def call(
@@ -58,7 +58,7 @@ class GradientDispatcher(Dispatcher):
                 except TypesFound as found:
                     for site, value in found.args:
                         journal.learn(site, value)
-                    journal.lesson = "a run showed the type of a result"
+                    journal.stopped_because = "a run showed the type of a result"
                     self._drop_incomplete()
                     self._counts.add(cold=-1)
                     journal.rewind()
@@ -92,10 +92,10 @@ class GradientDispatcher(Dispatcher):
         if handover.node.op is not Op.GUARD:
             return False
         if handover.subject is not None:
-            journal.lesson = f"a run found another type at {handover.place}"
+            journal.stopped_because = f"a run found another type at {handover.place}"
             is_news = journal.learn(*handover.subject)
         else:
-            journal.lesson = f"a run broke an assumption at {handover.place}"
+            journal.stopped_because = f"a run broke an assumption at {handover.place}"
             is_news = (site := handover.node.site) not in journal.loose
             journal.loose.add(site)
         return is_news or not journal.has_traced
@@ -116,17 +116,17 @@ class GradientDispatcher(Dispatcher):
         raise GradientError(f"this cannot be traced: {handover.why}.", node.where)
 
     def _add(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
-        """What this call has found overrules earlier calls, so each type gets its own trace."""
+        """Trace with the types that this call has found, in place of those of earlier calls."""
         journal, memory = args[0], self.tracing.memory
         memory.observed.update(journal.types)
         memory.loose.update(journal.loose)
-        self._replacing_because, journal.has_traced = journal.lesson, True
+        self._replacing_because, journal.has_traced = journal.stopped_because, True
         entry = super()._add(args, kwargs)
         entry.signature, entry.is_replacement = misses.signature(args[3:], args[2]), False
         return entry
 
     def _on_handover(self, entry: CachedTrace, handover: Handover) -> None:
-        """`call` does the learning. An attempt that another is to follow is not a call."""
+        """Only keep the counts: an attempt that another will follow does not count as a call."""
         if handover.node.op is Op.GUARD:
             self._counts.add(**{"compiled" if entry.has_driver else "cold": -1})
         else:

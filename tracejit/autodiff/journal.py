@@ -26,7 +26,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
-from tracejit.autodiff.presence import Entry, Presence, entries_for
+from tracejit.autodiff.presence import Binding, Presence, bindings_for
 from tracejit.frontend.guards.outside import read_key
 from tracejit.frontend.model.state import Memory
 from tracejit.hidden_frames import calls_unseen, hide_calls, starts_uninterrupted
@@ -38,11 +38,11 @@ from tracejit.runtime.handover import prepares_call
 
 
 @dataclass(frozen=True, eq=False)
-class Routed:
+class RoutedOperation:
     """What a `PYTHON` node did before it was routed through the journal."""
 
     operation: Operation
-    #: What it is known by in any trace of the function.
+    #: Identifies the operation in any trace of the function: its location and its kind.
     place: Any = None
     is_effect: bool = False
     #: Whether it runs code that may write to any array.
@@ -66,7 +66,7 @@ def _only_item(items: Iterator[Any]) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Ticket:
-    """What a trace shows to the journal, at the end of its entry guard."""
+    """Identifies a trace to the journal, which may refuse it at the end of its entry guard."""
 
     is_journaled: bool
 
@@ -79,22 +79,22 @@ class _Event:
     result: Any = None
     is_effect: bool = False
     is_opaque: bool = True
-    #: By position, the local arrays that it was given, each with what an opaque call left in it.
+    #: By position, the local arrays among the operands, with what an opaque call left in it.
     given: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     #: Which attributes and keys existed, by the holder's id and the key.
-    entries: dict[tuple[int, str | None], Entry] = field(default_factory=dict)
-    #: Each result comes with the operands, which keeps their ids from being reused.
+    bindings: dict[tuple[int, str | None], Binding] = field(default_factory=dict)
+    #: The result of each read, with its operands, which keeps their ids from being reused.
     reads: dict[Any, tuple[Any, Any]] = field(default_factory=dict)
     #: By id, arrays with their contents. Only opaque events have any.
     arrays: dict[int, tuple[Any, Any]] = field(default_factory=dict)
 
 
 class Journal:
-    """All that one call of a gradient has done so far."""
+    """The events of one call of a gradient. Each run of a trace for that call is an *attempt*."""
 
     __slots__ = (
-        "_ahead", "_done", "_effects_ahead", "_last_opaque", "_places", "_presence", "_refused",
-        "_running", "_twins", "has_traced", "is_rewound", "lesson", "loose", "types",
+        "_ahead", "_done", "_effects_ahead", "_kept_locals", "_last_opaque", "_places", "_presence",
+        "_refused", "_running", "has_traced", "is_rewound", "loose", "stopped_because", "types",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -102,11 +102,12 @@ class Journal:
         self._last_opaque = self._done[0]
         #: The events that an earlier attempt has been through and this one has not.
         self._ahead: collections.deque[_Event] = collections.deque()
+        #: How many of those are at each place, and how many are side effects.
         self._places: dict[Any, int] = {}
         self._effects_ahead = 0
-        #: Each local array of an earlier attempt that Python may have kept, with this attempt's,
-        #: and what that held when they were last made equal.
-        self._twins: dict[int, tuple[Any, Any, Any]] = {}
+        #: Python may have kept a local array of an earlier attempt. By id: that array, the same
+        #: array in this attempt, and the contents that the two had when they were last made equal.
+        self._kept_locals: dict[int, tuple[Any, Any, Any]] = {}
         self._presence = Presence()
         self._running: Ticket | None = None
         self._refused: set[Ticket | None] = set()
@@ -119,11 +120,11 @@ class Journal:
         #: The guards whose assumptions have failed during this call.
         self.loose: set[Any] = set()
         #: Why the last attempt stopped, in the user's terms.
-        self.lesson = ""
+        self.stopped_because = ""
 
     @property
     def first_reads(self) -> dict[Any, tuple[Any, Any]]:
-        """The tracer would otherwise see the world as the call has since changed it."""
+        """What the call read before its first event, which the tracer must see again."""
         return self._done[0].reads if self.is_rewound else {}
 
     # What traces call
@@ -134,7 +135,7 @@ class Journal:
         self._running = ticket
         return ticket.is_journaled or not self.is_rewound
 
-    def read(self, routed: Routed, *operands: Any) -> Any:
+    def read(self, routed: RoutedOperation, *operands: Any) -> Any:
         reads = self._done[-1].reads
         key = read_key(routed.operation, *operands)
         if key not in reads:
@@ -150,16 +151,16 @@ class Journal:
 
     def note_presence(self, keys: tuple[str | None, ...], *owners: Any) -> bool:
         """Keep whether each owner has its key. This is the last step of a guard, and passes."""
-        kept = self._done[-1].entries
+        kept = self._done[-1].bindings
         for owner, key in zip(owners, keys, strict=True):
-            for entry in entries_for(owner, key):
-                kept.setdefault((id(entry.holder), key), entry)
+            for binding in bindings_for(owner, key):
+                kept.setdefault((id(binding.holder), key), binding)
         return True
 
     @starts_uninterrupted
     @calls_unseen("_prepare", "run")
-    def call(self, routed: Routed, *operands: Any) -> Any:
-        """A signal's exception comes before the operation or after the return, never between."""
+    def call(self, routed: RoutedOperation, *operands: Any) -> Any:
+        """Do or replay an operation. No signal's exception comes between doing and logging it."""
         run, given = self._prepare(routed, operands)
         if run is None:
             return self._replay(routed, operands)
@@ -172,27 +173,27 @@ class Journal:
 
     @starts_uninterrupted
     @calls_unseen("_prepare", "run")
-    def call_unrecorded(self, routed: Routed, *operands: Any) -> Any:
-        """`call`, past the last place where this trace can stop. Another may have gone on."""
+    def call_unrecorded(self, routed: RoutedOperation, *operands: Any) -> Any:
+        """Like `call`, where this trace can no longer stop, and so need log nothing."""
         run, given = self._prepare(routed, operands)
         if run is None:
             return self._replay(routed, operands)
         return run(given)
 
     @prepares_call
-    def _prepare(self, routed: Routed, operands: tuple[Any, ...]) -> tuple[Any, Any]:
+    def _prepare(self, routed: RoutedOperation, operands: tuple[Any, ...]) -> tuple[Any, Any]:
         """A Python function that does the operation, and its argument. None if it is replayed."""
         if self._places.get(routed.place):
             return None, None
-        if self._effects_ahead and routed.is_effect:  # This trace has parted from the record.
+        if self._effects_ahead and routed.is_effect:  # This trace has left the recorded path.
             held_signals.unpin()
             held_signals.release()
-        self._update_twins()
+        self._sync_kept_locals()
         if type(operation := routed.operation) is Call and operation.enters:
             return _only_item, itertools.starmap(operands[-1], [()])
         return _compiled(operation, len(operands)), operands
 
-    def _record(self, routed: Routed, operands: tuple[Any, ...], result: Any) -> None:
+    def _record(self, routed: RoutedOperation, operands: tuple[Any, ...], result: Any) -> None:
         event = _Event(routed.place, result, routed.is_effect, routed.is_opaque)
         for k in routed.local_arrays:
             event.given[k] = operands[k], np.copy(operands[k]) if routed.is_opaque else None
@@ -201,7 +202,7 @@ class Journal:
     # What the dispatcher calls
 
     def learn(self, site: Any, value: Any) -> bool:
-        """Returns whether that is news. A type that changes within the call is widened."""
+        """Note the type seen at a site, widening any earlier one. Returns whether it is new."""
         return Memory(observed=self.types).learn(site, value)
 
     def rewind(self, refuse: bool = True) -> None:
@@ -214,8 +215,8 @@ class Journal:
         if self._running is None or not self._running.is_journaled:
             return held_signals.release()
         held_signals.pin()
-        self._update_twins()
-        self._twins.clear()
+        self._sync_kept_locals()
+        self._kept_locals.clear()
         self._keep_final_contents()
         start, *rest = self._done
         self._done, self.is_rewound = [], True
@@ -227,10 +228,10 @@ class Journal:
 
     @starts_uninterrupted
     def close(self) -> None:
-        if self._twins or self._effects_ahead:
+        if self._kept_locals or self._effects_ahead:
             held_signals.hold()
             try:
-                self._update_twins()
+                self._sync_kept_locals()
                 self._presence.undo()
             finally:
                 self._effects_ahead = 0
@@ -238,8 +239,8 @@ class Journal:
 
     # Replaying
 
-    def _replay(self, routed: Routed, operands: tuple[Any, ...]) -> Any:
-        """An earlier trace may have had more events, as for a list that this one never makes."""
+    def _replay(self, routed: RoutedOperation, operands: tuple[Any, ...]) -> Any:
+        """The logged result. Events that only an earlier trace had are passed over on the way."""
         while True:
             event = self._ahead.popleft()
             self._places[event.place] -= 1
@@ -252,8 +253,8 @@ class Journal:
             if type(array := operands[k]) is np.ndarray and array is not earlier:
                 if contents is not None:
                     _restore(array, contents)
-                self._twins[id(earlier)] = earlier, array, array.copy()
-                result = _moved(result, earlier, array)
+                self._kept_locals[id(earlier)] = earlier, array, array.copy()
+                result = _rebased(result, earlier, array)
         self._release_if_caught_up()
         return result
 
@@ -266,8 +267,8 @@ class Journal:
     def _enter(self, event: _Event) -> None:
         self._done.append(event)
         if self._effects_ahead:
-            for entry in event.entries.values():
-                self._presence.rewind_to(entry)
+            for binding in event.bindings.values():
+                self._presence.rewind_to(binding)
         elif self.is_rewound:  # The replay has caught up.
             self._presence.undo()
         if event.is_opaque:
@@ -276,7 +277,7 @@ class Journal:
                 _restore(array, contents)
 
     def _keep_final_contents(self) -> None:
-        """After native code's last use of an array, it is to get what later calls left in it."""
+        """Log each array's present contents at the opaque call that follows its last native use."""
         later: _Event | None = None
         seen: set[int] = set()
         for event in (x for x in reversed(self._done) if x.is_opaque):
@@ -286,28 +287,26 @@ class Journal:
             seen.update(event.arrays)
             later = event
 
-    def _update_twins(self) -> None:
-        for key, (earlier, array, last) in self._twins.items():
+    def _sync_kept_locals(self) -> None:
+        """Copy this attempt's changes to local arrays into the earlier ones that Python holds."""
+        for key, (earlier, array, last) in self._kept_locals.items():
             if array.tobytes() != last.tobytes():
                 _restore(earlier, array)
-                self._twins[key] = earlier, array, array.copy()
+                self._kept_locals[key] = earlier, array, array.copy()
 
 
-def _moved(result: Any, earlier: Any, array: Any) -> Any:
+def _rebased(result: Any, earlier: Any, array: Any) -> Any:
     """`result`, with the same view of `array` in place of any view of `earlier`."""
     if type(result) in (tuple, list):
-        items = [_moved(item, earlier, array) for item in result]
+        items = [_rebased(item, earlier, array) for item in result]
         return result if all(map(operator.is_, items, result)) else type(result)(items)
     if result is earlier:
         return array
     if type(result) is not np.ndarray or not np.may_share_memory(result, earlier):
         return result
     (low, high), (first, last) = map(np.lib.array_utils.byte_bounds, (result, earlier))
-    if (
-        low < first
-        or high > last
-        or (array.shape, array.strides) != (earlier.shape, earlier.strides)
-    ):
+    is_alike = (array.shape, array.strides) == (earlier.shape, earlier.strides)
+    if low < first or high > last or not is_alike:
         return result
     start, is_read_only = result.__array_interface__["data"]
     place = array.ctypes.data + start - earlier.ctypes.data, is_read_only

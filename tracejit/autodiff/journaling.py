@@ -11,7 +11,7 @@ from typing import Any
 
 from tracejit.autodiff.annotations import annotation, mark_backward, stops
 from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.journal import Journal, Routed, Ticket
+from tracejit.autodiff.journal import Journal, RoutedOperation, Ticket
 from tracejit.autodiff.reverse import emit, escapes, memory
 from tracejit.frontend.guards import outside, polls
 from tracejit.frontend.model.state import Tracer
@@ -27,9 +27,7 @@ from tracejit.runtime.handover import Abandoned
 
 
 class TypesFound(Abandoned):
-    """A trace has met values whose types the tracer could not tell. Its arguments are pairs of a
-    site and a value.
-    """
+    """A run has met values of unknown type. Each argument is a site and the value there."""
 
 
 def _report_types(sites: tuple[Any, ...], *values: Any) -> None:
@@ -41,7 +39,7 @@ def has_unknown_types(nodes: Sequence[Node]) -> bool:
 
 
 def stop_at_unknown_types(t: Tracer, body: list[Node]) -> None:
-    """Have a run end at the first such value, since a better trace will do other things with it."""
+    """End a run at the first value of unknown type, so that a better trace can take over."""
     for node in body[:]:
         steps = node.body if node.op is Op.GUARD else [node]
         if unknown := [step for step in steps if step.observe is not None]:
@@ -54,9 +52,8 @@ def stop_at_unknown_types(t: Tracer, body: list[Node]) -> None:
 
 
 def _emit(t: Tracer, operation: Operation, inputs: Sequence[Any]) -> None:
-    node = t.emit(Op.PYTHON, inputs, operation, effect=True)
+    node = emit.python(t, operation, *inputs, effect=True)
     mark_backward(node)
-    node.snapshot = None
     node.define(Object())
 
 
@@ -90,7 +87,7 @@ def _watch_real_reads(body: Sequence[Node]) -> None:
 
 
 def route_through(t: Tracer, journal: Value) -> None:
-    """Finish the trace in `t.body`. Most never stop after a side effect, and are left alone."""
+    """Route the trace in `t.body` through the journal, if it may stop after a side effect."""
     body, state = t.body, outside.example(journal)
     stops = [k for k, top in enumerate(body) if any(map(_may_stop, walk([top])))]
     ticket = Ticket(bool(stops) or state.is_rewound)
@@ -100,7 +97,7 @@ def route_through(t: Tracer, journal: Value) -> None:
     if ticket.is_journaled:
         end = stops[-1] + 1 if stops else 0
         early, late = body[:end], body[end:]
-        _Notes(t, journal, early).place()
+        _ArrayNotes(t, journal, early).place()
         _route_reads(journal, body)
         _route_calls(journal, early, Journal.call)
         _route_calls(journal, late, Journal.call_unrecorded)
@@ -110,7 +107,7 @@ def route_through(t: Tracer, journal: Value) -> None:
 
 
 def _note_presence(journal: Value, guard: Node) -> None:
-    """A test, unlike a read, is not replayed. So have the journal keep the entries that it sees."""
+    """Have the journal log the bindings that a guard tests, since tests are not replayed."""
     keys, owners = [], []
     for test in (x for x in guard.body if x.op is Op.REQUIRE):
         for place in test.changed_by:
@@ -121,10 +118,11 @@ def _note_presence(journal: Value, guard: Node) -> None:
         require(guard, py.CallMethod("note_presence"), journal, tuple(keys), *owners)
 
 
-def _route(node: Node, journal: Value, method: Any, routed: Routed) -> None:
-    """A call through a stub stays one, so that the driver's frame is hidden during it.
+def _route(node: Node, journal: Value, method: Any, routed: RoutedOperation) -> None:
+    """Replace a node's operation by a call of the journal's `method`.
 
-    `method` takes the stub's place. After a call of a Python function, no signal handler runs.
+    A call through a stub stays one, with `method` in the stub's place, so the driver's frame is
+    still hidden. CPython runs no signal handler on return from a Python function such as `method`.
     """
     has_stub = py.stubbed_call(node) is not None
     node.inputs = [method, journal, routed, *node.inputs]
@@ -134,12 +132,12 @@ def _route(node: Node, journal: Value, method: Any, routed: Routed) -> None:
 
 def _route_reads(journal: Value, body: Sequence[Node]) -> None:
     for guard in (node for node in walk(body) if node.op is Op.GUARD):
-        # These are many, and a function does not replace the code that it is running.
+        # Reads of functions and modules are many, and a call does not replace its own code.
         tests = (x.inputs for x in guard.body if x.op is Op.REQUIRE and x.fn == py.IS)
         code = {x for x, found in tests if type(x) is Value and _is_code(found)}
         for step in (x for x in guard.body if x.op is Op.PYTHON and x.changed_by):
             if step.result not in code:
-                _route(step, journal, Journal.read, Routed(step.fn))
+                _route(step, journal, Journal.read, RoutedOperation(step.fn))
 
 
 def _is_code(found: Any) -> bool:
@@ -150,20 +148,22 @@ def _route_calls(journal: Value, body: Sequence[Node], method: Any) -> None:
     for node in body:
         kind = node.fn
         if node.op is Op.APPEND:  # A kernel would bypass the journal.
-            node.op, kind = Op.PYTHON, Basic.APPEND  # Another trace may make the tuple apart.
+            node.op, kind = Op.PYTHON, Basic.APPEND  # Even of a tuple, to match other traces.
             del node.visible
             node.define(Object())
         if node.op is Op.PYTHON and _is_event(node):
-            arrays = [k for k, x in enumerate(node.inputs) if is_array(x) and not _is_foreign(x)]
+            arrays = [
+                k for k, x in enumerate(node.inputs) if is_array(x) and not _is_from_python(x)
+            ]
             place, is_effect = (node.where, kind), node.effect or kind is Basic.APPEND
-            routed = Routed(node.fn, place, is_effect, _may_write(node), tuple(arrays))
+            routed = RoutedOperation(node.fn, place, is_effect, _may_write(node), tuple(arrays))
             _route(node, journal, method, routed)
         elif node.op is not Op.GUARD:
             _route_calls(journal, node.body, method)
 
 
 def _is_event(node: Node) -> bool:
-    """Whether doing it again could be seen, or could give another object or answer."""
+    """Whether repeating a node could be noticed, or could give another object or answer."""
     if annotation(node).backward or node.fn is Basic.RELEASE:
         return False
     if not node.removable:
@@ -175,30 +175,29 @@ def _is_event(node: Node) -> bool:
 
 
 def _may_write(node: Node) -> bool:
-    if not escapes.is_effect(node) or annotation(node).backward or escapes.only_draws(node):
+    if not node.effect or annotation(node).backward or escapes.only_draws(node):
         return False
     return not escapes.is_store(node) and not escapes.reports(node)
 
 
-def _is_foreign(array: Value) -> bool:
-    """Whether it comes from Python, and so is the same memory in every attempt."""
+def _is_from_python(array: Value) -> bool:
+    """Whether an array comes from Python, and so is the same memory in every attempt."""
     return root_of(array).node.op is Op.PYTHON
 
 
-class _Notes:
-    """Has the journal keep each array that may change, once between two opaque calls."""
+class _ArrayNotes:
+    """Adds calls of `Journal.note` for each array that may change, once between opaque calls."""
 
     def __init__(self, t: Tracer, journal: Value, nodes: Sequence[Node]) -> None:
         self._t, self._journal, self._nodes = t, journal, nodes
         written = memory.written_by(nodes)
         #: What a loop or branch passes on may be an array from outside.
         self._written = {x for x in written if x.node.op.may_return_existing}
-        # A call may write to its arguments, and a loader may fill one buffer again and again.
+        # A call may write to its arguments, and to what an earlier call returned.
         calls = [node for node in walk(nodes) if _may_write(node)]
         given = {root_of(x) for node in calls for x in escapes.changed_by(node) if is_array(x)}
-        guards = [x for x in walk(nodes) if x.op is Op.GUARD and x.data]
-        returned = set(filter(is_array, defined_in(guards)))
-        self._exposed = set(filter(_is_foreign, given)) | returned
+        returned = memory.returned_by_python(list(walk(nodes)))
+        self._exposed = set(filter(_is_from_python, given)) | returned
 
     def place(self) -> None:
         noted: set[Value] = set()
@@ -218,8 +217,8 @@ class _Notes:
                 noted.update(used)
                 with emit.inserting(self._t, body, node):
                     _emit(self._t, py.CallMethod("note"), [self._journal, *used])
-            # Only what Python gives inside it is left, and a native loop must stay native.
-            fragile = {x for x in fragile & defined_in(node.body) if _is_foreign(x)}
+            # Inside, note only the arrays that Python gives there, so a native loop stays native.
+            fragile = {x for x in fragile & defined_in(node.body) if _is_from_python(x)}
         inside: set[Value] = set()
         for child in node.body[:] if fragile else ():
             self._visit(node.body, child, fragile, inside)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from tracejit.frontend.classes import ABSENT, in_class, is_immutable
 
 
-class Entry(NamedTuple):
+class Binding(NamedTuple):
     """What a dict, a class or an object's slot held under a key: a value, or `ABSENT`."""
 
     holder: Any
@@ -26,7 +26,7 @@ class Entry(NamedTuple):
     value: Any
 
 
-def entries_for(owner: Any, key: str | None) -> Iterator[Entry]:
+def bindings_for(owner: Any, key: str | None) -> Iterator[Binding]:
     """Each place where a look-up of `key` in a dict, or of that attribute of an object, may end."""
     holders = [owner]
     if type(owner) is not dict:
@@ -36,32 +36,32 @@ def entries_for(owner: Any, key: str | None) -> Iterator[Entry]:
             holders.append(owner)
         elif cls is not owner and cls.__dictoffset__:
             holders.append(object.__getattribute__(owner, "__dict__"))
-    return (Entry(x, key, dict(x) if key is None else _get(x, key)) for x in holders)
+    return (Binding(x, key, dict(x) if key is None else _get(x, key)) for x in holders)
 
 
 class Presence:
-    """Adds and removes entries, and can undo all that. No value is ever replaced by another."""
+    """Adds and removes bindings, and can undo all that. No value is ever replaced by another."""
 
     def __init__(self) -> None:
-        #: The true state of each entry that has been changed, and of each dict's order.
-        self._true: dict[tuple[int, str], Entry] = {}
+        #: The true state of each binding that has been changed, and of each dict's order.
+        self._true: dict[tuple[int, str], Binding] = {}
         self._orders: dict[int, tuple[Any, list[Any]]] = {}
 
-    def rewind_to(self, entry: Entry) -> None:
-        holder, key, value = entry
+    def rewind_to(self, binding: Binding) -> None:
+        holder, key, value = binding
         if key is None:
             for each in [*holder, *value]:
-                self.rewind_to(Entry(holder, each, value.get(each, ABSENT)))
+                self.rewind_to(Binding(holder, each, value.get(each, ABSENT)))
         elif ((now := _get(holder, key)) is ABSENT) != (value is ABSENT):
             if type(holder) is dict:
                 self._orders.setdefault(id(holder), (holder, list(holder)))
-            true = self._true.setdefault((id(holder), key), Entry(holder, key, now)).value
+            true = self._true.setdefault((id(holder), key), Binding(holder, key, now)).value
             _set(holder, key, value if value is ABSENT or true is ABSENT else true)
 
     def undo(self) -> None:
-        for entry in self._true.values():
-            if (_get(*entry[:2]) is ABSENT) != (entry.value is ABSENT):
-                _set(*entry)
+        for binding in self._true.values():
+            if (_get(*binding[:2]) is ABSENT) != (binding.value is ABSENT):
+                _set(*binding)
         for holder, order in self._orders.values():
             if list(holder) != order:
                 for key in filter(holder.__contains__, order):

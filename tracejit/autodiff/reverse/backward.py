@@ -31,7 +31,7 @@ from tracejit.autodiff.reverse.copies import read_originals
 from tracejit.autodiff.reverse.effects import expose_effects, refuse_resized_arrays
 from tracejit.autodiff.reverse.escapes import is_opaque
 from tracejit.autodiff.reverse.replay import Replay, check_complete, is_unrepeatable
-from tracejit.ir.nodes import Node, defined_in, root_of, walk
+from tracejit.ir.nodes import Node, root_of, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import (
@@ -89,9 +89,7 @@ class _Sweep:
         self.aliases = Aliases(nodes)
         #: The buffers that are written by the current node or after it.
         self.overwritten: set[Value] = set()
-        guards = [x for x in nodes if x.op is Op.GUARD and x.data]
-        #: The arrays that Python calls have returned.
-        self._returned = set(filter(is_array, defined_in(guards)))
+        self._returned = memory.returned_by_python(nodes)
         self._copies: dict[tuple[Node, Value], Value] = {}
 
     def run(self) -> None:
@@ -100,7 +98,7 @@ class _Sweep:
             self.rec.where = node.where or self.rec.where
             written = memory.written_by([node], self.aliases)
             self.overwritten |= written
-            if any(map(is_opaque, walk([node]))):  # Python code may refill an array that it gave.
+            if any(map(is_opaque, walk([node]))):
                 self.overwritten |= self._returned
             primal: Any = functools.partial(self._primal, node)
             if node.op in rules.STORES:

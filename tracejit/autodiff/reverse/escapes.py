@@ -39,10 +39,6 @@ def carriers(operands: Iterable[Operand]) -> list[Value]:
     return [x for x in roots if type(x.type) is Object or x.type.dtype.kind in "fc"]
 
 
-def is_effect(node: Node) -> bool:
-    return node.effect
-
-
 def reports(node: Node) -> bool:
     """Whether a node prints, warns, logs or formats, and so leaves its operands alone."""
     known = [x.example if type(x) is Value else x for x in node.inputs]

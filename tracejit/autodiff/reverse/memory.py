@@ -22,6 +22,12 @@ def free_roots(nodes: Sequence[Node]) -> list[Value]:
     return [root for root in dict.fromkeys(used) if root not in own]
 
 
+def returned_by_python(nodes: Sequence[Node]) -> set[Value]:
+    """The arrays that Python calls return. A later call may refill them, as a data loader does."""
+    guards = [node for node in nodes if node.op is Op.GUARD and node.data]
+    return set(filter(is_array, defined_in(guards)))
+
+
 def _targets(node: Node) -> list[Value]:
     """The roots that a node writes, or that the Python code it calls may write."""
     written = [node.array] if node.op.writes else changed_by(node) if is_opaque(node) else ()
