@@ -488,3 +488,14 @@ def test_a_graph_break_takes_computed_arrays_without_an_exit():
     stats = agree(f, (X,), (X - 1,), strict=False)
     assert stats.kernels
     assert stats.exits == 0
+
+
+def test_globals_may_be_a_subclass_of_dict():
+    def define():
+        scope = type("Scope", (dict,), {})(total=0.0)
+        exec("def add(x):\n global total\n total += x.sum()\n return x + total", scope)
+        return scope["add"]
+
+    plain, jitted = define(), tracejit.jit(define(), hot=0, strict=True)
+    for _ in range(3):
+        np.testing.assert_allclose(jitted(X), plain(X))

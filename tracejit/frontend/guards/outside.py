@@ -27,6 +27,7 @@ from tracejit.ir.python.effects import (
     ITEMS,
     NO_EFFECTS,
     Field,
+    Item,
     Place,
     Places,
     World,
@@ -101,6 +102,11 @@ def guard_for(t: Tracer, base: Sym, *places: Place) -> Node:
     return new_guard(t) if own is None else max(guard, own, key=lambda node: node.serial)
 
 
+def _places_read(operation: Operation, *operands: object) -> Places:
+    """A store to any one `Item` invalidates all of `ITEMS`, so only that has an anchor."""
+    return tuple(ITEMS if type(x) is Item else x for x in operation.effects(operands).reads)
+
+
 def identity(operation: Operation, *operands: Sym) -> tuple[Any, ...]:
     """What a read is known by within one trace."""
     return (operation, *map(key_of, operands))
@@ -134,7 +140,7 @@ def read(
     `find` computes it from the example of `base`. It holds until a place that the operation reads
     is written. Give `changed_by` where the class of `base` shows that other places count.
     """
-    places = operation.effects([base, *operands]).reads if changed_by is None else changed_by
+    places = _places_read(operation, base, *operands) if changed_by is None else changed_by
     key, anchors = identity(operation, base, *operands), [t.anchor(place) for place in places]
     if anchors and all(key in anchor.written for anchor in anchors):
         return anchors[0].written[key]
@@ -204,7 +210,7 @@ def test(
     t: Tracer, base: Sym, condition: Operation, *operands: object, changed_by: Places | None = None
 ) -> None:
     """Make the trace depend on a condition that holds for the example. See `read`."""
-    places = condition.effects([base, *operands]).reads if changed_by is None else changed_by
+    places = _places_read(condition, base, *operands) if changed_by is None else changed_by
     guard = guard_for(t, base, *places)
     key = Op.REQUIRE, identity(condition, base, *operands)
     if key not in guard.cache:

@@ -111,7 +111,7 @@ _FIXED_EFFECTS = {
 def _items_at(container: Any, key: Any) -> Places:
     """A dict may hold an object's attributes. One that is a constant holds a module's globals."""
     if type(key) is str:
-        return (Field(key),) if type(container) is dict else (Field(key), Item(key))
+        return (Field(key),) if isinstance(container, dict) else (Field(key), Item(key))
     if type_of(container) == Object(tuple):
         return ()
     return (Item(None),) if is_scalar(key) else (ITEMS,)
