@@ -122,3 +122,14 @@ def test_another_class_with_such_a_method_is_compiled():
     for _ in range(4):
         np.testing.assert_array_equal(jitted(pickle.dumps(Picture())), np.full(4, 2.0))
     assert not jitted.stats().eager_calls
+
+
+@pytest.mark.falls_back("compiled code would hold other references")
+@pytest.mark.parametrize("name", ["size", "class", "__debug__", "a b"])
+def test_a_call_that_has_references_counted_takes_any_keyword(name):
+    def plain(**named):
+        x = np.zeros(2)
+        x.resize(5)
+        return x.shape, named
+
+    assert tracejit.jit(plain, hot=0)(**{name: 1}) == plain(**{name: 1})

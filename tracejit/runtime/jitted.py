@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import keyword
 import types
 from sys import getprofile, gettrace
 from typing import TYPE_CHECKING, Any
@@ -87,11 +86,12 @@ CODE = declare_forwarding(hide_calls(_JITTED, _HIDDEN_LINES))
 @functools.lru_cache(maxsize=64)
 def _moving_call(positional: int, keywords: tuple[str, ...]) -> Any:
     """A function that moves the items of a list into a call, so that a temporary has one owner."""
-    given = [item := "given.pop(0)"] * positional
-    for name in keywords:
-        is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-        given.append(f"{name}={item}" if is_plain else f"**{{{name!r}: {item}}}")
-    call = eval(f"lambda target, given: target({', '.join(given)})", {})
+    from tracejit.ir.python.operations import Call  # `import tracejit` leaves out the compiler.
+    from tracejit.ir.python.spelling import spell_operation
+
+    operands = ["target", *["given.pop(0)"] * (positional + len(keywords))]
+    text = spell_operation(Call(keywords=keywords), operands, repr)
+    call = eval(f"lambda target, given: {text}", {})
     call.__code__ = hide_calls(call.__code__)
     return call
 

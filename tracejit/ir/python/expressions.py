@@ -8,6 +8,7 @@ from typing import Any
 
 from tracejit import numpy_internals
 from tracejit.ir import strong_zeros, support, unit_axes
+from tracejit.ir.names import Names
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import BUILTINS, math, np
@@ -281,13 +282,11 @@ class Speller:
 
 def compute(node: Node, value_of: Callable[[Value], Any]) -> Any:
     """Run one pure node in NumPy, quietly, on the values that `value_of` supplies."""
-    speller = Speller(repr)
+    names = Names(readable=False)
+    speller = Speller(names.of)
     text = speller.expression(node)
-    needed = node.reads()
-    if node.op.is_view:
-        needed = [value for value in needed if repr(value) in text]
     with np.errstate(all="ignore"):
-        return eval(text, speller.namespace | {repr(v): value_of(v) for v in needed})
+        return eval(text, speller.namespace | {name: value_of(x) for x, name in names.items()})
 
 
 def as_function(operation: Operation, count: int, filename: str) -> Any:
