@@ -188,6 +188,15 @@ def test_a_norm_of_python_floats_at_zero(mode):
     assert warned(mode(grad(f, (0, 1))), 0.0, 0.0) == ((0, 0), set())
 
 
+def test_work_that_a_backward_pass_has_done_still_warns_when_the_function_repeats_it(mode):
+    def f(x, w):
+        negated = tracejit.custom_gradient(lambda v: (-v, lambda g: g + np.log(w)))
+        return grad(lambda v: negated(v).max())(x), np.log(w).min()
+
+    assert warned(mode(f), np.arange(3.0), np.array([1.0, 0.0, 2.0]))[1] == {"divide by zero"}
+    mode.check()
+
+
 def test_a_root_alone_is_infinitely_steep(mode):
     assert warned(mode(grad(np.sqrt)), 0.0) == (np.inf, set())
 

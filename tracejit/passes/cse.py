@@ -6,7 +6,8 @@
 
 A pure node is replaced by an earlier one with the same op, attributes and operands, if that one
 has run on every path to it and nothing in between may have written to what it reads. A poll
-counts as a write to every input, because a signal handler may run there.
+counts as a write to every input, because a signal handler may run there. A node of a backward
+pass never warns, so it cannot stand in for one that may.
 
 Two equal arrays are still two objects. So they merge only if neither is ever written, and the
 second never leaves: not as a result, through a jump, or in a snapshot.
@@ -53,7 +54,8 @@ def eliminate_common_subexpressions(body: list[Node], outputs: Sequence[Value]) 
                 replace_in(node, renamed)
             if node.op.is_pure and node.op is not Op.ALLOC and node.result not in written:
                 first = available.setdefault(node.key(), node)
-                if first is not node and node.result not in escaping:
+                loses_warning = first.quiet and not node.quiet
+                if first is not node and node.result not in escaping and not loses_warning:
                     renamed[node.result] = first.result.operand
                     continue
             if node.op is Op.LOOP:
