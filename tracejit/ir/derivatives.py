@@ -1,11 +1,11 @@
 """The longer derivatives of the element ops, for the rows of `elements.py`.
 
-A rule takes the gradient `g` of the result, the result `y` and the operands, and returns the
-gradient of one operand. An op has None for an operand that the result does not vary smoothly with.
+A rule takes the cotangent `g` of the result, the result `y` and the operands, and returns the
+cotangent of one operand. An op has None for an operand in which it is a step function.
 Rules are plain NumPy. Autodiff calls them on terms that record nodes, and that know a little of
 their values: `constant`, `is_ordinary` (finite and not zero) and `is_count`.
 
-A gradient meets a derivative only through `times`, `over` or `np.where`, so a gradient of zero
+A cotangent meets a derivative only through `times`, `over` or `np.where`, so a cotangent of zero
 stays zero. A kernel cannot tell its forward flags from its backward ones, so a rule also avoids
 any floating-point error that the op itself does not have at that point.
 """
@@ -34,12 +34,13 @@ def over(a: Any, b: Any) -> Any:
 
 
 def _divisor(g: Any, y: Any, a: Any, b: Any) -> Any:
-    if 1e-3 < abs(a.constant) < 1e3:  # It saves a division.
+    if 1e-3 < abs(a.constant) < 1e3:  # Since y = a / b, this saves a division.
         return times(times(g, y), y * (-1 / a))
     return times(-over(g, b), y)
 
 
 def base(g: Any, _: Any, x: Any, p: Any) -> Any:
+    """The rule of `x ** p` for `x`."""
     if p.constant in (2, 3):
         return times(g, 2 * x if p.constant == 2 else 3 * (x * x))
     if p.constant >= 1:
@@ -49,6 +50,7 @@ def base(g: Any, _: Any, x: Any, p: Any) -> Any:
 
 
 def exponent(g: Any, y: Any, x: Any, _: Any) -> Any:
+    """The rule of `x ** p` for `p`."""
     return times(g, times(y, np.log(np.where(x > 0, x, np.where(x == 0, 1, math.nan)))))
 
 
@@ -64,12 +66,12 @@ def _angle(g: Any, side: Any, other: Any) -> Any:
 
 
 def modulus(g: Any, y: Any, a: Any, b: Any) -> Any:
-    """For the divisor of a remainder."""
+    """The rule of `a % b` for `b`."""
     return -times(g, np.rint(over(a - y, np.where(np.isfinite(y), b, math.nan))))
 
 
 def log_sum(power: Any) -> tuple[Rule, Rule]:
-    """For a sum in log space, whose terms may all be -inf."""
+    """The rules of `logaddexp` and `logaddexp2`, whose operands may both be -inf."""
 
     def share(g: Any, y: Any, x: Any) -> Any:
         return times(g, power(np.where(x == y, 0, x) - np.where(x == y, 0, y)))
@@ -78,7 +80,7 @@ def log_sum(power: Any) -> tuple[Rule, Rule]:
 
 
 def _chosen(g: Any, y: Any, x: Any, other: Any) -> Any:
-    """A tie shares the gradient equally."""
+    """The rule of `fmax` and `fmin`. In a tie, the operands share the cotangent equally."""
     return np.where(x == y, np.where(other == y, 0.5 * g, g), 0)
 
 

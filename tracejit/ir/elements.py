@@ -27,7 +27,7 @@ class Speed(NamedTuple):
     cost: int
     float_flags: int
     integer_flags: int = 0
-    #: Those that complex operands add to the floats'.
+    #: The flags that complex operands may raise besides `float_flags`.
     complex_flags: int = 0
 
 
@@ -68,7 +68,7 @@ class Spec:
 
 _REAL, _ALL = "biuf", "biufc"
 
-# In a rule, `g` is the gradient of the result `y`. See `derivatives.py`.
+# In a rule, `g` is the cotangent of the result `y`. See `derivatives.py`.
 # fmt: off
 ELEMENTS: dict[np.ufunc | Fn, Spec] = {
     np.add: Spec(ARITHMETIC, d.same, d.same, identity=0, masks=_ALL),

@@ -1,4 +1,4 @@
-"""Names for values and constants. What comes from the user's program stays text."""
+"""Names for values and constants in generated source. No text of the user's can become code."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def printable(text: str) -> str:
 
 
 def describe_constant(value: Any) -> str:
-    """For an object that has no literal. None of the user's code runs."""
+    """Text for an object that has no literal, found without running any of the user's code."""
     cls = type(value)
     if issubclass(cls, np.dtype | np.generic) or cls in (int, float, complex, range):
         return str(value)

@@ -22,7 +22,7 @@ def verify_nest(inputs: Sequence[Value], body: Sequence[Node], outputs: Sequence
 
 
 class _NestVerifier(Verifier):
-    """Also follows the lives of accumulators and of allocated memory."""
+    """A verifier that also follows the lifetimes of accumulators and of allocated memory."""
 
     def __init__(self, inputs: Sequence[Value]) -> None:
         super().__init__(Stage.NEST, inputs)
@@ -39,7 +39,7 @@ class _NestVerifier(Verifier):
             require(begin, depth < len(self.open), "its accumulator is never finished")
 
     def is_known(self, value: Value, node: Node) -> bool:
-        """A nest has no node for a view. Its address is worked out where it is used."""
+        """A view is legal if its operands are, since a nest computes its address at each use."""
         if value.node is None or not value.node.op.is_view:
             return False
         self.uses(node, [value.node.array])

@@ -32,7 +32,7 @@ class Poly:
 
     @property
     def atom(self) -> Value | None:
-        """The value that this is, if it is nothing more."""
+        """The value `v` if the polynomial is just `v`, and otherwise None."""
         if len(self.terms) == 1:
             ((monomial, factor),) = self.terms.items()
             if factor == 1 and len(monomial) == 1:
@@ -143,7 +143,7 @@ def split(index: Index, atom: Value) -> tuple[Index, Index] | None:
 
 
 def divide(index: Index, divisor: Index) -> Index | None:
-    """The quotient, where a divisor of one term divides every term."""
+    """The exact quotient, if the divisor is one term that divides every term. Otherwise None."""
     if index == divisor and divisor != 0:
         return 1
     if len(terms_of(divisor)) != 1 or divisor == 0:
@@ -179,7 +179,7 @@ def evaluate(index: Index, value_of: Callable[[Value], int]) -> int:
 
 
 def ordered_terms(index: Index) -> list[tuple[Monomial, int]]:
-    """Oldest atoms first, so that generated code is repeatable and invariants lead."""
+    """The terms, oldest atoms first, so that code is repeatable and loop invariants come first."""
     return sorted(terms_of(index).items(), key=lambda t: [a.serial for a in reversed(t[0])])
 
 

@@ -47,5 +47,5 @@ def _mended(result: Any, a: Any, b: Any) -> Any:
     return np.where((a == 0) | (b == 0), result.dtype.type(0), result)[()]
 
 
-#: By the name that a node has for it.
+#: The function for each `fn` of a node.
 OPS = {Fn.STRONG_MULTIPLY: strong_multiply, Fn.STRONG_DIVIDE: strong_divide}

@@ -1,4 +1,4 @@
-"""What the NumPy source of a trace calls, where NumPy has no one function for it."""
+"""The helpers that a trace's Python source calls, where NumPy has no single function."""
 
 from __future__ import annotations
 
@@ -40,14 +40,14 @@ class Exit(BaseException):
         kernel: Any = None,
     ) -> None:
         self.node, self.error, self.kernel = node, error, kernel
-        #: What a kernel had computed, by `Value`: functions of a way to get other values.
+        #: For each `Value` that a kernel exported, a function that makes it from other values.
         self.values = values or {}
         #: The part of a guard that failed.
         self.step = step
 
 
 def array_pattern(dtype: Any, ndim: int, mask: int, flags: int) -> Any:
-    """What a native test compares an array with. The caller keeps `dtype` alive."""
+    """The layout that the native array test compares with. The caller keeps `dtype` alive."""
     return np.array([id(np.ndarray), id(dtype), ndim, mask, flags], np.int64)
 
 
@@ -125,12 +125,12 @@ def place_among(view: Any, *others: Any) -> Any:
 
 
 def clamped(array: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
-    """Indices moved inside the array. The check that they were so may come later."""
+    """Indices clamped to the array's bounds, since their bounds check may have moved later."""
     return tuple(_clamp(i, n) for i, n in zip(indices, array.shape, strict=True))
 
 
 def _clamp(index: Any, size: int) -> Any:
-    """A broadcast index stays one: in full, each would take eight bytes for every item picked."""
+    """Keep a broadcast index broadcast: expanded, it would take eight bytes per item picked."""
     if not isinstance(index, np.ndarray) or 0 not in index.strides:
         return np.clip(index, 0, size - 1)
     distinct = index[tuple(slice(None if stride else 1) for stride in index.strides)]
@@ -143,9 +143,10 @@ def unflagged(routine: Any, *arrays: Any) -> Any:
 
 
 def locks(*generators: Any) -> list[Any]:
-    """One for each, in the order in which all threads take them.
+    """The generators' locks, in the order in which all threads take them.
 
-    A generator that the call never made has none, and generators of one stream share one.
+    A generator that the call never made has no lock, and generators of one stream share one. So the
+    list is padded with dummies, to one item for each generator.
     """
     classes = np.random.Generator, np.random.RandomState
     found = sorted({bit_generator(x).lock for x in generators if type(x) in classes}, key=id)

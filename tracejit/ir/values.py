@@ -33,6 +33,7 @@ INT_MIN, INT_MAX = -(2**63), 2**63 - 1
 #: No axis is longer, so sums of a few sizes cannot overflow.
 SIZE_MAX = 2**48
 
+#: One counter numbers all nodes, values and snapshots, so serials give the order of recording.
 _serials = itertools.count(1)
 next_serial = _serials.__next__
 
@@ -44,6 +45,8 @@ def pass_serial(serial: int) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Scalar:
+    """The type of a number."""
+
     dtype: DType
     #: A Python number, as opposed to a NumPy scalar.
     weak: bool = False
@@ -57,6 +60,8 @@ class Scalar:
 
 
 class Access(enum.IntEnum):
+    """How an array may be written."""
+
     WRITEABLE = 0
     #: Writeable, but two indices may name one address.
     OVERLAPPING = 1
@@ -65,6 +70,8 @@ class Access(enum.IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Array:
+    """The type of an array, whose shape and strides may be symbolic."""
+
     dtype: DType
     shape: tuple[Index, ...]
     #: In elements.
@@ -129,18 +136,19 @@ class Value:
         self.type: Any = kind
         self.node: Any = node
         self.serial = next_serial()
-        #: Its place in program order. Guards gain values after later code is recorded.
+        #: The serial from which it is available. A read that joins an earlier guard has that one's.
         self.since = self.serial
-        #: For an array or object, the place of the oldest memory that it may name.
+        #: For an array or object, the serial of the oldest memory that it may name.
         self.born = self.serial
-        #: What it was in the traced call, or an estimate; None if there is no telling.
+        #: The value that it had in the traced call, or an estimate, or None if that is unknown.
         self.example: Any = None
         #: The guard that can test it, if it depends on nothing computed later.
         self.guard: Node | None = None
+        #: Computed only from the sizes of arrays.
         self.is_size = False
-        #: What the user would call it.
+        #: The user's name for it, for listings and messages.
         self.label = ""
-        # The bounds of an integer: numeric, and symbolic.
+        # An integer is at least `low` and each of `below`, and at most `high` and each of `above`.
         self.low, self.high = INT_MIN, INT_MAX
         self.below: tuple[Index, ...] = ()
         self.above: tuple[Index, ...] = ()
@@ -149,7 +157,7 @@ class Value:
 
     @property
     def operand(self) -> Dynamic:
-        """How nodes refer to it."""
+        """The form that nodes take it in: a `Poly` for a Python int, and otherwise itself."""
         return Poly.of(self) if self.type is INT or self.type == INT else self
 
     def __repr__(self) -> str:
@@ -199,19 +207,19 @@ def is_dynamic(operand: object) -> TypeIs[Dynamic]:
 
 
 def value_in(operand: Operand | None) -> Value:
-    """For an operand that is known to be a `Value`, as every array is."""
+    """Narrow the type of an operand that is known to be a `Value`, as every array is."""
     assert type(operand) is Value
     return operand
 
 
 def index_in(operand: Operand | None) -> Index:
-    """For an operand that is known to be a Python int."""
+    """Narrow the type of an operand that is known to be a Python int."""
     assert isinstance(operand, int | Poly)
     return operand
 
 
 def number_in(operand: Operand) -> float:
-    """For an operand that is known to be a real constant. `int` and `float` take the result."""
+    """Narrow the type of an operand that is known to be a real constant."""
     assert not is_dynamic(operand)
     return cast(float, operand)
 

@@ -50,9 +50,10 @@ def verify(trace: Trace) -> None:
 
 
 def never_falls_through(body: Sequence[Node]) -> bool:
-    """A region at the end may leave by a jump on every path, which is not checked.
+    """Whether a body ends in a jump, an exit or a return, or in a region that may do so.
 
-    Partitioning copies a kernel's views to after it, even if it always exits.
+    The paths of that last region are not checked. Views may follow, because partitioning copies a
+    kernel's views to after the kernel, even if it always exits.
     """
     last = next((node.op for node in reversed(body) if not node.op.is_view), None)
     return last is not None and (last.ends_region or last.is_jump_target or last is Op.KERNEL)
@@ -84,7 +85,7 @@ class Verifier:
             self.define(node.results)
 
     def is_known(self, value: Value, node: Node) -> bool:
-        """A guard spells out arithmetic that the trace does only later."""
+        """Whether a value out of scope is legal: a guard may test arithmetic that comes later."""
 
         def is_spelled_out(x: Value) -> bool:
             return x not in self.scope and is_computed(x) and not is_array(x)
@@ -200,7 +201,7 @@ def _check_passed(node: Node, results: Sequence[Value]) -> None:
 
 
 def _same_shape(left: Sequence[object], right: Sequence[object]) -> bool:
-    """Sizes that only a check has shown to be equal have different names."""
+    """Whether no two constant sizes differ. Symbolic ones may be equal by a check."""
     return len(left) == len(right) and all(
         a == b or not (isinstance(a, int) and isinstance(b, int))
         for a, b in zip(left, right, strict=True)

@@ -35,16 +35,16 @@ class Deletions:
     """The variables that the driver of a trace deletes, and where."""
 
     def __init__(self, body: Sequence[Node]) -> None:
-        #: Those deleted just before a node.
+        #: The variables that are deleted just before each node.
         self.before: dict[Node, list[Value]] = {}
-        #: Those deleted when a jump, or the start of a loop, has passed its values on.
+        #: The ones deleted once a jump, or the start of a loop, has passed its values on.
         self.passed: dict[Node, list[Value]] = {}
         self._uses = {node: _used_by(node) for node in driver_nodes(body)}
         #: For each region, what is live where a jump to it lands, its own results aside.
         self._landing: dict[Node, set[Value]] = {}
         #: What is live at each node that starts a body or follows a region.
         self._live: dict[Node, set[Value]] = {}
-        #: For each node that is no region, what it is the last to use.
+        #: For each node that is not control flow, the values whose last use it is.
         self._last_uses: dict[Node, set[Value]] = {}
         entry, *rest = body
         self._find_live(rest)

@@ -80,8 +80,8 @@ class Source:
         self._deletions = Deletions(trace.body)
         self._depth = 0
         self._where: Any = None
-        #: The regions that are open as Python loops, each with whether a jump passes it.
-        self._loops: list[list[Any]] = []
+        #: The regions that are open as Python loops, each with the targets of jumps that leave it.
+        self._loops: list[tuple[Node, set[Node]]] = []
         self._labels: dict[Node, int] = {}
         self.entry = trace.body[0]
         self._has_handlers = self.entry.has_handlers
@@ -92,9 +92,9 @@ class Source:
         return Speller(self._name)
 
     def _inline(self, value: Value) -> str:
-        """In a guard, arithmetic that the trace does later is spelled out.
+        """A value's text in a guard, where arithmetic that the trace does later is written out.
 
-        A long part gets a line of its own, or text would double with each value used twice.
+        A long part gets a line of its own, or the text would double with each value used twice.
         """
         if value.node is None or value.node.op is not Op.MAP or not isinstance(value.type, Scalar):
             return self._name(value)
@@ -230,7 +230,7 @@ class Source:
         elif op is Op.LOOP:
             self._loop(node)
         elif op is Op.RETURN:
-            if self._has_handlers and self.entry.is_loop:  # Its frame has yet to go on.
+            if self._has_handlers and self.entry.is_loop:  # CPython must still resume the frame.
                 self._line(_HOLD, node)
             self._line(f"return {spell(node.value)}", node)
         elif op is Op.CHECK:
@@ -247,13 +247,13 @@ class Source:
             self._watch(node)
         elif op is Op.PYTHON and node.can_exit:
             text = self._assignment(node)
-            if type(node.fn) is py.Call and node.fn.enters:  # Unpacking looks for no signal.
+            if type(node.fn) is py.Call and node.fn.enters:  # Unpacking runs no signal handler.
                 self._line(f"call = starmap({spell(node.inputs[-1])}, [()])", node)
                 text = f"{self._name(node.result)}, = call"
             self._exit_on_error(node, lambda: self._line(text, node))
             if changes:
                 self._line("has_changed = True", node)
-        elif op is not Op.WARN:  # Evaluated, the operation itself warns.
+        elif op is not Op.WARN:  # In NumPy, the operation itself warns.
             self._line(self._assignment(node), node)
         for step in node.body if op is Op.GUARD else (node,):
             if step.observe is not None:
@@ -335,17 +335,17 @@ class Source:
         if self._loops[-1][0] is target:
             self._line("continue" if target.op is Op.LOOP else "break", node)
             return
-        for entry in reversed(self._loops):
-            if entry[0] is target:
+        for region, passing in reversed(self._loops):
+            if region is target:
                 break
-            entry[1].add(target)
+            passing.add(target)
         self._line(f"jump = {self._label(target)}; break", node)
 
     def _repeat(self, head: str, region: Node, write: Callable[[], None]) -> None:
         """A Python loop. A jump to a region further out sets `jump` and breaks."""
         passing: set[Node] = set()
         mark = len(self._lines)
-        self._loops.append([region, passing])
+        self._loops.append((region, passing))
         self._suite(head, write, region)
         self._loops.pop()
         if not passing:
