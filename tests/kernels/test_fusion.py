@@ -53,9 +53,9 @@ def eliminate(a):
         a[k + 1 :, :] -= a[k + 1 :, k, None] * a[k]
 
 
-def test_an_update_by_its_own_row_and_column_needs_one_row_of_memory():
+def test_an_update_by_its_own_row_and_column_needs_no_memory():
     a = noise(60, 60) + 60 * np.eye(60)
-    assert [x.result.type.ndim for x in nodes(lowered(eliminate, a), Op.ALLOC)] == [1]
+    assert not nodes(lowered(eliminate, a), Op.ALLOC)
     compare(eliminate, (a,))
 
 

@@ -66,3 +66,11 @@ def reads_further_back(x):
 )
 def test_a_load_that_may_give_another_value_stays(function):
     assert not on_user_loops(checked(function, noise(99)), Transform.FORWARD)
+
+
+def test_a_load_of_an_argument_stays_after_a_poll():
+    def f(y):
+        for i in range(1, len(y)):
+            y[i] = y[i - 1] + 1
+
+    assert not on_user_loops(checked(f, noise(99)), Transform.FORWARD)
