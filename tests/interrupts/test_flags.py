@@ -226,6 +226,37 @@ def test_a_costly_function_of_an_array_follows_changes_to_it(place):
     assert ran_compiled(jitted) and jitted.stats().exits == 1
 
 
+def fill_elements(a, b, n):
+    out = np.zeros(n)
+    for i in range(len(out)):
+        y = np.abs(a).max() - b[0]
+        for _ in range(0 if b[0] else 200):
+            y = np.sqrt(y * y)
+        out[i] = y
+    return out
+
+
+def sum_until_changed(a, b, n):
+    total = 0.0
+    while True:
+        total += np.abs(a).max() - (seen := b[0])
+        if seen:
+            return total
+
+
+@pytest.mark.exits("the change is seen at a poll")
+@pytest.mark.parametrize(
+    ("function", "size", "threads"),
+    [(fill_elements, 9, 1), (fill_elements, 9, 2), (sum_until_changed, 400_000, 1)],
+)
+def test_a_handler_s_writes_are_seen_together_despite_hoisting(function, size, threads):
+    a, b, n = np.zeros(size), np.zeros(1), 400_000
+    jitted = compiled(function, a, b, n, threads=threads)
+    with on_alarm(lambda: (a.fill(1), b.fill(1))):
+        result = jitted(a, b, n)
+    assert b[0] == 1 and not np.any(result)
+
+
 @pytest.mark.exits("the change is seen at a poll")
 def test_a_handler_may_resize_an_array_in_place():
     def fill(u):

@@ -259,3 +259,37 @@ def test_a_signal_while_a_gradient_is_traced_again_reaches_its_with(monkeypatch)
         gradient(*args)
     assert state.calls == 1 and is_cleaned_up(*args)
     assert (gradient(*gradient_arguments(iter([2.0]))) == 4).all()
+
+
+def forgetful(number, frame):
+    del number, frame
+    raise OutOfTime
+
+
+class Forgetful:
+    def __call__(self, *args):
+        del args
+        raise OutOfTime
+
+
+@pytest.mark.parametrize("handler", [forgetful, functools.partial(forgetful), Forgetful()])
+def test_the_exception_of_a_handler_that_drops_its_arguments_is_not_lost(handler):
+    def shifted(u, lock):
+        with lock:
+            u += np.median(u)
+
+    def call():
+        jitted(*args)
+
+    jitted = tracejit.jit(shifted, hot=0)
+    for _ in range(3):
+        jitted(np.zeros(3), threading.Lock())
+    signal.signal(SIGNALS[0], handler)
+    try:
+        for line in itertools.count():
+            args = np.zeros(3), threading.Lock()
+            if (caught := contextvars.copy_context().run(interrupted_at, line, call)) is None:
+                break
+            assert caught and not args[1].locked(), f"After a signal at line {line}"
+    finally:
+        signal.signal(SIGNALS[0], time_out)

@@ -6,7 +6,7 @@
 | `numpy.PyArray_Scalar` | An entry of NumPy's C-API table |
 | `random.normal` | One of the samplers of `numpy.random` |
 | `dtype.d` | The descriptor object with that `char` |
-| `python.None`, `python.True`, `python.False` | The object |
+| `python.None`, `python.True`, `python.False`, `python.has_only_stock_handlers` | The object |
 
 Anything else must be passed to `define` first. `machine` supplies the support library.
 """
@@ -17,6 +17,7 @@ import ctypes
 import functools
 
 from tracejit.ir.originals import np
+from tracejit.ir.python.interrupts import has_only_stock_handlers
 from tracejit.numpy_internals import ARRAY_API, sampler_address
 
 # Positions in the table are part of NumPy's stable ABI.
@@ -29,6 +30,7 @@ _NUMPY_API = {
 }
 
 _addresses = {f"python.{value}": id(value) for value in (None, True, False)}
+_addresses["python.has_only_stock_handlers"] = id(has_only_stock_handlers)
 _owners: list[object] = []
 
 

@@ -118,6 +118,8 @@ class PollAttrs:
     redo: Snapshot | None = None
     #: The inputs that were read before the loop, in place of inside it.
     read_ahead: Sequence[Value] = ()
+    #: Those are hashed as the loop starts, so that the poll also notices another thread's write.
+    is_fingerprinted = False
     #: An exit here undoes work, so the poll waits a while for an outer one to come.
     patient = False
     #: For a poll before a block of iterations, the index of the user's loop.

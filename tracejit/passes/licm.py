@@ -18,12 +18,12 @@ from tracejit import tuning
 from tracejit.analysis.alias import Aliases, may_be_absent
 from tracejit.analysis.invariance import varying_in
 from tracejit.ir.elements import cost, flags_of
-from tracejit.ir.nodes import Node, root_of, walk
+from tracejit.ir.nodes import Node, poll_of, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.values import Value, is_array
-from tracejit.passes.polls import can_be_watched, poll_for_changes
+from tracejit.passes.polls import can_be_watched, note_read_ahead, poll_for_changes
 
 
 def hoist_invariants(body: list[Node], aliases: Aliases | None = None) -> None:
@@ -36,9 +36,8 @@ def hoist_invariants(body: list[Node], aliases: Aliases | None = None) -> None:
             for each in hoisted:
                 node.body.remove(each)
                 each.snapshot = node.snapshot
-            if (poll := poll_for_changes(node)) is not None and hoisted:
-                arrays = (x for each in hoisted for x in each.inputs if is_array(x))
-                poll.read_ahead = list(filter(aliases.may_be_input, arrays))
+            arrays = [x for each in hoisted for x in each.inputs if is_array(x)]
+            note_read_ahead(poll_of(node), node, arrays, aliases)
             result += hoisted
         result.append(node)
     body[:] = result

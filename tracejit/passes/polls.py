@@ -75,7 +75,7 @@ def _may_be_long(loop: Node, is_inside_poll: bool) -> bool:
 
 
 def poll_for_changes(loop: Node) -> Node | None:
-    """The poll that must notice a write to an input which the loop reads ahead of time.
+    """The poll that must notice another thread's write to an input that the loop reads ahead.
 
     A loop over the elements of an array has none: like one NumPy call, it ends soon enough.
     """
@@ -85,6 +85,16 @@ def poll_for_changes(loop: Node) -> Node | None:
         if poll is not None and poll.can_exit and not iteration_work.walks_memory(loop)
         else None
     )
+
+
+def note_read_ahead(poll: Node | None, loop: Node, arrays: list[Value], aliases: Aliases) -> None:
+    """Have a loop's poll notice writes to these arrays, which are read before the loop."""
+    if poll is None or not poll.can_exit or not arrays:
+        return
+    poll.is_fingerprinted = poll_for_changes(loop) is not None
+    if not poll.is_fingerprinted:  # These need not pass `can_be_watched`, and may be freed early.
+        arrays = [origin for array in arrays for origin in aliases.origins(array)]
+    poll.read_ahead = [*poll.read_ahead, *filter(aliases.may_be_input, arrays)]
 
 
 def can_be_watched(array: Value, aliases: Aliases) -> bool:

@@ -20,7 +20,7 @@ from typing import Any
 
 from tracejit import forks
 from tracejit.hidden_frames import calls_unseen, starts_uninterrupted
-from tracejit.ir.python.interrupts import SIGNALS, get_handler
+from tracejit.ir.python.interrupts import SIGNALS, SWAPPED_OUT, get_handler
 from tracejit.runtime import late_errors
 from tracejit.runtime.signal_relay import replace_handler
 
@@ -33,13 +33,12 @@ class _Thread(threading.local):
 
 
 _this_thread = _Thread()
-#: By signal number: the handlers that are swapped out, and those of them that are due to run.
-_swapped: dict[int, Callable[..., Any]] = {}
+#: By signal number, the handlers that are swapped out and due to run.
 _due: dict[int, Callable[..., Any]] = {}
 
 
 def _note(number: int, _: FrameType | None) -> None:
-    _due[number] = _swapped[number]
+    _due[number] = SWAPPED_OUT[number]
 
 
 @starts_uninterrupted
@@ -60,7 +59,7 @@ def release() -> None:
     if _this_thread.is_pinned:
         return
     try:
-        if _swapped or _due:
+        if SWAPPED_OUT or _due:
             _swap_back()
         if _this_thread.error is None:
             return
@@ -126,16 +125,16 @@ def _swap_out() -> None:
     if threading.current_thread() is threading.main_thread():
         for number in SIGNALS:
             if callable(handler := get_handler(number)) and handler is not _note:
-                _swapped[number] = handler
+                SWAPPED_OUT[number] = handler
                 replace_handler(number, _note)
 
 
 def _swap_back() -> None:
     if threading.current_thread() is threading.main_thread():
-        for number, handler in list(_swapped.items()):
+        for number, handler in list(SWAPPED_OUT.items()):
             if get_handler(number) is _note:
                 replace_handler(number, handler)
-        _swapped.clear()
+        SWAPPED_OUT.clear()
         while _due:
             number, frame = min(_due), sys._getframe()
             handler = _due[number]

@@ -97,8 +97,8 @@ class Shared:
 def _is_from_a_signal_handler(error: Exception) -> bool:
     """A handler is the only code of the user's that can run during a shared call.
 
-    That makes this test exact, where `is_asynchronous` misses a handler that has deleted or
-    rebound its arguments. Here a miss would swallow the handler's exception.
+    That makes this test exact, where `is_asynchronous` misses a handler that has both dropped its
+    arguments and been uninstalled. Here a miss would swallow the handler's exception.
     """
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames}

@@ -89,6 +89,8 @@ class _KernelFunction(Threaded):
         self._safepoint: Node | None = None
         #: Of what the enclosing loops have read ahead of time.
         self._fingerprints: list[Fingerprint] = []
+        self._read_ahead: list[Value] = []
+        self._reads_ahead = any(node.read_ahead for node in walk(kernel.body))
         if kernel.may_warn:
             fn.call("tj_take_flags", "i32")
         self.emit(kernel.body)
@@ -126,6 +128,9 @@ class _KernelFunction(Threaded):
                 self.gil.release(self._return_to_python())
         callback = self._callback(2 + self.kernel.polls.index(node.original))
         poll.aim(self._lookout, callback, is_patient=for_tasks or node.patient)
+        if self._reads_ahead:
+            arrays = dict.fromkeys(self._read_ahead if node.can_exit else ())
+            poll.protect(self._lookout, [self._occupied(array) for array in arrays])
         return self._lookout
 
     def look(self, node: Node) -> None:
@@ -139,11 +144,14 @@ class _KernelFunction(Threaded):
 
     def emit_loop(self, node: Node) -> None:
         outer, own = self._fingerprints, poll_of(node)
-        if own is not None and (arrays := own.read_ahead):
+        depth, arrays = len(self._read_ahead), own.read_ahead if own else ()
+        self._read_ahead += arrays
+        if own is not None and arrays and own.is_fingerprinted:
             extents = [self._occupied(array) for array in dict.fromkeys(arrays)]
             self._fingerprints = [*outer, Fingerprint(self.fn, extents)]
         super().emit_loop(node)
         self._fingerprints = outer
+        del self._read_ahead[depth:]
 
     def _return_to_python(self) -> Reg:
         """Take the GIL, and make the appends that are due. Returns whether it was released."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import functools
 import inspect
 import itertools
 import traceback
@@ -18,6 +19,15 @@ POLL_SECONDS = 0.02
 #: a ValueError from a handler that ran meanwhile.
 get_handler, set_handler = _signal.getsignal, _signal.signal
 SIGNALS: tuple[int, ...] = tuple(_signal.valid_signals())
+#: By signal number, the program's handlers while `runtime/held_signals.py` has them swapped out.
+SWAPPED_OUT: dict[int, Any] = {}
+
+_STOCK = frozenset(map(id, (None, _signal.SIG_DFL, _signal.SIG_IGN, _signal.default_int_handler)))
+_INSTALLED = map(map, itertools.repeat(get_handler), itertools.repeat(SIGNALS))
+#: True if the program has installed no handler. It is made of builtins, so calling it runs none.
+has_only_stock_handlers = map(
+    _STOCK.issuperset, map(map, itertools.repeat(id), _INSTALLED)
+).__next__
 
 _BY_EQUALITY = (int, str, bytes, types.MethodType, types.BuiltinMethodType)
 
@@ -26,10 +36,21 @@ def is_asynchronous(error: BaseException) -> bool:
     """Whether a signal raised `error`, and not the code that it interrupted.
 
     CPython calls a handler with a number and the frame that it interrupts, which gives it away.
+    One that has deleted or rebound those is known by being installed.
     """
     if not isinstance(error, Exception):
         return True
-    return any(_is_handler(frame) for frame, _ in traceback.walk_tb(error.__traceback__))
+    installed = (*map(get_handler, SIGNALS), *SWAPPED_OUT.values())
+    codes = [_code_of(handler) for handler in installed if callable(handler)]
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_code in codes or _is_handler(frame) for frame in frames)
+
+
+def _code_of(handler: Any) -> types.CodeType | None:
+    if isinstance(handler, functools.partial):
+        return _code_of(handler.func)
+    function = handler if inspect.isroutine(handler) else type(handler).__call__
+    return getattr(function, "__code__", None)
 
 
 def _is_handler(frame: types.FrameType) -> bool:

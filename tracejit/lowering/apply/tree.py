@@ -20,7 +20,7 @@ from tracejit.lowering.loop_tree import Item, Nest, Region, Step
 from tracejit.lowering.materialise import Plan
 from tracejit.lowering.schedule import Schedule, Transform
 from tracejit.passes.iteration_work import work_of_iteration
-from tracejit.passes.polls import poll_for_changes
+from tracejit.passes.polls import note_read_ahead
 from tracejit.passes.writer import Writer
 
 #: No loop gets this far, and cutting up a longer one would overflow.
@@ -123,8 +123,7 @@ def _copy_transposed(loop: Region, writer: Writer, context: Context) -> Context:
         with writer.loop(columns) as j, writer.loop(rows, **with_lanes(tuning.COPY_LANES)) as i:
             index = [(i, j)[axis] for axis in kind.order]
             writer.store(copies[matrix], index, writer.load(matrix, index))
-    if loop.poll is not None and poll_for_changes(loop.node.original) is not None:
-        loop.poll.read_ahead = [*loop.poll.read_ahead, *filter(writer.aliases.may_be_input, copies)]
+    note_read_ahead(loop.poll, loop.node.original, list(copies), writer.aliases)
     return context._replace(transposed=copies)
 
 
