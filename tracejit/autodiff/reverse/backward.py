@@ -281,10 +281,8 @@ class _Sweep:
             if (small := checkpoint.small_reads(rec, loop, root)) is None:
                 replay.env[root] = fetch(root)
             else:  # The replay's writes go to memory that nothing reads, and so are dropped.
-                kind = root.type
-                replay.env[root] = rec.value(
-                    Array.dense(kind.dtype, kind.shape, kind.order), Op.ALLOC
-                )
+                kind = Array.dense(root.type.dtype, root.type.shape, root.type.order)
+                replay.env[root] = rec.value(kind, Op.ALLOC)
                 for node, k in small:
                     value = node.result if node.op is Op.LOAD else self._copy_input(loop, node, k)
                     reads[value] = fetch(value, value.node)

@@ -138,25 +138,17 @@ def split_into_segments(rec: Recorder, body: list[Node], loop: Node) -> None:
         carried = [inner.define(value.type) for value in loop.results]
         emit.jump(rec, loop, [value.operand for value in carried])
     rec.snapshot = saved
-    renamed: dict[Value, Operand] = {
-        old: new.operand for old, new in zip(loop.results, carried, strict=True)
-    }
-    renamed[index] = start + Poly.of(inner.index)
+    renamed: dict[Value, Operand] = {index: start + Poly.of(inner.index)}
     for old, new in zip(loop.results, carried, strict=True):
-        new.low, new.high = old.low, old.high
+        renamed[old], new.low, new.high = new.operand, old.low, old.high
     inner.body = nodes
     annotate(loop, segment=True)
     annotate(inner, segment=True)
-    _rename(inner, renamed)
+    initial = inner.inputs  # The inner loop starts from the outer one's values.
+    replace_values([inner], renamed)
+    inner.inputs = initial
     for node in walk(nodes):
-        if node.op is Op.JUMP and node.target is loop:
-            node.target = inner
-
-
-def _rename(loop: Node, renamed: dict[Value, Operand]) -> None:
-    inputs = loop.inputs
-    replace_values([loop], renamed)
-    loop.inputs = inputs
-    for node in walk(loop.body):
         if rule := annotation(node).rule:
             annotate(node, rule=rule.renamed(lambda x: replaced(x, renamed)))
+        if node.op is Op.JUMP and node.target is loop:
+            node.target = inner

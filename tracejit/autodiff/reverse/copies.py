@@ -11,12 +11,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from tracejit.analysis.dependence import through_views
 from tracejit.autodiff.reverse.escapes import is_opaque
 from tracejit.autodiff.reverse.memory import written_by
 from tracejit.ir.nodes import Node, defined_in, root_of, walk
 from tracejit.ir.ops import Op
-from tracejit.ir.poly import substitute
-from tracejit.ir.values import AXES, Operand, is_array
+from tracejit.ir.values import Operand, is_array
 
 
 def read_originals(nodes: Sequence[Node], copies: Iterable[Operand], private: bool = False) -> None:
@@ -35,6 +35,5 @@ def read_originals(nodes: Sequence[Node], copies: Iterable[Operand], private: bo
     for node in walk(nodes):
         node.inputs = [originals.get(x, x) if is_array(x) else x for x in node.inputs]
         if node.op is Op.VIEW and node.array.node.op is Op.VIEW:  # Fold a view of a view.
-            base, inner = node.array.node.array, node.array.node.indices
-            outer = dict(zip(AXES, node.indices, strict=False))
-            node.inputs = [base, *(substitute(index, outer) for index in inner)]
+            base, indices = through_views(node.array, node.indices)
+            node.inputs = [base, *indices]

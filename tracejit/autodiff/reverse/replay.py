@@ -27,17 +27,7 @@ from tracejit.ir.nodes import Node, defined_in, replaced, retyped, root_of, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
-from tracejit.ir.values import (
-    BOOL,
-    INT,
-    Array,
-    Operand,
-    OperandT,
-    Value,
-    is_array,
-    sizes_in,
-    type_of,
-)
+from tracejit.ir.values import BOOL, INT, Array, Operand, OperandT, Value, is_array, sizes_in
 from tracejit.ops import facts, views
 from tracejit.ops.recorder import Recorder
 
@@ -275,7 +265,7 @@ class Replay:
 def check_complete(read: set[Value], original: Node) -> None:
     """Raise if a replay needs a value that only a side effect in the original gave."""
     for value in read & defined_in(original.body):
-        what = "an array" if is_array(value) else f"a value of type {type_of(value)}"
+        what = "an array" if is_array(value) else f"a value of type {value.type}"
         raise GradientError(
             f"the gradient needs {what} that comes from Python code (such as a random draw) "
             "inside a branch, a while loop or nested loops. Compute it beforehand.",

@@ -24,17 +24,7 @@ from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import dot
-from tracejit.ir.values import (
-    BOOL,
-    INT,
-    Array,
-    Operand,
-    Value,
-    is_array,
-    shape_of,
-    type_of,
-    value_in,
-)
+from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, shape_of, value_in
 from tracejit.ops.views import AXIS
 
 
@@ -158,7 +148,7 @@ def _scatter(adjoints: Adjoints, node: Node, primal: Primal) -> None:
     shadow, indices = adjoints.shadow(array), [primal(x) for x in indices]
     shape = next(shape_of(x) for x in indices if is_array(x))
     zero = array.type.dtype.type(0)
-    g: Operand = rec.value(Array.dense(type_of(zero).dtype, shape), Op.GATHER, [shadow, *indices])
+    g: Operand = rec.value(Array.dense(zero.dtype, shape), Op.GATHER, [shadow, *indices])
     if node.fn is None:
         if is_array(value) or adjoints.wants(value):  # Of the stores to one place, the last counts.
             order = dot(Array.dense(INT.dtype, shape).strides, AXIS[: len(shape)])
