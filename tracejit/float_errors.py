@@ -1,4 +1,4 @@
-"""NumPy's floating-point error state, and the warnings that kernels owe under it."""
+"""NumPy's floating-point error state, which says how a kernel must report the flags it raised."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _raises_warnings() -> bool:
     return getattr(warnings, "defaultaction", "") == "error"
 
 
-def _look() -> tuple[Any, list[Any], bool, bool]:
+def _read_state() -> tuple[Any, list[Any], bool, bool]:
     global _last
     state, modes = error_state(), dict(np.geterr())
     untracked = modes.pop("under") == "ignore"
@@ -64,18 +64,18 @@ def are_quiet() -> bool:
     last = _last
     filters = _filters() if _IS_CONTEXT_AWARE else warnings.filters  # Every call comes here.
     if last[0] is not error_state() or last[1] != filters:
-        last = _look()
+        last = _read_state()
     return last[2]
 
 
 def ignores_underflow() -> bool:
-    """Kernels do not track underflow."""
+    """Whether NumPy is set to ignore underflow, which kernels do not track."""
     last = _last
-    return (last if last[0] is error_state() else _look())[3]
+    return (last if last[0] is error_state() else _read_state())[3]
 
 
 def describe() -> str:
-    """What keeps the present state from being quiet."""
+    """Say, for the user, why `are_quiet` is false."""
     loud = [
         f"{kind}={mode!r}"
         for kind, mode in np.geterr().items()

@@ -10,7 +10,7 @@ from typing import Any
 
 
 def _find(module: str, name: str) -> Any:
-    """None where this NumPy has moved it. A ufunc's lowering then becomes a library call."""
+    """A private name, or None if this NumPy has moved it. A call that needs it is left to NumPy."""
     try:
         return getattr(importlib.import_module(module), name, None)
     except ImportError:
@@ -22,7 +22,7 @@ LINALG = {
     name: _find("numpy.linalg._umath_linalg", name)
     for name in ("inv", "det", "solve", "solve1", "cholesky_lo")
 }
-#: Their public wrappers ignore floating-point errors, or turn them into `LinAlgError`.
+#: The routines whose public wrappers ignore floating-point errors, or raise `LinAlgError`.
 NEVER_WARN = frozenset(routine for name, routine in LINALG.items() if name != "det") - {None}
 #: The context variable that holds the floating-point error state.
 ERROR_STATE = _find("numpy._core.umath", "_extobj_contextvar")
@@ -40,7 +40,7 @@ def is_writeable(array: Any) -> bool:
 
 
 def bit_generator(generator: Any) -> Any:
-    """That of a `Generator` or a `RandomState`."""
+    """The bit generator of a `Generator` or a `RandomState`."""
     return getattr(generator, "_bit_generator", None)
 
 
@@ -52,7 +52,7 @@ def has_reentrant_locks() -> bool:
 
 
 def sampler_address(name: str) -> int | None:
-    """That of the C function `random_<name>`, which `numpy/random/distributions.h` declares."""
+    """The address of the C function `random_<name>`, from `numpy/random/distributions.h`."""
     path = _find("numpy.random._generator", "__file__")
     function = getattr(ctypes.CDLL(path), f"random_{name}", None) if path else None
     return ctypes.cast(function, ctypes.c_void_p).value if function else None

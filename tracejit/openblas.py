@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-#: From about this many multiplications, it uses its threads.
+#: OpenBLAS uses its threads for a product of about this many multiplications or more.
 THREADED_FROM = 500_000
 
 _SPELLINGS = ("scipy_openblas_{}64_", "scipy_openblas_{}", "openblas_{}64_", "openblas_{}")
@@ -24,7 +24,7 @@ class EntryPoints(NamedTuple):
 
 @functools.cache
 def entry_points() -> EntryPoints | None:
-    """None unless it is an OpenBLAS with threads of its own, which spin after each call."""
+    """None unless NumPy's BLAS is an OpenBLAS with its own threads, which spin after each call."""
     try:
         # Looking in NumPy's extension module also searches the libraries that it needs.
         library = ctypes.CDLL(np.empty.__self__.__file__)  # type: ignore[attr-defined]
@@ -38,6 +38,6 @@ def entry_points() -> EntryPoints | None:
 
 
 def keeps_its_cores() -> bool:
-    """Whether its threads may be spinning, and cannot be borrowed."""
+    """Whether OpenBLAS's threads may be spinning on the cores, and cannot be borrowed."""
     found = entry_points()
     return found is not None and found.launch is None and found.count() > 1

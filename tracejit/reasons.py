@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tracejit.ir.nodes import Location
 
-#: The versions whose bytecode `frontend/decode` reads.
+#: The versions whose bytecode `frontend/bytecode/` reads.
 OLDEST_PYTHON, NEWEST_PYTHON = (3, 11), (3, 14)
 PYTHONS = "CPython {}.{} to {}.{}".format(*OLDEST_PYTHON, *NEWEST_PYTHON)
 

@@ -1,1 +1,20 @@
-"""From loop nests to machine code. Nothing else imports Numba."""
+"""From loop nests to machine code. No other package imports Numba or llvmlite.
+
+A lowered kernel passes through these, in order:
+
+    emit/        writes the kernel as LLVM IR, in text, with `builder`
+    elements/    writes each element op for `emit`, with NumPy's values and floating-point flags
+    machine      finds the code for that text in memory or on disk, or else calls the next two
+    compiler     optimises the text and makes object code, for the CPU that `target` describes
+    linker       loads object code, with the addresses that `symbols` finds
+
+The rest serves them:
+
+    native/      the support library that kernels call: threads, memory, polls, random draws
+    abi/         the private binary interfaces of NumPy
+    samplers     tests that native random draws give the numbers that the generators' methods do
+    array_test   a guard's test of an array, as one native call
+    binding      imports llvmlite
+    resources    checks beforehand that LLVM will get the memory that it needs
+    threads      the default number of threads
+"""

@@ -75,7 +75,9 @@ class Reg:
         return self.fn.const(self.elem, value, self.lanes)
 
     def _arithmetic(self, op: str, other: Reg | float) -> Reg:
-        return self.fn.binary(f"f{op}{self.fn.liberties}" if self.is_float else op, self, other)
+        return self.fn.binary(
+            f"f{op}{self.fn.fastmath_flags}" if self.is_float else op, self, other
+        )
 
     def __add__(self, other: Reg | float) -> Reg:
         return self._arithmetic("add", other)
@@ -168,7 +170,7 @@ class Function:
         self.attributes = ["nounwind", '"min-legal-vector-width"="512"']
         self.block = "start"
         #: Fast-math flags for the `+`, `-` and `*` being written, each after a space.
-        self.liberties = ""
+        self.fastmath_flags = ""
         #: False after a terminator, until the next block begins.
         self.is_open = True
         self._entry: list[str] = []
@@ -218,7 +220,7 @@ class Function:
         return self.value(text, "i1", left.lanes)
 
     def fcmp(self, predicate: str, left: Reg, right: Reg | float) -> Reg:
-        """Compare quietly: a plain vector `fcmp olt` raises "invalid" on NaN."""
+        """Compare without raising a flag. A plain vector `fcmp olt` raises "invalid" on NaN."""
         right, lanes, features = left.like(right), left.lanes, self.module.features
         if lanes <= (64 if "avx512f" in features else 32 if "avx2" in features else 16):
             return self.constrained("fcmp", "i1", left, right, mode=predicate)
@@ -246,15 +248,15 @@ class Function:
         model = yes if isinstance(yes, Reg) else no
         assert isinstance(model, Reg)
         text = f"select {condition}, {model.like(yes)}, {model.like(no)}"
-        if model.lanes == 1:  # Or LLVM may turn it back into a branch.
+        if model.lanes == 1:  # Without this, LLVM may make a branch of the select.
             text += ", !unpredictable !{}"
         return self.value(text, model.elem, model.lanes)
 
     def fence(self, value: Reg) -> Reg:
-        """Hide where a float came from. It costs no instruction.
+        """Hide from LLVM where a float came from. The fence costs no instruction.
 
-        LLVM ignores flags, so it would turn `1 / select(c, 1, x)` into
-        `select(c, 1, 1 / x)` and divide by the very zero that was being avoided.
+        LLVM ignores floating-point flags. It would rewrite `1 / select(c, 1, x)` as `select(c, 1, 1
+        / x)`, and divide by the very zero that was being avoided.
         """
         if value.elem not in ("float", "double") or value.constant is not None:
             return value
@@ -283,11 +285,10 @@ class Function:
         drops_lanes = 1 < len(set(picks)) < first.lanes * (2 if second else 1)
         return self.fence(result) if drops_lanes else result
 
-    def lane(self, vector: Reg, index: Reg | int) -> Reg:
+    def lane(self, vector: Reg, index: int) -> Reg:
         if vector.lanes == 1:
             return vector
-        position = index if isinstance(index, Reg) else self.const("i32", index)
-        return self.value(f"extractelement {vector}, {position}", vector.elem)
+        return self.value(f"extractelement {vector}, i32 {index}", vector.elem)
 
     def any(self, mask: Reg) -> Reg:
         if mask.lanes == 1:

@@ -32,6 +32,8 @@ def _unload(library: Any, engine: Any) -> None:
 
 
 class _Engines:
+    """Hands out LLVM's JIT engines, and starts a new one before the current one grows large."""
+
     def __init__(self) -> None:
         self._current: Any = None
         self._free: Iterator[int] = iter(())

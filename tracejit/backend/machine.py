@@ -68,7 +68,7 @@ class Loaded(dict[str, int]):
         imports |= {name: symbols.address(name) for name in needed - native.NAMES}
         self._memory, addresses = linker.link(unit.code, imports, unit.exports)
         super().__init__(addresses)
-        #: What `find` knows it by, in any process.
+        #: The key finds this code again, in any process. The externals are the symbols it needs.
         self.key, self.externals = key, unit.externals
         #: Whether the code came from the disk cache, when this process first loaded it.
         self.from_disk = from_disk
@@ -87,7 +87,7 @@ _lock = threading.RLock()
 _in_use: weakref.WeakValueDictionary[str, Loaded] = weakref.WeakValueDictionary()
 #: Kept alive so that a closure made again and again is compiled once.
 _recent: collections.OrderedDict[str, Loaded] = collections.OrderedDict()
-#: Kept for good, since workers may be running it.
+#: The support library's parts, by symbol. They are never unloaded: workers may be running them.
 _support: dict[str, Loaded] = {}
 
 
@@ -112,7 +112,7 @@ def _load(key: str, compile_it: Callable[[], _Object], cache: bool) -> Loaded:
 
 
 def find(key: str, cache: bool) -> Loaded | None:
-    """Code that has been compiled before."""
+    """The code with this key, if it is in memory or, with `cache`, on disk."""
     with _lock:
         loaded = _in_use.get(key)
         if loaded is None and cache and (stored := store.read(_on_disk(key))):

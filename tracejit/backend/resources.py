@@ -40,7 +40,7 @@ def require_room(size: int, purpose: str, *, writable: bool = True) -> None:
 
 
 def require_executable_memory() -> None:
-    """Do to one page what the linker does. A process may lose the right at any time."""
+    """Make one page executable, as the linker will. A process may lose that right at any time."""
     require_room(MIB, "machine code")
     with mmap.mmap(-1, mmap.PAGESIZE, access=mmap.ACCESS_COPY) as page:
         address = ctypes.addressof(ctypes.c_char.from_buffer(page))

@@ -1,7 +1,8 @@
-"""Whether a kernel may draw from a random generator.
+"""Tests that a kernel may draw from a random generator.
 
-NumPy exports its samplers without promising to, and the layout of every generator is private.
-So each of our functions must first give the numbers that its method gives.
+NumPy exports its samplers without promising to, and the layout of every generator is private. So
+before a function of `native/draws.py` is used, it must give the same numbers as the generator's
+method, from the same seed.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""How many threads a kernel uses when it is not told."""
+"""How many threads a kernel uses when the `threads` option is not set."""
 
 from __future__ import annotations
 

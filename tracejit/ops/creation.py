@@ -167,7 +167,7 @@ def _leaves(nested: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int
 
 
 def _common_dtype(nested: Any) -> DType:
-    """Promotion is not associative, and `np.array` goes from left to right."""
+    """The dtype that `np.array` finds. It promotes from left to right, and the order matters."""
     dtypes = [type_of(leaf).dtype for _, leaf in _leaves(nested)]
     return DTYPES[functools.reduce(np.promote_types, dtypes).type if dtypes else np.float64]
 

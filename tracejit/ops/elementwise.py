@@ -192,7 +192,7 @@ def apply(
 
 def _signal_overflow(rec: Recorder, fn: np.ufunc, operands: list[Operand], dtype: DType) -> None:
     """NumPy's integer scalars warn when they wrap, where its arrays do not."""
-    if fn in (np.add, np.subtract, np.multiply):
+    if fn in OVERFLOW_TESTS:
         wraps = rec.map(BOOL, OVERFLOW_TESTS[fn], operands)
     elif fn is np.negative or (fn is np.absolute and dtype.kind == "i"):
         wraps = rec.map(BOOL, Fn.SUBTRACT_OVERFLOWS, [dtype.type(0), *operands])
@@ -232,7 +232,7 @@ def call_ufunc(
 
 
 def _fillers(fn: np.ufunc, dtypes: Sequence[DType]) -> list[Any]:
-    """Operands for the skipped elements, of which `fn` does not warn."""
+    """Operands for the elements that `where=` skips, chosen so that `fn` does not warn."""
     for real, other in ((np.nan, 1), (1, 0.5)):
         fillers = [x.type({"f": real, "c": other}.get(x.kind, 1)) for x in dtypes]
         with contextlib.suppress(FloatingPointError), np.errstate(all="raise"):
@@ -261,7 +261,7 @@ def _one(operand: Operand) -> Any:
 
 
 def _ask(function: Any, args: Sequence[Operand]) -> Any:
-    """What the operator gives for stand-ins."""
+    """Apply the operator to stand-ins, to learn the type that NumPy gives its result."""
     try:
         with np.errstate(all="ignore"):
             return function(*map(_one, args))
@@ -270,7 +270,7 @@ def _ask(function: Any, args: Sequence[Operand]) -> Any:
 
 
 def _shortcut(rec: Recorder, base: Value, exponent: Any) -> np.ufunc | None:
-    """The ufunc that `**` calls in place of `np.power`, where that can be told apart."""
+    """The ufunc that NumPy's `**` calls in place of `np.power`, where their results differ."""
     if not is_numeric(exponent) or not _is_weak(exponent):
         return None
     kind = "e" if base.type.dtype == np.float16 else base.type.dtype.kind
@@ -316,8 +316,9 @@ def operate(rec: Recorder, function: Any, args: Sequence[Any]) -> Any:
 def _is_scalar_arithmetic(args: Sequence[Operand]) -> bool:
     """Whether an operator uses a NumPy scalar's own arithmetic, and not the ufunc.
 
-    The first NumPy scalar answers, and a bool has none. Nor is it used for a dtype that neither
-    operand has, but only complex numbers show that, in their warnings.
+    The first NumPy scalar among the operands decides, and `np.bool` always uses the ufunc. NumPy
+    also uses the ufunc to promote to a dtype that neither operand has. That matters only for
+    complex numbers, whose warnings then differ.
     """
     dtypes = [kind.dtype for kind in map(type_of, args) if not kind.weak]
     promoted = result_dtype(args)

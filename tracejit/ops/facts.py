@@ -24,12 +24,8 @@ _SEARCH_DEPTH = 6
 _ORDERINGS = (np.less, np.less_equal, np.greater, np.greater_equal)
 
 
-def settled(rec: Recorder, index: Index) -> Index:
-    """`index` in terms of the oldest of each set of equal sizes."""
-    return substitute(index, rec.equal) if rec.equal else index
-
-
 def guard_of(operand: Operand) -> Node | None:
+    """The guard that could test `operand`, or None if it is known only in mid-call."""
     guard = latest_guard(values_in(operand))
     return guard if guard is not None and example_of(operand) is not None else None
 
@@ -41,7 +37,7 @@ def require(guard: Node, test: Operation, *operands: object, **attrs: Any) -> No
 
 def _lower_bounds(rec: Recorder, index: Index, depth: int = _SEARCH_DEPTH) -> Iterator[Index]:
     """`index`, then ever simpler expressions that are no greater."""
-    index = settled(rec, index)
+    index = rec.settle(index)
     yield index
     bounded = [atom for atom in atoms(index) if atom.below or atom.above]
     if not depth or not bounded:
@@ -104,7 +100,7 @@ def assumed(rec: Recorder, index: Index) -> bool:
 def compare(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Operand:
     """Compare Python ints, giving a constant where the answer is known."""
     if fn in (np.equal, np.not_equal):
-        gap = settled(rec, left - right)
+        gap = rec.settle(left - right)
         if gap == 0 or proved(rec, gap - 1) or proved(rec, -gap - 1):
             return (gap == 0) == (fn is np.equal)
     elif proved(rec, margin(fn, left, right)):
@@ -115,7 +111,7 @@ def compare(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Operand:
 
 
 def margin(fn: np.ufunc, left: Index, right: Index) -> Index:
-    """What is not negative exactly when the ordering holds."""
+    """An integer that is not negative exactly when the comparison `fn(left, right)` holds."""
     gap = left - right if fn in (np.greater, np.greater_equal) else right - left
     return gap - 1 if fn in (np.greater, np.less) else gap
 
@@ -123,20 +119,20 @@ def margin(fn: np.ufunc, left: Index, right: Index) -> Index:
 def learn_from(rec: Recorder, condition: Operand, holds: bool) -> None:
     node = getattr(condition, "node", None)
     if node and node.fn in _ORDERINGS and all(type_of(x) == INT for x in node.inputs):
-        gap = settled(rec, margin(node.fn, *node.inputs))
+        gap = rec.settle(margin(node.fn, *node.inputs))
         rec.learn(gap if holds else -gap - 1)
 
 
 def ensure(rec: Recorder, index: Index, why: str) -> None:
-    """Go on only if `index >= 0`."""
+    """Make sure that `index >= 0`: by proof, by a guard, or else by a check at run time."""
     if not assumed(rec, index):
         offset = constant_part(index)  # Kept apart, since adding it might wrap.
         rec.check(compare(rec, np.greater_equal, index - offset, -offset), why)
-        rec.learn(settled(rec, index))
+        rec.learn(rec.settle(index))
 
 
 def assumed_equal(rec: Recorder, left: Index, right: Index) -> bool:
-    gap = settled(rec, left - right)
+    gap = rec.settle(left - right)
     guard = guard_of(gap)
     if guard is None or example_of(gap) != 0:
         return gap == 0
@@ -154,7 +150,7 @@ def assumed_equal(rec: Recorder, left: Index, right: Index) -> bool:
 
 
 def decide_equal(rec: Recorder, left: Index, right: Index, likely: bool = False) -> bool:
-    """Settle `left == right` now: by a guard if one can tell, else by checking `likely`."""
+    """Decide `left == right` while tracing: by proof or a guard, or else by checking `likely`."""
     if assumed_equal(rec, left, right):
         return True
     same = compare(rec, np.equal, left, right)
@@ -172,9 +168,9 @@ def ensure_equal(rec: Recorder, left: Index, right: Index, why: str) -> None:
 
 
 def constant(rec: Recorder, operand: Operand, what: str) -> Any:
-    """The value of a scalar, which the trace from now on depends on."""
+    """The example of a scalar, with a guard that the scalar has that value in every call."""
     if type(operand) is Poly:
-        operand = settled(rec, operand)
+        operand = rec.settle(operand)
     if not is_dynamic(operand):
         return operand
     guard, example = guard_of(operand), example_of(operand)
@@ -190,7 +186,7 @@ def constant(rec: Recorder, operand: Operand, what: str) -> Any:
 
 
 def decide(rec: Recorder, condition: Value) -> bool:
-    """Fix a condition that a guard can test, learning what it says of sizes."""
+    """The example of a condition, with a guard on it. What it implies of sizes is learnt too."""
     holds, node = bool(example_of(condition)), condition.node
     if node.op is Op.MAP and all(type_of(x) == INT for x in node.inputs):
         if node.fn in (np.equal, np.not_equal) and holds == (node.fn is np.equal):
@@ -225,7 +221,7 @@ def _extreme(rec: Recorder, fn: np.ufunc, left: Index, right: Index, assume: boo
             return left
         if holds(rec, -lead):
             return right
-    left, right = settled(rec, left), settled(rec, right)
+    left, right = rec.settle(left), rec.settle(right)
     result = rec.integer(fn, [left, right])
     setattr(result.atom, "above" if fn is np.minimum else "below", (left, right))
     pick = min if fn is np.minimum else max

@@ -54,8 +54,8 @@ class Valid:
 
 
 def position(rec: Recorder, index: Index, size: Index) -> Index:
-    """An index from zero, checked against `size`."""
-    index, size = facts.settled(rec, index), facts.settled(rec, size)
+    """Wrap a negative index, and check it against `size`."""
+    index, size = rec.settle(index), rec.settle(size)
     # An index that is just an argument may take any value next time, so it is not assumed.
     free = all(a.guard is not None for a in atoms(index)) and any(
         not atom.is_size for atom in atoms(index)
@@ -116,7 +116,8 @@ def extent(rec: Recorder, part: slice, size: Index) -> tuple[Index, Index, Index
         return start, step, span
     since, length = next_serial(), numbers.floor_divide(rec, span + pace - 1, pace)
     is_known = facts.proved(rec, span + pace - 1) and facts.proved(rec, pace - 1)
-    if is_known and all(atom.since > since for atom in atoms(length)):  # or it has other uses
+    # An older atom has other uses, for which the bound might not hold.
+    if is_known and all(atom.since > since for atom in atoms(length)):
         facts.bounded(length, 0, SIZE_MAX)
     else:
         rec.learn(length)
@@ -305,7 +306,7 @@ def setitem(rec: Recorder, array: Value, key: Any, value: Any) -> None:
 
 
 def _is_read_late(array: Value, mask: Value, value: Operand) -> bool:
-    """Under a mask, NumPy goes element by element and may read what it has written."""
+    """Whether a masked store overlaps its operands. NumPy may then read what it has written."""
     operands = [value] if mask is array else [value, mask]
     return any(shape_of(x) and root_of(x) is root_of(array) for x in filter(is_array, operands))
 

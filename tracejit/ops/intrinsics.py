@@ -5,7 +5,6 @@ Most skip a check that the composite has made needless.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from tracejit.analysis.alias import are_distinct
@@ -44,6 +43,17 @@ from tracejit.ops.table import intrinsic
 from tracejit.ops.views import AXIS
 from tracejit.reasons import Reason, Unsupported
 
+# `numeric` is `np.asarray`, and `as_int` is `operator.index`. Both decline what is not numeric.
+as_axes = intrinsic(views.as_axes)
+as_axis = intrinsic(views.as_axis)
+as_int = intrinsic(numbers.as_index)
+is_contiguous = intrinsic(reshaping.is_contiguous)
+item = intrinsic(indexing.row)
+main_diagonal = intrinsic(views.main_diagonal)
+numeric = intrinsic(creation.asarray)
+same_shape = intrinsic(views.same_shape)
+windows = intrinsic(views.windows)
+
 
 @intrinsic
 def decline(_: Recorder) -> NoReturn:
@@ -57,12 +67,6 @@ def listed(rec: Recorder, items: Any) -> tuple[Any, ...]:
     if not isinstance(items, list | tuple):
         raise Unsupported(Reason.NUMPY, "a list whose length varies")
     return tuple(listed(rec, x) if isinstance(x, list | tuple) else x for x in items)
-
-
-@intrinsic
-def numeric(rec: Recorder, value: Any) -> Value:
-    """`np.asarray`, declining what would not give a plain array of numbers."""
-    return creation.asarray(rec, value)
 
 
 @intrinsic
@@ -93,7 +97,10 @@ def fixed(rec: Recorder, value: Operand) -> Any:
 
 @intrinsic
 def plausible(rec: Recorder, condition: Operand) -> bool:
-    """A condition on sizes if a guard can test it, or else true. It must affect only speed."""
+    """The value of a condition on sizes if a guard can test it, and otherwise True.
+
+    The composite must be correct, if slower, when True is the wrong answer.
+    """
     if not is_dynamic(condition):
         return bool(condition)
     return facts.guard_of(condition) is None or facts.decide(rec, value_in(condition))
@@ -101,10 +108,11 @@ def plausible(rec: Recorder, condition: Operand) -> bool:
 
 @intrinsic
 def silent(rec: Recorder, result: Operand, may_differ: bool = False) -> Operand:
-    """The result of arithmetic of which NumPy never warns.
+    """Return the result of arithmetic for which NumPy gives no warning, but a kernel would.
 
-    An overflow or invalid operation would show in it, and NumPy then takes the call. A standalone
-    trace has nobody to hand over to, so it goes on, unless NumPy's value `may_differ` too.
+    An overflow or invalid operation leaves the result not finite, so a check for that exits to
+    NumPy. A gradient has no plain function to exit to. It skips the check, unless NumPy's value for
+    such operands `may_differ` too.
     """
     if type_of(result).dtype.kind in "fc" and (may_differ or rec.has_plain_function):
         valid = rec.call(np.all, elementwise.apply(rec, np.isfinite, [result]))
@@ -145,7 +153,10 @@ def as_size(rec: Recorder, count: Operand, most: Index = SIZE_MAX) -> Index:
 
 @intrinsic
 def either(rec: Recorder, shared: Operand, alone: Operand) -> Operand:
-    """One of two equal scalars: `shared` if the arrays that it sums are needed for more."""
+    """Offer two ways to compute one scalar. `passes/choices.py` keeps the cheaper.
+
+    That is `shared` if other code needs the arrays that it is computed from, and otherwise `alone`.
+    """
     kind: Scalar = type_of(shared)
     return rec.map(kind, Fn.WHERE, [True, shared, alone], either=True)
 
@@ -156,12 +167,6 @@ def advanced(rec: Recorder, position: Index, step: Index, condition: Operand = T
     taken = numbers.to_int(rec, numbers.truth(rec, condition))
     total = rec.integer(np.add, [position, step * taken], scalar=True)
     return facts.bounded(total, 0, SIZE_MAX)
-
-
-@intrinsic
-def item(rec: Recorder, array: Value, index: Index) -> Operand:
-    """`array[index]`, for an index that is known to be in bounds."""
-    return indexing.row(rec, array, index)
 
 
 @intrinsic
@@ -209,9 +214,8 @@ def add_at(rec: Recorder, array: Value, indices: Value, value: Operand) -> None:
 
 @intrinsic
 def wrapped(rec: Recorder, shift: Index, length: Index) -> Operand:
-    """`shift % length`, as a plain sum where the shift is less than one turn."""
-    for turns in (0, 1):
-        result = shift + turns * length
+    """`shift % length`, with no division if the shift is within `length` of zero."""
+    for result in (shift, shift + length):
         if facts.assumed(rec, result) and facts.assumed(rec, length - result):
             return result
     return numbers.binary(rec, np.remainder, shift, length)
@@ -227,7 +231,7 @@ def iota(rec: Recorder, size: Any) -> Operand:
 
 @intrinsic
 def as_if_copied(rec: Recorder, array: Value) -> Value:
-    """For reading only. A copy of a broadcast array has an order that the array itself lacks."""
+    """The array with the memory order of its copy, for reading. Only a broadcast one is copied."""
     return views.copy(rec, array) if layout.has_repeats(array.type) else array
 
 
@@ -283,42 +287,9 @@ def joined(rec: Recorder, shape: Any, dtype: Any, parts: list[Value], axis: int)
 
 
 @intrinsic
-def as_axes(rec: Recorder, axes: Any, ndim: int) -> tuple[int, ...]:
-    return views.as_axes(rec, axes, ndim)
-
-
-@intrinsic
-def as_axis(rec: Recorder, axis: Any, ndim: int) -> int:
-    return views.as_axis(rec, axis, ndim)
-
-
-@intrinsic
-def as_int(rec: Recorder, value: Any) -> Index:
-    """`operator.index`, declining whatever is not a Python or NumPy integer."""
-    return numbers.as_index(rec, value)
-
-
-@intrinsic
 def as_ints(rec: Recorder, values: Any) -> tuple[Index, ...]:
     """One integer or a sequence of them, as a tuple."""
     return tuple(views.as_sizes(rec, values))
-
-
-@intrinsic
-def is_contiguous(rec: Recorder, array: Value) -> bool:
-    return reshaping.is_contiguous(rec, array)
-
-
-@intrinsic
-def windows(rec: Recorder, array: Value, size: Index, axis: int) -> Value:
-    """A read-only view with a last axis that slides `size` elements along `axis`."""
-    return views.windows(rec, array, size, axis)
-
-
-@intrinsic
-def main_diagonal(rec: Recorder, array: Value, writeable: bool = False) -> Value:
-    """The diagonal of the last two axes."""
-    return views.main_diagonal(rec, array, writeable)
 
 
 @intrinsic
@@ -326,12 +297,6 @@ def stretched(rec: Recorder, *arrays: Value) -> tuple[Value, ...]:
     """`np.broadcast_arrays`, for views that the user will not see."""
     shape = views.common_shape(rec, [array.type.shape for array in arrays])
     return tuple(views.stretch(rec, array, shape) for array in arrays)
-
-
-@intrinsic
-def same_shape(rec: Recorder, left: Sequence[Index], right: Sequence[Index]) -> None:
-    """Assert that two shapes are equal, and treat their sizes as one from now on."""
-    views.same_shape(rec, left, right)
 
 
 @intrinsic

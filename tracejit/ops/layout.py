@@ -18,7 +18,7 @@ from tracejit.ops.recorder import Recorder
 from tracejit.reasons import Reason, Unsupported
 
 Pattern = tuple[tuple[int, ...], tuple[int, ...], tuple[bool, ...]]
-#: In elements. Each axis doubles their number.
+#: The most elements in a stand-in. Each axis doubles their number.
 _MAX_STAND_IN = 2**26
 
 
@@ -42,7 +42,7 @@ def stand_in(kind: Array) -> Any:
 
 
 def order_of(array: Any) -> tuple[int, ...]:
-    """That of a new array, or C's if both would do."""
+    """The memory order of a new array. C order is preferred where several fit."""
     return tuple(range(array.ndim)) if array.flags.c_contiguous else exact_order_of(array)
 
 
@@ -73,11 +73,13 @@ def ufunc_order(kinds: Sequence[Array]) -> tuple[int, ...]:
 
 
 def as_seen_by_numpy(rec: Recorder, array: Value, permutes: bool = False) -> Array:
-    """The array's type, for a call whose result may have elements though it has none, as a sum.
+    """The array's type, with the strides that NumPy would see if the array is empty.
 
-    NumPy gives a new empty array strides of zero, so that it has no say in the order. Those of an
-    empty array from outside are not guarded. A size that no guard can test counts as not zero.
-    Unless the call `permutes` axes, C order is the same as having no say.
+    This matters where an empty operand gives a result that is not empty, as in a sum. NumPy gives a
+    new empty array strides of zero, so it does not affect the result's order. The strides of an
+    empty array from outside are not guarded, so that case is declined. A size that no guard can
+    test is taken not to be zero. An array in C order does not affect the result's order either,
+    unless the call `permutes` axes.
     """
     kind: Array = array.type
     root = root_of(array)
@@ -96,7 +98,7 @@ def as_seen_by_numpy(rec: Recorder, array: Value, permutes: bool = False) -> Arr
 
 
 def shortened(model: Any, ones: Iterable[bool]) -> Any:
-    """A stand-in with these axes cut to length one, so that they have no say in the order."""
+    """A stand-in with these axes cut to length one, so that they do not affect the order."""
     return model[(*(slice(1 if is_one else None) for is_one in ones), ...)]
 
 

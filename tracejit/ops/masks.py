@@ -44,13 +44,16 @@ class Contents:
 
 
 def contents(rec: Recorder, array: Value, depth: int = _MAX_DEPTH) -> Contents:
-    """People spell a mask anew at each use, as in `a[a > 0] = f(a[a > 0])`."""
+    """Identify an array's elements by the expression that computed them.
+
+    People write a mask anew at each use, as in `a[a > 0] = f(a[a > 0])`. Both get the same key.
+    """
     node = array.node
     if depth and node.op is Op.MAP and array in rec.made:
-        arrays = list(filter(is_array, node.inputs))
+        arrays = list(filter(is_array, node.arguments))
         if rec.are_unchanged([array, *arrays], rec.made[array]):
             inner = {x: contents(rec, x, depth - 1) for x in arrays}
-            keys = (inner[x].key if is_array(x) else key_of(x) for x in node.inputs)
+            keys = (inner[x].key if is_array(x) else key_of(x) for x in node.arguments)
             sources = tuple(source for found in inner.values() for source in found.sources)
             # An array operand fixes the shape, whichever way its sizes are spelt by now.
             shape = None if arrays else array.type.shape
@@ -85,7 +88,7 @@ class _Tree:
         self._rec, self._cost, self.mask = rec, 0, mask
 
     def parse(self, value: Operand, moment: int) -> Any:
-        """The expression for what `value` held once so many writes had been made."""
+        """The expression for what `value` held when `rec.written` had the length `moment`."""
         rec = self._rec
         if not is_array(value):
             return value
@@ -93,7 +96,7 @@ class _Tree:
             raise _NotElementwise
         if (last := rec.last_write(value, rec.made[value], moment)) is not None:
             write = rec.writes.get(last)
-            # A scalar would lose the length.
+            # Only an unmasked assignment of an array will do: a scalar has no length.
             whole = write and write.op is Op.ASSIGN and [*map(is_array, write.inputs)] == [True] * 2
             if not (write and whole and write.array is value and write in rec.body):
                 raise _NotElementwise
@@ -103,15 +106,17 @@ class _Tree:
         node = value.node
         if node.op is not Op.MAP:
             raise _NotElementwise
-        kind = type_of(node.inputs[0]).dtype.kind
-        is_square = node.fn is np.power and not is_dynamic(node.inputs[1]) and node.inputs[1] == 2
+        kind = type_of(node.arguments[0]).dtype.kind
+        is_square = (
+            node.fn is np.power and not is_dynamic(node.arguments[1]) and node.arguments[1] == 2
+        )
         is_safe = kind in row_of(np.square if is_square else node.fn).masks
         self._cost += cost(node)
         result = value.type.dtype
         may_warn = result.kind in "iu" if kind == "f" else kind in "iu" and result == np.float16
         if self._cost > _MAX_COST or may_warn or not is_safe:
             raise _NotElementwise
-        operands = [self.parse(operand, rec.made[value]) for operand in node.inputs]
+        operands = [self.parse(operand, rec.made[value]) for operand in node.arguments]
         if not any(isinstance(operand, Pick | _Map) for operand in operands):
             raise _NotElementwise
         return _Map(node.fn, value.type.dtype, operands)

@@ -288,6 +288,7 @@ def _mixed(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> list[O
 
 
 def _ring(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Index:
+    """Add, subtract or multiply Python ints, as a polynomial if it is small and cannot overflow."""
     exact: Index = rec.settle(_RING[fn](left, right))
     if not isinstance(exact, Poly):
         return exact
@@ -301,9 +302,10 @@ def _ring(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Index:
 
 
 def _given(rec: Recorder, fn: np.ufunc, left: Index, right: Index, premises: list[Index]) -> Poly:
-    """An atom that may be bounded on the strength of these integers not being negative.
+    """Apply `fn`, for a result that the caller will bound because no premise is negative.
 
-    Where only this path shows that, it is not the atom that the same operands gave before.
+    A bound belongs to the result's atom, wherever that is used. So if the premises hold only on
+    this path, the result gets a new atom, and does not share that of an equal earlier op.
     """
     if all(facts.holds_on_every_path(rec, premise) for premise in premises):
         return rec.integer(fn, [left, right], scalar=True)

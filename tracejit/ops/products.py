@@ -70,7 +70,7 @@ def _small_product(rec: Recorder, a: Value, b: Value) -> Operand:
 
 
 def _stack_times_matrix(rec: Recorder, stack: Value, matrix: Value) -> Operand:
-    """One large product runs far nearer the peak than many flat ones."""
+    """Multiply a stack by one matrix as a single tall product, which BLAS does much faster."""
     (*outer, inner), columns = stack.type.shape, matrix.type.shape[1]
     tall = reshaping.reshape(rec, stack, (product(outer), inner))
     whole = _routine(rec, np.matmul, [tall, matrix], [2, 2], [product(outer), columns])
@@ -78,7 +78,7 @@ def _stack_times_matrix(rec: Recorder, stack: Value, matrix: Value) -> Operand:
 
 
 def _is_left_to_blas(matrix: Value) -> bool:
-    """Our own loops would run beside BLAS's spinning threads, on fewer cores than it has."""
+    """Whether BLAS should multiply this matrix by a vector, since its threads hold the cores."""
     kind = matrix.type
     is_plain = kind.ndim == 2 and kind.dtype.char in "fd" and kind.is_dense(kind.order)
     is_stored = root_of(matrix).node.op is not Op.MAP  # An expression gains more from fusion.
@@ -160,13 +160,13 @@ def _square(rec: Recorder, name: str, *arrays: Any) -> Index:
         raise Unsupported(Reason.NUMPY, f"this call of linalg.{name}")
     facts.ensure_equal(rec, kind.shape[-2], kind.shape[-1], "a matrix is not square")
     facts.ensure(rec, kind.shape[-1] - 1, "a matrix is empty")
-    return facts.settled(rec, kind.shape[-1])
+    return rec.settle(kind.shape[-1])
 
 
 def _succeeded(rec: Recorder, result: Value) -> Value:
-    """The bare routine gives NaN where NumPy raises.
+    """Check a LAPACK routine's result, which is NaN where NumPy's wrapper would raise.
 
-    A gradient has nobody to hand over to, so it goes on if the operands account for the NaN.
+    A gradient has no plain function to exit to, so it accepts a NaN that its operands explain.
     """
     valid = elementwise.apply(rec, np.equal, [result, result])
     batch = result.node.batch

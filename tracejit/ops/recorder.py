@@ -30,7 +30,7 @@ MAX_NODES = 50_000
 
 
 class LimitReached(Unsupported):
-    """Unlike other failures, this is not cured by running one call in Python."""
+    """The trace is too large. Unlike other failures, a graph break cannot cure this."""
 
 
 class Recorder(abc.ABC):
@@ -47,7 +47,7 @@ class Recorder(abc.ABC):
         self.snapshot: Snapshot | None = Snapshot([], None)
         #: Sizes that guards found equal to older ones.
         self.equal: dict[Value, Index] = {}
-        #: Integers known not to be negative on this path, with the place of the test.
+        #: Integers known not to be negative on this path, each after the serial of its test.
         self.facts: list[tuple[int, Index]] = []
         #: How many loops, and how many differentiated calls or tapes, enclose the current point.
         self.loop_depth = self.gradient_depth = 0
@@ -55,11 +55,11 @@ class Recorder(abc.ABC):
         self.has_plain_function = has_plain_function
         #: The arrays written so far; None where any may have been.
         self.written: list[Value | None] = []
-        #: The nodes behind the entries of `written`, by place.
+        #: The node that made each entry of `written`, by the entry's position.
         self.writes: dict[int, Node] = {}
         #: How long `written` was when each array expression was recorded.
         self.made: dict[Value, int] = {}
-        #: For the arrays that a mask picked, where they came from.
+        #: The `masks.Pick` of each array that was made by `array[mask]`.
         self.picks: dict[Value, Any] = {}
         self._is_lowering = False
         self._known: dict[Any, tuple[int, Any]] = {}
@@ -132,6 +132,7 @@ class Recorder(abc.ABC):
         return cast(Poly, self.map(INT, fn, inputs, **attrs))
 
     def exiting(self, op: Op, inputs: Sequence[object], fn: Any = None, **attrs: Any) -> Node:
+        """`emit`, for a node that may exit and so needs a snapshot."""
         if self.snapshot is None:
             raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
         return self.emit(op, inputs, fn, **attrs)
@@ -151,13 +152,17 @@ class Recorder(abc.ABC):
         node.visible = self.changed(root_of(node.array).born)
 
     def changed(self, born: int) -> bool:
-        """Note a change to memory of that age. Resuming would make newer memory anew."""
+        """Note a write to memory that was made at the serial `born`. Returns whether it is visible.
+
+        A write to memory older than the snapshot invalidates the snapshot, because CPython would
+        repeat the write. Newer memory does no harm, because CPython would make it afresh.
+        """
         if self.snapshot is not None and born <= self.snapshot.serial:
             self.snapshot = None
         return self.snapshot is None
 
     def last_write(self, array: Value, start: int, stop: int | None = None) -> int | None:
-        """The last place in that part of `written` at which `array` may have changed."""
+        """The last position in `written[start:stop]` at which `array` may have changed."""
         for place in reversed(range(len(self.written))[start:stop]):
             if (target := self.written[place]) is None or not are_distinct(array, target):
                 return place
@@ -167,9 +172,9 @@ class Recorder(abc.ABC):
         return all(self.last_write(array, start) is None for array in arrays)
 
     def derived(self, key: Any, sources: Iterable[Value], compute: Callable[[], Any]) -> Any:
-        """A result that stays good for as long as `sources` are not written.
+        """Cache `compute()` under `key`, for as long as no array in `sources` is written.
 
-        Nothing else may write to it, and `compute` may write only to arrays of its own.
+        Nothing else may write to the result, and `compute` may write only to arrays of its own.
         """
         _, (result, moment) = self._known.pop(key, (0, (None, 0)))
         if result is None or not self.are_unchanged(sources, moment):
@@ -182,24 +187,25 @@ class Recorder(abc.ABC):
         return result
 
     def may_fix(self, example: Any) -> bool:
-        """Whether this place has met few enough examples for a trace of each to pay."""
+        """Whether to specialise on `example`: true while this instruction has seen few others."""
         return False
 
     def settle(self, operand: OperandT) -> OperandT:
-        """Restate an operand in terms of the oldest of each set of equal sizes."""
+        """Put an operand in canonical form: each size becomes the oldest that is known to equal it.
+
+        An array's type is updated in place.
+        """
+        if self.equal and isinstance(operand, Poly):
+            return cast(OperandT, substitute(operand, self.equal))
         if self.equal and is_array(operand):
             operand.type = retyped(operand.type, self.equal)
-        return (
-            cast(OperandT, substitute(operand, self.equal))
-            if isinstance(operand, Poly)
-            else operand
-        )
+        return operand
 
     def learn(self, nonnegative: Index) -> None:
         self.facts.append((next_serial(), nonnegative))
 
     def forget(self, since: int) -> None:
-        """Drop what was computed or learnt from that place on."""
+        """Drop the scalar results and facts whose serial is `since` or later."""
         while self._known and next(reversed(self._known.values()))[0] >= since:
             self._known.popitem()
         while self.facts and self.facts[-1][0] >= since:
@@ -239,7 +245,7 @@ class Recorder(abc.ABC):
 
 
 def _is_data(value: Value) -> bool:
-    """Whether there is no hope of an example for it."""
+    """Whether a value depends on run-time data, so that the tracer can have no example of it."""
     if value.example is not None:
         return False
     return value.node is None or value.node.op is not Op.MAP or value.node.data

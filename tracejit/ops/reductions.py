@@ -24,7 +24,7 @@ def _emit(
     rec: Recorder, fn: Any, array: Value, axes: tuple[int, ...], dtype: DType, keepdims: Any
 ) -> Operand:
     has_order = array.type.ndim > len(axes) + 1 and fn in _WITH_IDENTITY
-    # Before a cast fills in any repeated axes.
+    # Find the order first, because a cast would give broadcast axes strides of their own.
     walked = ufunc_order([as_seen_by_numpy(rec, array) if has_order else array.type])
     if not isinstance(fn, Fn):
         array = creation.converted(rec, array, dtype)

@@ -63,7 +63,7 @@ def _groups(old: Sequence[Index], new: Sequence[Index]) -> list[tuple[list[int],
 
 
 def _is_flattened_blind(rec: Recorder, array: Value) -> bool:
-    """Whether an array is transposed, and only run time can tell if it has a short axis."""
+    """Whether an array is transposed, and no guard can tell if an axis has length one or zero."""
     kind = rec.settle(array).type
     axes = [k for k in kind.order if kind.shape[k] != 1]
     is_open = any(is_dynamic(n) and facts.guard_of(n) is None for n in kind.shape)
@@ -71,7 +71,10 @@ def _is_flattened_blind(rec: Recorder, array: Value) -> bool:
 
 
 def _flattened_copy(rec: Recorder, array: Value) -> Value:
-    """A check comes first that NumPy would copy too. A pass drops it if nobody could tell."""
+    """Copy an array in C order, after a check that NumPy's reshape would copy too.
+
+    `passes/choices.py` drops the check if the program cannot tell a copy from a view.
+    """
     kind = array.type
     axes = [k for k in range(kind.ndim) if kind.shape[k] != 1]
     is_copy: Operand = False
@@ -89,7 +92,7 @@ def _flattened_copy(rec: Recorder, array: Value) -> Value:
 
 
 def _needs_copy(rec: Recorder, kind: Array, old: list[int], new: list[Index]) -> bool:
-    """Axes that do not chain can still be viewed, if the sizes pair off into runs that do."""
+    """Whether axes that do not chain must be copied. Not if they split into runs that do chain."""
     for i, j in itertools.product(range(1, len(old)), range(1, len(new))):
         if facts.decide_equal(rec, product(kind.shape[k] for k in old[:i]), product(new[:j])):
             return any(
@@ -130,7 +133,7 @@ def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
 
 
 def _reshaped(rec: Recorder, a: Value, sizes: list[Index], inferred: int | None) -> Value:
-    if inferred is None and rec.settle(a).type.shape == tuple(sizes):  # It keeps every stride.
+    if inferred is None and rec.settle(a).type.shape == tuple(sizes):  # Every stride is kept.
         return view(rec, a, sizes, AXIS[: len(sizes)])
     if len(sizes) == 1 and _is_flattened_blind(rec, a):
         a = _flattened_copy(rec, a)
@@ -175,7 +178,7 @@ def _newly_settled(rec: Recorder, array: Value, before: Array, sizes: list[Index
 
 
 def is_contiguous(rec: Recorder, array: Value) -> bool:
-    root_of(array).node.check = None  # Now a reshape that made it can be told from a copy.
+    root_of(array).node.check = None  # Keep the check of `_flattened_copy`: layout matters now.
     kind = array.type
     dense = Array.dense(kind.dtype, kind.shape).strides
     for size, stride, wanted in zip(kind.shape, kind.strides, dense, strict=True):

@@ -94,7 +94,7 @@ def assign(rec: Recorder, target: Value, value: Operand, mask: Operand | None = 
 
 
 def _copies_in_order(target: Value, value: Operand) -> bool:
-    """NumPy copies such vectors element by element, and may read what it has written."""
+    """Whether NumPy copies these vectors element by element, and may read what it has written."""
     if not is_array(value) or target.type.ndim != 1 or root_of(value) is not root_of(target):
         return False
     (step,), (other,) = target.type.strides, value.type.strides

@@ -60,7 +60,7 @@ def view(
 
 
 def view_order(kind: Array, indices: Sequence[Index], ndim: int) -> tuple[int, ...]:
-    """Each axis ranks as the base axis that it moves; a new one, as the axis before it."""
+    """A view's memory order. An axis ranks as the base axis it moves, or else as the one before."""
     ranks, rank = [], -1
     for axis in AXES[:ndim]:
         slopes = [(split(indices[k], axis) or (0, 0))[0] for k in kind.order]
@@ -169,7 +169,7 @@ def is_one(rec: Recorder, size: Index) -> bool:
 
 def common_size(rec: Recorder, left: Index, right: Index) -> Index:
     """The size to which two sizes broadcast."""
-    left, right = facts.settled(rec, left), facts.settled(rec, right)
+    left, right = rec.settle(left), rec.settle(right)
     if left == 1 or right == 1:
         return right if left == 1 else left
     if not facts.assumed_equal(rec, left, right):
@@ -178,11 +178,11 @@ def common_size(rec: Recorder, left: Index, right: Index) -> Index:
                 return other
         if not facts.decide_equal(rec, left, right, likely=True):
             _mismatch(rec, left, right)
-    return facts.settled(rec, left if is_dynamic(right) else right)
+    return rec.settle(left if is_dynamic(right) else right)
 
 
 def _mismatch(rec: Recorder, *sizes: Index) -> None:
-    """The failure is tied to these sizes, so that one of length one is traced anew."""
+    """Fail to broadcast. Guard that no size is one, so that such a call gets its own trace."""
     for size in sizes:
         facts.decide_equal(rec, size, 1)
     raise ProgramRaises("shapes do not broadcast together")

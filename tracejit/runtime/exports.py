@@ -25,8 +25,8 @@ def read_exports(node: Node, address: int) -> dict[Value, Getter]:
         raw = ctypes.string_at(address + k * emit.SLOT, emit.SLOT)
         original = value
         if is_array(value):
-            mark = _word(raw, 3)
-            original = first.setdefault((mark, 0 if mark else _word(raw, 0)), value)
+            view_id = _word(raw, 3)
+            original = first.setdefault((view_id, 0 if view_id else _word(raw, 0)), value)
         if original is not value:
             getters[value] = _same_as(original)
         elif not value.node.op.is_view:

@@ -44,7 +44,7 @@ def fused_multiply(a: Complex, b: Complex) -> Complex:
 
 
 def _by_size(z: Complex) -> tuple[Reg, Reg, Reg]:
-    """Whether the real part is the larger; then the larger part and the smaller."""
+    """Returns whether the real part is the larger, then the larger part and the smaller."""
     wide = z[0].fn.fcmp("oge", fabs(z[0]), fabs(z[1]))
     return wide, choose(wide, *z), choose(wide, z[1], z[0])
 

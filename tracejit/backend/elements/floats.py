@@ -179,7 +179,7 @@ def _ordering_zeros(extreme: Any, merge: Any, a: Reg, b: Reg) -> Reg:
 
 
 def _orders_zeros(ufunc: np.ufunc, is_larger: bool) -> bool:
-    """Arm's instructions do, and so NumPy there. On x86 the operands' places decide."""
+    """Whether -0.0 counts as less than 0.0, as on Arm. On x86 the operands' order decides."""
     zeros = np.array([0.0, -0.0])
     results = ufunc(zeros, zeros[::-1].copy())
     return bool((np.signbit(results) != is_larger).all())

@@ -46,7 +46,7 @@ def scalar_power(x: Reg, y: Reg) -> Reg | MostLanes | None:
         return c_power(x, y)
     name = "pow" if x.elem == "double" else "powf"
     result = x.fn.call(name, x.elem, x, y)
-    # Or LLVM would rewrite the call in terms of others, with other bits and flags.
+    # Without `nobuiltin`, LLVM would substitute functions with other bits and flags.
     x.fn.module.declarations[name] += " nobuiltin nounwind memory(inaccessiblemem: readwrite)"
     return result
 

@@ -1,4 +1,28 @@
-"""Writing a lowered kernel as LLVM IR."""
+"""Writing a lowered kernel as LLVM IR.
+
+One object writes each native function, with a method `emit_<op>` for each op. Its class is built
+in layers, each of which extends the one before:
+
+    scope     the registers of each value, and the active lanes
+    body      straight-line nodes
+    polling   polls
+    control   jumps, branches and loops
+    tasks     threaded loops, and the function that runs one task
+    entry     the function that Python calls: its arguments, results and exits
+
+The layers hand the details to:
+
+    arithmetic, shortcuts       element ops
+    loads, stores, addressing   memory accesses, scalar or vector
+    accumulators                reductions
+    allocation                  memory for arrays
+    python_api                  boxing, unboxing and the GIL
+    appends                     appends to Python lists
+    view_ids                    which view object an array stands for
+    fingerprints                noticing writes to an array that was read ahead of a loop
+
+`supported` tells the partitioner which nodes can be emitted at all.
+"""
 
 from tracejit.backend.emit.entry import (
     ENTRY,
@@ -9,7 +33,7 @@ from tracejit.backend.emit.entry import (
     emit_kernel,
     exported_at,
 )
-from tracejit.backend.emit.support import is_supported
+from tracejit.backend.emit.supported import is_supported
 
 __all__ = [
     "ENTRY",

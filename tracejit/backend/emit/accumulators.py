@@ -8,21 +8,24 @@ from typing import Any
 from tracejit.backend import elements
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
-from tracejit.backend.elements.values import each, lanes_of
+from tracejit.backend.elements.values import each, lanes_of, parts_of
 from tracejit.backend.emit.scope import Scope, StackSlot
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.values import INT_MAX, DType, Operand, number_in, type_of
 
-#: A sum's quick partial total is settled after this many additions to each lane.
+#: A block of a `Sum` ends after this many additions to each lane.
 BLOCK = 32
 _INT64 = np.dtype(np.int64)
 _BOOL = np.dtype(bool)
 
 
 class Accumulator:
-    """Combines with a ufunc, lane by lane. `across` has the lanes combined at the end."""
+    """A running reduction with one element op, which keeps a total for each lane.
+
+    With `across`, the lanes are parts of one reduction, and `finish` combines them.
+    """
 
     def __init__(self, scope: Scope, begin: Node, lanes: int, across: bool) -> None:
         self.scope, self.fn, self.op = scope, scope.fn, begin.fn
@@ -49,7 +52,8 @@ class Accumulator:
         value, mask = self.scope.element(operand, self.lanes), self._active()
         if mask is None:
             return value
-        # Behind the fence every lane counts, so LLVM cannot put other numbers in idle ones.
+        # The fence makes LLVM compute every lane as written. Otherwise it could fill the idle
+        # ones with numbers that raise a flag.
         filler = elements.constant(self.fn, idle, type_of(operand).dtype, self.lanes)
         return self._where(mask, each(self.fn.fence, value), filler)
 
@@ -58,7 +62,7 @@ class Accumulator:
         self.total.set(self._apply(self.op, self.dtype, self.total.get(), value))
 
     def is_decided(self) -> Reg | None:
-        """Whether no further element can change the result; None if that can never be told."""
+        """True once no further element can change the result. None if the op never stops early."""
         if self.dtype.kind != "b" or self.op not in (np.logical_or, np.logical_and):
             return None
         total: Any = self.total.get()
@@ -108,7 +112,8 @@ class Sum(Accumulator):
         value = elements.cast(self.fn, self._operand(node.value, 0), source, self.narrow)
         self.block.set(each(lambda a, b: a + b, self.block.get(), value))
 
-    def settle(self) -> None:
+    def end_block(self) -> None:
+        """Add the block to the wide total, and start an empty one."""
         fn, old = self.fn, self.total.get()
         block = elements.cast(fn, self.block.get(), self.narrow, self.wide)
         self.block.set(elements.constant(fn, 0, self.narrow, self.lanes))
@@ -117,9 +122,9 @@ class Sum(Accumulator):
             self.lost.set(each(self._error, self.lost.get(), old, block, new))
 
     def _error(self, lost: Reg, old: Reg, block: Reg, new: Reg) -> Reg:
-        """The error of a sum, kept away from infinities.
+        """Add the rounding error of `old + block` to `lost`, unless the sum is huge or not finite.
 
-        It is exact unless the block outweighs the total, and then off by one of its roundings.
+        The error is exact unless the block outweighs the total. Then it is off by one rounding.
         """
         fn = self.fn
         safe = fn.fcmp("olt", fn.intrinsic("fabs", new), 1e300)
@@ -135,30 +140,26 @@ class Sum(Accumulator):
 
 
 class Extreme(Accumulator):
-    """The least or greatest float. NaN is noted apart, which leaves a step one instruction."""
+    """The least or greatest float. A separate flag notes NaN, so a step is one instruction."""
 
     def __init__(self, scope: Scope, begin: Node, lanes: int, across: bool) -> None:
         super().__init__(scope, begin, lanes, across)
-        self.start, self.ordering = (
-            begin.value,
-            "olt" if begin.fn in (np.minimum, Fn.ARGMIN) else "ogt",
-        )
+        self.start = begin.value
+        self.ordering = "olt" if begin.fn in (np.minimum, Fn.ARGMIN) else "ogt"
         self.met_nan = self._variable(_BOOL, False)
-
-    def beats(self, new: Any, old: Any) -> Reg:
-        """A plain comparison, which is safe because neither is NaN."""
-        return self.fn.value(f"fcmp {self.ordering} {new}, {old.name}", "i1", new.lanes)
 
     def take(self, operand: Operand) -> tuple[Reg, Reg]:
         """Add a value. Returns the lanes in which it is the best so far, and those where it is NaN.
 
-        An idle lane only ties with lane 0.
+        Idle lanes need no mask: they repeat lane 0, which cannot change the result.
         """
-        fn, value, best = self.fn, self.scope.reg(operand, self.lanes), self.total.get()
+        fn, value = self.fn, self.scope.reg(operand, self.lanes)
+        (best,) = parts_of(self.total.get())
         is_nan = fn.fcmp("uno", value, value)
         number = fn.fence(fn.select(is_nan, float(number_in(self.start)), value))
-        wins = self.beats(number, best)
-        self.total.set(fn.select(wins, number, best))  # type: ignore[arg-type]
+        # A plain comparison raises no flag here, because neither operand is NaN.
+        wins = fn.value(f"fcmp {self.ordering} {number}, {best.name}", "i1", number.lanes)
+        self.total.set(fn.select(wins, number, best))
         return wins, is_nan
 
     def add(self, node: Node) -> None:
@@ -192,7 +193,7 @@ class Search(Accumulator):
         fn, position = self.fn, self.scope.reg(node.position, self.lanes)
         if self._floats is None:
             value = self.scope.element(node.value, self.lanes)
-            wins = self._beats(value, self.total.get())  # An idle lane only ties with lane 0.
+            wins = self._beats(value, self.total.get())  # Idle lanes repeat lane 0.
             self.total.set(self._where(wins, value, self.total.get()))
         else:
             wins, is_nan = self._floats.take(node.value)

@@ -24,11 +24,11 @@ def memory_type(array: Value) -> tuple[str, int]:
 
 
 def opaque(vector: Reg) -> Reg:
-    """Hide a masked load's result, or a masked store's operand. It costs no instruction.
+    """Hide a masked load's result, or a masked store's operand, from LLVM, at no cost.
 
-    LLVM 22 folds a select on the same mask into a load, and makes the new load where the
-    select is, even if a store to that memory lies between them. And where a store's mask is
-    constant, it computes the idle lanes from whatever is at hand, which may raise a flag.
+    LLVM 22 folds a select on the same mask into a load, and makes the new load where the select is,
+    even if a store to that memory lies between them. And where a store's mask is constant, it
+    computes the idle lanes from whatever is at hand, which may raise a flag.
     """
     fn, words = vector.fn, vector.lanes * bits_of(vector.elem) // 32
     hidden = fn.fence(fn.value(f"bitcast {vector} to {type_text('float', words)}", "float", words))
@@ -40,7 +40,7 @@ class Addressing:
 
     def __init__(self, scope: Scope) -> None:
         self.scope, self.fn = scope, scope.fn
-        #: Set while writing the arm of a shared body in which every lane is active.
+        #: True while `_by_fullness` writes the branch in which every lane is active.
         self._is_full = False
 
     def _tags(self, array: Value) -> str:
@@ -64,12 +64,16 @@ class Addressing:
             self.scope.handle(array).data, offset, elem if count == 1 else f"[2 x {elem}]"
         )
 
+    def _part(self, pointer: Reg, k: int, elem: str) -> Reg:
+        """The address of an element's part: 1 for the imaginary one, and otherwise 0."""
+        return self.fn.offset(pointer, k, elem) if k else pointer
+
     def _has_masks(self, elem: str) -> bool:
         features = self.fn.module.features
         return "avx512bw" in features or ("avx2" in features and bits_of(elem) >= 32)
 
     def _by_fullness(self, full: Callable[[], Any], partial: Callable[[], Any]) -> Any:
-        """Choose between two ways to make a list of registers."""
+        """Emit `full()` for a step with no idle lane, else `partial()`, and merge the results."""
         fn, lanes = self.fn, self.scope.lanes
         assert lanes is not None
         if lanes.mask is None or lanes.is_full is None:
@@ -115,14 +119,14 @@ class Addressing:
         self.fn.call("llvm.memcpy.p0.p0.i64", "void", target, source, size, is_volatile)
 
     def _active_among(self, numbers: Sequence[int]) -> Reg:
-        """A mask that says of each of these lanes whether it is active."""
+        """A mask that says, for each lane in `numbers`, whether that lane is active."""
         fn, lanes = self.fn, self.scope.lanes
         assert lanes is not None and lanes.active is not None
         active = fn.splat(fn.convert("trunc", lanes.active, "i32"), len(numbers))
         return fn.icmp("slt", fn.vector("i32", numbers), active)
 
     def _lane_pointers(self, array: Value, offset: Index) -> list[Reg] | None:
-        """Each lane's address, where all may be used.
+        """Each lane's address as a scalar, or None if there are too many or some are not valid.
 
         Plain loads and stores beat the gather and scatter instructions on most CPUs.
         """

@@ -18,17 +18,17 @@ _MAX_ON_STACK = 2048
 class Allocator:
     """Emits the allocations of one native function, and frees what is left when it ends."""
 
-    def __init__(
-        self,
-        scope: Scope,
-        gil: Gil,
-        owner_held: Callable[[Value], Reg],
-        fail_if: Callable[[Reg], None],
-    ) -> None:
-        self._scope, self._fn, self._gil = scope, scope.fn, gil
-        self._owner_held, self._fail_if = owner_held, fail_if
+    def __init__(self, scope: Scope, gil: Gil, fail_if: Callable[[Reg], None]) -> None:
+        self._scope, self._fn, self._gil, self._fail_if = scope, scope.fn, gil, fail_if
+        self._owner_slots: dict[Value, Reg] = {}
         #: For each array, its slots: the block or ndarray in use, and a block's capacity.
         self._slots: dict[Value, list[tuple[Reg, Reg]]] = {}
+
+    def owner_slot(self, result: Value) -> Reg:
+        """The variable that holds the owner of the array that a region's result now names."""
+        if result not in self._owner_slots:
+            self._owner_slots[result] = self._fn.variable(null(self._fn))
+        return self._owner_slots[result]
 
     def allocate(self, array: Value, repeated: bool, zeroed: bool) -> Handle:
         fn, buffers, kind = self._fn, self._scope.kernel.buffers, array.type
@@ -61,9 +61,13 @@ class Allocator:
         return Handle(block := fn.load(slot, "ptr"), block, fn.const("i1", 1))
 
     def _free_slot(self, array: Value, holders: list[Value]) -> tuple[Reg, Reg]:
-        """One whose memory no variable still names. There is a slot more than such variables."""
+        """Choose a slot whose memory none of the `holders` still names.
+
+        The holders are the results of regions that may carry the array from an earlier iteration.
+        There is one more slot than there are holders, so one is always free.
+        """
         fn, (chosen, *others) = self._fn, self._slots[array]
-        held = [self._owner_held(holder) for holder in holders]
+        held = [fn.load(self.owner_slot(holder), "ptr") for holder in holders]
         for slots in others:
             owner, in_use = fn.load(slots[0], "ptr"), fn.const("i1", 0)
             for other in held:
@@ -76,7 +80,7 @@ class Allocator:
         return chosen
 
     def _bytes(self, array: Value) -> Reg:
-        """The size, or one that cannot be had if it overflows."""
+        """The array's size in bytes. If that overflows, a size that no allocation can satisfy."""
         fn, scope = self._fn, self._scope
         total, rough = scope.i64(array.type.dtype.itemsize), fn.const("double", 1.0)
         for size in array.type.shape:
@@ -110,9 +114,10 @@ class Allocator:
         self._fail_if(is_null(new))
 
     def _reused_ndarray(self, array: Value, slot: Reg, capacity: Reg) -> Reg:
-        """Returns whether the slot's ndarray is the array itself, and not just large enough.
+        """Put an ndarray in the slot, reusing the old one if possible. Returns `Handle.is_whole`.
 
-        The latter will do for an array that Python sees only if the kernel exits.
+        An array that Python sees only if the kernel exits may reuse a larger ndarray of another
+        shape. It is then a view.
         """
         fn, wanted, fits = self._fn, self._bytes(array), self._fn.alloca("i1")
         old = fn.load(slot, "ptr")
@@ -144,6 +149,6 @@ class Allocator:
             self._fn.store(self._scope.i64(0), capacity)
 
     def free_all(self) -> None:
-        """At the end of a task, which has no ndarrays, or of a kernel, which holds the GIL."""
+        """Free everything. Only a kernel has ndarrays to free, and it holds the GIL by now."""
         for array in self._slots:
             self._release(array)

@@ -11,7 +11,7 @@ from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import each, parts_of
 from tracejit.backend.emit.scope import Scope, pinned
 from tracejit.backend.emit.shortcuts import shortcut
-from tracejit.backend.emit.support import dtypes_of
+from tracejit.backend.emit.supported import dtypes_of
 from tracejit.ir.elements import FROM_LIBM, cost, flags_of
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn
@@ -20,10 +20,10 @@ from tracejit.ir.values import is_dynamic
 
 
 def apply(scope: Scope, node: Node, is_guarded: bool) -> Element:
-    """`is_guarded` says that a branch or a loop's test may skip the node."""
+    """Emit a MAP. `is_guarded` says that a branch or a loop's test may skip the node."""
     fn, op, dtypes = scope.fn, node.fn, dtypes_of(node)
-    lanes = scope.lanes.count if scope.lanes and any(map(scope.varies, node.inputs)) else 1
-    args = [scope.element(operand, lanes) for operand in node.inputs]
+    lanes = scope.lanes.count if scope.lanes and any(map(scope.varies, node.arguments)) else 1
+    args = [scope.element(operand, lanes) for operand in node.arguments]
     if op in _INDEX_OPS:
         return _INDEX_OPS[op](*args)
     if flags_of(node):
@@ -36,9 +36,9 @@ def apply(scope: Scope, node: Node, is_guarded: bool) -> Element:
         return _by_lane(FROM_LIBM[op], parts_of(args[0])[0])
     # Our own math functions rely on each rounding, so only plain arithmetic is relaxed.
     if fn.module.fastmath and op in (np.add, np.subtract, np.multiply):
-        fn.liberties = " contract reassoc"
+        fn.fastmath_flags = " contract reassoc"
     result = elements.apply(fn, op, dtypes, args, scalar=node.scalar)
-    fn.liberties = ""
+    fn.fastmath_flags = ""
     return result
 
 
@@ -47,7 +47,7 @@ def _protected(
 ) -> list[Element]:
     """Keep LLVM and idle lanes from raising a flag that the program would not, or hiding one."""
     fn, kernel = scope.fn, scope.kernel
-    if lanes > 1 and scope.lanes and scope.lanes.diverges and (mask := scope.lanes.mask):
+    if lanes > 1 and (mask := scope.diverged_mask):
         if kernel.may_warn or cost(node) > 8:
 
             def harmless(part: Reg) -> Reg:
@@ -57,7 +57,9 @@ def _protected(
                 return part if is_tame else fn.fence(fn.select(mask, part, safe))
 
             return [each(harmless, arg) for arg in args]
-    elif kernel.may_warn and lanes == 1 and (is_guarded or not any(map(is_dynamic, node.inputs))):
+    elif (
+        kernel.may_warn and lanes == 1 and (is_guarded or not any(map(is_dynamic, node.arguments)))
+    ):
         return [each(lambda part: pinned(part, in_loop=is_guarded), args[0]), *args[1:]]
     return args
 
@@ -79,14 +81,14 @@ def _by_lane(name: str, value: Reg) -> Reg:
 
 
 def _task_count(work: Reg, grain: Reg, limit: Reg) -> Reg:
-    """A power of two, which shares out evenly."""
+    """The number of tasks for `work`. It is a power of two, so that `_share` needs no division."""
     fn = work.fn
     wanted = fn.intrinsic("smax", fn.intrinsic("smin", fn.binary("udiv", work, grain), limit), 1)
     return fn.const("i64", 1) << (63 - fn.intrinsic("ctlz", wanted, fn.const("i1", 1)))
 
 
 def _share(total: Reg, task: Reg, tasks: Reg) -> Reg:
-    """Where a task begins, of a number that is a power of two."""
+    """The first of `total` iterations that belongs to `task`. `tasks` is a power of two."""
     return total * task >> task.fn.intrinsic("cttz", tasks, task.fn.const("i1", 1))
 
 

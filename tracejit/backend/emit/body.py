@@ -12,10 +12,10 @@ from tracejit.backend.builder import Function, Reg
 from tracejit.backend.emit import accumulators, arithmetic
 from tracejit.backend.emit.allocation import Allocator
 from tracejit.backend.emit.loads import Loads
-from tracejit.backend.emit.python_api import Gil, null
+from tracejit.backend.emit.python_api import Gil
 from tracejit.backend.emit.scope import Scope
 from tracejit.backend.emit.stores import Stores
-from tracejit.backend.emit.support import dtypes_of
+from tracejit.backend.emit.supported import dtypes_of
 from tracejit.backend.native import pool, products
 from tracejit.float_errors import OVERFLOW
 from tracejit.ir.elements import flags_of, has_a_domain, is_python
@@ -28,11 +28,12 @@ from tracejit.lowering.lower import Lowered
 
 #: Why a task stopped. They are bits, since the pool merges them.
 EXITED, NO_MEMORY, INTERRUPTED = 1, 2, pool.INTERRUPTED
+#: These pass an infinity or NaN on, so testing their result covers their operands too.
 _PROPAGATING = (np.add, np.subtract, np.multiply)
 
 
 class Body(Scope):
-    """Has an `emit_` method for each op that is not control flow."""
+    """Emits straight-line nodes, with an `emit_` method for each op that is not control flow."""
 
     is_task = False
 
@@ -40,22 +41,21 @@ class Body(Scope):
         super().__init__(fn, kernel)
         self.threads = threads
         self.loads, self.stores, self.gil = Loads(self), Stores(self), Gil(fn)
-        self.allocator = Allocator(
-            self, self.gil, self.owner_slot_value, lambda bad: self.stop_if(bad, NO_MEMORY)
-        )
+        self.allocator = Allocator(self, self.gil, lambda bad: self.stop_if(bad, NO_MEMORY))
         self.loop_depth = 0
+        #: Whether a branch, or an earlier check, may skip the node being written.
         self.is_guarded = self._has_checked = False
         #: Set once Python-float arithmetic may have raised a flag that is not a warning.
         self.tainted = fn.variable(fn.const("i1", 0))
-        #: Work left until the next look for Ctrl-C.
+        #: The work that is left until the next call of `tj_poll`.
         self.budget = fn.variable(self.i64(0))
-        self._owner_slots: dict[Value, Reg] = {}
         #: For each accumulator, the dtype and the lanes of each of its addends.
         self._adding: dict[Value, list[tuple[DType, int]]] = collections.defaultdict(list)
         self._propagated: set[Value] = set()
         self._survey(nodes, 1)
 
     def _survey(self, nodes: Sequence[Node], lanes: int) -> None:
+        """Note what each accumulator is given, and which floats feed more Python arithmetic."""
         for node in nodes:
             if node.op is Op.ACCUMULATE:
                 self._adding[node.accumulator].append((type_of(node.value).dtype, lanes))
@@ -67,33 +67,22 @@ class Body(Scope):
         """Leave the function if `condition` holds: to exit at `node`, or with an error."""
         raise NotImplementedError
 
-    def owner_slot(self, result: Value) -> Reg:
-        if result not in self._owner_slots:
-            self._owner_slots[result] = self.fn.variable(null(self.fn))
-        return self._owner_slots[result]
-
-    def owner_slot_value(self, result: Value) -> Reg:
-        return self.fn.load(self.owner_slot(result), "ptr")
-
     def active(self, condition: Reg) -> Reg:
-        """The lanes that count, and in which `condition` holds."""
-        lanes = self.lanes
-        diverged = lanes is not None and lanes.diverges and condition.lanes > 1
-        return condition & lanes.mask if diverged and lanes and lanes.mask else condition
+        """`condition`, with the idle lanes cleared where lanes diverge."""
+        mask = self.diverged_mask
+        return condition & mask if mask and condition.lanes > 1 else condition
 
     def emit_map(self, node: Node) -> None:
-        # A check may skip it too. That is minded where it matters most, and costs least.
+        # An earlier check may skip the node too. Pinning has a cost, so for that case only
+        # ops with a domain are pinned, such as a division after a test for zero.
         is_guarded = self.is_guarded or (self._has_checked and has_a_domain(node))
         result = self.values[node.result] = arithmetic.apply(self, node, is_guarded)
-        inexact = node.result.type.dtype.kind in "fc" and flags_of(node)
-        if (
-            self.kernel.may_warn
-            and inexact
-            and is_python(node)
-            and node.result not in self._propagated
-        ):
-            odd = self.fn.any(self.active(arithmetic.is_not_finite(result)))
-            self.fn.store(self.fn.load(self.tainted, "i1") | odd, self.tainted)
+        may_taint = is_python(node) and node.result.type.dtype.kind in "fc" and flags_of(node)
+        if self.kernel.may_warn and may_taint and node.result not in self._propagated:
+            self.taint_if(self.fn.any(self.active(arithmetic.is_not_finite(result))))
+
+    def taint_if(self, condition: Reg) -> None:
+        self.fn.store(self.fn.load(self.tainted, "i1") | condition, self.tainted)
 
     def emit_load(self, node: Node) -> None:
         self.stores.flush(node.array)
@@ -121,7 +110,7 @@ class Body(Scope):
         own = type_of(node.value).dtype
         addends = self._adding.get(node.result, [(own, 1)])
         lanes, source = addends[-1][1], max((x for x, _ in addends), key=lambda x: x.itemsize)
-        if len(addends) > accumulators.BLOCK:  # Only a loop settles a narrow block.
+        if len(addends) > accumulators.BLOCK:  # A narrow block could overflow in one iteration.
             source = own
         across = lanes > 1 and self.lanes is None
         self.values[node.result] = accumulators.begin(self, node, lanes, across, source)
@@ -136,13 +125,13 @@ class Body(Scope):
         )
 
     def open_sums(self, loop: Node) -> tuple[list[accumulators.Sum], int]:
-        """The sums that a loop must settle, and after how many iterations."""
+        """The sums that a loop adds to, and the trip count after which their blocks must end."""
         counts = collections.Counter(
             node.accumulator for node in loop.body if node.op is Op.ACCUMULATE
         )
-        for inner in loop.body:  # A vectorised loop leaves outer sums settled.
+        for inner in loop.body:  # A vectorised loop ends the blocks of outer sums itself.
             for node in walk(inner.body) if not inner.lanes else ():
-                if node.op is Op.ACCUMULATE and not self._is_settled_within(inner, node):
+                if node.op is Op.ACCUMULATE and not self._ends_blocks_within(inner, node):
                     counts[node.accumulator] += accumulators.BLOCK
         sums = {
             x: self.values[x] for x in counts if isinstance(self.values.get(x), accumulators.Sum)
@@ -150,7 +139,7 @@ class Body(Scope):
         most = max((counts[value] for value in sums), default=1)
         return list(sums.values()), max(accumulators.BLOCK >> (most - 1).bit_length(), 1)
 
-    def _is_settled_within(self, loop: Node, adding: Node) -> bool:
+    def _ends_blocks_within(self, loop: Node, adding: Node) -> bool:
         return any(x.lanes and adding in walk(x.body) for x in walk(loop.body))
 
     def spend(self, work: Reg) -> None:
@@ -158,7 +147,7 @@ class Body(Scope):
 
     def emit_routine(self, node: Node) -> None:
         """Call a generalised ufunc's own loop, once for each item of the batch."""
-        arrays, batch = [*node.inputs, node.result], node.batch
+        arrays, batch = [*node.arguments, node.result], node.batch
         symbol = loop_symbol(node.fn, dtypes_of(node))
         assert symbol is not None
         sizes: dict[str, Index] = {}

@@ -10,10 +10,10 @@ from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements.values import each
 from tracejit.backend.emit.accumulators import Accumulator
 from tracejit.backend.emit.body import EXITED
-from tracejit.backend.emit.marks import Marks
 from tracejit.backend.emit.polling import POLL_INTERVAL, Polling
 from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, StackSlot
+from tracejit.backend.emit.view_ids import ViewIds
 from tracejit.ir.elements import may_warn
 from tracejit.ir.nodes import Node, fills_array, poll_of, walk
 from tracejit.ir.ops import Op
@@ -27,7 +27,7 @@ _BOOL = np.dtype(bool)
 
 
 @dataclass
-class _Target:
+class _JumpTarget:
     """A region that jumps can reach."""
 
     label: str
@@ -37,14 +37,17 @@ class _Target:
 
 
 class Control(Polling):
-    """Walks a nest in order. Where lanes diverge, a branch becomes a mask."""
+    """Walks a nest in order, and emits its jumps, branches and loops.
 
-    """Emits jumps, branches and loops. Where lanes diverge, a mask stands in for each branch."""
+    A jump stores its values in the stack slots of its target, which LLVM promotes to registers.
+    Where the lanes of a vectorised loop diverge, both sides of a branch run, each under a mask.
+    Lanes that jump go idle until the walk reaches their target.
+    """
 
     def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:
         super().__init__(fn, kernel, nodes, threads)
-        self._targets: dict[Node, _Target] = {}
-        self.marks = Marks(fn, kernel.passed_views)
+        self._targets: dict[Node, _JumpTarget] = {}
+        self.view_ids = ViewIds(fn, kernel.passed_views)
         #: Where lanes diverge: the end of each open body, to skip to when none is active.
         self._ends: list[str] = []
 
@@ -52,7 +55,7 @@ class Control(Polling):
         for node in nodes:
             if not self.fn.is_open:
                 break
-            if node.body or node.op in (Op.JUMP, Op.EXIT, Op.POLL):
+            if node.body or node.op.ends_region or node.op is Op.POLL:
                 self.stores.flush()
             getattr(self, "emit_" + node.op.value)(node)
         self.stores.flush()
@@ -60,36 +63,30 @@ class Control(Polling):
     def emit_tasks(self, node: Node) -> None:
         raise NotImplementedError
 
-    @property
-    def _mask(self) -> Reg | None:
-        """The active lanes, where they may take different paths."""
-        return self.lanes.mask if self.lanes is not None and self.lanes.diverges else None
-
     # Jumps
 
-    def _open(self, region: Node) -> _Target:
+    def _open(self, region: Node) -> _JumpTarget:
         fn, lanes = self.fn, self.lanes.count if self.lanes else 1
-        target = self._targets[region.original or region] = _Target(fn.label())
+        target = self._targets[region.original or region] = _JumpTarget(fn.label())
         for result in region.results:
             if is_array(result):
-                target.variables.append(
-                    (self.owner_slot(result), fn.alloca("ptr"), fn.alloca("i1"), fn.alloca("i64"))
-                )
+                owner = self.allocator.owner_slot(result)  # Then data, `is_whole` and view id.
+                target.variables.append((owner, *map(fn.alloca, ("ptr", "i1", "i64"))))
             else:
                 target.variables.append(StackSlot(fn, result.type.dtype, lanes))
                 target.variables[-1].set(self.element(result.type.cls(0)))
-        if self._mask:
+        if self.diverged_mask:
             target.waiting = StackSlot(fn, _BOOL, lanes)
             target.waiting.set(fn.const("i1", 0))
         return target
 
-    def _pass(self, target: _Target, operands: Sequence[Any]) -> None:
-        fn, mask = self.fn, self._mask
+    def _pass(self, target: _JumpTarget, operands: Sequence[Any]) -> None:
+        fn, mask = self.fn, self.diverged_mask
         for variable, operand in zip(target.variables, operands, strict=True):
             if not isinstance(variable, StackSlot):
                 absent = Handle(null(fn), null(fn), fn.const("i1", 0))
                 handle = absent if operand is None else self.handle(operand)
-                for part, slot in zip((*handle, self.marks.of(operand)), variable, strict=True):
+                for part, slot in zip((*handle, self.view_ids.of(operand)), variable, strict=True):
                     fn.store(part, slot)
             elif operand is not None:
                 value = self.element(operand, variable.lanes)
@@ -103,25 +100,25 @@ class Control(Polling):
         if mask and target.waiting:
             target.waiting.set(target.waiting.get() | mask)  # type: ignore[operator]
 
-    def _receive(self, region: Node, target: _Target) -> None:
+    def _receive(self, region: Node, target: _JumpTarget) -> None:
         for result, variable in zip(region.results, target.variables, strict=True):
             if isinstance(variable, StackSlot):
                 self.values[result] = variable.get()
             else:
                 self.values[result] = Handle(*map(self.fn.load, variable, ("ptr", "ptr", "i1")))
-                self.marks.received[result] = self.fn.load(variable[-1], "i64")
+                self.view_ids.received[result] = self.fn.load(variable[-1], "i64")
 
     def emit_jump(self, node: Node) -> None:
         target = self._targets[node.target]
-        self._pass(target, node.inputs)
-        self.fn.jump(self._ends[-1] if self._mask else target.label)
+        self._pass(target, node.passed)
+        self.fn.jump(self._ends[-1] if self.diverged_mask else target.label)
 
     def emit_exit(self, node: Node) -> None:
         self.stop_if(self.fn.const("i1", 1), EXITED, node)
         self.fn.terminate("unreachable")
 
     def _continue_with(self, mask: Any) -> None:
-        """Go on in these lanes, or skip the rest of the body if there are none."""
+        """Make `mask` the active lanes, and skip the rest of the body if it is empty."""
         assert self.lanes is not None
         self.lanes.mask, onward = mask, self.fn.label()
         self.fn.branch(self.fn.any(mask), onward, self._ends[-1])
@@ -136,7 +133,7 @@ class Control(Polling):
 
     def emit_if(self, node: Node) -> None:
         self.is_guarded = True
-        if mask := self._mask:
+        if mask := self.diverged_mask:
             condition = self.reg(node.condition, mask.lanes)
             self._diverged(node.body, mask & condition)
             self._continue_with(mask & ~condition)
@@ -146,8 +143,8 @@ class Control(Polling):
 
     def emit_block(self, node: Node) -> None:
         target, was_guarded = self._open(node), self.is_guarded
-        if self._mask and target.waiting:
-            self._diverged(node.body, self._mask)
+        if self.diverged_mask and target.waiting:
+            self._diverged(node.body, self.diverged_mask)
             self._continue_with(target.waiting.get())
         else:
             with self.nested():
@@ -166,11 +163,11 @@ class Control(Polling):
         if is_users and not self.loop_depth and not self.is_task:
             self.gil.release()
         if self.loop_depth and (count := node.trip_count) is not None:
-            self.spend_on_trips(count)
+            self.spend_on_iterations(count)
         self.loop_depth += 1
         if node.lanes:
             self._vector_loop(node)
-        elif self._mask:
+        elif self.diverged_mask:
             self._diverged_loop(node)
         else:
             self._scalar_loop(node)
@@ -209,7 +206,7 @@ class Control(Polling):
             index = self.values[node.index] = fn.load(counter, "i64")
             fn.branch(fn.icmp("slt", index, stop), body, chunk_ended)
         fn.begin(body)
-        self.marks.count_iteration(node.original or node)
+        self.view_ids.count_iteration(node.original or node)
         was_guarded = self.is_guarded
         with self.nested():
             self.emit(node.body[poll is not None :])
@@ -218,7 +215,7 @@ class Control(Polling):
         if sums and node.nest:
             with fn.when(fn.icmp("eq", index & (period - 1), period - 1), rare=period > 1):
                 for accumulator in sums:
-                    accumulator.settle()
+                    accumulator.end_block()
         if counted:
             fn.store(fn.binary("add nsw", index, 1), counter)
         fn.jump(head)
@@ -228,7 +225,7 @@ class Control(Polling):
 
     def _diverged_loop(self, node: Node) -> None:
         """Iterate for as long as any lane does."""
-        fn, target, mask = self.fn, self._open(node), self._mask
+        fn, target, mask = self.fn, self._open(node), self.diverged_mask
         assert mask is not None and target.waiting is not None
         self._pass(target, node.passed)
         count = None if node.trip_count is None else self.reg(node.trip_count, mask.lanes)
@@ -252,6 +249,7 @@ class Control(Polling):
         self._continue_with(exhausted.get())
 
     def _vector_loop(self, node: Node) -> None:
+        """Emit the full steps, then a masked one for the rest. A large body is written once."""
         fn, lanes, (first, stop) = self.fn, node.lanes, self._bounds(node)
         (sums, period), size = self.open_sums(node), sum(1 for _ in walk(node.body))
         once = size > _MAX_DUPLICATED or node.diverges
@@ -281,7 +279,7 @@ class Control(Polling):
         block, after = lanes * period, fn.label()
         with fn.count(first, stop, block) as start:
             steps(start, fn.intrinsic("smin", start + block, whole))
-            # Sums that end with this loop settle their last block as they finish.
+            # A sum that finishes right after this loop ends its last block by itself.
             all_end = all(x.depth == self.loop_depth - 1 and x.across for x in sums)
             if all_end or not once:
                 with fn.when(fn.icmp("sge", start + block, stop)):
@@ -290,7 +288,7 @@ class Control(Polling):
                     if all_end:
                         fn.jump(after)
             for accumulator in sums:
-                accumulator.settle()
+                accumulator.end_block()
             if search is not None and (decided := search.is_decided()) is not None:
                 with fn.when(decided):
                     fn.jump(after)
@@ -304,8 +302,8 @@ class Control(Polling):
         found = self.values.get(others[0].accumulator) if others[0].op is Op.ACCUMULATE else None
         return found if found is not None and found.dtype.kind == "b" else None
 
-    def _step(self, node: Node, index: Reg, left: Reg | None, may_be_full: Any) -> None:
-        """The body, for the lanes from `index` on, of which `left` at most are active."""
+    def _step(self, node: Node, index: Reg, left: Reg | None, may_be_full: bool) -> None:
+        """Emit one step of a vectorised loop, from `index`. `left` iterations remain, if given."""
         fn, count = self.fn, node.lanes
         self.lanes = lanes = Lanes(count, (node.index, node.lane))
         self.values[node.index], self.values[node.lane] = index, self.i64(0)
@@ -329,7 +327,7 @@ class Control(Polling):
 
 
 def _chunk_poll(loop: Node) -> Node | None:
-    """The poll of a counted, innermost loop. It goes before each chunk of iterations."""
+    """The poll of a counted, innermost loop, which runs once for each chunk of iterations."""
     poll = poll_of(loop) if loop.trip_count is not None else None
     is_outer = poll is None or any(x.op is Op.LOOP or fills_array(x) for x in walk(loop.body))
     return None if is_outer else poll

@@ -16,9 +16,9 @@ from dataclasses import dataclass
 
 from tracejit.backend.builder import Module, Reg
 from tracejit.backend.emit import python_api
+from tracejit.backend.emit.appends import PendingAppends
 from tracejit.backend.emit.body import INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.fingerprints import Fingerprint
-from tracejit.backend.emit.journal import PendingAppends
 from tracejit.backend.emit.python_api import is_null, null
 from tracejit.backend.emit.tasks import Threaded
 from tracejit.backend.native import modes, poll
@@ -29,23 +29,23 @@ from tracejit.ir.values import INT, Value, is_array
 from tracejit.lowering.lower import Lowered
 
 ENTRY = "kernel"
-#: In place of an exit's number: the kernel ran to its end.
+#: Reported in place of an exit's number when the kernel ran to its end.
 FINISHED = -1
-#: Among the flags: some may come from arithmetic on Python floats.
+#: Added to the flags if some may come from arithmetic on Python floats, which never warns.
 UNRELIABLE = 256
-#: The bytes for each exported value: a scalar, or an array's owner, data, wholeness and mark.
+#: The bytes for each exported value: a scalar, or an array's owner, data, `is_whole` and view id.
 SLOT = 32
 
 
 @dataclass(eq=False)
 class Emitted:
     module: Module
-    #: By number.
+    #: The node of each exit, by its number.
     exits: list[Node]
 
 
 def exported_at(node: Node) -> list[Value]:
-    """The values in the slots when it exits. Of a view there is only the mark."""
+    """The values that an exit at `node` writes to the slots. For a view, only its id is written."""
     return [*node.exports, *node.views]
 
 
@@ -82,12 +82,12 @@ class _KernelFunction(Threaded):
             self.values[value] = python_api.unbox(instance, value.type)
         self._check_overlap()
         appends = [node for node in walk(kernel.body) if node.op is Op.APPEND]
-        self._journal = PendingAppends(self, appends) if appends else None
+        self._appends = PendingAppends(self, appends) if appends else None
         self._takes_gil = any(node.needs_gil for node in walk(kernel.body))
         if kernel.polls:
             self._lookout = poll.new_lookout(fn, *fn.parameters[1:])
         self._safepoint: Node | None = None
-        #: Of what the enclosing loops have read ahead of time.
+        #: Hashes of the arrays that were read ahead of the enclosing loops.
         self._fingerprints: list[Fingerprint] = []
         self._read_ahead: list[Value] = []
         self._reads_ahead = any(node.read_ahead for node in walk(kernel.body))
@@ -99,8 +99,8 @@ class _KernelFunction(Threaded):
         self._write_endings()
 
     def emit_append(self, node: Node) -> None:
-        assert self._journal is not None
-        with self.fn.when(self._journal.note(node), rare=True), self.nested():
+        assert self._appends is not None
+        with self.fn.when(self._appends.note(node), rare=True), self.nested():
             self.gil.release(self._return_to_python())
 
     def emit_draw(self, node: Node) -> None:
@@ -123,8 +123,8 @@ class _KernelFunction(Threaded):
         self._safepoint = None
 
     def lookout_for(self, node: Node, *, for_tasks: bool) -> Reg:
-        if self._journal is not None:  # A handler sees every append so far.
-            with self.fn.when(self._journal.has_entries()), self.nested():
+        if self._appends is not None:  # A handler sees every append so far.
+            with self.fn.when(self._appends.has_entries()), self.nested():
                 self.gil.release(self._return_to_python())
         callback = self._callback(2 + self.kernel.polls.index(node.original))
         poll.aim(self._lookout, callback, is_patient=for_tasks or node.patient)
@@ -133,11 +133,11 @@ class _KernelFunction(Threaded):
             poll.protect(self._lookout, [self._occupied(array) for array in arrays])
         return self._lookout
 
-    def look(self, node: Node) -> None:
-        if self._takes_gil:  # Other threads get their turn.
+    def call_poll(self, node: Node) -> None:
+        if self._takes_gil:  # The kernel may be holding it, which would starve other threads.
             self.gil.release()
         before = poll.next_look(self._lookout)
-        super().look(node)
+        super().call_poll(node)
         for fingerprint in self._fingerprints if node.can_exit else ():
             with self.fn.when(self.fn.icmp("ne", poll.next_look(self._lookout), before)):
                 self.stop_at(node, fingerprint.has_changed())
@@ -154,10 +154,10 @@ class _KernelFunction(Threaded):
         del self._read_ahead[depth:]
 
     def _return_to_python(self) -> Reg:
-        """Take the GIL, and make the appends that are due. Returns whether it was released."""
+        """Take the GIL and make the pending appends. Returns whether the GIL had been released."""
         was_released = self.gil.acquire()
-        if self._journal is not None:
-            self.stop_if(self._journal.replay(), NO_MEMORY)
+        if self._appends is not None:
+            self.stop_if(self._appends.replay(), NO_MEMORY)
         return was_released
 
     def _callback(self, position: int) -> Reg:
@@ -180,6 +180,7 @@ class _KernelFunction(Threaded):
         return low, self.fn.select(self.fn.icmp("sgt", self.index(array.type.size), 0), high, low)
 
     def _check_overlap(self) -> None:
+        """Hand the call to the second callback if inputs overlap, or if rounding is directed."""
         fn, pairs = self.fn, self.kernel.apart
         extents = {
             array: self._extent(array) for array in dict.fromkeys(x for pair in pairs for x in pair)
@@ -187,15 +188,10 @@ class _KernelFunction(Threaded):
         overlaps = modes.is_directed(fn)
         for left, right in pairs:
             (low, high), (other_low, other_high) = extents[left], extents[right]
-            overlaps = overlaps | (
-                fn.icmp("ult", low, other_high) & fn.icmp("ult", other_low, high)
-            )
+            overlaps |= fn.icmp("ult", low, other_high) & fn.icmp("ult", other_low, high)
         with fn.when(overlaps, rare=True):
-            fn.ret(
-                fn.call(
-                    "PyObject_Vectorcall", "ptr", self._callback(1), *fn.parameters[1:], null(fn)
-                )
-            )
+            call = self._callback(1), *fn.parameters[1:], null(fn)
+            fn.ret(fn.call("PyObject_Vectorcall", "ptr", *call))
 
     def _flags(self) -> Reg:
         fn = self.fn
@@ -207,7 +203,7 @@ class _KernelFunction(Threaded):
         )
 
     def _take_exception(self) -> Reg:
-        """The exception that is pending, which then no longer is; or null."""
+        """Clear the pending exception and return it, or null if there is none."""
         fn = self.fn
         kind, value, traceback = slots = [fn.alloca("ptr") for _ in range(3)]
         fn.call("PyErr_Fetch", "void", *slots)
@@ -240,10 +236,12 @@ class _KernelFunction(Threaded):
             return python_api.box(fn, self.element(value), value.type)
         if value not in self.kernel.view_candidates:
             return python_api.box_array(self, self.handle(value), value.type)
-        mark, place, result = self.marks.of(value), self.i64(-1), fn.alloca("ptr")
+        view_id, place, result = self.view_ids.of(value), self.i64(-1), fn.alloca("ptr")
         for k, candidate in enumerate(self.kernel.view_candidates[value]):
-            place = fn.select(fn.icmp("eq", mark, self.marks.of(candidate)), self.i64(k), place)
-        is_candidate = fn.icmp("ne", mark, 0) & fn.icmp("sge", place, 0)
+            place = fn.select(
+                fn.icmp("eq", view_id, self.view_ids.of(candidate)), self.i64(k), place
+            )
+        is_candidate = fn.icmp("ne", view_id, 0) & fn.icmp("sge", place, 0)
         with fn.when(is_candidate):
             fn.store(python_api.box(fn, place, INT), result)
         with fn.when(~is_candidate), self.nested():
@@ -266,7 +264,7 @@ class _KernelFunction(Threaded):
                 fn.call("Py_DecRef", "void", result)
                 fn.jump(self._end)
         fn.store(result, self._result)
-        # Only now, with the results stored, has LLVM surely done all the arithmetic.
+        # Read the flags last: LLVM may delay arithmetic until its result is stored.
         flags = self._flags()
         with fn.when(fn.icmp("ne", flags, 0) & ~is_null(result), rare=True):
             outcome = self._report(self.i64(FINISHED), flags)
@@ -300,7 +298,7 @@ class _KernelFunction(Threaded):
 
     def _export(self, value: Value, slot: Reg) -> None:
         if is_array(value):
-            python_api.write(self.fn.offset(slot, SLOT - 8), self.marks.of(value))
+            python_api.write(self.fn.offset(slot, SLOT - 8), self.view_ids.of(value))
             if value.node.op.is_view:
                 return
         parts = self.handle(value) if is_array(value) else [self.element(value)]
@@ -319,9 +317,8 @@ class _KernelFunction(Threaded):
             with fn.when(is_null(fn.load(event, "ptr")), rare=True):
                 fn.store(self._report(number, flags, self._take_exception()), event)
         with fn.when(~is_null(raised := fn.load(event, "ptr"))):
-            fn.call(
-                "PyErr_SetObject", "void", kind := fn.call("PyObject_Type", "ptr", raised), raised
-            )
+            kind = fn.call("PyObject_Type", "ptr", raised)
+            fn.call("PyErr_SetObject", "void", kind, raised)
             for instance in kind, raised:
                 fn.call("Py_DecRef", "void", instance)
 
@@ -334,8 +331,8 @@ class _KernelFunction(Threaded):
         if self._can_fail:
             fn.begin(self._failed)
             self.gil.acquire()
-            if self._journal is not None:
-                self._journal.replay()
+            if self._appends is not None:
+                self._appends.replay()
             with fn.when(is_null(fn.call("PyErr_Occurred", "ptr"))):
                 fn.call("PyErr_NoMemory", "ptr")
         fn.begin(self._end)

@@ -1,4 +1,4 @@
-"""Noticing at a poll that an array has been written, which the loop read once ahead of time.
+"""Noticing at a poll a write to an array that was read once, ahead of the loop.
 
 A pass may compute `np.log(rates)` before a loop, or copy a matrix. If another thread then writes
 to the original, the loop must exit. So its bytes are hashed as the loop starts, and again at polls.
@@ -14,7 +14,7 @@ from tracejit.backend.native.poll import BYTES_PER_POLL
 
 
 class Fingerprint:
-    """Of some ranges of addresses, as they are where this is made."""
+    """A hash of some ranges of memory, taken at the point where this object is made."""
 
     def __init__(self, fn: Function, extents: Sequence[tuple[Reg, Reg]]) -> None:
         self._fn, self._extents = fn, extents

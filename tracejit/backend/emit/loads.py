@@ -23,10 +23,8 @@ class Loads(Addressing):
         stride = self._stride(offset)
         if lanes is None or stride == 0:
             pointer = self._pointer(array, scope.first_lane(offset))
-            parts = [
-                fn.load(fn.offset(pointer, k, elem) if k else pointer, elem, 1, self._tags(array))
-                for k in range(count)
-            ]
+            places = (self._part(pointer, k, elem) for k in range(count))
+            parts = [fn.load(place, elem, 1, self._tags(array)) for place in places]
         else:
             parts = self._load_lanes(array, offset, stride, lanes)
         if array.type.dtype.kind == "b":
@@ -76,7 +74,7 @@ class Loads(Addressing):
     def _load_span(
         self, array: Value, pointer: Reg, step: int, lanes: int, is_partial: bool = False
     ) -> list[Reg]:
-        """Load exactly the memory between the first lane and the last active one, and pick."""
+        """Load the memory from the first lane to the last active one, and shuffle out the lanes."""
         fn, (elem, count) = self.fn, memory_type(array)
         low = min(0, step * (lanes - 1))
         span = abs(step) * (lanes - 1) + count
@@ -122,10 +120,10 @@ class Loads(Addressing):
         if each := self._lane_pointers(array, offset):
             return self._assemble(array, each)
         pointers = self._pointer(array, self.scope.index(offset))
-        places = [fn.offset(pointers, k, elem) if k else pointers for k in range(count)]
+        places = [self._part(pointers, k, elem) for k in range(count)]
         if lanes.count > MAX_GATHERED and not lanes.diverges:
             return [self._gather_by_loop(place, elem) for place in places]
-        mask = lanes.mask if lanes.diverges and lanes.mask else fn.const("i1", 1, lanes.count)
+        mask = self.scope.diverged_mask or fn.const("i1", 1, lanes.count)
         return [
             self._masked("gather", fn.const(elem, 0, lanes.count), place, mask) for place in places
         ]

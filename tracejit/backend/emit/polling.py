@@ -15,8 +15,8 @@ from tracejit.lowering.lower import Lowered
 #: About how many iterations pass between two calls of `tj_poll`.
 POLL_INTERVAL = 1 << 15
 #: What a loop is taken to cost when each lane has its own trip count.
-_UNKNOWN_TRIPS = 64
-#: After so many intervals in one step of a vectorised loop, some lane is taken to be endless.
+_UNKNOWN_TRIP_COUNT = 64
+#: After this many intervals in one step of a vectorised loop, some lane is taken to be endless.
 _MOST_INTERVALS = 1 << 15
 
 
@@ -25,11 +25,12 @@ class Polling(Body):
 
     def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:
         super().__init__(fn, kernel, nodes, threads)
-        #: How often a patient poll has used up the budget, since one that is not.
+        #: Set when a patient poll has used up the budget, so that the next ordinary poll is due.
         self._waited = fn.variable(self.i64(0))
         self._has_patient = any(node.patient for node in walk(nodes))
-        #: The same, in this step of a vectorised loop; and a check that the step may yet fail.
+        #: How many intervals have passed in this step of a vectorised loop.
         self._intervals = fn.variable(self.i64(0))
+        #: A check in that loop, at which the step exits if it seems endless.
         self._check: Node | None = None
 
     def lookout_for(self, node: Node, *, for_tasks: bool) -> Reg:
@@ -39,18 +40,22 @@ class Polling(Body):
     def stop_at(self, poll: Node, condition: Reg) -> None:
         self.stop_if(condition, INTERRUPTED, poll if poll.can_exit else None)
 
-    def look(self, node: Node) -> None:
+    def call_poll(self, node: Node) -> None:
         must_stop = self.fn.call("tj_poll", "i32", self.lookout_for(node, for_tasks=False))
         self.stop_at(node, self.fn.icmp("ne", must_stop, 0))
 
-    def spend_on_trips(self, count: Index) -> None:
+    def spend_on_iterations(self, count: Index) -> None:
         if self.varies(count):
-            self.spend(self.i64(_UNKNOWN_TRIPS))
+            self.spend(self.i64(_UNKNOWN_TRIP_COUNT))
         else:
             self.spend(self.fn.intrinsic("smax", self.index(count), 0))
 
     def begin_step(self, loop: Node) -> None:
-        """One lane may never end while an earlier one is about to raise. That needs an exit."""
+        """Start to time a step of a vectorised loop, so that an endless one can exit.
+
+        Plain Python might raise in one iteration and never reach a later, endless one. Here they
+        run together, so the endless lane could keep the other from reaching its check.
+        """
         is_users = not loop.nest
         self._check = next((x for x in walk(loop.body) if is_users and x.op is Op.CHECK), None)
         self.fn.store(self.i64(0), self._intervals)
@@ -59,7 +64,7 @@ class Polling(Body):
         """A safepoint has no code of its own. Allocations exit to it."""
 
     def emit_poll(self, node: Node) -> None:
-        if node.inputs:  # The poll stands before a block of iterations, and is given the first.
+        if node.position is not None:  # The first iteration of the block that follows.
             self.values[node.index] = self.index(index_in(node.position))
         self.poll_when_due(node, self.i64(1))
 
@@ -72,7 +77,7 @@ class Polling(Body):
         with fn.when(is_due, rare=True), self.nested():
             fn.store(self.i64(POLL_INTERVAL), self.budget)
             fn.store(self.i64(is_patient), self._waited)
-            self.look(node)
+            self.call_poll(node)
             if self.lanes is not None and self._check is not None and is_patient:
                 fn.store(intervals := fn.load(self._intervals, "i64") + 1, self._intervals)
                 self.stop_if(fn.icmp("sgt", intervals, _MOST_INTERVALS), EXITED, self._check)

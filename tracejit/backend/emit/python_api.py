@@ -114,7 +114,7 @@ def box_array(scope: Scope, handle: Handle, kind: Array) -> Reg:
 
 
 class Gil:
-    """Tracks whether this thread has let go of the interpreter."""
+    """Releases and takes the GIL, and tracks at run time whether this thread holds it."""
 
     def __init__(self, fn: Function) -> None:
         self._fn, self._saved = fn, fn.variable(null(fn))
@@ -125,7 +125,7 @@ class Gil:
             fn.store(fn.call("PyEval_SaveThread", "ptr"), self._saved)
 
     def acquire(self) -> Reg:
-        """Returns whether it had been released."""
+        """Take the GIL unless it is held. Returns whether it had been released."""
         fn, state = self._fn, self._fn.load(self._saved, "ptr")
         with fn.when(released := ~is_null(state)):
             fn.call("PyEval_RestoreThread", "void", state)

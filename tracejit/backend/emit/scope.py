@@ -1,4 +1,4 @@
-"""The values of one native function, at the point being written."""
+"""The registers and active lanes of one native function, at the point being written."""
 
 from __future__ import annotations
 
@@ -18,21 +18,22 @@ from tracejit.lowering.lower import Lowered
 
 
 class Handle(NamedTuple):
-    """An array. Its shape and strides are in its type."""
+    """An array at run time. Its shape and strides come from its type."""
 
-    #: The NumPy array whose memory it is, or the start of a scratch block.
+    #: The ndarray that owns the memory, or the start of a scratch block.
     owner: Reg
     data: Reg
-    #: Whether it is `owner` itself, and not a view.
+    #: True if the array is `owner` itself, and false for a view of it.
     is_whole: Reg
 
 
 @dataclass
 class Lanes:
-    """One step of a vectorised loop.
+    """One step of a vectorised loop, which runs `count` iterations at once.
 
-    Idle lanes repeat lane 0, so that they raise no flag and fail no check of their own,
-    unless `diverges`: then they hold anything, and each operation minds the mask.
+    In the last step some lanes may be idle. They repeat lane 0, so that they raise no flag and fail
+    no check of their own. If the lanes may take different branches (`diverges`), idle ones hold
+    anything, and each operation has to apply the mask.
     """
 
     count: int
@@ -40,18 +41,19 @@ class Lanes:
     linear: tuple[Value, ...]
     #: None where every lane is active.
     mask: Reg | None = None
-    #: Whether every lane is active, where one body serves for the remainder too.
+    #: True if every lane is active. Set only where one body serves full and partial steps.
     is_full: Reg | None = None
     diverges: bool = False
-    #: With a mask, unless lanes diverge: how many are active, which are the first.
+    #: How many lanes are active, counted from lane 0. None without a mask, or if lanes diverge.
     active: Reg | None = None
 
 
 def pinned(value: Reg, in_loop: bool = False) -> Reg:
-    """The same float, from an empty statement that LLVM can neither fold nor speculate.
+    """Pass a float through empty inline assembly, which LLVM can neither fold nor speculate.
 
-    The code generator still lifts it out of a loop, past any test, unless it is `in_loop`.
-    Two arms that begin with the same one must not share it, or what follows could be speculated.
+    Arithmetic on the result then raises its flags only where the program would. The code generator
+    may still hoist the assembly out of a loop, past any test, unless `in_loop` is set. `nomerge`
+    stops two branches from sharing it, after which the arithmetic could be speculated.
     """
     if value.elem not in ("float", "double"):
         return value
@@ -86,12 +88,17 @@ class Scope:
         self.lanes: Lanes | None = None
         self._indices: dict[Any, Reg] = {}
 
+    @property
+    def diverged_mask(self) -> Reg | None:
+        """The active lanes, if lanes may take different branches here."""
+        return self.lanes.mask if self.lanes is not None and self.lanes.diverges else None
+
     def i64(self, value: int) -> Reg:
         return self.fn.const("i64", value)
 
     @contextlib.contextmanager
     def nested(self) -> Iterator[None]:
-        """What is computed inside need not dominate what follows."""
+        """Drop afterwards the indices computed inside, which may not dominate later code."""
         saved = self._indices
         self._indices = dict(saved)
         yield
@@ -115,7 +122,7 @@ class Scope:
         return self.fn.select(self.lanes.mask, numbers, 0)
 
     def first_lane(self, index: Index) -> Reg:
-        """An integer whose atoms are the same in every lane, or linear."""
+        """The value in lane 0 of an index whose atoms are linear or the same in every lane."""
         return self._polynomial(index, 1)
 
     def index(self, index: Index) -> Reg:
@@ -156,7 +163,7 @@ class Scope:
         return self._indices[key]
 
     def element(self, operand: Operand, lanes: int | None = None) -> Element:
-        """A scalar operand, across `lanes` if given."""
+        """The registers of a scalar operand, broadcast to `lanes` if that is given."""
         if type(operand) is Value:
             value = self.values[operand]
         elif type(operand) is Poly:
@@ -182,7 +189,7 @@ class Scope:
         return Handle(owner, fn.offset(data, self.index(shift)), fn.const("i1", 0))
 
     def integers(self, values: list[Index]) -> Reg:
-        """A C array of them, on the stack."""
+        """Store the values in a C array on the stack, and return its address."""
         array = self.fn.alloca("i64", count=max(len(values), 2))
         for k, value in enumerate(values):
             self.fn.store(self.index(value), self.fn.offset(array, k, "i64"))

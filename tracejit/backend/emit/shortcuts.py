@@ -10,7 +10,7 @@ from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import lanes_of, parts_of
 from tracejit.backend.emit.scope import Scope, pinned
-from tracejit.backend.emit.support import dtypes_of
+from tracejit.backend.emit.supported import dtypes_of
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
@@ -22,7 +22,7 @@ def shortcut(scope: Scope, node: Node, args: Sequence[Element]) -> Reg | None:
     first = [parts_of(arg)[0] for arg in args]
     if node.fn is Fn.WHERE and first[0].lanes == 1:
         return _as_extreme(scope, node)
-    if node.fn is np.remainder and node.result.type == INT and is_dynamic(node.inputs[1]):
+    if node.fn is np.remainder and node.result.type == INT and is_dynamic(node.arguments[1]):
         return _wrapped(*first)
     if node.fn in (np.floor_divide, np.remainder) and _is_wide_division(*args):
         return _through_doubles(node.fn, dtypes_of(node), *first)
@@ -71,7 +71,7 @@ def _through_doubles(op: Any, dtypes: tuple[DType, ...], number: Reg, divisor: R
 
 
 def _wrapped(number: Reg, modulus: Reg) -> Reg:
-    """Python's `%`, with no division for an index that is at most one turn out."""
+    """Python's `%`, with no division if `-modulus <= number < 2 * modulus`."""
     fn, dtypes = number.fn, (INT.dtype,) * 3
     shift = fn.select(fn.icmp("sge", number, modulus), modulus, 0)
     near = fn.select(fn.icmp("slt", number, 0), number + modulus, number - shift)
@@ -84,17 +84,17 @@ def _wrapped(number: Reg, modulus: Reg) -> Reg:
 
 
 def _as_extreme(scope: Scope, node: Node) -> Reg | None:
-    """`a if a < b else b` and its kin, as the one instruction that takes a cycle or two.
+    """Emit `a if a < b else b`, or its like, as the CPU's minimum or maximum instruction.
 
-    That instruction signals on NaN, so NaN goes another way.
+    That instruction raises "invalid" on NaN, so a rare branch handles NaN.
     """
-    (test, yes, no), negated = node.inputs, False
+    (test, yes, no), negated = node.arguments, False
     while (
         type(test) is Value and test.node.op is Op.MAP and test.node.fn in (Fn.CAST, np.logical_not)
     ):
-        if type_of(test.node.inputs[0]).dtype.kind != "b":
+        if type_of(test.node.arguments[0]).dtype.kind != "b":
             return None
-        test, negated = test.node.inputs[0], negated ^ (test.node.fn is np.logical_not)
+        test, negated = test.node.arguments[0], negated ^ (test.node.fn is np.logical_not)
     if (
         type(test) is not Value
         or test.node.op is not Op.MAP
@@ -103,9 +103,9 @@ def _as_extreme(scope: Scope, node: Node) -> Reg | None:
         return None
     if negated:
         yes, no = no, yes
-    compared = [_uncast(x) for x in test.node.inputs]
+    compared = [_uncast(x) for x in test.node.arguments]
     picked = [_uncast(x) for x in (yes, no)]
-    dtypes = {type_of(x).dtype for x in (*test.node.inputs, yes)}
+    dtypes = {type_of(x).dtype for x in (*test.node.arguments, yes)}
     if len(dtypes) > 1 or dtypes.pop().char not in "fd" or picked not in (compared, compared[::-1]):
         return None
     fn, first, second = scope.fn, scope.reg(yes), scope.reg(no)
@@ -120,10 +120,10 @@ def _as_extreme(scope: Scope, node: Node) -> Reg | None:
 
 
 def _uncast(operand: Operand) -> Any:
-    """What identifies a number, whether it is held as Python's or as NumPy's."""
+    """A key that is equal for one number, whether it is held as Python's type or as NumPy's."""
     dtype = type_of(operand).dtype
     while type(operand) is Value and operand.node and operand.node.fn is Fn.CAST:
-        if type_of(operand.node.inputs[0]).dtype != dtype:
+        if type_of(operand.node.arguments[0]).dtype != dtype:
             break
-        operand = operand.node.inputs[0]
+        operand = operand.node.arguments[0]
     return operand if is_dynamic(operand) else repr(complex(operand))

@@ -22,7 +22,11 @@ from tracejit.ir.values import Operand, Value
 
 
 class Stores(Addressing):
-    """Chooses how to store for all lanes. A store may wait for `flush`, to join its neighbours."""
+    """Chooses how to store for all lanes: as a vector, as interleaved vectors or by a scatter.
+
+    Strided stores wait until `flush`, so that those to `a[i, 0]`, `a[i, 1]` and `a[i, 2]` can
+    become one contiguous store.
+    """
 
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
@@ -44,7 +48,7 @@ class Stores(Addressing):
         if lanes is None:
             pointer = self._pointer(array, scope.index(offset))
             for k, part in enumerate(parts):
-                fn.store(part, fn.offset(pointer, k, elem) if k else pointer, self._tags(array))
+                fn.store(part, self._part(pointer, k, elem), self._tags(array))
             return
         stride = self._stride(offset)
         if self._would_be_masked(value, elem):
@@ -53,20 +57,15 @@ class Stores(Addressing):
             self.flush(array)
             self._store_lanes(array, offset, stride, parts)
             return
-        key = array, offset - constant_part(offset), stride
-        if key not in self._waiting:
+        shift = constant_part(offset)
+        key = array, offset - shift, stride
+        group = self._waiting.get(key)
+        if not group or max(*group, shift) - min(*group, shift) >= stride:
             self.flush(array)
-        group = self._waiting.setdefault(key, {})
-        if (
-            group
-            and max(*group, constant_part(offset)) - min(*group, constant_part(offset)) >= stride
-        ):
-            self.flush(array)
-            group = self._waiting.setdefault(key, {})
-        group[constant_part(offset)] = parts
+        self._waiting.setdefault(key, {})[shift] = parts
 
     def _would_be_masked(self, value: Operand, elem: str) -> bool:
-        """LLVM stores a choice of new or old under a mask, which is slow without AVX-512."""
+        """Whether LLVM might make a masked store of this `where`, which is slow without AVX-512."""
         is_choice = type(value) is Value and value.node is not None and value.node.fn is Fn.WHERE
         return is_choice and self._has_masks(elem) and "avx512f" not in self.fn.module.features
 
@@ -147,16 +146,14 @@ class Stores(Addressing):
         if each := self._lane_pointers(array, offset):
             for lane, pointer in enumerate(each):
                 for k, part in enumerate(parts):
-                    place = fn.offset(pointer, k, part.elem) if k else pointer
+                    place = self._part(pointer, k, part.elem)
                     fn.store(fn.lane(part, lane), place, self._tags(array))
             return
         pointers = self._pointer(array, fn.splat(self.scope.index(offset), lanes.count))
         for k, part in enumerate(parts):
-            places = fn.offset(pointers, k, part.elem) if k else pointers
+            places = self._part(pointers, k, part.elem)
             if lanes.count > MAX_GATHERED and not lanes.diverges:
                 self._scatter_by_loop(places, part)
             else:
-                mask = (
-                    lanes.mask if lanes.diverges and lanes.mask else fn.const("i1", 1, lanes.count)
-                )
+                mask = self.scope.diverged_mask or fn.const("i1", 1, lanes.count)
                 self._masked("scatter", part, places, mask)

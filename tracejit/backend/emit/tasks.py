@@ -16,8 +16,8 @@ from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.values import Value, index_in, is_array, sizes_in, values_in
 
-#: A context starts with whether to give up, the kernel's lookout, whether any task is tainted,
-#: and which check failed.
+#: The words of a context's header. Word 0 asks the tasks to stop. Then come the kernel's lookout,
+#: whether any task set `Body.tainted`, and the number of the check that failed.
 _LOOKOUT, _TAINT, _FAILED, _HEADER = 1, 2, 3, 4
 
 
@@ -81,8 +81,7 @@ class Threaded(Control):
             arguments = fn.symbol(task.name), context, count, self.i64(setting)
             fn.store(fn.call("tj_parallel", "i32", *arguments), status)
         self.spend(count << 15)
-        tainted = fn.icmp("ne", fn.load(fn.offset(context, _TAINT, "i64"), "i64"), 0)
-        fn.store(fn.load(self.tainted, "i1") | tainted, self.tainted)
+        self.taint_if(fn.icmp("ne", fn.load(fn.offset(context, _TAINT, "i64"), "i64"), 0))
         why, checks = fn.load(status, "i32"), _checks(node)
         if poll is not None:
             self.stop_at(poll, fn.icmp("ne", why & INTERRUPTED, 0))
@@ -127,9 +126,9 @@ class _Task(Threaded):
     def lookout_for(self, node: Node, *, for_tasks: bool) -> Reg:
         return self.fn.load(self.fn.offset(self.fn.parameters[0], _LOOKOUT, "i64"), "ptr")
 
-    def look(self, node: Node) -> None:
-        super().look(node)
-        # Whoever asked this task to give up has already said why.
+    def call_poll(self, node: Node) -> None:
+        super().call_poll(node)
+        # Stop if asked to. The status stays 0, since the thread that asked reports the cause.
         self.stop_if(self.fn.icmp("ne", acquire(self.fn.parameters[0]), 0), 0)
 
     def stop_at(self, poll: Node, condition: Reg) -> None:

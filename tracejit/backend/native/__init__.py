@@ -1,4 +1,15 @@
-"""The native support library, in parts that are compiled only when a kernel names them."""
+"""The native support library, in parts that are compiled only when a kernel names them.
+
+    pool       runs the tasks of a threaded loop, with `doorbell` and `blas_threads`
+    poll       lets signal handlers and other threads run during a long loop
+    memory     allocates scratch blocks
+    flags      reads, clears and raises the floating-point flags
+    draws      draws random numbers, with `twister` for Python's own generator
+    products   recomputes a backward pass's matrix product so that `0 * inf` is zero
+    half       converts float16 on CPUs that cannot
+
+`modes` (rounding modes) and `system` (atomics and clocks) write instructions into their callers.
+"""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ from tracejit.backend.native import twister
 
 #: Where each class keeps its state, which for NumPy's is a `bitgen_t`.
 STATE = {"Generator": OBJECT_HEAD + 8, "RandomState": OBJECT_HEAD + 16, "Random": OBJECT_HEAD}
-#: In a `bitgen_t`, which starts with the argument for it.
+#: The offset of `next_double` in a `bitgen_t`, whose first word is that function's argument.
 _NEXT_DOUBLE = 24
 #: From a `RandomState`'s `bitgen_t`: a pointer back to it, an int that says whether the second of
 #: a pair of normal numbers is waiting, and that number.
@@ -39,7 +39,7 @@ class Sampler(NamedTuple):
 
 
 def _each(draw: Callable[..., Reg], *parameters: str, returns: str = _REAL) -> Sampler:
-    """From a function of the state and the arguments, which gives one number."""
+    """Make a sampler from a function that draws one number, given the state and the arguments."""
 
     def fill(state: Reg, out: Reg, count: Reg, *args: Reg) -> None:
         with state.fn.count(count.like(0), count) as k:

@@ -20,7 +20,7 @@ from tracejit.backend.native.system import process_state, update
 
 ALIGNMENT = 64
 HUGE_PAGES_FROM = 4 << 20
-#: So many blocks are kept, with so many bytes in all.
+#: The most freed blocks that are kept, and the most bytes in all of them.
 SPARES, SPARE_BYTES = 16, 32 << 20
 #: The sizes of those blocks.
 _MIDDLING = range(128 << 10, SPARE_BYTES // 2)
@@ -66,7 +66,7 @@ def _take_spare(size: Reg) -> None:
 
 
 def _keep_spare(address: Reg) -> None:
-    """Put it first, and move the others along. The oldest fall out."""
+    """Put a freed block first among the spares, and shift the others. The oldest are freed."""
     fn, moving = address.fn, address.fn.alloca("i64")
     total, filled = fn.variable(address.like(0)), fn.variable(address.like(0))
     fn.store(address, moving)

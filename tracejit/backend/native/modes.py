@@ -26,7 +26,7 @@ def current(fn: Function) -> Reg:
 
 
 def adopt(mode: Reg) -> None:
-    """Put this thread in `mode`. Reading is much cheaper than writing, so it looks first."""
+    """Put this thread in `mode`. Writing the mode is slow, so that is done only if it differs."""
     fn = mode.fn
     with fn.when(fn.icmp("ne", current(fn), mode), rare=True):
         if host().is_x86:
@@ -40,7 +40,7 @@ def adopt(mode: Reg) -> None:
 
 
 def is_directed(fn: Function) -> Reg:
-    """Whether this thread rounds otherwise than to nearest, as compiled code assumes it does.
+    """Whether this thread's rounding is directed. Compiled code assumes rounding to nearest.
 
     Vector math rounds by adding a large constant, and LLVM moves signs across products.
     """

@@ -103,7 +103,7 @@ def _field(fn: Function, offset: int) -> Reg:
 
 
 def _bell(thread: Reg) -> Reg:
-    """The caller is thread 0."""
+    """The address of a thread's doorbell. The caller is thread 0."""
     return thread.fn.offset(_field(thread.fn, _BELLS), thread * doorbell.SIZE)
 
 
@@ -125,14 +125,14 @@ def _build_drain(fn: Function) -> None:
     """Claim and run batches until every share is empty. Return how many."""
     me, team = fn.parameters
     claimed = fn.variable(me.like(0))
-    with fn.count(me, me + team) as turn:
-        share = _share(fn.select(fn.icmp("slt", turn, team), turn, turn - team))
+    with fn.count(me, me + team) as place:
+        share = _share(fn.select(fn.icmp("slt", place, team), place, place - team))
         again = fn.label()
         fn.begin(again)
         word = acquire(share)
         first, end = word & _MAX_BATCHES, (word >> _END_SHIFT) & _MAX_BATCHES
         with fn.when(fn.icmp("slt", first, end) & fn.icmp("slt", me, word >> _THREADS_SHIFT)):
-            is_mine = fn.icmp("eq", turn, me)
+            is_mine = fn.icmp("eq", place, me)
             rest = fn.select(is_mine, word + 1, word - (1 << _END_SHIFT))
             with fn.when(replace(share, word, rest)):
                 fn.store(fn.load(claimed, "i64") + 1, claimed)
@@ -168,7 +168,7 @@ def _now(fn: Function) -> Reg:
 
 
 def _build_serve(fn: Function) -> None:
-    """A helper's part in one job."""
+    """Write the function with which a worker takes part in one job."""
     (me,) = fn.parameters
     claimed = fn.call("drain", "i64", me, acquire(_share(me)) >> _THREADS_SHIFT)
     with fn.when(fn.icmp("ne", claimed, 0)):
@@ -183,7 +183,7 @@ def _build_serve(fn: Function) -> None:
 
 def _build_worker(fn: Function) -> None:
     me = fn.convert("ptrtoint", fn.parameters[0], "i64")
-    fn.call("tj_take_flags", "i32")  # A new thread inherits its creator's.
+    fn.call("tj_take_flags", "i32")  # Clear those inherited from the creating thread.
     forever, turn_began = fn.label(), fn.variable(me.like(0))
     fn.begin(forever)
     seen = doorbell.count(_bell(me))
@@ -196,7 +196,7 @@ def _build_worker(fn: Function) -> None:
 
 
 def _build_borrowed(fn: Function) -> None:
-    """What each of BLAS's threads runs, and the caller with them."""
+    """Write the function that each borrowed BLAS thread runs, and the caller too."""
     me = fn.convert("ptrtoint", fn.parameters[0], "i64")
     with fn.when(fn.icmp("eq", me, 0)):
         claimed = fn.call("drain", "i64", me, acquire(_share(me)) >> _THREADS_SHIFT)
@@ -205,19 +205,19 @@ def _build_borrowed(fn: Function) -> None:
     fn.call("tj_take_flags", "i32")
     own_mode = modes.current(fn)
     fn.call("serve", "void", me)
-    modes.adopt(own_mode)  # The thread goes back to BLAS as it came.
+    modes.adopt(own_mode)  # BLAS gets its thread back in the same mode.
     fn.ret()
 
 
 def _build_say_why(fn: Function) -> None:
-    """Call a Python function, as `Py_AddPendingCall` wants it done."""
+    """Write a callback for `Py_AddPendingCall`, which logs that threads could not be started."""
     result = fn.call("PyObject_CallNoArgs", "ptr", fn.parameters[0])
     fn.call("Py_DecRef", "void", result)
     fn.ret(fn.convert("sext", fn.icmp("eq", result, fn.const("ptr", 0)), "i32"))
 
 
 def _has_room_for(workers: Reg) -> Reg:
-    """Whether a limit on the address space leaves enough for that many, and for the program."""
+    """Whether the address space has room for that many threads, with some left for the program."""
     fn, size = workers.fn, workers * resources.ROOM_PER_THREAD
     no_access, private, no_file = (
         fn.const("i32", n) for n in (0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
@@ -296,7 +296,7 @@ def _build_parallel(fn: Function) -> None:
 
 
 def _take_part(fn: Function, team: Reg, is_beside_blas: Reg) -> Reg:
-    """Set the team going, and return how many batches the caller ran."""
+    """Wake the workers and work beside them. Returns how many batches the caller ran."""
     zero, one, claimed = team.like(0), team.like(1), _field(fn, _CLAIMED)
     fn.store(team.like(-1), claimed)
     with fn.when(is_beside_blas):
@@ -312,7 +312,7 @@ def _take_part(fn: Function, team: Reg, is_beside_blas: Reg) -> Reg:
 
 
 def _wait_for_workers(fn: Function, context: Reg, seen: Reg, may_poll: Reg) -> None:
-    """Only the caller can notice Ctrl-C, so it keeps looking while others finish."""
+    """Wait for the job to end. Only the caller can notice Ctrl-C, so it polls meanwhile."""
     bell, again = _bell(seen.like(0)), fn.label()
     fn.begin(again)
     doorbell.wait(bell, seen, polite=False)

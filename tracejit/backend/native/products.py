@@ -20,7 +20,7 @@ NAMES = {np.dtype(f"f{size}"): f"tj_mend_product_{8 * size}" for size in (2, 4, 
 
 @dataclass
 class _Matrix:
-    """Floats are read as integers, which raises no flag."""
+    """A strided matrix. Its floats are read as integers, which raises no flag."""
 
     dtype: np.dtype[np.floating]
     data: Reg

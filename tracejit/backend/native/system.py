@@ -41,7 +41,7 @@ def update(operation: str, pointer: Reg, value: Reg | int) -> Reg:
 
 
 def replace(pointer: Reg, old: Reg, new: Reg) -> Reg:
-    """Compare and swap; true if it took place."""
+    """Compare and swap. Returns whether the swap took place."""
     fn = pointer.fn
     outcome = fn.value(f"cmpxchg {pointer}, {old}, {new} acq_rel acquire", "{i64, i1}")
     return fn.value(f"extractvalue {outcome}, 1", "i1")

@@ -5,8 +5,7 @@ then raises or warns in its own words; `decline()` makes it a library call. A co
 makes all its checks before it writes to an array of its caller's.
 """
 
-from tracejit.ops import einsum
-from tracejit.ops.library import (
+from tracejit.ops.library import (  # noqa: F401
     algebra,
     arithmetic,
     counting,
@@ -18,8 +17,3 @@ from tracejit.ops.library import (
     shaping,
     statistics,
 )
-
-__all__ = [
-    "algebra", "arithmetic", "counting", "einsum", "joining", "making", "picking", "scans",
-    "searching", "shaping", "statistics",
-]  # fmt: skip

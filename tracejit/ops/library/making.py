@@ -146,7 +146,7 @@ def identity(n: Any, dtype: Any = None) -> Any:
 
 
 def _offset(k: Any) -> Any:
-    """NumPy computes with it in its own type, which may wrap."""
+    """A diagonal's offset. NumPy computes with it in its own type, which may wrap."""
     if isinstance(k, (np.ndarray, np.generic)) and (k.dtype.kind != "i" or k.dtype.itemsize < 4):
         decline()
     assert abs(as_int(k)) < 2**62

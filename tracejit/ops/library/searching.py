@@ -41,7 +41,7 @@ _NARROWS, _HALVES = _ANSWERS == [0, 5, 5, 5], _ANSWERS == [0, 3, 5, 5]
 
 
 def _list_hits(flat: Any, start: Any, length: Any, found: Any, filled: Any) -> None:
-    """Every position is written and only hits advance, which needs spare slots but no branch."""
+    """Write positions without a branch: store each, and advance on a hit. Needs spare slots."""
     for k in range(length):
         set_item(found, filled, start + k)
         filled = advanced(filled, 1, item(flat, start + k))
@@ -62,7 +62,7 @@ def _positions_of_hits(hits: Any, dtype: Any) -> Any:
         word, start = item(words, block), advanced(0, block * _BLOCK)
         here = as_size(np.bitwise_count(word), _BLOCK)
         first = as_size(np.subtract(item(ends, block), here))
-        # Loops of no trips in place of branches, so that all of this goes if nothing reads it.
+        # A trip count of zero stands in for a branch, so that DCE can remove these loops.
         for k in range(_BLOCK * int(here == _BLOCK)):
             set_own_item(found, advanced(first, k), start + k)
         for k in range(here % _BLOCK):
@@ -76,7 +76,7 @@ def _positions_of_hits(hits: Any, dtype: Any) -> Any:
 
 @composite(np.flatnonzero)
 def flatnonzero(a: Any) -> Any:
-    """Positions are kept in 32 bits, and widened where they are used."""
+    """Keep the positions in 32 bits if they fit, and widen them where they are used."""
     hits = numeric(a).astype(bool, copy=False)
     if not plausible(hits.size < 2**32):
         return _positions_of_hits(hits, np.intp)
@@ -185,7 +185,7 @@ def positions_in(a: Any, keys: Any, right: bool) -> Any:
 
 
 def _search_once(a: Any, key: Any, right: bool) -> Any:
-    """NumPy's own steps, which give its answer even if `a` is not sorted."""
+    """Search for one key by NumPy's own steps, which give its answer even if `a` is not sorted."""
     if _HALVES:
         return np.intp(_bisect(a, key, right, _sorts_before) if len(a) else 0)
     if not _NARROWS:

@@ -1,4 +1,4 @@
-"""Telling at run time which view the result of a region holds. See `passes/view_identity.py`."""
+"""Tracking at run time which view a region's result holds. See `passes/view_identity.py`."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from tracejit.backend.builder import Function, Reg
 from tracejit.ir.nodes import Node
 from tracejit.ir.values import Value
 
-#: A mark holds the view's number in its low bits, and the iteration of its loop above them.
+#: An id holds the view's number in its low bits, and the iteration of its loop above them.
 _NUMBER_BITS = 20
 
 
-class Marks:
-    """A number for each view object that Python would have made, and zero for any other array.
+class ViewIds:
+    """Gives an id to each view object that Python would have made, and zero to any other array.
 
-    Two arrays with one mark other than zero are one object in the plain function.
+    Two arrays with the same nonzero id are one object in the plain function.
     """
 
     def __init__(self, fn: Function, views: dict[Value, Node | None]) -> None:
@@ -22,7 +22,7 @@ class Marks:
         self._iterations = {
             loop: fn.variable(fn.const("i64", 0)) for loop in dict.fromkeys(views.values()) if loop
         }
-        #: The mark that each result of a region was passed.
+        #: The id that a jump passed to each result of a region.
         self.received: dict[Value, Reg] = {}
 
     def count_iteration(self, loop: Node) -> None:

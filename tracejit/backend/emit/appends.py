@@ -1,6 +1,6 @@
-"""Appends to Python lists, noted without the GIL and made in batches.
+"""Appends to Python lists, which are buffered without the GIL and made in batches.
 
-An entry is the number of its node, the list, and two words for each item.
+An entry in the buffer is the number of its APPEND node, the list, and two words for each item.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from tracejit.ir.nodes import Node
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import type_of
 
-#: Each batch may have to wait a whole switch interval for the GIL.
+#: The buffer's size. It is large, since each batch may wait a whole switch interval for the GIL.
 _BYTES = 32 << 10
 _ITEM = 16
 
@@ -25,6 +25,8 @@ def _size(node: Node) -> int:
 
 
 class PendingAppends:
+    """The buffer, on the kernel's stack, and the native function that empties it."""
+
     def __init__(self, scope: Scope, nodes: Sequence[Node]) -> None:
         self._scope, self._nodes, fn = scope, list(nodes), scope.fn
         self._entries = fn.alloca("i8", count=_BYTES + max(map(_size, nodes)))
@@ -32,7 +34,7 @@ class PendingAppends:
         self._write_replay(fn.module.function("replay", "i1", ["ptr", "i64"]))
 
     def note(self, node: Node) -> Reg:
-        """Returns whether the journal is now full."""
+        """Buffer one append. Returns whether the buffer is now full."""
         scope, fn, target, items = self._scope, self._scope.fn, node.container, node.arguments
         entry = fn.offset(self._entries, used := fn.load(self._used, "i64"))
         fn.store(scope.i64(self._nodes.index(node)), entry)
@@ -46,7 +48,7 @@ class PendingAppends:
         return self._scope.fn.icmp("ne", self._scope.fn.load(self._used, "i64"), 0)
 
     def replay(self) -> Reg:
-        """Empty it, with the GIL held. Returns whether that failed."""
+        """Make the buffered appends, with the GIL held. Returns whether that failed."""
         fn = self._scope.fn
         failed = fn.call("replay", "i1", self._entries, fn.load(self._used, "i64"))
         fn.store(self._scope.i64(0), self._used)
