@@ -6,7 +6,10 @@ import ctypes
 import functools
 import importlib
 import threading
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 
 def _find(module: str, name: str) -> Any:
@@ -32,6 +35,16 @@ ARRAY_API = _find("numpy._core._multiarray_umath", "_ARRAY_API")
 #: The bits of `array.flags.num`.
 C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE, WARNS_ON_WRITE = 1, 2, 0x100, 0x400, 0x80000000
 CONTIGUITY = C_CONTIGUOUS | F_CONTIGUOUS
+
+
+def raises(error: type[Exception], function: Callable[..., Any], *args: Any) -> bool:
+    """Probe the installed NumPy with one call, in which floating-point errors raise too."""
+    try:
+        with np.errstate(all="raise"):
+            function(*args)
+    except error:
+        return True
+    return False
 
 
 def is_writeable(array: Any) -> bool:

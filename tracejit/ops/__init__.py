@@ -13,7 +13,7 @@ NumPy's result, with its dtype and memory order. It raises `Unsupported` to leav
     views, reshaping           transposing, broadcasting and reshaping
     indexing, stores, masks    reading and writing elements
     layout                     the memory order of a result
-    limits                     the dtypes and ranks that can be traced
+    limits                     the dtypes, ranks, casts and integers that can be traced
     library/                   composites: NumPy's other functions, written in plain NumPy
     intrinsics                 the steps that composites need and NumPy has no name for
 """

@@ -26,9 +26,10 @@ from tracejit.ir.values import (
     type_of,
     value_in,
 )  # fmt: skip
+from tracejit.numpy_internals import raises
 from tracejit.ops import facts, numbers, reshaping, stores, views
 from tracejit.ops.layout import copy_order, is_fortran_only
-from tracejit.ops.limits import limit_rank
+from tracejit.ops.limits import limit_cast, limit_rank
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import PRIMITIVES, primitive
 from tracejit.reasons import Reason, Unsupported
@@ -42,8 +43,7 @@ def converted(rec: Recorder, operand: Value, dtype: DType) -> Value: ...
 def converted(rec: Recorder, operand: Operand, dtype: DType) -> Operand: ...
 def converted(rec: Recorder, operand: Operand, dtype: DType) -> Operand:
     """A NumPy scalar or array of this dtype; the operand itself if it is one."""
-    if type_of(operand).dtype.kind == "c" and dtype.kind not in "cb":
-        raise Unsupported(Reason.NUMPY, "discarding an imaginary part")
+    limit_cast(type_of(operand).dtype, dtype)
     if is_array(operand):
         return stores.stored(rec, operand, dtype)
     return numbers.convert(rec, operand, Scalar(dtype))
@@ -70,17 +70,8 @@ def _like(rec: Recorder, model: Any, dtype: Any, order: Any, shape: Any) -> Arra
     return Array.dense(dtype, sizes, copy_order(kind, _order(order, "CFK")))
 
 
-def _casts_floats_early() -> bool:
-    try:
-        with np.errstate(over="raise"):
-            np.full(0, 1e300, np.float32)
-    except FloatingPointError:
-        return True
-    return False
-
-
 #: Whether a Python float is cast even to fill an empty array, as it is after NumPy 2.0.
-_CASTS_FLOATS_EARLY = _casts_floats_early()
+_CASTS_FLOATS_EARLY = raises(FloatingPointError, np.full, 0, 1e300, np.float32)
 
 
 def to_fill(rec: Recorder, value: Operand, kind: Array) -> Operand:
@@ -242,9 +233,8 @@ def asarray(rec: Recorder, a: Any, dtype: Any = None, order: Any = None) -> Valu
 
 
 def _lies_in(rec: Recorder, a: Value, order: str) -> bool:
-    return order == "K" or reshaping.is_contiguous(
-        rec, a if order == "C" else views.transpose(rec, a)
-    )
+    a = views.transpose(rec, a) if order == "F" else a
+    return order == "K" or reshaping.is_contiguous(rec, a)
 
 
 @primitive(np.astype)
@@ -260,8 +250,7 @@ def astype(rec: Recorder, a: Operand, dtype: Any, order: Any = "K", *, copy: Any
     if is_scalar(a) and not type_of(a).weak:
         return converted(rec, a, dtype)
     kind = views.need_array(a).type
-    if kind.dtype.kind == "c" and dtype.kind not in "cb":
-        raise Unsupported(Reason.NUMPY, "discarding an imaginary part")
+    limit_cast(kind.dtype, dtype)
     may_share = not facts.constant(rec, copy, "copy=") and dtype == kind.dtype
     if may_share and _lies_in(rec, value_in(a), order):
         return a

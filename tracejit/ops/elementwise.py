@@ -17,7 +17,6 @@ from tracejit.ir.values import (
     FLOAT,
     INT,
     INT_MAX,
-    INT_MIN,
     Array,
     DType,
     Operand,
@@ -31,9 +30,10 @@ from tracejit.ir.values import (
     shape_of,
     type_of,
 )  # fmt: skip
-from tracejit.numpy_internals import CLIP
+from tracejit.numpy_internals import CLIP, raises
 from tracejit.ops import creation, facts, numbers, stores, views
 from tracejit.ops.layout import ufunc_order
+from tracejit.ops.limits import limit_integers
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import intrinsic, primitive
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
@@ -62,16 +62,8 @@ _SHORTCUTS: dict[Any, Any] = {
 }
 
 
-def _clips_to_any_int() -> bool:
-    try:
-        np.clip(np.zeros(1, np.uint8), -1, 1)
-    except OverflowError:
-        return False
-    return True
-
-
 #: From NumPy 2.1, `clip` needs no bound, and drops a Python int that lies beyond the dtype.
-_CLIP_IS_LENIENT = _clips_to_any_int()
+_CLIP_IS_LENIENT = not raises(OverflowError, np.clip, np.zeros(1, np.uint8), -1, 1)
 
 
 def _operand(rec: Recorder, operand: Operand | list[Any] | tuple[Any, ...]) -> Operand:
@@ -92,8 +84,7 @@ def _promotes_as(operand: Operand) -> Any:
 def _loop(fn: np.ufunc, operands: Sequence[Operand], dtype: Any) -> tuple[DType, ...]:
     given = [_promotes_as(operand) for operand in operands]
     if fn.nin == 1 or all(kind is int for kind in given):
-        if any(type(x) is int and not INT_MIN <= x <= INT_MAX for x in operands):
-            raise Unsupported(Reason.NUMPY, "an integer beyond 64 bits")
+        limit_integers(*operands)
         given = [np.dtype(kind) for kind in given]
     signature = (*[None] * fn.nin, None if dtype is None else numbers.as_dtype(dtype))
     try:
@@ -122,8 +113,7 @@ def _comparison_loop(rec: Recorder, operands: list[Operand]) -> tuple[DType, ...
             number, (low, high) = index_in(number), integer_range(dtype)
             if facts.assumed(rec, number - low) and facts.assumed(rec, high - number):
                 return dtype, dtype, BOOL.dtype
-            if not is_dynamic(number) and not INT_MIN <= number <= INT_MAX:
-                raise Unsupported(Reason.NUMPY, "an integer beyond 64 bits")
+            limit_integers(number)
             wide = dtype if dtype == np.uint64 else INT.dtype
             return *(INT.dtype if x is number else wide for x in operands), BOOL.dtype
     return None

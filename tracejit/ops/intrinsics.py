@@ -27,6 +27,7 @@ from tracejit.ir.values import (
     type_of,
     value_in,
 )
+from tracejit.numpy_internals import raises
 from tracejit.ops import (
     creation,
     elementwise,
@@ -120,18 +121,8 @@ def silent(rec: Recorder, result: Operand, may_differ: bool = False) -> Operand:
     return result
 
 
-def _dot_warns() -> bool:
-    huge = np.full(2, 1e300)
-    try:
-        with np.errstate(over="raise"):
-            np.dot(huge, huge)
-    except FloatingPointError:
-        return True
-    return False
-
-
 #: In older versions of NumPy, `dot` reports no floating-point errors, though `matmul` does.
-_DOT_WARNS = _dot_warns()
+_DOT_WARNS = raises(FloatingPointError, np.dot, [1e300, 1e300], [1e300, 1e300])
 
 
 @intrinsic

@@ -1,8 +1,8 @@
-"""Which dtypes and ranks a traced array may have. NumPy does the work on all others."""
+"""The dtypes, ranks, casts and integers that can be traced. NumPy does the work on all others."""
 
 from __future__ import annotations
 
-from tracejit.ir.values import DTYPES, DType
+from tracejit.ir.values import DTYPES, INT_MAX, INT_MIN, DType
 from tracejit.reasons import Reason, Unsupported
 
 #: Half of NumPy's limit, because a lowering may double the rank, as an outer product does.
@@ -18,3 +18,13 @@ def is_plain_dtype(dtype: DType) -> bool:
 def limit_rank(ndim: int) -> None:
     if ndim > MAX_RANK:
         raise Unsupported(Reason.NUMPY, f"an array of more than {MAX_RANK} axes")
+
+
+def limit_cast(source: DType, target: DType) -> None:
+    if source.kind == "c" and target.kind not in "cb":  # NumPy warns.
+        raise Unsupported(Reason.NUMPY, "discarding an imaginary part")
+
+
+def limit_integers(*operands: object) -> None:
+    if any(type(x) is int and not INT_MIN <= x <= INT_MAX for x in operands):
+        raise Unsupported(Reason.NUMPY, "an integer beyond 64 bits")

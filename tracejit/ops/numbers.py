@@ -38,7 +38,7 @@ from tracejit.ir.values import (
     values_in,
 )  # fmt: skip
 from tracejit.ops import facts
-from tracejit.ops.limits import is_plain_dtype
+from tracejit.ops.limits import is_plain_dtype, limit_integers
 from tracejit.ops.recorder import Recorder
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -121,8 +121,7 @@ def _number(rec: Recorder, operand: Operand, kinds: str) -> Operand:
 def as_index(rec: Recorder, operand: Operand) -> Index:
     """`operator.index`."""
     result = to_int(rec, _number(rec, operand, "biu" if type_of(operand) == BOOL else "iu"))
-    if not is_dynamic(result) and not INT_MIN <= result <= INT_MAX:
-        raise Unsupported(Reason.NUMPY, "an integer beyond 64 bits")
+    limit_integers(result)
     return result
 
 
@@ -209,8 +208,7 @@ def finite(rec: Recorder, fn: Any, python: Any, *operands: Operand) -> Operand:
 
 def binary(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> Operand:
     kinds = {type_of(left), type_of(right)}
-    if any(type(x) is int and not INT_MIN <= x <= INT_MAX for x in (left, right)):
-        raise Unsupported(Reason.NUMPY, "an integer beyond 64 bits")
+    limit_integers(left, right)
     if kinds == {BOOL} and fn in _BITWISE:
         return rec.map(BOOL, fn, [left, right], scalar=True)
     if kinds <= {BOOL, INT}:

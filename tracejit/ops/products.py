@@ -160,7 +160,8 @@ def _square(rec: Recorder, name: str, *arrays: Any) -> Index:
         raise Unsupported(Reason.NUMPY, f"this call of linalg.{name}")
     facts.ensure_equal(rec, kind.shape[-2], kind.shape[-1], "a matrix is not square")
     facts.ensure(rec, kind.shape[-1] - 1, "a matrix is empty")
-    return rec.settle(kind.shape[-1])
+    side: Index = rec.settle(kind.shape[-1])
+    return side
 
 
 def _succeeded(rec: Recorder, result: Value) -> Value:

@@ -10,6 +10,7 @@ from tracejit.ir.originals import math, np
 from tracejit.ir.values import BOOL, INT, Array, DType, Operand, Scalar, Value, is_array
 from tracejit.ops import creation, facts, masks, numbers, views
 from tracejit.ops.layout import as_seen_by_numpy, ufunc_order
+from tracejit.ops.limits import limit_cast
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import intrinsic
 from tracejit.reasons import Reason, Unsupported
@@ -56,8 +57,8 @@ def reduce(rec: Recorder, fn: Any, a: Any, axis: Any, dtype: Any, keepdims: Any)
         raise Unsupported(Reason.NUMPY, f"this call of {fn.__name__}.reduce")
     axes = tuple(sorted(views.as_axes(rec, axis, array.type.ndim)))
     wanted = None if dtype is None else numbers.as_dtype(dtype)
-    if array.type.dtype.kind == "c" and wanted is not None and wanted.kind not in "cb":
-        raise Unsupported(Reason.NUMPY, "discarding an imaginary part")
+    if wanted is not None:
+        limit_cast(array.type.dtype, wanted)
     try:
         dtype = fn.reduce(np.ones(1, array.type.dtype), dtype=wanted).dtype
     except TypeError:

@@ -23,7 +23,9 @@ from tracejit.ir.values import (
     shape_of,
     type_of,
 )  # fmt: skip
+from tracejit.numpy_internals import raises
 from tracejit.ops import numbers, views
+from tracejit.ops.limits import limit_cast
 from tracejit.ops.recorder import Recorder
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -38,11 +40,9 @@ def need_writeable(array: Value) -> None:
 @functools.cache
 def _wraps(source: DType, target: DType) -> bool:
     """Whether storing a NumPy integer that does not fit is a cast, and not an error."""
-    try:
-        np.empty(1, target)[0] = source.type(np.iinfo(source).max)
-    except OverflowError:
-        return False
-    return np.iinfo(source).max > np.iinfo(target).max
+    largest = np.iinfo(source).max
+    fails = raises(OverflowError, np.empty(1, target).__setitem__, 0, source.type(largest))
+    return not fails and largest > np.iinfo(target).max
 
 
 def stored(rec: Recorder, value: Any, dtype: DType) -> Operand:
@@ -50,8 +50,7 @@ def stored(rec: Recorder, value: Any, dtype: DType) -> Operand:
     if not is_numeric(value):
         raise Unsupported(Reason.NUMPY, "storing this type")
     kind = type_of(value)
-    if kind.dtype.kind == "c" and dtype.kind not in "cb":
-        raise Unsupported(Reason.NUMPY, "discarding an imaginary part")
+    limit_cast(kind.dtype, dtype)
     if is_array(value):
         if kind.dtype == dtype:
             return value

@@ -147,7 +147,7 @@ class Body(Scope):
 
     def emit_routine(self, node: Node) -> None:
         """Call a generalised ufunc's own loop, once for each item of the batch."""
-        arrays, batch = [*node.arguments, node.result], node.batch
+        arrays, batch = [*node.inputs, node.result], node.batch
         symbol = loop_symbol(node.fn, dtypes_of(node))
         assert symbol is not None
         sizes: dict[str, Index] = {}

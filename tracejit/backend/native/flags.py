@@ -30,9 +30,8 @@ def build_for_x86(module: Module) -> None:
     fn = module.function("tj_take_flags", "i32", [], public=True)
     control = read_mxcsr(fn)
     # glibc's feraiseexcept, which NumPy's loops call, records overflow in the x87 unit.
-    x87 = fn.convert(
-        "zext", fn.value('call i16 asm sideeffect "fnstsw $0", "={ax}"()', "i16"), "i32"
-    )
+    status = fn.value('call i16 asm sideeffect "fnstsw $0", "={ax}"()', "i16")
+    x87 = fn.convert("zext", status, "i32")
     raised = (control | x87) & mask
     with fn.when(fn.icmp("eq", raised, 0)):
         fn.ret(raised)

@@ -60,7 +60,7 @@ _MAX_BATCHES = 0xFFFF
 
 # A worker that shares its core gives way between jobs, before its time slice ends.
 # Preempted inside a job, it would keep the caller waiting for a whole slice.
-_TURN_NANOSECONDS = 1_800_000
+_YIELD_NANOSECONDS = 1_800_000
 
 _STACK_BYTES = 8 << 20
 # Left unblocked, so that faulthandler can report a crash in a task.
@@ -184,13 +184,13 @@ def _build_serve(fn: Function) -> None:
 def _build_worker(fn: Function) -> None:
     me = fn.convert("ptrtoint", fn.parameters[0], "i64")
     fn.call("tj_take_flags", "i32")  # Clear those inherited from the creating thread.
-    forever, turn_began = fn.label(), fn.variable(me.like(0))
+    forever, last_yield = fn.label(), fn.variable(me.like(0))
     fn.begin(forever)
     seen = doorbell.count(_bell(me))
     fn.call("serve", "void", me)
-    with fn.when(fn.icmp("sgt", _now(fn) - fn.load(turn_began, "i64"), _TURN_NANOSECONDS)):
+    with fn.when(fn.icmp("sgt", _now(fn) - fn.load(last_yield, "i64"), _YIELD_NANOSECONDS)):
         fn.call("sched_yield", "i32")
-        fn.store(_now(fn), turn_began)
+        fn.store(_now(fn), last_yield)
     doorbell.wait(_bell(me), seen, polite=True)
     fn.jump(forever)
 
