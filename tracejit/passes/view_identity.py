@@ -7,7 +7,7 @@
 
 In a kernel a view is only an address, so Python would get a new object for `w`. The alias analysis
 gives the *candidates* for such a result: the earlier values that may be the same view. The kernel
-tracks which view the result holds (`backend/emit/marks.py`), and if that is a candidate it returns
+tracks which view the result holds (`backend/emit/view_ids.py`). If that is a candidate, it returns
 the candidate's position. The driver then takes the object that it already has.
 """
 

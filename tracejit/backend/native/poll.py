@@ -1,9 +1,10 @@
-"""`i32 tj_poll(ptr lookout)` gives signal handlers and other threads their turn.
+"""`i32 tj_poll(ptr lookout)` lets signal handlers and other threads run.
 
-A *lookout* is the state of one call of a kernel. About every 20 ms, on the thread that made the
-call, `tj_poll` takes the GIL, runs the signal handlers that are due, and asks the lookout's
-callback whether the reads that the loop rests on still hold. Nonzero means that the loop must
-stop: they do not, or an exception is pending. It leaves the floating-point flags alone.
+A *lookout* is the polling state of one call of a kernel. About every 20 ms, on the thread that made
+the call, `tj_poll` takes a *look*: it takes the GIL, runs the signal handlers that are due, and
+asks the lookout's callback whether the values that the loop read from Python are unchanged. It
+returns nonzero, and the loop must stop, if one has changed or an exception is pending. It leaves
+the floating-point flags alone.
 
 A loop must also stop if a handler writes to an array that was read ahead of the loop, or it would
 mix old elements with the handler's other changes. So if the program has handlers of its own, those
