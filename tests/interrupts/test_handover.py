@@ -293,3 +293,32 @@ def test_the_exception_of_a_handler_that_drops_its_arguments_is_not_lost(handler
             assert caught and not args[1].locked(), f"After a signal at line {line}"
     finally:
         signal.signal(SIGNALS[0], time_out)
+
+
+def test_an_exit_near_the_recursion_limit_leaves_the_handlers_in_place():
+    @tracejit.jit(hot=0)
+    def item(x, i):
+        try:
+            x[0] += 1
+            return x[i]
+        except IndexError:
+            return None
+
+    def exit_with_room(frames):
+        """Call from so many frames above the deepest that there can be."""
+        try:
+            below = exit_with_room(frames)
+        except RecursionError:
+            below = 0
+        if below == frames:
+            with contextlib.suppress(RecursionError):
+                item(x, 100)
+        return below + 1
+
+    x = np.zeros(3)
+    for frames in range(2, 40):
+        for _ in range(20):  # Exits must stay rare, or the trace would rest.
+            item(x, 1)
+        exit_with_room(frames)
+        assert signal.getsignal(SIGNALS[0]) is time_out
+    assert item.stats().exits

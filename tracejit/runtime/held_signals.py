@@ -24,6 +24,9 @@ from tracejit.ir.python.interrupts import SIGNALS, SWAPPED_OUT, get_handler
 from tracejit.runtime import late_errors
 from tracejit.runtime.signal_relay import replace_handler
 
+#: `release` may be called a few frames deeper than `hold` was, and must not run out of stack.
+_FRAMES_TO_RELEASE = 10
+
 
 class _Thread(threading.local):
     #: What came while `hold` or `release` ran, and has yet to be raised.
@@ -121,8 +124,15 @@ def _draw_and_release(prelude: Iterable[Any]) -> None:
         release()
 
 
+def _require_room(frames: int) -> None:
+    """Raise `RecursionError` unless the stack has room for so many more frames."""
+    if frames:
+        _require_room(frames - 1)
+
+
 def _swap_out() -> None:
     if threading.current_thread() is threading.main_thread():
+        _require_room(_FRAMES_TO_RELEASE)
         for number in SIGNALS:
             if callable(handler := get_handler(number)) and handler is not _note:
                 SWAPPED_OUT[number] = handler
