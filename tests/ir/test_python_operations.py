@@ -135,3 +135,7 @@ def test_the_tracers_findings_correct_what_an_operation_declares():
     assert writes(Op.PYTHON, py.GET_ITEM, True) == (ANYTHING,)
     assert writes(Op.PYTHON, py.SetAttr("t"), True) == (Field("t"),)
     assert writes(Op.DRAW, np.random.Generator.normal, True) == (World.RNG,)
+
+
+def test_an_attribute_of_an_integer_literal_parses():
+    assert eval(spell_operation(py.GetAttr("numerator"), ["12"], repr)) == 12

@@ -104,6 +104,7 @@ def _is_plain(name: str) -> bool:
 
 
 def _attribute(owner: str, name: str) -> str:
+    owner = f"({owner})" if owner.isdigit() else owner  # `1.real` would begin a float.
     return f"{owner}.{name}" if _is_plain(name) else f"getattr({owner}, {name!r})"
 
 
