@@ -200,9 +200,8 @@ class CachedTrace:
         return driver.guard_of(self.trace, prologue)
 
     def count_plain(self) -> None:
-        (
-            self.counts.fallbacks if self.state is TraceState.FALLBACK else self.counts.cold
-        ).increment()
+        is_fallback = self.state is TraceState.FALLBACK
+        (self.counts.fallbacks if is_fallback else self.counts.cold).increment()
 
     def exited(self, handover: Handover) -> None:
         """Count an exit, and rest the trace if its exits cost more than it saves."""
