@@ -4,7 +4,8 @@ import numpy as np
 from kernels.harness import noise
 
 from passes.harness import around, exiting
-from tracejit.ir.nodes import is_array_work, walk
+from tracejit.analysis.costs import is_array_work
+from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
 
 

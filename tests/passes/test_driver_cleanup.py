@@ -5,7 +5,7 @@ import pytest
 from kernels.harness import noise
 
 from passes.harness import around, count
-from tracejit.ir.nodes import driver_nodes
+from tracejit.ir.kernels import driver_nodes
 from tracejit.ir.ops import Fn, Op
 
 

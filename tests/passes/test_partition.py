@@ -3,7 +3,8 @@
 from kernels.harness import noise
 
 from passes.harness import around, count
-from tracejit.ir.nodes import driver_nodes, walk
+from tracejit.ir.kernels import driver_nodes
+from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
 from tracejit.ir.values import is_array
 

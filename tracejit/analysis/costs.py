@@ -42,3 +42,10 @@ def is_heavy(body: Sequence[Node]) -> bool:
         or any(is_array(x) and estimate(x.type.size) >= tuning.LARGE_ARRAY for x in node.results)
         for node in walk(body)
     )
+
+
+def is_array_work(node: Node) -> bool:
+    """Whether a node takes time in proportion to the size of an array."""
+    if node.op is Op.MAP:
+        return is_array(node.result)
+    return node.op.is_array_work

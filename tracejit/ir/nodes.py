@@ -1,4 +1,8 @@
-"""Nodes, regions and snapshots."""
+"""Nodes, snapshots and traces, and the functions that follow their links.
+
+Some go down into regions, as `walk` does. Others go back from a value to its operands, as `root_of`
+and `behind` do.
+"""
 
 from __future__ import annotations
 
@@ -180,7 +184,11 @@ class Node(
         return [*self.results, self.index] if self.index else self.results
 
     def key(self) -> Hashable:
-        """Equal for two pure nodes that give the same result from the same memory."""
+        """Equal for two pure nodes that give the same result from the same memory.
+
+        Annotations are left out, since all backward passes are recorded before CSE runs. So is
+        `quiet`, which changes no result. CSE looks at that separately.
+        """
         attrs = frozenset(
             (name, value)
             for name, value in self.__dict__.items()
@@ -221,35 +229,17 @@ def walk(body: Sequence[Node]) -> Iterator[Node]:
             pending.pop()
 
 
-def driver_nodes(body: Sequence[Node]) -> list[Node]:
-    found = []
-    for node in body:
-        found.append(node)
-        if node.op is not Op.KERNEL:
-            found += driver_nodes(node.body)
-    return found
-
-
 def defined_in(body: Sequence[Node]) -> set[Value]:
     return {value for node in walk(body) for value in node.defines()}
 
 
-def fills_array(node: Node) -> bool:
-    """Whether the node calls a library's function, which writes all of a new array."""
-    return node.op in (Op.ROUTINE, Op.DRAW) and is_array(node.result)
-
-
-def is_array_work(node: Node) -> bool:
-    if node.op is Op.MAP:
-        return is_array(node.result)
-    return node.op.is_array_work
-
-
 def has_loop(node: Node) -> bool:
+    """Whether a node is a loop or contains one."""
     return any(inner.op is Op.LOOP for inner in walk([node]))
 
 
 def is_computed(value: Value) -> bool:
+    """Whether a value is the result of an element op."""
     return value.node is not None and value.node.op is Op.MAP
 
 
@@ -265,19 +255,6 @@ def behind(values: Iterable[Value], follows: Callable[[Value], bool] = is_comput
     return found
 
 
-def outermost_loops(body: Sequence[Node]) -> Iterator[Node]:
-    for node in body:
-        yield from [node] if node.op is Op.LOOP else outermost_loops(node.body)
-
-
-def drop_nodes(body: list[Node], gone: Container[Node]) -> None:
-    """Remove these nodes from `body`, and from every region in it."""
-    body[:] = [node for node in body if node not in gone]
-    for node in walk(body):
-        if node.body:
-            node.body[:] = [inner for inner in node.body if inner not in gone]
-
-
 def passed(node: Node) -> Iterator[tuple[Value, Any]]:
     """Each result of a region to which this jump or loop gives a value, and that value."""
     if node.op is Op.LOOP:
@@ -286,23 +263,18 @@ def passed(node: Node) -> Iterator[tuple[Value, Any]]:
         yield from zip(node.target.results, node.passed, strict=False)
 
 
+def jumps_to(body: Sequence[Node], targets: Container[Node]) -> bool:
+    return any(node.op is Op.JUMP and node.target in targets for node in walk(body))
+
+
 def escaping(node: Node) -> list[Node]:
     """The jumps inside a node that go to a region around it."""
     inside = dict.fromkeys(walk([node]))
     return [x for x in inside if x.op is Op.JUMP and x.target not in inside]
 
 
-def can_redo(kernel: Node) -> bool:
-    """Whether CPython can redo all of a kernel, from the snapshot at its start."""
-    return kernel.snapshot is not None and not any(node.visible for node in walk(kernel.body))
-
-
 def watched_by(poll: Node) -> list[Value]:
     return [value for watch in poll.watches for value in watch.values()]
-
-
-def polls_in(kernel: Node) -> list[Node]:
-    return [node for node in walk(kernel.body) if node.op is Op.POLL]
 
 
 def poll_of(loop: Node) -> Node | None:
@@ -319,7 +291,7 @@ def is_bounded_by_sizes(count: Index | None) -> bool:
 
 
 def under_views(values: Iterable[Value]) -> list[Value]:
-    """What it takes to make these values again, given that views are cheap to make."""
+    """The values that are not views, from which these values can be made again."""
     found = dict.fromkeys(values)
     pending = list(found)
     for value in pending:
@@ -330,12 +302,6 @@ def under_views(values: Iterable[Value]) -> list[Value]:
         found.update(dict.fromkeys(new))
         pending += new
     return [x for x in found if x.node is None or not x.node.op.is_view]
-
-
-def locked_by(kernel: Node) -> list[Value]:
-    """The random generators whose locks must be held while a kernel runs."""
-    draws = (x for x in walk(kernel.body) if x.op is Op.DRAW and not x.needs_gil)
-    return list(dict.fromkeys(draw.generator for draw in draws))
 
 
 def root_of(array: Value) -> Value:

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 
 from tracejit.analysis.dependence import ArrayAccess, through_views
 from tracejit.ir.elements import identity
-from tracejit.ir.nodes import Node, fills_array, located_by, root_of
+from tracejit.ir.kernels import fills_array
+from tracejit.ir.nodes import Node, located_by, root_of
 from tracejit.ir.ops import Op
 from tracejit.ir.values import Array, Operand, Value, is_array, sizes_in, value_in
 from tracejit.lowering import statements

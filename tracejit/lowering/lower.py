@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from tracejit.analysis import costs
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.elements import may_warn
-from tracejit.ir.nodes import Node, polls_in, walk
+from tracejit.ir.kernels import polls_in
+from tracejit.ir.nodes import Node, walk
 from tracejit.ir.values import Value, is_array, values_in
 from tracejit.lowering.apply.tree import apply_schedule
 from tracejit.lowering.buffers import Buffers

@@ -14,7 +14,8 @@ goes after the run, but never past a write that Python could see.
 
 from __future__ import annotations
 
-from tracejit.ir.nodes import Node, is_array_work
+from tracejit.analysis.costs import is_array_work
+from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Op
 from tracejit.ir.values import Value
 

@@ -20,7 +20,8 @@ from collections.abc import Callable, Iterable
 
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.elements import may_warn
-from tracejit.ir.nodes import Node, driver_nodes, passed, root_of, walk
+from tracejit.ir.kernels import driver_nodes
+from tracejit.ir.nodes import Node, passed, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.values import Value, sizes_in, values_in
 

@@ -14,7 +14,8 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.ir.elements import may_warn
-from tracejit.ir.nodes import Node, driver_nodes
+from tracejit.ir.kernels import driver_nodes
+from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval

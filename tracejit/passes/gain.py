@@ -12,15 +12,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from tracejit import tuning
-from tracejit.ir.nodes import (
-    Node,
-    behind,
-    driver_nodes,
-    is_computed,
-    locked_by,
-    outermost_loops,
-    walk,
-)
+from tracejit.ir.kernels import driver_nodes, locked_by
+from tracejit.ir.nodes import Node, behind, is_computed, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index
 from tracejit.ir.python import operations as py
@@ -121,7 +114,7 @@ def limiting_trial(body: Sequence[Node]) -> Iterator[None]:
 
 def _precedes_array_loop(body: Sequence[Node], loop: Node) -> bool:
     """Whether a later loop works on arrays. The types that it shows may make it native."""
-    _, *later = itertools.dropwhile(lambda x: loop not in walk([x]), outermost_loops(body))
+    _, *later = itertools.dropwhile(lambda x: loop not in walk([x]), _outermost_loops(body))
     return any(is_array(x) for node in walk(later) for x in node.inputs)
 
 
@@ -129,3 +122,8 @@ def _inputs_behind(count: Index | None) -> list[Value]:
     """The ints from outside that a count is computed from."""
     inputs = (x for x in behind(values_in(count)) if x.node is not None and not is_computed(x))
     return [x for x in inputs if x.guard is not None and type(x.example) is int]
+
+
+def _outermost_loops(body: Sequence[Node]) -> Iterator[Node]:
+    for node in body:
+        yield from [node] if node.op is Op.LOOP else _outermost_loops(node.body)

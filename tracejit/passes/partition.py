@@ -21,19 +21,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tracejit import tuning
 from tracejit.analysis.alias import Aliases
-from tracejit.ir.nodes import (
-    Node,
-    can_redo,
-    defined_in,
-    driver_nodes,
-    escaping,
-    has_loop,
-    is_array_work,
-    polls_in,
-    under_views,
-    walk,
-    watched_by,
-)
+from tracejit.analysis.costs import is_array_work
+from tracejit.ir.kernels import can_redo, driver_nodes, polls_in
+from tracejit.ir.nodes import Node, defined_in, escaping, has_loop, under_views, walk, watched_by
 from tracejit.ir.ops import Op, Stage
 from tracejit.ir.values import Object, Value, is_array, sizes_in
 from tracejit.passes.single_exit import make_single_exit

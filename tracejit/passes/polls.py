@@ -17,23 +17,13 @@ The tracer gives every loop a poll. Dropping one only delays a signal handler, a
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from tracejit import tuning
 from tracejit.analysis.alias import Aliases
+from tracejit.analysis.costs import is_array_work
 from tracejit.analysis.dependence import is_independent
-from tracejit.ir.nodes import (
-    Node,
-    Snapshot,
-    defined_in,
-    drop_nodes,
-    escaping,
-    is_array_work,
-    poll_of,
-    replaced,
-    root_of,
-    walk,
-)
+from tracejit.ir.nodes import Node, Snapshot, defined_in, escaping, poll_of, replaced, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
@@ -150,7 +140,7 @@ def make_way_for_parallel_loops(
                     poll.snapshot = poll.redo or poll.snapshot
                     poll.patient = True
             elif not has_long_iterations and iteration_work.has_known_work(node):
-                drop_nodes(node.body, set(inner))
+                _drop_nodes(node.body, set(inner))
                 position = body.index(node)
                 body[position:position] = _check_that_iterations_are_short(node, own, aliases)
             elif _stores_last(node, inner[-1], aliases):
@@ -196,3 +186,11 @@ def _stores_last(loop: Node, last_poll: Node, aliases: Aliases) -> bool:
     around = next(x for x in nodes if x.op is Op.LOOP and last_poll in walk(x.body))
     early = (*nodes[: nodes.index(around)], *walk(around.body))
     return all(made.issuperset(aliases.origins(x.array)) for x in early if x.op.writes)
+
+
+def _drop_nodes(body: list[Node], gone: Container[Node]) -> None:
+    """Remove these nodes from `body`, and from every region in it."""
+    body[:] = [node for node in body if node not in gone]
+    for node in walk(body):
+        if node.body:
+            node.body[:] = [inner for inner in node.body if inner not in gone]

@@ -9,8 +9,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from tracejit.ir.kernels import polls_in
 from tracejit.ir.names import printable
-from tracejit.ir.nodes import Node, Trace, Watch, polls_in, walk
+from tracejit.ir.nodes import Node, Trace, Watch, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.interrupts import is_asynchronous

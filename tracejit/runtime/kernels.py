@@ -18,7 +18,8 @@ from tracejit.backend.builder import Module
 from tracejit.backend.native.modes import is_directed_now
 from tracejit.hidden_frames import starts_uninterrupted
 from tracejit.ir.elements import cost, flags_of, may_warn
-from tracejit.ir.nodes import Node, can_redo, locked_by, polls_in, walk
+from tracejit.ir.kernels import can_redo, locked_by, polls_in
+from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.support import Exit, unlocked

@@ -17,7 +17,7 @@ from typing import Any
 
 from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.reverse import emit
-from tracejit.ir.nodes import Node, defined_in, replace_values, replaced, root_of, walk
+from tracejit.ir.nodes import Node, defined_in, jumps_to, replace_values, replaced, root_of, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms
@@ -94,7 +94,7 @@ def has_fixed_shape(rec: Recorder, value: Value, loop: Node) -> bool:
 def always_run(loop: Node) -> Sequence[Node]:
     """The nodes at the top of the body that no `continue` skips."""
     for k, node in enumerate(loop.body):
-        if any(x.op is Op.JUMP and x.target is loop for x in walk([node])):
+        if jumps_to([node], [loop]):
             return loop.body[:k]
     return loop.body
 

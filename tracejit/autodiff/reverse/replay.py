@@ -16,14 +16,14 @@ side effects come from checkpoints, and `check_complete` raises if one is missin
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit
 from tracejit.autodiff.reverse.memory import free_roots, written_by
-from tracejit.ir.nodes import Node, defined_in, replaced, retyped, root_of, walk
+from tracejit.ir.nodes import Node, defined_in, jumps_to, replaced, retyped, root_of
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
@@ -40,11 +40,6 @@ def is_unrepeatable(node: Node) -> bool:
     """Whether running a node again might give another result."""
     reads_outside = node.op is Op.GUARD and not node.data
     return node.effect or reads_outside or annotation(node).fleeting
-
-
-def _reaches(nodes: Sequence[Node], targets: Container[Node]) -> bool:
-    """Whether any of these nodes jumps to one of the targets."""
-    return any(node.op is Op.JUMP and node.target in targets for node in walk(nodes))
 
 
 class Replay:
@@ -91,9 +86,9 @@ class Replay:
                     self._copy(conversion)
                 return continuations[node.target]([self.get(x) for x in node.inputs])
             if node.op is Op.IF:
-                if _reaches(node.body, continuations):
+                if jumps_to(node.body, continuations):
                     rest = nodes[k + 1 :]
-                    if not _reaches(rest, continuations):
+                    if not jumps_to(rest, continuations):
                         return self.run(node.body, continuations, models)
                     return self._fork(
                         self.get(node.condition),
@@ -101,7 +96,7 @@ class Replay:
                         lambda: self.run(rest, continuations, models),  # noqa: B023
                         models,
                     )
-            elif node.op.is_jump_target and _reaches(node.body, continuations):
+            elif node.op.is_jump_target and jumps_to(node.body, continuations):
                 leaving = self._leaving_block if node.op is Op.BLOCK else self._leaving_loop
                 return leaving(node, nodes[k + 1 :], continuations, models)
             elif node.op is Op.BLOCK:
@@ -188,7 +183,7 @@ class Replay:
             self.bind(block.results, operands)
             return self.run(rest, continuations, models)
 
-        inner = {**continuations, block: follow} if _reaches(rest, continuations) else continuations
+        inner = {**continuations, block: follow} if jumps_to(rest, continuations) else continuations
         return self.run(block.body, inner, models)
 
     def _trip_count(self, loop: Node) -> Index | None:
@@ -207,7 +202,7 @@ class Replay:
 
     def _loop(self, loop: Node, count: Index | None) -> None:
         """Run `count` whole iterations."""
-        if not _reaches(loop.body, [loop]):
+        if not jumps_to(loop.body, [loop]):
             self.bind(loop.results, [self.get(x) for x in loop.passed])
             return
         copy = self._open_loop(loop, count)
@@ -233,7 +228,7 @@ class Replay:
         def last() -> list[Operand]:
             return self.run(loop.body, continuations, models)
 
-        if loop.trip_count is None or not _reaches(rest, continuations):
+        if loop.trip_count is None or not jumps_to(rest, continuations):
             return last()
         early = self.rec.map(BOOL, np.less, [trips, self.get(loop.trip_count)], scalar=True)
         return self._fork(early, last, lambda: self.run(rest, continuations, models), models)

@@ -15,7 +15,8 @@ from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, StackSlot
 from tracejit.backend.emit.view_ids import ViewIds
 from tracejit.ir.elements import may_warn
-from tracejit.ir.nodes import Node, fills_array, poll_of, walk
+from tracejit.ir.kernels import fills_array
+from tracejit.ir.nodes import Node, poll_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.values import index_in, is_array

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracejit.ir.nodes import Node, driver_nodes, walk
+from tracejit.ir.kernels import driver_nodes
+from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.values import Scalar, Value
 

@@ -13,18 +13,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit.ir.kernels import can_redo, driver_nodes, locked_by
 from tracejit.ir.names import Names, printable
-from tracejit.ir.nodes import (
-    Node,
-    Trace,
-    Watch,
-    can_redo,
-    driver_nodes,
-    has_loop,
-    locked_by,
-    under_views,
-    walk,
-)
+from tracejit.ir.nodes import Node, Trace, Watch, has_loop, jumps_to, under_views
 from tracejit.ir.ops import Op
 from tracejit.ir.python import interrupts
 from tracejit.ir.python import operations as py
@@ -200,7 +191,7 @@ class Source:
         """Write nodes. A jump to any of `tails` need only fall off the end."""
         for position, node in enumerate(body):
             self._delete(self._deletions.before.get(node))
-            if node.op is Op.IF and tails and _jumps_to(node.body, tails):
+            if node.op is Op.IF and tails and jumps_to(node.body, tails):
                 condition = self._speller.bare(node.condition)
                 self._suite(f"if {condition}:", lambda: self._body(node.body, tails), node)  # noqa: B023
                 self._suite("else:", lambda: self._body(body[position + 1 :], tails))  # noqa: B023
@@ -382,14 +373,10 @@ def citation(where: Any) -> str:
     return printable(text)
 
 
-def _jumps_to(body: Sequence[Node], targets: Sequence[Node]) -> bool:
-    return any(node.op is Op.JUMP and node.target in targets for node in walk(body))
-
-
 def _only_tail_jumps(body: Sequence[Node], target: Node, depth: int = 0) -> bool:
     """Whether nested `if` and `else` can express every jump to `target`."""
     for node in body:
-        if node.body and _jumps_to(node.body, [target]):
+        if node.body and jumps_to(node.body, [target]):
             depth += 1
             if node.op is not Op.IF or depth > 8 or not _only_tail_jumps(node.body, target, depth):
                 return False
