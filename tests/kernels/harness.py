@@ -8,7 +8,7 @@ from marks import noise as noise
 import tracejit
 from tracejit.backend import machine
 from tracejit.backend.emit import is_supported
-from tracejit.frontend.model.state import Memory
+from tracejit.frontend.model.profile import Profile
 from tracejit.frontend.tracer import trace_call
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
@@ -42,7 +42,7 @@ def compare(function, *calls, rtol=0.0, **options):
 
 def lowered(function, *args, vector_bytes=None):
     """The one kernel that the function becomes."""
-    trace = trace_call(function, args, {}, Memory())
+    trace = trace_call(function, args, {}, Profile())
     (kernel,) = optimise(trace, is_supported).kernels
     return lower(kernel, vector_bytes or machine.vector_bytes())
 

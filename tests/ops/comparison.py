@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 
 import tracejit
-from tracejit.frontend.model.state import Memory
+from tracejit.frontend.model.profile import Profile
 from tracejit.frontend.tracer import trace_call
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
@@ -160,7 +160,7 @@ def _fault(sources, make, lowered, earlier):
         return (
             f"it did not run compiled: {[row.reasons for row in stats.rows]}, {stats.exits} exits"
         )
-    nodes = walk(trace_call(plain, tuple(make().values()), {}, Memory()).body)
+    nodes = walk(trace_call(plain, tuple(make().values()), {}, Profile()).body)
     if any(node.op is Op.PYTHON and node.why for node in nodes):
         return "a library call stood in for the lowering"
     return None

@@ -8,7 +8,7 @@ import pytest
 from ops.comparison import faults, operands
 
 import tracejit
-from tracejit.frontend.model.state import Memory
+from tracejit.frontend.model.profile import Profile
 from tracejit.frontend.tracer import trace_call
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
@@ -75,6 +75,6 @@ def test_masked_updates_and_totals_need_no_list_of_positions():
         a[b > 0] += b[b > 0]
         return a[a < 1].mean()
 
-    trace = trace_call(update, (np.ones(500), np.ones(500)), {}, Memory())
+    trace = trace_call(update, (np.ones(500), np.ones(500)), {}, Profile())
     eliminate_dead_code(trace.body)
     assert not {Op.GATHER, Op.SCATTER, Op.LOOP} & {node.op for node in walk(trace.body)}

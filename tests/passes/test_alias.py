@@ -5,7 +5,7 @@ import pytest
 from kernels.harness import noise
 
 from tracejit.analysis.alias import Aliases, are_distinct, may_be_absent
-from tracejit.frontend.model.state import Memory
+from tracejit.frontend.model.profile import Profile
 from tracejit.frontend.tracer import trace_call
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.no_jit_here("asks the analysis about a trace")
 
 def traced(function, *args):
     """The nodes after the entry guard, and the array under each `.sum()` in the function."""
-    _, *body = trace_call(function, args, {}, Memory()).body
+    _, *body = trace_call(function, args, {}, Profile()).body
     return body, [node.array for node in walk(body) if node.op is Op.REDUCE]
 
 

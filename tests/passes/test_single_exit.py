@@ -6,7 +6,7 @@ from kernels.harness import compare, noise
 
 import tracejit
 from tracejit.backend.emit import is_supported
-from tracejit.frontend.model.state import Memory
+from tracejit.frontend.model.profile import Profile
 from tracejit.frontend.tracer import trace_call
 from tracejit.ir.ops import Op
 from tracejit.passes.partition import driver_nodes
@@ -66,7 +66,7 @@ def many_ways(x, limit, log):
 def test_each_way_out_gives_pythons_result(function):
     x = noise(150)
     compare(function, *[(x, limit, []) for limit in (0.3, 0.6, 1.4, 3.0)])
-    trace = trace_call(function, (x, 1.0, []), {}, Memory())
+    trace = trace_call(function, (x, 1.0, []), {}, Profile())
     optimise(trace, is_supported)
     assert Op.LOOP not in [node.op for node in driver_nodes(trace.body)]
 

@@ -8,7 +8,7 @@ import pytest
 from kernels.harness import noise
 
 import tracejit
-from tracejit.frontend.model.state import Memory
+from tracejit.frontend.model.profile import Profile
 
 
 def test_a_scalar_loop_that_needs_python_is_left_to_it():
@@ -86,8 +86,8 @@ def test_a_long_first_run_learns_from_samples(monkeypatch):
             found += dice.randint(1, 6)
         return found
 
-    seen, learn = [], Memory.learn
-    monkeypatch.setattr(Memory, "learn", lambda *args: seen.append(args[2]) or learn(*args))
+    seen, learn = [], Profile.learn
+    monkeypatch.setattr(Profile, "learn", lambda *args: seen.append(args[2]) or learn(*args))
     jitted = tracejit.jit(total, hot=0, cache=False)
     assert [jitted(5000) for _ in range(3)] == [total(5000)] * 3
     assert len(seen) < 1000

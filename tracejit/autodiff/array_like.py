@@ -153,7 +153,8 @@ def call_method(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _array_of(t: Tracer, receiver: Sym) -> Sym:
     if (as_array := array_getter_of(class_of(receiver))) is None:
         raise Unsupported(Reason.CONSTRUCT, "a value that a tape outside this function records")
-    return as_array(t, receiver)
+    array: Sym = as_array(t, receiver)
+    return array
 
 
 def _operator(function: Any, reflected: bool = False) -> Any:

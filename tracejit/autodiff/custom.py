@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 from tracejit.autodiff import tracing, trees
 from tracejit.autodiff.annotations import Annotation, CustomRule, annotate
@@ -22,7 +22,7 @@ from tracejit.autodiff.reverse.replay import is_unrepeatable
 from tracejit.autodiff.tape import intercept
 from tracejit.autodiff.tape.log import is_recording, open_logs
 from tracejit.declarations import declare
-from tracejit.frontend.effects import opaque
+from tracejit.frontend.effects import opaque, reify
 from tracejit.frontend.model.state import DECLINED, Tracer, Unreachable, attempt
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.frontend.objects import sequences
@@ -33,6 +33,7 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.values import (
     AXES,
     Array,
+    Operand,
     Scalar,
     Value,
     is_array,
@@ -123,8 +124,8 @@ def _end(value: Any, rule: Any, _args: tuple[Any, ...]) -> Any:
     return value.copy(order="K") if isinstance(value, np.ndarray) else value
 
 
-def _is_real(value: Sym) -> bool:
-    return type(value) is Value and is_numeric(value) and value.type.dtype.kind == "f"
+def _is_real(value: Sym) -> TypeGuard[Value]:
+    return type(value) is Value and is_numeric(value) and type_of(value).dtype.kind == "f"
 
 
 def _trace_begin(t: Tracer, args: tuple[Sym, ...]) -> Sym:
@@ -145,9 +146,9 @@ def _trace_end(t: Tracer, value: Sym, rule: Sym, args: tuple[Sym, ...]) -> Sym:
     cotangent = emit.fresh(t, emit.cast(t, value, type_of(value).dtype))
     region = attempt(t, lambda: _traced_rule(t, rule, cotangent, args))
     if region is DECLINED:
-        region = _python_rule(t, opaque.real(t, rule, copy=True), cotangent, args)
+        region = _python_rule(t, reify.real(t, rule, copy=True), cotangent, args)
     names = [x for x in _captured(region) if x is not cotangent]
-    traced = CustomRule(real, [x.operand for x in names], region, cotangent, names)
+    traced = CustomRule([*real], [x.operand for x in names], region, cotangent, names)
     return emit.fresh(t, value, Annotation(rule=traced))
 
 
@@ -183,7 +184,7 @@ def _traced_rule(t: Tracer, rule: Sym, cotangent: Value, args: tuple[Sym, ...]) 
     return region
 
 
-def _fitted(t: Tracer, gradient: Sym, argument: Value) -> Sym:
+def _fitted(t: Tracer, gradient: Sym, argument: Value) -> Operand:
     """A gradient that a rule gave, in the dtype and shape of its argument."""
     gradient = tracing.as_number(t, gradient)
     if gradient is None:

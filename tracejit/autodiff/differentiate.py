@@ -25,6 +25,7 @@ from tracejit.frontend.objects import sequences
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
+from tracejit.ir.values import Value
 from tracejit.ops import facts
 from tracejit.reasons import ProgramRaises
 
@@ -56,10 +57,13 @@ def trace_gradient(
     Unless the call is `resumable`, no snapshot is taken inside it.
     """
     single = not isinstance(argnums, tuple)
-    fixed = tuple(facts.constant(t, k, "argnums") for k in ((argnums,) if single else argnums))
+    fixed = tuple(
+        facts.constant(t, k, "argnums")
+        for k in (argnums if isinstance(argnums, tuple) else (argnums,))
+    )
     places = positions(fixed[0] if single else fixed, len(args))
     flags = itertools.repeat(True) if chosen is None else iter(chosen)
-    args, leaves, start = list(args), list[Sym](), len(t.body)
+    args, leaves, start = list(args), list[Any](), len(t.body)
 
     def mark(leaf: Sym) -> Sym:
         leaves.append(tracing.watch(t, leaf) if next(flags) else None)
@@ -71,7 +75,7 @@ def trace_gradient(
     forms = tuple(trees.traced_map(t, args[k], lambda _: None) for k in places)
     t.gradient_depth += 1
     try:
-        with t.sealing(not resumable):
+        with t.mid_instruction(not resumable):
             result = t.invoke(function, args, kwargs)
     finally:
         t.gradient_depth -= 1
@@ -83,7 +87,7 @@ def trace_gradient(
         output = pair[0]
     found = iter(tracing.gradients(t, t.body[start:], output, leaves))
     read_originals(t.body[start:], leaves)
-    gradients = trees.traced_map(t, forms, lambda _: next(found))
+    gradients: Any = trees.traced_map(t, forms, lambda _: next(found))
     return result, gradients[0] if single else gradients
 
 
@@ -96,11 +100,13 @@ def _entry(journal: Journal, settings: Any, kwargs: Any, /, *args: Any) -> Any:
     return _whole_trace(journal, settings, args, kwargs)
 
 
-def _trace_whole(t: Tracer, journal: Sym, settings: Sym, args: Sym, kwargs: Sym) -> Sym:
+def _trace_whole(
+    t: Tracer, journal: Value, settings: Any, args: tuple[Sym, ...], kwargs: Sym
+) -> Sym:
     body, keywords, state = t.body, methods.as_mapping(t, kwargs), outside.example(journal)
     if keywords is None:
         raise GradientError("the call has too many keyword arguments.")
-    (function, argnums, has_aux, chosen), t.past = settings, state.first_reads
+    (function, argnums, has_aux, chosen), t.first_reads = settings, state.first_reads
     try:
         result = trace_gradient(t, function, args, keywords, argnums, has_aux, chosen, True)
     except GradientError as error:

@@ -117,9 +117,9 @@ class GradientDispatcher(Dispatcher):
 
     def _add(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
         """Trace with the types that this call has found, in place of those of earlier calls."""
-        journal, memory = args[0], self.tracing.memory
-        memory.observed.update(journal.types)
-        memory.loose.update(journal.loose)
+        journal, profile = args[0], self.tracing.profile
+        profile.observed.update(journal.types)
+        profile.loose.update(journal.loose)
         self._replacing_because, journal.has_traced = journal.stopped_because, True
         entry = super()._add(args, kwargs)
         entry.signature, entry.is_replacement = misses.signature(args[3:], args[2]), False

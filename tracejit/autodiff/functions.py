@@ -100,7 +100,8 @@ def _trace(
             raise
         # The call then runs in Python, where it succeeds or raises at the right moment.
         raise Unsupported(Reason.CONSTRUCT, f"this gradient ({error.cause})") from None
-    return _arranged(result, gradient, has_aux, with_value)
+    arranged: Sym = _arranged(result, gradient, has_aux, with_value)
+    return arranged
 
 
 traced_by(_gradient, _trace)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tracejit.declarations import declare
-from tracejit.frontend.effects import opaque
+from tracejit.frontend.effects import graph_breaks
 from tracejit.frontend.interpreter import inlining
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Sym
@@ -23,7 +23,7 @@ def traced_by(function: F, handler: Callable[..., Sym]) -> F:
         if result is not DECLINED:
             return result
         note = Note(t.declined.reason, t.declined.detail, t.declined.where or t.where)
-        return opaque.graph_break(t, note, function, args, kwargs)
+        return graph_breaks.call(t, note, function, args, kwargs)
 
     return declare(function, call=trace)
 

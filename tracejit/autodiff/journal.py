@@ -28,7 +28,7 @@ from typing import Any
 
 from tracejit.autodiff.presence import Binding, Presence, bindings_for
 from tracejit.frontend.guards.outside import read_key
-from tracejit.frontend.model.state import Memory
+from tracejit.frontend.model.profile import Profile
 from tracejit.hidden_frames import calls_unseen, hide_calls, starts_uninterrupted
 from tracejit.ir.originals import np
 from tracejit.ir.python.expressions import as_function
@@ -203,7 +203,7 @@ class Journal:
 
     def learn(self, site: Any, value: Any) -> bool:
         """Note the type seen at a site, widening any earlier one. Returns whether it is new."""
-        return Memory(observed=self.types).learn(site, value)
+        return Profile(observed=self.types).learn(site, value)
 
     def rewind(self, refuse: bool = True) -> None:
         """Go back to the start of the call. `refuse` rules out the trace that has just stopped.

@@ -26,7 +26,16 @@ from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Basic
-from tracejit.ir.values import Array, DType, Operand, Value, is_numeric, shape_of, type_of, value_in
+from tracejit.ir.values import (
+    Array,
+    DType,
+    Operand,
+    Value,
+    is_array,
+    is_numeric,
+    type_of,
+    value_in,
+)
 from tracejit.ops import numbers
 
 
@@ -57,19 +66,19 @@ def not_real(role: str, dtype: DType, where: Location | None = None) -> Gradient
     )
 
 
-def _need_real(t: Tracer, leaf: Sym, role: str) -> None:
+def _need_real(t: Tracer, leaf: Sym, role: str) -> Operand:
     if not is_numeric(leaf):
         raise not_a_number(role, class_of(leaf), t.where)
     if type_of(leaf).dtype.kind != "f":
         raise not_real(role, type_of(leaf).dtype, t.where)
+    return leaf
 
 
 def watch(t: Tracer, leaf: Sym) -> Sym:
     """Make a leaf a source. Anything but a Variable is copied, so its other names stay constant."""
     if leaf is None:
         return None
-    number = as_number(t, leaf)
-    _need_real(t, number, "a value to differentiate by")
+    number = _need_real(t, as_number(t, leaf), "a value to differentiate by")
     return leaf if is_variable(leaf) else emit.fresh(t, number)
 
 
@@ -106,9 +115,8 @@ def _buffers(t: Tracer, variable: Value, nodes: Sequence[Node], output: Operand)
     return found
 
 
-def _check_output(t: Tracer, output: Sym) -> None:
-    _need_real(t, output, "the value to differentiate")
-    if shape_of(output):
+def _check_output(t: Tracer, output: Operand) -> None:
+    if is_array(output) and output.type.ndim:
         raise GradientError(
             f"the value to differentiate must be a scalar, but it is a {output.type.ndim}-d "
             "array. Reduce it first, for instance with .sum().",
@@ -117,15 +125,19 @@ def _check_output(t: Tracer, output: Sym) -> None:
 
 
 def gradients(
-    t: Tracer, nodes: Sequence[Node], output: Sym, leaves: Sequence[Sym], connected: bool = False
+    t: Tracer,
+    nodes: Sequence[Node],
+    output: Sym,
+    leaves: Sequence[Value | None],
+    connected: bool = False,
 ) -> list[Sym]:
     """Append the gradient of `output` by each watched value. A None stays None.
 
     With `connected`, it is an error for the output to depend on none of them.
     """
-    output = as_number(t, output)
+    output = _need_real(t, as_number(t, output), "the value to differentiate")
     _check_output(t, output)
-    variables = [leaf for leaf in leaves if is_variable(leaf)]
+    variables = [leaf for leaf in leaves if leaf is not None and is_variable(leaf)]
     groups = {leaf: [leaf] for leaf in leaves if leaf is not None}
     groups |= {variable: _buffers(t, variable, nodes, output) for variable in variables}
     sources = list(dict.fromkeys(itertools.chain(*groups.values())))

@@ -72,8 +72,8 @@ def _traced_extra_names(t: Tracer, record: Sym) -> list[str]:
     return _extra_names(example)
 
 
-def traced_leaves(t: Tracer, tree: Sym) -> list[Sym]:
-    found: list[Sym] = []
+def traced_leaves(t: Tracer, tree: Sym) -> list[Any]:
+    found: list[Any] = []
     traced_map(t, tree, found.append)
     return found
 

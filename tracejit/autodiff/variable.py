@@ -7,7 +7,7 @@ Its methods are plain NumPy, which the tracer inlines. Under an eager tape they 
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
@@ -20,6 +20,7 @@ from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym
 from tracejit.frontend.objects import attributes
 from tracejit.ir.originals import np
+from tracejit.ir.values import Value
 
 
 class Variable(intercept.Watched):
@@ -165,7 +166,7 @@ def buffer_of(variable: Variable) -> NDArray[Any]:
 
 def _trace_buffer(t: Tracer, variable: Sym) -> Sym:
     array = attributes.load(t, variable, "_buffer")
-    context(t).reads.append((variable, array))
+    context(t).reads.append(cast("tuple[Value, Value]", (variable, array)))
     return array
 
 

@@ -12,7 +12,8 @@ import types
 import weakref
 from typing import Any
 
-ABSENT = object()
+#: What a look-up gives for a name that is not there.
+ABSENT: Any = object()
 #: The type of a named tuple's fields.
 TUPLE_FIELD = type(vars(collections.namedtuple("Single", "item"))["item"])
 #: With one of these, a subclass no longer acts as the tuple of its items.

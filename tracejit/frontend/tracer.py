@@ -4,7 +4,7 @@ Nothing of the user's runs. The arguments become symbolic values under an entry 
 interpreter records what the bytecode does with them.
 
 The tracer is optimistic: it keeps objects symbolic, for example, until one turns out to escape.
-It then notes the lesson in `Memory` and raises `Restart`, which is simpler than repairing the
+It then notes the lesson in `Profile` and raises `Restart`, which is simpler than repairing the
 nodes that it has recorded. An unsupported construct also restarts it, with an exit to CPython
 placed just before that construct.
 """
@@ -18,11 +18,12 @@ from dataclasses import replace
 from typing import Any
 
 from tracejit.frontend import bytecode
-from tracejit.frontend.effects import opaque
+from tracejit.frontend.effects import reify
 from tracejit.frontend.guards import outside, polls
 from tracejit.frontend.interpreter import callees, inlining, loop_entry
 from tracejit.frontend.model import snapshots
-from tracejit.frontend.model.state import Anchor, Memory, Restart, Tracer, Unreachable
+from tracejit.frontend.model.profile import Profile
+from tracejit.frontend.model.state import Restart, Tracer, Unreachable, Version
 from tracejit.frontend.objects import merging
 from tracejit.ir.nodes import Location, Node, Trace, behind, is_computed, replace_in, replaced, walk
 from tracejit.ir.ops import Op
@@ -47,22 +48,22 @@ class _Interpreter(Tracer):
 
 
 def trace_call(
-    function: types.FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any], memory: Memory
+    function: types.FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any], profile: Profile
 ) -> Trace:
     """Trace without running anything.
 
     A call that cannot be traced gives a trace that exits at once, with the guards that
     led there and a fallback among its `breaks`.
     """
-    memory.begin_trace()
+    profile.begin_trace()
     signature = tuple(_signature_of(value) for value in (*args, *kwargs.values()))
     for _ in range(_MAX_RESTARTS):
-        t = _Interpreter(memory, signature)
+        t = _Interpreter(profile, signature)
         code = function.__code__
         t.where = Location(code.co_filename, code.co_name, code.co_firstlineno)
         trace = Trace(function.__name__, (Value(Object(tuple)), Value(Object(dict))), t.body)
         t.entry = snapshots.new_guard(t)
-        t.anchors[ANYTHING] = Anchor(t.entry)
+        t.versions[ANYTHING] = Version(t.entry)
         try:
             _run(t, trace, function, args, kwargs)
         except Restart:
@@ -90,8 +91,8 @@ def _generalise(t: Tracer) -> None:
     """Stop specialising on an int that has been a different constant in too many traces."""
     for atom, value in t.equal.items():
         place = t.signature, atom.label
-        if type(value) is int and not t.memory.is_steady(place, value, outside.MAX_CONSTANTS):
-            t.memory.varying.add(atom.label)
+        if type(value) is int and not t.profile.is_steady(place, value, outside.MAX_CONSTANTS):
+            t.profile.varying.add(atom.label)
 
 
 def _run(
@@ -129,7 +130,7 @@ def _run(
             loop_entry.trace_loop(t, loop, values[: len(args)], keywords)
         else:
             result = inlining.call(t, function, values[: len(args)], keywords)
-            t.emit(Op.RETURN, [opaque.real(t, result, copy=True)])
+            t.emit(Op.RETURN, [reify.real(t, result, copy=True)])
     except Unreachable:
         pass
     except ProgramRaises as error:
@@ -151,9 +152,9 @@ def _hand_over(t: Tracer, note: Note) -> bool:
     frame, index = t.outermost, t.outermost.index
     while index and not frame.flow.instructions[index].resumable:
         index -= 1
-    if not frame.flow.instructions[index].resumable or (frame.site, index) in t.memory.handovers:
+    if not frame.flow.instructions[index].resumable or (frame.site, index) in t.profile.handovers:
         return False
-    t.memory.handovers[frame.site, index] = note
+    t.profile.handovers[frame.site, index] = note
     return True
 
 
@@ -208,7 +209,7 @@ def _splice_jumps(body: list[Node]) -> None:
 
 def empty_trace(name: str, note: Note) -> Trace:
     """A trace that accepts every call and leaves it to Python."""
-    t = _Interpreter(Memory())
+    t = _Interpreter(Profile())
     trace = Trace(name, (Value(Object(tuple)), Value(Object(dict))), t.body)
     t.entry = snapshots.new_guard(t)
     _give_up(t, trace, note)

@@ -111,7 +111,7 @@ class CheckAttrs:
 
 class PollAttrs:
     #: While tracing: since when each part of the world has been unchanged.
-    anchors: Mapping[Any, Any] = EMPTY
+    versions: Mapping[Any, Any] = EMPTY
     #: The poll exits unless these still hold.
     watches: Sequence[Watch] = ()
     #: An older snapshot that is still in force.

@@ -6,7 +6,7 @@ Arithmetic gives a plain `int` where the result is constant, and `==` compares f
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, final
 
 from tracejit.ir.originals import math
 
@@ -17,6 +17,7 @@ Monomial: TypeAlias = "tuple[Value, ...]"
 Index: TypeAlias = "int | Poly"
 
 
+@final
 class Poly:
     """A sum of products of integer values, each product with a constant factor."""
 

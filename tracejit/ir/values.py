@@ -11,7 +11,7 @@ import enum
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, TypeVar, cast, final
 
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, product
@@ -124,6 +124,7 @@ _WEAK = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX, Poly: INT}
 DTYPES = {np.dtype(code).type: np.dtype(code) for code in "?bBhHiIlLqQefdFD"}
 
 
+@final
 class Value:
     """The result of a node, or a parameter of a region."""
 
@@ -194,11 +195,11 @@ def is_array(operand: object) -> TypeGuard[Value]:
     return type(operand) is Value and type(operand.type) is Array
 
 
-def is_scalar(operand: object) -> bool:
+def is_scalar(operand: object) -> TypeGuard[Operand]:
     return type(type_of(operand)) is Scalar
 
 
-def is_numeric(operand: object) -> bool:
+def is_numeric(operand: object) -> TypeGuard[Operand]:
     return type(type_of(operand)) is not Object
 
 
@@ -206,16 +207,21 @@ def is_dynamic(operand: object) -> TypeIs[Dynamic]:
     return type(operand) is Value or type(operand) is Poly
 
 
-def value_in(operand: Operand | None) -> Value:
+def value_in(operand: object) -> Value:
     """Narrow the type of an operand that is known to be a `Value`, as every array is."""
     assert type(operand) is Value
     return operand
 
 
-def index_in(operand: Operand | None) -> Index:
+def index_in(operand: object) -> Index:
     """Narrow the type of an operand that is known to be a Python int."""
     assert isinstance(operand, int | Poly)
     return operand
+
+
+def operand_in(value: object) -> Operand:
+    """Narrow the type of a symbolic value that is known to be a number or an array."""
+    return cast(Operand, value)
 
 
 def number_in(operand: Operand) -> float:

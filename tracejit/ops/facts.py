@@ -167,7 +167,7 @@ def ensure_equal(rec: Recorder, left: Index, right: Index, why: str) -> None:
         raise ProgramRaises(why)
 
 
-def constant(rec: Recorder, operand: Operand, what: str) -> Any:
+def constant(rec: Recorder, operand: object, what: str) -> Any:
     """The example of a scalar, with a guard that the scalar has that value in every call."""
     if type(operand) is Poly:
         operand = rec.settle(operand)

@@ -118,8 +118,8 @@ def _number(rec: Recorder, operand: Operand, kinds: str) -> Operand:
     return operand
 
 
-def as_index(rec: Recorder, operand: Operand) -> Index:
-    """`operator.index`."""
+def as_index(rec: Recorder, operand: Any) -> Index:
+    """`operator.index`. Anything but an integer is refused."""
     result = to_int(rec, _number(rec, operand, "biu" if type_of(operand) == BOOL else "iu"))
     limit_integers(result)
     return result

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, cast, overload
+from typing import Any, TypeVar, cast, overload
 
 from tracejit.analysis.alias import are_distinct
 from tracejit.ir.nodes import Location, Node, Snapshot, retyped, root_of
@@ -16,7 +16,6 @@ from tracejit.ir.values import (
     Array,
     Dynamic,
     Operand,
-    OperandT,
     Type,
     Value,
     is_array,
@@ -27,6 +26,8 @@ from tracejit.ir.values import (
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 MAX_NODES = 50_000
+
+T = TypeVar("T")
 
 
 class LimitReached(Unsupported):
@@ -190,13 +191,13 @@ class Recorder(abc.ABC):
         """Whether to specialise on `example`: true while this instruction has seen few others."""
         return False
 
-    def settle(self, operand: OperandT) -> OperandT:
+    def settle(self, operand: T) -> T:
         """Put an operand in canonical form: each size becomes the oldest that is known to equal it.
 
-        An array's type is updated in place.
+        An array's type is updated in place. Anything else comes back as it is.
         """
         if self.equal and isinstance(operand, Poly):
-            return cast(OperandT, substitute(operand, self.equal))
+            return cast(T, substitute(operand, self.equal))
         if self.equal and is_array(operand):
             operand.type = retyped(operand.type, self.equal)
         return operand

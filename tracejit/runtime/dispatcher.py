@@ -327,7 +327,7 @@ class Dispatcher:
     def learn(self, entry: CachedTrace | None, site: Any, value: Any, why: str) -> None:
         """Record the value that a run met at `site`, and replace `entry` if its type is new."""
         with self._lock:
-            if self.tracing.memory.learn(site, value):
+            if self.tracing.profile.learn(site, value):
                 self._replace(entry, why)
 
     def _replace(self, entry: CachedTrace | None, why: str) -> None:
@@ -342,9 +342,9 @@ class Dispatcher:
         if handover.subject is not None:
             (site, value), handover.subject = handover.subject, None
             self.learn(entry, site, value, f"a run found another type at {handover.place}")
-        elif node.site is not None and node.site not in self.tracing.memory.loose:
+        elif node.site is not None and node.site not in self.tracing.profile.loose:
             with self._lock:
-                self.tracing.memory.loose.add(node.site)
+                self.tracing.profile.loose.add(node.site)
                 self._replace(entry, f"a run broke an assumption at {handover.place}")
         entry.exited(handover)
 

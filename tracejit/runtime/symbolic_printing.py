@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracejit.frontend.effects import opaque
+from tracejit.frontend.effects import reify
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Choice, Fields, Mixed, Ref, Sym, class_of, is_concrete
 from tracejit.ir.nodes import Trace, walk
@@ -28,7 +28,7 @@ def record(t: Tracer, /, *values: Sym, sep: Sym = None, end: Sym = None) -> None
     # Operations have no names, so a value takes that of a variable that holds it.
     names = {id(value): name for name, value in reversed(t.frame.locals.items())}
     text = (sep if type(sep) is str else " ").join(str(_shown(t, x, names)) for x in values)
-    marker = opaque.create(t, None, py.COPY, None).node
+    marker = reify.create(t, None, py.COPY, None).node
     marker.prints = t.site, text + (end if type(end) is str else "\n")
 
 

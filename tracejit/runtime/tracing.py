@@ -13,7 +13,7 @@ from typing import Any
 
 from tracejit.frontend.effects import lifetimes
 from tracejit.frontend.model.adapter import function_calling
-from tracejit.frontend.model.state import Memory
+from tracejit.frontend.model.profile import Profile
 from tracejit.frontend.tracer import empty_trace, trace_call
 from tracejit.ir.nodes import Location, Trace
 from tracejit.ops.recorder import LimitReached
@@ -55,9 +55,9 @@ class Tracing:
     ) -> None:
         self._name, self.options = name, options
         self._jit_loop = functools.partial(jit, options=policy.options_for_loop(options))
-        self.memory = Memory(has_plain_function=False)
+        self.profile = Profile(has_plain_function=False)
         if options.has_plain_function:
-            self.memory = Memory(wrap=functools.partial(jit, options=options))
+            self.profile = Profile(wrap=functools.partial(jit, options=options))
         is_plain = type(target) is types.FunctionType
         self._function: Any = target if is_plain else function_calling(target, name)
         own_code = _code_of(target)
@@ -88,22 +88,22 @@ class Tracing:
         detail = f"{type(error).__name__}: {error}"[:300]
         return Note(Reason.COMPILER_FAULT, detail, self.location, is_fallback=True)
 
-    def _trace(self, args: Arguments, kwargs: Keywords, memory: Memory) -> tuple[Trace, str]:
+    def _trace(self, args: Arguments, kwargs: Keywords, profile: Profile) -> tuple[Trace, str]:
         """The trace, and what `trace_print` had to say."""
         if self._refusal is not None:
             return empty_trace(self._name, self._refusal), ""
-        trace = trace_call(self._function, args, kwargs, memory)
+        trace = trace_call(self._function, args, kwargs, profile)
         trace.name = self._name.rpartition("<locals>.")[2]
         return trace, "".join(symbolic_printing.take(trace))
 
     def preview(self, args: Arguments, kwargs: Keywords, prints: bool = False) -> Trace:
         """A trace for a report. It is made with a copy of the profile, so it affects no other."""
-        memory = copy.copy(self.memory)
-        vars(memory).update({name: copy.copy(part) for name, part in vars(memory).items()})
-        memory.seen = {site: set(values) for site, values in memory.seen.items()}
+        profile = copy.copy(self.profile)
+        vars(profile).update({name: copy.copy(part) for name, part in vars(profile).items()})
+        profile.seen = {site: set(values) for site, values in profile.seen.items()}
         with lifetimes.freeing_examples():
             try:
-                trace, printed = self._trace(args, kwargs, memory)
+                trace, printed = self._trace(args, kwargs, profile)
             except Exception as error:
                 return empty_trace(self._name, self.fault(error))
         if prints and printed:
@@ -133,7 +133,7 @@ class Tracing:
             entry.slot, entry.stored = slot, program
             if entry.accepts(args, kwargs):
                 return entry
-        trace, printed = self._trace(args, kwargs, self.memory)
+        trace, printed = self._trace(args, kwargs, self.profile)
         entry = self._entry(trace, args, kwargs)
         if printed:
             print(printed, end="")

@@ -191,7 +191,9 @@ def _gradient_of(version: Version | None, adjoints: dict[Version | None, Any]) -
     )
 
 
-def _trace_pull_back(t: Tracer, call: Sym, function: Sym, cotangents: Sym, chosen: Sym) -> Sym:
+def _trace_pull_back(
+    t: Tracer, call: Sym, function: Sym, cotangents: Sym, chosen: tuple[bool, ...]
+) -> Sym:
     return trace_gradient(t, _inner_product, (call, function, cotangents), {}, 0, False, chosen)[1]
 
 

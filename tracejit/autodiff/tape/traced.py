@@ -10,6 +10,7 @@ the function is traced again with an eager tape, which runs in Python.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +22,7 @@ from tracejit.autodiff.tape.log import (
     is_recording,
 )
 from tracejit.declarations import declare
-from tracejit.frontend.effects import opaque
+from tracejit.frontend.effects import graph_breaks
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.examples import Instance
 from tracejit.frontend.model.state import Restart, Tracer
@@ -48,14 +49,14 @@ class _TapeState:
 
     def give_up(self, t: Tracer) -> Restart:
         """The exception that has the function traced again, with an eager tape at this site."""
-        t.memory.real.add(self.site)
+        t.profile.real.add(self.site)
         return Restart()
 
 
 def _trace_new(t: Tracer, /, *args: Sym, **kwargs: Sym) -> Sym:
-    if t.site in t.memory.real or t.memory.handovers or t.snapshot is None or args or kwargs:
+    if t.site in t.profile.real or t.profile.handovers or t.snapshot is None or args or kwargs:
         note = Note(Reason.CONSTRUCT, "a tape that has side effects or Python code in it", t.where)
-        return opaque.graph_break(t, note, GradientTape, args, kwargs, Instance(GradientTape))
+        return graph_breaks.call(t, note, GradientTape, args, kwargs, Instance(GradientTape))
     t.call(is_recording)
     tapes = context(t).tapes
     tape = _placeholder(t, tapes) if t.avoids_python else t.new(GradientTape, Fields((), ()))
@@ -73,14 +74,14 @@ def _placeholder(t: Tracer, tapes: dict[Sym, _TapeState]) -> Value:
     return tape
 
 
-def _traced_method(method: Any, action: Any) -> None:
+def _traced_method(method: Any, action: Callable[..., Sym]) -> None:
     """Trace a method with `action`, for as long as the tape's region and snapshot are current."""
 
     def trace(t: Tracer, tape: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
         state = context(t).tapes.get(tape)
         if state is None:
             note = Note(Reason.OPAQUE_CALL, f"tape.{method.__name__}", t.where)
-            return opaque.graph_break(t, note, method, [tape, *args], kwargs)
+            return graph_breaks.call(t, note, method, [tape, *args], kwargs)
         is_nested = state.body is not t.body and action is not _trace_exit
         if is_nested or state.snapshot is not t.snapshot:
             raise state.give_up(t)

@@ -14,7 +14,7 @@ from typing import Any
 
 from tracejit.frontend.calls import library, operators, subscripts
 from tracejit.frontend.classes import ABSENT, is_immutable
-from tracejit.frontend.effects import contents, opaque
+from tracejit.frontend.effects import contents, graph_breaks, opaque, reify
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model import polyfills
 from tracejit.frontend.model.examples import Instance
@@ -177,7 +177,7 @@ def _passive_lookup(t: Tracer, base: Sym, name: str) -> Sym:
     breaks = len(t.breaks)
 
     def look() -> Sym:
-        with t.sealing():
+        with t.mid_instruction():
             value = attributes.lookup(t, base, name)
         if len(t.breaks) > breaks or (outside.is_object(value) and class_of(value) is None):
             raise Unsupported(Reason.CONSTRUCT, "this attribute")
@@ -220,12 +220,12 @@ def _delattr(t: Tracer, base: Sym, name: Sym, /) -> Sym:
 
 @handles(types.SimpleNamespace)
 def _namespace(t: Tracer, /, **fields: Sym) -> Sym:
-    if t.site not in t.memory.real:
+    if t.site not in t.profile.real:
         return t.new(types.SimpleNamespace, Fields.of(fields))
-    values = [opaque.real(t, value) for value in fields.values()]
+    values = [reify.real(t, value) for value in fields.values()]
     call = py.Call(keywords=tuple(fields))
     t.stored.update(fields)
-    return opaque.create(t, types.SimpleNamespace, call, types.SimpleNamespace, *values)
+    return reify.create(t, types.SimpleNamespace, call, types.SimpleNamespace, *values)
 
 
 @handles(operator.itemgetter)
@@ -252,19 +252,19 @@ def _super(t: Tracer, /, *args: Sym) -> Sym:
     own = args[1] if isinstance(args[1], type) else class_of(args[1])
     if own is not None and not lookups.inherits(t, own, args[0]):
         return DECLINED
-    return Super(*args)
+    return Super(args[0], args[1])
 
 
 @handles(functools.partial)
 def _partial(t: Tracer, function: Sym, /, *args: Sym, **keywords: Sym) -> Sym:
     if _callable(t, function) is False:
         raise ProgramRaises("a partial needs a callable")
-    if t.site in t.memory.real:
-        given = [opaque.real(t, x) for x in (function, *args)]
-        named = {name: opaque.real(t, x) for name, x in keywords.items()}
+    if t.site in t.profile.real:
+        given = [reify.real(t, x) for x in (function, *args)]
+        named = {name: reify.real(t, x) for name, x in keywords.items()}
         return opaque.pure_call(t, functools.partial, given, named, Instance(functools.partial))
     result = Partial(function, args, Fields.of(keywords))
-    t.partials[result] = t.site
+    t.partial_sites[result] = t.site
     return result
 
 
@@ -302,9 +302,9 @@ def _prints_plainly(t: Tracer, file: Sym) -> bool:
     if file is not None:
         return _is_stream(file)
     stdout = Field("stdout")
-    if not _is_stdout_builtin() or (t.snapshot is None and t.anchor(stdout).guard is None):
+    if not _is_stdout_builtin() or (t.snapshot is None and t.version(stdout).guard is None):
         return False
-    if outside.guard_for(t, sys, stdout).site in t.memory.loose:
+    if outside.guard_for(t, sys, stdout).site in t.profile.loose:
         return False  # The function itself has redirected it.
     outside.test_answer(t, _is_stdout_builtin, True, stdout)
     return True
@@ -332,7 +332,7 @@ def _errstate(t: Tracer, /, **modes: Sym) -> Sym:
 @handles(np.errstate.__enter__)
 def _enter_errstate(t: Tracer, state: Sym, /) -> Sym:
     opaque.effect(t, py.CallMethod("__enter__"), [state])
-    opaque.require_quiet_errors(t)
+    graph_breaks.require_quiet_errors(t)
     return None
 
 

@@ -6,11 +6,11 @@ import collections
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from tracejit.frontend.calls import library, methods, operators
 from tracejit.frontend.calls.builtin_functions import PURE
-from tracejit.frontend.effects import contents, opaque
+from tracejit.frontend.effects import contents, graph_breaks, opaque, reify
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model import polyfills
 from tracejit.frontend.model.examples import ANY_BOOL, UNKNOWN, Instance
@@ -20,9 +20,10 @@ from tracejit.frontend.model.symbolic import Choice, Mixed, Ref, Sym, class_of, 
 from tracejit.frontend.objects import containers, sequences
 from tracejit.frontend.objects.sequences import as_sequence, make_iterator
 from tracejit.ir.originals import math, np
+from tracejit.ir.poly import Index
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Operation
-from tracejit.ir.values import INT, SIZE_MAX, is_array, is_scalar, type_of
+from tracejit.ir.values import INT, SIZE_MAX, index_in, is_array, is_scalar, operand_in, type_of
 from tracejit.ops import facts, numbers, views
 from tracejit.ops.table import registers
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
@@ -95,7 +96,7 @@ def _register_extreme(function: Any, of_two: Any, of_many: Any, of_ints: Any) ->
         if type_of(a) == type_of(b) == INT and all(
             abs(x) < 2**63 for x in (a, b) if type(x) is int
         ):
-            return of_ints(t, a, b)
+            return index_in(of_ints(t, a, b))
         return t.call(of_two, a, b)
 
     @handles(function)
@@ -124,7 +125,7 @@ def _range(t: Tracer, /, *args: Sym) -> Sym:
 def _all_sequences(t: Tracer, values: tuple[Sym, ...]) -> tuple[Sym, ...] | None:
     iterators = [value for value in values if type(value) is Ref and value.cls is Iterator]
     if len(set(iterators)) < len(iterators):  # As in `zip(it, it)`, which pairs up its items.
-        t.memory.real.update(iterator.site for iterator in iterators)
+        t.profile.real.update(iterator.site for iterator in iterators)
         raise Restart
     found = tuple(as_sequence(t, value) for value in values)
     return None if any(sequence is None for sequence in found) else found
@@ -165,7 +166,7 @@ def _zip(t: Tracer, /, *iterables: Sym, strict: Sym = False) -> Sym:
 @handles(map)
 def _map(t: Tracer, function: Sym, iterable: Sym, /, *others: Sym) -> Sym:
     def sequence() -> Sym:
-        t.maps[id(function)] = t.site
+        t.map_sites[id(function)] = t.site
         return None if function is None else _zipped(t, (iterable, *others), function)
 
     return make_iterator(t, map, (function, iterable, *others), sequence)
@@ -173,7 +174,7 @@ def _map(t: Tracer, function: Sym, iterable: Sym, /, *others: Sym) -> Sym:
 
 @handles(filter)
 def _filter(t: Tracer, keep: Sym, iterable: Sym, /) -> Sym:
-    return DECLINED if t.site in t.memory.real else t.call(polyfills.filtered, keep, iterable)
+    return DECLINED if t.site in t.profile.real else t.call(polyfills.filtered, keep, iterable)
 
 
 @handles(itertools.count)
@@ -184,13 +185,13 @@ def _count(t: Tracer, start: Sym = 0) -> Sym:
     return make_iterator(t, itertools.count, (start,), sequence)
 
 
-def _is_small_int(value: Sym) -> bool:
-    return type_of(value) == INT and max(map(abs, numbers.range_of(value))) <= SIZE_MAX
+def _is_small_int(value: Sym) -> TypeGuard[Index]:
+    return type_of(value) == INT and max(map(abs, numbers.range_of(operand_in(value)))) <= SIZE_MAX
 
 
 @handles(np.ndenumerate)
 def _ndenumerate(t: Tracer, array: Sym, /) -> Sym:
-    if not is_array(array) or t.site in t.memory.real:
+    if not is_array(array) or t.site in t.profile.real:
         return DECLINED
     return sequences.over_elements(t, array, polyfills.indexed)
 
@@ -252,10 +253,10 @@ def _next(t: Tracer, iterator: Sym, /, *default: Sym) -> Sym:
         raise Unsupported(Reason.LAZY_GENERATOR)  # Only a real generator sees StopIteration.
     if class_of(iterator) is Iterator and type(iterator) is not Ref:
         if not default:
-            opaque.may_stop_iteration(t)
+            graph_breaks.may_stop_iteration(t)
         found = containers.item_example(t, iterator)
         return opaque.effect_call(t, next, [iterator, *default], {}, found=found)
-    if type(cursor) is not Cursor or default:
+    if type(iterator) is not Ref or type(cursor) is not Cursor or default:
         return DECLINED
     facts.ensure(
         t,
@@ -269,11 +270,11 @@ def _next(t: Tracer, iterator: Sym, /, *default: Sym) -> Sym:
 @handles(list)
 def _list(t: Tracer, iterable: Sym = (), /) -> Sym:
     if outside.special_method(t, iterable, "__iter__"):
-        with t.sealing():
+        with t.mid_instruction():
             return t.invoke(list, [sequences.iterate(t, iterable)], {})
     if sequences.is_generator(iterable):
         return attempt(t, lambda: t.invoke(polyfills.list_of, [iterable], {}))
-    with t.sealing():
+    with t.mid_instruction():
         items = sequences.unpack(t, iterable)
     if items is not None:
         return containers.new_list(t, items)
@@ -292,7 +293,7 @@ def _copied(
 ) -> Sym:
     """A real list of the items of `iterable`."""
     if isinstance(iterable, tuple):  # The copy shares its items.
-        iterable = tuple(opaque.real(t, item) for item in iterable)
+        iterable = tuple(reify.real(t, item) for item in iterable)
     result = contents.evaluate(t, runs_code, operation, [iterable, *operands], Instance(list))
     if isinstance(iterable, tuple):
         t.stored[result] = iterable[-1] if iterable else UNKNOWN
@@ -305,8 +306,8 @@ def _copied(
 def _defaultdict(t: Tracer, factory: Sym, /) -> Sym:
     if not any(factory is cls for cls in containers.FACTORIES):
         return DECLINED
-    table = opaque.create(t, collections.defaultdict, py.CALL, collections.defaultdict, factory)
-    t.factories[table] = factory
+    table = reify.create(t, collections.defaultdict, py.CALL, collections.defaultdict, factory)
+    t.default_factories[table] = factory
     return table
 
 
@@ -318,21 +319,21 @@ def _dict(t: Tracer, source: Sym = (), /, **kwargs: Sym) -> Sym:
 
 @handles(sorted)
 def _sorted(t: Tracer, iterable: Sym, /, *, key: Sym = None, reverse: Sym = False) -> Sym:
-    with t.sealing():
+    with t.mid_instruction():
         items = None if is_array(iterable) else sequences.unpack(t, iterable)
     if key is None and items is not None and is_literal((items, reverse)):
         return operators.fold(t, sorted, [items], {"reverse": reverse})
-    items = iterable if items is None else items
+    source = iterable if items is None else items
 
     def sort() -> Sym:
-        ranks = items if key is None else t.call(polyfills.ranks, key, items)
+        ranks = source if key is None else t.call(polyfills.ranks, key, source)
         if not library.is_data(t, [ranks]):
             raise Unsupported(Reason.CONSTRUCT, "sorting such objects")
         copy = functools.partial(_copied, t, runs_code=contents.may_run_code(t, [ranks], True))
         if key is None:
-            return copy(py.Apply(sorted, keywords=("reverse",)), items, reverse)
+            return copy(py.Apply(sorted, keywords=("reverse",)), source, reverse)
         arrange = py.Apply(polyfills.arranged).of(py.Apply(list), py.COPY, py.COPY)
-        return copy(arrange, items, ranks, reverse)
+        return copy(arrange, source, ranks, reverse)
 
-    is_container = is_array(items) or class_of(items) in (tuple, list, dict, set, range)
+    is_container = is_array(source) or class_of(source) in (tuple, list, dict, set, range)
     return attempt(t, sort) if is_container else DECLINED

@@ -37,7 +37,7 @@ from tracejit.ir.poly import Poly, atoms
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANY_EFFECTS, ANYTHING, DRAWING, ITEMS, Place
 from tracejit.ir.python.expressions import example_of
-from tracejit.ir.values import INT, is_array, is_numeric, is_scalar, type_of
+from tracejit.ir.values import INT, is_array, is_numeric, is_scalar, operand_in, type_of
 
 _PURE_MODULES = ("numpy", "math", "cmath")
 _IMPURE_MODULES = ("numpy.random", "numpy.ctypeslib", "numpy.ma", "numpy.f2py", "numpy.distutils")
@@ -176,7 +176,7 @@ class _Trial:
             return self._array(kind.dtype, shape, kind.order)
         if outside.is_object(value):
             return self._list(value)
-        example = example_of(value)
+        example = example_of(operand_in(value))
         if kind == INT:
             is_small = type(value) is Poly and value.atom and value.atom.high < _LARGE
             return 1 if example is None and is_small else self._size(example)

@@ -9,7 +9,7 @@ from typing import Any
 
 from tracejit.declarations import array_getter_of
 from tracejit.frontend.calls import library
-from tracejit.frontend.effects import opaque
+from tracejit.frontend.effects import graph_breaks
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Ref, Sym, assemble, class_of, parts
@@ -21,11 +21,12 @@ from tracejit.reasons import Reason, Unsupported
 def as_arrays(t: Tracer, value: Sym) -> Sym:
     """`value`, with the array in place of each object in it that stands for one."""
     if as_array := array_getter_of(class_of(value)):
-        return as_array(t, value)
+        array: Sym = as_array(t, value)
+        return array
     is_list = type(value) is Ref and value.cls is list
-    if not (is_list or type(value) is tuple):
+    items = t.heap[value] if type(value) is Ref and is_list else value
+    if type(items) is not tuple:
         return value
-    items = t.heap[value] if is_list else value
     new = tuple(as_arrays(t, item) for item in items)
     if all(a is b for a, b in zip(new, items, strict=True)):
         return value
@@ -36,7 +37,7 @@ def in_python(t: Tracer, function: Any, *args: Sym) -> Sym:
     """Have the driver apply an operator. That is a graph break unless the operands are data."""
     if library.is_data(t, args):
         return library.call(t, function, args, {})
-    return opaque.unknown_operation(t, function, *args)
+    return graph_breaks.unknown_operation(t, function, *args)
 
 
 def opened(t: Tracer, value: Sym) -> Any:
@@ -86,7 +87,7 @@ def call_primitive(t: Tracer, lowering: Any, args: Sequence[Sym], kwargs: Mappin
     if not accepts(lowering, len(args), tuple(kwargs)):
         raise Unsupported(Reason.NUMPY, "a call with these arguments")
 
-    def lower(values: list[Any]) -> Sym:
+    def lower(values: list[Any]) -> Any:
         values = [t.settle(value) for value in values]
         return lowering(
             t, *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from tracejit.frontend.calls import draws, library, operators
 from tracejit.frontend.calls.lowered import as_arrays, call_primitive, is_valid_call
 from tracejit.frontend.classes import is_named_tuple
-from tracejit.frontend.effects import contents, opaque
+from tracejit.frontend.effects import contents, graph_breaks, opaque, reify
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model import polyfills
 from tracejit.frontend.model.examples import UNKNOWN, Instance
@@ -29,7 +29,15 @@ from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
-from tracejit.ir.values import is_array, is_dynamic, is_numeric, next_serial, type_of
+from tracejit.ir.values import (
+    Operand,
+    is_array,
+    is_dynamic,
+    is_numeric,
+    next_serial,
+    operand_in,
+    type_of,
+)
 from tracejit.ops import numbers
 from tracejit.ops.lowerings import COMPOSITES, PRIMITIVES
 from tracejit.reasons import Note, ProgramRaises, Reason
@@ -64,13 +72,13 @@ def lowered(t: Tracer, key: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym])
 
 
 def _of_number(
-    t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+    t: Tracer, receiver: Operand, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Sym:
     if name == "item" and not args and not kwargs:
         return numbers.to_python(t, numbers.element(t, receiver))
     if not is_array(receiver) and type_of(receiver).weak:
         if name == "conjugate" and not args and type_of(receiver).cls is complex:
-            return t.map(type_of(receiver), np.conjugate, [receiver])
+            return operand_in(t.map(type_of(receiver), np.conjugate, [receiver]))
         return DECLINED
     return lowered(t, (np.ndarray, name), [receiver, *args], kwargs)
 
@@ -80,7 +88,7 @@ def _of_list(t: Tracer, ref: Ref, name: str, args: Sequence[Sym]) -> Sym:
     if name == "copy" and not args:
         return containers.new_list(t, items)
     if name == "extend" and len(args) == 1:
-        with t.sealing():
+        with t.mid_instruction():
             args = [sequences.unpack(t, args[0])]
         if args[0] is None:
             return DECLINED
@@ -119,7 +127,7 @@ def _of_dict(t: Tracer, ref: Ref, name: str, args: Sequence[Sym], kwargs: Mappin
 def _on_copy(t: Tracer, ref: Ref, items: Any, name: str, args: Sequence[Sym], freeze: Any) -> Sym:
     """Run the real method on a list or dict of the symbolic items, and keep what it leaves."""
     try:
-        result = getattr(items, name)(*args)
+        result: Sym = getattr(items, name)(*args)
     except (LookupError, TypeError, ValueError) as error:
         raise ProgramRaises(repr(error)) from None
     if name not in _READING:
@@ -132,13 +140,13 @@ def as_mapping(t: Tracer, value: Sym) -> dict[Any, Sym] | None:
     if class_of(value) is dict:
         pairs = containers.view_items(t, DictView(value, "items"))
     else:
-        with t.sealing():
+        with t.mid_instruction():
             pairs = sequences.unpack(t, value)
     if pairs is None or not all(
         type(x) is tuple and len(x) == 2 and containers.is_key(x[0]) for x in pairs
     ):
         return None
-    return dict(pairs)
+    return dict(cast("Sequence[tuple[Any, Sym]]", pairs))
 
 
 def _of_real(
@@ -171,7 +179,7 @@ def _of_real(
             runs_code = name in ("sort", "update") and contents.may_run_code(t, operands, True)
         # These neither warn nor log, so they need no stub to pose as the user's frame.
         call = py.Call(keywords=tuple(kwargs))
-        operands = [function, *(opaque.real(t, x) for x in operands), *kwargs.values()]
+        operands = [function, *(reify.real(t, x) for x in operands), *kwargs.values()]
         if name in _READING:
             return contents.evaluate(t, runs_code, call, operands, found)
         changes = contents.changes(t, args, runs_code or cls is dict)
@@ -203,14 +211,15 @@ def _drawn_in_advance(t: Tracer, target: Sym, items: Sym) -> Sym:
 def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     receiver, name = method.receiver, method.name
     if is_array(receiver) or class_of(receiver) is np.ufunc:
-        args = as_arrays(t, tuple(args))
-    cls, result, values = class_of(receiver), DECLINED, [receiver, *args, *kwargs.values()]
+        args = tuple(as_arrays(t, arg) for arg in args)
+    result: Sym = DECLINED
+    cls, values = class_of(receiver), [receiver, *args, *kwargs.values()]
     if receiver is object and name == "__new__" and len(args) == 1:
-        return _new_instance(t, args[0])
-    makes_tuple = receiver is tuple and name == "__new__" and len(args) == 2 and not kwargs
-    makes_tuple = makes_tuple and isinstance(args[0], type) and type(args[1]) is tuple
-    if makes_tuple and lookups.ask(t, args[0], is_named_tuple):
-        return assemble(*args)
+        return _new_instance(t, cast(type, args[0]))
+    if receiver is tuple and name == "__new__" and len(args) == 2 and not kwargs:
+        kind, row = args
+        if isinstance(kind, type) and type(row) is tuple and lookups.ask(t, kind, is_named_tuple):
+            return assemble(kind, row)
     if name == "__init__" and len(values) == 1 and lookups.find(t, cls, name) is object.__init__:
         return None
     if cls is str and name == "join" and len(args) == 1:
@@ -220,7 +229,7 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
             return opaque.pure(t, py.CallMethod("join"), values, Instance(str))
     if (cls, name) in _ITEM_BY_ITEM and len(args) == 1 and sequences.is_lazy(t, args[0]):
         if not kwargs and not lookups.has(t, class_of(args[0]), "keys"):
-            with t.sealing():
+            with t.mid_instruction():
                 items = sequences.iterate(t, args[0])
             if name == "extend" and (drawn := _drawn_in_advance(t, receiver, items)) is not None:
                 return call(t, method, [drawn], {})
@@ -254,10 +263,10 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
         return library.call(t, getattr(cls, name), [receiver, *args], kwargs)
     owner = outside.label(receiver) or getattr(cls, "__name__", "")
     note = Note(Reason.OPAQUE_CALL, f"{owner}.{name}", t.where)
-    return opaque.graph_break(t, note, method, args, kwargs)
+    return graph_breaks.call(t, note, method, args, kwargs)
 
 
 def _new_instance(t: Tracer, cls: type) -> Sym:
-    if t.site in t.memory.real:
-        return opaque.create(t, cls, py.CallMethod("__new__"), object, cls)
+    if t.site in t.profile.real:
+        return reify.create(t, cls, py.CallMethod("__new__"), object, cls)
     return t.new(cls, Fields((), ()))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import enum
 import operator
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 from tracejit.declarations import array_getter_of
 from tracejit.frontend.calls import library, subscripts
 from tracejit.frontend.calls.lowered import as_arrays, in_python, opened
 from tracejit.frontend.classes import has_own_operators, is_immutable
-from tracejit.frontend.effects import contents, opaque
+from tracejit.frontend.effects import contents, graph_breaks, opaque, reify
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.guards.outside import special_method
 from tracejit.frontend.model import polyfills
@@ -21,6 +21,7 @@ from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import (
     Choice,
     Compound,
+    ConstObject,
     Method,
     Mixed,
     Ref,
@@ -28,6 +29,7 @@ from tracejit.frontend.model.symbolic import (
     class_of,
     is_concrete,
     is_literal,
+    is_tagged,
     reachable,
 )
 from tracejit.frontend.objects import containers, memmaps, merging, sequences
@@ -46,6 +48,7 @@ from tracejit.ir.values import (
     is_dynamic,
     is_numeric,
     is_scalar,
+    operand_in,
     type_of,
 )
 from tracejit.ops import elementwise, facts, numbers
@@ -78,7 +81,7 @@ def _may_warn(function: Any, args: Sequence[Any]) -> bool:
 def fold(t: Tracer, function: Any, args: Sequence[Any], kwargs: Any = None) -> Sym:
     """Constant-fold a pure call. One that may warn or vary becomes a library call."""
     if function is operator.getitem and isinstance(args[0], type) and not is_immutable(args[0]):
-        return opaque.unknown_operation(t, function, *args)  # It calls `__class_getitem__`.
+        return graph_breaks.unknown_operation(t, function, *args)  # It calls `__class_getitem__`.
     if _result_may_change(t, function, args) or _may_warn(function, args):
         return library.call(t, function, args, kwargs or {})
     try:
@@ -92,7 +95,7 @@ def fold(t: Tracer, function: Any, args: Sequence[Any], kwargs: Any = None) -> S
         return containers.new_list(t, result)
     if not (is_literal(result) or isinstance(result, enum.Enum)):
         return library.call(t, function, args, kwargs or {})
-    return result
+    return ConstObject(result)
 
 
 def truth(t: Tracer, value: Sym) -> Sym:
@@ -118,17 +121,17 @@ def truth(t: Tracer, value: Sym) -> Sym:
     if cls is not None and not has_bool and not lookups.has(t, cls, "__len__"):
         return True
     if not has_bool and special_method(t, value, "__len__"):
-        return numbers.truth(t, t.call(len, value))
+        return numbers.truth(t, operand_in(t.call(len, value)))
     if library.is_data(t, [value]):
         return opaque.pure(t, py.Apply(bool), [value], ANY_BOOL)
-    result = opaque.unknown_operation(t, bool, value, found=ANY_BOOL)
+    result = graph_breaks.unknown_operation(t, bool, value, found=ANY_BOOL)
     if type_of(result) != BOOL:
         raise Unsupported(Reason.NO_SNAPSHOT, "this condition")
     return result
 
 
 def _not(t: Tracer, value: Sym) -> Operand:
-    with t.sealing(t.sealed or not (is_numeric(value) or is_literal(value))):
+    with t.mid_instruction(t.is_mid_instruction or not (is_numeric(value) or is_literal(value))):
         holds = truth(t, value)
     return merging.negation(t, holds) if is_dynamic(holds) else not holds
 
@@ -150,7 +153,7 @@ def _is(t: Tracer, left: Sym, right: Sym) -> Sym:
             return False
     elif None not in classes and (is_scalar(left) or isinstance(left, Compound | tuple)):
         raise Unsupported(Reason.CONSTRUCT, "the identity of numbers, tuples or methods")
-    return opaque.test(t, py.IS, opaque.real(t, left, copy=True), opaque.real(t, right, copy=True))
+    return reify.test(t, py.IS, reify.real(t, left, copy=True), reify.real(t, right, copy=True))
 
 
 def _tag_test(t: Tracer, choice: Choice | Mixed, other: Sym, same: bool) -> Operand | None:
@@ -232,9 +235,9 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
     if items is None:
         return DECLINED
     if function is operator.mul and type_of(right) == INT:
-        is_long = (example_of(right) or _MAX_REPEATED) * len(items) >= _MAX_REPEATED
+        is_long = (example_of(operand_in(right)) or _MAX_REPEATED) * len(items) >= _MAX_REPEATED
         if is_long or (cls is list and is_dynamic(t.settle(right))):
-            held = tuple(opaque.real(t, item) for item in items)
+            held = tuple(reify.real(t, item) for item in items)
             repeat = Basic.MULTIPLY.of(py.CALL.of(py.COPY, py.COPY))
             result = opaque.pure(t, repeat, [cls, held, right], Instance(cls))
             t.stored[result] = items[-1] if items else UNKNOWN
@@ -298,7 +301,7 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
     if not (function in IN_PLACE and array_getter_of(class_of(args[0]))):
         args = [as_arrays(t, x) if array_getter_of(class_of(x)) else x for x in args]
     if all(isinstance(arg, enum.IntEnum) or class_of(arg) in (int, float) for arg in args):
-        args = [int(arg) if _is_plain_int_enum(t, arg) else arg for arg in args]
+        args = [int(cast(int, arg)) if _is_plain_int_enum(t, arg) else arg for arg in args]
     if any(arg is None for arg in args) and all(arg is None or is_scalar(arg) for arg in args):
         if function not in (operator.eq, operator.ne):
             raise ProgramRaises("None is not a number")
@@ -324,7 +327,7 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
     if result is not DECLINED:
         return result
     if function in IN_PLACE and class_of(args[0]) in (list, dict, set):
-        return opaque.unknown_operation(t, function, *args)
+        return graph_breaks.unknown_operation(t, function, *args)
     return in_python(t, function, *args)
 
 
@@ -347,7 +350,7 @@ def _untagged(function: Any, value: Sym, other: Sym) -> Sym:
     return value if is_widened and dtype.kind != "f" else value.payload
 
 
-_SPECIAL: dict[Any, Any] = {
+_SPECIAL: dict[Any, Callable[..., Sym]] = {
     operator.is_: _is, operator.is_not: _is_not, operator.contains: _contains,
     operator.getitem: subscripts.getitem, iter: sequences.iterate, tuple: _tuple,
     **{function: _text(function) for function in _TO_TEXT},
@@ -364,7 +367,7 @@ def apply(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
     args = _without_needless_tags(function, args)
     if function is operator.getitem and class_of(args[0]) is not dict:
         args[1] = subscripts.with_plain_positions(t, *args)
-    choice = next((arg for arg in args if type(arg) in (Choice, Mixed)), None)
+    choice = next((arg for arg in args if is_tagged(arg)), None)
     if choice is not None and function in (operator.is_, operator.is_not):
         other = args[1] if args[0] is choice else args[0]
         if (test := _tag_test(t, choice, other, function is operator.is_)) is not None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.frontend.calls import library
-from tracejit.frontend.effects import contents, opaque
+from tracejit.frontend.effects import contents, opaque, reify
 from tracejit.frontend.model.examples import UNKNOWN, Instance
 from tracejit.frontend.model.state import DECLINED, Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of
@@ -49,7 +49,7 @@ def _rearranges(function: Any, gives_item: bool) -> None:
     def handler(t: Tracer, items: Sym, /, *args: Sym) -> Sym:
         if class_of(items) is not list or not library.is_data(t, args):
             return DECLINED
-        items = opaque.real(t, items)
+        items = reify.real(t, items)
         if args:
             t.stored[items] = args[0]
         found = containers.item_example(t, items) if gives_item else None

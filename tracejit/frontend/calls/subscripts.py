@@ -5,20 +5,22 @@ from __future__ import annotations
 import collections
 import functools
 import operator
+from typing import Any, TypeGuard, cast
 
 from tracejit.frontend.calls import library
 from tracejit.frontend.calls.lowered import as_arrays, in_python, opened
-from tracejit.frontend.effects import opaque
+from tracejit.frontend.effects import graph_breaks, opaque
 from tracejit.frontend.guards import outside
 from tracejit.frontend.guards.outside import special_method
 from tracejit.frontend.model.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, remembered
 from tracejit.frontend.model.iterators import Range
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
-from tracejit.frontend.model.symbolic import Choice, Mixed, Sym, class_of, is_concrete
+from tracejit.frontend.model.symbolic import Choice, Mixed, Sym, class_of, is_concrete, is_tagged
 from tracejit.frontend.objects import containers, memmaps, sequences
 from tracejit.frontend.objects.merging import resolved, swapped
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
+from tracejit.ir.poly import Index
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ITEMS
 from tracejit.ir.values import Value, is_array, is_numeric, is_scalar, shape_of, type_of
@@ -33,7 +35,7 @@ def _is_integer(value: Sym) -> bool:
     return bool(kinds) and all(x.dtype.kind in "iu" and x.dtype != np.uint64 for x in kinds)
 
 
-def _as_position(t: Tracer, value: Sym) -> Sym:
+def _as_position(t: Tracer, value: Sym) -> Index:
     if type(value) is not Choice:
         return numbers.as_index(t, value.payload if type(value) is Mixed else value)
     *others, (_, position) = [(k, _as_position(t, x)) for k, x in value.options.items()]
@@ -46,9 +48,10 @@ def with_plain_positions(t: Tracer, container: Sym, key: Sym) -> Sym:
     """`key`, with each integer of varying type as a plain index, which needs no branch."""
     if not is_array(container) and class_of(container) not in (list, tuple):
         return key
-    return swapped(
-        key, lambda x: type(x) in (Choice, Mixed) and _is_integer(x), lambda x: _as_position(t, x)
+    plain: Sym = swapped(
+        key, lambda x: is_tagged(x) and _is_integer(x), lambda x: _as_position(t, x)
     )
+    return plain
 
 
 def _is_subscripted_plainly(t: Tracer, container: Sym, key: Sym) -> bool:
@@ -61,15 +64,15 @@ def _is_subscripted_plainly(t: Tracer, container: Sym, key: Sym) -> bool:
     return is_sequence and (type(key) is slice or is_numeric(key))
 
 
-def _item_or_default(t: Tracer, table: Value, key: Sym) -> Sym:
+def _item_or_default(t: Tracer, table: Sym, key: Sym) -> Sym:
     name = "default_factory"
     factory = outside.read(
         t, table, py.GetAttr(name), find=operator.attrgetter(name),
-        fallback=lambda: t.factories.get(table, UNKNOWN),
+        fallback=lambda: t.default_factories.get(table, UNKNOWN),
     )  # fmt: skip
     if not any(factory is cls for cls in containers.FACTORIES):
         return DECLINED
-    found = remembered(factory())
+    found = remembered(cast(type, factory)())
     return opaque.effect(t, py.GET_ITEM, [table, key], [ITEMS], found, target=table)
 
 
@@ -83,13 +86,14 @@ def _item_of_memmap(t: Tracer, container: Value, key: Sym) -> Sym:
     return view
 
 
-def _are_numbers_and_vectors(key: Sym) -> bool:
+def _are_numbers_and_vectors(key: Sym) -> TypeGuard[tuple[Sym, ...]]:
     if type(key) is not tuple or not all(map(is_numeric, key)):
         return False
     return max((len(shape_of(item)) for item in key), default=0) == 1
 
 
 def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
+    indexer: Any = container  # It may be `np.r_` or the like.
     if is_array(container):
         key = as_arrays(t, key)
         result = attempt(
@@ -106,16 +110,16 @@ def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
         return _item_of_memmap(t, container, key)
     elif class_of(container) is FLAGS_TYPE and type(key) is str:
         return opaque.pure(t, py.GET_ITEM, [container, key], ANY_BOOL)
-    elif (container is np.r_ or container is np.c_) and library.is_data(t, [key]):
-        if container is np.r_ and _are_numbers_and_vectors(key):
+    elif (indexer is np.r_ or indexer is np.c_) and library.is_data(t, [key]):
+        if indexer is np.r_ and _are_numbers_and_vectors(key):
             joined = attempt(t, lambda: t.call(joining.end_to_end, *key))
             if joined is not DECLINED:
                 return joined
-        return library.call(t, container.__getitem__, [key], {})
-    elif container is np.s_:
+        return library.call(t, indexer.__getitem__, [key], {})
+    elif indexer is np.s_:
         return key
-    elif type(container) in (type(np.mgrid), type(np.ogrid)):
-        return t.invoke(type(container).__getitem__, [container, key], {})
+    elif type(indexer) in (type(np.mgrid), type(np.ogrid)):
+        return t.invoke(type(indexer).__getitem__, [container, key], {})
     elif method := special_method(t, container, "__getitem__"):
         return t.invoke(method, [container, key], {})
     else:
@@ -160,4 +164,4 @@ def _store(t: Tracer, target: Sym, key: Sym, item: Sym) -> None:
     elif method := special_method(t, target, "__setitem__"):
         t.invoke(method, operands, {})
         return
-    opaque.unknown_operation(t, operator.setitem, *operands)
+    graph_breaks.unknown_operation(t, operator.setitem, *operands)

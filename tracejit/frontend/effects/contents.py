@@ -61,7 +61,7 @@ def is_inert(container: Any, limit: int | None, keys_only: bool) -> bool:
 
 def _doubtful(t: Tracer, values: Iterable[Sym]) -> Iterator[Sym]:
     """The parts of these values that are not known to be inert."""
-    since = t.anchor(World.CONTENTS).guard
+    since = t.version(World.CONTENTS).guard
     for value in reachable(values, t.heap):
         cls = class_of(value)
         if is_numeric(value) or cls in _ATOMS or type(value) in (Choice, Mixed):
@@ -102,13 +102,13 @@ def _scanned(t: Tracer, value: Sym, is_read_whole: bool, keys_only: bool = False
     example = outside.example(value)
     if is_read_whole or not snapshots.can_continue(t):
         limit = None
-    elif value.guard is t.anchor(World.CONTENTS).guard is t.entry and example is not UNKNOWN:
+    elif value.guard is t.version(World.CONTENTS).guard is t.entry and example is not UNKNOWN:
         limit = _SHORT
     else:
         return False
     if example is not UNKNOWN and not is_inert(example, limit, keys_only):
         return False
-    if t.snapshot is None or outside.guard_for(t, value, World.CONTENTS).site in t.memory.loose:
+    if t.snapshot is None or outside.guard_for(t, value, World.CONTENTS).site in t.profile.loose:
         return False
     outside.test(t, value, py.Apply(is_inert, declared=reading(World.CONTENTS)), limit, keys_only)
     return True

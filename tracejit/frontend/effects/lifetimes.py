@@ -48,7 +48,7 @@ def following(t: Tracer, frame: Frame, kept: Iterable[str] = ()) -> Iterator[Non
 
     When the outermost one ends, tracing starts again if any frame dropped a variable too soon.
     """
-    frame.flow = flow = Keeping(frame.flow, [*kept, *t.memory.kept.get(frame.code, ())])
+    frame.flow = flow = Keeping(frame.flow, [*kept, *t.profile.kept.get(frame.code, ())])
     for name in frame.locals.keys() - frame.code.co_freevars:
         bind(t, frame, name, frame.locals[name], is_parameter=True)
     try:
@@ -67,7 +67,7 @@ def _is_argument(t: Tracer, value: Value) -> bool:
     return any(type(x) is Value and x.node is None for x in value.node.inputs)
 
 
-def _matters(t: Tracer, value: Sym) -> bool:
+def _matters(t: Tracer, value: Value) -> bool:
     """Whether it is an object that has, or might hold, a finaliser."""
     return outside.is_object(value) and class_of(value) not in _INERT and not _is_argument(t, value)
 
@@ -75,7 +75,7 @@ def _matters(t: Tracer, value: Sym) -> bool:
 def watch(t: Tracer, values: Iterable[Sym]) -> None:
     """Watch the objects among these values, whatever their examples suggest."""
     for value in reachable(values, t.heap):
-        if _matters(t, value):
+        if type(value) is Value and _matters(t, value):
             _watch(t, value)
 
 
@@ -93,7 +93,7 @@ def lend(t: Tracer, *values: Sym) -> None:
     _keep_holders(t)
 
 
-def made(t: Tracer, result: Sym, found: Any, operands: Sequence[Sym]) -> None:
+def made(t: Tracer, result: Sym, found: Any, operands: Sequence[object]) -> None:
     """Watch the result of an operation, if its example or one of the operands calls for that."""
     if has_finaliser(found) or any(_is_watched(t, x) for x in operands if not is_array(x)):
         watch(t, [result])
@@ -133,7 +133,7 @@ def _example(t: Tracer, value: Value) -> Any:
     return Instance(class_of(value), item, fields)
 
 
-def _is_watched(t: Tracer, value: Sym) -> bool:
+def _is_watched(t: Tracer, value: object) -> bool:
     if type(value) is not Value or not t.watched:
         return False
     if value.node is None or not value.node.op.is_jump_target or not _matters(t, value):
@@ -179,12 +179,12 @@ def letting_go(t: Tracer, values: Sequence[Sym]) -> Iterator[None]:
 
     If unknown code has run meanwhile, the driver freed them as that ended.
     """
-    held, anchor = _watched_in(t, values) if t.watched else [], t.anchors[ANYTHING]
+    held, version = _watched_in(t, values) if t.watched else [], t.versions[ANYTHING]
     heap = dict(t.heap) if held else {}
     yield
     if any(t.heap.get(ref) is not contents for ref, contents in heap.items()):
         _keep_holders(t)  # It may have been put in a variable's container.
-    if not held or t.anchors[ANYTHING] is not anchor or not t.frame.resumable:
+    if not held or t.versions[ANYTHING] is not version or not t.frame.resumable:
         return
     roots = [x for frame in t.frames for x in (*frame.locals.values(), *frame.stack)]
     still_held = set(_watched_in(t, roots))
@@ -198,7 +198,7 @@ def letting_go(t: Tracer, values: Sequence[Sym]) -> Iterator[None]:
 
 def _is_still_outside(t: Tracer, value: Value) -> bool:
     """Whether the place that it was read from still holds it, as nothing at all has changed."""
-    guards = [anchor.guard for anchor in t.anchors.values()]
+    guards = [version.guard for version in t.versions.values()]
     return _is_read_from_outside(value) and all(x and x.serial <= value.since for x in guards)
 
 
@@ -225,7 +225,7 @@ def may_finalise(t: Tracer, operands: Sequence[Sym], changes: Sequence[Place], d
     that `drops` a value and stores no other, such as `log.file = None`, is always suspected, unless
     it is in a loop and would slow each iteration.
     """
-    if not t.frame.resumable or t.sealed:
+    if not t.frame.resumable or t.is_mid_instruction:
         return False
     names = [place.name for place in changes if type(place) is Field]
     if (drops and not t.avoids_python) or any(_is_watched(t, x) for x in operands):

@@ -8,7 +8,7 @@ from typing import Any
 from tracejit.frontend import classes
 from tracejit.frontend.classes import ABSENT, in_class, is_immutable
 from tracejit.frontend.model.class_record import ClassRecord, Question
-from tracejit.frontend.model.snapshots import place_anchors
+from tracejit.frontend.model.snapshots import guard_versions
 from tracejit.frontend.model.state import Tracer
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
@@ -24,9 +24,9 @@ def record_of(t: Tracer, cls: type) -> ClassRecord:
     if id(cls) not in t.classes:
         t.classes[id(cls)] = ClassRecord(cls)
     record = t.classes[id(cls)]
-    if t.anchor(World.CLASSES).guard is None:
-        place_anchors(t)
-    for guard in t.entry, t.anchor(World.CLASSES).guard:
+    if t.version(World.CLASSES).guard is None:
+        guard_versions(t)
+    for guard in t.entry, t.version(World.CLASSES).guard:
         assert guard is not None
         if (Op.REQUIRE, record) not in guard.cache:
             test = require(guard, py.CallMethod("holds"), record, changed_by=(World.CLASSES,))

@@ -8,15 +8,23 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 from tracejit.frontend.classes import in_class, is_immutable, is_named_tuple
 from tracejit.frontend.guards import lookups, resize
 from tracejit.frontend.model import examples
 from tracejit.frontend.model.examples import ANY_BOOL, MODEST, UNKNOWN, Instance, OneOf
-from tracejit.frontend.model.snapshots import new_guard, place_anchors
-from tracejit.frontend.model.state import Anchor, Tracer
-from tracejit.frontend.model.symbolic import Bound, Choice, Site, Sym, assemble, class_of
+from tracejit.frontend.model.snapshots import guard_versions, new_guard
+from tracejit.frontend.model.state import Tracer, Version
+from tracejit.frontend.model.symbolic import (
+    Bound,
+    Choice,
+    ConstObject,
+    Site,
+    Sym,
+    assemble,
+    class_of,
+)
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -65,7 +73,7 @@ _SHORT_AXIS, _SOME_SIZE = 4, 256
 MAX_CONSTANTS = 8
 
 
-def is_object(value: Sym) -> bool:
+def is_object(value: Sym) -> TypeGuard[Value]:
     return type(value) is Value and type(value.type) is Object
 
 
@@ -76,7 +84,7 @@ def example(value: Sym) -> Any:
     return UNKNOWN if value.example is None else value.example
 
 
-def is_unknown(value: Sym) -> bool:
+def is_unknown(value: Sym) -> TypeGuard[Value]:
     return is_object(value) and value.type.cls is None
 
 
@@ -93,9 +101,9 @@ def guard_for(t: Tracer, base: Sym, *places: Place) -> Node:
         return own or (new_guard(t) if type(base) is Value else t.entry)
     (place,) = places
     t.item_reads += place is ITEMS
-    if t.anchor(place).guard is None:
-        place_anchors(t)
-    guard = t.anchor(place).guard
+    if t.version(place).guard is None:
+        guard_versions(t)
+    guard = t.version(place).guard
     assert guard is not None
     if type(base) is not Value:
         return guard
@@ -103,11 +111,11 @@ def guard_for(t: Tracer, base: Sym, *places: Place) -> Node:
 
 
 def _places_read(operation: Operation, *operands: object) -> Places:
-    """A store to any one `Item` invalidates all of `ITEMS`, so only that has an anchor."""
+    """A store to any one `Item` invalidates all of `ITEMS`, so only that has a version."""
     return tuple(ITEMS if type(x) is Item else x for x in operation.effects(operands).reads)
 
 
-def identity(operation: Operation, *operands: Sym) -> tuple[Any, ...]:
+def identity(operation: Operation, *operands: object) -> tuple[Any, ...]:
     """What a read is known by within one trace."""
     return (operation, *map(key_of, operands))
 
@@ -141,19 +149,19 @@ def read(
     is written. Give `changed_by` where the class of `base` shows that other places count.
     """
     places = _places_read(operation, base, *operands) if changed_by is None else changed_by
-    key, anchors = identity(operation, base, *operands), [t.anchor(place) for place in places]
-    if anchors and all(key in anchor.written for anchor in anchors):
-        return anchors[0].written[key]
+    key, versions = identity(operation, base, *operands), [t.version(place) for place in places]
+    if versions and all(key in version.written for version in versions):
+        return versions[0].written[key]
     guard = guard_for(t, base, *places)
-    cache = guard.cache
+    cache: dict[Any, Sym] = guard.cache
     if key not in cache:
         site = (t.site, operation, name)
-        if guard is not t.entry and site in t.memory.observed:
-            found = t.memory.observed[site]
+        if guard is not t.entry and site in t.profile.observed:
+            found = t.profile.observed[site]
         elif guard is not t.entry and example(base) is UNKNOWN:
             found = fallback()
         elif guard is t.entry and (
-            then := t.past.get(read_key(operation, example(base), *operands))
+            then := t.first_reads.get(read_key(operation, example(base), *operands))
         ):
             found = then[0]
         else:
@@ -179,7 +187,8 @@ def class_entry(t: Tracer, cls: type, name: str, after: type | None = None) -> S
     found, text = lookups.find(t, cls, name, after), f"{cls.__name__}.{name}"
     if after is None and not is_immutable(cls) and lookups.intercepts(t, found, "__get__"):
         entry = py.CallMethod("entry", declared=reading(World.CLASSES))
-        return read(t, lookups.record_of(t, cls), entry, name, find=lambda _: found, name=text)
+        record = ConstObject(lookups.record_of(t, cls))
+        return read(t, record, entry, name, find=lambda _: found, name=text)
     look_up = py.Apply(in_class, declared=reading(Field(name)))
     return read(t, cls, look_up, name, after, find=lambda _: found, name=text)
 
@@ -231,8 +240,8 @@ def test_answer(t: Tracer, question: Callable[[], bool], answer: bool, *places: 
 def invalidate(t: Tracer, place: Place) -> None:
     """Note that a place has been written."""
     if place is ANYTHING:
-        t.anchors = {}
-    t.anchors[place] = Anchor()
+        t.versions = {}
+    t.versions[place] = Version()
 
 
 def adopt(
@@ -246,7 +255,7 @@ def adopt(
 
     def part(item: Any, suffix: str, operation: Operation, *operands: object) -> Sym:
         if guard is not t.entry:
-            item = t.memory.observed.get((site, suffix), item)
+            item = t.profile.observed.get((site, suffix), item)
         value = step(guard, operation, raw, *operands)
         return adopt(t, guard, value, item, name + suffix, (site, suffix))
 
@@ -279,13 +288,13 @@ def adopt(
         return standing_in(found)
     if cls is bool or examples.is_singleton(found):
         expect(py.IS, found)
-        return found
-    if cls in (str, bytes) and t.memory.is_steady(site, found[:200], MAX_CONSTANTS):
+        return ConstObject(found)
+    if cls in (str, bytes) and t.profile.is_steady(site, found[:200], MAX_CONSTANTS):
         expect(py.TypeIs(py.EQUAL), cls, found)
         return standing_in(found)
     if examples.is_plain_array(found):
         return _array(t, guard, raw, found, site, expect)
-    if is_scalar(found) and (cls is not int or INT_MIN <= found <= INT_MAX):
+    if (cls is not int or INT_MIN <= found <= INT_MAX) and is_scalar(found):
         return _number(t, guard, raw, found, expect)
     if examples.is_plain_tuple(found) and _is_opened(t, site, found, name):
         expect(py.TypeIs(py.HAS_LENGTH), cls, len(found))
@@ -313,7 +322,7 @@ def adopt(
 
 def _is_made_per_call(t: Tracer, site: Site, cls: type) -> bool:
     is_local = "<locals>" in cls.__qualname__ or is_named_tuple(cls)
-    return is_local and not t.memory.is_steady((site, cls.__qualname__), id(cls), MAX_CONSTANTS)
+    return is_local and not t.profile.is_steady((site, cls.__qualname__), id(cls), MAX_CONSTANTS)
 
 
 def _is_opened(t: Tracer, site: Site, found: tuple[Any, ...], name: str) -> bool:
@@ -321,7 +330,7 @@ def _is_opened(t: Tracer, site: Site, found: tuple[Any, ...], name: str) -> bool
     if type(found) is not tuple:
         return True
     is_shallow = name.count("[") < examples.MAX_NESTING
-    return is_shallow and t.memory.is_steady((site, len), len(found), MAX_CONSTANTS)
+    return is_shallow and t.profile.is_steady((site, len), len(found), MAX_CONSTANTS)
 
 
 def _one_of(t: Tracer, guard: Node, raw: Value, found: OneOf, site: Site) -> Choice:
@@ -356,13 +365,13 @@ def _number(t: Tracer, guard: Node, raw: Value, found: Any, expect: Callable[...
     else:
         expect(py.TYPE_IS, type(found))
     # A number that turns up in mid-call is data: another run will give another.
-    steady = _assumes(t, guard) and raw.label not in t.memory.varying
+    steady = _assumes(t, guard) and raw.label not in t.profile.varying
     raw.guard, raw.example = (guard, found) if steady else (None, None)
     return raw.operand
 
 
 def _assumes(t: Tracer, guard: Node) -> bool:
-    return guard.site not in t.memory.loose and not guard.data
+    return guard.site not in t.profile.loose and not guard.data
 
 
 def _sizes(
@@ -376,7 +385,7 @@ def _sizes(
         atom = defined(node, guard, INT)
         atom.low, atom.high, atom.example, atom.is_size = low, SIZE_MAX, size, True
         atom.label = f"{operands[0].label}.{'shape' if low == 0 else 'strides'}[{axis}]"
-        if guard.site in t.memory.loose or atom.label in t.memory.varying:
+        if guard.site in t.profile.loose or atom.label in t.profile.varying:
             atom.guard = None
     return list(map(Poly.of, node.results))
 
@@ -390,7 +399,7 @@ def _array(
     shape = _sizes(t, guard, py.SHAPE, [raw], found.shape, 0)
     if ndim > 1 and found.size >= _SOME_SIZE and guard is t.entry:
         last = found.shape[-1]
-        if t.memory.is_steady((site, "last axis"), last, 1) and 1 < last <= _SHORT_AXIS:
+        if t.profile.is_steady((site, "last axis"), last, 1) and 1 < last <= _SHORT_AXIS:
             require(guard, py.EQUAL, shape[-1], last)
             shape[-1] = last
     access = Access.WRITEABLE if flags.writeable else Access.READ_ONLY

@@ -16,12 +16,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tracejit.frontend.model import snapshots
-from tracejit.frontend.model.state import Anchor, Tracer
+from tracejit.frontend.model.state import Tracer, Version
 from tracejit.frontend.model.symbolic import is_concrete
 from tracejit.ir.nodes import Node, Watch, is_bounded_by_sizes, poll_of
 from tracejit.ir.ops import Op
 from tracejit.ir.python.effects import ANYTHING
-from tracejit.ir.values import Operand, is_dynamic, key_of
+from tracejit.ir.values import Operand, is_dynamic, key_of, operand_in
 from tracejit.ops.table import is_composite_module
 from tracejit.reasons import Reason, Unsupported
 
@@ -46,7 +46,7 @@ def open_iteration(t: Tracer, loop: Node) -> None:
         return
     if not t.has_plain_function:  # CPython cannot finish a gradient, so there is no exit.
         if not is_bounded_by_sizes(loop.trip_count):
-            t.emit(Op.POLL, anchors=_watchable(t)).snapshot = None
+            t.emit(Op.POLL, versions=_watchable(t)).snapshot = None
         return
     earlier = t.snapshot
     header = snapshots.here(t) if earlier is None else snapshots.if_rebuildable(t)
@@ -57,7 +57,7 @@ def open_iteration(t: Tracer, loop: Node) -> None:
         return
     if earlier is not None and earlier.resume is None:
         earlier = t.start or earlier
-    poll = t.emit(Op.POLL, why=_WHY, expected=True, anchors=_watchable(t))
+    poll = t.emit(Op.POLL, why=_WHY, expected=True, versions=_watchable(t))
     poll.snapshot = header or earlier
     if earlier is not None and header is not None and t.loop_depth > 1:
         poll.redo = earlier
@@ -66,16 +66,18 @@ def open_iteration(t: Tracer, loop: Node) -> None:
 def close_iteration(t: Tracer, loop: Node, reads_before: int) -> None:
     """A poll that cannot exit has to raise, so it watches only the places that its loop reads."""
     if not t.has_plain_function and (poll := poll_of(loop)) is not None:
-        anchors, places = poll.anchors, t.places_read[reads_before:]
-        poll.anchors = {x: anchors.get(x, anchors[ANYTHING]) for x in places} | {ANYTHING: Anchor()}
+        versions, places = poll.versions, t.places_read[reads_before:]
+        poll.versions = {x: versions.get(x, versions[ANYTHING]) for x in places} | {
+            ANYTHING: Version()
+        }
 
 
-def _watchable(t: Tracer) -> dict[Any, Anchor]:
-    """The anchors. A stored value that no poll could compare is read afresh from here on."""
-    for anchor in t.anchors.values():
-        written = anchor.written.items()
-        anchor.written = {place: x for place, x in written if is_dynamic(x) or is_concrete(x)}
-    return dict(t.anchors)
+def _watchable(t: Tracer) -> dict[Any, Version]:
+    """The versions. A stored value that no poll could compare is read afresh from here on."""
+    for version in t.versions.values():
+        written = version.written.items()
+        version.written = {place: x for place, x in written if is_dynamic(x) or is_concrete(x)}
+    return dict(t.versions)
 
 
 def attach_watches(body: Sequence[Node], before: Sequence[Node] = ()) -> None:
@@ -87,28 +89,30 @@ def attach_watches(body: Sequence[Node], before: Sequence[Node] = ()) -> None:
     for node in body:
         if node.op is Op.GUARD or node.effect:
             before.append(node)
-        elif node.op is Op.POLL and node.anchors:
-            node.watches = [*_reads(before, node.anchors), *_stores(before, node.anchors)]
-            del node.anchors
+        elif node.op is Op.POLL and node.versions:
+            node.watches = [*_reads(before, node.versions), *_stores(before, node.versions)]
+            del node.versions
         elif node.body:
             attach_watches(node.body, before)
 
 
-def _reads(before: Sequence[Node], anchors: Mapping[Any, Anchor]) -> Iterator[Watch]:
+def _reads(before: Sequence[Node], versions: Mapping[Any, Version]) -> Iterator[Watch]:
     """The steps of guards that the trace takes to be true still."""
     for guard in before:
         for step in guard.body:
             places = step.changed_by
-            since = [anchors.get(place, anchors[ANYTHING]).guard for place in places]
+            since = [versions.get(place, versions[ANYTHING]).guard for place in places]
             if places and all(x is not None and x.serial <= guard.serial for x in since):
                 yield Watch(step, step.result if step.results else True)
 
 
-def _stores(before: Sequence[Node], anchors: Mapping[Any, Anchor]) -> Iterator[Watch]:
+def _stores(before: Sequence[Node], versions: Mapping[Any, Version]) -> Iterator[Watch]:
     """What the call itself has stored, as in `self.running = True`, and so need not read."""
-    written = {place: x for anchor in anchors.values() for place, x in anchor.written.items()}
+    written = {place: x for version in versions.values() for place, x in version.written.items()}
     # A place names its object and its key by `key_of`. The store has the operands themselves.
     operands: dict[Any, Operand] = {key_of(x): x for node in before for x in node.inputs}
     for (load, base, *keys), value in written.items():
         if base in operands:  # Otherwise it is a new cell, which nothing else has been given.
-            yield Watch(Node(Op.PYTHON, [operands[x] for x in (base, *keys)], load), value)
+            yield Watch(
+                Node(Op.PYTHON, [operands[x] for x in (base, *keys)], load), operand_in(value)
+            )

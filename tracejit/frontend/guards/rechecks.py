@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model import snapshots
-from tracejit.frontend.model.state import Anchor, Tracer
+from tracejit.frontend.model.state import Tracer, Version
 from tracejit.frontend.model.symbolic import Sym, reachable
 from tracejit.ir.nodes import Node, root_of
 from tracejit.ir.ops import Op
@@ -24,14 +24,14 @@ from tracejit.numpy_internals import C_CONTIGUOUS, CONTIGUITY, WRITEABLE
 from tracejit.ops.facts import require
 from tracejit.reasons import Reason, Unsupported
 
-#: Among the anchors of a path while a check is due on it.
+#: Among the versions of a path while a check is due on it.
 _DUE = "a check of the arrays"
 
 
 def after_unknown_code(t: Tracer) -> None:
     """Note that anything may have changed: all that was read from outside, and any array."""
     outside.invalidate(t, ANYTHING)
-    t.anchors[_DUE] = Anchor()
+    t.versions[_DUE] = Version()
 
 
 def escapes(t: Tracer, values: Iterable[Sym]) -> None:
@@ -40,19 +40,19 @@ def escapes(t: Tracer, values: Iterable[Sym]) -> None:
     That is remembered for the whole trace, since a loop's body is traced again after it has
     called unknown code, and that call comes after this point in the next iteration.
     """
-    if not t.memory.escapes and any(map(is_array, reachable(values, t.heap))):
-        t.memory.escapes.add(t.site)
+    if not t.profile.escapes and any(map(is_array, reachable(values, t.heap))):
+        t.profile.escapes.add(t.site)
 
 
 def check_if_due(t: Tracer) -> None:
     """Between instructions, test the arrays if there is a snapshot to exit to."""
-    if _DUE not in t.anchors:
+    if _DUE not in t.versions:
         return
     if t.snapshot is None:
         if not t.frame.resumable and _exposed(t, t.roots([t.frame])):
             raise Unsupported(Reason.NO_SNAPSHOT, "this expression")
         return
-    del t.anchors[_DUE]
+    del t.versions[_DUE]
     arrays = _exposed(t, t.roots(t.frames))
     if not arrays:
         return
@@ -72,7 +72,7 @@ def _exposed(t: Tracer, roots: list[Sym]) -> list[Value]:
     values = [t.plain_arrays.get(x, x) for x in reachable(roots, t.heap) if type(x) is Value]
     arrays = list(filter(is_array, values))
     bases = list(map(root_of, arrays))
-    found = [*arrays, *bases] if t.memory.escapes else [x for x in bases if x.born == 0]
+    found = [*arrays, *bases] if t.profile.escapes else [x for x in bases if x.born == 0]
     return sorted(set(found), key=lambda array: array.serial)
 
 

@@ -13,7 +13,7 @@ import functools
 import operator
 import sys
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tracejit.declarations import declaration_of, is_forwarding
@@ -29,7 +29,7 @@ from tracejit.frontend.calls import (
 )
 from tracejit.frontend.calls.lowered import accepts, as_arrays, call_primitive
 from tracejit.frontend.classes import home_of, is_abstract, is_named_tuple
-from tracejit.frontend.effects import opaque
+from tracejit.frontend.effects import graph_breaks
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.interpreter import inlining
 from tracejit.frontend.model import polyfills
@@ -48,6 +48,7 @@ from tracejit.frontend.model.symbolic import (
     class_of,
     is_concrete,
     is_literal,
+    is_tagged,
 )
 from tracejit.frontend.objects import attributes, containers, memmaps, merging
 from tracejit.ir.originals import np
@@ -90,22 +91,21 @@ def _graph_break(
     note: Note | None = None,
 ) -> Sym:
     note = note or Note(Reason.OPAQUE_CALL, _name(function), t.where)
-    return opaque.graph_break(t, note, function, args, kwargs)
+    return graph_breaks.call(t, note, function, args, kwargs)
 
 
 def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Trace a call of anything. This is `Tracer.invoke`."""
-    cls = type(function)
-    if cls is Choice:
+    if type(function) is Choice:
         return merging.split(t, function, lambda option: invoke(t, option, args, kwargs))
-    if cls is Bound:
+    if type(function) is Bound:
         return invoke(t, function.function, [function.receiver, *args], kwargs)
     if isinstance(function, Partial):
         keywords = function.keywords.as_dict() | dict(kwargs)
         return invoke(t, function.function, [*function.args, *args], keywords)
-    if cls is Closure:
+    if type(function) is Closure:
         return _inline(t, function, args, kwargs)
-    if cls is Method:
+    if type(function) is Method:
         if class_of(function.receiver) in (list, dict):
             return methods.call(t, function, args, kwargs)
         return _split_arguments(t, args, kwargs, functools.partial(methods.call, t, function))
@@ -129,9 +129,11 @@ def _is_partial(t: Tracer, cls: type | None) -> bool:
     return lookups.find(t, cls, "__call__") is functools.partial.__call__
 
 
-def _split_arguments(t: Tracer, args: Sequence[Sym], kwargs: Mapping[str, Sym], call: Any) -> Sym:
+def _split_arguments(
+    t: Tracer, args: Sequence[Sym], kwargs: Mapping[str, Sym], call: Callable[..., Sym]
+) -> Sym:
     """Trace `call(args, kwargs)` once for each option of the tagged values among the arguments."""
-    choice = next((x for x in (*args, *kwargs.values()) if type(x) in (Choice, Mixed)), None)
+    choice = next((x for x in (*args, *kwargs.values()) if is_tagged(x)), None)
     if choice is None:
         return call([t.settle(arg) for arg in args], kwargs)
 
@@ -184,11 +186,12 @@ def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mappin
     if not callable(function):
         raise ProgramRaises("what is called is not callable")
     if declared := declaration_of(function).call:
-        return declared(t, *args, **kwargs)
+        result: Sym = declared(t, *args, **kwargs)
+        return result
     if function in INTRINSICS:
         return call_primitive(t, function, args, kwargs)
     if function is polyfills.each and type(args[0]) is Ref and args[0].cls is types.GeneratorType:
-        return inlining.consume(t, *args)
+        return inlining.consume(t, args[0], args[1])
     if inlining.is_trusted(function):
         return inlining.call(t, function, args, kwargs)
     if function in operators.FUNCTIONS and not kwargs and _takes_count(function, len(args)):
@@ -227,7 +230,7 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
         if is_viewed and is_array(args[0]):  # Each call gives a new object.
             args[0] = t.call(operator.getitem, args[0], ...)
     if isinstance(function, np.ufunc) or library.is_numpy_function(function):
-        args = as_arrays(t, tuple(args))
+        args = tuple(as_arrays(t, arg) for arg in args)
         kwargs = {name: x if name == "out" else as_arrays(t, x) for name, x in kwargs.items()}
     if function is np.result_type or function is np.can_cast:
         count = 1 if function is np.can_cast else len(args)

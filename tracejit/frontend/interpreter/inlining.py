@@ -21,7 +21,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tracejit.frontend.bytecode import cfg
-from tracejit.frontend.effects import callers, lifetimes, opaque
+from tracejit.frontend.effects import callers, lifetimes, opaque, reify
 from tracejit.frontend.guards import outside
 from tracejit.frontend.interpreter.walker import Walker
 from tracejit.frontend.model import polyfills, snapshots
@@ -61,7 +61,8 @@ def is_trusted(function: Sym) -> bool:
 def _function_attribute(t: Tracer, function: Sym, name: str) -> Sym:
     """`__code__`, `__defaults__` or `__kwdefaults__`, all of which can be replaced."""
     if type(function) is Closure:
-        return getattr(function, name.strip("_"))
+        part: Sym = getattr(function, name.strip("_"))
+        return part
     if is_trusted(function):
         value = getattr(function, name)
         return t.new(dict, Fields.of(value)) if type(value) is dict else value
@@ -115,7 +116,7 @@ def _bind(
         if name in bound:
             continue
         if position < count:
-            defaults = _function_attribute(t, function, "__defaults__")
+            defaults: Any = _function_attribute(t, function, "__defaults__")
             if defaults is None or position < count - len(defaults):
                 raise mismatch()
         else:
@@ -137,8 +138,8 @@ def _check_recursion(t: Tracer, code: types.CodeType) -> None:
     earlier = [frame for frame in t.frames if frame.code is code]
     if len(earlier) < 2:
         return
-    if code not in t.memory.recursive:
-        t.memory.recursive.add(code)
+    if code not in t.profile.recursive:
+        t.profile.recursive.add(code)
         raise Restart
     if t.branches > earlier[-2].branches:
         raise Unsupported(Reason.RECURSION, code.co_name)
@@ -148,16 +149,16 @@ def _check_size(t: Tracer, code: types.CodeType, nodes: int, result: Sym) -> Non
     """Restart, with the helper compiled separately, once its copies have too many nodes."""
     copies = t.inlined.setdefault(code, {})
     copies[t.site] = nodes
-    if code in t.memory.recursive:
+    if code in t.profile.recursive:
         if len(copies) > _MAX_RECURSIVE_CALLS:
             raise LimitReached(Reason.LIMIT, f"{_MAX_RECURSIVE_CALLS} recursive calls")
     elif (
-        t.memory.wrap is not None
+        t.profile.wrap is not None
         and nodes >= _LARGE_HELPER
         and len(copies) >= _MANY_CALLS
         and sum(copies.values()) > (_MAX_COPIED_IN_LOOP if t.avoids_python else _MAX_COPIED)
     ):
-        t.memory.separate[code] = example_for(result)
+        t.profile.separate[code] = example_for(result)
         raise Restart
 
 
@@ -169,14 +170,14 @@ def _call_separately(
     t: Tracer, code: types.CodeType, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Sym:
     """Call `args[0]` through a jitted function of its own, which holds none of its cells."""
-    memory = t.memory
-    if code not in memory.wrappers:
-        assert memory.wrap is not None
+    profile = t.profile
+    if code not in profile.wrappers:
+        assert profile.wrap is not None
         # The tracer does not look inside tracejit's own functions.
         outsider = types.FunctionType(_apply.__code__, {"__name__": "__main__"}, code.co_name)
-        memory.wrappers[code] = memory.wrap(outsider)
+        profile.wrappers[code] = profile.wrap(outsider)
     return opaque.effect_call(
-        t, memory.wrappers[code], args, kwargs, [ANYTHING], memory.separate[code]
+        t, profile.wrappers[code], args, kwargs, [ANYTHING], profile.separate[code]
     )
 
 
@@ -190,11 +191,11 @@ def call(
     if code.co_flags & _ASYNC:
         raise Unsupported(Reason.GENERATOR)
     if code.co_flags & inspect.CO_GENERATOR and consumer is None:
-        if t.site in t.memory.real:
+        if t.site in t.profile.real:
             raise Unsupported(Reason.LAZY_GENERATOR)
         _bind(t, function, code, args, kwargs)  # Wrong arguments raise now, not when it starts.
         return t.new(types.GeneratorType, Suspended(function, tuple(args), Fields.of(kwargs)))
-    if not trusted and code in t.memory.separate:
+    if not trusted and code in t.profile.separate:
         return _call_separately(t, code, [function, *args], kwargs)
     graph = cfg.analyse(code)
     if graph.inspects_frame or not graph.reducible:
@@ -210,8 +211,8 @@ def call(
     variables.update(zip(code.co_freevars, cells, strict=True))
     resumable = consumer is None and not is_composite_module(_module(function))
     resumable = resumable and (not t.frames or snapshots.can_continue(t))
-    site = t.memory.frame_site(t.site, code)
-    is_handed_over = any(place[0] == site for place in t.memory.handovers)
+    site = t.profile.frame_site(t.site, code)
+    is_handed_over = any(place[0] == site for place in t.profile.handovers)
     kept = () if trusted else callers.sight_of_the_rest(function, code, is_handed_over).among(code)
     frame = Frame(
         code, graph, namespace, variables, site, t.where, trusted, resumable, t.branches, consumer
@@ -220,13 +221,13 @@ def call(
     t.frames.append(frame)
     t.outermost = t.frames[0]
     try:
-        with t.sealing(False), lifetimes.following(t, frame, kept):
+        with t.mid_instruction(False), lifetimes.following(t, frame, kept):
             result = Walker(t).run()
     finally:
         t.frames.pop()
         t.where = where
     if not t.frames and not parts(result):
-        result = opaque.original(t, result)
+        result = reify.original(t, result)
     if not trusted and consumer is None:
         _check_size(t, code, t.node_count - start, result)
     return result

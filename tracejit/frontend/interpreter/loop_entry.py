@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracejit.frontend.bytecode import cfg, resume
-from tracejit.frontend.effects import callers, lifetimes, opaque
+from tracejit.frontend.effects import callers, lifetimes, reify
 from tracejit.frontend.interpreter.walker import Walker
 from tracejit.frontend.model.state import Frame, Tracer
 from tracejit.frontend.model.symbolic import UNBOUND, Compound, Fields, Sym
@@ -69,7 +69,7 @@ def trace_loop(
     t: Tracer, entry: LoopEntry, stack: Sequence[Sym], variables: Mapping[str, Sym]
 ) -> None:
     code, graph = entry.code, cfg.analyse(entry.code)
-    site = t.memory.frame_site(t.site, code)
+    site = t.profile.frame_site(t.site, code)
     frame = Frame(code, graph, entry.globals, dict(variables), site, None, False, True, t.branches)
     frame.index = entry.header
     t.entry.is_loop, t.entry.long_iterations = True, entry.has_long_iterations
@@ -89,4 +89,4 @@ def _end(t: Tracer, index: int) -> None:
     live = {name: x for name, x in frame.locals.items() if name in frame.flow.live(index)}
     ending = _Ending(index, Fields.of(live), tuple(frame.stack))
     frame.locals, frame.stack = {}, []
-    t.emit(Op.RETURN, [opaque.real(t, ending, copy=True)])
+    t.emit(Op.RETURN, [reify.real(t, ending, copy=True)])

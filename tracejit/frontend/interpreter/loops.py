@@ -24,7 +24,7 @@ from tracejit.frontend.bytecode.cfg import Block
 from tracejit.frontend.guards import polls
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.iterators import Cursor
-from tracejit.frontend.model.state import Anchor, Restart, State, Tracer
+from tracejit.frontend.model.state import Restart, State, Tracer, Version
 from tracejit.frontend.model.symbolic import Ref, class_of, reachable
 from tracejit.frontend.objects import merging
 from tracejit.frontend.objects.lattice import (
@@ -105,7 +105,7 @@ class LoopTracer:
             if before == (self.carried, self.visible, self.changes):
                 for edge in back_edges:
                     merging.pass_arguments(joiner, edge, node, self.carried)
-                t.guesses[self.site] = self.carried, self.visible, self.changes
+                t.loop_guesses[self.site] = self.carried, self.visible, self.changes
                 t.restore(start)
                 t.frame.index = self.header.start
                 return
@@ -114,9 +114,9 @@ class LoopTracer:
 
     def _start_from_last_result(self) -> None:
         """Reuse this loop's last fixed point, or nested loops would take exponential time."""
-        if self.site not in self.t.guesses:
+        if self.site not in self.t.loop_guesses:
             return
-        carried, self.visible, changes = self.t.guesses[self.site]
+        carried, self.visible, changes = self.t.loop_guesses[self.site]
         self.changes = set(changes)
         joiner = Joiner(self.t, next_serial(), widen=True)
         for slot in carried.keys() & self.carried.keys():
@@ -148,9 +148,9 @@ class LoopTracer:
         t.written.append(None)
         if self.visible:
             t.snapshot = None
-        placed = {key: a if a.guard else Anchor() for key, a in t.anchors.items()}
-        t.anchors = {} if ANYTHING in self.changes else placed
-        t.anchors.update({key: Anchor() for key in self.changes})
+        placed = {key: a if a.guard else Version() for key, a in t.versions.items()}
+        t.versions = {} if ANYTHING in self.changes else placed
+        t.versions.update({key: Version() for key in self.changes})
         return node
 
     def _join_back_edge(
@@ -161,18 +161,18 @@ class LoopTracer:
             self._check_iterator(start, end, position)
         self._reuse_objects(start, end, joiner.since)
         self.visible |= end.snapshot is not start.snapshot and start.snapshot is not None
-        for key in end.anchors:
-            anchor = start.anchor(key)
-            if anchor.guard is not None and end.anchors[key] is not anchor:
+        for key in end.versions:
+            version = start.version(key)
+            if version.guard is not None and end.versions[key] is not version:
                 self.changes.add(key)
         for ref, contents in self.entry.heap.items():
             if ref not in self.carried and end.heap[ref] is not start.heap[ref]:
                 self.carried[ref] = Exact(contents)
         for slot, abstract in self.carried.items():
             value = merging.get(end, slot)
-            for ref in reachable([value], {}):
-                if type(ref) is Ref and ref.serial > joiner.since:
-                    raise self._unroll_or_realise(ref)
+            for part in reachable([value], {}):
+                if type(part) is Ref and part.serial > joiner.since:
+                    raise self._unroll_or_realise(part)
             joined = self.carried[slot] = joiner.join(abstract, joiner.abstract_of(value))
             if type(slot) is Ref and type(joined) is TaggedUnion and slot.cls is not types.CellType:
                 raise self._unroll_or_realise(slot)
@@ -200,7 +200,7 @@ class LoopTracer:
                 if type(part) is Ref:
                     changed = end.heap[part] is not start.heap[part]
                 else:
-                    changed = end.anchor(ITEMS) is not start.anchor(ITEMS)
+                    changed = end.version(ITEMS) is not start.version(ITEMS)
                 if changed:
                     raise self.t.realise(iterator)
         if getattr(end.heap[iterator], "position", None) != position + self.stride:
@@ -217,7 +217,7 @@ class LoopTracer:
         fixed = isinstance(count, int) or (
             t.frame.trusted and count is not None and facts.guard_of(count) is not None
         )
-        if not (small and fixed) or self.site in t.memory.unrolled:
+        if not (small and fixed) or self.site in t.profile.unrolled:
             return t.realise(ref)
-        t.memory.unrolled.add(self.site)
+        t.profile.unrolled.add(self.site)
         return Restart()

@@ -6,13 +6,13 @@ import dataclasses
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from tracejit import hidden_frames
 from tracejit.frontend.bytecode.instructions import Opcode, stack_effect
 from tracejit.frontend.bytecode.resume import NULL
 from tracejit.frontend.calls import library, methods, operators, subscripts
-from tracejit.frontend.effects import contents, lifetimes, opaque
+from tracejit.frontend.effects import contents, graph_breaks, lifetimes, opaque, reify
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model.examples import Instance
 from tracejit.frontend.model.state import Frame, Tracer
@@ -20,6 +20,7 @@ from tracejit.frontend.model.symbolic import (
     UNBOUND,
     Choice,
     Closure,
+    ConstObject,
     Method,
     Ref,
     Sym,
@@ -32,7 +33,7 @@ from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
-Handler = Callable[[Tracer, Frame, Any], None]
+Handler = Callable[[Tracer, Frame, Any], object]
 HANDLERS: dict[Opcode, Handler] = {}
 
 #: These never drop a reference, so they cannot run a finaliser.
@@ -164,13 +165,16 @@ def load_super_attr(t: Tracer, frame: Frame, name: str) -> Sym:
 
 @gives(Opcode.IMPORT)
 def import_module(t: Tracer, frame: Frame, name: str) -> Sym:
-    level, names = frame.pop(2)
+    level, names = cast("tuple[int, tuple[str, ...] | None]", frame.pop(2))
     wanted = name if names else name.partition(".")[0]
     module = sys.modules.get(wanted)
     if level or name not in sys.modules or not all(n in vars(module) for n in names or ()):
-        return opaque.unknown_operation(t, __import__, name, frame.globals, None, names, level)
+        return graph_breaks.unknown_operation(
+            t, __import__, name, ConstObject(frame.globals), None, names, level
+        )
     find = operator.itemgetter(wanted)
-    return outside.read(t, sys.modules, py.GET_ITEM, wanted, find=find, name=wanted, changed_by=())
+    modules = ConstObject(sys.modules)
+    return outside.read(t, modules, py.GET_ITEM, wanted, find=find, name=wanted, changed_by=())
 
 
 @gives(Opcode.IMPORT_FROM)
@@ -193,16 +197,16 @@ def delete_item(t: Tracer, frame: Frame, _: None) -> None:
     if is_builtin and type(container) is Ref and type(key) is not slice:
         t.invoke(Method(container, "pop"), [key], {})
     elif is_builtin and library.is_data(t, [key]):
-        containers.change(t, opaque.real(t, container), Basic.DEL_ITEM, key)
+        containers.change(t, reify.real(t, container), Basic.DEL_ITEM, key)
     else:
-        opaque.unknown_operation(t, operator.delitem, container, key)
+        graph_breaks.unknown_operation(t, operator.delitem, container, key)
 
 
 def _dict_of(t: Tracer, keys: list[Sym], values: list[Sym]) -> Sym:
     keys = [t.settle(key) for key in keys]
     if all(map(containers.is_key, keys)):
         return containers.new_dict(t, dict(zip(keys, values, strict=True)))
-    pairs = tuple((opaque.real(t, k), opaque.real(t, v)) for k, v in zip(keys, values, strict=True))
+    pairs = tuple((reify.real(t, k), reify.real(t, v)) for k, v in zip(keys, values, strict=True))
     return contents.evaluate(
         t, contents.may_run_code(t, keys), py.Apply(dict), [pairs], Instance(dict)
     )
@@ -218,8 +222,8 @@ def build(t: Tracer, frame: Frame, arg: tuple[type, int]) -> Sym:
     if cls is dict:
         return _dict_of(t, items[::2], items[1::2])
     if cls is str and all(map(is_literal, items)):
-        return "".join(items)
-    made = tuple(opaque.real(t, item) for item in items)
+        return "".join(cast("list[str]", items))
+    made = tuple(reify.real(t, item) for item in items)
     if cls is set:
         return contents.call(t, set, [made], {}, Instance(set))
     return opaque.pure(t, py.CallMethod("join"), ["", made], Instance(str))
@@ -227,7 +231,7 @@ def build(t: Tracer, frame: Frame, arg: tuple[type, int]) -> Sym:
 
 @gives(Opcode.BUILD_KEYED)
 def build_keyed(t: Tracer, frame: Frame, count: int) -> Sym:
-    keys = frame.stack.pop()
+    keys = cast("tuple[Sym, ...]", frame.stack.pop())
     return _dict_of(t, list(keys), frame.pop(count))
 
 
@@ -254,15 +258,15 @@ def unpack(t: Tracer, frame: Frame, arg: tuple[int, int | None]) -> None:
         if type(value) is Choice:
             return merging.split(t, value, items_of)
         value = sequences.drawn(t, value)
-        with t.sealing():
+        with t.mid_instruction():
             items = sequences.unpack(t, value, before if after is None else None)
         if items is None and after is None:
-            items = opaque.unpacked(t, value, before)
+            items = graph_breaks.unpacked(t, value, before)
         if items is None:
             raise Unsupported(Reason.NOT_CONSTANT, "the number of values to unpack")
         return items
 
-    items = list(items_of(frame.stack.pop()))
+    items = list(cast("tuple[Sym, ...]", items_of(frame.stack.pop())))
     if after is not None:
         if len(items) < before + after:
             raise ProgramRaises("there are too few values to unpack")
@@ -292,14 +296,14 @@ def call_star(t: Tracer, frame: Frame, _: None) -> Sym:
     positional, named = frame.pop(2)
     function, args = _callee(frame)
     positional = sequences.drawn(t, positional)
-    with t.sealing():
+    with t.mid_instruction():
         items = sequences.unpack(t, positional)
     keywords = (
         {} if named is NULL else methods.as_mapping(t, named) if class_of(named) is dict else None
     )
     if items is None or keywords is None or not all(type(key) is str for key in keywords):
         operands = function, tuple(args), positional, () if named is NULL else (named,)
-        return opaque.unknown_operation(t, _call_with, *operands)
+        return graph_breaks.unknown_operation(t, _call_with, *operands)
     return t.invoke(function, [*args, *items], keywords)
 
 
@@ -310,7 +314,7 @@ def _call_with(function: Any, leading: Any, args: Any, kwargs: Any) -> Any:
 
 @gives(Opcode.MAKE_FUNCTION)
 def make_function(t: Tracer, frame: Frame, names: tuple[str, ...]) -> Sym:
-    *parts, code = frame.pop(len(names) + 1)
+    *parts, code = cast("list[Any]", frame.pop(len(names) + 1))
     return _finish_if_complete(
         t, Closure(code, frame.globals, **dict(zip(names, parts, strict=True)))
     )
@@ -318,11 +322,11 @@ def make_function(t: Tracer, frame: Frame, names: tuple[str, ...]) -> Sym:
 
 @gives(Opcode.SET_FUNCTION_PART)
 def set_function_part(t: Tracer, frame: Frame, name: str) -> Sym:
-    part, function = frame.pop(2)
+    part, function = cast("tuple[Any, Closure]", frame.pop(2))
     return _finish_if_complete(t, dataclasses.replace(function, **{name: part}))
 
 
 def _finish_if_complete(t: Tracer, function: Closure) -> Closure:
     following = t.frame.flow.instructions[t.frame.index + 1]
     is_complete = following.opcode is not Opcode.SET_FUNCTION_PART
-    return opaque.finished(t, function) if is_complete else function
+    return reify.finished(t, function) if is_complete else function

@@ -22,7 +22,7 @@ from typing import Any
 from tracejit.frontend.bytecode.cfg import Block
 from tracejit.frontend.bytecode.instructions import Instruction, Opcode
 from tracejit.frontend.calls import operators
-from tracejit.frontend.effects import lifetimes, opaque
+from tracejit.frontend.effects import graph_breaks, lifetimes
 from tracejit.frontend.guards import polls, rechecks
 from tracejit.frontend.interpreter.loops import LoopTracer
 from tracejit.frontend.interpreter.opcodes import HANDLERS
@@ -36,7 +36,17 @@ from tracejit.ir.nodes import Location, Node, Snapshot
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, product
 from tracejit.ir.python import operations as py
-from tracejit.ir.values import BOOL, INT, Operand, Value, is_dynamic, next_serial, type_of, value_in
+from tracejit.ir.values import (
+    BOOL,
+    INT,
+    Operand,
+    Value,
+    is_dynamic,
+    next_serial,
+    operand_in,
+    type_of,
+    value_in,
+)
 from tracejit.ops import facts
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
@@ -129,7 +139,7 @@ class Walker:
             # A safepoint frees what the previous one held, so it must precede the guards.
             self._mark_safepoint()
         if t.snapshot is not None:
-            snapshots.place_anchors(t)
+            snapshots.guard_versions(t)
         rechecks.check_if_due(t)
         return at
 
@@ -153,8 +163,8 @@ class Walker:
             raise LimitReached(Reason.LIMIT, f"{MAX_STEPS:,} instructions")
         for index in range(block.start, block.stop):
             at = self._locate(index)
-            if at.resumable and (frame.site, index) in t.memory.handovers:
-                self._hand_over(t.memory.handovers[frame.site, index])
+            if at.resumable and (frame.site, index) in t.profile.handovers:
+                self._hand_over(t.profile.handovers[frame.site, index])
                 return None
             if at.opcode is Opcode.CALL and self._enters_builtin():
                 self._enter_builtin(at)
@@ -172,7 +182,7 @@ class Walker:
             elif at.opcode is Opcode.RAISE:
                 raise ProgramRaises("it reaches a raise statement")
             else:
-                condition = operators.truth(t, frame.stack.pop())
+                condition = operand_in(operators.truth(t, frame.stack.pop()))
                 if at.opcode is Opcode.JUMP_IF_TRUE:
                     return self._branch(condition, at.arg, index + 1)
                 return self._branch(condition, index + 1, at.arg)
@@ -196,7 +206,7 @@ class Walker:
     def _hand_over(self, note: Note) -> None:
         """Let CPython run the rest of the call."""
         t = self.t
-        opaque.report(t, note)
+        graph_breaks.report(t, note)
         t.snapshot = snapshots.here(t)
         t.exiting(Op.EXIT, (), why=note.cause, expected=True)
 
@@ -235,9 +245,9 @@ class Walker:
         """Whether to guard that `condition` is as in the example, and trace only that side."""
         if facts.guard_of(condition) is None:
             return False
-        if self.t.site in self.t.memory.decided:
+        if self.t.site in self.t.profile.decided:
             return True
-        recursive = self.t.memory.recursive
+        recursive = self.t.profile.recursive
         if condition.is_size or (recursive and any(f.code in recursive for f in self.t.frames)):
             return True
         return self.frame.trusted and not self.frame.resumable and _tests_ints(condition)
@@ -291,11 +301,11 @@ class Walker:
 
     def _next_of_real(self, iterator: Sym, at: Instruction) -> Block | None:
         t = self.t
-        raw, exhausted = opaque.next_item(t, iterator)
+        raw, exhausted = graph_breaks.next_item(t, iterator)
         with merging.arm(t, exhausted, True):
             self.frame.stack.pop()
             self._visit(self._jump(at.arg))
-        item = opaque.typed_item(t, raw, containers.item_example(t, iterator))
+        item = graph_breaks.typed_item(t, raw, containers.item_example(t, iterator))
         self.frame.stack.append(item)
         return self._jump(self.frame.index + 1)
 
@@ -303,8 +313,8 @@ class Walker:
         """Trace a loop: unrolled, counted, or with no trip count."""
         t = self.t
         at = self._locate(header.start)
-        if at.resumable and t.site in t.memory.handovers:
-            self._hand_over(t.memory.handovers[t.site])
+        if at.resumable and t.site in t.profile.handovers:
+            self._hand_over(t.profile.handovers[t.site])
             return None
         iterator = self.frame.stack[-1] if at.opcode is Opcode.FOR_ITER else None
         if type(iterator) is not Ref:
@@ -316,7 +326,7 @@ class Walker:
         if iterator.cls is types.GeneratorType or type(cursor) is not Cursor:
             raise t.realise(iterator)
         if isinstance(cursor.position, int) and (
-            t.site in t.memory.unrolled or sequences.must_unroll(t, cursor.sequence)
+            t.site in t.profile.unrolled or sequences.must_unroll(t, cursor.sequence)
         ):
             while merging.arrive(t, self._body(header), self.flow.live(header.start)):
                 pass  # Each call of `_body` traces one more iteration.

@@ -80,7 +80,7 @@ def keep_always(t: Tracer, frame: Frame, names: Iterable[str]) -> None:
     flow = flow_of(frame)
     if names := set(names) - flow.always:
         flow.always |= names
-        t.memory.kept.setdefault(frame.code, set()).update(names)
+        t.profile.kept.setdefault(frame.code, set()).update(names)
         flow_of(t.frames[0]).is_outdated = True
 
 

@@ -12,7 +12,7 @@ from tracejit.declarations import declaration_of
 from tracejit.frontend import bytecode
 from tracejit.frontend.bytecode import resume
 from tracejit.frontend.bytecode.instructions import JUMPS, Opcode, stack_effect
-from tracejit.frontend.model.state import Anchor, Frame, Tracer
+from tracejit.frontend.model.state import Frame, Tracer, Version
 from tracejit.frontend.model.symbolic import (
     UNBOUND,
     Builder,
@@ -159,7 +159,11 @@ def _finish(result: list[Any], error: BaseException | None, prelude: Iterable[An
 def can_continue(t: Tracer) -> bool:
     """Whether CPython can take over with the outcome of the instruction in progress."""
     frame = t.frame
-    return frame.resumable and not t.sealed and resume.can_continue(frame.code, frame.index)
+    return (
+        frame.resumable
+        and not t.is_mid_instruction
+        and resume.can_continue(frame.code, frame.index)
+    )
 
 
 def after(t: Tracer, result: Sym) -> Snapshot | None:
@@ -183,9 +187,9 @@ def new_guard(t: Tracer) -> Node:
     return t.exiting(Op.GUARD, (), floors={}, cache={}, site=t.site, why="a guard failed")
 
 
-def place_anchors(t: Tracer) -> None:
-    waiting = [key for key, anchor in t.anchors.items() if anchor.guard is None]
+def guard_versions(t: Tracer) -> None:
+    waiting = [key for key, version in t.versions.items() if version.guard is None]
     if waiting:
         guard = new_guard(t)
         for key in waiting:
-            t.anchors[key] = Anchor(guard, t.anchors[key].written)
+            t.versions[key] = Version(guard, t.versions[key].written)

@@ -7,86 +7,31 @@ import contextlib
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final, Literal, TypeVar
 
 from tracejit.frontend.bytecode.cfg import Flow
 from tracejit.frontend.bytecode.instructions import Instruction
-from tracejit.frontend.model import examples
 from tracejit.frontend.model.class_record import ClassRecord
-from tracejit.frontend.model.symbolic import Heap, Ref, Site, Sym, reachable
+from tracejit.frontend.model.profile import Profile
+from tracejit.frontend.model.symbolic import (
+    Heap,
+    Marker,
+    Originals,
+    Partial,
+    Ref,
+    Site,
+    Sym,
+    reachable,
+)
 from tracejit.ir.nodes import Location, Node, Snapshot
 from tracejit.ir.python.effects import ANYTHING, Place
-from tracejit.ir.values import next_serial
+from tracejit.ir.values import Value, next_serial
 from tracejit.ops.recorder import LimitReached, Recorder
 from tracejit.reasons import Note, Unsupported
 
 #: How many traces one place may ask for, where only speed is at stake.
 _MAX_FIXED = 3
-
-
-@dataclass
-class Memory:
-    """Lessons about one function. They hold no array or object of the user's."""
-
-    #: Jits a function with the same options. The runtime supplies it.
-    wrap: Callable[[Any], Any] | None = None
-    #: False for a gradient. See `Recorder.has_plain_function`.
-    has_plain_function: bool = True
-
-    # These come from the restarts of one trace, and hold only for that trace.
-    #: Where an object must be created for real, because it escapes or changes shape.
-    real: set[Site] = field(default_factory=set)
-    unrolled: set[Site] = field(default_factory=set)
-    #: Where CPython takes over for the rest of the call, and why.
-    handovers: dict[Site, Note] = field(default_factory=dict)
-    #: Branches that a guard decides, because their arms build different containers.
-    decided: set[Site] = field(default_factory=set)
-    #: Helpers that are too large to copy at each call, with an example of their result.
-    separate: dict[types.CodeType, Any] = field(default_factory=dict)
-    #: Variables that must outlast their last use, for a finaliser or a callee to find.
-    kept: dict[types.CodeType, set[str]] = field(default_factory=dict)
-    #: Where Python is given an array to keep.
-    escapes: set[Site] = field(default_factory=set)
-
-    #: Code that calls itself, and so is specialised on the values that steer it.
-    recursive: set[types.CodeType] = field(default_factory=set)
-    #: The jitted function through which each separate helper is called.
-    wrappers: dict[types.CodeType, Any] = field(default_factory=dict)
-    #: Stand-ins for what turned up at run time, where tracing could not tell.
-    observed: dict[Site, Any] = field(default_factory=dict)
-    #: Guards whose assumptions have failed.
-    loose: set[Site] = field(default_factory=set)
-    #: The constants seen in each place. One that keeps changing is generalised.
-    seen: dict[Site, set[Any]] = field(default_factory=dict)
-    #: The labels of the ints that traces must no longer take for constants.
-    varying: set[str] = field(default_factory=set)
-    _frames: dict[Any, Site] = field(default_factory=dict)
-
-    def begin_trace(self) -> None:
-        for lessons in (self.real, self.unrolled, self.handovers, self.decided, self.separate):
-            lessons.clear()
-        self.kept.clear()
-        self.escapes.clear()
-
-    def frame_site(self, caller: Site, code: types.CodeType) -> Site:
-        """A short name for a call. Hashing code takes time in proportion to its length."""
-        return self._frames.setdefault((caller, code), (len(self._frames),))
-
-    def learn(self, site: Site, value: Any) -> bool:
-        """Remember what turned up at `site`. Returns whether a new trace could use that."""
-        found = examples.remembered(value)
-        if site in self.observed:
-            found = examples.widened(self.observed[site], found)
-            if found is self.observed[site]:
-                return False
-        self.observed[site] = found
-        return True
-
-    def is_steady(self, site: Site, value: Any, allowed: int) -> bool:
-        values = self.seen.setdefault(site, set())
-        if len(values) <= allowed:
-            values.add(value)
-        return len(values) <= allowed
+T = TypeVar("T")
 
 
 class Restart(Exception):
@@ -127,7 +72,7 @@ class Frame:
 
 
 @dataclass(eq=False)
-class Anchor:
+class Version:
     """The point since which some part of the outside world has not changed."""
 
     #: Reads go here. None until there is a snapshot for it to exit to.
@@ -143,17 +88,17 @@ class State:
     locals: dict[str, Sym]
     stack: list[Sym]
     heap: Heap
-    anchors: dict[Any, Anchor]
+    versions: dict[Any, Version]
     snapshot: Snapshot | None
 
-    def anchor(self, place: Place) -> Anchor:
-        return self.anchors.get(place, self.anchors[ANYTHING])
+    def version(self, place: Place) -> Version:
+        return self.versions.get(place, self.versions[ANYTHING])
 
 
 class Tracer(Recorder):
-    def __init__(self, memory: Memory, signature: Site = ()) -> None:
-        super().__init__(memory.has_plain_function)
-        self.memory = memory
+    def __init__(self, profile: Profile, signature: Site = ()) -> None:
+        super().__init__(profile.has_plain_function)
+        self.profile = profile
         #: The types of the arguments. What is learnt under one signature stays with it.
         self.signature = signature
         #: Whether some value's type is unknown only until this trace has run.
@@ -164,12 +109,12 @@ class Tracer(Recorder):
         self.outermost: Frame | None = None
         self.heap: Heap = {}
         #: By place. `ANYTHING` stands for all the rest, and `ITEMS` for every `Item`.
-        self.anchors: dict[Any, Anchor] = {}
+        self.versions: dict[Any, Version] = {}
         #: What has been asked about each class, by its identity.
         self.classes: dict[int, ClassRecord] = {}
         #: For a call that is under way already: by `outside.read_key`, a tuple that starts with
         #: what each read gave when the call began.
-        self.past: dict[Any, tuple[Any, ...]] = {}
+        self.first_reads: dict[Any, tuple[Any, ...]] = {}
         self.breaks: list[Note] = []
         self.entry: Node = NotImplemented
         #: The outermost frame at its first instruction. See `polls.note_start`.
@@ -181,43 +126,43 @@ class Tracer(Recorder):
         self.decidable: list[tuple[int, Site]] = []
         self.steps = 0
         #: Set while a call is only part of what its instruction does.
-        self.sealed = False
+        self.is_mid_instruction = False
         #: The value last stored under each key, as an example for later reads.
-        self.stored: dict[Any, Sym] = {}
+        self.stored: dict[Any, Any] = {}
         #: The plain array over each memmap that the trace has cut from another.
-        self.plain_arrays: dict[Sym, Sym] = {}
+        self.plain_arrays: dict[Value, Sym] = {}
         #: Where each partial was made, in case it escapes and so needs an identity.
-        self.partials: dict[Sym, Site] = {}
+        self.partial_sites: dict[Partial, Site] = {}
         #: Each tuple, slice or constant that stands for an argument, with the argument, by its id.
-        self.originals: dict[int, tuple[Sym, Sym]] = {}
+        self.originals: Originals = {}
         #: The objects whose release may run a finaliser.
-        self.watched: set[Sym] = set()
+        self.watched: set[Value] = set()
         #: The place behind each read of the outside world so far, in order.
         self.places_read: list[Place] = []
         #: Where each `map` was made, by its function, and those whose function is now running.
-        self.maps: dict[int, Site] = {}
-        self.mapping: list[Site] = []
+        self.map_sites: dict[int, Site] = {}
+        self.running_maps: list[Site] = []
         #: How often the items of a list or dict from outside have been asked for.
         self.item_reads = 0
         #: The real containers that held only numbers and strings when they were made.
-        self.inert: set[Sym] = set()
+        self.inert: set[Value] = set()
         #: The factory of each defaultdict that the trace has made.
-        self.factories: dict[Sym, type] = {}
+        self.default_factories: dict[Sym, Sym] = {}
         #: Examples of the attributes or items of objects that have no example themselves.
-        self.fields: dict[Sym, dict[Any, Sym]] = {}
+        self.fields: dict[Sym, dict[Any, Any]] = {}
         #: What each loop was found to carry and change when it was last traced.
-        self.guesses: dict[Site, Any] = {}
+        self.loop_guesses: dict[Site, Any] = {}
         self._pinned: list[Sym] = []
 
     @abc.abstractmethod
     def invoke(self, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
-        """Trace a call of anything, as the last act of the current instruction unless sealed.
+        """Trace a call of anything, as the last act of the current instruction unless mid-way.
 
         Nearly every part of the frontend makes calls, so only `tracer.py`, at the top, defines it.
         """
 
     def call(self, function: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
-        with self.sealing():
+        with self.mid_instruction():
             return self.invoke(function, args, kwargs)
 
     @property
@@ -232,16 +177,16 @@ class Tracer(Recorder):
     def node_count(self) -> int:
         return self._count
 
-    def anchor(self, place: Place) -> Anchor:
+    def version(self, place: Place) -> Version:
         self.places_read.append(place)
-        return self.anchors.get(place, self.anchors[ANYTHING])
+        return self.versions.get(place, self.versions[ANYTHING])
 
     def may_fix(self, example: Any) -> bool:
-        return self.memory.is_steady((self.site, "fixed"), example, _MAX_FIXED)
+        return self.profile.is_steady((self.site, "fixed"), example, _MAX_FIXED)
 
     def observe(self, node: Node, site: Site) -> None:
         """Have the driver report the node's result, so that a later trace knows its type."""
-        if site not in self.memory.observed:
+        if site not in self.profile.observed:
             node.observe = site
             self.is_learning = True
 
@@ -265,7 +210,7 @@ class Tracer(Recorder):
 
     def realise(self, ref: Ref) -> Restart:
         """The exception that has `ref` created for real from the start."""
-        self.memory.real.add(ref.site)
+        self.profile.real.add(ref.site)
         return Restart()
 
     def save(self) -> State:
@@ -274,13 +219,13 @@ class Tracer(Recorder):
             dict(frame.locals),
             list(frame.stack),
             dict(self.heap),
-            dict(self.anchors),
+            dict(self.versions),
             self.snapshot,
         )
 
     def restore(self, state: State) -> None:
         self.frame.locals, self.frame.stack = dict(state.locals), list(state.stack)
-        self.heap, self.anchors = dict(state.heap), dict(state.anchors)
+        self.heap, self.versions = dict(state.heap), dict(state.versions)
         self.snapshot = state.snapshot
 
     def checkpoint(self) -> Callable[[], None]:
@@ -310,18 +255,18 @@ class Tracer(Recorder):
             del self._pinned[start:]
 
     @contextlib.contextmanager
-    def sealing(self, sealed: bool = True) -> Iterator[None]:
-        before, self.sealed = self.sealed, sealed
+    def mid_instruction(self, is_mid: bool = True) -> Iterator[None]:
+        before, self.is_mid_instruction = self.is_mid_instruction, is_mid
         try:
             yield
         finally:
-            self.sealed = before
+            self.is_mid_instruction = before
 
 
-DECLINED = object()
+DECLINED: Final = Marker.DECLINED
 
 
-def attempt(t: Tracer, action: Callable[[], Sym]) -> Sym:
+def attempt(t: Tracer, action: Callable[[], T]) -> T | Literal[Marker.DECLINED]:
     """The result of `action`; or, with all trace of it undone, `DECLINED`."""
     roll_back = t.checkpoint()
     try:

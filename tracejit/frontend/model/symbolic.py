@@ -1,8 +1,15 @@
 """What the interpreter's variables hold.
 
-A symbolic value is an operand of the IR (which includes every constant), a tuple or
-slice of symbolic values, or one of the four kinds here: `Ref`, `Compound`, `Choice`
-and `Mixed`.
+A symbolic value (`Sym`) is one of these:
+
+- a `Value` or `Poly` of the IR, which is known only at run time;
+- a constant, which stands for itself (`Const`);
+- a `Ref` to a mutable object that exists only in the tracer, such as a new list;
+- a tuple, slice or `Compound` of symbolic values;
+- a `Choice` or `Mixed`, where paths that meet hold values of different kinds.
+
+Narrow a `Sym` with `type(x) is Ref`, or with a predicate such as `is_array`. `isinstance` suits
+only tuples and compounds, since it asks a user's object for its `__class__`.
 """
 
 from __future__ import annotations
@@ -13,7 +20,7 @@ import operator
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NewType, TypeAlias, TypeGuard, final
 
 from tracejit.frontend.classes import set_own_attribute
 from tracejit.ir.originals import np
@@ -25,6 +32,9 @@ from tracejit.ir.values import (
     FLOAT,
     INT,
     Array,
+    Constant,
+    Dynamic,
+    Operand,
     Scalar,
     Value,
     is_dynamic,
@@ -36,16 +46,25 @@ from tracejit.reasons import Reason
 #: Tuples that share their items can have exponentially many.
 _MAX_PARTS = 200_000
 
-Sym: TypeAlias = Any
+#: Any other object can be a constant too. `ConstObject(x)` is `x`, and tells the type checker so.
+ConstObject = NewType("ConstObject", object)
+Const: TypeAlias = (
+    "Constant | str | bytes | range | frozenset[Any] | enum.Enum | np.dtype[Any] | np.iinfo[Any]"
+    " | Callable[..., Any] | types.ModuleType | types.CodeType | types.EllipsisType"
+    " | ConstObject | None"
+)
+Sym: TypeAlias = "Dynamic | Const | Ref | Compound | Choice | Mixed | tuple[Sym, ...] | slice"
 #: An instruction, with the calls that led to it. It names the same place in every trace.
 Site: TypeAlias = "tuple[Any, ...]"
-Heap: TypeAlias = "dict[Ref, Sym]"
+#: The contents of each `Ref`. They are a `Sym`, whose kind follows from the class of the `Ref`.
+Heap: TypeAlias = "dict[Ref, Any]"
 #: Each tuple, slice or constant that stands for an argument, with the argument, by its id.
 Originals: TypeAlias = "dict[int, tuple[Sym, Value]]"
 
 
 class Marker(enum.Enum):
     UNBOUND = "an unbound variable"
+    DECLINED = "the result of an attempt that was given up"
     TAKEN = "an iterator that another one now draws from"
     EXHAUSTED = "the item after an iterator's last"
 
@@ -53,6 +72,7 @@ class Marker(enum.Enum):
 UNBOUND = Marker.UNBOUND
 
 
+@final
 class Ref:
     """A mutable object that the call creates, and that exists only in the tracer.
 
@@ -145,7 +165,7 @@ class ItemGetter(Partial):
 class Closure(Compound):
     code: types.CodeType
     globals: dict[str, Any]
-    closure: Sym = None
+    closure: tuple[Sym, ...] | None = None
     defaults: Sym = None
     kwdefaults: Sym = None
     annotations: Sym = None
@@ -179,6 +199,7 @@ class Super(Compound):
         return super(*fields)
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Choice:
     """One of several values; `tag` says which at run time."""
@@ -187,15 +208,21 @@ class Choice:
     options: dict[int, Sym]
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Mixed:
     """A number whose type varies, held in the one type that represents them all."""
 
     tag: Poly
-    payload: Sym
+    payload: Operand
     kinds: frozenset[Scalar]
     #: The range of the Python int among them.
     span: tuple[int, int]
+
+
+def is_tagged(value: Sym) -> TypeGuard[Choice | Mixed]:
+    """Whether only a tag, at run time, tells what kind of value this is."""
+    return type(value) is Choice or type(value) is Mixed
 
 
 def tag_of(kind: Scalar) -> int:
@@ -214,18 +241,18 @@ def parts(value: Sym) -> tuple[Sym, ...] | None:
     return None
 
 
-def assemble(cls: type, items: Sequence[Sym]) -> Sym:
+def assemble(cls: type[Any], items: Sequence[Sym]) -> Sym:
     """The inverse of `parts`."""
-    return tuple.__new__(cls, items) if issubclass(cls, tuple) else cls(*items)
+    whole: Sym = tuple.__new__(cls, items) if issubclass(cls, tuple) else cls(*items)
+    return whole
 
 
 def children(value: Sym, heap: Heap) -> Iterable[Sym]:
-    cls = type(value)
-    if cls is Ref:
+    if type(value) is Ref:
         return (heap[value],) if value in heap else ()
-    if cls is Choice:
+    if type(value) is Choice:
         return value.tag, *value.options.values()
-    if cls is Mixed:
+    if type(value) is Mixed:
         return value.tag, value.payload
     return parts(value) or ()
 
@@ -246,15 +273,14 @@ def reachable(roots: Iterable[Sym], heap: Heap) -> Iterator[Sym]:
     raise LimitReached(Reason.LIMIT, f"{_MAX_PARTS:,} items in nested containers")
 
 
-def class_of(value: Sym) -> type | None:
+def class_of(value: Sym) -> type[Any] | None:
     """`type(value)`, if it is known."""
-    cls = type(value)
-    if cls is Value:
+    if type(value) is Value:
         return np.ndarray if isinstance(value.type, Array) else value.type.cls
-    if cls is Poly:
+    if (cls := type(value)) is Poly:
         return int
-    if cls is Ref or isinstance(value, Compound):
-        return value.cls  # type: ignore[no-any-return]
+    if type(value) is Ref or isinstance(value, Compound):
+        return value.cls
     return None if cls in (Choice, Mixed) else cls
 
 
@@ -282,7 +308,10 @@ class Builder:
     """Makes real objects of symbolic ones, keeping what is shared shared."""
 
     def __init__(
-        self, heap: Heap, value_of: Callable[[Sym], Any], originals: Iterable[tuple[Sym, Sym]] = ()
+        self,
+        heap: Heap,
+        value_of: Callable[[Dynamic], Any],
+        originals: Iterable[tuple[Sym, Value]] = (),
     ) -> None:
         """`originals` pairs a form with the value of the real object that it stands for."""
         self._heap, self._value_of = heap, value_of

@@ -22,7 +22,7 @@ from tracejit.frontend.classes import (
     is_immutable,
     is_named_tuple,
 )
-from tracejit.frontend.effects import lifetimes, opaque
+from tracejit.frontend.effects import graph_breaks, lifetimes, opaque, reify
 from tracejit.frontend.guards import lookups, outside, resize
 from tracejit.frontend.guards.outside import class_entry
 from tracejit.frontend.model import polyfills
@@ -34,6 +34,7 @@ from tracejit.frontend.model.symbolic import (
     Choice,
     Closure,
     Compound,
+    ConstObject,
     Fields,
     Method,
     Mixed,
@@ -42,6 +43,7 @@ from tracejit.frontend.model.symbolic import (
     Sym,
     class_of,
     is_literal,
+    is_tagged,
     reachable,
 )
 from tracejit.frontend.objects import containers, memmaps, merging
@@ -54,7 +56,7 @@ from tracejit.ir.poly import product
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import NAMES, Field, reading
 from tracejit.ir.python.operations import Basic, Operation
-from tracejit.ir.values import Value, is_array, is_numeric, shape_of, type_of
+from tracejit.ir.values import Operand, Value, is_array, is_numeric, shape_of, type_of
 from tracejit.ops import elementwise
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
@@ -82,19 +84,19 @@ def _read(t: Tracer, base: Sym, name: str) -> Sym:
     except outside.Missing:
         has_it = py.Apply(hasattr, declared=reading(Field(name))).of(py.COPY, py.COPY)
         outside.test(t, base, py.NOT.of(has_it), name)
-        return ABSENT
+        return ConstObject(ABSENT)
 
 
 def _is_iterated(t: Tracer) -> bool:
     """Whether the instruction's result goes straight to a loop."""
     following = t.frame.flow.instructions[t.frame.index + 1]
-    return following.arg == (iter, 1) and not t.sealed and t.site not in t.memory.real
+    return following.arg == (iter, 1) and not t.is_mid_instruction and t.site not in t.profile.real
 
 
-def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
+def _of_number(t: Tracer, value: Operand, name: str) -> Sym:
     kind, cls = type_of(t.settle(value)), class_of(value) or object
     if not lookups.has(t, cls, name):
-        return ABSENT
+        return ConstObject(ABSENT)
     if name in ("real", "imag"):
         try:
             return elementwise.component(t, value, name)
@@ -107,7 +109,12 @@ def _of_number(t: Tracer, value: Sym, name: str) -> Sym:
     elif name in ("shape", "ndim", "size", "dtype", "itemsize", "nbytes"):
         shape, itemsize = shape_of(value), kind.dtype.itemsize
         size = product(shape)
-        described = {"shape": shape, "ndim": len(shape), "size": size, "dtype": kind.dtype}
+        described: dict[str, Sym] = {
+            "shape": shape,
+            "ndim": len(shape),
+            "size": size,
+            "dtype": kind.dtype,
+        }
         return (described | {"itemsize": itemsize, "nbytes": size * itemsize})[name]
     elif name == "flat" and is_array(value) and _is_iterated(t):
         return over_elements(t, value, operator.getitem)
@@ -123,7 +130,7 @@ def _bind(t: Tracer, instance: Sym, cls: type, name: str, after: type | None = N
     """Look `name` up in the class, and bind it to the instance."""
     found = lookups.find(t, cls, name, after)
     if found is ABSENT:
-        return ABSENT
+        return ConstObject(ABSENT)
     if isinstance(found, _C_METHODS):
         return Method(instance, name) if after is None else Bound(found, instance)
     if not lookups.intercepts(t, found, "__get__") or type(found) is types.FunctionType:
@@ -139,7 +146,7 @@ def _bind(t: Tracer, instance: Sym, cls: type, name: str, after: type | None = N
 
 
 def _opaque(t: Tracer, base: Sym, name: str) -> Sym:
-    return opaque.unknown_operation(t, getattr, base, name)
+    return graph_breaks.unknown_operation(t, getattr, base, name)
 
 
 _OF_NAMED_TUPLES = {"_replace": polyfills.tuple_replace, "_asdict": polyfills.tuple_as_dict}
@@ -211,7 +218,7 @@ def _of_instance(t: Tracer, base: Sym, cls: type, name: str) -> Sym:
 
 def _of_module(t: Tracer, module: types.ModuleType, name: str) -> Sym:
     if t.frame.trusted:
-        return getattr(module, name, ABSENT)
+        return ConstObject(getattr(module, name, ABSENT))
     cls = type(module)
     if not lookups.has_plain_lookup(t, cls) or type(lookups.find(t, cls, name)) is property:
         return _opaque(t, module, name)
@@ -236,7 +243,7 @@ def _of_class(t: Tracer, cls: type, name: str) -> Sym:
     if name == "_make" and _has_standard_make(t, cls):
         return Bound(polyfills.tuple_make, cls)
     if is_immutable(cls):
-        value = getattr(cls, name, ABSENT)
+        value: Sym = getattr(cls, name, ABSENT)
         return Method(cls, name) if type(value) is types.BuiltinMethodType else value
     return _read(t, cls, name)
 
@@ -252,7 +259,7 @@ def _of_constant(t: Tracer, base: Any, name: str) -> Sym:
         if is_plain and lookups.has_plain_lookup(t, type(base)):
             return _read(t, base, f"_{name}_")
         return _opaque(t, base, name)
-    value = getattr(base, name, ABSENT)
+    value: Sym = getattr(base, name, ABSENT)
     # NumPy's constants can be patched: `np.finfo(float)`, a ufunc, or a dtype's field names.
     own = None if t.frame.trusted else getattr(base, "__dict__", None)
     if callable(value) and not isinstance(value, type) and name not in (own or ()):
@@ -271,7 +278,7 @@ def _of_constant(t: Tracer, base: Any, name: str) -> Sym:
 
 def lookup(t: Tracer, base: Sym, name: str) -> Sym:
     """`getattr(base, name, ABSENT)`."""
-    if type(base) in (Choice, Mixed):
+    if is_tagged(base):
         return merging.split(t, base, lambda option: load(t, option, name))
     if name in memmaps.ATTRIBUTES:
         base = memmaps.plain(t, base)
@@ -284,7 +291,8 @@ def lookup(t: Tracer, base: Sym, name: str) -> Sym:
     if is_numeric(base):
         return _of_number(t, base, name)
     if type(base) in (Range, slice) and name in ("start", "stop", "step"):
-        return getattr(base, name)
+        end: Sym = getattr(base, name)
+        return end
     if type(base) is Super:
         receiver = base.receiver
         own = class_of(receiver)
@@ -312,7 +320,7 @@ def load(t: Tracer, base: Sym, name: str) -> Sym:
 def load_special(t: Tracer, base: Sym, name: str) -> Sym:
     cls = outside.guarded_class(t, base)
     if cls is None:
-        return opaque.pure(t, py.Apply(bind_special), [opaque.real(t, base), name])
+        return opaque.pure(t, py.Apply(bind_special), [reify.real(t, base), name])
     value = _bind(t, base, cls, name)
     if value is ABSENT:
         raise ProgramRaises(f"there is no method {name!r}")
@@ -328,9 +336,9 @@ def write(t: Tracer, store: Operation, *operands: Sym, may_inherit: bool = False
     (place,), load = store.effects(operands).writes, py.load_for(store)
     assert load is not None
     name = place.name if type(place) is Field else None
-    identity, anchor = outside.identity(load, base, *keys), t.anchor(place)
-    current = anchor.written.get(identity, ABSENT)
-    if current is ABSENT and anchor.guard is not None and getattr(base, "guard", True) is not None:
+    identity, version = outside.identity(load, base, *keys), t.version(place)
+    current = version.written.get(identity, ABSENT)
+    if current is ABSENT and version.guard is not None and getattr(base, "guard", True) is not None:
         current = outside.guard_for(t, base, place).cache.get(identity, ABSENT)
         if may_inherit and not (identical(current, value) and _guard_own(t, base, str(name))):
             current = ABSENT
@@ -338,7 +346,7 @@ def write(t: Tracer, store: Operation, *operands: Sym, may_inherit: bool = False
         return
     changes = [place, NAMES] if current is ABSENT and name is not None else [place]
     opaque.effect(t, store, operands, changes, target=base)
-    t.anchors[place].written[identity] = t.stored[base if name is None else name] = value
+    t.versions[place].written[identity] = t.stored[base if name is None else name] = value
 
 
 def _guard_own(t: Tracer, base: Sym, name: str) -> bool:
@@ -366,7 +374,7 @@ def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     elif not has_room or (
         lookups.intercepts(t, found, "__set__") and type(found) is not types.MemberDescriptorType
     ):
-        opaque.unknown_operation(t, object.__setattr__, base, name, value)
+        graph_breaks.unknown_operation(t, object.__setattr__, base, name, value)
     elif type(base) is Ref:
         t.heap[base] = Fields.of(t.heap[base].as_dict() | {name: value})
     else:
@@ -419,17 +427,17 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     elif is_array(base) and name != "flat" and base.type.dtype.kind == "c":
         t.call(operator.setitem, load(t, base, name), ..., value)
     elif _is_plain_global(base, name):
-        write(t, py.SET_ITEM, vars(base), name, value)
+        write(t, py.SET_ITEM, ConstObject(vars(base)), name, value)
     elif _sets_class_variable(t, base, name, value):
         write(t, py.SetAttr(name), base, value)
     elif cls is None or not (type(base) is Ref or outside.is_object(base)):
-        opaque.unknown_operation(t, setattr, base, name, value)
+        graph_breaks.unknown_operation(t, setattr, base, name, value)
     elif type(setter := lookups.find(t, cls, "__setattr__")) is types.FunctionType:
         t.invoke(class_entry(t, cls, "__setattr__"), [base, name, value], {})
     elif setter is object.__setattr__ or cls is types.SimpleNamespace:
         store_plainly(t, base, name, value)
     else:
-        opaque.unknown_operation(t, setattr, base, name, value)
+        graph_breaks.unknown_operation(t, setattr, base, name, value)
 
 
 def delete(t: Tracer, base: Sym, name: str) -> None:
@@ -444,4 +452,4 @@ def delete(t: Tracer, base: Sym, name: str) -> None:
     if is_plain:
         opaque.effect(t, py.DelAttr(name), [base], [Field(name), NAMES], target=base)
     else:
-        opaque.unknown_operation(t, delattr, base, name)
+        graph_breaks.unknown_operation(t, delattr, base, name)

@@ -10,12 +10,12 @@ from __future__ import annotations
 import collections
 import enum
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tracejit.frontend.classes import is_keyed_plainly
-from tracejit.frontend.effects import contents, opaque
+from tracejit.frontend.effects import contents, opaque, reify
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.examples import UNKNOWN, Instance, example_for, some_item
@@ -23,13 +23,13 @@ from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import (
     Choice,
     Compound,
+    ConstObject,
     Fields,
     Ref,
     Sym,
     class_of,
     is_concrete,
     is_literal,
-    parts,
 )
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -38,7 +38,19 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING, ITEMS, NAMES, Effects, Field, Places
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.python.operations import Basic, Operation
-from tracejit.ir.values import INT_MAX, INT_MIN, SIZE_MAX, Value, is_dynamic, is_scalar, type_of
+from tracejit.ir.values import (
+    INT_MAX,
+    INT_MIN,
+    SIZE_MAX,
+    Operand,
+    Value,
+    index_in,
+    is_dynamic,
+    is_scalar,
+    operand_in,
+    type_of,
+    value_in,
+)
 from tracejit.ops import facts, indexing, numbers
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -74,33 +86,33 @@ def new_dict(t: Tracer, items: Mapping[Any, Sym]) -> Sym:
     return _new(t, dict, Fields.of(items), items.values())
 
 
-def _new(t: Tracer, cls: type, inside: Sym, items: Any) -> Sym:
+def _new(t: Tracer, cls: type, inside: tuple[Sym, ...] | Fields, items: Iterable[Sym]) -> Sym:
     ref = t.new(cls, inside)
-    if t.site not in t.memory.real:
+    if t.site not in t.profile.real:
         return ref
-    held = [opaque.real(t, item) for item in items]
-    t.heap[ref] = tuple(held) if cls is list else Fields(inside.keys, tuple(held))
-    made = opaque.real(t, ref, copy=True)
+    held = [reify.real(t, item) for item in items]
+    t.heap[ref] = Fields(inside.keys, tuple(held)) if type(inside) is Fields else tuple(held)
+    made: Value = reify.real(t, ref, copy=True)
     for item in items:
         t.stored[made] = item
-    if cls is dict:
+    if type(inside) is Fields:
         t.fields[made] = inside.as_dict()
     return made
 
 
-def attribute(t: Tracer, value: Value, name: str) -> Sym:
+def attribute(t: Tracer, value: Sym, name: str) -> Sym:
     """An attribute that can never change."""
-    find, text = operator.attrgetter(name), f"{value.label}.{name}"
+    find, text = operator.attrgetter(name), f"{outside.label(value)}.{name}"
     changed_by = outside.SHAPES if name == "args" else ()  # A partial's may be arrays.
     return outside.read(t, value, py.GetAttr(name), find=find, name=text, changed_by=changed_by)
 
 
-def _may_be_namespace(value: Value) -> bool:
+def _may_be_namespace(value: Sym) -> bool:
     """Whether a dict predates the call, and so may be a module's globals or an object's `vars`."""
-    return class_of(value) is dict and value.born == 0
+    return class_of(value) is dict and value_in(value).born == 0
 
 
-def _places(value: Value, key: Any = NAMES) -> Places:
+def _places(value: Sym, key: Any = NAMES) -> Places:
     """The places whose writing may change `value[key]`, or with no key its length and keys."""
     if _may_be_namespace(value) and (key is NAMES or type(key) is str):
         return ITEMS, Field(key) if type(key) is str else NAMES
@@ -116,31 +128,37 @@ def is_key(key: Sym) -> bool:
 
 def is_plain_lookup(t: Tracer, container: Sym, key: Sym) -> bool:
     """Whether `key` is a constant, and finding it in the container runs none of the user's code."""
-    is_real_dict = type(container) is Value and class_of(container) is dict
-    return is_key(key) and (not is_real_dict or contents.guard_plain_keys(t, container))
+    if type(container) is Value and class_of(container) is dict:
+        return is_key(key) and contents.guard_plain_keys(t, container)
+    return is_key(key)
 
 
 def fixed_key(t: Tracer, key: Sym) -> Sym:
     """A key or slice with as many of its numbers made constant as guards can."""
-    if type(key) in (tuple, slice):
-        items = [fixed_key(t, item) for item in parts(key) or ()]
-        return tuple(items) if type(key) is tuple else slice(*items)
+    if type(key) is tuple:
+        return tuple([fixed_key(t, item) for item in key])
+    if type(key) is slice:
+        return _fixed_slice(t, key)
     if is_dynamic(key) and is_scalar(key) and facts.guard_of(t.settle(key)) is not None:
-        return facts.constant(t, key, "a key")
+        return ConstObject(facts.constant(t, key, "a key"))
     return t.settle(key)
+
+
+def _fixed_slice(t: Tracer, key: slice) -> slice:
+    return slice(fixed_key(t, key.start), fixed_key(t, key.stop), fixed_key(t, key.step))
 
 
 def length(t: Tracer, value: Sym) -> Index:
     if type(value) is Ref:
         inside = t.heap[value]
         return len(inside.keys if type(inside) is Fields else inside)
-    name = f"len({value.label})"
+    name = f"len({value_in(value).label})"
     size = outside.read(
         t, value, py.LEN, find=len, name=name, fallback=lambda: 1, changed_by=_places(value)
     )
     if outside.example(value) is UNKNOWN and isinstance(size, Poly) and size.atom:
         size.atom.guard = size.atom.example = None
-    canonical: Index = t.settle(facts.bounded(size, 0, SIZE_MAX))
+    canonical: Index = t.settle(facts.bounded(index_in(size), 0, SIZE_MAX))
     if canonical != size:  # An equal size stands in, and is known to be nonnegative only here.
         t.learn(canonical)
     return canonical
@@ -182,11 +200,11 @@ def must_unroll(t: Tracer, value: Sym) -> bool:
     size = len(_known_items(t, value))
     if _as_table(t, value) is None:
         return size <= _MAX_READ or type(value) is not Value
-    is_steady = type(value) is not Value or t.memory.is_steady((t.site, len), size, 2)
+    is_steady = type(value) is not Value or t.profile.is_steady((t.site, len), size, 2)
     return size <= _SHORT_TABLE and is_steady
 
 
-def is_readable(t: Tracer, value: Value) -> bool:
+def is_readable(t: Tracer, value: Sym) -> bool:
     """Whether a real list's length and items can be told from the example."""
     items = outside.example(value)
     if items is UNKNOWN:
@@ -199,7 +217,7 @@ def is_readable(t: Tracer, value: Value) -> bool:
     return bool(example_of(size) == len(items))
 
 
-def last_item(t: Tracer, value: Sym) -> Sym:
+def last_item(t: Tracer, value: Sym) -> Any:
     """An example of the container's items, or `UNKNOWN`."""
     if value in t.stored:
         return t.stored[value]
@@ -233,10 +251,10 @@ def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
     found = outside.example(value)
     if found is UNKNOWN or len(found) > _MAX_READ or not all(type(key) is str for key in found):
         return None
-    if outside.guard_for(t, value, *_places(value)).site in t.memory.loose:
+    if outside.guard_for(t, value, *_places(value)).site in t.profile.loose:
         return None
     names = tuple(found)
-    if not t.memory.is_steady((t.site, value.label, dict), names, outside.MAX_CONSTANTS):
+    if not t.profile.is_steady((t.site, outside.label(value), dict), names, outside.MAX_CONSTANTS):
         return None
     outside.test(t, value, outside.HAS_KEYS, names, changed_by=_places(value))
     outside.test(t, value, _HAS_STRING_KEYS, changed_by=_places(value))
@@ -254,7 +272,7 @@ def view_items(t: Tracer, view: DictView) -> tuple[Sym, ...] | None:
 def contains_key(t: Tracer, value: Sym, key: Sym) -> Sym:
     if type(value) is Ref:
         return key in t.heap[value].keys
-    name, unknown = f"{key!r} in {value.label}", Instance(bool)
+    name, unknown = f"{key!r} in {outside.label(value)}", Instance(bool)
     return outside.read(
         t, value, Basic.CONTAINS, key, find=lambda x: key in x, name=name,
         fallback=lambda: unknown, changed_by=_places(value, key),
@@ -265,13 +283,15 @@ def getitem(t: Tracer, value: Sym, key: Sym) -> Sym:
     if class_of(value) is dict:
         return _lookup(t, value, fixed_key(t, key))
     if type(key) is slice:
-        return _slice(t, value, fixed_key(t, key))
+        return _slice(t, value, _fixed_slice(t, key))
     index = t.settle(numbers.as_index(t, key))
-    items = _known_items(t, value)
+    items: Sequence[Sym] = _known_items(t, value)
     if isinstance(index, Poly) and (table := _as_table(t, value)) is not None:
         return _look_up_number(t, value, table, type(items[0]), index)
     if type(value) is Value:
-        return _read_item(t, value, fixed_key(t, index) if items is not UNKNOWN else index)
+        return _read_item(
+            t, value, index if outside.example(value) is UNKNOWN else fixed_key(t, index)
+        )
     if isinstance(index, Poly):
         return _item_at_varying_index(t, items, index)
     if not -len(items) <= index < len(items):
@@ -285,13 +305,13 @@ def _look_up_number(t: Tracer, value: Sym, table: Any, cls: type, index: Index) 
         array = outside.read(t, value, convert, cls, find=_table, name=value.label)
     else:
         array = outside.read(t, table, py.COPY, find=lambda x: x, name="a table")
-    return numbers.convert(t, indexing.getitem(t, array, index), type_of(cls()))
+    return numbers.convert(t, indexing.getitem(t, value_in(array), index), type_of(cls()))
 
 
-def _select(t: Tracer, items: Sequence[Sym], position: Index, first: int) -> Sym:
+def _select(t: Tracer, items: Sequence[Sym], position: Index, first: int) -> Operand:
     """A balanced tree of selections, which keeps a loop's critical path short."""
     if len(items) == 1:
-        return items[0]
+        return operand_in(items[0])
     half = len(items) // 2
     return numbers.select(
         t,
@@ -336,9 +356,10 @@ def _read_item(t: Tracer, value: Value, key: Sym) -> Sym:
 def _lookup(t: Tracer, value: Sym, key: Sym) -> Sym:
     if type(value) is Value:
         return _read_item(t, value, key)
+    assert type(value) is Ref
     if not is_key(key):
         raise t.realise(value)
-    items = t.heap[value].as_dict()
+    items: dict[Any, Sym] = t.heap[value].as_dict()
     if key not in items:
         raise ProgramRaises("a key is missing")
     return items[key]
@@ -347,11 +368,12 @@ def _lookup(t: Tracer, value: Sym, key: Sym) -> Sym:
 def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
     cls = list if class_of(value) is list else tuple
     if not is_literal(key) or (type(value) is Value and not is_readable(t, value)):
-        result = opaque.pure(t, py.GET_ITEM, [opaque.real(t, value), key], Instance(cls))
+        result = opaque.pure(t, py.GET_ITEM, [reify.real(t, value), key], Instance(cls))
         t.stored[result] = last_item(t, value) if type(value) is Value else UNKNOWN
         return result
-    is_tuple = isinstance(value, tuple)
-    size = len(value) if is_tuple else facts.constant(t, length(t, value), "a length")
+    size = (
+        len(value) if isinstance(value, tuple) else facts.constant(t, length(t, value), "a length")
+    )
     try:
         positions = range(size)[key]
     except (TypeError, ValueError) as error:
@@ -360,7 +382,7 @@ def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
     return new_list(t, items) if cls is list else items
 
 
-def change(t: Tracer, value: Value, operation: Operation, key: Sym, *operands: Sym) -> None:
+def change(t: Tracer, value: Sym, operation: Operation, key: Sym, *operands: Sym) -> None:
     """Change one item of a real list or dict."""
     is_search = class_of(value) is dict and not is_plain_lookup(t, value, key)
     runs_code = is_search and contents.search_may_run_code(t, value, key)
@@ -370,7 +392,7 @@ def change(t: Tracer, value: Value, operation: Operation, key: Sym, *operands: S
     opaque.effect(t, operation, [value, key, *operands], changes, target=value)
 
 
-def append(t: Tracer, value: Value, item: Sym) -> None:
+def append(t: Tracer, value: Sym, item: Sym) -> None:
     """Append to a real list or deque. In a loop, a kernel can append numbers to a list.
 
     A kernel cannot see the list, so it cannot tell when an append takes effect. It notes each one
@@ -378,7 +400,7 @@ def append(t: Tracer, value: Value, item: Sym) -> None:
     """
     t.stored[value] = item
     is_new_tuple = type(item) is tuple and id(item) not in t.originals and not is_concrete(item)
-    items = item if is_new_tuple else [item]
+    items = item if is_new_tuple and type(item) is tuple else (item,)
     is_native = len(items) <= _MAX_APPENDED and all(map(_fits_kernel, items))
     if not (is_native and t.avoids_python and type(value) is Value and class_of(value) is list):
         change(t, value, Basic.APPEND, item)
@@ -403,8 +425,10 @@ def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
         change(t, value, py.SET_ITEM, key, item)
         if is_plain:
             for place in _places(value, key):
-                t.anchors[place].written[outside.identity(py.GET_ITEM, value, key)] = item
-    elif value.cls is dict and is_key(key):
+                t.versions[place].written[outside.identity(py.GET_ITEM, value, key)] = item
+        return
+    assert type(value) is Ref
+    if value.cls is dict and is_key(key):
         t.heap[value] = Fields.of(t.heap[value].as_dict() | {key: item})
     elif value.cls is list and type(key) is int:
         items = list(t.heap[value])

@@ -57,7 +57,10 @@ from tracejit.ir.values import (
     is_dynamic,
     is_scalar,
     key_of,
+    number_in,
+    operand_in,
     type_of,
+    value_in,
     values_in,
 )
 from tracejit.ops import facts, numbers
@@ -172,7 +175,7 @@ def _number(value: Sym) -> AnyNumber | None:
     kind = type_of(value)
     if kind == INT:
         low, high = numbers.range_of(value)
-        if not is_dynamic(value) and not INT_MIN <= value <= INT_MAX:
+        if not is_dynamic(value) and not INT_MIN <= number_in(value) <= INT_MAX:
             return None
         return AnyNumber(frozenset({kind}), (max(low, INT_MIN), min(high, INT_MAX)))
     is_narrow = kind not in (FLOAT, COMPLEX) or (
@@ -317,24 +320,25 @@ class Joiner:
             return self._tagged_arguments(abstract, value)
         if type(abstract) is AnyNumber:
             assert abstract.payload is not None
-            mixed = type(value) is Mixed
-            payload = numbers.convert(self.t, value.payload if mixed else value, abstract.payload)
-            tag = value.tag if mixed else tag_of(type_of(value))
+            number = value.payload if type(value) is Mixed else operand_in(value)
+            payload = numbers.convert(self.t, number, abstract.payload)
+            tag = value.tag if type(value) is Mixed else tag_of(type_of(value))
             return [tag, payload] if len(abstract.kinds) > 1 else [payload]
         if type(abstract) is AnyArray:
             wanted = (*abstract.shape, *(abstract.strides or ()))
+            value = value_in(value)
             actual = (*value.type.shape, *value.type.strides)
             return [*(n for fixed, n in zip(wanted, actual, strict=False) if fixed is None), value]
         if type(abstract) is Aggregate:
             pairs = zip(abstract.items, parts(value) or (), strict=True)
             return [operand for pair in pairs for operand in self.arguments(*pair)]
-        return [value]
+        return [operand_in(value)]
 
     def _tagged_arguments(self, abstract: AbstractValue, value: Sym) -> list[Operand]:
         """`arguments`, where `abstract` is a union or `value` a `Choice`. Their tags may differ."""
         targets = abstract.options if type(abstract) is TaggedUnion else (abstract,)
-        is_split = type(value) is Choice and Exact(value) not in targets
-        sources = value.options if is_split else {0: value}
+        choice = value if type(value) is Choice and Exact(value) not in targets else None
+        sources = choice.options if choice else {0: value}
         tag: Any = None
         passed: list[list[Operand] | None] = [None] * len(targets)
         for code, option in sources.items():
@@ -343,8 +347,8 @@ class Joiner:
                 k for k, target in enumerate(targets) if self._join_untagged(target, kind) == target
             )
             new, old = self.arguments(targets[k], option), passed[k]
-            if tag is not None:
-                picked = facts.compare(self.t, np.equal, value.tag, code)
+            if choice and tag is not None:
+                picked = facts.compare(self.t, np.equal, choice.tag, code)
                 if old is not None:
                     new = [self._select(picked, *pair) for pair in zip(new, old, strict=True)]
             tag = k if tag is None else numbers.select(self.t, picked, k, tag)
@@ -431,6 +435,6 @@ def check_contents(t: Tracer, ref: Ref, abstract: AbstractValue, since: int) -> 
     """
     if type(abstract) is TaggedUnion and ref.cls is not types.CellType:
         if sites := {site for place, site in t.decidable if place > since}:
-            t.memory.decided |= sites
+            t.profile.decided |= sites
             raise Restart
         raise t.realise(ref)

@@ -5,7 +5,7 @@ Views and copies of one are memmaps too, so everything else is left to Python.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeGuard
 
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.state import Tracer
@@ -20,7 +20,7 @@ ATTRIBUTES = frozenset({"shape", "ndim", "size", "dtype", "itemsize", "nbytes", 
 _FUNCTIONS = frozenset({len, np.asarray, np.array, *(getattr(np, name) for name in _REDUCTIONS)})
 
 
-def is_memmap(value: Sym) -> bool:
+def is_memmap(value: Sym) -> TypeGuard[Value]:
     return type(value) is Value and class_of(value) is np.memmap
 
 

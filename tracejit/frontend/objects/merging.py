@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tracejit.frontend.model.state import Anchor, State, Tracer, Unreachable
+from tracejit.frontend.model.state import State, Tracer, Unreachable, Version
 from tracejit.frontend.model.symbolic import (
     UNBOUND,
     Choice,
@@ -175,10 +175,10 @@ def _merge(t: Tracer, block: Node, edges: Sequence[Edge], live: frozenset[str] |
         snapshot and snapshot.serial > block.serial
     ):
         t.snapshot = None
-    for key in dict.fromkeys(key for state in states for key in state.anchors):
-        anchor, *others = (state.anchor(key) for state in states)
-        inside = anchor.guard is None or anchor.guard.serial > block.serial
-        t.anchors[key] = Anchor() if inside or any(x is not anchor for x in others) else anchor
+    for key in dict.fromkeys(key for state in states for key in state.versions):
+        version, *others = (state.version(key) for state in states)
+        inside = version.guard is None or version.guard.serial > block.serial
+        t.versions[key] = Version() if inside or any(x is not version for x in others) else version
 
 
 def _is_used(t: Tracer, ref: Ref, states: Sequence[State], slots: Sequence[Slot]) -> bool:

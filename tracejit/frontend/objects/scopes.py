@@ -6,13 +6,13 @@ import builtins
 import contextlib
 import operator
 import types
-from typing import Any
+from typing import Any, cast
 
-from tracejit.frontend.effects import opaque
+from tracejit.frontend.effects import opaque, reify
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.examples import UNKNOWN, example_for
-from tracejit.frontend.model.state import Anchor, Frame, Tracer
-from tracejit.frontend.model.symbolic import UNBOUND, Choice, Ref, Sym
+from tracejit.frontend.model.state import Frame, Tracer, Version
+from tracejit.frontend.model.symbolic import UNBOUND, Choice, ConstObject, Ref, Sym
 from tracejit.frontend.objects import containers, merging
 from tracejit.frontend.objects.attributes import write
 from tracejit.ir.originals import BUILTINS
@@ -28,34 +28,40 @@ def load_global(t: Tracer, frame: Frame, name: str) -> Sym:
         return example_for(t.stored[name]) if name in t.stored else UNKNOWN
 
     if frame.trusted:
-        return frame.globals[name] if name in frame.globals else BUILTINS[name]
+        return ConstObject(frame.globals[name] if name in frame.globals else BUILTINS[name])
     for scope in frame.globals, frame.globals.get("__builtins__", builtins):
         names = vars(scope) if isinstance(scope, types.ModuleType) else scope
         if name in names or (scope is frame.globals and name in t.stored):
             find = operator.itemgetter(name)
             with contextlib.suppress(outside.Missing):  # `t.stored` also holds attributes.
                 return outside.read(
-                    t, names, py.GET_ITEM, name, find=find, name=name, fallback=fallback
+                    t,
+                    ConstObject(names),
+                    py.GET_ITEM,
+                    name,
+                    find=find,
+                    name=name,
+                    fallback=fallback,
                 )
-        outside.test(t, names, Basic.LACKS, name)
+        outside.test(t, ConstObject(names), Basic.LACKS, name)
     raise ProgramRaises(f"the name {name!r} is not defined")
 
 
 def store_global(t: Tracer, frame: Frame, name: str, value: Sym) -> None:
-    write(t, py.SET_ITEM, frame.globals, name, value)
+    write(t, py.SET_ITEM, ConstObject(frame.globals), name, value)
 
 
 def new_cell(t: Tracer, name: str, value: Sym) -> Sym:
     site = (t.frame.site, name)
-    if site not in t.memory.real:
+    if site not in t.profile.real:
         return t.new(types.CellType, value, site)
-    contents = [] if value is UNBOUND else [opaque.real(t, value)]
-    cell = opaque.create(t, types.CellType, py.CALL, types.CellType, *contents)
+    contents = [] if value is UNBOUND else [reify.real(t, value)]
+    cell = reify.create(t, types.CellType, py.CALL, types.CellType, *contents)
     if contents:
         t.stored[cell] = value
-        anchor = t.anchor(CELLS)
-        written = anchor.written | {outside.identity(Basic.GET_CELL, cell): value}
-        t.anchors[CELLS] = Anchor(anchor.guard, written)
+        version = t.version(CELLS)
+        written = version.written | {outside.identity(Basic.GET_CELL, cell): value}
+        t.versions[CELLS] = Version(version.guard, written)
     return cell
 
 
@@ -66,7 +72,7 @@ def load_cell(t: Tracer, cell: Sym, name: str) -> Sym:
     if type(cell) is Ref:
         return merging.narrowed(t, t.heap[cell], why)
     if type(cell) is not Value:  # A real cell of trusted code, which never changes.
-        return cell.cell_contents
+        return ConstObject(cast(types.CellType, cell).cell_contents)
     find, fallback = operator.attrgetter("cell_contents"), lambda: containers.item_example(t, cell)
     try:
         return outside.read(t, cell, Basic.GET_CELL, find=find, name=name, fallback=fallback)

@@ -15,11 +15,11 @@ from __future__ import annotations
 import functools
 import itertools
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, cast
 
-from tracejit.frontend.effects import opaque
+from tracejit.frontend.effects import graph_breaks, reify
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.iterators import (
@@ -44,6 +44,7 @@ from tracejit.ir.values import (
     INT_MAX,
     SIZE_MAX,
     Object,
+    Value,
     index_in,
     is_array,
     is_scalar,
@@ -75,9 +76,11 @@ def as_sequence(t: Tracer, value: Sym) -> Sym:
         return Range(value.start, value.stop, value.step)
     if cls is range and type(value) is not Range:
         ends = [containers.attribute(t, value, name) for name in ("start", "stop", "step")]
-        return Range(*ends) if all(type_of(end) == INT for end in ends) else None
-    if isinstance(value, tuple | Range) or type(value) in (str, bytes, frozenset):
-        return value if type(value) is Range else tuple(value)
+        return Range(*map(index_in, ends)) if all(type_of(end) == INT for end in ends) else None
+    if type(value) is Range:
+        return value
+    if isinstance(value, tuple) or type(value) in (str, bytes, frozenset):
+        return tuple(cast("Iterable[Sym]", value))
     if is_array(value):
         if not value.type.ndim:
             raise ProgramRaises("a 0-d array is iterated")
@@ -93,7 +96,7 @@ def as_sequence(t: Tracer, value: Sym) -> Sym:
 
 def _take(t: Tracer, iterator: Ref) -> Sym:
     """The sequence under a symbolic iterator, which must be unstarted and have no other user."""
-    cursor = t.heap[iterator]
+    cursor: Cursor | Literal[Marker.TAKEN] = t.heap[iterator]
     if cursor is Marker.TAKEN or cursor.position != 0 or t.is_held(iterator):
         raise t.realise(iterator)
     return cursor.sequence
@@ -107,7 +110,7 @@ def make_iterator(
     kwargs: dict[str, Sym] | None = None,
 ) -> Sym:
     """`function(*args)`: a symbolic iterator over `sequence()`, or a real one if that is None."""
-    found = None if t.site in t.memory.real else sequence()
+    found = None if t.site in t.profile.real else sequence()
     if found is not None:
         return t.new(Iterator, Cursor(found, 0))
     kwargs = kwargs or {}
@@ -118,8 +121,8 @@ def make_iterator(
         or (wraps and function in _EAGER)
     ):
         bound = functools.partial(function, **kwargs) if kwargs else function
-        return opaque.unknown_operation(t, bound, *args)
-    operands = [function, *(opaque.real(t, arg) for arg in args), *kwargs.values()]
+        return graph_breaks.unknown_operation(t, bound, *args)
+    operands = [function, *(reify.real(t, arg) for arg in args), *kwargs.values()]
     call = py.Call(keywords=tuple(kwargs))
     why = "an iterator could not be made"
     result = t.exiting(Op.PYTHON, operands, call, effect=False, why=why).define(Object(Iterator))
@@ -138,8 +141,8 @@ def _iterates_without_user_code(value: Sym) -> bool:
     )
 
 
-def _item_example(t: Tracer, function: Any, args: tuple[Sym, ...]) -> Sym:
-    def of(value: Sym) -> Sym:
+def _item_example(t: Tracer, function: Any, args: tuple[Sym, ...]) -> Any:
+    def of(value: Sym) -> Any:
         return containers.last_item(t, value) if class_of(value) in (list, Iterator) else UNKNOWN
 
     if function is enumerate:
@@ -153,7 +156,7 @@ class _ElementOf(Partial):
     """Reads an array at an index, and does nothing else."""
 
 
-def over_elements(t: Tracer, array: Sym, function: Any) -> Ref:
+def over_elements(t: Tracer, array: Value, function: Any) -> Ref:
     """An iterator that gives `function(array, index)` for each index."""
     indices = Product(tuple(Range(0, size, 1) for size in t.settle(array).type.shape))
     return t.new(
@@ -190,7 +193,7 @@ def frozen(t: Tracer, sequence: Sym) -> Sym:
         return as_sequence(t, t.call(tuple, sequence))
     if type(sequence) is Entries or getattr(sequence, "function", None) is not None:
         return _items(t, sequence)
-    if type(sequence) in (Enumerated, Reversed):
+    if type(sequence) is Enumerated or type(sequence) is Reversed:
         inner = frozen(t, sequence.sequence)
         return None if inner is None else replace(sequence, sequence=inner)
     if type(sequence) is Zipped:
@@ -202,7 +205,7 @@ def frozen(t: Tracer, sequence: Sym) -> Sym:
 def drawn(t: Tracer, value: Sym) -> Sym:
     """`value`, or a list of its items if drawing them runs the user's code."""
     if outside.special_method(t, value, "__iter__"):
-        with t.sealing():
+        with t.mid_instruction():
             value = iterate(t, value)
     return t.call(list, value) if is_generator(value) else value
 
@@ -280,7 +283,7 @@ def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
     if type(sequence) is Product:
         return _combination(t, sequence.sequences, position)
     if type(sequence) is Entries:
-        key = sequence.keys[facts.constant(t, position, "a position in a dict")]
+        key: Sym = sequence.keys[facts.constant(t, position, "a position in a dict")]
         if sequence.name == "keys":
             return key
         value = containers.getitem(t, sequence.source, key)
@@ -295,7 +298,7 @@ def range_item(t: Tracer, whole: Range, key: Sym) -> Sym:
     size = length(t, whole)
     numbers.within(t, size, 0, SIZE_MAX, "a range is longer than any axis")
 
-    def at(position: Index) -> Sym:
+    def at(position: Index) -> Index:
         offset = _exact(t, np.multiply, position, whole.step)
         return _exact(t, np.add, whole.start, offset)
 
@@ -308,14 +311,16 @@ def range_item(t: Tracer, whole: Range, key: Sym) -> Sym:
 
 
 def _mapped(t: Tracer, function: Sym, items: tuple[Sym, ...]) -> Sym:
-    """Call a `map`'s function. `t.mapping` tells a graph break which maps to make real."""
-    outer = t.mapping
+    """Call a `map`'s function. `t.running_maps` tells a graph break which maps to make real."""
+    outer = t.running_maps
     if type(function) is not _ElementOf:  # A merge of branches may have rebuilt the function.
-        t.mapping = [t.maps[id(function)]] if id(function) in t.maps else [*t.maps.values()]
+        t.running_maps = (
+            [t.map_sites[id(function)]] if id(function) in t.map_sites else [*t.map_sites.values()]
+        )
     try:
         return t.call(function, *items)
     finally:
-        t.mapping = outer
+        t.running_maps = outer
 
 
 def factors(sequence: Sym) -> tuple[Sym, ...]:
@@ -329,7 +334,7 @@ def item_at(t: Tracer, sequence: Sym, positions: tuple[Index, ...]) -> Sym:
     """The item at a position in each of the sequence's `factors`."""
     if type(sequence) is Zipped:
         return _mapped(t, sequence.function, (item_at(t, sequence.sequences[0], positions),))
-    return tuple(item(t, *pair) for pair in zip(sequence.sequences, positions, strict=True))
+    return tuple(item(t, *pair) for pair in zip(factors(sequence), positions, strict=True))
 
 
 def _combination(t: Tracer, sequences: tuple[Sym, ...], position: Index) -> tuple[Sym, ...]:
@@ -354,9 +359,9 @@ def _combination(t: Tracer, sequences: tuple[Sym, ...], position: Index) -> tupl
 
 def must_unroll(t: Tracer, sequence: Sym) -> bool:
     """Whether the items differ too much in type for one loop body to serve them all."""
-    if type(sequence) in (Enumerated, Reversed):
+    if type(sequence) is Enumerated or type(sequence) is Reversed:
         return must_unroll(t, sequence.sequence)
-    if type(sequence) in (Zipped, Product):
+    if type(sequence) is Zipped or type(sequence) is Product:
         return any(must_unroll(t, part) for part in sequence.sequences)
     if type(sequence) is Range or is_array(sequence):
         return False

@@ -56,7 +56,7 @@ def _native(
     methods = python_methods if class_of(receiver) is Random else numpy_methods
     if methods is numpy_methods and not locking.may_hold_lock(t):
         return None
-    result = methods.draw(t, receiver, name, args, kwargs)
+    result: Sym = methods.draw(t, receiver, name, args, kwargs)
     if result is not None:
         t.snapshot = snapshots.after(t, result)
     return result

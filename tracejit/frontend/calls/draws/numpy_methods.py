@@ -25,7 +25,7 @@ from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
-from tracejit.ir.values import FLOAT, INT, Operand, Scalar, Value, index_in, is_array
+from tracejit.ir.values import FLOAT, INT, Operand, Scalar, Value, index_in, is_array, operand_in
 from tracejit.ops import creation, elementwise, facts, numbers, reductions
 
 #: How far probabilities may sum from 1. NumPy allows 1.49e-8, but sums them more precisely.
@@ -110,11 +110,12 @@ def draw(
     sizes = () if size is None else size if type(size) is tuple else (size,)
     if (size is not None and not sizes) or not all(is_number(n, "iu") for n in sizes):
         return None
+    shape = tuple(map(operand_in, sizes))
     if name != INTEGER_METHOD[cls]:
-        return _distribution(t, receiver, _SYNONYMS.get(name, name), list(given.values()), sizes)
+        return _distribution(t, receiver, _SYNONYMS.get(name, name), list(given.values()), shape)
     low, high = (0, given["low"]) if given["high"] is None else given.values()
     is_whole = is_number(low, "iu") and is_number(high, "iu")
-    return sample_integer(t, receiver, low, high, sizes) if is_whole else None
+    return sample_integer(t, receiver, low, high, shape) if is_whole else None
 
 
 @functools.cache
@@ -166,9 +167,9 @@ def _weighted(t: Tracer, receiver: Sym, chances: Value) -> Index:
     is_sound = apply(
         np.logical_and, apply(np.greater_equal, chances, 0), apply(np.less, chances, 2)
     )
-    t.check(t.call(np.all, is_sound), why)
-    running = t.call(np.cumsum, chances)
-    total = t.call(operator.getitem, running, -1)
+    t.check(operand_in(t.call(np.all, is_sound)), why)
+    running = operand_in(t.call(np.cumsum, chances))
+    total = operand_in(t.call(operator.getitem, running, -1))
     t.check(apply(np.less, apply(np.absolute, apply(np.subtract, total, 1)), _TOLERANCE), why)
     unit = sample(t, receiver, "random", [], FLOAT)
     passed = apply(np.less_equal, apply(np.divide, running, total), unit)
@@ -178,7 +179,7 @@ def _weighted(t: Tracer, receiver: Sym, chances: Value) -> Index:
 def _distribution(
     t: Tracer, receiver: Sym, name: str, given: Sequence[Sym], size: Sizes
 ) -> Operand | None:
-    pairs, operands = list(zip(_PARAMETERS[name], given, strict=True)), []
+    pairs, operands = list(zip(_PARAMETERS[name], map(operand_in, given), strict=True)), []
     if not all(is_number(x, "iu" if parameter.is_whole else "iuf") for parameter, x in pairs):
         return None
     for parameter, value in pairs:

@@ -21,7 +21,7 @@ from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
-from tracejit.ir.values import FLOAT, INT, index_in, type_of
+from tracejit.ir.values import FLOAT, INT, index_in, operand_in, type_of
 from tracejit.ops import facts, numbers
 
 _ARITIES = {
@@ -48,17 +48,22 @@ def draw(
     if not fits or not _is_unpatched(t, receiver):
         return None
     if name == "choice":
-        position, chosen = index_in(sample_integer(t, receiver, 0, len(items))), items[0]
+        position, chosen = (
+            index_in(sample_integer(t, receiver, 0, len(items))),
+            operand_in(items[0]),
+        )
         for k, item in enumerate(items[1:], 1):
-            chosen = numbers.select(t, facts.compare(t, np.equal, position, k), item, chosen)
+            chosen = numbers.select(
+                t, facts.compare(t, np.equal, position, k), operand_in(item), chosen
+            )
         return chosen
     if name in ("randint", "randrange"):
         low, high = [0, *items][-2:]
         high = numbers.binary(t, np.add, high, int(name == "randint"))
         return sample_integer(t, receiver, low, high) if is_number(high, "i") else None
-    for whole in (x for x in items if type_of(x) == INT):  # Python subtracts them exactly.
+    for whole in (index_in(x) for x in items if type_of(x) == INT):  # Python subtracts exactly.
         numbers.within(t, whole, -numbers.EXACT, numbers.EXACT, "an int is too large for a float")
-    operands = [numbers.to_float(t, x) for x in items]
+    operands = [numbers.to_float(t, operand_in(x)) for x in items]
     if name == "expovariate":
         t.check(numbers.test(t, np.not_equal, operands[0], 0.0), INVALID)
     return sample(t, receiver, name, operands, FLOAT).operand

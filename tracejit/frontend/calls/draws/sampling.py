@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from random import Random
-from typing import Any
+from typing import Any, TypeGuard
 
 from numpy.random import Generator, RandomState
 
-from tracejit.frontend.effects import opaque
+from tracejit.frontend.effects import graph_breaks, opaque
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of, is_concrete
 from tracejit.ir.ops import Op
@@ -37,7 +37,7 @@ MAX_OPTIONS = 16
 INVALID = "a distribution's parameter is out of range"
 
 
-def is_number(value: Sym, kinds: str = "biuf") -> bool:
+def is_number(value: Sym, kinds: str = "biuf") -> TypeGuard[Operand]:
     is_huge = type(value) is int and not INT_MIN <= value <= INT_MAX
     return is_scalar(value) and type_of(value).dtype.kind in kinds and not is_huge
 
@@ -48,7 +48,7 @@ def sample(
     shape = views.as_shape(t, size)
     method = getattr(cls := class_of(receiver), name)
     if is_concrete(receiver):  # A kernel is given its generator.
-        receiver = opaque.at_entry(t, py.COPY, receiver)
+        receiver = graph_breaks.at_entry(t, py.COPY, receiver)
     node = opaque.native_effect(t, Op.DRAW, method, [receiver, *operands])
     node.needs_gil = cls is Random
     t.snapshot = None  # The caller takes a new one, once it has the method's result.

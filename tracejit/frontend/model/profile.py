@@ -1,0 +1,77 @@
+"""What tracing and running a function have taught us, for its next trace to use."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracejit.frontend.model import examples
+from tracejit.frontend.model.symbolic import Site
+from tracejit.reasons import Note
+
+
+@dataclass
+class Profile:
+    """Lessons about one function. They hold no array or object of the user's."""
+
+    #: Jits a function with the same options. The runtime supplies it.
+    wrap: Callable[[Any], Any] | None = None
+    #: False for a gradient. See `Recorder.has_plain_function`.
+    has_plain_function: bool = True
+
+    # These come from the restarts of one trace, and hold only for that trace.
+    #: Where an object must be created for real, because it escapes or changes shape.
+    real: set[Site] = field(default_factory=set)
+    unrolled: set[Site] = field(default_factory=set)
+    #: Where CPython takes over for the rest of the call, and why.
+    handovers: dict[Site, Note] = field(default_factory=dict)
+    #: Branches that a guard decides, because their arms build different containers.
+    decided: set[Site] = field(default_factory=set)
+    #: Helpers that are too large to copy at each call, with an example of their result.
+    separate: dict[types.CodeType, Any] = field(default_factory=dict)
+    #: Variables that must outlast their last use, for a finaliser or a callee to find.
+    kept: dict[types.CodeType, set[str]] = field(default_factory=dict)
+    #: Where Python is given an array to keep.
+    escapes: set[Site] = field(default_factory=set)
+
+    #: Code that calls itself, and so is specialised on the values that steer it.
+    recursive: set[types.CodeType] = field(default_factory=set)
+    #: The jitted function through which each separate helper is called.
+    wrappers: dict[types.CodeType, Any] = field(default_factory=dict)
+    #: Stand-ins for what turned up at run time, where tracing could not tell.
+    observed: dict[Site, Any] = field(default_factory=dict)
+    #: Guards whose assumptions have failed.
+    loose: set[Site] = field(default_factory=set)
+    #: The constants seen in each place. One that keeps changing is generalised.
+    seen: dict[Site, set[Any]] = field(default_factory=dict)
+    #: The labels of the ints that traces must no longer take for constants.
+    varying: set[str] = field(default_factory=set)
+    _frames: dict[Any, Site] = field(default_factory=dict)
+
+    def begin_trace(self) -> None:
+        for lessons in (self.real, self.unrolled, self.handovers, self.decided, self.separate):
+            lessons.clear()
+        self.kept.clear()
+        self.escapes.clear()
+
+    def frame_site(self, caller: Site, code: types.CodeType) -> Site:
+        """A short name for a call. Hashing code takes time in proportion to its length."""
+        return self._frames.setdefault((caller, code), (len(self._frames),))
+
+    def learn(self, site: Site, value: Any) -> bool:
+        """Remember what turned up at `site`. Returns whether a new trace could use that."""
+        found = examples.remembered(value)
+        if site in self.observed:
+            found = examples.widened(self.observed[site], found)
+            if found is self.observed[site]:
+                return False
+        self.observed[site] = found
+        return True
+
+    def is_steady(self, site: Site, value: Any, allowed: int) -> bool:
+        values = self.seen.setdefault(site, set())
+        if len(values) <= allowed:
+            values.add(value)
+        return len(values) <= allowed
