@@ -1,6 +1,6 @@
 """What a class defines, found without running any of its code.
 
-Nothing here is guarded. The tracer puts these questions through `lookups.py`.
+Nothing here is guarded. The tracer asks through `guards/lookups.py`, which guards each answer.
 """
 
 from __future__ import annotations
@@ -30,12 +30,13 @@ _NOT_OPERATORS = ("__new__", "__init__", "__annotate", "__class_getitem__", "__p
 
 
 def in_class(cls: type, name: str, after: type | None = None) -> Any:
+    """The unbound entry for `name`, or `ABSENT`. With `after`, search as `super` does."""
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
     return next((vars(base)[name] for base in bases if name in vars(base)), ABSENT)
 
 
 def is_immutable(cls: type) -> bool:
-    """Whether its attributes can never be set, as is so of most classes written in C."""
+    """Whether a class's attributes can never be set, as is so of most classes written in C."""
     return all(base.__flags__ & 1 << 8 for base in cls.__mro__)
 
 
@@ -55,7 +56,10 @@ def home_of(entry: Any) -> str:
 
 
 def kind_of_entry(cls: type, name: str, after: type | None = None) -> Any:
-    """All that the tracer may take from an entry without reading it, in terms of no one process."""
+    """What kind of thing a class holds under `name`, described alike in every process.
+
+    The tracer may rely on this much without reading the entry itself.
+    """
     return _kind_of(in_class(cls, name, after))
 
 
@@ -85,7 +89,7 @@ def is_abstract(cls: type) -> bool:
 
 
 def _is_users(entry: Any) -> bool:
-    """Whether it can be called, and is neither written in C nor made by `enum` or `namedtuple`."""
+    """Whether an entry is callable, and neither written in C nor made by `enum` or `namedtuple`."""
     is_callable = any(in_class(type(entry), name) is not ABSENT for name in ("__call__", "__get__"))
     is_builtin = type(entry) in (*_OF_C, types.BuiltinFunctionType)
     return is_callable and not is_builtin and home_of(entry) not in ("enum", "collections")
@@ -133,7 +137,7 @@ def set_own_attribute(instance: Any, name: str, value: Any) -> None:
 
 
 def is_named_tuple(cls: Any) -> bool:
-    """Whether it is a class of named tuples that are no more than their items."""
+    """Whether `cls` is a named tuple that adds no state and overrides no tuple behaviour."""
     return (
         isinstance(cls, type)
         and issubclass(cls, tuple)

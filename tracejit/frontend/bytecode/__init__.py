@@ -1,8 +1,12 @@
-"""The only package that knows the version of CPython.
+"""Decoding and resuming bytecode. This is the only package that knows the version of CPython.
 
-`native` reads and writes CPython's instructions, `translate` turns them into ours, and
-`reenter` builds the code that enters a function part of the way through, and to which
-`loop_hooks` adds a way out at each loop.
+- `native`: reading and writing CPython's instructions.
+- `instructions`, `translate`: our own instruction set, and the translation into it.
+- `cfg`: blocks, loops and liveness.
+- `resume`: checking a frame's state and handing it back to CPython.
+- `reenter`: building the code that enters a function part of the way through.
+- `loop_hooks`: giving that code a way back to compiled code at each loop.
+- `cache`: results kept for each code object.
 """
 
 from __future__ import annotations

@@ -56,7 +56,7 @@ class Block:
 
 
 class Flow:
-    """What is known of a code object before it runs. It holds no reference to it."""
+    """The control-flow graph and liveness of a code object, which it does not keep alive."""
 
     def __init__(self, code: CodeType) -> None:
         self._listing = decoded = listing(code)
@@ -99,7 +99,7 @@ class Flow:
             for target in targets + hidden_edges[index]:
                 sources[target].append(index)
 
-        # Working in rounds lets changes travel together, and not once for each local.
+        # Each round updates all locals at once, as the bits of a mask.
         masks = [0] * len(instructions)
         stale = set(range(len(instructions)))
         while stale:

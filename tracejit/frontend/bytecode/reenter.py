@@ -17,7 +17,7 @@ from tracejit.frontend.bytecode.native import NULL_FIRST, VERSION, Native, assem
 from tracejit.frontend.bytecode.translate import LOOP_ENDING, PREPARE_CALL, Listing, Step, listing
 from tracejit.frontend.classes import bind_special
 
-#: These run no code of the user's, or leave nothing to carry on with.
+#: No frame resumes in the middle of these. They run no user code, or leave nothing to do after.
 _NEVER_PENDING = frozenset(
     {
         *(Opcode.NOP, Opcode.UNSUPPORTED, Opcode.NULL, Opcode.POP, Opcode.COPY, Opcode.SWAP),
@@ -122,7 +122,7 @@ class Prologue:
                 self.emit("POP_TOP")
 
     def draw_prelude(self) -> None:
-        """Unpacking runs code of ours under the instruction's handler, and looks for no signal."""
+        """Run the prelude under the instruction's handler. Unlike a call, this takes no signal."""
         self.emit("UNPACK_SEQUENCE", 1).handler = self.origin.handler
         self.emit("POP_TOP")
         self.jump("JUMP_FORWARD", self.index)

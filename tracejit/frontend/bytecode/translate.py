@@ -135,7 +135,7 @@ class Listing:
     """A decoded code object. It holds no reference to the original."""
 
     instructions: tuple[Instruction, ...]
-    #: For each instruction, the run of CPython's that its group stands for.
+    #: For each instruction, the instructions of CPython's that its group stands for.
     origins: tuple[list[Native], ...]
     #: For each instruction, where else control may go than its opcode says: to a handler,
     #: or to the target of an unsupported jump.

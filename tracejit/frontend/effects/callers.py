@@ -37,12 +37,13 @@ from tracejit.ir.values import Value, is_numeric
 _DEBUGGING = frozenset({"inspect", "traceback", "pdb", "bdb", "code"})
 #: These call functions that they were given earlier, which may look past them.
 _WRAPPING = frozenset({"contextlib", "functools", "_functools", "unittest", "__main__"})
+#: The packages that never look at their callers' variables.
 _BLIND = sys.stdlib_module_names - _DEBUGGING - _WRAPPING
 _BLIND |= {"numpy", "scipy", "matplotlib", "tqdm", "tracejit"}
 _LOOKING_NAMES = frozenset({"f_locals", "getargvalues", "set_trace", "breakpoint"})
 #: What a callee resolves to when there is no telling what it runs.
 _ANY_CODE = (None, types.FunctionType, types.MethodType)
-#: So many functions are searched, from the callee down.
+#: At most this many functions are searched, from the callee down.
 _MAX_SEARCHED = 64
 
 
@@ -64,7 +65,7 @@ EVERYTHING = Sight(None, may_change=True)
 
 
 def sight_of(t: Tracer, function: Sym, args: Sequence[Sym]) -> Sight | None:
-    """None if the callee does not look."""
+    """The variables that a callee may look at, or None if it looks at no frames."""
     given = list(reachable(args, t.heap))
     callee = _resolved(function)
     callbacks = [x for x in map(_resolved, given) if _is_code(x)]
@@ -93,13 +94,13 @@ def sight_of_the_rest(function: Sym, code: types.CodeType, is_handed_over: bool)
 
 
 def takes_weak_references(function: Sym, args: Sequence[Sym]) -> bool:
-    """Whether it belongs to `weakref`, or works on one of that module's containers."""
+    """Whether a function belongs to `weakref`, or works on one of that module's containers."""
     packages = map(_package, (_resolved(function), *map(class_of, args[:1])))
     return not {"weakref", "_weakref", "_weakrefset"}.isdisjoint(packages)
 
 
 def may_make_finaliser(function: Sym, *args: Sym) -> bool:
-    """Whether to suspect a result whose class is unknown, or does not show a finaliser.
+    """Whether a call may return an object with a finaliser, though its example shows none.
 
     Operators and numeric functions are not suspected. They are most of what runs in Python while
     a first trace waits to learn its types.

@@ -36,7 +36,7 @@ _MOST_KEYS = 64
 
 
 def is_inert(container: Any, limit: int | None, keys_only: bool) -> bool:
-    """The scan. It gives up, with False, after `limit` items."""
+    """Scan a real container for objects with operators. Give up, with False, after `limit`."""
     is_flat = keys_only or not isinstance(container, dict)
     if limit is not None and len(container) > limit:
         return False
@@ -123,7 +123,7 @@ def may_run_code(t: Tracer, operands: Iterable[Sym], is_read_whole: bool = False
 
 
 def search_may_run_code(t: Tracer, container: Sym, key: Sym) -> bool:
-    """The same for a search, in which a dict compares only its keys."""
+    """Like `may_run_code`, for a search, in which a dict compares only its keys."""
     if not outside.is_object(container) or class_of(container) is not dict:
         return may_run_code(t, [container, key])
     is_safe = _is_known_inert(t, [container]) or _scanned(t, container, False, keys_only=True)
@@ -161,7 +161,7 @@ def guard_plain_keys(t: Tracer, table: Value) -> bool:
 
 
 def changes(t: Tracer, stored: Sequence[Sym], runs_code: bool = False) -> list[Place]:
-    """What is changed by putting these in a real container."""
+    """The places that are changed by putting these values in a real container."""
     if runs_code:
         return [ANYTHING]
     return [ITEMS] if _is_known_inert(t, stored) else [ITEMS, World.CONTENTS]
@@ -170,7 +170,7 @@ def changes(t: Tracer, stored: Sequence[Sym], runs_code: bool = False) -> list[P
 def evaluate(
     t: Tracer, runs_code: bool, operation: Operation, operands: Sequence[Sym], found: Any
 ) -> Sym:
-    """An expression that changes nothing, unless it runs the user's code."""
+    """Record an expression that changes nothing, unless it runs the user's code."""
     if runs_code:
         return opaque.effect(t, operation, operands, [ANYTHING], found, keeps=False)
     return opaque.pure(t, operation, operands, found)

@@ -51,7 +51,7 @@ def _may_be_traced(function: Sym) -> bool:
 
 
 def may_stop_iteration(t: Tracer) -> None:
-    """Only a real `map` takes a StopIteration from its function for its own end."""
+    """Make any running `map` real, since it must end if its function raises StopIteration."""
     if t.running_maps:
         t.profile.real.update(t.running_maps)
         raise Restart
@@ -102,7 +102,7 @@ def unknown_operation(t: Tracer, function: Any, *args: Sym, found: Any = UNKNOWN
 
 
 def _describe(operands: Sequence[Sym]) -> str:
-    """The operand that the tracer does not understand."""
+    """Name the operand that the tracer does not understand."""
     for operand in operands:
         if outside.is_unknown(operand):
             return f"{operand.label or 'a value'}, whose type varies,"
@@ -143,7 +143,7 @@ def typed_item(t: Tracer, raw: Value, found: Any) -> Sym:
 
 
 def require_quiet_errors(t: Tracer) -> None:
-    """Kernels cannot stop at one operation, so hand over if an error now has to."""
+    """Exit if a floating-point error would now raise, as a kernel cannot stop at one operation."""
     require(snapshots.new_guard(t), py.CALL, float_errors.are_quiet)
 
 

@@ -34,7 +34,7 @@ from tracejit.ir.python.effects import ANYTHING, Field, Place
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Object, Value, is_array
 
-#: These hold nothing that the program could miss.
+#: A program cannot tell when an object of these classes is freed.
 _INERT = (
     str, bytes, int, range, np.errstate, FLAGS_TYPE,
     np.random.Generator, np.random.RandomState, random.Random,
@@ -61,21 +61,21 @@ def following(t: Tracer, frame: Frame, kept: Iterable[str] = ()) -> Iterator[Non
 
 
 def _is_argument(t: Tracer, value: Value) -> bool:
-    """The caller holds these until the call ends."""
+    """Whether a value is an argument, which the caller keeps alive until the call ends."""
     if value.node is None or value.node.op is not Op.PYTHON or value.since != t.entry.serial:
         return False
     return any(type(x) is Value and x.node is None for x in value.node.inputs)
 
 
-def _matters(t: Tracer, value: Value) -> bool:
-    """Whether it is an object that has, or might hold, a finaliser."""
+def _may_have_finaliser(t: Tracer, value: Value) -> bool:
+    """Whether a value is an object that has, or might hold, a finaliser."""
     return outside.is_object(value) and class_of(value) not in _INERT and not _is_argument(t, value)
 
 
 def watch(t: Tracer, values: Iterable[Sym]) -> None:
     """Watch the objects among these values, whatever their examples suggest."""
     for value in reachable(values, t.heap):
-        if type(value) is Value and _matters(t, value):
+        if type(value) is Value and _may_have_finaliser(t, value):
             _watch(t, value)
 
 
@@ -85,7 +85,7 @@ def _watch(t: Tracer, value: Value) -> None:
 
 
 def lend(t: Tracer, *values: Sym) -> None:
-    """Python is taking weak references to objects, or the address of an array."""
+    """Watch values to which Python takes a weak reference, or whose address it takes."""
     for base in map(root_of, filter(is_array, values)):
         if not _is_argument(t, base):
             _watch(t, base)
@@ -100,14 +100,14 @@ def made(t: Tracer, result: Sym, found: Any, operands: Sequence[object]) -> None
 
 
 def bind(t: Tracer, frame: Frame, name: str, value: Sym, is_parameter: bool = False) -> None:
-    """A variable has taken a value, which must last until the variable lets go of it."""
+    """Note that a variable has taken a value, and keep the value alive for as long as needed."""
     for item in () if frame.trusted else reachable([value], {}):
         if type(item) is not Value or item in t.watched:
             continue
         is_from_entry = item.since == t.entry.serial
         if is_array(item) and (is_parameter or not is_from_entry or _is_argument(t, item)):
             continue
-        if not is_array(item) and not _matters(t, item):
+        if not is_array(item) and not _may_have_finaliser(t, item):
             continue
         # To pass an object on would keep a loop from being native.
         if not (t.avoids_python and is_from_entry) and has_finaliser(_example(t, item)):
@@ -136,7 +136,7 @@ def _example(t: Tracer, value: Value) -> Any:
 def _is_watched(t: Tracer, value: object) -> bool:
     if type(value) is not Value or not t.watched:
         return False
-    if value.node is None or not value.node.op.is_jump_target or not _matters(t, value):
+    if value.node is None or not value.node.op.is_jump_target or not _may_have_finaliser(t, value):
         return value in t.watched
     # What a merge gives may be any watched object of its class.
     return class_of(value) is None or any(class_of(x) is class_of(value) for x in t.watched)
@@ -161,7 +161,7 @@ def must_be_passed(t: Tracer, value: Sym) -> bool:
 
 
 def _needs_holding(t: Tracer, value: Sym) -> bool:
-    """Whether it leads to a watched value. In a loop, those still held outside do not count."""
+    """Whether a value holds a watched one. In a loop, those still held outside do not count."""
     held = _watched_in(t, [value]) if t.watched else []
     return bool(held) and not (t.avoids_python and all(_is_still_outside(t, x) for x in held))
 
@@ -183,7 +183,7 @@ def letting_go(t: Tracer, values: Sequence[Sym]) -> Iterator[None]:
     heap = dict(t.heap) if held else {}
     yield
     if any(t.heap.get(ref) is not contents for ref, contents in heap.items()):
-        _keep_holders(t)  # It may have been put in a variable's container.
+        _keep_holders(t)  # A watched value may now be in a variable's container.
     if not held or t.versions[ANYTHING] is not version or not t.frame.resumable:
         return
     roots = [x for frame in t.frames for x in (*frame.locals.values(), *frame.stack)]
@@ -197,7 +197,7 @@ def letting_go(t: Tracer, values: Sequence[Sym]) -> Iterator[None]:
 
 
 def _is_still_outside(t: Tracer, value: Value) -> bool:
-    """Whether the place that it was read from still holds it, as nothing at all has changed."""
+    """Whether a value is still held where it was read from, as nothing has been written since."""
     guards = [version.guard for version in t.versions.values()]
     return _is_read_from_outside(value) and all(x and x.serial <= value.since for x in guards)
 
@@ -207,7 +207,7 @@ def _is_read_from_outside(value: Value) -> bool:
 
 
 def leave(t: Tracer, result: Sym) -> None:
-    """The top frame returns, and holds nothing but its result from now on."""
+    """Release the variables of the top frame as it returns, in CPython's order."""
     frame = t.frame
     if len(t.frames) == 1 and not t.avoids_python and id(result) in t.originals:
         # Two tuples that were returned on different paths would be merged item by item.

@@ -42,7 +42,7 @@ def _is_ignored(t: Tracer) -> bool:
 
 
 def typed_result(t: Tracer, node: Node, found: Any, is_unknown: bool = False) -> Sym:
-    """The result of a node, with the type that `found` or an earlier run suggests."""
+    """The result of a node, guarded to have the type that `found` or an earlier run suggests."""
     raw = node.result
     if found is _NO_RESULT or _is_ignored(t):
         return None if found is _NO_RESULT else raw
@@ -60,7 +60,7 @@ def typed_result(t: Tracer, node: Node, found: Any, is_unknown: bool = False) ->
 
 
 def _share_items(t: Tracer, operands: Sequence[Sym]) -> None:
-    """A result may hold the items of operands that are themselves copied."""
+    """Make the operands' items real. The operands may be copies, but the result shares items."""
     rechecks.escapes(t, operands)
     for operand in operands:
         for item in children(operand, t.heap):
@@ -154,7 +154,7 @@ def effect(
 
 
 def native_effect(t: Tracer, op: Op, fn: Any, operands: Sequence[object]) -> Node:
-    """An APPEND or a DRAW, which cannot fail and so needs no snapshot."""
+    """Record an APPEND or a DRAW, which cannot fail and so needs no snapshot."""
     _snapshot_if_it_raises(t)  # A signal's exception must still find the handlers.
     node = t.emit(op, operands, fn, effect=True, visible=True)
     node.snapshot = None
@@ -172,6 +172,7 @@ def effect_call(
     keeps: bool = True,
     declared: Effects = ANY_EFFECTS,
 ) -> Sym:
+    """An `effect` that is a call from the user's frames."""
     given, changes = [*args, *kwargs.values()], list(changes)
     sight = callers.sight_of(t, function, given) if ANYTHING in changes else None
     call, operands = stub_calls.through_stubs(

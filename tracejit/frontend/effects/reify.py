@@ -59,13 +59,13 @@ def original(t: Tracer, value: Sym) -> Sym:
     if id(value) not in t.originals:
         return value
     raw = t.originals[id(value)][1]
-    # As operands, its arrays are seen to go wherever it goes.
+    # Its arrays are operands too, so that alias analysis sees them go where it goes.
     arrays = filter(is_array, reachable([value], {}))
     return create(t, class_of(value), py.COPY, raw, *arrays)
 
 
 def real(t: Tracer, value: Sym, copy: bool = False) -> Any:
-    """An operand for `value`. With `copy`, nobody will keep or change what it holds."""
+    """An operand for the real `value`. `copy` promises that Python will not keep or change it."""
     if not copy:
         rechecks.escapes(t, [value])
     if parts(value) and id(value) in t.originals:
@@ -86,7 +86,7 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Any:
         t.profile.real.update([*(ref.site for ref in refs), *unmade])
         raise Restart
     for ref in refs:
-        if ref.cls is Iterator and t.is_held(ref):  # Even to look at one is to change it.
+        if ref.cls is Iterator and t.is_held(ref):  # Reading an iterator advances it.
             raise t.realise(ref)
     operands: list[Any] = []
     operation = _display(t, value, operands) if len(set(refs)) == len(refs) else None
@@ -106,7 +106,7 @@ def finished(t: Tracer, function: Closure) -> Closure:
 
 
 def create(t: Tracer, cls: type | None, operation: Operation, *operands: object) -> Value:
-    """A new object, from an expression that cannot fail."""
+    """Record a new object, from an expression that cannot fail."""
     node = t.emit(Op.PYTHON, operands, operation, effect=False, removable=True)
     node.snapshot = None
     result = node.define(Object(cls))
@@ -115,7 +115,7 @@ def create(t: Tracer, cls: type | None, operation: Operation, *operands: object)
 
 
 def test(t: Tracer, operation: Operation, *operands: object) -> Value:
-    """A bool, from an expression that cannot fail."""
+    """Record a bool, from an expression that cannot fail."""
     result = create(t, None, operation, *operands)
     t.watched.discard(result)
     result.type, result.low, result.high = BOOL, 0, 1

@@ -27,15 +27,15 @@ Local = tuple[str, bool]
 
 
 class WithLocals(functools.partial[Any]):
-    """A stub that has been given the locals, and so is called as one without any is."""
+    """A stub with its locals already bound, which is then called like any other."""
 
 
 class Shape(NamedTuple):
     """The parameters of a stub."""
 
-    #: None if nobody will look, so that it may leave its own parameters in view.
+    #: The user's locals. None if no callee will look, so the stub need not hide its own.
     variables: tuple[Local, ...] | None
-    #: How many more it takes by position, to pass on. The function is one of them.
+    #: The number of other positional parameters, which it passes on. The function is one.
     passed: int
     has_keywords: bool
 

@@ -1,1 +1,8 @@
-"""Reading what the call did not create, so that each answer joins a guard."""
+"""What a trace assumes of the outside world, and the tests that keep those assumptions true.
+
+- `outside`: reading arguments, globals and attributes, and guarding what was found.
+- `lookups`: looking into classes.
+- `rechecks`: testing arrays again after unknown code has run.
+- `polls`: repeating reads in a long loop, since a signal handler or thread may change them.
+- `resize`: leaving to Python a call that uses `ndarray.resize`.
+"""

@@ -1,4 +1,4 @@
-"""The tracer's only way to look into a class. Each answer, a miss too, joins a guard."""
+"""The tracer's only way to look into a class. Every answer is guarded, even a miss."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def ask(t: Tracer, cls: type, question: Question, *args: Any) -> Any:
 
 
 def find(t: Tracer, cls: type | None, name: str, after: type | None = None) -> Any:
-    """What the class holds under `name`, or `ABSENT`, as also where the class is not known.
+    """What the class holds under `name`, or `ABSENT` if it has none or is unknown.
 
     Only its kind is guarded (see `classes.kind_of_entry`). `outside.class_entry` reads its value.
     """
@@ -71,7 +71,7 @@ def has_plain_lookup(t: Tracer, cls: type) -> bool:
 
 
 def admit(t: Tracer, cls: type) -> None:
-    """Guard what is taken for granted of an object from outside, wherever one turns up."""
+    """Guard the facts about a class that the tracer assumes of any object from outside."""
     if classes.inherits(cls, tuple):
         ask(t, cls, classes.is_named_tuple)
     elif classes.is_enum(cls):

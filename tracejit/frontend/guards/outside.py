@@ -1,7 +1,8 @@
 """Reading what the call did not create: arguments, globals, cells and attributes.
 
-Each read joins the earliest guard since which its source cannot have changed. For a
-function without side effects, that is the guard at entry.
+Each read is hoisted to the earliest guard after the last write that could change it (see
+`Version`). For a function without side effects, that is the guard at entry. The guard then tests
+that the value is like the one that was traced (see `adopt`).
 """
 
 from __future__ import annotations
@@ -74,6 +75,7 @@ MAX_CONSTANTS = 8
 
 
 def is_object(value: Sym) -> TypeGuard[Value]:
+    """Whether a value is a real Python object, other than a number or array, at run time."""
     return type(value) is Value and type(value.type) is Object
 
 
@@ -93,7 +95,7 @@ def label(value: Sym) -> str:
 
 
 def guard_for(t: Tracer, base: Sym, *places: Place) -> Node:
-    """The earliest guard that has `base`, and since which none of the places has changed."""
+    """The earliest guard at which `base` is known, and after which none of the places changes."""
     if len(places) > 1:
         return max((guard_for(t, base, place) for place in places), key=lambda node: node.serial)
     own = base.guard if type(base) is Value else None
@@ -116,7 +118,7 @@ def _places_read(operation: Operation, *operands: object) -> Places:
 
 
 def identity(operation: Operation, *operands: object) -> tuple[Any, ...]:
-    """What a read is known by within one trace."""
+    """The key that equal reads share within one trace."""
     return (operation, *map(key_of, operands))
 
 
@@ -178,12 +180,12 @@ def read(
 
 
 def read_key(operation: Operation, *operands: Any) -> tuple[Any, ...]:
-    """What a read of real objects is known by, for as long as they live."""
+    """The key of a read of real objects. It is valid for as long as they live."""
     return (operation, *[x if type(x) in (int, str) else id(x) for x in operands])
 
 
 def class_entry(t: Tracer, cls: type, name: str, after: type | None = None) -> Sym:
-    """What the class holds under `name`, before any binding. There has to be something."""
+    """What the class holds under `name`, before any binding. The entry must exist."""
     found, text = lookups.find(t, cls, name, after), f"{cls.__name__}.{name}"
     if after is None and not is_immutable(cls) and lookups.intercepts(t, found, "__get__"):
         entry = py.CallMethod("entry", declared=reading(World.CLASSES))
@@ -212,7 +214,7 @@ def special_method(t: Tracer, value: Sym, name: str) -> Sym:
 
 
 class Missing(Exception):
-    """What was to be read is not there when the call begins."""
+    """The attribute, item or variable to be read does not exist when the call begins."""
 
 
 def test(
@@ -227,13 +229,13 @@ def test(
 
 
 def test_own(t: Tracer, base: Sym, name: str, is_there: bool) -> None:
-    """Depend on whether an object's own `__dict__` has an attribute."""
+    """Guard on whether an object's own `__dict__` has an attribute."""
     condition = (Basic.CONTAINS if is_there else Basic.LACKS).of(py.GetAttr("__dict__"))
     test(t, base, condition, name, changed_by=(Field(name),))
 
 
 def test_answer(t: Tracer, question: Callable[[], bool], answer: bool, *places: Place) -> None:
-    """Depend on what a function of ours says about the state of the process."""
+    """Guard on what a function of ours says about the state of the process."""
     test(t, question, py.CALL if answer else py.NOT.of(py.CALL), changed_by=places)
 
 
@@ -321,6 +323,7 @@ def adopt(
 
 
 def _is_made_per_call(t: Tracer, site: Site, cls: type) -> bool:
+    """Whether a class seems to be defined anew for each call, so that a guard on it would fail."""
     is_local = "<locals>" in cls.__qualname__ or is_named_tuple(cls)
     return is_local and not t.profile.is_steady((site, cls.__qualname__), id(cls), MAX_CONSTANTS)
 

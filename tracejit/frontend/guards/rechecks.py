@@ -24,7 +24,7 @@ from tracejit.numpy_internals import C_CONTIGUOUS, CONTIGUITY, WRITEABLE
 from tracejit.ops.facts import require
 from tracejit.reasons import Reason, Unsupported
 
-#: Among the versions of a path while a check is due on it.
+#: A key in `t.versions` while a check is due, so that merging paths carries it along.
 _DUE = "a check of the arrays"
 
 
@@ -35,7 +35,7 @@ def after_unknown_code(t: Tracer) -> None:
 
 
 def escapes(t: Tracer, values: Iterable[Sym]) -> None:
-    """Python may keep these values. From now on it may reach arrays that the call has made.
+    """Note that Python may keep these values, and so reach arrays that the call has made.
 
     That is remembered for the whole trace, since a loop's body is traced again after it has
     called unknown code, and that call comes after this point in the next iteration.
@@ -77,7 +77,7 @@ def _exposed(t: Tracer, roots: list[Sym]) -> list[Value]:
 
 
 def _readable_shape(t: Tracer, shape: tuple[Index, ...]) -> tuple[Index, ...] | Value:
-    """A guard cannot work out a size that comes from a kernel, but it can be given the tuple."""
+    """A shape that a guard can test. One with a size from a kernel is first built as a tuple."""
     if all(atom.node.op is Op.PYTHON for size in shape for atom in atoms(size)):
         return shape
     node = t.emit(Op.PYTHON, shape, py.TUPLE, effect=False, removable=True)

@@ -18,7 +18,7 @@ from tracejit.reasons import Reason
 
 
 def check_lookup(frame: Frame, cls: type | None) -> None:
-    """`frame` is looking up `resize` in this class, which is None if it is unknown."""
+    """Fall back if `frame` may be looking up an array's `resize`. `cls` is None if unknown."""
     if cls is not None and not issubclass(cls, np.ndarray):
         return
     if following := _from_its_call(frame):
@@ -26,14 +26,14 @@ def check_lookup(frame: Frame, cls: type | None) -> None:
         is_off = call.arg[1][-1:] == ("refcheck",) and before.opcode is Opcode.CONST
         if is_off and not before.arg:
             return
-        # An array's gives None. A result that is used shows another class, such as an image's.
+        # An array's `resize` gives None, so a result that is used is another class's.
         if cls is None and after.opcode not in (Opcode.POP, Opcode.RETURN):
             return
     raise LimitReached(Reason.COUNTS_REFERENCES)
 
 
 def check_value(found: Any) -> None:
-    """`found` is read from outside, where the method may have been stored."""
+    """Fall back if a value that is read from outside is the method itself."""
     is_method = type(found) is types.BuiltinMethodType and isinstance(found.__self__, np.ndarray)
     if found is np.ndarray.resize or (is_method and found.__name__ == "resize"):
         raise LimitReached(Reason.COUNTS_REFERENCES)

@@ -1,1 +1,14 @@
-"""The tracer's model of a running program: symbolic values, frames, the heap and snapshots."""
+"""The tracer's model of a running program: its values, frames and heap.
+
+- `symbolic`: what a variable holds while tracing, and how to make a real object of it.
+- `iterators`: the symbolic values for `range`, `zip` and the like.
+- `examples`: stand-ins for real values, which keep none of the user's data alive.
+- `profile`: what earlier traces and runs of a function have taught us.
+- `state`: the `Tracer`, with its frames and heap.
+- `snapshots`: capturing the frames, so that CPython can carry on from them.
+- `class_record`: what a trace has asked about a class, and the guard on the answers.
+- `finalisers`: telling from an example whether freeing it would run code.
+- `kept_variables`: variables that must stay live after their last use.
+- `polyfills`: builtins written in Python, for the tracer to inline.
+- `adapter`: a function to start from, when the jitted callable is not one.
+"""

@@ -20,7 +20,7 @@ _NO_VERSION = 0
 
 
 class ClassRecord:
-    """The guard on a class. In another process it validates a stored trace in the same way.
+    """The guard on a class. It is stored with a trace, and works in another process too.
 
     CPython gives a class a new version tag after any change to it or to one of its bases. So the
     questions are asked again only when the tag has moved, and a change that leaves the answers
@@ -48,7 +48,7 @@ class ClassRecord:
         return self._version.value == self._seen or self._ask_again()
 
     def entry(self, name: str) -> Any:
-        """What the class now holds under `name`. It stays referred to until the class changes."""
+        """What the class now holds under `name`. The entry is cached until the class changes."""
         if self._version.value != self._seen and not self._ask_again():
             raise LookupError(name)
         if name not in self._entries:
@@ -80,7 +80,7 @@ def _version_of(cls: type) -> ctypes.c_uint:
 
 
 def _give_version(cls: type) -> None:
-    """Any look-up does it. This one runs no descriptor."""
+    """Have CPython give the class a tag, as any look-up does. This one runs no descriptor."""
     with contextlib.suppress(AttributeError):
         type.__getattribute__(cls, "no attribute")
 

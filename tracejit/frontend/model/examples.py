@@ -61,12 +61,12 @@ class OneOf:
 
 
 UNKNOWN, ANY_BOOL = Instance(None), Instance(bool)
-#: The generators behind the functions of `random` and `np.random`, by names that nobody mocks.
+#: The generators behind `random` and `np.random`, found through functions that are seldom mocked.
 GLOBAL_RNGS = random.getstate.__self__, np.random.get_state.__self__  # type: ignore[attr-defined]
 
 
 def is_singleton(example: Any) -> bool:
-    """Whether a trace may hold on to it, and know it by its identity."""
+    """Whether a trace may hold an object as a constant, and guard on its identity."""
     if type(example) in (types.BuiltinFunctionType, types.MethodType):
         owner = example.__self__
         is_function = type(example) is types.BuiltinFunctionType
@@ -84,6 +84,7 @@ def is_plain_tuple(example: Any) -> bool:
 
 
 def is_plain_array(example: Any) -> bool:
+    """Whether kernels can work on this array."""
     if type(example) is not np.ndarray or not is_plain_dtype(example.dtype):
         return False
     whole = all(stride % example.itemsize == 0 for stride in example.strides)
@@ -159,7 +160,7 @@ def some_item(container: Any, depth: int = MAX_NESTING) -> Any:
 
 
 def widened(known: Any, found: Any) -> Any:
-    """An example that covers two remembered ones: `known` itself, if that does."""
+    """An example that covers both of these. It is `known` itself if that covers `found`."""
     options = known.options if type(known) is OneOf else (known,)
     if known is UNKNOWN or any(same_kind(option, found) for option in options):
         return known

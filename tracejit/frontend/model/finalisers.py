@@ -14,7 +14,7 @@ from typing import Any
 from tracejit.frontend.model.examples import Instance
 
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, types.CellType)
-#: What a finaliser is not looked for in, since a program seldom lets go of them.
+#: These are not searched for finalisers, since a program seldom frees them.
 _LASTING = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.CodeType)
 #: An example is searched for finalisers so many references deep, and so many objects wide.
 _DEPTH, _WIDTH = 3, 64
@@ -46,7 +46,7 @@ def _parts(example: Any) -> Iterable[Any]:
 
 
 def replaced_by_store(example: Any, names: Sequence[str]) -> list[Any]:
-    """What a store under these names, or else of any item, may take out of an example."""
+    """The parts of an example that a store to these names, or else to any item, may replace."""
     if type(example) is Instance:
         return [example.fields.get(name) for name in names] or [example]
     if type(example) in CONTAINERS and not (names and type(example) is dict):

@@ -31,6 +31,8 @@ def _open(sequence: Any, position: int) -> Iterator[Any]:
 
 @dataclass(frozen=True, eq=False)
 class Cursor(Compound):
+    """The state of an iterator: a sequence, and the position of its next item."""
+
     sequence: Sym
     position: Index
 
@@ -124,7 +126,7 @@ class Product(Compound):
 
 
 def _open_product(sequences: Any, position: int) -> Iterator[Any]:
-    """To skip items one by one could take minutes, so the rest is a chain of smaller products."""
+    """A product from `position` on, as a chain of smaller ones. Skipping could take minutes."""
     factors = [tuple(_open(part, 0)) for part in sequences]
     if not position or not all(factors):
         return itertools.product(*factors)

@@ -39,7 +39,7 @@ class Keeping(Flow):
         return self._headers.get(index, [])
 
     def is_final(self, name: str, index: int) -> bool:
-        """Whether nothing binds a variable but this instruction, if that, and only once."""
+        """Whether no other instruction binds a variable, and this one is in no loop."""
         return self._stores[name] <= {index} and not self.loops_around(index)
 
     @functools.cached_property
@@ -76,7 +76,7 @@ def flow_of(frame: Frame) -> Keeping:
 
 
 def keep_always(t: Tracer, frame: Frame, names: Iterable[str]) -> None:
-    """Keep variables from the start of the frame. If that is news, the call is traced again."""
+    """Keep variables from the start of the frame. If any is new, the call is traced again."""
     flow = flow_of(frame)
     if names := set(names) - flow.always:
         flow.always |= names

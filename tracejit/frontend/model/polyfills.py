@@ -20,7 +20,10 @@ _COMPENSATES_ALL = sum([1e100j, 1j, -1e100j]) == 1j
 
 
 def each(items: Iterable[Any], step: Callable[[Any], Any]) -> Any:
-    """Whether `step` asked to stop. The tracer runs a generator's body in place of this."""
+    """Call `step` on each item until it returns true, and say whether it did.
+
+    If `items` is a generator, the tracer inlines its body instead, with a step at each `yield`.
+    """
     for item in items:  # noqa: SIM110
         if step(item):
             return True
@@ -34,7 +37,7 @@ def list_of(items: Iterable[Any] = (), /) -> list[Any]:
 
 
 def extend(target: Any, items: Iterable[Any], /) -> None:
-    """Each item is stored before the next is made, which may look at it."""
+    """Each item is stored at once, since the code that makes the next may look at `target`."""
     each(items, target.append)
 
 
@@ -297,6 +300,6 @@ def _refusal(function: Any, instance: Any, result: Any) -> Exception:
 
 
 def binary_method(method: Any, function: Any, own: Any, left: Any, right: Any) -> Any:
-    """Call `own`'s side of an operator; if it declines, let Python go through the motions."""
+    """Call `own`'s side of an operator; if that declines, let Python try both sides."""
     result = method(own, right if own is left else left)
     return function(left, right) if result is NotImplemented else result

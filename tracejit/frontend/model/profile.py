@@ -14,7 +14,10 @@ from tracejit.reasons import Note
 
 @dataclass
 class Profile:
-    """Lessons about one function. They hold no array or object of the user's."""
+    """What is known of one jitted function. It keeps none of the user's arrays or objects alive.
+
+    Most facts are about a `Site`, and make the next trace record something else there.
+    """
 
     #: Jits a function with the same options. The runtime supplies it.
     wrap: Callable[[Any], Any] | None = None
@@ -24,10 +27,11 @@ class Profile:
     # These come from the restarts of one trace, and hold only for that trace.
     #: Where an object must be created for real, because it escapes or changes shape.
     real: set[Site] = field(default_factory=set)
+    #: Loops to unroll, because they carry an object that the tracer cannot merge.
     unrolled: set[Site] = field(default_factory=set)
     #: Where CPython takes over for the rest of the call, and why.
     handovers: dict[Site, Note] = field(default_factory=dict)
-    #: Branches that a guard decides, because their arms build different containers.
+    #: Branches of which only one arm is traced, under a guard, as they build different containers.
     decided: set[Site] = field(default_factory=set)
     #: Helpers that are too large to copy at each call, with an example of their result.
     separate: dict[types.CodeType, Any] = field(default_factory=dict)
@@ -40,9 +44,9 @@ class Profile:
     recursive: set[types.CodeType] = field(default_factory=set)
     #: The jitted function through which each separate helper is called.
     wrappers: dict[types.CodeType, Any] = field(default_factory=dict)
-    #: Stand-ins for what turned up at run time, where tracing could not tell.
+    #: Examples of the values that runs have given, where tracing could not tell their types.
     observed: dict[Site, Any] = field(default_factory=dict)
-    #: Guards whose assumptions have failed.
+    #: Guards that have failed. They no longer take the sizes and numbers they read for constants.
     loose: set[Site] = field(default_factory=set)
     #: The constants seen in each place. One that keeps changing is generalised.
     seen: dict[Site, set[Any]] = field(default_factory=dict)
@@ -71,6 +75,7 @@ class Profile:
         return True
 
     def is_steady(self, site: Site, value: Any, allowed: int) -> bool:
+        """Note a constant, and say whether `site` has seen at most `allowed` different ones."""
         values = self.seen.setdefault(site, set())
         if len(values) <= allowed:
             values.add(value)

@@ -59,6 +59,8 @@ class Maker(Recipe):
 
 @dataclass(frozen=True)
 class _Saved:
+    """A frame in a snapshot, with only its live variables."""
+
     code: types.CodeType
     globals: dict[str, Any]
     index: int
@@ -82,7 +84,7 @@ def _capture(t: Tracer, outcome: tuple[Sym] | None) -> Snapshot:
 
 
 def handlers(t: Tracer, ahead: int = 0) -> tuple[Any, ...]:
-    """What would catch an exception in each frame, so many instructions on in the top one."""
+    """The handler that covers each frame. The top frame is taken `ahead` instructions on."""
     found = []
     for frame in t.frames:
         at = frame.flow.instructions[frame.index + ahead * (frame is t.frames[-1])]
@@ -92,7 +94,7 @@ def handlers(t: Tracer, ahead: int = 0) -> tuple[Any, ...]:
 
 
 def _falls_through(frame: _Saved) -> bool:
-    """Whether its instruction only leaves its result, if any, for the next one."""
+    """Whether a frame's instruction only pushes its result, if any, and goes on to the next."""
     at, *rest = bytecode.decode(frame.code)[frame.index : frame.index + 2]
     is_plain = at.opcode not in (*JUMPS, Opcode.UNPACK) and at.arg != (iter, 1)
     return is_plain and bool(rest) and rest[0].resumable and rest[0].opcode is not Opcode.FOR_ITER
@@ -178,7 +180,7 @@ def here(t: Tracer) -> Snapshot | None:
 
 
 def if_rebuildable(t: Tracer) -> Snapshot | None:
-    """Like `here`, for a snapshot that the trace could do without."""
+    """Like `here`, but None if a frame holds an object that no exit could rebuild."""
     held = reachable(t.roots(t.frames), t.heap)
     return None if any(declaration_of(class_of(x)).is_imitated for x in held) else here(t)
 
@@ -188,6 +190,7 @@ def new_guard(t: Tracer) -> Node:
 
 
 def guard_versions(t: Tracer) -> None:
+    """Record one guard here for all the versions that have none yet."""
     waiting = [key for key, version in t.versions.items() if version.guard is None]
     if waiting:
         guard = new_guard(t)

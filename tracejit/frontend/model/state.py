@@ -1,4 +1,4 @@
-"""The interpreter's state, and what it remembers from one trace to the next."""
+"""The state of the symbolic interpreter."""
 
 from __future__ import annotations
 
@@ -44,6 +44,8 @@ class Unreachable(Exception):
 
 @dataclass(eq=False)
 class Frame:
+    """One call that is being traced. Its locals and stack mirror CPython's, slot for slot."""
+
     code: types.CodeType
     flow: Flow
     globals: dict[str, Any]
@@ -73,11 +75,15 @@ class Frame:
 
 @dataclass(eq=False)
 class Version:
-    """The point since which some part of the outside world has not changed."""
+    """A stretch of the trace over which one place in the outside world does not change.
 
-    #: Reads go here. None until there is a snapshot for it to exit to.
+    A write to the place starts a new version. All reads within a version give the same result, so
+    each is made once, in the guard at its start.
+    """
+
+    #: None until the guard is recorded, which needs a snapshot to exit to.
     guard: Node | None = None
-    #: What the change itself stored, by the `outside.identity` of the load that would find it.
+    #: What the write itself stored, by the `outside.identity` of the load that would find it.
     written: dict[Any, Sym] = field(default_factory=dict)
 
 
@@ -96,72 +102,91 @@ class State:
 
 
 class Tracer(Recorder):
+    """The state of one attempt at a trace: the frames being interpreted, and the heap.
+
+    Every part of the frontend takes it, as `t`, and records nodes through its `Recorder` methods.
+    A `Restart` throws it away, and only the profile is kept.
+    """
+
     def __init__(self, profile: Profile, signature: Site = ()) -> None:
         super().__init__(profile.has_plain_function)
         self.profile = profile
-        #: The types of the arguments. What is learnt under one signature stays with it.
+        #: The types of the arguments. Every site includes it, so each signature learns apart.
         self.signature = signature
-        #: Whether some value's type is unknown only until this trace has run.
-        self.is_learning = False
-        #: The number of nodes that each inlined call of a function came to.
-        self.inlined: dict[types.CodeType, dict[Site, int]] = {}
         self.frames: list[Frame] = []
+        #: The jitted function's frame, kept so that a failed attempt can tell where it stopped.
         self.outermost: Frame | None = None
         self.heap: Heap = {}
-        #: By place. `ANYTHING` stands for all the rest, and `ITEMS` for every `Item`.
-        self.versions: dict[Any, Version] = {}
-        #: What has been asked about each class, by its identity.
-        self.classes: dict[int, ClassRecord] = {}
-        #: For a call that is under way already: by `outside.read_key`, a tuple that starts with
-        #: what each read gave when the call began.
-        self.first_reads: dict[Any, tuple[Any, ...]] = {}
+        #: Set while a call is only part of what its instruction does. CPython cannot resume from
+        #: the result of such a call, so no snapshot is taken after it.
+        self.is_mid_instruction = False
+        #: Why the last `attempt` was given up.
+        self.declined: Unsupported = NotImplemented
         self.breaks: list[Note] = []
+        #: Whether some value's type is unknown only until this trace has run.
+        self.is_learning = False
+        #: Values that the tracer is using, though no frame holds them.
+        self._pinned: list[Sym] = []
+
+        # Control flow, for `interpreter/`.
+        #: How many instructions, and how many branches on data, have been traced.
+        self.steps = self.branches = 0
+        #: The branches on data that a guard could have decided, each with its serial.
+        self.decidable: list[tuple[int, Site]] = []
+        #: The number of nodes that each inlined call of a function came to.
+        self.inlined: dict[types.CodeType, dict[Site, int]] = {}
+        #: What each loop was found to carry and change when it was last traced.
+        self.loop_guesses: dict[Site, Any] = {}
+
+        # The outside world, for `guards/`.
+        #: The guard that decides whether the trace serves a call.
         self.entry: Node = NotImplemented
         #: The outermost frame at its first instruction. See `polls.note_start`.
         self.start: Snapshot | None = None
-        #: Why the last attempt at a lowering or an inlining was given up.
-        self.declined: Unsupported = NotImplemented
-        self.branches = 0
-        #: The branches on data that a guard could have decided, each with its place.
-        self.decidable: list[tuple[int, Site]] = []
-        self.steps = 0
-        #: Set while a call is only part of what its instruction does.
-        self.is_mid_instruction = False
-        #: The value last stored under each key, as an example for later reads.
-        self.stored: dict[Any, Any] = {}
-        #: The plain array over each memmap that the trace has cut from another.
-        self.plain_arrays: dict[Value, Sym] = {}
-        #: Where each partial was made, in case it escapes and so needs an identity.
-        self.partial_sites: dict[Partial, Site] = {}
-        #: Each tuple, slice or constant that stands for an argument, with the argument, by its id.
-        self.originals: Originals = {}
-        #: The objects whose release may run a finaliser.
-        self.watched: set[Value] = set()
-        #: The place behind each read of the outside world so far, in order.
+        #: By place. `ANYTHING` stands for all the rest, and `ITEMS` for every `Item`.
+        self.versions: dict[Any, Version] = {}
+        #: The place behind each read so far, in order.
         self.places_read: list[Place] = []
-        #: Where each `map` was made, by its function, and those whose function is now running.
-        self.map_sites: dict[int, Site] = {}
-        self.running_maps: list[Site] = []
         #: How often the items of a list or dict from outside have been asked for.
         self.item_reads = 0
+        #: What has been asked about each class, by its id.
+        self.classes: dict[int, ClassRecord] = {}
+        #: For a gradient that is traced again in mid-call: by `outside.read_key`, a tuple that
+        #: starts with what each read gave when the call began.
+        self.first_reads: dict[Any, tuple[Any, ...]] = {}
+
+        # Examples for later reads. Each is a symbolic value or an `Instance`.
+        #: The value last stored under each name, or in each container.
+        self.stored: dict[Any, Any] = {}
+        #: The attributes or items of objects that have no example themselves.
+        self.fields: dict[Sym, dict[Any, Any]] = {}
+
+        # What is known of particular objects.
+        self.originals: Originals = {}
+        #: The objects whose release may run a finaliser. See `lifetimes.py`.
+        self.watched: set[Value] = set()
         #: The real containers that held only numbers and strings when they were made.
         self.inert: set[Value] = set()
+        #: The plain array over each memmap that the trace has cut from another.
+        self.plain_arrays: dict[Value, Sym] = {}
         #: The factory of each defaultdict that the trace has made.
         self.default_factories: dict[Sym, Sym] = {}
-        #: Examples of the attributes or items of objects that have no example themselves.
-        self.fields: dict[Sym, dict[Any, Any]] = {}
-        #: What each loop was found to carry and change when it was last traced.
-        self.loop_guesses: dict[Site, Any] = {}
-        self._pinned: list[Sym] = []
+        #: Where each partial was made, in case it escapes and has to be made for real.
+        self.partial_sites: dict[Partial, Site] = {}
+        #: The same for each `map`, by the id of its function.
+        self.map_sites: dict[int, Site] = {}
+        #: The sites of the maps whose function is being traced now.
+        self.running_maps: list[Site] = []
 
     @abc.abstractmethod
     def invoke(self, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
-        """Trace a call of anything, as the last act of the current instruction unless mid-way.
+        """Trace a call of anything, whose result is by default that of the current instruction.
 
         Nearly every part of the frontend makes calls, so only `tracer.py`, at the top, defines it.
         """
 
     def call(self, function: Sym, /, *args: Sym, **kwargs: Sym) -> Sym:
+        """Trace a call that is only a part of the current instruction."""
         with self.mid_instruction():
             return self.invoke(function, args, kwargs)
 
@@ -178,6 +203,7 @@ class Tracer(Recorder):
         return self._count
 
     def version(self, place: Place) -> Version:
+        """The current version of a place, which is noted as read."""
         self.places_read.append(place)
         return self.versions.get(place, self.versions[ANYTHING])
 
@@ -209,7 +235,7 @@ class Tracer(Recorder):
         return any(value is iterator for value in reachable(held, self.heap))
 
     def realise(self, ref: Ref) -> Restart:
-        """The exception that has `ref` created for real from the start."""
+        """The exception to raise so that the next attempt makes `ref` a real object."""
         self.profile.real.add(ref.site)
         return Restart()
 
@@ -244,7 +270,7 @@ class Tracer(Recorder):
         return roll_back
 
     def each_pinned(self, source: Sym, makers: Iterable[Callable[[], Sym]]) -> tuple[Sym, ...]:
-        """Make items from `source`. It and the earlier items stay in use, though in no frame."""
+        """Call each maker, while `source` and the earlier results count among the `roots`."""
         start = len(self._pinned)
         self._pinned.append(source)
         try:

@@ -43,7 +43,7 @@ from tracejit.ir.values import (
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Reason
 
-#: Tuples that share their items can have exponentially many.
+#: The limit on a walk over a value. Tuples that share items can have exponentially many parts.
 _MAX_PARTS = 200_000
 
 #: Any other object can be a constant too. `ConstObject(x)` is `x`, and tells the type checker so.
@@ -58,7 +58,8 @@ Sym: TypeAlias = "Dynamic | Const | Ref | Compound | Choice | Mixed | tuple[Sym,
 Site: TypeAlias = "tuple[Any, ...]"
 #: The contents of each `Ref`. They are a `Sym`, whose kind follows from the class of the `Ref`.
 Heap: TypeAlias = "dict[Ref, Any]"
-#: Each tuple, slice or constant that stands for an argument, with the argument, by its id.
+#: An argument may be traced as an equal tuple, slice or constant, but Python must get the argument
+#: itself back. This holds each such form and its argument, by the id of the form.
 Originals: TypeAlias = "dict[int, tuple[Sym, Value]]"
 
 
@@ -99,6 +100,8 @@ class Compound:
 
 @dataclass(frozen=True, eq=False)
 class Fields(Compound):
+    """The items of a dict, or the attributes of an instance. The keys are constants."""
+
     keys: tuple[Any, ...]
     values: tuple[Sym, ...]
 
@@ -116,6 +119,8 @@ class Fields(Compound):
 
 @dataclass(frozen=True, eq=False)
 class Bound(Compound):
+    """A bound method that is written in Python."""
+
     function: Sym
     receiver: Sym
     cls = types.MethodType
@@ -152,7 +157,7 @@ class Partial(Compound):
 
 @dataclass(frozen=True, eq=False)
 class ItemGetter(Partial):
-    """Called as a partial of a function that subscripts."""
+    """An `operator.itemgetter`, traced as a partial of `polyfills.item_getter`."""
 
     cls = operator.itemgetter  # type: ignore[assignment]
 
@@ -291,21 +296,21 @@ _ATOMS = frozenset({
 
 
 def is_literal(value: Sym) -> bool:
-    """Whether it is a constant that cannot change, and whose operators are pure."""
+    """Whether a value is a constant that cannot change, and whose operators are pure."""
     if type(value) in _ATOMS or type(value) is type or isinstance(value, np.dtype):
         return True
     return type(value) in (tuple, slice) and all(map(is_literal, parts(value) or ()))
 
 
 def is_concrete(value: Sym) -> bool:
-    """Whether it stands for itself."""
+    """Whether a value is a constant through and through, and so is its own real object."""
     if is_dynamic(value) or isinstance(value, Ref | Compound | Choice | Mixed):
         return False
     return all(map(is_concrete, parts(value) or ()))
 
 
 class Builder:
-    """Makes real objects of symbolic ones, keeping what is shared shared."""
+    """Makes real objects of symbolic ones. Two references to one object stay one object."""
 
     def __init__(
         self,
@@ -341,7 +346,7 @@ class Builder:
     def _object(self, ref: Ref, contents: Sym) -> Any:
         if ref.cls in (Iterator, types.GeneratorType):
             return iter(()) if contents is Marker.TAKEN else self.build(contents)
-        # It exists before its contents do, which may lead back to it.
+        # The object is made before its contents, which may refer back to it.
         made: Any = ref.cls() if ref.cls in _EMPTY else object.__new__(ref.cls)
         self._made[id(ref)] = made
         inside = self.build(contents)
