@@ -35,10 +35,7 @@ class Cursor(Compound):
 
     sequence: Sym
     position: Index
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        return _open(*fields)
+    real = staticmethod(_open)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ import operator
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NewType, TypeAlias, TypeGuard, final
+from typing import Any, ClassVar, NewType, TypeAlias, TypeGuard, final
 
 from tracejit.frontend.classes import set_own_attribute
 from tracejit.ir.originals import np
@@ -92,10 +92,8 @@ class Compound:
 
     cls: type = object
 
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        """Make the object from the real values of the fields."""
-        raise NotImplementedError
+    #: Makes the object from the real values of the fields.
+    real: ClassVar[Callable[..., Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,10 +122,7 @@ class Bound(Compound):
     function: Sym
     receiver: Sym
     cls = types.MethodType
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        return types.MethodType(*fields)
+    real = staticmethod(types.MethodType)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,10 +132,7 @@ class Method(Compound):
     receiver: Sym
     name: str
     cls = types.BuiltinMethodType
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        return getattr(*fields)
+    real = staticmethod(getattr)
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,10 +190,7 @@ class Super(Compound):
     owner: type
     receiver: Sym
     cls = super
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        return super(*fields)
+    real = staticmethod(super)
 
 
 @final
