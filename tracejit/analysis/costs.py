@@ -8,10 +8,13 @@ from tracejit import tuning
 from tracejit.ir.elements import cost
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
-from tracejit.ir.poly import product
+from tracejit.ir.poly import Index, atoms, interval, product
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import is_array
 from tracejit.openblas import THREADED_FROM
+
+#: A loop with no more iterations than this is no longer than one over a common array.
+_MAX_SHORT_TRIPS = 1 << 20
 
 
 def work_of(node: Node) -> int:
@@ -49,3 +52,12 @@ def is_array_work(node: Node) -> bool:
     if node.op is Op.MAP:
         return is_array(node.result)
     return node.op.is_array_work
+
+
+def is_bounded_by_sizes(count: Index | None) -> bool:
+    """Whether a loop of this trip count is no longer than one over the elements of some arrays."""
+    if count is None:
+        return False
+    return interval(count)[1] <= _MAX_SHORT_TRIPS or all(
+        x.is_size or (x.low >= 0 and any(map(is_bounded_by_sizes, x.above))) for x in atoms(count)
+    )

@@ -14,7 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from tracejit.ir import attributes as has
 from tracejit.ir import nest_attributes as lowered
 from tracejit.ir.ops import Op
-from tracejit.ir.poly import Index, Poly, atoms, interval, substitute
+from tracejit.ir.poly import Index, Poly, substitute
 from tracejit.ir.python import attributes as python
 from tracejit.ir.values import (
     AXES,
@@ -29,7 +29,6 @@ from tracejit.ir.values import (
 )
 
 _T = TypeVar("_T")
-_LARGE_TRIP_COUNT = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +115,7 @@ class Node(
 
     array = _Named[Value]()
     value = _Named["Operand"]()
-    indices = _Named["list[Index]"]()
+    indices = _Named[list[Index]]()
     subscripts = _Named["list[Operand]"]()
     mask = _Optional["Operand | None"]()
     arguments = _Named["list[Operand]"]()
@@ -279,15 +278,6 @@ def watched_by(poll: Node) -> list[Value]:
 
 def poll_of(loop: Node) -> Node | None:
     return loop.body[0] if loop.body and loop.body[0].op is Op.POLL else None
-
-
-def is_bounded_by_sizes(count: Index | None) -> bool:
-    """Whether a loop of this trip count is no longer than one over the elements of some arrays."""
-    if count is None:
-        return False
-    return interval(count)[1] <= _LARGE_TRIP_COUNT or all(
-        x.is_size or (x.low >= 0 and any(map(is_bounded_by_sizes, x.above))) for x in atoms(count)
-    )
 
 
 def under_views(values: Iterable[Value]) -> list[Value]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from tracejit import tuning
 from tracejit.analysis import costs
-from tracejit.analysis.costs import is_array_work
+from tracejit.analysis.costs import is_array_work, is_bounded_by_sizes
 from tracejit.ir.elements import flags_of
-from tracejit.ir.nodes import Node, defined_in, is_bounded_by_sizes, poll_of, walk
+from tracejit.ir.nodes import Node, defined_in, poll_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, interval, split, substitute
