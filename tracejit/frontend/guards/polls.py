@@ -1,4 +1,4 @@
-"""Recording where signal handlers and other threads get their turn.
+"""Recording where signal handlers and other threads get to run.
 
 Each loop starts with a POLL, whose snapshot is the loop's header. The tracer moves reads of the
 outside world to guards ahead of the loop, so a poll also *watches* those reads. In
@@ -32,7 +32,8 @@ _WHY = "a signal handler or another thread stepped in"
 def note_start(t: Tracer) -> None:
     """Take a snapshot that is as good as making the call afresh.
 
-    A poll exits to this one, since a resumed frame can come back to compiled code at its loops.
+    A poll prefers this to calling the plain function, since a resumed frame can re-enter compiled
+    code at its loops.
     """
     if t.snapshot is t.entry.snapshot and (start := snapshots.here(t)) is not None:
         start.serial = 0
@@ -65,7 +66,7 @@ def open_iteration(t: Tracer, loop: Node) -> None:
 
 
 def close_iteration(t: Tracer, loop: Node, reads_before: int) -> None:
-    """A poll that cannot exit has to raise, so it watches only the places that its loop reads."""
+    """Narrow a gradient's poll to the places that its loop reads, as it must raise on a change."""
     if not t.has_plain_function and (poll := poll_of(loop)) is not None:
         versions, places = poll.versions, t.places_read[reads_before:]
         poll.versions = {x: versions.get(x, versions[ANYTHING]) for x in places} | {
@@ -74,7 +75,7 @@ def close_iteration(t: Tracer, loop: Node, reads_before: int) -> None:
 
 
 def _watchable(t: Tracer) -> dict[Any, Version]:
-    """The versions. A stored value that no poll could compare is read afresh from here on."""
+    """The current versions, after forgetting any stored value that a poll could not compare."""
     for version in t.versions.values():
         written = version.written.items()
         version.written = {place: x for place, x in written if is_dynamic(x) or is_concrete(x)}
@@ -98,7 +99,7 @@ def attach_watches(body: Sequence[Node], before: Sequence[Node] = ()) -> None:
 
 
 def _reads(before: Sequence[Node], versions: Mapping[Any, Version]) -> Iterator[Watch]:
-    """The steps of guards that the trace takes to be true still."""
+    """Watch each read or test in a guard whose result the trace still relies on."""
     for guard in before:
         for step in guard.body:
             places = step.changed_by
@@ -108,7 +109,7 @@ def _reads(before: Sequence[Node], versions: Mapping[Any, Version]) -> Iterator[
 
 
 def _stores(before: Sequence[Node], versions: Mapping[Any, Version]) -> Iterator[Watch]:
-    """What the call itself has stored, as in `self.running = True`, and so need not read."""
+    """Watch what the call has stored, as in `self.running = True`, and so has never read."""
     written = {place: x for version in versions.values() for place, x in version.written.items()}
     # A place names its object and its key by `key_of`. The store has the operands themselves.
     operands: dict[Any, Operand] = {key_of(x): x for node in before for x in node.inputs}
