@@ -57,6 +57,9 @@ MIN_CHECKS_SAVED = 3
 FEW_TRIPS, FEW_SCALAR_TRIPS = 16, 1 << 15
 #: Work of an iteration, some 60 ms, from which several cannot run between two polls.
 LONG_ITERATION = 2**31
+#: Work in a gradient's loops from which it checksums an array that it reads again: so much, and so
+#: much more for each element. From the last number on, some 4 ms, a poll may come, so it must.
+MIN_CHECKED_WORK, CHECKED_WORK_PER_ELEMENT, MAX_UNCHECKED_WORK = 2**19, 2**10, 2**27
 #: Work for each core between two polls of a threaded loop, some 30 ms.
 POLL_BLOCK_WORK = 2**30
 #: Vector steps for each core between those polls, at least, so that all cores have a share.

@@ -7,6 +7,7 @@ array that is not a view; views share the adjoint of their root.
 
 - Analyses: `activity` (what needs an adjoint), `escapes` (paths through Python) and `memory`.
 - Before the sweep, `effects` and `overlap` add run-time tests of what the analyses must assume.
+- `changes` tests that no signal handler or thread has written to what the sweep reads again.
 - `backward` is the reverse sweep. It applies `rules` and `linalg`, and keeps `adjoints`.
 - For loops and branches, `checkpoint` keeps primals and `replay` computes the others again.
 - `stencils` and `copies` make the result cheaper, and `emit` records its nodes.

@@ -26,6 +26,7 @@ from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import checkpoint, emit, memory, rules
 from tracejit.autodiff.reverse.activity import find_active
 from tracejit.autodiff.reverse.adjoints import Adjoints
+from tracejit.autodiff.reverse.changes import ChangeTest
 from tracejit.autodiff.reverse.checkpoint import History
 from tracejit.autodiff.reverse.copies import read_originals
 from tracejit.autodiff.reverse.effects import expose_effects, refuse_resized_arrays
@@ -64,13 +65,17 @@ def append_backward(
     memory.check_aliases(nodes, output, active)
     start = next_serial()
     expose_effects(rec, nodes, active)
+    changes = ChangeTest(rec, nodes)
     adjoints, where = Adjoints(rec, active), rec.where
     last = rec.body[-1] if rec.body else None
     adjoints.add(output, type_of(output).dtype.type(1))
-    _Sweep(adjoints, nodes, frozenset(sources)).run()
+    sweep = _Sweep(adjoints, nodes, frozenset(sources))
+    sweep.run()
     rec.where = where
     gradients = [adjoints.take_or_zero(source) if source in active else None for source in sources]
     if last is not None:
+        backward = rec.body[rec.body.index(last) + 1 :]
+        changes.append(backward, sources, sweep.copies)
         refuse_resized_arrays(rec, nodes, rec.body[rec.body.index(last) + 1 :])
     for node in walk(rec.body):
         if node.serial > start:
@@ -90,7 +95,7 @@ class _Sweep:
         #: The buffers that are written by the current node or after it.
         self.overwritten: set[Value] = set()
         self._returned = memory.returned_by_python(nodes)
-        self._copies: dict[tuple[Node, Value], Value] = {}
+        self.copies: dict[tuple[Node, Value], Value] = {}
 
     def run(self) -> None:
         adjoints = self.adjoints
@@ -118,10 +123,10 @@ class _Sweep:
         """An operand as it was when `node` ran: a copy made there, if it is overwritten later."""
         if not is_array(operand) or root_of(operand) not in self.overwritten:
             return operand
-        if (node, operand) not in self._copies:
+        if (node, operand) not in self.copies:
             with emit.inserting(self.rec, self.body, node, after=operand.node is node):
-                self._copies[node, operand] = emit.fresh(self.rec, operand)
-        return self._copies[node, operand]
+                self.copies[node, operand] = emit.fresh(self.rec, operand)
+        return self.copies[node, operand]
 
     def _custom(self, node: Node, rule: CustomRule, g: Operand) -> None:
         region = rule.region
@@ -167,8 +172,10 @@ class _Sweep:
 
     def _block(self, block: Node, written: set[Value]) -> None:
         rec = self.rec
+        trips = checkpoint.keep_trip_count(block)
         seeds = [self.adjoints.take(result) for result in block.results]
         replay = self._enter(block, set())
+        replay.trips = trips
         back = rec.emit(Op.BLOCK)
         with rec.inside(back):
             for root in [root for root in replay.env if root in written]:

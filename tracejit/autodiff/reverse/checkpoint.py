@@ -13,11 +13,20 @@ Only the candidates that the backward pass turns out to read are stored.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.reverse import emit
-from tracejit.ir.nodes import Node, defined_in, jumps_to, replace_values, replaced, root_of, walk
+from tracejit.ir.nodes import (
+    Node,
+    defined_in,
+    escaping,
+    jumps_to,
+    replace_values,
+    replaced,
+    root_of,
+    walk,
+)
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms
@@ -152,3 +161,36 @@ def split_into_segments(rec: Recorder, body: list[Node], loop: Node) -> None:
             annotate(node, rule=rule.renamed(lambda x: replaced(x, renamed)))
         if node.op is Op.JUMP and node.target is loop:
             node.target = inner
+
+
+def keep_trip_count(block: Node) -> dict[Node, Index]:
+    """Have a block also give the number of whole iterations of its first loop with an early exit.
+
+    The replay then needs no dry run, and does not test again a flag that has since been set.
+    """
+    if not (path := _path_to_loop(block)):
+        return {}
+    loop, count = path[-1], cast(Index, 0)
+
+    def visit(node: Node) -> None:
+        nonlocal count
+        if node is loop:
+            loop.inputs.append(0)
+            count = Poly.of(loop.define(INT))
+        elif node.op is Op.JUMP and node.target in path:
+            node.inputs.append(count + (node.target is loop))
+        for inner in node.body:
+            visit(inner)
+        if node in path[:-1]:
+            count = Poly.of(node.define(INT))
+
+    visit(block)
+    return {loop: facts.bounded(count, 0, 2**48)}
+
+
+def _path_to_loop(node: Node) -> list[Node]:
+    """The nested blocks from `node` down to a loop that a jump leaves, and that loop; or none."""
+    if node.op is Op.LOOP:
+        return [node] if escaping(node) else []
+    paths = map(_path_to_loop, node.body if node.op is Op.BLOCK else ())
+    return next(([node, *path] for path in paths if path), [])

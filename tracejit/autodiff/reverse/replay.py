@@ -1,13 +1,13 @@
 """Recording a region's work again, in a form that can be swept backwards.
 
-    while True:                     n = (the number of whole iterations, from a dry run)
+    while True:                     n = (the number of whole iterations)
         x = f(x)                    for _ in range(n):
         if done(x): break     ->        x = g(f(x))
         x = g(x)                    x = f(x)
 
 The copy is a straight sequence, which no jump leaves early. A branch in it is a *fork*: a block
 that holds one `if` and then the other arm. A loop in it has a trip count, and its body is again a
-straight sequence.
+straight sequence. That count comes from the forward pass, or failing that from a dry run.
 
 The copy starts from the same values as the original did, and so takes the same path. Checks,
 warnings and side effects are left out, since the original has already made them. The results of
@@ -49,6 +49,8 @@ class Replay:
         self.rec, self.active = rec, active
         #: The replay's operand for each value of the original.
         self.env: dict[Value, Any] = dict(env)
+        #: The whole iterations of the loops that the forward pass has counted.
+        self.trips: Mapping[Node, Index] = {}
 
     def get(self, operand: OperandT) -> OperandT:
         if is_array(operand) and operand not in self.env and root_of(operand) in self.env:
@@ -220,7 +222,8 @@ class Replay:
         models: Sequence[Value],
     ) -> list[Operand]:
         """Copy a loop that a jump leaves, as some whole iterations and part of one more."""
-        trips = Replay(self.rec, set(), self.env)._count_iterations(loop, continuations)
+        if (trips := self.trips.get(loop)) is None:
+            trips = Replay(self.rec, set(), self.env)._count_iterations(loop, continuations)
         self._loop(loop, trips)
         if loop.index is not None:
             self.env[loop.index] = trips
