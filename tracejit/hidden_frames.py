@@ -10,7 +10,7 @@ by moving it in front of that instruction:
             JUMP back
     start:  RESUME
             ...
-            JUMP call       # The call used to be here.
+            JUMP call       # In place of the original call.
     back:   ...
 
 The frame still starts, returns and unwinds after the RESUME, so debuggers and profilers get
@@ -146,7 +146,7 @@ def _calls(
 ) -> Iterator[range]:
     """The units of each call: with its caches, and with the instructions that must precede it."""
     opcodes = code.co_code[::2]
-    starts: list[int] = []  # Those of each instruction's prefixes are left out.
+    starts: list[int] = []  # Where each instruction starts, with its EXTENDED_ARGs.
     names: list[str] = []
     is_prefixed = False
     for unit, opcode in enumerate(opcodes):

@@ -1,4 +1,4 @@
-"""Tapes and custom rules whose surroundings change before the gradient is taken."""
+"""Tapes and custom rules whose outside state changes before the gradient is taken."""
 
 import types
 

@@ -93,7 +93,7 @@ class Aliases:
         return self._known[pair]
 
     def _search(self, first: tuple[Value, Value]) -> bool:
-        """Follow both back together, so that swapped buffers are seen to stay apart."""
+        """Whether two roots may alias. Following both together keeps swapped buffers apart."""
         pending, seen = [first], {first}
         while pending:
             older, newer = sorted(pending.pop(), key=lambda x: (x in self._inner, x.since))

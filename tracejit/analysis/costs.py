@@ -18,7 +18,7 @@ _MAX_SHORT_TRIPS = 1 << 20
 
 
 def work_of(node: Node) -> int:
-    """The work of a node for one element on one lane. Only a map's is told apart."""
+    """The work of a node for one element on one lane. Only maps differ by their `fn`."""
     return cost(node) if node.op is Op.MAP else tuning.MEMORY
 
 

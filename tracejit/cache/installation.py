@@ -25,7 +25,7 @@ def _sources(folder: str) -> Iterator[tuple[str, int, int]]:
 
 
 def _fingerprint() -> str:
-    """Sources count by size and time, as they do for Python's own bytecode cache."""
+    """Identify each source file by its size and time, as Python's own bytecode cache does."""
     package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     facts = sys.version, np.__version__, sorted(_sources(package))
     return hashlib.sha256(ascii(facts).encode()).hexdigest()

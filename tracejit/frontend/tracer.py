@@ -37,7 +37,7 @@ from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
 
 _MAX_RESTARTS = 100
-#: Each costs far more to compile than to trace.
+#: An array operation costs far more to compile than to trace, so they have a limit of their own.
 MAX_ARRAY_OPERATIONS = 3_000
 
 

@@ -29,11 +29,11 @@ class CommonAttrs:
 
 
 class MapAttrs:
-    #: No example of the result can be had while tracing.
+    #: The tracer cannot compute an example of the result.
     data = False
     #: Follows the rules of an operator on scalars, and not those of the ufunc.
     scalar = False
-    #: The function of Python's that defines the result.
+    #: The Python function that defines the result, where that is not the ufunc.
     python: Any = None
     #: The result's range rests on the branches and checks before the node.
     on_this_path = False
@@ -67,7 +67,7 @@ class RoutineAttrs:
 
 
 class WriteAttrs:
-    #: No snapshot from before the write survives it.
+    #: The write changes memory that an earlier snapshot can see, and so invalidates it.
     visible = False
     #: No other iteration touches the same elements.
     distinct = False
@@ -116,9 +116,9 @@ class PollAttrs:
     watches: Sequence[Watch] = ()
     #: An older snapshot that is still in force.
     redo: Snapshot | None = None
-    #: The inputs that were read before the loop, in place of inside it.
+    #: The inputs whose reads were moved from inside the loop to before it.
     read_ahead: Sequence[Value] = ()
-    #: Those are hashed as the loop starts, so that the poll also notices another thread's write.
+    #: `read_ahead` is hashed as the loop starts, so the poll also notices another thread's write.
     is_fingerprinted = False
     #: An exit here undoes work, so the poll waits a while for an outer one to come.
     patient = False

@@ -59,7 +59,7 @@ class Snapshot:
         self, operands: list[Operand], resume: Any, handlers: tuple[Any, ...] = ()
     ) -> None:
         self.operands = operands
-        #: Takes the operands' values and finishes the call. None: make it afresh.
+        #: Finishes the call, given the operands' values. None: call the plain function afresh.
         self.resume = resume
         #: Names each `try` or `with` that would be first to get an exception here, frame by frame.
         self.handlers = handlers
@@ -129,7 +129,7 @@ class Node(
 
     def __init__(self, op: Op, inputs: Sequence[object] = (), fn: Any = None, **attrs: Any) -> None:
         self.op, self.fn, self.__dict__ = op, fn, attrs
-        #: Those of a Python operation may be any objects. The named operands have their types.
+        #: A Python operation's inputs may be any objects. The named operands have exact types.
         self.inputs: list[Any] = list(inputs)
         self.results: list[Value] = []
         self.body: list[Node] = []

@@ -171,7 +171,7 @@ class Op(Traits, enum.Enum):
     #: before a block of iterations, and the position is the first of them.
     POLL = ("poll", _ALL, "position?", "may_exit takes_interrupts only_checks",
             has.ExitAttrs, has.PollAttrs)
-    #: Its snapshot takes what interrupts the nodes after it.
+    #: The snapshot to exit to if a signal or a `MemoryError` interrupts the nodes after it.
     SAFEPOINT = "safepoint", _ALL, "", "may_exit takes_interrupts only_checks", has.ExitAttrs
     RETURN = "return", _PYTHON, "value", "ends_region"
 
@@ -204,8 +204,8 @@ class Fn(enum.StrEnum):
     LIBM_LOG = "libm.log"
     WITHIN = enum.auto()  # 0 <= index < size
     CLAMP = enum.auto()  # an index, or the last one if it is out of range
-    TASK_COUNT = enum.auto()  # for so much work, a least share and a most tasks
-    SHARE = enum.auto()  # where in a total a task begins, of so many tasks
+    TASK_COUNT = enum.auto()  # (work, least work of a task, most tasks) -> tasks
+    SHARE = enum.auto()  # (iterations, task, tasks) -> the task's first iteration
 
     # Only reductions.
     ARGMIN = enum.auto()

@@ -137,7 +137,7 @@ class Value:
         self.type: Any = kind
         self.node: Any = node
         self.serial = next_serial()
-        #: The serial from which it is available. A read that joins an earlier guard has that one's.
+        #: The serial from which it is available. For a read in a guard, that is the guard's.
         self.since = self.serial
         #: For an array or object, the serial of the oldest memory that it may name.
         self.born = self.serial

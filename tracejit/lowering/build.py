@@ -25,10 +25,10 @@ from tracejit.lowering.statements import Statement
 
 
 def build_tree(kernel: Node, plan: Plan, held: dict[Value, list[Value]]) -> list[Item]:
-    """`held` gives the views that each result of a region may be."""
+    """The kernel's loop tree. `held` gives the views that each result of a region may be."""
 
     def copied(node: Node) -> Node:
-        """The kernel's own nodes stay as they are, so a jump finds its target by the original."""
+        """A copy without its body. A jump still names the original of its target."""
         lowered, exports = copy.copy(node), plan.exports(node)
         views = dict.fromkeys(view for x in exports for view in held.get(x, ()))
         kept = [x for x in views if x in kernel.keeps or x in node.recalls()]

@@ -20,7 +20,7 @@ from tracejit.lowering.loop_tree import Level, Private, accesses_in
 
 
 def contract(top: Level, local: Sequence[Value]) -> dict[Value, Private]:
-    """`local` holds the arrays that nothing outside this nest touches."""
+    """Contract those of the `local` arrays that allow it. Nothing outside the nest touches them."""
     return _contract(top, {array: list(range(array.type.ndim)) for array in local})
 
 

@@ -28,7 +28,7 @@ class Lowered:
     inputs: list[Value]
     outputs: list[Value]
     body: list[Node]
-    #: How `body` came to be as it is, for `explain`.
+    #: The schedule that `body` follows, for `explain`.
     schedule: Schedule
     buffers: Buffers
     #: The pairs of inputs that the code assumes do not overlap.

@@ -130,7 +130,7 @@ class Plan:
             self._end[node] = len(self.position)
 
     def _reach(self, use: _Use, depth: int) -> int:
-        """How long a value made `depth` loops deep must stay good for this use."""
+        """The position up to which this use needs a value that is made `depth` loops deep."""
         loops = self._loops[use.node]
         return self._end[loops[depth]] if len(loops) > depth else self.position[use.node]
 

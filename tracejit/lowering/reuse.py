@@ -19,7 +19,7 @@ from tracejit.lowering.materialise import is_expression
 
 
 def reuse_temporaries(body: list[Node], outputs: list[Value], aliases: Aliases) -> None:
-    """Only outside the user's loops, within which memory is reused anyway."""
+    """Reuse only outside the user's loops. Inside one, each iteration reuses the last's memory."""
     allocations = {node.result: node for node in body if node.op is Op.ALLOC}
     #: For each array, the nodes that name it, by the position of the top node that holds them.
     users: dict[Value, dict[int, list[Node]]] = collections.defaultdict(dict)

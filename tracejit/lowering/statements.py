@@ -189,7 +189,7 @@ class _Survey(Elements):
         self.scalars.update({x: None for x in found if x not in self._data and x not in _LEVEL_SET})
 
     def _widen(self, dtype: DType, operands: Sequence[Operand]) -> None:
-        """Arithmetic on the number of a row takes no lanes."""
+        """Raise the statement's `width`, except for int64s that the inner loop leaves fixed."""
         statement, innermost = self._statement, LEVELS[len(self._statement.extents) - 1]
         if dtype != INT.dtype or innermost in self._levels(operands):
             statement.width = max(statement.width, _part_size(dtype))

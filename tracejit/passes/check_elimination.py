@@ -30,10 +30,10 @@ from tracejit.ops.numbers import range_of
 #: The least and the greatest value.
 Interval = tuple[int, int]
 
-#: One check that a carried int is within this replaces one on each sum that uses it.
+#: A carried int is checked once against this bound, and the sums that use it then need no check.
 _CARRIED_LIMIT = 2**60
 _TRUE, _FALSE, _EITHER = (1, 1), (0, 0), (0, 1)
-#: These take their extremes where both operands do.
+#: Ops whose least and greatest results come from the ends of their operands' ranges.
 _CORNERS: dict[Any, Any] = {
     np.add: operator.add,
     np.subtract: operator.sub,
@@ -124,7 +124,8 @@ class _Ranges:
             self.drop_needless(node.body)
         else:
             count = self.count_needless(node.body)
-        if before is not None:  # The last values of its variables were never checked.
+        # Forget what the loop's checks proved: they never saw its variables' final values.
+        if before is not None:
             self._known = before
         if node.op is Op.JUMP and node.target.op is Op.BLOCK:
             for result, operand in zip(node.target.results, node.inputs, strict=True):

@@ -42,7 +42,7 @@ def clean_up_driver(body: list[Node]) -> None:
             )
             if index is not None and size is not None and interval(size)[0] >= 0:
                 node.fn, node.inputs = Fn.WITHIN, [index, size]
-            elif index is not None and _is_unsigned_size(node.inputs[1]):  # A kernel made it.
+            elif index is not None and _is_unsigned_size(node.inputs[1]):  # Cast in a kernel.
                 node.fn, node.inputs = Fn.WITHIN, [index, node.inputs[1]]
         for k, operand in enumerate(node.inputs):
             if (number := uncast(operand, FLOAT, _DOUBLE)) is not None and _converts(node, k):

@@ -45,7 +45,7 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
         if loop.trip_count is not None:
             return estimate(loop.trip_count) * (growth if _inputs_behind(loop.trip_count) else 1)
         ops = {node.op for node in walk(loop.body)}
-        is_work_list = Op.STORE in ops and Op.KERNEL not in ops  # It may visit every element.
+        is_work_list = Op.STORE in ops and Op.KERNEL not in ops  # May visit every element.
         return max(largest * is_work_list, tuning.LONG_WHILE_TRIPS)
 
     def visit(nodes: Sequence[Node], trips: int, loop: Node | None, is_native: bool) -> None:
@@ -90,9 +90,10 @@ def refuse_longer_loops(body: Sequence[Node]) -> None:
 
 @contextlib.contextmanager
 def limiting_trial(body: Sequence[Node]) -> Iterator[None]:
-    """In a driver that is written meanwhile, CPython takes over the losing loop before long.
+    """Within this block, the losing loop has a guard that exits after `LEARNING_TRIPS` trips.
 
-    That driver runs only to learn types, and may have a tenth of Python's speed.
+    The trial driver is written inside the block. It runs only to learn types, and may have a tenth
+    of Python's speed.
     """
     loop = losing_loop(body)
     assert loop is not None
@@ -113,7 +114,7 @@ def limiting_trial(body: Sequence[Node]) -> Iterator[None]:
 
 
 def _precedes_array_loop(body: Sequence[Node], loop: Node) -> bool:
-    """Whether a later loop works on arrays. The types that it shows may make it native."""
+    """Whether a later loop works on arrays. If so, the trial must run on to learn its types."""
     _, *later = itertools.dropwhile(lambda x: loop not in walk([x]), _outermost_loops(body))
     return any(is_array(x) for node in walk(later) for x in node.inputs)
 

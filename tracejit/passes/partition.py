@@ -130,7 +130,7 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
 
     for node in _with_single_exits(body, is_supported):
         if node.op is not Op.POLL and _is_native(node, is_supported):
-            # A draw cannot be redone, which would cost other work its exact errors and warnings.
+            # A draw gets its own kernel, since CPython cannot redo it to report errors exactly.
             if (stands_alone := has_draw(node)) or _enters_or_leaves_try(node, run):
                 end_run()
             run.append(node)
@@ -145,7 +145,8 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
             continue
         if run and _can_precede(node, run, made):
             node.snapshot = run[0].snapshot if node.can_exit else None
-            # A signal in `node` must not find the old safepoint, nor a guard what that one holds.
+            # Copy the run's safepoint ahead of `node`. Otherwise a signal there would exit to an
+            # outdated one, and a guard would find the objects that it keeps alive.
             if run[0].op is Op.SAFEPOINT and run[0] is not repeated:
                 result.append(copy.copy(repeated := run[0]))
         else:
@@ -189,7 +190,7 @@ def _recalled(kernel: Node) -> list[Value]:
 
 
 def _keep_views(nodes: Sequence[Node], needed: set[Value]) -> None:
-    """If the driver has made a view, Python may know that object, so an exit must give it."""
+    """Have a kernel's exits use the driver's view objects, since Python may already hold them."""
     made: set[Value] = set()
     for node in nodes:
         if node.op.is_view and node.result in needed:
@@ -201,7 +202,7 @@ def _keep_views(nodes: Sequence[Node], needed: set[Value]) -> None:
 
 
 def _put_safepoints_before_views(region: list[Node]) -> None:
-    """Making a view may call a function, where a signal must not find the old safepoint."""
+    """Making a view may call a function, and a signal there must exit to the new safepoint."""
     for position, node in enumerate(region):
         start = position
         while node.op is Op.SAFEPOINT and start and region[start - 1].op.is_view:

@@ -65,7 +65,7 @@ def _may_be_long(loop: Node, is_inside_poll: bool) -> bool:
 
 
 def poll_for_changes(loop: Node) -> Node | None:
-    """The poll that must notice another thread's write to an input that the loop reads ahead.
+    """The poll that must notice another thread's write to an input that is read before the loop.
 
     A loop over the elements of an array has none: like one NumPy call, it ends soon enough.
     """
@@ -82,7 +82,8 @@ def note_read_ahead(poll: Node | None, loop: Node, arrays: list[Value], aliases:
     if poll is None or not poll.can_exit or not arrays:
         return
     poll.is_fingerprinted = poll_for_changes(loop) is not None
-    if not poll.is_fingerprinted:  # These need not pass `can_be_watched`, and may be freed early.
+    # Watch the origins: the arrays need not pass `can_be_watched`, and may be freed early.
+    if not poll.is_fingerprinted:
         arrays = [origin for array in arrays for origin in aliases.origins(array)]
     poll.read_ahead = [*poll.read_ahead, *filter(aliases.may_be_input, arrays)]
 
@@ -98,7 +99,7 @@ def can_be_watched(array: Value, aliases: Aliases) -> bool:
 
 
 def keep_safepoints_for_allocation(body: list[Node]) -> None:
-    """In a kernel, a safepoint serves only to exit under a `try` or `with` if memory runs out."""
+    """Drop a kernel's safepoints, except where an allocation may fail under a `try` or `with`."""
     kept, current = [], None
     for position, node in enumerate(body):
         keep_safepoints_for_allocation(node.body)
@@ -120,14 +121,14 @@ def _may_allocate(node: Node) -> bool:
 def make_way_for_parallel_loops(
     body: list[Node], has_long_iterations: bool, aliases: Aliases | None = None
 ) -> None:
-    """Settle the inner polls of each loop whose iterations are independent.
+    """Drop or redirect the inner polls of each loop whose iterations are independent.
 
-    They stop it from running in parallel, unless one of three things makes that safe:
+    Inner polls stop such a loop from running in parallel, except in three cases:
 
-    1. Python can see nothing that the loop does. They exit to before the loop, which is redone.
-    2. A check shows that an iteration is short. They go, and the loop's own poll serves.
+    1. Python can see nothing that the loop does. The polls exit to before it, and it is redone.
+    2. A check shows that an iteration is short. The polls go, and the loop's own poll serves.
        `has_long_iterations` says that this check has failed already.
-    3. An iteration stores only after them. They exit to the loop's header, which is exact for
+    3. An iteration stores only after the polls. They exit to the loop's header, which is exact for
        lanes, since those store together, but not for threads.
     """
     aliases = aliases or Aliases(body, inputs_overlap=False)
@@ -147,7 +148,7 @@ def make_way_for_parallel_loops(
                 for poll in inner:
                     poll.snapshot, poll.patient = own.snapshot, True
         make_way_for_parallel_loops(node.body, has_long_iterations, aliases)
-        node.redo = None  # A poll's is no longer needed, once its loops are settled.
+        node.redo = None  # Only the loops around a poll use its `redo`, and they are done.
 
 
 def _could_be_parallel(loop: Node, aliases: Aliases) -> bool:
@@ -157,7 +158,7 @@ def _could_be_parallel(loop: Node, aliases: Aliases) -> bool:
 
 
 def _can_be_redone(loop: Node, own: Node, inner: Sequence[Node]) -> bool:
-    """A `finally` could look at what the loop has done so far, so there must be none."""
+    """Whether each inner poll can exit to before the loop, with no `finally` to see its work."""
     return not any(x.snapshot.handlers for x in (own, *inner)) and all(
         (x.redo or x.snapshot).serial <= loop.serial for x in inner
     )

@@ -1,4 +1,4 @@
-"""Appending scalar nodes and loops to a lowered kernel."""
+"""A builder of scalar nodes and loops, for lowering and for the passes that add checks."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Writer:
 
     def __init__(self, body: list[Node], aliases: Aliases) -> None:
         self.body, self.aliases = body, aliases
-        #: The node whose place in the user's program the new ones take.
+        #: The node from which new nodes take their source location.
         self.origin: Node = NotImplemented
         self._known: dict[Any, Operand] = {}
 

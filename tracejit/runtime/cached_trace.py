@@ -99,7 +99,7 @@ class CachedTrace:
 
     @functools.cached_property
     def guard(self) -> Run:
-        """Returns `COLD` or `MISS`. A trace that is compiled at once may never need it."""
+        """The entry guard alone, as a function that returns `COLD` or `MISS`. Made on demand."""
         return driver.guard_of(self.trace, DriverPrologue(outcome=COLD))
 
     def accepts(self, args: Arguments, kwargs: Keywords) -> bool:
@@ -128,7 +128,8 @@ class CachedTrace:
         """Whether this call should compile the trace, or wait for the thread that is doing so."""
         if self.state not in (TraceState.COLD, TraceState.COMPILING):
             return False
-        if not (self.can_return or self.options.has_plain_function):  # It only reveals a type.
+        # A gradient's trace that always exits serves only to reveal a type.
+        if not (self.can_return or self.options.has_plain_function):
             return False
         is_on_disk = self.slot is not None and self.slot.was_compiled
         return policy.is_hot(
@@ -226,7 +227,7 @@ class CachedTrace:
     def _rest(self, note: Note) -> None:
         self.remark(note)
         if self.options.strict:
-            self.notes.append(note)  # This call has begun, so the next is the one refused.
+            self.notes.append(note)  # Too late for this call: `strict` refuses the next.
             self._leave_to_python()
         else:
             gate = _open_for(policy.rest_length(self._exits.rests_in_a_row))

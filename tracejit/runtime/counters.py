@@ -20,7 +20,7 @@ _lock = threading.RLock()
 
 
 class Counter:
-    """`increment` is one call into C, so it is atomic and has no Python frame."""
+    """A counter whose `increment` is one call into C, and so is atomic and has no Python frame."""
 
     def __init__(self) -> None:
         self.increment = itertools.count().__next__

@@ -27,10 +27,10 @@ from tracejit.runtime.reentry import Loops
 from tracejit.runtime.signals import Run
 from tracejit.runtime.tracebacks import DRIVER_FILE
 
-#: Is given a site whose type tracing could not tell, and the value that a run met there.
+#: A callback that gets a site where tracing could not tell the type, and the value met there.
 Observer = Callable[[Any, Any], None]
 
-#: So many values of each class are observed at each site.
+#: How many values of each class are observed at each site.
 _SAMPLES = 64
 _listing_number = itertools.count(1).__next__
 

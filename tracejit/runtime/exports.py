@@ -20,7 +20,8 @@ def read_exports(node: Node, address: int) -> dict[Value, Getter]:
     """A getter for each exported value. Two names for one array still get one object."""
     getters: dict[Value, Getter] = {}
     first: dict[tuple[int, int], Value] = {}
-    # The views come last, and the driver or NumPy makes those.
+    # Go backwards, so that an object is known by its view, which is listed last. That needs no
+    # getter, since the driver has it or NumPy makes it.
     for k, value in reversed(list(enumerate(emit.exported_at(node)))):
         raw = ctypes.string_at(address + k * emit.SLOT, emit.SLOT)
         original = value

@@ -32,7 +32,7 @@ _PREPARING: set[CodeType] = set()
 
 
 def prepares_call(function: Function) -> Function:
-    """Mark a function of ours that runs between a driver and a side effect, before that begins."""
+    """Mark a function of ours in which an exception means that a side effect has not begun."""
     _PREPARING.add(function.__code__)
     return function
 
@@ -45,7 +45,7 @@ class Handover:
         self.finish: Any = finish
         #: What a failed guard found, as `(site, value)`, if it was testing a value's type.
         self.subject = subject
-        #: What variables hold that CPython will not be given, since they are not read again.
+        #: The values of dead variables. CPython is not given them, but they must stay alive.
         self.held: list[Any] = []
         #: The cached trace that exited.
         self.entry: Any = None
@@ -120,7 +120,7 @@ class Exits:
         return _prelude(node, error, at_once=is_exact)
 
     def _runner(self, node: Node) -> Callable[..., Any] | None:
-        """What runs the frames, if they are to come back to compiled code at their loops."""
+        """The function that runs each rebuilt frame, if its loops may re-enter compiled code."""
         if node.op is Op.CHECK and node.long_iterations:
             return functools.partial(self._loops.run_frame, len(node.snapshot.resume.frames) - 1)
         if node.op is Op.POLL or self._entry.is_loop:
@@ -147,7 +147,7 @@ def _came_before_call(event: Exit) -> bool:
 def _is_interruption(event: Exit, error: BaseException) -> bool:
     """Whether a signal handler raised `error`, outside any call with side effects.
 
-    Such a call is taken to have raised it by itself. In a kernel, only a handler can raise.
+    An error inside such a call counts as the call's own. In a kernel, only a handler can raise.
     """
     if event.node.effect:
         return False
@@ -167,7 +167,7 @@ def _interrupted_at(node: Node) -> Node:
 
 
 def _at_safepoint(error: Any, variables: dict[str, Any]) -> tuple[Exit, Iterable[Any] | None]:
-    """The exit for an exception that no node expected, with the way to raise it.
+    """The exit for an exception that no node expected, and the prelude that raises it, if any.
 
     If nothing has changed since the safepoint, CPython can go on from there. If the error is the
     program's own, CPython then meets it again.

@@ -29,7 +29,7 @@ _FRAMES_TO_RELEASE = 10
 
 
 class _Thread(threading.local):
-    #: What came while `hold` or `release` ran, and has yet to be raised.
+    #: Exceptions that came while `hold` or `release` ran, and have yet to be raised.
     error: BaseException | None = None
     #: While this is set, `release` does nothing. One hold can then span several exits.
     is_pinned = False
@@ -119,7 +119,8 @@ def then_release(prelude: Iterable[Any] | None) -> Iterator[Any]:
 
 def _draw_and_release(prelude: Iterable[Any]) -> None:
     try:
-        _ = [*prelude]  # After a call of `list`, what it leaves pending would be raised here.
+        # Not `list(...)`: after a call, CPython would raise here what the prelude leaves pending.
+        _ = [*prelude]
     finally:
         release()
 
@@ -148,7 +149,7 @@ def _swap_back() -> None:
         while _due:
             number, frame = min(_due), sys._getframe()
             handler = _due[number]
-            del _due[number]  # After a call of `pop`, another signal could come before it runs.
+            del _due[number]  # Not `pop`: after a call, another signal could get in first.
             handler(number, frame)
 
 

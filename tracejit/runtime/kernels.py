@@ -156,7 +156,8 @@ class Kernel:
                 with SignalRelay():
                     self._for_overlap = self._load_for_overlap()
             function = self._for_overlap
-        (results,) = itertools.starmap(function, [args])  # After a call, a signal would lose them.
+        # Unpacking looks for no signals. After a plain call, a handler could lose the results.
+        (results,) = itertools.starmap(function, [args])
         return results
 
     @starts_uninterrupted

@@ -21,7 +21,8 @@ _waiting: set[_Raiser] = set()
 
 class _Raiser:
     def __init__(self, error: BaseException) -> None:
-        self._error = [error]  # Its traceback will hold this object, which must then let go.
+        # In a list, to be given up when raised: its traceback will hold `self`, making a cycle.
+        self._error = [error]
 
     def __bool__(self) -> NoReturn:
         _waiting.discard(self)

@@ -13,7 +13,7 @@ import enum
 
 from tracejit.runtime.options import Options
 
-# What the options leave to us
+# What the options allow
 
 
 def may_decline(options: Options) -> bool:
@@ -103,7 +103,7 @@ def iterations_before_reentry(largest_array: int) -> int:
 
 
 def options_for_loop(options: Options) -> Options:
-    """The options of such a loop. Its call has begun, so `strict` could no longer refuse it."""
+    """The options of a re-entered loop. Its call has begun, so `strict` cannot refuse it."""
     return Options(fastmath=options.fastmath, threads=options.threads, cache=False)
 
 

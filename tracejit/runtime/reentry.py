@@ -42,7 +42,7 @@ class _Onward(Position):
 
 
 class _Hot(_Onward):
-    """The header of a loop that is worth entering."""
+    """A stop at the header of a loop that has become hot, and so is to run compiled."""
 
 
 class _Hook:
@@ -78,10 +78,10 @@ class _Hook:
 
 
 class Loops:
-    """The loops that the exits of one trace have come back to."""
+    """The jitted loops at which calls have re-entered compiled code, after one trace's exits."""
 
     def __init__(self, jit: Callable[[Any], Any], is_loop: bool) -> None:
-        """`jit` wraps a loop's function. With `is_loop`, the trace is itself of such a loop."""
+        """`jit` wraps a loop's function. `is_loop` says that the trace is itself a re-entry."""
         self._jit, self._is_loop = jit, is_loop
         self._jitted: dict[tuple[Any, ...], Any] = {}
 

@@ -34,7 +34,7 @@ _current: SignalRelay | None = None
 
 
 class _Unwind(BaseException):
-    """Stands for a handler's exception until the compiler has been left."""
+    """Unwinds the compiler in place of a handler's exception, which is raised afterwards."""
 
 
 class SignalRelay:
@@ -65,7 +65,7 @@ class SignalRelay:
             try:
                 raise error
             finally:
-                error.__context__ = context  # And not `_Unwind`.
+                error.__context__ = context  # `raise` has just set it to `_Unwind`.
                 del error
 
     def _take_over(self) -> None:
@@ -80,7 +80,7 @@ class SignalRelay:
             self._frame = None
             for number in tuple(self._numbers):
                 relay: Any = get_handler(number)
-                if self._owns(relay):  # Or else a handler has installed another.
+                if self._owns(relay):  # A handler may have installed another, which stays.
                     replace_handler(number, relay.handler)
         finally:
             _current = None

@@ -146,7 +146,7 @@ class Alias(JittedProxy):
     def __reduce__(self) -> Any:
         if _look_up(self) is not self:
             return _unpickle, (self.__wrapped__, dispatcher_of(self).options)
-        name = self.__wrapped__.__qualname__  # After `f = jit(f)`, it has the name after all.
+        name = self.__wrapped__.__qualname__  # After `f = jit(f)`, the alias owns the name.
         if self.__module__ != "__main__":
             return name
         # cloudpickle sends only real functions by value, and pickle has to find that one.
@@ -165,5 +165,5 @@ def _unpickle(target: Any, options: Options) -> Any:
 
 @functools.lru_cache(maxsize=128)
 def _shared(target: Any, options: Options) -> Any:
-    """A worker is sent the same function with every task, and should trace it once."""
+    """One jitted function per target, since a pool's worker unpickles it anew for each task."""
     return wrap(target, options)

@@ -59,7 +59,7 @@ def new_lookout(fn: Function, arguments: Reg, count: Reg) -> Reg:
 
 
 def aim(lookout: Reg, callback: Reg, *, is_patient: bool) -> None:
-    """Say which poll the next calls of `tj_poll` stand for."""
+    """Set the callback and patience of the poll for which `tj_poll` is called next."""
     fn = lookout.fn
     fn.store(callback, _word(lookout, _CALLBACK))
     fn.store(fn.const("i64", _PATIENCE_NANOSECONDS * is_patient), _word(lookout, _PATIENCE))

@@ -1,4 +1,4 @@
-"""Decoding and resuming bytecode. This is the only package that knows the version of CPython.
+"""Decoding and resuming bytecode. This is the only package that knows each version's opcodes.
 
 - `native`: reading and writing CPython's instructions.
 - `instructions`, `translate`: our own instruction set, and the translation into it.

@@ -30,7 +30,7 @@ class GuardAttrs:
 class StepAttrs:
     """For a read or a test in a guard."""
 
-    #: While tracing: the places that the trace takes to be unchanged since.
+    #: While tracing: the places where a write would make this step's result stale.
     changed_by: Places = ()
     #: The site and the value whose type it tests.
     subject: Any = None

@@ -53,7 +53,7 @@ class Effects(NamedTuple):
 
 NO_EFFECTS = Effects()
 ANY_EFFECTS = Effects((ANYTHING,), (ANYTHING,))
-#: Of a random generator's method that leaves its arguments alone.
+#: The effects of a random generator's method that leaves its arguments alone.
 DRAWING = Effects((World.RNG, World.ARRAYS, ITEMS), (World.RNG,))
 
 

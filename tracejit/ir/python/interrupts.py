@@ -1,4 +1,4 @@
-"""What a driver calls in order to live with signal handlers and other threads."""
+"""What a driver calls to deal with signal handlers and other threads."""
 
 from __future__ import annotations
 
@@ -35,8 +35,8 @@ _BY_EQUALITY = (int, str, bytes, types.MethodType, types.BuiltinMethodType)
 def is_asynchronous(error: BaseException) -> bool:
     """Whether a signal raised `error`, and not the code that it interrupted.
 
-    CPython calls a handler with a number and the frame that it interrupts, which gives it away.
-    One that has deleted or rebound those is known by being installed.
+    A handler's frame is recognised by its arguments: a number and the frame that it interrupted.
+    A handler that has deleted or rebound them is recognised only while it is installed.
     """
     if not isinstance(error, Exception):
         return True

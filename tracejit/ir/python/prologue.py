@@ -9,7 +9,7 @@ from tracejit.ir.support import Signal
 
 
 class Gate(NamedTuple):
-    """Turns a call away with `refusal`, unless `is_open()` is true."""
+    """Makes the driver return `refusal`, unless `is_open()` is true."""
 
     is_open: Callable[[], object]
     refusal: Signal

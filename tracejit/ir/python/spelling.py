@@ -1,4 +1,4 @@
-"""The source text of each operation in `operations.py`. No other module makes or reads it.
+"""The source text of each operation in `operations.py`. It is made only here, and never parsed.
 
 A name from the user's program is written as an identifier only if it is a plain one. Any other
 becomes a string literal, so it can never be taken for code.

@@ -24,7 +24,7 @@ def choose_schedule(
         vectorise.vectorise_nest(nest, schedule, vector_bytes)
         unroll.unroll_and_jam(nest.top, schedule)
     independent = set()
-    # Inner loops come first, and so have the first call on the lanes.
+    # Inner loops come first, so they are preferred for vectorising.
     for loop in (x for x in reversed(items) if isinstance(x, Region) and x.is_counted):
         interchange.interchange(loop, schedule, aliases)
         is_moved = schedule.has(Transform.INTERCHANGE, loop)

@@ -3,7 +3,7 @@
     for i in range(n):              for task in range(tasks):  # on threads
         y[i] = f(x[i])        ->        for i in share(task): y[i] = f(x[i])
 
-The iterations must be independent, but for a nest's totals, which each task then has to itself.
+The iterations must be independent, except for a nest's totals, of which each task gets a copy.
 Tasks are cut by sizes alone, so the thread count never changes a sum.
 """
 
@@ -24,7 +24,7 @@ from tracejit.lowering.schedule import Blocks, Schedule, Tasks, Transform
 
 
 def choose_tasks(work: Index, repeats: Index, may_grow: bool) -> Tasks | None:
-    """The tasks for a loop that does `work` so many times, or None if it stays on one thread.
+    """The tasks for a loop that does `work` `repeats` times, or None if it stays on one thread.
 
     A small loop gets code for tasks too if a later call's sizes `may_grow`.
     """
@@ -40,7 +40,7 @@ def thread_nests(items: Sequence[Item], schedule: Schedule) -> None:
         if isinstance(item, Nest):
             level = schedule.outermost(item)
             is_ordered = any(0 in statement.ordered for statement in level.statements)
-            # Deeper in, a nest runs too often to ask each time whether it has grown.
+            # A nest deep in the user's loops runs too often to count its tasks each time.
             is_long = estimate(schedule.trip_count(level)) >= tuning.SHORT_LOOP
             tasks = choose_tasks(item.work, 1, may_grow=item.depth <= (1 if is_long else 0))
             if tasks and not is_ordered and not schedule.has(Transform.UNROLL, level):

@@ -3,8 +3,8 @@
     for i in range(n):              for i in range(0, n, 8):
         y[i] = exp(x[i])      ->        y[i : i + 8] = exp(x[i : i + 8])
 
-The iterations must be independent. In a nest they are, except for totals, which each lane then has
-to itself. For a user's loop, `analysis/dependence.py` decides.
+The iterations must be independent. In a nest they are, except for totals, of which each lane gets
+a copy. For a user's loop, `analysis/dependence.py` decides.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """NumPy's functions, written in plain NumPy and loops for our own tracer to compile.
 
-None of this code ever runs. An `assert` or `raise` in it hands the call to NumPy, which
-then raises or warns in its own words; `decline()` makes it a library call. A composite
+This code is only traced, and never run. A failed `assert` or a `raise` exits to CPython, so NumPy
+raises or warns in its own words. `decline()` makes the whole call a library call. A composite
 makes all its checks before it writes to an array of its caller's.
 """
 

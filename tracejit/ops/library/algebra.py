@@ -116,7 +116,7 @@ def cross(a: Any, b: Any, *, axis: Any = None) -> Any:
 
 
 def _slide(a: Any, kernel: Any, mode: Any) -> Any:
-    """Correlate a vector with one that is no longer."""
+    """Correlate a vector with a kernel of at most its length."""
     if mode not in ("valid", "same", "full") or not plausible(len(kernel) <= _MAX_TAPS):
         decline()
     dtype, taps = promoted(a, kernel), len(kernel)

@@ -35,7 +35,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
         if weights.dtype.kind == "c":
             decline()
         same_shape(weights.shape, x.shape)
-        assert len(x) > 0  # NumPy then gives integers.
+        assert len(x) > 0  # For empty input NumPy gives integers, whatever the weights.
     x = x.astype(np.intp, copy=False)
     # Read as unsigned, a negative index is too large.
     length = np.uint64(0)

@@ -130,7 +130,7 @@ _for_each(np.atleast_3d, _at_least_3d)
 
 
 def _array(a: Any) -> Any:
-    """An argument that NumPy would treat otherwise if it were a scalar or a list."""
+    """Decline unless `a` is an array, since NumPy treats a scalar or a list differently."""
     if not isinstance(a, np.ndarray):
         decline()
     return a

@@ -34,8 +34,8 @@ logger = logging.getLogger("tracejit")
 _MAX_OBJECTS = 3_000
 #: Only the start of a longer list or dict is looked at.
 _MAX_ITEMS = 8
-#: A string below the first length is part of the key. A stored trace may depend on one below the
-#: second.
+#: Limits on the length of a string that is part of the key, and of one that a stored trace may
+#: depend on.
 _MAX_TEXT_IN_KEY, _MAX_TEXT_KEPT = 200, 10_000
 _STDLIB = os.path.dirname(os.__file__)
 _FLAGS = CONTIGUITY | ALIGNED | WRITEABLE
@@ -70,7 +70,7 @@ class CallKey:
     digest: str
     #: A digest of the files and lines that the code comes from.
     places: bytes
-    #: What a trace may hold on to. Equal digests mean that these correspond one to one.
+    #: The objects that a trace may refer to. Two calls with one digest list them in the same order.
     objects: list[Any]
     #: The strings, numbers and sizes, which correspond in the same way.
     data: list[Any]

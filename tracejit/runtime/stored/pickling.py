@@ -149,7 +149,7 @@ class _Pickler(pickle.Pickler):
         if cls in (np.finfo, np.iinfo):
             return cls, (value.dtype,)
         if cls.__module__.startswith(_OWN_PACKAGES) or isinstance(value, enum.Enum):
-            return NotImplemented  # Its class comes through here too.
+            return NotImplemented  # Pickled as usual. Its class then comes through here too.
         if cls is types.FunctionType and (origin := stubs.origin_of(value)):
             return stubs.call_stub, origin
         return _find, (*_name_of(value), identify(value))

@@ -1,4 +1,4 @@
-"""Compiled traces in the disk cache, so that a later process need not trace at all.
+"""Storing and loading one compiled trace.
 
 A stored trace is found by the call's key (`key.py`), and must still pass its own guard. It is
 encrypted under the user's values that its guards pin, which are not stored (see `user_data.py`).

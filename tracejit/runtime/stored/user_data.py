@@ -51,7 +51,7 @@ def secret_of(values: Iterable[Any]) -> bytes:
 
 
 def pinned(nodes: Iterable[Node]) -> Iterator[Any]:
-    """The values that the tests among these nodes allow no other for."""
+    """The user's strings and numbers that the equality tests among these nodes pin."""
     for test in nodes:
         if test.op is Op.REQUIRE and _is_equality(test.fn):
             yield from _pinned_by(test)
