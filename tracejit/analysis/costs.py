@@ -13,7 +13,7 @@ from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import is_array
 from tracejit.openblas import THREADED_FROM
 
-#: A loop with no more iterations than this is no longer than one over a common array.
+#: Up to this trip count, a loop is about as short as one over a common array.
 _MAX_SHORT_TRIPS = 1 << 20
 
 
@@ -55,7 +55,7 @@ def is_array_work(node: Node) -> bool:
 
 
 def is_bounded_by_sizes(count: Index | None) -> bool:
-    """Whether a loop of this trip count is no longer than one over the elements of some arrays."""
+    """Whether this trip count is at most that of a loop over the elements of some arrays."""
     if count is None:
         return False
     return interval(count)[1] <= _MAX_SHORT_TRIPS or all(

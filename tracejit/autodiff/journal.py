@@ -79,7 +79,7 @@ class _Event:
     result: Any = None
     is_effect: bool = False
     is_opaque: bool = True
-    #: By position, the local arrays among the operands, with what an opaque call left in it.
+    #: By position, the local arrays among the operands, each with what an opaque call left in it.
     given: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     #: Which attributes and keys existed, by the holder's id and the key.
     bindings: dict[tuple[int, str | None], Binding] = field(default_factory=dict)

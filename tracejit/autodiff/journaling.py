@@ -67,7 +67,8 @@ def _may_stop(node: Node) -> bool:
 def _report_change(read: Sequence[Value], where: Location | None) -> None:
     if not held_signals.is_pinned():  # In a replay, the call itself may have made the change.
         name = next((x.label for x in read if x.label), "a class, a function or a container")
-        name = re.sub(r"^args\[\d+\]", "<argument>", name)  # The number counts our own too.
+        # The position would mislead, since it counts tracejit's own arguments too.
+        name = re.sub(r"^args\[\d+\]", "<argument>", name)
         raise GradientError(
             f"{name} was changed by a signal handler or another thread while this loop ran, and a "
             "gradient cannot follow that. Read it into a variable before the loop.",

@@ -47,7 +47,7 @@ class Block:
     assigned: frozenset[str] = frozenset()
     #: Whether every path from here ends in RAISE, without going round a loop.
     raises: bool = False
-    #: Whether the block is a merge, which jumps reach by a label. Others go where the jump is.
+    #: A merge is reached by jumps to a label. Any other block is placed where the jump is.
     is_merge: bool = False
     #: The merges that it immediately dominates and that are inside all its loops.
     inner: list[Block] = field(default_factory=list, repr=False)

@@ -281,7 +281,7 @@ def draw(
     found = _Trial(t, writeable=True).run(scratch, args, kwargs)
     keeps = name in ("shuffle", "choice", "choices", "sample")
     changes: list[Place] = [ITEMS] if name == "shuffle" else []
-    weighed = [*args[keeps:], *kwargs.values()]  # What is chosen from is only moved about.
+    weighed = [*args[keeps:], *kwargs.values()]  # A population's items are only moved, not used.
     changes += [ANYTHING] * contents.may_run_code(t, weighed, is_read_whole=True)
     method, operands = getattr(cls, name), [receiver, *args, *kwargs.values()]
     out = kwargs.get("out")

@@ -35,7 +35,7 @@ from tracejit.frontend.model.symbolic import (
 from tracejit.ir.values import Value, is_numeric
 
 _DEBUGGING = frozenset({"inspect", "traceback", "pdb", "bdb", "code"})
-#: These call functions that they were given earlier, which may look past them.
+#: Modules that call functions given to them earlier, which may look further up the stack.
 _WRAPPING = frozenset({"contextlib", "functools", "_functools", "unittest", "__main__"})
 #: The packages that never look at their callers' variables.
 _BLIND = sys.stdlib_module_names - _DEBUGGING - _WRAPPING
@@ -86,7 +86,8 @@ def sight_of(t: Tracer, function: Sym, args: Sequence[Sym]) -> Sight | None:
 def sight_of_the_rest(function: Sym, code: types.CodeType, is_handed_over: bool) -> Sight:
     """What may be looked at by the calls that CPython makes, which the tracer does not see.
 
-    Any exit could lead to one, but only a function that always exits can afford to keep much.
+    Any exit could lead to such a call. But keeping variables is slow, so most are kept only if the
+    function always exits (`is_handed_over`).
     """
     if is_handed_over and looks_at_locals([_resolved(function)]):
         return EVERYTHING

@@ -88,7 +88,7 @@ def _is_known_inert(t: Tracer, values: Iterable[Sym]) -> bool:
 
 def _is_inert_constant(value: Sym) -> bool:
     if isinstance(value, Compound):
-        return value.cls in (object, range)  # It is only its parts.
+        return value.cls in (object, range)  # The caller looks at its parts.
     cls = type(value)
     return cls is not types.FunctionType and (
         is_immutable(cls) or cls.__module__.startswith("numpy")

@@ -80,7 +80,8 @@ def call(
     lifetimes.watch(t, [x for x in made if class_of(x) not in finalisers.CONTAINERS])
     result = opaque.effect_call(t, function, args, kwargs, [ANYTHING], found)
     if t.snapshot is not None:
-        # Kernels that run in a call that began otherwise can all be redone after an error.
+        # Exit if the callee has made floating-point errors raise. If they raised from the start,
+        # the kernels can all be redone, and so need no such guard.
         began_quietly = at_entry(t, py.CALL, float_errors.are_quiet)
         is_still_quiet = Basic.OR.of(py.NOT, py.CALL)
         require(snapshots.new_guard(t), is_still_quiet, began_quietly, float_errors.are_quiet)
@@ -113,7 +114,7 @@ def _describe(operands: Sequence[Sym]) -> str:
 
 def next_item(t: Tracer, iterator: Sym) -> tuple[Value, Operand]:
     """Advance a real iterator: its item, and whether there was none."""
-    known = class_of(iterator) is Iterator  # It is ours, over builtin containers.
+    known = class_of(iterator) is Iterator  # The trace made it, over builtin containers.
     operands: list[Sym] = [iterator, Marker.EXHAUSTED]
     if known:
         opaque.effect(t, py.Apply(next), operands, target=iterator)

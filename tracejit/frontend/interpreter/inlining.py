@@ -39,7 +39,7 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 MAX_DEPTH = 64
 _MAX_RECURSIVE_CALLS = 256
-#: A helper is compiled separately once it reaches all of: its nodes, its calls, all copies' nodes.
+#: A helper is compiled separately once its nodes, its calls and its copies' nodes all reach these.
 _LARGE_HELPER, _MANY_CALLS, _MAX_COPIED = 30, 16, 2_000
 #: Higher in a loop, because a separate call would keep that loop from being native.
 _MAX_COPIED_IN_LOOP = 8_000

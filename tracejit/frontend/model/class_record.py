@@ -56,7 +56,7 @@ class ClassRecord:
         return self._entries[name]
 
     def change(self) -> str | None:
-        """What is no longer as it was, in the user's terms."""
+        """The first answer that has changed, in the user's terms, or None."""
         for (question, *args), answer in self.answers.items():
             if question(self.cls, *args) != answer:
                 if args and type(args[0]) is str:

@@ -28,7 +28,7 @@ from tracejit.ops.limits import MAX_RANK, is_plain_dtype
 
 #: Longer or deeper tuples from outside are read item by item, as lists are.
 MAX_TUPLE, MAX_NESTING = 64, 6
-#: Ints within this are guarded to stay so, which keeps their sums from overflowing.
+#: An int of at most this magnitude is guarded to stay within it, so that sums cannot overflow.
 MODEST = 2**40
 _MAX_ALTERNATIVES = 4
 #: Contiguity aside, the flags that matter.

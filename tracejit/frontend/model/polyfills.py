@@ -256,7 +256,7 @@ def tuple_replace(instance: Any, /, **changes: Any) -> Any:
     """A named tuple's `_replace`."""
     items = {**tuple_as_dict(instance), **changes}
     if len(items) != len(instance):
-        return type(instance)._replace(instance, **changes)  # It raises.
+        return type(instance)._replace(instance, **changes)  # Raises for the unknown field.
     return tuple.__new__(type(instance), tuple(items.values()))
 
 

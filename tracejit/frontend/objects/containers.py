@@ -395,8 +395,8 @@ def change(t: Tracer, value: Sym, operation: Operation, key: Sym, *operands: Sym
 def append(t: Tracer, value: Sym, item: Sym) -> None:
     """Append to a real list or deque. In a loop, a kernel can append numbers to a list.
 
-    A kernel cannot see the list, so it cannot tell when an append takes effect. It notes each one
-    in a journal, and applies them all, in order, before Python runs again.
+    A kernel cannot see the list, so it cannot tell when an append takes effect. It buffers
+    them, and makes them all, in order, before Python runs again (`backend/emit/appends.py`).
     """
     t.stored[value] = item
     is_new_tuple = type(item) is tuple and id(item) not in t.originals and not is_concrete(item)

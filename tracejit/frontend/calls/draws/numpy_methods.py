@@ -33,7 +33,7 @@ _TOLERANCE = 1e-8
 
 
 def _not_negative(t: Tracer, number: Operand) -> None:
-    """NumPy refuses -0.0 too."""
+    """Check the sign bit, since NumPy refuses -0.0 too."""
     t.check(numbers.test(t, np.logical_not, numbers.test(t, np.signbit, number)), INVALID)
 
 
