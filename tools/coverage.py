@@ -74,6 +74,7 @@ memory order.
 | `searchsorted`, `interp` | Many keys, but a table over 256 times as long | An unsorted table |
 | `digitize` | | Decreasing bins |
 | `bincount`, `einsum`, `convolve`, `correlate`, `interp`, `vdot` | | A result that is not finite, of which NumPy gives no warning |
+| `dot`, `inner`, `tensordot`, `linalg.norm` with no axis | | The same, in versions of NumPy whose `dot` gives no warning, such as 2.0 |
 | `einsum` | A result that is a view | |
 | `convolve`, `correlate` | A kernel of over 512 elements | |
 | `histogram` | Bins chosen by name; weights with uneven bins, or not in float64 | All values equal, with no `range` |

@@ -1,4 +1,4 @@
-"""Every threshold of the cost model, the passes and lowering. None affects what is legal.
+"""Every threshold of the cost model and the optimiser. None affects what is legal.
 
 Time has one unit, *work*: one simple operation, such as an addition, on one 8-byte lane of a
 vector. `ir/elements.py` gives the work of each element op, and `analysis/costs.py` that of a node.
@@ -39,6 +39,15 @@ LONG_WHILE_TRIPS = 64
 LEARNING_TRIPS = 2000
 #: Factors by which a loop is imagined to grow, to find the length at which it starts to lose.
 GROWTHS = (4, 16, 64, 256, 4096, 65536)
+
+# Choices made while tracing
+
+#: Size on every side up to which our own loops multiply matrices faster than a call of BLAS.
+SMALL_MATRIX = 8
+#: Rows up to which BLAS spends most of a product packing the other matrix.
+FLAT_MATRIX = 32
+#: Work of a masked expression past which the skipped elements may outweigh packing the others.
+MAX_MASKED_WORK = 100
 
 # Trace passes
 
@@ -150,3 +159,14 @@ STRIP_ELEMENTS = 1024
 STRIP_ROWS = 8
 #: Reads along columns that repay writing one element of a transposed copy.
 READS_PER_COPY = 6
+
+# Emission
+
+#: Stride up to which the backend loads or stores whole vectors and shuffles them.
+MAX_INTERLEAVE = 8
+#: Lanes past which a gather is written as a loop, to keep the code small.
+MAX_GATHERED = 16
+#: Nodes past which a vector loop's body is written once, and serves for the remainder too.
+MAX_DUPLICATED = 64
+#: Bytes up to which a temporary array is kept on the stack.
+MAX_ON_STACK = 2048

@@ -11,6 +11,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from tracejit import tuning
 from tracejit.ir.elements import cost, identity, row_of
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
@@ -28,8 +29,6 @@ from tracejit.ir.values import (
 from tracejit.ops import elementwise
 from tracejit.ops.recorder import Recorder
 
-#: Past this cost, work on the skipped elements may outweigh packing the others.
-_MAX_COST = 100
 #: The reductions for which a skipped element can be replaced by the identity.
 _PADDED = (np.add, np.logical_or, np.logical_and, np.minimum, np.maximum)
 _MAX_DEPTH = 4
@@ -114,7 +113,7 @@ class _Tree:
         self._cost += cost(node)
         result = value.type.dtype
         may_warn = result.kind in "iu" if kind == "f" else kind in "iu" and result == np.float16
-        if self._cost > _MAX_COST or may_warn or not is_safe:
+        if self._cost > tuning.MAX_MASKED_WORK or may_warn or not is_safe:
             raise _NotElementwise
         operands = [self.parse(operand, rec.made[value]) for operand in node.arguments]
         if not any(isinstance(operand, Pick | _Map) for operand in operands):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracejit import openblas
+from tracejit import openblas, tuning
 from tracejit.ir.nodes import root_of
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -25,11 +25,6 @@ from tracejit.ops import (
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import primitive
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
-
-#: Up to this size on every side, our own loops beat the cost of calling BLAS.
-_SMALL = 8
-#: With no more rows than this, BLAS spends most of a product packing the other matrix.
-_FLAT = 32
 
 
 def _contract(rec: Recorder, left: Value, right: Value, axis: int) -> Operand:
@@ -55,9 +50,9 @@ def _routine(rec: Recorder, fn: Any, arrays: list[Value], cores: list[int], core
 
 def _small(rec: Recorder, *sizes: Index) -> bool:
     examples = [example_of(size) for size in sizes]
-    if any(example is None or example > _SMALL for example in examples):
+    if any(example is None or example > tuning.SMALL_MATRIX for example in examples):
         return False
-    return all(facts.assumed(rec, _SMALL - size) for size in sizes)
+    return all(facts.assumed(rec, tuning.SMALL_MATRIX - size) for size in sizes)
 
 
 def _small_product(rec: Recorder, a: Value, b: Value) -> Operand:
@@ -125,7 +120,11 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
     repeated = rec.avoids_python or max(a.type.ndim, b.type.ndim) > 2
     if repeated and dtype != np.float16 and _small(rec, rows, inner, columns):
         return _small_product(rec, a, b)
-    if a.type.ndim > b.type.ndim == 2 and a.type.is_dense() and estimate(rows) <= _FLAT:
+    if (
+        a.type.ndim > b.type.ndim == 2
+        and a.type.is_dense()
+        and estimate(rows) <= tuning.FLAT_MATRIX
+    ):
         return _stack_times_matrix(rec, a, b)
     return _routine(rec, np.matmul, [a, b], [2, 2], [rows, columns])
 

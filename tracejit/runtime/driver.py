@@ -20,7 +20,7 @@ from tracejit.ir.python.source import Source
 from tracejit.ir.support import Exit
 from tracejit.ir.values import Object, Value, is_array, values_in
 from tracejit.passes.view_identity import packed_results
-from tracejit.runtime import held_signals
+from tracejit.runtime import held_signals, policy
 from tracejit.runtime.driver_frames import locate_in_user_code
 from tracejit.runtime.handover import Exits
 from tracejit.runtime.reentry import Loops
@@ -30,8 +30,6 @@ from tracejit.runtime.tracebacks import DRIVER_FILE
 #: A callback that gets a site where tracing could not tell the type, and the value met there.
 Observer = Callable[[Any, Any], None]
 
-#: How many values of each class are observed at each site.
-_SAMPLES = 64
 _listing_number = itertools.count(1).__next__
 
 
@@ -59,7 +57,7 @@ def _sampling(observe: Observer) -> Observer:
     counts: dict[tuple[int, int], int] = {}
 
     def sample(site: Any, value: Any) -> None:
-        if (count := counts.get(key := (id(site), id(type(value))), 0)) < _SAMPLES:
+        if (count := counts.get(key := (id(site), id(type(value))), 0)) < policy.SAMPLES_PER_SITE:
             counts[key] = count + 1
             observe(site, value)
 

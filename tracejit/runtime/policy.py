@@ -35,6 +35,8 @@ def is_automatic(options: Options) -> bool:
 MAX_TRACES = 32
 #: How often a function's traces may be replaced because a run revealed a type or broke a guess.
 MAX_REPLACEMENTS = 12
+#: How many values of each class a driver reports from each place whose type is unknown.
+SAMPLES_PER_SITE = 64
 #: Tracing backs off after this many traces, or once this many cached traces are fallbacks.
 FREE_TRACES, MAX_FALLBACKS = 4 * MAX_TRACES, 8
 #: The misses skipped at the first step of backing off, and how often that number may double.
@@ -72,6 +74,7 @@ def is_hot(
     options: Options,
     cold_calls: int,
     *,
+    can_return: bool = True,
     is_replacement: bool = False,
     is_heavy: bool = False,
     is_cheap_to_compile: bool = False,
@@ -79,8 +82,10 @@ def is_hot(
     """Whether to compile a trace now that `cold_calls` of its calls have run in Python.
 
     A replacement takes over from a trace that was hot. A heavy trace has a loop or a large array,
-    so one call may repay compiling it.
+    so one call may repay compiling it. A gradient's trace that cannot return only reveals a type.
     """
+    if not (can_return or options.has_plain_function):
+        return False
     if is_replacement:
         return True
     if options.hot is not None:

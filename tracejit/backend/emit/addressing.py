@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit import tuning
 from tracejit.backend import elements
 from tracejit.backend.builder import Reg, bits_of, type_text
 from tracejit.backend.emit.scope import Lanes, Scope
 from tracejit.ir.poly import Index, split
 from tracejit.ir.values import Value
-
-#: Up to this stride, whole vectors are loaded and shuffled.
-MAX_INTERLEAVE = 8
-#: With more lanes than this, a gather is written as a loop, to keep the code small.
-MAX_GATHERED = 16
 
 
 def memory_type(array: Value) -> tuple[str, int]:
@@ -131,7 +127,7 @@ class Addressing:
         Plain loads and stores beat the gather and scatter instructions on most CPUs.
         """
         fn, lanes, stride = self.fn, self.scope.lanes, self._stride(offset)
-        if lanes is None or lanes.count > MAX_GATHERED or lanes.diverges:
+        if lanes is None or lanes.count > tuning.MAX_GATHERED or lanes.diverges:
             return None
         if stride is None:
             # Lanes come out of a vector quickest through memory.

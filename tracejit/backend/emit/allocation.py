@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tracejit import tuning
 from tracejit.backend.abi import layouts
 from tracejit.backend.builder import Reg
 from tracejit.backend.emit import python_api
@@ -11,8 +12,6 @@ from tracejit.backend.emit.python_api import Gil, is_null, null
 from tracejit.backend.emit.scope import Handle, Scope
 from tracejit.ir.poly import interval
 from tracejit.ir.values import Value
-
-_MAX_ON_STACK = 2048
 
 
 class Allocator:
@@ -38,7 +37,7 @@ class Allocator:
             array not in buffers.escaping
             and not holders
             and isinstance(size, int)
-            and size <= _MAX_ON_STACK
+            and size <= tuning.MAX_ON_STACK
         ):
             block = fn.alloca("i8", count=max(size, 2))
             return Handle(block, block, fn.const("i1", 1))

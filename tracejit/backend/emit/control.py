@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracejit import tuning
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements.values import each
 from tracejit.backend.emit.accumulators import Accumulator
@@ -22,8 +23,6 @@ from tracejit.ir.originals import np
 from tracejit.ir.values import index_in, is_array
 from tracejit.lowering.lower import Lowered
 
-#: A body of more nodes than this is written once, to serve for the remainder too.
-_MAX_DUPLICATED = 64
 _BOOL = np.dtype(bool)
 
 
@@ -253,7 +252,7 @@ class Control(Polling):
         """Emit the full steps, then a masked one for the rest. A large body is written once."""
         fn, lanes, (first, stop) = self.fn, node.lanes, self._bounds(node)
         (sums, period), size = self.open_sums(node), sum(1 for _ in walk(node.body))
-        once = size > _MAX_DUPLICATED or node.diverges
+        once = size > tuning.MAX_DUPLICATED or node.diverges
         whole = stop if once else stop - (fn.intrinsic("smax", stop - first, 0) & (lanes - 1))
 
         def run(start: Reg, end: Reg) -> None:

@@ -6,9 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit import tuning
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
-from tracejit.backend.emit.addressing import MAX_GATHERED, MAX_INTERLEAVE, Addressing, memory_type
+from tracejit.backend.emit.addressing import Addressing, memory_type
 from tracejit.backend.emit.scope import Lanes
 from tracejit.ir.poly import Index, dot
 from tracejit.ir.values import Value
@@ -36,7 +37,7 @@ class Loads(Addressing):
         gather = functools.partial(self._gather, array, offset, lanes)
         if stride is None:
             return gather()
-        if not isinstance(stride, int) or abs(stride) * count > MAX_INTERLEAVE:
+        if not isinstance(stride, int) or abs(stride) * count > tuning.MAX_INTERLEAVE:
             return self._by_fullness(gather, gather)
         pointer = self._pointer(array, self.scope.first_lane(offset))
         whole = functools.partial(self._load_span, array, pointer, stride * count, lanes.count)
@@ -121,7 +122,7 @@ class Loads(Addressing):
             return self._assemble(array, each)
         pointers = self._pointer(array, self.scope.index(offset))
         places = [self._part(pointers, k, elem) for k in range(count)]
-        if lanes.count > MAX_GATHERED and not lanes.diverges:
+        if lanes.count > tuning.MAX_GATHERED and not lanes.diverges:
             return [self._gather_by_loop(place, elem) for place in places]
         mask = self.scope.diverged_mask or fn.const("i1", 1, lanes.count)
         return [

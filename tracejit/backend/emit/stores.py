@@ -6,11 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit import tuning
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements.values import parts_of
 from tracejit.backend.emit.addressing import (
-    MAX_GATHERED,
-    MAX_INTERLEAVE,
     Addressing,
     memory_type,
     opaque,
@@ -53,7 +52,11 @@ class Stores(Addressing):
         stride = self._stride(offset)
         if self._would_be_masked(value, elem):
             parts = [*map(opaque, parts)]
-        if not isinstance(stride, int) or not 1 < stride * count <= MAX_INTERLEAVE or stride == 1:
+        if (
+            not isinstance(stride, int)
+            or not 1 < stride * count <= tuning.MAX_INTERLEAVE
+            or stride == 1
+        ):
             self.flush(array)
             self._store_lanes(array, offset, stride, parts)
             return
@@ -152,7 +155,7 @@ class Stores(Addressing):
         pointers = self._pointer(array, fn.splat(self.scope.index(offset), lanes.count))
         for k, part in enumerate(parts):
             places = self._part(pointers, k, part.elem)
-            if lanes.count > MAX_GATHERED and not lanes.diverges:
+            if lanes.count > tuning.MAX_GATHERED and not lanes.diverges:
                 self._scatter_by_loop(places, part)
             else:
                 mask = self.scope.diverged_mask or fn.const("i1", 1, lanes.count)
