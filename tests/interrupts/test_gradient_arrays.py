@@ -1,8 +1,11 @@
 """If an array changes while a gradient's loop reads it, the gradient is right or is an error."""
 
+import threading
+
 import numpy as np
 import pytest
 from interrupts.alarms import on_alarm, on_another_thread, ran_compiled
+from scripts import python, write_script
 
 import tracejit
 
@@ -11,6 +14,15 @@ LONG = 100_000_000
 CHANGED = "an array that the gradient reads was changed by a signal handler or another thread"
 
 from_outside = pytest.mark.parametrize("stepping_in", [on_alarm, on_another_thread])
+
+
+@pytest.fixture(autouse=True)
+def idle_thread():
+    """With a second thread, the trace that warms a test up is the one that the write meets."""
+    done = threading.Event()
+    threading.Thread(target=done.wait).start()
+    yield
+    done.set()
 
 
 def gradient_of(function, is_jitted=False):
@@ -125,3 +137,32 @@ def test_a_flag_that_a_nested_loop_reads_again_is_an_error():
     gradient(1.0, np.ones(2), 20), gradient(1.0, np.ones(2), 21)
     with pytest.raises(TypeError, match=CHANGED), on_alarm(lambda: flag.fill(1)):
         gradient(1.0, flag, 20)
+
+
+@pytest.mark.no_jit_here("it runs in a child process, which has one thread")
+@pytest.mark.parametrize(
+    "company",
+    [
+        "threading.Thread(target=threading.Event().wait, daemon=True).start()",
+        "signal.signal(signal.SIGTERM, print)",
+    ],
+)
+def test_only_a_program_with_a_thread_or_a_handler_takes_checksums(company, tmp_path):
+    source = f"""
+        import signal, threading
+        from unittest import mock
+        from tracejit.autodiff.reverse import changes
+
+        def scale(x, c, n):
+            for _ in range(n):
+                x = x * c[0]
+            return x
+
+        gradient = tracejit.jit(tracejit.grad(scale), hot=0, cache=False)
+        with mock.patch.object(changes, "_hash", wraps=changes._hash) as checksum:
+            assert gradient(1.0, np.full(1, 2.0), 30) == 2**30 and not checksum.called
+            {company}
+            assert gradient(1.0, np.full(1, 2.0), 30) == 2**30 and checksum.called
+        assert gradient.stats().compiled_calls == 2
+    """
+    python(write_script(tmp_path, source))

@@ -25,6 +25,8 @@ from tracejit.ir.nodes import Location, Node, defined_in, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import World
+from tracejit.ir.python.interrupts import runs_alone
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import (
     Array,
@@ -145,7 +147,7 @@ def gradients(
     for node in walk(nodes):
         if node.effect and sees_objects(node):  # Untraced code may read any Variable.
             annotate(node, variables=[*annotation(node).variables, *variables])
-    results = append_backward(t, nodes, sources, output, variables)
+    results = append_backward(t, nodes, sources, output, variables, lambda: _runs_alone(t))
     if not all(groups.values()):
         raise GradientError(NEVER_READ, t.where)
     if connected and all(result is None for result in results):
@@ -167,3 +169,14 @@ def gradients(
         return total
 
     return [None if leaf is None else deliver(groups[leaf]) for leaf in leaves]
+
+
+def _runs_alone(t: Tracer) -> bool:
+    """Guard that there is no other thread or signal handler, or return False.
+
+    Only the entry guard will do. A later one could come after a thread has written and ended.
+    """
+    if t.version(World.SETTINGS).guard is not t.entry or not runs_alone():
+        return False
+    outside.test_answer(t, runs_alone, True, World.SETTINGS)
+    return True

@@ -128,13 +128,11 @@ class CachedTrace:
         """Whether this call should compile the trace, or wait for the thread that is doing so."""
         if self.state not in (TraceState.COLD, TraceState.COMPILING):
             return False
-        # A gradient's trace that always exits serves only to reveal a type.
-        if not (self.can_return or self.options.has_plain_function):
-            return False
         is_on_disk = self.slot is not None and self.slot.was_compiled
         return policy.is_hot(
             self.options,
             self.counts.cold.total(),
+            can_return=self.can_return,
             is_replacement=self.is_replacement,
             is_heavy=self._is_heavy,
             is_cheap_to_compile=is_on_disk or flag_from_environment("TRACEJIT_INTERPRET"),

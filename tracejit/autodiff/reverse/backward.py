@@ -17,7 +17,7 @@ for each iteration, from the last to the first.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.analysis.alias import Aliases
@@ -56,16 +56,18 @@ def append_backward(
     sources: Sequence[Value],
     output: Operand,
     holders: Sequence[Value],
+    runs_alone: Callable[[], bool],
 ) -> list[Operand | None]:
     """The gradient of each source, or None for one on which `output` does not depend.
 
     `nodes` lie in `rec.body`. `holders` are objects through which Python code can reach a source.
+    `runs_alone` says whether the trace may assume that nothing else writes to its arrays.
     """
     active = find_active(nodes, [*sources, *holders], output, memory.written_by(nodes))
     memory.check_aliases(nodes, output, active)
     start = next_serial()
     expose_effects(rec, nodes, active)
-    changes = ChangeTest(rec, nodes)
+    changes = ChangeTest(rec, nodes, runs_alone)
     adjoints, where = Adjoints(rec, active), rec.where
     last = rec.body[-1] if rec.body else None
     adjoints.add(output, type_of(output).dtype.type(1))

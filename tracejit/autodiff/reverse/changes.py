@@ -7,13 +7,14 @@
                                     assert checksum(c) == before
 
 A replay takes an array from outside to be as the forward loop found it. Handlers run only in long
-loops, so a call skips the checksums if its loops have little work.
+loops, so a call skips the checksums if its loops have little work. A program with one thread and no
+handler of its own has no checksums at all.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tracejit import tuning
@@ -43,11 +44,13 @@ _MIXER = 0x9E3779B97F4A7C15
 class ChangeTest:
     """For the forward pass `nodes`. Make it before the sweep, which rewrites their loops."""
 
-    def __init__(self, rec: Recorder, nodes: Sequence[Node]) -> None:
+    def __init__(
+        self, rec: Recorder, nodes: Sequence[Node], runs_alone: Callable[[], bool]
+    ) -> None:
         self._rec, self._nodes = rec, nodes
         self._loops = [x for x in nodes if any(map(_may_poll, walk([x])))]
         self._work: Index = 0
-        if self._loops:
+        if self._loops and not runs_alone():
             unknown = defined_in(nodes[nodes.index(self._loops[0]) :])
             with emit.inserting(rec, rec.body, self._loops[0]):
                 self._work = _work(rec, self._loops, unknown)

@@ -6,6 +6,7 @@ import _signal  # type: ignore[import-not-found]
 import functools
 import inspect
 import itertools
+import sys
 import traceback
 import types
 from typing import Any
@@ -30,6 +31,23 @@ has_only_stock_handlers = map(
 ).__next__
 
 _BY_EQUALITY = (int, str, bytes, types.MethodType, types.BuiltinMethodType)
+
+
+def has_no_handlers() -> bool:
+    """Whether the only signal handler in Python is the default one for Ctrl-C."""
+    for handler in filter(callable, map(get_handler, SIGNALS)):
+        # While we trace, a relay of ours stands in for each handler.
+        is_ours = type(handler).__module__.startswith("tracejit.")
+        if (
+            vars(handler).get("handler") if is_ours else handler
+        ) is not _signal.default_int_handler:
+            return False
+    return True
+
+
+def runs_alone() -> bool:
+    """Whether the process has no other thread or signal handler that could write to an array."""
+    return len(sys._current_frames()) == 1 and has_no_handlers()
 
 
 def is_asynchronous(error: BaseException) -> bool:
