@@ -46,7 +46,7 @@ from tracejit.reasons import ProgramRaises, Reason, Unsupported
 EXACT = 2**53
 _RING: dict[Any, Any] = {np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul}
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
-_INVERTED_BOOL_WARNS = sys.version_info >= (3, 12)
+INVERTED_BOOL_WARNS = sys.version_info >= (3, 12)
 #: From 3.14 a real operand is not made complex first, so it adds no zero to the imaginary part.
 _KEEPS_REALS = math.copysign(1, (complex(0, -0.0) + 1.0).imag) < 0
 
@@ -181,7 +181,7 @@ def select(rec: Recorder, condition: Operand, yes: OperandT, no: OperandT) -> Op
 
 def unary(rec: Recorder, fn: np.ufunc, operand: Operand) -> Operand:
     kind: Scalar = type_of(operand)
-    if kind == BOOL and fn is np.invert and _INVERTED_BOOL_WARNS:
+    if kind == BOOL and fn is np.invert and INVERTED_BOOL_WARNS:
         raise Unsupported(Reason.NUMPY, "`~` on a bool, which is deprecated")
     if kind in (BOOL, INT):
         number = to_int(rec, operand)

@@ -88,7 +88,7 @@ class Kernel:
         self._key, self.from_disk = loaded.key, loaded.from_disk
         self._loops = {name: LOOPS[name] for name in loaded.externals if name in LOOPS}
         watchers = (watcher(self.node, poll) for poll in polls_in(self.node))
-        callbacks = self._report, self._overlapping, *watchers
+        callbacks = self._report, self._run_otherwise, *watchers
         return machine.python_function(loaded, emit.ENTRY, callbacks)
 
     def _load_for_overlap(self) -> Callable[..., Any]:
@@ -144,7 +144,7 @@ class Kernel:
 
         return run_held if holds_signals(self.node) else run
 
-    def _overlapping(self, *args: Any) -> Any:
+    def _run_otherwise(self, *args: Any) -> Any:
         """Runs in the kernel's place if its inputs overlap, or rounding is not to nearest."""
         if is_directed_now():
             if self._for_rounding is None:

@@ -19,7 +19,7 @@ from tracejit.autodiff.tape.intercept import Recorded, Watched
 from tracejit.autodiff.tape.log import (
     Log,
     LoggedCall,
-    Version,
+    LoggedValue,
     open_logs,
     recording_to,
 )
@@ -71,7 +71,7 @@ class GradientTape:
         if isinstance(leaf, Watched):
             return leaf
         copy = intercept.record(_copy, (leaf,), {})
-        copy = copy if type(copy) is Recorded else Recorded(Version(copy))
+        copy = copy if type(copy) is Recorded else Recorded(LoggedValue(copy))
         self._log.known.add(copy._version)
         return copy
 
@@ -93,15 +93,15 @@ class GradientTape:
             )
         return self._gradient(end, versions)
 
-    def _gradient(self, end: Version, versions: Any) -> Any:
+    def _gradient(self, end: LoggedValue, versions: Any) -> Any:
         needed = set(trees.leaves(versions))
         calls = list(self._log.calls)
         for logged in calls:
             if not needed.isdisjoint(
-                x for x in trees.leaves(logged.arguments) if type(x) is Version
+                x for x in trees.leaves(logged.arguments) if type(x) is LoggedValue
             ):
                 needed.update(filter(None, logged.outputs))
-        adjoints: dict[Version | None, Any] = {end: np.result_type(end.value).type(1)}
+        adjoints: dict[LoggedValue | None, Any] = {end: np.result_type(end.value).type(1)}
         outer = tuple(log for log in open_logs.get() if log is not self._log)
         with recording_to(outer), np.errstate(all="ignore"):  # The forward calls have warned.
             for logged in reversed(calls):
@@ -109,7 +109,7 @@ class GradientTape:
                     _propagate(logged, needed, adjoints)
             return trees.mapped(versions, lambda version: _gradient_of(version, adjoints))
 
-    def _source(self, leaf: Any) -> Version | None:
+    def _source(self, leaf: Any) -> LoggedValue | None:
         if leaf is None:
             return None
         _need_real(leaf, "a value to differentiate by")
@@ -159,14 +159,14 @@ def _pull_back(call: Any, function: Any, cotangents: Any, chosen: tuple[bool, ..
 
 
 def _propagate(
-    logged: LoggedCall, needed: set[Version | None], adjoints: dict[Version | None, Any]
+    logged: LoggedCall, needed: set[LoggedValue | None], adjoints: dict[LoggedValue | None, Any]
 ) -> None:
     """Add one call's share to the adjoints of those of its inputs that are `needed`."""
     inputs = trees.leaves(logged.arguments)
-    chosen = tuple(type(x) is Version and x in needed for x in inputs)
+    chosen = tuple(type(x) is LoggedValue and x in needed for x in inputs)
     if not any(chosen):
         return
-    call = trees.mapped(logged.arguments, lambda x: Recorded(x) if type(x) is Version else x)
+    call = trees.mapped(logged.arguments, lambda x: Recorded(x) if type(x) is LoggedValue else x)
     cotangents = tuple(adjoints.get(output) for output in logged.outputs)
     try:
         gradients = intercept.record(_pull_back, (call, logged.function, cotangents, chosen), {})
@@ -177,7 +177,7 @@ def _propagate(
             adjoints[version] = adjoints[version] + gradient if version in adjoints else gradient
 
 
-def _gradient_of(version: Version | None, adjoints: dict[Version | None, Any]) -> Any:
+def _gradient_of(version: LoggedValue | None, adjoints: dict[LoggedValue | None, Any]) -> Any:
     """A source's adjoint as the user gets it: in memory of its own, and zero if it has none."""
     if version is None:
         return None

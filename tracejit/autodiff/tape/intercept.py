@@ -17,7 +17,7 @@ from tracejit.autodiff import trees
 from tracejit.autodiff.array_like import ArrayLikeObject, call_method
 from tracejit.autodiff.errors import CAPTURED_BY_CUSTOM, GradientError, calling_line
 from tracejit.autodiff.inlined import inlined
-from tracejit.autodiff.tape.log import LoggedCall, Version, open_logs
+from tracejit.autodiff.tape.log import LoggedCall, LoggedValue, open_logs
 from tracejit.ir.originals import np
 
 #: These need no gradient. Their results are still recorded, so that values can be stored there.
@@ -43,18 +43,18 @@ def record(function: Any, args: Any, kwargs: Any) -> Any:
     if (written := _record_write(function, args, kwargs)) is not NotImplemented:
         return written
     call = trees.mapped((tuple(args), kwargs), _version)
-    versions = [leaf for leaf in trees.leaves(call) if type(leaf) is Version]
+    versions = [leaf for leaf in trees.leaves(call) if type(leaf) is LoggedValue]
     result = _call_read_only(function, call)
     if any(type(leaf) is Recorded for leaf in trees.leaves(result)):
         raise GradientError(CAPTURED_BY_CUSTOM)
     logs = [log for log in open_logs.get() if not log.known.isdisjoint(versions)]
     if not logs:
         return result
-    outputs: list[Version | None] = []
+    outputs: list[LoggedValue | None] = []
 
     def wrap(leaf: Any) -> Any:
         numeric = isinstance(leaf, np.ndarray | np.generic | float | complex)
-        outputs.append(Version(leaf) if numeric and np.result_type(leaf).kind in "fc" else None)
+        outputs.append(LoggedValue(leaf) if numeric and np.result_type(leaf).kind in "fc" else None)
         return leaf if outputs[-1] is None else Recorded(outputs[-1])
 
     wrapped = trees.mapped(result, wrap)
@@ -101,7 +101,7 @@ def _call_read_only(function: Any, call: Any) -> Any:
 
     def plain(leaf: Any) -> Any:
         value = value_of(leaf)
-        if not (is_guarded and type(leaf) is Version and isinstance(value, np.ndarray)):
+        if not (is_guarded and type(leaf) is LoggedValue and isinstance(value, np.ndarray)):
             return value
         views.append(value.view())
         views[-1].flags.writeable = False
@@ -151,13 +151,15 @@ def _link_views(result: Any, function: Any, args: Any, kwargs: Any) -> None:
         if type(view) is Recorded and isinstance(view._version.value, np.ndarray):
             for base in args:
                 version = _version(base)
-                if type(version) is Version and np.may_share_memory(view._peek(), version.value):
+                if type(version) is LoggedValue and np.may_share_memory(
+                    view._peek(), version.value
+                ):
                     view._origin = base, version, (function, args, kwargs), position
 
 
 def value_of(leaf: Any) -> Any:
     """The plain array or number behind a leaf. No tape sees the read."""
-    if type(leaf) is Version:
+    if type(leaf) is LoggedValue:
         return leaf.value
     return leaf._peek() if isinstance(leaf, ArrayLikeObject) else leaf
 
@@ -169,16 +171,16 @@ def _version(leaf: Any) -> Any:
     return leaf._current() if type(leaf) is Recorded else leaf
 
 
-def _has_changed(base: Any, version: Version) -> bool:
+def _has_changed(base: Any, version: LoggedValue) -> bool:
     if isinstance(base, Watched) and not open_logs.get():
         return not np.array_equal(base._peek(), version.value)
     return _version(base) is not version
 
 
-def _read_variable(variable: Watched) -> Version:
+def _read_variable(variable: Watched) -> LoggedValue:
     logs = open_logs.get()
     version = next((log.latest[variable] for log in logs if variable in log.latest), None)
-    version = version or Version(variable._peek().copy())
+    version = version or LoggedValue(variable._peek().copy())
     for log in logs:
         if variable not in log.latest:
             log.begin(variable, version)
@@ -187,7 +189,7 @@ def _read_variable(variable: Watched) -> Version:
 
 def note_assignment(variable: Watched, value: Any) -> None:
     """Note that a Variable now holds `value`."""
-    version = value._current() if type(value) is Recorded else Version(variable._peek().copy())
+    version = value._current() if type(value) is Recorded else LoggedValue(variable._peek().copy())
     for log in open_logs.get():
         log.latest[variable] = version
 
@@ -211,17 +213,17 @@ class Recorded(ArrayLikeObject):
     __slots__ = ("_origin", "_start", "_version")
     _dispatch = staticmethod(record)
 
-    def __init__(self, version: Version) -> None:
+    def __init__(self, version: LoggedValue) -> None:
         #: As a source of a gradient, the object stands for `_start`, whatever is stored later.
         self._version = self._start = version
         #: For a view: its base, the base's version then, and how to take the view again.
-        self._origin: tuple[Any, Version, Any, int] | None = None
+        self._origin: tuple[Any, LoggedValue, Any, int] | None = None
 
-    def _current(self) -> Version:
+    def _current(self) -> LoggedValue:
         if self._origin is not None and _has_changed(*self._origin[:2]):
             base, _, call, position = self._origin
             view = trees.leaves(record(*call))[position]
-            self._version = view._version if type(view) is Recorded else Version(view)
+            self._version = view._version if type(view) is Recorded else LoggedValue(view)
             self._origin = base, _version(base), call, position
         return self._version
 
@@ -249,7 +251,7 @@ class Recorded(ArrayLikeObject):
     def __setitem__(self, key: Any, value: Any) -> None:
         new = record(updated_copy, (operator.setitem, self, key, value), {})
         if self._origin is None:
-            self._version = new._version if type(new) is Recorded else Version(new)
+            self._version = new._version if type(new) is Recorded else LoggedValue(new)
             return
         base, _, (function, args, _), _ = self._origin
         if function is not operator.getitem:

@@ -15,7 +15,7 @@ from tracejit.frontend.model.state import Tracer
 from tracejit.ir.python.effects import World
 
 
-class Version:
+class LoggedValue:
     """One state of a recorded array or number. A store makes a new version, so none changes."""
 
     __slots__ = ("value",)
@@ -26,12 +26,12 @@ class Version:
 
 @dataclass(eq=False, frozen=True)
 class LoggedCall:
-    """One call on a tape. Among its arguments, a `Version` stands for each recorded value."""
+    """One call on a tape. Among its arguments, a `LoggedValue` stands for each recorded value."""
 
     function: Any
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
     #: One for each leaf of the result, or None where it is not floating point.
-    outputs: list[Version | None]
+    outputs: list[LoggedValue | None]
     where: Any
 
 
@@ -41,12 +41,12 @@ class Log:
 
     calls: list[LoggedCall] = field(default_factory=list)
     #: The versions that depend on something that this tape watches.
-    known: set[Version] = field(default_factory=set)
+    known: set[LoggedValue] = field(default_factory=set)
     #: For each Variable, the version that was first read and the one that it now holds.
-    first: dict[Any, Version] = field(default_factory=dict)
-    latest: dict[Any, Version] = field(default_factory=dict)
+    first: dict[Any, LoggedValue] = field(default_factory=dict)
+    latest: dict[Any, LoggedValue] = field(default_factory=dict)
 
-    def begin(self, variable: Any, version: Version) -> None:
+    def begin(self, variable: Any, version: LoggedValue) -> None:
         """Note the first read of a Variable since the tape was opened."""
         self.latest[variable] = version
         self.known.add(version)

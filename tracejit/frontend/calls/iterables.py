@@ -35,11 +35,11 @@ handles = functools.partial(registers, HANDLERS)
 _NEVER_REACHED = 2**62
 _PLAIN = (None, bool, str)
 #: These draw the items of their first argument before they do anything else.
-DRAWING = frozenset({dict, set, frozenset, sorted, math.fsum, np.fromiter})
+CONSUMERS = frozenset({dict, set, frozenset, sorted, math.fsum, np.fromiter})
 
 
 def drawn_by(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
-    """What to give one of `DRAWING` in place of its first argument."""
+    """What to give one of `CONSUMERS` in place of its first argument."""
     counts = [*args[2:3], *(x for name, x in kwargs.items() if name == "count")]
     if function is np.fromiter and counts:
         is_counted = sequences.is_generator(args[0]) and type_of(counts[0]) == INT

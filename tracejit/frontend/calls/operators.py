@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -73,7 +72,7 @@ def _result_may_change(t: Tracer, function: Any, args: Sequence[Any]) -> bool:
 def _may_warn(function: Any, args: Sequence[Any]) -> bool:
     """Whether a call of constants may discard an imaginary part, or (from 3.12) invert a bool."""
     if function is operator.invert:
-        return type(args[0]) is bool and sys.version_info >= (3, 12)
+        return type(args[0]) is bool and numbers.INVERTED_BOOL_WARNS
     wants_reals = function in (int, float) or getattr(function, "__module__", None) == "math"
     return wants_reals and any(isinstance(x, np.complexfloating) for x in args)
 

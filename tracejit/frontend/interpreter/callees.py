@@ -202,7 +202,7 @@ def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mappin
         method = outside.special_method(t, args[0], f"__{function.__name__}__")
         if method is not None:
             return invoke(t, polyfills.converted, [function, method, args[0]], {})
-    if args and function in iterables.DRAWING:
+    if args and function in iterables.CONSUMERS:
         args = [iterables.drawn_by(t, function, args, kwargs), *args[1:]]
     if function in builtin_functions.TAKE_CHOICES:
         return _call_known(t, function, args, kwargs)
