@@ -28,16 +28,7 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import World
 from tracejit.ir.python.interrupts import runs_alone
 from tracejit.ir.python.operations import Basic
-from tracejit.ir.values import (
-    Array,
-    DType,
-    Operand,
-    Value,
-    is_array,
-    is_numeric,
-    type_of,
-    value_in,
-)
+from tracejit.ir.values import Array, DType, Operand, Value, is_array, is_numeric, type_of, value_in
 from tracejit.ops import numbers
 
 
@@ -49,7 +40,7 @@ def as_number(t: Tracer, value: Sym) -> Sym:
     """A Variable as its array, and a number whose type varies in the widest of its types."""
     if is_variable(value):
         return trace_as_array(t, value)
-    return t.settle(value.payload if type(value) is Mixed else value)
+    return t.canonical(value.payload if type(value) is Mixed else value)
 
 
 def not_a_number(role: str, cls: type | None, where: Location | None = None) -> GradientError:
@@ -156,7 +147,7 @@ def gradients(
 
     def deliver(group: list[Value]) -> Sym:
         """The sum of the adjoints of one leaf's arrays, in memory that no other result has."""
-        kind = t.settle(group[0]).type
+        kind = t.canonical(group[0]).type
         parts = [part for source in group if (part := found[source]) is not None]
         add = functools.partial(emit.apply, t, np.add)
         total: Operand = functools.reduce(add, parts or [emit.zeros(t, kind)])

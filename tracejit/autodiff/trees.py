@@ -99,4 +99,4 @@ def traced_map(t: Tracer, tree: Sym, change: Callable[[Sym], Sym]) -> Sym:
         fields = {name: traced_map(t, attributes.load(t, tree, name), change) for name in names}
         extras = {name: attributes.load(t, tree, name) for name in _traced_extra_names(t, tree)}
         return t.new(cls, Fields.of(fields | extras))
-    return change(t.settle(tree))
+    return change(t.canonical(tree))

@@ -172,7 +172,7 @@ def _trace_buffer(t: Tracer, variable: Sym) -> Sym:
 
 def trace_as_array(t: Tracer, variable: Sym) -> Sym:
     t.call(is_recording)  # This guards that no tape in plain Python needs to see the read.
-    return t.settle(_trace_buffer(t, variable))
+    return t.canonical(_trace_buffer(t, variable))
 
 
 declare(buffer_of, call=_trace_buffer)

@@ -25,12 +25,13 @@ from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.profile import Profile
 from tracejit.frontend.model.state import Restart, Tracer, Unreachable, Version
 from tracejit.frontend.objects import merging
-from tracejit.ir.nodes import Location, Node, Trace, behind, is_computed, replace_in, replaced, walk
+from tracejit.ir.nodes import Location, Node, Trace, behind, is_computed, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np, replaced_builtin
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.python.operations import Basic
+from tracejit.ir.substitution import replace_in, replaced
 from tracejit.ir.values import Object, Value, is_array, type_of
 from tracejit.ops.facts import require
 from tracejit.ops.recorder import LimitReached
@@ -192,7 +193,7 @@ def _finish(t: Tracer, trace: Trace) -> None:
             if type(value.type) is Object:
                 value.example = None
             elif node in guarding:
-                t.settle(value)
+                t.canonical(value)
     held = {x for node in walk(trace.body) for x in (node.snapshot, node.redo) if x}
     for snapshot in held:
         snapshot.operands = [replaced(operand, t.equal) for operand in snapshot.operands]

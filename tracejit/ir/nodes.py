@@ -7,18 +7,17 @@ and `behind` do.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tracejit.ir import attributes as has
 from tracejit.ir import nest_attributes as lowered
 from tracejit.ir.ops import Op
-from tracejit.ir.poly import Index, Poly, substitute
+from tracejit.ir.poly import Index
 from tracejit.ir.python import attributes as python
 from tracejit.ir.values import (
     AXES,
-    Array,
     Operand,
     Value,
     is_array,
@@ -311,37 +310,3 @@ def located_by(array: Value) -> list[Value]:
         found += [x for x in array.node.reads() if not is_array(x) and x not in AXES]
         array = array.node.array
     return [array, *found]
-
-
-def replaced(operand: Operand, values: Mapping[Value, Operand]) -> Operand:
-    if type(operand) is Value:
-        return values.get(operand, operand)
-    return substitute(operand, values) if type(operand) is Poly else operand
-
-
-def replace_values(body: Sequence[Node], values: Mapping[Value, Operand]) -> None:
-    """Use other operands in place of these values, everywhere in `body`."""
-    if not values:
-        return
-    seen: set[Snapshot] = set()
-    for node in walk(body):
-        replace_in(node, values)
-        for snapshot in node.snapshot, node.redo:
-            if snapshot is not None and snapshot not in seen:
-                seen.add(snapshot)
-                snapshot.operands = [replaced(x, values) for x in snapshot.operands]
-
-
-def replace_in(node: Node, values: Mapping[Value, Operand]) -> None:
-    node.inputs = [replaced(operand, values) for operand in node.inputs]
-    for result in node.results:
-        if isinstance(result.type, Array):
-            result.type = retyped(result.type, values)
-
-
-def retyped(kind: Array, values: Mapping[Value, Operand]) -> Array:
-    if not any(atom in values for atom in sizes_in(kind)):
-        return kind
-    shape = tuple(substitute(size, values) for size in kind.shape)
-    strides = tuple(substitute(stride, values) for stride in kind.strides)
-    return replace(kind, shape=shape, strides=strides)

@@ -172,7 +172,7 @@ def _nested_shape(rec: Recorder, nested: Any) -> tuple[Index, ...]:
             raise Unsupported(Reason.NUMPY, "a ragged array")
         for left, right in zip(first, other, strict=True):
             facts.ensure_equal(rec, left, right, "an array would be ragged")
-    return len(nested), *map(rec.settle, first)
+    return len(nested), *map(rec.canonical, first)
 
 
 def _from_nested(rec: Recorder, nested: Any, dtype: DType, order: str) -> Value:

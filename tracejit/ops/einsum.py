@@ -43,7 +43,7 @@ def _sizes(rec: Recorder, arrays: list[Value], terms: list[list[Label]]) -> dict
             first = array.type.shape[term.index(label)]
             facts.ensure_equal(rec, size, first, "a diagonal is not square")
             sizes[label] = views.common_size(rec, sizes.get(label, 1), size)
-    return {label: rec.settle(size) for label, size in sizes.items()}
+    return {label: rec.canonical(size) for label, size in sizes.items()}
 
 
 def _order(
@@ -91,7 +91,7 @@ def einsum(rec: Recorder, subscripts: Any, /, *operands: Any) -> Any:
     shape = [sizes[label] for label in labels]
     factors: list[Operand] = []
     for array, term in zip(arrays, terms, strict=True):
-        pairs = zip(term, rec.settle(array).type.shape, strict=True)
+        pairs = zip(term, rec.canonical(array).type.shape, strict=True)
         indices = [0 if size == 1 else AXIS[labels.index(label)] for label, size in pairs]
         factors.append(views.view(rec, creation.converted(rec, array, model.dtype), shape, indices))
     product = functools.reduce(lambda a, b: elementwise.apply(rec, np.multiply, [a, b]), factors)

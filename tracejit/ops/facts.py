@@ -37,7 +37,7 @@ def require(guard: Node, test: Operation, *operands: object, **attrs: Any) -> No
 
 def _lower_bounds(rec: Recorder, index: Index, depth: int = _SEARCH_DEPTH) -> Iterator[Index]:
     """`index`, then ever simpler expressions that are no greater."""
-    index = rec.settle(index)
+    index = rec.canonical(index)
     yield index
     bounded = [atom for atom in atoms(index) if atom.below or atom.above]
     if not depth or not bounded:
@@ -100,7 +100,7 @@ def assumed(rec: Recorder, index: Index) -> bool:
 def compare(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Operand:
     """Compare Python ints, giving a constant where the answer is known."""
     if fn in (np.equal, np.not_equal):
-        gap = rec.settle(left - right)
+        gap = rec.canonical(left - right)
         if gap == 0 or proved(rec, gap - 1) or proved(rec, -gap - 1):
             return (gap == 0) == (fn is np.equal)
     elif proved(rec, margin(fn, left, right)):
@@ -119,7 +119,7 @@ def margin(fn: np.ufunc, left: Index, right: Index) -> Index:
 def learn_from(rec: Recorder, condition: Operand, holds: bool) -> None:
     node = getattr(condition, "node", None)
     if node and node.fn in _ORDERINGS and all(type_of(x) == INT for x in node.inputs):
-        gap = rec.settle(margin(node.fn, *node.inputs))
+        gap = rec.canonical(margin(node.fn, *node.inputs))
         rec.learn(gap if holds else -gap - 1)
 
 
@@ -128,11 +128,11 @@ def ensure(rec: Recorder, index: Index, why: str) -> None:
     if not assumed(rec, index):
         offset = constant_part(index)  # Kept apart, since adding it might wrap.
         rec.check(compare(rec, np.greater_equal, index - offset, -offset), why)
-        rec.learn(rec.settle(index))
+        rec.learn(rec.canonical(index))
 
 
 def assumed_equal(rec: Recorder, left: Index, right: Index) -> bool:
-    gap = rec.settle(left - right)
+    gap = rec.canonical(left - right)
     guard = guard_of(gap)
     if guard is None or example_of(gap) != 0:
         return gap == 0
@@ -170,7 +170,7 @@ def ensure_equal(rec: Recorder, left: Index, right: Index, why: str) -> None:
 def constant(rec: Recorder, operand: object, what: str) -> Any:
     """The example of a scalar, with a guard that the scalar has that value in every call."""
     if type(operand) is Poly:
-        operand = rec.settle(operand)
+        operand = rec.canonical(operand)
     if not is_dynamic(operand):
         return operand
     guard, example = guard_of(operand), example_of(operand)
@@ -221,7 +221,7 @@ def _extreme(rec: Recorder, fn: np.ufunc, left: Index, right: Index, assume: boo
             return left
         if holds(rec, -lead):
             return right
-    left, right = rec.settle(left), rec.settle(right)
+    left, right = rec.canonical(left), rec.canonical(right)
     result = rec.integer(fn, [left, right])
     setattr(result.atom, "above" if fn is np.minimum else "below", (left, right))
     pick = min if fn is np.minimum else max

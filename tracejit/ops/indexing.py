@@ -55,7 +55,7 @@ class Valid:
 
 def position(rec: Recorder, index: Index, size: Index) -> Index:
     """Wrap a negative index, and check it against `size`."""
-    index, size = rec.settle(index), rec.settle(size)
+    index, size = rec.canonical(index), rec.canonical(size)
     # An index that is just an argument may take any value next time, so it is not assumed.
     free = all(a.guard is not None for a in atoms(index)) and any(
         not atom.is_size for atom in atoms(index)
@@ -79,7 +79,7 @@ def position(rec: Recorder, index: Index, size: Index) -> Index:
 
 def _bound(rec: Recorder, given: Any, size: Index, low: Index, high: Index) -> Index:
     """One end of a slice, wrapped and then clamped."""
-    index = rec.settle(numbers.as_index(rec, given))
+    index = rec.canonical(numbers.as_index(rec, given))
     if not facts.assumed(rec, index):
         if not facts.assumed(rec, -index - 1):
             wraps = facts.compare(rec, np.less, index, 0)
@@ -92,7 +92,7 @@ def _bound(rec: Recorder, given: Any, size: Index, low: Index, high: Index) -> I
 
 def slice_indices(rec: Recorder, part: slice, size: Index) -> tuple[Index, Index, Index, bool]:
     """`part.indices(size)`, with the step cut to `SIZE_MAX`; and whether it runs backward."""
-    step = 1 if part.step is None else rec.settle(numbers.as_index(rec, part.step))
+    step = 1 if part.step is None else rec.canonical(numbers.as_index(rec, part.step))
     if not isinstance(step, int):
         numbers.within(rec, step, -SIZE_MAX, SIZE_MAX, "a slice's step is longer than any axis")
     else:

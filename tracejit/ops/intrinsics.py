@@ -243,7 +243,7 @@ def in_place_of(rec: Recorder, result: Operand, target: Value) -> Operand:
     """A fresh `result` with the strides of `target`, in which NumPy computes it in place."""
     if not is_array(result) or result.type.strides == target.type.strides:
         return result
-    kind, shape = rec.settle(target).type, result.type.shape
+    kind, shape = rec.canonical(target).type, result.type.shape
     unit_strides = {k: kind.strides[k] for k, size in enumerate(shape) if size == 1}
     if not unit_strides:
         return result
@@ -264,7 +264,7 @@ def is_read_only(_: Recorder, array: Value) -> bool:
 @intrinsic
 def joined(rec: Recorder, shape: Any, dtype: Any, parts: list[Value], axis: int) -> Operand:
     """An empty array in the memory order that concatenating `parts` gives."""
-    models = [layout.stand_in(rec.settle(part).type) for part in parts]
+    models = [layout.stand_in(rec.canonical(part).type) for part in parts]
     if any(part.type.order != tuple(range(part.type.ndim)) for part in parts):
         models = [layout.stand_in(layout.as_seen_by_numpy(rec, part)) for part in parts]
         ones = [[facts.decide_equal(rec, size, 1) for size in part.type.shape] for part in parts]

@@ -287,7 +287,7 @@ def _mixed(rec: Recorder, fn: np.ufunc, left: Operand, right: Operand) -> list[O
 
 def _ring(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Index:
     """Add, subtract or multiply Python ints, as a polynomial if it is small and cannot overflow."""
-    exact: Index = rec.settle(_RING[fn](left, right))
+    exact: Index = rec.canonical(_RING[fn](left, right))
     if not isinstance(exact, Poly):
         return exact
     fits = facts.assumed(rec, INT_MAX - exact) and facts.assumed(rec, exact - INT_MIN)

@@ -44,7 +44,7 @@ def _routine(rec: Recorder, fn: Any, arrays: list[Value], cores: list[int], core
     if any(k != axis for a, cut in pairs for k, axis in enumerate(a.type.order[:cut])):
         raise Unsupported(Reason.NUMPY, "a stack of matrices in this memory order")
     inputs = [views.stretch(rec, a, (*batch, *a.type.shape[cut:])) for a, cut in pairs]
-    kind = Array.dense(arrays[0].type.dtype, [*batch, *map(rec.settle, core)])
+    kind = Array.dense(arrays[0].type.dtype, [*batch, *map(rec.canonical, core)])
     return rec.emit(Op.ROUTINE, inputs, fn, batch=len(batch)).define(kind)
 
 
@@ -60,7 +60,7 @@ def _small_product(rec: Recorder, a: Value, b: Value) -> Operand:
     if rec.may_fix(tuple(map(example_of, sizes))):
         for size in sizes:  # Known lengths need no masks or remainders.
             facts.assumed_equal(rec, size, example_of(size))
-    a, b = rec.settle(a), rec.settle(b)
+    a, b = rec.canonical(a), rec.canonical(b)
     return _contract(rec, views.expand_dims(rec, a, -1), views.expand_dims(rec, b, -3), -2)
 
 
@@ -103,7 +103,7 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
     a, b = creation.converted(rec, a, dtype), creation.converted(rec, b, dtype)
     inner = b.type.shape[max(b.type.ndim - 2, 0)]
     facts.ensure_equal(rec, a.type.shape[-1], inner, "the shapes of a product do not align")
-    a, b = rec.settle(a), rec.settle(b)
+    a, b = rec.canonical(a), rec.canonical(b)
     if b.type.ndim == 1 and _is_left_to_blas(a):
         column = _routine(
             rec, np.matmul, [a, views.expand_dims(rec, b, 1)], [2, 2], [a.type.shape[0], 1]
@@ -159,7 +159,7 @@ def _square(rec: Recorder, name: str, *arrays: Any) -> Index:
         raise Unsupported(Reason.NUMPY, f"this call of linalg.{name}")
     facts.ensure_equal(rec, kind.shape[-2], kind.shape[-1], "a matrix is not square")
     facts.ensure(rec, kind.shape[-1] - 1, "a matrix is empty")
-    side: Index = rec.settle(kind.shape[-1])
+    side: Index = rec.canonical(kind.shape[-1])
     return side
 
 

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast, overload
 
 from tracejit.analysis.alias import are_distinct
-from tracejit.ir.nodes import Location, Node, Snapshot, retyped, root_of
+from tracejit.ir.nodes import Location, Node, Snapshot, root_of
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, Poly, substitute
+from tracejit.ir.substitution import retyped
 from tracejit.ir.values import (
     INT,
     Array,
@@ -191,7 +192,7 @@ class Recorder(abc.ABC):
         """Whether to specialise on `example`: true while this instruction has seen few others."""
         return False
 
-    def settle(self, operand: T) -> T:
+    def canonical(self, operand: T) -> T:
         """Put an operand in canonical form: each size becomes the oldest that is known to equal it.
 
         An array's type is updated in place. Anything else comes back as it is.

@@ -33,7 +33,7 @@ def _resolve_shape(rec: Recorder, size: Index, shape: Any) -> tuple[list[Index],
         exact = divide(size, rest)
         sizes[k] = numbers.floor_divide(rec, size, rest) if exact is None else exact
     facts.ensure_equal(rec, product(sizes), size, "the new shape has another size")
-    return [rec.settle(n) for n in sizes], unknown[0] if unknown else None
+    return [rec.canonical(n) for n in sizes], unknown[0] if unknown else None
 
 
 def _is_free(rec: Recorder, size: Index) -> bool:
@@ -64,7 +64,7 @@ def _groups(old: Sequence[Index], new: Sequence[Index]) -> list[tuple[list[int],
 
 def _is_flattened_blind(rec: Recorder, array: Value) -> bool:
     """Whether an array is transposed, and no guard can tell if an axis has length one or zero."""
-    kind = rec.settle(array).type
+    kind = rec.canonical(array).type
     axes = [k for k in kind.order if kind.shape[k] != 1]
     is_open = any(is_dynamic(n) and facts.guard_of(n) is None for n in kind.shape)
     return is_open and axes != sorted(axes)
@@ -133,23 +133,23 @@ def reshape(rec: Recorder, a: Any, shape: Any, order: str = "C") -> Value:
 
 
 def _reshaped(rec: Recorder, a: Value, sizes: list[Index], inferred: int | None) -> Value:
-    if inferred is None and rec.settle(a).type.shape == tuple(sizes):  # Every stride is kept.
+    if inferred is None and rec.canonical(a).type.shape == tuple(sizes):  # Every stride is kept.
         return view(rec, a, sizes, AXIS[: len(sizes)])
     if len(sizes) == 1 and _is_flattened_blind(rec, a):
         a = _flattened_copy(rec, a)
-    kind = rec.settle(a).type
+    kind = rec.canonical(a).type
     for old, new in _groups(kind.shape, sizes)[1:]:  # Equal totals say nothing if they are zero.
         before, after = product(kind.shape[k] for k in old), product(sizes[k] for k in new)
         facts.ensure_equal(rec, before, after, "an empty array is reshaped")
-    kind, sizes = rec.settle(a).type, [rec.settle(size) for size in sizes]
+    kind, sizes = rec.canonical(a).type, [rec.canonical(size) for size in sizes]
     for old, new in _groups(kind.shape, sizes):
         if not _chains(rec, kind, old):
             if not _needs_copy(rec, kind, old, [sizes[k] for k in new]):
-                return _reshaped(rec, a, _newly_settled(rec, a, kind, sizes), inferred)
+                return _reshaped(rec, a, _newly_canonical(rec, a, kind, sizes), inferred)
             a = copy(rec, a, "C")
             break
-    kind = rec.settle(a).type
-    sizes = [rec.settle(size) for size in sizes]
+    kind = rec.canonical(a).type
+    sizes = [rec.canonical(size) for size in sizes]
     groups = _groups(kind.shape, sizes)
     indices: list[Index] = [0] * kind.ndim
     strides: list[Index] = [0] * len(sizes)
@@ -169,12 +169,12 @@ def _reshaped(rec: Recorder, a: Value, sizes: list[Index], inferred: int | None)
     return rec.emit(Op.ALIAS, [a], Fn.RESHAPE, inferred=inferred).define(merged)
 
 
-def _newly_settled(rec: Recorder, array: Value, before: Array, sizes: list[Index]) -> list[Index]:
+def _newly_canonical(rec: Recorder, array: Value, before: Array, sizes: list[Index]) -> list[Index]:
     """The sizes for another attempt, now that a guard has found two of them equal."""
-    settled = [rec.settle(size) for size in sizes]
-    if rec.settle(array).type.shape == before.shape and settled == sizes:
+    known = [rec.canonical(size) for size in sizes]
+    if rec.canonical(array).type.shape == before.shape and known == sizes:
         raise Unsupported(Reason.NUMPY, "a reshape of this view")
-    return settled
+    return known
 
 
 def is_contiguous(rec: Recorder, array: Value) -> bool:

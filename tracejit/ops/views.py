@@ -102,7 +102,7 @@ def as_axes(rec: Recorder, axes: Any, ndim: int) -> tuple[int, ...]:
 def as_sizes(rec: Recorder, shape: Any) -> list[Index]:
     listed = shape if isinstance(shape, tuple | list) else (shape,)
     limit_rank(len(listed))
-    return [rec.settle(_as_integer(rec, size)) for size in listed]
+    return [rec.canonical(_as_integer(rec, size)) for size in listed]
 
 
 def as_shape(rec: Recorder, shape: Any) -> list[Index]:
@@ -162,14 +162,14 @@ def insert_axes(
 
 
 def is_one(rec: Recorder, size: Index) -> bool:
-    if rec.settle(size) == 1:
+    if rec.canonical(size) == 1:
         return True
     return example_of(size) == 1 and facts.assumed_equal(rec, size, 1)
 
 
 def common_size(rec: Recorder, left: Index, right: Index) -> Index:
     """The size to which two sizes broadcast."""
-    left, right = rec.settle(left), rec.settle(right)
+    left, right = rec.canonical(left), rec.canonical(right)
     if left == 1 or right == 1:
         return right if left == 1 else left
     if not facts.assumed_equal(rec, left, right):
@@ -178,7 +178,7 @@ def common_size(rec: Recorder, left: Index, right: Index) -> Index:
                 return other
         if not facts.decide_equal(rec, left, right, likely=True):
             _mismatch(rec, left, right)
-    return rec.settle(left if is_dynamic(right) else right)
+    return rec.canonical(left if is_dynamic(right) else right)
 
 
 def _mismatch(rec: Recorder, *sizes: Index) -> None:
@@ -193,12 +193,12 @@ def common_shape(rec: Recorder, shapes: Sequence[Sequence[Index]]) -> tuple[Inde
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             result[axis] = common_size(rec, result[axis], size)
-    return tuple(map(rec.settle, result))
+    return tuple(map(rec.canonical, result))
 
 
 def stretch(rec: Recorder, operand: OperandT, shape: Sequence[Index]) -> OperandT | Value:
     """View an array in a shape to which it is known to broadcast."""
-    if not is_array(operand) or rec.settle(operand).type.shape == tuple(shape):
+    if not is_array(operand) or rec.canonical(operand).type.shape == tuple(shape):
         return operand
     own = operand.type.shape
     indices = [0 if size == 1 else AXIS[k] for k, size in enumerate(own, len(shape) - len(own))]
@@ -211,10 +211,10 @@ def fit(rec: Recorder, operand: OperandT, shape: Sequence[Index]) -> OperandT | 
         return operand
     for k, size in enumerate(operand.type.shape, len(shape) - operand.type.ndim):
         wanted = shape[k] if k >= 0 else 1
-        agrees = rec.settle(size) == 1 or facts.assumed_equal(rec, size, wanted)
+        agrees = rec.canonical(size) == 1 or facts.assumed_equal(rec, size, wanted)
         if not (agrees or is_one(rec, size) or facts.decide_equal(rec, size, wanted, True)):
             _mismatch(rec, size)
-    return _stretch_dropping(rec, rec.settle(operand), tuple(map(rec.settle, shape)))
+    return _stretch_dropping(rec, rec.canonical(operand), tuple(map(rec.canonical, shape)))
 
 
 def _stretch_dropping(rec: Recorder, array: Value, shape: tuple[Index, ...]) -> Value:

@@ -19,8 +19,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.analysis.alias import Aliases
-from tracejit.ir.nodes import Node, replace_in, root_of, walk
+from tracejit.ir.nodes import Node, root_of, walk
 from tracejit.ir.ops import Op
+from tracejit.ir.substitution import replace_in
 from tracejit.ir.values import Operand, Value, is_array
 
 

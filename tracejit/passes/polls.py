@@ -23,11 +23,12 @@ from tracejit import tuning
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.costs import is_array_work
 from tracejit.analysis.dependence import is_independent
-from tracejit.ir.nodes import Node, Snapshot, defined_in, escaping, poll_of, replaced, root_of, walk
+from tracejit.ir.nodes import Node, Snapshot, defined_in, escaping, poll_of, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
 from tracejit.ir.python.expressions import estimate
+from tracejit.ir.substitution import replaced
 from tracejit.ir.values import BOOL, Value, is_array
 from tracejit.passes import iteration_work
 from tracejit.passes.writer import Writer

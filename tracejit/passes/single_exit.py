@@ -14,9 +14,10 @@ that it needs. The driver then makes the real jump. Nothing runs in between, so 
 
 from __future__ import annotations
 
-from tracejit.ir.nodes import Node, defined_in, escaping, replaced, retyped, walk
+from tracejit.ir.nodes import Node, defined_in, escaping, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
+from tracejit.ir.substitution import replaced, retyped
 from tracejit.ir.values import BOOL, INT, Operand, Value, is_array, sizes_in, values_in
 
 

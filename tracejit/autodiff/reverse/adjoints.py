@@ -61,7 +61,7 @@ class Adjoints:
 
     def take_or_zero(self, value: Value) -> Operand:
         found = self.take(value)
-        return emit.zeros(self.rec, self.rec.settle(value).type) if found is None else found
+        return emit.zeros(self.rec, self.rec.canonical(value).type) if found is None else found
 
     def shadow(self, value: Value) -> Value:
         """The memory that holds the adjoint of a scalar, a buffer or a view."""
@@ -110,7 +110,7 @@ class Adjoints:
         if (updates := self._deferred.pop(root, None)) is None:
             return
         if root not in self._shadows:
-            kind = Array.dense(root.type.dtype, self.rec.settle(root).type.shape)
+            kind = Array.dense(root.type.dtype, self.rec.canonical(root).type.shape)
             self._shadows[root] = self.rec.value(kind, Op.ALLOC)
             updates.cleared = stencils.whole(root)
             if root in self._values:
@@ -138,7 +138,7 @@ class Adjoints:
             return
         root = self._owner(operand)
         if root in self._deferred:
-            self._deferred[root].add(rec, stencils.whole(rec.settle(root)), cotangent)
+            self._deferred[root].add(rec, stencils.whole(rec.canonical(root)), cotangent)
         elif root in self._shadows:
             if is_array(root):
                 self._increase(self._shadows[root], cotangent)
@@ -165,7 +165,7 @@ class Adjoints:
             self.add(base, emit.reshaped(rec, cotangent, base.type.shape))
             return
         indices = view.node.indices
-        shape, whole = rec.settle(view).type.shape, rec.settle(base).type.shape
+        shape, whole = rec.canonical(view).type.shape, rec.canonical(base).type.shape
         moved = [[AXES.index(a) for a in atoms(index) if a in AXES] for index in indices]
         used = sorted({axis for group in moved for axis in group})
         summed = emit.total(rec, cotangent, [k for k in range(len(shape)) if k not in used])

@@ -103,7 +103,7 @@ class ChangeTest:
     def _checksum(self, array: Value) -> Operand:
         """Zero if the loops are short, or have too little work to repay reading the array."""
         rec = self._rec
-        share = rec.settle(array).type.size * tuning.CHECKED_WORK_PER_ELEMENT
+        share = rec.canonical(array).type.size * tuning.CHECKED_WORK_PER_ELEMENT
         limits = [share + tuning.MIN_CHECKED_WORK, tuning.MAX_UNCHECKED_WORK]
         least = rec.integer(np.minimum, limits)
         is_long = rec.map(BOOL, np.greater_equal, [self._work, least], scalar=True)

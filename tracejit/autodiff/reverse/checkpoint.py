@@ -17,20 +17,12 @@ from typing import Any, cast
 
 from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.reverse import emit
-from tracejit.ir.nodes import (
-    Node,
-    defined_in,
-    escaping,
-    jumps_to,
-    replace_values,
-    replaced,
-    root_of,
-    walk,
-)
+from tracejit.ir.nodes import Node, defined_in, escaping, jumps_to, root_of, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms
 from tracejit.ir.python import operations as py
+from tracejit.ir.substitution import replace_values, replaced
 from tracejit.ir.values import FLOAT, INT, Array, Object, Operand, Value, is_array, shape_of
 from tracejit.ops import facts, numbers
 from tracejit.ops.recorder import Recorder
@@ -96,7 +88,7 @@ def _detached(result: Any) -> Any:
 
 def has_fixed_shape(rec: Recorder, value: Value, loop: Node) -> bool:
     """Whether a value has the same shape in every iteration."""
-    sizes = [atom for size in shape_of(rec.settle(value)) for atom in atoms(size)]
+    sizes = [atom for size in shape_of(rec.canonical(value)) for atom in atoms(size)]
     return not sizes or defined_in([loop]).isdisjoint(sizes)
 
 

@@ -23,10 +23,11 @@ from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import emit
 from tracejit.autodiff.reverse.memory import free_roots, written_by
-from tracejit.ir.nodes import Node, defined_in, jumps_to, replaced, retyped, root_of
+from tracejit.ir.nodes import Node, defined_in, jumps_to, root_of
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
+from tracejit.ir.substitution import replaced, retyped
 from tracejit.ir.values import BOOL, INT, Array, Operand, OperandT, Value, is_array, sizes_in
 from tracejit.ops import facts, views
 from tracejit.ops.recorder import Recorder
@@ -55,10 +56,10 @@ class Replay:
     def get(self, operand: OperandT) -> OperandT:
         if is_array(operand) and operand not in self.env and root_of(operand) in self.env:
             return cast(OperandT, self._view(operand.node))
-        return cast(OperandT, replaced(self.rec.settle(operand), self.env))
+        return cast(OperandT, replaced(self.rec.canonical(operand), self.env))
 
     def kind(self, value: Value) -> Any:
-        self.rec.settle(value)
+        self.rec.canonical(value)
         return retyped(value.type, self.env) if is_array(value) else value.type
 
     def bind(self, values: Sequence[Value], operands: Sequence[Operand]) -> None:

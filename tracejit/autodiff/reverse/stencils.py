@@ -37,10 +37,10 @@ def box_of(rec: Recorder, view: Value) -> Box | None:
     if view.node.op is not Op.VIEW:
         return None
     base, indices = view.node.array, view.node.indices
-    shape = rec.settle(view).type.shape
+    shape = rec.canonical(view).type.shape
     if base.node.op is Op.ALIAS or not shape or len(indices) != len(shape):
         return None
-    starts = [rec.settle(index - axis) for index, axis in zip(indices, AXIS, strict=False)]
+    starts = [rec.canonical(index - axis) for index, axis in zip(indices, AXIS, strict=False)]
     if any(atom in AXES for start in starts for atom in atoms(start)):
         return None
     return tuple((start, start + size) for start, size in zip(starts, shape, strict=True))
@@ -92,7 +92,7 @@ class SliceUpdates:
         self.terms[box] = term if earlier is None else emit.apply(rec, np.add, earlier, term)
 
     def apply(self, rec: Recorder, buffer: Value) -> None:
-        everything = whole(rec.settle(buffer))
+        everything = whole(rec.canonical(buffer))
         terms = dict(self.terms)
         if self.cleared is not None:
             terms = {self.cleared: buffer.type.dtype.type(0)} | terms

@@ -16,13 +16,7 @@ from tracejit.autodiff.errors import NEVER_READ, GradientError
 from tracejit.autodiff.inlined import inlined
 from tracejit.autodiff.tape import intercept
 from tracejit.autodiff.tape.intercept import Recorded, Watched
-from tracejit.autodiff.tape.log import (
-    Log,
-    LoggedCall,
-    LoggedValue,
-    open_logs,
-    recording_to,
-)
+from tracejit.autodiff.tape.log import Log, LoggedCall, LoggedValue, open_logs, recording_to
 from tracejit.declarations import declare
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym

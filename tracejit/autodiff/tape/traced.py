@@ -18,9 +18,7 @@ from tracejit.autodiff import tracing, trees
 from tracejit.autodiff.context import context
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.tape.eager import GradientTape
-from tracejit.autodiff.tape.log import (
-    is_recording,
-)
+from tracejit.autodiff.tape.log import is_recording
 from tracejit.declarations import declare
 from tracejit.frontend.effects import graph_breaks
 from tracejit.frontend.guards import outside

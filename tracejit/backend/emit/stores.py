@@ -9,11 +9,7 @@ from typing import Any
 from tracejit import tuning
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements.values import parts_of
-from tracejit.backend.emit.addressing import (
-    Addressing,
-    memory_type,
-    opaque,
-)
+from tracejit.backend.emit.addressing import Addressing, memory_type, opaque
 from tracejit.backend.emit.scope import Lanes, Scope
 from tracejit.ir.ops import Fn
 from tracejit.ir.poly import Index, constant_part, dot

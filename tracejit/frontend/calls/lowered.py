@@ -88,7 +88,7 @@ def call_primitive(t: Tracer, lowering: Any, args: Sequence[Sym], kwargs: Mappin
         raise Unsupported(Reason.NUMPY, "a call with these arguments")
 
     def lower(values: list[Any]) -> Any:
-        values = [t.settle(value) for value in values]
+        values = [t.canonical(value) for value in values]
         return lowering(
             t, *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
         )

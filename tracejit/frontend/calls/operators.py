@@ -235,7 +235,7 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
         return DECLINED
     if function is operator.mul and type_of(right) == INT:
         is_long = (example_of(operand_in(right)) or _MAX_REPEATED) * len(items) >= _MAX_REPEATED
-        if is_long or (cls is list and is_dynamic(t.settle(right))):
+        if is_long or (cls is list and is_dynamic(t.canonical(right))):
             held = tuple(reify.real(t, item) for item in items)
             repeat = Basic.MULTIPLY.of(py.CALL.of(py.COPY, py.COPY))
             result = opaque.pure(t, repeat, [cls, held, right], Instance(cls))
@@ -311,7 +311,7 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         and all(is_numeric(x) or class_of(x) in _SEQUENCES for x in args)
         and (is_array(args[0]) or function not in IN_PLACE)
     ):
-        lists = [t.settle(opened(t, arg)) for arg in args]
+        lists = [t.canonical(opened(t, arg)) for arg in args]
         result = attempt(
             t, lambda: resolved(t, lists, lambda x: elementwise.operate(t, function, x))
         )
@@ -375,7 +375,7 @@ def apply(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         return merging.split(
             t, choice, lambda one: apply(t, function, [one if x is choice else x for x in args])
         )
-    args = [t.settle(arg) for arg in args]
+    args = [t.canonical(arg) for arg in args]
     may_warn = function is operator.invert and type(args[0]) is bool  # from Python 3.12
     is_pure = function not in (iter, operator.is_, operator.is_not) and not may_warn
     if is_pure and all(map(is_literal, args)):

@@ -16,13 +16,7 @@ from tracejit.frontend.guards import outside, rechecks
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.examples import UNKNOWN, Instance
 from tracejit.frontend.model.state import Tracer
-from tracejit.frontend.model.symbolic import (
-    Ref,
-    Sym,
-    children,
-    parts,
-    reachable,
-)
+from tracejit.frontend.model.symbolic import Ref, Sym, children, parts, reachable
 from tracejit.ir.nodes import Node, Snapshot
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py

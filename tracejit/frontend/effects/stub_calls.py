@@ -11,14 +11,7 @@ from tracejit.frontend.effects import callers, reify, stubs
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model import kept_variables
 from tracejit.frontend.model.state import Frame, Tracer
-from tracejit.frontend.model.symbolic import (
-    UNBOUND,
-    Ref,
-    Sym,
-    class_of,
-    is_concrete,
-    reachable,
-)
+from tracejit.frontend.model.symbolic import UNBOUND, Ref, Sym, class_of, is_concrete, reachable
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import is_array, is_dynamic
 

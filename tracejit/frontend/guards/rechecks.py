@@ -56,7 +56,7 @@ def check_if_due(t: Tracer) -> None:
     arrays = _exposed(t, t.roots(t.frames))
     if not arrays:
         return
-    shapes = [_readable_shape(t, t.settle(array).type.shape) for array in arrays]
+    shapes = [_readable_shape(t, t.canonical(array).type.shape) for array in arrays]
     guard = snapshots.new_guard(t)
     guard.why = "a call changed an array's shape, dtype or flags"
     for array, shape in zip(arrays, shapes, strict=True):

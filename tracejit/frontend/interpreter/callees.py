@@ -135,7 +135,7 @@ def _split_arguments(
     """Trace `call(args, kwargs)` once for each option of the tagged values among the arguments."""
     choice = next((x for x in (*args, *kwargs.values()) if is_tagged(x)), None)
     if choice is None:
-        return call([t.settle(arg) for arg in args], kwargs)
+        return call([t.canonical(arg) for arg in args], kwargs)
 
     def follow(option: Sym) -> Sym:
         named = {name: option if x is choice else x for name, x in kwargs.items()}

@@ -203,7 +203,7 @@ def delete_item(t: Tracer, frame: Frame, _: None) -> None:
 
 
 def _dict_of(t: Tracer, keys: list[Sym], values: list[Sym]) -> Sym:
-    keys = [t.settle(key) for key in keys]
+    keys = [t.canonical(key) for key in keys]
     if all(map(containers.is_key, keys)):
         return containers.new_dict(t, dict(zip(keys, values, strict=True)))
     pairs = tuple((reify.real(t, k), reify.real(t, v)) for k, v in zip(keys, values, strict=True))

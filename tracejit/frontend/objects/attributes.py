@@ -94,7 +94,7 @@ def _is_iterated(t: Tracer) -> bool:
 
 
 def _of_number(t: Tracer, value: Operand, name: str) -> Sym:
-    kind, cls = type_of(t.settle(value)), class_of(value) or object
+    kind, cls = type_of(t.canonical(value)), class_of(value) or object
     if not lookups.has(t, cls, name):
         return ConstObject(ABSENT)
     if name in ("real", "imag"):

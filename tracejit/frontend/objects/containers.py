@@ -139,9 +139,9 @@ def fixed_key(t: Tracer, key: Sym) -> Sym:
         return tuple([fixed_key(t, item) for item in key])
     if type(key) is slice:
         return _fixed_slice(t, key)
-    if is_dynamic(key) and is_scalar(key) and facts.guard_of(t.settle(key)) is not None:
+    if is_dynamic(key) and is_scalar(key) and facts.guard_of(t.canonical(key)) is not None:
         return ConstObject(facts.constant(t, key, "a key"))
-    return t.settle(key)
+    return t.canonical(key)
 
 
 def _fixed_slice(t: Tracer, key: slice) -> slice:
@@ -158,7 +158,7 @@ def length(t: Tracer, value: Sym) -> Index:
     )
     if outside.example(value) is UNKNOWN and isinstance(size, Poly) and size.atom:
         size.atom.guard = size.atom.example = None
-    canonical: Index = t.settle(facts.bounded(index_in(size), 0, SIZE_MAX))
+    canonical: Index = t.canonical(facts.bounded(index_in(size), 0, SIZE_MAX))
     if canonical != size:  # An equal size stands in, and is known to be nonnegative only here.
         t.learn(canonical)
     return canonical
@@ -284,7 +284,7 @@ def getitem(t: Tracer, value: Sym, key: Sym) -> Sym:
         return _lookup(t, value, fixed_key(t, key))
     if type(key) is slice:
         return _slice(t, value, _fixed_slice(t, key))
-    index = t.settle(numbers.as_index(t, key))
+    index = t.canonical(numbers.as_index(t, key))
     items: Sequence[Sym] = _known_items(t, value)
     if isinstance(index, Poly) and (table := _as_table(t, value)) is not None:
         return _look_up_number(t, value, table, type(items[0]), index)

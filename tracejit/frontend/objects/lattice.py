@@ -209,7 +209,7 @@ class Joiner:
         if type(value) is Choice:
             return self._union([self.abstract_of(option) for option in value.options.values()])
         if is_array(value):
-            return self._of_array(self.t.settle(value))
+            return self._of_array(self.t.canonical(value))
         if type(value) is Value:
             return AnyObject(value.type.cls, value.example)
         if (items := parts(value)) is not None:

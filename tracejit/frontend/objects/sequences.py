@@ -158,7 +158,7 @@ class _ElementOf(Partial):
 
 def over_elements(t: Tracer, array: Value, function: Any) -> Ref:
     """An iterator that gives `function(array, index)` for each index."""
-    indices = Product(tuple(Range(0, size, 1) for size in t.settle(array).type.shape))
+    indices = Product(tuple(Range(0, size, 1) for size in t.canonical(array).type.shape))
     return t.new(
         Iterator, Cursor(Zipped((indices,), _ElementOf(function, (array,), Fields((), ()))), 0)
     )
@@ -260,7 +260,7 @@ def raw_length(t: Tracer, sequence: Sym) -> Index:
             raise Unsupported(Reason.CONSTRUCT, "changing a dict's keys in a loop over it")
         return len(sequence.keys)
     if is_array(sequence):
-        return t.settle(index_in(sequence.type.shape[0]))
+        return t.canonical(index_in(sequence.type.shape[0]))
     return len(sequence) if isinstance(sequence, tuple) else containers.length(t, sequence)
 
 
