@@ -111,6 +111,7 @@ def test_a_search_of_unsorted_data_takes_numpys_steps(side):
 
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="filters are global")
+@pytest.mark.no_jit_here("it runs in a child process")
 def test_an_error_filter_in_a_context_variable_is_seen():
     program = """
         import warnings

@@ -1,7 +1,6 @@
 """A function that compiled code would slow down is left to Python."""
 
 import random
-import zlib
 
 import numpy as np
 import pytest
@@ -61,22 +60,6 @@ def test_a_short_first_call_does_not_commit_long_ones():
         jitted.stats(reset=True)
         assert jitted(random.Random(0), steps) == count(random.Random(0), steps)
         assert jitted.stats().compiled_calls == compiled
-
-
-@pytest.mark.exits("the compiled call runs only to learn types")
-def test_a_type_that_never_shows_delays_the_verdict_by_one_call():
-    def alternate(slots, steps):
-        total = 0
-        for k in range(steps):
-            slots[k % 2] = k
-            if slots[0] < 0:
-                total += zlib.crc32(b"never")
-        return total
-
-    jitted = tracejit.jit(alternate)
-    for _ in range(4):
-        assert jitted([0, 0], 20_000) == 0
-    assert (jitted.stats().compiled_calls, jitted.stats().fallbacks) == (1, 3)
 
 
 def test_a_long_first_run_learns_from_samples(monkeypatch):

@@ -126,5 +126,7 @@ def test_a_trace_that_gains_nothing_has_one_trial():
                 total += zlib.crc32(b"never")
         return total
 
-    states = states_after(tracejit.jit(alternate), [([0, 0], 20_000)] * 3)
-    assert states == ["TRIAL", "FALLBACK", "FALLBACK"]
+    jitted = tracejit.jit(alternate)
+    assert states_after(jitted, [([0, 0], 20_000)] * 3) == ["TRIAL", "FALLBACK", "FALLBACK"]
+    assert jitted([0, 0], 20_000) == 0
+    assert (jitted.stats().compiled_calls, jitted.stats().fallbacks) == (1, 3)
