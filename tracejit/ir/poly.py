@@ -21,11 +21,12 @@ Index: TypeAlias = "int | Poly"
 class Poly:
     """A sum of products of integer values, each product with a constant factor."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_atoms", "_hash", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash: int | None = None
+        self._atoms: dict[Value, None] | None = None
 
     @staticmethod
     def of(atom: Value) -> Poly:
@@ -62,6 +63,8 @@ class Poly:
         return _normal(terms)
 
     def __mul__(self, other: Index) -> Index:
+        if type(other) is int and other:  # The usual case, in which no terms meet or cancel.
+            return Poly({monomial: factor * other for monomial, factor in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for right, scale in terms_of(other).items():
             for left, factor in self.terms.items():
@@ -90,8 +93,9 @@ def _serial(atom: Value) -> int:
 
 
 def _normal(terms: dict[Monomial, int]) -> Index:
-    kept = {monomial: factor for monomial, factor in terms.items() if factor}
-    return Poly(kept) if any(kept) else kept.get((), 0)
+    if 0 in terms.values():
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    return Poly(terms) if any(terms) else terms.get((), 0)
 
 
 def terms_of(index: Index) -> dict[Monomial, int]:
@@ -102,7 +106,9 @@ def atoms(index: Any) -> list[Value]:
     """The values in a polynomial, each once; none for anything else."""
     if not isinstance(index, Poly):
         return []
-    return list(dict.fromkeys(atom for monomial in index.terms for atom in monomial))
+    if index._atoms is None:
+        index._atoms = {atom: None for monomial in index.terms for atom in monomial}
+    return list(index._atoms)
 
 
 def constant_part(index: Index) -> int:
@@ -121,7 +127,7 @@ def dot(left: Iterable[Index], right: Iterable[Index]) -> Index:
 
 
 def substitute(index: Index, values: Mapping[Value, Any]) -> Index:
-    if not isinstance(index, Poly) or not any(a in values for m in index.terms for a in m):
+    if not isinstance(index, Poly) or not any(map(values.__contains__, atoms(index))):
         return index
     result: Index = 0
     for monomial, factor in index.terms.items():
