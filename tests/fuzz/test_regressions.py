@@ -5,6 +5,7 @@ import contextlib
 import compiled_path
 import pytest
 
+from fuzz import gradients
 from fuzz.oracle import judge
 from fuzz.programs import Call, Parameter, Program
 from fuzz.worker import Worker
@@ -424,3 +425,29 @@ def test_program_keeps_the_contract(name, worker):
     verdict = worker.judge(PROGRAMS[name])
     assert not verdict.kind, verdict.text
     compiled_path.check(verdict.stats)
+
+
+@pytest.mark.no_jit_here("a child process runs the program; the verdict says that it compiled")
+def test_a_gradient_loads_the_positions_of_a_slice_from_memory():
+    source = """\
+def f(a, b, p, x, y, n, m, k):
+    v1 = a == p[:, None, None]
+    b[p, :, 1] *= v1[p, :, 2]
+    b += a[n // 2, :, 0] @ v1[n - 1, ::-1, 0]
+    for i in range(k):
+        s = a[i % n, 0, i]
+        a -= p[p[i % n]]
+        a += s.real
+    v1, b = (b, v1)
+    w = a[:, ::-1, :] <= p[:][:, None, None]
+    v1[w] += v1[w] + (a[::-1, ::-1, :] + 1)[::-1, :, :][w]
+    v2 = v1 * b
+    mixed = blend(v1[::-1, :, ::-1] + v2[:, :, ::-1], v2[n // 2, 0, k // 2])
+    return [x, mixed], [np.fmin(abs(v1[:, :, ::-1]), 9).sum(-1)]
+"""
+    arrays = (Parameter(name, "float64", "nmk", "C", "real") for name in "ab")
+    numbers = Parameter("x", "float64", "", "C", "real"), Parameter("y", "int", "", "C", "real")
+    parameters = *arrays, Parameter("p", "int32", "n", "C", "n"), *numbers
+    with contextlib.closing(Worker(gradients.judge)) as worker:
+        verdict = worker.judge(Program(source, parameters, (Call(7, 5, 3, 844, ""),)))
+    assert (verdict.kind, verdict.compiled) == ("", True), verdict.text

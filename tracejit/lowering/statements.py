@@ -72,9 +72,10 @@ class Elements:
         picked = []
         for operand, size in zip(indices, array.type.shape, strict=True):
             value = self.at(operand, index)
-            picked.append(
-                value if is_slice(operand) else self.apply(Fn.CLAMP, INT, [value, size - 1], origin)
-            )
+            # A slice's positions are a polynomial, unless they were given memory and are loaded.
+            if not is_slice(operand) or type(value) is Value:
+                value = self.apply(Fn.CLAMP, INT, [value, size - 1], origin)
+            picked.append(value)
         return through_views(array, cast(list[Index], picked))
 
     def _expand(self, array: Value, index: Indices) -> Operand:
