@@ -230,7 +230,7 @@ def fill_elements(a, b, n):
     out = np.zeros(n)
     for i in range(len(out)):
         y = np.abs(a).max() - b[0]
-        for _ in range(0 if b[0] else 200):
+        for _ in range(0 if b[0] else 5000):
             y = np.sqrt(y * y)
         out[i] = y
     return out
