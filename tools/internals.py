@@ -1,6 +1,6 @@
 """Rewrite the listings of docs/internals.md from the compiler: `python -m tools.internals`.
 
-A listing is the fenced block after a comment such as `<!-- trace -->`.
+A listing is the fenced block after a comment such as `<!-- tracing -->`.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from unittest import mock
 
 import tracejit
 from tracejit.backend.emit import emit_kernel
+from tracejit.backend.target import vector_bytes
 from tracejit.ir.nodes import Trace
 from tracejit.ir.ops import Op
 from tracejit.ir.printer import format_nest, format_trace
@@ -23,7 +24,7 @@ from tracejit.report.schedules import format_schedule
 PAGE = Path(__file__).parent.parent / "docs" / "internals.md"
 _LISTING = re.compile(r"(<!-- (\w+) -->\n```\w*\n)(.*?)(```)", re.DOTALL)
 #: The page describes one machine, whichever machine writes it.
-_FEATURES, _VECTOR_BYTES, _CORES = frozenset({"avx", "avx2", "fma"}), 32, 2
+_FEATURES, _CORES = frozenset({"avx", "avx2", "fma"}), 2
 _WIDTH = 100
 
 
@@ -45,7 +46,7 @@ def _listings(example: str) -> dict[str, str]:
         r"(?s)( +if not \(len.*?\n).*?\n(?=    \S)", r"\1        ...\n", driver
     )
     (kernel,) = (node for node in trace.body if node.op is Op.KERNEL)
-    lowered = lower(kernel, _VECTOR_BYTES, cores=_CORES)
+    lowered = lower(kernel, vector_bytes(_FEATURES), cores=_CORES)
     found["schedule"] = format_schedule(kernel.name, lowered.schedule)
     found["nest"] = format_nest(kernel.name, lowered.inputs, lowered.body, lowered.outputs)
     blocks = re.split(r"\n(?=\w+:\n)", str(emit_kernel(lowered, _FEATURES, _CORES).module))
