@@ -4,6 +4,9 @@ A jitted function gives the right answer when it falls back to Python, so a comp
 Python proves nothing until compiled code is known to have run. A test that expects something
 else says so with one of `MARKERS` and a reason, and then fails if the marker is untrue.
 
+Compiled code here means a trace's driver, which may have no kernel. A test that needs machine code
+to have run asserts `compiled_calls` itself.
+
 The plugin judges the calls of a whole test together, from `tracejit.stats()`. A harness calls
 `check` or `watch` to judge each of its functions alone, so that one cannot cover for another.
 
@@ -27,9 +30,9 @@ MARKERS = {
 
 #: For each path, how to say it and how statistics show it. Eager mode has no hits or misses.
 _PATHS = {
-    "compiled": ("run to its end in compiled code", lambda s: s.compiled_calls > s.exits),
-    "exits": ("exit from compiled code", lambda s: s.compiled_calls and s.exits),
-    "falls_back": ("fall back to Python", lambda s: s.hits + s.misses and not s.compiled_calls),
+    "compiled": ("run to its end in compiled code", lambda s: s.trace_runs > s.exits),
+    "exits": ("exit from compiled code", lambda s: s.trace_runs and s.exits),
+    "falls_back": ("fall back to Python", lambda s: s.hits + s.misses and not s.trace_runs),
 }
 
 #: The running test, and what it has given to `check` and to `watch`.
@@ -56,7 +59,7 @@ def check(stats):
     if not holds(stats) and "any_path" not in markers:
         reasons = [reason for row in stats.rows if row.calls for reason in row.reasons]
         raise AssertionError(
-            f"A jitted call should {words}, but of {stats.calls} calls, {stats.compiled_calls} "
+            f"A jitted call should {words}, but of {stats.calls} calls, {stats.trace_runs} "
             f"began in compiled code and {stats.exits} exited. {' '.join(reasons[-3:])}\n"
             "If that is the point of the test, give it a marker from tests/compiled_path.py."
         )

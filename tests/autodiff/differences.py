@@ -35,7 +35,7 @@ def check(function, *args, compiled=True, strict=True):
     if compiled:
         jitted = compiled_path.watch(tracejit.jit(both, hot=0, strict=strict))
         results.append(jitted(*args))
-        assert not strict or (jitted.stats().compiled_calls, jitted.stats().exits) == (1, 0)
+        assert not strict or (jitted.stats().trace_runs, jitted.stats().exits) == (1, 0)
     expected = [differences(function, args, k) for k in floats]
     for value, gradients in results:
         np.testing.assert_allclose(value, function(*_copies(args)), rtol=1e-10)

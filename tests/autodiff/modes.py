@@ -20,7 +20,7 @@ class Mode:
         """Assert that the last function ran only as compiled code."""
         if self.compiles:
             stats = self.jitted[-1].stats()
-            assert (stats.compiled_calls, stats.exits) == (stats.calls, 0)
+            assert (stats.trace_runs, stats.exits) == (stats.calls, 0)
             assert traces is None or stats.traces <= traces
 
 

@@ -309,7 +309,7 @@ def test_statistics_count_each_call_once_and_alternating_types_settle():
     rows = [row for row in after.rows if row.function == "grad(alternating)"]
     assert [(row.state, row.signature) for row in rows] == [("compiled", "float64[:]")] * 2
     assert (after.calls - before.calls, after.traces - before.traces) == (12, 3)
-    assert after.compiled_calls - before.compiled_calls >= 10
+    assert after.trace_runs - before.trace_runs >= 10
 
 
 @pytest.mark.filterwarnings("error")

@@ -6,7 +6,7 @@ def _assert_compiled(function, traces):
     stats = function.stats()
     assert (stats.breaks, stats.fallbacks, stats.exits) == (0, 0, 0)
     assert stats.traces <= traces
-    assert stats.compiled_calls >= stats.calls - traces
+    assert stats.trace_runs >= stats.calls - traces
 
 
 def test_network_learns():

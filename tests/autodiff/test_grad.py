@@ -110,7 +110,7 @@ def test_either_order_with_jit():
         return x
 
     assert_allclose(descend(X, 4), descend.__wrapped__(X, 4))
-    assert descend.stats().compiled_calls == 1
+    assert descend.stats().trace_runs == 1
 
 
 def test_new_sizes_and_closures_reuse_the_trace():

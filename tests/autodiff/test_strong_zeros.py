@@ -104,7 +104,7 @@ def check(f, x, gradient):
 def check_compiled(f, x):
     jitted = tracejit.jit(grad(f), hot=0)
     check(f, x, jitted)
-    assert (jitted.stats().compiled_calls, jitted.stats().exits) == (1, 0)
+    assert (jitted.stats().trace_runs, jitted.stats().exits) == (1, 0)
 
 
 def slope_of(f):
@@ -261,4 +261,4 @@ def test_every_rule_keeps_zero_and_invents_no_warning(fn):
             found, kinds = warned(gradient, keep, *args)
             assert kinds <= warned(fn, *args)[1], values
         assert_array_equal(found, 0)
-    assert gradient.stats().eager_calls == 0
+    assert gradient.stats().plain_calls == 0

@@ -132,7 +132,7 @@ def same(function, make_arguments=lambda: (vector(),), calls=3, compiled=True, *
     assert found == expected, f"{found} != {expected}"
     assert not isinstance(expected[-1], str) or "Error(" not in expected[-1], expected
     stats = jitted.stats()
-    assert stats.compiled_calls == (calls if compiled else 0), stats
+    assert stats.trace_runs == (calls if compiled else 0), stats
     if compiled:
         compiled_path.check(stats)
     return stats

@@ -281,7 +281,7 @@ def test_a_filter_by_module_matches_a_warning_from_the_driver():
         warnings.simplefilter("always")
         warnings.filterwarnings("ignore", module=__name__)
         jitted(vector(), 0)
-    assert (caught, jitted.stats().compiled_calls) == ([], 1)
+    assert (caught, jitted.stats().trace_runs) == ([], 1)
 
 
 def _logs(x):
@@ -339,7 +339,7 @@ def test_a_stored_trace_shows_the_same(tmp_path):
             pair = ("".join(["a", "b"]), 1.5)
             seen, back = f(np.ones(3), pair)
             print(seen, back is pair)
-        print(f.stats().compiled_calls, f.stats().traces)
+        print(f.stats().trace_runs, f.stats().traces)
     """
     script, cache = write_script(tmp_path, source), str(tmp_path / "cache")
     first, second = (python(script, TRACEJIT_CACHE_DIR=cache).stdout for _ in range(2))

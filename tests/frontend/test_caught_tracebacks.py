@@ -34,4 +34,4 @@ def catches_from_a_helper(callee, text):
 def test_each_frame_is_listed_once(plain, callee):
     jitted = tracejit.jit(plain, hot=0)
     assert jitted(callee, b"?") == plain(callee, b"?")
-    assert jitted.stats().compiled_calls == 1
+    assert jitted.stats().trace_runs == 1

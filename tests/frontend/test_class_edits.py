@@ -169,7 +169,7 @@ def test_an_edit_is_seen(interpreted, use, change, is_mid_call):
         function = wrap(names["f"])
         with no_compiler_faults():
             seen.append([outcome(function, names) for _ in range(3)])
-            compiled = function is names["f"] or function.stats().compiled_calls
+            compiled = function is names["f"] or function.stats().trace_runs
             names["pending"].append(change)
             if not is_mid_call:
                 names["edit"]()
@@ -190,7 +190,7 @@ def test_only_an_edit_that_matters_costs_a_trace(monkeypatch, has_tags):
     assert f.stats().traces == 1
     names["Model"].scale = lambda self: 0.5
     assert f(np.ones(2)).tolist() == [2.5] * 2
-    assert (f.stats().traces, f.stats().compiled_calls) == (2, 4)
+    assert (f.stats().traces, f.stats().trace_runs) == (2, 4)
 
 
 def test_an_instance_made_before_an_edit_in_the_same_call_is_rebuilt_as_it_was(interpreted):

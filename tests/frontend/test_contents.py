@@ -110,7 +110,7 @@ def test_what_an_item_changes_is_seen(monkeypatch, name, size):
     jitted = tracejit.jit(f, hot=0)
     with no_compiler_faults():
         assert [*outcomes(jitted)] == [*outcomes(f)]
-    assert jitted.stats().compiled_calls
+    assert jitted.stats().trace_runs
 
 
 def test_a_container_that_the_trace_fills_with_numbers_changes_nothing_else():

@@ -477,7 +477,7 @@ def test_storing_what_the_class_holds_gives_the_object_its_own(monkeypatch):
         program(expected)
         jitted(found)
         assert list(vars(found)) == list(vars(expected))
-    assert jitted.stats().compiled_calls == 2
+    assert jitted.stats().trace_runs == 2
 
 
 def test_a_graph_break_takes_computed_arrays_without_an_exit():

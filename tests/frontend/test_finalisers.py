@@ -196,7 +196,7 @@ def test_a_place_that_held_nothing_when_it_was_traced():
     jitted = tracejit.jit(f, hot=0)
     assert jitted(vector(), [], types.SimpleNamespace(item=1))[1] == 0
     assert jitted(*_with_holder())[1] == 1
-    assert jitted.stats().compiled_calls == 2
+    assert jitted.stats().trace_runs == 2
 
 
 def _numbers(log):

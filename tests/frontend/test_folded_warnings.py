@@ -34,4 +34,4 @@ def observe(function):
 def test_it_is_not_folded(plain):
     jitted = tracejit.jit(plain, hot=0)
     assert [observe(jitted), observe(jitted)] == [observe(plain)] * 2
-    assert jitted.stats().compiled_calls == 2
+    assert jitted.stats().trace_runs == 2

@@ -83,7 +83,7 @@ def test_scipys_error_state_is_followed(plain, x, action):
     assert observe(jitted, x, out)[:2] == (None, [])
     with special.errstate(all=action):
         assert observe(jitted, x, out) == observe(plain, x, out)
-    assert jitted.stats().compiled_calls
+    assert jitted.stats().trace_runs
 
 
 @pytest.mark.exits("CPython raises the exception")
@@ -96,7 +96,7 @@ def test_a_state_that_the_function_sets_is_followed_and_undone():
     jitted = tracejit.jit(plain, hot=0)
     for _ in range(3):
         assert observe(jitted, POLE, POLE) == observe(plain, POLE, POLE)
-    assert jitted.stats().compiled_calls == 3
+    assert jitted.stats().trace_runs == 3
 
 
 @pytest.mark.no_jit_here("it only traces")

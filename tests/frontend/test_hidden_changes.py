@@ -185,7 +185,7 @@ def test_by_the_write_method_of_stdout():
         assert jitted(Stream()) == (0, 0, 10)
     with contextlib.redirect_stdout(stream := Stream()):
         assert jitted(stream) == (0, 2, 3)
-    assert jitted.stats().compiled_calls == 2
+    assert jitted.stats().trace_runs == 2
 
 
 def test_unchanged_arrays_of_any_layout_pass():

@@ -25,7 +25,7 @@ def test_a_patch_to_a_constant_is_seen(plain, owner, name, value):
         patch.setattr(owner, name, value, raising=False)
         assert jitted(X).tolist() == plain(X).tolist() != before.tolist()
     assert jitted(X).tolist() == plain(X).tolist()
-    assert jitted.stats().compiled_calls == 3
+    assert jitted.stats().trace_runs == 3
 
 
 def test_renamed_fields_of_a_dtype_are_seen():
@@ -35,7 +35,7 @@ def test_renamed_fields_of_a_dtype_are_seen():
     jitted, dtype = tracejit.jit(plain, hot=0), np.dtype([("a", float)])
     jitted(X, dtype)
     dtype.names = ("abc",)
-    assert jitted(X, dtype).tolist() == [3, 3, 3] and jitted.stats().compiled_calls == 2
+    assert jitted(X, dtype).tolist() == [3, 3, 3] and jitted.stats().trace_runs == 2
 
 
 class Counting:
@@ -81,4 +81,4 @@ def test_the_side_effects_of_a_key_that_collides(use, is_traced_without_it):
     if is_traced_without_it:
         jitted(X, {"other": 0.0, "k": 1.0}, Counting())
     assert [outcome(jitted) for _ in range(3)] == [outcome(plain)] * 3
-    assert not jitted.stats().eager_calls
+    assert not jitted.stats().plain_calls

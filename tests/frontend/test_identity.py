@@ -82,7 +82,7 @@ def test_an_argument_keeps_its_identity(function, kind):
             stored = holder.item, *holder.items, holder.table["key"][1]
             found = [alone, *listed, *keyed.values(), *stored]
         assert [x is value for x in found] == [True] * len(found)
-    assert jitted.stats().compiled_calls == 2
+    assert jitted.stats().trace_runs == 2
 
 
 def test_a_size_that_a_guard_has_matched_keeps_its_identity():

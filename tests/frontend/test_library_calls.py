@@ -12,4 +12,4 @@ def test_a_helper_among_numpys_tests_is_called_once():
     jitted = tracejit.jit(lambda x: helper(x + 1), hot=0)
     jitted(np.zeros(2))
     assert module["seen"] == [[1, 1]]
-    assert jitted.stats().compiled_calls == 1
+    assert jitted.stats().trace_runs == 1

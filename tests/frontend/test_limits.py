@@ -49,7 +49,7 @@ def test_deeply_nested_data():
         nested = (nested,)
     function = tracejit.jit(lambda data, x: x * len(data), hot=0)
     np.testing.assert_array_equal(function(nested, X), X)
-    assert function.stats().compiled_calls == 1
+    assert function.stats().trace_runs == 1
 
 
 def test_deeply_nested_branches():
@@ -63,7 +63,7 @@ def test_deeply_nested_branches():
 def test_deeply_nested_loops():
     loops = "".join(f"{' ' * (k + 1)}for _ in range(n):\n" for k in range(14))
     source = f"def f(x, n):\n{loops}{' ' * 15}x = x * 2; print(x)\n return x"
-    assert agree(defined(source), (X, 1)).compiled_calls == 3
+    assert agree(defined(source), (X, 1)).trace_runs == 3
 
 
 def test_a_large_helper_is_compiled_once():
@@ -71,9 +71,9 @@ def test_a_large_helper_is_compiled_once():
     calls = "".join(f"    x = helper(x, {k})\n" for k in range(500))
     before = tracejit.stats()
     stats = agree(defined(f"{helper}def f(x):\n{calls}    return x"), (X,))
-    assert stats.compiled_calls == stats.calls
+    assert stats.trace_runs == stats.calls
     assert tracejit.stats().traces - before.traces == 2
-    assert tracejit.stats().compiled_calls - before.compiled_calls == 3 * 501
+    assert tracejit.stats().trace_runs - before.trace_runs == 3 * 501
 
 
 def scaled_by(factor):
@@ -132,7 +132,7 @@ def test_caches_keep_nothing_alive():
     references = use()
     gc.collect()
     assert [reference() for reference in references] == [None] * 4
-    assert run.stats().compiled_calls
+    assert run.stats().trace_runs
 
 
 @pytest.mark.falls_back("the bytecode is unknown")
@@ -169,7 +169,7 @@ def test_a_size_from_arithmetic_that_shares_its_parts():
     """Spelled out as a tree, this formula would have 2**40 leaves."""
     source = "def f(s):\n" + "    s = (s + 2 / s) / 2\n" * 40 + "    return np.ones(int(s) + 2) * s"
     stats = agree(defined(source), (3.0,), (-3.0,), (5.0,), strict=False)
-    assert stats.compiled_calls == stats.calls
+    assert stats.trace_runs == stats.calls
 
 
 @pytest.mark.falls_back("it is beyond a limit of the compiler")

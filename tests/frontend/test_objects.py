@@ -674,7 +674,7 @@ def test_memmap(tmp_path):
         data[:] = X
         results.append([plain(function(data, out)) for _ in range(3)])
     assert results[0] == results[1]
-    assert function.stats().compiled_calls == 3
+    assert function.stats().trace_runs == 3
 
 
 def test_filter_and_itemgetter_keep_their_types():
@@ -685,7 +685,7 @@ def test_filter_and_itemgetter_keep_their_types():
     jitted = tracejit.jit(f, hot=0, strict=True)
     result, getter, cls, kept = jitted(np.ones(3))
     assert (result.tolist(), type(getter), cls) == ([2, 2, 2], *[operator.itemgetter] * 2)
-    assert (type(kept), list(kept), jitted.stats().compiled_calls) == (filter, [1, 2], 1)
+    assert (type(kept), list(kept), jitted.stats().trace_runs) == (filter, [1, 2], 1)
 
 
 Span = collections.namedtuple("Span", "low high", defaults=[0])
@@ -846,4 +846,4 @@ def test_an_operator_that_declines_is_asked_once():
 
     jitted = tracejit.jit(lambda x, a, b: np.sqrt(x) * (a + b), hot=0)
     np.testing.assert_array_equal(jitted(np.ones(3), Left(), Right()), np.full(3, 2.0))
-    assert (asked, jitted.stats().compiled_calls) == (["left", "right"], 1)
+    assert (asked, jitted.stats().trace_runs) == (["left", "right"], 1)

@@ -57,9 +57,9 @@ def test_a_patch_is_seen_and_so_is_its_end(name):
             assert outcome(jitted) == expected
         # Like any library written in Python, tracejit itself calls the builtins.
         assert stand_in.call_count == 2 * calls or name.startswith("builtins.")
-        before = jitted.stats().compiled_calls
+        before = jitted.stats().trace_runs
         assert outcome(jitted) == outcome(use)
-    assert jitted.stats().compiled_calls == before + 1
+    assert jitted.stats().trace_runs == before + 1
 
 
 @pytest.mark.no_jit_here("it runs in child processes")
@@ -82,7 +82,7 @@ def test_patches_made_before_the_compiler_is_imported_do_not_reach_it(tmp_path):
             results = [f(x), jitted(x)]
         np.testing.assert_allclose(*results)
         np.testing.assert_allclose(f(x), jitted(x))
-        print(jitted.stats().compiled_calls)
+        print(jitted.stats().trace_runs)
     """
     done = python(write_script(tmp_path, source), TRACEJIT_CACHE_DIR=str(tmp_path / "cache"))
     assert (done.stdout, done.stderr) == ("2\n", "")

@@ -47,7 +47,7 @@ def test_one_that_does_not_is_compiled():
 
     jitted = tracejit.jit(plain, hot=0)
     np.testing.assert_array_equal(jitted(np.ones(3)), plain(np.ones(3)))
-    assert jitted.stats().compiled_calls == 1
+    assert jitted.stats().trace_runs == 1
 
 
 def handed_on():
@@ -121,7 +121,7 @@ def test_another_class_with_such_a_method_is_compiled():
     jitted = tracejit.jit(plain, hot=0)
     for _ in range(4):
         np.testing.assert_array_equal(jitted(pickle.dumps(Picture())), np.full(4, 2.0))
-    assert not jitted.stats().eager_calls
+    assert not jitted.stats().plain_calls
 
 
 @pytest.mark.falls_back("compiled code would hold other references")

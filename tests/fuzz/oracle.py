@@ -153,7 +153,7 @@ def _run(program: Program, calls: list[Expected], cache: bool = True) -> Verdict
     kind, text = difference or next(iter(faults), ("", ""))
     stats = jitted.stats()
     reasons = tuple(reason for row in stats.rows for reason in row.reasons)
-    return Verdict(kind, text, stats.kernels > 0 and stats.compiled_calls > 0, reasons, stats)
+    return Verdict(kind, text, stats.kernels > 0 and stats.trace_runs > 0, reasons, stats)
 
 
 def _evaluate(program: Program, calls: list[Expected]) -> Verdict:

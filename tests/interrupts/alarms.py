@@ -28,7 +28,7 @@ def compiled(function, *args, **options):
 
 def ran_compiled(jitted):
     stats = jitted.stats()
-    return stats.kernels > 0 and stats.compiled_calls > 0 and not stats.eager_calls
+    return stats.kernels > 0 and stats.trace_runs > 0 and not stats.plain_calls
 
 
 @contextlib.contextmanager

@@ -175,7 +175,7 @@ def test_a_timeout_during_a_library_call_is_not_lost(is_caught):
         expected = contextlib.nullcontext() if is_caught else pytest.raises(OutOfTime)
         with expected, on_alarm(OutOfTime, tick=0.01):
             assert jitted(x) == "caught"
-    assert jitted.stats().compiled_calls
+    assert jitted.stats().trace_runs
 
 
 @pytest.mark.exits("CPython takes over at the exception")

@@ -123,7 +123,7 @@ def check_stops(step_in, function, *more):
     with step_in(world.stop):
         steps = jitted(world, u, *more)
     assert steps > 0 and (u == steps).all()
-    assert jitted.stats().kernels and jitted.stats().compiled_calls
+    assert jitted.stats().kernels and jitted.stats().trace_runs
 
 
 @pytest.mark.exits(

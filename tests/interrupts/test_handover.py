@@ -85,8 +85,8 @@ def sweep(function, arguments, check, numbers=SIGNALS[:1]):
         assert signal.getsignal(numbers[0]) is time_out
         assert check(*args), f"After a signal at line {line}: {args}"
     after = tracejit.stats()
-    assert after.compiled_calls > before.compiled_calls + 5
-    assert after.eager_calls == before.eager_calls
+    assert after.trace_runs > before.trace_runs + 5
+    assert after.plain_calls == before.plain_calls
 
 
 def gather(u, places, saved):

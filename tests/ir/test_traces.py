@@ -49,4 +49,4 @@ def test_the_evaluator_matches_the_plain_function(program, monkeypatch):
     expected = observe(module.run, module.inputs(SCALE, 0))
     found = observe(evaluated, module.inputs(SCALE, 0))
     assert first_difference(expected, found, exact_types=True) is None
-    assert (evaluated.stats().compiled_calls, evaluated.stats().kernels) == (1, 0)
+    assert (evaluated.stats().trace_runs, evaluated.stats().kernels) == (1, 0)

@@ -35,7 +35,7 @@ def compare(function, *calls, rtol=0.0, **options):
         plain, compiled = copy.deepcopy(args), copy.deepcopy(args)
         assert_same((function(*plain), plain), (jitted(*compiled), compiled), rtol)
     stats = jitted.stats()
-    assert (stats.compiled_calls, stats.eager_calls, stats.exits) == (len(calls), 0, 0)
+    assert (stats.trace_runs, stats.plain_calls, stats.exits) == (len(calls), 0, 0)
     assert stats.kernels
     return stats
 

@@ -82,7 +82,7 @@ def test_each_draw_gives_numpys_number_and_type(cls):
     for bits in (MT19937, Philox, SFC64):
         args = cls(bits(2)), table, []
         assert_same(outcome(function, args), outcome(jitted, args))
-    assert (jitted.stats().compiled_calls, jitted.stats().exits) == (4, 0)
+    assert (jitted.stats().trace_runs, jitted.stats().exits) == (4, 0)
     (kernel,) = jitted.explain(cls(PCG64(1)), table, []).kernels
     assert kernel.loops.count("draw.") == len(calls)
 
@@ -115,7 +115,7 @@ def test_odd_parameters_raise_where_numpy_does_and_never_warn(cls, call):
         for odd in (-1.0, -0.0, 0.0, np.nan, np.inf, 1.7e308, 2e18):
             args = cls(PCG64(3)), np.array([0.5, 0.25, odd, odd, 0.75]), []
             assert_same(outcome(function, args), outcome(jitted, args))
-    assert (jitted.stats().compiled_calls, caught) == (7, [])
+    assert (jitted.stats().trace_runs, caught) == (7, [])
 
 
 @pytest.mark.exits(
@@ -283,7 +283,7 @@ def test_a_generator_that_was_never_made_is_not_locked():
     for level in (1.0, 1.0, 1.0, 0.0):
         jitted.stats(reset=True)
         assert_same(outcome(jitter, (noise(50), level)), outcome(jitted, (noise(50), level)))
-    assert jitted.stats().compiled_calls == 1
+    assert jitted.stats().trace_runs == 1
 
 
 def test_work_beside_a_drawing_loop_keeps_its_errors_and_warnings():
@@ -300,7 +300,7 @@ def test_work_beside_a_drawing_loop_keeps_its_errors_and_warnings():
     with pytest.warns(RuntimeWarning, match="overflow"):
         jitted(rng, noise(40) + 2, 3)
     assert jitted(rng, noise(40) + 2, 2**40) is None
-    assert (jitted.stats().traces, jitted.stats().compiled_calls) == (1, 2)
+    assert (jitted.stats().traces, jitted.stats().trace_runs) == (1, 2)
 
 
 @pytest.mark.falls_back("the loop would gain nothing")
@@ -359,7 +359,7 @@ def test_overlapping_arguments_and_generators_that_share_a_stream():
         function(Generator(bits), RandomState(bits), memory, memory)
         results.append(memory)
     assert_same(*results)
-    assert jitted.stats().compiled_calls == 1
+    assert jitted.stats().trace_runs == 1
 
 
 def test_threads_that_share_generators_lose_no_number():
@@ -377,7 +377,7 @@ def test_threads_that_share_generators_lose_no_number():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(8)))
     assert_same(np.sort(expected, None), np.sort(outs, None))
-    assert jitted.stats().compiled_calls
+    assert jitted.stats().trace_runs
 
 
 @pytest.mark.parametrize("is_installed_by_call", [False, True])
@@ -435,7 +435,7 @@ def test_a_loop_that_stays_in_python_draws_there():
     args = Generator(PCG64(12)), {}
     jitted = agree(named, *args)
     assert_same(outcome(named, args), outcome(jitted, args))  # The first call exits at a guard.
-    assert jitted.stats().compiled_calls == 2
+    assert jitted.stats().trace_runs == 2
 
 
 def test_a_gradient_sees_the_numbers_that_were_drawn():

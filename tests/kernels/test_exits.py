@@ -116,7 +116,7 @@ def test_warnings_are_numpys(function):
     x = np.arange(100_000.0)[::-1] % 100
     jitted = tracejit.jit(function, hot=0, strict=True)
     assert caught_warnings(jitted, x, np.zeros(1)) == caught_warnings(function, x, np.zeros(1))
-    assert jitted.stats().compiled_calls == 1
+    assert jitted.stats().trace_runs == 1
 
 
 ENDLESS = {
@@ -150,7 +150,7 @@ threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), {signal.SIGINT
 try:
     spin(x, 2**39)
 except KeyboardInterrupt:
-    print(spin.stats().compiled_calls)
+    print(spin.stats().trace_runs)
 """
     assert python("-c", script).stdout.split() == ["1"]
 
@@ -205,7 +205,7 @@ def test_positions_past_two_to_the_31():
     jitted = tracejit.jit(mark, hot=0, strict=True)
     assert jitted(x) == (2**31 + 997, 1)
     assert x[-4:].tolist() == [1, 8, 1, 1]
-    assert jitted.stats().compiled_calls == 1
+    assert jitted.stats().trace_runs == 1
 
 
 def test_an_allocation_that_fails_reaches_the_handlers():

@@ -154,9 +154,9 @@ def _fault(sources, make, lowered, earlier):
     if any("the compiler failed" in reason for row in stats.rows for reason in row.reasons):
         return f"the compiler failed: {[row.reasons for row in stats.rows]}"
     if not lowered:
-        is_finished = stats.compiled_calls > stats.exits
+        is_finished = stats.trace_runs > stats.exits
         return None if is_finished or len(sources) == 1 else _UNFINISHED
-    if (stats.compiled_calls, stats.breaks, stats.fallbacks, stats.exits) != (1, 0, 0, 0):
+    if (stats.trace_runs, stats.breaks, stats.fallbacks, stats.exits) != (1, 0, 0, 0):
         return (
             f"it did not run compiled: {[row.reasons for row in stats.rows]}, {stats.exits} exits"
         )

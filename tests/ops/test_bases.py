@@ -27,4 +27,4 @@ def test_a_reshaped_vector_keeps_its_base(name):
         np.testing.assert_array_equal(got, want, strict=True)
         assert got.base is want.base
         assert got.flags.writeable == want.flags.writeable
-    assert jitted.stats().compiled_calls == 1
+    assert jitted.stats().trace_runs == 1

@@ -57,7 +57,7 @@ def test_elements_that_a_mask_skips_do_not_warn():
     with warnings.catch_warnings(record=True, action="always") as caught:
         jitted(actual)
     np.testing.assert_allclose(actual, expected, atol=1e-15)
-    assert (jitted.stats().compiled_calls, caught) == (1, [])
+    assert (jitted.stats().trace_runs, caught) == (1, [])
 
 
 def test_elements_that_a_mask_skips_leave_gradients_finite():

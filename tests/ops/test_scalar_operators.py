@@ -33,5 +33,5 @@ def test_edge_values_warn_as_in_numpy(function):
             want, expected = outcome(function, {"a": a, "b": b})
             got, warned = outcome(jitted, {"a": a, "b": b})
             assert (repr(got), warned) == (repr(want), expected), (a, b)
-        traced += jitted.stats().compiled_calls > 0
+        traced += jitted.stats().trace_runs > 0
     assert traced > 0.9 * len(pairs)

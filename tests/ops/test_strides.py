@@ -46,7 +46,7 @@ def _assert_same_strides(sources, make):
     jitted = tracejit.jit(plain, hot=0)
     expected, found = (_strides(outcome(f, make())[0]) for f in (plain, jitted))
     assert dict(zip(sources, found, strict=True)) == dict(zip(sources, expected, strict=True))
-    assert (jitted.stats().compiled_calls, jitted.stats().exits) == (1, 0)
+    assert (jitted.stats().trace_runs, jitted.stats().exits) == (1, 0)
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "strided"])

@@ -55,8 +55,8 @@ def test_sum_compensates_where_python_does(start):
         return _assert_alike(function, [(1.0, 1, 1 + 1j, np.float64(1), np.ones(1))])
 
     stats = stats_of(SUMS)
-    assert (stats.compiled_calls, stats.exits) == (1, 0)
-    assert all(stats_of([items]).compiled_calls for items in VAST)
+    assert (stats.trace_runs, stats.exits) == (1, 0)
+    assert all(stats_of([items]).trace_runs for items in VAST)
 
 
 @pytest.mark.parametrize("kind", [float, complex, np.float64])
@@ -70,8 +70,8 @@ def test_a_long_sum_is_one_kernel(kind):
 
 
 def test_inverting_a_bool_warns_at_each_call_if_python_does():
-    assert _assert_alike(lambda x, flag: (~(x > 0), ~flag), [(0.5, True)] * 2).compiled_calls == 2
-    assert _assert_alike(lambda flag: ~flag, [(True,)] * 2).compiled_calls == 2
+    assert _assert_alike(lambda x, flag: (~(x > 0), ~flag), [(0.5, True)] * 2).trace_runs == 2
+    assert _assert_alike(lambda flag: ~flag, [(True,)] * 2).trace_runs == 2
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
@@ -107,7 +107,7 @@ def test_a_search_of_unsorted_data_takes_numpys_steps(side):
     rng, choices = np.random.default_rng(0), [np.nan, *range(8)]
     calls = [(rng.choice(choices, size), rng.choice(choices)) for size in [*range(2, 70), 1, 0] * 3]
     stats = _assert_alike(lambda a, key: np.searchsorted(a, key, side), calls)
-    assert (stats.compiled_calls, stats.exits) == (len(calls), 0)
+    assert (stats.trace_runs, stats.exits) == (len(calls), 0)
 
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="filters are global")
@@ -123,7 +123,7 @@ def test_an_error_filter_in_a_context_variable_is_seen():
                 out[i] = 1.0 / x[i]
 
         fill(np.ones(4), np.zeros(4))
-        assert fill.stats().compiled_calls == 1
+        assert fill.stats().trace_runs == 1
         with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning):
             fill(np.array([1.0, 2, 0, 4]), out := np.zeros(4))
         assert out.tolist() == [1, 0.5, 0, 0]

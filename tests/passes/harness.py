@@ -34,7 +34,7 @@ def exiting(function, *calls, **options):
     for args in calls:
         assert_same(_outcome(function, args), _outcome(jitted, args))
     stats = jitted.stats()
-    assert (stats.compiled_calls, stats.eager_calls, stats.exits) == (len(calls), 0, 1)
+    assert (stats.trace_runs, stats.plain_calls, stats.exits) == (len(calls), 0, 1)
 
 
 def _outcome(function, args):

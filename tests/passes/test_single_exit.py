@@ -83,7 +83,7 @@ def test_an_array_leaves_as_itself():
     jitted, a, b = tracejit.jit(last, hot=0, strict=True), noise(90), noise(90, seed=1)
     for count in (0, 1, 2, 90):
         assert jitted(a, b, count, []) is last(a, b, count, [])
-    assert jitted.stats().compiled_calls == 4
+    assert jitted.stats().trace_runs == 4
 
 
 def test_a_native_loop_may_continue_a_python_one():

@@ -121,7 +121,7 @@ def test_objects_are_the_same_where_they_are_in_numpy(function, overlap):
             assert found == same
     stats = jitted.stats()
     assert stats.kernels
-    assert stats.compiled_calls >= 8
+    assert stats.trace_runs >= 8
 
 
 def statement(rng, depth):

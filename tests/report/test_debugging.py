@@ -87,7 +87,7 @@ def test_trace_print_prints_once_and_symbolically(capsys):
         'a is Tensor("a", shape=(), dtype=int32) '
         "(Tensor(\"x\", shape=(6,), dtype=float64), 'text')\nin the loop!\n"
     )
-    assert (f.stats().compiled_calls, f.stats().breaks) == (3, 0)
+    assert (f.stats().trace_runs, f.stats().breaks) == (3, 0)
 
 
 def test_trace_print_is_silent_in_cold_calls_and_real_in_eager_mode(capsys):

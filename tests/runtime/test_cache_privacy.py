@@ -90,7 +90,7 @@ class Cache:
         jitted = tracejit.jit(names["f"], hot=0)
         for _ in range(2):
             assert plain(jitted(np.ones(3), value)) == plain(names["f"](np.ones(3), value))
-        assert jitted.stats().compiled_calls == 2
+        assert jitted.stats().trace_runs == 2
         return self.traces > before
 
     def files(self):

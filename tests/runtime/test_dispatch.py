@@ -35,13 +35,13 @@ def counts(function, *names):
     return tuple(getattr(function.stats(), name) for name in names)
 
 
-@pytest.mark.parametrize(("hot", "eager_calls"), [(None, 1), (0, 0), (3, 3)])
-def test_hot_counts_eager_runs(hot, eager_calls):
+@pytest.mark.parametrize(("hot", "plain_calls"), [(None, 1), (0, 0), (3, 3)])
+def test_hot_counts_eager_runs(hot, plain_calls):
     jitted = tracejit.jit(affine, hot=hot, cache=False)
     for _ in range(5):
         np.testing.assert_array_equal(jitted(X), affine(X))
-    found = counts(jitted, "calls", "eager_calls", "hits", "misses", "traces", "fallbacks")
-    assert found == (5, eager_calls, 4, 1, 1, 0)
+    found = counts(jitted, "calls", "plain_calls", "hits", "misses", "traces", "fallbacks")
+    assert found == (5, plain_calls, 4, 1, 1, 0)
 
 
 def test_large_arrays_loops_and_earlier_compiles_are_hot_at_once(monkeypatch, tmp_path):
@@ -60,14 +60,14 @@ def test_large_arrays_loops_and_earlier_compiles_are_hot_at_once(monkeypatch, tm
     for function, argument in [(affine, np.ones(100_000)), (total, X), (unusual, X)]:
         jitted = tracejit.jit(function)
         np.testing.assert_array_equal(jitted(argument), function(argument))
-        assert counts(jitted, "compiled_calls") == (1,)
+        assert counts(jitted, "trace_runs") == (1,)
 
 
 def test_a_trace_that_learns_from_a_run_stays_hot():
     jitted = tracejit.jit(lambda x: x * json.loads("2.5"), hot=2)
     for _ in range(6):
         np.testing.assert_array_equal(jitted(X), X * 2.5)
-    assert counts(jitted, "eager_calls", "traces") == (2, 2)
+    assert counts(jitted, "plain_calls", "traces") == (2, 2)
 
 
 def test_compile_runs_nothing_and_clear_cache_forgets():
@@ -79,7 +79,7 @@ def test_compile_runs_nothing_and_clear_cache_forgets():
     assert counts(jitted, "calls", "misses", "kernels") == (0, 0, 1)
     jitted(x)
     np.testing.assert_array_equal(x, X + 1)
-    assert counts(jitted, "compiled_calls", "hits") == (1, 1)
+    assert counts(jitted, "trace_runs", "hits") == (1, 1)
     jitted.clear_cache()
     assert counts(jitted, "calls", "rows") == (1, ())
 
@@ -119,7 +119,7 @@ def test_counts_are_exact_while_threads_trace_compile_and_call():
     for thread in threads:
         thread.join()
     assert not wrong
-    assert counts(jitted, "compiled_calls", "hits", "misses", "kernels") == (5400, 5397, 3, 3)
+    assert counts(jitted, "trace_runs", "hits", "misses", "kernels") == (5400, 5397, 3, 3)
 
 
 def test_statistics_convert_add_reset_and_outlive_their_function():
@@ -205,7 +205,7 @@ def test_an_error_state_that_forces_a_call_eager_is_a_fallback():
         with pytest.raises(tracejit.TraceError, match="divide='raise'"):
             strict(X.copy())
     lenient(X.copy())
-    assert counts(lenient, "fallbacks", "compiled_calls") == (1, 1)
+    assert counts(lenient, "fallbacks", "trace_runs") == (1, 1)
 
 
 def test_a_kernel_that_must_be_redone_finds_every_live_variable():
@@ -238,7 +238,7 @@ def test_what_a_call_gives_is_freed_after_its_last_use():
     for _ in range(3):
         assert jitted(log := []) == X.sum()
         assert log == ["freed", "after"]
-    assert counts(jitted, "compiled_calls") == (3,)
+    assert counts(jitted, "trace_runs") == (3,)
 
 
 def test_strict_lets_the_programs_own_exceptions_through():
@@ -248,7 +248,7 @@ def test_strict_lets_the_programs_own_exceptions_through():
         with pytest.raises(IndexError):
             jitted(X, 9)
     np.testing.assert_array_equal(jitted(X, 2), pick(X, 2))
-    assert counts(jitted, "eager_calls") == (0,)
+    assert counts(jitted, "plain_calls") == (0,)
 
 
 def cube(x, n):
@@ -263,7 +263,7 @@ def test_a_trace_that_keeps_exiting_rests_and_then_gets_another_chance():
     assert "kept handing over" in str(jitted.stats())
     for _ in range(1000):
         assert jitted(X, 2) == cube(X, 2)
-    assert jitted.stats().compiled_calls > 900
+    assert jitted.stats().trace_runs > 900
 
 
 @pytest.mark.exits("exits are the subject")
@@ -320,7 +320,7 @@ def test_a_fault_in_the_variant_for_overlap_is_survived(monkeypatch, caplog):
         with pytest.raises(IndexError):
             function(log, x[1:], x[:-1], 9)
     np.testing.assert_array_equal(ours, theirs)
-    assert (len(log), len(caplog.records), jitted.stats().compiled_calls) == (3, 1, 3)
+    assert (len(log), len(caplog.records), jitted.stats().trace_runs) == (3, 1, 3)
 
 
 def test_overlapping_vectors_of_unequal_stride_are_copied_as_numpy_does():
@@ -367,7 +367,7 @@ def test_exceptions_look_as_they_do_in_plain_python(function, good, bad):
     for _ in range(10):  # Until strings are no longer constants, and results are learnt.
         jitted(X.copy(), good if good == 1 else good + " " * _)
     assert outcome(jitted) == outcome(function)
-    assert jitted.stats().eager_calls == 0
+    assert jitted.stats().plain_calls == 0
 
 
 @pytest.mark.parametrize("index", [1, 9])
@@ -394,7 +394,7 @@ def test_a_million_calls_leak_nothing():
         jitted(X)
     assert sys.getallocatedblocks() - blocks < 100
     assert (sys.getrefcount(X), sys.getrefcount(X.dtype)) == references
-    assert jitted.stats().compiled_calls == 1_000_001
+    assert jitted.stats().trace_runs == 1_000_001
 
 
 def test_short_lived_closures_leak_nothing():
@@ -407,7 +407,7 @@ def test_short_lived_closures_leak_nothing():
         sys._clear_type_cache()
         return sys.getallocatedblocks()
 
-    before = tracejit.stats().compiled_calls
+    before = tracejit.stats().trace_runs
     blocks = use(50)
     assert use(250) - blocks < 100
-    assert tracejit.stats().compiled_calls == before + 300
+    assert tracejit.stats().trace_runs == before + 300

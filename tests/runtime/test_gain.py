@@ -20,7 +20,7 @@ def test_a_scalar_loop_that_needs_python_is_left_to_it():
     want = walk(random.Random(0), 500)
     free, strict = tracejit.jit(walk), tracejit.jit(walk, strict=True)
     assert free(random.Random(0), 500) == strict(random.Random(0), 500) == want
-    assert (free.stats().fallbacks, strict.stats().compiled_calls) == (1, 1)
+    assert (free.stats().fallbacks, strict.stats().trace_runs) == (1, 1)
     assert str(free.explain(random.Random(0), 500)).count("needs Python") == 1
 
 
@@ -59,7 +59,7 @@ def test_a_short_first_call_does_not_commit_long_ones():
     for steps, compiled in ((3, 1), (50_000, 0), (60_000, 0)):
         jitted.stats(reset=True)
         assert jitted(random.Random(0), steps) == count(random.Random(0), steps)
-        assert jitted.stats().compiled_calls == compiled
+        assert jitted.stats().trace_runs == compiled
 
 
 def test_a_long_first_run_learns_from_samples(monkeypatch):
@@ -92,5 +92,5 @@ def test_a_run_that_only_learns_hands_a_long_loop_to_python():
         assert jitted(30_000, got) == roots(30_000, want := [])
         assert got == want
     stats = jitted.stats()
-    assert stats.exits == stats.compiled_calls > 0
+    assert stats.exits == stats.trace_runs > 0
     assert stats.rows[-1].state == "fallback"

@@ -129,4 +129,4 @@ def test_a_trace_that_gains_nothing_has_one_trial():
     jitted = tracejit.jit(alternate)
     assert states_after(jitted, [([0, 0], 20_000)] * 3) == ["TRIAL", "FALLBACK", "FALLBACK"]
     assert jitted([0, 0], 20_000) == 0
-    assert (jitted.stats().compiled_calls, jitted.stats().fallbacks) == (1, 3)
+    assert (jitted.stats().trace_runs, jitted.stats().fallbacks) == (1, 3)

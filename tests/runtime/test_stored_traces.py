@@ -79,7 +79,7 @@ def run(source, index=(0, 3, 1), calls=3, size=40, **options):
         np.testing.assert_allclose(outcomes[1], outcomes[0], rtol=1e-13)
         np.testing.assert_allclose(got, want, rtol=1e-13)
         assert jitted.get("log") == plain.get("log")
-    assert f.stats().compiled_calls
+    assert f.stats().trace_runs
     return f.stats()
 
 
@@ -147,7 +147,7 @@ def test_what_the_call_never_uses_is_neither_run_nor_kept(traced, caplog):
         np.testing.assert_array_equal(jitted(np.ones(3), settings), np.full(3, 2.0))
         del settings.unused
         gc.collect()
-        assert (array(), jitted.stats().compiled_calls, caplog.records) == (None, 1, [])
+        assert (array(), jitted.stats().trace_runs, caplog.records) == (None, 1, [])
 
 
 def scaled(x, settings):
@@ -164,10 +164,10 @@ def test_a_patched_library_function_is_seen(traced, monkeypatch, call):
 
 def test_moved_lines_are_traced_again_but_not_compiled(traced):
     source = "def f(x, index): return x * 3.25 - 1"
-    assert run(source, hot=None).compiled_calls == 2
+    assert run(source, hot=None).trace_runs == 2
     traced.clear()
     stats = run("# A comment.\n" + source, hot=None)
-    assert (len(traced), stats.compiled_calls) == (1, 3)
+    assert (len(traced), stats.trace_runs) == (1, 3)
 
 
 def test_a_trace_made_for_small_arrays_is_not_used_for_large_ones(traced):
@@ -204,7 +204,7 @@ def test_another_process_runs_stored_traces_on_overlapping_and_lost_kernels(tmp_
                 a = np.arange(50.0)
                 results.append(function(a, a if overlap else a + 1, np.eye(5) * 2))
             np.testing.assert_allclose(*results, rtol=1e-15)
-        print(jitted.stats().compiled_calls, jitted.stats().disk_hits)
+        print(jitted.stats().trace_runs, jitted.stats().disk_hits)
     """
     script, cache = write_script(tmp_path, source), str(tmp_path / "cache")
     outputs = [python(script, x, TRACEJIT_CACHE_DIR=cache).stdout for x in ("first", "", "lost")]
@@ -228,4 +228,4 @@ def test_a_stored_trace_draws_from_the_live_global_generators(traced):
         function(x := np.zeros(3), np.arange(60) % 3)
         results.append([*x, np.random.rand(), random.random()])
     assert results[0] == results[1] == results[2]
-    assert (len(traced), function.stats().compiled_calls) == (1, 1)
+    assert (len(traced), function.stats().trace_runs) == (1, 1)

@@ -7,6 +7,7 @@ evaluated in NumPy, and where a guard fails in mid-call another trace takes over
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import types
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from tracejit.autodiff.journal import Journal
 from tracejit.autodiff.journaling import TypesFound
 from tracejit.frontend.model import examples
 from tracejit.hidden_frames import calls_unseen
+from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
 from tracejit.runtime import counters, eager, held_signals, jitted, misses
 from tracejit.runtime.cached_trace import CachedTrace
@@ -127,10 +129,13 @@ class GradientDispatcher(Dispatcher):
 
     def _on_handover(self, entry: CachedTrace, handover: Handover) -> None:
         """Only keep the counts: an attempt that another will follow does not count as a call."""
-        if handover.node.op is Op.GUARD:
-            self._counts.add(**{"compiled" if entry.has_driver else "cold": -1})
-        else:
+        if handover.node.op is not Op.GUARD:
             entry.counts.exits.increment()
+        elif entry.has_driver:
+            before = itertools.takewhile(lambda x: x is not handover.node, walk(entry.trace.body))
+            self._counts.add(runs=-1, compiled=-any(x.op is Op.KERNEL for x in before))
+        else:
+            self._counts.add(cold=-1)
 
 
 def _identity(function: Any) -> Any:

@@ -19,6 +19,22 @@ def driver_nodes(body: Sequence[Node]) -> list[Node]:
     return found
 
 
+def always_runs_kernel(body: Sequence[Node]) -> bool:
+    """Whether every call that passes the entry guard gets as far as a kernel."""
+    for node in body[1:]:
+        if node.op is Op.KERNEL:
+            return True
+        if any(map(_may_leave, driver_nodes([node]))):
+            break
+    return False
+
+
+def _may_leave(node: Node) -> bool:
+    if node.op is Op.PYTHON:
+        return not node.removable
+    return node.op is Op.RETURN or (node.op.may_exit and node.op is not Op.SAFEPOINT)
+
+
 def can_redo(kernel: Node) -> bool:
     """Whether CPython can redo all of a kernel, from the snapshot at its start."""
     return kernel.snapshot is not None and not any(node.visible for node in walk(kernel.body))

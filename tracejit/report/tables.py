@@ -39,9 +39,11 @@ def duration(seconds: float) -> str:
 def table_of(stats: Any) -> Table:
     """The runtime's `Stats`, in words."""
     rate = f", hit rate {stats.hit_rate:.1%}" if stats.hits or stats.misses else ""
+    no_kernel = stats.trace_runs - stats.compiled_calls
+    of_which = f" ({no_kernel:,} in a trace, but in no kernel)" if no_kernel > 0 else ""
     summary = [
         f"{counted(stats.calls, 'call')}: {stats.compiled_calls:,} compiled, "
-        f"{stats.eager_calls:,} eager; {counted(stats.hits, 'hit')}, "
+        f"{stats.eager_calls:,} eager{of_which}; {counted(stats.hits, 'hit')}, "
         f"{counted(stats.misses, 'miss', 'misses')}{rate}",
         f"{counted(stats.traces, 'trace')}, {counted(stats.kernels, 'kernel')} "
         f"({stats.disk_hits:,} from disk), {duration(stats.compile_seconds)} compiling",

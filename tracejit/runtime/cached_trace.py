@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
 from tracejit.analysis.costs import is_heavy
+from tracejit.ir.kernels import always_runs_kernel
 from tracejit.ir.nodes import Location, Node, Trace, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python.prologue import DriverPrologue, Gate
@@ -158,6 +159,9 @@ class CachedTrace:
             self.fall_back(self._no_gain)
             return
         kernels, prologue = program.load(), self._prologue(program.condition)
+        self.counts.always_runs_kernel = always_runs_kernel(self.trace.body)
+        if kernels and not self.counts.always_runs_kernel:
+            prologue = prologue._replace(count_first_kernel=self.counts.compiled.increment)
         if policy.is_automatic(self.options) and not self._no_gain:
             refuse_longer_loops(self.trace.body)
             vars(self).pop("guard", None)
@@ -171,7 +175,7 @@ class CachedTrace:
     def _prologue(self, error_state_fits: Callable[[], bool] | None) -> DriverPrologue:
         gates = [_open_for(1)] if self._no_gain else []
         gates += [Gate(error_state_fits, ERROR_STATE)] if error_state_fits else []
-        return DriverPrologue(tuple(gates), self.counts.compiled.increment)
+        return DriverPrologue(tuple(gates), self.counts.runs.increment)
 
     def activate(self) -> bool:
         """Note that a call has reached the dispatcher. True if `run` may now serve it."""
@@ -211,7 +215,7 @@ class CachedTrace:
         exits.count += 1
         if exits.count < policy.EXITS_PER_VERDICT:
             return
-        total = self.counts.compiled.total()
+        total = self.counts.runs.total()
         calls = total - exits.calls_before
         verdict = policy.judge_exits(exits.count, calls, self._is_heavy, handover.starts_afresh)
         exits.count, exits.calls_before = 0, total
@@ -246,12 +250,14 @@ class CachedTrace:
 
     def row(self) -> TraceRow:
         state = "compiled" if self.program else "interpreted" if self._driver else "cold"
+        if self.program and not self.program.kernels:
+            state = "no kernel"
         counts = self.counts.read()
         return TraceRow(
             function=self.trace.name,
             signature=self.signature,
             state="fallback" if self.state is TraceState.FALLBACK else state,
-            calls=counts["compiled"] + counts["cold"] + counts["fallbacks"],
+            calls=counts["runs"] + counts["cold"] + counts["fallbacks"],
             kernels=len(self.program.kernels) if self.program else 0,
             compile_seconds=self.compile_seconds,
             retraced_because=self.retraced_because,

@@ -43,10 +43,18 @@ class TraceCounts:
     """The calls that one trace has served."""
 
     def __init__(self) -> None:
-        self.compiled, self.cold, self.fallbacks, self.exits = (Counter() for _ in range(4))
+        #: The calls that ran the driver, and those of them that got as far as a kernel.
+        self.runs, self.compiled = Counter(), Counter()
+        self.cold, self.fallbacks, self.exits = Counter(), Counter(), Counter()
+        #: True if each run gets to a kernel, so that the driver need not count that separately.
+        self.always_runs_kernel = False
 
     def read(self, reset: bool = False) -> Counts:
-        return Counts({name: counter.read(reset) for name, counter in vars(self).items()})
+        names = "compiled", "runs", "cold", "fallbacks", "exits"
+        counts = Counts({name: getattr(self, name).read(reset) for name in names})
+        if self.always_runs_kernel:
+            counts["compiled"] = counts["runs"]
+        return counts
 
 
 class _Readable(Protocol):
@@ -98,14 +106,16 @@ class FunctionCounts(_Aggregate[TraceCounts]):
     def read(self, reset: bool) -> dict[str, Any]:
         """The counts, by the names of the fields of `Stats`."""
         counts = self.sum(reset)
-        compiled, cold, untraced = (counts.pop(x, 0) for x in ("compiled", "cold", "untraced"))
-        served = compiled + cold + counts["fallbacks"]
+        runs, cold, untraced = (counts.pop(x, 0) for x in ("runs", "cold", "untraced"))
+        compiled = max(min(counts.pop("compiled", 0), runs), 0)
+        served = runs + cold + counts["fallbacks"]
         calls = served + untraced + self.eager_mode.read(reset)
         return dict(
             counts,
             calls=calls,
             compiled_calls=compiled,
             eager_calls=calls - compiled,
+            trace_runs=runs,
             hits=max(served - counts["misses"], 0),
             misses=counts["misses"] + untraced,
             fallbacks=counts["fallbacks"] + untraced,

@@ -13,7 +13,7 @@ class TraceRow:
 
     function: str
     signature: str
-    #: "cold", "compiled", "interpreted" or "fallback".
+    #: "cold", "compiled", "no kernel", "interpreted" or "fallback".
     state: str
     calls: int
     kernels: int
@@ -27,6 +27,7 @@ class TraceRow:
 @dataclass(frozen=True)
 class Stats:
     calls: int = 0
+    #: Calls in which a kernel ran, and all the others.
     compiled_calls: int = 0
     eager_calls: int = 0
     #: Calls for which a cached trace served, and for which none did. Eager mode adds to neither.
@@ -38,13 +39,20 @@ class Stats:
     breaks: int = 0
     #: Calls that ran eagerly because they could not be compiled.
     fallbacks: int = 0
-    #: Calls that began in compiled code and were finished by CPython.
+    #: Calls that began in a trace and were finished by CPython.
     exits: int = 0
     evictions: int = 0
     #: Kernels that were loaded from the disk cache.
     disk_hits: int = 0
     compile_seconds: float = 0.0
     rows: tuple[TraceRow, ...] = ()
+    #: Calls that ran a trace in place of the plain function, whether or not they got to a kernel.
+    trace_runs: int = 0
+
+    @property
+    def plain_calls(self) -> int:
+        """Calls that ran the plain function."""
+        return self.calls - self.trace_runs
 
     @property
     def hit_rate(self) -> float:

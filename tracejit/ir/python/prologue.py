@@ -21,6 +21,8 @@ class DriverPrologue(NamedTuple):
     gates: tuple[Gate, ...] = ()
     count_call: Callable[[], object] | None = None
     outcome: Signal | None = None
+    #: If given, it is called once in each call, just before the first kernel that the call runs.
+    count_first_kernel: Callable[[], object] | None = None
 
     def lines(self, namespace: dict[str, Any]) -> Iterator[str]:
         """The source lines. What they name is added to `namespace`."""
@@ -30,6 +32,13 @@ class DriverPrologue(NamedTuple):
         if self.count_call is not None:
             namespace["count"] = self.count_call
             yield "count()"
+        if self.count_first_kernel is not None:
+            namespace["count_first_kernel"] = self.count_first_kernel
+            yield "is_first_kernel = True"
         if self.outcome is not None:
             namespace[self.outcome.name] = self.outcome
             yield f"return {self.outcome.name}"
+
+    def lines_before_kernel(self) -> Iterator[str]:
+        if self.count_first_kernel is not None:
+            yield "if is_first_kernel: is_first_kernel = False; count_first_kernel()"

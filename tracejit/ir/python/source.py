@@ -76,7 +76,8 @@ class Source:
         self._labels: dict[Node, int] = {}
         self.entry = trace.body[0]
         self._has_handlers = self.entry.has_handlers
-        self._write_function(trace, prologue or DriverPrologue())
+        self._prologue = prologue or DriverPrologue()
+        self._write_function(trace, self._prologue)
         self.text = "\n".join(self._lines) + "\n"
 
     def _new_speller(self) -> Speller:
@@ -299,6 +300,8 @@ class Source:
                 if safepoint.op is Op.SAFEPOINT:
                     self._safepoint(safepoint)
 
+        for line in self._prologue.lines_before_kernel():
+            self._line(line, node)
         if generators := locked_by(node):
             self._line(f"locks = support.locks({', '.join(map(self._name, generators))})", node)
             locks = ", ".join(f"locks[{k}]" for k in range(len(generators)))
