@@ -43,8 +43,7 @@ def adapt(program: Program, configuration: str) -> Function:
 
 
 def _with_tracejit(program: Program) -> Function:
-    import bytecode  # noqa: F401 (tracejit would import these during the first call)
-    import numba  # noqa: F401
+    import numba  # noqa: F401 (tracejit would import these during the first call)
 
     import tracejit.runtime.program
     import tracejit.runtime.tracing

@@ -14,6 +14,7 @@ SHARED = {
     "reasons",
     "float_errors",
     "hidden_frames",
+    "code_tables",
     "declarations",
     "forks",
     "numpy_internals",

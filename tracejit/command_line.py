@@ -135,7 +135,7 @@ def _info(_: argparse.Namespace) -> int:
     from tracejit.backend import target
 
     host = target.host()
-    packages = ("numpy", "numba", "llvmlite", "bytecode")
+    packages = ("numpy", "numba", "llvmlite")
     return _show(
         {
             "tracejit": tracejit.__version__,

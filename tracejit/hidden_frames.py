@@ -21,13 +21,18 @@ because a long driver would take tens of milliseconds to disassemble.
 from __future__ import annotations
 
 import dis
-import itertools
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from types import CodeType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+from tracejit.code_tables import (
+    HandlerEntry,
+    exception_table,
+    handler_entries,
+    line_table_without_columns,
+)
 from tracejit.reasons import NEWEST_PYTHON, OLDEST_PYTHON
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -41,16 +46,6 @@ _STAND_IN = "<tracejit stand-in>"
 #: Offsets and lengths count two-byte code units. A jump takes a prefix, and so reaches this far.
 _JUMP_LENGTH, _JUMP_REACH = 2, 1 << 16
 _AFTER_YIELD_FROM = 2
-
-
-class _Handler(NamedTuple):
-    """An entry of the exception table."""
-
-    start: int
-    length: int
-    target: int
-    #: The depth of the stack, with a low bit that asks for the offset to be pushed.
-    depth: int
 
 
 def is_ours(file: str) -> bool:
@@ -93,7 +88,8 @@ def hide_calls(code: CodeType, lines: Collection[int | None] | None = None) -> C
     """A copy of `code` whose frame is hidden during the calls on these lines, or on all."""
     if not _SUPPORTED:
         return code
-    units, line_of, handlers = bytearray(code.co_code), _line_of_each_unit(code), _handlers(code)
+    units, line_of = bytearray(code.co_code), _line_of_each_unit(code)
+    handlers = handler_entries(code)
     calls = list(_calls(code, line_of, lines))
     resume = units[::2].index(dis.opmap["RESUME"])
     added = _JUMP_LENGTH + sum(len(call) + _JUMP_LENGTH for call in calls)
@@ -112,13 +108,13 @@ def hide_calls(code: CodeType, lines: Collection[int | None] | None = None) -> C
         # one that comes from a Python function is looked up at the unit before the call.
         covering = (x for x in handlers if 0 <= call.start - x.start < x.length)
         _, _, target, depth = next(covering, (0, 0, end - added, 0))
-        moved_handlers.append(_Handler(here - 1, len(call) + 1, target + added, depth))
+        moved_handlers.append(HandlerEntry(here - 1, len(call) + 1, target + added, depth))
     shifted = [x._replace(start=x.start + added, target=x.target + added) for x in handlers]
     all_lines = [*line_of[:resume], *moved_lines, *line_of[resume:], None]
     return code.replace(
         co_code=bytes(units[: 2 * resume] + moved + units[2 * resume :] + _unit("RERAISE")),
-        co_linetable=_line_table(all_lines, code.co_firstlineno),
-        co_exceptiontable=_exception_table([*moved_handlers, *shifted]),
+        co_linetable=line_table_without_columns(all_lines, code.co_firstlineno),
+        co_exceptiontable=exception_table([*moved_handlers, *shifted]),
     )
 
 
@@ -127,7 +123,7 @@ def stand_in(code: CodeType, file: str, name: str, first: int, lines: Sequence[i
     if not _SUPPORTED:
         return code
     moved = (line and lines[line - 1] for line in _line_of_each_unit(code))
-    table = _line_table(moved, first)
+    table = line_table_without_columns(moved, first)
     names: dict[str, Any] = {"co_filename": file, "co_name": name, "co_qualname": name}
     return marked(code.replace(co_firstlineno=first, co_linetable=table, **names))
 
@@ -185,40 +181,3 @@ def _line_of_each_unit(code: CodeType) -> list[int | None]:
     for start, stop, line in code.co_lines():
         found += [line] * ((stop - start) // 2)
     return found
-
-
-def _line_table(lines: Iterable[int | None], previous: int) -> bytes:
-    """The format is that of CPython's `locations.md`, without columns."""
-    table = bytearray()
-    for line, run in itertools.groupby(lines):
-        for left in range(len(list(run)), 0, -8):
-            table.append((0xF8 if line is None else 0xE8) | min(left, 8) - 1)
-            if line is not None:
-                number, previous = 2 * abs(line - previous) + (line < previous), line
-                while number >= 64:
-                    table.append(64 | number & 63)
-                    number >>= 6
-                table.append(number)
-    return bytes(table)
-
-
-def _handlers(code: CodeType) -> list[_Handler]:
-    """Each number in the table is six bits to a byte, high ones first, with 64 for "more"."""
-    numbers, number = [], 0
-    for byte in code.co_exceptiontable:
-        number = number << 6 | byte & 63
-        if not byte & 64:
-            numbers.append(number)
-            number = 0
-    return [_Handler(*numbers[k : k + 4]) for k in range(0, len(numbers), 4)]
-
-
-def _exception_table(handlers: Iterable[_Handler]) -> bytes:
-    table = bytearray()
-    for handler in handlers:
-        start = len(table)
-        for number in handler:
-            table += bytes(64 | number >> shift & 63 for shift in (12, 6) if number >> shift)
-            table.append(number & 63)
-        table[start] |= 128
-    return bytes(table)

@@ -6,8 +6,10 @@ import enum
 import linecache
 import textwrap
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from tracejit.ir.nodes import Location
+if TYPE_CHECKING:
+    from tracejit.ir.nodes import Location
 
 #: The versions whose bytecode `frontend/bytecode/` reads.
 OLDEST_PYTHON, NEWEST_PYTHON = (3, 11), (3, 14)

@@ -3,22 +3,21 @@
 Arguments stay raw numbers, so a rebuilt code object keeps the original's tables and its
 layout of locals. Names would not do: since 3.12 two slots can have the same one.
 
-`bytecode` is imported on use, as it may not load on a version that it does not know.
+A whole program's code may pass through here as it starts, so both directions work on the bytes.
 """
 
 from __future__ import annotations
 
 import dis
 import itertools
+import opcode
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from bytecode.instr import InstrLocation
-
+from tracejit.code_tables import HandlerEntry, exception_table, handler_entries, line_table
 from tracejit.reasons import NEWEST_PYTHON, OLDEST_PYTHON, PYTHONS
 
 VERSION = sys.version_info[:2]
@@ -42,6 +41,14 @@ _JUMPS_OR_POPS = {
     "JUMP_IF_FALSE_OR_POP": "POP_JUMP_FORWARD_IF_FALSE",
 }
 
+_CACHE, _EXTENDED_ARG = dis.opmap["CACHE"], dis.opmap["EXTENDED_ARG"]
+_JUMPS = frozenset(dis.hasjrel)
+_TAKES_ARGUMENT = frozenset(getattr(dis, "hasarg", range(dis.HAVE_ARGUMENT, 256)))
+#: How many units of inline cache follow each instruction. Since 3.13 CPython lists them by name.
+_CACHE_SIZES: Any = getattr(opcode, "_inline_cache_entries", {})
+if isinstance(_CACHE_SIZES, list):
+    _CACHE_SIZES = dict(zip(dis.opname, _CACHE_SIZES, strict=False))
+
 
 @dataclass(eq=False, slots=True)
 class Native:
@@ -49,7 +56,7 @@ class Native:
 
     name: str
     arg: int = 0
-    location: InstrLocation | None = None
+    location: dis.Positions | None = None
     offset: int = 0
     target: Native | None = field(default=None, repr=False)
     handler: Handler | None = field(default=None, repr=False)
@@ -68,39 +75,40 @@ def read(code: CodeType) -> list[Native]:
     """List the instructions of `code`, with compound ones split and every load checked."""
     if not SUPPORTED:
         raise NotImplementedError(f"tracejit reads the bytecode of {PYTHONS} only")
-    from bytecode import ConcreteBytecode, ConcreteInstr
-
-    concrete = ConcreteBytecode.from_code(code, extended_arg=True)
-    starting_at: dict[int, list[Native]] = {}
+    units, positions = code.co_code, list(code.co_positions())
+    positions += [(None, None, None, None)] * (len(units) // 2 - len(positions))
+    natives: list[Native] = []
+    index_at: dict[int, int] = {}
     jumps: list[tuple[Native, int]] = []
     start = prefix = 0
-    for unit, raw in enumerate(concrete):
-        assert isinstance(raw, ConcreteInstr)
-        if raw.name == "CACHE":
+    for unit, number in enumerate(units[::2]):
+        if number == _CACHE:
             start = unit + 1
             continue
-        arg = prefix | raw.arg if raw.require_arg() else 0
-        if raw.name == "EXTENDED_ARG":
+        arg = prefix | units[2 * unit + 1] if number in _TAKES_ARGUMENT else 0
+        if number == _EXTENDED_ARG:
             prefix = arg << 8
             continue
-        parts = [Native(*part, raw.location, 2 * start) for part in _split(raw.name, arg)]
-        if raw.has_jump():
-            distance = -arg if raw.is_backward_rel_jump() else arg
-            jump = parts[1] if raw.name in _JUMPS_OR_POPS else parts[0]
-            jumps.append((jump, unit + 1 + raw.use_cache_opcodes() + distance))
-        starting_at[start] = parts
+        name, location = dis.opname[number], tuple.__new__(dis.Positions, positions[unit])
+        index_at[start] = len(natives)
+        for part, part_arg in _split(name, arg):
+            natives.append(Native(part, part_arg, location, 2 * start))
+        # END_ASYNC_FOR's argument looks like a jump, but only tells profilers of a branch.
+        if number in _JUMPS and name != "END_ASYNC_FOR":
+            target = unit + 1 + _CACHE_SIZES.get(name, 0) + (-arg if "BACKWARD" in name else arg)
+            jumps.append((natives[-2 if name in _JUMPS_OR_POPS else -1], target))
         start, prefix = unit + 1, 0
 
+    index_at[start] = len(natives)
     for jump, unit in jumps:
-        # END_ASYNC_FOR's argument looks like a jump, but only tells profilers of a branch.
-        if jump.name != "END_ASYNC_FOR":
-            jump.target = starting_at[unit][0]
-    for entry in concrete.exception_table:
-        handler = Handler(starting_at[entry.target][0], entry.stack_depth, entry.push_lasti)
-        for unit in range(entry.start_offset, entry.stop_offset + 1):
-            for native in starting_at.get(unit, ()):
-                native.handler = handler
-    return list(itertools.chain.from_iterable(starting_at.values()))
+        jump.target = natives[index_at[unit]]
+    for first, length, target, depth in handler_entries(code):
+        handler = Handler(natives[index_at[target]], depth >> 1, bool(depth & 1))
+        covered = [index_at[unit] for unit in range(first, first + length) if unit in index_at]
+        stop = next(index_at[unit] for unit in itertools.count(first + length) if unit in index_at)
+        for native in natives[min(covered, default=stop) : stop]:
+            native.handler = handler
+    return natives
 
 
 def _split(name: str, arg: int) -> list[tuple[str, int]]:
@@ -116,81 +124,58 @@ def _split(name: str, arg: int) -> list[tuple[str, int]]:
 
 def assemble(natives: Sequence[Native], like: CodeType, **changes: Any) -> CodeType:
     """Return `like.replace(**changes)`, with `natives` for its instructions."""
-    from bytecode import CompilerFlags, ConcreteBytecode, ConcreteInstr
-    from bytecode.concrete import ExceptionTableEntry
-    from bytecode.instr import UNSET, opcode_has_argument
-
-    raws = [
-        ConcreteInstr(
-            native.name,
-            (0 if native.target else native.arg)
-            if opcode_has_argument(dis.opmap[native.name])
-            else UNSET,
-            location=_encodable(native.location),
-        )
-        for native in natives
-    ]
-    caches = [raw.use_cache_opcodes() for raw in raws]
+    args = [0 if native.target else native.arg for native in natives]
+    caches = [_CACHE_SIZES.get(native.name, 0) for native in natives]
+    sizes = [1 + count + _prefixes(arg) for arg, count in zip(args, caches, strict=True)]
     place = {native: index for index, native in enumerate(natives)}
+    jumps = [(index, place[x.target]) for index, x in enumerate(natives) if x.target]
 
     # A long jump needs a prefix, which lengthens the jumps across it.
     settled = False
     while not settled:
-        sizes = (raw.size // 2 + count for raw, count in zip(raws, caches, strict=True))
         starts = list(itertools.accumulate(sizes, initial=0))
         settled = True
-        for index, (native, raw) in enumerate(zip(natives, raws, strict=True)):
-            if native.target:
-                size = raw.size
-                raw.arg = abs(starts[place[native.target]] - starts[index + 1])
-                settled &= raw.size == size
+        for index, target in jumps:
+            args[index] = abs(starts[target] - starts[index + 1])
+            size = 1 + caches[index] + _prefixes(args[index])
+            settled &= size == sizes[index]
+            sizes[index] = size
 
-    concrete = ConcreteBytecode()
-    concrete.flags = CompilerFlags.OPTIMIZED  # or else CPython looks for the locals' names
-    concrete.first_lineno = changes.get("co_firstlineno", like.co_firstlineno)
-    cache = ConcreteInstr("CACHE", 0)
-    for raw, count in zip(raws, caches, strict=True):
-        concrete.extend([raw, *[cache] * count])
+    units = bytearray(2 * starts[-1])  # Zeros are empty caches.
+    for native, arg, count, stop in zip(natives, args, caches, starts[1:], strict=True):
+        at, number = 2 * (stop - count - 1), dis.opmap[native.name]
+        units[at], units[at + 1] = number, arg & 255
+        while arg := arg >> 8:
+            at -= 2
+            units[at], units[at + 1] = _EXTENDED_ARG, arg & 255
+
+    entries = []
     for handler, run in itertools.groupby(natives, lambda native: native.handler):
         if handler:
             covered = list(run)
-            first, last = starts[place[covered[0]]], starts[place[covered[-1]] + 1] - 1
-            target = starts[place[handler.target]]
-            concrete.exception_table.append(
-                ExceptionTableEntry(first, last, target, handler.depth, handler.push_lasti)
-            )
-    encoded = concrete.to_code(stacksize=0, compute_exception_stack_depths=False)
+            first, stop = starts[place[covered[0]]], starts[place[covered[-1]] + 1]
+            target, depth = starts[place[handler.target]], 2 * handler.depth + handler.push_lasti
+            entries.append(HandlerEntry(first, stop - first, target, depth))
+    runs = zip([native.location for native in natives], sizes, strict=True)
     return like.replace(
-        co_code=encoded.co_code,
-        co_linetable=encoded.co_linetable,
-        co_exceptiontable=encoded.co_exceptiontable,
+        co_code=bytes(units),
+        co_linetable=line_table(runs, changes.get("co_firstlineno", like.co_firstlineno)),
+        co_exceptiontable=exception_table(entries),
         **changes,
     )
 
 
-def _encodable(place: InstrLocation | None) -> InstrLocation:
-    """`bytecode` writes columns 128 to 255 as bytes that CPython takes for new entries.
-
-    Every later line number would be wrong, so such a place goes without its columns.
-    """
-    from bytecode.instr import InstrLocation
-
-    if place is None:
-        return InstrLocation(None, None, None, None)
-    last = max(place.col_offset or 0, place.end_col_offset or 0)
-    if place.lineno == place.end_lineno and 128 <= last < 256:
-        return InstrLocation(place.lineno, place.lineno, None, None)
-    return place
+def _prefixes(arg: int) -> int:
+    """How many `EXTENDED_ARG`s an argument needs."""
+    return (arg.bit_length() - 1) // 8 if arg else 0
 
 
 def relocate(
     template: CodeType, code: CodeType, line: int, columns: tuple[int, int] | None
 ) -> CodeType:
     """Copy `template`, so that all of it seems to be at one place in `code`."""
-    from bytecode.instr import InstrLocation
-
     natives = read(template)
-    location = InstrLocation(line, line, *(columns or (None, None)))
+    location = dis.Positions(line, line, *(columns or (None, None)))
     for native in natives:
         native.location = location
     return assemble(

@@ -11,8 +11,6 @@ import marshal
 import weakref
 from typing import TYPE_CHECKING
 
-import bytecode
-
 from tracejit.cache import cipher, installation, store
 from tracejit.ir.nodes import walk
 from tracejit.runtime.options import Options
@@ -38,9 +36,8 @@ class DiskSlot:
         self._places, self._data = key.places, key.data
         # A local class may keep any of the user's objects alive, so classes are held weakly.
         self._held = [_WeakClass(x) if isinstance(x, type) else x for x in key.objects]
-        tools = installation.FINGERPRINT, bytecode.__version__
         choices = options.fastmath, options.threads
-        self._key = f"trace {tools} {choices} {key.digest} {name}"
+        self._key = f"trace {installation.FINGERPRINT} {choices} {key.digest} {name}"
         #: True if an entry exists. Its kernels are then on disk, even if its trace is of no use.
         self.was_compiled = False
         #: False for a trace that has to be made in every process.
