@@ -35,6 +35,7 @@ ALLOWED = {
     "report": SHARED | COMPILER,
     "runtime": SHARED | COMPILER | {"report"},
     "autodiff": SHARED | {"ops", "frontend", "analysis", "passes", "runtime"},
+    "launch": SHARED | {"frontend", "runtime"},
 }
 #: The rooms of the frontend, from the bottom. Each imports only those before it.
 FRONTEND = [

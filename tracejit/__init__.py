@@ -1,12 +1,9 @@
 """A tracing JIT for unmodified NumPy functions."""
 
+import importlib
+import os
+import sys
 from typing import TYPE_CHECKING, Any
-
-from tracejit.reasons import TraceError
-from tracejit.runtime.dispatcher import stats
-from tracejit.runtime.eager import eager, run_eagerly
-from tracejit.runtime.printing import trace_print
-from tracejit.runtime.wrapper import jit
 
 if TYPE_CHECKING:
     from tracejit.autodiff import (
@@ -17,6 +14,11 @@ if TYPE_CHECKING:
         stop_gradient,
         value_and_grad,
     )
+    from tracejit.reasons import TraceError
+    from tracejit.runtime.dispatcher import stats
+    from tracejit.runtime.eager import eager, run_eagerly
+    from tracejit.runtime.printing import trace_print
+    from tracejit.runtime.wrapper import jit
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,16 +35,40 @@ __all__ = [
     "trace_print",
     "value_and_grad",
 ]
+#: Where each name is defined. The others are in `autodiff`.
+_HOMES = {
+    "TraceError": "reasons",
+    "eager": "runtime.eager",
+    "jit": "runtime.wrapper",
+    "run_eagerly": "runtime.eager",
+    "stats": "runtime.dispatcher",
+    "trace_print": "runtime.printing",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """Import differentiation, and the tracer that it needs, on first use."""
+    """Import a name on first use. Differentiation, for one, needs the whole tracer."""
     if name not in __all__:
         raise AttributeError(f"module 'tracejit' has no attribute {name!r}")
-    from tracejit import autodiff
-
-    return globals().setdefault(name, getattr(autodiff, name))
+    home = importlib.import_module(f"tracejit.{_HOMES.get(name, 'autodiff')}")
+    return globals().setdefault(name, getattr(home, name))
 
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+def _precedes_the_program() -> bool:
+    """Whether this import comes from the `tracejit` command, or starts a child of its program."""
+    argv = getattr(sys, "argv", None) or [""]
+    if argv[0] == "-m":  # `python -m` has not yet put the module's file here.
+        return sys.orig_argv[-len(argv)].removeprefix("-m") == "tracejit"
+    is_command = os.path.basename(argv[0]).removesuffix(".exe") == "tracejit"
+    return is_command or argv[:2] == ["-c", "--multiprocessing-fork"]
+
+
+# NumPy has to be seen before a program can patch it (`ir/originals.py`). But a program that we
+# start imports NumPy itself, perhaps after setting OMP_NUM_THREADS, or not at all.
+if not _precedes_the_program():
+    for _name in _HOMES:
+        __getattr__(_name)
