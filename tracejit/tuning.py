@@ -40,6 +40,19 @@ LEARNING_TRIPS = 2000
 #: Factors by which a loop is imagined to grow, to find the length at which it starts to lose.
 GROWTHS = (4, 16, 64, 256, 4096, 65536)
 
+# The prices of tracing and compiling (`runtime/budget.py`), fitted to the benchmark's programs
+
+MICROSECOND, MILLISECOND = 1000 * NANOSECOND, 1_000_000 * NANOSECOND
+#: Work of tracing: for each attempt, each instruction that it interprets and each node it records.
+TRACED_ATTEMPT, TRACED_STEP, TRACED_NODE = 600 * MICROSECOND, 7 * MICROSECOND, 60 * MICROSECOND
+#: Work of compiling: for each trace, and each of its nodes.
+COMPILED_TRACE, COMPILED_NODE = 3 * MILLISECOND, 90 * MICROSECOND
+#: Work for each LLVM instruction of a kernel: to lower and emit it, and to make it machine code.
+EMITTED_INSTRUCTION, COMPILED_INSTRUCTION = 13 * MICROSECOND, 52 * MICROSECOND
+INSTRUCTION = EMITTED_INSTRUCTION + COMPILED_INSTRUCTION
+#: LLVM instructions that are expected of an array operation, before it has been lowered.
+INSTRUCTIONS_PER_ARRAY_OPERATION = 15
+
 # Choices made while tracing
 
 #: Size on every side up to which our own loops multiply matrices faster than a call of BLAS.

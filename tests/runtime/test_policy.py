@@ -8,6 +8,7 @@ import pytest
 import tracejit
 from tracejit.autodiff.dispatch import GradientOptions
 from tracejit.runtime import policy
+from tracejit.runtime.budget import Budget
 from tracejit.runtime.jitted import dispatcher_of
 from tracejit.runtime.options import Options
 from tracejit.runtime.policy import ExitVerdict
@@ -29,9 +30,7 @@ X = np.arange(1.0, 7.0)
 def test_what_the_options_leave_to_the_policy(options, may_decline, is_automatic):
     assert policy.may_decline(options) is may_decline
     assert policy.is_automatic(options) is is_automatic
-    assert (policy.exceeded_limit(options, instructions=100_001) is not None) is may_decline
-    assert (policy.exceeded_limit(options, kernel_arrays=257) is not None) is may_decline
-    assert policy.exceeded_limit(options, instructions=100_000, kernel_arrays=256) is None
+    assert Budget(options).is_bounded is may_decline
 
 
 @pytest.mark.parametrize(

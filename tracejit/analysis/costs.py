@@ -47,6 +47,19 @@ def is_heavy(body: Sequence[Node]) -> bool:
     )
 
 
+def works_on_arrays(node: Node) -> bool:
+    """Whether a node is an operation on an array that a kernel could hold."""
+    return node.op not in (Op.PYTHON, Op.REQUIRE, Op.JUMP) and any(map(is_array, node.inputs))
+
+
+def work_of_compiling(body: Sequence[Node]) -> tuple[int, int]:
+    """The work of compiling a new trace: for its nodes, and a guess at that for its kernels."""
+    nodes = list(walk(body))
+    instructions = sum(map(works_on_arrays, nodes)) * tuning.INSTRUCTIONS_PER_ARRAY_OPERATION
+    for_nodes = tuning.COMPILED_TRACE + len(nodes) * tuning.COMPILED_NODE
+    return for_nodes, instructions * tuning.INSTRUCTION
+
+
 def is_array_work(node: Node) -> bool:
     """Whether a node takes time in proportion to the size of an array."""
     if node.op is Op.MAP:

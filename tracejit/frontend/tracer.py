@@ -17,6 +17,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from tracejit.analysis.costs import works_on_arrays
 from tracejit.frontend import bytecode
 from tracejit.frontend.effects import reify
 from tracejit.frontend.guards import outside, polls
@@ -32,7 +33,7 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.substitution import replace_in, replaced
-from tracejit.ir.values import Object, Value, is_array, type_of
+from tracejit.ir.values import Object, Value, type_of
 from tracejit.ops.facts import require
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
@@ -76,6 +77,8 @@ def trace_call(
             if not isinstance(error, LimitReached) and _hand_over(t, note):
                 continue
             _give_up(t, trace, note)
+        finally:
+            profile.spent += t.work
         break
     else:
         _give_up(t, trace, Note(Reason.LIMIT, f"{_MAX_RESTARTS} attempts", t.where))
@@ -136,14 +139,10 @@ def _run(
         pass
     except ProgramRaises as error:
         merging.exit_here(t, str(error))
-    operations = sum(map(_works_on_arrays, walk(trace.body)))
+    operations = sum(map(works_on_arrays, walk(trace.body)))
     if t.has_plain_function and operations > MAX_ARRAY_OPERATIONS:
         raise LimitReached(Reason.LIMIT, f"{MAX_ARRAY_OPERATIONS:,} array operations")
     trace.breaks = list(dict.fromkeys(t.breaks))
-
-
-def _works_on_arrays(node: Node) -> bool:
-    return node.op not in (Op.PYTHON, Op.REQUIRE, Op.JUMP) and any(map(is_array, node.inputs))
 
 
 def _hand_over(t: Tracer, note: Note) -> bool:

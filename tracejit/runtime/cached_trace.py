@@ -20,6 +20,7 @@ from tracejit.ir.python.prologue import DriverPrologue, Gate
 from tracejit.passes.gain import limiting_trial, refuse_longer_loops
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import driver, policy
+from tracejit.runtime.budget import Budget
 from tracejit.runtime.counters import TraceCounts
 from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.handover import Handover
@@ -86,6 +87,8 @@ class CachedTrace:
         self.successor: weakref.ref[CachedTrace] | None = None
         #: True if this replaces a trace whose run revealed a type or broke an assumption.
         self.is_replacement = False
+        #: The work of compiling it: an estimate until that is done, and 0 if it came from disk.
+        self.price = 0
         self._is_heavy, self._exits = is_heavy(trace.body), _ExitHistory()
 
         # What the user is told.
@@ -139,25 +142,29 @@ class CachedTrace:
             is_cheap_to_compile=is_on_disk or flag_from_environment("TRACEJIT_INTERPRET"),
         )
 
-    def compile(self, observe: driver.Observer) -> None:
+    def compile(self, observe: driver.Observer, budget: Budget) -> None:
         """Take a cold trace to READY, or to FALLBACK if compiled code would gain nothing."""
         self._on(TraceEvent.COMPILE)
         if flag_from_environment("TRACEJIT_INTERPRET"):
             prologue = self._prologue(float_errors.are_quiet)
             self._driver = driver.interpreter_of(self.trace, prologue, observe, self._loops)
         else:
-            self._compile_program(observe)
+            before = budget.spent
+            self._compile_program(observe, budget)
+            self.price = budget.spent - before
         self._on(TraceEvent.COMPILED)
 
-    def _compile_program(self, observe: driver.Observer) -> None:
+    def _compile_program(self, observe: driver.Observer, budget: Budget) -> None:
         from tracejit.backend import array_test
         from tracejit.runtime.program import Program
 
-        program = self.stored or Program(self.trace, self.options)
+        program = self.stored or Program(self.trace, self.options, budget)
         self._no_gain = program.no_gain(self.options)
         if self._no_gain and not program.is_learning:
             self.fall_back(self._no_gain)
             return
+        if program is not self.stored:
+            budget.spend(program.work_of_loading)
         kernels, prologue = program.load(), self._prologue(program.condition)
         self.counts.always_runs_kernel = always_runs_kernel(self.trace.body)
         if kernels and not self.counts.always_runs_kernel:

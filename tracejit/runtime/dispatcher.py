@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors, forks
@@ -23,6 +23,7 @@ from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.originals import replaced_builtin
 from tracejit.reasons import Note, Reason, TraceError, Unavailable
 from tracejit.runtime import counters, held_signals, policy, tracebacks
+from tracejit.runtime.budget import Budget
 from tracejit.runtime.eager import eager
 from tracejit.runtime.jitted import function_for
 from tracejit.runtime.options import Options
@@ -70,8 +71,12 @@ class Dispatcher:
     methods, so those have to stay as they are.
     """
 
-    def __init__(self, target: Callable[..., Any], options: Options) -> None:
+    def __init__(
+        self, target: Callable[..., Any], options: Options, budget: Budget | None = None
+    ) -> None:
         self.target, self.options, self.name = target, options, _name_of(target)
+        #: A loop or a helper that is compiled apart draws on its owner's.
+        self.budget = budget or Budget(options)
         #: The most recently used trace, which the wrapper tries first.
         self.current: CachedTrace = _NO_TRACE
         #: Oldest first. The tuple is replaced and never changed, so that readers need no lock.
@@ -102,7 +107,9 @@ class Dispatcher:
 
             with self._lock:
                 if self._tracing is None:
-                    self._tracing = Tracing(self.target, self.name, self.options, new_jitted)
+                    self._tracing = Tracing(
+                        self.target, self.name, self.options, new_jitted, self.budget
+                    )
         return self._tracing
 
     # The methods of a jitted function
@@ -118,10 +125,12 @@ class Dispatcher:
             self.traces, self.current, self._tracing = (), _NO_TRACE, None
             self._replacements = self._skipped = self._traced = 0
             self._replacing_because = ""
+            self.budget.refill()
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
         """Compile for arguments like these, without running the function."""
         with self._lock, SignalRelay():
+            self.budget.refill()
             entry = self._matching(args, kwargs) or self._add(args, kwargs)
             self._use(entry)
             self._compile(entry)
@@ -197,7 +206,7 @@ class Dispatcher:
         with self._lock:
             entry = self._matching(args, kwargs)  # Another thread may have just made it.
             is_new = entry is None
-            if is_new and not self._is_backing_off():
+            if is_new and self._affords_tracing(args, kwargs) and not self._is_backing_off():
                 with SignalRelay():
                     entry = self._add_if_possible(args, kwargs)
             if entry is None:
@@ -212,7 +221,7 @@ class Dispatcher:
     def _serve(self, entry: CachedTrace, outcome: Any, args: Arguments, kwargs: Keywords) -> Any:
         if outcome is COLD:
             self._raise_if_strict(*entry.notes)
-            if entry.is_due() and not self._lacks_builtin():
+            if entry.is_due() and self._affords(entry, args, kwargs) and not self._lacks_builtin():
                 self._compile(entry)
                 self._raise_if_strict(*entry.notes)
             if entry.activate():
@@ -253,6 +262,26 @@ class Dispatcher:
         self._raise_if_strict(note)
         logger.info("%s", note)
         return True
+
+    def _affords_tracing(self, args: Arguments, kwargs: Keywords) -> bool:
+        if self.budget.allowance_for_tracing():
+            return True
+        self._go_without(self.traces[-1:], args, kwargs)
+        return False
+
+    def _affords(self, entry: CachedTrace, args: Arguments, kwargs: Keywords) -> bool:
+        if entry.state is not TraceState.COLD or self.budget.affords_compiling(entry.price):
+            return True
+        self._go_without([entry], args, kwargs)
+        return False
+
+    def _go_without(self, told: Sequence[CachedTrace], args: Arguments, kwargs: Keywords) -> None:
+        """Account for a call that runs in Python because the budget is spent."""
+        self.budget.earn_by_call(args, kwargs)
+        for entry in told:
+            if Reason.RETRACES not in entry.remarks:
+                detail = "its budget for compiling is spent"
+                entry.remark(Note(Reason.RETRACES, detail, entry.location, is_fallback=True))
 
     def _is_backing_off(self) -> bool:
         """Back off from a function whose traces are not reused, or keep failing."""
@@ -306,7 +335,8 @@ class Dispatcher:
                 return
             start = time.perf_counter()
             try:
-                entry.compile(functools.partial(_observe, weakref.ref(self), weakref.ref(entry)))
+                observe = functools.partial(_observe, weakref.ref(self), weakref.ref(entry))
+                entry.compile(observe, self.budget)
             except BaseException as error:
                 if not isinstance(error, Exception) or isinstance(error, RecursionError):
                     self._drop(entry)  # Its trace may be half rewritten.
@@ -331,7 +361,10 @@ class Dispatcher:
                 self._replace(entry, why)
 
     def _replace(self, entry: CachedTrace | None, why: str) -> None:
-        if entry is not None and entry in self.traces and policy.may_replace(self._replacements):
+        if entry is None or entry not in self.traces:
+            return
+        # A trace that serves is better than a replacement that cannot be paid for.
+        if policy.may_replace(self._replacements) and entry.price <= self.budget.left:
             self._replacements, self._replacing_because = self._replacements + 1, why
             self.tracing.freed_slot = entry.slot
             self._drop(entry)
@@ -362,9 +395,9 @@ class Dispatcher:
                 self._drop(entry)  # A thread that this process lacks was compiling it.
 
 
-def new_jitted(target: Callable[..., Any], options: Options) -> Any:
+def new_jitted(target: Callable[..., Any], options: Options, budget: Budget | None = None) -> Any:
     """A jitted function with an empty trace cache."""
-    return function_for(Dispatcher(target, options))
+    return function_for(Dispatcher(target, options, budget))
 
 
 def _observe(dispatcher: Any, entry: Any, site: Any, value: Any) -> None:

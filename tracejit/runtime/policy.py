@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import enum
 
+from tracejit import tuning
 from tracejit.runtime.options import Options
 
 # What the options allow
@@ -27,6 +28,27 @@ def is_automatic(options: Options) -> bool:
     The plain function then runs wherever it would be faster, and under a debugger.
     """
     return may_decline(options) and options.hot is None
+
+
+# The budget of one function (`budget.py`), in work
+
+#: For all its tracing and compiling, and the part that only loops compiled alone may spend.
+BUDGET, RESERVED_FOR_REGIONS = 2800 * tuning.MILLISECOND, 500 * tuning.MILLISECOND
+#: For one trace with its restarts. Each trace that is given up lowers this, down to the second.
+MAX_TRACING, MIN_TRACING = 420 * tuning.MILLISECOND, 60 * tuning.MILLISECOND
+#: For compiling one trace. A function's first trace always has this much left.
+MAX_COMPILING = BUDGET - RESERVED_FOR_REGIONS - MAX_TRACING
+
+
+def tracing_allowance(left: float, wasted: int) -> float:
+    """What a trace may take of the budget that is `left`, after so much was `wasted` on others."""
+    allowance = max(MAX_TRACING - wasted, MIN_TRACING)
+    return allowance if left >= allowance else 0
+
+
+def earned_by_call(elements: int) -> int:
+    """A low estimate of the work of a call in Python, whose arrays have so many elements."""
+    return 20 * tuning.MICROSECOND + 8 * tuning.NUMPY_ELEMENT * elements
 
 
 # When to trace
@@ -62,8 +84,8 @@ def misses_to_skip(traces_made: int, fallbacks: int) -> int:
 
 #: The calls that run in Python before a light trace is compiled, unless `hot` is given.
 DEFAULT_HOT = 1
-#: Past these sizes, compiling takes more than seconds. Arrays are tested for overlap in pairs.
-MAX_INSTRUCTIONS, MAX_KERNEL_ARRAYS = 100_000, 256
+#: A kernel's arrays are tested for overlap in pairs, so more would take seconds to compile.
+MAX_KERNEL_ARRAYS = 256
 #: A loop that CPython has taken over goes back to compiled code after this many iterations.
 HOT_ITERATIONS = 2000
 #: An iteration counts once more for each so many elements of the frame's largest array.
@@ -91,15 +113,6 @@ def is_hot(
     if options.hot is not None:
         return cold_calls >= options.hot
     return is_heavy or is_cheap_to_compile or cold_calls >= DEFAULT_HOT
-
-
-def exceeded_limit(options: Options, instructions: int = 0, kernel_arrays: int = 0) -> str | None:
-    """The limit that makes a program too slow to compile, in words, if there is one."""
-    if may_decline(options) and kernel_arrays > MAX_KERNEL_ARRAYS:
-        return f"{MAX_KERNEL_ARRAYS} arrays for one kernel"
-    if may_decline(options) and instructions > MAX_INSTRUCTIONS:
-        return f"{MAX_INSTRUCTIONS:,} native instructions"
-    return None
 
 
 def iterations_before_reentry(largest_array: int) -> int:

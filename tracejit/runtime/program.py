@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tracejit import float_errors
+from tracejit import float_errors, tuning
+from tracejit.analysis.costs import work_of_compiling
 from tracejit.backend.emit import is_supported
 from tracejit.ir.nodes import Node, Trace, walk
 from tracejit.ir.values import is_array
@@ -14,24 +15,31 @@ from tracejit.passes.gain import losing_loop
 from tracejit.passes.pipeline import optimise
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import policy, signal_relay
+from tracejit.runtime.budget import Budget
 from tracejit.runtime.kernels import Kernel
 from tracejit.runtime.options import Options
 from tracejit.runtime.shared_calls import share_library_calls
 
 
-def _check_size(options: Options, **sizes: int) -> None:
-    if limit := policy.exceeded_limit(options, **sizes):
-        raise LimitReached(Reason.LIMIT, limit)
+def _check_work(work: int, allowance: float) -> None:
+    if work > allowance:
+        raise LimitReached(Reason.LIMIT, "native instructions that its budget allows")
 
 
-def _kernels_of(nodes: list[Node], options: Options) -> list[Kernel]:
-    for node in nodes:
-        _check_size(options, kernel_arrays=sum(map(is_array, node.inputs)))
+def _kernels_of(
+    nodes: list[Node], options: Options, budget: Budget, allowance: float
+) -> list[Kernel]:
+    """Lower and emit the kernels, for as long as `allowance` would also cover compiling them."""
+    arrays = max((sum(map(is_array, node.inputs)) for node in nodes), default=0)
+    if policy.may_decline(options) and arrays > policy.MAX_KERNEL_ARRAYS:
+        raise LimitReached(Reason.LIMIT, f"{policy.MAX_KERNEL_ARRAYS} arrays for one kernel")
     kernels, instructions = [], 0
     for node in nodes:
         kernels.append(Kernel(node, options))
-        instructions += kernels[-1].module.size
-        _check_size(options, instructions=instructions)
+        size = kernels[-1].module.size
+        budget.spend(size * tuning.EMITTED_INSTRUCTION)
+        instructions += size
+        _check_work(instructions * tuning.INSTRUCTION, allowance)
     return kernels
 
 
@@ -41,12 +49,19 @@ class Program:
     Making one rewrites the trace in place, and raises `LimitReached` if it is too large.
     """
 
-    def __init__(self, trace: Trace, options: Options) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, options: Options, budget: Budget | None = None) -> None:
+        self.trace, budget = trace, budget or Budget(options)
+        for_nodes, for_kernels = work_of_compiling(trace.body)
+        allowance = budget.allowance_for_compiling() - for_nodes
+        _check_work(for_kernels, allowance)
+        budget.spend(for_nodes)
         optimised = optimise(
             trace, is_supported, lambda body: share_library_calls(body, options.threads)
         )
-        self.kernels = _kernels_of(optimised.kernels, options)
+        self.kernels = _kernels_of(optimised.kernels, options, budget, allowance)
+        instructions = sum(kernel.module.size for kernel in self.kernels)
+        #: The work of `load`, unless a cache has the machine code.
+        self.work_of_loading = instructions * tuning.COMPILED_INSTRUCTION
         skips_work = optimised.skips_work or any(kernel.skips_work for kernel in self.kernels)
         warning = [kernel for kernel in self.kernels if kernel.may_warn]
         #: What the error state must allow, for kernels to behave as NumPy would under it.

@@ -7,10 +7,12 @@ import copy
 import functools
 import inspect
 import logging
+import math
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit.analysis.costs import work_of_compiling
 from tracejit.frontend.effects import lifetimes
 from tracejit.frontend.model.adapter import function_calling
 from tracejit.frontend.model.profile import Profile
@@ -19,6 +21,7 @@ from tracejit.ir.nodes import Location, Trace
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, Reason, Unavailable
 from tracejit.runtime import misses, policy, symbolic_printing
+from tracejit.runtime.budget import Budget
 from tracejit.runtime.cached_trace import CachedTrace
 from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.options import Options
@@ -47,17 +50,24 @@ class Tracing:
     """Makes the traces of one function: from the disk cache if it can, or else by the tracer.
 
     A trace may need jitted functions of its own, for large helpers and for loops that are entered
-    in mid-call. `jit(function, options)` makes those.
+    in mid-call. `jit(function, options, budget)` makes those.
     """
 
     def __init__(
-        self, target: Callable[..., Any], name: str, options: Options, jit: Callable[..., Any]
+        self,
+        target: Callable[..., Any],
+        name: str,
+        options: Options,
+        jit: Callable[..., Any],
+        budget: Budget,
     ) -> None:
-        self._name, self.options = name, options
-        self._jit_loop = functools.partial(jit, options=policy.options_for_loop(options))
+        self._name, self.options, self._budget = name, options, budget
+        self._jit_loop = functools.partial(
+            jit, options=policy.options_for_loop(options), budget=budget.for_region()
+        )
         self.profile = Profile(has_plain_function=False)
         if options.has_plain_function:
-            self.profile = Profile(wrap=functools.partial(jit, options=options))
+            self.profile = Profile(wrap=functools.partial(jit, options=options, budget=budget))
         is_plain = type(target) is types.FunctionType
         self._function: Any = target if is_plain else function_calling(target, name)
         own_code = _code_of(target)
@@ -101,6 +111,7 @@ class Tracing:
         profile = copy.copy(self.profile)
         vars(profile).update({name: copy.copy(part) for name, part in vars(profile).items()})
         profile.seen = {site: set(values) for site, values in profile.seen.items()}
+        profile.allowance = policy.MAX_TRACING if self._budget.is_bounded else math.inf
         with lifetimes.freeing_examples():
             try:
                 trace, printed = self._trace(args, kwargs, profile)
@@ -133,8 +144,15 @@ class Tracing:
             entry.slot, entry.stored = slot, program
             if entry.accepts(args, kwargs):
                 return entry
-        trace, printed = self._trace(args, kwargs, self.profile)
+        self.profile.allowance = self._budget.allowance_for_tracing()
+        try:
+            trace, printed = self._trace(args, kwargs, self.profile)
+        finally:
+            self._budget.spend(self.profile.spent)
         entry = self._entry(trace, args, kwargs)
+        entry.price = sum(work_of_compiling(trace.body))
+        if entry.fallback and entry.fallback.reason is not Reason.RAISES:
+            self._budget.waste(self.profile.spent)
         if printed:
             print(printed, end="")
         if slot is not None and not entry.fallback:

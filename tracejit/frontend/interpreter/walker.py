@@ -48,10 +48,7 @@ from tracejit.ir.values import (
     value_in,
 )
 from tracejit.ops import facts
-from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
-
-MAX_STEPS = 400_000
 
 
 class Walker:
@@ -158,9 +155,7 @@ class Walker:
 
     def _execute(self, block: Block) -> Block | None:
         t, frame = self.t, self.frame
-        t.steps += block.stop - block.start
-        if t.steps > MAX_STEPS:
-            raise LimitReached(Reason.LIMIT, f"{MAX_STEPS:,} instructions")
+        t.count_steps(block.stop - block.start)
         for index in range(block.start, block.stop):
             at = self._locate(index)
             if at.resumable and (frame.site, index) in t.profile.handovers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,6 +24,9 @@ class Profile:
     wrap: Callable[[Any], Any] | None = None
     #: False for a gradient. See `Recorder.has_plain_function`.
     has_plain_function: bool = True
+    #: The work that one trace may take with its restarts, and what the latest has taken.
+    allowance: float = math.inf
+    spent: int = 0
 
     # These come from the restarts of one trace, and hold only for that trace.
     #: Where an object must be created for real, because it escapes or changes shape.
@@ -57,6 +61,7 @@ class Profile:
     def begin_trace(self) -> None:
         for lessons in (self.real, self.unrolled, self.handovers, self.decided, self.separate):
             lessons.clear()
+        self.spent = 0
         self.kept.clear()
         self.escapes.clear()
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal, TypeVar
 
+from tracejit import tuning
 from tracejit.frontend.bytecode.cfg import Flow
 from tracejit.frontend.bytecode.instructions import Instruction
 from tracejit.frontend.model.class_record import ClassRecord
@@ -27,8 +28,10 @@ from tracejit.ir.nodes import Location, Node, Snapshot
 from tracejit.ir.python.effects import ANYTHING, Place
 from tracejit.ir.values import Value, next_serial
 from tracejit.ops.recorder import LimitReached, Recorder
-from tracejit.reasons import Note, Unsupported
+from tracejit.reasons import Note, Reason, Unsupported
 
+#: This bounds an attempt that has no budget: under `strict`, or for a gradient.
+MAX_STEPS = 400_000
 #: How many traces one place may ask for, where only speed is at stake.
 _MAX_FIXED = 3
 T = TypeVar("T")
@@ -201,6 +204,20 @@ class Tracer(Recorder):
     @property
     def node_count(self) -> int:
         return self._count
+
+    @property
+    def work(self) -> int:
+        """What this attempt has cost so far, with the parts that were undone."""
+        counted = self.steps * tuning.TRACED_STEP + self._count * tuning.TRACED_NODE
+        return tuning.TRACED_ATTEMPT + counted
+
+    def count_steps(self, steps: int) -> None:
+        """Pay for interpreting so many instructions, or stop if the trace has cost too much."""
+        self.steps += steps
+        if self.steps > MAX_STEPS:
+            raise LimitReached(Reason.LIMIT, f"{MAX_STEPS:,} instructions")
+        if self.profile.spent + self.work > self.profile.allowance:
+            raise LimitReached(Reason.LIMIT, "work for one trace")
 
     def version(self, place: Place) -> Version:
         """The current version of a place, which is noted as read."""
