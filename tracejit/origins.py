@@ -1,0 +1,100 @@
+"""Whose code a function is, judged by where its file lies and never by its module's name.
+
+    ~/tides/wave.py                           the user's, though Python has a `wave` too
+    ~/src/mine/solver.py                      the user's, also after `pip install -e`
+    .../site-packages/xarray/core/ops.py      another package's
+    .../lib/python3.11/random.py              the platform's: Python, NumPy and tracejit
+
+An installed package counts as the user's own while one of its functions is the jitted one. Callers
+name such packages in `own`. This module imports no part of the compiler.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import sys
+import types
+from collections.abc import Collection
+
+#: What `package_of` gives for the user's files, and for those of Python, NumPy and tracejit.
+USER, PLATFORM = "", "<platform>"
+
+_SITES = frozenset({"site-packages", "dist-packages"})
+_STDLIB = os.path.realpath(os.path.dirname(os.__file__))
+
+
+def _folder_of(package: str) -> str:
+    module = sys.modules.get(package)
+    spec = module.__spec__ if module else importlib.util.find_spec(package)
+    return os.path.realpath(os.path.dirname(spec.origin or "")) if spec else ""
+
+
+_OURS = tuple(_folder_of(name) + os.sep for name in ("numpy", "tracejit"))
+
+
+def is_users(file: str, own: Collection[str] = ()) -> bool:
+    """Whether the code in `file`, a `co_filename` or a `__file__`, is the user's own.
+
+    `own` holds the `package_of` each function that the user has asked to have compiled.
+    """
+    package = package_of(file)
+    return package == USER or (package != PLATFORM and package in own)
+
+
+@functools.lru_cache(maxsize=4096)
+def package_of(file: str) -> str:
+    """`USER`, `PLATFORM`, or the path of the installed top-level package that holds `file`."""
+    if file.startswith("<"):  # Made by `exec`, typed at a prompt, or built into Python.
+        return PLATFORM if file.startswith("<frozen ") else USER
+    try:
+        path = os.path.realpath(file)
+    except (OSError, ValueError):
+        return USER
+    if path.startswith(_OURS):
+        return PLATFORM
+    # Some installers fill site-packages with links to a store, so the path as given counts too.
+    for parts in (file.split(os.sep), path.split(os.sep)):
+        if sites := [k for k, part in enumerate(parts[:-1]) if part in _SITES]:
+            return os.sep.join(parts[: sites[-1] + 2])
+    if path.startswith(_STDLIB + os.sep):
+        top = path[len(_STDLIB) + 1 :].partition(os.sep)[0]
+        is_standard = top.removesuffix(".py") in sys.stdlib_module_names or top == "lib-dynload"
+        return PLATFORM if is_standard else os.path.join(_STDLIB, top)
+    while os.path.isfile(os.path.join(os.path.dirname(path), "__init__.py")):
+        if path == (path := os.path.dirname(path)):
+            break
+    folder, top = os.path.split(path)
+    return path if top in _installed_in(folder) else USER
+
+
+@functools.lru_cache(maxsize=256)
+def _installed_in(folder: str) -> frozenset[str]:
+    """The names that an installer has put in an ordinary folder, as `pip install --target` does."""
+    names: set[str] = set()
+    try:
+        for entry in os.listdir(folder):
+            if entry.endswith(".dist-info"):
+                with open(os.path.join(folder, entry, "RECORD"), encoding="utf-8") as record:
+                    names.update(line.partition(",")[0].partition("/")[0] for line in record)
+    except (OSError, ValueError):
+        pass
+    return frozenset(names)
+
+
+def file_of_module(name: object) -> str:
+    """The file of the module that is imported under `name`, in the form that `is_users` takes."""
+    module = sys.modules.get(name) if type(name) is str else None
+    if not issubclass(type(module), types.ModuleType):
+        return "<unknown>"
+    file = object.__getattribute__(module, "__dict__").get("__file__")
+    if type(file) is str:
+        return file
+    return f"<frozen {name}>" if name in sys.builtin_module_names else "<unknown>"
+
+
+def file_of_function(function: types.FunctionType) -> str:
+    """The file of a function's module. `co_filename` is stale if a `.pyc` file has been moved."""
+    file, named = function.__code__.co_filename, function.__globals__.get("__file__")
+    return named if type(named) is str and not file.startswith("<") else file
