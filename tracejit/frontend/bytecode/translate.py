@@ -2,6 +2,10 @@
 
 A *group* is the instructions of ours that stand for one of CPython's, or for a run of them
 that must not be split. The two stacks agree between groups.
+
+A module's top-level code is taken to run with its globals as its locals, so its variables are
+translated as globals. Whoever hands us such a frame has to check that: `exec` may give it locals of
+its own. A class body is not translated.
 """
 
 from __future__ import annotations
@@ -151,6 +155,11 @@ class Listing:
     body: int
 
 
+def is_module(code: CodeType) -> bool:
+    """Whether this is the top level of a module, or of a string given to `exec`."""
+    return code.co_name == "<module>" and not code.co_flags & inspect.CO_OPTIMIZED
+
+
 @per_code
 def listing(code: CodeType) -> Listing:
     """Decode `code`, once."""
@@ -168,7 +177,8 @@ def listing(code: CodeType) -> Listing:
         count = starts.setdefault(native, count)
 
     body = starts[next(native for native in natives if native.name == "RESUME")] + 1
-    resumable = bool(code.co_flags & inspect.CO_OPTIMIZED) and not code.co_flags & _SUSPENDS
+    is_class_body = not (code.co_flags & inspect.CO_OPTIMIZED or is_module(code))
+    resumable = not (is_class_body or code.co_flags & _SUSPENDS)
     instructions: list[Instruction] = []
     origins: list[list[Native]] = []
     hidden_edges: list[tuple[int, ...]] = []
@@ -246,6 +256,12 @@ def _users_handler(native: Native) -> Native | None:
 
 def _translate(run: list[Native], code: CodeType, slots: tuple[str, ...]) -> list[Step]:
     name, arg = run[-1].name, run[-1].arg
+    if name.endswith("_NAME") and is_module(code):
+        if name == "LOAD_NAME":
+            return [(Opcode.LOAD_GLOBAL, code.co_names[arg])]
+        name = {"STORE_NAME": "STORE_GLOBAL", "DELETE_NAME": "DELETE_GLOBAL"}.get(name, name)
+    if name == "DELETE_GLOBAL":  # As with a local, storing NULL unbinds.
+        return [_NULL, (Opcode.STORE_GLOBAL, code.co_names[arg])]
     if name in _FIXED:
         return _FIXED[name]
     if name in _ON_SLOTS:

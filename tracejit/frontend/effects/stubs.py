@@ -10,6 +10,7 @@ All that it does is make a call. Where `f` has inlined `g`, which calls `log(x)`
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable
 from types import CodeType, FunctionType
@@ -18,8 +19,10 @@ from typing import Any, NamedTuple
 from tracejit import hidden_frames
 from tracejit.frontend import bytecode
 from tracejit.frontend.bytecode.native import Native, assemble, read
+from tracejit.frontend.bytecode.translate import is_module
 
 _ORIGIN = "tracejit_origin"
+_OWN_LOCALS = inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS
 #: The stub for a call that none of the user's frames makes, as in a jitted partial.
 NO_FRAME = operator.call
 #: How a stub is given a local: as it is, or in a cell that is empty if it is unbound.
@@ -51,7 +54,12 @@ def call_stub(
     """A function that calls `inner`, or else the first thing it is passed, as if from `code`."""
     stubs, key = _stubs(code), (line, columns, shape, inner is not None)
     if key not in stubs:
-        template = _template(shape, inner is not None)
+        if is_module(code) and not shape.variables:
+            # Called without these flags, a function has its globals as its locals.
+            template = _template(shape._replace(variables=()), inner is not None)
+            template = template.replace(co_flags=template.co_flags & ~_OWN_LOCALS)
+        else:
+            template = _template(shape, inner is not None)
         stubs[key] = hidden_frames.marked(bytecode.relocate(template, code, line, columns))
     stub = FunctionType(stubs[key], globals, None, inner and (inner,))
     vars(stub)[_ORIGIN] = code, globals, line, columns, shape, inner

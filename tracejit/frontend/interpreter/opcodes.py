@@ -143,7 +143,10 @@ def delete_cell(t: Tracer, frame: Frame, name: str) -> None:
 
 @handles(Opcode.STORE_GLOBAL)
 def store_global(t: Tracer, frame: Frame, name: str) -> None:
-    scopes.store_global(t, frame, name, frame.stack.pop())
+    if (value := frame.stack.pop()) is NULL:
+        scopes.delete_global(t, frame, name)
+    else:
+        scopes.store_global(t, frame, name, value)
 
 
 @handles(Opcode.STORE_ATTR)

@@ -17,7 +17,7 @@ from tracejit.frontend.objects import containers, merging
 from tracejit.frontend.objects.attributes import write
 from tracejit.ir.originals import BUILTINS
 from tracejit.ir.python import operations as py
-from tracejit.ir.python.effects import CELLS
+from tracejit.ir.python.effects import CELLS, NAMES, Field
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value
 from tracejit.reasons import ProgramRaises
@@ -49,6 +49,15 @@ def load_global(t: Tracer, frame: Frame, name: str) -> Sym:
 
 def store_global(t: Tracer, frame: Frame, name: str, value: Sym) -> None:
     write(t, py.SET_ITEM, ConstObject(frame.globals), name, value)
+
+
+def delete_global(t: Tracer, frame: Frame, name: str) -> None:
+    names = ConstObject(frame.globals)
+    is_bound = name in frame.globals or name in t.stored
+    outside.test(t, names, Basic.CONTAINS if is_bound else Basic.LACKS, name)
+    if not is_bound:
+        raise ProgramRaises(f"the name {name!r} is not defined")
+    opaque.effect(t, Basic.DEL_ITEM, [names, name], [Field(name), NAMES], target=names)
 
 
 def new_cell(t: Tracer, name: str, value: Sym) -> Sym:
