@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-pytest_plugins = ["compiled_path", "verifying"]
+pytest_plugins = ["compiled_path", "interrupts.alarms", "verifying"]
 
 
 @pytest.fixture(scope="session", autouse=True)

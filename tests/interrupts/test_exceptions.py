@@ -9,13 +9,14 @@ import types
 
 import numpy as np
 import pytest
-from interrupts.alarms import ENDLESS, OutOfTime, compiled, on_alarm, ran_compiled
+from interrupts.alarms import ENDLESS, OutOfTime, after_polls, compiled, on_alarm, ran_compiled
 
 import tracejit
 from tracejit.backend.emit import polling
 from tracejit.frontend.bytecode import resume
 from tracejit.runtime import kernels
 
+pytestmark = pytest.mark.usefixtures("recorded_polls")
 errors = pytest.mark.parametrize("error", [KeyboardInterrupt, OutOfTime])
 
 
@@ -150,7 +151,8 @@ def test_clean_up_runs_wherever_the_signal_lands(function):
     for attempt in range(60):
         error = (KeyboardInterrupt, OutOfTime)[attempt % 2]
         jitted.compile(u, lock, counts)
-        with pytest.raises(error), on_alarm(error, tick=0.002 + attempt * 1e-5):
+        u[:] = counts[:] = 0
+        with pytest.raises(error), on_alarm(error, when=lambda: u[0] or counts[0]):
             jitted(u, lock, counts)
         assert not lock.locked() and counts[0] == counts[1]
     assert ran_compiled(jitted)
@@ -169,11 +171,14 @@ def test_a_timeout_during_a_library_call_is_not_lost(is_caught):
         except OutOfTime:
             return "caught"
 
+    def is_in_library():
+        return any("fft" in entry.filename for entry in traceback.extract_stack())
+
     jitted = compiled(patient if is_caught else spectra, x := np.ones(4096))
     for _ in range(10):
         jitted.compile(x)
         expected = contextlib.nullcontext() if is_caught else pytest.raises(OutOfTime)
-        with expected, on_alarm(OutOfTime, tick=0.01):
+        with expected, on_alarm(OutOfTime, when=is_in_library):
             assert jitted(x) == "caught"
     assert jitted.stats().trace_runs
 
@@ -245,7 +250,8 @@ def fill_own_array(out, depth):
 def test_an_independent_loop_stops_after_some_iteration_and_before_the_next(function, depth):
     out = np.zeros(2_000_000)
     jitted = compiled(function, out, 5, threads=2)
-    with pytest.raises(OutOfTime), on_alarm(OutOfTime, tick=0.1):
+    has_polled = after_polls(between_blocks=depth < 2**30)
+    with pytest.raises(OutOfTime), on_alarm(OutOfTime, when=has_polled):
         jitted(out, depth)
     begun = np.count_nonzero(out)
     assert out[:begun].all() and (begun > 0 if depth < 2**30 else begun <= 1)
@@ -275,7 +281,7 @@ def test_a_flag_keeps_what_an_independent_loop_has_done():
 
     settings = types.SimpleNamespace(stop=False, depth=20_000)
     jitted = compiled(fill, settings, 10**7)
-    with on_alarm(lambda: setattr(settings, "stop", True)):
+    with on_alarm(lambda: setattr(settings, "stop", True), when=after_polls(between_blocks=True)):
         out = jitted(settings, 10**7)
     done = np.count_nonzero(out)
     assert 0 < done < len(out) and out[:done].all() and ran_compiled(jitted)
@@ -385,6 +391,6 @@ def test_finally_sees_the_locals_where_numpy_runs_the_kernel(error, monkeypatch)
     monkeypatch.setattr(kernels.Kernel, "_load_for_overlap", kernels.Kernel._in_numpy)
     u, saved = np.zeros(50), []
     jitted = compiled(count, u, u[:1], saved)
-    with pytest.raises(error), on_alarm(lambda: None, error, tick=0.1):
+    with pytest.raises(error), on_alarm(error, when=lambda: u[0]):
         jitted(u, u[:1], saved)
     assert saved == [u[0]] and u[0] > 0

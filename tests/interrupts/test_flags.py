@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import sys
 import threading
 import types
 from multiprocessing import shared_memory
@@ -9,13 +10,22 @@ from multiprocessing import shared_memory
 import numpy as np
 import pytest
 from fuzz import polls
-from interrupts.alarms import ENDLESS, compiled, on_alarm, on_another_thread, ran_compiled
+from interrupts.alarms import (
+    ENDLESS,
+    after_polls,
+    compiled,
+    on_alarm,
+    on_another_thread,
+    ran_compiled,
+)
 
 import tracejit
 from tracejit.backend.native import poll
 from tracejit.frontend.interpreter import loop_entry
 from tracejit.frontend.model.iterators import Cursor, Product
 from tracejit.runtime import kernels, reentry
+
+pytestmark = pytest.mark.usefixtures("recorded_polls")
 
 RUNNING = True
 stepping_in = pytest.mark.parametrize("step_in", [on_alarm, on_another_thread])
@@ -120,7 +130,8 @@ def count_with_appends(world, u):
 def check_stops(step_in, function, *more):
     world, u = World(), np.zeros(50)
     jitted = compiled(function, world, u, *more)
-    with step_in(world.stop):
+    has_polled = after_polls()  # A loop that the driver runs shows itself in `u` instead.
+    with step_in(world.stop, when=lambda: has_polled() or u[0]):
         steps = jitted(world, u, *more)
     assert steps > 0 and (u == steps).all()
     assert jitted.stats().kernels and jitted.stats().trace_runs
@@ -150,6 +161,27 @@ def test_a_flag_is_seen_wherever_it_is_kept(place):
 )
 def test_a_flag_stops_any_shape_of_loop(step_in, function):
     check_stops(step_in, function)
+
+
+@pytest.mark.exits("the change is seen at a poll")
+def test_a_flag_that_is_cleared_between_its_store_and_the_loop_is_not_lost():
+    def clear_at_line(frame, event, _):
+        if world.running and event == "line" and next(lines) == line:
+            world.running = False
+        return clear_at_line
+
+    world, u, previous = World(), np.zeros(50), sys.gettrace()
+    jitted = compiled(count_after_setting, world, u)
+    for line in range(4):  # noqa: B007
+        world.running, u[:], lines = False, 0, itertools.count()
+        with on_alarm():
+            sys.settrace(clear_at_line)
+            try:
+                steps = jitted(world, u)
+            finally:
+                sys.settrace(previous)
+        assert (u == steps).all() and not world.running
+    assert ran_compiled(jitted)
 
 
 def test_a_flag_in_shared_memory():
@@ -188,7 +220,8 @@ def test_a_loop_on_a_worker_thread_sees_a_flag():
 def test_a_handler_that_changes_nothing_costs_no_exit():
     world, u, seen = World(), np.zeros(50), []
     jitted = compiled(count_while, world, u, CONDITIONS["element"])
-    with on_alarm(*[lambda: seen.append(u[0])] * 3, lambda: world.array.fill(0)):
+    actions = *[lambda: seen.append(u[0])] * 3, lambda: world.array.fill(0)
+    with on_alarm(*actions, when=lambda: u[0] > max(seen, default=0)):
         jitted(world, u, CONDITIONS["element"])
     assert 0 < seen[0] < seen[1] < seen[2]
     assert ran_compiled(jitted) and jitted.stats().exits == 0
@@ -230,7 +263,7 @@ def fill_elements(a, b, n):
     out = np.zeros(n)
     for i in range(len(out)):
         y = np.abs(a).max() - b[0]
-        for _ in range(0 if b[0] else 5000):
+        for _ in range(0 if b[0] else 50_000):
             y = np.sqrt(y * y)
         out[i] = y
     return out
@@ -324,7 +357,7 @@ def test_a_loop_goes_on_compiled_with_the_new_value(function):
         mine = [x for x in loops_entered() if x.function.startswith(function.__name__ + " ")]
         settings.running = not any(row.calls and row.kernels for row in mine)
 
-    with on_alarm(change, *[stop_once_compiled] * 1000):
+    with on_alarm(change, stop_once_compiled, repeats=True):
         steps = jitted(settings, u)
     assert (u == at_change[0] + 3 * (steps - at_change[0])).all()
     assert steps > at_change[0] and not settings.lock.locked()
@@ -387,7 +420,7 @@ def test_variables_that_the_loop_leaves_alone_keep_their_lifetimes(tmp_path):
         if any(row.function.startswith("write_and_drift ") for row in loops_entered()):
             settings.limit = 0.0
 
-    with on_alarm(*[stop_once_compiled] * 600):
+    with on_alarm(stop_once_compiled, repeats=True):
         assert jitted(settings, u, tmp_path / "file") == "data"
 
 
@@ -410,6 +443,6 @@ def test_an_array_of_a_computed_size_is_not_taken_to_have_changed():
 
     x, rng, flag = np.ones(5), np.random.default_rng(0), np.zeros(1)
     jitted = compiled(draw_until_stopped, x, rng, flag)
-    with on_alarm(lambda: None, lambda: flag.fill(1)):
+    with on_alarm(lambda: flag.fill(1), when=after_polls(2)):
         jitted(x, rng, flag)
     assert ran_compiled(jitted) and jitted.stats().exits == 0

@@ -4,16 +4,25 @@ import threading
 
 import numpy as np
 import pytest
-from interrupts.alarms import on_alarm, on_another_thread, ran_compiled
+from interrupts.alarms import (
+    after_polls,
+    handler_at_first_poll,
+    on_alarm,
+    on_another_thread,
+    ran_compiled,
+    thread_at_first_poll,
+)
 from scripts import python, write_script
 
 import tracejit
 
-#: Enough iterations to outlast the first alarm several times over.
+pytestmark = pytest.mark.usefixtures("recorded_polls")
+
+#: Enough iterations for several polls.
 LONG = 100_000_000
 CHANGED = "an array that the gradient reads was changed by a signal handler or another thread"
 
-from_outside = pytest.mark.parametrize("stepping_in", [on_alarm, on_another_thread])
+from_outside = pytest.mark.parametrize("stepping_in", [handler_at_first_poll, thread_at_first_poll])
 
 
 @pytest.fixture(autouse=True)
@@ -52,13 +61,13 @@ def grow_and_count(x, flag):
     return x
 
 
-@from_outside
+@pytest.mark.parametrize("stepping_in", [on_alarm, on_another_thread])
 @pytest.mark.parametrize("is_jitted", [False, True])
 @pytest.mark.parametrize("function", [grow_until, grow_and_clear, grow_and_count])
 def test_a_flag_ends_the_loop_and_the_gradient_is_right(function, is_jitted, stepping_in):
     gradient, flag = gradient_of(function, is_jitted), np.zeros(2)
     gradient(1.0, np.ones(2))
-    with stepping_in(lambda: flag.put(0, 1)):
+    with stepping_in(lambda: flag.put(0, 1), when=after_polls(4)):  # Over 100,000 iterations.
         value, slope = gradient(1.0, flag)
     assert value > 1.0001
     assert slope == pytest.approx(value, rel=1e-7)
@@ -122,7 +131,7 @@ def test_swapping_two_elements_is_a_change_and_a_nan_is_none(dtype):
     gradient(1.0, table, 3)
     value, slope = gradient(1.0, table, 100_000)
     assert slope == pytest.approx(value, rel=1e-12)
-    swap = on_alarm(lambda: np.copyto(table, table[::-1]))
+    swap = handler_at_first_poll(lambda: np.copyto(table, table[::-1]))
     with pytest.raises(TypeError, match=CHANGED), swap:
         gradient(1.0, table, LONG)
 

@@ -6,7 +6,7 @@ import types
 
 import numpy as np
 import pytest
-from interrupts.alarms import ENDLESS, on_alarm
+from interrupts.alarms import ENDLESS, handler_at_first_poll, on_alarm
 from interrupts.test_flags import CONDITIONS, World
 
 import tracejit
@@ -14,7 +14,7 @@ import tracejit
 
 def once_counting(counter, action):
     """An alarm that waits until the loop has begun."""
-    return on_alarm(*[lambda: counter[0] and action()] * 500)
+    return on_alarm(action, when=lambda: counter[0])
 
 
 def decay_while(x, world, goes_on, counter):
@@ -71,6 +71,7 @@ def test_the_error_reaches_a_with_block(hot):
     assert not state.lock.locked()
 
 
+@pytest.mark.usefixtures("recorded_polls")
 def test_a_change_to_what_was_read_before_the_loop_is_no_error():
     def loss(x, state, counter):
         rate = state.rate
@@ -80,8 +81,8 @@ def test_a_change_to_what_was_read_before_the_loop_is_no_error():
         return x
 
     gradient = tracejit.grad(tracejit.jit(loss, hot=0))
-    state, counter = new_state(50_000_000), np.zeros(1)
-    with once_counting(counter, lambda: setattr(state, "rate", 0.5)):
+    state, counter = new_state(200_000_000), np.zeros(1)
+    with handler_at_first_poll(lambda: setattr(state, "rate", 0.5)):
         assert gradient(1.0, state, counter) == 1
     assert state.rate == 0.5
 

@@ -1,10 +1,10 @@
 """Loops that append numbers to lists stay native, and the lists come out as Python's."""
 
 import _thread
-import threading
 
 import numpy as np
 import pytest
+from interrupts.alarms import waiting_thread
 
 import tracejit
 from kernels.harness import compare, noise
@@ -70,6 +70,7 @@ def test_appends_before_an_error_are_in_place():
 
 
 @pytest.mark.exits("CPython raises the exception")
+@pytest.mark.usefixtures("recorded_polls")
 def test_appends_before_ctrl_c_are_in_place():
     def forever(found):
         count = 0
@@ -80,7 +81,6 @@ def test_appends_before_ctrl_c_are_in_place():
 
     jitted, found = tracejit.jit(forever, strict=True), []
     jitted.compile(found)
-    threading.Timer(0.3, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt), waiting_thread(_thread.interrupt_main):
         jitted(found)
     assert (found, jitted.stats().kernels) == ([0, 1, 2, 3, 4], 1)

@@ -5,13 +5,13 @@ import copy
 import logging
 import random
 import signal
-import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
 import pytest
+from interrupts.alarms import waiting_thread
 from numpy.random import MT19937, PCG64, SFC64, Generator, Philox, RandomState
 
 import tracejit
@@ -199,6 +199,7 @@ def test_pythons_integers_follow_a_replaced_method(name, on_class):
     assert results[0] == results[1] == results[2]
 
 
+@pytest.mark.usefixtures("recorded_polls")
 def test_a_loop_that_holds_the_gil_lets_other_threads_in():
     @tracejit.jit(hot=0, strict=True)
     def wait(rng, level):
@@ -206,8 +207,7 @@ def test_a_loop_that_holds_the_gil_lets_other_threads_in():
             pass
 
     wait(rng := random.Random(4), 0.5)
-    threading.Timer(0.1, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt), waiting_thread(_thread.interrupt_main):
         wait(rng, -1.0)
     assert is_one_kernel(wait, rng, 0.5)
 
@@ -381,6 +381,7 @@ def test_threads_that_share_generators_lose_no_number():
 
 
 @pytest.mark.parametrize("is_installed_by_call", [False, True])
+@pytest.mark.usefixtures("recorded_polls")
 def test_a_signal_handler_may_draw_from_the_generator_of_a_running_loop(is_installed_by_call):
     rng, drawn = Generator(PCG64(20)), []
 
@@ -403,8 +404,8 @@ def test_a_signal_handler_may_draw_from_the_generator_of_a_running_loop(is_insta
         wait(0.5, signal.signal, signal.SIGUSR1, previous)
         if not is_installed_by_call:
             signal.signal(signal.SIGUSR1, handler)
-        threading.Timer(0.3, _thread.interrupt_main, [signal.SIGUSR1]).start()
-        with pytest.raises(TimeoutError):
+        interrupt = waiting_thread(lambda: _thread.interrupt_main(signal.SIGUSR1))
+        with pytest.raises(TimeoutError), interrupt:
             wait(-1.0, signal.signal, signal.SIGUSR1, handler)
     finally:
         signal.signal(signal.SIGUSR1, previous)
@@ -412,6 +413,7 @@ def test_a_signal_handler_may_draw_from_the_generator_of_a_running_loop(is_insta
     assert wait.stats().kernels
 
 
+@pytest.mark.usefixtures("recorded_polls")
 def test_an_interrupt_frees_the_generator():
     @tracejit.jit(hot=0, strict=True)
     def wait(rng, level):
@@ -419,8 +421,7 @@ def test_an_interrupt_frees_the_generator():
             pass
 
     wait(rng := Generator(PCG64(11)), 0.5)
-    threading.Timer(0.1, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt), waiting_thread(_thread.interrupt_main):
         wait(rng, -1.0)
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(rng.bit_generator.lock.acquire, blocking=False).result()

@@ -1,7 +1,6 @@
 """Leaving a kernel: errors, warnings, Ctrl-C, and what has been done by then."""
 
 import copy
-import signal
 import textwrap
 import threading
 import traceback
@@ -9,7 +8,7 @@ import warnings
 
 import numpy as np
 import pytest
-from scripts import python
+from scripts import ROOT, python
 
 import tracejit
 from kernels.harness import assert_same, noise
@@ -119,6 +118,14 @@ def test_warnings_are_numpys(function):
     assert jitted.stats().trace_runs == 1
 
 
+CTRL_C = f"""
+import signal, sys, threading, numpy as np, tracejit
+sys.path.append({str(ROOT / "tests")!r})
+from interrupts import alarms
+alarms.kernels.watcher = alarms.recording_watcher
+main = threading.get_ident()
+ctrl_c = alarms.waiting_thread(lambda: signal.pthread_kill(main, signal.SIGINT))
+"""
 ENDLESS = {
     "scalar": "while x[0] > 0:\n    x[1] += 1",
     "counted": "for i in range(n):\n    x[1] = x[1] * 0.5 + 1",
@@ -139,16 +146,15 @@ ENDLESS = {
 @pytest.mark.parametrize("body", ENDLESS.values(), ids=ENDLESS)
 def test_ctrl_c_stops_a_loop_that_never_ends(body):
     script = f"""
-import signal, threading, numpy as np, tracejit
+{CTRL_C}
 @tracejit.jit(hot=0, strict=True)
 def spin(x, n):
 {textwrap.indent(body, "    ")}
 x = np.ones(200_000)
 spin.compile(x, 2**39)
-# The timer needs the GIL, so it fires only if the kernel has let go of it.
-threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), {signal.SIGINT:d})).start()
 try:
-    spin(x, 2**39)
+    with ctrl_c:
+        spin(x, 2**39)
 except KeyboardInterrupt:
     print(spin.stats().trace_runs)
 """
@@ -159,7 +165,7 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("loop", ["while x[0] > 0", "for _ in range(n)"])
 def test_ctrl_c_runs_finally_and_leaves_with_blocks(loop):
     script = f"""
-import signal, threading, numpy as np, tracejit
+{CTRL_C}
 @tracejit.jit(hot=0, strict=True)
 def spin(x, n, log):
     doubled = x * 2
@@ -171,9 +177,9 @@ def spin(x, n, log):
         log.append(doubled[0])
 x, log = np.ones(3), []
 spin.compile(x, 2**39, log)
-threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), {signal.SIGINT:d})).start()
 try:
-    spin(x, 2**39, log)
+    with ctrl_c:
+        spin(x, 2**39, log)
 except KeyboardInterrupt:
     print(*log, np.geterr()["divide"], spin.stats().kernels > 0)
 """

@@ -75,6 +75,7 @@ def test_a_matrix_is_not_copied_if_a_write_could_miss_the_copy(function):
 
 
 @pytest.mark.exits("the poll finds that the matrix has changed")
+@pytest.mark.usefixtures("recorded_polls")
 def test_a_signal_handlers_write_to_the_matrix_is_seen():
     def until_negative(a, rounds):
         for _ in range(rounds):
