@@ -15,43 +15,129 @@ if TYPE_CHECKING:
 OLDEST_PYTHON, NEWEST_PYTHON = (3, 11), (3, 14)
 PYTHONS = "CPython {}.{} to {}.{}".format(*OLDEST_PYTHON, *NEWEST_PYTHON)
 
+_MOVE_TO_HELPER = (
+    "Python runs the rest of this function, so put the statement in a function of its own."
+)
+_ONE_ARRAY_PER_FIELD = "Keep the objects' numbers in arrays, one for each field."
+
 
 class Reason(enum.Enum):
-    """A cause, in which `{}` stands for the detail, and a remedy."""
+    """A cause, in which `{}` stands for the detail, and a remedy.
+
+    A remedy has to be true wherever its reason is given. `tests/report/test_advice.py` follows it.
+    """
+
+    # Graph breaks
 
     OPAQUE_CALL = (
         "{} cannot be traced, so it runs in Python",
-        "To keep a loop native, move the call out of it.",
+        "To compile a loop around it, call it before or after that loop, or write it out in "
+        "Python and NumPy.",
     )
     OPAQUE_OPERATION = (
         "this operation on {} cannot be traced, so it runs in Python",
-        "To keep a loop native, move it out, or use numbers, plain arrays, lists and dicts.",
+        "To compile a loop around it, convert the data to arrays of plain numbers beforehand.",
     )
-    BYTECODE = ("the instruction {} is not traced", "Move that statement to a helper function.")
-    CONSTRUCT = ("{} is not traced", "Move that statement to a helper function.")
+    BYTECODE = ("the instruction {} is not traced", _MOVE_TO_HELPER)
+    CONSTRUCT = ("{} is not traced", _MOVE_TO_HELPER)
     LAZY_GENERATOR = (
         "this generator runs in Python: its body needs Python, or it is not passed straight to "
         "sum, max, list or the like",
-        "Build a list, or write its loop in place.",
+        "Write its loop in the place where its items are used.",
     )
     RECURSION = (
         "the depth of the recursion in {}() depends on the data, so it runs in Python",
-        "Write it as a while loop.",
+        "Write it as a loop, with an array for any stack that it needs.",
     )
-    NUMPY = ("{} has no lowering", "It runs in NumPy; the code around it is still compiled.")
+    NUMPY = ("compiled code cannot handle {}", _MOVE_TO_HELPER)
     NOT_CONSTANT = (
         "{} is needed while tracing, but depends on the data",
         "Compute it before the call and pass it as an argument.",
     )
     NO_SNAPSHOT = (
         "{} has side effects at a point from which Python cannot resume",
-        "Write it as a plain for loop.",
+        "Split it into simple statements, with a plain for loop in place of any generator.",
     )
     UNSTABLE_LOOP = (
         "the types of the variables in this loop keep changing",
         "Give each variable one type before the loop starts.",
     )
-    LIMIT = ("tracing passed the limit of {}", "Split the function, or use a loop.")
+    MANY_TYPES = (
+        "a variable here may have any of {} types",
+        "Give it one type, or use a variable for each.",
+    )
+
+    # Operations that are traced, but keep a loop around them in Python
+
+    LIBRARY_CALL = (
+        "compiled code has no {}, so Python calls it",
+        "If its arguments can be known beforehand, call it outside the loop. Otherwise write it "
+        "out with loops and the functions that the coverage page lists.",
+    )
+    NATIVE_EQUIVALENT = ("compiled code has no version of {}", "Use {}, which is compiled.")
+    NO_NATIVE_FORM = (
+        "compiled code does not handle {} with these arguments or dtypes",
+        "Do it outside the loop, or in a form that the coverage page lists.",
+    )
+    SEPARATE_HELPER = (
+        "{} is too large to inline at each call, so it is compiled by itself and Python calls it",
+        "Call it from fewer places, such as from a loop in place of repeated lines.",
+    )
+    LIST_ARGUMENT = (
+        "{} is given a list, which only Python can turn into an array",
+        "Give it an array: a slice, an array expression, or one that the loop fills.",
+    )
+    FIELD = (
+        "{} is an attribute, which only Python can reach",
+        "Work on a local variable in the loop, and assign the attribute after it.",
+    )
+    FIELD_OF_MANY = ("{} belongs to another object in each iteration", _ONE_ARRAY_PER_FIELD)
+    OUTER_VARIABLE = (
+        "{} is a global or shared variable, which only Python can assign",
+        "Work on a local variable in the loop, and assign this one after it.",
+    )
+    SEQUENCE = (
+        "{} uses a list or another sequence in a way that only Python can",
+        "Make an array before the loop, or one for each field of the items, and index that.",
+    )
+    KEYED_CONTAINER = (
+        "{} uses a dict or a set",
+        "Number the keys before the loop, and index an array with those numbers.",
+    )
+    APPENDS_OBJECT = (
+        "{} is given more than a plain number",
+        "Store into the rows of an array that is made before the loop.",
+    )
+    NEW_OBJECT = ("{} makes a Python object", "Keep its numbers in variables or in an array.")
+    CARRIES_OBJECT = ("a variable here holds a Python object that varies", _ONE_ARRAY_PER_FIELD)
+    OUTPUT = (
+        "{} writes output, which only Python can do",
+        "Store the values in an array and print them after the loop, or print from an outer loop.",
+    )
+    TEXT = (
+        "{} works on a string",
+        "Use an array of its codes in the loop, and format any text afterwards.",
+    )
+    LONG_INTEGER = (
+        "{} works on an integer that may not fit in 64 bits",
+        "Keep it within 64 bits, for example by taking remainders sooner.",
+    )
+    READ_AGAIN = (
+        "{} has to be read from Python in each iteration",
+        "Read it into a local variable before the loop.",
+    )
+    UNKNOWN_TYPE = (
+        "{} works on a value whose type is not known",
+        "A run may show it, so call the function and ask again. If it varies, give it one type.",
+    )
+
+    # Fallbacks
+
+    LIMIT = (
+        "it is too large to compile whole, and passed the limit of {}",
+        "Calls are inlined and loops over a few objects are unrolled, so jit the functions that "
+        "it calls instead, or keep those objects' numbers in arrays.",
+    )
     INSPECTS_FRAME = (
         "the function inspects its own frame (locals, eval, breakpoint or the like)",
         "Move that part to a function of its own.",
@@ -60,7 +146,7 @@ class Reason(enum.Enum):
         "ndarray.resize counts the references to its array, which compiled code does not keep",
         "Pass refcheck=False, or use np.resize.",
     )
-    NO_BYTECODE = ("{} has no bytecode to trace", "Jit a plain function that calls it.")
+    NO_BYTECODE = ("{} has no bytecode to trace", "Jit the Python function that has the hot loop.")
     GENERATOR = ("it is a generator or coroutine function", "Jit the helpers that it calls.")
     PYTHON_VERSION = ("Python {} is not supported", f"Use {PYTHONS}.")
     REPLACED_BUILTIN = (
@@ -74,10 +160,10 @@ class Reason(enum.Enum):
     )
     NO_GAIN = (
         "most of its work is a loop that needs Python at each step, and is quickest as it is",
-        "Keep that loop's data in arrays and local variables.",
+        "",
     )
     RETRACES = ("it kept retracing: {}", "Keep types and constant arguments steady.")
-    EXITS = ("compiled code kept handing over to Python: {}", "Avoid that case in hot calls.")
+    EXITS = ("compiled code kept handing over to Python: {}", "Test for that case before the call.")
     NO_MEMORY = (
         "there is too little memory to compile it ({})",
         "Raise the process's memory limit, such as ulimit -v.",
@@ -102,19 +188,27 @@ class Note:
     where: Location | None = None
     #: The whole call runs in Python, not just this part of it.
     is_fallback: bool = False
+    #: The operation that is to blame, if the reason only names a consequence.
+    because: Note | None = None
+    #: What `{}` stands for in the remedy.
+    instead: str = ""
 
     @property
     def cause(self) -> str:
-        return str(self.reason.value[0].format(self.detail))
+        text = str(self.reason.value[0].format(self.detail))
+        if self.because is None or self.because.where is None:
+            return text
+        return f"{text}: at {self.because.where.place}, {self.because.cause}"
 
     @property
     def remedy(self) -> str:
-        return str(self.reason.value[1])
+        own: str = self.reason.value[1]
+        return self.because.remedy if self.because else own.format(self.instead)
 
     def __str__(self) -> str:
         kind = "Fallback" if self.is_fallback else "Graph break"
         text = textwrap.fill(f"{kind}: {self.cause}. Results are unaffected. {self.remedy}", 76)
-        return "\n".join([*quote(self.where), text])
+        return "\n".join([*quote((self.because or self).where), text])
 
 
 def quote(where: Location | None) -> list[str]:

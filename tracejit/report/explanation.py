@@ -14,7 +14,7 @@ from tracejit.ir.names import printable
 from tracejit.ir.nodes import Location, Trace
 from tracejit.ir.printer import format_nest
 from tracejit.reasons import Note
-from tracejit.report import html, tables
+from tracejit.report import causes, html, messages, tables
 from tracejit.report.placement import KernelStages, Placement, Placements
 from tracejit.report.schedules import format_schedule
 
@@ -48,7 +48,7 @@ class Retrace(NamedTuple):
 
     def __str__(self) -> str:
         remedy = (
-            "This happens once, as the trace learns what only a run can show."
+            "The new trace replaced the old one, and there is nothing to change."
             if self.is_replacement
             else "Each trace is kept. To share one, keep that the same from call to call."
         )
@@ -83,7 +83,7 @@ class KernelView:
 
 
 class Explanation:
-    """`str` gives the annotated source, then each break, fallback and retrace."""
+    """`str` gives the annotated source, then the causes, the costliest first."""
 
     def __init__(
         self,
@@ -99,10 +99,12 @@ class Explanation:
         self.kernels = tuple(map(KernelView, kernels))
         self.title = printable(f"{trace.name}({signature})")
         self.notes = tuple(dict.fromkeys(notes))
-        placements = Placements(trace, kernels, self.notes, is_compiled)
+        survey = causes.survey(trace)
+        #: The operations that keep hot loops in Python, the costliest first.
+        self.causes = tuple(note for loop in messages.hot_loops(survey) for note in loop.notes)
+        placements = Placements(trace, kernels, self.notes, self.causes, is_compiled)
         self.excerpts = _excerpts(placements, location)
-        #: The message for each break, fallback and retrace.
-        self.messages = tuple(map(placements.message, self.notes)) + tuple(map(str, retraces))
+        self.messages = (*messages.messages(self.notes, survey), *map(str, retraces))
         breaks = sum(not note.is_fallback for note in self.notes)
         if is_compiled:
             counts = tables.counted(len(kernels), "kernel"), tables.counted(breaks, "graph break")

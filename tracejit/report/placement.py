@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
@@ -68,26 +67,23 @@ class Placements:
         trace: Trace,
         kernels: Sequence[KernelStages],
         notes: Sequence[Note],
+        causes: Sequence[Note],
         is_compiled: bool,
     ) -> None:
+        """`notes` are the breaks and fallbacks, and `causes` what keeps hot loops in Python."""
         #: By file, function and line, and then by name.
         self.lines: dict[tuple[str, str, int], dict[str, Placement]] = {}
-        #: The innermost loop that stays in Python around each place.
-        self._loops: dict[Location | None, Location] = {}
-        self._breaks = {note.where for note in notes}
+        self._breaks = {note.where for note in (*notes, *causes)}
         self._kernels = {kernel.node: kernel for kernel in kernels}
         if is_compiled:
-            self._driver(trace.body, None)
+            self._driver(trace.body)
         for note in notes:
             self._add(
                 note.where, Placement("break", "FALLBACK" if note.is_fallback else "GRAPH BREAK")
             )
-
-    def message(self, note: Note) -> str:
-        if note.is_fallback or (loop := self._loops.get(note.where)) is None:
-            return str(note)
-        cost = f"The loop at line {loop.line} leaves compiled code each time that it gets here."
-        return f"{note}\n{textwrap.fill(cost, 76)}"
+        for note in causes:
+            if note not in notes:
+                self._add(note.where, Placement("break", "NEEDS PYTHON"))
 
     def _add(self, where: Location | None, placement: Placement | None) -> None:
         if where is None or where.file == adapter.__file__:
@@ -104,16 +100,14 @@ class Placements:
         if where.caller and where.caller.caller:  # The outermost caller is only the `def`.
             self._add(where.caller, placement if placement and placement.kind != "python" else None)
 
-    def _driver(self, body: Sequence[Node], loop: Location | None) -> None:
+    def _driver(self, body: Sequence[Node]) -> None:
         for node in body:
-            if loop is not None:
-                self._loops.setdefault(node.where, loop)
             if node.op is Op.KERNEL:
                 self._kernel(self._kernels[node])
                 continue
             self._add(node.where, self._in_driver(node))
             if node.op is not Op.GUARD:
-                self._driver(node.body, node.where if node.op is Op.LOOP else loop)
+                self._driver(node.body)
 
     def _in_driver(self, node: Node) -> Placement | None:
         if node.op in _NO_WORK or node.op is Op.RETURN or node.where in self._breaks:

@@ -115,7 +115,9 @@ def _cause(step: Node, trace: Trace, known: dict[Value, Any]) -> str:
         old, new = _expected(step, value), describe(known[value])
         if old == new == "int":
             return f"{_name(value)} is now {known[value]:.3g}, beyond the range that was assumed"
-        return f"{_name(value)} was {old}, now {new}" + " with other strides" * (old == new)
+        if old == new and type(known[value]) is np.ndarray:
+            return f"{_name(value)} was {old}, now {new} with other strides"
+        return f"{_name(value)} was {old}, now {'another ' * (old == new)}{new}"
     values = list(dict.fromkeys(step.reads()))
     if step.fn == py.IS and type(first) is Value:
         old, new = describe(last), describe(known[first])

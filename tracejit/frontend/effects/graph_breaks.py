@@ -24,6 +24,7 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
     reachable,
 )
+from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.python.operations import Basic, Operation
@@ -109,6 +110,8 @@ def _describe(operands: Sequence[Sym]) -> str:
             return f"{operand.label or 'a value'}, whose type varies,"
     objects = (x for x in operands if not is_numeric(x) and not is_literal(x))
     cls = class_of(next(objects, None))
+    if cls is np.ndarray:
+        return "an array of records, dates, strings or objects"
     return "this object" if cls in (None, type(None)) else f"an object of type {cls.__name__}"
 
 

@@ -261,7 +261,7 @@ class Joiner:
             else:
                 options.append(abstract)
         if len(options) > _MAX_OPTIONS:
-            raise Unsupported(Reason.LIMIT, f"{_MAX_OPTIONS} types for one variable")
+            raise Unsupported(Reason.MANY_TYPES, f"over {_MAX_OPTIONS}")
         return options[0] if len(options) == 1 else TaggedUnion(tuple(options))
 
     def _join_untagged(self, left: Any, right: Any) -> AbstractValue | None:
@@ -358,7 +358,7 @@ class Joiner:
 
     def _select(self, condition: Operand, yes: Operand, no: Operand) -> Operand:
         if yes is None or no is None or not is_scalar(yes):
-            raise Unsupported(Reason.CONSTRUCT, "a variable of this many kinds")
+            raise Unsupported(Reason.MANY_TYPES, "several")
         return numbers.select(self.t, condition, yes, no)
 
 

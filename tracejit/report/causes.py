@@ -1,0 +1,346 @@
+"""Finding the very operations that keep each loop in Python, and what each loop costs.
+
+A loop becomes machine code only if all of its body can. So the causes are the nodes that the
+optimiser has left in the driver, inside a loop:
+
+    for i in range(n):                  loop1:
+        x = a[i] * 2                        t = a[i] * 2
+        self.total += math.lgamma(x)        u = math.lgamma(t)          a cause
+                                            guard: u is a float         only follows from it
+                                            self.total = ...            a cause
+
+Some nodes only follow from others: guards, the tuples that are passed to a call, and operations on
+a result whose type is unknown. They are named only if a loop has nothing else to blame.
+"""
+
+from __future__ import annotations
+
+import ast
+import collections
+import dataclasses
+import linecache
+import math
+import operator
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from tracejit import tuning
+from tracejit.backend.emit import is_supported
+from tracejit.declarations import is_forwarding
+from tracejit.ir.nodes import Location, Node, Trace, defined_in, walk
+from tracejit.ir.ops import Op
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.expressions import estimate, example_of
+from tracejit.ir.python.operations import Basic
+from tracejit.ir.values import Object, Value, is_array, is_numeric
+from tracejit.ops.lowerings import COMPOSITES, PRIMITIVES
+from tracejit.reasons import Note, Reason
+
+#: Functions that a loop can call natively under another name.
+NATIVE_EQUIVALENTS: dict[Any, str] = {
+    math.lgamma: "scipy.special.gammaln",
+    math.gamma: "scipy.special.gamma",
+}
+#: Longer source text is not quoted inside a sentence.
+_LONGEST_QUOTE = 48
+#: How many times the work of an elementwise operation a library call is taken to do.
+_LIBRARY_PASSES = 10
+_SEQUENCES = (list, tuple)
+_TO_TEXT = (str, repr, format)
+_NEW = py.CallMethod("__new__")
+_BOOKKEEPING = (Basic.COPY, Basic.RELEASE, Basic.RESOLVE_VIEW, Basic.IS, Basic.IS_NOT)
+_CELL_STORES = (Basic.SET_CELL, Basic.DEL_CELL)
+
+
+@dataclass(eq=False)
+class PythonLoop:
+    """A loop that stays in the driver. Its figures are estimates, for one call."""
+
+    where: Location
+    #: All of its iterations, over all those of the loops around it.
+    iterations: int
+    #: False if `iterations` rests on a guess, as for a `while` loop.
+    is_counted: bool
+    #: The work of its own steps in Python, and that of the kernels and array calls among them.
+    python_work: int = 0
+    array_work: int = 0
+    #: The work of each operation that keeps it in Python.
+    causes: collections.Counter[Note] = field(default_factory=collections.Counter)
+    #: The file and line of each step, other than those of the loops inside it.
+    lines: set[tuple[str, int]] = field(default_factory=set)
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether so much of its time goes to whole arrays that Python's share hardly matters."""
+        return self.array_work > 4 * self.python_work
+
+    @property
+    def notes(self) -> list[Note]:
+        """The causes, the costliest first."""
+        return [note for note, _ in self.causes.most_common()]
+
+
+class Survey(NamedTuple):
+    #: The loops that have a cause of their own, the costliest first.
+    loops: list[PythonLoop]
+    #: The work of the whole call.
+    work: int
+
+
+def survey(trace: Trace) -> Survey:
+    """Find the loops that an optimised trace leaves in Python."""
+    surveyor = _Surveyor(trace.breaks)
+    outside = PythonLoop(trace.body[0].where or Location("", "", 0), 1, True)
+    surveyor.visit(trace.body[1:], outside, None)
+    work = sum(x.python_work + x.array_work for x in (outside, *surveyor.loops))
+    loops = [loop for loop in surveyor.loops if loop.causes]
+    # Until a run has shown its types, nothing can be said of what a loop costs.
+    loops.sort(key=lambda x: (x.notes[0].reason is Reason.UNKNOWN_TYPE, -x.python_work))
+    return Survey(loops, work)
+
+
+def main_cause(trace: Trace, loop: Node) -> Note | None:
+    """The costliest operation that keeps a loop in Python, in it or in a loop that it holds."""
+    inside = {node.where for node in walk([loop]) if node.op is Op.LOOP}
+    loops = sorted(survey(trace).loops, key=lambda x: x.where != loop.where)
+    return next((x.notes[0] for x in loops if x.where in inside), None)
+
+
+class _Surveyor:
+    def __init__(self, breaks: Sequence[Note]) -> None:
+        self.loops: list[PythonLoop] = []
+        self._breaks: dict[Location | None, Note] = {}
+        for note in breaks:  # A helper that could not be inlined has its note inside the helper.
+            for where in callers_of(note.where):
+                self._breaks.setdefault(where, note)
+        self._breaks |= {note.where: note for note in breaks}
+        #: For each loop, what to blame if it has no real cause.
+        self._minor: dict[PythonLoop, Note] = {}
+
+    def visit(self, body: Sequence[Node], loop: PythonLoop, made: set[Value] | None) -> None:
+        """`made` has the values that the loop defines, and is None outside all loops."""
+        for node in body:
+            loop.lines.update((x.file, x.line) for x in callers_of(node.where))
+            if node.op is Op.LOOP and node.where is not None:
+                self._loop(node, node.where, loop)
+                continue
+            own, arrays = _work_of(node)
+            loop.python_work += loop.iterations * own
+            loop.array_work += loop.iterations * arrays
+            if made is not None:
+                self._blame(node, loop, made, own + arrays)
+            if node.op not in (Op.KERNEL, Op.GUARD):
+                self.visit(node.body, loop, made)
+
+    def _loop(self, node: Node, where: Location, outer: PythonLoop) -> None:
+        is_counted = node.trip_count is not None and example_of(node.trip_count) is not None
+        iterations = outer.iterations * _trips(node)
+        loop = PythonLoop(where, iterations, is_counted and outer.is_counted)
+        loop.lines.add((where.file, where.line))
+        first = len(self.loops)
+        self.loops.append(loop)
+        self.visit(node.body, loop, defined_in([node]))
+        if loop in self._minor and not any(x.causes for x in self.loops[first:]):
+            loop.causes[self._minor[loop]] = 0
+        # A loop that is in Python only for the sake of an inner one is a cost of that one.
+        inner = [x for x in self.loops[first + 1 :] if x.causes]
+        if inner and not loop.causes:
+            costliest = max(inner, key=lambda x: x.python_work)
+            costliest.python_work += loop.python_work
+            costliest.lines |= loop.lines
+            loop.python_work = 0
+
+    def _blame(self, node: Node, loop: PythonLoop, made: set[Value], work: int) -> None:
+        if node.op is Op.KERNEL or node.where is None:
+            return
+        if node.op is Op.GUARD:
+            if not node.data and (name := _first_read(node)):
+                self._minor.setdefault(loop, Note(Reason.READ_AGAIN, name, node.where))
+        elif node.op is Op.PYTHON and node.effect and node.where in self._breaks:
+            loop.causes[self._breaks[node.where]] += work
+        elif node.op is Op.PYTHON:
+            if (note := _note_for(node, made)) is None:
+                return
+            if (node.removable and node.fn != _NEW) or note.reason is Reason.UNKNOWN_TYPE:
+                self._minor.setdefault(loop, note)
+            else:
+                loop.causes[note] += work
+        elif not is_supported(node):
+            loop.causes[Note(Reason.NO_NATIVE_FORM, name_at(node.where), node.where)] += work
+        elif any(type(x.type) is Object for x in node.results):
+            self._minor.setdefault(loop, Note(Reason.CARRIES_OBJECT, "", node.where))
+
+
+def _trips(loop: Node) -> int:
+    if loop.trip_count is None:
+        return tuning.UNKNOWN_TRIPS
+    return estimate(loop.trip_count, tuning.UNKNOWN_TRIPS)
+
+
+def _elements(node: Node) -> int:
+    if node.op.accesses_element or node.op.is_view or node.op.is_region or node.op is Op.JUMP:
+        return 0
+    arrays = (x for x in (*node.inputs, *node.results) if is_array(x))
+    return max((estimate(x.type.size) for x in arrays), default=0)
+
+
+def _work_of(node: Node) -> tuple[int, int]:
+    """The work of one of the driver's nodes: that of Python, and that done on whole arrays."""
+    if node.op is Op.KERNEL:
+        return tuning.NUMPY_CALL, _native_work(node.body)
+    if py.stubbed_call(node):
+        return tuning.NUMPY_CALL, _LIBRARY_PASSES * tuning.NUMPY_ELEMENT * _elements(node)
+    return tuning.PYTHON_STEP * (len(node.body) if node.op is Op.GUARD else 1), 0
+
+
+def _native_work(body: Sequence[Node]) -> int:
+    return sum(
+        tuning.NUMPY_ELEMENT * max(_elements(node), 1)
+        + _native_work(node.body) * (_trips(node) if node.op is Op.LOOP else 1)
+        for node in body
+    )
+
+
+def _first_read(guard: Node) -> str:
+    """The name of the first of the user's data that a guard reads."""
+    results = [x for step in guard.body for x in step.results if x.label]
+    return min(results, key=lambda x: not is_numeric(x)).label if results else ""
+
+
+def _note_for(node: Node, made: set[Value]) -> Note | None:
+    """Why a Python operation that is no graph break has no native form."""
+    operation, where, call = py.outermost(node.fn), node.where, py.stubbed_call(node)
+    operands = call.arguments if call else node.inputs
+    if operation in _BOOKKEEPING or (operands and _is_new_instance(operands[0])):
+        return None
+    name = name_at(where, getattr(call.function, "__name__", "") if call else "")
+    if type(operation) in (py.SetAttr, py.GetAttr, py.DelAttr):
+        is_many = _varies(operands[0], made)
+        return Note(Reason.FIELD_OF_MANY if is_many else Reason.FIELD, name, where)
+    if operation in _CELL_STORES or (operation is Basic.SET_ITEM and type(operands[0]) is dict):
+        return Note(Reason.OUTER_VARIABLE, name, where)
+    if type(operation) is py.Build or operation == _NEW:
+        return Note(Reason.NEW_OBJECT, name, where)
+    if call and (reason := _reason_for_callee(call.function, name, where)):
+        return Note(reason, name, where)
+    # What a container is given does not matter, unless it is appended.
+    is_on_container = not call and operation is not Basic.APPEND
+    if any(map(_is_unknown, operands[:1] if is_on_container else node.inputs[bool(call) :])):
+        return Note(Reason.UNKNOWN_TYPE, name, where)
+    classes = [_container(x).type.cls for x in operands if _is_object(x)]
+    if operation is Basic.APPEND:
+        return Note(Reason.APPENDS_OBJECT, name, where)
+    if call and _is_numerical(call.function):
+        return _library_call(call.function, name, classes, where)
+    if str in (*classes[:1], *map(type, operands[:1])) or (call and call.function in _TO_TEXT):
+        return Note(Reason.TEXT, name, where)
+    if classes[:1] == [int]:
+        return Note(Reason.LONG_INTEGER, name, where)
+    if classes:
+        is_keyed = issubclass(classes[0] or list, dict | set | frozenset)
+        return Note(Reason.KEYED_CONTAINER if is_keyed else Reason.SEQUENCE, name, where)
+    return _library_call(call.function if call else None, name, classes, where)
+
+
+def _reason_for_callee(function: Any, name: str, where: Location | None) -> Reason | None:
+    if function is print:
+        return Reason.OUTPUT
+    if type(function) is FunctionType and is_forwarding(function.__code__):
+        return Reason.SEPARATE_HELPER
+    if type(function) is not Value:
+        return None
+    # The tracer withholds such a graph break until a run has shown the types before it.
+    is_recursive = any(x.function == name.rpartition(".")[2] for x in callers_of(where))
+    return Reason.RECURSION if is_recursive else Reason.UNKNOWN_TYPE
+
+
+def _is_object(operand: Any) -> bool:
+    return type(operand) is Value and type(operand.type) is Object
+
+
+def _is_new_instance(operand: Any) -> bool:
+    return _is_object(operand) and operand.node is not None and operand.node.fn == _NEW
+
+
+def _container(value: Value) -> Value:
+    """The container behind one of the trace's own iterators, or else the value itself."""
+    while value.type.cls is Iterator and value.node is not None:
+        call = py.stubbed_call(value.node)
+        inner = next(filter(_is_object, call.arguments if call else value.node.inputs), None)
+        if inner is None:
+            break
+        value = inner
+    return value
+
+
+def _is_unknown(operand: Any) -> bool:
+    """Whether the tracer did not know the type of a value, or of an item that was put in it."""
+    if not _is_object(operand):
+        return False
+    value = _container(operand)
+    is_built = value.node is not None and type(py.outermost(value.node.fn)) is py.Build
+    return value.type.cls is None or (is_built and any(map(_is_unknown, value.node.inputs)))
+
+
+def _varies(operand: Any, made: set[Value]) -> bool:
+    """Whether an object may be another in each iteration, and is not just read again by a guard."""
+    if type(operand) is not Value or operand not in made:
+        return False
+    return operand.guard is None or any(_varies(x, made) for x in operand.node.reads())
+
+
+def _is_numerical(function: Any) -> bool:
+    """Whether a function is one of NumPy's or of `math`, and not one that works on containers."""
+    owner = getattr(function, "__objclass__", function)
+    return str(getattr(owner, "__module__", None) or "numpy").startswith(("numpy", "math", "cmath"))
+
+
+def _library_call(function: Any, name: str, classes: list[Any], where: Location | None) -> Note:
+    if other := NATIVE_EQUIVALENTS.get(function):
+        return Note(Reason.NATIVE_EQUIVALENT, name, where, instead=other)
+    key = (function.__objclass__, function.__name__) if hasattr(function, "__objclass__") else None
+    is_operator = getattr(function, "__module__", None) == operator.add.__module__
+    is_lowered = any(x in PRIMITIVES or x in COMPOSITES for x in (function, key))
+    if (is_lowered or is_operator) and any(cls in _SEQUENCES for cls in classes):
+        return Note(Reason.LIST_ARGUMENT, name, where)
+    is_other_form = is_lowered or is_operator or function is None
+    return Note(Reason.NO_NATIVE_FORM if is_other_form else Reason.LIBRARY_CALL, name, where)
+
+
+def callers_of(where: Location | None) -> Iterator[Location]:
+    """A place, and then each call that led to it."""
+    while where is not None:
+        yield where
+        where = where.caller
+
+
+def name_at(where: Location | None, default: str = "") -> str:
+    """What the source calls the operation at a place: `np.quantile`, `self.level` or `seen[k]`."""
+    default = default or "this operation"
+    if where is None:
+        return default
+    line = linecache.getline(where.file, where.line)
+    text = line.encode()[slice(*where.columns)].decode(errors="replace") if where.columns else ""
+    header = re.match(r"\s*for .+? in (.+?):", line)
+    if header and (not text or text.startswith("for ")):
+        return f"the loop over {header[1]}" if len(header[1]) <= _LONGEST_QUOTE else "the loop"
+    try:
+        expression = ast.parse(text, mode="eval").body
+    except (SyntaxError, ValueError):
+        return default
+    if isinstance(expression, ast.Call):
+        text = ast.unparse(expression.func)
+        text = text[text.rfind(")") + 1 :] or text  # `f(x).sum` is just `.sum`.
+    elif not isinstance(expression, ast.Name | ast.Attribute | ast.Subscript):
+        text = f"`{text}`"
+    return text if len(text) <= _LONGEST_QUOTE else default
+
+
+def as_written(note: Note) -> Note:
+    """A note on a call, with the callee named as the source does: `norm.cdf`, not its class's."""
+    if note.reason is not Reason.OPAQUE_CALL:
+        return note
+    return dataclasses.replace(note, detail=name_at(note.where, note.detail))
