@@ -1,6 +1,6 @@
 """Time NumPy programs under tracejit and other compilers, and check their results.
 
-Exits with status 1 if tracejit fails a program, gets it wrong or does not compile it.
+Exits with status 1 if tracejit fails a program, gets it wrong or does not compile a workload.
 """
 
 import argparse
@@ -27,8 +27,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(str(error))
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
-    engines = options.engines or (["tracejit"] if options.quick else installed_engines())
-    settings = Settings(options.scale, options.repeats, options.timeout, options.quick)
+    if options.startup and options.engines not in (None, ["tracejit"]):
+        parser.error("--startup measures tracejit only")
+    for program in programs:
+        if program.missing:
+            print(f"Skipping {program.name}, which needs {program.missing}", file=sys.stderr)
+    programs = [program for program in programs if not program.missing]
+    is_alone = options.quick or options.startup or all(each.is_application for each in programs)
+    engines = options.engines or (["tracejit"] if is_alone else installed_engines())
+    repeats = options.repeats or (3 if options.startup else Settings.repeats)
+    modes = options.quick, options.startup, options.cpu_time
+    settings = Settings(options.scale, repeats, options.timeout, *modes)
     machine = describe_machine(engines)
 
     rows = _run_all(programs, engines, settings)
@@ -74,7 +83,8 @@ def _parser() -> argparse.ArgumentParser:
         "--engines",
         type=_engine_list,
         metavar="A,B",
-        help=f"from {', '.join(ENGINES)}, or any module:decorator (default: all installed)",
+        help=f"from {', '.join(ENGINES)}, or any module:decorator "
+        "(default: all installed, but only tracejit for applications)",
     )
     parser.add_argument(
         "--scale",
@@ -85,8 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--repeats",
         type=_positive_integer,
-        default=Settings.repeats,
-        help="timed calls behind each median (default: %(default)s)",
+        help=f"timed calls behind each median (default: {Settings.repeats}, or 3 with --startup)",
     )
     parser.add_argument(
         "--timeout",
@@ -101,6 +110,16 @@ def _parser() -> argparse.ArgumentParser:
         "--quick",
         action="store_true",
         help="tracejit only, a line per program, with no memory or warm-cache runs",
+    )
+    parser.add_argument(
+        "--startup",
+        action="store_true",
+        help="tracejit only: first calls, time to compile and to load, and the settled speed-up",
+    )
+    parser.add_argument(
+        "--cpu-time",
+        action="store_true",
+        help="count CPU time, which is steadier on a busy machine but adds up all threads",
     )
     return parser
 

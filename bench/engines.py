@@ -1,6 +1,7 @@
 """Hand a program to each compiler, with no adaptation that is specific to the program.
 
-Each adapter does its imports before it returns, which keeps them off the clock.
+Each adapter does its imports before it returns, which keeps them off the clock. The exception is
+tracejit on an application, which is timed as its user would meet it.
 """
 
 import importlib
@@ -43,6 +44,11 @@ def adapt(program: Program, configuration: str) -> Function:
 
 
 def _with_tracejit(program: Program) -> Function:
+    import tracejit
+
+    if program.is_application:
+        return tracejit.jit(program.load().run)
+
     import numba  # noqa: F401 (tracejit would import these during the first call)
 
     import tracejit.runtime.program

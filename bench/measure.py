@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from bench import memory
 from bench.engines import Function, adapt
 from bench.outcome import first_difference, observe, outcome_of
-from bench.records import Job, Measurement
+from bench.records import Job, Measurement, Work
 
 #: Calls shorter than this are timed in batches, so that the clock's own cost is lost.
 BATCH_SECONDS = 1e-3
@@ -19,9 +20,13 @@ Inputs = Callable[[], tuple[Any, ...]]
 
 
 def measure(job: Job) -> Measurement:
+    if job.settings.cpu_time:
+        time.perf_counter = time.process_time  # tracejit's statistics then use it too.
     plain = job.program.load()
-    inputs = functools.partial(plain.inputs, job.settings.scale)
+    plain_inputs = inputs = functools.partial(plain.inputs, job.settings.scale)
     function = adapt(job.program, job.configuration)
+    if job.program.is_application:  # Its arguments may be instances of the engine's own classes.
+        inputs = functools.partial(sys.modules[plain.__name__].inputs, job.settings.scale)
     is_tracejit = job.configuration == "tracejit"
 
     # The engine goes first, so that NumPy has warmed nothing up for it.
@@ -30,7 +35,8 @@ def measure(job: Job) -> Measurement:
     result = function(*arguments)
     found = Measurement(job.configuration, first_call_seconds=time.perf_counter() - start)
 
-    expected = observe(plain.run, inputs())
+    found.first_work = _work() if is_tracejit else None
+    expected = observe(plain.run, plain_inputs())
     check = functools.partial(first_difference, expected, exact_types=is_tracejit)
     problem = check(outcome_of(result, arguments))
     del result, arguments
@@ -44,35 +50,48 @@ def measure(job: Job) -> Measurement:
 
     eager_calls_before = function.stats().eager_calls if is_tracejit else 0
     found.numpy_seconds, found.seconds = _time_side_by_side(
-        plain.run, function, inputs, job.settings.repeats
+        (plain.run, plain_inputs), (function, inputs), job.settings.repeats
     )
     # State that an engine carries from call to call must not spoil later results.
     if problem := check(observe(function, inputs())):
         return Measurement(job.configuration, "wrong", f"after repeated calls, {problem}")
     if is_tracejit:
         stats = function.stats()
-        found.compiled = stats.eager_calls == eager_calls_before and stats.kernels > 0
-        found.compile_seconds = stats.compile_seconds
-    if not job.settings.quick:
-        found.numpy_peak_bytes = memory.peak_bytes(plain.run, inputs())
+        if not job.program.is_application:
+            found.compiled = stats.eager_calls == eager_calls_before and stats.kernels > 0
+        found.compile_seconds, found.later_work = stats.compile_seconds, _work(found.first_work)
+    if not (job.settings.quick or job.settings.startup):
+        found.numpy_peak_bytes = memory.peak_bytes(plain.run, plain_inputs())
         found.peak_bytes = memory.peak_bytes(function, inputs())
     return found
 
 
+def _work(earlier: Work | None = None) -> Work:
+    """The work since `earlier`, of the whole process: loops may be compiled on their own."""
+    import tracejit
+
+    stats, earlier = tracejit.stats(), earlier or Work(0.0, 0, 0)
+    return Work(
+        stats.compile_seconds - earlier.seconds,
+        stats.traces - earlier.traces,
+        stats.kernels - stats.disk_hits - earlier.kernels,
+    )
+
+
 def _time_side_by_side(
-    plain: Function, function: Function, inputs: Inputs, repeats: int
+    plain: tuple[Function, Inputs], engine: tuple[Function, Inputs], repeats: int
 ) -> tuple[float, float]:
     """Return the median seconds per call of each. They take turns, so noise hits both."""
     batch = 1
-    estimate = _seconds_per_call(plain, inputs, batch)
+    estimate = _seconds_per_call(*plain, batch)
     if estimate < BATCH_SECONDS:
         # A lone short call runs on cold caches, which overstates its time.
-        estimate = _seconds_per_call(plain, inputs, 10)
+        estimate = _seconds_per_call(*plain, 10)
         batch = max(1, min(LARGEST_BATCH, round(BATCH_SECONDS / estimate)))
     plain_times, engine_times = [], []
     for _ in range(repeats):
-        plain_times.append(_seconds_per_call(plain, inputs, batch))
-        engine_times.append(_seconds_per_call(function, inputs, batch))
+        plain_times.append(_seconds_per_call(*plain, batch))
+        engine_times.append(_seconds_per_call(*engine, batch))
     return statistics.median(plain_times), statistics.median(engine_times)
 
 

@@ -1,5 +1,8 @@
 """Compare all that a call produced, its return value and its arguments, with NumPy's."""
 
+import collections
+import random
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -45,10 +48,16 @@ def first_difference(expected: Outcome, actual: Outcome, *, exact_types: bool) -
 def _leaves(value: Any, where: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, np.random.Generator):
         yield f"{where}.state", repr(value.bit_generator.state)
+    elif isinstance(value, random.Random):
+        yield f"{where}.state", value.getstate()
+    elif parts := _parts_of_table(value):
+        yield f"{where}.class", type(value).__name__
+        for name, item in parts.items():
+            yield from _leaves(item, f"{where}.{name}")
     elif isinstance(value, dict):
         for key, item in value.items():
             yield from _leaves(item, f"{where}[{key!r}]")
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, list | tuple | collections.deque):
         for index, item in enumerate(value):
             yield from _leaves(item, f"{where}[{index}]")
     elif callable(value):
@@ -56,8 +65,29 @@ def _leaves(value: Any, where: str) -> Iterator[tuple[str, Any]]:
     elif hasattr(value, "__dict__") and not hasattr(value, "__array__"):
         for name, item in vars(value).items():
             yield from _leaves(item, f"{where}.{name}")
+    elif slots := getattr(type(value), "__slots__", ()):
+        for name in slots:
+            yield from _leaves(getattr(value, name), f"{where}.{name}")
     else:
         yield where, value
+
+
+def _parts_of_table(value: Any) -> dict[str, Any]:
+    """The plain arrays and labels that make up a structured, masked or labelled array."""
+    pandas, xarray = sys.modules.get("pandas"), sys.modules.get("xarray")
+    if isinstance(value, np.ma.MaskedArray):
+        return {"mask": np.ma.getmaskarray(value), "data": value.compressed()}
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return {name: value[name] for name in value.dtype.names}
+    if pandas and isinstance(value, pandas.DataFrame):
+        return {"columns": dict(value.items())}
+    if pandas and isinstance(value, pandas.Series):
+        labels = {"name": value.name, "dtype": str(value.dtype), "index": value.index.to_numpy()}
+        return labels | {"values": value.to_numpy()}
+    if xarray and isinstance(value, xarray.DataArray):
+        coords = {name: each.values for name, each in value.coords.items()}
+        return {"dims": value.dims, "coords": coords, "attrs": value.attrs, "values": value.values}
+    return {}
 
 
 def _is_single_precision(leaf: Any) -> bool:

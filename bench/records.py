@@ -15,6 +15,10 @@ class Settings:
     timeout: float = 120.0
     #: Skip the memory and warm-cache runs.
     quick: bool = False
+    #: Skip the memory runs, and report what tracing, compiling and loading cost.
+    startup: bool = False
+    #: Count the process's CPU time, on all its threads, in place of the time that passes.
+    cpu_time: bool = False
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,19 @@ class Job:
     configuration: str
     settings: Settings
     first_call_only: bool = False
+
+
+@dataclass(frozen=True)
+class Work:
+    """What tracejit did during some calls. The counts leave out what came from the disk cache."""
+
+    seconds: float
+    traces: int
+    kernels: int
+
+    @property
+    def is_new(self) -> bool:
+        return bool(self.traces or self.kernels)
 
 
 @dataclass
@@ -42,6 +59,10 @@ class Measurement:
     #: compiling, which a small program puts off until its second call.
     compiled: bool | None = None
     compile_seconds: float | None = None
+    #: Its work in the first call, in all later ones, and in the first call of a second process.
+    first_work: Work | None = None
+    later_work: Work | None = None
+    warm_work: Work | None = None
 
     @property
     def speedup(self) -> float | None:

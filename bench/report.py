@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from bench import startup
 from bench.formatting import duration, heading, ratio, size, table
 from bench.programs import Program
 from bench.records import Measurement, Row, Settings
@@ -35,16 +36,19 @@ def text_report(
 ) -> str:
     blocks = []
     for suite, members in _by_suite(rows).items():
-        for title, labels, lines in _tables(members, quick=settings.quick):
+        for title, labels, lines in _tables(members, settings):
             blocks.append(heading(f"{suite}: {title}", markdown=markdown))
             blocks.append(table(lines, labels=labels, markdown=markdown))
     if problems := list(tracejit_problems(rows)):
         blocks.append(heading("tracejit's problems", markdown=markdown))
         blocks.append("\n".join(f"- {problem}" for problem in problems))
-    facts = machine | {"Method": f"scale {settings.scale:g}, median of {settings.repeats}"}
+    clock = ", in CPU time" if settings.cpu_time else ""
+    facts = machine | {"Method": f"scale {settings.scale:g}, median of {settings.repeats}{clock}"}
     blocks.append("\n".join(f"- {name}: {fact}" for name, fact in facts.items()))
-    if not settings.quick:
+    if not (settings.quick or settings.startup):
         blocks.append(LEGEND)
+    if _shows_startup(rows, settings):
+        blocks.append(startup.LEGEND)
     return "\n\n".join(blocks)
 
 
@@ -80,7 +84,7 @@ def tracejit_problems(rows: Sequence[Row]) -> Iterator[str]:
             continue
         if found.status != "ok":
             yield f"{row.program.name}: {found.status}: {found.detail}"
-        elif not found.compiled:
+        elif found.compiled is False:
             yield f"{row.program.name}: did not run compiled"
 
 
@@ -91,10 +95,20 @@ def _by_suite(rows: Sequence[Row]) -> dict[str, list[Row]]:
     return suites
 
 
-def _tables(rows: Sequence[Row], *, quick: bool) -> Iterator[tuple[str, int, list[Line]]]:
+def _shows_startup(rows: Sequence[Row], settings: Settings) -> bool:
+    is_wanted = settings.startup or any(row.program.is_application for row in rows)
+    return is_wanted and all("tracejit" in row.engines for row in rows)
+
+
+def _tables(rows: Sequence[Row], settings: Settings) -> Iterator[tuple[str, int, list[Line]]]:
     """Yield each table's title, its number of label columns and its lines."""
+    if _shows_startup(rows, settings):
+        yield "start-up by program", 2, startup.by_program(rows)
+        yield "start-up by family", 1, startup.by_family(rows)
+    if settings.startup:
+        return
     families = summarise(rows).items()
-    if not quick:
+    if not settings.quick:
         yield "speed-up by program", 2, [_speed(row) for row in rows]
         yield "first call by program", 1, [_first_call(row) for row in rows]
         yield "peak memory by program", 1, [_memory(row) for row in rows]

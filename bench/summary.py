@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from bench.programs import FAMILIES, MAIN_FAMILIES
+from bench.programs import FAMILIES, SIDE_FAMILIES
 from bench.records import Measurement, Row
 
 #: Resident memory moves by whole pages and huge pages, so smaller peaks are noise.
@@ -40,7 +40,7 @@ def best_peer_speedup(row: Row) -> float | None:
 def summarise(rows: Sequence[Row]) -> dict[str, Summary]:
     """Return a summary of each family, and an `overall` one of the main families."""
     groups = {family: [row for row in rows if row.program.family == family] for family in FAMILIES}
-    groups["overall"] = [row for row in rows if row.program.family in MAIN_FAMILIES]
+    groups["overall"] = [row for row in rows if row.program.family not in SIDE_FAMILIES]
     return {label: _summarise_group(group) for label, group in groups.items() if group}
 
 

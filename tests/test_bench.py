@@ -12,7 +12,7 @@ import pytest
 from bench import memory, report
 from bench.__main__ import main
 from bench.outcome import first_difference, outcome_of
-from bench.programs import Program, select
+from bench.programs import Program, applications, select
 from bench.records import Measurement, Row, Settings
 from bench.runner import run_engine
 from bench.summary import summarise
@@ -130,6 +130,22 @@ def test_bad_option_is_named(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
+def test_startup_columns_of_an_application(tmp_path, capsys):
+    saved = tmp_path / "figures.json"
+    assert main(["discounted_returns", "--startup", "--scale", "0.5", "--json", str(saved)]) == 0
+    assert "applications: start-up by family" in capsys.readouterr().out
+    [program] = json.loads(saved.read_text())["programs"]
+    found = program["engines"]["tracejit"]
+    assert found["status"] == "ok" and found["first_work"]["traces"] > 0
+    assert found["warm_work"]["kernels"] == 0
+
+
+def test_an_application_names_the_package_that_it_lacks(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    missing = {program.name: program.missing for program in applications()}
+    assert (missing["frame_columns"], missing["pair_counts"]) == ("pandas", None)
+
+
 def test_families_stay_within_the_suite_and_names_do_not():
     chosen = select(["stencil", "page_rank"], "workloads")
     assert {(each.suite, each.family) for each in chosen} == {
@@ -151,6 +167,8 @@ def test_families_stay_within_the_suite_and_names_do_not():
         ((1, 2), (1,)),
         ({"order": ["a", "b"]}, {"order": ["b", "a"]}),
         (types.SimpleNamespace(weight=1.0), types.SimpleNamespace(weight=2.0)),
+        (np.ma.array([1.0, 2.0], mask=[0, 1]), np.ma.array([1.0, 2.0], mask=[0, 0])),
+        (np.ones(2, "f8,i4"), np.zeros(2, "f8,i4")),
         (np.random.default_rng(0), np.random.default_rng(1)),
     ],
 )

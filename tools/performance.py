@@ -86,6 +86,18 @@ def program_table(programs: list[Program]) -> str:
     return table(header, map(row, programs), labels=2)
 
 
+def application_table(programs: list[Program]) -> str:
+    def row(program: Program) -> list[str]:
+        own = program["engines"]["tracejit"]
+        seconds = [own[f"{key}_seconds"] for key in ("numpy", "first_call", "warm_first_call")]
+        seconds += [own[key]["seconds"] for key in ("first_work", "warm_work")]
+        figures = [f"{1e3 * each:.0f}" for each in seconds]
+        return [f"`{program['name']}`", program["family"], times(own["speedup"]), *figures]
+
+    header = ["Program", "Family", "Settled", "Plain, ms", "Cold", "Warm", "Compile", "Load"]
+    return table(header, map(row, programs), labels=2)
+
+
 def scale_table(scales: dict[float, dict[str, Program]]) -> str:
     def row(name: str) -> list[str]:
         small, usual, large = (
@@ -142,9 +154,11 @@ def main() -> None:
     rows = ([name, *map(times, values)] for name, values in results.items())
     sections = {
         "families": table(["Family", "tracejit", "Best peer"], rows, labels=1),
-        "programs": program_table([p for p in programs if p["suite"] != "unseen"]),
+        "programs": program_table([p for p in programs if p["suite"] == "workloads"]),
         "unseen": program_table([p for p in programs if p["suite"] == "unseen"]),
     }
+    if whole := [p for p in programs if p["suite"] == "applications"]:
+        sections["applications"] = application_table(whole)
     if scales.keys() >= {0.01, 10}:
         sections["scales"] = scale_table(scales)
     page = (DOCS / "performance.md").read_text()
