@@ -183,3 +183,12 @@ MAX_GATHERED = 16
 MAX_DUPLICATED = 64
 #: Bytes up to which a temporary array is kept on the stack.
 MAX_ON_STACK = 2048
+#: Instructions from which a task is compiled apart from its kernel, and so on another core.
+MIN_COMPILED_APART = 100
+#: Pairs of inputs past which a loop tests them for overlap, so that code does not grow as they do.
+MAX_OVERLAP_TESTS = 32
+#: Exits that must export a scalar, and scalars that so many must export, for each to be saved once
+#: where it is computed. So many do not fit in registers anyway.
+MANY_EXITS, MANY_EXPORTS = 16, 16
+#: Bytes from which an array of zeros comes from the system, which clears a page at its first use.
+MIN_LAZY_ZEROS = 128 << 10

@@ -37,14 +37,14 @@ def test_code_is_freed_once_unused_and_not_before(monkeypatch):
 
 
 def test_numba_is_the_code_generator():
-    assert compiler._emitter() is not compiler._emit_with_llvmlite
+    assert compiler.load_numba() is not compiler._llvmlite_generator
 
 
 def test_llvmlite_serves_where_numba_differs(monkeypatch):
     monkeypatch.delattr("numba.core.codegen.AOTCPUCodegen")
-    emit = compiler._emitter.__wrapped__()
-    assert emit is compiler._emit_with_llvmlite
-    monkeypatch.setattr(compiler, "_emitter", lambda: emit)
+    make = compiler.load_numba.__wrapped__()
+    assert make is compiler._llvmlite_generator
+    monkeypatch.setattr(compiler, "load_numba", lambda: make)
     assert compiled(scaling(77.5))(2) == 155
 
 

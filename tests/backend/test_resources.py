@@ -109,7 +109,7 @@ check(wave, X, cache={is_cached})
 def test_llvmlite_serves_if_numba_does_not_fit(monkeypatch, caplog):
     monkeypatch.setattr(resources, "has_room", lambda size, **_: size < compiler._NUMBA_BYTES)
     with caplog.at_level(logging.INFO, "tracejit"):
-        assert compiler._emitter.__wrapped__() is compiler._emit_with_llvmlite
+        assert compiler.load_numba.__wrapped__() is compiler._llvmlite_generator
     assert "importing Numba needs" in caplog.text
 
 

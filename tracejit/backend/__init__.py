@@ -14,6 +14,7 @@ The rest serves them:
     abi/         the private binary interfaces of NumPy
     samplers     tests that native random draws give the numbers that the generators' methods do
     array_test   a guard's test of an array, as one native call
+    workers      the threads that compile, and `unlocked` the calls of LLVM that they make at once
     binding      imports llvmlite
     resources    checks beforehand that LLVM will get the memory that it needs
     threads      the default number of threads

@@ -7,11 +7,14 @@ conveniences; appending strings is several times quicker, and LLVM parses text a
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import re
 import struct
 from collections.abc import Iterator, Sequence
 
 FLOATS = {"half": 16, "float": 32, "double": 64}
 _PACKING = {"half": "<e", "float": "<f"}
+_GLOBAL = re.compile(r'@"?([^"(, ]+)')
 
 
 def bits_of(elem: str) -> int:
@@ -137,12 +140,49 @@ class Module:
         self.fastmath = False
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
+        #: The functions that are compiled apart from their callers.
+        self._apart: list[Function] = []
 
     def function(
         self, name: str, returns: str, parameters: Sequence[str], *, public: bool = False
     ) -> Function:
         self.functions[name] = fn = Function(self, name, returns, parameters, public)
         return fn
+
+    def share(self, fn: Function, *, is_apart: bool) -> str:
+        """Rename a finished function after its code, so that equal ones become one. Returns that.
+
+        With `is_apart` it gets a unit of its own.
+        """
+        stem = fn.name
+        fn.name = f"{stem}.{hashlib.sha256(str(fn).encode()).hexdigest()[:24]}"
+        if self.functions.setdefault(fn.name, self.functions.pop(stem)) is fn and is_apart:
+            self._apart.append(fn)
+            fn.is_internal = False
+        return fn.name
+
+    def units(self) -> list[str]:
+        """The module as texts that can be compiled separately, and then linked together."""
+        if not self._apart:
+            return [str(self)]
+        public = [fn for fn in self.functions.values() if fn.public]
+        return [self._unit(public), *(self._unit([fn]) for fn in self._apart)]
+
+    def _unit(self, roots: list[Function]) -> str:
+        """These functions, and only what they need, so that the text is the same in any module."""
+        texts = {fn.name: str(fn) for fn in roots}
+        pending = list(texts.values())
+        while pending:
+            for name in dict.fromkeys(_GLOBAL.findall(pending.pop())):
+                if name in texts:
+                    continue
+                if (fn := self.functions.get(name)) is None:
+                    texts[name] = self.declarations[name]
+                elif fn.is_internal:
+                    pending.append(texts.setdefault(name, str(fn)))
+                else:
+                    texts[name] = f"declare {fn.signature} nounwind"
+        return "\n".join(texts.values())
 
     @property
     def externals(self) -> list[str]:
@@ -152,7 +192,7 @@ class Module:
     @property
     def size(self) -> int:
         """The number of instructions."""
-        return sum(len(fn._lines) for fn in self.functions.values())
+        return sum(fn.size for fn in self.functions.values())
 
     def __str__(self) -> str:
         parts = [*self.declarations.values(), *self.functions.values()]
@@ -168,6 +208,8 @@ class Function:
         self.module, self.name, self.returns, self.public = module, name, returns, public
         self.parameters = [Reg(self, f"%a{i}", t) for i, t in enumerate(parameters)]
         self.attributes = ["nounwind", '"min-legal-vector-width"="512"']
+        #: Whether only its own unit can name it.
+        self.is_internal = not public
         self.block = "start"
         #: Fast-math flags for the `+`, `-` and `*` being written, each after a space.
         self.fastmath_flags = ""
@@ -178,10 +220,16 @@ class Function:
         self._count = 0
         self._scratch: dict[int, Reg] = {}
 
+    @property
+    def signature(self) -> str:
+        return f'{self.returns} @"{self.name}"({", ".join(map(str, self.parameters))})'
+
+    @property
+    def size(self) -> int:
+        return len(self._lines)
+
     def __str__(self) -> str:
-        linkage = "" if self.public else "internal "
-        parameters = ", ".join(map(str, self.parameters))
-        head = f'define {linkage}{self.returns} @"{self.name}"({parameters})'
+        head = f"define {'internal ' * self.is_internal}{self.signature}"
         opening = [f"{head} {' '.join(self.attributes)} {{", "entry:", *self._entry]
         return "\n".join([*opening, "br label %start", *self._lines, "}"])
 

@@ -2,7 +2,7 @@
 
 Numba's ahead-of-time code generator is used, not its JIT one, which never frees a
 module. That interface is private, so it is probed, and llvmlite alone serves where it
-differs. Callers hold `machine`'s lock.
+differs. Several threads may compile at once, for one caller that holds `machine`'s lock.
 """
 
 from __future__ import annotations
@@ -15,10 +15,12 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 
+from tracejit import forks
+from tracejit.backend import unlocked
 from tracejit.backend.binding import llvm
 from tracejit.backend.resources import MIB, require_executable_memory, require_room
 from tracejit.backend.target import Target, host
@@ -32,12 +34,29 @@ _BASE_BYTES, _BYTES_PER_CHARACTER = 32 * MIB, 128
 _NUMBA_BYTES = 32 * MIB + _BASE_BYTES
 
 
-def object_code(text: str) -> bytes:
-    """Compile for the host."""
+class _Generator(NamedTuple):
+    """All that one thread needs to compile modules, one after another."""
+
+    machine: unlocked.Machine
+    emit: Callable[[Any], bytes]
+
+
+_Factory = Callable[[], _Generator]
+#: The generators that no thread is using, by what made them.
+_idle: dict[_Factory, list[_Generator]] = {}
+_generators: list[_Generator] = []
+
+
+def object_code(text: str, is_support: bool = False) -> bytes:
+    """Compile for the host. The support library does not wait for Numba to be imported."""
     require_executable_memory()  # Otherwise the time would be wasted.
-    emit = _emitter()
-    with _parsed(text) as module:
-        return emit(module)
+    with _generator(_llvmlite_generator if is_support else load_numba()) as generator:
+        return _generate(generator, text)
+
+
+def room_for(text: str) -> int:
+    """The bytes that must be free to compile this."""
+    return _BASE_BYTES + _BYTES_PER_CHARACTER * len(text)
 
 
 @functools.cache
@@ -56,21 +75,33 @@ def fingerprint() -> str:
     return digest.hexdigest()
 
 
-def llvm_lock() -> Any:
-    """llvmlite's own lock, which the garbage collector takes too; None if it has moved."""
-    return getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None)
-
-
 def assembly(text: str, target: Target) -> str:
-    machine = _target_machine(target)
     with _parsed(text) as module:
+        machine = unlocked.Machine(_target_machine(target))
         _optimise(module, machine)
-        return str(machine.emit_assembly(module))
+        return machine.emit_assembly(module)
+
+
+def _generate(generator: _Generator, text: str) -> bytes:
+    with _parsed(text) as module:
+        _optimise(module, generator.machine)
+        return generator.emit(module)
+
+
+@contextlib.contextmanager
+def _generator(make: _Factory) -> Iterator[_Generator]:
+    idle = _idle.setdefault(make, [])
+    try:
+        generator = idle.pop()
+    except IndexError:
+        _generators.append(generator := make())
+    yield generator
+    idle.append(generator)
 
 
 @contextlib.contextmanager
 def _parsed(text: str) -> Iterator[Any]:
-    require_room(_BASE_BYTES + _BYTES_PER_CHARACTER * len(text), "LLVM")
+    require_room(room_for(text), "LLVM")
     # A context keeps every constant and type that it has seen, so each module has its own.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.verify()
@@ -90,65 +121,57 @@ def _machine_options(target: Target) -> dict[str, Any]:
 
 
 @functools.cache
+def initialise() -> None:
+    """Register the host with LLVM. That must come before a second thread compiles."""
+    require_room(_BASE_BYTES, "LLVM")
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()  # for inline assembly
+    host()
+
+
 def _target_machine(target: Target) -> Any:
+    initialise()
     if target.triple != host().triple:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(target.triple).create_target_machine(**_machine_options(target))
 
 
-def _optimise(module: Any, machine: Any) -> None:
+def _optimise(module: Any, machine: unlocked.Machine) -> None:
     """Run LLVM's O1 pipeline, without the vectorisers, which invent floating-point flags.
 
     A hand-picked list would be shorter, but llvmlite offers LICM, EarlyCSE and loop load
     elimination only inside the stock pipelines, and without the last a recurrence such as
     Gauss-Seidel runs at half Numba's speed. O2 and O3 take longer for code no faster.
     """
-    module.triple = machine.triple
-    module.data_layout = str(machine.target_data)
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
-    with llvm.create_pass_builder(machine, options) as builder:
-        passes = builder.getModulePassManager()
-        passes.run(module, builder)
-        _free(passes)
-
-
-def _free(passes: Any) -> None:
-    """llvmlite's `close` finds the wrong base class's `_dispose`, and leaks the pipeline."""
-    dispose = getattr(getattr(llvm.newpassmanagers, "NewPassManager", None), "_dispose", None)
-    if dispose:
-        dispose(passes)
-        passes.detach()
+    machine.optimise(module, options)
 
 
 @functools.cache
-def _emitter() -> Callable[[Any], bytes]:
-    require_room(_BASE_BYTES, "LLVM")
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    llvm.initialize_native_asmparser()  # for inline assembly
+def load_numba() -> _Factory:
+    """What makes the code generators for kernels. The first call is slow: it imports Numba."""
+    initialise()
     try:
-        emit = _numba_emitter()
-        with _parsed("define void @tj_probe() { ret void }") as module:
-            if b"tj_probe" not in emit(module):
+        make = _numba_factory()
+        with _generator(make) as generator:
+            if b"tj_probe" not in _generate(generator, "define void @tj_probe() { ret void }"):
                 raise RuntimeError("the object code lacks its function")
     except Exception as error:
         logger.info("Numba's code generator is not usable (%r); using llvmlite's.", error)
-        return _emit_with_llvmlite
-    return emit
+        return _llvmlite_generator
+    return make
 
 
-def _emit_with_llvmlite(module: Any) -> bytes:
-    machine = _target_machine(host())
-    _optimise(module, machine)
-    return bytes(machine.emit_object(module))
+def _llvmlite_generator() -> _Generator:
+    machine = unlocked.Machine(_target_machine(host()))
+    return _Generator(machine, machine.emit_object)
 
 
-def _numba_emitter() -> Callable[[Any], bytes]:
+def _numba_factory() -> _Factory:
     require_room(_NUMBA_BYTES, "importing Numba")
     from numba.core import codegen
 
@@ -157,9 +180,7 @@ def _numba_emitter() -> Callable[[Any], bytes]:
     class Library(numba.AOTCodeLibrary):  # type: ignore[misc]
         def compile(self, module: Any) -> bytes:
             # This stands in for `finalize`, which runs O3 with the vectorisers.
-            self._final_module = module
-            _optimise(module, self.codegen._tm)
-            self._finalize_final_module()
+            self._final_module, self._finalized = module, True
             return bytes(self.emit_native_object())
 
     class Codegen(numba.AOTCPUCodegen):  # type: ignore[misc]
@@ -168,5 +189,31 @@ def _numba_emitter() -> Callable[[Any], bytes]:
         def _customize_tm_options(self, options: dict[str, Any]) -> None:
             options.update(_machine_options(host()))
 
-    generator = Codegen("tracejit")
-    return lambda module: bytes(generator.create_library("kernel").compile(module))
+    def make() -> _Generator:
+        generator = Codegen("tracejit")
+        generator._tm = machine = unlocked.Machine(generator._tm)
+        return _Generator(machine, generator.create_library("kernel").compile)
+
+    return make
+
+
+def guard_forks() -> None:
+    """Make a fork wait until no other thread is inside LLVM, or the child would hang.
+
+    Only one thread may fork at a time, so `machine` registers its own lock after this.
+    """
+    held: list[Any] = []
+
+    def acquire() -> None:
+        if (lock := unlocked.llvm_lock()) is not None:  # No thread can now start on a module.
+            lock.acquire()
+            held.append(lock)
+        for generator in _generators:
+            generator.machine.busy.acquire()
+            held.append(generator.machine.busy)
+
+    def release() -> None:
+        while held:
+            held.pop().release()
+
+    forks.register_at_fork(before=acquire, after_in_parent=release, after_in_child=release)

@@ -53,13 +53,15 @@ _engines = _Engines()
 
 
 def link(
-    code: bytes, imports: Mapping[str, int], exports: Sequence[str]
+    objects: Sequence[bytes], imports: Mapping[str, int], exports: Sequence[str]
 ) -> tuple[LinkedCode, dict[str, int]]:
     """Return the owner of the memory, and the address of each export."""
-    resources.require_room(_LINKER_BYTES + 4 * len(code), "linking")
+    resources.require_room(_LINKER_BYTES + 4 * sum(map(len, objects)), "linking")
     resources.require_executable_memory()
     # The process supplies what LLVM calls of its own accord, such as memcpy and fmod.
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    for code in objects:
+        builder.add_object_img(code)
     for name, address in imports.items():
         builder.import_symbol(name, address)
     for name in exports:

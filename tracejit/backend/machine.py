@@ -10,13 +10,14 @@ import marshal
 import struct
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tracejit import forks
-from tracejit.backend import compiler, linker, native, symbols
+from tracejit.backend import compiler, linker, native, resources, symbols, threads, unlocked
 from tracejit.backend.builder import Module
 from tracejit.backend.target import Target, host, host_features, vector_bytes
+from tracejit.backend.workers import Job, Workers
 from tracejit.cache import installation, store
 
 __all__ = [
@@ -26,12 +27,15 @@ __all__ = [
     "find",
     "host_features",
     "load",
+    "load_all",
     "load_fixed",
     "python_function",
     "vector_bytes",
 ]
 
 _RECENT_MODULES = 256
+#: The most object code that is kept for units that may be wanted again.
+_RECENT_UNIT_BYTES = 16 * resources.MIB
 _METH_FASTCALL = 0x80
 #: A `PyMethodDef`: the name, the function, its flags and its docstring.
 _METHOD_DEFINITION = "PPiP"
@@ -40,18 +44,14 @@ _METHOD_DEFINITION = "PPiP"
 class _Object(NamedTuple):
     """Object code, with the names that it needs and those that it offers."""
 
-    code: bytes
+    #: One object file for each of the module's units.
+    files: list[bytes]
     externals: list[str]
     exports: list[str]
 
 
-def _compiled(module: Module, text: str) -> _Object:
-    code = compiler.object_code(text)
-    # The IR does not name the helpers that LLVM chose to call, such as half conversions.
-    helpers = [name for name in native.NAMES if name.encode() in code]
-    needed = {*module.externals, *helpers} - module.functions.keys()
-    exports = [name for name, fn in module.functions.items() if fn.public]
-    return _Object(code, sorted(needed), exports)
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _on_disk(key: str) -> str:
@@ -66,7 +66,7 @@ class Loaded(dict[str, int]):
         self._support = {name: _load_support(name, cache) for name in needed & native.NAMES}
         imports = {name: part[name] for name, part in self._support.items()}
         imports |= {name: symbols.address(name) for name in needed - native.NAMES}
-        self._memory, addresses = linker.link(unit.code, imports, unit.exports)
+        self._memory, addresses = linker.link(unit.files, imports, unit.exports)
         super().__init__(addresses)
         #: The key finds this code again, in any process. The externals are the symbols it needs.
         self.key, self.externals = key, unit.externals
@@ -89,6 +89,8 @@ _in_use: weakref.WeakValueDictionary[str, Loaded] = weakref.WeakValueDictionary(
 _recent: collections.OrderedDict[str, Loaded] = collections.OrderedDict()
 #: The support library's parts, by symbol. They are never unloaded: workers may be running them.
 _support: dict[str, Loaded] = {}
+#: Object code by the digest of its unit's text, the latest last. Kernels share their equal tasks.
+_recent_units: collections.OrderedDict[str, bytes] = collections.OrderedDict()
 
 
 def load(module: Module, *, cache: bool = False) -> Loaded:
@@ -96,19 +98,105 @@ def load(module: Module, *, cache: bool = False) -> Loaded:
 
     Raises `symbols.UnknownSymbolError` if it names something that does not exist.
     """
-    text = str(module)
-    return _load(hashlib.sha256(text.encode()).hexdigest(), lambda: _compiled(module, text), cache)
+    return load_all([module], cache=cache)[0]
+
+
+def load_all(
+    modules: Sequence[Module],
+    *,
+    cache: bool = False,
+    cores: int | None = None,
+    between_units: Callable[[], None] = lambda: None,
+) -> list[Loaded]:
+    """`load` each module, compiling on so many cores. `between_units` may raise to give up."""
+    keys = [_digest(str(module)) for module in modules]
+    with _lock:
+        found = {key: loaded for key in keys if (loaded := find(key, cache))}
+        missing = {key: x for key, x in zip(keys, modules, strict=True) if key not in found}
+        if missing:
+            support = _missing_support(missing.values(), cache)
+            objects = _compile(support, missing, cores or threads.default_count(), between_units)
+            for key, unit in objects.items():
+                found[key] = _keep(Loaded(key, unit, False, cache), cache)
+        return [found[key] for key in keys]
 
 
 def load_fixed(name: str, build: Callable[[], Module], cache: bool) -> Loaded:
     """Load a module that depends on nothing but tracejit itself, and is built only if need be."""
-    key = f"{name} {installation.FINGERPRINT}"
-    return _load(key, lambda: _compiled(module := build(), str(module)), cache)
-
-
-def _load(key: str, compile_it: Callable[[], _Object], cache: bool) -> Loaded:
+    key = _fixed_key(name)
     with _lock:
-        return find(key, cache) or _keep(Loaded(key, compile_it(), False, cache), cache)
+        return find(key, cache) or _keep(
+            Loaded(key, _compile({key: build()}, {})[key], False, cache), cache
+        )
+
+
+def _fixed_key(name: str) -> str:
+    return f"{name} {installation.FINGERPRINT}"
+
+
+def _missing_support(modules: Iterable[Module], cache: bool) -> dict[str, Module]:
+    """The parts of the support library that these need and nobody has compiled, callees first."""
+    missing: dict[str, Module] = {}
+
+    def visit(module: Module) -> None:
+        for name in module.externals:
+            if name in native.NAMES and name not in _support:
+                key = _fixed_key(native.prepare(name))
+                if key not in missing and not find(key, cache):
+                    visit(part := native.module_defining(name))
+                    missing[key] = part
+
+    for module in modules:
+        visit(module)
+    return missing
+
+
+def _compile(
+    support: Mapping[str, Module],
+    kernels: Mapping[str, Module],
+    cores: int = 1,
+    between_units: Callable[[], None] = lambda: None,
+) -> dict[str, _Object]:
+    """Compile the units that are new. Other threads start on the support while Numba loads."""
+    modules = {**support, **kernels}
+    units = {key: {_digest(x): x for x in module.units()} for key, module in modules.items()}
+    names = [name for each in units.values() for name in each]
+    code = {name: _recent_units[name] for name in names if name in _recent_units}
+
+    def jobs(keys: Iterable[str], is_support: bool) -> dict[str, Job]:
+        new = (item for key in keys for item in units[key].items() if item[0] not in code)
+        return {
+            name: functools.partial(compiler.object_code, text, is_support)
+            for name, text in sorted(new, key=lambda item: -len(item[1]))  # The longest first.
+        }
+
+    compiler.initialise()
+    room = max(compiler.room_for(text) for each in units.values() for text in each.values())
+    with Workers(cores if unlocked.may_wait_for_llvm() else 1, room) as workers:
+        workers.add(jobs(support, True), is_caller_busy=bool(kernels))
+        if kernels:
+            compiler.load_numba()
+            workers.add(jobs(kernels, False))
+        code |= workers.finish(between_units)
+    _remember(code)
+    return {key: _object(x, [code[name] for name in units[key]]) for key, x in modules.items()}
+
+
+def _remember(code: Mapping[str, bytes]) -> None:
+    for name in code:
+        _recent_units[name] = code[name]
+        _recent_units.move_to_end(name)
+    excess = sum(map(len, _recent_units.values())) - _RECENT_UNIT_BYTES
+    while excess > 0:
+        excess -= len(_recent_units.popitem(last=False)[1])
+
+
+def _object(module: Module, files: list[bytes]) -> _Object:
+    # The IR does not name the helpers that LLVM chose to call, such as half conversions.
+    helpers = [name for name in native.NAMES if any(name.encode() in code for code in files)]
+    needed = {*module.externals, *helpers} - module.functions.keys()
+    exports = [name for name, fn in module.functions.items() if fn.public]
+    return _Object(files, sorted(needed), exports)
 
 
 def find(key: str, cache: bool) -> Loaded | None:
@@ -175,13 +263,8 @@ def python_function(loaded: Loaded, name: str, self_object: object) -> Callable[
     return function
 
 
-def _guard_forks() -> None:
-    """Make a fork wait until no other thread is inside LLVM, or the child would hang."""
-    for lock in compiler.llvm_lock(), _lock:
-        if lock is not None:
-            forks.register_at_fork(
-                before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-            )
-
-
-_guard_forks()
+# A fork waits until no other thread compiles. The hook that is registered last runs first.
+compiler.guard_forks()
+forks.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)

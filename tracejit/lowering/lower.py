@@ -31,8 +31,8 @@ class Lowered:
     #: The schedule that `body` follows, for `explain`.
     schedule: Schedule
     buffers: Buffers
-    #: The pairs of inputs that the code assumes do not overlap.
-    apart: list[tuple[Value, Value]]
+    #: The inputs that are written, each of which the code assumes to overlap no other input.
+    apart: list[Value]
     #: For an output, the earlier values that may be the same view object.
     view_candidates: Mapping[Value, list[Value]]
     #: The views that a region passes on, each with the loop that makes it anew.
@@ -57,12 +57,7 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False, cores: 
     arrays = [value for value in inputs if is_array(value)]
     targets = [node.array for node in walk(kernel.body) if node.op.writes]
     written = {origin for target in targets for origin in aliases.origins(target)}
-    apart = [
-        (left, right)
-        for k, left in enumerate(arrays)
-        for right in arrays[:k]
-        if not inputs_overlap and (left in written or right in written)
-    ]
+    apart = [] if inputs_overlap else [array for array in arrays if array in written]
     return Lowered(
         inputs,
         kernel.results,

@@ -6,7 +6,7 @@ import functools
 import itertools
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit import float_errors
@@ -31,7 +31,7 @@ from tracejit.runtime.driver import evaluated, holds_signals, watcher
 from tracejit.runtime.driver_frames import module_scope
 from tracejit.runtime.exports import read_exports
 from tracejit.runtime.options import Options
-from tracejit.runtime.signal_relay import SignalRelay
+from tracejit.runtime.signal_relay import SignalRelay, unwind_if_interrupted
 
 logger = logging.getLogger("tracejit")
 
@@ -80,11 +80,31 @@ class Kernel:
 
     def load(self) -> Callable[..., Any]:
         """Compile the kernel, or find it in a cache, and return it as a builtin function."""
-        cache, loaded = self._options.cache, None
+        return self.load_all([self])[0]
+
+    @staticmethod
+    def load_all(kernels: Sequence[Kernel]) -> list[Callable[..., Any]]:
+        """`load` kernels that have the same options. Those that are new are compiled together."""
+        found = {kernel: kernel._find() for kernel in kernels}
+        if missing := [kernel for kernel in kernels if found[kernel] is None]:
+            options = missing[0]._options
+            made = machine.load_all(
+                [kernel.module for kernel in missing],
+                cache=options.cache,
+                cores=min(options.threads or threads.MAX_THREADS, threads.default_count()),
+                between_units=unwind_if_interrupted,
+            )
+            for kernel, loaded in zip(missing, made, strict=True):
+                found[kernel], kernel._exits = loaded, kernel._make()[1].exits
+        return [kernel._function(loaded) for kernel, loaded in found.items() if loaded]
+
+    def _find(self) -> machine.Loaded | None:
+        """The machine code that a stored kernel names, if it is still to be had."""
         if self._key and all(loop_symbol(*loop) == name for name, loop in self._loops.items()):
-            loaded = machine.find(self._key, cache)
-        if loaded is None:
-            loaded, self._exits = machine.load(self.module, cache=cache), self._make()[1].exits
+            return machine.find(self._key, self._options.cache)
+        return None
+
+    def _function(self, loaded: machine.Loaded) -> Callable[..., Any]:
         self._key, self.from_disk = loaded.key, loaded.from_disk
         self._loops = {name: LOOPS[name] for name in loaded.externals if name in LOOPS}
         watchers = (watcher(self.node, poll) for poll in polls_in(self.node))

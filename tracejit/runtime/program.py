@@ -14,7 +14,7 @@ from tracejit.ops.recorder import LimitReached
 from tracejit.passes.gain import losing_loop
 from tracejit.passes.pipeline import optimise
 from tracejit.reasons import Note, Reason
-from tracejit.runtime import policy, signal_relay
+from tracejit.runtime import policy
 from tracejit.runtime.budget import Budget
 from tracejit.runtime.kernels import Kernel
 from tracejit.runtime.options import Options
@@ -83,8 +83,5 @@ class Program:
 
     def load(self) -> dict[str, Callable[..., Any]]:
         """Compile the kernels, and return them by the names that the driver uses."""
-        loaded = {}
-        for kernel in self.kernels:
-            signal_relay.unwind_if_interrupted()
-            loaded[kernel.node.name] = kernel.load()
-        return loaded
+        names = (kernel.node.name for kernel in self.kernels)
+        return dict(zip(names, Kernel.load_all(self.kernels), strict=True))

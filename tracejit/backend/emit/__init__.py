@@ -16,6 +16,7 @@ The layers hand the details to:
     loads, stores, addressing   memory accesses, scalar or vector
     accumulators                reductions
     allocation                  memory for arrays
+    overlap                     the test that inputs lie apart
     python_api                  boxing, unboxing and the GIL
     appends                     appends to Python lists
     view_ids                    which view object an array stands for

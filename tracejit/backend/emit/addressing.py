@@ -41,8 +41,12 @@ class Addressing:
 
     def _tags(self, array: Value) -> str:
         number = self.scope.kernel.buffers.alias_class(array)
+        if number is None:
+            return ""
+        # Each function counts from 0, so that equal loops over other arrays have equal code.
+        number = self.scope.tag_numbers.setdefault(number, len(self.scope.tag_numbers))
         kind = f'!{{!"array {number}", !{{!"arrays"}}}}'
-        return "" if number is None else f", !tbaa !{{{kind}, {kind}, i64 0}}"
+        return f", !tbaa !{{{kind}, {kind}, i64 0}}"
 
     def _stride(self, offset: Index) -> Index | None:
         """How the offset changes from lane to lane, if that is regular."""

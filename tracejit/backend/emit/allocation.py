@@ -56,8 +56,13 @@ class Allocator:
                 is_whole = fn.const("i1", 1)
             owner = fn.load(slot, "ptr")
             return Handle(owner, python_api.field(owner, layouts.ARRAY_DATA), is_whole)
-        self._scratch(array, slot, capacity)
-        return Handle(block := fn.load(slot, "ptr"), block, fn.const("i1", 1))
+        if repeated:
+            self._reused_scratch(array, slot, capacity)
+            block = fn.load(slot, "ptr")
+        else:
+            fn.store(block := fn.call("tj_allocate", "ptr", self._bytes(array) + 1), slot)
+            self._fail_if(is_null(block))
+        return Handle(block, block, fn.const("i1", 1))
 
     def _free_slot(self, array: Value, holders: list[Value]) -> tuple[Reg, Reg]:
         """Choose a slot whose memory none of the `holders` still names.
@@ -81,23 +86,21 @@ class Allocator:
     def _bytes(self, array: Value) -> Reg:
         """The array's size in bytes. If that overflows, a size that no allocation can satisfy."""
         fn, scope = self._fn, self._scope
-        total, rough = scope.i64(array.type.dtype.itemsize), fn.const("double", 1.0)
-        for size in array.type.shape:
+        kind = array.type
+        if interval(kind.size)[1] < 2**56:
+            return scope.index(kind.size * kind.dtype.itemsize)
+        if kind.ndim == 1:
+            return fn.intrinsic("smin", scope.index(kind.size), 2**58) * int(kind.dtype.itemsize)
+        total, rough = scope.i64(kind.dtype.itemsize), fn.const("double", 1.0)
+        for size in kind.shape:
             total = total * scope.index(size)
             rough = rough * fn.convert("sitofp", scope.index(size), "double")
-        if interval(array.type.size)[1] < 2**56:
-            return total
         return fn.select(fn.fcmp("olt", rough, 2.0**56), total, 2**62)
 
-    def _scratch(self, array: Value, slot: Reg, capacity: Reg) -> None:
+    def _reused_scratch(self, array: Value, slot: Reg, capacity: Reg) -> None:
         fn, wanted = self._fn, self._bytes(array)
         with fn.when(fn.icmp("sge", wanted, fn.load(capacity, "i64")), rare=True):
-            fn.call("tj_free", "void", fn.load(slot, "ptr"))
-            # An array that grows in a loop is given room to do so.
-            room = wanted + fn.intrinsic("umin", fn.load(capacity, "i64"), wanted >> 1) + 1
-            fn.store(block := fn.call("tj_allocate", "ptr", room), slot)
-            fn.store(room, capacity)
-            self._fail_if(is_null(block))
+            self._fail_if(is_null(fn.call("tj_grow", "ptr", slot, capacity, wanted)))
 
     def _has_shape(self, owner: Reg, array: Value) -> Reg:
         fn, sizes = self._fn, python_api.field(owner, layouts.ARRAY_DIMENSIONS)
@@ -138,16 +141,21 @@ class Allocator:
     def free(self, array: Value) -> None:
         if array in self._scope.kernel.buffers.escaping:
             self._gil.acquire()
-        self._release(array)
-
-    def _release(self, array: Value) -> None:
         for slot, capacity in self._slots.get(array, ()):
-            release = "Py_DecRef" if array in self._scope.kernel.buffers.escaping else "tj_free"
-            self._fn.call(release, "void", self._fn.load(slot, "ptr"))
+            self._release(array, self._fn.load(slot, "ptr"))
             self._fn.store(null(self._fn), slot)
             self._fn.store(self._scope.i64(0), capacity)
 
+    def _release(self, array: Value, block: Reg) -> None:
+        release = "Py_DecRef" if array in self._scope.kernel.buffers.escaping else "tj_free"
+        self._fn.call(release, "void", block)
+
     def free_all(self) -> None:
-        """Free everything. Only a kernel has ndarrays to free, and it holds the GIL by now."""
-        for array in self._slots:
-            self._release(array)
+        """Free everything. Only a kernel has ndarrays to free, and it holds the GIL by now.
+
+        Every way out of the function leads here. A volatile load keeps each slot in memory, where
+        a register would need a phi with an entry for each of those ways.
+        """
+        for array, slots in self._slots.items():
+            for slot, _ in slots:
+                self._release(array, self._fn.value(f"load volatile ptr, {slot}", "ptr"))

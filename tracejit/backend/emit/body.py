@@ -47,6 +47,7 @@ class Body(Scope):
         self.is_guarded = self._has_checked = False
         #: Set once Python-float arithmetic may have raised a flag that is not a warning.
         self.tainted = fn.variable(fn.const("i1", 0))
+        self.may_taint = False
         #: The work that is left until the next call of `tj_poll`.
         self.budget = fn.variable(self.i64(0))
         #: For each accumulator, the dtype and the lanes of each of its addends.
@@ -82,6 +83,7 @@ class Body(Scope):
             self.taint_if(self.fn.any(self.active(arithmetic.is_not_finite(result))))
 
     def taint_if(self, condition: Reg) -> None:
+        self.may_taint = True
         self.fn.store(self.fn.load(self.tainted, "i1") | condition, self.tainted)
 
     def emit_load(self, node: Node) -> None:

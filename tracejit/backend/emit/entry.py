@@ -19,6 +19,7 @@ from tracejit.backend.emit import python_api
 from tracejit.backend.emit.appends import PendingAppends
 from tracejit.backend.emit.body import INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.fingerprints import Fingerprint
+from tracejit.backend.emit.overlap import any_overlap
 from tracejit.backend.emit.python_api import is_null, null
 from tracejit.backend.emit.tasks import Threaded
 from tracejit.backend.native import modes, poll
@@ -181,15 +182,11 @@ class _KernelFunction(Threaded):
 
     def _check_overlap(self) -> None:
         """Hand the call to the second callback if inputs overlap, or if rounding is directed."""
-        fn, pairs = self.fn, self.kernel.apart
-        extents = {
-            array: self._extent(array) for array in dict.fromkeys(x for pair in pairs for x in pair)
-        }
-        overlaps = modes.is_directed(fn)
-        for left, right in pairs:
-            (low, high), (other_low, other_high) = extents[left], extents[right]
-            overlaps |= fn.icmp("ult", low, other_high) & fn.icmp("ult", other_low, high)
-        with fn.when(overlaps, rare=True):
+        fn, written = self.fn, self.kernel.apart
+        read = [x for x in self.kernel.inputs if is_array(x) and x not in written]
+        arrays = [*written, *read] if written and len(written) + len(read) > 1 else []
+        overlaps = any_overlap(fn, [self._extent(array) for array in arrays], len(written))
+        with fn.when(modes.is_directed(fn) | overlaps, rare=True):
             call = self._callback(1), *fn.parameters[1:], null(fn)
             fn.ret(fn.call("PyObject_Vectorcall", "ptr", *call))
 

@@ -86,6 +86,8 @@ class Scope:
         self.fn, self.kernel = fn, kernel
         self.values: dict[Value, Any] = {}
         self.lanes: Lanes | None = None
+        #: The number in this function's alias tags of each of the kernel's alias classes.
+        self.tag_numbers: dict[int, int] = {}
         self._indices: dict[Any, Reg] = {}
 
     @property

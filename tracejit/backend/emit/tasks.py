@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit import tuning
 from tracejit.backend.builder import Reg
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.control import Control
@@ -50,39 +51,56 @@ def _registers(value: Any) -> list[Reg]:
 class Threaded(Control):
     """Emits a threaded loop as a context of the values that it captures, and a call of the pool."""
 
+    #: How many tasks enclose the code being written.
+    nesting = 0
+
     def emit_tasks(self, node: Node) -> None:
         fn, captured = self.fn, _captured(node, self.values)
         registers = [_registers(self.values[value]) for value in captured]
-        context = fn.alloca("i64", count=sum(map(len, registers)) + _HEADER)
+        # Several values may be in one register, which is then passed once.
+        passed = list({str(reg): reg for group in registers for reg in group}.values())
+        context = fn.alloca("i64", count=len(passed) + _HEADER)
         for word in range(_HEADER):
             fn.store(self.i64(0), fn.offset(context, word, "i64"))
-        for k, register in enumerate((reg for group in registers for reg in group), _HEADER):
+        for k, register in enumerate(passed, _HEADER):
             fn.store(register, fn.offset(context, k, "i64"))
         poll = next((x for x in walk(node.body) if x.op is Op.POLL), None)
         if poll is not None:
             fn.store(self.lookout_for(poll, for_tasks=True), fn.offset(context, _LOOKOUT, "i64"))
-        task = fn.module.function(f"task{len(fn.module.functions)}", "i32", ["ptr", "i64"])
+        task = fn.module.function(f"task{self.nesting}", "i32", ["ptr", "i64"])
         task.attributes.append("noinline")
-        _Task(task, self.kernel, node.body, self.threads).write(node, captured, registers)
+        writer = _Task(task, self.kernel, node.body, self.threads)
+        writer.nesting = self.nesting + 1
+        writer.write(node, dict(zip(captured, registers, strict=True)), passed)
+        name = fn.module.share(task, is_apart=task.size >= tuning.MIN_COMPILED_APART)
 
         count, status = self.index(index_in(node.trip_count)), fn.alloca("i32")
         is_shared = fn.icmp("sgt", count, 1)
         is_users = any(x.op is Op.LOOP and not x.nest for x in walk(node.body))
-        if not self.is_task:
-            self.gil.release(None if is_users else is_shared)
-        with fn.when(~is_shared):
-            fn.store(fn.call(task.name, "i32", context, self.i64(0)), status)
-        with fn.when(is_shared):
-            is_brief = not is_users and all(x.op is not Op.ROUTINE for x in walk(node.body))
-            setting = min(self.threads, MAX_THREADS) + BESIDE_BLAS * (
-                is_brief and self.kernel.has_large_product
-            )
-            setting += MAY_POLL * (poll is not None)
-            arguments = fn.symbol(task.name), context, count, self.i64(setting)
-            fn.store(fn.call("tj_parallel", "i32", *arguments), status)
+        if is_users and not self.is_task:
+            self.gil.release()
+        alone, shared, after = fn.label(), fn.label(), fn.label()
+        fn.branch(is_shared, shared, alone)
+        fn.begin(alone)
+        fn.store(fn.call(name, "i32", context, self.i64(0)), status)
+        fn.jump(after)
+        fn.begin(shared)
+        if not is_users and not self.is_task:
+            self.gil.release()
+        is_brief = not is_users and all(x.op is not Op.ROUTINE for x in walk(node.body))
+        setting = min(self.threads, MAX_THREADS) + MAY_POLL * (poll is not None)
+        setting += BESIDE_BLAS * (is_brief and self.kernel.has_large_product)
+        arguments = fn.symbol(name), context, count, self.i64(setting)
+        fn.store(fn.call("tj_parallel", "i32", *arguments), status)
+        fn.begin(after)
         self.spend(count << 15)
-        self.taint_if(fn.icmp("ne", fn.load(fn.offset(context, _TAINT, "i64"), "i64"), 0))
-        why, checks = fn.load(status, "i32"), _checks(node)
+        if writer.may_taint:
+            self.taint_if(fn.icmp("ne", fn.load(fn.offset(context, _TAINT, "i64"), "i64"), 0))
+        if writer.may_stop or poll is not None:
+            self._stop_with_tasks(node, poll, context, fn.load(status, "i32"))
+
+    def _stop_with_tasks(self, loop: Node, poll: Node | None, context: Reg, why: Reg) -> None:
+        fn, checks = self.fn, _checks(loop)
         if poll is not None:
             self.stop_at(poll, fn.icmp("ne", why & INTERRUPTED, 0))
         if not checks:
@@ -99,27 +117,32 @@ class _Task(Threaded):
     """Emits the function that runs one task. Where a kernel would exit, it returns a status."""
 
     is_task = True
+    #: Whether the task can return a status other than 0.
+    may_stop = False
 
-    def write(self, loop: Node, captured: list[Value], registers: list[list[Reg]]) -> None:
-        fn, position = self.fn, _HEADER - 1
+    def write(self, loop: Node, captured: dict[Value, list[Reg]], passed: list[Reg]) -> None:
+        fn = self.fn
         context, self.values[loop.index] = fn.parameters
         self._numbers = {check: k for k, check in enumerate(_checks(loop))}
         self._status, self._end = fn.variable(fn.const("i32", 0)), fn.label()
-        for value, group in zip(captured, registers, strict=True):
-            loaded = []
-            for register in group:
-                position += 1
-                loaded.append(fn.load(fn.offset(context, position, "i64"), register.elem))
+        received = {
+            str(reg): fn.load(fn.offset(context, k, "i64"), reg.elem)
+            for k, reg in enumerate(passed, _HEADER)
+        }
+        for value, group in captured.items():
+            loaded = [received[str(reg)] for reg in group]
             if is_array(value):
                 self.values[value] = Handle(loaded[0], loaded[0], fn.const("i1", 0))
             else:
                 self.values[value] = loaded[0] if len(loaded) == 1 else tuple(loaded)
         self.emit(loop.body)
         fn.begin(self._end)
-        with fn.when(fn.load(self.tainted, "i1"), rare=True):
-            fn.store(self.i64(1), fn.offset(context, _TAINT, "i64"))
-        with fn.when(fn.icmp("ne", fn.load(self._status, "i32"), 0), rare=True):
-            release(1, context)
+        if self.may_taint:
+            with fn.when(fn.load(self.tainted, "i1"), rare=True):
+                fn.store(self.i64(1), fn.offset(context, _TAINT, "i64"))
+        if self.may_stop:
+            with fn.when(fn.icmp("ne", fn.load(self._status, "i32"), 0), rare=True):
+                release(1, context)
         self.allocator.free_all()
         fn.ret(fn.load(self._status, "i32"))
 
@@ -135,6 +158,7 @@ class _Task(Threaded):
         self.stop_if(condition, INTERRUPTED)
 
     def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:
+        self.may_stop = True
         with self.fn.when(condition, rare=True):
             self.fn.store(self.fn.const("i32", 0).like(why), self._status)
             if node is not None:

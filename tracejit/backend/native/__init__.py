@@ -21,6 +21,7 @@ _PARTS = {
     "tj_raise_flags": flags,
     "tj_allocate": memory,
     "tj_free": memory,
+    "tj_grow": memory,
     "tj_drop_spares": memory,
     "tj_parallel": pool,
     "tj_poll": poll,

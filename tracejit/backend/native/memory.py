@@ -1,6 +1,7 @@
 """Scratch memory, aligned to 64 bytes. No function needs the GIL.
 
 `ptr tj_allocate(i64 bytes)` gives null on failure; `void tj_free(ptr)` accepts null.
+`ptr tj_grow(ptr slot, ptr capacity, i64 bytes)` replaces the block in a slot by a larger one.
 `void tj_drop_spares()` frees the blocks that are being kept.
 
 The memory is CPython's raw kind, so tracemalloc sees it. While tracemalloc is on, its
@@ -119,3 +120,14 @@ def build(module: Module) -> None:
             _keep_spare(address)
         _release(address)
     fn.ret()
+
+    fn = module.function("tj_grow", "ptr", ["ptr", "ptr", "i64"], public=True)
+    slot, capacity, wanted = fn.parameters
+    fn.call("tj_free", "void", fn.load(slot, "ptr"))
+    # An array that grows in a loop is given room to do so.
+    room = wanted + fn.intrinsic("umin", fn.load(capacity, "i64"), wanted >> 1) + 1
+    fn.store(block := fn.call("tj_allocate", "ptr", room), slot)
+    fn.store(room, capacity)
+    fn.ret(block)
+    for each in module.functions.values():
+        each.attributes.append("noinline")
