@@ -16,7 +16,8 @@ from fuzz.programs import Program
 from tracejit import tuning
 from tracejit.backend.emit import control, polling
 from tracejit.backend.native import poll
-from tracejit.runtime import kernels, policy
+from tracejit.runtime import kernels
+from tracejit.runtime.regions import thresholds
 
 #: Each exit may compile another loop.
 _MOST_EXITS, _LOOKS = 4, 24
@@ -51,7 +52,7 @@ def judge(program: Program) -> oracle.Verdict:
         mock.patch.object(control, "POLL_INTERVAL", 64),
         mock.patch.multiple(tuning, FEW_TRIPS=1, FEW_SCALAR_TRIPS=1, POLL_BLOCK_WORK=1),
         mock.patch.object(tuning, "LONG_ITERATION", rng.choice([500, 2**31])),
-        mock.patch.object(policy, "HOT_ITERATIONS", 0),
+        mock.patch.multiple(thresholds, HOT=0, SHORTEST_LOOP=0, LONG=0),
     ]
     with contextlib.ExitStack() as stack:
         for patch in patches:

@@ -23,7 +23,8 @@ import tracejit
 from tracejit.backend.native import poll
 from tracejit.frontend.interpreter import loop_entry
 from tracejit.frontend.model.iterators import Cursor, Product
-from tracejit.runtime import kernels, reentry
+from tracejit.runtime import kernels
+from tracejit.runtime.regions import iterators
 
 pytestmark = pytest.mark.usefixtures("recorded_polls")
 
@@ -367,10 +368,12 @@ def test_a_loop_goes_on_compiled_with_the_new_value(function):
 def test_an_iterator_that_is_shared_is_not_taken_apart():
     shared = iter(range(10))
     stack = [zip(shared, shared, strict=False), zip(range(3), shared, strict=False), shared]
-    assert [reentry._iterator_parts(stack, k) for k in range(3)] == [None] * 3
+    while stack:
+        assert iterators.take_apart(stack) is None
+        stack.pop()
     stack = [enumerate(zip(range(9), range(5, 0, -1), strict=False), 4)]
     next(stack[0])
-    rest = loop_entry.reopen(reentry._iterator_parts(stack, 0), operator.call)
+    rest = loop_entry.reopen(*iterators.take_apart(stack), operator.call)
     assert list(rest) == list(stack[0])
 
 

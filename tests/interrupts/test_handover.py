@@ -18,7 +18,11 @@ from interrupts.alarms import OutOfTime
 import tracejit
 from tracejit.autodiff.dispatch import GradientDispatcher
 from tracejit.frontend import bytecode
-from tracejit.runtime import policy, reentry
+from tracejit.runtime.dispatcher import new_region
+from tracejit.runtime.options import Options
+from tracejit.runtime.regions import thresholds
+from tracejit.runtime.regions.frames import run_frame
+from tracejit.runtime.regions.watch import Regions
 
 SIGNALS = signal.SIGUSR1, signal.SIGUSR2
 
@@ -173,12 +177,13 @@ def count_steps(u, places, saved):
     "length", [8, pytest.param(6, marks=pytest.mark.exits("the loop raises IndexError"))]
 )
 def test_a_signal_on_the_way_into_a_loop_or_out_reaches_its_frame(length, monkeypatch):
-    monkeypatch.setattr(policy, "iterations_before_reentry", lambda _: 2)
-    loops, code = reentry.Loops(tracejit.jit(hot=0), is_loop=False), count_steps.__code__
+    for name in ("HOT", "SHORTEST_LOOP", "LONG", "EXIT"):
+        monkeypatch.setattr(thresholds, name, 0)
+    regions, code = Regions(Options(hot=0), new_region, lambda _: False), count_steps.__code__
 
     def from_cpython(u, places, saved):
         state = bytecode.listing(code).body, {"u": u, "places": places, "saved": saved}, []
-        return loops.run_frame(None, 0, code, globals(), *state, None)
+        return run_frame(regions, False, None, 0, code, globals(), *state, None)
 
     def check(u, places, saved):
         return saved[0] == u[0] and u[1] == u[3]

@@ -77,7 +77,7 @@ def test_a_long_first_run_learns_from_samples(monkeypatch):
     assert jitted.stats().kernels == 1
 
 
-@pytest.mark.exits("the compiled call runs only to learn types")
+@pytest.mark.falls_back("the loop gains nothing")
 def test_a_run_that_only_learns_hands_a_long_loop_to_python():
     def roots(count, log):
         parent = list(range(count))
@@ -92,5 +92,5 @@ def test_a_run_that_only_learns_hands_a_long_loop_to_python():
         assert jitted(30_000, got) == roots(30_000, want := [])
         assert got == want
     stats = jitted.stats()
-    assert stats.exits == stats.trace_runs > 0
+    assert (stats.kernels, stats.trace_runs) == (0, 0)
     assert stats.rows[-1].state == "fallback"

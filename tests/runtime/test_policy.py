@@ -69,9 +69,8 @@ def test_ten_exits_are_judged_by_the_calls_among_them(calls, is_heavy, starts_af
     assert policy.judge_exits(10, calls, is_heavy, starts_afresh) is verdict
 
 
-def test_rests_grow_and_large_arrays_hasten_reentry():
+def test_rests_grow():
     assert [policy.rest_length(rests) for rests in range(3)] == [256, 512, 1024]
-    assert [policy.iterations_before_reentry(size) for size in (0, 500, 10**9)] == [2000, 1000, 2]
 
 
 def test_every_state_and_event_is_used_and_a_fallback_is_final():
@@ -115,8 +114,8 @@ def test_a_trace_compiled_ahead_is_ready_until_its_first_call():
     assert states_after(jitted, [(X, 2)]) == ["ACTIVE"]
 
 
-@pytest.mark.exits("the compiled call runs only to learn types")
-def test_a_trace_that_gains_nothing_has_one_trial():
+@pytest.mark.falls_back("the loop would gain nothing")
+def test_a_trace_that_gains_nothing_is_never_compiled():
     def alternate(slots, steps):
         total = 0
         for k in range(steps):
@@ -126,6 +125,6 @@ def test_a_trace_that_gains_nothing_has_one_trial():
         return total
 
     jitted = tracejit.jit(alternate)
-    assert states_after(jitted, [([0, 0], 20_000)] * 3) == ["TRIAL", "FALLBACK", "FALLBACK"]
+    assert states_after(jitted, [([0, 0], 20_000)] * 3) == ["FALLBACK"] * 3
     assert jitted([0, 0], 20_000) == 0
-    assert (jitted.stats().trace_runs, jitted.stats().fallbacks) == (1, 3)
+    assert (jitted.stats().trace_runs, jitted.stats().kernels) == (0, 0)

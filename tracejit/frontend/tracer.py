@@ -130,8 +130,8 @@ def _run(
     ]
     keywords = dict(zip(kwargs, values[len(args) :], strict=True))
     try:
-        if (loop := vars(function).get(loop_entry.ATTRIBUTE)) is not None:
-            loop_entry.trace_loop(t, loop, values[: len(args)], keywords)
+        if (region := vars(function).get(loop_entry.ATTRIBUTE)) is not None:
+            loop_entry.trace_region(t, region, values[: len(args)], keywords)
         else:
             result = inlining.call(t, function, values[: len(args)], keywords)
             t.emit(Op.RETURN, [reify.real(t, result, copy=True)])

@@ -174,3 +174,8 @@ def quietly(function: Any, *args: Any) -> Any:
     except (ArithmeticError, ValueError):
         return float("nan")
     return result if type(result) is float else float("nan")
+
+
+def watched(callee: Any) -> Any:
+    """Stands for `Regions.watched`, through which a driver calls what may be the user's code."""
+    return callee

@@ -7,16 +7,13 @@ out and guarded. Both are counted as work; see `tuning.py`.
 from __future__ import annotations
 
 import collections
-import contextlib
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tracejit import tuning
 from tracejit.ir.kernels import driver_nodes, locked_by
 from tracejit.ir.nodes import Node, behind, is_computed, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index
-from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value, is_array, values_in
@@ -88,43 +85,7 @@ def refuse_longer_loops(body: Sequence[Node]) -> None:
             require(body[0], Basic.LESS, length, growth << max(length.example, 1).bit_length() - 1)
 
 
-@contextlib.contextmanager
-def limiting_trial(body: Sequence[Node]) -> Iterator[None]:
-    """Within this block, the losing loop has a guard that exits after `LEARNING_TRIPS` trips.
-
-    The trial driver is written inside the block. It runs only to learn types, and may have a tenth
-    of Python's speed.
-    """
-    loop = losing_loop(body)
-    assert loop is not None
-    regions = (x.body for x in driver_nodes([loop]) if x.op is not Op.KERNEL)
-    found = next(((nodes, x) for nodes in regions for x in nodes if x.op is Op.GUARD), None)
-    if found is None or _precedes_array_loop(body, loop):
-        yield
-        return
-    nodes, guard = found
-    timer = Node(Op.GUARD, why="the loop has run for long enough to show its types")
-    timer.snapshot, timer.where = guard.snapshot, guard.where
-    require(timer, py.Apply(next), itertools.repeat(True, tuning.LEARNING_TRIPS), False)
-    nodes.insert(nodes.index(guard), timer)
-    try:
-        yield
-    finally:
-        nodes.remove(timer)
-
-
-def _precedes_array_loop(body: Sequence[Node], loop: Node) -> bool:
-    """Whether a later loop works on arrays. If so, the trial must run on to learn its types."""
-    _, *later = itertools.dropwhile(lambda x: loop not in walk([x]), _outermost_loops(body))
-    return any(is_array(x) for node in walk(later) for x in node.inputs)
-
-
 def _inputs_behind(count: Index | None) -> list[Value]:
     """The ints from outside that a count is computed from."""
     inputs = (x for x in behind(values_in(count)) if x.node is not None and not is_computed(x))
     return [x for x in inputs if x.guard is not None and type(x.example) is int]
-
-
-def _outermost_loops(body: Sequence[Node]) -> Iterator[Node]:
-    for node in body:
-        yield from [node] if node.op is Op.LOOP else _outermost_loops(node.body)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -17,17 +16,29 @@ from tracejit.ir.kernels import always_runs_kernel
 from tracejit.ir.nodes import Location, Node, Trace, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python.prologue import DriverPrologue, Gate
-from tracejit.passes.gain import limiting_trial, refuse_longer_loops
+from tracejit.passes.gain import refuse_longer_loops
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import driver, policy
 from tracejit.runtime.budget import Budget
 from tracejit.runtime.counters import TraceCounts
 from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.handover import Handover
+from tracejit.runtime.learning import Fuel
 from tracejit.runtime.options import Options
 from tracejit.runtime.policy import ExitVerdict
-from tracejit.runtime.reentry import Loops
-from tracejit.runtime.signals import COLD, ERROR_STATE, MISS, PLAIN, Arguments, Keywords, Run
+from tracejit.runtime.regions.calls import Probation
+from tracejit.runtime.regions.watch import Regions
+from tracejit.runtime.signals import (
+    COLD,
+    ERROR_STATE,
+    MISS,
+    PLAIN,
+    WATCHED,
+    Arguments,
+    Keywords,
+    Run,
+    Signal,
+)
 from tracejit.runtime.states import TRANSITIONS, TraceEvent, TraceState
 from tracejit.runtime.statistics import TraceRow
 
@@ -53,30 +64,30 @@ class CachedTrace:
     A call only ever reads `run`, which tests the guard and then does what the state calls for:
 
     | State                   | After the guard, `run`...                                      |
-    | COLD, COMPILING, READY  | returns `COLD`, and so leaves the call to the dispatcher       |
+    | COLD, LEARNING,         | returns `COLD`, and so leaves the call to the dispatcher       |
+    | COMPILING, READY        |                                                                |
     | ACTIVE                  | is the driver                                                  |
-    | TRIAL                   | is the driver for one call, and then returns `COLD`            |
-    | RESTING                 | returns `PLAIN` for a number of calls, and then `COLD`         |
-    | FALLBACK                | returns `PLAIN`, or `COLD` if the policy may not decline calls |
+    | RESTING                 | returns `PLAIN` or `WATCHED` for some calls, and then `COLD`   |
+    | FALLBACK                | returns one of those, or `COLD` if calls may not be declined   |
     """
 
     def __init__(
-        self, trace: Trace, options: Options, signature: str, location: Location, loops: Loops
+        self, trace: Trace, options: Options, signature: str, location: Location, regions: Regions
     ) -> None:
-        self.trace, self.options, self._loops = trace, options, loops
+        self.trace, self.options, self._regions = trace, options, regions
         self.state = TraceState.COLD
         self.run: Run = _lazy_guard(weakref.ref(self))
         self.can_return = any(node.op is Op.RETURN for node in walk(trace.body))
         #: Serves the calls that compiled code does not. It is made before passes rewrite the trace.
         self.run_plainly: Run = lambda args, kwargs: PLAIN
         if not options.has_plain_function:
-            self.run_plainly = driver.driver_of(trace, DriverPrologue(), lambda *_: None, loops, {})
+            self.run_plainly = driver.driver_of(
+                trace, DriverPrologue(), lambda *_: None, regions, {}
+            )
 
         # What compiling makes.
         self.program: Program | None = None
         self._driver: Run | None = None
-        #: Says which loop makes the driver slower than Python, if one does.
-        self._no_gain: Note | None = None
         #: The trace's place in the disk cache, and the program that was found there.
         self.slot: DiskSlot | None = None
         self.stored: Program | None = None
@@ -90,6 +101,12 @@ class CachedTrace:
         #: The work of compiling it: an estimate until that is done, and 0 if it came from disk.
         self.price = 0
         self._is_heavy, self._exits = is_heavy(trace.body), _ExitHistory()
+
+        #: True if its first call is to be a learning run.
+        self.must_learn = False
+        #: The values of unknown type that its driver has reported, and whether any was news.
+        self.observations, self.has_learnt = 0, False
+        self.probation = Probation()
 
         # What the user is told.
         self.signature, self.location = signature, location
@@ -126,6 +143,20 @@ class CachedTrace:
                 return True
         return False
 
+    # Learning
+
+    def begin_learning(self, observe: driver.Observer, fuel: Fuel) -> Run:
+        """The evaluator for a learning run. Other calls stay in Python until `end_learning`."""
+        self.must_learn = False
+        self._on(TraceEvent.LEARN)
+        prologue = self._prologue(float_errors.are_quiet)
+        prologue = prologue._replace(count_call=self.counts.cold.increment)
+        with fuel.metering(self.trace):
+            return driver.driver_of(self.trace, prologue, observe, self._regions, {})
+
+    def end_learning(self) -> None:
+        self._on(TraceEvent.LEARNT)
+
     # Compiling
 
     def is_due(self) -> bool:
@@ -147,7 +178,7 @@ class CachedTrace:
         self._on(TraceEvent.COMPILE)
         if flag_from_environment("TRACEJIT_INTERPRET"):
             prologue = self._prologue(float_errors.are_quiet)
-            self._driver = driver.interpreter_of(self.trace, prologue, observe, self._loops)
+            self._driver = driver.interpreter_of(self.trace, prologue, observe, self._regions)
         else:
             before = budget.spent
             self._compile_program(observe, budget)
@@ -159,9 +190,8 @@ class CachedTrace:
         from tracejit.runtime.program import Program
 
         program = self.stored or Program(self.trace, self.options, budget)
-        self._no_gain = program.no_gain(self.options)
-        if self._no_gain and not program.is_learning:
-            self.fall_back(self._no_gain)
+        if no_gain := program.no_gain(self.options):
+            self.fall_back(no_gain)
             return
         if program is not self.stored:
             budget.spend(program.work_of_loading)
@@ -169,28 +199,24 @@ class CachedTrace:
         self.counts.always_runs_kernel = always_runs_kernel(self.trace.body)
         if kernels and not self.counts.always_runs_kernel:
             prologue = prologue._replace(count_first_kernel=self.counts.compiled.increment)
-        if policy.is_automatic(self.options) and not self._no_gain:
+        if policy.is_automatic(self.options):
             refuse_longer_loops(self.trace.body)
             vars(self).pop("guard", None)
         test = array_test.load(self.options.cache) if program.kernels else None
-        with limiting_trial(self.trace.body) if self._no_gain else contextlib.nullcontext():
-            run = driver.driver_of(self.trace, prologue, observe, self._loops, kernels, test)
+        run = driver.driver_of(self.trace, prologue, observe, self._regions, kernels, test)
         self.program, self._driver = program, run
         if self.slot is not None and program is not self.stored:
             self.slot.save(program)
 
     def _prologue(self, error_state_fits: Callable[[], bool] | None) -> DriverPrologue:
-        gates = [_open_for(1)] if self._no_gain else []
-        gates += [Gate(error_state_fits, ERROR_STATE)] if error_state_fits else []
+        gates = [Gate(error_state_fits, ERROR_STATE)] if error_state_fits else []
         return DriverPrologue(tuple(gates), self.counts.runs.increment)
 
     def activate(self) -> bool:
         """Note that a call has reached the dispatcher. True if `run` may now serve it."""
-        if self._no_gain and self.state is TraceState.TRIAL:
-            self.fall_back(self._no_gain)
-        elif (run := self._driver) is not None:
-            self._on(TraceEvent.CALLED_WITHOUT_GAIN if self._no_gain else TraceEvent.CALLED, run)
-        return self.state in (TraceState.ACTIVE, TraceState.TRIAL)
+        if (run := self._driver) is not None:
+            self._on(TraceEvent.CALLED, run)
+        return self.state is TraceState.ACTIVE
 
     # Leaving calls to Python
 
@@ -203,10 +229,19 @@ class CachedTrace:
     def _leave_to_python(self) -> None:
         self._on(TraceEvent.GIVE_UP, _lazy_guard(weakref.ref(self)))
         if policy.may_decline(self.options):  # Otherwise the dispatcher has to see each call.
-            self.run = self._declining()
+            self.run = self._declining(WATCHED)
 
-    def _declining(self, *gates: Gate) -> Run:
-        prologue = DriverPrologue(gates, self.counts.fallbacks.increment, PLAIN)
+    def stop_watching(self, calls: int | None) -> None:
+        """Have so many of the calls that fall back run unwatched, or all of them."""
+        if self.state is TraceState.FALLBACK:
+            self.run = self._declining(PLAIN, *([] if calls is None else [_open_for(calls)]))
+
+    def watch_again(self) -> None:
+        if self.state is TraceState.FALLBACK and self.probation.failures:
+            self._leave_to_python()
+
+    def _declining(self, outcome: Signal, *gates: Gate) -> Run:
+        prologue = DriverPrologue(gates, self.counts.fallbacks.increment, outcome)
         return driver.guard_of(self.trace, prologue)
 
     def count_plain(self) -> None:
@@ -240,7 +275,8 @@ class CachedTrace:
             self._leave_to_python()
         else:
             gate = _open_for(policy.rest_length(self._exits.rests_in_a_row))
-            if self._on(TraceEvent.EXITS_TOO_OFTEN, self._declining(gate)):
+            run = self._declining(WATCHED if self._is_heavy else PLAIN, gate)
+            if self._on(TraceEvent.EXITS_TOO_OFTEN, run):
                 self._exits.rests_in_a_row += 1
 
     def forgive_exit(self) -> None:

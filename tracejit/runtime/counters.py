@@ -107,18 +107,22 @@ class FunctionCounts(_Aggregate[TraceCounts]):
         """The counts, by the names of the fields of `Stats`."""
         counts = self.sum(reset)
         runs, cold, untraced = (counts.pop(x, 0) for x in ("runs", "cold", "untraced"))
-        compiled = max(min(counts.pop("compiled", 0), runs), 0)
+        # A call that ran watched and entered a region is in `by_regions`, and is no fallback.
+        rescued, by_regions = counts.pop("rescued", 0), counts.pop("by_regions", 0)
         served = runs + cold + counts["fallbacks"]
+        counts["fallbacks"] -= rescued
+        compiled = max(min(counts.pop("compiled", 0), runs), 0)
+        compiled = min(compiled + by_regions, served + untraced)
         calls = served + untraced + self.eager_mode.read(reset)
         return dict(
             counts,
             calls=calls,
             compiled_calls=compiled,
             eager_calls=calls - compiled,
-            trace_runs=runs,
+            trace_runs=runs + rescued,
             hits=max(served - counts["misses"], 0),
             misses=counts["misses"] + untraced,
-            fallbacks=counts["fallbacks"] + untraced,
+            fallbacks=max(counts["fallbacks"] + untraced, 0),
         )
 
 

@@ -20,7 +20,8 @@ from typing import TYPE_CHECKING, Any
 from tracejit import float_errors, forks
 from tracejit.backend import resources
 from tracejit.hidden_frames import calls_unseen
-from tracejit.ir.originals import replaced_builtin
+from tracejit.ir.ops import Op
+from tracejit.ir.originals import np, replaced_builtin
 from tracejit.reasons import Note, Reason, TraceError, Unavailable
 from tracejit.runtime import counters, held_signals, policy, tracebacks
 from tracejit.runtime.budget import Budget
@@ -28,7 +29,16 @@ from tracejit.runtime.eager import eager
 from tracejit.runtime.jitted import function_for
 from tracejit.runtime.options import Options
 from tracejit.runtime.signal_relay import SignalRelay
-from tracejit.runtime.signals import COLD, ERROR_STATE, MISS, PLAIN, Arguments, Keywords, Signal
+from tracejit.runtime.signals import (
+    COLD,
+    ERROR_STATE,
+    MISS,
+    PLAIN,
+    WATCHED,
+    Arguments,
+    Keywords,
+    Signal,
+)
 from tracejit.runtime.states import TraceState
 from tracejit.runtime.statistics import Stats
 
@@ -38,10 +48,13 @@ if TYPE_CHECKING:
     from tracejit.report.verification import Verification
     from tracejit.runtime.cached_trace import CachedTrace
     from tracejit.runtime.handover import Handover
+    from tracejit.runtime.regions.watch import Regions
     from tracejit.runtime.tracing import Tracing
 
 logger = logging.getLogger("tracejit")
 
+#: The statistics of a function to which those of its regions add.
+_SHARED_COUNTS = "traces", "kernels", "compile_seconds", "disk_hits", "exits"
 _tick = itertools.count().__next__
 
 
@@ -72,8 +85,13 @@ class Dispatcher:
     """
 
     def __init__(
-        self, target: Callable[..., Any], options: Options, budget: Budget | None = None
+        self,
+        target: Callable[..., Any],
+        options: Options,
+        budget: Budget | None = None,
+        regions: Regions | None = None,
     ) -> None:
+        """With `regions`, this serves one of those, and `target` only hands calls back."""
         self.target, self.options, self.name = target, options, _name_of(target)
         #: A loop or a helper that is compiled apart draws on its owner's.
         self.budget = budget or Budget(options)
@@ -93,6 +111,11 @@ class Dispatcher:
         self._has_logged_no_memory = False
         #: Whether the function has been seen to use `ndarray.resize` with its reference check.
         self.counts_references = False
+        self.is_region, self._regions = regions is not None, regions
+        #: A region is traced only when its spot allows that, and until a trace has been judged.
+        self.may_trace = True
+        #: Whether the latest exit left the whole call to be made again.
+        self.exits_afresh = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dispatcher, (self.target, self.options)
@@ -108,16 +131,39 @@ class Dispatcher:
             with self._lock:
                 if self._tracing is None:
                     self._tracing = Tracing(
-                        self.target, self.name, self.options, new_jitted, self.budget
+                        self.target, self.name, self.options, new_jitted, self.budget, self.regions
                     )
         return self._tracing
+
+    @property
+    def regions(self) -> Regions:
+        """The loops and callees that are compiled alone, where no trace serves a whole call."""
+        if self._regions is None:
+            from tracejit.runtime.regions.calls import regions_of
+
+            jit = functools.partial(new_region, budget=self.budget.for_region())
+            with self._lock:
+                self._regions = self._regions or regions_of(self.target, self.options, jit)
+        return self._regions
+
+    @property
+    def has_compiled(self) -> bool:
+        return any(entry.has_driver for entry in self.traces)
+
+    def runs(self) -> int:
+        return sum(entry.counts.runs.total() for entry in self.traces)
 
     # The methods of a jitted function
 
     def stats(self, *, reset: bool = False) -> Stats:
         """The function's counts and cached traces. `reset` then sets the counts to zero."""
         rows = tuple(entry.row() for entry in self.traces)
-        return Stats(**self._counts.read(reset), rows=rows)
+        counts = self._counts.read(reset)
+        for region in self._regions.dispatchers if self._regions and not self.is_region else ():
+            part = region.stats(reset=reset)
+            rows += part.rows
+            counts |= {name: counts.get(name, 0) + getattr(part, name) for name in _SHARED_COUNTS}
+        return Stats(**counts, rows=rows)
 
     def clear_cache(self) -> None:
         """Forget every trace. The counts and the disk cache stay."""
@@ -126,6 +172,7 @@ class Dispatcher:
             self._replacements = self._skipped = self._traced = 0
             self._replacing_because = ""
             self.budget.refill()
+            self._regions = self._regions if self.is_region else None
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
         """Compile for arguments like these, without running the function."""
@@ -206,29 +253,40 @@ class Dispatcher:
         with self._lock:
             entry = self._matching(args, kwargs)  # Another thread may have just made it.
             is_new = entry is None
-            if is_new and self._affords_tracing(args, kwargs) and not self._is_backing_off():
+            if is_new and not self.may_trace:
+                entry = None
+            elif is_new and self._affords_tracing(args, kwargs) and not self._is_backing_off():
                 with SignalRelay():
                     entry = self._add_if_possible(args, kwargs)
             if entry is None:
                 self._counts.add(untraced=1)
-                return PLAIN
+                return self._watched(None, args, kwargs)
             self._use(entry)
         self._raise_if_strict(*entry.notes)
         self._counts.add(misses=int(is_new))
         return self._serve(entry, COLD, args, kwargs)
 
-    @calls_unseen("run", "run_plainly")
+    @calls_unseen("run", "run_plainly", "_learn")
     def _serve(self, entry: CachedTrace, outcome: Any, args: Arguments, kwargs: Keywords) -> Any:
-        if outcome is COLD:
+        if outcome is COLD and entry.must_learn and not self._lacks_builtin():
+            outcome = self._learn(entry, args, kwargs)
+        elif outcome is COLD:
             self._raise_if_strict(*entry.notes)
             if entry.is_due() and self._affords(entry, args, kwargs) and not self._lacks_builtin():
                 self._compile(entry)
                 self._raise_if_strict(*entry.notes)
+            if self.is_region and entry.state not in (TraceState.COLD, TraceState.LEARNING):
+                self.may_trace = False
             if entry.activate():
                 outcome = entry.run(args, kwargs)
             if outcome is COLD or outcome is MISS:  # MISS: a thread changed what it guards.
                 entry.count_plain()
                 outcome = entry.run_plainly(args, kwargs)
+                if outcome is PLAIN and entry.state is TraceState.FALLBACK:
+                    entry.watch_again()
+                    outcome = WATCHED
+        if outcome is WATCHED:
+            return self._watched(entry, args, kwargs)
         if outcome is ERROR_STATE:
             note = Note(Reason.ERROR_STATE, float_errors.describe(), entry.location, True)
             self._raise_if_strict(note)
@@ -238,13 +296,83 @@ class Dispatcher:
         if type(outcome) is Signal and outcome.detail is not None:
             handover = outcome.detail
             handover.entry = entry
-            handover.finish = handover.finish or functools.partial(self.target, *args, **kwargs)
             try:
+                self._finish_watched(handover, args, kwargs)
                 self._on_handover(entry, handover)
             except BaseException:
                 held_signals.release()  # No frame will be resumed.
                 raise
         return outcome
+
+    @calls_unseen("evaluator")
+    def _learn(self, entry: CachedTrace, args: Arguments, kwargs: Keywords) -> Any:
+        """Serve a call by a learning run. See `learning.py`."""
+        from tracejit.runtime.learning import LearningRun
+
+        run = LearningRun(self.tracing, entry, self.is_region, (*args, *kwargs.values()))
+        before = self.regions.compiled_runs()
+        try:
+            with self._lock, SignalRelay():
+                evaluator = run.evaluator()
+            outcome = evaluator(args, kwargs)
+        finally:
+            entry.end_learning()
+        has_entered = self.regions.compiled_runs() != before
+
+        def conclude(has_entered_later: bool) -> None:
+            self._counts.add(by_regions=int(has_entered and not has_entered_later))
+            with self._lock:
+                if run.conclude(has_entered or has_entered_later):
+                    self._replace(entry, "a run showed the type of a result")
+
+        if type(outcome) is Signal and outcome.detail is not None and not self.is_region:
+            outcome.detail.then = conclude
+        else:
+            conclude(False)
+        if outcome is MISS:  # A thread changed what it guards.
+            entry.count_plain()
+        return PLAIN if outcome is MISS else outcome
+
+    def _watched(self, entry: CachedTrace | None, args: Arguments, kwargs: Keywords) -> Signal:
+        """Leave a call to CPython, watched if that may lead to compiled code."""
+        if self.is_region or self.counts_references or not policy.may_decline(self.options):
+            return PLAIN
+        from tracejit.runtime.regions import calls
+
+        function = calls.watched_target(self.regions, self.target)
+        if entry is not None and function is self.target:
+            entry.stop_watching(None)
+        elif entry is not None and entry.probation.has_failed(self.regions):
+            entry.stop_watching(policy.rest_length(2 * entry.probation.failures))
+        elif function is not self.target:
+            rest = functools.partial(function, *args, **kwargs)
+            return Signal("WATCHED", calls.WatchedCall(self.regions, rest, self._count_rescue))
+        return PLAIN
+
+    def _count_rescue(self, has_entered: bool) -> None:
+        if has_entered:
+            self._counts.add(by_regions=1, rescued=1)
+
+    def _finish_watched(self, handover: Handover, args: Arguments, kwargs: Keywords) -> None:
+        """Have CPython watch the rest of a call that has exited."""
+        from tracejit.runtime.regions import calls
+
+        self.exits_afresh, rest = handover.starts_afresh, handover.finish
+        if self.is_region or not self.options.has_plain_function:
+            handover.finish = rest or functools.partial(self.target, *args, **kwargs)
+            return
+        if rest is None:
+            self.regions.keeps_place |= handover.node.op is Op.CHECK
+            function = calls.watched_target(self.regions, self.target)
+            rest = functools.partial(function, *args, **kwargs)
+        conclude, handover.then = handover.then, None
+
+        def then(has_entered: bool) -> None:
+            self._counts.add(by_regions=int(has_entered))
+            if conclude is not None:
+                conclude(has_entered)
+
+        handover.finish = calls.WatchedCall(self.regions, rest, then).finish
 
     def _raise_if_strict(self, *notes: Note) -> None:
         """Under `strict`, raise for the first note that is not the user's own exception."""
@@ -360,6 +488,18 @@ class Dispatcher:
             if self.tracing.profile.learn(site, value):
                 self._replace(entry, why)
 
+    def observe(self, entry: CachedTrace | None, site: Any, value: Any) -> None:
+        """Record a value that a driver could not tell the type of."""
+        why = "a run showed the type of a result"
+        if entry is None or not policy.is_automatic(self.options):
+            return self.learn(entry, site, value, why)
+        with self._lock:
+            entry.has_learnt |= self.tracing.profile.learn(site, value)
+            entry.observations += 1
+            size = value.size if type(value) is np.ndarray else 0
+            if entry.has_learnt and policy.repays_retracing(entry.observations, size):
+                self._replace(entry, why)
+
     def _replace(self, entry: CachedTrace | None, why: str) -> None:
         if entry is None or entry not in self.traces:
             return
@@ -371,6 +511,8 @@ class Dispatcher:
 
     def _on_handover(self, entry: CachedTrace, handover: Handover) -> None:
         node = handover.node
+        if node.op is Op.GUARD and node.pauses:
+            return
         entry.counts.exits.increment()
         if handover.subject is not None:
             (site, value), handover.subject = handover.subject, None
@@ -400,9 +542,14 @@ def new_jitted(target: Callable[..., Any], options: Options, budget: Budget | No
     return function_for(Dispatcher(target, options, budget))
 
 
+def new_region(target: Callable[..., Any], regions: Regions, budget: Budget | None = None) -> Any:
+    """The jitted function of a loop or a callee that is compiled alone."""
+    return function_for(Dispatcher(target, regions.options, budget, regions))
+
+
 def _observe(dispatcher: Any, entry: Any, site: Any, value: Any) -> None:
     if (owner := dispatcher()) is not None:
-        owner.learn(entry(), site, value, "a run showed the type of a result")
+        owner.observe(entry(), site, value)
 
 
 def stats(*, reset: bool = False) -> Stats:

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from tracejit.ir import support
 from tracejit.ir.kernels import polls_in
 from tracejit.ir.names import printable
 from tracejit.ir.nodes import Node, Trace, Watch, walk
@@ -23,7 +24,7 @@ from tracejit.passes.view_identity import packed_results
 from tracejit.runtime import held_signals, policy
 from tracejit.runtime.driver_frames import locate_in_user_code
 from tracejit.runtime.handover import Exits
-from tracejit.runtime.reentry import Loops
+from tracejit.runtime.regions.watch import Regions
 from tracejit.runtime.signals import Run
 from tracejit.runtime.tracebacks import DRIVER_FILE
 
@@ -64,28 +65,33 @@ def _sampling(observe: Observer) -> Observer:
     return sample
 
 
-def _callbacks(source: Source, observe: Observer, loops: Loops) -> dict[str, Any]:
-    return {"observe": _sampling(observe), "on_exit": Exits(source, loops)}
+def _callbacks(source: Source, observe: Observer, regions: Regions) -> dict[str, Any]:
+    watched = {
+        name: regions.watched for name, x in source.namespace.items() if x is support.watched
+    }
+    return {"observe": _sampling(observe), "on_exit": Exits(source, regions), **watched}
 
 
 def driver_of(
     trace: Trace,
     prologue: DriverPrologue,
     observe: Observer,
-    loops: Loops,
+    regions: Regions,
     kernels: dict[str, Callable[..., Any]],
     array_test: Any = None,
 ) -> Run:
     source = Source(trace, prologue=prologue, array_test=array_test)
-    run: Run = define(source, kernels | _callbacks(source, observe, loops))
+    run: Run = define(source, kernels | _callbacks(source, observe, regions))
     return run
 
 
-def interpreter_of(trace: Trace, prologue: DriverPrologue, observe: Observer, loops: Loops) -> Run:
+def interpreter_of(
+    trace: Trace, prologue: DriverPrologue, observe: Observer, regions: Regions
+) -> Run:
     """Like a driver, but readable, and with source that a debugger can list."""
     source = Source(trace, readable=True, prologue=prologue)
     filename = f"<tracejit {printable(trace.name)} {_listing_number()}>"
-    run: Run = define(source, _callbacks(source, observe, loops), filename)
+    run: Run = define(source, _callbacks(source, observe, regions), filename)
     # With no modification time, `linecache.checkcache` leaves the entry alone.
     linecache.cache[filename] = len(source.text), None, source.text.splitlines(True), filename
     weakref.finalize(run, linecache.cache.pop, filename, None)

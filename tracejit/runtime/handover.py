@@ -17,7 +17,8 @@ from tracejit.ir.python.source import Source
 from tracejit.ir.support import MISS, Exit
 from tracejit.ir.values import Value
 from tracejit.runtime import held_signals, late_errors
-from tracejit.runtime.reentry import Loops
+from tracejit.runtime.regions.frames import run_frame
+from tracejit.runtime.regions.watch import Regions
 from tracejit.runtime.signals import Signal
 
 
@@ -49,6 +50,8 @@ class Handover:
         self.held: list[Any] = []
         #: The cached trace that exited.
         self.entry: Any = None
+        #: After a learning run: told, once the call is over, whether a region has run compiled.
+        self.then: Callable[[bool], None] | None = None
 
     @property
     def why(self) -> str:
@@ -65,8 +68,8 @@ class Exits:
 
     hold = staticmethod(held_signals.hold)
 
-    def __init__(self, source: Source, loops: Loops) -> None:
-        self._names, self._loops, self._entry = source.names, loops, source.entry
+    def __init__(self, source: Source, regions: Regions) -> None:
+        self._names, self._regions, self._entry = source.names, regions, source.entry
         self._has_handlers = self._entry.has_handlers
         self._held = {x for x in source.names if x.node is not None and x.node.holders}
 
@@ -102,7 +105,7 @@ class Exits:
             raised = error if node.effect else None
             if self._has_handlers:
                 prelude = held_signals.then_release(prelude)
-            finish = snapshot.resume(values, raised, prelude, self._runner(node))
+            finish = snapshot.resume(values, raised, prelude, self._runner(node), self._hooks)
         if finish is not None and self._has_handlers and not self._entry.is_loop:
             finish = functools.partial(held_signals.releasing, finish)
         subject = None
@@ -119,13 +122,14 @@ class Exits:
         is_exact = node.op is Op.POLL or not self._has_handlers
         return _prelude(node, error, at_once=is_exact)
 
-    def _runner(self, node: Node) -> Callable[..., Any] | None:
-        """The function that runs each rebuilt frame, if its loops may re-enter compiled code."""
-        if node.op is Op.CHECK and node.long_iterations:
-            return functools.partial(self._loops.run_frame, len(node.snapshot.resume.frames) - 1)
-        if node.op is Op.POLL or self._entry.is_loop:
-            return functools.partial(self._loops.run_frame, None)
-        return None
+    def _runner(self, node: Node) -> Callable[..., Any]:
+        """The function that runs each rebuilt frame, so that its loops can enter compiled code."""
+        is_long = node.op is Op.CHECK and node.long_iterations
+        depth = len(node.snapshot.resume.frames) - 1 if is_long else None
+        return functools.partial(run_frame, self._regions, self._entry.is_loop, depth)
+
+    def _hooks(self, code: CodeType) -> Any:
+        return (watch := self._regions.watch(code)) and watch.hooks
 
 
 def _came_before_call(event: Exit) -> bool:

@@ -70,6 +70,11 @@ def may_replace(replacements: int) -> bool:
     return replacements < MAX_REPLACEMENTS
 
 
+def repays_retracing(observations: int, size: int) -> bool:
+    """Whether a compiled trace meets values of unknown type often enough, or large enough."""
+    return observations >= SAMPLES_PER_SITE or size >= tuning.LARGE_ARRAY
+
+
 def retraces_too_often(traces_made: int) -> bool:
     return traces_made > FREE_TRACES
 
@@ -86,10 +91,6 @@ def misses_to_skip(traces_made: int, fallbacks: int) -> int:
 DEFAULT_HOT = 1
 #: A kernel's arrays are tested for overlap in pairs, so more would take seconds to compile.
 MAX_KERNEL_ARRAYS = 256
-#: A loop that CPython has taken over goes back to compiled code after this many iterations.
-HOT_ITERATIONS = 2000
-#: An iteration counts once more for each so many elements of the frame's largest array.
-ELEMENTS_PER_ITERATION = 500
 
 
 def is_hot(
@@ -115,13 +116,8 @@ def is_hot(
     return is_heavy or is_cheap_to_compile or cold_calls >= DEFAULT_HOT
 
 
-def iterations_before_reentry(largest_array: int) -> int:
-    """How long CPython runs a loop that it has taken over, before the loop is compiled alone."""
-    return max(HOT_ITERATIONS // (1 + largest_array // ELEMENTS_PER_ITERATION), 2)
-
-
-def options_for_loop(options: Options) -> Options:
-    """The options of a re-entered loop. Its call has begun, so `strict` cannot refuse it."""
+def options_for_region(options: Options) -> Options:
+    """The options of a region. Its call has begun, so `strict` cannot refuse it."""
     return Options(fastmath=options.fastmath, threads=options.threads, cache=False)
 
 

@@ -11,7 +11,17 @@ from typing import Any
 
 from tracejit.ir.support import MISS, Signal
 
-__all__ = ["COLD", "ERROR_STATE", "MISS", "PLAIN", "Arguments", "Keywords", "Run", "Signal"]
+__all__ = [
+    "COLD",
+    "ERROR_STATE",
+    "MISS",
+    "PLAIN",
+    "WATCHED",
+    "Arguments",
+    "Keywords",
+    "Run",
+    "Signal",
+]
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -23,3 +33,5 @@ COLD = Signal("COLD")
 ERROR_STATE = Signal("ERROR_STATE")
 #: The call has been counted, and the plain function is to run.
 PLAIN = Signal("PLAIN")
+#: The same, but it runs watched, so that its hot loops and callees are compiled by themselves.
+WATCHED = Signal("WATCHED")

@@ -20,12 +20,13 @@ from tracejit.frontend.tracer import empty_trace, trace_call
 from tracejit.ir.nodes import Location, Trace
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, Reason, Unavailable
-from tracejit.runtime import misses, policy, symbolic_printing
+from tracejit.runtime import learning, misses, policy, symbolic_printing
 from tracejit.runtime.budget import Budget
 from tracejit.runtime.cached_trace import CachedTrace
 from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.options import Options
-from tracejit.runtime.reentry import Loops
+from tracejit.runtime.regions import thresholds
+from tracejit.runtime.regions.watch import Regions
 from tracejit.runtime.signals import Arguments, Keywords
 from tracejit.runtime.stored import key
 from tracejit.runtime.stored.traces import DiskSlot
@@ -49,8 +50,8 @@ def _code_of(target: Any) -> types.CodeType | None:
 class Tracing:
     """Makes the traces of one function: from the disk cache if it can, or else by the tracer.
 
-    A trace may need jitted functions of its own, for large helpers and for loops that are entered
-    in mid-call. `jit(function, options, budget)` makes those.
+    A trace may need jitted functions of its own, for large helpers.
+    `jit(function, options, budget)` makes those.
     """
 
     def __init__(
@@ -60,11 +61,13 @@ class Tracing:
         options: Options,
         jit: Callable[..., Any],
         budget: Budget,
+        regions: Regions,
     ) -> None:
         self._name, self.options, self._budget = name, options, budget
-        self._jit_loop = functools.partial(
-            jit, options=policy.options_for_loop(options), budget=budget.for_region()
-        )
+        self._regions = regions
+        #: The sites that learning runs have had the chance to show, and the number of those runs.
+        self.tried_sites: set[Any] = set()
+        self.learning_runs = 0
         self.profile = Profile(has_plain_function=False)
         if options.has_plain_function:
             self.profile = Profile(wrap=functools.partial(jit, options=options, budget=budget))
@@ -133,9 +136,8 @@ class Tracing:
         return DiskSlot(found, self.options, f"{self._name} {self._traces_by_key[found.digest]}")
 
     def _entry(self, trace: Trace, args: Arguments, kwargs: Keywords) -> CachedTrace:
-        loops = Loops(self._jit_loop, trace.body[0].is_loop)
         signature = misses.signature(args, kwargs)
-        return CachedTrace(trace, self.options, signature, self.location, loops)
+        return CachedTrace(trace, self.options, signature, self.location, self._regions)
 
     def _find_or_trace(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
         slot, self.freed_slot = self.freed_slot, None
@@ -153,11 +155,20 @@ class Tracing:
         entry.price = sum(work_of_compiling(trace.body))
         if entry.fallback and entry.fallback.reason is not Reason.RAISES:
             self._budget.waste(self.profile.spent)
+        entry.must_learn = self._must_learn(entry)
         if printed:
             print(printed, end="")
         if slot is not None and not entry.fallback:
             entry.slot, slot.keeps_trace = slot, not printed
         return entry
+
+    def _must_learn(self, entry: CachedTrace) -> bool:
+        if entry.fallback or not policy.is_automatic(self.options):
+            return False
+        if flag_from_environment("TRACEJIT_INTERPRET"):
+            return False
+        has_runs_left = self.learning_runs < thresholds.MAX_LEARNING_RUNS
+        return has_runs_left and not learning.unknown_sites(entry.trace) <= self.tried_sites
 
     def new_entry(
         self,

@@ -5,7 +5,8 @@
 - `cfg`: blocks, loops and liveness.
 - `resume`: checking a frame's state and handing it back to CPython.
 - `reenter`: building the code that enters a function part of the way through.
-- `loop_hooks`: giving that code a way back to compiled code at each loop.
+- `hooks`, `hooked`: copies of code that count loops and calls, and can enter compiled code.
+- `stack`, `writer`: the stack's shape at each instruction, and writing instructions.
 - `cache`: results kept for each code object.
 """
 
@@ -14,20 +15,20 @@ from __future__ import annotations
 from types import CodeType
 
 from tracejit.frontend.bytecode.cache import per_code
+from tracejit.frontend.bytecode.hooks import original
 from tracejit.frontend.bytecode.instructions import Instruction
-from tracejit.frontend.bytecode.loop_hooks import CAN_PASS_NULL
 from tracejit.frontend.bytecode.native import SUPPORTED, relocate
 from tracejit.frontend.bytecode.reenter import build_entry, can_finish
 from tracejit.frontend.bytecode.translate import Listing, listing
 
 __all__ = [
-    "CAN_PASS_NULL",
     "SUPPORTED",
     "Listing",
     "build_entry",
     "can_finish",
     "decode",
     "listing",
+    "original",
     "per_code",
     "relocate",
 ]

@@ -21,10 +21,11 @@ import functools
 from dataclasses import dataclass, field
 from types import CodeType
 
-from tracejit.frontend.bytecode import listing, per_code
+from tracejit.frontend.bytecode.cache import per_code
 from tracejit.frontend.bytecode.instructions import JUMPS, Instruction, Opcode, next_indices
+from tracejit.frontend.bytecode.translate import listing
 
-_INSPECTING_BUILTINS = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
+INSPECTING = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
 _INSPECTING_NAMES = frozenset({"set_trace", "_getframe", "currentframe"})
 _READS = frozenset({Opcode.LOAD_LOCAL, Opcode.SAVE_LOCAL, Opcode.DELETE_LOCAL, Opcode.MAKE_CELL})
 _WRITES = frozenset({Opcode.STORE_LOCAL, Opcode.SAVE_LOCAL, Opcode.DELETE_LOCAL, Opcode.MAKE_CELL})
@@ -72,7 +73,7 @@ class Flow:
         if self.reducible:
             _nest(self.blocks, predecessors)
         self.inspects_frame = not _INSPECTING_NAMES.isdisjoint(code.co_names) or any(
-            each.opcode is Opcode.LOAD_GLOBAL and each.arg in _INSPECTING_BUILTINS
+            each.opcode is Opcode.LOAD_GLOBAL and each.arg in INSPECTING
             for each in self.instructions
         )
 

@@ -8,7 +8,18 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
+
+
+class _Null(enum.Enum):
+    NULL = enum.auto()
+
+    def __repr__(self) -> str:
+        return "NULL"
+
+
+#: Stands for an empty slot of the value stack.
+NULL: Final = _Null.NULL
 
 
 class Opcode(enum.Enum):

@@ -8,14 +8,16 @@ arguments keep their meaning, and it is emptied at once, so `locals()` does not 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from types import CodeType
+from typing import Any
 
+from tracejit.frontend.bytecode.hooked import assemble_hooked
+from tracejit.frontend.bytecode.hooks import Hooks
 from tracejit.frontend.bytecode.instructions import Opcode, stack_effect
-from tracejit.frontend.bytecode.loop_hooks import with_hooks
-from tracejit.frontend.bytecode.native import NULL_FIRST, VERSION, Native, assemble
-from tracejit.frontend.bytecode.translate import LOOP_ENDING, PREPARE_CALL, Listing, Step, listing
-from tracejit.frontend.classes import bind_special
+from tracejit.frontend.bytecode.native import assemble
+from tracejit.frontend.bytecode.translate import LOOP_ENDING, PREPARE_CALL, listing
+from tracejit.frontend.bytecode.writer import Writer
 
 #: No frame resumes in the middle of these. They run no user code, or leave nothing to do after.
 _NEVER_PENDING = frozenset(
@@ -49,7 +51,7 @@ def build_entry(
     names: Sequence[str],
     nulls: Sequence[bool],
     pending: bool,
-    hooked: Mapping[int, int] | None = None,
+    hooks: Hooks | None = None,
 ) -> CodeType:
     """Build code that runs the rest of `code`, from instruction `index`.
 
@@ -57,42 +59,36 @@ def build_entry(
     from the top down, with any filler where `nulls` says so. Without `pending`, that call's place
     has an iterable of one item, which the frame draws as its first act. It takes a dummy argument
     if `code` takes any, as `super()` insists on one.
-
-    With `hooked`, the cell's sequence starts with a hook: see `loop_hooks`.
     """
     decoded = listing(code)
-    prologue = Prologue(code, decoded, index)
+    prologue = Prologue(code, index)
     prologue.open_frame(names)
-    prologue.restore(names, nulls, has_hook=hooked is not None)
+    prologue.restore(names, nulls)
     if pending:
         prologue.finish_instruction()
     else:
         prologue.draw_prelude()
     body = decoded.natives[decoded.natives.index(decoded.origins[decoded.body][0]) :]
     natives = prologue.natives + body
-    return assemble(
-        with_hooks(prologue, natives, hooked) if hooked else natives,
-        code,
-        co_consts=tuple(prologue.constants),
-        co_freevars=(*code.co_freevars, ".state"),
-        co_argcount=min(code.co_argcount, 1),
-        co_posonlyargcount=0,
-        co_kwonlyargcount=0,
-        co_flags=code.co_flags & ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS),
-        co_stacksize=max(code.co_stacksize, len(nulls)) + len(names) + _WORKING_SLOTS,
-    )
+    changes: dict[str, Any] = {
+        "co_freevars": (*code.co_freevars, ".state"),
+        "co_argcount": min(code.co_argcount, 1),
+        "co_posonlyargcount": 0,
+        "co_kwonlyargcount": 0,
+        "co_flags": code.co_flags & ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS),
+        "co_stacksize": max(code.co_stacksize, len(nulls)) + len(names) + _WORKING_SLOTS,
+    }
+    if hooks is not None:
+        return assemble_hooked(prologue, natives, hooks, is_first=False, **changes)
+    return assemble(natives, code, co_consts=tuple(prologue.constants), **changes)
 
 
-class Prologue:
+class Prologue(Writer):
     """The instructions that go before the body, in the order of these methods."""
 
-    def __init__(self, code: CodeType, decoded: Listing, index: int) -> None:
-        self.code = code
-        self.decoded = decoded
-        self.index = index
-        self.origin = decoded.origins[index][-1]
-        self.natives: list[Native] = []
-        self.constants = list(code.co_consts)
+    def __init__(self, code: CodeType, index: int) -> None:
+        super().__init__(code)
+        self.index, self.origin = index, self.decoded.origins[index][-1]
 
     def open_frame(self, names: Sequence[str]) -> None:
         code, slots, cells = self.code, self.decoded.slots, self.decoded.cells
@@ -105,14 +101,12 @@ class Prologue:
         if code.co_argcount and slots[0] not in names:
             self.emit("DELETE_DEREF" if slots[0] in cells else "DELETE_FAST", 0)
 
-    def restore(self, names: Sequence[str], nulls: Sequence[bool], has_hook: bool) -> None:
+    def restore(self, names: Sequence[str], nulls: Sequence[bool]) -> None:
         """Bind the locals and fill the stack, leaving the pending call on top."""
         slots = {name: slot for slot, name in enumerate(self.decoded.slots)}
         self.emit("LOAD_DEREF", len(slots))
         self.emit("DELETE_DEREF", len(slots))
-        self.emit("UNPACK_SEQUENCE", has_hook + len(names) + 1 + len(nulls))
-        if has_hook:
-            self.emit("STORE_DEREF", len(slots))
+        self.emit("UNPACK_SEQUENCE", len(names) + 1 + len(nulls))
         for name in names:
             self.emit("STORE_FAST", slots[name])
         for depth, is_null in enumerate(reversed(nulls), start=3):
@@ -167,62 +161,6 @@ class Prologue:
         ending = [self.emit(name) for name in (*LOOP_ENDING, "POP_TOP")]
         step.target = ending[0]
         self.jump("JUMP_FORWARD", exhausted)
-
-    def encode(self, steps: Iterable[Step]) -> None:
-        """Turn instructions of ours back into CPython's: those that can end a group."""
-        for opcode, arg in steps:
-            match opcode:
-                case Opcode.NULL:
-                    self.emit("PUSH_NULL")
-                case Opcode.SWAP:
-                    self.emit("SWAP", arg)
-                case Opcode.CONST:
-                    self.emit("LOAD_CONST", len(self.constants))
-                    self.constants.append(arg)
-                case Opcode.APPLY:
-                    self.apply(*arg)
-                case Opcode.CALL:
-                    if VERSION < (3, 12):
-                        self.emit("PRECALL", arg[0])
-                    self.emit("CALL", arg[0])
-                case Opcode.LOAD_SPECIAL:
-                    self.encode([(Opcode.CONST, arg), (Opcode.APPLY, (bind_special, 2))])
-                case Opcode.STORE_ITEM:
-                    self.emit("STORE_SUBSCR")
-                case Opcode.UNPACK if arg[1] is None:
-                    self.emit("UNPACK_SEQUENCE", arg[0])
-                case Opcode.UNPACK:
-                    self.emit("UNPACK_EX", arg[0] | arg[1] << 8)
-                case Opcode.JUMP_IF_TRUE | Opcode.JUMP_IF_FALSE:
-                    self.branch("TRUE" if opcode is Opcode.JUMP_IF_TRUE else "FALSE", arg)
-                case Opcode.RETURN:
-                    self.emit("RETURN_VALUE")
-                case _:
-                    raise AssertionError(f"{opcode} does not end a group")
-
-    def apply(self, function: object, count: int) -> None:
-        self.emit("BUILD_TUPLE", count)
-        load, null = (Opcode.CONST, function), (Opcode.NULL, None)
-        for step in (null, load) if NULL_FIRST else (load, null):
-            self.encode([step, (Opcode.SWAP, 2)])
-        if VERSION >= (3, 14):
-            self.emit("PUSH_NULL")
-        self.emit("CALL_FUNCTION_EX")
-
-    def branch(self, sense: str, target: int) -> None:
-        if VERSION >= (3, 13):
-            self.emit("TO_BOOL")
-        family = "POP_JUMP_IF" if VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF"
-        self.jump(f"{family}_{sense}", target)
-        if VERSION >= (3, 14):
-            self.emit("NOT_TAKEN")
-
-    def jump(self, name: str, index: int) -> None:
-        self.emit(name).target = self.decoded.origins[index][0]
-
-    def emit(self, name: str, arg: int = 0) -> Native:
-        self.natives.append(Native(name, arg))
-        return self.natives[-1]
 
 
 def _require_iterator(value: object) -> object:

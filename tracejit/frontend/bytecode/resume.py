@@ -7,38 +7,17 @@ here first, and a mistake in it is an exception.
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
-from typing import Any, Final
+from typing import Any
 
 from tracejit import hidden_frames
 from tracejit.frontend import bytecode
-from tracejit.frontend.bytecode import cfg
-from tracejit.frontend.bytecode.instructions import Instruction, Opcode, next_indices, stack_effect
-
-
-class _Null(enum.Enum):
-    NULL = enum.auto()
-
-    def __repr__(self) -> str:
-        return "NULL"
-
-
-#: Stands for an empty slot of the value stack.
-NULL: Final = _Null.NULL
-
-#: The parameter through which a comprehension gets its iterator, where it is a function.
-_ITERATOR_PARAMETER = ".0"
-
-
-class _Slot(enum.Enum):
-    """What CPython assumes of a slot of the stack."""
-
-    VALUE = enum.auto()
-    VALUE_OR_NULL = enum.auto()
-    ITERATOR = enum.auto()
+from tracejit.frontend.bytecode.hooks import Hooks
+from tracejit.frontend.bytecode.instructions import NULL as NULL
+from tracejit.frontend.bytecode.instructions import Opcode, stack_effect
+from tracejit.frontend.bytecode.stack import ITERATOR_PARAMETER, Slot, shapes
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +48,7 @@ def resume(
     pending: Callable[[], object] | None = None,
     *,
     prelude: Iterable[object] = (None,),
-    hook: Any = None,
+    hooks: Hooks | None = None,
 ) -> object:
     """Run the rest of a frame in CPython, and return its result.
 
@@ -87,9 +66,9 @@ def resume(
       raises StopIteration.
 
     Without `pending`, the frame first draws the one item of `prelude`, which may raise.
-    With a `hook`, it may stop at the header of a loop: see `loop_hooks.py`.
+    With `hooks`, it may return a `Stop` at the header of a loop: see `hooked.py`.
     """
-    entry = prepare(code, index, local_values, stack, pending is not None, hook and hook.ignored)
+    entry = prepare(code, index, local_values, stack, pending is not None, hooks)
     state = [*local_values.values(), prelude if pending is None else pending, *reversed(stack)]
     local_values.clear()  # From here on, only the frame keeps them alive.
     stack.clear()
@@ -100,8 +79,6 @@ def resume(
         if not hasattr(type(state[place]), "__next__"):
             kind = type(state[place]).__name__
             raise TypeError(f"cannot resume {code.co_qualname}: got {kind} for an iterator")
-    if hook is not None:
-        state.insert(0, hook)
     closure = (*[CellType() for _ in code.co_freevars], CellType(state))
     function = FunctionType(entry.code, globals, None, None, closure)
     del state
@@ -114,16 +91,13 @@ def prepare(
     names: Iterable[str],
     stack: list[object],
     pending: bool,
-    unhooked: frozenset[int] | None,
+    hooks: Hooks | None = None,
 ) -> _Entry:
-    """Make the code that `resume` needs. The first time, that takes milliseconds.
-
-    With a hook, `unhooked` holds the headers at which it is not to be consulted.
-    """
-    key = (index, tuple(names), tuple([each is NULL for each in stack]), pending, unhooked)
-    entries = _entries(code)
+    """Make the code that `resume` needs. The first time, that takes milliseconds."""
+    key = (index, tuple(names), tuple([each is NULL for each in stack]), pending)
+    entries = _entries(code) if hooks is None else hooks.entries
     if key not in entries:
-        entries[key] = _build(code, *key)
+        entries[key] = _build(code, *key, hooks)
     return entries[key]
 
 
@@ -143,7 +117,7 @@ def _build(
     names: tuple[str, ...],
     nulls: tuple[bool, ...],
     pending: bool,
-    unhooked: frozenset[int] | None,
+    hooks: Hooks | None,
 ) -> _Entry:
     decoded = bytecode.listing(code)
     instruction = decoded.instructions[index]
@@ -153,89 +127,24 @@ def _build(
     if unknown := set(names).difference(decoded.slots):
         raise ValueError(f"{problem}: it has no local {min(unknown)!r}")
 
-    shape = _stack_shapes(code).get(index)
+    shape = shapes(code).get(index)
     if shape is None:
-        shape = (_Slot.VALUE_OR_NULL,) * len(nulls)
+        shape = (Slot.VALUE_OR_NULL,) * len(nulls)
     elif pending:
         shape = shape[: len(shape) - stack_effect(instruction)[0]]
     if len(shape) != len(nulls):
         raise ValueError(f"{problem}: the stack has {len(nulls)} slots, not {len(shape)}")
-    if any(
-        null and slot is not _Slot.VALUE_OR_NULL for null, slot in zip(nulls, shape, strict=True)
-    ):
+    if any(null and not slot.may_be_null for null, slot in zip(nulls, shape, strict=True)):
         raise ValueError(f"{problem}: the stack has NULL in place of a value")
 
     # A comprehension may borrow a cell's slot for a plain variable of the same name.
     borrowed = {each.arg for each in decoded.instructions if each.opcode is Opcode.SAVE_LOCAL}
     cells = decoded.cells - borrowed
-    iterators = [place for place, name in enumerate(names) if name == _ITERATOR_PARAMETER]
-    iterators += [-1 - place for place, slot in enumerate(shape) if slot is _Slot.ITERATOR]
-    hooked = None if unhooked is None else _hookable(code, unhooked)
-    resumed = bytecode.build_entry(code, index, names, nulls, pending, hooked)
+    iterators = [place for place, name in enumerate(names) if name == ITERATOR_PARAMETER]
+    iterators += [-1 - place for place, slot in enumerate(shape) if slot is Slot.ITERATOR]
+    resumed = bytecode.build_entry(code, index, names, nulls, pending, hooks)
     return _Entry(
         hidden_frames.hide_calls(resumed) if hidden_frames.is_ours(code.co_filename) else resumed,
         tuple((place, name) for place, name in enumerate(names) if name in cells),
         tuple(iterators),
     )
-
-
-def _hookable(code: CodeType, unhooked: frozenset[int]) -> dict[int, int]:
-    """The headers at which a frame can give up its state, each with the depth of its stack."""
-    if hidden_frames.is_ours(code.co_filename):  # The hook could not find a frame that is hidden.
-        return {}
-    decoded, shapes = bytecode.listing(code), _stack_shapes(code)
-    # Where a comprehension has a cell, or hides one, a variable's name does not tell what it holds.
-    if any(name.endswith(".inner") for name in decoded.slots) or any(
-        at.opcode is Opcode.MAKE_CELL
-        or (at.opcode is Opcode.SAVE_LOCAL and at.arg in decoded.cells)
-        for at in decoded.instructions[decoded.body :]
-    ):
-        return {}
-    headers = (block.start for block in cfg.analyse(code).blocks if block.is_loop_header)
-    headers = (index for index in headers if index not in unhooked)
-    return {
-        index: len(shapes[index])
-        for index in headers
-        if index in shapes and (bytecode.CAN_PASS_NULL or _Slot.VALUE_OR_NULL not in shapes[index])
-    }
-
-
-@bytecode.per_code
-def _stack_shapes(code: CodeType) -> dict[int, tuple[_Slot, ...]]:
-    """Find the stack before each instruction that can be reached through supported ones."""
-    instructions = bytecode.decode(code)
-    shapes: dict[int, tuple[_Slot, ...]] = {0: ()}
-    work = [0]
-    while work:
-        index = work.pop()
-        instruction, before = instructions[index], shapes[index]
-        if instruction.opcode is Opcode.UNSUPPORTED:
-            continue
-        if instruction.opcode is Opcode.FOR_ITER:
-            # The loop that stands in for `any(generator)` does not call `iter` first.
-            before = shapes[index] = (*before[:-1], _Slot.ITERATOR)
-        after = _shape_after(instruction, before)
-        for target in next_indices(instruction, index):
-            if target not in shapes:
-                exhausted = instruction.opcode is Opcode.FOR_ITER and target == instruction.arg
-                shapes[target] = before[:-1] if exhausted else after
-                work.append(target)
-    return shapes
-
-
-def _shape_after(instruction: Instruction, before: tuple[_Slot, ...]) -> tuple[_Slot, ...]:
-    opcode, arg = instruction.opcode, instruction.arg
-    if opcode is Opcode.SWAP:
-        slots = list(before)
-        slots[-1], slots[-arg] = slots[-arg], slots[-1]
-        return tuple(slots)
-    if opcode in (Opcode.NULL, Opcode.SAVE_LOCAL):
-        pushed = _Slot.VALUE_OR_NULL
-    elif (opcode is Opcode.APPLY and arg[0] is iter) or (
-        opcode is Opcode.LOAD_LOCAL and arg == _ITERATOR_PARAMETER
-    ):
-        pushed = _Slot.ITERATOR
-    else:
-        pushed = _Slot.VALUE
-    pops, pushes = stack_effect(instruction)
-    return before[: len(before) - pops] + (pushed,) * pushes

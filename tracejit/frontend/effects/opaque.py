@@ -16,7 +16,15 @@ from tracejit.frontend.guards import outside, rechecks
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.examples import UNKNOWN, Instance
 from tracejit.frontend.model.state import Tracer
-from tracejit.frontend.model.symbolic import Ref, Sym, children, parts, reachable
+from tracejit.frontend.model.symbolic import (
+    Method,
+    Ref,
+    Sym,
+    children,
+    is_concrete,
+    parts,
+    reachable,
+)
 from tracejit.ir.nodes import Node, Snapshot
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
@@ -156,6 +164,11 @@ def native_effect(t: Tracer, op: Op, fn: Any, operands: Sequence[object]) -> Nod
     return node
 
 
+def _may_be_users(function: Sym) -> bool:
+    """Whether a callee may be the user's Python code. A library's function is a constant."""
+    return not is_concrete(function) and type(function) is not Method
+
+
 def effect_call(
     t: Tracer,
     function: Sym,
@@ -172,5 +185,6 @@ def effect_call(
     call, operands = stub_calls.through_stubs(
         t, stub_calls.user_frames(t), function, args, kwargs, sight
     )
-    call = dataclasses.replace(call, declared=declared)
+    watches = ANYTHING in changes and t.has_plain_function and _may_be_users(function)
+    call = dataclasses.replace(call, declared=declared, watches=watches)
     return effect(t, call, operands, changes, found, keeps=keeps)

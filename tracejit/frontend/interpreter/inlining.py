@@ -20,7 +20,7 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracejit.frontend.bytecode import cfg
+from tracejit.frontend.bytecode import cfg, original
 from tracejit.frontend.effects import callers, lifetimes, opaque, reify
 from tracejit.frontend.guards import outside
 from tracejit.frontend.interpreter.walker import Walker
@@ -188,6 +188,7 @@ def call(
     code, trusted = _function_attribute(t, function, "__code__"), is_trusted(function)
     if type(code) is not types.CodeType:
         raise Unsupported(Reason.CONSTRUCT, "a function that varies")
+    hooked, code = code, original(code)
     if code.co_flags & _ASYNC:
         raise Unsupported(Reason.GENERATOR)
     if code.co_flags & inspect.CO_GENERATOR and consumer is None:
@@ -207,7 +208,7 @@ def call(
         if sum(not frame.trusted for frame in t.frames) >= MAX_DEPTH:
             raise LimitReached(Reason.LIMIT, f"{MAX_DEPTH} frames")
     variables = _bind(t, function, code, args, kwargs)
-    namespace, cells = _scope(t, function, code)
+    namespace, cells = _scope(t, function, hooked)
     variables.update(zip(code.co_freevars, cells, strict=True))
     resumable = consumer is None and not is_composite_module(_module(function))
     resumable = resumable and (not t.frames or snapshots.can_continue(t))

@@ -1,11 +1,12 @@
-"""Tracing one loop by itself, entered at its header with the frame's real values.
+"""Tracing a region: a loop entered at its header, or a callee, with the frame's real values.
 
-The trace returns a `resume.Position`: where the frame is once the loop has ended.
+A loop's trace returns a `resume.Position`: where the frame is once the loop has ended.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,13 +14,18 @@ from typing import Any
 
 from tracejit.frontend.bytecode import cfg, resume
 from tracejit.frontend.effects import callers, lifetimes, reify
+from tracejit.frontend.interpreter import inlining
 from tracejit.frontend.interpreter.walker import Walker
+from tracejit.frontend.model.iterators import Cursor
 from tracejit.frontend.model.state import Frame, Tracer
-from tracejit.frontend.model.symbolic import UNBOUND, Compound, Fields, Sym
+from tracejit.frontend.model.symbolic import UNBOUND, Closure, Compound, Fields, Ref, Sym
 from tracejit.ir.ops import Op
+from tracejit.ir.values import index_in
+from tracejit.ops import facts
 
-#: The attribute that holds its `LoopEntry`, on a function that stands for a loop.
-ATTRIBUTE = "tracejit_loop"
+#: The attribute that holds its entry, on a function that stands for a region.
+ATTRIBUTE = "tracejit_region"
+_MAKERS: dict[str, Any] = {"zip": zip, "enumerate": enumerate, "product": itertools.product}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,24 +35,40 @@ class LoopEntry:
     code: types.CodeType
     globals: dict[str, Any]
     header: int
-    #: True if the top of the stack is a description of the loop's iterator, for `reopen`.
+    #: True if a last positional argument describes the loop's iterator, for `reopen`.
     has_parts: bool
     #: Whether one iteration takes too long for several to run at a time.
     has_long_iterations: bool
+    #: Whether an exit must keep the finished iterations, even where CPython could redo them.
+    keeps_place: bool
 
-    def stack(self, given: Sequence[Any], call: Callable[..., Any]) -> list[Any]:
-        """The frame's stack, from the positional arguments."""
-        return [*given[:-1], reopen(given[-1], call)] if self.has_parts else list(given)
+
+@dataclass(frozen=True, eq=False)
+class FunctionEntry:
+    """A function of the user's that takes all its parameters, and its free cells, by position."""
+
+    code: types.CodeType
+    globals: dict[str, Any]
 
 
 def reopen(description: tuple[Any, ...], call: Callable[..., Any]) -> Any:
     """Make an iterator from `(name, *parts)`. `call` makes each call, or traces it."""
     name, *parts = description
-    if name == "zip":
-        return call(zip, *(reopen(part, call) for part in parts))
-    if name == "enumerate":
-        return call(enumerate, reopen(parts[0], call), parts[1])
-    return call(iter, call(range, *parts) if name == "range" else parts[0])
+    if name not in _MAKERS:
+        return call(iter, call(range, *parts) if name == "range" else parts[0])
+    return call(_MAKERS[name], *(reopen(x, call) if type(x) is tuple else x for x in parts))
+
+
+def _iterator(t: Tracer, real: Sym, description: Any, skipped: Any = 0) -> Sym:
+    """A symbolic iterator that is as far on as the `real` one, if there can be one."""
+    made: Sym = reopen(description, t.call)
+    if type(skipped) is int and not skipped:
+        return made
+    if type(made) is not Ref or type(cursor := t.heap[made]) is not Cursor:
+        return real
+    facts.assumed(t, position := index_in(skipped))
+    t.heap[made] = Cursor(cursor.sequence, position)
+    return made
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +87,20 @@ class _Ending(Compound):
         return resume.Position(index, bound, list(stack))
 
 
-def trace_loop(
-    t: Tracer, entry: LoopEntry, stack: Sequence[Sym], variables: Mapping[str, Sym]
+def trace_region(
+    t: Tracer, entry: LoopEntry | FunctionEntry, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> None:
+    if type(entry) is LoopEntry:
+        return _trace_loop(t, entry, list(args), kwargs)
+    code = entry.code
+    count, total = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+    named = dict(zip(code.co_varnames[count:total], args[count:total], strict=True))
+    function = Closure(code, entry.globals, tuple(args[total:]))
+    t.emit(Op.RETURN, [reify.real(t, inlining.call(t, function, args[:count], named), copy=True)])
+
+
+def _trace_loop(
+    t: Tracer, entry: LoopEntry, stack: list[Any], variables: Mapping[str, Sym]
 ) -> None:
     code, graph = entry.code, cfg.analyse(entry.code)
     site = t.profile.frame_site(t.site, code)
@@ -75,10 +109,15 @@ def trace_loop(
     t.entry.is_loop, t.entry.long_iterations = True, entry.has_long_iterations
     t.frames.append(frame)
     t.outermost = frame
+    if entry.keeps_place:  # As if an earlier attempt had found that the body has side effects.
+        t.loop_guesses[t.site] = {}, True, set()
     try:
-        kept = callers.sight_of_the_rest(None, code, is_handed_over=False).among(code)
+        kept = callers.sight_of_the_rest(None, code, is_handed_over=True).among(code)
         with lifetimes.following(t, frame, kept):
-            frame.stack = entry.stack(stack, t.call)
+            if entry.has_parts:
+                *stack, real, parts = stack
+                stack.append(_iterator(t, real, *parts))
+            frame.stack = stack
             Walker(t).run_loop(graph.block_at[entry.header], functools.partial(_end, t))
     finally:
         t.frames.pop()

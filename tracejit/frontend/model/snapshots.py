@@ -118,6 +118,7 @@ class Continuation:
         error: BaseException | None,
         prelude: Iterable[Any] | None = None,
         run: Runner | None = None,
+        hooks_of: Callable[[types.CodeType], Any] = lambda _: None,
     ) -> Callable[[], Any]:
         """`error` is what the instruction in progress raised. `prelude` is for the top frame."""
         build, outcome, frames = self.recipe.builder(values), self.outcome, list(self.frames)
@@ -134,9 +135,7 @@ class Continuation:
             bound = {name: build(value) for name, value in frame.locals.items()}
             bound = {name: value for name, value in bound.items() if value is not UNBOUND}
             state = frame.code, frame.globals, frame.index, bound, [*map(build, frame.stack)]
-            resume.prepare(
-                frame.code, *state[2:], pending is not None, None if run is None else frozenset()
-            )
+            resume.prepare(frame.code, *state[2:], pending is not None, hooks_of(frame.code))
             runner: Runner = resume.resume if run is None else functools.partial(run, depth)
             pending, first = functools.partial(runner, *state, pending, **first), {}
         assert pending is not None

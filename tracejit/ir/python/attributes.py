@@ -21,6 +21,8 @@ class GuardAttrs:
     cache: dict[Any, Any] = REQUIRED
     #: Tests the result of a Python operation, and not the outside world.
     data = False
+    #: It ends a learning run, and so its exit is no sign of a bad trace.
+    pauses = False
     #: On the entry guard: the trace is of one loop, entered at its header.
     is_loop = False
     #: On the entry guard: part of the call is under `try` or `with`.

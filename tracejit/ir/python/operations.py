@@ -171,6 +171,8 @@ class Call(Invocation):
     has_stub: bool = False
     #: The function is an `__enter__` in C. No signal may come between it and the `with` block.
     enters: bool = False
+    #: The function may be the user's, whose loops are then compiled when they get hot.
+    watches: bool = False
 
 
 @dataclass(frozen=True)

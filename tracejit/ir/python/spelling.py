@@ -10,6 +10,7 @@ import keyword
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit.ir import support
 from tracejit.ir.originals import BUILTINS
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Basic, Operation
@@ -78,6 +79,9 @@ def spell_operation(operation: Operation, args: Sequence[str], name: Callable[[A
             if then is None:
                 return test
             return f"{test} and {spell_operation(then, [args[0], *args[2:]], name)}"
+        case py.Call(watches=True):
+            callee = f"{name(support.watched)}({args[1]})"
+            return _call(args[0], [callee, *args[2:]], operation.keywords)
         case py.Call():
             return _call(args[0], args[1:], operation.keywords)
         case py.Apply(function):

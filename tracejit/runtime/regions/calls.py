@@ -1,0 +1,88 @@
+"""A call of a jitted function that runs watched, because no trace serves the whole of it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from tracejit import origins
+from tracejit.hidden_frames import calls_unseen
+from tracejit.runtime import policy
+from tracejit.runtime.regions import thresholds
+from tracejit.runtime.regions.spots import SpotState
+from tracejit.runtime.regions.watch import Regions
+
+if TYPE_CHECKING:
+    from tracejit.runtime.options import Options
+
+
+def regions_of(target: Any, options: Options, jit: Callable[[Any, Regions], Any]) -> Regions:
+    """The regions of a jitted function. They reach the user's code, and that of its own package."""
+    function = _function_behind(target)
+    own = [origins.package_of(origins.file_of_function(function))] if function else []
+
+    def is_users(callee: FunctionType) -> bool:
+        return origins.is_users(origins.file_of_function(callee), own)
+
+    return Regions(policy.options_for_region(options), jit, is_users)
+
+
+def _function_behind(target: Any) -> FunctionType | None:
+    while type(target) in (functools.partial, MethodType):
+        target = target.__func__ if type(target) is MethodType else target.func
+    if type(target) is not FunctionType:
+        target = inspect.getattr_static(type(target), "__call__", None)
+    return target if type(target) is FunctionType else None
+
+
+def watched_target(regions: Regions, target: Any) -> Any:
+    """`target`, watched. Whether to compile it whole has been decided, so it is no spot itself."""
+    if (watched := regions.watched(target)) is not target:
+        function = _function_behind(watched)
+        watch = regions.watch_of(function.__code__) if function else None
+        if watch is not None and watch.function is not None and not watch.function.is_settled:
+            watch.function.give_up(SpotState.REFUSED)
+    return watched
+
+
+class WatchedCall:
+    """The rest of a call, for the jitted function to `finish`."""
+
+    def __init__(
+        self, regions: Regions, rest: Callable[[], Any], then: Callable[[bool], None]
+    ) -> None:
+        """`then` is told whether a region has run compiled."""
+        self._regions, self._rest, self._then = regions, [rest], then
+        regions.calls += 1
+
+    @calls_unseen("_rest")
+    def finish(self) -> Any:
+        before = self._regions.compiled_runs()
+        try:
+            return self._rest.pop()()
+        finally:
+            self._then(self._regions.compiled_runs() != before)
+
+
+class Probation:
+    """Tells when the watched calls of one signature do too little to pay for being watched."""
+
+    def __init__(self) -> None:
+        self._calls = self._counted = 0
+        #: How many verdicts in a row have gone against it.
+        self.failures = 0
+
+    def has_failed(self, regions: Regions) -> bool:
+        """Count a call. True if the calls since the last verdict did too little."""
+        self._calls += 1
+        if self._calls == 1:
+            self._counted = regions.counted()
+        if self._calls <= thresholds.JITTED_CALLS_PER_VERDICT:
+            return False
+        least = thresholds.WATCHED_JITTED_CALL * thresholds.JITTED_CALLS_PER_VERDICT
+        has_failed, self._calls = regions.counted() - self._counted < least, 0
+        self.failures = self.failures + 1 if has_failed else 0
+        return has_failed

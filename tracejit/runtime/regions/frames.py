@@ -1,0 +1,220 @@
+"""Running a watched frame: stopping it at a hot loop, running that compiled, and resuming it.
+
+The loop is a jitted function of the frame's stack and variables. It returns where the frame is to
+go on: after the loop, at an exit, or at the header if no trace took it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterable
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any
+
+from tracejit import tuning
+from tracejit.frontend import bytecode
+from tracejit.frontend.bytecode import cfg, resume
+from tracejit.frontend.bytecode.hooked import Stop
+from tracejit.frontend.bytecode.hooks import DECLINED
+from tracejit.frontend.bytecode.instructions import Opcode
+from tracejit.frontend.bytecode.resume import Position
+from tracejit.frontend.bytecode.stack import ITERATOR_PARAMETER
+from tracejit.frontend.interpreter import loop_entry
+from tracejit.frontend.interpreter.loop_entry import FunctionEntry, LoopEntry
+from tracejit.frontend.model.finalisers import has_finaliser
+from tracejit.hidden_frames import calls_unseen, starts_uninterrupted
+from tracejit.runtime import eager, held_signals, hooks, late_errors, policy, tracebacks
+from tracejit.runtime.regions import iterators, thresholds
+
+if TYPE_CHECKING:
+    from tracejit.runtime.regions.spots import Function, Loop
+    from tracejit.runtime.regions.watch import Regions, Watch
+
+_INERT = frozenset({int, float, complex, bool, str, type(None)})
+
+
+class _Thread(threading.local):
+    #: The calls that have been taken over from their first frame, and have not yet returned.
+    nested = 0
+
+
+_this_thread = _Thread()
+
+
+@dataclasses.dataclass(eq=False)
+class _Onward(Position):
+    """Where CPython is to go on. `pending` and `prelude` are as `resume.resume` takes them."""
+
+    pending: Callable[[], object] | None = None
+    prelude: Iterable[object] = (None,)
+
+
+class _Declined(_Onward):
+    """The loop has not run at all."""
+
+
+def is_suspended(regions: Regions) -> bool:
+    """Whether code has to stay in CPython for now: in eager mode, or under a debugger."""
+    if eager.everywhere or eager.is_on_here() or hooks.python_profiler() is not None:
+        return True
+    return policy.is_automatic(regions.options) and hooks.are_watching_lines()
+
+
+def prepare_to_stop(frame: FrameType, loop: Loop) -> bool:
+    """Whether the frame may stop. If so, and it has a handler, signals wait for its successor."""
+    code = loop.watch.code
+    has_own_scope = (
+        not code.co_flags & inspect.CO_OPTIMIZED and frame.f_locals is not frame.f_globals
+    )
+    if has_own_scope or _this_thread.nested > thresholds.MAX_NESTED:
+        loop.sleep(thresholds.HOT // loop.each)
+        return False
+    if bytecode.decode(code)[loop.header].protected:
+        held_signals.hold()
+    return True
+
+
+@starts_uninterrupted
+@calls_unseen("_run")
+def take_over(watch: Watch, stop: Stop) -> Any:
+    """Finish a call whose first frame has stopped."""
+    _this_thread.nested += 1
+    try:
+        return _run(watch, None, stop)
+    except BaseException as error:
+        error.__traceback__ = tracebacks.without_machinery(error.__traceback__)
+        raise
+    finally:
+        _this_thread.nested -= 1
+
+
+@calls_unseen("resume", "_run")
+def run_frame(
+    regions: Regions,
+    in_loop: bool,
+    long_iterations_at: int | None,
+    depth: int,
+    code: CodeType,
+    globals: dict[str, Any],
+    *state: Any,
+    **more: Any,
+) -> Any:
+    """Like `resume.resume`, but watched. This runs each frame that an exit has rebuilt.
+
+    If the exit is from a loop's own trace (`in_loop`), the call that entered the loop is waiting to
+    run the outermost frame. The frame at depth `long_iterations_at` enters its loop at once.
+    """
+    watch = regions.watch(code)
+    if watch is not None and depth == long_iterations_at:
+        watch.has_long_iterations = True
+        for loop in watch.loops.values():
+            loop.sleep(0)
+    if in_loop and not depth:
+        return _Onward(*state, **more)
+    if watch is None:
+        return resume.resume(code, globals, *state, **more)
+    return _run(watch, globals, _Onward(*state, **more))
+
+
+@calls_unseen("resume", "_enter")
+def _run(watch: Watch, namespace: Any, at: Any) -> Any:
+    """Run a frame to its end, from a `Stop` or an `_Onward`."""
+    code, watched = watch.code, watch.hooks
+    instructions = bytecode.decode(code)
+    try:
+        while True:
+            if type(at) is Stop:
+                header, variables, stack, namespace = at.take(code)
+                at = _Onward(header, variables, stack)
+                try:
+                    held_signals.release()
+                    at = _enter(watch.loops[header], namespace, at)
+                    if instructions[at.index].protected:
+                        held_signals.hold()
+                except BaseException as error:  # The frame's own handlers must get it.
+                    held_signals.hold()
+                    at.prelude = late_errors.at_once(error)
+                    if at.pending is not None:
+                        at.pending = functools.partial(list, held_signals.then_release(at.prelude))
+                del variables, stack
+            state = at.index, at.locals, at.stack, at.pending
+            prelude = held_signals.then_release(at.prelude)
+            at = resume.resume(code, namespace, *state, prelude=prelude, hooks=watched)
+            if type(at) is not Stop:
+                return at
+    except BaseException:
+        held_signals.release()
+        raise
+
+
+@calls_unseen("outcome")
+def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
+    """Run a loop compiled, if a trace takes it."""
+    watch, regions = loop.watch, loop.watch.regions
+    graph = cfg.analyse(watch.code)
+    live, assigned = graph.live(at.index), graph.block_at[at.index].assigned
+    # The region's arguments would outlive their variables.
+    if any(type(x := at.locals.get(name)) not in _INERT and has_finaliser(x) for name in assigned):
+        loop.declined()
+        return at
+    if ITERATOR_PARAMETER not in live:  # A comprehension's iterator is on its stack too.
+        at.locals.pop(ITERATOR_PARAMETER, None)
+    is_counted = graph.instructions[at.index].opcode is Opcode.FOR_ITER
+    parts = iterators.take_apart(at.stack) if is_counted else None
+    key = id(namespace), parts is not None, watch.has_long_iterations, regions.keeps_place
+    watch.has_long_iterations = False
+    if key not in loop.jitted:
+        entry = LoopEntry(watch.code, namespace, at.index, *key[1:])
+        loop.jitted[key] = regions.jit(_declining_loop(entry), regions)
+    stack = at.stack if parts is None else [*at.stack, parts]
+    given = {name: x for name, x in at.locals.items() if name in live}
+    outcome: Position = loop.jitted[key](*stack, **given)
+    dispatcher = loop.jitted[key].stats.__self__
+    if type(outcome) is _Declined:
+        if dispatcher.exits_afresh and not regions.keeps_place:
+            regions.keeps_place = True
+            loop.sleep(0)
+        else:
+            loop.declined()
+            dispatcher.budget.earn(thresholds.BACKOFF * thresholds.ENTRY * tuning.NANOSECOND)
+        return at
+    regions.entries += not dispatcher.may_trace
+    if type(outcome) is not _Onward:
+        loop.ended()
+        outcome = _Onward(outcome.index, outcome.locals, outcome.stack)
+    elif not dispatcher.may_trace:  # Otherwise the evaluator has run, and has only paused.
+        loop.exited(is_at_header=outcome.index == at.index and outcome.pending is None)
+    # A variable that the loop leaves alone has waited here, unless the loop needed it.
+    waiting = {name: x for name, x in at.locals.items() if name not in assigned}
+    outcome.locals = waiting | outcome.locals
+    return outcome
+
+
+def _named(function: Any, entry: LoopEntry | FunctionEntry, suffix: str) -> Any:
+    function.__code__ = function.__code__.replace(co_name=entry.code.co_name)
+    function.__qualname__ = entry.code.co_qualname + suffix
+    vars(function)[loop_entry.ATTRIBUTE] = entry
+    return function
+
+
+def _declining_loop(entry: LoopEntry) -> Any:
+    """The plain function behind a loop's jitted one, which hands the loop back to its frame."""
+
+    def loop(*stack: Any, **variables: Any) -> _Onward:
+        return _Declined(entry.header, {}, [])
+
+    return _named(loop, entry, f" (loop at line {bytecode.decode(entry.code)[entry.header].line})")
+
+
+def jit_function(spot: Function, namespace: dict[str, Any]) -> Any:
+    """The jitted function that a hot function's frames offer their calls to."""
+    regions = spot.watch.regions
+
+    def function(*_: Any) -> Any:
+        spot.declined()
+        return DECLINED
+
+    return regions.jit(_named(function, FunctionEntry(spot.watch.code, namespace), ""), regions)

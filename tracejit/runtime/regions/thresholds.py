@@ -1,0 +1,49 @@
+"""When a spot is compiled, entered or left alone.
+
+Each figure is in nanoseconds of plain Python, as `work.py` estimates them from counts. The clock is
+never read, because compiled code may differ from NumPy in the last bit.
+"""
+
+#: What a compile costs, roughly. Without a decorator, a spot has to do this much work first.
+COMPILE = 150_000_000
+#: Under a decorator it needs only this much, for each call so far of the jitted function.
+HOT = 1_000_000
+#: Work that a loop's iterator still promises counts for less, since the loop may end early.
+PROMISED_SHARE = 0.5
+#: A spot is looked at each time that its count has grown so many times.
+GROWTH = 16
+
+#: A spot that does less than this each time it is reached defers to the loop or function around it,
+#: and waits for it while it does this much more work.
+LONG = 50_000_000
+#: A loop or function has to repeat so often to be worth deferring to.
+MANY_TRIPS = 8
+
+#: Stopping a frame, running a region and resuming the frame. A shorter loop stays in Python.
+ENTRY = 25_000
+SHORTEST_LOOP = 3 * ENTRY
+#: A function that does less cannot repay its guards.
+SHORTEST_FUNCTION = 1_000
+#: Asking whether to enter a compiled loop, an exit from one, and a call that no trace accepts.
+VISIT, EXIT, MISS = 1_500, 80_000, 10_000
+#: What a loop may lose to those before it is held back. Successful entries restore this.
+CREDIT = 64 * EXIT
+#: When it is held back, CPython does so many times the work of an attempt before the next one.
+BACKOFF = 20
+#: How many times a function is traced for new arguments, before it is left alone.
+MAX_FUNCTION_TRACES = 8
+
+#: Callees stay watched only if each call leads to this much counted work. So many calls are judged.
+WATCHED_CALL, CALLS_PER_VERDICT = 10_000, 128
+#: The same for a jitted function that runs watched.
+WATCHED_JITTED_CALL, JITTED_CALLS_PER_VERDICT = 50_000, 16
+#: A call that has entered a region needs a few more frames. So many may be nested.
+MAX_NESTED = 6
+
+#: How often a function or a loop runs in the evaluator to show its types.
+MAX_LEARNING_RUNS = 4
+
+
+def hot(calls: int | None) -> int:
+    """The work that makes a spot hot, after so many calls of a jitted function, or without one."""
+    return COMPILE if calls is None else min(HOT * max(calls, 1), COMPILE)

@@ -1,0 +1,227 @@
+"""The watched copies of the code that one jitted function runs, or that `auto` covers."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from tracejit import hidden_frames
+from tracejit.frontend import bytecode
+from tracejit.frontend.bytecode import cfg, hooked
+from tracejit.frontend.bytecode.hooks import Hook, Hooks, original
+from tracejit.frontend.bytecode.instructions import Opcode
+from tracejit.runtime.regions import thresholds
+from tracejit.runtime.regions.spots import CallSite, Function, Loop, Spot
+
+if TYPE_CHECKING:
+    from tracejit.runtime.options import Options
+
+#: Code that names one of these may depend on having one and the same frame throughout.
+_KEEPS_FRAME = frozenset({"exec", "_getframe", "currentframe", "set_trace", "breakpoint"})
+
+
+@functools.cache
+def _frames() -> Any:
+    from tracejit.runtime.regions import frames  # It needs the compiler.
+
+    return frames
+
+
+def _can_watch(code: CodeType) -> bool:
+    if not bytecode.SUPPORTED or hidden_frames.is_ours(code.co_filename):
+        return False
+    is_function = bool(code.co_flags & inspect.CO_OPTIMIZED)
+    if is_function and not _KEEPS_FRAME.isdisjoint(code.co_names):
+        return False
+    return bytecode.listing(code).resumable and (is_function or code.co_name == "<module>")
+
+
+class Watch:
+    """The spots of one code object, and its hooks."""
+
+    def __init__(self, regions: Regions, code: CodeType, constants: tuple[Any, ...]) -> None:
+        self.regions, self.code, self.slots = regions, code, bytecode.listing(code).slots
+        graph = cfg.analyse(code)
+        headers = sorted(
+            (graph.block_at[index] for index in hooked.loop_headers(code)),
+            key=lambda x: len(x.loop),
+        )
+        unclaimed = [block for block in graph.blocks if not block.raises]
+
+        def claim(blocks: Any) -> list[int]:
+            own = [block for block in unclaimed if block in blocks]
+            unclaimed[:] = [block for block in unclaimed if block not in blocks]
+            return [index for block in own for index in range(block.start, block.stop)]
+
+        #: By header, inner loops first.
+        self.loops: dict[int, Loop] = {}
+        for header in headers:
+            inside = [
+                x for block in header.loop for x in graph.instructions[block.start : block.stop]
+            ]
+            if not any(x.opcode is Opcode.LOAD_GLOBAL and x.arg in cfg.INSPECTING for x in inside):
+                loop = Loop(self, header.start, claim(header.loop), {x.line for x in inside})
+                for inner in self.loops.values():
+                    inner.outer += [loop] * (graph.block_at[inner.header] in header.loop)
+                self.loops[header.start] = loop
+        self.function: Function | None = None
+        if hooked.has_hookable_entry(code) and not graph.inspects_frame:
+            self.function = Function(self, claim(set(unclaimed)))
+        sites = () if regions.is_lasting else hooked.call_sites(code)
+        self.calls = {index: CallSite(self) for index in sites}
+        #: Set when an iteration proves too long to share a task. The next loop is entered at once.
+        self.has_long_iterations = False
+        self.hooks = Hooks(
+            constants,
+            Hook(functools.partial(_take_over, weakref.ref(self))),
+            {header: (loop.arrivals, loop.hook) for header, loop in self.loops.items()},
+            {index: site.hook for index, site in self.calls.items()},
+            (self.function.hook, self.function.compiled) if self.function else None,
+        )
+
+    @functools.cached_property
+    def copy(self) -> CodeType:
+        """The code with its hooks, to be called in place of the user's."""
+        return hooked.hooked_copy(self.code, self.hooks)
+
+    @property
+    def spots(self) -> list[Spot]:
+        return [*self.loops.values(), *([self.function] if self.function else [])]
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether every hook is off, so that the user's own code would do as well."""
+        if self.function is not None and not self.function.is_settled:
+            return False
+        return not any(x.hook.is_on for x in (*self.loops.values(), *self.calls.values()))  # type: ignore[attr-defined]
+
+
+@hidden_frames.calls_unseen("take_over")
+def _take_over(watch: Callable[[], Any], stop: hooked.Stop) -> Any:
+    return _frames().take_over(watch(), stop)
+
+
+class Regions:
+    """The watches of one jitted function, or those that last for the whole process under `auto`.
+
+    `jit(function, regions)` makes the jitted function of a region. `is_users(function)` says which
+    callees to watch. Without it none is, since `instrument` has reached them already.
+    """
+
+    def __init__(
+        self,
+        options: Options,
+        jit: Callable[[Any, Regions], Any],
+        is_users: Callable[[FunctionType], bool] | None = None,
+    ) -> None:
+        self.options, self.jit, self._is_users = options, jit, is_users
+        self.is_lasting = is_users is None
+        #: By the id of the user's code, which each entry keeps alive.
+        self._watches: dict[int, tuple[CodeType, Watch | None]] = {}
+        #: The calls of the jitted function that have run watched code, and entries to its loops.
+        self.calls = self.entries = 0
+        #: The dispatchers of the callees that have become hot.
+        self.compiled_functions: list[Any] = []
+        #: Once a check has failed, loops are traced so that exits keep finished iterations.
+        self.keeps_place = False
+
+    @property
+    def threshold(self) -> int:
+        return thresholds.hot(None if self.is_lasting else self.calls)
+
+    @property
+    def spots(self) -> list[Spot]:
+        return [x for _, watch in list(self._watches.values()) if watch for x in watch.spots]
+
+    def counted(self) -> int:
+        return sum(spot.counted() for spot in self.spots)
+
+    @property
+    def dispatchers(self) -> list[Any]:
+        return [x for spot in self.spots for x in spot.dispatchers()]
+
+    def compiled_runs(self) -> int:
+        """How often a region has run compiled."""
+        return self.entries + sum(x.runs() for x in self.compiled_functions)
+
+    def watch_of(self, hooked: CodeType) -> Watch | None:
+        """The watch whose hooks this code has, if it is one of these."""
+        code = original(hooked)
+        return None if code is hooked else self._watches.get(id(code), (code, None))[1]
+
+    def watch(self, code: CodeType) -> Watch | None:
+        """The watch of the user's own `code`, if its frames can be watched."""
+        if (found := self._watches.get(id(code))) is None:
+            watch = Watch(self, code, self._constants(code)) if _can_watch(code) else None
+            found = self._watches.setdefault(id(code), (code, watch))
+        return found[1]
+
+    def _constants(self, code: CodeType) -> tuple[Any, ...]:
+        if not self.is_lasting:
+            return code.co_consts
+        return tuple(self.instrument(x) if type(x) is CodeType else x for x in code.co_consts)
+
+    def instrument(self, code: CodeType) -> CodeType:
+        """A watched copy of a module's or a function's code, with all the code that it defines."""
+        watch = self.watch(code := original(code))
+        if watch is None or not watch.spots:
+            constants = self._constants(code)
+            return code if constants == code.co_consts else code.replace(co_consts=constants)
+        return watch.copy
+
+    def watched(self, callee: Any) -> Any:
+        """A callable that acts like `callee`, but runs watched code, or else `callee` itself."""
+        cls = type(callee)
+        if cls is FunctionType:
+            return self._watched_function(callee)
+        if cls is MethodType:
+            inner = self.watched(callee.__func__)
+            return callee if inner is callee.__func__ else MethodType(inner, callee.__self__)
+        if cls is functools.partial:
+            inner = self.watched(callee.func)
+            return callee if inner is callee.func else cls(inner, *callee.args, **callee.keywords)
+        method = next((vars(x)["__call__"] for x in cls.__mro__ if "__call__" in vars(x)), None)
+        if type(method) is FunctionType and (inner := self._watched_function(method)) is not method:
+            return MethodType(inner, callee)
+        return callee
+
+    def _watched_function(self, function: FunctionType) -> FunctionType:
+        code = function.__code__
+        if id(code) not in self._watches:
+            is_watched = original(code) is not code  # By `auto`.
+            if is_watched or self._is_users is None or not self._is_users(function):
+                return function
+        watch = self.watch(code)
+        if watch is None or watch.is_idle:
+            return function
+        copy = FunctionType(
+            watch.copy, function.__globals__, None, function.__defaults__, function.__closure__
+        )
+        copy.__kwdefaults__ = function.__kwdefaults__
+        copy.__qualname__ = function.__qualname__  # For the message about wrong arguments.
+        return copy
+
+    def spots_around(self, frame: FrameType | None) -> Iterator[Spot]:
+        """The spots that a frame and its callers are in, as far as they are watched here."""
+        while frame is not None and (watch := self.watch_of(frame.f_code)) is not None:
+            yield from (x for x in watch.loops.values() if frame.f_lineno in x.lines)
+            yield from [watch.function] if watch.function else []
+            frame = frame.f_back
+
+    # These need the compiler.
+
+    def is_suspended(self) -> bool:
+        return sys.is_finalizing() or bool(_frames().is_suspended(self))
+
+    def prepare_to_stop(self, frame: FrameType, loop: Loop) -> bool:
+        return bool(_frames().prepare_to_stop(frame, loop))
+
+    def jit_function(self, spot: Function, namespace: dict[str, Any]) -> Any:
+        jitted = _frames().jit_function(spot, namespace)
+        self.compiled_functions.append(jitted.stats.__self__)
+        return jitted
