@@ -1,0 +1,75 @@
+"""Time the scripts in `bench/scripts` as whole processes: under `python`, and with `--auto`.
+
+`--auto` runs twice, from an empty disk cache and then from the one that this filled. Exits with
+status 1 if a script fails, or prints anything other than it does under `python`.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench import formatting
+from bench.machine import describe_machine
+
+ROOT = Path(__file__).resolve().parent.parent
+SCRIPTS = {path.stem: path for path in sorted((ROOT / "bench" / "scripts").glob("*.py"))}
+AUTO = ("-m", "tracejit", "run", "--auto")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m bench.whole_scripts", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(SCRIPTS)}")
+    parser.add_argument("--scale", type=float, default=1.0, help="1 is about 10 s under python")
+    parser.add_argument("--repeats", type=int, default=1, help="the best of these counts")
+    parser.add_argument("--markdown", action="store_true")
+    options = parser.parse_args(argv)
+    if unknown := [name for name in options.names if name not in SCRIPTS]:
+        parser.error(f"there is no script {unknown[0]}")
+    if not options.scale > 0 or options.repeats < 1:
+        parser.error("--scale and --repeats must be positive")
+
+    lines = []
+    for name in options.names or SCRIPTS:
+        lines.append(measure(name, options.scale, options.repeats))
+        print(*lines[-1].values(), sep="  ", file=sys.stderr, flush=True)
+    print(formatting.table(lines, labels=2, markdown=options.markdown), end="\n\n")
+    for label, fact in describe_machine([]).items():
+        print(f"{label}: {fact}")
+    return 0 if all(line["Output"] == "same" for line in lines) else 1
+
+
+def measure(name: str, scale: float, repeats: int) -> dict[str, str]:
+    """One line of the table."""
+    command = str(SCRIPTS[name]), str(scale)
+    rounds = []
+    for _ in range(repeats):
+        with tempfile.TemporaryDirectory() as cache:
+            rounds.append([_run((*how, *command), cache) for how in ((), AUTO, AUTO)])
+    plain, cold, warm = (min(seconds for seconds, _ in runs) for runs in zip(*rounds, strict=True))
+    outcomes = {outcome for runs in rounds for _, outcome in runs}
+    failed = any(status for status, _, _ in outcomes)
+    return {
+        "Script": name,
+        "Output": "FAILED" if failed else "same" if len(outcomes) == 1 else "DIFFERS",
+        "python": formatting.duration(plain),
+        "Empty cache": formatting.duration(cold),
+        "Gain": formatting.ratio(plain / cold),
+        "Filled cache": formatting.duration(warm),
+        "Gain, filled": formatting.ratio(plain / warm),
+    }
+
+
+def _run(arguments: Sequence[str], cache: str) -> tuple[float, tuple[int, bytes, bytes]]:
+    environment = os.environ | {"TRACEJIT_CACHE_DIR": cache, "PYTHONPATH": str(ROOT)}
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, env=environment)
+    return time.perf_counter() - start, (done.returncode, done.stdout, done.stderr)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
