@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         stop_gradient,
         value_and_grad,
     )
+    from tracejit.launch.automatic import auto
     from tracejit.reasons import TraceError
     from tracejit.runtime.dispatcher import stats
     from tracejit.runtime.eager import eager, run_eagerly
@@ -25,6 +26,7 @@ __all__ = [
     "GradientTape",
     "TraceError",
     "Variable",
+    "auto",
     "custom_gradient",
     "eager",
     "grad",
@@ -35,8 +37,8 @@ __all__ = [
     "trace_print",
     "value_and_grad",
 ]
-#: Where each name is defined. The others are in `autodiff`.
-_HOMES = {
+#: Where the names that need no part of the compiler are defined.
+_LIGHT = {
     "TraceError": "reasons",
     "eager": "runtime.eager",
     "jit": "runtime.wrapper",
@@ -44,11 +46,17 @@ _HOMES = {
     "stats": "runtime.dispatcher",
     "trace_print": "runtime.printing",
 }
+#: The same for all names but those of `autodiff`. The last two are for IPython's `%load_ext`.
+_HOMES = _LIGHT | {
+    "auto": "launch.automatic",
+    "load_ipython_extension": "launch.notebook",
+    "unload_ipython_extension": "launch.notebook",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import a name on first use. Differentiation, for one, needs the whole tracer."""
-    if name not in __all__:
+    if name not in __all__ and name not in _HOMES:
         raise AttributeError(f"module 'tracejit' has no attribute {name!r}")
     home = importlib.import_module(f"tracejit.{_HOMES.get(name, 'autodiff')}")
     return globals().setdefault(name, getattr(home, name))
@@ -70,5 +78,5 @@ def _precedes_the_program() -> bool:
 # NumPy has to be seen before a program can patch it (`ir/originals.py`). But a program that we
 # start imports NumPy itself, perhaps after setting OMP_NUM_THREADS, or not at all.
 if not _precedes_the_program():
-    for _name in _HOMES:
+    for _name in _LIGHT:
         __getattr__(_name)

@@ -15,6 +15,8 @@ from collections.abc import Sequence
 import tracejit
 from tracejit.launch import main_module
 
+#: The options of `run` that ask for output of our own.
+_REPORTS = ("stats", "explain", "json", "html", "profile")
 _SIMD_PREFIXES = ("sse", "ssse", "avx", "fma", "f16c", "neon", "sve")
 
 
@@ -31,6 +33,10 @@ def _parser() -> argparse.ArgumentParser:
     about = "run a script, then print its statistics on standard error"
     usage = "%(prog)s [options] (script | -m module) [arguments]"
     run = commands.add_parser("run", help=about, description=about, usage=usage, allow_abbrev=False)
+    run.add_argument(
+        "--auto", action="store_true", help="compile hot loops and functions without a decorator"
+    )
+    run.add_argument("--stats", action="store_true", help="print the statistics even with --auto")
     run.add_argument("--eager", action="store_true", help="run the plain functions")
     run.add_argument("--explain", action="store_true", help="also explain each trace")
     run.add_argument("--json", action="store_true", help="print the statistics as JSON")
@@ -68,11 +74,18 @@ def _run(options: argparse.Namespace) -> int:
     if options.eager:
         os.environ["TRACEJIT_EAGER"] = "1"  # For the script's child processes.
         tracejit.run_eagerly(True)
-    _report_at_exit(options)
+    if not options.auto or any(getattr(options, name, None) for name in _REPORTS):
+        _report_at_exit(options)
+    instrument = None
+    if options.auto:
+        from tracejit.launch import automatic, instrumenting
+
+        instrument = instrumenting.instrument
+        automatic.select_program(options.script, options.is_module)
     if options.is_module:
         main_module.run_module(options.script, arguments)
     else:
-        main_module.run_script(options.script, arguments)
+        main_module.run_script(options.script, arguments, instrument)
     return 0
 
 

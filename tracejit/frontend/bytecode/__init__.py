@@ -7,6 +7,8 @@
 - `reenter`: building the code that enters a function part of the way through.
 - `hooks`, `hooked`: copies of code that count loops and calls, and can enter compiled code.
 - `stack`, `writer`: the stack's shape at each instruction, and writing instructions.
+- `dormant`: code that gets its hooks only once it is called.
+- `stretches`: the statements between the yields of a generator, as functions.
 - `cache`: results kept for each code object.
 """
 

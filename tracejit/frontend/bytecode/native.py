@@ -28,12 +28,12 @@ NULL_FIRST = VERSION < (3, 13)
 
 #: CPython skips the check where it has proved a local bound, but its proof does not cover
 #: a frame that is entered in the middle.
-_CHECKED_LOAD = "LOAD_FAST_CHECK" if VERSION >= (3, 12) else "LOAD_FAST"
+CHECKED_LOAD = "LOAD_FAST_CHECK" if VERSION >= (3, 12) else "LOAD_FAST"
 
 _SUPERINSTRUCTIONS = {
-    "LOAD_FAST_LOAD_FAST": (_CHECKED_LOAD, _CHECKED_LOAD),
-    "LOAD_FAST_BORROW_LOAD_FAST_BORROW": (_CHECKED_LOAD, _CHECKED_LOAD),
-    "STORE_FAST_LOAD_FAST": ("STORE_FAST", _CHECKED_LOAD),
+    "LOAD_FAST_LOAD_FAST": (CHECKED_LOAD, CHECKED_LOAD),
+    "LOAD_FAST_BORROW_LOAD_FAST_BORROW": (CHECKED_LOAD, CHECKED_LOAD),
+    "STORE_FAST_LOAD_FAST": ("STORE_FAST", CHECKED_LOAD),
     "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
 }
 _JUMPS_OR_POPS = {
@@ -118,7 +118,7 @@ def _split(name: str, arg: int) -> list[tuple[str, int]]:
     if name in _JUMPS_OR_POPS:
         return [("COPY", 1), (_JUMPS_OR_POPS[name], 0), ("POP_TOP", 0)]
     if name in ("LOAD_FAST", "LOAD_FAST_BORROW"):
-        return [(_CHECKED_LOAD, arg)]
+        return [(CHECKED_LOAD, arg)]
     return [(name, arg)]
 
 

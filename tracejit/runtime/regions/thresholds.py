@@ -10,6 +10,8 @@ COMPILE = 150_000_000
 HOT = 1_000_000
 #: Work that a loop's iterator still promises counts for less, since the loop may end early.
 PROMISED_SHARE = 0.5
+#: A function without a loop gets its counters after so many calls.
+DORMANT_CALLS = 8
 #: A spot is looked at each time that its count has grown so many times.
 GROWTH = 16
 
@@ -24,6 +26,8 @@ ENTRY = 25_000
 SHORTEST_LOOP = 3 * ENTRY
 #: A function that does less cannot repay its guards.
 SHORTEST_FUNCTION = 1_000
+#: Nor can the statements between two yields repay being called as a function.
+SHORTEST_STRETCH = 4_000
 #: Asking whether to enter a compiled loop, an exit from one, and a call that no trace accepts.
 VISIT, EXIT, MISS = 1_500, 80_000, 10_000
 #: What a loop may lose to those before it is held back. Successful entries restore this.

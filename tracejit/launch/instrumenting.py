@@ -1,0 +1,130 @@
+"""Giving counters to code that is about to run, and to functions that already exist.
+
+Counters cost milliseconds to add, so a function starts *dormant* (`frontend/bytecode/dormant.py`).
+It gets them at its first call if it has a loop, and otherwise after a few calls.
+"""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from tracejit import origins
+from tracejit.frontend import bytecode
+from tracejit.frontend.bytecode import dormant, original
+from tracejit.launch.selection import Selection
+from tracejit.runtime import eager, hooks, policy
+from tracejit.runtime.options import Options
+from tracejit.runtime.regions import generators, spots, thresholds
+from tracejit.runtime.regions.watch import Regions
+
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def instrument(code: CodeType) -> CodeType:
+    """A copy of a module's or a function's code, whose hot loops and functions get compiled."""
+    if not bytecode.SUPPORTED or hooks.are_watching_lines() or eager.everywhere:
+        return code
+    return _lazily(code)
+
+
+def _lazily(code: CodeType) -> CodeType:
+    has_loop = dormant.may_loop(code)
+    if code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & _SUSPENDS:
+        if has_loop:
+            return dormant.dormant_copy(code, code.co_consts, _Waker(code, 0))
+        waker = _Waker(code, thresholds.DORMANT_CALLS)
+        return dormant.dormant_copy(code, _nested(code, _lazily), waker)
+    if has_loop:
+        return _regions.instrument(code)
+    return code.replace(co_consts=_nested(code, _lazily))
+
+
+def _nested(code: CodeType, change: Callable[[CodeType], CodeType]) -> tuple[Any, ...]:
+    return tuple(change(x) if type(x) is CodeType else x for x in code.co_consts)
+
+
+class _Waker(dormant.Waker):
+    """Gives a dormant function its counters, once they are due."""
+
+    __slots__ = ("_calls_left", "_code")
+
+    def __init__(self, code: CodeType, calls: int) -> None:
+        self._code, self._calls_left = code, calls
+
+    def wake(self, function: FunctionType) -> None:
+        if original(function.__code__) is self._code:
+            function.__code__ = _regions.instrument(self._code)
+
+    def __call__(self) -> FunctionType | None:
+        self._calls_left -= 1
+        # A tracer or profiler has been told of this call, and would take the next for another.
+        if self._calls_left >= 0 or generators.is_observed():
+            return None
+        try:
+            if (function := dormant.function_of(sys._getframe(1))) is None:
+                return None
+            self.wake(function)
+            if not dormant.may_loop(self._code):
+                return None
+            code = dormant.flattened(_regions.instrument(self._code))
+            return FunctionType(code, function.__globals__, closure=function.__closure__)
+        except RecursionError:  # The user's code may need less of the stack than ours.
+            return None
+
+
+class _Lasting(Regions):
+    def instrument(self, code: CodeType) -> CodeType:
+        if code.co_flags & _SUSPENDS:
+            return generators.instrument(self, code, self._constants(code))
+        return super().instrument(code)
+
+    def _constants(self, code: CodeType) -> tuple[Any, ...]:
+        """A function that is made anew all the time would have to wake as often."""
+        is_function = bool(code.co_flags & inspect.CO_OPTIMIZED)
+
+        def change(inner: CodeType) -> CodeType:
+            return self.instrument(inner) if is_function or "<" in inner.co_name else _lazily(inner)
+
+        return _nested(code, change)
+
+
+def _jit(function: Any, regions: Regions) -> Any:
+
+    from tracejit.runtime.dispatcher import new_region
+
+    return new_region(function, regions)
+
+
+_regions = _Lasting(policy.options_for_region(Options()), _jit)
+
+
+def is_counting(frame: FrameType) -> bool:
+    """Whether a frame runs for a counter of the nearest instrumented frame."""
+    while (caller := frame.f_back) is not None and original(frame.f_code) is frame.f_code:
+        if original(caller.f_code) is not caller.f_code:
+            return frame.f_code.co_filename in (__file__, spots.__file__, generators.__file__)
+        frame = caller
+    return False
+
+
+def adopt_functions(selection: Selection) -> None:
+    """Instrument the functions of selected modules that were loaded without the import hook."""
+    is_selected: dict[tuple[str, str], bool] = {}
+    #: By the `id` of the plain code, which is kept so that the `id` is not used again.
+    copies: dict[int, tuple[CodeType, CodeType]] = {}
+    for function in [x for x in gc.get_objects() if type(x) is FunctionType]:
+        code, name = function.__code__, dict.get(function.__globals__, "__name__")
+        if type(name) is not str or original(code) is not code:
+            continue
+        module = "__main__" if name == "__mp_main__" else name, origins.file_of_function(function)
+        if module not in is_selected:
+            is_selected[module] = selection.covers(*module)
+        if is_selected[module]:
+            if id(code) not in copies:
+                copies[id(code)] = code, instrument(code)
+            function.__code__ = copies[id(code)][1]
