@@ -19,6 +19,7 @@ SHARED = {
     "forks",
     "numpy_internals",
     "openblas",
+    "origins",
 }
 SHARED |= {"tuning"}
 COMPILER = {"ops", "frontend", "analysis", "passes", "lowering", "cache", "backend"}

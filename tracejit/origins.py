@@ -63,8 +63,9 @@ def package_of(file: str) -> str:
         is_standard = top.removesuffix(".py") in sys.stdlib_module_names or top == "lib-dynload"
         return PLATFORM if is_standard else os.path.join(_STDLIB, top)
     while os.path.isfile(os.path.join(os.path.dirname(path), "__init__.py")):
-        if path == (path := os.path.dirname(path)):
+        if path == os.path.dirname(path):
             break
+        path = os.path.dirname(path)
     folder, top = os.path.split(path)
     return path if top in _installed_in(folder) else USER
 
@@ -96,5 +97,11 @@ def file_of_module(name: object) -> str:
 
 def file_of_function(function: types.FunctionType) -> str:
     """The file of a function's module. `co_filename` is stale if a `.pyc` file has been moved."""
-    file, named = function.__code__.co_filename, function.__globals__.get("__file__")
-    return named if type(named) is str and not file.startswith("<") else file
+    return file_of_code(function.__code__, function.__globals__)
+
+
+def file_of_code(code: types.CodeType, scope: dict[str, object]) -> str:
+    """The same for code that runs in the globals `scope`. With no file, it is the user's."""
+    if code.co_filename.startswith("<"):
+        return code.co_filename
+    return named if type(named := scope.get("__file__")) is str else "<unknown>"

@@ -48,6 +48,19 @@ def is_enum(cls: type) -> bool:
     return inherits(cls, enum.Enum)
 
 
+def bases_and_methods(cls: type) -> list[Any]:
+    """What a class is made of, to judge its size by. No guard covers this."""
+    found: list[Any] = list(cls.__mro__)
+    for entry in list(vars(cls).values()):
+        if type(entry) in (classmethod, staticmethod):
+            found.append(entry.__func__)
+        elif type(entry) is property:
+            found += entry.fget, entry.fset
+        elif in_class(type(entry), "__get__") is not ABSENT:
+            found.append(entry)
+    return found
+
+
 def home_of(entry: Any) -> str:
     """The name of the module in which a Python function was defined, or else nothing."""
     if type(entry) in (classmethod, staticmethod):

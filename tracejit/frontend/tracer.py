@@ -5,8 +5,9 @@ interpreter records what the bytecode does with them.
 
 The tracer is optimistic: it keeps objects symbolic, for example, until one turns out to escape.
 It then notes the lesson in `Profile` and raises `Restart`, which is simpler than repairing the
-nodes that it has recorded. An unsupported construct also restarts it, with an exit to CPython
-placed just before that construct.
+nodes that it has recorded. The call or loop that made the object is traced again (see `Retry`), or
+failing that the whole function. An unsupported construct also restarts it, with an exit to CPython
+placed just before that construct. All attempts together have one allowance of work.
 """
 
 from __future__ import annotations
@@ -39,6 +40,8 @@ from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
 
 _MAX_RESTARTS = 100
+#: A list is taken to keep growing once it is at the longest of so many lengths.
+_GROWN = 3
 #: An array operation costs far more to compile than to trace, so they have a limit of their own.
 MAX_ARRAY_OPERATIONS = 3_000
 
@@ -61,6 +64,7 @@ def trace_call(
     signature = tuple(_signature_of(value) for value in (*args, *kwargs.values()))
     for _ in range(_MAX_RESTARTS):
         t = _Interpreter(profile, signature)
+        t.packages.adopt(function)
         code = function.__code__
         t.where = Location(code.co_filename, code.co_name, code.co_firstlineno)
         trace = Trace(function.__name__, (Value(Object(tuple)), Value(Object(dict))), t.body)
@@ -95,7 +99,12 @@ def _generalise(t: Tracer) -> None:
     """Stop specialising on an int that has been a different constant in too many traces."""
     for atom, value in t.equal.items():
         place = t.signature, atom.label
-        if type(value) is int and not t.profile.is_steady(place, value, outside.MAX_CONSTANTS):
+        if type(value) is not int:
+            continue
+        is_steady = t.profile.is_steady(place, value, outside.MAX_CONSTANTS)
+        seen = t.profile.seen[place]
+        is_growing = atom.node.fn == py.LEN and len(seen) >= _GROWN and value == max(seen)
+        if not is_steady or (is_growing and t.may_decline):
             t.profile.varying.add(atom.label)
 
 

@@ -16,7 +16,16 @@ from tracejit.ir.poly import Index, Poly, atoms, constant_part, interval, split,
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.python.operations import Basic, Operation
-from tracejit.ir.values import BOOL, INT, Operand, Value, is_dynamic, type_of, values_in
+from tracejit.ir.values import (
+    BOOL,
+    INT,
+    Operand,
+    Value,
+    is_dynamic,
+    next_serial,
+    type_of,
+    values_in,
+)
 from tracejit.ops.recorder import Recorder, latest_guard
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -178,6 +187,8 @@ def constant(rec: Recorder, operand: object, what: str) -> Any:
         raise Unsupported(Reason.NOT_CONSTANT, what)
     if type(operand) is Poly:
         assumed_equal(rec, operand, example)
+        if not all(atom.is_size for atom in atoms(operand)):
+            rec.last_fixed = next_serial()
     elif type_of(operand).dtype.kind == "b":
         require(guard, py.COPY if example else py.NOT, operand)
     else:

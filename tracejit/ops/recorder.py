@@ -49,6 +49,8 @@ class Recorder(abc.ABC):
         self.snapshot: Snapshot | None = Snapshot([], None)
         #: Sizes that guards found equal to older ones.
         self.equal: dict[Value, Index] = {}
+        #: When a guard last fixed an int that is not an array's size, such as a list's length.
+        self.last_fixed = 0
         #: Integers known not to be negative on this path, each after the serial of its test.
         self.facts: list[tuple[int, Index]] = []
         #: How many loops, and how many differentiated calls or tapes, enclose the current point.

@@ -25,6 +25,8 @@ NULL: Final = _Null.NULL
 class Opcode(enum.Enum):
     """Stack effects are written `before -- after`, with the top on the right."""
 
+    __hash__ = object.__hash__  # Enum's own is written in Python.
+
     NOP = enum.auto()
     UNSUPPORTED = enum.auto()  # arg: the name of CPython's opcode
     CONST = enum.auto()  # -- arg

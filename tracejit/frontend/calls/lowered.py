@@ -15,7 +15,13 @@ from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Ref, Sym, assemble, class_of, parts
 from tracejit.frontend.objects import containers, sequences
 from tracejit.frontend.objects.merging import resolved
+from tracejit.ir.poly import Poly
+from tracejit.ir.python.expressions import example_of
+from tracejit.ops import facts
 from tracejit.reasons import Reason, Unsupported
+
+#: The lengths for which a list that NumPy is given is read item by item, each by its own trace.
+_MAX_LENGTHS = 2
 
 
 def as_arrays(t: Tracer, value: Sym) -> Sym:
@@ -47,6 +53,8 @@ def opened(t: Tracer, value: Sym) -> Any:
     if class_of(value) in (list, range):
         if type(value) is not Ref and class_of(value) is list and not _is_short(t, value):
             return value
+        if not _has_steady_length(t, value):
+            return value
         items = sequences.unpack(t, value)
         return value if items is None else [opened(t, item) for item in items]
     return value
@@ -54,6 +62,18 @@ def opened(t: Tracer, value: Sym) -> Any:
 
 def _is_short(t: Tracer, value: Sym) -> bool:
     return containers.is_readable(t, value) and len(outside.example(value)) <= 16
+
+
+def _has_steady_length(t: Tracer, value: Sym) -> bool:
+    """Whether to trace for one length of a list or range. A growing one needs a trace for each."""
+    if type(value) in (Ref, range) or not t.may_decline:
+        return True
+    sequence = sequences.as_sequence(t, value)
+    size = None if sequence is None else sequences.length(t, sequence)
+    if not isinstance(size, Poly) or facts.guard_of(size) is None:
+        return True
+    place = t.site, outside.label(value), "opened"
+    return t.profile.is_steady(place, example_of(size), _MAX_LENGTHS)
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tracejit import origins
 from tracejit.frontend import bytecode
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.examples import UNKNOWN
@@ -145,7 +146,11 @@ def _package(callee: Any) -> str | None:
         return None
     else:
         module = (callee if isinstance(callee, type) else type(callee)).__module__
-    return module.partition(".")[0] if type(module) is str else None
+    if type(module) is not str:
+        return None
+    file = origins.file_of_module(module)
+    is_namesake = not file.startswith("<") and origins.is_users(file)
+    return "__main__" if is_namesake else module.partition(".")[0]
 
 
 def looks_at_locals(functions: Sequence[Any]) -> bool:

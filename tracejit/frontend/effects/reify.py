@@ -83,8 +83,9 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Any:
         t.partial_sites[item] for item in found if type(item) is Partial and item in t.partial_sites
     ]
     if (refs or unmade) and not copy:
+        lesson = Restart() if unmade else t.realise(*refs)
         t.profile.real.update([*(ref.site for ref in refs), *unmade])
-        raise Restart
+        raise lesson
     for ref in refs:
         if ref.cls is Iterator and t.is_held(ref):  # Reading an iterator advances it.
             raise t.realise(ref)

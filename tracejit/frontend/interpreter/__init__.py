@@ -4,6 +4,7 @@
 - `opcodes`: every other instruction.
 - `loops`: what a loop carries between iterations, found as a fixed point.
 - `callees`: how each kind of callable is traced.
+- `worth`: whether to inline a call or go on unrolling a loop.
 - `inlining`: a call of a Python function, traced in a new frame.
 - `loop_entry`: a trace that begins at a loop's header, for re-entry from CPython.
 """

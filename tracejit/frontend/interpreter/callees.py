@@ -1,9 +1,9 @@
 """Deciding how a call is traced.
 
 `invoke` unwraps bound methods, partials and objects with `__call__`, until it has a function.
-The user's Python functions are inlined. For any other function, the first of these that applies
-is used: constant folding, a handler in `calls/`, a lowering in `ops/`, a library call, and last
-a graph break.
+Python functions are inlined if `worth.py` says so. For any other function, the first of these that
+applies is used: constant folding, a handler in `calls/`, a lowering in `ops/`, a library call, and
+last a graph break.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from __future__ import annotations
 import enum
 import functools
 import operator
-import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -31,7 +30,7 @@ from tracejit.frontend.calls.lowered import accepts, as_arrays, call_primitive
 from tracejit.frontend.classes import home_of, is_abstract, is_named_tuple
 from tracejit.frontend.effects import graph_breaks
 from tracejit.frontend.guards import lookups, outside
-from tracejit.frontend.interpreter import inlining
+from tracejit.frontend.interpreter import inlining, worth
 from tracejit.frontend.model import polyfills
 from tracejit.frontend.model.examples import UNKNOWN, is_global_rng
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
@@ -59,9 +58,6 @@ from tracejit.ops.lowerings import COMPOSITES, INTRINSICS, PRIMITIVES
 from tracejit.reasons import Note, ProgramRaises, Reason
 
 _HANDLERS = builtin_functions.HANDLERS | iterables.HANDLERS | stdlib.HANDLERS
-_FOREIGN = sys.stdlib_module_names - {"__main__"} | {
-    "numpy", "scipy", "pandas", "matplotlib", "tqdm", "numba", "jax", "torch", "dask", "tracejit",
-}  # fmt: skip
 _TYPE_QUERIES = frozenset({
     np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast, np.issubdtype,
 })  # fmt: skip
@@ -144,19 +140,17 @@ def _split_arguments(
     return merging.split(t, choice, follow)
 
 
-def is_foreign(module: str) -> bool:
-    """Whether the tracer stays out of a module's functions."""
-    return module.partition(".")[0] in _FOREIGN
-
-
 def _call_function(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Call a Python function that came from outside."""
     example = outside.example(function)
     if is_forwarding(example.__code__):
         has_code = py.IS.of(py.GetAttr("__code__"))
         outside.test(t, function, has_code, example.__code__, changed_by=())
-        return invoke(t, attributes.load(t, function, "__wrapped__"), args, kwargs)
-    if is_foreign(str(example.__globals__.get("__name__", ""))) and not _is_generated(example):
+        plain = attributes.load(t, function, "__wrapped__")
+        if type(outside.example(plain)) is types.FunctionType:
+            t.packages.adopt(outside.example(plain))
+        return invoke(t, plain, args, kwargs)
+    if not worth.is_inlined(t, example, [*args, *kwargs.values()]):
         if "<locals>" in example.__qualname__:
             return _graph_break(t, function, args, kwargs)
         outside.test(t, function, py.IS, example)
@@ -164,18 +158,18 @@ def _call_function(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mappin
     return _inline(t, function, args, kwargs)
 
 
-def _is_generated(function: Any) -> bool:
-    """Whether the function was made with `exec`, as a dataclass's methods are."""
-    return bool(function.__code__.co_filename == "<string>")
-
-
 def _inline(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     if inlining.is_trusted(function):
         return inlining.call(t, function, args, kwargs)
+    code = function.code if type(function) is Closure else outside.example(function).__code__
+    if known := worth.against_recursion(t, code):
+        return _graph_break(t, function, args, kwargs, known)
     result = attempt(t, lambda: inlining.call(t, function, args, kwargs))
     if result is not DECLINED:
         return result
     error = t.declined
+    if error.reason is Reason.RECURSION and t.may_decline and any(x.code is code for x in t.frames):
+        raise worth.give_up_recursion(t, code)
     note = Note(error.reason, error.detail, error.where or t.where)
     return _graph_break(t, function, args, kwargs, note)
 
@@ -276,8 +270,9 @@ def _construct(t: Tracer, cls: Any, args: Sequence[Sym], kwargs: Mapping[str, Sy
         if not is_standard or lookups.find(t, cls, "__init__") is not object.__init__:
             return DECLINED
         return _named_tuple(t, cls, maker.__func__.__code__, args, kwargs)
-    foreign = is_foreign(cls.__module__) and not lookups.has(t, cls, "__dataclass_fields__")
-    if maker is not object.__new__ or foreign:
+    if maker is not object.__new__:
+        return DECLINED
+    if not (worth.is_inlined(t, cls, ()) or lookups.has(t, cls, "__dataclass_fields__")):
         return DECLINED
     # `polyfills.construct` reads `__init__` as an attribute, which `__getattribute__` would see.
     if not lookups.has_plain_lookup(t, cls):

@@ -64,7 +64,7 @@ class LoopTracer:
         self.t, self.header, self.iterator, self.count = t, header, iterator, count
         #: How many items each iteration draws from the iterator.
         self.stride = stride
-        self.site, self.entry = t.site, t.save()
+        self.site, self.entry, self.since = t.site, t.save(), next_serial()
         live = t.frame.flow.live(header.start)
         unbound = sorted((live & header.assigned) - self.entry.locals.keys())
         self.carried: dict[Slot, AbstractValue] = {
@@ -220,4 +220,4 @@ class LoopTracer:
         if not (small and fixed) or self.site in t.profile.unrolled:
             return t.realise(ref)
         t.profile.unrolled.add(self.site)
-        return Restart()
+        return Restart(self.since)

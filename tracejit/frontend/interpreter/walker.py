@@ -24,11 +24,12 @@ from tracejit.frontend.bytecode.instructions import Instruction, Opcode
 from tracejit.frontend.calls import operators
 from tracejit.frontend.effects import graph_breaks, lifetimes
 from tracejit.frontend.guards import polls, rechecks
+from tracejit.frontend.interpreter import worth
 from tracejit.frontend.interpreter.loops import LoopTracer
 from tracejit.frontend.interpreter.opcodes import HANDLERS
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.iterators import Cursor
-from tracejit.frontend.model.state import Tracer, Unreachable
+from tracejit.frontend.model.state import Restart, Retry, Tracer, Unreachable
 from tracejit.frontend.model.symbolic import Marker, Method, Ref, Sym
 from tracejit.frontend.objects import containers, merging, sequences
 from tracejit.frontend.objects.merging import Edge
@@ -75,6 +76,7 @@ class Walker:
 
     def run(self) -> Sym:
         self._visit(self.flow.blocks[0])
+        self._check_guards()
         if not merging.arrive(self.t, self.edges.pop(None, []), frozenset()):
             raise Unreachable
         return self.frame.stack.pop()
@@ -83,10 +85,16 @@ class Walker:
         """Trace one loop of the frame, then call `end` at each instruction that it leads to."""
         self._sole_loop = header
         self._until_exit(self._loop, header)
+        self._check_guards()
         for target in [block for block in self.edges if block is not None]:
             if self._arrive(target):
                 self._locate(target.start)
                 end(target.start)
+
+    def _check_guards(self) -> None:
+        """Once all lessons are learnt, start again if some guards may be narrower than need be."""
+        if self.t.has_stale_guards and len(self.t.frames) == 1:
+            raise Restart
 
     def _visit(self, block: Block | None, entering: bool = False) -> None:
         waiting: list[Block] = []
@@ -96,10 +104,27 @@ class Walker:
                 block = merge if self._arrive(merge) else None
             elif block.is_loop_header and not entering:
                 waiting += block.followers[::-1]
-                block = self._until_exit(self._loop, block)
+                block = self._retried_loop(block)
             else:
                 waiting += block.inner[::-1]
                 block, entering = self._until_exit(self._execute, block), False
+
+    def _retried_loop(self, header: Block) -> Block | None:
+        retry = Retry(self.t)
+        while True:
+            try:
+                following = self._until_exit(self._loop, header)
+            except Restart as lesson:
+                retry.take(lesson)
+                self._drop_jumps(retry.since)
+                self._safepoint = None, None
+            else:
+                return following
+
+    def _drop_jumps(self, since: int) -> None:
+        """Forget the jumps of an attempt that was undone."""
+        for edges in self.edges.values():
+            edges[:] = [edge for edge in edges if edge.jump.serial < since]
 
     def _arrive(self, block: Block) -> bool:
         self._safepoint = None, None
@@ -323,8 +348,9 @@ class Walker:
         if isinstance(cursor.position, int) and (
             t.site in t.profile.unrolled or sequences.must_unroll(t, cursor.sequence)
         ):
+            unrolling = worth.Unrolling(t, iterator)
             while merging.arrive(t, self._body(header), self.flow.live(header.start)):
-                pass  # Each call of `_body` traces one more iteration.
+                unrolling.check()  # Each call of `_body` has traced one more iteration.
             return None
         count = sequences.raw_length(t, cursor.sequence) - cursor.position
         factors = sequences.factors(cursor.sequence) if cursor.position == 0 else ()
@@ -377,8 +403,7 @@ class Walker:
 
     def _repeat(self, loop: LoopTracer, body: Callable[[Index], list[Edge]]) -> None:
         def attempt(index: Index) -> list[Edge]:
-            for edges in self.edges.values():  # Drop the jumps of an attempt that was undone.
-                edges[:] = [edge for edge in edges if edge.jump.serial < since]
+            self._drop_jumps(since)
             return body(index)
 
         since = next_serial()

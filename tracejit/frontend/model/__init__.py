@@ -4,6 +4,7 @@
 - `iterators`: the symbolic values for `range`, `zip` and the like.
 - `examples`: stand-ins for real values, which keep none of the user's data alive.
 - `profile`: what earlier traces and runs of a function have taught us.
+- `packages`: which Python code the tracer looks into.
 - `state`: the `Tracer`, with its frames and heap.
 - `snapshots`: capturing the frames, so that CPython can carry on from them.
 - `class_record`: what a trace has asked about a class, and the guard on the answers.

@@ -39,6 +39,8 @@ class Profile:
     decided: set[Site] = field(default_factory=set)
     #: Helpers that are too large to copy at each call, with an example of their result.
     separate: dict[types.CodeType, Any] = field(default_factory=dict)
+    #: Calls that begin a recursion and are left to Python, and why. See `worth.py`.
+    not_inlined: dict[Site, Note] = field(default_factory=dict)
     #: Variables that must outlast their last use, for a finaliser or a callee to find.
     kept: dict[types.CodeType, set[str]] = field(default_factory=dict)
     #: Where Python is given an array to keep.
@@ -62,6 +64,7 @@ class Profile:
         for lessons in (self.real, self.unrolled, self.handovers, self.decided, self.separate):
             lessons.clear()
         self.spent = 0
+        self.not_inlined.clear()
         self.kept.clear()
         self.escapes.clear()
 

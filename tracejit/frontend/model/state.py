@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import math
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from tracejit import tuning
 from tracejit.frontend.bytecode.cfg import Flow
 from tracejit.frontend.bytecode.instructions import Instruction
 from tracejit.frontend.model.class_record import ClassRecord
+from tracejit.frontend.model.packages import Packages
 from tracejit.frontend.model.profile import Profile
 from tracejit.frontend.model.symbolic import (
     Heap,
@@ -38,7 +40,14 @@ T = TypeVar("T")
 
 
 class Restart(Exception):
-    """Something was learnt that changes earlier code, so tracing starts again."""
+    """Something was learnt that changes earlier code, so tracing starts again.
+
+    `since` is the serial of the earliest thing that changes. A `Retry` from before that can take
+    the lesson, so that only one call or loop is traced again.
+    """
+
+    def __init__(self, since: int = 0) -> None:
+        self.since = since
 
 
 class Unreachable(Exception):
@@ -113,7 +122,7 @@ class Tracer(Recorder):
 
     def __init__(self, profile: Profile, signature: Site = ()) -> None:
         super().__init__(profile.has_plain_function)
-        self.profile = profile
+        self.profile, self.packages = profile, Packages()
         #: The types of the arguments. Every site includes it, so each signature learns apart.
         self.signature = signature
         self.frames: list[Frame] = []
@@ -134,6 +143,8 @@ class Tracer(Recorder):
         # Control flow, for `interpreter/`.
         #: How many instructions, and how many branches on data, have been traced.
         self.steps = self.branches = 0
+        #: Whether a guard may fix an int for the sake of an object that has since become real.
+        self.has_stale_guards = False
         #: The branches on data that a guard could have decided, each with its serial.
         self.decidable: list[tuple[int, Site]] = []
         #: The number of nodes that each inlined call of a function came to.
@@ -206,6 +217,11 @@ class Tracer(Recorder):
         return self._count
 
     @property
+    def may_decline(self) -> bool:
+        """Whether to leave code to Python only because it would be slow to compile."""
+        return self.profile.allowance < math.inf and not self.gradient_depth
+
+    @property
     def work(self) -> int:
         """What this attempt has cost so far, with the parts that were undone."""
         counted = self.steps * tuning.TRACED_STEP + self._count * tuning.TRACED_NODE
@@ -251,10 +267,11 @@ class Tracer(Recorder):
         held = self.roots([frame for frame in self.frames if not frame.trusted])
         return any(value is iterator for value in reachable(held, self.heap))
 
-    def realise(self, ref: Ref) -> Restart:
-        """The exception to raise so that the next attempt makes `ref` a real object."""
-        self.profile.real.add(ref.site)
-        return Restart()
+    def realise(self, *refs: Ref) -> Restart:
+        """The exception to raise so that the next attempt makes these real objects."""
+        is_news = any(ref.site not in self.profile.real for ref in refs)
+        self.profile.real.update(ref.site for ref in refs)
+        return Restart(min(ref.serial for ref in refs) if is_news else 0)
 
     def save(self) -> State:
         frame = self.frame
@@ -306,17 +323,41 @@ class Tracer(Recorder):
             self.is_mid_instruction = before
 
 
+class Retry:
+    """A point from which to trace again, after a lesson that changes nothing before it.
+
+    A program with many small lists has as many lessons. Tracing all of it again for each would
+    take quadratic time.
+    """
+
+    def __init__(self, t: Tracer) -> None:
+        self._t, self.since, self.roll_back = t, next_serial(), t.checkpoint()
+        self._branches = t.branches
+
+    def take(self, lesson: Restart) -> None:
+        """Go back to this point, or pass the lesson on if that is not far enough."""
+        t = self._t
+        if lesson.since < self.since or t.gradient_depth or not t.has_plain_function:
+            raise lesson
+        self.roll_back()
+        t.branches = self._branches
+        t.has_stale_guards |= t.last_fixed > lesson.since
+
+
 DECLINED: Final = Marker.DECLINED
 
 
 def attempt(t: Tracer, action: Callable[[], T]) -> T | Literal[Marker.DECLINED]:
     """The result of `action`; or, with all trace of it undone, `DECLINED`."""
-    roll_back = t.checkpoint()
-    try:
-        return action()
-    except LimitReached:
-        raise
-    except Unsupported as error:
-        roll_back()
-        t.declined = error
-        return DECLINED
+    retry = Retry(t)
+    while True:
+        try:
+            return action()
+        except Restart as lesson:
+            retry.take(lesson)
+        except LimitReached:
+            raise
+        except Unsupported as error:
+            retry.roll_back()
+            t.declined = error
+            return DECLINED

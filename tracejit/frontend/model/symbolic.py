@@ -226,6 +226,8 @@ def tag_of(kind: Scalar) -> int:
 
 def parts(value: Sym) -> tuple[Sym, ...] | None:
     """What an immutable container holds."""
+    if type(value) in _LEAVES:
+        return None
     if isinstance(value, tuple):
         return tuple(value)
     if type(value) is slice:
@@ -251,6 +253,10 @@ def children(value: Sym, heap: Heap) -> Iterable[Sym]:
     return parts(value) or ()
 
 
+#: The commonest classes that have no `children`.
+_LEAVES = frozenset({Value, Poly, Marker, type(None), bool, int, float, str})
+
+
 def reachable(roots: Iterable[Sym], heap: Heap) -> Iterator[Sym]:
     """Everything that the roots lead to. A `Ref` comes once for each way to reach it."""
     pending, opened = list(roots), set()
@@ -259,6 +265,8 @@ def reachable(roots: Iterable[Sym], heap: Heap) -> Iterator[Sym]:
             return
         value = pending.pop()
         yield value
+        if type(value) in _LEAVES:
+            continue
         if type(value) is Ref:
             if value in opened:
                 continue

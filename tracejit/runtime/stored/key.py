@@ -13,15 +13,15 @@ import enum
 import functools
 import hashlib
 import logging
-import os
 import sys
 import types
 from collections.abc import Iterator
 from typing import Any, cast
 
+from tracejit import origins
 from tracejit.frontend.classes import home_of, in_class, is_immutable
-from tracejit.frontend.interpreter.callees import is_foreign
 from tracejit.frontend.model.examples import MAX_TUPLE, is_singleton
+from tracejit.frontend.model.packages import Packages, codes_in, package_of
 from tracejit.ir.originals import np, replaced_builtin
 from tracejit.ir.values import is_scalar
 from tracejit.numpy_internals import ALIGNED, CONTIGUITY, WRITEABLE
@@ -37,7 +37,6 @@ _MAX_ITEMS = 8
 #: Limits on the length of a string that is part of the key, and of one that a stored trace may
 #: depend on.
 _MAX_TEXT_IN_KEY, _MAX_TEXT_KEPT = 200, 10_000
-_STDLIB = os.path.dirname(os.__file__)
 _FLAGS = CONTIGUITY | ALIGNED | WRITEABLE
 #: The attributes to follow in an instance of a library class.
 _PARTS: dict[type, tuple[str, ...]] = {
@@ -110,27 +109,18 @@ def identify(value: Any) -> tuple[Any, ...]:
     return _class_name(cls), *names, value.types if cls is np.ufunc else None
 
 
-def is_library_class(cls: type) -> bool:
+def is_library_class(cls: type, packages: Packages) -> bool:
     """Whether a class's name identifies it. A class of the user's may claim any module."""
-    module = sys.modules.get(name := cls.__module__) if type(cls.__module__) is str else None
+    module = sys.modules.get(cls.__module__) if type(cls.__module__) is str else None
     if is_immutable(cls):
         return True
-    if type(module) is not types.ModuleType or not is_foreign(name):
+    if type(module) is not types.ModuleType or packages.is_inlined(cls):
         return False
-    is_standard = name.partition(".")[0] in sys.stdlib_module_names
-    is_in_place = not is_standard or vars(module).get("__file__", _STDLIB).startswith(_STDLIB)
-    return is_in_place and vars(module).get(cls.__qualname__) is cls
+    return vars(module).get(cls.__qualname__) is cls
 
 
 def _class_name(cls: type) -> str:
     return type.__repr__(cls)
-
-
-def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is types.CodeType:
-            yield from codes_in(constant)
 
 
 def _attributes(instance: Any) -> Iterator[Any]:
@@ -157,6 +147,7 @@ class _Walk:
         #: The number of each object seen, by its id. Holding the object keeps the id unique.
         self._numbers: dict[int, tuple[int, Any]] = {}
         self._pending: list[Any] = []
+        self._packages, self._has_home = Packages(), False
 
     def run(self, roots: list[Any]) -> None:
         self._pending = roots
@@ -232,14 +223,25 @@ class _Walk:
         constants = [None if type(each) is types.CodeType else (each,) for each in code.co_consts]
         return [getattr(code, name) for name in _CODE_FIELDS], constants
 
+    def _find_home(self, code: Any) -> None:
+        """The first function or class outside the platform is the one that the user has jitted."""
+        file = code.__code__.co_filename if code is self.objects[0] else "<unknown>"
+        is_adapter = origins.package_of(file) == origins.PLATFORM
+        if not (self._has_home or is_adapter or package_of(code) == origins.PLATFORM):
+            self._has_home = True
+            self._packages.adopt(code)
+
     def _function(self, function: types.FunctionType) -> Any:
         home, code, scope = home_of(function), function.__code__, function.__globals__
         if home.startswith("tracejit.autodiff"):
             raise _NoKey("it uses gradients or Variables")
         if code is jitted.CODE:
-            self._pending += code, vars(function).get("__wrapped__")
+            self._pending += code, (plain := vars(function).get("__wrapped__"))
+            if type(plain) is types.FunctionType:
+                self._packages.adopt(plain)
             return "jitted"
-        if is_foreign(home) and code.co_filename != "<string>":
+        self._find_home(function)
+        if not self._packages.is_inlined(function):
             self.objects += [] if function.__closure__ else [function]
             return identify(function)
         self._pending += code, function.__defaults__, function.__kwdefaults__
@@ -268,7 +270,8 @@ class _Walk:
     def _class(self, cls: type) -> Any:
         if str(cls.__module__).startswith("tracejit"):
             raise _NoKey("it uses gradients or Variables")
-        if not is_library_class(cls):
+        self._find_home(cls)
+        if not is_library_class(cls, self._packages):
             self._pending += type(cls), cls.__bases__
             self._pending += (
                 x for name, x in vars(cls).items() if name not in _IGNORED_CLASS_ENTRIES
@@ -284,7 +287,8 @@ class _Walk:
         self._pending.append(cls)
         if issubclass(cls, tuple):
             self._pending.append(tuple(tuple.__iter__(value)))
-        if _class_name(cls) in _NAMESPACES or not is_library_class(cls):
+        self._find_home(cls)
+        if _class_name(cls) in _NAMESPACES or not is_library_class(cls, self._packages):
             self._pending += _attributes(value)
         else:
             self._pending += (getattr(value, name) for name in _PARTS.get(cls, ()))

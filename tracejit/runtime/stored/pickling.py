@@ -17,9 +17,11 @@ import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tracejit import origins
 from tracejit.frontend.effects import stubs
 from tracejit.frontend.model import polyfills
 from tracejit.frontend.model.examples import FLAGS_TYPE, GLOBAL_RNGS
+from tracejit.frontend.model.packages import Packages, codes_in
 from tracejit.ir import originals
 from tracejit.ir.nodes import Node, is_computed
 from tracejit.ir.originals import np
@@ -27,7 +29,7 @@ from tracejit.ir.values import AXES, Value
 from tracejit.runtime.dotted_names import look_up
 from tracejit.runtime.misses import describe
 from tracejit.runtime.stored import user_data
-from tracejit.runtime.stored.key import codes_in, identify, is_library_class
+from tracejit.runtime.stored.key import identify, is_library_class
 
 _PLAIN = frozenset({
     type(None), type(...), bool, int, float, complex, str, bytes, tuple, list, set, frozenset,
@@ -59,9 +61,10 @@ def is_well_known(value: Any) -> bool:
 
 
 def _is_library(module: str) -> bool:
-    package = module.partition(".")[0]
-    is_standard = package in sys.stdlib_module_names and package != "__main__"
-    return is_standard or package == "numpy" or module.startswith(_OWN_PACKAGES)
+    if module.partition(".")[0] == "tracejit":
+        return module.startswith(_OWN_PACKAGES)
+    is_numpy = module.partition(".")[0] == "numpy"
+    return is_numpy or origins.package_of(origins.file_of_module(module)) == origins.PLATFORM
 
 
 def _look_up(module: str, name: str) -> Any:
@@ -83,7 +86,7 @@ def _name_of(value: Any) -> tuple[str, str]:
             places += [(each, name) for each in list(sys.modules) if each.startswith("numpy")]
         elif isinstance(value, type) and value.__module__ == "builtins":
             places += [("types", each) for each in vars(types)]
-    if isinstance(value, type) and not is_library_class(value):
+    if isinstance(value, type) and not is_library_class(value, Packages()):
         places = []
     for module, name in places:
         if _is_library(module) and _look_up(module, name) is value:
