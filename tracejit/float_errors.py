@@ -74,6 +74,18 @@ def ignores_underflow() -> bool:
     return (last if last[0] is error_state() else _read_state())[3]
 
 
+def quick_test(condition: Callable[[], bool]) -> tuple[Any, ...] | None:
+    """How machine code can tell that `are_quiet` or `ignores_underflow` holds, if it can.
+
+    That is: the state's context variable, the scope and name of what was last seen, the position of
+    the answer in that, and the scope of the warning filters if they count.
+    """
+    if ERROR_STATE is None or _IS_CONTEXT_AWARE:
+        return None
+    position, filters = (2, vars(warnings)) if condition is are_quiet else (3, None)
+    return ERROR_STATE, globals(), "_last", position, filters
+
+
 def describe() -> str:
     """Say, for the user, why `are_quiet` is false."""
     loud = [

@@ -162,6 +162,10 @@ class Reason(enum.Enum):
         "most of its work is a loop that needs Python at each step, and is quickest as it is",
         "",
     )
+    SHORT_CALL = (
+        "a call does too little to repay its guards, and is quickest as it is",
+        "If a loop calls it, jit the function that holds the loop.",
+    )
     RETRACES = ("it kept retracing: {}", "Keep types and constant arguments steady.")
     EXITS = ("compiled code kept handing over to Python: {}", "Test for that case before the call.")
     NO_MEMORY = (

@@ -40,6 +40,19 @@ LEARNING_TRIPS = 2000
 #: Factors by which a loop is imagined to grow, to find the length at which it starts to lose.
 GROWTHS = (4, 16, 64, 256, 4096, 65536)
 
+# The cost of one short call (`passes/call_cost.py`)
+
+#: Work of an operation on Python numbers, and of a call of a `math` function.
+NUMBER_STEP, MATH_CALL = 20 * NANOSECOND, 45 * NANOSECOND
+#: Work of an operation on NumPy scalars or of indexing, and of a ufunc on a scalar or of a view.
+NUMPY_SCALAR_STEP, NUMPY_SCALAR_CALL = 70 * NANOSECOND, 200 * NANOSECOND
+#: Work of getting to a driver, of each step of its guards, and of a step that calls a function.
+DRIVER_CALL, GUARD_STEP, GUARD_CALL = 450 * NANOSECOND, 25 * NANOSECOND, 80 * NANOSECOND
+#: Work of calling a kernel, and of boxing each of its results.
+KERNEL_CALL, KERNEL_RESULT = 60 * NANOSECOND, 20 * NANOSECOND
+#: Work of a call beside which none of these matter.
+LONG_CALL = 100_000 * NANOSECOND
+
 # The prices of tracing and compiling (`runtime/budget.py`), fitted to the benchmark's programs
 
 MICROSECOND, MILLISECOND = 1000 * NANOSECOND, 1_000_000 * NANOSECOND

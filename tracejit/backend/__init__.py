@@ -11,7 +11,8 @@ A lowered kernel passes through these, in order:
 The rest serves them:
 
     native/      the support library that kernels call: threads, memory, polls, random draws
-    abi/         the private binary interfaces of NumPy
+    calls/       code that serves a whole short call, guard included
+    abi/         the private binary interfaces of NumPy and CPython
     samplers     tests that native random draws give the numbers that the generators' methods do
     array_test   a guard's test of an array, as one native call
     workers      the threads that compile, and `unlocked` the calls of LLVM that they make at once

@@ -6,6 +6,7 @@
 | `numpy.PyArray_Scalar` | An entry of NumPy's C-API table |
 | `random.normal` | One of the samplers of `numpy.random` |
 | `dtype.d` | The descriptor object with that `char` |
+| `class.float64` | NumPy's class of that name |
 | `python.None`, `python.True`, `python.False`, `python.has_only_stock_handlers` | The object |
 
 Anything else must be passed to `define` first. `machine` supplies the support library.
@@ -31,6 +32,7 @@ _NUMPY_API = {
 
 _addresses = {f"python.{value}": id(value) for value in (None, True, False)}
 _addresses["python.has_only_stock_handlers"] = id(has_only_stock_handlers)
+_addresses["class.float64"] = id(np.float64)
 _owners: list[object] = []
 
 

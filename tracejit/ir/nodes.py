@@ -207,6 +207,8 @@ class Trace:
     body: list[Node]
     #: Why parts of it run in Python.
     breaks: list[Any] = field(default_factory=list)
+    #: Its calls are so many that even steps on scalars are worth a kernel.
+    is_called_often: bool = False
 
     def __str__(self) -> str:
         from tracejit.ir.printer import format_trace

@@ -33,10 +33,22 @@ _NATIVE = frozenset(op for op in Op if Stage.KERNEL in op.stages)
 _STARTS_NEST = (Op.ASSIGN, Op.STORE, Op.SCATTER, Op.REDUCE, Op.LOOP)
 
 
-def gather_kernels(body: list[Node], is_supported: Callable[[Node], bool]) -> list[Node]:
-    """Replace runs of native nodes in `body` by kernels, and return those."""
+def _is_bulk_work(node: Node) -> bool:
+    return is_array_work(node) or node.op is Op.LOOP
+
+
+def has_bulk_work(run: Sequence[Node]) -> bool:
+    return any(map(_is_bulk_work, walk(run)))
+
+
+def gather_kernels(
+    body: list[Node],
+    is_supported: Callable[[Node], bool],
+    pays: Callable[[Sequence[Node]], bool] = has_bulk_work,
+) -> list[Node]:
+    """Replace each run of native nodes in `body` that `pays` by a kernel, and return those."""
     kernels: list[Node] = []
-    _gather(body, is_supported, kernels)
+    _gather(body, is_supported, pays, kernels)
     for kernel in kernels:
         _copy_views(kernel)
     return kernels
@@ -100,7 +112,12 @@ def _enters_or_leaves_try(node: Node, run: Sequence[Node]) -> bool:
     return earlier is None or earlier.handlers != node.snapshot.handlers
 
 
-def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: list[Node]) -> None:
+def _gather(
+    body: list[Node],
+    is_supported: Callable[[Node], bool],
+    pays: Callable[[Sequence[Node]], bool],
+    kernels: list[Node],
+) -> None:
     result: list[Node] = []
     run: list[Node] = []
     made: set[Value] = set()
@@ -111,12 +128,12 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
 
     def end_run() -> None:
         nonlocal nests
-        if not any(is_array_work(x) or x.op is Op.LOOP for x in walk(run)):
-            result.extend(x for x in run if x is not repeated)  # A kernel would not pay.
+        if not pays(run):
+            result.extend(x for x in run if x is not repeated)
         else:
             kernel = Node(Op.KERNEL, name=f"kernel{len(kernels) + 1}")
             kernel.body, kernel.snapshot = list(run), run[0].snapshot
-            kernel.where = next(x.where for x in walk(run) if is_array_work(x) or x.op is Op.LOOP)
+            kernel.where = next(filter(_is_bulk_work, walk(run)), run[0]).where
             kernels.append(kernel)
             leading = [x for x in run[:1] if x.op is Op.SAFEPOINT and x is not repeated]
             last = [x for x in run[1:] if x.op is Op.SAFEPOINT][-1:]
@@ -152,7 +169,7 @@ def _gather(body: list[Node], is_supported: Callable[[Node], bool], kernels: lis
         else:
             end_run()
         if node.op is not Op.GUARD:
-            _gather(node.body, is_supported, kernels)
+            _gather(node.body, is_supported, pays, kernels)
         result.append(node)
     end_run()
     body[:] = result

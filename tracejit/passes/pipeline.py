@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import polls
+from tracejit.passes.call_cost import repays_a_kernel
 from tracejit.passes.check_elimination import eliminate_checks
 from tracejit.passes.check_motion import move_checks
 from tracejit.passes.choices import choose_between_equals, drop_copy_checks
@@ -15,7 +16,7 @@ from tracejit.passes.dce import eliminate_dead_code
 from tracejit.passes.driver_cleanup import clean_up_driver
 from tracejit.passes.if_conversion import convert_branches
 from tracejit.passes.licm import hoist_invariants
-from tracejit.passes.partition import bases_of_shared_views, connect, gather_kernels
+from tracejit.passes.partition import bases_of_shared_views, connect, gather_kernels, has_bulk_work
 
 #: Changes a list of nodes in place.
 Rewrite = Callable[[list[Node]], None]
@@ -55,7 +56,8 @@ def _dce(state: Optimised) -> None:
 
 
 def _partition(state: Optimised) -> None:
-    state.kernels = gather_kernels(state.trace.body, state.is_supported)
+    pays = repays_a_kernel if state.trace.is_called_often else has_bulk_work
+    state.kernels = gather_kernels(state.trace.body, state.is_supported, pays)
 
 
 def _parallel_polls(state: Optimised) -> None:

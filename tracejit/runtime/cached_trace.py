@@ -107,6 +107,8 @@ class CachedTrace:
         #: The values of unknown type that its driver has reported, and whether any was news.
         self.observations, self.has_learnt = 0, False
         self.probation = Probation()
+        #: True while its calls fall back and run watched.
+        self.is_watched = False
 
         # What the user is told.
         self.signature, self.location = signature, location
@@ -223,18 +225,20 @@ class CachedTrace:
     def fall_back(self, note: Note) -> None:
         logger.info("%s", note)
         self.notes.append(note)
+        vars(self).pop("guard", None)  # It may have been narrowed to the calls that gain nothing.
         self._leave_to_python()
         self.program = self._driver = None
 
     def _leave_to_python(self) -> None:
         self._on(TraceEvent.GIVE_UP, _lazy_guard(weakref.ref(self)))
         if policy.may_decline(self.options):  # Otherwise the dispatcher has to see each call.
-            self.run = self._declining(WATCHED)
+            self.run, self.is_watched = self._declining(WATCHED), True
 
     def stop_watching(self, calls: int | None) -> None:
         """Have so many of the calls that fall back run unwatched, or all of them."""
         if self.state is TraceState.FALLBACK:
             self.run = self._declining(PLAIN, *([] if calls is None else [_open_for(calls)]))
+            self.is_watched = False
 
     def watch_again(self) -> None:
         if self.state is TraceState.FALLBACK and self.probation.failures:

@@ -97,7 +97,7 @@ class FunctionCounts(_Aggregate[TraceCounts]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.eager_mode = Counter()
+        self.eager_mode, self.untraced = Counter(), Counter()
 
     def add(self, **counts: Any) -> None:
         with _lock:
@@ -106,7 +106,11 @@ class FunctionCounts(_Aggregate[TraceCounts]):
     def read(self, reset: bool) -> dict[str, Any]:
         """The counts, by the names of the fields of `Stats`."""
         counts = self.sum(reset)
-        runs, cold, untraced = (counts.pop(x, 0) for x in ("runs", "cold", "untraced"))
+        runs, cold, untraced = (
+            counts.pop("runs", 0),
+            counts.pop("cold", 0),
+            self.untraced.read(reset),
+        )
         # A call that ran watched and entered a region is in `by_regions`, and is no fallback.
         rescued, by_regions = counts.pop("rescued", 0), counts.pop("by_regions", 0)
         served = runs + cold + counts["fallbacks"]

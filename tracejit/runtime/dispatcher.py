@@ -101,6 +101,7 @@ class Dispatcher:
         self.traces: tuple[CachedTrace, ...] = ()
         self._counts = counters.register(self)
         self.count_eager = self._counts.eager_mode.increment
+        self.count_untraced = self._counts.untraced.increment
         self._lock = threading.RLock()
         self._tracing: Tracing | None = None
         #: For the policy: traces replaced, misses left untraced in a row, and traces made.
@@ -119,6 +120,10 @@ class Dispatcher:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dispatcher, (self.target, self.options)
+
+    @property
+    def lock(self) -> threading.RLock:
+        return self._lock
 
     @property
     def tracing(self) -> Tracing:
@@ -248,7 +253,7 @@ class Dispatcher:
     @calls_unseen("_serve")
     def _on_miss(self, args: Arguments, kwargs: Keywords) -> Any:
         if self._lacks_builtin():
-            self._counts.add(untraced=1)
+            self.count_untraced()
             return PLAIN
         with self._lock:
             entry = self._matching(args, kwargs)  # Another thread may have just made it.
@@ -259,7 +264,7 @@ class Dispatcher:
                 with SignalRelay():
                     entry = self._add_if_possible(args, kwargs)
             if entry is None:
-                self._counts.add(untraced=1)
+                self.count_untraced()
                 return self._watched(None, args, kwargs)
             self._use(entry)
         self._raise_if_strict(*entry.notes)
@@ -448,10 +453,10 @@ class Dispatcher:
         evicted = recent[policy.MAX_TRACES - 1 :]
         self.traces = (*(other for other in self.traces if other not in evicted), entry)
         breaks = sum(not note.is_fallback for note in entry.notes)
-        self._count_time(entry, start, traces=1, breaks=breaks, evictions=len(evicted))
+        self.count_time(entry, start, traces=1, breaks=breaks, evictions=len(evicted))
         return entry
 
-    def _count_time(self, entry: CachedTrace, start: float, **counts: int) -> None:
+    def count_time(self, entry: CachedTrace, start: float, **counts: int) -> None:
         """Count the time since `start` as compile time, along with some other counts."""
         seconds = time.perf_counter() - start
         entry.compile_seconds += seconds
@@ -473,7 +478,7 @@ class Dispatcher:
                 entry.fall_back(self.tracing.fault(error))
             kernels = entry.program.kernels if entry.program else []
             disk_hits = sum(kernel.from_disk for kernel in kernels)
-            self._count_time(entry, start, kernels=len(kernels), disk_hits=disk_hits)
+            self.count_time(entry, start, kernels=len(kernels), disk_hits=disk_hits)
 
     def _drop(self, entry: CachedTrace) -> None:
         self.traces = tuple(other for other in self.traces if other is not entry)
@@ -508,6 +513,16 @@ class Dispatcher:
             self._replacements, self._replacing_because = self._replacements + 1, why
             self.tracing.freed_slot = entry.slot
             self._drop(entry)
+
+    def retrace(
+        self, entry: CachedTrace, args: Arguments, kwargs: Keywords, why: str
+    ) -> CachedTrace | None:
+        """Replace `entry` by a new trace of this call, if the budget allows."""
+        if not self.budget.allowance_for_tracing() or entry.price > self.budget.left:
+            return None
+        self._replacing_because, self.tracing.freed_slot = why, entry.slot
+        self._drop(entry)
+        return self._add(args, kwargs)
 
     def _on_handover(self, entry: CachedTrace, handover: Handover) -> None:
         node = handover.node

@@ -5,6 +5,7 @@ Pickled jitted functions read `everywhere` and `is_on_here`, so those names have
 
 from __future__ import annotations
 
+import array
 import contextlib
 import contextvars
 import os
@@ -19,8 +20,10 @@ def flag_from_environment(name: str) -> bool:
 
 
 everywhere = flag_from_environment("TRACEJIT_EAGER")
-_here: contextvars.ContextVar[bool] = contextvars.ContextVar("tracejit.eager", default=False)
-is_on_here = _here.get
+here: contextvars.ContextVar[bool] = contextvars.ContextVar("tracejit.eager", default=False)
+is_on_here = here.get
+#: For machine code to read: `everywhere`, and whether `here` has ever been set.
+switch = array.array("q", [everywhere, False])
 #: The dispatcher of each call that CPython is running because it is cold, fell back or exited.
 left_to_python: list[Any] = []
 
@@ -30,14 +33,15 @@ def run_eagerly(flag: bool) -> None:
     global everywhere
     if not isinstance(flag, int | np.bool_) or flag not in (True, False):
         raise TypeError(f"run_eagerly takes True or False, not {flag!r}")
-    everywhere = bool(flag)
+    everywhere = switch[0] = bool(flag)
 
 
 @contextlib.contextmanager
 def eager() -> Iterator[None]:
     """Switch the JIT off in this thread or task, for the length of the block."""
-    token = _here.set(True)
+    switch[1] = True
+    token = here.set(True)
     try:
         yield
     finally:
-        _here.reset(token)
+        here.reset(token)

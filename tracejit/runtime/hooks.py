@@ -28,6 +28,11 @@ set_profiler = functools.partial(sys.setprofile)
 _reported: set[int | str] = set()
 
 
+def is_any_on() -> bool:
+    """Whether this thread has a trace function or a profile function."""
+    return sys.gettrace() is not None or sys.getprofile() is not None
+
+
 def are_watching_lines() -> bool:
     """Whether a debugger or a coverage tool is on in this thread. Each is logged once."""
     hook = sys.gettrace()

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import types
+import weakref
 from sys import getprofile, gettrace
 from typing import TYPE_CHECKING, Any
 
 from tracejit.declarations import declare_forwarding
 from tracejit.hidden_frames import hide_calls, lines_using
 from tracejit.runtime import eager, hooks, policy, signals
+from tracejit.runtime.shortcuts.chain import Shortcuts
 from tracejit.runtime.signals import Signal
 
 if TYPE_CHECKING:
@@ -19,12 +21,17 @@ if TYPE_CHECKING:
 def function_for(dispatcher: Dispatcher) -> Any:
     """The jitted function. It is a real function, so it binds and is inspected like the original.
 
-    cloudpickle copies a function with all that it names, so this one names only the dispatcher and
-    what can be imported. The user's code is called from this very frame, to use as little of the
-    recursion limit as possible, and the frame is hidden meanwhile.
+    cloudpickle copies a function with all that it names, so this one names only the dispatcher, its
+    shortcuts and what can be imported. The user's code is called from this very frame, to use
+    as little of the recursion limit as possible, and the frame is hidden meanwhile.
     """
+    shortcuts = Shortcuts(dispatcher)
 
     def jitted(*args: Any, **kwargs: Any) -> Any:
+        if shortcuts.call is not None:
+            outcome = shortcuts.call(args, kwargs)
+            if outcome is not kwargs:
+                return outcome
         is_eager, tool = eager.everywhere or eager.is_on_here(), hooks.tool
         if (
             is_eager
@@ -41,23 +48,33 @@ def function_for(dispatcher: Dispatcher) -> Any:
             if is_eager or (policy.is_automatic(dispatcher.options) and hooks.are_watching_lines()):
                 dispatcher.count_eager()
                 return dispatcher.target(*args, **kwargs)
+        elif shortcuts.patience > 0:
+            shortcuts.patience -= 1
+        else:
+            shortcuts.review(args, kwargs)
         entry = dispatcher.current
         outcome = entry.run(args, kwargs)
         if type(outcome) is not Signal:
             return outcome
         if outcome is not signals.PLAIN:
             outcome = dispatcher.resolve(entry, outcome, args, kwargs)
+            if shortcuts.traces is not dispatcher.traces or shortcuts.call is not None:
+                shortcuts.notice(outcome, args, kwargs)
             if type(outcome) is not Signal:
                 return outcome
+        if outcome is signals.PLAIN:
+            shortcuts.plain_patience -= 1
+            if shortcuts.plain_patience < 0:
+                shortcuts.settle(args, kwargs)
         eager.left_to_python.append(dispatcher)
         try:
             if outcome is not signals.PLAIN:
                 return outcome.detail.finish()
             if not dispatcher.counts_references:
                 return dispatcher.target(*args, **kwargs)
-            call, given = _moving_call(len(args), tuple(kwargs)), [*args, *kwargs.values()]
+            move, given = _moving_call(len(args), tuple(kwargs)), [*args, *kwargs.values()]
             del args, kwargs
-            return call(dispatcher.target, given)
+            return move(dispatcher.target, given)
         except BaseException as error:
             if outcome is not signals.PLAIN:
                 dispatcher.raised(outcome.detail, error)
@@ -72,13 +89,14 @@ def function_for(dispatcher: Dispatcher) -> Any:
         function.__dict__ = vars(target) | vars(function)
     elif not hasattr(target, "__name__"):
         function.__name__ = function.__qualname__ = dispatcher.name
-    for name in ("stats", "clear_cache", "compile", "trace", "explain", "verify"):
+    for name in ("stats", "compile", "trace", "explain", "verify"):
         setattr(function, name, getattr(dispatcher, name))
+    function.clear_cache, shortcuts.function = shortcuts.clear_cache, weakref.ref(function)
     return function
 
 
 _JITTED = next(x for x in function_for.__code__.co_consts if getattr(x, "co_name", "") == "jitted")
-_HIDDEN_LINES = lines_using(_JITTED, ("function_for", "target", "run", "resolve", "finish"))
+_HIDDEN_LINES = lines_using(_JITTED, ("function_for", "call", "target", "run", "resolve", "finish"))
 #: The code that every jitted function shares.
 CODE = declare_forwarding(hide_calls(_JITTED, _HIDDEN_LINES))
 

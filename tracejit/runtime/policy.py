@@ -121,6 +121,28 @@ def options_for_region(options: Options) -> Options:
     return Options(fastmath=options.fastmath, threads=options.threads, cache=False)
 
 
+# When to give short calls a shortcut (`shortcuts/`)
+
+#: The calls before one is reviewed. The wait doubles while reviews change nothing, up to a limit.
+CALLS_BEFORE_REVIEW, MOST_CALLS_BEFORE_REVIEW = 200, 20_000
+#: The calls that a trace must have served by itself, for a review to judge it.
+RUNS_BEFORE_VERDICT = 32
+#: One call in so many passes the shortcuts by. It is a prime, so that each signature gets its turn.
+CALLS_PER_SAMPLE = 251
+#: The most combinations of classes and keywords for which a function is settled.
+MAX_SETTLED = 16
+
+
+def next_wait(wait: int) -> int:
+    """The calls until the next review. No cycle of signatures keeps in step with these."""
+    return 2 * wait + 1 if wait < MOST_CALLS_BEFORE_REVIEW else wait + 1
+
+
+def largest_settled(size: int) -> int:
+    """How large an argument may be and still skip the guards, if one of `size` gains nothing."""
+    return max(8 * size, 64)
+
+
 # When to rest
 
 #: A trace's exits are judged each time that there have been this many.

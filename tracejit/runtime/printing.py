@@ -9,6 +9,7 @@ from typing import Any
 from tracejit.declarations import declare
 from tracejit.hidden_frames import is_stand_in
 from tracejit.runtime import eager
+from tracejit.runtime.shortcuts import chain
 
 
 def trace_print(*values: object, sep: str | None = " ", end: str | None = "\n") -> None:
@@ -31,7 +32,8 @@ declare(trace_print, call=_trace)
 
 def _is_in_jitted_call() -> bool:
     """Whether CPython is running part of a jitted call: a graph break, a cold call or an exit."""
-    starts = (dispatcher.tracing.location for dispatcher in list(eager.left_to_python))
+    settled = [x.dispatcher for x in list(chain.live) if x.running[0]]
+    starts = (dispatcher.tracing.location for dispatcher in [*eager.left_to_python, *settled])
     functions = {(start.file, start.line) for start in starts}
     codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
     return any(is_stand_in(x) or (x.co_filename, x.co_firstlineno) in functions for x in codes)

@@ -50,6 +50,7 @@ def probe() -> None:
     for offset, expected in (ARRAY_DIMENSIONS, array.shape), (ARRAY_STRIDES, array.strides):
         items = _word(start + offset)
         _require("an array's shape or strides", (_word(items), _word(items + 8)) == expected)
+    _require("the size of a float64", np.float64.__basicsize__ == SCALAR_VALUE + 8)
     for char in "?bhilefdFD":
         scalar = np.dtype(char).type(93)
         payload = ctypes.string_at(id(scalar) + SCALAR_VALUE, scalar.itemsize)

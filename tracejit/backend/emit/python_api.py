@@ -66,6 +66,11 @@ def box(fn: Function, element: Element, kind: Scalar) -> Reg:
             COMPLEX: "PyComplex_FromDoubles",
         }
         return fn.call(names[kind], "ptr", *parts)
+    if kind.dtype.char == "d":  # The common case, at half the cost.
+        made = fn.call("_PyObject_New", "ptr", fn.symbol("class.float64"))
+        with fn.when(~is_null(made)):
+            write(fn.offset(made, layouts.SCALAR_VALUE), element)
+        return made
     write(slot := fn.alloca("i64", count=2), element)
     return fn.call(
         "numpy.PyArray_Scalar", "ptr", slot, fn.symbol(f"dtype.{kind.dtype.char}"), null(fn)

@@ -142,7 +142,7 @@ def _has_plain_keys(table: dict[Any, Any]) -> bool:
 
 
 #: The collector tracks any dict that holds an instance of a Python class, and is quick to ask.
-_HAS_PLAIN_KEYS = py.Basic.OR.of(
+HAS_PLAIN_KEYS = py.Basic.OR.of(
     py.NOT.of(py.Apply(gc.is_tracked).of(py.COPY)), py.Apply(_has_plain_keys).of(py.COPY)
 )
 
@@ -155,7 +155,7 @@ def guard_plain_keys(t: Tracer, table: Value) -> bool:
     if _is_known_inert(t, [table]):
         return True
     if (example := outside.example(table)) is UNKNOWN or _compare_plainly(example):
-        outside.test(t, table, _HAS_PLAIN_KEYS, table, changed_by=(World.CONTENTS,))
+        outside.test(t, table, HAS_PLAIN_KEYS, table, changed_by=(World.CONTENTS,))
         return True
     return False
 

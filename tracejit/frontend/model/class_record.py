@@ -47,6 +47,14 @@ class ClassRecord:
     def holds(self) -> bool:
         return self._version.value == self._seen or self._ask_again()
 
+    @property
+    def version_address(self) -> int:
+        return ctypes.addressof(self._version)
+
+    def version_seen(self) -> int | None:
+        """A tag under which the answers hold, for machine code to find at `version_address`."""
+        return self._seen if self.holds() else None
+
     def entry(self, name: str) -> Any:
         """What the class now holds under `name`. The entry is cached until the class changes."""
         if self._version.value != self._seen and not self._ask_again():

@@ -56,6 +56,12 @@ class Maker(Recipe):
     def __call__(self, *values: Any) -> Any:
         return self.builder(values)(self._value)
 
+    def as_tree(self) -> tuple[Sym, Heap] | None:
+        """The value and its heap, if each part is made anew and is reached in only one way."""
+        refs = [x for x in reachable([self._value], self._heap) if type(x) is Ref]
+        is_tree = not self._originals and len(set(refs)) == len(refs)
+        return (self._value, self._heap) if is_tree else None
+
 
 @dataclass(frozen=True)
 class _Saved:

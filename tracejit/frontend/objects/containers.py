@@ -241,7 +241,7 @@ def _has_string_keys(table: dict[Any, Any]) -> bool:
     return _STRING.issuperset(map(type, table))
 
 
-_STRING, _HAS_STRING_KEYS = frozenset({str}), py.Apply(_has_string_keys)
+_STRING, HAS_STRING_KEYS = frozenset({str}), py.Apply(_has_string_keys)
 
 
 def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
@@ -257,7 +257,7 @@ def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
     if not t.profile.is_steady((t.site, outside.label(value), dict), names, outside.MAX_CONSTANTS):
         return None
     outside.test(t, value, outside.HAS_KEYS, names, changed_by=_places(value))
-    outside.test(t, value, _HAS_STRING_KEYS, changed_by=_places(value))
+    outside.test(t, value, HAS_STRING_KEYS, changed_by=_places(value))
     return names
 
 
