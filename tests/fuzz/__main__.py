@@ -10,7 +10,7 @@ import random
 import sys
 import time
 
-from fuzz import generator, gradients, oracle, polls
+from fuzz import generator, gradients, oracle, polls, regions
 from fuzz.programs import Program
 from fuzz.shrink import shrink
 from fuzz.worker import Worker
@@ -20,6 +20,7 @@ _MODES = {
     "--evaluated": (oracle.judge_trace, "compile nothing, which is quickest"),
     "--unoptimised": (oracle.judge_kernels, "only compile, and skip LLVM's optimiser"),
     "--polls": (polls.judge, "likewise, and exit at polls and come back"),
+    "--regions": (regions.judge, "likewise, but compile loops and callees one by one"),
 }
 
 

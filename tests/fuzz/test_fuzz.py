@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from fuzz import gradients, polls
+from fuzz import gradients, polls, regions
 from fuzz.generator import generate
 from fuzz.oracle import judge
 from fuzz.shrink import shrink
@@ -57,10 +57,11 @@ def test_random_programs_keep_the_contract(cpu, count, monkeypatch):
 
 
 @pytest.mark.slow
-def test_random_loops_survive_exits_at_their_polls():
+@pytest.mark.parametrize("mode", [polls, regions], ids=["exits at polls", "regions"])
+def test_random_loops_survive_leaving_and_entering_compiled_code(mode):
     candidates = (generate(random.Random(seed)) for seed in itertools.count())
     with_loops = itertools.islice((x for x in candidates if "  for " in x.source), 6)
-    with contextlib.closing(Worker(polls.judge)) as worker:
+    with contextlib.closing(Worker(mode.judge)) as worker:
         verdicts = list(map(worker.judge, with_loops))
     assert [verdict for verdict in verdicts if verdict.kind] == []
     assert sum(verdict.compiled for verdict in verdicts) >= 4
