@@ -35,6 +35,7 @@ ALLOWED = {
     "backend": SHARED | {"analysis", "lowering", "cache"},
     "report": SHARED | COMPILER,
     "runtime": SHARED | COMPILER | {"report"},
+    "profiler": SHARED | {"ops", "report", "runtime"},
     "autodiff": SHARED | {"ops", "frontend", "analysis", "passes", "runtime"},
     "launch": SHARED | {"frontend", "runtime"},
 }

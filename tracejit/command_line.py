@@ -6,10 +6,7 @@ A script should start as fast as under `python`, so each subcommand imports what
 from __future__ import annotations
 
 import argparse
-import atexit
-import contextlib
 import os
-import sys
 from collections.abc import Sequence
 
 import tracejit
@@ -39,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--stats", action="store_true", help="print the statistics even with --auto")
     run.add_argument("--eager", action="store_true", help="run the plain functions")
     run.add_argument("--explain", action="store_true", help="also explain each trace")
+    run.add_argument("--profile", action="store_true", help="also show where the time went")
     run.add_argument("--json", action="store_true", help="print the statistics as JSON")
     run.add_argument("--html", metavar="FILE", type=_writable, help="write a report to this file")
     run.add_argument("-m", action="store_true", dest="is_module", help="run a module, by name")
@@ -74,8 +72,10 @@ def _run(options: argparse.Namespace) -> int:
     if options.eager:
         os.environ["TRACEJIT_EAGER"] = "1"  # For the script's child processes.
         tracejit.run_eagerly(True)
-    if not options.auto or any(getattr(options, name, None) for name in _REPORTS):
-        _report_at_exit(options)
+    if not options.auto or any(getattr(options, name) for name in _REPORTS):
+        from tracejit import run_report
+
+        run_report.at_exit(options)
     instrument = None
     if options.auto:
         from tracejit.launch import automatic, instrumenting
@@ -87,45 +87,6 @@ def _run(options: argparse.Namespace) -> int:
     else:
         main_module.run_script(options.script, arguments, instrument)
     return 0
-
-
-def _report_at_exit(options: argparse.Namespace) -> None:
-    """By then the script's threads have ended, and its own exit handlers have run."""
-    # Imported now, as the script's folder may hide a module of the standard library.
-    import json
-
-    from tracejit.report import graph, html, tables
-    from tracejit.runtime import counters
-    from tracejit.runtime.inspection import explain_cached
-
-    counters.retained = []
-    process = os.getpid()
-
-    @atexit.register
-    def report() -> None:
-        if os.getpid() != process:
-            return
-        stats = tracejit.stats()
-        entries = [entry for owner in counters.owners() for entry in owner.traces]
-        explained = list(map(explain_cached, entries)) if options.explain or options.html else []
-        if options.json:
-            more = {"explanations": list(map(str, explained))} if options.explain else {}
-            text = json.dumps(stats.to_dict() | more, indent=2)
-        else:
-            parts = [*map(str, explained if options.explain else ()), f"tracejit: {stats}"]
-            text = "\n" + "\n\n".join(parts)
-        with contextlib.suppress(OSError, ValueError):  # The script may have closed it.
-            sys.stdout.flush()
-        print(text, file=sys.stderr)
-        if options.html:
-            graphs = [graph.to_dot(entry.trace) if entry.program else None for entry in entries]
-            title = f"tracejit report: {os.path.basename(options.script)}"
-            page = html.page(title, tables.table_of(stats), zip(explained, graphs, strict=True))
-            try:
-                with open(options.html, "w", encoding="utf-8", errors="replace") as file:
-                    file.write(page)
-            except OSError as error:
-                print(f"tracejit: could not write the report: {error}", file=sys.stderr)
 
 
 def _show(facts: dict[str, object]) -> int:

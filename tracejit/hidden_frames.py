@@ -43,6 +43,8 @@ _SUPPORTED = (
 _PACKAGE = os.path.join(os.path.dirname(__file__), "")
 #: The last constant of code that poses as one of the user's frames.
 _STAND_IN = "<tracejit stand-in>"
+#: The global in which a driver keeps the node behind each of its lines, for the profiler.
+ORIGINS = "<origins>"
 #: Offsets and lengths count two-byte code units. A jump takes a prefix, and so reaches this far.
 _JUMP_LENGTH, _JUMP_REACH = 2, 1 << 16
 _AFTER_YIELD_FROM = 2

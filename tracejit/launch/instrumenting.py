@@ -40,7 +40,7 @@ def _lazily(code: CodeType) -> CodeType:
         waker = _Waker(code, thresholds.DORMANT_CALLS)
         return dormant.dormant_copy(code, _nested(code, _lazily), waker)
     if has_loop:
-        return _regions.instrument(code)
+        return regions.instrument(code)
     return code.replace(co_consts=_nested(code, _lazily))
 
 
@@ -58,7 +58,7 @@ class _Waker(dormant.Waker):
 
     def wake(self, function: FunctionType) -> None:
         if original(function.__code__) is self._code:
-            function.__code__ = _regions.instrument(self._code)
+            function.__code__ = regions.instrument(self._code)
 
     def __call__(self) -> FunctionType | None:
         self._calls_left -= 1
@@ -71,7 +71,7 @@ class _Waker(dormant.Waker):
             self.wake(function)
             if not dormant.may_loop(self._code):
                 return None
-            code = dormant.flattened(_regions.instrument(self._code))
+            code = dormant.flattened(regions.instrument(self._code))
             return FunctionType(code, function.__globals__, closure=function.__closure__)
         except RecursionError:  # The user's code may need less of the stack than ours.
             return None
@@ -100,7 +100,7 @@ def _jit(function: Any, regions: Regions) -> Any:
     return new_region(function, regions)
 
 
-_regions = _Lasting(policy.options_for_region(Options()), _jit)
+regions = _Lasting(policy.options_for_region(Options()), _jit)
 
 
 def is_counting(frame: FrameType) -> bool:

@@ -15,14 +15,10 @@ a result whose type is unknown. They are named only if a loop has nothing else t
 
 from __future__ import annotations
 
-import ast
 import collections
-import dataclasses
-import linecache
 import math
 import operator
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -38,18 +34,19 @@ from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Object, Value, is_array, is_numeric
 from tracejit.ops.lowerings import COMPOSITES, PRIMITIVES
 from tracejit.reasons import Note, Reason
+from tracejit.report.places import callers_of, loop_start, name_at
 
+#: The graph breaks that leave just one operation to Python, and no whole function.
+SINGLE_BREAKS = (Reason.OPAQUE_CALL, Reason.OPAQUE_OPERATION)
 #: Functions that a loop can call natively under another name.
 NATIVE_EQUIVALENTS: dict[Any, str] = {
     math.lgamma: "scipy.special.gammaln",
     math.gamma: "scipy.special.gamma",
 }
-#: Longer source text is not quoted inside a sentence.
-_LONGEST_QUOTE = 48
 #: How many times the work of an elementwise operation a library call is taken to do.
 _LIBRARY_PASSES = 10
 _SEQUENCES = (list, tuple)
-_TO_TEXT = (str, repr, format)
+_TO_TEXT, _STARTS_LOOP = (str, repr, format), (iter,)
 _NEW = py.CallMethod("__new__")
 _BOOKKEEPING = (Basic.COPY, Basic.RELEASE, Basic.RESOLVE_VIEW, Basic.IS, Basic.IS_NOT)
 _CELL_STORES = (Basic.SET_CELL, Basic.DEL_CELL)
@@ -69,13 +66,20 @@ class PythonLoop:
     array_work: int = 0
     #: The work of each operation that keeps it in Python.
     causes: collections.Counter[Note] = field(default_factory=collections.Counter)
-    #: The file and line of each step, other than those of the loops inside it.
-    lines: set[tuple[str, int]] = field(default_factory=set)
+    #: The loops around it that stay in Python only for its sake.
+    outer: list[Location] = field(default_factory=list)
+    #: Whether a run has shown it to be hot, whatever the estimates say.
+    has_been_hot: bool = False
 
     @property
     def is_cheap(self) -> bool:
         """Whether so much of its time goes to whole arrays that Python's share hardly matters."""
         return self.array_work > 4 * self.python_work
+
+    @property
+    def is_certain(self) -> bool:
+        """False if it has only been found to do what follows from some other cause."""
+        return any(self.causes.values())
 
     @property
     def notes(self) -> list[Note]:
@@ -95,18 +99,28 @@ def survey(trace: Trace) -> Survey:
     surveyor = _Surveyor(trace.breaks)
     outside = PythonLoop(trace.body[0].where or Location("", "", 0), 1, True)
     surveyor.visit(trace.body[1:], outside, None)
-    work = sum(x.python_work + x.array_work for x in (outside, *surveyor.loops))
-    loops = [loop for loop in surveyor.loops if loop.causes]
-    # Until a run has shown its types, nothing can be said of what a loop costs.
-    loops.sort(key=lambda x: (x.notes[0].reason is Reason.UNKNOWN_TYPE, -x.python_work))
-    return Survey(loops, work)
+    # A loop without a cause is native, though a trace that was never optimised does not show it.
+    work = sum(x.python_work * bool(x.causes) + x.array_work for x in surveyor.loops)
+    work += outside.python_work + outside.array_work
+    return Survey(by_cost(loop for loop in surveyor.loops if loop.causes), work)
+
+
+def by_cost(loops: Iterable[PythonLoop]) -> list[PythonLoop]:
+    """The costliest first. Until a run has shown a loop's types, its cost cannot be told."""
+    return sorted(loops, key=lambda x: (x.notes[0].reason is Reason.UNKNOWN_TYPE, -x.python_work))
 
 
 def main_cause(trace: Trace, loop: Node) -> Note | None:
     """The costliest operation that keeps a loop in Python, in it or in a loop that it holds."""
-    inside = {node.where for node in walk([loop]) if node.op is Op.LOOP}
-    loops = sorted(survey(trace).loops, key=lambda x: x.where != loop.where)
+    inside = [loop_start(x.where) or x.where for x in walk([loop]) if x.op is Op.LOOP]
+    loops = sorted(survey(trace).loops, key=lambda x: x.where != inside[0])
     return next((x.notes[0] for x in loops if x.where in inside), None)
+
+
+def unknown_results(trace: Trace) -> list[Location | None]:
+    """The places that give a value of unknown type, although their operands' types are known."""
+    observed = (node for node in walk(trace.body) if node.observe is not None)
+    return [x.where for x in observed if not any(map(_is_unknown, x.inputs))]
 
 
 class _Surveyor:
@@ -123,9 +137,8 @@ class _Surveyor:
     def visit(self, body: Sequence[Node], loop: PythonLoop, made: set[Value] | None) -> None:
         """`made` has the values that the loop defines, and is None outside all loops."""
         for node in body:
-            loop.lines.update((x.file, x.line) for x in callers_of(node.where))
             if node.op is Op.LOOP and node.where is not None:
-                self._loop(node, node.where, loop)
+                self._loop(node, loop_start(node.where) or node.where, loop)
                 continue
             own, arrays = _work_of(node)
             loop.python_work += loop.iterations * own
@@ -139,7 +152,6 @@ class _Surveyor:
         is_counted = node.trip_count is not None and example_of(node.trip_count) is not None
         iterations = outer.iterations * _trips(node)
         loop = PythonLoop(where, iterations, is_counted and outer.is_counted)
-        loop.lines.add((where.file, where.line))
         first = len(self.loops)
         self.loops.append(loop)
         self.visit(node.body, loop, defined_in([node]))
@@ -150,7 +162,7 @@ class _Surveyor:
         if inner and not loop.causes:
             costliest = max(inner, key=lambda x: x.python_work)
             costliest.python_work += loop.python_work
-            costliest.lines |= loop.lines
+            costliest.outer.append(where)
             loop.python_work = 0
 
     def _blame(self, node: Node, loop: PythonLoop, made: set[Value], work: int) -> None:
@@ -164,7 +176,10 @@ class _Surveyor:
         elif node.op is Op.PYTHON:
             if (note := _note_for(node, made)) is None:
                 return
-            if (node.removable and node.fn != _NEW) or note.reason is Reason.UNKNOWN_TYPE:
+            if note.reason is Reason.UNKNOWN_TYPE:
+                if loop not in self._minor or self._minor[loop].reason is not note.reason:
+                    self._minor[loop] = note  # Any other may be gone once the type is known.
+            elif node.removable and node.fn != _NEW:
                 self._minor.setdefault(loop, note)
             else:
                 loop.causes[note] += work
@@ -190,16 +205,16 @@ def _elements(node: Node) -> int:
 def _work_of(node: Node) -> tuple[int, int]:
     """The work of one of the driver's nodes: that of Python, and that done on whole arrays."""
     if node.op is Op.KERNEL:
-        return tuning.NUMPY_CALL, _native_work(node.body)
+        return tuning.NUMPY_CALL, native_work(node.body)
     if py.stubbed_call(node):
         return tuning.NUMPY_CALL, _LIBRARY_PASSES * tuning.NUMPY_ELEMENT * _elements(node)
     return tuning.PYTHON_STEP * (len(node.body) if node.op is Op.GUARD else 1), 0
 
 
-def _native_work(body: Sequence[Node]) -> int:
+def native_work(body: Sequence[Node]) -> int:
     return sum(
         tuning.NUMPY_ELEMENT * max(_elements(node), 1)
-        + _native_work(node.body) * (_trips(node) if node.op is Op.LOOP else 1)
+        + native_work(node.body) * (_trips(node) if node.op is Op.LOOP else 1)
         for node in body
     )
 
@@ -216,6 +231,8 @@ def _note_for(node: Node, made: set[Value]) -> Note | None:
     operands = call.arguments if call else node.inputs
     if operation in _BOOKKEEPING or (operands and _is_new_instance(operands[0])):
         return None
+    if call and call.function in _STARTS_LOOP:  # Its loop will have a cause of its own.
+        return None
     name = name_at(where, getattr(call.function, "__name__", "") if call else "")
     if type(operation) in (py.SetAttr, py.GetAttr, py.DelAttr):
         is_many = _varies(operands[0], made)
@@ -224,7 +241,7 @@ def _note_for(node: Node, made: set[Value]) -> Note | None:
         return Note(Reason.OUTER_VARIABLE, name, where)
     if type(operation) is py.Build or operation == _NEW:
         return Note(Reason.NEW_OBJECT, name, where)
-    if call and (reason := _reason_for_callee(call.function, name, where)):
+    if call and (reason := _reason_for_callee(call.function)):
         return Note(reason, name, where)
     # What a container is given does not matter, unless it is appended.
     is_on_container = not call and operation is not Basic.APPEND
@@ -245,16 +262,13 @@ def _note_for(node: Node, made: set[Value]) -> Note | None:
     return _library_call(call.function if call else None, name, classes, where)
 
 
-def _reason_for_callee(function: Any, name: str, where: Location | None) -> Reason | None:
+def _reason_for_callee(function: Any) -> Reason | None:
     if function is print:
         return Reason.OUTPUT
     if type(function) is FunctionType and is_forwarding(function.__code__):
         return Reason.SEPARATE_HELPER
-    if type(function) is not Value:
-        return None
-    # The tracer withholds such a graph break until a run has shown the types before it.
-    is_recursive = any(x.function == name.rpartition(".")[2] for x in callers_of(where))
-    return Reason.RECURSION if is_recursive else Reason.UNKNOWN_TYPE
+    # The tracer withholds such a graph break until a run has shown the types around it.
+    return Reason.UNKNOWN_TYPE if type(function) is Value else None
 
 
 def _is_object(operand: Any) -> bool:
@@ -308,39 +322,3 @@ def _library_call(function: Any, name: str, classes: list[Any], where: Location 
         return Note(Reason.LIST_ARGUMENT, name, where)
     is_other_form = is_lowered or is_operator or function is None
     return Note(Reason.NO_NATIVE_FORM if is_other_form else Reason.LIBRARY_CALL, name, where)
-
-
-def callers_of(where: Location | None) -> Iterator[Location]:
-    """A place, and then each call that led to it."""
-    while where is not None:
-        yield where
-        where = where.caller
-
-
-def name_at(where: Location | None, default: str = "") -> str:
-    """What the source calls the operation at a place: `np.quantile`, `self.level` or `seen[k]`."""
-    default = default or "this operation"
-    if where is None:
-        return default
-    line = linecache.getline(where.file, where.line)
-    text = line.encode()[slice(*where.columns)].decode(errors="replace") if where.columns else ""
-    header = re.match(r"\s*for .+? in (.+?):", line)
-    if header and (not text or text.startswith("for ")):
-        return f"the loop over {header[1]}" if len(header[1]) <= _LONGEST_QUOTE else "the loop"
-    try:
-        expression = ast.parse(text, mode="eval").body
-    except (SyntaxError, ValueError):
-        return default
-    if isinstance(expression, ast.Call):
-        text = ast.unparse(expression.func)
-        text = text[text.rfind(")") + 1 :] or text  # `f(x).sum` is just `.sum`.
-    elif not isinstance(expression, ast.Name | ast.Attribute | ast.Subscript):
-        text = f"`{text}`"
-    return text if len(text) <= _LONGEST_QUOTE else default
-
-
-def as_written(note: Note) -> Note:
-    """A note on a call, with the callee named as the source does: `norm.cdf`, not its class's."""
-    if note.reason is not Reason.OPAQUE_CALL:
-        return note
-    return dataclasses.replace(note, detail=name_at(note.where, note.detail))

@@ -7,15 +7,17 @@ import os
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple
 
 from tracejit.ir.names import printable
 from tracejit.ir.nodes import Location, Trace
 from tracejit.ir.printer import format_nest
-from tracejit.reasons import Note
-from tracejit.report import causes, html, messages, tables
+from tracejit.reasons import Note, Reason
+from tracejit.report import html, messages, tables
 from tracejit.report.placement import KernelStages, Placement, Placements
+from tracejit.report.regions import Fate, Region, combined_survey, native_loops
 from tracejit.report.schedules import format_schedule
 
 #: How far above a function's first traced line its `def` is looked for.
@@ -33,7 +35,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Excerpt:
-    """The source of the jitted function, or of one that was inlined in it."""
+    """The source of the jitted function, or of one that it calls."""
 
     title: str
     lines: tuple[Line, ...]
@@ -58,8 +60,8 @@ class Retrace(NamedTuple):
 class KernelView:
     """An item of `Explanation.kernels`."""
 
-    def __init__(self, kernel: KernelStages) -> None:
-        self._kernel, self.name = kernel, str(kernel.node.name)
+    def __init__(self, kernel: KernelStages, name: str) -> None:
+        self._kernel, self.name = kernel, name
 
     @property
     def schedule(self) -> str:
@@ -93,26 +95,50 @@ class Explanation:
         location: Location,
         notes: Sequence[Note],
         retraces: Sequence[Retrace],
+        regions: Sequence[Region] | None = None,
+        unknown: Sequence[Location | None] = (),
     ) -> None:
-        """`kernels` is None if the trace is not compiled."""
-        is_compiled, kernels = kernels is not None, kernels or ()
-        self.kernels = tuple(map(KernelView, kernels))
+        """`kernels` is None if the trace is not compiled, and `regions` if the call is not watched.
+
+        `unknown` has the places whose types a run is yet to show.
+        """
+        is_watched, regions = (
+            regions is not None,
+            [x for x in regions or () if x.fate is not Fate.COLD],
+        )
+        compiled = [x for x in regions if x.fate is Fate.COMPILED]
+        every = [*(kernels or ()), *(kernel for region in compiled for kernel in region.kernels)]
+        self.kernels = tuple(KernelView(x, f"kernel{k}") for k, x in enumerate(every, 1))
         self.title = printable(f"{trace.name}({signature})")
         self.notes = tuple(dict.fromkeys(notes))
-        survey = causes.survey(trace)
+        self.verdict = _verdict(kernels, self.notes, compiled)
+        survey = combined_survey(trace, regions)
         #: The operations that keep hot loops in Python, the costliest first.
         self.causes = tuple(note for loop in messages.hot_loops(survey) for note in loop.notes)
-        placements = Placements(trace, kernels, self.notes, self.causes, is_compiled)
+
+        # A region that falls back is only a part of the call, and NO_GAIN is told by the causes.
+        theirs = (x for region in regions for x in region.notes if x.reason is not Reason.NO_GAIN)
+        told = list(dict.fromkeys([*notes, *(replace(x, is_fallback=False) for x in theirs)]))
+        placements, names = Placements(told, self.causes), (x.name for x in self.kernels)
+        if kernels is not None:
+            placements.add_trace(trace, kernels, list(islice(names, len(kernels))))
+        for region in regions:
+            kind = "native" if region.fate is Fate.COMPILED else "python"
+            placements.add_label(region.where, kind, region.fate.value)
+        for region in compiled:
+            assert region.trace is not None
+            own = list(islice(names, len(region.kernels)))
+            placements.add_trace(region.trace, region.kernels, own)
+        overview = messages.overview(regions, location.file)
+        if is_watched and kernels is None and not regions:
+            loops = list(native_loops(trace.body))
+            overview.append(messages.outlook(loops, location.file))
+            for where in loops:
+                placements.add_label(where, "native", "by itself if hot")
+        overview += [messages.provisional(unknown)] if any(unknown) else []
+        placements.add_notes()
         self.excerpts = _excerpts(placements, location)
-        self.messages = (*messages.messages(self.notes, survey), *map(str, retraces))
-        breaks = sum(not note.is_fallback for note in self.notes)
-        if is_compiled:
-            counts = tables.counted(len(kernels), "kernel"), tables.counted(breaks, "graph break")
-            self.verdict = ", ".join(counts)
-        elif any(note.is_fallback for note in self.notes):
-            self.verdict = "falls back to Python"
-        else:
-            self.verdict = "not compiled"
+        self.messages = (*messages.messages(told, survey, overview), *map(str, retraces))
 
     @property
     def schedule(self) -> str:
@@ -138,6 +164,21 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return html.fragment(html.explanation(self))
+
+
+def _verdict(
+    kernels: Sequence[KernelStages] | None, notes: Sequence[Note], compiled: Sequence[Region]
+) -> str:
+    loops = sum(region.is_loop for region in compiled)
+    parts = [(loops, "loop"), (len(compiled) - loops, "function")]
+    alone = " and ".join(tables.counted(count, noun) for count, noun in parts if count)
+    alone = alone and f", with {alone} compiled by {'themselves' if compiled[1:] else 'itself'}"
+    if kernels is not None:
+        breaks = tables.counted(sum(not note.is_fallback for note in notes), "graph break")
+        return f"{tables.counted(len(kernels), 'kernel')}, {breaks}{alone}"
+    if alone:
+        return f"runs in Python{alone}"
+    return "falls back to Python" if any(note.is_fallback for note in notes) else "not compiled"
 
 
 def _excerpts(placements: Placements, top: Location) -> tuple[Excerpt, ...]:
@@ -170,5 +211,5 @@ def _excerpt(
             found = placements.lines.get((file, function, each), {})
             lines.append(Line(each, printable(text), tuple(found.values())))
         previous = number
-    title = f"{os.path.basename(file)}, in {function}" + ("" if is_top else " (inlined)")
+    title = f"{os.path.basename(file)}, in {function}" + ("" if is_top else " (a callee)")
     return Excerpt(printable(title + ("" if source else ", with no source to show")), tuple(lines))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
-from tracejit.report import tables
+from tracejit.report import profile, tables
 
 if TYPE_CHECKING:
     from tracejit.report.explanation import Excerpt, Explanation
@@ -19,16 +19,16 @@ _STYLE = """
 .tracejit p { margin: .2em 0; }
 .tracejit table { border-collapse: collapse; margin: .8em 0; }
 .tracejit th, .tracejit td { padding: 3px 10px; text-align: left; vertical-align: top; }
-.tracejit .traces tr { border-bottom: 1px solid #8884; }
+.tracejit :is(.traces, .profile) tr { border-bottom: 1px solid #8884; }
 .tracejit .traces :is(td, th):nth-child(n+3) { text-align: right; white-space: nowrap; }
-.tracejit .traces ul { margin: 2px 0; padding-left: 1.2em; opacity: .8; }
+.tracejit :is(.traces, .profile) ul { margin: 2px 0; padding-left: 1.2em; opacity: .8; }
 .tracejit code, .tracejit pre, .tracejit .source td { font: 12.5px/1.5 ui-monospace, monospace; }
 .tracejit .source { width: 100%; border: 1px solid #8884; }
 .tracejit .source th { background: #8882; }
 .tracejit .source td { padding: 0 10px; white-space: pre; text-align: left; }
 .tracejit .source td:nth-child(1) { text-align: right; opacity: .6; width: 2.5em; }
 .tracejit .source td:nth-child(3) { white-space: normal; width: 34em; }
-.tracejit .source span { padding: 0 6px; border-radius: 8px; white-space: nowrap; }
+.tracejit :is(.source, .profile) span { padding: 0 6px; border-radius: 8px; white-space: nowrap; }
 .tracejit .native { background: #2da44e33; }
 .tracejit .library { background: #0969da2e; }
 .tracejit .python { background: #d4a72c44; }
@@ -39,15 +39,30 @@ _STYLE = """
 .tracejit img { background: white; }
 .tracejit summary { cursor: pointer; }
 """
+_KINDS = {
+    profile.Activity.COMPILED: "native",
+    profile.Activity.PYTHON: "python",
+    profile.Activity.LIBRARY: "library",
+    profile.Activity.WAITING: "",
+}
 
 
 def fragment(content: str) -> str:
     return f'<div class="tracejit"><style>{_STYLE}</style>{content}</div>'
 
 
-def page(title: str, stats: tables.Table, traces: Iterable[tuple[Explanation, str | None]]) -> str:
+def page(
+    title: str,
+    stats: tables.Table,
+    traces: Iterable[tuple[Explanation, str | None]],
+    sampled: profile.Profile | None = None,
+) -> str:
     """The whole report, from each trace's explanation and DOT graph."""
-    parts = [f"<h1>{escape(title)}</h1>", statistics(stats)]
+    parts = [
+        f"<h1>{escape(title)}</h1>",
+        time_by_line(sampled) if sampled else "",
+        statistics(stats),
+    ]
     for explained, dot in traces:
         parts.append(explanation(explained))
         if dot and (image := picture(dot)):
@@ -83,6 +98,19 @@ def statistics(stats: tables.Table) -> str:
         remarks = "".join(f"<li>{escape(remark)}</li>" for remark in row.remarks)
         rows.append(_row("td", [f"<code>{call}</code>{remarks and f'<ul>{remarks}</ul>'}", *rest]))
     return summary + (f'<table class="traces">{"".join(rows)}</table>' if stats.rows else "")
+
+
+def time_by_line(sampled: profile.Profile) -> str:
+    rows = [_row("th", profile.HEADINGS)]
+    for row, cells in sampled.table:
+        time, share, ran, place, text = map(escape, cells)
+        remark = row.remark and f"<ul><li>{escape(row.remark)}</li></ul>"
+        label = f'<span class="{_KINDS.get(row.activity, "break")}">{ran}</span>'
+        rows.append(_row("td", [time, share, label, place, f"<code>{text}</code>{remark}"]))
+    return (
+        f"<p>{escape(sampled.summary)}</p><p><b>{escape(sampled.advice)}</b></p>"
+        f'<table class="profile">{"".join(rows)}</table>'
+    )
 
 
 def explanation(explained: Explanation) -> str:

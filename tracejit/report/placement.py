@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
-from tracejit.frontend.model import adapter
+from tracejit.hidden_frames import is_ours
 from tracejit.ir.nodes import Location, Node, Trace, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
@@ -60,33 +60,38 @@ class Placement:
 
 
 class Placements:
-    """The placements of every source line of one trace."""
+    """The placements of every source line of a trace and of its regions."""
 
-    def __init__(
-        self,
-        trace: Trace,
-        kernels: Sequence[KernelStages],
-        notes: Sequence[Note],
-        causes: Sequence[Note],
-        is_compiled: bool,
-    ) -> None:
+    def __init__(self, notes: Sequence[Note], causes: Sequence[Note]) -> None:
         """`notes` are the breaks and fallbacks, and `causes` what keeps hot loops in Python."""
         #: By file, function and line, and then by name.
         self.lines: dict[tuple[str, str, int], dict[str, Placement]] = {}
         self._breaks = {note.where for note in (*notes, *causes)}
-        self._kernels = {kernel.node: kernel for kernel in kernels}
-        if is_compiled:
-            self._driver(trace.body)
-        for note in notes:
+        self._notes, self._causes = notes, causes
+        self._names: dict[Node, tuple[KernelStages, str]] = {}
+
+    def add_trace(
+        self, trace: Trace, kernels: Sequence[KernelStages], names: Sequence[str]
+    ) -> None:
+        """Label the lines of a trace that is compiled."""
+        self._names |= {x.node: (x, name) for x, name in zip(kernels, names, strict=True)}
+        self._driver(trace.body)
+
+    def add_label(self, where: Location | None, kind: str, label: str) -> None:
+        """Label one line, and not the calls that led to it."""
+        self._add(where and replace(where, caller=None), Placement(kind, label))
+
+    def add_notes(self) -> None:
+        for note in self._notes:
             self._add(
                 note.where, Placement("break", "FALLBACK" if note.is_fallback else "GRAPH BREAK")
             )
-        for note in causes:
-            if note not in notes:
+        for note in self._causes:
+            if note not in self._notes:
                 self._add(note.where, Placement("break", "NEEDS PYTHON"))
 
     def _add(self, where: Location | None, placement: Placement | None) -> None:
-        if where is None or where.file == adapter.__file__:
+        if where is None or is_ours(where.file):
             return
         found = self.lines.setdefault((where.file, where.function, where.line), {})
         if placement is not None:
@@ -103,7 +108,7 @@ class Placements:
     def _driver(self, body: Sequence[Node]) -> None:
         for node in body:
             if node.op is Op.KERNEL:
-                self._kernel(self._kernels[node])
+                self._kernel(*self._names[node])
                 continue
             self._add(node.where, self._in_driver(node))
             if node.op is not Op.GUARD:
@@ -121,8 +126,8 @@ class Placements:
         is_bookkeeping = node.removable or any(x.is_size for x in node.results)
         return None if is_bookkeeping else Placement("python", "Python")
 
-    def _kernel(self, kernel: KernelStages) -> None:
-        placement = Placement("native", kernel.node.name)
+    def _kernel(self, kernel: KernelStages, name: str) -> None:
+        placement = Placement("native", name)
         for node in walk(kernel.node.body):
             is_size = node.results and all(value.is_size for value in node.results)
             self._add(node.where, None if node.op in _NO_WORK or is_size else placement)

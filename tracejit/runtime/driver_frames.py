@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from tracejit import hidden_frames
@@ -29,6 +29,7 @@ def locate_in_user_code(
     if home is None:
         run.__code__ = hidden_frames.marked(code)
         return
+    run.__globals__[hidden_frames.ORIGINS] = code, origins
     numbers = [home.line]
     for node in origins:  # A helper in another file counts as the line that calls it.
         numbers.append(
@@ -37,6 +38,13 @@ def locate_in_user_code(
     run.__code__ = hidden_frames.stand_in(code, home.file, home.function, home.line, numbers[1:])
     scope = module_scope(home.file)
     run.__globals__.update({k: scope[k] for k in ("__name__", "__warningregistry__") if k in scope})
+
+
+def node_at(kept: tuple[CodeType, Sequence[Node | None]], offset: int) -> Node | None:
+    """The node behind a driver's instruction. `kept` is its global `hidden_frames.ORIGINS`."""
+    code, origins = kept
+    line = next((line for start, stop, line in code.co_lines() if start <= offset < stop), None)
+    return origins[line - 1] if line else None
 
 
 def module_scope(file: str) -> dict[str, Any]:

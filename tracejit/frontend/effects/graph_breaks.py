@@ -35,7 +35,7 @@ from tracejit.reasons import Note, Reason, Unsupported
 
 def report(t: Tracer, note: Note, operands: Sequence[Sym] = ()) -> None:
     """Record a graph break, unless it may go once a run has shown some value's type."""
-    if t.is_learning:
+    if t.is_learning and note.reason is not Reason.RECURSION:
         if note.reason not in (Reason.OPAQUE_CALL, Reason.OPAQUE_OPERATION):
             return
         unknown = any(map(outside.is_unknown, reachable(operands, t.heap)))

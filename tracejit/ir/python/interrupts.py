@@ -47,7 +47,17 @@ def has_no_handlers() -> bool:
 
 def runs_alone() -> bool:
     """Whether the process has no other thread or signal handler that could write to an array."""
-    return len(sys._current_frames()) == 1 and has_no_handlers()
+    tops = list(sys._current_frames().values())
+    is_alone = len(tops) == 1 or (len(tops) == 2 and any(map(_is_in_profiler, tops)))
+    del tops  # It holds this very frame.
+    return is_alone and has_no_handlers()
+
+
+def _is_in_profiler(frame: Any) -> bool:
+    """Whether a frame is on the thread of `tracejit run --profile`, which must change nothing."""
+    while frame.f_back is not None:
+        frame = frame.f_back
+    return bool(frame.f_globals.get("__name__") == "tracejit.profiler.sampler")
 
 
 def is_asynchronous(error: BaseException) -> bool:
