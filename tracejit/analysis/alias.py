@@ -61,10 +61,11 @@ class Aliases:
         self._inner.add(array)
 
     def _follow(self, start: Value, to_roots: bool) -> list[Value]:
-        found = [start]
+        found, seen = [start], {start}
         for value in found:
             for operand in filter(None, self.passed.get(value, ())):
-                if (source := root_of(operand) if to_roots else operand) not in found:
+                if (source := root_of(operand) if to_roots else operand) not in seen:
+                    seen.add(source)
                     found.append(source)
         return found
 

@@ -143,12 +143,28 @@ def _has_independent_memory(loop: Node, aliases: Aliases) -> bool:
         if not made.issuperset(aliases.origins(access.array))
     ]
     moving = made.union(AXES) - {loop.index}
+    written = {access.array for access, writes in shared if writes}
+    by_array: dict[Value, dict[ArrayAccess, bool]] = {}
+    for access, writes in shared:
+        accesses = by_array.setdefault(access.array, {})
+        accesses[access] = writes or accesses.get(access, False)
+    if any(x is not y and aliases.may_alias(x, y) for x in written for y in by_array):
+        return False
     return all(
         in_step(write, other, loop.index, moving) or _never_meet(write, other, made)
-        for write in dict.fromkeys(access for access, writes in shared if writes)
-        for other in dict.fromkeys(access for access, _ in shared)
-        if aliases.may_alias(write.array, other.array)
+        for array in written
+        if not _all_in_step(list(by_array[array]), loop.index, moving)
+        for write, writes in by_array[array].items()
+        if writes
+        for other in by_array[array]
     )
+
+
+def _all_in_step(accesses: Sequence[ArrayAccess], variable: Value, inner: set[Value]) -> bool:
+    """Whether one axis keeps all these accesses to an array in step, so no pair needs a test."""
+    axes = zip(*(access.index or () for access in accesses), strict=True)
+    common = ArrayAccess(accesses[0].array, tuple(x[0] for x in axes if len(set(x)) == 1))
+    return in_step(common, common, variable, inner)
 
 
 def _never_meet(left: ArrayAccess, right: ArrayAccess, made: set[Value]) -> bool:

@@ -138,6 +138,8 @@ class Module:
         self.features = features
         #: Whether the user allows their arithmetic to be contracted and reassociated.
         self.fastmath = False
+        #: Whether its instructions were chosen one by one, so that LLVM has little to improve.
+        self.is_tight = False
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         #: The functions that are compiled apart from their callers.

@@ -47,11 +47,11 @@ _idle: dict[_Factory, list[_Generator]] = {}
 _generators: list[_Generator] = []
 
 
-def object_code(text: str, is_support: bool = False) -> bytes:
-    """Compile for the host. The support library does not wait for Numba to be imported."""
+def object_code(text: str, is_support: bool = False, is_tight: bool = False) -> bytes:
+    """Compile for the host. Support code does not wait for Numba, and tight code is only tidied."""
     require_executable_memory()  # Otherwise the time would be wasted.
     with _generator(_llvmlite_generator if is_support else load_numba()) as generator:
-        return _generate(generator, text)
+        return _generate(generator, text, is_tight)
 
 
 def room_for(text: str) -> int:
@@ -82,9 +82,9 @@ def assembly(text: str, target: Target) -> str:
         return machine.emit_assembly(module)
 
 
-def _generate(generator: _Generator, text: str) -> bytes:
+def _generate(generator: _Generator, text: str, is_tight: bool) -> bytes:
     with _parsed(text) as module:
-        _optimise(module, generator.machine)
+        (_tidy if is_tight else _optimise)(module, generator.machine)
         return generator.emit(module)
 
 
@@ -148,7 +148,16 @@ def _optimise(module: Any, machine: unlocked.Machine) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
-    machine.optimise(module, options)
+    machine.optimise(module, options, lambda builder: builder.getModulePassManager())
+
+
+def _tidy(module: Any, machine: unlocked.Machine) -> None:
+    """Put variables in registers, and little more, which takes a tenth of the time of O1."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    machine.optimise(module, llvm.create_pipeline_tuning_options(speed_level=1), lambda _: passes)
 
 
 @functools.cache
@@ -158,7 +167,8 @@ def load_numba() -> _Factory:
     try:
         make = _numba_factory()
         with _generator(make) as generator:
-            if b"tj_probe" not in _generate(generator, "define void @tj_probe() { ret void }"):
+            code = _generate(generator, "define void @tj_probe() { ret void }", is_tight=True)
+            if b"tj_probe" not in code:
                 raise RuntimeError("the object code lacks its function")
     except Exception as error:
         logger.info("Numba's code generator is not usable (%r); using llvmlite's.", error)

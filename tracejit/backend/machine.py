@@ -164,10 +164,11 @@ def _compile(
     code = {name: _recent_units[name] for name in names if name in _recent_units}
 
     def jobs(keys: Iterable[str], is_support: bool) -> dict[str, Job]:
-        new = (item for key in keys for item in units[key].items() if item[0] not in code)
+        new = [(text, name, key) for key in keys for name, text in units[key].items()]
         return {
-            name: functools.partial(compiler.object_code, text, is_support)
-            for name, text in sorted(new, key=lambda item: -len(item[1]))  # The longest first.
+            name: functools.partial(compiler.object_code, text, is_support, modules[key].is_tight)
+            for text, name, key in sorted(new, key=lambda unit: -len(unit[0]))  # The longest first.
+            if name not in code
         }
 
     compiler.initialise()

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from tracejit.backend.binding import llvm
@@ -46,11 +47,11 @@ class Machine:
         #: Held in place of llvmlite's lock, so that a fork can still wait for a call to end.
         self.busy = threading.RLock()
 
-    def optimise(self, module: Any, options: Any) -> None:
-        """Run the stock pipeline that these tuning options describe."""
+    def optimise(self, module: Any, options: Any, pipeline: Callable[[Any], Any]) -> None:
+        """Run the passes that `pipeline` gets from a builder with these tuning options."""
         module.triple, module.data_layout = self._triple, self._layout
         with llvm.create_pass_builder(self._machine, options) as builder:
-            passes = builder.getModulePassManager()
+            passes = pipeline(builder)
             self._call("LLVMPY_RunNewModulePassManager", passes, module, builder)
             _free(passes)
 

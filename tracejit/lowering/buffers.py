@@ -2,12 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import Node, root_of, walk
 from tracejit.ir.ops import Op
+from tracejit.ir.originals import math
 from tracejit.ir.values import Value, is_array
+
+
+class _Lifetimes:
+    """Where in a body each result of a region is needed, by the positions of nodes in order."""
+
+    def __init__(self, body: Sequence[Node], outputs: Sequence[Value]) -> None:
+        self._position = 0
+        self._allocated: dict[Value, list[int]] = {}
+        self._first: dict[Value, int] = {}
+        self._last: dict[Value, float] = {root_of(x): math.inf for x in outputs if is_array(x)}
+        self._visit(body)
+
+    def _visit(self, body: Sequence[Node]) -> set[Value]:
+        """Returns the arrays that these nodes use."""
+        used: set[Value] = set()
+        for node in body:
+            start = self._position = self._position + 1
+            exits = (node, node.safepoint) if node.safepoint else (node,)
+            named = (x for n in exits for x in (*n.inputs, *n.exports, *n.views, *n.read_ahead))
+            own = {root_of(x) for x in named if is_array(x)}
+            self._use(own, start)
+            if node.op is Op.ALLOC:
+                self._allocated.setdefault(node.result, []).append(start)
+            inner = self._visit(node.body)
+            if node.op.is_jump_target:
+                first = start if node.op is Op.LOOP else self._position
+                self._first.update(dict.fromkeys(node.results, first))
+            if node.op is Op.LOOP:  # What a loop uses from outside, its next iteration needs too.
+                self._use((x for x in inner if self._first.get(x, 0) < start), self._position)
+            used |= own | inner
+        return used
+
+    def _use(self, arrays: Iterable[Value], position: int) -> None:
+        for array in arrays:
+            self._last[array] = max(self._last.get(array, 0), position)
+
+    def spans_allocation(self, result: Value, array: Value) -> bool:
+        """Whether `result` has a value that is still needed at some place where `array` is made."""
+        first, last = self._first.get(result, 0), self._last.get(result, 0)
+        return any(first < place <= last for place in self._allocated.get(array, ()))
 
 
 class Buffers:
@@ -18,22 +59,24 @@ class Buffers:
         handed = [*outputs, *(x for node in nodes for x in node.exports)]
         kept = {origin for x in handed if is_array(x) for origin in aliases.origins(x)}
         self.returned = {origin for x in outputs if is_array(x) for origin in aliases.origins(x)}
-        #: What NumPy allocates: arrays that Python may come to hold, and arrays of zeros.
-        self.escaping = kept | {node.result for node in nodes if node.zeroed}
-        #: For each array, the results of regions that may still hold an earlier one of it.
+        #: What NumPy allocates: the arrays that Python may come to hold.
+        self.escaping = kept
+        #: For each array, the results of regions that may hold an earlier one as it is made.
         self.holders: dict[Value, list[Value]] = {}
         self._classes: dict[Value, Value] = {}
         self._numbers: dict[Value, int] = {}
         self._aliases = aliases
+        lives = _Lifetimes(body, outputs)
         for result in aliases.passed:
             for origin in aliases.origins(result):
-                self.holders.setdefault(origin, []).append(result)
+                if lives.spans_allocation(result, origin):
+                    self.holders.setdefault(origin, []).append(result)
                 self._classes[self._class(origin)] = self._class(result)
         self._insert_frees(body, aliases, kept)
 
     def _class(self, array: Value) -> Value:
-        while self._classes.get(array, array) is not array:
-            array = self._classes[array]
+        while (parent := self._classes.get(array, array)) is not array:
+            self._classes[array] = array = self._classes.get(parent, parent)
         return array
 
     def alias_class(self, array: Value) -> int | None:

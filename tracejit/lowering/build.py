@@ -91,7 +91,7 @@ class _BodyBuilder:
             return True
         if op is Op.ALLOC:
             self._unallocated[node.result] = None
-        elif is_expression(node) and not self._depth and self._plan.wants_zeroed(node):
+        elif is_expression(node) and self._plan.wants_zeroed(node):
             self._unallocated[node.result] = None
             self._zeroed.add(node.result)
         elif is_expression(node):

@@ -10,6 +10,7 @@ of its dependences on that loop stays within one iteration, so every one of them
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -21,7 +22,7 @@ from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import product
 from tracejit.ir.python.expressions import estimate
-from tracejit.ir.values import LEVELS, is_array
+from tracejit.ir.values import LEVELS, Value, is_array
 from tracejit.lowering.loop_tree import Level, Step
 from tracejit.lowering.statements import Statement
 
@@ -38,13 +39,17 @@ class ScalarStep:
 Fused: TypeAlias = Step | ScalarStep | Level
 
 
-def _pairs(item: Fused, statement: Statement) -> Iterator[tuple[ArrayAccess, ArrayAccess]]:
-    """The pairs of accesses, one of them a write, whose order might matter."""
-    for step in item.steps() if isinstance(item, Level) else (item,):
-        for write in step.writes:
-            yield from ((write, other) for other in (*statement.reads, statement.write))
-        if is_array(statement.target):
-            yield from ((read, statement.write) for read in step.reads)
+class _Touched:
+    """The distinct accesses of an item, by array, so that other arrays are ruled out whole."""
+
+    def __init__(self) -> None:
+        self.reads: dict[Value, dict[ArrayAccess, None]] = {}
+        self.writes: dict[Value, dict[ArrayAccess, None]] = {}
+
+    def add(self, step: Step | ScalarStep) -> None:
+        for table, accesses in (self.reads, step.reads), (self.writes, step.writes):
+            for access in accesses:
+                table.setdefault(access.array, {})[access] = None
 
 
 class Fusion:
@@ -53,14 +58,30 @@ class Fusion:
     def __init__(self, aliases: Aliases) -> None:
         self.items: list[Fused] = []
         self._aliases = aliases
+        self._touched: dict[Level, _Touched] = collections.defaultdict(_Touched)
+
+    def _pairs(
+        self, item: Fused, statement: Statement
+    ) -> Iterator[tuple[ArrayAccess, ArrayAccess]]:
+        """The pairs of accesses to one memory, one of them a write, whose order might matter."""
+        if isinstance(item, Level):
+            touched = self._touched[item]
+        else:
+            (touched := _Touched()).add(item)
+        tests = [(touched.writes, x) for x in (*statement.reads, statement.write)]
+        if is_array(statement.target):
+            tests.append((touched.reads, statement.write))
+        for table, own in tests:
+            for array, accesses in table.items():
+                are_arrays = is_array(array) and is_array(own.array)
+                if array is own.array or (are_arrays and self._aliases.may_alias(array, own.array)):
+                    yield from ((access, own) for access in accesses)
 
     def _conflicts(
         self, item: Fused, statement: Statement, depth: int
     ) -> list[tuple[ArrayAccess, ArrayAccess]]:
-        free = LEVELS[depth:]
-        return [
-            pair for pair in _pairs(item, statement) if may_conflict(self._aliases, *pair, free)
-        ]
+        pairs, free = self._pairs(item, statement), LEVELS[depth:]
+        return [pair for pair in pairs if may_conflict(self._aliases, *pair, free)]
 
     def stale_reads(self, statement: Statement) -> list[ArrayAccess]:
         """A statement's reads of elements that another of its iterations may write."""
@@ -86,21 +107,28 @@ class Fusion:
     def add(self, statement: Statement) -> None:
         items: list[Any] = self.items
         is_reduction = statement.origin.op is Op.REDUCE and statement.fn
-        start, outer = statement.accumulates_from if is_reduction else None, None
+        start = statement.accumulates_from if is_reduction else None
+        around: list[Level] = []
+
+        def note(step: Step) -> Step:
+            for level in around:
+                self._touched[level].add(step)
+            return step
+
         for depth, extent in enumerate(statement.extents):
             level = self._level_to_join(items, statement, depth)
             if level is None:
-                items.append(level := Level(extent, depth, outer))
+                items.append(level := Level(extent, depth, around[-1] if around else None))
             if depth == start:
                 at = items.index(level)
-                items.insert(at + 1, Step("finish", statement, (), [statement.write]))
+                items.insert(at + 1, note(Step("finish", statement, (), [statement.write])))
                 items.insert(at, Step("begin", statement))
             level.statements.append(statement)
-            items, outer = level.items, level
+            items = level.items
+            around.append(level)
         in_registers = start is not None and start < len(statement.extents)
-        items.append(
-            Step("element", statement, statement.reads, [] if in_registers else [statement.write])
-        )
+        writes = [] if in_registers else [statement.write]
+        items.append(note(Step("element", statement, statement.reads, writes)))
 
     def _level_to_join(self, items: list[Fused], statement: Statement, depth: int) -> Level | None:
         for item in reversed(items[-tuning.FUSION_WINDOW :]):

@@ -10,16 +10,18 @@ nothing writes what it is computed from before the last of them has run.
 from __future__ import annotations
 
 import collections
+import mmap
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tracejit import tuning
 from tracejit.analysis.alias import Aliases
+from tracejit.analysis.costs import likely_trips
 from tracejit.analysis.dependence import through_views
 from tracejit.ir import elements
 from tracejit.ir.nodes import Node, root_of
 from tracejit.ir.ops import Fn, Op
-from tracejit.ir.originals import np
+from tracejit.ir.originals import math, np
 from tracejit.ir.poly import Poly, product
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import AXES, Value, is_array, sizes_in, value_in
@@ -202,16 +204,34 @@ class Plan:
         """
         array, (value, *_) = node.result, node.inputs or [None]
         is_zero = node.fn is Fn.CAST and isinstance(value, np.generic) and not any(value.tobytes())
-        if (
-            not is_zero
-            or isinstance(array.type.size, int)
-            or array.type.order != tuple(range(array.type.ndim))
-        ):
+        if not is_zero or (kind := array.type).order != tuple(range(kind.ndim)):
             return False
-        uses = self._uses[array]
+        size, uses = estimate(kind.size) * kind.dtype.itemsize, self._uses[array]
+        depth, is_large = len(self._loops[node]), size >= tuning.MIN_LAZY_ZEROS
+        if is_large and 2 * self._bytes_used(array, depth) < size:
+            return True
+        if depth or (isinstance(kind.size, int) and not is_large):
+            return False  # Clearing memory that is in cache is quicker than getting a new block.
         return array in self.whole or any(
             self._loops[x.node] or x.node.op is Op.SCATTER for x in uses
         )
+
+    def _bytes_used(self, array: Value, depth: int) -> int:
+        names = [array, *(x for x in self.aliases.passed if array in self.aliases.origins(x))]
+        return sum(self._bytes_touched(use, depth) for x in names for use in self._uses[x])
+
+    def _bytes_touched(self, use: _Use, depth: int) -> int:
+        """The memory in the pages that a use may touch, of an array made `depth` loops deep."""
+        node, kind = use.node, use.operand.type
+        if use.is_recall or node.op.passes_values:
+            return 0
+        if node.op.accesses_element:
+            once = mmap.PAGESIZE
+        elif node.op in (Op.GATHER, Op.SCATTER) and use.operand is node.array:
+            once = mmap.PAGESIZE * max(estimate(value_in(x).type.size) for x in node.subscripts)
+        else:
+            once = estimate(kind.size) * kind.dtype.itemsize
+        return once * math.prod(map(likely_trips, self._loops[node][depth:]))
 
     def exports(self, node: Node) -> list[Value]:
         """What a kernel hands over if it exits at `node`. The rest can be computed again."""

@@ -16,13 +16,34 @@ second never leaves: not as a result, through a jump, or in a snapshot.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import Node, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.substitution import replace_in
 from tracejit.ir.values import Operand, Value, is_array
+
+
+class _Available(NamedTuple):
+    """The nodes that have run on every path to here, and whose results still hold."""
+
+    nodes: dict[Any, Node]
+    #: The keys of those that read each array, so that a write need not look at the others.
+    readers: dict[Value, tuple[Any, ...]]
+
+    def first_like(self, node: Node) -> Node:
+        """The available node that equals this one. If there is none, this becomes it."""
+        key = node.key()
+        first = self.nodes.setdefault(key, node)
+        if first is node and not node.op.is_view:
+            for root in {root_of(x) for x in node.inputs if is_array(x)}:
+                self.readers[root] = (*self.readers.get(root, ()), key)
+        return first
+
+    def forget_readers(self, root: Value) -> None:
+        for key in self.readers.pop(root):
+            self.nodes.pop(key, None)
 
 
 def eliminate_common_subexpressions(body: list[Node], outputs: Sequence[Value]) -> None:
@@ -39,22 +60,21 @@ def eliminate_common_subexpressions(body: list[Node], outputs: Sequence[Value]) 
             written.update(aliases.origins(node.array))
     renamed: dict[Value, Operand] = {}
 
-    def invalidate(available: dict[Any, Node], region: Sequence[Node]) -> None:
+    def invalidate(available: _Available, region: Sequence[Node]) -> None:
         targets = {root_of(node.array) for node in walk(region) if node.op.writes}
         has_poll = any(node.op is Op.POLL for node in walk(region))
-        for key, node in list(available.items()) if targets or has_poll else ():
-            read = [x for x in node.inputs if is_array(x) and not node.op.is_view]
-            is_written = any(aliases.may_alias(x, target) for x in read for target in targets)
-            if is_written or (has_poll and any(map(aliases.may_be_input, read))):
-                del available[key]
+        for root in list(available.readers) if targets or has_poll else ():
+            is_written = any(aliases.may_alias(root, target) for target in targets)
+            if is_written or (has_poll and aliases.may_be_input(root)):
+                available.forget_readers(root)
 
-    def visit(region: list[Node], available: dict[Any, Node]) -> None:
+    def visit(region: list[Node], available: _Available) -> None:
         kept = []
         for node in region:
             if renamed:
                 replace_in(node, renamed)
             if node.op.is_pure and node.op is not Op.ALLOC and node.result not in written:
-                first = available.setdefault(node.key(), node)
+                first = available.first_like(node)
                 loses_warning = first.quiet and not node.quiet
                 if first is not node and node.result not in escaping and not loses_warning:
                     renamed[node.result] = first.result.operand
@@ -62,10 +82,10 @@ def eliminate_common_subexpressions(body: list[Node], outputs: Sequence[Value]) 
             if node.op is Op.LOOP:
                 invalidate(available, [node])
             if node.body:
-                visit(node.body, dict(available))
+                visit(node.body, _Available(dict(available.nodes), dict(available.readers)))
             if node.op.writes or node.op is Op.BLOCK:
                 invalidate(available, [node])
             kept.append(node)
         region[:] = kept
 
-    visit(body, {})
+    visit(body, _Available({}, {}))

@@ -35,7 +35,7 @@ class Allocator:
         size = kind.size * kind.dtype.itemsize
         if (
             array not in buffers.escaping
-            and not holders
+            and not (holders or zeroed)
             and isinstance(size, int)
             and size <= tuning.MAX_ON_STACK
         ):
@@ -49,18 +49,21 @@ class Allocator:
         slot, capacity = self._free_slot(array, holders)
         if array in buffers.escaping:
             if repeated:
-                is_whole = self._reused_ndarray(array, slot, capacity)
+                is_whole = self._reused_ndarray(array, slot, capacity, zeroed)
             else:
                 self._gil.acquire()
                 self._new_ndarray(array, slot, zeroed)
                 is_whole = fn.const("i1", 1)
             owner = fn.load(slot, "ptr")
             return Handle(owner, python_api.field(owner, layouts.ARRAY_DATA), is_whole)
-        if repeated:
+        if repeated and not zeroed:
             self._reused_scratch(array, slot, capacity)
             block = fn.load(slot, "ptr")
         else:
-            fn.store(block := fn.call("tj_allocate", "ptr", self._bytes(array) + 1), slot)
+            if repeated:
+                self._release(array, fn.load(slot, "ptr"))
+            allocate = "tj_zeros" if zeroed else "tj_allocate"
+            fn.store(block := fn.call(allocate, "ptr", self._bytes(array) + 1), slot)
             self._fail_if(is_null(block))
         return Handle(block, block, fn.const("i1", 1))
 
@@ -115,11 +118,11 @@ class Allocator:
         self._fn.store(new := make(self._scope, array.type), slot)
         self._fail_if(is_null(new))
 
-    def _reused_ndarray(self, array: Value, slot: Reg, capacity: Reg) -> Reg:
+    def _reused_ndarray(self, array: Value, slot: Reg, capacity: Reg, zeroed: bool) -> Reg:
         """Put an ndarray in the slot, reusing the old one if possible. Returns `Handle.is_whole`.
 
         An array that Python sees only if the kernel exits may reuse a larger ndarray of another
-        shape. It is then a view.
+        shape. It is then a view. An array of zeros is always new.
         """
         fn, wanted, fits = self._fn, self._bytes(array), self._fn.alloca("i1")
         old = fn.load(slot, "ptr")
@@ -129,10 +132,10 @@ class Allocator:
         serves = fn.load(fits, "i1")
         if array not in self._scope.kernel.buffers.returned:
             serves = serves | fn.icmp("slt", wanted, fn.load(capacity, "i64"))
-        with fn.when(~serves, rare=True), self._scope.nested():
+        with fn.when(fn.const("i1", 1) if zeroed else ~serves, rare=True), self._scope.nested():
             was_released = self._gil.acquire()
             fn.call("Py_DecRef", "void", old)
-            self._new_ndarray(array, slot, zeroed=False)
+            self._new_ndarray(array, slot, zeroed)
             self._gil.release(was_released)
             fn.store(wanted + 1, capacity)
             fn.store(fn.const("i1", 1), fits)

@@ -20,6 +20,7 @@ _PARTS = {
     "tj_take_flags": flags,
     "tj_raise_flags": flags,
     "tj_allocate": memory,
+    "tj_zeros": memory,
     "tj_free": memory,
     "tj_grow": memory,
     "tj_drop_spares": memory,
@@ -45,5 +46,6 @@ def prepare(name: str) -> str:
 
 def module_defining(name: str) -> Module:
     module = Module()
+    module.is_tight = _PARTS[name] in (flags, memory, poll, pool)  # The others have hot loops.
     _PARTS[name].build(module)
     return module

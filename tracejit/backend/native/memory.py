@@ -1,6 +1,7 @@
 """Scratch memory, aligned to 64 bytes. No function needs the GIL.
 
 `ptr tj_allocate(i64 bytes)` gives null on failure; `void tj_free(ptr)` accepts null.
+`ptr tj_zeros(i64 bytes)` gives a cleared block, whose pages the system may supply only as needed.
 `ptr tj_grow(ptr slot, ptr capacity, i64 bytes)` replaces the block in a slot by a larger one.
 `void tj_drop_spares()` frees the blocks that are being kept.
 
@@ -16,7 +17,7 @@ from __future__ import annotations
 import functools
 import mmap
 
-from tracejit.backend.builder import Module, Reg
+from tracejit.backend.builder import Function, Module, Reg
 from tracejit.backend.native.system import process_state, update
 
 ALIGNMENT = 64
@@ -86,18 +87,15 @@ def _keep_spare(address: Reg) -> None:
     fn.ret()
 
 
-def build(module: Module) -> None:
-    fn = module.function("tj_drop_spares", "void", [], public=True)
-    with fn.count(fn.const("i64", 0), fn.const("i64", SPARES)) as number:
-        _release(update("xchg", _slot(number), 0))
-    fn.ret()
-
-    fn = module.function("tj_allocate", "ptr", ["i64"], public=True)
+def _build_allocate(fn: Function, *, is_zeroed: bool) -> None:
     (size,) = fn.parameters
     with fn.when(fn.icmp("slt", size, 0), rare=True):
         fn.ret(fn.const("ptr", 0))
-    _take_spare(size)
-    block = fn.call("PyMem_RawMalloc", "ptr", size + ALIGNMENT)
+    if is_zeroed:
+        block = fn.call("PyMem_RawCalloc", "ptr", size + ALIGNMENT, size.like(1))
+    else:
+        _take_spare(size)
+        block = fn.call("PyMem_RawMalloc", "ptr", size + ALIGNMENT)
     with fn.when(fn.icmp("eq", block, 0), rare=True):
         fn.call("tj_drop_spares", "void")  # Whoever handles the error may need the room.
         fn.ret(block)
@@ -109,8 +107,19 @@ def build(module: Module) -> None:
             fn.call("madvise", "i32", fn.offset(block, skip), size - skip, advice)
     aligned = fn.offset(block, ALIGNMENT - (location & (ALIGNMENT - 1)))
     fn.store(block, fn.offset(aligned, _START))
-    fn.store(size, fn.offset(aligned, _SIZE))
+    # A size of 0 keeps a block from becoming a spare, which the next zeros could not use.
+    fn.store(size.like(0) if is_zeroed else size, fn.offset(aligned, _SIZE))
     fn.ret(aligned)
+
+
+def build(module: Module) -> None:
+    fn = module.function("tj_drop_spares", "void", [], public=True)
+    with fn.count(fn.const("i64", 0), fn.const("i64", SPARES)) as number:
+        _release(update("xchg", _slot(number), 0))
+    fn.ret()
+
+    _build_allocate(module.function("tj_allocate", "ptr", ["i64"], public=True), is_zeroed=False)
+    _build_allocate(module.function("tj_zeros", "ptr", ["i64"], public=True), is_zeroed=True)
 
     fn = module.function("tj_free", "void", ["ptr"], public=True)
     (aligned,) = fn.parameters
@@ -129,5 +138,3 @@ def build(module: Module) -> None:
     fn.store(block := fn.call("tj_allocate", "ptr", room), slot)
     fn.store(room, capacity)
     fn.ret(block)
-    for each in module.functions.values():
-        each.attributes.append("noinline")
