@@ -78,6 +78,9 @@ class LoopAttrs:
     index: Value = REQUIRED
     #: Part of one NumPy function, and so without a poll.
     atomic = False
+    #: Groups of results whose values from one iteration are not read by the next, but only kept if
+    #: that assigns no others. The first of a group is a count, which changes if they are assigned.
+    last_values: Sequence[Sequence[Value]] = ()
 
 
 class IfAttrs:
@@ -112,6 +115,8 @@ class CheckAttrs:
 class PollAttrs:
     #: While tracing: since when each part of the world has been unchanged.
     versions: Mapping[Any, Any] = EMPTY
+    #: While tracing: the `Promotion` that the loop is a part of.
+    promotion: Any = None
     #: The poll exits unless these still hold.
     watches: Sequence[Watch] = ()
     #: An older snapshot that is still in force.

@@ -67,6 +67,18 @@ class Snapshot:
     def values(self) -> list[Value]:
         return [value for operand in self.operands for value in values_in(operand)]
 
+    @property
+    def stores(self) -> Node | None:
+        """In a promoted loop, a Python operation that makes the pending stores."""
+        if (operation := getattr(self.resume, "stores", None)) is None:
+            return None
+        return Node(Op.PYTHON, self.operands[-operation.arity :], operation, effect=True)
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether an exception must exit here, to reach a handler or to make pending stores."""
+        return bool(self.handlers or getattr(self.resume, "stores", None))
+
 
 class Watch(NamedTuple):
     """A read of the outside world that a poll repeats, and what the trace takes it to give."""
@@ -153,6 +165,13 @@ class Node(
     @property
     def can_exit(self) -> bool:
         return self.op.may_exit and self.snapshot is not None
+
+    @property
+    def published(self) -> list[Value]:
+        """For a poll that makes a loop's pending stores, the values that those need."""
+        is_exact = self.op is Op.POLL and self.can_exit and not self.patient
+        stores = self.snapshot.stores if is_exact else None
+        return list(dict.fromkeys(stores.reads())) if stores else []
 
     def define(self, kind: Any) -> Value:
         self.results.append(Value(kind, self))

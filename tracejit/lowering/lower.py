@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tracejit.analysis import costs
@@ -39,6 +39,8 @@ class Lowered:
     passed_views: dict[Value, Node | None]
     #: The original polls. Each has a callback, in this order.
     polls: list[Node]
+    #: The arguments that come after the inputs, and that only those callbacks need.
+    watched: Sequence[Value]
     may_warn: bool
     skips_work: bool
     #: NumPy's BLAS would run some part of the kernel on threads.
@@ -68,6 +70,7 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False, cores: 
         view_candidates=kernel.view_candidates,
         passed_views={view: loops[view] for views in held.values() for view in views},
         polls=polls_in(kernel),
+        watched=kernel.watched,
         may_warn=any(map(may_warn, walk(kernel.body))),
         skips_work=plan.skips_work,
         has_large_product=any(map(costs.is_large_product, walk(kernel.body))),

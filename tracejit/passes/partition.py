@@ -242,7 +242,8 @@ def connect(body: list[Node], kernels: Sequence[Node]) -> None:
         ]
         kernel.inputs = [x.operand for x in dict.fromkeys(read) if x not in made]
         watched = (value for poll in polls_in(kernel) for value in watched_by(poll))
-        kernel.watched = list(dict.fromkeys(watched))
+        published = (x for poll in polls_in(kernel) for x in poll.published if x not in made)
+        kernel.watched = list(dict.fromkeys([*watched, *published]))
         kernel.keeps = [x for x in under_views(_recalled(kernel)) if x not in made]
     nodes, needed, unused = driver_nodes(body), set[Value](), set[Node]()
     # A guard computes the scalars that it tests by itself.

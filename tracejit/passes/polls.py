@@ -34,20 +34,24 @@ from tracejit.passes import iteration_work
 from tracejit.passes.writer import Writer
 
 
-def place_polls(body: Sequence[Node], is_inside_poll: bool = False) -> None:
+def place_polls(
+    body: Sequence[Node], is_inside_poll: bool = False, is_promoted: bool = False
+) -> None:
     """Leave a poll in each loop that may run for long, and in no other.
 
     A loop that the tracer could not give one, as in a gradient, gets one without a snapshot.
+    That will not do inside a promoted loop, whose stores it could not make.
     """
     for node in body:
         if node.op is not Op.LOOP:
-            place_polls(node.body, is_inside_poll)
+            place_polls(node.body, is_inside_poll, is_promoted)
         elif not node.atomic:
-            place_polls(node.body, is_inside_poll=True)
+            publishes = any(x.published for x in node.body[:1])
+            place_polls(node.body, True, is_promoted or publishes)
             poll, is_long = poll_of(node), _may_be_long(node, is_inside_poll)
             if poll is not None and not is_long:
                 del node.body[0]
-            elif poll is None and is_long:
+            elif poll is None and is_long and not is_promoted:
                 node.body.insert(0, poll := Node(Op.POLL))
                 poll.where = node.where
 
@@ -106,7 +110,7 @@ def keep_safepoints_for_allocation(body: list[Node]) -> None:
         keep_safepoints_for_allocation(node.body)
         if node.op is Op.SAFEPOINT:
             later = itertools.takewhile(lambda x: x.op is not Op.SAFEPOINT, body[position + 1 :])
-            is_news = node.snapshot.handlers and node.snapshot is not current
+            is_news = node.snapshot.is_protected and node.snapshot is not current
             if not (is_news and any(map(_may_allocate, later))):
                 continue
         if node.op.takes_interrupts or node.body:

@@ -102,6 +102,8 @@ class Exits:
         else:
             recall = _Recall(event, self._names, variables)
             values = [concrete(operand, recall) for operand in snapshot.operands]
+            if (stores := snapshot.stores) is not None:
+                compute(stores, recall)
             raised = error if node.effect else None
             if self._has_handlers:
                 prelude = held_signals.then_release(prelude)

@@ -4,7 +4,8 @@ A *lookout* is the polling state of one call of a kernel. About every 20 ms, on 
 the call, `tj_poll` takes a *look*: it takes the GIL, runs the signal handlers that are due, and
 asks the lookout's callback whether the values that the loop read from Python are unchanged. It
 returns nonzero, and the loop must stop, if one has changed or an exception is pending. It leaves
-the floating-point flags alone.
+the floating-point flags alone. A loop with pending stores first asks `tj_look_is_due`, and makes
+them if it is.
 
 A loop must also stop if a handler writes to an array that was read ahead of the loop, or it would
 mix old elements with the handler's other changes. So if the program has handlers of its own, those
@@ -109,22 +110,37 @@ def _build_hash(module: Module) -> None:
     fn.ret(fn.load(total, "i64"))
 
 
+def _is_early(lookout: Reg) -> Reg:
+    fn = lookout.fn
+    is_hashing, size, next_look, patience = (
+        fn.load(_word(lookout, k), "i64") for k in (_IS_HASHING, _BYTES, _NEXT_LOOK, _PATIENCE)
+    )
+    for_hashing = is_hashing * size * (_INTERVAL_NANOSECONDS // BYTES_PER_POLL)
+    return fn.icmp("slt", nanoseconds(fn, _CLOCK), next_look + patience + for_hashing)
+
+
+def _wait_again(lookout: Reg) -> None:
+    fn = lookout.fn
+    fn.store(nanoseconds(fn, _CLOCK) + _INTERVAL_NANOSECONDS, _word(lookout, _NEXT_LOOK))
+    fn.ret(fn.const("i32", 0))
+
+
+def _build_look_is_due(module: Module) -> None:
+    fn = module.function("tj_look_is_due", "i32", ["ptr"], public=True)
+    (lookout,) = fn.parameters
+    with fn.when(fn.icmp("eq", next_look(lookout), 0)):
+        _wait_again(lookout)
+    fn.ret(fn.convert("zext", ~_is_early(lookout), "i32"))
+
+
 def build(module: Module) -> None:
     _build_hash(module)
+    _build_look_is_due(module)
     fn = module.function("tj_poll", "i32", ["ptr"], public=True)
     (lookout,) = fn.parameters
 
     def field(number: int, elem: str = "i64") -> Reg:
         return fn.load(_word(lookout, number), elem)
-
-    def wait_again() -> None:
-        fn.store(nanoseconds(fn, _CLOCK) + _INTERVAL_NANOSECONDS, _word(lookout, _NEXT_LOOK))
-        fn.ret(fn.const("i32", 0))
-
-    def is_early() -> Reg:
-        for_hashing = field(_IS_HASHING) * field(_BYTES) * (_INTERVAL_NANOSECONDS // BYTES_PER_POLL)
-        due = field(_NEXT_LOOK) + field(_PATIENCE) + for_hashing
-        return fn.icmp("slt", nanoseconds(fn, _CLOCK), due)
 
     def contents() -> Reg:
         total = fn.variable(fn.const("i64", 0))
@@ -136,9 +152,7 @@ def build(module: Module) -> None:
 
     with fn.when(fn.icmp("ne", fn.call("pthread_self", "i64"), field(_THREAD))):
         fn.ret(fn.const("i32", 0))
-    with fn.when(fn.icmp("eq", field(_NEXT_LOOK), 0)):
-        wait_again()
-    with fn.when(is_early()):
+    with fn.when(fn.icmp("eq", fn.call("tj_look_is_due", "i32", lookout), 0)):
         fn.ret(fn.const("i32", 0))
 
     flags, stops = fn.call("tj_take_flags", "i32"), fn.variable(fn.const("i1", 1))
@@ -152,7 +166,7 @@ def build(module: Module) -> None:
         has_own = fn.icmp("ne", answer, fn.symbol("python.True"))
         fn.store(fn.convert("zext", has_own, "i64"), _word(lookout, _IS_HASHING))
         fn.call("Py_DecRef", "void", answer)
-        with fn.when(is_early()):
+        with fn.when(_is_early(lookout)):
             fn.call("PyGILState_Release", "void", gil)
             fn.call("tj_raise_flags", "void", flags)
             fn.ret(fn.const("i32", 0))
@@ -167,5 +181,5 @@ def build(module: Module) -> None:
     fn.call("tj_take_flags", "i32")
     fn.call("tj_raise_flags", "void", flags)
     with fn.when(~fn.load(stops, "i1")):
-        wait_again()
+        _wait_again(lookout)
     fn.ret(fn.const("i32", 1))

@@ -275,6 +275,8 @@ class Source:
 
         def look() -> None:
             self._line(f"next_look = clock() + {interrupts.POLL_SECONDS}")
+            if poll.published:
+                self._line(self._speller.expression(poll.snapshot.stores), poll)
             if watches[0].complain:
                 write()
             else:
