@@ -19,6 +19,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from tracejit import tuning
 from tracejit.frontend.bytecode.cfg import Block
 from tracejit.frontend.bytecode.instructions import Instruction, Opcode
 from tracejit.frontend.calls import operators
@@ -51,6 +52,9 @@ from tracejit.ir.values import (
 from tracejit.ops import facts
 from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
 
+#: Within a long block, the budget is checked after so many instructions.
+_STEPS_PER_CHECK = 32
+
 
 class Walker:
     """Interprets the top frame, block by block.
@@ -75,6 +79,7 @@ class Walker:
         self._safepoint: tuple[Snapshot | None, list[Node] | None] = None, None
 
     def run(self) -> Sym:
+        self.t.profile.spent += tuning.TRACED_FRAME
         self._visit(self.flow.blocks[0])
         self._check_guards()
         if not merging.arrive(self.t, self.edges.pop(None, []), frozenset()):
@@ -180,8 +185,9 @@ class Walker:
 
     def _execute(self, block: Block) -> Block | None:
         t, frame = self.t, self.frame
-        t.count_steps(block.stop - block.start)
         for index in range(block.start, block.stop):
+            if not (index - block.start) % _STEPS_PER_CHECK:
+                t.count_steps(min(block.stop - index, _STEPS_PER_CHECK))
             at = self._locate(index)
             if at.resumable and (frame.site, index) in t.profile.handovers:
                 self._hand_over(t.profile.handovers[frame.site, index])

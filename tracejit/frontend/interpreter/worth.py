@@ -12,13 +12,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit import origins, tuning
-from tracejit.frontend.guards import lookups
+from tracejit.frontend.classes import is_immutable
+from tracejit.frontend.guards import lookups, outside
+from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.iterators import Cursor
 from tracejit.frontend.model.packages import package_of
 from tracejit.frontend.model.state import Restart, Tracer
-from tracejit.frontend.model.symbolic import Ref, Sym, class_of
+from tracejit.frontend.model.symbolic import Ref, Sym, class_of, reachable
 from tracejit.frontend.objects import sequences
+from tracejit.ir.nodes import walk
 from tracejit.ir.python.expressions import example_of
+from tracejit.ir.values import Value
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, Reason
 
@@ -86,24 +90,44 @@ def give_up_recursion(t: Tracer, code: types.CodeType) -> Restart:
 class Unrolling:
     """Watches what the copies of one loop's body cost, and stops early if there are many to go.
 
-    A cheap body is unrolled even over dozens of objects, since that keeps a loop around it native.
+    Over dozens of objects, only a cheap body with no side effects is unrolled: that keeps a loop
+    around it native. With side effects the copies would run in Python just as the loop does.
     """
 
     def __init__(self, t: Tracer, iterator: Ref) -> None:
-        self._t, self._iterator, self._start, self._done = t, iterator, t.work, 0
-        self._count = 0
+        self._t, self._iterator, self._first_node = t, iterator, len(t.body)
+        self._count = self._done = self._after_first = 0
+        cursor: Cursor = t.heap[iterator]
+        self._sequence = cursor.sequence
         if t.may_decline and not t.frame.trusted:
-            cursor: Cursor = t.heap[iterator]
             self._count = example_of(sequences.raw_length(t, cursor.sequence)) or 0
 
     def check(self) -> None:
-        """After an iteration: restart with a real iterator if the rest would cost too much."""
+        """After an iteration: restart with a real iterator if the rest is not worth unrolling."""
         t = self._t
-        self._done += 1
+        self._done, spent = self._done + 1, t.profile.spent + t.work
         if self._done == 1:  # The first also pays for lessons, and for reading what all use.
-            self._start = t.work
+            self._after_first = spent
             return
-        rest = (t.work - self._start) / (self._done - 1) * (self._count - self._done)
-        left = t.profile.allowance - t.profile.spent - t.work
-        if rest > max(min(left, MAX_UNROLLING) if self._count > FEW_ITEMS else left, 0):
+        allowed = max(t.profile.allowance - spent, 0)
+        if self._count > FEW_ITEMS:
+            is_pointless = self._done == 2 and self._has_effects() and self._has_like_objects()
+            allowed = 0 if is_pointless else min(allowed, MAX_UNROLLING)
+        if (spent - self._after_first) / (self._done - 1) * (self._count - self._done) > allowed:
             raise t.realise(self._iterator)
+
+    def _has_effects(self) -> bool:
+        return any(node.effect for node in walk(self._t.body[self._first_node :]))
+
+    def _has_like_objects(self) -> bool:
+        """Whether the items are instances of one class, so that one body can serve them all."""
+        classes: set[type | None] = set()
+        for part in reachable([self._sequence], {}):
+            if type(part) is Value and class_of(part) in (list, tuple):
+                items = outside.example(part)
+                classes.update(() if items is UNKNOWN else map(type, items))
+            elif type(part) is Ref and part.cls is list:
+                classes.update(map(class_of, self._t.heap[part]))
+            elif outside.is_object(part):
+                classes.add(class_of(part))
+        return sum(cls is not None and not is_immutable(cls) for cls in classes) == 1

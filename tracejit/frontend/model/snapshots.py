@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tracejit import tuning
 from tracejit.declarations import declaration_of
 from tracejit.frontend import bytecode
 from tracejit.frontend.bytecode import resume
@@ -84,6 +85,7 @@ def _capture(t: Tracer, outcome: tuple[Sym] | None) -> Snapshot:
     frames = [_save(frame) for frame in t.frames]
     roots = [value for frame in frames for value in (*frame.locals.values(), *frame.stack)]
     recipe = Recipe([*roots, *(outcome or ())], t.heap, t.originals)
+    t.profile.spent += (len(roots) + len(recipe.operands)) * tuning.TRACED_VALUE
     skips = outcome is not None and _falls_through(frames[-1])
     continuation = Continuation(frames, recipe, outcome)
     return Snapshot(list(recipe.operands), continuation, handlers(t, ahead=int(skips)))
