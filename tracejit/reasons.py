@@ -16,7 +16,8 @@ OLDEST_PYTHON, NEWEST_PYTHON = (3, 11), (3, 14)
 PYTHONS = "CPython {}.{} to {}.{}".format(*OLDEST_PYTHON, *NEWEST_PYTHON)
 
 _MOVE_TO_HELPER = (
-    "Python runs the rest of this function, so put the statement in a function of its own."
+    "It ends the trace of this function, so put the statement in a function of its own, and call "
+    "that outside hot loops."
 )
 _ONE_ARRAY_PER_FIELD = "Keep the objects' numbers in arrays, one for each field."
 
@@ -52,7 +53,7 @@ class Reason(enum.Enum):
     NUMPY = ("compiled code cannot handle {}", _MOVE_TO_HELPER)
     NOT_CONSTANT = (
         "{} is needed while tracing, but depends on the data",
-        "Compute it before the call and pass it as an argument.",
+        "Pass it as an argument, or choose among its few values with `if`.",
     )
     NO_SNAPSHOT = (
         "{} has side effects at a point from which Python cannot resume",
@@ -138,13 +139,17 @@ class Reason(enum.Enum):
         "Calls are inlined and loops over a few objects are unrolled, so jit the functions that "
         "it calls instead, or keep those objects' numbers in arrays.",
     )
+    LATE_TYPE = (
+        "only a run shows what {} gives, and long loops come after it",
+        "That alone is harmless, since each hot loop is traced with the types that it gets.",
+    )
     INSPECTS_FRAME = (
         "the function inspects its own frame (locals, eval, breakpoint or the like)",
-        "Move that part to a function of its own.",
+        "Move the hot code to a function of its own, and jit that.",
     )
     COUNTS_REFERENCES = (
         "ndarray.resize counts the references to its array, which compiled code does not keep",
-        "Pass refcheck=False, or use np.resize.",
+        "Make a new array instead, with a slice or np.concatenate.",
     )
     NO_BYTECODE = ("{} has no bytecode to trace", "Jit the Python function that has the hot loop.")
     GENERATOR = ("it is a generator or coroutine function", "Jit the helpers that it calls.")

@@ -3,6 +3,7 @@
 Each example is a pair of functions. The second follows the advice that is given for the first.
 """
 
+import itertools
 import logging
 import math
 
@@ -267,6 +268,83 @@ def test_each_native_equivalent_is_native_and_equivalent(function, name):
     assert f"Use {name}, which" in flat(tracejit.jit(total).explain(X, function))
     assert is_all_native(total, X, other)
     assert math.isclose(total(X[:50], other), total(X[:50], function))
+
+
+def lazy_generator(x):
+    squares = (value * value for value in x)
+    return list(itertools.accumulate(squares))[-1]
+
+
+def generator_in_place(x):
+    total = 0.0
+    for value in x:
+        total += value * value
+    return total
+
+
+def unpacks_by_data(x):
+    first, *rest = x[: int(x[1]) + 1]
+    return first + rest[0] + x.sum()
+
+
+def unpacks_as_told(x, count=2):
+    first, *rest = x[:count]
+    return first + rest[0] + x.sum()
+
+
+def many_types(x):
+    kinds = (np.int8, np.int16, np.int32, np.uint8, np.uint16, np.uint32, np.uint64, np.float16)
+    found = None
+    for k, kind in enumerate((*kinds, np.float32, np.complex64, str, bool)):
+        if x[k] < 0:
+            found = kind(1), (k,) * k
+    return x.sum() if found is None else 0.0
+
+
+def one_type(x):
+    found = -1
+    for k in range(12):
+        if x[k] < 0:
+            found = k
+    return x.sum() if found < 0 else 0.0
+
+
+def inspects_frame(x):
+    total = (x * x).sum()
+    return locals()["total"]
+
+
+def hot_code(x):
+    return (x * x).sum()
+
+
+def resizes(x):
+    y = x * 2
+    y.resize(10)
+    return y + 1
+
+
+def resizes_by_copying(x):
+    return (x * 2)[:10] + 1
+
+
+@pytest.mark.parametrize(
+    ("reason", "before", "after"),
+    [
+        (Reason.LAZY_GENERATOR, lazy_generator, generator_in_place),
+        (Reason.NOT_CONSTANT, unpacks_by_data, unpacks_as_told),
+        (Reason.MANY_TYPES, many_types, one_type),
+        (Reason.INSPECTS_FRAME, inspects_frame, hot_code),
+        (Reason.COUNTS_REFERENCES, resizes, resizes_by_copying),
+    ],
+    ids=lambda x: x.name if type(x) is Reason else "",
+)
+def test_following_the_advice_removes_the_break(reason, before, after):
+    assert reason in [note.reason for note in tracejit.jit(before).explain(X).notes]
+    explanation = tracejit.jit(after).explain(X)
+    assert explanation.kernels
+    assert not explanation.notes
+    np.testing.assert_allclose(after(X[:50]), before(X[:50]))
 
 
 def test_the_culprits_line_is_labelled():

@@ -98,6 +98,8 @@ class Sampler:
         self._codes: dict[int, Code] = {}
         #: For each thread, its CPU time at the last sample, and a fading sum of its recent use.
         self._cpu: dict[int, tuple[float, float]] = {}
+        #: For each thread, the outermost of the user's frames when it last had any.
+        self._outermost: dict[int, tuple[Code, int]] = {}
         self._last = self._process_cpu = 0.0
         self._stop, self._running = _thread.allocate_lock(), _thread.allocate_lock()
         self._process, self._is_on = os.getpid(), False
@@ -170,7 +172,7 @@ class Sampler:
         now, self.samples = time.perf_counter(), self.samples + 1
         seconds, self._last = now - self._last, now
         used = self._cpu_used(threads)
-        stacks = {ident: self._stack(frames) for ident, frames in threads.items()}
+        stacks = {ident: self._stack(ident, frames) for ident, frames in threads.items()}
         # While none is busy, the time goes to the one that was busy last.
         weights = {k: used[k] + self._cpu[k][1] / 1000 + 1e-12 for k in stacks if stacks[k]}
         total = sum(weights.values())
@@ -202,7 +204,7 @@ class Sampler:
     def _code(self, code: CodeType, namespace: dict[str, Any]) -> Code:
         return self._codes.get(id(code)) or self._codes.setdefault(id(code), Code(code, namespace))
 
-    def _stack(self, frames: list[tuple[CodeType, int, dict[str, Any]]]) -> Stack | None:
+    def _stack(self, ident: int, frames: list[tuple[CodeType, int, dict[str, Any]]]) -> Stack | None:
         users: list[tuple[Code, int]] = []
         callees: list[Code] = []
         unbroken = _MOST_KEPT
@@ -216,7 +218,14 @@ class Sampler:
                 callees.append(found)
             elif found.kind is Kind.LIBRARY:
                 unbroken = min(unbroken, len(users))
-        return Stack(tuple(users), _most_telling(callees), unbroken) if users else None
+        if users:
+            self._outermost[ident] = users[-1]
+            return Stack(tuple(users), _most_telling(callees), unbroken)
+        # A frame is out of sight while its loop is compiled, and a script's has no caller.
+        compiling = [x for x in callees if x.kind in (Kind.TRACER, Kind.COMPILER)]
+        if compiling and ident in self._outermost:
+            return Stack((self._outermost[ident],), _most_telling(compiling), 1)
+        return None
 
 
 def _most_telling(callees: list[Code]) -> Code | None:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from tracejit.frontend import bytecode
 from tracejit.frontend.interpreter import loop_entry
 from tracejit.hidden_frames import is_ours
-from tracejit.ir.nodes import Location
+from tracejit.ir.nodes import Location, Trace
 from tracejit.reasons import Note, Reason
 from tracejit.report import causes, places
 from tracejit.report.causes import PythonLoop
-from tracejit.report.regions import Fate, Region
+from tracejit.report.regions import Fate, Region, native_loops
 from tracejit.runtime import eager
 from tracejit.runtime.regions.spots import Loop, Spot, SpotState
 
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from tracejit.runtime.regions.watch import Regions
 
 #: These do not say why a whole function's lines ran in Python.
-_NO_CAUSE = (Reason.NO_GAIN, Reason.RAISES, *causes.SINGLE_BREAKS)
+_NO_CAUSE = (Reason.NO_GAIN, Reason.RAISES, Reason.LATE_TYPE, *causes.SINGLE_BREAKS)
 _WHY = {
-    Fate.COMPILED: "ran in Python until it was hot, and was then compiled by itself",
+    Fate.COMPILED: "is compiled, and this is its time before that or after an exit",
     Fate.PYTHON: "was hot, but compiling it would not have paid or was over the budget",
     Fate.TOO_SHORT: "does too little each time to repay entering compiled code",
     Fate.COLD: "did not do enough work to repay compiling",
@@ -122,16 +122,24 @@ class Outcomes:
         for entry in sorted(dispatcher.traces, key=lambda entry: entry.last_used):
             key = entry.location.file, entry.location.function
             self._jitted.add(key)
+            if entry.program is not None:
+                self._add_compiled(entry.trace)
             self._add_causes(key, causes.survey(entry.trace).loops, notes_at(entry, entry.location))
 
     def _add_region(self, region: Region) -> None:
         where = region.where
         key = where.file, where.line if region.is_loop else where.function
-        self._fates[key] = region.fate
+        if self._fates.get(key) is not Fate.COMPILED:
+            self._fates[key] = region.fate
         if region.trace is not None:
             if region.fate is Fate.COMPILED:
-                self._loops.pop((where.file, where.line), None)
+                self._add_compiled(region.trace)
             self._add_causes(key, causes.survey(region.trace).loops, region.notes)
+
+    def _add_compiled(self, trace: Trace) -> None:
+        for where in native_loops(trace.body, outermost=False):
+            self._loops.pop((where.file, where.line), None)
+            self._fates[where.file, where.line] = Fate.COMPILED
 
     def _add_causes(
         self, key: tuple[str, int | str], loops: Sequence[PythonLoop], notes: Sequence[Note]
