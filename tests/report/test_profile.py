@@ -50,6 +50,11 @@ KINDS = """
         for value in x:
             total += math.lgamma(value)
         return total
+    short = tracejit.jit(lambda x: np.sqrt(x * x + 1).sum(), cache=False)
+    def many_calls(x):
+        for _ in range(1000):
+            short(x)
+    until_sampled(many_calls, np.ones(5000))
     def in_thread(n):
         for i in range(n): n += i % 3
     def in_library(): return fractions.Fraction(1, 3**3000).limit_denominator(10**1000)
@@ -73,6 +78,10 @@ def kinds(tmp_path_factory):
 def test_a_kernels_time_goes_to_its_loop(kinds):
     row = rows_at(kinds[0], "for i in range(n):")["compiled"]
     assert (row["function"], row["last_line"] - row["first_line"]) == ("native", 1)
+
+
+def test_a_call_that_goes_straight_to_machine_code_is_compiled(kinds):
+    assert "compiled" in rows_at(kinds[0], "short(x)")
 
 
 def test_compiling_is_shown_as_such(kinds):
@@ -138,6 +147,20 @@ HOT_CAUSE = """
 )
 def test_the_one_change(tmp_path, source, advice):
     assert advice in profile_of(tmp_path, source)["advice"]["text"]
+
+
+def test_under_auto_a_hot_loop_is_compiled_and_its_compiling_is_shown(tmp_path):
+    source = """
+    def count(n):
+        total = 0.0
+        for i in range(n):
+            total += math.sin(i + total)
+    until_sampled(count, 5_000_000)
+    """
+    profile = profile_of(tmp_path, source, "--auto", TRACEJIT_CACHE_DIR=str(tmp_path / "cache"))
+    assert "compiled" in rows_at(profile, "for i in range(n)")
+    assert profile["activities"]["compiling"] > 0
+    assert "--auto" not in profile["advice"]["text"]
 
 
 UNDISTURBED = """

@@ -204,7 +204,9 @@ class Sampler:
     def _code(self, code: CodeType, namespace: dict[str, Any]) -> Code:
         return self._codes.get(id(code)) or self._codes.setdefault(id(code), Code(code, namespace))
 
-    def _stack(self, ident: int, frames: list[tuple[CodeType, int, dict[str, Any]]]) -> Stack | None:
+    def _stack(
+        self, ident: int, frames: list[tuple[CodeType, int, dict[str, Any]]]
+    ) -> Stack | None:
         users: list[tuple[Code, int]] = []
         callees: list[Code] = []
         unbroken = _MOST_KEPT

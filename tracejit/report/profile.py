@@ -90,6 +90,8 @@ class Profile:
     def summary(self) -> str:
         largest = sorted(self.by_activity.items(), key=lambda item: -item[1])
         shares = [f"{self.share(x):.0%} {k.phrase}" for k, x in largest if self.share(x) >= 0.005]
+        outside = 1 - self.share(sum(self.by_activity.values()))
+        shares += [f"{outside:.0%} outside your code"] * (self.samples > 0 and outside >= 0.005)
         total = f"{tables.duration(self.seconds)}, {tables.counted(self.samples, 'sample')}"
         return f"{total}: {', '.join(shares)}" if shares else total
 
