@@ -25,7 +25,7 @@ PROBE = """
     def hurry():
         if IS_AUTO:
             from tracejit.runtime.regions import thresholds
-            thresholds.COMPILE = 1_000_000
+            thresholds.COMPILE = 200_000
 
     def note_compiled(label):
         if IS_AUTO:

@@ -8,17 +8,19 @@ compiled, or would gain nothing, switches its hooks off, and the spots inside it
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import itertools
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from tracejit.frontend.bytecode import cfg
 from tracejit.frontend.bytecode.hooks import DECLINED, FOR_EVER, Hook
-from tracejit.runtime.regions import iterators, thresholds, work
+from tracejit.runtime.regions import forecast, iterators, prospects, thresholds, work
 
 if TYPE_CHECKING:
     from tracejit.runtime.regions.watch import Watch
@@ -30,6 +32,7 @@ class SpotState(enum.Enum):
     #: These are final.
     TOO_SHORT = "too short to repay entering compiled code"
     REFUSED = "left to Python"
+    HOPELESS = "left to Python, as it does little arithmetic"
 
 
 def weakly(method: Callable[..., Any], otherwise: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -52,6 +55,12 @@ def _no(_: Any) -> bool:
 class Spot:
     """A loop or a function. `count` is its iterations or its calls, as far as CPython ran them."""
 
+    #: A loop's header, the loops around it in its own function from the inside out, and whether it
+    #: has a `break` or a `return`.
+    header: int | None = None
+    outer: Sequence[Loop] = ()
+    may_end_early = False
+
     def __init__(self, watch: Watch, own: Sequence[int]) -> None:
         #: `_own` has the instructions that are in no inner loop.
         self.watch, self._own = watch, own
@@ -66,6 +75,7 @@ class Spot:
         self._nominators: list[Spot] = []
         self._nominee: Spot | None = None
         self._patience = 0
+        self._has_prospects = False
         #: Its jitted functions. There may be one for each namespace, and for each way of entering.
         self.jitted: dict[Any, Any] = {}
         self.sleep(0)
@@ -75,7 +85,7 @@ class Spot:
 
     @property
     def is_settled(self) -> bool:
-        return self.state in (SpotState.TOO_SHORT, SpotState.REFUSED)
+        return self.state not in (SpotState.COUNTING, SpotState.ENTERED)
 
     @property
     def each(self) -> int:
@@ -102,21 +112,48 @@ class Spot:
         self._work += done * self._weight
         self._total += done * self._weight
 
-    def _weigh(self, frame: FrameType) -> None:
+    @contextlib.contextmanager
+    def _variables(self, frame: FrameType) -> Iterator[Mapping[str, Any]]:
         variables = frame.f_locals
-        self._weight = work.estimate(self.watch.code, self._own, variables, frame.f_globals)
+        yield variables
         if type(variables) is dict and variables is not frame.f_globals:
             for name in self.watch.slots:  # This copy would keep the values alive.
                 variables.pop(name, None)
 
-    def _is_hot(self, promised: int) -> bool:
-        """If it is not, it sleeps until it may be."""
-        needed = self.watch.regions.threshold - promised * self.each * thresholds.PROMISED_SHARE
-        if self._nominators or self._work >= needed:
-            return True
-        ticks = int(needed - self._work) // max(self._weight, 1)
-        self.sleep(min(ticks, self.count * thresholds.GROWTH))
-        return False
+    def _weigh(self, frame: FrameType) -> None:
+        with self._variables(frame) as variables:
+            self._weight = work.estimate(self.watch.code, self._own, variables, frame.f_globals)
+
+    def _is_hot(self, frame: FrameType, left: int | None, iterator: Any = None) -> bool:
+        """If it is not, it sleeps until it may be. `left` is what its iterator promises."""
+        regions, promised = self.watch.regions, (left or 0) * self.each
+        if not regions.is_lasting:
+            needed = int(regions.threshold - promised * thresholds.PROMISED_SHARE) - self._work
+        else:
+            is_certain = left is not None and not self.may_end_early
+            needed = forecast.work_until_hot(
+                self, frame, self._work, promised if is_certain else None
+            )
+        is_hot = bool(self._nominators) or needed <= 0
+        if (
+            regions.is_lasting
+            and (is_hot or self.count >= thresholds.JUDGED_AT)
+            and self._is_hopeless(frame, iterator)
+        ):
+            self.give_up(SpotState.HOPELESS)
+            return False
+        if not is_hot:
+            self.sleep(min(needed // max(self._weight, 1), self.count * thresholds.GROWTH))
+        return is_hot
+
+    def _is_hopeless(self, frame: FrameType, iterator: Any) -> bool:
+        if self._has_prospects:
+            return False
+        with self._variables(frame) as variables:
+            place = self.watch.code, self.header
+            is_hopeless = prospects.is_hopeless(*place, iterator, variables, frame.f_globals)
+        self._has_prospects = not is_hopeless
+        return is_hopeless
 
     def _around(self, frame: FrameType) -> Iterator[Spot]:
         """The spots that it is running in, from the inside out."""
@@ -140,7 +177,9 @@ class Spot:
         """Whether this hot spot, which does `each_time` when reached, waits for an outer one."""
         if self._nominee is None and each_time < thresholds.LONG:
             self._nominee = self._nominate(frame, (self.count + promised) * self.each)
-            self._patience = self.count + thresholds.LONG // self.each
+            # Compiling it alone, and again with what is around it, would cost more than waiting.
+            wait = thresholds.COMPILE if self.watch.regions.is_lasting else thresholds.LONG
+            self._patience = self.count + wait // self.each
         if (outer := self._nominee) is None:
             return False
         if not outer.is_settled and self.count < self._patience:
@@ -185,9 +224,12 @@ class Spot:
 class Loop(Spot):
     def __init__(self, watch: Watch, header: int, own: Sequence[int], lines: set[int]) -> None:
         super().__init__(watch, own)
-        self.header, self.lines = header, lines
-        #: The loops around it in its own function, from the inside out.
+        self.header: int = header
+        self.lines = lines
         self.outer: list[Loop] = []
+        first = cfg.analyse(watch.code).block_at[header]
+        exits = (y for x in first.loop - {first} for y in x.successors if y not in first.loop)
+        self.may_end_early = not all(block.raises for block in exits)
         self.arrivals = Hook(is_on=True)
         self.arrivals.ticks = itertools.repeat(None, sys.maxsize)
         #: The most iterations that its iterator has promised, if it tells.
@@ -200,6 +242,18 @@ class Loop(Spot):
     def repeats_often(self) -> bool:
         return self._trips is None or max(self._trips, self.count) >= thresholds.MANY_TRIPS
 
+    def _arrivals(self) -> int:
+        return max(sys.maxsize - operator.length_hint(self.arrivals.ticks), 1)
+
+    def share_done(self) -> float | None:
+        """Its iterations so far, over what they will be when this run ends, if that is certain."""
+        if self._trips is None or self.may_end_early:
+            return None
+        if self.state is not SpotState.COUNTING:
+            return None if self._trips >= thresholds.MANY_TRIPS else 1.0
+        self._settle()
+        return min(self.count / max(self._arrivals() * self._trips, 1), 1.0)
+
     def _around(self, frame: FrameType) -> Iterator[Spot]:
         yield from self.outer
         yield from [self.watch.function] if self.watch.function else []
@@ -209,21 +263,22 @@ class Loop(Spot):
         """Whether the frame is to stop here, and run the rest of the loop compiled."""
         self._settle(visits=1)
         frame, left = sys._getframe(2), iterators.remaining(iterator)
-        if self.is_settled or (self.state is SpotState.COUNTING and not self._is_due(frame, left)):
+        if self.is_settled or (
+            self.state is SpotState.COUNTING and not self._is_due(frame, left, iterator)
+        ):
             return False
         if not self._pays(frame, left) or self._is_left_alone():
             return False
         self._entered_with = left
         return self.watch.regions.prepare_to_stop(frame, self)
 
-    def _is_due(self, frame: FrameType, left: int | None) -> bool:
+    def _is_due(self, frame: FrameType, left: int | None, iterator: Any) -> bool:
         self._weigh(frame)
         self._trips = None if left is None else max(left, self._trips or 0)
         if not self.watch.has_long_iterations:
-            if not self._is_hot(left or 0):
+            if not self._is_hot(frame, left, iterator):
                 return False
-            arrivals = max(sys.maxsize - operator.length_hint(self.arrivals.ticks), 1)
-            each_time = self.each * max(self.count // arrivals, left or 0)
+            each_time = self.each * max(self.count // self._arrivals(), left or 0)
             if self._defers(frame, left or 0, each_time):
                 return False
             if each_time < thresholds.SHORTEST_LOOP:
@@ -309,10 +364,11 @@ class Function(Spot):
         if self.state is not SpotState.COUNTING:
             return False
         self._weigh(frame)
-        if not self._is_hot(0) or self._is_left_alone() or self._defers(frame, 0, self.each):
+        if not self._is_hot(frame, 0) or self._defers(frame, 0, self.each):
             return False
         if self.each < thresholds.SHORTEST_FUNCTION:
             self.give_up(SpotState.TOO_SHORT)
+        if self.is_settled or self._is_left_alone():
             return False
         self.jitted[None] = self.watch.regions.jit_function(self, frame.f_globals)
         self.state, self._work, self.hook.ticks, self._batch = SpotState.ENTERED, 0, FOR_EVER, 0

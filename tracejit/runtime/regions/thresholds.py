@@ -5,7 +5,15 @@ never read, because compiled code may differ from NumPy in the last bit.
 """
 
 #: What a compile costs, roughly. Without a decorator, a spot has to do this much work first.
-COMPILE = 150_000_000
+COMPILE = 200_000_000
+#: The same with importing the compiler. Under `auto`, a spot that has this much ahead of it is hot.
+FIRST_COMPILE = 1_000_000_000
+#: Its work so far is taken as a sample of what it has ahead, once that is this much.
+GLANCE = 20_000_000
+#: Under `auto`, a spot's prospects are judged when it is hot, or has this count.
+JUDGED_AT = 256
+#: Beside a step that needs Python, it needs so many operators on numbers, or one on arrays.
+OPERATORS_BESIDE_PYTHON = 20
 #: Under a decorator it needs only this much, for each call so far of the jitted function.
 HOT = 1_000_000
 #: Work that a loop's iterator still promises counts for less, since the loop may end early.

@@ -31,14 +31,14 @@ _MAKERS = {
     **dict.fromkeys(("exponential", "poisson", "choice"), 1),
     **dict.fromkeys(("normal", "uniform", "integers", "randint", "binomial", "linspace"), 2),
 }
-_UNKNOWN = object()
+UNKNOWN = object()
 
 
-class _Shape(tuple[int, ...]):
+class Shape(tuple[int, ...]):
     """Stands for an array. With no axes, it stands for one of NumPy's scalars."""
 
 
-class _Method:
+class Method:
     """An attribute that only the user's or NumPy's code could look up."""
 
     def __init__(self, owner: Any, name: str) -> None:
@@ -52,48 +52,43 @@ def estimate(
     namespace: dict[str, Any],
 ) -> int:
     """The nanoseconds that these instructions take, in a frame with these variables and globals."""
-    instructions, shapes = listing(code).instructions, stack.shapes(code)
-    machine = _Machine(variables, namespace)
-    for index in indices:
-        depth, slots = len(shapes.get(index, ())), machine.stack
-        slots[:] = (slots + [_UNKNOWN] * depth)[:depth]  # The previous one may have been a jump.
-        if instructions[index].opcode is not Opcode.UNSUPPORTED and index in shapes:
-            machine.step(instructions[index])
+    machine = Machine(variables, namespace)
+    machine.run(code, indices)
     return machine.work
 
 
 def _seen(value: Any) -> Any:
     numpy = sys.modules.get("numpy")
     if (array := getattr(numpy, "ndarray", None)) and issubclass(type(value), array):
-        return _Shape(array.shape.__get__(value))
-    return _Shape() if issubclass(type(value), getattr(numpy, "generic", ())) else value
+        return Shape(array.shape.__get__(value))
+    return Shape() if issubclass(type(value), getattr(numpy, "generic", ())) else value
 
 
-def _largest(values: Iterable[Any]) -> _Shape | None:
+def _largest(values: Iterable[Any]) -> Shape | None:
     parts = (y for x in values for y in (x[:8] if type(x) in (tuple, list) else (x,)))
-    return max((x for x in map(_seen, parts) if type(x) is _Shape), key=math.prod, default=None)
+    return max((x for x in map(_seen, parts) if type(x) is Shape), key=math.prod, default=None)
 
 
 def _attribute(owner: Any, name: str) -> Any:
-    if type(owner) is _Shape:
+    if type(owner) is Shape:
         known = {"shape": tuple(owner), "size": math.prod(owner), "T": owner, "real": owner}
-        return known.get(name, _Method(owner, name))
+        return known.get(name, Method(owner, name))
     held = next((vars(x)[name] for x in type(owner).__mro__ if name in vars(x)), None)
     with contextlib.suppress(AttributeError, KeyError):
         if type(held) is types.MemberDescriptorType:
             return held.__get__(owner)
         if not any(type(vars(x).get("__dict__")) is property for x in type(owner).__mro__):
             return object.__getattribute__(owner, "__dict__")[name]
-    return _Method(owner, name)
+    return Method(owner, name)
 
 
 def _item(container: Any, key: Any) -> Any:
-    if type(container) is _Shape:
+    if type(container) is Shape:
         keys = key if type(key) is tuple else (key,)
         if indexed := _largest(keys):
             return indexed
         kept = [n for n, x in zip(container, keys, strict=False) if type(x) is slice or x is ...]
-        return _Shape((*kept, *container[sum(x is not None for x in keys) :]))
+        return Shape((*kept, *container[sum(x is not None for x in keys) :]))
     if type(container) in (list, tuple) and container:
         is_known = type(key) is int and -len(container) <= key < len(container)
         return container if type(key) is slice else container[key if is_known else 0]
@@ -101,18 +96,28 @@ def _item(container: Any, key: Any) -> Any:
         few = list(zip(container.items(), range(32), strict=False))
         named = (x for (k, x), _ in few if type(k) is str and type(key) is str and k == key)
         return next(named, few[0][0][1])
-    return _UNKNOWN
+    return UNKNOWN
 
 
-class _Machine:
+class Machine:
+    """Follows instructions on real values and on guesses, and adds up their `work`."""
+
     def __init__(self, variables: Mapping[str, Any], namespace: dict[str, Any]) -> None:
-        self._real, self._namespace = variables, namespace
+        self._real, self.namespace = variables, namespace
         #: Guesses for the variables that have no real value yet.
         self._guessed: dict[str, Any] = {}
         self.stack: list[Any] = []
         self.work = 0
 
-    def step(self, at: Instruction) -> None:
+    def run(self, code: types.CodeType, indices: Iterable[int]) -> None:
+        instructions, shapes = listing(code).instructions, stack.shapes(code)
+        for index in indices:
+            depth, slots = len(shapes.get(index, ())), self.stack
+            slots[:] = (slots + [UNKNOWN] * depth)[:depth]  # The previous one may have been a jump.
+            if instructions[index].opcode is not Opcode.UNSUPPORTED and index in shapes:
+                self._step(instructions[index])
+
+    def _step(self, at: Instruction) -> None:
         self.work += _STEP
         opcode, arg, slots = at.opcode, at.arg, self.stack
         if opcode is Opcode.SWAP:
@@ -122,17 +127,17 @@ class _Machine:
         else:
             pops, pushes = stack_effect(at)
             operands = slots[len(slots) - pops :]
-            slots[len(slots) - pops :] = [_seen(self._result(opcode, arg, operands))] * pushes
+            slots[len(slots) - pops :] = [_seen(self.result(opcode, arg, operands))] * pushes
 
-    def _result(self, opcode: Opcode, arg: Any, operands: list[Any]) -> Any:
+    def result(self, opcode: Opcode, arg: Any, operands: list[Any]) -> Any:
         match opcode:
             case Opcode.CONST:
                 return arg
             case Opcode.NULL:
                 return None
             case Opcode.LOAD_LOCAL | Opcode.LOAD_CELL | Opcode.LOAD_GLOBAL:
-                scope = self._namespace if opcode is Opcode.LOAD_GLOBAL else self._real
-                return scope[arg] if arg in scope else self._guessed.get(arg, _UNKNOWN)
+                scope = self.namespace if opcode is Opcode.LOAD_GLOBAL else self._real
+                return scope[arg] if arg in scope else self._guessed.get(arg, UNKNOWN)
             case Opcode.STORE_LOCAL | Opcode.STORE_CELL | Opcode.STORE_GLOBAL:
                 self._guessed[arg] = operands[0]
             case Opcode.LOAD_ATTR:
@@ -141,18 +146,18 @@ class _Machine:
                 return tuple(operands)
             case Opcode.UNPACK:
                 return _item(operands[0], 0)
-            case Opcode.STORE_ITEM if type(operands[1]) is _Shape:
-                self._count(_item(*operands[1:]), _OPERATOR_ELEMENT)
+            case Opcode.STORE_ITEM if type(operands[1]) is Shape:
+                self.count(_item(*operands[1:]), _OPERATOR_ELEMENT)
             case Opcode.APPLY:
                 return self._apply(arg[0], operands)
             case Opcode.CALL:
                 callee = operands[1] if operands[0] is None else operands[0]
-                return self._call(callee, operands[2:], arg[1])
-        return _UNKNOWN
+                return self.call(callee, operands[2:], arg[1])
+        return UNKNOWN
 
-    def _count(self, shape: _Shape | None, each: int) -> Any:
+    def count(self, shape: Shape | None, each: int) -> Any:
         if shape is None:
-            return _UNKNOWN
+            return UNKNOWN
         self.work += _CALL + each * math.prod(shape) if shape else _SCALAR
         return shape
 
@@ -160,35 +165,35 @@ class _Machine:
         if function is slice:
             return slice(None)
         if function is operator.getitem:
-            self.work += _SCALAR * (type(operands[0]) is _Shape)
+            self.work += _SCALAR * (type(operands[0]) is Shape)
             return _item(*operands)
         if function in (iter, operator.is_, operator.is_not):
-            return _UNKNOWN
-        return self._count(_largest(x for x in operands if type(x) is _Shape), _OPERATOR_ELEMENT)
+            return UNKNOWN
+        return self.count(_largest(x for x in operands if type(x) is Shape), _OPERATOR_ELEMENT)
 
-    def _call(self, callee: Any, given: list[Any], keywords: tuple[str, ...]) -> Any:
-        if type(callee) is _Method:
+    def call(self, callee: Any, given: list[Any], keywords: tuple[str, ...]) -> Any:
+        if type(callee) is Method:
             name, given = callee.name, [callee.owner, *given]
-            is_numeric = type(callee.owner) is _Shape or _is_numeric(type(callee.owner))
-        elif callee is _UNKNOWN:  # A builtin, such as `len`.
-            return _item(tuple(given[0]), 0) if given and type(given[0]) is _Shape else _UNKNOWN
+            is_numpys = type(callee.owner) is Shape or is_numeric(type(callee.owner))
+        elif callee is UNKNOWN:  # A builtin, such as `len`.
+            return _item(tuple(given[0]), 0) if given and type(given[0]) is Shape else UNKNOWN
         else:
-            is_numeric = _is_numeric(callee) or _is_numeric(type(callee))
-            name = getattr(callee, "__name__", "") if is_numeric else ""
-        if not is_numeric:
-            return _largest(given) or _UNKNOWN
+            is_numpys = is_numeric(callee) or is_numeric(type(callee))
+            name = getattr(callee, "__name__", "") if is_numpys else ""
+        if not is_numpys:
+            return _largest(given) or UNKNOWN
         self.work += _CALL
         if name in _MAKERS:
-            place = _MAKERS[name] + (type(callee) is _Method)
+            place = _MAKERS[name] + (type(callee) is Method)
             sizes = given[keywords.index("size") - len(keywords) :] if "size" in keywords else None
             sizes = sizes or given[place:]
             sizes = sizes if name.startswith("rand") else sizes[:1]
             axes = [n for x in sizes for n in (x if type(x) is tuple else (x,)) if type(n) is int]
-            return self._count(_Shape(max(n, 0) for n in axes), _FUNCTION_ELEMENT)
-        return self._count(_largest(given), _FUNCTION_ELEMENT)
+            return self.count(Shape(max(n, 0) for n in axes), _FUNCTION_ELEMENT)
+        return self.count(_largest(given), _FUNCTION_ELEMENT)
 
 
-def _is_numeric(thing: Any) -> bool:
+def is_numeric(thing: Any) -> bool:
     """Whether a function or a class is NumPy's or SciPy's."""
     if type(thing) is types.BuiltinFunctionType and not thing.__module__:
         thing = type(thing.__self__)
