@@ -107,6 +107,24 @@ def test_warnings_and_logging_name_the_users_lines(tmp_path):
     assert "script.py:2: Dep" in compare(tmp_path, {"script.py": script, "old.py": old})
 
 
+def test_a_short_script_loads_neither_numpy_nor_the_compiler(tmp_path):
+    script = """
+        import sys
+        import probe
+
+        def total(n):
+            return sum([k * k for k in range(n)])
+
+        for n in range(40):
+            print(total(n))
+        probe.note_watched(total)
+        heavy = "numpy", "numba", "tracejit.ir.", "tracejit.frontend.interpreter"
+        print([name for name in sys.modules if name.startswith(heavy)])
+    """
+    assert compare(tmp_path, script).endswith("[]\n")
+    assert notes(tmp_path) == ["True"]
+
+
 def test_statistics_are_printed_only_if_asked_for(tmp_path):
     write(tmp_path, {"script.py": ""})
     assert "0 calls" in run(tmp_path, *AUTO, "--stats", "script.py")[1]

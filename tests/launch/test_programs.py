@@ -26,6 +26,39 @@ def task(n):
 """
 
 
+def test_loops_and_functions_are_compiled_and_an_error_in_one_is_pythons(tmp_path):
+    script = """
+        import numpy as np
+        import probe, work
+
+        x, total = np.arange(3000.0), 0.0
+        for k in range(3000):
+            total += x[k] * x[k - 1]
+        print(k, total)
+        probe.note_compiled("module level")
+
+        print(work.task(3000))
+
+        def pull(y):
+            return np.array([y[1], -y[0] - 0.1 * y[1]]) * 2 + y
+        print(sum(map(pull, x.reshape(-1, 2))))
+        probe.note_compiled("callback")
+
+        def overrun(x):
+            for k in range(9000):
+                x[k] = x[k - 1] * 0.5 + 1
+        try:
+            overrun(x)
+        finally:
+            print(x[-1])
+            probe.note_compiled("before the error")
+    """
+    assert "IndexError" in compare(tmp_path, {"script.py": script, "work.py": WORK}, status=1)
+    assert notes(tmp_path) == [
+        f"{label} True" for label in ("module level", "task", "callback", "before the error")
+    ]
+
+
 @pytest.mark.parametrize(
     "method",
     [

@@ -12,8 +12,6 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from tracejit.ir.originals import np
-
 
 def flag_from_environment(name: str) -> bool:
     return os.environ.get(name, "").strip().lower() not in ("", "0", "false", "no", "off")
@@ -30,6 +28,8 @@ left_to_python: list[Any] = []
 
 def run_eagerly(flag: bool) -> None:
     """Switch the JIT off, or on again, in every thread."""
+    from tracejit.ir.originals import np  # `--auto` reads this module before NumPy is imported.
+
     global everywhere
     if not isinstance(flag, int | np.bool_) or flag not in (True, False):
         raise TypeError(f"run_eagerly takes True or False, not {flag!r}")

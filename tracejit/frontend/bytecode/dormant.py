@@ -15,6 +15,7 @@ import dis
 import functools
 import inspect
 import sys
+import weakref
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -33,6 +34,7 @@ _BACKWARD = [
 ]
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _BLANK = (lambda: None).__code__
+_guarded = weakref.WeakSet[FunctionType]()
 
 
 class Waker(abc.ABC):
@@ -57,7 +59,15 @@ def lasting_code(function: FunctionType) -> CodeType:
     constants = function.__code__.co_consts
     if len(constants) > 1 and issubclass(type(constants[-2]), Waker):
         constants[-2].wake(function)
+    _guarded.add(function)
     return function.__code__
+
+
+def retire(frame: FrameType, plain: CodeType) -> None:
+    """Give the frame's function code with no hooks, unless a guard tests the code that it has."""
+    function = function_of(frame)
+    if function is not None and function.__code__ is frame.f_code and function not in _guarded:
+        function.__code__ = plain
 
 
 def may_loop(code: CodeType) -> bool:

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from tracejit.frontend.bytecode import dormant, original
+from tracejit.hidden_frames import is_ours
 from tracejit.runtime.regions import thresholds
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ def _repetition(spot: Spot, frame: FrameType | None) -> tuple[float, bool]:
     factor, is_told, seen = 1.0, True, {spot}
     while frame is not None:
         if (watch := spot.watch.regions.watch_of(frame.f_code)) is None:
-            is_told &= not dormant.may_loop(original(frame.f_code))
+            code = original(frame.f_code)
+            is_told &= is_ours(code.co_filename) or not dormant.may_loop(code)
         else:
             around = [x for x in watch.loops.values() if frame.f_lineno in x.lines]
             for loop in spot.outer if watch is spot.watch else around:

@@ -58,7 +58,7 @@ _OPAQUE_ITERATORS: tuple[type, ...] = (
     *(type(iter(x)) for x in ("a", "\xe9", set[int](), {0: 0}, {0: 0}.values(), {0: 0}.items())),
     *(types.GeneratorType, io.IOBase),
 )
-_DEEPEST_CALL = 3
+_DEEPEST_CALL, _LARGEST_RECORD = 3, 200
 
 
 def is_hopeless(
@@ -77,6 +77,12 @@ def is_hopeless(
 
 def _worth(arithmetic: int, is_blocked: bool) -> int:
     return 0 if is_blocked and arithmetic < thresholds.OPERATORS_BESIDE_PYTHON else arithmetic
+
+
+def _is_table(value: Any) -> bool:
+    """Whether it is a dict or set of data, whose keys vary, and not one of settings."""
+    base = next((x for x in (dict, set) if issubclass(type(value), x)), None)
+    return base is not None and base.__len__(value) > _LARGEST_RECORD
 
 
 class _Scout(work.Machine):
@@ -141,6 +147,8 @@ class _Scout(work.Machine):
         elif opcode is Opcode.APPLY and arg[0] in _ARITHMETIC:
             is_text = any(issubclass(type(x), _TEXT) for x in operands)
             self._note(not is_text, is_text)
+        elif opcode is Opcode.APPLY and arg[0] in (operator.getitem, operator.contains):
+            self._note(is_blocked=any(map(_is_table, operands)))
         elif opcode is Opcode.STORE_ITEM:
             self._note(1 if type(operands[1]) is list else 0)
             # A dict whose keys are names is a record, and is traced like an object.
@@ -181,7 +189,7 @@ class _Scout(work.Machine):
         cls = type(method.owner)
         is_unknown = method.owner is work.UNKNOWN or cls is work.Method
         if method.name in _TEXT_METHODS if is_unknown else issubclass(cls, _NOT_NUMERIC):
-            self._note(is_blocked=method.name not in _READING_METHODS)
+            self._note(is_blocked=method.name not in _READING_METHODS or _is_table(method.owner))
             return None
         found = (vars(x)[method.name] for x in cls.__mro__ if method.name in vars(x))
         return None if cls is list else next(found, work.UNKNOWN)

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from tracejit.frontend.bytecode import cfg
+from tracejit.frontend.bytecode import cfg, dormant
 from tracejit.frontend.bytecode.hooks import DECLINED, FOR_EVER, Hook
 from tracejit.runtime.regions import forecast, iterators, prospects, thresholds, work
 
@@ -340,7 +340,8 @@ class Loop(Spot):
             return self.give_up(SpotState.REFUSED)
         self._misses += 1
         self._work += thresholds.ENTRY
-        if self._work >= self.watch.regions.threshold and self._misses > 2:
+        promised = (self._entered_with or 0) * self.each * thresholds.PROMISED_SHARE
+        if self._work + promised >= self.watch.regions.threshold and self._misses > 2:
             self._allow_tracing()
         longest = max(thresholds.BACKOFF * thresholds.ENTRY // self.each, 1)
         self.sleep(min(1 << min(2 * (self._misses - 1), 62), longest))
@@ -360,23 +361,36 @@ class Function(Spot):
 
     def visit(self, _: Any) -> bool:
         self._settle(visits=1)
-        frame = sys._getframe(2)
-        if self.state is not SpotState.COUNTING:
-            return False
+        frame, watch = sys._getframe(2), self.watch
+        if self.state is SpotState.COUNTING:
+            self._judge(frame)
+        if watch.regions.is_lasting and watch.is_idle:  # Even a hook that is off costs a jump.
+            dormant.retire(frame, watch.code.replace(co_consts=watch.hooks.constants))
+        return False
+
+    def _judge(self, frame: FrameType) -> None:
         self._weigh(frame)
+        if self._is_useless(frame):
+            return self.give_up(SpotState.TOO_SHORT)
         if not self._is_hot(frame, 0) or self._defers(frame, 0, self.each):
-            return False
+            return
         if self.each < thresholds.SHORTEST_FUNCTION:
             self.give_up(SpotState.TOO_SHORT)
         if self.is_settled or self._is_left_alone():
-            return False
+            return
         self.jitted[None] = self.watch.regions.jit_function(self, frame.f_globals)
         self.state, self._work, self.hook.ticks, self._batch = SpotState.ENTERED, 0, FOR_EVER, 0
         is_lasting = self.watch.regions.is_lasting
         self.compiled.call = self.jitted[None] if is_lasting else weakref.proxy(self.jitted[None])
         self.hook.switch(False)
         self.compiled.switch(True)
-        return False
+
+    def _is_useless(self, frame: FrameType) -> bool:
+        """A function too short to compile counts only for the sake of a spot around it."""
+        if self.count < thresholds.JUDGED_AT or self.each >= thresholds.SHORTEST_FUNCTION:
+            return False
+        outer = next((x for x in self._around(frame) if x is not self and x.repeats_often()), None)
+        return self.watch.regions.is_lasting and (outer is None or outer.is_settled)
 
     def declined(self) -> None:
         """No trace took a call."""
