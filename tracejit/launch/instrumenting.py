@@ -16,6 +16,7 @@ from typing import Any
 from tracejit import origins
 from tracejit.frontend import bytecode
 from tracejit.frontend.bytecode import dormant, original
+from tracejit.frontend.bytecode.hooks import with_nested
 from tracejit.launch.selection import Selection
 from tracejit.runtime import eager, hooks, policy
 from tracejit.runtime.options import Options
@@ -29,7 +30,7 @@ def instrument(code: CodeType) -> CodeType:
     """A copy of a module's or a function's code, whose hot loops and functions get compiled."""
     if not bytecode.SUPPORTED or hooks.are_watching_lines() or eager.everywhere:
         return code
-    return _lazily(code)
+    return _lazily(original(code))
 
 
 def _lazily(code: CodeType) -> CodeType:
@@ -41,7 +42,7 @@ def _lazily(code: CodeType) -> CodeType:
         return dormant.dormant_copy(code, _nested(code, _lazily), waker)
     if has_loop:
         return regions.instrument(code)
-    return code.replace(co_consts=_nested(code, _lazily))
+    return with_nested(code, _nested(code, _lazily))
 
 
 def _nested(code: CodeType, change: Callable[[CodeType], CodeType]) -> tuple[Any, ...]:

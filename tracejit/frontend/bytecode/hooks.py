@@ -12,6 +12,7 @@ import ctypes
 import dis
 import enum
 import itertools
+import operator
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -106,3 +107,10 @@ def original(code: CodeType) -> CodeType:
     """The user's own code, if `code` is a hooked copy of it, and otherwise `code`."""
     constants = code.co_consts
     return constants[-1].code if constants and type(constants[-1]) is Origin else code
+
+
+def with_nested(code: CodeType, constants: tuple[Any, ...]) -> CodeType:
+    """`code` with no hooks of its own, but with constants whose nested code may have some."""
+    if all(map(operator.is_, constants, code.co_consts)):
+        return code
+    return code.replace(co_consts=(*constants, Origin(code)))

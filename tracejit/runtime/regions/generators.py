@@ -11,7 +11,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from tracejit.frontend.bytecode import stretches
-from tracejit.frontend.bytecode.hooks import Hook
+from tracejit.frontend.bytecode.hooks import Hook, with_nested
 from tracejit.runtime import hooks
 from tracejit.runtime.regions import thresholds
 from tracejit.runtime.regions.watch import Regions, Watch
@@ -22,7 +22,7 @@ def instrument(regions: Regions, code: CodeType, constants: tuple[Any, ...]) -> 
     is_candidate = code.co_name != "<genexpr>" and stretches.has_arithmetic(code)
     found = stretches.find(code) if is_candidate else []
     if not found:
-        return code.replace(co_consts=constants)
+        return with_nested(code, constants)
     return stretches.hooked_copy(code, constants, {x: _Offer(regions, code, x).hook for x in found})
 
 

@@ -19,7 +19,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from tracejit.frontend.bytecode import cfg, dormant
-from tracejit.frontend.bytecode.hooks import DECLINED, FOR_EVER, Hook
+from tracejit.frontend.bytecode.hooks import DECLINED, FOR_EVER, Hook, with_nested
 from tracejit.runtime.regions import forecast, iterators, prospects, thresholds, work
 
 if TYPE_CHECKING:
@@ -365,7 +365,7 @@ class Function(Spot):
         if self.state is SpotState.COUNTING:
             self._judge(frame)
         if watch.regions.is_lasting and watch.is_idle:  # Even a hook that is off costs a jump.
-            dormant.retire(frame, watch.code.replace(co_consts=watch.hooks.constants))
+            dormant.retire(frame, with_nested(watch.code, watch.hooks.constants))
         return False
 
     def _judge(self, frame: FrameType) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tracejit import hidden_frames
 from tracejit.frontend import bytecode
 from tracejit.frontend.bytecode import cfg, hooked
-from tracejit.frontend.bytecode.hooks import Hook, Hooks, original
+from tracejit.frontend.bytecode.hooks import Hook, Hooks, original, with_nested
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.runtime.regions import thresholds
 from tracejit.runtime.regions.spots import CallSite, Function, Loop, Spot
@@ -170,8 +170,7 @@ class Regions:
         """A watched copy of a module's or a function's code, with all the code that it defines."""
         watch = self.watch(code := original(code))
         if watch is None or not watch.spots:
-            constants = self._constants(code)
-            return code if constants == code.co_consts else code.replace(co_consts=constants)
+            return with_nested(code, self._constants(code))
         return watch.copy
 
     def watched(self, callee: Any) -> Any:
