@@ -9,6 +9,7 @@ Every answer is safe: "may meet" unless the indices prove otherwise.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -26,7 +27,7 @@ from tracejit.ir.poly import (
     substitute,
     terms_of,
 )
-from tracejit.ir.values import AXES, Value, is_array
+from tracejit.ir.values import AXES, Value, index_in, is_array
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,10 +131,29 @@ def exits_in_mid_iteration(loop: Node) -> bool:
     return any(_polls_at(x, own.snapshot) for x in walk(loop.body[1:]))
 
 
+def has_only_last_values(loop: Node) -> bool:
+    """Whether a loop carries nothing but the numbers that it has last assigned."""
+    results = set(loop.results)
+    groups = [group for group in loop.last_values if group[0] in results]
+    is_whole = len(groups) == len(loop.last_values) and results.issubset(itertools.chain(*groups))
+    return not results or (is_whole and not any(map(is_array, results)))
+
+
+def has_closed_form(loop: Node) -> bool:
+    """Whether all that a loop passes at its end follows from its index, as a `for` target does."""
+    counts, moving = {group[0] for group in loop.last_values}, defined_in([loop]) - {loop.index}
+    return has_only_last_values(loop) and all(
+        x == Poly.of(result) + 1
+        if result in counts
+        else type(x) in (Poly, int) and moving.isdisjoint(atoms(index_in(x)))
+        for result, x in zip(loop.results, loop.body[-1].passed, strict=True)
+    )
+
+
 def _has_independent_memory(loop: Node, aliases: Aliases) -> bool:
     nodes = list(walk([loop]))
     made = defined_in([loop])
-    if loop.results or escaping(loop) or any(x.op.changes_object for x in nodes):
+    if not has_only_last_values(loop) or escaping(loop) or any(x.op.changes_object for x in nodes):
         return False
     shared = [
         (access, writes)

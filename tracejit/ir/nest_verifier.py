@@ -112,8 +112,10 @@ class _NestVerifier(Verifier):
         super().enter(region)
         self.uses(region, values_in(region.first))
         if region.threads or region.lanes:
-            is_simple = region.trip_count is not None and not region.results
-            require(region, is_simple, "a parallel loop needs a trip count and no results")
+            is_simple = region.trip_count is not None and (
+                not region.results or (region.lanes and region.last_values)
+            )
+            require(region, is_simple, "a parallel loop needs a trip count, and carries nothing")
             require(region, not any(x.lanes for x in self.open), "it is in a vectorised loop")
         if region.lanes:
             require(region, region.lane, "it is vectorised but has no lane")

@@ -68,7 +68,7 @@ class _BodyBuilder:
         if fills_array(node):
             self._add_allocation(node.result)
         self.items.append(Region(node, inner, self._depth) if node.op.is_region else node)
-        if node.op.takes_interrupts and node.snapshot and node.snapshot.handlers:
+        if node.op.takes_interrupts and node.snapshot and node.snapshot.is_protected:
             self._safepoint = copy.copy(node)
             self._safepoint.op = Op.SAFEPOINT
         elif node.original.body or node.visible:

@@ -128,6 +128,7 @@ class Plan:
                 self._writes.append((self.position[node], root_of(node.array)))
             elif node.op is Op.POLL:
                 self._polls.append(self.position[node])
+                self.whole.update(root_of(x) for x in node.published if is_array(x))
             self._survey(node.body, (*loops, node) if node.op is Op.LOOP else loops)
             self._end[node] = len(self.position)
 

@@ -58,6 +58,7 @@ def _is_integer(operand: Operand) -> bool:
 def _bound_carried(loop: Node) -> None:
     """Check the size of the carried Python ints at the top of each iteration, if that pays."""
     carried = [x for x in loop.results if x.type == INT and max(-x.low, x.high) > _CARRIED_LIMIT]
+    carried = [x for x in carried if not any(x in group for group in loop.last_values)]
     top = int(poll_of(loop) is not None)
     snapshot = loop.body[top].snapshot
     if not carried or snapshot is None or any(node.op is Op.LOOP for node in walk(loop.body)):

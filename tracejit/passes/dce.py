@@ -49,6 +49,9 @@ def find_live(
     for node in nodes:
         for result, operand in passed(node):
             needs[result] += values_in(operand)
+        for count, *values in node.last_values:
+            for value in values:
+                needs[value].append(count)
         if node.op.writes:
             for name in aliases.names(node.array):
                 (needs[name] if name in defined else pending).append(node)
@@ -83,6 +86,8 @@ def remove_dead(body: list[Node], live: Live) -> list[Node]:
     for node in nodes:
         if node.op.is_jump_target:
             node.results = [result for result in node.results if result in live]
+            if node.last_values:
+                node.last_values = [group for group in node.last_values if group[0] in live]
         if node.body and node.op is not Op.KERNEL:
             node.body[:] = [inner for inner in node.body if inner in live]
     body[:] = [node for node in body if node in live]

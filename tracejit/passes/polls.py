@@ -23,7 +23,7 @@ from tracejit import tuning
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.costs import is_array_work
 from tracejit.analysis.dependence import is_independent
-from tracejit.ir.nodes import Node, Snapshot, defined_in, escaping, poll_of, root_of, walk
+from tracejit.ir.nodes import Node, Snapshot, defined_in, escaping, passed, poll_of, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import interval
@@ -178,7 +178,8 @@ def _check_that_iterations_are_short(loop: Node, own: Node, aliases: Aliases) ->
     )
     why = "each iteration is too long to run several between polls"
     check = writer.emit(Op.CHECK, [is_short], why=why, deferred=False, long_iterations=True)
-    first = [replaced(x, {loop.index: 0}) for x in own.snapshot.operands]
+    at_start = {loop.index: 0, **dict(passed(loop))}
+    first = [replaced(x, at_start) for x in own.snapshot.operands]
     check.snapshot = Snapshot(first, own.snapshot.resume, own.snapshot.handlers)
     check.snapshot.serial = min(own.snapshot.serial, loop.serial)
     return writer.body

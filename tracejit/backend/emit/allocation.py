@@ -132,6 +132,8 @@ class Allocator:
         serves = fn.load(fits, "i1")
         if array not in self._scope.kernel.buffers.returned:
             serves = serves | fn.icmp("slt", wanted, fn.load(capacity, "i64"))
+        if any(poll.published for poll in self._scope.kernel.polls):
+            serves = serves & self._is_unshared(old)
         with fn.when(fn.const("i1", 1) if zeroed else ~serves, rare=True), self._scope.nested():
             was_released = self._gil.acquire()
             fn.call("Py_DecRef", "void", old)
@@ -140,6 +142,14 @@ class Allocator:
             fn.store(wanted + 1, capacity)
             fn.store(fn.const("i1", 1), fits)
         return fn.load(fits, "i1")
+
+    def _is_unshared(self, owner: Reg) -> Reg:
+        """False if a poll has stored the array where Python may still be holding it."""
+        fn, count = self._fn, self._fn.alloca("i32")
+        fn.store(fn.const("i32", 1), count)
+        with fn.when(~is_null(owner)):  # The low half of the reference count comes first.
+            fn.store(fn.value(f"load volatile i32, {owner}", "i32"), count)
+        return fn.icmp("eq", fn.load(count, "i32"), 1)
 
     def free(self, array: Value) -> None:
         if array in self._scope.kernel.buffers.escaping:

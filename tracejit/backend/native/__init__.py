@@ -26,6 +26,7 @@ _PARTS = {
     "tj_drop_spares": memory,
     "tj_parallel": pool,
     "tj_poll": poll,
+    "tj_look_is_due": poll,
     "tj_hash": poll,
     "__extendhfsf2": half,
     "__truncsfhf2": half,

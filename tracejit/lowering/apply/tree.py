@@ -9,10 +9,12 @@ from collections.abc import Iterator, Sequence
 from tracejit import tuning
 from tracejit.analysis.dependence import ArrayAccess
 from tracejit.ir.nodes import Node, walk
-from tracejit.ir.ops import Op
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.values import BOOL, Array
+from tracejit.lowering.apply import last_values
+from tracejit.lowering.apply.last_values import Carried
 from tracejit.lowering.apply.loops import count_tasks, each_task, with_lanes
 from tracejit.lowering.apply.nests import Context, NestWriter
 from tracejit.lowering.apply.totals import TaskWriter
@@ -80,20 +82,24 @@ def _write_user_loop(loop: Region, writer: Writer, context: Context) -> None:
         writer.body.append(node)
         return
     items = loop.items[loop.poll is not None :]
-    with _each_block(loop, writer, schedule) as (first, count):
+    with _each_block(loop, writer, schedule) as (first, count, carried):
         if is_interchanged:
             *scalars, nest, _ = items
             assert isinstance(nest, Nest)
             node.inputs, node.first, node.body = [count], first, _write(scalars, context)
+            node.results = []
             _write_interchanged(loop, nest, writer, context)
+            carried |= last_values.after_block(node.original, writer, carried, first, count)
             return
         tasks, step = schedule.get(Transform.THREADS, loop), schedule.lanes(loop)
         work = writer.integer(np.minimum, count, _MOST_TRIPS) * tasks.work
         limit = writer.integer(np.floor_divide, count + step - 1, step)
         number = count_tasks(writer, work, tasks.grain, limit)
-        with each_task(writer, number, count, step) as (_, start, length):
+        results = last_values.TaskResults(writer, dict(carried))
+        with each_task(writer, number, count, step) as (task, start, length):
             node.inputs, node.first, node.body = [length], first + start, _write(items, context)
-            writer.body.append(node)
+            results.write_share(node, task)
+        carried |= results.gather(node.original, number)
 
 
 def _forward(loop: Node, store: Node, load: Node) -> None:
@@ -128,13 +134,20 @@ def _copy_transposed(loop: Region, writer: Writer, context: Context) -> Context:
 
 
 @contextlib.contextmanager
-def _each_block(loop: Region, writer: Writer, schedule: Schedule) -> Iterator[tuple[Index, Index]]:
-    """Give the start and length of each block between two polls. Without a poll there is one."""
-    trip_count, poll = loop.trip_count, loop.poll
+def _each_block(
+    loop: Region, writer: Writer, schedule: Schedule
+) -> Iterator[tuple[Index, Index, Carried]]:
+    """Give the start and length of each block between two polls. Without a poll there is one.
+
+    With them come the loop's results so far, which the caller brings up to date.
+    """
+    trip_count, poll, carried = loop.trip_count, loop.poll, last_values.at_start(loop.node)
     count = writer.integer(np.maximum, trip_count, 0)
     count = writer.integer(np.minimum, count, _NEVER_REACHED)
     if poll is None:
-        yield 0, count
+        yield 0, count, carried
+        for result, operand in carried.items():
+            writer.emit(Op.MAP, [operand], Fn.CAST, data=True).results = [result]
         return
     blocks = schedule.get(Transform.POLL_BLOCKS, loop)
     work = work_of_iteration(loop.node.original, writer) * blocks.multiple + 1
@@ -143,7 +156,12 @@ def _each_block(loop: Region, writer: Writer, schedule: Schedule) -> Iterator[tu
     with writer.loop(number, blocks=True) as block:
         poll.inputs, poll.index = [block * size], loop.node.index
         writer.body.append(poll)
-        yield block * size, writer.integer(np.minimum, size, count - block * size)
+        outer = last_values.loop_of(block)
+        outer.results, outer.passed = list(carried), list(carried.values())
+        carried = {result: result.operand for result in carried}
+        yield block * size, writer.integer(np.minimum, size, count - block * size), carried
+        if carried:
+            writer.emit(Op.JUMP, list(carried.values()), target=outer)
 
 
 def _write_interchanged(loop: Region, nest: Nest, writer: Writer, context: Context) -> None:

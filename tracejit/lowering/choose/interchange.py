@@ -14,7 +14,7 @@ import itertools
 
 from tracejit import tuning
 from tracejit.analysis.alias import Aliases
-from tracejit.analysis.dependence import ArrayAccess, in_step
+from tracejit.analysis.dependence import ArrayAccess, has_closed_form, in_step
 from tracejit.ir.nodes import Node, defined_in
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import atoms, product
@@ -43,7 +43,8 @@ def _sole_nest(loop: Region) -> Nest | None:
     """The nest of a loop that only computes some scalars, runs that nest, and goes round again."""
     match loop.items[loop.poll is not None :]:
         case [*scalars, Nest(around=[]) as nest, Node(op=Op.JUMP) as jump]:
-            is_plain = jump.target is loop.node.original and not loop.node.results
+            original = loop.node.original
+            is_plain = jump.target is original and has_closed_form(original)
             if is_plain and all(isinstance(x, Node) and x.op in _REPEATABLE for x in scalars):
                 return nest
     return None
