@@ -54,7 +54,7 @@ def _report(
         sys.path = programs_path
     from tracejit.runtime.inspection import explain_all
 
-    stats, profile = tracejit.stats(), _profile(sampler, options.auto) if sampler else None
+    stats, profile = tracejit.stats(), _profile(sampler) if sampler else None
     explained = explain_all(counters.owners()) if options.explain or options.html else []
     texts = [str(explanation) for _, explanation in explained if options.explain]
     if options.json:
@@ -71,13 +71,14 @@ def _report(
         _write_page(options, stats, explained, profile)
 
 
-def _profile(sampler: Sampler, has_auto: bool) -> Profile:
+def _profile(sampler: Sampler) -> Profile:
     from tracejit.profiler.attribution import profile_of
     from tracejit.runtime.outcomes import Outcomes
 
     instrumenting = sys.modules.get("tracejit.launch.instrumenting")
-    watched = [instrumenting.regions] if instrumenting else []
-    return profile_of(sampler, Outcomes(counters.owners(), watched), has_auto)
+    return profile_of(
+        sampler, Outcomes(counters.owners(), instrumenting.regions if instrumenting else None)
+    )
 
 
 def _write_page(

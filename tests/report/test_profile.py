@@ -9,6 +9,7 @@ import os
 import sys
 import time
 
+import numpy as np
 import pytest
 from scripts import python, write_script
 
@@ -199,8 +200,10 @@ def test_sampling_without_a_clock_for_each_thread(monkeypatch):
     from tracejit.profiler.sampler import Sampler
 
     def work():
+        x = np.ones(2000)
         while sampler.samples < 5:
-            pass
+            sum(range(20_000))
+            x *= 1.0  # This lets go of the GIL too briefly for a waiting thread to take it.
 
     monkeypatch.delattr(time, "pthread_getcpuclockid", raising=False)
     sampler, interval = Sampler(), sys.getswitchinterval()

@@ -17,6 +17,7 @@ _WORTHWHILE = 0.05
 _WIDER = 1.3
 #: Roughly the seconds that a first compile takes in a process.
 _COMPILE = 0.5
+_ONCE = (Activity.TRACING, Activity.COMPILING)
 
 
 class Gains:
@@ -38,14 +39,12 @@ class Gains:
             self.by_innermost[function] += seconds
 
 
-def best_change(
-    gains: Gains, rows: Sequence[Row], seconds: float, outcomes: Outcomes, has_auto: bool
-) -> Change:
+def best_change(gains: Gains, rows: Sequence[Row], seconds: float, outcomes: Outcomes) -> Change:
     changes = [*_for_causes(gains), *_for_cache(rows, outcomes)]
     if outcomes.is_eager:
         changes = [Change("Switch eager mode off, since it compiles nothing.", seconds)]
     elif gains.by_auto:
-        changes.append(_for_undecorated(gains, has_auto))
+        changes.append(_for_undecorated(gains, outcomes.has_auto))
     best = max(changes, key=lambda change: change.seconds, default=None)
     if best is None or best.seconds < _WORTHWHILE * seconds:
         return Change(_nothing_to_gain(rows), 0.0)
@@ -87,12 +86,12 @@ def _for_undecorated(gains: Gains, has_auto: bool) -> Change:
 def _nothing_to_gain(rows: Sequence[Row]) -> str:
     if not rows:
         return "None, since the program ended before it could be sampled."
-    top = rows[0]
+    top = next((x for x in rows if x.activity not in _ONCE), rows[0])
     where = f"{top.place}, with {tables.duration(top.seconds)},"
     if top.activity is Activity.COMPILED:
-        return f"None. The costliest line, {where} already runs compiled."
+        return f"None. The costliest work, at {where} already runs compiled."
     if top.activity is Activity.LIBRARY:
         doing = "imports a module" if top.library == "import" else f"is in {top.library}"
-        return f"None that tracejit can help with. The costliest line, {where} {doing}."
+        return f"None that tracejit can help with. The costliest work, at {where} {doing}."
     doing = "waits" if top.activity is Activity.WAITING else f"is {top.activity.phrase}"
-    return f"None that tracejit can help with. The costliest line, {where} {doing}."
+    return f"None that tracejit can help with. The costliest work, at {where} {doing}."

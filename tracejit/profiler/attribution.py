@@ -7,11 +7,11 @@ other statements. Their time shows at the next call, or else is given to their l
 from __future__ import annotations
 
 import collections
-import dataclasses
 import dis
 import functools
 import inspect
 import itertools
+import linecache
 import re
 import sys
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from tracejit.profiler import advice, source
 from tracejit.profiler.advice import Gains
 from tracejit.profiler.sampler import Code, Kind, Sampler, Stack, Times
 from tracejit.report import causes
-from tracejit.report.places import callers_of, name_at
+from tracejit.report.places import callers_of
 from tracejit.report.profile import Activity, Profile, Row
 from tracejit.runtime import driver_frames
 from tracejit.runtime.jitted import is_jitted
@@ -32,6 +32,7 @@ from tracejit.runtime.outcomes import Outcomes
 
 #: A line is waiting if it used the CPU for under this share of its time.
 _WAITING = 0.05
+_UNDECORATED = "not under tracejit.jit"
 _ENTRY = "tracejit.runtime.jitted"
 _NOT_CALLABLE_ALONE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -49,8 +50,7 @@ class _Place(NamedTuple):
     library: str = ""
 
 
-def profile_of(sampler: Sampler, outcomes: Outcomes, has_auto: bool) -> Profile:
-    """`has_auto` says that the program ran under `--auto`."""
+def profile_of(sampler: Sampler, outcomes: Outcomes) -> Profile:
     groups: dict[_Place, dict[Stack, Times]] = collections.defaultdict(dict)
     for stack, times in sampler.stacks.items():
         if stack is not None:
@@ -59,7 +59,7 @@ def profile_of(sampler: Sampler, outcomes: Outcomes, has_auto: bool) -> Profile:
     rows = [_row(place, stacks, outcomes, gains) for place, stacks in groups.items()]
     rows.sort(key=lambda row: -row.seconds)
     seconds = sum(times.seconds for times in sampler.stacks.values())
-    change = advice.best_change(gains, rows, seconds, outcomes, has_auto)
+    change = advice.best_change(gains, rows, seconds, outcomes)
     return Profile(seconds, sampler.samples, tuple(rows), change)
 
 
@@ -106,8 +106,8 @@ def _judge(place: _Place, stack: Stack, seconds: float, outcomes: Outcomes, gain
     ):
         gains.without_decorator(_decoratable(stack, places), seconds)
     if place.activity is Activity.DISPATCH:
-        return "the loop that makes these calls is not under tracejit.jit" * any(loops)
-    return "not under tracejit.jit"
+        return f"the loop that makes these calls is {_UNDECORATED}" * any(loops)
+    return "in no loop or function that was found hot" if outcomes.has_auto else _UNDECORATED
 
 
 def _decoratable(stack: Stack, places: list[Location]) -> list[Location]:
@@ -179,11 +179,12 @@ def _calls_shortcut(code: Code, offset: int, outcomes: Outcomes) -> bool:
         and (where.file, where.function) in outcomes.shortcuts
     ):
         return True  # Watched code offers the call to its region as it starts.
-    line, last, *columns = next(itertools.islice(code.code.co_positions(), offset // 2, None))
-    if line == last and columns[0] is not None and columns[1] is not None:
-        names = [name_at(dataclasses.replace(where, columns=(columns[0], columns[1])))]
-    else:
-        names = re.findall(r"([\w.]+)\(", source.text_of(where.file, where.line))
+    line, last, start, stop = next(itertools.islice(code.code.co_positions(), offset // 2, None))
+    text = linecache.getline(where.file, where.line)
+    if is_exact := line == last and start is not None:
+        text = text.encode()[start:stop].decode(errors="replace")
+    # The callee, and any function that is passed to it, as to `map`.
+    names = re.findall(r"^[\w.]+|[\w.]+(?=[,)])" if is_exact else r"[\w.]+", text)
     scope = getattr(sys.modules.get(code.module), "__dict__", {})
     targets = (getattr(scope[x], "__wrapped__", None) for x in names if is_jitted(scope.get(x)))
     known = {x.rpartition(".")[2] for x in names} | {getattr(x, "__name__", "") for x in targets}

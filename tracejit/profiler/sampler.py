@@ -8,9 +8,9 @@ A sample stands for all the time since the one before, since a call that holds t
 That time is shared among the threads by the CPU time that each has used, so the samples add up to
 the run's duration and a thread that only waits for another gets none of it.
 
-To take the GIL, a thread waits for a switch interval, 5 ms, unless the holder lets go sooner. NumPy
-and kernels do let go, so every sample would fall on them and none on the Python between them. So
-the interval is kept short while only one thread is busy, which is when it affects nothing else.
+To take the GIL, a thread waits for a switch interval, 5 ms, and starts again each time the holder
+lets go and takes it back. NumPy and kernels do that all the time, so samples would fall only on
+them, or never be taken at all. So the interval is made short, unless the program sets its own.
 """
 
 from __future__ import annotations
@@ -31,7 +31,8 @@ from tracejit import forks, hidden_frames, origins
 
 #: The seconds between samples. They vary, so as not to keep step with a loop of the program's.
 _PAUSES = (0.0031, 0.0047, 0.0019, 0.0059, 0.0043)
-_SHORT_SWITCH_INTERVAL = 1e-5
+#: The switch interval while at most one thread is busy, and while several are.
+_INTERVAL_FOR_ONE, _INTERVAL_FOR_MANY = 1e-5, 2e-4
 #: How many frames are looked at, and how many of the user's are kept.
 _DEEPEST, _MOST_KEPT = 400, 12
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -125,10 +126,12 @@ class Sampler:
         if not (self._is_on and self._process == os.getpid() and self._stop.acquire(False)):
             return
         self._running.acquire()
+        self._set_interval(_INTERVAL_FOR_ONE)
         try:
             with _signals_blocked():  # A thread inherits its mask.
                 _thread.start_new_thread(self._run, ())
         except RuntimeError:  # No more threads can be started.
+            self._set_interval(self._usual_interval)
             self._running.release()
             self._stop.release()
 
@@ -146,9 +149,8 @@ class Sampler:
                 if self._stop.acquire(timeout=pause):
                     self._stop.release()
                     break
-                self._set_interval(self._usual_interval)  # Or the GIL would be taken back at once.
-                if self._sample() <= 1:
-                    self._set_interval(_SHORT_SWITCH_INTERVAL)
+                busy = self._sample()
+                self._set_interval(_INTERVAL_FOR_ONE if busy <= 1 else _INTERVAL_FOR_MANY)
         finally:
             self._set_interval(self._usual_interval)
             self._running.release()
@@ -163,7 +165,7 @@ class Sampler:
 
     def _sample(self) -> int:
         """Take a sample. Returns the number of threads that have been busy."""
-        # This comes first and holds the GIL throughout, as the frames move on once it is released.
+        # This comes first, as the frames move on once the GIL is taken back.
         threads = {
             ident: [(x.f_code, x.f_lasti, x.f_globals) for x in _frames(top)]
             for ident, top in sys._current_frames().items()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from types import CodeType
 from typing import TYPE_CHECKING, NamedTuple
@@ -95,9 +95,9 @@ class Outcome(NamedTuple):
 class Outcomes:
     """Tells why a place in the program did not run compiled, from all its traces and regions."""
 
-    def __init__(self, dispatchers: Sequence[Dispatcher], watched: Iterable[Regions] = ()) -> None:
-        """`watched` has any regions that belong to no jitted function."""
-        self.is_eager = eager.everywhere
+    def __init__(self, dispatchers: Sequence[Dispatcher], lasting: Regions | None = None) -> None:
+        """`lasting` has the regions of `auto`, which belong to no jitted function."""
+        self.is_eager, self.has_auto = eager.everywhere, lasting is not None
         #: By the file and line of a loop's header, or by the file and name of a function.
         self._loops: dict[tuple[str, int], PythonLoop] = {}
         self._notes: dict[tuple[str, int | str], Note] = {}
@@ -120,7 +120,7 @@ class Outcomes:
             if not dispatcher.is_region:
                 self._add_function(dispatcher)
         owned = (x.regions for x in dispatchers if x.options.has_plain_function)
-        for regions in dict.fromkeys([*owned, *watched]):
+        for regions in dict.fromkeys([*owned, *([lasting] if lasting else [])]):
             for region in regions_in(regions):
                 self._add_region(region)
 
