@@ -2,7 +2,7 @@
 
 A lowered kernel passes through these, in order:
 
-    emit/        writes the kernel as LLVM IR, in text, with `builder`
+    emit/        writes the kernel as LLVM IR, in text, with `builder` and `registers`
     elements/    writes each element op for `emit`, with NumPy's values and floating-point flags
     machine      finds the code for that text in memory or on disk, or else calls the next two
     compiler     optimises the text and makes object code, for the CPU that `target` describes

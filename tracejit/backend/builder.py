@@ -9,125 +9,15 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
-import struct
 from collections.abc import Iterator, Sequence
 
-FLOATS = {"half": 16, "float": 32, "double": 64}
-_PACKING = {"half": "<e", "float": "<f"}
+from tracejit.backend.registers import FLOATS, Reg, bits_of, literal, type_text
+
+__all__ = ["FLOATS", "Function", "Module", "Reg", "bits_of", "type_text"]
+
+_INTEGERS = frozenset({"i8", "i16", "i32", "i64"})
+_MAX_PATHS = 256
 _GLOBAL = re.compile(r'@"?([^"(, ]+)')
-
-
-def bits_of(elem: str) -> int:
-    """The width of an LLVM scalar type."""
-    return FLOATS.get(elem) or (64 if elem == "ptr" else int(elem[1:]))
-
-
-def type_text(elem: str, lanes: int) -> str:
-    return elem if lanes == 1 else f"<{lanes} x {elem}>"
-
-
-def _literal(elem: str, value: float) -> str:
-    if elem == "ptr":
-        return "null"
-    if elem not in FLOATS:
-        width = bits_of(elem)
-        if width == 1:
-            return "true" if value else "false"
-        half = 1 << (width - 1)
-        return str((int(value) + half) % (2 * half) - half)
-    if elem in _PACKING:
-        (value,) = struct.unpack(_PACKING[elem], struct.pack(_PACKING[elem], value))
-    return "0x" + struct.pack(">d", value).hex().upper()
-
-
-class Reg:
-    """An SSA value: a scalar if `lanes` is 1, else a vector.
-
-    The operators wrap on integers, and `>>` is logical. A Python number takes the
-    type of the other operand.
-    """
-
-    __slots__ = ("constant", "elem", "fn", "lanes", "name")
-
-    def __init__(self, fn: Function, name: str, elem: str, lanes: int = 1) -> None:
-        self.fn, self.name, self.elem, self.lanes = fn, name, elem, lanes
-        #: The value of every lane, where it is a literal.
-        self.constant: float | None = None
-
-    @property
-    def type(self) -> str:
-        return type_text(self.elem, self.lanes)
-
-    @property
-    def is_float(self) -> bool:
-        return self.elem in FLOATS
-
-    @property
-    def suffix(self) -> str:
-        """The type as LLVM spells it in the name of an overloaded intrinsic."""
-        elem = f"f{FLOATS[self.elem]}" if self.is_float else self.elem
-        elem = "p0" if elem == "ptr" else elem
-        return elem if self.lanes == 1 else f"v{self.lanes}{elem}"
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.name}"
-
-    def like(self, value: Reg | float) -> Reg:
-        if isinstance(value, Reg):
-            return value
-        return self.fn.const(self.elem, value, self.lanes)
-
-    def _arithmetic(self, op: str, other: Reg | float) -> Reg:
-        return self.fn.binary(
-            f"f{op}{self.fn.fastmath_flags}" if self.is_float else op, self, other
-        )
-
-    def __add__(self, other: Reg | float) -> Reg:
-        return self._arithmetic("add", other)
-
-    def __sub__(self, other: Reg | float) -> Reg:
-        return self._arithmetic("sub", other)
-
-    def __mul__(self, other: Reg | float) -> Reg:
-        return self._arithmetic("mul", other)
-
-    def __truediv__(self, other: Reg | float) -> Reg:
-        return self.fn.binary("fdiv", self, other)
-
-    def __radd__(self, other: float) -> Reg:
-        return self.like(other) + self
-
-    def __rsub__(self, other: float) -> Reg:
-        return self.like(other) - self
-
-    def __rmul__(self, other: float) -> Reg:
-        return self.like(other) * self
-
-    def __rtruediv__(self, other: float) -> Reg:
-        return self.like(other) / self
-
-    def __neg__(self) -> Reg:
-        if self.is_float:
-            return self.fn.value(f"fneg {self}", self.elem, self.lanes)
-        return 0 - self
-
-    def __and__(self, other: Reg | int) -> Reg:
-        return self.fn.binary("and", self, other)
-
-    def __or__(self, other: Reg | int) -> Reg:
-        return self.fn.binary("or", self, other)
-
-    def __xor__(self, other: Reg | int) -> Reg:
-        return self.fn.binary("xor", self, other)
-
-    def __invert__(self) -> Reg:
-        return self ^ -1
-
-    def __lshift__(self, other: Reg | int) -> Reg:
-        return self.fn.binary("shl", self, other)
-
-    def __rshift__(self, other: Reg | int) -> Reg:
-        return self.fn.binary("lshr", self, other)
 
 
 class Module:
@@ -247,13 +137,13 @@ class Function:
         return Reg(self, f"%v{self._count}", elem, lanes)
 
     def const(self, elem: str, value: float, lanes: int = 1) -> Reg:
-        text = _literal(elem, value)
+        text = literal(elem, value)
         reg = Reg(self, text if lanes == 1 else f"splat ({elem} {text})", elem, lanes)
         reg.constant = value
         return reg
 
     def vector(self, elem: str, values: Sequence[float]) -> Reg:
-        items = ", ".join(f"{elem} {_literal(elem, value)}" for value in values)
+        items = ", ".join(f"{elem} {literal(elem, value)}" for value in values)
         return Reg(self, f"<{items}>", elem, len(values))
 
     def symbol(self, name: str) -> Reg:
@@ -263,7 +153,29 @@ class Function:
         return Reg(self, f'@"{name}"', "ptr")
 
     def binary(self, op: str, left: Reg, right: Reg | float) -> Reg:
-        return self.value(f"{op} {left}, {left.like(right).name}", left.elem, left.lanes)
+        right = left.like(right)
+        result = self.value(f"{op} {left}, {right.name}", left.elem, left.lanes)
+        return self._derived(result, left, right)
+
+    def _derived(self, result: Reg, *operands: Reg) -> Reg:
+        """Count the paths to an integer, and hide it from LLVM once they are many.
+
+        LLVM propagates ranges along every path, and each `j = (j + j // 2) // 2` doubles those.
+        """
+        if result.elem in _INTEGERS:
+            result.paths = sum(x.paths for x in operands if x.constant is None) or 1
+        return self.opaque(result) if result.paths > _MAX_PATHS else result
+
+    def opaque(self, value: Reg) -> Reg:
+        """The same bits, of which LLVM knows nothing. This costs no instruction."""
+        words, rest = divmod(value.lanes * bits_of(value.elem), 32)
+        if value.lanes == 1:
+            text = f'call {value.elem} asm "", "=r,0"({value}) nounwind willreturn memory(none)'
+            return self.value(text, value.elem)
+        if rest:
+            return value
+        floats = self.value(f"bitcast {value} to {type_text('float', words)}", "float", words)
+        return self.value(f"bitcast {self.fence(floats)} to {value.type}", value.elem, value.lanes)
 
     def icmp(self, predicate: str, left: Reg, right: Reg | int) -> Reg:
         text = f"icmp {predicate} {left}, {left.like(right).name}"
@@ -300,7 +212,8 @@ class Function:
         text = f"select {condition}, {model.like(yes)}, {model.like(no)}"
         if model.lanes == 1:  # Without this, LLVM may make a branch of the select.
             text += ", !unpredictable !{}"
-        return self.value(text, model.elem, model.lanes)
+        result = self.value(text, model.elem, model.lanes)
+        return self._derived(result, model.like(yes), model.like(no))
 
     def fence(self, value: Reg) -> Reg:
         """Hide from LLVM where a float came from. The fence costs no instruction.
@@ -317,7 +230,7 @@ class Function:
         if elem == value.elem:
             return value
         text = f"{op} {value} to {type_text(elem, value.lanes)}"
-        return self.value(text, elem, value.lanes)
+        return self._derived(self.value(text, elem, value.lanes), value)
 
     def splat(self, value: Reg, lanes: int) -> Reg:
         if value.lanes == lanes:
@@ -362,7 +275,8 @@ class Function:
     def intrinsic(self, name: str, first: Reg, *rest: Reg | float) -> Reg:
         """Call `llvm.<name>`, whose result has the type of its first operand."""
         args = (first, *map(first.like, rest))
-        return self.call(f"llvm.{name}.{first.suffix}", first.elem, *args, lanes=first.lanes)
+        result = self.call(f"llvm.{name}.{first.suffix}", first.elem, *args, lanes=first.lanes)
+        return self._derived(result, *args)
 
     # Memory
 

@@ -26,9 +26,7 @@ def opaque(vector: Reg) -> Reg:
     even if a store to that memory lies between them. And where a store's mask is constant, it
     computes the idle lanes from whatever is at hand, which may raise a flag.
     """
-    fn, words = vector.fn, vector.lanes * bits_of(vector.elem) // 32
-    hidden = fn.fence(fn.value(f"bitcast {vector} to {type_text('float', words)}", "float", words))
-    return fn.value(f"bitcast {hidden} to {vector.type}", vector.elem, vector.lanes)
+    return vector.fn.opaque(vector)
 
 
 class Addressing:
