@@ -81,6 +81,10 @@ MAX_MASKED_WORK = 100
 
 #: Nests and nodes at which straight-line code is cut, since LLVM's time grows faster than they do.
 MAX_KERNEL_NESTS, MAX_KERNEL_NODES = 64, 2000
+#: Elements up to which a statement that runs once may be left to NumPy (`passes/cold_code.py`).
+MAX_COLD_ELEMENTS = 10_000
+#: Factor by which a compiled call must outlast all such statements; and NumPy calls in a reduction.
+COLD_CODE_SHARE, CALLS_PER_REDUCTION = 50, 3
 #: Nodes in a branch that becomes a selection. Both sides then always run.
 MAX_IF_CONVERTED = 48
 #: Work from which an invariant map is hoisted and stored. A cheaper one is fused into its users.

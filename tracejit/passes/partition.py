@@ -26,6 +26,7 @@ from tracejit.ir.kernels import can_redo, driver_nodes, polls_in
 from tracejit.ir.nodes import Node, defined_in, escaping, has_loop, under_views, walk, watched_by
 from tracejit.ir.ops import Op, Stage
 from tracejit.ir.values import Object, Value, is_array, sizes_in
+from tracejit.passes.cold_code import ColdCode
 from tracejit.passes.single_exit import make_single_exit
 from tracejit.passes.view_identity import preserve_view_identity
 
@@ -45,10 +46,11 @@ def gather_kernels(
     body: list[Node],
     is_supported: Callable[[Node], bool],
     pays: Callable[[Sequence[Node]], bool] = has_bulk_work,
+    cold: ColdCode | None = None,
 ) -> list[Node]:
     """Replace each run of native nodes in `body` that `pays` by a kernel, and return those."""
     kernels: list[Node] = []
-    _gather(body, is_supported, pays, kernels)
+    _gather(body, is_supported, pays, cold, kernels)
     for kernel in kernels:
         _copy_views(kernel)
     return kernels
@@ -116,6 +118,7 @@ def _gather(
     body: list[Node],
     is_supported: Callable[[Node], bool],
     pays: Callable[[Sequence[Node]], bool],
+    cold: ColdCode | None,
     kernels: list[Node],
 ) -> None:
     result: list[Node] = []
@@ -128,7 +131,10 @@ def _gather(
 
     def end_run() -> None:
         nonlocal nests
-        if not pays(run):
+        start, stop = cold.hot_span(run) if cold else (0, len(run))
+        result.extend(run[:start])
+        run[:], after = run[start:stop], run[stop:]
+        if not run or not pays(run):
             result.extend(x for x in run if x is not repeated)
         else:
             kernel = Node(Op.KERNEL, name=f"kernel{len(kernels) + 1}")
@@ -141,6 +147,7 @@ def _gather(
                 last = []
             views = (x for x in run if x.op.is_view)
             result.extend((*map(copy.copy, leading), kernel, *views, *map(copy.copy, last)))
+        result.extend(after)
         run.clear()
         made.clear()
         nests = 0
@@ -169,7 +176,7 @@ def _gather(
         else:
             end_run()
         if node.op is not Op.GUARD:
-            _gather(node.body, is_supported, pays, kernels)
+            _gather(node.body, is_supported, pays, None if node.op is Op.LOOP else cold, kernels)
         result.append(node)
     end_run()
     body[:] = result

@@ -11,6 +11,7 @@ from tracejit.passes.call_cost import repays_a_kernel
 from tracejit.passes.check_elimination import eliminate_checks
 from tracejit.passes.check_motion import move_checks
 from tracejit.passes.choices import choose_between_equals, drop_copy_checks
+from tracejit.passes.cold_code import ColdCode
 from tracejit.passes.cse import eliminate_common_subexpressions
 from tracejit.passes.dce import eliminate_dead_code
 from tracejit.passes.driver_cleanup import clean_up_driver
@@ -31,6 +32,8 @@ class Optimised:
     is_supported: Callable[[Node], bool]
     #: A pass that the runtime supplies, because it needs the runtime's threads.
     thread_library_calls: Rewrite
+    #: Whether small statements that run once in a long call may be left to NumPy.
+    leaves_cold_code: bool = False
     kernels: list[Node] = field(default_factory=list)
     #: Whether an operation that might have warned was dropped.
     skips_work: bool = False
@@ -57,7 +60,8 @@ def _dce(state: Optimised) -> None:
 
 def _partition(state: Optimised) -> None:
     pays = repays_a_kernel if state.trace.is_called_often else has_bulk_work
-    state.kernels = gather_kernels(state.trace.body, state.is_supported, pays)
+    cold = ColdCode(state.trace.body) if state.leaves_cold_code else None
+    state.kernels = gather_kernels(state.trace.body, state.is_supported, pays, cold)
 
 
 def _parallel_polls(state: Optimised) -> None:
@@ -101,9 +105,10 @@ def optimise(
     trace: Trace,
     is_supported: Callable[[Node], bool],
     thread_library_calls: Rewrite = lambda body: None,
+    leaves_cold_code: bool = False,
 ) -> Optimised:
     """Rewrite the trace in place, as a driver that calls kernels."""
-    state = Optimised(trace, is_supported, thread_library_calls)
+    state = Optimised(trace, is_supported, thread_library_calls, leaves_cold_code)
     for name, run in {"tracing": lambda state: None, **PASSES}.items():
         run(state)
         for observe in OBSERVERS:

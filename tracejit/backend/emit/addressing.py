@@ -7,7 +7,7 @@ from typing import Any
 
 from tracejit import tuning
 from tracejit.backend import elements
-from tracejit.backend.builder import Reg, bits_of, type_text
+from tracejit.backend.builder import Reg, bits_of
 from tracejit.backend.emit.scope import Lanes, Scope
 from tracejit.ir.poly import Index, split
 from tracejit.ir.values import Value
