@@ -35,6 +35,7 @@ from tracejit.ir.python.effects import (
     ANYTHING,
     ITEMS,
     NO_EFFECTS,
+    OLD_ITEMS,
     Field,
     Item,
     Place,
@@ -61,6 +62,7 @@ from tracejit.ir.values import (
 )
 from tracejit.numpy_internals import C_CONTIGUOUS, CONTIGUITY
 from tracejit.ops.facts import require
+from tracejit.ops.limits import MAX_RANK
 
 HAS_KEYS = py.EQUAL.of(py.Apply(tuple))
 #: Unknown code may reshape any array, so a read that may give one depends on this.
@@ -70,6 +72,8 @@ _STEP = Basic.FLOOR_DIVIDE.of(py.GET_ITEM.of(py.GetAttr("strides")))
 _IS_DTYPE = Basic.OR.of(py.IS, py.Apply(examples.same_dtype).of(py.COPY, py.COPY))
 #: A last axis up to this long is a constant until it varies, in an array of some size.
 _SHORT_AXIS, _SOME_SIZE = 4, 256
+#: Items of nested tuples up to which a guard reads them all, needed or not.
+MAX_OPENED_ITEMS = 128
 #: After this many different strings, lengths or classes in one place, any will do.
 MAX_CONSTANTS = 8
 
@@ -102,7 +106,7 @@ def guard_for(t: Tracer, base: Sym, *places: Place) -> Node:
     if not places:
         return own or (new_guard(t) if type(base) is Value else t.entry)
     (place,) = places
-    t.item_reads += place is ITEMS
+    t.item_reads += place is ITEMS or place is OLD_ITEMS
     if t.version(place).guard is None:
         guard_versions(t)
     guard = t.version(place).guard
@@ -119,7 +123,16 @@ def _places_read(operation: Operation, *operands: object) -> Places:
 
 def identity(operation: Operation, *operands: object) -> tuple[Any, ...]:
     """The key that equal reads share within one trace."""
-    return (operation, *map(key_of, operands))
+    return (operation, *map(_key_of, operands))
+
+
+def _key_of(operand: object) -> Any:
+    return (tuple, *map(_key_of, operand)) if _is_names(operand) else key_of(operand)
+
+
+def _is_names(operand: object) -> TypeGuard[tuple[str, ...]]:
+    """A dict's keys are a new tuple each time that they are asked for."""
+    return type(operand) is tuple and all(type(item) is str for item in operand)
 
 
 def step(guard: Node, operation: Operation, *operands: object) -> Value:
@@ -239,11 +252,13 @@ def test_answer(t: Tracer, question: Callable[[], bool], answer: bool, *places: 
     test(t, question, py.CALL if answer else py.NOT.of(py.CALL), changed_by=places)
 
 
-def invalidate(t: Tracer, place: Place) -> None:
-    """Note that a place has been written."""
+def invalidate(t: Tracer, place: Place, is_new_list: bool = False) -> None:
+    """Note that a place has been written. `is_new_list`: only in a list that the call has made."""
     if place is ANYTHING:
         t.versions = {}
     t.versions[place] = Version()
+    if place is ITEMS and not is_new_list:
+        t.versions[OLD_ITEMS] = Version()
 
 
 def adopt(
@@ -332,8 +347,19 @@ def _is_opened(t: Tracer, site: Site, found: tuple[Any, ...], name: str) -> bool
     """Whether the trace reads all of a tuple at once, and so depends on its length."""
     if type(found) is not tuple:
         return True
-    is_shallow = name.count("[") < examples.MAX_NESTING
-    return is_shallow and t.profile.is_steady((site, len), len(found), MAX_CONSTANTS)
+    is_small = name.count("[") < examples.MAX_NESTING and _is_small(found)
+    return is_small and t.profile.is_steady((site, len), len(found), MAX_CONSTANTS)
+
+
+def _is_small(found: tuple[Any, ...]) -> bool:
+    """Whether reading every item, at every depth, costs little even if the call needs only one."""
+    pending, count = [found], 0
+    for items in pending:
+        count += len(items)
+        if count > MAX_OPENED_ITEMS or (len(items) > MAX_RANK and all(map(is_scalar, items))):
+            return False
+        pending += [item for item in items if type(item) is tuple]
+    return True
 
 
 def _one_of(t: Tracer, guard: Node, raw: Value, found: OneOf, site: Site) -> Choice:

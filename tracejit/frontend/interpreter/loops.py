@@ -26,7 +26,7 @@ from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.iterators import Cursor
 from tracejit.frontend.model.state import Restart, State, Tracer, Version
 from tracejit.frontend.model.symbolic import Ref, class_of, reachable
-from tracejit.frontend.objects import merging
+from tracejit.frontend.objects import containers, merging
 from tracejit.frontend.objects.lattice import (
     AbstractValue,
     AnyArray,
@@ -40,7 +40,7 @@ from tracejit.frontend.objects.merging import Edge, Slot
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, Poly, interval
-from tracejit.ir.python.effects import ANYTHING, ITEMS
+from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.values import INT, INT_MAX, Value, is_array, next_serial
 from tracejit.ops import facts
@@ -50,6 +50,12 @@ _MAX_ATTEMPTS = 12
 #: A loop that builds a list is unrolled up to this trip count. Past it, the list is real.
 _MAX_UNROLLED = 16
 _NOT_REUSED = (Iterator, types.GeneratorType, types.CellType)
+
+
+def _may_end_early(header: Block) -> bool:
+    """Whether a loop has a `break` or a `return`."""
+    onward = (x for block in header.loop - {header} for x in block.successors)
+    return any(x not in header.loop and not x.raises for x in onward)
 
 
 class LoopTracer:
@@ -91,6 +97,7 @@ class LoopTracer:
                 position = cursor.position + index * self.stride
                 t.heap[self.iterator] = Cursor(cursor.sequence, position)
             t.loop_depth += 1
+            t.trip_counts.append(None if _may_end_early(self.header) else self.count)
             try:
                 with t.inside(node):
                     polls.open_iteration(t, node)
@@ -99,6 +106,7 @@ class LoopTracer:
                     polls.close_iteration(t, node, reads_before)
             finally:
                 t.loop_depth -= 1
+                t.trip_counts.pop()
             before = dict(self.carried), self.visible, set(self.changes)
             for edge in back_edges:
                 self._join_back_edge(joiner, start, edge.state, position)
@@ -200,7 +208,8 @@ class LoopTracer:
                 if type(part) is Ref:
                     changed = end.heap[part] is not start.heap[part]
                 else:
-                    changed = end.version(ITEMS) is not start.version(ITEMS)
+                    place = containers.list_place(self.t, part)
+                    changed = end.version(place) is not start.version(place)
                 if changed:
                     raise self.t.realise(iterator)
         if getattr(end.heap[iterator], "position", None) != position + self.stride:

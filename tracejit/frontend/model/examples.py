@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import random
 import types
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any
 
 from tracejit.frontend.classes import in_class, is_named_tuple
 from tracejit.frontend.model.symbolic import Sym, assemble, class_of, is_concrete
-from tracejit.ir.originals import np
+from tracejit.ir.originals import math, np
 from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.values import (
     INT_MAX,
@@ -109,10 +110,14 @@ def same_dtype(value: Any, dtype: Any) -> bool:
 
 def layout(array: Any) -> tuple[Any, ...] | None:
     """What a trace assumes of an array that is not contiguous."""
-    size, strides, shape = array.itemsize, array.strides, array.shape
-    if array.flags.forc or array.size > SIZE_MAX or any(stride % size for stride in strides):
+    return None if array.flags.forc else _layout(array.itemsize, array.strides, array.shape)
+
+
+@functools.lru_cache(maxsize=1024)  # A guard asks on every call.
+def _layout(size: int, strides: tuple[int, ...], shape: tuple[int, ...]) -> tuple[Any, ...] | None:
+    if math.prod(shape) > SIZE_MAX or any(stride % size for stride in strides):
         return None
-    order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(strides[axis])))
+    order = tuple(sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])))
     reach, overlaps = size, False
     for axis in reversed(order):
         overlaps |= shape[axis] > 1 and abs(strides[axis]) < reach

@@ -27,6 +27,7 @@ from tracejit.frontend.model.symbolic import (
     reachable,
 )
 from tracejit.ir.nodes import Location, Node, Snapshot
+from tracejit.ir.poly import Index
 from tracejit.ir.python.effects import ANYTHING, Place
 from tracejit.ir.values import Value, next_serial
 from tracejit.ops.recorder import LimitReached, Recorder
@@ -149,6 +150,8 @@ class Tracer(Recorder):
         self.decidable: list[tuple[int, Site]] = []
         #: The number of nodes that each inlined call of a function came to.
         self.inlined: dict[types.CodeType, dict[Site, int]] = {}
+        #: The trip count of each enclosing loop. None for one that may end at any iteration.
+        self.trip_counts: list[Index | None] = []
         #: What each loop was found to carry and change when it was last traced.
         self.loop_guesses: dict[Site, Any] = {}
 

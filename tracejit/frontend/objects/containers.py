@@ -14,6 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.frontend.classes import is_keyed_plainly
 from tracejit.frontend.effects import contents, opaque, reify
 from tracejit.frontend.guards import outside
@@ -31,11 +32,22 @@ from tracejit.frontend.model.symbolic import (
     is_concrete,
     is_literal,
 )
+from tracejit.frontend.objects import tables
+from tracejit.ir.nodes import is_computed
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
-from tracejit.ir.poly import Index, Poly
+from tracejit.ir.poly import Index, Poly, atoms, spell
 from tracejit.ir.python import operations as py
-from tracejit.ir.python.effects import ANYTHING, ITEMS, NAMES, Effects, Field, Places
+from tracejit.ir.python.effects import (
+    ANYTHING,
+    ITEMS,
+    NAMES,
+    OLD_ITEMS,
+    Field,
+    Place,
+    Places,
+    reading,
+)
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import (
@@ -66,6 +78,7 @@ FACTORIES = (int, float, list, dict, set)
 _SHORT_TABLE = 16
 #: The longest tuple that a kernel appends.
 _MAX_APPENDED = 16
+_CONVERT = py.Apply(tables.table_of, declared=reading(ITEMS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,11 +125,17 @@ def _may_be_namespace(value: Sym) -> bool:
     return class_of(value) is dict and value_in(value).born == 0
 
 
-def _places(value: Sym, key: Any = NAMES) -> Places:
+def list_place(t: Tracer, value: Sym) -> Place:
+    """The place that stands for the items of a real list or dict."""
+    is_old = type(value) is Value and value.guard is t.entry
+    return OLD_ITEMS if is_old and class_of(value) is list else ITEMS
+
+
+def _places(t: Tracer, value: Sym, key: Any = NAMES) -> Places:
     """The places whose writing may change `value[key]`, or with no key its length and keys."""
     if _may_be_namespace(value) and (key is NAMES or type(key) is str):
         return ITEMS, Field(key) if type(key) is str else NAMES
-    return () if class_of(value) is tuple else (ITEMS,)
+    return () if class_of(value) is tuple else (list_place(t, value),)
 
 
 def is_key(key: Sym) -> bool:
@@ -154,7 +173,7 @@ def length(t: Tracer, value: Sym) -> Index:
         return len(inside.keys if type(inside) is Fields else inside)
     name = f"len({value_in(value).label})"
     size = outside.read(
-        t, value, py.LEN, find=len, name=name, fallback=lambda: 1, changed_by=_places(value)
+        t, value, py.LEN, find=len, name=name, fallback=lambda: 1, changed_by=_places(t, value)
     )
     if outside.example(value) is UNKNOWN and isinstance(size, Poly) and size.atom:
         size.atom.guard = size.atom.example = None
@@ -162,19 +181,6 @@ def length(t: Tracer, value: Sym) -> Index:
     if canonical != size:  # An equal size stands in, and is known to be nonnegative only here.
         t.learn(canonical)
     return canonical
-
-
-def _table(items: Sequence[Any]) -> Any:
-    """The items as an array, if they are constant numbers of one type."""
-    if len(set(map(type, items))) != 1 or not is_scalar(items[0]) or is_dynamic(items[0]):
-        return None
-    if type(items[0]) is int and not INT_MIN <= min(items) <= max(items) <= INT_MAX:
-        return None
-    return np.array(items, type_of(items[0]).dtype)
-
-
-def _table_of(items: Sequence[Any], cls: type) -> Any:
-    return _table(items) if type(items[0]) is cls else None
 
 
 def _known_items(t: Tracer, value: Sym) -> Any:
@@ -188,9 +194,9 @@ def _as_table(t: Tracer, value: Sym) -> Any:
     items = _known_items(t, value)
     if items is UNKNOWN:
         return None
-    if type(value) is Value and outside.guard_for(t, value, *_places(value)) is not t.entry:
+    if type(value) is Value and outside.guard_for(t, value, *_places(t, value)) is not t.entry:
         return None
-    return _table(items)
+    return tables.table(items)
 
 
 def must_unroll(t: Tracer, value: Sym) -> bool:
@@ -213,7 +219,7 @@ def is_readable(t: Tracer, value: Sym) -> bool:
     if is_dynamic(size) and facts.guard_of(size) is None:
         return False
     if len(items) > _MAX_READ:
-        return _table(items) is not None
+        return tables.table(items) is not None
     return bool(example_of(size) == len(items))
 
 
@@ -251,13 +257,13 @@ def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
     found = outside.example(value)
     if found is UNKNOWN or len(found) > _MAX_READ or not all(type(key) is str for key in found):
         return None
-    if outside.guard_for(t, value, *_places(value)).site in t.profile.loose:
+    if outside.guard_for(t, value, *_places(t, value)).site in t.profile.loose:
         return None
     names = tuple(found)
     if not t.profile.is_steady((t.site, outside.label(value), dict), names, outside.MAX_CONSTANTS):
         return None
-    outside.test(t, value, outside.HAS_KEYS, names, changed_by=_places(value))
-    outside.test(t, value, HAS_STRING_KEYS, changed_by=_places(value))
+    outside.test(t, value, outside.HAS_KEYS, names, changed_by=_places(t, value))
+    outside.test(t, value, HAS_STRING_KEYS, changed_by=_places(t, value))
     return names
 
 
@@ -275,7 +281,7 @@ def contains_key(t: Tracer, value: Sym, key: Sym) -> Sym:
     name, unknown = f"{key!r} in {outside.label(value)}", Instance(bool)
     return outside.read(
         t, value, Basic.CONTAINS, key, find=lambda x: key in x, name=name,
-        fallback=lambda: unknown, changed_by=_places(value, key),
+        fallback=lambda: unknown, changed_by=_places(t, value, key),
     )  # fmt: skip
 
 
@@ -286,8 +292,12 @@ def getitem(t: Tracer, value: Sym, key: Sym) -> Sym:
         return _slice(t, value, _fixed_slice(t, key))
     index = t.canonical(numbers.as_index(t, key))
     items: Sequence[Sym] = _known_items(t, value)
+    if isinstance(index, Poly) and type(value) is Value and _guard_can_read(t, value, index):
+        return _read_at(t, value, index)
     if isinstance(index, Poly) and (table := _as_table(t, value)) is not None:
-        return _look_up_number(t, value, table, type(items[0]), index)
+        if type(value) is not Value or _converts(t, value, type(items[0])):
+            return _look_up_number(t, value, table, type(items[0]), index)
+        return _read_item(t, value, index)
     if type(value) is Value:
         return _read_item(
             t, value, index if outside.example(value) is UNKNOWN else fixed_key(t, index)
@@ -299,10 +309,51 @@ def getitem(t: Tracer, value: Sym, key: Sym) -> Sym:
     return items[index]
 
 
+def _guard_can_read(t: Tracer, value: Value, index: Poly) -> bool:
+    """Whether the entry guard can read this one item, at whatever index it finds.
+
+    A few objects are told apart by their indices, since each may be of its own kind.
+    """
+    items = outside.example(value)
+    if (
+        items is UNKNOWN
+        or outside.guard_for(t, value, *_item_places(t, value, index)) is not t.entry
+    ):
+        return False
+    if facts.guard_of(index) is not t.entry or any(map(is_computed, atoms(index))):
+        return False
+    position = example_of(index)
+    is_inside = -len(items) <= position < len(items)
+    return is_inside and (len(items) > _SHORT_TABLE or is_scalar(items[position]))
+
+
+def _item_places(t: Tracer, value: Value, key: Sym) -> Places:
+    """A tuple's items stay the same, but Python may reshape an array among them."""
+    return outside.SHAPES if class_of(value) is tuple else _places(t, value, key)
+
+
+def _read_at(t: Tracer, value: Value, index: Poly) -> Sym:
+    name = f"{value.label}[{spell(index, lambda atom: atom.label)}]"
+    find, places = operator.itemgetter(example_of(index)), _item_places(t, value, index)
+    return outside.read(t, value, py.GET_ITEM, index, find=find, name=name, changed_by=places)
+
+
+def _converts(t: Tracer, value: Value, cls: type) -> bool:
+    is_converted = outside.identity(_CONVERT, value, cls) in t.entry.cache
+    return is_converted or tables.repays_converting(t, length(t, value))
+
+
 def _look_up_number(t: Tracer, value: Sym, table: Any, cls: type, index: Index) -> Sym:
     if type(value) is Value:
-        convert = py.Apply(_table_of, declared=Effects(_places(value)))
-        array = outside.read(t, value, convert, cls, find=_table, name=value.label)
+        array = outside.read(
+            t,
+            value,
+            _CONVERT,
+            cls,
+            find=tables.table,
+            name=value.label,
+            changed_by=_places(t, value),
+        )
     else:
         array = outside.read(t, table, py.COPY, find=lambda x: x, name="a table")
     return numbers.convert(t, indexing.getitem(t, value_in(array), index), type_of(cls()))
@@ -338,8 +389,7 @@ def _read_item(t: Tracer, value: Value, key: Sym) -> Sym:
     if not is_plain_lookup(t, value, key):
         runs_code = class_of(value) is dict and contents.search_may_run_code(t, value, key)
         return contents.evaluate(t, runs_code, py.GET_ITEM, [value, key], item_example(t, value))
-    # A tuple's items stay the same, but Python may reshape an array among them.
-    changed_by = outside.SHAPES if class_of(value) is tuple else _places(value, key)
+    changed_by = _item_places(t, value, key)
     try:
         return outside.read(
             t, value, py.GET_ITEM, key, find=operator.itemgetter(key), changed_by=changed_by,
@@ -407,7 +457,8 @@ def append(t: Tracer, value: Sym, item: Sym) -> None:
         return
     of_tuple = Basic.APPEND.of(py.COPY, py.TUPLE.of_next(len(items)))
     opaque.native_effect(t, Op.APPEND, of_tuple if is_new_tuple else Basic.APPEND, [value, *items])
-    outside.invalidate(t, ITEMS)
+    is_comprehension = t.frame.instruction.opcode is Opcode.GROW
+    outside.invalidate(t, ITEMS, is_new_list=is_comprehension or value_in(value).born > 0)
     if t.changed(value.born):
         t.snapshot = snapshots.after(t, None)
 
@@ -424,7 +475,7 @@ def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
         is_plain = is_plain_lookup(t, value, key)
         change(t, value, py.SET_ITEM, key, item)
         if is_plain:
-            for place in _places(value, key):
+            for place in _places(t, value, key):
                 t.versions[place].written[outside.identity(py.GET_ITEM, value, key)] = item
         return
     assert type(value) is Ref

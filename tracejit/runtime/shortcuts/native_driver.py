@@ -13,12 +13,12 @@ from tracejit import float_errors
 from tracejit.backend import machine
 from tracejit.backend.builder import Module, Reg
 from tracejit.backend.calls import objects
-from tracejit.backend.calls.objects import NotNative, ShortcutWriter
 from tracejit.backend.calls.table import Shortcut
+from tracejit.backend.calls.writer import NAME, NotNative, ShortcutWriter
 from tracejit.frontend.model.snapshots import Maker
 from tracejit.frontend.model.symbolic import Choice, Mixed, Ref, Sym, is_concrete, tag_of
 from tracejit.ir.kernels import can_redo
-from tracejit.ir.nodes import Node, Trace, walk
+from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Basic, Operation
@@ -26,6 +26,7 @@ from tracejit.ir.support import Exit
 from tracejit.ir.values import is_dynamic, type_of
 from tracejit.passes.partition import has_bulk_work
 from tracejit.runtime.counters import Counter
+from tracejit.runtime.program import Program
 from tracejit.runtime.shortcuts.native_guard import NativeGuard
 
 #: These need the driver: for its watches, its locks, or to tell when their effects begin.
@@ -42,28 +43,21 @@ def only_computes(body: Sequence[Node]) -> bool:
     )
 
 
-def build(
-    trace: Trace,
-    load_kernels: Callable[[], dict[str, Callable[..., Any]]],
-    condition: Callable[[], bool] | None,
-    runs: Counter,
-) -> tuple[Module, ShortcutWriter]:
-    """Write the shortcut, or raise `NotNative`. `condition` is that of the trace's `Program`."""
-    count = sum(node.op is Op.KERNEL for node in trace.body)
-    if not only_computes(trace.body) or count > 1 or trace.body[-1].op is not Op.RETURN:
-        raise NotNative
-    kernels = load_kernels()
-    module = Module(machine.host_features())
-    _NativeDriver(out := ShortcutWriter(module), trace).write_call(kernels, condition, runs)
-    return module, out
+class NativeDriver(NativeGuard):
+    """Making one writes its code, or raises `NotNative`. `load` then compiles that."""
 
+    def __init__(self, program: Program, runs: Counter) -> None:
+        body = program.trace.body
+        if not only_computes(body) or len(program.kernels) > 1 or body[-1].op is not Op.RETURN:
+            raise NotNative
+        self.module = Module(machine.host_features())
+        super().__init__(ShortcutWriter(self.module), program.trace)
+        self._write_call(program.load(), program.condition, runs)
 
-def load(module: Module, out: ShortcutWriter, cache: bool) -> Shortcut:
-    return Shortcut(machine.load(module, cache=cache), objects.NAME, out.table)
+    def load(self, cache: bool) -> Shortcut:
+        return Shortcut(machine.load(self.module, cache=cache), NAME, self.out.table)
 
-
-class _NativeDriver(NativeGuard):
-    def write_call(
+    def _write_call(
         self,
         kernels: dict[str, Callable[..., Any]],
         condition: Callable[[], bool] | None,
@@ -92,12 +86,12 @@ class _NativeDriver(NativeGuard):
         passes = fn.variable(fn.const("i1", 0))
         if (recipe := float_errors.quick_test(condition)) is not None:
             variable, scope, name, position, filters = recipe
-            last = out.dict_item(out.constant(scope), out.name(name))
+            last = out.named_item(out.constant(scope), name)
             state, seen, verdict = (objects.tuple_item(last, k) for k in (0, 1, position))
             is_same = fn.icmp("eq", objects.context_value(out.constant(variable)), state)
             fn.store(is_same & out.same(verdict, True), passes)
             if filters is not None:
-                now = out.dict_item(out.constant(filters), out.name("filters"))
+                now = out.named_item(out.constant(filters), "filters")
                 fn.store(fn.load(passes, "i1") & out.same_items(now, seen), passes)
         with fn.when(~fn.load(passes, "i1"), rare=True):
             self.require_in_python(py.CALL, [out.constant(condition)])

@@ -15,7 +15,7 @@ from typing import Any
 from tracejit.backend.abi.objects import FUNCTION_FIELDS
 from tracejit.backend.builder import Reg
 from tracejit.backend.calls import objects
-from tracejit.backend.calls.objects import NotNative, ShortcutWriter
+from tracejit.backend.calls.writer import NotNative, ShortcutWriter
 from tracejit.backend.emit.python_api import is_null
 from tracejit.frontend.effects.contents import HAS_PLAIN_KEYS
 from tracejit.frontend.guards.outside import HAS_KEYS
@@ -63,6 +63,8 @@ class NativeGuard:
         self._ints: dict[Value, Reg] = {}
         #: The class that the guard has found each value to have.
         self._classes: dict[Value, type] = {}
+        #: How many steps call Python on every call.
+        self.steps_in_python = 0
         self._keywords: tuple[str, ...] = ()
         self._uses = collections.Counter(
             x for node in (*trace.body[0].body, *trace.body[1:]) for x in node.reads()
@@ -206,7 +208,10 @@ class NativeGuard:
             self._unless(out.has_string_keys(self.object(first)), test, operands)
         elif type(first) is ClassRecord and test == py.CallMethod("holds"):
             self._unless(self._is_unchanged(first), test, operands)
+        elif test == HAS_KEYS and self._classes.get(first) is dict:
+            self._unless(out.has_keys(self.object(first), operands[1]), test, operands)
         else:
+            self.steps_in_python += 1
             self.require_in_python(test, [self.object(x) for x in operands])
 
     def _contains(self, container: Reg, item: Reg) -> Reg:
@@ -257,6 +262,7 @@ class NativeGuard:
             return out.own(out.found(fn.call("PyObject_GetAttr", "ptr", self.object(first), name)))
         if type(first) is ClassRecord and operation == py.CallMethod("entry"):
             return self._class_entry(first, operands[1])
+        self.steps_in_python += 1
         return self._from_python(operation, operands)
 
     def _class_entry(self, record: ClassRecord, name: str) -> Reg:
@@ -278,10 +284,9 @@ class NativeGuard:
             self._classes.get(operands[0]) if type(operands[0]) is Value else type(operands[0]),
         )
         if operation is Basic.GET_ITEM and cls is dict:
-            key = operands[1]
-            return out.dict_item(
-                self.object(owner), out.name(key) if type(key) is str else self.object(key)
-            )
+            if type(operands[1]) is str:
+                return out.named_item(self.object(owner), operands[1])
+            return out.dict_item(*map(self.object, operands))
         if operation is Basic.GET_ITEM and cls in (list, tuple) and _is_int(operands[1]):
             return out.item(self.object(owner), cls, self.int64(operands[1]))
         if operation is Basic.GET_CELL:
@@ -298,5 +303,5 @@ class NativeGuard:
         is_variable = type(owner) is types.ModuleType and operation.name in vars(owner)
         if is_variable and not hasattr(types.ModuleType, operation.name):
             out.require_class(self.object(owner), types.ModuleType)
-            return out.dict_item(out.constant(vars(owner)), out.name(operation.name))
+            return out.named_item(out.constant(vars(owner)), operation.name)
         return None

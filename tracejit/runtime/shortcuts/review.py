@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tracejit import tuning
 from tracejit.analysis.costs import is_heavy
 from tracejit.backend.calls import front, plain
-from tracejit.backend.calls.objects import NotNative
 from tracejit.backend.calls.shapes import CallShape
 from tracejit.backend.calls.table import Shortcut
+from tracejit.backend.calls.writer import NotNative
 from tracejit.ir.nodes import walk
 from tracejit.ir.python import operations as py
 from tracejit.passes import call_cost
@@ -112,15 +112,15 @@ class Reviewer:
             return False  # The plain function is as quick, and needs no code of its own.
         start = time.perf_counter()
         try:
-            written = native_driver.build(
-                entry.trace, program.load, program.condition, entry.counts.runs
-            )
+            driver = native_driver.NativeDriver(program, entry.counts.runs)
         except NotNative:
             return False
-        if not budget.affords_compiling(work := written[0].size * tuning.INSTRUCTION):
+        is_slower = call_cost.native_gain(entry.trace.body, driver.steps_in_python) <= 0
+        work = driver.module.size * tuning.INSTRUCTION
+        if (is_slower and self._may_settle()) or not budget.affords_compiling(work):
             return False
         budget.spend(work)
-        self._drivers[entry] = native_driver.load(*written, self._options.cache)
+        self._drivers[entry] = driver.load(self._options.cache)
         self._dispatcher.count_time(entry, start)
         logger.debug("%s has a native driver for (%s).", entry.trace.name, entry.signature)
         return True
