@@ -7,6 +7,7 @@ out and guarded. Both are counted as work; see `tuning.py`.
 from __future__ import annotations
 
 import collections
+import types
 from collections.abc import Sequence
 
 from tracejit import tuning
@@ -14,6 +15,7 @@ from tracejit.ir.kernels import driver_nodes, locked_by
 from tracejit.ir.nodes import Node, behind, is_computed, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index
+from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value, is_array, values_in
@@ -50,9 +52,7 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
         for node in nodes:
             arrays = [x for x in (*node.inputs, *node.results) if is_array(x)]
             if not is_native and loop is not None:
-                is_drawing = node.op is Op.KERNEL and has_draw(node)
-                calls = is_drawing and 1 + len(locked_by(node))
-                lost[loop] += trips * (tuning.DRIVER_STEP + calls * tuning.DRAWING_CALL)
+                lost[loop] += trips * _overhead(node)
             elif is_native and node.op is Op.DRAW and not node.needs_gil:
                 saved += trips * tuning.NUMPY_DRAW
             elif is_native and arrays and not (node.op.accesses_element or node.op.is_view):
@@ -68,6 +68,26 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
 
     visit(body, 1, None, False)
     return lost.most_common(1)[0][0] if lost.total() > max(saved, tuning.NOTICEABLE_LOSS) else None
+
+
+def _overhead(node: Node) -> int:
+    """What a driver takes over one of its nodes, beyond what the plain function does."""
+    if node.op is Op.KERNEL:
+        draws = has_draw(node) and 1 + len(locked_by(node))
+        boxing = tuning.KERNEL_RESULT * (len(node.results) + len(node.inputs))
+        return tuning.KERNEL_CALL + boxing + draws * tuning.DRAWING_CALL
+    if py.stubbed_call(node):
+        return tuning.DRIVER_STEP + tuning.GUARD_CALL
+    return tuning.DRIVER_STEP + _helper_work(node.fn)
+
+
+def _helper_work(operation: object) -> int:
+    """The work of our own Python functions that an operation calls, going by their length."""
+    if type(operation) is py.Nested:
+        return sum(map(_helper_work, (operation.outer, *operation.parts)))
+    if type(operation) is py.Apply and type(operation.function) is types.FunctionType:
+        return len(operation.function.__code__.co_code) * tuning.NUMBER_STEP // 4
+    return 0
 
 
 def refuse_longer_loops(body: Sequence[Node]) -> None:

@@ -100,9 +100,12 @@ def _scanned(t: Tracer, value: Sym, is_read_whole: bool, keys_only: bool = False
     if type(value) is not Value or class_of(value) not in _CONTAINERS:
         return False
     example = outside.example(value)
-    if is_read_whole or not snapshots.can_continue(t):
+    is_scanned_once = value.guard is t.version(World.CONTENTS).guard is t.entry
+    if is_read_whole:
         limit = None
-    elif value.guard is t.version(World.CONTENTS).guard is t.entry and example is not UNKNOWN:
+    elif not snapshots.can_continue(t):  # A loop must not scan a long one at each iteration.
+        limit = None if is_scanned_once or not t.loop_depth else _MOST_KEYS
+    elif is_scanned_once and example is not UNKNOWN:
         limit = _SHORT
     else:
         return False
