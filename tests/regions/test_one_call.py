@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tracejit
+from tracejit.frontend.effects import contents
 
 N = 60_000
 
@@ -217,3 +218,37 @@ def test_a_short_function_stops_being_watched():
     for _ in range(300):
         assert jitted(["a b", "cd"]) == ["aTrue", "cTrue"]
     assert jitted.stats.__self__.regions.calls < 40
+
+
+def test_a_solver_s_loop_whose_temporaries_are_unbound_at_first():
+    linalg = pytest.importorskip("scipy.linalg")
+
+    def march(u, bands):
+        for _ in range(400):
+            source = np.tanh(u) * 0.5 + u * u * 0.01
+            rhs = source + np.sqrt(np.abs(source))
+            u = linalg.solve_banded((1, 1), bands, rhs)
+        return u
+
+    bands = np.array([[-1.0], [4.0], [-1.0]]) * np.ones(500)
+    assert first_call(march, lambda: (np.ones(500), bands)).exits == 0
+
+
+@pytest.mark.any_path("the loops may stay in Python")
+def test_a_set_that_a_generator_searches_is_not_scanned_for_each_item(monkeypatch):
+    def count_pairs(cells):
+        total = 0
+        for cell in set(cells):
+            cells.add(cell)
+            total += sum(1 for other in (cell - 1, cell + 1) if other in cells)
+        return total
+
+    def scan(container, limit, keys_only):
+        scanned.append(min(len(container), limit or len(container)))
+        return is_inert(container, limit, keys_only)
+
+    scanned, is_inert = [], contents.is_inert
+    monkeypatch.setattr(contents, "is_inert", scan)
+    cells = set(range(3000))
+    assert tracejit.jit(count_pairs, cache=False, hot=0)(cells) == count_pairs(cells)
+    assert sum(scanned) < 100 * len(cells)

@@ -18,7 +18,7 @@ from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, atoms
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING
-from tracejit.ir.python.operations import Basic
+from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import Access, Object, Operand, Value, is_array
 from tracejit.numpy_internals import C_CONTIGUOUS, CONTIGUITY, WRITEABLE
 from tracejit.ops.facts import require
@@ -86,6 +86,12 @@ def _readable_shape(t: Tracer, shape: tuple[Index, ...]) -> tuple[Index, ...] | 
 
 
 def _test(guard: Node, array: Value, shape: tuple[Operand, ...] | Value) -> None:
+    def expect(test: Operation, *operands: object) -> None:
+        if array.node.op.is_jump_target:  # It is None while its variable is unbound, or None.
+            require(guard, Basic.OR.of(py.IS, test), array, None, array, *operands)
+        else:
+            require(guard, test, array, *operands)
+
     kind = array.type
     per_axis = py.TUPLE.of_next(kind.ndim)
     flags = WRITEABLE if kind.access != Access.READ_ONLY else 0
@@ -95,11 +101,11 @@ def _test(guard: Node, array: Value, shape: tuple[Operand, ...] | Value) -> None
         flags |= CONTIGUITY & ~C_CONTIGUOUS
     elif array.node.op is Op.PYTHON:
         strides = [stride * kind.dtype.itemsize for stride in kind.strides]
-        require(guard, py.EQUAL.of(py.GetAttr("strides"), per_axis), array, *strides)
-    require(guard, Basic.HAS_LAYOUT, array, kind.dtype, kind.ndim, flags, flags)
+        expect(py.EQUAL.of(py.GetAttr("strides"), per_axis), *strides)
+    expect(Basic.HAS_LAYOUT, kind.dtype, kind.ndim, flags, flags)
     if isinstance(shape, Value):
-        require(guard, py.EQUAL.of(py.SHAPE), array, shape)
+        expect(py.EQUAL.of(py.SHAPE), shape)
     elif kind.ndim == 1:
-        require(guard, py.HAS_LENGTH, array, *shape)
+        expect(py.HAS_LENGTH, *shape)
     elif kind.ndim:
-        require(guard, py.EQUAL.of(py.SHAPE, per_axis), array, *shape)
+        expect(py.EQUAL.of(py.SHAPE, per_axis), *shape)
