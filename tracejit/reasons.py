@@ -89,8 +89,8 @@ class Reason(enum.Enum):
         "Give it an array: a slice, an array expression, or one that the loop fills.",
     )
     FIELD = (
-        "{} is an attribute, which only Python can reach",
-        "Work on a local variable in the loop, and assign the attribute after it.",
+        "{} is kept in a Python object, where only Python can change it",
+        "Work on a local variable in the loop, and store that after it.",
     )
     FIELD_OF_MANY = ("{} belongs to another object in each iteration", _ONE_ARRAY_PER_FIELD)
     OUTER_VARIABLE = (

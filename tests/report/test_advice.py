@@ -382,6 +382,16 @@ def test_a_loop_over_whole_arrays_is_not_told_to_change():
     assert Reason.LIBRARY_CALL.value[1] not in text
 
 
+def test_a_scalar_loop_is_not_said_to_work_on_whole_arrays():
+    def f(gap):
+        total = 0.0
+        for i, j in itertools.combinations(range(len(gap)), 2):
+            total += gap[i, j]
+        return total
+
+    assert "It costs little" not in flat(tracejit.jit(f).explain(np.ones((100, 100))))
+
+
 def test_a_statement_in_a_function_of_its_own_spares_the_rest():
     def flatten(a):
         a.shape = (a.size,)

@@ -74,7 +74,7 @@ class PythonLoop:
     @property
     def is_cheap(self) -> bool:
         """Whether so much of its time goes to whole arrays that Python's share hardly matters."""
-        return self.array_work > 4 * self.python_work
+        return self.is_certain and self.array_work > 4 * self.python_work
 
     @property
     def is_certain(self) -> bool:
@@ -206,8 +206,10 @@ def _work_of(node: Node) -> tuple[int, int]:
     """The work of one of the driver's nodes: that of Python, and that done on whole arrays."""
     if node.op is Op.KERNEL:
         return tuning.NUMPY_CALL, native_work(node.body)
-    if py.stubbed_call(node):
-        return tuning.NUMPY_CALL, _LIBRARY_PASSES * tuning.NUMPY_ELEMENT * _elements(node)
+    if call := py.stubbed_call(node):
+        # Indexing and the builtins are given whole arrays too, but may look at just one element.
+        passes = 0 if _is_pythons(call.function) else _LIBRARY_PASSES
+        return tuning.NUMPY_CALL, passes * tuning.NUMPY_ELEMENT * _elements(node)
     return tuning.PYTHON_STEP * (len(node.body) if node.op is Op.GUARD else 1), 0
 
 
@@ -256,10 +258,14 @@ def _note_for(node: Node, made: set[Value]) -> Note | None:
         return Note(Reason.TEXT, name, where)
     if classes[:1] == [int]:
         return Note(Reason.LONG_INTEGER, name, where)
+    if operation is Basic.SET_ITEM and type(operands[1]) is str and not _varies(operands[0], made):
+        return Note(Reason.FIELD, name, where)
     if classes:
         is_keyed = issubclass(classes[0] or list, dict | set | frozenset)
         return Note(Reason.KEYED_CONTAINER if is_keyed else Reason.SEQUENCE, name, where)
-    return _library_call(call.function if call else None, name, classes, where)
+    if call is None:
+        return Note(Reason.NEW_OBJECT, name, where)
+    return _library_call(call.function, name, classes, where)
 
 
 def _reason_for_callee(function: Any) -> Reason | None:
@@ -306,6 +312,10 @@ def _varies(operand: Any, made: set[Value]) -> bool:
     return operand.guard is None or any(_varies(x, made) for x in operand.node.reads())
 
 
+def _is_pythons(function: Any) -> bool:
+    return getattr(function, "__module__", None) in ("builtins", operator.add.__module__)
+
+
 def _is_numerical(function: Any) -> bool:
     """Whether a function is one of NumPy's or of `math`, and not one that works on containers."""
     owner = getattr(function, "__objclass__", function)
@@ -320,5 +330,5 @@ def _library_call(function: Any, name: str, classes: list[Any], where: Location 
     is_lowered = any(x in PRIMITIVES or x in COMPOSITES for x in (function, key))
     if (is_lowered or is_operator) and any(cls in _SEQUENCES for cls in classes):
         return Note(Reason.LIST_ARGUMENT, name, where)
-    is_other_form = is_lowered or is_operator or function is None
+    is_other_form = is_lowered or is_operator
     return Note(Reason.NO_NATIVE_FORM if is_other_form else Reason.LIBRARY_CALL, name, where)

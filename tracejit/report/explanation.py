@@ -138,7 +138,10 @@ class Explanation:
         overview += [messages.provisional(unknown)] if any(unknown) else []
         placements.add_notes()
         self.excerpts = _excerpts(placements, location)
-        self.messages = (*messages.messages(told, survey, overview), *map(str, retraces))
+        self.messages = (
+            *messages.messages(told, survey, overview, bool(every)),
+            *map(str, retraces),
+        )
 
     @property
     def schedule(self) -> str:

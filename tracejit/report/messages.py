@@ -37,7 +37,9 @@ def hot_loops(survey: Survey) -> list[PythonLoop]:
     return [x for x in survey.loops if x.has_been_hot or x.python_work + x.array_work >= least]
 
 
-def messages(notes: Sequence[Note], survey: Survey, overview: Sequence[str]) -> list[str]:
+def messages(
+    notes: Sequence[Note], survey: Survey, overview: Sequence[str], has_kernels: bool
+) -> list[str]:
     """`notes` are the graph breaks and fallbacks. `overview` goes after the latter."""
     hot = hot_loops(survey)
     groups = list(_groups(hot))
@@ -47,6 +49,7 @@ def messages(notes: Sequence[Note], survey: Survey, overview: Sequence[str]) -> 
     )
     cold = [note for note in rest if note.reason in SINGLE_BREAKS]
     found = [_fallback(note, bool(groups)) for note in notes if note.is_fallback]
+    falls_back = bool(found)
     found += map(paragraph, overview)
     # These may leave any amount of work to Python, so only a loop that is known to be long wins.
     alike: dict[str, list[Note]] = {}
@@ -60,9 +63,10 @@ def messages(notes: Sequence[Note], survey: Survey, overview: Sequence[str]) -> 
     if smaller := [note for _, group in groups[_MOST_CAUSES:] for note in group]:
         found.append(paragraph(f"Smaller causes in hot loops: {_listed(smaller)}."))
     found += whole
-    if len(cold) == 1 and not found:
-        return [str(as_written(cold[0]))]
-    if cold:
+    # Where there is nothing else to blame, these are why so little is compiled.
+    if cold and not groups and not falls_back and (len(cold) == 1 or not has_kernels):
+        found.append(f"{as_written(cold[0])}{_also(cold[0], cold)}")
+    elif cold:
         found.append(_cold(cold))
     return found
 
