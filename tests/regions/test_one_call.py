@@ -238,8 +238,8 @@ def test_a_solver_s_loop_whose_temporaries_are_unbound_at_first():
 def test_a_set_that_a_generator_searches_is_not_scanned_for_each_item(monkeypatch):
     def count_pairs(cells):
         total = 0
-        for cell in set(cells):
-            cells.add(cell)
+        for cell in json.loads(str(sorted(cells))):
+            json.dumps(0)
             total += sum(1 for other in (cell - 1, cell + 1) if other in cells)
         return total
 
@@ -250,5 +250,6 @@ def test_a_set_that_a_generator_searches_is_not_scanned_for_each_item(monkeypatc
     scanned, is_inert = [], contents.is_inert
     monkeypatch.setattr(contents, "is_inert", scan)
     cells = set(range(3000))
-    assert tracejit.jit(count_pairs, cache=False, hot=0)(cells) == count_pairs(cells)
+    jitted = tracejit.jit(count_pairs, cache=False, hot=0)
+    assert jitted(cells) == jitted(cells) == count_pairs(cells)
     assert sum(scanned) < 100 * len(cells)
