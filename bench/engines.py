@@ -51,6 +51,9 @@ def _with_tracejit(program: Program) -> Function:
 
     import numba  # noqa: F401 (tracejit would import these during the first call)
 
+    import tracejit.backend.emit
+    import tracejit.frontend.tracer
+    import tracejit.passes.pipeline
     import tracejit.runtime.program
     import tracejit.runtime.tracing
 

@@ -73,7 +73,7 @@ def _work(earlier: Work | None = None) -> Work:
     stats, earlier = tracejit.stats(), earlier or Work(0.0, 0, 0)
     return Work(
         stats.compile_seconds - earlier.seconds,
-        stats.traces - earlier.traces,
+        stats.traces - stats.disk_traces - earlier.traces,
         stats.kernels - stats.disk_hits - earlier.kernels,
     )
 

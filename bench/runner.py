@@ -29,7 +29,6 @@ def _run_from_cold(job: Job) -> Measurement:
         warm = _run_child(replace(job, first_call_only=True), Path(folder))
     if warm.status != "ok":
         return replace(warm, detail=f"with a warm disk cache, {warm.detail}")
-    warm.first_work = warm.first_work and replace(warm.first_work, traces=0)
     return replace(cold, warm_first_call_seconds=warm.first_call_seconds, warm_work=warm.first_work)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import tracejit
-from tracejit.backend import array_test
+from tracejit.backend import array_test, emit
 from tracejit.runtime import kernels, program, tracing
 from tracejit.runtime.wrapper import dispatcher_of
 
@@ -285,8 +285,8 @@ def fail(*args, **kwargs):
         (tracing, "trace_call"),
         (program, "optimise"),
         (kernels, "lower"),
-        (kernels.emit, "emit_kernel"),
-        (kernels.machine, "load"),
+        (emit, "emit_kernel"),
+        (kernels.machine, "load_all"),
     ],
 )
 def test_a_fault_in_any_stage_is_logged_once_and_falls_back(owner, stage, monkeypatch, caplog):
@@ -388,13 +388,15 @@ def test_no_argument_outlives_its_call(index):
 
 def test_a_million_calls_leak_nothing():
     jitted = tracejit.jit(affine, hot=0)
-    jitted(X), gc.collect()
+    for _ in range(1000):  # A call that is made often gets a native driver, once.
+        jitted(X)
+    gc.collect()
     blocks, references = sys.getallocatedblocks(), (sys.getrefcount(X), sys.getrefcount(X.dtype))
     for _ in range(1_000_000):
         jitted(X)
     assert sys.getallocatedblocks() - blocks < 100
     assert (sys.getrefcount(X), sys.getrefcount(X.dtype)) == references
-    assert jitted.stats().trace_runs == 1_000_001
+    assert jitted.stats().trace_runs == 1_001_000
 
 
 def test_short_lived_closures_leak_nothing():

@@ -122,8 +122,10 @@ class GradientDispatcher(Dispatcher):
         journal, profile = args[0], self.tracing.profile
         profile.observed.update(journal.types)
         profile.loose.update(journal.loose)
-        self._replacing_because, journal.has_traced = journal.stopped_because, True
+        self._replacing_because = journal.stopped_because
         entry = super()._add(args, kwargs)
+        assert entry is not None  # A gradient's budget has no bound.
+        journal.has_traced = entry.stored is None
         entry.signature, entry.is_replacement = misses.signature(args[3:], args[2]), False
         return entry
 

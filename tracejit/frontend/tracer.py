@@ -23,7 +23,7 @@ from tracejit.frontend import bytecode
 from tracejit.frontend.effects import reify
 from tracejit.frontend.guards import outside, polls
 from tracejit.frontend.interpreter import callees, inlining, loop_entry
-from tracejit.frontend.model import snapshots
+from tracejit.frontend.model import region_entries, snapshots
 from tracejit.frontend.model.profile import Profile
 from tracejit.frontend.model.state import Restart, Tracer, Unreachable, Version
 from tracejit.frontend.objects import merging
@@ -139,7 +139,7 @@ def _run(
     ]
     keywords = dict(zip(kwargs, values[len(args) :], strict=True))
     try:
-        if (region := vars(function).get(loop_entry.ATTRIBUTE)) is not None:
+        if (region := vars(function).get(region_entries.ATTRIBUTE)) is not None:
             loop_entry.trace_region(t, region, values[: len(args)], keywords)
         else:
             result = inlining.call(t, function, values[: len(args)], keywords)

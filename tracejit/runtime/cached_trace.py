@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
 from tracejit.analysis.costs import is_heavy
+from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.kernels import always_runs_kernel
 from tracejit.ir.nodes import Location, Node, Trace, walk
 from tracejit.ir.ops import Op
@@ -23,11 +24,11 @@ from tracejit.runtime.budget import Budget
 from tracejit.runtime.counters import TraceCounts
 from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.handover import Handover
-from tracejit.runtime.learning import Fuel
 from tracejit.runtime.options import Options
 from tracejit.runtime.policy import ExitVerdict
 from tracejit.runtime.regions.calls import Probation
 from tracejit.runtime.regions.watch import Regions
+from tracejit.runtime.signal_relay import SignalRelay
 from tracejit.runtime.signals import (
     COLD,
     ERROR_STATE,
@@ -43,8 +44,9 @@ from tracejit.runtime.states import TRANSITIONS, TraceEvent, TraceState
 from tracejit.runtime.statistics import TraceRow
 
 if TYPE_CHECKING:
+    from tracejit.runtime.learning import Fuel
     from tracejit.runtime.program import Program
-    from tracejit.runtime.stored.traces import DiskSlot
+    from tracejit.runtime.stored.archive import DiskSlot, Stored
 
 logger = logging.getLogger("tracejit")
 
@@ -72,7 +74,13 @@ class CachedTrace:
     """
 
     def __init__(
-        self, trace: Trace, options: Options, signature: str, location: Location, regions: Regions
+        self,
+        trace: Trace,
+        options: Options,
+        signature: str,
+        location: Location,
+        regions: Regions,
+        stored: Stored | None = None,
     ) -> None:
         self.trace, self.options, self._regions = trace, options, regions
         self.state = TraceState.COLD
@@ -81,16 +89,16 @@ class CachedTrace:
         #: Serves the calls that compiled code does not. It is made before passes rewrite the trace.
         self.run_plainly: Run = lambda args, kwargs: PLAIN
         if not options.has_plain_function:
-            self.run_plainly = driver.driver_of(
-                trace, DriverPrologue(), lambda *_: None, regions, {}
+            self.run_plainly = (
+                _evaluator(trace, regions) if stored is None else _lazy_evaluator(weakref.ref(self))
             )
 
         # What compiling makes.
         self.program: Program | None = None
         self._driver: Run | None = None
-        #: The trace's place in the disk cache, and the program that was found there.
+        #: The trace's place in the disk cache, and what was found there.
         self.slot: DiskSlot | None = None
-        self.stored: Program | None = None
+        self.stored = stored
 
         # What the dispatcher and the policy go by.
         self.counts, self.last_used = TraceCounts(), 0
@@ -98,7 +106,7 @@ class CachedTrace:
         self.successor: weakref.ref[CachedTrace] | None = None
         #: True if this replaces a trace whose run revealed a type or broke an assumption.
         self.is_replacement = False
-        #: The work of compiling it: an estimate until that is done, and 0 if it came from disk.
+        #: The work of compiling it: an estimate until that is done, and 0 until it is loaded.
         self.price = 0
         self._is_heavy, self._exits = is_heavy(trace.body), _ExitHistory()
 
@@ -131,6 +139,11 @@ class CachedTrace:
     @property
     def fallback(self) -> Note | None:
         return next((note for note in self.notes if note.is_fallback), None)
+
+    @property
+    def is_draft(self) -> bool:
+        """Whether it came from disk uncompiled. The passes need a trace fresh from the tracer."""
+        return self.stored is not None and self.stored.is_draft
 
     @property
     def has_driver(self) -> bool:
@@ -181,34 +194,48 @@ class CachedTrace:
         if flag_from_environment("TRACEJIT_INTERPRET"):
             prologue = self._prologue(float_errors.are_quiet)
             self._driver = driver.interpreter_of(self.trace, prologue, observe, self._regions)
+        elif self.stored is not None and self.stored.program is not None:
+            self._load_program(self.stored.program, observe)
+            self.price = self.stored.price
         else:
-            before = budget.spent
             self._compile_program(observe, budget)
-            self.price = budget.spent - before
         self._on(TraceEvent.COMPILED)
 
     def _compile_program(self, observe: driver.Observer, budget: Budget) -> None:
-        from tracejit.backend import array_test
         from tracejit.runtime.program import Program
 
-        program = self.stored or Program(self.trace, self.options, budget)
-        if no_gain := program.no_gain(self.options):
-            self.fall_back(no_gain)
-            return
-        if program is not self.stored:
-            budget.spend(program.work_of_loading)
+        slot, before = self.slot, budget.spent
+        if slot is not None and not self.options.has_plain_function:
+            slot.keep_original(self.trace)
+        try:
+            program = Program(self.trace, self.options, budget)
+            if not (no_gain := program.no_gain(self.options)):
+                budget.spend(program.work_of_loading)
+        finally:
+            self.price = budget.spent - before
+            if slot is not None:
+                slot.cost.spent += self.price
+        if no_gain:
+            return self.fall_back(no_gain)
+        if policy.is_automatic(self.options):
+            refuse_longer_loops(self.trace.body)
+            vars(self).pop("guard", None)
+        self._load_program(program, observe)
+        if slot is not None:
+            slot.save(program, self.price)
+
+    def _load_program(self, program: Program, observe: driver.Observer) -> None:
         kernels, prologue = program.load(), self._prologue(program.condition)
         self.counts.always_runs_kernel = always_runs_kernel(self.trace.body)
         if kernels and not self.counts.always_runs_kernel:
             prologue = prologue._replace(count_first_kernel=self.counts.compiled.increment)
-        if policy.is_automatic(self.options):
-            refuse_longer_loops(self.trace.body)
-            vars(self).pop("guard", None)
-        test = array_test.load(self.options.cache) if program.kernels else None
+        test = None
+        if kernels:
+            from tracejit.backend import array_test
+
+            test = array_test.load(self.options.cache)
         run = driver.driver_of(self.trace, prologue, observe, self._regions, kernels, test)
         self.program, self._driver = program, run
-        if self.slot is not None and program is not self.stored:
-            self.slot.save(program)
 
     def _prologue(self, error_state_fits: Callable[[], bool] | None) -> DriverPrologue:
         gates = [Gate(error_state_fits, ERROR_STATE)] if error_state_fits else []
@@ -228,6 +255,9 @@ class CachedTrace:
         vars(self).pop("guard", None)  # It may have been narrowed to the calls that gain nothing.
         self._leave_to_python()
         self.program = self._driver = None
+        if self.slot is not None:
+            with SignalRelay():
+                self.slot.save_verdict(self.trace, self.notes)
 
     def _leave_to_python(self) -> None:
         self._on(TraceEvent.GIVE_UP, _lazy_guard(weakref.ref(self)))
@@ -334,6 +364,23 @@ def _summary(note: Note) -> str:
 
 def _lazy_guard(entry: Callable[[], Any]) -> Run:
     return lambda args, kwargs: entry().guard(args, kwargs)
+
+
+def _evaluator(trace: Trace, regions: Regions) -> Run:
+    return driver.driver_of(trace, DriverPrologue(), lambda *_: None, regions, {})
+
+
+def _lazy_evaluator(entry: Callable[[], Any]) -> Run:
+    """For a gradient from disk. It is needed only after a floating-point error."""
+
+    @calls_unseen("run_plainly")
+    def run(args: Arguments, kwargs: Keywords) -> Any:
+        with SignalRelay():
+            owner = entry()
+            owner.run_plainly = _evaluator(owner.slot.original(owner.stored), owner._regions)
+        return owner.run_plainly(args, kwargs)
+
+    return run
 
 
 def _open_for(calls: int) -> Gate:

@@ -54,7 +54,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("tracejit")
 
 #: The statistics of a function to which those of its regions add.
-_SHARED_COUNTS = "traces", "kernels", "compile_seconds", "disk_hits", "exits"
+_SHARED_COUNTS = "traces", "kernels", "compile_seconds", "disk_hits", "disk_traces", "exits"
 _tick = itertools.count().__next__
 
 
@@ -184,6 +184,9 @@ class Dispatcher:
         with self._lock, SignalRelay():
             self.budget.refill()
             entry = self._matching(args, kwargs) or self._add(args, kwargs)
+            while entry is not None and entry.is_draft and entry.state is TraceState.COLD:
+                entry = self.retrace(entry, args, kwargs, "")
+            assert entry is not None
             self._use(entry)
             self._compile(entry)
             self._raise_if_strict(*entry.notes)
@@ -271,8 +274,10 @@ class Dispatcher:
         self._counts.add(misses=int(is_new))
         return self._serve(entry, COLD, args, kwargs)
 
-    @calls_unseen("run", "run_plainly", "_learn")
+    @calls_unseen("run", "run_plainly", "_learn", "_serve_after_draft")
     def _serve(self, entry: CachedTrace, outcome: Any, args: Arguments, kwargs: Keywords) -> Any:
+        if outcome is COLD and entry.is_draft and not entry.must_learn and entry.is_due():
+            return self._serve_after_draft(entry, args, kwargs)
         if outcome is COLD and entry.must_learn and not self._lacks_builtin():
             outcome = self._learn(entry, args, kwargs)
         elif outcome is COLD:
@@ -308,6 +313,14 @@ class Dispatcher:
                 held_signals.release()  # No frame will be resumed.
                 raise
         return outcome
+
+    @calls_unseen("_on_miss")
+    def _serve_after_draft(self, draft: CachedTrace, args: Arguments, kwargs: Keywords) -> Any:
+        """A draft is due to be compiled, so a new trace takes its place."""
+        with self._lock:
+            self.tracing.freed_slot, self.may_trace = draft.slot, True
+            self._drop(draft)
+        return self._on_miss(args, kwargs)
 
     @calls_unseen("evaluator")
     def _learn(self, entry: CachedTrace, args: Arguments, kwargs: Keywords) -> Any:
@@ -397,10 +410,14 @@ class Dispatcher:
         return True
 
     def _affords_tracing(self, args: Arguments, kwargs: Keywords) -> bool:
-        if self.budget.allowance_for_tracing():
+        if self.budget.allowance_for_tracing() or self._may_load():
             return True
         self._go_without(self.traces[-1:], args, kwargs)
         return False
+
+    def _may_load(self) -> bool:
+        """Loading needs no budget, but is tried only until the disk cache first lacks a trace."""
+        return self.options.cache and (self._tracing is None or self._tracing.expects_stored)
 
     def _affords(self, entry: CachedTrace, args: Arguments, kwargs: Keywords) -> bool:
         if entry.state is not TraceState.COLD or self.budget.affords_compiling(entry.price):
@@ -443,17 +460,21 @@ class Dispatcher:
                 logger.info("%s", note)
         return None
 
-    def _add(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
-        tracing, start = self.tracing, time.perf_counter()
+    def _add(self, args: Arguments, kwargs: Keywords) -> CachedTrace | None:
+        start, tracing = time.perf_counter(), self.tracing
         recent = sorted(self.traces, key=lambda entry: -entry.last_used)
         entry = tracing.new_entry(args, kwargs, self._replacing_because, recent)
+        if entry is None:
+            return None
         self._replacing_because, self._traced = "", self._traced + 1
         self._counts.follow(entry, entry.counts)
         self.counts_references |= any(x.reason is Reason.COUNTS_REFERENCES for x in entry.notes)
         evicted = recent[policy.MAX_TRACES - 1 :]
         self.traces = (*(other for other in self.traces if other not in evicted), entry)
         breaks = sum(not note.is_fallback for note in entry.notes)
-        self.count_time(entry, start, traces=1, breaks=breaks, evictions=len(evicted))
+        counts = {"traces": 1, "disk_traces": int(entry.stored is not None)}
+        counts |= {"breaks": breaks, "evictions": len(evicted)}
+        self.count_time(entry, start, **counts)
         return entry
 
     def count_time(self, entry: CachedTrace, start: float, **counts: int) -> None:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.backend import emit
+from tracejit.backend.abi.kernel_calls import SLOT, exported_at
 from tracejit.ir.nodes import Node
 from tracejit.ir.originals import np
 from tracejit.ir.python.expressions import concrete
@@ -22,8 +22,8 @@ def read_exports(node: Node, address: int) -> dict[Value, Getter]:
     first: dict[tuple[int, int], Value] = {}
     # Go backwards, so that an object is known by its view, which is listed last. That needs no
     # getter, since the driver has it or NumPy makes it.
-    for k, value in reversed(list(enumerate(emit.exported_at(node)))):
-        raw = ctypes.string_at(address + k * emit.SLOT, emit.SLOT)
+    for k, value in reversed(list(enumerate(exported_at(node)))):
+        raw = ctypes.string_at(address + k * SLOT, SLOT)
         original = value
         if is_array(value):
             view_id = _word(raw, 3)

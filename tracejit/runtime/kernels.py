@@ -7,12 +7,13 @@ import itertools
 import logging
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
 from tracejit.analysis.alias import copies_between_strides
 from tracejit.analysis.fp_flags import flags_ahead_of
-from tracejit.backend import emit, machine, threads
+from tracejit.backend import machine, threads
+from tracejit.backend.abi.kernel_calls import ENTRY, FINISHED, UNRELIABLE
 from tracejit.backend.abi.ufunc_loops import LOOPS, loop_symbol
 from tracejit.backend.builder import Module
 from tracejit.backend.native.modes import is_directed_now
@@ -24,7 +25,6 @@ from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.support import Exit, unlocked
 from tracejit.ir.values import next_serial, pass_serial
-from tracejit.lowering.lower import Lowered, lower
 from tracejit.reasons import Unavailable
 from tracejit.runtime import held_signals
 from tracejit.runtime.driver import evaluated, holds_signals, watcher
@@ -33,7 +33,18 @@ from tracejit.runtime.exports import read_exports
 from tracejit.runtime.options import Options
 from tracejit.runtime.signal_relay import SignalRelay, unwind_if_interrupted
 
+if TYPE_CHECKING:
+    from tracejit.backend.emit import Emitted
+    from tracejit.lowering.lower import Lowered
+
 logger = logging.getLogger("tracejit")
+
+
+def lower(node: Node, options: Options, inputs_overlap: bool) -> Lowered:
+    from tracejit.lowering import lower as lowering  # A stored kernel does not need it.
+
+    cores = options.threads or threads.default_count()
+    return lowering.lower(node, machine.vector_bytes(), inputs_overlap, cores)
 
 
 class Kernel:
@@ -45,7 +56,7 @@ class Kernel:
     def __init__(self, node: Node, options: Options, inputs_overlap: bool = False) -> None:
         self.node, self._options, self._inputs_overlap = node, options, inputs_overlap
         self._last_serial = next_serial()
-        self._made: tuple[Lowered, emit.Emitted] | None = None
+        self._made: tuple[Lowered, Emitted] | None = None
         self._for_overlap: Callable[..., Any] | None = None
         self._for_rounding: Callable[..., Any] | None = None
         self.may_warn, self.skips_work = self.lowered.may_warn, self.lowered.skips_work
@@ -60,11 +71,12 @@ class Kernel:
         made_again = dict.fromkeys(["_made", "_for_overlap", "_for_rounding"])
         return vars(self) | made_again | {"_warners": {}}
 
-    def _make(self) -> tuple[Lowered, emit.Emitted]:
+    def _make(self) -> tuple[Lowered, Emitted]:
         if self._made is None:
+            from tracejit.backend import emit
+
             pass_serial(self._last_serial)
-            cores = self._options.threads or threads.default_count()
-            lowered = lower(self.node, machine.vector_bytes(), self._inputs_overlap, cores)
+            lowered = lower(self.node, self._options, self._inputs_overlap)
             settings = machine.host_features(), self._options.threads or 0
             emitted = emit.emit_kernel(lowered, *settings, fastmath=self._options.fastmath)
             self._made = lowered, emitted
@@ -109,7 +121,7 @@ class Kernel:
         self._loops = {name: LOOPS[name] for name in loaded.externals if name in LOOPS}
         watchers = (watcher(self.node, poll) for poll in polls_in(self.node))
         callbacks = self._report, self._run_otherwise, *watchers
-        return machine.python_function(loaded, emit.ENTRY, callbacks)
+        return machine.python_function(loaded, ENTRY, callbacks)
 
     def _load_for_overlap(self) -> Callable[..., Any]:
         if copies_between_strides(self.node.body):  # NumPy does not treat those as copies.
@@ -147,7 +159,7 @@ class Kernel:
                 self._warn_at_exit(event.node, flags)
                 raise
             if flags:
-                self._report(emit.FINISHED, flags, 0)
+                self._report(FINISHED, flags, 0)
             return results
 
         @starts_uninterrupted
@@ -185,7 +197,7 @@ class Kernel:
         self, number: int, flags: int, address: int, error: BaseException | None = None
     ) -> Exit | None:
         """Native code calls this to exit, or to warn. `error` was pending in the kernel."""
-        if number == emit.FINISHED:
+        if number == FINISHED:
             self._finished(flags)
             return None
         node = self._exits[number]
@@ -200,7 +212,7 @@ class Kernel:
     @starts_uninterrupted
     def _finished(self, flags: int) -> None:
         try:
-            if self.can_redo and (flags & emit.UNRELIABLE or not float_errors.are_quiet()):
+            if self.can_redo and (flags & UNRELIABLE or not float_errors.are_quiet()):
                 raise Exit(self.node)
             self._warn(flags)
         except BaseException as error:
@@ -224,7 +236,7 @@ class Kernel:
             self._warn(flags & ~flags_ahead_of(node, self.node.body))
 
     def _warn(self, flags: int) -> None:
-        if flags & emit.UNRELIABLE:
+        if flags & UNRELIABLE:
             flags &= float_errors.DIVIDE
         modes: dict[str, object] = dict(np.geterr()) if flags else {}
         for flag, (key, words) in float_errors.KINDS.items():

@@ -8,7 +8,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, NamedTuple
 
 from tracejit.frontend import bytecode
-from tracejit.frontend.interpreter import loop_entry
+from tracejit.frontend.model import region_entries
 from tracejit.hidden_frames import is_ours
 from tracejit.ir.nodes import Location, Trace
 from tracejit.reasons import Note, Reason
@@ -72,7 +72,7 @@ def location_of(dispatcher: Dispatcher, entry: CachedTrace) -> Location:
     """Where a trace starts in the user's source. A region's function is one of ours."""
     if not dispatcher.is_region:
         return entry.location
-    region = vars(dispatcher.target)[loop_entry.ATTRIBUTE]
+    region = vars(dispatcher.target)[region_entries.ATTRIBUTE]
     return _start_of(region.code, getattr(region, "header", None))
 
 

@@ -118,7 +118,7 @@ def is_hot(
 
 def options_for_region(options: Options) -> Options:
     """The options of a region. Its call has begun, so `strict` cannot refuse it."""
-    return Options(fastmath=options.fastmath, threads=options.threads, cache=False)
+    return Options(fastmath=options.fastmath, threads=options.threads, cache=options.cache)
 
 
 # When to give short calls a shortcut (`shortcuts/`)

@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors, tuning
 from tracejit.analysis.costs import work_of_compiling
-from tracejit.backend.emit import is_supported
 from tracejit.ir.nodes import Node, Trace, walk
 from tracejit.ir.values import is_array
 from tracejit.ops.recorder import LimitReached
 from tracejit.passes.gain import losing_loop
-from tracejit.passes.pipeline import optimise
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import policy
 from tracejit.runtime.budget import Budget
 from tracejit.runtime.kernels import Kernel
 from tracejit.runtime.options import Options
-from tracejit.runtime.shared_calls import share_library_calls
+
+if TYPE_CHECKING:
+    from tracejit.passes.pipeline import Optimised
+
+
+def optimise(trace: Trace, options: Options) -> Optimised:
+    """The passes and the emitter are imported here, since a stored program does not need them."""
+    from tracejit.backend.emit import is_supported
+    from tracejit.passes import pipeline
+    from tracejit.runtime.shared_calls import share_library_calls
+
+    return pipeline.optimise(
+        trace, is_supported, lambda body: share_library_calls(body, options.threads)
+    )
 
 
 def _check_work(work: int, allowance: float) -> None:
@@ -55,9 +66,7 @@ class Program:
         allowance = budget.allowance_for_compiling() - for_nodes
         _check_work(for_kernels, allowance)
         budget.spend(for_nodes)
-        optimised = optimise(
-            trace, is_supported, lambda body: share_library_calls(body, options.threads)
-        )
+        optimised = optimise(trace, options)
         self.kernels = _kernels_of(optimised.kernels, options, budget, allowance)
         instructions = sum(kernel.module.size for kernel in self.kernels)
         #: The work of `load`, unless a cache has the machine code.

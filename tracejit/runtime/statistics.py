@@ -48,6 +48,8 @@ class Stats:
     rows: tuple[TraceRow, ...] = ()
     #: Calls that ran a trace in place of the plain function, whether or not they got to a kernel.
     trace_runs: int = 0
+    #: Those of `traces` that were loaded from the disk cache.
+    disk_traces: int = 0
 
     @property
     def plain_calls(self) -> int:

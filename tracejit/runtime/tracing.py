@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import copy
 import functools
 import inspect
@@ -13,14 +12,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.analysis.costs import work_of_compiling
-from tracejit.frontend.effects import lifetimes
 from tracejit.frontend.model.adapter import function_calling
 from tracejit.frontend.model.profile import Profile
-from tracejit.frontend.tracer import empty_trace, trace_call
 from tracejit.ir.nodes import Location, Trace
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Note, Reason, Unavailable
-from tracejit.runtime import learning, misses, policy, symbolic_printing
+from tracejit.runtime import collector, misses, policy
 from tracejit.runtime.budget import Budget
 from tracejit.runtime.cached_trace import CachedTrace
 from tracejit.runtime.eager import flag_from_environment
@@ -28,12 +25,22 @@ from tracejit.runtime.options import Options
 from tracejit.runtime.regions import thresholds
 from tracejit.runtime.regions.watch import Regions
 from tracejit.runtime.signals import Arguments, Keywords
-from tracejit.runtime.stored import key
-from tracejit.runtime.stored.traces import DiskSlot
+from tracejit.runtime.stored.archive import Archive, DiskSlot, Stored
 
 logger = logging.getLogger("tracejit")
 _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_MAX_KEYS = 256
+
+
+def trace_call(*args: Any) -> Trace:
+    from tracejit.frontend import tracer  # A process that loads all its traces does not need it.
+
+    return tracer.trace_call(*args)
+
+
+def empty_trace(name: str, note: Note) -> Trace:
+    from tracejit.frontend import tracer
+
+    return tracer.empty_trace(name, note)
 
 
 def _code_of(target: Any) -> types.CodeType | None:
@@ -76,10 +83,11 @@ class Tracing:
         own_code = _code_of(target)
         code = own_code or self._function.__code__
         self.location = Location(code.co_filename, code.co_name, code.co_firstlineno)
-        #: How many traces have been made under each recent call key, to give each its own slot.
-        self._traces_by_key: collections.Counter[str] = collections.Counter()
+        self._archive = Archive(self._function, options, self.profile, budget)
         #: The place on disk of a trace that was dropped, for the one that replaces it.
         self.freed_slot: DiskSlot | None = None
+        #: Whether the disk cache has had each trace that was asked of it.
+        self.expects_stored = True
         #: Why no call of this function can be traced, if that is so.
         self._refusal: Note | None = None
         if own_code is None:
@@ -103,6 +111,8 @@ class Tracing:
 
     def _trace(self, args: Arguments, kwargs: Keywords, profile: Profile) -> tuple[Trace, str]:
         """The trace, and what `trace_print` had to say."""
+        from tracejit.runtime import symbolic_printing
+
         if self._refusal is not None:
             return empty_trace(self._name, self._refusal), ""
         trace = trace_call(self._function, args, kwargs, profile)
@@ -111,11 +121,12 @@ class Tracing:
 
     def preview(self, args: Arguments, kwargs: Keywords, prints: bool = False) -> Trace:
         """A trace for a report. It is made with a copy of the profile, so it affects no other."""
+        self._archive.teach_profile()
         profile = copy.copy(self.profile)
         vars(profile).update({name: copy.copy(part) for name, part in vars(profile).items()})
         profile.seen = {site: set(values) for site, values in profile.seen.items()}
         profile.allowance = policy.MAX_TRACING if self._budget.is_bounded else math.inf
-        with lifetimes.freeing_examples():
+        with collector.freeing_examples():
             try:
                 trace, printed = self._trace(args, kwargs, profile)
             except Exception as error:
@@ -125,44 +136,57 @@ class Tracing:
         return trace
 
     def _slot(self, args: Arguments, kwargs: Keywords) -> DiskSlot | None:
+        freed, self.freed_slot = self.freed_slot, None
         if self._refusal or not self.options.cache or flag_from_environment("TRACEJIT_INTERPRET"):
             return None
-        found = key.key_of(self._function, args, kwargs)
-        if found is None:
-            return None
-        if len(self._traces_by_key) > _MAX_KEYS:
-            self._traces_by_key.clear()
-        self._traces_by_key[found.digest] += 1
-        return DiskSlot(found, self.options, f"{self._name} {self._traces_by_key[found.digest]}")
+        return self._archive.slot_for(self._name, args, kwargs, freed)
 
-    def _entry(self, trace: Trace, args: Arguments, kwargs: Keywords) -> CachedTrace:
+    def _entry(
+        self, trace: Trace, args: Arguments, kwargs: Keywords, stored: Stored | None = None
+    ) -> CachedTrace:
         signature = misses.signature(args, kwargs)
-        return CachedTrace(trace, self.options, signature, self.location, self._regions)
+        return CachedTrace(trace, self.options, signature, self.location, self._regions, stored)
 
-    def _find_or_trace(self, args: Arguments, kwargs: Keywords) -> CachedTrace:
-        slot, self.freed_slot = self.freed_slot, None
-        if slot is None and (slot := self._slot(args, kwargs)) and (program := slot.load()):
-            entry = self._entry(program.trace, args, kwargs)
-            entry.slot, entry.stored = slot, program
-            if entry.accepts(args, kwargs):
+    def _load(
+        self, slot: DiskSlot, args: Arguments, kwargs: Keywords, recent: Sequence[CachedTrace]
+    ) -> CachedTrace | None:
+        in_use = {other.slot.record.name for other in recent if other.slot}
+        for record, stored in self._archive.candidates(slot, in_use):
+            if (entry := self._entry(stored.trace, args, kwargs, stored)).accepts(args, kwargs):
+                self._archive.adopt(slot, record, stored)
+                entry.slot, entry.must_learn = slot, stored.is_draft and self._must_learn(entry)
                 return entry
-        self.profile.allowance = self._budget.allowance_for_tracing()
+        return None
+
+    def _make(self, slot: DiskSlot | None, args: Arguments, kwargs: Keywords) -> CachedTrace:
+        self._archive.teach_profile()
+        profile = self.profile
+        profile.allowance = self._budget.allowance_for_tracing()
         try:
-            trace, printed = self._trace(args, kwargs, self.profile)
+            trace, printed = self._trace(args, kwargs, profile)
         finally:
-            self._budget.spend(self.profile.spent)
+            self._budget.spend(profile.spent)
         entry = self._entry(trace, args, kwargs)
         entry.price = sum(work_of_compiling(trace.body))
-        if entry.fallback and entry.fallback.reason is not Reason.RAISES:
-            self._budget.waste(self.profile.spent)
+        is_wasted = entry.fallback is not None and entry.fallback.reason is not Reason.RAISES
+        self._budget.waste(profile.spent * is_wasted)
         entry.must_learn = self._must_learn(entry)
         if printed:
             print(printed, end="")
-        if slot is not None and not entry.fallback:
+        if slot is not None:
             entry.slot, slot.keeps_trace = slot, not printed
+            slot.cost.spent += profile.spent
+            slot.cost.wasted += profile.spent * is_wasted
+            entry.is_replacement = bool(slot.record.replaces)
+            if entry.fallback:
+                slot.save_verdict(trace, entry.notes)
+            elif policy.is_automatic(self.options) and (entry.must_learn or not entry.is_due()):
+                slot.save_draft(trace)
         return entry
 
     def _must_learn(self, entry: CachedTrace) -> bool:
+        from tracejit.runtime import learning
+
         if entry.fallback or not policy.is_automatic(self.options):
             return False
         if flag_from_environment("TRACEJIT_INTERPRET"):
@@ -176,19 +200,27 @@ class Tracing:
         kwargs: Keywords,
         replacing_because: str,
         recent: Sequence[CachedTrace],
-    ) -> CachedTrace:
-        """A cold entry for a call that the `recent` ones, latest first, did not accept."""
+    ) -> CachedTrace | None:
+        """A cold entry for a call that the `recent` ones, latest first, did not accept.
+
+        Once the budget is spent, only the disk cache is asked, and so there may be none.
+        """
         # Not a decorator: a signal cannot cut tracing short through a frame of `contextlib`.
-        with lifetimes.freeing_examples():
+        with collector.freeing_examples():
             try:
-                entry = self._find_or_trace(args, kwargs)
+                slot = self._slot(args, kwargs)
+                entry = slot and self._load(slot, args, kwargs, recent)
+                self.expects_stored = entry is not None
+                if entry is None and not self._budget.allowance_for_tracing():
+                    return None
+                entry = entry or self._make(slot, args, kwargs)
             except RecursionError:
                 raise
             except Exception as error:
                 if not self.options.has_plain_function:
                     raise
                 entry = self._entry(empty_trace(self._name, self.fault(error)), args, kwargs)
-            entry.is_replacement = bool(replacing_because)
+            entry.is_replacement |= bool(replacing_because)
             traces = [other.trace for other in recent]
             entry.retraced_because = replacing_because or misses.why(traces, args, kwargs)
         if entry.retraced_because:

@@ -25,24 +25,7 @@ The layers hand the details to:
 `supported` tells the partitioner which nodes can be emitted at all.
 """
 
-from tracejit.backend.emit.entry import (
-    ENTRY,
-    FINISHED,
-    SLOT,
-    UNRELIABLE,
-    Emitted,
-    emit_kernel,
-    exported_at,
-)
+from tracejit.backend.emit.entry import Emitted, emit_kernel
 from tracejit.backend.emit.supported import is_supported
 
-__all__ = [
-    "ENTRY",
-    "FINISHED",
-    "SLOT",
-    "UNRELIABLE",
-    "Emitted",
-    "emit_kernel",
-    "exported_at",
-    "is_supported",
-]
+__all__ = ["Emitted", "emit_kernel", "is_supported"]

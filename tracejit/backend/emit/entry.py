@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tracejit.backend.abi.kernel_calls import ENTRY, FINISHED, SLOT, UNRELIABLE, exported_at
 from tracejit.backend.builder import Module, Reg
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.appends import PendingAppends
@@ -29,25 +30,12 @@ from tracejit.ir.ops import Op
 from tracejit.ir.values import INT, Value, is_array
 from tracejit.lowering.lower import Lowered
 
-ENTRY = "kernel"
-#: Reported in place of an exit's number when the kernel ran to its end.
-FINISHED = -1
-#: Added to the flags if some may come from arithmetic on Python floats, which never warns.
-UNRELIABLE = 256
-#: The bytes for each exported value: a scalar, or an array's owner, data, `is_whole` and view id.
-SLOT = 32
-
 
 @dataclass(eq=False)
 class Emitted:
     module: Module
     #: The node of each exit, by its number.
     exits: list[Node]
-
-
-def exported_at(node: Node) -> list[Value]:
-    """The values that an exit at `node` writes to the slots. For a view, only its id is written."""
-    return [*node.exports, *node.views]
 
 
 #: Each is called with a lowered kernel before it is emitted. Tests add one to verify it.

@@ -14,12 +14,10 @@ second assignment is a release.
 from __future__ import annotations
 
 import contextlib
-import gc
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tracejit import forks
 from tracejit.frontend.guards import outside, rechecks
 from tracejit.frontend.model import finalisers
 from tracejit.frontend.model.examples import FLAGS_TYPE, UNKNOWN, Instance
@@ -39,7 +37,6 @@ _INERT = (
     str, bytes, int, range, np.errstate, FLAGS_TYPE,
     np.random.Generator, np.random.RandomState, random.Random,
 )  # fmt: skip
-_has_paused_collector = False
 
 
 @contextlib.contextmanager
@@ -239,33 +236,3 @@ def may_finalise(t: Tracer, operands: Sequence[Sym], changes: Sequence[Place], d
         ):
             return True
     return False
-
-
-@contextlib.contextmanager
-def freeing_examples() -> Iterator[None]:
-    """Free the tracer's garbage as soon as the block ends, and with it the user's objects.
-
-    Nodes and values form cycles. With the collector paused, they all stay in its youngest
-    generation, which is quick to collect.
-    """
-    global _has_paused_collector
-    pauses = gc.isenabled()
-    try:
-        if pauses:
-            _has_paused_collector = True
-            gc.disable()
-        yield
-    finally:
-        if pauses:
-            _resume_collector()
-        gc.collect(0)
-
-
-def _resume_collector() -> None:
-    global _has_paused_collector
-    if _has_paused_collector:
-        _has_paused_collector = False
-        gc.enable()
-
-
-forks.register_at_fork(after_in_child=_resume_collector)  # Another thread may have been tracing.

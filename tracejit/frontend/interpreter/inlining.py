@@ -20,7 +20,7 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracejit.frontend.bytecode import cfg, original
+from tracejit.frontend.bytecode import cfg, dormant, original
 from tracejit.frontend.effects import callers, lifetimes, opaque, reify
 from tracejit.frontend.guards import outside
 from tracejit.frontend.interpreter.walker import Walker
@@ -67,7 +67,8 @@ def _function_attribute(t: Tracer, function: Sym, name: str) -> Sym:
         value = getattr(function, name)
         return t.new(dict, Fields.of(value)) if type(value) is dict else value
     text = f"{outside.label(function)}.{name}"
-    return outside.read(t, function, py.GetAttr(name), find=operator.attrgetter(name), name=text)
+    find: Any = dormant.lasting_code if name == "__code__" else operator.attrgetter(name)
+    return outside.read(t, function, py.GetAttr(name), find=find, name=text)
 
 
 def _scope(t: Tracer, function: Sym, code: types.CodeType) -> tuple[dict[str, Any], Sequence[Sym]]:
@@ -162,22 +163,13 @@ def _check_size(t: Tracer, code: types.CodeType, nodes: int, result: Sym) -> Non
         raise Restart
 
 
-def _apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
-
-
 def _call_separately(
     t: Tracer, code: types.CodeType, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Sym:
     """Call `args[0]` through a jitted function of its own, which holds none of its cells."""
     profile = t.profile
-    if code not in profile.wrappers:
-        assert profile.wrap is not None
-        # The tracer does not look inside tracejit's own functions.
-        outsider = types.FunctionType(_apply.__code__, {"__name__": "__main__"}, code.co_name)
-        profile.wrappers[code] = profile.wrap(outsider)
     return opaque.effect_call(
-        t, profile.wrappers[code], args, kwargs, [ANYTHING], profile.separate[code]
+        t, profile.wrapper(code), args, kwargs, [ANYTHING], profile.separate[code]
     )
 
 

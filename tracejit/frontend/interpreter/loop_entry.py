@@ -7,48 +7,22 @@ from __future__ import annotations
 
 import functools
 import itertools
-import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from tracejit.frontend.bytecode import cfg, resume
+from tracejit.frontend.bytecode import cfg
 from tracejit.frontend.effects import callers, lifetimes, reify
 from tracejit.frontend.interpreter import inlining
 from tracejit.frontend.interpreter.walker import Walker
 from tracejit.frontend.model.iterators import Cursor
+from tracejit.frontend.model.region_entries import Ending, FunctionEntry, LoopEntry
 from tracejit.frontend.model.state import Frame, Tracer
-from tracejit.frontend.model.symbolic import UNBOUND, Closure, Compound, Fields, Ref, Sym
+from tracejit.frontend.model.symbolic import Closure, Fields, Ref, Sym
 from tracejit.ir.ops import Op
 from tracejit.ir.values import index_in
 from tracejit.ops import facts
 
-#: The attribute that holds its entry, on a function that stands for a region.
-ATTRIBUTE = "tracejit_region"
 _MAKERS: dict[str, Any] = {"zip": zip, "enumerate": enumerate, "product": itertools.product}
-
-
-@dataclass(frozen=True, eq=False)
-class LoopEntry:
-    """A loop as a function. It takes the stack by position, and the locals by name."""
-
-    code: types.CodeType
-    globals: dict[str, Any]
-    header: int
-    #: True if a last positional argument describes the loop's iterator, for `reopen`.
-    has_parts: bool
-    #: Whether one iteration takes too long for several to run at a time.
-    has_long_iterations: bool
-    #: Whether an exit must keep the finished iterations, even where CPython could redo them.
-    keeps_place: bool
-
-
-@dataclass(frozen=True, eq=False)
-class FunctionEntry:
-    """A function of the user's that takes all its parameters, and its free cells, by position."""
-
-    code: types.CodeType
-    globals: dict[str, Any]
 
 
 def reopen(description: tuple[Any, ...], call: Callable[..., Any]) -> Any:
@@ -69,22 +43,6 @@ def _iterator(t: Tracer, real: Sym, description: Any, skipped: Any = 0) -> Sym:
     facts.assumed(t, position := index_in(skipped))
     t.heap[made] = Cursor(cursor.sequence, position)
     return made
-
-
-@dataclass(frozen=True, eq=False)
-class _Ending(Compound):
-    """The symbolic form of a `resume.Position`."""
-
-    index: int
-    locals: Fields
-    stack: tuple[Sym, ...]
-    cls = resume.Position
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        index, variables, stack = fields
-        bound = {name: value for name, value in variables.items() if value is not UNBOUND}
-        return resume.Position(index, bound, list(stack))
 
 
 def trace_region(
@@ -126,6 +84,6 @@ def _trace_loop(
 def _end(t: Tracer, index: int) -> None:
     frame = t.frame
     live = {name: x for name, x in frame.locals.items() if name in frame.flow.live(index)}
-    ending = _Ending(index, Fields.of(live), tuple(frame.stack))
+    ending = Ending(index, Fields.of(live), tuple(frame.stack))
     frame.locals, frame.stack = {}, []
     t.emit(Op.RETURN, [reify.real(t, ending, copy=True)])

@@ -11,5 +11,6 @@
 - `finalisers`: telling from an example whether freeing it would run code.
 - `kept_variables`: variables that must stay live after their last use.
 - `polyfills`: builtins written in Python, for the tracer to inline.
+- `region_entries`: the loop or callee at which a region's trace starts.
 - `adapter`: a function to start from, when the jitted callable is not one.
 """

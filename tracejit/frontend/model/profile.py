@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import types
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracejit.frontend.model import examples
+from tracejit.frontend.model.adapter import function_applying
 from tracejit.frontend.model.symbolic import Site
 from tracejit.reasons import Note
 
@@ -69,8 +71,20 @@ class Profile:
         self.escapes.clear()
 
     def frame_site(self, caller: Site, code: types.CodeType) -> Site:
-        """A short name for a call. Hashing code takes time in proportion to its length."""
-        return self._frames.setdefault((caller, code), (len(self._frames),))
+        """A short name for a call. It is the same in every process, since sites are stored."""
+        if (site := self._frames.get((caller, code))) is None:
+            facts = caller, code.co_filename, code.co_qualname, code.co_firstlineno
+            text = ascii(facts).encode() + code.co_code + code.co_linetable
+            number = int.from_bytes(hashlib.blake2b(text, digest_size=7).digest())
+            site = self._frames[caller, code] = (number,)
+        return site
+
+    def wrapper(self, code: types.CodeType) -> Any:
+        """The jitted function through which a separate helper is called."""
+        if code not in self.wrappers:
+            assert self.wrap is not None
+            self.wrappers[code] = self.wrap(function_applying(code.co_name))
+        return self.wrappers[code]
 
     def learn(self, site: Site, value: Any) -> bool:
         """Remember what turned up at `site`. Returns whether a new trace could use that."""

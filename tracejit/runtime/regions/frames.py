@@ -22,9 +22,9 @@ from tracejit.frontend.bytecode.hooks import DECLINED
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.frontend.bytecode.resume import Position
 from tracejit.frontend.bytecode.stack import ITERATOR_PARAMETER
-from tracejit.frontend.interpreter import loop_entry
-from tracejit.frontend.interpreter.loop_entry import FunctionEntry, LoopEntry
+from tracejit.frontend.model import region_entries
 from tracejit.frontend.model.finalisers import has_finaliser
+from tracejit.frontend.model.region_entries import FunctionEntry, LoopEntry
 from tracejit.hidden_frames import calls_unseen, starts_uninterrupted
 from tracejit.runtime import eager, held_signals, hooks, late_errors, policy, tracebacks
 from tracejit.runtime.regions import iterators, thresholds
@@ -196,7 +196,7 @@ def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
 def _named(function: Any, entry: LoopEntry | FunctionEntry, suffix: str) -> Any:
     function.__code__ = function.__code__.replace(co_name=entry.code.co_name)
     function.__qualname__ = entry.code.co_qualname + suffix
-    vars(function)[loop_entry.ATTRIBUTE] = entry
+    vars(function)[region_entries.ATTRIBUTE] = entry
     return function
 
 

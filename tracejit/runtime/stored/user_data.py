@@ -7,8 +7,9 @@ steers speed. A stored trace refers to both kinds by their positions among the c
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracejit.ir.nodes import Node, behind, is_computed
 from tracejit.ir.ops import Op
@@ -18,6 +19,23 @@ from tracejit.ir.values import Scalar, is_dynamic, is_scalar, key_of
 
 #: An int up to this is part of a trace's structure, as an axis or a rank is.
 SMALL = 16
+#: A longer string or bytes is known by its digest, and a trace that pins a vast one is not stored.
+_LONG_TEXT, _VAST_TEXT = 10_000, 1 << 20
+
+
+class _Digest(NamedTuple):
+    cls: str
+    digest: str
+
+
+def kept(value: Any) -> Any:
+    """What stands for a value among the call's data, which lives as long as the trace."""
+    if type(value) not in (str, bytes):
+        return value if is_scalar(value) else None
+    if not _LONG_TEXT <= len(value) < _VAST_TEXT:
+        return value if len(value) < _LONG_TEXT else None
+    encoded = value if type(value) is bytes else value.encode(errors="surrogatepass")
+    return _Digest(type(value).__name__, hashlib.sha256(encoded).hexdigest())
 
 
 def is_small(value: Any) -> bool:
@@ -43,11 +61,15 @@ class Positions:
 
 
 def _key(value: Any) -> Any:
+    if type(value) in (str, bytes) and (digest := kept(value)) is not None:
+        value = digest
+    if type(value) is _Digest:
+        return value
     return (int, value) if type(value) is int else key_of(value)  # `repr` refuses a vast int.
 
 
 def secret_of(values: Iterable[Any]) -> bytes:
-    return ascii([hex(x) if type(x) is int else key_of(x) for x in values]).encode()
+    return ascii([hex(x) if type(x) is int else _key(x) for x in values]).encode()
 
 
 def pinned(nodes: Iterable[Node]) -> Iterator[Any]:

@@ -1,0 +1,52 @@
+"""Where a region is entered, and where it ends. `interpreter/loop_entry.py` traces it."""
+
+from __future__ import annotations
+
+import types
+from dataclasses import dataclass
+from typing import Any
+
+from tracejit.frontend.bytecode import resume
+from tracejit.frontend.model.symbolic import UNBOUND, Compound, Fields, Sym
+
+#: The attribute that holds its entry, on a function that stands for a region.
+ATTRIBUTE = "tracejit_region"
+
+
+@dataclass(frozen=True, eq=False)
+class LoopEntry:
+    """A loop as a function. It takes the stack by position, and the locals by name."""
+
+    code: types.CodeType
+    globals: dict[str, Any]
+    header: int
+    #: True if a last positional argument describes the loop's iterator, for `loop_entry.reopen`.
+    has_parts: bool
+    #: Whether one iteration takes too long for several to run at a time.
+    has_long_iterations: bool
+    #: Whether an exit must keep the finished iterations, even where CPython could redo them.
+    keeps_place: bool
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionEntry:
+    """A function of the user's that takes all its parameters, and its free cells, by position."""
+
+    code: types.CodeType
+    globals: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Ending(Compound):
+    """The symbolic form of a `resume.Position`."""
+
+    index: int
+    locals: Fields
+    stack: tuple[Sym, ...]
+    cls = resume.Position
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        index, variables, stack = fields
+        bound = {name: value for name, value in variables.items() if value is not UNBOUND}
+        return resume.Position(index, bound, list(stack))
