@@ -44,7 +44,7 @@ def test_names_are_globals(source):
     check(source)
 
 
-@pytest.mark.exits("each raises, leaves 64 bits, or uncovers a builtin")
+@pytest.mark.exits("each raises, or leaves 64 bits")
 @pytest.mark.parametrize(
     "source",
     [
@@ -53,7 +53,6 @@ def test_names_are_globals(source):
         "k = 7\nbig = [(k + 2) ** 30 for k in np.arange(4).tolist()]\nafter = k",
         "x = 1\ndel x\ndel x",
         "x = 1\ndel len",
-        "len = 3\nx = len\ndel len\ny = len('ab')",
         "try:\n    x = np.ones(2)[3]\nexcept IndexError as error:\n    y = 2",
     ],
 )

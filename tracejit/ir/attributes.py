@@ -37,6 +37,8 @@ class MapAttrs:
     python: Any = None
     #: The result's range rests on the branches and checks before the node.
     on_this_path = False
+    #: It runs so seldom that it can afford to compute its operands again.
+    seldom = False
     #: The last two operands are equal, and a pass picks the cheaper.
     either = False
     #: For a copy, the CHECK that NumPy copies too. That is needless if nobody could tell.
@@ -81,6 +83,8 @@ class LoopAttrs:
     #: Groups of results whose values from one iteration are not read by the next, but only kept if
     #: that assigns no others. The first of a group is a count, which changes if they are assigned.
     last_values: Sequence[Sequence[Value]] = ()
+    #: For each such count, the serial at which an iteration has assigned the group.
+    last_stores: Mapping[Value, int] = EMPTY
 
 
 class IfAttrs:

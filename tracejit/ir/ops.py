@@ -168,7 +168,8 @@ class Op(Traits, enum.Enum):
     WARN = "warn", _ALL, "condition", "only_checks"
     EXIT = "exit", _ALL, "", "may_exit is_side_exit ends_region", has.ExitAttrs
     #: Lets signal handlers and other threads run, at the top of a loop. In a nest it may stand
-    #: before a block of iterations, and the position is the first of them.
+    #: before a block of iterations, and the position is the first of them. If it has a result, that
+    #: is true in the iteration before each one in which it lets anything run.
     POLL = ("poll", _ALL, "position?", "may_exit takes_interrupts only_checks",
             has.ExitAttrs, has.PollAttrs)
     #: The snapshot to exit to if a signal or a `MemoryError` interrupts the nodes after it.

@@ -166,7 +166,9 @@ class Plan:
         is_polled = any(start < at < stop for at in self._polls)
         if is_polled and any(map(self.aliases.may_be_input, leaves)):
             return
-        reads = {(use.node, use.operand) for use in uses if not use.is_recall}
+        reads = {
+            (use.node, use.operand) for use in uses if not use.is_recall and not use.node.seldom
+        }
         is_trivial = not leaves and cost <= tuning.TRIVIAL
         if any(len(self._loops[user]) > depth for user, _ in reads) and not is_trivial:
             return

@@ -16,6 +16,7 @@ from tracejit.passes.cse import eliminate_common_subexpressions
 from tracejit.passes.dce import eliminate_dead_code
 from tracejit.passes.driver_cleanup import clean_up_driver
 from tracejit.passes.if_conversion import convert_branches
+from tracejit.passes.last_arrays import keep_only_last_arrays
 from tracejit.passes.licm import hoist_invariants
 from tracejit.passes.partition import bases_of_shared_views, connect, gather_kernels, has_bulk_work
 
@@ -89,6 +90,7 @@ PASSES: dict[str, Pass] = {
     "if_conversion": _on_kernels(convert_branches),
     "licm": _on_kernels(hoist_invariants),
     "check_motion": _on_kernels(move_checks),
+    "last_arrays": _on_kernels(keep_only_last_arrays),
     "parallel_polls": _parallel_polls,
     "connect": lambda state: connect(state.trace.body, state.kernels),
     "cse": _cse,

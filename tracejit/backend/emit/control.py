@@ -11,6 +11,7 @@ from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements.values import each
 from tracejit.backend.emit.accumulators import Accumulator
 from tracejit.backend.emit.body import EXITED
+from tracejit.backend.emit.last_values import LastValues
 from tracejit.backend.emit.polling import POLL_INTERVAL, Polling
 from tracejit.backend.emit.python_api import null
 from tracejit.backend.emit.scope import Handle, Lanes, StackSlot
@@ -254,27 +255,30 @@ class Control(Polling):
         (sums, period), size = self.open_sums(node), sum(1 for _ in walk(node.body))
         once = size > tuning.MAX_DUPLICATED or node.diverges
         whole = stop if once else stop - (fn.intrinsic("smax", stop - first, 0) & (lanes - 1))
+        results = LastValues(self, node)
 
         def run(start: Reg, end: Reg) -> None:
             with fn.count(start, end, lanes) as index:
-                self._step(node, index, stop - index if once else None, once)
+                self._step(node, results, index, stop - index if once else None, once)
 
         def steps(start: Reg, end: Reg) -> None:
             if _chunk_poll(node) is None:
                 run(start, end)
                 return
             with fn.count(start, end, POLL_INTERVAL) as chunk:
+                results.bind()
                 run(chunk, self._open_chunk(node, chunk, end))
 
         def remainder() -> None:
             with fn.when(fn.icmp("slt", whole, stop)):
-                self._step(node, whole, stop - whole, False)
+                self._step(node, results, whole, stop - whole, False)
 
         search = self._sole_search(node)
         if not sums and search is None:
             steps(first, whole)
             if not once:
                 remainder()
+            results.bind()
             return
         block, after = lanes * period, fn.label()
         with fn.count(first, stop, block) as start:
@@ -302,7 +306,9 @@ class Control(Polling):
         found = self.values.get(others[0].accumulator) if others[0].op is Op.ACCUMULATE else None
         return found if found is not None and found.dtype.kind == "b" else None
 
-    def _step(self, node: Node, index: Reg, left: Reg | None, may_be_full: bool) -> None:
+    def _step(
+        self, node: Node, results: LastValues, index: Reg, left: Reg | None, may_be_full: bool
+    ) -> None:
         """Emit one step of a vectorised loop, from `index`. `left` iterations remain, if given."""
         fn, count = self.fn, node.lanes
         self.lanes = lanes = Lanes(count, (node.index, node.lane))
@@ -314,15 +320,18 @@ class Control(Polling):
             lanes.is_full = fn.icmp("sge", left, count) if may_be_full else None
         body = node.body[_chunk_poll(node) is not None :]
         self.begin_step(node)
+        results.bind()
+        active = lanes.mask
         if node.diverges and lanes.mask:
             lanes.diverges, lanes.is_full, lanes.active = True, None, None
-            self._open(node)
+            target = self._open(node)
             self._diverged(body, lanes.mask)
         else:
             target = self._open(node)
             with self.nested():
                 self.emit(body)
             fn.begin(target.label)
+        results.take(target.variables, active)
         self.lanes = None
 
 
@@ -330,4 +339,4 @@ def _chunk_poll(loop: Node) -> Node | None:
     """The poll of a counted, innermost loop, which runs once for each chunk of iterations."""
     poll = poll_of(loop) if loop.trip_count is not None else None
     is_outer = poll is None or any(x.op is Op.LOOP or fills_array(x) for x in walk(loop.body))
-    return None if is_outer else poll
+    return None if is_outer or (poll and poll.results) else poll

@@ -66,7 +66,25 @@ class Polling(Body):
     def emit_poll(self, node: Node) -> None:
         if node.position is not None:  # The first iteration of the block that follows.
             self.values[node.index] = self.index(index_in(node.position))
-        self.poll_when_due(node, self.i64(1))
+        if node.results:
+            self._poll_with_notice(node)
+        else:
+            self.poll_when_due(node, self.i64(1))
+
+    def _poll_with_notice(self, node: Node) -> None:
+        """Look only one iteration after a look is due. The result says so to that iteration."""
+        fn = self.fn
+        is_announced = fn.variable(fn.const("i1", 0))
+        self.spend(self.i64(1))
+        was_announced = fn.load(is_announced, "i1")
+        is_due = was_announced | fn.icmp("slt", fn.load(self.budget, "i64"), 0)
+        with fn.when(is_due, rare=True), self.nested():
+            fn.store(self.i64(POLL_INTERVAL), self.budget)
+            with fn.when(was_announced), self.nested():
+                self.call_poll(node)
+            answer = fn.call("tj_look_is_due", "i32", self.lookout_for(node, for_tasks=False))
+            fn.store(fn.icmp("ne", answer, 0), is_announced)
+        self.values[node.result] = fn.load(is_announced, "i1")
 
     def poll_when_due(self, node: Node, work: Reg) -> None:
         fn, is_patient = self.fn, node.patient

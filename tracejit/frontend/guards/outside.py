@@ -7,9 +7,10 @@ that the value is like the one that was traced (see `adopt`).
 
 from __future__ import annotations
 
+import functools
 import types
 from collections.abc import Callable, Iterator
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, cast
 
 from tracejit.frontend.classes import in_class, is_immutable, is_named_tuple
 from tracejit.frontend.guards import lookups, resize
@@ -164,6 +165,10 @@ def read(
     is written. Give `changed_by` where the class of `base` shows that other places count.
     """
     places = _places_read(operation, base, *operands) if changed_by is None else changed_by
+    if t.promotion is not None and t.promotion.follows_reads:
+        hints: dict[str, Any] = {"find": find, "name": name, "fallback": fallback}
+        again = functools.partial(read, t, base, operation, *operands, changed_by=places, **hints)
+        return cast("Sym", t.promotion.load(again, places, operation, base, *operands))
     key, versions = identity(operation, base, *operands), [t.version(place) for place in places]
     if versions and all(key in version.written for version in versions):
         return versions[0].written[key]
@@ -235,6 +240,8 @@ def test(
 ) -> None:
     """Make the trace depend on a condition that holds for the example. See `read`."""
     places = _places_read(condition, base, *operands) if changed_by is None else changed_by
+    if t.promotion is not None and t.promotion.follows_reads:
+        t.promotion.check_read(places, condition, base, *operands)
     guard = guard_for(t, base, *places)
     key = Op.REQUIRE, identity(condition, base, *operands)
     if key not in guard.cache:

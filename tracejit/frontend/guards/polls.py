@@ -21,6 +21,8 @@ from tracejit.frontend.model.state import Tracer, Version
 from tracejit.frontend.model.symbolic import is_concrete
 from tracejit.ir.nodes import Node, Watch, poll_of
 from tracejit.ir.ops import Op
+from tracejit.ir.python import operations as py
+from tracejit.ir.python import slots
 from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import Operand, is_dynamic, key_of, operand_in
 from tracejit.ops.table import is_composite_module
@@ -61,6 +63,8 @@ def open_iteration(t: Tracer, loop: Node) -> None:
         earlier = t.start or earlier
     poll = t.emit(Op.POLL, why=_WHY, expected=True, versions=_watchable(t))
     poll.snapshot = header or earlier
+    if t.promotion is not None and t.promotion.slots:
+        poll.promotion = t.promotion
     if earlier is not None and header is not None and t.loop_depth > 1:
         poll.redo = earlier
 
@@ -94,8 +98,18 @@ def attach_watches(body: Sequence[Node], before: Sequence[Node] = ()) -> None:
         elif node.op is Op.POLL and node.versions:
             node.watches = [*_reads(before, node.versions), *_stores(before, node.versions)]
             del node.versions
+            if node.promotion is not None:
+                _watch_slots(node)
         elif node.body:
             attach_watches(node.body, before)
+
+
+def _watch_slots(poll: Node) -> None:
+    """The poll itself stores to a promoted place, so only the slot can tell who else has."""
+    covers, test = poll.promotion.covers, py.Apply(slots.are_undisturbed)
+    others = (x for x in poll.watches if not covers(x.step.fn, *x.step.inputs))
+    poll.watches = [*others, Watch(Node(Op.REQUIRE, poll.promotion.slots, test), True)]
+    del poll.promotion
 
 
 def _reads(before: Sequence[Node], versions: Mapping[Any, Version]) -> Iterator[Watch]:

@@ -16,6 +16,7 @@ places can be guarded once, before the loop.
 
 from __future__ import annotations
 
+import contextlib
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -75,14 +76,18 @@ class LoopTracer:
         unbound = sorted((live & header.assigned) - self.entry.locals.keys())
         self.carried: dict[Slot, AbstractValue] = {
             slot: Exact(merging.get(self.entry, slot))
-            for slot in [*merging.variables([self.entry], live), *unbound]
+            for slot in [*merging.variables([self.entry], live), *unbound, *t.pending.parts]
         }
         #: Whether the body invalidates the snapshot from before the loop.
         #: Assumed under a `try` or `with`, so that each iteration takes its own snapshot.
         is_protected = snapshots.handlers(t) and t.has_plain_function
         self.visible = bool(is_protected and snapshots.if_rebuildable(t))
+        # Polls show pending stores to other code, so an exit should not take many of them back.
+        self.visible |= t.promotion is not None and t.promotion.carries_state
         #: The places that the body writes.
         self.changes: set[Any] = set()
+        #: The parameters of the latest attempt's header.
+        self._results: dict[Slot, list[Value]] = {}
 
     def trace(self, body: Callable[[Index], list[Edge]]) -> None:
         """`body` traces one iteration, given the loop's index, and returns its back edges."""
@@ -99,7 +104,8 @@ class LoopTracer:
             t.loop_depth += 1
             t.trip_counts.append(None if _may_end_early(self.header) else self.count)
             try:
-                with t.inside(node):
+                promoted = t.promotion and t.promotion.iteration(self.site, node)
+                with t.inside(node), promoted or contextlib.nullcontext():
                     polls.open_iteration(t, node)
                     reads_before = len(t.places_read)
                     back_edges = body(index)
@@ -114,6 +120,8 @@ class LoopTracer:
                 for edge in back_edges:
                     merging.pass_arguments(joiner, edge, node, self.carried)
                 t.loop_guesses[self.site] = self.carried, self.visible, self.changes
+                if t.promotion is not None and t.promotion.stored:
+                    t.promotion.mark_last_values(self.site, node, self._results, back_edges)
                 t.restore(start)
                 t.frame.index = self.header.start
                 return
@@ -140,19 +148,16 @@ class LoopTracer:
     def _emit_header(self) -> Node:
         t, count = self.t, self.count
         joiner = Joiner(t, next_serial(), widen=True)
-        initial = [
-            operand
-            for slot, abstract in self.carried.items()
-            for operand in joiner.arguments(abstract, merging.get(self.entry, slot))
-        ]
-        node = t.emit(Op.LOOP, [count, *initial])
+        node = t.emit(Op.LOOP, [count, *merging.arguments(joiner, self.entry, self.carried)])
         if count is not None:
             index = node.index = Value(INT, node)
             index.low, index.high = 0, max(min(interval(count)[1], INT_MAX) - 1, 0)
             index.above, index.example = (count - 1,), estimate(count) // 2
         t.frame.locals = {}
         for slot, abstract in self.carried.items():
+            first = len(node.results)
             merging.put(t, slot, instantiate(abstract, node.define))
+            self._results[slot] = node.results[first:]
         t.written.append(None)
         if self.visible:
             t.snapshot = None
@@ -176,7 +181,12 @@ class LoopTracer:
         for ref, contents in self.entry.heap.items():
             if ref not in self.carried and end.heap[ref] is not start.heap[ref]:
                 self.carried[ref] = Exact(contents)
+        for slot, value in end.pending.parts.items():
+            if slot not in self.carried:
+                self.carried[slot] = joiner.abstract_of(value)
         for slot, abstract in self.carried.items():
+            if not merging.has(end, slot):
+                continue
             value = merging.get(end, slot)
             for part in reachable([value], {}):
                 if type(part) is Ref and part.serial > joiner.since:

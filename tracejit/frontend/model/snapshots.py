@@ -27,6 +27,7 @@ from tracejit.frontend.model.symbolic import (
 from tracejit.hidden_frames import is_stand_in
 from tracejit.ir.nodes import Node, Snapshot
 from tracejit.ir.ops import Op
+from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import is_dynamic
 
 
@@ -88,7 +89,10 @@ def _capture(t: Tracer, outcome: tuple[Sym] | None) -> Snapshot:
     t.profile.spent += (len(roots) + len(recipe.operands)) * tuning.TRACED_VALUE
     skips = outcome is not None and _falls_through(frames[-1])
     continuation = Continuation(frames, recipe, outcome)
-    return Snapshot(list(recipe.operands), continuation, handlers(t, ahead=int(skips)))
+    operands: list[Any] = list(recipe.operands)
+    if t.promotion is not None and t.promotion.slots:
+        continuation.stores = t.promotion.stores(operands)
+    return Snapshot(operands, continuation, handlers(t, ahead=int(skips)))
 
 
 def handlers(t: Tracer, ahead: int = 0) -> tuple[Any, ...]:
@@ -119,6 +123,8 @@ class Continuation:
     frames: list[_Saved]
     recipe: Recipe
     outcome: tuple[Sym] | None
+    #: See `Snapshot.stores`. The operation takes the operands that come after the recipe's.
+    stores: Operation | None = None
 
     def __call__(
         self,
@@ -129,6 +135,7 @@ class Continuation:
         hooks_of: Callable[[types.CodeType], Any] = lambda _: None,
     ) -> Callable[[], Any]:
         """`error` is what the instruction in progress raised. `prelude` is for the top frame."""
+        values = values[: len(self.recipe.operands)]
         build, outcome, frames = self.recipe.builder(values), self.outcome, list(self.frames)
         if prelude is not None and outcome and error is None and _falls_through(top := frames[-1]):
             pushes = stack_effect(bytecode.decode(top.code)[top.index])[1]

@@ -15,6 +15,7 @@ from tracejit.frontend.bytecode.cfg import Flow
 from tracejit.frontend.bytecode.instructions import Instruction
 from tracejit.frontend.model.class_record import ClassRecord
 from tracejit.frontend.model.packages import Packages
+from tracejit.frontend.model.pending import NOTHING_PENDING, Pending
 from tracejit.frontend.model.profile import Profile
 from tracejit.frontend.model.symbolic import (
     Heap,
@@ -109,6 +110,7 @@ class State:
     heap: Heap
     versions: dict[Any, Version]
     snapshot: Snapshot | None
+    pending: Pending
 
     def version(self, place: Place) -> Version:
         return self.versions.get(place, self.versions[ANYTHING])
@@ -166,6 +168,11 @@ class Tracer(Recorder):
         self.places_read: list[Place] = []
         #: How often the items of a list or dict from outside have been asked for.
         self.item_reads = 0
+        #: Inside a loop that may put its stores off, an `objects.promotion.Promotion`.
+        self.promotion: Any = None
+        self.pending = NOTHING_PENDING
+        #: The loops whose stores have been found unable to wait.
+        self.unpromoted: set[Site] = set()
         #: What has been asked about each class, by its id.
         self.classes: dict[int, ClassRecord] = {}
         #: For a gradient that is traced again in mid-call: by `outside.read_key`, a tuple that
@@ -260,6 +267,7 @@ class Tracer(Recorder):
     def roots(self, frames: list[Frame]) -> list[Sym]:
         """The values that these frames, or the tracer itself, may still use."""
         found = [*self._pinned, *(frame.consumer for frame in self.frames)]
+        found += self.pending.parts.values()
         for frame in frames:
             live = frame.flow.live(frame.index)
             found += [*frame.stack, *(x for name, x in frame.locals.items() if name in live)]
@@ -284,12 +292,13 @@ class Tracer(Recorder):
             dict(self.heap),
             dict(self.versions),
             self.snapshot,
+            self.pending,
         )
 
     def restore(self, state: State) -> None:
         self.frame.locals, self.frame.stack = dict(state.locals), list(state.stack)
         self.heap, self.versions = dict(state.heap), dict(state.versions)
-        self.snapshot = state.snapshot
+        self.snapshot, self.pending = state.snapshot, state.pending
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that undoes all that is traced from now on."""

@@ -332,6 +332,8 @@ def write(t: Tracer, store: Operation, *operands: Sym, may_inherit: bool = False
 
     With `may_inherit`, an earlier read may have found the class's value and not the object's.
     """
+    if t.promotion is not None and t.promotion.store(store, *operands, may_inherit=may_inherit):
+        return
     base, *keys, value = operands
     (place,), load = store.effects(operands).writes, py.load_for(store)
     assert load is not None

@@ -470,9 +470,11 @@ def _fits_kernel(item: Sym) -> bool:
 def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
     key = fixed_key(t, key) if type(value) is Ref else key
     if type(value) is Value:
+        is_plain = is_plain_lookup(t, value, key)
+        if is_plain and t.promotion and t.promotion.store(py.SET_ITEM, value, key, item):
+            return
         if type(key) is not slice:
             t.stored[value] = item
-        is_plain = is_plain_lookup(t, value, key)
         change(t, value, py.SET_ITEM, key, item)
         if is_plain:
             for place in _places(t, value, key):

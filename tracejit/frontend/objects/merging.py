@@ -22,6 +22,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tracejit.frontend.model import pending
+from tracejit.frontend.model.pending import Part
 from tracejit.frontend.model.state import State, Tracer, Unreachable, Version
 from tracejit.frontend.model.symbolic import (
     UNBOUND,
@@ -48,7 +50,7 @@ from tracejit.ir.values import BOOL, INT, Operand, type_of, value_in, values_in
 from tracejit.ops import elementwise, facts, numbers
 from tracejit.reasons import ProgramRaises
 
-#: A local's name, a position on the stack, or the `Ref` whose contents are meant.
+#: A local's name, a position on the stack, a `Part`, or the `Ref` whose contents are meant.
 Slot = Any
 
 
@@ -68,11 +70,31 @@ def leave(t: Tracer) -> Edge:
 def get(state: State, slot: Slot) -> Sym:
     if type(slot) is str:
         return state.locals.get(slot, UNBOUND)
+    if type(slot) is Part:
+        return state.pending.parts[slot]
     return state.stack[slot] if type(slot) is int else state.heap[slot]
 
 
+def has(state: State, slot: Slot) -> bool:
+    """False for an object that a path has not made, or a place that it has not stored to."""
+    if type(slot) is Part:
+        return slot in state.pending.parts
+    return type(slot) is not Ref or slot in state.heap
+
+
+def arguments(joiner: Joiner, state: State, slots: dict[Slot, AbstractValue]) -> list[Any]:
+    """The operands that a path passes for these slots."""
+    groups = (
+        joiner.arguments(abstract, get(state, slot)) if has(state, slot) else placeholders(abstract)
+        for slot, abstract in slots.items()
+    )
+    return [operand for group in groups for operand in group]
+
+
 def put(t: Tracer, slot: Slot, value: Sym) -> None:
-    if type(slot) is not str:
+    if type(slot) is Part:
+        t.pending = t.pending.with_parts({slot: value})
+    elif type(slot) is not str:
         (t.frame.stack if type(slot) is int else t.heap)[slot] = value
     elif value is UNBOUND:
         t.frame.locals.pop(slot, None)
@@ -124,11 +146,7 @@ def pass_arguments(
     """
     edge.jump.target = target
     with joiner.t.elsewhere(edge.jump):
-        for slot, abstract in merged.items():
-            if type(slot) is Ref and slot not in edge.state.heap:
-                edge.jump.inputs += placeholders(abstract)
-            else:
-                edge.jump.inputs += joiner.arguments(abstract, get(edge.state, slot))
+        edge.jump.inputs += arguments(joiner, edge.state, merged)
 
 
 def arrive(t: Tracer, edges: Sequence[Edge], live: frozenset[str] | None = None) -> bool:
@@ -156,17 +174,18 @@ def _merge(t: Tracer, block: Node, edges: Sequence[Edge], live: frozenset[str] |
     states, joiner = [edge.state for edge in edges], Joiner(t, block.serial)
     slots = variables(states, live)
     merged: dict[Slot, AbstractValue] = {}
-    for slot in [*slots, *changed_refs(states, slots, block.serial)]:
+    pendings = [state.pending for state in states]
+    for slot in [*slots, *changed_refs(states, slots, block.serial), *pending.parts_of(pendings)]:
         if type(slot) is Ref and slot.cls is Iterator and not _is_used(t, slot, states, slots):
             continue
-        present = [state for state in states if type(slot) is not Ref or slot in state.heap]
+        present = [state for state in states if has(state, slot)]
         on_each_path = (joiner.abstract_of(get(state, slot)) for state in present)
         merged[slot] = functools.reduce(joiner.join, on_each_path)
         if type(slot) is Ref:
             check_contents(t, slot, merged[slot], block.serial)
     for edge in edges:
         pass_arguments(joiner, edge, block, merged)
-    t.frame.locals = {}
+    t.frame.locals, t.pending = {}, pending.where_paths_meet(*pendings)
     t.heap = {ref: contents for ref, contents in t.heap.items() if ref.serial < block.serial}
     for slot, abstract in merged.items():
         put(t, slot, instantiate(abstract, block.define))

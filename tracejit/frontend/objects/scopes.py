@@ -29,9 +29,11 @@ def load_global(t: Tracer, frame: Frame, name: str) -> Sym:
 
     if frame.trusted:
         return ConstObject(frame.globals[name] if name in frame.globals else BUILTINS[name])
+    own = ConstObject(frame.globals)
+    is_stored = name in t.stored or (t.promotion and t.promotion.is_pending(py.GET_ITEM, own, name))
     for scope in frame.globals, frame.globals.get("__builtins__", builtins):
         names = vars(scope) if isinstance(scope, types.ModuleType) else scope
-        if name in names or (scope is frame.globals and name in t.stored):
+        if name in names or (scope is frame.globals and is_stored):
             find = operator.itemgetter(name)
             with contextlib.suppress(outside.Missing):  # `t.stored` also holds attributes.
                 return outside.read(

@@ -237,6 +237,8 @@ class Source:
             self._safepoint(node)
         elif op is Op.POLL:
             self._watch(node)
+            for result in node.results:  # Here any poll may be the one to look.
+                self._line(f"{self._name(result)} = True", node)
         elif op is Op.PYTHON and node.can_exit:
             text = self._assignment(node)
             if type(node.fn) is py.Call and node.fn.enters:  # Unpacking runs no signal handler.
