@@ -21,6 +21,7 @@ from typing import Any
 
 from tracejit import forks
 from tracejit.ir.python.interrupts import SIGNALS, get_handler, set_handler
+from tracejit.runtime.shown_warnings import ShownWarnings
 
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 #: These parts change only the trace that they work on, so they can be abandoned anywhere.
@@ -45,6 +46,7 @@ class SignalRelay:
         self._frame: FrameType | None = None
         self._raised: BaseException | None = None
         self._numbers: set[int] = set()
+        self._warnings = ShownWarnings()
 
     def __enter__(self) -> None:
         global _current
@@ -57,6 +59,7 @@ class SignalRelay:
                 raise
 
     def __exit__(self, *_: object) -> None:
+        self._warnings.restore()
         if _current is not self:
             return
         self._hand_back()
