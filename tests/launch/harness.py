@@ -72,6 +72,6 @@ def compare(folder, files, *arguments, status=0, **more):
     expected = run(folder, *arguments, **more)
     assert expected[0] == status, expected[1]
     found = run(folder, *AUTO, *arguments, **more)
-    assert found[1] == expected[1]
+    assert found[1] == expected[1], f"{found[1]}\nUnder python:\n{expected[1]}"
     assert found[0] == status
     return found[1]

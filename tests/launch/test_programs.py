@@ -58,6 +58,27 @@ def test_loops_and_functions_are_compiled_and_an_error_in_one_is_pythons(tmp_pat
     ]
 
 
+@pytest.mark.slow
+def test_loading_the_compiler_does_not_show(tmp_path):
+    script = """
+        import logging, warnings
+        import numpy as np
+        import probe, work
+
+        logging.basicConfig(level=logging.DEBUG)
+        filters = list(warnings.filters)
+        for n in (1, 3000):
+            for _ in range(n):
+                logging.log(1, "a graph break", work.relax(2))
+            np.ones(2) / 0
+            print(work.relax(n), filters == warnings.filters)
+        probe.note_compiled("task")
+    """
+    hiding = dict.fromkeys(("coverage.py", "queue.py", "yaml.py"), "print('imported', __name__)")
+    assert "Warning" in compare(tmp_path, {"script.py": script, "work.py": WORK} | hiding)
+    assert notes(tmp_path) == ["task True"]
+
+
 @pytest.mark.parametrize(
     "method",
     [

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader
-from types import CodeType, ModuleType
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from tracejit.hidden_frames import calls_unseen
 from tracejit.launch.instrumenting import instrument
-from tracejit.launch.selection import Selection
+from tracejit.launch.selection import NEEDED_TO_COMPILE, Selection
 
 Action = Callable[[ModuleType], None]
 
@@ -42,10 +42,31 @@ class Finder:
             if find is None:
                 return None  # Only the import system can ask a finder of the old kind.
             spec: ModuleSpec | None = find(name, path, target)
+            if spec is not None and path is None and self._is_in_the_way(spec):
+                spec = self._past_the_user(name)
             if spec is not None:
                 self._adapt(spec)
                 return spec
         return None
+
+    def _is_in_the_way(self, spec: ModuleSpec) -> bool:
+        """Whether the compiler, in importing `queue` or `coverage`, would run the user's file."""
+        if not (spec.has_location and self._selection.is_below_folders(spec.origin or "")):
+            return False
+        frame: FrameType | None = sys._getframe(2)
+        while frame is not None and not self._selection.is_below_folders(frame.f_code.co_filename):
+            package = str(frame.f_globals.get("__package__")).partition(".")[0]
+            if frame.f_code.co_name == "<module>" and package in NEEDED_TO_COMPILE - {"numpy"}:
+                return frame.f_globals["__name__"] != "__main__"
+            frame = frame.f_back
+        return False
+
+    def _past_the_user(self, name: str) -> ModuleSpec:
+        for entry in sys.path:
+            spec = PathFinder.find_spec(name, [entry])
+            if spec and spec.origin and not self._selection.is_below_folders(spec.origin):
+                return spec
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
     def _adapt(self, spec: ModuleSpec) -> None:
         loader = spec.loader

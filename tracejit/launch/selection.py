@@ -27,7 +27,10 @@ class Selection:
             return False
         if any(f"{name}.".startswith(f"{package}.") for package in self.packages):
             return origins.package_of(file) != origins.PLATFORM
-        # A virtual environment, or Python itself, may lie below the script's folder too.
+        return self.is_below_folders(file)
+
+    def is_below_folders(self, file: str) -> bool:
+        """A virtual environment, or Python itself, may lie there too, and does not count."""
         return os.path.abspath(file).startswith(self.folders) and origins.is_users(file)
 
 

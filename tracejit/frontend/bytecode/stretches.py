@@ -62,7 +62,8 @@ def find(code: CodeType) -> list[Stretch]:
     # `super()` and `warnings.warn` look at the frame, or count those above it.
     if graph.inspects_frame or not graph.reducible or {"super", "warn"} & set(code.co_names):
         return []
-    if any(name.endswith(".inner") for name in decoded.slots):
+    is_function = code.co_flags & inspect.CO_OPTIMIZED  # A notebook's cell may `await` too.
+    if not is_function or any(name.endswith(".inner") for name in decoded.slots):
         return []
     finder, found, covered = _Finder(code), [], set[int]()
     for index in sorted(finder.shapes):

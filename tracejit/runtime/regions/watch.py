@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import logging
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -27,8 +28,12 @@ _KEEPS_FRAME = frozenset({"exec", "_getframe", "currentframe", "set_trace", "bre
 
 @functools.cache
 def _frames() -> Any:
-    from tracejit.runtime.regions import frames  # It needs the compiler.
-
+    """`frames.py`, which needs the compiler. None if the user's modules hide some that it needs."""
+    try:
+        from tracejit.runtime.regions import frames
+    except (ImportError, AttributeError) as error:
+        logging.getLogger("tracejit").warning("tracejit could not load its compiler: %s", error)
+        return None
     return frames
 
 
@@ -215,7 +220,7 @@ class Regions:
     # These need the compiler.
 
     def is_suspended(self) -> bool:
-        return sys.is_finalizing() or bool(_frames().is_suspended(self))
+        return sys.is_finalizing() or _frames() is None or bool(_frames().is_suspended(self))
 
     def prepare_to_stop(self, frame: FrameType, loop: Loop) -> bool:
         return bool(_frames().prepare_to_stop(frame, loop))

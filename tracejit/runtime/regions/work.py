@@ -22,6 +22,10 @@ from tracejit.frontend.bytecode.translate import listing
 
 #: Nanoseconds of an instruction, of an operation on NumPy's scalars, and of a call of NumPy.
 _STEP, _SCALAR, _CALL = 12, 70, 700
+#: What a function of NumPy's adds if it is written in Python, as `np.sum` and `np.roll` are.
+_WRAPPER = 2_500
+#: A generator expression has no counters, and is taken to give so many items.
+_ITEMS = 8
 #: Nanoseconds for each element of an operator, and of a function such as `np.exp`.
 _OPERATOR_ELEMENT, _FUNCTION_ELEMENT = 1, 3
 #: NumPy's functions that make an array of a given size, with the position of that argument.
@@ -132,6 +136,10 @@ class Machine:
     def result(self, opcode: Opcode, arg: Any, operands: list[Any]) -> Any:
         match opcode:
             case Opcode.CONST:
+                if type(arg) is types.CodeType and arg.co_name == "<genexpr>":
+                    before, outer, self.stack = self.work, self.stack, []
+                    self.run(arg, range(len(listing(arg).instructions)))
+                    self.work, self.stack = before + _ITEMS * (self.work - before), outer
                 return arg
             case Opcode.NULL:
                 return None
@@ -182,7 +190,8 @@ class Machine:
             name = getattr(callee, "__name__", "") if is_numpys else ""
         if not is_numpys:
             return _largest(given) or UNKNOWN
-        self.work += _CALL
+        is_wrapper = "Dispatcher" in type(callee).__name__ or type(callee) is types.FunctionType
+        self.work += _CALL + _WRAPPER * (is_wrapper or name in ("mean", "std", "var", "choice"))
         if name in _MAKERS:
             place = _MAKERS[name] + (type(callee) is Method)
             sizes = given[keywords.index("size") - len(keywords) :] if "size" in keywords else None
