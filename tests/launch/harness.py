@@ -14,25 +14,27 @@ PROBE = """
     import os
     import sys
 
-    IS_AUTO = "tracejit" in sys.modules
     NOTES = os.path.join(os.path.dirname(__file__), "notes")
 
+    def is_auto():
+        return "tracejit.launch.automatic" in sys.modules
+
     def note(*words):
-        if IS_AUTO:
+        if is_auto():
             with open(NOTES, "a") as file:
                 print(*words, file=file)
 
     def hurry():
-        if IS_AUTO:
+        if is_auto():
             from tracejit.runtime.regions import thresholds
             thresholds.COMPILE = 200_000
 
     def note_compiled(label):
-        if IS_AUTO:
+        if is_auto():
             note(label, sys.modules["tracejit"].stats(reset=True).compiled_calls > 0)
 
     def note_watched(*functions):
-        if IS_AUTO:
+        if is_auto():
             from tracejit.frontend.bytecode.hooks import original
             note(*(original(x.__code__) is not x.__code__ for x in functions))
 """

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.no_jit_here("it runs in child processes")
 #: Ends a script with each spot's verdict. It also notes whether the compiler was loaded.
 VERDICTS = """
 import probe
-if probe.IS_AUTO:
+if probe.is_auto():
     from tracejit.launch.instrumenting import regions
     found = {(x.watch.code.co_name, x.header is not None): x for x in regions.spots}
     probe.note(json.dumps({f"{name} {'loop' * is_loop}".strip(): x.state.name

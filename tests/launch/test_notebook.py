@@ -21,7 +21,7 @@ SESSION = r"""
 
     cell("%load_ext tracejit")
     cell("%reload_ext tracejit")
-    cell("import asyncio, inspect, numpy as np, probe; probe.IS_AUTO = True; probe.hurry()")
+    cell("import asyncio, inspect, numpy as np, probe; probe.hurry()")
     LOOP = "FIRST\nu = np.ones(9)\nfor k in range(3000):\n    u = u * 0.5 + 1\nu.sum() + k"
     for _ in range(2):
         cell(LOOP)

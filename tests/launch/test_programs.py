@@ -20,6 +20,7 @@ def relax(n):
     return round(float(u.sum()), 6)
 
 def task(n):
+    probe.hurry()  # A fork server imports this module without tracejit.
     result = relax(n)
     probe.note_compiled("task")
     return result

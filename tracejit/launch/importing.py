@@ -57,7 +57,7 @@ class Finder:
         while frame is not None and not self._selection.is_below_folders(frame.f_code.co_filename):
             package = str(frame.f_globals.get("__package__")).partition(".")[0]
             if frame.f_code.co_name == "<module>" and package in NEEDED_TO_COMPILE - {"numpy"}:
-                return frame.f_globals["__name__"] != "__main__"
+                return bool(frame.f_globals["__name__"] != "__main__")
             frame = frame.f_back
         return False
 
