@@ -16,13 +16,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tracejit.analysis.costs import is_bounded_by_sizes
-from tracejit.frontend.model import snapshots
+from tracejit.frontend.model import slots, snapshots
 from tracejit.frontend.model.state import Tracer, Version
 from tracejit.frontend.model.symbolic import is_concrete
 from tracejit.ir.nodes import Node, Watch, poll_of
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
-from tracejit.ir.python import slots
 from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import Operand, is_dynamic, key_of, operand_in
 from tracejit.ops.table import is_composite_module

@@ -3,6 +3,7 @@
 - `walker`: control flow within one frame.
 - `opcodes`: every other instruction.
 - `loops`: what a loop carries between iterations, found as a fixed point.
+- `promoted_loops`: beginning and ending a loop whose stores are put off.
 - `callees`: how each kind of callable is traced.
 - `worth`: whether to inline a call or go on unrolling a loop.
 - `inlining`: a call of a Python function, traced in a new frame.

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from tracejit.frontend.effects import reify
 from tracejit.frontend.guards import outside, rechecks
-from tracejit.frontend.model import finalisers, snapshots
+from tracejit.frontend.model import finalisers, slots, snapshots
 from tracejit.frontend.model.pending import NOTHING_PENDING, Part, Pending, Role
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym
@@ -30,7 +30,6 @@ from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
-from tracejit.ir.python import slots
 from tracejit.ir.python.effects import NAMES, World
 from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import DTYPES, Object, Value

@@ -7,6 +7,7 @@
 - `packages`: which Python code the tracer looks into.
 - `state`: the `Tracer`, with its frames and heap.
 - `snapshots`: capturing the frames, so that CPython can carry on from them.
+- `pending`, `slots`: the stores that a loop has put off, while tracing and at run time.
 - `class_record`: what a trace has asked about a class, and the guard on the answers.
 - `finalisers`: telling from an example whether freeing it would run code.
 - `kept_variables`: variables that must stay live after their last use.

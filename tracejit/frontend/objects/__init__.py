@@ -6,5 +6,6 @@
 - `sequences`: iteration, as a length and an item for each position.
 - `attributes`: attribute lookup and assignment, by Python's descriptor rules.
 - `scopes`: globals and closure cells.
+- `places`, `promotion`: keeping what a loop writes to any of those in variables.
 - `memmaps`: where an `np.memmap` can be traced as a plain array.
 """

@@ -24,6 +24,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tracejit.frontend.effects import lifetimes
+from tracejit.frontend.model import slots
 from tracejit.frontend.model.pending import Part, Pending, Role
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import (
@@ -44,7 +45,6 @@ from tracejit.ir.nodes import Node, walk
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, interval
 from tracejit.ir.python import operations as py
-from tracejit.ir.python import slots
 from tracejit.ir.python.effects import ITEMS, NAMES, Field, Places
 from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import Value, index_in, next_serial
