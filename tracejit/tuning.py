@@ -59,11 +59,13 @@ MICROSECOND, MILLISECOND = 1000 * NANOSECOND, 1_000_000 * NANOSECOND
 #: Work of tracing: for each attempt, each instruction that it interprets and each node it records.
 TRACED_ATTEMPT, TRACED_STEP, TRACED_NODE = 600 * MICROSECOND, 5 * MICROSECOND, 75 * MICROSECOND
 #: The same for each inlined call, and for each variable and value that a snapshot holds.
-TRACED_FRAME, TRACED_VALUE = 100 * MICROSECOND, 3 * MICROSECOND
+TRACED_FRAME, TRACED_VALUE = 100 * MICROSECOND, 6 * MICROSECOND
+#: The same for each byte of bytecode that it decodes.
+DECODED_BYTE = 2 * MICROSECOND
 #: Work of compiling: for each trace, and each of its nodes.
 COMPILED_TRACE, COMPILED_NODE = 5 * MILLISECOND, 110 * MICROSECOND
 #: Work for each LLVM instruction of a kernel: to lower and emit it, and to make it machine code.
-EMITTED_INSTRUCTION, COMPILED_INSTRUCTION = 17 * MICROSECOND, 68 * MICROSECOND
+EMITTED_INSTRUCTION, COMPILED_INSTRUCTION = 16 * MICROSECOND, 76 * MICROSECOND
 INSTRUCTION = EMITTED_INSTRUCTION + COMPILED_INSTRUCTION
 #: LLVM instructions that are expected of an array operation, before it has been lowered.
 INSTRUCTIONS_PER_ARRAY_OPERATION = 15

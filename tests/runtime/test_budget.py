@@ -9,7 +9,9 @@ import tracejit
 from tracejit import tuning
 from tracejit.frontend import tracer
 from tracejit.runtime import policy
+from tracejit.runtime.budget import Budget
 from tracejit.runtime.jitted import dispatcher_of
+from tracejit.runtime.options import Options
 
 KINDS = [np.ones((2,) * ndim, dtype) for ndim in (1, 2, 3) for dtype in "fdil"]
 
@@ -33,16 +35,16 @@ def attempts(monkeypatch):
 
 
 def test_new_signatures_wait_until_calls_in_python_have_paid_for_them():
-    function = nearly_spent(tracejit.jit(lambda x: x * 2, hot=0, cache=False), 500)
+    function = nearly_spent(tracejit.jit(lambda x: x * 2, hot=0, cache=False), 100)
     for x in KINDS:
         np.testing.assert_array_equal(function(x), x * 2)
     stats = function.stats(reset=True)
     assert 0 < stats.compiled_calls < len(KINDS) and budget_of(function).left >= 0
     assert "budget" in reasons(stats)
     large = np.ones((1000, 1000), np.int8)
-    for _ in range(30):
+    for _ in range(15):
         function(large)
-    assert 0 < function.stats().compiled_calls < 30
+    assert 0 < function.stats().compiled_calls < 15
 
 
 def test_an_explicit_compile_is_always_paid_for():
@@ -76,6 +78,7 @@ def test_a_hot_loop_is_compiled_from_the_reserve():
 @pytest.mark.falls_back("it is beyond the budget")
 def test_restarts_share_one_allowance_and_failures_shrink_it(attempts, monkeypatch):
     monkeypatch.setattr(policy, "MAX_TRACING", 100 * tuning.MILLISECOND)
+    monkeypatch.setattr(policy, "MAX_WASTE", 100 * tuning.MILLISECOND)
     monkeypatch.setattr(policy, "MIN_TRACING", 10 * tuning.MILLISECOND)
     lines = "".join(f"    kept.append([x, {k}])\n" for k in range(90))
     function = tracejit.jit(defined(f"def f(x, kept):\n{lines}"), hot=0, cache=False)
@@ -84,6 +87,28 @@ def test_restarts_share_one_allowance_and_failures_shrink_it(attempts, monkeypat
         assert len(kept) == 90
     assert 3 < len(attempts) < 40 and function.stats().traces == 3
     assert 100 < budget_of(function).spent / tuning.MILLISECOND < 130
+
+
+@pytest.mark.falls_back("it is beyond the budget")
+def test_a_short_trace_with_too_much_native_code_is_not_compiled(monkeypatch):
+    monkeypatch.setattr(policy, "MAX_COMPILING", 100 * tuning.MILLISECOND)
+    lines = "".join(f"    if x[0] == {k}:\n        return x * {k}\n" for k in range(20))
+    function = tracejit.jit(defined(f"def f(x):\n{lines}"), hot=0, cache=False)
+    np.testing.assert_array_equal(function(X), function.__wrapped__(X))
+    assert "native instructions" in reasons(function.stats())
+
+
+@pytest.mark.no_jit_here("it keeps accounts")
+def test_waste_anywhere_shrinks_a_regions_allowance_unless_it_has_long_to_run():
+    whole = Budget(Options())
+    first, second = whole.for_region(), whole.for_region()
+    first.spend_on_trace(policy.MAX_WASTE)
+    assert second.allowance_for_tracing() == policy.MAX_TRACING
+    first.conclude(is_compiled=False)
+    assert second.allowance_for_tracing() == policy.MIN_REGION_TRACING
+    assert whole.allowance_for_tracing() == policy.MIN_TRACING
+    second.forgive(policy.MAX_WASTE)
+    assert second.allowance_for_tracing() == policy.MAX_TRACING
 
 
 def test_a_lesson_retraces_only_the_call_that_it_changes(attempts):

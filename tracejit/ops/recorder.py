@@ -35,6 +35,13 @@ class LimitReached(Unsupported):
     """The trace is too large. Unlike other failures, a graph break cannot cure this."""
 
 
+class OverBudget(LimitReached):
+    """Tracing or compiling would take more than the function's budget allows."""
+
+    def __init__(self) -> None:
+        super().__init__(Reason.LIMIT, "nodes and native instructions that its budget allows")
+
+
 class Recorder(abc.ABC):
     """What the lowerings in this package record into. The frontend's `Tracer` is one.
 

@@ -32,17 +32,27 @@ class _Account:
 
 
 class Budget:
-    """One function's share of an account. Amounts are in work, the unit of `tuning.py`."""
+    """One dispatcher's share of an account. Amounts are in work, the unit of `tuning.py`."""
 
     def __init__(self, options: Options) -> None:
         #: False under `strict` and for a gradient, whose calls cannot be left to Python.
         self.is_bounded = policy.may_decline(options)
-        self._account, self._reserve = _Account(), policy.RESERVED_FOR_REGIONS
+        self._account, self._is_for_region = _Account(), False
+        #: What this share has spent on traces whose fate is not known yet.
+        self._pending = 0
+        #: What its latest trace took, as a guess at what the next one needs.
+        self._traced = 0
+
+    def share(self) -> Budget:
+        """The budget of a helper that is compiled separately."""
+        share = copy.copy(self)
+        share._pending = share._traced = 0
+        return share
 
     def for_region(self) -> Budget:
         """The budget of a loop or callee that is compiled alone. It may spend the reserve too."""
-        share = copy.copy(self)
-        share.is_bounded, share._reserve = True, 0
+        share = self.share()
+        share.is_bounded = share._is_for_region = True
         return share
 
     @property
@@ -51,13 +61,16 @@ class Budget:
 
     @property
     def left(self) -> float:
-        return self._account.balance - self._reserve if self.is_bounded else math.inf
+        reserve = 0 if self._is_for_region else policy.RESERVED_FOR_REGIONS
+        return self._account.balance - reserve if self.is_bounded else math.inf
 
     def allowance_for_tracing(self) -> float:
         """What the next trace may take, over all its restarts. It is 0 if none may begin."""
         if not self.is_bounded:
             return math.inf
-        return policy.tracing_allowance(self.left, self._account.wasted if self._reserve else 0)
+        most = policy.tracing_allowance(self._account.wasted, self._is_for_region)
+        needed = min(max(2 * self._traced, policy.MIN_TRACING), most)
+        return min(most, self.left) if self.left >= needed else 0
 
     def allowance_for_compiling(self) -> float:
         return min(self.left, policy.MAX_COMPILING) if self.is_bounded else math.inf
@@ -67,18 +80,32 @@ class Budget:
         return work <= self.left or work > policy.MAX_COMPILING
 
     def spend(self, work: int) -> None:
+        self._pending += work
         self._account.spent += work
         self._account.balance -= work * self.is_bounded
 
+    def spend_on_trace(self, work: int) -> None:
+        self._traced = work
+        self.spend(work)
+
     def waste(self, work: int) -> None:
-        """Note that some of what was spent on tracing has led to a fallback."""
-        self._account.wasted += work if self._reserve else 0
+        """Note that some of what was spent has led to a fallback."""
+        self._pending = max(self._pending - work, 0)
+        self._account.wasted += work
+
+    def conclude(self, is_compiled: bool) -> None:
+        """Note what has come of a trace, and of the traces that it replaced."""
+        self.waste(0 if is_compiled else self._pending)
+        self._pending = 0
+
+    def forgive(self, work: int) -> None:
+        """Hold less of the waste against the next trace, as Python has this much work to do."""
+        self._account.wasted = max(self._account.wasted - work, 0)
 
     def earn(self, work: int) -> None:
         """Pay in work that Python has done for want of compiled code."""
-        account = self._account
-        account.balance = min(account.balance + work, policy.BUDGET)
-        account.wasted = max(account.wasted - work, 0)
+        self._account.balance = min(self._account.balance + work, policy.BUDGET)
+        self.forgive(work)
 
     def earn_by_call(self, args: Arguments, kwargs: Keywords) -> None:
         """Pay in a call that runs in Python because the budget is spent."""

@@ -208,7 +208,7 @@ class CachedTrace:
         if slot is not None and not self.options.has_plain_function:
             slot.keep_original(self.trace)
         try:
-            program = Program(self.trace, self.options, budget)
+            program = Program(self.trace, self.options, budget, only_if_it_gains=True)
             if not (no_gain := program.no_gain(self.options)):
                 budget.spend(program.work_of_loading)
         finally:
@@ -256,6 +256,7 @@ class CachedTrace:
         self._leave_to_python()
         self.program = self._driver = None
         if self.slot is not None:
+            self.slot.cost.wasted = self.slot.cost.spent
             with SignalRelay():
                 self.slot.save_verdict(self.trace, self.notes)
 

@@ -94,7 +94,7 @@ class Dispatcher:
         """With `regions`, this serves one of those, and `target` only hands calls back."""
         self.target, self.options, self.name = target, options, _name_of(target)
         #: A loop or a helper that is compiled apart draws on its owner's.
-        self.budget = budget or Budget(options)
+        self.budget = budget.share() if budget else Budget(options)
         #: The most recently used trace, which the wrapper tries first.
         self.current: CachedTrace = _NO_TRACE
         #: Oldest first. The tuple is replaced and never changed, so that readers need no lock.
@@ -282,7 +282,10 @@ class Dispatcher:
             outcome = self._learn(entry, args, kwargs)
         elif outcome is COLD:
             self._raise_if_strict(*entry.notes)
-            if entry.is_due() and self._affords(entry, args, kwargs) and not self._lacks_builtin():
+            if (is_due := entry.is_due()) and not self._affords(entry, args, kwargs):
+                entry.count_plain()
+                return self._watched(None, args, kwargs)
+            if is_due and not self._lacks_builtin():
                 self._compile(entry)
                 self._raise_if_strict(*entry.notes)
             if self.is_region and entry.state not in (TraceState.COLD, TraceState.LEARNING):
@@ -342,6 +345,8 @@ class Dispatcher:
             with self._lock:
                 if run.conclude(has_entered or has_entered_later):
                     self._replace(entry, "a run showed the type of a result")
+                elif entry.fallback:
+                    self.budget.conclude(is_compiled=False)
 
         if type(outcome) is Signal and outcome.detail is not None and not self.is_region:
             outcome.detail.then = conclude
@@ -497,6 +502,7 @@ class Dispatcher:
                 if not isinstance(error, Exception):
                     raise
                 entry.fall_back(self.tracing.fault(error))
+            self.budget.conclude(is_compiled=entry.has_driver)
             kernels = entry.program.kernels if entry.program else []
             disk_hits = sum(kernel.from_disk for kernel in kernels)
             self.count_time(entry, start, kernels=len(kernels), disk_hits=disk_hits)

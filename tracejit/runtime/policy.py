@@ -33,17 +33,21 @@ def is_automatic(options: Options) -> bool:
 # The budget of one function (`budget.py`), in work
 
 #: For all its tracing and compiling, and the part that only loops compiled alone may spend.
-BUDGET, RESERVED_FOR_REGIONS = 2800 * tuning.MILLISECOND, 500 * tuning.MILLISECOND
-#: For one trace with its restarts. Each trace that is given up lowers this, down to the second.
-MAX_TRACING, MIN_TRACING = 420 * tuning.MILLISECOND, 60 * tuning.MILLISECOND
+BUDGET, RESERVED_FOR_REGIONS = 2700 * tuning.MILLISECOND, 400 * tuning.MILLISECOND
+#: For one trace with its restarts, at most and at least.
+MAX_TRACING, MIN_TRACING = 340 * tuning.MILLISECOND, 50 * tuning.MILLISECOND
+#: For traces that fall back, in all. What they take is missing from later traces' allowances.
+MAX_WASTE = 450 * tuning.MILLISECOND
+#: For a region's trace until twice that has been wasted. Few numeric loops need more.
+MIN_REGION_TRACING = 130 * tuning.MILLISECOND
 #: For compiling one trace. A function's first trace always has this much left.
 MAX_COMPILING = BUDGET - RESERVED_FOR_REGIONS - MAX_TRACING
 
 
-def tracing_allowance(left: float, wasted: int) -> float:
-    """What a trace may take of the budget that is `left`, after so much was `wasted` on others."""
-    allowance = max(MAX_TRACING - wasted, MIN_TRACING)
-    return allowance if left >= allowance else 0
+def tracing_allowance(wasted: int, is_for_region: bool) -> int:
+    """What a trace may take, after so much was `wasted` on others."""
+    least = MIN_REGION_TRACING if is_for_region and wasted < 2 * MAX_WASTE else MIN_TRACING
+    return min(max(MAX_WASTE - wasted, least), MAX_TRACING)
 
 
 def earned_by_call(elements: int) -> int:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors, tuning
 from tracejit.analysis.costs import work_of_compiling
-from tracejit.ir.nodes import Node, Trace, walk
+from tracejit.ir.nodes import Node, Trace
 from tracejit.ir.values import is_array
-from tracejit.ops.recorder import LimitReached
+from tracejit.ops.recorder import LimitReached, OverBudget
 from tracejit.passes.gain import losing_loop
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import policy
@@ -34,24 +34,33 @@ def optimise(trace: Trace, options: Options) -> Optimised:
 
 def _check_work(work: int, allowance: float) -> None:
     if work > allowance:
-        raise LimitReached(Reason.LIMIT, "native instructions that its budget allows")
+        raise OverBudget
 
 
 def _kernels_of(
     nodes: list[Node], options: Options, budget: Budget, allowance: float
-) -> list[Kernel]:
-    """Lower and emit the kernels, for as long as `allowance` would also cover compiling them."""
+) -> tuple[list[Kernel], int]:
+    """Lower and emit the kernels, for as long as `allowance` would also cover compiling them.
+
+    Also gives the instructions to compile, among which equal kernels count once.
+    """
     arrays = max((sum(map(is_array, node.inputs)) for node in nodes), default=0)
     if policy.may_decline(options) and arrays > policy.MAX_KERNEL_ARRAYS:
         raise LimitReached(Reason.LIMIT, f"{policy.MAX_KERNEL_ARRAYS} arrays for one kernel")
-    kernels, instructions = [], 0
+    kernels: list[Kernel] = []
+    texts: set[str] = set()
+    emitted = distinct = 0
     for node in nodes:
         kernels.append(Kernel(node, options))
-        size = kernels[-1].module.size
-        budget.spend(size * tuning.EMITTED_INSTRUCTION)
-        instructions += size
-        _check_work(instructions * tuning.INSTRUCTION, allowance)
-    return kernels
+        module = kernels[-1].module
+        budget.spend(module.size * tuning.EMITTED_INSTRUCTION)
+        emitted += module.size
+        if (text := str(module) if len(nodes) > 1 else "") not in texts:
+            texts.add(text)
+            distinct += module.size
+        work = emitted * tuning.EMITTED_INSTRUCTION + distinct * tuning.COMPILED_INSTRUCTION
+        _check_work(work, allowance)
+    return kernels, distinct
 
 
 class Program:
@@ -60,15 +69,22 @@ class Program:
     Making one rewrites the trace in place, and raises `LimitReached` if it is too large.
     """
 
-    def __init__(self, trace: Trace, options: Options, budget: Budget | None = None) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        options: Options,
+        budget: Budget | None = None,
+        only_if_it_gains: bool = False,
+    ) -> None:
+        """With `only_if_it_gains`, no kernel is lowered if `no_gain` has an objection."""
         self.trace, budget = trace, budget or Budget(options)
         for_nodes, for_kernels = work_of_compiling(trace.body)
         allowance = budget.allowance_for_compiling() - for_nodes
         _check_work(for_kernels, allowance)
         budget.spend(for_nodes)
         optimised = optimise(trace, options)
-        self.kernels = _kernels_of(optimised.kernels, options, budget, allowance)
-        instructions = sum(kernel.module.size for kernel in self.kernels)
+        nodes = [] if only_if_it_gains and self.no_gain(options) else optimised.kernels
+        self.kernels, instructions = _kernels_of(nodes, options, budget, allowance)
         #: The work of `load`, unless a cache has the machine code.
         self.work_of_loading = instructions * tuning.COMPILED_INSTRUCTION
         skips_work = optimised.skips_work or any(kernel.skips_work for kernel in self.kernels)
@@ -79,11 +95,6 @@ class Program:
             self.condition = float_errors.are_quiet
         elif warning:
             self.condition = float_errors.ignores_underflow
-
-    @property
-    def is_learning(self) -> bool:
-        """Whether a run may show types that lead to a better trace."""
-        return any(node.observe is not None for node in walk(self.trace.body))
 
     def no_gain(self, options: Options) -> Note | None:
         """A fallback at the loop that makes the program slower than Python, if we may decline."""

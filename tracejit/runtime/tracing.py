@@ -165,7 +165,7 @@ class Tracing:
         try:
             trace, printed = self._trace(args, kwargs, profile)
         finally:
-            self._budget.spend(profile.spent)
+            self._budget.spend_on_trace(profile.spent)
         entry = self._entry(trace, args, kwargs)
         entry.price = sum(work_of_compiling(trace.body))
         is_wasted = entry.fallback is not None and entry.fallback.reason is not Reason.RAISES

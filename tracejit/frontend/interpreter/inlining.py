@@ -20,6 +20,7 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tracejit import tuning
 from tracejit.frontend.bytecode import cfg, dormant, original
 from tracejit.frontend.effects import callers, lifetimes, opaque, reify
 from tracejit.frontend.guards import outside
@@ -33,7 +34,7 @@ from tracejit.frontend.objects import containers
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import Object, Value
-from tracejit.ops.recorder import LimitReached
+from tracejit.ops.recorder import LimitReached, OverBudget
 from tracejit.ops.table import is_composite_module
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
@@ -190,6 +191,11 @@ def call(
         return t.new(types.GeneratorType, Suspended(function, tuple(args), Fields.of(kwargs)))
     if not trusted and code in t.profile.separate:
         return _call_separately(t, code, [function, *args], kwargs)
+    if id(code) not in t.profile.decoded:  # This is paid ahead, as decoding cannot stop halfway.
+        t.profile.decoded.add(id(code))
+        if (work := len(code.co_code) * tuning.DECODED_BYTE) > t.profile.allowance:
+            raise OverBudget
+        t.profile.spent += work
     graph = cfg.analyse(code)
     if graph.inspects_frame or not graph.reducible:
         raise Unsupported(

@@ -29,6 +29,8 @@ class Profile:
     #: The work that one trace may take with its restarts, and what the latest has taken.
     allowance: float = math.inf
     spent: int = 0
+    #: The ids of the code objects for whose decoding that trace has paid.
+    decoded: set[int] = field(default_factory=set)
 
     # These come from the restarts of one trace, and hold only for that trace.
     #: Where an object must be created for real, because it escapes or changes shape.
@@ -66,6 +68,7 @@ class Profile:
         for lessons in (self.real, self.unrolled, self.handovers, self.decided, self.separate):
             lessons.clear()
         self.spent = 0
+        self.decoded.clear()
         self.not_inlined.clear()
         self.kept.clear()
         self.escapes.clear()

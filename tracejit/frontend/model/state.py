@@ -31,7 +31,7 @@ from tracejit.ir.nodes import Location, Node, Snapshot
 from tracejit.ir.poly import Index
 from tracejit.ir.python.effects import ANYTHING, Place
 from tracejit.ir.values import Value, next_serial
-from tracejit.ops.recorder import LimitReached, Recorder
+from tracejit.ops.recorder import LimitReached, OverBudget, Recorder
 from tracejit.reasons import Note, Reason, Unsupported
 
 #: This bounds an attempt that has no budget: under `strict`, or for a gradient.
@@ -243,7 +243,7 @@ class Tracer(Recorder):
         if self.steps > MAX_STEPS:
             raise LimitReached(Reason.LIMIT, f"{MAX_STEPS:,} instructions")
         if self.profile.spent + self.work > self.profile.allowance:
-            raise LimitReached(Reason.LIMIT, "work for one trace")
+            raise OverBudget
 
     def version(self, place: Place) -> Version:
         """The current version of a place, which is noted as read."""

@@ -171,8 +171,10 @@ def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
         loop.jitted[key] = regions.jit(_declining_loop(entry), regions)
     stack = at.stack if parts is None else [*at.stack, parts]
     given = {name: x for name, x in at.locals.items() if name in live}
-    outcome: Position = loop.jitted[key](*stack, **given)
     dispatcher = loop.jitted[key].stats.__self__
+    if not dispatcher.traces:
+        dispatcher.budget.forgive(loop.promised * tuning.NANOSECOND)
+    outcome: Position = loop.jitted[key](*stack, **given)
     if type(outcome) is _Declined:
         if dispatcher.exits_afresh and not regions.keeps_place:
             regions.keeps_place = True

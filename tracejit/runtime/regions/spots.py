@@ -322,6 +322,11 @@ class Loop(Spot):
 
     # What came of an entry
 
+    @property
+    def promised(self) -> int:
+        """The work that was left of the loop when it was last entered, if that is known."""
+        return (self._entered_with or 0) * self.each
+
     def ended(self) -> None:
         left = self._entered_with
         saved = thresholds.SHORTEST_LOOP + thresholds.EXIT if left is None else left * self.each
@@ -340,7 +345,7 @@ class Loop(Spot):
             return self.give_up(SpotState.REFUSED)
         self._misses += 1
         self._work += thresholds.ENTRY
-        promised = (self._entered_with or 0) * self.each * thresholds.PROMISED_SHARE
+        promised = self.promised * thresholds.PROMISED_SHARE
         if self._work + promised >= self.watch.regions.threshold and self._misses > 2:
             self._allow_tracing()
         longest = max(thresholds.BACKOFF * thresholds.ENTRY // self.each, 1)
