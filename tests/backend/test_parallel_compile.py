@@ -21,9 +21,9 @@ def texts(monkeypatch):
     """The text of each unit of a kernel that is compiled."""
     seen, compile_it = [], compiler.object_code
 
-    def spy(text, is_support, *rest):
+    def spy(text, is_support):
         seen.extend([] if is_support else [text])
-        return compile_it(text, is_support, *rest)
+        return compile_it(text, is_support)
 
     monkeypatch.setattr(compiler, "object_code", spy)
     return seen

@@ -13,8 +13,10 @@ from collections.abc import Iterator, Sequence
 
 from tracejit.backend.registers import FLOATS, Reg, bits_of, literal, type_text
 
-__all__ = ["FLOATS", "Function", "Module", "Reg", "bits_of", "type_text"]
+__all__ = ["FLOATS", "TIGHT", "Function", "Module", "Reg", "bits_of", "type_text"]
 
+#: The comment that starts a unit which needs only tidying.
+TIGHT = "; tight\n"
 _INTEGERS = frozenset({"i8", "i16", "i32", "i64"})
 _MAX_PATHS = 256
 _GLOBAL = re.compile(r'@"?([^"(, ]+)')
@@ -28,7 +30,7 @@ class Module:
         self.features = features
         #: Whether the user allows their arithmetic to be contracted and reassociated.
         self.fastmath = False
-        #: Whether its instructions were chosen one by one, so that LLVM has little to improve.
+        #: Whether LLVM's optimiser has little to gain in the unit of its public functions.
         self.is_tight = False
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
@@ -55,10 +57,9 @@ class Module:
 
     def units(self) -> list[str]:
         """The module as texts that can be compiled separately, and then linked together."""
-        if not self._apart:
-            return [str(self)]
         public = [fn for fn in self.functions.values() if fn.public]
-        return [self._unit(public), *(self._unit([fn]) for fn in self._apart)]
+        first = TIGHT * self.is_tight + (self._unit(public) if self._apart else str(self))
+        return [first, *(self._unit([fn]) for fn in self._apart)]
 
     def _unit(self, roots: list[Function]) -> str:
         """These functions, and only what they need, so that the text is the same in any module."""

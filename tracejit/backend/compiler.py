@@ -22,6 +22,7 @@ import llvmlite
 from tracejit import forks
 from tracejit.backend import unlocked
 from tracejit.backend.binding import llvm
+from tracejit.backend.builder import TIGHT
 from tracejit.backend.resources import MIB, require_executable_memory, require_room
 from tracejit.backend.target import Target, host
 from tracejit.ir.originals import np
@@ -47,11 +48,11 @@ _idle: dict[_Factory, list[_Generator]] = {}
 _generators: list[_Generator] = []
 
 
-def object_code(text: str, is_support: bool = False, is_tight: bool = False) -> bytes:
-    """Compile for the host. Support code does not wait for Numba, and tight code is only tidied."""
+def object_code(text: str, is_support: bool = False) -> bytes:
+    """Compile for the host. Support code does not wait for Numba to be imported."""
     require_executable_memory()  # Otherwise the time would be wasted.
     with _generator(_llvmlite_generator if is_support else load_numba()) as generator:
-        return _generate(generator, text, is_tight)
+        return _generate(generator, text)
 
 
 def room_for(text: str) -> int:
@@ -82,9 +83,9 @@ def assembly(text: str, target: Target) -> str:
         return machine.emit_assembly(module)
 
 
-def _generate(generator: _Generator, text: str, is_tight: bool) -> bytes:
+def _generate(generator: _Generator, text: str) -> bytes:
     with _parsed(text) as module:
-        (_tidy if is_tight else _optimise)(module, generator.machine)
+        (_tidy if text.startswith(TIGHT) else _optimise)(module, generator.machine)
         return generator.emit(module)
 
 
@@ -167,7 +168,7 @@ def load_numba() -> _Factory:
     try:
         make = _numba_factory()
         with _generator(make) as generator:
-            code = _generate(generator, "define void @tj_probe() { ret void }", is_tight=True)
+            code = _generate(generator, TIGHT + "define void @tj_probe() { ret void }")
             if b"tj_probe" not in code:
                 raise RuntimeError("the object code lacks its function")
     except Exception as error:

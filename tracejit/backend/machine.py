@@ -164,11 +164,10 @@ def _compile(
     code = {name: _recent_units[name] for name in names if name in _recent_units}
 
     def jobs(keys: Iterable[str], is_support: bool) -> dict[str, Job]:
-        new = [(text, name, key) for key in keys for name, text in units[key].items()]
+        new = (unit for key in keys for unit in units[key].items() if unit[0] not in code)
         return {
-            name: functools.partial(compiler.object_code, text, is_support, modules[key].is_tight)
-            for text, name, key in sorted(new, key=lambda unit: -len(unit[0]))  # The longest first.
-            if name not in code
+            name: functools.partial(compiler.object_code, text, is_support)
+            for name, text in sorted(new, key=lambda unit: -len(unit[1]))  # The longest first.
         }
 
     compiler.initialise()

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.backend.abi.kernel_calls import SLOT, exported_at
+from tracejit.backend.abi.kernel_calls import SLOT, Saved, slots_at
 from tracejit.ir.nodes import Node
 from tracejit.ir.originals import np
 from tracejit.ir.python.expressions import concrete
@@ -16,14 +16,14 @@ from tracejit.ir.values import Access, Value, is_array
 Getter = Callable[[Callable[[Value], Any]], Any]
 
 
-def read_exports(node: Node, address: int) -> dict[Value, Getter]:
+def read_exports(node: Node, saved: Saved, address: int) -> dict[Value, Getter]:
     """A getter for each exported value. Two names for one array still get one object."""
     getters: dict[Value, Getter] = {}
     first: dict[tuple[int, int], Value] = {}
     # Go backwards, so that an object is known by its view, which is listed last. That needs no
     # getter, since the driver has it or NumPy makes it.
-    for k, value in reversed(list(enumerate(exported_at(node)))):
-        raw = ctypes.string_at(address + k * SLOT, SLOT)
+    for value, slot in reversed(slots_at(node, saved)):
+        raw = ctypes.string_at(address + slot * SLOT, SLOT)
         original = value
         if is_array(value):
             view_id = _word(raw, 3)

@@ -60,7 +60,7 @@ class Kernel:
         self._for_overlap: Callable[..., Any] | None = None
         self._for_rounding: Callable[..., Any] | None = None
         self.may_warn, self.skips_work = self.lowered.may_warn, self.lowered.skips_work
-        self._exits = self._make()[1].exits
+        self._note_exits()
         #: Set by `load`: the cache key of the machine code, and the ufunc loops that it calls.
         self._key, self._loops = "", dict[str, Any]()
         self.from_disk = False
@@ -81,6 +81,10 @@ class Kernel:
             emitted = emit.emit_kernel(lowered, *settings, fastmath=self._options.fastmath)
             self._made = lowered, emitted
         return self._made
+
+    def _note_exits(self) -> None:
+        emitted = self._make()[1]
+        self._exits, self._saved = emitted.exits, emitted.saved
 
     @property
     def lowered(self) -> Lowered:
@@ -107,7 +111,8 @@ class Kernel:
                 between_units=unwind_if_interrupted,
             )
             for kernel, loaded in zip(missing, made, strict=True):
-                found[kernel], kernel._exits = loaded, kernel._make()[1].exits
+                found[kernel] = loaded
+                kernel._note_exits()
         return [kernel._function(loaded) for kernel, loaded in found.items() if loaded]
 
     def _find(self) -> machine.Loaded | None:
@@ -226,7 +231,7 @@ class Kernel:
         if flags and error is None and self.can_redo and not float_errors.are_quiet():
             return Exit(self.node)
         self._warn_at_exit(node.original, flags)
-        return Exit(node, read_exports(node, address), error, kernel=self.node)
+        return Exit(node, read_exports(node, self._saved, address), error, kernel=self.node)
 
     def _warn_at_exit(self, node: Node, flags: int) -> None:
         """Warn of the flags, unless CPython is about to redo the kernel and so warn by itself."""

@@ -12,8 +12,11 @@ FINISHED = -1
 UNRELIABLE = 256
 #: The bytes for each exported value: a scalar, or an array's owner, data, `is_whole` and view id.
 SLOT = 32
+#: The values that have the same slot at every exit, with that slot. See `emit/exports.py`.
+Saved = dict[Value, int]
 
 
-def exported_at(node: Node) -> list[Value]:
-    """The values that an exit at `node` writes to the slots. For a view, only its id is written."""
-    return [*node.exports, *node.views]
+def slots_at(node: Node, saved: Saved) -> list[tuple[Value, int]]:
+    """The values that an exit at `node` exports, each with its slot. A view has only an id."""
+    values = enumerate((*node.exports, *node.views), len(saved))
+    return [(value, saved.get(value, slot)) for slot, value in values]

@@ -8,6 +8,7 @@ in layers, each of which extends the one before:
     polling   polls
     control   jumps, branches and loops
     tasks     threaded loops, and the function that runs one task
+    exports   the values that an exit hands over
     entry     the function that Python calls: its arguments, results and exits
 
 The layers hand the details to:

@@ -59,10 +59,15 @@ class Control(Polling):
             if node.body or node.op.ends_region or node.op is Op.POLL:
                 self.stores.flush()
             getattr(self, "emit_" + node.op.value)(node)
+            if not node.op.is_region and self.fn.is_open:
+                self.note_results(node)
         self.stores.flush()
 
     def emit_tasks(self, node: Node) -> None:
         raise NotImplementedError
+
+    def note_results(self, node: Node) -> None:
+        """Called at each place where the node's results get their registers."""
 
     # Jumps
 
@@ -108,6 +113,7 @@ class Control(Polling):
             else:
                 self.values[result] = Handle(*map(self.fn.load, variable, ("ptr", "ptr", "i1")))
                 self.view_ids.received[result] = self.fn.load(variable[-1], "i64")
+        self.note_results(region)
 
     def emit_jump(self, node: Node) -> None:
         target = self._targets[node.target]

@@ -14,19 +14,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tracejit.backend.abi.kernel_calls import ENTRY, FINISHED, SLOT, UNRELIABLE, exported_at
+from tracejit.backend.abi.kernel_calls import ENTRY, FINISHED, UNRELIABLE, Saved
 from tracejit.backend.builder import Module, Reg
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.appends import PendingAppends
 from tracejit.backend.emit.body import INTERRUPTED, NO_MEMORY
+from tracejit.backend.emit.exports import Exporting
 from tracejit.backend.emit.fingerprints import Fingerprint
 from tracejit.backend.emit.overlap import any_overlap
 from tracejit.backend.emit.python_api import is_null, null
-from tracejit.backend.emit.tasks import Threaded
 from tracejit.backend.native import modes, poll
 from tracejit.backend.samplers import symbol_of
 from tracejit.ir.nodes import Node, poll_of, walk
-from tracejit.ir.ops import Op
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.values import INT, Value, is_array
 from tracejit.lowering.lower import Lowered
 
@@ -36,6 +36,7 @@ class Emitted:
     module: Module
     #: The node of each exit, by its number.
     exits: list[Node]
+    saved: Saved
 
 
 #: Each is called with a lowered kernel before it is emitted. Tests add one to verify it.
@@ -52,17 +53,33 @@ def emit_kernel(
     fn = module.function(ENTRY, "ptr", ["ptr", "ptr", "i64"], public=True)
     entry = _KernelFunction(fn, kernel, kernel.body, threads)
     entry.write()
-    return Emitted(module, entry.exits)
+    # Such a kernel only sets up each of its threaded loops, once.
+    tasks = [x for x in module.functions.values() if x.name.startswith("task")]
+    module.is_tight = (
+        bool(tasks) and not any(x.is_internal for x in tasks) and _runs_once(kernel.body)
+    )
+    return Emitted(module, entry.exits, entry.saved)
 
 
-class _KernelFunction(Threaded):
+def _runs_once(body: Sequence[Node]) -> bool:
+    """Whether the only loops outside tasks are those that go over the tasks' totals."""
+    for node in (x for x in body if not x.threads):
+        if node.op is Op.LOOP:
+            counted = getattr(getattr(node.trip_count, "atom", None), "node", None)
+            if counted is None or counted.fn is not Fn.TASK_COUNT:
+                return False
+        if not _runs_once(node.body):
+            return False
+    return True
+
+
+class _KernelFunction(Exporting):
     """The function that Python calls: it unboxes its inputs, runs the nest and returns or exits."""
 
     def write(self) -> None:
         fn, kernel = self.fn, self.kernel
         self.exits: list[Node] = []
-        exported = max((len(exported_at(node)) for node in walk(kernel.body)), default=0)
-        self._slots = fn.alloca("i8", count=SLOT * exported + 2)
+        self.make_slots()
         self._number, self._result = fn.alloca("i64"), fn.variable(null(fn))
         self._exited, self._failed, self._end = fn.label(), fn.label(), fn.label()
         self._can_fail = False
@@ -202,7 +219,7 @@ class _KernelFunction(Threaded):
 
     def _report(self, number: Reg, flags: Reg, error: Reg | None = None) -> Reg:
         fn, arguments = self.fn, self.fn.alloca("ptr", count=4)
-        values = number, flags, fn.convert("ptrtoint", self._slots, "i64")
+        values = number, flags, fn.convert("ptrtoint", self.slots, "i64")
         boxed = [fn.call("PyLong_FromLongLong", "ptr", value) for value in values]
         count = self.i64(3) if error is None else fn.select(is_null(error), self.i64(3), 4)
         boxed += [] if error is None else [error]
@@ -277,18 +294,8 @@ class _KernelFunction(Threaded):
         fn = self.fn
         fn.store(which + len(self.exits), self._number)
         self.exits += nodes
-        for k, value in enumerate(exported_at(nodes[0])):
-            self._export(value, fn.offset(self._slots, k * SLOT))
+        self.export(nodes[0])
         fn.jump(self._exited)
-
-    def _export(self, value: Value, slot: Reg) -> None:
-        if is_array(value):
-            python_api.write(self.fn.offset(slot, SLOT - 8), self.view_ids.of(value))
-            if value.node.op.is_view:
-                return
-        parts = self.handle(value) if is_array(value) else [self.element(value)]
-        for k, part in enumerate(parts):
-            python_api.write(self.fn.offset(slot, 8 * k), part)
 
     def _raise_exit(self) -> None:
         fn, may_have_error = self.fn, any(x.op.takes_interrupts for x in self.exits)
