@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import warnings
 from collections.abc import Callable
@@ -88,6 +89,11 @@ def quick_test(condition: Callable[[], bool]) -> tuple[Any, ...] | None:
 
 def describe() -> str:
     """Say, for the user, why `are_quiet` is false."""
+    return _describe(error_state())
+
+
+@functools.lru_cache(maxsize=1)  # Each call that falls back asks again.
+def _describe(state: Any) -> str:
     loud = [
         f"{kind}={mode!r}"
         for kind, mode in np.geterr().items()

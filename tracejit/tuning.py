@@ -48,6 +48,10 @@ NUMBER_STEP, MATH_CALL = 20 * NANOSECOND, 45 * NANOSECOND
 NUMPY_SCALAR_STEP, NUMPY_SCALAR_CALL = 70 * NANOSECOND, 200 * NANOSECOND
 #: Work of getting to a driver, of each step of its guards, and of a step that calls a function.
 DRIVER_CALL, GUARD_STEP, GUARD_CALL = 450 * NANOSECOND, 25 * NANOSECOND, 80 * NANOSECOND
+#: Work of a guard's converting a list to an array, and what each item adds to that.
+CONVERSION, CONVERTED_ITEM = 3000 * NANOSECOND, 50 * NANOSECOND
+#: Work of a step of a guard in machine code, and of one there that has to call Python.
+NATIVE_STEP, STEP_IN_PYTHON = 2 * NANOSECOND, 250 * NANOSECOND
 #: Work of calling a kernel, and of boxing each of its results.
 KERNEL_CALL, KERNEL_RESULT = 60 * NANOSECOND, 20 * NANOSECOND
 #: Work of a call beside which none of these matter.
@@ -72,6 +76,14 @@ INSTRUCTIONS_PER_ARRAY_OPERATION = 15
 
 # Choices made while tracing
 
+#: Items of a list that may be converted to an array for each one that the call reads.
+ITEMS_PER_READ = 4
+#: Items that may be converted besides: for a read outside any loop, and for one in a loop.
+SHORT_LIST, SHORT_LIST_IN_LOOP = 16, 256
+#: Reads assumed of a loop that may end at any iteration, and of such a loop that has got hot.
+UNBOUNDED_READS, HOT_LOOP_READS = 64, 2048
+#: Items of nested tuples up to which a guard reads them all, needed or not.
+MAX_OPENED_ITEMS = 128
 #: Size on every side up to which our own loops multiply matrices faster than a call of BLAS.
 SMALL_MATRIX = 8
 #: Rows up to which BLAS spends most of a product packing the other matrix.

@@ -10,7 +10,7 @@ import random
 import sys
 import time
 
-from fuzz import generator, gradients, oracle, polls, regions
+from fuzz import generator, gradients, oracle, polls, regions, shortcuts
 from fuzz.programs import Program
 from fuzz.shrink import shrink
 from fuzz.worker import Worker
@@ -21,6 +21,7 @@ _MODES = {
     "--unoptimised": (oracle.judge_kernels, "only compile, and skip LLVM's optimiser"),
     "--polls": (polls.judge, "likewise, and exit at polls and come back"),
     "--regions": (regions.judge, "likewise, but compile loops and callees one by one"),
+    "--shortcuts": (shortcuts.judge, "likewise, with kernels for scalars, and native drivers"),
 }
 
 

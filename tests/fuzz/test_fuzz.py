@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from fuzz import gradients, polls, regions
+from fuzz import gradients, polls, regions, shortcuts
 from fuzz.generator import generate
 from fuzz.oracle import judge
 from fuzz.shrink import shrink
@@ -54,6 +54,14 @@ def test_random_programs_keep_the_contract(cpu, count, monkeypatch):
     with contextlib.closing(Worker(judge)) as worker:
         check()
     assert sum(compiled) >= 0.8 * len(compiled)
+
+
+@pytest.mark.slow
+def test_random_programs_survive_native_drivers():
+    with contextlib.closing(Worker(shortcuts.judge)) as worker:
+        verdicts = [worker.judge(generate(random.Random(seed))) for seed in range(12)]
+    assert [verdict for verdict in verdicts if verdict.kind] == []
+    assert sum(verdict.compiled for verdict in verdicts) >= 8
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ import weakref
 
 import numpy as np
 import pytest
+from interrupts.alarms import on_alarm
 
 import tracejit
 from tracejit.backend.calls import front
@@ -204,13 +205,58 @@ def test_a_change_outside_is_seen_at_the_next_call(monkeypatch):
         jitted[function](0.1, STATE)
 
 
-def test_an_exit_is_made_by_the_driver_and_counted_once():
+def test_an_exit_raises_in_the_users_frame_and_is_counted_once():
     jitted = warmed(density, 0.3)
     with pytest.raises(ZeroDivisionError) as caught:
         jitted(0.0)
     assert [entry.name for entry in caught.traceback[1:]] == ["density"]
     jitted(0.3)
     assert (jitted.stats().calls, jitted.stats().exits) == (2, 1)
+
+
+def test_a_loop_exits_with_its_stores_made():
+    def tally(counts, keys, *, weight):
+        for key in keys:
+            counts[key] += weight
+        return counts
+
+    jitted, counts = warmed(tally, np.zeros(3), np.arange(3), weight=0.5), np.zeros(3)
+    assert skips_python(jitted, np.zeros(3), np.arange(3), weight=0.5)
+
+    def fail():
+        with pytest.raises(IndexError) as caught:
+            jitted(counts, np.array([0, 2, 2, 7, 1]), weight=0.5)
+        assert [entry.name for entry in caught.traceback[1:]] == ["tally"]
+
+    assert guards_run(jitted, fail) == 0
+    assert counts.tolist() == [0.5, 0, 1]
+
+
+def test_a_poll_sees_a_handlers_change(recorded_polls):
+    def spin(state, limit):
+        count = 0.0
+        while state.running and count < limit:
+            count += 1
+        return count
+
+    state = types.SimpleNamespace(running=True)
+    jitted = warmed(spin, state, 3.0)
+    assert skips_python(jitted, state, 3.0)
+    with on_alarm(lambda: setattr(state, "running", False)):
+        assert 0 < jitted(state, 1e15) < 1e15
+    assert jitted.stats().exits == 1
+
+
+@pytest.mark.any_path("the trace runs until its exits have been judged")
+def test_a_trace_that_always_exits_loses_its_native_driver_and_settles():
+    def cube(n):
+        return n * n * n % 1000 + n // 3 - n % 7
+
+    jitted = warmed(cube, 5)
+    for _ in range(3000):
+        assert jitted(2**30) == cube(2**30)
+    assert jitted.stats().exits < 50
+    assert skips_python(jitted, 2**30)
 
 
 def test_floating_point_errors_follow_the_error_state():

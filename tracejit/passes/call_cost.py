@@ -22,10 +22,6 @@ from tracejit.ir.values import INT, Scalar, is_array, type_of, values_in
 from tracejit.ops.facts import require
 from tracejit.passes.partition import has_bulk_work
 
-#: Work of a guard's converting a list to an array, and what each item adds to that.
-CONVERSION, CONVERTED_ITEM = 3000 * tuning.NANOSECOND, 50 * tuning.NANOSECOND
-#: Work of a step of a guard in machine code, and of one there that has to call Python.
-NATIVE_STEP, STEP_IN_PYTHON = 2 * tuning.NANOSECOND, 250 * tuning.NANOSECOND
 #: The part of the checks and conversions that Python's own operations include.
 _IMPLIED = (np.isfinite, np.less, np.not_equal)
 
@@ -87,12 +83,12 @@ def conversions(guard: Node) -> int:
     """The work of the arrays that a guard makes from lists."""
     made = (x for step in guard.body if type(step.fn) is py.Apply for x in step.results)
     sizes = (estimate(x.type.size) for x in made if is_array(x))
-    return sum(CONVERSION + CONVERTED_ITEM * size for size in sizes)
+    return sum(tuning.CONVERSION + tuning.CONVERTED_ITEM * size for size in sizes)
 
 
 def native_gain(body: Sequence[Node], steps_in_python: int) -> int:
     """What a native driver saves, against a plain call that skips its guard."""
-    guard = len(body[0].body) * NATIVE_STEP + steps_in_python * STEP_IN_PYTHON
+    guard = len(body[0].body) * tuning.NATIVE_STEP + steps_in_python * tuning.STEP_IN_PYTHON
     return plain_work(body) - guard - conversions(body[0])
 
 

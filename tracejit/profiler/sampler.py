@@ -28,6 +28,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from tracejit import forks, hidden_frames, origins
+from tracejit.runtime import hooks
 
 #: The seconds between samples. They vary, so as not to keep step with a loop of the program's.
 _PAUSES = (0.0031, 0.0047, 0.0019, 0.0059, 0.0043)
@@ -112,6 +113,7 @@ class Sampler:
         """Sample until `stop`. The frames that are on the stack now are none of the program's."""
         for frame in _frames(sys._getframe()):
             self._code(frame.f_code, frame.f_globals).kind = Kind.NAMELESS
+        hooks.is_sampling = True
         self._is_on, self._last = True, time.perf_counter()
         self._process_cpu = time.process_time()
         self._cpu = {ident: (cpu, 0.0) for ident, cpu in _cpu_times().items()}
@@ -120,7 +122,7 @@ class Sampler:
 
     def stop(self) -> None:
         self._pause()
-        self._is_on = False
+        self._is_on = hooks.is_sampling = False
 
     def _resume(self) -> None:
         if not (self._is_on and self._process == os.getpid() and self._stop.acquire(False)):

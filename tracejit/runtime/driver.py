@@ -87,6 +87,12 @@ def driver_of(
     return run
 
 
+def exits_of(run: Run) -> Exits:
+    """The `on_exit` of a driver that `driver_of` has made."""
+    exits: Exits = run.__globals__["on_exit"]
+    return exits
+
+
 def interpreter_of(
     trace: Trace, prologue: DriverPrologue, observe: Observer, regions: Regions
 ) -> Run:

@@ -84,6 +84,10 @@ class Exits:
             if not (will_release and self._has_handlers):
                 held_signals.release()
 
+    def given(self, event: Exit, values: dict[Value, Any]) -> Signal:
+        """The same for a native driver, which has no variables."""
+        return self(event, {self._names[x]: values[x] for x in values if x in self._names})
+
     def _hand_over(self, event: Exit, variables: dict[str, Any]) -> Signal:
         error, prelude = event.error, None
         if event.node is None or (variables.get("safepoint") and _came_before_call(event)):

@@ -25,6 +25,9 @@ tool: Callable[[int], str | None] | None = getattr(
 #: A profiler is told of calls of builtins, but not of calls of partials.
 set_profiler = functools.partial(sys.setprofile)
 
+#: True while `tracejit run --profile` samples stacks, on which each driver then needs a frame.
+is_sampling = False
+
 _reported: set[int | str] = set()
 
 

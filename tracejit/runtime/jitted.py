@@ -28,8 +28,8 @@ def function_for(dispatcher: Dispatcher) -> Any:
     shortcuts = Shortcuts(dispatcher)
 
     def jitted(*args: Any, **kwargs: Any) -> Any:
-        if shortcuts.call is not None:
-            outcome = shortcuts.call(args, kwargs)
+        if (shortcut := shortcuts.call) is not None:
+            outcome = shortcut(args, kwargs)
             if outcome is not kwargs:
                 return outcome
         is_eager, tool = eager.everywhere or eager.is_on_here(), hooks.tool
@@ -96,7 +96,9 @@ def function_for(dispatcher: Dispatcher) -> Any:
 
 
 _JITTED = next(x for x in function_for.__code__.co_consts if getattr(x, "co_name", "") == "jitted")
-_HIDDEN_LINES = lines_using(_JITTED, ("function_for", "call", "target", "run", "resolve", "finish"))
+_HIDDEN_LINES = lines_using(
+    _JITTED, ("function_for", "shortcut", "target", "run", "resolve", "finish")
+)
 #: The code that every jitted function shares.
 CODE = declare_forwarding(hide_calls(_JITTED, _HIDDEN_LINES))
 

@@ -135,6 +135,8 @@ RUNS_BEFORE_VERDICT = 32
 CALLS_PER_SAMPLE = 251
 #: The most combinations of classes and keywords for which a function is settled.
 MAX_SETTLED = 16
+#: After so many rests, a trace's calls are settled for the length of each further one.
+RESTS_BEFORE_SETTLING = 3
 
 
 def next_wait(wait: int) -> int:

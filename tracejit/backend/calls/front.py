@@ -36,7 +36,8 @@ CELL = 1
 #: A call with keywords and more arguments than this misses.
 _MAX_ARGUMENTS = 32
 # The table's words. Each shortcut then has two: its function and its table.
-_FUEL, _PERIOD, _PROFILE, _TRACE, _NAMES, _COUNT, _DEPTH, _SWITCH, _CONTEXT, _SHORTCUTS = range(10)
+_FUEL, _PERIOD, _PROFILE, _TRACE, _NAMES, _COUNT = range(6)
+_DEPTH, _SWITCH, _CONTEXT, _LAST_KEYWORDS, _SHORTCUTS = range(6, 11)
 
 
 def _api(name: str, result: Any, *parameters: Any) -> Any:
@@ -77,6 +78,7 @@ def builtin(
     table.cell(depth)
     table.cell(switch)
     table.object(context)
+    table.object([()])
     for shortcut in shortcuts:
         table.pointer(shortcut.code[shortcut.name], shortcut)
         table.number(shortcut.table.address)
@@ -148,20 +150,35 @@ def _write_builtin(fn: Function) -> None:
         give(fn.call(_TRY, "ptr", table, fn.offset(args, abi.TUPLE_ITEMS), count, null(fn)))
     with fn.when(fn.icmp("sgt", count + named, _MAX_ARGUMENTS), rare=True):
         give(missed(fn))
-    with fn.when(is_null(keywords := fn.call("PyTuple_New", "ptr", named)), rare=True):
-        fn.ret(keywords)
-    arguments, position = fn.alloca("ptr", count=_MAX_ARGUMENTS), fn.variable(fn.const("i64", 0))
+    arguments, names = (fn.alloca("ptr", count=_MAX_ARGUMENTS) for _ in range(2))
+    position = fn.variable(fn.const("i64", 0))
     with fn.count(fn.const("i64", 0), count) as k:
         fn.store(objects.tuple_item(args, k), fn.offset(arguments, k, "ptr"))
     with fn.count(fn.const("i64", 0), named) as k:
-        name = fn.offset(fn.offset(keywords, abi.TUPLE_ITEMS), k, "ptr")
-        fn.call(
-            "PyDict_Next", "i32", kwargs, position, name, fn.offset(arguments, count + k, "ptr")
-        )
-        objects.incref(fn.load(name, "ptr"))
+        places = fn.offset(names, k, "ptr"), fn.offset(arguments, count + k, "ptr")
+        fn.call("PyDict_Next", "i32", kwargs, position, *places)
+    keywords = _tuple_of(names, named, field(word(table, _LAST_KEYWORDS), abi.LIST_ITEMS))
     outcome = fn.call(_TRY, "ptr", table, arguments, count, keywords)
-    fn.call("Py_DecRef", "void", keywords)
+    objects.decref(keywords)
     give(outcome)
+
+
+def _tuple_of(names: Reg, count: Reg, last: Reg) -> Reg:
+    """A new reference to a tuple of these names. The one in `last` is used again if it fits."""
+    fn, known, zero = names.fn, names.fn.load(last, "ptr"), count.like(0)
+    fn.store(is_alike := fn.icmp("eq", objects.length_of(known), count), fits := fn.alloca("i1"))
+    with fn.count(zero, fn.select(is_alike, count, 0)) as k:
+        is_same = fn.icmp("eq", objects.tuple_item(known, k), word(names, k))
+        fn.store(fn.load(fits, "i1") & is_same, fits)
+    with fn.when(~fn.load(fits, "i1"), rare=True):
+        with fn.when(is_null(made := fn.call("PyTuple_New", "ptr", count)), rare=True):
+            fn.ret(made)
+        with fn.count(zero, count) as k:
+            fn.call("PyTuple_SetItem", "i32", made, k, objects.incref(word(names, k)))
+        replaced = fn.load(last, "ptr")  # Allocating may have run the collector, and so any code.
+        fn.store(made, last)
+        objects.decref(replaced)
+    return objects.incref(fn.load(last, "ptr"))
 
 
 def _write_hook(fn: Function) -> None:

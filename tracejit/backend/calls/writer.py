@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tracejit.backend.abi import layouts, objects
@@ -25,7 +26,7 @@ from tracejit.ir.originals import np
 
 NAME = "shortcut"
 #: The references that one call may hold. It also bounds the time that compiling takes.
-_MOST_OWNED = 256
+_MOST_OWNED = 400
 _c_function_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
     ("PyCFunction_GetFunction", ctypes.pythonapi)
 )
@@ -98,14 +99,27 @@ class ShortcutWriter:
         self._leave_if(self.fn.icmp("slt", answer, 0), self._raised)
         return self.fn.icmp("ne", answer, 0)
 
-    def miss_if_raised(self, outcome: Reg, cls: type[BaseException]) -> None:
-        """If a call gave null because it raised `cls`, drop the exception and miss."""
+    def _has_raised(self, cls: type[BaseException]) -> Reg:
+        matches = self.fn.call("PyErr_ExceptionMatches", "i32", self.constant(cls))
+        return self.fn.icmp("ne", matches, 0)
+
+    @contextlib.contextmanager
+    def catching(self, outcome: Reg, cls: type[BaseException]) -> Iterator[Reg]:
+        """The block runs if a call gave null by raising `cls`, and gets the exception."""
         fn = self.fn
-        with fn.when(is_null(outcome), rare=True):
-            matches = fn.call("PyErr_ExceptionMatches", "i32", self.constant(cls))
-            with fn.when(fn.icmp("ne", matches, 0)):
-                fn.call("PyErr_Clear", "void")
-                fn.jump(self._missed)
+        with fn.when(is_null(outcome), rare=True), fn.when(self._has_raised(cls)):
+            kind, value, traceback = places = [fn.alloca("ptr") for _ in range(3)]
+            fn.call("PyErr_Fetch", "void", *places)
+            fn.call("PyErr_NormalizeException", "void", *places)
+            for place in kind, traceback:
+                fn.call("Py_DecRef", "void", fn.load(place, "ptr"))
+            yield self.own(fn.load(value, "ptr"))
+
+    def forward(self, function: Reg) -> None:
+        """End with whatever comes of calling `function` with the shortcut's own arguments."""
+        given = function, self._arguments, self.count, self.keywords
+        self.fn.store(self.fn.call("PyObject_Vectorcall", "ptr", *given), self._outcome)
+        self.fn.jump(self._end)
 
     def finish(self, result: Reg) -> None:
         """Return a new reference, and write the endings."""
@@ -113,7 +127,8 @@ class ShortcutWriter:
         fn.store(result, self._outcome)
         fn.jump(self._end)
         fn.begin(self._raised)
-        self.miss_if_raised(null(fn), Exception)
+        with fn.when(self._has_raised(Exception)):
+            fn.call("PyErr_Clear", "void")
         self._leave_if(~is_null(fn.call("PyErr_Occurred", "ptr")), self._end)
         fn.begin(self._missed)
         fn.store(missed(fn), self._outcome)

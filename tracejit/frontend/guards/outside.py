@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard, cast
 
+from tracejit import tuning
 from tracejit.frontend.classes import in_class, is_immutable, is_named_tuple
 from tracejit.frontend.guards import lookups, resize
 from tracejit.frontend.model import examples
@@ -73,8 +74,6 @@ _STEP = Basic.FLOOR_DIVIDE.of(py.GET_ITEM.of(py.GetAttr("strides")))
 _IS_DTYPE = Basic.OR.of(py.IS, py.Apply(examples.same_dtype).of(py.COPY, py.COPY))
 #: A last axis up to this long is a constant until it varies, in an array of some size.
 _SHORT_AXIS, _SOME_SIZE = 4, 256
-#: Items of nested tuples up to which a guard reads them all, needed or not.
-MAX_OPENED_ITEMS = 128
 #: After this many different strings, lengths or classes in one place, any will do.
 MAX_CONSTANTS = 8
 
@@ -363,7 +362,9 @@ def _is_small(found: tuple[Any, ...]) -> bool:
     pending, count = [found], 0
     for items in pending:
         count += len(items)
-        if count > MAX_OPENED_ITEMS or (len(items) > MAX_RANK and all(map(is_scalar, items))):
+        if count > tuning.MAX_OPENED_ITEMS or (
+            len(items) > MAX_RANK and all(map(is_scalar, items))
+        ):
             return False
         pending += [item for item in items if type(item) is tuple]
     return True

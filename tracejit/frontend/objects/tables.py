@@ -10,19 +10,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit import tuning
 from tracejit.frontend.model.state import Tracer
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import INT_MAX, INT_MIN, is_dynamic, is_scalar, type_of
 from tracejit.ops import facts
-
-#: Items of a list that may be converted to an array for each one that the call reads.
-ITEMS_PER_READ = 4
-#: Items that may be converted besides: for a read outside any loop, and for one in a loop.
-SHORT_LIST, SHORT_LIST_IN_LOOP = 16, 256
-#: Reads assumed of a loop that may end at any iteration, and of such a loop that has got hot.
-UNBOUNDED_READS, HOT_LOOP_READS = 64, 2048
 
 
 def table(items: Sequence[Any]) -> Any:
@@ -45,16 +39,16 @@ def repays_converting(t: Tracer, length: Index) -> bool:
     """
     if not t.has_plain_function:
         return True  # A gradient needs its loops native.
-    reads: Index = ITEMS_PER_READ
+    reads: Index = tuning.ITEMS_PER_READ
     for depth, count in enumerate(t.trip_counts):
         if count is None:
             is_hot = t.entry.is_loop and not depth
-            reads *= HOT_LOOP_READS if is_hot else UNBOUNDED_READS
+            reads *= tuning.HOT_LOOP_READS if is_hot else tuning.UNBOUNDED_READS
         elif isinstance(count, Poly) and facts.guard_of(count) is not t.entry:
             reads *= _power_of_two(estimate(count, estimate(length)))
         else:
             reads *= count
-    spare = reads + (SHORT_LIST_IN_LOOP if t.trip_counts else SHORT_LIST) - length
+    spare = reads + (tuning.SHORT_LIST_IN_LOOP if t.trip_counts else tuning.SHORT_LIST) - length
     if isinstance(spare, Poly) and facts.guard_of(spare) is None:
         return estimate(spare + 2) > 1
     return facts.assumed(t, spare) or not facts.assumed(t, -spare - 1)

@@ -71,7 +71,7 @@ class Shortcuts:
         if self.reviewer is None:
             from tracejit.runtime.shortcuts.review import Reviewer
 
-            self.reviewer = Reviewer(self.dispatcher, self.running)
+            self.reviewer = Reviewer(self)
         return self.reviewer
 
     def review(self, args: Arguments, kwargs: Keywords) -> None:
@@ -111,7 +111,9 @@ class Shortcuts:
         if is_changed := self.traces is not dispatcher.traces:
             self.traces = dispatcher.traces
             self._start_again()
-        if self.reviewer is not None and (is_new or is_changed or is_watched):
+        if self.reviewer is not None and (
+            is_new or is_changed or is_watched or self.reviewer.is_stale()
+        ):
             with dispatcher.lock:
                 busy = [CallShape.of(args, kwargs)] if is_watched else []
                 if self.reviewer.prune(self.shapes, busy):

@@ -1,11 +1,12 @@
 """A driver as machine code, for a trace that is a guard, at most one kernel, and a result.
 
-It has no exits of its own. Whatever stops the kernel comes before the call has changed anything,
-so the shortcut misses, and the driver in Python makes the call again and handles the exit.
+A call that fails the guard misses, and goes on to the driver in Python. If the kernel exits,
+`native_exits.py` is given the values that the guard has read, and finishes the call.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +18,6 @@ from tracejit.backend.calls.table import Shortcut
 from tracejit.backend.calls.writer import NAME, NotNative, ShortcutWriter
 from tracejit.frontend.model.snapshots import Maker
 from tracejit.frontend.model.symbolic import Choice, Mixed, Ref, Sym, is_concrete, tag_of
-from tracejit.ir.kernels import can_redo
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
@@ -27,18 +27,17 @@ from tracejit.ir.values import is_dynamic, type_of
 from tracejit.passes.partition import has_bulk_work
 from tracejit.runtime.counters import Counter
 from tracejit.runtime.program import Program
+from tracejit.runtime.shortcuts.native_exits import NativeExits
 from tracejit.runtime.shortcuts.native_guard import NativeGuard
 
-#: These need the driver: for its watches, its locks, or to tell when their effects begin.
-_NOT_REPEATABLE = (Op.POLL, Op.DRAW, Op.APPEND, Op.SAFEPOINT)
+#: These need the driver: to take a generator's lock, or to keep a safepoint's values.
+_NEED_DRIVER = (Op.DRAW, Op.SAFEPOINT)
 
 
 def only_computes(body: Sequence[Node]) -> bool:
     """Whether a trace could have a native driver, if its scalar steps were in a kernel."""
     return not body[0].has_handlers and all(
-        node.op not in _NOT_REPEATABLE
-        and (node.removable or not node.op.runs_python)
-        and (node.op is Op.KERNEL or not node.can_exit or node.snapshot.resume is None)
+        node.op not in _NEED_DRIVER and (node.removable or not node.op.runs_python)
         for node in walk(body[1:])
     )
 
@@ -46,10 +45,11 @@ def only_computes(body: Sequence[Node]) -> bool:
 class NativeDriver(NativeGuard):
     """Making one writes its code, or raises `NotNative`. `load` then compiles that."""
 
-    def __init__(self, program: Program, runs: Counter) -> None:
+    def __init__(self, program: Program, runs: Counter, exits: NativeExits) -> None:
         body = program.trace.body
         if not only_computes(body) or len(program.kernels) > 1 or body[-1].op is not Op.RETURN:
             raise NotNative
+        self._exits = exits
         self.module = Module(machine.host_features())
         super().__init__(ShortcutWriter(self.module), program.trace)
         self._write_call(program.load(), program.condition, runs)
@@ -97,12 +97,14 @@ class NativeDriver(NativeGuard):
             self.require_in_python(py.CALL, [out.constant(condition)])
 
     def _call_kernel(self, node: Node, kernel: Callable[..., Any], runs: Counter) -> None:
-        if can_redo(node) and node.snapshot.resume is not None:
-            raise NotNative
-        out = self.out
-        outcome = out.call_builtin(kernel, [self.object(x) for x in node.inputs])
-        out.miss_if_raised(outcome, Exit)
+        out, operands = self.out, [self.object(x) for x in (*node.inputs, *node.watched)]
         out.count_call(runs.increment)
+        outcome = out.call_builtin(kernel, operands)
+        with out.catching(outcome, Exit) as event, self.in_branch():
+            known = self.lasting()
+            hand_over = functools.partial(self._exits.hand_over, known)
+            finish = out.call(hand_over, [event, *map(self.object, known)])
+            out.forward(out.own(out.raise_if_null(finish)))
         out.own(out.raise_if_null(outcome))
         for k, value in enumerate(node.results):
             self.objects[value] = objects.tuple_item(outcome, k) if node.results[1:] else outcome

@@ -65,9 +65,13 @@ class NativeGuard:
         self._classes: dict[Value, type] = {}
         #: How many steps call Python on every call.
         self.steps_in_python = 0
+        #: The values that are only compared, and to which no reference is kept.
+        self._brief: set[Value] = set()
         self._keywords: tuple[str, ...] = ()
         self._uses = collections.Counter(
-            x for node in (*trace.body[0].body, *trace.body[1:]) for x in node.reads()
+            x
+            for node in (*trace.body[0].body, *trace.body[1:])
+            for x in (*node.reads(), *node.recalls())
         )
 
     def write(self) -> None:
@@ -96,6 +100,7 @@ class NativeGuard:
                 self._ints[step.result] = objects.length_of(self.object(first))
             else:
                 is_brief = following is not None and self._only_compares(following, step.result)
+                self._brief.update(step.results * is_brief)
                 self.objects[step.result] = self._read(step.fn, step.inputs, keeps=not is_brief)
 
     def _only_compares(self, step: Node, value: Value) -> bool:
@@ -143,6 +148,10 @@ class NativeGuard:
         before = dict(self.objects), dict(self._ints)
         yield
         self.objects, self._ints = before
+
+    def lasting(self) -> list[Value]:
+        """The values that the guard has read and that may still be asked for."""
+        return [x for x in {**self.objects, **self._ints} if x not in self._brief]
 
     def int64(self, operand: Any) -> Reg:
         """An int that is known to fit, so that wrapping on the way does no harm."""

@@ -26,15 +26,16 @@ from tracejit.ir.nodes import walk
 from tracejit.ir.python import operations as py
 from tracejit.passes import call_cost
 from tracejit.reasons import Note, Reason
-from tracejit.runtime import eager, policy
+from tracejit.runtime import eager, hooks, policy
 from tracejit.runtime.shared_calls import Shared
 from tracejit.runtime.shortcuts import native_driver
+from tracejit.runtime.shortcuts.native_exits import NativeExits
 from tracejit.runtime.signals import Arguments, Keywords
 from tracejit.runtime.states import TraceState
 
 if TYPE_CHECKING:
     from tracejit.runtime.cached_trace import CachedTrace
-    from tracejit.runtime.dispatcher import Dispatcher
+    from tracejit.runtime.shortcuts.chain import Shortcuts
 
 logger = logging.getLogger("tracejit")
 
@@ -49,8 +50,15 @@ class _Settled(NamedTuple):
     entry: CachedTrace | None
 
 
+def _stays_plain(entry: CachedTrace) -> bool:
+    """A trace that has rested several times will hardly do better after this rest."""
+    if entry.state is TraceState.RESTING:
+        return entry.counts.exits.total() >= policy.EXITS_PER_VERDICT * policy.RESTS_BEFORE_SETTLING
+    return entry.state is TraceState.FALLBACK
+
+
 def _may_gain(entry: CachedTrace) -> bool:
-    if entry.state is TraceState.FALLBACK:
+    if _stays_plain(entry):
         return entry.is_watched
     return is_heavy(entry.trace.body) or bool(entry.program and entry.program.kernels)
 
@@ -58,8 +66,9 @@ def _may_gain(entry: CachedTrace) -> bool:
 class Reviewer:
     """Makes and keeps the shortcuts of one function. The caller holds the dispatcher's lock."""
 
-    def __init__(self, dispatcher: Dispatcher, running: array.array[int]) -> None:
-        self._dispatcher, self._running, self._options = dispatcher, running, dispatcher.options
+    def __init__(self, shortcuts: Shortcuts) -> None:
+        self._shortcuts, self._running = weakref.ref(shortcuts), shortcuts.running
+        self._dispatcher, self._options = shortcuts.dispatcher, shortcuts.dispatcher.options
         self._drivers: dict[CachedTrace, Shortcut] = {}
         self._settled: dict[tuple[Any, ...], _Settled] = {}
         self._judged: weakref.WeakSet[CachedTrace] = weakref.WeakSet()
@@ -106,19 +115,23 @@ class Reviewer:
 
     def _add_native_driver(self, entry: CachedTrace) -> bool:
         program, budget = entry.program, self._dispatcher.budget
-        if program is None or not front.is_available():
+        if program is None or (shortcuts := self._shortcuts()) is None or not front.is_available():
             return False
         if not program.kernels and self._may_settle():
             return False  # The plain function is as quick, and needs no code of its own.
         start = time.perf_counter()
         try:
-            driver = native_driver.NativeDriver(program, entry.counts.runs)
+            driver = native_driver.NativeDriver(
+                program, entry.counts.runs, NativeExits(shortcuts, entry)
+            )
         except NotNative:
             return False
         is_slower = call_cost.native_gain(entry.trace.body, driver.steps_in_python) <= 0
         work = driver.module.size * tuning.INSTRUCTION
         if (is_slower and self._may_settle()) or not budget.affords_compiling(work):
             return False
+        if hooks.is_sampling:
+            return True
         budget.spend(work)
         self._drivers[entry] = driver.load(self._options.cache)
         self._dispatcher.count_time(entry, start)
@@ -143,7 +156,7 @@ class Reviewer:
     def settle(self, args: Arguments, kwargs: Keywords, shapes: Shapes) -> bool:
         """Let calls like this one, which has been left to the plain function, skip the guards."""
         entry, shape = self._matching(args, kwargs), CallShape.of(args, kwargs)
-        if self._dispatcher.is_region or (entry and entry.state is not TraceState.FALLBACK):
+        if self._dispatcher.is_region or (entry and not _stays_plain(entry)):
             return False
         known = self._settled.get(shape.key)
         if (known and known.limits.covers(shape)) or not front.is_available():
@@ -167,22 +180,29 @@ class Reviewer:
         traces = (x for x in self._dispatcher.traces if x in shapes and x not in self._drivers)
         return (shapes[entry] for entry in traces if _may_gain(entry))
 
+    def is_stale(self) -> bool:
+        """Whether calls are being settled for a trace that has come back from its rest."""
+        return any(x.entry and x.entry.state is TraceState.ACTIVE for x in self._settled.values())
+
     def prune(self, shapes: Shapes, busy: Sequence[CallShape]) -> bool:
         """Drop the shortcuts of dropped traces, and those that would keep calls from better ones.
 
         `busy` holds calls that have just had more done for them than running the plain function.
         """
         traces, count = self._dispatcher.traces, len(self._drivers) + len(self._settled)
+        resting = {x for x in self._drivers if x.state is TraceState.RESTING}
         self._drivers = {
             entry: shortcut
             for entry, shortcut in self._drivers.items()
-            if entry in traces and entry.state is not TraceState.FALLBACK
+            if entry in traces and entry.state is TraceState.ACTIVE
         }
+        self._judged -= resting
         kept = [*self._gaining(shapes), *busy] if self._settled else []
         self._settled = {
             key: x
             for key, x in self._settled.items()
-            if (x.entry in traces if x.entry else traces) and not any(map(x.limits.covers, kept))
+            if (x.entry in traces and _stays_plain(x.entry) if x.entry else traces)
+            and not any(map(x.limits.covers, kept))
         }
         return count != len(self._drivers) + len(self._settled)
 
