@@ -9,7 +9,7 @@ import warnings
 
 import numpy as np
 
-from fuzz import library
+from fuzz import library, places
 from fuzz.expressions import DTYPES, REJECTIONS, Axis
 from fuzz.programs import Call, Parameter, Program, arguments
 from fuzz.statements import Statements
@@ -25,6 +25,7 @@ def blend(x, y):
 def bump(x, y):
     x += y
 """
+PRELUDE += places.PRELUDE
 _AXES = ["n"] * 5 + ["nm"] * 4 + ["m", "m", "nk", "nk", "mn", "nmk", "k", "mm"]
 _LAYOUTS = ["C"] * 16 + ["F", "F", "step", "reversed", "padded"] * 2 + ["first", "last"]
 _SIZES = [0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 65, 130, 257]
@@ -120,4 +121,13 @@ def generate(rng: random.Random, smooth: bool = False) -> Program:
         exact, rounded = (_library_calls if body.chance(0.25) and not smooth else _statements)(body)
     body.write(f"return [{', '.join(exact)}], [{', '.join(rounded)}]")
     header = f"def f({', '.join(x.name for x in parameters)}, n, m, k):"
-    return Program("\n".join([header, *body.lines, ""]), parameters, _calls(rng, body.work))
+    program = Program("\n".join([header, *body.lines, ""]), parameters, _calls(rng, body.work))
+    return places.moved(program) if not smooth and rng.random() < 0.2 else program
+
+
+def generate_with_places(rng: random.Random) -> Program:
+    """A program whose loops are sure to keep some of their variables in globals or objects."""
+    while True:
+        program = generate(rng)
+        if places.are_used(program) or places.are_used(program := places.moved(program)):
+            return program

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import os
 import sys
 import tempfile
@@ -17,6 +18,7 @@ import verifying
 from compiler_faults import logged_faults
 
 import tracejit
+from fuzz import places
 from fuzz.generator import PRELUDE
 from fuzz.programs import Call, Program, arguments
 from tracejit.backend import compiler as llvm
@@ -81,6 +83,7 @@ def _observe(
     elif isinstance(result, Raised):
         seen |= {"identity": None, "sharing": None}
     seen |= {"memory": Exact(memory), "log": Exact(namespace["log"][:])}
+    seen["places"] = Exact(copy.deepcopy(places.state(namespace)))
     normals = [namespace[name].standard_normal() for name in ("rng", "legacy")]
     seen["streams"] = Exact([*normals, namespace["dice"].random()])
     return seen | {"offset": namespace["offset"]}, {str(w.message) for w in caught}

@@ -7,10 +7,11 @@ optimiser has left in the driver, inside a loop:
         x = a[i] * 2                        t = a[i] * 2
         self.total += math.lgamma(x)        u = math.lgamma(t)          a cause
                                             guard: u is a float         only follows from it
-                                            self.total = ...            a cause
+                                            self.total = ...            only follows from it
 
-Some nodes only follow from others: guards, the tuples that are passed to a call, and operations on
-a result whose type is unknown. They are named only if a loop has nothing else to blame.
+Some nodes only follow from others: guards, the tuples that are passed to a call, stores that could
+have waited, and operations on a result whose type is unknown. They are named only if a loop has
+nothing else to blame.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from typing import Any, NamedTuple
 from tracejit import tuning
 from tracejit.backend.emit import is_supported
 from tracejit.declarations import is_forwarding
+from tracejit.frontend.model.slots import Slot
 from tracejit.ir.nodes import Location, Node, Trace, defined_in, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
@@ -179,7 +181,7 @@ class _Surveyor:
             if note.reason is Reason.UNKNOWN_TYPE:
                 if loop not in self._minor or self._minor[loop].reason is not note.reason:
                     self._minor[loop] = note  # Any other may be gone once the type is known.
-            elif node.removable and node.fn != _NEW:
+            elif (node.removable and node.fn != _NEW) or _could_wait(node, note):
                 self._minor.setdefault(loop, note)
             else:
                 loop.causes[note] += work
@@ -187,6 +189,12 @@ class _Surveyor:
             loop.causes[Note(Reason.NO_NATIVE_FORM, name_at(node.where), node.where)] += work
         elif any(type(x.type) is Object for x in node.results):
             self._minor.setdefault(loop, Note(Reason.CARRIES_OBJECT, "", node.where))
+
+
+def _could_wait(node: Node, note: Note) -> bool:
+    """Whether a store would be put off until the end of a loop that had no other Python in it."""
+    is_store = py.load_for(node.fn) is not None
+    return is_store and note.reason in (Reason.FIELD, Reason.OUTER_VARIABLE)
 
 
 def _trips(loop: Node) -> int:
@@ -232,6 +240,8 @@ def _note_for(node: Node, made: set[Value]) -> Note | None:
     operation, where, call = py.outermost(node.fn), node.where, py.stubbed_call(node)
     operands = call.arguments if call else node.inputs
     if operation in _BOOKKEEPING or (operands and _is_new_instance(operands[0])):
+        return None
+    if any(_is_object(x) and x.type.cls is Slot for x in (*operands, *node.results)):
         return None
     if call and call.function in _STARTS_LOOP:  # Its loop will have a cause of its own.
         return None

@@ -27,7 +27,7 @@ from tracejit.ir.support import Exit, unlocked
 from tracejit.ir.values import next_serial, pass_serial
 from tracejit.reasons import Unavailable
 from tracejit.runtime import held_signals
-from tracejit.runtime.driver import evaluated, holds_signals, watcher
+from tracejit.runtime.driver import evaluated, holds_signals, publisher, watcher
 from tracejit.runtime.driver_frames import module_scope
 from tracejit.runtime.exports import read_exports
 from tracejit.runtime.options import Options
@@ -125,7 +125,8 @@ class Kernel:
         self._key, self.from_disk = loaded.key, loaded.from_disk
         self._loops = {name: LOOPS[name] for name in loaded.externals if name in LOOPS}
         watchers = (watcher(self.node, poll) for poll in polls_in(self.node))
-        callbacks = self._report, self._run_otherwise, *watchers
+        publishers = map(publisher, polls_in(self.node))
+        callbacks = self._report, self._run_otherwise, *watchers, *publishers
         return machine.python_function(loaded, ENTRY, callbacks)
 
     def _load_for_overlap(self) -> Callable[..., Any]:
@@ -206,7 +207,7 @@ class Kernel:
             self._finished(flags)
             return None
         node = self._exits[number]
-        if node.snapshot.handlers:
+        if node.snapshot.is_protected:
             held_signals.hold()  # `Exits` sees to the release.
         try:
             return self._exit(node, flags, address, error)

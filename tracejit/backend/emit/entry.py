@@ -7,6 +7,7 @@ Its `self` is a tuple of callables:
 - The second is called in the kernel's place when arrays that it assumes to be apart overlap, or
   when the thread does not round to nearest.
 - Each poll has one more, which says whether the reads that it watches still hold.
+- After those, each has one that makes its pending stores, or None.
 """
 
 from __future__ import annotations
@@ -143,10 +144,36 @@ class _KernelFunction(Exporting):
         if self._takes_gil:  # The kernel may be holding it, which would starve other threads.
             self.gil.release()
         before = poll.next_look(self._lookout)
-        super().call_poll(node)
+        if node.original.published:
+            self._publish_and_poll(node)
+        else:
+            super().call_poll(node)
         for fingerprint in self._fingerprints if node.can_exit else ():
             with self.fn.when(self.fn.icmp("ne", poll.next_look(self._lookout), before)):
                 self.stop_at(node, fingerprint.has_changed())
+
+    def _publish_and_poll(self, node: Node) -> None:
+        """If a look is due, make the pending stores, so that handlers and threads see them."""
+        fn, lookout = self.fn, self.lookout_for(node, for_tasks=False)
+        with fn.when(fn.icmp("ne", fn.call("tj_look_is_due", "i32", lookout), 0)), self.nested():
+            was_released, given = self.gil.acquire(), [*self.kernel.inputs, *self.kernel.watched]
+            values, polls = node.original.published, self.kernel.polls
+            arguments, boxes = fn.alloca("ptr", count=len(values)), []
+            for k, value in enumerate(values):
+                if value in given:
+                    box = fn.load(fn.offset(fn.parameters[1], given.index(value), "ptr"), "ptr")
+                else:
+                    boxes.append(box := self._box_as_it_is(value))
+                fn.store(box, fn.offset(arguments, k, "ptr"))
+            with fn.when(is_null(fn.call("PyErr_Occurred", "ptr"))):
+                callback = self._callback(2 + len(polls) + polls.index(node.original))
+                call = callback, arguments, self.i64(len(values)), null(fn)
+                fn.call("Py_DecRef", "void", fn.call("PyObject_Vectorcall", "ptr", *call))
+            for box in boxes:
+                fn.call("Py_DecRef", "void", box)
+            must_stop = fn.call("tj_poll", "i32", lookout)
+            self.gil.release(was_released)
+            self.stop_at(node, fn.icmp("ne", must_stop, 0))
 
     def emit_loop(self, node: Node) -> None:
         outer, own = self._fingerprints, poll_of(node)
@@ -232,12 +259,15 @@ class _KernelFunction(Exporting):
             fn.call("Py_DecRef", "void", instance)
         return outcome
 
+    def _box_as_it_is(self, value: Value) -> Reg:
+        if is_array(value):
+            return python_api.box_array(self, self.handle(value), value.type)
+        return python_api.box(self.fn, self.element(value), value.type)
+
     def _box(self, value: Value) -> Reg:
         fn = self.fn
-        if not is_array(value):
-            return python_api.box(fn, self.element(value), value.type)
-        if value not in self.kernel.view_candidates:
-            return python_api.box_array(self, self.handle(value), value.type)
+        if not is_array(value) or value not in self.kernel.view_candidates:
+            return self._box_as_it_is(value)
         view_id, place, result = self.view_ids.of(value), self.i64(-1), fn.alloca("ptr")
         for k, candidate in enumerate(self.kernel.view_candidates[value]):
             place = fn.select(
@@ -304,7 +334,7 @@ class _KernelFunction(Exporting):
         self._return_to_python()
         number, flags, event = fn.load(self._number, "i64"), self._flags(), fn.alloca("ptr")
         fn.store(self._report(number, flags, error), event)
-        if any(x.snapshot.handlers for x in self.exits):
+        if any(x.snapshot.is_protected for x in self.exits):
             # A signal that has been waiting interrupts the callback, and must go with the exit.
             with fn.when(is_null(fn.load(event, "ptr")), rare=True):
                 fn.store(self._report(number, flags, self._take_exception()), event)

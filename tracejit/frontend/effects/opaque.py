@@ -137,6 +137,8 @@ def effect(
     failed = _snapshot_if_it_raises(t)
     node = t.emit(Op.PYTHON, operands, operation, effect=True, why="a call raised")
     node.snapshot = failed
+    if t.promotion is not None:
+        t.promotion.check_effects()
     raw = node.define(Object())
     raw.born = 0
     t.written.append(None)

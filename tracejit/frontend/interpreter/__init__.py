@@ -4,6 +4,7 @@
 - `opcodes`: every other instruction.
 - `loops`: what a loop carries between iterations, found as a fixed point.
 - `promoted_loops`: beginning and ending a loop whose stores are put off.
+- `rare_branches`: leaving a loop for a branch that is seldom taken and needs Python.
 - `callees`: how each kind of callable is traced.
 - `worth`: whether to inline a call or go on unrolling a loop.
 - `inlining`: a call of a Python function, traced in a new frame.

@@ -47,7 +47,7 @@ def trace(t: Tracer, trace_loop: Callable[[], T]) -> tuple[T, Promotion | None]:
     """Trace a loop. If it is promoted, the caller must `finish` each path that leaves it."""
     if not _may_promote(t):
         return trace_loop(), None
-    site, had_handlers, roll_back = _site(t), t.entry.has_handlers, t.checkpoint()
+    site, had_handlers, roll_back = t.site, t.entry.has_handlers, t.checkpoint()
     promotion = Promotion(t)
     for _ in range(_MAX_ATTEMPTS):
         t.promotion = promotion
@@ -61,7 +61,8 @@ def trace(t: Tracer, trace_loop: Callable[[], T]) -> tuple[T, Promotion | None]:
             break
         except TraceAgain:
             roll_back()
-        except NotPromotable:
+        except NotPromotable as refusal:
+            t.profile.unpromoted.update(refusal.args)
             break
         except Unsupported as error:
             if isinstance(error, LimitReached) or not promotion.stored:
@@ -71,11 +72,12 @@ def trace(t: Tracer, trace_loop: Callable[[], T]) -> tuple[T, Promotion | None]:
             t.promotion = None
     roll_back()
     t.entry.has_handlers = had_handlers
-    t.unpromoted.add(site)
+    t.profile.unpromoted.add(site)
     return trace_loop(), None
 
 
 def _site(t: Tracer) -> Any:
+    """The site of the guard on a loop's slots."""
     return t.site, Promotion.__name__
 
 
@@ -83,7 +85,7 @@ def _may_promote(t: Tracer) -> bool:
     """A gradient has no plain function to exit to, and its checks look at each store."""
     if t.promotion is not None or t.gradient_depth or not t.has_plain_function:
         return False
-    if _site(t) in t.unpromoted or _site(t) in t.profile.loose:
+    if t.site in t.profile.unpromoted or _site(t) in t.profile.loose:
         return False
     return not t.frame.trusted and snapshots.if_rebuildable(t) is not None
 

@@ -14,6 +14,7 @@ comes after all the forward jumps to it.
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import types
 from collections.abc import Callable
@@ -25,7 +26,7 @@ from tracejit.frontend.bytecode.instructions import Instruction, Opcode
 from tracejit.frontend.calls import operators
 from tracejit.frontend.effects import graph_breaks, lifetimes
 from tracejit.frontend.guards import polls, rechecks
-from tracejit.frontend.interpreter import worth
+from tracejit.frontend.interpreter import promoted_loops, rare_branches, worth
 from tracejit.frontend.interpreter.loops import LoopTracer
 from tracejit.frontend.interpreter.opcodes import HANDLERS
 from tracejit.frontend.model import snapshots
@@ -34,6 +35,7 @@ from tracejit.frontend.model.state import Restart, Retry, Tracer, Unreachable
 from tracejit.frontend.model.symbolic import Marker, Method, Ref, Sym
 from tracejit.frontend.objects import containers, merging, sequences
 from tracejit.frontend.objects.merging import Edge
+from tracejit.frontend.objects.promotion import NotPromotable
 from tracejit.ir.nodes import Location, Node, Snapshot
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, product
@@ -288,6 +290,10 @@ class Walker:
             condition = facts.decide(t, condition)
         if not is_dynamic(condition):
             return self._jump(yes if condition else no)
+        if (rare := rare_branches.rare_outcome(t, condition)) is not None:
+            with merging.arm(t, condition, rare):
+                self._rare_path(yes if rare else no)
+            return self._jump(no if rare else yes)
         # The side that ends at once goes in the arm, so that the trace nests less deeply.
         first, second = self.flow.block_at[yes], self.flow.block_at[no]
         holds = not second.raises and (self._ends_path(first) or not self._ends_path(second))
@@ -296,6 +302,19 @@ class Walker:
                 t.decidable.append((next_serial(), t.site))
             self._visit(self._jump(yes if holds else no))
         return self._jump(no if holds else yes)
+
+    def _rare_path(self, index: int) -> None:
+        t, since, roll_back = self.t, next_serial(), self.t.checkpoint()
+        if t.site not in t.rare_exits:
+            with contextlib.suppress(NotPromotable):
+                self._visit(self._jump(index))
+                if not rare_branches.needs_python(t.body):
+                    return
+            roll_back()
+            self._drop_jumps(since)
+            t.rare_exits.add(t.site)
+        if not rare_branches.exit_at(t, index):
+            self._visit(self._jump(index))
 
     # Loops
 
@@ -346,8 +365,7 @@ class Walker:
         if type(iterator) is not Ref:
             if iterator is not None and type(iterator) is not Value:
                 raise Unsupported(Reason.CONSTRUCT, "a loop over one of several iterators")
-            self._repeat(LoopTracer(t, header, None, None), lambda _: self._iteration(header))
-            return None
+            return self._promoting(lambda: self._uncounted(header))
         cursor = t.heap[iterator]
         if iterator.cls is types.GeneratorType or type(cursor) is not Cursor:
             raise t.realise(iterator)
@@ -358,6 +376,40 @@ class Walker:
             while merging.arrive(t, self._body(header), self.flow.live(header.start)):
                 unrolling.check()  # Each call of `_body` has traced one more iteration.
             return None
+        return self._promoting(lambda: self._counted(header, iterator, at.arg))
+
+    def _promoting(self, trace: Callable[[], Block | None]) -> Block | None:
+        """Trace a loop. If it puts its stores off, make them on each way out."""
+        t, since = self.t, next_serial()
+
+        def attempt() -> Block | None:
+            self._drop_jumps(since)
+            return trace()
+
+        following, promotion = promoted_loops.trace(t, attempt)
+        if promotion is None:
+            return following
+        if following is not None:
+            self.edges[following].append(merging.leave(t))
+        ways = {key: [x for x in each if x.jump.serial > since] for key, each in self.edges.items()}
+        self._drop_jumps(since)
+        # The jumps from inside the loop come first, so that it ends up in a block with no Python.
+        taken = [(edges[0].jump.serial, target) for target, edges in ways.items() if edges]
+        for _, target in sorted(taken, key=lambda way: way[0]):
+            assert target is not None, "only a generator returns from inside a loop"
+            merging.arrive(t, ways[target], self.flow.live(target.start))
+            self.frame.index = target.start
+            promoted_loops.finish(t, promotion)
+            if target is following:
+                return following
+            self.edges[target].append(merging.leave(t))
+        return None
+
+    def _uncounted(self, header: Block) -> None:
+        self._repeat(LoopTracer(self.t, header, None, None), lambda _: self._iteration(header))
+
+    def _counted(self, header: Block, iterator: Ref, after: int) -> Block | None:
+        t, cursor = self.t, self.t.heap[iterator]
         count = sequences.raw_length(t, cursor.sequence) - cursor.position
         factors = sequences.factors(cursor.sequence) if cursor.position == 0 else ()
         if facts.proved(t, -count):
@@ -368,7 +420,7 @@ class Walker:
             self._repeat(LoopTracer(t, header, iterator, count), lambda _: self._iteration(header))
         t.heap[iterator] = Marker.TAKEN
         self.frame.stack.pop()
-        return self._jump(at.arg)
+        return self._jump(after)
 
     def _body(self, header: Block) -> list[Edge]:
         """Trace one iteration, and return its back edges."""

@@ -37,6 +37,8 @@ class Profile:
     real: set[Site] = field(default_factory=set)
     #: Loops to unroll, because they carry an object that the tracer cannot merge.
     unrolled: set[Site] = field(default_factory=set)
+    #: Loops whose stores cannot be put off. See `objects/promotion.py`.
+    unpromoted: set[Site] = field(default_factory=set)
     #: Where CPython takes over for the rest of the call, and why.
     handovers: dict[Site, Note] = field(default_factory=dict)
     #: Branches of which only one arm is traced, under a guard, as they build different containers.
@@ -70,6 +72,7 @@ class Profile:
         self.spent = 0
         self.decoded.clear()
         self.not_inlined.clear()
+        self.unpromoted.clear()
         self.kept.clear()
         self.escapes.clear()
 

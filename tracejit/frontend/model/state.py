@@ -154,6 +154,8 @@ class Tracer(Recorder):
         self.inlined: dict[types.CodeType, dict[Site, int]] = {}
         #: The trip count of each enclosing loop. None for one that may end at any iteration.
         self.trip_counts: list[Index | None] = []
+        #: The branches that exit to CPython. See `interpreter/rare_branches.py`.
+        self.rare_exits: set[Site] = set()
         #: What each loop was found to carry and change when it was last traced.
         self.loop_guesses: dict[Site, Any] = {}
 
@@ -171,8 +173,6 @@ class Tracer(Recorder):
         #: Inside a loop that may put its stores off, an `objects.promotion.Promotion`.
         self.promotion: Any = None
         self.pending = NOTHING_PENDING
-        #: The loops whose stores have been found unable to wait.
-        self.unpromoted: set[Site] = set()
         #: What has been asked about each class, by its id.
         self.classes: dict[int, ClassRecord] = {}
         #: For a gradient that is traced again in mid-call: by `outside.read_key`, a tuple that

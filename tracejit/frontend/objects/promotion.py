@@ -60,7 +60,10 @@ class TraceAgain(Exception):
 
 
 class NotPromotable(Exception):
-    """The loop must be traced again, with each store made where it stands."""
+    """The loop must be traced again, with each store made where it stands.
+
+    The arguments are the sites of any loops inside it of which the same is true.
+    """
 
 
 @dataclass(eq=False)
@@ -99,7 +102,7 @@ class Promotion:
         self.has_ranks = False
         #: Whether the attempt in progress began with less knowledge than there is now.
         self.is_outdated = False
-        self._open_loops: list[tuple[Site, int]] = []
+        self._open_loops: list[tuple[Site, Node]] = []
         #: Each loop and place where an iteration may read what an earlier one has stored.
         self._exposed: set[tuple[Site, Any]] = set()
         self._is_reading = False
@@ -127,7 +130,7 @@ class Promotion:
     def _unstored_loops(self, place: Any) -> list[Site]:
         """The open loops whose current iteration may not have stored to a place yet."""
         since = self.t.pending.since.get(place, 0)
-        return [site for site, serial in self._open_loops if since < serial]
+        return [site for site, loop in self._open_loops if since < loop.serial]
 
     # Loads
 
@@ -230,6 +233,8 @@ class Promotion:
                 return False
             self.stored[place] = Stored(access, places.is_filled(t, access), may_inherit)
             self.is_outdated = True
+            if len(self.stored) == 1:
+                self.check_effects()
         if type(value) is Value and not value.label and type(access.name) is str:
             value.label = access.name
         parts: dict[Part, Sym] = {Part(place, Role.VALUE): value}
@@ -240,6 +245,16 @@ class Promotion:
             parts[Part(place, Role.COUNT)] = self._count(place) + 1
         t.pending = Pending(t.pending.parts | parts, t.pending.since | {place: next_serial()})
         return True
+
+    def check_effects(self) -> None:
+        """Give up, as early as can be, on each open loop that has stores and a side effect."""
+        found = [
+            site
+            for (site, _), loop in (self._open_loops if self.stored else ())
+            if any(x.effect and x.op.runs_python for x in walk(loop.body))
+        ]
+        if found:
+            raise NotPromotable(*found)
 
     def _ranked(self, place: Any) -> dict[Part, Sym]:
         """Keys are added in the order of `stored`, unless this store may come before its turn."""
@@ -281,13 +296,11 @@ class Promotion:
     @contextlib.contextmanager
     def iteration(self, site: Site, loop: Node) -> Iterator[None]:
         """Wraps one attempt at the body of the promoted loop, or of a loop inside it."""
-        self._open_loops.append(((site, len(self._open_loops)), loop.serial))
+        self._open_loops.append(((site, len(self._open_loops)), loop))
         try:
             yield
         finally:
             self._open_loops.pop()
-        if self.stored and any(x.effect and x.op.runs_python for x in walk(loop.body)):
-            raise NotPromotable
         if self.is_outdated and not self._open_loops:
             raise TraceAgain
 
