@@ -11,7 +11,7 @@ from unittest import mock
 
 from fuzz import oracle
 from fuzz.programs import Program
-from tracejit.frontend.interpreter import loop_entry
+from tracejit.frontend.model import region_entries
 from tracejit.frontend.tracer import empty_trace
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import tracing
@@ -22,7 +22,7 @@ _trace_call = tracing.trace_call
 
 
 def _only_regions(function, *rest):
-    if loop_entry.ATTRIBUTE in vars(function):
+    if region_entries.ATTRIBUTE in vars(function):
         return _trace_call(function, *rest)
     return empty_trace(function.__name__, Note(Reason.NO_GAIN, is_fallback=True))
 
