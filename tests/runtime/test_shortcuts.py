@@ -151,6 +151,12 @@ def test_a_callback_runs_natively_and_leaks_nothing(function, args, others):
     assert [*map(sys.getrefcount, args[1:])] == before[1]
 
 
+def test_an_explanation_shows_the_kernel_that_frequent_calls_have_earned():
+    jitted = warmed(rates, 0.1, STATE)
+    jitted(0.1, STATE)
+    assert ": 1 kernel" in str(jitted.explain(0.1, STATE))
+
+
 def test_keywords_are_told_apart():
     jitted = warmed(density, 0.3, scale=1.0, turns=2)
     assert skips_python(jitted, 0.3, scale=1.0, turns=2)

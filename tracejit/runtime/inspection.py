@@ -33,6 +33,9 @@ def explain(
 ) -> Explanation:
     """Trace and optimise a call afresh, and add what earlier calls have met with."""
     trace, kernels = tracing.preview(args, kwargs), None
+    recent = sorted(entries, key=lambda entry: -entry.last_used)
+    cached = next((entry for entry in recent if entry.accepts(args, kwargs)), None)
+    trace.is_called_often = cached is not None and cached.trace.is_called_often
     notes = notes_of(trace)
     must_learn = bool(learning.unknown_sites(trace) - tracing.tried_sites)
     unknown = causes.unknown_results(trace) if must_learn else []
@@ -47,9 +50,8 @@ def explain(
                 kernels = program.kernels
         except Exception as error:
             notes.append(tracing.fault(error))
-    recent = sorted(entries, key=lambda entry: -entry.last_used)
     retraces = _retraces(entries)
-    if cached := next((entry for entry in recent if entry.accepts(args, kwargs)), None):
+    if cached is not None:
         if cached.fallback:
             kernels, unknown = None, []
             notes = [cached.fallback, *(note for note in notes if not note.is_fallback)]
