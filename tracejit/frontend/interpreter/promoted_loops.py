@@ -111,9 +111,13 @@ def _begin(t: Tracer, promotion: Promotion) -> int:
     promotion.is_outdated = False
     if not promotion.stored:
         return len(t.body)
-    for name in dict.fromkeys(x.access.name for x in promotion.stored.values()):
-        if not places.guard_homes(t, list(promotion.accesses[name].values())):
-            raise NotPromotable
+    names = dict.fromkeys(x.access.name for x in promotion.stored.values())
+    groups = [list(promotion.accesses[name].values()) for name in names]
+    adding = {x.access.route[1]: x.access for x in promotion.stored.values() if x.adds_key}
+    if adding and promotion.key_readers:
+        groups.append([*adding.values(), *promotion.key_readers.values()])
+    if not all(places.guard_homes(t, group) for group in groups):
+        raise NotPromotable
     parts: dict[Part, Sym] = {NEXT_RANK: 0} if promotion.has_ranks else {}
     made = []
     for place, stored in promotion.stored.items():

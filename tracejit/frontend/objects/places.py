@@ -135,7 +135,7 @@ def _first_positions(*homes: object) -> tuple[int, ...]:
 
 
 def guard_homes(t: Tracer, accesses: Sequence[Access]) -> bool:
-    """Guard that of these accesses to one name, the same ones meet as in the example.
+    """Guard that of these accesses, the same ones share a home as in the example.
 
     Returns False if that guard has failed before, in mid-call.
     """
@@ -146,7 +146,7 @@ def guard_homes(t: Tracer, accesses: Sequence[Access]) -> bool:
     ordered = sorted(accesses, key=lambda x: -guards[x].serial)
     if guards[ordered[0]].site in t.profile.loose:
         return False
-    places, homes = [x.place for x in ordered], [x.home for x in ordered]
+    places, homes = [x.place[0] for x in ordered], [x.home for x in ordered]
     first, *others = (x.base for x in ordered)
     if len(ordered) == 2:
         test: Operation = py.IS if places[0] == places[1] else Basic.IS_NOT

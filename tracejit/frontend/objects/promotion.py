@@ -24,6 +24,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tracejit.frontend.effects import lifetimes
+from tracejit.frontend.guards import outside
 from tracejit.frontend.model import slots
 from tracejit.frontend.model.pending import Part, Pending, Role
 from tracejit.frontend.model.state import Tracer
@@ -96,6 +97,8 @@ class Promotion:
         self.stored: dict[Any, Stored] = {}
         #: By name, and then by route.
         self.accesses: dict[Any, dict[Any, Access]] = {}
+        #: The dicts whose length or keys are read, by route.
+        self.key_readers: dict[Any, Access] = {}
         #: How to read each place whose value from before the loop may be used.
         self.first_reads: dict[Any, Callable[[], Sym]] = {}
         #: Whether the order in which new keys are added depends on the data.
@@ -143,6 +146,8 @@ class Promotion:
         self, read: Callable[[], Sym], changed_by: Places, load: Operation, base: Sym, *keys: Any
     ) -> Sym:
         """What `outside.read` gives: the pending value, or else `read()`."""
+        if load is Basic.CONTAINS and self.is_pending(py.GET_ITEM, base, *keys):
+            return self._contains(read, base, *keys)
         if (access := self._access(load, base, *keys)) is None:
             self.check_read(changed_by, load, base, *keys)
             return self._plainly(read)
@@ -158,6 +163,16 @@ class Promotion:
             is_stored = facts.compare(t, np.greater, self._count(place), 0)
             t.check(is_stored, f"{access.name!r} has not been assigned")
         return t.pending.parts[Part(place, Role.VALUE)]
+
+    def _contains(self, read: Callable[[], Sym], table: Sym, key: Any) -> Sym:
+        """`key in table`, for an item that the loop stores."""
+        access, was_there = self._access(py.GET_ITEM, table, key), self._plainly(read)
+        if access is None or type(was_there) is not bool:
+            raise NotPromotable
+        if was_there:
+            return True
+        self._exposed.update((site, access.place) for site in self._unstored_loops(access.place))
+        return facts.compare(self.t, np.greater, self._count(access.place), 0)
 
     def _plainly(self, read: Callable[[], T]) -> T:
         self._is_reading = True
@@ -191,16 +206,27 @@ class Promotion:
         if (tested := self._tested(read, base, *operands)) and (access := self._access(*tested)):
             is_affected = any(x.access.place == access.place and not x.is_filled for x in pending)
         else:
-            sees_keys = NAMES in changed_by or (ITEMS in changed_by and class_of(base) is dict)
-            is_load = read is py.GET_ITEM and sees_keys  # Its key may equal a plain one: 1.0 == 1.
-            is_affected = any(
-                Field(x.access.name) in changed_by
-                or (sees_keys and x.adds_key)
-                or (is_load and x.access.kind is Kind.ITEM)
+            # A key that is not plain may still equal one that is: 1.0 == 1.
+            is_item = read is py.GET_ITEM and class_of(base) is dict
+            is_affected = self._sees_new_key(changed_by, base, pending) or any(
+                Field(x.access.name) in changed_by or (is_item and x.access.kind is Kind.ITEM)
                 for x in pending
             )
         if is_affected:
             raise NotPromotable
+
+    def _sees_new_key(self, changed_by: Places, base: Sym, pending: list[Stored]) -> bool:
+        """Whether a read of a dict's length or keys could find one that the loop has added."""
+        homes = [x.access.place[0] for x in pending if x.adds_key]
+        if class_of(base) is not dict or (type(base) is Value and base.since >= self.serial):
+            is_dict = class_of(base) is dict
+            return bool(homes) and (NAMES in changed_by or (is_dict and ITEMS in changed_by))
+        if NAMES not in changed_by and ITEMS not in changed_by:
+            return False
+        access = Access(Kind.ITEM, base, None, outside.example(base))
+        if self.key_readers.setdefault(access.route, access) is access:
+            self.is_outdated |= any(x.adds_key for x in self.stored.values())
+        return access.place[0] in homes
 
     def covers(self, read: Operation, base: Sym, *operands: Any) -> bool:
         """Whether a read is of a promoted place, which a poll watches through its slot instead."""
