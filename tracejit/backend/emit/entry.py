@@ -94,6 +94,8 @@ class _KernelFunction(Exporting):
         if kernel.polls:
             self._lookout = poll.new_lookout(fn, *fn.parameters[1:])
         self._safepoint: Node | None = None
+        #: All the allocations after a safepoint share the code that exits there.
+        self._safepoint_exits: dict[Node, str] = {}
         #: Hashes of the arrays that were read ahead of the enclosing loops.
         self._fingerprints: list[Fingerprint] = []
         self._read_ahead: list[Value] = []
@@ -308,13 +310,17 @@ class _KernelFunction(Exporting):
 
     def stop_if(self, condition: Reg, why: int | Reg, node: Node | None = None) -> None:
         fn = self.fn
-        node = node or self._safepoint
         with fn.when(condition, rare=True), self.nested():
-            if node is None:
+            if node is not None:
+                self._exit([node], self.i64(0))
+            elif (safepoint := self._safepoint) is None:
                 self._can_fail = True
                 fn.jump(self._failed)
+            elif safepoint in self._safepoint_exits:
+                fn.jump(self._safepoint_exits[safepoint])
             else:
-                self._exit([node], self.i64(0))
+                fn.begin(self._safepoint_exits.setdefault(safepoint, fn.label()))
+                self._exit([safepoint], self.i64(0))
 
     def exit_at_one_of(self, condition: Reg, nodes: Sequence[Node], which: Reg) -> None:
         with self.fn.when(condition, rare=True), self.nested():

@@ -116,6 +116,12 @@ class LoopTracer:
             before = dict(self.carried), self.visible, set(self.changes)
             for edge in back_edges:
                 self._join_back_edge(joiner, start, edge.state, position)
+            if t.promotion is not None and t.promotion.is_outdated:
+                # All this will be traced again, so one iteration can stand for the whole loop.
+                t.promotion.end_early()
+                t.restore(back_edges[0].state if back_edges else start)
+                t.frame.index = self.header.start
+                return
             if before == (self.carried, self.visible, self.changes):
                 for edge in back_edges:
                     merging.pass_arguments(joiner, edge, node, self.carried)

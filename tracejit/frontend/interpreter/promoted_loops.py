@@ -40,6 +40,8 @@ from tracejit.reasons import Unsupported
 T = TypeVar("T")
 #: Each attempt finds at least one more place, alias or first read, and most loops need two.
 _MAX_ATTEMPTS = 8
+#: How many times a promoted loop's body is traced, at worst, for most loops.
+_LIKELY_ITERATIONS = 5
 _PLAIN = frozenset({bool, int, float, complex, str, type(None), object, np.ndarray, *DTYPES})
 
 
@@ -50,7 +52,7 @@ def trace(t: Tracer, trace_loop: Callable[[], T]) -> tuple[T, Promotion | None]:
     site, had_handlers, roll_back = t.site, t.entry.has_handlers, t.checkpoint()
     promotion = Promotion(t)
     for _ in range(_MAX_ATTEMPTS):
-        t.promotion = promotion
+        t.promotion, work = promotion, _work(t)
         try:
             start = _begin(t, promotion)
             result = trace_loop()
@@ -60,6 +62,8 @@ def trace(t: Tracer, trace_loop: Callable[[], T]) -> tuple[T, Promotion | None]:
                 return result, promotion
             break
         except TraceAgain:
+            if not promotion.slots and not _is_affordable(t, _work(t) - work):
+                break
             roll_back()
         except NotPromotable as refusal:
             t.profile.unpromoted.update(refusal.args)
@@ -79,6 +83,15 @@ def trace(t: Tracer, trace_loop: Callable[[], T]) -> tuple[T, Promotion | None]:
 def _site(t: Tracer) -> Any:
     """The site of the guard on a loop's slots."""
     return t.site, Promotion.__name__
+
+
+def _work(t: Tracer) -> int:
+    return t.profile.spent + t.work
+
+
+def _is_affordable(t: Tracer, one_iteration: int) -> bool:
+    """Whether the trace can still end within its budget, if the loop is promoted."""
+    return _work(t) + _LIKELY_ITERATIONS * one_iteration <= t.profile.allowance
 
 
 def _may_promote(t: Tracer) -> bool:

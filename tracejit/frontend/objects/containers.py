@@ -26,13 +26,14 @@ from tracejit.frontend.model.symbolic import (
     Compound,
     ConstObject,
     Fields,
+    Mixed,
     Ref,
     Sym,
     class_of,
     is_concrete,
     is_literal,
 )
-from tracejit.frontend.objects import tables
+from tracejit.frontend.objects import merging, tables
 from tracejit.ir.nodes import is_computed
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -448,6 +449,9 @@ def append(t: Tracer, value: Sym, item: Sym) -> None:
     A kernel cannot see the list, so it cannot tell when an append takes effect. It buffers
     them, and makes them all, in order, before Python runs again (`backend/emit/appends.py`).
     """
+    if type(item) is Mixed and t.avoids_python and class_of(value) is list:
+        merging.split(t, item, lambda number: append(t, value, number))
+        return
     t.stored[value] = item
     is_new_tuple = type(item) is tuple and id(item) not in t.originals and not is_concrete(item)
     items = item if is_new_tuple and type(item) is tuple else (item,)

@@ -48,10 +48,12 @@ from tracejit.ir.poly import Index, interval
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ITEMS, NAMES, Field, Places
 from tracejit.ir.python.operations import Basic, Operation
-from tracejit.ir.values import Value, index_in, next_serial
+from tracejit.ir.values import Value, index_in, is_array, next_serial
 from tracejit.ops import facts, numbers
 
 T = TypeVar("T")
+#: Each exit of a kernel hands over all of these, so more would take too long to compile.
+MAX_ARRAYS = 24
 NEXT_RANK = Part(None, Role.RANK)
 _PRESENCE_TESTS = (Basic.CONTAINS, Basic.LACKS)
 
@@ -108,6 +110,7 @@ class Promotion:
         self._open_loops: list[tuple[Site, Node]] = []
         #: Each loop and place where an iteration may read what an earlier one has stored.
         self._exposed: set[tuple[Site, Any]] = set()
+        self._with_arrays: set[Any] = set()
         self._is_reading = False
 
     def _count(self, place: Any) -> Index:
@@ -261,6 +264,10 @@ class Promotion:
             self.is_outdated = True
             if len(self.stored) == 1:
                 self.check_effects()
+        if is_array(value):
+            self._with_arrays.add(place)
+            if len(self._with_arrays) > MAX_ARRAYS:
+                raise NotPromotable
         if type(value) is Value and not value.label and type(access.name) is str:
             value.label = access.name
         parts: dict[Part, Sym] = {Part(place, Role.VALUE): value}
@@ -327,7 +334,10 @@ class Promotion:
             yield
         finally:
             self._open_loops.pop()
-        if self.is_outdated and not self._open_loops:
+
+    def end_early(self) -> None:
+        """After an iteration in an outdated attempt. That of the outermost loop ends it."""
+        if not self._open_loops:
             raise TraceAgain
 
     def mark_last_values(
