@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 
 import tracejit
+from tracejit.backend.emit import entry
 from tracejit.ir.kernels import driver_nodes
+from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
+from tracejit.lowering.schedule import Transform
 from tracejit.passes import pipeline
 
 PRELUDE = """
@@ -35,7 +38,7 @@ def described(value, seen):
         return seen[id(value)][0]
     seen[id(value)] = len(seen), value
     if isinstance(value, np.ndarray):
-        return value.dtype, value.shape, value.tolist()
+        return value.dtype, value.shape, value.tobytes()
     if isinstance(value, list):
         return described(tuple(value), seen)
     if isinstance(value, dict):
@@ -264,3 +267,88 @@ def test_a_gradient_in_the_loop(check):
     p, scale = Box(w=a), 1.0
     """
     check(setup, "for _ in range(9):\n    scale *= 0.5\n    p.w = p.w - 0.25 * slope(p.w)")
+
+
+def test_an_optimiser_that_adds_its_state_on_first_use(check):
+    setup = """
+    params, moments, config, history = {"w": a, "b": a * 2}, {}, {"rate": 0.5}, []
+    def update():
+        for name, value in params.items():
+            if (0, name) not in moments:
+                moments[0, name] = np.zeros_like(value)
+            moments[0, name] = config["rate"] * moments[0, name] + value
+    """
+    body = """
+    for step in range(40):
+        update()
+        history.append(moments[0, "w"][0])
+    """
+    check(setup, body, "")
+
+
+@pytest.mark.any_path("a loop that reads the keys of a dict that it adds to stays in Python")
+def test_a_dict_whose_keys_are_read_may_be_the_one_that_grows(check):
+    body = "for i in range(300):\n    total += len(read)\n    grown['new'] = i"
+    check("total, read, grown = 0, {}, {}", body, "read = grown = {}", in_python=None)
+
+
+def test_a_number_of_varying_type_is_appended(check):
+    check("s, history = 0, []", "for x in a:\n    history.append(s)\n    s += x")
+
+
+def schedule_of(monkeypatch):
+    """A list that gains the transforms of each kernel's loops, as it is lowered."""
+    found = []
+
+    def note(kernel):
+        found.extend(transform for transform, *_ in kernel.schedule)
+
+    monkeypatch.setattr(entry, "OBSERVERS", [*entry.OBSERVERS, note])
+    return found
+
+
+def test_temporaries_do_not_keep_a_loop_from_lanes_and_threads(check, monkeypatch):
+    found = schedule_of(monkeypatch)
+    body = """
+    for i in range(len(grid)):
+        for j in range(grid.shape[1]):
+            y = grid[i, j] * 1.5
+            if y < limit:
+                small = y + 1
+            grid[i, j] = np.sqrt(y)
+    """
+    setup = "grid = np.arange(150_000.0).reshape(500, 300); limit = 1000; i = j = y = small = 0"
+    check(setup, body, "limit = 0; small = 'kept'", "grid = grid[:7, :5].copy(); limit = 7")
+    assert {Transform.VECTORISE, Transform.THREADS} <= set(found)
+
+
+def test_a_target_does_not_keep_a_loop_from_being_interchanged(check, monkeypatch):
+    found = schedule_of(monkeypatch)
+    body = "for step in range(3, n):\n    u -= 0.125 * u * u"
+    check("u, n = np.linspace(0, 1, 100_000), 9", body, "n = 0")
+    assert Transform.INTERCHANGE in found
+
+
+def test_a_temporary_array_gets_memory_only_when_it_can_be_seen(check, monkeypatch):
+    in_each_iteration = []
+
+    def note(kernel):
+        (loop,) = (x for x in walk(kernel.body) if x.op is Op.LOOP and not x.nest)
+        in_each_iteration.append(sum(x.op is Op.ALLOC for x in loop.body))
+
+    monkeypatch.setattr(entry, "OBSERVERS", [*entry.OBSERVERS, note])
+    body = """
+    for step in range(n):
+        du = same = u * (1 - u)
+        u = u + 0.25 * du
+        if step == stop:
+            break
+    """
+    check("u, n, stop = a / 400, 30, -1", body, "n = 1", "n, stop = 30, 7")
+    assert in_each_iteration[0] == 1
+
+
+@pytest.mark.exits("the loops raise")
+@pytest.mark.parametrize("body", ["y = a[step]\n    du = u * y", "du = u * step\n    y = a[step]"])
+def test_a_temporary_array_is_up_to_date_after_an_exception(check, body):
+    check("u = a / 400", f"for step in range(400):\n    {body}\n    u = u + du / 2**20")

@@ -59,6 +59,14 @@ class Buffers:
         handed = [*outputs, *(x for node in nodes for x in node.exports)]
         kept = {origin for x in handed if is_array(x) for origin in aliases.origins(x)}
         self.returned = {origin for x in outputs if is_array(x) for origin in aliases.origins(x)}
+        others, views = (
+            {x.result for x in nodes if x.op is Op.ALLOC} - self.returned,
+            aliases.views_held(),
+        )
+        #: The results of regions that are an ndarray itself or absent, and never a view of one.
+        self.whole = {
+            x for x in aliases.passed if x not in views and others.isdisjoint(aliases.origins(x))
+        }
         #: What NumPy allocates: the arrays that Python may come to hold.
         self.escaping = kept
         #: For each array, the results of regions that may hold an earlier one as it is made.

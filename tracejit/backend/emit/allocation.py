@@ -19,6 +19,7 @@ class Allocator:
 
     def __init__(self, scope: Scope, gil: Gil, fail_if: Callable[[Reg], None]) -> None:
         self._scope, self._fn, self._gil, self._fail_if = scope, scope.fn, gil, fail_if
+        self._may_be_published = any(poll.published for poll in scope.kernel.polls)
         self._owner_slots: dict[Value, Reg] = {}
         #: For each array, its slots: the block or ndarray in use, and a block's capacity.
         self._slots: dict[Value, list[tuple[Reg, Reg]]] = {}
@@ -129,11 +130,11 @@ class Allocator:
         fn.store(fn.const("i1", 0), fits)
         with fn.when(~is_null(old)), self._scope.nested():
             fn.store(self._has_shape(old, array), fits)
+            if self._may_be_published:
+                self._forget_if_shared(old, fits, capacity)
         serves = fn.load(fits, "i1")
         if array not in self._scope.kernel.buffers.returned:
             serves = serves | fn.icmp("slt", wanted, fn.load(capacity, "i64"))
-        if any(poll.published for poll in self._scope.kernel.polls):
-            serves = serves & self._is_unshared(old)
         with fn.when(fn.const("i1", 1) if zeroed else ~serves, rare=True), self._scope.nested():
             was_released = self._gil.acquire()
             fn.call("Py_DecRef", "void", old)
@@ -143,13 +144,13 @@ class Allocator:
             fn.store(fn.const("i1", 1), fits)
         return fn.load(fits, "i1")
 
-    def _is_unshared(self, owner: Reg) -> Reg:
-        """False if a poll has stored the array where Python may still be holding it."""
-        fn, count = self._fn, self._fn.alloca("i32")
-        fn.store(fn.const("i32", 1), count)
-        with fn.when(~is_null(owner)):  # The low half of the reference count comes first.
-            fn.store(fn.value(f"load volatile i32, {owner}", "i32"), count)
-        return fn.icmp("eq", fn.load(count, "i32"), 1)
+    def _forget_if_shared(self, owner: Reg, fits: Reg, capacity: Reg) -> None:
+        """Do not reuse an array that a poll has stored where Python may still be holding it."""
+        fn = self._fn
+        count = fn.value(f"load volatile i32, {owner}", "i32")  # The low half of its references.
+        with fn.when(fn.icmp("ne", count, 1), rare=True):
+            fn.store(fn.const("i1", 0), fits)
+            fn.store(self._scope.i64(0), capacity)
 
     def free(self, array: Value) -> None:
         if array in self._scope.kernel.buffers.escaping:

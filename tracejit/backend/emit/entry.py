@@ -262,6 +262,8 @@ class _KernelFunction(Exporting):
         return outcome
 
     def _box_as_it_is(self, value: Value) -> Reg:
+        if value in self.kernel.buffers.whole:
+            return python_api.box_owner(self.handle(value))
         if is_array(value):
             return python_api.box_array(self, self.handle(value), value.type)
         return python_api.box(self.fn, self.element(value), value.type)

@@ -118,6 +118,15 @@ def box_array(scope: Scope, handle: Handle, kind: Array) -> Reg:
     return fn.load(result, "ptr")
 
 
+def box_owner(handle: Handle) -> Reg:
+    """Like `box_array`, in less code, for an array that is either whole or absent."""
+    fn, owner = handle.owner.fn, handle.owner
+    fn.call(
+        "Py_IncRef", "void", result := fn.select(is_null(owner), fn.symbol("python.None"), owner)
+    )
+    return result
+
+
 class Gil:
     """Releases and takes the GIL, and tracks at run time whether this thread holds it."""
 

@@ -35,6 +35,7 @@ from tracejit.ir.poly import Index, Poly
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import (
     ANYTHING,
+    DICT_ITEMS,
     ITEMS,
     NO_EFFECTS,
     OLD_ITEMS,
@@ -106,7 +107,7 @@ def guard_for(t: Tracer, base: Sym, *places: Place) -> Node:
     if not places:
         return own or (new_guard(t) if type(base) is Value else t.entry)
     (place,) = places
-    t.item_reads += place is ITEMS or place is OLD_ITEMS
+    t.item_reads += place in (ITEMS, OLD_ITEMS, DICT_ITEMS)
     if t.version(place).guard is None:
         guard_versions(t)
     guard = t.version(place).guard
@@ -258,13 +259,13 @@ def test_answer(t: Tracer, question: Callable[[], bool], answer: bool, *places: 
     test(t, question, py.CALL if answer else py.NOT.of(py.CALL), changed_by=places)
 
 
-def invalidate(t: Tracer, place: Place, is_new_list: bool = False) -> None:
-    """Note that a place has been written. `is_new_list`: only in a list that the call has made."""
+def invalidate(t: Tracer, place: Place, spared: Places = ()) -> None:
+    """Note that a place has been written, but for the parts of `ITEMS` that are `spared`."""
     if place is ANYTHING:
         t.versions = {}
     t.versions[place] = Version()
-    if place is ITEMS and not is_new_list:
-        t.versions[OLD_ITEMS] = Version()
+    if place is ITEMS:
+        t.versions |= {part: Version() for part in (OLD_ITEMS, DICT_ITEMS) if part not in spared}
 
 
 def adopt(

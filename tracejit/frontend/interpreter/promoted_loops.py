@@ -203,7 +203,7 @@ def _note_stores(t: Tracer, promotion: Promotion) -> None:
     if any(x.adds_key for x in promotion.stored.values()):
         changed.add(NAMES)
     if any(x.kind is Kind.ITEM and type(x.base) is Value for x in accesses):
-        changed.add(World.CONTENTS)
+        changed |= {World.ITEMS, World.CONTENTS}
     for place in sorted(changed, key=repr):
         outside.invalidate(t, place)
     for access in (x for x in accesses if promotion.has_value(x.place)):

@@ -41,6 +41,7 @@ from tracejit.ir.poly import Index, Poly, atoms, spell
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import (
     ANYTHING,
+    DICT_ITEMS,
     ITEMS,
     NAMES,
     OLD_ITEMS,
@@ -128,6 +129,8 @@ def _may_be_namespace(value: Sym) -> bool:
 
 def list_place(t: Tracer, value: Sym) -> Place:
     """The place that stands for the items of a real list or dict."""
+    if class_of(value) is dict and t.has_plain_function and not t.gradient_depth:
+        return DICT_ITEMS
     is_old = type(value) is Value and value.guard is t.entry
     return OLD_ITEMS if is_old and class_of(value) is list else ITEMS
 
@@ -135,7 +138,7 @@ def list_place(t: Tracer, value: Sym) -> Place:
 def _places(t: Tracer, value: Sym, key: Any = NAMES) -> Places:
     """The places whose writing may change `value[key]`, or with no key its length and keys."""
     if _may_be_namespace(value) and (key is NAMES or type(key) is str):
-        return ITEMS, Field(key) if type(key) is str else NAMES
+        return list_place(t, value), Field(key) if type(key) is str else NAMES
     return () if class_of(value) is tuple else (list_place(t, value),)
 
 
@@ -462,7 +465,8 @@ def append(t: Tracer, value: Sym, item: Sym) -> None:
     of_tuple = Basic.APPEND.of(py.COPY, py.TUPLE.of_next(len(items)))
     opaque.native_effect(t, Op.APPEND, of_tuple if is_new_tuple else Basic.APPEND, [value, *items])
     is_comprehension = t.frame.instruction.opcode is Opcode.GROW
-    outside.invalidate(t, ITEMS, is_new_list=is_comprehension or value_in(value).born > 0)
+    is_new = is_comprehension or value_in(value).born > 0
+    outside.invalidate(t, ITEMS, spared=(DICT_ITEMS, OLD_ITEMS) if is_new else (DICT_ITEMS,))
     if t.changed(value.born):
         t.snapshot = snapshots.after(t, None)
 

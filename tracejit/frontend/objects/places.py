@@ -18,7 +18,7 @@ from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import ConstObject, Sym, class_of
 from tracejit.ir.python import operations as py
-from tracejit.ir.python.effects import CELLS, ITEMS, Field, Place
+from tracejit.ir.python.effects import CELLS, DICT_ITEMS, Field, Place
 from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import Value, key_of
 
@@ -78,7 +78,9 @@ class Access:
         if self.load is Basic.GET_CELL:
             return [CELLS]
         named: list[Place] = [Field(self.name)] if type(self.name) is str else []
-        return [*named, ITEMS] if self.kind is Kind.ITEM and type(self.base) is Value else named
+        return (
+            [*named, DICT_ITEMS] if self.kind is Kind.ITEM and type(self.base) is Value else named
+        )
 
 
 def _is_plain_key(key: object) -> bool:

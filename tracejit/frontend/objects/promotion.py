@@ -46,14 +46,14 @@ from tracejit.ir.nodes import Node, walk
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, interval
 from tracejit.ir.python import operations as py
-from tracejit.ir.python.effects import ITEMS, NAMES, Field, Places
+from tracejit.ir.python.effects import DICT_ITEMS, ITEMS, NAMES, Field, Places
 from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import Value, index_in, is_array, next_serial
 from tracejit.ops import facts, numbers
 
 T = TypeVar("T")
 #: Each exit of a kernel hands over all of these, so more would take too long to compile.
-MAX_ARRAYS = 24
+MAX_ARRAYS = 64
 NEXT_RANK = Part(None, Role.RANK)
 _PRESENCE_TESTS = (Basic.CONTAINS, Basic.LACKS)
 
@@ -221,11 +221,11 @@ class Promotion:
     def _sees_new_key(self, changed_by: Places, base: Sym, pending: list[Stored]) -> bool:
         """Whether a read of a dict's length or keys could find one that the loop has added."""
         homes = [x.access.place[0] for x in pending if x.adds_key]
-        if class_of(base) is not dict or (type(base) is Value and base.since >= self.serial):
-            is_dict = class_of(base) is dict
-            return bool(homes) and (NAMES in changed_by or (is_dict and ITEMS in changed_by))
-        if NAMES not in changed_by and ITEMS not in changed_by:
+        is_dict = class_of(base) is dict
+        if NAMES not in changed_by and not (is_dict and {ITEMS, DICT_ITEMS} & {*changed_by}):
             return False
+        if not is_dict or (type(base) is Value and base.since >= self.serial):
+            return bool(homes)
         access = Access(Kind.ITEM, base, None, outside.example(base))
         if self.key_readers.setdefault(access.route, access) is access:
             self.is_outdated |= any(x.adds_key for x in self.stored.values())

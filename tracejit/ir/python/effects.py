@@ -31,6 +31,7 @@ class World(enum.Enum):
     ANYTHING = "every place"
     ITEMS = "the items of any container"
     OLD_ITEMS = "the part of ITEMS that is in lists which the entry guard has read"
+    DICT_ITEMS = "the part of ITEMS that is in dicts"
     CELLS = "the contents of any cell"
     ARRAYS = "the elements of any array"
     RNG = "the state of any random generator"
@@ -45,7 +46,7 @@ class World(enum.Enum):
 Place = Field | Item | World
 Places = tuple[Place, ...]
 ANYTHING, ITEMS, CELLS, NAMES = World.ANYTHING, World.ITEMS, World.CELLS, World.NAMES
-OLD_ITEMS = World.OLD_ITEMS
+OLD_ITEMS, DICT_ITEMS = World.OLD_ITEMS, World.DICT_ITEMS
 
 
 class Effects(NamedTuple):
