@@ -103,7 +103,7 @@ def _describe(leaf: Any) -> str:
 def _compare_numbers(wanted: np.ndarray, got: np.ndarray, tolerance: float) -> str | None:
     if wanted.size != got.size:
         return f"has {got.size} elements, not {wanted.size}"
-    if np.array_equal(wanted, got):
+    if np.array_equal(wanted, got, equal_nan=wanted.dtype.kind == got.dtype.kind in "mM"):
         return None
     if wanted.dtype.kind not in "fc" or got.dtype.kind not in "biufc":
         return f"differs in {np.count_nonzero(wanted != got)} of {wanted.size} elements"

@@ -55,9 +55,19 @@ def line_table(runs: Iterable[tuple[Position | None, int]], previous: int) -> by
 
 
 def line_table_without_columns(lines: Iterable[int | None], previous: int) -> bytes:
-    """Encode a line for each unit."""
-    runs = itertools.groupby(lines)
-    return line_table((((x, x, None, None), len(list(run))) for x, run in runs), previous)
+    """Encode a line for each unit. A driver has very long lines, so whole entries are repeated."""
+    table = bytearray()
+    for line, run in itertools.groupby(lines):
+        full, extra = divmod(len(list(run)) - 1, _LONGEST_ENTRY)
+        table += line_table([((line, line, None, None), extra + 1)], previous)
+        entry = (
+            [_NOWHERE | _LONGEST_ENTRY - 1]
+            if line is None
+            else [_NO_COLUMNS | _LONGEST_ENTRY - 1, 0]
+        )
+        table += bytes(entry) * full
+        previous = previous if line is None else line
+    return bytes(table)
 
 
 def _add_numbers(table: bytearray, numbers: Iterable[int]) -> None:

@@ -124,7 +124,8 @@ def stand_in(code: CodeType, file: str, name: str, first: int, lines: Sequence[i
     """A copy of `code` that poses as a function of the user's. Its line `k` is `lines[k - 1]`."""
     if not _SUPPORTED:
         return code
-    moved = (line and lines[line - 1] for line in _line_of_each_unit(code))
+    new_line = dict(enumerate([0, *lines]))
+    moved = map(new_line.get, _line_of_each_unit(code))  # type: ignore[arg-type]
     table = line_table_without_columns(moved, first)
     names: dict[str, Any] = {"co_filename": file, "co_name": name, "co_qualname": name}
     return marked(code.replace(co_firstlineno=first, co_linetable=table, **names))

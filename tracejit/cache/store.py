@@ -20,8 +20,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import platformdirs
-
 from tracejit.cache import cipher
 
 logger = logging.getLogger("tracejit")
@@ -47,8 +45,11 @@ class CacheInfo:
 
 
 def folder() -> Path:
-    chosen = os.environ.get("TRACEJIT_CACHE_DIR")
-    return Path(os.path.expanduser(chosen or platformdirs.user_cache_dir("tracejit")))
+    if not (chosen := os.environ.get("TRACEJIT_CACHE_DIR")):
+        import platformdirs  # It takes as long as loading a small trace.
+
+        chosen = platformdirs.user_cache_dir("tracejit")
+    return Path(os.path.expanduser(chosen))
 
 
 def read(key: str) -> bytes | None:

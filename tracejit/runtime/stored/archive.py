@@ -21,6 +21,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tracejit.frontend.model import region_entries
 from tracejit.frontend.model.profile import Profile
 from tracejit.ir.nodes import Trace, walk
 from tracejit.reasons import Note, Reason
@@ -45,6 +46,8 @@ _FLEETING = frozenset({
 _MAX_FILES = 3
 #: A trace that was too large is tried again if the budget has so many times the room it had then.
 _MORE_ROOM = 2
+#: How often a region is left to CPython in the hope that a stored trace will accept it later.
+_MAX_WAITS = 2
 
 
 @dataclasses.dataclass
@@ -76,8 +79,11 @@ class Stored:
 class DiskSlot:
     """The place of one trace on disk, and of the trace that is to replace it."""
 
-    def __init__(self, files: list[TraceFile], profile: Profile, cost: Cost) -> None:
-        self.files, self._profile, self.cost = files, profile, cost
+    def __init__(
+        self, files: list[TraceFile], profile: Profile, cost: Cost, saved: set[bytes]
+    ) -> None:
+        """The name of each record that it saves is added to `saved`."""
+        self.files, self._profile, self.cost, self._saved = files, profile, cost, saved
         self.record = Record(os.urandom(8), (), False)
         #: True if kernels have been compiled for such a call, and so are likely to be on disk.
         self.was_compiled = False
@@ -117,6 +123,7 @@ class DiskSlot:
 
     def _save(self, stored: Stored) -> None:
         record = self.record._replace(is_compiled=stored.program is not None)
+        self._saved.add(record.name)
         for file in self.files:
             sealed = record
             try:
@@ -139,6 +146,9 @@ class Archive:
         self._choices = options.fastmath, options.threads, options.has_plain_function, policies
         #: The names of the traces that have been replaced, in this process or an earlier one.
         self._replaced: set[bytes] = set()
+        #: The names of those that this process has made or loaded, and how often it has waited.
+        self._known: set[bytes] = set()
+        self._waits = 0
         #: Lessons are opened only if the tracer is needed.
         self._lessons: list[tuple[list[bytes], TraceFile]] = []
 
@@ -150,7 +160,7 @@ class Archive:
             return None
         file, budget = TraceFile(found, f"{self._choices} {name}"), self._budget
         room = budget.allowance_for_tracing(), budget.allowance_for_compiling()
-        slot = DiskSlot([file], self._profile, Cost(room=room))
+        slot = DiskSlot([file], self._profile, Cost(room=room), self._known)
         if freed is not None:
             slot.files += [x for x in reversed(freed.files) if x.key != file.key][: _MAX_FILES - 1]
             slot.record = slot.record._replace(replaces=(*freed.record.replaces, freed.record.name))
@@ -175,12 +185,28 @@ class Archive:
             if stored and not _deserves_retrial(stored, slot.cost.room):
                 yield record, stored
 
+    def is_worth_waiting(self, slot: DiskSlot) -> bool:
+        """Whether a region that no stored trace accepts should let CPython run a little longer.
+
+        After `total = 0`, a loop's first iteration has other types than the rest. The process that
+        stored its trace may have entered it later than this one does.
+        """
+        if self._waits >= _MAX_WAITS or region_entries.ATTRIBUTE not in vars(self._function):
+            return False
+        records = slot.files[0].records()
+        is_unused = any(
+            x.places == slot.files[0].places and x.name not in self._known for x in records
+        )
+        self._waits += is_unused
+        return is_unused
+
     def adopt(self, slot: DiskSlot, record: Record, stored: Stored) -> None:
         """Go on as if this process had made the trace."""
         self._budget.spend(max(stored.cost.spent - slot.cost.spent, 0))
         self._budget.waste(max(stored.cost.wasted - slot.cost.wasted, 0))
         slot.record, slot.cost = Record(record.name, record.replaces, False), stored.cost
         self._replaced.update(record.replaces)
+        self._known.update((record.name, *record.replaces))
         self._lessons.append((stored.lessons, slot.files[0]))
 
     def teach_profile(self) -> None:

@@ -195,10 +195,10 @@ class _Detail(enum.Enum):
 
     #: For what a class holds.
     EXACT = enum.auto()
-    #: For arguments, variables and attributes. A region's numbers and strings count only by class,
-    #: since they depend on the iteration in which it is entered.
+    #: For arguments, variables and attributes.
     USUAL = enum.auto()
-    #: For what lists and dicts hold: only which kinds of item there are, in no order.
+    #: For what lists and dicts hold: only which kinds of item there are, in no order. A region's
+    #: data depends on the iteration in which it is entered, so there only the arrays count at all.
     ROUGH = enum.auto()
 
 
@@ -229,7 +229,7 @@ class _Walk:
             self._reach(self.objects[:1])
         else:
             self._enter(self._region)
-        self._reach([*args, *kwargs, *kwargs.values()])
+        self._reach([*args, *kwargs, *kwargs.values()], self._region and _Detail.ROUGH)
         while queue := self._pending or self._pending_rough:
             value, self._detail = queue.popleft()
             _check_metaclass(type(value))
@@ -237,8 +237,14 @@ class _Walk:
                 if self._detail is _Detail.ROUGH and id(value) in self._numbers:
                     continue
                 self._detail = _Detail.USUAL
-            is_rough, fact = self._detail is _Detail.ROUGH, self._describe(value)
-            self.rough_facts.add(repr(fact)) if is_rough else self.facts.append(fact)
+            elif self._region and self._detail is _Detail.USUAL:
+                self._detail = _Detail.ROUGH
+            if self._detail is not _Detail.ROUGH:
+                self.facts.append(self._describe(value))
+            elif (fact := self._describe(value)) and (
+                type(value) is np.ndarray or not self._region
+            ):
+                self.rough_facts.add(repr(fact))
 
     def _reach(self, values: Iterable[Any], detail: _Detail | None = None) -> None:
         """Walk these too. Data may be left out, since a trace cannot refer to what is unlisted."""
@@ -297,7 +303,7 @@ class _Walk:
     def _datum(self, value: Any) -> Any:
         cls = type(value)
         self.data.append(user_data.kept(value))
-        if self._detail is _Detail.ROUGH or (self._detail is _Detail.USUAL and self._region):
+        if self._detail is _Detail.ROUGH:
             return _class_name(cls)
         if cls is int:
             return magnitude(value) if value.bit_length() < 64 else "vast"
@@ -310,9 +316,7 @@ class _Walk:
         if cls is tuple or self._is_new(value):
             parts = itertools.chain.from_iterable(items) if cls is dict else items
             self._reach(parts, None if is_kept else _Detail.ROUGH)
-        # A trace may hold a dict's keys without a test that pins them.
-        names = [name for name, _ in items if _is_short_text(name)] if cls is dict else None
-        return cls.__name__, self._datum(len(value)), names
+        return cls.__name__, self._datum(len(value))
 
     def _code(self, code: types.CodeType) -> Any:
         if original(code) is not code:

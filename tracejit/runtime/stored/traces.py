@@ -50,7 +50,7 @@ class TraceFile:
 
     def __init__(self, key: CallKey, scope: str) -> None:
         self.key = f"trace {installation.FINGERPRINT} {scope} {key.digest}"
-        self._places, self._data = key.places, key.data
+        self.places, self._data = key.places, key.data
         # A local class may keep any of the user's objects alive, so classes are held weakly.
         self._held = [_WeakClass(x) if isinstance(x, type) else x for x in key.objects]
 
@@ -75,7 +75,7 @@ class TraceFile:
 
     def open(self, record: Record, profile: Profile) -> Any:
         """What was sealed in a record, or None if that was for other lines or other values."""
-        if record.places != self._places:
+        if record.places != self.places:
             return None
         pickled = cipher.decrypt(self._secret(record.positions), record.encrypted)
         return pickled and self.loads(pickled, profile)
@@ -91,7 +91,7 @@ class TraceFile:
             raise pickling.NotStorable("it depends on a value that is too deep in the call's data")
         positions = tuple(sorted(k for k in found if k is not None))
         encrypted = cipher.encrypt(self._secret(positions), pickled)
-        return record._replace(places=self._places, positions=positions, encrypted=encrypted)
+        return record._replace(places=self.places, positions=positions, encrypted=encrypted)
 
     def dumps(self, value: Any, profile: Profile) -> tuple[bytes, list[Node]]:
         return pickling.dumps(value, self._objects(), user_data.Positions(self._data), profile)
