@@ -89,12 +89,12 @@ class Reason(enum.Enum):
         "Give it an array: a slice, an array expression, or one that the loop fills.",
     )
     FIELD = (
-        "{} is kept in a Python object, where only Python can change it",
+        "{} is kept in a Python object, and this loop cannot hold it in a variable",
         "Work on a local variable in the loop, and store that after it.",
     )
     FIELD_OF_MANY = ("{} belongs to another object in each iteration", _ONE_ARRAY_PER_FIELD)
     OUTER_VARIABLE = (
-        "{} is a global or shared variable, which only Python can assign",
+        "{} is a global or shared variable, and this loop cannot hold it as a local",
         "Work on a local variable in the loop, and assign this one after it.",
     )
     SEQUENCE = (

@@ -352,3 +352,17 @@ def test_a_temporary_array_gets_memory_only_when_it_can_be_seen(check, monkeypat
 @pytest.mark.parametrize("body", ["y = a[step]\n    du = u * y", "du = u * step\n    y = a[step]"])
 def test_a_temporary_array_is_up_to_date_after_an_exception(check, body):
     check("u = a / 400", f"for step in range(400):\n    {body}\n    u = u + du / 2**20")
+
+
+def test_a_named_tuple_that_is_replaced(check):
+    setup = (
+        "import collections\nState = collections.namedtuple('State', 'x v')\ns = State(1.0, 0.0)"
+    )
+    check(setup, "for _ in range(300):\n    s = State(s.x + s.v / 8, s.v - s.x / 8)", "")
+
+
+@pytest.mark.any_path("a loop may leave these to Python")
+@pytest.mark.parametrize("first", ["slice(2)", "Box().__init__", "np.dtype('<U3')", "'text'"])
+def test_a_place_that_holds_an_object_at_first(check, first):
+    body = "for i in range(300):\n    n += y is None\n    y = None"
+    check(f"n, y = 0, {first}", body, in_python=None)

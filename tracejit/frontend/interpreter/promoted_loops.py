@@ -15,7 +15,7 @@ from tracejit.frontend.guards import outside, rechecks
 from tracejit.frontend.model import finalisers, slots, snapshots
 from tracejit.frontend.model.pending import NOTHING_PENDING, Part, Pending, Role
 from tracejit.frontend.model.state import Tracer
-from tracejit.frontend.model.symbolic import Sym
+from tracejit.frontend.model.symbolic import Mixed, Sym
 from tracejit.frontend.objects import places
 from tracejit.frontend.objects.places import Kind
 from tracejit.frontend.objects.promotion import (
@@ -24,6 +24,7 @@ from tracejit.frontend.objects.promotion import (
     Promotion,
     Stored,
     TraceAgain,
+    can_be_pending,
     making,
 )
 from tracejit.ir.nodes import Node, walk
@@ -32,7 +33,7 @@ from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import NAMES, World
 from tracejit.ir.python.operations import Operation
-from tracejit.ir.values import DTYPES, Object, Value
+from tracejit.ir.values import DTYPES, Object, Value, is_dynamic
 from tracejit.ops.facts import require
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Unsupported
@@ -140,6 +141,8 @@ def _begin(t: Tracer, promotion: Promotion) -> int:
                 first = [promotion.first_reads[place]()]
             except outside.Missing:
                 raise NotPromotable from None
+            if not can_be_pending(t, first[0]):
+                raise NotPromotable
             parts[Part(place, Role.VALUE)] = first[0]
         if first and not stored.may_inherit:
             stored.is_filled = True
@@ -168,6 +171,8 @@ def _new_slot(t: Tracer, stored: Stored, first: list[Sym]) -> Value:
     access = stored.access
     make = py.Apply(slots.member_slot if access.kind is Kind.MEMBER else slots.Slot)
     operands = [access.base, access.name]
+    # Any other value may be an equal object and not the one that was read, as a named tuple is.
+    first = [x for x in first if is_dynamic(x) or type(x) in (bool, int, float, type(None), Mixed)]
     operation = make.of(access.home, py.COPY, *(making(t, x, operands) for x in first))
     slot = reify.create(t, slots.Slot, operation, *operands)
     slot.node.removable = False  # It reads the place, so it must stay here.

@@ -253,7 +253,7 @@ class Promotion:
         t, (base, *keys, value) = self.t, operands
         load = py.load_for(store)
         assert load is not None
-        if t.gradient_depth or not self._open_loops or not _can_wait(t, value):
+        if t.gradient_depth or not self._open_loops or not can_be_pending(t, value):
             return False
         if (access := self._access(load, base, *keys)) is None:
             return False
@@ -354,7 +354,7 @@ class Promotion:
         loop.last_values, loop.last_stores = groups, serials
 
 
-def _can_wait(t: Tracer, value: Sym) -> bool:
+def can_be_pending(t: Tracer, value: Sym) -> bool:
     """Whether `making` can make a value, and nobody could tell when it is freed."""
     return not any(
         type(x) in (Ref, slice) or isinstance(x, Compound) or (type(x) is Value and x in t.watched)
