@@ -45,6 +45,7 @@ class ColdCode:
         if not hot:
             return (0, 0) if self._leaves(run, costs) else (0, len(run))
         start, stop = _with_fixed_arrays(run, hot[0], hot[-1] + 1)
+        start = _with_formulas(run, start, stop)
         while start and run[start].snapshot is None:  # The kernel may have to be redone.
             start -= 1
         start = start if self._leaves(run[:start], costs[:start]) else 0
@@ -110,6 +111,22 @@ def _with_fixed_arrays(run: Sequence[Node], start: int, stop: int) -> tuple[int,
     used = made & set().union(*arrays[start:stop])
     users = [k for k, each in enumerate(arrays) if each & used]
     return min([start, *users]), max([stop - 1, *users]) + 1
+
+
+def _with_formulas(run: Sequence[Node], start: int, stop: int) -> int:
+    """Start a span early enough to hold the formulas, such as `np.arange(n) / 2`, that it fuses.
+
+    Such an array comes from no memory, so a statement can compute it rather than load it.
+    """
+    #: For each, the position of the first node that it comes from.
+    formulas: dict[Value, int] = {}
+    for position, node in enumerate(run[:start]):
+        sources = [root_of(x) for x in node.inputs if is_array(x)]
+        is_elementwise = node.op in (Op.IOTA, Op.MAP) and is_array(node.result)
+        if is_elementwise and all(x in formulas for x in sources):
+            formulas[node.result] = min((formulas[x] for x in sources), default=position)
+    read = (x for node in run[start:stop] if is_array_work(node) for x in node.inputs if is_array(x))
+    return min((formulas.get(root_of(x), start) for x in read), default=start)
 
 
 def _fixed_arrays(top: Node) -> set[Value]:
