@@ -125,7 +125,8 @@ def _with_formulas(run: Sequence[Node], start: int, stop: int) -> int:
         is_elementwise = node.op in (Op.IOTA, Op.MAP) and is_array(node.result)
         if is_elementwise and all(x in formulas for x in sources):
             formulas[node.result] = min((formulas[x] for x in sources), default=position)
-    read = (x for node in run[start:stop] if is_array_work(node) for x in node.inputs if is_array(x))
+    statements = filter(is_array_work, run[start:stop])
+    read = (x for node in statements for x in node.inputs if is_array(x))
     return min((formulas.get(root_of(x), start) for x in read), default=start)
 
 
