@@ -17,7 +17,7 @@ from fuzz.regions import always_hot
 from tracejit.frontend.bytecode import hooks, original
 from tracejit.runtime.dispatcher import new_region
 from tracejit.runtime.options import Options
-from tracejit.runtime.regions import frames, spots
+from tracejit.runtime.regions import frames, prospects, spots
 from tracejit.runtime.regions.watch import Regions
 
 pytestmark = pytest.mark.no_jit_here("unit tests of watched frames in CPython")
@@ -37,6 +37,7 @@ def stops():
         always_hot(),
         mock.patch.object(frames, "_enter", enter),
         mock.patch.object(spots.Function, "visit", lambda *_: False),
+        mock.patch.object(prospects, "is_hopeless", lambda *_: False),
     ):
         yield headers
 

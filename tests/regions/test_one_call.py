@@ -87,7 +87,7 @@ def test_an_exit_costs_one_iteration():
 
     jitted = tracejit.jit(mix, cache=False)
     assert jitted(200_000) == mix(200_000)
-    (loop,) = (x for x in jitted.stats.__self__.regions.spots if hasattr(x, "header"))
+    (loop,) = (x for x in jitted.stats.__self__.regions.spots if x.header is not None)
     assert jitted.stats().exits == 11 and loop.count < 50
 
 
@@ -140,6 +140,23 @@ def test_a_loop_that_stays_in_python_leaves_its_neighbours_and_inner_loops_compi
     assert 2 not in lines_of(stats, program)
 
 
+def residues(count):
+    total = 0
+    for k in range(count // 4):
+        total += k * k % 7
+    return total
+
+
+def test_a_callee_whose_first_calls_are_short_is_still_found():
+    def add_up(text):
+        total = 0
+        for count in range(json.loads(text)):
+            total += residues(count)
+        return total
+
+    first_call(add_up, lambda: ("1500",))
+
+
 SEQUENCES = {
     "range with a step": lambda x: range(3 * N, 0, -3),
     "array": lambda x: x,
@@ -147,12 +164,22 @@ SEQUENCES = {
     "enumerate": lambda x: enumerate(x.tolist(), 5),
     "zip": lambda x: zip(range(7, N), x, x.tolist(), strict=False),
     "product": lambda x: itertools.product(range(1, 300), range(200)),
+    "strict zip": lambda x: zip(range(N), x, x.tolist(), strict=True),
+    "reversed list": lambda x: reversed(x.tolist()),
+    "count": lambda x: zip(itertools.count(3), x, reversed(x)),
+    "flat": lambda x: x.reshape(300, -1).T.flat,
+    "ndenumerate": lambda x: np.ndenumerate(x.reshape(300, -1)),
+}
+TARGETS = {
+    **dict.fromkeys(("enumerate", "product"), "a, b"),
+    **dict.fromkeys(("zip", "strict zip", "count"), "a, _, b"),
+    "ndenumerate": "(b, _), a",
 }
 
 
 @pytest.mark.parametrize("name", SEQUENCES)
 def test_a_loop_is_entered_in_the_middle_of_its_iterator(name):
-    target = {"enumerate": "a, b", "zip": "a, _, b", "product": "a, b"}.get(name, "a")
+    target = TARGETS.get(name, "a")
     source = f"""
 def add(text, x):
     total, b = 0, json.loads(text)

@@ -94,7 +94,8 @@ def _report_as(error: BaseException, traceback: types.TracebackType | None) -> N
     def report(cls: type[BaseException], raised: BaseException, _: object) -> None:
         sys.excepthook = hook
         if raised is error:
-            sys.last_traceback = raised.__traceback__ = traceback
+            sys.last_traceback = traceback
+            BaseException.with_traceback(raised, traceback)  # Its class may forbid assignments.
         hook(cls, raised, raised.__traceback__)
 
     sys.excepthook = report

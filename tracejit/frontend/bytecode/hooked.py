@@ -11,8 +11,9 @@ The first frame of a call has the user's code for its caller. So it drops its va
 
 A call `f(x)` becomes `hook.call(f)(x)`. And the function begins with
 
-    if (result := hook.call(*parameters, *free_cells)) is not DECLINED:
-        return result
+    if globals() is hook.owner.namespace:
+        if (result := hook.call(*parameters, *free_cells)) is not DECLINED:
+            return result
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from typing import Any
 
 from tracejit.frontend.bytecode import cfg, stack
 from tracejit.frontend.bytecode.hooks import DECLINED, Hook, Hooks, Origin, connect
-from tracejit.frontend.bytecode.instructions import NULL, Opcode
+from tracejit.frontend.bytecode.instructions import NULL, Opcode, next_indices
 from tracejit.frontend.bytecode.native import NULL_FIRST, VERSION, Handler, Native, assemble
 from tracejit.frontend.bytecode.stack import Slot
 from tracejit.frontend.bytecode.translate import LOOP_ENDING, PREPARE_CALL, listing
@@ -35,6 +36,11 @@ from tracejit.frontend.bytecode.writer import Writer
 _LOCALS, _GLOBALS = builtins.locals, builtins.globals
 #: The most that a hook pushes, besides the frame's cells or parameters.
 _WORKING_SLOTS = 8
+#: The attributes that hooks load, which are added to the code's names.
+_ATTRIBUTES = "ticks", "call", "owner", "namespace"
+#: These take what they need from a dict at once, as in `f(**locals())` and `text % locals()`.
+_CONSUMING = frozenset({"DICT_MERGE", "DICT_UPDATE", "BINARY_OP", "BINARY_SUBSCR", "CONTAINS_OP"})
+_PREPARING_CALL = frozenset({Opcode.NULL, Opcode.SWAP, Opcode.NOP})
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
@@ -65,12 +71,39 @@ def loop_headers(code: CodeType) -> list[int]:
         return []
     # An empty slot of the stack is read through a variable, which `locals()` has to show.
     takes_nulls = bool(code.co_flags & inspect.CO_OPTIMIZED) and _spare_slot(code) is not None
+    shared = _after_saved_locals(code)
     return [
         block.start
         for block in graph.blocks
         if graph.reducible and block.is_loop_header and block.start in shapes
         if takes_nulls or not any(slot.may_be_null for slot in shapes[block.start])
+        if block.start not in shared
     ]
+
+
+def _after_saved_locals(code: CodeType) -> set[int]:
+    """The instructions at which the program may hold the result of `locals()` or `vars()`.
+
+    Before Python 3.13 a frame has only one such dict, which any look at its variables rewrites.
+    """
+    if VERSION >= (3, 13) or not code.co_flags & inspect.CO_OPTIMIZED:
+        return set()
+    decoded, work = listing(code), []
+    instructions = decoded.instructions
+    for index, at in enumerate(instructions):
+        if at.opcode is Opcode.LOAD_GLOBAL and at.arg in ("locals", "vars"):
+            rest = range(index + 1, len(instructions))
+            call = next(k for k in rest if instructions[k].opcode not in _PREPARING_CALL)
+            if instructions[call].opcode is Opcode.CALL and not instructions[call].arg[0]:
+                user = decoded.origins[call + 1][-1].name
+                is_copied = user.startswith("LOAD_") and instructions[call + 1].arg == "copy"
+                work += [] if is_copied or user in _CONSUMING else [call]
+    reached = set[int]()
+    while work:
+        if (index := work.pop()) not in reached:
+            reached.add(index)
+            work += [*next_indices(instructions[index], index), *decoded.hidden_edges[index]]
+    return reached
 
 
 def _spare_slot(code: CodeType) -> int | None:
@@ -93,7 +126,8 @@ def _callee_depth(code: CodeType, index: int) -> int | None:
     if native.name == "LOAD_METHOD" or (
         native.name == "LOAD_ATTR" and VERSION >= (3, 12) and native.arg & 1
     ):
-        return 0
+        # `ndarray.resize` counts the references to its array, and a bound method is one more.
+        return None if at.arg == "resize" else 0
     if at.opcode is Opcode.CALL:
         count = int(at.arg[0])
     elif native.name == "CALL_FUNCTION_EX":
@@ -130,7 +164,7 @@ def assemble_hooked(
             natives,
             code,
             co_consts=(*writer.constants, Origin(code)),
-            co_names=(*code.co_names, "ticks", "call"),
+            co_names=(*code.co_names, *_ATTRIBUTES),
             co_stacksize=size + _WORKING_SLOTS,
             **changes,
         )
@@ -209,7 +243,10 @@ class _Inserter:
 
     def _load(self, hook: Hook, name: str) -> None:
         self._w.constant(hook)
-        self._w.load_attribute(len(self._w.code.co_names) + ("ticks", "call").index(name))
+        self._attribute(name)
+
+    def _attribute(self, name: str) -> None:
+        self._w.load_attribute(len(self._w.code.co_names) + _ATTRIBUTES.index(name))
 
     def _switch(self, onward: Native) -> None:
         self._w.emit("JUMP_FORWARD").target = onward
@@ -329,7 +366,15 @@ class _Inserter:
         like = Native("NOP", location=onward.location)
 
         def offer() -> None:
-            w.emit("NOP")
+            self._attribute("namespace")
+            w.constant(_GLOBALS)
+            w.encode([*PREPARE_CALL, (Opcode.CALL, (0, ()))])
+            w.emit("IS_OP")
+            branch = w.branch("TRUE")
+            self._go_back(onward)
+            branch.target = w.emit("NOP")
+            self._load(compiled, "call")
+            w.encode(PREPARE_CALL)
             for slot in range(count):
                 w.emit("LOAD_DEREF" if slots[slot] in w.decoded.cells else "LOAD_FAST", slot)
             for slot in range(len(slots) - len(code.co_freevars), len(slots)):
@@ -345,8 +390,7 @@ class _Inserter:
 
         def switch() -> None:
             self._switch(onward)
-            self._load(compiled, "call")
-            w.encode(PREPARE_CALL)
+            self._load(compiled, "owner")
             w.emit("JUMP_FORWARD").target = self._rare[start]
 
         self._write(self._rare, like, offer)

@@ -39,12 +39,14 @@ class Hook:
     The garbage collector does not look into code objects, so `call` must not keep the code alive.
     """
 
-    __slots__ = ("_switches", "call", "is_on", "ticks")
+    __slots__ = ("_switches", "call", "is_on", "owner", "ticks")
 
     def __init__(self, call: Callable[..., Any] = bool, is_on: bool = False) -> None:
         self.call, self.is_on = call, is_on
         #: A counting hook draws one item each time, and uses `call` only when there is none left.
         self.ticks: Iterator[None] = FOR_EVER
+        #: For a hook that offers calls to compiled code, a weak proxy with their `namespace`.
+        self.owner: Any = None
         self._switches: list[tuple[weakref.ref[CodeType], int]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,24 +19,41 @@ from tracejit.frontend.model.iterators import Cursor
 from tracejit.frontend.model.region_entries import Ending, FunctionEntry, LoopEntry
 from tracejit.frontend.model.state import Frame, Tracer
 from tracejit.frontend.model.symbolic import Closure, Fields, Ref, Sym
+from tracejit.frontend.objects.sequences import over_elements
 from tracejit.ir.ops import Op
+from tracejit.ir.originals import np
 from tracejit.ir.values import index_in
 from tracejit.ops import facts
 
-_MAKERS: dict[str, Any] = {"zip": zip, "enumerate": enumerate, "product": itertools.product}
+_MAKERS: dict[str, Any] = {
+    "zip": zip,
+    "strict zip": zip,
+    "enumerate": enumerate,
+    "reversed": reversed,
+    "product": itertools.product,
+    "count": itertools.count,
+    "ndenumerate": np.ndenumerate,
+}
 
 
-def reopen(description: tuple[Any, ...], call: Callable[..., Any]) -> Any:
-    """Make an iterator from `(name, *parts)`. `call` makes each call, or traces it."""
+def reopen(
+    description: tuple[Any, ...],
+    call: Callable[..., Any],
+    flat: Callable[[Any], Any] = operator.attrgetter("flat"),
+) -> Any:
+    """Make an iterator from `(name, *parts)`. `call` and `flat` take each step, or trace it."""
     name, *parts = description
+    if name == "range":
+        return call(iter, call(range, *parts))
     if name not in _MAKERS:
-        return call(iter, call(range, *parts) if name == "range" else parts[0])
-    return call(_MAKERS[name], *(reopen(x, call) if type(x) is tuple else x for x in parts))
+        return call(iter, flat(*parts) if name == "flat" else parts[0])
+    parts = [reopen(x, call, flat) if type(x) is tuple else x for x in parts]
+    return call(_MAKERS[name], *parts, **({"strict": True} if name == "strict zip" else {}))
 
 
 def _iterator(t: Tracer, real: Sym, description: Any, skipped: Any = 0) -> Sym:
     """A symbolic iterator that is as far on as the `real` one, if there can be one."""
-    made: Sym = reopen(description, t.call)
+    made: Sym = reopen(description, t.call, lambda x: over_elements(t, x, operator.getitem))
     if type(skipped) is int and not skipped:
         return made
     if type(made) is not Ref or type(cursor := t.heap[made]) is not Cursor:

@@ -168,7 +168,7 @@ def _finish(result: list[Any], error: BaseException | None, prelude: Iterable[An
     try:
         raise error
     except BaseException:
-        error.__traceback__ = callees
+        BaseException.with_traceback(error, callees)  # Its class may forbid assignments.
         raise  # Unlike `raise error`, this leaves our own frame out.
 
 

@@ -238,6 +238,12 @@ class Loop(Spot):
         #: What the iterator promised at the last entry, and whether that ended in an exit.
         self._entered_with: int | None = None
         self._has_exited = False
+        #: How often it has been held back since an entry last paid.
+        self._hold_backs = 0
+        #: See `_passes_trial`: the entries left before the next trial, those that the last one
+        #: allowed, and during one, the arrivals when it began.
+        self._trust = self._last_trust = 1
+        self._trial_began: int | None = None
 
     def repeats_often(self) -> bool:
         return self._trips is None or max(self._trips, self.count) >= thresholds.MANY_TRIPS
@@ -267,7 +273,7 @@ class Loop(Spot):
             self.state is SpotState.COUNTING and not self._is_due(frame, left, iterator)
         ):
             return False
-        if not self._pays(frame, left) or self._is_left_alone():
+        if not self._pays(frame, left, iterator) or self._is_left_alone():
             return False
         self._entered_with = left
         return self.watch.regions.prepare_to_stop(frame, self)
@@ -276,9 +282,12 @@ class Loop(Spot):
         self._weigh(frame)
         self._trips = None if left is None else max(left, self._trips or 0)
         if not self.watch.has_long_iterations:
+            usual = self.count // self._arrivals()
+            if self.may_end_early and usual < self._trips_to_pay(iterator):
+                left = None  # A search that stops at its third item promises nothing.
             if not self._is_hot(frame, left, iterator):
                 return False
-            each_time = self.each * max(self.count // self._arrivals(), left or 0)
+            each_time = self.each * max(usual, left or 0)
             if self._defers(frame, left or 0, each_time):
                 return False
             if each_time < thresholds.SHORTEST_LOOP:
@@ -290,14 +299,16 @@ class Loop(Spot):
         self.sleep(0)
         return True
 
-    def _pays(self, frame: FrameType, left: int | None) -> bool:
+    def _pays(self, frame: FrameType, left: int | None, iterator: Any) -> bool:
         """Whether entering is likely to save more than it costs, this time."""
         if self._has_exited:
             self._has_exited, before = False, self._entered_with
             done = before - left if before is not None and left is not None else 0
-            if not self._earn(max(done, 0) * self.each - thresholds.EXIT):
+            if (saved := max(done, 0) * self.each - thresholds.EXIT) >= 0:
+                self._hold_backs = 0
+            if not self._earn(saved):
                 self._credit = 0
-                self.sleep(thresholds.BACKOFF * thresholds.EXIT // self.each)
+                self._hold_back(thresholds.BACKOFF * thresholds.EXIT // self.each)
                 return False
         if left is not None and left * self.each < thresholds.SHORTEST_LOOP:
             self._weigh(frame) if self._credit == thresholds.CREDIT else None
@@ -306,11 +317,51 @@ class Loop(Spot):
                 if not self._earn(-thresholds.VISIT):
                     self.give_up(SpotState.TOO_SHORT)
                 return False
+        if (left is None or self.may_end_early) and not self._passes_trial(iterator):
+            return False
         self._entry_work += thresholds.ENTRY
         if self._entry_work > thresholds.COMPILE:  # Compiling what is around it would save that.
             self._entry_work = -sys.maxsize
             self._nominate(frame, self._total)
         return True
+
+    def _trips_to_pay(self, iterator: Any) -> int:
+        copying = thresholds.LIST_ITEM * iterators.list_items(iterator)
+        return (thresholds.SHORTEST_LOOP + copying) // self.each
+
+    def _passes_trial(self, iterator: Any) -> bool:
+        """Whether to enter a loop whose length nothing tells, such as a `while` loop or a search.
+
+        A region does not count its iterations. So now and then CPython runs as many as would pay
+        for an entry. The loop passes if it was not begun again meanwhile, and each pass in a row
+        doubles the entries until the next trial.
+        """
+        if self._trust > 0 or self.watch.has_long_iterations:
+            return True
+        began, trips = self._trial_began, self._trips_to_pay(iterator)
+        if not trips or began == operator.length_hint(self.arrivals.ticks):
+            self._trial_began = None
+            self.arrivals.switch(False)
+            self._trust = self._last_trust = min(
+                2 * self._last_trust or 1, thresholds.ENTRIES_PER_TRIAL
+            )
+            return True
+        self._trial_began = operator.length_hint(self.arrivals.ticks)
+        self.arrivals.switch(True)
+        self.sleep(trips)
+        if began is not None:
+            self._last_trust = 0
+            if not self._earn(-thresholds.ENTRY):
+                self.give_up(SpotState.TOO_SHORT)
+        return False
+
+    def _hold_back(self, iterations: int) -> None:
+        """Leave so many iterations to CPython, or all of them if counting is itself a burden."""
+        self._hold_backs += 1
+        if self._hold_backs > thresholds.MAX_HOLD_BACKS and self.each < thresholds.LIGHT_ITERATION:
+            self.give_up(SpotState.REFUSED)
+        else:
+            self.sleep(iterations)
 
     def _earn(self, amount: int) -> bool:
         self._credit = min(self._credit + amount, thresholds.CREDIT)
@@ -331,7 +382,8 @@ class Loop(Spot):
         left = self._entered_with
         saved = thresholds.SHORTEST_LOOP + thresholds.EXIT if left is None else left * self.each
         self._total += saved
-        self._misses = 0
+        self._misses = self._hold_backs = 0
+        self._trust -= 1
         self._earn(saved)
 
     def exited(self, is_at_header: bool) -> None:
@@ -356,6 +408,8 @@ class Function(Spot):
     def __init__(self, watch: Watch, own: Sequence[int]) -> None:
         super().__init__(watch, own)
         self.compiled = Hook(lambda *_: DECLINED)
+        #: The globals that it is compiled for. Another function may have its code, but not those.
+        self.namespace: dict[str, Any] | None = None
         self._retraces = 0
 
     def _around(self, frame: FrameType) -> Iterator[Spot]:
@@ -383,6 +437,7 @@ class Function(Spot):
             self.give_up(SpotState.TOO_SHORT)
         if self.is_settled or self._is_left_alone():
             return
+        self.namespace, self.compiled.owner = frame.f_globals, weakref.proxy(self)
         self.jitted[None] = self.watch.regions.jit_function(self, frame.f_globals)
         self.state, self._work, self.hook.ticks, self._batch = SpotState.ENTERED, 0, FOR_EVER, 0
         is_lasting = self.watch.regions.is_lasting
@@ -427,7 +482,8 @@ class CallSite:
         if is_worthwhile and not self._calls % thresholds.CALLS_PER_VERDICT:
             before, self._counted = self._counted, regions.counted()
             least = thresholds.WATCHED_CALL * thresholds.CALLS_PER_VERDICT
-            is_worthwhile = not self._calls or self._counted - before >= least
+            is_early = self._calls < thresholds.CALLS_BEFORE_VERDICTS
+            is_worthwhile = is_early or self._counted - before >= least
         self._calls += 1
         if not is_worthwhile:
             self.hook.switch(False)

@@ -32,6 +32,10 @@ MANY_TRIPS = 8
 #: Stopping a frame, running a region and resuming the frame. A shorter loop stays in Python.
 ENTRY = 25_000
 SHORTEST_LOOP = 3 * ENTRY
+#: Copying one item of a list for a kernel, which a loop pays for even if it ends early.
+LIST_ITEM = 50
+#: Where nothing tells how long a loop will run, CPython tries it after so many entries at most.
+ENTRIES_PER_TRIAL = 32
 #: A function that does less cannot repay its guards.
 SHORTEST_FUNCTION = 1_000
 #: Nor can the statements between two yields repay being called as a function.
@@ -42,12 +46,17 @@ VISIT, EXIT, MISS = 1_500, 80_000, 10_000
 CREDIT = 64 * EXIT
 #: When it is held back, CPython does so many times the work of an attempt before the next one.
 BACKOFF = 20
+#: Counting slows an iteration that does less than this by 5% or more. Such a loop is left alone
+#: once it has been held back so many times in a row.
+LIGHT_ITERATION, MAX_HOLD_BACKS = 500, 32
 #: How many times a function is traced for new arguments, before it is left alone.
 MAX_FUNCTION_TRACES = 8
 
 #: Callees stay watched only if each call leads to this much counted work. So many calls are judged.
 WATCHED_CALL, CALLS_PER_VERDICT = 10_000, 128
-#: The same for a jitted function that runs watched.
+#: The first verdict waits until even very short calls have done enough work to be hot.
+CALLS_BEFORE_VERDICTS = 1024
+#: The like of `WATCHED_CALL` for a jitted function that runs watched.
 WATCHED_JITTED_CALL, JITTED_CALLS_PER_VERDICT = 50_000, 16
 #: A call that has entered a region needs a few more frames. So many may be nested.
 MAX_NESTED = 6

@@ -1,0 +1,75 @@
+"""A program cannot tell that its frames are watched, stopped and replaced."""
+
+import dataclasses
+import types
+
+import numpy as np
+import pytest
+from fuzz.regions import always_hot
+
+import tracejit
+
+
+def check(function):
+    """Compare with plain Python. Each spot is entered after its second count."""
+    after_two = types.SimpleNamespace(choice=lambda options: 2 * (2 in options))
+    expected = function()
+    with always_hot(after_two):
+        jitted = tracejit.jit(function, cache=False)
+        assert [jitted(), jitted()] == [expected, expected]
+    return jitted.stats()
+
+
+def test_a_saved_result_of_locals_keeps_its_contents():
+    def run(rate=2):
+        total = 0
+        for k in range(9):
+            total += k
+        settings = locals()
+        for step in range(9):
+            total += step * rate
+        return settings, total
+
+    assert check(run).compiled_calls == 2
+
+
+def test_locals_that_are_used_at_once_leave_a_later_loop_compiled():
+    def run(rate=2):
+        title, settings = "{rate}".format(**locals()), locals().copy()
+        total = vars(types.SimpleNamespace(start=1))["start"]
+        for step in range(9):
+            total += step * rate
+        return title, settings, total
+
+    assert check(run).compiled_calls == 2
+
+
+FACTOR = 2
+
+
+def scale(x):
+    return x * FACTOR + 1
+
+
+def test_functions_that_share_their_code_keep_their_own_globals():
+    other = types.FunctionType(scale.__code__, {"FACTOR": 10})
+
+    def run():
+        found = []
+        for function in (scale, other) * 4:
+            dir()  # This keeps the loop in Python.
+            found.append(function(3))
+        return found
+
+    assert check(run).trace_runs
+
+
+def test_an_array_can_be_resized_after_a_loop():
+    def run():
+        u = np.ones(5)
+        for i in range(5):
+            u[i] += i
+        u.resize(9)
+        return u.tolist()
+
+    check(run)
