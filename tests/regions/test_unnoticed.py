@@ -1,10 +1,8 @@
 """A program cannot tell that its frames are watched, stopped and replaced."""
 
-import dataclasses
 import types
 
 import numpy as np
-import pytest
 from fuzz.regions import always_hot
 
 import tracejit

@@ -81,6 +81,7 @@ def read(code: CodeType) -> list[Native]:
     index_at: dict[int, int] = {}
     jumps: list[tuple[Native, int]] = []
     start = prefix = 0
+    was_borrowed = False
     for unit, number in enumerate(units[::2]):
         if number == _CACHE:
             start = unit + 1
@@ -90,6 +91,9 @@ def read(code: CodeType) -> list[Native]:
             prefix = arg << 8
             continue
         name, location = dis.opname[number], tuple.__new__(dis.Positions, positions[unit])
+        if was_borrowed and name == "LOAD_ATTR" and code.co_names[arg >> 1] == "resize":
+            natives[-1].name = "LOAD_FAST_BORROW"  # NumPy counts the references to the array.
+        was_borrowed = name.endswith("LOAD_FAST_BORROW")
         index_at[start] = len(natives)
         for part, part_arg in _split(name, arg):
             natives.append(Native(part, part_arg, location, 2 * start))
