@@ -280,3 +280,12 @@ def test_a_set_that_a_generator_searches_is_not_scanned_for_each_item(monkeypatc
     jitted = tracejit.jit(count_pairs, cache=False, hot=0)
     assert jitted(cells) == jitted(cells) == count_pairs(cells)
     assert sum(scanned) < 100 * len(cells)
+
+
+@pytest.mark.any_path("there is nothing to compile")
+def test_another_package_s_objects_cost_no_second_trace():
+    xarray = pytest.importorskip("xarray")
+    jitted, a = tracejit.jit(lambda x: np.sin(x * x) + 1, cache=False), xarray.DataArray([1.0, 2.0])
+    for _ in range(3):
+        assert jitted(a).identical(np.sin(a * a) + 1)
+    assert jitted.stats().traces == 1

@@ -13,7 +13,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tracejit import tuning
+from tracejit import origins, tuning
 from tracejit.ir.nodes import Node, Trace, poll_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -128,7 +128,10 @@ class LearningRun:
 
     def _observe(self, site: Any, value: Any) -> None:
         self._fuel.see(value)
-        self._has_learnt |= self._tracing.profile.learn(site, value)
+        is_news = self._tracing.profile.learn(site, value)
+        # An object of another package, such as a DataFrame, is as opaque to the next trace.
+        package = origins.package_of(origins.file_of_module(type(value).__module__))
+        self._has_learnt |= is_news and package in (origins.USER, origins.PLATFORM)
 
     def conclude(self, has_entered_region: bool) -> bool:
         """Act on how the run went. True if the trace is to be replaced."""
