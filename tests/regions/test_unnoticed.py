@@ -1,5 +1,6 @@
 """A program cannot tell that its frames are watched, stopped and replaced."""
 
+import json
 import types
 
 import numpy as np
@@ -60,6 +61,30 @@ def test_functions_that_share_their_code_keep_their_own_globals():
         return found
 
     assert check(run).trace_runs
+
+
+def test_a_hot_loop_near_the_recursion_limit_stays_in_python():
+    def add_up(count):
+        total = json.loads("0.0")
+        for k in range(count):
+            total += k * 0.5
+        return total
+
+    def call_with_room(frames):
+        """Call from so many frames above the deepest that there can be."""
+        try:
+            below = call_with_room(frames)
+        except RecursionError:
+            return 0
+        if below == frames:
+            found.extend([jitted(30_000), tracejit.jit(add_up, cache=False)(30_000)])
+        return below + 1
+
+    jitted, found = tracejit.jit(add_up, cache=False), []
+    assert jitted(30_000) == jitted(30_000)
+    for frames in range(15, 45, 5):
+        call_with_room(frames)
+    assert found == [add_up(30_000)] * 12
 
 
 def test_an_array_can_be_resized_after_a_loop():

@@ -40,7 +40,11 @@ def _function_behind(target: Any) -> FunctionType | None:
 
 def watched_target(regions: Regions, target: Any) -> Any:
     """`target`, watched. Whether to compile it whole has been decided, so it is no spot itself."""
-    if (watched := regions.watched(target)) is not target:
+    try:
+        watched = regions.watched(target)
+    except RecursionError:  # The user's code may need less of the stack than ours.
+        return target
+    if watched is not target:
         function = _function_behind(watched)
         watch = regions.watch_of(function.__code__) if function else None
         if watch is not None and watch.function is not None and not watch.function.is_settled:

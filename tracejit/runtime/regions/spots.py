@@ -52,6 +52,14 @@ def _no(_: Any) -> bool:
     return False
 
 
+def _has_room(frames: int) -> bool:
+    """Whether the recursion limit allows so many more frames."""
+    try:
+        return not frames or _has_room(frames - 1)
+    except RecursionError:
+        return False
+
+
 class Spot:
     """A loop or a function. `count` is its iterations or its calls, as far as CPython ran them."""
 
@@ -274,6 +282,9 @@ class Loop(Spot):
         ):
             return False
         if not self._pays(frame, left, iterator) or self._is_left_alone():
+            return False
+        if not _has_room(thresholds.FRAMES_TO_ENTER):
+            self.sleep(thresholds.HOT // self.each)
             return False
         self._entered_with = left
         return self.watch.regions.prepare_to_stop(frame, self)

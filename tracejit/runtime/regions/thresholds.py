@@ -60,6 +60,8 @@ CALLS_BEFORE_VERDICTS = 1024
 WATCHED_JITTED_CALL, JITTED_CALLS_PER_VERDICT = 50_000, 16
 #: A call that has entered a region needs a few more frames. So many may be nested.
 MAX_NESTED = 6
+#: Entering and leaving one needs so many for a moment. With less room, a loop stays in Python.
+FRAMES_TO_ENTER = 32
 
 #: How often a function or a loop runs in the evaluator to show its types.
 MAX_LEARNING_RUNS = 4
