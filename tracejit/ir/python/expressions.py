@@ -280,13 +280,22 @@ class Speller:
         return f"{function}({operands})"
 
 
-def compute(node: Node, value_of: Callable[[Value], Any]) -> Any:
-    """Run one pure node in NumPy, quietly, on the values that `value_of` supplies."""
+def computation(node: Node) -> Callable[[Callable[[Value], Any]], Any]:
+    """`compute` for one node, as a function that is quick to call again."""
     names = Names(readable=False)
     speller = Speller(names.of)
-    text = speller.expression(node)
-    with np.errstate(all="ignore"):
-        return eval(text, speller.namespace | {name: value_of(x) for x, name in names.items()})
+    code = compile(speller.expression(node), "<string>", "eval")
+
+    def run(value_of: Callable[[Value], Any]) -> Any:
+        with np.errstate(all="ignore"):
+            return eval(code, speller.namespace | {name: value_of(x) for x, name in names.items()})
+
+    return run
+
+
+def compute(node: Node, value_of: Callable[[Value], Any]) -> Any:
+    """Run one pure node in NumPy, quietly, on the values that `value_of` supplies."""
+    return computation(node)(value_of)
 
 
 def as_function(operation: Operation, count: int, filename: str) -> Any:
