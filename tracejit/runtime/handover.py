@@ -11,7 +11,7 @@ from typing import Any
 from tracejit.hidden_frames import Function, is_stand_in
 from tracejit.ir.nodes import Node, under_views
 from tracejit.ir.ops import Op
-from tracejit.ir.python.expressions import compute, concrete
+from tracejit.ir.python.expressions import computation, concrete
 from tracejit.ir.python.interrupts import is_asynchronous
 from tracejit.ir.python.source import Source
 from tracejit.ir.support import MISS, Exit
@@ -72,6 +72,9 @@ class Exits:
         self._names, self._regions, self._entry = source.names, regions, source.entry
         self._has_handlers = self._entry.has_handlers
         self._held = {x for x in source.names if x.node is not None and x.node.holders}
+        #: A loop may exit thousands of times, so the code that each exit runs is made only once.
+        self._computation = functools.cache(computation)
+        self._storing = functools.cache(lambda snapshot: computation(snapshot.stores))
 
     def __call__(self, event: Exit, variables: dict[str, Any]) -> Signal:
         will_release = isinstance(event.error, Abandoned)
@@ -104,10 +107,10 @@ class Exits:
                 return MISS  # The call has changed nothing yet, and a new trace can take it.
             finish = None if prelude is None else functools.partial(list, prelude)
         else:
-            recall = _Recall(event, self._names, variables)
+            recall = _Recall(event, self._names, variables, self._computation)
             values = [concrete(operand, recall) for operand in snapshot.operands]
-            if (stores := snapshot.stores) is not None:
-                compute(stores, recall)
+            if snapshot.stores is not None:
+                self._storing(snapshot)(recall)
             raised = error if node.effect else None
             if self._has_handlers:
                 prelude = held_signals.then_release(prelude)
@@ -195,7 +198,14 @@ def _at_safepoint(error: Any, variables: dict[str, Any]) -> tuple[Exit, Iterable
 class _Recall:
     """Values at an exit. What was fused away is computed again, from unchanged memory."""
 
-    def __init__(self, event: Exit, names: dict[Value, str], variables: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        event: Exit,
+        names: dict[Value, str],
+        variables: dict[str, Any],
+        computation: Callable[[Node], Any],
+    ) -> None:
+        self._computation = computation
         self._exported, self._names, self._variables = event.values, names, variables
         #: The driver's copies of what the exiting kernel defines are from an earlier iteration.
         self._stale = set[Value]()
@@ -211,6 +221,6 @@ class _Recall:
             elif self._names.get(value) in self._variables and value not in self._stale:
                 found = self._variables[self._names[value]]
             else:
-                found = compute(value.node, self)
+                found = self._computation(value.node)(self)
             self._known[value] = found
         return self._known[value]
