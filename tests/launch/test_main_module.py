@@ -81,6 +81,13 @@ def test_a_syntax_error(tmp_path, source):
     assert "Error" in compare(tmp_path, source, status=1)
 
 
+def test_the_installed_command_survives_the_loss_of_its_own_frames(tmp_path):
+    command = "import sys\nfrom tracejit.__main__ import main\nsys.exit(main())"
+    write(tmp_path, {"bin/tracejit": command, "script.py": "x = ("})
+    found = run(tmp_path, "bin/tracejit", "run", "--auto", "script.py", PYTHONMALLOC="debug")
+    assert found == run(tmp_path, "script.py")
+
+
 def test_a_module_that_fails_or_is_missing(tmp_path):
     assert "Zero" in compare(tmp_path, "for x in 1, 0: 1 / x", "-m", "script", status=1)
     assert "No module named absent" in compare(tmp_path, "", "-m", "absent", status=1)

@@ -36,6 +36,7 @@ def test_loops_and_functions_are_compiled_and_an_error_in_one_is_pythons(tmp_pat
         for k in range(3000):
             total += x[k] * x[k - 1]
         print(k, total)
+        probe.note_compiled("module level")
 
         print(work.task(3000))
 
@@ -55,7 +56,7 @@ def test_loops_and_functions_are_compiled_and_an_error_in_one_is_pythons(tmp_pat
     """
     assert "IndexError" in compare(tmp_path, {"script.py": script, "work.py": WORK}, status=1)
     assert notes(tmp_path) == [
-        f"{label} True" for label in ("task", "callback", "before the error")
+        f"{label} True" for label in ("module level", "task", "callback", "before the error")
     ]
 
 

@@ -21,6 +21,9 @@ from tracejit.hidden_frames import is_ours
 
 Instrument = Callable[[types.CodeType], types.CodeType]
 
+#: The command's own `__main__`. CPython borrows its dict, and would crash at the end without it.
+_replaced: list[types.ModuleType] = []
+
 
 def run_script(name: str, arguments: Sequence[str], instrument: Instrument | None = None) -> None:
     """Like `python name`, for a source file, or a folder or zip file with a `__main__.py`."""
@@ -72,6 +75,7 @@ def _run_file(path: str, instrument: Instrument | None) -> None:
 
 
 def _run(start: Callable[..., object], *arguments: Any) -> None:
+    _replaced.append(sys.modules["__main__"])
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(main)["__loader__"] = BuiltinImporter
     if sys.version_info < (3, 14):
