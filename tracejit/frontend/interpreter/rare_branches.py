@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tracejit.analysis.costs import is_array_work
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.state import Tracer
 from tracejit.ir.nodes import Node, is_computed, walk
@@ -22,8 +23,9 @@ from tracejit.ir.originals import np
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.values import Operand, Value, values_in
 
-#: An exit and the next entry take about as long as this many short iterations do in Python.
-MIN_PERIOD = 200
+#: An exit and the next entry cost what a kernel saves in about half so many iterations: of a few
+#: steps on numbers, and of a loop with array statements or inner loops.
+MIN_PERIOD, MIN_BULK_PERIOD = 1000, 200
 
 
 def _source(operand: Operand) -> Node | None:
@@ -35,28 +37,33 @@ def _source(operand: Operand) -> Node | None:
     return _source(node.inputs[0]) if node.fn is Fn.CAST else node
 
 
-def _has_long_period(operand: Operand) -> bool:
+def _period(operand: Operand) -> float:
+    """The divisor in the traced call, if this is a remainder, and otherwise 0."""
     node = _source(operand)
-    is_remainder = node is not None and node.fn is np.remainder
-    return node is not None and is_remainder and (example_of(node.inputs[1]) or 0) >= MIN_PERIOD
+    return (example_of(node.inputs[1]) or 0) if node and node.fn is np.remainder else 0
 
 
-def _rare_outcome(condition: Operand) -> bool | None:
-    if _has_long_period(condition):
-        return False
-    if (node := _source(condition)) is None:
-        return None
-    if node.fn is np.logical_not:
-        outcome = _rare_outcome(node.inputs[0])
-        return None if outcome is None else not outcome
-    is_test = node.fn in (np.equal, np.not_equal) and any(map(_has_long_period, node.inputs))
-    return node.fn is np.equal if is_test else None
+def _periodic_outcome(condition: Operand) -> tuple[bool, float]:
+    """The value that a condition has once in each period, and that period."""
+    node = _source(condition)
+    if node is not None and node.fn is np.logical_not:
+        outcome, period = _periodic_outcome(node.inputs[0])
+        return not outcome, period
+    if node is not None and node.fn in (np.equal, np.not_equal):
+        return node.fn is np.equal, max(map(_period, node.inputs))
+    return False, _period(condition)
 
 
 def rare_outcome(t: Tracer, condition: Operand) -> bool | None:
     """The value that a condition seldom has, as in `step % 1000 == 0`, if it may exit on that."""
     may_exit = t.entry.is_loop and t.loop_depth and t.frame.resumable and not t.gradient_depth
-    return _rare_outcome(condition) if may_exit and type(condition) is Value else None
+    if not may_exit or type(condition) is not Value:
+        return None
+    outcome, period = _periodic_outcome(condition)
+    if period < MIN_BULK_PERIOD:
+        return None
+    is_bulk = any(is_array_work(node) or node.op is Op.LOOP for node in walk(t.body))
+    return outcome if is_bulk or period >= MIN_PERIOD else None
 
 
 def needs_python(body: Sequence[Node]) -> bool:
