@@ -11,8 +11,12 @@ if TYPE_CHECKING:
         Variable,
         custom_gradient,
         grad,
+        hessian,
+        jacobian,
+        jvp,
         stop_gradient,
         value_and_grad,
+        vjp,
     )
     from tracejit.launch.automatic import auto
     from tracejit.reasons import TraceError
@@ -30,12 +34,16 @@ __all__ = [
     "custom_gradient",
     "eager",
     "grad",
+    "hessian",
+    "jacobian",
     "jit",
+    "jvp",
     "run_eagerly",
     "stats",
     "stop_gradient",
     "trace_print",
     "value_and_grad",
+    "vjp",
 ]
 #: Where the names that need no part of the compiler are defined.
 _LIGHT = {

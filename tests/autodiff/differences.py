@@ -1,10 +1,13 @@
-"""The numerical check of a gradient."""
+"""The numerical check of a gradient, and of forward mode against it."""
+
+from unittest import mock
 
 import compiled_path
 import numpy as np
 import pytest
 
 import tracejit
+from tracejit import tuning
 
 
 def _copies(args):
@@ -26,6 +29,28 @@ def differences(function, args, position, step=1e-6):
     return result
 
 
+def in_mode(mode):
+    """Have `jacobian` use this mode whatever the shapes, and this layout for its directions."""
+    return mock.patch.multiple(
+        tuning,
+        COLUMNS_PER_ROW=0 if mode == "rows" else 2**20,
+        MIN_INNER_DIRECTIONS=0 if mode == "inner" else 2**20,
+        MIN_BLAS_SIDE=2,
+        MIN_BLAS_WORK=0,
+    )
+
+
+def check_forward(function, args, floats, gradients):
+    """Compare a batch of directions, in eager mode, with the gradients from reverse mode."""
+    count = sum(np.size(args[k]) for k in floats)
+    with tracejit.eager(), in_mode("inner" if count % 2 else "outer"):
+        columns = tracejit.jacobian(function, floats)(*_copies(args))
+    for found, wanted in zip(columns, gradients, strict=True):
+        assert np.shape(found) == np.shape(wanted)
+        error = 1e4 * np.finfo(np.result_type(wanted)).eps * (1 + np.abs(wanted).max())
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=error)
+
+
 def check(function, *args, compiled=True, strict=True):
     """Compare the gradient by every floating-point argument, eager and compiled."""
     floats = tuple(k for k, x in enumerate(args) if np.result_type(x).kind == "f")
@@ -43,6 +68,7 @@ def check(function, *args, compiled=True, strict=True):
             assert np.shape(gradient) == wanted.shape
             scale = 1 + np.abs(wanted).max()
             np.testing.assert_allclose(gradient, wanted, rtol=1e-5, atol=1e-6 * scale)
+    check_forward(function, args, floats, results[0][1])
     for argument, copy in zip(args, before, strict=True):
         np.testing.assert_array_equal(argument, copy)
 

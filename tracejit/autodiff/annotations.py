@@ -40,7 +40,7 @@ class Annotation(NamedTuple):
     fleeting: bool = False
     #: The Variables that a PYTHON call may read.
     variables: Sequence[Value] = ()
-    #: A BLOCK that holds one IF and then the other arm; see `reverse/replay.py`.
+    #: A BLOCK that holds one IF and then the other arm; see `common/replay.py`.
     fork: bool = False
     #: The outer or the inner LOOP of one that was split for checkpointing.
     segment: bool = False

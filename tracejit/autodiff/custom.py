@@ -15,10 +15,10 @@ from typing import Any, TypeGuard
 from tracejit.autodiff import tracing, trees
 from tracejit.autodiff.annotations import Annotation, CustomRule, annotate
 from tracejit.autodiff.array_like import ArrayLikeObject
+from tracejit.autodiff.common import emit
+from tracejit.autodiff.common.replay import is_unrepeatable
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.inlined import inlined
-from tracejit.autodiff.reverse import emit
-from tracejit.autodiff.reverse.replay import is_unrepeatable
 from tracejit.autodiff.tape import intercept
 from tracejit.autodiff.tape.log import is_recording, open_logs
 from tracejit.declarations import declare

@@ -41,7 +41,7 @@ _MAX_MISSES = 8
 
 
 class GradientDispatcher(Dispatcher):
-    """Makes attempts at a call until one finishes. Its target is `differentiate._entry`."""
+    """Makes attempts at a call until one finishes. Its target is `transformations._entry`."""
 
     @calls_unseen("run", "resolve", "run_plainly")
     def call(
@@ -168,12 +168,14 @@ def _options_of(function: Any) -> Options | None:
 
 
 @functools.lru_cache(maxsize=512)
-def _dispatcher(target: types.FunctionType, identity: Any, options: Options) -> GradientDispatcher:
+def _dispatcher(
+    target: types.FunctionType, name: str, identity: Any, options: Options
+) -> GradientDispatcher:
     dispatcher = GradientDispatcher(target, options)
     while type(identity) is tuple:
         identity = identity[-1]
     dispatcher.name = (
-        f"grad({getattr(identity, 'co_name', None) or getattr(identity, '__name__', '')})"
+        f"{name}({getattr(identity, 'co_name', None) or getattr(identity, '__name__', '')})"
     )
     if options is _NEVER_COMPILED:
         counters.unregister(dispatcher)
@@ -186,8 +188,8 @@ def _for_gradient(options: Options | None) -> Options:
     return GradientOptions(given.hot, False, given.fastmath, given.threads, given.cache)
 
 
-def dispatcher_for(target: Any, function: Any, may_compile: bool) -> GradientDispatcher:
+def dispatcher_for(target: Any, name: str, function: Any, may_compile: bool) -> GradientDispatcher:
     """The closures that one `def` makes share a dispatcher, so `grad(lambda ...)` traces once."""
     if not may_compile or eager.everywhere or eager.is_on_here():
-        return _dispatcher(target, _identity(function), _NEVER_COMPILED)
-    return _dispatcher(target, _identity(function), _for_gradient(_options_of(function)))
+        return _dispatcher(target, name, _identity(function), _NEVER_COMPILED)
+    return _dispatcher(target, name, _identity(function), _for_gradient(_options_of(function)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from tracejit.ir.nodes import Location
+from tracejit.ir.nodes import Location, Node
 from tracejit.reasons import quote
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -29,6 +29,15 @@ class GradientError(TypeError):
 
     def __reduce__(self) -> tuple[type[TypeError], tuple[str]]:
         return TypeError, (str(self),)
+
+
+def no_rule(node: Node, suffix: str = "") -> GradientError:
+    name = getattr(node.fn, "__name__", node.fn or node.op.value)
+    return GradientError(
+        f"{name}{suffix} has no gradient rule. Give it one with custom_gradient, or cut it off "
+        "with stop_gradient.",
+        node.where,
+    )
 
 
 def _is_ours(file: str) -> bool:

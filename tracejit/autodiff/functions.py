@@ -7,16 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.autodiff import trees
-from tracejit.autodiff.differentiate import positions, run_gradient, trace_gradient
+from tracejit.autodiff.differentiate import positions, run_gradient
 from tracejit.autodiff.errors import NOT_A_PAIR, GradientError
 from tracejit.autodiff.inlined import inlined, traced_by
 from tracejit.autodiff.tape.eager import GradientTape
 from tracejit.autodiff.tape.intercept import Recorded
 from tracejit.autodiff.tape.log import is_recording
+from tracejit.autodiff.transformations import in_trace
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym
 from tracejit.hidden_frames import calls_unseen
-from tracejit.reasons import Reason, Unsupported
+from tracejit.ir.originals import np
+
+_PLAIN = frozenset({np.ndarray, np.float64, float, int})
 
 
 @inlined
@@ -31,7 +34,7 @@ def grad(
             lists, dicts and dataclasses of them, and its gradient has the same form.
         has_aux: `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
     """
-    _check(f, argnums, has_aux)
+    check_settings(f, argnums, has_aux)
     return functools.partial(_gradient, f, argnums, has_aux, False)
 
 
@@ -40,12 +43,12 @@ def value_and_grad(
     f: Callable[..., Any], argnums: int | tuple[int, ...] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """Like `grad`, but the function gives `(what f returns, gradient)`."""
-    _check(f, argnums, has_aux)
+    check_settings(f, argnums, has_aux)
     return functools.partial(_gradient, f, argnums, has_aux, True)
 
 
 @inlined
-def _check(f: Any, argnums: Any, has_aux: Any) -> None:
+def check_settings(f: Any, argnums: Any, has_aux: Any = False) -> None:
     if not callable(f):
         raise TypeError(f"a gradient needs a callable, not {type(f).__name__}")
     for position in argnums if type(argnums) is tuple else (argnums,):
@@ -53,6 +56,13 @@ def _check(f: Any, argnums: Any, has_aux: Any) -> None:
             raise TypeError(f"argnums must be an int or a tuple of ints, not {argnums!r}")
     if type(has_aux) is not bool:
         raise TypeError(f"has_aux must be True or False, not {has_aux!r}")
+
+
+def unrecorded(args: tuple[Any, ...]) -> Any:
+    """The arguments, with plain values for those of a tape that has closed."""
+    if all(type(x) in _PLAIN for x in args) or Recorded not in map(type, trees.leaves(args)):
+        return args
+    return trees.mapped(args, lambda x: x._peek() if type(x) is Recorded else x)
 
 
 def _arranged(result: Any, gradient: Any, has_aux: bool, with_value: bool) -> Any:
@@ -66,9 +76,7 @@ def _gradient(
     if is_recording():
         result, gradient = _by_tape(f, list(args), kwargs, argnums, has_aux)
     else:
-        if any(type(x) is Recorded for x in trees.leaves(args)):
-            args = trees.mapped(args, lambda x: x._peek() if type(x) is Recorded else x)
-        result, gradient = run_gradient(f, args, kwargs, argnums, has_aux)
+        result, gradient = run_gradient(f, unrecorded(args), kwargs, argnums, has_aux)
     return _arranged(result, gradient, has_aux, with_value)
 
 
@@ -92,14 +100,7 @@ def _by_tape(
 def _trace(
     t: Tracer, f: Sym, argnums: Sym, has_aux: bool, with_value: bool, /, *args: Sym, **kwargs: Sym
 ) -> Sym:
-    t.call(is_recording)
-    try:
-        result, gradient = trace_gradient(t, f, args, kwargs, argnums, has_aux)
-    except GradientError as error:
-        if not t.has_plain_function:
-            raise
-        # The call then runs in Python, where it succeeds or raises at the right moment.
-        raise Unsupported(Reason.CONSTRUCT, f"this gradient ({error.cause})") from None
+    result, gradient = in_trace(t, "grad", f, args, kwargs, argnums, has_aux)
     arranged: Sym = _arranged(result, gradient, has_aux, with_value)
     return arranged
 

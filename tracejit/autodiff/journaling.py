@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.autodiff.annotations import annotation, mark_backward, stops
+from tracejit.autodiff.common import emit, escapes, memory
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.journal import Journal, RoutedOperation, Ticket
-from tracejit.autodiff.reverse import emit, escapes, memory
 from tracejit.frontend.guards import outside, polls
 from tracejit.frontend.model.state import Tracer
 from tracejit.ir.nodes import Location, Node, Watch, defined_in, root_of, walk

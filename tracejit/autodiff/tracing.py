@@ -1,21 +1,23 @@
-"""The steps that `grad` and a traced tape share: watching sources, and appending the gradient.
+"""The steps that all derivatives share: watching sources, and appending what is derived from them.
 
-This module turns symbolic values and Variables into IR values, which is all that `reverse` knows.
+This module turns symbolic values and Variables into IR values, which is all that the sweeps know.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.annotations import annotate, annotation
+from tracejit.autodiff.common import emit, memory
+from tracejit.autodiff.common.escapes import carriers, sees_objects
+from tracejit.autodiff.common.overlap import check_overlap
 from tracejit.autodiff.context import context
 from tracejit.autodiff.errors import NEVER_READ, GradientError
-from tracejit.autodiff.reverse import emit, memory
-from tracejit.autodiff.reverse.backward import append_backward
-from tracejit.autodiff.reverse.escapes import carriers, sees_objects
-from tracejit.autodiff.reverse.overlap import check_overlap
+from tracejit.autodiff.reverse.backward import Pull, append_backward
 from tracejit.autodiff.variable import Variable, trace_as_array
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.examples import UNKNOWN
@@ -23,13 +25,14 @@ from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Mixed, Sym, class_of
 from tracejit.ir.nodes import Location, Node, defined_in, walk
 from tracejit.ir.ops import Op
-from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import World
 from tracejit.ir.python.interrupts import runs_alone
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Array, DType, Operand, Value, is_array, is_numeric, type_of, value_in
 from tracejit.ops import numbers
+
+_T = TypeVar("_T")
 
 
 def is_variable(value: Sym) -> bool:
@@ -59,7 +62,7 @@ def not_real(role: str, dtype: DType, where: Location | None = None) -> Gradient
     )
 
 
-def _need_real(t: Tracer, leaf: Sym, role: str) -> Operand:
+def need_real(t: Tracer, leaf: Sym, role: str) -> Operand:
     if not is_numeric(leaf):
         raise not_a_number(role, class_of(leaf), t.where)
     if type_of(leaf).dtype.kind != "f":
@@ -71,14 +74,16 @@ def watch(t: Tracer, leaf: Sym) -> Sym:
     """Make a leaf a source. Anything but a Variable is copied, so its other names stay constant."""
     if leaf is None:
         return None
-    number = _need_real(t, as_number(t, leaf), "a value to differentiate by")
+    number = need_real(t, as_number(t, leaf), "a value to differentiate by")
     return leaf if is_variable(leaf) else emit.fresh(t, number)
 
 
-def _buffers(t: Tracer, variable: Value, nodes: Sequence[Node], output: Operand) -> list[Value]:
+def _buffers(
+    t: Tracer, variable: Value, nodes: Sequence[Node], outputs: Sequence[Operand]
+) -> list[Value]:
     """The arrays that were read from a Variable, by any name. Guards which names are the same."""
     found, example = [], outside.example(variable)
-    used = {*carriers(x for node in walk(nodes) for x in node.inputs), *carriers([output])}
+    used = {*carriers(x for node in walk(nodes) for x in node.inputs), *carriers(outputs)}
     for other, array in dict.fromkeys(x for x in context(t).reads if x[1] in used):
         if other is not variable:
             if example is UNKNOWN or outside.example(other) is UNKNOWN:
@@ -117,49 +122,93 @@ def _check_output(t: Tracer, output: Operand) -> None:
         )
 
 
+class Sources:
+    """The IR values behind some watched leaves, for the `nodes` that compute `outputs`."""
+
+    def __init__(
+        self,
+        t: Tracer,
+        nodes: Sequence[Node],
+        outputs: Sequence[Operand],
+        leaves: Sequence[Value | None],
+    ) -> None:
+        self._t, self.nodes, self.outputs, self.leaves = t, nodes, outputs, leaves
+        self.variables = [leaf for leaf in leaves if leaf is not None and is_variable(leaf)]
+        #: The values of each leaf. A Variable has one for each name that it is read under.
+        self.groups = {leaf: [leaf] for leaf in leaves if leaf is not None}
+        self.groups |= {x: _buffers(t, x, nodes, outputs) for x in self.variables}
+        self.values = list(dict.fromkeys(itertools.chain(*self.groups.values())))
+        check_overlap(t, nodes, [*self.values, *self.variables])
+        for node in walk(nodes):
+            if node.effect and sees_objects(node):  # Untraced code may read any Variable.
+                annotate(node, variables=[*annotation(node).variables, *self.variables])
+
+    def backward(self, drive: Callable[[Pull], _T]) -> _T:
+        """`append_backward`, whose `pull` here gives the gradient of each leaf, or None."""
+        t, values = self._t, self.values
+
+        def by_leaf(pull: Pull, cotangents: Sequence[Operand | None]) -> list[Operand | None]:
+            found, add = dict(zip(values, pull(cotangents), strict=True)), emit.add
+            groups = (() if leaf is None else self.groups[leaf] for leaf in self.leaves)
+            return [add(t, [found[x] for x in group]) for group in groups]
+
+        return append_backward(
+            t,
+            self.nodes,
+            values,
+            self.outputs,
+            self.variables,
+            lambda: _runs_alone(t),
+            lambda pull: drive(functools.partial(by_leaf, pull)),
+        )
+
+
+def exposed_roots(nodes: Sequence[Node], outputs: Sequence[Operand]) -> set[Value]:
+    """The arrays that a call may have returned, or given to Python."""
+    given = [x for node in walk(nodes) if node.op.runs_python for x in node.inputs]
+    names = Aliases(nodes).names
+    return {name for x in (*outputs, *given) if is_array(x) for name in names(x)}
+
+
+def handed_over(
+    t: Tracer, derivatives: Sequence[Operand | None], models: Sequence[Operand | None]
+) -> list[Operand | None]:
+    """Derivatives as the user gets them: typed like their models, and sharing no memory."""
+    found: list[Operand | None] = []
+    for derivative, model in zip(derivatives, models, strict=True):
+        if model is None:
+            found.append(None)
+            continue
+        kind = type_of(t.canonical(model))
+        total = emit.zeros(t, kind) if derivative is None else derivative
+        if not isinstance(kind, Array):
+            total = numbers.convert(t, total, kind)
+        elif value_in(total).node.op.is_view or any(total is x for x in found):
+            total = emit.fresh(t, total)
+        found.append(total)
+    return found
+
+
 def gradients(
     t: Tracer,
     nodes: Sequence[Node],
     output: Sym,
     leaves: Sequence[Value | None],
     connected: bool = False,
-) -> list[Sym]:
+) -> list[Operand | None]:
     """Append the gradient of `output` by each watched value. A None stays None.
 
     With `connected`, it is an error for the output to depend on none of them.
     """
-    output = _need_real(t, as_number(t, output), "the value to differentiate")
+    output = need_real(t, as_number(t, output), "the value to differentiate")
     _check_output(t, output)
-    variables = [leaf for leaf in leaves if leaf is not None and is_variable(leaf)]
-    groups = {leaf: [leaf] for leaf in leaves if leaf is not None}
-    groups |= {variable: _buffers(t, variable, nodes, output) for variable in variables}
-    sources = list(dict.fromkeys(itertools.chain(*groups.values())))
-    check_overlap(t, nodes, [*sources, *variables])
-    for node in walk(nodes):
-        if node.effect and sees_objects(node):  # Untraced code may read any Variable.
-            annotate(node, variables=[*annotation(node).variables, *variables])
-    results = append_backward(t, nodes, sources, output, variables, lambda: _runs_alone(t))
-    if not all(groups.values()):
+    sources, one = Sources(t, nodes, [output], leaves), type_of(output).dtype.type(1)
+    results = sources.backward(lambda pull: pull([one]))
+    if not all(sources.groups.values()):
         raise GradientError(NEVER_READ, t.where)
     if connected and all(result is None for result in results):
         raise GradientError("the value depends on none of the sources.", t.where)
-    found, handed = dict(zip(sources, results, strict=True)), set[Value]()
-
-    def deliver(group: list[Value]) -> Sym:
-        """The sum of the adjoints of one leaf's arrays, in memory that no other result has."""
-        kind = t.canonical(group[0]).type
-        parts = [part for source in group if (part := found[source]) is not None]
-        add = functools.partial(emit.apply, t, np.add)
-        total: Operand = functools.reduce(add, parts or [emit.zeros(t, kind)])
-        if not isinstance(kind, Array):
-            return numbers.convert(t, total, kind)
-        total = value_in(total)
-        if total.node.op.is_view or total in handed:
-            total = emit.fresh(t, total)
-        handed.add(total)
-        return total
-
-    return [None if leaf is None else deliver(groups[leaf]) for leaf in leaves]
+    return handed_over(t, results, [None if x is None else sources.groups[x][0] for x in leaves])
 
 
 def _runs_alone(t: Tracer) -> bool:

@@ -78,16 +78,57 @@ def traced_leaves(t: Tracer, tree: Sym) -> list[Any]:
     return found
 
 
-def traced_map(t: Tracer, tree: Sym, change: Callable[[Sym], Sym]) -> Sym:
-    """`mapped`, at trace time."""
-    cls = class_of(tree)
+def form_of(t: Tracer, tree: Sym) -> Sym:
+    """A tree's containers as they are now, since a function may go on to change them."""
+    return traced_map(t, tree, lambda _: None)
+
+
+def filled(t: Tracer, form: Sym, items: Iterable[Sym]) -> Sym:
+    """A tree of this form, with these leaves."""
+    rest = iter(items)
+    return traced_map(t, form, lambda _: next(rest))
+
+
+def matching(t: Tracer, form: Sym, tree: Sym, role: str) -> list[Sym]:
+    """The part of `tree` at each leaf of `form`. None stands for a whole part that is all None."""
+    cls, own = class_of(form), class_of(tree)
+    if form is None:
+        return [tree]
+    if tree is None:
+        return [None] * len(traced_leaves(t, form))
+    pairs: Iterable[tuple[Sym, Sym]] | None = None
+    if cls is dict and own is dict:
+        keys = containers.keys(t, form) or ()
+        if set(keys) == set(containers.keys(t, tree) or ()):
+            pairs = ((containers.getitem(t, form, x), containers.getitem(t, tree, x)) for x in keys)
+    elif cls is own and cls is not None and _is_record(cls):
+        names = [field.name for field in dataclasses.fields(cls)]
+        pairs = ((attributes.load(t, form, x), attributes.load(t, tree, x)) for x in names)
+    elif all(x is not None and issubclass(x, tuple | list) for x in (cls, own)):
+        wanted, given = sequences.unpack(t, form) or (), sequences.unpack(t, tree) or ()
+        pairs = zip(wanted, given, strict=True) if len(wanted) == len(given) else None
+    if pairs is None:
+        raise GradientError(
+            f"{role} must have the same containers, of the same lengths and keys, as the values "
+            "that they belong to.",
+            t.where,
+        )
+    return [leaf for part, given in pairs for leaf in matching(t, part, given, role)]
+
+
+def traced_map(
+    t: Tracer, tree: Sym, change: Callable[[Sym], Sym], is_leaf: Callable[[Sym], bool] | None = None
+) -> Sym:
+    """`mapped`, at trace time. `is_leaf` may keep a container from being opened."""
+    cls, each = class_of(tree), functools.partial(traced_map, t, change=change, is_leaf=is_leaf)
+    if is_leaf is not None and is_leaf(tree):
+        return change(tree)
     if isinstance(tree, tuple):
-        return assemble(type(tree), [traced_map(t, item, change) for item in tree])
+        return assemble(type(tree), [each(item) for item in tree])
     if cls is list and (items := sequences.unpack(t, tree)) is not None:
-        return containers.new_list(t, [traced_map(t, item, change) for item in items])
+        return containers.new_list(t, [each(item) for item in items])
     if cls is dict and (keys := containers.keys(t, tree)) is not None:
-        named = {key: traced_map(t, containers.getitem(t, tree, key), change) for key in keys}
-        return containers.new_dict(t, named)
+        return containers.new_dict(t, {key: each(containers.getitem(t, tree, key)) for key in keys})
     if cls in (list, dict):
         raise GradientError(
             f"this {cls.__name__} is too long to differentiate, or its keys are not strings. "
@@ -96,7 +137,7 @@ def traced_map(t: Tracer, tree: Sym, change: Callable[[Sym], Sym]) -> Sym:
         )
     if cls is not None and _is_record(cls):
         names = [field.name for field in dataclasses.fields(cls)]
-        fields = {name: traced_map(t, attributes.load(t, tree, name), change) for name in names}
+        fields = {name: each(attributes.load(t, tree, name)) for name in names}
         extras = {name: attributes.load(t, tree, name) for name in _traced_extra_names(t, tree)}
         return t.new(cls, Fields.of(fields | extras))
     return change(t.canonical(tree))

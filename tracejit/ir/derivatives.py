@@ -1,7 +1,9 @@
 """The longer derivatives of the element ops, for the rows of `elements.py`.
 
 A rule takes the cotangent `g` of the result, the result `y` and the operands, and returns the
-cotangent of one operand. An op has None for an operand in which it is a step function.
+cotangent of one operand. An op has None for an operand in which it is a step function. A rule only
+scales `g`, so forward mode uses it too, with that operand's tangent for `g`.
+
 Rules are plain NumPy. Autodiff calls them on terms that record nodes, and that know a little of
 their values: `constant`, `is_ordinary` (finite and not zero) and `is_count`.
 

@@ -16,6 +16,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 #: By the function, or by `(np.ndarray or np.ufunc, attribute name)`.
 PRIMITIVES: dict[Any, Callable[..., Any]] = {}
 COMPOSITES: dict[Any, Callable[..., Any]] = {}
+#: By a node's function, its derivative in each operand. See `library/tangents.py`.
+TANGENTS: dict[Any, tuple[Callable[..., Any] | None, ...]] = {}
 INTRINSICS: set[Callable[..., Any]] = set()
 
 

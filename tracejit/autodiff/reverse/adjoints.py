@@ -7,8 +7,9 @@ branch has to add to it.
 
 from __future__ import annotations
 
+from tracejit.autodiff.common import emit
 from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.reverse import emit, stencils
+from tracejit.autodiff.reverse import stencils
 from tracejit.ir.nodes import root_of
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np

@@ -18,20 +18,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.annotations import CustomRule, annotation, mark_backward, stops
+from tracejit.autodiff.common import emit, linear, memory
+from tracejit.autodiff.common.activity import find_active
+from tracejit.autodiff.common.escapes import is_opaque
+from tracejit.autodiff.common.replay import Replay, check_complete, is_unrepeatable
 from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.reverse import checkpoint, emit, memory, rules
-from tracejit.autodiff.reverse.activity import find_active
+from tracejit.autodiff.reverse import checkpoint, rules
 from tracejit.autodiff.reverse.adjoints import Adjoints
 from tracejit.autodiff.reverse.changes import ChangeTest
 from tracejit.autodiff.reverse.checkpoint import History
 from tracejit.autodiff.reverse.copies import read_originals
 from tracejit.autodiff.reverse.effects import expose_effects, refuse_resized_arrays
-from tracejit.autodiff.reverse.escapes import is_opaque
-from tracejit.autodiff.reverse.replay import Replay, check_complete, is_unrepeatable
 from tracejit.ir.nodes import Node, root_of, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.poly import Index, Poly
@@ -43,38 +44,39 @@ from tracejit.ir.values import (
     Value,
     is_array,
     next_serial,
-    type_of,
     value_in,
 )
 from tracejit.ops import facts
 from tracejit.ops.recorder import Recorder
+
+#: Records a backward pass, from a cotangent for each output. It gives the gradient of each source,
+#: or None for one on which the outputs do not depend.
+Pull: TypeAlias = "Callable[[Sequence[Operand | None]], list[Operand | None]]"
+_T = TypeVar("_T")
 
 
 def append_backward(
     rec: Recorder,
     nodes: Sequence[Node],
     sources: Sequence[Value],
-    output: Operand,
+    outputs: Sequence[Operand],
     holders: Sequence[Value],
     runs_alone: Callable[[], bool],
-) -> list[Operand | None]:
-    """The gradient of each source, or None for one on which `output` does not depend.
+    drive: Callable[[Pull], _T],
+) -> _T:
+    """Have `drive` record the backward pass, once. It may do that inside a loop of its own.
 
     `nodes` lie in `rec.body`. `holders` are objects through which Python code can reach a source.
     `runs_alone` says whether the trace may assume that nothing else writes to its arrays.
     """
-    active = find_active(nodes, [*sources, *holders], output, memory.written_by(nodes))
-    memory.check_aliases(nodes, output, active)
+    active = find_active(nodes, [*sources, *holders], outputs, memory.written_by(nodes))
+    memory.check_aliases(nodes, outputs, active)
     start = next_serial()
     expose_effects(rec, nodes, active)
     changes = ChangeTest(rec, nodes, runs_alone)
-    adjoints, where = Adjoints(rec, active), rec.where
     last = rec.body[-1] if rec.body else None
-    adjoints.add(output, type_of(output).dtype.type(1))
-    sweep = _Sweep(adjoints, nodes, frozenset(sources))
-    sweep.run()
-    rec.where = where
-    gradients = [adjoints.take_or_zero(source) if source in active else None for source in sources]
+    sweep = _Sweep(Adjoints(rec, active), nodes, frozenset(sources))
+    found = drive(functools.partial(sweep.pull, sources, outputs))
     if last is not None:
         backward = rec.body[rec.body.index(last) + 1 :]
         changes.append(backward, sources, sweep.copies)
@@ -82,7 +84,21 @@ def append_backward(
     for node in walk(rec.body):
         if node.serial > start:
             mark_backward(node)
-    return gradients
+    return found
+
+
+def transpose(
+    rec: Recorder,
+    nodes: Sequence[Node],
+    sources: Sequence[Value],
+    outputs: Sequence[Operand | None],
+    cotangents: Sequence[Operand | None],
+) -> list[Operand | None]:
+    """The backward pass of nodes that a rule has recorded, and that no other code can disturb."""
+    given = [x for x in outputs if x is not None]
+    active = find_active(nodes, sources, given, memory.written_by(nodes))
+    sweep = _Sweep(Adjoints(rec, active), nodes, frozenset(sources))
+    return sweep.pull(sources, outputs, cotangents)
 
 
 class _Sweep:
@@ -99,6 +115,20 @@ class _Sweep:
         self._returned = memory.returned_by_python(nodes)
         self.copies: dict[tuple[Node, Value], Value] = {}
 
+    def pull(
+        self,
+        sources: Sequence[Value],
+        outputs: Sequence[Operand | None],
+        cotangents: Sequence[Operand | None],
+    ) -> list[Operand | None]:
+        adjoints, where = self.adjoints, self.rec.where
+        for output, cotangent in zip(outputs, cotangents, strict=True):
+            if output is not None and cotangent is not None:
+                adjoints.add(output, cotangent)
+        self.run()
+        self.rec.where = where
+        return [adjoints.take_or_zero(x) if x in adjoints.active else None for x in sources]
+
     def run(self) -> None:
         adjoints = self.adjoints
         for node in reversed(self.nodes):
@@ -111,6 +141,8 @@ class _Sweep:
             if node.op in rules.STORES:
                 if adjoints.has(node.array):
                     rules.STORES[node.op](adjoints, node, primal)
+            elif linear.rules_of(node):
+                self._by_rules(node, primal)
             elif node.op in rules.READS:
                 if node.result in self.sources or (g := adjoints.take(node.result)) is None:
                     continue
@@ -129,6 +161,24 @@ class _Sweep:
             with emit.inserting(self.rec, self.body, node, after=operand.node is node):
                 self.copies[node, operand] = emit.fresh(self.rec, operand)
         return self.copies[node, operand]
+
+    def _by_rules(self, node: Node, primal: emit.Primal) -> None:
+        """Sweep the node's linear stand-in."""
+        rec, adjoints = self.rec, self.adjoints
+        cotangents = [adjoints.take(result) for result in node.results]
+        if all(g is None for g in cotangents) or not any(map(adjoints.wants, node.inputs)):
+            return
+        operands: list[Operand] = []
+
+        def record() -> list[Operand | None]:
+            stand_in = linear.stand_in(rec, node, primal, adjoints.wants)
+            operands.extend(stand_in.operands)
+            nodes, _, placeholders, outputs = stand_in
+            return transpose(rec, nodes, placeholders, outputs, cotangents)
+
+        for gradient, operand in zip(linear.without_dead_code(rec, record), operands, strict=True):
+            if gradient is not None:
+                adjoints.add(operand, gradient)
 
     def _custom(self, node: Node, rule: CustomRule, g: Operand) -> None:
         region = rule.region

@@ -21,8 +21,8 @@ from tracejit import tuning
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.costs import is_array_work, work_of
 from tracejit.autodiff.annotations import annotate
+from tracejit.autodiff.common import emit, memory
 from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.reverse import emit, memory
 from tracejit.ir.nodes import Node, defined_in, root_of, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from tracejit.autodiff.annotations import annotate, annotation
-from tracejit.autodiff.reverse import emit
+from tracejit.autodiff.common import emit
 from tracejit.ir.nodes import Node, defined_in, escaping, jumps_to, root_of, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
@@ -55,7 +55,8 @@ class History:
         rec, own = self._rec, self._value.type
         if not self._is_dense:
             node = emit.python(rec, py.GET_ITEM, self.store, index, removable=True)
-            return node.define(kind or own).operand
+            kept = node.define(kind or own)
+            return emit.fresh(rec, kept) if is_array(kept) else kept.operand
         if is_array(self._value):
             return emit.fresh(rec, emit.row(rec, self.store, index))
         return emit.fresh(rec, numbers.convert(rec, emit.load(rec, self.store, index), own)).operand

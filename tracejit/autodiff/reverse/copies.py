@@ -12,8 +12,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tracejit.analysis.dependence import through_views
-from tracejit.autodiff.reverse.escapes import is_opaque
-from tracejit.autodiff.reverse.memory import written_by
+from tracejit.autodiff.common.escapes import is_opaque
+from tracejit.autodiff.common.memory import written_by
 from tracejit.ir.nodes import Node, defined_in, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.values import Operand, is_array

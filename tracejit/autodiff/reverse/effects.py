@@ -16,10 +16,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.autodiff.annotations import annotate
+from tracejit.autodiff.common import emit, memory
+from tracejit.autodiff.common.escapes import changed_by, is_opaque, only_draws, reports
 from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.reverse import emit, memory
 from tracejit.autodiff.reverse.checkpoint import always_run
-from tracejit.autodiff.reverse.escapes import changed_by, is_opaque, only_draws, reports
 from tracejit.ir.nodes import Node, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py

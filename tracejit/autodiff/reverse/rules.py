@@ -10,16 +10,13 @@ clears it, since the old contents no longer reach the output. The derivatives of
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from typing import Any
 
-from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.reverse import emit, linalg
+from tracejit.autodiff.common import emit, slopes
+from tracejit.autodiff.common.emit import Primal
+from tracejit.autodiff.errors import no_rule
+from tracejit.autodiff.reverse import linalg
 from tracejit.autodiff.reverse.adjoints import Adjoints
-from tracejit.autodiff.reverse.emit import Primal
-from tracejit.ir.derivatives import times
-from tracejit.ir.elements import row_of
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
@@ -28,70 +25,20 @@ from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, shape
 from tracejit.ops.views import AXIS
 
 
-def _no_rule(node: Node, suffix: str = "") -> GradientError:
-    name = getattr(node.fn, "__name__", node.fn or node.op.value)
-    return GradientError(
-        f"{name}{suffix} has no gradient rule. Give it one with custom_gradient, or cut it off "
-        "with stop_gradient.",
-        node.where,
-    )
-
-
 def _map(adjoints: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
-    rec, dtype = adjoints.rec, node.result.type.dtype
     if node.fn is Fn.CAST:
         adjoints.add(node.inputs[0], g)
         return
-    if not (derivative := row_of(node.fn).derivative):
-        raise _no_rule(node)
-
-    def fetch(operand: Operand) -> Operand:
-        is_condition = node.fn is Fn.WHERE and operand is node.inputs[0]
-        return emit.cast(rec, primal(operand), BOOL.dtype if is_condition else dtype)
-
-    terms = [
-        emit.Term(rec, dtype, functools.partial(fetch, x)) for x in (node.result, *node.inputs)
-    ]
-    gradient = emit.Term(rec, dtype, lambda: g, is_gradient=True)
-    for operand, rule in zip(node.inputs, derivative, strict=True):
-        if rule is not None and adjoints.wants(operand):
-            adjoints.add(operand, rule(gradient, *terms).operand)
+    gradient = emit.Term(adjoints.rec, node.result.type.dtype, lambda: g, is_gradient=True)
+    for operand, scaled in slopes.of_element(adjoints.rec, node, primal):
+        if adjoints.wants(operand):
+            adjoints.add(operand, scaled(gradient).operand)
 
 
 def _reduce(adjoints: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
-    rec, array, axes = adjoints.rec, node.array, node.axes
-    shape, dtype = array.type.shape, array.type.dtype
-
-    def term(operand: Operand) -> Any:
-        return emit.Term(rec, dtype, lambda: operand)
-
-    def spread(reduced: Operand) -> Any:
-        return term(emit.spread(rec, reduced, shape, axes))
-
-    def across(values: Any, fn: Any = np.add) -> Any:
-        return spread(emit.total(rec, values.operand, axes, fn))
-
-    if node.fn is np.add:
-        result = spread(g)
-    elif node.fn is np.multiply:
-        # Dividing the product by each factor would fail at zeros, so those are set apart.
-        x, each = term(primal(array)), spread(g)
-        x = np.where(np.logical_or(each != 0, np.isfinite(x)), x, 1)
-        safe, zero = np.where(x == 0, 1, x), np.where(x == 0, 1, 0)
-        small = across(np.where(x == 0, x, 0)) - np.where(x == 0, x, 0)
-        others = across(zero) - zero
-        factor = np.where(others == 0, 1, np.where(others == 1, small, 0))
-        result = times(times(each, factor), across(safe, np.multiply) / safe)
-    elif node.fn in (np.maximum, np.minimum, np.fmax, np.fmin):
-        x, extreme = term(primal(array)), spread(primal(node.result))
-        is_chosen = x == extreme
-        ties = np.maximum(across(np.where(is_chosen, 1, 0)), 1)
-        result = np.where(is_chosen, spread(g) / ties, 0)
-        if node.fn in (np.maximum, np.minimum):  # These choose a NaN.
-            result = np.where(np.isnan(x), times(spread(g), x), result)
-    else:
-        raise _no_rule(node, ".reduce")
-    adjoints.add(array, result.operand)
+    rec, array = adjoints.rec, node.array
+    each = emit.Term.of(rec, emit.spread(rec, g, array.type.shape, node.axes))
+    adjoints.add(array, slopes.of_reduction(rec, node, primal, each).operand)
 
 
 def _load(adjoints: Adjoints, node: Node, _: Primal, g: Operand) -> None:
@@ -116,7 +63,7 @@ def _may_repeat(view: Value) -> bool:
 
 def _routine(adjoints: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
     if node.fn not in linalg.RULES:
-        raise _no_rule(node)
+        raise no_rule(node)
     if _may_repeat(g := value_in(g)):
         g = emit.in_layout(adjoints.rec, g, Array.dense(g.type.dtype, g.type.shape))
     linalg.RULES[node.fn](adjoints, node, primal, g)
@@ -144,7 +91,7 @@ def _assign(adjoints: Adjoints, node: Node, primal: Primal) -> None:
 def _scatter(adjoints: Adjoints, node: Node, primal: Primal) -> None:
     rec, array, value, indices = adjoints.rec, node.array, node.value, node.subscripts
     if node.fn not in (None, np.add, np.subtract):
-        raise _no_rule(node, ".at")
+        raise no_rule(node, ".at")
     shadow, indices = adjoints.shadow(array), [primal(x) for x in indices]
     shape = next(shape_of(x) for x in indices if is_array(x))
     zero = array.type.dtype.type(0)

@@ -16,4 +16,5 @@ from tracejit.ops.library import (  # noqa: F401
     searching,
     shaping,
     statistics,
+    tangents,
 )

@@ -15,9 +15,9 @@ from typing import Any
 
 from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.annotations import annotate, mark_backward
+from tracejit.autodiff.common import emit, memory
+from tracejit.autodiff.common.activity import find_varied
 from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.reverse import emit, memory
-from tracejit.autodiff.reverse.activity import find_varied
 from tracejit.ir.nodes import Node, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np

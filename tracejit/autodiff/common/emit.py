@@ -1,4 +1,4 @@
-"""Recording the nodes of a backward pass. Their shapes are known to agree, so none is checked."""
+"""Recording the nodes of a derivative. Their shapes are known to agree, so none is checked."""
 
 from __future__ import annotations
 
@@ -41,6 +41,11 @@ class Primal(Protocol):
     def __call__(self, operand: OperandT, /) -> OperandT: ...
 
 
+def as_it_is(operand: OperandT, /) -> OperandT:
+    """The `Primal` for code that runs right after the node."""
+    return operand
+
+
 _BY_NAME: dict[Any, Any] = {Fn.WHERE: np.where, **strong_zeros.OPS}
 
 
@@ -79,15 +84,23 @@ def in_layout(rec: Recorder, array: Value, kind: Array) -> Value:
 
 
 def apply(rec: Recorder, fn: Any, *operands: Operand, dtype: DType | None = None) -> Operand:
-    """An element op on scalars and arrays of one shape."""
+    """An element op on scalars and arrays of one shape, which may lack a first axis."""
     dtype = type_of(operands[-1]).dtype if dtype is None else dtype
-    model = next((x.type for x in operands if is_array(x)), None)
+    model = max((x.type for x in operands if is_array(x)), key=lambda x: x.ndim, default=None)
     if model is not None:
-        return rec.map(Array.dense(dtype, model.shape, model.order), fn, operands)
+        lacking = (is_array(x) and x.type.ndim < model.ndim for x in operands)
+        inputs = [spread(rec, x, model.shape, [0]) if next(lacking) else x for x in operands]
+        return rec.map(Array.dense(dtype, model.shape, model.order), fn, inputs)
     if not any(map(is_dynamic, operands)):
         with np.errstate(all="ignore"):
             return typing.cast(Operand, np.asarray(_BY_NAME.get(fn, fn)(*operands))[()])
     return rec.map(Scalar(dtype), fn, operands)
+
+
+def add(rec: Recorder, terms: Sequence[Operand | None]) -> Operand | None:
+    """The sum of the terms that are given, or None if none is."""
+    given = [x for x in terms if x is not None]
+    return functools.reduce(functools.partial(apply, rec, np.add), given) if given else None
 
 
 def total(rec: Recorder, array: Operand, axes: Sequence[int], fn: Any = np.add) -> Operand:
@@ -144,6 +157,33 @@ def load(rec: Recorder, array: Value, *indices: Index) -> Operand:
 def row(rec: Recorder, array: Value, index: Index) -> Value:
     rest = array.type.shape[1:]
     return views.view(rec, array, rest, [index, *AXIS[: len(rest)]])
+
+
+def transposed(rec: Recorder, a: Value) -> Value:
+    *batch, rows, columns = a.type.shape
+    n = len(batch)
+    return views.view(rec, a, [*batch, columns, rows], [*AXIS[:n], AXIS[n + 1], AXIS[n]])
+
+
+def routine(rec: Recorder, fn: Any, batch: int, core: Sequence[Index], *arrays: Value) -> Value:
+    kind = Array.dense(arrays[0].type.dtype, [*arrays[0].type.shape[:batch], *core])
+    return rec.emit(Op.ROUTINE, arrays, fn, batch=batch).define(kind)
+
+
+def product(rec: Recorder, a: Value, b: Value) -> Value:
+    """A matrix product in which zero wins; see `ir/strong_zeros.py`."""
+    result = routine(rec, np.matmul, a.type.ndim - 2, [a.type.shape[-2], b.type.shape[-1]], a, b)
+    result.node.strong = True
+    return result
+
+
+def strong_solve(rec: Recorder, fn: Any, batch: int, a: Value, b: Value) -> Value:
+    """Solve for `b`, of which a column of zeros stays zero even if the matrix holds a NaN."""
+    found = Term.of(rec, routine(rec, fn, batch, b.type.shape[batch:], a, b))
+    unused = total(rec, (Term.of(rec, b) == 0).operand, [batch], np.logical_and)
+    unused = found.beside(spread(rec, unused, b.type.shape, [batch]))
+    masked: Any = np.where(np.logical_and(unused, np.isnan(found)), 0, found)
+    return typing.cast(Value, masked.operand)
 
 
 def write(rec: Recorder, op: Op, inputs: Sequence[Operand], fn: Any = None) -> None:

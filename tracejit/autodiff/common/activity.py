@@ -1,4 +1,4 @@
-"""Activity analysis: which roots need an adjoint.
+"""Activity analysis: which roots need an adjoint or a tangent.
 
 A root is *varied* if it depends differentiably on a source, *useful* if the output so depends on
 it, and *active* if it is both. With the source `x` and the output `y`:
@@ -17,8 +17,8 @@ import collections
 from collections.abc import Iterable, Iterator, Sequence
 
 from tracejit.autodiff.annotations import annotation, stops
+from tracejit.autodiff.common.escapes import Dependence, carriers, escape_paths, only_draws
 from tracejit.autodiff.errors import CAPTURED_BY_CUSTOM, GradientError
-from tracejit.autodiff.reverse.escapes import Dependence, carriers, escape_paths, only_draws
 from tracejit.ir.elements import row_of
 from tracejit.ir.nodes import Node, passed, walk
 from tracejit.ir.ops import Op
@@ -75,12 +75,12 @@ def _edges(dependences: Iterable[Dependence]) -> _Edges:
 
 
 def find_active(
-    nodes: Sequence[Node], sources: Sequence[Value], output: Operand, written: set[Value]
+    nodes: Sequence[Node], sources: Sequence[Value], outputs: Sequence[Operand], written: set[Value]
 ) -> set[Value]:
     """The active roots. Raises if a path between them runs through Python or complex numbers."""
     dependences = list(_dependences(nodes, written))
     back = _edges((node, writes, reads) for node, reads, writes in dependences)
-    useful = reach(carriers([output]), back)
+    useful = reach(carriers(outputs), back)
     active = reach(sources, _edges(dependences)) & useful
     for node, reads, writes in dependences:
         if not active.isdisjoint(reads) and not active.isdisjoint(writes):

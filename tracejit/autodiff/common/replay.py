@@ -20,9 +20,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from tracejit.autodiff.annotations import annotate, annotation
+from tracejit.autodiff.common import emit
+from tracejit.autodiff.common.memory import free_roots, written_by
 from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.reverse import emit
-from tracejit.autodiff.reverse.memory import free_roots, written_by
 from tracejit.ir.nodes import Node, defined_in, jumps_to, root_of
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
@@ -111,6 +111,32 @@ class Replay:
                     self._copy(step)
         raise AssertionError("a region fell off its end")
 
+    def whole(self, region: Node) -> list[Operand]:
+        """Copy a backward pass as it is, side effects too, and return what its last jump gives."""
+        *nodes, end = region.body
+        self._clone(nodes, {})
+        return [self.get(x) for x in end.passed]
+
+    def _clone(self, nodes: Sequence[Node], targets: dict[Node, Node]) -> None:
+        rec = self.rec
+        for node in nodes:
+            rec.where = node.where or rec.where
+            if node.op is Op.JUMP:
+                passed = self._dense([self.get(x) for x in node.passed], node.target.results)
+                emit.jump(rec, targets[node.target], passed)
+            elif node.op.is_control_flow:
+                if node.op is Op.LOOP:
+                    copy = self._open_loop(node, self._trip_count(node))
+                else:
+                    copy = rec.emit(node.op, [self.get(x) for x in node.inputs])
+                copy.annotation, targets[node] = node.annotation, copy
+                with rec.inside(copy):
+                    self._clone(node.body, targets)
+                if node.op is Op.BLOCK:
+                    self.define(copy, node.results, dense=True)
+            else:
+                self._copy(node)
+
     def _view(self, node: Node) -> Operand:
         base, *indices = map(self.get, node.inputs)
         kind: Array = self.kind(node.result)
@@ -134,7 +160,7 @@ class Replay:
             if rule := annotation(node).rule:
                 annotate(copy, rule=rule.renamed(self.get))
             if node.op is Op.PYTHON:
-                copy.snapshot, copy.removable = None, True
+                copy.snapshot, copy.removable = None, not node.effect
             self.define(copy, node.results)
             # A node that reads an array's sizes defines values that the array's type already names.
             for array in filter(is_array, copy.inputs) if node.op is Op.PYTHON else ():

@@ -1,4 +1,4 @@
-"""What a backward pass needs to know about memory: which buffers are read, written and aliased."""
+"""What a derivative needs to know about memory: which buffers are read, written and aliased."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import collections
 from collections.abc import Sequence
 
 from tracejit.analysis.alias import Aliases
+from tracejit.autodiff.common.activity import operands_of, reach
+from tracejit.autodiff.common.escapes import changed_by, is_opaque
 from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.reverse.activity import operands_of, reach
-from tracejit.autodiff.reverse.escapes import changed_by, is_opaque
 from tracejit.ir.nodes import Node, defined_in, passed, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.values import Operand, Value, is_array, values_in
@@ -51,7 +51,7 @@ def feeding(order: Sequence[Node], active: set[Value]) -> set[Value]:
     return reach(active, feeds)
 
 
-def check_aliases(nodes: Sequence[Node], output: Operand, active: set[Value]) -> None:
+def check_aliases(nodes: Sequence[Node], outputs: Sequence[Operand], active: set[Value]) -> None:
     """Raise if a region gives a buffer a second name, and both are in use when it is written.
 
         b = a if flag else c
@@ -72,7 +72,7 @@ def check_aliases(nodes: Sequence[Node], output: Operand, active: set[Value]) ->
             uses[root_of(operand)].append(place[node])
         for root in () if node.body else written_by([node], aliases):
             stores[root].append(place[node])
-    if is_array(output):
+    for output in filter(is_array, outputs):
         uses[root_of(output)].append(len(order))
     written, needed = written_by(nodes, aliases), feeding(order, active)
 
@@ -118,10 +118,15 @@ def drop_dead(region: Node) -> set[Value]:
 
     Checks and warnings go too, since the forward pass has already made them.
     """
-
-    def uses(node: Node) -> list[Value]:
-        return [*node.reads(), *(x for x in operands_of(node) if type(x) is Value)]
-
-    live = find_live([region], lambda x: x is region or x.effect, uses, region.results)
+    live = find_live([region], lambda x: x is region or x.effect, _uses, region.results)
     remove_dead([region], live)
     return {x for x in live if type(x) is Value}
+
+
+def keep_needed(body: list[Node], outputs: Sequence[Value]) -> None:
+    """Like `drop_dead`, for a sequence of which only these values are used."""
+    remove_dead(body, find_live(body, lambda x: x.effect, _uses, outputs))
+
+
+def _uses(node: Node) -> list[Value]:
+    return [*node.reads(), *(x for x in operands_of(node) if type(x) is Value)]

@@ -1,0 +1,180 @@
+"""The Jacobian-vector products of matrix products and LAPACK routines.
+
+    c = a @ b           ->      dc = da @ b + a @ db
+    x = solve(a, b)     ->      dx = solve(a, db - da @ x)
+
+A batch of directions becomes more rows or columns of one call. So a matrix is factorised once, and
+a matrix times a vector becomes a product of two matrices.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit import tuning
+from tracejit.autodiff.common import emit, slopes
+from tracejit.autodiff.common.emit import Term, as_it_is
+from tracejit.autodiff.forward.tangents import Tangents
+from tracejit.ir.derivatives import times
+from tracejit.ir.nodes import Node
+from tracejit.ir.ops import Op
+from tracejit.ir.originals import math, np
+from tracejit.ir.poly import Index, atoms, product
+from tracejit.ir.python.expressions import estimate
+from tracejit.ir.values import AXES, Array, Operand, Value, is_array, shape_of, value_in
+from tracejit.numpy_internals import LINALG
+from tracejit.ops import views
+from tracejit.ops.recorder import Recorder
+from tracejit.ops.views import AXIS
+
+#: The axes of an array, in groups that each become one axis of a stack of matrices.
+_Groups = Sequence[Sequence[int]]
+
+
+def _merged(rec: Recorder, array: Value, groups: _Groups) -> Value:
+    """An array in a form that BLAS takes. It must be a broadcast along any axis in no group."""
+    axes, shape = [axis for group in groups for axis in group], array.type.shape
+    indices = [AXIS[axes.index(k)] if k in axes else 0 for k in range(len(shape))]
+    moved = views.view(rec, array, [shape[axis] for axis in axes], indices)
+    if all(len(group) == 1 for group in groups):
+        *_, down, across = moved.type.strides
+        if 1 in (down, across) and 0 not in (down, across):
+            return moved
+    return emit.reshaped(rec, moved, [product(shape[axis] for axis in x) for x in groups])
+
+
+def _split(rec: Recorder, matrices: Value, groups: _Groups, shape: Sequence[Index]) -> Value:
+    """The reverse of `_merged`: the axes in `groups`, in rising order, with sizes from `shape`."""
+    axes = [axis for group in groups for axis in group]
+    rising = sorted(axes)
+    apart = emit.reshaped(rec, matrices, [shape[axis] for axis in axes])
+    indices = [AXIS[rising.index(axis)] for axis in axes]
+    return views.view(rec, apart, [shape[axis] for axis in rising], indices)
+
+
+def _on_columns(tangents: Tangents, apply: Callable[[Value], Value], d: Value) -> Value:
+    """Apply a function that treats each column of a matrix alone to a tangent."""
+    if tangents.batch is None:
+        return apply(d)
+    *stack, rows, columns = range(1, d.type.ndim)
+    side = [columns, 0] if tangents.batch.is_innermost else [0, columns]
+    groups = [*([axis] for axis in stack), [rows], side]
+    result = apply(_merged(tangents.rec, d, groups))
+    shape = [*d.type.shape[:-2], result.type.shape[-2], d.type.shape[-1]]
+    return _split(tangents.rec, result, groups, shape)
+
+
+def _times_matrix(tangents: Tangents, d: Value, matrix: Value) -> Value:
+    """`d @ matrix`, for a tangent `d`."""
+    rec = tangents.rec
+    if tangents.batch is None:
+        return emit.product(rec, d, matrix)
+    *stack, rows, columns = range(1, d.type.ndim)
+    groups = [*([axis] for axis in stack), [0, rows], [columns]]
+    result = emit.product(rec, _merged(rec, d, groups), matrix)
+    return _split(rec, result, groups, [*d.type.shape[:-1], matrix.type.shape[-1]])
+
+
+def _matmul(tangents: Tangents, node: Node) -> Operand:
+    rec, (a, b), shares = tangents.rec, node.inputs, []
+    if tangents.varies(a):
+        shares.append(_times_matrix(tangents, tangents.array(a), b))
+    if tangents.varies(b):
+        left = functools.partial(emit.product, rec, a)
+        shares.append(_on_columns(tangents, left, tangents.array(b)))
+    return value_in(emit.add(rec, shares))
+
+
+def _solve(tangents: Tangents, node: Node) -> Operand:
+    rec, (a, b), x = tangents.rec, node.inputs, node.result
+    is_vector = node.fn is LINALG["solve1"]
+
+    def as_matrix(array: Value) -> Value:
+        shape = array.type.shape
+        return views.view(rec, array, [*shape, 1], AXIS[: len(shape)]) if is_vector else array
+
+    def solve(sides: Value) -> Value:
+        return emit.strong_solve(rec, LINALG["solve"], node.batch, a, sides)
+
+    sides: Any = Term.of(rec, as_matrix(tangents.array(b))) if tangents.varies(b) else None
+    if tangents.varies(a):
+        moved = Term.of(rec, _times_matrix(tangents, tangents.array(a), as_matrix(x)))
+        sides = -moved if sides is None else sides - moved
+    d = _on_columns(tangents, solve, sides.operand)
+    shape = d.type.shape[:-1]
+    return views.view(rec, d, shape, [*AXIS[: len(shape)], 0]) if is_vector else d
+
+
+def _det(tangents: Tangents, node: Node) -> Operand:
+    rec = tangents.rec
+    cofactors = Term.of(rec, slopes.of_determinant(rec, node, as_it_is))
+    terms = times(Term.of(rec, tangents.array(node.inputs[0])), cofactors)
+    return tangents.total(terms.operand, [node.batch, node.batch + 1])
+
+
+RULES: dict[Any, Callable[[Tangents, Node], Operand]] = {
+    np.matmul: _matmul,
+    LINALG["solve"]: _solve,
+    LINALG["solve1"]: _solve,
+    LINALG["det"]: _det,
+}
+
+
+def _moving_axes(operand: Operand) -> set[int]:
+    """The axes along which an operand is not a broadcast."""
+    if is_array(operand) and operand.node.op is Op.VIEW:
+        used = {atom for index in operand.node.indices for atom in atoms(index)}
+        return {k for k in range(operand.type.ndim) if AXES[k] in used}
+    return set(range(len(shape_of(operand))))
+
+
+def contraction(tangents: Tangents, node: Node) -> Operand | None:
+    """The tangents of `(a * b).sum(axes)` as matrix products, or None if loops do as well.
+
+    The factors must be unchanged since they were multiplied.
+    """
+    rec, factors = tangents.rec, node.array.node.inputs
+    pairs = [(a, b) for a, b in (factors, factors[::-1]) if tangents.varies(a)]
+    plans = [_plan(tangents, node, a, b) for a, b in pairs]
+    if not any(plans):
+        return None
+    shape, shares = [*tangents.front, *node.array.type.shape], []
+    for (a, b), plan in zip(pairs, plans, strict=True):
+        d = tangents.broadcast(a, node.array.type.shape)
+        if plan is None:
+            terms = times(Term.of(rec, d), Term.of(rec, b))
+            shares.append(tangents.total(terms.operand, node.axes))
+            continue
+        stack, rows, inner, columns = plan
+        left = _merged(rec, value_in(d), [*stack, rows, inner])
+        right = _merged(rec, value_in(tangents.repeated(b)), [*stack, inner, columns])
+        if tangents.batch and tangents.batch.is_innermost:
+            both = emit.product(rec, emit.transposed(rec, right), emit.transposed(rec, left))
+            shares.append(_split(rec, both, [*stack, columns, rows], shape))
+        else:
+            both = emit.product(rec, left, right)
+            shares.append(_split(rec, both, [*stack, rows, columns], shape))
+    return value_in(emit.add(rec, shares))
+
+
+def _plan(
+    tangents: Tangents, node: Node, a: Operand, b: Operand
+) -> tuple[_Groups, list[int], list[int], list[int]] | None:
+    """Which axes of the tangent of `a * b` form the stack, rows, inner axis and columns."""
+    kind: Array = node.array.type
+    if not all(
+        is_array(x) and x.type.dtype == kind.dtype and kind.dtype.char in "fd" for x in (a, b)
+    ):
+        return None
+    kept = [axis for axis in range(kind.ndim) if axis not in node.axes]
+    in_a, in_b = _moving_axes(a), _moving_axes(b)
+    stack = [[axis + 1] for axis in kept if axis in in_a and axis in in_b]
+    rows = [0, *(axis + 1 for axis in kept if axis in in_a and axis not in in_b)]
+    inner = [axis + 1 for axis in sorted(node.axes)]
+    columns = [axis + 1 for axis in kept if axis not in in_a]
+    shape = [*tangents.front, *kind.shape]
+    sides = [estimate(product(shape[axis] for axis in x)) for x in (rows, inner, columns)]
+    is_large = min(sides) >= tuning.MIN_BLAS_SIDE and math.prod(sides) >= tuning.MIN_BLAS_WORK
+    return (stack, rows, inner, columns) if is_large else None
