@@ -28,7 +28,10 @@ def optimise(trace: Trace, options: Options) -> Optimised:
     from tracejit.runtime.shared_calls import share_library_calls
 
     return pipeline.optimise(
-        trace, is_supported, lambda body: share_library_calls(body, options.threads)
+        trace,
+        is_supported,
+        lambda body: share_library_calls(body, options.threads),
+        policy.is_automatic(options),
     )
 
 
