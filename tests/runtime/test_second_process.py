@@ -87,6 +87,15 @@ def test_regions_are_loaded_in_their_last_form(made, source):
     assert second.disk_traces == second.traces and second.kernels == first.kernels
 
 
+@pytest.mark.parametrize("start", ["0", "None"])
+def test_a_loop_whose_first_iteration_has_other_types_waits_for_its_stored_trace(made, start):
+    source = AFTER_JSON.replace("float), 0.0", f"float), {start}")
+    source = source.replace("level * GAIN + x", "x if level is None else level * GAIN + x")
+    run(source)
+    made.clear()
+    assert run(source).compiled_calls == 1 and not made
+
+
 def test_a_region_is_loaded_for_other_numbers(made):
     run(AFTER_JSON)
     made.clear()
@@ -136,6 +145,18 @@ def test_a_table_of_constants_is_stored(made):
             for k in (1.5, 2.5, -3.0) * 20:
                 x = x * 0.5 + k
             return x
+    """
+    run(source, hot=0)
+    made.clear()
+    assert run(source, hot=0).kernels and not made
+
+
+def test_a_named_tuple_of_the_users_is_stored(made):
+    source = """
+        import collections
+        Pair = collections.namedtuple("Pair", "low high")
+        def inputs(): return (np.ones(9),)
+        def f(x): return Pair(x * 2 - 1, x * 2 + 1)
     """
     run(source, hot=0)
     made.clear()

@@ -203,13 +203,16 @@ class Tracing:
     ) -> CachedTrace | None:
         """A cold entry for a call that the `recent` ones, latest first, did not accept.
 
-        Once the budget is spent, only the disk cache is asked, and so there may be none.
+        There may be none: once the budget is spent only the disk cache is asked, and a region may
+        wait for values that a stored trace accepts.
         """
         # Not a decorator: a signal cannot cut tracing short through a frame of `contextlib`.
         with collector.freeing_examples():
             try:
                 slot = self._slot(args, kwargs)
                 entry = slot and self._load(slot, args, kwargs, recent)
+                if entry is None and slot and self._archive.is_worth_waiting(slot):
+                    return None
                 self.expects_stored = entry is not None
                 if entry is None and not self._budget.allowance_for_tracing():
                     return None

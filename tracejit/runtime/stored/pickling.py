@@ -18,10 +18,12 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from tracejit import origins
+from tracejit.frontend.classes import is_named_tuple
 from tracejit.frontend.effects import stubs
 from tracejit.frontend.model.examples import ANY_BOOL, FLAGS_TYPE, GLOBAL_RNGS, UNKNOWN
 from tracejit.frontend.model.packages import Packages, codes_in
 from tracejit.frontend.model.profile import Profile
+from tracejit.frontend.model.symbolic import assemble
 from tracejit.ir import originals
 from tracejit.ir.nodes import Node, is_computed
 from tracejit.ir.originals import np
@@ -43,6 +45,10 @@ _OWN_PACKAGES = tuple(
         "autodiff.annotations", "autodiff.dispatch", "autodiff.journal",
     )
 )  # fmt: skip
+
+
+#: Attributes of nodes that lead to the tracer's own state, and so to the user's data.
+_WHILE_TRACING = "cache", "versions", "promotion"
 
 
 class NotStorable(Exception):
@@ -198,6 +204,8 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         if cls is Node:
             self.nodes.append(value)
+            for name in _WHILE_TRACING:  # A node of an abandoned attempt may still have them.
+                vars(value).pop(name, None)
             self._tables.update(id(x) for x in value.inputs if type(x) is np.ndarray)
             # Pickle would copy these, and it is their identity that matters.
             for operand in (x for x in value.inputs if type(x) in (list, dict, set)):
@@ -213,8 +221,12 @@ class _Pickler(pickle.Pickler):
             return np.array, (value.tolist(), value.dtype)
         if cls in (np.finfo, np.iinfo):
             return cls, (value.dtype,)
+        if cls is Profile:
+            raise NotStorable("it holds the tracer's state")
         if cls.__module__.startswith(_OWN_PACKAGES) or isinstance(value, enum.Enum):
             return NotImplemented  # Pickled as usual. Its class then comes through here too.
+        if is_named_tuple(cls):
+            return assemble, (cls, [*tuple.__iter__(value)])
         if cls is types.FunctionType and (origin := stubs.origin_of(value)):
             return stubs.call_stub, origin
         try:
