@@ -165,6 +165,8 @@ SEQUENCES = {
     "zip": lambda x: zip(range(7, N), x, x.tolist(), strict=False),
     "product": lambda x: itertools.product(range(1, 300), range(200)),
     "strict zip": lambda x: zip(range(N), x, x.tolist(), strict=True),
+    "reversed array": reversed,
+    "map": lambda x: map(math.sqrt, range(N)),
     "reversed list": lambda x: reversed(x.tolist()),
     "count": lambda x: zip(itertools.count(3), x, reversed(x)),
     "flat": lambda x: x.reshape(300, -1).T.flat,
@@ -189,6 +191,20 @@ def add(text, x):
 """
     exec(source, scope := {"json": json, "make": SEQUENCES[name]})
     first_call(scope["add"], lambda: ("1.5", np.linspace(0, 1, N)))
+
+
+@pytest.mark.exits("one iteration needs more than 64 bits")
+def test_a_loop_over_an_array_s_elements_is_entered_again_after_an_exit():
+    def add(text, x):
+        total = json.loads(text)
+        for (i, j), value in np.ndenumerate(x):
+            total += value * ((i + 99) ** 20 % 7 if i == j == 20 else j)
+        return total
+
+    jitted, x = tracejit.jit(add, cache=False), np.ones((300, 200))
+    assert jitted("0.5", x) == add("0.5", x)
+    (loop,) = jitted.stats.__self__.regions.watch(add.__code__).loops.values()
+    assert jitted.stats().exits and loop.count < 5000
 
 
 def test_a_list_that_grows_under_its_loop():

@@ -1,9 +1,12 @@
 """A program cannot tell that its frames are watched, stopped and replaced."""
 
+import dataclasses
 import json
+import sys
 import types
 
 import numpy as np
+import pytest
 from fuzz.regions import always_hot
 
 import tracejit
@@ -41,6 +44,76 @@ def test_locals_that_are_used_at_once_leave_a_later_loop_compiled():
         return title, settings, total
 
     assert check(run).compiled_calls == 2
+
+
+def look_up(query):
+    """As `DataFrame.query` does, out of the tracer's sight."""
+    return getattr(sys._getframe(1), "f_" + "locals".lower())[query[1:]]
+
+
+def peek(name):
+    return sys._getframe(1).f_locals[name]
+
+
+def query_in_loop():
+    total, limit = 0, 3
+    for step in range(9):
+        total += look_up("@limit")
+        limit = step  # noqa: F841
+    return total
+
+
+def query_after_loop():
+    for step in range(9):
+        if step == 0:
+            limit = 5  # noqa: F841
+    return look_up("@limit")
+
+
+QUERY, NAME = "@limit", "limit"
+
+
+def query_from_elsewhere():
+    total, limit = 0, 3  # noqa: F841
+    for _ in range(9):
+        total += look_up(QUERY)
+    return total
+
+
+def peek_after_loop():
+    for step in range(9):
+        limit = step * 2  # noqa: F841
+    return peek(NAME)
+
+
+@pytest.mark.parametrize(
+    "function", [query_in_loop, query_after_loop, query_from_elsewhere, peek_after_loop]
+)
+def test_a_callee_finds_variables_that_the_code_never_loads(function):
+    assert check(function).trace_runs
+
+
+@dataclasses.dataclass(frozen=True)
+class Diverged(Exception):
+    total: int
+
+
+def test_an_exception_that_forbids_assignments_passes_through():
+    def solve():
+        total = 0
+        for step in range(9):
+            total += step
+        raise Diverged(total)
+
+    def run():
+        try:
+            solve()
+        except Diverged as error:
+            return error.total
+
+    check(run)
+    with pytest.raises(Diverged):
+        tracejit.jit(solve, cache=False)()
 
 
 FACTOR = 2

@@ -570,7 +570,7 @@ class Dispatcher:
         handover.finish = None  # It may be in a reference cycle with the exception.
         if self.options.strict:
             handover.entry.forgive_exit()
-        error.__traceback__ = tracebacks.without_machinery(error.__traceback__)
+        tracebacks.hide_machinery(error)
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()

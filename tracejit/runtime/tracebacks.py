@@ -13,6 +13,11 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _MACHINERY = (DRIVER_FILE, *(os.path.join(_PACKAGE, part, "") for part in ("runtime", "frontend")))
 
 
+def hide_machinery(error: BaseException) -> None:
+    # An assignment would fail for an exception that is a frozen dataclass.
+    BaseException.with_traceback(error, without_machinery(error.__traceback__))
+
+
 def without_machinery(entry: TracebackType | None) -> TracebackType | None:
     kept: list[TracebackType] = []
     is_ours = False

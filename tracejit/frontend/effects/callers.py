@@ -21,6 +21,7 @@ from typing import Any
 
 from tracejit import origins
 from tracejit.frontend import bytecode
+from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import Tracer
@@ -92,7 +93,9 @@ def sight_of_the_rest(function: Sym, code: types.CodeType, is_handed_over: bool)
     """
     if is_handed_over and looks_at_locals([_resolved(function)]):
         return EVERYTHING
-    return Sight(_matches(r"\w+" if is_handed_over else r"(?<=@)\w+", code.co_consts))
+    # Not `co_consts`, which has the docstring too.
+    loaded = [x.arg for x in bytecode.decode(code) if x.opcode is Opcode.CONST]
+    return Sight(_matches(r"\w+" if is_handed_over else r"(?<=@)\w+", loaded))
 
 
 def takes_weak_references(function: Sym, args: Sequence[Sym]) -> bool:

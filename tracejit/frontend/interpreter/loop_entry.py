@@ -16,20 +16,28 @@ from tracejit.frontend.effects import callers, lifetimes, reify
 from tracejit.frontend.interpreter import inlining
 from tracejit.frontend.interpreter.walker import Walker
 from tracejit.frontend.model.iterators import Cursor
-from tracejit.frontend.model.region_entries import Ending, FunctionEntry, LoopEntry
+from tracejit.frontend.model.region_entries import (
+    REAL_ITERATOR,
+    SPARE,
+    Ending,
+    FunctionEntry,
+    LoopEntry,
+)
 from tracejit.frontend.model.state import Frame, Tracer
-from tracejit.frontend.model.symbolic import Closure, Fields, Ref, Sym
+from tracejit.frontend.model.symbolic import Closure, ConstObject, Fields, Ref, Sym
 from tracejit.frontend.objects.sequences import over_elements
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.values import index_in
 from tracejit.ops import facts
 
+_ABSENT = ConstObject(...)
 _MAKERS: dict[str, Any] = {
     "zip": zip,
     "strict zip": zip,
     "enumerate": enumerate,
     "reversed": reversed,
+    "map": map,
     "product": itertools.product,
     "count": itertools.count,
     "ndenumerate": np.ndenumerate,
@@ -51,13 +59,13 @@ def reopen(
     return call(_MAKERS[name], *parts, **({"strict": True} if name == "strict zip" else {}))
 
 
-def _iterator(t: Tracer, real: Sym, description: Any, skipped: Any = 0) -> Sym:
-    """A symbolic iterator that is as far on as the `real` one, if there can be one."""
+def _iterator(t: Tracer, spare: Sym, description: Any, skipped: Any = 0) -> Sym:
+    """A symbolic iterator that is as far on as the real one, or else the real one."""
     made: Sym = reopen(description, t.call, lambda x: over_elements(t, x, operator.getitem))
     if type(skipped) is int and not skipped:
         return made
     if type(made) is not Ref or type(cursor := t.heap[made]) is not Cursor:
-        return real
+        return t.call(getattr, spare, REAL_ITERATOR)
     facts.assumed(t, position := index_in(skipped))
     t.heap[made] = Cursor(cursor.sequence, position)
     return made
@@ -81,18 +89,22 @@ def _trace_loop(
     code, graph = entry.code, cfg.analyse(entry.code)
     site = t.profile.frame_site(t.site, code)
     frame = Frame(code, graph, entry.globals, dict(variables), site, None, False, True, t.branches)
-    frame.index = entry.header
+    frame.index, spare = entry.header, frame.locals.pop(SPARE)
     t.entry.is_loop, t.entry.long_iterations = True, entry.has_long_iterations
     t.frames.append(frame)
     t.outermost = frame
     if entry.keeps_place:  # As if an earlier attempt had found that the body has side effects.
         t.loop_guesses[t.site] = {}, True, set()
     try:
-        kept = callers.sight_of_the_rest(None, code, is_handed_over=True).among(code)
+        function = Closure(code, entry.globals, ())
+        kept = callers.sight_of_the_rest(function, code, is_handed_over=True).among(code)
+        # A callee may read a variable that the code never loads, as `df.query("a > @limit")` does.
+        for name in sorted({*kept, *t.profile.kept.get(code, ())}.difference(variables)):
+            if (value := t.call(getattr, spare, name, _ABSENT)) is not _ABSENT:
+                frame.locals[name] = value
         with lifetimes.following(t, frame, kept):
             if entry.has_parts:
-                *stack, real, parts = stack
-                stack.append(_iterator(t, real, *parts))
+                stack.append(_iterator(t, spare, *stack.pop()))
             frame.stack = stack
             Walker(t).run_loop(graph.block_at[entry.header], functools.partial(_end, t))
     finally:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracejit.frontend.model import polyfills
+from tracejit.frontend.model.products import RestOfProduct
 from tracejit.frontend.model.symbolic import Compound, Fields, Sym
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
@@ -123,20 +124,10 @@ class Product(Compound):
 
 
 def _open_product(sequences: Any, position: int) -> Iterator[Any]:
-    """A product from `position` on, as a chain of smaller ones. Skipping could take minutes."""
     factors = [tuple(_open(part, 0)) for part in sequences]
     if not position or not all(factors):
         return itertools.product(*factors)
-    digits: list[int] = []  # Those of the last item taken.
-    position -= 1
-    for factor in reversed(factors):
-        position, digit = divmod(position, len(factor))
-        digits.insert(0, digit)
-    taken = [factor[digit : digit + 1] for factor, digit in zip(factors, digits, strict=True)]
-    return itertools.chain.from_iterable(
-        itertools.product(*taken[:k], factors[k][digits[k] + 1 :], *factors[k + 1 :])
-        for k in reversed(range(len(factors)))
-    )
+    return RestOfProduct(factors, position)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,9 @@ from tracejit.frontend.model.symbolic import UNBOUND, Compound, Fields, Sym
 
 #: The attribute that holds its entry, on a function that stands for a region.
 ATTRIBUTE = "tracejit_region"
+#: A loop's keyword argument with what few traces read, and so few have to guard. Its attributes are
+#: the variables that the code never loads again, and the iterator that has been taken apart.
+SPARE, REAL_ITERATOR = ".spare", ".iterator"
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +23,7 @@ class LoopEntry:
     code: types.CodeType
     globals: dict[str, Any]
     header: int
-    #: True if a last positional argument describes the loop's iterator, for `loop_entry.reopen`.
+    #: True if the loop's iterator is given as a description, for `loop_entry.reopen`.
     has_parts: bool
     #: Whether one iteration takes too long for several to run at a time.
     has_long_iterations: bool

@@ -11,7 +11,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterable
-from types import CodeType, FrameType
+from types import CodeType, FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from tracejit import tuning
@@ -24,7 +24,7 @@ from tracejit.frontend.bytecode.resume import Position
 from tracejit.frontend.bytecode.stack import ITERATOR_PARAMETER
 from tracejit.frontend.model import region_entries
 from tracejit.frontend.model.finalisers import has_finaliser
-from tracejit.frontend.model.region_entries import FunctionEntry, LoopEntry
+from tracejit.frontend.model.region_entries import REAL_ITERATOR, SPARE, FunctionEntry, LoopEntry
 from tracejit.hidden_frames import calls_unseen, starts_uninterrupted
 from tracejit.runtime import eager, held_signals, hooks, late_errors, policy, tracebacks
 from tracejit.runtime.regions import iterators, thresholds
@@ -85,7 +85,7 @@ def take_over(watch: Watch, stop: Stop) -> Any:
     try:
         return _run(watch, None, stop)
     except BaseException as error:
-        error.__traceback__ = tracebacks.without_machinery(error.__traceback__)
+        tracebacks.hide_machinery(error)
         raise
     finally:
         _this_thread.nested -= 1
@@ -163,14 +163,17 @@ def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
     if ITERATOR_PARAMETER not in live:  # A comprehension's iterator is on its stack too.
         at.locals.pop(ITERATOR_PARAMETER, None)
     is_counted = graph.instructions[at.index].opcode is Opcode.FOR_ITER
-    parts = iterators.take_apart(at.stack) if is_counted else None
+    parts = iterators.take_apart(at.stack, loop.may_end_early) if is_counted else None
     key = id(namespace), parts is not None, watch.has_long_iterations, regions.keeps_place
     watch.has_long_iterations = False
     if key not in loop.jitted:
         entry = LoopEntry(watch.code, namespace, at.index, *key[1:])
         loop.jitted[key] = regions.jit(_declining_loop(entry), regions)
-    stack = at.stack if parts is None else [*at.stack, parts]
-    given = {name: x for name, x in at.locals.items() if name in live}
+    stack, given = at.stack, {name: x for name, x in at.locals.items() if name in live}
+    spare = given[SPARE] = SimpleNamespace(**{k: x for k, x in at.locals.items() if k not in live})
+    if parts is not None:
+        setattr(spare, REAL_ITERATOR, stack[-1])
+        stack = [*stack[:-1], parts]
     dispatcher = loop.jitted[key].stats.__self__
     if not dispatcher.traces:
         dispatcher.budget.forgive(loop.promised * tuning.NANOSECOND)

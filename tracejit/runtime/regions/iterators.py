@@ -9,13 +9,15 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from tracejit.frontend.model.products import RestOfProduct
+
 _RANGE, _LIST, _TUPLE = type(iter(range(0))), type(iter([0])), type(iter((0,)))
 #: Over any object that has only `__getitem__`, as an array does.
 _INDEXED = type(iter(type("", (), {"__getitem__": None})()))
 _REVERSED_LIST = type(reversed([0]))
 _SIZED = frozenset({_RANGE, _LIST, _TUPLE, _REVERSED_LIST, type(iter("")), type(iter(b""))})
 #: The iterators whose `__reduce__` gives `(maker, arguments, *position)`, and runs no other code.
-_REDUCIBLE = frozenset({_RANGE, _LIST, _TUPLE, _INDEXED, _REVERSED_LIST, reversed, enumerate, zip})
+_REDUCIBLE = {_RANGE, _LIST, _TUPLE, _INDEXED, _REVERSED_LIST, reversed, enumerate, zip, map}
 #: Gives the description of an iterator as it was so many items ago, if there is one.
 _Describe = Callable[[int], tuple[Any, ...] | None]
 
@@ -35,8 +37,8 @@ def remaining(iterator: Any) -> int | None:
         return operator.length_hint(iterator)
     if cls in (_INDEXED, reversed) and _is_array(iterator.__reduce__()[1][0]):
         return operator.length_hint(iterator)
-    if cls in (enumerate, zip) and (parts := iterator.__reduce__()[1]):
-        return remaining(parts[0])
+    if cls in (enumerate, zip, map) and (parts := iterator.__reduce__()[1]):
+        return remaining(parts[cls is map])
     if _is_numpys(iterator, "ndenumerate"):
         return remaining(iterator.iter)
     return len(iterator) - iterator.index if _is_numpys(iterator, "flatiter") else None
@@ -49,11 +51,12 @@ def list_items(iterator: Any) -> int:
     return operator.length_hint(iterator) if type(iterator) in (_LIST, _REVERSED_LIST) else 0
 
 
-def take_apart(stack: list[Any]) -> tuple[Any, ...] | None:
+def take_apart(stack: list[Any], always_skips: bool = False) -> tuple[Any, ...] | None:
     """An iterator like the one on top of `stack`, as `(description, items to skip)`.
 
     `loop_entry.reopen` makes it from that. Ranges and arrays are cut down to what is left. The
-    others, such as a list, which may change, or a product, are kept whole.
+    others, such as a list, which may change, or a product, are kept whole. A skip of 0 is left out,
+    unless the loop `always_skips` so that one trace serves wherever it is entered.
     """
     starts: list[int] = []
     describe = _parse(stack, len(stack) - 1, starts, is_copy=False)
@@ -61,7 +64,8 @@ def take_apart(stack: list[Any]) -> tuple[Any, ...] | None:
         return None
     skipped = starts[0] if starts else 0
     description = describe(skipped)
-    return description and ((description, skipped) if skipped else (description,))
+    has_skip = skipped or (starts and always_skips)
+    return description and ((description, skipped) if has_skip else (description,))
 
 
 def _parse(holder: Any, position: Any, starts: list[int], is_copy: bool) -> _Describe | None:
@@ -73,7 +77,7 @@ def _parse(holder: Any, position: Any, starts: list[int], is_copy: bool) -> _Des
     if _references(holder, position) > _references([object()], 0) + is_copy:
         return None
     iterator = holder[position]
-    if type(iterator) is itertools.product:
+    if type(iterator) in (itertools.product, RestOfProduct):
         return _parse_product(iterator, starts)
     if type(iterator) is itertools.count:
         return _parse_count(iterator)
@@ -93,6 +97,8 @@ def _parse(holder: Any, position: Any, starts: list[int], is_copy: bool) -> _Des
             return ("enumerate", *found, parts[1] - back)
 
         return describe
+    if type(iterator) is map:
+        return None if any(state) else _parse_map(parts, starts)
     whole, start = parts[0], (state and state[0]) or 0
     if type(iterator) in (reversed, _REVERSED_LIST):
         return _parse_reversed(whole, start, starts) if state else None
@@ -105,6 +111,16 @@ def _parse(holder: Any, position: Any, starts: list[int], is_copy: bool) -> _Des
         return None
     starts.append(start)
     return lambda _: ("iter", whole)
+
+
+def _parse_map(parts: tuple[Any, ...], starts: list[int]) -> _Describe:
+    inners = [_parse(parts, k, starts, is_copy=True) for k in range(1, len(parts))]
+
+    def describe(back: int) -> tuple[Any, ...] | None:
+        found = [inner and inner(back) for inner in inners]
+        return ("map", parts[0], *found) if all(found) and callable(parts[0]) else None
+
+    return describe
 
 
 def _parse_reversed(whole: Any, index: int, starts: list[int]) -> _Describe | None:
@@ -139,8 +155,12 @@ def _parse_numpys(iterator: Any, starts: list[int]) -> _Describe | None:
 
 
 def _parse_product(iterator: Any, starts: list[int]) -> _Describe | None:
-    """A product of ranges. It holds a tuple of its factors, as tuples, and then its last item."""
-    factors, *last = [x for x in gc.get_referents(iterator) if type(x) is tuple]
+    """A product of ranges. A real one holds a tuple of its factors, and then its last item."""
+    if type(iterator) is RestOfProduct:
+        factors, last, position = iterator.factors, [], iterator.position
+    else:
+        factors, *last = [x for x in gc.get_referents(iterator) if type(x) is tuple]
+        position = len(last)
     if not factors or not all(x and set(map(type, x)) == {int} for x in factors):
         return None
     ranges = [range(x[0], x[0] + len(x)) for x in factors]
@@ -149,7 +169,7 @@ def _parse_product(iterator: Any, starts: list[int]) -> _Describe | None:
     taken = 0
     for factor, digit in zip(ranges, last[0] if last else (), strict=False):
         taken = taken * len(factor) + factor.index(digit)
-    starts.append(taken + bool(last))
+    starts.append(taken + position)
     return lambda _: ("product", *[("range", x.start, x.stop) for x in ranges])
 
 
