@@ -98,3 +98,21 @@ def test_a_later_loop_watches_what_an_earlier_one_stored():
     with on_alarm(lambda: setattr(sim, "running", False)):
         jitted(sim, 1000)
     assert sim.step == 1000 and ran_compiled(jitted)
+
+
+def test_a_handler_sees_the_latest_value_of_a_temporary_array():
+    def grow(sim, n):
+        for _ in range(n):
+            sim.before = sim.u * 2
+            sim.u = sim.before / 2 + 1
+
+    sim, gaps = simulation(), []
+    jitted = compiled(grow, sim, ENDLESS)
+
+    def look():
+        gaps.append(sim.u[0] - sim.before[0] / 2)
+
+    with pytest.raises(OutOfTime), on_alarm(look, look, OutOfTime):
+        jitted(sim, ENDLESS)
+    look()
+    assert gaps == [1, 1, 1] and ran_compiled(jitted)
