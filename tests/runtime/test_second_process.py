@@ -1,6 +1,7 @@
 """What one run has learnt serves the next: regions, verdicts, replacements, helpers, gradients."""
 
 import contextlib
+import marshal
 import textwrap
 
 import numpy as np
@@ -10,7 +11,7 @@ from scripts import python, write_script
 import tracejit
 from bench.outcome import first_difference, outcome_of
 from tracejit.autodiff import dispatch
-from tracejit.runtime import policy, program, tracing
+from tracejit.runtime import driver, policy, program, tracing
 from tracejit.runtime.stored import key
 
 HEADER = "import functools, json, tracejit\nimport numpy as np\n"
@@ -335,3 +336,11 @@ def test_a_second_run_of_a_script_imports_no_compiler(tmp_path):
     command = "-m", "tracejit", "run", "--auto", script
     first, second = (python(*command, TRACEJIT_CACHE_DIR=cache).stdout.split() for _ in range(2))
     assert int(first[2]) > 0 and second == [first[0], "0", first[2], first[2], *["False"] * 5]
+
+
+def test_the_bytecode_of_a_long_driver_is_stored(made, monkeypatch):
+    monkeypatch.setattr(driver, "_LONG_TEXT", 0)
+    run(LEARNS)
+    dumped, dumps = [], marshal.dumps
+    monkeypatch.setattr(marshal, "dumps", lambda x: dumped.append(x) or dumps(x))
+    assert run(LEARNS).compiled_calls == 1 and not dumped

@@ -234,7 +234,9 @@ class CachedTrace:
             from tracejit.backend import array_test
 
             test = array_test.load(self.options.cache)
-        run = driver.driver_of(self.trace, prologue, observe, self._regions, kernels, test)
+        run = driver.driver_of(
+            self.trace, prologue, observe, self._regions, kernels, test, program.bytecode
+        )
         self.program, self._driver = program, run
 
     def _prologue(self, error_state_fits: Callable[[], bool] | None) -> DriverPrologue:

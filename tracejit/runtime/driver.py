@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import itertools
 import linecache
+import marshal
 import weakref
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from tracejit.hidden_frames import starts_uninterrupted
@@ -33,13 +36,31 @@ from tracejit.runtime.tracebacks import DRIVER_FILE
 #: A callback that gets a site where tracing could not tell the type, and the value met there.
 Observer = Callable[[Any, Any], None]
 
+#: CPython takes some milliseconds to compile so many characters.
+_LONG_TEXT = 5_000
 _listing_number = itertools.count(1).__next__
 
 
-def define(source: Source, names: dict[str, Any], filename: str = DRIVER_FILE) -> Any:
+def _bytecode(text: str, filename: str, known: dict[bytes, bytes] | None) -> CodeType:
+    """Compile a driver's text, unless it is a long one that is `known` by its digest."""
+    if known is None or len(text) < _LONG_TEXT:
+        return compile(text, filename, "exec")
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+    if digest not in known:
+        known[digest] = marshal.dumps(compile(text, filename, "exec"))
+    code: CodeType = marshal.loads(known[digest])
+    return code
+
+
+def define(
+    source: Source,
+    names: dict[str, Any],
+    filename: str = DRIVER_FILE,
+    known: dict[bytes, bytes] | None = None,
+) -> Any:
     namespace = source.namespace
     namespace.update(names)
-    exec(compile(source.text, filename, "exec"), namespace)
+    exec(_bytecode(source.text, filename, known), namespace)
     run = namespace.pop("run")
     locate_in_user_code(run, source.origins, keeps_source=filename != DRIVER_FILE)
     return run
@@ -81,9 +102,10 @@ def driver_of(
     regions: Regions,
     kernels: dict[str, Callable[..., Any]],
     array_test: Any = None,
+    known: dict[bytes, bytes] | None = None,
 ) -> Run:
     source = Source(trace, prologue=prologue, array_test=array_test)
-    run: Run = define(source, kernels | _callbacks(source, observe, regions))
+    run: Run = define(source, kernels | _callbacks(source, observe, regions), known=known)
     return run
 
 

@@ -14,11 +14,11 @@ from tracejit.passes.gain import losing_loop
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import policy
 from tracejit.runtime.budget import Budget
-from tracejit.runtime.kernels import Kernel
 from tracejit.runtime.options import Options
 
 if TYPE_CHECKING:
     from tracejit.passes.pipeline import Optimised
+    from tracejit.runtime.kernels import Kernel
 
 
 def optimise(trace: Trace, options: Options) -> Optimised:
@@ -92,6 +92,8 @@ class Program:
         self.work_of_loading = instructions * tuning.COMPILED_INSTRUCTION
         skips_work = optimised.skips_work or any(kernel.skips_work for kernel in self.kernels)
         warning = [kernel for kernel in self.kernels if kernel.may_warn]
+        #: The bytecode of its driver, by a digest of the text. It is stored with the rest.
+        self.bytecode: dict[bytes, bytes] = {}
         #: What the error state must allow, for kernels to behave as NumPy would under it.
         self.condition: Callable[[], bool] | None = None
         if skips_work or not all(kernel.can_redo for kernel in warning):
@@ -106,5 +108,7 @@ class Program:
 
     def load(self) -> dict[str, Callable[..., Any]]:
         """Compile the kernels, and return them by the names that the driver uses."""
+        if not self.kernels:
+            return {}
         names = (kernel.node.name for kernel in self.kernels)
-        return dict(zip(names, Kernel.load_all(self.kernels), strict=True))
+        return dict(zip(names, self.kernels[0].load_all(self.kernels), strict=True))
