@@ -119,7 +119,7 @@ class CheckAttrs:
 class PollAttrs:
     #: While tracing: since when each part of the world has been unchanged.
     versions: Mapping[Any, Any] = EMPTY
-    #: While tracing: the `Promotion` that the loop is a part of.
+    #: While tracing a promoted loop: its `promotion.Watched`.
     promotion: Any = None
     #: The poll exits unless these still hold.
     watches: Sequence[Watch] = ()

@@ -63,7 +63,7 @@ def open_iteration(t: Tracer, loop: Node) -> None:
     poll = t.emit(Op.POLL, why=_WHY, expected=True, versions=_watchable(t))
     poll.snapshot = header or earlier
     if t.promotion is not None and t.promotion.slots:
-        poll.promotion = t.promotion
+        poll.promotion = t.promotion.for_poll()
     if earlier is not None and header is not None and t.loop_depth > 1:
         poll.redo = earlier
 

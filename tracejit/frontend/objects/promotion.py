@@ -18,7 +18,6 @@ This module follows the loads and stores. `interpreter/promoted_loops.py` begins
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -84,6 +83,28 @@ class Stored:
     @property
     def adds_key(self) -> bool:
         return not self.is_filled and self.access.kind is not Kind.MEMBER
+
+
+def _tested(test: Operation, base: Sym, *operands: Any) -> tuple[Any, ...] | None:
+    """If this tests whether a place is filled: the load of that place, and its operands."""
+    if test in _PRESENCE_TESTS and class_of(base) is dict:
+        return py.GET_ITEM, base, operands[0]
+    if test in [x.of(py.GetAttr("__dict__")) for x in _PRESENCE_TESTS]:
+        return py.GetAttr(operands[0]), base
+    return None
+
+
+@dataclass(frozen=True)
+class Watched:
+    """What a poll needs of a promotion. It holds no example, as a node may outlive the tracer."""
+
+    slots: list[Value]
+    routes: frozenset[Any]
+
+    def covers(self, read: Operation, base: Sym, *operands: Any) -> bool:
+        """Whether a read is of a promoted place, which a poll watches through its slot instead."""
+        load = _tested(read, base, *operands) or (read, base, *operands)
+        return places.route_of(*load) in self.routes
 
 
 class Promotion:
@@ -193,20 +214,12 @@ class Promotion:
         access = places.access_of(self.t, load, base, *keys)
         return access is not None and self.has_value(access.place)
 
-    def _tested(self, test: Operation, base: Sym, *operands: Any) -> tuple[Any, ...] | None:
-        """If this tests whether a place is filled: the load of that place, and its operands."""
-        if test in _PRESENCE_TESTS and class_of(base) is dict:
-            return py.GET_ITEM, base, operands[0]
-        if test in [x.of(py.GetAttr("__dict__")) for x in _PRESENCE_TESTS]:
-            return py.GetAttr(operands[0]), base
-        return None
-
     def check_read(self, changed_by: Places, read: Operation, base: Sym, *operands: Any) -> None:
         """Give up if a read that is no plain load, or a test, could find a pending store."""
         if isinstance(base, type):
             return
         pending = [x for place, x in self.stored.items() if self.has_value(place)]
-        if (tested := self._tested(read, base, *operands)) and (access := self._access(*tested)):
+        if (tested := _tested(read, base, *operands)) and (access := self._access(*tested)):
             is_affected = any(x.access.place == access.place and not x.is_filled for x in pending)
         else:
             # A key that is not plain may still equal one that is: 1.0 == 1.
@@ -231,14 +244,8 @@ class Promotion:
             self.is_outdated |= any(x.adds_key for x in self.stored.values())
         return access.place[0] in homes
 
-    def covers(self, read: Operation, base: Sym, *operands: Any) -> bool:
-        """Whether a read is of a promoted place, which a poll watches through its slot instead."""
-        load = self._tested(read, base, *operands) or (read, base, *operands)
-        return places.route_of(*load) in self._covered
-
-    @functools.cached_property
-    def _covered(self) -> set[Any]:
-        return {access.route for access in self.to_stored}
+    def for_poll(self) -> Watched:
+        return Watched(self.slots, frozenset(access.route for access in self.to_stored))
 
     @property
     def to_stored(self) -> list[Access]:
