@@ -17,7 +17,7 @@ from fuzz.regions import always_hot
 from tracejit.frontend.bytecode import hooks, original
 from tracejit.runtime.dispatcher import new_region
 from tracejit.runtime.options import Options
-from tracejit.runtime.regions import frames, prospects, spots
+from tracejit.runtime.regions import frames, loops, prospects, spots
 from tracejit.runtime.regions.watch import Regions
 
 pytestmark = pytest.mark.no_jit_here("unit tests of watched frames in CPython")
@@ -50,7 +50,7 @@ def new_regions():
 def test_stopping_at_headers_changes_nothing(function, args, stops):
     regions = new_regions()
     assert outcome(function, args, lambda f, a: regions.watched(f)(*a)) == outcome(function, args)
-    reached = [x for x in regions.spots if type(x) is spots.Loop and x.count]
+    reached = [x for x in regions.spots if type(x) is loops.Loop and x.count]
     assert bool(stops) == bool(reached)
 
 

@@ -16,7 +16,8 @@ from tracejit.report import causes, places
 from tracejit.report.causes import PythonLoop
 from tracejit.report.regions import Fate, Region, native_loops
 from tracejit.runtime import eager
-from tracejit.runtime.regions.spots import Loop, Spot, SpotState
+from tracejit.runtime.regions.loops import Loop
+from tracejit.runtime.regions.spots import Spot, SpotState
 from tracejit.runtime.shortcuts import chain
 
 if TYPE_CHECKING:

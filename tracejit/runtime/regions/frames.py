@@ -30,7 +30,8 @@ from tracejit.runtime import eager, held_signals, hooks, late_errors, policy, tr
 from tracejit.runtime.regions import iterators, thresholds
 
 if TYPE_CHECKING:
-    from tracejit.runtime.regions.spots import Function, Loop
+    from tracejit.runtime.regions.loops import Loop
+    from tracejit.runtime.regions.spots import Function
     from tracejit.runtime.regions.watch import Regions, Watch
 
 _INERT = frozenset({int, float, complex, bool, str, type(None)})

@@ -17,7 +17,8 @@ from tracejit.frontend.bytecode import cfg, hooked
 from tracejit.frontend.bytecode.hooks import Hook, Hooks, original, with_nested
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.runtime.regions import thresholds
-from tracejit.runtime.regions.spots import CallSite, Function, Loop, Spot
+from tracejit.runtime.regions.loops import Loop
+from tracejit.runtime.regions.spots import CallSite, Function, Spot
 
 if TYPE_CHECKING:
     from tracejit.runtime.options import Options
