@@ -154,8 +154,11 @@ def test_under_auto_a_hot_loop_is_compiled_and_its_compiling_is_shown(tmp_path):
     source = """
     def count(n):
         total = 0.0
-        for i in range(n):
-            total += math.sin(i + total)
+        try:  # Under a handler, a driver calls its kernel in another way.
+            for i in range(n):
+                total += math.sin(i + total)
+        finally:
+            total = 0.0
     until_sampled(count, 5_000_000)
     """
     profile = profile_of(tmp_path, source, "--auto", TRACEJIT_CACHE_DIR=str(tmp_path / "cache"))

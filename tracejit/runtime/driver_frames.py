@@ -44,7 +44,8 @@ def node_at(kept: tuple[CodeType, Sequence[Node | None]], offset: int) -> Node |
     """The node behind a driver's instruction. `kept` is its global `hidden_frames.ORIGINS`."""
     code, origins = kept
     line = next((line for start, stop, line in code.co_lines() if start <= offset < stop), None)
-    return origins[line - 1] if line else None
+    # A line with no node of its own belongs to the one before, as when a kernel's call takes two.
+    return next(filter(None, reversed(origins[: line or 0])), None)
 
 
 def module_scope(file: str) -> dict[str, Any]:
