@@ -16,6 +16,8 @@ A marker's keywords limit it to some values of a test's parameters:
     @pytest.mark.parametrize("hot", [0, 5])
 """
 
+import dataclasses
+
 import pytest
 
 import tracejit
@@ -91,7 +93,8 @@ def pytest_runtest_call(item):
     for jitted in _watched:
         if (stats := jitted.stats()).calls:  # An inlined function has no calls of its own.
             check(stats)
-    stats = sum(_checked, tracejit.stats())
+    own = tracejit.stats()  # Its exits include those of regions, so their runs count too.
+    stats = sum(_checked, dataclasses.replace(own, trace_runs=own.trace_runs + own.region_runs))
     if stats.calls or set(_markers()) != {"no_jit_here"}:
         check(stats)
     return result

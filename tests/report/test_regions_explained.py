@@ -9,6 +9,7 @@ import pytest
 import tracejit
 
 X = np.linspace(1, 9, 3000)
+TABLE = {}
 
 
 def two_loops(x, steps):
@@ -48,7 +49,7 @@ def test_before_a_run_it_says_what_it_cannot_know():
     assert "Provisional: only a run can show what type comes from json.loads" in text
 
 
-def test_after_a_run_each_loop_has_its_fate():
+def test_after_a_run_each_loop_has_its_fate_and_the_call_counts_once():
     jitted, x = tracejit.jit(after_json), np.tile(X, 10)
     assert math.isclose(jitted("200000", x), after_json("200000", x))
     explanation = jitted.explain("200000", x)
@@ -61,3 +62,29 @@ def test_after_a_run_each_loop_has_its_fate():
     assert "Provisional" not in flat(explanation)
     assert "frames.py" not in flat(explanation)
     assert len(explanation.kernels) == 1
+
+    for stats in (jitted.stats(), tracejit.stats()):
+        assert (stats.calls, stats.compiled_calls, stats.region_runs) == (1, 1, 1)
+    whole, *loops = jitted.stats().rows
+    assert whole.state == "in parts"
+    assert sorted(row.state for row in loops) == ["compiled", "fallback"]
+    assert "math.lgamma" in next(row for row in loops if row.state == "fallback").reasons[0]
+    assert "range_iterator" not in str(jitted.stats())
+
+
+@pytest.mark.any_path("whether a callee without a kernel runs its trace is beside the point")
+def test_regions_without_kernels_do_not_make_a_call_compiled():
+    def weight(k):
+        if k not in TABLE:
+            TABLE[k] = math.lgamma(k + 1.5)
+        return TABLE[k] * 2 + TABLE[k] ** 2 - abs(TABLE[k]) + max(TABLE[k], 1) + min(TABLE[k], 1)
+
+    def total(n):
+        found = 0.0
+        for i in range(n):
+            found += weight(i % 12)
+        return found
+
+    jitted = tracejit.jit(total)
+    assert jitted(20_000) == total(20_000)
+    assert (jitted.stats().kernels, jitted.stats().compiled_calls) == (0, 0)

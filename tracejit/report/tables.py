@@ -50,6 +50,8 @@ def table_of(stats: Any) -> Table:
         f"{counted(stats.breaks, 'graph break')}, {counted(stats.fallbacks, 'fallback')}, "
         f"{counted(stats.exits, 'exit')}, {counted(stats.evictions, 'eviction')}",
     ]
+    if stats.region_runs:
+        summary.append(f"{counted(stats.region_runs, 'run')} of loops and callees by themselves")
     return Table(summary, list(map(_in_words, stats.rows)))
 
 

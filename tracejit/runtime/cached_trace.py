@@ -123,6 +123,8 @@ class CachedTrace:
         self.retraced_because, self.compile_seconds = "", 0.0
         #: The graph breaks and the fallback that tracing or compiling led to.
         self.notes = notes_of(trace) if options.has_plain_function else list(trace.breaks)
+        #: Whether a call that fell back has run a loop or a callee that was compiled by itself.
+        self.has_run_in_parts = False
         #: Why some calls ran in Python although the trace is compiled.
         self.remarks: dict[Reason, Note] = {}
         if self.fallback:
@@ -144,6 +146,10 @@ class CachedTrace:
     def is_draft(self) -> bool:
         """Whether it came from disk uncompiled. The passes need a trace fresh from the tracer."""
         return self.stored is not None and self.stored.is_draft
+
+    @property
+    def has_kernels(self) -> bool:
+        return self.program is not None and bool(self.program.kernels)
 
     @property
     def has_driver(self) -> bool:
@@ -330,13 +336,15 @@ class CachedTrace:
 
     def row(self) -> TraceRow:
         state = "compiled" if self.program else "interpreted" if self._driver else "cold"
-        if self.program and not self.program.kernels:
+        if self.program and not self.has_kernels:
             state = "no kernel"
+        if self.state is TraceState.FALLBACK:
+            state = "in parts" if self.has_run_in_parts else "fallback"
         counts = self.counts.read()
         return TraceRow(
             function=self.trace.name,
             signature=self.signature,
-            state="fallback" if self.state is TraceState.FALLBACK else state,
+            state=state,
             calls=counts["runs"] + counts["cold"] + counts["fallbacks"],
             kernels=len(self.program.kernels) if self.program else 0,
             compile_seconds=self.compile_seconds,

@@ -130,14 +130,32 @@ class FunctionCounts(_Aggregate[TraceCounts]):
         )
 
 
+class RegionCounts(FunctionCounts):
+    """The counts of a loop or callee that is compiled by itself."""
+
+    def __init__(self, has_owner: bool) -> None:
+        """With `has_owner`, it runs within calls of a jitted function, which counts those."""
+        super().__init__()
+        self._has_owner = has_owner
+
+    def read(self, reset: bool) -> dict[str, Any]:
+        counts = super().read(reset)
+        counts["region_runs"] = counts["trace_runs"]
+        return {x: counts.get(x, 0) for x in SHARED_WITH_OWNER} if self._has_owner else counts
+
+
+#: What a region's counts add to those of its jitted function.
+SHARED_WITH_OWNER = (
+    "traces", "kernels", "compile_seconds", "disk_hits", "disk_traces", "exits", "region_runs",
+)  # fmt: skip
 _process = _Aggregate[FunctionCounts]()
 #: The command line makes this a list, which keeps every dispatcher alive for its report.
 retained: list[Any] | None = None
 
 
-def register(owner: Any) -> FunctionCounts:
-    """New counts for a dispatcher, which also add to those of the process."""
-    _process.follow(owner, counts := FunctionCounts())
+def register(owner: Any, counts: FunctionCounts) -> FunctionCounts:
+    """Have a dispatcher's counts add to those of the process."""
+    _process.follow(owner, counts)
     if retained is not None:
         retained.append(owner)
     return counts

@@ -54,7 +54,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("tracejit")
 
 #: The statistics of a function to which those of its regions add.
-_SHARED_COUNTS = "traces", "kernels", "compile_seconds", "disk_hits", "disk_traces", "exits"
 _tick = itertools.count().__next__
 
 
@@ -99,7 +98,8 @@ class Dispatcher:
         self.current: CachedTrace = _NO_TRACE
         #: Oldest first. The tuple is replaced and never changed, so that readers need no lock.
         self.traces: tuple[CachedTrace, ...] = ()
-        self._counts = counters.register(self)
+        counts = counters.RegionCounts(not regions.is_lasting) if regions else None
+        self._counts = counters.register(self, counts or counters.FunctionCounts())
         self.count_eager = self._counts.eager_mode.increment
         self.count_untraced = self._counts.untraced.increment
         self._lock = threading.RLock()
@@ -158,6 +158,11 @@ class Dispatcher:
     def runs(self) -> int:
         return sum(entry.counts.runs.total() for entry in self.traces)
 
+    def _ran_kernel(self, has_entered: bool) -> bool:
+        """Whether a call that has entered a region, or not, counts as compiled."""
+        regions = self.regions.dispatchers if has_entered else ()
+        return any(entry.has_kernels for region in regions for entry in region.traces)
+
     # The methods of a jitted function
 
     def stats(self, *, reset: bool = False) -> Stats:
@@ -167,7 +172,7 @@ class Dispatcher:
         for region in self._regions.dispatchers if self._regions and not self.is_region else ():
             part = region.stats(reset=reset)
             rows += part.rows
-            counts |= {name: counts.get(name, 0) + getattr(part, name) for name in _SHARED_COUNTS}
+            counts |= {x: counts.get(x, 0) + getattr(part, x) for x in counters.SHARED_WITH_OWNER}
         return Stats(**counts, rows=rows)
 
     def clear_cache(self) -> None:
@@ -341,7 +346,10 @@ class Dispatcher:
         has_entered = self.regions.compiled_runs() != before
 
         def conclude(has_entered_later: bool) -> None:
-            self._counts.add(by_regions=int(has_entered and not has_entered_later))
+            self._counts.add(
+                by_regions=int(self._ran_kernel(has_entered and not has_entered_later))
+            )
+            entry.has_run_in_parts = self._ran_kernel(has_entered or has_entered_later)
             with self._lock:
                 if run.conclude(has_entered or has_entered_later):
                     self._replace(entry, "a run showed the type of a result")
@@ -369,12 +377,15 @@ class Dispatcher:
             entry.stop_watching(policy.rest_length(2 * entry.probation.failures))
         elif function is not self.target:
             rest = functools.partial(function, *args, **kwargs)
-            return Signal("WATCHED", calls.WatchedCall(self.regions, rest, self._count_rescue))
+            then = functools.partial(self._count_rescue, entry)
+            return Signal("WATCHED", calls.WatchedCall(self.regions, rest, then))
         return PLAIN
 
-    def _count_rescue(self, has_entered: bool) -> None:
-        if has_entered:
+    def _count_rescue(self, entry: CachedTrace | None, has_entered: bool) -> None:
+        if self._ran_kernel(has_entered):
             self._counts.add(by_regions=1, rescued=1)
+            if entry is not None:
+                entry.has_run_in_parts = True
 
     def _finish_watched(self, handover: Handover, args: Arguments, kwargs: Keywords) -> None:
         """Have CPython watch the rest of a call that has exited."""
@@ -391,7 +402,7 @@ class Dispatcher:
         conclude, handover.then = handover.then, None
 
         def then(has_entered: bool) -> None:
-            self._counts.add(by_regions=int(has_entered))
+            self._counts.add(by_regions=int(self._ran_kernel(has_entered)))
             if conclude is not None:
                 conclude(has_entered)
 

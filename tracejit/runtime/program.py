@@ -12,6 +12,7 @@ from tracejit.ir.values import is_array
 from tracejit.ops.recorder import LimitReached, OverBudget
 from tracejit.passes.gain import losing_loop
 from tracejit.reasons import Note, Reason
+from tracejit.report import causes
 from tracejit.runtime import policy
 from tracejit.runtime.budget import Budget
 from tracejit.runtime.options import Options
@@ -104,7 +105,10 @@ class Program:
     def no_gain(self, options: Options) -> Note | None:
         """A fallback at the loop that makes the program slower than Python, if we may decline."""
         loop = losing_loop(self.trace.body) if policy.is_automatic(options) else None
-        return None if loop is None else Note(Reason.NO_GAIN, "", loop.where, is_fallback=True)
+        if loop is None:
+            return None
+        cause = causes.main_cause(self.trace, loop)
+        return Note(Reason.NO_GAIN, "", loop.where, is_fallback=True, because=cause)
 
     def load(self) -> dict[str, Callable[..., Any]]:
         """Compile the kernels, and return them by the names that the driver uses."""

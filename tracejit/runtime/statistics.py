@@ -13,7 +13,8 @@ class TraceRow:
 
     function: str
     signature: str
-    #: "cold", "compiled", "no kernel", "interpreted" or "fallback".
+    #: "cold", "compiled", "no kernel", "interpreted", "fallback", or "in parts" for a fallback
+    #: whose loops or callees have run compiled by themselves.
     state: str
     calls: int
     kernels: int
@@ -48,6 +49,8 @@ class Stats:
     rows: tuple[TraceRow, ...] = ()
     #: Calls that ran a trace in place of the plain function, whether or not they got to a kernel.
     trace_runs: int = 0
+    #: How often a loop or a callee has run by itself in a trace.
+    region_runs: int = 0
     #: Those of `traces` that were loaded from the disk cache.
     disk_traces: int = 0
 

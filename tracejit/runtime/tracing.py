@@ -144,7 +144,8 @@ class Tracing:
     def _entry(
         self, trace: Trace, args: Arguments, kwargs: Keywords, stored: Stored | None = None
     ) -> CachedTrace:
-        signature = misses.signature(args, kwargs)
+        # A loop's positional arguments are its frame's stack, which means nothing to the user.
+        signature = misses.signature(() if trace.body[0].is_loop else args, kwargs)
         return CachedTrace(trace, self.options, signature, self.location, self._regions, stored)
 
     def _load(
