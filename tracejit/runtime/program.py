@@ -12,7 +12,6 @@ from tracejit.ir.values import is_array
 from tracejit.ops.recorder import LimitReached, OverBudget
 from tracejit.passes.gain import losing_loop
 from tracejit.reasons import Note, Reason
-from tracejit.report import causes
 from tracejit.runtime import policy
 from tracejit.runtime.budget import Budget
 from tracejit.runtime.options import Options
@@ -48,6 +47,8 @@ def _kernels_of(
 
     Also gives the instructions to compile, among which equal kernels count once.
     """
+    from tracejit.runtime.kernels import Kernel
+
     arrays = max((sum(map(is_array, node.inputs)) for node in nodes), default=0)
     if policy.may_decline(options) and arrays > policy.MAX_KERNEL_ARRAYS:
         raise LimitReached(Reason.LIMIT, f"{policy.MAX_KERNEL_ARRAYS} arrays for one kernel")
@@ -107,6 +108,8 @@ class Program:
         loop = losing_loop(self.trace.body) if policy.is_automatic(options) else None
         if loop is None:
             return None
+        from tracejit.report import causes  # It needs the emitter.
+
         cause = causes.main_cause(self.trace, loop)
         return Note(Reason.NO_GAIN, "", loop.where, is_fallback=True, because=cause)
 
