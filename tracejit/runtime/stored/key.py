@@ -27,7 +27,7 @@ from tracejit.frontend.bytecode import cfg, dormant
 from tracejit.frontend.bytecode.hooks import original
 from tracejit.frontend.classes import home_of, in_class, is_immutable
 from tracejit.frontend.model import region_entries
-from tracejit.frontend.model.examples import MAX_TUPLE, is_singleton
+from tracejit.frontend.model.examples import MAX_NESTING, MAX_TUPLE, is_singleton
 from tracejit.frontend.model.packages import Packages, codes_in, package_of
 from tracejit.frontend.model.region_entries import FunctionEntry, LoopEntry
 from tracejit.ir.originals import np, replaced_builtin
@@ -148,6 +148,15 @@ def _load_if_lazy(scope: dict[str, Any], name: str) -> None:
         getattr(ours, name)
 
 
+def _names_among(values: tuple[Any, ...], depth: int = MAX_NESTING) -> Iterator[str]:
+    """The short strings in nested tuples, such as those that describe a loop's iterator."""
+    for value in values[:_MAX_ITEMS]:
+        if _is_short_text(value):
+            yield value
+        elif type(value) is tuple and depth:
+            yield from _names_among(value, depth - 1)
+
+
 def _check_metaclass(cls: type) -> None:
     if type(cls) is not type and any(
         type(in_class(type(cls), name)) is types.FunctionType for name in _METACLASS_HOOKS
@@ -229,7 +238,11 @@ class _Walk:
             self._reach(self.objects[:1])
         else:
             self._enter(self._region)
-        self._reach([*args, *kwargs, *kwargs.values()], self._region and _Detail.ROUGH)
+            # Guards pin these names, so they get places that the loop's own data cannot shift.
+            self.data += *kwargs, *_names_among(args)
+        # A loop's dead variables come and go with the way that its frame has run so far.
+        values = [x for name, x in kwargs.items() if name != region_entries.SPARE]
+        self._reach([*args, *kwargs, *values], self._region and _Detail.ROUGH)
         while queue := self._pending or self._pending_rough:
             value, self._detail = queue.popleft()
             _check_metaclass(type(value))
