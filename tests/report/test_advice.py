@@ -13,6 +13,7 @@ import pytest
 import tracejit
 from tracejit.reasons import Reason
 from tracejit.report import causes
+from tracejit.report.places import without_literals
 
 pytestmark = pytest.mark.no_jit_here("a report runs nothing")
 
@@ -345,6 +346,18 @@ def test_following_the_advice_removes_the_break(reason, before, after):
     assert explanation.kernels
     assert not explanation.notes
     np.testing.assert_allclose(after(X[:50]), before(X[:50]))
+
+
+def test_a_cause_that_may_be_stored_has_none_of_the_sources_literals():
+    def f(x):
+        total = 0.0
+        for value in x:
+            total += TABLE[int(value * 54321) % 10]
+        return total
+
+    [fallback] = tracejit.jit(f).explain(X).notes
+    assert "TABLE[int(value * ...) % ...]" in fallback.cause
+    assert without_literals("seen['a]b', k2]") == "seen[..., k2]"
 
 
 def test_the_culprits_line_is_labelled():

@@ -20,7 +20,7 @@ import collections
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -36,7 +36,7 @@ from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Object, Value, is_array, is_numeric
 from tracejit.ops.lowerings import COMPOSITES, PRIMITIVES
 from tracejit.reasons import Note, Reason
-from tracejit.report.places import callers_of, loop_start, name_at
+from tracejit.report.places import callers_of, loop_start, name_at, without_literals
 
 #: The graph breaks that leave just one operation to Python, and no whole function.
 SINGLE_BREAKS = (Reason.OPAQUE_CALL, Reason.OPAQUE_OPERATION)
@@ -116,7 +116,8 @@ def main_cause(trace: Trace, loop: Node) -> Note | None:
     """The costliest operation that keeps a loop in Python, in it or in a loop that it holds."""
     inside = [loop_start(x.where) or x.where for x in walk([loop]) if x.op is Op.LOOP]
     loops = sorted(survey(trace).loops, key=lambda x: x.where != inside[0])
-    return next((x.notes[0] for x in loops if x.where in inside), None)
+    note = next((x.notes[0] for x in loops if x.where in inside), None)
+    return note and replace(note, detail=without_literals(note.detail))
 
 
 def unknown_results(trace: Trace) -> list[Location | None]:

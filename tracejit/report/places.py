@@ -44,6 +44,11 @@ def name_at(where: Location | None, default: str = "") -> str:
     return text if len(text) <= _LONGEST_QUOTE else default
 
 
+def without_literals(name: str) -> str:
+    """A name from `name_at` that may go in the disk cache, which holds no strings or numbers."""
+    return re.sub(r"""(['"]).*\1|(?<![\w.])\.?\d[\w.]+""", "...", name)
+
+
 def as_written(note: Note) -> Note:
     """A note on a call, with the callee named as the source does: `norm.cdf`, not its class's."""
     if note.reason is not Reason.OPAQUE_CALL:

@@ -22,7 +22,7 @@ from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import is_array
 from tracejit.ops.facts import require
 from tracejit.reasons import Note, Reason
-from tracejit.report.places import name_at
+from tracejit.report.places import name_at, without_literals
 from tracejit.runtime.regions import thresholds
 from tracejit.runtime.signals import MISS, Run
 
@@ -139,7 +139,7 @@ class LearningRun:
         if not self._is_region and (self._fuel.has_run_out or has_entered_region):
             self._tracing.learning_runs -= 1
             first = next(x for x in walk(entry.trace.body) if x.observe is not None)
-            name = name_at(first.where, "a call")
+            name = without_literals(name_at(first.where, "a call"))
             entry.fall_back(Note(Reason.LATE_TYPE, name, first.where, is_fallback=True))
             return False
         if not self._fuel.has_run_out:
