@@ -150,6 +150,13 @@ def test_the_one_change(tmp_path, source, advice):
     assert advice in profile_of(tmp_path, source)["advice"]["text"]
 
 
+def test_a_second_run_has_the_cause_from_the_disk_cache(tmp_path):
+    cache = str(tmp_path / "cache")
+    for _ in range(2):
+        profile = profile_of(tmp_path, HOT_CAUSE, TRACEJIT_CACHE_DIR=cache)
+    assert "Use scipy.special.gammaln" in profile["advice"]["text"]
+
+
 def test_under_auto_a_hot_loop_is_compiled_and_its_compiling_is_shown(tmp_path):
     source = """
     def count(n):

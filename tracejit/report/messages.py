@@ -27,6 +27,7 @@ _WIDTH = 76
 _FATES = {
     Fate.COMPILED: "Compiled by itself",
     Fate.PYTHON: "Hot, but left in Python",
+    Fate.LITTLE_ARITHMETIC: "Left in Python, for doing little arithmetic",
     Fate.TOO_SHORT: "Too short to repay entering compiled code",
 }
 _LONG = 1_000_000 * tuning.NANOSECOND

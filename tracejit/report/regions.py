@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -24,6 +25,7 @@ class Fate(enum.Enum):
     COMPILED = "compiled by itself"
     PYTHON = "stays in Python"
     TOO_SHORT = "too short to compile"
+    LITTLE_ARITHMETIC = "little arithmetic"
     COLD = "not hot"
 
 
@@ -57,9 +59,18 @@ def combined_survey(trace: Trace, regions: Sequence[Region]) -> Survey:
         if region.fate is Fate.COMPILED:
             for where in native_loops(region.trace.body, outermost=False):
                 loops.pop(_header(where), None)
-        for loop in causes.survey(region.trace).loops:
+        for loop in python_loops(region.trace, region.notes):
             loops[_header(loop.where)] = _merged(loops.get(_header(loop.where)), loop)
     return Survey(causes.by_cost(loops.values()), whole.work)
+
+
+def python_loops(trace: Trace, notes: Sequence[Note]) -> list[PythonLoop]:
+    """The loops that a trace leaves in Python. A verdict from the disk cache has only its notes."""
+    return causes.survey(trace).loops or [
+        PythonLoop(loop_start(x.where) or x.where, 1, False, causes=Counter({x.because: 1}))
+        for x in notes
+        if x.because and x.where
+    ]
 
 
 def _merged(in_whole: PythonLoop | None, alone: PythonLoop) -> PythonLoop:

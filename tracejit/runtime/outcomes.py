@@ -14,7 +14,7 @@ from tracejit.ir.nodes import Location, Trace
 from tracejit.reasons import Note, Reason
 from tracejit.report import causes, places
 from tracejit.report.causes import PythonLoop
-from tracejit.report.regions import Fate, Region, native_loops
+from tracejit.report.regions import Fate, Region, native_loops, python_loops
 from tracejit.runtime import eager
 from tracejit.runtime.regions.loops import Loop
 from tracejit.runtime.regions.spots import Spot, SpotState
@@ -31,6 +31,7 @@ _WHY = {
     Fate.COMPILED: "is compiled, and this is its time before that or after an exit",
     Fate.PYTHON: "was hot, but compiling it would not have paid or was over the budget",
     Fate.TOO_SHORT: "does too little each time to repay entering compiled code",
+    Fate.LITTLE_ARITHMETIC: "works mostly on text, dicts or other objects, and so was not tried",
     Fate.COLD: "did not do enough work to repay compiling",
 }
 
@@ -51,7 +52,11 @@ def _region_of(spot: Spot) -> Region | None:
     if (entry := max(entries, key=_importance, default=None)) is None:
         if not spot.count or (spot.state is SpotState.REFUSED and not is_loop):
             return None  # It has not run, or is the jitted function itself.
-        fates = {SpotState.TOO_SHORT: Fate.TOO_SHORT, SpotState.REFUSED: Fate.PYTHON}
+        fates = {
+            SpotState.TOO_SHORT: Fate.TOO_SHORT,
+            SpotState.REFUSED: Fate.PYTHON,
+            SpotState.HOPELESS: Fate.LITTLE_ARITHMETIC,
+        }
         return Region(where, is_loop, fates.get(spot.state, Fate.COLD))
     kernels = entry.program.kernels if entry.program else ()
     fate = Fate.COMPILED if kernels else Fate.PYTHON
@@ -133,7 +138,7 @@ class Outcomes:
             self._jitted.add(key)
             if entry.program is not None:
                 self._add_compiled(entry.trace)
-            self._add_causes(key, causes.survey(entry.trace).loops, notes_at(entry, entry.location))
+            self._add_causes(key, entry.trace, notes_at(entry, entry.location))
 
     def _add_region(self, region: Region) -> None:
         where = region.where
@@ -143,16 +148,15 @@ class Outcomes:
         if region.trace is not None:
             if region.fate is Fate.COMPILED:
                 self._add_compiled(region.trace)
-            self._add_causes(key, causes.survey(region.trace).loops, region.notes)
+            self._add_causes(key, region.trace, region.notes)
 
     def _add_compiled(self, trace: Trace) -> None:
         for where in native_loops(trace.body, outermost=False):
             self._loops.pop((where.file, where.line), None)
             self._fates[where.file, where.line] = Fate.COMPILED
 
-    def _add_causes(
-        self, key: tuple[str, int | str], loops: Sequence[PythonLoop], notes: Sequence[Note]
-    ) -> None:
+    def _add_causes(self, key: tuple[str, int | str], trace: Trace, notes: Sequence[Note]) -> None:
+        loops = python_loops(trace, notes)
         # Where a type was unknown to the whole call's trace, a region may know better.
         for loop in reversed([x for x in loops if x.is_certain or type(key[1]) is int]):
             for where in (*loop.outer, loop.where):
