@@ -22,6 +22,10 @@ def check(function):
     return jitted.stats()
 
 
+def has_run_a_region(stats):
+    return any(row.calls and row.state in ("compiled", "no kernel") for row in stats.rows)
+
+
 def test_a_saved_result_of_locals_keeps_its_contents():
     def run(rate=2):
         total = 0
@@ -90,7 +94,7 @@ def peek_after_loop():
     "function", [query_in_loop, query_after_loop, query_from_elsewhere, peek_after_loop]
 )
 def test_a_callee_finds_variables_that_the_code_never_loads(function):
-    assert check(function).trace_runs
+    assert has_run_a_region(check(function))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,7 +137,7 @@ def test_functions_that_share_their_code_keep_their_own_globals():
             found.append(function(3))
         return found
 
-    assert check(run).trace_runs
+    assert has_run_a_region(check(run))
 
 
 def test_a_hot_loop_near_the_recursion_limit_stays_in_python():
