@@ -89,7 +89,12 @@ def sweep(function, arguments, check, numbers=SIGNALS[:1]):
         assert signal.getsignal(numbers[0]) is time_out
         assert check(*args), f"After a signal at line {line}: {args}"
     after = tracejit.stats()
-    assert after.trace_runs > before.trace_runs + 5
+    assert after.trace_runs + after.region_runs > before.trace_runs + before.region_runs + 5
+    # Every entry to a loop has run its trace.
+    first, last = (
+        sum(x.calls for x in s.rows if "(loop at" in x.function) for s in (before, after)
+    )
+    assert last - first == after.region_runs - before.region_runs
     assert after.plain_calls == before.plain_calls
 
 

@@ -55,7 +55,7 @@ KINDS = """
     def many_calls(x):
         for _ in range(1000):
             short(x)
-    until_sampled(many_calls, np.ones(5000))
+    until_sampled(many_calls, np.ones(200))
     def in_thread(n):
         for i in range(n): n += i % 3
     def in_library(): return fractions.Fraction(1, 3**3000).limit_denominator(10**1000)

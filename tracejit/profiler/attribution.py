@@ -87,7 +87,7 @@ def _judge(place: _Place, stack: Stack, seconds: float, outcomes: Outcomes, gain
     if place.library == "import":
         return ""
     if place.activity is Activity.DISPATCH and stack.callee and stack.callee.module != _ENTRY:
-        return "leaving compiled code, entering it, or watching for hot loops"
+        return "testing guards, leaving or entering compiled code, or watching for hot loops"
     places = [_location(code, offset) for code, offset in stack.frames]
     loops = [source.context_of(x.file, x.line).loops for x in places]
     is_compilable = place.activity is not Activity.LIBRARY or _is_lowered(stack.callee)
