@@ -1,4 +1,4 @@
-"""The gradient programs, ported to JAX."""
+"""The programs whose derivatives are timed, ported to JAX."""
 
 import types
 from collections.abc import Callable
@@ -30,11 +30,66 @@ def volatility(parameters: Any, returns: Any) -> Any:
     return jax.lax.scan(step, (1.0, 0.0), returns)[0][1]
 
 
-def gradient_call(program: Callable[..., Any], args: tuple[Any, ...]) -> Callable[[], Any]:
-    """A call of the jitted gradient, with its arrays already on the device."""
+def epidemic(rates: Any, steps: int) -> Any:
+    contact, onset, recovery, waning = rates
+
+    def step(state: Any, _: None) -> Any:
+        s, e, i, r = state
+        caught, fell, healed, lost = contact * s * i, onset * e, recovery * i, waning * r
+        s, e = s + 0.05 * (lost - caught), e + 0.05 * (caught - fell)
+        i, r = i + 0.05 * (fell - healed), r + 0.05 * (healed - lost)
+        return (s, e, i, r), i
+
+    return jax.lax.scan(step, (0.99, 0.0, 0.01, 0.0), length=steps)[1]
+
+
+def predators(rates: Any, steps: int) -> Any:
+    def slope(y: Any) -> Any:
+        meetings = y[0] * y[1]
+        return jnp.array(
+            [rates[0] * y[0] - rates[1] * meetings, rates[2] * meetings - rates[3] * y[1]]
+        )
+
+    def step(y: Any, _: None) -> Any:
+        k1 = slope(y)
+        k2 = slope(y + 0.005 * k1)
+        k3 = slope(y + 0.005 * k2)
+        k4 = slope(y + 0.01 * k3)
+        y = y + 0.01 / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+        return y, y
+
+    return jax.lax.scan(step, jnp.ones(2), length=steps)[1]
+
+
+def front(rates: Any, start: Any, steps: int) -> Any:
+    def step(u: Any, _: None) -> Any:
+        middle = u[1:-1]
+        growth = rates[1] * middle * (1 - middle) * (middle - rates[2])
+        return u.at[1:-1].set(middle + rates[0] * (u[2:] - 2 * middle + u[:-2]) + growth), None
+
+    return jax.lax.scan(step, start, length=steps)[0]
+
+
+def burgers(start: Any, steps: int) -> Any:
+    def step(u: Any, _: None) -> Any:
+        middle = u[1:-1]
+        new = middle + 0.2 * (u[2:] - 2 * middle + u[:-2]) - 0.05 * middle * (u[2:] - u[:-2])
+        return u.at[1:-1].set(new), None
+
+    return jax.lax.scan(step, start, length=steps)[0]
+
+
+#: JAX's own `jacobian` is reverse mode, which would be far slower for these programs.
+_DERIVATIVES: dict[str, Any] = {"grad": jax.grad, "jacobian": jax.jacfwd, "hessian": jax.hessian}
+
+
+def derivative_call(
+    program: Callable[..., Any], kind: str, args: tuple[Any, ...]
+) -> Callable[[], Any]:
+    """A call of the jitted derivative, with its arrays already on the device."""
     # A program without loops or stores needs only the other namespace.
     port = globals().get(program.__name__) or types.FunctionType(program.__code__, {"np": jnp})
     static = [k for k, x in enumerate(args) if isinstance(x, int)]
-    gradient = jax.jit(jax.grad(port), static_argnums=static)
+    gradient = jax.jit(_DERIVATIVES[kind](port), static_argnums=static)
     placed = [x if k in static else jax.device_put(x) for k, x in enumerate(args)]
     return lambda: jax.block_until_ready(gradient(*placed))  # type: ignore[no-untyped-call]

@@ -1,4 +1,6 @@
-from bench import gradients
+import pytest
+
+from bench import gradients, jacobians
 from examples import growing_embedding, train_network, wave_inversion
 
 
@@ -23,6 +25,19 @@ def test_embedding_grows_and_learns():
 def test_wave_speeds_are_recovered():
     assert wave_inversion.main() < 0.1
     _assert_compiled(wave_inversion.misfit_and_gradient, traces=1)
+
+
+def test_epidemic_rates_are_recovered():
+    pytest.importorskip("scipy")
+    from examples import fit_epidemic
+
+    assert abs(fit_epidemic.main()).max() < 3
+    _assert_compiled(fit_epidemic.jacobian, traces=1)
+
+
+def test_jacobian_benchmark_runs(capsys):
+    jacobians.main(["burgers", "--scale", "0.01", "--repeats", "1", "--no-jax"])
+    assert "burgers" in capsys.readouterr().out
 
 
 def test_benchmark_runs(capsys):

@@ -1,14 +1,17 @@
-"""Comparing the gradient of a random program with finite differences."""
+"""Comparing a random program's derivatives, in both modes, with finite differences."""
 
 from __future__ import annotations
 
+import functools
 import random
 import re
 import warnings
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from autodiff.differences import in_mode
 from compiler_faults import logged_faults
 
 import tracejit
@@ -57,6 +60,40 @@ def _slope(loss: Callable[..., Any], args: list[Any], steps: dict[int, Any]) -> 
     return (left + right) / 2 if is_smooth else None
 
 
+def _by_tangent(loss: Any, by: tuple[int, ...], args: list[Any], steps: dict[int, Any]) -> Any:
+    return tracejit.jvp(loss, args, [steps.get(k) for k in range(len(args))])[1]
+
+
+def _along(gradients: Any, by: tuple[int, ...], steps: dict[int, Any]) -> Any:
+    return sum(np.sum(part * steps[k]) for k, part in zip(by, gradients, strict=True))
+
+
+def _by_columns(layout: str, loss: Any, by: tuple[int, ...], args: Any, steps: Any) -> Any:
+    with in_mode(layout):
+        return _along(tracejit.jacobian(loss, by)(*args), by, steps)
+
+
+def _by_pullback(loss: Any, by: tuple[int, ...], args: list[Any], steps: dict[int, Any]) -> Any:
+    # A None at each constant's place keeps the positions.
+    primals = tuple(x if k in by else None for k, x in enumerate(args))
+    constants = tuple(None if k in by else x for k, x in enumerate(args))
+
+    def bound(*given: Any) -> Any:
+        return loss(*[x if y is None else y for x, y in zip(given, constants)])  # noqa: B905
+
+    gradients = tracejit.vjp(tracejit.jit(bound, hot=0, cache=False), *primals)[1](1.0)
+    return _along([gradients[k] for k in by], by, steps)
+
+
+#: The other ways to a slope. Each program takes one of them, besides `grad`.
+_WAYS: dict[str, Callable[..., Any]] = {
+    "jvp": _by_tangent,
+    "jacobian, directions innermost": functools.partial(_by_columns, "inner"),
+    "jacobian, directions outermost": functools.partial(_by_columns, "outer"),
+    "vjp": _by_pullback,
+}
+
+
 def _compare(program: Program) -> Verdict:
     names = [x.name for x in program.parameters]
     copies = [x.name + ".copy()" * bool(x.axes) for x in program.parameters]
@@ -67,24 +104,32 @@ def _compare(program: Program) -> Verdict:
     if not by:
         return Verdict()
     jitted, compared = tracejit.jit(tracejit.grad(loss, by), hot=0, cache=False), False
+    other = list(_WAYS)[zlib.crc32(program.source.encode()) % len(_WAYS)]
+    compiled_loss, reasons = tracejit.jit(loss, hot=0, cache=False), []
+    ways = {
+        "gradient": lambda args, steps: _along(jitted(*args), by, steps),
+        other: functools.partial(_WAYS[other], compiled_loss, by),
+    }
     for call in program.calls:
         args = [*arguments(program.parameters, call)[0].values(), *call[:3]]
         rng = np.random.default_rng(call.seed)
         steps = {k: rng.uniform(-1, 1, np.shape(args[k]) or None) for k in by}
         if (want := _slope(loss, args, steps)) is None or largest(*args) > _LARGEST:
             continue
-        try:
-            found = jitted(*args)
-        except GradientError as error:
-            return Verdict(reasons=(error.cause,))
-        except Exception as error:
-            return Verdict(f"raised {type(error).__name__}", f"{call}: {error}")
-        got = sum(np.sum(part * steps[k]) for k, part in zip(by, found, strict=True))
-        # A gradient may be NaN where a slope exists, as for the square root of `x - x`.
-        if abs(got - want) > 10 * _TOLERANCE * (1 + abs(want)):
-            return Verdict("gradient", f"{call}: expected a slope of {want}, got {got}")
-        compared |= bool(np.isfinite(got))
-    return Verdict(compiled=compared and jitted.stats().kernels > 0)
+        for name, slope in list(ways.items()):
+            try:
+                got = slope(args, steps)
+            except GradientError as error:
+                reasons.append(f"{name}: {error.cause}")
+                del ways[name]
+                continue
+            except Exception as error:
+                return Verdict(f"{name} raised {type(error).__name__}", f"{call}: {error}")
+            # A derivative may be NaN where a slope exists, as for the square root of `x - x`.
+            if abs(got - want) > 10 * _TOLERANCE * (1 + abs(want)):
+                return Verdict(name, f"{call}: expected a slope of {want}, got {got}")
+            compared |= bool(np.isfinite(got))
+    return Verdict(compiled=compared and jitted.stats().kernels > 0, reasons=tuple(reasons))
 
 
 def judge(program: Program) -> Verdict:
