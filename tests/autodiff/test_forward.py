@@ -158,6 +158,22 @@ def test_a_pullback_keeps_what_it_needs(hot):
     assert pullback((None, 1))[0].tolist() == [2, 2, 2]
 
 
+def test_a_backward_pass_that_is_repeated_finds_its_random_draws_unchanged():
+    def f(x, rng):
+        for _ in range(4):
+            noise = rng.normal(size=len(x))
+            noise *= 0.3
+            x = x + x * noise
+        return x
+
+    rng = np.random.default_rng(0)
+    wanted = np.diag(f(np.ones(3), np.random.default_rng(0)))
+    _, pullback = vjp(lambda x: f(x, rng), X)
+    np.testing.assert_allclose([pullback(row)[0] for row in np.eye(3)], wanted)
+    with in_mode("rows"):
+        np.testing.assert_allclose(jacobian(f)(X, np.random.default_rng(0)), wanted)
+
+
 def test_pullbacks_of_other_sizes_under_jit_and_in_a_loop():
     @jit(hot=0, strict=True)
     def power(x, v):

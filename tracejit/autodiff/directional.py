@@ -87,9 +87,9 @@ def _vjp(f: Any, /, *primals: Any) -> tuple[Any, Any]:
 
 
 @calls_unseen("run")
-def _pullback(backward: ClosedFunction, /, *args: Any) -> Any:
-    """The arguments are the forms of the result and of the primals, the residuals, and the rest."""
-    return run("pullback", backward, without_tape("a pullback", args), {}, (), lambda: None)
+def _pullback(f: Any, /, *args: Any) -> Any:
+    """`f` gives only its name and options. For the arguments, see `_trace_pullback`."""
+    return run("pullback", f, without_tape("a pullback", args), {}, (), lambda: None)
 
 
 def output_of(t: Tracer, leaf: Sym) -> Operand | None:
@@ -180,7 +180,8 @@ def _trace_vjp(
 
     backward, kept = sources.backward(detach)
     form = trees.filled(t, result, (x is not None for x in models))
-    return result, Partial(_pullback, (ConstObject(backward), form, inputs, *kept), Fields((), ()))
+    bound = function, ConstObject(backward), form, inputs, *kept
+    return result, Partial(_pullback, bound, Fields((), ()))
 
 
 def _cotangent_type(t: Tracer, output: Operand) -> Any:
@@ -189,12 +190,13 @@ def _cotangent_type(t: Tracer, output: Operand) -> Any:
 
 @transformation("pullback")
 def _trace_pullback(
-    t: Tracer, function: Any, args: Sequence[Sym], _: Mapping[str, Sym], resumable: bool = False
+    t: Tracer, _f: Sym, args: Sequence[Sym], _: Mapping[str, Sym], resumable: bool = False
 ) -> Sym:
+    """`args` are the backward pass, the forms of the result and the primals, and its arguments."""
+    function, form, inputs, *rest = args
     backward: ClosedFunction = outside.example(function)
     if type(function) is Value:
-        outside.test(t, function, py.IS, backward, changed_by=())
-    form, inputs, *rest = args
+        outside.test(t, function, py.EQUAL.of(py.GetAttr("name")), backward.name, changed_by=())
     takes = [x is True for x in trees.traced_leaves(t, form)]
     count = len(backward.parameters) - sum(takes)
     if len(rest) != count + 1:
@@ -217,4 +219,4 @@ def _trace_pullback(
 
 traced_by(_jvp, lambda t, f, primals, tangents: in_trace(t, "jvp", f, (*primals, *tangents), {}))
 traced_by(_vjp, lambda t, f, *primals: in_trace(t, "vjp", f, primals, {}))
-traced_by(_pullback, lambda t, backward, *args: in_trace(t, "pullback", backward, args, {}))
+traced_by(_pullback, lambda t, f, *args: in_trace(t, "pullback", f, args, {}))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 
 from tracejit.ir.nodes import Node
 from tracejit.ir.values import Value
@@ -16,3 +17,5 @@ class ClosedFunction:
     parameters: tuple[Value, ...]
     #: A BLOCK, whose last node is the only jump to it and gives the results.
     region: Node
+    #: Identifies it to a guard, in this process and in any that loads it from the disk cache.
+    name: str = field(default_factory=lambda: os.urandom(12).hex())

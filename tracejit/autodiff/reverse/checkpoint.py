@@ -38,6 +38,8 @@ class History:
         self._rec, self._loop, self._value = rec, loop, value
         #: The node after which the value is taken; None for the start of the iteration.
         self._source = source
+        is_call = source is not None and source.op is Op.PYTHON
+        self._is_call_result = is_call and type(value.type) is Object
         self._is_dense = type(value.type) is not Object and has_fixed_shape(rec, value, loop)
         if self._is_dense:
             inner = value.type.order if is_array(value) else ()
@@ -56,6 +58,8 @@ class History:
         if not self._is_dense:
             node = emit.python(rec, py.GET_ITEM, self.store, index, removable=True)
             kept = node.define(kind or own)
+            if self._is_call_result:
+                return emit.python(rec, py.CALL, _detached, kept, removable=True).define(own)
             return emit.fresh(rec, kept) if is_array(kept) else kept.operand
         if is_array(self._value):
             return emit.fresh(rec, emit.row(rec, self.store, index))
@@ -70,7 +74,7 @@ class History:
         with emit.inserting(rec, loop.body, self._source or loop.body[0], bool(self._source)):
             if not self._is_dense:
                 kept = emit.fresh(rec, value) if is_array(value) else value.operand
-                if self._source and self._source.op is Op.PYTHON and type(value.type) is Object:
+                if self._is_call_result:
                     kept = emit.python(rec, py.CALL, _detached, kept, effect=True).define(Object())
                 emit.python(rec, py.SET_ITEM, self.store, index, kept, effect=True)
             elif is_array(value):

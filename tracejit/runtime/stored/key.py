@@ -30,6 +30,7 @@ from tracejit.frontend.model import region_entries
 from tracejit.frontend.model.examples import MAX_NESTING, MAX_TUPLE, is_singleton
 from tracejit.frontend.model.packages import Packages, codes_in, package_of
 from tracejit.frontend.model.region_entries import FunctionEntry, LoopEntry
+from tracejit.ir.closed import ClosedFunction
 from tracejit.ir.originals import np, replaced_builtin
 from tracejit.numpy_internals import ALIGNED, CONTIGUITY, WRITEABLE
 from tracejit.runtime import jitted
@@ -49,6 +50,7 @@ _MAX_TEXT_IN_KEY = 200
 _FLAGS = CONTIGUITY | ALIGNED | WRITEABLE
 #: The attributes to follow in an instance of a library class.
 _PARTS: dict[type, tuple[str, ...]] = {
+    ClosedFunction: ("name",),
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
     property: ("fget", "fset"),
