@@ -39,5 +39,5 @@ def test_there_is_no_import_circle(prefixes, in_functions):
         for name, path in MODULES.items()
         if name.startswith(prefixes)
     }
-    assert ("tracejit.runtime.tracing" in graph["tracejit.runtime.dispatcher"]) is in_functions
+    assert ("tracejit.runtime.tracing" in graph["tracejit.runtime.trace_cache"]) is in_functions
     graphlib.TopologicalSorter(graph).prepare()  # Its `CycleError` names the modules.

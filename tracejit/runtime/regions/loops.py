@@ -104,11 +104,23 @@ class Loop(Spot):
             if each_time < thresholds.SHORTEST_LOOP:
                 self.give_up(SpotState.TOO_SHORT)
                 return False
+            if self._waits_for_types(left):
+                return False
         self.state = SpotState.ENTERED
         self.arrivals.switch(False)
         self._allow_tracing()
         self.sleep(0)
         return True
+
+    def _waits_for_types(self, left: int | None) -> bool:
+        """Leave a script's long loop its first iteration, in which `t = 0` may become a float64.
+
+        A trace from the second on then also serves after an exit.
+        """
+        is_long = left is not None and left >= thresholds.TRIPS_TO_SPARE_ONE
+        if waits := self.count == 1 and is_long and self.watch.regions.is_lasting:
+            self.sleep(0)
+        return waits
 
     def _pays(self, frame: FrameType, left: int | None, iterator: Any) -> bool:
         """Whether entering is likely to save more than it costs, this time."""

@@ -28,6 +28,8 @@ GROWTH = 16
 LONG = 50_000_000
 #: A loop or function has to repeat so often to be worth deferring to.
 MANY_TRIPS = 8
+#: A loop of so many iterations hardly misses one that CPython runs.
+TRIPS_TO_SPARE_ONE = 100
 
 #: Stopping a frame, running a region and resuming the frame. A shorter loop stays in Python.
 ENTRY = 25_000
@@ -41,7 +43,7 @@ SHORTEST_FUNCTION = 1_000
 #: Nor can the statements between two yields repay being called as a function.
 SHORTEST_STRETCH = 4_000
 #: Asking whether to enter a compiled loop, an exit from one, and a call that no trace accepts.
-VISIT, EXIT, MISS = 1_500, 80_000, 10_000
+VISIT, EXIT, MISS = 1_500, 130_000, 10_000
 #: What a loop may lose to those before it is held back. Successful entries restore this.
 CREDIT = 64 * EXIT
 #: When it is held back, CPython does so many times the work of an attempt before the next one.
