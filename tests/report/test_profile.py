@@ -55,7 +55,7 @@ KINDS = """
     def many_calls(x):
         for _ in range(1000):
             short(x)
-    until_sampled(many_calls, np.ones(200))
+    until_sampled(many_calls, np.ones(5000))
     def in_thread(n):
         for i in range(n): n += i % 3
     def in_library(): return fractions.Fraction(1, 3**3000).limit_denominator(10**1000)
@@ -81,8 +81,8 @@ def test_a_kernels_time_goes_to_its_loop(kinds):
     assert (row["function"], row["last_line"] - row["first_line"]) == ("native", 1)
 
 
-def test_a_call_that_goes_straight_to_machine_code_is_compiled(kinds):
-    assert "compiled" in rows_at(kinds[0], "short(x)")
+def test_the_kernel_of_a_short_and_frequent_call_is_seen(kinds):
+    assert "compiled" in rows_at(kinds[0], "short = tracejit.jit")
 
 
 def test_compiling_is_shown_as_such(kinds):

@@ -10,10 +10,6 @@ import collections
 import dis
 import functools
 import inspect
-import itertools
-import linecache
-import re
-import sys
 from typing import NamedTuple
 
 from tracejit import origins
@@ -27,7 +23,6 @@ from tracejit.report import causes
 from tracejit.report.places import callers_of
 from tracejit.report.profile import Activity, Profile, Row
 from tracejit.runtime import driver_frames
-from tracejit.runtime.jitted import is_jitted
 from tracejit.runtime.outcomes import Outcomes
 
 #: A line is waiting if it used the CPU for under this share of its time.
@@ -54,7 +49,7 @@ def profile_of(sampler: Sampler, outcomes: Outcomes) -> Profile:
     groups: dict[_Place, dict[Stack, Times]] = collections.defaultdict(dict)
     for stack, times in sampler.stacks.items():
         if stack is not None:
-            groups[_place_of(stack, outcomes)][stack] = times
+            groups[_place_of(stack)][stack] = times
     gains = Gains()
     rows = [_row(place, stacks, outcomes, gains) for place, stacks in groups.items()]
     rows.sort(key=lambda row: -row.seconds)
@@ -144,7 +139,7 @@ def _lowered_names() -> set[str]:
     return {key[1] if type(key) is tuple else getattr(key, "__name__", "") for key in keys}
 
 
-def _place_of(stack: Stack, outcomes: Outcomes) -> _Place:
+def _place_of(stack: Stack) -> _Place:
     (code, offset), callee = stack.frames[0], stack.callee
     where = _location(code, offset)
     place = functools.partial(_Place, where.file, where.line, where.function)
@@ -160,8 +155,6 @@ def _place_of(stack: Stack, outcomes: Outcomes) -> _Place:
         # From a stub, our code only shares a NumPy call out among threads.
         is_stub = code.kind is Kind.STAND_IN and code.origins is None
         return place(Activity.LIBRARY, None, "numpy") if is_stub else place(Activity.DISPATCH)
-    if "CALL" in _instruction(code, offset) and _calls_shortcut(code, offset, outcomes):
-        return place(Activity.COMPILED)
     loops = source.context_of(where.file, where.line).loops
     if "JUMP_BACKWARD" in _instruction(code, offset) and loops:
         first, last, _ = loops[0]
@@ -169,26 +162,6 @@ def _place_of(stack: Stack, outcomes: Outcomes) -> _Place:
             return _Place(where.file, first, where.function, Activity.PYTHON, (first, last))
         return _Place(where.file, last, where.function, Activity.PYTHON)
     return place(Activity.PYTHON)
-
-
-def _calls_shortcut(code: Code, offset: int, outcomes: Outcomes) -> bool:
-    """Whether a call goes straight to machine code, and so has no frame to be found by."""
-    where = _location(code, offset)
-    if (
-        where.line == code.code.co_firstlineno
-        and (where.file, where.function) in outcomes.shortcuts
-    ):
-        return True  # Watched code offers the call to its region as it starts.
-    line, last, start, stop = next(itertools.islice(code.code.co_positions(), offset // 2, None))
-    text = linecache.getline(where.file, where.line)
-    if is_exact := line == last and start is not None:
-        text = text.encode()[start:stop].decode(errors="replace")
-    # The callee, and any function that is passed to it, as to `map`.
-    names = re.findall(r"^[\w.]+|[\w.]+(?=[,)])" if is_exact else r"[\w.]+", text)
-    scope = getattr(sys.modules.get(code.module), "__dict__", {})
-    targets = (getattr(scope[x], "__wrapped__", None) for x in names if is_jitted(scope.get(x)))
-    known = {x.rpartition(".")[2] for x in names} | {getattr(x, "__name__", "") for x in targets}
-    return any(function in known for _, function in outcomes.shortcuts)
 
 
 @functools.cache

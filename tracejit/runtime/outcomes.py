@@ -18,7 +18,6 @@ from tracejit.report.regions import Fate, Region, native_loops, python_loops
 from tracejit.runtime import eager
 from tracejit.runtime.regions.loops import Loop
 from tracejit.runtime.regions.spots import Spot, SpotState
-from tracejit.runtime.shortcuts import chain
 
 if TYPE_CHECKING:
     from tracejit.runtime.cached_trace import CachedTrace
@@ -115,13 +114,6 @@ class Outcomes:
             x.slot and x.program and not all(kernel.from_disk for kernel in x.program.kernels)
             for x in entries
         )
-        #: The file and name of each function whose kernel is called with no driver's frame.
-        self.shortcuts = {
-            (where.file, where.function)
-            for dispatcher in (x.dispatcher for x in list(chain.live))
-            for entry in dispatcher.traces
-            if entry.program and entry.program.kernels and (where := location_of(dispatcher, entry))
-        }
         for dispatcher in dispatchers:
             if not dispatcher.is_region:
                 self._add_function(dispatcher)
