@@ -1,6 +1,7 @@
 """Keep the tests apart from the user's disk cache, and from how they were started."""
 
 import signal
+import uuid
 
 import pytest
 
@@ -20,4 +21,12 @@ def private_disk_cache(tmp_path_factory):
     # Set in the environment, so that child processes inherit it.
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRACEJIT_CACHE_DIR", str(tmp_path_factory.mktemp("tracejit-cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def empty_disk_cache(private_disk_cache, tmp_path_factory):
+    # What a test traces and compiles must not depend on which tests its worker ran before it.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRACEJIT_CACHE_DIR", str(tmp_path_factory.getbasetemp() / uuid.uuid4().hex))
         yield
