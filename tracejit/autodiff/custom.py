@@ -135,7 +135,7 @@ def _trace_begin(t: Tracer, args: tuple[Sym, ...]) -> Sym:
 
 def _trace_end(t: Tracer, value: Sym, rule: Sym, args: tuple[Sym, ...]) -> Sym:
     value = tracing.as_number(t, value)
-    if not is_numeric(value):
+    if not is_numeric(value) or type_of(value).dtype.kind == "c":
         return opaque.pure_call(t, _end, [value, None, ()], {})
     real = [x for x in args if _is_real(x)]
     if type_of(value).dtype.kind != "f":

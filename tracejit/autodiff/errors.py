@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from tracejit import origins
 from tracejit.ir.nodes import Location, Node
 from tracejit.reasons import quote
 
@@ -22,7 +23,7 @@ class GradientError(TypeError):
     """A gradient cannot be computed. The message gives the user's line and the cause."""
 
     def __init__(self, cause: str, where: Location | None = None) -> None:
-        while where is not None and _is_ours(where.file):
+        while where is not None and (_is_ours(where.file) or _is_scipys(where.file)):
             where = where.caller
         self.cause = cause
         super().__init__("\n".join([cause, *quote(where or calling_line())]))
@@ -31,17 +32,30 @@ class GradientError(TypeError):
         return TypeError, (str(self),)
 
 
+def users_call(node: Node, name: str) -> str:
+    """The name of what the user called: `name`, unless the node lies inside a function of SciPy."""
+    where = node.where
+    while where is not None and _is_scipys(where.file):
+        name, where = where.function, where.caller
+    return name
+
+
 def no_rule(node: Node, suffix: str = "") -> GradientError:
-    name = getattr(node.fn, "__name__", node.fn or node.op.value)
+    fn = node.inputs[1] if node.op.runs_python else node.fn or node.op.value
+    name = str(getattr(fn, "__name__", fn))
     return GradientError(
-        f"{name}{suffix} has no gradient rule. Give it one with custom_gradient, or cut it off "
-        "with stop_gradient.",
+        f"{users_call(node, name + suffix)} has no gradient rule. Give it one with "
+        "custom_gradient, or cut it off with stop_gradient.",
         node.where,
     )
 
 
 def _is_ours(file: str) -> bool:
     return file.startswith((_PACKAGE, "<tracejit")) or f"{os.sep}numpy{os.sep}" in file
+
+
+def _is_scipys(file: str) -> bool:
+    return os.path.basename(origins.package_of(file)) == "scipy"
 
 
 def calling_line() -> Location:

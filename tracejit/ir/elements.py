@@ -90,7 +90,7 @@ ELEMENTS: dict[np.ufunc | Fn, Spec] = {
 
     np.negative: Spec(EXACT, d.negated, masks=_ALL),
     np.positive: Spec(EXACT, d.same),
-    np.conjugate: Spec(EXACT, d.same),
+    np.conjugate: Spec(EXACT, lambda g, y, x: np.conjugate(g)),
     np.absolute: Spec(MAGNITUDE, d.magnitude, masks=_REAL),
     np.fabs: Spec(EXACT, d.magnitude, python=math.fabs),
     np.copysign: Spec(EXACT, d.copied_sign, None, python=math.copysign),

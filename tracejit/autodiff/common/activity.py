@@ -18,12 +18,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tracejit.autodiff.annotations import annotation, stops
 from tracejit.autodiff.common.escapes import Dependence, carriers, escape_paths, only_draws
-from tracejit.autodiff.errors import CAPTURED_BY_CUSTOM, GradientError
+from tracejit.autodiff.common.routines import has_complex_operand, routine_of
+from tracejit.autodiff.errors import CAPTURED_BY_CUSTOM, GradientError, users_call
 from tracejit.ir.elements import row_of
 from tracejit.ir.nodes import Node, passed, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
-from tracejit.ir.values import Object, Operand, Value
+from tracejit.ir.values import Operand, Value
 
 _Edges = dict[Value, list[Value]]
 
@@ -48,7 +49,7 @@ def _dependences(nodes: Sequence[Node], written: set[Value]) -> Iterator[Depende
             yield node, carriers(rule.arguments), carriers(node.results)
         elif not node.op.is_view and not stops(node):
             is_step_function = node.op is Op.MAP and row_of(node.fn).is_step
-            if not is_step_function:
+            if not is_step_function or has_complex_operand(node):  # There `sign` is smooth.
                 yield node, carriers(node.inputs), carriers(node.results)
 
 
@@ -77,23 +78,21 @@ def _edges(dependences: Iterable[Dependence]) -> _Edges:
 def find_active(
     nodes: Sequence[Node], sources: Sequence[Value], outputs: Sequence[Operand], written: set[Value]
 ) -> set[Value]:
-    """The active roots. Raises if a path between them runs through Python or complex numbers."""
+    """The active roots. Raises if a path between them runs through Python."""
     dependences = list(_dependences(nodes, written))
     back = _edges((node, writes, reads) for node, reads, writes in dependences)
     useful = reach(carriers(outputs), back)
     active = reach(sources, _edges(dependences)) & useful
     for node, reads, writes in dependences:
         if not active.isdisjoint(reads) and not active.isdisjoint(writes):
-            _check_node(node, [x for x in (*reads, *writes) if x in active])
+            _check_node(node)
     _check_captures(dependences, sources, useful)
     return active
 
 
-def _check_node(node: Node, values: Sequence[Value]) -> None:
-    if node.op.runs_python or node.op.changes_object:
+def _check_node(node: Node) -> None:
+    if (node.op.runs_python and not routine_of(node)) or node.op.changes_object:
         raise GradientError(_python_on_path(node), node.where)
-    if any(type(x.type) is not Object and x.type.dtype.kind == "c" for x in values):
-        raise GradientError("the gradient passes through complex numbers.", node.where)
 
 
 def _python_on_path(node: Node) -> str:
@@ -103,7 +102,7 @@ def _python_on_path(node: Node) -> str:
     elif only_draws(node):
         callee = node.fn if node.op is Op.DRAW else node.inputs[0]
     name = callee.label if type(callee) is Value else getattr(callee, "__name__", "")
-    if name:
+    if name := users_call(node, name or ""):
         return (
             f"the gradient passes through {name}, which runs in Python and has no gradient "
             "rule. Give it one with custom_gradient, or cut it off with stop_gradient."

@@ -27,10 +27,11 @@ from tracejit.ir.values import (
     Value,
     is_array,
     is_dynamic,
+    is_numeric,
     shape_of,
     type_of,
 )
-from tracejit.ops import numbers, views
+from tracejit.ops import elementwise, numbers, views
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.views import AXIS
 
@@ -58,12 +59,22 @@ def fresh(rec: Recorder, operand: Operand, annotation: Annotation | None = None)
 
 
 def cast(rec: Recorder, operand: Operand, dtype: DType) -> Operand:
+    """Convert to `dtype`. If that is real, an imaginary part is dropped."""
+    if type_of(operand).dtype.kind == "c" and dtype.kind != "c":
+        operand = (
+            elementwise.component(rec, operand, "real") if is_dynamic(operand) else np.real(operand)
+        )
     if not is_array(operand):
         return numbers.convert(rec, operand, Scalar(dtype))
     kind = operand.type
     if kind.dtype == dtype:
         return operand
     return rec.map(Array.dense(dtype, kind.shape, kind.order), Fn.CAST, [operand])
+
+
+def conjugate(rec: Recorder, operand: Operand) -> Operand:
+    is_complex = is_numeric(operand) and type_of(operand).dtype.kind == "c"
+    return apply(rec, np.conjugate, operand) if is_complex else operand
 
 
 def filled(rec: Recorder, shape: Sequence[Index], scalar: Operand) -> Value:
@@ -301,6 +312,13 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
 
     def apply(self, fn: Any, *inputs: Any) -> Any:
         operands = [x.operand if isinstance(x, Term) else self._dtype.type(x) for x in inputs]
+        if self._dtype.kind == "c" and fn in strong_zeros.OPS:  # Kernels have these for reals.
+            a, b = map(self.beside, operands)
+            is_product = fn is Fn.STRONG_MULTIPLY
+            found, is_zero = (
+                (a * b, np.logical_or(a == 0, b == 0)) if is_product else (a / b, a == 0)
+            )
+            return np.where(np.logical_and(is_zero, np.isnan(found)), 0, found)
         dtype = BOOL.dtype if fn in _TESTS else self._dtype
         return self.beside(apply(self._rec, fn, *operands, dtype=dtype))
 

@@ -6,7 +6,8 @@
 The stand-in maps placeholders to the result's tangent, in ops that have rules already. So a forward
 sweep of it gives that tangent, for a batch of directions too, and a reverse sweep gives the
 operands' cotangents. Since it is linear, neither reads what is computed from the placeholders, and
-`without_dead_code` drops all that. The rules are in `ops/library/tangents.py`.
+`without_dead_code` drops all that. The rules are in `ops/library/tangents.py`
+and `ops/derivatives/`.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tracejit.autodiff.common import emit, memory
+from tracejit.autodiff.common import emit, memory, routines
 from tracejit.autodiff.common.emit import Primal
 from tracejit.autodiff.common.replay import Replay
 from tracejit.autodiff.errors import no_rule
@@ -22,7 +23,6 @@ from tracejit.ir.nodes import Node, Snapshot
 from tracejit.ir.ops import Op
 from tracejit.ir.values import Operand, Value, type_of
 from tracejit.ops.recorder import LimitReached, Recorder
-from tracejit.ops.table import TANGENTS
 from tracejit.reasons import Unsupported
 
 
@@ -37,11 +37,6 @@ class StandIn(NamedTuple):
     outputs: Sequence[Operand | None]
 
 
-def rules_of(node: Node) -> Sequence[Callable[..., Any] | None] | None:
-    """The node's rule for each input, if it has them in plain NumPy."""
-    return TANGENTS.get(node.fn) if node.op in (Op.MAP, Op.ROUTINE) else None
-
-
 def placeholder(rec: Recorder, model: Operand) -> Value:
     return emit.fresh(rec, emit.zeros(rec, type_of(rec.canonical(model))))
 
@@ -50,10 +45,11 @@ def stand_in(
     rec: Recorder, node: Node, primal: Primal, varies: Callable[[Operand], bool]
 ) -> StandIn:
     """Record the stand-in of a node that has `rules_of`."""
-    start, inputs = len(rec.body), [primal(x) for x in node.inputs]
+    given = routines.operands(node)
+    start, inputs = len(rec.body), [primal(x) for x in given]
     results = tuple(primal(x) for x in node.results)
     operands, placeholders, shares = [], [], []
-    for operand, rule in zip(node.inputs, rules_of(node) or (), strict=True):
+    for operand, rule in zip(given, routines.rules_of(node) or (), strict=True):
         if rule is not None and varies(operand):
             operands.append(operand)
             placeholders.append(placeholder(rec, operand))

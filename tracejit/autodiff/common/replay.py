@@ -144,6 +144,8 @@ class Replay:
             return views.view(self.rec, base, kind.shape, indices)
         if base.type.strides == self.kind(node.array).strides:
             return self.rec.value(kind, Op.ALIAS, [base], node.fn)
+        if node.fn in (Fn.REAL, Fn.IMAG):
+            return views.part(self.rec, base, node.fn)
         if node.fn is Fn.RESHAPE and base.type.is_dense():
             return emit.reshaped(self.rec, base, kind.shape)
         raise GradientError(

@@ -16,6 +16,7 @@ from collections.abc import Callable
 
 from tracejit.autodiff.common import emit, slopes
 from tracejit.autodiff.common.emit import Term, as_it_is
+from tracejit.autodiff.common.routines import has_complex_operand
 from tracejit.autodiff.errors import no_rule
 from tracejit.autodiff.forward import products
 from tracejit.autodiff.forward.tangents import Tangents
@@ -31,8 +32,9 @@ from tracejit.ops.views import AXIS
 
 def _map(tangents: Tangents, node: Node) -> Operand | None:
     rec, shape, dtype = tangents.rec, shape_of(node.result), node.result.type.dtype
-    if node.fn is Fn.CAST:
-        return tangents.broadcast(node.inputs[0], shape)
+    if node.fn in (Fn.CAST, Fn.REAL):
+        moved = tangents.broadcast(node.inputs[0], shape)
+        return emit.cast(rec, moved, dtype) if has_complex_operand(node) else moved
     # A slope that takes a division or a function is computed once, however many directions use it.
     is_costly = elements.row_of(node.fn).speed.cost > elements.ARITHMETIC.cost
     shares = []

@@ -17,7 +17,7 @@ from typing import Any
 
 from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.annotations import CustomRule, annotation, mark_backward, stops
-from tracejit.autodiff.common import emit, linear, memory
+from tracejit.autodiff.common import emit, linear, memory, routines
 from tracejit.autodiff.common.activity import find_active
 from tracejit.autodiff.common.linear import StandIn
 from tracejit.autodiff.common.replay import Replay
@@ -135,7 +135,11 @@ class _Sweep:
             return self._through(functools.partial(self._transposed_rule, node, rule))
         if stops(node) or not any(map(tangents.varies, node.inputs)):
             return [None] * len(node.results)
-        if linear.rules_of(node):
+        if routines.is_linear(node, tangents.varies):
+            x, _, *parameters = routines.operands(node)
+            kind = tangents.kind(node.result)
+            return [routines.repeat(rec, node, tangents.of(x), parameters, kind, adjoint=False)]
+        if routines.rules_of(node):
             return self._through(lambda: linear.stand_in(rec, node, emit.as_it_is, tangents.varies))
         if node.op is Op.MAP and node.fn in (np.multiply, Fn.STRONG_MULTIPLY):
             self._products.add(node.result)

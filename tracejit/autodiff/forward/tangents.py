@@ -89,6 +89,8 @@ class Tangents:
         node = self.rec.canonical(primal).node
         if node.op is Op.VIEW:
             return self.view(node.array, primal.type.shape, node.indices)
+        if node.op is Op.ALIAS and node.fn in (Fn.REAL, Fn.IMAG):
+            return views.part(self.rec, self.array(node.array), node.fn)
         if node.op is Op.ALIAS:
             return self._reshaped(node)
         tangent = self.roots[primal]

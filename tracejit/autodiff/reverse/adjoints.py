@@ -72,6 +72,8 @@ class Adjoints:
             return views.view(rec, self.shadow(base), value.type.shape, indices)
         if value.node.op is Op.ALIAS:
             base = self.shadow(value.node.array)
+            if value.node.fn in (Fn.REAL, Fn.IMAG) and 0 not in base.type.strides:
+                return views.part(rec, base, value.node.fn)
             if value.type.dtype == base.type.dtype and base.type.is_dense():
                 return emit.reshaped(rec, base, value.type.shape)
             raise GradientError(
@@ -160,6 +162,10 @@ class Adjoints:
 
     def _add_to_view(self, view: Value, cotangent: Value) -> None:
         rec, base = self.rec, view.node.array
+        if view.node.op is Op.ALIAS and view.node.fn in (Fn.REAL, Fn.IMAG):
+            both = emit.Term.of(rec, emit.cast(rec, cotangent, base.type.dtype))
+            self.add(base, (both if view.node.fn is Fn.REAL else both * 1j).operand)
+            return
         if view.node.op is Op.ALIAS:
             if view.type.dtype != base.type.dtype:
                 self.shadow(view)

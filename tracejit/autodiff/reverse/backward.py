@@ -22,7 +22,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.annotations import CustomRule, annotation, mark_backward, stops
-from tracejit.autodiff.common import emit, linear, memory
+from tracejit.autodiff.common import emit, linear, memory, routines
 from tracejit.autodiff.common.activity import find_active
 from tracejit.autodiff.common.escapes import is_opaque
 from tracejit.autodiff.common.replay import Replay, check_complete, is_unrepeatable
@@ -44,6 +44,7 @@ from tracejit.ir.values import (
     Value,
     is_array,
     next_serial,
+    type_of,
     value_in,
 )
 from tracejit.ops import facts
@@ -141,7 +142,9 @@ class _Sweep:
             if node.op in rules.STORES:
                 if adjoints.has(node.array):
                     rules.STORES[node.op](adjoints, node, primal)
-            elif linear.rules_of(node):
+            elif routines.is_linear(node, adjoints.wants):
+                self._by_adjoint(node, primal)
+            elif routines.rules_of(node):
                 self._by_rules(node, primal)
             elif node.op in rules.READS:
                 if node.result in self.sources or (g := adjoints.take(node.result)) is None:
@@ -149,7 +152,7 @@ class _Sweep:
                 if rule := annotation(node).rule:
                     self._custom(node, rule, g)
                 elif any(map(adjoints.wants, node.inputs)) and not stops(node):
-                    rules.READS[node.op](adjoints, node, primal, g)
+                    rules.READS[node.op](adjoints, node, self._conjugated(node), g)
             elif node.op.is_jump_target and any(map(adjoints.has, [*node.results, *written])):
                 (self._block if node.op is Op.BLOCK else self._loop)(node, written)
 
@@ -161,6 +164,17 @@ class _Sweep:
             with emit.inserting(self.rec, self.body, node, after=operand.node is node):
                 self.copies[node, operand] = emit.fresh(self.rec, operand)
         return self.copies[node, operand]
+
+    def _conjugated(self, node: Node) -> Any:
+        """The `Primal` for a slope, of which a complex adjoint needs the conjugate."""
+        return lambda operand: emit.conjugate(self.rec, self._primal(node, operand))
+
+    def _by_adjoint(self, node: Node, primal: emit.Primal) -> None:
+        """Sweep a linear routine."""
+        x, _, *parameters = routines.operands(node)
+        if (g := self.adjoints.take(node.result)) is not None and self.adjoints.wants(x):
+            given, kind = [primal(x) for x in parameters], type_of(self.rec.canonical(x))
+            self.adjoints.add(x, routines.repeat(self.rec, node, g, given, kind, adjoint=True))
 
     def _by_rules(self, node: Node, primal: emit.Primal) -> None:
         """Sweep the node's linear stand-in."""

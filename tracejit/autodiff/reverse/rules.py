@@ -26,7 +26,7 @@ from tracejit.ops.views import AXIS
 
 
 def _map(adjoints: Adjoints, node: Node, primal: Primal, g: Operand) -> None:
-    if node.fn is Fn.CAST:
+    if node.fn in (Fn.CAST, Fn.REAL):
         adjoints.add(node.inputs[0], g)
         return
     gradient = emit.Term(adjoints.rec, node.result.type.dtype, lambda: g, is_gradient=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from tracejit.declarations import array_getter_of
-from tracejit.frontend.calls import library, subscripts
+from tracejit.frontend.calls import forms, library, subscripts
 from tracejit.frontend.calls.lowered import as_arrays, in_python, opened
 from tracejit.frontend.classes import has_own_operators, is_immutable
 from tracejit.frontend.effects import contents, graph_breaks, opaque, reify
@@ -321,6 +321,8 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         result = t.call(polyfills.united, *args)
     elif function in (operator.eq, operator.ne) and all(map(containers.is_key, args)):
         result = function(*args)
+    elif t.gradient_depth and forms.is_sparse_product(function, args):
+        result = forms.sparse_product(t, *args)
     else:
         result = _user_operator(t, function, args)
     if result is not DECLINED:

@@ -20,6 +20,7 @@ from tracejit.frontend.calls import (
     builtin_functions,
     draws,
     foreign_ufuncs,
+    forms,
     iterables,
     library,
     methods,
@@ -150,7 +151,8 @@ def _call_function(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mappin
         if type(outside.example(plain)) is types.FunctionType:
             t.packages.adopt(outside.example(plain))
         return invoke(t, plain, args, kwargs)
-    if not worth.is_inlined(t, example, [*args, *kwargs.values()]):
+    given = [*args, *kwargs.values()]
+    if forms.may_have_form(t, example) or not worth.is_inlined(t, example, given):
         if "<locals>" in example.__qualname__:
             return _graph_break(t, function, args, kwargs)
         outside.test(t, function, py.IS, example)
@@ -244,6 +246,8 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
             )
     else:
         result = methods.lowered(t, function, args, kwargs)
+    if result is DECLINED and forms.may_have_form(t, function):
+        result = forms.call(t, function, args, kwargs)
     if result is not DECLINED:
         return result
     if library.is_data(t, values):
