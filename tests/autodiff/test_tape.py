@@ -168,8 +168,8 @@ def _stored(v):
         (lambda v: np.sum(v * X), Variable([1]), "integer"),
         (lambda v: v * X, None, "must be a scalar"),
         (lambda v: np.sum(stop_gradient(v * X)), None, "not computed from"),
-        (lambda v: scipy.special.erf(v).sum(), None, r"(?s)erf.*test_tape.py:\d+"),
-        (lambda v: scipy.special.logsumexp(v), None, "lose its gradient"),
+        (lambda v: scipy.special.dawsn(v).sum(), None, r"(?s)dawsn.*test_tape.py:\d+"),
+        (lambda v: scipy.special.factorial(v).sum(), None, "lose its gradient"),
     ],
 )
 def test_never_a_silent_zero(mode, compute, source, message):
