@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 
 from tracejit import origins
 from tracejit.ir.nodes import Location, Node
@@ -30,6 +31,14 @@ class GradientError(TypeError):
 
     def __reduce__(self) -> tuple[type[TypeError], tuple[str]]:
         return TypeError, (str(self),)
+
+
+class PythonOnPath(GradientError):
+    """A derivative would have to pass through these Python operations."""
+
+    def __init__(self, cause: str, nodes: Sequence[Node]) -> None:
+        super().__init__(cause, nodes[0].where)
+        self.nodes = nodes
 
 
 def users_call(node: Node, name: str) -> str:

@@ -19,7 +19,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tracejit.autodiff.annotations import annotation, stops
 from tracejit.autodiff.common.escapes import Dependence, carriers, escape_paths, only_draws
 from tracejit.autodiff.common.routines import has_complex_operand, routine_of
-from tracejit.autodiff.errors import CAPTURED_BY_CUSTOM, GradientError, users_call
+from tracejit.autodiff.errors import CAPTURED_BY_CUSTOM, GradientError, PythonOnPath, users_call
 from tracejit.ir.elements import row_of
 from tracejit.ir.nodes import Node, passed, walk
 from tracejit.ir.ops import Op
@@ -83,16 +83,18 @@ def find_active(
     back = _edges((node, writes, reads) for node, reads, writes in dependences)
     useful = reach(carriers(outputs), back)
     active = reach(sources, _edges(dependences)) & useful
-    for node, reads, writes in dependences:
-        if not active.isdisjoint(reads) and not active.isdisjoint(writes):
-            _check_node(node)
+    if blocking := [
+        node
+        for node, reads, writes in dependences
+        if _is_python(node) and not active.isdisjoint(reads) and not active.isdisjoint(writes)
+    ]:
+        raise PythonOnPath(_python_on_path(blocking[0]), blocking)
     _check_captures(dependences, sources, useful)
     return active
 
 
-def _check_node(node: Node) -> None:
-    if (node.op.runs_python and not routine_of(node)) or node.op.changes_object:
-        raise GradientError(_python_on_path(node), node.where)
+def _is_python(node: Node) -> bool:
+    return (node.op.runs_python and not routine_of(node)) or node.op.changes_object
 
 
 def _python_on_path(node: Node) -> str:
@@ -109,7 +111,8 @@ def _python_on_path(node: Node) -> str:
         )
     return (
         "the gradient passes through a Python object that the trace cannot follow, such as a "
-        "list that grows in a loop. Store the values in an array instead."
+        "list or an attribute that changes in a `while` loop or a long one. Keep the values in an "
+        "array or a variable instead."
     )
 
 

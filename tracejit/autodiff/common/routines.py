@@ -40,8 +40,9 @@ def rules_of(node: Node) -> Sequence[Callable[..., Any] | None] | None:
     fn = node.fn
     if has_complex_operand(node) and fn not in complexes.LIKE_REAL:
         return complexes.RULES.get(fn, [unknown] * len(node.inputs))
-    if type(fn) is np.ufunc and getattr(sys.modules.get("scipy.special"), fn.__name__, 0) is fn:
-        return special.RULES.get(fn.__name__)
+    name = fn.__name__ if type(fn) is np.ufunc else ""
+    if getattr(sys.modules.get("scipy.special"), name, None) is fn:
+        return special.RULES.get(name)
     return TANGENTS.get(fn)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import sys
 import types
@@ -33,7 +32,9 @@ def call(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym
         is_dense = is_array(dense := as_arrays(t, args[1]))
         return sparse_product(t, args[0], dense) if is_dense else DECLINED
     for module, path, form in FORMS.get(function.__name__, ()):
-        found = functools.reduce(lambda x, k: getattr(x, k, None), path, sys.modules.get(module))
+        found: Any = sys.modules.get(module)
+        for name in path:
+            found = getattr(found, name, None)
         if getattr(found, "__func__", found) is not function:
             continue
         if not is_valid_call(function, len(args), tuple(kwargs)):

@@ -126,6 +126,8 @@ class LoopTracer:
                 for edge in back_edges:
                     merging.pass_arguments(joiner, edge, node, self.carried)
                 t.loop_guesses[self.site] = self.carried, self.visible, self.changes
+                if t.gradient_depth:
+                    t.loop_sites[node] = self.site
                 if t.promotion is not None and t.promotion.stored:
                     t.promotion.mark_last_values(self.site, node, self._results, back_edges)
                 t.restore(start)

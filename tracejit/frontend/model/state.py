@@ -158,6 +158,8 @@ class Tracer(Recorder):
         self.rare_exits: set[Site] = set()
         #: What each loop was found to carry and change when it was last traced.
         self.loop_guesses: dict[Site, Any] = {}
+        #: The site of each loop under a derivative, which may need to have it unrolled.
+        self.loop_sites: dict[Node, Site] = {}
 
         # The outside world, for `guards/`.
         #: The guard that decides whether the trace serves a call.
