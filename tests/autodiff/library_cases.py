@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import scipy.fft
 import scipy.linalg as sl
 import scipy.sparse
 import scipy.special as sp
@@ -18,6 +19,7 @@ POSITIVE, COUNTS = UNIT * 4, np.array([0, 2, 5])
 _DENSE = (
     _rng.normal(size=(5, 4)) * (_rng.random((5, 4)) < 0.5) * np.array([[1], [0], [1], [1], [1]])
 )
+_LONG = np.exp(1j * np.arange(40)) / 3
 CSR, CSC = scipy.sparse.csr_array(_DENSE), scipy.sparse.csc_matrix(_DENSE)
 COO, DIA = scipy.sparse.coo_array(_DENSE), scipy.sparse.dia_matrix(_DENSE)
 
@@ -90,6 +92,7 @@ LINALG = {
     "wide lstsq": (lambda a: la.lstsq(a, M[:2] * a[0, 0]), WIDE),
     "lstsq of deficient rank": (lambda b: la.lstsq(np.ones((4, 2)), b)[:3], V),
     "mixed dtypes": (lambda b: [la.solve(np.array([[2, 1], [0, 3]]), b)], WIDE),
+    "matrix_power": (lambda a: [la.matrix_power(a / 2, 5), la.matrix_power(a, -2)], SPD / 2),
     "upper cholesky": (lambda a: [la.cholesky(a, upper=True)], SPD),
 }
 SOLVES = {
@@ -97,7 +100,7 @@ SOLVES = {
     "unit lower": (lambda a: [sl.solve_triangular(a, a, lower=True, unit_diagonal=True)], M),
     "cho_solve": (lambda a: [sl.cho_solve(sl.cho_factor(a), a[0] ** 2), sl.cholesky(a)], SPD),
     "lower cho_solve": (lambda a: [sl.cho_solve((sl.cholesky(a, lower=True), True), M)], SPD),
-    "scipy solve": (lambda a: [sl.solve(a, UNIT), sl.inv(a)], M),
+    "scipy solve": (lambda a: [sl.solve(a, UNIT), sl.inv(a), sl.det(a)], M),
     "symmetric solve": (
         lambda a: [sl.solve(a, M, assume_a="pos"), sl.solve(a, M, assume_a="sym")],
         SPD,
@@ -159,6 +162,8 @@ COMPLEX = {
         lambda a: [fft.irfft2(fft.rfft2(a) ** 2, (3, 3)), fft.rfftn(a, (2, 4), (2, 0))],
         STACK[:, :, :3] / 3,
     ),
+    "scipy.fft": (lambda a: [scipy.fft.rfft(a, 5, 0), scipy.fft.ifft2(a, norm="ortho")], TALL),
+    "large product": (lambda x: [(np.outer(_LONG, x) @ np.outer(x + 1j, _LONG))[::9, ::9]], V),
     "split step": (_split_step, V),
 }
 

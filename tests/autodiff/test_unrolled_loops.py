@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
+from autodiff.differences import check, differences
 
 import tracejit
-from autodiff.differences import check, differences
 
 X = np.array([0.3, 1.0, -0.7])
 pytestmark = pytest.mark.any_path("most run in eager mode, and `check` has its own test")

@@ -46,7 +46,7 @@ def users_call(node: Node, name: str) -> str:
     where = node.where
     while where is not None and _is_scipys(where.file):
         name, where = where.function, where.caller
-    return name
+    return "this call" if name.startswith("_") else name.removesuffix("_lo")
 
 
 def no_rule(node: Node, suffix: str = "") -> GradientError:

@@ -182,9 +182,9 @@ def routine(rec: Recorder, fn: Any, batch: int, core: Sequence[Index], *arrays: 
 
 
 def product(rec: Recorder, a: Value, b: Value) -> Value:
-    """A matrix product in which zero wins; see `ir/strong_zeros.py`."""
+    """A matrix product in which, if it is real, zero wins; see `ir/strong_zeros.py`."""
     result = routine(rec, np.matmul, a.type.ndim - 2, [a.type.shape[-2], b.type.shape[-1]], a, b)
-    result.node.strong = True
+    result.node.strong = a.type.dtype.kind != "c"
     return result
 
 

@@ -48,14 +48,17 @@ def _along_axes(name: str, a: Any, s: Any, axes: Any, norm: Any) -> Any:
 
 def _register(name: str) -> None:
     @form("numpy.fft", name)
+    @form("scipy.fft", name)
     def one_axis(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
         return _transform(name, a, n, axis, norm)
 
     @form("numpy.fft", f"{name}2")
+    @form("scipy.fft", f"{name}2")
     def two_axes(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:
         return _along_axes(name, a, s, axes, norm)
 
     @form("numpy.fft", f"{name}n")
+    @form("scipy.fft", f"{name}n")
     def all_axes(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
         return _along_axes(name, a, s, axes, norm)
 

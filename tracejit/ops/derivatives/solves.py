@@ -42,6 +42,22 @@ def cholesky(a: Any, /, *, upper: Any = None) -> Any:
     return _factor(matrices(a), not fixed(upper))
 
 
+@form("numpy.linalg", "matrix_power")
+def matrix_power(a: Any, n: Any) -> Any:
+    a, n = numeric(a), fixed(as_int(n))
+    if a.dtype.char not in "fdFD" or a.ndim < 2 or n == 0:
+        decline()
+    same_shape(a.shape[-2:-1], a.shape[-1:])
+    return _power(np.linalg.inv(a), -n) if n < 0 else _power(a, n)
+
+
+def _power(a: Any, n: int) -> Any:
+    if n == 1:
+        return a
+    half = _power(a, n // 2)
+    return half @ half @ a if n % 2 else half @ half
+
+
 def _factor(a: Any, lower: bool) -> Any:
     return np.linalg.cholesky(a) if lower else flipped(np.linalg.cholesky(flipped(a)))
 
@@ -111,6 +127,11 @@ def scipy_solve(
 @form("scipy.linalg", "inv")
 def scipy_inv(a: Any, *, check_finite: Any = True) -> Any:
     return np.linalg.inv(_matrix(a, check_finite))
+
+
+@form("scipy.linalg", "det")
+def scipy_det(a: Any, *, check_finite: Any = True) -> Any:
+    return np.linalg.det(_matrix(a, check_finite).astype(np.float64))
 
 
 @form("scipy.linalg", "solve_triangular")
