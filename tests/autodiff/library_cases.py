@@ -111,7 +111,8 @@ SOLVES = {
     ),
     "csr": (lambda x: [CSR @ x, CSR.dot(x), (CSR @ x) @ CSR], V),
     "csc": (lambda x: [CSC @ x, CSC * x, (CSC @ x).T @ CSC], TALL),
-    "coo": (lambda x: [COO @ x, COO.T @ (COO @ x)], V),
+    "coo": (lambda x: [COO @ x, (COO @ x) @ COO], V),
+    "transposes": (lambda x: [CSR.T @ (CSR @ x), CSC.T.T @ x], V),
     "dia": (lambda x: [DIA @ x], V),
     "implicit steps": (_implicit_steps, V),
 }

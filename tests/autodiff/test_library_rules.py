@@ -13,7 +13,7 @@ import scipy.sparse
 import scipy.special as sp
 import scipy.stats as st
 from autodiff.differences import check, differences, in_mode
-from autodiff.library_cases import CASES, CSR, SPD, TALL, M, V, mixed
+from autodiff.library_cases import CASES, CSC, CSR, SPD, TALL, M, V, mixed
 from numpy import linalg as la
 
 import tracejit
@@ -59,7 +59,7 @@ def test_both_modes(name):
 def test_compiled(name):
     function, x = _scalar(name)
     jitted = tracejit.jit(tracejit.value_and_grad(function), hot=0)
-    for _ in range(3):  # A call may be needed to learn the type of a sparse matrix's transpose.
+    for _ in range(2):
         value, gradient = jitted(x)
         np.testing.assert_allclose(value, function(x), 1e-10)
         np.testing.assert_allclose(gradient, differences(function, [x], 0), 1e-5, 1e-6)
@@ -232,6 +232,13 @@ def test_a_sparse_matrix_is_read_at_each_call():
         matrix.data *= 2
         np.testing.assert_allclose(gradient(V), matrix.sum(0))
         matrix = scipy.sparse.csr_array(np.vstack([matrix.toarray(), V]))
+
+
+@pytest.mark.parametrize("matrix", [CSR, CSC])
+def test_a_transpose_that_leaves_the_trace_is_scipys(matrix):
+    _, found = tracejit.grad(lambda x: ((matrix.T @ (matrix @ x)).sum(), matrix.T), has_aux=True)(V)
+    assert (type(found), vars(found).keys()) == (type(matrix.T), vars(matrix.T).keys())
+    np.testing.assert_array_equal(found.toarray(), matrix.toarray().T)
 
 
 def test_a_tape_has_the_same_rules():

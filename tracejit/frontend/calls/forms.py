@@ -18,12 +18,22 @@ from tracejit.ir.values import is_array
 from tracejit.ops.derivatives import sparse
 from tracejit.ops.derivatives.steps import FORMS
 
+_TRANSPOSES = {"csr": "csc", "csc": "csr"}
+
 
 def may_have_form(t: Tracer, function: Any) -> bool:
     """Whether a function should be offered to `call`, rather than inlined."""
+    if not t.gradient_depth:
+        return False
     package = str(getattr(function, "__module__", "")).partition(".")[0]
     name = getattr(function, "__name__", "") if package in ("numpy", "scipy") else ""
-    return bool(t.gradient_depth) and (name in FORMS or name == "dot")
+    return name in FORMS or name in ("dot", "T")
+
+
+def is_multimethod(t: Tracer, function: Sym) -> bool:
+    """Whether an outside object is a function of `scipy.fft` that `may_have_form`."""
+    is_dispatcher = t.gradient_depth and getattr(class_of(function), "__module__", "") == "uarray"
+    return bool(is_dispatcher) and may_have_form(t, outside.example(function))
 
 
 def call(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
@@ -31,6 +41,9 @@ def call(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym
     if function.__name__ == "dot" and len(args) == 2 and _sparse_class(args[0]):
         is_dense = is_array(dense := as_arrays(t, args[1]))
         return sparse_product(t, args[0], dense) if is_dense else DECLINED
+    if function.__name__ == "T" and len(args) == 1 and (own := _sparse_class(args[0])):
+        other = getattr(sys.modules["scipy.sparse"], _TRANSPOSES.get(own[:3], "") + own[3:], None)
+        return _trace(t, sparse.transposed, [args[0], other], [], {}) if other else DECLINED
     for module, path, form in FORMS.get(function.__name__, ()):
         found: Any = sys.modules.get(module)
         for name in path:

@@ -117,6 +117,9 @@ def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, S
         bound = methods.as_mapping(t, named)
         if isinstance(leading, tuple) and bound is not None:
             return invoke(t, inner, [*leading, *args], bound | dict(kwargs))
+    if forms.is_multimethod(t, function):
+        outside.test(t, function, py.IS, outside.example(function))
+        return _call_constant(t, outside.example(function), args, kwargs)
     if method := outside.special_method(t, function, "__call__"):
         return invoke(t, method, [function, *args], kwargs)
     return _graph_break(t, function, args, kwargs)

@@ -25,6 +25,16 @@ def _entries(a: Any, layout: str, height: int, width: int) -> Any:
     return (major, minor, values) if layout == "csr" else (minor, major, values)
 
 
+def transposed(a: Any, cls: Any) -> Any:
+    """`a.T`. A CSR matrix's arrays are those of its transpose as a CSC matrix, and the reverse."""
+    result = object.__new__(cls)
+    result._shape, result.maxprint = a._shape[::-1], a.maxprint
+    result.data, result.indices, result.indptr = a.data, a.indices, a.indptr
+    if len(result._shape) != 2:
+        decline()
+    return result
+
+
 def product(a: Any, layout: str, x: Any, is_transposed: bool) -> Any:
     """`a @ x`, or else `x @ a`."""
     if x.ndim not in (1, 2) or x.dtype.char not in "fdFD":
