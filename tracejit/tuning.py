@@ -109,12 +109,12 @@ MIN_CHECKS_SAVED = 3
 # Derivatives
 
 #: Columns of a Jacobian that cost as much as one row: a batch shares its primal, and vectorises.
-COLUMNS_PER_ROW = 3
+COLUMNS_PER_ROW = 2
 #: Directions up to which a Jacobian is compiled for their exact number, so that small tangents
 #: stay on the stack.
 FEW_DIRECTIONS = 16
-#: Directions from which they are the innermost axis of a tangent, and so fill its vectors.
-MIN_INNER_DIRECTIONS = 8
+#: Directions from which they may be the innermost axis of a tangent, and so fill its vectors.
+MIN_INNER_DIRECTIONS = 5
 #: The shortest side, and the least product of the sides, of a batch of contractions for BLAS.
 MIN_BLAS_SIDE, MIN_BLAS_WORK = 4, 2**15
 

@@ -1,5 +1,6 @@
 """The numerical check of a gradient, and of forward mode against it."""
 
+import contextlib
 from unittest import mock
 
 import compiled_path
@@ -8,6 +9,7 @@ import pytest
 
 import tracejit
 from tracejit import tuning
+from tracejit.autodiff import jacobians
 
 
 def _copies(args):
@@ -29,15 +31,15 @@ def differences(function, args, position, step=1e-6):
     return result
 
 
+@contextlib.contextmanager
 def in_mode(mode):
     """Have `jacobian` use this mode whatever the shapes, and this layout for its directions."""
-    return mock.patch.multiple(
-        tuning,
-        COLUMNS_PER_ROW=0 if mode == "rows" else 2**20,
-        MIN_INNER_DIRECTIONS=0 if mode == "inner" else 2**20,
-        MIN_BLAS_SIDE=2,
-        MIN_BLAS_WORK=0,
-    )
+    ratio = 0 if mode == "rows" else 2**20
+    with (
+        mock.patch.multiple(tuning, COLUMNS_PER_ROW=ratio, MIN_BLAS_SIDE=2, MIN_BLAS_WORK=0),
+        mock.patch.object(jacobians, "_is_innermost", lambda *_: mode == "inner"),
+    ):
+        yield
 
 
 def check_forward(function, args, floats, gradients):

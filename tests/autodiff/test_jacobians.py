@@ -32,6 +32,10 @@ _FUNCTIONS = {
     "stores": (relax, X),
     "scatters": (scattered, M),
     "matrix by vector": (lambda x: np.tanh(TALL @ x) @ TALL, X),
+    "matrix by slice": (
+        lambda x: np.sin(TALL[:, :2] @ x[1:]) @ TALL + x[:2] @ M[:2] + M @ x[::-1],
+        X,
+    ),
     "products": (lambda x: (TALL @ x) @ (TALL @ x).T @ TALL, M),
     "stacked contraction": (lambda x: (x[:, :, None] * STACK[:, None]).sum(-1), STACK),
     "solve": (lambda x: np.linalg.solve(x, x[0]) + np.linalg.solve(x, x.T * M), M),
@@ -115,6 +119,23 @@ def test_hessian_by_several_arguments_with_keywords():
     np.testing.assert_allclose(xx, 36 * np.eye(3))
     np.testing.assert_allclose([xs, sx], [24 * X] * 2)
     assert ss == pytest.approx(4 * X @ X)
+
+
+@pytest.mark.any_path("short calls")
+def test_hessian_of_a_function_that_stores_to_its_callers_array():
+    def f(x, scratch, places):
+        for k in places:
+            scratch[k] = x[k] ** 2
+        return scratch[places[0]] * x[1]
+
+    found = hessian(f)(X, np.zeros(3), np.array([2, 0]))
+    np.testing.assert_allclose(found, [[0, 0, 0], [0, 0, 2 * X[2]], [0, 2 * X[2], 2 * X[1]]])
+
+
+@pytest.mark.any_path("short calls")
+def test_a_matrix_times_the_second_of_two_arguments():
+    by_s, by_x = jacobian(lambda s, x: s * (TALL @ x), (0, 1))(2.0, X)
+    np.testing.assert_allclose(np.column_stack([by_s, by_x]), np.column_stack([TALL @ X, 2 * TALL]))
 
 
 def test_statistics_name_each_derivative():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tracejit.frontend.effects.stubs import WithLocals
 from tracejit.ir.nodes import Node
+from tracejit.ir.poly import Index
 from tracejit.ir.values import Object, Operand, Value
 
 
@@ -44,6 +45,8 @@ class Annotation(NamedTuple):
     fork: bool = False
     #: The outer or the inner LOOP of one that was split for checkpointing.
     segment: bool = False
+    #: On a Jacobian's seed: the direction in which the first element of its source moves.
+    first_direction: Index | None = None
     #: On an EXIT: why there is no gradient.
     error: Exception | None = None
 

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 from tracejit import tuning
 from tracejit.autodiff import tracing, trees
+from tracejit.autodiff.annotations import annotate
 from tracejit.autodiff.common import emit, memory
 from tracejit.autodiff.common.activity import find_active
 from tracejit.autodiff.differentiate import call_alone, trace_call, watch_arguments
@@ -27,10 +28,10 @@ from tracejit.autodiff.reverse.backward import Pull
 from tracejit.autodiff.reverse.copies import read_originals
 from tracejit.autodiff.transformations import in_trace, run, transformation
 from tracejit.frontend.model.state import Restart, Tracer
-from tracejit.frontend.model.symbolic import Fields, Partial, Sym, class_of
+from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.frontend.objects import containers, sequences
 from tracejit.hidden_frames import calls_unseen
-from tracejit.ir.nodes import Node, Snapshot
+from tracejit.ir.nodes import Node, Snapshot, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, dot, product
@@ -99,8 +100,10 @@ def _trace_hessian(
     argnums: Sym,
     resumable: bool = False,
 ) -> Sym:
-    first = Partial(_derivative, (function, argnums, "jacobian"), Fields((), ()))
-    return _trace_jacobian(t, first, args, kwargs, argnums, resumable)
+    def first(given: Sequence[Sym]) -> Sym:
+        return _trace_jacobian(t, function, given, kwargs, argnums, resumable)
+
+    return _jacobian_of(t, first, args, argnums, order=2)
 
 
 @transformation("jacobian")
@@ -111,6 +114,15 @@ def _trace_jacobian(
     kwargs: Mapping[str, Sym],
     argnums: Sym,
     resumable: bool = False,
+) -> Sym:
+    def call(given: Sequence[Sym]) -> Sym:
+        return trace_call(t, function, given, kwargs, resumable)
+
+    return _jacobian_of(t, call, args, argnums, order=1)
+
+
+def _jacobian_of(
+    t: Tracer, call: Callable[[Sequence[Sym]], Sym], args: Sequence[Sym], argnums: Sym, order: int
 ) -> Sym:
     first, leaves = len(t.body), list[Any]()
     is_vector = functools.partial(_is_vector, t)
@@ -130,7 +142,7 @@ def _trace_jacobian(
     args, _ = watch_arguments(
         t, args, argnums, lambda x: trees.traced_map(t, x, watched, is_vector)
     )
-    result = trace_call(t, function, args, kwargs, resumable)
+    result = call(args)
     result = trees.traced_map(t, result, lambda x: _stacked(t, x) if is_vector(x) else x, is_vector)
     models = [output_of(t, leaf) for leaf in trees.traced_leaves(t, result)]
     if not (outputs := [x for x in models if x is not None]):
@@ -138,7 +150,7 @@ def _trace_jacobian(
             tracing.need_real(t, tracing.as_number(t, leaf), "the value to differentiate")
     sources = tracing.Sources(t, t.body[first:], outputs, [x for x in leaves if x is not None])
     given = [x for x in inputs if x is not None]
-    blocks = _by_rows(t, sources, given)
+    blocks = _by_rows(t, sources, given, order)
     if blocks is None:
         blocks = _by_columns(t, sources, given, start, snapshot)
     read_originals(t.body[first:], leaves)
@@ -209,13 +221,14 @@ def _by_columns(
         for size in sizes if t.may_fix(tuple(map(example_of, sizes))) else ():
             facts.assumed_equal(t, size, example_of(size))
     *offsets, count = _offsets(t, inputs)
-    batch = Batch(count, estimate(count) >= tuning.MIN_INNER_DIRECTIONS)
+    batch = Batch(count, _is_innermost(estimate(count), t.body[start:]))
     seeds, holder = dict[Value, Operand](), Node(Op.BLOCK)
     snapshot, t.snapshot = t.snapshot, snapshot
     with t.elsewhere(holder):
         for leaf, model, offset in zip(sources.leaves, inputs, offsets, strict=True):
             gap = AXIS[0] - offset - _number(shape_of(model), 1)
             seed = _unit(t, gap, tangent_type(type_of(model), batch))
+            annotate(value_in(seed).node, first_direction=offset)
             seeds |= dict.fromkeys(sources.groups[value_in(leaf)], seed)
     t.snapshot, nodes = snapshot, t.body[start:]
     t.body[start:start] = holder.body
@@ -235,10 +248,20 @@ def _by_columns(
     ]
 
 
-def _by_rows(t: Tracer, sources: tracing.Sources, inputs: Sequence[Operand]) -> _Blocks | None:
+def _is_innermost(directions: int, nodes: Sequence[Node]) -> bool:
+    """Whether vectors should run across the directions, and not along a simulation's arrays."""
+    stepped = (x for loop in walk(nodes) if loop.op is Op.LOOP for x in walk(loop.body))
+    kinds = [x.result.type for x in stepped if x.op is Op.MAP and shape_of(x.result)]
+    longest = max((estimate(x.shape[x.order[-1]]) for x in kinds), default=0)
+    return directions >= max(longest, tuning.MIN_INNER_DIRECTIONS)
+
+
+def _by_rows(
+    t: Tracer, sources: tracing.Sources, inputs: Sequence[Operand], order: int
+) -> _Blocks | None:
     """Reverse mode, or None if forward mode is the one to use."""
     nodes, outputs = sources.nodes, sources.outputs
-    lesson = t.site, t.gradient_depth, "needs forward mode"
+    lesson = t.site, t.gradient_depth, order, "needs forward mode"
     margin = tuning.COLUMNS_PER_ROW * _offsets(t, outputs)[-1] - _offsets(t, inputs)[-1]
     if lesson in t.profile.real or not (has_custom_rule(nodes) or _is_negative(t, margin)):
         return None

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit import tuning
+from tracejit.autodiff.annotations import annotation
 from tracejit.autodiff.common import emit, slopes
 from tracejit.autodiff.common.emit import Term, as_it_is
 from tracejit.autodiff.forward.tangents import Tangents
@@ -138,10 +139,14 @@ def contraction(tangents: Tangents, node: Node) -> Operand | None:
     rec, factors = tangents.rec, node.array.node.inputs
     pairs = [(a, b) for a, b in (factors, factors[::-1]) if tangents.varies(a)]
     plans = [_plan(tangents, node, a, b) for a, b in pairs]
-    if not any(plans):
+    picks = [_picked(tangents, node, a, b) for a, b in pairs]
+    if not any(plans) and not any(picks):
         return None
-    shape, shares = [*tangents.front, *node.array.type.shape], []
-    for (a, b), plan in zip(pairs, plans, strict=True):
+    shape, shares = [*tangents.front, *node.array.type.shape], list[Operand]()
+    for (a, b), plan, picked in zip(pairs, plans, picks, strict=True):
+        if picked is not None:
+            shares.append(picked)
+            continue
         d = tangents.broadcast(a, node.array.type.shape)
         if plan is None:
             terms = times(Term.of(rec, d), Term.of(rec, b))
@@ -157,6 +162,32 @@ def contraction(tangents: Tangents, node: Node) -> Operand | None:
             both = emit.product(rec, left, right)
             shares.append(_split(rec, both, [*stack, rows, columns], shape))
     return value_in(emit.add(rec, shares))
+
+
+def _picked(tangents: Tangents, node: Node, a: Operand, b: Operand) -> Value | None:
+    """If `a` is a slice of a Jacobian's source, its share: the columns of `b`, with no product."""
+    if not (is_array(a) and is_array(b) and a.node.op is Op.VIEW and len(node.axes) == 1):
+        return None
+    rec, source, (axis,) = tangents.rec, a.node.array, node.axes
+    if source in tangents.written or source not in tangents.roots or source.type.ndim != 1:
+        return None
+    offset = annotation(tangents.array(source).node).first_direction
+    start = a.node.indices[0] - AXIS[axis]
+    if offset is None or not set(AXES).isdisjoint(atoms(start)):
+        return None
+    kind = tangents.kind(node.result)
+    assert isinstance(kind, Array)
+    if not kind.dtype == a.type.dtype == b.type.dtype:
+        return None
+    shape = [rec.canonical(b).type.shape[axis], *kind.shape[1:]]
+    others = AXIS[1 : len(shape)]
+    columns = views.view(rec, b, shape, [*others[:axis], AXIS[0], *others[axis:]])
+    if rec.canonical(shape[0] - kind.shape[0]) == 0:
+        return columns
+    share = value_in(tangents.zeros(node.result))
+    part = views.view(rec, share, shape, [AXIS[0] + offset + start, *others])
+    emit.write(rec, Op.ASSIGN, [part, columns])
+    return share
 
 
 def _plan(
