@@ -1,6 +1,8 @@
 """`jvp` and `vjp`, and forward mode against reverse mode where derivatives are awkward."""
 
+import copy
 import dataclasses
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -155,7 +157,7 @@ def test_a_pullback_keeps_what_it_needs(hot):
         by_x, by_scale = pullback((cotangent, 1.0))
         np.testing.assert_allclose(by_x, cotangent @ wanted + 2)
         assert by_scale == pytest.approx(X.sum()) and type(by_scale) is float
-    assert pullback((None, 1))[0].tolist() == [2, 2, 2]
+    assert copy.deepcopy(pullback)((None, 1))[0].tolist() == [2, 2, 2]
 
 
 def test_a_backward_pass_that_is_repeated_finds_its_random_draws_unchanged():
@@ -297,6 +299,7 @@ def test_a_rule_that_is_not_linear_is_refused_in_forward_mode():
         (lambda: jvp(np.sin, (1,), (1.0,)), "is integer"),
         (lambda: jvp(sum, ((X, X),), ((V,),)), "the same containers"),
         (lambda: vjp(np.sin, X)[1](V[:2]), r"shape \(2,\), but needs \(3,\)"),
+        (lambda: pickle.dumps(vjp(np.sin, X)[1]), "cannot be pickled"),
         (lambda: vjp(np.sin, X)[1](V, V), "takes one cotangent, not 2"),
         (lambda: vjp(lambda x: (x, x), X)[1](V), "the same containers"),
     ],

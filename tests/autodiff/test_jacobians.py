@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from autodiff.differences import in_mode
+from autodiff.random_programs import program
 from autodiff.test_forward import X, eagerly, refusal, relax
 
 import tracejit
@@ -61,6 +62,20 @@ def test_each_mode_matches_differences(name, layout, compiled):
     wanted = differences(f, x)
     assert found.shape == wanted.shape and found.flags.c_contiguous
     np.testing.assert_allclose(found, wanted, atol=1e-6 * abs(wanted).max())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [24, 25, 26])
+def test_random_programs_compile_in_each_mode(seed):
+    f, (a, b, s, n), _ = program(seed)
+
+    def both(a):
+        y = f(a.copy(), b.copy(), s, n)
+        return np.array([y, y * y])
+
+    with in_mode(["inner", "outer", "rows"][seed % 3]):
+        found = jit(jacobian(both), hot=0, strict=True, cache=False)(a)
+    np.testing.assert_allclose(found, differences(both, a), atol=1e-5 * abs(found).max())
 
 
 def test_the_shapes_pick_the_mode_and_one_kernel_does_it_all(monkeypatch):

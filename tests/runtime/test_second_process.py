@@ -247,6 +247,8 @@ LOSS = """
     SCALE = 0.5
 """
 GRADIENTS = {
+    "hessian": "f = tracejit.hessian(loss)",
+    "pullback": "def f(w, x): return tracejit.vjp(loss, w, x)[1](1.0)",
     "of jit": "f = tracejit.grad(tracejit.jit(loss))",
     "in jit": "def f(w, x): return tracejit.value_and_grad(loss)(w, x)",
     "custom": """

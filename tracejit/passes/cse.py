@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import Node, root_of, walk
 from tracejit.ir.ops import Op
+from tracejit.ir.poly import substitute
 from tracejit.ir.substitution import replace_in
 from tracejit.ir.values import Operand, Value, is_array
 
@@ -44,6 +45,14 @@ class _Available(NamedTuple):
     def forget_readers(self, root: Value) -> None:
         for key in self.readers.pop(root):
             self.nodes.pop(key, None)
+
+
+def _rename_bounds(node: Node, renamed: dict[Value, Operand]) -> None:
+    """Lowering may compute an integer's bounds, so they must not name a value that has gone."""
+    for value in node.defines():
+        if value.above or value.below:
+            value.above = tuple(substitute(x, renamed) for x in value.above)
+            value.below = tuple(substitute(x, renamed) for x in value.below)
 
 
 def eliminate_common_subexpressions(body: list[Node], outputs: Sequence[Value]) -> None:
@@ -73,6 +82,7 @@ def eliminate_common_subexpressions(body: list[Node], outputs: Sequence[Value]) 
         for node in region:
             if renamed:
                 replace_in(node, renamed)
+                _rename_bounds(node, renamed)
             if node.op.is_pure and node.op is not Op.ALLOC and node.result not in written:
                 first = available.first_like(node)
                 loses_warning = first.quiet and not node.quiet

@@ -25,6 +25,7 @@ from tracejit.frontend.model.packages import Packages, codes_in
 from tracejit.frontend.model.profile import Profile
 from tracejit.frontend.model.symbolic import assemble
 from tracejit.ir import originals
+from tracejit.ir.closed import ClosedFunction
 from tracejit.ir.nodes import Node, is_computed
 from tracejit.ir.originals import np
 from tracejit.ir.values import AXES, Value
@@ -214,6 +215,8 @@ class _Pickler(pickle.Pickler):
         if cls is Value:
             state = {name: getattr(value, name) for name in Value.__slots__}
             return _new_value, (), (None, state | {"example": self._example(value)})
+        if cls is ClosedFunction:
+            return cls, (value.parameters, value.region, value.name)
         if isinstance(value, np.dtype):
             is_shared = value.isbuiltin == 1 and np.dtype(value.char) is value
             return (np.dtype, (value.char,)) if is_shared else NotImplemented
