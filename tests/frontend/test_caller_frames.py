@@ -104,8 +104,8 @@ def test_the_stack_of_a_call_that_python_runs():
 
 
 def test_the_stack_when_traces_take_turns():
-    arguments = iter([vector(), vector().astype(int)] * 6)
-    assert same(_inlined, lambda: (next(arguments),), calls=6).hits
+    arguments = iter([vector(), vector().astype(int)] * 10)
+    assert same(_inlined, lambda: (next(arguments),), calls=10).hits
 
 
 @observes()

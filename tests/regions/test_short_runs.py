@@ -1,12 +1,14 @@
 """A loop is not entered again and again where that costs more than it saves."""
 
+import itertools
 import json
 
 import numpy as np
 import pytest
+from fuzz.regions import always_hot
 
 import tracejit
-from tracejit.runtime.regions import thresholds
+from tracejit.runtime.regions import frames, thresholds
 from tracejit.runtime.regions.spots import SpotState
 
 
@@ -63,7 +65,7 @@ def test_a_loop_whose_runs_stay_long_is_entered_each_time(function):
 def test_a_light_loop_that_keeps_exiting_loses_its_counter():
     def divide(text):
         total, divisors = 0, json.loads(text)
-        for k in range(400_000):
+        for k in range(700_000):
             try:
                 total += 6 // divisors[k % 3]
             except ZeroDivisionError:
@@ -74,3 +76,22 @@ def test_a_light_loop_that_keeps_exiting_loses_its_counter():
     assert jitted("[1, 2, 0]") == divide("[1, 2, 0]")
     (loop,) = jitted.stats.__self__.regions.watch(divide.__code__).loops.values()
     assert not loop.hook.is_on
+
+
+@pytest.mark.exits("the first iteration needs more than 64 bits")
+def test_a_loop_that_exits_at_its_header_goes_on_while_a_new_trace_is_allowed(monkeypatch):
+    def grow(start):
+        for _ in range(3):
+            start = start * start % 1009
+        return start
+
+    def enter(loop, *rest):
+        assert next(entries) < 50, "the frame keeps stopping at one iteration"
+        loop._allow_tracing()
+        return real_enter(loop, *rest)
+
+    entries, real_enter = itertools.count(), frames._enter
+    monkeypatch.setattr(frames, "_enter", enter)
+    with always_hot():
+        jitted = tracejit.jit(grow, cache=False)
+        assert [jitted(2**39) for _ in range(3)] == [grow(2**39)] * 3

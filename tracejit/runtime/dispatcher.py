@@ -299,7 +299,8 @@ class Dispatcher(TraceCache):
 
     def _on_handover(self, entry: CachedTrace, handover: Handover) -> None:
         node = handover.node
-        if node.op is Op.GUARD and node.pauses:
+        self.has_paused = node.op is Op.GUARD and node.pauses
+        if self.has_paused:
             return
         entry.counts.exits.increment()
         if handover.subject is not None:

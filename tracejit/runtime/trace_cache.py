@@ -89,8 +89,8 @@ class TraceCache:
         self.is_region, self._regions = regions is not None, regions
         #: A region is traced only when its spot allows that, and until a trace has been judged.
         self.may_trace = True
-        #: Whether the latest exit left the whole call to be made again.
-        self.exits_afresh = False
+        #: Whether the latest exit left the call to be made again, or only ended a learning run.
+        self.exits_afresh = self.has_paused = False
 
     @staticmethod
     def _factories() -> tuple[Callable[..., Any], Callable[..., Any]]:

@@ -187,11 +187,11 @@ def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
             loop.declined()
             dispatcher.budget.earn(thresholds.BACKOFF * thresholds.ENTRY * tuning.NANOSECOND)
         return at
-    regions.entries += not dispatcher.may_trace
+    regions.entries += dispatcher.has_compiled
     if type(outcome) is not _Onward:
         loop.ended()
         outcome = _Onward(outcome.index, outcome.locals, outcome.stack)
-    elif not dispatcher.may_trace:  # Otherwise the evaluator has run, and has only paused.
+    elif not dispatcher.has_paused:
         loop.exited(is_at_header=outcome.index == at.index and outcome.pending is None)
     # A variable that the loop leaves alone has waited here, unless the loop needed it.
     waiting = {name: x for name, x in at.locals.items() if name not in assigned}
