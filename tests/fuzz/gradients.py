@@ -24,12 +24,16 @@ _STEP, _TOLERANCE = 1e-6, 1e-4
 #: Rounding swallows the step in a result beyond this.
 _LARGEST = 1e8
 #: Narrow floats and huge ints drown a finite difference, and effects outlast a call.
-_UNSUITABLE = re.compile(r"float16|float32|complex|uint32|uint64|<< |\*\*6|offset =|log\.|errstate")
+_UNSUITABLE = re.compile(
+    r"float16|float32|complex64|uint32|uint64|<< |\*\*6|offset =|log\.|errstate"
+)
 _LOSS = """
 def loss({names}, n, m, k):
     exact, rounded = f({copies}, n, m, k)
     total = 0.0
     for result in [*exact, *rounded]:
+        if np.iscomplexobj(result):
+            result = result.real + 0.5 * result.imag
         total = total * 0.9 + np.sum(np.sin(result * 0.25 + 1.0))
     return total
 
