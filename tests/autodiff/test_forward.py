@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import json
 import pickle
 import tracemalloc
 
@@ -283,6 +284,18 @@ def test_a_rule_that_is_not_linear_is_refused_in_forward_mode():
     with pytest.raises(TypeError, match="linear"):
         jvp(clipped, (X,), (V,))
     np.testing.assert_array_equal(jacobian(clipped)(X), 0.5 * np.eye(3))
+
+
+@refusal
+def test_a_rule_that_runs_in_python_serves_only_a_first_derivative_in_reverse():
+    def rule(x):
+        return x * x, lambda g: np.array(json.loads(json.dumps((2 * x * g).tolist())))
+
+    square = tracejit.custom_gradient(rule)
+    np.testing.assert_allclose(jacobian(square)(X), np.diag(2 * X))
+    for call in (lambda: jvp(square, (X,), (V,)), lambda: tracejit.hessian(square)(X)):
+        with pytest.raises(TypeError, match=r"custom_gradient rule.*runs in Python"):
+            call()
 
 
 @refusal

@@ -26,7 +26,7 @@ def scattered(x):
     np.add.at(y[0], np.array([1, 1, 2]), x[0] * x[1])
     y[1, np.array([0, 0])] = x[2, :2]
     y[y > 1] = x[0, 0]
-    return y.reshape(3, 2) * x.T.reshape(-1)[:2]
+    return y.view(float).reshape(3, 2) * x.T.reshape(-1)[:2]
 
 
 _FUNCTIONS = {

@@ -88,7 +88,8 @@ def find_active(
         for node, reads, writes in dependences
         if _is_python(node) and not active.isdisjoint(reads) and not active.isdisjoint(writes)
     ]:
-        raise PythonOnPath(_python_on_path(blocking[0]), blocking)
+        blamed = next(filter(_calls_rule, blocking), blocking[0])
+        raise PythonOnPath(_python_on_path(blamed), blocking)
     _check_captures(dependences, sources, useful)
     return active
 
@@ -97,7 +98,13 @@ def _is_python(node: Node) -> bool:
     return (node.op.runs_python and not routine_of(node)) or node.op.changes_object
 
 
+def _calls_rule(node: Node) -> bool:
+    return annotation(node).backward and type(node.fn) is py.Unpacked
+
+
 def _python_on_path(node: Node) -> str:
+    if _calls_rule(node):
+        return "a higher derivative passes through a custom_gradient rule that runs in Python."
     callee = None
     if call := py.stubbed_call(node):
         callee = call.function

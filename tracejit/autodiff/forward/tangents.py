@@ -91,6 +91,12 @@ class Tangents:
             return self.view(node.array, primal.type.shape, node.indices)
         if node.op is Op.ALIAS and node.fn in (Fn.REAL, Fn.IMAG):
             return views.part(self.rec, self.array(node.array), node.fn)
+        if (
+            node.op is Op.ALIAS
+            and node.fn is Fn.VIEW
+            and node.array.type.dtype == primal.type.dtype
+        ):
+            return self.array(node.array)
         if node.op is Op.ALIAS:
             return self._reshaped(node)
         tangent = self.roots[primal]
