@@ -107,9 +107,14 @@ TURN = la.qr(M).Q
 REPEATED, SINGULAR = TURN @ np.diag([1.0, 1.0, 3.0]) @ TURN.T, np.outer(V[:3], V[1:])
 
 
-def _square_root(a):
+def _logarithm(a):
     values, vectors = la.eigh(a)
-    return mixed(vectors * np.sqrt(values) @ vectors.T)
+    return mixed(vectors * np.log(values) @ vectors.T)
+
+
+def _rebuilt(a):
+    u, s, vh = la.svd(a, full_matrices=False)
+    return mixed(u * s @ vh)
 
 
 SMOOTH = {
@@ -145,7 +150,9 @@ def test_awkward_points_with_a_derivative(name):
 UNDEFINED = {
     "slogdet": (lambda a: la.slogdet(a)[1], np.ones((2, 2))),
     "eigenvectors": (lambda a: mixed(la.eigh(a)[1]), REPEATED),
-    "a function of a matrix, through its eigenvectors": (_square_root, REPEATED),
+    "a function of a matrix, through its eigenvectors": (_logarithm, REPEATED),
+    "such a function that is zero": (_logarithm, np.eye(3)),
+    "a product of singular factors": (_rebuilt, np.eye(3, 2) * [1, 0]),
     "singular vectors": (lambda a: mixed(la.svd(a)[0]), REPEATED),
     "spare singular vectors": (lambda a: mixed(la.svd(a)[0]), TALL),
     "qr": (lambda a: mixed(*la.qr(a)), SINGULAR),
@@ -162,6 +169,12 @@ UNDEFINED = {
 def test_no_number_where_the_rule_has_none(name):
     with np.errstate(all="ignore"):
         assert not np.isfinite(both_modes(*UNDEFINED[name])).all()
+
+
+def test_no_curvature_at_repeated_eigenvalues():
+    with tracejit.eager():
+        found = tracejit.hessian(lambda a: (la.eigvalsh(a) ** 2).sum())(np.zeros((2, 2)))
+    assert np.isnan(found).any()
 
 
 def test_a_tie_has_the_curvature_of_its_smooth_function():

@@ -42,14 +42,14 @@ def placeholder(rec: Recorder, model: Operand) -> Value:
 
 
 def stand_in(
-    rec: Recorder, node: Node, primal: Primal, varies: Callable[[Operand], bool]
+    rec: Recorder, node: Node, primal: Primal, varies: Callable[[Operand], bool], active: set[Value]
 ) -> StandIn:
     """Record the stand-in of a node that has `rules_of`."""
     given = routines.operands(node)
     start, inputs = len(rec.body), [primal(x) for x in given]
     results = tuple(primal(x) for x in node.results)
     operands, placeholders, shares = [], [], []
-    for operand, rule in zip(given, routines.rules_of(node) or (), strict=True):
+    for operand, rule in zip(given, routines.rules_of(node, active) or (), strict=True):
         if rule is not None and varies(operand):
             operands.append(operand)
             placeholders.append(placeholder(rec, operand))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from tracejit.autodiff.common import emit
@@ -31,10 +31,16 @@ def has_complex_operand(node: Node) -> bool:
     return any(type_of(x).dtype.kind == "c" for x in node.inputs)
 
 
-def rules_of(node: Node) -> Sequence[Callable[..., Any] | None] | None:
-    """The node's rule for each of its `operands`, if it has them in plain NumPy."""
+def rules_of(
+    node: Node, active: Container[Value] = ()
+) -> Sequence[Callable[..., Any] | None] | None:
+    """The node's rule for each of its `operands`, if it has them in plain NumPy.
+
+    A routine may have other rules, under `(name, k)`, for when its k-th result is `active`.
+    """
     if name := routine_of(node):
-        return TANGENTS.get(name)
+        keys = [(name, k) for k, result in enumerate(node.results) if result in active]
+        return next((TANGENTS[key] for key in (*keys, name) if key in TANGENTS), None)
     if node.op not in (Op.MAP, Op.ROUTINE):
         return None
     fn = node.fn

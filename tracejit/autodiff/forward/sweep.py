@@ -140,7 +140,9 @@ class _Sweep:
             kind = tangents.kind(node.result)
             return [routines.repeat(rec, node, tangents.of(x), parameters, kind, adjoint=False)]
         if routines.rules_of(node):
-            return self._through(lambda: linear.stand_in(rec, node, emit.as_it_is, tangents.varies))
+            return self._through(
+                lambda: linear.stand_in(rec, node, emit.as_it_is, tangents.varies, tangents.active)
+            )
         if node.op is Op.MAP and node.fn in (np.multiply, Fn.STRONG_MULTIPLY):
             self._products.add(node.result)
         is_sum = node.op is Op.REDUCE and node.fn is np.add and tangents.batch is not None

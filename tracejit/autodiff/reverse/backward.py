@@ -185,7 +185,7 @@ class _Sweep:
         operands: list[Operand] = []
 
         def record() -> list[Operand | None]:
-            stand_in = linear.stand_in(rec, node, primal, adjoints.wants)
+            stand_in = linear.stand_in(rec, node, primal, adjoints.wants, adjoints.active)
             operands.extend(stand_in.operands)
             nodes, _, placeholders, outputs = stand_in
             return transpose(rec, nodes, placeholders, outputs, cotangents)

@@ -2,6 +2,9 @@
 
 Some derivatives divide by a gap between two eigenvalues, or by a singular value. Where that is lost
 in rounding, the quotient would be noise, so it is NaN. The NaN reaches only what depends on it.
+
+In `v * f(w) @ v.T` a zero of `f` would cancel that NaN, and leave a wrong number. So where vectors
+are differentiated at all, a value whose vector has no derivative has none either.
 """
 
 from __future__ import annotations
@@ -77,6 +80,15 @@ def _eigh(d: Any, y: Any, a: Any, triangle: str) -> Any:
     return (vectors.conj() * moved).sum(-2).real, vectors @ mixing
 
 
+def _nan_if_repeated(values: Any) -> Any:
+    return np.where(np.isnan(_over_gaps(values)).any(-1), np.nan, np.ones_like(values))
+
+
+def _eigh_with_vectors(d: Any, y: Any, a: Any, triangle: str) -> Any:
+    values, vectors = _eigh(d, y, a, triangle)
+    return values * _nan_if_repeated(y[0]), vectors
+
+
 def _singular(a: Any, full: bool) -> Any:
     stack, rows, columns = a.shape[:-2], a.shape[-2], a.shape[-1]
     shape = "tall" if fixed(rows > columns) else "wide" if fixed(rows < columns) else "square"
@@ -117,6 +129,13 @@ def _svd(d: Any, y: Any, a: Any, full: bool, shape: str) -> Any:
         whole[..., : s.shape[-1]], whole[..., s.shape[-1] :] = du, spare
         du = whole
     return du, (thin * moved).sum(-2), flipped(v @ (0.5 * (even - odd)))
+
+
+def _svd_with_vectors(d: Any, y: Any, a: Any, full: bool, shape: str) -> Any:
+    (du, ds, dvh), s = _svd(d, y, a, full, shape), y[1]
+    if shape != "square":
+        ds = ds * np.where(np.isnan(_reciprocal(s, s[..., :1])), np.nan, np.ones_like(s))
+    return du, ds * _nan_if_repeated(s), dvh
 
 
 @form("numpy.linalg", "norm")
@@ -193,6 +212,8 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 TANGENTS["slogdet"] = (_slogdet,)
 TANGENTS["eigh"] = (_eigh, None)
 TANGENTS["svd"] = (_svd, None, None)
+TANGENTS["eigh", 1] = (_eigh_with_vectors, None)
+TANGENTS["svd", 0] = TANGENTS["svd", 2] = (_svd_with_vectors, None, None)
 TANGENTS["qr"] = (_qr,)
 TANGENTS["pinv"] = (_pinv, None)
 TANGENTS["lstsq"] = (
