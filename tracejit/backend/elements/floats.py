@@ -72,11 +72,17 @@ def heaviside(x: Reg, at_zero: Reg) -> Reg:
 def strong_multiply(a: Reg, b: Reg) -> Reg:
     """See `ir/strong_zeros.py`. The operands are masked first, so `0 * inf` raises no flag."""
     a, b = _changed_if(
-        lambda: ~(is_finite(a) & is_finite(b)),
+        lambda: ~(_has_finite_bits(a) & _has_finite_bits(b)),
         lambda: (choose(_is_zero(b), 0.0, a), choose(_is_zero(a), 0.0, b)),
         (a, b),
     )
     return a * b
+
+
+def _has_finite_bits(x: Reg) -> Reg:
+    """`is_finite` on integers, which LLVM may move out of a loop, unlike a quiet comparison."""
+    bits = to_bits(x)  # Doubling drops the sign, and leaves the exponent at the top.
+    return x.fn.icmp("ult", bits + bits, -(2 << format_of(x).mantissa))
 
 
 def strong_divide(a: Reg, b: Reg) -> Reg:
