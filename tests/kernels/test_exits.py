@@ -234,3 +234,25 @@ def test_an_allocation_that_fails_reaches_the_handlers():
     assert not lock.locked()
     assert second(x, 2**25) == "too large"
     assert first.stats().exits == second.stats().exits == 1
+
+
+@pytest.mark.exits("only an exception ends the loop")
+def test_a_loop_under_try_that_ends_only_by_an_exit():
+    def fill(x):
+        try:
+            k = 0
+        except KeyError:
+            return None
+        y = x[::-1]
+        y += 1
+        k += int(x[0])
+        while True:
+            x[k] += 1
+            k += 1
+
+    jitted, found = tracejit.jit(fill, hot=0), []
+    for function in fill, jitted:
+        with pytest.raises(IndexError):
+            function(x := np.zeros(5))
+        found.append(x.tolist())
+    assert found[0] == found[1] and jitted.stats().compiled_calls == 1

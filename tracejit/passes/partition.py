@@ -143,7 +143,8 @@ def _gather(
             kernels.append(kernel)
             leading = [x for x in run[:1] if x.op is Op.SAFEPOINT and x is not repeated]
             last = [x for x in run[1:] if x.op is Op.SAFEPOINT][-1:]
-            if run[-1].op.ends_region:  # The kernel always exits.
+            is_endless = run[-1].op is Op.LOOP and run[-1].trip_count is None
+            if run[-1].op.ends_region or is_endless:  # The kernel always exits.
                 last = []
             views = (x for x in run if x.op.is_view)
             result.extend((*map(copy.copy, leading), kernel, *views, *map(copy.copy, last)))
