@@ -25,7 +25,6 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from tracejit import tuning
-from tracejit.backend.emit import is_supported
 from tracejit.declarations import is_forwarding
 from tracejit.frontend.model.slots import Slot
 from tracejit.ir.nodes import Location, Node, Trace, defined_in, walk
@@ -186,7 +185,7 @@ class _Surveyor:
                 self._minor.setdefault(loop, note)
             else:
                 loop.causes[note] += work
-        elif not is_supported(node):
+        elif not _has_native_form(node):
             loop.causes[Note(Reason.NO_NATIVE_FORM, name_at(node.where), node.where)] += work
         elif any(type(x.type) is Object for x in node.results):
             self._minor.setdefault(loop, Note(Reason.CARRIES_OBJECT, "", node.where))
@@ -343,3 +342,10 @@ def _library_call(function: Any, name: str, classes: list[Any], where: Location 
         return Note(Reason.LIST_ARGUMENT, name, where)
     is_other_form = is_lowered or is_operator
     return Note(Reason.NO_NATIVE_FORM if is_other_form else Reason.LIBRARY_CALL, name, where)
+
+
+def _has_native_form(node: Node) -> bool:
+    # This import loads LLVM, which `explain` must be able to report as unavailable.
+    from tracejit.backend.emit import is_supported
+
+    return is_supported(node)
