@@ -35,8 +35,6 @@ NUMPY_DRAW, DRAWING_CALL = 300 * NANOSECOND, 400 * NANOSECOND
 NOTICEABLE_LOSS = 10_000 * NANOSECOND
 #: Iterations assumed of a `while` loop, when asking if it could lose that much.
 LONG_WHILE_TRIPS = 64
-#: Iterations after which a slow driver has seen enough of a loop's types.
-LEARNING_TRIPS = 2000
 #: Factors by which a loop is imagined to grow, to find the length at which it starts to lose.
 GROWTHS = (4, 16, 64, 256, 4096, 65536)
 
