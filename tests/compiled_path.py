@@ -32,7 +32,10 @@ MARKERS = {
 
 #: For each path, how to say it and how statistics show it. Eager mode has no hits or misses.
 _PATHS = {
-    "compiled": ("run to its end in compiled code", lambda s: s.trace_runs > s.exits),
+    "compiled": (
+        "run to its end in compiled code",
+        lambda s: s.trace_runs + s.region_runs > s.exits,
+    ),
     "exits": ("exit from compiled code", lambda s: s.trace_runs and s.exits),
     "falls_back": ("fall back to Python", lambda s: s.hits + s.misses and not s.trace_runs),
 }

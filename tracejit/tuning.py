@@ -64,6 +64,8 @@ TRACED_ATTEMPT, TRACED_STEP, TRACED_NODE = 600 * MICROSECOND, 5 * MICROSECOND, 7
 TRACED_FRAME, TRACED_VALUE = 100 * MICROSECOND, 6 * MICROSECOND
 #: The same for each byte of bytecode that it decodes.
 DECODED_BYTE = 2 * MICROSECOND
+#: What each array value adds to a trace's allowance, and what all of them can.
+EARNED_BY_ARRAY, MOST_EARNED = MILLISECOND, 340 * MILLISECOND
 #: Work of compiling: for each trace, and each of its nodes.
 COMPILED_TRACE, COMPILED_NODE = 5 * MILLISECOND, 110 * MICROSECOND
 #: Work for each LLVM instruction of a kernel: to lower and emit it, and to make it machine code.

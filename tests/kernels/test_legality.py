@@ -7,6 +7,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scenarios import native
 
+import tracejit
+
 
 def ints(*shape, seed=0, high=100):
     return np.random.default_rng(seed).integers(0, high, shape)
@@ -190,12 +192,13 @@ def test_unrolled_sum_of_bytes_in_a_loop():
     return f, lambda: (np.full((40, 6, 8, 8, 6), 250, np.uint8),)
 
 
-@native
 def test_unrolling_has_a_limit():
     def f(x):
         return x.reshape((2,) * 14).T.copy()
 
-    return f, lambda: (whole(2**14),)
+    jitted, x = tracejit.jit(f, hot=0, strict=True), whole(2**14)  # It is too large for a budget.
+    np.testing.assert_array_equal(jitted(x), f(x), strict=True)
+    assert jitted.stats().compiled_calls == 1
 
 
 @native

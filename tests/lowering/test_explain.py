@@ -60,7 +60,7 @@ def test_a_trace_from_the_disk_cache_has_the_same_schedule(tmp_path):
         tmp_path,
         """
         from tracejit.runtime import tracing
-        from tracejit.runtime.inspection import explain_cached
+        from tracejit.runtime.inspection import explain_all
         from tracejit.runtime.jitted import dispatcher_of
 
         traced, trace_call = [], tracing.trace_call
@@ -72,8 +72,8 @@ def test_a_trace_from_the_disk_cache_has_the_same_schedule(tmp_path):
                 a[:, j] += 0.5 * a[:, j - 1]
 
         decay(np.zeros((2048, 512)))
-        (entry,) = dispatcher_of(decay).traces
-        print(len(traced), explain_cached(entry).schedule)
+        ((_, explanation),) = explain_all([dispatcher_of(decay)])
+        print(len(traced), explanation.schedule)
         """,
     )
     first, second = (python(script, TRACEJIT_CACHE_DIR=str(tmp_path / "c")).stdout for _ in "12")

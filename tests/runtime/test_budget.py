@@ -80,6 +80,7 @@ def test_restarts_share_one_allowance_and_failures_shrink_it(attempts, monkeypat
     monkeypatch.setattr(policy, "MAX_TRACING", 100 * tuning.MILLISECOND)
     monkeypatch.setattr(policy, "MAX_WASTE", 100 * tuning.MILLISECOND)
     monkeypatch.setattr(policy, "MIN_TRACING", 10 * tuning.MILLISECOND)
+    monkeypatch.setattr(policy, "PATIENCE_IF_ASKED", 1)
     lines = "".join(f"    kept.append([x, {k}])\n" for k in range(90))
     function = tracejit.jit(defined(f"def f(x, kept):\n{lines}"), hot=0, cache=False)
     for x in KINDS[:3]:

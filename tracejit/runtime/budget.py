@@ -38,6 +38,8 @@ class Budget:
         #: False under `strict` and for a gradient, whose calls cannot be left to Python.
         self.is_bounded = policy.may_decline(options)
         self._account, self._is_for_region = _Account(), False
+        #: With `hot`, the user has asked for compiled code, so tracing is given up later.
+        self._patience = 1 if options.hot is None else policy.PATIENCE_IF_ASKED
         #: What this share has spent on traces whose fate is not known yet.
         self._pending = 0
         #: What its latest trace took, as a guess at what the next one needs.
@@ -69,6 +71,7 @@ class Budget:
         if not self.is_bounded:
             return math.inf
         most = policy.tracing_allowance(self._account.wasted, self._is_for_region)
+        most *= 1 if self._account.wasted else self._patience
         needed = min(max(2 * self._traced, policy.MIN_TRACING), most)
         return min(most, self.left) if self.left >= needed else 0
 

@@ -36,6 +36,8 @@ def is_automatic(options: Options) -> bool:
 BUDGET, RESERVED_FOR_REGIONS = 2700 * tuning.MILLISECOND, 400 * tuning.MILLISECOND
 #: For one trace with its restarts, at most and at least.
 MAX_TRACING, MIN_TRACING = 340 * tuning.MILLISECOND, 50 * tuning.MILLISECOND
+#: Under `hot` it may take so many times as much, until a trace has fallen back.
+PATIENCE_IF_ASKED = 4
 #: For traces that fall back, in all. What they take is missing from later traces' allowances.
 MAX_WASTE = 450 * tuning.MILLISECOND
 #: For a region's trace until twice that has been wasted. Few numeric loops need more.

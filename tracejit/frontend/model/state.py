@@ -244,7 +244,10 @@ class Tracer(Recorder):
         self.steps += steps
         if self.steps > MAX_STEPS:
             raise LimitReached(Reason.LIMIT, f"{MAX_STEPS:,} instructions")
-        if self.profile.spent + self.work > self.profile.allowance:
+        # A trace that is full of array operations is likely to compile, and so may go on longer.
+        allowance = self.profile.allowance
+        allowance += min(len(self.made) * tuning.EARNED_BY_ARRAY, allowance, tuning.MOST_EARNED)
+        if self.profile.spent + self.work > allowance:
             raise OverBudget
 
     def version(self, place: Place) -> Version:
