@@ -1,6 +1,7 @@
 """Side effects happen once and in order, and whatever they change is seen afterwards."""
 
 import logging
+import math
 import random
 import sys
 import time
@@ -13,6 +14,7 @@ import pytest
 from frontend.differential import M, X, agree, breaks, compiles, matches
 
 import tracejit
+from tracejit.runtime import budget, policy
 
 pytestmark = pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
 logger = logging.getLogger(__name__)
@@ -303,6 +305,14 @@ def test_attributes_written_through_their_dict(state):
     return before, middle, state.a
 
 
+@pytest.fixture
+def no_budget(monkeypatch):
+    """From 3.12 on, `sum` has many cases, and is slow to trace over items of unknown type."""
+    monkeypatch.setattr(policy, "tracing_allowance", lambda *_: 10 * policy.BUDGET)
+    monkeypatch.setattr(budget.Budget, "left", math.inf)
+
+
+@pytest.mark.usefixtures("no_budget")
 @matches(X)
 def test_iterators_are_used_up(x):
     pairs = zip(x, x[::-1], strict=True)
