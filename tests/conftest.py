@@ -1,6 +1,7 @@
 """Keep the tests apart from the user's disk cache, and from how they were started."""
 
 import signal
+import threading
 import uuid
 
 import pytest
@@ -30,3 +31,10 @@ def empty_disk_cache(private_disk_cache, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRACEJIT_CACHE_DIR", str(tmp_path_factory.getbasetemp() / uuid.uuid4().hex))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_leftover_peers():
+    # A pool that an earlier test has left idle would keep this one's loops from being promoted.
+    for thread in set(threading.enumerate()) - {threading.current_thread()}:
+        thread._daemonic = True

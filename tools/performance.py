@@ -2,7 +2,8 @@
 
     python -m tools.performance results.json [more.json ...]
 
-Where several files measure one program at one scale, their engines are put side by side.
+Where several files measure one program at one scale, their engines are put side by side. A
+table that the files have no programs for stays as it is.
 """
 
 import json
@@ -150,13 +151,15 @@ def chart(results: dict[str, tuple[float, float]]) -> str:
 def main() -> None:
     scales = read(sys.argv[1:])
     programs = list(scales[1].values())
-    results = families(programs)
-    rows = ([name, *map(times, values)] for name, values in results.items())
-    sections = {
-        "families": table(["Family", "tracejit", "Best peer"], rows, labels=1),
-        "programs": program_table([p for p in programs if p["suite"] == "workloads"]),
-        "unseen": program_table([p for p in programs if p["suite"] == "unseen"]),
-    }
+    sections = {}
+    if workloads := [p for p in programs if p["suite"] == "workloads"]:
+        results = families(programs)
+        rows = ([name, *map(times, values)] for name, values in results.items())
+        sections["families"] = table(["Family", "tracejit", "Best peer"], rows, labels=1)
+        sections["programs"] = program_table(workloads)
+        (DOCS / "performance.svg").write_text(chart(results))
+    if unseen := [p for p in programs if p["suite"] == "unseen"]:
+        sections["unseen"] = program_table(unseen)
     if whole := [p for p in programs if p["suite"] == "applications"]:
         sections["applications"] = application_table(whole)
     if scales.keys() >= {0.01, 10}:
@@ -166,7 +169,6 @@ def main() -> None:
         pattern = rf"(<!-- {name} -->\n).*?(<!-- end -->)"
         page = re.sub(pattern, rf"\g<1>{content}\n\g<2>", page, count=1, flags=re.DOTALL)
     (DOCS / "performance.md").write_text(page)
-    (DOCS / "performance.svg").write_text(chart(results))
 
 
 if __name__ == "__main__":

@@ -115,7 +115,7 @@ def waiting_thread(action, when=None):
             if when():
                 return action()
 
-    thread = threading.Thread(target=wait)
+    thread = threading.Thread(target=wait, daemon=True)
     thread.start()
     try:
         yield
@@ -154,5 +154,5 @@ def handler_at_first_poll(action):
 
 
 def thread_at_first_poll(action):
-    thread = threading.Thread(target=action)
+    thread = threading.Thread(target=action, daemon=True)
     return _at_first_poll(lambda: (thread.start(), thread.join()))

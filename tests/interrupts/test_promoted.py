@@ -1,5 +1,6 @@
 """What signal handlers and other threads see of a loop that keeps attributes in variables."""
 
+import threading
 import types
 
 import numpy as np
@@ -13,6 +14,8 @@ from interrupts.alarms import (
     on_another_thread,
     ran_compiled,
 )
+
+import tracejit
 
 pytestmark = [
     pytest.mark.usefixtures("recorded_polls"),
@@ -116,3 +119,24 @@ def test_a_handler_sees_the_latest_value_of_a_temporary_array():
         jitted(sim, ENDLESS)
     look()
     assert gaps == [1, 1, 1] and ran_compiled(jitted)
+
+
+@pytest.mark.any_path("a loop that is not promoted may gain nothing, and stay in Python")
+def test_two_threads_that_update_one_attribute_lose_no_count():
+    def count(sim, n):
+        for _ in range(n):
+            sim.step += 1
+
+    def work():
+        together.wait()
+        jitted(sim, 300_000)
+
+    sim, together = simulation(), threading.Barrier(2)
+    jitted = tracejit.jit(count)
+    jitted(sim, 1000)
+    assert jitted.stats().compiled_calls == 1
+    (worker := threading.Thread(target=work)).start()
+    together.wait()
+    jitted(sim, 300_000)
+    worker.join()
+    assert sim.step == 601_000

@@ -78,7 +78,8 @@ def _overhead(node: Node) -> int:
         return tuning.KERNEL_CALL + boxing + draws * tuning.DRAWING_CALL
     if py.stubbed_call(node):
         return tuning.DRIVER_STEP + tuning.GUARD_CALL
-    return tuning.DRIVER_STEP + _helper_work(node.fn)
+    is_call = node.op is Op.REQUIRE and (node.fn is Basic.HAS_LAYOUT or _helper_work(node.fn) > 0)
+    return tuning.DRIVER_STEP + is_call * 2 * tuning.GUARD_CALL + _helper_work(node.fn)
 
 
 def _helper_work(operation: object) -> int:

@@ -32,6 +32,7 @@ from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import NAMES, World
+from tracejit.ir.python.interrupts import has_peer_threads
 from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import DTYPES, Object, Value, is_dynamic
 from tracejit.ops.facts import require
@@ -59,7 +60,8 @@ def trace(t: Tracer, trace_loop: Callable[[], T]) -> tuple[T, Promotion | None]:
             result = trace_loop()
             if not promotion.stored:
                 return result, None
-            if not any(map(_needs_python, walk(t.body[start:]))):
+            nodes = list(walk(t.body[start:]))
+            if not any(map(_needs_python, nodes)) and not _draws_and_has_several_ends(nodes):
                 return result, promotion
             break
         except TraceAgain:
@@ -78,6 +80,8 @@ def trace(t: Tracer, trace_loop: Callable[[], T]) -> tuple[T, Promotion | None]:
     roll_back()
     t.entry.has_handlers = had_handlers
     t.profile.unpromoted.add(site)
+    if _updates_a_place(promotion) and has_peer_threads():  # Trace again once they have ended.
+        outside.test_answer(t, has_peer_threads, True)
     return trace_loop(), None
 
 
@@ -110,6 +114,23 @@ def _needs_python(node: Node) -> bool:
     return node.op in (Op.PYTHON, Op.REQUIRE) and not node.removable
 
 
+def _updates_a_place(promotion: Promotion) -> bool:
+    """Whether the loop has a step like `self.n += 1`, which a peer thread may be doing too.
+
+    CPython in practice loses none of those, but a write from outside discards all pending ones.
+    """
+    return not promotion.first_reads.keys().isdisjoint(promotion.stored)
+
+
+def _draws_and_has_several_ends(nodes: list[Node]) -> bool:
+    """Freeing a generator's lock lets a signal in, before the driver knows which end was taken."""
+    if not any(x.op is Op.DRAW and not x.needs_gil for x in nodes):
+        return False
+    loop = next((x for x in nodes if x.op is Op.LOOP), None)
+    jumps_out = sum(x.op is Op.JUMP and x.target is None for x in nodes)
+    return jumps_out + (loop is not None and loop.trip_count is not None) > 1
+
+
 def _can_wait(*made: slots.Slot) -> bool:
     """Whether nothing could tell that the stores to these slots come late."""
     for slot in made:
@@ -125,6 +146,10 @@ def _begin(t: Tracer, promotion: Promotion) -> int:
     promotion.is_outdated = False
     if not promotion.stored:
         return len(t.body)
+    if _updates_a_place(promotion):
+        if has_peer_threads():
+            raise NotPromotable
+        outside.test_answer(t, has_peer_threads, False, World.SETTINGS)
     names = dict.fromkeys(x.access.name for x in promotion.stored.values())
     groups = [list(promotion.accesses[name].values()) for name in names]
     adding = {x.access.route[1]: x.access for x in promotion.stored.values() if x.adds_key}

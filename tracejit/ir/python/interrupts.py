@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import sys
+import threading
 import traceback
 import types
 from typing import Any
@@ -51,6 +52,14 @@ def runs_alone() -> bool:
     is_alone = len(tops) == 1 or (len(tops) == 2 and any(map(_is_in_profiler, tops)))
     del tops  # It holds this very frame.
     return is_alone and has_no_handlers()
+
+
+def has_peer_threads() -> bool:
+    """Whether another thread does the program's own work. Daemons serve or watch it, as a rule."""
+    if threading.active_count() == 1:
+        return False
+    this = threading.current_thread()
+    return any(x is not this and not x.daemon for x in threading.enumerate())
 
 
 def _is_in_profiler(frame: Any) -> bool:
