@@ -31,6 +31,8 @@ NUMPY_CALL, NUMPY_ELEMENT = 600 * NANOSECOND, NANOSECOND
 PYTHON_STEP, DRIVER_STEP = 40 * NANOSECOND, 20 * NANOSECOND
 #: Work of a random draw in NumPy, and of calling a kernel that draws or taking a lock for it.
 NUMPY_DRAW, DRAWING_CALL = 300 * NANOSECOND, 400 * NANOSECOND
+#: The share of the plain time that kernels are counted on to save, as they take time too.
+SAVED_SHARE = 0.75
 #: Work lost, under which a fallback is not worth the surprise.
 NOTICEABLE_LOSS = 10_000 * NANOSECOND
 #: Iterations assumed of a `while` loop, when asking if it could lose that much.

@@ -67,7 +67,8 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
                 visit(node.body, trips, loop, is_native or node.op is Op.KERNEL)
 
     visit(body, 1, None, False)
-    return lost.most_common(1)[0][0] if lost.total() > max(saved, tuning.NOTICEABLE_LOSS) else None
+    is_losing = lost.total() > max(saved * tuning.SAVED_SHARE, tuning.NOTICEABLE_LOSS)
+    return lost.most_common(1)[0][0] if is_losing else None
 
 
 def _overhead(node: Node) -> int:
