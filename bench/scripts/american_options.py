@@ -13,7 +13,7 @@ parser.add_argument("--rate", type=float, default=0.03)
 
 
 def main(options):
-    strikes = np.linspace(85, 115, max(int(220 * options.scale), 2))
+    strikes = np.linspace(85, 115, max(int(180 * options.scale), 2))
     found = []
     for strike in strikes:
         smile = 0.2 + 0.5 * np.log(strike / 100) ** 2

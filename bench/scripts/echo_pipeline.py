@@ -33,6 +33,6 @@ def decibels(blocks):
 
 
 scale = float(sys.argv[1]) if len(sys.argv) > 1 else 1.0
-levels = list(itertools.islice(decibels(cancel(microphone(1))), int(3600 * scale) + 5))
+levels = list(itertools.islice(decibels(cancel(microphone(1))), int(2200 * scale) + 5))
 print("first blocks:", ", ".join(f"{level:.1f} dB" for level in levels[:5]))
 print(f"median of {len(levels)} blocks: {np.median(levels):.2f} dB")

@@ -23,7 +23,7 @@ def energy(spins):
     return -np.sum(spins * (np.roll(spins, 1, axis=0) + np.roll(spins, 1, axis=1)))
 
 
-sweeps = max(int(400 * scale), 4)
+sweeps = max(int(270 * scale), 4)
 print("   T   energy  magnetisation")
 for T in np.linspace(1.8, 3.0, 7):
     spins = np.random.choice([-1, 1], size=(N, N))

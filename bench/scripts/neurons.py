@@ -58,5 +58,5 @@ if __name__ == "__main__":
     scale = float(sys.argv[1]) if len(sys.argv) > 1 else 1.0
     network = Network(seed=3)
     for _ in range(4):
-        network.run(6000 * scale)
+        network.run(5600 * scale)
         network.report()

@@ -46,7 +46,7 @@ def main():
     mass, position, velocity = initial_state()
     start = energy(mass, position, velocity)
     history = []
-    for step in range(int(230_000 * scale)):
+    for step in range(int(175_000 * scale)):
         position, velocity = leapfrog(mass, position, velocity, 0.01)
         if step % 1000 == 0:
             history.append(energy(mass, position, velocity))

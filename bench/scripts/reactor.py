@@ -27,6 +27,6 @@ def rhs(t, y, temperature):
 
 for temperature in (280.0, 300.0, 320.0):
     solution = solve_ivp(
-        rhs, (0, 330 * scale), np.zeros(3 * TANKS), args=(temperature,), rtol=1e-6, atol=1e-9
+        rhs, (0, 200 * scale), np.zeros(3 * TANKS), args=(temperature,), rtol=1e-6, atol=1e-9
     )
     print(f"{temperature:.0f} K: outlet", solution.y[-3:, -1].round(4))

@@ -29,6 +29,6 @@ if __name__ == "__main__":
     scale = float(sys.argv[1]) if len(sys.argv) > 1 else 1.0
     omegas = np.linspace(0.5, 1.6, 24)
     with multiprocessing.Pool(2) as pool:
-        amplitudes = pool.starmap(amplitude, [(w, int(38_000 * scale)) for w in omegas])
+        amplitudes = pool.starmap(amplitude, [(w, int(25_000 * scale)) for w in omegas])
     for omega, value in zip(omegas, amplitudes):
         print(f"{omega:.3f} {value:.4f} {'#' * int(30 * value)}")

@@ -13,7 +13,7 @@ x = (np.arange(nx) + 0.5) * dx
 h = np.where(x < 30, 2.0, 1.0)
 q = np.zeros(nx)
 
-nsteps = int(220_000 * scale)
+nsteps = int(300_000 * scale)
 t = 0.0
 for n in range(nsteps):
     u = q / h

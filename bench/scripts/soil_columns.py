@@ -45,7 +45,7 @@ def main():
     writer = csv.DictWriter(sys.stdout, ["site", "day", "at_25_cm", "frozen_layers"])
     writer.writeheader()
     for site in settings["sites"]:
-        writer.writerows(simulate(settings, site, int(settings["hours"] * 2 * scale)))
+        writer.writerows(simulate(settings, site, int(settings["hours"] * scale)))
 
 
 main()

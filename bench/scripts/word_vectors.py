@@ -25,7 +25,7 @@ def predict(i, j):
 
 # %% Training
 losses = []
-for epoch in range(max(int(55 * scale), 1)):
+for epoch in range(max(int(40 * scale), 1)):
     total = 0
     for k in rng.permutation(len(scores)):
         i, j = rows[k], cols[k]
