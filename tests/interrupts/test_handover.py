@@ -18,6 +18,7 @@ from interrupts.alarms import OutOfTime
 import tracejit
 from tracejit.autodiff.dispatch import GradientDispatcher
 from tracejit.frontend import bytecode
+from tracejit.runtime import counters
 from tracejit.runtime.dispatcher import new_region
 from tracejit.runtime.options import Options
 from tracejit.runtime.regions import thresholds
@@ -332,3 +333,17 @@ def test_an_exit_near_the_recursion_limit_leaves_the_handlers_in_place():
         exit_with_room(frames)
         assert signal.getsignal(SIGNALS[0]) is time_out
     assert item.stats().exits
+
+
+@pytest.mark.exits("the power needs more than 64 bits")
+def test_an_exit_takes_no_lock_that_other_functions_need(monkeypatch):
+    def item(x, k):
+        x[0] += 1
+        return x[k] if k < 100 else k**20
+
+    jitted, x = tracejit.jit(item, hot=0), np.zeros(3)
+    assert (jitted(x, 1), jitted(x, 100)) == (0, 100**20)
+    with monkeypatch.context() as patch:
+        patch.setattr(counters, "_lock", None)
+        assert [jitted(x, 100) for _ in range(12)] == [100**20] * 12
+    assert jitted.stats().exits >= 9

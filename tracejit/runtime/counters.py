@@ -1,5 +1,8 @@
 """Counting calls: exactly under threads, with no lock on the path of a call.
 
+A lock there could also stay held for good: from 3.14 on, a signal's exception can come between a
+`with` statement's acquiring it and the block.
+
 Counts outlive what they count. They are added to a total only once their owner has been
 collected, because until then some thread may still be running it.
 """
@@ -23,14 +26,12 @@ class Counter:
     """A counter whose `increment` is one call into C, and so is atomic and has no Python frame."""
 
     def __init__(self) -> None:
-        self.increment = itertools.count().__next__
-        self._readings = self._zero = 0
+        self._count, self._zero = itertools.count(), 0
+        self.increment = self._count.__next__
 
     def total(self) -> int:
         """The count since it was made, whatever has been reset."""
-        with _lock:
-            self._readings += 1  # The only way to read it is to advance it.
-            return self.increment() - self._readings + 1
+        return int(repr(self._count)[len("count(") : -1])  # Nothing else shows it without a step.
 
     def read(self, reset: bool = False) -> int:
         with _lock:
@@ -57,6 +58,13 @@ class TraceCounts:
         return counts
 
 
+def _add(total: Counts, counts: dict[str, Any]) -> None:
+    """Add exactly under threads: with the key in place, CPython cannot switch inside a `+=`."""
+    for name, count in counts.items():
+        total.setdefault(name, 0)
+        total[name] += count
+
+
 class _Readable(Protocol):
     def read(self, reset: bool) -> Any: ...
 
@@ -79,16 +87,16 @@ class _Aggregate(Generic[Part]):
 
     def _absorb_collected(self) -> None:
         while self._collected:
-            self.total.update(self.parts.pop(self._collected.pop()).read(False))
+            _add(self.total, self.parts.pop(self._collected.pop()).read(False))
 
     def sum(self, reset: bool) -> Counts:
         with _lock:
             self._absorb_collected()
-            counts = self.total.copy()
+            counts = Counts(dict(self.total))
+            if reset:
+                _add(self.total, {name: -count for name, count in counts.items()})
             for part in list(self.parts.values()):
                 counts.update(part.read(reset))
-            if reset:
-                self.total.clear()
             return counts
 
 
@@ -100,8 +108,7 @@ class FunctionCounts(_Aggregate[TraceCounts]):
         self.eager_mode, self.untraced = Counter(), Counter()
 
     def add(self, **counts: Any) -> None:
-        with _lock:
-            self.total.update(counts)
+        _add(self.total, counts)
 
     def read(self, reset: bool) -> dict[str, Any]:
         """The counts, by the names of the fields of `Stats`."""
