@@ -16,7 +16,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tracejit.ir.nodes import Node, passed, root_of, walk
-from tracejit.ir.ops import Op
+from tracejit.ir.ops import Fn, Op
+from tracejit.ir.originals import math
 from tracejit.ir.values import Value, is_array
 
 
@@ -32,6 +33,29 @@ def are_distinct(left: Value, right: Value) -> bool:
     """
     left, right = root_of(left), root_of(right)
     return left is not right and is_new(left if left.since > right.since else right)
+
+
+def _field_under(array: Value) -> Node | None:
+    """The node that cuts a field from records, if `array` is that field or a view of it."""
+    node: Node | None = array.node
+    while node is not None and node.op.is_view:
+        if node.fn is Fn.FIELD:
+            return node
+        node = node.array.node
+    return None
+
+
+def _end_of(field: Node) -> int:
+    kind = field.result.type
+    return int(field.offset + kind.dtype.itemsize * math.prod(kind.shape[field.array.type.ndim :]))
+
+
+def are_other_fields(left: Value, right: Value) -> bool:
+    """Whether two arrays are different bytes of the same records, like `p["x"]` and `p["y"]`."""
+    one, other = _field_under(left), _field_under(right)
+    if one is None or other is None or root_of(left) is not root_of(right):
+        return False
+    return _end_of(one) <= other.offset or _end_of(other) <= one.offset
 
 
 class Aliases:
@@ -91,7 +115,7 @@ class Aliases:
         pair = root_of(left), root_of(right)
         if pair not in self._known:
             self._known[pair] = self._search(pair)
-        return self._known[pair]
+        return self._known[pair] and not are_other_fields(left, right)
 
     def _search(self, first: tuple[Value, Value]) -> bool:
         """Whether two roots may alias. Following both together keeps swapped buffers apart."""

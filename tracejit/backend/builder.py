@@ -307,13 +307,13 @@ class Function:
         text = f"getelementptr {elem}, {pointer}, {index}"
         return self.value(text, "ptr", max(pointer.lanes, index.lanes))
 
-    def load(self, pointer: Reg, elem: str, lanes: int = 1, tags: str = "") -> Reg:
-        align = max(1, bits_of(elem) // 8)
+    def load(self, pointer: Reg, elem: str, lanes: int = 1, tags: str = "", align: int = 0) -> Reg:
+        align = align or max(1, bits_of(elem) // 8)
         text = f"load {type_text(elem, lanes)}, {pointer}, align {align}{tags}"
         return self.value(text, elem, lanes)
 
-    def store(self, value: Reg, pointer: Reg, tags: str = "") -> None:
-        align = max(1, bits_of(value.elem) // 8)
+    def store(self, value: Reg, pointer: Reg, tags: str = "", align: int = 0) -> None:
+        align = align or max(1, bits_of(value.elem) // 8)
         self.emit(f"store {value}, {pointer}, align {align}{tags}")
 
     # Control flow

@@ -5,7 +5,7 @@
 | `sin`, `PyLong_AsLongLong` | A function or variable of libc, libm or CPython |
 | `numpy.PyArray_Scalar` | An entry of NumPy's C-API table |
 | `random.normal` | One of the samplers of `numpy.random` |
-| `dtype.d` | The descriptor object with that `char` |
+| `dtype.d`, `dtype.M8[s]` | The descriptor object with that `char`, or for dates that code |
 | `class.float64` | NumPy's class of that name |
 | `python.None`, `python.True`, `python.False`, `python.has_only_stock_handlers` | The object |
 
@@ -62,7 +62,8 @@ def _find(name: str) -> int | None:
         return int(_numpy_table()[_NUMPY_API[member]])
     if family == "random" and member:
         return sampler_address(member)
-    if family == "dtype" and len(member) == 1 and member in np.typecodes["All"]:
+    is_typecode = len(member) == 1 and member in np.typecodes["All"]
+    if family == "dtype" and (is_typecode or member.startswith(("M8[", "m8["))):
         _owners.append(descriptor := np.dtype(member))
         return id(descriptor)
     try:

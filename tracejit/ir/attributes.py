@@ -59,6 +59,8 @@ class ReduceAttrs:
 class AliasAttrs:
     #: The axis whose size a reshape was given as -1.
     inferred: int | None = None
+    #: Where a field starts in its record, in bytes.
+    offset = 0
 
 
 class RoutineAttrs:

@@ -137,6 +137,7 @@ class Node(
     passed = _Named["list[Operand]"]()
     accumulator = _Named[Value]()
     position = _Optional["Operand | None"]()
+    descriptor = _Optional["Value | None"]()
 
     def __init__(self, op: Op, inputs: Sequence[object] = (), fn: Any = None, **attrs: Any) -> None:
         self.op, self.fn, self.__dict__ = op, fn, attrs

@@ -122,9 +122,10 @@ class Op(Traits, enum.Enum):
     REDUCE = "reduce", _UNLOWERED, "array", "is_pure is_array_work computes", has.ReduceAttrs
     #: The indices are polynomials in `AXES`.
     VIEW = "view", _UNLOWERED, "array *indices", "is_pure is_view"
-    #: The same memory, read anew as `fn` says: RESHAPE, REAL, IMAG or VIEW.
+    #: The same memory, read anew as `fn` says: RESHAPE, REAL, IMAG, VIEW or FIELD.
     ALIAS = "alias", _UNLOWERED, "array", "is_pure is_view", has.AliasAttrs
-    ALLOC = "alloc", _ALL, "", "is_pure", lowered.AllocationAttrs
+    #: An array of records takes its dtype object as an operand, since that can be changed.
+    ALLOC = "alloc", _ALL, "descriptor?", "is_pure", lowered.AllocationAttrs
     LOAD = "load", _ALL, "array *indices", "is_pure accesses_element"
     STORE = "store", _ALL, "array value *indices", "writes accesses_element", has.WriteAttrs
     #: The value is a scalar, or has the array's shape.
@@ -215,3 +216,4 @@ class Fn(enum.StrEnum):
     # Only aliases.
     RESHAPE = enum.auto()
     VIEW = enum.auto()  # as another dtype
+    FIELD = enum.auto()  # the numbers at some offset in each element, as `getfield` gives them

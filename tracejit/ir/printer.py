@@ -56,7 +56,8 @@ class _Printer:
         if not isinstance(kind, Array):
             return str(kind)
         order = "" if kind.order == tuple(range(kind.ndim)) else f" order{kind.order}"
-        return f"{kind.dtype}[{', '.join(map(self.speller.bare, kind.shape))}]{order}"
+        element = kind.dtype if kind.dtype.names is None else "records"
+        return f"{element}[{', '.join(map(self.speller.bare, kind.shape))}]{order}"
 
     def declared(self, value: Value) -> str:
         return f"{self.names.of(value)}: {self.kind(value)}"

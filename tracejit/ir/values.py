@@ -74,11 +74,13 @@ class Array:
 
     dtype: DType
     shape: tuple[Index, ...]
-    #: In elements.
+    #: In elements, or in bytes if the array `is_packed`.
     strides: tuple[Index, ...]
     #: The axes from the longest stride to the shortest.
     order: tuple[int, ...]
     access: Access = Access.WRITEABLE
+    #: A field of packed records. Its elements are not aligned, nor a whole number of items apart.
+    is_packed: bool = False
 
     @staticmethod
     def dense(dtype: DType, shape: Sequence[Index], order: Sequence[int] | None = None) -> Array:
@@ -97,10 +99,19 @@ class Array:
     def size(self) -> Index:
         return product(self.shape)
 
+    @property
+    def stride_unit(self) -> int:
+        """The bytes that a stride of one steps over."""
+        return 1 if self.is_packed else int(self.dtype.itemsize)
+
+    @property
+    def byte_strides(self) -> tuple[Index, ...]:
+        return tuple(stride * self.stride_unit for stride in self.strides)
+
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
         """Whether the elements are known to be contiguous in this order, or else in C's."""
         wanted = Array.dense(self.dtype, self.shape, order).strides
-        return all(
+        return not self.is_packed and all(
             n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted, strict=True)
         )
 

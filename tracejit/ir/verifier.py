@@ -163,7 +163,7 @@ def _is_legal_fn(node: Node) -> bool:
     if op in (Op.REDUCE, Op.BEGIN, Op.ACCUMULATE):
         return row_of(fn).identity is not None
     if op is Op.ALIAS:
-        return fn in (Fn.RESHAPE, Fn.REAL, Fn.IMAG, Fn.VIEW)
+        return fn in (Fn.RESHAPE, Fn.REAL, Fn.IMAG, Fn.VIEW, Fn.FIELD)
     if op.computes and type(fn) is np.ufunc:
         is_whole = op is Op.SCATTER or len(node.inputs) == fn.nin
         return is_whole and (fn.signature is not None) == (op is Op.ROUTINE)

@@ -38,7 +38,7 @@ def _build(pattern: Pattern, dtype: Any = bool) -> Any:
 
 def stand_in(kind: Array) -> Any:
     """A tiny array with the same axis order, repeated axes and axes of length one."""
-    return _build(_pattern(kind), kind.dtype)
+    return _build(_pattern(kind), kind.dtype if kind.dtype.names is None else bool)
 
 
 def order_of(array: Any) -> tuple[int, ...]:

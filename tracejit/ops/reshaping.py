@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tracejit.ir import unit_axes
@@ -165,7 +166,7 @@ def _reshaped(rec: Recorder, a: Value, sizes: list[Index], inferred: int | None)
         return view(rec, a, sizes, indices, unit_strides=unit_strides)
     strides = [unit_strides.get(k, stride) for k, stride in enumerate(strides)]
     order_now = view_order(kind, indices, len(sizes))
-    merged = Array(kind.dtype, tuple(sizes), tuple(strides), order_now, kind.access)
+    merged = replace(kind, shape=tuple(sizes), strides=tuple(strides), order=order_now)
     return rec.emit(Op.ALIAS, [a], Fn.RESHAPE, inferred=inferred).define(merged)
 
 
@@ -180,8 +181,9 @@ def _newly_canonical(rec: Recorder, array: Value, before: Array, sizes: list[Ind
 def is_contiguous(rec: Recorder, array: Value) -> bool:
     root_of(array).node.check = None  # Keep the check of `_flattened_copy`: layout matters now.
     kind = array.type
-    dense = Array.dense(kind.dtype, kind.shape).strides
-    for size, stride, wanted in zip(kind.shape, kind.strides, dense, strict=True):
+    dense = Array.dense(kind.dtype, kind.shape)
+    steps = dense.byte_strides if kind.is_packed else dense.strides
+    for size, stride, wanted in zip(kind.shape, kind.strides, steps, strict=True):
         if not (stride == wanted or is_one(rec, size) or facts.decide_equal(rec, stride, wanted)):
             facts.ensure(rec, size - 2, "a short axis makes an array contiguous")
             for other in kind.shape:

@@ -55,7 +55,8 @@ def view(
     if array.node.op is Op.VIEW:
         array, inner = array.node.array, array.node.indices
         indices = [substitute(index, dict(zip(AXES, indices, strict=False))) for index in inner]
-    result = Array(kind.dtype, tuple(shape), (*strides.values(),), order, max(access, kind.access))
+    access = max(access, kind.access)
+    result = Array(kind.dtype, tuple(shape), (*strides.values(),), order, access, kind.is_packed)
     return rec.emit(Op.VIEW, [array, *indices]).define(result)
 
 
@@ -260,7 +261,7 @@ def copy(rec: Recorder, array: Value, order: str | None = "K") -> Value:
 def part(rec: Recorder, array: Value, fn: Fn) -> Value:
     """The REAL or IMAG view of a complex array."""
     kind = array.type
-    strides = tuple(2 * stride for stride in kind.strides)
+    strides = kind.strides if kind.is_packed else tuple(2 * stride for stride in kind.strides)
     halves = replace(kind, dtype=np.finfo(kind.dtype).dtype, strides=strides)
     return rec.emit(Op.ALIAS, [array], fn).define(halves)
 

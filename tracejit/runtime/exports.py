@@ -64,8 +64,7 @@ class _Exported:
             "typestr": kind.dtype.str,
             "data": (_word(self._raw, 1), kind.access == Access.READ_ONLY),
             "shape": tuple(concrete(size, value_of) for size in kind.shape),
-            "strides": tuple(
-                concrete(step, value_of) * kind.dtype.itemsize for step in kind.strides
-            ),
+            "strides": tuple(concrete(step, value_of) for step in kind.byte_strides),
         }
-        return np.asarray(self)  # Its base is this object, which keeps the owner alive.
+        view = np.asarray(self)  # Its base is this object, which keeps the owner alive.
+        return view if kind.dtype.names is None else view.view(self._owner.dtype)

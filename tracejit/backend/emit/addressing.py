@@ -19,6 +19,17 @@ def memory_type(array: Value) -> tuple[str, int]:
     return "i8" if dtype.kind == "b" else elements.elem_of(dtype), 1 + (dtype.kind == "c")
 
 
+def alignment(array: Value) -> int:
+    """What the address of each part of an element is a multiple of."""
+    return 1 if array.type.is_packed else bits_of(memory_type(array)[0]) // 8
+
+
+def _stride_type(array: Value) -> str:
+    """The type that a stride of one steps over."""
+    elem, count = memory_type(array)
+    return "i8" if array.type.is_packed else elem if count == 1 else f"[{count} x {elem}]"
+
+
 def opaque(vector: Reg) -> Reg:
     """Hide a masked load's result, or a masked store's operand, from LLVM, at no cost.
 
@@ -57,10 +68,15 @@ class Addressing:
         return None if self.scope.varies(offset) or self.scope.varies(stride) else stride
 
     def _pointer(self, array: Value, offset: Reg) -> Reg:
-        elem, count = memory_type(array)
-        return self.fn.offset(
-            self.scope.handle(array).data, offset, elem if count == 1 else f"[2 x {elem}]"
-        )
+        return self.fn.offset(self.scope.handle(array).data, offset, _stride_type(array))
+
+    def _read(self, array: Value, pointer: Reg, parts: int = 1) -> Reg:
+        """Load so many adjacent parts of elements."""
+        elem = memory_type(array)[0]
+        return self.fn.load(pointer, elem, parts, self._tags(array), alignment(array))
+
+    def _write(self, array: Value, value: Reg, pointer: Reg) -> None:
+        self.fn.store(value, pointer, self._tags(array), alignment(array))
 
     def _part(self, pointer: Reg, k: int, elem: str) -> Reg:
         """The address of an element's part: 1 for the imaginary one, and otherwise 0."""
@@ -100,10 +116,10 @@ class Addressing:
             ]
         return self.fn.shuffle(vectors[0], vectors[1] if len(vectors) > 1 else None, picks)
 
-    def _masked(self, name: str, data: Reg, pointer: Reg, mask: Reg) -> Reg:
+    def _masked(self, name: str, data: Reg, pointer: Reg, mask: Reg, aligned: int = 0) -> Reg:
         """Call `llvm.masked.<name>`. `data` is what to store, or what idle lanes load."""
         callee = f"llvm.masked.{name}.{data.suffix}.{pointer.suffix}"
-        align = self.fn.const("i32", bits_of(data.elem) // 8)
+        align = self.fn.const("i32", aligned or bits_of(data.elem) // 8)
         if name in ("load", "gather"):
             loaded = self.fn.call(callee, data.elem, pointer, align, mask, data, lanes=data.lanes)
             return opaque(loaded) if name == "load" else loaded
@@ -141,8 +157,8 @@ class Addressing:
             return None
         first = self.scope.first_lane(offset)
         shifts = (self.scope.index(stride * k) for k in range(1, lanes.count))
-        start, (elem, count) = self._pointer(array, first), memory_type(array)
-        return [start, *(fn.offset(start, shift, f"[{count} x {elem}]") for shift in shifts)]
+        start = self._pointer(array, first)
+        return [start, *(fn.offset(start, shift, _stride_type(array)) for shift in shifts)]
 
     def _each_lane(
         self, pointers: Reg, elem: str, move: Callable[[Reg, Reg], None], items: Reg

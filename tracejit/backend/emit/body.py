@@ -161,7 +161,7 @@ class Body(Scope):
         self.spend(work)
 
         def bytes_of(array: Value, axis: int) -> Reg:
-            return self.index(array.type.strides[axis] * array.type.dtype.itemsize)
+            return self.index(array.type.byte_strides[axis])
 
         def call(axis: int, pointers: list[Reg]) -> None:
             if axis < batch - 1:

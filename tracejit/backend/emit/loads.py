@@ -9,7 +9,7 @@ from typing import Any
 from tracejit import tuning
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
-from tracejit.backend.emit.addressing import Addressing, memory_type
+from tracejit.backend.emit.addressing import Addressing, alignment, memory_type
 from tracejit.backend.emit.scope import Lanes
 from tracejit.ir.poly import Index, dot
 from tracejit.ir.values import Value
@@ -25,7 +25,7 @@ class Loads(Addressing):
         if lanes is None or stride == 0:
             pointer = self._pointer(array, scope.first_lane(offset))
             places = (self._part(pointer, k, elem) for k in range(count))
-            parts = [fn.load(place, elem, 1, self._tags(array)) for place in places]
+            parts = [self._read(array, place) for place in places]
         else:
             parts = self._load_lanes(array, offset, stride, lanes)
         if array.type.dtype.kind == "b":
@@ -37,8 +37,10 @@ class Loads(Addressing):
         gather = functools.partial(self._gather, array, offset, lanes)
         if stride is None:
             return gather()
-        if not isinstance(stride, int) or abs(stride) * count > tuning.MAX_INTERLEAVE:
+        is_near = isinstance(stride, int) and abs(stride) * count <= tuning.MAX_INTERLEAVE
+        if not is_near or array.type.is_packed:
             return self._by_fullness(gather, gather)
+        assert isinstance(stride, int)
         pointer = self._pointer(array, self.scope.first_lane(offset))
         whole = functools.partial(self._load_span, array, pointer, stride * count, lanes.count)
         can_mask = lanes.mask is not None and self._has_masks(elem)
@@ -107,7 +109,7 @@ class Loads(Addressing):
 
     def _assemble(self, array: Value, pointers: Sequence[Reg]) -> list[Reg]:
         fn, (elem, count), lanes = self.fn, memory_type(array), len(pointers)
-        items = [fn.load(pointer, elem, count, self._tags(array)) for pointer in pointers]
+        items = [self._read(array, pointer, count) for pointer in pointers]
         if count > 1:
             pairs = self._joined(items, range(2 * lanes))
             return [fn.shuffle(pairs, None, range(part, 2 * lanes, 2)) for part in (0, 1)]
@@ -123,15 +125,14 @@ class Loads(Addressing):
         pointers = self._pointer(array, self.scope.index(offset))
         places = [self._part(pointers, k, elem) for k in range(count)]
         if lanes.count > tuning.MAX_GATHERED and not lanes.diverges:
-            return [self._gather_by_loop(place, elem) for place in places]
+            return [self._gather_by_loop(array, place, elem) for place in places]
         mask = self.scope.diverged_mask or fn.const("i1", 1, lanes.count)
-        return [
-            self._masked("gather", fn.const(elem, 0, lanes.count), place, mask) for place in places
-        ]
+        idle = fn.const(elem, 0, lanes.count)
+        return [self._masked("gather", idle, place, mask, alignment(array)) for place in places]
 
-    def _gather_by_loop(self, pointers: Reg, elem: str) -> Reg:
+    def _gather_by_loop(self, array: Value, pointers: Reg, elem: str) -> Reg:
         fn, items = self.fn, self.fn.alloca(elem, count=pointers.lanes)
         self._each_lane(
-            pointers, elem, lambda place, item: fn.store(fn.load(place, elem), item), items
+            pointers, elem, lambda place, item: fn.store(self._read(array, place), item), items
         )
         return fn.load(items, elem, pointers.lanes)

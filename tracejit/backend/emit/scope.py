@@ -181,12 +181,12 @@ class Scope:
         if array in self.values:
             return self.values[array]  # type: ignore[no-any-return]
         node, fn = array.node, self.fn
-        base, size = node.array, array.type.dtype.itemsize
+        base = node.array
         if node.op is Op.VIEW:
             starts = [substitute(part, dict.fromkeys(AXES, 0)) for part in node.indices]
-            shift = dot(starts, base.type.strides) * size
+            shift = dot(starts, base.type.byte_strides)
         else:
-            shift = size if node.fn is Fn.IMAG else 0
+            shift = array.type.dtype.itemsize if node.fn is Fn.IMAG else node.offset
         owner, data, _ = self.handle(base)
         return Handle(owner, fn.offset(data, self.index(shift)), fn.const("i1", 0))
 

@@ -9,7 +9,7 @@ from typing import Any
 from tracejit import tuning
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements.values import parts_of
-from tracejit.backend.emit.addressing import Addressing, memory_type, opaque
+from tracejit.backend.emit.addressing import Addressing, alignment, memory_type, opaque
 from tracejit.backend.emit.scope import Lanes, Scope
 from tracejit.ir.ops import Fn
 from tracejit.ir.poly import Index, constant_part, dot
@@ -28,10 +28,12 @@ class Stores(Addressing):
         #: Strided stores that wait for their neighbours, by array, base offset and stride.
         self._waiting: dict[tuple[Value, Index, int], dict[int, Sequence[Reg]]] = {}
 
-    def _scatter_by_loop(self, pointers: Reg, vector: Reg) -> None:
+    def _scatter_by_loop(self, array: Value, pointers: Reg, vector: Reg) -> None:
         fn, elem = self.fn, vector.elem
         fn.store(vector, items := fn.alloca(elem, count=vector.lanes))
-        self._each_lane(pointers, elem, lambda to, item: fn.store(fn.load(item, elem), to), items)
+        self._each_lane(
+            pointers, elem, lambda to, item: self._write(array, fn.load(item, elem), to), items
+        )
 
     def store(self, array: Value, index: Sequence[Index], value: Operand) -> None:
         fn, scope, lanes = self.fn, self.scope, self.scope.lanes
@@ -43,7 +45,7 @@ class Stores(Addressing):
         if lanes is None:
             pointer = self._pointer(array, scope.index(offset))
             for k, part in enumerate(parts):
-                fn.store(part, self._part(pointer, k, elem), self._tags(array))
+                self._write(array, part, self._part(pointer, k, elem))
             return
         stride = self._stride(offset)
         if self._would_be_masked(value, elem):
@@ -52,6 +54,7 @@ class Stores(Addressing):
             not isinstance(stride, int)
             or not 1 < stride * count <= tuning.MAX_INTERLEAVE
             or stride == 1
+            or array.type.is_packed
         ):
             self.flush(array)
             self._store_lanes(array, offset, stride, parts)
@@ -119,7 +122,7 @@ class Stores(Addressing):
         whole = functools.partial(self._interleave, array, offset, parts)
         if stride is None:
             scatter()
-        elif stride != 1:
+        elif stride != 1 or array.type.is_packed:
             self._by_fullness(scatter, scatter)
         elif len(parts) == 1 and lanes.mask is not None and self._has_masks(parts[0].elem):
             pointer = self._pointer(array, self.scope.first_lane(offset))
@@ -146,13 +149,13 @@ class Stores(Addressing):
             for lane, pointer in enumerate(each):
                 for k, part in enumerate(parts):
                     place = self._part(pointer, k, part.elem)
-                    fn.store(fn.lane(part, lane), place, self._tags(array))
+                    self._write(array, fn.lane(part, lane), place)
             return
         pointers = self._pointer(array, fn.splat(self.scope.index(offset), lanes.count))
         for k, part in enumerate(parts):
             places = self._part(pointers, k, part.elem)
             if lanes.count > tuning.MAX_GATHERED and not lanes.diverges:
-                self._scatter_by_loop(places, part)
+                self._scatter_by_loop(array, places, part)
             else:
                 mask = self.scope.diverged_mask or fn.const("i1", 1, lanes.count)
-                self._masked("scatter", part, places, mask)
+                self._masked("scatter", part, places, mask, alignment(array))

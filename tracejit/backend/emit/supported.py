@@ -7,7 +7,13 @@ from tracejit.backend.abi.ufunc_loops import loop_symbol
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
-from tracejit.ir.values import DType, type_of
+from tracejit.ir.values import DType, is_array, type_of
+
+#: These may have a packed array as an operand. A library's routine needs aligned ones.
+_TAKE_PACKED = frozenset({
+    Op.MAP, Op.REDUCE, Op.VIEW, Op.ALIAS, Op.LOAD, Op.STORE, Op.ASSIGN, Op.GATHER, Op.SCATTER,
+    Op.LOOP, Op.JUMP,
+})  # fmt: skip
 
 
 def dtypes_of(node: Node) -> tuple[DType, ...]:
@@ -15,6 +21,9 @@ def dtypes_of(node: Node) -> tuple[DType, ...]:
 
 
 def is_supported(node: Node) -> bool:
+    is_packed = any(is_array(x) and x.type.is_packed for x in node.inputs)
+    if is_packed and node.op not in _TAKE_PACKED:
+        return False
     if node.op is Op.ROUTINE:
         return loop_symbol(node.fn, dtypes_of(node)) is not None
     if node.op is Op.DRAW:

@@ -100,8 +100,7 @@ def _test(guard: Node, array: Value, shape: tuple[Operand, ...] | Value) -> None
     elif kind.is_dense(range(kind.ndim)[::-1]):
         flags |= CONTIGUITY & ~C_CONTIGUOUS
     elif array.node.op is Op.PYTHON:
-        strides = [stride * kind.dtype.itemsize for stride in kind.strides]
-        expect(py.EQUAL.of(py.GetAttr("strides"), per_axis), *strides)
+        expect(py.EQUAL.of(py.GetAttr("strides"), per_axis), *kind.byte_strides)
     expect(Basic.HAS_LAYOUT, kind.dtype, kind.ndim, flags, flags)
     if isinstance(shape, Value):
         expect(py.EQUAL.of(py.SHAPE), shape)

@@ -202,7 +202,7 @@ def example_for(value: Sym) -> Any:
     if is_array(value):
         kind = value.type
         shape = [estimate(size) for size in kind.shape]
-        strides = [0 if s == 0 else estimate(s) * kind.dtype.itemsize for s in kind.strides]
+        strides = [0 if s == 0 else estimate(s) * kind.stride_unit for s in kind.strides]
         return hollow(kind.dtype, shape, strides, kind.access != Access.READ_ONLY)
     if isinstance(value, tuple):
         return assemble(type(value), [example_for(item) for item in value])

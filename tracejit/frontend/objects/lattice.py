@@ -122,6 +122,7 @@ class AnyArray:
     strides: tuple[Index | None, ...] | None
     order: tuple[int, ...]
     access: Access
+    is_packed: bool
     born: int
     examples: tuple[Any, ...] = field(compare=False)
 
@@ -226,8 +227,9 @@ class Joiner:
         examples = tuple(map(example_of, kind.shape))
         # Python can read the stride of an axis of length one, which `is_dense` overlooks.
         is_dense = kind.strides == Array.dense(kind.dtype, kind.shape, kind.order).strides
-        loose = None if is_dense else strides
-        return AnyArray(kind.dtype, shape, loose, kind.order, kind.access, born, examples)
+        loose = None if is_dense and not kind.is_packed else strides
+        layout = kind.order, kind.access, kind.is_packed
+        return AnyArray(kind.dtype, shape, loose, *layout, born, examples)
 
     def join(self, left: AbstractValue, right: AbstractValue) -> AbstractValue:
         return self._join_untagged(left, right) or self._union([left, right])
@@ -298,6 +300,8 @@ class Joiner:
 
     def _join_arrays(self, left: AnyArray, right: AnyArray) -> AnyArray | None:
         if (left.dtype, left.order, left.access) != (right.dtype, right.order, right.access):
+            return None
+        if left.is_packed != right.is_packed:
             return None
 
         def common(a: Index | None, b: Index | None) -> Index | None:
@@ -413,7 +417,7 @@ def instantiate(abstract: AbstractValue, define: Callable[[Any], Value]) -> Sym:
         kind = replace(Array.dense(abstract.dtype, shape, abstract.order), access=abstract.access)
         if abstract.strides is not None:
             steps = (integer(-SIZE_MAX, SIZE_MAX) if n is None else n for n in abstract.strides)
-            kind = replace(kind, strides=tuple(steps))
+            kind = replace(kind, strides=tuple(steps), is_packed=abstract.is_packed)
         array = define(kind)
         array.born = abstract.born
         return array

@@ -202,7 +202,7 @@ class Speller:
     def _with_strides(self, text: str, kind: Array, used: list[int]) -> str:
         """Set the strides of the axes that no index moves along, which `None` leaves at zero."""
         for axis, stride in enumerate(kind.strides):
-            if axis not in used and stride != 0:
+            if axis not in used and stride != 0 and not kind.is_packed:
                 text = f"support.with_stride({text}, {axis}, {self.bare(stride)})"
         return text
 
@@ -233,16 +233,22 @@ class Speller:
 
     def _alias(self, node: Node, array: Value) -> str:
         kind = node.result.type
-        template = _ALIASES.get(node.fn, "{0}.view(np.{2})")
+        dtype = repr(str(kind.dtype)) if kind.dtype.kind in "mM" else f"np.{kind.dtype}"
+        if node.fn is Fn.FIELD:
+            inner = kind.shape[array.type.ndim :]
+            field = f"({dtype}, {self.tuple(inner)})" if inner else dtype
+            return f"np.asarray({self.name(array)}).getfield({field}, {node.offset})"
+        template = _ALIASES.get(node.fn, "{0}.view({2})")
         # Given the very shape that it has, and no -1, NumPy would keep an array's strides.
         shape = [-1 if k == node.inferred else n for k, n in enumerate(kind.shape)]
-        return template.format(self.name(array), self.tuple(shape), kind.dtype)
+        return template.format(self.name(array), self.tuple(shape), dtype)
 
-    def _alloc(self, node: Node) -> str:
+    def _alloc(self, node: Node, descriptor: Value | None = None) -> str:
         kind = node.result.type
+        dtype = f"np.{kind.dtype}" if descriptor is None else self.name(descriptor)
         if kind.order == tuple(range(kind.ndim)):
-            return f"np.empty({self.tuple(kind.shape)}, np.{kind.dtype})"
-        return f"support.empty({self.tuple(kind.shape)}, np.{kind.dtype}, {kind.order})"
+            return f"np.empty({self.tuple(kind.shape)}, {dtype})"
+        return f"support.empty({self.tuple(kind.shape)}, {dtype}, {kind.order})"
 
     def _load(self, node: Node, array: Value, *indices: Index) -> str:
         return f"{self.name(array)}[{', '.join(map(self.bare, indices)) or '()'}]"
