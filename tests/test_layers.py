@@ -16,15 +16,16 @@ SHARED = {
     "hidden_frames",
     "code_tables",
     "declarations",
-    "forks",
     "numpy_internals",
     "openblas",
     "origins",
+    "platforms",
 }
 SHARED |= {"tuning"}
 COMPILER = {"ops", "frontend", "analysis", "passes", "lowering", "cache", "backend"}
 #: What each part may import, besides itself.
 ALLOWED = {
+    "platforms": {"backend"},  # Only in annotations, which name the types of its builder.
     "ir": {"float_errors", "numpy_internals", "openblas"},
     "analysis": SHARED,
     "ops": SHARED | {"analysis"},
@@ -100,3 +101,9 @@ def test_one_module_imports_numba():
         if any(name.partition(".")[0] == "numba" for name in imports(path))
     ]
     assert users == ["backend/compiler.py"]
+
+
+def test_one_package_asks_which_operating_system_this_is():
+    asks = r"sys\.platform|os\.name\b|platform\.system|(has|get)attr\((os|signal|time|mmap)\b"
+    paths = [x for x in PACKAGE.rglob("*.py") if re.search(asks, x.read_text(encoding="utf-8"))]
+    assert {path.parent.name for path in paths} == {"platforms"}

@@ -1,15 +1,21 @@
+import os
+
 import pytest
 
 from tracejit.backend import threads
+from tracejit.platforms import system
 
 pytestmark = pytest.mark.no_jit_here("unit tests of the default thread count")
 
 
 @pytest.fixture(autouse=True)
 def eight_cpus(monkeypatch, tmp_path):
-    monkeypatch.setattr(threads, "_affinity", lambda: 8)
-    monkeypatch.setattr(threads, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(threads, "_CGROUPS", tmp_path)
+    if os.name == "posix":
+        monkeypatch.setattr(system, "_affinity", lambda: 8)
+        monkeypatch.setattr(system, "_MEMBERSHIP", tmp_path / "membership")
+        monkeypatch.setattr(system, "_CGROUPS", tmp_path)
+    else:
+        monkeypatch.setattr(system, "usable_cpus", lambda: 8)
     monkeypatch.delenv("TRACEJIT_NUM_THREADS", raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
@@ -31,6 +37,7 @@ def test_a_bad_value_is_logged_once_and_ignored(monkeypatch, caplog, value):
     assert caplog.text.count("TRACEJIT_NUM_THREADS") == 1
 
 
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no cgroups")
 @pytest.mark.parametrize(
     ("membership", "files", "count"),
     [

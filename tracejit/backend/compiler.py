@@ -19,13 +19,13 @@ from typing import Any, NamedTuple
 
 import llvmlite
 
-from tracejit import forks
 from tracejit.backend import unlocked
 from tracejit.backend.binding import llvm
 from tracejit.backend.builder import TIGHT
 from tracejit.backend.resources import MIB, require_executable_memory, require_room
 from tracejit.backend.target import Target, host
 from tracejit.ir.originals import np
+from tracejit.platforms import forks, system
 
 logger = logging.getLogger("tracejit")
 
@@ -64,7 +64,7 @@ def room_for(text: str) -> int:
 def fingerprint() -> str:
     """A digest of all that could change the object code for a given text."""
     versions = sys.version, np.__version__, llvmlite.__version__, llvm.llvm_version_info
-    digest = hashlib.sha256(repr((host(), versions)).encode())
+    digest = hashlib.sha256(repr((_machine_options(host()), host().triple, versions)).encode())
     # This file holds the pipeline and options. Numba's version is read, not imported.
     sources = [Path(__file__)]
     numba = importlib.util.find_spec("numba")
@@ -110,15 +110,7 @@ def _parsed(text: str) -> Iterator[Any]:
 
 
 def _machine_options(target: Target) -> dict[str, Any]:
-    # The small code model reaches constants relative to the instruction pointer. The
-    # large one, usual in a JIT, spends an instruction and a register on each.
-    return {
-        "cpu": target.cpu,
-        "features": target.settings,
-        "opt": 2,
-        "reloc": "pic",
-        "codemodel": "default",
-    }
+    return {"cpu": target.cpu, "features": target.settings, "opt": 2, **system.CODE_MODEL}
 
 
 @functools.cache

@@ -2,7 +2,8 @@
 
 LLVM's JITLink does the work. Unlike MCJIT, it frees memory, raises on a missing symbol
 rather than ending the process, and keeps code near its constants, as the small code
-model needs. Callers hold `machine`'s lock.
+model needs. On Windows, where llvmlite lacks it, RuntimeDyld stands in.
+Callers hold `machine`'s lock.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any
 
 from tracejit.backend import resources
 from tracejit.backend.binding import llvm
+from tracejit.platforms import system
 
 # An engine takes 0.6 ms to make, and keeps 10 kB for each library that it ever held.
 _LIBRARIES_PER_ENGINE = 32
@@ -44,7 +46,9 @@ class _Engines:
         if not slot:
             llvm.initialize_native_target()
             llvm.initialize_native_asmprinter()
-            self._current = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+            self._current = llvm.create_lljit_compiler(
+                use_jit_link=system.HAS_JITLINK, suppress_errors=True
+            )
             self._free = iter(range(1, _LIBRARIES_PER_ENGINE))
         return self._current, f"kernel{slot}"
 

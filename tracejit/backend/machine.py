@@ -13,12 +13,12 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tracejit import forks
 from tracejit.backend import compiler, linker, native, resources, symbols, threads, unlocked
 from tracejit.backend.builder import Module
 from tracejit.backend.target import Target, host, host_features, vector_bytes
 from tracejit.backend.workers import Job, Workers
 from tracejit.cache import installation, store
+from tracejit.platforms import forks, system
 
 __all__ = [
     "Loaded",
@@ -193,7 +193,8 @@ def _remember(code: Mapping[str, bytes]) -> None:
 
 def _object(module: Module, files: list[bytes]) -> _Object:
     # The IR does not name the helpers that LLVM chose to call, such as half conversions.
-    helpers = [name for name in native.NAMES if any(name.encode() in code for code in files)]
+    known = *native.NAMES, *system.HELPERS
+    helpers = [name for name in known if any(name.encode() in code for code in files)]
     needed = {*module.externals, *helpers} - module.functions.keys()
     exports = [name for name, fn in module.functions.items() if fn.public]
     return _Object(files, sorted(needed), exports)

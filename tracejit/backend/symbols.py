@@ -2,7 +2,7 @@
 
 | Name | Address of |
 |---|---|
-| `sin`, `PyLong_AsLongLong` | A function or variable of libc, libm or CPython |
+| `sin`, `PyLong_AsLongLong` | A function or variable of CPython, the C library or the system |
 | `numpy.PyArray_Scalar` | An entry of NumPy's C-API table |
 | `random.normal` | One of the samplers of `numpy.random` |
 | `dtype.d`, `dtype.M8[s]` | The descriptor object with that `char`, or for dates that code |
@@ -20,6 +20,7 @@ import functools
 from tracejit.ir.originals import np
 from tracejit.ir.python.interrupts import has_only_stock_handlers
 from tracejit.numpy_internals import ARRAY_API, sampler_address
+from tracejit.platforms import system
 
 # Positions in the table are part of NumPy's stable ABI.
 _NUMPY_API = {
@@ -66,10 +67,7 @@ def _find(name: str) -> int | None:
     if family == "dtype" and (is_typecode or member.startswith(("M8[", "m8["))):
         _owners.append(descriptor := np.dtype(member))
         return id(descriptor)
-    try:
-        return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
-    except AttributeError:
-        return None
+    return system.symbol_address(name)
 
 
 @functools.cache

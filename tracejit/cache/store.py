@@ -21,6 +21,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tracejit.cache import cipher
+from tracejit.platforms import system
 
 logger = logging.getLogger("tracejit")
 
@@ -58,10 +59,10 @@ def read(key: str) -> bytes | None:
     try:
         if not _is_trusted(root):
             return None
-        with open(path, "rb", buffering=0, opener=_open_private) as file:
+        with open(path, "rb", buffering=0, opener=system.open_private) as file:
             # Checking the open file leaves no moment in which it could be swapped.
             status = os.fstat(file.fileno())
-            if _exposure(status) or not stat.S_ISREG(status.st_mode):
+            if system.exposure(file.fileno()) or not stat.S_ISREG(status.st_mode):
                 return None
             if status.st_size > SIZE_LIMIT // _SHARDS:
                 return None
@@ -87,13 +88,13 @@ def write(key: str, data: bytes) -> None:
         return
     draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}.part")
     try:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        system.make_private_folder(root)
         if not _is_trusted(root):
             return
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        with open(draft, "xb", opener=_open_private) as file:
+        system.make_private_folder(path.parent)
+        with open(draft, "xb", opener=system.open_private) as file:
             file.write(contents)
-        draft.replace(path)
+        system.replace_file(draft, path)
         # Trimming last holds the limit even when several writers race.
         _trim(path, room)
     except OSError as error:
@@ -107,8 +108,8 @@ def info() -> CacheInfo:
     entries = sum(path.suffix == ".entry" for path, _ in files)
     size = sum(_on_disk(status.st_size) for _, status in files)
     try:
-        status = root.stat()
-        problem = _exposure(status) if stat.S_ISDIR(status.st_mode) else "it is not a folder"
+        is_folder = stat.S_ISDIR(root.stat().st_mode)
+        problem = system.exposure(root) if is_folder else "it is not a folder"
     except FileNotFoundError:
         problem = None
     except OSError as error:
@@ -150,22 +151,9 @@ def _encoded(key: str) -> bytes:
 # Privacy
 
 
-def _open_private(path: str, flags: int) -> int:
-    # Without O_NONBLOCK, a pipe in an entry's place would hang the reader.
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
-
-
-def _exposure(status: os.stat_result) -> str | None:
-    """Why someone else could have put machine code in a file or folder, or None if nobody could."""
-    if status.st_uid != os.geteuid():
-        return "it belongs to another user"
-    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        return "other users can write to it"
-    return None
-
-
 def _is_trusted(root: Path) -> bool:
-    problem = _exposure(root.stat())
+    """Whether nobody else could have put machine code in the folder."""
+    problem = system.exposure(root)
     if problem:
         _report_once(root, problem)
     return not problem

@@ -20,14 +20,14 @@ import contextlib
 import enum
 import itertools
 import os
-import signal
 import sys
 import time
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from tracejit import forks, hidden_frames, origins
+from tracejit import hidden_frames, origins
+from tracejit.platforms import forks, system
 from tracejit.runtime import hooks
 
 #: The seconds between samples. They vary, so as not to keep step with a loop of the program's.
@@ -116,7 +116,7 @@ class Sampler:
         hooks.is_sampling = True
         self._is_on, self._last = True, time.perf_counter()
         self._process_cpu = time.process_time()
-        self._cpu = {ident: (cpu, 0.0) for ident, cpu in _cpu_times().items()}
+        self._cpu = {ident: (cpu, 0.0) for ident, cpu in system.thread_cpu_times().items()}
         forks.register_at_fork(before=self._pause, after_in_parent=self._resume)
         self._resume()
 
@@ -130,7 +130,7 @@ class Sampler:
         self._running.acquire()
         self._set_interval(_INTERVAL_FOR_ONE)
         try:
-            with _signals_blocked():  # A thread inherits its mask.
+            with system.signals_blocked():  # A thread inherits its mask.
                 _thread.start_new_thread(self._run, ())
         except RuntimeError:  # No more threads can be started.
             self._set_interval(self._usual_interval)
@@ -194,7 +194,7 @@ class Sampler:
     def _cpu_used(self, threads: dict[int, list[Any]]) -> dict[int, float]:
         """The CPU time that each thread has used since the last sample."""
         before = {ident: self._cpu.get(ident, (0.0, 0.0)) for ident in threads}
-        if not (totals := _cpu_times()):
+        if not (totals := system.thread_cpu_times()):
             process = time.process_time()
             spent, self._process_cpu = process - self._process_cpu, process
             busy = [
@@ -267,30 +267,3 @@ def _frames(frame: FrameType | None) -> Iterator[FrameType]:
             return
         yield frame
         frame = frame.f_back
-
-
-def _cpu_times() -> dict[int, float]:
-    """The CPU time of each thread, or nothing if the platform does not tell."""
-    if not hasattr(time, "pthread_getcpuclockid"):
-        return {}
-    # Asking for the clock of a thread that has ended can crash. So the threads are listed and asked
-    # in one call into C, during which none can end.
-    listed = itertools.chain.from_iterable(itertools.starmap(sys._current_frames, [()]))
-    idents, again = itertools.tee(listed)
-    times = map(time.clock_gettime, map(time.pthread_getcpuclockid, again))
-    try:
-        return dict(zip(idents, times, strict=True))
-    except OSError:
-        return {}
-
-
-@contextlib.contextmanager
-def _signals_blocked() -> Iterator[None]:
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

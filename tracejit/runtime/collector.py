@@ -6,7 +6,7 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
-from tracejit import forks
+from tracejit.platforms import forks
 
 _has_paused_collector = False
 

@@ -15,7 +15,7 @@ import threading
 import weakref
 from typing import Any, Generic, Protocol, TypeVar
 
-from tracejit import forks
+from tracejit.platforms import forks
 
 Counts = collections.Counter[str]
 

@@ -8,9 +8,10 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tracejit import float_errors, forks
+from tracejit import float_errors
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.ops import Op
+from tracejit.platforms import forks
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import counters, held_signals, policy, tracebacks
 from tracejit.runtime.budget import Budget

@@ -18,9 +18,9 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from tracejit import forks
 from tracejit.hidden_frames import calls_unseen, starts_uninterrupted
 from tracejit.ir.python.interrupts import SIGNALS, SWAPPED_OUT, get_handler
+from tracejit.platforms import forks
 from tracejit.runtime import late_errors
 from tracejit.runtime.signal_relay import replace_handler
 

@@ -19,14 +19,14 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from tracejit import forks
 from tracejit.ir.python.interrupts import SIGNALS, get_handler, set_handler
+from tracejit.platforms import forks, system
 from tracejit.runtime.shown_warnings import ShownWarnings
 
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 #: These parts change only the trace that they work on, so they can be abandoned anywhere.
 _ABANDONABLE = tuple(os.path.join(_PACKAGE, x, "") for x in ("ir", "ops", "frontend", "passes"))
-_sigaction = getattr(ctypes.pythonapi, "sigaction", None)
+_sigaction = system.sigaction
 #: More than a `struct sigaction` takes anywhere.
 _ACTION_BYTES = 256
 

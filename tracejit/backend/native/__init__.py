@@ -8,7 +8,7 @@
     products   recomputes a backward pass's matrix product so that `0 * inf` is zero
     half       converts float16 on CPUs that cannot
 
-`modes` (rounding modes) and `system` (atomics and clocks) write instructions into their callers.
+`modes` (rounding modes) and `system` (atomics) write instructions into their callers.
 """
 
 from __future__ import annotations

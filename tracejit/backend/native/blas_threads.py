@@ -12,9 +12,11 @@ import ctypes
 import functools
 import time
 
-from tracejit import forks, openblas
+from tracejit import openblas
 from tracejit.backend.builder import Function, Reg
-from tracejit.backend.native.system import acquire, process_state, release, update
+from tracejit.backend.native import doorbell
+from tracejit.backend.native.system import acquire, process_state, release
+from tracejit.platforms import forks
 
 _STATE = "tracejit.blas"
 _LAUNCH, _COUNT, _IN_USE, _FORKING = range(0, 32, 8)
@@ -30,7 +32,7 @@ def create_state() -> None:
     def before_fork() -> None:
         """OpenBLAS stops its threads at a fork, and would drop a job that they had been given."""
         words[_FORKING // 8] += 1
-        time.sleep(0)  # A system call orders the store before the load.
+        time.sleep(0)  # Dropping and retaking the GIL orders the store before the load.
         while words[_IN_USE // 8]:
             time.sleep(1e-4)
 
@@ -53,7 +55,8 @@ def borrow(fn: Function, team: Reg, function: Reg) -> None:
     )
     with fn.when(fn.icmp("ne", fn.load(launch, "i64"), 0)):
         wanted, available = fn.convert("trunc", team, "i32"), fn.call(fn.load(count, "ptr"), "i32")
-        update("xchg", in_use, 1)
+        release(1, in_use)
+        doorbell.fence(fn)
         with fn.when(fn.icmp("sge", available, wanted) & fn.icmp("eq", acquire(forking), 0)):
             first_and_step = fn.const("ptr", 0), fn.const("i32", 1)
             fn.call(fn.load(launch, "ptr"), "i32", wanted, function, *first_and_step)

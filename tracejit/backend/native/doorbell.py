@@ -7,13 +7,12 @@ ringer sets the count and then reads `asleep`, each with a fence in between.
 
 from __future__ import annotations
 
-import time
-
 from tracejit.backend.builder import Function, Module, Reg
-from tracejit.backend.native.system import LINE, acquire, nanoseconds, release, update
+from tracejit.backend.native.system import LINE, acquire, flush_pipeline, release, update
 from tracejit.backend.target import host
+from tracejit.platforms import calls
 
-_COUNT, _ASLEEP, _MUTEX, _CONDITION = 0, 8, LINE, LINE + 64
+_COUNT, _ASLEEP, _MONITOR = 0, 8, LINE
 #: A word of the counter's cache line, for data that the waiter will want next.
 SPARE = 16
 SIZE = 2 * LINE
@@ -22,14 +21,12 @@ SIZE = 2 * LINE
 _SPIN_NANOSECONDS = 150_000
 # After this a polite waiter offers its core to others, such as BLAS's threads.
 _YIELD_NANOSECONDS = 50_000
-_PATIENCE_NANOSECONDS = 50_000_000
+_PATIENCE_MILLISECONDS = 50
 _PAUSES_PER_CLOCK_READ = 32
 
 
 def initialise(bell: Reg) -> None:
-    fn = bell.fn
-    fn.call("pthread_mutex_init", "i32", fn.offset(bell, _MUTEX), fn.const("ptr", 0))
-    fn.call("pthread_cond_init", "i32", fn.offset(bell, _CONDITION), fn.const("ptr", 0))
+    calls.initialise_monitor(bell.fn.offset(bell, _MONITOR))
 
 
 def count(bell: Reg) -> Reg:
@@ -64,7 +61,7 @@ def build(module: Module) -> None:
 def _build_wait(fn: Function) -> None:
     bell, seen, polite = fn.parameters
     spin, sleep, check = fn.label(), fn.label(), fn.label()
-    start = nanoseconds(fn, time.CLOCK_MONOTONIC)
+    start = calls.nanoseconds(fn)
 
     fn.begin(spin)
     with fn.count(fn.const("i64", 0), fn.const("i64", _PAUSES_PER_CLOCK_READ)):
@@ -72,29 +69,26 @@ def _build_wait(fn: Function) -> None:
             fn.ret()
         if host().is_x86:
             fn.call("llvm.x86.sse2.pause", "void")
-    waited = nanoseconds(fn, time.CLOCK_MONOTONIC) - start
+        else:
+            flush_pipeline(fn)  # On Arm this is the usual pause, since `yield` takes no time.
+    waited = calls.nanoseconds(fn) - start
     with fn.when(polite & fn.icmp("sgt", waited, _YIELD_NANOSECONDS)):
-        fn.call("sched_yield", "i32")
+        calls.give_way(fn)
     fn.branch(fn.icmp("slt", waited, _SPIN_NANOSECONDS), spin, sleep)
 
     fn.begin(sleep)
-    mutex, asleep = fn.offset(bell, _MUTEX), fn.offset(bell, _ASLEEP)
-    fn.call("pthread_mutex_lock", "i32", mutex)
+    monitor, asleep = fn.offset(bell, _MONITOR), fn.offset(bell, _ASLEEP)
+    calls.lock(monitor)
     fn.begin(check)
     release(1, asleep)
     fence(fn)
     with fn.when(fn.icmp("eq", count(bell), seen)):
-        condition = fn.offset(bell, _CONDITION)
         with fn.when(polite):
-            fn.call("pthread_cond_wait", "i32", condition, mutex)
+            calls.wait(monitor)
             fn.jump(check)
-        deadline = nanoseconds(fn, time.CLOCK_REALTIME) + _PATIENCE_NANOSECONDS
-        timespec = fn.alloca("i64", count=2)
-        for k, op in enumerate(("udiv", "urem")):
-            fn.store(fn.binary(op, deadline, 10**9), fn.offset(timespec, k, "i64"))
-        fn.call("pthread_cond_timedwait", "i32", condition, mutex, timespec)
+        calls.wait(monitor, _PATIENCE_MILLISECONDS)
     release(0, asleep)
-    fn.call("pthread_mutex_unlock", "i32", mutex)
+    calls.unlock(monitor)
     fn.ret()
 
 
@@ -102,8 +96,8 @@ def _build_wake(fn: Function) -> None:
     (bell,) = fn.parameters
     # Clearing the mark spares later rings the system call while the sleeper gets up.
     with fn.when(fn.icmp("ne", update("xchg", fn.offset(bell, _ASLEEP), 0), 0)):
-        # Once the mutex has been free, the sleeper is inside pthread_cond_wait.
-        fn.call("pthread_mutex_lock", "i32", fn.offset(bell, _MUTEX))
-        fn.call("pthread_mutex_unlock", "i32", fn.offset(bell, _MUTEX))
-        fn.call("pthread_cond_signal", "i32", fn.offset(bell, _CONDITION))
+        # Once the mutex has been free, the sleeper is waiting on the condition.
+        calls.lock(monitor := fn.offset(bell, _MONITOR))
+        calls.unlock(monitor)
+        calls.notify(monitor)
     fn.ret()

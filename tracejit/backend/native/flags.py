@@ -8,20 +8,18 @@ from __future__ import annotations
 from tracejit.backend.builder import Function, Module, Reg
 from tracejit.backend.target import host
 from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
+from tracejit.platforms import calls
 
-# The bits of MXCSR, of the x87 status word and of x86's <fenv.h>.
+# The bits of MXCSR and of the x87 status word.
 _X86_BITS = {DIVIDE: 4, OVERFLOW: 8, INVALID: 1}
-_FENV_BITS = {
-    "x86_64": _X86_BITS,
-    "aarch64": {DIVIDE: 2, OVERFLOW: 4, INVALID: 1},
-    "arm64": {DIVIDE: 2, OVERFLOW: 4, INVALID: 1},
-    "riscv64": {DIVIDE: 8, OVERFLOW: 4, INVALID: 16},
-    "powerpc64le": {DIVIDE: 1 << 26, OVERFLOW: 1 << 28, INVALID: 1 << 29},
-}
+# The bits of Arm's status register, FPSR.
+_ARM_BITS = {DIVIDE: 2, OVERFLOW: 4, INVALID: 1}
 
 
 def build(module: Module) -> None:
-    (build_for_x86 if host().is_x86 else build_with_fenv)(module)
+    """The registers are quicker to use than <fenv.h>, and the same under every system."""
+    cpu = host()
+    (build_for_x86 if cpu.is_x86 else build_for_arm if cpu.is_arm else build_with_fenv)(module)
 
 
 def build_for_x86(module: Module) -> None:
@@ -46,8 +44,26 @@ def build_for_x86(module: Module) -> None:
     fn.ret()
 
 
+def build_for_arm(module: Module) -> None:
+    mask = sum(_ARM_BITS.values())
+
+    fn = module.function("tj_take_flags", "i32", [], public=True)
+    status = fn.call("llvm.aarch64.get.fpsr", "i64")
+    raised = fn.convert("trunc", status & mask, "i32")
+    with fn.when(fn.icmp("ne", raised, 0), rare=True):
+        fn.call("llvm.aarch64.set.fpsr", "void", status & ~mask)
+    fn.ret(_renumber(fn, raised, _inverse(_ARM_BITS)))
+
+    fn = module.function("tj_raise_flags", "void", ["i32"], public=True)
+    with fn.when(fn.icmp("ne", fn.parameters[0], 0)):
+        wanted = fn.convert("zext", _renumber(fn, fn.parameters[0], _ARM_BITS), "i64")
+        fn.call("llvm.aarch64.set.fpsr", "void", fn.call("llvm.aarch64.get.fpsr", "i64") | wanted)
+    fn.ret()
+
+
 def build_with_fenv(module: Module) -> None:
-    bits = _FENV_BITS[host().triple.partition("-")[0]]
+    values = calls.FENV_FLAGS[host().triple.partition("-")[0]]
+    bits = dict(zip((DIVIDE, OVERFLOW, INVALID), values, strict=True))
 
     fn = module.function("tj_take_flags", "i32", [], public=True)
     raised = fn.call("fetestexcept", "i32", fn.const("i32", sum(bits.values())))

@@ -15,13 +15,12 @@ system, and faulting their pages in again often takes longer than the kernel tha
 from __future__ import annotations
 
 import functools
-import mmap
 
 from tracejit.backend.builder import Function, Module, Reg
 from tracejit.backend.native.system import process_state, update
+from tracejit.platforms import calls
 
 ALIGNMENT = 64
-HUGE_PAGES_FROM = 4 << 20
 #: The most freed blocks that are kept, and the most bytes in all of them.
 SPARES, SPARE_BYTES = 16, 32 << 20
 #: The sizes of those blocks.
@@ -100,11 +99,7 @@ def _build_allocate(fn: Function, *, is_zeroed: bool) -> None:
         fn.call("tj_drop_spares", "void")  # Whoever handles the error may need the room.
         fn.ret(block)
     location = fn.convert("ptrtoint", block, "i64")
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with fn.when(fn.icmp("sge", size, HUGE_PAGES_FROM), rare=True):
-            skip = -location & (mmap.PAGESIZE - 1)
-            advice = fn.const("i32", mmap.MADV_HUGEPAGE)
-            fn.call("madvise", "i32", fn.offset(block, skip), size - skip, advice)
+    calls.prefer_huge_pages(block, size)
     aligned = fn.offset(block, ALIGNMENT - (location & (ALIGNMENT - 1)))
     fn.store(block, fn.offset(aligned, _START))
     # A size of 0 keeps a block from becoming a spare, which the next zeros could not use.

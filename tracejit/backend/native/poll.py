@@ -14,13 +14,11 @@ arrays are hashed before and after the handlers run, and large ones make the loo
 
 from __future__ import annotations
 
-import sys
-import time
 from collections.abc import Sequence
 
 from tracejit.backend.builder import Function, Module, Reg
-from tracejit.backend.native.system import nanoseconds
 from tracejit.ir.python.interrupts import POLL_SECONDS
+from tracejit.platforms import calls
 
 # The words of a lookout. The callback is given the kernel's own arguments.
 _THREAD, _NEXT_LOOK, _PATIENCE, _CALLBACK, _ARGUMENTS, _COUNT = range(6)
@@ -36,8 +34,6 @@ _MIXER = 0x9E3779B97F4A7C15 - 2**64
 _INTERVAL_NANOSECONDS = int(POLL_SECONDS * 1e9)
 #: How much longer a poll waits if its exit would undo work. An outer poll may come meanwhile.
 _PATIENCE_NANOSECONDS = 250_000_000
-_LINUX_COARSE_CLOCK = 6  # a few nanoseconds to read, and good to a few milliseconds
-_CLOCK = _LINUX_COARSE_CLOCK if sys.platform == "linux" else time.CLOCK_MONOTONIC
 
 
 def _word(lookout: Reg, number: int) -> Reg:
@@ -46,7 +42,7 @@ def _word(lookout: Reg, number: int) -> Reg:
 
 def new_lookout(fn: Function, arguments: Reg, count: Reg) -> Reg:
     lookout, zero = fn.alloca("i64", count=_WORDS), count.like(0)
-    thread = fn.call("pthread_self", "i64")
+    thread = calls.this_thread(fn)
     for number, value in (_THREAD, thread), (_NEXT_LOOK, zero), (_ARGUMENTS, arguments):
         fn.store(value, _word(lookout, number))
     for number, value in (
@@ -116,12 +112,12 @@ def _is_early(lookout: Reg) -> Reg:
         fn.load(_word(lookout, k), "i64") for k in (_IS_HASHING, _BYTES, _NEXT_LOOK, _PATIENCE)
     )
     for_hashing = is_hashing * size * (_INTERVAL_NANOSECONDS // BYTES_PER_POLL)
-    return fn.icmp("slt", nanoseconds(fn, _CLOCK), next_look + patience + for_hashing)
+    return fn.icmp("slt", calls.coarse_nanoseconds(fn), next_look + patience + for_hashing)
 
 
 def _wait_again(lookout: Reg) -> None:
     fn = lookout.fn
-    fn.store(nanoseconds(fn, _CLOCK) + _INTERVAL_NANOSECONDS, _word(lookout, _NEXT_LOOK))
+    fn.store(calls.coarse_nanoseconds(fn) + _INTERVAL_NANOSECONDS, _word(lookout, _NEXT_LOOK))
     fn.ret(fn.const("i32", 0))
 
 
@@ -150,7 +146,7 @@ def build(module: Module) -> None:
             fn.store(fn.call("tj_hash", "i64", low, high, fn.load(total, "i64")), total)
         return fn.load(total, "i64")
 
-    with fn.when(fn.icmp("ne", fn.call("pthread_self", "i64"), field(_THREAD))):
+    with fn.when(fn.icmp("ne", calls.this_thread(fn), field(_THREAD))):
         fn.ret(fn.const("i32", 0))
     with fn.when(fn.icmp("eq", fn.call("tj_look_is_due", "i32", lookout), 0)):
         fn.ret(fn.const("i32", 0))

@@ -20,23 +20,20 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import mmap
-import signal
-import time
 
-from tracejit import forks
 from tracejit.backend import resources, symbols, threads
 from tracejit.backend.builder import Function, Module, Reg
 from tracejit.backend.native import blas_threads, doorbell, modes
 from tracejit.backend.native.system import (
     LINE,
     acquire,
-    nanoseconds,
+    flush_pipeline,
     process_state,
     release,
     replace,
     update,
 )
+from tracejit.platforms import calls, forks
 
 _STATE, _REPORTER = "tracejit.pool", "tracejit.pool.reporter"
 #: The bit of the result that says a poll has asked the job to stop.
@@ -63,10 +60,6 @@ _MAX_BATCHES = 0xFFFF
 _YIELD_NANOSECONDS = 1_800_000
 
 _STACK_BYTES = 8 << 20
-# Left unblocked, so that faulthandler can report a crash in a task.
-_FAULTS = signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE
-# Room for a sigset_t or a pthread_attr_t on any platform.
-_OPAQUE_BYTES = 128
 
 
 def build(module: Module) -> None:
@@ -146,6 +139,7 @@ def _run_batch(fn: Function, batch: Reg) -> None:
         task, context = (fn.load(_field(fn, offset), "ptr") for offset in (_TASK, _CONTEXT))
         tasks, size = (fn.load(_field(fn, offset), "i64") for offset in (_TASKS, _BATCH_SIZE))
         modes.adopt(fn.load(_field(fn, _MODE), "i64"))
+        flush_pipeline(fn)  # Another core has written the task's code, perhaps over older code.
         first = batch * size
         end = fn.intrinsic("umin", first + size, tasks)
         _merge(fn.call("run", "i32", task, context, first, end), _RESULT)
@@ -161,10 +155,6 @@ def _report(claimed: Reg) -> Reg:
     """Count batches as done; true if they were the job's last."""
     fn = claimed.fn
     return fn.icmp("eq", update("sub", _field(fn, _UNREPORTED), claimed), claimed)
-
-
-def _now(fn: Function) -> Reg:
-    return nanoseconds(fn, time.CLOCK_MONOTONIC)
 
 
 def _build_serve(fn: Function) -> None:
@@ -188,9 +178,11 @@ def _build_worker(fn: Function) -> None:
     fn.begin(forever)
     seen = doorbell.count(_bell(me))
     fn.call("serve", "void", me)
-    with fn.when(fn.icmp("sgt", _now(fn) - fn.load(last_yield, "i64"), _YIELD_NANOSECONDS)):
-        fn.call("sched_yield", "i32")
-        fn.store(_now(fn), last_yield)
+    with fn.when(
+        fn.icmp("sgt", calls.nanoseconds(fn) - fn.load(last_yield, "i64"), _YIELD_NANOSECONDS)
+    ):
+        calls.give_way(fn)
+        fn.store(calls.nanoseconds(fn), last_yield)
     doorbell.wait(_bell(me), seen, polite=True)
     fn.jump(forever)
 
@@ -216,50 +208,25 @@ def _build_say_why(fn: Function) -> None:
     fn.ret(fn.convert("sext", fn.icmp("eq", result, fn.const("ptr", 0)), "i32"))
 
 
-def _has_room_for(workers: Reg) -> Reg:
-    """Whether the address space has room for that many threads, with some left for the program."""
-    fn, size = workers.fn, workers * resources.ROOM_PER_THREAD
-    no_access, private, no_file = (
-        fn.const("i32", n) for n in (0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
-    )
-    anywhere = fn.const("ptr", 0)
-    block = fn.call("mmap", "ptr", anywhere, size, no_access, private, no_file, size.like(0))
-    is_mapped = fn.icmp("ne", fn.convert("ptrtoint", block, "i64"), -1)
-    with fn.when(is_mapped):
-        fn.call("munmap", "i32", block, size)
-    return is_mapped
-
-
 def _build_start(fn: Function) -> None:
     """Bring the pool up to a number of threads, or as near as the system allows."""
     (wanted,) = fn.parameters
-    blocked, previous, options = (fn.alloca("i8", count=_OPAQUE_BYTES) for _ in range(3))
-    handle, set_mask = fn.alloca("ptr"), fn.const("i32", signal.SIG_SETMASK)
-    fn.call("sigfillset", "i32", blocked)
-    for fault in _FAULTS:
-        fn.call("sigdelset", "i32", blocked, fn.const("i32", fault))
-    fn.call("pthread_sigmask", "i32", set_mask, blocked, previous)
-    fn.call("pthread_attr_init", "i32", options)
-    fn.call("pthread_attr_setstacksize", "i32", options, wanted.like(_STACK_BYTES))
     failed, done = fn.label(), fn.label()
-    with fn.count(fn.load(_field(fn, _STARTED), "i64"), wanted) as thread:
-        doorbell.initialise(_bell(thread))
-        with fn.when(fn.icmp("ne", thread, 0)):
-            with fn.when(~_has_room_for(thread)):
-                fn.jump(failed)
-            argument = fn.convert("inttoptr", thread, "ptr")
-            error = fn.call("pthread_create", "i32", handle, options, fn.symbol("worker"), argument)
-            with fn.when(fn.icmp("ne", error, 0)):
-                fn.jump(failed)
-        fn.store(thread + 1, _field(fn, _STARTED))
-    fn.jump(done)
-    fn.begin(failed)
-    fn.store(wanted.like(1), _field(fn, _START_FAILED))
-    # This thread may not hold the GIL, so the interpreter is asked to log it later.
-    fn.call("Py_AddPendingCall", "i32", fn.symbol("say_why"), fn.symbol(_REPORTER))
-    fn.begin(done)
-    fn.call("pthread_attr_destroy", "i32", options)
-    fn.call("pthread_sigmask", "i32", set_mask, previous, fn.const("ptr", 0))
+    with calls.starting_threads(fn, _STACK_BYTES) as start:
+        with fn.count(fn.load(_field(fn, _STARTED), "i64"), wanted) as thread:
+            doorbell.initialise(_bell(thread))
+            with fn.when(fn.icmp("ne", thread, 0)):
+                with fn.when(~calls.has_addresses(thread * resources.ROOM_PER_THREAD)):
+                    fn.jump(failed)
+                with fn.when(~start(fn.symbol("worker"), fn.convert("inttoptr", thread, "ptr"))):
+                    fn.jump(failed)
+            fn.store(thread + 1, _field(fn, _STARTED))
+        fn.jump(done)
+        fn.begin(failed)
+        fn.store(wanted.like(1), _field(fn, _START_FAILED))
+        # This thread may not hold the GIL, so the interpreter is asked to log it later.
+        fn.call("Py_AddPendingCall", "i32", fn.symbol("say_why"), fn.symbol(_REPORTER))
+        fn.begin(done)
     fn.ret()
 
 

@@ -1,4 +1,4 @@
-"""What the builder leaves out and the support library needs: atomics, clocks, shared state."""
+"""What the builder leaves out and the support library needs: atomics and shared state."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import ctypes
 
 from tracejit.backend import symbols
 from tracejit.backend.builder import Function, Reg
+from tracejit.backend.target import host
 
 #: Fields this far apart never share a cache line, nor a pair that is fetched together.
 LINE = 128
+_WHOLE_SYSTEM = 15
 
 
 def process_state(symbol: str, size: int) -> int:
@@ -47,7 +49,7 @@ def replace(pointer: Reg, old: Reg, new: Reg) -> Reg:
     return fn.value(f"extractvalue {outcome}, 1", "i1")
 
 
-def nanoseconds(fn: Function, clock: int) -> Reg:
-    timespec = fn.alloca("i64", lanes=2)
-    fn.call("clock_gettime", "i32", fn.const("i32", clock), timespec)
-    return fn.load(timespec, "i64") * 10**9 + fn.load(fn.offset(timespec, 8), "i64")
+def flush_pipeline(fn: Function) -> None:
+    """Drop the instructions that this core has fetched ahead. x86 sees to that by itself."""
+    if host().is_arm:
+        fn.call("llvm.aarch64.isb", "void", fn.const("i32", _WHOLE_SYSTEM))
