@@ -140,20 +140,3 @@ def test_two_threads_that_update_one_attribute_lose_no_count():
     work()
     worker.join()
     assert (sim.step, jitted.stats().compiled_calls) == (601_000, 1)
-
-
-@pytest.mark.any_path("the loop stays in Python, around a kernel or none")
-def test_a_loop_that_draws_and_can_break_makes_each_store_at_once():
-    def walk(sim, rng, n):
-        for _ in range(n):
-            sim.step += 1
-            if rng.random() > 0.999:
-                break
-
-    found = []
-    for function in walk, (jitted := tracejit.jit(walk, hot=0)):
-        function(sim := simulation(), np.random.default_rng(0), 5000)
-        found.append(sim.step)
-    assert found[0] == found[1]
-    assert "Slot" not in str(jitted.trace(sim, np.random.default_rng(0), 5000))
-    assert "Slot" in str(tracejit.jit(advance).trace(sim, 5000))

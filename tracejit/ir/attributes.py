@@ -87,6 +87,10 @@ class LoopAttrs:
     last_values: Sequence[Sequence[Value]] = ()
     #: For each such count, the serial at which an iteration has assigned the group.
     last_stores: Mapping[Value, int] = EMPTY
+    #: On the outermost loop of a promotion: the slots that make its pending stores.
+    slots: Sequence[Value] = ()
+    #: It also reads such a place, as in `self.n += 1`. Its kernel then keeps the GIL between looks.
+    updates = False
 
 
 class IfAttrs:

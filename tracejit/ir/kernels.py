@@ -37,7 +37,13 @@ def _may_leave(node: Node) -> bool:
 
 def can_redo(kernel: Node) -> bool:
     """Whether CPython can redo all of a kernel, from the snapshot at its start."""
-    return kernel.snapshot is not None and not any(node.visible for node in walk(kernel.body))
+    is_visible = any(node.visible or node.slots for node in walk(kernel.body))
+    return kernel.snapshot is not None and not is_visible
+
+
+def promoted_loop(kernel: Node) -> Node | None:
+    """The loop of a kernel that has pending stores. A kernel has at most one."""
+    return next((node for node in walk(kernel.body) if node.slots), None)
 
 
 def polls_in(kernel: Node) -> list[Node]:

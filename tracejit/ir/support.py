@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tracejit.ir.originals import np
 from tracejit.numpy_internals import bit_generator, has_reentrant_locks
-
-_NO_LOCK = contextlib.nullcontext()
 
 
 class Signal:
@@ -142,22 +142,31 @@ def unflagged(routine: Any, *arrays: Any) -> Any:
         return routine(*arrays)
 
 
-def locks(*generators: Any) -> list[Any]:
+def _locks(generators: Sequence[Any]) -> list[Any]:
     """The generators' locks, in the order in which all threads take them.
 
-    A generator that the call never made has no lock, and generators of one stream share one. So the
-    list is padded with dummies, to one item for each generator.
+    A generator that the call never made has no lock, and generators of one stream share one.
     """
     classes = np.random.Generator, np.random.RandomState
-    found = sorted({bit_generator(x).lock for x in generators if type(x) in classes}, key=id)
-    return found + [_NO_LOCK] * (len(generators) - len(found))
+    return sorted({bit_generator(x).lock for x in generators if type(x) in classes}, key=id)
+
+
+def locking(*generators: Any) -> tuple[Iterator[None], Iterator[None]]:
+    """An iterator that takes the generators' locks, and one that frees those it has taken.
+
+    Unlike the end of a `with`, drawing from them lets in no signal handler and no other thread,
+    which could find a loop's stores unmade.
+    """
+    locks, taken = _locks(generators), list[Any]()
+    taking = itertools.compress(locks, map(operator.methodcaller("acquire"), locks))
+    return map(taken.append, taking), map(operator.methodcaller("release"), taken)
 
 
 @contextlib.contextmanager
 def unlocked(*generators: Any) -> Iterator[None]:
-    """Let NumPy's methods take the `locks` that this thread holds. Before 2.4 they could not."""
+    """Let NumPy's methods take the locks that this thread holds. Before 2.4 they could not."""
     is_needed = generators and not has_reentrant_locks()
-    held = [lock for lock in locks(*generators) if lock is not _NO_LOCK] if is_needed else []
+    held = _locks(generators) if is_needed else []
     for lock in held:
         lock.release()
     try:

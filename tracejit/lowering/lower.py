@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tracejit.analysis import costs
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.elements import may_warn
-from tracejit.ir.kernels import polls_in
+from tracejit.ir.kernels import polls_in, promoted_loop
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.values import Value, is_array, values_in
 from tracejit.lowering.apply.tree import apply_schedule
@@ -41,6 +41,8 @@ class Lowered:
     polls: list[Node]
     #: The arguments that come after the inputs, and that only those callbacks need.
     watched: Sequence[Value]
+    #: The original loop that has pending stores, if there is one.
+    promoted: Node | None
     may_warn: bool
     skips_work: bool
     #: NumPy's BLAS would run some part of the kernel on threads.
@@ -71,6 +73,7 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False, cores: 
         passed_views={view: loops[view] for views in held.values() for view in views},
         polls=polls_in(kernel),
         watched=kernel.watched,
+        promoted=promoted_loop(kernel),
         may_warn=any(map(may_warn, walk(kernel.body))),
         skips_work=plan.skips_work,
         has_large_product=any(map(costs.is_large_product, walk(kernel.body))),

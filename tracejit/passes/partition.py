@@ -22,8 +22,17 @@ from collections.abc import Callable, Iterator, Sequence
 from tracejit import tuning
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.costs import is_array_work
-from tracejit.ir.kernels import can_redo, driver_nodes, polls_in
-from tracejit.ir.nodes import Node, defined_in, escaping, has_loop, under_views, walk, watched_by
+from tracejit.ir.kernels import can_redo, driver_nodes, polls_in, promoted_loop
+from tracejit.ir.nodes import (
+    Node,
+    defined_in,
+    escaping,
+    has_loop,
+    root_of,
+    under_views,
+    walk,
+    watched_by,
+)
 from tracejit.ir.ops import Op, Stage
 from tracejit.ir.values import Object, Value, is_array, sizes_in
 from tracejit.passes.cold_code import ColdCode
@@ -214,6 +223,15 @@ def _recalled(kernel: Node) -> list[Value]:
     return found
 
 
+def _stored_at_exits(kernel: Node, made: set[Value]) -> list[Value]:
+    """The driver's values with which a kernel makes its pending stores as it leaves."""
+    if (loop := promoted_loop(kernel)) is None:
+        return []
+    snapshots = dict.fromkeys(x.snapshot for x in walk(kernel.body) if x.can_exit)
+    read = (value for x in snapshots if (stores := x.stores) for value in stores.reads())
+    return [*loop.slots, *(x for x in read if x not in made and root_of(x) is x)]
+
+
 def _keep_views(nodes: Sequence[Node], needed: set[Value]) -> None:
     """Have a kernel's exits use the driver's view objects, since Python may already hold them."""
     made: set[Value] = set()
@@ -251,7 +269,9 @@ def connect(body: list[Node], kernels: Sequence[Node]) -> None:
         kernel.inputs = [x.operand for x in dict.fromkeys(read) if x not in made]
         watched = (value for poll in polls_in(kernel) for value in watched_by(poll))
         published = (x for poll in polls_in(kernel) for x in poll.published if x not in made)
-        kernel.watched = list(dict.fromkeys([*watched, *published]))
+        kernel.watched = list(
+            dict.fromkeys([*watched, *published, *_stored_at_exits(kernel, made)])
+        )
         kernel.keeps = [x for x in under_views(_recalled(kernel)) if x not in made]
     nodes, needed, unused = driver_nodes(body), set[Value](), set[Node]()
     # A guard computes the scalars that it tests by itself.

@@ -19,6 +19,7 @@ from tracejit.passes.if_conversion import convert_branches
 from tracejit.passes.last_arrays import keep_only_last_arrays
 from tracejit.passes.licm import hoist_invariants
 from tracejit.passes.partition import bases_of_shared_views, connect, gather_kernels, has_bulk_work
+from tracejit.passes.promotion import guard_python_loops
 
 #: Changes a list of nodes in place.
 Rewrite = Callable[[list[Node]], None]
@@ -85,6 +86,7 @@ PASSES: dict[str, Pass] = {
     # From here until "connect", a kernel has a body but no inputs or results. They depend on
     # the snapshots that it exits to, which the passes in between still change.
     "partition": _partition,
+    "promotion": _on_trace(guard_python_loops),
     "safepoints": _on_kernels(polls.keep_safepoints_for_allocation),
     "check_elimination": _on_kernels(eliminate_checks),
     "if_conversion": _on_kernels(convert_branches),

@@ -12,14 +12,12 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from tracejit.hidden_frames import starts_uninterrupted
 from tracejit.ir import support
 from tracejit.ir.kernels import polls_in
 from tracejit.ir.names import printable
 from tracejit.ir.nodes import Node, Trace, Watch, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
-from tracejit.ir.python.expressions import Speller
 from tracejit.ir.python.interrupts import is_asynchronous
 from tracejit.ir.python.prologue import DriverPrologue
 from tracejit.ir.python.source import Source
@@ -168,16 +166,6 @@ def watcher(kernel: Node, poll: Node) -> Callable[..., bool]:
         return define(source, {"on_exit": on_exit})
 
     return lambda *args: compiled()(args, {})
-
-
-def publisher(poll: Node) -> Callable[..., Any] | None:
-    """A function of `poll.published` that makes the pending stores, and runs no signal handler."""
-    if not (names := {value: f"x{k}" for k, value in enumerate(poll.published)}):
-        return None
-    speller = Speller(names.__getitem__)
-    text = f"lambda {', '.join(names.values())}: {speller.expression(poll.snapshot.stores)}"
-    function: Callable[..., Any] = eval(compile(text, DRIVER_FILE, "eval"), speller.namespace)
-    return starts_uninterrupted(function)
 
 
 def holds_signals(kernel: Node) -> bool:

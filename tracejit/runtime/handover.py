@@ -183,14 +183,14 @@ def _at_safepoint(error: Any, variables: dict[str, Any]) -> tuple[Exit, Iterable
     """The exit for an exception that no node expected, and the prelude that raises it, if any.
 
     If nothing has changed since the safepoint, CPython can go on from there. If the error is the
-    program's own, CPython then meets it again.
+    program's own, CPython then meets it again. With no error, a kernel has declined to start.
     """
     if variables["safepoint"] is None or isinstance(error, Abandoned):
         raise error
     node, *values = variables["safepoint"]
     pairs = zip(under_views(node.snapshot.values()), values, strict=True)
     event = Exit(node, {value: lambda _, found=found: found for value, found in pairs})
-    if variables["has_changed"] or is_asynchronous(error):
+    if error is not None and (variables["has_changed"] or is_asynchronous(error)):
         return event, _prelude(node, error, at_once=variables["has_changed"])
     return event, None
 

@@ -19,15 +19,15 @@ from tracejit.backend.builder import Module
 from tracejit.backend.native.modes import is_directed_now
 from tracejit.hidden_frames import starts_uninterrupted
 from tracejit.ir.elements import cost, flags_of, may_warn
-from tracejit.ir.kernels import can_redo, locked_by, polls_in
+from tracejit.ir.kernels import can_redo, locked_by, polls_in, promoted_loop
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.support import Exit, unlocked
 from tracejit.ir.values import next_serial, pass_serial
 from tracejit.reasons import Unavailable
-from tracejit.runtime import held_signals
-from tracejit.runtime.driver import evaluated, holds_signals, publisher, watcher
+from tracejit.runtime import held_signals, pending_stores
+from tracejit.runtime.driver import evaluated, holds_signals, watcher
 from tracejit.runtime.driver_frames import module_scope
 from tracejit.runtime.exports import read_exports
 from tracejit.runtime.options import Options
@@ -124,10 +124,20 @@ class Kernel:
     def _function(self, loaded: machine.Loaded) -> Callable[..., Any]:
         self._key, self.from_disk = loaded.key, loaded.from_disk
         self._loops = {name: LOOPS[name] for name in loaded.externals if name in LOOPS}
-        watchers = (watcher(self.node, poll) for poll in polls_in(self.node))
-        publishers = map(publisher, polls_in(self.node))
-        callbacks = self._report, self._run_otherwise, *watchers, *publishers
+        polls = polls_in(self.node)
+        callbacks = (
+            self._report,
+            self._run_otherwise,
+            pending_stores.leaving(self.node, self._exits, self._saved, self._warn),
+            *pending_stores.slot_checks(self.node),
+            *map(self._watcher, polls),
+            *map(pending_stores.publisher, polls),
+        )
         return machine.python_function(loaded, ENTRY, callbacks)
+
+    def _watcher(self, poll: Node) -> Callable[..., bool]:
+        watch, loop = watcher(self.node, poll), poll.patient and promoted_loop(self.node)
+        return pending_stores.on_one_thread(watch) if loop and loop.updates else watch
 
     def _load_for_overlap(self) -> Callable[..., Any]:
         if copies_between_strides(self.node.body):  # NumPy does not treat those as copies.

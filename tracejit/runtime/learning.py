@@ -10,6 +10,7 @@ CPython, so it exits once it has seen a loop's iteration, or has used up its fue
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import estimate
+from tracejit.ir.python.interrupts import runs_alone
 from tracejit.ir.values import is_array
 from tracejit.ops.facts import require
 from tracejit.reasons import Note, Reason
@@ -55,6 +57,7 @@ class Fuel:
         #: The largest array seen, which an operation on an unknown value is taken to work on.
         self._largest = 0
         self._has_iterated = False
+        self._runs_alone = functools.cache(runs_alone)
         self.has_run_out = False
         for value in given:
             self.see(value)
@@ -71,6 +74,11 @@ class Fuel:
         self._left -= work
         return not self.has_run_out
 
+    def _can_put_stores_off(self) -> bool:
+        """The evaluator is Python, so a handler or a thread could find a loop's stores unmade."""
+        self.has_run_out |= not self._runs_alone()
+        return not self.has_run_out
+
     def _is_first_iteration(self) -> bool:
         is_first, self._has_iterated = not self._has_iterated, True
         return is_first
@@ -85,6 +93,8 @@ class Fuel:
                 continue
             guard = Node(Op.GUARD, why="it has run for long enough to show its types", pauses=True)
             guard.snapshot, guard.where = poll.snapshot, poll.where
+            if loop.slots:
+                require(guard, py.CALL, self._can_put_stores_off)
             if trace.body[0].is_loop and loop is loops[0]:
                 require(guard, py.CALL, self._is_first_iteration)
             else:

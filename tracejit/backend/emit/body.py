@@ -40,7 +40,8 @@ class Body(Scope):
     def __init__(self, fn: Function, kernel: Lowered, nodes: Sequence[Node], threads: int) -> None:
         super().__init__(fn, kernel)
         self.threads = threads
-        self.loads, self.stores, self.gil = Loads(self), Stores(self), Gil(fn)
+        self.loads, self.stores = Loads(self), Stores(self)
+        self.gil = Gil(fn, is_kept=kernel.promoted is not None and kernel.promoted.updates)
         self.allocator = Allocator(self, self.gil, lambda bad: self.stop_if(bad, NO_MEMORY))
         self.loop_depth = 0
         #: Whether a branch, or an earlier check, may skip the node being written.

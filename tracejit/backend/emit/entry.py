@@ -6,6 +6,8 @@ Its `self` is a tuple of callables:
   the exported values, pending exception)`. For an exit it returns the exception to raise.
 - The second is called in the kernel's place when arrays that it assumes to be apart overlap, or
   when the thread does not round to nearest.
+- Three more serve a promoted loop. One is called ahead of the first as the kernel leaves, and two
+  check the loop's slots. See `runtime/pending_stores.py`.
 - Each poll has one more, which says whether the reads that it watches still hold.
 - After those, each has one that makes its pending stores, or None.
 """
@@ -30,6 +32,9 @@ from tracejit.ir.nodes import Node, poll_of, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.values import INT, Value, is_array
 from tracejit.lowering.lower import Lowered
+
+#: Positions among the callables.
+_REPORT, _OTHERWISE, _LEAVING, _ARE_UNDISTURBED, _REQUIRE_UNDISTURBED, _WATCHERS = range(6)
 
 
 @dataclass(eq=False)
@@ -88,6 +93,9 @@ class _KernelFunction(Exporting):
             instance = fn.load(fn.offset(fn.parameters[1], k, "ptr"), "ptr")
             self.values[value] = python_api.unbox(instance, value.type)
         self._check_overlap()
+        if self.gil.is_kept:
+            with fn.when(~self._answer(_REQUIRE_UNDISTURBED), rare=True):
+                fn.ret(null(fn))
         appends = [node for node in walk(kernel.body) if node.op is Op.APPEND]
         self._appends = PendingAppends(self, appends) if appends else None
         self._takes_gil = any(node.needs_gil for node in walk(kernel.body))
@@ -135,7 +143,7 @@ class _KernelFunction(Exporting):
         if self._appends is not None:  # A handler sees every append so far.
             with self.fn.when(self._appends.has_entries()), self.nested():
                 self.gil.release(self._return_to_python())
-        callback = self._callback(2 + self.kernel.polls.index(node.original))
+        callback = self._callback(_WATCHERS + self.kernel.polls.index(node.original))
         poll.aim(self._lookout, callback, is_patient=for_tasks or node.patient)
         if self._reads_ahead:
             arrays = dict.fromkeys(self._read_ahead if node.can_exit else ())
@@ -168,14 +176,18 @@ class _KernelFunction(Exporting):
                     boxes.append(box := self._box_as_it_is(value))
                 fn.store(box, fn.offset(arguments, k, "ptr"))
             with fn.when(is_null(fn.call("PyErr_Occurred", "ptr"))):
-                callback = self._callback(2 + len(polls) + polls.index(node.original))
+                callback = self._callback(_WATCHERS + len(polls) + polls.index(node.original))
                 call = callback, arguments, self.i64(len(values)), null(fn)
                 fn.call("Py_DecRef", "void", fn.call("PyObject_Vectorcall", "ptr", *call))
             for box in boxes:
                 fn.call("Py_DecRef", "void", box)
-            must_stop = fn.call("tj_poll", "i32", lookout)
+            must_stop = fn.alloca("i1")
+            fn.store(fn.icmp("ne", fn.call("tj_poll", "i32", lookout), 0), must_stop)
+            if self.gil.is_kept:  # A thread may have run after the watcher's own test.
+                with fn.when(~fn.load(must_stop, "i1")):
+                    fn.store(~self._answer(_ARE_UNDISTURBED), must_stop)
             self.gil.release(was_released)
-            self.stop_at(node, fn.icmp("ne", must_stop, 0))
+            self.stop_at(node, fn.load(must_stop, "i1"))
 
     def emit_loop(self, node: Node) -> None:
         outer, own = self._fingerprints, poll_of(node)
@@ -197,6 +209,15 @@ class _KernelFunction(Exporting):
 
     def _callback(self, position: int) -> Reg:
         return self.fn.call("PyTuple_GetItem", "ptr", self.fn.parameters[0], self.i64(position))
+
+    def _call_with_arguments(self, position: int) -> Reg:
+        call = self._callback(position), *self.fn.parameters[1:], null(self.fn)
+        return self.fn.call("PyObject_Vectorcall", "ptr", *call)
+
+    def _answer(self, position: int) -> Reg:
+        """Whether a callback returns True for the kernel's arguments."""
+        self.fn.call("Py_DecRef", "void", answer := self._call_with_arguments(position))
+        return self.fn.icmp("eq", answer, self.fn.symbol("python.True"))
 
     def _extent(self, array: Value) -> tuple[Reg, Reg]:
         """The addresses from the array's lowest byte to past its highest."""
@@ -221,8 +242,7 @@ class _KernelFunction(Exporting):
         arrays = [*written, *read] if written and len(written) + len(read) > 1 else []
         overlaps = any_overlap(fn, [self._extent(array) for array in arrays], len(written))
         with fn.when(modes.is_directed(fn) | overlaps, rare=True):
-            call = self._callback(1), *fn.parameters[1:], null(fn)
-            fn.ret(fn.call("PyObject_Vectorcall", "ptr", *call))
+            fn.ret(self._call_with_arguments(_OTHERWISE))
 
     def _flags(self) -> Reg:
         fn = self.fn
@@ -247,16 +267,28 @@ class _KernelFunction(Exporting):
         return error
 
     def _report(self, number: Reg, flags: Reg, error: Reg | None = None) -> Reg:
-        fn, arguments = self.fn, self.fn.alloca("ptr", count=4)
+        fn, more = self.fn, [] if error is None else [error]
+        count = self.i64(0) if error is None else fn.convert("zext", ~is_null(error), "i64")
+        outcome = self._tell(_REPORT, number, flags, more, count)
+        for instance in more:
+            fn.call("Py_DecRef", "void", instance)
+        return outcome
+
+    def _leave(self, number: Reg, flags: Reg) -> Reg:
+        fn, (_, given, count) = self.fn, self.fn.parameters
+        places = range(len(self.kernel.inputs) + len(self.kernel.watched))
+        arguments = [fn.load(fn.offset(given, k, "ptr"), "ptr") for k in places]
+        return self._tell(_LEAVING, number, flags, arguments, count)
+
+    def _tell(self, position: int, number: Reg, flags: Reg, more: list[Reg], count: Reg) -> Reg:
+        """Call back with the number, the flags, the exports' address and `count` of `more`."""
+        fn, arguments = self.fn, self.fn.alloca("ptr", count=3 + len(more))
         values = number, flags, fn.convert("ptrtoint", self.slots, "i64")
         boxed = [fn.call("PyLong_FromLongLong", "ptr", value) for value in values]
-        count = self.i64(3) if error is None else fn.select(is_null(error), self.i64(3), 4)
-        boxed += [] if error is None else [error]
-        for k, instance in enumerate(boxed):
+        for k, instance in enumerate([*boxed, *more]):
             fn.store(instance, fn.offset(arguments, k, "ptr"))
-        outcome = fn.call(
-            "PyObject_Vectorcall", "ptr", self._callback(0), arguments, count, null(fn)
-        )
+        call = self._callback(position), arguments, count + 3, null(fn)
+        outcome = fn.call("PyObject_Vectorcall", "ptr", *call)
         for instance in boxed:
             fn.call("Py_DecRef", "void", instance)
         return outcome
@@ -303,7 +335,8 @@ class _KernelFunction(Exporting):
         # Read the flags last: LLVM may delay arithmetic until its result is stored.
         flags = self._flags()
         with fn.when(fn.icmp("ne", flags, 0) & ~is_null(result), rare=True):
-            outcome = self._report(self.i64(FINISHED), flags)
+            tell = self._leave if self.kernel.promoted else self._report
+            outcome = tell(self.i64(FINISHED), flags)
             with fn.when(is_null(outcome)):
                 fn.call("Py_DecRef", "void", result)
                 fn.store(null(fn), self._result)
@@ -341,6 +374,9 @@ class _KernelFunction(Exporting):
         error = self._take_exception() if may_have_error else None
         self._return_to_python()
         number, flags, event = fn.load(self._number, "i64"), self._flags(), fn.alloca("ptr")
+        if self.kernel.promoted:
+            fn.call("Py_DecRef", "void", self._leave(number, flags))
+            fn.call("PyErr_Clear", "void")  # The handover makes the stores again.
         fn.store(self._report(number, flags, error), event)
         if any(x.snapshot.is_protected for x in self.exits):
             # A signal that has been waiting interrupts the callback, and must go with the exit.

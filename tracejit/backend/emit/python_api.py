@@ -130,10 +130,13 @@ def box_owner(handle: Handle) -> Reg:
 class Gil:
     """Releases and takes the GIL, and tracks at run time whether this thread holds it."""
 
-    def __init__(self, fn: Function) -> None:
-        self._fn, self._saved = fn, fn.variable(null(fn))
+    def __init__(self, fn: Function, is_kept: bool) -> None:
+        """With `is_kept` it is never released. Other threads then run only during callbacks."""
+        self._fn, self._saved, self.is_kept = fn, fn.variable(null(fn)), is_kept
 
     def release(self, condition: Reg | None = None) -> None:
+        if self.is_kept:
+            return
         fn, held = self._fn, is_null(self._fn.load(self._saved, "ptr"))
         with fn.when(held if condition is None else held & condition):
             fn.store(fn.call("PyEval_SaveThread", "ptr"), self._saved)

@@ -20,6 +20,8 @@ from tracejit.ir.values import Value, index_in, is_array, sizes_in, values_in
 #: The words of a context's header. Word 0 asks the tasks to stop. Then come the kernel's lookout,
 #: whether any task set `Body.tainted`, and the number of the check that failed.
 _LOOKOUT, _TAINT, _FAILED, _HEADER = 1, 2, 3, 4
+#: What `PyTraceMalloc_Untrack` returns while tracemalloc is off.
+_NOT_TRACING = -2
 
 
 def _checks(loop: Node) -> list[Node]:
@@ -90,7 +92,7 @@ class Threaded(Control):
         is_brief = not is_users and all(x.op is not Op.ROUTINE for x in walk(node.body))
         setting = min(self.threads, MAX_THREADS) + MAY_POLL * (poll is not None)
         setting += BESIDE_BLAS * (is_brief and self.kernel.has_large_product)
-        arguments = fn.symbol(name), context, count, self.i64(setting)
+        arguments = fn.symbol(name), context, count, self._unless_workers_need_gil(setting)
         fn.store(fn.call("tj_parallel", "i32", *arguments), status)
         fn.begin(after)
         self.spend(count << 15)
@@ -98,6 +100,14 @@ class Threaded(Control):
             self.taint_if(fn.icmp("ne", fn.load(fn.offset(context, _TAINT, "i64"), "i64"), 0))
         if writer.may_stop or poll is not None:
             self._stop_with_tasks(node, poll, context, fn.load(status, "i32"))
+
+    def _unless_workers_need_gil(self, setting: int) -> Reg:
+        """While tracemalloc is on, allocating takes the GIL. A kernel that keeps it works alone."""
+        fn = self.fn
+        if not self.gil.is_kept or self.is_task:
+            return self.i64(setting)
+        answer = fn.call("PyTraceMalloc_Untrack", "i32", fn.const("i32", 0), self.i64(0))
+        return fn.select(fn.icmp("eq", answer, _NOT_TRACING), self.i64(setting), 1)
 
     def _stop_with_tasks(self, loop: Node, poll: Node | None, context: Reg, why: Reg) -> None:
         fn, checks = self.fn, _checks(loop)

@@ -32,9 +32,9 @@ from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import NAMES, World
-from tracejit.ir.python.interrupts import has_peer_threads
+from tracejit.ir.python.interrupts import has_peer_threads, runs_alone
 from tracejit.ir.python.operations import Operation
-from tracejit.ir.values import DTYPES, Object, Value, is_dynamic
+from tracejit.ir.values import DTYPES, Object, Value, is_array, is_dynamic
 from tracejit.ops.facts import require
 from tracejit.ops.recorder import LimitReached
 from tracejit.reasons import Unsupported
@@ -61,9 +61,13 @@ def trace(t: Tracer, trace_loop: Callable[[], T]) -> tuple[T, Promotion | None]:
             if not promotion.stored:
                 return result, None
             nodes = list(walk(t.body[start:]))
-            if not any(map(_needs_python, nodes)) and not _draws_and_has_several_ends(nodes):
-                return result, promotion
-            break
+            if any(map(_needs_python, nodes)):
+                break
+            if any(map(_is_library_call, nodes)) and not runs_alone():
+                break  # It would fail the guard that `passes/promotion.py` adds.
+            if loop := next((x for x in nodes if x.op is Op.LOOP), None):
+                loop.slots, loop.updates = promotion.slots, _updates_a_place(promotion)
+            return result, promotion
         except TraceAgain:
             if not promotion.slots and not _is_affordable(t, _work(t) - work):
                 break
@@ -114,21 +118,17 @@ def _needs_python(node: Node) -> bool:
     return node.op in (Op.PYTHON, Op.REQUIRE) and not node.removable
 
 
-def _updates_a_place(promotion: Promotion) -> bool:
-    """Whether the loop has a step like `self.n += 1`, which a peer thread may be doing too.
+def _is_library_call(node: Node) -> bool:
+    return node.op is Op.PYTHON and any(map(is_array, node.results))
 
-    CPython in practice loses none of those, but a write from outside discards all pending ones.
+
+def _updates_a_place(promotion: Promotion) -> bool:
+    """Whether the loop has a step like `self.n += 1`, which another thread may be doing too.
+
+    CPython in practice loses none of those, so the loop's kernel keeps the GIL between looks. That
+    would stall peer threads, whose array work can otherwise run beside it.
     """
     return not promotion.first_reads.keys().isdisjoint(promotion.stored)
-
-
-def _draws_and_has_several_ends(nodes: list[Node]) -> bool:
-    """Freeing a generator's lock lets a signal in, before the driver knows which end was taken."""
-    if not any(x.op is Op.DRAW and not x.needs_gil for x in nodes):
-        return False
-    loop = next((x for x in nodes if x.op is Op.LOOP), None)
-    jumps_out = sum(x.op is Op.JUMP and x.target is None for x in nodes)
-    return jumps_out + (loop is not None and loop.trip_count is not None) > 1
 
 
 def _can_wait(*made: slots.Slot) -> bool:
@@ -178,7 +178,8 @@ def _begin(t: Tracer, promotion: Promotion) -> int:
             parts[Part(place, Role.RANK)] = 0
         made.append(_new_slot(t, stored, first))
     guard = snapshots.new_guard(t)
-    guard.site, guard.why = _site(t), "the loop overwrites an object that has a finaliser"
+    guard.site, guard.slots = _site(t), made
+    guard.why = "a finaliser, a signal handler or a thread could tell that a loop's stores wait"
     require(guard, py.Apply(_can_wait), *made)
     # A poll makes the stores, so no exit may go back to a snapshot that could not undo them.
     # This effect also keeps earlier work out of the loop's kernel, which may be redone.
@@ -192,12 +193,18 @@ def _begin(t: Tracer, promotion: Promotion) -> int:
     return len(t.body)
 
 
+def _is_remade_exactly(value: Sym) -> bool:
+    """Whether `is_same` can compare the value, made anew, with the object that was read."""
+    if isinstance(value, tuple):
+        return all(map(_is_remade_exactly, value))
+    return is_dynamic(value) or type(value) in (bool, int, float, str, type(None), Mixed)
+
+
 def _new_slot(t: Tracer, stored: Stored, first: list[Sym]) -> Value:
     access = stored.access
     make = py.Apply(slots.member_slot if access.kind is Kind.MEMBER else slots.Slot)
     operands = [access.base, access.name]
-    # Any other value may be an equal object and not the one that was read, as a named tuple is.
-    first = [x for x in first if is_dynamic(x) or type(x) in (bool, int, float, type(None), Mixed)]
+    first = [x for x in first if _is_remade_exactly(x)]
     operation = make.of(access.home, py.COPY, *(making(t, x, operands) for x in first))
     slot = reify.create(t, slots.Slot, operation, *operands)
     slot.node.removable = False  # It reads the place, so it must stay here.
@@ -218,8 +225,8 @@ def finish(t: Tracer, promotion: Promotion) -> None:
     t.promotion = None
     if t.snapshot is not None:
         t.emit(Op.SAFEPOINT, why="it was interrupted", expected=True)
-    operands: list[Any] = []
-    _effect(t, promotion.stores(operands), operands)
+    operands: list[Any] = promotion.slots[:1]
+    _effect(t, py.Apply(slots.conclude).of(py.COPY, promotion.stores(operands)), operands)
     rechecks.escapes(t, operands)
     t.written.append(None)
     _note_stores(t, promotion)

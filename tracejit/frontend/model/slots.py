@@ -4,8 +4,9 @@ A *slot* is one global, attribute, cell or dict item that a loop keeps in a vari
 handlers and other threads may write to the real place meanwhile. A slot notices that, and then
 makes no further store: the other write counts as the later one.
 
-CPython looks for signals after a call of anything but a Python function. The functions that run
-between a kernel and its last store make no such call, so no handler sees the stores half made.
+CPython looks for signals, and changes threads, after a call of anything but a Python function. The
+functions that run between a kernel and its last store make no such call, so nobody sees the stores
+half made.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from typing import Any
 from tracejit.hidden_frames import starts_uninterrupted
 from tracejit.ir.python.interrupts import is_same
 
-_ABSENT = object()
+ABSENT = object()
 #: How an empty dict item, attribute and cell show.
 _EMPTY = (KeyError, AttributeError, ValueError)
 
@@ -26,13 +27,15 @@ _EMPTY = (KeyError, AttributeError, ValueError)
 class Slot:
     """The place `mapping[key]`, with what it held at first and when it was last seen."""
 
-    __slots__ = ("key", "mapping", "original", "seen")
+    __slots__ = ("afterwards", "key", "mapping", "original", "seen")
 
     def __init__(self, mapping: Any, key: Any, *read: Any) -> None:
         """`read` is the value with which the loop starts, if it has read one."""
         self.mapping, self.key = mapping, key
+        #: In a loop's first slot: a function and its argument, to call once the stores are made.
+        self.afterwards: Any = None
         self.original = self.seen = now = self.get()
-        if read and now is not read[0] and now is not _ABSENT and not is_same(now, read[0]):
+        if read and now is not read[0] and now is not ABSENT and not is_same(now, read[0]):
             self.seen = self  # It has been written since that read.
 
     @starts_uninterrupted
@@ -40,7 +43,7 @@ class Slot:
         try:
             return self.mapping[self.key]
         except _EMPTY:
-            return _ABSENT
+            return ABSENT
 
 
 @starts_uninterrupted
@@ -50,11 +53,11 @@ def put(slot: Slot, is_stored: int, value: Any) -> None:
         return
     if not is_stored:
         value = slot.original
-    if value is not _ABSENT:
+    if value is not ABSENT:
         slot.mapping[slot.key] = slot.seen = value
-    elif slot.seen is not _ABSENT:
+    elif slot.seen is not ABSENT:
         del slot.mapping[slot.key]
-        slot.seen = _ABSENT
+        slot.seen = ABSENT
 
 
 @starts_uninterrupted
@@ -71,18 +74,26 @@ def _put_each(stores: list[tuple[int, int, Slot, int, Any]]) -> None:
         _put_each(stores[1:])
 
 
+@starts_uninterrupted
+def conclude(first: Slot, _stores: Any) -> None:
+    """Do what the loop's kernel has put off until after the stores."""
+    if first.afterwards:
+        function, argument = first.afterwards
+        function(argument)
+
+
 def are_undisturbed(*slots: Slot) -> bool:
     return all(slot.get() is slot.seen for slot in slots)
 
 
-def _subscripted(get: Any, **more: Any) -> Any:
+def subscripted(get: Any, **more: Any) -> Any:
     """An object whose subscripts call functions in C. Unlike a call, that takes no signal."""
     return type("Subscripted", (), {"__getitem__": staticmethod(get), **more})()
 
 
 @functools.lru_cache(maxsize=256)
 def _by_owner(descriptor: Any) -> Any:
-    return _subscripted(
+    return subscripted(
         descriptor.__get__, __setitem__=descriptor.__set__, __delitem__=descriptor.__delete__
     )
 
@@ -93,9 +104,9 @@ def member_slot(owner: Any, name: str, *read: Any) -> Slot:
     return Slot(_by_owner(vars(cls)[name] if cls is CellType else getattr(cls, name)), owner, *read)
 
 
-_CASTS: tuple[Any, ...] = (None, *map(_subscripted, (bool, int, float, complex)))
-_SORTED = _subscripted(sorted)
-_NEW_TUPLES = _subscripted(functools.partial(itertools.starmap, tuple.__new__))
+_CASTS: tuple[Any, ...] = (None, *map(subscripted, (bool, int, float, complex)))
+_SORTED = subscripted(sorted)
+_NEW_TUPLES = subscripted(functools.partial(itertools.starmap, tuple.__new__))
 
 
 @starts_uninterrupted

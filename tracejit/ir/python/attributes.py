@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tracejit.ir.attributes import REQUIRED
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from tracejit.ir.nodes import Node
     from tracejit.ir.poly import Index
     from tracejit.ir.python.effects import Places
+    from tracejit.ir.values import Value
 
 
 class GuardAttrs:
@@ -23,6 +25,8 @@ class GuardAttrs:
     data = False
     #: It ends a learning run, and so its exit is no sign of a bad trace.
     pauses = False
+    #: The slots of the promoted loop that follows it.
+    slots: Sequence[Value] = ()
     #: On the entry guard: the trace is of one loop, entered at its header.
     is_loop = False
     #: On the entry guard: part of the call is under `try` or `with`.

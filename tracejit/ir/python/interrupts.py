@@ -107,6 +107,8 @@ def is_same(now: Any, before: Any) -> bool:
     cls = type(now)
     if cls is not type(before):
         return False
+    if issubclass(cls, tuple):  # A named tuple's class may have methods of the user's.
+        cls, now, before = tuple, [*tuple.__iter__(now)], [*tuple.__iter__(before)]
     if cls in (tuple, list):
         return len(now) == len(before) and all(map(is_same, now, before))
     if cls is np.ndarray:

@@ -293,6 +293,8 @@ class Source:
         call = f"{name}({', '.join(operands)})"
 
         def write() -> None:
+            if generators:
+                self._line("[*taking]", node)
             if not self._has_handlers or (can_redo(node) and not has_loop(node)):
                 self._line(f"{results} = {call}" if results else call, node)
                 return
@@ -307,9 +309,10 @@ class Source:
         for line in self._prologue.lines_before_kernel():
             self._line(line, node)
         if generators := locked_by(node):
-            self._line(f"locks = support.locks({', '.join(map(self._name, generators))})", node)
-            locks = ", ".join(f"locks[{k}]" for k in range(len(generators)))
-            self._suite(f"with {locks}:", write, node)
+            names = ", ".join(map(self._name, generators))
+            self._line(f"taking, freeing = support.locking({names})", node)
+            self._suite("try:", write, node)
+            self._suite("finally:", lambda: self._line("[*freeing]", node), node)
         else:
             write()
 
