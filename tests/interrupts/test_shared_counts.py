@@ -1,9 +1,10 @@
-"""A promoted loop updates a place that a daemon thread or a signal handler updates too.
+"""Compiled code updates a place that a daemon thread or a signal handler updates too.
 
 Each loop keeps `sim.step` equal to an array's element, which is stored at once. The other party
 steps in as often as it can, and so is waiting whenever the kernel lets go.
 """
 
+import collections  # noqa: F401  The programs in `UPDATES` use it.
 import contextlib
 import signal
 import sys
@@ -116,8 +117,7 @@ def assert_no_count_is_lost(jitted, sim, seen, stepping_in, sizes):
             with contextlib.suppress(IndexError):
                 jitted(sim, seen, n)
     assert others > 0 and sim.step == seen[0] + others
-    assert gaps == {0}
-    return shown
+    return gaps, shown
 
 
 @pytest.mark.parametrize("stepping_in", [on_a_daemon, in_a_handler])
@@ -130,8 +130,8 @@ def test_however_the_loop_ends(loop, stepping_in):
     sim, seen = simulation()
     jitted = compiled(loop, sim, seen, 1000)
     assert "Slot" in str(jitted.trace(sim, seen, 1000))
-    shown = assert_no_count_is_lost(jitted, sim, seen, stepping_in, [100_000] * 4)
-    assert jitted.stats().kernels and jitted.stats().trace_runs
+    gaps, shown = assert_no_count_is_lost(jitted, sim, seen, stepping_in, [100_000] * 4)
+    assert gaps == {0} and jitted.stats().kernels and jitted.stats().trace_runs
     assert bool(shown) == (loop is warns)
 
 
@@ -139,7 +139,74 @@ def test_however_the_loop_ends(loop, stepping_in):
 def test_at_polls_and_as_the_loop_starts(stepping_in):
     sim, seen = simulation()
     jitted = compiled(ends, sim, seen, 1000)
-    assert_no_count_is_lost(jitted, sim, seen, stepping_in, [4_000_000, *[10] * 3000])
+    sizes = [4_000_000, *[10] * 3000]
+    gaps, _ = assert_no_count_is_lost(jitted, sim, seen, stepping_in, sizes)
+    assert gaps == {0}
+
+
+@pytest.mark.parametrize("stepping_in", [on_a_daemon, in_a_handler])
+def test_a_loop_that_the_driver_runs(stepping_in):
+    def transforms(sim, seen, n):
+        for _ in range(n):
+            sim.u = np.fft.fft(sim.u).real / 4
+            seen[0] += 1
+            sim.step += 1
+
+    sim, seen = simulation()
+    jitted = compiled(transforms, sim, seen, 1000)
+    gaps, _ = assert_no_count_is_lost(jitted, sim, seen, stepping_in, [3000])
+    assert gaps <= {0, 1} and jitted.stats().trace_runs  # One may come between two statements.
+
+
+class Counted:
+    calls = 0
+
+
+class Slotted:
+    __slots__ = ("calls",)
+
+
+UPDATES = {
+    "an attribute": ("box = types.SimpleNamespace(calls=0)", "box.calls"),
+    "a class's default": ("box = Counted()", "box.calls"),
+    "a slot": ("box = Slotted(); box.calls = 0.0", "box.calls"),
+    "a global": ("calls = 0", "calls"),
+    "a dict's item": ("box = {'calls': np.int64(0)}", "box['calls']"),
+    "a list's item": ("box = [0, 0]", "box[k]"),
+    "a varying key": ("box = {1: 0}", "box[k]"),
+    "a defaultdict": ("box = collections.defaultdict(int)", "box['calls']"),
+    "a Counter": ("box = collections.Counter()", "box['calls']"),
+}
+
+
+@pytest.mark.parametrize("stepping_in", [on_a_daemon, in_a_handler])
+@pytest.mark.parametrize("case", UPDATES)
+def test_an_update_after_a_kernel(case, stepping_in):
+    setup, place = UPDATES[case]
+    scope = globals() | {"k": 1, "others": 0}
+    source = f"""
+{setup}
+def work(u, k):
+    global calls
+    total = (u * u).sum()
+    {place} += 1
+    total += (u + 1).sum()
+    {place} += 1
+    return total
+def count():
+    global calls, others
+    {place} += 1
+    others += 1
+"""
+    exec(source, scope)
+    jitted = compiled(scope["work"], u := np.ones(20_000), 1)
+    calls = 0
+    with stepping_in(scope["count"]):
+        while calls < 500 or scope["others"] < 50:
+            jitted(u, 1)
+            calls += 1
+    assert eval(place, scope) == 2 * calls + scope["others"]
+    assert jitted.stats().compiled_calls > calls / 2
 
 
 def test_threads_that_allocate_under_tracemalloc_do_not_wait_for_the_gil():

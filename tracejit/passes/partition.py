@@ -96,7 +96,7 @@ def _with_single_exits(
 
 def _can_precede(node: Node, run: Sequence[Node], made: set[Value]) -> bool:
     """Whether a node that runs in Python may go before the native nodes that precede it."""
-    if not node.op.runs_python or node.effect:
+    if not node.op.runs_python or node.effect or node.stays:
         return False
     if any(x.op is Op.APPEND for x in walk(run)):
         return False

@@ -27,6 +27,8 @@ from tracejit.ir.values import Value, is_array, is_numeric, is_scalar, shape_of,
 from tracejit.ops import facts, indexing, numbers
 from tracejit.ops.library import joining
 
+_WITH_DEFAULTS = (collections.defaultdict, collections.Counter)
+
 
 def _is_integer(value: Sym) -> bool:
     if type(value) is Choice:
@@ -66,7 +68,7 @@ def _is_subscripted_plainly(t: Tracer, container: Sym, key: Sym) -> bool:
 
 def _item_or_default(t: Tracer, table: Sym, key: Sym) -> Sym:
     name = "default_factory"
-    factory = outside.read(
+    factory = int if class_of(table) is collections.Counter else outside.read(
         t, table, py.GetAttr(name), find=operator.attrgetter(name),
         fallback=lambda: t.default_factories.get(table, UNKNOWN),
     )  # fmt: skip
@@ -104,7 +106,7 @@ def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
     elif type(container) is Range:
         pick = functools.partial(sequences.range_item, t, container)
         result = attempt(t, lambda: resolved(t, key, pick))
-    elif class_of(container) is collections.defaultdict and library.is_data(t, [key]):
+    elif class_of(container) in _WITH_DEFAULTS and library.is_data(t, [key]):
         result = _item_or_default(t, container, key)
     elif memmaps.is_memmap(container) and library.is_data(t, [key]):
         return _item_of_memmap(t, container, key)
@@ -158,7 +160,7 @@ def _store(t: Tracer, target: Sym, key: Sym, item: Sym) -> None:
     elif class_of(target) in (list, dict) and _is_subscripted_plainly(t, target, key):
         containers.setitem(t, target, key, item)
         return
-    elif class_of(target) is collections.defaultdict and library.is_data(t, [key]):
+    elif class_of(target) in _WITH_DEFAULTS and library.is_data(t, [key]):
         containers.change(t, target, py.SET_ITEM, key, item)
         return
     elif method := special_method(t, target, "__setitem__"):

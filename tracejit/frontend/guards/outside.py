@@ -169,7 +169,12 @@ def read(
         hints: dict[str, Any] = {"find": find, "name": name, "fallback": fallback}
         again = functools.partial(read, t, base, operation, *operands, changed_by=places, **hints)
         return cast("Sym", t.promotion.load(again, places, operation, base, *operands))
-    key, versions = identity(operation, base, *operands), [t.version(place) for place in places]
+    key = identity(operation, base, *operands)
+    if places:
+        t.read_sites[key] = contended = t.site, "updated"
+        if contended in t.profile.loose:
+            _read_afresh(t, places)
+    versions = [t.version(place) for place in places]
     if versions and all(key in version.written for version in versions):
         return versions[0].written[key]
     guard = guard_for(t, base, *places)
@@ -195,6 +200,14 @@ def read(
         raw.node.changed_by = places
         cache[key] = adopt(t, guard, raw, found, name, site, base)
     return cache[key]
+
+
+def _read_afresh(t: Tracer, places: Places) -> None:
+    """Have the next read of these places made here, since others write to them during a call."""
+    if t.snapshot is not None and not (t.promotion and t.promotion.stored):
+        guard = new_guard(t)
+        guard.stays = True
+        t.versions.update({place: Version(guard) for place in places})
 
 
 def read_key(operation: Operation, *operands: Any) -> tuple[Any, ...]:

@@ -170,6 +170,8 @@ class Tracer(Recorder):
         self.versions: dict[Any, Version] = {}
         #: The place behind each read so far, in order.
         self.places_read: list[Place] = []
+        #: By `outside.identity`, the site of the latest read. See `guards/updates.py`.
+        self.read_sites: dict[Any, Any] = {}
         #: How often the items of a list or dict from outside have been asked for.
         self.item_reads = 0
         #: Inside a loop that may put its stores off, an `objects.promotion.Promotion`.

@@ -17,7 +17,7 @@ from typing import Any
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.frontend.classes import is_keyed_plainly
 from tracejit.frontend.effects import contents, opaque, reify
-from tracejit.frontend.guards import outside
+from tracejit.frontend.guards import outside, updates
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.examples import UNKNOWN, Instance, example_for, some_item
 from tracejit.frontend.model.state import Tracer
@@ -483,6 +483,11 @@ def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
             return
         if type(key) is not slice:
             t.stored[value] = item
+        if is_plain or type(key) is Poly:
+            read = t.canonical(key) if type(key) is Poly else key
+            updates.before_store(t, _places(t, value, read), py.GET_ITEM, value, read)
+        if not is_plain and is_dynamic(key):
+            updates.keep_read_in_place(t, value, key)
         change(t, value, py.SET_ITEM, key, item)
         if is_plain:
             for place in _places(t, value, key):

@@ -23,6 +23,8 @@ class GuardAttrs:
     cache: dict[Any, Any] = REQUIRED
     #: Tests the result of a Python operation, and not the outside world.
     data = False
+    #: It may not move ahead of a kernel. See `frontend/guards/updates.py`.
+    stays = False
     #: It ends a learning run, and so its exit is no sign of a bad trace.
     pauses = False
     #: The slots of the promoted loop that follows it.
@@ -47,6 +49,8 @@ class PythonAttrs:
     effect = False
     #: Cannot fail, so it goes if nothing uses it.
     removable = False
+    #: As on a guard.
+    stays = False
     #: The site whose type a run is to report.
     observe: Any = None
     #: On a DRAW: the generator is Python's own, and has no lock.
