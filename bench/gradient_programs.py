@@ -59,6 +59,18 @@ def volatility(parameters: Array, returns: Array) -> Any:
     return total
 
 
+def gaussian_process(p: Array, t: Array, y: Array) -> Any:
+    """The negative log-likelihood of a Gaussian process, by its kernel's three parameters."""
+    k = np.exp(p[0] - 0.5 * (t[:, None] - t) ** 2 / np.exp(p[1])) + np.exp(p[2]) * np.eye(len(t))
+    return 0.5 * (np.linalg.slogdet(k)[1] + y @ np.linalg.solve(k, y))
+
+
+def phase_retrieval(phase: Array, aperture: Array, measured: Array) -> Any:
+    """The misfit of a diffraction pattern, by the phase across the aperture."""
+    field = np.fft.fft2(aperture * np.exp(1j * phase), norm="ortho")
+    return np.sum((field.real**2 + field.imag**2 - measured) ** 2)
+
+
 def inputs(scale: float) -> dict[Callable[..., Any], tuple[Any, ...]]:
     rng = np.random.default_rng(0)
 
@@ -70,6 +82,7 @@ def inputs(scale: float) -> dict[Callable[..., Any], tuple[Any, ...]]:
 
     layers = tuple(0.1 * normal(*s) for s in [(64, 128), (128,), (128, 128), (128,), (128, 10)])
     batch, pairs, side = scaled(1024), scaled(200_000), scaled(128)
+    times = np.linspace(0, 30, scaled(300))
     return {
         network: (layers, normal(batch, 64), np.eye(10)[rng.integers(10, size=batch)]),
         rosenbrock: (normal(scaled(1_000_000)),),
@@ -83,4 +96,6 @@ def inputs(scale: float) -> dict[Callable[..., Any], tuple[Any, ...]]:
         ),
         wave: (rng.uniform(0.1, 0.2, (side - 2, side - 2)), normal(side, side), scaled(400)),
         volatility: (np.array([0.1, 0.1, 0.8]), normal(scaled(200_000))),
+        gaussian_process: (np.array([0.1, 0.2, -2.0]), times, np.sin(times)),
+        phase_retrieval: tuple(rng.random((3, 2 * side, 2 * side))),
     }

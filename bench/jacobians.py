@@ -6,7 +6,11 @@ from bench import gradients, jacobian_programs
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    gradients.compare("jacobians", __doc__, jacobian_programs.inputs, arguments)
+    def cases(scale: float) -> list[gradients.Case]:
+        found = jacobian_programs.inputs(scale).items()
+        return [gradients.Case(f, args, gradients.derivative(kind)) for f, (kind, args) in found]
+
+    gradients.compare("jacobians", __doc__, cases, arguments)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         stop_gradient,
         value_and_grad,
         vjp,
+        vmap,
     )
     from tracejit.launch.automatic import auto
     from tracejit.reasons import TraceError
@@ -44,6 +45,7 @@ __all__ = [
     "trace_print",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 #: Where the names that need no part of the compiler are defined.
 _LIGHT = {

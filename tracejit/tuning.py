@@ -120,6 +120,19 @@ MIN_INNER_DIRECTIONS = 5
 #: The shortest side, and the least product of the sides, of a batch of contractions for BLAS.
 MIN_BLAS_SIDE, MIN_BLAS_WORK = 4, 2**15
 
+# Batches (`autodiff/batching/`)
+
+#: Elements up to which an example's array is kept in scalars, and nodes that all those may come to.
+MAX_SCALARISED, MAX_SCALARISED_NODES = 32, 2500
+#: Iterations up to which a loop over such an array is written out.
+MAX_SCALARISED_TRIPS = 8
+#: Examples from which that repays compiling.
+MIN_SCALARISED_BATCH = 8
+#: Elements of a temporary for the whole batch: made to fill lanes, and made for a larger product.
+MAX_EXPANDED, MAX_STACKED = 2**22, 2**26
+#: Elements of an example's arrays up to which statements over the whole batch beat a loop.
+SHORT_EXAMPLE = 64
+
 # Polls
 
 #: Iterations up to which a loop ends soon without a poll: with array statements, and without.

@@ -1,4 +1,4 @@
-"""Comparing a random program's derivatives, in both modes, with finite differences."""
+"""Comparing derivatives, in both modes and under `vmap`, with finite differences."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from autodiff.differences import in_mode
 from compiler_faults import logged_faults
 
 import tracejit
-from fuzz import generator
+from fuzz import generator, library_chains
 from fuzz.oracle import Verdict, load
 from fuzz.programs import Call, Program, arguments
 from tracejit.autodiff.errors import GradientError
@@ -35,19 +35,23 @@ def loss({names}, n, m, k):
         if np.iscomplexobj(result):
             result = result.real + 0.5 * result.imag
         total = total * 0.9 + np.sum(np.sin(result * 0.25 + 1.0))
-    return total
+    return total{library}
 
 def largest({names}, n, m, k):
     exact, rounded = f({copies}, n, m, k)
     return max(np.max(np.abs(result * 1.0), initial=0) for result in [*exact, *rounded])
 """
+_THROUGH_LIBRARY = " + library(np.sin(0.1 * total + np.arange(9.0) ** 2)) @ np.cos(np.arange(9.0))"
+#: The examples in a batch, which fill a vector and start another, and the one whose slope is taken.
+_EXAMPLES, _CHOSEN = 9, 3
 
 
 def generate(rng: random.Random) -> Program:
     while _UNSUITABLE.search((program := generator.generate(rng, smooth=True)).source):
         pass
     calls = (Call(7, 5, 3, rng.randrange(1000)), Call(9, 18, 3, rng.randrange(1000)))
-    return program._replace(calls=calls)
+    library = library_chains.generate(rng) if rng.random() < 0.4 else ""
+    return program._replace(source=library + program.source, calls=calls)
 
 
 def _slope(loss: Callable[..., Any], args: list[Any], steps: dict[int, Any]) -> float | None:
@@ -89,19 +93,54 @@ def _by_pullback(loss: Any, by: tuple[int, ...], args: list[Any], steps: dict[in
     return _along([gradients[k] for k in by], by, steps)
 
 
+def _batch(loss: Any, by: tuple[int, ...], args: list[Any], steps: Any) -> tuple[Any, Any, Any]:
+    """`in_axes`, arguments with this call as the chosen example, and each example's plain loss."""
+    axes = [(0, -1, None)[by.index(k) % 3] if k in by else None for k in range(len(args))]
+    examples, losses = [], []
+    for distance in range(-_CHOSEN, _EXAMPLES - _CHOSEN):
+        moved = [
+            x if axes[k] is None else x + 0.1 * distance * steps[k] for k, x in enumerate(args)
+        ]
+        is_fit = _slope(loss.__wrapped__, moved, steps) is not None
+        examples.append(moved if is_fit else args)
+        losses.append(loss.__wrapped__(*examples[-1]))
+    columns = zip(zip(*examples, strict=True), axes, strict=True)
+    return axes, [x[0] if axis is None else np.stack(x, axis) for x, axis in columns], losses
+
+
+def _vmap_inside(loss: Any, by: tuple[int, ...], args: list[Any], steps: dict[int, Any]) -> Any:
+    axes, batch, _ = _batch(loss, by, args, steps)
+    mapped = tracejit.vmap(loss, axes)
+    chosen = tracejit.jit(lambda *given: mapped(*given)[_CHOSEN], hot=0, cache=False)
+    found = zip(by, tracejit.grad(chosen, by)(*batch), strict=True)
+    # The other examples' gradients are zero, so the sum over them all is the chosen one's.
+    return _along([x if axes[k] is None else x.sum(axes[k]) for k, x in found], by, steps)
+
+
+def _vmap_outside(loss: Any, by: tuple[int, ...], args: list[Any], steps: dict[int, Any]) -> Any:
+    axes, batch, losses = _batch(loss, by, args, steps)
+    values, gradients = tracejit.vmap(tracejit.value_and_grad(loss, by), axes)(*batch)
+    for found in values, tracejit.vmap(loss, axes)(*batch):
+        np.testing.assert_allclose(found, losses, rtol=1e-6, atol=1e-6)
+    return _along([x[_CHOSEN] for x in gradients], by, steps)
+
+
 #: The other ways to a slope. Each program takes one of them, besides `grad`.
 _WAYS: dict[str, Callable[..., Any]] = {
     "jvp": _by_tangent,
     "jacobian, directions innermost": functools.partial(_by_columns, "inner"),
     "jacobian, directions outermost": functools.partial(_by_columns, "outer"),
     "vjp": _by_pullback,
+    "grad of vmap": _vmap_inside,
+    "vmap of grad": _vmap_outside,
 }
 
 
 def _compare(program: Program) -> Verdict:
     names = [x.name for x in program.parameters]
     copies = [x.name + ".copy()" * bool(x.axes) for x in program.parameters]
-    source = _LOSS.format(names=", ".join(names), copies=", ".join(copies))
+    library = _THROUGH_LIBRARY * ("def library(" in program.source)
+    source = _LOSS.format(names=", ".join(names), copies=", ".join(copies), library=library)
     namespace = load(program._replace(source=program.source + source))
     loss, largest = namespace["loss"], namespace["largest"]
     by = tuple(k for k, x in enumerate(program.parameters) if x.dtype.startswith("float"))

@@ -4,7 +4,7 @@ A derivative is a transformation of a trace: the function is traced, and its tan
 backward pass are added as ordinary nodes. The rest of the compiler treats them like any other code.
 
 - The public names: `functions` (`grad`), `directional` (`jvp`, `vjp`), `jacobians`, `custom`,
-  `variable` and `tape/`.
+  `variable`, `tape/` and `batching/` (`vmap`).
 - `differentiate` traces one call, and `tracing` finds its sources. `forward/` and `reverse/` write
   the derivative, with `common/`.
 - `transformations` and `dispatch` run a derivative that is called from plain Python. CPython cannot
@@ -14,6 +14,7 @@ backward pass are added as ordinary nodes. The rest of the compiler treats them 
   `errors`.
 """
 
+from tracejit.autodiff.batching.function import vmap
 from tracejit.autodiff.custom import custom_gradient, stop_gradient
 from tracejit.autodiff.directional import jvp, vjp
 from tracejit.autodiff.functions import grad, value_and_grad
@@ -33,4 +34,5 @@ __all__ = [
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]

@@ -17,6 +17,8 @@ class GradientContext:
     reads: list[tuple[Value, Value]] = field(default_factory=list)
     #: The state of each traced tape; see `tape/traced.py`.
     tapes: dict[Sym, Any] = field(default_factory=dict)
+    #: How many calls of `vmap` enclose the current point.
+    batch_depth: int = 0
 
 
 _contexts: weakref.WeakKeyDictionary[Tracer, GradientContext] = weakref.WeakKeyDictionary()

@@ -140,31 +140,38 @@ class GradientDispatcher(Dispatcher):
             self._counts.add(cold=-1)
 
 
-def _identity(function: Any) -> Any:
+def identity_of(function: Any) -> Any:
     """What a function shares with the others that the same `def` or `lambda` makes."""
     if isinstance(function, functools.partial):
         inner = [x for x in function.args[:1] if callable(x)]
-        return (_identity(function.func), *map(_identity, inner))
+        return (identity_of(function.func), *map(identity_of, inner))
     if isinstance(function, types.MethodType):
-        return _identity(function.__func__)
+        return identity_of(function.__func__)
     if isinstance(function, types.FunctionType):
         wrapped = getattr(function, "__wrapped__", None)
-        return function.__code__ if wrapped is None else _identity(wrapped)
+        return function.__code__ if wrapped is None else identity_of(wrapped)
     return function if examples.is_singleton(function) else type(function)
 
 
-def _options_of(function: Any) -> Options | None:
+def options_of(function: Any) -> Options | None:
     """The options of the outermost jitted function that this one stands for."""
     if jitted.is_jitted(function):
         return jitted.dispatcher_of(function).options
     if isinstance(function, functools.partial):
         inner = [function.func, *(x for x in function.args[:1] if callable(x))]
-        return next(filter(None, map(_options_of, inner)), None)
+        return next(filter(None, map(options_of, inner)), None)
     if isinstance(function, types.MethodType):
-        return _options_of(function.__func__)
+        return options_of(function.__func__)
     if isinstance(function, types.FunctionType) and hasattr(function, "__wrapped__"):
-        return _options_of(function.__wrapped__)
+        return options_of(function.__wrapped__)
     return None
+
+
+def title(name: str, identity: Any) -> str:
+    """How statistics list a transformed function, as in `grad(f)`."""
+    while type(identity) is tuple:
+        identity = identity[-1]
+    return f"{name}({getattr(identity, 'co_name', None) or getattr(identity, '__name__', '')})"
 
 
 @functools.lru_cache(maxsize=512)
@@ -172,11 +179,7 @@ def _dispatcher(
     target: types.FunctionType, name: str, identity: Any, options: Options
 ) -> GradientDispatcher:
     dispatcher = GradientDispatcher(target, options)
-    while type(identity) is tuple:
-        identity = identity[-1]
-    dispatcher.name = (
-        f"{name}({getattr(identity, 'co_name', None) or getattr(identity, '__name__', '')})"
-    )
+    dispatcher.name = title(name, identity)
     if options is _NEVER_COMPILED:
         counters.unregister(dispatcher)
     return dispatcher
@@ -191,5 +194,5 @@ def _for_gradient(options: Options | None) -> Options:
 def dispatcher_for(target: Any, name: str, function: Any, may_compile: bool) -> GradientDispatcher:
     """The closures that one `def` makes share a dispatcher, so `grad(lambda ...)` traces once."""
     if not may_compile or eager.everywhere or eager.is_on_here():
-        return _dispatcher(target, name, _identity(function), _NEVER_COMPILED)
-    return _dispatcher(target, name, _identity(function), _for_gradient(_options_of(function)))
+        return _dispatcher(target, name, identity_of(function), _NEVER_COMPILED)
+    return _dispatcher(target, name, identity_of(function), _for_gradient(options_of(function)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracejit.autodiff.errors import GradientError
 from tracejit.frontend.classes import in_class
@@ -16,6 +16,48 @@ from tracejit.frontend.model.symbolic import Fields, Ref, Sym, assemble, class_o
 from tracejit.frontend.objects import attributes, containers, sequences
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ITEMS, NAMES
+
+
+class Opened(NamedTuple):
+    """One container of a tree."""
+
+    #: `tuple` for any sequence, or else `dict` or the dataclass.
+    kind: type
+    #: By position, key or field, in the order of the leaves.
+    parts: dict[Any, Any]
+
+    def is_like(self, other: Opened) -> bool:
+        return self.kind is other.kind and self.parts.keys() == other.parts.keys()
+
+    def describe(self) -> str:
+        if self.kind is tuple:
+            return f"a sequence of {len(self.parts)}"
+        return f"a dict of {list(self.parts)}" if self.kind is dict else f"a {self.kind.__name__}"
+
+
+def opened(tree: Any) -> Opened | None:
+    """The outermost container, or None for a leaf."""
+    cls = type(tree)
+    if cls in (list, tuple) or (isinstance(tree, tuple) and hasattr(cls, "_fields")):
+        return Opened(tuple, dict(enumerate(tree if cls is list else tuple.__iter__(tree))))
+    if _is_record(cls):
+        return Opened(cls, {x.name: getattr(tree, x.name) for x in dataclasses.fields(cls)})
+    return Opened(dict, tree) if cls is dict else None
+
+
+def traced_opened(t: Tracer, tree: Sym) -> Opened | None:
+    """`opened`, at trace time. A container that is too long to open counts as a leaf."""
+    cls = class_of(tree)
+    if isinstance(tree, tuple):
+        return Opened(tuple, dict(enumerate(tree)))
+    if cls is list and (items := sequences.unpack(t, tree)) is not None:
+        return Opened(tuple, dict(enumerate(items)))
+    if cls is dict and (keys := containers.keys(t, tree)) is not None:
+        return Opened(dict, {key: containers.getitem(t, tree, key) for key in keys})
+    if cls is not None and _is_record(cls):
+        names = [field.name for field in dataclasses.fields(cls)]
+        return Opened(cls, {name: attributes.load(t, tree, name) for name in names})
+    return None
 
 
 def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:

@@ -10,49 +10,23 @@ a matrix times a vector becomes a product of two matrices.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from tracejit import tuning
 from tracejit.autodiff.annotations import annotation
 from tracejit.autodiff.common import emit, slopes
 from tracejit.autodiff.common.emit import Term, as_it_is
+from tracejit.autodiff.common.matrices import merged, plan_product, split
 from tracejit.autodiff.forward.tangents import Tangents
 from tracejit.ir.derivatives import times
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Op
-from tracejit.ir.originals import math, np
-from tracejit.ir.poly import Index, atoms, product
-from tracejit.ir.python.expressions import estimate
-from tracejit.ir.values import AXES, Array, Operand, Value, is_array, shape_of, value_in
+from tracejit.ir.originals import np
+from tracejit.ir.poly import atoms
+from tracejit.ir.values import AXES, Array, Operand, Value, is_array, value_in
 from tracejit.numpy_internals import LINALG
 from tracejit.ops import views
-from tracejit.ops.recorder import Recorder
 from tracejit.ops.views import AXIS
-
-#: The axes of an array, in groups that each become one axis of a stack of matrices.
-_Groups = Sequence[Sequence[int]]
-
-
-def _merged(rec: Recorder, array: Value, groups: _Groups) -> Value:
-    """An array in a form that BLAS takes. It must be a broadcast along any axis in no group."""
-    axes, shape = [axis for group in groups for axis in group], array.type.shape
-    indices = [AXIS[axes.index(k)] if k in axes else 0 for k in range(len(shape))]
-    moved = views.view(rec, array, [shape[axis] for axis in axes], indices)
-    if all(len(group) == 1 for group in groups):
-        *_, down, across = moved.type.strides
-        if 1 in (down, across) and 0 not in (down, across):
-            return moved
-    return emit.reshaped(rec, moved, [product(shape[axis] for axis in x) for x in groups])
-
-
-def _split(rec: Recorder, matrices: Value, groups: _Groups, shape: Sequence[Index]) -> Value:
-    """The reverse of `_merged`: the axes in `groups`, in rising order, with sizes from `shape`."""
-    axes = [axis for group in groups for axis in group]
-    rising = sorted(axes)
-    apart = emit.reshaped(rec, matrices, [shape[axis] for axis in axes])
-    indices = [AXIS[rising.index(axis)] for axis in axes]
-    return views.view(rec, apart, [shape[axis] for axis in rising], indices)
 
 
 def _on_columns(tangents: Tangents, apply: Callable[[Value], Value], d: Value) -> Value:
@@ -62,9 +36,9 @@ def _on_columns(tangents: Tangents, apply: Callable[[Value], Value], d: Value) -
     *stack, rows, columns = range(1, d.type.ndim)
     side = [columns, 0] if tangents.batch.is_innermost else [0, columns]
     groups = [*([axis] for axis in stack), [rows], side]
-    result = apply(_merged(tangents.rec, d, groups))
+    result = apply(merged(tangents.rec, d, groups))
     shape = [*d.type.shape[:-2], result.type.shape[-2], d.type.shape[-1]]
-    return _split(tangents.rec, result, groups, shape)
+    return split(tangents.rec, result, groups, shape)
 
 
 def _times_matrix(tangents: Tangents, d: Value, matrix: Value) -> Value:
@@ -74,8 +48,8 @@ def _times_matrix(tangents: Tangents, d: Value, matrix: Value) -> Value:
         return emit.product(rec, d, matrix)
     *stack, rows, columns = range(1, d.type.ndim)
     groups = [*([axis] for axis in stack), [0, rows], [columns]]
-    result = emit.product(rec, _merged(rec, d, groups), matrix)
-    return _split(rec, result, groups, [*d.type.shape[:-1], matrix.type.shape[-1]])
+    result = emit.product(rec, merged(rec, d, groups), matrix)
+    return split(rec, result, groups, [*d.type.shape[:-1], matrix.type.shape[-1]])
 
 
 def _matmul(tangents: Tangents, node: Node) -> Operand:
@@ -123,14 +97,6 @@ RULES: dict[Any, Callable[[Tangents, Node], Operand]] = {
 }
 
 
-def _moving_axes(operand: Operand) -> set[int]:
-    """The axes along which an operand is not a broadcast."""
-    if is_array(operand) and operand.node.op is Op.VIEW:
-        used = {atom for index in operand.node.indices for atom in atoms(index)}
-        return {k for k in range(operand.type.ndim) if AXES[k] in used}
-    return set(range(len(shape_of(operand))))
-
-
 def contraction(tangents: Tangents, node: Node) -> Operand | None:
     """The tangents of `(a * b).sum(axes)` as matrix products, or None if loops do as well.
 
@@ -138,7 +104,7 @@ def contraction(tangents: Tangents, node: Node) -> Operand | None:
     """
     rec, factors = tangents.rec, node.array.node.inputs
     pairs = [(a, b) for a, b in (factors, factors[::-1]) if tangents.varies(a)]
-    plans = [_plan(tangents, node, a, b) for a, b in pairs]
+    plans = [plan_product(tangents.front, node, a, b) for a, b in pairs]
     picks = [_picked(tangents, node, a, b) for a, b in pairs]
     if not any(plans) and not any(picks):
         return None
@@ -153,14 +119,14 @@ def contraction(tangents: Tangents, node: Node) -> Operand | None:
             shares.append(tangents.total(terms.operand, node.axes))
             continue
         stack, rows, inner, columns = plan
-        left = _merged(rec, value_in(d), [*stack, rows, inner])
-        right = _merged(rec, value_in(tangents.repeated(b)), [*stack, inner, columns])
+        left = merged(rec, value_in(d), [*stack, rows, inner])
+        right = merged(rec, value_in(tangents.repeated(b)), [*stack, inner, columns])
         if tangents.batch and tangents.batch.is_innermost:
             both = emit.product(rec, emit.transposed(rec, right), emit.transposed(rec, left))
-            shares.append(_split(rec, both, [*stack, columns, rows], shape))
+            shares.append(split(rec, both, [*stack, columns, rows], shape))
         else:
             both = emit.product(rec, left, right)
-            shares.append(_split(rec, both, [*stack, rows, columns], shape))
+            shares.append(split(rec, both, [*stack, rows, columns], shape))
     return value_in(emit.add(rec, shares))
 
 
@@ -188,24 +154,3 @@ def _picked(tangents: Tangents, node: Node, a: Operand, b: Operand) -> Value | N
     part = views.view(rec, share, shape, [AXIS[0] + offset + start, *others])
     emit.write(rec, Op.ASSIGN, [part, columns])
     return share
-
-
-def _plan(
-    tangents: Tangents, node: Node, a: Operand, b: Operand
-) -> tuple[_Groups, list[int], list[int], list[int]] | None:
-    """Which axes of the tangent of `a * b` form the stack, rows, inner axis and columns."""
-    kind: Array = node.array.type
-    if not all(
-        is_array(x) and x.type.dtype == kind.dtype and kind.dtype.char in "fd" for x in (a, b)
-    ):
-        return None
-    kept = [axis for axis in range(kind.ndim) if axis not in node.axes]
-    in_a, in_b = _moving_axes(a), _moving_axes(b)
-    stack = [[axis + 1] for axis in kept if axis in in_a and axis in in_b]
-    rows = [0, *(axis + 1 for axis in kept if axis in in_a and axis not in in_b)]
-    inner = [axis + 1 for axis in sorted(node.axes)]
-    columns = [axis + 1 for axis in kept if axis not in in_a]
-    shape = [*tangents.front, *kind.shape]
-    sides = [estimate(product(shape[axis] for axis in x)) for x in (rows, inner, columns)]
-    is_large = min(sides) >= tuning.MIN_BLAS_SIDE and math.prod(sides) >= tuning.MIN_BLAS_WORK
-    return (stack, rows, inner, columns) if is_large else None
