@@ -16,6 +16,7 @@ SHARED = {
     "hidden_frames",
     "code_tables",
     "declarations",
+    "lapack",
     "numpy_internals",
     "openblas",
     "origins",
@@ -26,7 +27,7 @@ COMPILER = {"ops", "frontend", "analysis", "passes", "lowering", "cache", "backe
 #: What each part may import, besides itself.
 ALLOWED = {
     "platforms": {"backend"},  # Only in annotations, which name the types of its builder.
-    "ir": {"float_errors", "numpy_internals", "openblas"},
+    "ir": {"float_errors", "lapack", "numpy_internals", "openblas"},
     "analysis": SHARED,
     "ops": SHARED | {"analysis"},
     "frontend": SHARED | {"analysis", "ops"},

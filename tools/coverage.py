@@ -34,6 +34,10 @@ _TITLES = {
     "products": "Products and norms",
     "algebra": "Products and norms",
     "einsum": "Products and norms",
+    "fourier": "In a loop: Fourier transforms",
+    "sorting": "In a loop: sorting and quantiles",
+    "moments": "In a loop: covariances, fits and decompositions",
+    "decompositions": "In a loop: covariances, fits and decompositions",
     "numbers": "Python's numbers",
     "python_math": "Python's numbers",
 }
@@ -49,7 +53,7 @@ which, by source line.
 | Way | When | Cost |
 |---|---|---|
 | Lowered | The function and its arguments are listed below. | It is compiled with the code around it. |
-| Library call | Any other pure function or argument: sorting, `unique`, `median`, `percentile`, `cov`, `np.fft`, most of `np.linalg`. | NumPy runs it between two kernels. It is no graph break, but a loop around it is not native. |
+| Library call | Any other pure function or argument. | NumPy runs it between two kernels. It is no graph break, but a loop around it is not native. |
 | Handed to CPython | NumPy would raise or warn, or the data are unusual (see below). | Python finishes the call. It counts in `f.stats().exits`. |
 
 Kernels handle bool, all integers, float16, float32, float64, complex64 and complex128, in any
@@ -64,6 +68,14 @@ memory order.
 - Indexing with integers, slices, `None`, `...`, integer arrays and masks, to read, write and
   update. With a cheap elementwise `f`, `a[m] = f(b[m])`, `a[m] += x` and `f(a[m]).sum()` run under
   the mask, without packing the elements.
+
+## Lowered only in a loop
+
+In a loop, the functions under the headings "In a loop" call the compiled routine that NumPy itself
+uses, so their bits and the order of ties are NumPy's. So do `linalg.inv`, `det`, `solve` and
+`cholesky`. `linalg.pinv` and `matrix_power` also use `@`, whose sums may be reordered. Outside a
+loop these are all library calls, and so is `histogram2d`. For shuffles and samples, see
+[the contract](contract.md#python-objects-in-loops).
 
 ## Limits of the lowerings
 
@@ -82,7 +94,11 @@ memory order.
 | `gradient` | Uneven spacing | |
 | `round` | Complex numbers, float16; a matrix of integers to negative decimals | |
 | `linalg.norm` | Norms that need singular values | |
-| `linalg.inv`, `det`, `solve`, `cholesky` | Outside a loop, or not in double precision | |
+| `np.fft`, sorts, quantiles, `cov` | A matrix of 131,072 elements or more, whose rows a library call shares among threads | |
+| `sort`, `argsort` | `kind="heapsort"` | |
+| `median`, `percentile`, `quantile` | Rows of over 4,096 elements; float16; several quantiles along an axis; methods other than linear, lower, higher and nearest | A quantile next to an infinity, or among zeros of both signs |
+| `unique`, `cov`, `corrcoef`, `polyfit` | Complex numbers; for `polyfit`, float32 or a degree over 12 | |
+| `np.linalg` | In NumPy 2.0, all that needs `svd`, `qr` or `lstsq`; before 2.5, `eig` and `eigvals` of a real matrix; `qr` of a stack | An empty matrix, or one with NaN |
 | `concatenate` and the stacks | A list whose length varies | |
 """
 

@@ -23,10 +23,18 @@ def _find(module: str, name: str) -> Any:
 CLIP = _find("numpy._core.umath", "clip")
 LINALG = {
     name: _find("numpy.linalg._umath_linalg", name)
-    for name in ("inv", "det", "solve", "solve1", "cholesky_lo")
+    for name in (
+        "inv", "det", "slogdet", "solve", "solve1", "cholesky_lo", "cholesky_up", "eig", "eigvals",
+        "eigh_lo", "eigh_up", "eigvalsh_lo", "eigvalsh_up", "svd", "svd_s", "svd_f", "qr_r_raw",
+        "qr_reduced", "qr_complete", "lstsq",
+    )
+}  # fmt: skip
+FOURIER = {
+    name: _find("numpy.fft._pocketfft_umath", name)
+    for name in ("fft", "ifft", "rfft_n_even", "rfft_n_odd", "irfft")
 }
 #: The routines whose public wrappers ignore floating-point errors, or raise `LinAlgError`.
-NEVER_WARN = frozenset(routine for name, routine in LINALG.items() if name != "det") - {None}
+NEVER_WARN = frozenset(routine for name, routine in LINALG.items() if "det" not in name) - {None}
 #: The context variable that holds the floating-point error state.
 ERROR_STATE = _find("numpy._core.umath", "_extobj_contextvar")
 #: The capsule of the C API's table.
@@ -35,6 +43,38 @@ ARRAY_API = _find("numpy._core._multiarray_umath", "_ARRAY_API")
 #: The bits of `array.flags.num`.
 C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE, WARNS_ON_WRITE = 1, 2, 0x100, 0x400, 0x80000000
 CONTIGUITY = C_CONTIGUOUS | F_CONTIGUOUS
+
+#: The position of `PyDataType_GetArrFuncs` in the C API, and of its sorts in what that returns.
+_GET_FUNCTIONS, _FIRST_SORT = 365, 33
+
+
+@functools.cache
+def api_table() -> ctypes._Pointer[ctypes.c_void_p]:
+    """The functions of NumPy's C API. Their positions are part of its stable ABI."""
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    unwrap = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+    return ctypes.cast(unwrap(ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))
+
+
+def sort_address(char: str, is_stable: bool, gives_indices: bool) -> int | None:
+    """The address of a dtype's `int sort(data, count, NULL)` or `argsort(data, indices, ...)`."""
+    signature = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object)
+    functions = signature(api_table()[_GET_FUNCTIONS])(np.dtype(char))
+    address: int | None = functions[_FIRST_SORT + 3 * gives_indices + 2 * is_stable]
+    return address
+
+
+@functools.cache
+def sorts_as_exported(char: str, is_stable: bool, gives_indices: bool) -> bool:
+    """Test that `sort_address` orders ties as the method does, which NumPy does not promise."""
+    if not (address := sort_address(char, is_stable, gives_indices)):
+        return False
+    keys, indices = (np.arange(300) ** 2 % 11).astype(char), np.arange(300)
+    wanted = (np.argsort if gives_indices else np.sort)(keys, stable=is_stable)
+    arrays = [keys, indices] if gives_indices else [keys]
+    function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * (len(arrays) + 2))(address)
+    status = function(*(array.ctypes.data for array in arrays), len(keys), None)
+    return status == 0 and np.array_equal(arrays[-1], wanted)
 
 
 def raises(error: type[Exception], function: Callable[..., Any], *args: Any) -> bool:

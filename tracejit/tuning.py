@@ -14,6 +14,12 @@ MEMORY, GATHER = 2, 12
 SCALAR_PENALTY = 6
 #: Work of starting a loop, and of calling a routine such as matmul.
 LOOP_OVERHEAD, ROUTINE_CALL = 50, 5000
+#: Work of a sort, a transform or a banded solve, for each element that it reads or writes.
+ROUTINE_ELEMENT = 8
+#: A library call on fewer elements is done by the time that a thread has started.
+SHARED_CALL = 1 << 17
+#: The largest sample without replacement that a kernel draws. Its set is on the stack.
+MAX_DISTINCT_DRAWS = 2048
 #: Iterations assumed of a `while` loop, and of a `for` loop whose length the example hides.
 WHILE_TRIPS, UNKNOWN_TRIPS = 8, 32
 #: Iterations under which a loop is too short to fill vectors or to repay tasks.

@@ -163,7 +163,7 @@ def test_clean_up_runs_wherever_the_signal_lands(function):
 def test_a_timeout_during_a_library_call_is_not_lost(is_caught):
     def spectra(x):
         for _ in range(ENDLESS):
-            x = np.fft.irfft(np.fft.rfft(x)) * 1.0
+            x = np.unwrap(x) * 1.0
 
     def patient(x):
         try:
@@ -172,7 +172,7 @@ def test_a_timeout_during_a_library_call_is_not_lost(is_caught):
             return "caught"
 
     def is_in_library():
-        return any("fft" in entry.filename for entry in traceback.extract_stack())
+        return any(entry.name == "unwrap" for entry in traceback.extract_stack())
 
     jitted = compiled(patient if is_caught else spectra, x := np.ones(4096))
     for _ in range(10):

@@ -216,7 +216,7 @@ def test_shared_view_in_a_driver_loop():
         found = []
         for i in range(len(cube)):
             peak = cube[i].max()
-            found.append((peak, np.median(cube[i].ravel())))
+            found.append((peak, np.nanmedian(cube[i].ravel(), 0)))
         return found
 
     return f, lambda: (whole(6, 20, 30),)

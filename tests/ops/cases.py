@@ -185,10 +185,64 @@ GROUPS = {
     """),
 }  # fmt: skip
 
-#: These have a lowering only inside a loop, where `a` is a positive definite matrix.
-IN_LOOPS = [
-    "np.linalg.inv(a)",
-    "np.linalg.det(a)",
-    "np.linalg.cholesky(a)",
-    "np.linalg.solve(a, a)",
-]
+#: These have a lowering only inside a loop. `pd` is positive definite, and `ties` has many.
+IN_LOOPS = {
+    "fft": _group(NUMBERS, """
+        np.fft.fft(v) ## np.fft.ifft(m, 32) ## np.fft.fft(m, n, 0, "ortho") ## np.fft.irfft(v)
+        np.fft.irfft(m, 7, norm="forward") ## np.fft.fft2(t) ## np.fft.ifft2(m, (4, -1))
+        np.fft.fftn(t, axes=(2, 0)) ## np.fft.ifftn(m) ## np.fft.irfft2(m) ## np.fft.irfftn(t)
+        np.fft.hfft(v) ## np.fft.fftfreq(len(v), x) ## np.fft.fftfreq(8) ## np.fft.rfftfreq(n, x)
+    """),
+    "rfft": _group(REAL, """
+        np.fft.rfft(v) ## np.fft.rfft(m, 8, norm="ortho") ## np.fft.rfft(v, counts[0] + 1)
+        np.fft.rfft2(m) ## np.fft.rfftn(t) ## np.fft.ihfft(v) ## np.fft.rfft(v[:1])
+    """),
+    "sorts": _group(ALL, """
+        np.sort(v) ## np.sort(m, 0) ## np.sort(t, None, "stable") ## np.sort(v[:0])
+        np.argsort(ties) ## ties.argsort(stable=True) ## np.argsort(t, 1)
+        c = m.copy(); c.sort(); c
+        np.partition(ties, n) ## np.partition(m, [1, -1], 0) ## np.argpartition(ties, -n)
+        m.argpartition(2, 0) ## c = v.copy(); c.partition(4); c
+    """),
+    "unique": _group(ORDERED, """
+        np.unique(m) ## np.unique(v[:0], return_counts=True) ## np.unique(ties, True, True, True)
+        np.unique(v, return_inverse=True)
+    """),
+    "medians": _group(REAL, """
+        np.median(v) ## np.median(short) ## np.median(m, 0) ## np.median(m, 1, keepdims=True)
+        np.median(t.copy(), 0) ## np.median(ties) ## np.nanmedian(m) ## np.median(v[mask])
+    """),
+    "quantiles": _group(REAL, """
+        np.quantile(v, 0.1) ## np.quantile(m, x, 0) ## np.percentile(m, [0, 2.5, 100])
+        np.percentile(ties, 30) ## np.quantile(v, np.float64(x), keepdims=True)
+        np.quantile(v[:1], x) ## np.quantile(v, [0.3, x], method="nearest")
+        np.percentile(m, 40, 1, method="lower") ## np.quantile(v, x, method="higher")
+        np.nanquantile(m.astype(float), x) ## np.nanpercentile(v.astype(float), [5, 50])
+    """),
+    "moments": _group(REAL, """
+        np.cov(m) ## np.cov(v) ## np.cov(v, w, bias=True) ## np.cov(m.T, rowvar=False, ddof=n)
+        np.cov(m, p, False) ## np.corrcoef(v, w) ## np.corrcoef(m, rowvar=False) ## np.corrcoef(v)
+    """),
+    "fits": _group(ONCE, """
+        np.polyfit(v, w, 1) ## np.polyfit(v + 9, m.T, n, w=w) ## np.polyfit(counts, v, 0, 1e-9, w=v)
+        np.histogram2d(v, w) ## np.histogram2d(v, w, (n, ordered), density=True)
+        np.histogram2d(v, i, 4, [[-1, x], (0, 2)], weights=w) ## np.histogram2d(v, w, ordered)
+    """),
+    "solves": _group(NUMBERS, """
+        np.linalg.inv(s) ## np.linalg.det(s) ## np.linalg.cholesky(pd) ## np.linalg.solve(s, m)
+        np.linalg.cholesky(pd, upper=True) ## np.linalg.solve(s, counts[:5]) ## np.linalg.slogdet(s)
+        np.linalg.eigh(s) ## np.linalg.eigh(np.array([s, pd]), "U") ## np.linalg.eigvalsh(pd)
+        np.linalg.eig(s * 1j) ## np.linalg.eigvals(s * 1j) ## np.linalg.slogdet(0 * s)
+    """),
+    "factors": _group(NUMBERS, """
+        np.linalg.svd(xyz) ## np.linalg.svd(t.copy(), False) ## np.linalg.svdvals(m)
+        np.linalg.qr(xyz) ## np.linalg.qr(xyz, "complete") ## np.linalg.qr(m, "r")
+        np.linalg.lstsq(m.T, v) ## np.linalg.lstsq(m, s, 1e-3) ## np.linalg.lstsq(0 * m.T, p.T)
+        np.linalg.matrix_rank(m) ## np.linalg.matrix_rank(s, x) ## np.linalg.cond(s)
+    """),
+    "powers": _group(NUMBERS, """
+        np.linalg.pinv(xyz) ## np.linalg.pinv(m, 0.6) ## np.linalg.matrix_power(s, n)
+        np.linalg.matrix_power(pd, -2) ## np.linalg.matrix_power(s, 5)
+        np.linalg.matrix_power(s, 1)
+    """),
+}  # fmt: skip

@@ -68,12 +68,19 @@ def operands(dtype, layout="C", edges=False, rows=5, columns=19):
 
 
 def function_of(sources, names):
-    """A function that returns the value of each source: statements, then an expression."""
-    lines = [f"def run({', '.join(names)}):"]
+    """A function that returns the value of each source: statements, then an expression.
+
+    If one of the names is `turns`, all this is in a loop, and returns after so many.
+    """
+    lines = []
     for k, source in enumerate(sources):
         *statements, last = source.split("; ")
         lines += [f"    {line}" for line in (*statements, f"result{k} = {last}")]
     lines.append(f"    return ({''.join(f'result{k}, ' for k in range(len(sources)))})")
+    if "turns" in names:
+        lines[-1] = f"    if turn == turns: {lines[-1]}"
+        lines = ["    for turn in range(turns + 1):", *(f"    {line}" for line in lines)]
+    lines.insert(0, f"def run({', '.join(names)}):")
     scope = {"np": np, "math": math, "operator": operator}
     exec(compile("\n".join(lines), "<cases>", "exec"), scope)
     return scope["run"]

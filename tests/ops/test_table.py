@@ -53,14 +53,8 @@ def test_a_trace_serves_only_the_sizes_that_it_is_right_for(name, layout, rows, 
     assert faults(accepted(GROUPS[name][1], make), make, lowered=False, earlier=earlier) == []
 
 
-def test_small_linear_algebra_stays_in_a_native_loop():
-    start = "a = s @ s.T + np.eye(5); r = 0 * a; for _ in range(n): r += "
-    sources = [f"{start}{call}; r" for call in IN_LOOPS]
-    assert faults(sources, functools.partial(operands, "float64")) == []
-
-
 @pytest.mark.no_jit_here("it reads the table of lowerings")
 def test_every_entry_has_a_case():
-    sources = [*IN_LOOPS, *(source for _, group in GROUPS.values() for source in group)]
+    sources = [source for _, group in (GROUPS | IN_LOOPS).values() for source in group]
     used = {entry for source in sources for entry in entries_used(source)}
     assert (PRIMITIVES.keys() | COMPOSITES.keys()) - used == set()

@@ -33,17 +33,17 @@ class Tank:
 TANKS = [Tank(level) for level in X]
 
 
-def quantile(x):
+def least(x):
     out = np.zeros(len(x))
     for i in range(2, len(x)):
-        out[i] = np.quantile(x[i - 2 : i], 0.25)
+        out[i] = np.union1d(x[i - 2 : i], [])[0]
     return out
 
 
-def quantile_written_out(x):
+def least_written_out(x):
     out = np.zeros(len(x))
     for i in range(2, len(x)):
-        out[i] = 0.75 * x[i - 2 : i].min() + 0.25 * x[i - 2 : i].max()
+        out[i] = x[i - 2 : i].min()
     return out
 
 
@@ -208,7 +208,7 @@ def recursion_as_loop(x):
 
 
 EXAMPLES = [
-    (Reason.LIBRARY_CALL, "np.quantile(x[i - 2 : i], 0.25)", quantile, quantile_written_out),
+    (Reason.LIBRARY_CALL, "np.union1d(x[i - 2 : i], [])", least, least_written_out),
     (Reason.NO_NATIVE_FORM, "np.max(z[i - 1 : i + 1])", complex_max, complex_max_of_parts),
     (Reason.LIST_ARGUMENT, "np.max([", list_argument, array_argument),
     (Reason.FIELD_OF_MANY, "TANKS[i].level", field_of_many, array_for_the_field),
@@ -361,24 +361,30 @@ def test_a_cause_that_may_be_stored_has_none_of_the_sources_literals():
 
 
 def test_the_culprits_line_is_labelled():
-    lines = str(tracejit.jit(quantile).explain(X)).splitlines()
-    assert next(line for line in lines if "np.quantile" in line).startswith("NEEDS PYTHON")
+    lines = str(tracejit.jit(least).explain(X)).splitlines()
+    assert next(line for line in lines if "np.union1d" in line).startswith("NEEDS PYTHON")
 
 
 def test_the_costliest_cause_comes_first_and_cold_breaks_take_one_line():
     def f(x, short, long):
         LOG.debug("starting")
         for i in range(short):
-            x[i] = np.median(x[:3])
+            x[i] = np.nanmedian(x[:3], 0)
         for i in range(long):
-            x[i] = np.quantile(x[:3], 0.1)
+            x[i] = np.nanquantile(x[:3], 0.1, 0)
         LOG.debug("done")
         LOG.debug("really")
 
     explain = tracejit.jit(f).explain
-    assert underlined(explain(X, 2000, 9000)) == ["np.quantile(x[:3], 0.1)", "np.median(x[:3])"]
-    assert underlined(explain(X, 9000, 2000)) == ["np.median(x[:3])", "np.quantile(x[:3], 0.1)"]
-    assert underlined(explain(X, 2, 9000)) == ["np.quantile(x[:3], 0.1)"]
+    assert underlined(explain(X, 2000, 9000)) == [
+        "np.nanquantile(x[:3], 0.1, 0)",
+        "np.nanmedian(x[:3], 0)",
+    ]
+    assert underlined(explain(X, 9000, 2000)) == [
+        "np.nanmedian(x[:3], 0)",
+        "np.nanquantile(x[:3], 0.1, 0)",
+    ]
+    assert underlined(explain(X, 2, 9000)) == ["np.nanquantile(x[:3], 0.1, 0)"]
     last = explain(X, 2000, 9000).messages[-1]
     assert last.startswith("3 graph breaks outside hot loops")
     assert "\n" not in last
@@ -387,7 +393,7 @@ def test_the_costliest_cause_comes_first_and_cold_breaks_take_one_line():
 def test_a_loop_over_whole_arrays_is_not_told_to_change():
     def f(x):
         for _ in range(10):
-            x = np.sort(x * 0.5)
+            x = np.unwrap(x * 0.5)
         return x
 
     text = flat(tracejit.jit(f).explain(X))

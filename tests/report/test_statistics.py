@@ -39,7 +39,7 @@ def test_a_call_that_skips_the_kernel_is_not_compiled():
 def test_a_call_counts_once_however_many_kernels_run(steps):
     def f(x, steps):
         for _ in range(steps):
-            x = np.fft.fft(x * 0.5).real + 1
+            x = np.unwrap(x * 0.5) + 1
         return x
 
     jitted = tracejit.jit(f, hot=0)

@@ -8,9 +8,11 @@ from tracejit import tuning
 from tracejit.ir.elements import cost
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
+from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms, interval, product
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import is_array
+from tracejit.numpy_internals import LINALG
 from tracejit.openblas import THREADED_FROM
 
 #: Up to this trip count, a loop is about as short as one over a common array.
@@ -27,9 +29,23 @@ def likely_trips(loop: Node) -> int:
     return tuning.WHILE_TRIPS if count is None else estimate(count, tuning.UNKNOWN_TRIPS)
 
 
+def _calls_blas(node: Node) -> bool:
+    return node.op is Op.ROUTINE and (node.fn is np.matmul or node.fn in LINALG.values())
+
+
+def routine_work(node: Node) -> Index:
+    """The rough work of a ROUTINE, which spaces the polls of a loop around it."""
+    first, result = node.inputs[0].type, node.result.type
+    if not _calls_blas(node):
+        sizes = (x.type.size for x in (*node.inputs, *node.results) if is_array(x))
+        return tuning.ROUTINE_ELEMENT * sum(sizes)
+    size: Index = first.size * (result if node.fn is np.matmul else first).shape[-1]
+    return size
+
+
 def is_large_product(node: Node) -> bool:
     """Whether a node is a matrix product, or a LAPACK call, that OpenBLAS would share out."""
-    if node.op is not Op.ROUTINE and not node.product:
+    if not _calls_blas(node) and not node.product:
         return False
     first = node.inputs[0].type
     sizes = [*first.shape[-2:], *(node.result.type.shape[-1:] if node.op is Op.ROUTINE else ())]

@@ -153,7 +153,9 @@ def has_closed_form(loop: Node) -> bool:
 def _has_independent_memory(loop: Node, aliases: Aliases) -> bool:
     nodes = list(walk([loop]))
     made = defined_in([loop])
-    if not has_only_last_values(loop) or escaping(loop) or any(x.op.changes_object for x in nodes):
+    if not has_only_last_values(loop) or escaping(loop):
+        return False
+    if any(x.op.changes_object or x.needs_gil for x in nodes):
         return False
     shared = [
         (access, writes)

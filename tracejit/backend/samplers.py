@@ -29,6 +29,11 @@ _EXAMPLES: dict[tuple[str, ...], list[tuple[Any, ...]]] = {
     ("i64", "double"): [(9, 0.3), (5000, 0.6)],
 }
 _DRAWS = 15
+#: For the samplers whose numbers depend on each other: arguments, and what the method gives.
+_WHOLE_ARRAYS: dict[str, Any] = {
+    "permutation": lambda method: [((), method(_DRAWS))],
+    "choice": lambda method: [((n,), method(n, _DRAWS, False)) for n in (_DRAWS, 40, 2**40)],
+}
 
 
 def symbol_of(method: Any) -> str:
@@ -73,6 +78,12 @@ def is_available(symbol: str) -> bool:
     fill = ctypes.PYFUNCTYPE(None, *types)(address)
     ours, theirs = _generator(owner), _generator(owner)
     method, found = getattr(theirs, name), (_CTYPES[returns] * _DRAWS)()
+    if name in _WHOLE_ARRAYS:
+        for args, wanted in _WHOLE_ARRAYS[name](method):
+            fill(ours, found, _DRAWS, *args)
+            if list(found) != list(wanted):
+                return False
+        return bool(ours.random() == theirs.random())
     for args in _EXAMPLES[parameters]:
         for as_array in (False, owner != "Random"):
             fill(ours, found, _DRAWS, *args)

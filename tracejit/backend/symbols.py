@@ -5,6 +5,8 @@
 | `sin`, `PyLong_AsLongLong` | A function or variable of CPython, the C library or the system |
 | `numpy.PyArray_Scalar` | An entry of NumPy's C-API table |
 | `random.normal` | One of the samplers of `numpy.random` |
+| `sort.quick.d`, `argsort.stable.l` | One of NumPy's sorts, for the dtype with that `char` |
+| `lapack.dgtsv` | A routine of SciPy's LAPACK |
 | `dtype.d`, `dtype.M8[s]` | The descriptor object with that `char`, or for dates that code |
 | `class.float64` | NumPy's class of that name |
 | `python.None`, `python.True`, `python.False`, `python.has_only_stock_handlers` | The object |
@@ -15,11 +17,11 @@ Anything else must be passed to `define` first. `machine` supplies the support l
 from __future__ import annotations
 
 import ctypes
-import functools
 
+from tracejit import lapack
 from tracejit.ir.originals import np
 from tracejit.ir.python.interrupts import has_only_stock_handlers
-from tracejit.numpy_internals import ARRAY_API, sampler_address
+from tracejit.numpy_internals import api_table, sampler_address, sort_address
 from tracejit.platforms import system
 
 # Positions in the table are part of NumPy's stable ABI.
@@ -29,6 +31,8 @@ _NUMPY_API = {
     "PyArray_NewFromDescr": 94,
     "PyArray_Zeros": 183,
     "PyArray_SetBaseObject": 282,
+    "PyArray_Partition": 296,
+    "PyArray_ArgPartition": 297,
 }
 
 _addresses = {f"python.{value}": id(value) for value in (None, True, False)}
@@ -60,18 +64,15 @@ def address(name: str) -> int:
 def _find(name: str) -> int | None:
     family, _, member = name.partition(".")
     if family == "numpy" and member in _NUMPY_API:
-        return int(_numpy_table()[_NUMPY_API[member]])
+        return int(api_table()[_NUMPY_API[member]])
     if family == "random" and member:
         return sampler_address(member)
+    if family == "lapack":
+        return lapack.address(member)
+    if family in ("sort", "argsort") and member:
+        return sort_address(member[-1], member.startswith("stable"), family == "argsort")
     is_typecode = len(member) == 1 and member in np.typecodes["All"]
     if family == "dtype" and (is_typecode or member.startswith(("M8[", "m8["))):
         _owners.append(descriptor := np.dtype(member))
         return id(descriptor)
     return system.symbol_address(name)
-
-
-@functools.cache
-def _numpy_table() -> ctypes._Pointer[ctypes.c_void_p]:
-    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    unwrap = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
-    return ctypes.cast(unwrap(ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))

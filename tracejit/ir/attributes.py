@@ -66,6 +66,8 @@ class AliasAttrs:
 class RoutineAttrs:
     #: The number of leading axes that are broadcast.
     batch = 0
+    #: It overwrites so many operands, and so is given copies, which are its first results.
+    in_place = 0
     #: A product in which zero wins over NaN; see `strong_zeros.py`.
     strong = False
 

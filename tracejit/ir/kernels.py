@@ -57,5 +57,5 @@ def locked_by(kernel: Node) -> list[Value]:
 
 
 def fills_array(node: Node) -> bool:
-    """Whether the node calls a library's function, which writes all of a new array."""
+    """Whether the node calls a library's function, which writes all of its new arrays."""
     return node.op in (Op.ROUTINE, Op.DRAW) and is_array(node.result)

@@ -73,7 +73,7 @@ class _NestVerifier(Verifier):
             self.uses(node, (x for stride in strides for x in values_in(stride)))
             require(node, op is Op.LOAD or is_scalar(node.value), "it stores a whole array")
         elif op is Op.ROUTINE:
-            require(node, node.result in self._allocated, "its result has no memory")
+            require(node, self._allocated.issuperset(node.results), "a result has no memory")
             self.uses(node, (x for array in node.inputs for x in sizes_in(type_of(array))))
         elif op is Op.ALLOC:
             self._allocated.add(node.result)

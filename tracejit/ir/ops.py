@@ -35,7 +35,7 @@ class Stage(enum.Flag):
 class Traits:
     """The properties of an op that passes ask about. A row names those that hold."""
 
-    #: Has one result and no other consequence but floating-point flags.
+    #: Has no consequence but floating-point flags, and one result. A ROUTINE may have more.
     is_pure = False
     #: Its result shares the memory of `array`.
     is_view = False
@@ -135,8 +135,9 @@ class Op(Traits, enum.Enum):
     #: With `fn`, the value is combined with the element that is there.
     SCATTER = ("scatter", _UNLOWERED, "array value *subscripts", "writes is_array_work computes",
                has.WriteAttrs)
-    #: Calls the generalised ufunc `fn`, such as matmul.
-    ROUTINE = "routine", _ALL, "*arguments", "is_pure is_array_work computes", has.RoutineAttrs
+    #: Calls `fn`: a generalised ufunc such as matmul, or one of `compiled_routines.py`.
+    ROUTINE = ("routine", _ALL, "*arguments", "is_pure is_array_work computes",
+               has.RoutineAttrs, python.PythonAttrs)
     #: Appends scalars to a list.
     APPEND = ("append", _ALL, "container *arguments", "changes_object",
               has.WriteAttrs, python.PythonAttrs)

@@ -137,9 +137,17 @@ def _clamp(index: Any, size: int) -> Any:
     return np.broadcast_to(np.clip(distinct, 0, size - 1), index.shape)
 
 
-def unflagged(routine: Any, *arrays: Any) -> Any:
+def routine(fn: Any, in_place: int, operands: tuple[Any, ...], results: tuple[Any, ...]) -> Any:
+    """Evaluate a ROUTINE into the new arrays `results`, and return them."""
+    for result, operand in zip(results[:in_place], operands, strict=False):
+        result[...] = operand
+    fn(*results[:in_place], *operands[in_place:], *results[in_place:])
+    return results if len(results) > 1 else results[0]
+
+
+def unflagged(function: Any, *args: Any) -> Any:
     with np.errstate(all="ignore"):
-        return routine(*arrays)
+        return function(*args)
 
 
 def _locks(generators: Sequence[Any]) -> list[Any]:

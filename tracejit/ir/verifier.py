@@ -180,7 +180,8 @@ def _check_row(node: Node, stage: Stage) -> None:
     count = len(node.inputs)
     require(node, least <= count <= (count if most is None else most), f"it has {count} inputs")
     require(node, op.is_region or not node.body, "it is not a region")
-    require(node, not op.is_pure or len(node.results) == 1, "it must have one result")
+    has_one = len(node.results) == 1 or (op is Op.ROUTINE and node.results)
+    require(node, not op.is_pure or has_one, "it must have one result")
     has_none = op.writes or op.ends_region or (op.only_checks and op is not Op.POLL)
     require(node, not (has_none and node.results), "it must have no result")
     for name in node.attrs.keys() - _legal_attributes(op, stage):

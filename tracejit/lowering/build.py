@@ -65,8 +65,8 @@ class _BodyBuilder:
         self._safepoint: Node | None = None
 
     def add_barrier(self, node: Node, inner: list[Item]) -> None:
-        if fills_array(node):
-            self._add_allocation(node.result)
+        for result in node.results if fills_array(node) else ():
+            self._add_allocation(result)
         self.items.append(Region(node, inner, self._depth) if node.op.is_region else node)
         if node.op.takes_interrupts and node.snapshot and node.snapshot.is_protected:
             self._safepoint = copy.copy(node)

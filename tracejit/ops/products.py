@@ -11,7 +11,7 @@ from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, product
 from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.values import Array, Operand, Value, is_array, shape_of, value_in
-from tracejit.numpy_internals import LINALG
+from tracejit.numpy_internals import LINALG, NEVER_WARN
 from tracejit.ops import (
     creation,
     elementwise,
@@ -20,6 +20,7 @@ from tracejit.ops import (
     numbers,
     reductions,
     reshaping,
+    routines,
     views,
 )
 from tracejit.ops.recorder import Recorder
@@ -38,14 +39,12 @@ def _contract(rec: Recorder, left: Value, right: Value, axis: int) -> Operand:
 
 def _routine(rec: Recorder, fn: Any, arrays: list[Value], cores: list[int], core: Any) -> Value:
     """Call a generalised ufunc, broadcasting all but the last `cores` axes."""
-    cuts = [array.type.ndim - rank for array, rank in zip(arrays, cores, strict=True)]
-    pairs = list(zip(arrays, cuts, strict=True))
-    batch = views.common_shape(rec, [array.type.shape[:cut] for array, cut in pairs])
-    if any(k != axis for a, cut in pairs for k, axis in enumerate(a.type.order[:cut])):
-        raise Unsupported(Reason.NUMPY, "a stack of matrices in this memory order")
-    inputs = [views.stretch(rec, a, (*batch, *a.type.shape[cut:])) for a, cut in pairs]
-    kind = Array.dense(arrays[0].type.dtype, [*batch, *map(rec.canonical, core)])
-    return rec.emit(Op.ROUTINE, inputs, fn, batch=len(batch)).define(kind)
+    for array, rank in zip(arrays, cores, strict=True):
+        routines.need_plain_stack(array, rank)
+    (result,) = routines.generalised(rec, fn, arrays, cores, [(arrays[0].type.dtype, core)])
+    if fn in NEVER_WARN and routines.is_in_plain_loop(rec):
+        result.node.quiet = True
+    return result
 
 
 def _small(rec: Recorder, *sizes: Index) -> bool:
@@ -184,31 +183,49 @@ def _succeeded(rec: Recorder, result: Value) -> Value:
     return result
 
 
+def _in_double(rec: Recorder, *arrays: Any) -> tuple[Any, list[Any]]:
+    """The dtype of `np.linalg`'s result, and the operands in the precision that it computes in."""
+    if not routines.is_in_plain_loop(rec):
+        return views.need_array(arrays[0]).type.dtype, list(arrays)
+    dtype, *doubles = routines.in_double(rec, *arrays)
+    return dtype, doubles
+
+
 @primitive(np.linalg.inv)
 def inv(rec: Recorder, a: Any) -> Value:
+    dtype, (a,) = _in_double(rec, a)
     side = _square(rec, "inv", a)
-    return _succeeded(rec, _routine(rec, LINALG["inv"], [a], [2], [side, side]))
+    result = _succeeded(rec, _routine(rec, LINALG["inv"], [a], [2], [side, side]))
+    return creation.converted(rec, result, dtype)
 
 
 @primitive(np.linalg.cholesky)
-def cholesky(rec: Recorder, a: Any, /) -> Value:
-    side = _square(rec, "cholesky_lo", a)
-    return _succeeded(rec, _routine(rec, LINALG["cholesky_lo"], [a], [2], [side, side]))
+def cholesky(rec: Recorder, a: Any, /, *, upper: Any = False) -> Value:
+    if upper is not False and not (upper is True and routines.is_in_plain_loop(rec)):
+        raise Unsupported(Reason.NUMPY, "this call of linalg.cholesky")
+    (dtype, (a,)), name = _in_double(rec, a), "cholesky_up" if upper else "cholesky_lo"
+    side = _square(rec, name, a)
+    result = _succeeded(rec, _routine(rec, LINALG[name], [a], [2], [side, side]))
+    return creation.converted(rec, result, dtype)
 
 
 @primitive(np.linalg.det)
 def det(rec: Recorder, a: Any) -> Operand:
+    dtype, (a,) = _in_double(rec, a)
     _square(rec, "det", a)
     result = _routine(rec, LINALG["det"], [a], [2], [])
-    return result if result.type.ndim else numbers.element(rec, result)
+    found = result if result.type.ndim else numbers.element(rec, result)
+    return creation.converted(rec, found, dtype)
 
 
 @primitive(np.linalg.solve)
 def solve(rec: Recorder, a: Any, b: Any) -> Value:
+    dtype, (a, b) = _in_double(rec, a, b)
     rank = min(views.need_array(b).type.ndim, 2)
     name = "solve1" if rank == 1 else "solve"
     side = _square(rec, name, a, b)
     if not rank:
         raise ProgramRaises("a right-hand side has no axis")
     facts.ensure_equal(rec, b.type.shape[-rank], side, "a system's sides do not match")
-    return _succeeded(rec, _routine(rec, LINALG[name], [a, b], [2, rank], b.type.shape[-rank:]))
+    result = _routine(rec, LINALG[name], [a, b], [2, rank], b.type.shape[-rank:])
+    return creation.converted(rec, _succeeded(rec, result), dtype)

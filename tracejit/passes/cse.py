@@ -83,7 +83,8 @@ def eliminate_common_subexpressions(body: list[Node], outputs: Sequence[Value]) 
             if renamed:
                 replace_in(node, renamed)
                 _rename_bounds(node, renamed)
-            if node.op.is_pure and node.op is not Op.ALLOC and node.result not in written:
+            is_value = node.op.is_pure and node.op is not Op.ALLOC and len(node.results) == 1
+            if is_value and node.result not in written:
                 first = available.first_like(node)
                 loses_warning = first.quiet and not node.quiet
                 if first is not node and node.result not in escaping and not loses_warning:

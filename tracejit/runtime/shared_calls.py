@@ -24,9 +24,8 @@ from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import is_array
+from tracejit.tuning import SHARED_CALL
 
-#: A smaller array is done by the time that a thread has started.
-_LARGE = 1 << 17
 #: Parts are whole groups of this many rows, which NumPy's FFT may take together.
 _GROUP = 16
 #: LAPACK keeps to one thread for matrices up to this size.
@@ -52,7 +51,7 @@ def share_library_calls(body: Sequence[Node], threads: int | None) -> None:
         if threads == 1 or not call or node.effect or not _way_to_share(call.function):
             continue
         array: Any = call.arguments[0] if len(call.arguments) > len(node.fn.keywords) else None
-        if is_array(array) and array.type.ndim > 1 and estimate(array.type.size) >= _LARGE:
+        if is_array(array) and array.type.ndim > 1 and estimate(array.type.size) >= SHARED_CALL:
             node.inputs = [call.stub, Shared(call.function, threads), *call.arguments]
 
 
@@ -84,7 +83,7 @@ class Shared:
 
     def __call__(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
         function, threads = self._function, self._threads or _default_count(os.getpid())
-        if threads > 1 and array.size >= _LARGE and array.flags.c_contiguous:
+        if threads > 1 and array.size >= SHARED_CALL and array.flags.c_contiguous:
             try:
                 _, *named = _signature(function).bind(array, *args, **kwargs).arguments.items()
                 return _way_to_share(function)(function, array, threads, **dict(named))  # type: ignore[misc]

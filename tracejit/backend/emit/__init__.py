@@ -16,6 +16,7 @@ The layers hand the details to:
     arithmetic, shortcuts       element ops
     loads, stores, addressing   memory accesses, scalar or vector
     accumulators                reductions
+    routines                    calls of NumPy's and SciPy's compiled routines
     allocation                  memory for arrays
     overlap                     the test that inputs lie apart
     python_api                  boxing, unboxing and the GIL

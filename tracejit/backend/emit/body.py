@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import collections
-import re
 from collections.abc import Sequence
 
 from tracejit.backend import elements
-from tracejit.backend.abi.ufunc_loops import call_loop, loop_arguments, loop_symbol
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.emit import accumulators, arithmetic
 from tracejit.backend.emit.allocation import Allocator
 from tracejit.backend.emit.loads import Loads
 from tracejit.backend.emit.python_api import Gil
+from tracejit.backend.emit.routines import RoutineCall
 from tracejit.backend.emit.scope import Scope
 from tracejit.backend.emit.stores import Stores
-from tracejit.backend.emit.supported import dtypes_of
-from tracejit.backend.native import pool, products
+from tracejit.backend.native import pool
 from tracejit.float_errors import OVERFLOW
 from tracejit.ir.elements import flags_of, has_a_domain, is_python
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
-from tracejit.ir.poly import Index, product
 from tracejit.ir.values import DType, Value, type_of
 from tracejit.lowering.lower import Lowered
 
@@ -149,46 +146,10 @@ class Body(Scope):
         self.fn.store(self.fn.load(self.budget, "i64") - work, self.budget)
 
     def emit_routine(self, node: Node) -> None:
-        """Call a generalised ufunc's own loop, once for each item of the batch."""
-        arrays, batch = [*node.inputs, node.result], node.batch
-        symbol = loop_symbol(node.fn, dtypes_of(node))
-        assert symbol is not None
-        sizes: dict[str, Index] = {}
-        for core, array in zip(re.findall(r"\((.*?)\)", node.fn.signature), arrays, strict=True):
-            sizes.update(zip(re.findall(r"\w+", core), array.type.shape[batch:], strict=True))
-        work = self.index(product([*sizes.values(), *node.result.type.shape[:batch]]))
-        if not self.is_task:
-            self.gil.release(self.fn.icmp("sgt", work, 256))
-        self.spend(work)
-
-        def bytes_of(array: Value, axis: int) -> Reg:
-            return self.index(array.type.byte_strides[axis])
-
-        def call(axis: int, pointers: list[Reg]) -> None:
-            if axis < batch - 1:
-                steps = [bytes_of(array, axis) for array in arrays]
-                with (
-                    self.fn.count(self.i64(0), self.index(node.result.type.shape[axis])) as k,
-                    self.nested(),
-                ):
-                    call(
-                        axis + 1,
-                        [self.fn.offset(p, k * s) for p, s in zip(pointers, steps, strict=True)],
-                    )
-                return
-            count = node.result.type.shape[axis] if batch else 1
-            steps = [bytes_of(array, axis) if batch else self.i64(0) for array in arrays]
-            steps += [bytes_of(array, k) for array in arrays for k in range(batch, array.type.ndim)]
-            dimensions = [self.index(n) for n in (count, *sizes.values())]
-            call_loop(self.fn, symbol, pointers, dimensions, steps)
-            if node.strong:
-                arguments = loop_arguments(self.fn, pointers, dimensions, steps)
-                mend = products.NAMES[node.result.type.dtype]
-                self.fn.call(mend, "void", self.fn.symbol(symbol), *arguments)
-
-        # The flags that a quiet routine raises are dropped.
-        earlier = self.fn.call("tj_take_flags", "i32") if node.quiet else None
-        call(0, [self.handle(array).data for array in arrays])
-        if earlier is not None:
-            self.fn.call("tj_take_flags", "i32")
-            self.fn.call("tj_raise_flags", "void", earlier)
+        call = RoutineCall(self, node, lambda bad: self.stop_if(bad, NO_MEMORY))
+        if node.needs_gil:
+            self.gil.acquire()
+        elif not self.is_task:
+            self.gil.release(self.fn.icmp("sgt", call.work, 256))
+        self.spend(call.work)
+        call.emit()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tracejit.backend import elements, samplers
 from tracejit.backend.abi.ufunc_loops import loop_symbol
+from tracejit.ir.compiled_routines import Routine
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -17,7 +18,8 @@ _TAKE_PACKED = frozenset({
 
 
 def dtypes_of(node: Node) -> tuple[DType, ...]:
-    return tuple(type_of(x).dtype for x in (*node.inputs, *node.results))
+    """The dtypes of a ufunc's operands and results. What it changes in place counts once."""
+    return tuple(type_of(x).dtype for x in (*node.inputs, *node.results[node.in_place :]))
 
 
 def is_supported(node: Node) -> bool:
@@ -25,7 +27,7 @@ def is_supported(node: Node) -> bool:
     if is_packed and node.op not in _TAKE_PACKED:
         return False
     if node.op is Op.ROUTINE:
-        return loop_symbol(node.fn, dtypes_of(node)) is not None
+        return isinstance(node.fn, Routine) or loop_symbol(node.fn, dtypes_of(node)) is not None
     if node.op is Op.DRAW:
         return samplers.is_available(samplers.symbol_of(node.fn))
     if node.op is Op.MAP and isinstance(node.fn, np.ufunc):

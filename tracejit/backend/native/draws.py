@@ -16,6 +16,7 @@ from typing import NamedTuple
 from tracejit.backend.abi.layouts import OBJECT_HEAD
 from tracejit.backend.builder import Module, Reg
 from tracejit.backend.native import twister
+from tracejit.tuning import MAX_DISTINCT_DRAWS
 
 #: Where each class keeps its state, which for NumPy's is a `bitgen_t`.
 STATE = {"Generator": OBJECT_HEAD + 8, "RandomState": OBJECT_HEAD + 16, "Random": OBJECT_HEAD}
@@ -75,6 +76,52 @@ def _binomials(bitgen: Reg, out: Reg, count: Reg, trials: Reg, chance: Reg) -> N
     _numpys("binomial", 0, _WHOLE).fill(bitgen, out, count, chance, trials, nothing_set_up)
 
 
+def _shuffle(out: Reg, count: Reg, up_to: Callable[[Reg], Reg]) -> None:
+    """Fisher and Yates's shuffle, from the end. `up_to(i)` draws from 0 to `i`, inclusive."""
+    fn = out.fn
+    with fn.count(count.like(1), count) as done:
+        last = count - done
+        places = [fn.offset(out, k, _WHOLE) for k in (last, up_to(last))]
+        for value, place in zip([fn.load(x, _WHOLE) for x in places], places[::-1], strict=True):
+            fn.store(value, place)
+
+
+def _permutation(bitgen: Reg, out: Reg, count: Reg) -> None:
+    fn = bitgen.fn
+    with fn.count(count.like(0), count) as k:
+        fn.store(k, fn.offset(out, k, _WHOLE))
+    _shuffle(out, count, lambda most: fn.call("random.interval", _WHOLE, bitgen, most))
+
+
+def _distinct(bitgen: Reg, out: Reg, count: Reg, population: Reg) -> None:
+    """Floyd's sample, shuffled. The numbers so far are in a hash set, with -1 for a free slot."""
+    fn, zero = bitgen.fn, count.like(0)
+    table, cursor = fn.alloca(_WHOLE, count=4 * MAX_DISTINCT_DRAWS), fn.alloca(_WHOLE)
+    slots = 4 * count
+    fn.call("memset", "ptr", table, fn.const("i32", -1), 8 * slots)
+
+    def up_to(most: Reg) -> Reg:
+        return fn.call(
+            "random.bounded_uint64", _WHOLE, bitgen, zero, most, zero, fn.const("i32", 0)
+        )
+
+    def slot_for(number: Reg) -> Reg:
+        fn.store(number, cursor)
+        fn.begin(again := fn.label())
+        fn.store((place := fn.binary("urem", fn.load(cursor, _WHOLE), slots)) + 1, cursor)
+        held = fn.load(slot := fn.offset(table, place, _WHOLE), _WHOLE)
+        fn.branch(fn.icmp("eq", held, -1) | fn.icmp("eq", held, number), found := fn.label(), again)
+        fn.begin(found)
+        return slot
+
+    with fn.count(zero, count) as k:
+        drawn = up_to(most := population - count + k)
+        number = fn.select(fn.icmp("eq", fn.load(slot_for(drawn), _WHOLE), -1), drawn, most)
+        fn.store(number, slot_for(number))
+        fn.store(number, fn.offset(out, k, _WHOLE))
+    _shuffle(out, count, up_to)
+
+
 def _polar_normal(bitgen: Reg) -> Reg:
     """Marsaglia's method makes two numbers at a time. NumPy does not export its own."""
     fn, result = bitgen.fn, bitgen.fn.alloca(_REAL)
@@ -103,6 +150,7 @@ def _inverted_exponential(state: Reg, unit: Callable[[Reg], Reg] = _unit) -> Reg
 _BOTH = {
     "random": _each(_unit),
     "uniform": _each(lambda x, low, high: low + (high - low) * _unit(x), _REAL, _REAL),
+    "permutation": Sampler(_permutation, (), _WHOLE),
     "poisson": _numpys("poisson", 1, _WHOLE),
 }
 _METHODS = {
@@ -111,6 +159,7 @@ _METHODS = {
         **{name: _numpys(name) for name in ("standard_normal", "standard_exponential")},
         **{name: _numpys(name, 2) for name in ("normal", "lognormal", "gamma", "beta")},
         "exponential": _numpys("exponential", 1),
+        "choice": Sampler(_distinct, (_WHOLE,), _WHOLE),
         "integers": _bounded(is_masked=False),
         "binomial": Sampler(_binomials, (_WHOLE, _REAL), _WHOLE),
     },

@@ -53,7 +53,7 @@ class PythonAttrs:
     stays = False
     #: The site whose type a run is to report.
     observe: Any = None
-    #: On a DRAW: the generator is Python's own, and has no lock.
+    #: On a DRAW: the generator is Python's own, and has no lock. On a ROUTINE: it takes objects.
     needs_gil = False
     #: The site and the text of a `trace_print`.
     prints: Any = None

@@ -118,6 +118,8 @@ class Speller:
         """The value of the node, or for a write the statement."""
         if node.op in (Op.PYTHON, Op.REQUIRE, Op.APPEND):
             return spell_operation(node.fn, [*map(self.operand, node.inputs)], self.operand)
+        if node.op is Op.ROUTINE and node.fn is not np.matmul:
+            return self._routine_into_results(node)
         text: str = getattr(self, "_" + node.op.value)(node, *node.inputs)
         if node.quiet and _may_flag(node):
             text = f"support.unflagged(lambda: {text})"
@@ -244,7 +246,9 @@ class Speller:
         return template.format(self.name(array), self.tuple(shape), dtype)
 
     def _alloc(self, node: Node, descriptor: Value | None = None) -> str:
-        kind = node.result.type
+        return self._empty(node.result.type, descriptor)
+
+    def _empty(self, kind: Array, descriptor: Value | None = None) -> str:
         dtype = f"np.{kind.dtype}" if descriptor is None else self.name(descriptor)
         if kind.order == tuple(range(kind.ndim)):
             return f"np.empty({self.tuple(kind.shape)}, {dtype})"
@@ -276,14 +280,23 @@ class Speller:
 
     def _draw(self, node: Node, *operands: Operand) -> str:
         size = f", size={self.tuple(node.result.type.shape)}" if is_array(node.result) else ""
+        if node.fn.__name__ == "permutation":
+            size = f", {self.bare(node.result.type.size)}"
+        elif node.fn.__name__ == "choice":  # With replacement it is another draw.
+            size += ", replace=False"
         return f"{self.operand(node.fn)}({', '.join(map(self.bare, operands))}{size})"
 
     def _routine(self, node: Node, *arrays: Value) -> str:
         routine = strong_zeros.strong_matmul if node.strong else node.fn
-        function, operands = self.operand(routine), ", ".join(map(self.name, arrays))
-        if node.fn in numpy_internals.NEVER_WARN:
-            return f"support.unflagged({function}, {operands})"
-        return f"{function}({operands})"
+        return f"{self.operand(routine)}({', '.join(map(self.name, arrays))})"
+
+    def _routine_into_results(self, node: Node) -> str:
+        """The results are made first, since their sizes need not follow from the operands'."""
+        results = "".join(f"{self._empty(result.type)}, " for result in node.results)
+        call = f"{self.operand(node.fn)}, {node.in_place}, {self.tuple(node.inputs)}, ({results})"
+        if node.quiet or node.fn in numpy_internals.NEVER_WARN:
+            return f"support.unflagged(support.routine, {call})"
+        return f"support.routine({call})"
 
 
 def computation(node: Node) -> Callable[[Callable[[Value], Any]], Any]:

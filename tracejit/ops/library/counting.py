@@ -19,6 +19,7 @@ from tracejit.ops.intrinsics import (
     taken,
 )
 from tracejit.ops.library.searching import positions_in
+from tracejit.ops.routines import looped
 from tracejit.ops.table import composite
 
 _MAX_BINS = 2**32
@@ -120,3 +121,49 @@ def histogram(
     if density is not None and fixed(density):
         return counts / np.diff(edges).astype(float) / counts.sum(), edges
     return counts, edges
+
+
+def _binned(a: Any, bins: Any, limits: Any) -> tuple[Any, Any]:
+    """The edges along one axis, and each value's bin. The first and last bins are for outliers."""
+    edges = numeric(bins)
+    if edges.ndim == 0:
+        assert as_int(bins) > 0
+        edges = np.linspace(*_outer_edges(a, limits), as_int(bins) + 1)
+    if edges.ndim != 1 or edges.dtype.kind not in "iuf":
+        decline()
+    assert len(edges) > 1
+    assert (edges[:-1] <= edges[1:]).all()
+    return edges, positions_in(edges.astype(a.dtype, copy=False), a, True) - (a == edges[-1])
+
+
+@composite(np.histogram2d)
+def histogram2d(
+    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    x, y = looped(x), looped(y)
+    if x.ndim != 1 or promoted(x, y) != np.float64:
+        decline()
+    same_shape(x.shape, y.shape)
+    if isinstance(bins, (list, tuple)):
+        bins = listed(bins)
+    elif numeric(bins).ndim == 0 or (bins.ndim == 1 and fixed(len(bins) > 2)):
+        bins = bins, bins
+    else:
+        decline()
+    limits = (None, None) if range is None else listed(range)
+    if len(bins) != 2 or len(limits) != 2:
+        decline()
+    x_edges, rows = _binned(x.astype(np.float64, copy=False), bins[0], limits[0])
+    y_edges, columns = _binned(y.astype(np.float64, copy=False), bins[1], limits[1])
+    if weights is not None:
+        weights = numeric(weights)
+        if weights.dtype.kind == "c":
+            decline()
+        same_shape(weights.shape, x.shape)
+    height, width = len(x_edges) + 1, len(y_edges) + 1
+    totals = np.zeros(height * width)
+    add_at(totals, rows * width + columns, 1.0 if weights is None else weights)
+    counts = silent(totals).reshape(height, width)[1:-1, 1:-1]
+    if density is not None and fixed(density):
+        counts = counts / np.diff(x_edges)[:, None] / np.diff(y_edges) / counts.sum()
+    return counts, x_edges, y_edges

@@ -168,8 +168,8 @@ def _bisect(a: Any, key: Any, right: bool, precedes: Any = _precedes) -> Any:
     low, size = 0, len(a)
     while size > 1:
         half = size >> 1
-        low = advanced(low, half, precedes(item(a, low + half), key, right))
-        size = size - half
+        low = advanced(low, half, precedes(item(a, advanced(low, half)), key, right))
+        size = advanced(size, -half)
     return advanced(low, 1, precedes(item(a, low), key, right))
 
 

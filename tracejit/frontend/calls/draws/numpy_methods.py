@@ -154,10 +154,14 @@ def _vector(t: Tracer, value: Any) -> Value | None:
 
 
 def _weighted(t: Tracer, receiver: Sym, chances: Value) -> Index:
-    """Draw a position with these probabilities.
+    """Draw a position with these probabilities."""
+    limits = running_chances(t, chances)
+    passed = elementwise.apply(t, np.less_equal, [limits, sample(t, receiver, "random", [], FLOAT)])
+    return numbers.to_int(t, reductions.reduce(t, np.add, passed, None, None, False))
 
-    The normalised running total ends at exactly 1, which no draw reaches, so it is in range.
-    """
+
+def running_chances(t: Tracer, chances: Value) -> Operand:
+    """Check probabilities, and give their running total. It ends at 1, which no draw reaches."""
 
     def apply(function: Any, *operands: Operand) -> Operand:
         return elementwise.apply(t, function, operands)
@@ -171,9 +175,7 @@ def _weighted(t: Tracer, receiver: Sym, chances: Value) -> Index:
     running = operand_in(t.call(np.cumsum, chances))
     total = operand_in(t.call(operator.getitem, running, -1))
     t.check(apply(np.less, apply(np.absolute, apply(np.subtract, total, 1)), _TOLERANCE), why)
-    unit = sample(t, receiver, "random", [], FLOAT)
-    passed = apply(np.less_equal, apply(np.divide, running, total), unit)
-    return numbers.to_int(t, reductions.reduce(t, np.add, passed, None, None, False))
+    return apply(np.divide, running, total)
 
 
 def _distribution(
