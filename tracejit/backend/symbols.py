@@ -16,8 +16,6 @@ Anything else must be passed to `define` first. `machine` supplies the support l
 
 from __future__ import annotations
 
-import ctypes
-
 from tracejit import lapack
 from tracejit.ir.originals import np
 from tracejit.ir.python.interrupts import has_only_stock_handlers
