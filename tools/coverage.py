@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.frontend.calls.record_functions import FUNCTIONS as RECORDS
+from tracejit.ops.dates.functions import FUNCTIONS as DATES
 from tracejit.ops.lowerings import COMPOSITES, PRIMITIVES
 
 PAGE = pathlib.Path(__file__).parent.parent / "docs" / "coverage.md"
@@ -57,7 +59,7 @@ which, by source line.
 | Handed to CPython | NumPy would raise or warn, or the data are unusual (see below). | Python finishes the call. It counts in `f.stats().exits`. |
 
 Kernels handle bool, all integers, float16, float32, float64, complex64 and complex128, in any
-memory order.
+memory order; and also [records](#records) and [dates](#dates-and-durations).
 
 ## Always lowered
 
@@ -103,6 +105,38 @@ loop these are all library calls, and so is `histogram2d`. For shuffles and samp
 """
 
 
+_RECORDS = """\
+## Records
+
+Structured arrays and recarrays are compiled, whether packed or aligned. A field of numbers or dates
+is an ordinary array, so all of this page applies to it. Sub-array and nested fields count too.
+
+| Lowered | Examples |
+|---|---|
+| Reading and writing fields | `p["x"] += dt * p["vx"]`, `p[i]["n"] += 1`, `rec.x`, `rec[i].x = 0` |
+| Loops over records | `for hit in hits`, `for t, value in pairs`, `best = hit` |
+| Slices, masks and index arrays | `p[1:]`, `p[p["alive"]]`, `table[keys]` |
+| Storing records, or a tuple | `p[i] = q[j]`, `p[mask] = q[:n]`, `p[i] = (x, 1)` |
+| Functions, with no optional arguments | {} |
+
+NumPy reads and writes fields of strings, picks several fields at once, sorts, compares and casts
+records, and copies those of over 256 bytes. A dtype that holds objects or metadata stays in Python.
+"""
+
+_DATES = """\
+## Dates and durations
+
+`datetime64` and `timedelta64` are compiled in any unit, as arrays and as scalars, with NaT. So are
+their operators, indexing, and these:
+
+{}
+
+NumPy handles strings that are not constants, `datetime` objects, business days, and casts between
+durations in months and in days. CPython is handed a call that divides by a zero duration, gives NaT
+to `//`, or overflows where NumPy would raise or warn.
+"""
+
+
 def _name(key: Any) -> str:
     if isinstance(key, tuple):
         return f"{key[0].__name__}.{key[1]}"
@@ -142,7 +176,9 @@ def page() -> str:
     for key, lowering in (PRIMITIVES | COMPOSITES).items():
         rows = sections[_TITLES[lowering.__module__.rpartition(".")[2]]]
         rows.setdefault(_arguments(key, lowering), []).append(f"`{_name(key)}`")
-    return "\n".join([_INTRODUCTION, *(_section(*item) for item in sections.items())])
+    records, dates = (", ".join(sorted(f"`{_name(key)}`" for key in x)) for x in (RECORDS, DATES))
+    dtypes = _RECORDS.format(records), _DATES.format(textwrap.fill(dates + ".", 100))
+    return "\n".join([_INTRODUCTION, *(_section(*item) for item in sections.items()), *dtypes])
 
 
 if __name__ == "__main__":

@@ -99,7 +99,10 @@ def outcome(function, values):
 
 def _description(value, values):
     if not isinstance(value, np.ndarray):
-        return {"type": type(value)}
+        return {
+            "type": type(value),
+            "dtype": value.dtype if isinstance(value, np.generic) else None,
+        }
     arrays = {name: x for name, x in values.items() if isinstance(x, np.ndarray)}
     moving = [axis for axis in range(value.ndim) if value.shape[axis] > 1 and value.size]
     return {

@@ -18,7 +18,7 @@ from tracejit.report.places import without_literals
 pytestmark = pytest.mark.no_jit_here("a report runs nothing")
 
 X = np.linspace(1, 9, 20_000)
-RECORDS = np.zeros(len(X), [("mass", "f8")])
+RECORDS = np.zeros(len(X), [("mass", "f8"), ("label", object)])
 ROWS = X[:, None].tolist()
 LOG = logging.getLogger("quiet")
 TABLE = {k: k / 2 for k in range(10)}
@@ -182,7 +182,7 @@ def records(x):
     return x[-1]
 
 
-def plain_numbers(x, mass=RECORDS["mass"]):
+def plain_numbers(x, mass=RECORDS["mass"].copy()):  # noqa: B008
     for i in range(len(x)):
         mass[i] = x[i]
     return x[-1]

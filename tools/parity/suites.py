@@ -41,6 +41,8 @@ SUITES = {
         "api half indexerrors multiarray nep50_promotions scalar_ctors scalar_methods ufunc "
         "umath_complex",
     ),
+    "numpy-records": Suite(30, "numpy", "_core/tests", "datetime records"),
+    "numpy-recfunctions": Suite(10, "numpy", "lib/tests", "recfunctions"),
     "cpython": Suite(
         100, "test", ".",
         "augassign bool complex dict enumerate exception_variations exceptions float generators "

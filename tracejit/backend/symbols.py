@@ -8,7 +8,7 @@
 | `sort.quick.d`, `argsort.stable.l` | One of NumPy's sorts, for the dtype with that `char` |
 | `lapack.dgtsv` | A routine of SciPy's LAPACK |
 | `dtype.d`, `dtype.M8[s]` | The descriptor object with that `char`, or for dates that code |
-| `class.float64` | NumPy's class of that name |
+| `class.float64`, `class.recarray` | NumPy's class of that name |
 | `python.None`, `python.True`, `python.False`, `python.has_only_stock_handlers` | The object |
 
 Anything else must be passed to `define` first. `machine` supplies the support library.
@@ -35,7 +35,7 @@ _NUMPY_API = {
 
 _addresses = {f"python.{value}": id(value) for value in (None, True, False)}
 _addresses["python.has_only_stock_handlers"] = id(has_only_stock_handlers)
-_addresses["class.float64"] = id(np.float64)
+_addresses |= {f"class.{cls.__name__}": id(cls) for cls in (np.float64, np.recarray)}
 _owners: list[object] = []
 
 

@@ -12,6 +12,8 @@ NumPy's result, with its dtype and memory order. It raises `Unsupported` to leav
     creation                   new arrays, copies and casts
     views, reshaping           transposing, broadcasting and reshaping
     indexing, stores, masks    reading and writing elements
+    records                    the fields of structured arrays, and copies of records
+    dates/                     dates and durations, as arithmetic on integers
     layout                     the memory order of a result
     limits                     the dtypes, ranks, casts and integers that can be traced
     library/                   composites: NumPy's other functions, written in plain NumPy

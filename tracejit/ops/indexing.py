@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from tracejit.ir.nodes import root_of
 from tracejit.ir.ops import Op
@@ -51,6 +51,19 @@ class Valid:
     """An index array that is known to be in bounds."""
 
     array: Value
+
+
+@dataclass(frozen=True)
+class Picked:
+    """What index arrays pick: a view, an index array for each of its axes, and a result type."""
+
+    source: Value
+    indices: list[Value]
+    kind: Array
+
+
+#: What a key names in an array: the index of one element, a view, or picked elements.
+Place: TypeAlias = "tuple[Index, ...] | Value | Picked"
 
 
 def position(rec: Recorder, index: Index, size: Index) -> Index:
@@ -216,8 +229,7 @@ def _checked(rec: Recorder, indices: Value, size: Index) -> Value:
     return indices
 
 
-def _advanced(rec: Recorder, array: Value, items: list[Any]) -> tuple[Value, list[Value], Array]:
-    """A view, an index array for each of its axes, and the type of what they pick."""
+def _advanced(rec: Recorder, array: Value, items: list[Any]) -> Picked:
     if _is_whole_mask(items) and array.type.ndim > 1 and array.type.is_dense():
         _match_mask(rec, items[0], array.type.shape)
         array, items = rec.call(np.reshape, array, -1), [Valid(*_hits(rec, items[0], flat=True))]
@@ -245,7 +257,8 @@ def _advanced(rec: Recorder, array: Value, items: list[Any]) -> tuple[Value, lis
             index.node.whole_axis = True
         indices.append(views.view(rec, index, shape, AXIS[place : place + index.type.ndim]))
     model = layout.stand_in(array.type)[tuple(map(_stand_in_item, items))]
-    return source, indices, Array.dense(array.type.dtype, shape, layout.exact_order_of(model))
+    kind = Array.dense(array.type.dtype, shape, layout.exact_order_of(model))
+    return Picked(source, indices, kind)
 
 
 def _stand_in_item(item: Any) -> Any:
@@ -261,14 +274,26 @@ def _positions(rec: Recorder, array: Value, items: list[Any]) -> list[Index] | N
     return [position(rec, i, n) for i, n in zip(items, array.type.shape, strict=True)]
 
 
+def _place(rec: Recorder, array: Value, items: list[Any]) -> Place:
+    if (positions := _positions(rec, array, items)) is not None:
+        return tuple(positions)
+    is_basic = not any(isinstance(item, Value | Valid) for item in items)
+    return (_basic if is_basic else _advanced)(rec, array, items)
+
+
+def locate(rec: Recorder, array: Value, key: Any) -> Place:
+    """Check a key against an array of any dtype, and find what it names."""
+    return _place(rec, array, _items(rec, array, key))
+
+
 def getitem(rec: Recorder, array: Value, key: Any) -> Operand:
     items = _items(rec, array, key)
-    if (positions := _positions(rec, array, items)) is not None:
-        return rec.value(Scalar(array.type.dtype), Op.LOAD, [array, *positions])
-    if not any(isinstance(item, Value | Valid) for item in items):
-        return _basic(rec, array, items)
-    source, indices, kind = _advanced(rec, array, items)
-    result = rec.value(kind, Op.GATHER, [source, *indices])
+    place = _place(rec, array, items)
+    if isinstance(place, Value):
+        return place
+    if not isinstance(place, Picked):
+        return rec.value(Scalar(array.type.dtype), Op.LOAD, [array, *place])
+    result = rec.value(place.kind, Op.GATHER, [place.source, *place.indices])
     if _is_whole_mask(items):
         rec.picks[result] = masks.Pick(array, items[0], masks.contents(rec, items[0]))
     return result
@@ -314,7 +339,8 @@ def _is_read_late(array: Value, mask: Value, value: Operand) -> bool:
 def _scatter(rec: Recorder, array: Value, items: list[Any], value: Operand, fn: Any) -> None:
     if len(shape_of(value)) > 1 and _is_whole_mask(items):
         raise Unsupported(Reason.NUMPY, "a masked store of more than one axis")
-    target, indices, kind = _advanced(rec, array, items)
+    picked = _advanced(rec, array, items)
+    target, indices, kind = picked.source, picked.indices, picked.kind
     if fn and len(shape_of(value)) > kind.ndim:
         raise ProgramRaises("the values do not fit the indices")
     arrays = list(filter(is_array, items))

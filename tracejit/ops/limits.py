@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tracejit.ir.originals import np
 from tracejit.ir.values import DTYPES, INT_MAX, INT_MIN, DType
 from tracejit.reasons import Reason, Unsupported
 
@@ -13,6 +14,12 @@ def is_plain_dtype(dtype: DType) -> bool:
     """Whether a dtype is a number in the machine's byte order, with no fields and no metadata."""
     is_bare = dtype.names is None and dtype.metadata is None
     return dtype.type in DTYPES and dtype.isnative and is_bare
+
+
+def is_time_dtype(dtype: DType) -> bool:
+    """Whether it is for dates or durations of a given unit, in the machine's byte order."""
+    is_bare = dtype.kind in "mM" and dtype.metadata is None and dtype.names is None
+    return is_bare and dtype.isnative and np.datetime_data(dtype)[0] != "generic"
 
 
 def limit_rank(ndim: int) -> None:

@@ -72,7 +72,8 @@ class Recorder(abc.ABC):
         self.made: dict[Value, int] = {}
         #: The `masks.Pick` of each array that was made by `array[mask]`.
         self.picks: dict[Value, Any] = {}
-        self._is_lowering = False
+        #: Whether a composite is being recorded. See `lowering`.
+        self.is_lowering = False
         self._known: dict[Any, tuple[int, Any]] = {}
         self._count = 0
 
@@ -92,7 +93,7 @@ class Recorder(abc.ABC):
         self._count += 1
         if self._count > MAX_NODES:
             raise LimitReached(Reason.LIMIT, f"{MAX_NODES:,} nodes")
-        if self._is_lowering and (op.changes_object or (op is Op.PYTHON and "why" in attrs)):
+        if self.is_lowering and (op.changes_object or (op is Op.PYTHON and "why" in attrs)):
             raise Unsupported(Reason.NUMPY, "this form of the call")
         node = Node(op, inputs, fn, **attrs)
         node.where, node.snapshot = self.where, self.snapshot
@@ -229,11 +230,11 @@ class Recorder(abc.ABC):
         Its steps equal NumPy's function only for the operands that they can lower. For example
         `np.eye` casts a mask, which is right for numbers and wrong for strings.
         """
-        outer, self._is_lowering = self._is_lowering, True
+        outer, self.is_lowering = self.is_lowering, True
         try:
             yield
         finally:
-            self._is_lowering = outer
+            self.is_lowering = outer
 
     @contextlib.contextmanager
     def inside(self, region: Node) -> Iterator[None]:

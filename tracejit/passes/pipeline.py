@@ -15,6 +15,7 @@ from tracejit.passes.cold_code import ColdCode
 from tracejit.passes.cse import eliminate_common_subexpressions
 from tracejit.passes.dce import eliminate_dead_code
 from tracejit.passes.driver_cleanup import clean_up_driver
+from tracejit.passes.field_sharing import share_fields
 from tracejit.passes.if_conversion import convert_branches
 from tracejit.passes.last_arrays import keep_only_last_arrays
 from tracejit.passes.licm import hoist_invariants
@@ -88,6 +89,7 @@ PASSES: dict[str, Pass] = {
     "partition": _partition,
     "promotion": _on_trace(guard_python_loops),
     "safepoints": _on_kernels(polls.keep_safepoints_for_allocation),
+    "field_sharing": _on_kernels(share_fields),
     "check_elimination": _on_kernels(eliminate_checks),
     "if_conversion": _on_kernels(convert_branches),
     "licm": _on_kernels(hoist_invariants),

@@ -67,4 +67,5 @@ class _Exported:
             "strides": tuple(concrete(step, value_of) for step in kind.byte_strides),
         }
         view = np.asarray(self)  # Its base is this object, which keeps the owner alive.
-        return view if kind.dtype.names is None else view.view(self._owner.dtype)
+        owner = self._owner
+        return view if kind.dtype.names is None else view.view(owner.dtype, type(owner))

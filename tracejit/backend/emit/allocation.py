@@ -115,8 +115,13 @@ class Allocator:
         return same
 
     def _new_ndarray(self, array: Value, slot: Reg, zeroed: bool) -> None:
-        make = python_api.new_zeros if zeroed else python_api.new_array
-        self._fn.store(new := make(self._scope, array.type), slot)
+        scope, kind = self._scope, array.type
+        if zeroed:
+            new = python_api.new_zeros(scope, kind)
+        else:
+            descriptor = scope.values[array.node.descriptor] if kind.dtype.names else None
+            new = python_api.new_array(scope, kind, descriptor=descriptor)
+        self._fn.store(new, slot)
         self._fail_if(is_null(new))
 
     def _reused_ndarray(self, array: Value, slot: Reg, capacity: Reg, zeroed: bool) -> Reg:

@@ -225,8 +225,8 @@ class _KernelFunction(Exporting):
         low = high = fn.convert("ptrtoint", self.handle(array).data, "i64")
         if kind.is_dense(kind.order):
             return low, low + self.index(kind.size * kind.dtype.itemsize)
-        for size, stride in zip(kind.shape, kind.strides, strict=True):
-            reach = self.index((size - 1) * stride * kind.dtype.itemsize)
+        for size, stride in zip(kind.shape, kind.byte_strides, strict=True):
+            reach = self.index((size - 1) * stride)
             low, high = low + fn.intrinsic("smin", reach, 0), high + fn.intrinsic("smax", reach, 0)
         return low, high + kind.dtype.itemsize
 

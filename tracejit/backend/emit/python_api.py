@@ -8,6 +8,7 @@ from tracejit.backend.builder import Function, Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.elements.values import parts_of
 from tracejit.backend.emit.scope import Handle, Scope
+from tracejit.ir.originals import np
 from tracejit.ir.values import BOOL, COMPLEX, FLOAT, INT, Access, Array, DType, Object, Scalar, Type
 from tracejit.numpy_internals import WRITEABLE
 
@@ -77,16 +78,26 @@ def box(fn: Function, element: Element, kind: Scalar) -> Reg:
     )
 
 
-def new_array(scope: Scope, kind: Array, data: Reg | None = None) -> Reg:
-    """A new ndarray over `data` or over memory of its own; null if that fails."""
-    fn, descriptor = scope.fn, scope.fn.symbol(f"dtype.{kind.dtype.char}")
+def _descriptor(fn: Function, dtype: DType) -> Reg:
+    return fn.symbol(f"dtype.{dtype.str[1:] if dtype.kind in 'mM' else dtype.char}")
+
+
+def new_array(
+    scope: Scope, kind: Array, data: Reg | None = None, descriptor: Reg | None = None
+) -> Reg:
+    """A new ndarray over `data` or over memory of its own; null if that fails.
+
+    Only records need to be given their `descriptor`.
+    """
+    fn, descriptor = scope.fn, descriptor or _descriptor(scope.fn, kind.dtype)
     strides = null(fn)
     if data is not None or kind.order != tuple(range(kind.ndim)):
-        strides = scope.integers([stride * kind.dtype.itemsize for stride in kind.strides])
+        strides = scope.integers(list(kind.byte_strides))
     flags = WRITEABLE if data is not None and kind.access != Access.READ_ONLY else 0
+    cls = "class.recarray" if kind.dtype.type is np.record else "numpy.PyArray_Type"
     fn.call("Py_IncRef", "void", descriptor)
     return fn.call(
-        "numpy.PyArray_NewFromDescr", "ptr", fn.symbol("numpy.PyArray_Type"), descriptor,
+        "numpy.PyArray_NewFromDescr", "ptr", fn.symbol(cls), descriptor,
         fn.const("i32", kind.ndim), scope.integers(list(kind.shape)), strides, data or null(fn),
         fn.const("i32", flags), null(fn),
     )  # fmt: skip
@@ -112,7 +123,9 @@ def box_array(scope: Scope, handle: Handle, kind: Array) -> Reg:
         with fn.when(is_null(handle.owner)):
             fn.call("Py_IncRef", "void", fn.symbol("python.None"))
         with fn.when(~is_null(handle.owner)):
-            fn.store(view := new_array(scope, kind, handle.data), result)
+            is_records = kind.dtype.names is not None
+            descriptor = field(handle.owner, layouts.ARRAY_DESCRIPTOR) if is_records else None
+            fn.store(view := new_array(scope, kind, handle.data, descriptor), result)
             with fn.when(~is_null(view)):
                 fn.call("numpy.PyArray_SetBaseObject", "i32", view, handle.owner)
     return fn.load(result, "ptr")

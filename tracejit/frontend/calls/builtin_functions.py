@@ -30,7 +30,7 @@ from tracejit.frontend.model.symbolic import (
     is_concrete,
     is_literal,
 )
-from tracejit.frontend.objects import attributes, containers, scopes, sequences
+from tracejit.frontend.objects import attributes, containers, scopes, sequences, wrapped
 from tracejit.frontend.objects.sequences import as_sequence
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
@@ -80,7 +80,7 @@ def _len(t: Tracer, value: Sym, /) -> Sym:
     is_container = class_of(value) in (list, dict, str, tuple, *containers.COLLECTIONS)
     if is_container and type(value) is not tuple:
         return containers.length(t, value)
-    if isinstance(value, tuple | Range) or is_array(value):
+    if isinstance(value, tuple | Range) or is_array(value) or wrapped.is_sequence(t, value):
         return sequences.length(t, as_sequence(t, value))
     return DECLINED
 

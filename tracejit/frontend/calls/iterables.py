@@ -17,6 +17,7 @@ from tracejit.frontend.model.examples import ANY_BOOL, UNKNOWN, Instance
 from tracejit.frontend.model.iterators import Cursor, Enumerated, Product, Range, Reversed, Zipped
 from tracejit.frontend.model.state import DECLINED, Restart, Tracer, attempt
 from tracejit.frontend.model.symbolic import Choice, Mixed, Ref, Sym, class_of, is_literal
+from tracejit.frontend.model.wrapped import whole_array
 from tracejit.frontend.objects import containers, sequences
 from tracejit.frontend.objects.sequences import as_sequence, make_iterator
 from tracejit.ir.originals import math, np
@@ -320,7 +321,7 @@ def _dict(t: Tracer, source: Sym = (), /, **kwargs: Sym) -> Sym:
 @handles(sorted)
 def _sorted(t: Tracer, iterable: Sym, /, *, key: Sym = None, reverse: Sym = False) -> Sym:
     with t.mid_instruction():
-        items = None if is_array(iterable) else sequences.unpack(t, iterable)
+        items = None if is_array(whole_array(iterable)) else sequences.unpack(t, iterable)
     if key is None and items is not None and is_literal((items, reverse)):
         return operators.fold(t, sorted, [items], {"reverse": reverse})
     source = iterable if items is None else items

@@ -30,6 +30,7 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
     reachable,
 )
+from tracejit.frontend.model.wrapped import Wrapped, own_copy
 from tracejit.frontend.objects import containers
 from tracejit.ir import support
 from tracejit.ir.originals import math, np
@@ -97,6 +98,9 @@ def is_data(t: Tracer, values: Sequence[Sym]) -> bool:
             is_own_iterator = class_of(value) is Iterator and type(value) is Ref
             if class_of(value) not in _DATA_CLASSES and not is_own_iterator:
                 return False
+        elif isinstance(value, Wrapped):
+            if t.gradient_depth:
+                return False
         elif isinstance(value, Compound):
             if value.cls not in (object, range) or getattr(value, "function", None) is not None:
                 return False
@@ -151,6 +155,7 @@ class _Trial:
         """An array that most functions accept: sorted, or positive definite."""
         if math.prod(shape) > _MAX_TRIAL_SIZE:
             raise MemoryError
+        dtype = dtype if dtype.names is None else own_copy(dtype)
         array = support.empty(shape, dtype, order) if shape else np.empty((), dtype)
         inexact = dtype.kind in "fc"
         array[...] = self._rng.uniform(0.25, 0.75, shape) if inexact else dtype.kind == "b"
@@ -159,7 +164,7 @@ class _Trial:
         elif len(shape) == 1:
             array.sort()
         array.flags.writeable = self._writeable
-        return array
+        return array.view(np.recarray) if dtype.type is np.record else array
 
     def _list(self, value: Sym) -> list[Any]:
         item = containers.item_example(self._t, value) if class_of(value) is list else UNKNOWN
@@ -190,7 +195,7 @@ class _Trial:
         """What the real call is likely to give."""
         if examples.is_plain_tuple(result):
             return assemble(type(result), [self._example(item) for item in result])
-        if not examples.is_plain_array(result) or not result.flags.forc:
+        if not examples.is_traced_array(result) or not result.flags.forc:
             return examples.remembered(result)
         shape = [self._real_size(size) for size in result.shape]
         step, strides = result.itemsize, [0] * result.ndim
@@ -223,7 +228,7 @@ def _work_bound(arguments: Sequence[Any]) -> float:
         elif isinstance(value, list | tuple):
             is_shape = len(value) <= 8 or not all(map(np.isscalar, value))
             pending += value if is_shape else [np.empty(len(value))]
-        elif isinstance(value, int | np.integer):
+        elif isinstance(value, int | np.integer) and not examples.is_date(value):
             counts *= max(abs(int(value)), 1)
     return counts * math.prod(sorted(sizes)[-2:])
 

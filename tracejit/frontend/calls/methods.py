@@ -6,7 +6,7 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from tracejit.frontend.calls import draws, library, operators
+from tracejit.frontend.calls import draws, library, operators, wrapped
 from tracejit.frontend.calls.lowered import as_arrays, call_primitive, is_valid_call
 from tracejit.frontend.classes import is_named_tuple
 from tracejit.frontend.effects import contents, graph_breaks, opaque, reify
@@ -23,6 +23,7 @@ from tracejit.frontend.model.symbolic import (
     class_of,
     is_literal,
 )
+from tracejit.frontend.model.wrapped import Wrapped
 from tracejit.frontend.objects import containers, sequences
 from tracejit.frontend.objects.containers import DictView
 from tracejit.ir.nodes import walk
@@ -58,7 +59,13 @@ _ITEM_BY_ITEM: dict[Any, Any] = {
 
 
 def lowered(t: Tracer, key: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
-    """Use the table's lowering of a function or method, or return `DECLINED`."""
+    """Use a table's lowering of a function or method, or return `DECLINED`."""
+    is_plain = not wrapped.holds_wrapped(t, [*args, *kwargs.values()])
+    result = _for_numbers(t, key, args, kwargs) if is_plain else DECLINED
+    return wrapped.call(t, key, args, kwargs) if result is DECLINED else result
+
+
+def _for_numbers(t: Tracer, key: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     if key not in PRIMITIVES and key not in COMPOSITES:
         return DECLINED
     if not t.frame.trusted and not is_valid_call(key, len(args), tuple(kwargs)):
@@ -236,6 +243,8 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
             return t.invoke(_ITEM_BY_ITEM[cls, name], [receiver, items], {})
     elif is_numeric(receiver):
         result = _of_number(t, receiver, name, args, kwargs)
+    elif isinstance(receiver, Wrapped):
+        result = wrapped.call(t, (np.ndarray, name), [receiver, *args], kwargs)
     elif cls is np.ufunc:
         result = lowered(t, (np.ufunc, name), values[: len(args) + 1], kwargs)
         if result is DECLINED and name == "at" and library.is_data(t, values):
@@ -259,7 +268,11 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
     if all(map(is_literal, values)):
         return operators.fold(t, getattr(receiver, name), args, kwargs)
     immutable = is_numeric(receiver) or cls in (np.ufunc, str, bytes, tuple, int)
-    if immutable and library.is_data(t, values) and library.is_pure_name(name):
+    if (
+        (immutable or isinstance(receiver, Wrapped))
+        and library.is_data(t, values)
+        and library.is_pure_name(name)
+    ):
         return library.call(t, getattr(cls, name), [receiver, *args], kwargs)
     owner = outside.label(receiver) or getattr(cls, "__name__", "")
     note = Note(Reason.OPAQUE_CALL, f"{owner}.{name}", t.where)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from tracejit.declarations import array_getter_of
-from tracejit.frontend.calls import forms, library, subscripts
+from tracejit.frontend.calls import forms, library, subscripts, wrapped
 from tracejit.frontend.calls.lowered import as_arrays, in_python, opened
 from tracejit.frontend.classes import has_own_operators, is_immutable
 from tracejit.frontend.effects import contents, graph_breaks, opaque, reify
@@ -31,6 +31,7 @@ from tracejit.frontend.model.symbolic import (
     is_tagged,
     reachable,
 )
+from tracejit.frontend.model.wrapped import Date, Dates, whole_array
 from tracejit.frontend.objects import containers, memmaps, merging, sequences
 from tracejit.frontend.objects.merging import resolved
 from tracejit.ir.originals import np
@@ -105,6 +106,8 @@ def truth(t: Tracer, value: Sym) -> Sym:
         return merging.split(t, value, lambda option: truth(t, option))
     if is_numeric(value):
         return numbers.truth(t, value)
+    if type(value) is Date:
+        return numbers.truth(t, value.ticks)
     if type(value) is containers.DictView:
         return truth(t, value.source)
     cls = outside.guarded_class(t, value)
@@ -136,7 +139,7 @@ def _not(t: Tracer, value: Sym) -> Operand:
 
 
 def _is(t: Tracer, left: Sym, right: Sym) -> Sym:
-    if left is right:
+    if left is right or whole_array(left) is whole_array(right):
         return True
     if is_concrete(left) and is_concrete(right) and not is_numeric(left):
         if type(left) is type(right) and type(left) in (str, bytes, tuple) and left == right:
@@ -145,6 +148,7 @@ def _is(t: Tracer, left: Sym, right: Sym) -> Sym:
     classes = class_of(left), class_of(right)
     if Ref in (type(left), type(right)) or (None not in classes and classes[0] is not classes[1]):
         return False
+    left, right = whole_array(left), whole_array(right)
     if classes == (bool, bool):
         return apply(t, operator.eq, [left, right])
     if is_array(left) and is_array(right):
@@ -315,6 +319,8 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         result = attempt(
             t, lambda: resolved(t, lists, lambda x: elementwise.operate(t, function, x))
         )
+    elif any(type(arg) in (Date, Dates) for arg in args):
+        result = wrapped.operate(t, function, args)
     elif len(args) == 2 and any(class_of(arg) in _SEQUENCES for arg in args):
         result = _sequence_arithmetic(t, function, *args)
     elif function is operator.or_ and class_of(args[0]) is class_of(args[1]) is dict:

@@ -16,7 +16,8 @@ from tracejit.frontend.model.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Inst
 from tracejit.frontend.model.iterators import Range
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Choice, Mixed, Sym, class_of, is_concrete, is_tagged
-from tracejit.frontend.objects import containers, memmaps, sequences
+from tracejit.frontend.model.wrapped import whole_array
+from tracejit.frontend.objects import containers, memmaps, sequences, wrapped
 from tracejit.frontend.objects.merging import resolved, swapped
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -26,6 +27,7 @@ from tracejit.ir.python.effects import ITEMS
 from tracejit.ir.values import Value, is_array, is_numeric, is_scalar, shape_of, type_of
 from tracejit.ops import facts, indexing, numbers
 from tracejit.ops.library import joining
+from tracejit.reasons import ProgramRaises
 
 _WITH_DEFAULTS = (collections.defaultdict, collections.Counter)
 
@@ -48,7 +50,7 @@ def _as_position(t: Tracer, value: Sym) -> Index:
 
 def with_plain_positions(t: Tracer, container: Sym, key: Sym) -> Sym:
     """`key`, with each integer of varying type as a plain index, which needs no branch."""
-    if not is_array(container) and class_of(container) not in (list, tuple):
+    if not is_array(whole_array(container)) and class_of(container) not in (list, tuple):
         return key
     plain: Sym = swapped(
         key, lambda x: is_tagged(x) and _is_integer(x), lambda x: _as_position(t, x)
@@ -101,6 +103,9 @@ def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
         result = attempt(
             t, lambda: resolved(t, opened(t, key), lambda k: indexing.getitem(t, container, k))
         )
+    elif wrapped.is_traced(container, t):
+        find = functools.partial(wrapped.getitem, t, container)
+        result = attempt(t, lambda: resolved(t, opened(t, key), find))
     elif _is_subscripted_plainly(t, container, key):
         return containers.getitem(t, container, key)
     elif type(container) is Range:
@@ -149,9 +154,12 @@ def setitem(t: Tracer, container: Sym, key: Sym, value: Sym) -> None:
 
 def _store(t: Tracer, target: Sym, key: Sym, item: Sym) -> None:
     operands = [target, key, item]
-    if is_array(target):
+    if target is None:
+        raise ProgramRaises("None has no items")
+    if is_array(target) or wrapped.is_traced(target, t):
         lists = [opened(t, key), opened(t, item)]
-        lower = functools.partial(indexing.setitem, t, target)
+        setitem: Any = indexing.setitem if is_array(target) else wrapped.setitem
+        lower = functools.partial(setitem, t, target)
         if attempt(t, lambda: resolved(t, lists, lambda pair: lower(*pair))) is not DECLINED:
             return
         if library.is_data(t, operands):

@@ -21,6 +21,7 @@ from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Choice, Compound, Mixed, Ref, Sym, class_of, reachable
+from tracejit.frontend.model.wrapped import Wrapped
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING, ITEMS, Place, World, reading
@@ -88,7 +89,9 @@ def _is_known_inert(t: Tracer, values: Iterable[Sym]) -> bool:
 
 def _is_inert_constant(value: Sym) -> bool:
     if isinstance(value, Compound):
-        return value.cls in (object, range)  # The caller looks at its parts.
+        return value.cls in (object, range) or isinstance(
+            value, Wrapped
+        )  # The caller looks at its parts.
     cls = type(value)
     return cls is not types.FunctionType and (
         is_immutable(cls) or cls.__module__.startswith("numpy")

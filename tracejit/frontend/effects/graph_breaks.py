@@ -111,7 +111,7 @@ def _describe(operands: Sequence[Sym]) -> str:
     objects = (x for x in operands if not is_numeric(x) and not is_literal(x))
     cls = class_of(next(objects, None))
     if cls is np.ndarray:
-        return "an array of records, dates, strings or objects"
+        return "an array of a dtype that is not compiled"
     return "this object" if cls in (None, type(None)) else f"an object of type {cls.__name__}"
 
 

@@ -27,6 +27,7 @@ from tracejit.frontend.model.symbolic import (
     parts,
     reachable,
 )
+from tracejit.frontend.model.wrapped import Wrapped, whole_array
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Operation
@@ -39,6 +40,10 @@ def _display(t: Tracer, value: Sym, operands: list[Any]) -> Operation | None:
     if is_leaf or id(value) in t.originals:
         operands.append(original(t, value))
         return py.COPY
+    if isinstance(value, Wrapped):
+        operation, own = value.making()
+        operands += own
+        return operation
     if type(value) not in (tuple, Ref) or class_of(value) not in (tuple, list, dict):
         return None
     contents: Any = t.heap[value] if type(value) is Ref else value
@@ -68,6 +73,7 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Any:
     """An operand for the real `value`. `copy` promises that Python will not keep or change it."""
     if not copy:
         rechecks.escapes(t, [value])
+    value = whole_array(value)
     if parts(value) and id(value) in t.originals:
         return original(t, value)
     if is_dynamic(value) or (is_concrete(value) and not _holds_original(t, value)):

@@ -15,7 +15,7 @@ from typing import Any, TypeGuard, cast
 from tracejit import tuning
 from tracejit.frontend.classes import in_class, is_immutable, is_named_tuple
 from tracejit.frontend.guards import lookups, resize
-from tracejit.frontend.model import examples
+from tracejit.frontend.model import examples, wrapped
 from tracejit.frontend.model.examples import ANY_BOOL, MODEST, UNKNOWN, Instance, OneOf
 from tracejit.frontend.model.snapshots import guard_versions, new_guard
 from tracejit.frontend.model.state import Tracer, Version
@@ -61,6 +61,7 @@ from tracejit.ir.values import (
     Value,
     is_scalar,
     key_of,
+    operand_in,
     type_of,
 )
 from tracejit.numpy_internals import C_CONTIGUOUS, CONTIGUITY
@@ -329,8 +330,15 @@ def adopt(
     if cls in (str, bytes) and t.profile.is_steady(site, found[:200], MAX_CONSTANTS):
         expect(py.TypeIs(py.EQUAL), cls, found)
         return standing_in(found)
-    if examples.is_plain_array(found):
-        return _array(t, guard, raw, found, site, expect)
+    # A gradient has no rules for dates and records.
+    is_traced = examples.is_traced_array if t.has_plain_function else examples.is_plain_array
+    if is_traced(found):
+        return wrapped.wrap(_array(t, guard, raw, found, site, expect))
+    if examples.is_date(found) and t.has_plain_function:
+        expect(py.TYPE_IS, cls)
+        expect(py.EQUAL.of(py.GetAttr("dtype")), found.dtype)
+        ticks = part(found.view(np.int64), "", py.CallMethod("view", declared=NO_EFFECTS), np.int64)
+        return standing_in(wrapped.Date(operand_in(ticks), found.dtype.str))
     if (cls is not int or INT_MIN <= found <= INT_MAX) and is_scalar(found):
         return _number(t, guard, raw, found, expect)
     if examples.is_plain_tuple(found) and _is_opened(t, site, found, name):
@@ -350,7 +358,7 @@ def adopt(
         method = Bound(part(found.__func__, "", py.GetAttr("__func__")), owner)
         return method if is_attribute else standing_in(method)
     if cls is np.ndarray:
-        expect(py.NOT.of(py.Apply(examples.is_plain_array)))
+        expect(py.NOT.of(py.Apply(is_traced)))
     elif cls is int:
         expect(py.NOT.of(Basic.BETWEEN), INT_MIN, INT_MAX)
     raw.type, raw.example, raw.guard = Object(cls), found, guard
@@ -444,9 +452,10 @@ def _sizes(
 def _array(
     t: Tracer, guard: Node, raw: Value, found: Any, site: Site, expect: Callable[..., None]
 ) -> Value:
-    dtype, ndim, flags = DTYPES[found.dtype.type], found.ndim, found.flags
+    dtype = DTYPES.get(found.dtype.type) or wrapped.own_copy(found.dtype)
+    ndim, flags = found.ndim, found.flags
     mask = examples.FLAGS | (C_CONTIGUOUS if flags.c_contiguous else CONTIGUITY)
-    expect(Basic.HAS_LAYOUT, dtype, ndim, mask, flags.num & mask)
+    expect(wrapped.layout_test(dtype), dtype, ndim, mask, flags.num & mask)
     shape = _sizes(t, guard, py.SHAPE, [raw], found.shape, 0)
     if ndim > 1 and found.size >= _SOME_SIZE and guard is t.entry:
         last = found.shape[-1]

@@ -13,6 +13,7 @@ from tracejit.frontend.guards import outside
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.state import Tracer, Version
 from tracejit.frontend.model.symbolic import Sym, reachable
+from tracejit.frontend.model.wrapped import layout_test
 from tracejit.ir.nodes import Node, root_of
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, atoms
@@ -101,7 +102,7 @@ def _test(guard: Node, array: Value, shape: tuple[Operand, ...] | Value) -> None
         flags |= CONTIGUITY & ~C_CONTIGUOUS
     elif array.node.op is Op.PYTHON:
         expect(py.EQUAL.of(py.GetAttr("strides"), per_axis), *kind.byte_strides)
-    expect(Basic.HAS_LAYOUT, kind.dtype, kind.ndim, flags, flags)
+    expect(layout_test(kind.dtype), kind.dtype, kind.ndim, flags, flags)
     if isinstance(shape, Value):
         expect(py.EQUAL.of(py.SHAPE), shape)
     elif kind.ndim == 1:

@@ -26,6 +26,7 @@ from tracejit.frontend.calls import (
     methods,
     operators,
     stdlib,
+    wrapped,
 )
 from tracejit.frontend.calls.lowered import accepts, as_arrays, call_primitive
 from tracejit.frontend.classes import home_of, is_abstract, is_named_tuple
@@ -241,6 +242,8 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
     handler = _HANDLERS.get(function)
     if handler is not None and accepts(handler, len(args), tuple(kwargs)):
         result = handler(t, *args, **kwargs)
+    elif isinstance(function, np.ufunc) and wrapped.holds_wrapped(t, values):
+        result = wrapped.call(t, function, args, kwargs)
     elif isinstance(function, np.ufunc) and not (function in PRIMITIVES or function in COMPOSITES):
         result = DECLINED
         if foreign_ufuncs.may_be_native(t, function, args):

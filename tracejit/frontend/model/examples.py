@@ -12,6 +12,7 @@ from typing import Any
 
 from tracejit.frontend.classes import in_class, is_named_tuple
 from tracejit.frontend.model.symbolic import Sym, assemble, class_of, is_concrete
+from tracejit.frontend.model.wrapped import Date, has_wrapped_dtype, own_copy, whole_array
 from tracejit.ir.originals import math, np
 from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.values import (
@@ -25,7 +26,7 @@ from tracejit.ir.values import (
     type_of,
 )
 from tracejit.numpy_internals import ALIGNED, C_CONTIGUOUS, WARNS_ON_WRITE, WRITEABLE
-from tracejit.ops.limits import MAX_RANK, is_plain_dtype
+from tracejit.ops.limits import MAX_RANK, is_plain_dtype, is_time_dtype
 
 #: Longer or deeper tuples from outside are read item by item, as lists are.
 MAX_TUPLE, MAX_NESTING = 64, 6
@@ -88,6 +89,19 @@ def is_plain_array(example: Any) -> bool:
     """Whether kernels can work on this array."""
     if type(example) is not np.ndarray or not is_plain_dtype(example.dtype):
         return False
+    return _has_plain_layout(example)
+
+
+def is_traced_array(example: Any) -> bool:
+    """Whether this is a plain array, or one of dates or records on whose parts kernels can work."""
+    return is_plain_array(example) or (has_wrapped_dtype(example) and _has_plain_layout(example))
+
+
+def is_date(example: Any) -> bool:
+    return type(example) in (np.datetime64, np.timedelta64) and is_time_dtype(example.dtype)
+
+
+def _has_plain_layout(example: Any) -> bool:
     whole = all(stride % example.itemsize == 0 for stride in example.strides)
     modest = example.ndim <= MAX_RANK and example.size <= SIZE_MAX
     return whole and modest and example.flags.num & FLAGS in (ALIGNED, ALIGNED | WRITEABLE)
@@ -128,18 +142,20 @@ def _layout(size: int, strides: tuple[int, ...], shape: tuple[int, ...]) -> tupl
 
 def hollow(dtype: Any, shape: Sequence[int], strides: Sequence[int], writeable: bool) -> Any:
     """An array with this description but no memory: its elements must never be read."""
-    return np.lib.stride_tricks.as_strided(np.zeros(1, dtype), shape, strides, writeable=writeable)
+    one = np.zeros(1, dtype if dtype.names is None else own_copy(dtype))
+    array = np.lib.stride_tricks.as_strided(one, shape, strides, writeable=writeable)
+    return array.view(np.recarray) if dtype.type is np.record else array
 
 
 def remembered(value: Any, depth: int = MAX_NESTING) -> Any:
     """An example that can stand in for a real value."""
-    if is_plain_array(value):
+    if is_traced_array(value):
         return hollow(value.dtype, value.shape, value.strides, value.flags.writeable)
     if is_plain_tuple(value) and depth:
         return assemble(type(value), [remembered(item, depth - 1) for item in value])
     if type(value) is bool:
         return ANY_BOOL
-    if is_scalar(value) or is_singleton(value):
+    if is_scalar(value) or is_singleton(value) or is_date(value):
         return value
     if type(value) is Instance:
         return value
@@ -182,7 +198,9 @@ def same_kind(left: Any, right: Any) -> bool:
     """Whether one guard passes both of two remembered examples."""
     if type(left) is not type(right):
         return False
-    if type(left) is np.ndarray:
+    if is_date(left):
+        return bool(left.dtype == right.dtype)
+    if type(left) in (np.ndarray, np.recarray):
         mask = FLAGS | C_CONTIGUOUS
         facts = [(x.dtype, x.ndim, x.flags.num & mask, layout(x)) for x in (left, right)]
         return facts[0] == facts[1]
@@ -199,7 +217,9 @@ def _magnitude(number: int) -> int:
 
 def example_for(value: Sym) -> Any:
     """An example of what a symbolic value will be."""
-    if is_array(value):
+    if type(value) is Date:
+        return remembered(Date.real(np.int64(1), value.code))
+    if is_array(value := whole_array(value)):
         kind = value.type
         shape = [estimate(size) for size in kind.shape]
         strides = [0 if s == 0 else estimate(s) * kind.stride_unit for s in kind.strides]

@@ -28,7 +28,7 @@ from tracejit.frontend.guards.outside import class_entry
 from tracejit.frontend.model import polyfills
 from tracejit.frontend.model.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, example_for
 from tracejit.frontend.model.iterators import Range
-from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.state import DECLINED, Tracer
 from tracejit.frontend.model.symbolic import (
     Bound,
     Choice,
@@ -46,7 +46,7 @@ from tracejit.frontend.model.symbolic import (
     is_tagged,
     reachable,
 )
-from tracejit.frontend.objects import containers, memmaps, merging
+from tracejit.frontend.objects import containers, memmaps, merging, wrapped
 from tracejit.frontend.objects.lattice import identical
 from tracejit.frontend.objects.sequences import over_elements
 from tracejit.ir.nodes import walk
@@ -290,6 +290,8 @@ def lookup(t: Tracer, base: Sym, name: str) -> Sym:
         return opaque.pure(t, py.GetAttr(name), [base], ANY_BOOL)
     if is_numeric(base):
         return _of_number(t, base, name)
+    if wrapped.is_traced(base, t) and (known := wrapped.attribute(t, base, name)) is not DECLINED:
+        return known
     if type(base) in (Range, slice) and name in ("start", "stop", "step"):
         end: Sym = getattr(base, name)
         return end
@@ -414,6 +416,8 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     cls = outside.guarded_class(t, base)
     if type(base) is Choice:
         merging.split(t, base, lambda option: store(t, option, name, value))
+    elif wrapped.is_traced(base, t) and wrapped.is_field_attribute(base, name):
+        t.invoke(operator.setitem, [base, name, value], {})
     elif (
         is_array(base) and name == "shape" and _SETS_SHAPE_QUIETLY and _has_no_other_holder(t, base)
     ):

@@ -38,6 +38,7 @@ from tracejit.frontend.model.symbolic import (
     is_concrete,
     reachable,
 )
+from tracejit.frontend.model.wrapped import Date, Wrapped, whole_array
 from tracejit.frontend.objects import places
 from tracejit.frontend.objects.merging import Edge
 from tracejit.frontend.objects.places import Access, Kind
@@ -271,7 +272,7 @@ class Promotion:
             self.is_outdated = True
             if len(self.stored) == 1:
                 self.check_effects()
-        if is_array(value):
+        if is_array(whole_array(value)):
             self._with_arrays.add(place)
             if len(self._with_arrays) > MAX_ARRAYS:
                 raise NotPromotable
@@ -364,7 +365,9 @@ class Promotion:
 def can_be_pending(t: Tracer, value: Sym) -> bool:
     """Whether `making` can make a value, and nobody could tell when it is freed."""
     return not any(
-        type(x) in (Ref, slice) or isinstance(x, Compound) or (type(x) is Value and x in t.watched)
+        type(x) in (Ref, slice)
+        or (isinstance(x, Compound) and type(x) is not Date and not is_array(whole_array(x)))
+        or (type(x) is Value and x in t.watched)
         for x in reachable([value], {})
     )
 
@@ -378,6 +381,10 @@ def making(t: Tracer, value: Sym, operands: list[Any]) -> Operation:
         table = [making(t, x, operands) for option in value.options.items() for x in option]
         operands.append(value.tag)
         return py.GET_ITEM.of(py.Build(dict).of(*table))
+    if isinstance(value, Wrapped):
+        operation, own = value.making()
+        operands += own
+        return operation
     if not isinstance(value, tuple) or is_concrete(value):
         operands.append(value)
         return py.COPY

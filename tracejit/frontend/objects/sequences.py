@@ -33,7 +33,8 @@ from tracejit.frontend.model.iterators import (
 )
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Fields, Marker, Partial, Ref, Sym, class_of
-from tracejit.frontend.objects import containers
+from tracejit.frontend.model.wrapped import Record, Records, Wrapped
+from tracejit.frontend.objects import containers, wrapped
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
@@ -85,6 +86,8 @@ def as_sequence(t: Tracer, value: Sym) -> Sym:
         if not value.type.ndim:
             raise ProgramRaises("a 0-d array is iterated")
         return value
+    if isinstance(value, Wrapped):
+        return value if wrapped.is_sequence(t, value) else None
     if type(value) is containers.DictView:
         return _entries(t, value.source, value.name)
     if cls is dict:
@@ -137,6 +140,7 @@ def _iterates_without_user_code(value: Sym) -> bool:
     return (
         class_of(value) in _BUILTIN_ITERABLES
         or type(value) is containers.DictView
+        or isinstance(value, Wrapped)
         or is_scalar(value)
     )
 
@@ -189,6 +193,8 @@ def frozen(t: Tracer, sequence: Sym) -> Sym:
     """A copy of the sequence that later writes do not affect, or None."""
     if is_array(sequence):
         return t.call(np.copy, sequence) if sequence.type.ndim == 1 else sequence
+    if isinstance(sequence, Wrapped):
+        return sequence if isinstance(sequence, Records) else None
     if class_of(sequence) is list:
         return as_sequence(t, t.call(tuple, sequence))
     if type(sequence) is Entries or getattr(sequence, "function", None) is not None:
@@ -261,6 +267,8 @@ def raw_length(t: Tracer, sequence: Sym) -> Index:
         return len(sequence.keys)
     if is_array(sequence):
         return t.canonical(index_in(sequence.type.shape[0]))
+    if isinstance(sequence, Wrapped):
+        return wrapped.length(t, sequence)
     return len(sequence) if isinstance(sequence, tuple) else containers.length(t, sequence)
 
 
@@ -290,6 +298,8 @@ def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
         return value if sequence.name == "values" else (key, value)
     if is_array(sequence):
         return indexing.row(t, sequence, position)
+    if isinstance(sequence, Wrapped):
+        return wrapped.item(t, sequence, position)
     return containers.getitem(t, sequence, position)
 
 
@@ -363,8 +373,8 @@ def must_unroll(t: Tracer, sequence: Sym) -> bool:
         return must_unroll(t, sequence.sequence)
     if type(sequence) is Zipped or type(sequence) is Product:
         return any(must_unroll(t, part) for part in sequence.sequences)
-    if type(sequence) is Range or is_array(sequence):
-        return False
+    if type(sequence) is Range or is_array(sequence) or isinstance(sequence, Wrapped):
+        return isinstance(sequence, Record)
     return type(sequence) is Entries or containers.must_unroll(t, sequence)
 
 

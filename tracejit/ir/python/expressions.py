@@ -250,9 +250,10 @@ class Speller:
 
     def _empty(self, kind: Array, descriptor: Value | None = None) -> str:
         dtype = f"np.{kind.dtype}" if descriptor is None else self.name(descriptor)
-        if kind.order == tuple(range(kind.ndim)):
-            return f"np.empty({self.tuple(kind.shape)}, {dtype})"
-        return f"support.empty({self.tuple(kind.shape)}, {dtype}, {kind.order})"
+        text = f"np.empty({self.tuple(kind.shape)}, {dtype})"
+        if kind.order != tuple(range(kind.ndim)):
+            text = f"support.empty({self.tuple(kind.shape)}, {dtype}, {kind.order})"
+        return f"{text}.view(np.recarray)" if kind.dtype.type is np.record else text
 
     def _load(self, node: Node, array: Value, *indices: Index) -> str:
         return f"{self.name(array)}[{', '.join(map(self.bare, indices)) or '()'}]"

@@ -184,16 +184,16 @@ def positions_in(a: Any, keys: Any, right: bool) -> Any:
     return result
 
 
-def _search_once(a: Any, key: Any, right: bool) -> Any:
+def search_once(a: Any, key: Any, right: bool, precedes: Any = _sorts_before) -> Any:
     """Search for one key by NumPy's own steps, which give its answer even if `a` is not sorted."""
     if _HALVES:
-        return np.intp(_bisect(a, key, right, _sorts_before) if len(a) else 0)
+        return np.intp(_bisect(a, key, right, precedes) if len(a) else 0)
     if not _NARROWS:
         decline()
     low, high = 0, len(a)
     while low < high:
         middle = (low + high) >> 1
-        if _sorts_before(item(a, middle), key, right):
+        if precedes(item(a, middle), key, right):
             low = middle + 1
         else:
             high = middle
@@ -213,7 +213,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
         decline()
     a, v = a.astype(dtype, copy=False), v.astype(dtype, copy=False)
     if v.ndim == 0:
-        return _search_once(a, v[()], side == "right")
+        return search_once(a, v[()], side == "right")
     # Each of NumPy's searches starts from the last, which shows if `a` is out of order.
     if not plausible(len(a) <= 256 * (v.size + 4)):
         decline()

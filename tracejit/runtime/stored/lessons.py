@@ -46,8 +46,10 @@ def load(lessons: list[bytes], file: TraceFile, profile: Profile) -> None:
 def _without_data(example: Any) -> Any:
     """An example of the same kind, with none of the user's numbers, sizes or keys."""
     cls = type(example)
-    if cls is np.ndarray:
+    if cls in (np.ndarray, np.recarray):
         return _HollowArray(example)
+    if examples.is_date(example):
+        return np.int64(1).view(example.dtype)
     if cls is OneOf:
         return OneOf(tuple(map(_without_data, example.options)))
     if cls is Instance and example is not examples.UNKNOWN and example is not examples.ANY_BOOL:
