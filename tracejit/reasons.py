@@ -35,6 +35,10 @@ class Reason(enum.Enum):
         "To compile a loop around it, call it before or after that loop, or write it out in "
         "Python and NumPy.",
     )
+    CALLBACK = (
+        "{}, so NumPy calls it from Python",
+        "To have it inlined, make it compute with numbers and arrays only, and return its results.",
+    )
     OPAQUE_OPERATION = (
         "this operation on {} cannot be traced, so it runs in Python",
         "To compile a loop around it, convert the data to arrays of plain numbers beforehand.",

@@ -263,7 +263,7 @@ def test_python_code_may_see_what_was_stored():
     scratch, v, box = np.zeros(3), Variable(X), types.SimpleNamespace()
 
     def through(store, read):
-        hidden = np.vectorize(read)
+        hidden = np.vectorize(read, cache=True)  # With a cache, NumPy makes the calls.
         return lambda x: (store(x), np.sum(hidden(np.arange(3)) * x))[1]
 
     for store, read, argument in [

@@ -1,6 +1,7 @@
 """Running many NumPy expressions in one jitted function, and comparing with plain NumPy."""
 
 import ast
+import cmath
 import math
 import operator
 import warnings
@@ -13,6 +14,8 @@ from tracejit.frontend.tracer import trace_call
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
 
+#: The globals of the cases. A module of tests may add to them for its own.
+SCOPE = {"np": np, "math": math, "cmath": cmath, "operator": operator}
 LAYOUTS = ("C", "F", "strided")
 #: One source handed the call to Python, so the others have not been tested in compiled code.
 _UNFINISHED = "unfinished"
@@ -81,7 +84,7 @@ def function_of(sources, names):
         lines[-1] = f"    if turn == turns: {lines[-1]}"
         lines = ["    for turn in range(turns + 1):", *(f"    {line}" for line in lines)]
     lines.insert(0, f"def run({', '.join(names)}):")
-    scope = {"np": np, "math": math, "operator": operator}
+    scope = dict(SCOPE)
     exec(compile("\n".join(lines), "<cases>", "exec"), scope)
     return scope["run"]
 
@@ -117,6 +120,8 @@ def _description(value, values):
 
 
 def _same_values(expected, actual):
+    if hasattr(expected, "toarray"):  # A sparse matrix
+        expected, actual = expected.toarray(), actual.toarray()
     expected, actual = np.asarray(expected), np.asarray(actual)
     if expected.dtype.kind in "OVmM":  # Here 1 equals True, and NaN or NaT does not equal itself.
         return repr(expected.tolist()) == repr(actual.tolist())
@@ -206,7 +211,7 @@ def accepted(sources, make):
 
 def entries_used(source):
     """The keys, as the table of lowerings has them, of the calls in a case."""
-    scope = {"np": np, "math": math, "operator": operator}
+    scope = dict(SCOPE)
     for node in ast.walk(ast.parse(source.replace("; ", "\n"))):
         if isinstance(node, ast.Subscript) and ast.unparse(node.value) in ("np.mgrid", "np.ogrid"):
             yield type(np.mgrid).__getitem__

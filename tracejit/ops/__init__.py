@@ -17,5 +17,6 @@ NumPy's result, with its dtype and memory order. It raises `Unsupported` to leav
     layout                     the memory order of a result
     limits                     the dtypes, ranks, casts and integers that can be traced
     library/                   composites: NumPy's other functions, written in plain NumPy
+    scipy_library/             composites for SciPy's functions, distributions and sparse matrices
     intrinsics                 the steps that composites need and NumPy has no name for
 """

@@ -35,6 +35,10 @@ class LimitReached(Unsupported):
     """The trace is too large. Unlike other failures, a graph break cannot cure this."""
 
 
+class NeedsPython(Unsupported):
+    """A step of a composite would run in Python, so the composite declines."""
+
+
 class OverBudget(LimitReached):
     """Tracing or compiling would take more than the function's budget allows."""
 
@@ -94,7 +98,7 @@ class Recorder(abc.ABC):
         if self._count > MAX_NODES:
             raise LimitReached(Reason.LIMIT, f"{MAX_NODES:,} nodes")
         if self.is_lowering and (op.changes_object or (op is Op.PYTHON and "why" in attrs)):
-            raise Unsupported(Reason.NUMPY, "this form of the call")
+            raise NeedsPython(Reason.NUMPY, "this form of the call")
         node = Node(op, inputs, fn, **attrs)
         node.where, node.snapshot = self.where, self.snapshot
         self.body.append(node)

@@ -18,6 +18,10 @@ PRIMITIVES: dict[Any, Callable[..., Any]] = {}
 COMPOSITES: dict[Any, Callable[..., Any]] = {}
 #: By a node's function, its derivative in each operand. See `library/tangents.py`.
 TANGENTS: dict[Any, tuple[Callable[..., Any] | None, ...]] = {}
+#: By a function's own name: its module, its path from there, and its composite.
+ByName = dict[str, list[tuple[str, list[str], Callable[..., Any]]]]
+#: The composites of an optional package's functions.
+NAMED_COMPOSITES: ByName = {}
 INTRINSICS: set[Callable[..., Any]] = set()
 
 
@@ -29,6 +33,24 @@ def registers(table: dict[Any, Any], *keys: Any) -> Callable[[F], F]:
         return lowering
 
     return register
+
+
+def registers_by_name(table: ByName, module: str, *paths: str) -> Callable[[F], F]:
+    """Like `registers`, for functions of a module that is not to be imported.
+
+    A path may lead to a method. If that is bound, as `norm.logpdf` is, the composite has no `self`.
+    """
+
+    def register(function: F) -> F:
+        for path in (path.split(".") for path in paths):
+            table.setdefault(path[-1], []).append((module, path, function))
+        return function
+
+    return register
+
+
+def composite_by_name(module: str, *paths: str) -> Callable[[F], F]:
+    return registers_by_name(NAMED_COMPOSITES, module, *paths)
 
 
 def primitive(*keys: Any) -> Callable[[F], F]:

@@ -38,7 +38,7 @@ from tracejit.reasons import Note, Reason
 from tracejit.report.places import callers_of, loop_start, name_at, without_literals
 
 #: The graph breaks that leave just one operation to Python, and no whole function.
-SINGLE_BREAKS = (Reason.OPAQUE_CALL, Reason.OPAQUE_OPERATION)
+SINGLE_BREAKS = (Reason.OPAQUE_CALL, Reason.OPAQUE_OPERATION, Reason.CALLBACK)
 #: Functions that a loop can call natively under another name.
 NATIVE_EQUIVALENTS: dict[Any, str] = {
     math.lgamma: "scipy.special.gammaln",

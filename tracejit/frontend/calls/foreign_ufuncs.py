@@ -36,8 +36,11 @@ _MAY_REPORT = frozenset({"hyp0f1"})
 def may_be_native(t: Tracer, ufunc: np.ufunc, args: Sequence[Sym]) -> bool:
     if ufunc in _NUMPYS_OWN:
         return True
-    if not is_silent_by_default(ufunc, args):
-        return False
+    return is_silent_by_default(ufunc, args) and scipy_is_silent(t)
+
+
+def scipy_is_silent(t: Tracer) -> bool:
+    """Whether the error state of `scipy.special` is the default, on which the trace then rests."""
     state = outside.read(
         t,
         scipy_ignores_errors,

@@ -24,7 +24,7 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
 )
 from tracejit.frontend.model.wrapped import Wrapped
-from tracejit.frontend.objects import containers, sequences
+from tracejit.frontend.objects import containers, sequences, visits
 from tracejit.frontend.objects.containers import DictView
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
@@ -217,6 +217,8 @@ def _drawn_in_advance(t: Tracer, target: Sym, items: Sym) -> Sym:
 
 def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     receiver, name = method.receiver, method.name
+    if visits.is_nditer(t, receiver):
+        return visits.call_method(t, receiver, name)
     if is_array(receiver) or class_of(receiver) is np.ufunc:
         args = tuple(as_arrays(t, arg) for arg in args)
     result: Sym = DECLINED

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from tracejit.declarations import array_getter_of
-from tracejit.frontend.calls import forms, library, subscripts, wrapped
+from tracejit.frontend.calls import library, sparse, subscripts, wrapped
 from tracejit.frontend.calls.lowered import as_arrays, in_python, opened
 from tracejit.frontend.classes import has_own_operators, is_immutable
 from tracejit.frontend.effects import contents, graph_breaks, opaque, reify
@@ -167,7 +167,8 @@ def _tag_test(t: Tracer, choice: Choice | Mixed, other: Sym, same: bool) -> Oper
         return None
     tags = sorted(choice.options)
     for tag, rest in ((tags[0], tags[1:]), (tags[-1], tags[:-1])):
-        classes = {class_of(choice.options[k]) for k in rest}
+        others = [choice.options[k] for k in rest]
+        classes = {class_of(x) for x in others if other is not None or type(x) is not Mixed}
         if choice.options[tag] is other and not classes & {None, class_of(other)}:
             is_below = (tag == tags[0]) == same
             bound = tags[1] if tag == tags[0] else tags[-1]
@@ -327,8 +328,8 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         result = t.call(polyfills.united, *args)
     elif function in (operator.eq, operator.ne) and all(map(containers.is_key, args)):
         result = function(*args)
-    elif t.gradient_depth and forms.is_sparse_product(function, args):
-        result = forms.sparse_product(t, *args)
+    elif sparse.is_product(function, args):
+        result = sparse.product(t, function, *args)
     else:
         result = _user_operator(t, function, args)
     if result is not DECLINED:

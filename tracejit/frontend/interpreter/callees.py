@@ -18,12 +18,14 @@ from typing import Any
 from tracejit.declarations import declaration_of, is_forwarding
 from tracejit.frontend.calls import (
     builtin_functions,
+    callbacks,
     draws,
     foreign_ufuncs,
     forms,
     iterables,
     library,
     methods,
+    nditer,
     operators,
     stdlib,
     wrapped,
@@ -60,6 +62,7 @@ from tracejit.ops.lowerings import COMPOSITES, INTRINSICS, PRIMITIVES
 from tracejit.reasons import Note, ProgramRaises, Reason
 
 _HANDLERS = builtin_functions.HANDLERS | iterables.HANDLERS | stdlib.HANDLERS
+_HANDLERS |= callbacks.HANDLERS | nditer.HANDLERS
 _TYPE_QUERIES = frozenset({
     np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast, np.issubdtype,
 })  # fmt: skip

@@ -33,7 +33,7 @@ from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.iterators import Cursor
 from tracejit.frontend.model.state import Restart, Retry, Tracer, Unreachable
 from tracejit.frontend.model.symbolic import Marker, Method, Ref, Sym
-from tracejit.frontend.objects import containers, merging, sequences
+from tracejit.frontend.objects import containers, merging, sequences, visits
 from tracejit.frontend.objects.merging import Edge
 from tracejit.frontend.objects.promotion import NotPromotable
 from tracejit.ir.nodes import Location, Node, Snapshot
@@ -418,7 +418,7 @@ class Walker:
             self._nested(header, iterator, [sequences.length(t, x) for x in factors], ())
         else:
             self._repeat(LoopTracer(t, header, iterator, count), lambda _: self._iteration(header))
-        t.heap[iterator] = Marker.TAKEN
+        t.heap[iterator] = visits.exhausted(t, cursor)
         self.frame.stack.pop()
         return self._jump(after)
 

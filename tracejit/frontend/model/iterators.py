@@ -10,7 +10,7 @@ from typing import Any
 
 from tracejit.frontend.model import polyfills
 from tracejit.frontend.model.products import RestOfProduct
-from tracejit.frontend.model.symbolic import Compound, Fields, Sym
+from tracejit.frontend.model.symbolic import Compound, Fields, Partial, Sym
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 
@@ -86,11 +86,32 @@ class Zipped(Compound):
 
     @staticmethod
     def real(*fields: Any) -> Any:
+        if isinstance(fields[1], _Opener):  # A `Visitor` stands for the whole iterator.
+            return fields[1]
+
         def combined(position: int) -> Iterator[Any]:
             parts = [_open(part, position) for part in fields[0]]
             return zip(*parts, strict=fields[2]) if fields[1] is None else map(fields[1], *parts)
 
         return _Opener(combined)
+
+
+class ElementOf(Partial):
+    """The function of a `Zipped` that reads an array at an index, and does nothing else."""
+
+
+@dataclass(frozen=True, eq=False)
+class Visitor(ElementOf):
+    """Gives the item of an `np.nditer` at an index, and holds what would make the real one."""
+
+    operands: tuple[Sym, ...]
+    options: Fields
+    #: The operands' axes, in the order of the index.
+    axes: tuple[int, ...]
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return _Opener(lambda position: _open(np.nditer(fields[3], **fields[4]), position))
 
 
 @dataclass(frozen=True, eq=False)

@@ -103,6 +103,13 @@ def indexed(array: Any, index: Any, /) -> Any:
     return index, array[index]
 
 
+def cells(arrays: Any, index: Any, /) -> Any:
+    """What `np.nditer` gives at an index: a view of one element of each array."""
+    if len(arrays) == 1:
+        return arrays[0][(*index, ...)]
+    return tuple([array[(*index, ...)] for array in arrays])
+
+
 def united(left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
     return {**left, **right}
 

@@ -78,7 +78,8 @@ class Ref:
     """A mutable object that the call creates, and that exists only in the tracer.
 
     The heap holds its contents: a tuple for a list, `Fields` for a dict or instance, a
-    value for a cell, a `Cursor` for an iterator, and a `Suspended` call for a generator.
+    value for a cell, a `Cursor` for an iterator, a `Suspended` call for a generator, and a
+    `Postponed` one for a library's object.
     """
 
     __slots__ = ("cls", "serial", "site")
@@ -191,6 +192,19 @@ class Super(Compound):
     receiver: Sym
     cls = super
     real = staticmethod(super)
+
+
+@dataclass(frozen=True, eq=False)
+class Postponed(Compound):
+    """What a `Ref` holds in place of a library's object: the call that would make it."""
+
+    function: Sym
+    args: tuple[Sym, ...]
+    keywords: Fields
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return fields[0](*fields[1], **fields[2])
 
 
 @final
@@ -341,7 +355,7 @@ class Builder:
         return value.real(*built) if isinstance(value, Compound) else assemble(type(value), built)
 
     def _object(self, ref: Ref, contents: Sym) -> Any:
-        if ref.cls in (Iterator, types.GeneratorType):
+        if ref.cls in (Iterator, types.GeneratorType) or type(contents) is Postponed:
             return iter(()) if contents is Marker.TAKEN else self.build(contents)
         # The object is made before its contents, which may refer back to it.
         made: Any = ref.cls() if ref.cls in _EMPTY else object.__new__(ref.cls)

@@ -46,7 +46,7 @@ from tracejit.frontend.model.symbolic import (
     is_tagged,
     reachable,
 )
-from tracejit.frontend.objects import containers, memmaps, merging, wrapped
+from tracejit.frontend.objects import containers, memmaps, merging, postponed, visits, wrapped
 from tracejit.frontend.objects.lattice import identical
 from tracejit.frontend.objects.sequences import over_elements
 from tracejit.ir.nodes import walk
@@ -194,6 +194,7 @@ def _of_instance(t: Tracer, base: Sym, cls: type, name: str) -> Sym:
     found = lookups.find(t, cls, name)
     if found is vars(object)["__class__"]:
         return cls
+    postponed.allow_only_methods(t, base, found)
     is_slot = type(found) is types.MemberDescriptorType
     if type(found) is TUPLE_FIELD:
         return found.__get__(base) if isinstance(base, tuple) else _read(t, base, name)
@@ -305,6 +306,8 @@ def lookup(t: Tracer, base: Sym, name: str) -> Sym:
         if own is None:
             return _opaque(t, base, name)
         return _bind(t, receiver, own, name, base.owner)
+    if visits.is_nditer(t, base):
+        return visits.attribute(t, base, name)
     if cls is None or cls is Iterator or isinstance(base, Compound):
         return _opaque(t, base, name)
     if type(base) not in (Value, Ref) and not isinstance(base, tuple):
@@ -320,6 +323,8 @@ def load(t: Tracer, base: Sym, name: str) -> Sym:
 
 
 def load_special(t: Tracer, base: Sym, name: str) -> Sym:
+    if visits.is_nditer(t, base):
+        return visits.attribute(t, base, name)
     cls = outside.guarded_class(t, base)
     if cls is None:
         return opaque.pure(t, py.Apply(bind_special), [reify.real(t, base), name])
@@ -371,6 +376,7 @@ def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     assert cls is not None
     if name == "__class__":
         raise Unsupported(Reason.CONSTRUCT, "assigning to .__class__")
+    postponed.allow_only_methods(t, base, ABSENT)
     found = lookups.find(t, cls, name)
     has_room = type(found) is types.MemberDescriptorType or cls.__dictoffset__
     if type(found) is property:

@@ -24,6 +24,7 @@ from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.iterators import (
     Cursor,
+    ElementOf,
     Entries,
     Enumerated,
     Product,
@@ -32,7 +33,7 @@ from tracejit.frontend.model.iterators import (
     Zipped,
 )
 from tracejit.frontend.model.state import Tracer
-from tracejit.frontend.model.symbolic import Fields, Marker, Partial, Ref, Sym, class_of
+from tracejit.frontend.model.symbolic import Fields, Marker, Ref, Sym, class_of
 from tracejit.frontend.model.wrapped import Record, Records, Wrapped
 from tracejit.frontend.objects import containers, wrapped
 from tracejit.ir.ops import Op
@@ -156,15 +157,11 @@ def _item_example(t: Tracer, function: Any, args: tuple[Sym, ...]) -> Any:
     return of(args[0]) if function in (iter, reversed) else UNKNOWN
 
 
-class _ElementOf(Partial):
-    """Reads an array at an index, and does nothing else."""
-
-
 def over_elements(t: Tracer, array: Value, function: Any) -> Ref:
     """An iterator that gives `function(array, index)` for each index."""
     indices = Product(tuple(Range(0, size, 1) for size in t.canonical(array).type.shape))
     return t.new(
-        Iterator, Cursor(Zipped((indices,), _ElementOf(function, (array,), Fields((), ()))), 0)
+        Iterator, Cursor(Zipped((indices,), ElementOf(function, (array,), Fields((), ()))), 0)
     )
 
 
@@ -178,7 +175,7 @@ def calls_for_items(sequence: Sym) -> bool:
         return calls_for_items(sequence.sequence)
     if type(sequence) is not Zipped:
         return False
-    is_map = sequence.function is not None and type(sequence.function) is not _ElementOf
+    is_map = sequence.function is not None and not isinstance(sequence.function, ElementOf)
     return is_map or any(map(calls_for_items, sequence.sequences))
 
 
@@ -289,7 +286,7 @@ def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
         items = t.each_pinned(sequence, makers)
         return items if sequence.function is None else _mapped(t, sequence.function, items)
     if type(sequence) is Product:
-        return _combination(t, sequence.sequences, position)
+        return combination(t, sequence.sequences, position)
     if type(sequence) is Entries:
         key: Sym = sequence.keys[facts.constant(t, position, "a position in a dict")]
         if sequence.name == "keys":
@@ -323,7 +320,7 @@ def range_item(t: Tracer, whole: Range, key: Sym) -> Sym:
 def _mapped(t: Tracer, function: Sym, items: tuple[Sym, ...]) -> Sym:
     """Call a `map`'s function. `t.running_maps` tells a graph break which maps to make real."""
     outer = t.running_maps
-    if type(function) is not _ElementOf:  # A merge of branches may have rebuilt the function.
+    if not isinstance(function, ElementOf):  # A merge of branches may have rebuilt the function.
         t.running_maps = (
             [t.map_sites[id(function)]] if id(function) in t.map_sites else [*t.map_sites.values()]
         )
@@ -347,7 +344,7 @@ def item_at(t: Tracer, sequence: Sym, positions: tuple[Index, ...]) -> Sym:
     return tuple(item(t, *pair) for pair in zip(factors(sequence), positions, strict=True))
 
 
-def _combination(t: Tracer, sequences: tuple[Sym, ...], position: Index) -> tuple[Sym, ...]:
+def combination(t: Tracer, sequences: tuple[Sym, ...], position: Index) -> tuple[Sym, ...]:
     """The item of a `Product` at a position. The last factor varies fastest."""
     items = []
     for part in sequences[:0:-1]:

@@ -8,41 +8,27 @@ from tracejit.ir.originals import np
 from tracejit.ops.intrinsics import as_size, decline, same_shape
 
 
-def _entries(a: Any, layout: str, height: int, width: int) -> Any:
+def _entries(layout: str, height: int, width: int, data: Any, *structure: Any) -> Any:
     """The row, column and value of each stored element."""
     if layout == "coo":
-        return (*a.coords, a.data)
+        return (*structure, data)
     if layout == "dia":
-        columns = np.arange(a.data.shape[1]) + 0 * a.offsets[:, None]
-        rows = columns - a.offsets[:, None]
+        offsets = structure[0][:, None]
+        columns = np.arange(data.shape[1]) + 0 * offsets
+        rows = columns - offsets
         is_inside = (rows >= 0) & (rows < height) & (columns < width)
-        return rows[is_inside], columns[is_inside], a.data[is_inside]
-    if layout not in ("csr", "csc"):
-        decline()
-    starts = a.indptr
+        return rows[is_inside], columns[is_inside], data[is_inside]
+    indices, starts = structure
     major = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    minor, values = a.indices[: len(major)], a.data[: len(major)]
+    minor, values = indices[: len(major)], data[: len(major)]
     return (major, minor, values) if layout == "csr" else (minor, major, values)
 
 
-def transposed(a: Any, cls: Any) -> Any:
-    """`a.T`. A CSR matrix's arrays are those of its transpose as a CSC matrix, and the reverse."""
-    result = object.__new__(cls)
-    result._shape, result.maxprint = a._shape[::-1], a.maxprint
-    result.data, result.indices, result.indptr = a.data, a.indices, a.indptr
-    if len(result._shape) != 2:
-        decline()
-    return result
-
-
-def product(a: Any, layout: str, x: Any, is_transposed: bool) -> Any:
-    """`a @ x`, or else `x @ a`."""
+def product(layout: str, shape: Any, arrays: Any, x: Any, is_transposed: bool) -> Any:
+    """`a @ x`, or else `x @ a`. See `frontend/calls/sparse.py` for the parts of `a`."""
     if x.ndim not in (1, 2) or x.dtype.char not in "fdFD":
         decline()
-    shape = a._shape  # The public property leads to more of SciPy's code than is inlined.
-    if len(shape) != 2:
-        decline()
-    (height, width), (rows, columns, values) = shape, _entries(a, layout, *shape)
+    (height, width), (rows, columns, values) = shape, _entries(layout, *shape, *arrays)
     if is_transposed:
         height, width, rows, columns, x = width, height, columns, rows, x.T
     same_shape(x.shape[:1], (width,))

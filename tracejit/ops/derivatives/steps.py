@@ -14,24 +14,13 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.values import Array, Scalar, is_array
 from tracejit.ops.intrinsics import decline, fixed, numeric
 from tracejit.ops.recorder import Recorder
-from tracejit.ops.table import F, intrinsic
+from tracejit.ops.table import ByName, F, intrinsic, registers_by_name
 
-#: By a function's own name: its module, its path from there, and its form.
-FORMS: dict[str, list[tuple[str, list[str], Callable[..., Any]]]] = {}
+FORMS: ByName = {}
 
 
 def form(module: str, *paths: str) -> Callable[[F], F]:
-    """Register the form of some functions by name, so that their module is not imported.
-
-    A path may lead to a method. If that is bound, as `norm.logpdf` is, the form has no `self`.
-    """
-
-    def register(function: F) -> F:
-        for path in (path.split(".") for path in paths):
-            FORMS.setdefault(path[-1], []).append((module, path, function))
-        return function
-
-    return register
+    return registers_by_name(FORMS, module, *paths)
 
 
 def record_routine(

@@ -53,6 +53,7 @@ _PARTS: dict[type, tuple[str, ...]] = {
     ClosedFunction: ("name",),
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
+    np.vectorize: ("pyfunc",),
     property: ("fget", "fset"),
     classmethod: ("__func__",),
     staticmethod: ("__func__",),

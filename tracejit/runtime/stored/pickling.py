@@ -127,6 +127,7 @@ def _name_of(value: Any) -> tuple[str, str]:
         places = [(getattr(owner, "__module__", None) or "", name)]
         if type(value) is np.ufunc:
             places += [(each, name) for each in list(sys.modules) if each.startswith("numpy")]
+            places += [("scipy.special", name), ("scipy.special._ufuncs", name)]
         elif isinstance(value, type) and value.__module__ == "builtins":
             places += [("types", each) for each in vars(types)]
     if isinstance(value, type) and not is_library_class(value, Packages()):
