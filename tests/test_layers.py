@@ -19,6 +19,7 @@ SHARED = {
     "lapack",
     "numpy_internals",
     "openblas",
+    "locks",
     "origins",
     "platforms",
 }
@@ -27,7 +28,7 @@ COMPILER = {"ops", "frontend", "analysis", "passes", "lowering", "cache", "backe
 #: What each part may import, besides itself.
 ALLOWED = {
     "platforms": {"backend"},  # Only in annotations, which name the types of its builder.
-    "ir": {"float_errors", "lapack", "numpy_internals", "openblas"},
+    "ir": {"float_errors", "lapack", "numpy_internals", "openblas", "origins"},
     "analysis": SHARED,
     "ops": SHARED | {"analysis"},
     "frontend": SHARED | {"analysis", "ops"},

@@ -13,10 +13,12 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import inspect
 import os
 import sys
 import types
 from collections.abc import Collection
+from typing import Any
 
 #: What `package_of` gives for the user's files, and for those of Python, NumPy and tracejit.
 USER, PLATFORM = "", "<platform>"
@@ -93,6 +95,15 @@ def file_of_module(name: object) -> str:
     if type(file) is str:
         return file
     return f"<frozen {name}>" if name in sys.builtin_module_names else "<unknown>"
+
+
+def function_behind(target: Any) -> types.FunctionType | None:
+    """The Python function that a call of `target` runs, through any partials and methods."""
+    while isinstance(target, functools.partial | types.MethodType):
+        target = target.__func__ if isinstance(target, types.MethodType) else target.func
+    if type(target) is not types.FunctionType:
+        target = inspect.getattr_static(type(target), "__call__", None)
+    return target if type(target) is types.FunctionType else None
 
 
 def file_of_function(function: types.FunctionType) -> str:

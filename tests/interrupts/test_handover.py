@@ -19,7 +19,7 @@ import tracejit
 from tracejit.autodiff.dispatch import GradientDispatcher
 from tracejit.frontend import bytecode
 from tracejit.runtime import counters
-from tracejit.runtime.dispatcher import new_region
+from tracejit.runtime.dispatcher import Dispatcher
 from tracejit.runtime.options import Options
 from tracejit.runtime.regions import thresholds
 from tracejit.runtime.regions.frames import run_frame
@@ -185,7 +185,10 @@ def count_steps(u, places, saved):
 def test_a_signal_on_the_way_into_a_loop_or_out_reaches_its_frame(length, monkeypatch):
     for name in ("HOT", "SHORTEST_LOOP", "LONG", "EXIT"):
         monkeypatch.setattr(thresholds, name, 0)
-    regions, code = Regions(Options(hot=0), new_region, lambda _: False), count_steps.__code__
+    regions, code = (
+        Regions(Options(hot=0), Dispatcher.jit_region, lambda _: False),
+        count_steps.__code__,
+    )
 
     def from_cpython(u, places, saved):
         state = bytecode.listing(code).body, {"u": u, "places": places, "saved": saved}, []

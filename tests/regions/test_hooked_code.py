@@ -15,7 +15,7 @@ from frontend.bytecode_machine import outcome
 from fuzz.regions import always_hot
 
 from tracejit.frontend.bytecode import hooks, original
-from tracejit.runtime.dispatcher import new_region
+from tracejit.runtime.dispatcher import Dispatcher
 from tracejit.runtime.options import Options
 from tracejit.runtime.regions import frames, loops, prospects, spots
 from tracejit.runtime.regions.watch import Regions
@@ -43,7 +43,7 @@ def stops():
 
 
 def new_regions():
-    return Regions(Options(cache=False), new_region, lambda _: True)
+    return Regions(Options(cache=False), Dispatcher.jit_region, lambda _: True)
 
 
 @pytest.mark.parametrize(("function", "args"), CASES)
@@ -142,7 +142,7 @@ def test_watches_are_collected_with_their_owner(stops):
 def test_deep_recursion_through_hot_loops_needs_few_more_frames(stops):
     scope = {}
     source = "def dive(n):\n for _ in range(2): pass\n return n and 1 + dive(n - 1)"
-    regions = Regions(Options(), new_region)
+    regions = Regions(Options(), Dispatcher.jit_region)
     exec(regions.instrument(compile(source, "<dive>", "exec")), scope)
     depth = sys.getrecursionlimit() - len(traceback.extract_stack()) - 120
     assert scope["dive"](depth) == depth and stops
@@ -158,7 +158,7 @@ for k in range(5):
 def later(): return total
 names = sorted(x for x in locals() if not x.startswith("__"))
 """
-    code, regions = compile(source, "<script>", "exec"), Regions(Options(), new_region)
+    code, regions = compile(source, "<script>", "exec"), Regions(Options(), Dispatcher.jit_region)
     exec(regions.instrument(code), scope := {})
     assert (scope["later"](), scope["names"]) == (20, ["Box", "k", "later", "total"]) and stops
     assert original(scope["later"].__code__) is not scope["later"].__code__

@@ -8,7 +8,6 @@ import functools
 import hashlib
 import marshal
 import struct
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from tracejit.backend.builder import Module
 from tracejit.backend.target import Target, host, host_features, vector_bytes
 from tracejit.backend.workers import Job, Workers
 from tracejit.cache import installation, store
+from tracejit.locks import RLock
 from tracejit.platforms import forks, system
 
 __all__ = [
@@ -83,7 +83,7 @@ class Loaded(dict[str, int]):
             part._save()
 
 
-_lock = threading.RLock()
+_lock = RLock()
 _in_use: weakref.WeakValueDictionary[str, Loaded] = weakref.WeakValueDictionary()
 #: Kept alive so that a closure made again and again is compiled once.
 _recent: collections.OrderedDict[str, Loaded] = collections.OrderedDict()

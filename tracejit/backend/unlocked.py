@@ -12,11 +12,11 @@ That function is private to llvmlite. If it moves, the calls take the lock, and 
 from __future__ import annotations
 
 import ctypes
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from tracejit.backend.binding import llvm
+from tracejit.locks import RLock
 
 _lib = llvm.ffi.lib
 
@@ -45,7 +45,7 @@ class Machine:
         self._machine = machine
         self._triple, self._layout = machine.triple, str(machine.target_data)
         #: Held in place of llvmlite's lock, so that a fork can still wait for a call to end.
-        self.busy = threading.RLock()
+        self.busy = RLock()
 
     def optimise(self, module: Any, options: Any, pipeline: Callable[[Any], Any]) -> None:
         """Run the passes that `pipeline` gets from a builder with these tuning options."""

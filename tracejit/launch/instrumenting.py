@@ -96,9 +96,9 @@ class _Lasting(Regions):
 
 def _jit(function: Any, regions: Regions) -> Any:
 
-    from tracejit.runtime.dispatcher import new_region
+    from tracejit.runtime.dispatcher import Dispatcher
 
-    return new_region(function, regions)
+    return Dispatcher.jit_region(function, regions)
 
 
 regions = _Lasting(policy.options_for_region(Options()), _jit)

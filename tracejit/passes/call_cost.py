@@ -6,6 +6,7 @@ boxing their results. Amounts are in work; see `tuning.py`.
 
 from __future__ import annotations
 
+import types
 from collections.abc import Iterator, Sequence
 
 from tracejit import tuning
@@ -61,7 +62,7 @@ def plain_work(nodes: Sequence[Node]) -> int:
     return total
 
 
-def _kernel_call(results: int) -> int:
+def kernel_call(results: int) -> int:
     return tuning.KERNEL_CALL + tuning.KERNEL_RESULT * results
 
 
@@ -92,9 +93,19 @@ def native_gain(body: Sequence[Node], steps_in_python: int) -> int:
     return plain_work(body) - guard - conversions(body[0])
 
 
-def _guard_step(step: Node) -> int:
-    is_call = isinstance(py.outermost(step.fn), py.Invocation) or step.fn is Basic.HAS_LAYOUT
-    return tuning.GUARD_CALL if is_call else tuning.GUARD_STEP
+def helper_work(operation: object) -> int:
+    """The work of our own Python functions that an operation calls, going by their length."""
+    if type(operation) is py.Nested:
+        return sum(map(helper_work, (operation.outer, *operation.parts)))
+    if type(operation) is py.Apply and type(operation.function) is types.FunctionType:
+        return len(operation.function.__code__.co_code) * tuning.NUMBER_STEP // 4
+    return 0
+
+
+def makes_call(step: Node) -> bool:
+    """Whether a guard's step calls a function, which costs several times what a plain test does."""
+    is_invocation = isinstance(py.outermost(step.fn), py.Invocation)
+    return is_invocation or step.fn is Basic.HAS_LAYOUT or helper_work(step.fn) > 0
 
 
 def driver_gain(body: Sequence[Node], rivals: int = 0) -> int:
@@ -104,8 +115,9 @@ def driver_gain(body: Sequence[Node], rivals: int = 0) -> int:
     """
     nodes = driver_nodes(body)
     kernels = [node for node in nodes if node.op is Op.KERNEL]
-    saved = sum(plain_work(node.body) - _kernel_call(len(node.results)) for node in kernels)
-    guards = sum(_guard_step(x) for node in nodes if node.op is Op.GUARD for x in node.body)
+    saved = sum(plain_work(node.body) - kernel_call(len(node.results)) for node in kernels)
+    steps = (x for node in nodes if node.op is Op.GUARD for x in node.body)
+    guards = sum(tuning.GUARD_CALL if makes_call(x) else tuning.GUARD_STEP for x in steps)
     return saved - guards - conversions(body[0]) - tuning.DRIVER_CALL * (2 + rivals) // 2
 
 

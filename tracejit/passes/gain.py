@@ -7,7 +7,6 @@ out and guarded. Both are counted as work; see `tuning.py`.
 from __future__ import annotations
 
 import collections
-import types
 from collections.abc import Sequence
 
 from tracejit import tuning
@@ -20,6 +19,7 @@ from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value, is_array, values_in
 from tracejit.ops.facts import require
+from tracejit.passes.call_cost import helper_work, kernel_call, makes_call
 from tracejit.passes.partition import has_draw
 
 
@@ -75,21 +75,11 @@ def _overhead(node: Node) -> int:
     """What a driver takes over one of its nodes, beyond what the plain function does."""
     if node.op is Op.KERNEL:
         draws = has_draw(node) and 1 + len(locked_by(node))
-        boxing = tuning.KERNEL_RESULT * (len(node.results) + len(node.inputs))
-        return tuning.KERNEL_CALL + boxing + draws * tuning.DRAWING_CALL
+        return kernel_call(len(node.results) + len(node.inputs)) + draws * tuning.DRAWING_CALL
     if py.stubbed_call(node):
         return tuning.DRIVER_STEP + tuning.GUARD_CALL
-    is_call = node.op is Op.REQUIRE and (node.fn is Basic.HAS_LAYOUT or _helper_work(node.fn) > 0)
-    return tuning.DRIVER_STEP + is_call * 2 * tuning.GUARD_CALL + _helper_work(node.fn)
-
-
-def _helper_work(operation: object) -> int:
-    """The work of our own Python functions that an operation calls, going by their length."""
-    if type(operation) is py.Nested:
-        return sum(map(_helper_work, (operation.outer, *operation.parts)))
-    if type(operation) is py.Apply and type(operation.function) is types.FunctionType:
-        return len(operation.function.__code__.co_code) * tuning.NUMBER_STEP // 4
-    return 0
+    is_call = node.op is Op.REQUIRE and makes_call(node)
+    return tuning.DRIVER_STEP + is_call * 2 * tuning.GUARD_CALL + helper_work(node.fn)
 
 
 def refuse_longer_loops(body: Sequence[Node]) -> None:

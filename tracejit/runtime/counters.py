@@ -11,15 +11,15 @@ from __future__ import annotations
 
 import collections
 import itertools
-import threading
 import weakref
 from typing import Any, Generic, Protocol, TypeVar
 
+from tracejit.locks import RLock
 from tracejit.platforms import forks
 
 Counts = collections.Counter[str]
 
-_lock = threading.RLock()
+_lock = RLock()
 
 
 class Counter:
@@ -185,7 +185,7 @@ def read_all(reset: bool) -> dict[str, Any]:
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = RLock()
 
 
 forks.register_at_fork(after_in_child=_after_fork)

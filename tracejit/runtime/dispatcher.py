@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
@@ -14,10 +13,8 @@ from tracejit.ir.ops import Op
 from tracejit.platforms import forks
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import counters, held_signals, policy, tracebacks
-from tracejit.runtime.budget import Budget
 from tracejit.runtime.eager import eager
 from tracejit.runtime.jitted import function_for
-from tracejit.runtime.options import Options
 from tracejit.runtime.signal_relay import SignalRelay
 from tracejit.runtime.signals import (
     COLD,
@@ -39,7 +36,6 @@ if TYPE_CHECKING:
     from tracejit.report.verification import Verification
     from tracejit.runtime.cached_trace import CachedTrace
     from tracejit.runtime.handover import Handover
-    from tracejit.runtime.regions.watch import Regions
 
 
 class Dispatcher(TraceCache):
@@ -48,10 +44,6 @@ class Dispatcher(TraceCache):
     Jitted functions that cloudpickle has stored by value use the constructor, `current`,
     `count_eager`, `target`, `resolve`, `raised` and the six public methods, so those have to stay.
     """
-
-    @staticmethod
-    def _factories() -> tuple[Callable[..., Any], Callable[..., Any]]:
-        return new_jitted, new_region
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dispatcher, (self.target, self.options)
@@ -319,16 +311,6 @@ class Dispatcher(TraceCache):
         if self.options.strict:
             handover.entry.forgive_exit()
         tracebacks.hide_machinery(error)
-
-
-def new_jitted(target: Callable[..., Any], options: Options, budget: Budget | None = None) -> Any:
-    """A jitted function with an empty trace cache."""
-    return function_for(Dispatcher(target, options, budget))
-
-
-def new_region(target: Callable[..., Any], regions: Regions, budget: Budget | None = None) -> Any:
-    """The jitted function of a loop or a callee that is compiled alone."""
-    return function_for(Dispatcher(target, regions.options, budget, regions))
 
 
 def stats(*, reset: bool = False) -> Stats:

@@ -10,17 +10,18 @@ import functools
 import itertools
 import logging
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from tracejit.backend import resources
 from tracejit.ir.originals import np, replaced_builtin
+from tracejit.locks import RLock
 from tracejit.reasons import Note, Reason, TraceError, Unavailable
 from tracejit.runtime import counters, policy
 from tracejit.runtime.budget import Budget
+from tracejit.runtime.jitted import function_for
 from tracejit.runtime.options import Options
 from tracejit.runtime.signal_relay import SignalRelay
 from tracejit.runtime.signals import MISS, Arguments, Keywords
@@ -28,6 +29,7 @@ from tracejit.runtime.states import TraceState
 
 if TYPE_CHECKING:
     from tracejit.runtime.cached_trace import CachedTrace
+    from tracejit.runtime.dispatcher import Dispatcher
     from tracejit.runtime.regions.watch import Regions
     from tracejit.runtime.tracing import Tracing
 
@@ -76,7 +78,7 @@ class TraceCache:
         self._counts = counters.register(self, counts or counters.FunctionCounts())
         self.count_eager = self._counts.eager_mode.increment
         self.count_untraced = self._counts.untraced.increment
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._tracing: Tracing | None = None
         #: For the policy: traces replaced, misses left untraced in a row, and traces made.
         self._replacements = self._skipped = self._traced = 0
@@ -92,13 +94,26 @@ class TraceCache:
         #: Whether the latest exit left the call to be made again, or only ended a learning run.
         self.exits_afresh = self.has_paused = False
 
-    @staticmethod
-    def _factories() -> tuple[Callable[..., Any], Callable[..., Any]]:
-        """What makes the jitted function of a large helper, and what makes that of a region."""
-        raise NotImplementedError
+    @classmethod
+    def jit(
+        cls,
+        target: Callable[..., Any],
+        options: Options,
+        budget: Budget | None = None,
+        regions: Regions | None = None,
+    ) -> Any:
+        """A jitted function with an empty trace cache."""
+        return function_for(cast("Dispatcher", cls(target, options, budget, regions)))
+
+    @classmethod
+    def jit_region(
+        cls, target: Callable[..., Any], regions: Regions, budget: Budget | None = None
+    ) -> Any:
+        """The same for a loop or a callee that is compiled alone."""
+        return cls.jit(target, regions.options, budget, regions)
 
     @property
-    def lock(self) -> threading.RLock:
+    def lock(self) -> RLock:
         return self._lock
 
     @property
@@ -109,11 +124,10 @@ class TraceCache:
                 resources.require_room(24 * resources.MIB, "tracing")
             from tracejit.runtime.tracing import Tracing
 
-            new_jitted, _ = self._factories()
             with self._lock:
                 if self._tracing is None:
                     self._tracing = Tracing(
-                        self.target, self.name, self.options, new_jitted, self.budget, self.regions
+                        self.target, self.name, self.options, self.jit, self.budget, self.regions
                     )
         return self._tracing
 
@@ -123,8 +137,7 @@ class TraceCache:
         if self._regions is None:
             from tracejit.runtime.regions.calls import regions_of
 
-            _, new_region = self._factories()
-            jit = functools.partial(new_region, budget=self.budget.for_region())
+            jit = functools.partial(self.jit_region, budget=self.budget.for_region())
             with self._lock:
                 self._regions = self._regions or regions_of(self.target, self.options, jit)
         return self._regions
@@ -299,7 +312,7 @@ class TraceCache:
         return self._add(args, kwargs)
 
     def after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = RLock()
         for entry in self.traces:
             if entry.state is TraceState.COMPILING:
                 self._drop(entry)  # A thread that this process lacks was compiling it.

@@ -16,6 +16,7 @@ from tracejit.frontend.model.adapter import function_calling
 from tracejit.frontend.model.profile import Profile
 from tracejit.ir.nodes import Location, Trace
 from tracejit.ops.recorder import LimitReached
+from tracejit.origins import function_behind
 from tracejit.reasons import Note, Reason, Unavailable
 from tracejit.runtime import collector, misses, policy
 from tracejit.runtime.budget import Budget
@@ -41,17 +42,6 @@ def empty_trace(name: str, note: Note) -> Trace:
     from tracejit.frontend import tracer
 
     return tracer.empty_trace(name, note)
-
-
-def _code_of(target: Any) -> types.CodeType | None:
-    """The bytecode that a call of `target` runs."""
-    if isinstance(target, functools.partial):
-        return _code_of(target.func)
-    if isinstance(target, types.MethodType):
-        return _code_of(target.__func__)
-    if not isinstance(target, types.FunctionType):
-        target = inspect.getattr_static(type(target), "__call__", None)
-    return target.__code__ if isinstance(target, types.FunctionType) else None
 
 
 class Tracing:
@@ -80,7 +70,7 @@ class Tracing:
             self.profile = Profile(wrap=functools.partial(jit, options=options, budget=budget))
         is_plain = type(target) is types.FunctionType
         self._function: Any = target if is_plain else function_calling(target, name)
-        own_code = _code_of(target)
+        own_code = getattr(function_behind(target), "__code__", None)
         code = own_code or self._function.__code__
         self.location = Location(code.co_filename, code.co_name, code.co_firstlineno)
         self._archive = Archive(self._function, options, self.profile, budget)

@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
-from tracejit.runtime.dispatcher import new_jitted
+from tracejit.runtime.dispatcher import Dispatcher
 from tracejit.runtime.dotted_names import look_up
 from tracejit.runtime.jitted import JittedProxy, dispatcher_of, is_jitted
 from tracejit.runtime.options import Options
@@ -114,7 +114,7 @@ def wrap(target: Any, options: Options) -> Any:
         raise TypeError(f"jit needs a callable, not {type(target).__name__}; options go by keyword")
     if is_jitted(target):
         target = target.__wrapped__
-    function = new_jitted(target, options)
+    function = Dispatcher.jit(target, options)
     if type(target) is types.FunctionType and _look_up(target) is not target:
         return function  # As a decorator's result it takes the target's name, if there is one.
     return Alias(function)
@@ -160,7 +160,7 @@ class Alias(JittedProxy):
 def _unpickle(target: Any, options: Options) -> Any:
     if type(target) is types.FunctionType and _look_up(target) is target:
         return _shared(target, options)
-    return Alias(new_jitted(target, options))
+    return Alias(Dispatcher.jit(target, options))
 
 
 @functools.lru_cache(maxsize=128)

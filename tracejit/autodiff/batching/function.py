@@ -25,7 +25,7 @@ from tracejit.frontend.model.symbolic import Sym
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.originals import np
 from tracejit.reasons import Reason, Unsupported
-from tracejit.runtime.dispatcher import new_jitted
+from tracejit.runtime.dispatcher import Dispatcher
 from tracejit.runtime.jitted import dispatcher_of
 from tracejit.runtime.options import Options
 
@@ -81,7 +81,7 @@ def _jitted(target: Any, identity: Any, options: Options | None, _axes: str = ""
     options = options or Options()
     if target is _entry:
         options = dataclasses.replace(options, hot=options.hot or 0, strict=False)
-    function = new_jitted(target, options)
+    function = Dispatcher.jit(target, options)
     dispatcher_of(function).name = dispatch.title(
         "vmap" if target is _entry else "example", identity
     )

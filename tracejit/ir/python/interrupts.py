@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-import functools
 import inspect
 import itertools
 import sys
@@ -13,6 +12,7 @@ import types
 from typing import Any
 
 from tracejit.ir.originals import np
+from tracejit.origins import function_behind
 
 #: How long a loop runs between two polls.
 POLL_SECONDS = 0.02
@@ -78,16 +78,9 @@ def is_asynchronous(error: BaseException) -> bool:
     if not isinstance(error, Exception):
         return True
     installed = (*map(get_handler, SIGNALS), *SWAPPED_OUT.values())
-    codes = [_code_of(handler) for handler in installed if callable(handler)]
+    codes = [x.__code__ for x in map(function_behind, filter(callable, installed)) if x]
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(frame.f_code in codes or _is_handler(frame) for frame in frames)
-
-
-def _code_of(handler: Any) -> types.CodeType | None:
-    if isinstance(handler, functools.partial):
-        return _code_of(handler.func)
-    function = handler if inspect.isroutine(handler) else type(handler).__call__
-    return getattr(function, "__code__", None)
 
 
 def _is_handler(frame: types.FrameType) -> bool:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from tracejit import origins
@@ -21,21 +19,13 @@ if TYPE_CHECKING:
 
 def regions_of(target: Any, options: Options, jit: Callable[[Any, Regions], Any]) -> Regions:
     """The regions of a jitted function. They reach the user's code, and that of its own package."""
-    function = _function_behind(target)
+    function = origins.function_behind(target)
     own = [origins.package_of(origins.file_of_function(function))] if function else []
 
     def is_users(callee: FunctionType) -> bool:
         return origins.is_users(origins.file_of_function(callee), own)
 
     return Regions(policy.options_for_region(options), jit, is_users)
-
-
-def _function_behind(target: Any) -> FunctionType | None:
-    while type(target) in (functools.partial, MethodType):
-        target = target.__func__ if type(target) is MethodType else target.func
-    if type(target) is not FunctionType:
-        target = inspect.getattr_static(type(target), "__call__", None)
-    return target if type(target) is FunctionType else None
 
 
 def watched_target(regions: Regions, target: Any) -> Any:
@@ -45,7 +35,7 @@ def watched_target(regions: Regions, target: Any) -> Any:
     except RecursionError:  # The user's code may need less of the stack than ours.
         return target
     if watched is not target:
-        function = _function_behind(watched)
+        function = origins.function_behind(watched)
         watch = regions.watch_of(function.__code__) if function else None
         if watch is not None and watch.function is not None and not watch.function.is_settled:
             watch.function.give_up(SpotState.REFUSED)
