@@ -97,3 +97,17 @@ def test_the_items_of_a_tuple_keep_theirs():
         pair = MAKERS["tuple"](), MAKERS["string"]()
         _, second, first = jitted(vector(), pair)
         assert (first is pair[0], second is pair[1]) == (True, True)
+
+
+@pytest.mark.parametrize("kind", ["tuple", "named tuple"])
+def test_a_tuple_that_is_read_in_mid_call_keeps_its_identity(kind):
+    def gather(x, items, found):
+        for item in sorted(items, key=id):
+            found.append([item])
+        return x * 2
+
+    jitted = tracejit.jit(gather, hot=0)
+    for _ in range(3):
+        items = sorted((MAKERS[kind]() for _ in range(100)), key=id)
+        jitted(vector(), items, found := [])
+        assert all(x is y for (x,), y in zip(found, items, strict=True))

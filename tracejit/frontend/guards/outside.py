@@ -27,6 +27,7 @@ from tracejit.frontend.model.symbolic import (
     Sym,
     assemble,
     class_of,
+    reachable,
 )
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Op
@@ -59,6 +60,7 @@ from tracejit.ir.values import (
     Object,
     Operand,
     Value,
+    is_dynamic,
     is_scalar,
     key_of,
     operand_in,
@@ -299,7 +301,9 @@ def adopt(
 
     def standing_in(form: Sym) -> Sym:
         """Python must get `raw` itself back for this form, and not an equal object."""
-        if guard is t.entry:
+        # Later on, `raw` is sure to be at hand only where the form's own parts are.
+        has_own_parts = isinstance(form, tuple) and any(map(is_dynamic, reachable([form], {})))
+        if guard is t.entry or (has_own_parts and not t.gradient_depth):
             t.originals[id(form)] = form, raw
         return form
 
