@@ -97,6 +97,50 @@ def test_a_callee_finds_variables_that_the_code_never_loads(function):
     assert has_run_a_region(check(function))
 
 
+class Log:
+    def __init__(self):
+        self.query = "@" + NAME
+
+    def dump(self):
+        return self.read(2)
+
+    @staticmethod
+    def read(depth):
+        return sys._getframe(depth).f_locals["LIMIT".lower()]
+
+
+def new_log():
+    return globals()["Log"]()
+
+
+HELPERS = types.ModuleType("helpers")
+HELPERS.log, HELPERS.callbacks = Log(), [lambda: Log.read(2)]
+
+
+@pytest.mark.parametrize(
+    "given, call",
+    [
+        ("Log()", "given.dump()"),
+        ("Log().dump", "given()"),
+        ("None", "new_log().dump()"),
+        ("None", "HELPERS.log.dump()"),
+        ("None", "HELPERS.callbacks[0]()"),
+        ("None", "look_up(QUERY)"),
+        ("QUERY", "look_up(given)"),
+        ("Log()", "look_up(given.query)"),
+    ],
+)
+def test_a_variable_that_a_region_assigns_is_found_however_the_callee_is_reached(given, call):
+    source = f"""
+def run(given={given}):
+    for step in range(9):
+        limit = step * 2
+    return {call}
+"""
+    exec(source, scope := dict(globals()))
+    assert has_run_a_region(check(scope["run"]))
+
+
 @dataclasses.dataclass(frozen=True)
 class Diverged(Exception):
     total: int

@@ -15,13 +15,14 @@ import functools
 import re
 import sys
 import types
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tracejit import origins
 from tracejit.frontend import bytecode
 from tracejit.frontend.bytecode.instructions import Opcode
+from tracejit.frontend.effects import prospective
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import Tracer
@@ -47,6 +48,8 @@ _LOOKING_NAMES = frozenset({"f_locals", "getargvalues", "set_trace", "breakpoint
 _ANY_CODE = (None, types.FunctionType, types.MethodType)
 #: At most this many functions are searched, from the callee down.
 _MAX_SEARCHED = 64
+#: So many characters of a string are searched for the names of variables.
+_MAX_TEXT = 2000
 
 
 @dataclass(frozen=True)
@@ -85,17 +88,30 @@ def sight_of(t: Tracer, function: Sym, args: Sequence[Sym]) -> Sight | None:
     return Sight(None if has_unknown_text else _matches(r"\w+", given))
 
 
-def sight_of_the_rest(function: Sym, code: types.CodeType, is_handed_over: bool) -> Sight:
+def sight_of_the_rest(
+    code: types.CodeType, scope: dict[str, Any], variables: Iterable[Sym], is_handed_over: bool
+) -> Sight:
     """What may be looked at by the calls that CPython makes, which the tracer does not see.
 
     Any exit could lead to such a call. But keeping variables is slow, so most are kept only if the
     function always exits (`is_handed_over`).
     """
-    if is_handed_over and looks_at_locals([_resolved(function)]):
-        return EVERYTHING
     # Not `co_consts`, which has the docstring too.
     loaded = [x.arg for x in bytecode.decode(code) if x.opcode is Opcode.CONST]
-    return Sight(_matches(r"\w+" if is_handed_over else r"(?<=@)\w+", loaded))
+    if not is_handed_over:
+        return Sight(_matches(r"(?<=@)\w+", loaded))
+    examples = [outside.example(x) for x in reachable(variables, {}) if not is_numeric(x)]
+    found = prospective.reached(code, scope, examples, _may_hold_lookers)
+    codes = [code, *(x.__code__ for x in found if type(x) is types.FunctionType)]
+    if any(not _LOOKING_NAMES.isdisjoint(prospective.names_in(x)) for x in codes):
+        return EVERYTHING
+    return Sight(_matches(r"\w+", [*loaded, *(x[:_MAX_TEXT] for x in found if type(x) is str)]))
+
+
+def _may_hold_lookers(value: Any) -> bool:
+    if type(value) is types.ModuleType:
+        return _package_named(vars(value).get("__name__")) not in _BLIND
+    return type(value) is types.SimpleNamespace or _package(value) not in _BLIND
 
 
 def takes_weak_references(function: Sym, args: Sequence[Sym]) -> bool:
@@ -149,6 +165,10 @@ def _package(callee: Any) -> str | None:
         return None
     else:
         module = (callee if isinstance(callee, type) else type(callee)).__module__
+    return _package_named(module)
+
+
+def _package_named(module: Any) -> str | None:
     if type(module) is not str:
         return None
     file = origins.file_of_module(module)
@@ -171,7 +191,7 @@ def looks_at_locals(functions: Sequence[Any]) -> bool:
             pending += filter(None, methods)
         elif type(function) in (Closure, types.FunctionType):
             code, scope, wrapped = _contents(function)
-            names = set(_names_in(code))
+            names = set(prospective.names_in(code))
             if not names.isdisjoint(_LOOKING_NAMES):
                 return True
             if _package(function) not in _BLIND:
@@ -184,10 +204,3 @@ def _contents(function: Any) -> tuple[types.CodeType, dict[str, Any], Any]:
     if type(function) is Closure:
         return function.code, function.globals, None
     return function.__code__, function.__globals__, vars(function).get("__wrapped__")
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if type(constant) is types.CodeType:
-            yield from _names_in(constant)

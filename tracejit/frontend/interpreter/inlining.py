@@ -212,7 +212,8 @@ def call(
     resumable = resumable and (not t.frames or snapshots.can_continue(t))
     site = t.profile.frame_site(t.site, code)
     is_handed_over = any(place[0] == site for place in t.profile.handovers)
-    kept = () if trusted else callers.sight_of_the_rest(function, code, is_handed_over).among(code)
+    state = code, namespace, variables.values()
+    kept = () if trusted else callers.sight_of_the_rest(*state, is_handed_over).among(code)
     frame = Frame(
         code, graph, namespace, variables, site, t.where, trusted, resumable, t.branches, consumer
     )

@@ -96,8 +96,7 @@ def _trace_loop(
     if entry.keeps_place:  # As if an earlier attempt had found that the body has side effects.
         t.loop_guesses[t.site] = {}, True, set()
     try:
-        function = Closure(code, entry.globals, ())
-        kept = callers.sight_of_the_rest(function, code, is_handed_over=True).among(code)
+        kept = callers.sight_of_the_rest(code, entry.globals, variables.values(), True).among(code)
         # A callee may read a variable that the code never loads, as `df.query("a > @limit")` does.
         for name in sorted({*kept, *t.profile.kept.get(code, ())}.difference(variables)):
             if (value := t.call(getattr, spare, name, _ABSENT)) is not _ABSENT:
