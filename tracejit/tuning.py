@@ -239,6 +239,33 @@ STRIP_ROWS = 8
 #: Reads along columns that repay writing one element of a transposed copy.
 READS_PER_COPY = 6
 
+# Sweeps and tiles over time (`lowering/sweeps.py`)
+
+#: Elements, rows, and elements in a row, under which a nest is not worth sweeping.
+MIN_SWEPT_ELEMENTS, MIN_SWEPT_ROWS, MIN_SWEPT_LENGTH = 8192, 24, 48
+#: Factor by which a nest may be smaller than the largest, and still say which way the rows go.
+BULK_SHARE = 8
+#: Rows, and the further share of all rows, within which a row is near another or near an end.
+NEAR_ROWS, NEAR_SHARE = 8, 32
+#: Bytes in all its arrays from which a sweep pays: by itself, and over several steps.
+MIN_SWEPT_BYTES, MIN_TILED_BYTES = 8 << 20, 2 << 20
+#: Bytes from which a temporary becomes a rolling buffer.
+MIN_ROLLING_BYTES = 512 << 10
+#: Elements that a stage takes at a time, at least, to repay finding its rows.
+SWEPT_ELEMENTS = 2048
+#: Steps in a tile: at most, and as many as are worth having even in the cache that cores share.
+MAX_TILED_STEPS, FEW_TILED_STEPS = 16, 4
+#: Bytes that a wavefront may keep in use: in a core's own cache, and in the shared one.
+TILE_CACHE, SHARED_CACHE = 768 << 10, 8 << 20
+#: Work of a tile for each core, some 130 ms, since no poll comes during it.
+MAX_TILE_WORK = 2**32
+#: Factor by which a band must be taller than a seam, and by which it is if cores get several.
+BAND_TO_SEAM, SEAMS_IN_SPARE_BAND = 2, 16
+#: Bands for each core, so that one which is held up can leave some to the others.
+MAX_BANDS_PER_CORE = 4
+#: The least work of a band.
+BAND_GRAIN = 2 * GRAIN
+
 # Emission
 
 #: Stride up to which the backend loads or stores whole vectors and shuffles them.

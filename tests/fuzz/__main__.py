@@ -10,7 +10,7 @@ import random
 import sys
 import time
 
-from fuzz import generator, gradients, oracle, polls, regions, shortcuts
+from fuzz import generator, gradients, oracle, polls, regions, shortcuts, stencils
 from fuzz.programs import Program
 from fuzz.shrink import shrink
 from fuzz.worker import Worker
@@ -22,6 +22,7 @@ _MODES = {
     "--polls": (polls.judge, "likewise, and exit at polls and come back"),
     "--regions": (regions.judge, "likewise, but compile loops and callees one by one"),
     "--shortcuts": (shortcuts.judge, "likewise, with kernels for scalars, and native drivers"),
+    "--stencils": (stencils.judge, "likewise, but time loops of stencils, in tiny tiles"),
 }
 
 
@@ -46,6 +47,7 @@ def main() -> int:
     options = parser.parse_args()
     judge = options.judge or oracle.judge
     generate = gradients.generate if judge is gradients.judge else generator.generate
+    generate = stencils.generate if judge is stencils.judge else generate
     generate = generator.generate_with_places if options.places else generate
     deadline, ran, compiled = time.monotonic() + options.seconds, 0, 0
     failures, reasons = collections.Counter(), collections.Counter()

@@ -80,9 +80,11 @@ class Aliases:
                 if is_array(result):
                     self.passed.setdefault(result, []).append(operand)
 
-    def add(self, array: Value) -> None:
-        """Note a new array that a pass has added to the body."""
+    def add(self, array: Value, passed: Sequence[Value] = ()) -> None:
+        """Note an array that a pass has added to the body: a new one, or a name for one of these."""
         self._inner.add(array)
+        if passed:
+            self.passed[array] = list(passed)
 
     def _follow(self, start: Value, to_roots: bool) -> list[Value]:
         found, seen = [start], {start}

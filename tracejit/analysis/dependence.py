@@ -12,6 +12,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tracejit.analysis.alias import Aliases
 from tracejit.ir.nodes import Node, Snapshot, defined_in, escaping, located_by, poll_of, walk
@@ -30,6 +31,16 @@ from tracejit.ir.poly import (
 from tracejit.ir.values import AXES, Value, index_in, is_array
 
 
+class Wrap(NamedTuple):
+    """Says that the index along an axis is `base + (index - shift) % length`, as for `np.roll`."""
+
+    axis: int
+    base: Index
+    index: Index  # type: ignore[assignment]
+    shift: Index
+    length: Index
+
+
 @dataclass(frozen=True, slots=True)
 class ArrayAccess:
     """The elements of an array that a statement reads or writes."""
@@ -37,6 +48,8 @@ class ArrayAccess:
     array: Value
     #: None where it could be any element, and for an axis indexed by data.
     index: tuple[Index | None, ...] | None
+    #: What is known of the axes that are indexed by data.
+    wraps: tuple[Wrap, ...] = ()
 
 
 def through_views(array: Value, index: Sequence[Index]) -> tuple[Value, tuple[Index, ...]]:

@@ -78,6 +78,11 @@ class Nest:
         each = ((x.extents, -(-x.cost * x.width // 8)) for x in self.top.statements)
         return sum(product(extents) * work for extents, work in each)
 
+    @property
+    def totals(self) -> list[Statement]:
+        """The statements that reduce along the outermost loop."""
+        return [x for x in self.top.statements if 0 in x.reduced]
+
     def offset(self, access: ArrayAccess) -> Index:
         """The part of an address, in elements, that the indices decide."""
         kind, index = access.array.type, [0 if x is None else x for x in access.index or ()]

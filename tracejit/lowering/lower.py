@@ -54,7 +54,8 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False, cores: 
     aliases = Aliases(kernel.body, inputs_overlap)
     plan = Plan(kernel.body, kernel.results, aliases)
     held, loops = aliases.views_held(), loops_around(kernel.body)
-    schedule = choose_schedule(build_tree(kernel, plan, held), aliases, vector_bytes, cores)
+    tree = build_tree(kernel, plan, held)
+    schedule = choose_schedule(tree, aliases, kernel.results, vector_bytes, cores)
     body = apply_schedule(schedule, plan)
     reuse_temporaries(body, kernel.results, aliases)
     inputs = [value for operand in kernel.inputs for value in values_in(operand)]

@@ -200,6 +200,10 @@ class Plan:
             ends.append(self.last_use[use.node.result] if inlined else self.position[use.node])
         self.last_use[array] = max(ends, default=0)
 
+    def is_written(self, array: Value) -> bool:
+        """Whether anything may change an array after the node that computes it."""
+        return array in self.whole or any(self.aliases.may_alias(x, array) for _, x in self._writes)
+
     def wants_zeroed(self, node: Node) -> bool:
         """Whether a node is `np.zeros` of an array that has to exist in full.
 

@@ -1,6 +1,6 @@
 """A kernel's schedule: a list of entries, each of which says how one loop of its tree runs.
 
-A loop with no entry runs its iterations one by one. A new transformation, such as tiling, needs a
+A loop with no entry runs its iterations one by one. A new transformation needs a
 `Transform` here, a function in `choose/` that adds its entries, and code in `apply/` for them.
 """
 
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tracejit.ir.poly import Index
 from tracejit.lowering.loop_tree import Item, Level, Loop, Nest
+from tracejit.lowering.sweeps import Sweep
 
 
 class Transform(enum.Enum):
@@ -21,6 +22,10 @@ class Transform(enum.Enum):
     TRANSPOSE = "transposed copy"  # the matrices to copy before a user's loop
     POLL_BLOCKS = "poll between blocks"  # `Blocks`
     INTERCHANGE = "interchange (strips of {})"  # the rows that go through a user's loop together
+    TILE_OVER_TIME = "tile over time ({} steps)"  # the `Sweep`
+    WAVEFRONT = "wavefront (stage {}), threads"  # its number within a sweep
+    EDGE = "at the edge (stage {})"  # likewise
+    ROLLING = "rolling buffer"  # none
     THREADS = "threads{}"  # `Tasks`
     COLLAPSE = "collapse into the next"  # none
     UNROLL = "unroll ({})"  # the trip count
@@ -74,6 +79,8 @@ class Schedule:
 
     def __init__(self, tree: Sequence[Item]) -> None:
         self.tree = tree
+        #: Each sweep, by its first item, or by the loop whose body it is.
+        self.sweeps: dict[Item, Sweep] = {}
         self._arguments: dict[tuple[Transform, Loop], Any] = {}
 
     def __iter__(self) -> Iterator[Entry]:
@@ -81,6 +88,10 @@ class Schedule:
 
     def set(self, transform: Transform, loop: Loop, argument: Any = None) -> None:
         self._arguments[transform, loop] = argument
+
+    def clear(self, loop: Loop) -> None:
+        for transform in Transform:
+            self._arguments.pop((transform, loop), None)
 
     def has(self, transform: Transform, loop: Item | Level | None) -> bool:
         return (transform, loop) in self._arguments

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from tracejit import tuning
-from tracejit.analysis.dependence import ArrayAccess, through_views
+from tracejit.analysis.dependence import ArrayAccess, Wrap, through_views
 from tracejit.ir.elements import cost
 from tracejit.ir.nodes import Location, Node, located_by
 from tracejit.ir.ops import Fn, Op
@@ -34,6 +34,7 @@ from tracejit.ir.values import (
     values_in,
 )  # fmt: skip
 from tracejit.lowering.materialise import Plan, is_slice
+from tracejit.lowering.rotations import shift_of
 from tracejit.ops.layout import ufunc_order
 
 Indices = tuple[Index, ...]
@@ -55,6 +56,9 @@ class Elements:
     def counter(self, index: Index) -> Operand:
         return index
 
+    def note_subscript(self, value: Operand, array: Value, index: Indices, size: Index) -> None:
+        """Hear that `value` is this element of an index array, for an axis of that size."""
+
     def at(self, operand: Operand, index: Sequence[Index]) -> Operand:
         if not is_array(operand):
             return operand
@@ -75,6 +79,7 @@ class Elements:
             # A slice's positions are a polynomial, unless they were given memory and are loaded.
             if not is_slice(operand) or type(value) is Value:
                 value = self.apply(Fn.CLAMP, INT, [value, size - 1], origin)
+                self.note_subscript(value, *through_views(operand, index), size)
             picked.append(value)
         return through_views(array, cast(list[Index], picked))
 
@@ -173,6 +178,13 @@ class _Survey(Elements):
         #: The values that are computed in the nest, with the loop variables that they depend on.
         self._data: dict[Value, set[Value]] = {}
         self.scalars: dict[Value, None] = {}
+        #: The subscripts that go round an axis, each with its index, shift and length.
+        self._rotated: dict[Value, tuple[Index, Index, Index]] = {}
+
+    def note_subscript(self, value: Operand, array: Value, index: Indices, size: Index) -> None:
+        shift = shift_of(array, size, self._plan)
+        if shift is not None and self._data.keys().isdisjoint(atoms(index[0])):
+            self._rotated[values_in(value)[0]] = index[0], shift, size
 
     def access(self, array: Value, index: Indices) -> ArrayAccess:
         self.note(*index, *(x.operand for x in (*sizes_in(array.type), *located_by(array)[1:])))
@@ -183,7 +195,13 @@ class _Survey(Elements):
         self._statement.gathers_at |= depths
         is_scattered = len(self._statement.extents) - 1 in depths
         self._statement.cost += tuning.GATHER if is_scattered else tuning.MEMORY
-        return ArrayAccess(array, known)
+        wraps = [
+            Wrap(axis, base, *self._rotated[x])
+            for axis, part in enumerate(index)
+            for x in atoms(part)
+            if x in self._rotated and self._data.keys().isdisjoint(atoms(base := part - x.operand))
+        ]
+        return ArrayAccess(array, known, tuple(wraps))
 
     def note(self, *operands: Operand) -> None:
         found = (value for operand in operands for value in values_in(operand))

@@ -138,6 +138,8 @@ class Placements:
                 marked = replace(placement, vectorised=True)
             elif transform is Transform.THREADS:
                 marked = replace(placement, threaded=1 + argument.is_likely)
+            elif transform is Transform.WAVEFRONT:
+                marked = replace(placement, threaded=2)
             else:
                 continue
             for where in loop.lines:

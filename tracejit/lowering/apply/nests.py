@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tracejit.analysis.dependence import ArrayAccess
+from tracejit.ir.attributes import EMPTY
 from tracejit.ir.elements import identity
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
-from tracejit.ir.poly import Index, Poly, substitute
+from tracejit.ir.poly import Index, Poly, atoms, substitute
 from tracejit.ir.values import INT, LEVELS, Object, Operand, Scalar, Value, is_array, type_of
+from tracejit.lowering.apply.bands import Rolling
 from tracejit.lowering.apply.loops import with_lanes
-from tracejit.lowering.loop_tree import Level, Private, Step, contracted_type, walks_column
+from tracejit.lowering.loop_tree import Level, Private, Step, accesses_in, contracted_type, walks_column
 from tracejit.lowering.materialise import Plan
 from tracejit.lowering.schedule import Schedule, Transform
 from tracejit.lowering.statements import Elements, Indices, Statement
@@ -31,6 +33,8 @@ class Context(NamedTuple):
     #: Inside a vectorised loop: its index.
     vector_index: Value | None = None
     is_collapsed: bool = False
+    #: Inside a sweep: the memory of its temporaries.
+    rolling: Mapping[Value, Rolling] = EMPTY
 
     def reads_copy(self, load: ArrayAccess) -> bool:
         has_copy = load.array in self.transposed and not self.is_collapsed
@@ -46,10 +50,12 @@ class _Iteration:
     #: The memory of each private array, with the index of the lane if it has one for each.
     buffers: dict[Value, tuple[Value, Indices]] = field(default_factory=dict)
     accumulators: dict[Statement, Value] = field(default_factory=dict)
+    #: The slots of rows in rolling buffers, by table and row.
+    slots: dict[tuple[Value, Index], Index] = field(default_factory=dict)
 
     def inner(self, variable: Index) -> _Iteration:
         parts = dict(self.registers), dict(self.buffers), dict(self.accumulators)
-        return _Iteration((*self.variables, variable), *parts)
+        return _Iteration((*self.variables, variable), *parts, dict(self.slots))
 
 
 class _Expander(Elements):
@@ -61,6 +67,10 @@ class _Expander(Elements):
         self._context = nest.context
 
     def _place(self, array: Value, index: Indices) -> tuple[Value, Indices]:
+        if rolling := self._context.rolling.get(array):
+            axis, slot = rolling.axis, self._at.slots.get((rolling.slots, index[rolling.axis]))
+            slot = rolling.slot(self._writer, index[axis]) if slot is None else slot
+            return rolling.buffer, (*index[:axis], slot, *index[axis + 1 :])
         if array not in self._private:
             return array, index
         buffer, lane = self._at.buffers.get(array, (array, ()))
@@ -211,7 +221,20 @@ class NestWriter:
                     kind = contracted_type(array.type, private.axes, self._lanes)
                     lane = () if self._lane is None else (self._lane,)
                     at.buffers[array] = self.writer.allocate(kind), lane
+        if self.context.rolling and self.part is not None and self.part[0] is level:
+            for at in iterations:
+                self._find_slots(level, at)
         self._items(level.items, iterations)
+
+    def _find_slots(self, level: Level, at: _Iteration) -> None:
+        """Look up the rows that the inner loops use, ahead of those loops."""
+        variables, inner = dict(zip(LEVELS, at.variables, strict=False)), LEVELS[level.depth + 1 :]
+        for access in accesses_in(level):
+            rolling = self.context.rolling.get(access.array)
+            row = access.index[rolling.axis] if rolling and access.index else None
+            if rolling and row is not None and set(atoms(row)).isdisjoint(inner):
+                row = substitute(row, variables)
+                at.slots[rolling.slots, row] = rolling.slot(self.writer, row)
 
     def _loop(self, level: Level, iterations: Sequence[_Iteration]) -> None:
         writer, count = self.writer, self.schedule.trip_count(level)

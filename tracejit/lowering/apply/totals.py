@@ -37,19 +37,41 @@ class TaskWriter(NestWriter):
     def write_nest(self, nest: Nest) -> None:
         top, level = nest.top, self.schedule.outermost(nest)
         self.writer.origin = top.statements[0].origin
-        in_memory = [x for x in top.statements if x.totals_in_memory and 0 in x.reduced]
-        begins = [step for step in nest.around if step.part == "begin"]
+        in_memory = any(x.totals_in_memory for x in nest.totals)
         threads = self.schedule.get(Transform.THREADS, level)
-        tasks = self._count_tasks(level, threads, bool(in_memory)) if threads else 1
-        for statement in [*in_memory, *(step.statement for step in begins)]:
+        tasks = self._count_tasks(level, threads, in_memory) if threads else 1
+        for statement in nest.totals:
             lanes = self._lanes_within(statement, top)
             if threads or lanes > 1:
                 self.partials[statement] = self._allocate(statement, tasks, lanes)
         with self._each_task(tasks, level) if threads else contextlib.nullcontext():
-            for statement in in_memory:
-                if statement in self.partials:
-                    self._clear(statement)
-            self.write([*begins, top, *(step for step in nest.around if step not in begins)])
+            self._write_with_totals(nest)
+        self.combine_totals(tasks)
+
+    def keep_totals_by_row(self, nest: Nest) -> None:
+        """Allocate partial totals for `write_rows`, so that no sum depends on how rows are cut."""
+        for statement in nest.totals:
+            lanes = self._lanes_within(statement, nest.top)
+            self.partials[statement] = self._allocate(statement, nest.top.extent, lanes)
+
+    def write_rows(self, nest: Nest, level: Level, first: Index, count: Index) -> None:
+        """Write a nest for only some iterations of one of its levels."""
+        if level.depth or not nest.totals:
+            self.part = level, first, count
+            self.write([nest.top])
+            return
+        with self.writer.loop(count) as row:
+            self.task, self.part = first + row, (level, first + row, 1)
+            self._write_with_totals(nest)
+
+    def _write_with_totals(self, nest: Nest) -> None:
+        for statement in self.partials:
+            if statement.totals_in_memory:
+                self._clear(statement)
+        begins = [step for step in nest.around if step.part == "begin"]
+        self.write([*begins, nest.top, *(step for step in nest.around if step not in begins)])
+
+    def combine_totals(self, tasks: Index) -> None:
         for statement, partials in self.partials.items():
             self.writer.origin = statement.origin
             combine = self._combine_arrays if statement.totals_in_memory else self._combine

@@ -10,13 +10,14 @@ from collections.abc import Sequence
 
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.dependence import is_independent
-from tracejit.lowering.choose import forward, interchange, threads, transpose, unroll, vectorise
+from tracejit.ir.values import Value
+from tracejit.lowering.choose import forward, interchange, sweeps, threads, transpose, unroll, vectorise
 from tracejit.lowering.loop_tree import Item, Nest, Region, outermost_user_loops, walk_tree
 from tracejit.lowering.schedule import Schedule, Transform
 
 
 def choose_schedule(
-    tree: Sequence[Item], aliases: Aliases, vector_bytes: int, cores: int
+    tree: Sequence[Item], aliases: Aliases, outputs: Sequence[Value], vector_bytes: int, cores: int
 ) -> Schedule:
     schedule, items = Schedule(tree), list(walk_tree(tree))
     for nest in (item for item in items if isinstance(item, Nest)):
@@ -38,4 +39,5 @@ def choose_schedule(
     for loop in outermost_user_loops(tree):
         threads.share_columns(loop, schedule, aliases)
         transpose.transpose(loop, schedule, aliases)
+    sweeps.Chooser(schedule, aliases, outputs, vector_bytes, cores).choose()
     return schedule

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from tracejit import tuning
 from tracejit.ir.poly import atoms
 from tracejit.ir.python.expressions import estimate
@@ -10,14 +12,16 @@ from tracejit.lowering.loop_tree import Level, Nest, accesses_in, slope
 from tracejit.lowering.schedule import Schedule, Transform
 
 
-def collapse_and_unroll(nest: Nest, schedule: Schedule) -> None:
+def collapse_and_unroll(nest: Nest, schedule: Schedule, kept: Container[Level] = ()) -> None:
     """Join loops that walk memory as one, and write out very short ones. Neither reorders.
 
     for i in range(n):                      for k in range(n * m):
         for j in range(m):          ->          y[0, k] = x[0, k]
             y[i, j] = x[i, j]
+
+    The `kept` levels stay loops of their own.
     """
-    _collapse_and_unroll(nest.top, nest, schedule)
+    _collapse_and_unroll(nest.top, nest, schedule, kept)
     ok: dict[Value, bool] = {}
     _find_registers(nest.top, set(), nest, schedule, ok)
     for array, (level, _) in nest.private.items():
@@ -26,15 +30,16 @@ def collapse_and_unroll(nest: Nest, schedule: Schedule) -> None:
             schedule.set(Transform.SCALAR_REPLACE, level, (*others, array))
 
 
-def _collapse_and_unroll(level: Level, nest: Nest, schedule: Schedule) -> None:
-    if _can_collapse(level, nest):
+def _collapse_and_unroll(level: Level, nest: Nest, schedule: Schedule, kept: Container[Level]) -> None:
+    if _can_collapse(level, nest) and not any(x in kept for x in (level, *level.inner)):
         schedule.set(Transform.COLLAPSE, level)
     for inner in level.inner:
-        _collapse_and_unroll(inner, nest, schedule)
+        _collapse_and_unroll(inner, nest, schedule, kept)
     count = schedule.trip_count(level)
     if (
         isinstance(count, int)
         and count <= tuning.MAX_UNROLLED
+        and level not in kept
         and not schedule.has(Transform.COLLAPSE, level)
         and not schedule.loops_in(level)
         and _copies(level, schedule) <= tuning.MAX_UNROLLED_COPIES

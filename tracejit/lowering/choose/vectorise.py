@@ -9,7 +9,7 @@ a copy. For a user's loop, `analysis/dependence.py` decides.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from tracejit import tuning
 from tracejit.analysis.costs import work_of
@@ -59,8 +59,11 @@ def choose_lanes(
     return lanes
 
 
-def vectorise_nest(nest: Nest, schedule: Schedule, vector_bytes: int) -> None:
-    """Vectorise one level on each path through the nest: the innermost, unless another beats it."""
+def vectorise_nest(nest: Nest, schedule: Schedule, vector_bytes: int, scalar: Container[Level] = ()) -> None:
+    """Vectorise one level on each path through the nest: the innermost, unless another beats it.
+
+    The `scalar` levels are not to be chosen.
+    """
     pending = [nest.top]
     for level in pending:
         if schedule.has(Transform.UNROLL, level):
@@ -69,6 +72,7 @@ def vectorise_nest(nest: Nest, schedule: Schedule, vector_bytes: int) -> None:
         is_asked = any(statement.lanes_at == depth for statement in statements)
         if (
             schedule.has(Transform.COLLAPSE, level)
+            or level in scalar
             or not all(_allows_lanes(statement, depth) for statement in statements)
             or (inner and not is_asked and not _beats(level, inner, nest, schedule))
         ):
