@@ -98,6 +98,9 @@ SMALL_MATRIX = 8
 FLAT_MATRIX = 32
 #: Work of a masked expression past which the skipped elements may outweigh packing the others.
 MAX_MASKED_WORK = 100
+#: Iterations up to which a loop over parts of large arrays is unrolled, so that they fuse; the
+#: elements from which an array is large; and the operations that all the copies may come to.
+MAX_FUSED_TRIPS, MIN_FUSED_ELEMENTS, MAX_FUSED_OPERATIONS = 27, 200_000, 200
 
 # Trace passes
 

@@ -26,7 +26,7 @@ from tracejit.frontend.bytecode.instructions import Instruction, Opcode
 from tracejit.frontend.calls import operators
 from tracejit.frontend.effects import graph_breaks, lifetimes
 from tracejit.frontend.guards import polls, rechecks
-from tracejit.frontend.interpreter import promoted_loops, rare_branches, worth
+from tracejit.frontend.interpreter import promoted_loops, rare_branches, short_loops, worth
 from tracejit.frontend.interpreter.loops import LoopTracer
 from tracejit.frontend.interpreter.opcodes import HANDLERS
 from tracejit.frontend.model import snapshots
@@ -412,12 +412,15 @@ class Walker:
         t, cursor = self.t, self.t.heap[iterator]
         count = sequences.raw_length(t, cursor.sequence) - cursor.position
         factors = sequences.factors(cursor.sequence) if cursor.position == 0 else ()
+        site, since, may_unroll = t.site, next_serial(), cursor.position == 0
         if facts.proved(t, -count):
-            pass  # The body never runs.
+            may_unroll = False  # The body never runs.
         elif len(factors) > 1:
             self._nested(header, iterator, [sequences.length(t, x) for x in factors], ())
         else:
             self._repeat(LoopTracer(t, header, iterator, count), lambda _: self._iteration(header))
+        if may_unroll:
+            short_loops.unroll_if_it_gains(t, site, since, count)
         t.heap[iterator] = visits.exhausted(t, cursor)
         self.frame.stack.pop()
         return self._jump(after)

@@ -215,7 +215,7 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
 
 def _roll_axis(a: Any, shift: Any, axis: int) -> Any:
     length = a.shape[axis]
-    if axis < a.ndim - 1 and is_contiguous(a) and plausible(length > 0):
+    if axis < a.ndim - 1 and is_contiguous(np.empty_like(a)) and plausible(length > 0):
         # Whole rows are read from elsewhere, which needs no copy.
         assert length > 0
         rows = iota(length) - wrapped(shift, length)
