@@ -251,7 +251,7 @@ BULK_SHARE = 8
 #: Rows, and the further share of all rows, within which a row is near another or near an end.
 NEAR_ROWS, NEAR_SHARE = 8, 32
 #: Bytes in all its arrays from which a sweep pays: by itself, and over several steps.
-MIN_SWEPT_BYTES, MIN_TILED_BYTES = 8 << 20, 2 << 20
+MIN_SWEPT_BYTES, MIN_TILED_BYTES = 16 << 20, 16 << 20
 #: Bytes from which a temporary becomes a rolling buffer.
 MIN_ROLLING_BYTES = 512 << 10
 #: Elements that a stage takes at a time, at least, to repay finding its rows.

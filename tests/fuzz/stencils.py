@@ -10,7 +10,7 @@ from fuzz import oracle, polls
 from fuzz.programs import Call, Parameter, Program
 from tracejit import tuning
 from tracejit.backend import threads
-from tracejit.lowering.choose.sweeps import Chooser
+from tracejit.lowering.choose.sweeps import _Chooser
 
 #: Every statement leaves this many rows and columns for its offsets.
 _HALO = 3
@@ -55,7 +55,9 @@ class _Writer:
     def combined(self, term: Callable[[], str]) -> str:
         text = term()
         for _ in range(self.rng.randint(0, 3)):
-            form = self.rng.choice(["{} + {}", "{} - {}", "{} * 0.5 - {}", "abs({} / 3 + {}) ** 0.5"])
+            form = self.rng.choice(
+                ["{} + {}", "{} - {}", "{} * 0.5 - {}", "abs({} / 3 + {}) ** 0.5"]
+            )
             text = f"({form.format(text, term())})"
         return f"{self.rng.choice(self.scalars)} * {text}"
 
@@ -149,7 +151,10 @@ def generate(rng: random.Random) -> Program:
         "return [a, b, c, points, line, time, total, step], []",
     ]
     source = "def f(a, b, c, p, x, y, n, m, k):\n" + "".join(f"    {line}\n" for line in lines)
-    k, heights = rng.choice([2, 3]), [rng.randint(60, 200), rng.randint(9, 60), rng.randint(60, 300)]
+    k, heights = (
+        rng.choice([2, 3]),
+        [rng.randint(60, 200), rng.randint(9, 60), rng.randint(60, 300)],
+    )
     calls = [Call(n, rng.randint(8, 21), k, rng.randrange(1000)) for n in heights]
     calls.append(Call(heights[0], 9, k, 1, rng.choice(["", "", "", "same", "shifted"])))
     return Program(source, parameters, tuple(calls))
@@ -161,7 +166,7 @@ def judge(program: Program) -> oracle.Verdict:
     with (
         tiny_tiles(rng.choice([2, 3, 4]), rng.choice([1, 1, 40, 100])),
         mock.patch.object(threads, "default_count", lambda n=rng.randint(1, 3): n),
-        mock.patch.object(Chooser, "_adopt", autospec=True, side_effect=Chooser._adopt) as adopt,
+        mock.patch.object(_Chooser, "_adopt", autospec=True, side_effect=_Chooser._adopt) as adopt,
     ):
         verdict = (polls.judge if rng.random() < 0.15 else oracle.judge_kernels)(program)
     return verdict._replace(compiled=verdict.compiled and adopt.called)

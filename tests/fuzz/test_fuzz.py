@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from fuzz import gradients, polls, regions, shortcuts
+from fuzz import gradients, polls, regions, shortcuts, stencils
 from fuzz.generator import generate
 from fuzz.oracle import judge
 from fuzz.shrink import shrink
@@ -73,6 +73,14 @@ def test_random_loops_survive_leaving_and_entering_compiled_code(mode):
         verdicts = list(map(worker.judge, with_loops))
     assert [verdict for verdict in verdicts if verdict.kind] == []
     assert sum(verdict.compiled for verdict in verdicts) >= 4
+
+
+@pytest.mark.parametrize("seeds", [range(5), pytest.param(range(5, 25), marks=pytest.mark.slow)])
+def test_random_stencils_survive_tiny_tiles(seeds):
+    with contextlib.closing(Worker(stencils.judge)) as worker:
+        verdicts = [worker.judge(stencils.generate(random.Random(seed))) for seed in seeds]
+    assert [verdict for verdict in verdicts if verdict.kind] == []
+    assert sum(verdict.compiled for verdict in verdicts) >= 0.4 * len(seeds)
 
 
 def test_gradients_of_random_programs_match_finite_differences():

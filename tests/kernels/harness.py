@@ -40,11 +40,11 @@ def compare(function, *calls, rtol=0.0, **options):
     return stats
 
 
-def lowered(function, *args, vector_bytes=None):
+def lowered(function, *args, vector_bytes=None, cores=1):
     """The one kernel that the function becomes."""
     trace = trace_call(function, args, {}, Profile())
     (kernel,) = optimise(trace, is_supported).kernels
-    return lower(kernel, vector_bytes or machine.vector_bytes())
+    return lower(kernel, vector_bytes or machine.vector_bytes(), cores=cores)
 
 
 def nodes(kernel, op):

@@ -4,5 +4,6 @@
 2. `choose/` reads the tree and lists how each loop is to run, as a *schedule* (`schedule.py`).
 3. `apply/` writes the tree out as scalar nodes, once, as the schedule says.
 
+`sweeps.py` explains the one transformation that spans several nests, or several steps of a loop.
 `reuse.py` and `buffers.py` then plan the memory. `lower.py` is the entry.
 """

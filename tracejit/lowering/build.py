@@ -184,7 +184,8 @@ class _BodyBuilder:
             [ArrayAccess(x, None) for x in node.results],
         )
         (writes if node.op.writes else reads).extend(memory)
-        if not self._fusion.items or (not memory and self._computed.isdisjoint(scalars)):
+        is_ready = self._computed.isdisjoint(scalars) and not node.op.writes
+        if not self._fusion.items or (is_ready and not any(map(self._fusion.may_write, memory))):
             self._allocate([access.array for access in memory])
             self.items.append(node)
         else:

@@ -83,6 +83,17 @@ class Fusion:
         pairs, free = self._pairs(item, statement), LEVELS[depth:]
         return [pair for pair in pairs if may_conflict(self._aliases, *pair, free)]
 
+    def may_write(self, access: ArrayAccess) -> bool:
+        """Whether any item may write to the array of this access."""
+        for item in self.items:
+            steps = item.statements if isinstance(item, Level) else ()
+            own = [x.write for x in steps] if isinstance(item, Level) else item.writes
+            if any(
+                is_array(x.array) and self._aliases.may_alias(x.array, access.array) for x in own
+            ):
+                return True
+        return False
+
     def stale_reads(self, statement: Statement) -> list[ArrayAccess]:
         """A statement's reads of elements that another of its iterations may write."""
         write, depth = statement.write, len(statement.extents)

@@ -106,6 +106,11 @@ class Sweep:
     stride: int = 1
     cores: int = 1
 
+    @property
+    def has_rows(self) -> bool:
+        """False if the grids are vectors, so that each position is one element."""
+        return self.main.level is not None and bool(self.main.level.inner)
+
     def moving(self) -> Iterator[tuple[Stage, Touch, Index, Index]]:
         """Each touch that follows the wavefront, with its first and last row."""
         for stage in self.stages:

@@ -167,9 +167,10 @@ def _gather(
             # A draw gets its own kernel, since CPython cannot redo it to report errors exactly.
             if (stands_alone := has_draw(node)) or _enters_or_leaves_try(node, run):
                 end_run()
+            if not _continues_nest(node, run):
+                nests += sum(x.op in _STARTS_NEST for x in walk([node]))
             run.append(node)
             made.update(node.results)
-            nests += sum(x.op in _STARTS_NEST for x in walk([node]))
             if (
                 stands_alone
                 or nests >= tuning.MAX_KERNEL_NESTS
@@ -190,6 +191,12 @@ def _gather(
         result.append(node)
     end_run()
     body[:] = result
+
+
+def _continues_nest(node: Node, run: list[Node]) -> bool:
+    """Whether a node assigns to the same array as the last nest, as each term of a sum may."""
+    last = next((x for x in reversed(run) if x.op in _STARTS_NEST or x.body), node)
+    return last is not node and node.op is last.op is Op.ASSIGN and node.array is last.array
 
 
 def _copy_views(kernel: Node) -> None:

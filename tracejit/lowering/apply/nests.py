@@ -16,7 +16,14 @@ from tracejit.ir.poly import Index, Poly, atoms, substitute
 from tracejit.ir.values import INT, LEVELS, Object, Operand, Scalar, Value, is_array, type_of
 from tracejit.lowering.apply.bands import Rolling
 from tracejit.lowering.apply.loops import with_lanes
-from tracejit.lowering.loop_tree import Level, Private, Step, accesses_in, contracted_type, walks_column
+from tracejit.lowering.loop_tree import (
+    Level,
+    Private,
+    Step,
+    accesses_in,
+    contracted_type,
+    walks_column,
+)
 from tracejit.lowering.materialise import Plan
 from tracejit.lowering.schedule import Schedule, Transform
 from tracejit.lowering.statements import Elements, Indices, Statement

@@ -1,30 +1,28 @@
 """Writing a sweep. One piece of code serves the bands, the seams and the edge.
 
-    for phase in range(2):                      # the bands, then the seams
-        for task in range(tasks):               # on threads
-            for front in range(fronts):         # a seam has only one
-                for step in range(steps):
-                    for row in this stage's rows: ...
-                    for row in the next stage's rows: ...
+for phase in range(2):                      # the bands, then the seams
+    for task in range(tasks):               # on threads
+        for front in range(fronts):         # a seam has only one
+            for step in range(steps):
+                for row in this stage's rows: ...
+                for row in the next stage's rows: ...
 """
 
 from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tracejit.ir.nodes import Node
-from tracejit.ir.ops import Fn, Op
+from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
-from tracejit.ir.values import INT, Operand, Value, is_array
-from tracejit.lowering.apply import last_values
 from tracejit.lowering.apply.bands import Bands, choose, largest, least
 from tracejit.lowering.apply.nests import Context, NestWriter
 from tracejit.lowering.apply.totals import TaskWriter
-from tracejit.lowering.loop_tree import Item, Nest, Region, Step, accesses_in
+from tracejit.lowering.loop_tree import Item, Nest, Step, accesses_in
 from tracejit.lowering.sweeps import Stage, Sweep
 from tracejit.passes.writer import Writer
 
@@ -95,7 +93,10 @@ class SweepWriter:
         is_edge = in_band(0, 1 - least(writer, task, 1))
         fronts = writer.integer(np.floor_divide, bands.height + stride - 1, stride)
         low, high = in_band(start, -_FAR), in_band(_FAR, choose(writer, 0, has_bands, start, _FAR))
-        end, behind = bands.start + bands.count * bands.height, choose(writer, 0, task, start, -_FAR)
+        end, behind = (
+            bands.start + bands.count * bands.height,
+            choose(writer, 0, task, start, -_FAR),
+        )
         with writer.loop(in_band(fronts * has_bands, 1)) as number:
             back = start + number * stride
             front = in_band(least(writer, back + stride, start + bands.height), _FAR)

@@ -11,7 +11,15 @@ from collections.abc import Sequence
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.dependence import is_independent
 from tracejit.ir.values import Value
-from tracejit.lowering.choose import forward, interchange, sweeps, threads, transpose, unroll, vectorise
+from tracejit.lowering.choose import (
+    forward,
+    interchange,
+    sweeps,
+    threads,
+    transpose,
+    unroll,
+    vectorise,
+)
 from tracejit.lowering.loop_tree import Item, Nest, Region, outermost_user_loops, walk_tree
 from tracejit.lowering.schedule import Schedule, Transform
 
@@ -39,5 +47,5 @@ def choose_schedule(
     for loop in outermost_user_loops(tree):
         threads.share_columns(loop, schedule, aliases)
         transpose.transpose(loop, schedule, aliases)
-    sweeps.Chooser(schedule, aliases, outputs, vector_bytes, cores).choose()
+    sweeps.choose_sweeps(schedule, aliases, outputs, vector_bytes, cores)
     return schedule

@@ -19,7 +19,7 @@ from tracejit.ir.poly import Index, Poly, atoms, product, split
 from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.values import INT, LEVELS, Access, Value, is_array
 from tracejit.lowering.loop_tree import Item, Level, Nest, Step, accesses_in
-from tracejit.lowering.sweeps import Margin, Stage, Touch
+from tracejit.lowering.sweeps import Margin, Stage, Sweep, Touch
 
 _LEVELS = frozenset(LEVELS)
 
@@ -28,7 +28,7 @@ class Use(NamedTuple):
     access: ArrayAccess
     writes: bool
     #: The trip counts of the loops around it.
-    extents: Sequence[Index]
+    extents: tuple[Index, ...]
 
 
 class _Rows(NamedTuple):
@@ -49,12 +49,31 @@ def uses_in(item: Item) -> Iterator[Use]:
         for step in steps:
             for accesses, writes in (step.writes, True), (step.reads, False):
                 found = (x for x in accesses if is_array(x.array) and x.array not in private)
-                yield from (Use(x, writes, step.statement.extents) for x in found)
+                yield from (Use(x, writes, tuple(step.statement.extents)) for x in found)
 
 
 def elements_of(item: Item) -> int:
     statements = item.top.statements if isinstance(item, Nest) else ()
     return max((estimate(product(x.extents)) for x in statements), default=1)
+
+
+def is_large(array: Value) -> bool:
+    return estimate(array.type.size) >= tuning.MIN_SWEPT_ELEMENTS
+
+
+def are_ordered(earlier: Stage, later: Stage) -> bool:
+    """Whether a sweep keeps the order of all that two stages do to the same arrays.
+
+    For one stage twice, the question is about different steps of a tile.
+    """
+    if (earlier.start is None and later.start is None) or (earlier is later and not later.level):
+        return True
+    return all(
+        (left.rows and right.rows) or not (left.writes or right.writes)
+        for left in earlier.touches
+        for right in later.touches
+        if left.grid is right.grid
+    )
 
 
 def row_level(item: Item) -> Level | None:
@@ -95,7 +114,7 @@ class Describer:
         self, items: Sequence[Item], grids: Mapping[Value, Value], varying: Container[Value]
     ) -> None:
         self._grids, self._varying = grids, varying
-        self.uses = {item: list(dict.fromkeys(map(_hashable, uses_in(item)))) for item in items}
+        self.uses = {item: list(dict.fromkeys(uses_in(item))) for item in items}
         self.written = {
             self.grid(x.access.array) for uses in self.uses.values() for x in uses if x.writes
         }
@@ -156,6 +175,16 @@ class Describer:
             is_near = all(self._is_near(x, use) for x in offsets)
             stage.touches.append(self._touch(use, offsets if is_near else None))
         return stage
+
+    def sweep(self, items: list[Item], before: list[Item], stages: list[Stage]) -> Sweep | None:
+        """The sweep of these stages, unless none of them is large."""
+        by_item = {stage.items[0]: stage for stage in stages}
+        if (main := next((by_item[x] for x in self.bulk if x in by_item), None)) is None:
+            return None
+        # Whatever has a shift has a margin that depends on it.
+        used = {x for stage in stages for margin in stage.margins for x in atoms(margin.row)}
+        shifts = {x: pair for x, pair in self.shifts.items() if x in used}
+        return Sweep(items, before, stages, main, self.axes, shifts)
 
     def _matters(self, use: Use) -> bool:
         return self.grid(use.access.array) in self.written
@@ -235,7 +264,3 @@ class Describer:
                 (above if slope > 0 else below).append(slope * (extents[LEVELS.index(atom)] - 1))
         rows = _Rows(pace, sum(below, index), sum(above, index))
         return rows if self._is_fixed(rows.first) and self._is_fixed(rows.last) else None
-
-
-def _hashable(use: Use) -> Use:
-    return use._replace(extents=tuple(use.extents))

@@ -30,7 +30,9 @@ def collapse_and_unroll(nest: Nest, schedule: Schedule, kept: Container[Level] =
             schedule.set(Transform.SCALAR_REPLACE, level, (*others, array))
 
 
-def _collapse_and_unroll(level: Level, nest: Nest, schedule: Schedule, kept: Container[Level]) -> None:
+def _collapse_and_unroll(
+    level: Level, nest: Nest, schedule: Schedule, kept: Container[Level]
+) -> None:
     if _can_collapse(level, nest) and not any(x in kept for x in (level, *level.inner)):
         schedule.set(Transform.COLLAPSE, level)
     for inner in level.inner:

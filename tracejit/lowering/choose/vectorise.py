@@ -59,7 +59,9 @@ def choose_lanes(
     return lanes
 
 
-def vectorise_nest(nest: Nest, schedule: Schedule, vector_bytes: int, scalar: Container[Level] = ()) -> None:
+def vectorise_nest(
+    nest: Nest, schedule: Schedule, vector_bytes: int, scalar: Container[Level] = ()
+) -> None:
     """Vectorise one level on each path through the nest: the innermost, unless another beats it.
 
     The `scalar` levels are not to be chosen.

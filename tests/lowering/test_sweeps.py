@@ -1,0 +1,219 @@
+"""Running nests as stages of one wavefront, and tiling loops over time."""
+
+import itertools
+import signal
+import tracemalloc
+from unittest import mock
+
+import numpy as np
+import pytest
+from fuzz.stencils import tiny_tiles
+from kernels.harness import compare, lowered, nodes, noise
+
+import tracejit
+from lowering.harness import on_levels, on_user_loops
+from tracejit import tuning
+from tracejit.ir.ops import Op
+from tracejit.lowering.schedule import Transform
+
+
+def swept(function, *arguments, rtol=0.0):
+    """The kernel in tiny tiles. It must give NumPy's bits for several heights, even with no band."""
+    calls = [
+        [noise(height, 11) + k if x is None else x for k, x in enumerate(arguments)]
+        for height in (97, 64, 9)
+    ]
+    with tiny_tiles():
+        compare(function, *calls, threads=3, cache=False, rtol=rtol)
+        return lowered(function, *calls[0], cores=3)
+
+
+def swapped(u, v, steps):
+    for _ in range(steps):
+        v[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+        u, v = v, u
+    return u
+
+
+def copied_with_periodic_ends(u, v, steps):
+    for _ in range(steps):
+        old = u.copy()
+        u[1:-1] = 0.5 * (old[2:] + old[:-2]) - v[1:-1]
+        u[0], u[-1] = u[-2], u[1]
+        u[:, 0] = u[:, 1]
+
+
+def rolled_anew(u, v, steps):
+    for _ in range(steps):
+        u = 0.3 * (np.roll(u, 1, 0) + np.roll(u, -2, 0) + np.roll(u, 1, 1)) - v
+    return u
+
+
+def with_source_and_receiver(u, v, steps):
+    record, time, middle = np.zeros(steps), 0.0, len(u) // 2
+    for step in range(steps):
+        time += 0.5
+        v[1:] += 0.5 * (u[1:] - u[:-1])
+        u[:-1] += 0.5 * (v[1:] - v[:-1])
+        u[middle, 3] += time
+        record[step] = v[middle - 2, 4]
+    return record, time
+
+
+def red_black(u, v, steps):
+    n = len(u)
+    for _ in range(steps):
+        u[1 : n - 1 : 2] = 0.5 * (u[0 : n - 2 : 2] + u[2:n:2])
+        u[2 : n - 1 : 2] = 0.5 * (u[1 : n - 2 : 2] + u[3:n:2])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [swapped, copied_with_periodic_ends, rolled_anew, with_source_and_receiver, red_black],
+)
+def test_a_loop_of_stencils_is_tiled_over_time(function):
+    kernel = swept(function, None, None, 8)
+    ((_, sweep),) = on_user_loops(kernel, Transform.TILE_OVER_TIME)
+    assert sweep.steps == 3
+
+
+def mirrored(u, v, steps):
+    for _ in range(steps):
+        v[1:] = u[:-1] + u[:0:-1]
+        u[:-1] = 0.5 * v[1:]
+
+
+def by_the_first_row(u, v, steps):
+    for _ in range(steps):
+        v[1:] = u[:-1] - u[0]
+        u[:-1] = 0.5 * v[1:]
+
+
+def by_a_total(u, v, steps):
+    for _ in range(steps):
+        v[1:] = u[:-1] + u[1:]
+        u[:] = v / v.max()
+
+
+def with_a_break(u, v, steps):
+    for _ in range(steps):
+        u[1:-1] = u[2:] + u[:-2]
+        if u[3, 3] > 20:
+            break
+
+
+@pytest.mark.parametrize("function", [mirrored, by_the_first_row, by_a_total, with_a_break])
+def test_a_step_that_needs_distant_rows_is_not_tiled(function):
+    with tiny_tiles():
+        kernel = lowered(function, noise(97, 11), noise(97, 11), 8)
+    assert not on_user_loops(kernel, Transform.TILE_OVER_TIME)
+
+
+def test_a_grid_that_fits_in_cache_is_not_tiled():
+    assert not lowered(swapped, noise(64, 64), noise(64, 64), 100).schedule.sweeps
+
+
+def edges(image):
+    padded = np.pad(image, 1, mode="edge")
+    smooth = np.sqrt(np.abs(padded[2:, 1:-1] + padded[:-2, 1:-1] + padded[1:-1, 2:]) / 3)
+    slope = smooth[2:] - smooth[:-2] + smooth[1:-1]
+    return slope, slope.sum(), slope.argmax()
+
+
+def test_temporaries_become_rolling_buffers():
+    kernel = swept(edges, None, rtol=1e-13)
+    (sweep,) = kernel.schedule.sweeps.values()
+    assert len(sweep.rolling) == 2
+    assert on_levels(kernel, Transform.EDGE)
+
+
+def test_a_sum_in_a_sweep_does_not_depend_on_the_threads():
+    with tiny_tiles():
+        jitted = [tracejit.jit(edges, hot=0, threads=n, cache=False) for n in (1, 3)]
+        one, three = (f(noise(301, 37))[1] for f in jitted)
+    assert one == three
+
+
+def diffuse(u, steps):
+    for _ in range(steps):
+        u[1:-1] = 0.5 * (u[2:] + u[:-2])
+
+
+def test_copying_back_takes_a_small_part_of_the_memory():
+    u, jitted = noise(2100, 1024), tracejit.jit(diffuse, hot=0, threads=2)
+    jitted(u, 4)
+    tracemalloc.start()
+    try:
+        jitted(u, 4)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < u.nbytes / 4
+
+
+def count_steps(u, steps):
+    for _ in range(steps):
+        u[1:-1] = np.maximum(u[2:], u[:-2]) + 1
+        u[0] += 1
+        u[-1] += 1
+
+
+class Enough(Exception):
+    pass
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+@pytest.mark.exits("the handler raises")
+def test_a_signal_handler_sees_whole_steps():
+    u, seen, looks = np.zeros((200, 16)), [], itertools.count()
+
+    def look(*_):
+        seen.append((u.min(), u.max()))
+        if next(looks) == 3:
+            raise Enough
+
+    with tiny_tiles():
+        jitted = tracejit.jit(count_steps, hot=0, cache=False)
+        assert "tile over time" in jitted.explain(u, 50).schedule
+        jitted(u, 50)
+    previous = signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+    try:
+        with pytest.raises(Enough):
+            jitted(u, 10**12)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert all(low == high for low, high in seen)
+    assert seen[3][0] > 50
+
+
+def box_sum(a, size):
+    height, width = a.shape[0] - size + 1, a.shape[1] - size + 1
+    total = np.zeros((height, width))
+    for i in range(size):
+        total += sum(a[i : i + height, j : j + width] for j in range(size))
+    return total
+
+
+def test_short_loops_over_windows_become_one_stencil():
+    with mock.patch.object(tuning, "MIN_FUSED_ELEMENTS", 100):
+        compare(box_sum, (noise(30, 20), 3), (noise(30, 20), 2), cache=False)
+        kernel = lowered(box_sum, noise(30, 20), 3)
+    assert all(loop.nest for loop in nodes(kernel, Op.LOOP))
+
+
+@pytest.mark.no_jit_here("only lowered")
+@pytest.mark.parametrize("least", [100, 10**6], ids=["time loop", "small arrays"])
+def test_other_short_loops_stay(least):
+    function = diffuse if least == 100 else add_windows
+    with mock.patch.object(tuning, "MIN_FUSED_ELEMENTS", least):
+        kernel = lowered(function, noise(30, 20), 3)
+    assert not all(loop.nest for loop in nodes(kernel, Op.LOOP))
+
+
+def add_windows(a, size):
+    total = np.zeros((len(a) - size, a.shape[1]))
+    for i in range(size):
+        total += a[i : i + len(total)]
+    return total
