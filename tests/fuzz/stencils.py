@@ -155,7 +155,7 @@ def generate(rng: random.Random) -> Program:
         rng.choice([2, 3]),
         [rng.randint(60, 200), rng.randint(9, 60), rng.randint(60, 300)],
     )
-    calls = [Call(n, rng.randint(8, 21), k, rng.randrange(1000)) for n in heights]
+    calls = [Call(n, rng.randint(12, 28), k, rng.randrange(1000)) for n in heights]
     calls.append(Call(heights[0], 9, k, 1, rng.choice(["", "", "", "same", "shifted"])))
     return Program(source, parameters, tuple(calls))
 
@@ -165,7 +165,7 @@ def judge(program: Program) -> oracle.Verdict:
     rng = random.Random(repr(program.calls[0]))
     with (
         tiny_tiles(rng.choice([2, 3, 4]), rng.choice([1, 1, 40, 100])),
-        mock.patch.object(threads, "default_count", lambda n=rng.randint(1, 3): n),
+        mock.patch.object(threads, "default_count", return_value=rng.randint(1, 3)),
         mock.patch.object(_Chooser, "_adopt", autospec=True, side_effect=_Chooser._adopt) as adopt,
     ):
         verdict = (polls.judge if rng.random() < 0.15 else oracle.judge_kernels)(program)

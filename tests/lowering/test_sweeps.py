@@ -17,11 +17,11 @@ from tracejit.ir.ops import Op
 from tracejit.lowering.schedule import Transform
 
 
-def swept(function, *arguments, rtol=0.0):
-    """The kernel in tiny tiles. It must give NumPy's bits for several heights, even with no band."""
+def swept(function, *arguments, heights=(97, 64, 9), rtol=0.0):
+    """The kernel in tiny tiles. It must give NumPy's bits at each height, even with no band."""
     calls = [
-        [noise(height, 11) + k if x is None else x for k, x in enumerate(arguments)]
-        for height in (97, 64, 9)
+        [noise(height, 19) + k if x is None else x for k, x in enumerate(arguments)]
+        for height in heights
     ]
     with tiny_tiles():
         compare(function, *calls, threads=3, cache=False, rtol=rtol)
@@ -104,11 +104,11 @@ def with_a_break(u, v, steps):
 
 @pytest.mark.parametrize("function", [mirrored, by_the_first_row, by_a_total, with_a_break])
 def test_a_step_that_needs_distant_rows_is_not_tiled(function):
-    with tiny_tiles():
-        kernel = lowered(function, noise(97, 11), noise(97, 11), 8)
+    kernel = swept(function, None, None, 8, heights=[97])
     assert not on_user_loops(kernel, Transform.TILE_OVER_TIME)
 
 
+@pytest.mark.no_jit_here("only lowered")
 def test_a_grid_that_fits_in_cache_is_not_tiled():
     assert not lowered(swapped, noise(64, 64), noise(64, 64), 100).schedule.sweeps
 

@@ -81,7 +81,7 @@ class Aliases:
                     self.passed.setdefault(result, []).append(operand)
 
     def add(self, array: Value, passed: Sequence[Value] = ()) -> None:
-        """Note an array that a pass has added to the body: a new one, or a name for one of these."""
+        """Note an array that a pass has added: a new one, or a name for one of these."""
         self._inner.add(array)
         if passed:
             self.passed[array] = list(passed)

@@ -190,7 +190,7 @@ class _BodyBuilder:
             self.items.append(node)
         else:
             self._computed.update(node.results)
-            self._fusion.items.append(ScalarStep(node, reads, writes))
+            self._fusion.add_scalar(ScalarStep(node, reads, writes))
 
     def _allocate(self, arrays: Sequence[Value]) -> None:
         for array in map(root_of, arrays):

@@ -59,6 +59,7 @@ class Fusion:
         self.items: list[Fused] = []
         self._aliases = aliases
         self._touched: dict[Level, _Touched] = collections.defaultdict(_Touched)
+        self._written: set[Value] = set()
 
     def _pairs(
         self, item: Fused, statement: Statement
@@ -85,14 +86,11 @@ class Fusion:
 
     def may_write(self, access: ArrayAccess) -> bool:
         """Whether any item may write to the array of this access."""
-        for item in self.items:
-            steps = item.statements if isinstance(item, Level) else ()
-            own = [x.write for x in steps] if isinstance(item, Level) else item.writes
-            if any(
-                is_array(x.array) and self._aliases.may_alias(x.array, access.array) for x in own
-            ):
-                return True
-        return False
+        return any(self._aliases.may_alias(x, access.array) for x in self._written)
+
+    def add_scalar(self, step: ScalarStep) -> None:
+        self.items.append(step)
+        self._written.update(x.array for x in step.writes if is_array(x.array))
 
     def stale_reads(self, statement: Statement) -> list[ArrayAccess]:
         """A statement's reads of elements that another of its iterations may write."""
@@ -117,6 +115,7 @@ class Fusion:
 
     def add(self, statement: Statement) -> None:
         items: list[Any] = self.items
+        self._written.update(filter(is_array, [statement.target]))
         is_reduction = statement.origin.op is Op.REDUCE and statement.fn
         start = statement.accumulates_from if is_reduction else None
         around: list[Level] = []

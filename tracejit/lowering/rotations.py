@@ -21,8 +21,9 @@ def shift_of(array: Value, length: Index, plan: Plan) -> Index | None:
     """The shift, if `array[i]` is `(i - shift) % length` for each `i`."""
 
     def operands(value: Operand, fn: Any) -> list[Operand]:
-        is_match = is_array(value) and value.node.op is Op.MAP and value.node.fn is fn
-        return value.node.arguments if is_match and not plan.is_written(value) else []
+        if is_array(value) and value.node.op is Op.MAP and value.node.fn is fn:
+            return [] if plan.is_written(value) else list(value.node.arguments)
+        return []
 
     if not (choice := operands(array, Fn.WHERE)):
         return None

@@ -199,7 +199,7 @@ class _Survey(Elements):
             Wrap(axis, base, *self._rotated[x])
             for axis, part in enumerate(index)
             for x in atoms(part)
-            if x in self._rotated and self._data.keys().isdisjoint(atoms(base := part - x.operand))
+            if x in self._rotated and self._data.keys().isdisjoint(atoms(base := part - Poly.of(x)))
         ]
         return ArrayAccess(array, known, tuple(wraps))
 

@@ -75,10 +75,14 @@ class SweepWriter:
         with_totals = [(x, y) for x, y in self._nests.items() if x.has_totals]
         for stage, nest in with_totals:
             nest.keep_totals_by_row(_nest_of(stage))
-        with writer.loop(2) as phase, writer.loop(bands.tasks, threads=True) as task:
-            with self._each_front(phase, task) as limits, steps() as step:
-                for stage in self._sweep.stages:
-                    self._stage(stage, limits, step)
+        with (
+            writer.loop(2) as phase,
+            writer.loop(bands.tasks, threads=True) as task,
+            self._each_front(phase, task) as limits,
+            steps() as step,
+        ):
+            for stage in self._sweep.stages:
+                self._stage(stage, limits, step)
         for stage, nest in with_totals:
             nest.combine_totals(stage.count)
 
@@ -153,5 +157,6 @@ class SweepWriter:
 
 
 def _nest_of(stage: Stage) -> Nest:
-    assert isinstance(nest := stage.items[0], Nest)
+    (nest,) = stage.items
+    assert isinstance(nest, Nest)
     return nest

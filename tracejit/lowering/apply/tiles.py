@@ -28,7 +28,8 @@ def write_tile(
     loop: Region, sweep: Sweep, writer: Writer, context: Context, first: Index, count: Index
 ) -> Carried:
     """Write `count` steps from `first` on. Returns the loop's results after them."""
-    assert isinstance(jump := loop.items[-1], Node)
+    jump = loop.items[-1]
+    assert isinstance(jump, Node)
     carried, again = list(loop.node.results), list(jump.passed)
     start = [_renamed(writer, x.operand) for x in carried]
     for new in (x for x in jump.passed if is_array(x) and x not in loop.node.results):

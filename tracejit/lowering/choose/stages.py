@@ -138,7 +138,8 @@ class Describer:
         return [axis for axis, part in parts if LEVELS[level.depth] in atoms(part)]
 
     def _find_axes(self, item: Item) -> None:
-        assert (level := row_level(item)) is not None
+        level = row_level(item)
+        assert level is not None
         for access, _, _ in self.uses[item]:
             if access.array is root_of(access.array) and (axes := self._axes_along(access, level)):
                 self.axes.setdefault(self.grid(access.array), axes[0])
@@ -253,7 +254,7 @@ class Describer:
         return Poly.of(offset)
 
     def _span(self, index: Index, variable: Value | None, extents: Sequence[Index]) -> _Rows | None:
-        pace, below, above = 0, [], []
+        pace, below, above = 0, list[Index](), list[Index]()
         for atom in (x for x in atoms(index) if x in _LEVELS):
             slope, index = split(index, atom) or (None, 0)
             if not isinstance(slope, int) or LEVELS.index(atom) >= len(extents):

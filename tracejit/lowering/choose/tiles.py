@@ -2,7 +2,7 @@
 
 Its items are of three kinds. Those that are the same in every step run once, before the tile. Those
 that compute scalars from the step's number are repeated by each wavefront. The rest are stages.
-Nothing in the body may exit, so a tile is always whole steps, and a poll before it sees whole steps.
+Nothing in the body may exit, so the poll between two tiles always sees whole steps.
 """
 
 from __future__ import annotations
