@@ -117,10 +117,11 @@ is an ordinary array, so all of this page applies to it. Sub-array and nested fi
 | Loops over records | `for hit in hits`, `for t, value in pairs`, `best = hit` |
 | Slices, masks and index arrays | `p[1:]`, `p[p["alive"]]`, `table[keys]` |
 | Storing records, or a tuple | `p[i] = q[j]`, `p[mask] = q[:n]`, `p[i] = (x, 1)` |
-| Functions, with no optional arguments | {} |
+| Testing and storing strings of up to 128 bytes | `p["side"] == b"B"`, `row["state"] in ("S", "I")`, `row["state"] = "R"` |
+| Functions, with no optional argument but a sort's `order` | {} |
 
-NumPy reads and writes fields of strings, picks several fields at once, sorts, compares and casts
-records, and copies those of over 256 bytes. A dtype that holds objects or metadata stays in Python.
+NumPy does all else with strings, picks several fields at once, compares and casts records, and
+copies those of over 256 bytes. A dtype that holds objects or metadata stays in Python.
 """
 
 _DATES = """\

@@ -56,6 +56,12 @@ GROUPS = {
         "p[0][-1]", "p[n]['inner']", "p[n]['inner']['z']", "p['inner'][n]['a']", "len(pairs[0])",
         "a, b = pairs[n]; a + b", "p[1:]", "g[1]", "g.T", "g[:, None, 2]", "np.transpose(g)",
     ],
+    "strings": [
+        "p['name']", "p[n]['name']", "p['name'][1:] == '4'", "p['name'] != q['name']",
+        "p[0]['name'] == '4'", "p['name'] == p[n]['name']", "p['name'][1] in ('1', '61')",
+        "p['name'][mask] = 'é'; p", "p[0]['name'] = 'long'; p", "q['name'] = p['name']; q",
+        "q[1]['name'] = p[2]['name']; q",
+    ],
     "copies": [
         "p[mask]", "p[i]", "p[p['ok']]['x']", "g[:, i]", "g[g['ok']]", "p.copy()", "p[n].copy()",
         "np.zeros_like(g)", "np.empty_like(p[:0])", "np.zeros((n, 2), pairs.dtype)",
@@ -81,10 +87,14 @@ ATTRIBUTES = [
     "p.x + q.y", "p[n].x", "p.inner.z", "p[n].inner.a", "p.size", "p[n].size", "p[p.ok].pos",
     "p.x = v; p", "p.y *= 2; p", "p[n].k += 1; p", "q[0].pos = x; q",
 ]  # fmt: skip
+SORTS = ["np.sort(p, order='a')", "np.sort(p)", "p.sort(order=['b', 'a']); p"]
 #: NumPy does these itself, and raises for most.
 OTHERS = [
-    "p['name']", "p[n]['name']", "p[['x', 'y']]", "p == q", "p[0].item()", "p.tolist()[0][1]",
-    "np.sort(p, order='x')", "p.sort(order='k'); p", "p['name'] = 'a'; p", "p['inner'][mask]",
+    "p['name'] == 'long'", "p[n]['name'] == b'4'", "p['name'] < '5'", "p[0]['name'] + 'a'",
+    "p[0]['name'].upper()", "p['name'][i]", "p['name'] == '4\\0'", "p[0]['name'] = 5; p",
+    "{p[0]['name']: 1}[p[0]['name']]", "np.sort(pairs, order='x')", "np.sort(pairs, order=[])",
+    "p[['x', 'y']]", "p == q", "p[0].item()", "p.tolist()[0][1]",
+    "np.sort(p, order='x')", "p.sort(order='k'); p", "p['inner'][mask]",
     "pairs[:] = p[['k', 'x']]; pairs", "p[['y', 'x']] = (1, 2); p", "np.append(pairs, pairs[0])",
     "p['w']", "p[0]['w']", "p[99]", "p[0][99]", "p[0][True]", "p[i + 99]", "p[mask[1:]]", "p + 1",
     "p.x", "p[0].x = 1; p", "p['x'] = v[1:]; p", "p[0]['k'] = 10**6; p",
@@ -110,7 +120,8 @@ def test_the_fields_of_a_recarray_are_attributes():
 
 @pytest.mark.no_jit_here("it reads the table of lowerings")
 def test_every_entry_has_a_case():
-    used = {entry for group in GROUPS.values() for x in group for entry in entries_used(x)}
+    sources = [*SORTS, *(source for group in GROUPS.values() for source in group)]
+    used = {entry for source in sources for entry in entries_used(source)}
     assert FUNCTIONS.keys() - used == set()
 
 
@@ -128,6 +139,28 @@ def test_other_calls_and_bad_arguments(layout, monkeypatch):
     monkeypatch.setenv("TRACEJIT_INTERPRET", "1")
     make = functools.partial(operands, layout)
     assert [x for source in OTHERS for x in faults([source], make, lowered=False)] == []
+
+
+@pytest.mark.parametrize("values", [range(40), [1, 2], [0.0, -0.0, np.nan, 1.0], []], ids=str)
+def test_sorting_with_and_without_ties(values, monkeypatch):
+    def make():
+        rng, size = np.random.default_rng(0), 40 if values else 0
+        p = np.zeros(size, [("a", "f8"), ("b", "M8[D]"), ("c", "S1")])
+        p["a"], p["c"] = rng.permutation(np.resize(values, size)), rng.integers(0, 2, size)
+        p["b"] = rng.choice([-(2**63), 1, 2], size)
+        return {"p": p}
+
+    monkeypatch.setenv("TRACEJIT_INTERPRET", "1")
+    assert faults(SORTS, make, lowered=False) == []
+
+
+def test_packed_fields_as_arguments():
+    def make():
+        p = table((3, 7))
+        return {"p": p, "x": p["x"][::-1], "pos": p["pos"], "at": p["at"][0]}
+
+    sources = ["x * pos[..., 0]", "at[1:] - at[0]", "pos[1] += 1; pos", "x[1:] = x[:-1]; x.T"]
+    assert faults(sources, make) == []
 
 
 def _unusual(kind):
@@ -232,6 +265,14 @@ def thinning(p):
     return p
 
 
+def tally(p):
+    found = []
+    for row in p:
+        if row["name"] in ("4", "61") or row["x"] > 3:
+            found.append((row["at"], row["k"]))
+    return found
+
+
 def chosen_column(p):
     column = p["x"]
     for k in range(len(p)):
@@ -241,7 +282,9 @@ def chosen_column(p):
 
 
 @pytest.mark.parametrize("layout", ["packed", pytest.param("recarray", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("plain", [running, best_of, insertion_sort, thinning, chosen_column])
+@pytest.mark.parametrize(
+    "plain", [running, best_of, insertion_sort, thinning, tally, chosen_column]
+)
 def test_loops_over_records_are_native(plain, layout):
     jitted = tracejit.jit(plain, strict=True)
     assert repr(jitted(table(40, layout))) == repr(plain(table(40, layout)))

@@ -47,8 +47,8 @@ def field(rec: Recorder, array: Value, dtype: DType, offset: int) -> Value:
 
 def _field_type(records: Array, dtype: DType, offset: int) -> Array:
     inner, size = Array.dense(dtype.base, dtype.shape), dtype.base.itemsize
-    is_packed = bool(records.dtype.itemsize % size or offset % size)
-    step = records.dtype.itemsize // (1 if is_packed else size)
+    is_packed = records.is_packed or bool(records.dtype.itemsize % size or offset % size)
+    step = records.stride_unit // (1 if is_packed else size)
     strides = (
         *(stride * step for stride in records.strides),
         *(inner.byte_strides if is_packed else inner.strides),

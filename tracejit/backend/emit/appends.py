@@ -6,14 +6,16 @@ An entry in the buffer is the number of its APPEND node, the list, and two words
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 from tracejit.backend.builder import Function, Reg
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.python_api import is_null
 from tracejit.backend.emit.scope import Scope
 from tracejit.ir.nodes import Node
-from tracejit.ir.python.operations import Basic
-from tracejit.ir.values import type_of
+from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
+from tracejit.ir.values import Scalar, type_of
 
 #: The buffer's size. It is large, since each batch may wait a whole switch interval for the GIL.
 _BYTES = 32 << 10
@@ -82,12 +84,16 @@ def _fail_if(condition: Reg, *owned: Reg) -> None:
 
 def _item_of(node: Node, entry: Reg) -> Reg:
     fn, kinds = entry.fn, [type_of(item) for item in node.arguments]
+    made = py.COPY if node.fn is py.Basic.APPEND else node.fn.parts[1]
+    is_tuple = py.outermost(made) == py.TUPLE
 
     def boxed(k: int) -> Reg:
         number = python_api.read(fn.offset(entry, (k + 1) * _ITEM), kinds[k].dtype)
-        return python_api.box(fn, number, kinds[k])
+        part = cast(py.Nested, made).parts[k] if is_tuple else made
+        kind = Scalar(np.dtype(part.code)) if type(part) is py.AsDate else kinds[k]
+        return python_api.box(fn, number, kind)
 
-    if node.fn is Basic.APPEND:
+    if not is_tuple:
         return boxed(0)
     _fail_if(is_null(result := fn.call("PyTuple_New", "ptr", fn.const("i64", len(kinds)))))
     for k in range(len(kinds)):

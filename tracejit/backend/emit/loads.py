@@ -11,6 +11,8 @@ from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element
 from tracejit.backend.emit.addressing import Addressing, alignment, memory_type
 from tracejit.backend.emit.scope import Lanes
+from tracejit.ir.nodes import root_of, walk
+from tracejit.ir.ops import Fn
 from tracejit.ir.poly import Index, dot
 from tracejit.ir.values import Value
 
@@ -38,7 +40,7 @@ class Loads(Addressing):
         if stride is None:
             return gather()
         is_near = isinstance(stride, int) and abs(stride) * count <= tuning.MAX_INTERLEAVE
-        if not is_near or array.type.is_packed:
+        if not is_near or array.type.is_packed or (stride != 1 and self._is_beside_stores(array)):
             return self._by_fullness(gather, gather)
         assert isinstance(stride, int)
         pointer = self._pointer(array, self.scope.first_lane(offset))
@@ -54,6 +56,17 @@ class Loads(Addressing):
         elif stride == count == 1 and lanes.active is not None:
             partial = functools.partial(self._load_by_copy, pointer, elem, lanes)
         return self._by_fullness(whole, partial)
+
+    def _is_beside_stores(self, array: Value) -> bool:
+        """Whether it is a field of records that the kernel writes, one field at a time.
+
+        A wide load would have to wait for those narrow stores to reach the cache.
+        """
+        return array.node.fn is Fn.FIELD and root_of(array) in self._written
+
+    @functools.cached_property
+    def _written(self) -> set[Value]:
+        return {root_of(node.array) for node in walk(self.scope.kernel.body) if node.op.writes}
 
     def _load_masked(self, pointer: Reg, elem: str, lanes: Lanes) -> Reg:
         assert lanes.mask is not None

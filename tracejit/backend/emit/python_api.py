@@ -73,9 +73,7 @@ def box(fn: Function, element: Element, kind: Scalar) -> Reg:
             write(fn.offset(made, layouts.SCALAR_VALUE), element)
         return made
     write(slot := fn.alloca("i64", count=2), element)
-    return fn.call(
-        "numpy.PyArray_Scalar", "ptr", slot, fn.symbol(f"dtype.{kind.dtype.char}"), null(fn)
-    )
+    return fn.call("numpy.PyArray_Scalar", "ptr", slot, _descriptor(fn, kind.dtype), null(fn))
 
 
 def _descriptor(fn: Function, dtype: DType) -> Reg:

@@ -31,7 +31,7 @@ from tracejit.frontend.model.symbolic import (
     is_tagged,
     reachable,
 )
-from tracejit.frontend.model.wrapped import Date, Dates, whole_array
+from tracejit.frontend.model.wrapped import Date, Text, Wrapped, whole_array
 from tracejit.frontend.objects import containers, memmaps, merging, sequences
 from tracejit.frontend.objects.merging import resolved
 from tracejit.ir.originals import np
@@ -263,7 +263,7 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
 
 def _may_be_nan(item: Sym) -> bool:
     """Whether `item == item` may be false. A container would then find it by identity alone."""
-    if is_literal(item):
+    if is_literal(item) or type(item) is Text:
         return bool(item != item)
     return not (is_scalar(item) and type_of(item).dtype.kind in "biu")
 
@@ -320,7 +320,7 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         result = attempt(
             t, lambda: resolved(t, lists, lambda x: elementwise.operate(t, function, x))
         )
-    elif any(type(arg) in (Date, Dates) for arg in args):
+    elif any(isinstance(arg, Wrapped) for arg in args) and class_of(args[0]) not in _SEQUENCES:
         result = wrapped.operate(t, function, args)
     elif len(args) == 2 and any(class_of(arg) in _SEQUENCES for arg in args):
         result = _sequence_arithmetic(t, function, *args)

@@ -9,14 +9,19 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from tracejit.frontend.effects import opaque
+from tracejit.frontend.model.examples import hollow
+from tracejit.frontend.model.record_order import sorted_positions
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym, is_literal
 from tracejit.frontend.model.wrapped import Record, Records, is_record_dtype, own_copy, wrap
 from tracejit.frontend.objects import records
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
-from tracejit.ir.values import Array, DType, Value
-from tracejit.ops import layout, reshaping, views
+from tracejit.ir.python import operations as py
+from tracejit.ir.python.expressions import estimate, example_of
+from tracejit.ir.values import INT, Array, DType, Value, value_in
+from tracejit.ops import indexing, layout, reshaping, views
 from tracejit.ops import records as arrays
 from tracejit.ops.dates.ticks import ask
 from tracejit.ops.table import registers
@@ -109,6 +114,34 @@ def reshape(t: Tracer, a: Any, first: Any, /, *rest: Any) -> Sym:
 @lowers((np.ndarray, "ravel"))
 def ravel(t: Tracer, a: Any) -> Sym:
     return _reshaped(t, a, -1)
+
+
+def _sorted(t: Tracer, a: Any, order: Any) -> Value:
+    dtype = (array := _array_of(t, a)).type.dtype
+    names = (order,) if type(order) is str else order or dtype.names
+    is_valid = type(names) in (list, tuple) and all(type(x) is str for x in names)
+    if not is_valid or len({*names} & {*dtype.names}) != len(names) or order in ([], ()):
+        raise Unsupported(Reason.NUMPY, "this order")
+    if array.type.ndim != 1 or any(x.kind not in "biufmMSU" for x, _ in arrays.members(dtype)):
+        raise Unsupported(Reason.NUMPY, "sorting such records")
+    size = 0 if example_of(array.type.size) == 0 else estimate(array.type.size)
+    found = hollow(INT.dtype, [size], [INT.dtype.itemsize], writeable=True)
+    with t.mid_instruction():
+        positions = opaque.pure(t, py.Apply(sorted_positions), [array, tuple(names)], found)
+    views.same_shape(t, views.need_array(positions).type.shape, array.type.shape)
+    picked = indexing.Picked(array, [value_in(positions)], _like(array, "C"))
+    return arrays.gather(t, picked, records.descriptor_like(t, array))
+
+
+@lowers(np.sort)
+def sort(t: Tracer, a: Any, *, order: Any = None) -> Sym:
+    return wrap(_sorted(t, a, order))
+
+
+@lowers((np.ndarray, "sort"))
+def sort_in_place(t: Tracer, a: Any, *, order: Any = None) -> None:
+    ordered = wrap(_sorted(t, a, order))
+    records.setitem(t, a, ..., ordered)
 
 
 @lowers(np.concatenate)

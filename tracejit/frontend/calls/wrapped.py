@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,8 @@ from tracejit.frontend.calls.lowered import accepts, call_primitive, is_valid_ca
 from tracejit.frontend.calls.record_functions import FUNCTIONS as RECORD_FUNCTIONS
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Sym, reachable
-from tracejit.frontend.model.wrapped import Date, Dates, Wrapped
-from tracejit.frontend.objects import dates
+from tracejit.frontend.model.wrapped import Date, Dates, Strings, Text, Wrapped
+from tracejit.frontend.objects import dates, strings, wrapped
 from tracejit.frontend.objects.merging import swapped
 from tracejit.ir.values import is_array
 from tracejit.ops.dates.functions import FUNCTIONS as DATE_FUNCTIONS
@@ -24,7 +25,7 @@ def holds_wrapped(t: Tracer, values: Sequence[Sym]) -> bool:
 
 def call(t: Tracer, key: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Lower a function, or a method of `np.ndarray`, or return `DECLINED`."""
-    if t.gradient_depth or t.is_lowering or not t.has_plain_function:
+    if not wrapped.may_look_inside(t):
         return DECLINED
     count, names = len(args), tuple(kwargs)
     for table, adapt in (DATE_FUNCTIONS, _on_times), (RECORD_FUNCTIONS, lambda x: x):
@@ -57,7 +58,10 @@ def _on_times(lowering: Callable[..., Any]) -> Callable[..., Sym]:
 
 
 def operate(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
-    """Apply an operator to dates or durations, or return `DECLINED`."""
+    """Apply an operator to dates, durations or a field's strings, or return `DECLINED`."""
+    if any(type(x) in (Strings, Text) for x in args):
+        is_known = function in (operator.eq, operator.ne) and wrapped.may_look_inside(t)
+        return attempt(t, lambda: strings.compare(t, function, args)) if is_known else DECLINED
     is_in_place = function in IN_PLACE and (type(args[0]) is Dates or is_array(args[0]))
     ufunc = OPERATORS[IN_PLACE.get(function, function)]
     return call(t, ufunc, args, {"out": args[0]} if is_in_place else {})

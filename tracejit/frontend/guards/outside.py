@@ -459,7 +459,10 @@ def _array(
     dtype = DTYPES.get(found.dtype.type) or wrapped.own_copy(found.dtype)
     ndim, flags = found.ndim, found.flags
     mask = examples.FLAGS | (C_CONTIGUOUS if flags.c_contiguous else CONTIGUITY)
-    expect(wrapped.layout_test(dtype), dtype, ndim, mask, flags.num & mask)
+    if packed := examples.packed_layout(found):
+        expect(py.EQUAL.of(py.Apply(examples.packed_layout)), packed)
+    else:
+        expect(wrapped.layout_test(dtype), dtype, ndim, mask, flags.num & mask)
     shape = _sizes(t, guard, py.SHAPE, [raw], found.shape, 0)
     if ndim > 1 and found.size >= _SOME_SIZE and guard is t.entry:
         last = found.shape[-1]
@@ -467,16 +470,17 @@ def _array(
             require(guard, py.EQUAL, shape[-1], last)
             shape[-1] = last
     access = Access.WRITEABLE if flags.writeable else Access.READ_ONLY
-    if (layout := examples.layout(found)) is None:
+    if (layout := packed[2:] if packed else examples.layout(found)) is None:
         order = tuple(range(ndim))[:: 1 if flags.c_contiguous else -1]
         strides = Array.dense(dtype, shape, order).strides
     else:
-        expect(py.EQUAL.of(py.Apply(examples.layout)), layout)
-        order, steps, overlaps = layout
-        operands = [x for axis in range(ndim) for x in (raw, axis, dtype.itemsize)]
-        found_steps = [stride // dtype.itemsize for stride in found.strides]
+        if not packed:
+            expect(py.EQUAL.of(py.Apply(examples.layout)), layout)
+        (order, steps, overlaps), unit = layout, 1 if packed else dtype.itemsize
+        operands = [x for axis in range(ndim) for x in (raw, axis, unit)]
+        found_steps = [stride // unit for stride in found.strides]
         atoms = _sizes(t, guard, py.TUPLE.of(*[_STEP] * ndim), operands, found_steps, -SIZE_MAX)
         strides = tuple(atom if n is None else n for atom, n in zip(atoms, steps, strict=True))
         access = max(access, Access(overlaps))
-    raw.type, raw.guard = Array(dtype, tuple(shape), strides, order, access), None
+    raw.type, raw.guard = Array(dtype, tuple(shape), strides, order, access, bool(packed)), None
     return raw

@@ -16,6 +16,7 @@ from tracejit.frontend.model import finalisers, slots, snapshots
 from tracejit.frontend.model.pending import NOTHING_PENDING, Part, Pending, Role
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Mixed, Sym
+from tracejit.frontend.model.wrapped import whole_array
 from tracejit.frontend.objects import places
 from tracejit.frontend.objects.places import Kind
 from tracejit.frontend.objects.promotion import (
@@ -100,7 +101,7 @@ def _work(t: Tracer) -> int:
 
 def _is_affordable(t: Tracer, one_iteration: int) -> bool:
     """Whether the trace can still end within its budget, if the loop is promoted."""
-    return _work(t) + _LIKELY_ITERATIONS * one_iteration <= t.profile.allowance
+    return _work(t) + _LIKELY_ITERATIONS * one_iteration <= t.allowance
 
 
 def _may_promote(t: Tracer) -> bool:
@@ -197,7 +198,14 @@ def _is_remade_exactly(value: Sym) -> bool:
     """Whether `is_same` can compare the value, made anew, with the object that was read."""
     if isinstance(value, tuple):
         return all(map(_is_remade_exactly, value))
-    return is_dynamic(value) or type(value) in (bool, int, float, str, type(None), Mixed)
+    return is_dynamic(whole_array(value)) or type(value) in (
+        bool,
+        int,
+        float,
+        str,
+        type(None),
+        Mixed,
+    )
 
 
 def _new_slot(t: Tracer, stored: Stored, first: list[Sym]) -> Value:

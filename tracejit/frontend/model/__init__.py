@@ -3,6 +3,7 @@
 - `symbolic`: what a variable holds while tracing, and how to make a real object of it.
 - `iterators`: the symbolic values for `range`, `zip` and the like.
 - `wrapped`: the symbolic values for dates and records.
+- `record_order`: sorting records at run time.
 - `products`: an `itertools.product` that starts in the middle.
 - `examples`: stand-ins for real values, which keep none of the user's data alive.
 - `profile`: what earlier traces and runs of a function have taught us.

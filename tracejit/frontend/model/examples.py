@@ -94,7 +94,19 @@ def is_plain_array(example: Any) -> bool:
 
 def is_traced_array(example: Any) -> bool:
     """Whether this is a plain array, or one of dates or records on whose parts kernels can work."""
-    return is_plain_array(example) or (has_wrapped_dtype(example) and _has_plain_layout(example))
+    is_wrapped = has_wrapped_dtype(example) and _has_plain_layout(example)
+    return is_wrapped or is_plain_array(example) or packed_layout(example) is not None
+
+
+def packed_layout(array: Any) -> tuple[Any, ...] | None:
+    """All that a trace assumes of a field of packed records. None for any other object."""
+    if type(array) is not np.ndarray or array.flags.forc or _has_plain_layout(array):
+        return None
+    is_known = is_plain_dtype(array.dtype) or is_time_dtype(array.dtype)
+    if not is_known or array.ndim > MAX_RANK or array.flags.num & WARNS_ON_WRITE:
+        return None
+    found = _layout(array.itemsize, array.strides, array.shape, 1)
+    return found and (array.dtype, array.flags.writeable, *found)
 
 
 def is_date(example: Any) -> bool:
@@ -124,19 +136,23 @@ def same_dtype(value: Any, dtype: Any) -> bool:
 
 def layout(array: Any) -> tuple[Any, ...] | None:
     """What a trace assumes of an array that is not contiguous."""
-    return None if array.flags.forc else _layout(array.itemsize, array.strides, array.shape)
+    size = array.itemsize
+    return None if array.flags.forc else _layout(size, array.strides, array.shape, size)
 
 
 @functools.lru_cache(maxsize=1024)  # A guard asks on every call.
-def _layout(size: int, strides: tuple[int, ...], shape: tuple[int, ...]) -> tuple[Any, ...] | None:
-    if math.prod(shape) > SIZE_MAX or any(stride % size for stride in strides):
+def _layout(
+    size: int, strides: tuple[int, ...], shape: tuple[int, ...], unit: int
+) -> tuple[Any, ...] | None:
+    """The order, the strides that are known, in units of so many bytes, and any overlap."""
+    if math.prod(shape) > SIZE_MAX or any(stride % unit for stride in strides):
         return None
     order = tuple(sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])))
     reach, overlaps = size, False
     for axis in reversed(order):
         overlaps |= shape[axis] > 1 and abs(strides[axis]) < reach
         reach += abs(strides[axis]) * (shape[axis] - 1)
-    steps = tuple(stride // size if stride in (0, size) else None for stride in strides)
+    steps = tuple(stride // unit if stride in (0, size) else None for stride in strides)
     return order, steps, overlaps
 
 
@@ -203,7 +219,7 @@ def same_kind(left: Any, right: Any) -> bool:
     if type(left) in (np.ndarray, np.recarray):
         mask = FLAGS | C_CONTIGUOUS
         facts = [(x.dtype, x.ndim, x.flags.num & mask, layout(x)) for x in (left, right)]
-        return facts[0] == facts[1]
+        return facts[0] == facts[1] and packed_layout(left) == packed_layout(right)
     if isinstance(left, tuple):
         return len(left) == len(right) and all(map(same_kind, left, right))
     if type(left) is int:

@@ -17,6 +17,7 @@ from types import CellType
 from typing import Any
 
 from tracejit.hidden_frames import starts_uninterrupted
+from tracejit.ir.originals import np
 from tracejit.ir.python.interrupts import is_same
 
 ABSENT = object()
@@ -106,12 +107,19 @@ def member_slot(owner: Any, name: str, *read: Any) -> Slot:
 
 _CASTS: tuple[Any, ...] = (None, *map(subscripted, (bool, int, float, complex)))
 _SORTED = subscripted(sorted)
+_NEW_DATES = subscripted(functools.partial(itertools.starmap, np.int64.view))
 _NEW_TUPLES = subscripted(functools.partial(itertools.starmap, tuple.__new__))
 
 
 @starts_uninterrupted
 def named_tuple(cls: type, items: tuple[Any, ...]) -> Any:
     (made,) = _NEW_TUPLES[[(cls, items)]]
+    return made
+
+
+@starts_uninterrupted
+def date(ticks: Any, code: str) -> Any:
+    (made,) = _NEW_DATES[[(ticks, code)]]
     return made
 
 

@@ -61,7 +61,16 @@ class Date(Wrapped):
         return fields[0].view(fields[1])
 
     def making(self) -> tuple[Operation, list[Any]]:
-        return py.CallMethod("view").of(py.COPY, py.COPY), [self.ticks, self.code]
+        return py.AsDate(self.code), [self.ticks]
+
+
+def slot_at(dtype: DType, path: bytes) -> tuple[DType, int]:
+    """The dtype of a nested field, and its offset in the outermost record."""
+    offset = 0
+    for position in path:
+        dtype, start = dtype.fields[dtype.names[position]][:2]  # type: ignore[index]
+        offset += start
+    return dtype, offset
 
 
 def nested(records: Any, path: bytes) -> Any:
@@ -114,9 +123,40 @@ class RecArrayRecord(Record):
     cls = np.record
 
 
+class Strings(Records):
+    """A field of strings or bytes, which `path` leads to."""
+
+
+def text_from(code: str, *words: Any) -> Any:
+    return np.frombuffer(b"".join([word.tobytes() for word in words]), code)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Text(Wrapped):
+    """One item of `Strings`, as the unsigned integers that its bytes make."""
+
+    words: tuple[Operand, ...]
+    #: The dtype as a string, such as "<U3".
+    code: str
+
+    @property
+    def cls(self) -> type:  # type: ignore[override]
+        return np.dtype(self.code).type
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return text_from(fields[1], *fields[0])
+
+    def making(self) -> tuple[Operation, list[Any]]:
+        operands = [self.code, *self.words]
+        return py.Apply(text_from).of(*[py.COPY] * len(operands)), operands
+
+
 def wrap(array: Value, path: bytes = b"") -> Sym:
     """The symbolic value for an array of any dtype that can be traced."""
     dtype = array.type.dtype
+    if path and slot_at(dtype, path)[0].names is None:
+        return Strings(array, path)
     if dtype.names is not None:
         return (RecArray if dtype.type is np.record else Records)(array, path)
     return Dates(array) if dtype.kind in "mM" else array

@@ -4,7 +4,7 @@
 - `merging`: branching, and joining the paths again.
 - `containers`: lists, tuples and dicts.
 - `sequences`: iteration, as a length and an item for each position.
-- `wrapped`, `records`, `dates`: subscripts and attributes of structured arrays and of dates.
+- `wrapped`, `records`, `dates`, `strings`: structured arrays, their fields, and dates.
 - `attributes`: attribute lookup and assignment, by Python's descriptor rules.
 - `scopes`: globals and closure cells.
 - `places`, `promotion`: keeping what a loop writes to any of those in variables.

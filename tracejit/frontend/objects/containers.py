@@ -33,6 +33,7 @@ from tracejit.frontend.model.symbolic import (
     is_concrete,
     is_literal,
 )
+from tracejit.frontend.model.wrapped import Date
 from tracejit.frontend.objects import merging, tables
 from tracejit.ir.nodes import is_computed
 from tracejit.ir.ops import Op
@@ -462,8 +463,11 @@ def append(t: Tracer, value: Sym, item: Sym) -> None:
     if not (is_native and t.avoids_python and type(value) is Value and class_of(value) is list):
         change(t, value, Basic.APPEND, item)
         return
-    of_tuple = Basic.APPEND.of(py.COPY, py.TUPLE.of_next(len(items)))
-    opaque.native_effect(t, Op.APPEND, of_tuple if is_new_tuple else Basic.APPEND, [value, *items])
+    parts = [py.AsDate(x.code) if type(x) is Date else py.COPY for x in items]
+    made = py.TUPLE.of(*parts) if is_new_tuple else parts[0]
+    operation = Basic.APPEND if made is py.COPY else Basic.APPEND.of(py.COPY, made)
+    operands = [x.ticks if type(x) is Date else x for x in items]
+    opaque.native_effect(t, Op.APPEND, operation, [value, *operands])
     is_comprehension = t.frame.instruction.opcode is Opcode.GROW
     is_new = is_comprehension or value_in(value).born > 0
     outside.invalidate(t, ITEMS, spared=(DICT_ITEMS, OLD_ITEMS) if is_new else (DICT_ITEMS,))
@@ -472,6 +476,8 @@ def append(t: Tracer, value: Sym, item: Sym) -> None:
 
 
 def _fits_kernel(item: Sym) -> bool:
+    if type(item) is Date:
+        return "[" in item.code  # It has a unit.
     return is_scalar(item) and (type(item) is not int or INT_MIN <= item <= INT_MAX)
 
 

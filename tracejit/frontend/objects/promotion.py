@@ -38,7 +38,7 @@ from tracejit.frontend.model.symbolic import (
     is_concrete,
     reachable,
 )
-from tracejit.frontend.model.wrapped import Date, Wrapped, whole_array
+from tracejit.frontend.model.wrapped import Date, whole_array
 from tracejit.frontend.objects import places
 from tracejit.frontend.objects.merging import Edge
 from tracejit.frontend.objects.places import Access, Kind
@@ -381,10 +381,10 @@ def making(t: Tracer, value: Sym, operands: list[Any]) -> Operation:
         table = [making(t, x, operands) for option in value.options.items() for x in option]
         operands.append(value.tag)
         return py.GET_ITEM.of(py.Build(dict).of(*table))
-    if isinstance(value, Wrapped):
-        operation, own = value.making()
-        operands += own
-        return operation
+    if type(value) is Date:
+        operands += value.ticks, value.code
+        return py.Apply(slots.date).of(py.COPY, py.COPY)
+    value = whole_array(value)
     if not isinstance(value, tuple) or is_concrete(value):
         operands.append(value)
         return py.COPY

@@ -2,8 +2,8 @@
 
     p["x"][i] += p[i]["vx"]       ->      x[i] = x[i] + vx[i]
 
-where `x` and `vx` are views of plain numbers (`ops/records.py`). A field of any other dtype, such
-as a string, is left to Python.
+where `x` and `vx` are views of plain numbers (`ops/records.py`). For the other fields, see
+`dates.py` and `strings.py`.
 """
 
 from __future__ import annotations
@@ -17,15 +17,16 @@ from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym
 from tracejit.frontend.model.wrapped import (
     Dates,
-    RecArray,
     RecArrayRecord,
     Record,
     Records,
+    Strings,
     is_same_record_dtype,
     own_copy,
+    slot_at,
     wrap,
 )
-from tracejit.frontend.objects import dates
+from tracejit.frontend.objects import dates, strings
 from tracejit.ir.nodes import root_of
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -41,23 +42,23 @@ from tracejit.ops.records import Slot
 from tracejit.reasons import ProgramRaises, Reason, Unsupported
 
 _DTYPE = py.GetAttr("dtype")
+_MAX_STRING_BYTES = 128
 
 
 def slot_of(value: Records | Record) -> Slot:
     """The dtype of these records, and their offset in those of the array that holds them."""
-    slot: Slot = value.array.type.dtype, 0
-    for position in value.path:
-        slot = records.members(*slot)[position]
-    return slot
+    return slot_at(value.array.type.dtype, value.path)
 
 
 def names_of(value: Records | Record) -> tuple[str, ...]:
     return slot_of(value)[0].names or ()
 
 
-def record(whole: Records | Record, index: tuple[Index, ...], path: bytes | None = None) -> Record:
-    cls = RecArrayRecord if isinstance(whole, RecArray | RecArrayRecord) else Record
-    return cls(whole.array, whole.path if path is None else path, index)
+def _element(t: Tracer, array: Value, path: bytes, index: tuple[Index, ...]) -> Sym:
+    """One record, or one string of a field."""
+    if slot_at(array.type.dtype, path)[0].names is None:
+        return strings.load(t, array, path, index)
+    return (RecArrayRecord if array.type.dtype.type is np.record else Record)(array, path, index)
 
 
 # The dtype objects of new arrays
@@ -132,23 +133,29 @@ def _stored_as(dtype: DType) -> DType:
     return np.dtype((base, dtype.shape))
 
 
-def _is_nested(dtype: DType) -> bool:
-    return dtype.names is not None and dtype.type is np.void
+def _is_string(dtype: DType) -> bool:
+    return dtype.kind in "SU" and dtype.isnative and 0 < dtype.itemsize <= _MAX_STRING_BYTES
+
+
+def _has_no_numbers(dtype: DType) -> bool:
+    """Whether a field holds nested records or strings, and so is known by its path."""
+    return _is_string(dtype) or (dtype.names is not None and dtype.type is np.void)
 
 
 def has_only_traced_fields(value: Record) -> bool:
     return all(
-        _is_nested(x) or (0 not in x.shape and (is_plain_dtype(x.base) or is_time_dtype(x.base)))
+        _has_no_numbers(x)
+        or (0 not in x.shape and (is_plain_dtype(x.base) or is_time_dtype(x.base)))
         for x, _ in records.members(*slot_of(value))
     )
 
 
 def field(t: Tracer, value: Records | Record, position: int) -> Sym:
     dtype, offset = records.members(*slot_of(value))[position]
-    if _is_nested(dtype):
+    if _has_no_numbers(dtype):
         path = value.path + bytes([position])
         if isinstance(value, Record):
-            return record(value, value.index, path)
+            return _element(t, value.array, path, value.index)
         return wrap(views.reinterpret(t, value.array), path)
     column = records.field(t, value.array, _stored_as(dtype), offset)
     index = value.index if isinstance(value, Record) else ()
@@ -167,7 +174,7 @@ def getitem(t: Tracer, value: Records | Record, key: Any) -> Sym:
     if isinstance(place, Value):
         return wrap(place, value.path)
     if not isinstance(place, indexing.Picked):
-        return record(value, place)
+        return _element(t, value.array, value.path, place)
     if value.path:
         raise Unsupported(Reason.NUMPY, "picking nested records")
     return wrap(records.gather(t, place, descriptor_like(t, value.array)))
@@ -176,7 +183,7 @@ def getitem(t: Tracer, value: Records | Record, key: Any) -> Sym:
 def row(t: Tracer, value: Records, position: Index) -> Sym:
     """`value[position]`, for a position that is known to be in bounds."""
     if value.array.type.ndim == 1:
-        return record(value, (position,))
+        return _element(t, value.array, value.path, (position,))
     rest = value.array.type.shape[1:]
     return wrap(views.view(t, value.array, rest, [position, *views.AXIS[: len(rest)]]), value.path)
 
@@ -192,7 +199,7 @@ def setitem(t: Tracer, target: Records | Record, key: Any, value: Any) -> None:
     slot = records.members(*slot_of(target))[position]
     if isinstance(target, Record):
         _assign(t, target, slot, target.index, value)
-    elif slot[0].names is not None:
+    elif _has_no_numbers(slot[0]):
         _assign(t, target, slot, target.array, value)
     elif type(column := field(t, target, position)) is Dates:
         dates.setitem(t, column, ..., value)
@@ -218,7 +225,10 @@ def _parts(
 ) -> Iterator[tuple[Slot, Operand]]:
     """What assigning `value` to the field at `slot` stores in each field of numbers."""
     dtype, offset = slot
-    if dtype.names is None:
+    if _is_string(dtype) and (is_outermost or type(value) is not Strings):
+        slots = [(word, offset + at) for word, at in records.words(dtype)]
+        yield from zip(slots, strings.words_of(t, value, dtype), strict=True)
+    elif dtype.names is None:
         yield (_stored_as(dtype), offset), _converted(t, dtype, value)
     elif isinstance(value, Record) or (isinstance(value, Records) and is_outermost):
         own, start = slot_of(value)

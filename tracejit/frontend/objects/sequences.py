@@ -34,7 +34,7 @@ from tracejit.frontend.model.iterators import (
 )
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Fields, Marker, Ref, Sym, class_of
-from tracejit.frontend.model.wrapped import Record, Records, Wrapped
+from tracejit.frontend.model.wrapped import RecArray, Record, Records, Wrapped
 from tracejit.frontend.objects import containers, wrapped
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -191,7 +191,7 @@ def frozen(t: Tracer, sequence: Sym) -> Sym:
     if is_array(sequence):
         return t.call(np.copy, sequence) if sequence.type.ndim == 1 else sequence
     if isinstance(sequence, Wrapped):
-        return sequence if isinstance(sequence, Records) else None
+        return sequence if type(sequence) in (Records, RecArray) else None
     if class_of(sequence) is list:
         return as_sequence(t, t.call(tuple, sequence))
     if type(sequence) is Entries or getattr(sequence, "function", None) is not None:

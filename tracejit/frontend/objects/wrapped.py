@@ -23,19 +23,20 @@ from tracejit.ops.dates.ticks import Times
 from tracejit.reasons import Reason, Unsupported
 
 
-def is_traced(value: Sym, t: Tracer) -> TypeGuard[Wrapped]:
-    """Whether `value` is dates or records that may be looked into here.
+def may_look_inside(t: Tracer) -> bool:
+    """Gradients have no rules for these, and composites equal NumPy only on numbers."""
+    return t.has_plain_function and not t.gradient_depth and not t.is_lowering
 
-    A gradient has no rules for them, and a composite stands for NumPy's function only on numbers.
-    """
-    return isinstance(value, Wrapped) and not t.gradient_depth and not t.is_lowering
+
+def is_traced(value: Sym, t: Tracer) -> TypeGuard[Wrapped]:
+    return isinstance(value, Wrapped) and may_look_inside(t)
 
 
 def getitem(t: Tracer, container: Wrapped, key: Any) -> Sym:
     if isinstance(container, Records | Record):
         return records.getitem(t, container, key)
     if type(container) is not Dates:
-        raise Unsupported(Reason.NUMPY, "a subscript of one date")
+        raise Unsupported(Reason.NUMPY, "a subscript of a scalar")
     return dates.getitem(t, container, key)
 
 
@@ -45,7 +46,7 @@ def setitem(t: Tracer, container: Wrapped, key: Any, value: Any) -> None:
     elif type(container) is Dates:
         dates.setitem(t, container, key, value)
     else:
-        raise Unsupported(Reason.NUMPY, "a subscript of one date")
+        raise Unsupported(Reason.NUMPY, "a subscript of a scalar")
 
 
 def is_field_attribute(value: Wrapped, name: str) -> bool:
@@ -74,8 +75,8 @@ def attribute(t: Tracer, value: Wrapped, name: str) -> Sym:
 def _dtype(t: Tracer, value: Wrapped) -> Sym:
     if isinstance(value, Records | Record):
         return records.dtype_of(t, value)
-    times: Times = dates.as_times(t, value)
-    return times.dtype
+    times = dates.as_times(t, value)
+    return times.dtype if type(times) is Times else DECLINED
 
 
 def is_sequence(t: Tracer, value: Sym) -> bool:

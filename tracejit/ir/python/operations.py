@@ -152,6 +152,13 @@ class GetClosureCell(Operation):
 
 
 @dataclass(frozen=True)
+class AsDate(Operation):
+    """The date or duration with these ticks. `code` is its dtype, such as "<M8[s]"."""
+
+    code: str
+
+
+@dataclass(frozen=True)
 class Invocation(Operation):
     """A call. Whoever records it declares its effects, which are no part of its identity."""
 

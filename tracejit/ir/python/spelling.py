@@ -74,6 +74,8 @@ def spell_operation(operation: Operation, args: Sequence[str], name: Callable[[A
             return f"delattr({args[0]}, {attribute!r})"
         case py.GetClosureCell(position):
             return f"{args[0]}.__closure__[{position}]"
+        case py.AsDate(code):
+            return f"{args[0]}.view({code!r})"
         case py.TypeIs(then):
             test = f"type({args[0]}) is {args[1]}"
             if then is None:
