@@ -366,3 +366,15 @@ def test_a_named_tuple_that_is_replaced(check):
 def test_a_place_that_holds_an_object_at_first(check, first):
     body = "for i in range(300):\n    n += y is None\n    y = None"
     check(f"n, y = 0, {first}", body, in_python=None)
+
+
+def test_equal_keys_of_two_types(check):
+    body = """
+    for i in range(9):
+        if i % 2:
+            table[1] = i
+        else:
+            table[True] = i
+    keys = repr(table)
+    """
+    check("table = {}", body, in_python=None)

@@ -265,7 +265,11 @@ class Promotion:
             return False
         if (access := self._access(load, base, *keys)) is None:
             return False
-        if (place := access.place) not in self.stored:
+        if (known := self.stored.get(place := access.place)) is not None:
+            # The first store to run decides whether the new key is `1` or `True`.
+            if known.adds_key and repr(known.access.name) != repr(access.name):
+                raise NotPromotable
+        else:
             if lifetimes.may_finalise(t, operands, access.versions, drops=False):
                 return False
             self.stored[place] = Stored(access, places.is_filled(t, access), may_inherit)
