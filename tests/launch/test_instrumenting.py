@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import sys
 import traceback
 import types
@@ -13,6 +14,7 @@ from frontend.bytecode_corpus import library_code
 
 import tracejit
 from tracejit.frontend.bytecode import dormant, original, stretches
+from tracejit.launch import instrumenting
 from tracejit.launch.instrumenting import instrument
 from tracejit.runtime.regions import thresholds
 
@@ -34,6 +36,34 @@ def outcome(run):
         places = [(x.name, x.lineno, x.colno) for x in traceback.extract_tb(error.__traceback__)]
         items.append((repr(error), places))
     return items
+
+
+def _adds_in_a_loop(x):
+    for _ in range(3):
+        x += 700
+    return x, sys._getframe().f_code.co_name
+
+
+def _adds(x):
+    return x + 700, sys._getframe().f_code.co_name
+
+
+@pytest.mark.parametrize("plain", [_adds_in_a_loop, _adds])
+def test_edits_to_a_dormant_function_outlast_its_waking(plain):
+    found = []
+    for function in types.FunctionType(plain.__code__, globals()), instrumented(plain):
+        code = function.__code__
+        constants = tuple(900 if x == 700 else x for x in code.co_consts)
+        function.__code__ = code.replace(co_name="renamed", co_consts=constants)
+        found.append({function(0) for _ in range(2 * thresholds.DORMANT_CALLS)})
+    assert found[0] == found[1] and len(found[0]) == 1
+    assert not any(isinstance(x, dormant.Waker) for x in function.__code__.co_consts)
+
+
+def test_unedited_copies_lead_back_to_the_very_code():
+    for code in itertools.islice(library_code(), 300):
+        assert original(instrument(code)) is code
+        assert original(instrumenting.regions.instrument(code)) is code
 
 
 def test_a_function_with_a_loop_wakes_at_its_first_call():

@@ -37,8 +37,8 @@ def _lazily(code: CodeType) -> CodeType:
     has_loop = dormant.may_loop(code)
     if code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & _SUSPENDS:
         if has_loop:
-            return dormant.dormant_copy(code, code.co_consts, _Waker(code, 0))
-        waker = _Waker(code, thresholds.DORMANT_CALLS)
+            return dormant.dormant_copy(code, code.co_consts, _Waker(0))
+        waker = _Waker(thresholds.DORMANT_CALLS)
         return dormant.dormant_copy(code, _nested(code, _lazily), waker)
     if has_loop:
         return regions.instrument(code)
@@ -52,14 +52,14 @@ def _nested(code: CodeType, change: Callable[[CodeType], CodeType]) -> tuple[Any
 class _Waker(dormant.Waker):
     """Gives a dormant function its counters, once they are due."""
 
-    __slots__ = ("_calls_left", "_code")
+    __slots__ = ("_calls_left",)
 
-    def __init__(self, code: CodeType, calls: int) -> None:
-        self._code, self._calls_left = code, calls
+    def __init__(self, calls: int) -> None:
+        self._calls_left = calls
 
     def wake(self, function: FunctionType) -> None:
-        if original(function.__code__) is self._code:
-            function.__code__ = regions.instrument(self._code)
+        if any(x is self for x in function.__code__.co_consts[-2:]):
+            function.__code__ = regions.instrument(original(function.__code__))
 
     def __call__(self) -> FunctionType | None:
         self._calls_left -= 1
@@ -67,12 +67,13 @@ class _Waker(dormant.Waker):
         if self._calls_left >= 0 or generators.is_observed():
             return None
         try:
+            plain = original(sys._getframe(1).f_code)
             if (function := dormant.function_of(sys._getframe(1))) is None:
                 return None
             self.wake(function)
-            if not dormant.may_loop(self._code):
+            if not dormant.may_loop(plain):
                 return None
-            code = dormant.flattened(regions.instrument(self._code))
+            code = dormant.flattened(regions.instrument(plain))
             return FunctionType(code, function.__globals__, closure=function.__closure__)
         except RecursionError:  # The user's code may need less of the stack than ours.
             return None

@@ -19,9 +19,12 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, Final
 
+from tracejit.frontend.bytecode.cache import per_code
+
 _ON, _OFF = dis.opmap["NOP"], dis.opmap["JUMP_FORWARD"]
 #: The instructions that CPython runs are the variable part of the code object.
 _INSTRUCTIONS = CodeType.__basicsize__
+_LABELS = "co_name", "co_qualname", "co_filename", "co_firstlineno"
 FOR_EVER = itertools.repeat(None)
 
 
@@ -108,7 +111,23 @@ class Origin:
 def original(code: CodeType) -> CodeType:
     """The user's own code, if `code` is a hooked copy of it, and otherwise `code`."""
     constants = code.co_consts
-    return constants[-1].code if constants and type(constants[-1]) is Origin else code
+    return _with_edits(code) if constants and type(constants[-1]) is Origin else code
+
+
+@per_code
+def _with_edits(copy: CodeType) -> CodeType:
+    """A copy's origin, with whatever the program has since changed by `copy.replace(...)`."""
+    code: CodeType = copy.co_consts[-1].code
+    edits = {x: getattr(copy, x) for x in _LABELS if getattr(copy, x) != getattr(code, x)}
+    if (names := copy.co_names[: len(code.co_names)]) != code.co_names:
+        edits["co_names"] = names
+    constants = tuple(
+        original(x) if type(x) is CodeType and x is not old else x
+        for x, old in zip(copy.co_consts, code.co_consts, strict=False)
+    )
+    if any(map(operator.is_not, constants, code.co_consts)):
+        edits["co_consts"] = constants
+    return code.replace(**edits) if edits else code
 
 
 def with_nested(code: CodeType, constants: tuple[Any, ...]) -> CodeType:
