@@ -16,7 +16,7 @@ import operator
 from collections.abc import Iterator
 
 from tracejit.analysis.invariance import varying_in
-from tracejit.ir.elements import flags_of
+from tracejit.ir.elements import flags_of, may_warn
 from tracejit.ir.nodes import Node, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.values import is_array
@@ -35,6 +35,15 @@ def flags_ahead_of(check: Node, body: list[Node]) -> int:
     early = [node for node in ahead if node.serial > check.serial]
     early += walk([loop for loop in loops if check.snapshot.serial <= loop.serial])
     return functools.reduce(operator.or_, map(flags_of, early), 0)
+
+
+def doubtful_flags(body: list[Node]) -> int:
+    """The flags that one node may raise in silence and another with a warning."""
+    silent = loud = 0
+    for node in walk(body):
+        silent |= flags_of(node) & node.muted
+        loud |= flags_of(node) & ~node.muted if may_warn(node) else 0
+    return silent & loud
 
 
 def _invariant_nodes(loop: Node) -> Iterator[Node]:

@@ -68,6 +68,14 @@ def home_of(entry: Any) -> str:
     return str(entry.__globals__.get("__name__")) if type(entry) is types.FunctionType else ""
 
 
+def defines_own(cls: type, names: tuple[str, ...], module: str) -> bool:
+    """Whether a library's class has nothing under these names that a program has put there."""
+    packages = module.partition(".")[0], "numpy", "builtins"
+    entries = (in_class(cls, name) for name in names)
+    functions = (x.fget if type(x) is property else x for x in entries if x is not ABSENT)
+    return all((home_of(x) or type(x).__module__).partition(".")[0] in packages for x in functions)
+
+
 def kind_of_entry(cls: type, name: str, after: type | None = None) -> Any:
     """What kind of thing a class holds under `name`, described alike in every process.
 

@@ -26,7 +26,7 @@ from tracejit.frontend.interpreter import callees, inlining, loop_entry
 from tracejit.frontend.model import region_entries, snapshots
 from tracejit.frontend.model.profile import Profile
 from tracejit.frontend.model.state import Restart, Tracer, Unreachable, Version
-from tracejit.frontend.objects import merging
+from tracejit.frontend.objects import flattening, merging
 from tracejit.ir.nodes import Location, Node, Trace, behind, is_computed, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np, replaced_builtin
@@ -50,6 +50,7 @@ class _Interpreter(Tracer):
     """A `Tracer` that can make calls. The layers below this one see only the abstract method."""
 
     invoke = callees.invoke
+    derive, is_private = flattening.derive, flattening.is_private
 
 
 def trace_call(
@@ -148,6 +149,8 @@ def _run(
         pass
     except ProgramRaises as error:
         merging.exit_here(t, str(error))
+    if t.is_outdated:
+        raise Restart
     operations = sum(map(works_on_arrays, walk(trace.body)))
     if t.has_plain_function and operations > MAX_ARRAY_OPERATIONS:
         raise LimitReached(Reason.LIMIT, f"{MAX_ARRAY_OPERATIONS:,} array operations")

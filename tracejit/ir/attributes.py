@@ -24,6 +24,8 @@ class CommonAttrs:
 
     #: Never warns, whatever floating-point flags it raises.
     quiet = False
+    #: The flags of which it does not warn, since a library computes it under `np.errstate`.
+    muted = 0
     #: Belongs to the transformation that recorded the node. No other code looks inside.
     annotation: Any = None
 

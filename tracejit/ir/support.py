@@ -8,6 +8,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tracejit.float_errors import KINDS
 from tracejit.ir.originals import np
 from tracejit.numpy_internals import bit_generator, has_reentrant_locks
 
@@ -143,6 +144,12 @@ def routine(fn: Any, in_place: int, operands: tuple[Any, ...], results: tuple[An
         result[...] = operand
     fn(*results[:in_place], *operands[in_place:], *results[in_place:])
     return results if len(results) > 1 else results[0]
+
+
+def muting(flags: int, compute: Any) -> Any:
+    ignored: Any = {key: "ignore" for flag, (key, _) in KINDS.items() if flags & flag}
+    with np.errstate(**ignored):
+        return compute()
 
 
 def unflagged(function: Any, *args: Any) -> Any:

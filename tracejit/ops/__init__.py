@@ -18,5 +18,6 @@ NumPy's result, with its dtype and memory order. It raises `Unsupported` to leav
     limits                     the dtypes, ranks, casts and integers that can be traced
     library/                   composites: NumPy's other functions, written in plain NumPy
     scipy_library/             composites for SciPy's functions, distributions and sparse matrices
+    arraylikes/                composites for masked arrays, pandas and xarray
     intrinsics                 the steps that composites need and NumPy has no name for
 """

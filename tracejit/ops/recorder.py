@@ -93,6 +93,14 @@ class Recorder(abc.ABC):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Trace a call of a function that is written in plain NumPy."""
 
+    def derive(self, function: Callable[..., Any], operands: Sequence[Any], like: Any) -> Any:
+        """See `arraylikes.steps.derive`. Only a tracer has guards to do that in."""
+        raise Unsupported(Reason.NUMPY, "an operation on labels")
+
+    def is_private(self, array: Value) -> bool:
+        """See `arraylikes.steps.is_private`. Only a tracer knows what the program holds."""
+        return False
+
     def emit(self, op: Op, inputs: Sequence[object] = (), fn: Any = None, **attrs: Any) -> Node:
         self._count += 1
         if self._count > MAX_NODES:

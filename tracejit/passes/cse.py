@@ -86,7 +86,7 @@ def eliminate_common_subexpressions(body: list[Node], outputs: Sequence[Value]) 
             is_value = node.op.is_pure and node.op is not Op.ALLOC and len(node.results) == 1
             if is_value and node.result not in written:
                 first = available.first_like(node)
-                loses_warning = first.quiet and not node.quiet
+                loses_warning = (first.quiet and not node.quiet) or first.muted & ~node.muted
                 if first is not node and node.result not in escaping and not loses_warning:
                     renamed[node.result] = first.result.operand
                     continue

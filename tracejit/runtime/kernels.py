@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
 from tracejit.analysis.alias import copies_between_strides
-from tracejit.analysis.fp_flags import flags_ahead_of
+from tracejit.analysis.fp_flags import doubtful_flags, flags_ahead_of
 from tracejit.backend import machine, threads
 from tracejit.backend.abi.kernel_calls import ENTRY, FINISHED, UNRELIABLE
 from tracejit.backend.abi.ufunc_loops import LOOPS, loop_symbol
@@ -65,7 +65,7 @@ class Kernel:
         self._key, self._loops = "", dict[str, Any]()
         self.from_disk = False
         self._warners: dict[int, Callable[[], None]] = {}
-        self.can_redo = can_redo(node)
+        self.can_redo, self._doubtful = can_redo(node), doubtful_flags(node.body)
 
     def __getstate__(self) -> dict[str, Any]:
         made_again = dict.fromkeys(["_made", "_for_overlap", "_for_rounding"])
@@ -228,7 +228,8 @@ class Kernel:
     @starts_uninterrupted
     def _finished(self, flags: int) -> None:
         try:
-            if self.can_redo and (flags & UNRELIABLE or not float_errors.are_quiet()):
+            is_unclear = flags & (UNRELIABLE | self._doubtful)
+            if self.can_redo and (is_unclear or not float_errors.are_quiet()):
                 raise Exit(self.node)
             self._warn(flags)
         except BaseException as error:
@@ -252,6 +253,7 @@ class Kernel:
             self._warn(flags & ~flags_ahead_of(node, self.node.body))
 
     def _warn(self, flags: int) -> None:
+        flags &= ~self._doubtful
         if flags & UNRELIABLE:
             flags &= float_errors.DIVIDE
         modes: dict[str, object] = dict(np.geterr()) if flags else {}
@@ -264,7 +266,7 @@ class Kernel:
     def _culprit(self, flag: int) -> Node | None:
         """The operation most likely to have raised a flag. The hardware does not say."""
         forward = (x for x in walk(self.node.body) if not x.quiet)
-        suspects = [x for x in forward if may_warn(x) and flags_of(x) & flag]
+        suspects = [x for x in forward if may_warn(x) and flags_of(x) & flag & ~x.muted]
         return max(suspects, key=lambda x: x.op is Op.MAP and cost(x) > 3, default=None)
 
 

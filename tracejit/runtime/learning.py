@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tracejit import origins, tuning
+from tracejit.ir.arraylikes.kinds import kind_of
 from tracejit.ir.nodes import Node, Trace, poll_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -139,9 +140,10 @@ class LearningRun:
     def _observe(self, site: Any, value: Any) -> None:
         self._fuel.see(value)
         is_news = self._tracing.profile.learn(site, value)
-        # An object of another package, such as a DataFrame, is as opaque to the next trace.
+        # An object of another package, unless it is an array-like, is as opaque to the next trace.
         package = origins.package_of(origins.file_of_module(type(value).__module__))
-        self._has_learnt |= is_news and package in (origins.USER, origins.PLATFORM)
+        is_open = package in (origins.USER, origins.PLATFORM) or kind_of(type(value)) is not None
+        self._has_learnt |= is_news and is_open
 
     def conclude(self, has_entered_region: bool) -> bool:
         """Act on how the run went. True if the trace is to be replaced."""

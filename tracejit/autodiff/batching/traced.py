@@ -35,7 +35,7 @@ from tracejit.declarations import declare
 from tracejit.frontend.model import polyfills
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Choice, Mixed, Ref, Sym, class_of, reachable, tag_of
-from tracejit.frontend.objects import memmaps, merging
+from tracejit.frontend.objects import arraylikes, merging
 from tracejit.ir.nodes import Node, defined_in, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -158,7 +158,7 @@ class _Call:
         t, leaf = self.t, self.t.canonical(leaf)
         if axis is None or leaf is None:
             return leaf
-        if not is_array(array := tracing.as_number(t, memmaps.plain(t, leaf))):
+        if not is_array(array := tracing.as_number(t, arraylikes.plain_array(t, leaf))):
             if is_numeric(array):
                 raise ProgramRaises("an argument of vmap is not an array")
             raise _declined("is not given an array of numbers")

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tracejit import float_errors
-from tracejit.frontend.calls.lowered import as_arrays, opened
+from tracejit.frontend.calls.lowered import opened
 from tracejit.frontend.effects import graph_breaks
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model import library_state
@@ -33,6 +33,7 @@ from tracejit.frontend.model.symbolic import (
     reachable,
 )
 from tracejit.frontend.objects import attributes, merging, postponed
+from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.frontend.objects.lattice import identical
 from tracejit.ir.nodes import root_of, walk
 from tracejit.ir.ops import Op

@@ -11,7 +11,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tracejit.frontend.calls import foreign_ufuncs, library
-from tracejit.frontend.calls.lowered import as_arrays
 from tracejit.frontend.classes import home_of
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model import library_state
@@ -19,6 +18,7 @@ from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.frontend.objects import attributes, containers, postponed
+from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import Field, reading
 from tracejit.ir.values import is_numeric

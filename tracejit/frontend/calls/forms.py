@@ -11,11 +11,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tracejit.frontend.calls import distributions, library, sparse
-from tracejit.frontend.calls.lowered import as_arrays, is_valid_call
+from tracejit.frontend.calls.lowered import is_valid_call
 from tracejit.frontend.classes import home_of
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Sym, class_of
+from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.ir.python import operations as py
 from tracejit.ops.derivatives.steps import FORMS
 from tracejit.ops.lowerings import NAMED_COMPOSITES

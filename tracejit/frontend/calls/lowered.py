@@ -7,7 +7,6 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracejit.declarations import array_getter_of
 from tracejit.frontend.calls import library
 from tracejit.frontend.effects import graph_breaks
 from tracejit.frontend.guards import outside
@@ -22,21 +21,6 @@ from tracejit.reasons import Reason, Unsupported
 
 #: The lengths for which a list that NumPy is given is read item by item, each by its own trace.
 _MAX_LENGTHS = 2
-
-
-def as_arrays(t: Tracer, value: Sym) -> Sym:
-    """`value`, with the array in place of each object in it that stands for one."""
-    if as_array := array_getter_of(class_of(value)):
-        array: Sym = as_array(t, value)
-        return array
-    is_list = type(value) is Ref and value.cls is list
-    items = t.heap[value] if type(value) is Ref and is_list else value
-    if type(items) is not tuple:
-        return value
-    new = tuple(as_arrays(t, item) for item in items)
-    if all(a is b for a, b in zip(new, items, strict=True)):
-        return value
-    return t.new(list, new) if is_list else new
 
 
 def in_python(t: Tracer, function: Any, *args: Sym) -> Sym:

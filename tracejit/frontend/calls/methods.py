@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from tracejit.frontend.calls import draws, library, operators, wrapped
-from tracejit.frontend.calls.lowered import as_arrays, call_primitive, is_valid_call
+from tracejit.frontend.calls.lowered import call_primitive, is_valid_call
 from tracejit.frontend.classes import is_named_tuple
 from tracejit.frontend.effects import contents, graph_breaks, opaque, reify
 from tracejit.frontend.guards import lookups, outside
@@ -24,7 +24,8 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
 )
 from tracejit.frontend.model.wrapped import Wrapped
-from tracejit.frontend.objects import containers, sequences, visits
+from tracejit.frontend.objects import arraylikes, containers, sequences, visits
+from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.frontend.objects.containers import DictView
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
@@ -219,6 +220,10 @@ def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sy
     receiver, name = method.receiver, method.name
     if visits.is_nditer(t, receiver):
         return visits.call_method(t, receiver, name)
+    if arraylikes.kind_in(receiver):
+        found = arraylikes.apply(t, name, [receiver, *args], kwargs)
+        if found is not DECLINED:
+            return found
     if is_array(receiver) or class_of(receiver) is np.ufunc:
         args = tuple(as_arrays(t, arg) for arg in args)
     result: Sym = DECLINED

@@ -7,9 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from tracejit.declarations import array_getter_of
 from tracejit.frontend.calls import library, sparse, subscripts, wrapped
-from tracejit.frontend.calls.lowered import as_arrays, in_python, opened
+from tracejit.frontend.calls.lowered import in_python, opened
 from tracejit.frontend.classes import has_own_operators, is_immutable
 from tracejit.frontend.effects import contents, graph_breaks, opaque, reify
 from tracejit.frontend.guards import lookups, outside
@@ -32,7 +31,7 @@ from tracejit.frontend.model.symbolic import (
     reachable,
 )
 from tracejit.frontend.model.wrapped import Date, Text, Wrapped, whole_array
-from tracejit.frontend.objects import containers, memmaps, merging, sequences
+from tracejit.frontend.objects import arraylikes, containers, merging, sequences
 from tracejit.frontend.objects.merging import resolved
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
@@ -110,6 +109,8 @@ def truth(t: Tracer, value: Sym) -> Sym:
         return numbers.truth(t, value.ticks)
     if type(value) is containers.DictView:
         return truth(t, value.source)
+    if (result := arraylikes.apply(t, operator.truth, [value], {})) is not DECLINED:
+        return result
     cls = outside.guarded_class(t, value)
     if is_literal(value) or (
         cls is not None and cls.__module__ == "builtins" and is_concrete(value)
@@ -295,15 +296,10 @@ def _is_plain_int_enum(t: Tracer, value: Sym) -> bool:
 
 
 def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
-    if any(map(memmaps.is_memmap, args)) and function not in (operator.matmul, operator.imatmul):
-        plain = [memmaps.plain(t, arg) for arg in args]
-        if all(map(is_numeric, plain)):
-            result = _arithmetic(t, function, plain)
-            return args[0] if function in IN_PLACE and memmaps.is_memmap(args[0]) else result
+    if (result := arraylikes.apply(t, function, args, {})) is not DECLINED:
+        return result
     if function is operator.iadd and class_of(args[0]) is list and is_array(args[1]):
         function = operator.add  # The array's `__radd__` goes first.
-    if not (function in IN_PLACE and array_getter_of(class_of(args[0]))):
-        args = [as_arrays(t, x) if array_getter_of(class_of(x)) else x for x in args]
     if all(isinstance(arg, enum.IntEnum) or class_of(arg) in (int, float) for arg in args):
         args = [int(cast(int, arg)) if _is_plain_int_enum(t, arg) else arg for arg in args]
     if any(arg is None for arg in args) and all(arg is None or is_scalar(arg) for arg in args):

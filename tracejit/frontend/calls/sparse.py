@@ -11,12 +11,12 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tracejit.frontend.calls.lowered import as_arrays
 from tracejit.frontend.classes import home_of
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Sym, class_of, parts
 from tracejit.frontend.objects import attributes, postponed
+from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.ir.originals import np
 from tracejit.ir.values import INT, is_array, type_of
 from tracejit.ops.derivatives import sparse as differentiable

@@ -8,23 +8,23 @@ import operator
 from typing import Any, TypeGuard, cast
 
 from tracejit.frontend.calls import library
-from tracejit.frontend.calls.lowered import as_arrays, in_python, opened
+from tracejit.frontend.calls.lowered import in_python, opened
 from tracejit.frontend.effects import graph_breaks, opaque
 from tracejit.frontend.guards import outside
 from tracejit.frontend.guards.outside import special_method
-from tracejit.frontend.model.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, remembered
+from tracejit.frontend.model.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, remembered
 from tracejit.frontend.model.iterators import Range
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Choice, Mixed, Sym, class_of, is_concrete, is_tagged
 from tracejit.frontend.model.wrapped import whole_array
-from tracejit.frontend.objects import containers, memmaps, sequences, wrapped
+from tracejit.frontend.objects import arraylikes, containers, sequences, wrapped
+from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.frontend.objects.merging import resolved, swapped
-from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ITEMS
-from tracejit.ir.values import Value, is_array, is_numeric, is_scalar, shape_of, type_of
+from tracejit.ir.values import is_array, is_numeric, is_scalar, shape_of, type_of
 from tracejit.ops import facts, indexing, numbers
 from tracejit.ops.library import joining
 from tracejit.reasons import ProgramRaises
@@ -80,16 +80,6 @@ def _item_or_default(t: Tracer, table: Sym, key: Sym) -> Sym:
     return opaque.effect(t, py.GET_ITEM, [table, key], [ITEMS], found, target=table)
 
 
-def _item_of_memmap(t: Tracer, container: Value, key: Sym) -> Sym:
-    item = t.call(operator.getitem, memmaps.plain(t, container), key)
-    if is_scalar(item) or (is_array(item) and item.node.op is Op.GATHER):
-        return item
-    view = opaque.pure(t, py.GET_ITEM, [container, key], Instance(np.memmap))
-    if memmaps.is_memmap(view):
-        t.plain_arrays[view] = item
-    return view
-
-
 def _are_numbers_and_vectors(key: Sym) -> TypeGuard[tuple[Sym, ...]]:
     if type(key) is not tuple or not all(map(is_numeric, key)):
         return False
@@ -113,8 +103,8 @@ def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
         result = attempt(t, lambda: resolved(t, key, pick))
     elif class_of(container) in _WITH_DEFAULTS and library.is_data(t, [key]):
         result = _item_or_default(t, container, key)
-    elif memmaps.is_memmap(container) and library.is_data(t, [key]):
-        return _item_of_memmap(t, container, key)
+    elif (result := arraylikes.apply(t, operator.getitem, [container, key], {})) is not DECLINED:
+        return result
     elif class_of(container) is FLAGS_TYPE and type(key) is str:
         return opaque.pure(t, py.GET_ITEM, [container, key], ANY_BOOL)
     elif (indexer is np.r_ or indexer is np.c_) and library.is_data(t, [key]):
@@ -135,9 +125,10 @@ def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
 
 
 def setitem(t: Tracer, container: Sym, key: Sym, value: Sym) -> None:
-    container = memmaps.plain(t, container)
+    if arraylikes.apply(t, operator.setitem, [container, key, value], {}) is not DECLINED:
+        return
     if is_array(container):
-        key, value = as_arrays(t, key), as_arrays(t, memmaps.plain(t, value))
+        key, value = as_arrays(t, key), as_arrays(t, value)
     key = with_plain_positions(t, container, key)
     if (
         is_array(container)

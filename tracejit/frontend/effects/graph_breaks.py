@@ -72,8 +72,6 @@ def call(
     if any(class_of(x) is FLAGS_TYPE for x in given):
         raise Unsupported(Reason.CONSTRUCT, "changing an array's flags")
     report(t, note, [function, *args, *kwargs.values()])
-    for value in filter(outside.is_object, given):  # A memmap may come back in another shape.
-        t.plain_arrays.pop(value, None)
     if callers.takes_weak_references(function, args):
         lifetimes.lend(t, *args, *kwargs.values())
     # Any callee may give a finaliser to an instance that the call has made.

@@ -33,7 +33,7 @@ from tracejit.ir.python.operations import Basic, Operation
 from tracejit.ir.values import Object, Value
 from tracejit.reasons import Reason, Unsupported
 
-_NO_RESULT = object()
+NO_RESULT = object()
 
 
 def _is_ignored(t: Tracer) -> bool:
@@ -46,8 +46,8 @@ def _is_ignored(t: Tracer) -> bool:
 def typed_result(t: Tracer, node: Node, found: Any, is_unknown: bool = False) -> Sym:
     """The result of a node, guarded to have the type that `found` or an earlier run suggests."""
     raw = node.result
-    if found is _NO_RESULT or _is_ignored(t):
-        return None if found is _NO_RESULT else raw
+    if found is NO_RESULT or _is_ignored(t):
+        return None if found is NO_RESULT else raw
     site, sources = (t.site, node.fn), [raw] if is_unknown else node.inputs
     found = t.profile.observed.get(site, found)
     if found is UNKNOWN:
@@ -107,7 +107,7 @@ def effect(
     operation: Operation,
     operands: Sequence[Sym],
     changes: Iterable[Place] = (),
-    found: Any = _NO_RESULT,
+    found: Any = NO_RESULT,
     *,
     target: Sym = None,
     keeps: bool = True,
@@ -147,12 +147,12 @@ def effect(
     for place in changes:
         if place is not ANYTHING:
             outside.invalidate(t, place)
-    is_used = found is not _NO_RESULT and not _is_ignored(t)
+    is_used = found is not NO_RESULT and not _is_ignored(t)
     if is_unknown and is_used and has_stub and callers.may_make_finaliser(*operands[1:]):
         lifetimes.watch(t, [raw])
     if t.changed(target.born if type(target) is Value and ANYTHING not in changes else 0):
-        t.snapshot = snapshots.after(t, raw if is_used or found is _NO_RESULT else None)
-    if t.snapshot is None and found is not _NO_RESULT:
+        t.snapshot = snapshots.after(t, raw if is_used or found is NO_RESULT else None)
+    if t.snapshot is None and found is not NO_RESULT:
         return raw
     return typed_result(t, node, found, is_unknown)
 

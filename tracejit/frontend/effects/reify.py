@@ -24,6 +24,7 @@ from tracejit.frontend.model.symbolic import (
     Sym,
     class_of,
     is_concrete,
+    is_flattened,
     parts,
     reachable,
 )
@@ -88,7 +89,11 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Any:
     unmade += [
         t.partial_sites[item] for item in found if type(item) is Partial and item in t.partial_sites
     ]
-    if (refs or unmade) and not copy:
+    if refs and not (copy or unmade) and all(is_flattened(ref, t.heap) for ref in refs):
+        # Many of these may escape, so the attempt goes on with copies, and finds them all.
+        t.profile.real.update(ref.site for ref in refs)
+        t.is_outdated = True
+    elif (refs or unmade) and not copy:
         lesson = Restart() if unmade else t.realise(*refs)
         t.profile.real.update([*(ref.site for ref in refs), *unmade])
         raise lesson

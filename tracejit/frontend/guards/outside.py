@@ -29,6 +29,7 @@ from tracejit.frontend.model.symbolic import (
     class_of,
     reachable,
 )
+from tracejit.ir.arraylikes.parts import Static
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -309,6 +310,9 @@ def adopt(
 
     if type(found) is OneOf:
         return _one_of(t, guard, raw, found, site)
+    if type(found) is Static:
+        expect(py.TypeIs(py.EQUAL), Static, found)
+        return cast("Sym", found.value)
     cls = found.cls if type(found) is Instance else type(found)
     if cls is None:
         t.observe(raw.node, site)

@@ -62,16 +62,11 @@ def check_if_due(t: Tracer) -> None:
     guard.why = "a call changed an array's shape, dtype or flags"
     for array, shape in zip(arrays, shapes, strict=True):
         _test(guard, array, shape)
-    for memmap, plain in t.plain_arrays.items():
-        if plain in arrays and any(memmap is x for x in reachable(t.roots(t.frames), t.heap)):
-            for attribute in py.SHAPE, py.GetAttr("dtype"):
-                require(guard, py.EQUAL.of(attribute, attribute), memmap, plain)
 
 
 def _exposed(t: Tracer, roots: list[Sym]) -> list[Value]:
     """The arrays that Python could reach, among these values and under their views."""
-    values = [t.plain_arrays.get(x, x) for x in reachable(roots, t.heap) if type(x) is Value]
-    arrays = list(filter(is_array, values))
+    arrays = list(filter(is_array, reachable(roots, t.heap)))
     bases = list(map(root_of, arrays))
     found = [*arrays, *bases] if t.profile.escapes else [x for x in bases if x.born == 0]
     return sorted(set(found), key=lambda array: array.serial)

@@ -30,7 +30,7 @@ from tracejit.frontend.calls import (
     stdlib,
     wrapped,
 )
-from tracejit.frontend.calls.lowered import accepts, as_arrays, call_primitive
+from tracejit.frontend.calls.lowered import accepts, call_primitive
 from tracejit.frontend.classes import home_of, is_abstract, is_named_tuple
 from tracejit.frontend.effects import graph_breaks
 from tracejit.frontend.guards import lookups, outside
@@ -53,7 +53,8 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
     is_tagged,
 )
-from tracejit.frontend.objects import attributes, containers, memmaps, merging
+from tracejit.frontend.objects import arraylikes, attributes, containers, merging
+from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import is_array
@@ -121,7 +122,7 @@ def invoke(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mapping[str, S
         bound = methods.as_mapping(t, named)
         if isinstance(leading, tuple) and bound is not None:
             return invoke(t, inner, [*leading, *args], bound | dict(kwargs))
-    if forms.is_multimethod(t, function):
+    if forms.is_multimethod(t, function) or arraylikes.is_own_function(function):
         outside.test(t, function, py.IS, outside.example(function))
         return _call_constant(t, outside.example(function), args, kwargs)
     if method := outside.special_method(t, function, "__call__"):
@@ -202,6 +203,8 @@ def _call_constant(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mappin
     if function in _TAKE_PAYLOADS or getattr(function, "__module__", None) == "math":
         args = [x.payload if type(x) is Mixed and _payload_is_equivalent(x) else x for x in args]
     if function in (float, int, abs) and len(args) == 1 and not kwargs:
+        if (result := arraylikes.apply(t, function, args, {})) is not DECLINED:
+            return result
         method = outside.special_method(t, args[0], f"__{function.__name__}__")
         if method is not None:
             return invoke(t, polyfills.converted, [function, method, args[0]], {})
@@ -227,11 +230,8 @@ def _takes_count(function: Any, count: int) -> bool:
 
 def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Call a builtin, a class or a library's function, none of which is inlined."""
-    if memmaps.gives_plain_result(function, len(args)) and not kwargs.keys() & {"out", "subok"}:
-        is_viewed = function is np.asarray and bool(args) and memmaps.is_memmap(args[0])
-        args = [memmaps.plain(t, arg) for arg in args]
-        if is_viewed and is_array(args[0]):  # Each call gives a new object.
-            args[0] = t.call(operator.getitem, args[0], ...)
+    if (result := arraylikes.apply(t, function, args, kwargs)) is not DECLINED:
+        return result
     if isinstance(function, np.ufunc) or library.is_numpy_function(function):
         args = tuple(as_arrays(t, arg) for arg in args)
         kwargs = {name: x if name == "out" else as_arrays(t, x) for name, x in kwargs.items()}

@@ -13,6 +13,8 @@ from typing import Any
 from tracejit.frontend.classes import in_class, is_named_tuple
 from tracejit.frontend.model.symbolic import Sym, assemble, class_of, is_concrete
 from tracejit.frontend.model.wrapped import Date, has_wrapped_dtype, own_copy, whole_array
+from tracejit.ir.arraylikes.kinds import PARTS, kind_of
+from tracejit.ir.arraylikes.parts import Static
 from tracejit.ir.originals import math, np
 from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.values import (
@@ -173,8 +175,10 @@ def remembered(value: Any, depth: int = MAX_NESTING) -> Any:
         return ANY_BOOL
     if is_scalar(value) or is_singleton(value) or is_date(value):
         return value
-    if type(value) is Instance:
+    if type(value) in (Instance, Static):
         return value
+    if depth and (kind := kind_of(type(value))) is not None and kind.is_usable():
+        return Instance(type(value), None, {PARTS: remembered(kind.flatten(value))})
     if not depth:
         return Instance(type(value))
     return Instance(type(value), some_item(value, depth - 1), _fields(value, depth // 4))
@@ -224,7 +228,7 @@ def same_kind(left: Any, right: Any) -> bool:
         return len(left) == len(right) and all(map(same_kind, left, right))
     if type(left) is int:
         return (_magnitude(left), _magnitude(right)) in ((0, 0), (1, 0), (1, 1), (2, 2))
-    return is_scalar(left) or left is right or (type(left) is Instance and left == right)
+    return is_scalar(left) or left is right or (type(left) in (Instance, Static) and left == right)
 
 
 def _magnitude(number: int) -> int:

@@ -195,8 +195,8 @@ class Tracer(Recorder):
         self.watched: set[Value] = set()
         #: The real containers that held only numbers and strings when they were made.
         self.inert: set[Value] = set()
-        #: The plain array over each memmap that the trace has cut from another.
-        self.plain_arrays: dict[Value, Sym] = {}
+        #: Whether an array-like has escaped, so that this attempt serves only to find others.
+        self.is_outdated = False
         #: The factory of each defaultdict that the trace has made.
         self.default_factories: dict[Sym, Sym] = {}
         #: Where each partial was made, in case it escapes and has to be made for real.

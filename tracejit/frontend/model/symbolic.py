@@ -78,8 +78,8 @@ class Ref:
     """A mutable object that the call creates, and that exists only in the tracer.
 
     The heap holds its contents: a tuple for a list, `Fields` for a dict or instance, a
-    value for a cell, a `Cursor` for an iterator, a `Suspended` call for a generator, and a
-    `Postponed` one for a library's object.
+    value for a cell, a `Cursor` for an iterator, a `Suspended` call for a generator, a
+    `Postponed` one for a library's object, and `Flattened` parts for an array-like.
     """
 
     __slots__ = ("cls", "serial", "site")
@@ -205,6 +205,22 @@ class Postponed(Compound):
     @staticmethod
     def real(*fields: Any) -> Any:
         return fields[0](*fields[1], **fields[2])
+
+
+@dataclass(frozen=True, eq=False)
+class Flattened(Compound):
+    """The contents of a new array-like. See `objects/arraylikes.py`."""
+
+    unflatten: Callable[..., Any]
+    fields: tuple[Sym, ...]
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        return fields[0](*fields[1])
+
+
+def is_flattened(value: Sym, heap: Heap) -> TypeGuard[Ref]:
+    return type(value) is Ref and type(heap.get(value)) is Flattened
 
 
 @final
@@ -357,6 +373,8 @@ class Builder:
     def _object(self, ref: Ref, contents: Sym) -> Any:
         if ref.cls in (Iterator, types.GeneratorType) or type(contents) is Postponed:
             return iter(()) if contents is Marker.TAKEN else self.build(contents)
+        if type(contents) is Flattened:
+            return self._make(contents)
         # The object is made before its contents, which may refer back to it.
         made: Any = ref.cls() if ref.cls in _EMPTY else object.__new__(ref.cls)
         self._made[id(ref)] = made

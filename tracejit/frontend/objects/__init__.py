@@ -8,5 +8,5 @@
 - `attributes`: attribute lookup and assignment, by Python's descriptor rules.
 - `scopes`: globals and closure cells.
 - `places`, `promotion`: keeping what a loop writes to any of those in variables.
-- `memmaps`: where an `np.memmap` can be traced as a plain array.
+- `arraylikes`, `flattening`: memmaps, masked arrays, and pandas' and xarray's objects.
 """

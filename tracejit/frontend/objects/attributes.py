@@ -42,11 +42,12 @@ from tracejit.frontend.model.symbolic import (
     Super,
     Sym,
     class_of,
+    is_flattened,
     is_literal,
     is_tagged,
     reachable,
 )
-from tracejit.frontend.objects import containers, memmaps, merging, postponed, visits, wrapped
+from tracejit.frontend.objects import arraylikes, containers, merging, postponed, visits, wrapped
 from tracejit.frontend.objects.lattice import identical
 from tracejit.frontend.objects.sequences import over_elements
 from tracejit.ir.nodes import walk
@@ -281,8 +282,10 @@ def lookup(t: Tracer, base: Sym, name: str) -> Sym:
     """`getattr(base, name, ABSENT)`."""
     if is_tagged(base):
         return merging.split(t, base, lambda option: load(t, option, name))
-    if name in memmaps.ATTRIBUTES:
-        base = memmaps.plain(t, base)
+    if (found := arraylikes.attribute(t, base, name)) is not DECLINED:
+        return found
+    if is_flattened(base, t.heap) and name != "__class__":
+        return _opaque(t, base, name)
     cls = outside.guarded_class(t, base)
     if name == "resize":
         owner = base.receiver if type(base) is Super else base
@@ -382,8 +385,13 @@ def store_plainly(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     if type(found) is property:
         setter = containers.attribute(t, class_entry(t, cls, name), "fset")
         t.invoke(setter, [base, value], {})
-    elif not has_room or (
-        lookups.intercepts(t, found, "__set__") and type(found) is not types.MemberDescriptorType
+    elif (
+        not has_room
+        or is_flattened(base, t.heap)
+        or (
+            lookups.intercepts(t, found, "__set__")
+            and type(found) is not types.MemberDescriptorType
+        )
     ):
         graph_breaks.unknown_operation(t, object.__setattr__, base, name, value)
     elif type(base) is Ref:
@@ -420,6 +428,8 @@ def _sets_class_variable(t: Tracer, base: Sym, name: str, value: Sym) -> bool:
 
 def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
     cls = outside.guarded_class(t, base)
+    if arraylikes.kind_in(base):
+        t.fields.pop(base, None)  # Its parts may no longer be like their example.
     if type(base) is Choice:
         merging.split(t, base, lambda option: store(t, option, name, value))
     elif wrapped.is_traced(base, t) and wrapped.is_field_attribute(base, name):
@@ -443,7 +453,11 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
         write(t, py.SET_ITEM, ConstObject(vars(base)), name, value)
     elif _sets_class_variable(t, base, name, value):
         write(t, py.SetAttr(name), base, value)
-    elif cls is None or not (type(base) is Ref or outside.is_object(base)):
+    elif (
+        cls is None
+        or is_flattened(base, t.heap)
+        or not (type(base) is Ref or outside.is_object(base))
+    ):
         graph_breaks.unknown_operation(t, setattr, base, name, value)
     elif type(setter := lookups.find(t, cls, "__setattr__")) is types.FunctionType:
         t.invoke(class_entry(t, cls, "__setattr__"), [base, name, value], {})

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import types
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -35,7 +36,7 @@ from tracejit.frontend.model.iterators import (
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Fields, Marker, Ref, Sym, class_of
 from tracejit.frontend.model.wrapped import RecArray, Record, Records, Wrapped
-from tracejit.frontend.objects import containers, wrapped
+from tracejit.frontend.objects import arraylikes, containers, wrapped
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
@@ -95,6 +96,8 @@ def as_sequence(t: Tracer, value: Sym) -> Sym:
         return _entries(t, value, "keys")
     if cls in (list, tuple):
         return value
+    if (count := arraylikes.row_count(t, value)) is not None:
+        return Zipped((Range(0, count, 1),), ElementOf(operator.getitem, (value,), Fields((), ())))
     return _take(t, value) if cls is Iterator and type(value) is Ref else None
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from tracejit import numpy_internals
 from tracejit.ir import strong_zeros, support, unit_axes
+from tracejit.ir.elements import flags_of
 from tracejit.ir.names import Names
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn, Op
@@ -123,6 +124,8 @@ class Speller:
         text: str = getattr(self, "_" + node.op.value)(node, *node.inputs)
         if node.quiet and _may_flag(node):
             text = f"support.unflagged(lambda: {text})"
+        elif node.muted and flags_of(node):
+            text = f"support.muting({node.muted}, lambda: {text})"
         if node.op in (Op.MAP, Op.REDUCE, Op.GATHER, Op.ROUTINE) and node.fn is not Fn.CAST:
             kind = node.result.type
             arrays = [x.type for x in (node.result, *node.inputs) if is_array(x)]

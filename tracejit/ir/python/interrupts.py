@@ -11,6 +11,7 @@ import traceback
 import types
 from typing import Any
 
+from tracejit.ir.arraylikes.parts import Labels, Static
 from tracejit.ir.originals import np
 from tracejit.origins import function_behind
 
@@ -104,8 +105,10 @@ def is_same(now: Any, before: Any) -> bool:
         cls, now, before = tuple, [*tuple.__iter__(now)], [*tuple.__iter__(before)]
     if cls in (tuple, list):
         return len(now) == len(before) and all(map(is_same, now, before))
+    if issubclass(cls, Labels):
+        return is_same(now.contents(), before.contents())
     if cls is np.ndarray:
         return bool(now.__array_interface__ == before.__array_interface__)
     if cls in (float, complex) or issubclass(cls, np.number):
         return np.asarray(now).tobytes() == np.asarray(before).tobytes()
-    return cls in _BY_EQUALITY and bool(now == before)
+    return (cls in _BY_EQUALITY or cls is Static) and bool(now == before)

@@ -1,0 +1,145 @@
+"""Expressions over the values of `samples.py`. Statements come first, each ending in "; ".
+
+Those in `*_TRACED` run with no graph break and no exit on usual float64 data. Those in `*_OTHERS`
+are the library's own work, or raise.
+"""
+
+
+def _each(template, words):
+    return [template.format(word) for word in words.split()]
+
+
+_ARITHMETIC, _COMPARISONS = "+ - * / // **", "< <= == != > >="
+_DOMAINS = "sqrt log log2 log10 arcsin arccos arccosh arctanh"
+
+MASKED_TRACED = [
+    *_each("a {} b", f"{_ARITHMETIC} {_COMPARISONS}"),
+    *_each("b {} x", "+ / ** =="),
+    *_each("n {} b", "- / ** <"),
+    *_each("v {} row", "* / =="),
+    *_each("np.float32(2) {} b", "* / // % ** < =="),
+    "a % b", "np.divide(a, b)", "np.fmod(v, b)", "np.floor_divide(bare, 0)", "b.mean() - a",
+    "bare + v", "bare * a", "bare / x", "bare ** 2", "bare > 0", "a - row",
+    "-a", "+b", "abs(b)", "-bare", "~(a > 0)", "(a > 0) & (b < 1)", "c | (a > 0)",
+    "(a > 0) ^ (bare > 0)", "np.exp(b)", "np.isnan(a)", "np.maximum(a, b)", "np.minimum(x, b)",
+    "np.hypot(a, a)", "np.add(v, row)", "np.maximum(bare, 0)", "np.sqrt(a * b)", "np.log(bare)",
+    *_each("np.{}(b)", _DOMAINS),
+    *_each("np.ma.{}(b)", f"{_DOMAINS} exp sin cos arctan arcsinh sinh cosh tanh absolute abs"),
+    *_each("np.ma.{}(a)", "fabs negative floor ceil"),
+    *_each("np.ma.{}(a, b)", "add subtract multiply arctan2 hypot power divide true_divide"),
+    *_each("np.ma.{}(a, b)", "floor_divide remainder mod fmod"),
+    "np.ma.log(v)", "np.ma.divide(v, x)",
+    *_each("b.{}()", "sum any all min max count mean var std"),
+    *_each("b.{}(axis=0)", "sum prod any all min max count mean var std"),
+    *_each("np.{}(a, 1, keepdims=True)", "sum prod any all min max mean var std"),
+    *_each("np.ma.{}(row)", "sum prod any all min max count mean var std"),
+    *_each("bare.{}()", "sum min count mean std"),
+    *_each("bare.{}(0)", "sum max count mean"),
+    "a.std(0, ddof=1)", "a.mean((0, 1))", "(a > 0).sum()", "(a > 0).mean()", "(a > 99).count()",
+    "np.ma.array(v, mask=c)", "np.ma.array(v)", "np.ma.masked_array(v, c, fill_value=n)",
+    "np.ma.MaskedArray(v, False)", "np.ma.masked_where(c, v)", "np.ma.masked_where(a > 0, b)",
+    "np.ma.masked_where(v > 99, v)", "np.ma.masked_where(c, bare)", "np.ma.masked_invalid(v)",
+    "np.ma.masked_invalid(b)", "np.ma.masked_greater(v, 99).count()",
+    *_each("np.ma.masked_{}(b, 1)", "greater greater_equal less less_equal equal not_equal"),
+    "np.ma.masked_equal(v, n)", "np.ma.masked_inside(b, 2, -1)", "np.ma.masked_outside(a, -1, x)",
+    "np.ma.where(a > 0, b, x)", "np.ma.where(c, v, 0)", "b.copy()", "b.astype(np.float32)", "b.T",
+    "a.data", "a.mask", "np.asarray(a)", "np.ma.getdata(a)", "np.ma.getmaskarray(a)",
+    "np.ma.getmaskarray(bare)", "a.filled(0)", "b.filled()", "a.filled()", "bare.filled(1)",
+    "np.ma.filled(a + 1, x)", "a.compressed()", "len(a), a.shape, a.ndim, a.size, a.dtype",
+    "b[1]", "a[1:, ::2]", "a[c]", "a[b > 0]", "bare[:, None]", "bare[1, 2]", "a[[0, 2]]",
+    "[each.sum() for each in a]",
+    *_each("r = a.copy(); r {}= b; r", "+ - * /"),
+    "r = bare.copy(); r += v; r", "r = a + 0; r[c] = 1; r", "r = a + 0; r[r > 0] = 0; r",
+    "r = a + 0; r[1] = row; r", "r = a + 0; r[r < 0] = np.ma.masked; r",
+    "r = a + 0; w = r[1:]; w[0] = np.ma.masked; r, w", "r = a + 0; r, r is r, r is a",
+    "a[0] = row; a", "b += 1; b", "a[2, 3] = np.ma.masked; a[2, 4] = 5; a",
+]  # fmt: skip
+MASKED_OTHERS = [
+    "np.tan(a)", "np.ma.median(a)", "a.reshape(-1) * 2", "a[0, 1]",
+    "a + np.ma.masked", "a + a[:2, :3]", "a.sum(5)", "a.sum(dtype=np.float32)", "a[9]", "a + 'a'",
+    "np.ma.masked_where(c[0], a)", "np.ma.array(v, mask=c[0])", "a.filled('a')", "a.mean(0, 1, 2)",
+    "bare[0] = np.ma.masked; bare", "r = bare.copy(); r += a; r", "a[:, 1].sum()", "a[:, 1].mean()",
+    "r = a * 2; r.fill_value = 3; r, r.filled(), a", "r = b * 2; r.fill_value = 3; r.filled()",
+    "r = np.ma.masked_less(b, 0); r.fill_value = 3; r", "r = a * 2; r.mask = False; r + 1",
+    "r = a + 1; r.harden_mask(); r[0] = 1; r * 2", "r = a + 1; r.note = 1; r.note, r * 2",
+    "r = a[1:]; r.unshare_mask(); r[0] = np.ma.masked; r", "bool(a > 0)", "np.exp(a, out=b)",
+    "r = np.ma.masked_greater(v, 99); r.mask, r.mean(0), r.std(0)", "str(a + 1)", "a @ b.T",
+    "r = np.ma.masked_greater(v, 99); r[0] = np.ma.masked; r", "v += a; v", "list(row * 2)",
+    "r = -a; np.maximum(a, r)", "a.var(0, ddof=4)", "a[..., 0, 0]", "a * 1j", "a + [1]",
+]  # fmt: skip
+
+SERIES_TRACED = [
+    *_each("a {} b", f"{_ARITHMETIC} % {_COMPARISONS}"),
+    *_each("a {} x", "+ / // ** <"),
+    *_each("n {} b", "- / ** >="),
+    *_each("v {} a", "* / =="),
+    "a / (b - b)", "a * a", "a + noted", "noted * b", "noted - 1", "np.float64(2) * a",
+    "a * np.int64(2)", "-a", "abs(noted)", "~c", "-c", "c & (a > 0)", "c | True", "c ^ c", "c * a",
+    *_each("np.{}(a, noted)", "add subtract multiply divide floor_divide remainder power maximum"),
+    *_each("np.{}(noted, b)", "less less_equal equal not_equal greater greater_equal arctan2"),
+    *_each("np.{}(c, a > 0)", "bitwise_and bitwise_or bitwise_xor logical_and"),
+    *_each("np.{}(noted)", "exp sqrt log isnan negative absolute sign"),
+    "np.minimum(1, noted)", "np.where(c, a, 0)", "np.where(v > 0, 1.0, b)",
+    *_each("a.{}()", "sum mean min max count var std abs copy isna isnull notna notnull to_numpy"),
+    *_each("np.{}(a)", "sum mean min max var std asarray array"),
+    "a.std(ddof=0)", "c.any(), c.all(), np.any(c), np.all(c), c.sum(), c.mean()", "a.values",
+    "(a + 1).to_numpy()", "len(a), a.shape, a.size, a.ndim, a.dtype, len(df)",
+    "noted.fillna(0)", "a.fillna(b.mean())", "a.clip(lower=0)", "noted.clip(-1, x)", "a.where(c)",
+    "a.where(b > 0, noted)", "a.mask(c, n)", "a.astype(np.float32)", "c.astype(int)",
+    *_each("r = a * 1; q = r; r {}= b; r, q is r", f"{_ARITHMETIC} %"),
+    *_each("r = a > 0; r {}= c; r", "& | ^"),
+    "df['p']", "df['p'] is df['p']", "df.p * df['q']", "df['p'] + a", "df['q'].to_numpy()",
+    "df['r'] = df['p'] * 2; df['r'] + 1", "df['p'] = v; df.p - df.q", "df['q'] = a > 0; ~df['q']",
+    "old = df['p']; df['p'] = old + 1; old, old * df['p']", "df['p'] += 1; df",
+]  # fmt: skip
+SERIES_OTHERS = [
+    "a + shuffled", "np.maximum(a, shuffled)", "a < shuffled", "a + a.iloc[2:]", "a + v[:3]",
+    "a.where(shuffled > 0)", "df['r'] = shuffled * 2; df['r'] + a", "df['none']", "df.none",
+    "df['text'] + 'a'", "df['r'] = v[:3]; df", "df['r'] = 1; df.r * a", "df[['p', 'q']] * 2",
+    "(a * 2).groupby(c).sum()", "df.loc[a > 0, 'p'].mean()", "(a + 1).rolling(2).mean() * b",
+    "(a + 1).name, (a + b).name, (a * 2).index.name", "a.astype('Float64') * 2", "a.astype(int)",
+    "a // (b - b)", "c / c", "c - c", "c + c", "c & 1", "bool(a > 0)", "a.sum(axis=1)", "a + 'a'",
+    "a.sum(skipna=False)", "a.fillna(b)", "a.fillna(2**60 + 1)", "a.clip(2, 1)", "a.any()", "+a",
+    "a += 1; a", "v += a; v", "(a * 2)[3]", "a * 1j", "a.clip(np.nan, 1)", "np.positive(a)",
+    "r = df['p']; r.iloc[:1] = 9; r + 1, df['p'] + 1",
+    "r = df['p']; df.iloc[:1, 0] = 9; r + 1, df['p'] + 1",
+    "r = a * 2; df['r'] = r; r.iloc[:1] = 9; r, df",
+    "r = a * 2; df['r'] = r; df.iloc[:1, 3] = 9; r + 1, df.r + 1",
+    "r = a * 2; a.iloc[:1] = 9; a.name = 'new'; r, a * 2",
+    "r = a * 2; w = r.to_numpy(); r.iloc[:1] = 9; w + 1",
+    "r = noted * 2; noted.attrs['unit'] = 's'; r, noted * 2",
+    "w = (a * 2).to_numpy(); w[:1] = 0; w", "r = a * 2; r.sum = len; r.sum([1])",
+]  # fmt: skip
+
+LABELLED_TRACED = [
+    *_each("a {} b", f"{_ARITHMETIC} % {_COMPARISONS}"),
+    *_each("a {} x", "+ / ** <"),
+    *_each("n {} b", "- / ** >="),
+    "a / (b - b)", "a * a", "a + cube", "cube - b", "row * a", "a * v", "v * a",
+    "np.float64(2) * b", "(a * b).x",
+    "-a", "+a", "abs(b)", "~(a > 0)", "(a > 0) & (cube < 1)", "(a > 0) | (b > 0)", "(a > 0) ^ True",
+    "a.count('x') << 1", "a.count('x') >> 1", "np.exp(a)", "np.log(cube)", "np.maximum(a, b)",
+    "np.hypot(row, b)", "np.minimum(1, b)", "xr.where(a > 0, b, cube)", "xr.where(row > 0, 1.0, a)",
+    "xr.where(a > 0, 1, 0)", "a.where(b > 0)", "a.where(cube > 0, b)", "a.fillna(0)",
+    "a.clip(0, x)", "a.clip(max=1)", "a.isnull()", "a.notnull()", "a.astype(np.float32)",
+    *_each("a.{}('x')", "sum mean min max count var std"),
+    *_each("cube.{}(['y', 'x'])", "sum mean max std"),
+    *_each("row.{}()", "sum prod mean min count var"),
+    "a.std(dim='y', ddof=1)", "(a > 0).any('y'), (a > 0).all(...)", "(a > 0).mean('x')",
+    "a - a.mean('y')", "a / a.sum()", "float(a.sum()), int(a.count()), a.max().item()",
+    "1 if a.sum() > 0 else 2", "a.values", "a.to_numpy()", "np.asarray(a + 1)",
+    "len(a), a.shape, a.size, a.ndim, a.dtype", "a['x']", "a.y * 2", "cube['area'] * a",
+    "(a + cube)['y'] + 1", "a['height'] * a", "ds['p'] * ds.q", "ds['x'] + 1", "ds['p']",
+]  # fmt: skip
+LABELLED_OTHERS = [
+    "a + shifted", "np.maximum(a, shifted)", "xr.where(a > 0, shifted, 0)", "a + higher",
+    "a + a.isel(x=0)", "cube + cube.isel(t=slice(2))", "a.sum('z')", "a.sum(['x', 'x'])", "a['z']",
+    "cube['t']", "a + v[:3]", "row + a.values", "a.sum('x', skipna=False)", "(a * 2).T", "a @ b",
+    "(a + 1).sel(y=1.0) * 2", "(a + 1).dims, (a + b).name, (a + b).attrs", "bool(a > 0)",
+    "a += b; a", "r = a * 2; r[0] = 1; r + 1", "r = a * 2; r.attrs['unit'] = 'g'; r, r + 1, a",
+    "r = a * 2; a.attrs['unit'] = 'g'; a.name = 'new'; r, a * 2", "a.unit", "a * 1j", "a + 'a'",
+    "r = a * b; r.x.attrs['axis'] = 0; r, a", "r = a * 2; r.values[:] = 1; r.sum()", "ds * 2",
+    "ds['r'] = ds.p * 2; ds.r + 1", "a.mean(axis=0)", "np.add.reduce(a)", "a.sum([])",
+    "with xr.set_options(keep_attrs=False):\n    r = a * b; r",
+    "r = a * 2; a['x'] = a.x + 1; r + a",
+]  # fmt: skip

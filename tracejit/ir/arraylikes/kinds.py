@@ -1,0 +1,83 @@
+"""The classes that are array-likes. A subclass is not one, since it may change any operation."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tracejit.ir.arraylikes import labelled, masked, series
+from tracejit.ir.originals import np
+
+#: Among the fields of an object's example, the name of the example of its parts.
+PARTS = "<parts>"
+_name_of = vars(type)["__name__"].__get__
+
+
+def _always() -> bool:
+    return True
+
+
+class Kind(NamedTuple):
+    """How to take apart and put together the instances of one class."""
+
+    module: str
+    name: str
+    #: The module of `ops/arraylikes/` that has its operations.
+    rules: str
+    #: Gives a tuple of parts, or None for an instance that is opaque.
+    flatten: Callable[[Any], tuple[Any, ...] | None]
+    #: How many parts that gives. They are the first fields of a form.
+    part_count: int
+    #: Makes an instance from the fields of a form. Without it, every result is a plain array.
+    unflatten: Callable[..., Any] | None = None
+    #: Whether the library's release and its options are those that the operations follow.
+    is_usable: Callable[[], bool] = _always
+    #: For a class that holds array-likes by name. They take what `flatten` takes, and a name.
+    #: `member` makes the array-like, and `flatten_member` gives its parts without doing so.
+    member: Callable[[Any, str], Any] | None = None
+    flatten_member: Callable[[Any, str], tuple[Any, ...] | None] | None = None
+    #: The name of the members' class.
+    members: str = ""
+    #: Like `unflatten`, for a member of an instance that was never made.
+    unflatten_member: Callable[..., Any] | None = None
+    #: If assigning a member changes nothing else: its parts, from an example of its array.
+    example_of_member: Callable[[Any], tuple[Any, ...]] | None = None
+
+    @property
+    def cls(self) -> Any:
+        return getattr(sys.modules.get(self.module), self.name, None)
+
+
+def _plain_view(array: Any) -> tuple[Any]:
+    return (np.asarray(array),)
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        Kind("numpy", "memmap", "memmaps", _plain_view, 1),
+        Kind("numpy.ma", "MaskedArray", "masked", masked.flatten, 4, masked.unflatten),
+        Kind("pandas", "Series", "series", series.flatten, 2, series.unflatten, series.is_usable),
+        Kind(
+            "pandas", "DataFrame", "frames", series.flatten_frame, 1, None, series.is_usable,
+            series.column, series.flatten_column, "Series",
+            example_of_member=series.example_of_column,
+        ),
+        Kind(
+            "xarray", "DataArray", "labelled", labelled.flatten, 3, labelled.unflatten,
+            labelled.is_usable, labelled.member, labelled.flatten_member, "DataArray",
+            labelled.unflatten_coordinate,
+        ),
+        Kind(
+            "xarray", "Dataset", "datasets", labelled.flatten_dataset, 0, None, labelled.is_usable,
+            labelled.member, labelled.flatten_member, "DataArray",
+        ),
+    )
+}  # fmt: skip
+
+
+def kind_of(cls: type | None) -> Kind | None:
+    """The kind of a class, if it has one. This runs none of the user's code."""
+    kind = None if cls is None else KINDS.get(_name_of(cls))
+    return kind if kind is not None and kind.cls is cls else None
