@@ -14,7 +14,8 @@ import numpy as np
 
 from tracejit.frontend.calls.record_functions import FUNCTIONS as RECORDS
 from tracejit.ops.dates.functions import FUNCTIONS as DATES
-from tracejit.ops.lowerings import COMPOSITES, PRIMITIVES
+from tracejit.ops.lowerings import COMPOSITES, NAMED_COMPOSITES, PRIMITIVES
+from tracejit.ops.scipy_library.families import FAMILIES
 
 PAGE = pathlib.Path(__file__).parent.parent / "docs" / "coverage.md"
 
@@ -42,6 +43,7 @@ _TITLES = {
     "decompositions": "In a loop: covariances, fits and decompositions",
     "numbers": "Python's numbers",
     "python_math": "Python's numbers",
+    "complex_math": "Python's numbers",
 }
 
 _INTRODUCTION = """\
@@ -101,9 +103,44 @@ loop these are all library calls, and so is `histogram2d`. For shuffles and samp
 | `median`, `percentile`, `quantile` | Rows of over 4,096 elements; float16; several quantiles along an axis; methods other than linear, lower, higher and nearest | A quantile next to an infinity, or among zeros of both signs |
 | `unique`, `cov`, `corrcoef`, `polyfit` | Complex numbers; for `polyfit`, float32 or a degree over 12 | |
 | `np.linalg` | In NumPy 2.0, all that needs `svd`, `qr` or `lstsq`; before 2.5, `eig` and `eigvals` of a real matrix; `qr` of a stack | An empty matrix, or one with NaN |
+| `math`, with `fma` from Python 3.13, and `cmath` | `sumprod`; `hypot` and `dist` of over 8 coordinates; `fsum` of a list whose length varies | Most operands and results that are not finite; integers past 64 bits |
 | `concatenate` and the stacks | A list whose length varies | |
 """
 
+
+_CALLBACKS = """\
+## Functions that call your code
+
+| Lowered, with your function inlined | Left to NumPy |
+|---|---|
+| `np.vectorize`, with `otypes`, `excluded` and `signature` | `cache=True`; lists as arguments, unless there is a `signature` |
+| `np.apply_along_axis`, `np.piecewise`, `np.fromfunction` | |
+| `for x in np.nditer(...)`, with `op_flags`, `order`, `with` and `multi_index` | Other flags; `iternext`; negative strides in order `"K"` |
+
+Except for `fromfunction` and `nditer`, the function must change nothing but what it has made, and
+take no step in Python. Otherwise the call is a graph break. NumPy takes the result's dtype from the
+first call. If your function can return both `0` and `0.5`, CPython is handed a call in which the
+first result is the narrower one.
+"""
+
+_SCIPY = """\
+## SciPy
+
+These follow SciPy's formulas, and call its own special functions. SciPy 1.13 to 1.18 are tested.
+
+| Lowered | Limits |
+|---|---|
+| {special} | Arrays of float32, float64 or int64; no `return_sign`. A negative weight `b` hands the call to CPython. |
+| `A @ x`, `x @ A`, `A.dot(x)`, and `A * x` for a matrix class | `A` is CSR, CSC, COO or DIA, and `x` a dense vector or matrix. CSR products are threaded. A result that is not finite hands the call to CPython. |
+| `A.shape`, `A.ndim`, `A.dtype`, `A.T`, `A.diagonal()` | No transpose of DIA, so no `x @ A`; the diagonal only of CSR and CSC |
+
+A distribution of `scipy.stats` may be frozen, before the call or in it. Its shape parameters must be
+float64 or integers, and so must counts and the arguments of `ppf` and `isf`.
+
+| Distributions | Methods |
+|---|---|
+{families}
+"""
 
 _RECORDS = """\
 ## Records
@@ -172,14 +209,31 @@ def _section(title: str, rows: dict[str, list[str]]) -> str:
     return "\n".join(lines)
 
 
+def _scipy() -> str:
+    special = [
+        f"`{module.removeprefix('scipy.')}.{name}`"
+        for name, entries in NAMED_COMPOSITES.items()
+        for module, _, composite in entries
+        if composite.__module__.endswith(".special")
+    ]
+    rows: dict[str, list[str]] = {}
+    for name, family in FAMILIES.items():
+        rows.setdefault(" ".join(sorted(family.formulas)), []).append(name)
+    table = (f"| `{' '.join(sorted(names))}` | `{methods}` |" for methods, names in rows.items())
+    return _SCIPY.format(special=", ".join(special), families="\n".join(table))
+
+
 def page() -> str:
     sections: dict[str, dict[str, list[str]]] = {title: {} for title in _TITLES.values()}
     for key, lowering in (PRIMITIVES | COMPOSITES).items():
+        if getattr(key, "__name__", "") == "fma":
+            continue  # The page is the same for every version of Python.
         rows = sections[_TITLES[lowering.__module__.rpartition(".")[2]]]
         rows.setdefault(_arguments(key, lowering), []).append(f"`{_name(key)}`")
     records, dates = (", ".join(sorted(f"`{_name(key)}`" for key in x)) for x in (RECORDS, DATES))
     dtypes = _RECORDS.format(records), _DATES.format(textwrap.fill(dates + ".", 100))
-    return "\n".join([_INTRODUCTION, *(_section(*item) for item in sections.items()), *dtypes])
+    listed = (_section(*item) for item in sections.items())
+    return "\n".join([_INTRODUCTION, *listed, _CALLBACKS, *dtypes, _scipy()])
 
 
 if __name__ == "__main__":

@@ -79,7 +79,6 @@ class Reason(enum.Enum):
         "If its arguments can be known beforehand, call it outside the loop. Otherwise write it "
         "out with loops and the functions that the coverage page lists.",
     )
-    NATIVE_EQUIVALENT = ("compiled code has no version of {}", "Use {}, which is compiled.")
     NO_NATIVE_FORM = (
         "compiled code does not handle {} with these arguments or dtypes",
         "Do it outside the loop, or in a form that the coverage page lists.",
@@ -203,8 +202,6 @@ class Note:
     is_fallback: bool = False
     #: The operation that is to blame, if the reason only names a consequence.
     because: Note | None = None
-    #: What `{}` stands for in the remedy.
-    instead: str = ""
 
     @property
     def cause(self) -> str:
@@ -216,7 +213,7 @@ class Note:
     @property
     def remedy(self) -> str:
         own: str = self.reason.value[1]
-        return self.because.remedy if self.because else own.format(self.instead)
+        return self.because.remedy if self.because else own
 
     def __str__(self) -> str:
         kind = "Fallback" if self.is_fallback else "Graph break"

@@ -15,13 +15,19 @@ from fuzz.programs import Call, Parameter, Program, arguments
 from fuzz.statements import Statements
 
 PRELUDE = """\
-import math, random
+import cmath, importlib.util, math, random
 import numpy as np
+scipy = importlib.util.find_spec("scipy") and importlib.import_module("scipy")
 log = []
 offset = 1
 rng, legacy, dice = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
 def blend(x, y):
     return x + y + offset
+def fade(cells):
+    total = 0.0
+    for cell in cells:
+        total = 0.5 * total + cell
+    return total
 def bump(x, y):
     x += y
 """

@@ -7,6 +7,7 @@ D a dtype and Z an axis.
 
 from __future__ import annotations
 
+import importlib.util
 import re
 
 from fuzz.expressions import DTYPES, Axis, Expressions
@@ -42,7 +43,15 @@ _EXACT = [
     *_each("(S $ T)", "+ - * / // % < == & | ^ >>"),
     *_each("(I $ R)", "- / // % < & <<"),
     *_each("math.$(S)", "floor ceil trunc fabs isnan isfinite sqrt isqrt modf frexp"),
-    *_each("math.$(S, T)", "fmod gcd isclose remainder"),
+    *_each("math.$(S, T)", "fmod gcd isclose remainder lcm nextafter comb perm"),
+    *_each("cmath.$(S)", "isnan isinf isfinite"),
+    "math.ulp(S)", "math.ldexp(S, I)", "math.fsum(V)", "math.factorial(I)", "fade(np.nditer(R))",
+    "fade(np.nditer(R, order='F'))", "np.vectorize(lambda a, b: a if a > b else b)(R, Q)",
+    "np.vectorize(lambda a, b: (a // b, a < b))(W, I)", "np.vectorize(blend, [D])(R, y=S)",
+    "np.vectorize(fade, signature='(i)->()')(R)", "np.apply_along_axis(fade, Z, R)",
+    "np.apply_along_axis(lambda a, b: a[::-1] + b, Z, A, S)",
+    "np.fromfunction(blend, (k, 3), dtype=D)",
+    "np.piecewise(R, [M, Q > 0], [S, lambda a: -a, np.abs])",
     *_each("$(S)", "int float bool abs round complex"),
     *_each("$(V)", "sum max min any all len list sorted"),
     *_each("A[$]", "I I: :I I:I I:I:I ::I ...,I None,I ...,None I,... M M,None [0,-1] () ..."),
@@ -80,6 +89,18 @@ _ROUNDED = [
     "(2 ** R)", "(S ** I)", "abs(A)", "np.angle(A)", "np.linspace(1, 9, n)", "np.logaddexp(P, P)",
     "np.interp(P, [0, 2, 5], [1, 3, 4])", "np.linalg.norm(P, 1, Z)", "np.average(P, Z, P)",
 ]  # fmt: skip
+_ROUNDED += [
+    *_each("math.$(P.flat[0])", "gamma lgamma"),
+    *_each("cmath.$(S)", "sqrt exp log cos tanh asinh phase"),
+    "math.hypot(S, T, I)", "math.dist((S, I), (T, 1))",
+]  # fmt: skip
+if importlib.util.find_spec("scipy"):
+    _EXACT += _each("(scipy.sparse.$(W * 1.0) @ X.T + 0)", "csr_array csc_matrix coo_array")
+    _ROUNDED += [
+        *_each("scipy.special.$(P, Z)", "logsumexp softmax"),
+        *_each("scipy.stats.$(R, S, P)", "norm.pdf norm.cdf expon.logpdf laplace.sf"),
+        "scipy.stats.gamma(P, scale=S).cdf(R)", "scipy.stats.poisson.pmf(W, P)",
+    ]  # fmt: skip
 #: Their work may be the square of their operands' size.
 _SQUARE = re.compile(r"outer|kron|mesh|diag|tri|inner|einsum|tensordot|@|None\]|conv|corr|isin|p%2")
 

@@ -10,7 +10,7 @@ import tracejit
 from tracejit.backend.elements import dispatch, floats, integers
 from tracejit.backend.emit import arithmetic
 from tracejit.float_errors import DIVIDE, INVALID, OVERFLOW
-from tracejit.ir.elements import ELEMENTS, FROM_LIBM, FUNCTION, flags_of, identity
+from tracejit.ir.elements import BY_LANE, ELEMENTS, FUNCTION, flags_of, identity
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.values import Scalar
@@ -49,7 +49,7 @@ def test_the_rows_and_the_inlined_ops_agree():
     inlined = {Fn.CAST}.union(
         *(table for tables in by_kind for table in tables.values()),
         *(dispatch._STRUCTURAL, integers.COMPARISONS, integers.LOGICAL, floats.HALF),
-        *(arithmetic._INDEX_OPS, FROM_LIBM),
+        *(arithmetic._INDEX_OPS, BY_LANE),
     )
     assert inlined <= ELEMENTS.keys()
     # Accumulators do the searches, and only a driver has WITHIN.
@@ -59,7 +59,7 @@ def test_the_rows_and_the_inlined_ops_agree():
 
 
 def test_every_named_function_has_a_row_or_is_an_alias():
-    assert set(Fn) - ELEMENTS.keys() == {Fn.RESHAPE, Fn.VIEW}
+    assert set(Fn) - ELEMENTS.keys() == {Fn.RESHAPE, Fn.VIEW, Fn.FIELD}
 
 
 @each(UFUNCS)

@@ -4,6 +4,8 @@ A group names the kinds of dtype for which its calls must compile whole. A case 
 start with statements, each ended by "; ".
 """
 
+import math
+
 ALL, NUMBERS, REAL, INEXACT, FLOATS = "biufc", "iufc", "iuf", "fc", "f"
 ORDERED = "biuf"
 #: The case does not depend on the operands' dtype.
@@ -39,6 +41,21 @@ GROUPS = {
         math.fabs(e) ## math.copysign(x, e) ## math.isnan(x) ## math.isinf(x) ## math.isfinite(x)
         math.floor(e) ## math.ceil(e) ## math.trunc(x) ## math.log(x) ## math.log(x, n)
         math.radians(x) ## math.degrees(x) ## math.gcd(n, 12) ## math.isqrt(n + 22)
+    """),
+    "math": _group(ONCE, """
+        math.gamma(e) ## math.lgamma(x) ## math.remainder(e, x) ## math.nextafter(x, n)
+        math.ulp(e)
+        math.ldexp(e, n) ## math.frexp(e) ## math.modf(e) ## math.isclose(x, e, abs_tol=n)
+        math.hypot(x, n, e) ## math.hypot(e) ## math.dist((x, n), [e, 1]) ## math.dist(short, v[:4])
+        math.fsum(v) ## math.fsum([x, n, e]) ## math.gcd(n, 12, i[0]) ## math.lcm(n, 4, counts[0])
+        math.factorial(n) ## math.perm(9, n) ## math.comb(n + 40, 20) ## math.comb(n, 5)
+    """ + "math.fma(x, e, n)" * hasattr(math, "fma")),
+    "cmath": _group(NUMBERS, """
+        cmath.sqrt(e) ## cmath.exp(1j * e) ## cmath.log(e) ## cmath.log(e, n) ## cmath.log10(e)
+        cmath.sin(e) ## cmath.cos(e) ## cmath.tan(e) ## cmath.sinh(e) ## cmath.cosh(e)
+        cmath.tanh(e) ## cmath.asin(e) ## cmath.acos(e) ## cmath.atan(e) ## cmath.asinh(e)
+        cmath.acosh(e) ## cmath.atanh(e * x) ## cmath.phase(e) ## cmath.polar(e) ## cmath.rect(n, x)
+        cmath.isnan(e) ## cmath.isinf(e) ## cmath.isfinite(e) ## cmath.isclose(e, x, rel_tol=n)
     """),
     "ranges": _group(ONCE, """
         np.arange(n) ## np.arange(9, n, -2) ## np.arange(0, n, x) ## np.arange(n, dtype=np.uint8)

@@ -5,14 +5,12 @@ Each example is a pair of functions. The second follows the advice that is given
 
 import itertools
 import logging
-import math
 
 import numpy as np
 import pytest
 
 import tracejit
 from tracejit.reasons import Reason
-from tracejit.report import causes
 from tracejit.report.places import without_literals
 
 pytestmark = pytest.mark.no_jit_here("a report runs nothing")
@@ -254,21 +252,6 @@ def test_following_the_advice_compiles_the_loop(reason, culprit, before, after):
     assert note.remedy in flat(explanation)
     assert is_all_native(after, X)
     np.testing.assert_allclose(after(X[:50]), before(X[:50]))
-
-
-@pytest.mark.parametrize(("function", "name"), causes.NATIVE_EQUIVALENTS.items())
-def test_each_native_equivalent_is_native_and_equivalent(function, name):
-    other = getattr(pytest.importorskip("scipy.special"), name.removeprefix("scipy.special."))
-
-    def total(x, f):
-        found = 0.0
-        for value in x:
-            found += f(value)
-        return found
-
-    assert f"Use {name}, which" in flat(tracejit.jit(total).explain(X, function))
-    assert is_all_native(total, X, other)
-    assert math.isclose(total(X[:50], other), total(X[:50], function))
 
 
 def lazy_generator(x):

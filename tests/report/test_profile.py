@@ -49,7 +49,7 @@ KINDS = """
     def held_back(x):
         total = 0.0
         for value in x:
-            total += math.lgamma(value)
+            total += np.i0(value)
         return total
     short = tracejit.jit(lambda x: np.sqrt(x * x + 1).sum(), cache=False)
     def many_calls(x):
@@ -90,8 +90,8 @@ def test_compiling_is_shown_as_such(kinds):
 
 
 def test_a_loop_in_python_has_its_cause(kinds):
-    why = rows_at(kinds[0], "math.lgamma")["Python"]["why"]
-    assert "stays in Python: compiled code has no version of math.lgamma" in why
+    why = rows_at(kinds[0], "np.i0")["Python"]["why"]
+    assert "stays in Python: compiled code has no np.i0" in why
 
 
 def test_a_librarys_time_goes_to_the_line_that_called_it(kinds):
@@ -132,7 +132,7 @@ HOT_CAUSE = """
     def total(x):
         found = 0.0
         for value in x:
-            found += math.lgamma(value)
+            found += np.i0(value)
     until_sampled(total, np.linspace(1, 9, 50_000), times=100)
 """
 
@@ -142,7 +142,7 @@ HOT_CAUSE = """
     [
         (HOT_FUNCTION, "Add @tracejit.jit to relax"),
         (HOT_MODULE, "Use tracejit run --auto"),
-        (HOT_CAUSE, "Use scipy.special.gammaln"),
+        (HOT_CAUSE, "call it outside the loop"),
     ],
     ids=["decorator", "auto", "cause"],
 )
@@ -154,7 +154,7 @@ def test_a_second_run_has_the_cause_from_the_disk_cache(tmp_path):
     cache = str(tmp_path / "cache")
     for _ in range(2):
         profile = profile_of(tmp_path, HOT_CAUSE, TRACEJIT_CACHE_DIR=cache)
-    assert "Use scipy.special.gammaln" in profile["advice"]["text"]
+    assert "call it outside the loop" in profile["advice"]["text"]
 
 
 def test_under_auto_a_hot_loop_is_compiled_and_its_compiling_is_shown(tmp_path):

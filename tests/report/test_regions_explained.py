@@ -15,7 +15,7 @@ TABLE = {}
 def two_loops(x, steps):
     out = np.zeros(len(x))
     for i in range(len(x)):
-        out[i] = math.lgamma(x[i])
+        out[i] = np.i0(x[i])
     total = 0.0
     for j in range(steps):
         total += math.sqrt(j)
@@ -39,7 +39,7 @@ def flat(explanation):
 def test_before_a_run_it_says_which_loops_would_compile():
     explanation = tracejit.jit(two_loops).explain(np.tile(X, 10), 1000)
     assert "FALLBACK" in label_of(explanation, "for i in")
-    assert "NEEDS PYTHON" in label_of(explanation, "math.lgamma")
+    assert "NEEDS PYTHON" in label_of(explanation, "np.i0")
     assert "by itself if hot" in label_of(explanation, "for j in")
 
 
@@ -57,8 +57,8 @@ def test_after_a_run_each_loop_has_its_fate_and_the_call_counts_once():
     assert "compiled by itself" in label_of(explanation, "for j in")
     assert "kernel1" in label_of(explanation, "math.sqrt")
     assert "stays in Python" in label_of(explanation, "for i in")
-    assert "NEEDS PYTHON" in label_of(explanation, "math.lgamma")
-    assert "Use scipy.special.gammaln" in flat(explanation)
+    assert "NEEDS PYTHON" in label_of(explanation, "np.i0")
+    assert "call it outside the loop" in flat(explanation)
     assert "Provisional" not in flat(explanation)
     assert "frames.py" not in flat(explanation)
     assert len(explanation.kernels) == 1
@@ -68,7 +68,7 @@ def test_after_a_run_each_loop_has_its_fate_and_the_call_counts_once():
     whole, *loops = jitted.stats().rows
     assert whole.state == "in parts"
     assert sorted(row.state for row in loops) == ["compiled", "fallback"]
-    assert "math.lgamma" in next(row for row in loops if row.state == "fallback").reasons[0]
+    assert "np.i0" in next(row for row in loops if row.state == "fallback").reasons[0]
     assert "range_iterator" not in str(jitted.stats())
 
 
@@ -76,7 +76,7 @@ def test_after_a_run_each_loop_has_its_fate_and_the_call_counts_once():
 def test_regions_without_kernels_do_not_make_a_call_compiled():
     def weight(k):
         if k not in TABLE:
-            TABLE[k] = math.lgamma(k + 1.5)
+            TABLE[k] = np.i0(k + 1.5)
         return TABLE[k] * 2 + TABLE[k] ** 2 - abs(TABLE[k]) + max(TABLE[k], 1) + min(TABLE[k], 1)
 
     def total(n):

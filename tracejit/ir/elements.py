@@ -130,6 +130,10 @@ ELEMENTS: dict[np.ufunc | Fn, Spec] = {
     Fn.LIBM_LOG: Spec(FUNCTION),
     Fn.LIBM_ERF: Spec(FUNCTION, python=math.erf),
     Fn.LIBM_ERFC: Spec(FUNCTION, python=math.erfc),
+    Fn.LIBM_REMAINDER: Spec(FUNCTION),
+    Fn.LIBM_FMA: Spec(FUNCTION),
+    Fn.GAMMA: Spec(FUNCTION, python=math.gamma),
+    Fn.LGAMMA: Spec(FUNCTION, python=math.lgamma),
 
     np.sin: Spec(FUNCTION, lambda g, y, x: times(g, np.cos(x)), masks="f", python=math.sin),
     np.cos: Spec(FUNCTION, lambda g, y, x: -times(g, np.sin(x)), masks="f", python=math.cos),
@@ -182,8 +186,10 @@ ELEMENTS: dict[np.ufunc | Fn, Spec] = {
 # fmt: on
 _UNLISTED = Spec(FUNCTION)
 
-#: The C library's functions, by name, which a vector has to call lane by lane.
-FROM_LIBM = {Fn.LIBM_ERF: "erf", Fn.LIBM_ERFC: "erfc", Fn.LIBM_LOG: "log"}
+#: The C library's functions, by name.
+FROM_LIBM = {fn: fn.removeprefix("libm.") for fn in Fn if fn.startswith("libm.")}
+#: The ops for which a vector has to call a function lane by lane.
+BY_LANE = frozenset({*FROM_LIBM, Fn.GAMMA, Fn.LGAMMA})
 #: For an operation on integers, the op that tests it for overflow.
 OVERFLOW_TESTS: dict[np.ufunc, Fn] = {
     np.add: Fn.ADD_OVERFLOWS,

@@ -205,6 +205,10 @@ class Fn(enum.StrEnum):
     LIBM_ERF = "libm.erf"
     LIBM_ERFC = "libm.erfc"
     LIBM_LOG = "libm.log"
+    LIBM_REMAINDER = "libm.remainder"
+    LIBM_FMA = "libm.fma"
+    GAMMA = enum.auto()  # these two by CPython's formulas
+    LGAMMA = enum.auto()
     WITHIN = enum.auto()  # 0 <= index < size
     CLAMP = enum.auto()  # an index, or the last one if it is out of range
     TASK_COUNT = enum.auto()  # (work, least work of a task, most tasks) -> tasks

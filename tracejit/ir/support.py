@@ -193,11 +193,12 @@ def unlocked(*generators: Any) -> Iterator[None]:
 
 def quietly(function: Any, *args: Any) -> Any:
     """Python's own arithmetic, with NaN where it raises or leaves the reals."""
+    cls = complex if function.__module__ == "cmath" else float
     try:
         result = function(*args)
     except (ArithmeticError, ValueError):
-        return float("nan")
-    return result if type(result) is float else float("nan")
+        return cls("nan")
+    return result if type(result) is cls else cls("nan")
 
 
 def watched(callee: Any) -> Any:

@@ -6,6 +6,7 @@ NumPy's result, with its dtype and memory order. It raises `Unsupported` to leav
     table, lowerings           which functions have a lowering
     facts                      proves, guards or checks conditions on sizes and indices
     numbers, python_math       Python's numbers, and the `math` module
+    complex_math               the `cmath` module
     elementwise                ufuncs and operators
     reductions                 `ufunc.reduce`, `argmin` and `argmax`
     products, einsum           matrix products and small linear algebra

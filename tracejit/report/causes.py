@@ -5,7 +5,7 @@ optimiser has left in the driver, inside a loop:
 
     for i in range(n):                  loop1:
         x = a[i] * 2                        t = a[i] * 2
-        self.total += math.lgamma(x)        u = math.lgamma(t)          a cause
+        self.total += np.i0(x)              u = np.i0(t)                a cause
                                             guard: u is a float         only follows from it
                                             self.total = ...            only follows from it
 
@@ -17,7 +17,6 @@ nothing else to blame.
 from __future__ import annotations
 
 import collections
-import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -39,11 +38,6 @@ from tracejit.report.places import callers_of, loop_start, name_at, without_lite
 
 #: The graph breaks that leave just one operation to Python, and no whole function.
 SINGLE_BREAKS = (Reason.OPAQUE_CALL, Reason.OPAQUE_OPERATION, Reason.CALLBACK)
-#: Functions that a loop can call natively under another name.
-NATIVE_EQUIVALENTS: dict[Any, str] = {
-    math.lgamma: "scipy.special.gammaln",
-    math.gamma: "scipy.special.gamma",
-}
 #: How many times the work of an elementwise operation a library call is taken to do.
 _LIBRARY_PASSES = 10
 _SEQUENCES = (list, tuple)
@@ -333,8 +327,6 @@ def _is_numerical(function: Any) -> bool:
 
 
 def _library_call(function: Any, name: str, classes: list[Any], where: Location | None) -> Note:
-    if other := NATIVE_EQUIVALENTS.get(function):
-        return Note(Reason.NATIVE_EQUIVALENT, name, where, instead=other)
     key = (function.__objclass__, function.__name__) if hasattr(function, "__objclass__") else None
     is_operator = getattr(function, "__module__", None) == operator.add.__module__
     is_lowered = any(x in PRIMITIVES or x in COMPOSITES for x in (function, key))

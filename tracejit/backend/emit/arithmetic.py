@@ -7,12 +7,12 @@ from typing import Any
 
 from tracejit.backend import elements
 from tracejit.backend.builder import Reg
-from tracejit.backend.elements import Element
+from tracejit.backend.elements import Element, gamma
 from tracejit.backend.elements.values import each, parts_of
 from tracejit.backend.emit.scope import Scope, pinned
 from tracejit.backend.emit.shortcuts import shortcut
 from tracejit.backend.emit.supported import dtypes_of
-from tracejit.ir.elements import FROM_LIBM, cost, flags_of
+from tracejit.ir.elements import BY_LANE, FROM_LIBM, cost, flags_of
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import math, np
@@ -32,8 +32,9 @@ def apply(scope: Scope, node: Node, is_guarded: bool) -> Element:
         return quick
     if op is Fn.CAST:
         return elements.cast(fn, args[0], *dtypes)
-    if op in FROM_LIBM:
-        return _by_lane(FROM_LIBM[op], parts_of(args[0])[0])
+    if op in BY_LANE:
+        name = FROM_LIBM.get(op) or gamma.function_for(fn.module, op)
+        return _by_lane(name, *(parts_of(arg)[0] for arg in args))
     # Our own math functions rely on each rounding, so only plain arithmetic is relaxed.
     if fn.module.fastmath and op in (np.add, np.subtract, np.multiply):
         fn.fastmath_flags = " contract reassoc"
@@ -70,10 +71,10 @@ def is_not_finite(value: Element) -> Reg:
     return result | is_not_finite(others[0]) if others else result
 
 
-def _by_lane(name: str, value: Reg) -> Reg:
+def _by_lane(name: str, value: Reg, *others: Reg) -> Reg:
     fn, result = value.fn, value
     for k in range(value.lanes):
-        item = fn.call(name, value.elem, fn.lane(value, k))
+        item = fn.call(name, value.elem, *(fn.lane(arg, k) for arg in (value, *others)))
         if value.lanes == 1:
             return item
         result = fn.value(f"insertelement {result}, {item}, i32 {k}", value.elem, value.lanes)

@@ -100,6 +100,15 @@ def _inlined(
     return graph_breaks.call(t, note, function, args, kwargs)
 
 
+def _first_call(t: Tracer, function: Sym, values: Sym, names: tuple[str, ...]) -> Sym:
+    """The call that shows the result's type. It is lowered as the calls in the loop will be."""
+    t.loop_depth += 1
+    try:
+        return t.call(mapping.call_with, function, values, names)
+    finally:
+        t.loop_depth -= 1
+
+
 def _result_type(t: Tracer, first: Sym) -> Array:
     """The type of the first result as an array. If that varies, check that it is the widest."""
     found = t.call(np.asarray, first)
@@ -220,7 +229,7 @@ def _map_elements(
         raise _declined()
     if dtypes is None:
         firsts = tuple(_first_element(t, x) if each else x for x, each in pairs)
-        first = t.call(mapping.call_with, function, firsts, names)
+        first = _first_call(t, function, firsts, names)
         kinds = [_result_type(t, x) for x in (first if isinstance(first, tuple) else [first])]
         if any(kind.ndim for kind in kinds):
             raise _declined()
@@ -322,7 +331,7 @@ def _block_types(
         t.call(operator.getitem, x, (0,) * len(shape)) if each else x
         for x, each in zip(values, mapped, strict=True)
     )
-    first = t.call(mapping.call_with, function, firsts, names)
+    first = _first_call(t, function, firsts, names)
     parts = first if isinstance(first, tuple) and not is_single else [first]
     is_steady = not any(map(_may_vary_in_dtype, reachable(parts, t.heap)))
     kinds = [_result_type(t, part) for part in parts]

@@ -15,7 +15,7 @@ from tracejit import tuning
 from tracejit.analysis.costs import work_of
 from tracejit.analysis.dependence import ArrayAccess
 from tracejit.analysis.invariance import varying_in
-from tracejit.ir.elements import FROM_LIBM, cost
+from tracejit.ir.elements import BY_LANE, cost
 from tracejit.ir.nodes import Node, defined_in, located_by, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -173,7 +173,7 @@ def _gain_of_map(node: Node) -> int:
     """The work that running a map on all lanes at once saves, for each lane."""
     divides = node.fn in (np.floor_divide, np.remainder)
     divides_ints = divides and type_of(node.inputs[1]).dtype.kind in "iu"
-    is_lane_by_lane = divides_ints or node.fn in FROM_LIBM
+    is_lane_by_lane = divides_ints or node.fn in BY_LANE
     return tuning.LANE_BY_LANE_GAIN if is_lane_by_lane else cost(node)
 
 
