@@ -10,8 +10,8 @@ backward pass are added as ordinary nodes. The rest of the compiler treats them 
 - `transformations` and `dispatch` run a derivative that is called from plain Python. CPython cannot
   finish such a call after an exit, so another trace does, with `journal`, `journaling` and
   `presence`.
-- Support: `annotations` (on nodes), `context` (on tracers), `array_like`, `trees`, `inlined` and
-  `errors`.
+- Support: `annotations` (on nodes), `context` (on tracers), `array_like`, `trees`, `inlined`,
+  `revisions` and `errors`.
 """
 
 from tracejit.autodiff.batching.function import vmap

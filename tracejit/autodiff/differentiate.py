@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tracejit.autodiff import tracing, trees
+from tracejit.autodiff import revisions, tracing, trees
 from tracejit.autodiff.errors import NOT_A_PAIR, GradientError
 from tracejit.autodiff.reverse.copies import read_originals
 from tracejit.autodiff.transformations import copied, run, transformation
@@ -49,11 +49,14 @@ def trace_call(
 ) -> Sym:
     """Trace a call that is going to be differentiated."""
     t.gradient_depth += 1
+    start = len(t.body)
     try:
         with t.mid_instruction(not resumable):
-            return t.invoke(function, args, kwargs)
+            result = t.invoke(function, args, kwargs)
     finally:
         t.gradient_depth -= 1
+    revisions.check_listed(t, t.body[start:])
+    return result
 
 
 @transformation("grad")

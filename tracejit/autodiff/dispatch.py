@@ -19,6 +19,7 @@ from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.journal import Journal
 from tracejit.autodiff.journaling import TypesFound
 from tracejit.frontend.model import examples
+from tracejit.frontend.objects import stacked_lists
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
@@ -79,6 +80,10 @@ class GradientDispatcher(Dispatcher):
                     if type(outcome := handover.entry.run_plainly(everything, {})) is not Signal:
                         return outcome
                     handover = outcome.detail or handover
+                if stacked_lists.is_full(handover.why):
+                    stacked_lists.grow(handover.why)
+                    journal.rewind(refuse=False)
+                    continue
                 if not self._may_go_on(handover, journal):
                     self._fail(handover, (lambda: None) if journal.is_rewound else forward)
                 journal.rewind()
@@ -131,7 +136,7 @@ class GradientDispatcher(Dispatcher):
 
     def _on_handover(self, entry: CachedTrace, handover: Handover) -> None:
         """Only keep the counts: an attempt that another will follow does not count as a call."""
-        if handover.node.op is not Op.GUARD:
+        if handover.node.op is not Op.GUARD and not stacked_lists.is_full(handover.why):
             entry.counts.exits.increment()
         elif entry.has_driver:
             before = itertools.takewhile(lambda x: x is not handover.node, walk(entry.trace.body))

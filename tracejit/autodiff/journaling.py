@@ -15,6 +15,7 @@ from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.journal import Journal, RoutedOperation, Ticket
 from tracejit.frontend.guards import outside, polls
 from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.objects import stacked_lists
 from tracejit.ir.nodes import Location, Node, Watch, defined_in, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
@@ -61,6 +62,8 @@ def _may_stop(node: Node) -> bool:
     """Whether another trace may have to take over from here, after some side effect."""
     if node.op is Op.GUARD:
         return bool(node.body) and node.snapshot.resume is not None
+    if node.op is Op.CHECK:
+        return stacked_lists.is_full(node.why) and node.snapshot.resume is not None
     return node.op is Op.PYTHON and any(x is _report_types for x in node.inputs[:1])
 
 

@@ -11,10 +11,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from tracejit.autodiff import dispatch, journaling, trees, unrolling
+from tracejit.autodiff import dispatch, journaling, revisions, trees
 from tracejit.autodiff.annotations import Annotation
-from tracejit.autodiff.common.escapes import is_store
-from tracejit.autodiff.errors import GradientError, PythonOnPath
+from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.journal import Journal
 from tracejit.autodiff.tape.log import is_recording, recording_to
 from tracejit.declarations import declare
@@ -39,19 +38,10 @@ def transformation(name: str) -> Callable[[_F], _F]:
     """
 
     def register(trace: _F) -> _F:
-        _TRACERS[name] = functools.partial(_unrolling_if_needed, trace)
+        _TRACERS[name] = functools.partial(revisions.trace_with, trace)
         return trace
 
     return register
-
-
-def _unrolling_if_needed(trace: Callable[..., Sym], t: Tracer, /, *args: Any, **kwargs: Any) -> Sym:
-    body, start = t.body, len(t.body)
-    try:
-        return trace(t, *args, **kwargs)
-    except PythonOnPath as error:
-        unrolling.retry(t, body[start:], set(filter(is_store, error.nodes)))
-        raise
 
 
 def in_trace(t: Tracer, name: str, function: Sym, args: Any, kwargs: Any, *options: Any) -> Any:

@@ -20,6 +20,7 @@ from tracejit.autodiff.annotations import annotation, stops
 from tracejit.autodiff.common.escapes import Dependence, carriers, escape_paths, only_draws
 from tracejit.autodiff.common.routines import has_complex_operand, routine_of
 from tracejit.autodiff.errors import CAPTURED_BY_CUSTOM, GradientError, PythonOnPath, users_call
+from tracejit.frontend.interpreter.opcodes import call_with_stars
 from tracejit.ir.elements import row_of
 from tracejit.ir.nodes import Node, passed, walk
 from tracejit.ir.ops import Op
@@ -88,8 +89,8 @@ def find_active(
         for node, reads, writes in dependences
         if _is_python(node) and not active.isdisjoint(reads) and not active.isdisjoint(writes)
     ]:
-        blamed = next(filter(_calls_rule, blocking), blocking[0])
-        raise PythonOnPath(_python_on_path(blamed), blocking)
+        blamed = next((x for x in blocking if _calls_rule(x) or _has_stars(x)), blocking[0])
+        raise PythonOnPath(_python_on_path(blamed), [blamed, *blocking])
     _check_captures(dependences, sources, useful)
     return active
 
@@ -102,7 +103,16 @@ def _calls_rule(node: Node) -> bool:
     return annotation(node).backward and type(node.fn) is py.Unpacked
 
 
+def _has_stars(node: Node) -> bool:
+    return (call := py.stubbed_call(node)) is not None and call.function is call_with_stars
+
+
 def _python_on_path(node: Node) -> str:
+    if _has_stars(node):
+        return (
+            "the gradient passes through a call with `*` or `**` whose number of arguments depends "
+            "on data, or is too large to trace. Pass the list or array as one argument."
+        )
     if _calls_rule(node):
         return "a higher derivative passes through a custom_gradient rule that runs in Python."
     callee = None
@@ -118,8 +128,8 @@ def _python_on_path(node: Node) -> str:
         )
     return (
         "the gradient passes through a Python object that the trace cannot follow, such as a "
-        "list or an attribute that changes in a `while` loop or a long one. Keep the values in an "
-        "array or a variable instead."
+        "list that the function does not make itself, or one whose items differ in shape or change "
+        "later. Keep the values in an array or a variable instead."
     )
 
 

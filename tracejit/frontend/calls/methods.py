@@ -24,7 +24,7 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
 )
 from tracejit.frontend.model.wrapped import Wrapped
-from tracejit.frontend.objects import arraylikes, containers, sequences, visits
+from tracejit.frontend.objects import arraylikes, containers, sequences, stacked_lists, visits
 from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.frontend.objects.containers import DictView
 from tracejit.ir.nodes import walk
@@ -92,6 +92,8 @@ def _of_number(
 
 
 def _of_list(t: Tracer, ref: Ref, name: str, args: Sequence[Sym]) -> Sym:
+    if stacked_lists.rows_of(t, ref):
+        return stacked_lists.call_method(t, ref, name, args)
     items, args = list(t.heap[ref]), list(args)
     if name == "copy" and not args:
         return containers.new_list(t, items)

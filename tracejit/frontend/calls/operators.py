@@ -241,7 +241,7 @@ def _sequence_arithmetic(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym
         return DECLINED
     if function is operator.mul and type_of(right) == INT:
         is_long = (example_of(operand_in(right)) or _MAX_REPEATED) * len(items) >= _MAX_REPEATED
-        if is_long or (cls is list and is_dynamic(t.canonical(right))):
+        if is_long or (cls is list and is_dynamic(t.canonical(right)) and not t.gradient_depth):
             held = tuple(reify.real(t, item) for item in items)
             repeat = Basic.MULTIPLY.of(py.CALL.of(py.COPY, py.COPY))
             result = opaque.pure(t, repeat, [cls, held, right], Instance(cls))

@@ -50,6 +50,8 @@ def _display(t: Tracer, value: Sym, operands: list[Any]) -> Operation | None:
     contents: Any = t.heap[value] if type(value) is Ref else value
     if type(contents) is Fields:
         contents = [x for pair in zip(contents.keys, contents.values, strict=True) for x in pair]
+    elif type(contents) is not tuple:
+        return None
     items: list[Any] = [_display(t, item, operands) for item in contents]
     return (
         None if None in items else py.Build(value.cls if type(value) is Ref else tuple).of(*items)

@@ -15,11 +15,12 @@ from typing import Any, TypeGuard, cast
 from tracejit import tuning
 from tracejit.frontend.classes import in_class, is_immutable, is_named_tuple
 from tracejit.frontend.guards import lookups, resize
-from tracejit.frontend.model import examples, wrapped
+from tracejit.frontend.model import carried, examples, wrapped
 from tracejit.frontend.model.examples import ANY_BOOL, MODEST, UNKNOWN, Instance, OneOf
 from tracejit.frontend.model.snapshots import guard_versions, new_guard
 from tracejit.frontend.model.state import Tracer, Version
 from tracejit.frontend.model.symbolic import (
+    UNBOUND,
     Bound,
     Choice,
     ConstObject,
@@ -174,6 +175,8 @@ def read(
         again = functools.partial(read, t, base, operation, *operands, changed_by=places, **hints)
         return cast("Sym", t.promotion.load(again, places, operation, base, *operands))
     key = identity(operation, base, *operands)
+    if (held := carried.load(t, key)) is not UNBOUND:
+        return held
     if places:
         t.read_sites[key] = contended = t.site, "updated"
         if contended in t.profile.loose:
@@ -278,6 +281,7 @@ def test_answer(t: Tracer, question: Callable[[], bool], answer: bool, *places: 
 
 def invalidate(t: Tracer, place: Place, spared: Places = ()) -> None:
     """Note that a place has been written, but for the parts of `ITEMS` that are `spared`."""
+    carried.forget(t, place)
     if place is ANYTHING:
         t.versions = {}
     t.versions[place] = Version()

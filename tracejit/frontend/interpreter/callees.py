@@ -53,12 +53,13 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
     is_tagged,
 )
-from tracejit.frontend.objects import arraylikes, attributes, containers, merging
+from tracejit.frontend.objects import arraylikes, attributes, containers, merging, stacked_lists
 from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import is_array
 from tracejit.ops import elementwise
+from tracejit.ops.library.rows import JOINS
 from tracejit.ops.lowerings import COMPOSITES, INTRINSICS, PRIMITIVES
 from tracejit.reasons import Note, ProgramRaises, Reason
 
@@ -230,6 +231,8 @@ def _takes_count(function: Any, count: int) -> bool:
 
 def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Call a builtin, a class or a library's function, none of which is inlined."""
+    if args and stacked_lists.rows_of(t, args[0]) and function in JOINS:
+        return t.call(JOINS[function], as_arrays(t, args[0]), *args[1:], **kwargs)
     if (result := arraylikes.apply(t, function, args, kwargs)) is not DECLINED:
         return result
     if isinstance(function, np.ufunc) or library.is_numpy_function(function):

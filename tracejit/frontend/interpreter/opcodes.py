@@ -31,7 +31,7 @@ from tracejit.frontend.objects import attributes, containers, merging, scopes, s
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value
-from tracejit.reasons import ProgramRaises, Reason, Unsupported
+from tracejit.reasons import Note, ProgramRaises, Reason, Unsupported
 
 Handler = Callable[[Tracer, Frame, Any], object]
 HANDLERS: dict[Opcode, Handler] = {}
@@ -306,12 +306,13 @@ def call_star(t: Tracer, frame: Frame, _: None) -> Sym:
     )
     if items is None or keywords is None or not all(type(key) is str for key in keywords):
         operands = function, tuple(args), positional, () if named is NULL else (named,)
-        return graph_breaks.unknown_operation(t, _call_with, *operands)
+        note = Note(Reason.CONSTRUCT, "a call whose `*` or `**` has no fixed length", t.where)
+        return graph_breaks.call(t, note, call_with_stars, operands, {})
     return t.invoke(function, [*args, *items], keywords)
 
 
 @hidden_frames.calls_unseen("function")
-def _call_with(function: Any, leading: Any, args: Any, kwargs: Any) -> Any:
+def call_with_stars(function: Any, leading: Any, args: Any, kwargs: Any) -> Any:
     return function(*leading, *args, **(kwargs[0] if kwargs else {}))
 
 

@@ -37,6 +37,10 @@ class Profile:
     real: set[Site] = field(default_factory=set)
     #: Loops to unroll, because they carry an object that the tracer cannot merge.
     unrolled: set[Site] = field(default_factory=set)
+    #: Lists to keep as arrays, and whether their items are tuples. See `objects/stacked_lists.py`.
+    stacked: dict[Site, bool] = field(default_factory=dict)
+    #: Lists for which that has failed.
+    unstacked: set[Site] = field(default_factory=set)
     #: Loops whose stores cannot be put off. See `objects/promotion.py`.
     unpromoted: set[Site] = field(default_factory=set)
     #: Where CPython takes over for the rest of the call, and why.
@@ -73,6 +77,8 @@ class Profile:
         self.decoded.clear()
         self.not_inlined.clear()
         self.unpromoted.clear()
+        self.stacked.clear()
+        self.unstacked.clear()
         self.kept.clear()
         self.escapes.clear()
 

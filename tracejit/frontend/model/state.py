@@ -160,6 +160,12 @@ class Tracer(Recorder):
         self.loop_guesses: dict[Site, Any] = {}
         #: The site of each loop under a derivative, which may need to have it unrolled.
         self.loop_sites: dict[Node, Site] = {}
+        #: The same for each real list, which it may need to have kept as an array.
+        self.list_sites: dict[Value, Site] = {}
+        #: The nodes that copy an array into such a list, or out of one.
+        self.listed: list[Node] = []
+        #: The `carried.Carried` of each read that a derivative's loops carry.
+        self.carried: dict[Any, Any] = {}
 
         # The outside world, for `guards/`.
         #: The guard that decides whether the trace serves a call.

@@ -25,7 +25,7 @@ from tracejit.frontend.classes import ABSENT, defines_own
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Method, Ref, Sym, class_of, is_literal, reachable
-from tracejit.frontend.objects import flattening
+from tracejit.frontend.objects import flattening, stacked_lists
 from tracejit.ir.arraylikes.kinds import KINDS, Kind, kind_of
 from tracejit.ir.originals import np
 from tracejit.ir.values import is_array, is_numeric
@@ -71,6 +71,8 @@ def as_arrays(t: Tracer, value: Sym) -> Sym:
     if as_array := array_getter_of(class_of(value)):
         array: Sym = as_array(t, value)
         return array
+    if rows := stacked_lists.rows_of(t, value):
+        return stacked_lists.as_array(t, rows)
     is_list = type(value) is Ref and value.cls is list
     items = t.heap[value] if type(value) is Ref and is_list else value
     if type(items) is not tuple:

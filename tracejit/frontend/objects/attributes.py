@@ -25,7 +25,7 @@ from tracejit.frontend.classes import (
 from tracejit.frontend.effects import graph_breaks, lifetimes, opaque, reify
 from tracejit.frontend.guards import lookups, outside, resize, updates
 from tracejit.frontend.guards.outside import class_entry
-from tracejit.frontend.model import polyfills
+from tracejit.frontend.model import carried, polyfills
 from tracejit.frontend.model.examples import ANY_BOOL, FLAGS_TYPE, UNKNOWN, Instance, example_for
 from tracejit.frontend.model.iterators import Range
 from tracejit.frontend.model.state import DECLINED, Tracer
@@ -358,7 +358,8 @@ def write(t: Tracer, store: Operation, *operands: Sym, may_inherit: bool = False
         return
     changes = [place, NAMES] if current is ABSENT and name is not None else [place]
     updates.before_store(t, (place,), load, base, *keys)
-    opaque.effect(t, store, operands, changes, target=base)
+    with carried.storing(t, identity, value):
+        opaque.effect(t, store, operands, changes, target=base)
     t.versions[place].written[identity] = t.stored[base if name is None else name] = value
 
 

@@ -18,7 +18,7 @@ from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.frontend.classes import is_keyed_plainly
 from tracejit.frontend.effects import contents, opaque, reify
 from tracejit.frontend.guards import outside, updates
-from tracejit.frontend.model import snapshots
+from tracejit.frontend.model import carried, snapshots
 from tracejit.frontend.model.examples import UNKNOWN, Instance, example_for, some_item
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import (
@@ -34,7 +34,7 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
 )
 from tracejit.frontend.model.wrapped import Date
-from tracejit.frontend.objects import merging, tables
+from tracejit.frontend.objects import merging, stacked_lists, tables
 from tracejit.ir.nodes import is_computed
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -105,10 +105,14 @@ def new_dict(t: Tracer, items: Mapping[Any, Sym]) -> Sym:
 def _new(t: Tracer, cls: type, inside: tuple[Sym, ...] | Fields, items: Iterable[Sym]) -> Sym:
     ref = t.new(cls, inside)
     if t.site not in t.profile.real:
+        if type(inside) is tuple and t.site in t.profile.stacked:
+            stacked_lists.start(t, ref, inside)
         return ref
     held = [reify.real(t, item) for item in items]
     t.heap[ref] = Fields(inside.keys, tuple(held)) if type(inside) is Fields else tuple(held)
     made: Value = reify.real(t, ref, copy=True)
+    if t.gradient_depth and cls is list:
+        t.list_sites[made] = t.site
     for item in items:
         t.stored[made] = item
     if type(inside) is Fields:
@@ -173,6 +177,8 @@ def _fixed_slice(t: Tracer, key: slice) -> slice:
 
 
 def length(t: Tracer, value: Sym) -> Index:
+    if rows := stacked_lists.rows_of(t, value):
+        return stacked_lists.length(t, rows)
     if type(value) is Ref:
         inside = t.heap[value]
         return len(inside.keys if type(inside) is Fields else inside)
@@ -206,7 +212,7 @@ def _as_table(t: Tracer, value: Sym) -> Any:
 
 def must_unroll(t: Tracer, value: Sym) -> bool:
     """Whether a loop over a list or tuple is traced once for each item."""
-    if type(value) is Value and not is_readable(t, value):
+    if stacked_lists.rows_of(t, value) or (type(value) is Value and not is_readable(t, value)):
         return False
     size = len(_known_items(t, value))
     if _as_table(t, value) is None:
@@ -293,6 +299,8 @@ def contains_key(t: Tracer, value: Sym, key: Sym) -> Sym:
 def getitem(t: Tracer, value: Sym, key: Sym) -> Sym:
     if class_of(value) is dict:
         return _lookup(t, value, fixed_key(t, key))
+    if type(value) is Ref and stacked_lists.rows_of(t, value):
+        return stacked_lists.getitem(t, value, key)
     if type(key) is slice:
         return _slice(t, value, _fixed_slice(t, key))
     index = t.canonical(numbers.as_index(t, key))
@@ -494,7 +502,8 @@ def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
             updates.before_store(t, _places(t, value, read), py.GET_ITEM, value, read)
         if not is_plain and is_dynamic(key):
             updates.keep_read_in_place(t, value, key)
-        change(t, value, py.SET_ITEM, key, item)
+        with carried.storing(t, is_plain and outside.identity(py.GET_ITEM, value, key), item):
+            change(t, value, py.SET_ITEM, key, item)
         if is_plain:
             for place in _places(t, value, key):
                 t.versions[place].written[outside.identity(py.GET_ITEM, value, key)] = item
@@ -502,7 +511,7 @@ def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
     assert type(value) is Ref
     if value.cls is dict and is_key(key):
         t.heap[value] = Fields.of(t.heap[value].as_dict() | {key: item})
-    elif value.cls is list and type(key) is int:
+    elif value.cls is list and type(key) is int and not stacked_lists.rows_of(t, value):
         items = list(t.heap[value])
         if not -len(items) <= key < len(items):
             raise ProgramRaises("an index is out of range")
