@@ -160,3 +160,9 @@ def filter_along_a_column(readings, motion):
         spread = 0.5 * motion @ spread @ motion.T + np.eye(2)
         mean = mean + spread[:, 0] / (spread[0, 0] + 1) * (reading - mean[0])
     return mean
+
+
+@case((0, None), (9, 64), (70, 64))
+def library_calls(x, w):
+    spectrum = abs(np.fft.rfft(w @ x / 64))
+    return np.sort(spectrum)[-3:] * np.median(x) + np.linalg.eigvalsh(x[:9].reshape(3, 3))

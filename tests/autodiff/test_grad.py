@@ -199,8 +199,8 @@ def test_it_pickles(mode):
 def through_a_list(x):
     terms = []
     while len(terms) < x[2]:
-        terms.append(np.sum(x * x))
-    return terms[0] + x[0]
+        terms.append(x[: len(terms) + 1] ** 2)
+    return terms[0].sum() + x[0]
 
 
 def either_name(x):

@@ -171,10 +171,58 @@ def test_no_number_where_the_rule_has_none(name):
         assert not np.isfinite(both_modes(*UNDEFINED[name])).all()
 
 
-def test_no_curvature_at_repeated_eigenvalues():
+def _spread_of_squares(a):
+    values, total = la.eigvalsh(a, "U"), 0.0
+    for value in values:
+        total += (value * value - np.mean(values)) ** 2
+    return np.log(total + 1) * a[0, 1]
+
+
+_GRID = np.linspace(0, 1, 12)
+CURVED = {
+    "zero": (lambda a: (la.eigvalsh(a) ** 2).sum(), np.zeros((2, 2))),
+    "a pair": (lambda a: np.log(la.eigvalsh(a)).sum(), REPEATED),
+    "all three": (lambda a: sp.logsumexp(la.eigh(a)[0]), np.eye(3)),
+    "apart": (_spread_of_squares, M),
+    "in a loop": (_spread_of_squares, REPEATED),
+    "a stack": (lambda a: np.exp(la.eigvalsh(a)).sum(1).prod(), np.stack([np.eye(2), M[:2, :2]])),
+    "a kernel with noise": (
+        lambda p: np.log(
+            la.eigvalsh(np.cos(p[0] * (_GRID[:, None] - _GRID)) + p[1] * np.eye(12))
+        ).sum(),
+        np.array([2.0, 0.1]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CURVED)
+def test_curvature_at_repeated_eigenvalues(name):
+    function, x = CURVED[name]
+    slope, v = tracejit.grad(function), np.cos(np.arange(x.size)).reshape(x.shape)
     with tracejit.eager():
-        found = tracejit.hessian(lambda a: (la.eigvalsh(a) ** 2).sum())(np.zeros((2, 2)))
-    assert np.isnan(found).any()
+        wanted = (slope(x + 1e-5 * v) - slope(x - 1e-5 * v)) / 2e-5
+        by_hessian = np.tensordot(tracejit.hessian(function)(x), v, x.ndim)
+        by_tangent = tracejit.jvp(slope, (x,), (v,))[1]
+        by_gradient = tracejit.grad(lambda x: np.sum(slope(x) * v))(x)
+    for found in by_hessian, by_tangent, by_gradient:
+        np.testing.assert_allclose(found, wanted, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda a: la.eigvalsh(a)[-1], lambda a: la.eigvalsh(a) @ la.eigvalsh(2 * a)]
+)
+def test_no_curvature_at_a_kink_or_across_two_decompositions(function):
+    with tracejit.eager():
+        assert np.isnan(tracejit.hessian(function)(np.eye(2))).any()
+
+
+def test_nested_tapes_give_no_curvature_at_repeated_eigenvalues():
+    a = tracejit.Variable(np.eye(2))
+    with tracejit.GradientTape() as outer:
+        with tracejit.GradientTape() as inner:
+            value = np.sum(la.eigvalsh(a) ** 2)
+        slope = inner.gradient(value, a)[1, 0]
+    assert np.isnan(outer.gradient(slope, a)).any()
 
 
 def test_a_tie_has_the_curvature_of_its_smooth_function():

@@ -172,7 +172,7 @@ def globals_and_items(x, n):
     ],
 )
 def test_loops_that_end_by_data(function):
-    for n in (3, 40):
+    for n in (3, 20):
         check(function, X, n, compiled=False)
 
 

@@ -19,6 +19,8 @@ class GradientContext:
     tapes: dict[Sym, Any] = field(default_factory=dict)
     #: How many calls of `vmap` enclose the current point.
     batch_depth: int = 0
+    #: The trace is of one call that a tape in plain Python has logged.
+    serves_tape: bool = False
 
 
 _contexts: weakref.WeakKeyDictionary[Tracer, GradientContext] = weakref.WeakKeyDictionary()

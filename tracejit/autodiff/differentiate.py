@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tracejit.autodiff import revisions, tracing, trees
+from tracejit.autodiff.context import context
 from tracejit.autodiff.errors import NOT_A_PAIR, GradientError
 from tracejit.autodiff.reverse.copies import read_originals
 from tracejit.autodiff.transformations import copied, run, transformation
@@ -75,6 +76,7 @@ def trace_gradient(
     `chosen` has a flag for each leaf of the arguments in `argnums`, and by default all are chosen.
     """
     flags = itertools.repeat(True) if chosen is None else iter(chosen)
+    context(t).serves_tape |= chosen is not None
     leaves, start = list[Any](), len(t.body)
 
     def mark(leaf: Sym) -> Sym:

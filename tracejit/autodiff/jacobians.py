@@ -101,7 +101,11 @@ def _trace_hessian(
     resumable: bool = False,
 ) -> Sym:
     def first(given: Sequence[Sym]) -> Sym:
-        return _trace_jacobian(t, function, given, kwargs, argnums, resumable)
+        t.gradient_depth += 1
+        try:
+            return _trace_jacobian(t, function, given, kwargs, argnums, resumable)
+        finally:
+            t.gradient_depth -= 1
 
     return _jacobian_of(t, first, args, argnums, order=2)
 
@@ -263,7 +267,10 @@ def _by_rows(
     nodes, outputs = sources.nodes, sources.outputs
     lesson = t.site, t.gradient_depth, order, "needs forward mode"
     margin = tuning.COLUMNS_PER_ROW * _offsets(t, outputs)[-1] - _offsets(t, inputs)[-1]
-    if lesson in t.profile.real or not (has_custom_rule(nodes) or _is_negative(t, margin)):
+    needs_rows = has_custom_rule(nodes) or (
+        sources.spectrum() in nodes and not any(map(is_array, outputs))
+    )
+    if lesson in t.profile.real or not (needs_rows or _is_negative(t, margin)):
         return None
     # What this refuses, both modes do.
     find_active(nodes, [*sources.values, *sources.variables], outputs, memory.written_by(nodes))

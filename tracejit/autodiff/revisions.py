@@ -87,7 +87,9 @@ def check_listed(t: Tracer, nodes: Sequence[Node]) -> None:
         return
     aliases, loops = Aliases(nodes), [set(walk([x])) for x in order if x.op is Op.LOOP]
     items = {
-        x for copy in copies for x in aliases.names(copy.value if copy.op.writes else copy.result)
+        x
+        for copy in copies
+        for x in aliases.names(copy.inputs[1] if copy.op.writes else copy.result)
     }
     #: Each node that gives an array a second name, with that array.
     uses = [(x, root_of(y)) for x in order for _, y in passed(x) if is_array(y)]

@@ -17,6 +17,7 @@ from tracejit.autodiff.common.escapes import carriers, sees_objects
 from tracejit.autodiff.common.overlap import check_overlap
 from tracejit.autodiff.context import context
 from tracejit.autodiff.errors import NEVER_READ, GradientError
+from tracejit.autodiff.reverse import spectra
 from tracejit.autodiff.reverse.backward import Pull, append_backward
 from tracejit.autodiff.variable import Variable, trace_as_array
 from tracejit.frontend.guards import outside
@@ -143,6 +144,12 @@ class Sources:
             if node.effect and sees_objects(node):  # Untraced code may read any Variable.
                 annotate(node, variables=[*annotation(node).variables, *self.variables])
 
+    def spectrum(self) -> Node | None:
+        """The decomposition whose backward pass must have a derivative at repeated eigenvalues."""
+        t = self._t
+        is_inner = t.gradient_depth and not context(t).serves_tape
+        return spectra.sole_decomposition(t.body) if is_inner else None
+
     def backward(self, drive: Callable[[Pull], _T]) -> _T:
         """`append_backward`, whose `pull` here gives the gradient of each leaf, or None."""
         t, values = self._t, self.values
@@ -160,6 +167,7 @@ class Sources:
             self.variables,
             lambda: _runs_alone(t),
             lambda pull: drive(functools.partial(by_leaf, pull)),
+            {node: spectra.adjoint} if (node := self.spectrum()) else {},
         )
 
 

@@ -72,6 +72,12 @@ def _least_squares(a: Any, b: Any, rcond: float) -> Any:
     return solution, rank
 
 
+def _with_eigenvalues(a: Any, triangle: Any, values: Any, _: Any) -> Any:
+    """The matrix with the eigenvectors of `a`, and these eigenvalues."""
+    vectors = np.linalg.eigh(a, triangle)[1]
+    return (vectors * values[..., None, :]) @ np.swapaxes(vectors, -1, -2)
+
+
 def _normal_density(x: Any, mean: Any, cov: Any) -> Any:
     return np.reshape(sys.modules["scipy.stats"].multivariate_normal.logpdf(x, mean, cov), len(x))
 
@@ -86,6 +92,7 @@ _ROUTINES: dict[str, Callable[..., Any]] = {
     "argsort": lambda a: np.argsort(a, kind="stable"),
     "slogdet": np.linalg.slogdet,
     "eigh": np.linalg.eigh,
+    "with_eigenvalues": _with_eigenvalues,
     "svd": lambda a, full, _: np.linalg.svd(a, full),
     "qr": np.linalg.qr,
     "pinv": np.linalg.pinv,

@@ -43,6 +43,9 @@ from tracejit.ops.views import AXIS
 _NEXT_AXIS: Mapping[Value, Index] = dict(zip(AXES, AXIS[1:], strict=False))
 #: The element ops that are no ufuncs, and mean the same on scalars and on arrays.
 _ON_BOTH = (Fn.CAST, Fn.WHERE, Fn.STRONG_MULTIPLY, Fn.STRONG_DIVIDE)
+#: The generalised ufuncs that take a stack in the plainest way, and what their nodes may say.
+_GENERALISED = (np.matmul, *(LINALG[x] for x in ("solve", "solve1", "inv", "det", "cholesky_lo")))
+_ROUTINE_ATTRS = {"batch", "strong", "quiet", "annotation"}
 #: The library's routines whose first operand may be a stack.
 _STACKABLE = (*library.LINEAR, "argsort", "slogdet", "eigh", "svd", "qr", "pinv")
 
@@ -120,6 +123,8 @@ class Stacks:
             return is_alike and node.python is None and len(dtypes) == 1 and node.result.type != INT
         if node.op is Op.REDUCE:
             return len(node.axes) == 1 or (bool(node.axes) and not isinstance(node.fn, Fn))
+        if node.op is Op.ROUTINE:
+            return node.fn in _GENERALISED and node.attrs.keys() <= _ROUTINE_ATTRS
         if name := routines.routine_of(node):
             return name in _STACKABLE and not any(map(self.varies, routines.operands(node)[1:]))
         return node.op in _RULES

@@ -89,7 +89,8 @@ def find_active(
         for node, reads, writes in dependences
         if _is_python(node) and not active.isdisjoint(reads) and not active.isdisjoint(writes)
     ]:
-        blamed = next((x for x in blocking if _calls_rule(x) or _has_stars(x)), blocking[0])
+        starred = (x for x, _, writes in dependences if _has_stars(x) and active & set(writes))
+        blamed = next(starred, None) or next(filter(_calls_rule, blocking), blocking[0])
         raise PythonOnPath(_python_on_path(blamed), [blamed, *blocking])
     _check_captures(dependences, sources, useful)
     return active
@@ -104,7 +105,7 @@ def _calls_rule(node: Node) -> bool:
 
 
 def _has_stars(node: Node) -> bool:
-    return (call := py.stubbed_call(node)) is not None and call.function is call_with_stars
+    return py.stubbed_call(node) is not None and node.inputs[1] is call_with_stars
 
 
 def _python_on_path(node: Node) -> str:

@@ -54,12 +54,12 @@ def stand_in(
             operands.append(operand)
             placeholders.append(placeholder(rec, operand))
             y = results if len(results) > 1 else results[0]
-            shares.append(_traced(rec, node, rule, placeholders[-1], y, *inputs))
+            shares.append(traced(rec, node, rule, placeholders[-1], y, *inputs))
     outputs = [emit.add(rec, [x[k] for x in shares]) for k in range(len(results))]
     return StandIn(rec.body[start:], operands, placeholders, outputs)
 
 
-def _traced(rec: Recorder, node: Node, rule: Callable[..., Any], *args: Any) -> list[Any]:
+def traced(rec: Recorder, node: Node, rule: Callable[..., Any], *args: Any) -> list[Any]:
     """Trace a rule aside, and record a replay of it, which has no checks."""
     region, snapshot = Node(Op.BLOCK), rec.snapshot
     rec.snapshot = Snapshot([], None)

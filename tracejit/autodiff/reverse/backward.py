@@ -17,7 +17,7 @@ for each iteration, from the last to the first.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from tracejit.analysis.alias import Aliases
@@ -53,6 +53,8 @@ from tracejit.ops.recorder import Recorder
 #: Records a backward pass, from a cotangent for each output. It gives the gradient of each source,
 #: or None for one on which the outputs do not depend.
 Pull: TypeAlias = "Callable[[Sequence[Operand | None]], list[Operand | None]]"
+#: Gives a routine's gradient by its first operand, from that by its first result.
+OwnRule: TypeAlias = "Callable[[Recorder, Node, emit.Primal, Operand], Operand]"
 _T = TypeVar("_T")
 
 
@@ -64,11 +66,13 @@ def append_backward(
     holders: Sequence[Value],
     runs_alone: Callable[[], bool],
     drive: Callable[[Pull], _T],
+    own_rules: Mapping[Node, OwnRule],
 ) -> _T:
     """Have `drive` record the backward pass, once. It may do that inside a loop of its own.
 
     `nodes` lie in `rec.body`. `holders` are objects through which Python code can reach a source.
     `runs_alone` says whether the trace may assume that nothing else writes to its arrays.
+    `own_rules` serve in place of the usual ones, unless `drive` opens a region.
     """
     active = find_active(nodes, [*sources, *holders], outputs, memory.written_by(nodes))
     memory.check_aliases(nodes, outputs, active)
@@ -77,6 +81,7 @@ def append_backward(
     changes = ChangeTest(rec, nodes, runs_alone)
     last = rec.body[-1] if rec.body else None
     sweep = _Sweep(Adjoints(rec, active), nodes, frozenset(sources))
+    sweep.own_rules = own_rules
     found = drive(functools.partial(sweep.pull, sources, outputs))
     if last is not None:
         backward = rec.body[rec.body.index(last) + 1 :]
@@ -114,6 +119,7 @@ class _Sweep:
         #: The buffers that are written by the current node or after it.
         self.overwritten: set[Value] = set()
         self._returned = memory.returned_by_python(nodes)
+        self.own_rules: Mapping[Node, OwnRule] = {}
         self.copies: dict[tuple[Node, Value], Value] = {}
 
     def pull(
@@ -181,6 +187,14 @@ class _Sweep:
         rec, adjoints = self.rec, self.adjoints
         cotangents = [adjoints.take(result) for result in node.results]
         if all(g is None for g in cotangents) or not any(map(adjoints.wants, node.inputs)):
+            return
+        is_own = node in self.own_rules and node in rec.body
+        if (
+            is_own
+            and adjoints.active.isdisjoint(node.results[1:])
+            and (g := cotangents[0]) is not None
+        ):
+            adjoints.add(routines.operands(node)[0], self.own_rules[node](rec, node, primal, g))
             return
         operands: list[Operand] = []
 

@@ -131,7 +131,10 @@ def _append(t: Tracer, ref: Ref, item: Sym) -> None:
     if is_array(values[0]):
         t.write(
             Op.ASSIGN,
-            [indexing.row(t, array, rows.count), t.call(np.asarray, values[0], array.type.dtype)],
+            [
+                indexing.row(t, array, rows.count),
+                value_in(t.call(np.asarray, values[0], array.type.dtype)),
+            ],
         )
         t.listed.append(t.body[-1])
     else:

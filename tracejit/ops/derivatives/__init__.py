@@ -9,4 +9,12 @@ has a *rule* for each operand, as `library/tangents.py` describes, which serves 
 Like any composite, this code is only traced. An `assert` stands where the library would raise.
 """
 
-from tracejit.ops.derivatives import decompositions, densities, fourier, order, solves, special  # noqa: F401
+from tracejit.ops.derivatives import (
+    decompositions,
+    densities,
+    fourier,
+    order,
+    solves,
+    special,
+    spectra,
+)  # noqa: F401

@@ -37,7 +37,7 @@ def _reciprocal(x: Any, scale: Any) -> Any:
     return 1 / np.where(abs(x) > epsilon(x.dtype) ** 0.75 * scale, x, np.nan)
 
 
-def _over_gaps(values: Any) -> Any:
+def over_gaps(values: Any) -> Any:
     """`1 / (values[j] - values[i])`, with zeros on the diagonal."""
     gaps = values[..., None, :] - values[..., None]
     inverses = _reciprocal(gaps, abs(values).max(-1, keepdims=True)[..., None])
@@ -76,12 +76,12 @@ def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
 def _eigh(d: Any, y: Any, a: Any, triangle: str) -> Any:
     values, vectors = y
     moved = (symmetric(d) if triangle == "L" else flipped(symmetric(flipped(d)))) @ vectors
-    mixing = _over_gaps(values) * (flipped(vectors).conj() @ moved)
+    mixing = over_gaps(values) * (flipped(vectors).conj() @ moved)
     return (vectors.conj() * moved).sum(-2).real, vectors @ mixing
 
 
 def _nan_if_repeated(values: Any) -> Any:
-    return np.where(np.isnan(_over_gaps(values)).any(-1), np.nan, np.ones_like(values))
+    return np.where(np.isnan(over_gaps(values)).any(-1), np.nan, np.ones_like(values))
 
 
 def _eigh_with_vectors(d: Any, y: Any, a: Any, triangle: str) -> Any:
@@ -119,7 +119,7 @@ def _svd(d: Any, y: Any, a: Any, full: bool, shape: str) -> Any:
     moved, across, down = d @ v, s[..., None, :], s[..., None]
     inner, largest = flipped(thin) @ moved, across[..., :1]
     sums = np.where(np.eye(s.shape[-1], dtype=bool), 0, _reciprocal(across + down, largest))
-    even, odd = _over_gaps(s) * (inner + flipped(inner)), sums * (inner - flipped(inner))
+    even, odd = over_gaps(s) * (inner + flipped(inner)), sums * (inner - flipped(inner))
     du = thin @ (0.5 * (even + odd))
     if shape == "tall":
         du = du + (moved - thin @ inner) * _reciprocal(across, largest)
