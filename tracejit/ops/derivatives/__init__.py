@@ -9,7 +9,7 @@ has a *rule* for each operand, as `library/tangents.py` describes, which serves 
 Like any composite, this code is only traced. An `assert` stands where the library would raise.
 """
 
-from tracejit.ops.derivatives import (
+from tracejit.ops.derivatives import (  # noqa: F401
     decompositions,
     densities,
     fourier,
@@ -17,4 +17,4 @@ from tracejit.ops.derivatives import (
     solves,
     special,
     spectra,
-)  # noqa: F401
+)
