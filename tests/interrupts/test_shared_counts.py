@@ -113,10 +113,11 @@ def assert_no_count_is_lost(jitted, sim, seen, stepping_in, sizes):
 
     with warnings.catch_warnings(record=True) as shown, stepping_in(count):
         warnings.simplefilter("always")
-        for n in sizes:
-            with contextlib.suppress(IndexError):
-                jitted(sim, seen, n)
-    assert others > 0 and sim.step == seen[0] + others
+        while not seen[0] or others < 3:
+            for n in sizes:
+                with contextlib.suppress(IndexError):
+                    jitted(sim, seen, n)
+    assert sim.step == seen[0] + others
     return gaps, shown
 
 

@@ -9,6 +9,7 @@ in layers, each of which extends the one before:
     control   jumps, branches and loops
     tasks     threaded loops, and the function that runs one task
     exports   the values that an exit hands over
+    callbacks the calls into Python at polls
     entry     the function that Python calls: its arguments, results and exits
 
 The layers hand the details to:

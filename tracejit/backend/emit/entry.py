@@ -1,16 +1,4 @@
-"""A kernel as a builtin function.
-
-Its `self` is a tuple of callables:
-
-- The first is told of an exit or of floating-point flags, as `(exit number, flags, address of
-  the exported values, pending exception)`. For an exit it returns the exception to raise.
-- The second is called in the kernel's place when arrays that it assumes to be apart overlap, or
-  when the thread does not round to nearest.
-- Three more serve a promoted loop. One is called ahead of the first as the kernel leaves, and two
-  check the loop's slots. See `runtime/pending_stores.py`.
-- Each poll has one more, which says whether the reads that it watches still hold.
-- After those, each has one that makes its pending stores, or None.
-"""
+"""A kernel as a builtin function: its arguments, its results and its exits."""
 
 from __future__ import annotations
 
@@ -20,21 +8,22 @@ from dataclasses import dataclass
 from tracejit.backend.abi.kernel_calls import ENTRY, FINISHED, UNRELIABLE, Saved
 from tracejit.backend.builder import Module, Reg
 from tracejit.backend.emit import python_api
-from tracejit.backend.emit.appends import PendingAppends
-from tracejit.backend.emit.body import INTERRUPTED, NO_MEMORY
-from tracejit.backend.emit.exports import Exporting
-from tracejit.backend.emit.fingerprints import Fingerprint
+from tracejit.backend.emit.body import INTERRUPTED
+from tracejit.backend.emit.callbacks import (
+    LEAVING,
+    OTHERWISE,
+    REPORT,
+    REQUIRE_UNDISTURBED,
+    Callbacks,
+)
 from tracejit.backend.emit.overlap import any_overlap
 from tracejit.backend.emit.python_api import is_null, null
-from tracejit.backend.native import modes, poll
+from tracejit.backend.native import modes
 from tracejit.backend.samplers import symbol_of
-from tracejit.ir.nodes import Node, poll_of, walk
+from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.values import INT, Value, is_array
 from tracejit.lowering.lower import Lowered
-
-#: Positions among the callables.
-_REPORT, _OTHERWISE, _LEAVING, _ARE_UNDISTURBED, _REQUIRE_UNDISTURBED, _WATCHERS = range(6)
 
 
 @dataclass(eq=False)
@@ -79,7 +68,7 @@ def _runs_once(body: Sequence[Node]) -> bool:
     return True
 
 
-class _KernelFunction(Exporting):
+class _KernelFunction(Callbacks):
     """The function that Python calls: it unboxes its inputs, runs the nest and returns or exits."""
 
     def write(self) -> None:
@@ -94,31 +83,18 @@ class _KernelFunction(Exporting):
             self.values[value] = python_api.unbox(instance, value.type)
         self._check_overlap()
         if self.gil.is_kept:
-            with fn.when(~self._answer(_REQUIRE_UNDISTURBED), rare=True):
+            with fn.when(~self.answer(REQUIRE_UNDISTURBED), rare=True):
                 fn.ret(null(fn))
-        appends = [node for node in walk(kernel.body) if node.op is Op.APPEND]
-        self._appends = PendingAppends(self, appends) if appends else None
-        self._takes_gil = any(node.needs_gil for node in walk(kernel.body))
-        if kernel.polls:
-            self._lookout = poll.new_lookout(fn, *fn.parameters[1:])
+        self.prepare_to_poll()
         self._safepoint: Node | None = None
         #: All the allocations after a safepoint share the code that exits there.
         self._safepoint_exits: dict[Node, str] = {}
-        #: Hashes of the arrays that were read ahead of the enclosing loops.
-        self._fingerprints: list[Fingerprint] = []
-        self._read_ahead: list[Value] = []
-        self._reads_ahead = any(node.read_ahead for node in walk(kernel.body))
         if kernel.may_warn:
             fn.call("tj_take_flags", "i32")
         self.emit(kernel.body)
         if fn.is_open:
             self._finish()
         self._write_endings()
-
-    def emit_append(self, node: Node) -> None:
-        assert self._appends is not None
-        with self.fn.when(self._appends.note(node), rare=True), self.nested():
-            self.gil.release(self._return_to_python())
 
     def emit_draw(self, node: Node) -> None:
         fn, result, generator, args = self.fn, node.result, node.generator, node.arguments
@@ -139,110 +115,14 @@ class _KernelFunction(Exporting):
         super().emit_alloc(node)
         self._safepoint = None
 
-    def lookout_for(self, node: Node, *, for_tasks: bool) -> Reg:
-        if self._appends is not None:  # A handler sees every append so far.
-            with self.fn.when(self._appends.has_entries()), self.nested():
-                self.gil.release(self._return_to_python())
-        callback = self._callback(_WATCHERS + self.kernel.polls.index(node.original))
-        poll.aim(self._lookout, callback, is_patient=for_tasks or node.patient)
-        if self._reads_ahead:
-            arrays = dict.fromkeys(self._read_ahead if node.can_exit else ())
-            poll.protect(self._lookout, [self._occupied(array) for array in arrays])
-        return self._lookout
-
-    def call_poll(self, node: Node) -> None:
-        if self._takes_gil:  # The kernel may be holding it, which would starve other threads.
-            self.gil.release()
-        before = poll.next_look(self._lookout)
-        if node.original.published:
-            self._publish_and_poll(node)
-        else:
-            super().call_poll(node)
-        for fingerprint in self._fingerprints if node.can_exit else ():
-            with self.fn.when(self.fn.icmp("ne", poll.next_look(self._lookout), before)):
-                self.stop_at(node, fingerprint.has_changed())
-
-    def _publish_and_poll(self, node: Node) -> None:
-        """If a look is due, make the pending stores, so that handlers and threads see them."""
-        fn, lookout = self.fn, self.lookout_for(node, for_tasks=False)
-        with fn.when(fn.icmp("ne", fn.call("tj_look_is_due", "i32", lookout), 0)), self.nested():
-            was_released, given = self.gil.acquire(), [*self.kernel.inputs, *self.kernel.watched]
-            values, polls = node.original.published, self.kernel.polls
-            arguments, boxes = fn.alloca("ptr", count=len(values)), []
-            for k, value in enumerate(values):
-                if value in given:
-                    box = fn.load(fn.offset(fn.parameters[1], given.index(value), "ptr"), "ptr")
-                else:
-                    boxes.append(box := self._box_as_it_is(value))
-                fn.store(box, fn.offset(arguments, k, "ptr"))
-            with fn.when(is_null(fn.call("PyErr_Occurred", "ptr"))):
-                callback = self._callback(_WATCHERS + len(polls) + polls.index(node.original))
-                call = callback, arguments, self.i64(len(values)), null(fn)
-                fn.call("Py_DecRef", "void", fn.call("PyObject_Vectorcall", "ptr", *call))
-            for box in boxes:
-                fn.call("Py_DecRef", "void", box)
-            must_stop = fn.alloca("i1")
-            fn.store(fn.icmp("ne", fn.call("tj_poll", "i32", lookout), 0), must_stop)
-            if self.gil.is_kept:  # A thread may have run after the watcher's own test.
-                with fn.when(~fn.load(must_stop, "i1")):
-                    fn.store(~self._answer(_ARE_UNDISTURBED), must_stop)
-            self.gil.release(was_released)
-            self.stop_at(node, fn.load(must_stop, "i1"))
-
-    def emit_loop(self, node: Node) -> None:
-        outer, own = self._fingerprints, poll_of(node)
-        depth, arrays = len(self._read_ahead), own.read_ahead if own else ()
-        self._read_ahead += arrays
-        if own is not None and arrays and own.is_fingerprinted:
-            extents = [self._occupied(array) for array in dict.fromkeys(arrays)]
-            self._fingerprints = [*outer, Fingerprint(self.fn, extents)]
-        super().emit_loop(node)
-        self._fingerprints = outer
-        del self._read_ahead[depth:]
-
-    def _return_to_python(self) -> Reg:
-        """Take the GIL and make the pending appends. Returns whether the GIL had been released."""
-        was_released = self.gil.acquire()
-        if self._appends is not None:
-            self.stop_if(self._appends.replay(), NO_MEMORY)
-        return was_released
-
-    def _callback(self, position: int) -> Reg:
-        return self.fn.call("PyTuple_GetItem", "ptr", self.fn.parameters[0], self.i64(position))
-
-    def _call_with_arguments(self, position: int) -> Reg:
-        call = self._callback(position), *self.fn.parameters[1:], null(self.fn)
-        return self.fn.call("PyObject_Vectorcall", "ptr", *call)
-
-    def _answer(self, position: int) -> Reg:
-        """Whether a callback returns True for the kernel's arguments."""
-        self.fn.call("Py_DecRef", "void", answer := self._call_with_arguments(position))
-        return self.fn.icmp("eq", answer, self.fn.symbol("python.True"))
-
-    def _extent(self, array: Value) -> tuple[Reg, Reg]:
-        """The addresses from the array's lowest byte to past its highest."""
-        fn, kind = self.fn, array.type
-        low = high = fn.convert("ptrtoint", self.handle(array).data, "i64")
-        if kind.is_dense(kind.order):
-            return low, low + self.index(kind.size * kind.dtype.itemsize)
-        for size, stride in zip(kind.shape, kind.byte_strides, strict=True):
-            reach = self.index((size - 1) * stride)
-            low, high = low + fn.intrinsic("smin", reach, 0), high + fn.intrinsic("smax", reach, 0)
-        return low, high + kind.dtype.itemsize
-
-    def _occupied(self, array: Value) -> tuple[Reg, Reg]:
-        """The start and end of an array's memory, which are equal if it is empty."""
-        low, high = self._extent(array)
-        return low, self.fn.select(self.fn.icmp("sgt", self.index(array.type.size), 0), high, low)
-
     def _check_overlap(self) -> None:
         """Hand the call to the second callback if inputs overlap, or if rounding is directed."""
         fn, written = self.fn, self.kernel.apart
         read = [x for x in self.kernel.inputs if is_array(x) and x not in written]
         arrays = [*written, *read] if written and len(written) + len(read) > 1 else []
-        overlaps = any_overlap(fn, [self._extent(array) for array in arrays], len(written))
+        overlaps = any_overlap(fn, [self.extent(array) for array in arrays], len(written))
         with fn.when(modes.is_directed(fn) | overlaps, rare=True):
-            fn.ret(self._call_with_arguments(_OTHERWISE))
+            fn.ret(self.call_with_arguments(OTHERWISE))
 
     def _flags(self) -> Reg:
         fn = self.fn
@@ -269,7 +149,7 @@ class _KernelFunction(Exporting):
     def _report(self, number: Reg, flags: Reg, error: Reg | None = None) -> Reg:
         fn, more = self.fn, [] if error is None else [error]
         count = self.i64(0) if error is None else fn.convert("zext", ~is_null(error), "i64")
-        outcome = self._tell(_REPORT, number, flags, more, count)
+        outcome = self._tell(REPORT, number, flags, more, count)
         for instance in more:
             fn.call("Py_DecRef", "void", instance)
         return outcome
@@ -278,7 +158,7 @@ class _KernelFunction(Exporting):
         fn, (_, given, count) = self.fn, self.fn.parameters
         places = range(len(self.kernel.inputs) + len(self.kernel.watched))
         arguments = [fn.load(fn.offset(given, k, "ptr"), "ptr") for k in places]
-        return self._tell(_LEAVING, number, flags, arguments, count)
+        return self._tell(LEAVING, number, flags, arguments, count)
 
     def _tell(self, position: int, number: Reg, flags: Reg, more: list[Reg], count: Reg) -> Reg:
         """Call back with the number, the flags, the exports' address and `count` of `more`."""
@@ -287,23 +167,16 @@ class _KernelFunction(Exporting):
         boxed = [fn.call("PyLong_FromLongLong", "ptr", value) for value in values]
         for k, instance in enumerate([*boxed, *more]):
             fn.store(instance, fn.offset(arguments, k, "ptr"))
-        call = self._callback(position), arguments, count + 3, null(fn)
+        call = self.callback(position), arguments, count + 3, null(fn)
         outcome = fn.call("PyObject_Vectorcall", "ptr", *call)
         for instance in boxed:
             fn.call("Py_DecRef", "void", instance)
         return outcome
 
-    def _box_as_it_is(self, value: Value) -> Reg:
-        if value in self.kernel.buffers.whole:
-            return python_api.box_owner(self.handle(value))
-        if is_array(value):
-            return python_api.box_array(self, self.handle(value), value.type)
-        return python_api.box(self.fn, self.element(value), value.type)
-
     def _box(self, value: Value) -> Reg:
         fn = self.fn
         if not is_array(value) or value not in self.kernel.view_candidates:
-            return self._box_as_it_is(value)
+            return self.box_as_it_is(value)
         view_id, place, result = self.view_ids.of(value), self.i64(-1), fn.alloca("ptr")
         for k, candidate in enumerate(self.kernel.view_candidates[value]):
             place = fn.select(
@@ -318,7 +191,7 @@ class _KernelFunction(Exporting):
 
     def _finish(self) -> None:
         fn, outputs = self.fn, self.kernel.outputs
-        self._return_to_python()
+        self.return_to_python()
         if not outputs:
             fn.call("Py_IncRef", "void", result := fn.symbol("python.None"))
         elif len(outputs) == 1:
@@ -372,7 +245,7 @@ class _KernelFunction(Exporting):
         fn, may_have_error = self.fn, any(x.op.takes_interrupts for x in self.exits)
         self.gil.acquire()
         error = self._take_exception() if may_have_error else None
-        self._return_to_python()
+        self.return_to_python()
         number, flags, event = fn.load(self._number, "i64"), self._flags(), fn.alloca("ptr")
         if self.kernel.promoted:
             fn.call("Py_DecRef", "void", self._leave(number, flags))
@@ -397,8 +270,8 @@ class _KernelFunction(Exporting):
         if self._can_fail:
             fn.begin(self._failed)
             self.gil.acquire()
-            if self._appends is not None:
-                self._appends.replay()
+            if self.appends is not None:
+                self.appends.replay()
             with fn.when(is_null(fn.call("PyErr_Occurred", "ptr"))):
                 fn.call("PyErr_NoMemory", "ptr")
         fn.begin(self._end)

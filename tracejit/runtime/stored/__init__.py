@@ -2,6 +2,7 @@
 
     archive     what one function stores, and which of it serves a call
     key         the key of a call, under which `traces` keeps a file of them
+    libraries   names a library's objects, for the key and for pickles
     pickling    serialises a trace, and `lessons` what the profile has learnt
     user_data   keeps the user's strings and numbers from being stored in clear
 

@@ -25,7 +25,7 @@ from tracejit import origins
 from tracejit.declarations import array_getter_of
 from tracejit.frontend.bytecode import cfg, dormant
 from tracejit.frontend.bytecode.hooks import original
-from tracejit.frontend.classes import home_of, in_class, is_immutable
+from tracejit.frontend.classes import home_of, in_class
 from tracejit.frontend.model import region_entries
 from tracejit.frontend.model.examples import MAX_NESTING, MAX_TUPLE, is_singleton
 from tracejit.frontend.model.packages import Packages, codes_in, package_of
@@ -36,6 +36,7 @@ from tracejit.numpy_internals import ALIGNED, CONTIGUITY, WRITEABLE
 from tracejit.runtime import jitted
 from tracejit.runtime.signals import Arguments, Keywords
 from tracejit.runtime.stored import user_data
+from tracejit.runtime.stored.libraries import class_name, identify, is_library_class
 from tracejit.runtime.stored.user_data import magnitude
 
 logger = logging.getLogger("tracejit")
@@ -64,8 +65,6 @@ _PARTS: dict[type, tuple[str, ...]] = {
 _IGNORED_CLASS_ENTRIES = frozenset(
     {"__doc__", "__annotations__", "__firstlineno__", "__abstractmethods__"}
 )
-#: `maketuple` tells `np.s_` from `np.index_exp`.
-_IDENTIFYING_ATTRIBUTES = ("__module__", "__qualname__", "__name__", "maketuple")
 #: Library classes whose attributes are the user's own.
 _NAMESPACES = ("<class 'types.SimpleNamespace'>", "<class 'argparse.Namespace'>")
 #: A metaclass that defines one of these would run the user's code during the walk.
@@ -104,34 +103,6 @@ def key_of(function: types.FunctionType, args: Arguments, kwargs: Keywords) -> C
     parts = (walk.facts, sorted(walk.rough_facts)), walk.places
     digest, places = (hashlib.sha256(repr(x).encode(errors="backslashreplace")) for x in parts)
     return CallKey(digest.hexdigest(), places.digest(), walk.objects, walk.data)
-
-
-def identify(value: Any) -> tuple[Any, ...]:
-    """What tells a library's object from something that was put in its place."""
-    cls = type(value)
-    if cls is types.FunctionType:
-        code = value.__code__
-        return home_of(value), code.co_qualname, code.co_firstlineno
-    if cls is types.ModuleType:
-        return (vars(value).get("__name__"),)
-    if issubclass(cls, type):
-        return _class_name(value), _class_name(cls)
-    names = (getattr(value, name, None) for name in _IDENTIFYING_ATTRIBUTES)
-    return _class_name(cls), *names, value.types if cls is np.ufunc else None
-
-
-def is_library_class(cls: type, packages: Packages) -> bool:
-    """Whether a class's name identifies it. A class of the user's may claim any module."""
-    module = sys.modules.get(cls.__module__) if type(cls.__module__) is str else None
-    if is_immutable(cls):
-        return True
-    if type(module) is not types.ModuleType or packages.is_inlined(cls):
-        return False
-    return vars(module).get(cls.__qualname__) is cls
-
-
-def _class_name(cls: type) -> str:
-    return type.__repr__(cls)
 
 
 def _is_ours(module: Any) -> bool:
@@ -320,10 +291,10 @@ class _Walk:
         cls = type(value)
         self.data.append(user_data.kept(value))
         if self._detail is _Detail.ROUGH:
-            return _class_name(cls)
+            return class_name(cls)
         if cls is int:
             return magnitude(value) if value.bit_length() < 64 else "vast"
-        return value if cls is str and len(value) < _MAX_TEXT_IN_KEY else _class_name(cls)
+        return value if cls is str and len(value) < _MAX_TEXT_IN_KEY else class_name(cls)
 
     def _container(self, value: Any, cls: type) -> Any:
         limit = MAX_TUPLE if len(value) <= MAX_TUPLE else _MAX_ITEMS
@@ -420,7 +391,7 @@ class _Walk:
         if _is_ours(cls.__module__):
             is_open = array_getter_of(cls) is not None  # A `Variable`, but no gradient's journal.
         else:
-            is_open = _class_name(cls) in _NAMESPACES or not is_library_class(cls, self._packages)
+            is_open = class_name(cls) in _NAMESPACES or not is_library_class(cls, self._packages)
         if not is_open:
             self._reach(getattr(value, name) for name in _PARTS.get(cls, ()))
             return None

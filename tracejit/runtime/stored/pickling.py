@@ -32,7 +32,7 @@ from tracejit.ir.values import AXES, Value
 from tracejit.runtime.dotted_names import look_up
 from tracejit.runtime.misses import describe
 from tracejit.runtime.stored import user_data
-from tracejit.runtime.stored.key import identify, is_library_class
+from tracejit.runtime.stored.libraries import identify, is_library_class
 
 _PLAIN = frozenset({
     type(None), type(...), bool, int, float, complex, str, bytes, tuple, list, set, frozenset,
