@@ -41,6 +41,7 @@ def main() -> int:
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each program")
     parser.add_argument("--first", action="store_true", help="stop at the first failure")
     parser.add_argument("--places", action="store_true", help="keep loop variables in objects")
+    parser.add_argument("--dtypes", action="store_true", help="work on records and dates")
     mode = parser.add_mutually_exclusive_group()
     for flag, (other, text) in _MODES.items():
         mode.add_argument(flag, action="store_const", dest="judge", const=other, help=text)
@@ -49,6 +50,7 @@ def main() -> int:
     generate = gradients.generate if judge is gradients.judge else generator.generate
     generate = stencils.generate if judge is stencils.judge else generate
     generate = generator.generate_with_places if options.places else generate
+    generate = generator.generate_with_dtypes if options.dtypes else generate
     deadline, ran, compiled = time.monotonic() + options.seconds, 0, 0
     failures, reasons = collections.Counter(), collections.Counter()
     with contextlib.closing(Worker(judge, options.timeout)) as worker:

@@ -9,7 +9,7 @@ import warnings
 
 import numpy as np
 
-from fuzz import library, places
+from fuzz import dates, library, places, records
 from fuzz.expressions import DTYPES, REJECTIONS, Axis
 from fuzz.programs import Call, Parameter, Program, arguments
 from fuzz.statements import Statements
@@ -128,7 +128,24 @@ def generate(rng: random.Random, smooth: bool = False) -> Program:
     body.write(f"return [{', '.join(exact)}], [{', '.join(rounded)}]")
     header = f"def f({', '.join(x.name for x in parameters)}, n, m, k):"
     program = Program("\n".join([header, *body.lines, ""]), parameters, _calls(rng, body.work))
-    return places.moved(program) if not smooth and rng.random() < 0.2 else program
+    if smooth:
+        return program
+    if (draw := rng.random()) < 0.2:
+        return places.moved(program)
+    return _with_dtypes(rng, program) if draw > 0.85 else program
+
+
+def _with_dtypes(rng: random.Random, program: Program) -> Program:
+    if rng.random() < 0.6:
+        return records.moved(program)
+    return dates.generate(rng, _calls(rng, {("", "n")}))
+
+
+def generate_with_dtypes(rng: random.Random) -> Program:
+    """A program that is sure to work on records or on dates."""
+    program = generate(rng)
+    is_changed = "rows_" in program.source or "M8[" in program.source
+    return program if is_changed else _with_dtypes(rng, program)
 
 
 def generate_with_places(rng: random.Random) -> Program:

@@ -54,9 +54,10 @@ GROUPS = {
     ],
     "products": [
         "d * k", "n * d", "d * 3", "d * v", "x * e", "d / k", "d // 7", "d / x", "d // x", "d / e",
-        f"d / {HOUR}", f"whole // {HOUR}", "whole // step", "d % e", "d % step", "step * n",
-        "step / n", "d[1] / step", "k * step", "np.multiply(mask, d)", "np.divide(step, d)",
-        "np.floor_divide(whole, whole[::-1])", "np.remainder(step, d)",
+        f"d / {HOUR}", f"whole // {HOUR}", "whole // step", "whole[0] // step", "step // step + n",
+        "d % e", "d % step", "step * n", "step / n", "d[1] / step", "k * step",
+        "np.multiply(mask, d)", "np.divide(step, d)", "np.floor_divide(whole, whole[::-1])",
+        "np.remainder(step, d)",
     ],
     "comparisons": [
         "t < u", "t <= t", "u > day", "t >= now", "t == t", "now != t", "d == d[::-1]", "d < e",

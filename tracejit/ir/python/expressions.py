@@ -161,13 +161,14 @@ class Speller:
 
     def _cast(self, kind: Any, operand: Operand) -> str:
         text, source = self.operand(operand), type_of(operand)
+        target = f"np.{kind.dtype.type.__name__}"
         if isinstance(kind, Array):
-            return f"support.cast({text}, np.{kind.dtype}, {self.tuple(kind.shape)}, {kind.order})"
+            return f"support.cast({text}, {target}, {self.tuple(kind.shape)}, {kind.order})"
         if kind.weak:
             return f"{kind.cls.__name__}({text})"
         if np.can_cast(source.dtype, kind.dtype):
-            return f"np.{kind.dtype}({text})"
-        return f"np.{source.dtype}({text}).astype(np.{kind.dtype})"
+            return f"{target}({text})"
+        return f"np.{source.dtype}({text}).astype({target})"
 
     def _iota(self, node: Node) -> str:
         return f"np.arange({self.bare(node.result.type.shape[0])})"

@@ -8,10 +8,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
-from tracejit.ir.values import BOOL, INT_MAX, Operand, is_array, is_dynamic, number_in, type_of
+from tracejit.ir.values import (
+    BOOL,
+    INT_MAX,
+    DType,
+    Operand,
+    Scalar,
+    is_array,
+    is_dynamic,
+    number_in,
+    type_of,
+)
 from tracejit.ops.dates import units
 from tracejit.ops.dates.ticks import NAT, OVERFLOW_RAISES, TICKS, Term, Times, ask, stand_in
 from tracejit.ops.dates.units import OVERFLOW
@@ -137,4 +149,17 @@ def apply(rec: Recorder, fn: np.ufunc, args: Sequence[Any]) -> Times | Operand:
         for x, dtype, kind in zip(args, loop, kinds, strict=True)
     ]
     computed = UFUNCS[fn][kinds](*terms).operand
-    return Times(computed, result) if result.kind in "mM" else computed
+    if result.kind in "mM":
+        return Times(computed, result)
+    return computed if type_of(computed).dtype.type is result.type else _as(rec, computed, result)
+
+
+def _as(rec: Recorder, quotient: Operand, dtype: DType) -> Operand:
+    """`//` gives `np.longlong`, whose dtype equals int64, so that no other cast would be made."""
+    if is_array(quotient):
+        return rec.map(replace(quotient.type, dtype=dtype), Fn.CAST, [quotient])
+    return (
+        rec.map(Scalar(dtype), Fn.CAST, [quotient])
+        if is_dynamic(quotient)
+        else dtype.type(quotient)
+    )
