@@ -176,19 +176,21 @@ def _unusual(kind):
             "swapped": [("a", ">f8"), ("b", "f8")],
             "objects": [("a", "f8"), ("b", "O")],
             "metadata": [("a", np.dtype("f8", metadata={"unit": "m"})), ("b", "f8")],
+            "no width": [("a", "f8"), ("b", "f8"), ("c", "S0")],
             "titles": [(("b", "c"), "f8"), ("a", "f8")],
             "union": {"names": ["a", "b"], "formats": ["f8", "f8"], "offsets": [0, 0]},
         }
         p = np.zeros(9, specs.get(kind, dtype))
     p["a"] = np.arange(9)
     p.flags.writeable = kind != "read-only"
-    return {"p": p, "whole": p.base if kind == "a view of some fields" else None}
+    others = {"a view of some fields": p.base, "no width": p[p.dtype.names[-1]]}
+    return {"p": p, "other": others.get(kind)}
 
 
 @pytest.mark.parametrize(
     "kind",
     ["misaligned", "a view of some fields", "read-only", "renamed", "swapped", "objects",
-     "metadata", "titles", "union"],
+     "metadata", "no width", "titles", "union"],
 )  # fmt: skip
 def test_unusual_records_after_usual_ones(kind):
     source = "p['b'][1:] = p['a'][:-1] * 2; p[0] = p[3]; (p['a'], p['b'] + 1)"

@@ -102,10 +102,10 @@ def is_traced_array(example: Any) -> bool:
 
 def packed_layout(array: Any) -> tuple[Any, ...] | None:
     """All that a trace assumes of a field of packed records. None for any other object."""
-    if type(array) is not np.ndarray or array.flags.forc or _has_plain_layout(array):
+    if type(array) is not np.ndarray or array.flags.forc or array.flags.num & WARNS_ON_WRITE:
         return None
     is_known = is_plain_dtype(array.dtype) or is_time_dtype(array.dtype)
-    if not is_known or array.ndim > MAX_RANK or array.flags.num & WARNS_ON_WRITE:
+    if not is_known or array.ndim > MAX_RANK or _has_plain_layout(array):
         return None
     found = _layout(array.itemsize, array.strides, array.shape, 1)
     return found and (array.dtype, array.flags.writeable, *found)
