@@ -17,7 +17,7 @@ from tracejit.analysis.dependence import ArrayAccess
 from tracejit.analysis.invariance import varying_in
 from tracejit.ir.elements import BY_LANE, cost
 from tracejit.ir.nodes import Node, defined_in, located_by, walk
-from tracejit.ir.ops import Op
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, dot, split
 from tracejit.ir.python.expressions import estimate
@@ -171,6 +171,10 @@ def _is_scalar(item: Item, schedule: Schedule) -> bool:
 
 def _gain_of_map(node: Node) -> int:
     """The work that running a map on all lanes at once saves, for each lane."""
+    if node.fn is Fn.CAST and {type_of(x).dtype.kind for x in (*node.inputs, node.result)} <= {
+        *"biu"
+    }:
+        return 0  # A scalar load or comparison does this for free.
     divides = node.fn in (np.floor_divide, np.remainder)
     divides_ints = divides and type_of(node.inputs[1]).dtype.kind in "iu"
     is_lane_by_lane = divides_ints or node.fn in BY_LANE

@@ -10,6 +10,10 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.ir.originals import np
+from tracejit.ir.poly import Index
+from tracejit.ir.python.expressions import estimate
+from tracejit.ir.values import Operand, Scalar, values_in
+from tracejit.ops import elementwise, numbers
 from tracejit.ops.intrinsics import (
     as_size,
     decline,
@@ -20,6 +24,8 @@ from tracejit.ops.intrinsics import (
     silent,
     span,
 )
+from tracejit.ops.recorder import Recorder
+from tracejit.ops.table import intrinsic
 
 
 def product(layout: str, shape: Any, arrays: Any, x: Any) -> Any:
@@ -29,12 +35,10 @@ def product(layout: str, shape: Any, arrays: Any, x: Any) -> Any:
         decline()
     same_shape(x.shape[:1], shape[1:])
     x = x.astype(dtype, copy=False)
-    if layout == "csr" and x.ndim == 1:
-        return silent(_row_sums(height, x, *arrays))
-    result = np.zeros((height, *x.shape[1:]), dtype)
     if layout == "csr":
-        _add_rows(result, x, *arrays)
-    elif layout == "csc":
+        return _row_sums(height, x, *arrays) if x.ndim == 1 else silent(_rows(height, x, *arrays))
+    result = np.zeros((height, *x.shape[1:]), dtype)
+    if layout == "csc":
         _add_columns(result, x, *arrays)
     elif layout == "coo":
         _add_entries(result, x, *arrays)
@@ -43,17 +47,35 @@ def product(layout: str, shape: Any, arrays: Any, x: Any) -> Any:
     return silent(result)
 
 
+@intrinsic
+def _run(rec: Recorder, start: Index, stop: Index, size: Index, runs: Index) -> tuple[Index, Index]:
+    """The start and length of one of the `runs` into which `size` items are cut."""
+    for end in (start, stop):
+        _within(rec, end, size + 1)
+    length = rec.integer(np.subtract, [stop, start], scalar=True)
+    values_in(length)[0].example = max(estimate(size) // max(estimate(runs), 1), 1)
+    return start, length
+
+
+@intrinsic
+def _within(rec: Recorder, index: Operand, size: Index) -> Index:
+    """An index, checked to be in range. Read as unsigned, a negative one is too large."""
+    index = numbers.as_index(rec, index)
+    unsigned = [numbers.convert(rec, x, Scalar(np.dtype(np.uint64))) for x in (index, size)]
+    rec.check(elementwise.apply(rec, np.less, unsigned), "a sparse matrix has an invalid index")
+    return index
+
+
 def _entries(major: int, data: Any, indices: Any, starts: Any) -> Any:
     """The positions in `data` and `indices` of one row of a CSR matrix, or column of a CSC one."""
-    start, stop = item(starts, major), item(starts, major + 1)
-    assert (start >= 0) & (stop <= min(len(data), len(indices)))
-    return range(start, stop)
+    same_shape(data.shape, indices.shape)
+    start, stop = int(item(starts, major)), int(item(starts, major + 1))
+    start, length = _run(start, stop, len(data), len(starts) - 1)
+    return range(start, start + length)
 
 
-def _index(indices: Any, position: int, size: int) -> int:
-    index = int(item(indices, position))
-    assert np.int64(index).astype(np.uint64) < np.uint64(size)
-    return index
+def _index(indices: Any, position: int, size: int) -> Any:
+    return _within(item(indices, position), size)
 
 
 def _add_term(result: Any, row: int, factor: Any, x: Any, column: int) -> None:
@@ -71,15 +93,19 @@ def _row_sums(height: int, x: Any, data: Any, indices: Any, starts: Any) -> Any:
         total = x.dtype.type(0)
         for k in _entries(row, data, indices, starts):
             total = np.add(total, np.multiply(item(data, k), item(x, _index(indices, k, len(x)))))
-        set_item(result, row, total)
+        set_item(result, row, silent(total))
     return result
 
 
-def _add_rows(result: Any, x: Any, data: Any, indices: Any, starts: Any) -> None:
-    same_shape(starts.shape, (len(result) + 1,))
-    for row in range(len(result)):
+def _rows(height: int, x: Any, data: Any, indices: Any, starts: Any) -> Any:
+    same_shape(starts.shape, (height + 1,))
+    result = np.empty((height, x.shape[1]), x.dtype)
+    for row in range(height):
+        total = np.zeros(x.shape[1], x.dtype)
         for k in _entries(row, data, indices, starts):
-            _add_term(result, row, item(data, k), x, _index(indices, k, len(x)))
+            total += np.multiply(item(data, k), item(x, _index(indices, k, len(x))))
+        item(result, row)[...] = total
+    return result
 
 
 def _add_columns(result: Any, x: Any, data: Any, indices: Any, starts: Any) -> None:
