@@ -81,6 +81,11 @@ uses, so their bits and the order of ties are NumPy's. So do `linalg.inv`, `det`
 loop these are all library calls, and so is `histogram2d`. For shuffles and samples, see
 [the contract](contract.md#python-objects-in-loops).
 
+Of `scipy.linalg`, a loop calls LAPACK directly for `solve_banded`, `solve_triangular`, `cho_solve`,
+`lu_solve`, `lu_factor` and, before SciPy 1.18, `cho_factor`. That needs a single matrix, and no
+`overwrite_` option. Some 200 other functions of SciPy's `fft`, `linalg`, `ndimage`, `signal`,
+`stats` and more are library calls; `tracejit/frontend/calls/pure_scipy.py` lists them.
+
 ## Limits of the lowerings
 
 | Function | Library call | Handed to CPython |

@@ -95,6 +95,12 @@ def _library_calls(body: Statements) -> tuple[list[str], list[str]]:
         with contextlib.suppress(*REJECTIONS):
             body.run(f"{(name := body.fresh('r'))} = {library.call(body, results is exact)}")
             results.append(name)
+    for _ in range(3 if body.may_draw and body.chance(0.5) else 0):
+        with contextlib.suppress(*REJECTIONS):
+            statement = f"{(name := body.fresh('r'))} = {library.call(body, True, in_loop=True)}"
+            exec(statement, body.examples)
+            body.write(f"for _ in range(k - 1): {statement}")
+            exact.append(name)
     return exact, rounded
 
 

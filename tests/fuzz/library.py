@@ -101,11 +101,29 @@ if importlib.util.find_spec("scipy"):
         *_each("scipy.stats.$(R, S, P)", "norm.pdf norm.cdf expon.logpdf laplace.sf"),
         "scipy.stats.gamma(P, scale=S).cdf(R)", "scipy.stats.poisson.pmf(W, P)",
     ]  # fmt: skip
+#: These are compiled only in a loop. All give NumPy's very bits.
+_IN_LOOPS = [
+    *_each("np.fft.$(W, axis=Z)", "fft ifft rfft irfft hfft"),
+    *_each("np.fft.$(W)", "fftn rfftn irfftn fft2"),
+    *_each("np.$(R, axis=Z)", "sort argsort median"),
+    *_each("np.$(R, I, Z)", "partition argpartition"),
+    *_each("np.$(R)", "unique median nanmedian argsort"),
+    *_each("np.$(V, U)", "cov corrcoef histogram2d"),
+    *_each("np.linalg.$(W[:4, :4])", "eigh eigvalsh svd qr slogdet inv det matrix_rank"),
+    *_each("$.permutation(A)", "rng legacy"),
+    *_each("$.choice(V, 5)", "rng legacy"),
+    *_each("$.choice(V, k, replace=False)", "rng legacy"),
+    "np.fft.fft(W, k, Z, 'ortho')", "np.unique(V, True, True, True)", "np.quantile(R, 0.3, Z)",
+    "np.percentile(R, [0, 45, 100])", "np.quantile(R, S)", "np.argsort(R, Z, 'stable')",
+    "np.linalg.lstsq(W[:5, :3], X[:5, 0])", "np.polyfit(V, U, 2)", "rng.permutation(n)",
+]  # fmt: skip
 #: Their work may be the square of their operands' size.
-_SQUARE = re.compile(r"outer|kron|mesh|diag|tri|inner|einsum|tensordot|@|None\]|conv|corr|isin|p%2")
+_SQUARE = re.compile(
+    r"outer|kron|mesh|diag|tri|inner|einsum|tensordot|@|None\]|conv|correl|isin|p%2"
+)
 
 
-def call(names: Expressions, exact: bool) -> str:
+def call(names: Expressions, exact: bool, in_loop: bool = False) -> str:
     shape = names.shape()
     axis = str(names.rng.randrange(-len(shape), len(shape)))
 
@@ -133,7 +151,7 @@ def call(names: Expressions, exact: bool) -> str:
         "D": lambda: f"np.{names.pick(DTYPES)}",
         "Z": lambda: axis,
     }
-    template = names.pick(_EXACT if exact else _ROUNDED)
+    template = names.pick(_IN_LOOPS if in_loop else _EXACT if exact else _ROUNDED)
     if _SQUARE.search(template):
         sizes = "".join(x.length or x.size for x in shape)
         names.work.update([("", sizes * 2), ("", "mm"), ("", "nn")])

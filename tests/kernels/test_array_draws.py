@@ -63,7 +63,7 @@ def test_each_draw_gives_numpys_array(cls):
     [
         "rng.choice(3 - i, 2)",
         "rng.choice(row[:2], 3, p=[0.5, 0.5 + i / 9])",
-        "rng.multivariate_normal([0, 0], [[1, i], [i, 1]])",
+        *["rng.multivariate_normal([0, 0], [[1, i], [i, 1]])"] * bool(LINALG["svd_f"]),
     ],
 )
 def test_a_bad_argument_is_found_before_the_draw(call):

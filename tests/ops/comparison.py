@@ -151,7 +151,7 @@ def _difference(expected, actual, given, passed):
     return None if _same_values(expected, actual) else f"expected {expected!r}, got {actual!r}"
 
 
-def _fault(sources, make, lowered, earlier):
+def _fault(sources, make, lowered, earlier, key):
     given, passed = make(), make()
     plain = function_of(sources, given)
     jitted = tracejit.jit(plain, hot=0)
@@ -161,6 +161,8 @@ def _fault(sources, make, lowered, earlier):
     actual, warned = outcome(jitted, passed)
     if difference := _difference(expected, actual, given, passed):
         return difference
+    if key is not None and key(expected) != key(actual):
+        return f"expected exactly {expected!r}, got {actual!r}"
     if difference := _difference(list(given.values()), list(passed.values()), given, passed):
         return f"an argument: {difference}"
     if warned - due or (due - warned and len(sources) == 1):
@@ -181,19 +183,20 @@ def _fault(sources, make, lowered, earlier):
     return None
 
 
-def faults(sources, make, lowered=True, earlier=None):
+def faults(sources, make, lowered=True, earlier=None, key=None):
     """How the jitted sources differ from NumPy on the operands from `make()`.
 
     With `lowered`, all must also run in compiled code, with no call into NumPy. Without,
     sources that leave compiled code are split off, so that the rest still run in it.
     With `earlier`, a call on those operands comes first, and its trace may be used again.
+    With `key`, the results must also be equal by that function.
     """
-    if not sources or not (fault := _fault(sources, make, lowered, earlier)):
+    if not sources or not (fault := _fault(sources, make, lowered, earlier, key)):
         return []
     if len(sources) > 1:
         half = len(sources) // 2
         parts = sources[:half], sources[half:]
-        found = [fault for part in parts for fault in faults(part, make, lowered, earlier)]
+        found = [fault for part in parts for fault in faults(part, make, lowered, earlier, key)]
         if found or fault is _UNFINISHED:
             return found
     return [f"{' | '.join(sources)}: {fault}"]

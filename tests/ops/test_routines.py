@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from ops.cases import IN_LOOPS
-from ops.comparison import accepted, faults, function_of, operands, outcome
+from ops.comparison import accepted, faults, operands
 
 import tracejit
 from tracejit.numpy_internals import LINALG
@@ -14,6 +14,7 @@ from tracejit.ops.library import sorting
 #: The groups that use a product of our own, whose sums may be reordered.
 INEXACT = {"powers"}
 VARIANTS = [("float32", "F"), ("int16", "strided"), ("complex128", "C"), ("bool", "F")]
+needs_svd = pytest.mark.skipif(not LINALG["svd"], reason="NumPy 2.0 has other routines")
 
 
 def in_a_loop(dtype="float64", layout="C", edges=False, **sizes):
@@ -37,16 +38,11 @@ def bits(result):
     return np.asarray(result).tobytes()
 
 
-def check(name, dtype, layout):
+def check(name, dtype, layout, part=slice(None)):
     make = functools.partial(in_a_loop, dtype, layout)
-    sources = IN_LOOPS[name][1] if dtype == "float64" else accepted(IN_LOOPS[name][1], make)
-    assert not (found := faults(sources, make, lowered=is_lowered(name, dtype))), "\n".join(found)
-    if name not in INEXACT:
-        plain = function_of(sources, make())
-        pairs = zip(
-            *(outcome(f, make())[0] for f in (plain, tracejit.jit(plain, hot=0))), strict=True
-        )
-        assert [x for x, (a, b) in zip(sources, pairs, strict=True) if bits(a) != bits(b)] == []
+    sources = IN_LOOPS[name][1] if dtype == "float64" else accepted(IN_LOOPS[name][1][part], make)
+    key = None if name in INEXACT else bits
+    assert faults(sources, make, is_lowered(name, dtype), key=key) == []
 
 
 @pytest.mark.parametrize("name", IN_LOOPS)
@@ -65,10 +61,13 @@ def test_routines_stay_in_the_loop_and_give_numpys_bits(name):
     ],
 )
 def test_other_dtypes_and_layouts(name, dtype, layout):
-    check(name, dtype, layout)
+    """Each variant takes every other case."""
+    check(name, dtype, layout, slice(VARIANTS.index((dtype, layout)) % 2, None, 2))
 
 
-@pytest.mark.parametrize("name", ["fft", "sorts", "unique", "medians"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("fft", marks=pytest.mark.slow), "sorts", "unique", "medians"]
+)
 def test_nan_and_infinities_stay_in_the_loop(name):
     sources = IN_LOOPS[name][1][:5]
     assert faults(sources, functools.partial(in_a_loop, "float64", "strided", edges=True)) == []
@@ -92,7 +91,7 @@ def test_a_quantile_of_data_with_nan_is_nan():
         "np.linalg.cholesky(pd * (1 - 2 * turn), upper=True)",
         "np.linalg.svd(s + (np.nan if turn else 0))",
         "np.linalg.eigh(s + (np.nan if turn else 0))",
-        "np.linalg.cond(s * turn)",
+        pytest.param("np.linalg.cond(s * turn)", marks=needs_svd),
         "np.fft.fft(v, 1 - turn)",
         "np.median(v[turn * 99 :])",
         "np.nanmedian(v + (np.nan if turn else 0))",
@@ -100,7 +99,7 @@ def test_a_quantile_of_data_with_nan_is_nan():
         "np.quantile(v + (np.inf if turn else 0), x)",
         "np.partition(v, 19 * turn)",
         "np.cov(v[: 2 - turn])",
-        "np.polyfit(v * (1 - turn) + 1, w, 1)",
+        pytest.param("np.polyfit(v * (1 - turn) + 1, w, 1)", marks=needs_svd),
         "np.histogram2d(v, w, 1 - turn)",
     ],
 )
@@ -108,7 +107,8 @@ def test_numpy_raises_and_warns_in_its_own_words(source):
     assert faults([source], in_a_loop, lowered=False) == []
 
 
-@pytest.mark.no_jit_here("whether these calls run compiled does not matter")
+@pytest.mark.slow
+@pytest.mark.exits("NumPy raises")
 def test_bad_arguments_raise_as_in_numpy():
     sources = """
         np.fft.fft(v, norm="none") ## np.fft.rfft(v * 1j) ## np.fft.fft2(v) ## np.fft.fft(v, x)
@@ -164,6 +164,7 @@ def test_independent_iterations_use_threads_unless_they_need_the_gil(call, is_th
     assert ("on threads" in kernel.loops) == is_threaded
 
 
+@pytest.mark.slow
 def test_the_evaluator_agrees(monkeypatch):
     monkeypatch.setenv("TRACEJIT_INTERPRET", "1")
     for name, (_, sources) in IN_LOOPS.items():

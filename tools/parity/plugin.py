@@ -5,10 +5,12 @@ from __future__ import annotations
 import collections
 import faulthandler
 import functools
+import importlib
 import os
 import random
 import re
 import signal
+import sys
 import time
 import warnings
 from collections.abc import Generator, Sequence
@@ -22,7 +24,7 @@ import pytest
 import tracejit
 from tools.parity.observing import Observer
 from tools.parity.records import JOB_VARIABLE, Job, Log, Result
-from tools.parity.wrapping import decorate_library
+from tools.parity.wrapping import call_from_loops, decorate_library
 
 COUNTS = "calls", "compiled_calls", "fallbacks", "exits", "traces", "breaks", "kernels"
 #: A test hangs if it waits this many times as long as it may compute.
@@ -66,10 +68,13 @@ class Plugin:
         eligible = [item.nodeid for item in items if self._is_eligible(item)]
         due = sample(eligible, job.count, job.seed) - self._log.read().keys()
         items[:] = [item for item in items if item.nodeid in due]
+        namespaces = [vars(module) for module in {item.module for item in items}]
+        namespaces += [item.callspec.params for item in items if hasattr(item, "callspec")]
         if job.is_jitted and suite.library:
-            namespaces = [vars(module) for module in {item.module for item in items}]
-            namespaces += [item.callspec.params for item in items if hasattr(item, "callspec")]
             decorate_library(suite.package, suite.library, self._jit, namespaces)
+        if job.is_jitted and suite.looped:
+            importlib.import_module("tracejit.ops.lowerings")  # Its table must hold the originals.
+            call_from_loops(sys.modules[suite.looped], self._jit, namespaces)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -95,7 +100,9 @@ class Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: Any) -> None:
-        if not self._job.is_jitted or self._job.suite.library:
+        if self._job.suite.looped:
+            self._jit.cache_clear()  # Each test has new loops, and so whole budgets.
+        if not self._job.is_jitted or self._job.suite.library or self._job.suite.looped:
             return
         if isinstance(test := item.obj, MethodType):
             item.obj = MethodType(self._jit(test.__func__), test.__self__)

@@ -18,6 +18,8 @@ class Suite:
     topics: str
     #: A pattern for the modules whose functions are jitted. Without it, the tests themselves are.
     library: str = ""
+    #: Or a module, each call of whose functions is made from a jitted loop.
+    looped: str = ""
 
     def root(self) -> Path | None:
         """The package's folder, if it is installed."""
@@ -43,6 +45,8 @@ SUITES = {
     ),
     "numpy-records": Suite(30, "numpy", "_core/tests", "datetime records"),
     "numpy-recfunctions": Suite(10, "numpy", "lib/tests", "recfunctions"),
+    "numpy-fft": Suite(15, "numpy", "fft/tests", "helper pocketfft", looped="numpy.fft"),
+    "numpy-linalg": Suite(15, "numpy", "linalg/tests", "linalg regression", looped="numpy.linalg"),
     "cpython": Suite(
         100, "test", ".",
         "augassign bool complex dict enumerate exception_variations exceptions float generators "

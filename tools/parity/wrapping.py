@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -34,6 +35,33 @@ def decorate_library(
                 setattr(owner, name, decorated[function])
     for namespace in [*map(vars, modules.values()), *namespaces]:
         _replaced(namespace, decorated, _DEPTH)
+
+
+def call_from_loops(
+    module: ModuleType, jit: Callable[[Any], Any], namespaces: Iterable[dict[str, Any]]
+) -> None:
+    """Replace the module's public functions, here and in `namespaces`, by jitted loops of one call.
+
+    Many routines are compiled only in a loop, and tests seldom have one.
+    """
+
+    def looping(function: Any) -> Any:
+        def loop(turns: int, args: Any, kwargs: Any) -> Any:
+            result = None
+            for _ in range(turns):
+                result = function(*args, **kwargs)
+            return result
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return jit(loop)(1, args, kwargs)
+
+        return call
+
+    public = (getattr(module, name) for name in module.__all__)
+    loops = {id(x): looping(x) for x in public if callable(x) and not isinstance(x, type)}
+    for namespace in [vars(module), *namespaces]:
+        namespace.update({name: loops[id(x)] for name, x in namespace.items() if id(x) in loops})
 
 
 def _definitions(module: ModuleType) -> Iterator[tuple[Any, str, FunctionType]]:

@@ -11,5 +11,5 @@
 - `forms`, `distributions`, `sparse`: SciPy's functions and objects.
 - `foreign_ufuncs`: which ufuncs of other packages a kernel may call.
 - `draws`: random numbers that a kernel can draw.
-- `library`: NumPy functions with no lowering, which the driver calls.
+- `library`: NumPy functions with no lowering, which the driver calls. `pure_scipy` adds SciPy's.
 """

@@ -10,7 +10,7 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracejit.frontend.calls import distributions, library, sparse
+from tracejit.frontend.calls import distributions, library, pure_scipy, sparse
 from tracejit.frontend.calls.lowered import is_valid_call
 from tracejit.frontend.classes import home_of
 from tracejit.frontend.guards import outside
@@ -40,9 +40,10 @@ def may_have_form(t: Tracer, function: Any) -> bool:
 
 
 def is_multimethod(t: Tracer, function: Sym) -> bool:
-    """Whether an outside object is a function of `scipy.fft` that `may_have_form`."""
-    is_dispatcher = getattr(class_of(function), "__module__", "") == "uarray"
-    return is_dispatcher and may_have_form(t, outside.example(function))
+    """Whether an outside object is a function of `scipy.fft` that has a form, or is pure."""
+    if getattr(class_of(function), "__module__", "") != "uarray":
+        return False
+    return may_have_form(t, example := outside.example(function)) or pure_scipy.is_listed(example)
 
 
 def call(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:

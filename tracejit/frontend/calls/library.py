@@ -1,4 +1,4 @@
-"""Calls of NumPy's and Python's own functions that have no lowering.
+"""Calls of NumPy's, SciPy's and Python's own functions that have no lowering.
 
 They run in the driver without a graph break. To learn the result's type, we make a trial call
 on small stand-in arrays. These are read-only, so success also shows that the call writes to none.
@@ -59,7 +59,7 @@ _SIZED_BY_DATA = frozenset({
     "setdiff1d", "setxor1d", "union1d", "intersect1d", "trim_zeros", "compress", "extract",
     "repeat", "delete", "roots", "arange", "getitem",
 })  # fmt: skip
-_WRITING_KEYWORDS = ("out", "overwrite_input", "copy", "inplace")
+_WRITING_KEYWORDS = ("out", "output", "overwrite_input", "copy", "inplace")
 _GENERATORS: dict[type, Callable[[], Any]] = {
     np.random.Generator: lambda: np.random.Generator(np.random.PCG64(0)),
     np.random.RandomState: lambda: np.random.RandomState(0),

@@ -27,6 +27,7 @@ from tracejit.frontend.calls import (
     methods,
     nditer,
     operators,
+    pure_scipy,
     stdlib,
     wrapped,
 )
@@ -263,7 +264,8 @@ def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[s
     if result is not DECLINED:
         return result
     if library.is_data(t, values):
-        if function in builtin_functions.PURE or library.is_numpy_function(function):
+        is_pure = function in builtin_functions.PURE or library.is_numpy_function(function)
+        if is_pure or pure_scipy.is_pure_call(function, args, kwargs):
             return library.call(t, function, args, kwargs)
         if is_global_rng(owner := getattr(function, "__self__", None)):
             return draws.draw(t, owner, function.__name__, args, kwargs)

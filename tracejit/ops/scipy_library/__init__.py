@@ -3,10 +3,11 @@
     special          `logsumexp` and the softmaxes
     distributions    what `pdf`, `cdf` and the like do for every distribution of `scipy.stats`
     families         the formulas of each distribution
+    linalg           factors and solvers, by SciPy's own LAPACK
     sparse           sparse matrices times dense arrays
 
 They follow SciPy's own formulas, so that results differ only as compiled NumPy's do. A derivative
 uses the forms in `ops/derivatives/` instead.
 """
 
-from tracejit.ops.scipy_library import special  # noqa: F401
+from tracejit.ops.scipy_library import linalg, special  # noqa: F401

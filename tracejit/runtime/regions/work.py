@@ -24,6 +24,13 @@ from tracejit.frontend.bytecode.translate import listing
 _STEP, _SCALAR, _CALL = 12, 70, 700
 #: What a function of NumPy's adds if it is written in Python, as `np.sum` and `np.roll` are.
 _WRAPPER = 2_500
+#: These take many steps in Python before they reach a compiled routine, and add this much more.
+_LONG_WRAPPER = 15_000
+_LONG_WRAPPERS = frozenset({
+    "median", "percentile", "quantile", "nanmedian", "nanpercentile", "nanquantile", "cov",
+    "corrcoef", "polyfit", "histogram2d", "lstsq", "pinv", "qr", "multivariate_normal",
+    "solve_banded", "solve_triangular", "cho_solve", "lu_solve",
+})  # fmt: skip
 #: A generator expression has no counters, and is taken to give so many items.
 _ITEMS = 8
 #: Nanoseconds for each element of an operator, and of a function such as `np.exp`.
@@ -192,6 +199,7 @@ class Machine:
             return _largest(given) or UNKNOWN
         is_wrapper = "Dispatcher" in type(callee).__name__ or type(callee) is types.FunctionType
         self.work += _CALL + _WRAPPER * (is_wrapper or name in ("mean", "std", "var", "choice"))
+        self.work += _LONG_WRAPPER * (name in _LONG_WRAPPERS)
         if name in _MAKERS:
             place = _MAKERS[name] + (type(callee) is Method)
             sizes = given[keywords.index("size") - len(keywords) :] if "size" in keywords else None
