@@ -117,19 +117,40 @@ class _Writer:
 
     def total(self) -> str:
         function = self.rng.choice(["np.max(np.abs({}))", "np.sum({} > 1)", "np.argmax({})"])
-        return f"total += {function.format(self.grid())}"
+        target = self.rng.choice(["total +=", "total = total / 2 +", "points[step] ="])
+        return f"{target} {function.format(self.grid())}"
+
+    def branch(self) -> str:
+        rng, grids = self.rng, list(self.grids)
+        test = rng.choice(
+            ["step % 3 == 1", "step % 4 == 0", "step == k", "time > 0.3", "total > 9"]
+        )
+        kinds = [self.stencil, self.update, self.point, self.total, self.swap]
+        body = rng.choice(
+            [*(kind() for kind in kinds), "x *= 0.5", "break", "continue", "p[0] = 1"]
+        )
+        self.grids = grids
+        return f"if {test}: {body}"
+
+    def rotation(self) -> str:
+        return f"a, b = {self.combined(self.whole)} - b, a"
 
     def clock(self) -> str:
-        self.scalars += ["time", "(step % 3)"]
+        self.scalars += ["time", "(step % 3)", "(1 / (step - k - y))"]
         return "time += 0.125"
 
-    def write(self) -> None:
+    def write(self, *, is_loop: bool) -> None:
         kinds = [self.stencil] * 8 + [self.temporary, self.boundary] * 4 + [self.update] * 3
         kinds += [self.point, self.point, self.clock, self.total][: self.rng.choice([3, 3, 4])]
         for _ in range(self.rng.randint(2, 7)):
             self.lines.append(self.rng.choice(kinds)())
-        if self.rng.random() < 0.4:
-            self.lines.append(self.swap())
+        rng, lines = self.rng, self.lines
+        if rng.random() < 0.5:
+            lines.append(rng.choice([self.swap, self.swap, self.rotation])())
+        for _ in range(rng.choice([0, 0, 1, 2]) if is_loop else 0):
+            is_first = rng.random() < 0.3
+            self.grids = self.grids[: len(_GRIDS)] if is_first else self.grids
+            lines.insert(0 if is_first else len(lines), self.branch())
 
 
 def generate(rng: random.Random) -> Program:
@@ -139,15 +160,16 @@ def generate(rng: random.Random) -> Program:
         *(Parameter(name, dtype, axes, layout, "real") for name in _GRIDS),
         Parameter("p", "int64", "k"), Parameter("x", "float", fill="real"), Parameter("y", "int"),
     )  # fmt: skip
-    (writer := _Writer(rng, axes)).write()
-    steps = rng.choice(["k + 4", "k + 4", "k + 2", "7", ""])
+    loops = [f"for step in range({count}):" for count in ("k + 4", "k + 4", "k + 2", "7")]
+    header = rng.choice([*loops, "while (step := step + 1) < k + 5:", ""])
+    (writer := _Writer(rng, axes)).write(is_loop=bool(header))
     lines = [
         *(f"{size} = a.shape[{axes.index(size)}]" for size in "nm" if size in axes),
         *rng.choice([[], [], ["b = a.copy()", "c = np.zeros_like(a)"]]),
         "x, time, total, step = x / 9, 0.0, 0.0, 0",
         f"points, line = np.zeros(9), np.zeros((9, *a[{writer.key('0')}].shape))",
-        *([f"for step in range({steps}):"] if steps else []),
-        *("    " * bool(steps) + line for line in writer.lines),
+        header,
+        *("    " * bool(header) + line for line in writer.lines),
         "return [a, b, c, points, line, time, total, step], []",
     ]
     source = "def f(a, b, c, p, x, y, n, m, k):\n" + "".join(f"    {line}\n" for line in lines)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from fuzz.stencils import tiny_tiles
 from kernels.harness import compare, lowered, nodes, noise
+from passes.harness import exiting
 
 import tracejit
 from lowering.harness import on_levels, on_user_loops
@@ -67,14 +68,49 @@ def red_black(u, v, steps):
         u[2 : n - 1 : 2] = 0.5 * (u[1 : n - 2 : 2] + u[3:n:2])
 
 
+def leapfrog(u, v, steps):
+    for _ in range(steps):
+        new = np.zeros_like(u)
+        new[1:-1] = u[2:] + u[:-2] - v[1:-1]
+        v, u = u, new
+    return u, v
+
+
+def with_diagnostics(u, v, steps):
+    peaks, frames, time, step = np.zeros(steps), np.zeros((steps, *u.shape)), 0.0, 0
+    while time < steps / 2:
+        old = u.copy()
+        u[1:-1] = (old[2:] + old[:-2]) * (1 / (2 + time))
+        peaks[step] = u.max()
+        if step % 4 == 1:
+            frames[step] = u - old
+        time, step = time + 0.5, step + 1
+    return peaks, frames
+
+
 @pytest.mark.parametrize(
     "function",
-    [swapped, copied_with_periodic_ends, rolled_anew, with_source_and_receiver, red_black],
-)
+    [
+        swapped, copied_with_periodic_ends, rolled_anew, with_source_and_receiver, red_black,
+        leapfrog, with_diagnostics,
+    ],
+)  # fmt: skip
 def test_a_loop_of_stencils_is_tiled_over_time(function):
     kernel = swept(function, None, None, 8)
-    ((_, sweep),) = on_user_loops(kernel, Transform.TILE_OVER_TIME)
-    assert sweep.steps == 3
+    ((_, tile),) = on_user_loops(kernel, Transform.TILE_OVER_TIME)
+    assert tile.sweep.steps == 3
+
+
+def fading(u, steps):
+    for step in range(steps):
+        u[1:-1] = (u[2:] + u[:-2]) * (1 / (7 - step))
+
+
+@pytest.mark.exits("a step divides by zero")
+def test_a_check_that_fails_ends_its_tile_after_the_step_before():
+    with tiny_tiles():
+        exiting(fading, (noise(97, 19), 7), (noise(97, 19), 12), cache=False)
+        assert on_user_loops(lowered(fading, noise(97, 19), 7), Transform.TILE_OVER_TIME)
 
 
 def mirrored(u, v, steps):
@@ -110,7 +146,8 @@ def test_a_step_that_needs_distant_rows_is_not_tiled(function):
 
 @pytest.mark.no_jit_here("only lowered")
 def test_a_grid_that_fits_in_cache_is_not_tiled():
-    assert not lowered(swapped, noise(64, 64), noise(64, 64), 100).schedule.sweeps
+    kernel = lowered(swapped, noise(64, 64), noise(64, 64), 100)
+    assert not on_user_loops(kernel, Transform.TILE_OVER_TIME)
 
 
 def edges(image):

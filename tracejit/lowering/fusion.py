@@ -140,16 +140,28 @@ class Fusion:
         writes = [] if in_registers else [statement.write]
         items.append(note(Step("element", statement, statement.reads, writes)))
 
-    def _level_to_join(self, items: list[Fused], statement: Statement, depth: int) -> Level | None:
+    def _level_to_join(
+        self, items: Sequence[Fused], statement: Statement, depth: int
+    ) -> Level | None:
         for item in reversed(items[-tuning.FUSION_WINDOW :]):
             conflicts = self._conflicts(item, statement, depth)
             if isinstance(item, Level) and _fits(item, statement):
                 inner = LEVELS[depth + 1 :]
                 if all(in_step(*pair, LEVELS[depth], inner) for pair in conflicts):
-                    return item
+                    return item if self._gains(item, statement) else None
             if conflicts:
                 break
         return None
+
+    def _gains(self, level: Level, statement: Statement) -> bool:
+        """False for a short loop around large ones, unless the statement can join one of those.
+
+        Nothing would stay in cache between them, and threads could share only the short loop.
+        """
+        depth, is_short = level.depth, estimate(level.extent) < tuning.SHORT_LOOP
+        if not is_short or _inner_size(statement, depth) < tuning.MIN_FUSED_ELEMENTS:
+            return True
+        return self._level_to_join(level.items, statement, depth + 1) is not None
 
 
 def _fits(level: Level, statement: Statement) -> bool:

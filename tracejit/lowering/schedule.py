@@ -22,7 +22,7 @@ class Transform(enum.Enum):
     TRANSPOSE = "transposed copy"  # the matrices to copy before a user's loop
     POLL_BLOCKS = "poll between blocks"  # `Blocks`
     INTERCHANGE = "interchange (strips of {})"  # the rows that go through a user's loop together
-    TILE_OVER_TIME = "tile over time ({} steps)"  # the `Sweep`
+    TILE_OVER_TIME = "tile over time ({} steps)"  # the `Tile`
     WAVEFRONT = "wavefront (stage {}), threads"  # its number within a sweep
     EDGE = "at the edge (stage {})"  # likewise
     ROLLING = "rolling buffer"  # none
@@ -79,7 +79,7 @@ class Schedule:
 
     def __init__(self, tree: Sequence[Item]) -> None:
         self.tree = tree
-        #: Each sweep, by its first item, or by the loop whose body it is.
+        #: Each sweep, by its first item. A tile holds its own.
         self.sweeps: dict[Item, Sweep] = {}
         self._arguments: dict[tuple[Transform, Loop], Any] = {}
 

@@ -31,7 +31,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tracejit.ir.nodes import Node
 from tracejit.ir.poly import Index
 from tracejit.ir.values import Value
 from tracejit.lowering.loop_tree import Item, Level
@@ -77,17 +76,17 @@ class Stage:
         return 1 if self.level is None else self.level.extent
 
     @property
-    def has_totals(self) -> bool:
-        """Whether it reduces along the rows. Each row then has totals of its own, until the end."""
+    def totals(self) -> list[Value]:
+        """What it reduces to along the rows. Each row has totals of its own, until the end."""
         level = self.level
-        return level is not None and any(level.depth in x.reduced for x in level.statements)
+        return [x.target for x in level.statements if level.depth in x.reduced] if level else []
 
 
 @dataclass(eq=False)
 class Sweep:
     #: The items of the tree that it stands for.
     items: list[Item]
-    #: What can run before all the stages, and once for all the steps.
+    #: What can run before all the stages.
     before: list[Item]
     stages: list[Stage]
     #: The largest stage, whose positions are shared out.
@@ -96,8 +95,6 @@ class Sweep:
     axes: dict[Value, int]
     #: Offsets that stand for a shift, modulo a length: the one that is nearest to zero.
     shifts: dict[Value, tuple[Index, Index]]
-    #: The scalar nodes that differ from step to step. Each wavefront repeats them.
-    each_step: list[Node] = field(default_factory=list)
     #: The temporaries that need memory only for the rows that are in use.
     rolling: list[Value] = field(default_factory=list)
     #: The steps of the user's loop in one tile.
@@ -117,9 +114,6 @@ class Sweep:
             for touch in stage.touches if stage.start is not None else ():
                 if touch.rows is not None:
                     yield stage, touch, *touch.rows
-
-    def __str__(self) -> str:
-        return str(self.steps)
 
 
 class Insets(NamedTuple):

@@ -77,8 +77,14 @@ class Writer:
         node = self.emit(Op.LOOP, [count], **attrs)
         node.nest = True
         node.index = index = Value(INT, node)
+        with self.inside(node):
+            yield Poly.of(index)
+
+    @contextlib.contextmanager
+    def inside(self, region: Node) -> Iterator[None]:
+        """Append to a region's body for a while."""
         self._forget(None)
         outer, known = self.body, dict(self._known)
-        self.body = node.body
-        yield Poly.of(index)
+        self.body = region.body
+        yield
         self.body, self._known = outer, known

@@ -16,7 +16,7 @@ from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, substitute
 from tracejit.ir.substitution import replace_in
-from tracejit.ir.values import BOOL, Array, Operand, Scalar, Value, index_in, is_array
+from tracejit.ir.values import BOOL, Array, Operand, Scalar, Value, index_in
 from tracejit.passes.writer import Writer
 
 #: An operand for each result of the user's loop.
@@ -26,7 +26,7 @@ Carried = dict[Value, Operand]
 def at_start(loop: Node) -> Carried:
     """What a loop is given. A filler stands for what no path has assigned yet."""
     pairs = zip(loop.results, loop.passed, strict=True)
-    return {y: y.type.cls(0) if x is None and not is_array(y) else x for y, x in pairs}
+    return {result: result.type.cls(0) if x is None else x for result, x in pairs}
 
 
 def _latest(loop: Node, writer: Writer, before: Carried, new: Carried, old: Carried) -> Carried:

@@ -72,9 +72,8 @@ class SweepWriter:
 
     def write(self, steps: _Steps = lambda: contextlib.nullcontext(0)) -> None:
         writer, bands = self._writer, self._bands
-        with_totals = [(x, y) for x, y in self._nests.items() if x.has_totals]
-        for stage, nest in with_totals:
-            nest.keep_totals_by_row(_nest_of(stage))
+        for stage in (x for x in self._nests if x.totals):
+            self._nests[stage].keep_totals(_nest_of(stage), stage.count * self._sweep.steps)
         with (
             writer.loop(2) as phase,
             writer.loop(bands.tasks, threads=True) as task,
@@ -83,8 +82,11 @@ class SweepWriter:
         ):
             for stage in self._sweep.stages:
                 self._stage(stage, limits, step)
-        for stage, nest in with_totals:
-            nest.combine_totals(stage.count)
+
+    def combine_totals(self, step: Index = 0) -> None:
+        """Compute the totals of one step from those of its rows."""
+        for stage, nest in self._nests.items():
+            nest.combine_totals(stage.count, step * stage.count)
 
     @contextlib.contextmanager
     def _each_front(self, phase: Index, task: Index) -> Iterator[_Limits]:
@@ -125,7 +127,9 @@ class SweepWriter:
                 if stage.level is None:
                     self._whole(stage)
                 else:
-                    self._nests[stage].write_rows(_nest_of(stage), stage.level, first, count)
+                    self._nests[stage].write_rows(
+                        _nest_of(stage), stage.level, first, count, step * stage.count
+                    )
 
     def _iteration(self, stage: Stage, position: Index) -> Index:
         """The first iteration at or after a position."""

@@ -48,20 +48,22 @@ class TaskWriter(NestWriter):
             self._write_with_totals(nest)
         self.combine_totals(tasks)
 
-    def keep_totals_by_row(self, nest: Nest) -> None:
+    def keep_totals(self, nest: Nest, rows: Index) -> None:
         """Allocate partial totals for `write_rows`, so that no sum depends on how rows are cut."""
         for statement in nest.totals:
             lanes = self._lanes_within(statement, nest.top)
-            self.partials[statement] = self._allocate(statement, nest.top.extent, lanes)
+            self.partials[statement] = self._allocate(statement, rows, lanes)
 
-    def write_rows(self, nest: Nest, level: Level, first: Index, count: Index) -> None:
-        """Write a nest for only some iterations of one of its levels."""
+    def write_rows(
+        self, nest: Nest, level: Level, first: Index, count: Index, offset: Index
+    ) -> None:
+        """Write a nest for only some iterations of a level. Row 0 has its totals at `offset`."""
         if level.depth or not nest.totals:
             self.part = level, first, count
             self.write([nest.top])
             return
         with self.writer.loop(count) as row:
-            self.task, self.part = first + row, (level, first + row, 1)
+            self.task, self.part = offset + first + row, (level, first + row, 1)
             self._write_with_totals(nest)
 
     def _write_with_totals(self, nest: Nest) -> None:
@@ -71,11 +73,11 @@ class TaskWriter(NestWriter):
         begins = [step for step in nest.around if step.part == "begin"]
         self.write([*begins, nest.top, *(step for step in nest.around if step not in begins)])
 
-    def combine_totals(self, tasks: Index) -> None:
+    def combine_totals(self, tasks: Index, first: Index = 0) -> None:
         for statement, partials in self.partials.items():
             self.writer.origin = statement.origin
             combine = self._combine_arrays if statement.totals_in_memory else self._combine
-            combine(statement, partials, tasks)
+            combine(statement, partials, first, tasks)
 
     def _count_tasks(self, level: Level, tasks: Tasks, has_array_totals: bool) -> Index:
         writer, limit = self.writer, self.schedule.trip_count(level)
@@ -116,10 +118,12 @@ class TaskWriter(NestWriter):
         with writer.loop(size, **with_lanes(tuning.COPY_LANES)) as flat:
             writer.store(partial, _flat(partial, self.task, flat), start)
 
-    def _combine(self, statement: Statement, partials: list[Value], tasks: Index) -> None:
+    def _combine(
+        self, statement: Statement, partials: list[Value], first: Index, tasks: Index
+    ) -> None:
         writer, accumulator = self.writer, self.begin(statement)
         with writer.loop(tasks) as task:
-            values = [writer.load(partial, [task]) for partial in reversed(partials)]
+            values = [writer.load(partial, [first + task]) for partial in reversed(partials)]
             writer.emit(Op.ACCUMULATE, [accumulator, *values], statement.fn)
         node = self.total(statement, accumulator)
         if is_array(statement.target):
@@ -127,7 +131,9 @@ class TaskWriter(NestWriter):
         else:
             node.results[0] = statement.target
 
-    def _combine_arrays(self, statement: Statement, partials: list[Value], tasks: Index) -> None:
+    def _combine_arrays(
+        self, statement: Statement, partials: list[Value], first: Index, tasks: Index
+    ) -> None:
         writer, target, (partial,) = self.writer, statement.target, partials
         kind = target.type
         lanes = partial.type.shape[-1] if partial.type.ndim > kind.ndim + 1 else 1
@@ -135,11 +141,11 @@ class TaskWriter(NestWriter):
         with writer.loop(tasks) as task, writer.loop(kind.size, **attrs) as flat:
             index = [flat if axis == kind.order[-1] else 0 for axis in range(kind.ndim)]
             if lanes == 1:
-                value = writer.load(partial, _flat(partial, task, flat))
+                value = writer.load(partial, _flat(partial, first + task, flat))
             else:
                 accumulator = self.begin(statement)
                 with writer.loop(lanes) as lane:
-                    item = writer.load(partial, _flat(partial, task, flat * lanes + lane))
+                    item = writer.load(partial, _flat(partial, first + task, flat * lanes + lane))
                     writer.emit(Op.ACCUMULATE, [accumulator, item], statement.fn)
                 value = self.total(statement, accumulator).result
             old = writer.load(target, index)

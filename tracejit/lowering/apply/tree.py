@@ -18,7 +18,7 @@ from tracejit.lowering.apply.last_values import Carried
 from tracejit.lowering.apply.loops import count_tasks, each_task, with_lanes
 from tracejit.lowering.apply.nests import Context, NestWriter
 from tracejit.lowering.apply.sweeps import SweepWriter, runs_before
-from tracejit.lowering.apply.tiles import write_tile
+from tracejit.lowering.apply.tiles import TileWriter
 from tracejit.lowering.apply.totals import TaskWriter
 from tracejit.lowering.loop_tree import Item, Nest, Region, Step
 from tracejit.lowering.materialise import Plan
@@ -42,10 +42,11 @@ def _write(items: Sequence[Item], context: Context) -> list[Node]:
     body: list[Node] = []
     swept: set[Item] = set()
     for item in (x for x in items if x not in swept):
-        if not isinstance(item, Region) and (sweep := context.schedule.sweeps.get(item)):
+        if sweep := context.schedule.sweeps.get(item):
             swept.update(sweep.items)
             body += _write_each(runs_before(sweep), context)
-            SweepWriter(Writer(body, context.plan.aliases), context, sweep).write()
+            (writer := SweepWriter(Writer(body, context.plan.aliases), context, sweep)).write()
+            writer.combine_totals()
         else:
             body += _write_each([item], context)
     return body
@@ -83,10 +84,8 @@ def _with_transposed(node: Node, context: Context) -> list[Node]:
 
 def _write_user_loop(loop: Region, writer: Writer, context: Context) -> None:
     schedule, node, writer.origin = context.schedule, loop.node, loop.node
-    if sweep := schedule.get(Transform.TILE_OVER_TIME, loop):
-        with _in_blocks(loop, writer, _count(loop, writer), sweep.steps) as (first, count, carried):
-            writer.body += _write_each(runs_before(sweep), context)
-            carried |= write_tile(loop, sweep, writer, context, first, count)
+    if tile := schedule.get(Transform.TILE_OVER_TIME, loop):
+        TileWriter(loop, tile, writer, context, lambda items: _write(items, context)).write()
         return
     if schedule.has(Transform.TRANSPOSE, loop):
         context = _copy_transposed(loop, writer, context)
@@ -161,34 +160,21 @@ def _each_block(
 
     With them come the loop's results so far, which the caller brings up to date.
     """
-    count = _count(loop, writer)
-    if loop.poll is None:
-        yield 0, count, (carried := last_values.at_start(loop.node))
+    trip_count, poll, carried = loop.trip_count, loop.poll, last_values.at_start(loop.node)
+    count = writer.integer(np.maximum, trip_count, 0)
+    count = writer.integer(np.minimum, count, _NEVER_REACHED)
+    if poll is None:
+        yield 0, count, carried
         for result, operand in carried.items():
             writer.emit(Op.MAP, [operand], Fn.CAST, data=True).results = [result]
         return
     blocks = schedule.get(Transform.POLL_BLOCKS, loop)
     work = work_of_iteration(loop.node.original, writer) * blocks.multiple + 1
     size = (writer.integer(np.floor_divide, blocks.work, work) + 1) * blocks.multiple
-    with _in_blocks(loop, writer, count, size) as block:
-        yield block
-
-
-def _count(loop: Region, writer: Writer) -> Index:
-    count = writer.integer(np.maximum, loop.trip_count, 0)
-    return writer.integer(np.minimum, count, _NEVER_REACHED)
-
-
-@contextlib.contextmanager
-def _in_blocks(
-    loop: Region, writer: Writer, count: Index, size: Index
-) -> Iterator[tuple[Index, Index, Carried]]:
-    poll, carried = loop.poll, last_values.at_start(loop.node)
     number = writer.integer(np.floor_divide, count + size - 1, size)
     with writer.loop(number, blocks=True) as block:
-        if poll is not None:
-            poll.inputs, poll.index = [block * size], loop.node.index
-            writer.body.append(poll)
+        poll.inputs, poll.index = [block * size], loop.node.index
+        writer.body.append(poll)
         outer = last_values.loop_of(block)
         outer.results, outer.passed = list(carried), list(carried.values())
         carried = {result: result.operand for result in carried}

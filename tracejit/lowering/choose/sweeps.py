@@ -19,11 +19,12 @@ from tracejit.ir.python.expressions import estimate, example_of
 from tracejit.ir.values import LEVELS, Value
 from tracejit.lowering.choose import unroll, vectorise
 from tracejit.lowering.choose.stages import Describer, are_ordered, elements_of, is_large, uses_in
-from tracejit.lowering.choose.tiles import body_as_sweep
+from tracejit.lowering.choose.tiles import as_tile
 from tracejit.lowering.choose.usage import Usage, allocated_by, is_plain
 from tracejit.lowering.loop_tree import Item, Nest, Region, accesses_in, walk_tree
 from tracejit.lowering.schedule import Schedule, Transform
 from tracejit.lowering.sweeps import Skew, Stage, Sweep
+from tracejit.lowering.tiles import Tile
 
 #: A loop that has one of these keeps its body as it is.
 _TAKEN = (
@@ -52,24 +53,26 @@ class _Chooser:
             while are_plain and items:
                 items = items[self._sweep_from(items) :]
             for region in (x for x in items if isinstance(x, Region)):
-                is_taken = any(self._schedule.has(x, region) for x in _TAKEN)
-                if not is_taken and not self._tile(region):
-                    self.choose_in(region.items)
+                if not any(self._schedule.has(x, region) for x in _TAKEN):
+                    tile = self._tile(region)
+                    for items in [tile.head, tile.tail] if tile else [region.items]:
+                        self.choose_in(items)
 
-    def _tile(self, loop: Region) -> bool:
-        """Tile a loop by as many steps as fit. Returns whether that is more than one."""
-        sweep = body_as_sweep(loop, self._usage)
-        if sweep is None or _bytes_in(sweep) < tuning.MIN_TILED_BYTES:
-            return False
+    def _tile(self, loop: Region) -> Tile | None:
+        """Tile a loop by as many steps as fit, if that is more than one."""
+        tile = as_tile(loop, self._usage)
+        if tile is None or _bytes_in(sweep := tile.sweep) < tuning.MIN_TILED_BYTES:
+            return None
         work = sum(estimate(x.work) for x in sweep.items if isinstance(x, Nest))
         most = tuning.MAX_TILED_STEPS, tuning.MAX_TILE_WORK * self._cores // work
         sweep.steps = min(costs.likely_trips(loop.node), *most)
         while sweep.steps > 1 and not self._fit(sweep):
             sweep.steps = sweep.steps * 3 // 4
-        if sweep.steps > 1:
-            self._adopt(sweep, loop)
-            self._schedule.set(Transform.TILE_OVER_TIME, loop, sweep)
-        return sweep.steps > 1
+        if sweep.steps < 2:
+            return None
+        self._adopt(sweep)
+        self._schedule.set(Transform.TILE_OVER_TIME, loop, tile)
+        return tile
 
     def _sweep_from(self, items: list[Item]) -> int:
         """Make a sweep of as many of the first items as can be. Returns how many are dealt with."""
@@ -85,7 +88,8 @@ class _Chooser:
             half = items[: items.index(bulk[len(bulk) // 2].items[0])]
             return self._sweep_from(half)
         if _bytes_in(sweep) >= tuning.MIN_SWEPT_BYTES:
-            self._adopt(sweep, items[0])
+            self._adopt(sweep)
+            self._schedule.sweeps[items[0]] = sweep
         return end
 
     def _gather(
@@ -121,8 +125,7 @@ class _Chooser:
                 or not totals.isdisjoint(reads)
             ):
                 break
-            if isinstance(item, Nest) and stage.has_totals:
-                totals.update(statement.target for statement in item.totals)
+            totals.update(stage.totals)
             stages.append(stage)
             read, written, end = read | reads, written | writes, end + len(group)
         return end, before, stages
@@ -144,9 +147,8 @@ class _Chooser:
         is_few = sweep.steps <= tuning.FEW_TILED_STEPS
         return sweep.steps == 1 or held <= (tuning.SHARED_CACHE if is_few else tuning.TILE_CACHE)
 
-    def _adopt(self, sweep: Sweep, key: Item) -> None:
+    def _adopt(self, sweep: Sweep) -> None:
         schedule = self._schedule
-        schedule.sweeps[key] = sweep
         sweep.rolling = [x for x in allocated_by(sweep.before) if self._can_roll(x, sweep)]
         for number, stage in enumerate(sweep.stages, 1):
             if isinstance(nest := stage.items[0], Nest):

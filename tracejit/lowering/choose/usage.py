@@ -68,6 +68,10 @@ class Usage:
         for value in outputs:
             self.users[root_of(value)].add(None)
 
+    def add(self, node: Node) -> None:
+        """Note a node that is not in the tree."""
+        self.reads[node], self.writes[node] = _reads(node), _writes(node)
+
     def overlap(self, left: Iterable[Value], right: Iterable[Value]) -> bool:
         """Whether an array on the left may share memory with a different one on the right."""
         others = [x for x in right if is_array(x) and x is root_of(x)]
