@@ -1,6 +1,5 @@
 """Running nests as stages of one wavefront, and tiling loops over time."""
 
-import itertools
 import signal
 import tracemalloc
 from unittest import mock
@@ -188,11 +187,12 @@ def test_copying_back_takes_a_small_part_of_the_memory():
     assert peak < u.nbytes / 4
 
 
-def count_steps(u, steps):
+def count_steps(u, rates, steps):
     for _ in range(steps):
-        u[1:-1] = np.maximum(u[2:], u[:-2]) + 1
-        u[0] += 1
-        u[-1] += 1
+        rate = rates.max()
+        u[1:-1] = np.maximum(u[2:], u[:-2]) + rate
+        u[0] += rate
+        u[-1] += rate
 
 
 class Enough(Exception):
@@ -201,28 +201,30 @@ class Enough(Exception):
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
 @pytest.mark.exits("the handler raises")
-def test_a_signal_handler_sees_whole_steps():
-    u, seen, looks = np.zeros((200, 16)), [], itertools.count()
+def test_a_signal_handler_sees_whole_steps_and_can_change_an_input():
+    u, rates, seen = np.zeros((200, 16)), np.ones(4), []
 
     def look(*_):
         seen.append((u.min(), u.max()))
-        if next(looks) == 3:
+        if len(seen) == 3:
+            rates[:] = 0
+        if len(seen) >= 5:
             raise Enough
 
     with tiny_tiles():
         jitted = tracejit.jit(count_steps, hot=0, cache=False)
-        assert "tile over time" in jitted.explain(u, 50).schedule
-        jitted(u, 50)
+        assert "tile over time" in jitted.explain(u, rates, 50).schedule
+        jitted(u, rates, 50)
     previous = signal.signal(signal.SIGALRM, look)
     signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
     try:
         with pytest.raises(Enough):
-            jitted(u, 10**12)
+            jitted(u, rates, 10**12)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
-    assert all(low == high for low, high in seen)
-    assert seen[3][0] > 50
+    assert all(low == high for low, high in seen[:3])
+    assert 50 < seen[2][0] == seen[4][0]
 
 
 def box_sum(a, size):

@@ -45,3 +45,5 @@ class NestLoopAttrs:
     first: Index | None = None
     #: Each iteration is a poll and a block of the iterations of a user's loop.
     blocks = False
+    #: The poll of a loop that is tiled over time, which only a tile's first step reaches.
+    tile_poll: Node | None = None

@@ -101,7 +101,7 @@ class Callbacks(Exporting):
             self.stop_at(node, fn.load(must_stop, "i1"))
 
     def emit_loop(self, node: Node) -> None:
-        outer, own = self._fingerprints, poll_of(node)
+        outer, own = self._fingerprints, poll_of(node) or node.tile_poll
         depth, arrays = len(self._read_ahead), own.read_ahead if own else ()
         self._read_ahead += arrays
         if own is not None and arrays and own.is_fingerprinted:

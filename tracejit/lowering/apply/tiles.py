@@ -10,13 +10,14 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.substitution import replace_in, replaced
-from tracejit.ir.values import BOOL, INT, Array, Operand, Value, is_array, type_of
+from tracejit.ir.values import BOOL, INT, Array, Operand, Value, index_in, is_array, type_of
 from tracejit.lowering.apply.last_values import loop_of
 from tracejit.lowering.apply.nests import Context
 from tracejit.lowering.apply.sweeps import SweepWriter, runs_before
@@ -47,8 +48,9 @@ class TileWriter:
         rings = {x: [x, *(self._name(x) for _ in range(n))] for x, n in tile.lasting.items()}
         arrays = [x for ring in rings.values() for x in ring]
         left, done, *held = (Value(INT, loop), Value(INT, loop), *map(self._name, arrays))
-        unstarted = [0, 0, *(None for _ in arrays)]
+        unstarted: list[Any] = [0, 0, *(None for _ in arrays)]
         loop.results, loop.passed = [*loop.results, left, done, *held], [*loop.passed, *unstarted]
+        loop.tile_poll = self._poll
         writer.body.append(loop)
         with writer.inside(loop):
             is_under_way = writer.map(np.greater, BOOL, left.operand, 0)
@@ -149,7 +151,9 @@ class TileWriter:
                 own = loop_of(step)
                 own.results, own.passed = carried, start
                 if index is not None:
-                    writer.emit(Op.MAP, [index + step], Fn.CAST, data=True).results = [loop.index]
+                    writer.emit(Op.MAP, [index_in(index) + step], Fn.CAST, data=True).results = [
+                        loop.index
+                    ]
                 writer.body += (copy.copy(x) for x in tile.before if isinstance(x, Node))
                 yield step
                 is_last = writer.map(np.equal, BOOL, step + 1, count)

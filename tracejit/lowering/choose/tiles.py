@@ -11,7 +11,7 @@ The items on its usual path are of four kinds:
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from tracejit.ir.nodes import Node, root_of
 from tracejit.ir.ops import Fn, Op
@@ -51,7 +51,9 @@ def _usual_path(
             first = item.items[0]
             skips = isinstance(first, Node) and first.target is region.original
             path.append(Turn(item.node.condition, usually=skips))
-            item = first if skips else None
+            if not skips:
+                continue
+            item = first
         if isinstance(item, Region) and item.node.op is Op.BLOCK:
             inner, jump = _usual_path(item.items, item.node, usage)
             _require(all(isinstance(x, Turn) or _is_scalar(x) for x in inner))
@@ -66,7 +68,7 @@ def _usual_path(
             return path, item
         elif isinstance(item, Node) and item.op is Op.CHECK:
             path.append(Turn(item.condition, usually=True))
-        elif item is not None:
+        else:
             _require(is_plain(item))
             path.append(item)
     raise _CannotTile
@@ -159,11 +161,8 @@ class _Body:
         tail = [x for _, x in rest if x not in head]
         self._check_head(head, allocated_by(own))
         early = [(k, x) for k, x in enumerate(path) if x not in in_stages and x not in self._late]
-        before = [x for k, x in early if k < last and self._is_repeated(x, head)]
-        after = [x for k, x in early if k > last and x not in own]
-        scalars = [x for x in (*before, *after) if not isinstance(x, Turn)]
-        _require(all(map(_is_scalar, scalars)))
-        _require(not any(is_array(x) and x in changing for y in scalars for x in usage.reads[y]))
+        before = [self._repeated(x) for k, x in early if k < last and self._varies(x, head)]
+        after = [self._repeated(x) for k, x in early if k > last and x not in own]
         lasting = {
             array: self._lifetime(array)
             for array in allocated_by(own)
@@ -172,14 +171,23 @@ class _Body:
         passed = {x: y for x, y in self._passed.items() if x not in self._late}
         return Tile(sweep, head, tail, before, after, self._jump, passed, lasting)
 
-    def _is_repeated(self, item: Item | Turn, head: Container[Item]) -> bool:
+    def _repeated(self, item: Item | Turn) -> Node | Turn:
+        """An item that other code than the loop's own is to run, with no array that it passes."""
+        if isinstance(item, Turn):
+            return item
+        if not isinstance(item, Node) or not _is_scalar(item):
+            raise _CannotTile
+        _require(not any(is_array(x) and x in self._varying for x in self._usage.reads[item]))
+        return item
+
+    def _varies(self, item: Item | Turn, head: Container[Item]) -> bool:
         """Whether a later step cannot take an item's results from the first step of its tile."""
         if isinstance(item, Turn) or item not in head:
             return isinstance(item, Turn) or not allocated_by([item])
         return not self._varying.isdisjoint(self._usage.reads[item])
 
     def _check_head(self, head: list[Item], unmade: list[Value]) -> None:
-        """The first step of a tile may branch before its stages, which must not upset the others."""
+        """The first step of a tile may branch before its stages, but not so as to upset others."""
         has_read = False
         for item in head:
             _require(all(self._usage.reads[x].isdisjoint(unmade) for x in walk_tree([item])))
@@ -213,7 +221,7 @@ class _Body:
         return sweep
 
 
-def _grids(passed: dict[Value, object], allocated: Container[Value]) -> dict[Value, Value]:
+def _grids(passed: Mapping[Value, object], allocated: Container[Value]) -> dict[Value, Value]:
     """A name for each group of arrays that a loop passes round.
 
     It may pass each array on once, to a result of the same layout: a new one, or another result.
