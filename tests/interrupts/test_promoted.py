@@ -16,6 +16,7 @@ from interrupts.alarms import (
 )
 
 import tracejit
+from tracejit.runtime import pending_stores
 
 pytestmark = [
     pytest.mark.usefixtures("recorded_polls"),
@@ -140,3 +141,27 @@ def test_two_threads_that_update_one_attribute_lose_no_count():
     work()
     worker.join()
     assert (sim.step, jitted.stats().compiled_calls) == (601_000, 1)
+
+
+def test_a_thread_waits_out_a_parallel_block_and_then_stops_it(monkeypatch):
+    def escape(sim, starts, cap):
+        for _ in range(1000):
+            sim.step += 1
+            counts = np.zeros(len(starts), int)
+            for i in range(len(starts)):
+                z, k = 0.0, 0
+                while k < cap and z < 4 and sim.running:
+                    z, k = z * z / 2 + starts[i], k + 1
+                counts[i] = k
+            sim.last = counts.sum()
+
+    def stop():
+        sim.step += 1
+        sim.running = False
+
+    monkeypatch.setattr(pending_stores, "_MOST_SKIPPED_LOOKS", 2)
+    sim, starts = simulation(), np.full(64, 0.1)
+    jitted = compiled(escape, sim, starts, 2**39)
+    with on_another_thread(stop, when=lambda: jitted.stats().exits):
+        jitted(sim, starts, 2**39)
+    assert (sim.step, sim.last) == (1001, 0)

@@ -19,7 +19,7 @@ from tracejit.backend.builder import Module
 from tracejit.backend.native.modes import is_directed_now
 from tracejit.hidden_frames import starts_uninterrupted
 from tracejit.ir.elements import cost, flags_of, may_warn
-from tracejit.ir.kernels import can_redo, locked_by, polls_in, promoted_loop
+from tracejit.ir.kernels import can_redo, locked_by, polls_in
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -136,8 +136,8 @@ class Kernel:
         return machine.python_function(loaded, ENTRY, callbacks)
 
     def _watcher(self, poll: Node) -> Callable[..., bool]:
-        watch, loop = watcher(self.node, poll), poll.patient and promoted_loop(self.node)
-        return pending_stores.on_one_thread(watch) if loop and loop.updates else watch
+        watch = watcher(self.node, poll)
+        return pending_stores.in_parallel_loop(self.node, watch) if poll.patient else watch
 
     def _load_for_overlap(self) -> Callable[..., Any]:
         if copies_between_strides(self.node.body):  # NumPy does not treat those as copies.

@@ -30,6 +30,8 @@ from tracejit.ir.support import Exit
 from tracejit.ir.values import Value, is_array, values_in
 from tracejit.runtime.tracebacks import DRIVER_FILE
 
+#: A patient poll looks four times a second.
+_MOST_SKIPPED_LOOKS = 20
 _CALL, _LEN = subscripted(operator.call), subscripted(len)
 #: What lies at an address: the bytes of a slot, a word, or an object.
 _BYTES, _WORD, _OBJECT = (
@@ -81,9 +83,24 @@ def slot_checks(kernel: Node) -> tuple[Callable[..., Any] | None, Callable[..., 
     return _function("*x", test, speller), _function("*x", otherwise, speller)
 
 
-def on_one_thread(watcher: Callable[..., bool]) -> Callable[..., bool]:
-    """A watcher for a poll that cannot make the stores, which stops rather than let threads in."""
-    return starts_uninterrupted(lambda *x: _LEN[_CALL[sys._current_frames]] == 1 and watcher(*x))
+def in_parallel_loop(kernel: Node, watcher: Callable[..., bool]) -> Callable[..., bool]:
+    """The watcher of a patient poll, which cannot make the stores and so must let no thread in.
+
+    Other threads wait for the block of iterations to end. If it will not, the kernel exits.
+    """
+    if (loop := promoted_loop(kernel)) is None or not loop.updates:
+        return watcher
+    first = _arguments(kernel)[loop.slots[0]]
+
+    @starts_uninterrupted
+    def watch(*arguments: Any) -> bool:
+        if _LEN[_CALL[sys._current_frames]] == 1:
+            return watcher(*arguments)
+        slot: slots.Slot = arguments[first]
+        slot.skipped_looks += 1
+        return slot.skipped_looks < _MOST_SKIPPED_LOOKS
+
+    return watch
 
 
 def leaving(

@@ -28,13 +28,15 @@ _EMPTY = (KeyError, AttributeError, ValueError)
 class Slot:
     """The place `mapping[key]`, with what it held at first and when it was last seen."""
 
-    __slots__ = ("afterwards", "key", "mapping", "original", "seen")
+    __slots__ = ("afterwards", "key", "mapping", "original", "seen", "skipped_looks")
 
     def __init__(self, mapping: Any, key: Any, *read: Any) -> None:
         """`read` is the value with which the loop starts, if it has read one."""
         self.mapping, self.key = mapping, key
         #: In a loop's first slot: a function and its argument, to call once the stores are made.
         self.afterwards: Any = None
+        #: In that slot too: how often the kernel has kept other threads out since its last store.
+        self.skipped_looks = 0
         self.original = self.seen = now = self.get()
         if read and now is not read[0] and now is not ABSENT and not is_same(now, read[0]):
             self.seen = self  # It has been written since that read.
@@ -52,6 +54,7 @@ def put(slot: Slot, is_stored: int, value: Any) -> None:
     """Make a place hold `value`, or else what it held at first, since an exit may go back."""
     if slot.get() is not slot.seen:
         return
+    slot.skipped_looks = 0
     if not is_stored:
         value = slot.original
     if value is not ABSENT:
