@@ -21,7 +21,7 @@ from typing import Any
 from tracejit.analysis.costs import works_on_arrays
 from tracejit.frontend import bytecode
 from tracejit.frontend.effects import reify
-from tracejit.frontend.guards import outside, polls
+from tracejit.frontend.guards import adopting, outside, polls
 from tracejit.frontend.interpreter import callees, inlining, loop_entry
 from tracejit.frontend.model import region_entries, snapshots
 from tracejit.frontend.model.profile import Profile
@@ -102,7 +102,7 @@ def _generalise(t: Tracer) -> None:
         place = t.signature, atom.label
         if type(value) is not int:
             continue
-        is_steady = t.profile.is_steady(place, value, outside.MAX_CONSTANTS)
+        is_steady = t.profile.is_steady(place, value, adopting.MAX_CONSTANTS)
         seen = t.profile.seen[place]
         is_growing = atom.node.fn == py.LEN and len(seen) >= _GROWN and value == max(seen)
         if not is_steady or (is_growing and t.may_decline):
@@ -125,15 +125,15 @@ def _run(
         require(guard, outside.HAS_KEYS, named, tuple(kwargs))
     else:
         require(guard, py.NOT, named)
-    raws = [outside.defined(unpacking, guard, Object()) for _ in args]
+    raws = [adopting.defined(unpacking, guard, Object()) for _ in args]
     guard.body += [unpacking] if args else []
-    raws += [outside.step(guard, py.GET_ITEM, named, name) for name in kwargs]
+    raws += [adopting.step(guard, py.GET_ITEM, named, name) for name in kwargs]
     code = function.__code__
     names = [
         code.co_varnames[k] if k < code.co_argcount else f"args[{k}]" for k in range(len(args))
     ]
     values = [
-        outside.adopt(t, guard, raw, example, name, ("argument", name))
+        adopting.adopt(t, guard, raw, example, name, ("argument", name))
         for raw, example, name in zip(
             raws, (*args, *kwargs.values()), (*names, *kwargs), strict=True
         )

@@ -21,7 +21,7 @@ from tracejit.autodiff.tape.eager import GradientTape
 from tracejit.autodiff.tape.log import is_recording
 from tracejit.declarations import declare
 from tracejit.frontend.effects import graph_breaks
-from tracejit.frontend.guards import outside
+from tracejit.frontend.guards import adopting
 from tracejit.frontend.model.examples import Instance
 from tracejit.frontend.model.state import Restart, Tracer
 from tracejit.frontend.model.symbolic import Fields, Site, Sym, reachable
@@ -67,7 +67,7 @@ def _placeholder(t: Tracer, tapes: dict[Sym, _TapeState]) -> Value:
     for tape, state in tapes.items():
         if type(tape) is Value and state.site == t.site:
             return tape
-    tape = outside.step(t.entry, py.CallMethod("__new__"), object, GradientTape)
+    tape = adopting.step(t.entry, py.CallMethod("__new__"), object, GradientTape)
     tape.type = Object(GradientTape)
     return tape
 

@@ -30,7 +30,7 @@ from tracejit.frontend.model.symbolic import (
     is_concrete,
     is_literal,
 )
-from tracejit.frontend.objects import attributes, containers, scopes, sequences, wrapped
+from tracejit.frontend.objects import assigning, attributes, containers, scopes, sequences, wrapped
 from tracejit.frontend.objects.sequences import as_sequence
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
@@ -198,7 +198,7 @@ def _hasattr(t: Tracer, base: Sym, name: Sym, /) -> Sym:
 def _setattr(t: Tracer, base: Sym, name: Sym, value: Sym, /) -> Sym:
     if type(name) is not str:
         return DECLINED
-    attributes.store(t, base, name, value)
+    assigning.store(t, base, name, value)
     return None
 
 
@@ -206,7 +206,7 @@ def _setattr(t: Tracer, base: Sym, name: Sym, value: Sym, /) -> Sym:
 def _object_setattr(t: Tracer, base: Sym, name: Sym, value: Sym, /) -> Sym:
     if type(name) is not str or class_of(base) is None or is_numeric(base):
         return DECLINED
-    attributes.store_plainly(t, base, name, value)
+    assigning.store_plainly(t, base, name, value)
     return None
 
 
@@ -214,7 +214,7 @@ def _object_setattr(t: Tracer, base: Sym, name: Sym, value: Sym, /) -> Sym:
 def _delattr(t: Tracer, base: Sym, name: Sym, /) -> Sym:
     if type(name) is not str:
         return DECLINED
-    attributes.delete(t, base, name)
+    assigning.delete(t, base, name)
     return None
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from tracejit import float_errors, hidden_frames
 from tracejit.frontend.effects import callers, lifetimes, opaque, reify, stub_calls
-from tracejit.frontend.guards import outside
+from tracejit.frontend.guards import adopting, outside
 from tracejit.frontend.model import finalisers, snapshots
 from tracejit.frontend.model.examples import FLAGS_TYPE, UNKNOWN
 from tracejit.frontend.model.state import Restart, Tracer
@@ -91,7 +91,7 @@ def at_entry(t: Tracer, operation: Operation, constant: Any) -> Value:
     """The value of an expression over one constant, as the call begins."""
     cache: dict[Any, Value] = t.entry.cache
     if (operation, constant) not in cache:
-        cache[operation, constant] = outside.step(t.entry, operation, constant)
+        cache[operation, constant] = adopting.step(t.entry, operation, constant)
     return cache[operation, constant]
 
 

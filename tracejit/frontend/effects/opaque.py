@@ -12,7 +12,7 @@ from typing import Any
 
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.frontend.effects import callers, lifetimes, reify, stub_calls
-from tracejit.frontend.guards import outside, rechecks
+from tracejit.frontend.guards import adopting, outside, rechecks
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.examples import UNKNOWN, Instance
 from tracejit.frontend.model.state import Tracer
@@ -56,7 +56,7 @@ def typed_result(t: Tracer, node: Node, found: Any, is_unknown: bool = False) ->
         return raw
     guard = snapshots.new_guard(t)
     guard.data = True
-    result = outside.adopt(t, guard, outside.step(guard, py.COPY, raw), found, "a result", site)
+    result = adopting.adopt(t, guard, adopting.step(guard, py.COPY, raw), found, "a result", site)
     lifetimes.made(t, result, found, sources)
     return result
 

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracejit.frontend.guards import outside
+from tracejit.frontend.guards import adopting, outside
 from tracejit.frontend.model.snapshots import new_guard
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym
@@ -40,7 +40,7 @@ def before_store(t: Tracer, places: Places, load: Operation, base: Sym, *keys: A
     test, operands = py.EQUAL.of(load, py.COPY), [base, *keys, number]
     if type_of(number).dtype.kind in "fc":  # NaN equals nothing.
         test, operands = Basic.OR.of(test, py.NOT.of(py.EQUAL)), [*operands, number, number]
-    require(guard, py.COPY, outside.step(guard, test, *operands))
+    require(guard, py.COPY, adopting.step(guard, test, *operands))
 
 
 def _known(t: Tracer, places: Places, key: Any, base: Sym) -> Sym:

@@ -23,7 +23,7 @@ from typing import Any
 from tracejit import tuning
 from tracejit.frontend.bytecode import cfg, dormant, original
 from tracejit.frontend.effects import callers, lifetimes, opaque, reify
-from tracejit.frontend.guards import outside
+from tracejit.frontend.guards import adopting, outside
 from tracejit.frontend.interpreter.walker import Walker
 from tracejit.frontend.model import polyfills, snapshots
 from tracejit.frontend.model.examples import example_for
@@ -85,7 +85,7 @@ def _scope(t: Tracer, function: Sym, code: types.CodeType) -> tuple[dict[str, An
     guard = outside.guard_for(t, function)
     cells = guard.cache.setdefault((id(example), function, "cells"), [])
     for k in range(len(cells), len(code.co_freevars)):
-        cells.append(outside.step(guard, py.GetClosureCell(k), function))
+        cells.append(adopting.step(guard, py.GetClosureCell(k), function))
         cells[-1].type = Object(types.CellType)
         if example.__code__ is code:  # A branch may have merged it with another function.
             cells[-1].example = example.__closure__[k]

@@ -27,7 +27,7 @@ from tracejit.frontend.model.symbolic import (
     class_of,
     is_literal,
 )
-from tracejit.frontend.objects import attributes, containers, merging, scopes, sequences
+from tracejit.frontend.objects import assigning, attributes, containers, merging, scopes, sequences
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value
@@ -152,12 +152,12 @@ def store_global(t: Tracer, frame: Frame, name: str) -> None:
 @handles(Opcode.STORE_ATTR)
 def store_attr(t: Tracer, frame: Frame, name: str) -> None:
     value, base = frame.pop(2)
-    attributes.store(t, base, name, value)
+    assigning.store(t, base, name, value)
 
 
 @handles(Opcode.DELETE_ATTR)
 def delete_attr(t: Tracer, frame: Frame, name: str) -> None:
-    attributes.delete(t, frame.stack.pop(), name)
+    assigning.delete(t, frame.stack.pop(), name)
 
 
 @gives(Opcode.LOAD_SUPER_ATTR)

@@ -5,7 +5,7 @@
 - `containers`: lists, tuples and dicts.
 - `sequences`: iteration, as a length and an item for each position.
 - `wrapped`, `records`, `dates`, `strings`: structured arrays, their fields, and dates.
-- `attributes`: attribute lookup and assignment, by Python's descriptor rules.
+- `attributes`, `assigning`: attribute lookup and assignment, by Python's descriptor rules.
 - `scopes`: globals and closure cells.
 - `places`, `promotion`: keeping what a loop writes to any of those in variables.
 - `arraylikes`, `flattening`: memmaps, masked arrays, and pandas' and xarray's objects.

@@ -17,7 +17,7 @@ from typing import Any
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.frontend.classes import is_keyed_plainly
 from tracejit.frontend.effects import contents, opaque, reify
-from tracejit.frontend.guards import outside, updates
+from tracejit.frontend.guards import adopting, outside, updates
 from tracejit.frontend.model import carried, snapshots
 from tracejit.frontend.model.examples import UNKNOWN, Instance, example_for, some_item
 from tracejit.frontend.model.state import Tracer
@@ -271,7 +271,7 @@ def keys(t: Tracer, value: Sym) -> tuple[Any, ...] | None:
     if outside.guard_for(t, value, *_places(t, value)).site in t.profile.loose:
         return None
     names = tuple(found)
-    if not t.profile.is_steady((t.site, outside.label(value), dict), names, outside.MAX_CONSTANTS):
+    if not t.profile.is_steady((t.site, outside.label(value), dict), names, adopting.MAX_CONSTANTS):
         return None
     outside.test(t, value, outside.HAS_KEYS, names, changed_by=_places(t, value))
     outside.test(t, value, HAS_STRING_KEYS, changed_by=_places(t, value))

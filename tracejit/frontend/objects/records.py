@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracejit.frontend.effects import graph_breaks
-from tracejit.frontend.guards import outside
+from tracejit.frontend.guards import adopting, outside
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym
 from tracejit.frontend.model.wrapped import (
@@ -80,7 +80,7 @@ def descriptor_for(t: Tracer, dtype: DType) -> Value:
         return _still_equal(t, t.originals[id(dtype)][1], dtype)
     key = own_copy, repr(dtype)
     if key not in t.entry.cache:
-        t.entry.cache[key] = outside.step(t.entry, py.Apply(own_copy), own_copy(dtype))
+        t.entry.cache[key] = adopting.step(t.entry, py.Apply(own_copy), own_copy(dtype))
     return _still_equal(t, t.entry.cache[key], dtype)
 
 

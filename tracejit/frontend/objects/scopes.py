@@ -14,7 +14,7 @@ from tracejit.frontend.model.examples import UNKNOWN, example_for
 from tracejit.frontend.model.state import Frame, Tracer, Version
 from tracejit.frontend.model.symbolic import UNBOUND, Choice, ConstObject, Ref, Sym
 from tracejit.frontend.objects import containers, merging
-from tracejit.frontend.objects.attributes import write
+from tracejit.frontend.objects.assigning import write
 from tracejit.ir.originals import BUILTINS
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import CELLS, NAMES, Field
