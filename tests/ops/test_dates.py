@@ -112,6 +112,7 @@ BAD = [
     "np.where(mask, t, d)", "t[:0].max()", "d[:0].mean()", "now[0]", "len(now)", "float(now)",
     "t.astype('M8[as]')", "d.astype('m8[M]')", "t.astype('m8[h]')", "np.isnat(v)",
     "t > np.datetime64('NaT')", "np.timedelta64(2) * d[0]", "d + np.timedelta64(2)", "t > '2001'",
+    "a = t.min(); (a in [a], [a] == [a])",
 ]  # fmt: skip
 
 

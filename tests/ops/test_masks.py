@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from ops.comparison import faults, operands
+from ops.comparison import faults, operands, outcome
 
 import tracejit
 from tracejit.frontend.model.profile import Profile
@@ -78,3 +78,20 @@ def test_masked_updates_and_totals_need_no_list_of_positions():
     trace = trace_call(update, (np.ones(500), np.ones(500)), {}, Profile())
     eliminate_dead_code(trace.body)
     assert not {Op.GATHER, Op.SCATTER, Op.LOOP} & {node.op for node in walk(trace.body)}
+
+
+@pytest.mark.exits("NumPy raises, or counts nothing in integers", case=["negative", "no hits"])
+@pytest.mark.parametrize("case", ["some hits", "no hits", "negative"])
+def test_bincount_under_a_mask(case):
+    def tally(keys, weights, mask):
+        bins = keys - 1
+        return np.bincount(bins[mask], minlength=2), np.bincount(bins[mask], weights[mask])
+
+    keys, weights = np.arange(40) % 7, np.arange(40) / 3
+    mask = {"some hits": keys % 2 == 1, "no hits": keys < 0, "negative": keys < 3}[case]
+    weights[~mask] = np.inf * (-1) ** keys[~mask]
+    jitted, values = tracejit.jit(tally, hot=0), {"keys": keys, "weights": weights, "mask": mask}
+    assert repr(outcome(jitted, values)) == repr(outcome(tally, values))
+    body = trace_call(tally, tuple(values.values()), {}, Profile()).body
+    eliminate_dead_code(body)
+    assert not any(node.op is Op.GATHER for node in walk(body))

@@ -49,7 +49,8 @@ GROUPS = {
         "g['x'].T", "g['x'].reshape(-1)", "g['y'].ravel()", "g['pos'][0, 1].ravel()", "p['x'][i]",
         "p['y'][p['ok']].sum()", "np.where(p['ok'], p['x'], v)", "p[::2]['k'].max()",
         "np.ascontiguousarray(p['x'])", "p['x'] @ p['y']", "np.cumsum(p['size'])",
-        "p['x'] is p['x']", "p['x'][:, None]", "(p.shape, g.size, g.ndim, len(g), p.dtype)",
+        "p['x'] is p['x']", "p['x'][:, None]",
+        "(p.shape, g.size, g.ndim, len(g), g.nbytes, p.dtype)",
     ],
     "records": [
         "p[n]", "p[-1]['x']", "p[n]['pos']", "p[n]['pos'][2]", "g[1, n]['at']", "p[0][1]",

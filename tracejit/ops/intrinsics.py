@@ -34,6 +34,7 @@ from tracejit.ops import (
     facts,
     indexing,
     layout,
+    masks,
     numbers,
     reshaping,
     stores,
@@ -53,6 +54,7 @@ item = intrinsic(indexing.row)
 main_diagonal = intrinsic(views.main_diagonal)
 numeric = intrinsic(creation.asarray)
 same_shape = intrinsic(views.same_shape)
+unpicked = intrinsic(masks.unpicked)
 windows = intrinsic(views.windows)
 
 

@@ -155,6 +155,20 @@ def unpacked(rec: Recorder, packed: Operand, mask: Value) -> Operand | None:
         return None
 
 
+def unpicked(rec: Recorder, *vectors: Value) -> tuple[Value, ...] | None:
+    """`(m, a, b)` for the vectors `a[m]` and `b[m]`, if `a` is computed and so is read in full."""
+    tree = _Tree(rec, None)
+    try:
+        picks = [tree.parse(vector, len(rec.written)) for vector in vectors]
+    except _NotElementwise:
+        return None
+    if not all(isinstance(x, Pick) and x.array.type.ndim == 1 for x in picks):
+        return None
+    if picks[0].array.node.op is not Op.MAP or rec.gradient_depth or not rec.has_plain_function:
+        return None
+    return value_in(tree.mask), *(pick.array for pick in picks)
+
+
 def padded(rec: Recorder, fn: Any, packed: Value) -> Value | None:
     """An array that reduces to what the vector `packed` does, but needs no packing."""
     kind: Array = packed.type

@@ -42,9 +42,8 @@ def _display(t: Tracer, value: Sym, operands: list[Any]) -> Operation | None:
         operands.append(original(t, value))
         return py.COPY
     if isinstance(value, Wrapped):
-        operation, own = value.making()
-        operands += own
-        return operation
+        operands.append(_unwrapped(t, value))
+        return py.COPY
     if type(value) not in (tuple, Ref) or class_of(value) not in (tuple, list, dict):
         return None
     contents: Any = t.heap[value] if type(value) is Ref else value
@@ -56,6 +55,15 @@ def _display(t: Tracer, value: Sym, operands: list[Any]) -> Operation | None:
     return (
         None if None in items else py.Build(value.cls if type(value) is Ref else tuple).of(*items)
     )
+
+
+def _unwrapped(t: Tracer, value: Wrapped) -> Sym:
+    """The real object, which is made once. A list finds NaT only by its identity."""
+    if (array := whole_array(value)) is not value:
+        return array
+    operation, operands = value.making()
+    made: Value = t.derived(value, (), lambda: create(t, value.cls, operation, *operands))
+    return made
 
 
 def _holds_original(t: Tracer, value: Sym) -> bool:
@@ -76,9 +84,10 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Any:
     """An operand for the real `value`. `copy` promises that Python will not keep or change it."""
     if not copy:
         rechecks.escapes(t, [value])
-    value = whole_array(value)
     if parts(value) and id(value) in t.originals:
         return original(t, value)
+    if isinstance(value, Wrapped):
+        return _unwrapped(t, value)
     if is_dynamic(value) or (is_concrete(value) and not _holds_original(t, value)):
         return value
     if type(value) is Closure and value.made is not None:

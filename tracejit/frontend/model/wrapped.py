@@ -25,7 +25,7 @@ _MAX_RECORD_BYTES = 4096
 
 class Wrapped(Compound):
     def making(self) -> tuple[Operation, list[Any]]:
-        """An operation that gives the real object and cannot fail, with its operands."""
+        """For all but a `whole_array`: an operation that makes the object, and its operands."""
         raise NotImplementedError
 
 
@@ -39,9 +39,6 @@ class Dates(Wrapped):
     @staticmethod
     def real(*fields: Any) -> Any:
         return fields[0]
-
-    def making(self) -> tuple[Operation, list[Any]]:
-        return py.COPY, [self.array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +91,6 @@ class Records(Wrapped):
     real = staticmethod(nested)
 
     def making(self) -> tuple[Operation, list[Any]]:
-        if not self.path:
-            return py.COPY, [self.array]
         return py.Apply(nested).of(py.COPY, py.COPY), [self.array, self.path]
 
 

@@ -13,11 +13,12 @@ from tracejit.frontend.model.wrapped import (
     Record,
     Records,
     Wrapped,
+    whole_array,
 )
 from tracejit.frontend.objects import dates, records
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, product
-from tracejit.ir.values import index_in
+from tracejit.ir.values import index_in, is_array
 from tracejit.ops import facts, indexing
 from tracejit.ops.dates.ticks import Times
 from tracejit.reasons import Reason, Unsupported
@@ -66,6 +67,9 @@ def attribute(t: Tracer, value: Wrapped, name: str) -> Sym:
         return t.call(np.transpose, value)
     shape = t.canonical(value.array).type.shape if isinstance(value, Dates | Records) else ()
     described: dict[str, Sym] = {"shape": shape, "ndim": len(shape), "size": product(shape)}
+    if is_array(array := whole_array(value)):
+        itemsize = array.type.dtype.itemsize
+        described |= {"itemsize": itemsize, "nbytes": product(shape) * itemsize}
     if name in described:
         return described[name]
     is_method = type(getattr(value.cls, name, None)) is type(np.ndarray.sum)

@@ -11,18 +11,22 @@ from tracejit.ops.intrinsics import (
     as_size,
     decline,
     fixed,
+    iota,
     listed,
     numeric,
     promoted,
     same_shape,
     silent,
     taken,
+    unpicked,
 )
 from tracejit.ops.library.searching import positions_in
 from tracejit.ops.routines import looped
 from tracejit.ops.table import composite
 
-_MAX_BINS = 2**32
+_MAX_BINS, _MAX_MASKED_BINS = 2**32, 2**31
+#: Several take turns, so that no addition waits for the one before.
+_SPARE_BINS = 8
 
 
 @composite(np.bincount)
@@ -36,6 +40,10 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
         if weights.dtype.kind == "c":
             decline()
         same_shape(weights.shape, x.shape)
+    whole = unpicked(x) if weights is None else unpicked(x, weights)
+    if whole is not None:
+        return _bincount_under_mask(minlength, *whole)
+    if weights is not None:
         assert len(x) > 0  # For empty input NumPy gives integers, whatever the weights.
     x = x.astype(np.intp, copy=False)
     # Read as unsigned, a negative index is too large.
@@ -48,6 +56,21 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     totals = np.zeros(size, np.intp if weights is None else np.float64)
     add_at(totals, x, 1 if weights is None else weights)
     return silent(totals)
+
+
+def _bincount_under_mask(minlength: Any, mask: Any, x: Any, weights: Any = None) -> Any:
+    """`np.bincount(x[mask], weights[mask])`, with no packing. The rest goes to spare bins."""
+    bins = np.minimum(x.astype(np.intp).astype(np.uint64), _MAX_MASKED_BINS).astype(np.uint32)
+    spare = iota(len(x)).astype(np.uint32) % _SPARE_BINS
+    bins = np.where(mask, bins + _SPARE_BINS, spare)
+    highest = bins.max() if len(x) > 0 else np.uint32(0)
+    assert highest < _MAX_MASKED_BINS
+    if weights is not None:
+        assert highest >= _SPARE_BINS
+    size = max(as_size(highest) + 1, minlength + _SPARE_BINS)
+    totals = np.zeros(size, np.intp if weights is None else np.float64)
+    add_at(totals, bins.astype(np.intp), 1 if weights is None else np.where(mask, weights, False))
+    return silent(totals)[_SPARE_BINS:].copy()
 
 
 def _outer_edges(a: Any, limits: Any) -> tuple[Any, Any]:
