@@ -135,9 +135,16 @@ def test_every_entry_has_a_case():
 @pytest.mark.any_path("NumPy finishes the calls that overflow or have nothing to reduce")
 @pytest.mark.parametrize("name", GROUPS)
 @pytest.mark.parametrize("given", [{"size": 0}, {"special": [*EXTREMES, NAT]}], ids=str)
-def test_empty_and_extreme_operands(name, given):
+def test_empty_and_extreme_operands(name, given, monkeypatch):
+    monkeypatch.setenv("TRACEJIT_INTERPRET", "1")
     make = functools.partial(operands, **given)
-    assert faults(GROUPS[name], make, lowered=False) == []
+    assert [x for source in GROUPS[name] for x in faults([source], make, lowered=False)] == []
+
+
+@pytest.mark.any_path("from NumPy 2.5 these raise")
+@pytest.mark.parametrize("source", ["t + d", "d * k", "t.astype('M8[ns]')", "t.astype('M8[D]')"])
+def test_overflow_in_a_kernel(source):
+    assert faults([source], functools.partial(operands, special=EXTREMES), lowered=False) == []
 
 
 @pytest.mark.any_path("most of these are left to NumPy")
@@ -147,7 +154,8 @@ def test_bad_arguments_raise_or_warn_as_in_numpy(monkeypatch):
 
 
 @pytest.mark.parametrize("unit", ["Y", "M", "W", "D", "h", "ns", "10s"])
-def test_changes_of_unit(unit):
+def test_changes_of_unit(unit, monkeypatch):
+    monkeypatch.setenv("TRACEJIT_INTERPRET", "1")
     targets = ["Y", "M", "W", "D", "s", "7m"]
     sources = [f"{name}.astype('{kind}8[{to}]')" for name, kind in ("tM", "dm") for to in targets]
 

@@ -13,7 +13,6 @@ FIELDS = [
     ("ok", "?"), ("x", "f8"), ("k", "i2"), ("pos", "f4", 3), ("y", "f8"), ("at", "M8[s]"),
     ("name", "U2"), ("inner", [("a", "u1"), ("z", "c16")]), ("size", "i4"),
 ]  # fmt: skip
-LAYOUTS = ["packed", "aligned", "strided", "recarray"]
 
 
 def table(shape, layout="packed", seed=0):
@@ -107,11 +106,15 @@ OTHERS = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize(
-    "layout", ["packed", *(pytest.param(x, marks=pytest.mark.slow) for x in LAYOUTS[1:])]
-)
 @pytest.mark.parametrize("name", GROUPS)
-def test_calls_compile_whole_and_match_numpy(name, layout):
+def test_calls_compile_whole_and_match_numpy(name):
+    assert faults(GROUPS[name], operands) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", ["aligned", "strided", "recarray"])
+@pytest.mark.parametrize("name", GROUPS)
+def test_other_layouts(name, layout):
     assert faults(GROUPS[name], functools.partial(operands, layout)) == []
 
 
@@ -193,7 +196,9 @@ def _unusual(kind):
     ["misaligned", "a view of some fields", "read-only", "renamed", "swapped", "objects",
      "metadata", "no width", "titles", "union"],
 )  # fmt: skip
-def test_unusual_records_after_usual_ones(kind):
+def test_unusual_records_after_usual_ones(kind, monkeypatch):
+    if kind not in ("union", "a view of some fields"):  # The rest differ only in their guards.
+        monkeypatch.setenv("TRACEJIT_INTERPRET", "1")
     source = "p['b'][1:] = p['a'][:-1] * 2; p[0] = p[3]; (p['a'], p['b'] + 1)"
     make, earlier = functools.partial(_unusual, kind), functools.partial(_unusual, "usual")
     assert faults([source], make, lowered=False, earlier=earlier) == []
