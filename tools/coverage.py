@@ -120,7 +120,7 @@ _CALLBACKS = """\
 |---|---|
 | `np.vectorize`, with `otypes`, `excluded` and `signature` | `cache=True`; lists as arguments, unless there is a `signature` |
 | `np.apply_along_axis`, `np.piecewise`, `np.fromfunction` | |
-| `for x in np.nditer(...)`, with `op_flags`, `order`, `with` and `multi_index` | Other flags; `iternext`; negative strides in order `"K"` |
+| `np.nditer` in a `for` loop or with `iternext`, with `op_flags`, `order`, `with` and `multi_index` | Other flags; negative strides in order `"K"` |
 
 Except for `fromfunction` and `nditer`, the function must change nothing but what it has made, and
 take no step in Python. Otherwise the call is a graph break. NumPy takes the result's dtype from the
@@ -131,13 +131,15 @@ first result is the narrower one.
 _SCIPY = """\
 ## SciPy
 
-These follow SciPy's formulas, and call its own special functions. SciPy 1.13 to 1.18 are tested.
+These follow SciPy's formulas, and call its own special functions. `logsumexp` and the
+distributions need SciPy 1.15 or later.
 
 | Lowered | Limits |
 |---|---|
 | {special} | Arrays of float32, float64 or int64; no `return_sign`. A negative weight `b` hands the call to CPython. |
 | `A @ x`, `x @ A`, `A.dot(x)`, and `A * x` for a matrix class | `A` is CSR, CSC, COO or DIA, and `x` a dense vector or matrix. CSR products are threaded. A result that is not finite hands the call to CPython. |
-| `A.shape`, `A.ndim`, `A.dtype`, `A.T`, `A.diagonal()` | No transpose of DIA, so no `x @ A`; the diagonal only of CSR and CSC |
+| `A.shape`, `A.ndim`, `A.dtype`, `A.T` | No transpose of DIA, and so no `x @ A` |
+| `A.nnz`, `A.diagonal()`, `-A`, `2 * A` | CSR and CSC; the last two in double precision |
 
 A distribution of `scipy.stats` may be frozen, before the call or in it. Its shape parameters must be
 float64 or integers, and so must counts and the arguments of `ppf` and `isf`.
@@ -145,6 +147,8 @@ float64 or integers, and so must counts and the arguments of `ppf` and `isf`.
 | Distributions | Methods |
 |---|---|
 {families}
+| `expon norm uniform` | Also `rvs`, with the stream unchanged |
+| `multivariate_normal` | `logpdf pdf`. A singular covariance hands the call to CPython. |
 """
 
 _RECORDS = """\

@@ -50,6 +50,14 @@ def located(array):
     return found
 
 
+def stepped(array):
+    cells = np.nditer(array, ["multi_index"], ["readwrite"])
+    while not cells.finished:
+        cells[0] = cells[0] + cells.multi_index[-1] + array[0, 1]
+        cells.iternext()
+    return array, cells.iternext()
+
+
 def summed(left, right):
     total = np.zeros(left.shape)
     for a, b, c in np.nditer([left, right, total], [], [["readonly"], ["readonly"], ["writeonly"]]):
@@ -63,7 +71,7 @@ def helpers(monkeypatch):
         "ramps": np.vectorize(ramp),
         "picks": np.vectorize(lambda k, table: table[k], [np.float32], excluded={"table"}),
     }
-    functions = ramp, longest_run, visit, doubled_in_place, located, summed
+    functions = ramp, longest_run, visit, doubled_in_place, located, stepped, summed
     for name, value in (named | {function.__name__: function for function in functions}).items():
         monkeypatch.setitem(comparison.SCOPE, name, value)
 
@@ -82,7 +90,7 @@ LOWERED = {
     "along an axis": [
         "np.apply_along_axis(longest_run, 1, m)", "np.apply_along_axis(longest_run, 0, v, limit=1)",
         "np.apply_along_axis(lambda r, k: r[1:] * k, 1, t, n)",
-        "np.apply_along_axis(np.max, -1, t)",
+        "np.apply_along_axis(np.max, -1, t)", "np.apply_along_axis(np.median, 0, m)",
         "np.apply_along_axis(lambda r: [r.min(), r[0]], 0, m)",
         "np.apply_along_axis(lambda r: np.outer(r, r), 0, m)",
     ],
@@ -97,6 +105,7 @@ LOWERED = {
     "nditer": [
         "visit(p.copy('K'))", "visit(m, order='F')", "visit(t.copy().transpose(1, 2, 0))",
         "doubled_in_place(m.copy('K'))", "located(m.copy('K'))", "summed(m.copy(), v.copy())",
+        "stepped(m.copy('K'))",
     ],
 }  # fmt: skip
 
@@ -126,6 +135,9 @@ UNUSUAL = [
     "visit(v[::-1])",
     "visit(m, ['external_loop'])",
     "doubled_in_place(np.broadcast_to(v, (2, 19)))",
+    "c = np.nditer(v); c.iternext(); (c[0] + 0, c.finished, next(c) + 0, c.iterindex)",
+    "c = np.nditer(v[:1]); c.iternext(); c[0]",
+    "c = np.nditer(v); c.iternext(); c[0] = 1",
     "[cell.fill(0) for cell in np.nditer(v)]",
 ]
 
@@ -235,3 +247,19 @@ def test_gradients_pass_through_the_function(source):
     step = 1e-6 * np.cos(np.arange(m.size)).reshape(m.shape)
     slope = (tracejit.grad(lambda m: loss(m)[0])(m) * step).sum()
     assert slope == pytest.approx((loss(m + step)[0] - loss(m - step)[0]) / 2, rel=1e-5)
+
+
+@pytest.mark.exits("an integer outgrows 64 bits in mid-loop")
+@pytest.mark.parametrize("at", [2, 5])
+def test_an_exit_rebuilds_an_iterator_that_is_stepped(at):
+    def walk(grid):
+        cells, total = np.nditer(grid, ["multi_index"]), 0
+        while not cells.finished:
+            grid[cells.multi_index] += 1
+            value = int(cells[0])
+            cells.iternext()
+            total = 2 * total + value**40
+        return total
+
+    grid = np.where(np.arange(6) == at, 9, 0).reshape(2, 3).T
+    assert tracejit.jit(walk, hot=0)(grid.copy("K")) == walk(grid.copy("K"))

@@ -2,6 +2,9 @@
 
 import functools
 import itertools
+import os
+import subprocess
+import sys
 from unittest import mock
 
 import numpy as np
@@ -12,12 +15,14 @@ from ops.comparison import faults, operands
 import tracejit
 from tracejit.ops.scipy_library.families import FAMILIES
 
+pytest.importorskip("scipy", minversion="1.15")
 special, stats, sparse = (pytest.importorskip(f"scipy.{x}") for x in ("special", "stats", "sparse"))
 
 
 @pytest.fixture(autouse=True)
 def modules(monkeypatch):
     named = {"special": special, "stats": stats, "frozen": stats.gamma(2.5, scale=np.arange(1, 20))}
+    named["bell"] = stats.multivariate_normal([0, 1, 2], np.eye(3) + 0.5)
     for name, value in named.items():
         monkeypatch.setitem(comparison.SCOPE, name, value)
 
@@ -36,7 +41,15 @@ CALLS = [
     "stats.poisson(mu=x).logpmf(j)", "stats.binom.logpmf(i, n, x, 1)", "stats.norm.ppf(x, n)",
     "frozen.logpdf(m)", "stats.expon.cdf(v[:0])", "stats.bernoulli.pmf(mask, x)",
 ]  # fmt: skip
+MULTIVARIATE = [
+    "stats.multivariate_normal.logpdf(m.T, s[0], s @ s.T + np.eye(5))", "bell.pdf(xyz)",
+    "stats.multivariate_normal(xyz[0], x).pdf(xyz[1])", "stats.multivariate_normal.pdf(v, e, n)",
+]  # fmt: skip
 UNUSUAL = [
+    "stats.multivariate_normal.pdf(s, s[0], s)", "stats.multivariate_normal([0, 0], [1, 0])",
+    "stats.multivariate_normal.pdf(xyz[:0], None, np.eye(3))", "bell.logpdf(m)", "bell.pdf(xyz)",
+    "stats.multivariate_normal.pdf([1, x], [0, 0], [1, 0], True)", "stats.norm.rvs(scale=-x)",
+    "stats.norm.rvs(x, 0)", "stats.norm.rvs(size=-n)", "stats.norm.rvs(random_state=n)",
     "special.logsumexp(v[:0])", "special.logsumexp(m, 2)", "special.logsumexp(x)",
     "special.logsumexp(m, b=p)", "special.logsumexp(v, return_sign=True)", "special.softmax(v[:0])",
     "special.softmax(ordered * 1j)", "stats.norm.pdf()", "stats.norm.pdf(v, 1, 2, 3)",
@@ -53,7 +66,9 @@ UNUSUAL = [
     ("dtype", "layout"),
     [("float64", "C"), pytest.param("float32", "F", marks=pytest.mark.slow)],
 )
-@pytest.mark.parametrize("sources", [SPECIAL, CALLS], ids=["special", "stats"])
+@pytest.mark.parametrize(
+    "sources", [SPECIAL, CALLS, MULTIVARIATE], ids=["special", "stats", "multivariate"]
+)
 def test_calls_compile_whole(sources, dtype, layout):
     weighted = ["special.logsumexp(m, 1, abs(v) * mask)"] * (sources is SPECIAL)
     assert faults([*sources, *weighted], functools.partial(operands, dtype, layout)) == []
@@ -102,6 +117,42 @@ def test_every_formula_matches_scipy(name):
             given, wanted, rtol=1e-13, atol=1e-300, err_msg=call, strict=True
         )
     assert warned <= due
+
+
+def test_samples_keep_the_stream():
+    def walk(rng, steps):
+        x, y = np.zeros(3), 0.0
+        for _ in range(steps):
+            x = stats.norm.rvs(x, 0.5, random_state=rng) + stats.expon(scale=2).rvs(3)
+            y = stats.uniform.rvs(loc=y, scale=3)
+        return x, y, rng.random(), np.random.random()
+
+    def seeded(function):
+        np.random.seed(1)
+        return repr(function(np.random.default_rng(2), 9))
+
+    assert seeded(tracejit.jit(walk, hot=0, strict=True)) == seeded(walk)
+
+
+@pytest.mark.slow
+@pytest.mark.no_jit_here("child processes make the calls")
+def test_a_trace_is_found_on_disk_by_another_process(tmp_path):
+    source = """
+import numpy as np, tracejit
+from scipy import sparse, stats
+twice = np.vectorize(lambda a: 2 * a)
+@tracejit.jit(hot=0)
+def f(a, x):
+    return twice(stats.binom(3, 0.5).pmf(a.T @ x) + stats.norm.cdf(x))
+a, x = sparse.csr_array(np.eye(3)), np.arange(3.0)
+assert np.allclose(f(a, x), f.__wrapped__(a, x)) and not f.stats().breaks
+print(f.stats().disk_traces)
+"""
+    (script := tmp_path / "script.py").write_text(source)
+    path = os.pathsep.join(sys.path)
+    settings = os.environ | {"TRACEJIT_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": path}
+    runs = [subprocess.check_output([sys.executable, script], env=settings) for _ in range(2)]
+    assert list(map(int, runs)) == [0, 1]
 
 
 def test_a_changed_distribution_is_seen():
@@ -155,7 +206,12 @@ TRANSPOSED = ["s[0] @ a", "s @ a", "a.T @ s[0]", "a.T.transpose() @ v"]
     ],
 )
 def test_sparse_products_compile_whole(cls, dtype):
-    sources = PRODUCTS + TRANSPOSED * ("dia" not in cls) + ["a.diagonal()"] * cls.startswith("cs")
+    sources = (
+        PRODUCTS
+        + TRANSPOSED * ("dia" not in cls)
+        + ["a.diagonal()", "a.nnz"] * cls.startswith("cs")
+    )
+    sources += ["x * a @ v", "(-a).T @ s[0]"] * (cls.startswith("cs") and dtype != "int16")
     sources += ["a * v"] * cls.endswith("matrix")
     assert faults(sources, functools.partial(with_matrix, cls, dtype)) == []
 
@@ -166,6 +222,7 @@ def test_sparse_products_compile_whole(cls, dtype):
     [
         "a @ short", "a @ t", "a @ (v * np.inf)", "(a * v).toarray()",
         "a[:0] @ v", "a @ p.T[:, :0]",
+        "(a * x).toarray()", "b = 2 * a; a.data[:] = 1; b @ v",
         "a.T.toarray()", "a.diagonal(1)", "b = a.T; b.data[:] = 1; a @ v",
         "a.data = a.data * 2; a @ v", "r = a @ v; a.resize((5, 4)); (r, a @ short)",
     ],

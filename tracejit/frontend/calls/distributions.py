@@ -13,107 +13,219 @@ from typing import Any
 from tracejit.frontend.calls import foreign_ufuncs, library
 from tracejit.frontend.classes import home_of
 from tracejit.frontend.guards import lookups, outside
-from tracejit.frontend.model import library_state
-from tracejit.frontend.model.examples import UNKNOWN
+from tracejit.frontend.model import library_state, polyfills
+from tracejit.frontend.model.examples import GLOBAL_RNGS, UNKNOWN
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
-from tracejit.frontend.model.symbolic import Sym, class_of
+from tracejit.frontend.model.symbolic import Fields, Method, Partial, Sym, class_of
 from tracejit.frontend.objects import attributes, containers, postponed
 from tracejit.frontend.objects.arraylikes import as_arrays
+from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import Field, reading
-from tracejit.ir.values import is_numeric
-from tracejit.ops.scipy_library.distributions import CONTINUOUS, DISCRETE
+from tracejit.ir.values import INT, is_array, is_numeric, shape_of, type_of
+from tracejit.ops import facts, numbers, views
+from tracejit.ops.scipy_library import multivariate
+from tracejit.ops.scipy_library.distributions import CONTINUOUS, DISCRETE, is_proper_scale
 from tracejit.ops.scipy_library.families import FAMILIES, Family
+from tracejit.ops.scipy_library.steps import has_our_formulas
 from tracejit.reasons import Reason, Unsupported
 
 _FROZEN = {False: "rv_continuous_frozen", True: "rv_discrete_frozen"}
+#: By family, the method of a generator that gives the standard form's values, and its arguments.
+_SAMPLERS = {
+    "norm": ("standard_normal", ()),
+    "expon": ("standard_exponential", ()),
+    "uniform": ("uniform", (0.0, 1.0)),
+}
 _HAS_SUPPORT = py.Apply(
     library_state.has_support, declared=reading(Field("a"), Field("b"), Field("badvalue"))
 ).of(py.COPY, py.COPY, py.COPY)
+_IS_UNSEEDED = py.Apply(library_state.is_unseeded, declared=reading(Field("_random_state")))
 
 
 def call(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Trace a method that `scipy.stats` defines, or return `DECLINED`."""
     name, cls = function.__name__, class_of(args[0])
-    if name not in (*CONTINUOUS, *DISCRETE, "__call__", "freeze") or t.gradient_depth:
+    if name not in (*CONTINUOUS, *DISCRETE, "__call__", "freeze", "rvs") or t.gradient_depth:
         return DECLINED
-    if lookups.find(t, cls, name) is not function:
+    if not has_our_formulas() or lookups.find(t, cls, name) is not function:
         return DECLINED
-    if name in ("__call__", "freeze"):
-        return attempt(t, lambda: _freeze(t, args[0], args[1:], kwargs))
-    if cls not in map(_frozen_class, _FROZEN):
-        return attempt(t, lambda: _evaluate(t, name, args[0], args[1:], kwargs))
-    if len(args) != 2 or kwargs:
-        return DECLINED
-    with t.lowering():
-        return attempt(t, lambda: _evaluate_frozen(t, name, *args))
+    is_multivariate = home_of(function) == "scipy.stats._multivariate"
+    trace = _of_multivariate if is_multivariate else _of_univariate
+    return attempt(t, lambda: trace(t, name, args[0], args[1:], kwargs))
 
 
 def _declined() -> Unsupported:
     return Unsupported(Reason.NUMPY, "this form of the call")
 
 
+def _private_class(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(f"scipy.stats.{module}"), name, None)
+
+
 def _frozen_class(is_discrete: bool) -> Any:
-    return getattr(sys.modules["scipy.stats._distn_infrastructure"], _FROZEN[is_discrete], None)
+    return _private_class("_distn_infrastructure", _FROZEN[is_discrete])
 
 
-def _family_of(t: Tracer, distribution: Sym) -> Family:
-    """The family, under a guard that nobody has changed the distribution's support."""
+def _bound(
+    names: Sequence[str], defaults: dict[str, Sym], args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> dict[str, Sym]:
+    """The arguments by name, for parameters that are the `names` and then the `defaults`."""
+    names = (*names, *defaults)
+    given = dict(zip(names, args, strict=False)) | dict(kwargs)
+    if len(given) != len(args) + len(kwargs) or (defaults | given).keys() != set(names):
+        raise _declined()
+    return defaults | given
+
+
+def _attributes(t: Tracer, value: Sym, *names: str) -> list[Sym]:
+    with t.lowering(), t.mid_instruction():
+        return [attributes.lookup(t, value, name) for name in names]
+
+
+def _lower(t: Tracer, composite: Any, *operands: Sym) -> Any:
+    with t.lowering():
+        return t.call(composite, *operands)
+
+
+def _data(t: Tracer, values: Sequence[Sym]) -> list[Sym]:
+    found = [as_arrays(t, value) for value in values]
+    if not library.is_data(t, found):
+        raise _declined()
+    return found
+
+
+# Distributions of one variable
+
+
+def _of_univariate(
+    t: Tracer, name: str, distribution: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> Sym:
+    if class_of(distribution) in map(_frozen_class, _FROZEN):
+        distribution, parameters, named = _thawed(t, distribution)
+        if name == "rvs":
+            options = _bound((), {"size": None, "random_state": None}, args, kwargs)
+            args, kwargs = parameters, named | options
+        else:
+            point = "q" if name in ("ppf", "isf") else "k" if name.endswith("pmf") else "x"
+            args, kwargs = [*_bound([point], {}, args, kwargs).values(), *parameters], named
+    family_name = _family_of(t, distribution)
+    family = FAMILIES[family_name]
+    if not home_of(lookups.find(t, class_of(distribution), name)).startswith("scipy."):
+        raise _declined()
+    if name == "rvs":
+        return _sample(t, family_name, distribution, args, kwargs)
+    if name in ("__call__", "freeze"):
+        cls = _frozen_class(family.is_discrete)
+        if cls is None or not all(map(is_numeric, _parameters(family, args, kwargs))):
+            raise _declined()
+        return postponed.make(t, cls, distribution, args, kwargs)
+    if not args or name not in family.formulas or not foreign_ufuncs.scipy_is_silent(t):
+        raise _declined()
+    operands = _data(t, [args[0], *_parameters(family, args[1:], kwargs)])
+    method = (DISCRETE if family.is_discrete else CONTINUOUS)[name]
+    result: Sym = _lower(t, method, family.formulas[name], family.test, family.support, *operands)
+    return result
+
+
+def _thawed(t: Tracer, frozen: Sym) -> tuple[Sym, Sequence[Sym], dict[str, Sym]]:
+    """A frozen distribution's own distribution, and the arguments that it passes to that."""
+    if made := postponed.call_of(t, frozen):
+        return made.function, made.args, made.keywords.as_dict()
+    distribution, args, named = _attributes(t, frozen, "dist", "args", "kwds")
+    keys = containers.keys(t, named) if class_of(named) is dict else None
+    if type(args) is not tuple or keys is None:
+        raise _declined()
+    return distribution, args, {key: containers.getitem(t, named, key) for key in keys}
+
+
+def _family_of(t: Tracer, distribution: Sym) -> str:
+    """The family's name, under a guard that nobody has changed the distribution's support."""
     cls = outside.guarded_class(t, distribution)
     name = getattr(cls, "__name__", "").removesuffix("_gen")
     is_standard = type(getattr(sys.modules.get("scipy.stats"), name, None)) is cls
     if name not in FAMILIES or not is_standard or not outside.is_object(distribution):
         raise _declined()
-    family, example = FAMILIES[name], outside.example(distribution)
-    ends = family.support[:2]
+    ends, example = FAMILIES[name].support[:2], outside.example(distribution)
     if example is not UNKNOWN and not library_state.has_support(example, *ends):
         raise _declined()
     outside.test(t, distribution, _HAS_SUPPORT, *ends)
-    return family
+    return name
 
 
 def _parameters(family: Family, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> list[Sym]:
     """The location, the scale if there is one, and the shapes."""
     defaults: dict[str, Sym] = {"loc": 0} if family.is_discrete else {"loc": 0, "scale": 1}
-    names = (*family.shapes, *defaults)
-    given = dict(zip(names, args, strict=False)) | dict(kwargs)
-    if len(given) != len(args) + len(kwargs) or (defaults | given).keys() != set(names):
+    given = _bound(family.shapes, defaults, args, kwargs)
+    return [given[name] for name in (*defaults, *family.shapes)]
+
+
+def _sample(
+    t: Tracer, family: str, distribution: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]
+) -> Sym:
+    """`rvs`, as the generator's own draw, scaled and shifted."""
+    named = dict(kwargs)
+    generator = named.pop("random_state", None)
+    given = _bound((), {"loc": 0, "scale": 1, "size": None}, args, named)
+    loc, scale, size = (given[name] for name in ("loc", "scale", "size"))
+    is_real = all(is_numeric(x) and type_of(x).dtype.kind in "if" for x in (loc, scale))
+    if family not in _SAMPLERS or not is_real:
         raise _declined()
-    return [(defaults | given)[name] for name in (*defaults, *family.shapes)]
+    if generator is None:
+        example = outside.example(distribution)
+        if example is UNKNOWN or not library_state.is_unseeded(example):
+            raise _declined()
+        outside.test(t, distribution, _IS_UNSEEDED)
+        generator = GLOBAL_RNGS[1]
+    if class_of(generator) not in (np.random.Generator, np.random.RandomState):
+        raise _declined()
+    shape = views.common_shape(t, [shape_of(loc), shape_of(scale)])
+    if size is not None:
+        if shape or not (type_of(size) == INT or type(size) is tuple):
+            raise _declined()
+        shape = tuple(views.as_shape(t, size))
+    t.check(numbers.truth(t, _lower(t, is_proper_scale, scale)), "a scale is not positive")
+    name, leading = _SAMPLERS[family]
+    draw = Partial(Method(generator, name), leading, Fields((), ()))
+    return t.invoke(polyfills.scaled_draw, [draw, shape, loc, scale], {})
 
 
-def _evaluate(
+# The multivariate normal distribution
+
+
+def _of_multivariate(
     t: Tracer, name: str, distribution: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Sym:
-    family = _family_of(t, distribution)
-    if not args or name not in family.formulas:
+    cls = outside.guarded_class(t, distribution)
+    frozen = _private_class("_multivariate", "multivariate_normal_frozen")
+    is_open = cls is _private_class("_multivariate", "multivariate_normal_gen")
+    if not (is_open or cls is frozen) or name not in ("pdf", "logpdf", "__call__"):
         raise _declined()
-    operands = [as_arrays(t, x) for x in (args[0], *_parameters(family, args[1:], kwargs))]
-    is_patched = not home_of(lookups.find(t, class_of(distribution), name)).startswith("scipy.")
-    if is_patched or not library.is_data(t, operands) or not foreign_ufuncs.scipy_is_silent(t):
-        raise _declined()
-    method = (DISCRETE if family.is_discrete else CONTINUOUS)[name]
-    with t.lowering():
-        return t.call(method, family.formulas[name], family.test, family.support, *operands)
+    defaults: dict[str, Sym] = {"mean": None, "cov": 1, "allow_singular": False} if is_open else {}
+    given = _bound(["x"] * (name != "__call__"), defaults, args, kwargs)
+    given = dict(zip(given, _data(t, list(given.values())), strict=True))
+    if is_open:
+        mean, cov = _lower(t, multivariate.parameters, given["mean"], given["cov"])
+        whitening = _lower(t, multivariate.whitening, cov)  # Freezing also makes its checks.
+        if name == "__call__":
+            options = {"allow_singular": given["allow_singular"]}
+            return postponed.make(t, frozen, distribution, [mean, t.call(np.copy, cov)], options)
+    elif made := postponed.call_of(t, distribution):
+        mean, whitening = made.args[0], _lower(t, multivariate.whitening, made.args[1])
+    else:
+        mean, *whitening = _stored_parts(t, distribution)
+    result: Sym = _lower(t, multivariate.density, given["x"], mean, *whitening, name == "logpdf")
+    return result
 
 
-def _freeze(t: Tracer, distribution: Sym, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
-    family = _family_of(t, distribution)
-    cls = _frozen_class(family.is_discrete)
-    if cls is None or not all(map(is_numeric, _parameters(family, args, kwargs))):
+def _stored_parts(t: Tracer, frozen: Sym) -> list[Sym]:
+    """The mean of a frozen distribution of full rank, and its `multivariate.whitening`."""
+    mean, cov = _attributes(t, frozen, "mean", "cov_object")
+    if class_of(cov) is not _private_class("_covariance", "CovViaPSD") or not is_array(mean):
         raise _declined()
-    return postponed.make(t, cls, distribution, args, kwargs)
-
-
-def _evaluate_frozen(t: Tracer, name: str, frozen: Sym, x: Sym) -> Sym:
-    if made := postponed.call_of(t, frozen):
-        return _evaluate(t, name, made.function, [x, *made.args], made.keywords.as_dict())
-    with t.mid_instruction():
-        distribution, args, named = (
-            attributes.load(t, frozen, part) for part in ("dist", "args", "kwds")
-        )
-    keys = containers.keys(t, named) if class_of(named) is dict else None
-    if type(args) is not tuple or keys is None:
+    whitener, logarithm, rank = _attributes(t, cov, "_LP", "_log_pdet", "_rank")
+    if mean.type.ndim != 1 or not (is_array(whitener) and is_numeric(logarithm)):
         raise _declined()
-    kwargs = {key: containers.getitem(t, named, key) for key in keys}
-    return _evaluate(t, name, distribution, [x, *args], kwargs)
+    if not facts.assumed_equal(t, numbers.as_index(t, rank), mean.type.shape[0]):
+        raise _declined()
+    return [mean, whitener, logarithm]

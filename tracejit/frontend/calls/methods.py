@@ -221,7 +221,7 @@ def _drawn_in_advance(t: Tracer, target: Sym, items: Sym) -> Sym:
 def call(t: Tracer, method: Method, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     receiver, name = method.receiver, method.name
     if visits.is_nditer(t, receiver):
-        return visits.call_method(t, receiver, name)
+        return visits.call_method(t, receiver, name, [*args, *kwargs.values()])
     if arraylikes.kind_in(receiver):
         found = arraylikes.apply(t, name, [receiver, *args], kwargs)
         if found is not DECLINED:

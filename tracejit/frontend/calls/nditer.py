@@ -3,7 +3,8 @@
     for x in np.nditer(a):        ->      for index in np.ndindex(a.shape): x = a[*index, ...]
 
 The axes are walked in the order that NumPy would choose. The iterator may be the subject of a
-`with`, and give its `multi_index`. With any other option or use it is made for real.
+`with`, give its `multi_index`, or be advanced by `iternext`. With any other option or use it is
+made for real.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import Any
 
 from tracejit.frontend.calls.lowered import opened
 from tracejit.frontend.model import polyfills
-from tracejit.frontend.model.iterators import Cursor, Product, Range, Visitor, Zipped
+from tracejit.frontend.model.iterators import Cursor, Product, Range, Stepped, Visitor, Zipped
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Fields, Sym, is_literal
 from tracejit.ir.originals import np
@@ -60,7 +61,9 @@ def _nditer(
         options = Fields.of({"flags": given or (), "op_flags": modes, "order": order})
         visitor = Visitor(polyfills.cells, (turned,), Fields((), ()), arrays, options, axes)
         indices = Product(tuple(Range(0, shape[axis], 1) for axis in axes))
-        return t.new(Iterator, Cursor(Zipped((indices,), visitor), 0))
+        # A wrong guess at how it will be advanced only has it made for real.
+        state = Stepped if "iternext" in t.frame.code.co_names else Cursor
+        return t.new(Iterator, state(Zipped((indices,), visitor), 0))
 
     return DECLINED if t.site in t.profile.real or t.gradient_depth else attempt(t, make)
 

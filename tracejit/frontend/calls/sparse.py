@@ -18,7 +18,7 @@ from tracejit.frontend.model.symbolic import Sym, class_of, parts
 from tracejit.frontend.objects import attributes, postponed
 from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.ir.originals import np
-from tracejit.ir.values import INT, is_array, type_of
+from tracejit.ir.values import INT, is_array, is_scalar, type_of
 from tracejit.ops.derivatives import sparse as differentiable
 from tracejit.ops.scipy_library import sparse as composites
 from tracejit.reasons import Reason, Unsupported
@@ -87,20 +87,36 @@ def _attempt(t: Tracer, action: Callable[[], Sym]) -> Sym:
 
 
 def is_product(function: Any, args: Sequence[Sym]) -> bool:
-    """Whether an operator multiplies a sparse matrix and a dense array."""
-    if function not in (operator.matmul, operator.mul) or not any(map(is_array, args)):
+    """Whether an operator multiplies a sparse matrix by a dense array or a number, or by -1."""
+    if function not in (operator.matmul, operator.mul, operator.neg):
         return False
-    name = "".join(map(_class_name, args))
-    return name.endswith("_matrix") if function is operator.mul else bool(name)
+    if not (name := "".join(map(_class_name, args))):
+        return False
+    if any(map(is_array, args)):
+        return function is operator.matmul or name.endswith("_matrix")
+    return function is operator.neg or (function is operator.mul and any(map(is_scalar, args)))
 
 
-def product(t: Tracer, function: Any, left: Sym, right: Sym) -> Sym:
+def product(t: Tracer, function: Any, *args: Sym) -> Sym:
     """Trace an operator that `is_product`, or return `DECLINED`."""
-    matrix, prefix = (right, "r") if is_array(left) else (left, "")
+    matrix, prefix = (args[0], "") if _class_name(args[0]) else (args[1], "r")
     method = lookups.find(t, outside.guarded_class(t, matrix), f"__{prefix}{function.__name__}__")
     if not home_of(method).startswith("scipy."):
         return DECLINED
-    return _attempt(t, lambda: _product(t, left, right))
+    if any(map(is_array, args)):
+        return _attempt(t, lambda: _product(t, *args))
+    return _attempt(t, lambda: _scaled(t, function, matrix, [x for x in args if x is not matrix]))
+
+
+def _scaled(t: Tracer, function: Any, value: Sym, factors: Sequence[Sym]) -> Sym:
+    """A new matrix, as in `0.85 * links @ ranks`."""
+    layout, shape, (data, *structure) = _read(t, value)
+    if layout not in _TRANSPOSES or data.type.dtype.char not in "dD" or t.gradient_depth:
+        raise _declined()
+    arrays = t.call(function, data, *factors), *(t.call(np.copy, x) for x in structure)
+    cls = class_of(value)
+    assert cls is not None
+    return postponed.make(t, cls, cls, [arrays], {"shape": shape})
 
 
 def _product(t: Tracer, left: Sym, right: Sym) -> Sym:
@@ -138,10 +154,17 @@ def _diagonal(t: Tracer, _: Sym, matrix: _Matrix) -> Sym:
     return t.call(composites.diagonal, matrix.shape, *matrix.arrays, length)
 
 
+def _count(t: Tracer, _: Sym, matrix: _Matrix) -> Sym:
+    if matrix.layout not in _TRANSPOSES:
+        raise _declined()
+    return t.call(int, t.call(operator.getitem, matrix.arrays[2], -1))
+
+
 _OF_MATRICES: dict[str, Callable[[Tracer, Sym, _Matrix], Sym]] = {
     **dict.fromkeys(("shape", "get_shape"), lambda t, value, matrix: matrix.shape),
     **dict.fromkeys(("T", "transpose"), _transpose),
     "ndim": lambda t, value, matrix: 2,
     "dtype": lambda t, value, matrix: matrix.arrays[0].type.dtype,
     "diagonal": _diagonal,
+    "nnz": _count,
 }

@@ -17,7 +17,7 @@ from tracejit.frontend.model.iterators import Range
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Choice, Mixed, Sym, class_of, is_concrete, is_tagged
 from tracejit.frontend.model.wrapped import whole_array
-from tracejit.frontend.objects import arraylikes, containers, sequences, wrapped
+from tracejit.frontend.objects import arraylikes, containers, sequences, visits, wrapped
 from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.frontend.objects.merging import resolved, swapped
 from tracejit.ir.originals import np
@@ -98,6 +98,8 @@ def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
         result = attempt(t, lambda: resolved(t, opened(t, key), find))
     elif _is_subscripted_plainly(t, container, key):
         return containers.getitem(t, container, key)
+    elif visits.is_nditer(t, container):
+        return visits.operand(t, container, key)
     elif type(container) is Range:
         pick = functools.partial(sequences.range_item, t, container)
         result = attempt(t, lambda: resolved(t, key, pick))
@@ -127,6 +129,8 @@ def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
 def setitem(t: Tracer, container: Sym, key: Sym, value: Sym) -> None:
     if arraylikes.apply(t, operator.setitem, [container, key, value], {}) is not DECLINED:
         return
+    if visits.is_nditer(t, container):
+        container, key = visits.operand(t, container, key), ...
     if is_array(container):
         key, value = as_arrays(t, key), as_arrays(t, value)
     key = with_plain_positions(t, container, key)

@@ -40,6 +40,23 @@ class Cursor(Compound):
 
 
 @dataclass(frozen=True, eq=False)
+class Stepped(Compound):
+    """The state of an `np.nditer` that `iternext` advances. A `for` loop cannot use it."""
+
+    sequence: Sym
+    #: The position of its current item, or the length once it has finished.
+    position: Index
+
+    @staticmethod
+    def real(*fields: Any) -> Any:
+        iterator, position = fields[0](0), fields[1]
+        iterator.iterindex = min(position, iterator.itersize - 1)
+        if position >= iterator.itersize:
+            iterator.iternext()
+        return iterator
+
+
+@dataclass(frozen=True, eq=False)
 class Suspended(Compound):
     """A generator that has not started."""
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from tracejit.ir.originals import math
+from tracejit.ir.originals import math, np
 
 _ABSENT: Any = type("Absent", (), {})
 #: From 3.12, `sum` carries the rounding error of Python floats along.
@@ -108,6 +108,11 @@ def cells(arrays: Any, index: Any, /) -> Any:
     if len(arrays) == 1:
         return arrays[0][(*index, ...)]
     return tuple([array[(*index, ...)] for array in arrays])
+
+
+def scaled_draw(draw: Any, shape: tuple[int, ...], loc: Any, scale: Any, /) -> Any:
+    """`rvs` of a distribution of `scipy.stats`, given the draw of its standard form."""
+    return (draw(shape) if shape else np.float64(draw())) * scale + loc
 
 
 def united(left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:

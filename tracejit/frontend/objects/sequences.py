@@ -104,7 +104,7 @@ def as_sequence(t: Tracer, value: Sym) -> Sym:
 def _take(t: Tracer, iterator: Ref) -> Sym:
     """The sequence under a symbolic iterator, which must be unstarted and have no other user."""
     cursor: Cursor | Literal[Marker.TAKEN] = t.heap[iterator]
-    if cursor is Marker.TAKEN or cursor.position != 0 or t.is_held(iterator):
+    if type(cursor) is not Cursor or cursor.position != 0 or t.is_held(iterator):
         raise t.realise(iterator)
     return cursor.sequence
 

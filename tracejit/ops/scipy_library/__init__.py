@@ -4,6 +4,7 @@
     distributions    what `pdf`, `cdf` and the like do for every distribution of `scipy.stats`
     families         the formulas of each distribution
     linalg           factors and solvers, by SciPy's own LAPACK
+    multivariate     the multivariate normal density
     sparse           sparse matrices times dense arrays
 
 They follow SciPy's own formulas, so that results differ only as compiled NumPy's do. A derivative

@@ -141,6 +141,10 @@ def _cumulative_mass(below: float) -> Any:
     return method
 
 
+def is_proper_scale(scale: Any) -> Any:
+    return np.all(np.greater(scale, 0))
+
+
 CONTINUOUS = {
     "pdf": pdf,
     "logpdf": logpdf,

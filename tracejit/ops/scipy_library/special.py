@@ -6,7 +6,7 @@ from typing import Any
 
 from tracejit.ir.originals import np
 from tracejit.ops.intrinsics import decline, fixed, numeric, stretched
-from tracejit.ops.scipy_library.steps import choose
+from tracejit.ops.scipy_library.steps import choose, need_our_formulas
 from tracejit.ops.table import composite_by_name
 
 
@@ -27,6 +27,7 @@ def _reduced(kept: Any, axis: Any, keepdims: Any) -> Any:
 @composite_by_name("scipy.special", "logsumexp")
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Any:
     """The largest terms are kept out of the sum, so that `log1p` loses nothing of the others."""
+    need_our_formulas()
     a = _scores(a)
     a = a.astype(np.float64) if a.dtype.kind == "i" else a
     if b is not None:

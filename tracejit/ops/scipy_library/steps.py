@@ -13,6 +13,17 @@ from tracejit.ops.table import intrinsic
 from tracejit.reasons import Reason, Unsupported
 
 
+def has_our_formulas() -> bool:
+    """Older versions of SciPy compute several densities and `logsumexp` in other ways."""
+    return bool(np.lib.NumpyVersion(sys.modules["scipy"].__version__) >= "1.15.0")
+
+
+@intrinsic
+def need_our_formulas(_: Recorder) -> None:
+    if not has_our_formulas():
+        raise Unsupported(Reason.NUMPY, "this version of SciPy")
+
+
 @intrinsic
 def special(rec: Recorder, name: str, *operands: Operand) -> Operand:
     """Call a ufunc of `scipy.special`, whose error state the caller has guarded.

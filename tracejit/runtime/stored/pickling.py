@@ -114,7 +114,8 @@ def _look_up(module: str, name: str) -> Any:
     """Nothing is imported but parts of NumPy and of tracejit."""
     if module not in sys.modules and module.startswith(("numpy.", "tracejit.")):
         importlib.import_module(module)
-    found = look_up(module, name)
+    if type(found := look_up(module, name)) is property:
+        return found.fget
     return getattr(found, "__func__", found) if type(found) is staticmethod else found
 
 
