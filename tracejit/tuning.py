@@ -245,13 +245,13 @@ READS_PER_COPY = 6
 # Sweeps and tiles over time (`lowering/sweeps.py`)
 
 #: Elements, rows, and elements in a row, under which a nest is not worth sweeping.
-MIN_SWEPT_ELEMENTS, MIN_SWEPT_ROWS, MIN_SWEPT_LENGTH = 8192, 24, 48
+MIN_SWEPT_ELEMENTS, MIN_SWEPT_ROWS, MIN_SWEPT_LENGTH = 4096, 24, 48
 #: Factor by which a nest may be smaller than the largest, and still say which way the rows go.
 BULK_SHARE = 8
 #: Rows, and the further share of all rows, within which a row is near another or near an end.
 NEAR_ROWS, NEAR_SHARE = 8, 32
 #: Bytes in all its arrays from which a sweep pays: by itself, and over several steps.
-MIN_SWEPT_BYTES, MIN_TILED_BYTES = 16 << 20, 16 << 20
+MIN_SWEPT_BYTES, MIN_TILED_BYTES = 192 << 10, 96 << 10
 #: Bytes from which a temporary becomes a rolling buffer.
 MIN_ROLLING_BYTES = 512 << 10
 #: Elements that a stage takes at a time, at least, to repay finding its rows.

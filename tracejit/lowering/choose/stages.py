@@ -2,7 +2,7 @@
 
     u[1:-1, 1:-1] = ...     follows the wavefront, and so does `u[:, 0] = u[:, 1]`
     u[0] = u[-2]            an edge stage: its rows are near the ends, and only the edge has them
-    u[k, j] += s            one iteration, at position `k`
+    u[k, j] += s            one iteration, at position `k`. It holds no other stage back.
 
 The example's sizes decide what is near, and so affect only speed.
 """
@@ -163,7 +163,9 @@ class Describer:
         stage, uses = Stage(items, level=level), [x for x in uses if self._matters(x)]
         found = [(use, self._rows(use, stage)) for use in uses]
         placed = [rows for _, rows in found if rows and (rows.pace > 0 or level is None)]
-        if level is None and all(not rows or self._margin(use, rows) for use, rows in found):
+        is_one_row = len({row for rows in placed for row in (rows.first, rows.last)}) == 1
+        is_at_ends = all(not rows or self._margin(use, rows) for use, rows in found)
+        if level is None and is_at_ends and not (is_one_row and len(placed) == len(found)):
             stage.margins += filter(None, (rows and self._margin(x, rows) for x, rows in found))
             stage.touches = [self._touch(x, rows and (rows.first, rows.last)) for x, rows in found]
             return stage

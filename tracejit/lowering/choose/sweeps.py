@@ -68,7 +68,11 @@ class _Chooser:
         sweep.steps = min(costs.likely_trips(loop.node), *most)
         while sweep.steps > 1 and not self._fit(sweep):
             sweep.steps = sweep.steps * 3 // 4
-        if sweep.steps < 2:
+        # One nest on a grid that the shared cache holds has little to gain, and threads share it
+        # more evenly by themselves.
+        is_alone = sum(x.level is not None for x in sweep.stages) == 1
+        is_cached = is_alone and tuning.TILE_CACHE < _bytes_in(sweep) <= tuning.SHARED_CACHE
+        if sweep.steps <= (tuning.FEW_TILED_STEPS if is_cached else 1):
             return None
         self._adopt(sweep)
         self._schedule.set(Transform.TILE_OVER_TIME, loop, tile)
