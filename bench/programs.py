@@ -26,7 +26,7 @@ MAIN_FAMILIES = (
 )
 #: Reported, but left out of the overall figures.
 SIDE_FAMILIES = ("tiny", "variants")
-APPLICATION_FAMILIES = ("objects", "containers", "integers", "solvers", "tables", "large")
+APPLICATION_FAMILIES = ("objects", "containers", "integers", "solvers", "tables", "large", "grids")
 FAMILIES = MAIN_FAMILIES + SIDE_FAMILIES + APPLICATION_FAMILIES
 #: These call code that cannot be traced, so graph breaks are expected.
 LENIENT_FAMILIES = ("mixed", "variants", *APPLICATION_FAMILIES)
