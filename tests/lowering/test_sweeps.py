@@ -210,19 +210,20 @@ def test_a_signal_handler_sees_whole_steps_and_can_change_an_input():
             rates[:] = 0
         if len(seen) >= 5:
             raise Enough
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
 
     with tiny_tiles():
         jitted = tracejit.jit(count_steps, hot=0, cache=False)
         assert "tile over time" in jitted.explain(u, rates, 50).schedule
         jitted(u, rates, 50)
-    previous = signal.signal(signal.SIGALRM, look)
-    signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+    previous = signal.signal(signal.SIGVTALRM, look)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
     try:
         with pytest.raises(Enough):
             jitted(u, rates, 10**12)
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
     assert all(low == high for low, high in seen[:3])
     assert 50 < seen[2][0] == seen[4][0]
 
