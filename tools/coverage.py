@@ -77,9 +77,9 @@ memory order; and also [records](#records) and [dates](#dates-and-durations).
 
 In a loop, the functions under the headings "In a loop" call the compiled routine that NumPy itself
 uses, so their bits and the order of ties are NumPy's. So do `linalg.inv`, `det`, `solve` and
-`cholesky`. `linalg.pinv` and `matrix_power` also use `@`, whose sums may be reordered. Outside a
-loop these are all library calls, and so is `histogram2d`. For shuffles and samples, see
-[the contract](contract.md#python-objects-in-loops).
+`cholesky`. `linalg.pinv`, `matrix_power` and `multi_dot` use `@`, whose sums may be reordered.
+Outside a loop these are all library calls, and so is `histogram2d`.
+For shuffles and samples, see [the contract](contract.md#python-objects-in-loops).
 
 Of `scipy.linalg`, a loop calls LAPACK directly for `solve_banded`, `solve_triangular`, `cho_solve`,
 `lu_solve`, `lu_factor` and, before SciPy 1.18, `cho_factor`. That needs a single matrix, and no
@@ -102,12 +102,12 @@ Of `scipy.linalg`, a loop calls LAPACK directly for `solve_banded`, `solve_trian
 | `pad` | Modes other than constant, edge, wrap, reflect and symmetric; a border wider than the array | |
 | `gradient` | Uneven spacing | |
 | `round` | Complex numbers, float16; a matrix of integers to negative decimals | |
-| `linalg.norm` | Norms that need singular values | |
+| `linalg.norm` | Norms that need singular values, but for that of one matrix in a loop | |
 | `np.fft`, sorts, quantiles, `cov` | A matrix of 131,072 elements or more, whose rows a library call shares among threads | |
 | `sort`, `argsort` | `kind="heapsort"` | |
 | `median`, `percentile`, `quantile` | Rows of over 4,096 elements; float16; several quantiles along an axis; methods other than linear, lower, higher and nearest | A quantile next to an infinity, or among zeros of both signs |
 | `unique`, `cov`, `corrcoef`, `polyfit` | Complex numbers; for `polyfit`, float32 or a degree over 12 | |
-| `np.linalg` | In NumPy 2.0, all that needs `svd`, `qr` or `lstsq`; before 2.5, `eig` and `eigvals` of a real matrix; `qr` of a stack | An empty matrix, or one with NaN |
+| `np.linalg` | In NumPy 2.0, all that needs `svd`, `qr` or `lstsq`; before 2.5, `eig` and `eigvals` of a real matrix; `qr` of a stack; `multi_dot` of other than three matrices | An empty matrix, or one with NaN |
 | `math`, with `fma` from Python 3.13, and `cmath` | `sumprod`; `hypot` and `dist` of over 8 coordinates; `fsum` of a list whose length varies | Most operands and results that are not finite; integers past 64 bits |
 | `concatenate` and the stacks | A list whose length varies | |
 """

@@ -29,10 +29,6 @@ LINALG = {
         "qr_reduced", "qr_complete", "lstsq",
     )
 }  # fmt: skip
-FOURIER = {
-    name: _find("numpy.fft._pocketfft_umath", name)
-    for name in ("fft", "ifft", "rfft_n_even", "rfft_n_odd", "irfft")
-}
 #: The routines whose public wrappers ignore floating-point errors, or raise `LinAlgError`.
 NEVER_WARN = frozenset(routine for name, routine in LINALG.items() if "det" not in name) - {None}
 #: The context variable that holds the floating-point error state.
@@ -56,6 +52,16 @@ def api_table() -> ctypes._Pointer[ctypes.c_void_p]:
     return ctypes.cast(unwrap(ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))
 
 
+def fourier_ufunc(name: str) -> Any:
+    return _find("numpy.fft._pocketfft_umath", name)
+
+
+def fourier_function(name: str) -> Any:
+    """A function of `np.fft` as NumPy defines it. Other packages put their own in that module."""
+    found = (_find(f"numpy.fft{module}", name) for module in ("._pocketfft", "._helper", ""))
+    return next(filter(None, found))
+
+
 def sort_address(char: str, is_stable: bool, gives_indices: bool) -> int | None:
     """The address of a dtype's `int sort(data, count, NULL)` or `argsort(data, indices, ...)`."""
     signature = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object)
@@ -70,11 +76,12 @@ def sorts_as_exported(char: str, is_stable: bool, gives_indices: bool) -> bool:
     if not (address := sort_address(char, is_stable, gives_indices)):
         return False
     keys, indices = (np.arange(300) ** 2 % 11).astype(char), np.arange(300)
-    wanted = (np.argsort if gives_indices else np.sort)(keys, stable=is_stable)
+    order = keys.argsort(stable=is_stable)
+    wanted = order if gives_indices else keys[order]
     arrays = [keys, indices] if gives_indices else [keys]
     function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * (len(arrays) + 2))(address)
     status = function(*(array.ctypes.data for array in arrays), len(keys), None)
-    return status == 0 and np.array_equal(arrays[-1], wanted)
+    return status == 0 and bool((arrays[-1] == wanted).all())
 
 
 def raises(error: type[Exception], function: Callable[..., Any], *args: Any) -> bool:

@@ -260,6 +260,7 @@ IN_LOOPS = {
     "powers": _group(NUMBERS, """
         np.linalg.pinv(xyz) ## np.linalg.pinv(m, 0.6) ## np.linalg.matrix_power(s, n)
         np.linalg.matrix_power(pd, -2) ## np.linalg.matrix_power(s, 5)
-        np.linalg.matrix_power(s, 1)
+        np.linalg.matrix_power(s, 1) ## np.linalg.multi_dot([s, m, p.T]) ## np.linalg.norm(m, 2)
+        np.linalg.norm(xyz, "nuc") ## np.linalg.norm(s, -2)
     """),
 }  # fmt: skip

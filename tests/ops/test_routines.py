@@ -8,7 +8,7 @@ from ops.cases import IN_LOOPS
 from ops.comparison import accepted, faults, operands
 
 import tracejit
-from tracejit.numpy_internals import LINALG
+from tracejit.numpy_internals import LINALG, fourier_function
 from tracejit.ops.library import sorting
 
 #: The groups that use a product of our own, whose sums may be reordered.
@@ -171,3 +171,17 @@ def test_the_evaluator_agrees(monkeypatch):
         assert (
             faults(sources[:3] + sources[-3:], in_a_loop, lowered=is_lowered(name, "float64")) == []
         )
+
+
+@pytest.mark.no_jit_here("it looks up a function")
+def test_a_transform_that_another_package_has_replaced_is_not_taken_for_numpys(monkeypatch):
+    original = np.fft.fft
+    monkeypatch.setattr(np.fft, "fft", abs)
+    assert fourier_function("fft") is original
+
+
+@pytest.mark.skipif(not sorting._has_double_positions(), reason="it is a library call")
+@pytest.mark.exits("NumPy's NaN has another dtype than its other results")
+def test_a_quantile_of_singles_with_nan():
+    source = "np.quantile(np.float32(v + (np.nan if turn else 0)), np.float64(x))"
+    assert faults([source], in_a_loop, lowered=False) == []

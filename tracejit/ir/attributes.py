@@ -68,6 +68,8 @@ class AliasAttrs:
 class RoutineAttrs:
     #: The number of leading axes that are broadcast.
     batch = 0
+    #: If it is not the last, the one axis of each array that is not broadcast.
+    axis: int | None = None
     #: It overwrites so many operands, and so is given copies, which are its first results.
     in_place = 0
     #: A product in which zero wins over NaN; see `strong_zeros.py`.

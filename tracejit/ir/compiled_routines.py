@@ -80,4 +80,6 @@ class Lapack(Routine):
     def __call__(self, *arguments: Any) -> None:
         arrays = [np.asarray(arguments[k]) for k in self.places]
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arrays))
-        signature(lapack.address(self.name) or 0)(*(array.ctypes.data for array in arrays))
+        if (address := lapack.address(self.name)) is None:
+            raise LookupError(f"SciPy's LAPACK has no {self.name}")
+        signature(address)(*(array.ctypes.data for array in arrays))

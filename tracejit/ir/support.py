@@ -138,11 +138,20 @@ def _clamp(index: Any, size: int) -> Any:
     return np.broadcast_to(np.clip(distinct, 0, size - 1), index.shape)
 
 
-def routine(fn: Any, in_place: int, operands: tuple[Any, ...], results: tuple[Any, ...]) -> Any:
+def routine(
+    fn: Any,
+    in_place: int,
+    operands: tuple[Any, ...],
+    results: tuple[Any, ...],
+    axis: int | None = None,
+) -> Any:
     """Evaluate a ROUTINE into the new arrays `results`, and return them."""
     for result, operand in zip(results[:in_place], operands, strict=False):
         result[...] = operand
-    fn(*results[:in_place], *operands[in_place:], *results[in_place:])
+    arguments = [*results[:in_place], *operands[in_place:], *results[in_place:]]
+    if axis is not None:
+        arguments = [x.swapaxes(axis, -1) if x.ndim else x for x in arguments]
+    fn(*arguments)
     return results if len(results) > 1 else results[0]
 
 

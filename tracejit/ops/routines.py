@@ -67,6 +67,11 @@ def _dense(rec: Recorder, array: Value, order: str = "C") -> Value:
     return array if is_dense else views.copy(rec, array, order)
 
 
+def _aligned(rec: Recorder, operand: Operand) -> Operand:
+    """A field of records may be unaligned, which no ufunc's loop allows."""
+    return views.copy(rec, operand) if is_array(operand) and operand.type.is_packed else operand
+
+
 def _record(
     rec: Recorder, fn: Any, operands: Sequence[Operand], kinds: Sequence[Array], **attrs: Any
 ) -> list[Value]:
@@ -86,8 +91,7 @@ def generalised(
 
     Each of the `results` is a dtype, and a shape without the broadcast axes.
     """
-    # A field of records may be unaligned, which no ufunc's loop allows.
-    operands = [views.copy(rec, x) if is_array(x) and x.type.is_packed else x for x in operands]
+    operands = [_aligned(rec, x) for x in operands]
     cuts = {x: x.type.ndim - rank for x, rank in zip(operands, ranks, strict=True) if is_array(x)}
     batch = views.common_shape(rec, [x.type.shape[:cut] for x, cut in cuts.items()])
     inputs = [
@@ -146,15 +150,29 @@ def _fourier_dtypes(fn: np.ufunc, given: Any, factor: Any, result: Any) -> Any:
 
 
 @intrinsic
-def fourier(rec: Recorder, name: str, a: Value, factor: Any, dtype: Any, length: Index) -> Value:
-    """Call one of the generalised ufuncs behind `np.fft`. A `factor` of None scales nothing."""
-    _need(fn := numpy_internals.FOURIER[name])
+def fourier(
+    rec: Recorder,
+    name: str,
+    a: Value,
+    axis: int,
+    factor: Any,
+    dtype: Any,
+    length: Index,
+    order: str,
+) -> Value:
+    """Call one of the generalised ufuncs behind `np.fft`. A `factor` of None scales nothing.
+
+    The result has `length` elements along the axis, and lies as `a.copy(order)` would.
+    """
+    _need(fn := numpy_internals.fourier_ufunc(name))
     scale = int if factor is None else np.finfo(dtype).dtype
     source, scale, result = _fourier_dtypes(fn, a.type.dtype, scale, dtype)
     factor = scale.type(1) if factor is None else creation.converted(rec, factor, scale)
-    operands = [creation.converted(rec, a, source), factor]
-    views.limit_size(rec, [*a.type.shape[:-1], length])
-    (found,) = generalised(rec, fn, operands, [1, 0], [(result, [length])])
+    shape = [rec.canonical(length if k == axis else n) for k, n in enumerate(a.type.shape)]
+    views.limit_size(rec, shape)
+    kind, last = Array.dense(result, shape, copy_order(a.type, order)), len(shape) - 1
+    operands = [_aligned(rec, creation.converted(rec, a, source)), factor]
+    (found,) = _record(rec, fn, operands, [kind], batch=last, axis=None if axis == last else axis)
     return creation.converted(rec, found, dtype)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Callable, Sequence
 
@@ -31,15 +32,20 @@ class RoutineCall:
         self._scope, self._fn, self._node, self._fail_if = scope, scope.fn, node, fail_if
         count = node.in_place
         self._arguments = [*node.results[:count], *node.inputs[count:], *node.results[count:]]
-        self._batch: Sequence[Index] = node.result.type.shape[: node.batch]
+        self._batch: Sequence[Index] = self._axis_last(node.result.type).shape[: node.batch]
         self._kinds = [self._as_array(x) for x in self._arguments]
         self.work = scope.index(routine_work(node))
+
+    def _axis_last(self, kind: Array) -> Array:
+        if (axis := self._node.axis) is None:
+            return kind
+        shape, strides = ((*x[:axis], *x[axis + 1 :], x[axis]) for x in (kind.shape, kind.strides))
+        return dataclasses.replace(kind, shape=shape, strides=strides)
 
     def _as_array(self, argument: Operand) -> Array:
         """A number is passed as an array that repeats it for each item of the batch."""
         if is_array(argument):
-            kind: Array = argument.type
-            return kind
+            return self._axis_last(argument.type)
         rank = len(self._batch)
         return Array(type_of(argument).dtype, tuple(self._batch), (0,) * rank, tuple(range(rank)))
 

@@ -299,6 +299,7 @@ class Speller:
         """The results are made first, since their sizes need not follow from the operands'."""
         results = "".join(f"{self._empty(result.type)}, " for result in node.results)
         call = f"{self.operand(node.fn)}, {node.in_place}, {self.tuple(node.inputs)}, ({results})"
+        call += "" if node.axis is None else f", {node.axis}"
         if node.quiet or node.fn in numpy_internals.NEVER_WARN:
             return f"support.unflagged(support.routine, {call})"
         return f"support.routine({call})"

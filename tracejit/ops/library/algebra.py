@@ -194,6 +194,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
         return np.sqrt(warning_as_dot(total) if axis is None else total)
     if len(axes) == 1 and isinstance(order, (int, float)):
         return _vector_norm(x, order if isinstance(order, int) else float(order), axes, keepdims)
+    if axis is None and x.ndim == 2 and order in (2, -2, "nuc") and not fixed(keepdims):
+        values = np.linalg.svdvals(x)
+        return values.sum() if order == "nuc" else values[0 if order == 2 else -1]
     if len(axes) != 2 or order not in (1, np.inf):
         decline()
     sums = abs(x).sum(axes[0] if order == 1 else axes[1], keepdims=True)

@@ -224,3 +224,17 @@ def matrix_power(a: Any, n: Any) -> Any:
         if n >> bit & 1:
             result = a if result is None else result @ a
     return result
+
+
+@composite(np.linalg.multi_dot)
+def multi_dot(arrays: Any) -> Any:
+    """Three matrices, multiplied in the cheaper order."""
+    if not isinstance(arrays, (list, tuple)) or len(arrays) != 3:
+        decline()
+    a, b, c = looped(arrays[0]), looped(arrays[1]), looped(arrays[2])
+    if (a.ndim, b.ndim, c.ndim) != (2, 2, 2):
+        decline()
+    (rows, first), (second, columns) = a.shape, c.shape
+    if fixed(rows * second * (first + columns) < first * columns * (rows + second)):
+        return np.dot(np.dot(a, b), c)
+    return np.dot(a, np.dot(b, c))

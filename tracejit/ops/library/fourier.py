@@ -5,16 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.ir.originals import np
+from tracejit.numpy_internals import fourier_function
 from tracejit.ops.intrinsics import as_axis, as_int, as_ints, decline, iota, listed, promoted
-from tracejit.ops.routines import fourier, laid_out, looped, settled
+from tracejit.ops.routines import fourier, looped, settled
 from tracejit.ops.table import composite
 
 _SQUARE = np.ones((2, 2), order="F")
 #: In NumPy 2.0 a transform is always in C order.
-_KEEPS_ORDER = bool(np.fft.fft(_SQUARE).flags.f_contiguous)
+_ORDER = "K" if fourier_function("fft")(_SQUARE).flags.f_contiguous else "C"
 #: For the real transforms: whether the complex passes go from the last axis to the first.
-_RFFTN_REVERSES = len(np.fft.rfftn(_SQUARE, (1, 2, 2), (0, 0, 1))) == 1
-_IRFFTN_REVERSES = len(np.fft.irfftn(_SQUARE, (1, 2, 2), (0, 0, 1))) == 1
+_RFFTN_REVERSES = len(fourier_function("rfftn")(_SQUARE, (1, 2, 2), (0, 0, 1))) == 1
+_IRFFTN_REVERSES = len(fourier_function("irfftn")(_SQUARE, (1, 2, 2), (0, 0, 1))) == 1
 
 
 def _opposite(norm: Any) -> Any:
@@ -39,16 +40,11 @@ def _transform(name: str, a: Any, n: Any, axis: Any, norm: Any) -> Any:
         factor = np.reciprocal(real.type(n))
     else:
         factor = None
-    rows = a if axis == a.ndim - 1 else np.moveaxis(a, axis, -1)
     if name != "rfft":
-        found = fourier(name, rows, factor, real if name == "irfft" else dtype, n)
-    elif settled(n % 2 == 0):
-        found = fourier("rfft_n_even", rows, factor, dtype, n // 2 + 1)
-    else:
-        found = fourier("rfft_n_odd", rows, factor, dtype, n // 2 + 1)
-    if axis != a.ndim - 1:
-        found = np.moveaxis(found, -1, axis)
-    return laid_out(found, a if _KEEPS_ORDER else "C")
+        return fourier(name, a, axis, factor, real if name == "irfft" else dtype, n, _ORDER)
+    if settled(n % 2 == 0):
+        return fourier("rfft_n_even", a, axis, factor, dtype, n // 2 + 1, _ORDER)
+    return fourier("rfft_n_odd", a, axis, factor, dtype, n // 2 + 1, _ORDER)
 
 
 def _along_axes(name: str, a: Any, s: Any, axes: Any, norm: Any) -> Any:
@@ -85,15 +81,15 @@ def _along_axes(name: str, a: Any, s: Any, axes: Any, norm: Any) -> Any:
 
 
 def _transforms(name: str) -> None:
-    @composite(getattr(np.fft, name))
+    @composite(fourier_function(name))
     def line(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
         return _transform(name, a, n, axis, norm)
 
-    @composite(getattr(np.fft, f"{name}2"))
+    @composite(fourier_function(f"{name}2"))
     def plane(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:
         return _along_axes(name, a, s, axes, norm)
 
-    @composite(getattr(np.fft, f"{name}n"))
+    @composite(fourier_function(f"{name}n"))
     def volume(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
         return _along_axes(name, a, s, axes, norm)
 
@@ -104,12 +100,12 @@ _transforms("rfft")
 _transforms("irfft")
 
 
-@composite(np.fft.hfft)
+@composite(fourier_function("hfft"))
 def hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
     return _transform("irfft", np.conjugate(looped(a)), n, axis, _opposite(norm))
 
 
-@composite(np.fft.ihfft)
+@composite(fourier_function("ihfft"))
 def ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
     return np.conjugate(_transform("rfft", a, n, axis, _opposite(norm)))
 
@@ -121,14 +117,14 @@ def _spacing(n: Any, d: Any) -> Any:
     return 1.0 / (n * d)
 
 
-@composite(np.fft.fftfreq)
+@composite(fourier_function("fftfreq"))
 def fftfreq(n: Any, d: Any = 1.0) -> Any:
     spacing, count = _spacing(n, d), as_int(n)
     steps = iota(count)
     return np.where(2 * steps < count, steps, steps - count) * spacing
 
 
-@composite(np.fft.rfftfreq)
+@composite(fourier_function("rfftfreq"))
 def rfftfreq(n: Any, d: Any = 1.0) -> Any:
     spacing = _spacing(n, d)
     return iota(as_int(n) // 2 + 1) * spacing

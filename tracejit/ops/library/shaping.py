@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.ir.originals import np
+from tracejit.numpy_internals import fourier_function
 from tracejit.ops.intrinsics import (
     as_axes,
     as_axis,
@@ -236,8 +237,8 @@ def _shift_halves(function: Any, direction: int) -> None:
         return roll(x, [direction * (x.shape[k] // 2) for k in chosen], chosen)
 
 
-_shift_halves(np.fft.fftshift, 1)
-_shift_halves(np.fft.ifftshift, -1)
+_shift_halves(fourier_function("fftshift"), 1)
+_shift_halves(fourier_function("ifftshift"), -1)
 
 
 @composite(np.roll)

@@ -254,6 +254,8 @@ def _quantiles(rows: Any, q: Any, method: Any, scale: int) -> Any:
         is_zero = rows == 0
         is_mixed = (is_zero & np.signbit(rows)).any() & (is_zero & ~np.signbit(rows)).any()
         assert not (is_mixed & (result == 0).any())
+        if result.ndim == 0 and result.dtype != rows.dtype:  # NumPy's NaN keeps the data's dtype.
+            assert not np.isnan(_column(rows, len(rows) - 1))
     return _spoilt_by_nan(rows, result)
 
 
