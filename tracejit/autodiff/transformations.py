@@ -13,14 +13,16 @@ from typing import Any, TypeVar
 
 from tracejit.autodiff import dispatch, journaling, revisions, trees
 from tracejit.autodiff.annotations import Annotation
+from tracejit.autodiff.context import context
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.journal import Journal
+from tracejit.autodiff.reverse.copies import read_routines_results
 from tracejit.autodiff.tape.log import is_recording, recording_to
 from tracejit.declarations import declare
 from tracejit.frontend.calls import methods
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.state import Tracer, Unreachable
-from tracejit.frontend.model.symbolic import Sym
+from tracejit.frontend.model.symbolic import Sym, reachable
 from tracejit.hidden_frames import calls_unseen
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -38,10 +40,18 @@ def transformation(name: str) -> Callable[[_F], _F]:
     """
 
     def register(trace: _F) -> _F:
-        _TRACERS[name] = functools.partial(revisions.trace_with, trace)
+        _TRACERS[name] = functools.partial(_transformed, trace)
         return trace
 
     return register
+
+
+def _transformed(trace: Callable[..., Sym], t: Tracer, /, *args: Any, **kwargs: Any) -> Sym:
+    start = len(t.body)
+    result = revisions.trace_with(trace, t, *args, **kwargs)
+    if not t.gradient_depth and not context(t).batch_depth:
+        read_routines_results(t.body[start:], reachable([result], t.heap))
+    return result
 
 
 def in_trace(t: Tracer, name: str, function: Sym, args: Any, kwargs: Any, *options: Any) -> Any:

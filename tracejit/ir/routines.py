@@ -35,16 +35,23 @@ def _resized(x: Any, length: int) -> Any:
     return np.concatenate([x, np.zeros((*x.shape[:-1], length - x.shape[-1]), x.dtype)], -1)
 
 
+def _along_rows(name: str, x: Any, n: int, norm: Any) -> Any:
+    """A transform straight into C's order. NumPy's own result would have the order of `x`."""
+    dtype = x.real.dtype if name == "irfft" else np.result_type(x, np.complex64)
+    out = np.empty((*x.shape[:-1], n // 2 + 1 if name == "rfft" else n), dtype)
+    return getattr(np.fft, name)(x, n, norm=norm, out=out)
+
+
 def _fourier(x: Any, adjoint: bool, name: str, length: int, n: int, norm: Any) -> Any:
     """The transform `name`, of `n` points, of `length` values."""
     if not adjoint:
-        return getattr(np.fft, name)(x, n, norm=norm)
+        return _along_rows(name, x, n, norm)
     norm = _ADJOINT_NORM[norm]
     if name == "irfft":
-        back = np.fft.rfft(x, norm=norm)
+        back = _along_rows("rfft", x, n, norm)
         back[..., 1 : (n + 1) // 2] *= 2  # Each of these stands for its mirror image too.
     else:
-        back = (np.fft.fft if name == "ifft" else np.fft.ifft)(x, n, norm=norm)
+        back = _along_rows("fft" if name == "ifft" else "ifft", x, n, norm)
     return _resized(back.real if name == "rfft" else back, length)
 
 

@@ -32,6 +32,8 @@ class Adjoints:
         self._originals: dict[Value, Value] = {}
         #: Updates of slices wait here, so that those of one stencil can share a pass.
         self._deferred: dict[Value, stencils.SliceUpdates] = {}
+        #: Sums for parts of a root wait too, with their views, so that all the sums can share one.
+        self._sums: dict[Value, list[tuple[Value, Value]]] = {}
 
     def wants(self, operand: Operand) -> bool:
         """Whether the operand is active, so that a cotangent for it is worth computing."""
@@ -50,7 +52,7 @@ class Adjoints:
     def has(self, array: Value) -> bool:
         """Whether anything has been added to the adjoint of this value's root."""
         root = self._owner(array)
-        return root in self._values or root in self._shadows or root in self._deferred
+        return any(root in x for x in (self._values, self._shadows, self._deferred, self._sums))
 
     def take(self, value: Value) -> Operand | None:
         """Remove and return an adjoint, which is complete once the sweep reaches its definition."""
@@ -110,6 +112,12 @@ class Adjoints:
         return self._deferred.setdefault(self._owner(view), stencils.SliceUpdates())
 
     def _flush(self, root: Value) -> None:
+        sums = self._sums.pop(root, ())
+        self._flush_slices(root)
+        for view, summed in sums:
+            self._add_to_part(view, summed)
+
+    def _flush_slices(self, root: Value) -> None:
         if (updates := self._deferred.pop(root, None)) is None:
             return
         if root not in self._shadows:
@@ -124,6 +132,8 @@ class Adjoints:
         """Record all deferred updates, as is needed before entering or leaving a region."""
         # A cleared buffer goes last, since the others' terms may be read straight from it.
         for root in sorted(self._deferred, key=lambda x: self._deferred[x].cleared is not None):
+            self._flush(root)
+        for root in list(self._sums):
             self._flush(root)
 
     def add(self, operand: Operand, cotangent: Operand) -> None:
@@ -173,8 +183,8 @@ class Adjoints:
             return
         indices = view.node.indices
         shape, whole = rec.canonical(view).type.shape, rec.canonical(base).type.shape
-        moved = [[AXES.index(a) for a in atoms(index) if a in AXES] for index in indices]
-        used = sorted({axis for group in moved for axis in group})
+        used = _moving_axes(indices)
+        moved = [_moving_axes([index]) for index in indices]
         summed = emit.total(rec, cotangent, [k for k in range(len(shape)) if k not in used])
         if _covers(indices, shape, whole):
             if is_array(summed):
@@ -185,15 +195,27 @@ class Adjoints:
             self._updates_of(view).add(rec, box, cotangent)
         elif not used:
             self.add_at(base, indices, summed)
+        elif len(used) < len(shape):
+            self._sums.setdefault(self._owner(view), []).append((view, value_in(summed)))
         else:
-            kept = [shape[k] for k in used]
-            places = [AXIS[used.index(k)] if k in used else 0 for k in range(len(shape))]
-            target = views.view(rec, self.shadow(view), kept, places)
-            if all(len(group) < 2 for group in moved):
-                self._increase(target, summed)
-            else:  # Sliding windows name an element more than once.
-                where = [emit.positions(rec, index, kept) for index in target.node.indices]
-                emit.write(rec, Op.SCATTER, [target.node.array, summed, *where], np.add)
+            self._add_to_part(view, cotangent)
+
+    def _add_to_part(self, view: Value, summed: Value) -> None:
+        """Add a cotangent that lacks the axes along which the view only repeats its elements."""
+        rec, indices = self.rec, view.node.indices
+        shape, used = rec.canonical(view).type.shape, _moving_axes(indices)
+        kept = [shape[k] for k in used]
+        places = [AXIS[used.index(k)] if k in used else 0 for k in range(len(shape))]
+        target = views.view(rec, self.shadow(view), kept, places)
+        if all(len(_moving_axes([index])) < 2 for index in indices):
+            self._increase(target, summed)
+        else:  # Sliding windows name an element more than once.
+            where = [emit.positions(rec, index, kept) for index in target.node.indices]
+            emit.write(rec, Op.SCATTER, [target.node.array, summed, *where], np.add)
+
+
+def _moving_axes(indices: list[Index]) -> list[int]:
+    return sorted({AXES.index(atom) for index in indices for atom in atoms(index) if atom in AXES})
 
 
 def _covers(indices: list[Index], shape: tuple[Index, ...], whole: tuple[Index, ...]) -> bool:

@@ -11,12 +11,29 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from tracejit.analysis.alias import Aliases
 from tracejit.analysis.dependence import through_views
 from tracejit.autodiff.common.escapes import is_opaque
 from tracejit.autodiff.common.memory import written_by
+from tracejit.autodiff.common.routines import routine_of
 from tracejit.ir.nodes import Node, defined_in, root_of, walk
-from tracejit.ir.ops import Op
+from tracejit.ir.ops import Fn, Op
 from tracejit.ir.values import Operand, is_array
+
+
+def read_routines_results(nodes: Sequence[Node], outputs: Iterable[object]) -> None:
+    """Skip the copies of routines' results, which only a further derivative would need."""
+    given = (x for node in walk(nodes) if node.effect for x in node.inputs)
+    arrays, names = [x for x in (*outputs, *given) if is_array(x)], Aliases(nodes).names
+    exposed = {name for array in arrays for name in names(array)}
+    copies = [
+        node.result
+        for node in walk(nodes)
+        if node.fn is Fn.CAST and is_array(source := node.inputs[0]) and routine_of(source.node)
+        if node.result.type == source.type and node.result not in exposed
+    ]
+    if copies:
+        read_originals(nodes, copies, private=True)
 
 
 def read_originals(nodes: Sequence[Node], copies: Iterable[Operand], private: bool = False) -> None:
