@@ -21,9 +21,9 @@ from typing import Any
 from tracejit import tuning
 from tracejit.analysis.dependence import through_views
 from tracejit.autodiff.annotations import stops
-from tracejit.autodiff.batching.cloning import Cloner, NotRewritable, is_simple_loop
+from tracejit.autodiff.batching.cloning import Cloner, NotRewritable
 from tracejit.autodiff.common import emit, memory
-from tracejit.ir.nodes import Node, defined_in, passed, root_of, walk
+from tracejit.ir.nodes import Node, defined_in, jumps_to, passed, root_of, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms, dot
@@ -284,9 +284,7 @@ class _Scalariser(Cloner):
             self._unroll(node)
             return
         before = dict(self.elements)
-        written = (root_of(x.array) for x in walk(node.body) if x.op.writes)
-        made = defined_in([node])
-        self.updated[node] = [x for x in dict.fromkeys(written) if x in before and x not in made]
+        self._note_updates(node)
         inputs = [self.get(x) for x in node.inputs[:1]]
         copy = self.emit_like(
             node, inputs + (self._passed(node, node) if node.op is Op.LOOP else [])
@@ -300,14 +298,22 @@ class _Scalariser(Cloner):
         if node.op is Op.BLOCK:
             self._define_results(copy, node)
 
+    def _note_updates(self, region: Node) -> None:
+        written = dict.fromkeys(root_of(x.array) for x in walk(region.body) if x.op.writes)
+        made = defined_in([region])
+        self.updated[region] = [x for x in written if x in self.elements and x not in made]
+
+    def _elements_for(self, result: Value, operand: Operand | None) -> list[Operand]:
+        given = result.type.dtype.type(0) if operand is None else operand
+        return [self._read(given, index) for index in self._indices(result)]
+
     def _passed(self, node: Node, region: Node) -> list[Any]:
         found: list[Any] = []
         for result, operand in [*passed(node), *((x, x) for x in self.updated[region])]:
             if not is_array(result):
                 found.append(self.get(operand))
             else:
-                given = result.type.dtype.type(0) if operand is None else operand
-                found += [self._read(given, index) for index in self._indices(result)]
+                found += self._elements_for(result, operand)
         return found
 
     def _define_results(self, copy: Node, region: Node) -> None:
@@ -325,19 +331,20 @@ class _Scalariser(Cloner):
             return False
         picks = (x for x in walk(loop.body) if x.op is Op.VIEW or x.op.accesses_element)
         indices = (k for x in picks if root_of(x.array) in self.inside for k in x.indices)
-        return is_simple_loop(loop) and any(loop.index in atoms(k) for k in indices)
+        return jumps_to(loop.body, [loop]) and any(loop.index in atoms(k) for k in indices)
 
     def _unroll(self, loop: Node) -> None:
-        self.updated[loop] = []
-        values = self._passed(loop, loop)
-        for k in range(max(self.get(loop.trip_count), 0) + 1):
-            rest = iter(values)
-            for result in loop.results:
-                if is_array(result):
-                    self._set(result, [next(rest) for _ in self._indices(result)])
-                else:
-                    self.env[result] = next(rest)
-            if k < self.get(loop.trip_count):
-                self.env[loop.index] = k
-                self.body([x for x in loop.body[:-1] if x.op is not Op.POLL])
-                values = self._passed(loop.body[-1], loop)
+        """Write out each iteration as a block, which a jump to the next iteration leaves."""
+        for result, operand in passed(loop):
+            if is_array(result):
+                self._set(result, self._elements_for(result, operand))
+            else:
+                self.env[result] = self.get(operand)
+        self._note_updates(loop)
+        for k in range(self.get(loop.trip_count)):
+            self.env[loop.index], before = k, dict(self.elements)
+            block = self.targets[loop] = self.rec.emit(Op.BLOCK)
+            with self.rec.inside(block):
+                self.body([x for x in loop.body if x.op is not Op.POLL])
+            self.elements = before
+            self._define_results(block, loop)
