@@ -90,7 +90,7 @@ _ROUNDED = [
     "np.interp(P, [0, 2, 5], [1, 3, 4])", "np.linalg.norm(P, 1, Z)", "np.average(P, Z, P)",
 ]  # fmt: skip
 _ROUNDED += [
-    *_each("math.$(P.flat[0])", "gamma lgamma"),
+    *_each("math.$(np.max(P, initial=1))", "gamma lgamma"),
     *_each("cmath.$(S)", "sqrt exp log cos tanh asinh phase"),
     "math.hypot(S, T, I)", "math.dist((S, I), (T, 1))",
 ]  # fmt: skip

@@ -112,6 +112,10 @@ LOWERED = {
 UNUSUAL = [
     "ramps(v)",  # A NaN gives None.
     "ramps(v[:0])",
+    "np.vectorize(lambda a: (a,))(ordered)",
+    "np.vectorize(lambda a, b: a * b, [float])(ordered, np.float16(0.1))",
+    "np.vectorize(abs)(np.ma.masked_less(ordered, 0)).mask",
+    "np.apply_along_axis(np.sum, 0, np.ma.masked_less(s, 0)).tolist()",
     "ramps([1, 2.5])",
     "np.vectorize(lambda a: a if a > 0 else 0)(np.array([-1.5, 2.5]))",
     "np.vectorize(lambda a: a, otypes=[int])(v)",

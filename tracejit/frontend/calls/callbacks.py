@@ -234,7 +234,7 @@ def _map_elements(
         if any(kind.ndim for kind in kinds):
             raise _declined()
         dtypes = [kind.dtype for kind in kinds]
-    # NumPy's loop runs over copies that hold Python's numbers.
+    # NumPy's loop runs over copies that hold Python's numbers. A scalar stays as it is.
     copies = [creation.copy(t, x) for x, each in pairs if each and is_array(x)]
     shape = views.common_shape(t, [value_in(x).type.shape for x in copies] or [()])
     kinds = [views.stretch(t, value_in(x), shape).type for x in copies]
@@ -244,13 +244,7 @@ def _map_elements(
     arrays = [views.stretch(t, value_in(x), shape) for x, each in pairs if each and is_array(x)]
     walked = _in_memory_order(t, [*results, *arrays], order)
     rest = iter(walked[len(results) :])
-
-    def operand(value: Sym) -> Sym:
-        if is_array(value):
-            return next(rest)
-        return numbers.to_python(t, value) if is_numeric(value) else value
-
-    items = tuple(operand(x) if each else x for x, each in pairs)
+    items = tuple(next(rest) if each else x for x, each in zip(values, is_walked, strict=True))
     t.call(mapping.map_elements, tuple(walked[: len(results)]), function, items, is_walked, names)
     return results
 

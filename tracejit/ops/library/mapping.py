@@ -18,6 +18,8 @@ def call_with(function: Any, values: Any, names: tuple[str, ...]) -> Any:
     count = len(values) - len(names)
     result = function(*values[:count], **dict(zip(names, values[count:], strict=True)))
     assert result is not None  # The end of an `if` and `elif` that cover every case.
+    if isinstance(result, tuple) and len(result) == 1:
+        decline()  # `np.vectorize` takes it for one result, and not for a tuple of them.
     return result
 
 
