@@ -54,6 +54,8 @@ NUMBER_STEP, MATH_CALL = 20 * NANOSECOND, 45 * NANOSECOND
 NUMPY_SCALAR_STEP, NUMPY_SCALAR_CALL = 70 * NANOSECOND, 200 * NANOSECOND
 #: Work of getting to a driver, of each step of its guards, and of a step that calls a function.
 DRIVER_CALL, GUARD_STEP, GUARD_CALL = 450 * NANOSECOND, 25 * NANOSECOND, 80 * NANOSECOND
+#: Comparing the dtype of some records, field by field.
+GUARD_OF_RECORDS = 1000 * NANOSECOND
 #: Work of a guard's converting a list to an array, and what each item adds to that.
 CONVERSION, CONVERTED_ITEM = 3000 * NANOSECOND, 50 * NANOSECOND
 #: Work of a step of a guard in machine code, and of one there that has to call Python.

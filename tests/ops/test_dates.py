@@ -9,7 +9,10 @@ import pytest
 from ops.comparison import accepted, entries_used, faults
 
 import tracejit
+from tracejit.frontend.model.profile import Profile
+from tracejit.frontend.tracer import trace_call
 from tracejit.ops.dates.functions import FUNCTIONS
+from tracejit.passes.call_cost import plain_work
 
 NAT, HIGHEST = -(2**63), 2**63 - 1
 EXTREMES = [HIGHEST, -HIGHEST, HIGHEST - 5, 5 - HIGHEST, 2**62, -(2**62), 0, -1]
@@ -247,3 +250,11 @@ def test_an_exit_hands_dates_to_python():
     later, last = tracejit.jit(run, hot=0)(times, seen)
     assert later is seen[0]
     assert repr((later, last)) == repr(run(times, []))
+
+
+@pytest.mark.no_jit_here("it reads the cost model")
+def test_an_operator_counts_as_one_call_of_numpy():
+    def work(a):
+        return plain_work(trace_call(lambda a: a - a, (a,), {}, Profile()).body)
+
+    assert work(np.zeros(8, "M8[s]")) == work(np.zeros(8))

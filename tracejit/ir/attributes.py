@@ -24,6 +24,8 @@ class CommonAttrs:
 
     #: Never warns, whatever floating-point flags it raises.
     quiet = False
+    #: A step that NumPy takes within the call that another node stands for, such as a test for NaT.
+    implied = False
     #: The flags of which it does not warn, since a library computes it under `np.errstate`.
     muted = 0
     #: Belongs to the transformation that recorded the node. No other code looks inside.

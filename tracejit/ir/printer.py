@@ -109,7 +109,8 @@ class _Printer:
             text = f"view {base}[{', '.join(indices)}]"
         else:
             axes = f", axes={node.axes}" if node.axes else ""
-            text = f"{operation(node)}({inputs}{axes})"
+            offset = f", offset={node.offset}" if node.offset else ""
+            text = f"{operation(node)}({inputs}{axes}{offset})"
         comma = "," * (type(node.fn) is py.Unpacked and len(node.results) == 1)
         return f"{results}{comma} = {text}" if results else text
 

@@ -30,6 +30,8 @@ _IMPLIED = (np.isfinite, np.less, np.not_equal)
 def _plain_step(node: Node) -> int:
     """What CPython and NumPy take over the operation that a native node stands for."""
     arrays = [x for x in (*node.inputs, *node.results) if is_array(x)]
+    if node.implied:
+        return 0
     if node.op.accesses_element:
         return tuning.NUMPY_SCALAR_STEP
     if node.op is Op.DRAW and not arrays:
@@ -108,6 +110,12 @@ def makes_call(step: Node) -> bool:
     return is_invocation or step.fn is Basic.HAS_LAYOUT or helper_work(step.fn) > 0
 
 
+def _guard_step(step: Node) -> int:
+    if any(isinstance(x, np.dtype) and x.names for x in step.inputs):
+        return tuning.GUARD_OF_RECORDS
+    return tuning.GUARD_CALL if makes_call(step) else tuning.GUARD_STEP
+
+
 def driver_gain(body: Sequence[Node], rivals: int = 0) -> int:
     """What a call saves by its kernels, less what the driver adds. It may be negative.
 
@@ -117,7 +125,7 @@ def driver_gain(body: Sequence[Node], rivals: int = 0) -> int:
     kernels = [node for node in nodes if node.op is Op.KERNEL]
     saved = sum(plain_work(node.body) - kernel_call(len(node.results)) for node in kernels)
     steps = (x for node in nodes if node.op is Op.GUARD for x in node.body)
-    guards = sum(tuning.GUARD_CALL if makes_call(x) else tuning.GUARD_STEP for x in steps)
+    guards = sum(map(_guard_step, steps))
     return saved - guards - conversions(body[0]) - tuning.DRIVER_CALL * (2 + rivals) // 2
 
 

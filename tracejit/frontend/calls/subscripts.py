@@ -95,7 +95,7 @@ def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
         )
     elif wrapped.is_traced(container, t):
         find = functools.partial(wrapped.getitem, t, container)
-        result = attempt(t, lambda: resolved(t, opened(t, key), find))
+        result = wrapped.as_one_call(t, lambda: resolved(t, opened(t, key), find))
     elif _is_subscripted_plainly(t, container, key):
         return containers.getitem(t, container, key)
     elif visits.is_nditer(t, container):

@@ -9,7 +9,7 @@ from typing import Any
 
 from tracejit.frontend.calls.lowered import accepts, call_primitive, is_valid_call
 from tracejit.frontend.calls.record_functions import FUNCTIONS as RECORD_FUNCTIONS
-from tracejit.frontend.model.state import DECLINED, Tracer, attempt
+from tracejit.frontend.model.state import DECLINED, Tracer
 from tracejit.frontend.model.symbolic import Sym, reachable
 from tracejit.frontend.model.wrapped import Date, Dates, Strings, Text, Wrapped
 from tracejit.frontend.objects import dates, strings, wrapped
@@ -31,7 +31,7 @@ def call(t: Tracer, key: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) ->
     for table, adapt in (DATE_FUNCTIONS, _on_times), (RECORD_FUNCTIONS, lambda x: x):
         if key in table and accepts(table[key], count, names) and is_valid_call(key, count, names):
             lower = functools.partial(call_primitive, t, adapt(table[key]), args, kwargs)
-            if (result := attempt(t, lower)) is not DECLINED:
+            if (result := wrapped.as_one_call(t, lower)) is not DECLINED:
                 return result
     return DECLINED
 
@@ -61,7 +61,8 @@ def operate(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
     """Apply an operator to dates, durations or a field's strings, or return `DECLINED`."""
     if any(type(x) in (Strings, Text) for x in args):
         is_known = function in (operator.eq, operator.ne) and wrapped.may_look_inside(t)
-        return attempt(t, lambda: strings.compare(t, function, args)) if is_known else DECLINED
+        compare = functools.partial(strings.compare, t, function, args)
+        return wrapped.as_one_call(t, compare) if is_known else DECLINED
     is_in_place = function in IN_PLACE and (type(args[0]) is Dates or is_array(args[0]))
     ufunc = OPERATORS[IN_PLACE.get(function, function)]
     return call(t, ufunc, args, {"out": args[0]} if is_in_place else {})

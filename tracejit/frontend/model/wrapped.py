@@ -195,11 +195,11 @@ def _is_aligned(records: Any) -> bool:
 
     A packed dtype asks for no alignment, so the array's own flag does not tell.
     """
-    word = _WORDS[math.gcd(records.dtype.itemsize, 8)]
-    return bool(np.asarray(records).getfield(word).flags.aligned)
+    size = math.gcd(records.itemsize, 8)
+    return size == 1 or np.asarray(records).getfield(_WORDS[size]).flags.aligned
 
 
-_WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_WORDS = {size: np.dtype(f"u{size}") for size in (2, 4, 8)}
 
 
 def own_copy(dtype: DType) -> DType:
@@ -207,9 +207,22 @@ def own_copy(dtype: DType) -> DType:
     return dtype.newbyteorder("|")
 
 
-def is_same_record_dtype(value: Any, dtype: DType) -> bool:
-    is_equal = type(value) is type(dtype) and value.type is dtype.type and value == dtype
-    return is_equal and value.isalignedstruct == dtype.isalignedstruct and _is_bare(value)
+#: By id, dtypes that have been found to hold no metadata, which cannot change.
+_BARE: dict[int, DType] = {}
+_MAX_BARE = 64
+
+
+def _is_same_dtype(found: DType, dtype: DType) -> bool:
+    """`==` compares the names, and overlooks the rest of this."""
+    if found.type is not dtype.type or found.flags != dtype.flags or found != dtype:
+        return False
+    if id(found) not in _BARE:
+        if not _is_bare(found):
+            return False
+        if len(_BARE) >= _MAX_BARE:
+            _BARE.clear()
+        _BARE[id(found)] = found
+    return True
 
 
 def has_record_layout(array: Any, dtype: DType, ndim: int, mask: int, flags: int) -> bool:
@@ -218,7 +231,7 @@ def has_record_layout(array: Any, dtype: DType, ndim: int, mask: int, flags: int
         return False
     array = np.asarray(array)  # A recarray looks up its attributes in Python.
     is_alike = array.ndim == ndim and array.flags.num & mask == flags
-    return is_alike and is_same_record_dtype(array.dtype, dtype) and _is_aligned(array)
+    return is_alike and _is_same_dtype(array.dtype, dtype) and _is_aligned(array)
 
 
 def layout_test(dtype: DType) -> Operation:

@@ -21,7 +21,6 @@ from tracejit.frontend.model.wrapped import (
     Record,
     Records,
     Strings,
-    is_same_record_dtype,
     own_copy,
     slot_at,
     wrap,
@@ -86,9 +85,9 @@ def descriptor_for(t: Tracer, dtype: DType) -> Value:
 
 def _still_equal(t: Tracer, descriptor: Value, dtype: DType) -> Value:
     """Guard that nothing has renamed its fields."""
-    own = t.entry.cache.setdefault((is_same_record_dtype, descriptor), own_copy(dtype))
+    own = t.entry.cache.setdefault((_still_equal, descriptor), own_copy(dtype))
     descriptor.guard = t.entry
-    outside.test(t, descriptor, py.Apply(is_same_record_dtype), own, changed_by=(Field("names"),))
+    outside.test(t, descriptor, py.EQUAL, own, changed_by=(Field("names"),))
     return descriptor
 
 

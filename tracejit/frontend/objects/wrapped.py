@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeGuard
 
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
@@ -33,6 +34,17 @@ def is_traced(value: Sym, t: Tracer) -> TypeGuard[Wrapped]:
     return isinstance(value, Wrapped) and may_look_inside(t)
 
 
+def as_one_call(t: Tracer, lower: Callable[[], Sym]) -> Sym:
+    """`attempt` a lowering. However many nodes it takes, plain Python makes one call of NumPy."""
+    start = len(t.body)
+    result = attempt(t, lower)
+    steps = [node for node in t.body[start:] if not (node.body or node.op.only_checks)]
+    counted = [node for node in steps if not node.op.is_view][-1:] or steps[-1:]
+    for node in steps:
+        node.implied = node not in counted
+    return result
+
+
 def getitem(t: Tracer, container: Wrapped, key: Any) -> Sym:
     if isinstance(container, Records | Record):
         return records.getitem(t, container, key)
@@ -60,7 +72,7 @@ def is_field_attribute(value: Wrapped, name: str) -> bool:
 def attribute(t: Tracer, value: Wrapped, name: str) -> Sym:
     """`value.name`, or `DECLINED` to leave it to Python."""
     if is_field_attribute(value, name):
-        return attempt(t, lambda: getitem(t, value, name))
+        return as_one_call(t, lambda: getitem(t, value, name))
     if name == "dtype":
         return attempt(t, lambda: _dtype(t, value))
     if name == "T" and isinstance(value, Dates | Records):
