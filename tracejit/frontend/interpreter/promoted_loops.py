@@ -101,7 +101,7 @@ def _work(t: Tracer) -> int:
 
 def _is_affordable(t: Tracer, one_iteration: int) -> bool:
     """Whether the trace can still end within its budget, if the loop is promoted."""
-    return _work(t) + _LIKELY_ITERATIONS * one_iteration <= t.allowance
+    return _work(t) + _LIKELY_ITERATIONS * one_iteration <= t.profile.allowance
 
 
 def _may_promote(t: Tracer) -> bool:

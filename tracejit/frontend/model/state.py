@@ -247,18 +247,15 @@ class Tracer(Recorder):
         counted = self.steps * tuning.TRACED_STEP + self._count * tuning.TRACED_NODE
         return tuning.TRACED_ATTEMPT + counted
 
-    @property
-    def allowance(self) -> float:
-        """A trace that is full of array operations is likely to compile, and so may cost more."""
-        usual = self.profile.allowance
-        return usual + min(len(self.made) * tuning.EARNED_BY_ARRAY, usual, tuning.MOST_EARNED)
-
     def count_steps(self, steps: int) -> None:
         """Pay for interpreting so many instructions, or stop if the trace has cost too much."""
         self.steps += steps
         if self.steps > MAX_STEPS:
             raise LimitReached(Reason.LIMIT, f"{MAX_STEPS:,} instructions")
-        if self.profile.spent + self.work > self.allowance:
+        # A trace that is full of array operations is likely to compile, and so may go on longer.
+        allowance = self.profile.allowance
+        allowance += min(len(self.made) * tuning.EARNED_BY_ARRAY, allowance, tuning.MOST_EARNED)
+        if self.profile.spent + self.work > allowance:
             raise OverBudget
 
     def version(self, place: Place) -> Version:
