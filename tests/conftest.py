@@ -22,6 +22,8 @@ def private_disk_cache(tmp_path_factory):
     # Set in the environment, so that child processes inherit it.
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRACEJIT_CACHE_DIR", str(tmp_path_factory.mktemp("tracejit-cache")))
+        # With empty caches, each child would repeat the self-test, which has tests of its own.
+        patch.setenv("TRACEJIT_SELF_TEST", "0")
         yield
 
 

@@ -43,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("program", nargs=argparse.REMAINDER, help="the script and its arguments")
     run.set_defaults(command=_run, refuse=run.error)
 
-    info = commands.add_parser("info", help="show versions, CPU features and threads")
+    info = commands.add_parser("info", help="show versions, CPU, threads and the self-test")
     info.set_defaults(command=_info)
 
     cache = commands.add_parser("cache", help="inspect or clear the disk cache")
@@ -107,7 +107,7 @@ def _info(_: argparse.Namespace) -> int:
 
     import llvmlite.binding
 
-    from tracejit.backend import target, threads
+    from tracejit.backend import self_test, target, threads
     from tracejit.cache import store
 
     host = target.host()
@@ -123,6 +123,7 @@ def _info(_: argparse.Namespace) -> int:
             "vectors": f"{8 * target.vector_bytes()} bits",
             "threads": threads.default_count(),
             "disk cache": store.folder(),
+            "self-test": self_test.describe(),
         }
     )
 

@@ -184,6 +184,11 @@ class Reason(enum.Enum):
         "this process may not make memory executable, so it cannot run compiled code",
         "Allow that, for example with systemd's MemoryDenyWriteExecute=no.",
     )
+    SELF_TEST = (
+        "compiled code has not passed its self-test on this machine: {}",
+        "Please report this with the output of `tracejit info`. "
+        "TRACEJIT_SELF_TEST=0 skips the test.",
+    )
     NO_THREADS = (
         "no more threads can be started, so compiled code runs on fewer than it could use",
         "Raise the process's limits on threads and memory, such as ulimit -u and ulimit -v.",

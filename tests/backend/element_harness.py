@@ -102,14 +102,14 @@ def compiled(cases, features=None):
     return [Kernel(case, loaded, f"case{number}") for number, case in enumerate(cases)]
 
 
-def reference(function, *args):
+def reference(function, *args, length=32):
     """NumPy's result and flags for each element, when it fills an array."""
     results, flags = [], np.zeros(len(args[0]), np.int32)
 
     def record(kind, raised):
         flags[len(results)] |= raised & FLAGS
 
-    rows = [np.repeat(arg, 32).reshape(-1, 32) for arg in args]
+    rows = [np.repeat(arg, length).reshape(-1, length) for arg in args]
     with np.errstate(all="call", call=record):
         for operands in zip(*rows, strict=True):
             results.append(function(*operands)[0])

@@ -5,10 +5,12 @@ import stat
 import pytest
 from native_code import compiled, run_python, scaling
 
-from tracejit.backend import compiler, machine
+from tracejit.backend import compiler, machine, target
 from tracejit.cache import store
+from tracejit.platforms import system
 
 pytestmark = pytest.mark.no_jit_here("unit tests of the disk cache")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="see tests/platforms/test_windows.py")
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +30,8 @@ def test_entries_round_trip_and_are_private(folder):
     assert store.read("key") == b"data"
     assert store.read("other") is None
     for path in folder, *folder.rglob("*"):
-        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
+        assert system.exposure(path) is None
+        assert os.name != "posix" or stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
 
 
 def test_a_second_process_loads_without_numba():
@@ -43,7 +46,8 @@ def test_a_second_process_loads_without_numba():
     """
     assert run_python(script, IN_MEMORY_FIRST="1") == "2.0 False True"
     assert run_python(script) == "2.0 True False"
-    assert run_python(script, NUMBA_CPU_FEATURES="-bmi2") == "2.0 False True"
+    lacking = "-bmi2" if target.host().is_x86 else "-dotprod"
+    assert run_python(script, NUMBA_CPU_FEATURES=lacking) == "2.0 False True"
 
 
 def test_nothing_is_written_unless_asked(folder):
@@ -77,6 +81,7 @@ def test_an_entry_under_the_wrong_name_is_a_miss(folder):
     assert store.read("a") is store.read("b") is None
 
 
+@posix_only
 @pytest.mark.parametrize("mode", [0o770, 0o707])
 def test_a_folder_that_others_can_write_is_not_used(folder, caplog, mode):
     store.write("a", b"1")
@@ -88,6 +93,7 @@ def test_a_folder_that_others_can_write_is_not_used(folder, caplog, mode):
     assert store.info().problem
 
 
+@posix_only
 def test_exposed_files_and_other_users_folders_are_not_read(folder, monkeypatch):
     store.write("a", b"1")
     files(folder)[0].chmod(0o666)
@@ -97,6 +103,7 @@ def test_exposed_files_and_other_users_folders_are_not_read(folder, monkeypatch)
     assert store.read("a") is None
 
 
+@posix_only
 def test_a_full_disk_leaves_nothing_behind(folder):
     run_python("""
         import resource
@@ -131,7 +138,7 @@ def test_a_file_in_place_of_the_folder(folder):
 def test_a_killed_writers_draft_is_ignored_and_later_removed(folder):
     run_python("""
         from tracejit.cache import store
-        Path.replace = lambda *_: os._exit(0)
+        store.system.replace_file = lambda *_: os._exit(0)
         store.write("a", b"1")
     """)
     (draft,) = files(folder)
@@ -141,6 +148,7 @@ def test_a_killed_writers_draft_is_ignored_and_later_removed(folder):
     assert not draft.exists()
 
 
+@posix_only
 def test_sixteen_processes_at_once():
     run_python("""
         from tracejit.cache import store

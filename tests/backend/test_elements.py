@@ -23,7 +23,9 @@ from tracejit.ir.ops import Fn
 
 pytestmark = pytest.mark.no_jit_here("unit tests of element ops")
 
-CHARS = "?bBhHiIlLefdFD"
+#: The 64-bit integers: `long` and its unsigned kind, but `long long` on Windows.
+I8, U8 = np.dtype("i8").char, np.dtype("u8").char
+CHARS = f"?bBhHiI{I8}{U8}efdFD"
 LANES = (1, 16)
 UFUNCS = sorted(
     {
@@ -58,11 +60,14 @@ def check_ufunc(ufunc, all_chars, lane_counts, features=None):
     kernels, problems = iter(compiled(cases, features)), []
     for chars in all_chars:
         args = combinations(chars[:-1])
-        if ufunc is np.power and chars[0] in "bhil":
+        if ufunc is np.power and chars[0] in "bhilq":
             args = [arg[args[1] >= 0] for arg in args]
         expected = reference(ufunc, *args)
         for kernel in itertools.islice(kernels, len(lane_counts)):
             assert elements.supports(ufunc, kernel.case.dtypes)
+            if ufunc is np.reciprocal and chars[0] not in "efdFD":
+                # On Arm, NumPy's answer for an integer zero depends on the array's length.
+                expected = reference(ufunc, *args, length=kernel.case.lanes)
             ulps, signed_zeros = tolerance(ufunc, chars), ufunc not in EITHER_ZERO
             problems += mismatches(kernel, args, expected, ulps, signed_zeros=signed_zeros)
     assert not problems, "\n".join(problems)
@@ -135,6 +140,10 @@ def test_casts(source):
         if dtype == np.uint32 and source in "efdFD":
             # Beyond this range NumPy's own answer depends on the array's length.
             x = x[abs(x.real).astype(float) < 2**31 + 2**30 * (x.real > 0)]
+        if dtype.kind in "iu" and source in "FD":
+            # On Arm, NumPy converts the last elements of a complex array in another way.
+            with np.errstate(invalid="ignore"):
+                x = x[[len(set(np.repeat(z, 32).astype(dtype))) == 1 for z in x]]
         problems += mismatches(kernel, [x], reference(operator.methodcaller("astype", dtype), x))
     assert not problems, "\n".join(problems)
 
@@ -147,14 +156,14 @@ def test_a_cast_literal_stays_a_literal():
 
 @pytest.mark.parametrize("ufunc", [np.less, np.less_equal, np.equal, np.not_equal, np.greater])
 def test_signed_against_unsigned(ufunc):
-    check_ufunc(ufunc, ["lL?", "Ll?"], LANES)
+    check_ufunc(ufunc, [f"{I8}{U8}?", f"{U8}{I8}?"], LANES)
 
 
 @pytest.mark.parametrize("ufunc", [np.floor_divide, np.remainder, np.fmod])
 def test_integer_division(ufunc):
     rng, problems = np.random.default_rng(0), []
     divisors = [None, 0, 1, -1, 8, 7, -4, -128]
-    plan = list(itertools.product("bBiIl", divisors))
+    plan = list(itertools.product(f"bBiI{I8}", divisors))
     kernels = compiled([applying(ufunc, char * 3, 8, literal=d) for char, d in plan])
     for (char, divisor), kernel in zip(plan, kernels, strict=True):
         noise = rng.integers(-(2**63), 2**63, (2, 200)).astype(char)
@@ -167,7 +176,7 @@ def test_integer_division(ufunc):
 
 @pytest.mark.parametrize("cpu", [target.AVX2, target.AVX512], ids=lambda cpu: cpu.cpu)
 def test_integer_division_by_a_literal_does_not_divide(cpu):
-    plan = itertools.product((np.floor_divide, np.remainder), "BilL", LANES, (255, -7))
+    plan = itertools.product((np.floor_divide, np.remainder), f"Bi{I8}{U8}", LANES, (255, -7))
     cases = [applying(ufunc, char * 3, lanes, literal=d) for ufunc, char, lanes, d in plan]
     assert "div" not in machine.assembly(build(cases, cpu.features), cpu)
 
@@ -183,10 +192,10 @@ def test_float_division_is_exact(ufunc, char):
     assert not differs(kernel(a, b)[0], ufunc(a, b)).any()
 
 
-@pytest.mark.parametrize("char", "lfdD")
+@pytest.mark.parametrize("char", f"{I8}fdD")
 def test_literal_exponents(char):
     exponents = [0, 1, 2, 3, 4, 5, 12, 33]
-    exponents += [] if char == "l" else [-1, -2, -3, -6, 0.5, -0.5, 1.5, 2.5, 2.4, -1.3, 1e30]
+    exponents += [] if char == I8 else [-1, -2, -3, -6, 0.5, -0.5, 1.5, 2.5, 2.4, -1.3, 1e30]
     kernels = compiled([applying(np.power, char * 3, 8, literal=y) for y in exponents])
     x = np.concatenate([edge_values(char), np.random.default_rng(0).normal(0, 5, 300).astype(char)])
     problems = []
@@ -217,7 +226,9 @@ def test_scalar_formulas(ufunc, function, chars, ulps):
 @pytest.mark.parametrize("name", ["add", "subtract", "multiply"])
 def test_overflow_tests(name):
     cases = [
-        applying(Fn(f"{name}_overflows"), c + c + "?", lanes) for c in "bIlL" for lanes in (1, 4)
+        applying(Fn(f"{name}_overflows"), c + c + "?", lanes)
+        for c in f"bI{I8}{U8}"
+        for lanes in (1, 4)
     ]
     for kernel in compiled(cases):
         a, b = combinations(kernel.case.dtypes[:2])

@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import math
+import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -192,6 +193,7 @@ def test_float16_works_on_plain_x86_64():
     )
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_child_forked_while_another_thread_compiles_can_compile():
     run_python("""
         import itertools, signal, threading

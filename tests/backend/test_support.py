@@ -16,6 +16,7 @@ pytestmark = pytest.mark.no_jit_here("unit tests of the native runtime")
 
 TASK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork or <fenv.h>")
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,9 @@ def tally():
     return compiled(fn)
 
 
-@pytest.mark.parametrize("build", [flags.build, flags.build_with_fenv])
+@pytest.mark.parametrize(
+    "build", [flags.build, pytest.param(flags.build_with_fenv, marks=posix_only)]
+)
 def test_flags_are_numbered_as_numpys_and_cleared(build):
     build(module := Module())
     fn = define("i32", "ptr", "i32", module=module)
@@ -127,6 +130,7 @@ def test_workers_start_lazily_block_signals_and_sleep():
     )
 
 
+@posix_only
 def test_a_child_forked_during_a_launch_gets_workers_of_its_own():
     run_python("""
         import signal, threading
@@ -200,7 +204,7 @@ def test_polling_delivers_a_signal_and_keeps_the_flags():
         state = fn.call("PyEval_SaveThread", "ptr")
         fn.call("tj_take_flags", "i32")
         fn.call("tj_raise_flags", "void", fn.const("i32", 1))
-        fn.call("raise", "i32", fn.const("i32", signal.SIGUSR1))
+        fn.call("raise", "i32", fn.const("i32", signal.SIGTERM))
         loop, done = fn.label(), fn.label()
         fn.begin(loop)
         fn.branch(fn.icmp("eq", fn.call("tj_poll", "i32", lookout), 0), loop, done)
@@ -213,7 +217,7 @@ def test_polling_delivers_a_signal_and_keeps_the_flags():
         def handler(*_, huge=1e308):
             raise KeyboardInterrupt(huge * huge)
 
-        signal.signal(signal.SIGUSR1, handler)
+        signal.signal(signal.SIGTERM, handler)
         seen = bytearray(4)
         try:
             machine.python_function(machine.load(fn.module), "f", seen)()
@@ -227,7 +231,8 @@ def test_polling_from_workers_does_not_wait_for_the_gil():
     # The words of a lookout that is overdue, and belongs to no thread of the pool.
     lookout = (ctypes.c_int64 * 16)(0, 1)
     fn = define("i32", "ptr", "i64")
-    fn.call("usleep", "i32", fn.const("i32", 1000))
+    sleep, millisecond = ("Sleep", 1) if sys.platform == "win32" else ("usleep", 1000)
+    fn.call(sleep, "void", fn.const("i32", millisecond))
     fn.ret(fn.call("tj_poll", "i32", fn.parameters[0]))
     task = compiled(fn)
     signature = ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 2)

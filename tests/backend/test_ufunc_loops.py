@@ -72,8 +72,9 @@ def test_flags_raised_through_libm_are_seen():
     assert run(np.floor_divide, [lowest, np.array([-1]), out], [1], [8, 8, 8]) == OVERFLOW
 
 
-def test_long_and_long_long_share_a_loop():
-    assert loop_symbol(np.add, (np.dtype("l"),) * 3) == loop_symbol(np.add, (np.dtype("q"),) * 3)
+def test_long_shares_a_loop_with_the_other_integer_of_its_size():
+    twin = np.dtype("q" if np.dtype("l").itemsize == 8 else "i")
+    assert loop_symbol(np.add, (np.dtype("l"),) * 3) == loop_symbol(np.add, (twin,) * 3)
 
 
 @pytest.mark.parametrize(

@@ -37,11 +37,14 @@ INTEGERS = [
     "(high=2**63 - 1, low=-2**63)",
     "(4, 5)",
 ]
+#: `randint` gives a C `long`, which has 32 bits on Windows.
+LONGS = [x.replace("**40", "**30").replace("**63", "**31") for x in INTEGERS]
+LONGS = LONGS if np.dtype("long").itemsize == 4 else INTEGERS
 CALLS = [
     *((Generator, x) for x in [*SHARED, *("integers" + x for x in INTEGERS)]),
     *((Generator, x) for x in ["lognormal(1, x)", "gamma(x)", "beta(x, 1)", "binomial(i, 0.7)"]),
     (Generator, "binomial(900, 0.4, 3).sum()"),
-    *((RandomState, x) for x in [*SHARED, *("randint" + x for x in INTEGERS)]),
+    *((RandomState, x) for x in [*SHARED, *("randint" + x for x in LONGS)]),
     *((RandomState, x) for x in ["rand(2, 3).max()", "rand()", "randn()", "random_sample()"]),
 ]
 
@@ -292,14 +295,14 @@ def test_work_beside_a_drawing_loop_keeps_its_errors_and_warnings():
         for _ in range(len(x)):
             total *= 2 + rng.random()
         try:
-            return np.ones(size) * total, x * 1e308
+            return np.ones((size, 1024)) * total, x * 1e308
         except Exception:
             return None
 
     jitted, rng = tracejit.jit(beside, hot=0), Generator(PCG64(16))
     with pytest.warns(RuntimeWarning, match="overflow"):
         jitted(rng, noise(40) + 2, 3)
-    assert jitted(rng, noise(40) + 2, 2**40) is None
+    assert jitted(rng, noise(40) + 2, 2**40) is None  # More than any address space holds.
     assert (jitted.stats().traces, jitted.stats().trace_runs) == (1, 2)
 
 
@@ -399,16 +402,16 @@ def test_a_signal_handler_may_draw_from_the_generator_of_a_running_loop(is_insta
         while rng.random() > level:
             pass
 
-    previous = signal.getsignal(signal.SIGUSR1)
+    previous = signal.getsignal(signal.SIGTERM)
     try:
-        wait(0.5, signal.signal, signal.SIGUSR1, previous)
+        wait(0.5, signal.signal, signal.SIGTERM, previous)
         if not is_installed_by_call:
-            signal.signal(signal.SIGUSR1, handler)
-        interrupt = waiting_thread(lambda: _thread.interrupt_main(signal.SIGUSR1))
+            signal.signal(signal.SIGTERM, handler)
+        interrupt = waiting_thread(lambda: _thread.interrupt_main(signal.SIGTERM))
         with pytest.raises(TimeoutError), interrupt:
-            wait(-1.0, signal.signal, signal.SIGUSR1, handler)
+            wait(-1.0, signal.signal, signal.SIGTERM, handler)
     finally:
-        signal.signal(signal.SIGUSR1, previous)
+        signal.signal(signal.SIGTERM, previous)
     assert len(drawn) == 1
     assert wait.stats().kernels
 

@@ -124,7 +124,9 @@ sys.path.append({str(ROOT / "tests")!r})
 from interrupts import alarms
 alarms.kernels.watcher = alarms.recording_watcher
 main = threading.get_ident()
-ctrl_c = alarms.waiting_thread(lambda: signal.pthread_kill(main, signal.SIGINT))
+# Windows raises the signal on a thread of its own.
+send = getattr(signal, "pthread_kill", lambda _, number: signal.raise_signal(number))
+ctrl_c = alarms.waiting_thread(lambda: send(main, signal.SIGINT))
 """
 ENDLESS = {
     "scalar": "while x[0] > 0:\n    x[1] += 1",

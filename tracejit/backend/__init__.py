@@ -18,5 +18,6 @@ The rest serves them:
     workers      the threads that compile, and `unlocked` the calls of LLVM that they make at once
     binding      imports llvmlite
     resources    checks beforehand that LLVM will get the memory that it needs
+    self_test    tries compiled code in a child process, on platforms where it is unproven
     threads      the default number of threads
 """

@@ -12,7 +12,16 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tracejit.backend import compiler, linker, native, resources, symbols, threads, unlocked
+from tracejit.backend import (
+    compiler,
+    linker,
+    native,
+    resources,
+    self_test,
+    symbols,
+    threads,
+    unlocked,
+)
 from tracejit.backend.builder import Module
 from tracejit.backend.target import Target, host, host_features, vector_bytes
 from tracejit.backend.workers import Job, Workers
@@ -62,6 +71,7 @@ class Loaded(dict[str, int]):
     """The addresses of a module's public functions, valid while this object lives."""
 
     def __init__(self, key: str, unit: _Object, from_disk: bool, cache: bool) -> None:
+        self_test.require_pass()
         needed = set(unit.externals)
         self._support = {name: _load_support(name, cache) for name in needed & native.NAMES}
         imports = {name: part[name] for name, part in self._support.items()}
@@ -158,6 +168,7 @@ def _compile(
     between_units: Callable[[], None] = lambda: None,
 ) -> dict[str, _Object]:
     """Compile the units that are new. Other threads start on the support while Numba loads."""
+    self_test.require_pass()
     modules = {**support, **kernels}
     units = {key: {_digest(x): x for x in module.units()} for key, module in modules.items()}
     names = [name for each in units.values() for name in each]

@@ -85,6 +85,8 @@ def is_available(symbol: str) -> bool:
                 return False
         return bool(ours.random() == theirs.random())
     for args in _EXAMPLES[parameters]:
+        if owner == "RandomState" and max(args, default=0) > np.iinfo("long").max:
+            continue  # The method refuses these where `long` has 32 bits.
         for as_array in (False, owner != "Random"):
             fill(ours, found, _DRAWS, *args)
             wanted = method(*args, size=_DRAWS) if as_array else [method(*args) for _ in found]

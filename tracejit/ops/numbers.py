@@ -87,7 +87,9 @@ def convert(rec: Recorder, operand: Operand, kind: Scalar) -> Operand:
             raise Unsupported(Reason.NUMPY, "a constant that does not fit its dtype") from None
         constant: Constant = number.item() if kind.weak else number
         return constant
-    result = rec.map(kind, Fn.CAST, [operand])
+    # NumPy may cast a float that does not fit one way by itself, and another way in an array.
+    may_not_fit = type_of(operand).dtype.kind in "fc" and kind.dtype.kind in "iu" and not kind.weak
+    result = rec.map(kind, Fn.CAST, [operand], scalar=may_not_fit)
     if kind.dtype.kind in "iu" and source.dtype.kind in "biu":
         (low, high), (least, most) = range_of(operand), integer_range(kind.dtype)
         if least <= low and high <= most:

@@ -12,10 +12,32 @@ import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pathlib import Path
+
+# The system itself
+
+#: Whether tracejit's own tests have run on such a machine, and not only under emulation.
+IS_PROVEN = sys.platform == "linux" and os.uname().machine == "x86_64"
+#: For `subprocess`: the child takes no Ctrl-C from the terminal, and opens no window.
+DETACHED: dict[str, Any] = {"start_new_session": True}
+#: Where Python's own program is, below `sys.exec_prefix`.
+INTERPRETER = "bin/python{}.{}".format(*sys.version_info)
+
+
+def release() -> str:
+    """The system's name and version."""
+    return f"{os.uname().sysname} {os.uname().release}"
+
+
+def crash_quietly() -> None:
+    """If this process crashes, let it leave no core file and open no dialog."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
 
 # Symbols and machine code
 

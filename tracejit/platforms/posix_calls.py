@@ -24,6 +24,12 @@ FENV_FLAGS = {
     "powerpc64le": (1 << 26, 1 << 28, 1 << 29),
 }
 
+
+def half_type(triple: str) -> str:
+    """The type as which LLVM passes a float16 to its helpers. Intel Macs keep an older way."""
+    return "i16" if triple.startswith("x86_64-apple") else "half"
+
+
 # Clocks
 
 _LINUX_COARSE_CLOCK = 6

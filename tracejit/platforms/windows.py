@@ -6,7 +6,9 @@ import contextlib
 import ctypes
 import mmap
 import os
+import sys
 from collections.abc import Callable
+from typing import Any
 
 from tracejit.platforms.windows_api import call, library, require
 from tracejit.platforms.windows_files import (
@@ -17,6 +19,24 @@ from tracejit.platforms.windows_files import (
 )
 
 __all__ = ["exposure", "make_private_folder", "open_private", "replace_file"]
+
+# The system itself
+
+_CREATE_NO_WINDOW = 0x08000000
+_SEM_FAILCRITICALERRORS, _SEM_NOGPFAULTERRORBOX = 1, 2
+
+IS_PROVEN = False
+DETACHED: dict[str, Any] = {"creationflags": _CREATE_NO_WINDOW}
+INTERPRETER = "python.exe"
+
+
+def release() -> str:
+    return "Windows {}.{}.{}".format(*sys.getwindowsversion())
+
+
+def crash_quietly() -> None:
+    call("SetErrorMode", _SEM_FAILCRITICALERRORS | _SEM_NOGPFAULTERRORBOX)
+
 
 # Symbols and machine code
 

@@ -16,6 +16,7 @@ _FUNCTIONS = {
     "GetCurrentProcess": ("kernel32", "p", ""),
     "GetProcessAffinityMask": ("kernel32", "i", "ppp"),
     "LocalFree": ("kernel32", "p", "p"),
+    "SetErrorMode": ("kernel32", "u", "u"),
     "SetFileInformationByHandle": ("kernel32", "i", "pipu"),
     "VirtualAlloc": ("kernel32", "p", "ppuu"),
     "VirtualFree": ("kernel32", "i", "ppu"),

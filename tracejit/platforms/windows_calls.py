@@ -16,6 +16,11 @@ _INFINITE = -1
 _STACK_SIZE_PARAM_IS_A_RESERVATION = 0x10000
 _MEM_RESERVE, _MEM_RELEASE, _PAGE_NOACCESS = 0x2000, 0x8000, 1
 
+
+def half_type(triple: str) -> str:
+    return "half"
+
+
 # Clocks
 
 

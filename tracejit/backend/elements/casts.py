@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import platform
-
 from tracejit.backend.builder import Function, Reg, bits_of
-from tracejit.backend.elements.flags import signal
-from tracejit.backend.elements.ieee import choose, from_bits, to_bits
+from tracejit.backend.elements import float_to_integer
+from tracejit.backend.elements.ieee import from_bits, to_bits
 from tracejit.backend.elements.values import (
     DType,
     Element,
@@ -18,21 +16,20 @@ from tracejit.backend.elements.values import (
     resize,
     whole_lanes,
 )
-from tracejit.float_errors import INVALID
 from tracejit.ir.originals import np
 
-# C leaves an out-of-range conversion undefined, so NumPy gives what the processor does.
-_SATURATES = platform.machine().lower() not in ("x86_64", "amd64")
 
-
-def cast(fn: Function, value: Element, source: DType, target: DType) -> Element:
+def cast(
+    fn: Function, value: Element, source: DType, target: DType, *, scalar: bool = False
+) -> Element:
+    """`scalar` asks for what NumPy gives a scalar, where a long array would get something else."""
     if (source.kind, source.itemsize) == (target.kind, target.itemsize):
         return value
     lanes = lanes_of(value)
     if (literal := _cast_literal(fn, value, source, target)) is not None:
         return literal
     if (whole := whole_lanes(lanes, (source, target))) != lanes:
-        return resize(cast(fn, resize(value, whole), source, target), lanes)
+        return resize(cast(fn, resize(value, whole), source, target, scalar=scalar), lanes)
     elem = elem_of(target)
     if isinstance(value, tuple) and target.kind == "b":
         return truth(value[0]) | truth(value[1])
@@ -45,7 +42,8 @@ def cast(fn: Function, value: Element, source: DType, target: DType) -> Element:
         result = _to_float(real, source, elem)
         return (result, result.like(0.0)) if target.kind == "c" else result
     if real.is_float:
-        return _float_to_integer(real, target)
+        wide = widen_half(real) if real.elem == "half" else real
+        return float_to_integer.convert(wide, source, target, scalar=scalar)
     if bits_of(elem) < bits_of(real.elem):
         return fn.convert("trunc", real, elem)
     return fn.convert("sext" if source.kind == "i" else "zext", real, elem)
@@ -84,50 +82,6 @@ def _to_float(x: Reg, source: DType, elem: str) -> Reg:
     if elem == "half":
         return round_to_half(_round_to_odd(x) if x.elem == "double" else x)
     return fn.convert("fpext" if elem == "double" else "fptrunc", x, elem)
-
-
-def _float_to_integer(x: Reg, target: DType) -> Reg:
-    width, unsigned = 8 * target.itemsize, target.kind == "u"
-    # Narrow integers are converted through int32, and then wrap.
-    through = max(width, 32)
-    if x.elem == "half":
-        x = widen_half(x)
-        through = 64 if unsigned and width == 32 and not _SATURATES else through
-    if _SATURATES:
-        result = _saturate(x, through, unsigned and width == through)
-    elif unsigned and width == through:
-        top = 2.0 ** (width - 1)
-        large = x.fn.fcmp("oge", x, top)
-        result = _truncate(choose(large, x - top, x), width)
-        result = x.fn.select(large, result ^ (1 << (width - 1)), result)
-    else:
-        result = _truncate(x, through)
-    return x.fn.convert("trunc", result, f"i{width}")
-
-
-def _fits_signed(x: Reg, width: int) -> Reg:
-    top = 2.0 ** (width - 1)
-    if x.elem == "double" and width == 32:
-        return x.fn.fcmp("ogt", x, -top - 1) & x.fn.fcmp("olt", x, top)
-    return x.fn.fcmp("oge", x, -top) & x.fn.fcmp("olt", x, top)
-
-
-def _truncate(x: Reg, width: int) -> Reg:
-    """Convert as x86 does: what does not fit becomes the most negative integer."""
-    fits = _fits_signed(x, width)
-    signal(x.fn, ~fits, INVALID)
-    return x.fn.convert("fptosi", choose(fits, x, -(2.0 ** (width - 1))), f"i{width}")
-
-
-def _saturate(x: Reg, width: int, unsigned: bool) -> Reg:
-    fn, elem = x.fn, f"i{width}"
-    if unsigned:
-        fits = fn.fcmp("ogt", x, -1.0) & fn.fcmp("olt", x, 2.0**width)
-    else:
-        fits = _fits_signed(x, width)
-    signal(fn, ~fits, INVALID)
-    name = f"llvm.fpto{'u' if unsigned else 's'}i.sat.{fn.const(elem, 0, x.lanes).suffix}"
-    return fn.call(f"{name}.{x.suffix}", elem, x, lanes=x.lanes)
 
 
 # x86 converts at least four float16s at once. For a scalar, only the constrained form

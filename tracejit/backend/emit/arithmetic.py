@@ -31,7 +31,7 @@ def apply(scope: Scope, node: Node, is_guarded: bool) -> Element:
     if (quick := shortcut(scope, node, args)) is not None:
         return quick
     if op is Fn.CAST:
-        return elements.cast(fn, args[0], *dtypes)
+        return elements.cast(fn, args[0], *dtypes, scalar=node.scalar)
     if op in BY_LANE:
         name = FROM_LIBM.get(op) or gamma.function_for(fn.module, op)
         return _by_lane(name, *(parts_of(arg)[0] for arg in args))

@@ -8,17 +8,20 @@ from __future__ import annotations
 import struct
 
 from tracejit.backend.builder import Function, Module, Reg
+from tracejit.backend.target import host
 from tracejit.float_errors import OVERFLOW
+from tracejit.platforms import calls
 
 _SIGN, _INFINITY, _QUIET_NAN, _SMALLEST_NORMAL = 0x8000, 0x7C00, 0x7E00, 0x0400
 _DROPPED_BITS = 52 - 10
 
 
 def build(module: Module) -> None:
-    _build_widen(module.function("__extendhfsf2", "float", ["half"], public=True))
-    _build_narrow(module.function("__truncdfhf2", "half", ["double"], public=True))
-    fn = module.function("__truncsfhf2", "half", ["float"], public=True)
-    fn.ret(fn.call("__truncdfhf2", "half", fn.convert("fpext", fn.parameters[0], "double")))
+    half = calls.half_type(host().triple)
+    _build_widen(module.function("__extendhfsf2", "float", [half], public=True))
+    _build_narrow(module.function("__truncdfhf2", half, ["double"], public=True))
+    fn = module.function("__truncsfhf2", half, ["float"], public=True)
+    fn.ret(fn.call("__truncdfhf2", half, fn.convert("fpext", fn.parameters[0], "double")))
 
 
 def _bits(value: float) -> int:
@@ -42,7 +45,7 @@ def _build_narrow(fn: Function) -> None:
 
     def finish(result: Reg) -> None:
         signed = result | (bits >> 48) & _SIGN
-        fn.ret(fn.convert("bitcast", fn.convert("trunc", signed, "i16"), "half"))
+        fn.ret(fn.convert("bitcast", fn.convert("trunc", signed, "i16"), fn.returns))
 
     with fn.when(fn.icmp("ugt", size, _bits(float("inf")))):
         finish(kept & (_SMALLEST_NORMAL - 1) | _QUIET_NAN)

@@ -14,6 +14,8 @@ same rows on the same core from sweep to sweep, and then others' from the back.
 The caller waits for batches, not for workers, so one that wakes late may find the job
 gone or replaced. That is safe because a worker reads the job only after claiming a batch,
 and a job cannot end while a batch is unreported.
+
+`docs/memory-ordering.md` says why each atomic access is strong enough.
 """
 
 from __future__ import annotations

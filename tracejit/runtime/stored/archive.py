@@ -40,7 +40,7 @@ logger = logging.getLogger("tracejit")
 #: These tell of one call or one process, and not of the code.
 _FLEETING = frozenset({
     Reason.RAISES, Reason.REPLACED_BUILTIN, Reason.ERROR_STATE, Reason.EXITS, Reason.NO_MEMORY,
-    Reason.NO_EXECUTABLE_MEMORY, Reason.NO_THREADS, Reason.COMPILER_FAULT,
+    Reason.NO_EXECUTABLE_MEMORY, Reason.SELF_TEST, Reason.NO_THREADS, Reason.COMPILER_FAULT,
 })  # fmt: skip
 #: A replacement is stored under its own key, and those of the first traces of its line.
 _MAX_FILES = 3

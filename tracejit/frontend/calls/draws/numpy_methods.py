@@ -7,11 +7,12 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from numpy.random import Generator
+from numpy.random import Generator, RandomState
 
 from tracejit.frontend.calls.draws.sampling import (
     INTEGER_METHOD,
     INVALID,
+    LONG,
     MAX_OPTIONS,
     Sizes,
     is_number,
@@ -25,7 +26,17 @@ from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index
-from tracejit.ir.values import FLOAT, INT, Operand, Scalar, Value, index_in, is_array, operand_in
+from tracejit.ir.values import (
+    FLOAT,
+    INT,
+    INT_MAX,
+    Operand,
+    Scalar,
+    Value,
+    index_in,
+    is_array,
+    operand_in,
+)
 from tracejit.ops import creation, elementwise, facts, numbers, reductions
 
 #: How far probabilities may sum from 1. NumPy allows 1.49e-8, but sums them more precisely.
@@ -126,7 +137,7 @@ def _chooses_as_we_do(cls: Any) -> bool:
     return all(
         chooser.choice(count) == integer(count)
         and chooser.choice(40, p=chances) == np.sum(chances.cumsum() <= reference.random())
-        for count in (1, 5, 99, 2**40, 7)
+        for count in (1, 5, 99, min(2**40, LONG.max), 7)
     )
 
 
@@ -193,5 +204,7 @@ def _distribution(
         t.check(numbers.test(t, np.isfinite, width), INVALID)
         if class_of(receiver) is Generator:
             _not_negative(t, width)
+    if name == "poisson" and class_of(receiver) is RandomState and LONG.max < INT_MAX:
+        _up_to(0.9 * LONG.max, t, operands[0])
     kind = INT if name in ("poisson", "binomial") else FLOAT
     return sample(t, receiver, name, operands, kind, size).operand

@@ -26,7 +26,7 @@ from tracejit.ir.values import (
     is_scalar,
     type_of,
 )
-from tracejit.ops import facts, numbers, views
+from tracejit.ops import creation, facts, numbers, views
 
 Sizes = Sequence[Operand]
 
@@ -34,6 +34,8 @@ Sizes = Sequence[Operand]
 INTEGER_METHOD = {Generator: "integers", RandomState: "randint", Random: "randrange"}
 #: The most listed numbers that a kernel chooses from.
 MAX_OPTIONS = 16
+#: A `RandomState` gives its integers as C's `long`, which has 32 bits on Windows.
+LONG = np.iinfo("long")
 INVALID = "a distribution's parameter is out of range"
 
 
@@ -52,13 +54,18 @@ def sample(
     node = opaque.native_effect(t, Op.DRAW, method, [receiver, *operands])
     node.needs_gil = cls is Random
     t.snapshot = None  # The caller takes a new one, once it has the method's result.
-    return node.define(Array.dense(kind.dtype, shape) if shape else kind)
+    result = node.define(Array.dense(kind.dtype, shape) if shape else kind)
+    is_long = cls is RandomState and bool(shape) and kind.dtype.kind == "i"
+    return creation.converted(t, result, LONG.dtype) if is_long else result
 
 
 def sample_integer(t: Tracer, receiver: Sym, low: Any, high: Any, size: Sizes = ()) -> Operand:
     low, high = numbers.to_int(t, low), numbers.to_int(t, high)
     t.check(facts.compare(t, np.less, low, high), "there is nothing to choose from")
     cls: Any = class_of(receiver)
+    if cls is RandomState and LONG.max < INT_MAX:
+        t.check(facts.compare(t, np.greater_equal, low, LONG.min), INVALID)
+        t.check(facts.compare(t, np.less_equal, high, LONG.max + 1), INVALID)
     kind = Scalar(INT.dtype) if cls is Generator else INT
     result = sample(t, receiver, INTEGER_METHOD[cls], [low, high], kind, size)
     if not size:
