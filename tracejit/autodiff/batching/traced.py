@@ -98,12 +98,12 @@ def trace_batch(
             raise
         cause = Note(error.reason, error.detail, error.where or t.where)
         raise GradientError(
-            f"vmap would have to run in Python: {cause.cause}.", cause.where
+            f"no derivative passes through this vmap: {cause.cause}.", cause.where
         ) from None
 
 
 def _declined(what: str) -> Unsupported:
-    return Unsupported(Reason.CONSTRUCT, f"vmap of a function that {what}")
+    return Unsupported(Reason.CONSTRUCT, f"a mapped function that {what}")
 
 
 def _part(t: Tracer, array: Value, axis: int, index: Index) -> Value:
