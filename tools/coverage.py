@@ -5,7 +5,9 @@
 from __future__ import annotations
 
 import builtins
+import importlib
 import inspect
+import operator
 import pathlib
 import textwrap
 from typing import Any
@@ -13,6 +15,8 @@ from typing import Any
 import numpy as np
 
 from tracejit.frontend.calls.record_functions import FUNCTIONS as RECORDS
+from tracejit.ir.arraylikes.kinds import KINDS, Kind
+from tracejit.ops.arraylikes.steps import Attribute, Named
 from tracejit.ops.dates.functions import FUNCTIONS as DATES
 from tracejit.ops.lowerings import COMPOSITES, NAMED_COMPOSITES, PRIMITIVES
 from tracejit.ops.scipy_library.families import FAMILIES
@@ -184,6 +188,25 @@ to `//`, or overflows where NumPy would raise or warn.
 """
 
 
+_ARRAY_LIKES = """\
+## Array-likes
+
+See [masked arrays, pandas and xarray](array-likes.md). Each class also takes the ufuncs of one
+result. A `DataFrame` has `len`, and reading and assigning a column. A `Dataset` has its variables,
+and a `DataArray` its coordinates, by item or attribute. Reductions take `axis` and `keepdims` for a
+masked array, and `dim` for a `DataArray`; `var` and `std` take `ddof`.
+
+| Class | Operators | Attributes and methods | Functions |
+|---|---|---|---|
+"""
+_ALIASES = {"numpy.ma": "np.ma", "xarray": "xr"}
+_OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
+    "and_": "&", "or_": "|", "xor": "^", "invert": "~", "lt": "< == >", "iadd": "+= -= *= /=",
+    "getitem": "a[key]", "setitem": "a[key] = x",
+}  # fmt: skip
+
+
 def _name(key: Any) -> str:
     if isinstance(key, tuple):
         return f"{key[0].__name__}.{key[1]}"
@@ -232,6 +255,28 @@ def _scipy() -> str:
     return _SCIPY.format(special=", ".join(special), families="\n".join(table))
 
 
+def _array_like(kind: Kind) -> str:
+    """The row for one class."""
+    rules = importlib.import_module(f"tracejit.ops.arraylikes.{kind.rules}").RULES
+    symbols = [symbol for name, symbol in _OPERATORS.items() if getattr(operator, name) in rules]
+    members = [f".{getattr(key, 'name', key)}" for key in rules if type(key) in (str, Attribute)]
+    functions = [f"{_ALIASES[key.module]}.{key.name}" for key in rules if type(key) is Named]
+    functions += [_name(key) for key in rules if type(key) in (type(np.sum), type(np.asarray))]
+    groups = (
+        symbols,
+        sorted(name for name in members if not name.startswith("._")),
+        sorted(name for name in functions if not name.startswith("operator.")),
+    )
+    cells = (", ".join(f"`{x}`" for x in group).replace("|", "\\|") for group in groups)
+    return f"| `{kind.name}` | {' | '.join(cells)} |\n"
+
+
+def _array_likes() -> str:
+    return _ARRAY_LIKES + "".join(
+        _array_like(x) for x in KINDS.values() if x.member is None or x.unflatten
+    )
+
+
 def page() -> str:
     sections: dict[str, dict[str, list[str]]] = {title: {} for title in _TITLES.values()}
     for key, lowering in (PRIMITIVES | COMPOSITES).items():
@@ -242,7 +287,7 @@ def page() -> str:
     records, dates = (", ".join(sorted(f"`{_name(key)}`" for key in x)) for x in (RECORDS, DATES))
     dtypes = _RECORDS.format(records), _DATES.format(textwrap.fill(dates + ".", 100))
     listed = (_section(*item) for item in sections.items())
-    return "\n".join([_INTRODUCTION, *listed, _CALLBACKS, *dtypes, _scipy()])
+    return "\n".join([_INTRODUCTION, *listed, _CALLBACKS, *dtypes, _array_likes(), _scipy()])
 
 
 if __name__ == "__main__":

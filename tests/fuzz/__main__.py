@@ -10,7 +10,7 @@ import random
 import sys
 import time
 
-from fuzz import generator, gradients, oracle, polls, regions, shortcuts, stencils
+from fuzz import arraylikes, generator, gradients, oracle, polls, regions, shortcuts, stencils
 from fuzz.programs import Program
 from fuzz.shrink import shrink
 from fuzz.worker import Worker
@@ -22,6 +22,7 @@ _MODES = {
     "--polls": (polls.judge, "likewise, and exit at polls and come back"),
     "--regions": (regions.judge, "likewise, but compile loops and callees one by one"),
     "--shortcuts": (shortcuts.judge, "likewise, with kernels for scalars, and native drivers"),
+    "--arraylikes": (arraylikes.judge, "masked arrays, pandas and xarray; mostly evaluated"),
     "--stencils": (stencils.judge, "likewise, but time loops of stencils, in tiny tiles"),
 }
 
@@ -49,6 +50,7 @@ def main() -> int:
     judge = options.judge or oracle.judge
     generate = gradients.generate if judge is gradients.judge else generator.generate
     generate = stencils.generate if judge is stencils.judge else generate
+    generate = arraylikes.generate if judge is arraylikes.judge else generate
     generate = generator.generate_with_places if options.places else generate
     generate = generator.generate_with_dtypes if options.dtypes else generate
     deadline, ran, compiled = time.monotonic() + options.seconds, 0, 0

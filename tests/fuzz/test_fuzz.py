@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from fuzz import gradients, polls, regions, shortcuts, stencils
+from fuzz import arraylikes, gradients, polls, regions, shortcuts, stencils
 from fuzz.generator import generate
 from fuzz.oracle import judge
 from fuzz.shrink import shrink
@@ -81,6 +81,14 @@ def test_random_stencils_survive_tiny_tiles(seeds):
         verdicts = [worker.judge(stencils.generate(random.Random(seed))) for seed in seeds]
     assert [verdict for verdict in verdicts if verdict.kind] == []
     assert sum(verdict.compiled for verdict in verdicts) >= 0.4 * len(seeds)
+
+
+@pytest.mark.slow
+def test_random_programs_over_array_likes():
+    with contextlib.closing(Worker(arraylikes.judge)) as worker:
+        verdicts = [worker.judge(arraylikes.generate(random.Random(seed))) for seed in range(10)]
+    assert [verdict for verdict in verdicts if verdict.kind] == []
+    assert sum(verdict.compiled for verdict in verdicts) >= 4
 
 
 def test_gradients_of_random_programs_match_finite_differences():

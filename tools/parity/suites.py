@@ -44,6 +44,7 @@ SUITES = {
         "umath_complex",
     ),
     "numpy-records": Suite(30, "numpy", "_core/tests", "datetime records"),
+    "numpy-masked": Suite(40, "numpy", "ma/tests", "core extras old_ma regression subclassing"),
     "numpy-recfunctions": Suite(10, "numpy", "lib/tests", "recfunctions"),
     "numpy-fft": Suite(15, "numpy", "fft/tests", "helper pocketfft", looped="numpy.fft"),
     "numpy-linalg": Suite(15, "numpy", "linalg/tests", "linalg regression", looped="numpy.linalg"),

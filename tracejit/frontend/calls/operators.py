@@ -31,7 +31,7 @@ from tracejit.frontend.model.symbolic import (
     reachable,
 )
 from tracejit.frontend.model.wrapped import Date, Text, Wrapped, whole_array
-from tracejit.frontend.objects import arraylikes, containers, merging, sequences
+from tracejit.frontend.objects import arraylikes, containers, flattening, merging, sequences
 from tracejit.frontend.objects.merging import resolved
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
@@ -147,6 +147,11 @@ def _is(t: Tracer, left: Sym, right: Sym) -> Sym:
             raise Unsupported(Reason.CONSTRUCT, "the identity of equal constants")
         return False
     classes = class_of(left), class_of(right)
+    is_masked = [cls in flattening.masked_constants() for cls in classes]
+    if all(is_masked):
+        return True
+    if any(is_masked) and None in classes:  # It is the one `Ref` that stands for an older object.
+        return reify.test(t, py.IS, reify.real(t, left, copy=True), reify.real(t, right, copy=True))
     if Ref in (type(left), type(right)) or (None not in classes and classes[0] is not classes[1]):
         return False
     left, right = whole_array(left), whole_array(right)

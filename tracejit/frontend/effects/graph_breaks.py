@@ -17,6 +17,7 @@ from tracejit.frontend.model import finalisers, snapshots
 from tracejit.frontend.model.examples import FLAGS_TYPE, UNKNOWN
 from tracejit.frontend.model.state import Restart, Tracer
 from tracejit.frontend.model.symbolic import (
+    Flattened,
     Marker,
     Sym,
     class_of,
@@ -72,6 +73,9 @@ def call(
     if any(class_of(x) is FLAGS_TYPE for x in given):
         raise Unsupported(Reason.CONSTRUCT, "changing an array's flags")
     report(t, note, [function, *args, *kwargs.values()])
+    if any(type(contents) is Flattened for contents in t.heap.values()):
+        # The callee may change labels that they share, or of which they have yet to take a copy.
+        reify.array_likes(t, reachable(t.roots(t.frames), t.heap))
     if callers.takes_weak_references(function, args):
         lifetimes.lend(t, *args, *kwargs.values())
     # Any callee may give a finaliser to an instance that the call has made.

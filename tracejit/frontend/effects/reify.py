@@ -8,7 +8,7 @@ again, and makes a real list where the user's code makes it.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tracejit.frontend.effects import lifetimes
@@ -33,6 +33,9 @@ from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Operation
 from tracejit.ir.values import BOOL, Object, Value, is_array, is_dynamic
+from tracejit.reasons import ProgramRaises
+
+MASKED_ELEMENT = "an element is masked"
 
 
 def _display(t: Tracer, value: Sym, operands: list[Any]) -> Operation | None:
@@ -101,9 +104,9 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Any:
         t.partial_sites[item] for item in found if type(item) is Partial and item in t.partial_sites
     ]
     if refs and not (copy or unmade) and all(is_flattened(ref, t.heap) for ref in refs):
-        # Many of these may escape, so the attempt goes on with copies, and finds them all.
-        t.profile.real.update(ref.site for ref in refs)
-        t.is_outdated = True
+        if is_flattened(value, t.heap) and not t.heap[value].fields:
+            raise ProgramRaises(MASKED_ELEMENT)
+        array_likes(t, refs)
     elif (refs or unmade) and not copy:
         lesson = Restart() if unmade else t.realise(*refs)
         t.profile.real.update([*(ref.site for ref in refs), *unmade])
@@ -117,6 +120,16 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Any:
         maker = snapshots.Maker(value, t.heap, t.originals)
         operation, operands = py.CALL, [maker, *maker.operands]
     return create(t, class_of(value), operation, *operands)
+
+
+def array_likes(t: Tracer, values: Iterable[Sym]) -> None:
+    """Have the next attempt make the new array-likes among these for real.
+
+    There may be many more, so this attempt goes on with copies, and finds them all.
+    """
+    if sites := [x.site for x in values if is_flattened(x, t.heap)]:
+        t.profile.real.update(sites)
+        t.is_outdated = True
 
 
 def finished(t: Tracer, function: Closure) -> Closure:

@@ -38,6 +38,7 @@ from tracejit.frontend.objects.lattice import (
     instantiate,
 )
 from tracejit.frontend.objects.merging import Edge, Slot
+from tracejit.ir.arraylikes.kinds import kind_of
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, Poly, interval
@@ -237,9 +238,13 @@ class LoopTracer:
     def _unroll_or_realise(self, ref: Ref) -> Restart:
         """Restart, because each iteration replaces `ref` or changes its length or fields.
 
-        A short loop of known trip count is then unrolled. Otherwise the object becomes real.
+        A short loop of known trip count is then unrolled. Otherwise the object becomes real. For an
+        array-like, the first iteration is peeled, so that the loop may start with a new one too.
         """
         t, count = self.t, self.count
+        if kind_of(ref.cls) is not None and self.site not in t.profile.peeled:
+            t.profile.peeled.add(self.site)
+            return Restart(self.since)
         small = count is not None and (example_of(count) or _MAX_UNROLLED + 1) <= _MAX_UNROLLED
         fixed = isinstance(count, int) or (
             t.frame.trusted and count is not None and facts.guard_of(count) is not None

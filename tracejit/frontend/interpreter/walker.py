@@ -361,6 +361,8 @@ class Walker:
         if at.resumable and t.site in t.profile.handovers:
             self._hand_over(t.profile.handovers[t.site])
             return None
+        if t.site in t.profile.peeled and not self._peel(header):
+            return None
         iterator = self.frame.stack[-1] if at.opcode is Opcode.FOR_ITER else None
         if type(iterator) is not Ref:
             if iterator is not None and type(iterator) is not Value:
@@ -377,6 +379,20 @@ class Walker:
                 unrolling.check()  # Each call of `_body` has traced one more iteration.
             return None
         return self._promoting(lambda: self._counted(header, iterator, at.arg))
+
+    def _peel(self, header: Block) -> bool:
+        """Trace the first iteration apart, unless there may be none. False if no second follows."""
+        t = self.t
+        if self.frame.instruction.opcode is Opcode.FOR_ITER and type(self.frame.stack[-1]) is Ref:
+            cursor = t.heap[self.frame.stack[-1]]
+            if type(cursor) is not Cursor or sequences.must_unroll(t, cursor.sequence):
+                return True
+            if not facts.assumed(t, sequences.raw_length(t, cursor.sequence) - cursor.position - 1):
+                return True
+        if not merging.arrive(t, self._iteration(header), self.flow.live(header.start)):
+            return False
+        self._locate(header.start)
+        return True
 
     def _promoting(self, trace: Callable[[], Block | None]) -> Block | None:
         """Trace a loop. If it puts its stores off, make them on each way out."""

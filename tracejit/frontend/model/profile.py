@@ -41,6 +41,8 @@ class Profile:
     stacked: dict[Site, bool] = field(default_factory=dict)
     #: Lists for which that has failed.
     unstacked: set[Site] = field(default_factory=set)
+    #: Loops whose first iteration is traced apart, because it alone reads a real array-like.
+    peeled: set[Site] = field(default_factory=set)
     #: Loops whose stores cannot be put off. See `objects/promotion.py`.
     unpromoted: set[Site] = field(default_factory=set)
     #: Where CPython takes over for the rest of the call, and why.
@@ -77,6 +79,7 @@ class Profile:
         self.decoded.clear()
         self.not_inlined.clear()
         self.unpromoted.clear()
+        self.peeled.clear()
         self.stacked.clear()
         self.unstacked.clear()
         self.kept.clear()

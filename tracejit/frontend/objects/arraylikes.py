@@ -29,7 +29,7 @@ from tracejit.frontend.objects import flattening, stacked_lists
 from tracejit.ir.arraylikes.kinds import KINDS, Kind, kind_of
 from tracejit.ir.originals import np
 from tracejit.ir.values import is_array, is_numeric
-from tracejit.ops.arraylikes.steps import ROWS, Attribute, Named, Replaced
+from tracejit.ops.arraylikes.steps import ROWS, Attribute, Element, Named, Replaced
 from tracejit.ops.elementwise import IN_PLACE, OPERATORS
 from tracejit.reasons import Reason, Unsupported
 
@@ -48,13 +48,13 @@ def _module_of(kind: Kind) -> Any:
 
 def _named(function: Any) -> tuple[Kind, Named] | None:
     """The key of a function that belongs to an array-like's own module, if that has a composite."""
-    is_described = type(function) in (types.FunctionType, type)
-    home = getattr(function if is_described else type(function), "__module__", None)
+    owner = function if type(function) in (types.FunctionType, type) else type(function)
+    home = owner.__module__ if type(owner) in (types.FunctionType, type) else None
     for module, kind in _BY_MODULE.items() if type(home) is str else ():
         if f"{home}.".startswith(f"{module}.") and module in sys.modules:
-            scope = vars(sys.modules[module])
-            keys = (key for key in _module_of(kind).RULES if type(key) is Named)
-            return next(((kind, key) for key in keys if scope.get(key.name) is function), None)
+            key = Named(module, getattr(function, "__name__", ""))
+            is_own = vars(sys.modules[module]).get(key.name) is function
+            return (kind, key) if is_own and key in _module_of(kind).RULES else None
     return None
 
 
@@ -86,7 +86,7 @@ def as_arrays(t: Tracer, value: Sym) -> Sym:
 def plain_array(t: Tracer, value: Sym) -> Sym:
     """`value`, or the array over its memory if it is an array-like that has no labels or mask."""
     kind = kind_in(value)
-    if kind is None or kind.unflatten or kind.member:
+    if kind is None or not kind.is_bare:
         return value
     array = apply(t, np.asarray, [value], {})
     return value if array is DECLINED else array
@@ -110,6 +110,8 @@ def apply(t: Tracer, key: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -
     if len(kinds) != 1:
         return DECLINED
     (kind,) = kinds
+    if kind.is_bare and args and not (kind_in(args[0]) or is_numeric(args[0])):
+        return DECLINED  # A list would keep the plain array in its place.
     rules = _module_of(kind).RULES
     rule = rules.get(key)
     if rule is None and type(key) is np.ufunc and key.nout == 1 and np.ufunc in rules:
@@ -145,7 +147,7 @@ def _entries(key: Any) -> tuple[str, ...]:
 
 def _if_usable(t: Tracer, kind: Kind, key: Any, trace: Any) -> Sym:
     """Attempt an operation, unless the library has other ways than those of the composites."""
-    if t.gradient_depth and kind.unflatten is not None:
+    if (t.gradient_depth or not t.has_plain_function) and not kind.is_bare:
         return DECLINED
 
     def guarded() -> Sym:
@@ -183,6 +185,8 @@ def _trace(
             result = t.call(function, *operands, **named)
     if same := [value for value, each in forms.items() if each is result]:
         return same[0]
+    if type(result) is Element:
+        return flattening.element(t, *result)
     if type(result) is Replaced:
         return flattening.replace_parts(t, kind, args[0], tuple(result.form))
     if function is operator.getitem and is_array(result) and kind_in(args[0]):

@@ -5,14 +5,22 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from tracejit.frontend.effects import opaque, reify
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model import snapshots
 from tracejit.frontend.model.examples import UNKNOWN, Instance, example_for
 from tracejit.frontend.model.state import Tracer
-from tracejit.frontend.model.symbolic import Flattened, Ref, Sym, class_of, is_tagged, reachable
+from tracejit.frontend.model.symbolic import (
+    Choice,
+    Flattened,
+    Ref,
+    Sym,
+    class_of,
+    is_tagged,
+    reachable,
+)
 from tracejit.ir.arraylikes import masked, parts
 from tracejit.ir.arraylikes.kinds import KINDS, PARTS, Kind, kind_of
 from tracejit.ir.arraylikes.parts import Static
@@ -24,6 +32,7 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import DICT_ITEMS, Field, Places, World
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.values import Value, is_array, is_dynamic, is_scalar
+from tracejit.ops import numbers
 from tracejit.reasons import Reason, Unsupported
 
 #: What changes the parts of an object, short of unknown code. Other attributes have hooks.
@@ -128,6 +137,16 @@ def new(t: Tracer, kind: Kind, fields: tuple[Any, ...]) -> Sym:
     return _with_parts(t, kind, made, fields)
 
 
+def element(t: Tracer, value: Any, is_masked: Any) -> Sym:
+    """A number or `np.ma.masked`. The trace can tell which, but exits to use the second."""
+    hidden = numbers.truth(t, is_masked)
+    if t.site in t.profile.real or not is_dynamic(hidden):
+        t.check(numbers.truth(t, t.call(operator.invert, is_masked)), reify.MASKED_ELEMENT)
+        return cast("Sym", value)
+    constant = t.new(type(masked.constant()), Flattened(masked.constant, ()))
+    return Choice(cast(Poly, numbers.to_int(t, hidden)), {0: value, 1: constant})
+
+
 def item_of_subclass(t: Tracer, kind: Kind, container: Sym, key: Sym, item: Value) -> Sym:
     """`container[key]` for a subclass of ndarray, where that of the plain array is `item`."""
     if item.node.op is Op.GATHER:
@@ -201,6 +220,7 @@ def derive(t: Tracer, function: Callable[..., Any], operands: Sequence[Sym], lik
     anchor = max(values, key=_lateness, default=None)
     # Labels that come out as they went in keep their name, so a loop need not carry them.
     is_known = all(x.guard is not None and x.example is not None for x in values)
+    is_known = is_known and (not t.loop_depth or all(x.guard is t.entry for x in values))
     caller = parts.changed if is_known else parts.applied
     places = (World.SETTINGS,) if function.__module__ == masked.__name__ or not values else ()
     result = _read(t, anchor, caller, function, *operands, places=places, example=like, name="")

@@ -45,6 +45,11 @@ class Kind(NamedTuple):
     example_of_member: Callable[[Any], tuple[Any, ...]] | None = None
 
     @property
+    def is_bare(self) -> bool:
+        """Whether it is one array and nothing more."""
+        return self.unflatten is None and self.member is None
+
+    @property
     def cls(self) -> Any:
         return getattr(sys.modules.get(self.module), self.name, None)
 

@@ -61,6 +61,10 @@ def unflatten(
     return result
 
 
+def constant() -> Any:
+    return _ma().masked
+
+
 def _probe(fill: Fill | None, dtype: Any) -> Any:
     """A masked array of one element, on which NumPy can show what becomes of a fill value."""
     return unflatten(np.ones(1, dtype), None, fill, False, False, False)

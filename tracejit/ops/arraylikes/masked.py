@@ -8,6 +8,7 @@ from typing import Any
 import numpy.ma
 
 from tracejit.ir.originals import np
+from tracejit.ir.values import Value
 from tracejit.ops.arraylikes import masked_arithmetic, masked_reductions  # noqa: F401
 from tracejit.ops.arraylikes.masked_forms import (
     RULES,
@@ -26,6 +27,7 @@ from tracejit.ops.arraylikes.steps import (
     EVERY_ERROR,
     ROWS,
     Attribute,
+    Element,
     Named,
     is_plain,
     is_private,
@@ -204,8 +206,7 @@ def getitem(a: Any, key: Any) -> Any:
     data = a.data[_plain_key(key)]
     mask = None if a.mask is None else a.mask[_plain_key(key)]
     if not is_plain(data):
-        assert mask is None or not mask
-        return data
+        return data if mask is None else Element(data, mask)
     if not data.ndim:
         decline()
     is_shared = a.is_shared if mask is None else a.is_shared | a.has_mask
@@ -219,7 +220,7 @@ def rows(a: Masked) -> Any:
 
 @intrinsic
 def _is_masked_constant(_: Any, value: Any) -> bool:
-    return getattr(getattr(value, "type", None), "cls", None) is _MASKED_CONSTANT
+    return type(value) is Value and getattr(value.type, "cls", None) is _MASKED_CONSTANT
 
 
 @RULES.add(operator.setitem)

@@ -47,6 +47,13 @@ class Replaced(NamedTuple):
     form: Any
 
 
+class Element(NamedTuple):
+    """What a composite returns for a number that may be `np.ma.masked` instead."""
+
+    value: Any
+    is_masked: Any
+
+
 class Rules(dict[Any, tuple[Any, ...]]):
     """By its key, each operation's composite, and the arguments that go before the call's own.
 
