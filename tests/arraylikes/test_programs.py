@@ -49,7 +49,8 @@ def _relax(u, f, steps):
 def test_a_loop_that_carries_one_is_a_single_kernel(family, request):
     if family != "masked":
         request.getfixturevalue("pd" if family == "series" else "xr")
-    stats = _stats(_relax, _taking(getattr(samples, family), "a", "b", "n"))
+    other = "row" if family == "labelled" else "b"  # The attributes of `b` would take turns.
+    stats = _stats(_relax, _taking(getattr(samples, family), "a", other, "n"))
     assert (stats.kernels, stats.compiled_calls, stats.breaks, stats.exits) == (1, 1, 0, 0)
 
 

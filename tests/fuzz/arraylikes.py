@@ -63,8 +63,8 @@ _STATEMENTS = {
     ],
 }  # fmt: skip
 _ANYWHERE = [
-    "{V} = {A}", "{V} = {A}", "{V} = {A}", "{V} += {O}", "{V} *= {O}", "{V} = {V}", "repr({V}.shape)",
-    "kept.append({V})", "{V} = {V} * 0.5 + {A}",
+    "{V} = {A}", "{V} = {A}", "{V} = {A}", "{V} += {O}", "{V} *= {O}", "{V} = {V}",
+    "repr({V}.shape)", "kept.append({V})", "{V} = {V} * 0.5 + {A}",
 ]  # fmt: skip
 _HEADERS = ["for _ in range(n):", "for _ in range(n - 3):", "if x > 0:", "if {C}.sum() > 30:"]
 _VARIABLES = "r", "s", "u"

@@ -331,7 +331,7 @@ def _arithmetic(t: Tracer, function: Any, args: Sequence[Sym]) -> Sym:
         result = function(*args)
     elif sparse.is_product(function, args):
         result = sparse.product(t, function, *args)
-    else:
+    elif not arraylikes.kind_in(args[0]):
         result = _user_operator(t, function, args)
     if result is not DECLINED:
         return result

@@ -21,7 +21,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tracejit.declarations import array_getter_of
-from tracejit.frontend.classes import ABSENT, defines_own
+from tracejit.frontend.classes import ABSENT, defines_own, home_of
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Method, Ref, Sym, class_of, is_literal, reachable
@@ -49,11 +49,11 @@ def _module_of(kind: Kind) -> Any:
 def _named(function: Any) -> tuple[Kind, Named] | None:
     """The key of a function that belongs to an array-like's own module, if that has a composite."""
     owner = function if type(function) in (types.FunctionType, type) else type(function)
-    home = owner.__module__ if type(owner) in (types.FunctionType, type) else None
+    home = owner.__module__ if type(owner) is type else home_of(owner)
     for module, kind in _BY_MODULE.items() if type(home) is str else ():
         if f"{home}.".startswith(f"{module}.") and module in sys.modules:
             key = Named(module, getattr(function, "__name__", ""))
-            is_own = vars(sys.modules[module]).get(key.name) is function
+            is_own = any(x is function for x in vars(sys.modules[module]).values())
             return (kind, key) if is_own and key in _module_of(kind).RULES else None
     return None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import importlib.util
 import sys
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,6 +38,17 @@ def is_usable() -> bool:
         return False
     options = _xarray().core.options.OPTIONS
     return all(options.get(name, usual) == usual for name, usual in _OPTIONS.items())
+
+
+def is_accelerated() -> Static:
+    """Whether xarray may leave reductions to a package that gives another dtype for float32."""
+    options = _xarray().core.options.OPTIONS
+    return Static(any(options[f"use_{x}"] and _is_installed(x) for x in ("bottleneck", "numbagg")))
+
+
+@functools.cache
+def _is_installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -173,6 +185,7 @@ def of_operator(left: ArrayLabels, right: ArrayLabels) -> ArrayLabels | None:
     attrs = left.attrs
     if right.attrs and not _are_equal(attrs, right.attrs):
         attrs = _xarray().structure.merge.merge_attrs([attrs, right.attrs], "drop_conflicts")
+        attrs = left.attrs if attrs.keys() == left.attrs.keys() else attrs
     return _merged(left, right, left.name if left.name == right.name else None, attrs)
 
 

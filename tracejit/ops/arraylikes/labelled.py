@@ -9,6 +9,7 @@ import operator
 from typing import Any, NamedTuple
 
 from tracejit.ir.arraylikes import labelled
+from tracejit.ir.arraylikes.parts import Static
 from tracejit.ir.originals import np
 from tracejit.ops.arraylikes import skipping
 from tracejit.ops.arraylikes.steps import (
@@ -45,6 +46,7 @@ class Labelled(NamedTuple):
 
 FORM = Labelled
 RULES = Rules()
+_NOT_ACCELERATED = Static(False)
 RULES.describe_by(lambda a: a.data)
 
 
@@ -225,6 +227,8 @@ def _axes(_: Recorder, dims: Dims, names: Any) -> tuple[Dims, Dims]:
 @RULES.add("any", given=(np.any,))
 @RULES.add("all", given=(np.all,))
 def reduction(function: Any, a: Labelled, dim: Any = None) -> Labelled:
+    if a.data.dtype == np.float32 and derive(labelled.is_accelerated, like=_NOT_ACCELERATED):
+        decline()
     axes, dims = _axes(a.dims, dim)
     labels = derive(labelled.of_reduction, a.labels, axes)
     return _result(function(a.data, axes), dims, labels, a.shares_coords)
