@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import random
@@ -178,7 +179,8 @@ def remembered(value: Any, depth: int = MAX_NESTING) -> Any:
     if type(value) in (Instance, Static):
         return value
     if depth and (kind := kind_of(type(value))) is not None and kind.is_usable():
-        return Instance(type(value), None, {PARTS: remembered(kind.flatten(value))})
+        with contextlib.suppress(AttributeError):  # Its `__init__` may not have run yet.
+            return Instance(type(value), None, {PARTS: remembered(kind.flatten(value))})
     if not depth:
         return Instance(type(value))
     return Instance(type(value), some_item(value, depth - 1), _fields(value, depth // 4))

@@ -31,7 +31,7 @@ from tracejit.ir.poly import Poly
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import DICT_ITEMS, Field, Places, World
 from tracejit.ir.python.expressions import example_of
-from tracejit.ir.values import Value, is_array, is_dynamic, is_scalar
+from tracejit.ir.values import Value, is_array, is_dynamic, is_scalar, operand_in
 from tracejit.ops import numbers
 from tracejit.reasons import Reason, Unsupported
 
@@ -141,7 +141,9 @@ def element(t: Tracer, value: Any, is_masked: Any) -> Sym:
     """A number or `np.ma.masked`. The trace can tell which, but exits to use the second."""
     hidden = numbers.truth(t, is_masked)
     if t.site in t.profile.real or not is_dynamic(hidden):
-        t.check(numbers.truth(t, t.call(operator.invert, is_masked)), reify.MASKED_ELEMENT)
+        t.check(
+            numbers.truth(t, operand_in(t.call(operator.invert, is_masked))), reify.MASKED_ELEMENT
+        )
         return cast("Sym", value)
     constant = t.new(type(masked.constant()), Flattened(masked.constant, ()))
     return Choice(cast(Poly, numbers.to_int(t, hidden)), {0: value, 1: constant})
