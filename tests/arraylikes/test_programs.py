@@ -196,3 +196,11 @@ def test_the_dask_example(xr):
     )
     xr.testing.assert_allclose(jitted, plain)
     assert dask_xarray.FORMULAS["jitted"].stats().trace_runs
+
+
+def test_a_masked_array_of_records_with_gaps():
+    def f():
+        layout = {"names": ["f0", "f1"], "formats": ["S4", "i8"], "offsets": [0, 8]}
+        return np.ma.array(np.array([("A", 1)], dtype=layout))
+
+    assert tracejit.jit(f, hot=0)().tolist() == f().tolist()

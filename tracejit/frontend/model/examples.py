@@ -161,8 +161,10 @@ def _layout(
 
 def hollow(dtype: Any, shape: Sequence[int], strides: Sequence[int], writeable: bool) -> Any:
     """An array with this description but no memory: its elements must never be read."""
-    one = np.zeros(1, dtype if dtype.names is None else own_copy(dtype))
+    # `as_strided` names the gaps in a record as fields, and may clash with a real one.
+    one = np.zeros(1, dtype if dtype.names is None else f"V{dtype.itemsize}")
     array = np.lib.stride_tricks.as_strided(one, shape, strides, writeable=writeable)
+    array = array if dtype.names is None else array.view(own_copy(dtype))
     return array.view(np.recarray) if dtype.type is np.record else array
 
 
