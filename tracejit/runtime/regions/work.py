@@ -29,8 +29,13 @@ _LONG_WRAPPER = 15_000
 _LONG_WRAPPERS = frozenset({
     "median", "percentile", "quantile", "nanmedian", "nanpercentile", "nanquantile", "cov",
     "corrcoef", "polyfit", "histogram2d", "lstsq", "pinv", "qr", "multivariate_normal",
-    "solve_banded", "solve_triangular", "cho_solve", "lu_solve",
+    "solve_banded", "solve_triangular", "cho_solve", "lu_solve", "piecewise", "apply_along_axis",
+    "logsumexp", "softmax", "log_softmax",
 })  # fmt: skip
+#: What a method of a distribution of `scipy.stats` adds, and what freezing one does.
+_DISTRIBUTION, _FREEZING = 40_000, 300_000
+#: For each element, in a function that calls the user's code for each element or row.
+_MAPPED_ELEMENT = {"vectorize": 150, "apply_along_axis": 30}
 #: A generator expression has no counters, and is taken to give so many items.
 _ITEMS = 8
 #: Nanoseconds for each element of an operator, and of a function such as `np.exp`.
@@ -47,6 +52,10 @@ UNKNOWN = object()
 
 class Shape(tuple[int, ...]):
     """Stands for an array. With no axes, it stands for one of NumPy's scalars."""
+
+
+class Vectorized:
+    """Stands for what `np.vectorize` returns."""
 
 
 class Method:
@@ -184,9 +193,20 @@ class Machine:
             return _item(*operands)
         if function in (iter, operator.is_, operator.is_not):
             return UNKNOWN
+        self._count_sparse(operands)
         return self.count(_largest(x for x in operands if type(x) is Shape), _OPERATOR_ELEMENT)
 
+    def _count_sparse(self, operands: list[Any]) -> None:
+        for matrix in (x for x in operands if _module_of(type(x)).startswith("scipy.sparse")):
+            self.work += _WRAPPER
+            self.count(_largest([_attribute(matrix, "data")]), _OPERATOR_ELEMENT)
+
     def call(self, callee: Any, given: list[Any], keywords: tuple[str, ...]) -> Any:
+        kind = type(callee.owner if type(callee) is Method else callee)
+        if kind is Vectorized or (is_numeric(kind) and kind.__name__ == "vectorize"):
+            return self.count(_largest(given), _MAPPED_ELEMENT["vectorize"])
+        if _module_of(kind).startswith("scipy.stats"):
+            self.work += _DISTRIBUTION if type(callee) is Method else _FREEZING
         if type(callee) is Method:
             name, given = callee.name, [callee.owner, *given]
             is_numpys = type(callee.owner) is Shape or is_numeric(type(callee.owner))
@@ -200,6 +220,9 @@ class Machine:
         is_wrapper = "Dispatcher" in type(callee).__name__ or type(callee) is types.FunctionType
         self.work += _CALL + _WRAPPER * (is_wrapper or name in ("mean", "std", "var", "choice"))
         self.work += _LONG_WRAPPER * (name in _LONG_WRAPPERS)
+        self._count_sparse(given)
+        if name == "vectorize":
+            return Vectorized()
         if name in _MAKERS:
             place = _MAKERS[name] + (type(callee) is Method)
             sizes = given[keywords.index("size") - len(keywords) :] if "size" in keywords else None
@@ -207,7 +230,12 @@ class Machine:
             sizes = sizes if name.startswith("rand") else sizes[:1]
             axes = [n for x in sizes for n in (x if type(x) is tuple else (x,)) if type(n) is int]
             return self.count(Shape(max(n, 0) for n in axes), _FUNCTION_ELEMENT)
-        return self.count(_largest(given), _FUNCTION_ELEMENT)
+        return self.count(_largest(given), _MAPPED_ELEMENT.get(name, _FUNCTION_ELEMENT))
+
+
+def _module_of(cls: type) -> str:
+    module = type.__dict__["__module__"].__get__(cls)
+    return module if type(module) is str else ""
 
 
 def is_numeric(thing: Any) -> bool:
@@ -218,7 +246,7 @@ def is_numeric(thing: Any) -> bool:
         thing = type(thing.__self__)
     module = None
     if issubclass(type(thing), type):
-        module = type.__dict__["__module__"].__get__(thing)
+        module = _module_of(thing)
     elif type(thing) in (types.FunctionType, types.BuiltinFunctionType):
         module = thing.__module__
     elif type(thing).__name__ == "cython_function_or_method":
