@@ -185,6 +185,8 @@ MAX_EXPRESSION_WORK, MAX_EXPRESSION_DEPTH = 2000, 60
 MAX_FUSED_WORK, MAX_FUSED_STATEMENTS = 4000, 160
 #: Items that a statement looks back over for a loop to join, so that compile time stays linear.
 FUSION_WINDOW = 24
+#: Elements up to which a statement moves ahead of large ones, out of their way.
+MAX_TABLE = 64
 #: Factor by which a nest's work must exceed that of a statement which would run on scalars in it.
 MIN_NEST_TO_SCALAR = 8
 #: Length and number of rows up to which a sum over rows keeps its totals in registers.
@@ -196,6 +198,8 @@ DEAD_STORE_WINDOW = 64
 
 #: Iterations of a loop that is unrolled, and copies of a statement in nested ones: both bound code.
 MAX_UNROLLED, MAX_UNROLLED_COPIES = 4, 256
+#: Such iterations in a large nest, which may have the nine values of a cell as its last axis.
+MAX_UNROLLED_IF_LARGE = 9
 #: Rows that unroll-and-jam adds into totals at once, saving loads and stores of those totals.
 JAMMED_ROWS = 4
 
@@ -207,6 +211,8 @@ LIGHT_BODY = 400
 CHEAP_BODY, TINY_BODY = 40, 10
 #: Lanes that a second register may bring a loop up to, for bytes; more would spill.
 MAX_LANES = 64
+#: That second register is dropped if it adds an idle lane for each so many elements of a row.
+IDLE_SHARE = 7
 #: Lanes up to which a loop that waits for its totals takes more registers.
 MAX_CHAINED_LANES = 16
 #: Lanes past which nothing is gained where each is loaded on its own.

@@ -10,11 +10,14 @@ import collections
 import copy
 from collections.abc import Sequence
 
+from tracejit import tuning
 from tracejit.analysis.dependence import ArrayAccess, through_views
 from tracejit.ir.elements import identity
 from tracejit.ir.kernels import fills_array
 from tracejit.ir.nodes import Node, located_by, root_of
 from tracejit.ir.ops import Op
+from tracejit.ir.poly import product
+from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import Array, Operand, Value, is_array, sizes_in, value_in
 from tracejit.lowering import statements
 from tracejit.lowering.contraction import contract
@@ -58,6 +61,8 @@ class _BodyBuilder:
         self._fusion = Fusion(self._aliases)
         #: Arrays that are allocated only when first touched, and only if they must be.
         self._unallocated: dict[Value, None] = {}
+        #: The elements of the largest statement so far.
+        self._largest = 0
         self._zeroed: set[Value] = set()
         #: The scalars that have to wait for a nest that is still being fused.
         self._computed: set[Value] = set()
@@ -113,7 +118,13 @@ class _BodyBuilder:
         return statements.surveyed(statement, self._plan)
 
     def _add(self, statement: Statement) -> None:
-        self._fusion.add(self._survey(statement))
+        # A small table that came between two large statements would keep them apart.
+        size = estimate(product(statement.extents))
+        self._largest = max(self._largest, size)
+        is_table = size <= tuning.MAX_TABLE and self._largest >= tuning.MIN_FUSED_ELEMENTS
+        arrays = (x for x in self._survey(statement).reads if is_array(x.array))
+        is_free = is_table and not any(map(self._fusion.may_write, arrays))
+        (self._fusion.add_early if is_free else self._fusion.add)(statement)
 
     def _reduce(self, node: Node) -> None:
         statement, result = statements.reduction(node, self._depth > 0), node.result
@@ -235,7 +246,7 @@ class _BodyBuilder:
                 self._allocate(arrays)
                 self.items.append(item.node if isinstance(item, ScalarStep) else item)
         self._allocate(list(self._unallocated))
-        self._fusion, self._computed = Fusion(self._aliases), set()
+        self._fusion, self._computed, self._largest = Fusion(self._aliases), set(), 0
 
 
 def _arrays(item: Fused) -> list[Value]:

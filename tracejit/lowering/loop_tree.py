@@ -18,6 +18,7 @@ from tracejit.analysis.dependence import ArrayAccess
 from tracejit.ir.nodes import Location, Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.poly import Index, atoms, dot, product, split
+from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import LEVELS, Array, Value, is_array
 from tracejit.lowering.statements import Statement
 
@@ -77,6 +78,11 @@ class Nest:
     def work(self) -> Index:
         each = ((x.extents, -(-x.cost * x.width // 8)) for x in self.top.statements)
         return sum(product(extents) * work for extents, work in each)
+
+    @property
+    def likely_size(self) -> int:
+        """The elements of its largest statement, for sizes like the example's."""
+        return max(estimate(product(x.extents)) for x in self.top.statements)
 
     @property
     def totals(self) -> list[Statement]:

@@ -53,8 +53,7 @@ def uses_in(item: Item) -> Iterator[Use]:
 
 
 def elements_of(item: Item) -> int:
-    statements = item.top.statements if isinstance(item, Nest) else ()
-    return max((estimate(product(x.extents)) for x in statements), default=1)
+    return item.likely_size if isinstance(item, Nest) else 1
 
 
 def is_large(array: Value) -> bool:

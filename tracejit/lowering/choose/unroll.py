@@ -40,13 +40,19 @@ def _collapse_and_unroll(
     count = schedule.trip_count(level)
     if (
         isinstance(count, int)
-        and count <= tuning.MAX_UNROLLED
+        and count <= _most_unrolled(nest)
         and level not in kept
         and not schedule.has(Transform.COLLAPSE, level)
         and not schedule.loops_in(level)
         and _copies(level, schedule) <= tuning.MAX_UNROLLED_COPIES
     ):
         schedule.set(Transform.UNROLL, level, count)
+
+
+def _most_unrolled(nest: Nest) -> int:
+    """A large nest with temporaries repays more code, which keeps those in registers."""
+    is_large = bool(nest.private) and nest.likely_size >= tuning.MIN_FUSED_ELEMENTS
+    return tuning.MAX_UNROLLED_IF_LARGE if is_large else tuning.MAX_UNROLLED
 
 
 def _can_collapse(level: Level, nest: Nest) -> bool:

@@ -92,7 +92,16 @@ def vectorise_nest(
             waits_for_totals=_reduces_windows(level, nest),
             is_scattered=gathers or not all(isinstance(x, int) for x in nest.strides(level)),
         )
+        if level is not schedule.outermost(nest) and nest.likely_size >= tuning.MIN_FUSED_ELEMENTS:
+            width = max(statement.width for statement in statements)
+            lanes = _fitted(lanes, vector_bytes // width, estimate(schedule.trip_count(level)))
         schedule.set(Transform.VECTORISE, level, lanes)
+
+
+def _fitted(lanes: int, in_register: int, length: int) -> int:
+    """One register in place of two, if the second would be idle for much of a short row."""
+    idle = -length % lanes - -length % in_register
+    return in_register if lanes == 2 * in_register and idle * tuning.IDLE_SHARE > length else lanes
 
 
 def _allows_lanes(statement: Statement, depth: int) -> bool:
