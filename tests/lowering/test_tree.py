@@ -1,8 +1,13 @@
 """Building the loop tree: what is stored, what is fused, and what is contracted."""
 
-from kernels.harness import nodes, noise
+from unittest import mock
+
+import numpy as np
+import pytest
+from kernels.harness import compare, lowered, nodes, noise
 
 from lowering.harness import checked, nests
+from tracejit import tuning
 from tracejit.ir.ops import Op
 
 
@@ -82,3 +87,26 @@ def test_a_sum_of_short_rows_in_a_loop_runs_column_by_column():
     for columns, is_tiled in ((20, True), (200, False)):
         found = nests(checked(f, noise(30, columns), 3, rtol=1e-14))
         assert any(x.lanes_at == 0 for nest in found for x in nest.top.statements) == is_tiled
+
+
+def with_a_table(x, weights):
+    total = np.sqrt(np.abs(x)).sum(axis=1)
+    return (x * np.exp(weights)).sum(axis=1) / total + weights[0] * total
+
+
+def by_components(q):
+    q[:, 1:] -= 0.5 * np.exp(q[:, 1:])
+    return q[:, 2:] - q[:, :-2]
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "count"),
+    [(with_a_table, [(40, 20), (20,)], 2), (by_components, [(3, 40, 20)], 2)],
+    ids=["a table goes first", "a short outer loop is not shared"],
+)
+def test_fusion_among_large_arrays(function, shapes, count):
+    arguments = [noise(*shape) for shape in shapes]
+    small = len(nests(lowered(function, *arguments)))
+    with mock.patch.object(tuning, "MIN_FUSED_ELEMENTS", 100):
+        compare(function, arguments, rtol=1e-12, cache=False)
+        assert len(nests(lowered(function, *arguments))) == count != small

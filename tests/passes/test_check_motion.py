@@ -1,9 +1,12 @@
 """Check motion clears checks from between array operations, and keeps errors in order."""
 
+from unittest import mock
+
 import numpy as np
 from kernels.harness import noise
 
 from passes.harness import around, exiting
+from tracejit import tuning
 from tracejit.analysis.costs import is_array_work
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
@@ -72,3 +75,15 @@ def test_a_check_stays_where_no_snapshot_holds_before_the_run():
         return x + x[k]
 
     assert layouts(f) == ("wwwwcw", "wwwwcw")
+
+
+def test_a_deferred_check_does_not_come_between_a_large_array_and_its_write():
+    def f(x, at):
+        picked = x[at]
+        x += np.sqrt(np.abs(x)) * 2
+        return picked
+
+    calls = [(noise(50), np.array([k] * 3)) for k in (3, 50)]
+    assert around("check_motion", layout, f, *calls, run=exiting)[1].endswith("wcw")
+    with mock.patch.object(tuning, "MIN_FUSED_ELEMENTS", 20):
+        assert around("check_motion", layout, f, *calls, run=exiting)[1].endswith("cwwwwww")
