@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable
 from unittest import mock
 
-from fuzz import oracle, polls
+from fuzz import generator, oracle, polls
 from fuzz.programs import Call, Parameter, Program
 from tracejit import tuning
 from tracejit.backend import threads
@@ -22,7 +22,7 @@ def tiny_tiles(steps: int = 3, elements: int = 1) -> mock._patch:
     return mock.patch.multiple(
         tuning, MIN_SWEPT_ELEMENTS=32, MIN_SWEPT_ROWS=8, MIN_SWEPT_LENGTH=1, MIN_SWEPT_BYTES=0,
         MIN_TILED_BYTES=0, MIN_ROLLING_BYTES=0, SWEPT_ELEMENTS=elements, MAX_TILED_STEPS=steps,
-        BAND_TO_SEAM=0, SEAMS_IN_SPARE_BAND=1, BAND_GRAIN=1,
+        BAND_TO_SEAM=0, SEAMS_IN_SPARE_BAND=1, BAND_GRAIN=1, MIN_FUSED_ELEMENTS=32,
     )  # fmt: skip
 
 
@@ -88,6 +88,12 @@ class _Writer:
         form = self.rng.choice(["{0} += {1}", "{0}[...] = {1}", "{0} = {0} * 0.5 + {1}"])
         return form.format(self.grid(), self.combined(self.whole))
 
+    def windows(self) -> str:
+        """A short loop over offsets, which is unrolled."""
+        trips, inner = self.rng.choice(["2", "3", "k"]), self.key("2:n - 1", "1:m - 1")
+        moved = self.key("j:n - 3 + j", "j % 2:m - 2 + j % 2")
+        return f"for j in range({trips}): {self.grid()}[{inner}] += 0.25 * {self.grid()}[{moved}]"
+
     def boundary(self) -> str:
         ends, rng = ["0", "1", "2", "-1", "-2"], self.rng
         places = [rng.choice(ends), rng.choice(ends)]
@@ -141,6 +147,7 @@ class _Writer:
 
     def write(self, *, is_loop: bool) -> None:
         kinds = [self.stencil] * 8 + [self.temporary, self.boundary] * 4 + [self.update] * 3
+        kinds += [self.windows]
         kinds += [self.point, self.point, self.clock, self.total][: self.rng.choice([3, 3, 4])]
         for _ in range(self.rng.randint(2, 7)):
             self.lines.append(self.rng.choice(kinds)())
@@ -154,6 +161,8 @@ class _Writer:
 
 
 def generate(rng: random.Random) -> Program:
+    if rng.random() < 0.15:  # Any other program must survive these tiles too.
+        return generator.generate(rng)
     axes, dtype = rng.choice(["nm"] * 5 + ["n", "nmk", "knm"]), rng.choice(["float64", "float32"])
     layout = rng.choice(["C"] * 6 + ["padded", "reversed", "step"])
     parameters = (

@@ -95,7 +95,7 @@ def with_a_table(x, weights):
 
 
 def by_components(q):
-    q[:, 1:] -= 0.5 * np.exp(q[:, 1:])
+    q[:, 1:] -= 0.5 * q[:, 1:] ** 2
     return q[:, 2:] - q[:, :-2]
 
 
