@@ -130,6 +130,10 @@ class Reason(enum.Enum):
         "{} has to be read from Python in each iteration",
         "Read it into a local variable before the loop.",
     )
+    ARRAYS_AMONG_OBJECTS = (
+        "{} works on whole arrays, in code that is compiled for its Python objects",
+        "Move the array statements to a function of their own, and jit that.",
+    )
     UNKNOWN_TYPE = (
         "{} works on a value whose type is not known",
         "A run may show it, so call the function and ask again. If it varies, give it one type.",

@@ -126,6 +126,10 @@ class Function:
         opening = [f"{head} {' '.join(self.attributes)} {{", "entry:", *self._entry]
         return "\n".join([*opening, "br label %start", *self._lines, "}"])
 
+    def discard(self) -> None:
+        """Free the text, which any register that is still in use would keep alive."""
+        self._lines, self._entry = [], []
+
     # Values
 
     def emit(self, text: str) -> None:

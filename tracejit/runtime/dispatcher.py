@@ -252,6 +252,8 @@ class Dispatcher(TraceCache):
             return PLAIN
         from tracejit.runtime.regions import calls
 
+        if (served := self._by_objects(entry, args, kwargs)) is not None:
+            return served
         function = calls.watched_target(self.regions, self.target)
         if entry is not None and function is self.target:
             entry.stop_watching(None)
@@ -262,6 +264,19 @@ class Dispatcher(TraceCache):
             then = functools.partial(self._count_rescue, entry)
             return Signal("WATCHED", calls.WatchedCall(self.regions, rest, then))
         return PLAIN
+
+    def _by_objects(
+        self, entry: CachedTrace | None, args: Arguments, kwargs: Keywords
+    ) -> Signal | None:
+        """Have the object compiler serve a whole call, if it can and the call looks long enough."""
+        from tracejit.runtime.object_tier.calls import ObjectCall
+
+        call = ObjectCall.offer(self.regions, self.target, self.options, args, kwargs)
+        if call is not None:
+            self._counts.add(by_regions=1, rescued=1)
+            if entry is not None:
+                entry.has_run_in_parts = True
+        return Signal("WATCHED", call) if call else None
 
     def _count_rescue(self, entry: CachedTrace | None, has_entered: bool) -> None:
         if self._ran_kernel(has_entered):

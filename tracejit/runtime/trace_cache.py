@@ -137,9 +137,11 @@ class TraceCache:
         if self._regions is None:
             from tracejit.runtime.regions.calls import regions_of
 
-            jit = functools.partial(self.jit_region, budget=self.budget.for_region())
+            jit = functools.partial(self.jit_region, budget=(budget := self.budget.for_region()))
             with self._lock:
-                self._regions = self._regions or regions_of(self.target, self.options, jit)
+                self._regions = self._regions or regions_of(
+                    self.target, self.options, jit, budget, self._counts.add
+                )
         return self._regions
 
     @property

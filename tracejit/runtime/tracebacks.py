@@ -10,7 +10,10 @@ from tracejit.hidden_frames import is_stand_in
 #: The file name of generated drivers, until they take the user's.
 DRIVER_FILE = "<tracejit driver>"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_MACHINERY = (DRIVER_FILE, *(os.path.join(_PACKAGE, part, "") for part in ("runtime", "frontend")))
+_MACHINERY = (
+    DRIVER_FILE,
+    *(os.path.join(_PACKAGE, part, "") for part in ("runtime", "frontend", "objects")),
+)
 
 
 def hide_machinery(error: BaseException) -> None:

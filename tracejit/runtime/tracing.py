@@ -15,10 +15,9 @@ from tracejit.analysis.costs import work_of_compiling
 from tracejit.frontend.model.adapter import function_calling
 from tracejit.frontend.model.profile import Profile
 from tracejit.ir.nodes import Location, Trace
-from tracejit.ops.recorder import LimitReached
 from tracejit.origins import function_behind
-from tracejit.reasons import Note, Reason, Unavailable
-from tracejit.runtime import collector, misses, policy
+from tracejit.reasons import Note, Reason
+from tracejit.runtime import collector, faults, misses, policy
 from tracejit.runtime.budget import Budget
 from tracejit.runtime.cached_trace import CachedTrace
 from tracejit.runtime.eager import flag_from_environment
@@ -87,17 +86,7 @@ class Tracing:
 
     def fault(self, error: Exception) -> Note:
         """The fallback for an exception from the tracer or the compiler. A bug is also logged."""
-        if isinstance(error, LimitReached | Unavailable):
-            return Note(error.reason, error.detail, self.location, True)
-        if isinstance(error, MemoryError):
-            return Note(Reason.NO_MEMORY, "an allocation failed", self.location, True)
-        if isinstance(error, RecursionError):
-            return Note(Reason.LIMIT, "Python's recursion depth", self.location, True)
-        if isinstance(error, SyntaxError) and "too many" in error.msg:  # In the driver's source.
-            return Note(Reason.LIMIT, "nesting that Python can compile", self.location, True)
-        logger.error("Could not compile %s, which will run in Python.", self._name, exc_info=error)
-        detail = f"{type(error).__name__}: {error}"[:300]
-        return Note(Reason.COMPILER_FAULT, detail, self.location, is_fallback=True)
+        return faults.note_of(error, self._name, self.location)
 
     def _trace(self, args: Arguments, kwargs: Keywords, profile: Profile) -> tuple[Trace, str]:
         """The trace, and what `trace_print` had to say."""

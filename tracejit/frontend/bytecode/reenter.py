@@ -8,7 +8,8 @@ arguments keep their meaning, and it is emptied at once, so `locals()` does not 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
@@ -97,6 +98,9 @@ class Prologue(Writer):
         for slot, name in enumerate(slots[: len(slots) - len(code.co_freevars)]):
             if name in cells:
                 self.emit("MAKE_CELL", slot)
+        if code.co_flags & inspect.CO_GENERATOR:
+            self.emit("RETURN_GENERATOR")
+            self.emit("POP_TOP")
         self.emit("RESUME").location = self.origin.location
         if code.co_argcount and slots[0] not in names:
             self.emit("DELETE_DEREF" if slots[0] in cells else "DELETE_FAST", 0)
@@ -153,7 +157,7 @@ class Prologue(Writer):
 
     def take_item(self, exhausted: int) -> None:
         """Get a loop's next item from the pending call, which may raise StopIteration."""
-        self.encode([(Opcode.CONST, object()), (Opcode.APPLY, (iter, 2))])
+        self.apply(_calling_once, 1)
         step = self.emit("FOR_ITER")
         self.emit("SWAP", 2)
         self.emit("POP_TOP")
@@ -161,6 +165,10 @@ class Prologue(Writer):
         ending = [self.emit(name) for name in (*LOOP_ENDING, "POP_TOP")]
         step.target = ending[0]
         self.jump("JUMP_FORWARD", exhausted)
+
+
+def _calling_once(pending: Callable[[], object]) -> Iterator[object]:
+    return map(operator.call, [pending])
 
 
 def _require_iterator(value: object) -> object:

@@ -85,6 +85,28 @@ def resume(
     return function(None) if code.co_argcount else function()
 
 
+def generator(
+    code: CodeType,
+    globals: dict[str, Any],
+    index: int,
+    names: list[str],
+    nulls: list[bool],
+    pending: bool,
+) -> tuple[Any, list[object]]:
+    """A generator that, when it is first advanced, goes on from instruction `index`.
+
+    Before then, the list has to be filled: with the values of `names`, the pending call or the
+    prelude, and the stack from the top down. `nulls` says which slots of the stack are empty.
+    """
+    key, entries = (index, tuple(names), tuple(nulls), pending), _entries(code)
+    if key not in entries:
+        entries[key] = _Entry(bytecode.build_entry(code, *key), (), ())
+    state: list[object] = []
+    closure = (*[CellType() for _ in code.co_freevars], CellType(state))
+    function = FunctionType(entries[key].code, globals, None, None, closure)
+    return function(None) if code.co_argcount else function(), state
+
+
 def prepare(
     code: CodeType,
     index: int,

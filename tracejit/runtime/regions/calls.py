@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -14,10 +15,18 @@ from tracejit.runtime.regions.spots import SpotState
 from tracejit.runtime.regions.watch import Regions
 
 if TYPE_CHECKING:
+    from tracejit.runtime.budget import Budget
+    from tracejit.runtime.object_tier.tier import ObjectTier
     from tracejit.runtime.options import Options
 
 
-def regions_of(target: Any, options: Options, jit: Callable[[Any, Regions], Any]) -> Regions:
+def regions_of(
+    target: Any,
+    options: Options,
+    jit: Callable[[Any, Regions], Any],
+    budget: Budget,
+    count: Callable[..., None],
+) -> Regions:
     """The regions of a jitted function. They reach the user's code, and that of its own package."""
     function = origins.function_behind(target)
     own = [origins.package_of(origins.file_of_function(function))] if function else []
@@ -25,7 +34,14 @@ def regions_of(target: Any, options: Options, jit: Callable[[Any, Regions], Any]
     def is_users(callee: FunctionType) -> bool:
         return origins.is_users(origins.file_of_function(callee), own)
 
-    return Regions(policy.options_for_region(options), jit, is_users)
+    def new_object_tier() -> ObjectTier:
+        from tracejit.runtime.object_tier.tier import ObjectTier
+
+        return ObjectTier(
+            budget, functools.partial(origins.is_users, own=own), options.cache, count
+        )
+
+    return Regions(policy.options_for_region(options), jit, is_users, new_object_tier)
 
 
 def watched_target(regions: Regions, target: Any) -> Any:

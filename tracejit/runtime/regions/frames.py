@@ -28,6 +28,7 @@ from tracejit.frontend.model.region_entries import REAL_ITERATOR, SPARE, Functio
 from tracejit.hidden_frames import calls_unseen, starts_uninterrupted
 from tracejit.runtime import eager, held_signals, hooks, late_errors, policy, tracebacks
 from tracejit.runtime.regions import iterators, thresholds
+from tracejit.runtime.regions.spots import SpotState
 
 if TYPE_CHECKING:
     from tracejit.runtime.regions.loops import Loop
@@ -151,7 +152,7 @@ def _run(watch: Watch, namespace: Any, at: Any) -> Any:
         raise
 
 
-@calls_unseen("outcome")
+@calls_unseen("outcome", "_enter_objects")
 def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
     """Run a loop compiled, if a trace takes it."""
     watch, regions = loop.watch, loop.watch.regions
@@ -161,6 +162,8 @@ def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
     if any(type(x := at.locals.get(name)) not in _INERT and has_finaliser(x) for name in assigned):
         loop.declined()
         return at
+    if loop.is_for_objects:
+        return _enter_objects(loop, namespace, at)
     if ITERATOR_PARAMETER not in live:  # A comprehension's iterator is on its stack too.
         at.locals.pop(ITERATOR_PARAMETER, None)
     is_counted = graph.instructions[at.index].opcode is Opcode.FOR_ITER
@@ -183,6 +186,9 @@ def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
         if dispatcher.exits_afresh and not regions.keeps_place:
             regions.keeps_place = True
             loop.sleep(0)
+        elif loop.has_failed() and regions.object_tier is not None:
+            loop.is_for_objects = True
+            loop.sleep(0)
         else:
             loop.declined()
             dispatcher.budget.earn(thresholds.BACKOFF * thresholds.ENTRY * tuning.NANOSECOND)
@@ -196,6 +202,26 @@ def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
     # A variable that the loop leaves alone has waited here, unless the loop needed it.
     waiting = {name: x for name, x in at.locals.items() if name not in assigned}
     outcome.locals = waiting | outcome.locals
+    return outcome
+
+
+@calls_unseen("run_loop")
+def _enter_objects(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
+    """Run a loop that no trace takes, if the object compiler does."""
+    regions = loop.watch.regions
+    tier = regions.object_tier
+    found = tier.target_for_loop(loop.watch.code, namespace, at) if tier else None
+    if tier is None or found is None or (left := tier.run_loop(*found)) is None:
+        loop.give_up(SpotState.REFUSED)
+        return at
+    regions.entries += 1
+    regions.object_runs += 1
+    has_ended = left.has_ended_loop
+    outcome: _Onward = left.rest(functools.partial(run_frame, regions, True, None))()
+    if has_ended:
+        loop.ended()
+    else:
+        loop.exited(is_at_header=outcome.index == at.index and outcome.pending is None)
     return outcome
 
 

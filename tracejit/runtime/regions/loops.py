@@ -35,6 +35,8 @@ class Loop(Spot):
         first = cfg.analyse(watch.code).block_at[header]
         exits = (y for x in first.loop - {first} for y in x.successors if y not in first.loop)
         self.may_end_early = not all(block.raises for block in exits)
+        #: Whether no trace takes it, so that it is offered to the object compiler.
+        self.is_for_objects = False
         #: Counts how often the loop is begun.
         self.arrivals = Hook(is_on=True)
         self.arrivals.ticks = itertools.repeat(None, sys.maxsize)
@@ -217,7 +219,7 @@ class Loop(Spot):
 
     def declined(self) -> None:
         """No trace took the loop. A first iteration often has other types than the later ones."""
-        if self._has_failed():
+        if self.has_failed():
             return self.give_up(SpotState.REFUSED)
         self._misses += 1
         self._work += thresholds.ENTRY

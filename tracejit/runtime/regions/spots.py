@@ -214,7 +214,7 @@ class Spot:
         for dispatcher in self.dispatchers():
             dispatcher.may_trace = True
 
-    def _has_failed(self) -> bool:
+    def has_failed(self) -> bool:
         """Whether it has been traced, and none of its traces is compiled."""
         dispatchers = self.dispatchers()
         is_trying = not dispatchers or any(x.may_trace for x in dispatchers)
@@ -273,7 +273,7 @@ class Function(Spot):
         """No trace took a call."""
         self._work += self.each + thresholds.MISS
         self._total += self.each
-        if self._has_failed() or self._retraces > thresholds.MAX_FUNCTION_TRACES:
+        if self.has_failed() or self._retraces > thresholds.MAX_FUNCTION_TRACES:
             self.give_up(SpotState.REFUSED)
         elif self._work >= self.watch.regions.threshold:
             self._retraces += 1

@@ -21,6 +21,7 @@ from tracejit.runtime.regions.loops import Loop
 from tracejit.runtime.regions.spots import CallSite, Function, Spot
 
 if TYPE_CHECKING:
+    from tracejit.runtime.object_tier.tier import ObjectTier
     from tracejit.runtime.options import Options
 
 #: Code that names one of these may depend on having one and the same frame throughout.
@@ -124,13 +125,17 @@ class Regions:
         options: Options,
         jit: Callable[[Any, Regions], Any],
         is_users: Callable[[FunctionType], bool] | None = None,
+        new_object_tier: Callable[[], ObjectTier] | None = None,
     ) -> None:
+        self._new_object_tier = new_object_tier
         self.options, self.jit, self._is_users = options, jit, is_users
         self.is_lasting = is_users is None
         #: By the id of the user's code, which each entry keeps alive.
         self._watches: dict[int, tuple[CodeType, Watch | None]] = {}
         #: The calls of the jitted function that have run watched code, and entries to its loops.
         self.calls = self.entries = 0
+        #: How many of those entries were to the object compiler's code.
+        self.object_runs = 0
         #: The dispatchers of the callees that have become hot.
         self.compiled_functions: list[Any] = []
         #: Once a check has failed, loops are traced so that exits keep finished iterations.
@@ -219,6 +224,11 @@ class Regions:
             frame = frame.f_back
 
     # These need the compiler.
+
+    @functools.cached_property
+    def object_tier(self) -> ObjectTier | None:
+        """What serves the calls and loops that traces gain nothing on."""
+        return self._new_object_tier and self._new_object_tier()
 
     def is_suspended(self) -> bool:
         return sys.is_finalizing() or _frames() is None or bool(_frames().is_suspended(self))

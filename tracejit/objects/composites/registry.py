@@ -1,0 +1,67 @@
+"""The table of composites, and the few primitives that they are written with."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Replacement = TypeVar("Replacement")
+
+#: By the id of what each replaces.
+COMPOSITES: dict[int, Any] = {}
+#: What `Stepper.step` gives when there are no more items.
+DONE: Any = type("Done", (), {})
+#: The default of a parameter for which None is a value like any other.
+OMITTED: Any = type("Omitted", (), {})
+
+#: `builtin(function, *args)` calls the real function, and never its composite.
+builtin: Callable[..., Any] = operator.call
+
+
+def composite(*replaced: object) -> Callable[[Replacement], Replacement]:
+    """Compile this function or class in place of these. A call that does not bind is spared."""
+
+    def register(replacement: Replacement) -> Replacement:
+        COMPOSITES.update(dict.fromkeys(map(id, replaced), replacement))
+        return replacement
+
+    return register
+
+
+def is_native(items: object) -> bool:
+    """Whether a loop over these would be compiled. The compiler answers this; CPython says no."""
+    return False
+
+
+def is_virtual(items: object) -> bool:
+    """Whether this is an iterator that has not been allocated. The same goes for this."""
+    return False
+
+
+class Stepper:
+    """An iterator whose end needs no exception. Only an exit ever makes a real one.
+
+    `for item in iterator: return item` is the way for it to draw from another iterator.
+    """
+
+    __slots__ = ()
+    #: The parameters that have to be small positive constants, as each unrolls some loops.
+    counts: tuple[str, ...] = ()
+
+    @staticmethod
+    def accepts(classes: list[type | None]) -> bool:
+        """Whether it is right for arguments of these classes."""
+        return True
+
+    def step(self) -> Any:
+        """The next item, or `DONE`."""
+        raise NotImplementedError
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        if (item := self.step()) is DONE:
+            raise StopIteration
+        return item

@@ -1,0 +1,1 @@
+"""What the compiler knows: kinds, predictions, and the abstract values and states."""

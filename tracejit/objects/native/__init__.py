@@ -1,0 +1,1 @@
+"""CPython's private structures, and the machine code that all object programs share."""

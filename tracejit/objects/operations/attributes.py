@@ -1,0 +1,311 @@
+"""Reading and assigning attributes, by Python's rules for descriptors."""
+
+from __future__ import annotations
+
+import collections
+import types
+from typing import Any
+
+from tracejit.backend.builder import Reg
+from tracejit.frontend.classes import ABSENT, TUPLE_FIELD, in_class
+from tracejit.objects.core import boxing, links, narrowing
+from tracejit.objects.core.narrowing import lifted, loaded
+from tracejit.objects.core.path import Path
+from tracejit.objects.model import kinds
+from tracejit.objects.model.kinds import Kind
+from tracejit.objects.model.values import NONE, Call, Const, Form, Outcome, Ref, Value
+from tracejit.objects.native import access, layout, tables
+from tracejit.objects.native.access import Memory, held, is_null, read
+from tracejit.objects.operations import arrays, sequences, slots, variables
+from tracejit.objects.operations.registry import intrinsic
+
+METHODS = (types.FunctionType, types.MethodDescriptorType)
+_MISSING = "an attribute is missing"
+_OTHER_LAYOUT = "an instance has a dict of its own"
+
+
+def _values(p: Path, ref: Ref, kind: Kind) -> Reg:
+    """Where an instance keeps its attributes, in the order of its class's shared names."""
+    fn, reg = p.fn, ref.reg
+    if ref.name in p.state.values_of:
+        return p.state.values_of[ref.name]
+    if layout.VERSION >= (3, 13):
+        found = access.at(reg, kind.cls.__basicsize__)
+        is_there = fn.icmp("ne", read(found, layout.VALUES_IN_USE, "i8", Memory.SIZE), 0)
+    elif layout.VERSION == (3, 12):
+        tagged = read(reg, layout.INSTANCE_DICT, "ptr", Memory.SIZE)
+        found, is_there = (
+            fn.offset(tagged, 1),
+            fn.convert("trunc", fn.convert("ptrtoint", tagged, "i64"), "i1"),
+        )
+    else:
+        is_there = ~is_null(found := read(reg, layout.INSTANCE_VALUES, "ptr", Memory.SIZE))
+    before = fn.block
+    with fn.when(~is_there, rare=True):
+        moved = fn.call("py_values", "ptr", reg)
+        p.require(~is_null(moved), _OTHER_LAYOUT, blame=kind)
+        after = fn.block
+    p.state.values_of[ref.name] = values = fn.phi((found, before), (moved, after))
+    return values
+
+
+def _own_slot(p: Path, ref: Ref, kind: Kind, name: str) -> tuple[Reg, Reg] | None:
+    """The slot of an instance's own attribute, and what it holds, which may be null.
+
+    None if no instance of the class can have it.
+    """
+    fn, position = p.fn, p.assume(links.shared_position, kind.cls, name)
+    if not p.knowledge.failures.get(kind):
+        values = _values(p, ref, kind)
+        if position is None:
+            return None
+        return (slot := access.at(values, layout.VALUES_HEAD + 8 * position)), held(slot)
+    slot = fn.call(
+        "py_attribute",
+        "ptr",
+        ref.reg,
+        p.constant(name),
+        p.word(-1 if position is None else position),
+    )
+    p.require(fn.icmp("ne", fn.convert("ptrtoint", slot, "i64"), tables.UNSURE), _OTHER_LAYOUT)
+    return slot, held(fn.select(is_null(slot), fn.symbol("objects.null"), slot))
+
+
+def _has_dict(kind: Kind) -> bool:
+    return bool(kind.cls.__dictoffset__)
+
+
+def _descriptor_methods(p: Path, entry: Any) -> tuple[bool, bool]:
+    """Whether a class's entry has `__get__`, and whether it has `__set__` or `__delete__`."""
+    get, *changes = (
+        p.in_class(type(entry), x) is not ABSENT for x in ("__get__", "__set__", "__delete__")
+    )
+    return get, any(changes)
+
+
+def bound(p: Path, function: Any, receiver: Value) -> Value:
+    return p.virtual(Form.METHOD, (function, p.is_split), {"self": receiver})
+
+
+def _from_class(p: Path, entry: Any, instance: Value | None, cls: type) -> Outcome:
+    """What an entry that is not a data descriptor gives."""
+    if type(entry) in METHODS:
+        return Const(entry) if instance is None else bound(p, entry, instance)
+    if type(entry) in (staticmethod, classmethod) and type(entry.__func__) is types.FunctionType:
+        is_static = type(entry) is staticmethod
+        return Const(entry.__func__) if is_static else bound(p, entry.__func__, Const(cls))
+    if type(entry) is types.WrapperDescriptorType and instance is None:
+        return Const(entry)
+    return None if entry is ABSENT or _descriptor_methods(p, entry)[0] else lifted(p, entry)
+
+
+def _from_descriptor(p: Path, entry: Any, owner: Value, kind: Kind, name: str) -> Outcome:
+    thing = p.state.thing(owner, Form.INSTANCE)
+    if type(entry) is property:
+        getter = p.assume(links.field, entry, layout.PROPERTY_GETTER)
+        return Call(Const(getter), [owner]) if getter is not ABSENT else None
+    if type(entry) is TUPLE_FIELD and layout.tuple_field(entry) < (kind.length or 0):
+        return sequences.tuple_item(p, owner, layout.tuple_field(entry))
+    if kind.cls is collections.defaultdict and name == "default_factory":
+        ref = boxing.real(p, owner)
+        p.require(~is_null(factory := held(access.at(ref.reg, layout.DEFAULT_FACTORY))), _MISSING)
+        return loaded(p, factory, ref.shape.part("factory"))
+    if (offset := _slot_offset(entry, kind, name)) is None:
+        return Const(kind.cls) if entry is vars(object)["__class__"] else None
+    if thing is not None:
+        return thing.fields.get(name)
+    p.require(~is_null(item := held(access.at(boxing.real(p, owner).reg, offset))), _MISSING)
+    return loaded(p, item, p.knowledge.field(kind.cls, name))
+
+
+def _slot_offset(entry: Any, kind: Kind, name: str) -> int | None:
+    is_slot = type(entry) is types.MemberDescriptorType and kind.is_instance
+    is_own = is_slot and entry.__name__ == name and issubclass(kind.cls, entry.__objclass__)
+    return layout.slot_offset(entry) if is_own else None
+
+
+def _of_object(p: Path, owner: Value, kind: Kind, name: str) -> Outcome:
+    cls = kind.cls
+    if not layout.reads_plainly(p.in_class(cls, "__getattribute__")):
+        return None
+    entry = p.in_class(cls, name)
+    if entry is not ABSENT and all(_descriptor_methods(p, entry)):
+        return _from_descriptor(p, entry, owner, kind, name)
+    if (thing := p.state.thing(owner, Form.INSTANCE)) is not None:
+        return thing.fields.get(name) or _from_class(p, entry, owner, cls)
+    if not _has_dict(kind):
+        return _from_class(p, entry, owner, cls)
+    ref = boxing.real(p, owner)
+    if layout.shared_keys(cls):
+        found = _own_slot(p, ref, kind, name)
+    elif type(entry) in METHODS and not p.failures:
+        has_own = p.fn.call("py_has_attribute", "i32", ref.reg, p.constant(name))
+        p.require(p.fn.icmp("eq", has_own, 0), "an instance has replaced a method")
+        found = None
+    else:
+        return None
+    if found is None:
+        return _from_class(p, entry, owner, cls)
+    shape = p.knowledge.field(cls, name)
+    if entry is ABSENT or (default := _from_class(p, entry, owner, cls)) is None:
+        p.require(~is_null(found[1]), _MISSING)
+    elif not p.failures and (type(entry) in METHODS or not shape.predicted()):
+        p.require(is_null(found[1]), "an instance has its own value of a class's attribute")
+        return default
+    elif not p.failures:
+        p.require(~is_null(found[1]), "an instance takes an attribute from its class")
+    else:
+        p.either(~is_null(found[1]), default)
+    return loaded(p, found[1], shape)
+
+
+def _of_class(p: Path, cls: type, name: str) -> Outcome:
+    meta = type(cls)
+    if p.in_class(meta, "__getattribute__") is not vars(type)["__getattribute__"]:
+        return None
+    if (above := p.in_class(meta, name)) is not ABSENT and _descriptor_methods(p, above)[1]:
+        return None
+    if p.knowledge.failures.get((id(cls), name)):
+        return None
+    entry = p.in_class(cls, name)
+    return (
+        Const(entry)
+        if type(entry) is types.BuiltinFunctionType
+        else _from_class(p, entry, None, cls)
+    )
+
+
+def of_super(p: Path, start: Value, instance: Value, name: str) -> Outcome:
+    instance = narrowing.resolve(p, instance)
+    kind = narrowing.kind_of(p, instance)
+    if type(start) is not Const or kind is None or not kind.is_instance or name == "__class__":
+        return None
+    if not any(base is start.value for base in kind.cls.__mro__):
+        return None
+    entry = p.assume(links.entry_after, kind.cls, name, start.value)
+    if type(entry) is property and type(entry.fget) is types.FunctionType:
+        return Call(Const(entry.fget), [instance])
+    if type(entry) is types.WrapperDescriptorType:
+        return bound(p, entry, instance)
+    return _from_class(p, entry, instance, kind.cls)
+
+
+@intrinsic(getattr)
+def load(p: Path, owner: Value, key: Value) -> Outcome:
+    if type(key) is not Const or type(name := key.value) is not str:
+        return None
+    if type(owner) is Const and type(owner.value) is types.ModuleType:
+        is_plain = in_class(types.ModuleType, name) is ABSENT
+        return variables.load_global(p, vars(owner.value), name, False) if is_plain else None
+    if type(owner) is Const and issubclass(type(owner.value), type):
+        return _of_class(p, owner.value, name)
+    if (thing := p.state.thing(owner, Form.CALL)) is not None and thing.static[0] is super:
+        return of_super(p, thing.fields[0], thing.fields[1], name)
+    kind = narrowing.kind_of(p, owner)
+    if kind is None or (p.knowledge.failures.get((id(kind.cls), name))):
+        return None
+    return arrays.attribute(p, owner, name) or _of_object(p, owner, kind, name)
+
+
+@intrinsic(setattr, resolved=2)
+def _store(p: Path, owner: Value, key: Value, value: Value) -> Outcome:
+    kind = narrowing.kind_of(p, owner)
+    if kind is None or not kind.is_instance:
+        return None
+    method = p.in_class(kind.cls, "__setattr__")
+    if type(method) is types.FunctionType:
+        return Call(Const(method), [owner, key, value])
+    return _store_plainly(p, owner, key, value) if method is object.__setattr__ else None
+
+
+@intrinsic(object.__setattr__, resolved=2)
+def _store_plainly(p: Path, owner: Value, key: Value, value: Value) -> Outcome:
+    kind = narrowing.kind_of(p, owner)
+    if (
+        kind is None
+        or not kind.is_instance
+        or type(key) is not Const
+        or type(name := key.value) is not str
+    ):
+        return None
+    cls, entry = kind.cls, p.in_class(kind.cls, name)
+    if not layout.writes_plainly(cls):
+        return None
+    if type(entry) is property:
+        setter = p.assume(links.field, entry, layout.PROPERTY_SETTER)
+        return Call(Const(setter), [owner, value]) if setter is not ABSENT else None
+    offset = _slot_offset(entry, kind, name)
+    if offset is None and (
+        not layout.shared_keys(cls) or (entry is not ABSENT and _descriptor_methods(p, entry)[1])
+    ):
+        return None
+    if p.state.thing(owner, Form.INSTANCE) is not None:
+        p.set_field(owner, name, value)
+        return NONE
+    ref, shape = boxing.real(p, owner), p.knowledge.field(cls, name)
+    if offset is not None:
+        return slots.fill(p, access.at(ref.reg, offset), value, shape)
+    if in_class(cls, "__del__") is ABSENT:
+        layout.share_name(cls, name)
+    if (found := _own_slot(p, ref, kind, name)) is None:
+        return None
+    is_leaf = narrowing.kind_of(p, value) in kinds.LEAVES
+    if not is_leaf and p.knowledge.failures.get(kind):  # The collector may have to track its dict.
+        boxing.admit(shape, boxing.real(p, value))
+        return None
+    if p.failures:
+        p.either(~is_null(found[1]), Call(Const(add_attribute), [ref, key, value]))
+    else:
+        p.require(~is_null(found[1]), "an attribute gets its first value")
+    return slots.store(p, found[0], value, shape, found[1])
+
+
+def add_attribute(instance: object, name: str, value: object) -> None:
+    """Stands for a store to an attribute that an instance has just been found to lack."""
+    object.__setattr__(instance, name, value)
+
+
+@intrinsic(add_attribute, resolved=1)
+def _add_attribute(p: Path, owner: Value, key: Value, value: Value) -> Outcome:
+    assert type(owner) is Ref and owner.kind is not None and type(key) is Const
+    boxing.admit(p.knowledge.field(owner.kind.cls, key.value), item := boxing.real(p, value))
+    p.fn.call("py_add_attribute", "ptr", owner.reg, p.constant(key.value), item.reg)
+    p.state.values_of = {}
+    p.effect()
+    return NONE
+
+
+@intrinsic(object.__init__)
+def _initialise(p: Path, instance: Value) -> Outcome:
+    return NONE
+
+
+@intrinsic(type)
+def _type(p: Path, value: Value) -> Outcome:
+    if (thing := p.state.thing(value)) is not None and thing.form in _CLASSES:
+        return Const(_CLASSES[thing.form])
+    return None if (cls := narrowing.class_of(p, value)) is None else Const(cls)
+
+
+_CLASSES = {Form.FUNCTION: types.FunctionType, Form.GENERATOR: types.GeneratorType}
+
+
+@intrinsic(isinstance)
+def _is_instance(p: Path, value: Value, classes: Value) -> Outcome:
+    found = [narrowing.resolve(p, x) for x in sequences.known_items(p, classes) or [classes]]
+    bases = [x.value for x in found if type(x) is Const and type(x.value) is type]
+    if len(bases) < len(found):
+        return None
+    thing = p.state.thing(value)
+    if thing is not None and thing.form in (
+        Form.RANGE_ITERATOR,
+        Form.SEQUENCE_ITERATOR,
+        Form.GENERATOR,
+    ):
+        return (
+            Const(False) if all(x in (dict, list, tuple, int, float, str) for x in bases) else None
+        )
+    cls = narrowing.class_of(p, value)
+    if cls is None or p.in_class(cls, "__class__") is not vars(object)["__class__"]:
+        return None
+    return Const(any(x is base for x in p.assume(links.bases_of, cls) for base in bases))

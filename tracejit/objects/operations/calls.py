@@ -1,0 +1,276 @@
+"""Calls: to an intrinsic, a composite, a function that is inlined, a class, or else to CPython."""
+
+from __future__ import annotations
+
+import collections
+import inspect
+import os
+import random
+import types
+from typing import Any
+
+from tracejit import declarations, origins
+from tracejit.frontend import bytecode
+from tracejit.frontend.bytecode import cfg
+from tracejit.frontend.bytecode.instructions import stack_effect
+from tracejit.frontend.classes import ABSENT, in_class
+from tracejit.objects.composites.registry import COMPOSITES, Stepper, builtin
+from tracejit.objects.core import narrowing
+from tracejit.objects.core.narrowing import lifted, loaded
+from tracejit.objects.core.path import Path
+from tracejit.objects.model import kinds
+from tracejit.objects.model.control import control_of
+from tracejit.objects.model.values import Call, Const, Form, Frame, Outcome, Ref, Value
+from tracejit.objects.native import access, layout
+from tracejit.objects.operations import functions, generic, routines, variables
+from tracejit.objects.operations.functions import Callee, is_composite
+from tracejit.objects.operations.registry import intrinsic, try_intrinsics
+
+_MOST_FRAMES, _MOST_COUNT = 48, 4
+#: The library's code that is inlined like the user's.
+_INLINED_FILES = (random.uniform.__code__.co_filename,)
+_INLINED = (collections.Counter.__missing__.__code__,)
+#: Libraries that never look at their caller's variables, which a stub does not have.
+_BLIND = ("scipy", "matplotlib", "tqdm")
+_PEEKING = frozenset({"f_locals", "f_back", "_getframe", "currentframe", "stack"})
+_INSPECTING = (locals, vars, dir, eval, exec, breakpoint, super)
+_IS_ABSTRACT = 1 << 20
+
+
+class Entered:
+    """What a call gives when the path has gone on into the callee's frame."""
+
+
+def push(p: Path, frame: Frame) -> Entered:
+    caller = p.frame
+    del caller.stack[len(caller.stack) - stack_effect(caller.instruction)[0] :]
+    frame.rejoins = frame.rejoins or p.is_split or control_of(frame.code).returns > 1
+    p.state.frames.append(frame)
+    p.is_split, p.has_moved = False, True
+    return Entered()
+
+
+def _is_inlined(p: Path, callee: Callee) -> bool:
+    code = callee.code
+    if is_composite(code) or code in _INLINED or code.co_filename in _INLINED_FILES:
+        return True
+    is_async = code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
+    is_users = p.unit.is_users(origins.file_of_code(code, callee.globals))
+    return is_users and not is_async and control_of(code).is_supported
+
+
+def _enter(
+    p: Path, callee: Callee, call: Call, owner: Value | None = None
+) -> Value | Entered | None:
+    code, frames = callee.code, p.state.frames
+    is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
+    if not _is_inlined(p, callee) or len(frames) >= _MOST_FRAMES:
+        return None
+    is_recursive = not is_composite(code) and any(frame.code is code for frame in frames)
+    if is_generator and (is_recursive or p.site in p.unit.opaque or control_of(code).has_handlers):
+        return None
+    if (bound := functions.bind(p, callee, call.args, call.keywords)) is None:
+        return None
+    key = "routine", p.knowledge.identify(code)
+    if is_recursive and not p.knowledge.failures.get(key):
+        p.knowledge.generalise(key)
+    if not is_generator and p.knowledge.failures.get(key):
+        return routines.call(p, callee, bound) if owner is None else None
+    functions.make_cells(p, code, bound)
+    start = bytecode.listing(code).body
+    if is_generator:
+        return p.virtual(Form.GENERATOR, (code, callee.globals, start), bound)
+    return push(p, Frame(code, callee.globals, cfg.analyse(code), p.site, start, bound, [], owner))
+
+
+def _construct(p: Path, cls: type, call: Call) -> Outcome | Entered:
+    if (
+        cls.__flags__ & layout.IS_IMMUTABLE
+        or p.in_class(type(cls), "__call__") is not type.__call__
+    ):
+        return None
+    new, initialise = p.in_class(cls, "__new__"), p.in_class(cls, "__init__")
+    if type(new) is staticmethod and initialise is object.__init__:
+        return Call(Const(new.__func__), [Const(cls), *call.args], call.keywords)
+    is_plain = new is object.__new__ and p.in_class(cls, "__del__") is ABSENT
+    if (
+        not is_plain
+        or cls.__flags__ & _IS_ABSTRACT
+        or (cls.__dictoffset__ and not layout.shared_keys(cls))
+    ):
+        return None
+    instance = p.virtual(Form.INSTANCE, (cls,), {})
+    if initialise is object.__init__:
+        return None if call.args else instance
+    callee = functions.callee_of(p, Const(initialise))
+    if callee is None or callee.code.co_flags & inspect.CO_GENERATOR:
+        return None
+    return _enter(p, callee, Call(call.function, [instance, *call.args], call.keywords), instance)
+
+
+def _accepts(p: Path, stepper: type[Stepper], call: Call) -> bool:
+    if p.site in p.unit.opaque:
+        return False
+    args = [narrowing.resolve(p, x) for x in call.args]
+    callee = functions.callee_of(p, Const(stepper.__init__))
+    bound = callee and functions.bind(p, callee, [call.function, *args], call.keywords)
+    if not bound:
+        return False
+    counts = [bound[name] for name in stepper.counts]
+    if not all(
+        type(x) is Const and type(x.value) is int and 0 < x.value <= _MOST_COUNT for x in counts
+    ):
+        return False
+    return stepper.accepts([narrowing.class_of(p, x) for x in args])
+
+
+def _unwrapped(p: Path, call: Call) -> Call | None:
+    """The call of the function inside a method, or behind a jitted function."""
+    callee, args = call.function, call.args
+    if (thing := p.state.thing(callee, Form.METHOD)) is not None:
+        p.is_split |= thing.static[1]
+        return Call(Const(thing.static[0]), [thing.fields["self"], *args], call.keywords)
+    if type(callee) is Ref and narrowing.class_of(p, callee) is types.MethodType:
+        function, receiver = (
+            loaded(p, access.held(access.at(callee.reg, offset)), callee.shape.part(name))
+            for offset, name in (
+                (layout.METHOD_FUNCTION, "__func__"),
+                (layout.METHOD_SELF, "__self__"),
+            )
+        )
+        is_known = narrowing.kind_of(p, function) is not None
+        return Call(function, [receiver, *args], call.keywords) if is_known else None
+    found = callee.value if type(callee) is Const else None
+    if type(found) is types.MethodType:
+        return Call(lifted(p, found.__func__), [lifted(p, found.__self__), *args], call.keywords)
+    if type(found) is types.BuiltinMethodType and not kinds.is_named(found):
+        method = in_class(type(found.__self__), found.__name__)
+        if type(method) is types.MethodDescriptorType and method.__get__(found.__self__) == found:
+            return Call(Const(method), [lifted(p, found.__self__), *args], call.keywords)
+    if type(found) is types.FunctionType and declarations.is_forwarding(found.__code__):
+        return Call(lifted(p, vars(found)["__wrapped__"]), args, call.keywords)
+    kind = narrowing.kind_of(p, callee)
+    if (
+        kind is not None
+        and kind.is_instance
+        and type(method := p.in_class(kind.cls, "__call__")) is types.FunctionType
+    ):
+        return Call(Const(method), [callee, *args], call.keywords)
+    return None
+
+
+def is_blind(p: Path, callee: Value) -> bool:
+    """Whether it can be called from stubs, which lack the variables of the user's frames."""
+    if (function := functions.callee_of(p, callee)) is not None:
+        package = origins.package_of(origins.file_of_code(function.code, function.globals))
+        if package == origins.USER:
+            return _PEEKING.isdisjoint(function.code.co_names)
+        return package == origins.PLATFORM or os.path.basename(package) in _BLIND
+    if type(callee) is Const:
+        return not any(callee.value is x for x in _INSPECTING)
+    if type(callee) is Ref and callee.kind is None:
+        is_builtin = p.fn.icmp(
+            "eq", access.class_of(callee.reg), p.constant(types.BuiltinMethodType)
+        )
+        p.predict(is_builtin, callee.reg, callee.shape)
+    return True
+
+
+def by_python(p: Path, call: Call) -> Value:
+    if not is_blind(p, call.function):
+        name = generic.describe(call.function.value if type(call.function) is Const else None)
+        raise p.give_up(f"{name}, which may read its caller's variables,")
+    args = [p.state.latest(x) for x in call.args]
+    return generic.call(p, call.function, args, call.keywords)
+
+
+def _attempt(p: Path, call: Call) -> Outcome | Entered:
+    """The result, or a call that comes nearer to it. None if CPython has to make this one."""
+    if (nearer := _unwrapped(p, call)) is not None:
+        return nearer
+    function = call.function.value if type(call.function) is Const else None
+    if not call.keywords and (outcome := try_intrinsics(p, function, call.args)) is not None:
+        return outcome
+    replacement = COMPOSITES.get(id(function))
+    if type(replacement) is type:
+        return _construct(p, replacement, call) if _accepts(p, replacement, call) else None
+    if replacement is None and issubclass(type(function), type):
+        return _construct(p, function, call)  # type: ignore[arg-type]
+    callee = functions.callee_of(p, Const(replacement) if replacement else call.function)
+    return _enter(p, callee, call) if callee else None
+
+
+def call(p: Path, call: Call) -> Value | Entered:
+    while True:
+        call = Call(narrowing.resolve(p, call.function), call.args, call.keywords)
+        if type(call.function) is Const and call.function.value is builtin and p.frame.is_ours:
+            function, *args = (narrowing.resolve(p, x) for x in call.args)
+            found = (
+                None
+                if call.keywords or type(function) is not Const
+                else try_intrinsics(p, function.value, args)
+            )
+            return (
+                by_python(p, Call(function, args, call.keywords))
+                if found is None or isinstance(found, Call)
+                else found
+            )
+        outcome = _attempt(p, call)
+        if outcome is None:
+            for value in call.args:  # Its shape may tell what the result's will be.
+                if (
+                    type(found := p.state.latest(value)) is Ref
+                    and len(found.shape.predicted()) == 1
+                    and found.kind is None
+                ):
+                    narrowing.resolve(p, value)
+            return by_python(p, call)
+        if not isinstance(outcome, Call):
+            return outcome
+        call = outcome
+
+
+@intrinsic(super)
+def _super(p: Path, *args: Value) -> Outcome:
+    frame = p.frame
+    if not args and "__class__" in frame.locals and frame.code.co_argcount:
+        name = frame.code.co_varnames[0]
+        instance = frame.locals.get(name)
+        if instance is not None and name in bytecode.listing(frame.code).cells:
+            instance = variables.load_cell(p, instance, name)
+        start = variables.load_cell(p, frame.locals["__class__"], "__class__")
+        args = (start, instance) if instance is not None else ()
+    return (
+        p.virtual(Form.CALL, (super,), dict(enumerate(args)))
+        if len(args) == 2 and _is_within(p, *args)
+        else None
+    )
+
+
+def _is_within(p: Path, start: Value, instance: Value) -> bool:
+    cls = narrowing.class_of(p, narrowing.resolve(p, instance))
+    return type(start) is Const and cls is not None and any(x is start.value for x in cls.__mro__)
+
+
+def _register_draw(method: Any, result: kinds.Kind) -> None:
+    @intrinsic(method)
+    def draw(p: Path, generator: Value, *args: Value) -> Outcome:
+        if narrowing.class_of(p, generator) is not random.Random:
+            return None
+        if any(narrowing.class_of(p, x) is not int for x in args):
+            return None
+        return generic.quietly(p, method, [generator, *args], p.shape("result").add(result))
+
+
+_register_draw(random.Random.random, kinds.FLOAT)
+_register_draw(random.Random.getrandbits, kinds.INT)
+
+
+@intrinsic(int.bit_length)
+def _bit_length(p: Path, value: Value) -> Outcome:
+    number = narrowing.as_number(p, value)
+    if number is None or number.kind is not kinds.INT or number.reg.elem != "i64":
+        return None
+    fn, no = p.fn, p.fn.const("i1", 0)
+    zeros = fn.call("llvm.ctlz.i64", "i64", fn.call("llvm.abs.i64", "i64", number.reg, no), no)
+    return type(number)(kinds.INT, 64 - zeros, 7)

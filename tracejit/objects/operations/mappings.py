@@ -1,0 +1,232 @@
+"""Dicts and sets. Searching is native. Adding a key is CPython's, so the order is its own."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from tracejit.backend.builder import Function, Reg
+from tracejit.objects.composites import protocols
+from tracejit.objects.core import boxing, narrowing
+from tracejit.objects.core.narrowing import class_of, loaded
+from tracejit.objects.core.path import Path
+from tracejit.objects.model import kinds
+from tracejit.objects.model.kinds import BOOL
+from tracejit.objects.model.values import NONE, Call, Const, Form, Mixed, Num, Outcome, Ref, Value
+from tracejit.objects.native import access, tables
+from tracejit.objects.native.access import held, is_null
+from tracejit.objects.operations import generic, sequences, slots
+from tracejit.objects.operations.registry import intrinsic
+
+#: These behave as a dict does for a key that they have.
+DICTS = (dict, collections.defaultdict, collections.Counter)
+SETS = (set, frozenset)
+#: The function that says whether a dict is one that the program's links point into.
+IS_NAMESPACE = "is_namespace"
+
+#: How a key is passed: "i64" for an int, "ptr" for an object, or a tuple of such forms.
+_Form = Any
+
+
+def _is_hashed_plainly(p: Path, kind: kinds.Kind | None) -> bool:
+    if kind is None or not kind.is_instance:
+        return kind is None or kind in kinds.LEAVES or kind.is_tuple or kind.cls is frozenset
+    base = tuple if kind.is_tuple else object
+    return all(p.in_class(kind.cls, x) is vars(base)[x] for x in ("__hash__", "__eq__"))
+
+
+def _taken_apart(p: Path, key: Value, leaves: list[Reg]) -> _Form:
+    """The key's form, or None if only Python can hash it. Its registers are added to `leaves`."""
+    key = p.state.latest(key)
+    kind = narrowing.kind_of(p, key)
+    if not _is_hashed_plainly(p, kind):
+        return None
+    if (thing := p.state.thing(key, Form.TUPLE)) is not None:
+        forms = tuple(_taken_apart(p, item, leaves) for item in thing.items)
+        return None if None in forms else forms
+    number = narrowing.as_number(p, key)
+    if number is not None and number.reg.elem == "i64" and not p.failures:
+        leaves.append(number.reg)
+        return "i64"
+    leaves.append(boxing.real(p, key).reg)
+    return "ptr"
+
+
+def _hash(fn: Function, form: _Form, leaves: Iterator[Reg]) -> Reg:
+    if type(form) is tuple:
+        return tables.hash_of_tuple(fn, [_hash(fn, part, leaves) for part in form])
+    leaf = next(leaves)
+    found = tables.hash_of_int(leaf) if form == "i64" else fn.call("py_hash", "i64", leaf)
+    is_sure = tables.is_own_hash(leaf) if form == "i64" else fn.icmp("ne", found, tables.NO_HASH)
+    with fn.when(~is_sure, rare=True):
+        fn.ret(fn.convert("inttoptr", fn.const("i64", tables.UNSURE), "ptr"))
+    return found
+
+
+def _comparison(form: _Form, leaves: Iterator[Reg]) -> tables.Comparison:
+    if type(form) is tuple:
+        return functools.partial(
+            tables.compare_with_tuple, parts=[_comparison(x, leaves) for x in form]
+        )
+    leaf = next(leaves)
+    if form == "i64":
+        return functools.partial(tables.compare_with_int, value=leaf)
+    return lambda key: leaf.fn.call("py_same", "i64", key, leaf)
+
+
+def find(p: Path, table: Ref, key: Value) -> Reg | None:
+    """The address of a key's value or of a set's member, which is null if there is none."""
+    leaves: list[Reg] = []
+    if (form := _taken_apart(p, key, leaves)) is None:
+        return None
+    is_set = class_of(p, table) in SETS
+    name = f"search {'set' if is_set else 'dict'} " + repr(form).translate(
+        {39: "", 40: "[", 41: "]"}
+    )
+    if name not in p.unit.module.functions:
+        fn = p.unit.module.function(name, "ptr", ["ptr", *(x.elem for x in leaves)])
+        fn.attributes += ["noinline", "willreturn", "memory(read)"]
+        container, *parts = fn.parameters
+        search = tables.search_set if is_set else tables.search_dict
+        search(container, _hash(fn, form, iter(parts)), _comparison(form, iter(parts)))
+    found = p.fn.call(name, "ptr", table.reg, *leaves)
+    is_sure = p.fn.icmp("ne", p.fn.convert("ptrtoint", found, "i64"), tables.UNSURE)
+    p.require(is_sure, "only Python can compare a key")
+    return found
+
+
+def _table(p: Path, value: Value, classes: tuple[type, ...], method: str) -> Ref | None:
+    cls = class_of(p, value)
+    if cls is None or not any(cls is x for x in classes):
+        return None
+    base = dict if issubclass(cls, dict) else cls
+    is_inherited = p.in_class(cls, method) is vars(base).get(method)
+    return boxing.real(p, value) if is_inherited else None
+
+
+def _found(
+    p: Path, table: Value, key: Value, classes: tuple[type, ...], method: str
+) -> tuple[Ref, Reg] | None:
+    ref = _table(p, table, classes, method)
+    slot = ref and find(p, ref, key)
+    return (ref, slot) if ref and slot else None
+
+
+@intrinsic(operator.contains, resolved=1)
+def _contains(p: Path, table: Value, key: Value) -> Outcome:
+    found = _found(p, table, key, DICTS, "__contains__") or _found(
+        p, table, key, SETS, "__contains__"
+    )
+    return found and Num(BOOL, ~is_null(found[1]))
+
+
+@intrinsic(operator.getitem, resolved=1)
+def _get_item(p: Path, table: Value, key: Value) -> Outcome:
+    if (found := _found(p, table, key, DICTS, "__getitem__")) is None:
+        return None
+    (ref, slot), cls = found, class_of(p, table)
+    if cls is dict or cls is None:
+        p.expect(~is_null(slot), "a key is missing")
+    elif cls is collections.defaultdict:
+        p.either(~is_null(slot), Call(Const(protocols.filled_by_factory), [table, key]))
+    else:
+        p.either(~is_null(slot), Call(Const(p.in_class(cls, "__missing__")), [table, key]))
+    return loaded(p, held(slot), ref.shape.part("item"))
+
+
+@intrinsic(dict.get, resolved=1)
+def _get(p: Path, table: Value, key: Value, default: Value = NONE) -> Outcome:
+    if (found := _found(p, table, key, DICTS, "get")) is None:
+        return None
+    p.either(~is_null(found[1]), default)
+    return loaded(p, held(found[1]), found[0].shape.part("item"))
+
+
+@intrinsic(dict.setdefault, resolved=1)
+def _set_default(p: Path, table: Value, key: Value, default: Value = NONE) -> Outcome:
+    if (found := _found(p, table, key, DICTS, "setdefault")) is None:
+        return None
+    p.either(~is_null(found[1]), Call(Const(protocols.filled_by_default), [table, key, default]))
+    return loaded(p, held(found[1]), found[0].shape.part("item"))
+
+
+def _require_no_namespace(p: Path, table: Ref) -> None:
+    is_namespace = p.fn.call(IS_NAMESPACE, "i1", p.fn.pool, table.reg)
+    p.require(~is_namespace, "a store goes to a module's globals")
+
+
+@intrinsic(operator.setitem, resolved=1)
+def set_item(p: Path, table: Value, key: Value, value: Value) -> Outcome:
+    if (found := _found(p, table, key, DICTS, "__setitem__")) is None:
+        return None
+    (ref, slot), fn, value = found, p.fn, p.state.latest(value)
+    shape = ref.shape.part("item")
+    _require_no_namespace(p, ref)
+    p.either(~is_null(slot), Call(Const(add_item), [ref, key, value]))
+    if type(value) in (Num, Mixed) or narrowing.kind_of(p, value) in kinds.LEAVES:
+        return slots.store(p, slot, value, shape)
+    # CPython has to see any other value, in case the collector must now track the dict.
+    p.own(Ref(access.incref(held(slot)), shape))
+    boxing.admit(shape, item := boxing.real(p, value))
+    return generic.status_of(
+        p, fn.call("PyDict_SetItem", "i32", ref.reg, boxing.real(p, key).reg, item.reg)
+    )
+
+
+def add_item(table: dict[Any, Any], key: Any, value: Any) -> None:
+    """Stands for a store under a key that a search has just failed to find."""
+    table[key] = value
+
+
+@intrinsic(add_item, resolved=1)
+def _add_item(p: Path, table: Value, key: Value, value: Value) -> Outcome:
+    ref, name, item = (boxing.real(p, x) for x in (table, key, value))
+    boxing.admit(ref.shape.part("key"), name)
+    boxing.admit(ref.shape.part("item"), item)
+    return sequences.added(
+        p, p.fn.call("PyDict_SetItem", "i32", ref.reg, name.reg, item.reg), name, item
+    )
+
+
+@intrinsic(set.add, resolved=1)
+def add(p: Path, members: Value, key: Value) -> Outcome:
+    if (found := _found(p, members, key, (set,), "add")) is None:
+        return None
+    p.either(is_null(found[1]), NONE)
+    boxing.admit(found[0].shape.part("item"), member := boxing.real(p, key))
+    return sequences.added(p, p.fn.call("PySet_Add", "i32", found[0].reg, member.reg), member)
+
+
+def _register_removal(method: object, is_strict: bool) -> None:
+    @intrinsic(method, resolved=1)
+    def remove(p: Path, members: Value, key: Value) -> Outcome:
+        if (found := _found(p, members, key, (set,), "discard")) is None:
+            return None
+        ref, slot = found
+        p.expect(~is_null(slot), "a key is missing") if is_strict else p.either(
+            ~is_null(slot), NONE
+        )
+        # A set matches a member with itself at once, and freeing it waits for the path's release.
+        member = p.own(Ref(access.incref(held(slot)), ref.shape.part("item")))
+        return generic.status_of(p, p.fn.call("PySet_Discard", "i32", ref.reg, member.reg))
+
+
+_register_removal(set.remove, is_strict=True)
+_register_removal(set.discard, is_strict=False)
+
+
+def new(p: Path, cls: type) -> Ref:
+    return p.made(boxing.make(p, cls), kinds.kind(cls))
+
+
+def _register_empty(cls: type) -> None:
+    @intrinsic(cls)
+    def empty(p: Path) -> Outcome:
+        return new(p, cls)
+
+
+_register_empty(dict)
+_register_empty(set)

@@ -1,0 +1,418 @@
+"""Lists, tuples, strings, bytes and `array.array`: indexing, slicing, growing and shrinking."""
+
+from __future__ import annotations
+
+import array
+import collections
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tracejit.backend.builder import Reg
+from tracejit.frontend.classes import ABSENT
+from tracejit.ir.originals import np
+from tracejit.objects.composites import heaps
+from tracejit.objects.core import boxing, narrowing
+from tracejit.objects.core.narrowing import as_number, class_of, loaded
+from tracejit.objects.core.path import Path
+from tracejit.objects.model import kinds
+from tracejit.objects.model.kinds import CHAR, FLOAT, INT, LIST, STR
+from tracejit.objects.model.values import NONE, Const, Form, Num, Outcome, Ref, Value
+from tracejit.objects.native import access, layout
+from tracejit.objects.native.access import Memory, held, length_of, list_slot, read, write
+from tracejit.objects.operations import generic, integers, numbers, slots
+from tracejit.objects.operations.registry import intrinsic
+
+_OUT_OF_RANGE = "an index is out of range"
+deque = collections.deque
+
+
+def as_index(p: Path, value: Value) -> Reg | None:
+    number = as_number(p, value)
+    if number is None or number.reg.is_float or number.kind is kinds.NP_BOOL:
+        return None
+    return integers.narrow(p, number)
+
+
+def position(p: Path, index: Reg, length: Reg) -> Reg:
+    """An index as a position from the start, or else an exit."""
+    fn = p.fn
+    if index.constant is None:
+        index = index + (fn.binary("ashr", index, 63) & length)
+    elif index.constant < 0:
+        index = length + index
+    p.expect(fn.icmp("ult", index, length), _OUT_OF_RANGE)
+    return index
+
+
+def is_tuple(p: Path, value: Value, method: str = "__getitem__") -> bool:
+    """Whether it is a tuple, or of a subclass that has not replaced this method."""
+    cls = class_of(p, value)
+    return (
+        cls is not None
+        and issubclass(cls, tuple)
+        and p.in_class(cls, method) is vars(tuple)[method]
+    )
+
+
+def tuple_item(p: Path, items: Value, k: int) -> Value:
+    """An item that a resolved tuple is known to have."""
+    if (thing := p.state.thing(items := p.state.latest(items))) is not None:
+        return thing.fields[k]
+    if type(items) is Const:
+        return narrowing.lifted(p, tuple.__getitem__(items.value, k))
+    assert type(items) is Ref and items.kind is not None
+    length = items.kind.length
+    shape = items.shape.flatten() if length is None else items.shape.part((length, k))
+    return loaded(
+        p, held(access.tuple_slot(items.reg, k)), shape, is_pinned=items.is_pinned, label=k
+    )
+
+
+def known_items(p: Path, value: Value) -> list[Value] | None:
+    """The items of a resolved tuple whose length is known, or of a virtual list."""
+    if (thing := p.state.thing(value, Form.LIST)) is not None:
+        return thing.items
+    kind = narrowing.kind_of(p, value)
+    if kind is None or kind.length is None or not is_tuple(p, value, "__iter__"):
+        return None
+    return [tuple_item(p, value, k) for k in range(kind.length)]
+
+
+def _chosen(p: Path, items: Sequence[Value], index: Reg) -> Value | None:
+    """One of some numbers of one kind, with no need for the tuple that holds them."""
+    found = [x for x in (as_number(p, p.state.latest(x)) for x in items) if x and x.box is None]
+    if not found or len(found) < len(items) or len({(x.kind, x.reg.elem) for x in found}) > 1:
+        return None
+    reg = found[0].reg
+    for k, other in enumerate(found[1:], 1):
+        reg = p.fn.select(p.fn.icmp("eq", index, k), other.reg, reg)
+    origins = frozenset().union(*(x.origins for x in found))
+    return Num(found[0].kind, reg, max(x.bits for x in found), None, origins)
+
+
+def is_sequence(p: Path, value: Value, method: str = "__getitem__") -> bool:
+    kind = narrowing.kind_of(p, value)
+    if kind is not None and kind.cls is array.array:
+        return _typed_kind(kind) is not None
+    return kind in (LIST, STR, kinds.BYTES) or is_tuple(p, value, method)
+
+
+def size(p: Path, items: Value) -> Reg:
+    kind = narrowing.kind_of(p, items)
+    if kind is not None and kind.length is not None:
+        return p.word(kind.length)
+    if (thing := p.state.thing(items, Form.LIST)) is not None:
+        return p.word(len(thing.fields))
+    return length_of(boxing.real(p, items).reg)
+
+
+def _typed_kind(kind: kinds.Kind) -> kinds.Kind | None:
+    code = kind.detail[0]
+    found = kinds.kind(np.dtype(code).type) if code in "bBhHiIlfd" else None
+    return kinds.NP_INT if code == "q" else found if found in kinds.DTYPES else None
+
+
+def _typed_element(items: Ref, index: Reg) -> tuple[Reg, kinds.Kind]:
+    kind = items.kind and _typed_kind(items.kind)
+    assert kind is not None
+    data = read(items.reg, layout.LIST_ITEMS, "ptr", Memory.SIZE)
+    return index.fn.offset(data, index, boxing.element_type(kind)), kind
+
+
+def item_at(p: Path, items: Value, index: Reg) -> Value:
+    """The item of a sequence at a position that is known to be in range."""
+    fn, kind = p.fn, narrowing.kind_of(p, items)
+    assert kind is not None
+    thing = p.state.thing(items)
+    length = len(thing.fields) if thing else kind.length
+    if length is not None and index.constant is not None and 0 <= index.constant < length:
+        return tuple_item(p, items, int(index.constant))
+    if thing and (chosen := _chosen(p, thing.items, index)):
+        return chosen
+    ref = boxing.real(p, items)
+    if kind is LIST:
+        return loaded(p, held(list_slot(ref.reg, index)), ref.shape.part("item"))
+    if kind.is_tuple:
+        item = held(access.tuple_slot(ref.reg, index))
+        return loaded(p, item, ref.shape.flatten(), is_pinned=ref.is_pinned)
+    if kind is STR:
+        return Num(CHAR, _character(p, ref.reg, index))
+    if kind is kinds.BYTES:
+        return Num(
+            INT,
+            fn.convert("zext", read(ref.reg, index + layout.BYTES_DATA, "i8", Memory.HEAD), "i64"),
+            8,
+        )
+    address, stored = _typed_element(ref, index)
+    found = narrowing.from_element(
+        read(address, 0, boxing.element_type(stored), Memory.ELEMENT), stored
+    )
+    return (
+        Num(FLOAT, fn.convert("fpext", found.reg, "double"))
+        if found.reg.is_float
+        else Num(INT, found.reg)
+    )
+
+
+def _character(p: Path, text: Reg, index: Reg) -> Reg:
+    fn, state = p.fn, access.widened(text, layout.STR_STATE, "i8")
+    flags = layout.IS_COMPACT | layout.IS_ASCII
+    fn.branch(fn.icmp("eq", state & flags, flags), narrow := fn.label(), wide := fn.label())
+    fn.begin(narrow)
+    byte = fn.convert("zext", read(text, index + layout.ASCII_DATA, "i8", Memory.HEAD), "i64")
+    fn.jump(done := fn.label())
+    fn.begin(wide)
+    p.require(fn.icmp("ne", state & layout.IS_COMPACT, 0), "a string has an old layout")
+    point, block = fn.call("py_character", "i64", text, index), fn.block
+    fn.begin(done)
+    return fn.phi((byte, narrow), (point, block))
+
+
+def _slice_parts(p: Path, key: Value) -> list[Value] | None:
+    thing = p.state.thing(key, Form.CALL)
+    if thing is None or thing.static[0] is not slice or len(thing.fields) < 2:
+        return None
+    return [narrowing.resolve(p, x) for x in thing.items]
+
+
+def _sliced(p: Path, items: Value, parts: list[Value]) -> Outcome:
+    fn, kind = p.fn, narrowing.kind_of(p, items)
+    assert kind is not None
+    constants = [x.value for x in parts if type(x) is Const and type(x.value) in (int, type(None))]
+    if (
+        kind.is_tuple
+        and len(constants) == len(parts)
+        and constants[2:] != [0]
+        and (found := known_items(p, items)) is not None
+    ):
+        return p.new_tuple(found[slice(*constants)])
+    is_open = [type(x) is Const and x.value is None for x in parts]
+    api = {list: "PyList_GetSlice", tuple: "PyTuple_GetSlice", str: "PyUnicode_Substring"}.get(
+        kind.cls
+    )
+    bounds = [p.word(k << 62) if is_open[k] else as_index(p, parts[k]) for k in (0, 1)]
+    if api is None or not all(is_open[2:]) or not all(bounds):
+        return None
+    ref = boxing.real(p, items)
+    length = length_of(ref.reg)
+    clamped = (
+        fn.intrinsic("smax", x + (fn.binary("ashr", x, 63) & length), 0) for x in bounds if x
+    )
+    start, stop = (fn.intrinsic("smin", x, length) for x in clamped)
+    with access.collector_off(fn):
+        made = fn.call(api, "ptr", ref.reg, start, stop)
+    p.raised_if(access.is_null(made))
+    p.tick(8)
+    if kind.cls is tuple:
+        copy = p.made(made, kinds.TUPLE)
+        copy.shape.flatten().unify(ref.shape.flatten())
+        return copy
+    return p.own(Ref(made, ref.shape, kind))
+
+
+@intrinsic(operator.getitem)
+def _get(p: Path, items: Value, key: Value) -> Outcome:
+    if class_of(p, items) is deque and as_index(p, key) and type(items) is Ref:
+        return generic.quietly(p, operator.getitem, [items, key], items.shape.part("item"))
+    if not is_sequence(p, items):
+        return None
+    if (parts := _slice_parts(p, key)) is not None:
+        return _sliced(p, items, parts)
+    if (index := as_index(p, key)) is None:
+        return None
+    length = size(p, items)
+    if (
+        length.constant
+        and index.constant is not None
+        and -length.constant <= index.constant < length.constant
+    ):
+        return tuple_item(p, items, int(index.constant % length.constant))
+    return item_at(p, items, position(p, index, length))
+
+
+@intrinsic(operator.setitem, resolved=2)
+def _set(p: Path, items: Value, key: Value, value: Value) -> Outcome:
+    cls = class_of(p, items)
+    if cls is array.array and is_sequence(p, items):
+        return _set_typed(p, boxing.real(p, items), key, narrowing.resolve(p, value))
+    if cls is not list or (index := as_index(p, key)) is None:
+        return None
+    if (thing := p.state.thing(items)) is not None and index.constant in thing.fields:
+        p.set_field(items, index.constant, value)
+        return NONE
+    ref = boxing.real(p, items)
+    slot = list_slot(ref.reg, position(p, index, length_of(ref.reg)))
+    return slots.store(p, slot, value, ref.shape.part("item"))
+
+
+def _set_typed(p: Path, items: Ref, key: Value, value: Value) -> Outcome:
+    index, number = as_index(p, key), as_number(p, value)
+    if index is None or number is None or number.kind not in (INT, FLOAT, kinds.BOOL):
+        return None
+    address, kind = _typed_element(items, position(p, index, length_of(items.reg)))
+    if kinds.DTYPES[kind].kind == "f":
+        reg = p.fn.convert("fptrunc", numbers.to_float(p, number), kinds.REGISTERS[kind])
+    elif number.kind is FLOAT:
+        return None
+    else:
+        reg = numbers.fitting(p, integers.narrow(p, number), kind)
+    write(address, 0, boxing.to_element(Num(kind, reg)), Memory.ELEMENT)
+    p.effect()
+    return NONE
+
+
+@intrinsic(heaps.exchange)
+def _exchange(p: Path, items: Value, one: Value, other: Value) -> Outcome:
+    indices = [x for x in (as_index(p, one), as_index(p, other)) if x]
+    if class_of(p, items) is not list or len(indices) < 2:
+        return None
+    reg = boxing.real(p, items).reg
+    places = [list_slot(reg, position(p, index, length_of(reg))) for index in indices]
+    for place, item in zip(places, [held(x) for x in reversed(places)], strict=True):
+        write(place, 0, item, Memory.SLOT)
+    p.effect()
+    return NONE
+
+
+@intrinsic(list.append, resolved=1)
+def append(p: Path, items: Value, value: Value) -> Outcome:
+    if class_of(p, items) is not list:
+        return None
+    fn, ref = p.fn, boxing.real(p, items)
+    length = length_of(ref.reg)
+    is_full = fn.icmp("sge", length, read(ref.reg, layout.LIST_ROOM, "i64", Memory.SIZE))
+    with fn.when(is_full, rare=True):  # Have CPython make room, and take its item out again.
+        p.raised_if(fn.icmp("slt", fn.call("PyList_Append", "i32", ref.reg, p.constant(None)), 0))
+        access.lend(p.constant(None))
+    given = boxing.give(p, value, ref.shape.part("item"))
+    write(list_slot(ref.reg, length), 0, given, Memory.SLOT)
+    write(ref.reg, layout.LENGTH, length + 1, Memory.SIZE)
+    p.effect()
+    return NONE
+
+
+@intrinsic(list.pop)
+def _pop(p: Path, items: Value, key: Value | None = None) -> Outcome:
+    if class_of(p, items) is not list or (key is not None and not as_index(p, key)):
+        return None
+    fn, ref = p.fn, boxing.real(p, items)
+    shape, length = ref.shape.part("item"), length_of(ref.reg)
+    index = position(p, (key and as_index(p, key)) or p.word(-1), length)
+    item = held(slot := list_slot(ref.reg, index))
+    value = loaded(p, item, shape)
+    if key is not None:
+        fn.call("memmove", "ptr", slot, fn.offset(slot, 8), (length - index - 1) * 8)
+    write(ref.reg, layout.LENGTH, length - 1, Memory.SIZE)
+    kind = narrowing.kind_of(p, value) if type(value) is not Const else None
+    p.own(Ref(item, shape, kind))
+    p.effect()
+    return value
+
+
+@intrinsic(list.insert, resolved=2)
+def _insert(p: Path, items: Value, key: Value, value: Value) -> Outcome:
+    if class_of(p, items) is not list or (index := as_index(p, key)) is None:
+        return None
+    ref, item = boxing.real(p, items), boxing.real(p, value)
+    boxing.admit(ref.shape.part("item"), item)
+    return added(p, p.fn.call("PyList_Insert", "i32", ref.reg, index, item.reg), item)
+
+
+def added(p: Path, status: Reg, *items: Ref) -> Value:
+    """After CPython has put these in a container, the path can borrow them from there."""
+    generic.status_of(p, status)
+    for item in items:
+        if p.state.owned.pop(item.name, None):
+            access.lend(item.reg)
+    return NONE
+
+
+def _register_deque(adding: object, taking: object) -> None:
+    @intrinsic(adding, resolved=1)
+    def add(p: Path, items: Value, value: Value) -> Outcome:
+        if class_of(p, items) is not deque or p.failures:
+            return None
+        ref, item = boxing.real(p, items), boxing.real(p, value)
+        limit = read(ref.reg, layout.DEQUE_LIMIT, "i64", Memory.SIZE)
+        p.require(p.fn.icmp("ult", length_of(ref.reg), limit), "a deque is full")
+        boxing.admit(ref.shape.part("item"), item)
+        return generic.quietly(p, adding, [ref, item], None)
+
+    @intrinsic(taking)
+    def take(p: Path, items: Value) -> Outcome:
+        if class_of(p, items) is not deque:
+            return None
+        return generic.quietly(p, taking, [ref := boxing.real(p, items)], ref.shape.part("item"))
+
+
+_register_deque(deque.append, deque.pop)
+_register_deque(deque.appendleft, deque.popleft)
+
+
+@intrinsic(operator.add, operator.iadd)
+def _concatenate(p: Path, left: Value, right: Value) -> Outcome:
+    if class_of(p, left) is not tuple or class_of(p, right) is not tuple:
+        return None
+    lengths = [(narrowing.kind_of(p, x) or LIST).length for x in (left, right)]
+    is_short = None not in lengths and sum(filter(None, lengths)) <= kinds.LONGEST_RECORD
+    # A tuple that grows in a loop would have another length in each round of compiling.
+    if not is_short or (
+        p.step.depth and p.frame is p.users_frame and Ref in (type(left), type(right))
+    ):
+        return None
+    return p.new_tuple([*(known_items(p, left) or ()), *(known_items(p, right) or ())])
+
+
+@intrinsic(tuple)
+def _as_tuple(p: Path, items: Value) -> Outcome:
+    found = known_items(p, items) if class_of(p, items) is list else None
+    return None if found is None else p.new_tuple(found)
+
+
+@intrinsic(tuple.__new__)
+def _new_tuple(p: Path, cls: Value, items: Value) -> Outcome:
+    if type(cls) is not Const or type(cls.value) is not type or cls.value.__base__ is None:
+        return None
+    is_bare = issubclass(cls.value, tuple) and cls.value.__basicsize__ == tuple.__basicsize__
+    if not is_bare or cls.value.__dictoffset__ or cls.value.__flags__ & layout.IS_IMMUTABLE:
+        return None
+    found = known_items(p, items) if p.in_class(cls.value, "__del__") is ABSENT else None
+    return None if found is None else p.new_tuple(found, cls.value)
+
+
+@intrinsic(operator.mul)
+def _repeat(p: Path, items: Value, count: Value) -> Outcome:
+    thing = p.state.thing(items, Form.TUPLE)
+    if (
+        thing is None
+        or thing.static[0] is not tuple
+        or type(count) is not Const
+        or type(count.value) is not int
+    ):
+        return None
+    return p.new_tuple(thing.items * count.value) if count.value * len(thing.fields) <= 8 else None
+
+
+@intrinsic(ord)
+def _code_point(p: Path, text: Value) -> Outcome:
+    if type(text) is Const and type(text.value) is str and len(text.value) == 1:
+        return Const(ord(text.value))
+    if type(text) is Ref and text.kind is STR:
+        p.expect(p.fn.icmp("eq", length_of(text.reg), 1), "a string is not one character")
+        text = item_at(p, text, p.word(0))
+    return Num(INT, text.reg, 21) if type(text) is Num and text.kind is CHAR else None
+
+
+@intrinsic(chr)
+def _from_code_point(p: Path, point: Value) -> Outcome:
+    if (reg := as_index(p, point)) is None:
+        return None
+    p.expect(p.fn.icmp("ult", reg, 0x110000), "a code point is out of range")
+    return Num(CHAR, reg)
+
+
+def as_text(p: Path, value: Value) -> Value:
+    """A character as a string, so that it has a string's operations."""
+    is_character = type(value) is Num and value.kind is CHAR
+    return replace(boxing.real(p, value), kind=STR) if is_character else value

@@ -1,0 +1,117 @@
+"""Globals, the attributes of modules, and cells."""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+from tracejit.backend.builder import Reg
+from tracejit.frontend.classes import ABSENT
+from tracejit.objects.core import boxing, links, narrowing
+from tracejit.objects.core.path import Path
+from tracejit.objects.model import kinds
+from tracejit.objects.model.shapes import Shape
+from tracejit.objects.model.values import NONE, Const, Form, Ref, Value
+from tracejit.objects.native import access, layout
+from tracejit.objects.native.access import Context, Memory, held, read
+from tracejit.objects.operations import generic, slots
+
+_STEADY = (
+    int,
+    bool,
+    str,
+    type(None),
+    types.FunctionType,
+    types.MethodType,
+    types.BuiltinMethodType,
+)
+
+
+def is_steady(value: object) -> bool:
+    """Whether it is worth assuming that a variable keeps this value."""
+    if type(value) is tuple:
+        return len(value) <= kinds.LONGEST_RECORD and all(
+            is_steady(x) or type(x) is float for x in value
+        )
+    return type(value) in _STEADY or kinds.is_named(value)
+
+
+def _key(p: Path, namespace: dict[str, Any], name: str) -> tuple[Any, ...]:
+    p.unit.namespaces[id(namespace)] = namespace
+    return "global", p.knowledge.identify(namespace), name
+
+
+def _slot(p: Path, namespace: dict[str, Any], name: str, or_builtin: bool) -> Reg:
+    p.refresh()
+    table = read(p.fn.context, Context.LINKS, "ptr", Memory.CONTEXT)
+    return read(
+        table, p.unit.links.offset_of_variable(namespace, name, or_builtin), "ptr", Memory.CONTEXT
+    )
+
+
+def _shape(p: Path, key: tuple[Any, ...], value: object) -> Shape:
+    shape = p.knowledge.shape(key)
+    if value is not ABSENT and key not in p.unit.sampled:
+        p.unit.sampled.add(key)
+        p.knowledge.sample(shape, [value])
+    return shape
+
+
+def load_global(p: Path, namespace: dict[str, Any], name: str, or_builtin: bool) -> Value | None:
+    """None if there is no such name."""
+    key, value = _key(p, namespace, name), links.constant(namespace, name, or_builtin).value
+    if value is ABSENT:
+        p.assume(links.variable, namespace, name, or_builtin)
+        return None
+    if is_steady(value) and not p.knowledge.failures.get(key):
+        return Const(p.assume(links.constant, namespace, name, or_builtin, blame=key))
+    return narrowing.loaded(p, held(_slot(p, namespace, name, or_builtin)), _shape(p, key, value))
+
+
+def store_global(p: Path, namespace: dict[str, Any], name: str, value: Value) -> Value:
+    key, old = _key(p, namespace, name), links.constant(namespace, name, False).value
+    if not p.knowledge.failures.get(key):
+        p.knowledge.generalise(key)
+    shape = _shape(p, key, old)
+    if old is not ABSENT:
+        return slots.store(p, _slot(p, namespace, name, False), value, shape)
+    boxing.admit(shape, item := boxing.real(p, value))
+    p.before_other_code(item)
+    regs = p.constant(namespace), p.constant(name), item.reg
+    return generic.status_of(p, p.fn.call("PyDict_SetItem", "i32", *regs))
+
+
+def _real_cell(p: Path, cell: Value) -> Ref:
+    if type(cell) is Const:
+        key = "cell", p.knowledge.identify(cell.value)
+        return Ref(p.constant(cell.value), _shape(p, key, cell.value), kinds.CELL, is_pinned=True)
+    return boxing.real(p, cell)
+
+
+def load_cell(p: Path, cell: Value, name: str) -> Value:
+    if (thing := p.state.thing(cell, Form.CELL)) is not None:
+        if not thing.fields:
+            raise p.exit("a variable is unbound")
+        return thing.fields[0]
+    if type(cell) is Const:
+        key, value = ("cell", name), links.field(cell.value, layout.CONTENTS).value
+        if is_steady(value) and not p.knowledge.failures.get(key):
+            return Const(p.assume(links.field, cell.value, layout.CONTENTS, blame=key))
+    ref = _real_cell(p, cell)
+    p.expect(
+        ~access.is_null(item := held(access.at(ref.reg, layout.CONTENTS))), "a variable is unbound"
+    )
+    return narrowing.loaded(p, item, ref.shape.part("item"))
+
+
+def store_cell(p: Path, cell: Value, name: str, value: Value) -> Value:
+    if p.state.thing(cell, Form.CELL) is not None:
+        p.set_field(cell, 0, value)
+        return NONE
+    ref = _real_cell(p, cell)
+    # The same cell may be known elsewhere as a constant's. All that share it call it by one name.
+    if not p.knowledge.failures.get(key := ("cell", name)):
+        p.knowledge.generalise(key)
+    slot, shape = access.at(ref.reg, layout.CONTENTS), ref.shape.part("item")
+    is_own = name not in p.frame.code.co_freevars
+    return (slots.fill_any if is_own else slots.fill)(p, slot, value, shape)

@@ -1,0 +1,264 @@
+"""One function or loop that the object compiler serves, through all its compiles."""
+
+from __future__ import annotations
+
+import collections
+import logging
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tracejit import tuning
+from tracejit.frontend import bytecode
+from tracejit.hidden_frames import calls_unseen, starts_uninterrupted
+from tracejit.ir.nodes import Location
+from tracejit.objects import program
+from tracejit.objects.core.exits import Cause, Moment
+from tracejit.objects.core.path import Step
+from tracejit.objects.graph import LOOP_HAS_ENDED
+from tracejit.objects.model.shapes import Knowledge, Shape
+from tracejit.objects.native import library
+from tracejit.objects.native.access import Callback
+from tracejit.objects.program import Draft, Start
+from tracejit.objects.rebuilding import Rebuilder, Resumption
+from tracejit.reasons import Note, Reason, Unsupported
+from tracejit.runtime import faults, held_signals
+from tracejit.runtime.budget import Budget
+from tracejit.runtime.collector import freeing_examples
+from tracejit.runtime.object_tier import finishing, verdict
+from tracejit.runtime.signal_relay import SignalRelay
+
+logger = logging.getLogger("tracejit")
+
+#: The work of interpreting one instruction, and of having LLVM compile one of its own.
+_STEP, _NATIVE_INSTRUCTION = 35 * tuning.MICROSECOND, 45 * tuning.MICROSECOND
+#: The most work for one compile, and the most compiles of one target.
+_MOST_WORK, _MOST_COMPILES = 1800 * tuning.MILLISECOND, 8
+#: After so many exits that teach nothing, and more than one for so many runs, it is given up.
+_MOST_EXITS, _RUNS_PER_EXIT = 64, 2
+#: The machine stack that recursion may use, in other threads and in the main one. CPython goes
+#: deeper.
+_STACK_BYTES = 128 << 10, 640 << 10
+
+
+@dataclass(eq=False)
+class Left:
+    """What a program returns when it has exited: the frames that CPython is to go on with."""
+
+    frames: list[Resumption]
+    moment: Moment
+    result: Any
+    error: Any
+    cause: Cause
+    #: Whether it had done nothing yet.
+    is_at_start: bool
+
+    @property
+    def has_ended_loop(self) -> bool:
+        return self.cause.why == LOOP_HAS_ENDED
+
+    def rest(self, runner: finishing.Runner) -> finishing.Thunk:
+        frames, result, error = self.frames, self.result, self.error
+        self.frames, self.result, self.error = [], None, None
+        return finishing.rest_of(frames, self.moment, result, error, runner)
+
+
+class _Compiled:
+    """A loaded program. Its machine code calls the last three methods."""
+
+    def __init__(self, target: Target, draft: Draft, cache: bool) -> None:
+        self._target, self.unit, self.record = weakref.ref(target), draft.unit, draft.record
+        self._knowledge = target.knowledge
+        #: Whether a run has learnt what would make a better program, and whether runs are to leave.
+        self.is_outdated = self.must_leave = False
+        self._blamed: set[Any] = set()
+        callbacks = {
+            Callback.LEAVE: self.leave,
+            Callback.POLL: self.poll,
+            Callback.OBSERVE: self.observe,
+        }
+        self.run, self.is_from_disk = draft.load(callbacks, cache)
+
+    def learn(self, shape: Shape | None, subject: Any, blame: Any) -> bool:
+        knowledge, before = self._knowledge, self._knowledge.growth
+        if shape is not None:
+            knowledge.sample(shape, [subject])
+        is_news = knowledge.growth != before or not (blame is None or blame in self._blamed)
+        if blame is not None and blame not in self._blamed:
+            self._blamed.add(blame)
+            knowledge.generalise(blame)
+        if is_news and (target := self._target()) is not None:
+            self.is_outdated, self.must_leave = True, self.must_leave or target.may_compile
+        return is_news
+
+    def poll(self) -> bool:
+        return self.must_leave
+
+    def observe(self, pending: list[Shape], value: Any) -> None:
+        if pending:
+            self.learn(pending.pop(), value, None)
+
+    @starts_uninterrupted
+    @calls_unseen("releasing")
+    def leave(self, record: list[Any]) -> Any:
+        exit = self.unit.exits[record[-1]]
+        if exit.is_protected:
+            held_signals.hold()
+        try:
+            *objects, words, error, _ = record
+            record.clear()
+            rebuilder, point = Rebuilder(exit, objects, words), exit.point
+            cause = self.unit.causes[rebuilder.cause]
+            result = point.result and rebuilder.value(point.result)
+            left = Left(
+                rebuilder.frames(),
+                point.moment,
+                result,
+                error,
+                cause,
+                point is self.unit.first_point,
+            )
+            is_news = self.learn(cause.shape, objects[0], cause.blame)
+            if (target := self._target()) is not None and not left.has_ended_loop:
+                target.has_exited(cause, is_news or error is not None)
+            del objects, rebuilder, result, error
+            if exit.is_last:
+                return left
+            rest = left.rest(finishing.unwatched)
+        except BaseException:
+            held_signals.release()
+            raise
+        return held_signals.releasing(rest)
+
+
+class Target:
+    def __init__(
+        self,
+        start: Start,
+        knowledge: Knowledge,
+        budget: Budget,
+        is_users: Callable[[str], bool],
+        cache: bool,
+        count: Callable[..., None],
+    ) -> None:
+        self.start, self.knowledge = start, knowledge
+        self._budget, self._is_users, self._cache, self._count = budget, is_users, cache, count
+        self.compiled: _Compiled | None = None
+        #: Why it is left to Python, if it is.
+        self.refusal: Note | None = None
+        self.runs = self.compiles = self._price = self._exits = 0
+        self.compile_seconds = 0.0
+        #: How often it has exited, for each cause at each line.
+        self.exits: collections.Counter[tuple[str, Location]] = collections.Counter()
+
+    @property
+    def where(self) -> Location:
+        code, header = self.start.code, self.start.header
+        line = code.co_firstlineno if header is None else bytecode.decode(code)[header].line
+        return Location(code.co_filename, code.co_qualname, line)
+
+    @property
+    def may_compile(self) -> bool:
+        return (
+            self.refusal is None
+            and self.compiles < _MOST_COMPILES
+            and self._price <= self._budget.left
+        )
+
+    def has_exited(self, cause: Cause, is_excused: bool) -> None:
+        where = Location(cause.code.co_filename, cause.code.co_qualname, cause.line)
+        if not self.exits[cause.why, where]:
+            logger.info("%s exits at %s: %s.", self.start.code.co_qualname, where.place, cause.why)
+        self.exits[cause.why, where] += 1
+        self._count(exits=1)
+        self._exits += not is_excused
+        if self._exits > _MOST_EXITS and self._exits * _RUNS_PER_EXIT > self.runs:
+            self._refuse(Note(Reason.EXITS, cause.why, where, is_fallback=True))
+
+    def _refuse(self, note: Note) -> None:
+        logger.info("%s", note)
+        if self.compiled is not None:
+            self.compiled.must_leave = True
+        self.refusal, self.compiled = note, None
+
+    def _draft(self) -> Draft:
+        allowance, spent = min(self._budget.left, _MOST_WORK), 0
+
+        def spend(work: int = _STEP) -> None:
+            nonlocal spent
+            if (spent := spent + work) > allowance:
+                raise Unsupported(Reason.LIMIT, "instructions that its budget allows")
+
+        def judge(record: Sequence[Step], is_final: bool) -> None:
+            if (note := verdict.objection(record, is_final=is_final)) is not None:
+                raise _NoGain(note)
+
+        try:
+            draft = program.draft(self.knowledge, self.start, self._is_users, spend, judge)
+            spend(draft.unit.module.size * _NATIVE_INSTRUCTION)
+        finally:
+            self._price = min(spent, int(allowance))
+            self._budget.spend(self._price)
+        return draft
+
+    def _compile(self, values: Sequence[Any]) -> None:
+        started, self.compiles = time.perf_counter(), self.compiles + 1
+        try:
+            with SignalRelay(), freeing_examples():
+                program.sample(self.knowledge, self.start, values)
+                self.compiled = _Compiled(self, self._draft(), self._cache)
+            self._count(traces=1, kernels=1, disk_hits=int(self.compiled.is_from_disk))
+        except _NoGain as error:
+            self._refuse(error.args[0])
+        except Unsupported as error:
+            self._refuse(Note(error.reason, error.detail, self.where, is_fallback=True))
+        except RecursionError:  # The user's code may need less of the stack than ours.
+            self.compiles -= 1
+        except Exception as error:
+            self._refuse(faults.note_of(error, self.where.function, self.where))
+        finally:
+            self._budget.conclude(is_compiled=self.compiled is not None)
+            self.compile_seconds += (seconds := time.perf_counter() - started)
+            self._count(compile_seconds=seconds)
+
+    def prepare(self, values: Sequence[Any]) -> _Compiled | None:
+        """The program to run, which is compiled first if it is missing or out of date."""
+        if (self.compiled is None or self.compiled.is_outdated) and self.may_compile:
+            self._compile(values)
+        return self.compiled
+
+    @calls_unseen("run")
+    def run(self, values: list[Any]) -> Any:
+        """The result, or `Left`, or else `DECLINED` if nothing has been done."""
+        for _ in range(3):
+            if (compiled := self.prepare(values)) is None or not library.keep_reserve():
+                break
+            self.runs += 1
+            outcome = compiled.run(
+                _STACK_BYTES[threading.current_thread() is threading.main_thread()], *values
+            )
+            if outcome is library.FINE:
+                self.runs -= 1
+                for link in list(compiled.unit.links.relink()):
+                    compiled.learn(None, None, link.blame)
+                    compiled.is_outdated = True
+            elif (
+                type(outcome) is Left
+                and outcome.is_at_start
+                and compiled.is_outdated
+                and outcome.error is None
+            ):
+                held_signals.release()
+            else:
+                return outcome
+        return DECLINED
+
+
+DECLINED = object()
+
+
+class _NoGain(Exception):
+    pass
