@@ -45,7 +45,7 @@ def _gains(t: Tracer, loop: Node, count: Index) -> bool:
     inner = [x for x in nodes if x.op is Op.LOOP and x.serial > _last_factor(loop).serial]
     if inner or escaping(loop) or any(x.effect or x.op is Op.ROUTINE for x in nodes):
         return False
-    if t.profile.spent + t.work + 2 * trips * len(nodes) * tuning.TRACED_NODE > t.allowance:
+    if t.profile.spent + t.work + 2 * trips * len(nodes) * tuning.TRACED_NODE > t.profile.allowance:
         return False
     views = [x for x in nodes if x.op is Op.VIEW and _largest(x) >= tuning.MIN_FUSED_ELEMENTS]
     return any(_shares_memory(view, made, is_repeated=t.loop_depth > 0) for view in views)
