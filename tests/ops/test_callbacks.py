@@ -78,7 +78,7 @@ def helpers(monkeypatch):
 
 LOWERED = {
     "vectorize": [
-        "ramps(m * 1.0)", "ramps(v * 1.0, knee=x)", "picks(counts, table=v)",
+        "ramps(m.astype(float))", "ramps(v.astype(float), knee=x)", "picks(counts, table=v)",
         "np.vectorize(lambda a, b: a if a > b else b)(m, v)",
         "np.vectorize(lambda a, b: (a + b, a > b))(m, n)",
         "np.vectorize(lambda a: a * x, otypes=[int])(t)", "np.vectorize(math.sin)(m.T)",
@@ -159,6 +159,7 @@ def test_the_function_is_inlined(name, dtype, layout):
     assert faults(LOWERED[name], functools.partial(operands, dtype, layout)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.any_path("NumPy raises, or has to make the call")
 @pytest.mark.parametrize("source", UNUSUAL)
 def test_unusual_calls_match_numpy(source):
@@ -238,6 +239,7 @@ def test_the_explanation_blames_the_function():
     assert "the function given to np.apply_along_axis needs Python" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import re
 import subprocess
 import sys
 from unittest import mock
@@ -80,6 +81,7 @@ def test_scores_that_are_not_finite():
         assert faults([source], functools.partial(operands, "float64", edges=True)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.any_path("SciPy raises, or has to make the call")
 @pytest.mark.parametrize("source", UNUSUAL)
 def test_unusual_calls_match_scipy(source):
@@ -117,6 +119,16 @@ def test_every_formula_matches_scipy(name):
             given, wanted, rtol=1e-13, atol=1e-300, err_msg=call, strict=True
         )
     assert warned <= due
+
+
+def test_a_routines_work_space_is_not_freed_before_the_call():
+    density = tracejit.jit(lambda x: stats.multivariate_normal.pdf(x, x, x * x) + x, hot=0)
+    x = np.arange(1.0, 9.0)
+    np.testing.assert_allclose(density(x), density.__wrapped__(x))
+    before, call = str(density.explain(x).kernels[0].loops).split(" = dsyevr(")[0].rsplit("\n", 1)
+    results = re.findall(r"(t_\d+):", call)
+    assert len(results) > 1
+    assert not any(f"free({name})" in before for name in results)
 
 
 def test_samples_keep_the_stream():
@@ -202,7 +214,7 @@ TRANSPOSED = ["s[0] @ a", "s @ a", "a.T @ s[0]", "a.T.transpose() @ v"]
         ("dia_array", "float64"),
         pytest.param("csc_array", "complex128", marks=pytest.mark.slow),
         pytest.param("csr_array", "int16", marks=pytest.mark.slow),
-        ("coo_matrix", "float32"),
+        pytest.param("coo_matrix", "float32", marks=pytest.mark.slow),
     ],
 )
 def test_sparse_products_compile_whole(cls, dtype):
@@ -216,6 +228,7 @@ def test_sparse_products_compile_whole(cls, dtype):
     assert faults(sources, functools.partial(with_matrix, cls, dtype)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.any_path("SciPy raises, or has to make the call")
 @pytest.mark.parametrize(
     "source",

@@ -98,7 +98,8 @@ class Buffers:
         last: dict[Value, int] = {}
         for position, top in enumerate(body):
             for node in walk([top]):
-                made = node.results if node.op is Op.ALLOC else ()
+                # A routine writes to each of its results, even to one that nothing reads.
+                made = node.results if node.op in (Op.ALLOC, Op.ROUTINE) else ()
                 for array in filter(is_array, (*node.inputs, *made)):
                     last.update(dict.fromkeys(aliases.origins(array), position))
         allocated = {node.result for node in body if node.op is Op.ALLOC} - kept
