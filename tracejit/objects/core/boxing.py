@@ -145,7 +145,7 @@ def real(p: Path, value: Value) -> Ref:
 
 def admit(shape: Shape, ref: Ref) -> None:
     """Note that a place of this shape holds the object."""
-    if ref.kind is not None and (ref.kind in kinds.LEAVES or ref.kind.is_one_object):
+    if ref.kind is not None and not ref.kind.has_parts:
         shape.add(ref.kind)
     else:
         shape.unify(ref.shape)

@@ -8,6 +8,7 @@ import weakref
 from typing import Any
 
 from tracejit.ir.originals import np
+from tracejit.objects.native import layout
 
 #: A longer tuple is treated like a list: all its items share one prediction.
 LONGEST_RECORD = 12
@@ -55,7 +56,16 @@ class Kind:
     def is_instance(self) -> bool:
         """Whether a `class` statement made its class."""
         flags = self.cls.__flags__
-        return bool(flags & _HEAP_CLASS) and not flags & 1 << 8 and not self.is_one_object
+        return (
+            bool(flags & _HEAP_CLASS) and not flags & layout.IS_IMMUTABLE and not self.is_one_object
+        )
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether its shape predicts what it holds. An instance's attributes go by its class."""
+        if self.is_instance:
+            return not layout.is_plain_class(self.cls)
+        return not (self in LEAVES or self.is_one_object or self.cls is np.ndarray)
 
     @property
     def may_change(self) -> bool:

@@ -48,12 +48,12 @@ METHOD_FUNCTION, METHOD_SELF = 16, 24
 PROPERTY_GETTER, PROPERTY_SETTER = 16, 24
 DEFAULT_FACTORY = dict.__basicsize__
 
-TYPE_SIZE, TYPE_NEXT, TYPE_VERSION = 32, 224, type.__weakrefoffset__ + 16
+TYPE_SIZE, TYPE_FLAGS, TYPE_NEXT, TYPE_VERSION = 32, 168, 224, type.__weakrefoffset__ + 16
 #: The names of the attributes of a class's instances, which keep only an array of values.
 SHARED_KEYS = 872 if VERSION < (3, 12) else 880
 _TYPE_GET, _TYPE_SET = 144, 152
 IS_IMMUTABLE = 1 << 8
-_HAS_MANAGED_DICT, _HAS_INLINE_VALUES = 1 << 4, 1 << 2
+_HAS_MANAGED_DICT, HAS_INLINE_VALUES = 1 << 4, 1 << 2
 #: Before an instance: its dict, if it has been given one, and in 3.11 its values. In 3.12 the two
 #: share a word, which is odd for values. Since 3.13 the values follow the instance, after a head
 #: of four bytes: room, count, whether embedded, and whether still in use.
@@ -80,8 +80,19 @@ def entries_of(keys: int) -> tuple[int, int, int]:
 
 def shared_keys(cls: type) -> int:
     """The address of the class's table of attribute names, or 0 if its instances do not use one."""
-    flag = _HAS_INLINE_VALUES if VERSION >= (3, 13) else _HAS_MANAGED_DICT
-    return word(id(cls) + SHARED_KEYS) if cls.__flags__ & flag else 0
+    return word(id(cls) + SHARED_KEYS) if cls.__flags__ & _HAS_MANAGED_DICT else 0
+
+
+def starts_with_values(cls: type) -> bool:
+    """Whether a new instance has an array of values, and needs no dict."""
+    if VERSION >= (3, 13):
+        return bool(cls.__flags__ & HAS_INLINE_VALUES)
+    return bool(shared_keys(cls)) and is_plain_class(cls)
+
+
+def is_plain_class(cls: type) -> bool:
+    """Whether `object` is its only base that is written in C."""
+    return not any(base.__flags__ & IS_IMMUTABLE for base in cls.__mro__[:-1])
 
 
 def shared_names(cls: type) -> list[str]:

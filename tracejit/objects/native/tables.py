@@ -262,6 +262,9 @@ def _values(module: Module) -> None:
         values = read(table, layout.DICT_VALUES, "ptr", Memory.SIZE)
         fn.ret(fn.select(is_shared, values, access.null(fn)))
     if layout.VERSION >= (3, 13):
+        flags = widened(access.class_of(instance), layout.TYPE_FLAGS, "i32")
+        with fn.when(fn.icmp("eq", flags & layout.HAS_INLINE_VALUES, 0)):
+            fn.ret(access.null(fn))
         fn.ret(
             fn.offset(
                 instance, read(access.class_of(instance), layout.TYPE_SIZE, "i64", Memory.HEAD)

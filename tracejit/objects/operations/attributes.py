@@ -49,13 +49,17 @@ def _values(p: Path, ref: Ref, kind: Kind) -> Reg:
     return values
 
 
+def _has_own_dicts(p: Path, kind: Kind) -> bool:
+    return bool(p.knowledge.failures.get(kind)) or not layout.starts_with_values(kind.cls)
+
+
 def _own_slot(p: Path, ref: Ref, kind: Kind, name: str) -> tuple[Reg, Reg] | None:
     """The slot of an instance's own attribute, and what it holds, which may be null.
 
     None if no instance of the class can have it.
     """
     fn, position = p.fn, p.assume(links.shared_position, kind.cls, name)
-    if not p.knowledge.failures.get(kind):
+    if not _has_own_dicts(p, kind):
         values = _values(p, ref, kind)
         if position is None:
             return None
@@ -250,7 +254,7 @@ def _store_plainly(p: Path, owner: Value, key: Value, value: Value) -> Outcome:
     if (found := _own_slot(p, ref, kind, name)) is None:
         return None
     is_leaf = narrowing.kind_of(p, value) in kinds.LEAVES
-    if not is_leaf and p.knowledge.failures.get(kind):  # The collector may have to track its dict.
+    if not is_leaf and _has_own_dicts(p, kind):  # The collector may have to track its dict.
         boxing.admit(shape, boxing.real(p, value))
         return None
     if p.failures:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import inspect
+import operator
 import os
 import random
 import types
@@ -35,6 +36,11 @@ _BLIND = ("scipy", "matplotlib", "tqdm")
 _PEEKING = frozenset({"f_locals", "f_back", "_getframe", "currentframe", "stack"})
 _INSPECTING = (locals, vars, dir, eval, exec, breakpoint, super)
 _IS_ABSTRACT = 1 << 20
+_NEEDING_AN_OBJECT = (getattr, setattr, iter, len, operator.getitem, operator.setitem, operator.neg)
+_NEEDING_NUMBERS = [
+    *(operator.lt, operator.le, operator.gt, operator.ge),
+    *(getattr(operator, i + x) for x in ("add", "sub", "mul", "truediv") for i in ("", "i")),
+]
 
 
 class Entered:
@@ -200,6 +206,21 @@ def _attempt(p: Path, call: Call) -> Outcome | Entered:
     return _enter(p, callee, call) if callee else None
 
 
+def _fails_on_none(p: Path, call: Call) -> bool:
+    """Whether this is an error, on a path that most likely never runs."""
+    function = call.function.value if type(call.function) is Const else None
+    classes = [narrowing.class_of(p, x) for x in call.args]
+    if any(function is x for x in _NEEDING_AN_OBJECT):
+        name = call.args[1] if function is getattr else None
+        return classes[:1] == [types.NoneType] and not (
+            type(name) is Const and hasattr(None, str(name.value))
+        )
+    is_arithmetic = any(function is x for x in _NEEDING_NUMBERS)
+    return (
+        is_arithmetic and types.NoneType in classes and set(classes) <= {types.NoneType, int, float}
+    )
+
+
 def call(p: Path, call: Call) -> Value | Entered:
     while True:
         call = Call(narrowing.resolve(p, call.function), call.args, call.keywords)
@@ -217,6 +238,8 @@ def call(p: Path, call: Call) -> Value | Entered:
             )
         outcome = _attempt(p, call)
         if outcome is None:
+            if _fails_on_none(p, call):
+                raise p.exit("an operand is None")
             for value in call.args:  # Its shape may tell what the result's will be.
                 if (
                     type(found := p.state.latest(value)) is Ref

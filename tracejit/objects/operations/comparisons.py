@@ -23,16 +23,23 @@ Operator = Callable[[Any, Any], Any]
 _UNORDERED = "only Python can compare two items"
 
 
+def _is_optional(p: Path, value: Value) -> bool:
+    """Whether it is None or of one other kind, which a test for None then tells."""
+    if type(value) is Ref and value.kind is None:
+        return len(options := value.shape.predicted()) == 2 and kinds.NONE in options
+    return type(value) is Mixed and kinds.NONE in value.kinds
+
+
 def _identity(p: Path, left: Value, right: Value) -> Value:
     left, right = sorted(
         (p.state.latest(left), p.state.latest(right)), key=lambda x: type(x) is Const
     )
+    if type(right) is Const and right.value is None and _is_optional(p, left):
+        left = narrowing.resolve(p, left)
     if type(left) is Const and type(right) is Const:
         return Const(left.value is right.value)
     if type(left) is Virtual or type(right) is Virtual:
         return Const(left is right)
-    if type(right) is Const and type(left) is Mixed and right.value is None:
-        return Num(BOOL, p.fn.icmp("eq", left.tag, kinds.TAGS.index(kinds.NONE)))
     if (
         type(right) is Const
         and type(left) is Num

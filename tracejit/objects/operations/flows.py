@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import inspect
 import itertools
 import operator
@@ -76,6 +77,11 @@ _register_container(sorted, list)
 @_rule(reversed, itertools.islice, itertools.chain, itertools.cycle)
 def _passing(p: Path, result: Shape, source: Ref, *_: Ref) -> None:
     result.part("item").unify(items_of(p, source))
+
+
+@_rule(functools.partial)
+def _partial(p: Path, result: Shape, *_: Ref) -> None:
+    result.add(kind(functools.partial))
 
 
 @_rule(iter)

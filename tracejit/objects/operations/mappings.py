@@ -38,14 +38,26 @@ def _is_hashed_plainly(p: Path, kind: kinds.Kind | None) -> bool:
     return all(p.in_class(kind.cls, x) is vars(base)[x] for x in ("__hash__", "__eq__"))
 
 
+def _is_row_of_ints(p: Path, key: Value) -> bool:
+    if type(key) is not Ref or key.kind is None or key.kind.cls is not tuple or p.failures:
+        return False
+    parts = [key.shape.part((key.kind.length, k)) for k in range(key.kind.length or 0)]
+    return bool(parts) and all(part.predicted() == [kinds.INT] for part in parts)
+
+
+def _items(p: Path, key: Value) -> list[Value]:
+    thing = p.state.thing(key)
+    return thing.items if thing else sequences.known_items(p, key) or []
+
+
 def _taken_apart(p: Path, key: Value, leaves: list[Reg]) -> _Form:
     """The key's form, or None if only Python can hash it. Its registers are added to `leaves`."""
     key = p.state.latest(key)
     kind = narrowing.kind_of(p, key)
     if not _is_hashed_plainly(p, kind):
         return None
-    if (thing := p.state.thing(key, Form.TUPLE)) is not None:
-        forms = tuple(_taken_apart(p, item, leaves) for item in thing.items)
+    if p.state.thing(key, Form.TUPLE) is not None or _is_row_of_ints(p, key):
+        forms = tuple(_taken_apart(p, x, leaves) for x in _items(p, key))
         return None if None in forms else forms
     number = narrowing.as_number(p, key)
     if number is not None and number.reg.elem == "i64" and not p.failures:

@@ -37,9 +37,13 @@ def as_index(p: Path, value: Value) -> Reg | None:
 def position(p: Path, index: Reg, length: Reg) -> Reg:
     """An index as a position from the start, or else an exit."""
     fn = p.fn
-    if index.constant is None:
-        index = index + (fn.binary("ashr", index, 63) & length)
-    elif index.constant < 0:
+    if index.constant is None:  # A branch keeps negative indices off the chain of dependent loads.
+        before = fn.block
+        with fn.when(fn.icmp("uge", index, length), rare=True):
+            p.expect(fn.icmp("ult", wrapped := index + length, length), _OUT_OF_RANGE)
+            after = fn.block
+        return fn.phi((index, before), (wrapped, after))
+    if index.constant < 0:
         index = length + index
     p.expect(fn.icmp("ult", index, length), _OUT_OF_RANGE)
     return index
