@@ -65,6 +65,8 @@ MASKED_OTHERS = [
     "r = a[1:]; r.unshare_mask(); r[0] = np.ma.masked; r", "bool(a > 0)", "np.exp(a, out=b)",
     "r = np.ma.masked_greater(v, 99); r.mask, r.mean(0), r.std(0)", "str(a + 1)", "a @ b.T",
     "r = np.ma.masked_greater(v, 99); r[0] = np.ma.masked; r", "v += a; v", "list(row * 2)",
+    "r = np.ma.masked_greater(v, 99); w = -r; w[0] = np.ma.masked; r + 1, w",
+    "r = np.ma.masked_greater(v, 99); np.ma.getmaskarray(r)[0] = True; r.sum()",
     "r = -a; np.maximum(a, r)", "a.var(0, ddof=4)", "a[..., 0, 0]", "a * 1j", "a + [1]",
 ]  # fmt: skip
 
@@ -108,6 +110,7 @@ SERIES_OTHERS = [
     "r = a * 2; a.iloc[:1] = 9; a.name = 'new'; r, a * 2",
     "r = a * 2; w = r.to_numpy(); r.iloc[:1] = 9; w + 1",
     "r = noted * 2; noted.attrs['unit'] = 's'; r, noted * 2",
+    "noted.attrs['range'].append(2); noted * 2",
     "w = (a * 2).to_numpy(); w[:1] = 0; w", "r = a * 2; r.sum = len; r.sum([1])",
 ]  # fmt: skip
 
@@ -141,5 +144,5 @@ LABELLED_OTHERS = [
     "r = a * b; r.x.attrs['axis'] = 0; r, a", "r = a * 2; r.values[:] = 1; r.sum()", "ds * 2",
     "ds['r'] = ds.p * 2; ds.r + 1", "a.mean(axis=0)", "np.add.reduce(a)", "a.sum([])",
     "with xr.set_options(keep_attrs=False):\n    r = a * b; r",
-    "r = a * 2; a['x'] = a.x + 1; r + a",
+    "r = a * 2; a['x'] = a.x + 1; r + a", "r = a * b; a.x.attrs['axis'] = 0; r",
 ]  # fmt: skip

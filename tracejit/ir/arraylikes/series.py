@@ -55,7 +55,7 @@ def _parts(series: Any, index: Any) -> tuple[Any, ...] | None:
     values, name, attrs = series._values, series.name, series.attrs
     if not is_real_array(values) or not _is_simple(name):
         return None
-    return values, SeriesLabels(index, name, copy.deepcopy(attrs) if attrs else {})
+    return values, SeriesLabels(index, name, dict(attrs))
 
 
 def flatten(series: Any) -> tuple[Any, ...] | None:

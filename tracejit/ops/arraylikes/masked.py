@@ -21,6 +21,7 @@ from tracejit.ops.arraylikes.masked_forms import (
     mask_of,
     new_fill,
     result_from,
+    shared_mask,
     with_fill_read,
 )
 from tracejit.ops.arraylikes.steps import (
@@ -168,7 +169,7 @@ def mask_view(a: Masked) -> Any:
 
 @RULES.add(*_ma("getmaskarray"))
 def get_mask_array(arr: Any) -> Any:
-    return mask_array(arr)
+    return shared_mask(arr)
 
 
 @RULES.add("filled", *_ma("filled"))

@@ -25,6 +25,7 @@ from tracejit.ops.arraylikes.masked_forms import (
     mask_of,
     owner_among,
     result_from,
+    shared_mask,
 )
 from tracejit.ops.arraylikes.steps import (
     COMPARISONS,
@@ -157,7 +158,7 @@ def ufunc(function: Any, *operands: Any) -> Masked:
         decline()
     a, b = operands[0], operands[-1]
     if function.nin == 1:
-        return _wrapped(a, function(a.data), mask_array(a), True)
+        return _wrapped(a, function(a.data), shared_mask(a), True)
     data = function(
         a.data if type(a) is Masked else real(a), b.data if type(b) is Masked else real(b)
     )
@@ -173,7 +174,7 @@ def ufunc_within(function: Any, is_outside: Any, stored: float, a: Masked) -> Ma
     """A plain ufunc that has a domain. Its result shares the mask only if that hides nothing."""
     data, mask = function(a.data), is_outside(a.data) | mask_array(a)
     data = ordered_by(np.where(mask, data.dtype.type(stored), data), [data])
-    if a.mask is not None and not is_private(a.mask) and not mask.any():
+    if a.mask is not None and not is_private(a.mask) and a.has_mask and not mask.any():
         mask = a.mask
     return _wrapped(a, data, mask, True)
 

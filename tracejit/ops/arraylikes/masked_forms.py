@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tracejit.ir.arraylikes import masked
 from tracejit.ir.originals import np
-from tracejit.ops.arraylikes.steps import Rules, derive, is_plain, is_same, real
+from tracejit.ops.arraylikes.steps import Rules, derive, is_plain, is_private, is_same, real
 from tracejit.ops.intrinsics import decline
 
 
@@ -48,6 +48,14 @@ def mask_array(operand: Any) -> Any:
     """`np.ma.getmaskarray`, to be read only."""
     mask = mask_of(operand)
     return np.zeros(data_of(operand).shape, bool) if mask is None else mask
+
+
+def shared_mask(operand: Any) -> Any:
+    """`np.ma.getmaskarray`, for a result. The mask that stands for `nomask` must stay False."""
+    mask = mask_array(operand)
+    if mask_of(operand) is None or is_private(mask) or operand.has_mask:
+        return mask
+    return np.zeros_like(mask)
 
 
 def either_mask(left: Any, right: Any) -> Any:
