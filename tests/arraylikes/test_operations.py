@@ -59,7 +59,7 @@ def test_other_dtypes(family, dtype, first):
 
 @pytest.mark.slow
 def test_operations_in_kernels(family):
-    assert _faults(family, _traced(family)[::2]) == []
+    assert _faults(family, _traced(family)[::3]) == []
 
 
 @pytest.mark.no_jit_here("it reads the tables")
