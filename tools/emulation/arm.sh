@@ -11,10 +11,11 @@ install_wheels "$folder/env/lib/python$version/site-packages" \
 # Python takes this script for `sys.executable`, so its child processes are emulated too.
 cat >"$folder/env/bin/emulated-python" <<END
 #!/bin/sh
-# qemu shows the host's /proc/cpuinfo, so the CPU has to be named.
+# qemu shows the host's /proc/cpuinfo, so the CPU has to be named. qemu itself offers every
+# instruction, since the Mach-O tests use an Apple M1's, but for two slow kinds.
 export NUMBA_CPU_NAME="\${NUMBA_CPU_NAME-neoverse-n1}" PYTHONPYCACHEPREFIX="$folder/bytecode"
 unset PYTHONDONTWRITEBYTECODE
-exec qemu-aarch64 -cpu neoverse-n1 -L "$folder/env/aarch64-conda-linux-gnu/sysroot" \\
+exec qemu-aarch64 -cpu max,pauth=off,sve=off -L "$folder/env/aarch64-conda-linux-gnu/sysroot" \\
     -0 "$folder/env/bin/emulated-python" "$folder/env/bin/python$version" "\$@"
 END
 chmod +x "$folder/env/bin/emulated-python"

@@ -201,7 +201,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, sides = a.astype(np.float64), (b if b.ndim == 2 else b[:, None]).astype(np.float64)
     cutoff = epsilon(np.float64) * max(rows, columns) if rcond is None else float(rcond)
     cutoff = cutoff if 0 < cutoff < 1 else epsilon(np.float64) / 2  # As LAPACK does.
-    results = (np.float64, (columns, sides.shape[1])), (np.int32, ())
+    results = (np.float64, (columns, sides.shape[1])), (np.intc, ())
     x, rank = routine("lstsq", results, a, sides, cutoff)
     squares = ((sides - a @ x) ** 2).sum(0).astype(dtype)
     count = as_size(len(squares) * ((rank == columns) & (rows > columns)), len(squares))

@@ -172,7 +172,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     cutoff = _real_number(_EPSILON * max(rows, columns) if rcond is None else rcond)
     x, residuals, rank, s = linalg(
         "lstsq", (a, sides, cutoff), (2, 2, 0),
-        (a.dtype, (columns, count)), (np.float64, (count,)), (np.int32, ()),
+        (a.dtype, (columns, count)), (np.float64, (count,)), (np.intc, ()),
         (np.float64, (_shorter_side(a),)),
     )  # fmt: skip
     assert rank[()] >= 0
