@@ -274,6 +274,8 @@ MAX_TILE_WORK = 2**32
 BAND_TO_SEAM, SEAMS_IN_SPARE_BAND = 2, 16
 #: Bands for each core, so that one which is held up can leave some to the others.
 MAX_BANDS_PER_CORE = 4
+#: Work for one element, in a sweep and in a stage of it, from which that stage is compiled apart.
+LONG_SWEEP, LONG_STAGE = 250, 12
 #: The least work of a band.
 BAND_GRAIN = 2 * GRAIN
 

@@ -149,6 +149,14 @@ def test_a_grid_that_fits_in_cache_is_not_tiled():
     assert not on_user_loops(kernel, Transform.TILE_OVER_TIME)
 
 
+@pytest.mark.no_jit_here("only lowered")
+@pytest.mark.parametrize(("size", "is_tiled"), [(128, True), (600, False), (2400, True)])
+def test_on_many_cores_a_tile_keeps_as_many_busy_as_a_step_would(size, is_tiled):
+    grid = np.empty((size, 2400 if size > 128 else size))
+    kernel = lowered(copied_with_periodic_ends, grid, np.empty_like(grid), 100, cores=128)
+    assert bool(on_user_loops(kernel, Transform.TILE_OVER_TIME)) is is_tiled
+
+
 def edges(image):
     padded = np.pad(image, 1, mode="edge")
     smooth = np.sqrt(np.abs(padded[2:, 1:-1] + padded[:-2, 1:-1] + padded[1:-1, 2:]) / 3)

@@ -15,6 +15,7 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from tracejit import tuning
 from tracejit.ir.nodes import Node
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -127,9 +128,15 @@ class SweepWriter:
                 if stage.level is None:
                     self._whole(stage)
                 else:
-                    self._nests[stage].write_rows(
-                        _nest_of(stage), stage.level, first, count, step * stage.count
-                    )
+                    with self._apart(stage):
+                        nest, level, offset = _nest_of(stage), stage.level, step * stage.count
+                        self._nests[stage].write_rows(nest, level, first, count, offset)
+
+    def _apart(self, stage: Stage) -> contextlib.AbstractContextManager[object]:
+        """Make a long stage of a long sweep a task of its own, which LLVM compiles by itself."""
+        costs = {x: sum(y.cost for y in _nest_of(x).top.statements) for x in self._nests}
+        is_long = sum(costs.values()) >= tuning.LONG_SWEEP and costs[stage] >= tuning.LONG_STAGE
+        return self._writer.loop(1, threads=True) if is_long else contextlib.nullcontext()
 
     def _iteration(self, stage: Stage, position: Index) -> Index:
         """The first iteration at or after a position."""

@@ -63,8 +63,7 @@ class _Chooser:
         tile = as_tile(loop, self._usage)
         if tile is None or _bytes_in(sweep := tile.sweep) < tuning.MIN_TILED_BYTES:
             return None
-        work = sum(estimate(x.work) for x in sweep.items if isinstance(x, Nest))
-        most = tuning.MAX_TILED_STEPS, tuning.MAX_TILE_WORK * self._cores // work
+        most = tuning.MAX_TILED_STEPS, tuning.MAX_TILE_WORK * self._cores // _work_of(sweep)
         sweep.steps = min(costs.likely_trips(loop.node), *most)
         while sweep.steps > 1 and not self._fit(sweep):
             sweep.steps = sweep.steps * 3 // 4
@@ -135,7 +134,7 @@ class _Chooser:
         return end, before, stages
 
     def _fit(self, sweep: Sweep) -> bool:
-        """Choose a sweep's stride. Returns whether each core gets a band, and keeps it in cache."""
+        """Choose a sweep's stride. Returns whether it has enough bands, and they stay in cache."""
         main, sweep.cores = sweep.main, self._cores
         length = max(elements_of(main.items[0]) // estimate(main.count), 1)
         if sweep.has_rows and length < tuning.MIN_SWEPT_LENGTH:
@@ -143,7 +142,9 @@ class _Chooser:
         sweep.stride = max(tuning.SWEPT_ELEMENTS // length, 1) * main.pace
         skew = Skew(sweep, _likely_largest)
         start, end = map(_likely, skew.bounds())
-        if end - start < _likely(skew.least_band()) * self._cores * tuning.BAND_TO_SEAM:
+        # It must keep as many cores busy as its nests could by themselves.
+        cores = min(self._cores, _work_of(sweep) // tuning.GRAIN + 1)
+        if end - start < _likely(skew.least_band()) * cores * tuning.BAND_TO_SEAM:
             return False
         trail = _likely_largest(x.end for x in skew.insets.values())
         rows = _likely(trail + (sweep.steps - 1) * skew.step.end) + 2 * sweep.stride
@@ -198,6 +199,10 @@ def _likely(index: Index) -> int:
 
 def _likely_largest(indices: Iterable[Index]) -> Index:
     return max(map(_likely, indices))
+
+
+def _work_of(sweep: Sweep) -> int:
+    return sum(estimate(x.work) for x in sweep.items if isinstance(x, Nest))
 
 
 def _bytes_of(array: Value) -> int:

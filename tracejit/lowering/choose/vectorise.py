@@ -94,14 +94,17 @@ def vectorise_nest(
         )
         if level is not schedule.outermost(nest) and nest.likely_size >= tuning.MIN_FUSED_ELEMENTS:
             width = max(statement.width for statement in statements)
-            lanes = _fitted(lanes, vector_bytes // width, estimate(schedule.trip_count(level)))
+            is_spread = max(map(estimate, nest.strides(level)), default=1) > tuning.MAX_INTERLEAVE
+            length = estimate(schedule.trip_count(level))
+            lanes = _fitted(lanes, vector_bytes // width, length, is_spread=is_spread)
         schedule.set(Transform.VECTORISE, level, lanes)
 
 
-def _fitted(lanes: int, in_register: int, length: int) -> int:
-    """One register in place of two, if the second would be idle for much of a short row."""
+def _fitted(lanes: int, in_register: int, length: int, *, is_spread: bool) -> int:
+    """One register in place of two, if lanes are loaded singly or would be idle in a short row."""
     idle = -length % lanes - -length % in_register
-    return in_register if lanes == 2 * in_register and idle * tuning.IDLE_SHARE > length else lanes
+    is_wasted = is_spread or idle * tuning.IDLE_SHARE > length
+    return in_register if lanes == 2 * in_register and is_wasted else lanes
 
 
 def _allows_lanes(statement: Statement, depth: int) -> bool:
