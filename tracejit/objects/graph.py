@@ -205,9 +205,7 @@ class Graph:
 
     def _record(self, p: Path) -> None:
         self.unit.spend()
-        depth = sum(control_of(x.code).depth[x.index] for x in p.state.frames) + 2 * (
-            not self.routine.is_root
-        )
+        depth = sum(control_of(x.code).depth[x.index] for x in p.state.frames) + self.routine.depth
         frame = p.users_frame
         p.step = Step(frame.code, frame.index, depth, -_SAVING * (frame is p.frame))
         p.stretch.record.append(p.step)

@@ -35,10 +35,11 @@ from tracejit.objects.operations import (
     flows,
     iteration,
     mappings,
-    mathematics,  # noqa: F401 It registers intrinsics, as does the next.
+    mathematics,  # noqa: F401 It registers intrinsics, as do the others so marked.
     operators,  # noqa: F401
     routines,
     sequences,
+    text,  # noqa: F401
     variables,
 )
 from tracejit.objects.operations.calls import Entered
@@ -311,6 +312,8 @@ def _unpacker(before: int, after: int | None) -> Callable[[Any], Any]:
 @_handles(Opcode.UNPACK)
 def _unpack(p: Path, arg: tuple[int, int | None], value: Value) -> Result:
     (before, after), value = arg, resolve(p, value)
+    if type(value) is Const and value.value is None:
+        raise p.exit("an operand is None")
     items = iteration.unpack(p, value, before) if after is None and not p.failures else None
     known = sequences.known_items(p, value) if items is None else None
     if known is not None and after is None and len(known) == before:

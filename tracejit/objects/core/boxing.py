@@ -230,20 +230,35 @@ def _instance(p: Path, virtual: Virtual, thing: Thing) -> Ref:
     (cls,) = thing.static
     if issubclass(cls, Stepper):
         return _escape(p, virtual, thing)
+    offsets = {name: _slot_offset(cls, str(name)) for name in thing.fields}
+    shared = layout.shared_names(cls)
     if layout.shared_keys(cls):
-        made = make(p, object.__new__, p.constant(cls))
+        made = p.fn.call("py_instance", "ptr", p.constant(cls), p.constant(()))
     else:
         made = p.fn.call("py_allocate", "ptr", p.constant(cls), p.word(0))
     ref = _allocated(p, virtual, thing, made, kind(cls))
+    others, values = [name for name, offset in offsets.items() if offset is None], None
+    if others and layout.starts_with_values(cls) and set(others) <= set(shared):
+        values = access.values_of(made, cls)[0]
+        access.set_order(values, [shared.index(str(name)) for name in others])
     for name, value in thing.fields.items():
-        assert type(name) is str
-        shape, entry = p.knowledge.field(cls, name), in_class(cls, name)
-        if type(entry) is types.MemberDescriptorType:
-            write(made, layout.slot_offset(entry) or 0, give(p, value, shape), Memory.SLOT)
+        shape = p.knowledge.field(cls, str(name))
+        if (offset := offsets[name]) is not None:
+            write(made, offset, give(p, value, shape), Memory.SLOT)
+        elif values is not None:
+            offset = layout.VALUES_HEAD + 8 * shared.index(str(name))
+            write(values, offset, give(p, value, shape), Memory.SLOT)
         else:
-            layout.share_name(cls, name)
             _put(p, "py_add_attribute", ref, name, value, shape)
     return ref
+
+
+def _slot_offset(cls: type, name: str) -> int | None:
+    """Where one of `__slots__` lies. Any other attribute is given its shared position."""
+    if type(entry := in_class(cls, name)) is types.MemberDescriptorType:
+        return layout.slot_offset(entry)
+    layout.share_name(cls, name)
+    return None
 
 
 def _cell(p: Path, virtual: Virtual, thing: Thing) -> Ref:

@@ -71,6 +71,8 @@ class Stub:
     label: str
     #: For each check that leads here: its block, its cause, and its subject.
     sources: list[tuple[str, int, Reg]] = field(default_factory=list)
+    #: For a poll, the objects that the path will use if it carries on.
+    in_use: list[Ref] = field(default_factory=list)
 
 
 def _words_of(value: Value) -> tuple[Reg, ...]:
@@ -91,7 +93,9 @@ def leave(
                 del frame.locals[name]
     values = list(state.reachable([*state.roots(), *filter(None, [point.result])]))
     owned = {ref.name: ref.reg for ref in stub.owned}
-    borrowed = {x.name: x.reg for x in values if type(x) is Ref and x.name not in owned}
+    borrowed = {
+        x.name: x.reg for x in (*values, *stub.in_use) if type(x) is Ref and x.name not in owned
+    }
     objects = {"": subject} | borrowed | owned
     for position, reg in enumerate(objects.values()):
         fn.emit(f"store {reg}, {fn.buffer(position)}")

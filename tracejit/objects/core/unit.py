@@ -72,6 +72,8 @@ class Routine:
     shape: Shape
     #: The kind of number that it returns unboxed, if any.
     result: Kind | None = None
+    #: How many loops are around its first call. Recursion counts as two.
+    depth: int = 0
     #: Whether Python calls it.
     is_root: bool = False
     #: If it is only one loop of its function: that loop's header, and all its instructions.
@@ -101,6 +103,8 @@ class Unit:
         self.waiting: collections.deque[Routine] = collections.deque()
         #: The dicts whose entries the links point into.
         self.namespaces: dict[int, dict[str, Any]] = {}
+        #: Where each function has been inlined, by the id of its code.
+        self.inlined: dict[int, set[Site]] = collections.defaultdict(set)
         #: The keys of the globals and cells whose values have been sampled.
         self.sampled: set[Hashable] = set()
         #: The checkpoint before anything has been done.

@@ -106,7 +106,9 @@ class Shape:
         if other._is_flat:
             self.flatten()
         for label, part in other._parts.items():
-            self.part(label).unify(part)
+            root = self.root
+            label = "item" if root._is_flat and type(label) is tuple else label
+            root._parts.setdefault(label, part).unify(part)
         return self.root
 
     def is_inert(self) -> bool:

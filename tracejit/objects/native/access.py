@@ -158,6 +158,32 @@ def collector_off(fn: Function) -> Iterator[None]:
         fn.call("PyGC_Enable", "i32")
 
 
+def values_of(instance: Reg, cls: type) -> tuple[Reg, Reg]:
+    """Where an instance keeps the values that it started with, and whether it still uses those."""
+    fn = instance.fn
+    if layout.VERSION >= (3, 13):
+        found = at(instance, cls.__basicsize__)
+        return found, fn.icmp("ne", read(found, layout.VALUES_IN_USE, "i8", Memory.SIZE), 0)
+    if layout.VERSION == (3, 12):
+        tagged = read(instance, layout.INSTANCE_DICT, "ptr", Memory.SIZE)
+        return fn.offset(tagged, 1), fn.convert(
+            "trunc", fn.convert("ptrtoint", tagged, "i64"), "i1"
+        )
+    found = read(instance, layout.INSTANCE_VALUES, "ptr", Memory.SIZE)
+    return found, ~is_null(found)
+
+
+def set_order(values: Reg, positions: list[int]) -> None:
+    """Record in a new instance's values which attributes it has, in the order of their stores."""
+    fn, start, step = values.fn, at(values, layout.VALUES_COUNT - 1), -1
+    if layout.VERSION >= (3, 13):
+        room = widened(values, layout.VALUES_ROOM, "i8", Memory.SIZE)
+        start, step = at(values, room * 8 + layout.VALUES_HEAD), 1
+    write(values, layout.VALUES_COUNT, fn.const("i8", len(positions)), Memory.SIZE)
+    for k, position in enumerate(positions):
+        write(start, k * step, fn.const("i8", position), Memory.SIZE)
+
+
 #: What reading an int gives if it does not fit 64 bits. This one value counts as not fitting.
 TOO_LARGE = -(1 << 63)
 

@@ -58,6 +58,14 @@ def _storing(api: str) -> Callable[..., Reg]:
     return attempt
 
 
+def _bare_instance(fn: Function, cls: Reg, empty: Reg) -> Reg:
+    """`object.__new__(cls)`, which is given the empty tuple for its arguments."""
+    new = read(fn.symbol("PyBaseObject_Type"), layout.TYPE_NEW, "ptr", Memory.HEAD)
+    with access.collector_off(fn):
+        made = fn.call(new, "ptr", cls, empty, access.null(fn))
+    return made
+
+
 def _allocators(module: Module) -> None:
     for name, api, parameters, may_collect in (
         ("py_int", "PyLong_FromLongLong", ["i64"], False),
@@ -74,6 +82,7 @@ def _allocators(module: Module) -> None:
         ("py_make", "PyObject_Vectorcall", ["ptr", "ptr", "i64", "ptr"], True),
     ):
         _allocator(module, name, parameters, _calling(api, may_collect=may_collect))
+    _allocator(module, "py_instance", ["ptr"] * 2, _bare_instance)
     _allocator(module, "py_add_attribute", ["ptr"] * 3, _storing("PyObject_GenericSetAttr"))
     _allocator(module, "py_add_item", ["ptr"] * 3, _storing("PyDict_SetItem"))
 

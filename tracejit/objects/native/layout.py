@@ -48,7 +48,8 @@ METHOD_FUNCTION, METHOD_SELF = 16, 24
 PROPERTY_GETTER, PROPERTY_SETTER = 16, 24
 DEFAULT_FACTORY = dict.__basicsize__
 
-TYPE_SIZE, TYPE_FLAGS, TYPE_NEXT, TYPE_VERSION = 32, 168, 224, type.__weakrefoffset__ + 16
+TYPE_SIZE, TYPE_FLAGS, TYPE_NEXT, TYPE_NEW = 32, 168, 224, 312
+TYPE_VERSION = type.__weakrefoffset__ + 16
 #: The names of the attributes of a class's instances, which keep only an array of values.
 SHARED_KEYS = 872 if VERSION < (3, 12) else 880
 _TYPE_GET, _TYPE_SET = 144, 152
@@ -59,7 +60,11 @@ _HAS_MANAGED_DICT, HAS_INLINE_VALUES = 1 << 4, 1 << 2
 #: of four bytes: room, count, whether embedded, and whether still in use.
 INSTANCE_DICT, INSTANCE_VALUES = -24, -32
 VALUES_HEAD = 8 if VERSION >= (3, 13) else 0
-VALUES_IN_USE = 3
+VALUES_ROOM, VALUES_IN_USE = 0, 3
+#: An instance's count of attributes, and after it the position of each in the order of their first
+#: stores. Before 3.13 these run backwards from before the values. Since, the positions follow
+#: those.
+VALUES_COUNT = 1 if VERSION >= (3, 13) else -2
 
 
 def byte(location: int) -> int:
@@ -229,6 +234,9 @@ def _instances_are_as_expected() -> bool:
         tagged = VERSION == (3, 12)
         values = word(id(holder) + (INSTANCE_DICT if tagged else INSTANCE_VALUES)) + tagged
     if not values or word(values + VALUES_HEAD + 8) != id(item):
+        return False
+    order = values + VALUES_HEAD + 8 * byte(values) + 1 if VERSION >= (3, 13) else values - 4
+    if (byte(values + VALUES_COUNT), byte(order)) != (2, 1):
         return False
     table = vars(holder)
     return (

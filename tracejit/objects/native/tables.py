@@ -149,6 +149,13 @@ def _same_int(module: Module) -> None:
     fn.ret(fn.const("i64", UNSURE))
 
 
+def _is_ascii(item: Reg) -> Reg:
+    fn, flags = item.fn, layout.IS_COMPACT | layout.IS_ASCII
+    is_text = has_class(item, "PyUnicode_Type")
+    state = fn.select(is_text, access.at(item, layout.STR_STATE), fn.symbol("objects.null"))
+    return fn.icmp("eq", widened(state, 0, "i8") & flags, flags)
+
+
 def _same(module: Module) -> None:
     """Compare two objects as a container does: by identity first."""
     fn = define(module, "py_same", "i64", "ptr", "ptr")
@@ -164,6 +171,11 @@ def _same(module: Module) -> None:
             with fn.when(fn.icmp("ne", verdict, SAME)):
                 fn.ret(verdict)
         fn.ret(fn.const("i64", SAME))
+    with fn.when(_is_ascii(left) & _is_ascii(right)):
+        with fn.when(fn.icmp("ne", length := access.length_of(left), access.length_of(right))):
+            fn.ret(fn.const("i64", DIFFERENT))
+        data = (fn.offset(each, layout.ASCII_DATA) for each in (left, right))
+        fn.ret(_verdict(fn.icmp("eq", fn.call("memcmp", "i32", *data, length), 0)))
     with fn.when(has_class(right, "PyLong_Type")):
         value, is_short = access.short_int(right)
         with fn.when(is_short):

@@ -15,7 +15,7 @@ from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import Kind
 from tracejit.objects.model.values import NONE, Call, Const, Form, Outcome, Ref, Value
 from tracejit.objects.native import access, layout, tables
-from tracejit.objects.native.access import Memory, held, is_null, read
+from tracejit.objects.native.access import held, is_null
 from tracejit.objects.operations import arrays, sequences, slots, variables
 from tracejit.objects.operations.registry import intrinsic
 
@@ -29,17 +29,7 @@ def _values(p: Path, ref: Ref, kind: Kind) -> Reg:
     fn, reg = p.fn, ref.reg
     if ref.name in p.state.values_of:
         return p.state.values_of[ref.name]
-    if layout.VERSION >= (3, 13):
-        found = access.at(reg, kind.cls.__basicsize__)
-        is_there = fn.icmp("ne", read(found, layout.VALUES_IN_USE, "i8", Memory.SIZE), 0)
-    elif layout.VERSION == (3, 12):
-        tagged = read(reg, layout.INSTANCE_DICT, "ptr", Memory.SIZE)
-        found, is_there = (
-            fn.offset(tagged, 1),
-            fn.convert("trunc", fn.convert("ptrtoint", tagged, "i64"), "i1"),
-        )
-    else:
-        is_there = ~is_null(found := read(reg, layout.INSTANCE_VALUES, "ptr", Memory.SIZE))
+    found, is_there = access.values_of(reg, kind.cls)
     before = fn.block
     with fn.when(~is_there, rare=True):
         moved = fn.call("py_values", "ptr", reg)

@@ -28,6 +28,8 @@ from tracejit.objects.operations.functions import Callee, is_composite
 from tracejit.objects.operations.registry import intrinsic, try_intrinsics
 
 _MOST_FRAMES, _MOST_COUNT = 48, 4
+#: The instructions that may go on copies of one function. Those of a loop count twice.
+_MOST_COPIED = 250
 #: The library's code that is inlined like the user's.
 _INLINED_FILES = (random.uniform.__code__.co_filename,)
 _INLINED = (collections.Counter.__missing__.__code__,)
@@ -65,6 +67,19 @@ def _is_inlined(p: Path, callee: Callee) -> bool:
     return is_users and not is_async and control_of(code).is_supported
 
 
+def _is_copied_enough(p: Path, code: types.CodeType, bound: dict[str, Value]) -> bool:
+    """Whether a long function is to be compiled once more, for all its further calls."""
+    sites = p.unit.inlined[id(code)]
+    if is_composite(code) or p.site in sites:
+        return False
+    size = len(bytecode.decode(code)) * (2 if control_of(code).headers else 1)
+    would_allocate = any(p.state.thing(x) is not None for x in bound.values())
+    if len(sites) * size > _MOST_COPIED * (4 if would_allocate else 1):
+        return True
+    sites.add(p.site)
+    return False
+
+
 def _enter(
     p: Path, callee: Callee, call: Call, owner: Value | None = None
 ) -> Value | Entered | None:
@@ -82,6 +97,8 @@ def _enter(
         p.knowledge.generalise(key)
     if not is_generator and p.knowledge.failures.get(key):
         return routines.call(p, callee, bound) if owner is None else None
+    if not is_generator and owner is None and _is_copied_enough(p, code, bound):
+        return routines.call(p, callee, bound)
     functions.make_cells(p, code, bound)
     start = bytecode.listing(code).body
     if is_generator:

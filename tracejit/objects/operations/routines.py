@@ -33,12 +33,13 @@ def give_back(fn: Writer, outcome: Reg, word: Reg | None = None) -> None:
     fn.ret(pair if word is None else fn.value(f"insertvalue {pair}, {word}, 0", RETURNS))
 
 
-def poll(p: Path) -> None:
-    """Now and then, let signal handlers and other threads run. The path is between instructions."""
+def poll(p: Path, *in_use: Value) -> None:
+    """Now and then, let signal handlers and other threads run."""
     fn = p.fn
     with fn.when(fn.icmp("slt", p.tick(1), 0), rare=True):
         point = p.point or Checkpoint(p.state.copy())
         stub, cause = Stub(point, list(p.state.owned.values()), ""), p.cause("it was interrupted")
+        stub.in_use = list(p.state.refs(*in_use).values())
         is_last = p.stretch.routine.is_root
         found = exits.leave(p.unit, fn, "py_poll", stub, p.word(cause), access.null(fn), is_last)
         with fn.when(fn.icmp("ne", found, fn.symbol(leaving.FINE))):
@@ -73,6 +74,7 @@ def _routine(p: Path, callee: Callee, variables: dict[str, Value]) -> Routine:
     routine = unit.routines[key] = Routine(name, callee.code, callee.globals, attempt, shape)
     results = shape.part("result").predicted()
     routine.result = results[0] if len(results) == 1 and results[0] in kinds.REGISTERS else None
+    routine.depth = p.step.depth + 2 * bool(p.knowledge.failures.get(("routine", head[0])))
     unit.waiting.append(routine)
     return routine
 
@@ -92,7 +94,7 @@ def _require_room(p: Path, frames: int) -> Reg:
 def call(p: Path, callee: Callee, variables: dict[str, Value]) -> Value:
     fn, variables = p.fn, {name: p.state.latest(x) for name, x in variables.items()}
     routine = _routine(p, callee, variables)
-    poll(p)
+    poll(p, *variables.values())
     counter = _require_room(p, frames := sum(not x.is_ours for x in p.state.frames))
     regs, refs = [], []
     for name, passed_as in routine.parameters.items():

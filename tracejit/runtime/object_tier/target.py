@@ -95,6 +95,7 @@ class _Compiled:
         return is_news
 
     def poll(self) -> bool:
+        _: set[None] = set()  # Before 3.12, only the allocation of a container starts a collection.
         return self.must_leave
 
     def observe(self, pending: list[Shape], value: Any) -> None:
