@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable
 from unittest import mock
 
-from fuzz import generator, oracle, polls
+from fuzz import generator, oracle, places, polls
 from fuzz.programs import Call, Parameter, Program
 from tracejit import tuning
 from tracejit.backend import threads
@@ -138,8 +138,11 @@ class _Writer:
         self.grids = grids
         return f"if {test}: {body}"
 
-    def rotation(self) -> str:
-        return f"a, b = {self.combined(self.whole)} - b, a"
+    def rotation(self, *, is_loop: bool) -> list[str]:
+        """Replace a grid by a new one, perhaps after a branch that still sees the old."""
+        value, last = self.combined(self.whole), self.rng.choice(["a, b = new, a", "a = new"])
+        branch = [self.branch()] if is_loop and self.rng.random() < 0.6 else []
+        return [f"new = {value} - b", *branch, last]
 
     def clock(self) -> str:
         self.scalars += ["time", "(step % 3)", "(1 / (step - k - y))"]
@@ -153,7 +156,7 @@ class _Writer:
             self.lines.append(self.rng.choice(kinds)())
         rng, lines = self.rng, self.lines
         if rng.random() < 0.5:
-            lines.append(rng.choice([self.swap, self.swap, self.rotation])())
+            lines += [self.swap()] if rng.random() < 0.5 else self.rotation(is_loop=is_loop)
         for _ in range(rng.choice([0, 0, 1, 2]) if is_loop else 0):
             is_first = rng.random() < 0.3
             self.grids = self.grids[: len(_GRIDS)] if is_first else self.grids
@@ -188,7 +191,8 @@ def generate(rng: random.Random) -> Program:
     )
     calls = [Call(n, rng.randint(12, 28), k, rng.randrange(1000)) for n in heights]
     calls.append(Call(heights[0], 9, k, 1, rng.choice(["", "", "", "same", "shifted"])))
-    return Program(source, parameters, tuple(calls))
+    program = Program(source, parameters, tuple(calls))
+    return places.moved(program) if rng.random() < 0.25 else program
 
 
 def judge(program: Program) -> oracle.Verdict:

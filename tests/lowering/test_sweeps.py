@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from fuzz.stencils import tiny_tiles
-from kernels.harness import compare, lowered, nodes, noise
+from kernels.harness import assert_same, compare, lowered, nodes, noise
 from passes.harness import exiting
 
 import tracejit
@@ -75,6 +75,15 @@ def leapfrog(u, v, steps):
     return u, v
 
 
+def stopped_before_the_update(u, v, steps):
+    for step in range(steps):
+        new = np.roll(u, 1, 0) - 0.5 * u
+        if step == 5:
+            break
+        u = new
+    return u
+
+
 def with_diagnostics(u, v, steps):
     peaks, frames, time, step = np.zeros(steps), np.zeros((steps, *u.shape)), 0.0, 0
     while time < steps / 2:
@@ -91,13 +100,32 @@ def with_diagnostics(u, v, steps):
     "function",
     [
         swapped, copied_with_periodic_ends, rolled_anew, with_source_and_receiver, red_black,
-        leapfrog, with_diagnostics,
+        leapfrog, stopped_before_the_update, with_diagnostics,
     ],
 )  # fmt: skip
 def test_a_loop_of_stencils_is_tiled_over_time(function):
     kernel = swept(function, None, None, 8)
     ((_, tile),) = on_user_loops(kernel, Transform.TILE_OVER_TIME)
     assert tile.sweep.steps == 3
+
+
+class Wave:
+    def __init__(self):
+        self.u, self.v, self.time = noise(97, 19), noise(97, 19) + 1, 0.0
+
+    def run(self, steps):
+        for _ in range(steps):
+            self.u[1:-1] += 0.1 * (self.v[2:] - self.v[:-2])
+            self.v[1:] -= 0.1 * (self.u[1:] + self.v[:-1])
+            self.time += 0.1
+        return self.u, self.v, self.time
+
+
+def test_a_loop_that_keeps_its_state_in_an_object_is_tiled():
+    with tiny_tiles():
+        jitted = tracejit.jit(Wave.run, hot=0, cache=False)
+        assert "tile over time" in jitted.explain(Wave(), 8).schedule
+        assert_same(Wave().run(8), jitted(Wave(), 8))
 
 
 def fading(u, steps):

@@ -52,6 +52,15 @@ def build_tree(kernel: Node, plan: Plan, held: dict[Value, list[Value]]) -> list
     return build(kernel.body, 0)
 
 
+def as_safepoint(node: Node) -> Node | None:
+    """A poll or a safepoint as the place for later allocations to exit to, if they need one."""
+    if not (node.snapshot and node.snapshot.is_protected):
+        return None
+    safepoint = copy.copy(node)
+    safepoint.op = Op.SAFEPOINT
+    return safepoint
+
+
 class _BodyBuilder:
     """Collects the items of one body. `depth` counts the user's loops around it."""
 
@@ -73,9 +82,8 @@ class _BodyBuilder:
         for result in node.results if fills_array(node) else ():
             self._add_allocation(result)
         self.items.append(Region(node, inner, self._depth) if node.op.is_region else node)
-        if node.op.takes_interrupts and node.snapshot and node.snapshot.is_protected:
-            self._safepoint = copy.copy(node)
-            self._safepoint.op = Op.SAFEPOINT
+        if node.op.takes_interrupts and (safepoint := as_safepoint(node)):
+            self._safepoint = safepoint
         elif node.original.body or node.visible:
             self._safepoint = None
 

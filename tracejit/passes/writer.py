@@ -21,6 +21,8 @@ class Writer:
         self.body, self.aliases = body, aliases
         #: The node from which new nodes take their source location.
         self.origin: Node = NotImplemented
+        #: Where new allocations exit to if there is no memory.
+        self.safepoint: Node | None = None
         self._known: dict[Any, Operand] = {}
 
     def emit(self, op: Op, inputs: Sequence[Operand] = (), fn: Any = None, **attrs: Any) -> Node:
@@ -40,7 +42,7 @@ class Writer:
         return index_in(self.map(fn, INT, *operands))
 
     def allocate(self, kind: Array) -> Value:
-        array = self.emit(Op.ALLOC).define(kind)
+        array = self.emit(Op.ALLOC, safepoint=self.safepoint).define(kind)
         self.aliases.add(array)
         return array
 

@@ -64,7 +64,11 @@ class SweepWriter:
         assert sweep.main.level is not None
         writer.origin = sweep.main.level.statements[0].origin
         self._bands = Bands(writer, sweep)
+        # The rolling buffers exit where the arrays that they stand for would have.
+        points = (x.safepoint for x in sweep.before if isinstance(x, Node))
+        writer.safepoint = writer.safepoint or next(filter(None, points), None)
         self._context = context._replace(rolling=self._bands.fold())
+        writer.safepoint = None
         self._nests = {
             stage: TaskWriter(writer, self._context, nest.private)
             for stage in sweep.stages

@@ -21,6 +21,7 @@ from tracejit.ir.values import BOOL, INT, Array, Operand, Value, index_in, is_ar
 from tracejit.lowering.apply.last_values import loop_of
 from tracejit.lowering.apply.nests import Context
 from tracejit.lowering.apply.sweeps import SweepWriter, runs_before
+from tracejit.lowering.build import as_safepoint
 from tracejit.lowering.loop_tree import Item, Region
 from tracejit.lowering.tiles import Tile, Turn
 from tracejit.passes.writer import Writer
@@ -44,7 +45,7 @@ class TileWriter:
             for stage in tile.sweep.stages
             for total in stage.totals
         }
-        # An array that lasts for further steps takes turns with as many others, the last a spare.
+        # An array that lasts for further steps takes turns with as many others.
         rings = {x: [x, *(self._name(x) for _ in range(n))] for x, n in tile.lasting.items()}
         arrays = [x for ring in rings.values() for x in ring]
         left, done, *held = (Value(INT, loop), Value(INT, loop), *map(self._name, arrays))
@@ -58,6 +59,7 @@ class TileWriter:
                 with self._block([]) as block:
                     self._leave_if(is_under_way, block, [])
                     writer.body += [self._poll, Node(Op.JUMP, target=block)]
+            self._move_allocations()
             writer.body += self._write_items(tile.head)
             steps, position = Value(INT, loop), Value(INT, loop)
             with self._block([steps, position, *arrays]) as block:
@@ -71,6 +73,18 @@ class TileWriter:
         for jump in (x for x in walk(loop.body) if x.target is loop.original):
             jump.passed = [*jump.passed, *(onward if jump is tile.jump else unstarted)]
 
+    def _move_allocations(self) -> None:
+        """Have each allocation that now comes before the stages exit to the safepoint there."""
+        safepoint = None
+        for item in (self._poll, *self._tile.head, *self._tile.sweep.before):
+            if isinstance(item, Region):
+                safepoint = None
+            elif isinstance(item, Node) and item.op is Op.ALLOC:
+                item.safepoint = safepoint
+            elif isinstance(item, Node) and item.op.takes_interrupts:
+                safepoint = as_safepoint(item) or safepoint
+        self._writer.safepoint = safepoint
+
     def _start_tile(self, rings: dict[Value, list[Value]]) -> tuple[Index, list[Value]]:
         """Run a tile. Gives its steps, and the rings as they are in the first."""
         tile, writer, count = self._tile, self._writer, self._count_steps()
@@ -78,7 +92,7 @@ class TileWriter:
         for node in runs_before(tile.sweep):
             assert isinstance(node, Node)
             if node.result in rings:
-                first += self._allocate_ring(node, len(rings[node.result]), count)
+                first += self._allocate_ring(node, len(rings[node.result]))
             else:
                 writer.body.append(node)
         self._write_sweep(rings, first, count)
@@ -117,23 +131,14 @@ class TileWriter:
             writer.emit(Op.JUMP, [most], target=block)
         return Poly.of(count)
 
-    def _allocate_ring(self, allocation: Node, size: int, count: Index) -> list[Value]:
-        """The arrays that the steps take in turn, such that the spare is the first to be let go."""
+    def _allocate_ring(self, allocation: Node, size: int) -> list[Value]:
+        """The arrays that the steps take in turn. Python may come to see any of them."""
         writer, array = self._writer, allocation.result
-        if size == 1:
-            writer.body.append(allocation)
-            return [array]
-        with writer.loop(size - 1) as index:
+        with writer.loop(size) as index:
             making = loop_of(index)
-            making.results = made = [self._name(array) for _ in range(size - 1)]
-            making.passed = [None for _ in made]  # type: ignore[misc]
-            writer.body += [allocation, Node(Op.JUMP, [*made[1:], array], target=making)]
-        spare = writer.allocate(array.type)
-        with writer.loop(writer.integer(np.remainder, -count, size)) as index:
-            turning = loop_of(index)
-            turning.results = ring = [self._name(array, spare) for _ in range(size)]
-            turning.passed = [spare, *made]
-            writer.emit(Op.JUMP, [*ring[1:], ring[0]], target=turning)
+            making.results = ring = [self._name(array) for _ in range(size)]
+            making.passed = [None for _ in ring]  # type: ignore[misc]
+            writer.body += [allocation, Node(Op.JUMP, [*ring[1:], array], target=making)]
         return ring
 
     def _write_sweep(
@@ -169,10 +174,10 @@ class TileWriter:
                 for total, kept in self._totals.items():
                     writer.store(kept, [step], total.operand)
 
-    def _name(self, *arrays: Value) -> Value:
-        """A value for a region's result that may be any of these arrays."""
-        name = Value(arrays[0].type, self._loop)
-        self._writer.aliases.add(name, arrays)
+    def _name(self, array: Value) -> Value:
+        """A value for a region's result that is passed this array."""
+        name = Value(array.type, self._loop)
+        self._writer.aliases.add(name, [array])
         return name
 
     def _copy_of(self, operand: Operand) -> Operand:

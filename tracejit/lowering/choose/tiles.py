@@ -68,10 +68,14 @@ def _usual_path(
             return path, item
         elif isinstance(item, Node) and item.op is Op.CHECK:
             path.append(Turn(item.condition, usually=True))
-        else:
+        elif not _is_safepoint(item):
             _require(is_plain(item))
             path.append(item)
     raise _CannotTile
+
+
+def _is_safepoint(item: Item) -> bool:
+    return isinstance(item, Node) and item.op is Op.SAFEPOINT
 
 
 def _is_scalar(item: Item) -> bool:
@@ -157,6 +161,8 @@ class _Body:
         sweep = self._sweep(own, changing)
         start, end = (self._body.index(self._in_stages[k]) for k in (0, -1))
         rest = [(k, x) for k, x in enumerate(self._body) if x not in in_stages and x not in own]
+        # A tile allocates before its first stage, so it needs no safepoint between two.
+        rest = [(k, x) for k, x in rest if not (start < k < end and _is_safepoint(x))]
         head = [x for k, x in rest if k < start or (k < end and x not in self._late)]
         tail = [x for _, x in rest if x not in head]
         self._check_head(head, allocated_by(own))
