@@ -1,0 +1,36 @@
+"""Turning small programs into tests: each is run as it is, and then with forced exits."""
+
+import pytest
+
+from objects import harness
+
+
+class Cases:
+    """Collects a module's programs. Assign `tests()` to two names that pytest finds."""
+
+    def __init__(self):
+        self._cases = []
+
+    def __call__(self, *makers, is_native=False, is_quick=False):
+        """Each maker gives the arguments of one call. `make test` forces exits if `is_quick`."""
+
+        def register(function):
+            self._cases.append((function, makers, is_native, is_quick))
+            return function
+
+        return register
+
+    def tests(self):
+        cases = self._cases
+
+        @pytest.mark.parametrize("case", cases, ids=lambda case: case[0].__name__)
+        def as_in_python(case):
+            harness.check(case[0], *case[1], is_native=case[2])
+
+        marked = [pytest.param(x, marks=[] if x[3] else pytest.mark.slow) for x in cases]
+
+        @pytest.mark.parametrize("case", marked, ids=lambda case: case[0].__name__)
+        def with_exits(case):
+            harness.check_exits(case[0], *case[1])
+
+        return as_in_python, with_exits

@@ -1,0 +1,232 @@
+"""Attributes, classes, globals and cells, and the moments at which objects are finalised."""
+
+import collections
+import dataclasses
+
+from objects.cases import Cases
+
+case = Cases()
+Pair = collections.namedtuple("Pair", "left right")
+
+
+class Vector:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __add__(self, other):
+        if not isinstance(other, Vector):
+            return NotImplemented
+        return Vector(self.x + other.x, self.y + other.y)
+
+    def __rmul__(self, factor):
+        return Vector(factor * self.x, factor * self.y)
+
+    @property
+    def size(self):
+        return abs(self.x) + abs(self.y)
+
+    @size.setter
+    def size(self, value):
+        self.x = value / self.y
+
+
+class Tilted(Vector):
+    def __init__(self, x, y):
+        super().__init__(y, x)
+        self.tilt = 2
+
+    @property
+    def size(self):
+        return super().size * self.tilt
+
+
+class Link:
+    __slots__ = ("next", "value")
+
+    def __init__(self, value, next):
+        self.value, self.next = value, next
+
+
+@dataclasses.dataclass
+class Body:
+    place: Vector
+    mass: float = 1.5
+
+
+class Logged:
+    def __init__(self, log, name):
+        self.log, self.name = log, name
+
+    def __del__(self):
+        self.log.append(self.name)
+
+
+def with_dict(instance):
+    vars(instance)
+    return instance
+
+
+def reordered(instance):
+    del instance.x
+    instance.x = 7.5
+    return instance
+
+
+@case(
+    lambda: (Vector(0.5, 1.5), 4),
+    lambda: (Vector(0, 1), 4),
+    lambda: (with_dict(Vector(0.5, 1.5)), 3),
+    lambda: (reordered(Vector(0.5, 1.5)), 3),
+    lambda: (Vector(0.5, None), 3),
+    is_quick=True,
+)
+def attributes(self, n):
+    for _ in range(n):
+        self.x += 0.25
+        self.y = self.y * self.x
+    self.z = n
+
+
+@case(
+    lambda: ([Body(Vector(k + 0.5, 1.0)) for k in range(3)],),
+    lambda: ([Body(Tilted(1.0, 2.0), 2)] * 2,),
+    lambda: ([Body(Vector(1.0, 2.0)), Body(3)],),
+    is_native=True,
+    is_quick=True,
+)
+def operators(bodies):
+    total = Vector(0.0, 0.0)
+    for body in bodies:
+        total = total + body.mass * body.place
+        body.place = total + body.place
+    return total
+
+
+@case(lambda: ([Vector(1.0, 2.0), Tilted(3, 4)],), lambda: ([Vector(1.0, 0.0)],))
+def properties(items):
+    total = 0
+    for item in items:
+        total += item.size
+        item.size = total
+
+
+@case(lambda: (5,), lambda: (0,))
+def linked_list(n):
+    head = None
+    for k in range(n):
+        head = Link(Pair(k, k * 0.5), head)
+    last = None
+    while head is not None:
+        head.next, last, head = last, head, head.next
+    return last, last.value.right
+
+
+@case(lambda: ([], 3))
+def virtual_objects_keep_their_identity(out, n):
+    for k in range(n):
+        one = Vector(k, None)
+        one.y = pair = (one, [one])
+        other = one if k % 2 else Vector(k, pair)
+        other.x += 1000
+        out.append((one.x, other is one))
+        if k:
+            out.append(pair)
+
+
+def logged_items(n=3):
+    log = []
+    return log, [Logged(log, k) for k in range(n)]
+
+
+@case(logged_items, is_quick=True)
+def finalisers_run_on_time(log, items):
+    for k in range(len(items)):
+        held = items[k]
+        items[k] = None
+        log.append("stored")
+        if k == 1:
+            held = None
+        log.append("next")
+        Logged(log, "temporary")
+    log.append(held is None)
+
+
+def _drop(log, items):
+    first, second = items.pop(), items.pop()  # noqa: F841
+    log.append("returning")
+
+
+@case(lambda: logged_items(4))
+def finalisers_run_at_return(log, items):
+    while items:
+        _drop(log, items)
+        log.append("returned")
+
+
+count, scale = 0, 2
+
+
+def reset():
+    global count, scale
+    count, scale = 0, 2
+    return (4,)
+
+
+def _rescale():
+    globals()["scale"] += 0.5
+
+
+@case(reset)
+def changing_globals(n):
+    global count
+    for k in range(n):
+        count += scale
+        if k == 1:
+            _rescale()
+    return count, scale
+
+
+@case(lambda: (3,))
+def cells(n):
+    total, adders = 0, []
+
+    def add(x, times=2):
+        nonlocal total
+        total += x * times
+
+    for k in range(n):
+        add(k)
+        add(0.5, times=k)
+        adders.append(lambda: total + k)  # noqa: B023
+    return [f() for f in adders]
+
+
+class Patched:
+    rate = 1
+
+    def get(self):
+        return self.rate
+
+
+def unpatched(get=Patched.get):
+    Patched.rate, Patched.get = 1, get
+    return Patched(), Patched(), 6
+
+
+@case(unpatched)
+def changing_classes(one, other, n):
+    found = []
+    for k in range(n):
+        found.append((one.get(), other.get()))
+        if k == 0:
+            Patched.rate = 2.5
+        elif k == 1:
+            one.rate = 7
+        elif k == 2:
+            other.get = lambda: "own"
+        elif k == 3:
+            Patched.get = lambda self: -self.rate
+    return found
+
+
+test_as_in_python, test_with_exits = case.tests()
