@@ -10,7 +10,18 @@ import random
 import sys
 import time
 
-from fuzz import arraylikes, generator, gradients, oracle, polls, regions, shortcuts, stencils
+from fuzz import (
+    arraylikes,
+    generator,
+    gradients,
+    object_programs,
+    objects,
+    oracle,
+    polls,
+    regions,
+    shortcuts,
+    stencils,
+)
 from fuzz.programs import Program
 from fuzz.shrink import shrink
 from fuzz.worker import Worker
@@ -24,6 +35,7 @@ _MODES = {
     "--shortcuts": (shortcuts.judge, "likewise, with kernels for scalars, and native drivers"),
     "--arraylikes": (arraylikes.judge, "masked arrays, pandas and xarray; mostly evaluated"),
     "--stencils": (stencils.judge, "likewise, but time loops of stencils, in tiny tiles"),
+    "--objects": (objects.judge, "the object compiler, on lists, dicts, instances and generators"),
 }
 
 
@@ -51,6 +63,7 @@ def main() -> int:
     generate = gradients.generate if judge is gradients.judge else generator.generate
     generate = stencils.generate if judge is stencils.judge else generate
     generate = arraylikes.generate if judge is arraylikes.judge else generate
+    generate = object_programs.generate if judge is objects.judge else generate
     generate = generator.generate_with_places if options.places else generate
     generate = generator.generate_with_dtypes if options.dtypes else generate
     deadline, ran, compiled = time.monotonic() + options.seconds, 0, 0

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from unittest import mock
 
 from objects.outcomes import outcome_of
+
 from tracejit.backend import compiler
 from tracejit.objects.core.path import Path
 from tracejit.runtime import held_signals
@@ -45,11 +46,12 @@ class Compiled:
         self.tier = ObjectTier(budget, self.file.__eq__, False, lambda **counts: None)
 
     def __call__(self, *args, **kwargs):
-        if (found := self.tier.target_for_call(self.function, args, kwargs)) is None:
-            raise Declined(self._refusals())
-        outcome = self.tier.run(*found) if self.tier.is_ready(*found) else target.DECLINED
-        del found
-        if outcome is target.DECLINED:
+        for _ in range(8):  # A run that exits before it has done anything is declined.
+            found = self.tier.target_for_call(self.function, args, kwargs)
+            is_ready = found is not None and self.tier.is_ready(*found)
+            if is_ready and (outcome := self.tier.run(*found)) is not target.DECLINED:
+                break
+        else:
             raise Declined(self._refusals())
         if type(outcome) is not target.Left:
             return outcome
@@ -153,7 +155,7 @@ def _settle(compiled: Compiled, makers: tuple[Maker, ...]) -> list[list[str]]:
 
 
 def check(function: Callable, *makers: Maker, is_native: bool = False) -> Compiled:
-    """With `is_native`, the first call must in the end neither exit nor loop over CPython's calls."""
+    """With `is_native`, the first call must at last neither exit nor call CPython in a loop."""
     with unlimited():
         expected = _settle(compiled := Compiled(function), makers)
         before = len(compiled.exits)

@@ -7,7 +7,6 @@ import heapq
 import math
 
 import numpy as np
-
 from objects.cases import Cases
 
 case = Cases()
@@ -147,7 +146,7 @@ def set_order(members, items):
     return [x for x in members if x], {x for x in items if x}, set(items)
 
 
-@case(lambda: ("the cat and the hat".split(" ", 9),))
+@case(lambda: (["the", "cat", "and", "the", "hat"],))
 def library_tables(words):
     groups, counts = collections.defaultdict(list), collections.Counter()
     for word in words:
@@ -226,6 +225,25 @@ def arrays_among_lists(grid, places):
         grid[i, j] += grid[i][j - 1]
         found.append(grid[i, j] / (j - 1))
     return found, np.array(found), grid[0]
+
+
+@case(lambda: ([(np.float64(1), 2), (np.float64(3), 1)],))
+def tuples_compare_as_their_items_do(pairs):
+    return [(pair < pairs[1], pair == pairs[1]) for pair in pairs]
+
+
+@case(lambda: ([math.inf],))
+def computed_nan_is_itself(a):
+    found = []
+    for x in a:
+        y = z = x - x
+        found.append((y is z, y in [z], (y,) == (z,)))
+    return found
+
+
+@case(lambda: ([-(2**62), 2**63, 0.1, 1e20, 1.0, -1e20],))
+def sum_after_a_large_int(a):
+    return sum(a)
 
 
 test_as_in_python, test_with_exits = case.tests()

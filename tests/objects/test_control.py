@@ -161,4 +161,12 @@ def ints_that_keep_growing(n):
     return product, bits, product // bits
 
 
+@case(lambda: (3,), lambda: (0,), is_native=True)
+def several_variables_turn_into_floats(n):
+    x, y = 0, 10
+    for _ in range(n):
+        x, y = x + 0.5, y - 0.25
+    return x * 2, y * 2
+
+
 test_as_in_python, test_with_exits = case.tests()

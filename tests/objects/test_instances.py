@@ -229,4 +229,28 @@ def changing_classes(one, other, n):
     return found
 
 
+class Lazy:
+    def __getattr__(self, name):
+        return name
+
+    @property
+    def value(self):
+        raise AttributeError
+
+
+@case(lambda: ([Lazy()],))
+def failing_property_falls_back(items):
+    return [item.value for item in items]
+
+
+def emptied(instance):
+    del instance.__dict__
+    return instance
+
+
+@case(lambda: ([Vector(1.5, 2.5)],), lambda: ([emptied(Vector(1.5, 2.5))],))
+def deleted_dict(items):
+    return [item.x for item in items]
+
+
 test_as_in_python, test_with_exits = case.tests()

@@ -1,0 +1,160 @@
+"""Judging programs on Python's own objects, which go to the object compiler alone.
+
+A call's `m` says how odd its arguments are: 0 for numbers of one type, 1 for mixed ones and
+aliasing, and 2 for values that may raise too.
+"""
+
+from __future__ import annotations
+
+import array
+import collections
+import functools
+import logging
+import random
+import traceback
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from objects import harness
+
+from fuzz.oracle import Verdict
+from fuzz.programs import Call, Program
+
+_PRELUDE = """\
+import bisect, contextlib, heapq, math
+from collections import Counter, defaultdict, namedtuple
+from itertools import combinations, pairwise, product
+
+Pair, SCALE, total = namedtuple("Pair", "left right"), 3, 0
+
+class Shape:
+    __slots__ = ()
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+    def __add__(self, other):
+        return Point(self.x + other.x, self.y - other.y)
+    def __rmul__(self, factor):
+        return type(self)(factor * self.x, self.y)
+    def dot(self, other):
+        return self.x * 2 + other.y
+    def move(self, step):
+        self.x += step
+    def moved(self, step):
+        return self if step > 1 else Point(self.y, step)
+    def shifted(self, value):
+        return value + self.y
+    @property
+    def size(self):
+        return abs(self.x) + self.y
+    @size.setter
+    def size(self, value):
+        self.y = value - self.x
+
+class Point(Shape):
+    pass
+
+class Heavy(Point):
+    def dot(self, other):
+        return super().dot(other) - 1
+    def __iadd__(self, other):
+        self.y += other.x
+        return self
+
+class Slim(Shape):
+    __slots__ = ("x", "y")
+
+class Noisy:
+    def __init__(self, out, name):
+        self.out, self.name = out, name
+    def __del__(self):
+        self.out.append(self.name)
+
+def halve(value, by=2):
+    return value / by
+
+def pieces(items, out):
+    for item in items:
+        if item > 0:
+            yield item
+        out.append(item)
+    yield 1
+
+def chained(first, second):
+    yield from first[:2]
+    yield from second
+
+def fold(items, k):
+    return items[0] if k <= 0 else items[k - 1] + fold(items, k - 1) - fold(items, k - 2)
+
+def descend(items, k, value):
+    if k > 0:
+        items[k - 1] = descend(items, k - 1, value + 1)
+    return value
+
+@contextlib.contextmanager
+def noted(out):
+    out.append("in")
+    try:
+        yield
+    finally:
+        out.append("out")
+
+"""
+
+
+def _arguments(namespace: dict[str, Any], call: Call) -> tuple:
+    rng, oddness = random.Random(call.seed), call.m
+    makers = [lambda: rng.randint(-9, 400), lambda: rng.randint(-20, 40) / 8]
+    makers += [lambda: rng.random() < 0.5, lambda: np.float64(rng.random()), lambda: np.int64(3)]
+    makers = [rng.choice(makers[:2])] if not oddness else makers[:2] * 2 + rng.sample(makers, 1)
+    odd = [None, None, None, float("inf"), -0.0, 0, 2**63, -(2**63), 2**53 + 1, 1e308]
+
+    def number() -> Any:
+        return rng.choice(odd) if oddness == 2 and rng.random() < 0.2 else rng.choice(makers)()
+
+    def numbers() -> list:
+        return [number() for _ in range(rng.randint(3, 4))]
+
+    def instance() -> Any:
+        name = rng.choice(["Point", "Heavy", "Slim"][: 1 + oddness])
+        return namespace[name](number(), number())
+
+    def shared(value: Any, make: Any) -> Any:
+        return value if oddness and rng.random() < 0.4 else make()
+
+    a, o = numbers(), namespace["Point"](number(), number())
+    if oddness == 2:
+        vars(o)
+    grid = [row := shared(a, numbers), shared(row, numbers)]
+    items = [shared(o, instance) for _ in range(3)]
+    table = {0: number(), 1.0 if oddness == 2 else 1: number(), "k": number(), (0, 1): number()}
+    queue = collections.deque(numbers(), 4 if oddness == 2 else None)
+    text = "".join(rng.choices(["abc", "ab\xe9", "a\u20ac\U0001f600"][oddness], k=4))
+    arr = np.arange(4).astype(rng.choice(["f8", "i8", "f4", "i1"][: 2 + oddness]))
+    arr = array.array("d", arr) if rng.random() < 0.2 else arr
+    namespace["total"], namespace["SCALE"] = 0, 2.5 if oddness == 2 else 3
+    return a, shared(a, numbers), grid, items, o, table, {8, 0, "a"}, queue, text, arr, [], call.n
+
+
+def judge(program: Program) -> Verdict:
+    """Half of the programs are made to exit at each checkpoint and poll."""
+    exec(
+        compile(_PRELUDE + program.source, "<fuzzed>", "exec"), namespace := {"__name__": "fuzzed"}
+    )
+    makers = [functools.partial(_arguments, namespace, call) for call in program.calls]
+    forces_exits = program.calls[0].seed % 2
+    check = functools.partial(harness.check_exits, most=30) if forces_exits else harness.check
+    with mock.patch.object(logging.getLogger("tracejit"), "error") as logged:
+        try:
+            check(namespace["f"], *makers)
+        except harness.Declined as refusal:
+            if not logged.called:
+                return Verdict(reasons=(str(refusal),))
+            error = logged.call_args.kwargs["exc_info"]
+            return Verdict(
+                f"fault: {type(error).__name__}", "".join(traceback.format_exception(error))
+            )
+        except AssertionError as error:
+            return Verdict("leak" if "leaks" in str(error) else "differs", str(error), True)
+    return Verdict(compiled=True)
