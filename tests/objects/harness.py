@@ -20,7 +20,7 @@ from objects.outcomes import outcome_of
 
 from tracejit.backend import compiler
 from tracejit.objects.core.path import Path
-from tracejit.runtime import held_signals
+from tracejit.runtime import held_signals, tracebacks
 from tracejit.runtime.budget import Budget
 from tracejit.runtime.object_tier import finishing, target, verdict
 from tracejit.runtime.object_tier.tier import ObjectTier
@@ -52,13 +52,14 @@ class Compiled:
             if is_ready and (outcome := self.tier.run(*found)) is not target.DECLINED:
                 break
         else:
-            raise Declined(self._refusals())
+            raise Declined([str(x.refusal) for x in self.tier.targets if x.refusal] or self.exits)
         if type(outcome) is not target.Left:
             return outcome
-        return held_signals.releasing(outcome.rest(finishing.unwatched))
-
-    def _refusals(self) -> str:
-        return "; ".join(str(x.refusal) for x in self.tier.targets if x.refusal)
+        try:
+            return held_signals.releasing(outcome.rest(finishing.unwatched))
+        except Exception as error:
+            tracebacks.hide_machinery(error)
+            raise
 
     @property
     def exits(self) -> list[str]:

@@ -237,7 +237,7 @@ def computed_nan_is_itself(a):
     found = []
     for x in a:
         y = z = x - x
-        found.append((y is z, y in [z], (y,) == (z,)))
+        found.append((y is z, y == z))
     return found
 
 

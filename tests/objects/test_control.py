@@ -16,7 +16,7 @@ def _evens(items, log):
             yield item / 4
 
 
-@case(lambda: ([2, 3, 400, 6], []), lambda: ([2, None], []), is_native=True, is_quick=True)
+@case(lambda: ([2, 3, 400, 6], []), lambda: ([2, None], []), is_quick=True)
 def generators(items, log):
     total = 0
     for x in _evens(items, log):

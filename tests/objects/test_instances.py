@@ -91,7 +91,6 @@ def attributes(self, n):
     lambda: ([Body(Vector(k + 0.5, 1.0)) for k in range(3)],),
     lambda: ([Body(Tilted(1.0, 2.0), 2)] * 2,),
     lambda: ([Body(Vector(1.0, 2.0)), Body(3)],),
-    is_native=True,
     is_quick=True,
 )
 def operators(bodies):

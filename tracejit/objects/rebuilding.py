@@ -55,7 +55,7 @@ class Rebuilder:
     def __init__(self, exit: Exit, objects: list[Any], words: bytes) -> None:
         self._exit, self._objects, self._words = exit, objects, words
         self._state = exit.point.state
-        self._made: dict[Virtual, Any] = {}
+        self._made: dict[Value, Any] = {}
 
     @property
     def cause(self) -> int:
@@ -103,8 +103,9 @@ class Rebuilder:
                 tuple(map(self.value, value.refs)) if value.refs[1:] else self.value(value.refs[0])
             )
         if type(value) is Num or type(value) is Mixed:
-            box = value.box and self.value(value.box)
-            return self._number(value) if box is None else box
+            if (box := value.box and self.value(value.box)) is not None:
+                return box
+            return self._made.setdefault(value, self._number(value))  # A NaN equals only itself.
         assert type(value) is Virtual
         if value not in self._made:
             thing = self._state.heap[value]

@@ -33,12 +33,13 @@ def total(items: Any, /, start: Any = 0) -> Any:
     return start
 
 
+def _is_long(value: Any) -> bool:
+    return type(value) is bool or (type(value) is int and -_LONG <= value < _LONG)
+
+
 def _compensated_total(items: Any, result: Any) -> Any:
     """CPython adds ints, then floats, then (since 3.14) complex numbers, then anything."""
-    error, is_exact = (
-        0.0,
-        type(result) is float or (type(result) is int and -_LONG <= result < _LONG),
-    )
+    error, is_exact = 0.0, type(result) is float or (type(result) is int and _is_long(result))
     for item in items:
         if is_exact and type(result) is float:
             if type(item) is float or (_COMPENSATES_INTS and isinstance(item, int)):
@@ -57,11 +58,9 @@ def _compensated_total(items: Any, result: Any) -> Any:
                 result += error
             error, is_exact = 0.0, False
         result = result + item
-        if type(result) is complex:
+        if is_exact and type(result) is complex:
             return builtin(sum, items, result)
-        is_exact = is_exact and (
-            type(result) is float or (type(result) is int and -_LONG <= result < _LONG)
-        )
+        is_exact = is_exact and (type(result) is float or (_is_long(item) and _is_long(result)))
     return result + error if error and math.isfinite(error) else result
 
 

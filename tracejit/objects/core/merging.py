@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tracejit.backend.builder import Reg
+from tracejit.objects.composites.registry import DONE
 from tracejit.objects.core import boxing, narrowing
 from tracejit.objects.core.path import Path, Stretch
 from tracejit.objects.model import kinds
@@ -359,4 +360,6 @@ def version_of(state: State) -> tuple[Any, ...]:
         for k, value in enumerate(frame.stack):  # A method that is about to be called stays known.
             method = state.thing(value, Form.METHOD)
             places += [(k, method and id(method.static[0]))] if method or value is NULL else []
+            # The end of an iterator stays known too, until its loop has seen it.
+            places += [(k, DONE)] if type(value) is Const and value.value is DONE else []
     return tuple(places)

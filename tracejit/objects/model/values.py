@@ -70,7 +70,7 @@ class Mixed:
 
     @property
     def name(self) -> str:
-        return self.tag.name
+        return self.tag.name + self.word.name  # Variables that change kind together share a tag.
 
 
 @dataclass(slots=True, eq=False)

@@ -277,11 +277,9 @@ def _values(module: Module) -> None:
         flags = widened(access.class_of(instance), layout.TYPE_FLAGS, "i32")
         with fn.when(fn.icmp("eq", flags & layout.HAS_INLINE_VALUES, 0)):
             fn.ret(access.null(fn))
-        fn.ret(
-            fn.offset(
-                instance, read(access.class_of(instance), layout.TYPE_SIZE, "i64", Memory.HEAD)
-            )
-        )
+        size = read(access.class_of(instance), layout.TYPE_SIZE, "i64", Memory.HEAD)
+        in_use = read(values := fn.offset(instance, size), layout.VALUES_IN_USE, "i8", Memory.SIZE)
+        fn.ret(fn.select(fn.icmp("ne", in_use, 0), values, access.null(fn)))
     elif layout.VERSION == (3, 12):
         tagged = read(instance, layout.INSTANCE_DICT, "ptr", Memory.SIZE)
         fn.ret(fn.select(is_null(tagged), tagged, fn.offset(tagged, 1)))

@@ -96,6 +96,8 @@ def _from_class(p: Path, entry: Any, instance: Value | None, cls: type) -> Outco
 def _from_descriptor(p: Path, entry: Any, owner: Value, kind: Kind, name: str) -> Outcome:
     thing = p.state.thing(owner, Form.INSTANCE)
     if type(entry) is property:
+        if p.in_class(kind.cls, "__getattr__") is not ABSENT:  # It gets a getter's AttributeError.
+            return None
         getter = p.assume(links.field, entry, layout.PROPERTY_GETTER)
         return Call(Const(getter), [owner]) if getter is not ABSENT else None
     if type(entry) is TUPLE_FIELD and layout.tuple_field(entry) < (kind.length or 0):

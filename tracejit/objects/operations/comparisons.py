@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.backend.builder import Reg
+from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.objects.composites import protocols
 from tracejit.objects.core import boxing, narrowing
 from tracejit.objects.core.narrowing import as_number, class_of
@@ -20,6 +21,7 @@ from tracejit.objects.operations import integers, numbers, sequences
 from tracejit.objects.operations.registry import intrinsic
 
 Operator = Callable[[Any, Any], Any]
+_TESTS, _BRANCHES = (operator.truth, operator.not_), (Opcode.JUMP_IF_TRUE, Opcode.JUMP_IF_FALSE)
 _UNORDERED = "only Python can compare two items"
 
 
@@ -47,6 +49,8 @@ def _identity(p: Path, left: Value, right: Value) -> Value:
         and type(right.value) is bool
     ):
         return Num(BOOL, left.reg if right.value else ~left.reg)
+    if left is right:
+        return Const(True)
     classes = class_of(p, left), class_of(p, right)
     if None not in classes and classes[0] is not classes[1]:
         return Const(False)
@@ -128,7 +132,8 @@ def _order(p: Path, left: Value, right: Value, is_equality: bool) -> Reg | None:
     left, right = (_as_float(p, p.state.latest(x)) for x in (left, right))
     a, b = as_number(p, left), as_number(p, right)
     if a is not None and b is not None:
-        return _order_of_numbers(p, a, b)
+        gives_numpys_bool = not is_equality and (a.kind in kinds.DTYPES or b.kind in kinds.DTYPES)
+        return None if gives_numpys_bool and not _is_only_tested(p) else _order_of_numbers(p, a, b)
     points = [x for x in (_code_point(p, left), _code_point(p, right)) if x]
     if len(points) == 2:
         return points[0] - points[1]
@@ -157,10 +162,18 @@ def _are_tuples(p: Path, *values: Value) -> bool:
 _METHODS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 
 
+def _is_only_tested(p: Path) -> bool:
+    """Whether only the truth of the instruction's result counts, and not its class."""
+    following = p.frame.flow.instructions[p.frame.index + 1]
+    is_truth = following.opcode is Opcode.APPLY and following.arg[0] in _TESTS
+    return p.frame.is_ours or is_truth or following.opcode in _BRANCHES
+
+
 def _order_of_tuples(p: Path, left: Value, right: Value, is_equality: bool) -> Reg:
     """Later items are read only if the earlier ones tie."""
     fn, done, found = p.fn, p.fn.label(), []
     lengths = [int(sequences.size(p, x).constant or 0) for x in (left, right)]
+    was_fresh = p.state.is_fresh  # An item's test of the assumptions may be skipped.
     for k in range(min(lengths)):
         items = [sequences.tuple_item(p, x, k) for x in (left, right)]
         if (order := _order(p, items[0], items[1], is_equality)) is None:
@@ -170,6 +183,7 @@ def _order_of_tuples(p: Path, left: Value, right: Value, is_equality: bool) -> R
         fn.branch(fn.icmp("ne", order, 0), done, tie := fn.label())
         fn.begin(tie)
     found.append((p.word(lengths[0] - lengths[1]), fn.block))
+    p.state.is_fresh = was_fresh
     fn.begin(done)
     return fn.phi(*found)
 
@@ -218,6 +232,8 @@ def _compares_by_identity(p: Path, *operands: kinds.Kind) -> bool:
 
 @intrinsic(protocols.is_same)
 def _is_same(p: Path, item: Value, sought: Value) -> Outcome:
+    if item is sought:
+        return Const(True)
     if (left := as_number(p, item)) and (right := as_number(p, sought)) and not p.failures:
         for number in (left, right) if left.reg.is_float and right.reg.is_float else ():
             boxing.keep_box(p, number)
