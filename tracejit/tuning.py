@@ -198,6 +198,8 @@ DEAD_STORE_WINDOW = 64
 
 #: Iterations of a loop that is unrolled, and copies of a statement in nested ones: both bound code.
 MAX_UNROLLED, MAX_UNROLLED_COPIES = 4, 256
+#: Copies of a statement that touches elements of one or two bytes.
+MAX_UNROLLED_NARROW_COPIES = 36
 #: Such iterations in a large nest, which may have the nine values of a cell as its last axis.
 MAX_UNROLLED_IF_LARGE = 9
 #: Rows that unroll-and-jam adds into totals at once, saving loads and stores of those totals.

@@ -44,7 +44,7 @@ def _collapse_and_unroll(
         and level not in kept
         and not schedule.has(Transform.COLLAPSE, level)
         and not schedule.loops_in(level)
-        and _copies(level, schedule) <= tuning.MAX_UNROLLED_COPIES
+        and _copies(level, schedule) <= _most_copies(level)
     ):
         schedule.set(Transform.UNROLL, level, count)
 
@@ -53,6 +53,12 @@ def _most_unrolled(nest: Nest) -> int:
     """A large nest with temporaries repays more code, which keeps those in registers."""
     is_large = bool(nest.private) and nest.likely_size >= tuning.MIN_FUSED_ELEMENTS
     return tuning.MAX_UNROLLED_IF_LARGE if is_large else tuning.MAX_UNROLLED
+
+
+def _most_copies(level: Level) -> int:
+    """No CPU gathers elements of one or two bytes, so each copy may load its lanes one by one."""
+    is_narrow = any(access.array.type.dtype.itemsize < 4 for access in accesses_in(level))
+    return tuning.MAX_UNROLLED_NARROW_COPIES if is_narrow else tuning.MAX_UNROLLED_COPIES
 
 
 def _can_collapse(level: Level, nest: Nest) -> bool:

@@ -154,7 +154,7 @@ def apply(rec: Recorder, fn: np.ufunc, args: Sequence[Any]) -> Times | Operand:
     return computed if type_of(computed).dtype.type is result.type else _as(rec, computed, result)
 
 
-def _as(rec: Recorder, quotient: Operand, dtype: DType) -> Any:
+def _as(rec: Recorder, quotient: Operand, dtype: DType) -> Operand:
     """`//` gives `np.longlong`, whose dtype equals int64, so that no other cast would be made."""
     if is_array(quotient):
         return rec.map(replace(quotient.type, dtype=dtype), Fn.CAST, [quotient])
