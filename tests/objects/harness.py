@@ -18,6 +18,7 @@ from unittest import mock
 
 from objects.outcomes import outcome_of
 
+from tracejit import tuning
 from tracejit.backend import compiler
 from tracejit.objects.core.path import Path
 from tracejit.runtime import held_signals, tracebacks
@@ -28,8 +29,11 @@ from tracejit.runtime.options import Options
 
 Maker = Callable[[], tuple]
 _FORCED = "a test has forced it"
+_MOST_WORK = 10_000 * tuning.MILLISECOND
 #: The checkpoints and polls that are left until the forced exit.
 _countdown = ctypes.c_int64(0)
+#: The cache of attribute look-ups keeps names alive.
+_clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 
 
 class Declined(AssertionError):
@@ -82,7 +86,7 @@ def unlimited() -> Iterator[None]:
     """Compile whatever the gain, and however often the code exits."""
     with (
         mock.patch.object(verdict, "objection", lambda *args, **kwargs: None),
-        mock.patch.multiple(target, _MOST_EXITS=math.inf, _MOST_WORK=1 << 60, _MOST_COMPILES=40),
+        mock.patch.multiple(target, _MOST_EXITS=math.inf, _MOST_WORK=_MOST_WORK, _MOST_COMPILES=40),
     ):
         yield
 
@@ -134,6 +138,7 @@ def _require_no_leak(compiled: Compiled, make: Maker) -> None:
         for _ in range(12):
             for _ in range(3):
                 outcome_of(compiled, make, compiled.file, Declined)
+            _clear_caches()
             gc.collect()
             counts.append(sys.getallocatedblocks())
             if counts[1:] and counts[-1] - counts[-2] < 3:
