@@ -56,7 +56,7 @@ class Compiled:
             if is_ready and (outcome := self.tier.run(*found)) is not target.DECLINED:
                 break
         else:
-            raise Declined([str(x.refusal) for x in self.tier.targets if x.refusal] or self.exits)
+            raise Declined([str(x.refusal) for x in self.tier.targets if x.refusal])
         if type(outcome) is not target.Left:
             return outcome
         try:
@@ -172,6 +172,15 @@ def check(function: Callable, *makers: Maker, is_native: bool = False) -> Compil
         for make in makers:
             _require_no_leak(compiled, make)
     return compiled
+
+
+def check_many(function: Callable, calls: list[tuple], compiles: int) -> None:
+    """Make many calls with immutable arguments, and stop learning after so many compiles."""
+    with unlimited(), mock.patch.object(target, "_MOST_COMPILES", compiles):
+        compiled = Compiled(function)
+        for args in calls:
+            expected = outcome_of(function, lambda args=args: args, compiled.file)
+            _compare(compiled, lambda args=args: args, expected, f"called with {args}")
 
 
 def check_exits(function: Callable, *makers: Maker, most: int = 150) -> Compiled:

@@ -174,6 +174,8 @@ def _character(p: Path, text: Reg, index: Reg) -> Reg:
 
 
 def _slice_parts(p: Path, key: Value) -> list[Value] | None:
+    if type(key) is Const and type(key.value) is slice:  # Since 3.14, `[1:]` is a constant.
+        return [narrowing.lifted(p, x) for x in (key.value.start, key.value.stop, key.value.step)]
     thing = p.state.thing(key, Form.CALL)
     if thing is None or thing.static[0] is not slice or len(thing.fields) < 2:
         return None
