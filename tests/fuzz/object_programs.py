@@ -156,5 +156,7 @@ class _Writer:
 
 def generate(rng: random.Random) -> Program:
     body = _Writer(rng).block(0, False, rng.randint(2, 3))
-    calls = tuple(Call(rng.randint(2, 4), level, 0, rng.randrange(1 << 20)) for level in range(3))
+    oddness, manner = rng.choice([0, 1, 1, 2]), rng.randrange(24)
+    levels = oddness, oddness, 2
+    calls = tuple(Call(rng.randint(2, 4), x, manner, rng.randrange(1 << 20)) for x in levels)
     return Program(f"def f({PARAMETERS}):\n{_START}{body}\n{_RESULTS}", (), calls)

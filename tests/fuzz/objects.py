@@ -1,7 +1,8 @@
 """Judging programs on Python's own objects, which go to the object compiler alone.
 
 A call's `m` says how odd its arguments are: 0 for numbers of one type, 1 for mixed ones and
-aliasing, and 2 for values that may raise too.
+aliasing, and 2 for values that may raise too. Its `k`, which a program's calls share, says how the
+program is compiled and run.
 """
 
 from __future__ import annotations
@@ -18,8 +19,10 @@ from unittest import mock
 import numpy as np
 from objects import harness
 
+from fuzz import oracle
 from fuzz.oracle import Verdict
 from fuzz.programs import Call, Program
+from tracejit.backend import compiler as llvm
 
 _PRELUDE = """\
 import bisect, contextlib, heapq, math
@@ -132,28 +135,34 @@ def _arguments(namespace: dict[str, Any], call: Call) -> tuple:
     queue = collections.deque(numbers(), 4 if oddness == 2 else None)
     text = "".join(rng.choices(["abc", "ab\xe9", "a\u20ac\U0001f600"][oddness], k=4))
     arr = np.arange(4).astype(rng.choice(["f8", "i8", "f4", "i1"][: 2 + oddness]))
-    arr = array.array("d", arr) if rng.random() < 0.2 else arr
-    namespace["total"], namespace["SCALE"] = 0, 2.5 if oddness == 2 else 3
+    arr = array.array("d", arr) if call.k > 19 else arr
+    namespace["total"] = 0
     return a, shared(a, numbers), grid, items, o, table, {8, 0, "a"}, queue, text, arr, [], call.n
 
 
-def judge(program: Program) -> Verdict:
-    """Half of the programs are made to exit at each checkpoint and poll."""
-    exec(
-        compile(_PRELUDE + program.source, "<fuzzed>", "exec"), namespace := {"__name__": "fuzzed"}
-    )
+def _check(program: Program) -> None:
+    """A few compiles are enough: exits that teach nothing are as much of a test."""
+    namespace, manner = {"__name__": "fuzzed"}, program.calls[0].k
+    exec(compile(_PRELUDE + program.source, "<fuzzed>", "exec"), namespace)
     makers = [functools.partial(_arguments, namespace, call) for call in program.calls]
-    forces_exits = program.calls[0].seed % 2
-    check = functools.partial(harness.check_exits, most=30) if forces_exits else harness.check
+    check = functools.partial(harness.check_exits, most=24) if manner % 2 else harness.check
+    optimise = llvm._optimise if manner % 8 == 0 else lambda *_: None
+    with mock.patch.multiple(llvm, _optimise=optimise, _machine_options=oracle._unoptimised):
+        check(namespace["f"], *makers, compiles=1 + manner % 3)
+
+
+def judge(program: Program) -> Verdict:
+    """Half of the programs are made to exit at checkpoints and polls. One in eight is optimised."""
     with mock.patch.object(logging.getLogger("tracejit"), "error") as logged:
         try:
-            check(namespace["f"], *makers)
+            _check(program)
         except harness.Declined as refusal:
             if not logged.called:
                 return Verdict(reasons=(str(refusal),))
             error = logged.call_args.kwargs["exc_info"]
+            place = traceback.extract_tb(error.__traceback__)[-1]
             return Verdict(
-                f"fault: {type(error).__name__}", "".join(traceback.format_exception(error))
+                f"fault in {place.name}", "".join(traceback.format_exception(error)[-6:])
             )
         except AssertionError as error:
             return Verdict("leak" if "leaks" in str(error) else "differs", str(error), True)

@@ -53,6 +53,8 @@ class Compiled:
         for _ in range(8):  # A run that exits before it has done anything is declined.
             found = self.tier.target_for_call(self.function, args, kwargs)
             is_ready = found is not None and self.tier.is_ready(*found)
+            if is_ready and not found[0].may_compile:
+                found[0].compiled.is_outdated = False  # It has to serve as it is.
             if is_ready and (outcome := self.tier.run(*found)) is not target.DECLINED:
                 break
         else:
@@ -82,11 +84,13 @@ class Compiled:
 
 
 @contextlib.contextmanager
-def unlimited() -> Iterator[None]:
+def unlimited(compiles: int = 40) -> Iterator[None]:
     """Compile whatever the gain, and however often the code exits."""
     with (
         mock.patch.object(verdict, "objection", lambda *args, **kwargs: None),
-        mock.patch.multiple(target, _MOST_EXITS=math.inf, _MOST_WORK=_MOST_WORK, _MOST_COMPILES=40),
+        mock.patch.multiple(
+            target, _MOST_EXITS=math.inf, _MOST_WORK=_MOST_WORK, _MOST_COMPILES=compiles
+        ),
     ):
         yield
 
@@ -160,9 +164,11 @@ def _settle(compiled: Compiled, makers: tuple[Maker, ...]) -> list[list[str]]:
     return expected
 
 
-def check(function: Callable, *makers: Maker, is_native: bool = False) -> Compiled:
+def check(
+    function: Callable, *makers: Maker, is_native: bool = False, compiles: int = 40
+) -> Compiled:
     """With `is_native`, the first call must at last neither exit nor call CPython in a loop."""
-    with unlimited():
+    with unlimited(compiles):
         expected = _settle(compiled := Compiled(function), makers)
         before = len(compiled.exits)
         _compare(compiled, makers[0], expected[0], "call 0, at last")
@@ -176,16 +182,18 @@ def check(function: Callable, *makers: Maker, is_native: bool = False) -> Compil
 
 def check_many(function: Callable, calls: list[tuple], compiles: int) -> None:
     """Make many calls with immutable arguments, and stop learning after so many compiles."""
-    with unlimited(), mock.patch.object(target, "_MOST_COMPILES", compiles):
+    with unlimited(compiles):
         compiled = Compiled(function)
         for args in calls:
             expected = outcome_of(function, lambda args=args: args, compiled.file)
             _compare(compiled, lambda args=args: args, expected, f"called with {args}")
 
 
-def check_exits(function: Callable, *makers: Maker, most: int = 150) -> Compiled:
+def check_exits(
+    function: Callable, *makers: Maker, most: int = 150, compiles: int = 40
+) -> Compiled:
     """Exit at each of a call's first checkpoints and polls, and at later ones, `most` in all."""
-    with unlimited(), _counting_down():
+    with unlimited(compiles), _counting_down():
         _countdown.value = 0
         expected = _settle(compiled := Compiled(function), makers)
         for number, make in enumerate(makers):

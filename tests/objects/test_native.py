@@ -7,9 +7,9 @@ import random
 
 import numpy as np
 import pytest
-
 from objects import harness
 from objects.cases import NO_JIT
+
 from tracejit.objects.native import layout
 
 pytestmark = NO_JIT

@@ -4,7 +4,6 @@ import signal
 import threading
 
 import pytest
-
 from objects import harness
 from objects.cases import NO_JIT
 
