@@ -458,6 +458,7 @@ def _yield(p: Path, _: None, item: Value) -> Result:
 @_handles(Opcode.RETURN)
 def _return(p: Path, _: None, result: Value) -> Result:
     frame = p.frame
+    p.release_in_order(frame)
     if len(p.state.frames) == 1:
         raise routines.return_from(p, result)
     if frame.owner is None:

@@ -293,6 +293,17 @@ class Path:
             access.decref(state.owned.pop(ref.name).reg, self.fn.context)
         self.effect()
 
+    def release_in_order(self, frame: Frame) -> None:
+        """Have the references of a frame that returns given up in CPython's order."""
+        code, owned = frame.code, self.state.owned
+        if sum(not self.is_leaf(ref) for ref in owned.values()) < 2:
+            return
+        names = list(dict.fromkeys(code.co_varnames + code.co_cellvars + code.co_freevars))
+        for name in reversed(names) if layout.CLEARS_FRAMES_BACKWARDS else names:
+            for value in self.state.reachable(filter(None, [frame.locals.get(name)])):
+                if type(value) is Ref and value.name in owned:
+                    owned[value.name] = owned.pop(value.name)
+
     def is_leaf(self, ref: Ref) -> bool:
         found = self.state.latest(ref)
         if type(found) is Ref:

@@ -26,6 +26,8 @@ INT_SIZE, INT_DIGITS, DIGIT_BITS = 16, 24, 30
 HAS_TAGGED_INTS = HAS_IMMORTALS = VERSION >= (3, 12)
 #: Before 3.12 the garbage collector may run in any allocation of a container.
 COLLECTS_IN_ALLOCATION = VERSION < (3, 12)
+#: Since 3.14 a frame that ends lets go of its last variable first.
+CLEARS_FRAMES_BACKWARDS = VERSION >= (3, 14)
 
 #: A string's state has the width of its characters in bits 2 to 4, and these flags.
 STR_HASH, STR_STATE, IS_COMPACT, IS_ASCII = 24, 32, 32, 64
