@@ -40,3 +40,13 @@ def no_leftover_peers():
     # A pool that an earlier test has left idle would keep this one's loops from being promoted.
     for thread in set(threading.enumerate()) - {threading.current_thread()}:
         thread._daemonic = True
+
+
+@pytest.fixture
+def traces_only(monkeypatch):
+    """Have the object compiler refuse everything, for a test of what happens then."""
+    from tracejit.reasons import Note, Reason
+    from tracejit.runtime.object_tier import verdict
+
+    refusal = Note(Reason.NO_GAIN, is_fallback=True)
+    monkeypatch.setattr(verdict, "objection", lambda *_, **__: refusal)

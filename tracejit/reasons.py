@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 OLDEST_PYTHON, NEWEST_PYTHON = (3, 11), (3, 14)
 PYTHONS = "CPython {}.{} to {}.{}".format(*OLDEST_PYTHON, *NEWEST_PYTHON)
 
+#: Why a trace exits where the object compiler may not have to.
+INTEGER_OVERFLOW = "an integer needs more than 64 bits"
+
 _MOVE_TO_HELPER = (
     "It ends the trace of this function, so put the statement in a function of its own, and call "
     "that outside hot loops."
@@ -51,8 +54,9 @@ class Reason(enum.Enum):
         "Write its loop in the place where its items are used.",
     )
     RECURSION = (
-        "the depth of the recursion in {}() depends on the data, so it runs in Python",
-        "Write it as a loop, with an array for any stack that it needs.",
+        "the depth of the recursion in {}() depends on the data, so it is not traced",
+        "Once hot, it is compiled by itself, unless it mostly calls libraries or works on whole "
+        "arrays. Then write it as a loop, with an array for any stack that it needs.",
     )
     NUMPY = ("compiled code cannot handle {}", _MOVE_TO_HELPER)
     NOT_CONSTANT = (

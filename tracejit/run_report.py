@@ -86,7 +86,10 @@ def _write_page(
 ) -> None:
     from tracejit.report import graph, html, tables
 
-    traces = [(x, graph.to_dot(entry.trace) if entry.program else None) for entry, x in explained]
+    traces = [
+        (x, graph.to_dot(entry.trace) if entry and entry.program else None)
+        for entry, x in explained
+    ]
     title = f"tracejit report: {os.path.basename(options.script)}"
     page = html.page(title, tables.table_of(stats), traces, profile)
     try:

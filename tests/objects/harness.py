@@ -23,7 +23,8 @@ from tracejit.backend import compiler
 from tracejit.objects.core.path import Path
 from tracejit.runtime import held_signals, tracebacks
 from tracejit.runtime.budget import Budget
-from tracejit.runtime.object_tier import finishing, target, verdict
+from tracejit.runtime.object_tier import finishing, target, tier, verdict
+from tracejit.runtime.object_tier.calls import ObjectCalls
 from tracejit.runtime.object_tier.tier import ObjectTier
 from tracejit.runtime.options import Options
 
@@ -47,15 +48,19 @@ class Compiled:
         compiler.load_numba()
         self.function, self.file = function, function.__code__.co_filename
         budget = Budget(Options(strict=True))
-        self.tier = ObjectTier(budget, self.file.__eq__, False, lambda **counts: None)
+        settings = target.Settings(
+            budget.share, self.file.__eq__, False, lambda **counts: None, int, is_automatic=False
+        )
+        self.tier = ObjectTier(settings)
+        self._calls = ObjectCalls(function, None, self.tier, int)
 
     def __call__(self, *args, **kwargs):
         for _ in range(8):  # A run that exits before it has done anything is declined.
-            found = self.tier.target_for_call(self.function, args, kwargs)
-            is_ready = found is not None and self.tier.is_ready(*found)
-            if is_ready and not found[0].may_compile:
-                found[0].compiled.is_outdated = False  # It has to serve as it is.
-            if is_ready and (outcome := self.tier.run(*found)) is not target.DECLINED:
+            chosen, values = self._calls.find(args, kwargs) or (None, None)
+            is_ready = chosen is not None and chosen.prepare(values) is not None
+            if is_ready and not chosen.may_compile:
+                chosen.compiled.is_outdated = False  # It has to serve as it is.
+            if is_ready and (outcome := chosen.run(values)) is not target.DECLINED:
                 break
         else:
             raise Declined([str(x.refusal) for x in self.tier.targets if x.refusal])
@@ -88,6 +93,7 @@ def unlimited(compiles: int = 40) -> Iterator[None]:
     """Compile whatever the gain, and however often the code exits."""
     with (
         mock.patch.object(verdict, "objection", lambda *args, **kwargs: None),
+        mock.patch.object(tier, "_hides_variables", lambda *args: False),
         mock.patch.multiple(
             target, _MOST_EXITS=math.inf, _MOST_WORK=_MOST_WORK, _MOST_COMPILES=compiles
         ),

@@ -245,13 +245,20 @@ def is_all_native(function, *args):
 @pytest.mark.parametrize(
     ("reason", "culprit", "before", "after"), EXAMPLES, ids=[x[0].name for x in EXAMPLES]
 )
-def test_following_the_advice_compiles_the_loop(reason, culprit, before, after):
+def test_following_the_advice_compiles_the_loop(reason, culprit, before, after, traces_only):
     explanation = tracejit.jit(before).explain(X)
     note = next(note for note in explanation.causes if note.reason is reason)
     assert any(text.startswith(culprit) for text in underlined(explanation))
     assert note.remedy in flat(explanation)
     assert is_all_native(after, X)
     np.testing.assert_allclose(after(X[:50]), before(X[:50]))
+
+
+@pytest.mark.parametrize("function", [field_of_many, sequence, keyed, text, recursion])
+def test_a_loop_that_the_object_compiler_takes_is_not_told_to_change(function):
+    explanation = tracejit.jit(function).explain(X)
+    assert explanation.verdict.startswith("native on Python's objects")
+    assert not explanation.causes and not underlined(explanation)
 
 
 def lazy_generator(x):
@@ -331,7 +338,7 @@ def test_following_the_advice_removes_the_break(reason, before, after):
     np.testing.assert_allclose(after(X[:50]), before(X[:50]))
 
 
-def test_a_cause_that_may_be_stored_has_none_of_the_sources_literals():
+def test_a_cause_that_may_be_stored_has_none_of_the_sources_literals(traces_only):
     def f(x):
         total = 0.0
         for value in x:

@@ -11,7 +11,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracejit import origins
 from tracejit.frontend import bytecode
@@ -22,6 +22,9 @@ from tracejit.runtime import eager, hooks, policy
 from tracejit.runtime.options import Options
 from tracejit.runtime.regions import generators, spots, thresholds
 from tracejit.runtime.regions.watch import Regions
+
+if TYPE_CHECKING:
+    from tracejit.runtime.object_tier.tier import ObjectTier
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -102,7 +105,25 @@ def _jit(function: Any, regions: Regions) -> Any:
     return Dispatcher.jit_region(function, regions)
 
 
-regions = _Lasting(policy.options_for_region(Options()), _jit)
+def _new_object_tier() -> ObjectTier:
+    from tracejit.runtime import counters
+    from tracejit.runtime.budget import Budget
+    from tracejit.runtime.object_tier.target import Settings
+    from tracejit.runtime.object_tier.tier import ObjectTier
+
+    def is_users(file: str) -> bool:
+        return origins.is_users(file, set(map(origins.package_of, regions.files)))
+
+    def new_budget() -> Budget:
+        return Budget(regions.options).for_region()
+
+    counts = counters.register_lasting(regions)
+    return ObjectTier(
+        Settings(new_budget, is_users, True, counts.add, counts.object_calls.increment)
+    )
+
+
+regions = _Lasting(policy.options_for_region(Options()), _jit, None, _new_object_tier)
 
 
 def is_counting(frame: FrameType) -> bool:

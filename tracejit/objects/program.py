@@ -145,4 +145,8 @@ def _write_entry(fn: Function, count: int) -> None:
     with fn.when(fn.icmp("eq", fn.call("py_links_hold", "i32", context), 0)):
         fn.ret(access.incref(fn.symbol(leaving.FINE)))
     pair = fn.call("root", routines.RETURNS, context, *values)
+    address = access.read(pool, 8 * Callback.TICKS, "ptr", Memory.HEAD)
+    total = fn.call("PyLong_AsVoidPtr", "ptr", address)
+    left = access.read(context, Context.TICKS, "i64", Memory.CONTEXT)
+    fn.store(fn.load(total, "i64") + leaving.TICKS_PER_POLL - left, total)
     fn.ret(fn.value(f"extractvalue {pair}, 1", "ptr"))

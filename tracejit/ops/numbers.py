@@ -40,7 +40,7 @@ from tracejit.ir.values import (
 from tracejit.ops import facts
 from tracejit.ops.limits import is_plain_dtype, limit_integers
 from tracejit.ops.recorder import Recorder
-from tracejit.reasons import ProgramRaises, Reason, Unsupported
+from tracejit.reasons import INTEGER_OVERFLOW, ProgramRaises, Reason, Unsupported
 
 #: Every integer up to this is a float64.
 EXACT = 2**53
@@ -139,7 +139,7 @@ def to_int(rec: Recorder, operand: Operand) -> Index:
         rec.check(test(rec, np.less, size, 2.0**63), "a float is no 64-bit integer")
     elif dtype == np.uint64:
         fits = rec.map(Scalar(BOOL.dtype), np.less_equal, [operand, np.uint64(INT_MAX)])
-        rec.check(fits, "an integer needs more than 64 bits")
+        rec.check(fits, INTEGER_OVERFLOW)
     return index_in(convert(rec, operand, INT))
 
 
@@ -297,7 +297,7 @@ def _ring(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Index:
         return exact
     if not fits:
         overflows = rec.map(BOOL, OVERFLOW_TESTS[fn], [left, right])
-        rec.check(test(rec, np.logical_not, overflows), "an integer needs more than 64 bits")
+        rec.check(test(rec, np.logical_not, overflows), INTEGER_OVERFLOW)
     return facts.bounded(rec.integer(fn, [left, right], scalar=True), *interval(exact))
 
 
@@ -352,7 +352,7 @@ def _integer(rec: Recorder, fn: np.ufunc, left: Index, right: Index) -> Operand:
         return rec.map(FLOAT, fn, [to_float(rec, left), to_float(rec, right)], scalar=True)
     positive = facts.assumed(rec, right - 1)
     if not positive:
-        facts.ensure(rec, left + INT_MAX, "an integer needs more than 64 bits")
+        facts.ensure(rec, left + INT_MAX, INTEGER_OVERFLOW)
     if fn is np.floor_divide:
         return floor_divide(rec, left, right)
     result = _given(rec, fn, left, right, [right - 1] * positive)
@@ -379,7 +379,7 @@ def _shift(rec: Recorder, fn: np.ufunc, left: Index, count: Index) -> Index:
         least = min(max(interval(count)[0], 0), 64)
         result = rec.integer(fn, [left, count], scalar=True)
         return facts.bounded(result, min(low >> least, 0), max(high >> least, 0))
-    facts.ensure(rec, 62 - count, "an integer needs more than 64 bits")
+    facts.ensure(rec, 62 - count, INTEGER_OVERFLOW)
     if not isinstance(count, Poly):
         return _ring(rec, np.multiply, left, 1 << count)
     power = rec.integer(fn, [1, count], scalar=True)
@@ -399,7 +399,7 @@ def _power(rec: Recorder, base: Index, exponent: Index) -> Operand:
     if negative:
         return rough
     size = rec.map(FLOAT, np.absolute, [rough], scalar=True)
-    rec.check(test(rec, np.less, size, 0.99 * 2.0**63), "an integer needs more than 64 bits")
+    rec.check(test(rec, np.less, size, 0.99 * 2.0**63), INTEGER_OVERFLOW)
     power = rec.integer(np.power, [base, exponent], scalar=True)
     values_in(power)[0].guard = None  # A guard would compute it before the check of its size.
     return power

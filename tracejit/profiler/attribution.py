@@ -22,7 +22,7 @@ from tracejit.profiler.sampler import Code, Kind, Sampler, Stack, Times
 from tracejit.report import causes
 from tracejit.report.places import callers_of
 from tracejit.report.profile import Activity, Profile, Row
-from tracejit.runtime import driver_frames
+from tracejit.runtime import driver_frames, hooks
 from tracejit.runtime.outcomes import Outcomes
 
 #: A line is waiting if it used the CPU for under this share of its time.
@@ -94,10 +94,11 @@ def _judge(place: _Place, stack: Stack, seconds: float, outcomes: Outcomes, gain
         return outcome.why if is_compilable or outcome.note else ""
     if not is_compilable:
         return ""
-    if stack.frames[1:] and stack.frames[0][0] is stack.frames[1][0]:
-        return "a recursion, which is not compiled"
-    if any(loops[: stack.unbroken]) or (
-        place.activity is not Activity.DISPATCH and _is_array_work(place, stack)
+    is_recursion = bool(stack.frames[1:]) and stack.frames[0][0] is stack.frames[1][0]
+    if (
+        is_recursion
+        or any(loops[: stack.unbroken])
+        or (place.activity is not Activity.DISPATCH and _is_array_work(place, stack))
     ):
         gains.without_decorator(_decoratable(stack, places), seconds)
     if place.activity is Activity.DISPATCH:
@@ -146,6 +147,9 @@ def _place_of(stack: Stack) -> _Place:
     node = driver_frames.node_at(code.origins, offset) if code.origins else None
     if callee is not None and callee.kind in (Kind.TRACER, Kind.COMPILER):
         return place(Activity.TRACING if callee.kind is Kind.TRACER else Activity.COMPILING)
+    if code.module == hooks.OBJECT_CODE:
+        loops = source.context_of(where.file, where.line).loops
+        return place(Activity.COMPILED, (loops[-1][0], loops[-1][1]) if loops else None)
     if node is not None and node.op is Op.KERNEL:
         return _kernel_place(node) or place(Activity.COMPILED)
     if callee is not None and callee.kind is Kind.LIBRARY:

@@ -61,7 +61,7 @@ _PARTS = {
     Kind.COMPILER: (
         "passes/", "lowering/", "cache/", "backend/machine.py", "backend/compiler.py",
         "backend/emit/", "runtime/program.py", "runtime/stored/", "ir/python/source.py",
-        "frontend/bytecode/native.py", "frontend/bytecode/hooked.py",
+        "frontend/bytecode/native.py", "frontend/bytecode/hooked.py", "objects/program.py",
     ),
 }  # fmt: skip
 

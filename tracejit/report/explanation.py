@@ -16,8 +16,9 @@ from tracejit.ir.nodes import Location, Trace
 from tracejit.ir.printer import format_nest
 from tracejit.reasons import Note, Reason
 from tracejit.report import html, messages, tables
+from tracejit.report.object_code import ObjectCode
 from tracejit.report.placement import KernelStages, Placement, Placements
-from tracejit.report.regions import Fate, Region, combined_survey, native_loops
+from tracejit.report.regions import Fate, Region, combined_survey, native_loops, object_lines
 from tracejit.report.schedules import format_schedule
 
 #: How far above a function's first traced line its `def` is looked for.
@@ -119,6 +120,8 @@ class Explanation:
         # A region that falls back is only a part of the call, and NO_GAIN is told by the causes.
         theirs = (x for region in regions for x in region.notes if x.reason is not Reason.NO_GAIN)
         told = list(dict.fromkeys([*notes, *(replace(x, is_fallback=False) for x in theirs)]))
+        covered = object_lines(regions)
+        told = [x for x in told if not _is_within(x.because or x, covered)]
         placements, names = Placements(told, self.causes), (x.name for x in self.kernels)
         if kernels is not None:
             placements.add_trace(trace, kernels, list(islice(names, len(kernels))))
@@ -126,6 +129,9 @@ class Explanation:
             kind = "native" if region.fate is Fate.COMPILED else "python"
             placements.add_label(region.where, kind, region.fate.value)
         for region in compiled:
+            if region.objects is not None:
+                region.objects.label(placements)
+                continue
             assert region.trace is not None
             own = list(islice(names, len(region.kernels)))
             placements.add_trace(region.trace, region.kernels, own)
@@ -140,6 +146,7 @@ class Explanation:
         self.excerpts = _excerpts(placements, location)
         self.messages = (
             *messages.messages(told, survey, overview, bool(every)),
+            *(text for x in compiled if x.objects for text in x.objects.messages()),
             *map(str, retraces),
         )
 
@@ -167,6 +174,20 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return html.fragment(html.explanation(self))
+
+
+class ObjectExplanation(Explanation):
+    """That of a call which the object compiler serves whole. It has no trace, and so no kernels."""
+
+    def __init__(self, title: str, code: ObjectCode) -> None:
+        self.title, self.verdict = printable(title), code.verdict
+        self.kernels, self.notes, self.causes = (), (), ()
+        code.label(placements := Placements((), ()))
+        self.excerpts, self.messages = _excerpts(placements, code.where), tuple(code.messages())
+
+
+def _is_within(note: Note, lines: set[tuple[str, int]]) -> bool:
+    return note.where is not None and (note.where.file, note.where.line) in lines
 
 
 def _verdict(

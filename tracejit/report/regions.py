@@ -16,6 +16,7 @@ from tracejit.report.causes import PythonLoop, Survey
 from tracejit.report.places import loop_name, loop_start
 
 if TYPE_CHECKING:
+    from tracejit.report.object_code import ObjectCode
     from tracejit.report.placement import KernelStages
 
 
@@ -40,6 +41,8 @@ class Region:
     trace: Trace | None = None
     kernels: Sequence[KernelStages] = ()
     notes: Sequence[Note] = ()
+    #: What the object compiler has made of it, in place of a trace.
+    objects: ObjectCode | None = None
 
     def name(self, home: str) -> str:
         """What to call it in a report on the file `home`."""
@@ -61,7 +64,14 @@ def combined_survey(trace: Trace, regions: Sequence[Region]) -> Survey:
                 loops.pop(_header(where), None)
         for loop in python_loops(region.trace, region.notes):
             loops[_header(loop.where)] = _merged(loops.get(_header(loop.where)), loop)
-    return Survey(causes.by_cost(loops.values()), whole.work)
+    covered = object_lines(regions)
+    left = [loop for header, loop in loops.items() if header not in covered]
+    return Survey(causes.by_cost(left), whole.work)
+
+
+def object_lines(regions: Sequence[Region]) -> set[tuple[str, int]]:
+    """The files and lines that the object compiler's code covers."""
+    return {line for region in regions if region.objects for line in region.objects.lines}
 
 
 def python_loops(trace: Trace, notes: Sequence[Note]) -> list[PythonLoop]:

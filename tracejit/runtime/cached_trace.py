@@ -115,6 +115,8 @@ class CachedTrace:
         #: The values of unknown type that its driver has reported, and whether any was news.
         self.observations, self.has_learnt = 0, False
         self.probation = Probation()
+        #: Whether the next call that reaches the dispatcher is offered to the object compiler.
+        self.may_give_way, self.keeps_overflowing = True, False
         #: True while its calls fall back and run watched.
         self.is_watched = False
 
@@ -310,6 +312,10 @@ class CachedTrace:
             self._rest(Note(Reason.EXITS, handover.why, node.where, is_fallback=True))
         elif not node.expected:
             self.remark(Note(Reason.EXITS, handover.why, node.where))
+        if verdict is not ExitVerdict.RARE and handover.is_overflow and self._is_heavy:
+            self.may_give_way = self.keeps_overflowing = True
+            if verdict is ExitVerdict.TOLERATED:  # A rest of no calls, so the dispatcher sees one.
+                self._on(TraceEvent.EXITS_TOO_OFTEN, self.guard)
 
     def _rest(self, note: Note) -> None:
         self.remark(note)

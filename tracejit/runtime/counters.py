@@ -106,13 +106,18 @@ class FunctionCounts(_Aggregate[TraceCounts]):
     def __init__(self) -> None:
         super().__init__()
         self.eager_mode, self.untraced = Counter(), Counter()
+        #: The runs of the object compiler's code, for whole calls and for loops and callees.
+        self.object_calls, self.object_regions = Counter(), Counter()
 
     def add(self, **counts: Any) -> None:
         _add(self.total, counts)
 
     def read(self, reset: bool) -> dict[str, Any]:
         """The counts, by the names of the fields of `Stats`."""
-        counts = self.sum(reset)
+        counts, by_objects = self.sum(reset), self.object_calls.read(reset)
+        counts.update(runs=by_objects, compiled=by_objects)
+        counts["region_runs"] = self.object_regions.read(reset)
+        counts["breaks"] = max(counts["breaks"], 0)  # A trace's are taken back if it gives way.
         runs, cold, untraced = (
             counts.pop("runs", 0),
             counts.pop("cold", 0),
@@ -158,6 +163,8 @@ SHARED_WITH_OWNER = (
 _process = _Aggregate[FunctionCounts]()
 #: The command line makes this a list, which keeps every dispatcher alive for its report.
 retained: list[Any] | None = None
+#: The regions of `auto`, once they have used the object compiler.
+lasting: list[Any] = []
 
 
 def register(owner: Any, counts: FunctionCounts) -> FunctionCounts:
@@ -165,6 +172,13 @@ def register(owner: Any, counts: FunctionCounts) -> FunctionCounts:
     _process.follow(owner, counts)
     if retained is not None:
         retained.append(owner)
+    return counts
+
+
+def register_lasting(regions: Any) -> FunctionCounts:
+    """The counts of what the object compiler does under `auto`, which no dispatcher owns."""
+    lasting.append(regions)
+    _process.follow(regions, counts := RegionCounts(has_owner=False))
     return counts
 
 
@@ -176,7 +190,8 @@ def unregister(owner: Any) -> None:
 
 def owners() -> list[Any]:
     with _lock:
-        return [owner for ref in list(_process.parts) if (owner := ref()) is not None]
+        found = (ref() for ref in list(_process.parts))
+        return [owner for owner in found if owner is not None and owner not in lasting]
 
 
 def read_all(reset: bool) -> dict[str, Any]:

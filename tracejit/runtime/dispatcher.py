@@ -15,6 +15,7 @@ from tracejit.reasons import Note, Reason
 from tracejit.runtime import counters, held_signals, policy, tracebacks
 from tracejit.runtime.eager import eager
 from tracejit.runtime.jitted import function_for
+from tracejit.runtime.object_offers import ObjectOffers
 from tracejit.runtime.signal_relay import SignalRelay
 from tracejit.runtime.signals import (
     COLD,
@@ -28,7 +29,7 @@ from tracejit.runtime.signals import (
 )
 from tracejit.runtime.states import TraceState
 from tracejit.runtime.statistics import Stats
-from tracejit.runtime.trace_cache import NO_TRACE, TraceCache
+from tracejit.runtime.trace_cache import NO_TRACE
 
 if TYPE_CHECKING:
     from tracejit.report.explanation import Explanation
@@ -38,8 +39,8 @@ if TYPE_CHECKING:
     from tracejit.runtime.handover import Handover
 
 
-class Dispatcher(TraceCache):
-    """Chooses what runs each call: a trace, a learning run, or CPython, watched or not.
+class Dispatcher(ObjectOffers):
+    """Chooses what runs each call: a trace, a learning run, the object compiler, or CPython.
 
     Jitted functions that cloudpickle has stored by value use the constructor, `current`,
     `count_eager`, `target`, `resolve`, `raised` and the six public methods, so those have to stay.
@@ -51,13 +52,15 @@ class Dispatcher(TraceCache):
     def _ran_kernel(self, has_entered: bool) -> bool:
         """Whether a call that has entered a region, or not, counts as compiled."""
         regions = self.regions.dispatchers if has_entered else ()
-        return any(entry.has_kernels for region in regions for entry in region.traces)
+        has_kernels = any(entry.has_kernels for region in regions for entry in region.traces)
+        return has_kernels or (has_entered and self.regions.object_runs > 0)
 
     # The methods of a jitted function
 
     def stats(self, *, reset: bool = False) -> Stats:
         """The function's counts and cached traces. `reset` then sets the counts to zero."""
         rows = tuple(entry.row() for entry in self.traces)
+        rows += self._regions.object_rows() if self._regions and not self.is_region else ()
         counts = self._counts.read(reset)
         for region in self._regions.dispatchers if self._regions and not self.is_region else ():
             part = region.stats(reset=reset)
@@ -70,7 +73,7 @@ class Dispatcher(TraceCache):
         with self._lock:
             self.traces, self.current, self._tracing = (), NO_TRACE, None
             self._replacements = self._skipped = self._traced = 0
-            self._replacing_because = ""
+            self._replacing_because, self._object_calls = "", None
             self.budget.refill()
             self._regions = self._regions if self.is_region else None
 
@@ -78,13 +81,17 @@ class Dispatcher(TraceCache):
         """Compile for arguments like these, without running the function."""
         with self._lock, SignalRelay():
             self.budget.refill()
+            if self._offer_first(args, kwargs):
+                return
             entry = self._matching(args, kwargs) or self._add(args, kwargs)
             while entry is not None and entry.is_draft and entry.state is TraceState.COLD:
                 entry = self.retrace(entry, args, kwargs, "")
             assert entry is not None
             self._use(entry)
-            self._compile(entry)
-            self._raise_if_strict(*entry.notes)
+            if not self._offer_trace(entry, args, kwargs):
+                self._compile(entry)
+                if not self._offer_trace(entry, args, kwargs, is_asked=True):
+                    self._raise_if_strict(*entry.notes)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """The trace for these arguments. Nothing is run or cached."""
@@ -100,7 +107,7 @@ class Dispatcher(TraceCache):
         from tracejit.runtime.inspection import explain
 
         with self._lock, SignalRelay():
-            return explain(self.tracing, self.traces, args, kwargs)
+            return explain(self, args, kwargs)
 
     def verify(self, /, *args: Any, **kwargs: Any) -> Verification:
         """Run plain and compiled on copies of the arguments, and compare."""
@@ -136,7 +143,7 @@ class Dispatcher(TraceCache):
                 if tried is not NO_TRACE:
                     tried.successor = weakref.ref(entry)
             self._use(entry)
-        if type(outcome) is not Signal:
+        if type(outcome) is not Signal or entry is self._object_calls:
             return outcome
         return self._serve(entry, outcome, args, kwargs)
 
@@ -147,6 +154,8 @@ class Dispatcher(TraceCache):
             return PLAIN
         with self._lock:
             entry = self._matching(args, kwargs)  # Another thread may have just made it.
+            if entry is None and self._offer_first(args, kwargs):
+                return self._by_objects(args, kwargs)
             is_new = entry is None
             if is_new and not self.may_trace:
                 entry = None
@@ -154,9 +163,14 @@ class Dispatcher(TraceCache):
                 with SignalRelay():
                     entry = self._add_if_possible(args, kwargs)
             if entry is None:
+                if self._offer_fallback(None, args, kwargs):
+                    return self._by_objects(args, kwargs)
                 self.count_untraced()
                 return self._watched(None, args, kwargs)
             self._use(entry)
+            if self._offer_trace(entry, args, kwargs):
+                self._counts.add(misses=int(is_new))
+                return self._by_objects(args, kwargs)
         self._raise_if_strict(*entry.notes)
         self._counts.add(misses=int(is_new))
         return self._serve(entry, COLD, args, kwargs)
@@ -174,7 +188,9 @@ class Dispatcher(TraceCache):
                 return self._watched(None, args, kwargs)
             if is_due and not self._lacks_builtin():
                 self._compile(entry)
-                self._raise_if_strict(*entry.notes)
+            if self._offer_trace(entry, args, kwargs):
+                return self._by_objects(args, kwargs)
+            self._raise_if_strict(*entry.notes)
             if self.is_region and entry.state not in (TraceState.COLD, TraceState.LEARNING):
                 self.may_trace = False
             if entry.activate():
@@ -185,6 +201,9 @@ class Dispatcher(TraceCache):
                 if outcome is PLAIN and entry.state is TraceState.FALLBACK:
                     entry.watch_again()
                     outcome = WATCHED
+        if outcome is WATCHED and self._offer_fallback(entry, args, kwargs):
+            self._counts.add(fallbacks=-1)  # The trace has counted it as one.
+            return self._by_objects(args, kwargs)
         if outcome is WATCHED:
             return self._watched(entry, args, kwargs)
         if outcome is ERROR_STATE:
@@ -252,8 +271,6 @@ class Dispatcher(TraceCache):
             return PLAIN
         from tracejit.runtime.regions import calls
 
-        if (served := self._by_objects(entry, args, kwargs)) is not None:
-            return served
         function = calls.watched_target(self.regions, self.target)
         if entry is not None and function is self.target:
             entry.stop_watching(None)
@@ -264,19 +281,6 @@ class Dispatcher(TraceCache):
             then = functools.partial(self._count_rescue, entry)
             return Signal("WATCHED", calls.WatchedCall(self.regions, rest, then))
         return PLAIN
-
-    def _by_objects(
-        self, entry: CachedTrace | None, args: Arguments, kwargs: Keywords
-    ) -> Signal | None:
-        """Have the object compiler serve a whole call, if it can and the call looks long enough."""
-        from tracejit.runtime.object_tier.calls import ObjectCall
-
-        call = ObjectCall.offer(self.regions, self.target, self.options, args, kwargs)
-        if call is not None:
-            self._counts.add(by_regions=1, rescued=1)
-            if entry is not None:
-                entry.has_run_in_parts = True
-        return Signal("WATCHED", call) if call else None
 
     def _count_rescue(self, entry: CachedTrace | None, has_entered: bool) -> None:
         if self._ran_kernel(has_entered):
@@ -323,20 +327,23 @@ class Dispatcher(TraceCache):
     def raised(self, handover: Handover, error: BaseException) -> None:
         """CPython, finishing a call, met an exception of the user's own."""
         handover.finish = None  # It may be in a reference cycle with the exception.
-        if self.options.strict:
+        if self.options.strict and handover.entry is not None:
             handover.entry.forgive_exit()
         tracebacks.hide_machinery(error)
 
 
 def stats(*, reset: bool = False) -> Stats:
     """The counts of every jitted function so far. `reset` then sets them to zero."""
-    rows = tuple(entry.row() for owner in counters.owners() for entry in owner.traces)
+    owners = counters.owners()
+    rows = tuple(entry.row() for owner in owners for entry in owner.traces)
+    watched = (x._regions for x in owners if x._regions and not x.is_region)
+    rows += tuple(row for regions in (*watched, *counters.lasting) for row in regions.object_rows())
     return Stats(**counters.read_all(reset), rows=rows)
 
 
 def _after_fork() -> None:
-    for dispatcher in counters.owners():
-        dispatcher.after_fork()
+    for owner in (*counters.owners(), *counters.lasting):
+        owner.after_fork()
 
 
 forks.register_at_fork(after_in_child=_after_fork)

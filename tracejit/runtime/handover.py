@@ -16,6 +16,7 @@ from tracejit.ir.python.interrupts import is_asynchronous
 from tracejit.ir.python.source import Source
 from tracejit.ir.support import MISS, Exit
 from tracejit.ir.values import Value
+from tracejit.reasons import INTEGER_OVERFLOW
 from tracejit.runtime import held_signals, late_errors
 from tracejit.runtime.regions.frames import run_frame
 from tracejit.runtime.regions.watch import Regions
@@ -56,6 +57,10 @@ class Handover:
     @property
     def why(self) -> str:
         return self.node.why or "a floating-point error"
+
+    @property
+    def is_overflow(self) -> bool:
+        return self.node.why == INTEGER_OVERFLOW
 
     @property
     def place(self) -> str:

@@ -27,6 +27,8 @@ set_profiler = functools.partial(sys.setprofile)
 
 #: True while `tracejit run --profile` samples stacks, on which each driver then needs a frame.
 is_sampling = False
+#: The module that a frame claims to be in, if it then stands for the object compiler's code.
+OBJECT_CODE = "<object code>"
 
 _reported: set[int | str] = set()
 

@@ -5,33 +5,35 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from tracejit.reasons import Note, Reason
+from tracejit.reasons import Note
 from tracejit.report import causes
-from tracejit.report.explanation import Explanation, Retrace
+from tracejit.report.explanation import Explanation, ObjectExplanation, Retrace
 from tracejit.report.regions import Region
-from tracejit.runtime import learning, misses, policy
+from tracejit.runtime import counters, learning, misses, object_offers, policy
+from tracejit.runtime.budget import Budget
 from tracejit.runtime.cached_trace import CachedTrace, notes_of
 from tracejit.runtime.options import Options
-from tracejit.runtime.outcomes import location_of, notes_at, regions_in
+from tracejit.runtime.outcomes import location_of, notes_at, object_targets, regions_in
 from tracejit.runtime.signals import Arguments, Keywords
 
 if TYPE_CHECKING:
     from tracejit.runtime.dispatcher import Dispatcher
+    from tracejit.runtime.object_tier.target import Target
     from tracejit.runtime.regions.watch import Regions
-    from tracejit.runtime.tracing import Tracing
-
-#: A call that falls back for one of these does not have its loops compiled either.
-_ALL_IN_PYTHON = (
-    Reason.COUNTS_REFERENCES, Reason.NO_BYTECODE, Reason.GENERATOR, Reason.PYTHON_VERSION,
-    Reason.REPLACED_BUILTIN, Reason.RAISES, Reason.ERROR_STATE, Reason.NO_MEMORY,
-    Reason.NO_EXECUTABLE_MEMORY, Reason.SELF_TEST,
-)  # fmt: skip
 
 
-def explain(
-    tracing: Tracing, entries: Sequence[CachedTrace], args: Arguments, kwargs: Keywords
-) -> Explanation:
+def explain(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Explanation:
     """Trace and optimise a call afresh, and add what earlier calls have met with."""
+    tracing, entries, options = dispatcher.tracing, dispatcher.traces, dispatcher.options
+    may_use_objects = dispatcher.may_use_objects
+    if may_use_objects and not any(entry.accepts(args, kwargs) for entry in entries):
+        if dispatcher.has_object_program(args, kwargs):
+            found = dispatcher.object_calls.find(args, kwargs)
+            assert found is not None
+            return _explain_target(found[0])
+        is_first = object_offers.plainly_suits(dispatcher.target, options, args, kwargs)
+        if is_first and (by_objects := _preview_objects(dispatcher, (), args, kwargs)):
+            return by_objects
     trace, kernels = tracing.preview(args, kwargs), None
     recent = sorted(entries, key=lambda entry: -entry.last_used)
     cached = next((entry for entry in recent if entry.accepts(args, kwargs)), None)
@@ -61,19 +63,59 @@ def explain(
         retraces.append(Retrace(f"this call would be traced anew, as {why}", is_replacement=False))
     signature = misses.signature(args, kwargs)
     regions = _regions(tracing._regions, tracing.options, notes, cached)
-    return Explanation(
+    explanation = Explanation(
         trace, kernels, signature, tracing.location, notes, retraces, regions, unknown
     )
+    if not may_use_objects or object_offers.stays_in_python(notes):
+        return explanation
+    # Such a loop is in Python only until it is hot, so the user has nothing to rewrite.
+    is_in_python = not explanation.kernels and not any(x.objects for x in regions or ())
+    suits = is_in_python and object_offers.blames_objects([*explanation.causes, *notes])
+    suits = suits or object_offers.trace_suits(trace, notes, options, kernels is not None)
+    return (suits and _preview_objects(dispatcher, notes, args, kwargs)) or explanation
 
 
-def explain_all(dispatchers: Iterable[Dispatcher]) -> list[tuple[CachedTrace, Explanation]]:
-    """Each cached trace, explained. A region is told of with its function, if it has one."""
-    return [
+def _preview_objects(
+    dispatcher: Dispatcher, notes: Sequence[Note], args: Arguments, kwargs: Keywords
+) -> Explanation | None:
+    """What the object compiler would make of a call, unless it has given such calls up."""
+    from tracejit.runtime.object_tier.target import Target
+
+    if (found := dispatcher.object_calls.find(args, kwargs)) is None or found[0].refusal:
+        return None
+    real, values = found
+    trial = Target.like(real, Budget(dispatcher.options).for_region())
+    if not trial.preview(values, object_offers.objection_for(dispatcher.options, notes)):
+        return None
+    explanation = _explain_target(trial, misses.signature(args, kwargs))
+    explanation.messages += ("It is compiled so once a call is long, or its loops are hot.",)
+    return explanation
+
+
+def _explain_target(target: Target, signature: str | None = None) -> Explanation:
+    from tracejit.runtime.object_tier.describing import code_of, row_of
+
+    row = row_of(target)
+    return ObjectExplanation(f"{row.function}({signature or row.signature})", code_of(target))
+
+
+def explain_all(dispatchers: Sequence[Dispatcher]) -> list[tuple[CachedTrace | None, Explanation]]:
+    """Each cached trace and object program. A region is told of with its function, if any."""
+    whole = [
+        target
+        for dispatcher in dispatchers
+        if not dispatcher.is_region and dispatcher.options.has_plain_function
+        for target in object_targets(dispatcher.regions)
+        if target.signature is not None
+    ]
+    lasting = [target for regions in counters.lasting for target in object_targets(regions)]
+    traces = [
         (entry, _explain_cached(dispatcher, entry))
         for dispatcher in dispatchers
         if not dispatcher.is_region or dispatcher.regions.is_lasting
         for entry in dispatcher.traces
     ]
+    return [*traces, *((None, _explain_target(target)) for target in (*whole, *lasting))]
 
 
 def _explain_cached(dispatcher: Dispatcher, entry: CachedTrace) -> Explanation:
@@ -91,7 +133,7 @@ def _regions(
     """The function's regions, or None if no part of such a call runs watched."""
     if not policy.may_decline(options):
         return None
-    if any(note.is_fallback and note.reason in _ALL_IN_PYTHON for note in notes):
+    if object_offers.stays_in_python(notes):
         return None
     has_exited = entry is not None and entry.counts.exits.total() > 0
     is_watched = has_exited or any(note.reason not in causes.SINGLE_BREAKS for note in notes)

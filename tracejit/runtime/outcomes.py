@@ -20,8 +20,10 @@ from tracejit.runtime.regions.loops import Loop
 from tracejit.runtime.regions.spots import Spot, SpotState
 
 if TYPE_CHECKING:
+    from tracejit.report.object_code import ObjectCode
     from tracejit.runtime.cached_trace import CachedTrace
     from tracejit.runtime.dispatcher import Dispatcher
+    from tracejit.runtime.object_tier.target import Target
     from tracejit.runtime.regions.watch import Regions
 
 #: These do not say why a whole function's lines ran in Python.
@@ -30,9 +32,21 @@ _WHY = {
     Fate.COMPILED: "is compiled, and this is its time before that or after an exit",
     Fate.PYTHON: "was hot, but compiling it would not have paid or was over the budget",
     Fate.TOO_SHORT: "does too little each time to repay entering compiled code",
-    Fate.LITTLE_ARITHMETIC: "works mostly on text, dicts or other objects, and so was not tried",
+    Fate.LITTLE_ARITHMETIC: "works mostly on text, files or libraries, and so was not tried",
     Fate.COLD: "did not do enough work to repay compiling",
 }
+
+
+def object_targets(regions: Regions) -> list[Target]:
+    """The functions and loops that have a program of the object compiler's."""
+    tier = regions.used_object_tier
+    return [target for target in tier.targets if target.compiled] if tier else []
+
+
+def _object_code(target: Target) -> ObjectCode:
+    from tracejit.runtime.object_tier.describing import code_of
+
+    return code_of(target)
 
 
 def regions_in(regions: Regions) -> list[Region]:
@@ -47,6 +61,9 @@ def regions_in(regions: Regions) -> list[Region]:
 def _region_of(spot: Spot) -> Region | None:
     is_loop = isinstance(spot, Loop)
     where = _start_of(spot.watch.code, getattr(spot, "header", None))
+    for target in sorted(object_targets(spot.watch.regions), key=lambda x: -x.runs):
+        if target.start.code is spot.watch.code and target.start.header == spot.header:
+            return Region(where, is_loop, Fate.COMPILED, objects=_object_code(target))
     entries = [entry for dispatcher in spot.dispatchers() for entry in dispatcher.traces]
     if (entry := max(entries, key=_importance, default=None)) is None:
         if not spot.count or (spot.state is SpotState.REFUSED and not is_loop):
@@ -108,6 +125,8 @@ class Outcomes:
         self._notes: dict[tuple[str, int | str], Note] = {}
         self._fates: dict[tuple[str, int | str], Fate] = {}
         self._jitted: set[tuple[str, str]] = set()
+        #: By file and line, for the lines that the object compiler's programs cover.
+        self._object_lines: dict[tuple[str, int], Outcome] = {}
         entries = [entry for dispatcher in dispatchers for entry in dispatcher.traces]
         #: Whether code has been compiled that the next run would find on disk.
         self.has_filled_cache = any(
@@ -121,6 +140,16 @@ class Outcomes:
         for regions in dict.fromkeys([*owned, *([lasting] if lasting else [])]):
             for region in regions_in(regions):
                 self._add_region(region)
+            for target in object_targets(regions):
+                self._add_object_code(_object_code(target))
+
+    def _add_object_code(self, code: ObjectCode) -> None:
+        why = "is compiled for its objects, and this is its time before that or after an exit"
+        name = places.loop_name(code.where, "") if code.is_loop else f"{code.where.function}()"
+        self._object_lines |= dict.fromkeys(code.lines, Outcome(f"{name} {why}"))
+        for note in (*code.cold, *reversed(code.slow)):
+            assert note.where is not None
+            self._object_lines[note.where.file, note.where.line] = Outcome(note.cause)
 
     def _add_function(self, dispatcher: Dispatcher) -> None:
         if code := getattr(dispatcher.target, "__code__", None):
@@ -163,6 +192,9 @@ class Outcomes:
         """None if no JIT has seen it. `frames` has each line and its loops', innermost first."""
         if self.is_eager:
             return Outcome("eager mode is on")
+        for where, _ in frames[:1]:
+            if outcome := self._object_lines.get((where.file, where.line)):
+                return outcome
         weaker = None
         for key in _keys(frames):
             if type(key[1]) is int and (loop := self._loops.get((key[0], key[1]))):

@@ -9,12 +9,12 @@ from typing import Any
 
 @dataclass(frozen=True)
 class TraceRow:
-    """One cached trace."""
+    """One cached trace, or one function or loop that is compiled for its objects."""
 
     function: str
     signature: str
-    #: "cold", "compiled", "no kernel", "interpreted", "fallback", or "in parts" for a fallback
-    #: whose loops or callees have run compiled by themselves.
+    #: "cold", "compiled", "no kernel", "interpreted", "fallback", "in parts" for a fallback whose
+    #: loops or callees have run compiled by themselves, or "objects" for the object compiler's.
     state: str
     calls: int
     kernels: int

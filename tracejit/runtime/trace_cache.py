@@ -140,7 +140,7 @@ class TraceCache:
             jit = functools.partial(self.jit_region, budget=(budget := self.budget.for_region()))
             with self._lock:
                 self._regions = self._regions or regions_of(
-                    self.target, self.options, jit, budget, self._counts.add
+                    self.target, self.options, jit, budget, self._counts
                 )
         return self._regions
 
@@ -315,6 +315,8 @@ class TraceCache:
 
     def after_fork(self) -> None:
         self._lock = RLock()
+        if self._regions is not None:
+            self._regions.after_fork()
         for entry in self.traces:
             if entry.state is TraceState.COMPILING:
                 self._drop(entry)  # A thread that this process lacks was compiling it.

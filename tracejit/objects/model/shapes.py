@@ -22,7 +22,7 @@ from typing import Any
 
 from tracejit.frontend.classes import ABSENT, in_class
 from tracejit.ir.originals import np
-from tracejit.objects.model import kinds
+from tracejit.objects.model import kinds, peeking
 from tracejit.objects.model.kinds import BIG, INT, WORD, Kind, kind_of
 from tracejit.objects.native import layout
 
@@ -218,6 +218,8 @@ class Knowledge:
             parts.append((shape.part("item"), _firsts(map(dict.values, group), each)))
             if cls is collections.defaultdict:
                 parts.append((shape.part("factory"), [x.default_factory for x in group]))
+        elif type(cls) is type and cls in peeking.CLASSES:
+            parts.append((shape.part("item"), _firsts(map(peeking.items_of, group), each)))
         elif cls is types.CellType:
             parts.append((shape.part("item"), _filled(group, layout.CONTENTS)))
         elif cls is types.FunctionType:

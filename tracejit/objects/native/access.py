@@ -65,6 +65,8 @@ class Callback(enum.IntEnum):
     OBSERVE = 2
     #: An int: the address of the table of assumptions.
     LINKS = 3
+    #: An int: the address of a word to which each run adds its ticks since the last poll.
+    TICKS = 4
 
 
 def null(fn: Function) -> Reg:

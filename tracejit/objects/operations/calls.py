@@ -30,6 +30,8 @@ from tracejit.objects.operations.registry import intrinsic, try_intrinsics
 _MOST_FRAMES, _MOST_COUNT = 48, 4
 #: The instructions that may go on copies of one function. Those of a loop count twice.
 _MOST_COPIED = 250
+#: How the step is described at which a callee would need all the variables of its caller.
+READS_VARIABLES = ", which may read its caller's variables,"
 #: The library's code that is inlined like the user's.
 _INLINED_FILES = (random.uniform.__code__.co_filename,)
 _INLINED = (collections.Counter.__missing__.__code__,)
@@ -202,7 +204,7 @@ def is_blind(p: Path, callee: Value) -> bool:
 def by_python(p: Path, call: Call) -> Value:
     if not is_blind(p, call.function):
         name = generic.describe(call.function.value if type(call.function) is Const else None)
-        raise p.give_up(f"{name}, which may read its caller's variables,")
+        raise p.give_up(name + READS_VARIABLES)
     args = [p.state.latest(x) for x in call.args]
     return generic.call(p, call.function, args, call.keywords)
 

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 from tracejit import origins
 from tracejit.hidden_frames import calls_unseen
 from tracejit.runtime import policy
+from tracejit.runtime.object_tier import choice
 from tracejit.runtime.regions import thresholds
 from tracejit.runtime.regions.spots import SpotState
 from tracejit.runtime.regions.watch import Regions
 
 if TYPE_CHECKING:
     from tracejit.runtime.budget import Budget
+    from tracejit.runtime.counters import FunctionCounts
     from tracejit.runtime.object_tier.tier import ObjectTier
     from tracejit.runtime.options import Options
 
@@ -25,7 +27,7 @@ def regions_of(
     options: Options,
     jit: Callable[[Any, Regions], Any],
     budget: Budget,
-    count: Callable[..., None],
+    counts: FunctionCounts,
 ) -> Regions:
     """The regions of a jitted function. They reach the user's code, and that of its own package."""
     function = origins.function_behind(target)
@@ -35,17 +37,19 @@ def regions_of(
         return origins.is_users(origins.file_of_function(callee), own)
 
     def new_object_tier() -> ObjectTier:
+        from tracejit.runtime.object_tier.target import Settings
         from tracejit.runtime.object_tier.tier import ObjectTier
 
-        return ObjectTier(
-            budget, functools.partial(origins.is_users, own=own), options.cache, count
-        )
+        reaches = functools.partial(origins.is_users, own=own)
+        counters = counts.add, counts.object_regions.increment
+        is_automatic = policy.is_automatic(options)
+        return ObjectTier(Settings(budget.share, reaches, options.cache, *counters, is_automatic))
 
     return Regions(policy.options_for_region(options), jit, is_users, new_object_tier)
 
 
 def watched_target(regions: Regions, target: Any) -> Any:
-    """`target`, watched. Whether to compile it whole has been decided, so it is no spot itself."""
+    """`target`, watched. It has been traced whole, so it is a spot only if it may be recursive."""
     try:
         watched = regions.watched(target)
     except RecursionError:  # The user's code may need less of the stack than ours.
@@ -54,12 +58,16 @@ def watched_target(regions: Regions, target: Any) -> Any:
         function = origins.function_behind(watched)
         watch = regions.watch_of(function.__code__) if function else None
         if watch is not None and watch.function is not None and not watch.function.is_settled:
-            watch.function.give_up(SpotState.REFUSED)
+            watch.function.is_traceable = False
+            if not choice.names_itself(watch.code):
+                watch.function.give_up(SpotState.REFUSED)
     return watched
 
 
 class WatchedCall:
     """The rest of a call, for the jitted function to `finish`."""
+
+    entry = None
 
     def __init__(
         self, regions: Regions, rest: Callable[[], Any], then: Callable[[bool], None]

@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import inspect
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from types import CodeType, FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -28,9 +29,9 @@ from tracejit.frontend.model.region_entries import REAL_ITERATOR, SPARE, Functio
 from tracejit.hidden_frames import calls_unseen, starts_uninterrupted
 from tracejit.runtime import eager, held_signals, hooks, late_errors, policy, tracebacks
 from tracejit.runtime.regions import iterators, thresholds
-from tracejit.runtime.regions.spots import SpotState
 
 if TYPE_CHECKING:
+    from tracejit.runtime.object_tier.tier import ObjectTier
     from tracejit.runtime.regions.loops import Loop
     from tracejit.runtime.regions.spots import Function
     from tracejit.runtime.regions.watch import Regions, Watch
@@ -186,9 +187,6 @@ def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
         if dispatcher.exits_afresh and not regions.keeps_place:
             regions.keeps_place = True
             loop.sleep(0)
-        elif loop.has_failed() and regions.object_tier is not None:
-            loop.is_for_objects = True
-            loop.sleep(0)
         else:
             loop.declined()
             dispatcher.budget.earn(thresholds.BACKOFF * thresholds.ENTRY * tuning.NANOSECOND)
@@ -205,24 +203,72 @@ def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
     return outcome
 
 
-@calls_unseen("run_loop")
+@calls_unseen("run")
 def _enter_objects(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
-    """Run a loop that no trace takes, if the object compiler does."""
+    """Run a loop in the object compiler's code, if it takes the loop."""
+    from tracejit.runtime.object_tier.target import Left
+
     regions = loop.watch.regions
-    tier = regions.object_tier
-    found = tier.target_for_loop(loop.watch.code, namespace, at) if tier else None
-    if tier is None or found is None or (left := tier.run_loop(*found)) is None:
-        loop.give_up(SpotState.REFUSED)
+    tier: Any = regions.object_tier
+    target, values = tier.target_for_loop(loop.watch.code, namespace, at) or (None, None)
+    if type(left := target and target.run(values)) is not Left:
+        if target is None or target.compiled is None:
+            loop.refused_by_objects()
+        else:
+            loop.sleep(thresholds.HOT // loop.each)
         return at
-    regions.entries += 1
-    regions.object_runs += 1
+    del values
+    _count_object_run(regions, tier)
     has_ended = left.has_ended_loop
     outcome: _Onward = left.rest(functools.partial(run_frame, regions, True, None))()
     if has_ended:
         loop.ended()
     else:
         loop.exited(is_at_header=outcome.index == at.index and outcome.pending is None)
+    assigned = cfg.analyse(loop.watch.code).block_at[at.index].assigned
+    waiting = {name: x for name, x in at.locals.items() if name not in assigned}
+    outcome.locals = waiting | outcome.locals
     return outcome
+
+
+def _count_object_run(regions: Regions, tier: ObjectTier) -> None:
+    regions.entries += 1
+    regions.object_runs += 1
+    tier.settings.count_region()
+
+
+def call_by_objects(function: Function) -> Callable[..., Any]:
+    """What a hot function's frames offer their calls to, if it is the object compiler's."""
+    from tracejit.runtime.object_tier import target as targets
+
+    owner = weakref.ref(function)  # See `Hook`.
+
+    @calls_unseen("run", "releasing")
+    def call(*values: Any) -> Any:
+        if (spot := owner()) is None or is_suspended(regions := spot.watch.regions):
+            return DECLINED
+        try:
+            tier: Any = regions.object_tier
+            target = tier.target_for_function(spot.watch.code, spot.namespace, values)
+            if target is None or target.prepare(values) is None:
+                spot.refused_by_objects()
+                return DECLINED
+        except RecursionError:  # The user's code may need less of the stack than ours.
+            return DECLINED
+        try:
+            if (outcome := target.run(values)) is targets.DECLINED:
+                return DECLINED
+            spot.ran_by_objects()
+            _count_object_run(regions, tier)
+            if type(outcome) is not targets.Left:
+                return outcome
+            rest = outcome.rest(functools.partial(run_frame, regions, False, None))
+            return held_signals.releasing(rest)
+        except BaseException as error:
+            tracebacks.hide_machinery(error)
+            raise
+
+    return call
 
 
 def _named(function: Any, entry: LoopEntry | FunctionEntry, suffix: str) -> Any:

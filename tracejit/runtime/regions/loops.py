@@ -35,8 +35,6 @@ class Loop(Spot):
         first = cfg.analyse(watch.code).block_at[header]
         exits = (y for x in first.loop - {first} for y in x.successors if y not in first.loop)
         self.may_end_early = not all(block.raises for block in exits)
-        #: Whether no trace takes it, so that it is offered to the object compiler.
-        self.is_for_objects = False
         #: Counts how often the loop is begun.
         self.arrivals = Hook(is_on=True)
         self.arrivals.ticks = itertools.repeat(None, sys.maxsize)
@@ -108,6 +106,8 @@ class Loop(Spot):
                 return False
             if self._waits_for_types(left):
                 return False
+            if self._suits_objects(frame):
+                self.try_objects()
         self.state = SpotState.ENTERED
         self.arrivals.switch(False)
         self._allow_tracing()
@@ -133,6 +133,8 @@ class Loop(Spot):
                 self._hold_backs = 0
             if not self._earn(saved):
                 self._credit = 0
+                if self.try_objects():  # Its trace keeps exiting.
+                    return True
                 self._hold_back(thresholds.BACKOFF * thresholds.EXIT // self.each)
                 return False
         if left is not None and left * self.each < thresholds.SHORTEST_LOOP:
@@ -217,10 +219,17 @@ class Loop(Spot):
         self._has_exited = True
         self.sleep(int(is_at_header))
 
+    def refused_by_objects(self) -> None:
+        self.is_for_objects = False
+        if self.has_failed() or not self.is_traceable:
+            self.give_up(SpotState.REFUSED)
+        else:
+            self.sleep(0)
+
     def declined(self) -> None:
         """No trace took the loop. A first iteration often has other types than the later ones."""
         if self.has_failed():
-            return self.give_up(SpotState.REFUSED)
+            return self.sleep(0) if self.try_objects() else self.give_up(SpotState.REFUSED)
         self._misses += 1
         self._work += thresholds.ENTRY
         promised = self.promised * thresholds.PROMISED_SHARE

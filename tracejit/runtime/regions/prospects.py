@@ -2,9 +2,10 @@
 
 Under `auto` most code handles text, dicts and files. Counting its work slows it, and asking the
 compiler would cost an import and a trace. So its instructions are followed on real values, as in
-`work.py`, into the user's callees. It is *hopeless* if it does no arithmetic, or little beside a
-step that needs Python on every pass. Its inner loops and callees are judged by themselves, so a
-wrong verdict loses little.
+`work.py`, into the user's callees. It is *hopeless* if it does no arithmetic, or little
+beside a step that needs Python on every pass. The object compiler also handles containers and reads
+strings, so for it only text processing, I/O and libraries are such steps. Inner loops and callees
+are judged by themselves, so a wrong verdict loses little.
 """
 
 from __future__ import annotations
@@ -58,6 +59,10 @@ _OPAQUE_ITERATORS: tuple[type, ...] = (
     *(type(iter(x)) for x in ("a", "\xe9", set[int](), {0: 0}, {0: 0}.values(), {0: 0}.items())),
     *(types.GeneratorType, io.IOBase),
 )
+#: The object compiler has native code for these classes, builtins and modules too.
+_CONTAINERS = (dict, set, frozenset, collections.deque)
+_OBJECT_BUILTINS = frozenset({"ord", "chr", "set"})
+_OBJECT_MODULES = frozenset({"_heapq", "heapq", "_bisect", "bisect", "itertools"})
 _DEEPEST_CALL, _LARGEST_RECORD = 3, 200
 
 
@@ -67,12 +72,14 @@ def is_hopeless(
     iterator: Any,
     variables: Mapping[str, Any],
     namespace: dict[str, Any],
+    is_for_objects: bool = False,
 ) -> bool:
     """Judge the loop at `header`, which draws from `iterator`, or else the whole function."""
-    scout = _Scout(code, variables, namespace, 0)
+    scout = _Scout(code, variables, namespace, 0, is_for_objects)
     loop = None if header is None else scout.graph.block_at[header]
     arithmetic, is_blocked = scout.judge(loop)
-    return not _worth(arithmetic, is_blocked or issubclass(type(iterator), _OPAQUE_ITERATORS))
+    is_opaque = issubclass(type(iterator), io.IOBase if is_for_objects else _OPAQUE_ITERATORS)
+    return not _worth(arithmetic, is_blocked or is_opaque)
 
 
 def _worth(arithmetic: int, is_blocked: bool) -> int:
@@ -94,8 +101,11 @@ class _Scout(work.Machine):
         variables: Mapping[str, Any],
         namespace: dict[str, Any],
         depth: int,
+        is_for_objects: bool,
     ) -> None:
+        """For the object compiler, a step on a container counts as arithmetic."""
         super().__init__(variables, namespace)
+        self._is_for_objects = is_for_objects
         self.graph, self._code, self._depth = cfg.analyse(code), code, depth
         self._arithmetic = collections.Counter[cfg.Block]()
         self._blocked: set[cfg.Block] = set()
@@ -136,9 +146,13 @@ class _Scout(work.Machine):
         if is_blocked:
             self._blocked.add(self._block)
 
+    def _note_container(self, needs_python: bool) -> None:
+        """A step that the object compiler does natively, and the tracer unless `needs_python`."""
+        self._note(int(self._is_for_objects), needs_python and not self._is_for_objects)
+
     def result(self, opcode: Opcode, arg: Any, operands: list[Any]) -> Any:
         if opcode is Opcode.LOAD_GLOBAL and arg in _TEXT_BUILTINS and arg not in self.namespace:
-            self._note(is_blocked=True)
+            self._note(is_blocked=not (self._is_for_objects and arg in _OBJECT_BUILTINS))
         elif (opcode is Opcode.APPLY and arg[0] in (format, str, repr)) or (
             opcode is Opcode.BUILD and arg[0] is str
         ):
@@ -148,12 +162,12 @@ class _Scout(work.Machine):
             is_text = any(issubclass(type(x), _TEXT) for x in operands)
             self._note(not is_text, is_text)
         elif opcode is Opcode.APPLY and arg[0] in (operator.getitem, operator.contains):
-            self._note(is_blocked=any(map(_is_table, operands)))
+            self._note_container(any(map(_is_table, operands)))
         elif opcode is Opcode.STORE_ITEM:
             self._note(1 if type(operands[1]) is list else 0)
             # A dict whose keys are names is a record, and is traced like an object.
             is_record = self._is_constant(operands[2])
-            self._note(is_blocked=issubclass(type(operands[1]), dict) and not is_record)
+            self._note_container(issubclass(type(operands[1]), dict) and not is_record)
         return super().result(opcode, arg, operands)
 
     def _is_constant(self, value: Any) -> bool:
@@ -179,6 +193,7 @@ class _Scout(work.Machine):
             self._note(*self._callee(function, arguments))
         elif type(function) in (types.FunctionType, types.BuiltinFunctionType):
             is_numeric = function.__module__ is None or function.__module__ in _NUMERIC_MODULES
+            is_numeric |= self._is_for_objects and function.__module__ in _OBJECT_MODULES
             self._note(is_numeric, not is_numeric)
         else:
             self._note(1)
@@ -188,6 +203,9 @@ class _Scout(work.Machine):
         """The function behind it, or None if it has been noted already."""
         cls = type(method.owner)
         is_unknown = method.owner is work.UNKNOWN or cls is work.Method
+        if self._is_for_objects and issubclass(cls, _CONTAINERS):
+            self._note(1)
+            return None
         if method.name in _TEXT_METHODS if is_unknown else issubclass(cls, _NOT_NUMERIC):
             self._note(is_blocked=method.name not in _READING_METHODS or _is_table(method.owner))
             return None
@@ -202,4 +220,5 @@ class _Scout(work.Machine):
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):
                 variables[name] = cell.cell_contents
-        return _Scout(code, variables, function.__globals__, self._depth + 1).judge(None)
+        deeper = self._depth + 1, self._is_for_objects
+        return _Scout(code, variables, function.__globals__, *deeper).judge(None)

@@ -4,6 +4,9 @@ A spot counts the work that CPython does in it. When that makes it hot, it is tr
 it is short and something around it repeats: then that is *nominated* and tried first. So compiling
 climbs from the innermost loop to the outermost one that is worth it. A spot that cannot be
 compiled, or would gain nothing, switches its hooks off, and the spots inside it get their turn.
+
+A spot may be tried by both compilers, once each. The tracer is first, unless the spot is recursive
+or plainly works on Python's objects.
 """
 
 from __future__ import annotations
@@ -20,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit.frontend.bytecode import dormant
 from tracejit.frontend.bytecode.hooks import DECLINED, FOR_EVER, Hook, with_nested
+from tracejit.runtime.object_tier import choice
 from tracejit.runtime.regions import forecast, prospects, thresholds, work
 
 if TYPE_CHECKING:
@@ -33,7 +37,7 @@ class SpotState(enum.Enum):
     #: These are final.
     TOO_SHORT = "too short to repay entering compiled code"
     REFUSED = "left to Python"
-    HOPELESS = "left to Python, as it does little arithmetic"
+    HOPELESS = "left to Python, as it does little but call libraries"
 
 
 def weakly(method: Callable[..., Any], otherwise: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -77,6 +81,8 @@ class Spot:
         self._nominee: Spot | None = None
         self._patience = 0
         self._has_prospects = False
+        #: Whether the tracer may take it, whether it is the object compiler's now, and ever was.
+        self.is_traceable, self.is_for_objects, self._has_tried_objects = True, False, False
         #: Its jitted functions. There may be one for each namespace, and for each way of entering.
         self.jitted: dict[Any, Any] = {}
         self.sleep(0)
@@ -99,6 +105,24 @@ class Spot:
         """All the work that it has counted, in CPython or compiled."""
         self._settle()
         return self._total
+
+    def work_in_python(self) -> int:
+        self._settle()
+        return self.count * self._weight
+
+    def try_objects(self) -> bool:
+        """Give the object compiler its turn. False if it has had that."""
+        if self._has_tried_objects or not self.watch.regions.has_object_tier:
+            return False
+        self.is_for_objects = self._has_tried_objects = True
+        return True
+
+    def _suits_objects(self, frame: FrameType) -> bool:
+        if not self.is_traceable or self.watch.regions.prefers_objects:
+            return True
+        with self._variables(frame) as variables:
+            own = [] if variables is frame.f_globals else list(variables.values())
+        return choice.holds_objects([*own, *choice.globals_named(self.watch.code, frame.f_globals)])
 
     def sleep(self, ticks: int) -> None:
         """Let so many counts go by before the next visit."""
@@ -132,9 +156,9 @@ class Spot:
             needed = int(regions.threshold - promised * thresholds.PROMISED_SHARE) - self._work
         else:
             is_certain = left is not None and not self.may_end_early
-            needed = forecast.work_until_hot(
-                self, frame, self._work, promised if is_certain else None
-            )
+            share = 1 if self.is_traceable else thresholds.OBJECT_SHARE
+            done, ahead = int(self._work * share), int(promised * share)
+            needed = forecast.work_until_hot(self, frame, done, ahead if is_certain else None)
         is_hot = bool(self._nominators) or needed <= 0
         if (
             regions.is_lasting
@@ -151,10 +175,12 @@ class Spot:
         if self._has_prospects:
             return False
         with self._variables(frame) as variables:
-            place = self.watch.code, self.header
-            is_hopeless = prospects.is_hopeless(*place, iterator, variables, frame.f_globals)
-        self._has_prospects = not is_hopeless
-        return is_hopeless
+            place = self.watch.code, self.header, iterator, variables, frame.f_globals
+            self.is_traceable &= not prospects.is_hopeless(*place)
+            self._has_prospects = self.is_traceable or (
+                self.watch.regions.has_object_tier and not prospects.is_hopeless(*place, True)
+            )
+        return not self._has_prospects
 
     def _around(self, frame: FrameType) -> Iterator[Spot]:
         """The spots that it is running in, from the inside out."""
@@ -227,10 +253,12 @@ class Function(Spot):
         self.compiled = Hook(lambda *_: DECLINED)
         #: The globals that it is compiled for. Another function may have its code, but not those.
         self.namespace: dict[str, Any] | None = None
-        self._retraces = 0
+        self._retraces, self._is_recursive = 0, False
 
     def _around(self, frame: FrameType) -> Iterator[Spot]:
-        return self.watch.regions.spots_around(frame.f_back)
+        """In a recursion, those around its outermost call."""
+        around = list(self.watch.regions.spots_around(frame.f_back))
+        return reversed(list(itertools.takewhile(lambda x: x is not self, reversed(around))))
 
     def counted(self) -> int:
         return super().counted() + self.each * sum(x.runs() for x in self.dispatchers())
@@ -246,25 +274,51 @@ class Function(Spot):
 
     def _judge(self, frame: FrameType) -> None:
         self._weigh(frame)
+        regions = self.watch.regions
+        self._is_recursive |= regions.has_object_tier and self in regions.spots_around(frame.f_back)
         if self._is_useless(frame):
             return self.give_up(SpotState.TOO_SHORT)
-        if not self._is_hot(frame, 0) or self._defers(frame, 0, self.each):
+        # The calls of a short function do not stay watched for long. See `CallSite`.
+        is_deep = self._is_recursive and self.count >= thresholds.RECURSIVE_CALLS
+        is_hot = (is_deep and not regions.is_lasting) or self._is_hot(frame, 0)
+        if not is_hot or self._defers(frame, 0, self.each):
             return
-        if self.each < thresholds.SHORTEST_FUNCTION:
+        if self.each < thresholds.SHORTEST_FUNCTION and not self._is_recursive:
             self.give_up(SpotState.TOO_SHORT)
         if self.is_settled or self._is_left_alone():
             return
         self.namespace, self.compiled.owner = frame.f_globals, weakref.proxy(self)
-        self.jitted[None] = self.watch.regions.jit_function(self, frame.f_globals)
-        self.state, self._work, self.hook.ticks, self._batch = SpotState.ENTERED, 0, FOR_EVER, 0
-        is_lasting = self.watch.regions.is_lasting
-        self.compiled.call = self.jitted[None] if is_lasting else weakref.proxy(self.jitted[None])
-        self.hook.switch(False)
-        self.compiled.switch(True)
+        if not ((self._is_recursive or self._suits_objects(frame)) and self._use_objects()):
+            self._use_traces()
+        if not self.is_settled:
+            self.state, self.hook.ticks, self._batch = SpotState.ENTERED, FOR_EVER, 0
+            self.hook.switch(False)
+            self.compiled.switch(True)
+
+    def _use_objects(self) -> bool:
+        if is_its_turn := self.try_objects():
+            self.compiled.call = self.watch.regions.call_by_objects(self)
+        return is_its_turn
+
+    def _use_traces(self) -> None:
+        regions, self.is_for_objects = self.watch.regions, False
+        if not self.is_traceable or self.jitted or self.each < thresholds.SHORTEST_FUNCTION:
+            return self.give_up(SpotState.REFUSED)
+        assert self.namespace is not None
+        jitted = self.jitted[None] = regions.jit_function(self, self.namespace)
+        self._work = 0
+        self.compiled.call = jitted if regions.is_lasting else weakref.proxy(jitted)
+
+    def refused_by_objects(self) -> None:
+        self._use_traces()
+
+    def ran_by_objects(self) -> None:
+        self._total += max(self.each, thresholds.WATCHED_CALL)
 
     def _is_useless(self, frame: FrameType) -> bool:
         """A function too short to compile counts only for the sake of a spot around it."""
-        if self.count < thresholds.JUDGED_AT or self.each >= thresholds.SHORTEST_FUNCTION:
+        is_long = self._is_recursive or self.each >= thresholds.SHORTEST_FUNCTION
+        if is_long or self.count < thresholds.JUDGED_AT:
             return False
         outer = next((x for x in self._around(frame) if x is not self and x.repeats_often()), None)
         return self.watch.regions.is_lasting and (outer is None or outer.is_settled)
@@ -274,7 +328,8 @@ class Function(Spot):
         self._work += self.each + thresholds.MISS
         self._total += self.each
         if self.has_failed() or self._retraces > thresholds.MAX_FUNCTION_TRACES:
-            self.give_up(SpotState.REFUSED)
+            if not self._use_objects():
+                self.give_up(SpotState.REFUSED)
         elif self._work >= self.watch.regions.threshold:
             self._retraces += 1
             self._allow_tracing()

@@ -14,7 +14,14 @@ GLANCE = 20_000_000
 JUDGED_AT = 256
 #: Beside a step that needs Python, it needs so many operators on numbers, or one on arrays.
 OPERATORS_BESIDE_PYTHON = 20
-#: Under a decorator it needs only this much, for each call so far of the jitted function.
+#: The object compiler gains less than the tracer, so under `auto` its spots' work counts for less.
+OBJECT_SHARE = 0.5
+#: The work in CPython after which a jitted function's calls are offered to it whole: if none of its
+#: loops has been compiled, and if some have.
+OBJECT_CALL, OBJECT_CALL_AFTER_REGIONS = 12_000_000, 100_000_000
+#: Under a decorator, a recursive function is hot after so many calls.
+RECURSIVE_CALLS = 256
+#: Any other spot there needs only this much, for each call so far of the jitted function.
 HOT = 1_000_000
 #: Work that a loop's iterator still promises counts for less, since the loop may end early.
 PROMISED_SHARE = 0.5

@@ -16,6 +16,8 @@ from tracejit.frontend import bytecode
 from tracejit.frontend.bytecode import cfg, hooked
 from tracejit.frontend.bytecode.hooks import Hook, Hooks, original, with_nested
 from tracejit.frontend.bytecode.instructions import Opcode
+from tracejit.locks import RLock
+from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.regions import thresholds
 from tracejit.runtime.regions.loops import Loop
 from tracejit.runtime.regions.spots import CallSite, Function, Spot
@@ -23,6 +25,7 @@ from tracejit.runtime.regions.spots import CallSite, Function, Spot
 if TYPE_CHECKING:
     from tracejit.runtime.object_tier.tier import ObjectTier
     from tracejit.runtime.options import Options
+    from tracejit.runtime.statistics import TraceRow
 
 #: Code that names one of these may depend on having one and the same frame throughout.
 _KEEPS_FRAME = frozenset({"exec", "_getframe", "currentframe", "set_trace", "breakpoint"})
@@ -136,6 +139,8 @@ class Regions:
         self.calls = self.entries = 0
         #: How many of those entries were to the object compiler's code.
         self.object_runs = 0
+        #: Once a whole call has exited from such code, its hot loops go to that compiler first.
+        self.prefers_objects = False
         #: The dispatchers of the callees that have become hot.
         self.compiled_functions: list[Any] = []
         #: Once a check has failed, loops are traced so that exits keep finished iterations.
@@ -151,6 +156,11 @@ class Regions:
 
     def counted(self) -> int:
         return sum(spot.counted() for spot in self.spots)
+
+    def work_in_python(self) -> int:
+        """The part of what has been counted that CPython did, with that of calls and entries."""
+        own = sum(spot.work_in_python() for spot in self.spots)
+        return own + (self.entries + self.calls) * thresholds.ENTRY
 
     @property
     def dispatchers(self) -> list[Any]:
@@ -229,6 +239,35 @@ class Regions:
     def object_tier(self) -> ObjectTier | None:
         """What serves the calls and loops that traces gain nothing on."""
         return self._new_object_tier and self._new_object_tier()
+
+    @property
+    def used_object_tier(self) -> ObjectTier | None:
+        tier: ObjectTier | None = vars(self).get("object_tier")
+        return tier
+
+    @property
+    def has_object_tier(self) -> bool:
+        return self._new_object_tier is not None and not flag_from_environment("TRACEJIT_INTERPRET")
+
+    @property
+    def files(self) -> set[str]:
+        return {code.co_filename for code, _ in list(self._watches.values())}
+
+    def object_rows(self) -> tuple[TraceRow, ...]:
+        """The statistics of the targets that the object compiler has made a program for."""
+        if (tier := self.used_object_tier) is None:
+            return ()
+        from tracejit.runtime.object_tier.describing import row_of
+
+        return tuple(row_of(target) for target in tier.targets if target.record)
+
+    def after_fork(self) -> None:
+        if (tier := self.used_object_tier) is not None:
+            tier.settings.lock = RLock()
+
+    def call_by_objects(self, spot: Function) -> Callable[..., Any]:
+        call: Callable[..., Any] = _frames().call_by_objects(spot)
+        return call
 
     def is_suspended(self) -> bool:
         return sys.is_finalizing() or _frames() is None or bool(_frames().is_suspended(self))
