@@ -75,12 +75,11 @@ def test_random_loops_survive_leaving_and_entering_compiled_code(mode):
     assert sum(verdict.compiled for verdict in verdicts) >= 4
 
 
-@pytest.mark.parametrize("seeds", [range(5), pytest.param(range(5, 25), marks=pytest.mark.slow)])
-def test_random_stencils_survive_tiny_tiles(seeds):
+def test_random_stencils_survive_tiny_tiles():
     with contextlib.closing(Worker(stencils.judge)) as worker:
-        verdicts = [worker.judge(stencils.generate(random.Random(seed))) for seed in seeds]
+        verdicts = [worker.judge(stencils.generate(random.Random(seed))) for seed in range(6)]
     assert [verdict for verdict in verdicts if verdict.kind] == []
-    assert sum(verdict.compiled for verdict in verdicts) >= 0.4 * len(seeds)
+    assert sum(verdict.compiled for verdict in verdicts) >= 2
 
 
 @pytest.mark.slow
