@@ -173,7 +173,7 @@ def test_a_size_from_arithmetic_that_shares_its_parts():
 
 
 @pytest.mark.falls_back("it is beyond a limit of the compiler")
-def test_recursion_that_floats_steer_is_traced_once():
+def test_recursion_that_floats_steer_is_traced_once(traces_only):
     def area(a, b):
         if b - a < 1e-4:
             return (b - a) * a * a

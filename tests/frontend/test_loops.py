@@ -229,7 +229,6 @@ def test_recursion_that_depends_on_data(x):
     return halve(x * 2) + 1
 
 
-@pytest.mark.falls_back("the recursion is too deep to inline")
 @matches(22)
 def test_branching_recursion(n):
     return fibonacci(n)

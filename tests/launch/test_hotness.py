@@ -26,7 +26,7 @@ def verdicts(folder, source):
     return json.loads(states), loaded != "[]", others
 
 
-def test_code_without_arithmetic_loses_its_counters_and_never_loads_the_compiler(tmp_path):
+def test_code_without_prospects_loses_its_counters_and_never_loads_the_compiler(tmp_path):
     source = """
         import heapq, probe
 
@@ -62,8 +62,10 @@ def test_code_without_arithmetic_loses_its_counters_and_never_loads_the_compiler
         probe.note_watched(label, fib)
     """
     states, is_loaded, (is_watched,) = verdicts(tmp_path, source)
-    assert {states[f"{x} loop"] for x in ("labels", "tally", "drain", "summed")} == {"HOPELESS"}
-    assert (is_loaded, is_watched) == (False, "False False")
+    assert {states[f"{x} loop"] for x in ("labels", "summed")} == {"HOPELESS"}
+    # The object compiler would take these, and the recursion, if they ran for long.
+    assert {states[f"{x} loop"] for x in ("tally", "drain")} == {"COUNTING"}
+    assert (is_loaded, is_watched) == (False, "False True")
 
 
 def test_a_rare_print_or_a_callees_arithmetic_keeps_a_loop_counting(tmp_path):

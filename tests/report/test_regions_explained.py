@@ -73,7 +73,7 @@ def test_after_a_run_each_loop_has_its_fate_and_the_call_counts_once():
 
 
 @pytest.mark.any_path("whether a callee without a kernel runs its trace is beside the point")
-def test_regions_without_kernels_do_not_make_a_call_compiled():
+def test_regions_without_kernels_do_not_make_a_call_compiled(traces_only):
     def weight(k):
         if k not in TABLE:
             TABLE[k] = np.i0(k + 1.5)

@@ -10,7 +10,7 @@ import tracejit
 from tracejit.frontend.model.profile import Profile
 
 
-def test_a_scalar_loop_that_needs_python_is_left_to_it():
+def test_a_scalar_loop_that_needs_python_is_left_to_it(traces_only):
     def walk(rng, steps):
         position = 0.0
         for _ in range(steps):
@@ -48,7 +48,7 @@ def test_a_work_list_outweighs_a_small_kernel_but_a_short_loop_does_not():
 
 
 @pytest.mark.falls_back("the counts are reset before the last call, which is long")
-def test_a_short_first_call_does_not_commit_long_ones():
+def test_a_short_first_call_does_not_commit_long_ones(traces_only):
     def count(rng, steps):
         inside = 0
         for _ in range(steps):
@@ -78,7 +78,7 @@ def test_a_long_first_run_learns_from_samples(monkeypatch):
 
 
 @pytest.mark.falls_back("the loop gains nothing")
-def test_a_run_that_only_learns_hands_a_long_loop_to_python():
+def test_a_run_that_only_learns_hands_a_long_loop_to_python(traces_only):
     def roots(count, log):
         parent = list(range(count))
         for k in range(1, count):

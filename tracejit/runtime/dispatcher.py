@@ -124,8 +124,8 @@ class Dispatcher(ObjectOffers):
     # Calls
 
     @calls_unseen("run", "_on_miss", "_serve")
-    def resolve(self, entry: CachedTrace, outcome: Any, args: Arguments, kwargs: Keywords) -> Any:
-        """Go on with a call for which `entry` returned a `Signal`, not a result.
+    def resolve(self, entry: Any, outcome: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """Go on with a call for which a trace, or `ObjectCalls`, returned a `Signal`.
 
         Returns the result, `PLAIN`, or a handover for the caller to finish.
         """

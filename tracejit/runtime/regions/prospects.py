@@ -54,10 +54,12 @@ _TEXT_BUILTINS = frozenset({"str", "repr", "format", "print", "open", "input", "
 _NUMERIC_MODULES = frozenset(
     {"math", "cmath", "random", "_random", "operator", "_operator", "builtins"}
 )
-#: A loop over one of these cannot be entered from its header.
+#: Each step of these runs in CPython, whichever compiler has the loop.
+_RUNNING_PYTHON = types.GeneratorType, io.IOBase
+#: A trace cannot enter a loop over one of these from its header.
 _OPAQUE_ITERATORS: tuple[type, ...] = (
     *(type(iter(x)) for x in ("a", "\xe9", set[int](), {0: 0}, {0: 0}.values(), {0: 0}.items())),
-    *(types.GeneratorType, io.IOBase),
+    *_RUNNING_PYTHON,
 )
 #: The object compiler has native code for these classes, builtins and modules too.
 _CONTAINERS = (dict, set, frozenset, collections.deque)
@@ -78,7 +80,7 @@ def is_hopeless(
     scout = _Scout(code, variables, namespace, 0, is_for_objects)
     loop = None if header is None else scout.graph.block_at[header]
     arithmetic, is_blocked = scout.judge(loop)
-    is_opaque = issubclass(type(iterator), io.IOBase if is_for_objects else _OPAQUE_ITERATORS)
+    is_opaque = issubclass(type(iterator), _RUNNING_PYTHON if is_for_objects else _OPAQUE_ITERATORS)
     return not _worth(arithmetic, is_blocked or is_opaque)
 
 
