@@ -34,7 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(f"Skipping {program.name}, which needs {program.missing}", file=sys.stderr)
     programs = [program for program in programs if not program.missing]
     is_alone = options.quick or options.startup or all(each.is_application for each in programs)
-    engines = options.engines or (["tracejit"] if is_alone else installed_engines())
+    for_arrays = [engine for engine in installed_engines() if engine != "pypy"]
+    engines = options.engines or (["tracejit"] if is_alone else for_arrays)
     repeats = options.repeats or (3 if options.startup else Settings.repeats)
     modes = options.quick, options.startup, options.cpu_time
     settings = Settings(options.scale, repeats, options.timeout, *modes)
@@ -84,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
         type=_engine_list,
         metavar="A,B",
         help=f"from {', '.join(ENGINES)}, or any module:decorator "
-        "(default: all installed, but only tracejit for applications)",
+        "(default: all installed but pypy, and only tracejit for applications)",
     )
     parser.add_argument(
         "--scale",

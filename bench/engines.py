@@ -12,15 +12,20 @@ from typing import Any
 
 import numpy as np
 
+from bench import pypy
 from bench.programs import Program
 
-ENGINES = ("tracejit", "numba", "jax", "torch")
+ENGINES = ("tracejit", "numba", "jax", "torch", "pypy")
 
 Function = Callable[..., Any]
 
 
 def installed_engines() -> list[str]:
-    return [engine for engine in ENGINES if importlib.util.find_spec(engine)]
+    return [
+        engine
+        for engine in ENGINES
+        if (pypy.EXECUTABLE if engine == "pypy" else importlib.util.find_spec(engine))
+    ]
 
 
 def configurations(engine: str) -> tuple[str, ...]:

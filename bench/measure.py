@@ -5,9 +5,10 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
-from bench import memory
+from bench import memory, pypy
 from bench.engines import Function, adapt
 from bench.outcome import first_difference, observe, outcome_of
 from bench.records import Job, Measurement, Work
@@ -24,6 +25,8 @@ def measure(job: Job) -> Measurement:
         time.perf_counter = time.process_time  # tracejit's statistics then use it too.
     plain = job.program.load()
     plain_inputs = inputs = functools.partial(plain.inputs, job.settings.scale)
+    if job.configuration == "pypy":
+        return _measure_pypy(job, plain, plain_inputs)
     function = adapt(job.program, job.configuration)
     if job.program.is_application:  # Its arguments may be instances of the engine's own classes.
         inputs = functools.partial(sys.modules[plain.__name__].inputs, job.settings.scale)
@@ -64,6 +67,20 @@ def measure(job: Job) -> Measurement:
         found.numpy_peak_bytes = memory.peak_bytes(plain.run, plain_inputs())
         found.peak_bytes = memory.peak_bytes(function, inputs())
     return found
+
+
+def _measure_pypy(job: Job, plain: ModuleType, inputs: Inputs) -> Measurement:
+    seconds, result = pypy.run_under_pypy(job, plain.__name__)
+    expected = outcome_of(plain.run(*inputs()), ())
+    if problem := first_difference(expected, outcome_of(result, ()), exact_types=False):
+        return Measurement(job.configuration, "wrong", problem)
+    plain_times = [_seconds_per_call(plain.run, inputs, 1) for _ in range(job.settings.repeats)]
+    return Measurement(
+        job.configuration,
+        seconds=statistics.median(seconds[pypy.WARM_UP_CALLS :]),
+        numpy_seconds=statistics.median(plain_times),
+        first_call_seconds=seconds[0],
+    )
 
 
 def _work(earlier: Work | None = None) -> Work:

@@ -13,6 +13,7 @@ SUITE_FOLDERS = {
     "workloads": ("workloads", "extras"),
     "unseen": ("unseen",),
     "applications": ("applications",),
+    "everyday": ("everyday",),
 }
 MAIN_FAMILIES = (
     "elementwise",
@@ -52,7 +53,7 @@ class Program:
 
     @property
     def is_application(self) -> bool:
-        return self.suite == "applications"
+        return self.suite in ("applications", "everyday")
 
     def load(self) -> ModuleType:
         """Return a fresh copy of the module, which an engine is free to patch."""
@@ -99,7 +100,7 @@ def all_programs() -> list[Program]:
 
 def applications() -> list[Program]:
     """Return the whole programs, of which only parts need to compile."""
-    return _suite("applications")
+    return _suite("applications") + _suite("everyday")
 
 
 def select(words: Sequence[str], suite: str) -> list[Program]:
@@ -112,7 +113,7 @@ def select(words: Sequence[str], suite: str) -> list[Program]:
         program
         for program in programs
         if program.name in words
-        or (program.is_application and program.family in words)
+        or (program.suite == "applications" and suite != "everyday" and program.family in words)
         or (suite in (program.suite, "all") and (not words or program.family in words))
     ]
     if not chosen:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import memory, report
+from bench import memory, pypy, report
 from bench.__main__ import main
 from bench.outcome import first_difference, outcome_of
 from bench.programs import Program, applications, select
@@ -218,3 +218,19 @@ def test_peak_memory_sees_a_temporary_and_forgets_earlier_calls():
         pytest.skip("this kernel cannot reset the peak resident size")
     assert large == pytest.approx(64 * 2**20, rel=0.2)
     assert memory.peak_bytes(lambda: None, ()) < large / 4
+
+
+def test_the_everyday_programs_are_a_suite_of_their_own():
+    assert {each.suite for each in select(["integers"], "everyday")} == {"everyday"}
+    assert {each.suite for each in select(["integers"], "workloads")} == {"applications"}
+
+
+@pytest.mark.skipif(not pypy.EXECUTABLE, reason="it needs pypy3")
+@pytest.mark.parametrize(
+    ("result", "status"), [("[n]", "ok"), ("sys.implementation.name", "wrong"), ("1 / 0", "failed")]
+)
+def test_pypy_is_timed_and_checked(tmp_path, result, status):
+    path = tmp_path / "sample.py"
+    path.write_text(f"import sys\ninputs = lambda scale: (3,)\nrun = lambda n: {result}\n")
+    found = run_engine(Program(path, "integers", "everyday"), "pypy", Settings(repeats=1))
+    assert (found.status, found.speedup is not None) == (status, status == "ok")
