@@ -70,6 +70,9 @@ def test_each_group_has_cpythons_stack_effect():
                 )
             pops, pushes = stack_effect(instruction)
             balance[run[0]] += pushes - pops
+            if instruction.opcode is Opcode.JUMP and run[-1].target.name == "SEND":
+                # In a `yield from`, ours lands earlier: on the None that CPython pushes to send.
+                balance[run[0]] += decoded.origins[instruction.arg].index(run[-1].target)
         assert [first for first, difference in balance.items() if difference] == [], code
 
 

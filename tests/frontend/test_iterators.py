@@ -346,3 +346,15 @@ def test_stop_iteration_from_an_untraced_call():
 
     kinds = ["map", "filter", "generator"] * 2
     return f, *(lambda kind=kind: (np.ones(3), kind) for kind in kinds)
+
+
+@scenario
+def test_a_generator_that_delegates_is_summed():
+    def terms(x):
+        yield from (x, 2 * x)
+        yield from (x * k for k in range(3))
+
+    def total(x):
+        return sum(terms(x))
+
+    return total, lambda: (_x(),)

@@ -23,7 +23,7 @@ from tracejit.objects.core.unit import Routine, Unit, Writer
 from tracejit.objects.model import kinds
 from tracejit.objects.model.control import control_of
 from tracejit.objects.model.values import Const, Form, Frame, Ref, State, Value
-from tracejit.objects.operations import functions, routines
+from tracejit.objects.operations import catching, functions, routines
 from tracejit.reasons import Reason, Unsupported
 
 #: What CPython takes for one instruction, in nanoseconds, and so what compiling it saves.
@@ -180,10 +180,16 @@ class Graph:
         """End the path if it has come to a join, or to code that is left to CPython."""
         frame, region = p.frame, self.routine.region
         control = control_of(frame.code)
+        p.note_dropped(p.state.roots())
         has_left = region is not None and len(p.state.frames) == 1 and frame.index not in region
-        if has_left or frame.index in control.raising:
+        if has_left and (frame.index in control.cold or frame.index in control.doomed):
+            has_left = "RETURN" in bytecode.listing(frame.code).origins[frame.index][-1].name
+        if has_left:
             p.take_checkpoint(is_at_boundary=True)
-            raise p.exit(LOOP_HAS_ENDED if has_left else "an exception")
+            raise p.exit(LOOP_HAS_ENDED)
+        if frame.index in control.raising and not catching.goes_on(p):
+            p.take_checkpoint(is_at_boundary=True)
+            raise p.exit(catching.AN_EXCEPTION, blame=p.lesson_of_raising())
         if p.is_split or frame.index in control.joins:
             merging.tidy(p)
             join = self._join_for(p.state, frame.index in control.headers)

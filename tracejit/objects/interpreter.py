@@ -32,11 +32,15 @@ from tracejit.objects.model.values import (
 from tracejit.objects.operations import (
     attributes,
     calls,
+    catching,
+    characters,  # noqa: F401
     flows,
     iteration,
+    lists,  # noqa: F401
     mappings,
     mathematics,  # noqa: F401 It registers intrinsics, as do the others so marked.
     operators,  # noqa: F401
+    patterns,
     routines,
     sequences,
     text,  # noqa: F401
@@ -50,6 +54,8 @@ from tracejit.objects.operations.iteration import END
 Result = Value | Call | Entered
 Handler = Callable[..., Result]
 _HANDLERS: dict[Opcode, Handler] = {}
+#: By the names of CPython's instructions.
+_UNTRANSLATED: dict[str, Any] = patterns.HANDLERS | catching.HANDLERS
 #: The most items of a display that are added one by one.
 _MOST_ITEMS = 16
 
@@ -71,6 +77,10 @@ def execute(p: Path) -> None:
     frame, result = p.frame, p.outcome
     if result is None:
         instruction = frame.instruction
+        if instruction.opcode is Opcode.UNSUPPORTED and instruction.arg in _UNTRANSLATED:
+            _UNTRANSLATED[instruction.arg](p)
+            p.is_split = False  # The rest of a pattern relies on the class that it has found.
+            return _go_to(p, frame.index + 1)
         if (handler := _HANDLERS.get(instruction.opcode)) is None:
             name = (
                 instruction.arg
@@ -198,6 +208,25 @@ def _store_global(p: Path, name: str, value: Value) -> Result:
     if value is NULL:
         raise p.give_up("deleting a global")
     return variables.store_global(p, p.frame.globals, name, value)
+
+
+@_handles(Opcode.IMPORT)
+def _import(p: Path, name: str, level: Value, names: Value) -> Result:
+    if (module := variables.imported(p, name, level, names)) is not None:
+        return module
+    namespace = Const(p.frame.globals)
+    hook = _load_global(p, "__import__")
+    assert not isinstance(hook, (Call, Entered))
+    return calls.by_python(p, Call(resolve(p, hook), [Const(name), namespace, NONE, names, level]))
+
+
+@_handles(Opcode.IMPORT_FROM)
+def _import_from(p: Path, name: str) -> Result:
+    module = resolve(p, p.frame.stack[-1])
+    found = attributes.load(p, module, Const(name)) if type(module) is Const else None
+    if found is None:
+        raise p.give_up("this import")
+    return found
 
 
 @_handles(Opcode.LOAD_SUPER_ATTR)
@@ -366,6 +395,8 @@ def _call_star(p: Path, _: None, first: Value, second: Value, args: Value, named
     items, table = sequences.known_items(p, args), p.state.thing(named, Form.DICT)
     if items is not None and table is not None:
         return Call(function, [*items, *table.items], tuple(map(str, table.fields)))
+    if iteration.is_unallocated(p, args) and table is not None and not table.fields:
+        return _calling(protocols.call_with_drawn, function, args)
     if not calls.is_blind(p, function):
         raise p.give_up("a call with * or ** of a function that may look at its caller's variables")
     return calls.by_python(p, _calling(_call_with_stars, function, args, named))
@@ -415,7 +446,8 @@ def _branch(p: Path, target: int, condition: Value) -> Result:
 def _for_iter(p: Path, _: int) -> Result:
     iterator = p.state.latest(p.frame.stack[-1])
     if (thing := p.state.thing(iterator, Form.GENERATOR)) is None:
-        found = iteration.step(p, resolve(p, iterator))
+        iterator = resolve(p, iterator)
+        found = calls.own_step(p, iterator) or iteration.step(p, iterator)
         assert found is not None
         return found
     code, namespace, index = thing.static
@@ -451,8 +483,18 @@ def _come_back(p: Path, result: Value) -> Entered:
 def _yield(p: Path, _: None, item: Value) -> Result:
     frame = p.frame
     names = merging.without_dead(p, frame.locals, frame.flow.live(frame.index))
+    p.unit.has_cleanups |= frame.instruction.protected
     _set_phase(p, frame.owner, frame.index, names | dict(enumerate(frame.stack[:-1])))
     return _come_back(p, item)
+
+
+@_handles(Opcode.RAISE)
+def _raise(p: Path, count: int, *operands: Value) -> Result:
+    if count != 1:
+        raise p.exit(catching.AN_EXCEPTION)
+    if catching.ends_loop(p, operands[0]):
+        return _come_back(p, END)
+    return _moved(p, catching.throw(p, operands[0]))
 
 
 @_handles(Opcode.RETURN)

@@ -9,10 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tracejit import hidden_frames
 from tracejit.backend.builder import Reg
 from tracejit.frontend import bytecode
 from tracejit.frontend.bytecode import resume
 from tracejit.frontend.bytecode.instructions import Opcode
+from tracejit.frontend.bytecode.stack import ITERATOR_PARAMETER
 from tracejit.frontend.classes import set_own_attribute
 from tracejit.objects.core.boxing import EXHAUSTED
 from tracejit.objects.core.exits import Exit, Moment
@@ -49,6 +51,13 @@ class Resumption:
     @property
     def is_at_loop(self) -> bool:
         return bytecode.decode(self.code)[self.index].opcode is Opcode.FOR_ITER
+
+
+@dataclass(eq=False)
+class Handling:
+    """On a frame's stack, in place of the exception that was being handled before this one."""
+
+    error: BaseException
 
 
 class Rebuilder:
@@ -91,7 +100,10 @@ class Rebuilder:
         return [generator, state]
 
     def _table(self, values: dict[Any, Value]) -> dict[Any, Any]:
-        return {name: self.value(x) for name, x in values.items()}
+        table = {name: self.value(x) for name, x in values.items()}
+        if type(values.get(ITERATOR_PARAMETER)) is Remains:  # A frame insists on an iterator here.
+            table[ITERATOR_PARAMETER] = iter([table[ITERATOR_PARAMETER]])
+        return table
 
     def value(self, value: Value) -> Any:
         if type(value) is Const:
@@ -193,6 +205,24 @@ class Rebuilder:
         array, index = map(self.value, thing.items)
         return array[index]
 
+    def _caught(self, virtual: Virtual, thing: Thing) -> Any:
+        error = self.value(thing.fields["error"])
+        error = error() if isinstance(error, type) else error
+        entry = error.__traceback__
+        while entry is not None and hidden_frames.is_stand_in(entry.tb_frame.f_code):
+            entry = entry.tb_next
+        for code, namespace, at in reversed(thing.static[0]):
+            # Unlike any other frame, a generator's does not keep its callers alive.
+            blank = bytecode.relocate(_blank.__code__, code, at.line, at.columns)
+            frame = types.FunctionType(blank, namespace)().gi_frame
+            entry = types.TracebackType(entry, frame, 0, at.line)
+        if (handled := sys.exception()) is not None and handled is not error:
+            BaseException.__setattr__(error, "__context__", handled)
+        return BaseException.with_traceback(error, entry)
+
+    def _handling(self, virtual: Virtual, thing: Thing) -> Any:
+        return Handling(self.value(thing.fields["caught"]))
+
     def _generator(self, virtual: Virtual, thing: Thing) -> Any:
         code, namespace, index = thing.static
         if index is Phase.FINISHED:
@@ -215,6 +245,10 @@ class Rebuilder:
         if has_started:
             next(made)
         return made
+
+
+def _blank() -> Any:
+    yield
 
 
 def _scalar(kind: Kind, raw: Any) -> Any:

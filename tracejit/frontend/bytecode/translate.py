@@ -3,6 +3,9 @@
 A *group* is the instructions of ours that stand for one of CPython's, or for a run of them
 that must not be split. The two stacks agree between groups.
 
+A `yield from` whose result is dropped is translated as a `for` loop that yields each item. That is
+right for as long as nothing is sent or thrown in, which only CPython's own frames ever do.
+
 A module's top-level code is taken to run with its globals as its locals, so its variables are
 translated as globals. Whoever hands us such a frame has to check that: `exec` may give it locals of
 its own. A class body is not translated.
@@ -37,6 +40,8 @@ LOOP_ENDING = {
 }.get(VERSION, ())
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+_ADDED_HANDLERS = ("SWAP", "POP_TOP", "CALL_INTRINSIC_1", "CLEANUP_THROW")
 
 # These tables are in the order of CPython's arguments.
 _ARITHMETIC = (
@@ -166,13 +171,17 @@ def listing(code: CodeType) -> Listing:
     """Decode `code`, once."""
     natives = read(code)
     slots = _slot_names(code)
-    groups = [(run, _translate(run, code, slots)) for run in _runs(natives)]
+    delegating = _delegations(natives, code)
+    groups = [
+        (run, delegating.get(run[-1]) or _translate(run, code, slots))
+        for run in _runs(natives, delegating)
+    ]
 
     # The ending of a loop is in no run, so a jump to it lands on what follows.
     starts: dict[Native, int] = {}
     count = 0
     for run, steps in groups:
-        starts[run[0]] = count
+        starts |= dict.fromkeys(run, count)
         count += len(steps)
     for native in reversed(natives):
         count = starts.setdefault(native, count)
@@ -224,7 +233,25 @@ def _slot_names(code: CodeType) -> tuple[str, ...]:
     return (*(f"{name}.inner" if name in free else name for name in own), *free)
 
 
-def _runs(natives: list[Native]) -> Iterator[list[Native]]:
+def _delegations(natives: list[Native], code: CodeType) -> dict[Native, list[Step]]:
+    """The steps for the instructions of each `yield from` statement. Its ending has none."""
+    found: dict[Native, list[Step]] = {}
+    if code.co_flags & inspect.CO_ITERABLE_COROUTINE:
+        return found
+    for k in (k for k, x in enumerate(natives) if x.name == "GET_YIELD_FROM_ITER"):
+        start, _, send, _, _, back, *rest = natives[k : k + 9]
+        if send.name != "SEND" or back.target is not send or send.target not in rest:
+            continue
+        ending = rest[rest.index(send.target) :][: 1 + (send.target.name == "END_SEND")]
+        is_shared = any(x.target is ending[-1] and x is not send for x in natives)
+        if ending[-1].name == "POP_TOP" and not is_shared:
+            found[start], found[send] = [_apply(iter, 1)], [(Opcode.FOR_ITER, None)]
+            found[back] = [(Opcode.POP, None), (Opcode.JUMP, None)]
+            found |= {x: [] for x in ending}
+    return found
+
+
+def _runs(natives: list[Native], delegating: dict[Native, list[Step]]) -> Iterator[list[Native]]:
     """Divide the instructions where CPython can be stopped, dropping the endings of loops."""
     start = 0
     while start < len(natives):
@@ -232,6 +259,11 @@ def _runs(natives: list[Native]) -> Iterator[list[Native]]:
             start += len(LOOP_ENDING)
             continue
         stop = start + 1
+        if delegating.get(natives[start]) == []:
+            start = stop
+            continue
+        if stop < len(natives) and natives[stop].name == "SEND" and natives[stop] in delegating:
+            stop += 1  # With the None that it sends.
         while natives[stop - 1].name in ("KW_NAMES", "PRECALL") or (
             stop < len(natives) and natives[stop].name == "CALL_KW"
         ):
@@ -250,7 +282,7 @@ def _columns(native: Native) -> tuple[int, int] | None:
 def _users_handler(native: Native) -> Native | None:
     """Look past the handlers that the compiler adds to comprehensions and generators."""
     handler = native.handler
-    while handler and handler.target.name in ("SWAP", "POP_TOP", "CALL_INTRINSIC_1"):
+    while handler and handler.target.name in _ADDED_HANDLERS:
         handler = handler.target.handler
     return handler.target if handler else None
 

@@ -5,4 +5,4 @@ runs it, with the same calls of the user's code, in the same order, and the same
 that would take effort, it hands the case to the real thing, through `builtin`.
 """
 
-from tracejit.objects.composites import folds, heaps, iterators, protocols  # noqa: F401
+from tracejit.objects.composites import folds, heaps, iterators, lists, protocols, streams  # noqa: F401

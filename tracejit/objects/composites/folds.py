@@ -121,7 +121,7 @@ def any_of(items: Any, /) -> Any:
     return False
 
 
-def _gathered(items: Any) -> Any:
+def gathered(items: Any) -> Any:
     """The items in a list, if they come from an iterator that a builtin could not be given."""
     if not is_virtual(items):
         return items
@@ -135,12 +135,12 @@ def _gathered(items: Any) -> Any:
 def list_of(items: Any = OMITTED, /) -> Any:
     if items is OMITTED:
         return []
-    return _gathered(items) if is_virtual(items) else builtin(list, items)
+    return gathered(items) if is_virtual(items) else builtin(list, items)
 
 
 @composite(tuple)
 def tuple_of(items: Any = (), /) -> Any:
-    return items if type(items) is tuple else builtin(tuple, _gathered(items))
+    return items if type(items) is tuple else builtin(tuple, gathered(items))
 
 
 @composite(set)
@@ -174,7 +174,7 @@ def append_all(items: Any, more: Any, /) -> None:
 
 @composite(str.join)
 def joined(separator: Any, parts: Any, /) -> Any:
-    return builtin(str.join, separator, _gathered(parts))
+    return builtin(str.join, separator, gathered(parts))
 
 
 @composite(collections.Counter)
@@ -185,21 +185,6 @@ def counted(items: Any = None, /) -> Any:
     for item in items:
         counts[item] = counts.get(item, 0) + 1
     return counts
-
-
-@composite(sorted)
-def in_order(items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
-    if key is None or type(reverse) is not bool or not is_native(items):
-        return builtin(sorted, _gathered(items), key=key, reverse=reverse)
-    found = list(items)
-    _sort_by(found, [key(item) for item in found], reverse)
-    return found
-
-
-def _sort_by(items: list[Any], keys: list[Any], reverse: bool) -> None:
-    """CPython asks for each key once and in order, and so can be handed them."""
-    recall = builtin(functools.partial, next, builtin(iter, keys))
-    builtin(list.sort, items, key=recall, reverse=reverse)
 
 
 @composite(functools.reduce)
@@ -216,3 +201,12 @@ def folded(function: Any, items: Any, result: Any = OMITTED, /) -> Any:
     for item in items:
         result = function(result, item)
     return result
+
+
+@composite(collections.deque.extend)
+def enqueue_all(queue: Any, more: Any, /) -> None:
+    if type(queue) is collections.deque and is_virtual(more):
+        for item in more:
+            queue.append(item)
+    else:
+        builtin(collections.deque.extend, queue, more)

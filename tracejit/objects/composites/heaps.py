@@ -8,15 +8,18 @@ from typing import Any
 
 from tracejit.objects.composites.registry import builtin, composite
 
+#: CPython arranges a longer list in another order.
+_IN_CACHE = 2500
+
 
 def exchange(items: list[Any], one: int, other: int) -> None:
     """The compiler has a native form, which leaves the reference counts alone."""
     items[one], items[other] = items[other], items[one]
 
 
-def _rise(heap: list[Any], position: int) -> None:
+def _rise(heap: list[Any], position: int, top: int = 0) -> None:
     size = len(heap)
-    while position > 0:
+    while position > top:
         parent = (position - 1) >> 1
         is_less = bool(heap[position] < heap[parent])
         if len(heap) != size:
@@ -27,9 +30,9 @@ def _rise(heap: list[Any], position: int) -> None:
         position = parent
 
 
-def _sink_root(heap: list[Any]) -> None:
+def _sink(heap: list[Any], top: int = 0) -> None:
     """Follow the lesser children down to a leaf, and rise from there."""
-    size, position = len(heap), 0
+    size, position = len(heap), top
     while position < size >> 1:
         child = 2 * position + 1
         if child + 1 < size:
@@ -38,7 +41,7 @@ def _sink_root(heap: list[Any]) -> None:
                 raise RuntimeError("list changed size during iteration")
         exchange(heap, position, child)
         position = child
-    _rise(heap, position)
+    _rise(heap, position, top)
 
 
 @composite(heapq.heappush)
@@ -59,7 +62,7 @@ def pop(heap: Any, /) -> Any:
     if len(heap) > 1:
         exchange(heap, 0, len(heap) - 1)
     least = heap.pop()
-    _sink_root(heap)
+    _sink(heap)
     return least
 
 
@@ -70,8 +73,26 @@ def replace(heap: Any, item: Any, /) -> Any:
     if not heap:
         raise IndexError("index out of range")
     least, heap[0] = heap[0], item
-    _sink_root(heap)
+    _sink(heap)
     return least
+
+
+@composite(heapq.heappushpop)
+def push_and_pop(heap: Any, item: Any, /) -> Any:
+    if type(heap) is not list:
+        return builtin(heapq.heappushpop, heap, item)
+    return replace(heap, item) if heap and heap[0] < item else item
+
+
+@composite(heapq.heapify)
+def arrange(heap: Any, /) -> None:
+    if type(heap) is list and len(heap) <= _IN_CACHE:
+        for top in range((len(heap) >> 1) - 1, -1, -1):
+            if top >= len(heap):
+                raise IndexError("index out of range")
+            _sink(heap, top)
+    else:
+        builtin(heapq.heapify, heap)
 
 
 def _is_plain(items: Any, low: Any, high: Any) -> bool:

@@ -31,8 +31,8 @@ class Enumerate(Stepper):
         return DONE
 
 
-def _iterators(sources: Any) -> Any:
-    return (iter(sources[0]), *_iterators(sources[1:])) if sources else ()
+def iterators_of(sources: Any) -> Any:
+    return (iter(sources[0]), *iterators_of(sources[1:])) if sources else ()
 
 
 @composite(zip)
@@ -44,7 +44,7 @@ class Zip(Stepper):
         return len(classes) > 0
 
     def __init__(self, *sources: Any, strict: Any = False) -> None:
-        self.is_strict, self.sources = bool(strict), _iterators(sources)
+        self.is_strict, self.sources = bool(strict), iterators_of(sources)
 
     def step(self) -> Any:
         return Row(self, ()).step()
@@ -198,8 +198,7 @@ def _product(pools: Any, chosen: Any) -> Any:
         if len(chosen) + 1 == len(pools):
             yield (*chosen, item)
         else:
-            for row in _product(pools, (*chosen, item)):  # noqa: UP028
-                yield row
+            yield from _product(pools, (*chosen, item))
 
 
 @composite(itertools.product)
@@ -220,8 +219,7 @@ def _combinations(pool: Any, start: int, left: int, chosen: Any) -> Any:
         if left == 1:
             yield (*chosen, pool[position])
         else:
-            for row in _combinations(pool, position + 1, left - 1, (*chosen, pool[position])):  # noqa: UP028
-                yield row
+            yield from _combinations(pool, position + 1, left - 1, (*chosen, pool[position]))
 
 
 @composite(itertools.combinations)
@@ -231,3 +229,26 @@ class Combinations(_Loops):
 
     def __init__(self, iterable: Any, r: int) -> None:
         self.rows = _combinations(_pool(iterable), 0, r, ())
+
+
+def _permutations(pool: Any, left: int, taken: Any, chosen: Any) -> Any:
+    for position in range(len(pool)):
+        if _is_among(position, taken):
+            continue
+        if left == 1:
+            yield (*chosen, pool[position])
+        else:
+            yield from _permutations(pool, left - 1, (*taken, position), (*chosen, pool[position]))
+
+
+def _is_among(position: int, taken: Any) -> bool:
+    return (position == taken[0]) | _is_among(position, taken[1:]) if taken else False
+
+
+@composite(itertools.permutations)
+class Permutations(_Loops):
+    __slots__ = ()
+    counts = ("r",)
+
+    def __init__(self, iterable: Any, r: int) -> None:
+        self.rows = _permutations(_pool(iterable), r, (), ())

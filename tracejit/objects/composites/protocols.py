@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.frontend.classes import ABSENT, bind_special, in_class
-from tracejit.objects.composites.registry import OMITTED, builtin, composite
+from tracejit.objects.composites.registry import OMITTED, builtin, composite, is_iterator
 
 Operator = Callable[[Any, Any], Any]
 
@@ -56,6 +56,25 @@ def length(method: Callable[[Any], Any], instance: Any) -> Any:
 def truth(method: Callable[[Any], Any], instance: Any) -> Any:
     result = method(instance)
     return result if type(result) is bool else builtin(_checked_by, bool, "__bool__", result)
+
+
+def iterator(method: Callable[[Any], Any], instance: Any) -> Any:
+    result = method(instance)
+    return result if is_iterator(result) else builtin(_checked_by, iter, "__iter__", result)
+
+
+def throw(error: Any) -> None:
+    raise error
+
+
+def missing(key: Any) -> None:
+    raise KeyError(key)
+
+
+def call_with_drawn(function: Any, args: Any) -> Any:
+    """`function(*args)`, where `args` is an iterator that has not been allocated."""
+    found = tuple(args)
+    return function(*found)
 
 
 def _checked_by(function: Callable[[Any], Any], name: str, result: Any) -> Any:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+from tracejit.frontend.classes import ABSENT, in_class
 
 Replacement = TypeVar("Replacement")
 
@@ -37,6 +40,31 @@ def is_native(items: object) -> bool:
 def is_virtual(items: object) -> bool:
     """Whether this is an iterator that has not been allocated. The same goes for this."""
     return False
+
+
+def is_iterator(value: object) -> bool:
+    """The compiler knows this from the class."""
+    return in_class(type(value), "__next__") is not ABSENT
+
+
+def usually(condition: bool) -> bool:
+    """The condition. No code is compiled for its being false, until a run finds that it is."""
+    return condition
+
+
+def error_of(function: Callable[..., Any], *args: Any) -> BaseException:
+    """What a builtin raises for these arguments, in its own words."""
+    try:
+        function(*args)
+    except Exception as error:
+        return error.with_traceback(None)
+    raise AssertionError(f"{function} has accepted {args}")
+
+
+@functools.cache
+def class_method(cls: type, name: str) -> Any:
+    """A class method that is written in C, as one object. Each look-up would make another."""
+    return getattr(cls, name)
 
 
 class Stepper:

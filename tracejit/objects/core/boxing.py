@@ -222,6 +222,9 @@ def _put(p: Path, helper: str, holder: Ref, name: object, value: Value, shape: S
 def _escape(p: Path, virtual: Virtual, thing: Thing) -> Ref:
     """This cannot be allocated later than it is made. The next round makes a real one at once."""
     p.unit.escaped.add(thing.site)
+    if thing.form is Form.INSTANCE:  # A group of `groupby`, say, is real only if its source is.
+        parts = (p.state.thing(x, Form.INSTANCE) for x in thing.items)
+        p.unit.escaped.update(x.site for x in parts if x and issubclass(x.static[0], Stepper))
     p.state.heap[virtual] = ref = Ref(make(p, object), p.knowledge.new_shape())
     return ref
 
@@ -323,4 +326,6 @@ _MAKERS = {
     Form.SEQUENCE_ITERATOR: _escape,
     Form.ROW: _row,
     Form.GENERATOR: _escape,
+    Form.CAUGHT: _escape,
+    Form.HANDLING: _escape,
 }

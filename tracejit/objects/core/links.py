@@ -94,6 +94,12 @@ def bases_of(cls: type) -> Answer:
     return Answer(cls.__mro__, class_entry(cls, "__class__").rows)
 
 
+def pattern_flags(cls: type) -> Answer:
+    """Whether it is a sequence or a mapping to `match`. Registering it with an ABC changes that."""
+    mask = 3 << 5
+    return Answer(cls.__flags__ & mask, [_as_now(id(cls) + layout.TYPE_FLAGS, mask)])
+
+
 def shared_position(cls: type, name: str) -> Answer:
     """Where instances keep an attribute among their values, or None. A position never changes."""
     rows = [_as_now(layout.shared_keys(cls) + layout.KEYS_ENTRY_COUNT)]

@@ -69,6 +69,7 @@ def tidy(p: Path) -> None:
         frame.locals = {name: state.latest(x) for name, x in frame.locals.items()}
         frame.stack = [state.latest(x) for x in frame.stack]
         frame.owner = frame.owner and state.latest(frame.owner)
+    p.note_dropped(state.roots())
     heap: dict[Virtual, Thing | Ref] = {}
     for value in state.reachable(state.roots()):
         if type(value) is Virtual and (thing := state.thing(value)) is not None:
@@ -358,6 +359,8 @@ def version_of(state: State) -> tuple[Any, ...]:
     for frame in state.frames:  # A live variable may be bound on only some paths.
         places += sorted(frame.flow.live(frame.index).difference(frame.locals))
         for k, value in enumerate(frame.stack):  # A method that is about to be called stays known.
+            places += [(k, x.site)] if (x := state.thing(value, Form.CAUGHT)) else []
+            places += [(k, x.site)] if (x := state.thing(value, Form.HANDLING)) else []
             method = state.thing(value, Form.METHOD)
             places += [(k, method and id(method.static[0]))] if method or value is NULL else []
             # The end of an iterator stays known too, until its loop has seen it.

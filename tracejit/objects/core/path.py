@@ -7,15 +7,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracejit.backend.builder import Reg
+from tracejit.frontend import bytecode
 from tracejit.frontend.bytecode.instructions import Opcode, stack_effect
 from tracejit.frontend.classes import in_class
+from tracejit.objects.composites import protocols
 from tracejit.objects.core import links
 from tracejit.objects.core.exits import Cause, Checkpoint, Moment, Stub
 from tracejit.objects.core.unit import Routine, Unit, Writer
 from tracejit.objects.model import kinds
+from tracejit.objects.model.control import control_of
 from tracejit.objects.model.kinds import Kind
 from tracejit.objects.model.shapes import Shape, Site
 from tracejit.objects.model.values import (
+    Call,
     Const,
     Form,
     Frame,
@@ -165,17 +169,22 @@ class Path:
             self._leave_if(condition, stub, holds=False)
 
     def expect(self, condition: Reg, why: str) -> None:
-        """The same for a check that fails only where CPython raises, so nothing is to be learnt."""
+        """The same for a check that fails only where CPython raises."""
         if condition.constant != 1:
-            self._leave_if(condition, self._stub(self.point, self.cause(why)), holds=False)
+            cause = self.cause(why, None, self.lesson_of_raising())
+            self._leave_if(condition, self._stub(self.point, cause), holds=False)
+
+    def insist(self, condition: Reg, why: str) -> None:
+        """The same for a check whose failure is no error, and teaches nothing."""
+        self._leave_if(condition, self._stub(self.point, self.cause(why)), holds=False)
 
     def predict(self, condition: Reg, subject: Reg, shape: Shape) -> None:
         """The same for a test of an object's kind. Its shape learns from a failure."""
         cause = self.cause("a value has another type than before", shape)
         self._leave_if(condition, self._stub(self.point, cause, subject), holds=False)
 
-    def exit(self, why: str, subject: Ref | None = None) -> Ended:
-        cause = self.cause(why, subject.shape if subject else None)
+    def exit(self, why: str, subject: Ref | None = None, blame: Hashable = None) -> Ended:
+        cause = self.cause(why, subject.shape if subject else None, blame)
         self.fn.jump(self._stub(self.point, cause, subject.reg if subject else None))
         return Ended()
 
@@ -191,9 +200,21 @@ class Path:
         return state
 
     def raised_if(self, condition: Reg) -> None:
-        """Exit with the exception that a call into CPython has set."""
+        """Exit with the exception that a call into CPython has set, or else catch it."""
+        fn = self.fn
+        if self.is_catching:
+            fn.branch(condition, raised := fn.label(), onward := fn.label())
+            fn.begin(raised)
+            other = self.branch_off(label := fn.label())
+            other.before_other_code()
+            error = other.own(Ref(fn.call("py_take_error", "ptr"), self.shape("error")))
+            other.outcome = Call(Const(protocols.throw), [error])
+            fn.jump(label)
+            fn.begin(onward)
+            return
         point = Checkpoint(self.without_operands(), Moment.RAISED)
-        self._leave_if(condition, self._stub(point, self.cause("an exception")), holds=True)
+        cause = self.cause("an exception", None, self.lesson_of_raising())
+        self._leave_if(condition, self._stub(point, cause), holds=True)
 
     def has_given(self, result: Value) -> None:
         """Take a checkpoint after the instruction's effect, so that its result can be checked."""
@@ -211,6 +232,52 @@ class Path:
         )
         self.point = Checkpoint(state, Moment.AFTER, frame.stack.pop() if has_result else None)
 
+    # Exceptions
+
+    def catcher(self) -> int | None:
+        """The depth of the frame whose `except` would get an exception, if that can be compiled."""
+        frames, routine = self.state.frames, self.stretch.routine
+        for depth, frame in reversed(list(enumerate(frames))):
+            at = frame.instruction
+            native = bytecode.listing(frame.code).origins[frame.index][-1].handler
+            if frame.is_generator or at.opcode is Opcode.FOR_ITER:
+                return None
+            if native is not None:
+                header = routine.header if depth == 0 else None
+                is_outside = header is not None and (
+                    frame.flow.instructions[header].handler == at.handler
+                )
+                is_plain = native.target.name == "PUSH_EXC_INFO" and not native.push_lasti
+                is_except = is_plain and at.handler in control_of(frame.code).excepts
+                is_clear = not (frame.is_ours or is_outside or self._handled())
+                return depth if is_except and is_clear else None
+        return None
+
+    @property
+    def is_catching(self) -> bool:
+        """Whether this instruction has raised before, and what it raises is to be caught."""
+        if ("raises", site := self.site) not in self.knowledge.failures:
+            return False
+        is_needed = any(x[:-2] == site for x in self.unit.opaque)  # Its handler uses the exception.
+        return not is_needed and self.catcher() is not None
+
+    def lesson_of_raising(self) -> Hashable:
+        """What to blame if it raises. Only a handler that is in a loop is worth a new compile."""
+        frames, key = self.state.frames, ("raises", self.site)
+        if key in self.knowledge.failures or (depth := self.catcher()) is None:
+            return None
+        loops = (control_of(x.code).depth[x.index] for x in frames[: depth + 1])
+        retries = frames[depth].instruction.handler in control_of(frames[depth].code).headers
+        return key if self.stretch.routine.depth or retries or any(loops) else None
+
+    def _handled(self) -> list[Thing]:
+        values = (x for frame in self.state.frames for x in frame.stack)
+        return [thing for x in values if (thing := self.state.thing(x, Form.HANDLING))]
+
+    def note_python_code(self) -> None:
+        """That may ask which exception is being handled, so CPython has to run such a handler."""
+        self.unit.escaped.update(thing.site for thing in self._handled())
+
     # Assumptions
 
     def assume(self, question: Callable[..., links.Answer], *args: Any, blame: Any = None) -> Any:
@@ -224,7 +291,7 @@ class Path:
             is_dirty = access.read(fn.context, Context.IS_DIRTY, "i64", Memory.CONTEXT)
             with fn.when(fn.icmp("ne", is_dirty, 0), rare=True):
                 holds = fn.icmp("ne", fn.call("py_links_hold", "i32", fn.context), 0)
-                self.expect(holds, "a global, a class or a function has changed")
+                self.insist(holds, "a global, a class or a function has changed")
             self.state.is_fresh = True
 
     def in_class(self, cls: type, name: str) -> Any:
@@ -311,6 +378,17 @@ class Path:
         return type(found) is not Const or found.value is None
 
     # Virtual objects
+
+    def note_dropped(self, kept: Iterable[Value]) -> None:
+        """A generator that is dropped inside a `try` has to be real, for CPython to close it."""
+        if not self.unit.has_cleanups:
+            return
+        alive = set(self.state.reachable(kept))
+        for value in self.state.heap:
+            if value not in alive and (thing := self.state.thing(value, Form.GENERATOR)):
+                code, _, index = thing.static
+                if type(index) is int and bytecode.decode(code)[index].protected:
+                    self.unit.escaped.add(thing.site)
 
     def virtual(self, form: Form, static: tuple[Any, ...], fields: dict[Any, Value]) -> Virtual:
         self.state.heap[made := Virtual()] = Thing(form, static, fields, self.site)

@@ -94,6 +94,10 @@ class Unit:
         self.opaque = opaque
         #: Those that this round has found to be so.
         self.escaped: set[Site] = set()
+        #: Whether some generator yields under a `try` or a `with`, which run if it is dropped.
+        self.has_cleanups = False
+        #: For each `raise` that is caught, each frame's code, globals and instruction.
+        self.tracebacks: dict[Site, list[tuple[Any, ...]]] = {}
         self.module, self.links = TaggedModule(), Links()
         self.pool: list[Any] = [None] * len(Callback)
         self._positions: dict[int, int] = {}

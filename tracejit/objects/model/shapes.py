@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import itertools
 import types
 import weakref
@@ -24,7 +25,7 @@ from tracejit.frontend.classes import ABSENT, in_class
 from tracejit.ir.originals import np
 from tracejit.objects.model import kinds, peeking
 from tracejit.objects.model.kinds import BIG, INT, WORD, Kind, kind_of
-from tracejit.objects.native import layout
+from tracejit.objects.native import layout, wrapper_layout
 
 #: A place with more kinds is left to CPython's own dispatch.
 MOST_KINDS = 6
@@ -211,6 +212,8 @@ class Knowledge:
         elif cls in (list, tuple):
             items = [y for x in group for y in _spread(x, each)]
             parts.append((shape.part("item") if cls is list else shape.flatten(), items))
+        elif issubclass(cls, list):
+            parts.append((shape.part("item"), _firsts(map(list.__iter__, group), each)))
         elif cls in _COLLECTIONS:
             parts.append((shape.part("item"), _firsts(group, each)))
         elif issubclass(cls, dict):
@@ -228,6 +231,12 @@ class Knowledge:
                 for k in range(-count, 0):
                     found = [getattr(x, name)[k] for x in group]
                     parts.append((shape.part(function_part(kind.detail[0], name, k)), found))
+        elif cls is functools.partial:
+            parts += _parts_of_partials(shape, group)
+        elif cls is wrapper_layout.CACHE:
+            plain = list(filter(wrapper_layout.is_plain_cache, group))
+            parts.append((shape.part("__func__"), _filled(plain, wrapper_layout.CACHE_FUNCTION)))
+            parts.append((shape.part("cache"), _filled(plain, wrapper_layout.CACHE_TABLE)))
         elif cls is types.MethodType:
             parts += [(shape.part(x), [getattr(y, x) for y in group]) for x in _METHOD_PARTS]
         if kind.is_instance:
@@ -258,6 +267,21 @@ _METHOD_PARTS = ("__func__", "__self__")
 def function_part(code: types.CodeType, name: str, position: int) -> str:
     """The label of one of the cells or defaults of a function, counting from the end."""
     return f"{id(code)}{name}{position}"
+
+
+def keyword_part(name: str) -> str:
+    """The label of one of the keyword arguments of a partial."""
+    return f"{name}="
+
+
+def _parts_of_partials(shape: Shape, group: list[Any]) -> list[tuple[Shape, list[Any]]]:
+    """The part "keywords" has a kind for each list of names, which is its detail."""
+    parts = [(shape.part("__func__"), [x.func for x in group])]
+    parts.append((shape.part("args"), [x.args for x in group]))
+    for named in (x.keywords for x in group if all(type(name) is str for name in x.keywords)):
+        shape.part("keywords").add(kinds.kind(dict, *named))
+        parts += [(shape.part(keyword_part(name)), [value]) for name, value in named.items()]
+    return parts
 
 
 def _spread(values: Sequence[Any], most: int) -> Sequence[Any]:

@@ -133,6 +133,10 @@ class Form(enum.Enum):
     ROW = enum.auto()
     #: (code, globals, index or a `Phase`); locals by name, and the stack by position.
     GENERATOR = enum.auto()
+    #: (the places for its traceback,); "error", or its class.
+    CAUGHT = enum.auto()
+    #: (); "caught". It is in the slot where a handler keeps the exception that was handled before.
+    HANDLING = enum.auto()
 
 
 class Phase(enum.Enum):

@@ -40,10 +40,12 @@ KEYS_ENTRY_COUNT, KEYS_INDICES = objects.KEYS_ENTRY_COUNT, objects.KEYS_INDICES
 SET_LENGTH, SET_MASK, SET_TABLE = 24, 32, 40
 #: An `array.array` keeps its items as a list does, and a description of their type here.
 ARRAY_TYPE = 40
+BYTEARRAY_DATA = 40
 #: The `maxlen` of a deque, or -1.
 DEQUE_LIMIT = 64
 
 FUNCTION = dict(objects.FUNCTION_FIELDS)
+FUNCTION["__doc__"] = FUNCTION["__closure__"] + 8
 FUNCTION["__annotations__"] = FUNCTION["__closure__"] + 40
 FUNCTION["__annotate__"] = FUNCTION["__closure__"] + 48
 METHOD_FUNCTION, METHOD_SELF = 16, 24
@@ -216,12 +218,14 @@ def _text_is_as_expected() -> bool:
 
 def _containers_are_as_expected() -> bool:
     members, items, numbers = {3}, [None] * 5, array.array("q", [93])
-    queue = collections.deque("ab", 93)
+    queue, data = collections.deque("ab", 93), bytearray(b"abc")
+    del data[0]  # Its data now start after its storage does.
     return (
         (word(id(members) + SET_LENGTH), word(id(members) + SET_MASK)) == (1, 7)
         and word(word(id(members) + SET_TABLE) + 3 * 16) == id(3)
         and word(id(items) + LIST_ROOM) == 5
         and (word(id(queue) + LENGTH), word(id(queue) + DEQUE_LIMIT)) == (2, 93)
+        and byte(word(id(data) + BYTEARRAY_DATA)) == ord("b")
         and word(word(id(numbers) + LIST_ITEMS)) == 93
         and byte(word(id(numbers) + ARRAY_TYPE)) == ord("q")
     )

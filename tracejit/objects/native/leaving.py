@@ -7,7 +7,7 @@ A reference may be null.
 from __future__ import annotations
 
 from tracejit.backend.abi import layouts
-from tracejit.backend.builder import Function, Module, Reg
+from tracejit.backend.builder import Module, Reg
 from tracejit.objects.native import access
 from tracejit.objects.native.access import Callback, Context, Memory, is_null, read, write
 from tracejit.objects.native.boxes import RESERVE, define
@@ -27,8 +27,9 @@ def _item(buffer: Reg, position: Reg) -> Reg:
     return buffer.fn.load(buffer.fn.offset(buffer, position, "ptr"), "ptr")
 
 
-def _take_error(fn: Function) -> Reg:
+def _take_error(module: Module) -> None:
     """The exception that is being raised, or None."""
+    fn = define(module, "py_take_error", "ptr")
     places = [fn.alloca("ptr") for _ in range(3)]
     fn.call("PyErr_Fetch", "void", *places)
     fn.call("PyErr_NormalizeException", "void", *places)
@@ -37,7 +38,7 @@ def _take_error(fn: Function) -> Reg:
         fn.call("PyException_SetTraceback", "i32", error, traceback)
     for spare in (cls, traceback):
         fn.call("Py_DecRef", "void", spare)
-    return _or_none(error)
+    fn.ret(_or_none(error))
 
 
 def _or_none(item: Reg) -> Reg:
@@ -54,7 +55,7 @@ def _leave(module: Module) -> None:
     zero = fn.const("i64", 0)
     with fn.count(zero, borrowed) as k:
         fn.call("Py_IncRef", "void", _item(buffer, k))
-    error, record = _take_error(fn), fn.call("py_list", "ptr", objects + 3)
+    error, record = fn.call("py_take_error", "ptr"), fn.call("py_list", "ptr", objects + 3)
     with fn.count(zero, objects) as k:
         fn.store(_or_none(_item(buffer, k)), access.list_slot(record, k))
     numbers = fn.call("py_bytes", "ptr", fn.offset(buffer, objects, "ptr"), words * 8)
@@ -140,5 +141,5 @@ def _links_hold(module: Module) -> None:
 
 
 def add_to(module: Module) -> None:
-    for part in (_links_hold, _leave, _fingerprint, _poll):
+    for part in (_links_hold, _take_error, _leave, _fingerprint, _poll):
         part(module)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import abc
 import collections
+import dataclasses
+import enum
 import types
 from typing import Any
 
 from tracejit.backend.builder import Reg
 from tracejit.frontend.classes import ABSENT, TUPLE_FIELD, in_class
+from tracejit.objects.composites.registry import class_method
 from tracejit.objects.core import boxing, links, narrowing
 from tracejit.objects.core.narrowing import lifted, loaded
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import Kind
-from tracejit.objects.model.values import NONE, Call, Const, Form, Outcome, Ref, Value
+from tracejit.objects.model.values import NONE, Call, Const, Form, Outcome, Ref, Value, Virtual
 from tracejit.objects.native import access, layout, tables
 from tracejit.objects.native.access import held, is_null
 from tracejit.objects.operations import arrays, sequences, slots, variables
@@ -100,6 +104,8 @@ def _from_descriptor(p: Path, entry: Any, owner: Value, kind: Kind, name: str) -
             return None
         getter = p.assume(links.field, entry, layout.PROPERTY_GETTER)
         return Call(Const(getter), [owner]) if getter is not ABSENT else None
+    if name in ("name", "value") and entry is vars(enum.Enum)[name]:
+        return Call(Const(entry.fget), [owner])
     if type(entry) is TUPLE_FIELD and layout.tuple_field(entry) < (kind.length or 0):
         return sequences.tuple_item(p, owner, layout.tuple_field(entry))
     if kind.cls is collections.defaultdict and name == "default_factory":
@@ -157,6 +163,8 @@ def _of_object(p: Path, owner: Value, kind: Kind, name: str) -> Outcome:
 
 def _of_class(p: Path, cls: type, name: str) -> Outcome:
     meta = type(cls)
+    if name == "__doc__" and meta in (type, abc.ABCMeta) and type(vars(cls).get(name)) is str:
+        return None if cls.__flags__ & layout.IS_IMMUTABLE else Const(p.in_class(cls, name))
     if p.in_class(meta, "__getattribute__") is not vars(type)["__getattribute__"]:
         return None
     if (above := p.in_class(meta, name)) is not ABSENT and _descriptor_methods(p, above)[1]:
@@ -164,6 +172,8 @@ def _of_class(p: Path, cls: type, name: str) -> Outcome:
     if p.knowledge.failures.get((id(cls), name)):
         return None
     entry = p.in_class(cls, name)
+    if type(entry) is types.ClassMethodDescriptorType and cls.__flags__ & layout.IS_IMMUTABLE:
+        return Const(class_method(cls, name))
     return (
         Const(entry)
         if type(entry) is types.BuiltinFunctionType
@@ -201,6 +211,31 @@ def load(p: Path, owner: Value, key: Value) -> Outcome:
     if kind is None or (p.knowledge.failures.get((id(kind.cls), name))):
         return None
     return arrays.attribute(p, owner, name) or _of_object(p, owner, kind, name)
+
+
+@intrinsic(getattr, resolved=2)
+def _docstring(p: Path, owner: Value, key: Value, default: Value) -> Outcome:
+    """`@contextmanager` copies its function's at each call."""
+    if type(owner) is not Const or type(owner.value) is not types.FunctionType:
+        return None
+    if type(key) is not Const or type(key.value) is not str or key.value != "__doc__":
+        return None
+    text = p.assume(links.field, owner.value, layout.FUNCTION["__doc__"])
+    return NONE if text is ABSENT else lifted(p, text)
+
+
+@intrinsic(delattr)
+def _delete(p: Path, owner: Value, key: Value) -> Outcome:
+    thing = p.state.thing(owner, Form.INSTANCE)
+    name = key.value if type(key) is Const else None
+    if thing is None or type(owner) is not Virtual or type(name) is not str:
+        return None
+    is_plain = p.in_class(thing.static[0], "__delattr__") is object.__delattr__
+    if not is_plain or name not in thing.fields or p.in_class(thing.static[0], name) is not ABSENT:
+        return None
+    fields = {x: y for x, y in thing.fields.items() if x != name}
+    p.state.heap[owner] = dataclasses.replace(thing, fields=fields)
+    return NONE
 
 
 @intrinsic(setattr, resolved=2)
@@ -287,7 +322,7 @@ _CLASSES = {Form.FUNCTION: types.FunctionType, Form.GENERATOR: types.GeneratorTy
 
 
 @intrinsic(isinstance)
-def _is_instance(p: Path, value: Value, classes: Value) -> Outcome:
+def is_instance(p: Path, value: Value, classes: Value) -> Outcome:
     found = [narrowing.resolve(p, x) for x in sequences.known_items(p, classes) or [classes]]
     bases = [x.value for x in found if type(x) is Const and type(x.value) is type]
     if len(bases) < len(found):

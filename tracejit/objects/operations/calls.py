@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import enum
 import inspect
 import operator
 import os
@@ -23,7 +25,7 @@ from tracejit.objects.model import kinds
 from tracejit.objects.model.control import control_of
 from tracejit.objects.model.values import Call, Const, Form, Frame, Outcome, Ref, Value
 from tracejit.objects.native import access, layout
-from tracejit.objects.operations import functions, generic, routines, variables
+from tracejit.objects.operations import catching, functions, generic, routines, variables, wrappers
 from tracejit.objects.operations.functions import Callee, is_composite
 from tracejit.objects.operations.registry import intrinsic, try_intrinsics
 
@@ -34,7 +36,13 @@ _MOST_COPIED = 250
 READS_VARIABLES = ", which may read its caller's variables,"
 #: The library's code that is inlined like the user's.
 _INLINED_FILES = (random.uniform.__code__.co_filename,)
-_INLINED = (collections.Counter.__missing__.__code__,)
+_MANAGER: Any = type(contextlib.contextmanager(lambda: (yield))())
+_INLINED = (
+    contextlib.contextmanager(lambda: (yield)).__code__,
+    *(x.__code__ for x in (_MANAGER.__init__, _MANAGER.__enter__, _MANAGER.__exit__)),
+    collections.Counter.__missing__.__code__,
+    *(vars(enum.Enum)[name].fget.__code__ for name in ("name", "value")),
+)
 #: Libraries that never look at their caller's variables, which a stub does not have.
 _BLIND = ("scipy", "matplotlib", "tqdm")
 _PEEKING = frozenset({"f_locals", "f_back", "_getframe", "currentframe", "stack"})
@@ -89,8 +97,9 @@ def _enter(
     is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
     if not _is_inlined(p, callee) or len(frames) >= _MOST_FRAMES:
         return None
-    is_recursive = not is_composite(code) and any(frame.code is code for frame in frames)
-    if is_generator and (is_recursive or p.site in p.unit.opaque or control_of(code).has_handlers):
+    is_library = is_composite(code) or code in _INLINED
+    is_recursive = not is_library and any(frame.code is code for frame in frames)
+    if is_generator and (is_recursive or p.site in p.unit.opaque):
         return None
     if (bound := functions.bind(p, callee, call.args, call.keywords)) is None:
         return None
@@ -106,6 +115,29 @@ def _enter(
     if is_generator:
         return p.virtual(Form.GENERATOR, (code, callee.globals, start), bound)
     return push(p, Frame(code, callee.globals, cfg.analyse(code), p.site, start, bound, [], owner))
+
+
+def own_step(p: Path, iterator: Value) -> Entered | None:
+    """Go into the `__next__` of the user's own iterator, unless that has to be called."""
+    kind = narrowing.kind_of(p, iterator)
+    if kind is None or not kind.is_instance or issubclass(kind.cls, Stepper):
+        return None
+    callee = functions.callee_of(p, Const(p.in_class(kind.cls, "__next__")))
+    if callee is None or not _ends_by_raising(callee.code) or not _is_inlined(p, callee):
+        return None
+    frames, code = p.state.frames, callee.code
+    if len(frames) >= _MOST_FRAMES or any(frame.code is code for frame in frames):
+        return None
+    if (bound := functions.bind(p, callee, [iterator], ())) is None:
+        return None
+    functions.make_cells(p, code, bound)
+    start = bytecode.listing(code).body
+    return push(p, Frame(code, callee.globals, cfg.analyse(code), p.site, start, bound, []))
+
+
+def _ends_by_raising(code: types.CodeType) -> bool:
+    """Otherwise the StopIteration of something that it calls would be an exit for each loop."""
+    return "StopIteration" in code.co_names and not code.co_flags & inspect.CO_GENERATOR
 
 
 def _construct(p: Path, cls: type, call: Call) -> Outcome | Entered:
@@ -216,11 +248,14 @@ def _attempt(p: Path, call: Call) -> Outcome | Entered:
     function = call.function.value if type(call.function) is Const else None
     if not call.keywords and (outcome := try_intrinsics(p, function, call.args)) is not None:
         return outcome
+    if (outcome := wrappers.through(p, call)) is not None:
+        return outcome
     replacement = COMPOSITES.get(id(function))
     if type(replacement) is type:
         return _construct(p, replacement, call) if _accepts(p, replacement, call) else None
     if replacement is None and issubclass(type(function), type):
-        return _construct(p, function, call)  # type: ignore[arg-type]
+        cls: Any = function
+        return catching.new_exception(p, cls, call) or _construct(p, cls, call)
     callee = functions.callee_of(p, Const(replacement) if replacement else call.function)
     return _enter(p, callee, call) if callee else None
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.ir.originals import np
+from tracejit.objects.composites.registry import class_method
 from tracejit.objects.core import boxing
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
@@ -89,6 +90,12 @@ def _iterator(p: Path, result: Shape, source: Ref) -> None:
     if source.kind is not None and source.kind.cls in ITERATORS:
         result.add(kind(ITERATORS[source.kind.cls]))
     result.part("item").unify(items_of(p, source))
+
+
+@_rule(class_method(dict, "fromkeys"))
+def _from_keys(p: Path, result: Shape, keys: Ref, *value: Ref) -> None:
+    result.add(kinds.DICT).part("key").unify(items_of(p, keys))
+    boxing.admit(result.part("item"), value[0]) if value else result.part("item").add(kinds.NONE)
 
 
 def _register_table(cls: type) -> None:

@@ -154,6 +154,7 @@ def call(p: Path, callee: Value, args: Sequence[Value], keywords: tuple[str, ...
     target, cost = boxing.real(p, callee), _DIRECT
     leading = []
     if not is_direct:
+        p.note_python_code()
         stub, frames = _stub(p, 1 + len(args) - len(keywords), bool(keywords))
         leading, target, cost = [target], Ref(p.constant(stub), shape), _STUB * frames
     leave_to_python(p, function, refs, cost)

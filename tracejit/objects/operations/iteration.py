@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
 import types
 
 from tracejit.backend.builder import Reg
 from tracejit.objects.composites import protocols
-from tracejit.objects.composites.registry import DONE, Stepper, is_native, is_virtual
+from tracejit.objects.composites.registry import DONE, Stepper, is_iterator, is_native, is_virtual
 from tracejit.objects.core import boxing, narrowing
 from tracejit.objects.core.boxing import EXHAUSTED
 from tracejit.objects.core.narrowing import class_of
@@ -32,19 +31,35 @@ def _is_stepper(p: Path, value: Value) -> bool:
     return cls is not None and issubclass(cls, Stepper)
 
 
-def _is_virtual(p: Path, value: Value) -> bool:
+def is_unallocated(p: Path, value: Value) -> bool:
+    """Whether it is an iterator that is virtual."""
     thing = p.state.thing(value)
     return thing is not None and (thing.form in _ITERATOR_FORMS or _is_stepper(p, value))
 
 
 @intrinsic(is_virtual)
 def _ask_virtual(p: Path, value: Value) -> Outcome:
-    return Const(_is_virtual(p, value))
+    return Const(is_unallocated(p, value))
 
 
 @intrinsic(is_native)
 def _ask_native(p: Path, value: Value) -> Outcome:
     return Const(_is_native(p, value))
+
+
+@intrinsic(is_iterator)
+def _ask_iterator(p: Path, value: Value) -> Outcome:
+    if is_unallocated(p, value):
+        return Const(True)
+    cls = class_of(p, value)
+    return cls and Const(callable(p.in_class(cls, "__next__")))
+
+
+def _own_method(p: Path, value: Value, name: str) -> Const | None:
+    """A special method of an instance, if it is written in Python."""
+    kind = narrowing.kind_of(p, value)
+    method = p.in_class(kind.cls, name) if kind is not None and kind.is_instance else None
+    return Const(method) if type(method) is types.FunctionType else None
 
 
 def is_iterable(p: Path, value: Value) -> bool:
@@ -56,7 +71,7 @@ def _is_native(p: Path, value: Value) -> bool:
     is_container = class_of(p, value) in flows.ITERATORS or sequences.is_sequence(
         p, value, "__iter__"
     )
-    return _is_virtual(p, value) or is_container or arrays.view_of(p, value) is not None
+    return is_unallocated(p, value) or is_container or arrays.view_of(p, value) is not None
 
 
 def _bounded(p: Path, reg: Reg) -> Value:
@@ -128,12 +143,10 @@ def _reversed_range(p: Path, items: Value) -> Outcome:
 @intrinsic(iter)
 def iterator_of(p: Path, items: Value) -> Outcome:
     kind = narrowing.kind_of(p, items)
-    if _is_virtual(p, items) or _is_stepper(p, items) or (kind and kind.cls in _QUIET):
+    if is_unallocated(p, items) or _is_stepper(p, items) or (kind and kind.cls in _QUIET):
         return items
-    if kind is not None and kind.is_instance:
-        method = p.in_class(kind.cls, "__iter__")
-        if type(method) is types.FunctionType and method.__code__.co_flags & inspect.CO_GENERATOR:
-            return Call(Const(method), [items])
+    if (method := _own_method(p, items, "__iter__")) is not None:
+        return Call(Const(protocols.iterator), [method, items])
     if p.site not in p.unit.opaque:
         if (thing := p.state.thing(items, Form.CALL)) is not None and thing.static[0] is range:
             fields = dict(zip(("next", "stop", "step"), thing.items, strict=True))
@@ -161,7 +174,13 @@ for _method in (dict.keys, dict.values, dict.items):
 
 @intrinsic(next, resolved=1)
 def _next(p: Path, iterator: Value, *default: Value) -> Outcome:
-    is_plain = _is_virtual(p, iterator) or class_of(p, iterator) in _QUIET
+    if (
+        not default
+        and not _is_stepper(p, iterator)
+        and (own := _own_method(p, iterator, "__next__"))
+    ):
+        return Call(own, [iterator])
+    is_plain = is_unallocated(p, iterator) or class_of(p, iterator) in _QUIET
     return (
         Call(Const(protocols.drawn), [iterator, *default])
         if is_plain and len(default) < 2
@@ -219,6 +238,7 @@ def _step_real(p: Path, iterator: Ref) -> Outcome:
             item = fn.call(step, "ptr", iterator.reg)
     else:
         p.step.reason, p.step.detail, p.step.cost = Reason.LAZY_GENERATOR, "", 15
+        p.note_python_code()
         p.before_other_code()
         item = fn.call("PyIter_Next", "ptr", iterator.reg)
         if not shape.predicted():

@@ -9,11 +9,12 @@ from typing import Any
 
 from tracejit.backend.builder import Reg
 from tracejit.ir.originals import np
+from tracejit.objects.composites import reductions
 from tracejit.objects.core.narrowing import as_number
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import BOOL, FLOAT, INT, NP_BOOL, NP_FLOAT
-from tracejit.objects.model.values import Const, Num, Outcome, Value
+from tracejit.objects.model.values import Call, Const, Num, Outcome, Value
 from tracejit.objects.native.arithmetic import is_finite, ordered
 from tracejit.objects.operations import integers, numbers
 from tracejit.objects.operations.registry import intrinsic
@@ -145,6 +146,19 @@ def _float(p: Path, value: Value = Const(0.0)) -> Outcome:  # noqa: B008
 @intrinsic(abs)
 def _absolute(p: Path, value: Value) -> Outcome:
     return (number := as_number(p, value)) and numbers.unary(p, abs, number)
+
+
+def _register_of_ints(function: Any, composite: Any) -> None:
+    @intrinsic(function)
+    def handler(p: Path, *args: Value) -> Outcome:
+        found = [as_number(p, x) for x in args]
+        are_words = all(x and x.kind is INT and x.reg.elem == "i64" for x in found)
+        fits = are_words and len(args) == composite.__code__.co_argcount
+        return Call(Const(composite), list(args)) if fits else None
+
+
+_register_of_ints(math.gcd, reductions.greatest_divisor)
+_register_of_ints(math.isqrt, reductions.integer_root)
 
 
 @intrinsic(pow)

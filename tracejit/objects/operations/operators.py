@@ -11,6 +11,7 @@ from typing import Any
 from tracejit.backend.builder import Reg
 from tracejit.frontend.classes import ABSENT
 from tracejit.objects.composites import protocols
+from tracejit.objects.composites.registry import usually
 from tracejit.objects.core import boxing, narrowing
 from tracejit.objects.core.narrowing import as_number, class_of
 from tracejit.objects.core.path import Path
@@ -163,7 +164,7 @@ def _size(p: Path, value: Value) -> Reg | None:
     if cls in mappings.SETS:
         return access.read(boxing.real(p, value).reg, layout.SET_LENGTH, "i64", access.Memory.SIZE)
     is_dict = (
-        cls is not None and cls in mappings.DICTS and p.in_class(cls, "__len__") is dict.__len__
+        cls is not None and issubclass(cls, dict) and p.in_class(cls, "__len__") is dict.__len__
     )
     if is_dict or cls is collections.deque or sequences.is_sequence(p, value, "__len__"):
         return sequences.size(p, value)
@@ -171,7 +172,7 @@ def _size(p: Path, value: Value) -> Reg | None:
 
 
 @intrinsic(len)
-def _length(p: Path, value: Value) -> Outcome:
+def length(p: Path, value: Value) -> Outcome:
     if _is_python(method := special(p, value, "__len__")):
         return Call(Const(protocols.length), [Const(method), value])
     view = arrays.view_of(p, value)
@@ -201,6 +202,14 @@ def truth(p: Path, value: Value) -> Outcome:
         return Call(Const(protocols.has_length), [value]) if has_length else Const(True)
     is_function = p.state.thing(value, Form.FUNCTION) or (kind and kind.cls is types.FunctionType)
     return Const(True) if is_function else None
+
+
+@intrinsic(usually)
+def _usually(p: Path, condition: Value) -> Outcome:
+    if p.failures or (number := as_number(p, condition)) is None or number.kind is not BOOL:
+        return condition
+    p.require(number.reg, "a case is unusual")
+    return Const(True)
 
 
 @intrinsic(operator.not_)

@@ -33,8 +33,8 @@ def intrinsic(*builtins: object, resolved: int = 99) -> Callable[[Handler], Hand
 
 
 def try_intrinsics(p: Path, builtin: object, args: list[Value]) -> Outcome:
-    """An instruction whose checks have failed twice gets none, and so is left to CPython."""
-    if p.failures >= MOST_FAILURES:
+    """An instruction whose checks have failed twice, or whose error is caught, gets none."""
+    if p.failures >= MOST_FAILURES or p.is_catching:
         return None
     for handler, counts, resolved in _INTRINSICS.get(id(builtin), ()):
         if len(args) in counts:

@@ -86,7 +86,7 @@ def _require_room(p: Path, frames: int) -> Reg:
     left = fn.load(counter, "i32") - frames
     limit = read(fn.context, Context.STACK_LIMIT, "ptr", Memory.CONTEXT)
     has_room = fn.icmp("sgt", left, _SPARE_FRAMES) & fn.icmp("ugt", fn.buffer(0), limit)
-    p.expect(has_room, "the recursion is very deep")
+    p.insist(has_room, "the recursion is very deep")
     fn.store(left, counter)
     return counter
 
@@ -105,6 +105,7 @@ def call(p: Path, callee: Callee, variables: dict[str, Value]) -> Value:
             regs.append(ref.reg)
         elif (number := narrowing.as_number(p, value)) is not None:
             regs.append(number.reg)
+    p.note_python_code()
     p.before_other_code(*refs, is_dirty=False)
     pair = fn.value(
         f'call {RETURNS} @"{routine.name}"({", ".join(map(str, [fn.context, *regs]))})', RETURNS
@@ -140,6 +141,7 @@ def return_from(p: Path, value: Value) -> Ended:
         outcome, word = fn.symbol(leaving.FINE), boxing.to_word(number)
     else:
         outcome = boxing.give(p, value, shape)
+    p.note_dropped(())
     for ref in p.state.owned.values():
         access.decref(ref.reg, fn.context)
     give_back(fn, outcome, word)

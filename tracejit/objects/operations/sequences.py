@@ -24,6 +24,7 @@ from tracejit.objects.operations import generic, integers, numbers, slots
 from tracejit.objects.operations.registry import intrinsic
 
 _OUT_OF_RANGE = "an index is out of range"
+_BYTEARRAY, _BYTE = kinds.kind(bytearray), kinds.kind(np.uint8)
 deque = collections.deque
 
 
@@ -56,6 +57,14 @@ def is_tuple(p: Path, value: Value, method: str = "__getitem__") -> bool:
         cls is not None
         and issubclass(cls, tuple)
         and p.in_class(cls, method) is vars(tuple)[method]
+    )
+
+
+def is_list(p: Path, value: Value, method: str) -> bool:
+    """The same for a list."""
+    cls = class_of(p, value)
+    return (
+        cls is not None and issubclass(cls, list) and p.in_class(cls, method) is vars(list)[method]
     )
 
 
@@ -99,7 +108,8 @@ def is_sequence(p: Path, value: Value, method: str = "__getitem__") -> bool:
     kind = narrowing.kind_of(p, value)
     if kind is not None and kind.cls is array.array:
         return _typed_kind(kind) is not None
-    return kind in (LIST, STR, kinds.BYTES) or is_tuple(p, value, method)
+    is_text = kind in (STR, kinds.BYTES, _BYTEARRAY)
+    return is_text or is_list(p, value, method) or is_tuple(p, value, method)
 
 
 def size(p: Path, items: Value) -> Reg:
@@ -118,6 +128,9 @@ def _typed_kind(kind: kinds.Kind) -> kinds.Kind | None:
 
 
 def _typed_element(items: Ref, index: Reg) -> tuple[Reg, kinds.Kind]:
+    if items.kind is _BYTEARRAY:
+        data = read(items.reg, layout.BYTEARRAY_DATA, "ptr", Memory.SIZE)
+        return index.fn.offset(data, index), _BYTE
     kind = items.kind and _typed_kind(items.kind)
     assert kind is not None
     data = read(items.reg, layout.LIST_ITEMS, "ptr", Memory.SIZE)
@@ -135,7 +148,7 @@ def item_at(p: Path, items: Value, index: Reg) -> Value:
     if thing and (chosen := _chosen(p, thing.items, index)):
         return chosen
     ref = boxing.real(p, items)
-    if kind is LIST:
+    if issubclass(kind.cls, list):
         return loaded(p, held(list_slot(ref.reg, index)), ref.shape.part("item"))
     if kind.is_tuple:
         item = held(access.tuple_slot(ref.reg, index))
@@ -240,9 +253,9 @@ def _get(p: Path, items: Value, key: Value) -> Outcome:
 @intrinsic(operator.setitem, resolved=2)
 def _set(p: Path, items: Value, key: Value, value: Value) -> Outcome:
     cls = class_of(p, items)
-    if cls is array.array and is_sequence(p, items):
+    if cls in (array.array, bytearray) and is_sequence(p, items):
         return _set_typed(p, boxing.real(p, items), key, narrowing.resolve(p, value))
-    if cls is not list or (index := as_index(p, key)) is None:
+    if not is_list(p, items, "__setitem__") or (index := as_index(p, key)) is None:
         return None
     if (thing := p.state.thing(items)) is not None and index.constant in thing.fields:
         p.set_field(items, index.constant, value)
@@ -283,7 +296,7 @@ def _exchange(p: Path, items: Value, one: Value, other: Value) -> Outcome:
 
 @intrinsic(list.append, resolved=1)
 def append(p: Path, items: Value, value: Value) -> Outcome:
-    if class_of(p, items) is not list:
+    if not issubclass(class_of(p, items) or object, list):
         return None
     fn, ref = p.fn, boxing.real(p, items)
     length = length_of(ref.reg)
@@ -299,8 +312,8 @@ def append(p: Path, items: Value, value: Value) -> Outcome:
 
 
 @intrinsic(list.pop)
-def _pop(p: Path, items: Value, key: Value | None = None) -> Outcome:
-    if class_of(p, items) is not list or (key is not None and not as_index(p, key)):
+def pop(p: Path, items: Value, key: Value | None = None) -> Outcome:
+    if not issubclass(class_of(p, items) or object, list) or (key and not as_index(p, key)):
         return None
     fn, ref = p.fn, boxing.real(p, items)
     shape, length = ref.shape.part("item"), length_of(ref.reg)

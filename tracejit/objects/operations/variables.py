@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
+import operator
+import sys
 import types
 from typing import Any
 
@@ -24,6 +27,8 @@ _STEADY = (
     types.FunctionType,
     types.MethodType,
     types.BuiltinMethodType,
+    operator.itemgetter,
+    operator.attrgetter,
 )
 
 
@@ -79,6 +84,23 @@ def store_global(p: Path, namespace: dict[str, Any], name: str, value: Value) ->
     p.before_other_code(item)
     regs = p.constant(namespace), p.constant(name), item.reg
     return generic.status_of(p, p.fn.call("PyDict_SetItem", "i32", *regs))
+
+
+def imported(p: Path, name: str, level: Value, names: Value) -> Value | None:
+    """What an absolute `import` gives, if that has been done before."""
+    if type(level) is not Const or level.value or type(names) is not Const:
+        return None
+    hook = p.assume(links.constant, p.frame.globals, "__import__", True)
+    if type(hook) is not types.BuiltinFunctionType or hook.__self__ is not builtins:
+        return None
+    p.unit.namespaces[id(sys.modules)] = sys.modules
+    for each in (name, name if names.value else name.partition(".")[0]):
+        module = p.assume(links.constant, sys.modules, each, False)
+        if type(module) is not types.ModuleType:
+            return None
+        if getattr(vars(module).get("__spec__"), "_initializing", False):
+            return None
+    return Const(module) if all(x in vars(module) for x in names.value or ()) else None
 
 
 def _real_cell(p: Path, cell: Value) -> Ref:

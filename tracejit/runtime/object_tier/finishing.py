@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +12,7 @@ from tracejit.frontend.bytecode import resume
 from tracejit.hidden_frames import calls_unseen
 from tracejit.objects.composites.registry import DONE
 from tracejit.objects.core.exits import Moment
-from tracejit.objects.rebuilding import Resumption
+from tracejit.objects.rebuilding import Handling, Resumption
 from tracejit.runtime import held_signals, late_errors
 
 Thunk = Callable[[], Any]
@@ -45,6 +47,20 @@ def _step(run: Thunk) -> Any:
     return item
 
 
+_set_handled = ctypes.PYFUNCTYPE(None, ctypes.py_object)(
+    ("PyErr_SetHandledException", ctypes.pythonapi)
+)
+
+
+@calls_unseen("run")
+def _handle(run: Thunk, stack: list[Any], position: int) -> Any:
+    """Run a frame that is inside an `except`. It puts the earlier exception back as it leaves."""
+    earlier = sys.exception()
+    _set_handled(stack[position].error)
+    stack[position] = earlier
+    return run()
+
+
 def rest_of(
     frames: list[Resumption], moment: Moment, result: Any, error: Any, runner: Runner
 ) -> Thunk:
@@ -62,6 +78,8 @@ def rest_of(
             continue
         place = frame.code, frame.globals, frame.index, frame.locals, frame.stack
         pending = functools.partial(runner, depth, *place, pending, prelude=prelude)
+        for position in (k for k, x in enumerate(frame.stack) if type(x) is Handling):
+            pending = functools.partial(_handle, pending, frame.stack, position)
         if frame.owner:
             pending = functools.partial(_initialise, pending, frame.owner)
         elif depth and frames[depth - 1].is_at_loop:

@@ -1,0 +1,114 @@
+"""Operations on whole lists: repeating, searching, and reducing them with NumPy."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from tracejit.ir.originals import np
+from tracejit.objects.composites import lists, reductions
+from tracejit.objects.core import boxing, narrowing
+from tracejit.objects.core.narrowing import class_of
+from tracejit.objects.core.path import Path
+from tracejit.objects.model import kinds
+from tracejit.objects.model.kinds import FLOAT, INT, NP_FLOAT, NP_INT
+from tracejit.objects.model.values import NONE, Call, Const, Outcome, Value
+from tracejit.objects.native import layout
+from tracejit.objects.native.access import Memory, read, write
+from tracejit.objects.operations import generic, sequences
+from tracejit.objects.operations.registry import intrinsic
+
+
+def _copying(p: Path, function: Any, items: Value, *args: Value) -> Value:
+    """A new list with the items of this one. Making it runs no Python code."""
+    ref = boxing.real(p, items)
+    (shape := p.shape("result").add(kinds.LIST)).part("item").unify(ref.shape.part("item"))
+    return generic.quietly(p, function, [ref, *args], shape)
+
+
+@intrinsic(operator.mul)
+def _repeat(p: Path, left: Value, right: Value) -> Outcome:
+    for items, count in ((left, right), (right, left)):
+        if class_of(p, items) is list and class_of(p, count) is int:
+            return _copying(p, operator.mul, items, count)
+    return None
+
+
+@intrinsic(operator.add)
+def _concatenate(p: Path, left: Value, right: Value) -> Outcome:
+    if class_of(p, left) is not list or class_of(p, right) is not list:
+        return None
+    one, other = boxing.real(p, left), boxing.real(p, right)
+    one.shape.part("item").unify(other.shape.part("item"))
+    return _copying(p, operator.add, one, other)
+
+
+@intrinsic(list, list.copy)
+def _copy(p: Path, items: Value) -> Outcome:
+    return _copying(p, list.copy, items) if class_of(p, items) is list else None
+
+
+@intrinsic(operator.delitem)
+def _delete(p: Path, items: Value, key: Value) -> Outcome:
+    return sequences.pop(p, items, key) and NONE if class_of(p, items) is list else None
+
+
+def _is_compared_natively(p: Path, value: Value) -> bool:
+    kind = narrowing.kind_of(p, value)
+    if kind is not None and kind.is_instance:
+        return p.in_class(kind.cls, "__eq__") is vars(object)["__eq__"]
+    return kind is not None and kind.cls in (int, float, bool, str, tuple)
+
+
+def _register_search(method: Any, composite: Any) -> None:
+    @intrinsic(method)
+    def search(p: Path, items: Value, sought: Value) -> Outcome:
+        is_native = class_of(p, items) is method.__objclass__ and _is_compared_natively(p, sought)
+        return Call(Const(composite), [items, sought]) if is_native else None
+
+
+_register_search(list.remove, lists.remove)
+for _cls in (list, tuple):
+    _register_search(_cls.index, lists.position_of)
+    _register_search(_cls.count, lists.count_of)
+
+
+@intrinsic(lists.exchange_contents)
+def _exchange_contents(p: Path, one: Value, other: Value) -> Outcome:
+    if class_of(p, one) is not list or class_of(p, other) is not list:
+        return None
+    refs = boxing.real(p, one), boxing.real(p, other)
+    refs[0].shape.part("item").unify(refs[1].shape.part("item"))
+    fields = (layout.LENGTH, "i64"), (layout.LIST_ITEMS, "ptr"), (layout.LIST_ROOM, "i64")
+    for offset, elem in fields:
+        words = [read(ref.reg, offset, elem, Memory.SIZE) for ref in refs]
+        for ref, word in zip(refs, reversed(words), strict=True):
+            write(ref.reg, offset, word, Memory.SIZE)
+    p.effect()
+    return NONE
+
+
+def _predicted_items(p: Path, items: Value) -> set[kinds.Kind]:
+    is_list = class_of(p, items) is list
+    return set(boxing.real(p, items).shape.part("item").predicted()) if is_list else set()
+
+
+@intrinsic(lists.may_hold_numbers)
+def _may_hold_numbers(p: Path, items: Value) -> Outcome:
+    return Const(set() < _predicted_items(p, items) <= {INT, FLOAT})
+
+
+def _register_reduction(function: Any, composite: Any) -> None:
+    @intrinsic(function)
+    def reduce(p: Path, items: Value) -> Outcome:
+        found = _predicted_items(p, items)
+        are_ints = found <= {INT, NP_INT} and np.dtype(int) == np.int64
+        if not found or not (are_ints or found <= {FLOAT, NP_FLOAT}):
+            return None
+        return Call(Const(composite), [Const(function), items, Const(int if are_ints else float)])
+
+
+for _function in (np.max, np.min, np.argmax, np.argmin):
+    _register_reduction(_function, reductions.extreme)
+for _function in (np.sum, np.mean):
+    _register_reduction(_function, reductions.total)
