@@ -74,6 +74,12 @@ def arrangements(items):
     return [100 * a + 10 * b + c for a, b, c in itertools.permutations(items, 3)]
 
 
+@case(lambda: ([1, 2, 3],), lambda: ([],))
+def transposing_a_generator(items):
+    whole, halves = zip(*((x, x / 2) for x in items), strict=True)
+    return whole[-1] + max(halves)
+
+
 def _both(items, log):
     yield from range(2)
     if items:

@@ -395,10 +395,12 @@ def _call_star(p: Path, _: None, first: Value, second: Value, args: Value, named
     items, table = sequences.known_items(p, args), p.state.thing(named, Form.DICT)
     if items is not None and table is not None:
         return Call(function, [*items, *table.items], tuple(map(str, table.fields)))
-    if iteration.is_unallocated(p, args) and table is not None and not table.fields:
-        return _calling(protocols.call_with_drawn, function, args)
+    if iteration.is_unallocated(p, args) and table is not None:
+        return _calling(protocols.call_with_drawn, function, args, named)
     if not calls.is_blind(p, function):
         raise p.give_up("a call with * or ** of a function that may look at its caller's variables")
+    if type(function) is Const and function.value is zip:
+        flows.transpose(p, p.shape("result"), boxing.real(p, args))
     return calls.by_python(p, _calling(_call_with_stars, function, args, named))
 
 

@@ -71,10 +71,10 @@ def missing(key: Any) -> None:
     raise KeyError(key)
 
 
-def call_with_drawn(function: Any, args: Any) -> Any:
-    """`function(*args)`, where `args` is an iterator that has not been allocated."""
+def call_with_drawn(function: Any, args: Any, keywords: Any) -> Any:
+    """`function(*args, **keywords)`, where `args` is an iterator that has not been allocated."""
     found = tuple(args)
-    return function(*found)
+    return function(*found, **keywords)
 
 
 def _checked_by(function: Callable[[Any], Any], name: str, result: Any) -> Any:

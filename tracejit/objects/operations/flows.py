@@ -222,6 +222,15 @@ def _writing(p: Path, result: Shape, *_: Ref) -> None:
     result.add(kinds.STR)
 
 
+def transpose(p: Path, result: Shape, rows: Ref) -> None:
+    """For `zip(*rows)`, whose tuples may hold any item of any row."""
+    row, cells = items_of(p, rows), result.add(kind(zip)).part("item").add(kinds.TUPLE).flatten()
+    for each in row.predicted():
+        parts = [row.part((each.length, k)) for k in range(each.length or 0)] or [row.part("item")]
+        for found in (x for part in parts for x in part.predicted()):
+            cells.add(found)  # To unify them would blur what each column holds.
+
+
 def follow(p: Path, result: Shape, function: Any, args: Sequence[Ref]) -> bool:
     """Tie the shape of a call's result to those of its arguments. False if no rule says how."""
     if (rule := _RULES.get(id(function))) is None:
