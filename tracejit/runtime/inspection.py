@@ -71,7 +71,8 @@ def explain(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Explan
     # Such a loop is in Python only until it is hot, so the user has nothing to rewrite.
     is_in_python = not explanation.kernels and not any(x.objects for x in regions or ())
     suits = is_in_python and object_offers.blames_objects([*explanation.causes, *notes])
-    suits = suits or object_offers.trace_suits(trace, notes, options, kernels is not None)
+    is_large = object_offers.has_large_argument(args, kwargs)
+    suits = suits or object_offers.trace_suits(trace, notes, options, kernels is not None, is_large)
     return (suits and _preview_objects(dispatcher, notes, args, kwargs)) or explanation
 
 

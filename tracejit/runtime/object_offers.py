@@ -82,7 +82,13 @@ def _is_recursion(note: Note) -> bool:
     return is_limit or note.reason is Reason.RECURSION
 
 
-def trace_suits(trace: Trace, notes: Sequence[Note], options: Options, is_optimised: bool) -> bool:
+def has_large_argument(args: Arguments, kwargs: Keywords) -> bool:
+    return any(map(choice.is_large, (*args, *kwargs.values())))
+
+
+def trace_suits(
+    trace: Trace, notes: Sequence[Note], options: Options, is_optimised: bool, is_large: bool
+) -> bool:
     """Whether the object compiler may do better than a trace, before or after the passes."""
     from tracejit.analysis.costs import works_on_arrays
     from tracejit.ir.nodes import walk
@@ -106,6 +112,8 @@ def trace_suits(trace: Trace, notes: Sequence[Note], options: Options, is_optimi
         return any(x.is_fallback for x in notes) or any(x.op is Op.LOOP for x in nodes)
     # With default options such a trace falls back, and the call is offered once it is hot.
     if not is_optimised or policy.is_automatic(options) or not (loop := losing_loop(trace.body)):
+        return False
+    if loop.trip_count is None and not is_large:  # Its length is only a guess.
         return False
     return blames_objects([*notes, *filter(None, [causes.main_cause(trace, loop)])])
 
@@ -149,7 +157,7 @@ class ObjectOffers(TraceCache):
         # Only the first miss is looked into, since that takes longer than a short call.
         if self.traces or not plainly_suits(self.target, self.options, args, kwargs):
             return False
-        is_ready = any(map(choice.is_large, (*args, *kwargs.values()))) or self._has_long_loops()
+        is_ready = has_large_argument(args, kwargs) or self._has_long_loops()
         if is_ready := is_ready and self._offer(None, args, kwargs):
             self._counts.add(misses=1)
         return is_ready
@@ -181,7 +189,7 @@ class ObjectOffers(TraceCache):
         is_optimised = entry.program is not None
         entry.may_give_way = entry.state is TraceState.COLD
         suits = entry.keeps_overflowing or trace_suits(
-            entry.trace, entry.notes, self.options, is_optimised
+            entry.trace, entry.notes, self.options, is_optimised, has_large_argument(args, kwargs)
         )
         return suits and self._offer(entry, args, kwargs)
 
@@ -206,7 +214,7 @@ class ObjectOffers(TraceCache):
         # Once some of its loops are compiled, only what is left can repay compiling them again.
         if regions.entries or regions.compiled_functions:
             return regions.work_in_python() >= thresholds.OBJECT_CALL_AFTER_REGIONS
-        is_large = is_to_blame and any(map(choice.is_large, (*args, *kwargs.values())))
+        is_large = is_to_blame and has_large_argument(args, kwargs)
         return is_large or regions.counted() >= thresholds.OBJECT_CALL
 
     def _offer(self, entry: CachedTrace | None, args: Arguments, kwargs: Keywords) -> bool:
