@@ -1,6 +1,7 @@
 """Which calls and loops reach the object compiler, and what the user is told about them."""
 
 import functools
+import itertools
 import json
 import logging
 import os
@@ -118,6 +119,31 @@ def test_recursion_is_served_from_its_first_call():
 def test_a_search_in_a_closure_is_served_within_its_first_call():
     assert (jitted := jit(queens))(7) == 40
     assert jitted.stats().compiled_calls == 1
+    assert "objects" in states(jitted)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_and_a_pickled_copy_are_served():
+    cloudpickle, jitted = pytest.importorskip("cloudpickle"), jit(lambda words: count(words))
+    jitted.compile(WORDS)
+    if (child := os.fork()) == 0:
+        os._exit(int(jitted(WORDS) != count(WORDS) or jitted.stats().compiled_calls != 1))
+    assert os.waitpid(child, 0)[1] == 0
+    copy = cloudpickle.loads(cloudpickle.dumps(jitted))
+    assert copy(WORDS) == count(WORDS)
+    assert states(copy) == ["objects"]
+
+
+def test_a_loop_is_entered_in_the_middle_of_its_combinations():
+    def close(gap):
+        found = 0
+        for i, j, k in itertools.combinations(range(len(gap)), 3):
+            found += int(gap[i, j] + gap[j, k] < gap[k, i])
+        return found
+
+    gap, jitted = np.random.default_rng(0).random((60, 60)), jit(close)
+    assert jitted(gap) == close(gap)
     assert "objects" in states(jitted)
 
 

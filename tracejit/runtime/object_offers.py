@@ -24,6 +24,7 @@ from tracejit.runtime import policy
 from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.object_tier import choice
 from tracejit.runtime.regions import thresholds
+from tracejit.runtime.regions.spots import SpotState
 from tracejit.runtime.signals import Arguments, Keywords, Signal
 from tracejit.runtime.states import TraceState
 from tracejit.runtime.trace_cache import TraceCache
@@ -214,6 +215,9 @@ class ObjectOffers(TraceCache):
         # Once some of its loops are compiled, only what is left can repay compiling them again.
         if regions.entries or regions.compiled_functions:
             return regions.work_in_python() >= thresholds.OBJECT_CALL_AFTER_REGIONS
+        # A loop may be refused for its real iterator, which a whole call's code need not make.
+        if any(x.header is not None and x.state is SpotState.REFUSED for x in regions.spots):
+            return True
         is_large = is_to_blame and has_large_argument(args, kwargs)
         return is_large or regions.counted() >= thresholds.OBJECT_CALL
 

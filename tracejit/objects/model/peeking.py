@@ -23,7 +23,9 @@ _OF_CONTAINERS = {
     *(type(iter(x)) for x in ([0], (), set[int](), collections.deque[int](), np.empty(0))),
     *(type(reversed(x)) for x in ([0], (0,))),
 }
-CLASSES = frozenset({*_UNIFORM, *_OF_DICTS, *_OF_CONTAINERS, enumerate, zip})
+#: These hold their latest item, after the tuple that they draw from.
+_COMBINING = itertools.combinations, itertools.permutations, itertools.product
+CLASSES = frozenset({*_UNIFORM, *_OF_DICTS, *_OF_CONTAINERS, *_COMBINING, enumerate, zip})
 
 
 def items_of(iterator: Any) -> list[Any]:
@@ -37,6 +39,8 @@ def items_of(iterator: Any) -> list[Any]:
     if cls is zip:
         columns = map(itertools.cycle, map(items_of, iterator.__reduce__()[1]))
         return list(itertools.islice(zip(*columns, strict=False), _SAMPLES))
+    if cls in _COMBINING:
+        return [x for x in gc.get_referents(iterator) if type(x) is tuple][1:]
     for held in gc.get_referents(iterator):
         if cls in _OF_DICTS and issubclass(type(held), dict):
             return list(itertools.islice(_OF_DICTS[cls](held), _SAMPLES))
