@@ -8,7 +8,16 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from fuzz import arraylikes, gradients, polls, regions, shortcuts, stencils
+from fuzz import (
+    arraylikes,
+    gradients,
+    object_programs,
+    objects,
+    polls,
+    regions,
+    shortcuts,
+    stencils,
+)
 from fuzz.generator import generate
 from fuzz.oracle import judge
 from fuzz.shrink import shrink
@@ -88,6 +97,14 @@ def test_random_programs_over_array_likes():
         verdicts = [worker.judge(arraylikes.generate(random.Random(seed))) for seed in range(10)]
     assert [verdict for verdict in verdicts if verdict.kind] == []
     assert sum(verdict.compiled for verdict in verdicts) >= 4
+
+
+@pytest.mark.slow
+def test_random_programs_on_objects():
+    with contextlib.closing(Worker(objects.judge)) as worker:
+        verdicts = [worker.judge(object_programs.generate(random.Random(k))) for k in range(8)]
+    assert [verdict for verdict in verdicts if verdict.kind] == []
+    assert sum(verdict.compiled for verdict in verdicts) >= 6
 
 
 def test_gradients_of_random_programs_match_finite_differences():

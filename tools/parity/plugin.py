@@ -22,6 +22,7 @@ import numpy as np
 import pytest
 
 import tracejit
+from tools.parity.object_compiler import by_objects
 from tools.parity.observing import Observer
 from tools.parity.records import JOB_VARIABLE, Job, Log, Result
 from tools.parity.wrapping import call_from_loops, decorate_library
@@ -51,7 +52,11 @@ def sample(tests: Sequence[str], count: int, seed: int) -> set[str]:
 class Plugin:
     def __init__(self, job: Job) -> None:
         self._job, self._log, self._observer = job, Log(job.log), Observer()
-        self._jit = functools.cache(tracejit.jit(hot=0))
+        self._counts: collections.Counter[str] = collections.Counter()
+        jit: Any = tracejit.jit(hot=0)
+        if job.suite.is_for_objects:
+            jit = functools.partial(by_objects, counts=self._counts)
+        self._jit = functools.cache(jit)
         self._stacks = os.open(f"{job.log}.stacks", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         faulthandler.enable(self._stacks)
         self._observer.install()
@@ -94,7 +99,7 @@ class Plugin:
         signal.setitimer(signal.ITIMER_PROF, 0)
         faulthandler.cancel_dump_traceback_later()
         result.cpu_seconds, stats = time.process_time() - start, tracejit.stats(reset=True)
-        result.counts = {name: getattr(stats, name) for name in COUNTS}
+        result.counts = {name: getattr(stats, name) + self._counts.pop(name, 0) for name in COUNTS}
         self._log.add(result)
         return outcome
 

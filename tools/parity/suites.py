@@ -20,6 +20,8 @@ class Suite:
     library: str = ""
     #: Or a module, each call of whose functions is made from a jitted loop.
     looped: str = ""
+    #: Whether the tests go straight to the object compiler.
+    is_for_objects: bool = False
 
     def root(self) -> Path | None:
         """The package's folder, if it is installed."""
@@ -58,6 +60,11 @@ SUITES = {
         60, "test", ".",
         "binop class cmath compare contains decorators deque descr dictcomps dictviews fstring "
         "funcattrs isinstance long operator patma property richcmp set sort unary",
+    ),
+    "cpython-containers": Suite(
+        60, "test", ".",
+        "bisect deque dict enumerate generators genexps heapq iter itertools list set sort tuple",
+        is_for_objects=True,
     ),
     "scipy-signal": Suite(
         30, "scipy", "signal/tests",
