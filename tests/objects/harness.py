@@ -133,7 +133,10 @@ def _counting_down() -> Iterator[None]:
 
 
 def _compare(compiled: Compiled, make: Maker, expected: list[str], when: str) -> None:
-    found = outcome_of(compiled, make, compiled.file, Declined)
+    require_same(expected, outcome_of(compiled, make, compiled.file, Declined), when)
+
+
+def require_same(expected: list[str], found: list[str], when: str) -> None:
     if found != expected:
         pairs = zip([*expected, "nothing"], [*found, "nothing"], strict=False)
         plain, ours = next((x, y) for x, y in pairs if x != y)
