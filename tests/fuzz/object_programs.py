@@ -27,6 +27,7 @@ _EXPRESSIONS = {
         ord(text[<int> % len(text)]); counts[<key>]; bisect.bisect_<left|right>(<list>, <num>);
         ((<int> * <wide> + <int>) % <modulus>); ((<int> * <int>) % <modulus>);
         ((<int> ^ <wide>) * <wide> & <0xFFFFFFFF|0xFFFFFFFFFFFFFFFF>); (<int> <+|-> <wide>);
+        (<wide> <//|%|&> (<int> or 3)); (<int> <//|%|&> <wide>);
         (<int> % 999 << <3|40|62|n>); pow(<int>, <0|5|65537>, <modulus>); <int|round>(<num>);
         divmod(<int>, <5|-3>)[<0|1>]; (<int>).bit_length(); math.floor(<num>)""",
     ),

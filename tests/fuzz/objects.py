@@ -18,6 +18,7 @@ from unittest import mock
 
 import numpy as np
 from objects import harness
+from objects.regions import check_regions
 
 from fuzz import oracle
 from fuzz.oracle import Verdict
@@ -140,30 +141,29 @@ def _arguments(namespace: dict[str, Any], call: Call) -> tuple:
     return a, shared(a, numbers), grid, items, o, table, {8, 0, "a"}, queue, text, arr, [], call.n
 
 
-def _check(program: Program) -> None:
+def _check(program: Program) -> object:
     """A few compiles are enough: exits that teach nothing are as much of a test."""
     namespace, manner = {"__name__": "fuzzed"}, program.calls[0].k
     exec(compile(_PRELUDE + program.source, "<fuzzed>", "exec"), namespace)
     makers = [functools.partial(_arguments, namespace, call) for call in program.calls]
     check = functools.partial(harness.check_exits, most=24) if manner % 2 else harness.check
+    check = check_regions if manner % 4 == 2 else check
     optimise = llvm._optimise if manner % 8 == 0 else lambda *_: None
     with mock.patch.multiple(llvm, _optimise=optimise, _machine_options=oracle._unoptimised):
-        check(namespace["f"], *makers, compiles=1 + manner % 3)
+        return check(namespace["f"], *makers, compiles=1 + manner % 3)
 
 
 def judge(program: Program) -> Verdict:
-    """Half of the programs are made to exit at checkpoints and polls. One in eight is optimised."""
+    """Half of the programs are forced to exit, and a quarter are compiled loop by loop."""
     with mock.patch.object(logging.getLogger("tracejit"), "error") as logged:
         try:
-            _check(program)
+            verdict = Verdict(compiled=bool(_check(program)))
         except harness.Declined as refusal:
-            if not logged.called:
-                return Verdict(reasons=(str(refusal),))
-            error = logged.call_args.kwargs["exc_info"]
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            return Verdict(
-                f"fault in {place.name}", "".join(traceback.format_exception(error)[-6:])
-            )
+            verdict = Verdict(reasons=(str(refusal),))
         except AssertionError as error:
             return Verdict("leak" if "leaks" in str(error) else "differs", str(error), True)
-    return Verdict(compiled=True)
+    if not logged.called:
+        return verdict
+    error = logged.call_args.kwargs["exc_info"]
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return Verdict(f"fault in {place.name}", "".join(traceback.format_exception(error)[-6:]))

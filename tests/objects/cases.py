@@ -16,6 +16,7 @@ class Cases:
         """Each maker gives the arguments of one call. `make test` forces exits if `is_quick`."""
 
         def register(function):
+            function.makers = makers
             self._cases.append((function, makers, is_native, is_quick))
             return function
 

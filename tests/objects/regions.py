@@ -9,10 +9,11 @@ import random
 from collections.abc import Callable
 from unittest import mock
 
-import tracejit
 from fuzz.regions import always_hot
 from objects import harness
 from objects.outcomes import outcome_of
+
+import tracejit
 from tracejit.runtime.jitted import dispatcher_of
 from tracejit.runtime.object_offers import ObjectOffers
 from tracejit.runtime.regions.spots import Spot

@@ -56,6 +56,12 @@ def test_ints(lefts, compiles):
     _check("a, b", [*ARITHMETIC, *UNARY, *BITS], itertools.product(lefts, INTS), compiles)
 
 
+@pytest.mark.parametrize("constant", [2**63, -(2**64), 2**64 + 5, 2**130])
+def test_wide_constants(constant):
+    forms = ["a // b", "b // a", "b % a", "a / b", "b * a", "b & a", "b >> a", "0.5 * a", "[b][a]"]
+    _check("b", [x.replace("a", f"({constant})") for x in forms], [(4,), (-3,), (2**62,)])
+
+
 @pytest.mark.parametrize("rights", [FLOATS, INTS], ids=["floats", "ints"])
 def test_floats(rights):
     more = ["round(a)", "math.floor(a)", "a ** 0.5", "math.sqrt(a)", "math.log(b)"]

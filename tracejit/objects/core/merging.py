@@ -322,9 +322,10 @@ def _widened(bits: int) -> int:
 
 
 def extended(reg: Reg, elem: str) -> Reg:
-    """An int in a register of another width, which holds it."""
+    """An int in a register of another width. A narrower one keeps only its low bits."""
     if reg.constant is not None:
-        return reg.fn.const(elem, reg.constant)
+        half = 1 << (int(elem[1:]) - 1)
+        return reg.fn.const(elem, (int(reg.constant) + half) % (2 * half) - half)
     return reg.fn.convert("sext" if int(elem[1:]) > int(reg.elem[1:]) else "trunc", reg, elem)
 
 
