@@ -330,7 +330,7 @@ def resizes_by_copying(x):
     ],
     ids=lambda x: x.name if type(x) is Reason else "",
 )
-def test_following_the_advice_removes_the_break(reason, before, after):
+def test_following_the_advice_removes_the_break(reason, before, after, traces_only):
     assert reason in [note.reason for note in tracejit.jit(before).explain(X).notes]
     explanation = tracejit.jit(after).explain(X)
     assert explanation.kernels

@@ -172,6 +172,7 @@ def test_short_calls_go_back_to_python():
         assert jitted(["a"]) == {"a": 1}
     (row,) = (x for x in jitted.stats().rows if "too little" in "".join(x.reasons))
     assert (row.state, row.calls) == ("fallback", 256)
+    assert "not compiled for its objects either" in str(jitted.explain(WORDS))
 
 
 def test_explain_shows_what_is_native_and_what_calls_cpython():

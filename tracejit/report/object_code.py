@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tracejit.ir.nodes import Location
 from tracejit.reasons import Note, Reason, quote
 from tracejit.report import tables
+from tracejit.report.messages import paragraph
 
 if TYPE_CHECKING:
     from tracejit.report.placement import Placements
@@ -22,6 +23,13 @@ _REMEDIES = {
     Reason.LAZY_GENERATOR: "The loop around it stays native.",
     Reason.CONSTRUCT: "If it is reached, CPython goes on from there.",
 }
+
+
+def refusal_of(note: Note) -> str:
+    """Why the object compiler does not take a call."""
+    cause = note.because or note
+    place = f"at {cause.where.place}, " if cause.where else ""
+    return paragraph(f"It is not compiled for its objects either: {place}{cause.cause}.")
 
 
 class Exit(NamedTuple):
@@ -63,8 +71,6 @@ class ObjectCode:
             placements.add_label(note.where, "python", label)
 
     def messages(self) -> list[str]:
-        from tracejit.report.messages import paragraph
-
         found = []
         for note in self.slow[:_MOST_TOLD]:
             text = f"Left to CPython: {note.cause}. {_REMEDIES.get(note.reason, note.remedy)}"

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from tracejit.reasons import Note
+from tracejit.reasons import Note, Reason
 from tracejit.report import causes
 from tracejit.report.explanation import Explanation, ObjectExplanation, Retrace
+from tracejit.report.object_code import refusal_of
 from tracejit.report.regions import Region
 from tracejit.runtime import counters, learning, misses, object_offers, policy
 from tracejit.runtime.budget import Budget
@@ -32,8 +33,9 @@ def explain(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Explan
             assert found is not None
             return _explain_target(found[0])
         is_first = object_offers.plainly_suits(dispatcher.target, options, args, kwargs)
-        if is_first and (by_objects := _preview_objects(dispatcher, (), args, kwargs)):
-            return by_objects
+        first = _preview_objects(dispatcher, (), args, kwargs) if is_first else None
+        if isinstance(first, Explanation):
+            return first
     trace, kernels = tracing.preview(args, kwargs), None
     recent = sorted(entries, key=lambda entry: -entry.last_used)
     cached = next((entry for entry in recent if entry.accepts(args, kwargs)), None)
@@ -73,21 +75,28 @@ def explain(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Explan
     suits = is_in_python and object_offers.blames_objects([*explanation.causes, *notes])
     is_large = object_offers.has_large_argument(args, kwargs)
     suits = suits or object_offers.trace_suits(trace, notes, options, kernels is not None, is_large)
-    return (suits and _preview_objects(dispatcher, notes, args, kwargs)) or explanation
+    found = _preview_objects(dispatcher, notes, args, kwargs) if suits else None
+    if isinstance(found, Explanation):
+        return found
+    if found is not None and (found.because or found.reason is not Reason.NO_GAIN):
+        explanation.messages += (refusal_of(found),)
+    return explanation
 
 
 def _preview_objects(
     dispatcher: Dispatcher, notes: Sequence[Note], args: Arguments, kwargs: Keywords
-) -> Explanation | None:
-    """What the object compiler would make of a call, unless it has given such calls up."""
+) -> Explanation | Note | None:
+    """What the object compiler would make of a call, or why it refuses it."""
     from tracejit.runtime.object_tier.target import Target
 
-    if (found := dispatcher.object_calls.find(args, kwargs)) is None or found[0].refusal:
+    if (found := dispatcher.object_calls.find(args, kwargs)) is None:
         return None
     real, values = found
+    if real.refusal is not None:
+        return real.refusal
     trial = Target.like(real, Budget(dispatcher.options).for_region())
     if not trial.preview(values, object_offers.objection_for(dispatcher.options, notes)):
-        return None
+        return trial.refusal
     explanation = _explain_target(trial, misses.signature(args, kwargs))
     explanation.messages += ("It is compiled so once a call is long, or its loops are hot.",)
     return explanation
