@@ -20,7 +20,7 @@ _ARRAY_STATEMENT = 150
 #: The share of what native instructions save that must be left after paying for the others.
 _LEAST_SHARE = 0.3
 #: In nanoseconds: starting a run, and the bounds on what one iteration is taken to save.
-_START, _LEAST_SAVED, _MOST_SAVED = 2_000, 40, 400
+_START, _LEAST_SAVED, _MOST_SAVED = 3_500, 40, 400
 #: A step that costs no more than this calls a function of CPython's directly, with no frame.
 _DIRECT_CALL = 15
 
