@@ -98,6 +98,22 @@ def bytes_that_change(data, step):
     return data[-1]
 
 
+@case(lambda: ([{"name": "a", "size": 1, "marks": [0.5]}],), is_native=True)
+def dicts_as_records(rows):
+    rows.append({"name": "b", "size": 2, "marks": [1.5]})
+    for row in rows:
+        row["size"] += len(row["name"])
+        row["marks"].append(row["marks"][0] * row.get("size"))
+
+
+@case(lambda: ([("a",), ("a", 1), ("a", 1, 2)],))
+def tuples_that_nest_without_end(rows):
+    nest = ()
+    for row in rows:
+        nest = (*nest, nest)[: len(row)] + row
+    return nest, tuple(rows)
+
+
 class Tally(dict):
     def __missing__(self, key):
         return -key

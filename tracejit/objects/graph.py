@@ -190,7 +190,11 @@ class Graph:
         if frame.index in control.raising and not catching.goes_on(p):
             p.take_checkpoint(is_at_boundary=True)
             raise p.exit(catching.AN_EXCEPTION, blame=p.lesson_of_raising())
-        if p.is_split or frame.index in control.joins:
+        if frame.instruction.opcode is Opcode.POP and frame.index not in control.headers:
+            p.is_split |= (
+                frame.index in control.joins
+            )  # To merge what is dropped would blur shapes.
+        elif p.is_split or frame.index in control.joins:
             merging.tidy(p)
             join = self._join_for(p.state, frame.index in control.headers)
             self.fn.jump(label := self.fn.label())

@@ -9,7 +9,14 @@ import struct
 import sys
 from typing import Any
 
-from tracejit.objects.composites.registry import OMITTED, builtin, composite, is_native, is_virtual
+from tracejit.objects.composites.registry import (
+    OMITTED,
+    builtin,
+    composite,
+    error_of,
+    is_native,
+    is_virtual,
+)
 
 #: Since 3.12 `sum` corrects the rounding errors of floats. Since 3.14 it does for ints among them.
 _COMPENSATES, _COMPENSATES_INTS = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
@@ -88,7 +95,9 @@ def _extreme(function: Any, args: Any, key: Any, default: Any) -> Any:
             if score < record if is_least else score > record:
                 best, record = item, score
         return best
-    return builtin(function, ()) if default is OMITTED else default
+    if default is OMITTED:
+        raise error_of(function, ())
+    return default
 
 
 @composite(min)

@@ -13,7 +13,7 @@ from tracejit.objects.composites.registry import Stepper
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import CHAR, FLOAT, INT, Kind, kind
-from tracejit.objects.model.shapes import Shape, function_part
+from tracejit.objects.model.shapes import Shape, function_part, keyword_part
 from tracejit.objects.model.values import Const, Form, Mixed, Num, Ref, Thing, Value, Virtual
 from tracejit.objects.native import access, layout
 from tracejit.objects.native.access import Memory, write
@@ -206,9 +206,14 @@ def _list(p: Path, virtual: Virtual, thing: Thing) -> Ref:
 
 def _dict(p: Path, virtual: Virtual, thing: Thing) -> Ref:
     ref = _allocated(p, virtual, thing, make(p, dict), kinds.DICT)
-    for name, value in thing.fields.items():
+    items = {name: real(p, value) for name, value in thing.fields.items()}
+    is_record = len({x.kind.cls for x in items.values() if x.kind}) > 1
+    for name, item in items.items():
         ref.shape.part("key").add(kinds.STR)
-        _put(p, "py_add_item", ref, name, value, ref.shape.part("item"))
+        shape = ref.shape.part(keyword_part(str(name)) if is_record else "item")
+        for each in [item.kind] if item.kind else item.shape.predicted():
+            ref.shape.part("item").add(each)
+        _put(p, "py_add_item", ref, name, item, shape)
     return ref
 
 

@@ -104,13 +104,19 @@ class Shape:
             for kind in list(another._kinds):
                 one.add(kind)
         other._parent, self._read_in = self, max(self._read_in, other._read_in)
-        if other._is_flat:
+        # All parts move before any is unified, since a shape may be a part of itself.
+        pairs = [(self._parts.setdefault(label, x), x) for label, x in other._parts.items()]
+        self._is_flat |= other._is_flat
+        for own, part in pairs:
+            own.unify(part)
+        if self.root._is_flat:
             self.flatten()
-        for label, part in other._parts.items():
-            root = self.root
-            label = "item" if root._is_flat and type(label) is tuple else label
-            root._parts.setdefault(label, part).unify(part)
         return self.root
+
+    def under(self, key: object) -> Shape:
+        """The shape of a dict's item. A *record*, whose items differ in kind, has one for each."""
+        found = self.root._parts.get(keyword_part(key)) if type(key) is str else None
+        return found or self.part("item")
 
     def is_inert(self) -> bool:
         """Whether nobody could notice when such a value is freed."""
@@ -219,6 +225,7 @@ class Knowledge:
         elif issubclass(cls, dict):
             parts.append((shape.part("key"), _firsts(map(dict.keys, group), each)))
             parts.append((shape.part("item"), _firsts(map(dict.values, group), each)))
+            parts += _parts_of_records(shape, group)
             if cls is collections.defaultdict:
                 parts.append((shape.part("factory"), [x.default_factory for x in group]))
         elif type(cls) is type and cls in peeking.CLASSES:
@@ -270,8 +277,17 @@ def function_part(code: types.CodeType, name: str, position: int) -> str:
 
 
 def keyword_part(name: str) -> str:
-    """The label of one of the keyword arguments of a partial."""
+    """The label of one of the keyword arguments of a partial, or of the items of a record."""
     return f"{name}="
+
+
+def _parts_of_records(shape: Shape, group: list[Any]) -> list[tuple[Shape, list[Any]]]:
+    columns = collections.defaultdict(list)
+    for table in (x for x in group if dict.__len__(x) <= kinds.LONGEST_RECORD):
+        if {*map(type, dict.keys(table))} == {str} and len({*map(type, dict.values(table))}) > 1:
+            for name, item in dict.items(table):
+                columns[name].append(item)
+    return [(shape.part(keyword_part(name)), items) for name, items in columns.items()]
 
 
 def _parts_of_partials(shape: Shape, group: list[Any]) -> list[tuple[Shape, list[Any]]]:

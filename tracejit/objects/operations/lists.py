@@ -15,7 +15,7 @@ from tracejit.objects.model.kinds import FLOAT, INT, NP_FLOAT, NP_INT
 from tracejit.objects.model.values import NONE, Call, Const, Outcome, Value
 from tracejit.objects.native import layout
 from tracejit.objects.native.access import Memory, read, write
-from tracejit.objects.operations import generic, sequences
+from tracejit.objects.operations import flows, generic, sequences
 from tracejit.objects.operations.registry import intrinsic
 
 
@@ -46,6 +46,14 @@ def _concatenate(p: Path, left: Value, right: Value) -> Outcome:
 @intrinsic(list, list.copy)
 def _copy(p: Path, items: Value) -> Outcome:
     return _copying(p, list.copy, items) if class_of(p, items) is list else None
+
+
+@intrinsic(tuple)
+def _freeze(p: Path, items: Value) -> Outcome:
+    if class_of(p, items) is not list:
+        return None
+    flows.follow(p, shape := p.shape("result"), tuple, [ref := boxing.real(p, items)])
+    return generic.quietly(p, tuple, [ref], shape)
 
 
 @intrinsic(operator.delitem)

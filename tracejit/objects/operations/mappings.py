@@ -17,6 +17,7 @@ from tracejit.objects.core.narrowing import class_of, loaded
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import BOOL
+from tracejit.objects.model.shapes import Shape
 from tracejit.objects.model.values import NONE, Call, Const, Form, Mixed, Num, Outcome, Ref, Value
 from tracejit.objects.native import access, tables
 from tracejit.objects.native.access import held, is_null
@@ -158,6 +159,10 @@ def _found(
     return (ref, slot) if ref and slot else None
 
 
+def _item_shape(table: Ref, key: Value) -> Shape:
+    return table.shape.under(key.value if type(key) is Const else None)
+
+
 @intrinsic(operator.contains, resolved=1)
 def _contains(p: Path, table: Value, key: Value) -> Outcome:
     found = _found(p, table, key, DICTS, "__contains__") or _found(
@@ -181,7 +186,7 @@ def _get_item(p: Path, table: Value, key: Value) -> Outcome:
         p.either(~is_null(slot), Call(Const(missing), [table, key]))
     else:
         return None
-    return loaded(p, held(slot), ref.shape.part("item"))
+    return loaded(p, held(slot), _item_shape(ref, key))
 
 
 @intrinsic(dict.get, resolved=1)
@@ -189,7 +194,7 @@ def _get(p: Path, table: Value, key: Value, default: Value = NONE) -> Outcome:
     if (found := _found(p, table, key, DICTS, "get")) is None:
         return None
     p.either(~is_null(found[1]), default)
-    return loaded(p, held(found[1]), found[0].shape.part("item"))
+    return loaded(p, held(found[1]), _item_shape(found[0], key))
 
 
 @intrinsic(dict.setdefault, resolved=1)
@@ -211,7 +216,7 @@ def set_item(p: Path, table: Value, key: Value, value: Value) -> Outcome:
     if (found := _found(p, table, key, DICTS, "__setitem__")) is None:
         return None
     (ref, slot), fn, value = found, p.fn, p.state.latest(value)
-    shape = ref.shape.part("item")
+    shape = _item_shape(ref, key)
     _require_no_namespace(p, ref)
     p.either(~is_null(slot), Call(Const(add_item), [ref, key, value]))
     if type(value) in (Num, Mixed) or narrowing.kind_of(p, value) in kinds.LEAVES:
@@ -233,7 +238,7 @@ def _add_item(p: Path, table: Value, key: Value, value: Value) -> Outcome:
     ref, item = boxing.real(p, table), boxing.real(p, value)
     name = _hashed_by_python(p, key, ref, item)
     boxing.admit(ref.shape.part("key"), name)
-    boxing.admit(ref.shape.part("item"), item)
+    boxing.admit(_item_shape(ref, key), item)
     return sequences.added(
         p, p.fn.call("PyDict_SetItem", "i32", ref.reg, name.reg, item.reg), name, item
     )
@@ -307,3 +312,4 @@ def _register_empty(cls: type) -> None:
 
 _register_empty(dict)
 _register_empty(set)
+_register_empty(collections.deque)

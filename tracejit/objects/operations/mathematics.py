@@ -128,6 +128,12 @@ for _function, _rounding in {
     _register_rounding(_function, _rounding)
 
 
+@intrinsic(operator.index)
+def _index(p: Path, value: Value) -> Outcome:
+    number = as_number(p, value)
+    return value if number is not None and number.kind is INT else None
+
+
 @intrinsic(int)
 def _zero(p: Path) -> Outcome:
     return Const(0)
