@@ -29,7 +29,8 @@ _EXPRESSIONS = {
         ((<int> ^ <wide>) * <wide> & <0xFFFFFFFF|0xFFFFFFFFFFFFFFFF>); (<int> <+|-> <wide>);
         (<wide> <//|%|&> (<int> or 3)); (<int> <//|%|&> <wide>);
         (<int> % 999 << <3|40|62|n>); pow(<int>, <0|5|65537>, <modulus>); <int|round>(<num>);
-        divmod(<int>, <5|-3>)[<0|1>]; (<int>).bit_length(); math.floor(<num>)""",
+        divmod(<int>, <5|-3>)[<0|1>]; (<int>).bit_length(); math.floor(<num>);
+        <list>.count(<num>); math.gcd(<int>, <int>); math.isqrt(abs(<int>))""",
     ),
     "wide": ("6364136223846793005; 14695981039346656037; 2**62; (-2**63); 2**31; 2**130", ""),
     "modulus": ("1000000007; (2**61 - 1); 2**64; (2**64 - 59); 97; -11; (n + 1)", ""),
@@ -41,7 +42,8 @@ _EXPRESSIONS = {
         <abs|float>(<num>); math.sqrt(abs(<num>)); d.get(<key>, <num>); sum(<iterable>);
         <min|max>(<iterable>, default=<num>); max(<list>, key=<function>); <function>(<num>);
         <pair>[<0|1|i % 2>]; Pair(<num>, <num>).<left|right>; q[<0|-1>]; fold(<list>, <int> % 4);
-        descend(<list>, <int> % 4, <num>); next(<generator>, <num>); (<bool> + <num>)""",
+        descend(<list>, <int> % 4, <num>); next(<generator>, <num>); (<bool> + <num>);
+        np.<max|argmin|sum|mean>(<list>); remembered(<int> % 3); Side.<LEFT|RIGHT>.value""",
     ),
     "item": (
         "a[0]; b[-1]; r[i % len(r)]; arr[j % 4]",
@@ -54,7 +56,7 @@ _EXPRESSIONS = {
         (<key> <in|not in> <d|s|groups>); (<num> in <list>); (<pair> <order> <pair>); (not <num>);
         (<str> <order> <str>); (<str> in text); (<bool> <and|or> <bool>); (<list> == <list>);
         isinstance(<obj>, <Point|Heavy>); isinstance(<num>, <int|float>); (<obj> is <obj>);
-        <any|all>(v > <num> for v in <iterable>); (<num> is None)""",
+        <any|all>(v > <num> for v in <iterable>); (<num> is None); <str>.<isalpha|isupper>()""",
     ),
     "str": (
         "'a'; 'ab'; text[0]; text",
@@ -76,12 +78,17 @@ _EXPRESSIONS = {
         [v + <num> for v in <list>]; sorted(<list><|, reverse=True|, key=abs>);
         (<list> if <bool> else <list>); list(map(<function>, <list>))""",
     ),
-    "function": ("abs; halve; (lambda v: -v)", "(lambda v: v + <num>); <obj>.shifted"),
+    "function": (
+        "abs; halve; (lambda v: -v)",
+        "(lambda v: v + <num>); <obj>.shifted; partial(halve, by=<num>)",
+    ),
     "generator": (
         "pieces(a, out); iter(b)",
         """pieces(<iterable>, out); chained(<list>, <iterable>); (v - <num> for v in <iterable>);
         (v for v in <iterable> if <bool>); <map|filter>(<function>, <iterable>);
-        reversed(<list>)""",
+        reversed(<list>); islice(<iterable>, <2|1, None|0, n, 2>); chain(<list>[:3], <pair>);
+        accumulate(<iterable>); <takewhile|dropwhile>(<function>, <iterable>); repeat(<num>, n);
+        guarded(<iterable>, out); map(attrgetter('x'), items); map(itemgetter(1), <pairs>)""",
     ),
     "iterable": (
         "a; b; range(n); u",
@@ -91,7 +98,9 @@ _EXPRESSIONS = {
     "pairs": (
         "enumerate(a); zip(a, b)",
         """enumerate(<iterable><|, 1>); zip(<iterable>, <iterable>); pairwise(<iterable>);
-        product(<pair>, range(2)); combinations(<list>[:3], 2); [<pair>, <pair>]""",
+        product(<pair>, range(2)); combinations(<list>[:3], 2); [<pair>, <pair>];
+        permutations(<list>[:3], 2); zip_longest(<iterable>, <pair>, fillvalue=1);
+        zip(*tee(<iterable>)); ((k, sum(g)) for k, g in groupby(<iterable>, <function>))""",
     ),
 }
 _SIMPLE = """
@@ -107,7 +116,9 @@ x = d.pop(<int> % 9 + 2, y); s.<add|add|discard>(<key>); groups[<key>].append(<n
 counts[<key>] += 1; q.<append|appendleft>(<num>); y = q.<pop|popleft>() if len(q) > 1 else 0;
 heapq.heappush(heap, <pair>); u = heapq.heappop(heap) if heap else u;
 len(b) < 6 and bisect.insort(b, <num>); out.append([k for k in <s|d|d.items()>]);
-out.append({v: <num> for v in range(n)}); Noisy(out, <int>); o.held = Noisy(out, <int>)
+out.append({v: <num> for v in range(n)}); Noisy(out, <int>); o.held = Noisy(out, <int>);
+<list>.sort(key=<function><|, reverse=True>); len(r) > 3 and r.remove(<num>); heapq.heapify(<list>);
+d[5] = <num>\ndel d[<5|5|6>]; counts[Side.<LEFT|RIGHT>.name] += 1; from math import sqrt
 """
 _COMPOUND = """\
 for <x|y|_> in <iterable>:\n<loop>; for <i|j> in range(<n|3>):\n<loop>; for p in items:\n<loop>;
@@ -115,6 +126,9 @@ for x, y in <pairs>:\n<loop>; for r in grid:\n<loop>; if <bool>:\n<block>;
 if <bool>:\n<block>\nelse:\n<block>; for c in text[:3]:\n    counts[c] += 1\n<loop>;
 for _ in range(2):\n<loop>\nelse:\n<block>; with noted(out):\n<block>;
 try:\n<block>\nexcept (LookupError, TypeError, ArithmeticError):\n<block>;
+try:\n<block>\n    y = d[<key>] // <int>\nexcept <KeyError|ZeroDivisionError>:\n<block>;
+try:\n    if <bool>:\n        raise ValueError(<num>)\nexcept ValueError:\n<block>;
+match <pair>:\n    case (0, x) | Pair(x, 1):\n        pass\n    case (int(), y):\n        pass;
 try:\n<block>\nfinally:\n    out.append(<i|x>);
 def inner(v):\n    nonlocal x\n    x += v\n    return <num>\ny = inner(<num>) + inner(1);
 source = <generator>\ny = next(source, 0)\nfor x in source:\n<loop>\nout.extend(source)"""

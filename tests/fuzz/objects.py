@@ -26,9 +26,13 @@ from fuzz.programs import Call, Program
 from tracejit.backend import compiler as llvm
 
 _PRELUDE = """\
-import bisect, contextlib, heapq, math
+import bisect, contextlib, enum, heapq, math
+import numpy as np
 from collections import Counter, defaultdict, namedtuple
-from itertools import combinations, pairwise, product
+from functools import cache, partial
+from itertools import accumulate, chain, combinations, dropwhile, groupby, islice, pairwise
+from itertools import permutations, product, repeat, takewhile, tee, zip_longest
+from operator import attrgetter, itemgetter
 
 Pair, SCALE, total = namedtuple("Pair", "left right"), 3, 0
 
@@ -87,6 +91,15 @@ def pieces(items, out):
 def chained(first, second):
     yield from first[:2]
     yield from second
+
+def guarded(items, out):
+    try:
+        yield from items
+    finally:
+        out.append("closed")
+
+Side = enum.Enum("Side", "LEFT RIGHT")
+remembered = cache(halve)
 
 def fold(items, k):
     return items[0] if k <= 0 else items[k - 1] + fold(items, k - 1) - fold(items, k - 2)

@@ -65,6 +65,14 @@ def sorting_by_a_key(items, reverse):
     return sizes
 
 
+@case(
+    lambda: ([(2, "b", 0), (1, "b", 1), (2, "a", 2), (1, "b", 3)],),
+    lambda: ([(2, "b", 0), (2, None, 1)],),
+)
+def sorting_by_several_keys(rows):
+    return sorted(rows, key=lambda row: (-row[0], row[1]), reverse=True)
+
+
 def _waves(count):
     return [math.sin(k) * 10 ** (k % 5) for k in range(count)]
 

@@ -43,15 +43,27 @@ def exchange_contents(one: list[Any], other: list[Any]) -> None:
     one[:], other[:] = other[:], one[:]
 
 
-def may_hold_numbers(items: list[Any]) -> bool:
-    """Whether ints and floats are all that is predicted. The compiler answers; CPython says no."""
+def may_be_ordered(keys: list[Any]) -> bool:
+    """Whether `_are_ordered` is predicted to hold. The compiler answers this; CPython says no."""
     return False
+
+
+def _is_like(key: Any, first: Any) -> bool:
+    if type(first) is tuple:
+        return type(key) is tuple and len(key) == len(first) and _are_like(key, first)
+    if type(first) is str:
+        return type(key) is str
+    return type(key) is int or (type(key) is float and key == key)
+
+
+def _are_like(keys: Any, firsts: Any) -> bool:
+    return _is_like(keys[0], firsts[0]) and _are_like(keys[1:], firsts[1:]) if keys else True
 
 
 def _are_ordered(keys: list[Any]) -> bool:
     """Whether all stable sorts agree on these, and nobody can see which comparisons they make."""
     for key in keys:  # noqa: SIM110
-        if not (type(key) is int or (type(key) is float and key == key)):
+        if not _is_like(key, keys[0]):
             return False
     return True
 
@@ -60,7 +72,7 @@ def _sort_by(items: list[Any], function: Any, reverse: bool) -> None:
     keys = []
     for item in items:
         keys.append(function(item))
-    if may_hold_numbers(keys) and len(keys) <= _SHORT and _are_ordered(keys):
+    if may_be_ordered(keys) and len(keys) <= _SHORT and _are_ordered(keys):
         for k in range(1, len(keys)):
             while k and (keys[k - 1] < keys[k] if reverse else keys[k] < keys[k - 1]):
                 exchange(keys, k, k - 1)

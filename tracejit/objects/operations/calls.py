@@ -36,9 +36,10 @@ _MOST_COPIED = 250
 READS_VARIABLES = ", which may read its caller's variables,"
 #: The library's code that is inlined like the user's.
 _INLINED_FILES = (random.uniform.__code__.co_filename,)
-_MANAGER: Any = type(contextlib.contextmanager(lambda: (yield))())
+_MANAGING: Any = contextlib.contextmanager(lambda: iter([None]))
+_MANAGER: Any = type(_MANAGING())
 _INLINED = (
-    contextlib.contextmanager(lambda: (yield)).__code__,
+    _MANAGING.__code__,
     *(x.__code__ for x in (_MANAGER.__init__, _MANAGER.__enter__, _MANAGER.__exit__)),
     collections.Counter.__missing__.__code__,
     *(vars(enum.Enum)[name].fget.__code__ for name in ("name", "value")),

@@ -34,14 +34,14 @@ def _register_test(test: Callable[[str], bool]) -> None:
     @intrinsic(test)
     def handler(p: Path, text: Value) -> Outcome:
         point = _ascii(p, text)
-        return point and Num(BOOL, _passes(point, test))
+        return Num(BOOL, _passes(point, test)) if point else None
 
 
 def _register_case(method: Callable[[str], str], changes: Callable[[str], bool]) -> None:
     @intrinsic(method)
     def handler(p: Path, text: Value) -> Outcome:
         point = _ascii(p, text)
-        return point and Num(CHAR, p.fn.select(_passes(point, changes), point ^ 32, point))
+        return Num(CHAR, p.fn.select(_passes(point, changes), point ^ 32, point)) if point else None
 
 
 for _name in ("alnum", "alpha", "decimal", "digit", "lower", "numeric", "space", "upper"):

@@ -52,7 +52,7 @@ def _ask_iterator(p: Path, value: Value) -> Outcome:
     if is_unallocated(p, value):
         return Const(True)
     cls = class_of(p, value)
-    return cls and Const(callable(p.in_class(cls, "__next__")))
+    return None if cls is None else Const(callable(p.in_class(cls, "__next__")))
 
 
 def _own_method(p: Path, value: Value, name: str) -> Const | None:

@@ -18,6 +18,8 @@ from tracejit.objects.native.access import Memory, read, write
 from tracejit.objects.operations import flows, generic, sequences
 from tracejit.objects.operations.registry import intrinsic
 
+_ORDERED = ({INT}, {FLOAT}, {INT, FLOAT}, {kinds.STR})
+
 
 def _copying(p: Path, function: Any, items: Value, *args: Value) -> Value:
     """A new list with the items of this one. Making it runs no Python code."""
@@ -101,9 +103,13 @@ def _predicted_items(p: Path, items: Value) -> set[kinds.Kind]:
     return set(boxing.real(p, items).shape.part("item").predicted()) if is_list else set()
 
 
-@intrinsic(lists.may_hold_numbers)
-def _may_hold_numbers(p: Path, items: Value) -> Outcome:
-    return Const(set() < _predicted_items(p, items) <= {INT, FLOAT})
+@intrinsic(lists.may_be_ordered)
+def _may_be_ordered(p: Path, keys: Value) -> Outcome:
+    """Numbers, strings, or short tuples with one of the two in each place."""
+    columns = [shape := boxing.real(p, keys).shape.part("item")]
+    if len(found := shape.predicted()) == 1 and found[0].cls is tuple and found[0].length in (2, 3):
+        columns = [shape.part((found[0].length, k)) for k in range(found[0].length)]
+    return Const(all(set(x.predicted()) in _ORDERED for x in columns))
 
 
 def _register_reduction(function: Any, composite: Any) -> None:
@@ -118,5 +124,5 @@ def _register_reduction(function: Any, composite: Any) -> None:
 
 for _function in (np.max, np.min, np.argmax, np.argmin):
     _register_reduction(_function, reductions.extreme)
-for _function in (np.sum, np.mean):
-    _register_reduction(_function, reductions.total)
+_register_reduction(np.sum, reductions.total)
+_register_reduction(np.mean, reductions.total)

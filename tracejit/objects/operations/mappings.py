@@ -199,8 +199,8 @@ def _get(p: Path, table: Value, key: Value, default: Value = NONE) -> Outcome:
 
 @intrinsic(dict.setdefault, resolved=1)
 def _set_default(p: Path, table: Value, key: Value, default: Value = NONE) -> Outcome:
-    found = _table(p, table, DICTS, "__setitem__") and _found(p, table, key, DICTS, "setdefault")
-    if found is None:
+    stores_plainly = _table(p, table, DICTS, "__setitem__") is not None
+    if not stores_plainly or (found := _found(p, table, key, DICTS, "setdefault")) is None:
         return None
     p.either(~is_null(found[1]), Call(Const(protocols.filled_by_default), [table, key, default]))
     return loaded(p, held(found[1]), found[0].shape.part("item"))
