@@ -48,8 +48,6 @@ def arranging_a_heap(items):
     lambda: ([4, 7, 1, 3, 9, 6], False),
     lambda: ([4, 7, 1, 3, 9, 6], True),
     lambda: ([*range(40)], True),
-    lambda: ([2.0, math.nan, 1.0, 0.0], False),
-    lambda: ([4, None, 1], False),
     lambda: ([4, 99, 1], False),
 )
 def sorting_by_a_key(items, reverse):
@@ -276,3 +274,10 @@ def test_unusual_lists_are_left_to_numpy(reduce):
 
     rows = [0.0, -0.0], [-0.0], [math.nan, 1.0], [1e308, 1e308], _waves(200)
     check(reduced, lambda: ([list(x) for x in rows],), lambda: ([[1.0], []],))
+
+
+@NO_JIT
+@pytest.mark.slow
+def test_sorting_by_keys_that_have_no_order():
+    makers = lambda: ([2.0, math.nan, 1.0, 0.0], False), lambda: ([4, None, 1], False)
+    check(sorting_by_a_key, *makers)
