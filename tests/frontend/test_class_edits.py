@@ -240,6 +240,7 @@ def test_the_tracer_has_no_other_way_into_a_class():
     exempt = {"classes", "class_record", "lookups"}  # the recorder
     exempt |= {"iterators", "resume", "reenter"}  # These run on real objects, after tracing.
     exempt |= {"examples", "finalisers"}  # These look at examples, which `lookups.admit` guards.
+    exempt |= {"prospective"}  # It only guesses which unread variables a region should keep.
     found = []
     for path in (Path(tracejit.__file__).parent / "frontend").rglob("*.py"):
         for node in () if path.stem in exempt else ast.walk(ast.parse(path.read_text("utf-8"))):

@@ -18,7 +18,7 @@ from typing import Any
 from tracejit import float_errors
 from tracejit.frontend.calls.lowered import opened
 from tracejit.frontend.effects import graph_breaks
-from tracejit.frontend.guards import outside
+from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model import library_state
 from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
@@ -135,11 +135,8 @@ def _may_vary_in_dtype(value: Sym) -> bool:
     return type(value) is Choice
 
 
-def _is_callable(value: Sym) -> bool:
-    cls = class_of(value)
-    return isinstance(value, Closure | Partial) or any(
-        "__call__" in vars(base) for base in (cls.__mro__ if cls else ())
-    )
+def _is_callable(t: Tracer, value: Sym) -> bool:
+    return isinstance(value, Closure | Partial) or lookups.has(t, class_of(value), "__call__")
 
 
 # np.vectorize
@@ -158,7 +155,7 @@ def _vectorize(
     listed = {"otypes": opened(t, otypes), "excluded": opened(t, excluded)}
     options: Any = {name: tuple(x) if type(x) is list else x for name, x in listed.items()}
     options |= {"doc": doc, "cache": cache, "signature": signature}
-    if not _is_callable(pyfunc) or not is_literal(tuple(options.values())):
+    if not _is_callable(t, pyfunc) or not is_literal(tuple(options.values())):
         return DECLINED
     try:
         np.vectorize(abs, **options)

@@ -125,7 +125,7 @@ def store(t: Tracer, base: Sym, name: str, value: Sym) -> None:
         t.fields.pop(base, None)  # Its parts may no longer be like their example.
     if type(base) is Choice:
         merging.split(t, base, lambda option: store(t, option, name, value))
-    elif wrapped.is_traced(base, t) and wrapped.is_field_attribute(base, name):
+    elif wrapped.is_traced(base, t) and wrapped.is_field_attribute(t, base, name):
         t.invoke(operator.setitem, [base, name, value], {})
     elif (
         is_array(base) and name == "shape" and _SETS_SHAPE_QUIETLY and _has_no_other_holder(t, base)

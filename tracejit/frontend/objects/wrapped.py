@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
+from tracejit.frontend.guards import lookups
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Method, Sym
 from tracejit.frontend.model.wrapped import (
@@ -62,16 +63,16 @@ def setitem(t: Tracer, container: Wrapped, key: Any, value: Any) -> None:
         raise Unsupported(Reason.NUMPY, "a subscript of a scalar")
 
 
-def is_field_attribute(value: Wrapped, name: str) -> bool:
+def is_field_attribute(t: Tracer, value: Wrapped, name: str) -> bool:
     """Whether `value.name` is a field. The class's own attributes come first."""
     if not isinstance(value, RecArray | RecArrayRecord):
         return False
-    return name in records.names_of(value) and not hasattr(value.cls, name)
+    return name in records.names_of(value) and not lookups.has(t, value.cls, name)
 
 
 def attribute(t: Tracer, value: Wrapped, name: str) -> Sym:
     """`value.name`, or `DECLINED` to leave it to Python."""
-    if is_field_attribute(value, name):
+    if is_field_attribute(t, value, name):
         return as_one_call(t, lambda: getitem(t, value, name))
     if name == "dtype":
         return attempt(t, lambda: _dtype(t, value))
