@@ -92,10 +92,9 @@ def trace_suits(
 ) -> bool:
     """Whether the object compiler may do better than a trace, before or after the passes."""
     from tracejit.analysis.costs import works_on_arrays
+    from tracejit.ir.kernels import driver_nodes
     from tracejit.ir.nodes import walk
     from tracejit.ir.ops import Op
-    from tracejit.passes.gain import losing_loop
-    from tracejit.report import causes
 
     if stays_in_python(notes):
         return False
@@ -112,9 +111,15 @@ def trace_suits(
     if options.strict and notes:
         return any(x.is_fallback for x in notes) or any(x.op is Op.LOOP for x in nodes)
     # With default options such a trace falls back, and the call is offered once it is hot.
-    if not is_optimised or policy.is_automatic(options) or not (loop := losing_loop(trace.body)):
+    if not is_optimised or policy.is_automatic(options):
         return False
-    if loop.trip_count is None and not is_large:  # Its length is only a guess.
+    if not any(node.op is Op.LOOP for node in driver_nodes(trace.body)):
+        return False
+    from tracejit.passes.gain import losing_loop  # A warm process seldom needs these.
+    from tracejit.report import causes
+
+    loop = losing_loop(trace.body)
+    if loop is None or (loop.trip_count is None and not is_large):  # Its length is only a guess.
         return False
     return blames_objects([*notes, *filter(None, [causes.main_cause(trace, loop)])])
 
