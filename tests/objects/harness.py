@@ -64,6 +64,7 @@ class Compiled:
                 break
         else:
             raise Declined([str(x.refusal) for x in self.tier.targets if x.refusal])
+        del args, kwargs, values  # A traceback of the user's may keep this frame alive.
         if type(outcome) is not target.Left:
             return outcome
         try:

@@ -15,6 +15,7 @@ from collections.abc import Callable
 import numpy as np
 
 _NUMBERS = (int, float, complex, np.generic)
+_EXIT = type(contextlib.contextmanager(lambda: (yield))()).__exit__.__code__
 _NAMED = (type, types.ModuleType, types.BuiltinFunctionType, types.FunctionType)
 
 
@@ -96,6 +97,8 @@ def outcome_of(function: Callable, make: Callable[[], tuple], file: str, fatal=(
                 places = places[:1] if type(error) is RecursionError else places
                 lines.append(f"raises {error!r} at {places} during {error.__context__!r}")
         lines.append(f"warns {[(x.message, x.filename == file, x.lineno) for x in caught]}")
+        if any(type(x) is types.FrameType and x.f_code is _EXIT for x in gc.get_objects(0)):
+            gc.collect(0)  # Since 3.12, an error that a `@contextmanager` handles is in a cycle.
         return lines + _describe([result, *args])
     finally:
         if was_enabled:

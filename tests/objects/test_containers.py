@@ -246,4 +246,17 @@ def sum_after_a_large_int(a):
     return sum(a)
 
 
+@case(lambda: ([2.5, 1.5, 3], [0, 1, 2]), lambda: ([1, 2], [0, 5]))
+def errors_in_a_loop_are_caught(a, places):
+    found = []
+    for k in places * 2:
+        row = [a[0] + 0.5]
+        try:
+            row.append(a.pop(k) / k)
+        except (IndexError, ZeroDivisionError):
+            a.append(row[0])
+        found.append(row)
+    return found
+
+
 test_as_in_python, test_with_exits = case.tests()

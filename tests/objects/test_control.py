@@ -169,4 +169,19 @@ def several_variables_turn_into_floats(n):
     return x * 2, y * 2
 
 
+def _closing(log):
+    try:
+        yield 1
+        yield 2
+    finally:
+        log.append("closed")
+
+
+@case(lambda: ([], 0), lambda: ([], 1), lambda: ([], None))
+def generator_is_closed_with_its_frame(log, n):
+    source = _closing(log)
+    log.append(next(source) + n)
+    return 1 // n
+
+
 test_as_in_python, test_with_exits = case.tests()

@@ -64,7 +64,7 @@ def iterator(method: Callable[[Any], Any], instance: Any) -> Any:
 
 
 def throw(error: Any) -> None:
-    raise error
+    raise (error, error := None)[0]  # The variable would be in a cycle with the traceback.
 
 
 def missing(key: Any) -> None:
