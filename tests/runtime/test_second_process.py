@@ -175,7 +175,7 @@ NO_GAIN = """
 
 
 @pytest.mark.falls_back("the verdict is that compiling would not pay")
-def test_a_verdict_is_reached_once(made):
+def test_a_verdict_is_reached_once(made, traces_only):
     first = run(NO_GAIN, (), ())
     made.clear()
     second = run(NO_GAIN, (), ())
