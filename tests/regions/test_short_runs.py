@@ -62,7 +62,7 @@ def test_a_loop_whose_runs_stay_long_is_entered_each_time(function):
 
 
 @pytest.mark.exits("every third iteration raises")
-def test_a_light_loop_that_keeps_exiting_loses_its_counter():
+def test_a_light_loop_that_keeps_exiting_loses_its_counter(traces_only):
     def divide(text):
         total, divisors = 0, json.loads(text)
         for k in range(700_000):
