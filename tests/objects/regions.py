@@ -16,7 +16,8 @@ from objects.outcomes import outcome_of
 import tracejit
 from tracejit.runtime.jitted import dispatcher_of
 from tracejit.runtime.object_offers import ObjectOffers
-from tracejit.runtime.regions.spots import Spot
+from tracejit.runtime.regions.loops import Loop
+from tracejit.runtime.regions.spots import Spot, SpotState
 
 
 def check_regions(function: Callable, *makers: harness.Maker, compiles: int = 40) -> int:
@@ -27,6 +28,7 @@ def check_regions(function: Callable, *makers: harness.Maker, compiles: int = 40
         always_hot(random.Random(function.__code__.co_code)),
         mock.patch.object(ObjectOffers, "_offer", lambda *_: False),
         mock.patch.object(Spot, "is_for_objects", always, create=True),
+        mock.patch.object(Loop, "refused_by_objects", lambda x: x.give_up(SpotState.REFUSED)),
         mock.patch.multiple(Spot, _is_hopeless=lambda *_: False, _defers=lambda *_: False),
     ):
         jitted = tracejit.jit(function, cache=False)

@@ -214,8 +214,8 @@ def _enter_objects(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onwar
     if type(left := target and target.run(values)) is not Left:
         if target is None or target.compiled is None:
             loop.refused_by_objects()
-        else:
-            loop.sleep(thresholds.HOT // loop.each)
+        else:  # CPython has to run an iteration, or the loop would be offered for ever.
+            loop.sleep(max(thresholds.HOT // loop.each, 1))
         return at
     del values
     _count_object_run(regions, tier)
