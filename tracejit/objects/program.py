@@ -13,7 +13,7 @@ from tracejit.frontend.bytecode import cfg
 from tracejit.objects import composites  # noqa: F401 It registers them.
 from tracejit.objects.core import links, merging
 from tracejit.objects.core.path import Step
-from tracejit.objects.core.unit import Routine, Unit
+from tracejit.objects.core.unit import Restart, Routine, Unit
 from tracejit.objects.graph import Graph
 from tracejit.objects.model.shapes import Knowledge, Site
 from tracejit.objects.model.values import NULL
@@ -22,7 +22,7 @@ from tracejit.objects.native.access import Callback, Context, Memory
 from tracejit.objects.operations import mappings, routines
 from tracejit.reasons import Reason, Unsupported
 
-_MOST_ROUNDS = 16
+_MOST_ROUNDS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +83,8 @@ def draft(
         try:
             record = _round(unit, start)
             judge(record, not knowledge.has_changed and not unit.escaped)
+        except Restart:
+            continue
         except Unsupported:
             if unit.escaped <= opaque:
                 raise

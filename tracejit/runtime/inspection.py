@@ -75,11 +75,11 @@ def explain(dispatcher: Dispatcher, args: Arguments, kwargs: Keywords) -> Explan
     suits = is_in_python and object_offers.blames_objects([*explanation.causes, *notes])
     is_large = object_offers.has_large_argument(args, kwargs)
     suits = suits or object_offers.trace_suits(trace, notes, options, kernels is not None, is_large)
-    found = _preview_objects(dispatcher, notes, args, kwargs) if suits else None
-    if isinstance(found, Explanation):
-        return found
-    if found is not None and (found.because or found.reason is not Reason.NO_GAIN):
-        explanation.messages += (refusal_of(found),)
+    preview = _preview_objects(dispatcher, notes, args, kwargs) if suits else None
+    if isinstance(preview, Explanation):
+        return preview
+    if preview is not None and (preview.because or preview.reason is not Reason.NO_GAIN):
+        explanation.messages += (refusal_of(preview),)
     return explanation
 
 

@@ -173,6 +173,8 @@ def resolve(p: Path, value: Value) -> Value:
         value = replace(value, kind=None)
     options = [] if value.kind is not None else value.shape.predicted()
     if len(options) > 1:
+        if value.name not in p.state.refs():  # Doing the instruction again would read it anew.
+            return value
         _split_ref(p, value, options)
         raise Ended
     if options:

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from tracejit.objects.core.exits import Cause, Checkpoint, Exit
 
 
+class Restart(Exception):
+    """The rest of this round would be wasted, in the light of what it has just learnt."""
+
+
 class Writer(Function):
     """A native function whose blocks are written in pieces, any of which may be thrown away."""
 

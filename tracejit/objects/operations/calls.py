@@ -21,6 +21,7 @@ from tracejit.objects.composites.registry import COMPOSITES, Stepper, builtin
 from tracejit.objects.core import narrowing
 from tracejit.objects.core.narrowing import lifted, loaded
 from tracejit.objects.core.path import Path
+from tracejit.objects.core.unit import Restart
 from tracejit.objects.model import kinds
 from tracejit.objects.model.control import control_of
 from tracejit.objects.model.values import Call, Const, Form, Frame, Outcome, Ref, Value
@@ -32,6 +33,8 @@ from tracejit.objects.operations.registry import intrinsic, try_intrinsics
 _MOST_FRAMES, _MOST_COUNT = 48, 4
 #: The instructions that may go on copies of one function. Those of a loop count twice.
 _MOST_COPIED = 250
+#: A function with fewer instructions is inlined even where it is part of a recursion.
+_SHORTEST_ROUTINE = 30
 #: How the step is described at which a callee would need all the variables of its caller.
 READS_VARIABLES = ", which may read its caller's variables,"
 #: The library's code that is inlined like the user's.
@@ -91,6 +94,16 @@ def _is_copied_enough(p: Path, code: types.CodeType, bound: dict[str, Value]) ->
     return False
 
 
+def _mark_cycle(p: Path, code: types.CodeType) -> None:
+    """Have a recursive function compiled once, and likewise the long ones that lead back to it."""
+    codes = [frame.code for frame in p.state.frames]
+    for frame in p.state.frames[codes.index(code) :]:
+        is_long = len(bytecode.decode(frame.code)) >= _SHORTEST_ROUTINE
+        is_plain = not (frame.is_ours or frame.owner or frame.code.co_name.startswith("<"))
+        if frame.code is code or (is_long and is_plain):
+            p.knowledge.generalise(("routine", p.knowledge.identify(frame.code)))
+
+
 def _enter(
     p: Path, callee: Callee, call: Call, owner: Value | None = None
 ) -> Value | Entered | None:
@@ -106,7 +119,8 @@ def _enter(
         return None
     key = "routine", p.knowledge.identify(code)
     if is_recursive and not p.knowledge.failures.get(key):
-        p.knowledge.generalise(key)
+        _mark_cycle(p, code)
+        raise Restart
     if not is_generator and p.knowledge.failures.get(key):
         return routines.call(p, callee, bound) if owner is None else None
     if not is_generator and owner is None and _is_copied_enough(p, code, bound):

@@ -158,8 +158,7 @@ def _as(rec: Recorder, quotient: Operand, dtype: DType) -> Operand:
     """`//` gives `np.longlong`, whose dtype equals int64, so that no other cast would be made."""
     if is_array(quotient):
         return rec.map(replace(quotient.type, dtype=dtype), Fn.CAST, [quotient])
-    return (
-        rec.map(Scalar(dtype), Fn.CAST, [quotient])
-        if is_dynamic(quotient)
-        else dtype.type(quotient)
-    )
+    if is_dynamic(quotient):
+        return rec.map(Scalar(dtype), Fn.CAST, [quotient])
+    constant: Operand = dtype.type(quotient)
+    return constant

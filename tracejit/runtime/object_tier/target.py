@@ -40,9 +40,9 @@ logger = logging.getLogger("tracejit")
 Objection = Callable[[Sequence[Step]], Note | None]
 
 #: The work of interpreting one instruction, and of having LLVM compile one of its own.
-_STEP, _NATIVE_INSTRUCTION = 35 * tuning.MICROSECOND, 45 * tuning.MICROSECOND
+_STEP, _NATIVE_INSTRUCTION = 60 * tuning.MICROSECOND, 45 * tuning.MICROSECOND
 #: The most work for one compile, and the most compiles of one target.
-_MOST_WORK, _MOST_COMPILES = 1800 * tuning.MILLISECOND, 8
+_MOST_WORK, _MOST_COMPILES = 2200 * tuning.MILLISECOND, 8
 #: After so many exits that teach nothing, and more than one for so many runs, it is given up.
 _MOST_EXITS, _RUNS_PER_EXIT = 64, 2
 #: The machine stack that recursion may use, in other threads and in the main one. CPython goes
