@@ -156,9 +156,9 @@ def apply(rec: Recorder, fn: np.ufunc, args: Sequence[Any]) -> Times | Operand:
 
 def _as(rec: Recorder, quotient: Operand, dtype: DType) -> Operand:
     """`//` gives `np.longlong`, whose dtype equals int64, so that no other cast would be made."""
-    if is_array(quotient):
-        return rec.map(replace(quotient.type, dtype=dtype), Fn.CAST, [quotient])
-    if is_dynamic(quotient):
-        return rec.map(Scalar(dtype), Fn.CAST, [quotient])
-    constant: Operand = dtype.type(quotient)
-    return constant
+    if not is_dynamic(quotient):
+        constant: Operand = dtype.type(quotient)
+        return constant
+    kind = replace(quotient.type, dtype=dtype) if is_array(quotient) else Scalar(dtype)
+    cast: Operand = rec.map(kind, Fn.CAST, [quotient])
+    return cast
