@@ -33,7 +33,7 @@ def is_automatic(options: Options) -> bool:
 # The budget of one function (`budget.py`), in work
 
 #: For all its tracing and compiling, and the part that only loops compiled alone may spend.
-BUDGET, RESERVED_FOR_REGIONS = 2700 * tuning.MILLISECOND, 400 * tuning.MILLISECOND
+BUDGET, RESERVED_FOR_REGIONS = 2900 * tuning.MILLISECOND, 400 * tuning.MILLISECOND
 #: For one trace with its restarts, at most and at least.
 MAX_TRACING, MIN_TRACING = 340 * tuning.MILLISECOND, 50 * tuning.MILLISECOND
 #: Under `hot` it may take so many times as much, until a trace has fallen back.
