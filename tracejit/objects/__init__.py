@@ -16,6 +16,6 @@ Each part imports only those before it:
 - `composites/`: builtins and library functions as plain Python, which is compiled like a user's.
 - `core/`: emitting code along one path: references, checks, exits, and merging paths.
 - `operations/`: what each of Python's operations does to such values.
-- `interpreter.py`, `graph.py`: instructions, and the worklist over a function's control flow.
+- `interpreter/`, `graph.py`: instructions, and the worklist over a function's control flow.
 - `program.py`: compiling until the predictions are stable, and running the result.
 """

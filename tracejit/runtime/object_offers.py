@@ -219,6 +219,13 @@ class ObjectOffers(TraceCache):
             return regions.calls >= self.options.hot
         # Once some of its loops are compiled, only what is left can repay compiling them again.
         if regions.entries or regions.compiled_functions:
+            tier, traces = (
+                regions.used_object_tier,
+                (x for y in regions.dispatchers for x in y.traces),
+            )
+            has_kernels = any(trace.has_kernels for trace in traces)
+            if tier and not has_kernels and any(x.mostly_draws for x in tier.targets):
+                return True
             return regions.work_in_python() >= thresholds.OBJECT_CALL_AFTER_REGIONS
         # A loop may be refused for its real iterator, which a whole call's code need not make.
         if any(x.header is not None and x.state is SpotState.REFUSED for x in regions.spots):

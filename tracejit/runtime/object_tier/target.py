@@ -15,6 +15,7 @@ from typing import Any
 
 from tracejit import locks, tuning
 from tracejit.frontend import bytecode
+from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.hidden_frames import calls_unseen, stand_in, starts_uninterrupted
 from tracejit.ir.nodes import Location
 from tracejit.ir.originals import replaced_builtin
@@ -223,6 +224,14 @@ class Target:
             and self.compiles < _MOST_COMPILES
             and self._price <= self._budget.left
         )
+
+    @property
+    def mostly_draws(self) -> bool:
+        """Whether it is an innermost `for`. A whole call's code would need no real iterator."""
+        header = self.start.header
+        if header is None or not self.runs or any(step.depth > 1 for step in self.record):
+            return False
+        return bytecode.decode(self.start.code)[header].opcode is Opcode.FOR_ITER
 
     def has_exited(self, cause: Cause, is_excused: bool) -> None:
         where = Location(cause.code.co_filename, cause.code.co_name, cause.line)
