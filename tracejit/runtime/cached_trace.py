@@ -301,6 +301,11 @@ class CachedTrace:
             logger.info("%s exits at %s: %s.", self.trace.name, handover.place, handover.why)
         exits.count += 1
         if exits.count < policy.EXITS_PER_VERDICT:
+            # Each call so far has overflowed, and the object compiler has had to finish one.
+            is_certain = handover.is_overflow and exits.count == self.counts.runs.total() > 1
+            tier = self._regions.used_object_tier if is_certain else None
+            if tier is not None and any(target.runs for target in tier.targets):
+                self._give_way()
             return
         total = self.counts.runs.total()
         calls = total - exits.calls_before
@@ -313,9 +318,13 @@ class CachedTrace:
         elif not node.expected:
             self.remark(Note(Reason.EXITS, handover.why, node.where))
         if verdict is not ExitVerdict.RARE and handover.is_overflow and self._is_heavy:
-            self.may_give_way = self.keeps_overflowing = True
-            if verdict is ExitVerdict.TOLERATED:  # A rest of no calls, so the dispatcher sees one.
-                self._on(TraceEvent.EXITS_TOO_OFTEN, self.guard)
+            self._give_way()
+
+    def _give_way(self) -> None:
+        """Have the next call offered to the object compiler, which has wider integers."""
+        self.may_give_way = self.keeps_overflowing = True
+        if self.state is TraceState.ACTIVE:  # A rest of no calls, so the dispatcher sees one.
+            self._on(TraceEvent.EXITS_TOO_OFTEN, self.guard)
 
     def _rest(self, note: Note) -> None:
         self.remark(note)
