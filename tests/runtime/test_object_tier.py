@@ -171,7 +171,7 @@ def test_short_calls_go_back_to_python():
     for _ in range(300):
         assert jitted(["a"]) == {"a": 1}
     (row,) = (x for x in jitted.stats().rows if "too little" in "".join(x.reasons))
-    assert (row.state, row.calls) == ("fallback", 256)
+    assert (row.state, row.calls) == ("fallback", 128)
     assert "not compiled for its objects either" in str(jitted.explain(WORDS))
 
 

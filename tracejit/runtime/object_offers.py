@@ -24,7 +24,6 @@ from tracejit.runtime import policy
 from tracejit.runtime.eager import flag_from_environment
 from tracejit.runtime.object_tier import choice
 from tracejit.runtime.regions import thresholds
-from tracejit.runtime.regions.spots import SpotState
 from tracejit.runtime.signals import Arguments, Keywords, Signal
 from tracejit.runtime.states import TraceState
 from tracejit.runtime.trace_cache import TraceCache
@@ -207,6 +206,8 @@ class ObjectOffers(TraceCache):
         return self._is_hot(entry, args, kwargs) and self._offer(entry, args, kwargs)
 
     def _is_hot(self, entry: CachedTrace | None, args: Arguments, kwargs: Keywords) -> bool:
+        from tracejit.runtime.regions.spots import SpotState  # Eager mode does without it.
+
         regions = self.regions
         if self.has_object_program(args, kwargs):
             return True

@@ -15,7 +15,6 @@ from typing import Any
 
 from tracejit import locks, tuning
 from tracejit.frontend import bytecode
-from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.hidden_frames import calls_unseen, stand_in, starts_uninterrupted
 from tracejit.ir.nodes import Location
 from tracejit.ir.originals import replaced_builtin
@@ -26,6 +25,7 @@ from tracejit.objects.graph import LOOP_HAS_ENDED
 from tracejit.objects.model.shapes import Knowledge, Shape
 from tracejit.objects.native import layout, leaving, library
 from tracejit.objects.native.access import Callback
+from tracejit.objects.operations.flows import ITERATORS
 from tracejit.objects.program import Draft, Start
 from tracejit.objects.rebuilding import Rebuilder, Resumption
 from tracejit.reasons import Note, Reason, Unavailable, Unsupported
@@ -227,11 +227,15 @@ class Target:
 
     @property
     def mostly_draws(self) -> bool:
-        """Whether it is an innermost `for`. A whole call's code would need no real iterator."""
-        header = self.start.header
-        if header is None or not self.runs or any(step.depth > 1 for step in self.record):
+        """Whether it is an innermost loop over an iterator that allocates, as `zip` does.
+
+        A whole call's code would need neither the iterator nor its items.
+        """
+        places = [name for name in self.start.names if type(name) is int]
+        if not places or not self.runs or any(step.depth > 1 for step in self.record):
             return False
-        return bytecode.decode(self.start.code)[header].opcode is Opcode.FOR_ITER
+        iterators = self.knowledge.shape(self.start).part(max(places)).predicted()
+        return any(kind.cls not in ITERATORS.values() for kind in iterators)
 
     def has_exited(self, cause: Cause, is_excused: bool) -> None:
         where = Location(cause.code.co_filename, cause.code.co_name, cause.line)
