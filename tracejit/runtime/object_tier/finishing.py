@@ -61,6 +61,12 @@ def _handle(run: Thunk, stack: list[Any], position: int) -> Any:
     return run()
 
 
+@calls_unseen("generator")
+def _advance(generator: list[Any]) -> Any:
+    """The list gives it up, so that it is closed as soon as its loop drops it."""
+    return next(generator.pop())
+
+
 def rest_of(
     frames: list[Resumption], moment: Moment, result: Any, error: Any, runner: Runner
 ) -> Thunk:
@@ -74,7 +80,7 @@ def rest_of(
         if len(frame.owner) == 2:
             generator, state = frame.owner
             state += [*frame.locals.values(), pending or prelude, *reversed(frame.stack)]
-            pending = generator.__next__
+            pending = functools.partial(_advance, [generator])
             continue
         place = frame.code, frame.globals, frame.index, frame.locals, frame.stack
         pending = functools.partial(runner, depth, *place, pending, prelude=prelude)
