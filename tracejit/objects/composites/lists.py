@@ -50,6 +50,8 @@ def may_be_ordered(keys: list[Any]) -> bool:
 
 def _is_like(key: Any, first: Any) -> bool:
     if type(first) is tuple:
+        if not is_native(first):  # For a key of unknown type, inlining would never end.
+            return False
         return type(key) is tuple and len(key) == len(first) and _are_like(key, first)
     if type(first) is str:
         return type(key) is str
