@@ -1,4 +1,4 @@
-"""Rewrite the listings of docs/internals.md from the compiler: `python -m tools.internals`.
+"""Rewrite the listings of docs/dev/internals.md from the compiler: `python -m tools.internals`.
 
 A listing is the fenced block after a comment such as `<!-- tracing -->`.
 """
@@ -21,7 +21,7 @@ from tracejit.lowering.lower import lower
 from tracejit.passes import pipeline
 from tracejit.report.schedules import format_schedule
 
-PAGE = Path(__file__).parent.parent / "docs" / "internals.md"
+PAGE = Path(__file__).parent.parent / "docs" / "dev" / "internals.md"
 _LISTING = re.compile(r"(<!-- (\w+) -->\n```\w*\n)(.*?)(```)", re.DOTALL)
 #: The page describes one machine, whichever machine writes it.
 _FEATURES, _CORES = frozenset({"avx", "avx2", "fma"}), 2

@@ -1,1 +1,1 @@
-"""Differential fuzzing; see docs/fuzzing.md."""
+"""Differential fuzzing; see docs/dev/fuzzing.md."""

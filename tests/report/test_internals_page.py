@@ -15,7 +15,7 @@ def test_listings_are_current():
     assert current == internals.page(), "run: python -m tools.internals"
 
 
-@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/internals.md"])
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/dev/internals.md"])
 def test_named_files_exist(page):
     named = set(re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / page).read_text(encoding="utf-8")))
     folders = [ROOT / name for name in ("tracejit", "tests", "tools", "bench")]

@@ -1,1 +1,1 @@
-"""Other projects' tests, run plainly and under `jit`, and compared. See docs/parity.md."""
+"""Other projects' tests, run plainly and under `jit`, and compared. See docs/dev/parity.md."""

@@ -15,7 +15,7 @@ The caller waits for batches, not for workers, so one that wakes late may find t
 gone or replaced. That is safe because a worker reads the job only after claiming a batch,
 and a job cannot end while a batch is unreported.
 
-`docs/memory-ordering.md` says why each atomic access is strong enough.
+`docs/dev/memory-ordering.md` says why each atomic access is strong enough.
 """
 
 from __future__ import annotations
