@@ -4,7 +4,7 @@ Each loop keeps `sim.step` equal to an array's element, which is stored at once.
 steps in as often as it can, and so is waiting whenever the kernel lets go.
 """
 
-import collections  # noqa: F401  The programs in `UPDATES` use it.
+import collections
 import contextlib
 import signal
 import sys
@@ -38,9 +38,9 @@ def on_a_daemon(action):
 
 
 @contextlib.contextmanager
-def in_a_handler(action):
+def in_a_handler(action, interval=5e-4):
     previous = signal.signal(signal.SIGALRM, lambda *_: action())
-    signal.setitimer(signal.ITIMER_REAL, 5e-4, 5e-4)
+    signal.setitimer(signal.ITIMER_REAL, interval, interval)
     try:
         yield
     finally:
@@ -208,6 +208,27 @@ def count():
             calls += 1
     assert eval(place, scope) == 2 * calls + scope["others"]
     assert jitted.stats().compiled_calls > calls / 2
+
+
+def test_an_update_by_a_driver_that_cpython_has_yet_to_specialise():
+    """Until it is specialised, even a call of `type` looks for signals."""
+
+    def work(u):
+        total = (u * u).sum()
+        counts["calls"] += 1
+        return total
+
+    def count():
+        counts["calls"] += 1
+        counts["others"] += 1
+
+    counts, u = collections.Counter(calls=0, others=0), np.ones(2000)
+    for _ in range(60):
+        jitted = compiled(work, u)
+        with in_a_handler(count, interval=5e-5):
+            for _ in range(20):
+                jitted(u)
+    assert counts["calls"] == 60 * 20 + counts["others"] and ran_compiled(jitted)
 
 
 def test_threads_that_allocate_under_tracemalloc_do_not_wait_for_the_gil():

@@ -29,6 +29,14 @@ class Signal:
 MISS = Signal("MISS")
 
 
+def subscripted(get: Any, **more: Any) -> Any:
+    """An object whose subscripts call functions in C. Unlike a call, that takes no signal."""
+    return type("Subscripted", (), {"__getitem__": staticmethod(get), **more})()
+
+
+CLASS_OF = subscripted(type)
+
+
 class Exit(BaseException):
     """The trace cannot go on, and CPython must take over at a node's snapshot."""
 

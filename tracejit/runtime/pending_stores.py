@@ -19,14 +19,13 @@ from typing import Any
 
 from tracejit.backend.abi.kernel_calls import FINISHED, SLOT, Saved, slots_at
 from tracejit.frontend.model import slots
-from tracejit.frontend.model.slots import subscripted
 from tracejit.hidden_frames import starts_uninterrupted
 from tracejit.ir.kernels import promoted_loop
 from tracejit.ir.nodes import Node
 from tracejit.ir.originals import np
 from tracejit.ir.python.expressions import Speller
 from tracejit.ir.python.spelling import spell_operation
-from tracejit.ir.support import Exit
+from tracejit.ir.support import Exit, subscripted
 from tracejit.ir.values import Value, is_array, values_in
 from tracejit.runtime.tracebacks import DRIVER_FILE
 

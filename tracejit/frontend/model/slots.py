@@ -19,6 +19,7 @@ from typing import Any
 from tracejit.hidden_frames import starts_uninterrupted
 from tracejit.ir.originals import np
 from tracejit.ir.python.interrupts import is_same
+from tracejit.ir.support import subscripted
 
 ABSENT = object()
 #: How an empty dict item, attribute and cell show.
@@ -88,11 +89,6 @@ def conclude(first: Slot, _stores: Any) -> None:
 
 def are_undisturbed(*slots: Slot) -> bool:
     return all(slot.get() is slot.seen for slot in slots)
-
-
-def subscripted(get: Any, **more: Any) -> Any:
-    """An object whose subscripts call functions in C. Unlike a call, that takes no signal."""
-    return type("Subscripted", (), {"__getitem__": staticmethod(get), **more})()
 
 
 @functools.lru_cache(maxsize=256)

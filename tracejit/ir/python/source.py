@@ -17,19 +17,25 @@ from tracejit.ir.kernels import can_redo, driver_nodes, locked_by
 from tracejit.ir.names import Names, printable
 from tracejit.ir.nodes import Node, Trace, Watch, has_loop, jumps_to, under_views
 from tracejit.ir.ops import Op
+from tracejit.ir.originals import np
 from tracejit.ir.python import interrupts
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.expressions import Speller
 from tracejit.ir.python.liveness import Deletions
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.python.prologue import DriverPrologue
-from tracejit.ir.python.spelling import is_statement, spell_operation
+from tracejit.ir.python.spelling import is_statement, spell_operation, spell_type_test
 from tracejit.ir.support import MISS, array_pattern
 from tracejit.ir.values import Operand, Scalar, Value, is_dynamic
 
 _LONGEST_INLINED = 60
 #: Holds signals back until the user's frames are rebuilt. See `runtime/held_signals.py`.
 _HOLD = "on_exit.hold()"
+
+
+def _tests_for_a_number(step: Node) -> bool:
+    cls = step.inputs[1] if type(step.fn) is py.TypeIs else None
+    return isinstance(cls, type) and issubclass(cls, (int, float, complex, np.number))
 
 
 class Source:
@@ -161,12 +167,18 @@ class Source:
         self._inlined.clear()
         for step in guard.body:
             if step.op is Op.REQUIRE:
-                self._line(f"if not ({self._test(step)}): {fail(step)}", step)
+                self._line(f"if not ({self._test(step, guard)}): {fail(step)}", step)
             else:
                 self._line(self._assignment(step), step)
 
-    def _test(self, step: Node) -> str:
-        text = spell_operation(step.fn, [*map(self._tested, step.inputs)], self._speller.operand)
+    def _test(self, step: Node, guard: Node) -> str:
+        operands = [*map(self._tested, step.inputs)]
+        if guard is not self.entry and not self._readable and _tests_for_a_number(step):
+            # This may stand between the read and the store of `counts[key] += 1`, where a call
+            # of `type` would let a signal handler or another thread in.
+            found = f"support.CLASS_OF[{operands[0]}]"
+            return spell_type_test(step.fn, found, operands, self._speller.operand)
+        text = spell_operation(step.fn, operands, self._speller.operand)
         if self._array_test is None or step.fn is not Basic.HAS_LAYOUT:
             return text
         array, *layout = step.inputs

@@ -76,11 +76,8 @@ def spell_operation(operation: Operation, args: Sequence[str], name: Callable[[A
             return f"{args[0]}.__closure__[{position}]"
         case py.AsDate(code):
             return f"{args[0]}.view({code!r})"
-        case py.TypeIs(then):
-            test = f"type({args[0]}) is {args[1]}"
-            if then is None:
-                return test
-            return f"{test} and {spell_operation(then, [args[0], *args[2:]], name)}"
+        case py.TypeIs():
+            return spell_type_test(operation, f"type({args[0]})", args, name)
         case py.Call(watches=True):
             callee = f"{name(support.watched)}({args[1]})"
             return _call(args[0], [callee, *args[2:]], operation.keywords)
@@ -97,6 +94,16 @@ def spell_operation(operation: Operation, args: Sequence[str], name: Callable[[A
     assert type(operation) is py.Nested, operation
     parts = [_part(part, own, name) for part, own in operation.split(args)]
     return spell_operation(operation.outer, parts, name)
+
+
+def spell_type_test(
+    test: py.TypeIs, found: str, args: Sequence[str], name: Callable[[Any], str]
+) -> str:
+    """`found` is the source for the class of the first operand."""
+    text = f"{found} is {args[1]}"
+    if test.then is None:
+        return text
+    return f"{text} and {spell_operation(test.then, [args[0], *args[2:]], name)}"
 
 
 def _part(operation: Operation, args: Sequence[str], name: Callable[[Any], str]) -> str:
