@@ -10,6 +10,7 @@ import numpy as np
 from objects.cases import Cases
 
 case = Cases()
+_MISSING = (math.nan,)
 
 
 def floats(n=6):
@@ -239,6 +240,38 @@ def computed_nan_is_itself(a):
         y = z = x - x
         found.append((y is z, y == z))
     return found
+
+
+def _same_number(x, depth):
+    return _same_number(x, depth - 1) if depth else x
+
+
+@case(lambda: ([1.0, math.inf], [0.5]), is_quick=True)
+def computed_nan_is_found_where_it_was_put(a, last):
+    found = []
+    for x in a:
+        y = x - x
+        one, other = [y], (y, 2)
+        last[0] = y
+        found.append((y in one, one == [y], y in last, other.count(y), last == one))
+        found.append(_same_number(y, 3) in one)
+        found.append([y if x < 2 else _MISSING[0]].count(_MISSING[0]))
+    return found
+
+
+def _nested(depth):
+    found = ()
+    for _ in range(depth):
+        found = (found,)
+    return found
+
+
+@case(lambda: (40,), lambda: (100_000,))
+def deep_tuples_are_compared_by_python(depth):
+    one, other, equal = _nested(depth), _nested(depth), 0
+    for _ in range(3):
+        equal += one == other
+    return equal
 
 
 @case(lambda: ([-(2**62), 2**63, 0.1, 1e20, 1.0, -1e20],))

@@ -3,7 +3,8 @@
 import collections
 import dataclasses
 
-from objects.cases import Cases
+from objects import harness
+from objects.cases import NO_JIT, Cases
 
 case = Cases()
 Pair = collections.namedtuple("Pair", "left right")
@@ -28,6 +29,57 @@ class Vector:
     @size.setter
     def size(self, value):
         self.x = value / self.y
+
+
+class Ticket:
+    issued, weight = 0, 0.5
+
+    def __init__(self):
+        Ticket.issued += 1
+        type(self).weight *= 1.01
+        self.number = self.issued
+
+
+class Refund(Ticket):
+    def ahead(self):
+        return super().issued + Refund.issued
+
+
+@case(lambda: (300,), is_quick=True)
+def counts_in_a_class(count):
+    Ticket.issued, Ticket.weight, Refund.weight = 0, 0.5, 2.0
+    made = [Refund() if k % 3 else Ticket() for k in range(count)]
+    return [x.number for x in made], made[-1].ahead(), Ticket.weight, made[-1].weight
+
+
+@NO_JIT
+def test_a_count_in_a_class_is_native():
+    class Counted:
+        made = 0
+
+        def __init__(self, size):
+            Counted.made += 1
+            self.size = size
+
+    def make(count):
+        Counted.made, total = 0, 0
+        for k in range(count):
+            total += Counted(k).size + Counted.made
+        return total, Counted.made
+
+    harness.check(make, lambda: (2000,), is_native=True)
+
+
+class Stubborn:
+    def __iadd__(self, other):
+        return NotImplemented
+
+
+@case(lambda: (Stubborn(), 1), lambda: (Stubborn(), Vector(1, 2)))
+def declines_in_place(total, item):
+    for _ in range(3):
+        total += item
+    return total
 
 
 class Tilted(Vector):

@@ -173,6 +173,7 @@ class Graph:
                     self._record(p)
                 last, p.has_moved = frame.instruction.opcode, False
                 interpreter.execute(p)
+                p.state.boxed.clear()
         except Ended:
             pass
 

@@ -26,9 +26,26 @@ def reflected(method: Operator, left: Any, right: Any, operation: Operator) -> A
     return result
 
 
-def in_place(method: Operator, left: Any, right: Any, operation: Operator) -> Any:
+def in_place(method: Operator, left: Any, right: Any, plain: Operator, operation: Operator) -> Any:
     result = method(left, right)
-    return builtin(operation, left, right) if result is NotImplemented else result
+    if result is NotImplemented:
+        return builtin(_declined_in_place, plain, operation, left, right)
+    return result
+
+
+def _declined_in_place(plain: Operator, operation: Operator, left: Any, right: Any) -> Any:
+    try:
+        return plain(left, right)
+    except TypeError as error:
+        is_own = error.__traceback__ is not None and error.__traceback__.tb_next is None
+        if not is_own or not str(error).startswith("unsupported operand"):
+            raise
+    return _unsupported(operation, left, right)  # The message names `+=`, and not `+`.
+
+
+def _unsupported(operation: Operator, *operands: Any) -> Any:
+    """Blank objects whose classes have the same names get CPython to raise in its own words."""
+    return operation(*(type(type(x).__name__, (), {})() for x in operands))
 
 
 def _declined(operation: Operator, left: Any, right: Any, mirror: str) -> Any:
@@ -42,8 +59,7 @@ def _declined(operation: Operator, left: Any, right: Any, mirror: str) -> Any:
             return result
     if operation in (operator.eq, operator.ne):
         return (left is right) == (operation is operator.eq)
-    # Blank objects whose classes have the same names get CPython to raise in its own words.
-    return operation(*(type(type(x).__name__, (), {})() for x in (left, right)))
+    return _unsupported(operation, left, right)
 
 
 def length(method: Callable[[Any], Any], instance: Any) -> Any:

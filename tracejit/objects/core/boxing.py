@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tracejit.backend.builder import Reg
@@ -125,7 +126,41 @@ def _box_number(p: Path, value: Num | Mixed) -> Ref:
         new = fn.block
         fn.begin(done)
         made = fn.phi((box.reg, kept), (made, new))
-    return p.own(Ref(made, shape, known))
+    ref = p.own(Ref(made, shape, known))
+    if not kinds.FLOATS.isdisjoint(options):
+        _share_box(p, value, ref)
+    return ref
+
+
+def _is_copy(value: Value, number: Num | Mixed) -> bool:
+    if type(value) is Num and type(number) is Num:
+        return value.kind is number.kind and value.reg.name == number.reg.name
+    return type(value) is Mixed and type(number) is Mixed and value.name == number.name
+
+
+def is_used_later(p: Path, number: Num) -> bool:
+    """Whether anything holds this number, besides the operand at hand."""
+    roots = [x for frame in p.state.frames for x in (*frame.stack, *frame.live_locals.values())]
+    return sum(_is_copy(p.state.latest(x), number) for x in p.state.reachable(roots)) > 1
+
+
+def _share_box(p: Path, number: Num | Mixed, box: Ref) -> None:
+    """Give each copy of a float its new box. Containers find a NaN only by its identity."""
+    state, boxed = p.state, replace(number, box=box)
+
+    def shared(value: Value) -> Value:
+        if not _is_copy(found := state.latest(value), number):
+            return value
+        state.boxed[found] = boxed
+        return boxed
+
+    for frame in state.frames:
+        frame.locals |= {name: shared(x) for name, x in frame.live_locals.items()}
+        frame.stack[:] = map(shared, frame.stack)
+    for value in list(state.reachable(state.roots())):
+        if type(value) is Virtual and (thing := state.thing(value)) is not None:
+            fields = {key: shared(x) for key, x in thing.fields.items()}
+            state.heap[value] = replace(thing, fields=fields)
 
 
 def real(p: Path, value: Value) -> Ref:

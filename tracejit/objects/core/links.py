@@ -18,7 +18,8 @@ from tracejit.objects.native import layout
 
 Row = tuple[int, int, int]
 _WHOLE, _LOW_HALF = -1, (1 << 32) - 1
-_MOST_ROWS_PER_LINK = 7
+#: A link may come to need this many more rows, as when a builtin gives way to a global.
+_SPARE_ROWS = 7
 
 
 class Answer(NamedTuple):
@@ -77,21 +78,32 @@ def variable(namespace: dict[str, Any], name: str, or_builtin: bool) -> Answer:
     return Answer(bool(address), rows, address)
 
 
-def class_entry(cls: type, name: str) -> Answer:
-    if not (tag := layout.version_tag(cls)):
-        raise Unlinkable
-    return Answer(in_class(cls, name), [(id(cls) + layout.TYPE_VERSION, _LOW_HALF, tag)])
+def _class_rows(cls: type, name: str, is_written: bool) -> list[Row]:
+    """One row for the version of a class, unless the program itself keeps changing that."""
+    if not is_written and (tag := layout.version_tag(cls)):
+        return [(id(cls) + layout.TYPE_VERSION, _LOW_HALF, tag)]
+    bases = cls.__mro__
+    rows = [_as_now(id(cls) + layout.TYPE_MRO), _as_now(id(bases) + layout.LENGTH)]
+    for k, base in enumerate(bases):
+        rows.append(_as_now(id(bases) + layout.TUPLE_ITEMS + 8 * k))
+        if not base.__flags__ & layout.IS_IMMUTABLE:
+            rows += constant(layout.class_dict(base), name, False).rows
+    return rows
 
 
-def entry_after(cls: type, name: str, start: type) -> Answer:
+def class_entry(cls: type, is_written: bool, name: str) -> Answer:
+    return Answer(in_class(cls, name), _class_rows(cls, name, is_written))
+
+
+def entry_after(cls: type, is_written: bool, name: str, start: type) -> Answer:
     """What `super(start, instance)` finds."""
     later = cls.__mro__[cls.__mro__.index(start) + 1 :] if start in cls.__mro__ else ()
     found = next((vars(base)[name] for base in later if name in vars(base)), ABSENT)
-    return Answer(found, class_entry(cls, name).rows)
+    return Answer(found, _class_rows(cls, name, is_written))
 
 
-def bases_of(cls: type) -> Answer:
-    return Answer(cls.__mro__, class_entry(cls, "__class__").rows)
+def bases_of(cls: type, is_written: bool) -> Answer:
+    return Answer(cls.__mro__, _class_rows(cls, "__class__", is_written))
 
 
 def pattern_flags(cls: type) -> Answer:
@@ -127,6 +139,7 @@ class Links:
         self._links: dict[tuple[Any, ...], Link] = {}
         self._variables: dict[tuple[Any, ...], int] = {}
         self._table: Any = None
+        self._room = 0
 
     @staticmethod
     def _key(question: Callable[..., Answer], args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -135,7 +148,9 @@ class Links:
     def ask(self, question: Callable[..., Answer], *args: Any, blame: Hashable = None) -> Any:
         """The answer, which the program assumes from now on."""
         if (key := self._key(question, args)) not in self._links:
-            self._links[key] = Link(question, args, question(*args).value, blame)
+            answer = question(*args)
+            self._links[key] = Link(question, args, answer.value, blame)
+            self._room += len(answer.rows) + _SPARE_ROWS
         return self._links[key].value
 
     def offset_of_variable(self, *args: Any) -> int:
@@ -145,7 +160,7 @@ class Links:
 
     def allocate(self) -> int:
         """The address of the table, which fails until `relink` has filled it."""
-        size = len(self._variables) + 3 * _MOST_ROWS_PER_LINK * len(self._links) + 4
+        size = len(self._variables) + 3 * self._room + 4
         self._table = (ctypes.c_ssize_t * size)()
         start = len(self._variables)
         self._table[start : start + 3] = ctypes.addressof(self._table), 0, 1
@@ -160,10 +175,10 @@ class Links:
                 answer = link.question(*link.args)
             except Unlinkable:
                 answer = Answer(Unlinkable, [])
-            if answer.value is not link.value:
+            rows |= dict.fromkeys(answer.rows)
+            if answer.value is not link.value or len(rows) > self._room:
                 is_whole = False
                 yield link
-            rows |= dict.fromkeys(answer.rows)
             if key in self._variables:
                 addresses[-self._variables[key]] = answer.address
         if is_whole:  # One assignment, so that no other thread finds half a table.

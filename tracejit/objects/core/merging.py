@@ -183,8 +183,7 @@ class _Merge:
         return self.ref([replace(x, kind=kind) if x else none for x in column], shape)
 
     def number(self, column: Sequence[Value]) -> Num | Mixed | None:
-        p = self.arrivals[0].path
-        found: list[Any] = [narrowing.as_number(p, x) or x for x in column]
+        found: list[Any] = [narrowing.as_number(p, x) or x for p, x in self.each(column)]
         options: dict[kinds.Kind, None] = {}
         for x in found:
             if type(x) is Const and x.value is None and len(found) > 1:

@@ -214,12 +214,9 @@ def as_number(p: Path, value: Value) -> Num | None:
     if kind.cls is int and (bits := number.bit_length()) < WIDEST:
         return Num(INT, p.fn.const(int_type(bits), number), bits)
     if kind in kinds.REGISTERS:
-        return Num(
-            kind,
-            p.fn.const(
-                kinds.REGISTERS[kind], number if kind.cls in (bool, float) else number.item()
-            ),
-        )
+        plain = number if kind.cls in (bool, float) else number.item()
+        box = boxing.real(p, value) if plain != plain else None  # A NaN keeps its identity.
+        return Num(kind, p.fn.const(kinds.REGISTERS[kind], plain), box=box)
     return None
 
 

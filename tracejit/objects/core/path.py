@@ -298,7 +298,13 @@ class Path:
         """What a class or one of its bases holds under `name`, or `ABSENT`."""
         if cls.__flags__ & layout.IS_IMMUTABLE:
             return in_class(cls, name)
-        return self.assume(links.class_entry, cls, name, blame=(id(cls), name))
+        return self.assume_of_class(links.class_entry, cls, name, blame=(id(cls), name))
+
+    def assume_of_class(
+        self, question: Callable[..., links.Answer], cls: type, *args: Any, blame: Any = None
+    ) -> Any:
+        is_written = any(id(base) in self.knowledge.written_classes for base in cls.__mro__)
+        return self.assume(question, cls, is_written, *args, blame=blame)
 
     # References
 

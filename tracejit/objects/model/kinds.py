@@ -99,6 +99,7 @@ REGISTERS = {INT: "i64", FLOAT: "double", BOOL: "i1", CHAR: "i64"} | {
     each: {"b": "i1", "f": "double" if dtype.itemsize == 8 else "float"}.get(dtype.kind, "i64")
     for each, dtype in DTYPES.items()
 }
+FLOATS = frozenset(each for each, elem in REGISTERS.items() if elem in ("double", "float"))
 #: What one variable may be in turn without being boxed. A position here is its tag.
 TAGS = (NONE, *REGISTERS)
 #: Objects that refer to no others, and whose operations run no Python code.

@@ -156,6 +156,8 @@ class Knowledge:
         self.kept_boxes: set[Hashable] = set()
         #: The kinds of instance that have a finaliser, or may have a weak reference.
         self.watched: set[Kind] = set()
+        #: The ids of the classes whose attributes the code assigns, each with their names.
+        self.written_classes: dict[int, set[str]] = {}
         #: Keeps alive the objects whose ids are in keys.
         self.known: dict[int, object] = {}
 
@@ -185,6 +187,16 @@ class Knowledge:
         """Compile a site, a global or a class more generally, from the next round on."""
         self.failures[key] += 1
         self.has_changed = True
+
+    def note_class_store(self, cls: type, name: str) -> None:
+        if name not in (names := self.written_classes.setdefault(self.identify(cls), set())):
+            names.add(name)
+            self.has_changed = True
+
+    def varies(self, cls: type, name: str) -> bool:
+        """Whether what a class or its bases hold under this name is known to change."""
+        is_written = (name in self.written_classes.get(id(base), ()) for base in cls.__mro__)
+        return (id(cls), name) in self.failures or any(is_written)
 
     def watch(self, kind: Kind) -> None:
         if kind.is_instance and kind not in self.watched:

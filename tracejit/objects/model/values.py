@@ -192,6 +192,11 @@ class Frame:
         return bool(self.code.co_flags & inspect.CO_GENERATOR)
 
     @property
+    def live_locals(self) -> dict[str, Value]:
+        live = self.flow.live(self.index)
+        return {name: value for name, value in self.locals.items() if name in live}
+
+    @property
     def instruction(self) -> instructions.Instruction:
         return self.flow.instructions[self.index]
 
@@ -210,6 +215,8 @@ class State:
     values_of: dict[str, Reg] = field(default_factory=dict)
     #: Whether the program's assumptions have been tested since other code last ran.
     is_fresh: bool = False
+    #: The numbers that the current instruction has boxed, each with what has taken its place.
+    boxed: dict[Value, Value] = field(default_factory=dict)
 
     def copy(self) -> State:
         tables = dict(self.heap), dict(self.owned), dict(self.known), dict(self.values_of)
@@ -220,8 +227,8 @@ class State:
         if type(value) is Virtual and type(real := self.heap[value]) is Ref:
             value = real
         if type(value) is Ref or type(value) is Mixed:
-            return self.known.get(value.name, value)
-        return value
+            value = self.known.get(value.name, value)
+        return self.boxed.get(value, value)
 
     def thing(self, value: Value, form: Form | None = None) -> Thing | None:
         found = self.heap[value] if type(value) is Virtual else None

@@ -53,7 +53,7 @@ PROPERTY_GETTER, PROPERTY_SETTER = 16, 24
 DEFAULT_FACTORY = dict.__basicsize__
 
 TYPE_SIZE, TYPE_FLAGS, TYPE_NEXT, TYPE_NEW = 32, 168, 224, 312
-TYPE_VERSION = type.__weakrefoffset__ + 16
+TYPE_MRO, TYPE_VERSION = type.__weakrefoffset__ - 24, type.__weakrefoffset__ + 16
 #: The names of the attributes of a class's instances, which keep only an array of values.
 SHARED_KEYS = 872 if VERSION < (3, 12) else 880
 _TYPE_GET, _TYPE_SET = 144, 152
@@ -169,6 +169,11 @@ def tuple_field(getter: object) -> int:
     return word(id(getter) + 16)
 
 
+def class_dict(cls: type) -> dict[str, Any]:
+    """The dict behind the read-only `vars` of a class that is written in Python."""
+    return object_at(id(cls) + type.__dictoffset__)  # type: ignore[no-any-return]
+
+
 def version_tag(cls: type) -> int:
     """A number that changes with the class and its bases. 0 if CPython has none to give."""
     _look_up(cls, "__init__")  # A look-up gives the class a tag.
@@ -247,6 +252,8 @@ def _instances_are_as_expected() -> bool:
     table = vars(holder)
     return (
         own_dict(holder) is table
+        and word(id(type(holder)) + TYPE_MRO) == id(type(holder).__mro__)
+        and class_dict(type(holder)) == vars(type(holder))
         and word(id(table) + DICT_VALUES) == values
         and has_shared_layout(holder)
         and shared_names(type(holder)) == ["a", "b"]

@@ -23,6 +23,8 @@ _MODULUS = (1 << 61) - 1
 _PRIMES = 11400714785074694791, 14029467366897019727, 2870177450012600261
 _PERTURB_SHIFT, _LINEAR_PROBES = 5, 9
 _TYPE_HASH, _TYPE_COMPARE = 120, 200
+#: Tuples that are nested more deeply are compared by CPython, which may raise RecursionError.
+_DEEPEST_TUPLE = 32
 
 #: Emits the comparison of a stored key with the one that is sought.
 Comparison = Callable[[Reg], Reg]
@@ -158,16 +160,17 @@ def _is_ascii(item: Reg) -> Reg:
 
 def _same(module: Module) -> None:
     """Compare two objects as a container does: by identity first."""
-    fn = define(module, "py_same", "i64", "ptr", "ptr")
-    left, right = fn.parameters
+    fn = module.function("same_within", "i64", ["ptr", "ptr", "i64"])
+    left, right, depth = fn.parameters
     with fn.when(fn.icmp("eq", left, right)):
         fn.ret(fn.const("i64", SAME))
     with fn.when(_behaves_as(left, "PyTuple_Type") & _behaves_as(right, "PyTuple_Type")):
-        with fn.when(fn.icmp("ne", length := access.length_of(left), access.length_of(right))):
+        length = access.length_of(left)
+        with fn.when(fn.icmp("ne", length, access.length_of(right)) | fn.icmp("eq", depth, 0)):
             fn.ret(fn.const("i64", UNSURE))
         with fn.count(fn.const("i64", 0), length) as k:
             items = (held(access.tuple_slot(each, k)) for each in (left, right))
-            verdict = fn.call("py_same", "i64", *items)
+            verdict = fn.call("same_within", "i64", *items, depth - 1)
             with fn.when(fn.icmp("ne", verdict, SAME)):
                 fn.ret(verdict)
         fn.ret(fn.const("i64", SAME))
@@ -187,6 +190,9 @@ def _same(module: Module) -> None:
         is_equal = fn.call("PyObject_RichCompareBool", "i32", left, right, fn.const("i32", 2))
         fn.ret(_verdict(fn.icmp("eq", is_equal, 1)))
     fn.ret(fn.const("i64", UNSURE))
+
+    fn = define(module, "py_same", "i64", "ptr", "ptr")
+    fn.ret(fn.call("same_within", "i64", *fn.parameters, fn.const("i64", _DEEPEST_TUPLE)))
 
 
 def _answer(fn: Function, verdict: int) -> Reg:

@@ -169,8 +169,8 @@ def _of_class(p: Path, cls: type, name: str) -> Outcome:
         return None
     if (above := p.in_class(meta, name)) is not ABSENT and _descriptor_methods(p, above)[1]:
         return None
-    if p.knowledge.failures.get((id(cls), name)):
-        return None
+    if p.knowledge.varies(cls, name):
+        return variables.load_class_variable(p, cls, name)
     entry = p.in_class(cls, name)
     if type(entry) is types.ClassMethodDescriptorType and cls.__flags__ & layout.IS_IMMUTABLE:
         return Const(class_method(cls, name))
@@ -188,7 +188,9 @@ def of_super(p: Path, start: Value, instance: Value, name: str) -> Outcome:
         return None
     if not any(base is start.value for base in kind.cls.__mro__):
         return None
-    entry = p.assume(links.entry_after, kind.cls, name, start.value)
+    if p.knowledge.varies(kind.cls, name):
+        return None
+    entry = p.assume_of_class(links.entry_after, kind.cls, name, start.value)
     if type(entry) is property and type(entry.fget) is types.FunctionType:
         return Call(Const(entry.fget), [instance])
     if type(entry) is types.WrapperDescriptorType:
@@ -208,7 +210,7 @@ def load(p: Path, owner: Value, key: Value) -> Outcome:
     if (thing := p.state.thing(owner, Form.CALL)) is not None and thing.static[0] is super:
         return of_super(p, thing.fields[0], thing.fields[1], name)
     kind = narrowing.kind_of(p, owner)
-    if kind is None or (p.knowledge.failures.get((id(kind.cls), name))):
+    if kind is None or p.knowledge.varies(kind.cls, name):
         return None
     return arrays.attribute(p, owner, name) or _of_object(p, owner, kind, name)
 
@@ -238,8 +240,20 @@ def _delete(p: Path, owner: Value, key: Value) -> Outcome:
     return NONE
 
 
+def _store_in_class(p: Path, cls: type, name: Any, value: Value) -> Outcome:
+    if type(name) is not str or name.startswith("__") or cls.__flags__ & layout.IS_IMMUTABLE:
+        return None
+    p.knowledge.note_class_store(cls, name)
+    is_plain = p.in_class(type(cls), "__setattr__") is vars(type)["__setattr__"]
+    if not is_plain or p.in_class(type(cls), name) is not ABSENT:
+        return None
+    return variables.store_class_variable(p, cls, name, value)
+
+
 @intrinsic(setattr, resolved=2)
 def _store(p: Path, owner: Value, key: Value, value: Value) -> Outcome:
+    if type(owner) is Const and issubclass(type(owner.value), type) and type(key) is Const:
+        return _store_in_class(p, owner.value, key.value, value)
     kind = narrowing.kind_of(p, owner)
     if kind is None or not kind.is_instance:
         return None
@@ -259,9 +273,9 @@ def _store_plainly(p: Path, owner: Value, key: Value, value: Value) -> Outcome:
         or type(name := key.value) is not str
     ):
         return None
-    cls, entry = kind.cls, p.in_class(kind.cls, name)
-    if not layout.writes_plainly(cls):
+    if not layout.writes_plainly(cls := kind.cls) or p.knowledge.varies(cls, name):
         return None
+    entry = p.in_class(cls, name)
     if type(entry) is property:
         setter = p.assume(links.field, entry, layout.PROPERTY_SETTER)
         return Call(Const(setter), [owner, value]) if setter is not ABSENT else None
@@ -339,4 +353,4 @@ def is_instance(p: Path, value: Value, classes: Value) -> Outcome:
     cls = narrowing.class_of(p, value)
     if cls is None or p.in_class(cls, "__class__") is not vars(object)["__class__"]:
         return None
-    return Const(any(x is base for x in p.assume(links.bases_of, cls) for base in bases))
+    return Const(any(x is base for x in p.assume_of_class(links.bases_of, cls) for base in bases))

@@ -107,7 +107,9 @@ def _test_class(p: Path) -> None:
     if caught is None or not are_valid:
         raise p.exit(AN_EXCEPTION)
     if (cls := _class_of_error(p, error := caught.fields["error"])) is not None:
-        stack[-1] = Const(any(x is base for x in p.assume(links.bases_of, cls) for base in bases))
+        stack[-1] = Const(
+            any(x is base for x in p.assume_of_class(links.bases_of, cls) for base in bases)
+        )
     else:
         regs = boxing.real(p, error).reg, p.constant(tuple(bases))
         matches = p.fn.call("PyErr_GivenExceptionMatches", "i32", *regs)

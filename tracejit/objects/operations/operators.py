@@ -91,7 +91,8 @@ def _register_arithmetic(name: str) -> None:
     @intrinsic(in_place)
     def update(p: Path, left: Value, right: Value) -> Outcome:
         if _is_python(method := special(p, left, f"__i{name}__")):
-            return Call(Const(protocols.in_place), [Const(method), left, right, Const(plain)])
+            operands = [Const(method), left, right, Const(plain), Const(in_place)]
+            return Call(Const(protocols.in_place), operands)
         if method is not ABSENT:
             return None
         names = f"__{name}__", f"__r{name}__"

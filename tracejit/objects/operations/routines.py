@@ -18,6 +18,7 @@ from tracejit.objects.model import kinds
 from tracejit.objects.model.values import Const, Num, Ref, Value
 from tracejit.objects.native import access, leaving
 from tracejit.objects.native.access import Context, Memory, read
+from tracejit.objects.native.arithmetic import ordered
 from tracejit.objects.operations import generic
 from tracejit.objects.operations.functions import Callee
 
@@ -26,6 +27,8 @@ RETURNS = "{i64, ptr}"
 _SPARE_FRAMES = 60
 #: A function with more variants gets all its arguments as objects.
 _MOST_VARIANTS = 3
+#: What is blamed when a NaN would be passed or returned without its box.
+_NANS = "NaNs"
 
 
 def give_back(fn: Writer, outcome: Reg, word: Reg | None = None) -> None:
@@ -53,7 +56,18 @@ def _passed_as(p: Path, value: Value) -> Any:
     ):
         return value
     number = narrowing.as_number(p, value)
-    return number.kind if number is not None and number.bits <= kinds.NARROW else None
+    is_narrow = number is not None and number.bits <= kinds.NARROW
+    return number.kind if number and is_narrow and _goes_unboxed(p, number.kind) else None
+
+
+def _goes_unboxed(p: Path, kind: kinds.Kind) -> bool:
+    """Whether a number of this kind may pass between routines in a register."""
+    return kind in kinds.REGISTERS and not (kind in kinds.FLOATS and _NANS in p.knowledge.failures)
+
+
+def _require_no_nan(p: Path, number: Num) -> None:
+    if number.kind in kinds.FLOATS:
+        p.require(ordered("ord", number.reg, number.reg), "a NaN has to keep its identity", _NANS)
 
 
 _FUNCTION = type(_passed_as)
@@ -73,7 +87,7 @@ def _routine(p: Path, callee: Callee, variables: dict[str, Value]) -> Routine:
     name, shape = f"routine{len(unit.routines)}", p.knowledge.shape(key)
     routine = unit.routines[key] = Routine(name, callee.code, callee.globals, attempt, shape)
     results = shape.part("result").predicted()
-    routine.result = results[0] if len(results) == 1 and results[0] in kinds.REGISTERS else None
+    routine.result = results[0] if len(results) == 1 and _goes_unboxed(p, results[0]) else None
     routine.depth = p.step.depth + 2 * bool(p.knowledge.failures.get(("routine", head[0])))
     unit.waiting.append(routine)
     return routine
@@ -94,6 +108,11 @@ def _require_room(p: Path, frames: int) -> Reg:
 def call(p: Path, callee: Callee, variables: dict[str, Value]) -> Value:
     fn, variables = p.fn, {name: p.state.latest(x) for name, x in variables.items()}
     routine = _routine(p, callee, variables)
+    for name, passed_as in routine.parameters.items():
+        if type(passed_as) is kinds.Kind and (
+            number := narrowing.as_number(p, variables[str(name)])
+        ):
+            _require_no_nan(p, number)
     poll(p, *variables.values())
     counter = _require_room(p, frames := sum(not x.is_ours for x in p.state.frames))
     regs, refs = [], []
@@ -138,6 +157,7 @@ def return_from(p: Path, value: Value) -> Ended:
         value = narrowing.resolve(p, value)
     number = narrowing.as_number(p, value)
     if number is not None and number.kind is routine.result and number.bits <= kinds.NARROW:
+        _require_no_nan(p, number)
         outcome, word = fn.symbol(leaving.FINE), boxing.to_word(number)
     else:
         outcome = boxing.give(p, value, shape)

@@ -11,6 +11,7 @@ from tracejit.objects.model.shapes import Shape
 from tracejit.objects.model.values import NONE, Num, Ref, Value
 from tracejit.objects.native import access, layout
 from tracejit.objects.native.access import Memory, held, write
+from tracejit.objects.native.arithmetic import ordered
 
 
 def _holds_leaves(p: Path, shape: Shape) -> bool:
@@ -54,6 +55,8 @@ def store(p: Path, slot: Reg, value: Value, shape: Shape, old: Reg | None = None
     if _holds_leaves(p, shape):
         is_new = type(value) is Num and value.box is None and value.reg.elem in ("i64", "double")
         if is_new and type(value) is Num and value.kind in (INT, FLOAT):
+            if value.kind is FLOAT and boxing.is_used_later(p, value):
+                p.require(ordered("ord", value.reg, value.reg), "a NaN has to keep its identity")
             p.secure_leaves(p.state.refs().values())
             _store_number(p, slot, old, value, shape)
             p.effect()

@@ -1,4 +1,4 @@
-"""Globals, the attributes of modules, and cells."""
+"""Globals, the attributes of modules, the numbers that classes hold, and cells."""
 
 from __future__ import annotations
 
@@ -84,6 +84,30 @@ def store_global(p: Path, namespace: dict[str, Any], name: str, value: Value) ->
     p.before_other_code(item)
     regs = p.constant(namespace), p.constant(name), item.reg
     return generic.status_of(p, p.fn.call("PyDict_SetItem", "i32", *regs))
+
+
+def _class_variable(p: Path, cls: type, name: str) -> tuple[Reg, Shape] | None:
+    """The slot of a class's own attribute, if that is predicted to hold one kind of number."""
+    if cls.__flags__ & layout.IS_IMMUTABLE or p.failures:
+        return None
+    namespace = layout.class_dict(cls)
+    shape = _shape(p, _key(p, namespace, name), value := namespace.get(name, ABSENT))
+    if value is ABSENT or shape.predicted() not in ([kinds.INT], [kinds.FLOAT], [kinds.NP_FLOAT]):
+        return None
+    return _slot(p, namespace, name, False), shape
+
+
+def load_class_variable(p: Path, cls: type, name: str) -> Value | None:
+    found = _class_variable(p, cls, name)
+    return found and narrowing.loaded(p, held(found[0]), found[1])
+
+
+def store_class_variable(p: Path, cls: type, name: str, value: Value) -> Value | None:
+    """As in `Node.count += 1`. CPython has to forget what it has cached of the class."""
+    if (found := _class_variable(p, cls, name)) is None:
+        return None
+    p.fn.call("PyType_Modified", "void", p.constant(cls))
+    return slots.store(p, found[0], value, found[1])
 
 
 def imported(p: Path, name: str, level: Value, names: Value) -> Value | None:
