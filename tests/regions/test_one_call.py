@@ -49,6 +49,7 @@ def test_a_loop_after_a_configuration_is_read():
 
     stats = first_call(relax, lambda: ('{"size": 300, "sweeps": 300}',))
     assert lines_of(stats, relax) == [3] and stats.kernels == 1
+    assert [row.signature for row in compiled_rows(stats)] == ["u=float64[:]"]
 
 
 def test_the_types_that_a_loop_s_calls_return_cost_no_compile():

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.frontend.model.class_record import ClassRecord
+from tracejit.frontend.model.region_entries import SPARE
 from tracejit.ir.names import describe_constant
 from tracejit.ir.nodes import Node, Trace, behind, is_computed
 from tracejit.ir.ops import Op
@@ -60,7 +61,9 @@ def describe(value: Any, depth: int = 0) -> str:
 
 
 def signature(args: Arguments, kwargs: Keywords) -> str:
-    items = [*map(describe, args), *(f"{name}={describe(x)}" for name, x in kwargs.items())]
+    """The arguments' types. A loop's are its variables, without those that it does not use."""
+    named = (f"{name}={describe(x)}" for name, x in kwargs.items() if name != SPARE)
+    items = [*map(describe, args), *named]
     return ", ".join(items if len(items) <= 24 else [*items[:24], "..."])
 
 
