@@ -1,6 +1,5 @@
-"""Price half a million options with plain NumPy, then with the same function jitted."""
+"""Simulate rain on a pond in plain Python, and then the same code under `tracejit.jit`."""
 
-import statistics
 import time
 from collections.abc import Callable
 
@@ -9,51 +8,71 @@ import numpy as np
 import tracejit
 
 
-def normal_cdf(x: np.ndarray) -> np.ndarray:
-    """Abramowitz and Stegun's approximation 26.2.17."""
-    t = 1 / (1 + 0.2316419 * np.abs(x))
-    series = t * (
-        0.31938153 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429)))
-    )
-    tail = np.exp(-0.5 * x**2) / np.sqrt(2 * np.pi) * series
-    return np.where(x > 0, 1 - tail, tail)
+class Pond:
+    """Waves on a square of water, by the damped wave equation."""
+
+    def __init__(self, size: int, damping: float = 0.002) -> None:
+        self.height = np.zeros((size, size))
+        self.velocity = np.zeros((size, size))
+        self.damping = damping
+        self.drops = 0
+
+    def splash(self, row: int, column: int) -> None:
+        for i in range(-6, 7):
+            for j in range(-6, 7):
+                self.height[row + i, column + j] -= np.exp(-(i * i + j * j) / 8)
+        self.drops += 1
+
+    def step(self) -> None:
+        h, v = self.height, self.velocity
+        neighbours = h[:-2, 1:-1] + h[2:, 1:-1] + h[1:-1, :-2] + h[1:-1, 2:]
+        v[1:-1, 1:-1] += 0.2 * (neighbours - 4 * h[1:-1, 1:-1])
+        v *= 1 - self.damping
+        h += v
+
+    def kinetic_energy(self) -> float:
+        return 0.5 * np.sum(self.velocity**2)
 
 
-@tracejit.jit
-def call_price(
-    spot: np.ndarray, strike: np.ndarray, years: np.ndarray, rate: float, volatility: float
-) -> np.ndarray:
-    """The Black-Scholes price of European call options."""
-    spread = volatility * np.sqrt(years)
-    d1 = (np.log(spot / strike) + (rate + volatility**2 / 2) * years) / spread
-    return spot * normal_cdf(d1) - strike * np.exp(-rate * years) * normal_cdf(d1 - spread)
+def rain(pond: Pond, steps: int, rng: np.random.Generator) -> list[float]:
+    """Run the pond through a shower, and return its kinetic energy after each step."""
+    size = len(pond.height)
+    energies = []
+    for _ in range(steps):
+        if rng.random() < 0.1:
+            pond.splash(rng.integers(10, size - 10), rng.integers(10, size - 10))
+        pond.step()
+        energies.append(pond.kinetic_energy())
+    return energies
 
 
-def milliseconds(function: Callable[..., object], arguments: tuple[object, ...]) -> float:
+def timed(simulate: Callable[..., list[float]]) -> tuple[float, Pond, list[float]]:
+    pond, rng = Pond(256), np.random.default_rng(0)
     start = time.perf_counter()
-    function(*arguments)
-    return 1e3 * (time.perf_counter() - start)
+    energies = simulate(pond, 4000, rng)
+    return time.perf_counter() - start, pond, energies
 
 
 def main() -> None:
-    rng = np.random.default_rng(0)
-    spot, strike = rng.uniform(80, 120, (2, 500_000))
-    book = spot, strike, rng.uniform(0.1, 3.0, spot.size), 0.03, 0.25
-    plain = call_price.__wrapped__
+    fast_rain = tracejit.jit(rain)
 
-    first_call = milliseconds(call_price, book)
-    prices, expected = call_price(*book), plain(*book)
-    np.testing.assert_allclose(prices, expected, rtol=0, atol=1e-10)
+    plain, expected, expected_energies = timed(rain)
+    print(f"Rain on a pond: {len(expected_energies):,} steps and {expected.drops} drops")
+    print(f"  plain NumPy            {plain:5.2f} s")
+    first, _, _ = timed(fast_rain)
+    print(
+        f"  tracejit, first call   {first:5.2f} s  {plain / first:5.1f}x, with compiling or loading"
+    )
+    later, pond, energies = timed(fast_rain)
+    print(f"  tracejit, second call  {later:5.2f} s  {plain / later:5.1f}x")
 
-    rounds = [(milliseconds(plain, book), milliseconds(call_price, book)) for _ in range(15)]
-    numpy_time, jitted_time = map(statistics.median, zip(*rounds, strict=True))
-
-    print(f"Black-Scholes prices of {spot.size:,} options")
-    print(f"  NumPy       {numpy_time:7.2f} ms")
-    print(f"  tracejit    {jitted_time:7.2f} ms  (first call {first_call:.0f} ms)")
-    print(f"  speed-up    {numpy_time / jitted_time:7.1f}x")
-    print(f"  matches NumPy: the largest difference is {np.abs(prices - expected).max():.1e}")
-    print(f"\n{call_price.stats()}")
+    assert pond.drops == expected.drops
+    np.testing.assert_allclose(energies, expected_energies, rtol=1e-9)
+    np.testing.assert_allclose(pond.height, expected.height, rtol=0, atol=1e-9)
+    print(
+        f"  The final heights differ by at most {np.abs(pond.height - expected.height).max():.0e}."
+    )
+    print(f"\n{fast_rain.stats()}")
 
 
 if __name__ == "__main__":
