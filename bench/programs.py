@@ -11,7 +11,7 @@ from types import ModuleType
 ROOT = Path(__file__).resolve().parent
 SUITE_FOLDERS = {
     "workloads": ("workloads", "extras"),
-    "unseen": ("unseen",),
+    "classics": ("classics",),
     "applications": ("applications",),
     "everyday": ("everyday",),
 }
@@ -95,7 +95,7 @@ def _suite(suite: str) -> list[Program]:
 
 def all_programs() -> list[Program]:
     """Return every program but the applications, ordered by suite, family and name."""
-    return _suite("workloads") + _suite("unseen")
+    return _suite("workloads") + _suite("classics")
 
 
 def applications() -> list[Program]:

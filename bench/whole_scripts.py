@@ -5,12 +5,14 @@ status 1 if a script fails, or prints anything other than it does under `python`
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bench import formatting
@@ -21,30 +23,61 @@ SCRIPTS = {path.stem: path for path in sorted((ROOT / "bench" / "scripts").glob(
 AUTO = ("-m", "tracejit", "run", "--auto")
 
 
+@dataclass(frozen=True)
+class Timing:
+    """One script's seconds under `python`, and under `--auto` with an empty and a filled cache."""
+
+    name: str
+    #: "same", "DIFFERS" or "FAILED"
+    output: str
+    plain: float
+    cold: float
+    warm: float
+
+    def line(self) -> dict[str, str]:
+        return {
+            "Script": self.name,
+            "Output": self.output,
+            "python": formatting.duration(self.plain),
+            "Empty cache": formatting.duration(self.cold),
+            "Gain": formatting.ratio(self.plain / self.cold),
+            "Filled cache": formatting.duration(self.warm),
+            "Gain, filled": formatting.ratio(self.plain / self.warm),
+        }
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m bench.whole_scripts", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(SCRIPTS)}")
     parser.add_argument("--scale", type=float, default=1.0, help="1 is about 10 s under python")
     parser.add_argument("--repeats", type=int, default=1, help="the best of these counts")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures here")
     parser.add_argument("--markdown", action="store_true")
     options = parser.parse_args(argv)
     if unknown := [name for name in options.names if name not in SCRIPTS]:
         parser.error(f"there is no script {unknown[0]}")
     if not options.scale > 0 or options.repeats < 1:
         parser.error("--scale and --repeats must be positive")
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"--json: there is no folder {options.json.parent}")
 
-    lines = []
+    timings = []
     for name in options.names or SCRIPTS:
-        lines.append(measure(name, options.scale, options.repeats))
-        print(*lines[-1].values(), sep="  ", file=sys.stderr, flush=True)
+        timings.append(measure(name, options.scale, options.repeats))
+        print(*timings[-1].line().values(), sep="  ", file=sys.stderr, flush=True)
+    lines = [timing.line() for timing in timings]
     print(formatting.table(lines, labels=2, markdown=options.markdown), end="\n\n")
-    for label, fact in describe_machine([]).items():
+    machine = describe_machine([])
+    for label, fact in machine.items():
         print(f"{label}: {fact}")
-    return 0 if all(line["Output"] == "same" for line in lines) else 1
+    if options.json:
+        settings = {"scale": options.scale, "repeats": options.repeats}
+        figures = {"machine": machine, "settings": settings, "scripts": [*map(asdict, timings)]}
+        options.json.write_text(json.dumps(figures, indent=2) + "\n")
+    return 0 if all(timing.output == "same" for timing in timings) else 1
 
 
-def measure(name: str, scale: float, repeats: int) -> dict[str, str]:
-    """One line of the table."""
+def measure(name: str, scale: float, repeats: int) -> Timing:
     command = str(SCRIPTS[name]), str(scale)
     rounds = []
     for _ in range(repeats):
@@ -53,15 +86,8 @@ def measure(name: str, scale: float, repeats: int) -> dict[str, str]:
     plain, cold, warm = (min(seconds for seconds, _ in runs) for runs in zip(*rounds, strict=True))
     outcomes = {outcome for runs in rounds for _, outcome in runs}
     failed = any(status for status, _, _ in outcomes)
-    return {
-        "Script": name,
-        "Output": "FAILED" if failed else "same" if len(outcomes) == 1 else "DIFFERS",
-        "python": formatting.duration(plain),
-        "Empty cache": formatting.duration(cold),
-        "Gain": formatting.ratio(plain / cold),
-        "Filled cache": formatting.duration(warm),
-        "Gain, filled": formatting.ratio(plain / warm),
-    }
+    output = "FAILED" if failed else "same" if len(outcomes) == 1 else "DIFFERS"
+    return Timing(name, output, plain, cold, warm)
 
 
 def _run(arguments: Sequence[str], cache: str) -> tuple[float, tuple[int, bytes, bytes]]:

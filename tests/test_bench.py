@@ -118,7 +118,7 @@ def test_command_reports_every_engine(tmp_path, capsys):
     ("arguments", "message"),
     [
         (["nonesuch"], "no program or family is called nonesuch"),
-        (["tiny", "--suite", "unseen"], "the unseen suite has no program in tiny"),
+        (["tiny", "--suite", "classics"], "the classics suite has no program in tiny"),
         (["--engines", "cython"], "not one of the installed engines"),
         (["--scale", "0"], "not a positive number"),
         (["--repeats", "1.5"], "not a positive integer"),
@@ -150,7 +150,7 @@ def test_families_stay_within_the_suite_and_names_do_not():
     chosen = select(["stencil", "page_rank"], "workloads")
     assert {(each.suite, each.family) for each in chosen} == {
         ("workloads", "stencil"),
-        ("unseen", "indexing"),
+        ("classics", "indexing"),
     }
 
 

@@ -60,8 +60,8 @@ which, by source line.
 
 | Way | When | Cost |
 |---|---|---|
-| Lowered | The function and its arguments are listed below. | It is compiled with the code around it. |
-| Library call | Any other pure function or argument. | NumPy runs it between two kernels. It is no graph break, but a loop around it is not native. |
+| Lowered, which means compiled | The function and its arguments are listed below. | It is fused with the code around it. |
+| Library call | Any other pure function or argument. | NumPy runs it between two kernels. It is no graph break, but a loop around it stays in Python. |
 | Handed to CPython | NumPy would raise or warn, or the data are unusual (see below). | Python finishes the call. It counts in `f.stats().exits`. |
 
 Kernels handle bool, all integers, float16, float32, float64, complex64 and complex128, in any
@@ -70,29 +70,29 @@ memory order; and also [records](#records) and [dates](#dates-and-durations).
 ## Always lowered
 
 - Every operator, and every ufunc of one result, with `out`, `where` and `dtype`; also `np.divmod`.
-  The ufuncs of `scipy.special` run through their own inner loops, unless SciPy's `errstate` asks
-  for errors or the loop warns anyway, as `yn` does of a float order. NumPy calls those, and the
-  ufuncs of every other package, so that what they raise or warn comes at that operation.
+- The ufuncs of `scipy.special`, unless they could raise or warn: under SciPy's `errstate`, or `yn`
+  with a float order. Those, and other packages' ufuncs, are called from Python, so that an error
+  comes at the right operation.
 - Indexing with integers, slices, `None`, `...`, integer arrays and masks, to read, write and
   update. With a cheap elementwise `f`, `a[m] = f(b[m])`, `a[m] += x` and `f(a[m]).sum()` run under
   the mask, without packing the elements.
 
 ## Lowered only in a loop
 
-In a loop, the functions under the headings "In a loop" call the compiled routine that NumPy itself
-uses, so their bits and the order of ties are NumPy's. So do `linalg.inv`, `det`, `solve` and
-`cholesky`. `linalg.pinv`, `matrix_power` and `multi_dot` use `@`, whose sums may be reordered.
-Outside a loop these are all library calls, and so is `histogram2d`.
-For shuffles and samples, see [the contract](contract.md#python-objects-in-loops).
+Some functions are lowered only inside a loop, and are library calls elsewhere: those under the
+headings "In a loop", `histogram2d`, and `linalg.inv`, `det`, `solve` and `cholesky`. The loop calls
+NumPy's own compiled routine, so the bits and the order of ties are NumPy's. The exceptions are
+`linalg.pinv`, `matrix_power` and `multi_dot`, which use `@` and so may reorder sums.
+For random numbers, see [limits](limits.md#appends-and-random-draws).
 
 Of `scipy.linalg`, a loop calls LAPACK directly for `solve_banded`, `solve_triangular`, `cho_solve`,
 `lu_solve`, `lu_factor` and, before SciPy 1.18, `cho_factor`. That needs a single matrix, and no
 `overwrite_` option. Some 200 other functions of SciPy's `fft`, `linalg`, `ndimage`, `signal`,
 `stats` and more are library calls; `tracejit/frontend/calls/pure_scipy.py` lists them.
 
-## Limits of the lowerings
+## Arguments that are not lowered
 
-| Function | Library call | Handed to CPython |
+| Function | A library call for | Handed to CPython for |
 |---|---|---|
 | `sum`, `prod`, `var`, `einsum`, `convolve` | float16 | |
 | `min`, `max`, `argmin`, `argmax`, `searchsorted` | Complex numbers | |
@@ -126,10 +126,9 @@ _CALLBACKS = """\
 | `np.apply_along_axis`, `np.piecewise`, `np.fromfunction` | |
 | `np.nditer` in a `for` loop or with `iternext`, with `op_flags`, `order`, `with` and `multi_index` | Other flags; negative strides in order `"K"` |
 
-Except for `fromfunction` and `nditer`, the function must change nothing but what it has made, and
-take no step in Python. Otherwise the call is a graph break. NumPy takes the result's dtype from the
-first call. If your function can return both `0` and `0.5`, CPython is handed a call in which the
-first result is the narrower one.
+Except under `fromfunction` and `nditer`, your function must have no side effects and must compile
+completely. Otherwise the call is a graph break. Have it return one type: NumPy takes the dtype from
+the first result, so CPython takes over if that is `0` and a later one may be `0.5`.
 """
 
 _SCIPY = """\

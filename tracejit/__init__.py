@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tracejit.runtime.printing import trace_print
     from tracejit.runtime.wrapper import jit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "GradientTape",
     "TraceError",

@@ -11,7 +11,7 @@ from tracejit.lowering.schedule import Transform
 
 pytestmark = pytest.mark.no_jit_here("explain runs nothing")
 
-MANUAL = (ROOT / "docs" / "debugging.md").read_text().partition("### The schedule")[2]
+MANUAL = (ROOT / "docs" / "debugging.md").read_text().partition("## The schedule")[2]
 EXAMPLE, OUTPUT = re.findall(r"```\w+\n(.*?)```", MANUAL, re.DOTALL)[:2]
 
 

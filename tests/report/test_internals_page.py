@@ -18,7 +18,7 @@ def test_listings_are_current():
 @pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/dev/internals.md"])
 def test_named_files_exist(page):
     named = set(re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / page).read_text(encoding="utf-8")))
-    folders = [ROOT / name for name in ("tracejit", "tests", "tools", "bench")]
+    folders = [ROOT / name for name in ("tracejit", "tests", "tools", "bench", "docs")]
     paths = [path.as_posix() for folder in folders for path in (folder, *folder.rglob("*"))]
     assert named
     assert not [x for x in named if not any(path.endswith("/" + x.rstrip("/")) for path in paths)]

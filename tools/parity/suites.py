@@ -82,7 +82,7 @@ SUITES = {
     ),
 }  # fmt: skip
 
-#: For each row of "What may differ" in docs/contract.md, patterns for the tests that it excuses.
+#: For each row of "Every difference" in docs/contract.md, patterns for the tests that it excuses.
 ALLOWED = {
     "Other math functions, and small integer powers": [
         r"Test(Geom|Log)space::test_(physical_quantities|subclass)$",
