@@ -49,7 +49,7 @@ def rain(pond: Pond, steps: int, rng: np.random.Generator) -> list[float]:
 def timed(simulate: Callable[..., list[float]]) -> tuple[float, Pond, list[float]]:
     pond, rng = Pond(256), np.random.default_rng(0)
     start = time.perf_counter()
-    energies = simulate(pond, 4000, rng)
+    energies = simulate(pond, 8000, rng)
     return time.perf_counter() - start, pond, energies
 
 
