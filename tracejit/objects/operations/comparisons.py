@@ -17,7 +17,7 @@ from tracejit.objects.model.kinds import BOOL, CHAR, FLOAT, INT
 from tracejit.objects.model.values import Call, Const, Mixed, Num, Outcome, Ref, Value, Virtual
 from tracejit.objects.native import access, layout, tables
 from tracejit.objects.native.arithmetic import ordered
-from tracejit.objects.operations import integers, numbers, sequences
+from tracejit.objects.operations import characters, integers, numbers, sequences
 from tracejit.objects.operations.registry import intrinsic
 
 Operator = Callable[[Any, Any], Any]
@@ -204,7 +204,7 @@ def compare(p: Path, operation: Operator, left: Value, right: Value) -> Outcome:
         return same if operation is operator.eq else negated(same)
     if classes == (str, str):
         if not (_code_point(p, left) and _code_point(p, right)):
-            left, right = sequences.as_text(p, left), sequences.as_text(p, right)
+            left, right = characters.as_text(p, left), characters.as_text(p, right)
     elif not _are_tuples(p, left, right):
         return None
     elif found[0].length is None or found[1].length is None:

@@ -108,6 +108,15 @@ def status_of(p: Path, status: Reg) -> Value:
     return NONE
 
 
+def added(p: Path, status: Reg, *items: Ref) -> Value:
+    """After CPython has put these in a container, the path can borrow them from there."""
+    status_of(p, status)
+    for item in items:
+        if p.state.owned.pop(item.name, None):
+            access.lend(item.reg)
+    return NONE
+
+
 def quietly(p: Path, function: Any, args: Sequence[Value], shape: Shape | None) -> Value:
     fn, regs = p.fn, [boxing.real(p, x).reg for x in args]
     operands = p.constant(function), boxing.vector(p, regs), p.word(len(regs)), access.null(fn)

@@ -15,7 +15,7 @@ from tracejit.objects.model.kinds import FLOAT, INT, NP_FLOAT, NP_INT
 from tracejit.objects.model.values import NONE, Call, Const, Outcome, Value
 from tracejit.objects.native import layout
 from tracejit.objects.native.access import Memory, read, write
-from tracejit.objects.operations import flows, generic, sequences
+from tracejit.objects.operations import flows, generic, resizing, sequences
 from tracejit.objects.operations.registry import intrinsic
 
 _ORDERED = ({INT}, {FLOAT}, {INT, FLOAT}, {kinds.STR})
@@ -54,13 +54,15 @@ def _copy(p: Path, items: Value) -> Outcome:
 def _freeze(p: Path, items: Value) -> Outcome:
     if class_of(p, items) is not list:
         return None
+    if (known := sequences.known_items(p, items)) is not None:
+        return p.new_tuple(known)
     flows.follow(p, shape := p.shape("result"), tuple, [ref := boxing.real(p, items)])
     return generic.quietly(p, tuple, [ref], shape)
 
 
 @intrinsic(operator.delitem)
 def _delete(p: Path, items: Value, key: Value) -> Outcome:
-    return sequences.pop(p, items, key) and NONE if class_of(p, items) is list else None
+    return resizing.pop(p, items, key) and NONE if class_of(p, items) is list else None
 
 
 def _is_compared_natively(p: Path, value: Value) -> bool:

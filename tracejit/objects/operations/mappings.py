@@ -239,7 +239,7 @@ def _add_item(p: Path, table: Value, key: Value, value: Value) -> Outcome:
     name = _hashed_by_python(p, key, ref, item)
     boxing.admit(ref.shape.part("key"), name)
     boxing.admit(_item_shape(ref, key), item)
-    return sequences.added(
+    return generic.added(
         p, p.fn.call("PyDict_SetItem", "i32", ref.reg, name.reg, item.reg), name, item
     )
 
@@ -279,7 +279,7 @@ def add(p: Path, members: Value, key: Value) -> Outcome:
         return None
     p.either(is_null(found[1]), NONE)
     boxing.admit(found[0].shape.part("item"), member := _hashed_by_python(p, key, found[0]))
-    return sequences.added(p, p.fn.call("PySet_Add", "i32", found[0].reg, member.reg), member)
+    return generic.added(p, p.fn.call("PySet_Add", "i32", found[0].reg, member.reg), member)
 
 
 def _register_removal(method: object, is_strict: bool) -> None:

@@ -1,4 +1,4 @@
-"""Lists, tuples, strings, bytes and `array.array`: indexing, slicing, growing and shrinking."""
+"""Lists, tuples, strings, bytes and `array.array`: reading items and slices, and storing items."""
 
 from __future__ import annotations
 
@@ -6,17 +6,15 @@ import array
 import collections
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tracejit.backend.builder import Reg
-from tracejit.frontend.classes import ABSENT
 from tracejit.ir.originals import np
 from tracejit.objects.composites import heaps
 from tracejit.objects.core import boxing, narrowing
 from tracejit.objects.core.narrowing import as_number, class_of, loaded
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
-from tracejit.objects.model.kinds import CHAR, FLOAT, INT, LIST, STR
+from tracejit.objects.model.kinds import CHAR, FLOAT, INT, STR
 from tracejit.objects.model.values import NONE, Const, Form, Num, Outcome, Ref, Value
 from tracejit.objects.native import access, layout
 from tracejit.objects.native.access import Memory, held, length_of, list_slot, read, write
@@ -25,7 +23,6 @@ from tracejit.objects.operations.registry import intrinsic
 
 _OUT_OF_RANGE = "an index is out of range"
 _BYTEARRAY, _BYTE = kinds.kind(bytearray), kinds.kind(np.uint8)
-deque = collections.deque
 
 
 def as_index(p: Path, value: Value) -> Reg | None:
@@ -232,7 +229,7 @@ def _sliced(p: Path, items: Value, parts: list[Value]) -> Outcome:
 
 @intrinsic(operator.getitem)
 def _get(p: Path, items: Value, key: Value) -> Outcome:
-    if class_of(p, items) is deque and as_index(p, key) and type(items) is Ref:
+    if class_of(p, items) is collections.deque and as_index(p, key) and type(items) is Ref:
         return generic.quietly(p, operator.getitem, [items, key], items.shape.part("item"))
     if not is_sequence(p, items):
         return None
@@ -292,146 +289,3 @@ def _exchange(p: Path, items: Value, one: Value, other: Value) -> Outcome:
         write(place, 0, item, Memory.SLOT)
     p.effect()
     return NONE
-
-
-@intrinsic(list.append, resolved=1)
-def append(p: Path, items: Value, value: Value) -> Outcome:
-    if not issubclass(class_of(p, items) or object, list):
-        return None
-    fn, ref = p.fn, boxing.real(p, items)
-    length = length_of(ref.reg)
-    is_full = fn.icmp("sge", length, read(ref.reg, layout.LIST_ROOM, "i64", Memory.SIZE))
-    with fn.when(is_full, rare=True):  # Have CPython make room, and take its item out again.
-        p.raised_if(fn.icmp("slt", fn.call("PyList_Append", "i32", ref.reg, p.constant(None)), 0))
-        access.lend(p.constant(None))
-    given = boxing.give(p, value, ref.shape.part("item"))
-    write(list_slot(ref.reg, length), 0, given, Memory.SLOT)
-    write(ref.reg, layout.LENGTH, length + 1, Memory.SIZE)
-    p.effect()
-    return NONE
-
-
-@intrinsic(list.pop)
-def pop(p: Path, items: Value, key: Value | None = None) -> Outcome:
-    if not issubclass(class_of(p, items) or object, list) or (key and not as_index(p, key)):
-        return None
-    fn, ref = p.fn, boxing.real(p, items)
-    shape, length = ref.shape.part("item"), length_of(ref.reg)
-    index = position(p, (key and as_index(p, key)) or p.word(-1), length)
-    item = held(slot := list_slot(ref.reg, index))
-    value = loaded(p, item, shape)
-    if key is not None:
-        fn.call("memmove", "ptr", slot, fn.offset(slot, 8), (length - index - 1) * 8)
-    write(ref.reg, layout.LENGTH, length - 1, Memory.SIZE)
-    kind = narrowing.kind_of(p, value) if type(value) is not Const else None
-    p.own(Ref(item, shape, kind))
-    p.effect()
-    return value
-
-
-@intrinsic(list.insert, resolved=2)
-def _insert(p: Path, items: Value, key: Value, value: Value) -> Outcome:
-    if class_of(p, items) is not list or (index := as_index(p, key)) is None:
-        return None
-    ref, item = boxing.real(p, items), boxing.real(p, value)
-    boxing.admit(ref.shape.part("item"), item)
-    return added(p, p.fn.call("PyList_Insert", "i32", ref.reg, index, item.reg), item)
-
-
-def added(p: Path, status: Reg, *items: Ref) -> Value:
-    """After CPython has put these in a container, the path can borrow them from there."""
-    generic.status_of(p, status)
-    for item in items:
-        if p.state.owned.pop(item.name, None):
-            access.lend(item.reg)
-    return NONE
-
-
-def _register_deque(adding: object, taking: object) -> None:
-    @intrinsic(adding, resolved=1)
-    def add(p: Path, items: Value, value: Value) -> Outcome:
-        if class_of(p, items) is not deque or p.failures:
-            return None
-        ref, item = boxing.real(p, items), boxing.real(p, value)
-        limit = read(ref.reg, layout.DEQUE_LIMIT, "i64", Memory.SIZE)
-        p.require(p.fn.icmp("ult", length_of(ref.reg), limit), "a deque is full")
-        boxing.admit(ref.shape.part("item"), item)
-        return generic.quietly(p, adding, [ref, item], None)
-
-    @intrinsic(taking)
-    def take(p: Path, items: Value) -> Outcome:
-        if class_of(p, items) is not deque:
-            return None
-        return generic.quietly(p, taking, [ref := boxing.real(p, items)], ref.shape.part("item"))
-
-
-_register_deque(deque.append, deque.pop)
-_register_deque(deque.appendleft, deque.popleft)
-
-
-@intrinsic(operator.add, operator.iadd)
-def _concatenate(p: Path, left: Value, right: Value) -> Outcome:
-    if class_of(p, left) is not tuple or class_of(p, right) is not tuple:
-        return None
-    lengths = [(narrowing.kind_of(p, x) or LIST).length for x in (left, right)]
-    is_short = None not in lengths and sum(filter(None, lengths)) <= kinds.LONGEST_RECORD
-    # A tuple that grows in a loop would have another length in each round of compiling.
-    if not is_short or (
-        p.step.depth and p.frame is p.users_frame and Ref in (type(left), type(right))
-    ):
-        return None
-    return p.new_tuple([*(known_items(p, left) or ()), *(known_items(p, right) or ())])
-
-
-@intrinsic(tuple)
-def _as_tuple(p: Path, items: Value) -> Outcome:
-    found = known_items(p, items) if class_of(p, items) is list else None
-    return None if found is None else p.new_tuple(found)
-
-
-@intrinsic(tuple.__new__)
-def _new_tuple(p: Path, cls: Value, items: Value) -> Outcome:
-    if type(cls) is not Const or type(cls.value) is not type or cls.value.__base__ is None:
-        return None
-    is_bare = issubclass(cls.value, tuple) and cls.value.__basicsize__ == tuple.__basicsize__
-    if not is_bare or cls.value.__dictoffset__ or cls.value.__flags__ & layout.IS_IMMUTABLE:
-        return None
-    found = known_items(p, items) if p.in_class(cls.value, "__del__") is ABSENT else None
-    return None if found is None else p.new_tuple(found, cls.value)
-
-
-@intrinsic(operator.mul)
-def _repeat(p: Path, items: Value, count: Value) -> Outcome:
-    thing = p.state.thing(items, Form.TUPLE)
-    if (
-        thing is None
-        or thing.static[0] is not tuple
-        or type(count) is not Const
-        or type(count.value) is not int
-    ):
-        return None
-    return p.new_tuple(thing.items * count.value) if count.value * len(thing.fields) <= 8 else None
-
-
-@intrinsic(ord)
-def _code_point(p: Path, text: Value) -> Outcome:
-    if type(text) is Const and type(text.value) is str and len(text.value) == 1:
-        return Const(ord(text.value))
-    if type(text) is Ref and text.kind is STR:
-        p.expect(p.fn.icmp("eq", length_of(text.reg), 1), "a string is not one character")
-        text = item_at(p, text, p.word(0))
-    return Num(INT, text.reg, 21) if type(text) is Num and text.kind is CHAR else None
-
-
-@intrinsic(chr)
-def _from_code_point(p: Path, point: Value) -> Outcome:
-    if (reg := as_index(p, point)) is None:
-        return None
-    p.expect(p.fn.icmp("ult", reg, 0x110000), "a code point is out of range")
-    return Num(CHAR, reg)
-
-
-def as_text(p: Path, value: Value) -> Value:
-    """A character as a string, so that it has a string's operations."""
-    is_character = type(value) is Num and value.kind is CHAR
-    return replace(boxing.real(p, value), kind=STR) if is_character else value
