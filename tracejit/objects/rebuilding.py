@@ -16,6 +16,7 @@ from tracejit.frontend.bytecode import resume
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.frontend.bytecode.stack import ITERATOR_PARAMETER
 from tracejit.frontend.classes import set_own_attribute
+from tracejit.ir.originals import np
 from tracejit.objects.core.boxing import EXHAUSTED
 from tracejit.objects.core.exits import Exit, Moment
 from tracejit.objects.model import kinds
@@ -204,6 +205,12 @@ class Rebuilder:
     def _row(self, virtual: Virtual, thing: Thing) -> Any:
         array, index = map(self.value, thing.items)
         return array[index]
+
+    def _transpose(self, virtual: Virtual, thing: Thing) -> Any:
+        return self.value(thing.fields["array"]).T
+
+    def _vector(self, virtual: Virtual, thing: Thing) -> Any:
+        return np.array([*map(self.value, thing.items)], thing.static[0])
 
     def _caught(self, virtual: Virtual, thing: Thing) -> Any:
         error = self.value(thing.fields["error"])

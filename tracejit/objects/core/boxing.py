@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from tracejit.backend.abi import layouts
 from tracejit.backend.builder import Reg
 from tracejit.frontend.classes import in_class
 from tracejit.ir.originals import np
@@ -15,7 +16,17 @@ from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import CHAR, FLOAT, INT, Kind, kind
 from tracejit.objects.model.shapes import Shape, function_part, keyword_part
-from tracejit.objects.model.values import Const, Form, Mixed, Num, Ref, Thing, Value, Virtual
+from tracejit.objects.model.values import (
+    ARRAYS,
+    Const,
+    Form,
+    Mixed,
+    Num,
+    Ref,
+    Thing,
+    Value,
+    Virtual,
+)
 from tracejit.objects.native import access, layout
 from tracejit.objects.native.access import Memory, write
 
@@ -158,7 +169,7 @@ def _share_box(p: Path, number: Num | Mixed, box: Ref) -> None:
         frame.locals |= {name: shared(x) for name, x in frame.live_locals.items()}
         frame.stack[:] = map(shared, frame.stack)
     for value in list(state.reachable(state.roots())):
-        if type(value) is Virtual and (thing := state.thing(value)) is not None:
+        if type(value) is Virtual and (thing := state.thing(value)) and thing.form not in ARRAYS:
             fields = {key: shared(x) for key, x in thing.fields.items()}
             state.heap[value] = replace(thing, fields=fields)
 
@@ -182,6 +193,8 @@ def admit(shape: Shape, ref: Ref) -> None:
     """Note that a place of this shape holds the object."""
     if ref.kind is not None and not ref.kind.has_parts:
         shape.add(ref.kind)
+        if ref.kind.cls is np.ndarray and ref.kind.detail:
+            shape.add_lengths(ref.shape, range(rank := ref.kind.detail[1]), rank)
     else:
         shape.unify(ref.shape)
 
@@ -233,6 +246,7 @@ def _tuple(p: Path, virtual: Virtual, thing: Thing) -> Ref:
 def _list(p: Path, virtual: Virtual, thing: Thing) -> Ref:
     made = p.fn.call("py_list", "ptr", p.word(len(thing.fields)))
     ref = _allocated(p, virtual, thing, made, kinds.LIST)
+    ref.shape.add_length(len(thing.fields))
     for k, item in enumerate(thing.items):
         given = give(p, item, ref.shape.part("item"))
         write(access.list_slot(made, k), 0, given, Memory.SLOT)
@@ -330,7 +344,7 @@ def _function(p: Path, virtual: Virtual, thing: Thing) -> Ref:
 
 def _method(p: Path, virtual: Virtual, thing: Thing) -> Ref:
     function, receiver = real(p, Const(thing.static[0])), real(p, thing.fields["self"])
-    if (cls := type(thing.static[0])) is not types.FunctionType:
+    if (cls := type(thing.static[0])) in _BOUND:
         made = make(p, cls.__get__, function.reg, receiver.reg)
         return _allocated(p, virtual, thing, made, kind(_BOUND[cls]))
     made = make(p, types.MethodType, function.reg, receiver.reg)
@@ -350,7 +364,29 @@ def _row(p: Path, virtual: Virtual, thing: Thing) -> Ref:
     position = index.reg if type(index) is Num else p.word(index.value)  # type: ignore[union-attr]
     dtype, rank = thing.static
     made = p.fn.call("py_row", "ptr", array.reg, position)
-    return _allocated(p, virtual, thing, made, kind(np.ndarray, dtype, rank))
+    ref = _allocated(p, virtual, thing, made, kind(np.ndarray, dtype, rank))
+    ref.shape.add_lengths(array.shape, range(1, rank + 1), rank + 1)
+    return ref
+
+
+def _transpose(p: Path, virtual: Virtual, thing: Thing) -> Ref:
+    array = real(p, thing.fields["array"])
+    made = make(p, np.ndarray.transpose, array.reg)
+    ref = _allocated(p, virtual, thing, made, kind(np.ndarray, *thing.static))
+    ref.shape.add_lengths(array.shape, (1, 0), 2)
+    return ref
+
+
+def _vector(p: Path, virtual: Virtual, thing: Thing) -> Ref:
+    dtype, length = thing.static[0], len(thing.fields)
+    made = p.fn.call("py_vector", "ptr", p.constant(dtype), p.word(length))
+    data = access.read(made, layouts.ARRAY_DATA, "ptr", Memory.SIZE)
+    for k, element in enumerate(thing.items):
+        assert type(element) is Num
+        write(data, k * dtype.itemsize, to_element(element), Memory.ELEMENT)
+    ref = _allocated(p, virtual, thing, made, kind(np.ndarray, *thing.static))
+    ref.shape.add_length(length)
+    return ref
 
 
 _MAKERS = {
@@ -365,6 +401,8 @@ _MAKERS = {
     Form.RANGE_ITERATOR: _escape,
     Form.SEQUENCE_ITERATOR: _escape,
     Form.ROW: _row,
+    Form.TRANSPOSE: _transpose,
+    Form.VECTOR: _vector,
     Form.GENERATOR: _escape,
     Form.CAUGHT: _escape,
     Form.HANDLING: _escape,

@@ -15,7 +15,7 @@ from tracejit.objects.core.path import Ended, Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import BOOL, FLOAT, INT, WORD, Kind
 from tracejit.objects.model.shapes import Shape
-from tracejit.objects.model.values import NONE, Const, Form, Mixed, Num, Ref, Value
+from tracejit.objects.model.values import ARRAYS, NONE, Const, Form, Mixed, Num, Ref, Value
 from tracejit.objects.native import access, layout
 from tracejit.objects.native.access import Memory, read
 
@@ -197,7 +197,7 @@ def kind_of(p: Path, value: Value) -> Kind | None:
         return None
     if thing.form is Form.TUPLE:
         return kinds.kind(thing.static[0], len(thing.fields))
-    if thing.form is Form.ROW:
+    if thing.form in ARRAYS:
         return kinds.kind(np.ndarray, *thing.static)
     return kinds.kind(thing.static[0]) if thing.form in _OF_A_CLASS else None
 

@@ -7,11 +7,15 @@ import types
 import weakref
 from typing import Any
 
+from numpy.random import Generator
+
 from tracejit.ir.originals import np
 from tracejit.objects.native import layout
 
 #: A longer tuple is treated like a list: all its items share one prediction.
 LONGEST_RECORD = 12
+#: The most elements of an array that are held in registers, one in each.
+LONGEST_VECTOR = 16
 #: An int is held in this many bits and a sign, unless it is known to need more.
 NARROW = 63
 
@@ -28,6 +32,7 @@ class Kind:
     | `ndarray` | the dtype and the number of axes |
     | `array.array` | the type code |
     | a function's | its code and its globals |
+    | `range` | for the shape of an axis, its length, or None for any |
     | a class's, a module's or a builtin's | that very object |
     """
 
@@ -131,7 +136,9 @@ def is_named(value: Any) -> bool:
     return issubclass(cls, type) or cls in _NAMED
 
 
+#: The class of the methods of NumPy's random generators. They bind as Python's functions do.
+CYTHON_FUNCTION = type(Generator.normal)
 _NAMED = (
     *(types.ModuleType, types.MethodDescriptorType, types.WrapperDescriptorType),
-    *(np.ufunc, type(np.sum)),
+    *(np.ufunc, type(np.sum), CYTHON_FUNCTION),
 )

@@ -31,6 +31,7 @@ from tracejit.objects.native import layout, wrapper_layout
 MOST_KINDS = 6
 #: How many values of one place are looked at, and how far into containers.
 _SAMPLES, _DEPTH = 200, 8
+_AXIS = "axis"
 _COLLECTIONS = (list, set, frozenset, collections.deque)
 
 #: Where something happens: the code's id and the index of the instruction, for each inlined frame.
@@ -118,6 +119,32 @@ class Shape:
         found = self.root._parts.get(keyword_part(key)) if type(key) is str else None
         return found or self.part("item")
 
+    def _axis(self, axis: int, rank: int) -> Shape:
+        return self.part(f"{_AXIS} {axis} of {rank}").root
+
+    def length(self, axis: int = 0, rank: int = 1) -> int | None:
+        """The length of an axis of its arrays, or of its lists, if that is short and steady."""
+        found = self._axis(axis, rank).predicted()
+        return found[0].detail[0] if len(found) == 1 and found[0].detail else None
+
+    def add_length(self, length: int | None, axis: int = 0, rank: int = 1) -> None:
+        """None is an unknown length. A long one only ever spoils a prediction."""
+        part, is_short = self._axis(axis, rank), 0 < (length or 0) <= kinds.LONGEST_VECTOR
+        if length is None or not (is_short or part._kinds):
+            return
+        found = kinds.kind(range, length) if is_short else kinds.kind(range)
+        if part._read_in < 0:  # No code depends on it, so this is no news.
+            part._kinds[found] = None
+        else:
+            part.add(found)
+
+    def add_lengths(self, source: Shape, axes: Sequence[int], rank: int) -> None:
+        """Its arrays have these axes of another shape's, which have `rank` axes."""
+        for position, axis in enumerate(axes):
+            for each in source._axis(axis, rank).predicted():
+                length = each.detail[0] if each.detail else kinds.LONGEST_VECTOR + 1
+                self.add_length(length, position, len(axes))
+
     def is_inert(self) -> bool:
         """Whether nobody could notice when such a value is freed."""
         knowledge, seen, work = self._knowledge, set(), [self]
@@ -133,7 +160,7 @@ class Shape:
                     work += [x for x in knowledge.fields[kind.cls].values() if x.root._kinds]
                 elif not (kind in kinds.LEAVES or kind.cls in _INERT or kind.is_one_object):
                     return False
-            work += shape._parts.values()
+            work += [x for label, x in shape._parts.items() if not str(label).startswith(_AXIS)]
         return True
 
 
@@ -203,7 +230,7 @@ class Knowledge:
             self.watched.add(kind)
             self.has_changed = True
 
-    def sample(self, shape: Shape, values: Iterable[Any]) -> None:
+    def sample(self, shape: Shape, values: Iterable[Any], with_lengths: bool = True) -> None:
         """Add what these values show. This runs none of the user's code."""
         seen: set[int] = set()
         work = collections.deque([(shape, list(values), 0)])
@@ -214,6 +241,8 @@ class Knowledge:
                 groups[kind_of(value)].append(value)
             for kind, group in groups.items():
                 shape.add(kind)
+                if with_lengths and kind.cls in (list, np.ndarray):
+                    _add_lengths(shape, group)
                 if kind.is_instance:
                     group = [x for x in group if id(x) not in seen]
                     seen.update(map(id, group))
@@ -291,6 +320,12 @@ def function_part(code: types.CodeType, name: str, position: int) -> str:
 def keyword_part(name: str) -> str:
     """The label of one of the keyword arguments of a partial, or of the items of a record."""
     return f"{name}="
+
+
+def _add_lengths(shape: Shape, group: list[Any]) -> None:
+    for lengths in sorted({(len(x),) if type(x) is list else x.shape for x in group}):
+        for axis, length in enumerate(lengths):
+            shape.add_length(length, axis, len(lengths))
 
 
 def _parts_of_records(shape: Shape, group: list[Any]) -> list[tuple[Shape, list[Any]]]:

@@ -104,6 +104,10 @@ Outcome = Value | Call | None
 NULL, NONE = Const(instructions.NULL), Const(None)
 
 
+def is_none(value: Value) -> bool:
+    return type(value) is Const and value.value is None
+
+
 class Form(enum.Enum):
     """What a virtual object is, with its `static` parts and its `fields`."""
 
@@ -131,12 +135,20 @@ class Form(enum.Enum):
     SEQUENCE_ITERATOR = enum.auto()
     #: (dtype, its own number of axes); "array", "index": a view along the first axis.
     ROW = enum.auto()
+    #: (dtype, 2); "array".
+    TRANSPOSE = enum.auto()
+    #: (dtype, 1); elements by position. It is a short array with memory of its own.
+    VECTOR = enum.auto()
     #: (code, globals, index or a `Phase`); locals by name, and the stack by position.
     GENERATOR = enum.auto()
     #: (the places for its traceback,); "error", or its class.
     CAUGHT = enum.auto()
     #: (); "caught". It is in the slot where a handler keeps the exception that was handled before.
     HANDLING = enum.auto()
+
+
+#: The static parts of these are the details of their kinds.
+ARRAYS = (Form.ROW, Form.TRANSPOSE, Form.VECTOR)
 
 
 class Phase(enum.Enum):

@@ -66,6 +66,13 @@ def _bare_instance(fn: Function, cls: Reg, empty: Reg) -> Reg:
     return made
 
 
+def _bare_vector(fn: Function, dtype: Reg, length: Reg) -> Reg:
+    """`np.empty(length, dtype)`. NumPy takes over a reference to the dtype."""
+    null, one = access.null(fn), fn.const("i32", 1)
+    head = fn.symbol("numpy.PyArray_Type"), access.incref(dtype), one, fn.variable(length)
+    return fn.call("numpy.PyArray_NewFromDescr", "ptr", *head, null, null, one.like(0), null)
+
+
 def _allocators(module: Module) -> None:
     for name, api, parameters, may_collect in (
         ("py_int", "PyLong_FromLongLong", ["i64"], False),
@@ -83,6 +90,7 @@ def _allocators(module: Module) -> None:
     ):
         _allocator(module, name, parameters, _calling(api, may_collect=may_collect))
     _allocator(module, "py_instance", ["ptr"] * 2, _bare_instance)
+    _allocator(module, "py_vector", ["ptr", "i64"], _bare_vector)
     _allocator(module, "py_add_attribute", ["ptr"] * 3, _storing("PyObject_GenericSetAttr"))
     _allocator(module, "py_add_item", ["ptr"] * 3, _storing("PyDict_SetItem"))
 

@@ -23,7 +23,7 @@ from tracejit.objects.native.access import held, is_null
 from tracejit.objects.operations import arrays, sequences, slots, variables
 from tracejit.objects.operations.registry import intrinsic
 
-METHODS = (types.FunctionType, types.MethodDescriptorType)
+METHODS = (types.FunctionType, types.MethodDescriptorType, kinds.CYTHON_FUNCTION)
 _MISSING = "an attribute is missing"
 _OTHER_LAYOUT = "an instance has a dict of its own"
 

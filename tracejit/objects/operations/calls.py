@@ -26,7 +26,15 @@ from tracejit.objects.model import kinds
 from tracejit.objects.model.control import control_of
 from tracejit.objects.model.values import Call, Const, Form, Frame, Outcome, Ref, Value
 from tracejit.objects.native import access, layout
-from tracejit.objects.operations import catching, functions, generic, routines, variables, wrappers
+from tracejit.objects.operations import (
+    catching,
+    draws,
+    functions,
+    generic,
+    routines,
+    variables,
+    wrappers,
+)
 from tracejit.objects.operations.functions import Callee, is_composite
 from tracejit.objects.operations.registry import intrinsic, try_intrinsics
 
@@ -261,9 +269,9 @@ def _attempt(p: Path, call: Call) -> Outcome | Entered:
     if (nearer := _unwrapped(p, call)) is not None:
         return nearer
     function = call.function.value if type(call.function) is Const else None
-    if not call.keywords and (outcome := try_intrinsics(p, function, call.args)) is not None:
+    if (outcome := try_intrinsics(p, function, call.args, call.keywords)) is not None:
         return outcome
-    if (outcome := wrappers.through(p, call)) is not None:
+    if (outcome := wrappers.through(p, call) or draws.through(p, call)) is not None:
         return outcome
     replacement = COMPOSITES.get(id(function))
     if type(replacement) is type:
@@ -342,20 +350,6 @@ def _super(p: Path, *args: Value) -> Outcome:
 def _is_within(p: Path, start: Value, instance: Value) -> bool:
     cls = narrowing.class_of(p, narrowing.resolve(p, instance))
     return type(start) is Const and cls is not None and any(x is start.value for x in cls.__mro__)
-
-
-def _register_draw(method: Any, result: kinds.Kind) -> None:
-    @intrinsic(method)
-    def draw(p: Path, generator: Value, *args: Value) -> Outcome:
-        if narrowing.class_of(p, generator) is not random.Random:
-            return None
-        if any(narrowing.class_of(p, x) is not int for x in args):
-            return None
-        return generic.quietly(p, method, [generator, *args], p.shape("result").add(result))
-
-
-_register_draw(random.Random.random, kinds.FLOAT)
-_register_draw(random.Random.getrandbits, kinds.INT)
 
 
 @intrinsic(int.bit_length)

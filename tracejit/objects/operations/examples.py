@@ -13,7 +13,7 @@ import math
 import operator
 import random
 import types
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tracejit.ir.originals import np
@@ -21,7 +21,7 @@ from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import Kind
 from tracejit.objects.model.shapes import Shape
-from tracejit.objects.model.values import Const, Form, Mixed, Num, Ref, Value
+from tracejit.objects.model.values import ARRAYS, Const, Form, Mixed, Num, Ref, Value
 
 _OF_NUMPY = """
     zeros ones empty full zeros_like ones_like empty_like full_like array asarray arange linspace
@@ -44,6 +44,8 @@ _PURE = {
 }
 #: The methods of these change nothing but their own object, which is an example too.
 _PURE_METHODS = (str, bytes, int, float, np.ndarray, np.generic, random.Random.__base__)
+#: With more axes, a faithful example would be large.
+_MOST_AXES = 3
 _WRITING = ("tofile", "dump")
 _SCALARS = {str: "1", bytes: b"1", float: 1.0, complex: 1j, type(None): None, range: range(2)}
 
@@ -52,63 +54,89 @@ class _NoExample(Exception):
     pass
 
 
-def _of_kind(kind: Kind, shape: Shape | None, depth: int) -> Any:
-    cls = kind.cls
-    if cls is np.ndarray and kind.detail:
-        return np.ones((2,) * kind.detail[1], kind.detail[0])
-    if cls in _SCALARS:
-        return _SCALARS[cls]
-    if cls in (int, bool) or kind in kinds.DTYPES:
-        return cls(1)
-    if cls is random.Random:
-        return random.Random(0)
-    if shape is None or not depth:
+class _Examples:
+    """Makes examples. Those that are `is_faithful` have the lengths of the real values, if short.
+
+    A long or unknown length is then one that is too long to be predicted. Otherwise all is tiny,
+    which also suits a constant that is an axis or an index.
+    """
+
+    def __init__(self, p: Path, is_faithful: bool) -> None:
+        self._p, self._is_faithful = p, is_faithful
+        self._count = kinds.LONGEST_VECTOR + 1 if is_faithful else 1
+
+    def _lengths(self, known: Iterable[int | None]) -> list[int]:
+        return [(self._is_faithful and length) or self._count + 1 for length in known]
+
+    def of_kind(self, kind: Kind, shape: Shape | None = None, depth: int = 0) -> Any:
+        cls = kind.cls
+        if cls is np.ndarray and kind.detail:
+            dtype, rank = kind.detail
+            known = (shape and shape.length(axis, rank) for axis in range(rank))
+            return np.ones(self._lengths(known) if rank <= _MOST_AXES else (2,) * rank, dtype)
+        if cls in _SCALARS:
+            return _SCALARS[cls]
+        if cls in (int, bool) or kind in kinds.DTYPES:
+            return cls(self._count if cls is int else 1)
+        if cls is random.Random:
+            return random.Random(0)
+        if shape is None or not depth:
+            raise _NoExample
+        if cls is tuple and kind.length is not None:
+            parts = (shape.part((kind.length, k)) for k in range(kind.length))
+            return tuple(self.of_shape(part, depth - 1) for part in parts)
+        if cls in (list, tuple, collections.deque):
+            return cls([self.of_shape(shape.part("item"), depth - 1)] * (self._count + 1))
         raise _NoExample
-    if cls is tuple and kind.length is not None:
-        return tuple(_of_shape(shape.part((kind.length, k)), depth - 1) for k in range(kind.length))
-    if cls in (list, tuple, collections.deque):
-        return cls([_of_shape(shape.part("item"), depth - 1)] * 2)
-    raise _NoExample
 
+    def of_shape(self, shape: Shape, depth: int) -> Any:
+        if not (options := shape.predicted()):
+            raise _NoExample
+        return self.of_kind(options[-1], shape, depth)
 
-def _of_shape(shape: Shape, depth: int) -> Any:
-    if not (options := shape.predicted()):
+    def of_constant(self, value: Any) -> Any:
+        cls = type(value)
+        if cls is tuple:
+            return tuple(map(self.of_constant, value))
+        if cls is int:
+            return value if -self._count - 1 <= value <= self._count else self._count
+        is_dtype = cls is type and (
+            value in (int, float, bool, complex) or issubclass(value, np.generic)
+        )
+        if is_dtype or cls is str or value is Ellipsis or isinstance(value, np.dtype):
+            return value
+        if cls is slice:
+            return value if self._is_faithful else slice(None)
+        return self.of_kind(kinds.kind_of(value))
+
+    def of_value(self, value: Value) -> Any:
+        p = self._p
+        value = p.state.latest(value)
+        if type(value) is Const:
+            return self.of_constant(value.value)
+        if type(value) is Num or type(value) is Mixed:
+            return self.of_kind(value.kind if isinstance(value, Num) else value.kinds[-1])
+        if type(value) is Ref:
+            kind, shape = value.kind, value.shape
+            return self.of_kind(kind, shape, 3) if kind else self.of_shape(shape, 3)
+        if (thing := p.state.thing(value)) is None:
+            raise _NoExample
+        if thing.form is Form.TUPLE:
+            return tuple(map(self.of_value, thing.items))
+        if thing.form is Form.VECTOR:
+            return np.ones(self._lengths([len(thing.fields)]), thing.static[0])
+        if thing.form in ARRAYS:
+            whole = self.of_value(thing.fields["array"])
+            return whole[0] if thing.form is Form.ROW else whole.T
+        if thing.form is Form.CALL and thing.static[0] is slice:
+            bounds = [x.value for x in map(p.state.latest, thing.items) if type(x) is Const]
+            is_known = self._is_faithful and len(bounds) == len(thing.fields)
+            if self._is_faithful and not is_known:
+                raise _NoExample
+            return slice(*bounds) if is_known else slice(None)
+        if thing.form is Form.CALL and thing.static[0] is range:
+            return range(self._count + 1)
         raise _NoExample
-    return _of_kind(options[-1], shape, depth)
-
-
-def _of_constant(value: Any) -> Any:
-    cls = type(value)
-    if cls is tuple:
-        return tuple(map(_of_constant, value))
-    if cls is int:
-        return value if -2 <= value <= 1 else 1  # A size or an index, and perhaps an axis.
-    is_dtype = cls is type and (
-        value in (int, float, bool, complex) or issubclass(value, np.generic)
-    )
-    if is_dtype or cls is str or value is Ellipsis or isinstance(value, np.dtype):
-        return value
-    if cls is slice:
-        return slice(None)
-    return _of_kind(kinds.kind_of(value), None, 0)
-
-
-def _of_value(p: Path, value: Value) -> Any:
-    value = p.state.latest(value)
-    if type(value) is Const:
-        return _of_constant(value.value)
-    if type(value) is Num or type(value) is Mixed:
-        return _of_kind(value.kind if type(value) is Num else value.kinds[-1], None, 0)  # type: ignore[union-attr]
-    if type(value) is Ref:
-        return _of_kind(value.kind, value.shape, 3) if value.kind else _of_shape(value.shape, 3)
-    thing = p.state.thing(value)
-    if thing is not None and thing.form is Form.TUPLE:
-        return tuple(_of_value(p, item) for item in thing.items)
-    if thing is not None and thing.form is Form.ROW:
-        return _of_kind(kinds.kind(np.ndarray, *thing.static), None, 0)
-    if thing is not None and thing.form is Form.CALL and thing.static[0] is not super:
-        return slice(None) if thing.static[0] is slice else range(2)
-    raise _NoExample
 
 
 def _is_pure(function: Any) -> bool:
@@ -121,9 +149,14 @@ def predict(
     p: Path, shape: Shape, function: Any, args: Sequence[Value], keywords: Sequence[str]
 ) -> None:
     """Add to `shape` what the call gives for examples of its arguments, if it can be tried."""
-    if _is_pure(function):
+    if not _is_pure(function):
+        return
+    for is_faithful in (True, False):
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            examples = [_of_value(p, x) for x in args]
+            examples = [*map(_Examples(p, is_faithful).of_value, args)]
             named = {name: examples.pop() for name in reversed(keywords)}
-            if (result := function(*examples, **named)) is not NotImplemented:
-                p.knowledge.sample(shape, [result])
+            result = function(*examples, **named)
+            # Only an array's length is worth a guess, and a large int would mislead.
+            if type(result) is np.ndarray if is_faithful else result is not NotImplemented:
+                p.knowledge.sample(shape, [result], with_lengths=is_faithful)
+                return

@@ -216,7 +216,7 @@ def _step_sequence(p: Path, iterator: Value, thing: Thing) -> Outcome:
     view = arrays.view_of(p, items)
     if index is None or not (view or sequences.is_sequence(p, items, "__iter__")):
         raise p.exit("a sequence has changed its type")
-    goes_on = p.fn.icmp("slt", index, view.length() if view else sequences.size(p, items))
+    goes_on = p.fn.icmp("slt", index, view.length(p) if view else sequences.size(p, items))
     _unless_ended(p, goes_on).set_field(iterator, "next", Const(EXHAUSTED))
     item = arrays.item_at(p, items, view, [index]) if view else sequences.item_at(p, items, index)
     p.set_field(iterator, "next", Num(INT, p.fn.binary("add nsw", index, 1)))
@@ -270,7 +270,7 @@ def unpack(p: Path, value: Value, count: int) -> list[Value] | None:
     view = arrays.view_of(p, value)
     if not (view or sequences.is_sequence(p, value, "__iter__")):
         return None
-    length = view.length() if view else sequences.size(p, value)
+    length = view.length(p) if view else sequences.size(p, value)
     p.expect(p.fn.icmp("eq", length, count), "a sequence has another length")
     places = map(p.word, range(count))
     return [

@@ -1,4 +1,4 @@
-"""Operations on whole lists: repeating, searching, and reducing them with NumPy."""
+"""Operations on whole lists: repeating, searching, and handing them to NumPy."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from tracejit.ir.originals import np
-from tracejit.objects.composites import lists, reductions
+from tracejit.objects.composites import conversions, lists, reductions
 from tracejit.objects.core import boxing, narrowing
 from tracejit.objects.core.narrowing import class_of
 from tracejit.objects.core.path import Path
@@ -15,7 +15,10 @@ from tracejit.objects.model.kinds import FLOAT, INT, NP_FLOAT, NP_INT
 from tracejit.objects.model.values import NONE, Call, Const, Outcome, Value
 from tracejit.objects.native import layout
 from tracejit.objects.native.access import Memory, read, write
-from tracejit.objects.operations import flows, generic, resizing, sequences
+from tracejit.objects.operations import arrays, flows, generic, resizing, sequences
+
+# Their forms for a list of known length are tried before those for any list.
+from tracejit.objects.operations import ufuncs, vector_functions  # noqa: F401  # isort: skip
 from tracejit.objects.operations.registry import intrinsic
 
 _ORDERED = ({INT}, {FLOAT}, {INT, FLOAT}, {kinds.STR})
@@ -114,17 +117,46 @@ def _may_be_ordered(p: Path, keys: Value) -> Outcome:
     return Const(all(set(x.predicted()) in _ORDERED for x in columns))
 
 
+def class_of_numbers(p: Path, items: Value) -> Const | None:
+    """`int` or `float`, if it is a list that is predicted to hold only those or NumPy's like."""
+    found = _predicted_items(p, items)
+    if found and found <= {INT, NP_INT} and np.dtype(int) == np.int64:
+        return Const(int)
+    return Const(float) if found and found <= {FLOAT, NP_FLOAT} else None
+
+
 def _register_reduction(function: Any, composite: Any) -> None:
     @intrinsic(function)
     def reduce(p: Path, items: Value) -> Outcome:
-        found = _predicted_items(p, items)
-        are_ints = found <= {INT, NP_INT} and np.dtype(int) == np.int64
-        if not found or not (are_ints or found <= {FLOAT, NP_FLOAT}):
-            return None
-        return Call(Const(composite), [Const(function), items, Const(int if are_ints else float)])
+        cls = class_of_numbers(p, items)
+        return cls and Call(Const(composite), [Const(function), items, cls])
+
+
+@intrinsic(np.array, np.asarray)
+def _as_array(p: Path, items: Value) -> Outcome:
+    cls = class_of_numbers(p, items)
+    return cls and Call(Const(conversions.as_array), [items, cls])
+
+
+@intrinsic(np.stack, keywords=("axis",))
+def _stack(p: Path, rows: Value, axis: Value = Const(0)) -> Outcome:  # noqa: B008
+    found = [x.detail for x in _predicted_items(p, rows) if x.cls is np.ndarray and x.detail]
+    if len(found) != 1 or found[0][1] != 1 or found[0][0].kind not in "biuf":
+        return None
+    is_plain = type(axis) is Const and type(axis.value) is int and axis.value in (0, 1, -1)
+    return Call(Const(conversions.stacked), [rows, axis, Const(found[0][0])]) if is_plain else None
+
+
+@intrinsic(operator.getitem)
+def _gather(p: Path, array: Value, indices: Value) -> Outcome:
+    view = arrays.view_of(p, array) if class_of(p, indices) is list else None
+    cls = class_of_numbers(p, indices) if view is not None and view.rank == 1 else None
+    return Call(Const(conversions.gathered), [array, indices]) if cls and cls.value is int else None
 
 
 for _function in (np.max, np.min, np.argmax, np.argmin):
     _register_reduction(_function, reductions.extreme)
+for _function in (np.exp, np.log, np.sqrt):
+    _register_reduction(_function, conversions.on_array)
 _register_reduction(np.sum, reductions.total)
 _register_reduction(np.mean, reductions.total)

@@ -1,4 +1,4 @@
-"""The numeric builtins, `math`, and NumPy's ufuncs on scalars."""
+"""The numeric builtins, and `math`."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ import operator
 from typing import Any
 
 from tracejit.backend.builder import Reg
-from tracejit.ir.originals import np
 from tracejit.objects.composites import reductions
 from tracejit.objects.core.narrowing import as_number
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
-from tracejit.objects.model.kinds import BOOL, FLOAT, INT, NP_BOOL, NP_FLOAT
+from tracejit.objects.model.kinds import BOOL, FLOAT, INT, NP_FLOAT
 from tracejit.objects.model.values import Call, Const, Num, Outcome, Value
 from tracejit.objects.native.arithmetic import is_finite, ordered
 from tracejit.objects.operations import integers, numbers
@@ -24,7 +23,6 @@ _OF_LIBM = dict.fromkeys(("exp", "expm1", "log", "log2", "log10", "log1p", "erf"
 _OF_LIBM |= {f"{a}{x}{h}": 1 for a in ("", "a") for x in ("sin", "cos", "tan") for h in ("", "h")}
 _OF_LIBM |= dict.fromkeys(("atan2", "pow", "fmod"), 2)
 _OF_LLVM = {"sqrt": 1, "fabs": 1, "copysign": 2}
-_OF_NUMPY = ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "tanh")
 
 
 def _floats(p: Path, args: tuple[Value, ...]) -> list[Reg] | None:
@@ -34,7 +32,7 @@ def _floats(p: Path, args: tuple[Value, ...]) -> list[Reg] | None:
     return [numbers.to_float(p, x) for x in found if x]
 
 
-def _evaluate(p: Path, name: str, regs: list[Reg]) -> Reg:
+def evaluate(p: Path, name: str, regs: list[Reg]) -> Reg:
     result = p.fn.intrinsic(name, *regs) if name in _OF_LLVM else p.fn.call(name, "double", *regs)
     if name not in ("fabs", "copysign"):
         p.require(is_finite(result), numbers.NOT_FINITE)
@@ -45,21 +43,7 @@ def _register_function(name: str, count: int) -> None:
     @intrinsic(getattr(math, name))
     def of_math(p: Path, *args: Value) -> Outcome:
         regs = _floats(p, args) if len(args) == count else None
-        return regs and Num(FLOAT, _evaluate(p, name, regs))  # type: ignore[return-value]
-
-    def of_numpy(p: Path, value: Value) -> Outcome:
-        number = as_number(p, value)
-        if number is None or number.kind not in (INT, FLOAT, NP_FLOAT, kinds.NP_INT) or p.failures:
-            return None
-        if number.kind is INT:
-            number = Num(INT, integers.narrow(p, number))
-        result = _evaluate(p, name, [reg := numbers.to_float(p, number)])
-        if name in ("exp", "sin", "tan", "tanh"):
-            numbers.require_no_warning(p, result, reg, reg, may_underflow=True)
-        return Num(NP_FLOAT, result)
-
-    if name in _OF_NUMPY:
-        intrinsic(getattr(np, name))(of_numpy)
+        return regs and Num(FLOAT, evaluate(p, name, regs))  # type: ignore[return-value]
 
 
 for _name, _count in (_OF_LIBM | _OF_LLVM).items():
@@ -84,21 +68,22 @@ def _hypot(p: Path, first: Value, second: Value) -> Outcome:
     return Num(FLOAT, fn.select(is_zero, root, root - excess / (root + root)))
 
 
-def _register_test(function: Any, kind: kinds.Kind, test: Any) -> None:
-    @intrinsic(function)
-    def handler(p: Path, value: Value) -> Outcome:
-        number = as_number(p, value)
-        is_float = number is not None and number.reg.is_float
-        return Num(kind, test(number.reg)) if number and is_float else None
-
-
-for _name, _test in {
+TESTS = {
     "isnan": lambda x: ordered("uno", x, 0.0),
     "isinf": lambda x: ordered("oeq", x.fn.intrinsic("fabs", x), math.inf),
     "isfinite": is_finite,
-}.items():
-    _register_test(getattr(math, _name), BOOL, _test)
-    _register_test(getattr(np, _name), NP_BOOL, _test)
+}
+
+
+def _register_test(name: str) -> None:
+    @intrinsic(getattr(math, name))
+    def handler(p: Path, value: Value) -> Outcome:
+        number = as_number(p, value)
+        return Num(BOOL, TESTS[name](number.reg)) if number and number.reg.is_float else None
+
+
+for _name in TESTS:
+    _register_test(_name)
 
 
 def truncated(p: Path, reg: Reg) -> Reg:

@@ -177,7 +177,7 @@ def length(p: Path, value: Value) -> Outcome:
     if _is_python(method := special(p, value, "__len__")):
         return Call(Const(protocols.length), [Const(method), value])
     view = arrays.view_of(p, value)
-    size = view.length() if view else _size(p, value) or iteration.length_of_range(p, value)
+    size = view.length(p) if view else _size(p, value) or iteration.length_of_range(p, value)
     if size is not None and size.constant is not None:
         return Const(int(size.constant))
     return Num(INT, size) if size else None

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from numpy.random import Generator, RandomState
 
+from tracejit.frontend.calls.draws.parameters import (
+    PARAMETERS,
+    SYNONYMS,
+    Parameter,
+    bind,
+    chooses_as_we_do,
+)
 from tracejit.frontend.calls.draws.sampling import (
     INTEGER_METHOD,
     INVALID,
@@ -48,73 +54,30 @@ def _not_negative(t: Tracer, number: Operand) -> None:
     t.check(numbers.test(t, np.logical_not, numbers.test(t, np.signbit, number)), INVALID)
 
 
-def _positive(t: Tracer, number: Operand) -> None:
-    t.check(numbers.test(t, np.greater, number, 0.0), INVALID)
-
-
 def _up_to(limit: float, t: Tracer, number: Operand) -> None:
-    t.check(numbers.test(t, np.greater_equal, number, 0.0), INVALID)
     t.check(numbers.test(t, np.less_equal, number, limit), INVALID)
 
 
-def _count(t: Tracer, number: Operand) -> None:
-    facts.ensure(t, index_in(number), INVALID)
-
-
-class _Parameter(NamedTuple):
-    name: str
-    #: A required parameter has `...`, which fails `is_number`.
-    default: Any = ...
-    check: Callable[[Tracer, Operand], None] | None = None
-    is_whole: bool = False
-
-
-_SCALE = _Parameter("scale", 1.0, _not_negative)
-#: Each method's parameters, up to `size`.
-_PARAMETERS: dict[str, list[_Parameter]] = {
-    "random": [],
-    "standard_normal": [],
-    "standard_exponential": [],
-    "uniform": [_Parameter("low", 0.0), _Parameter("high", 1.0)],
-    "normal": [_Parameter("loc", 0.0), _SCALE],
-    "lognormal": [_Parameter("mean", 0.0), _Parameter("sigma", 1.0, _not_negative)],
-    "exponential": [_SCALE],
-    "gamma": [_Parameter("shape", check=_not_negative), _SCALE],
-    "beta": [_Parameter("a", check=_positive), _Parameter("b", check=_positive)],
-    "poisson": [_Parameter("lam", 1.0, functools.partial(_up_to, 1e18))],
-    "binomial": [
-        _Parameter("n", check=_count, is_whole=True),
-        _Parameter("p", check=functools.partial(_up_to, 1.0)),
-    ],
-    "integers": [_Parameter("low"), _Parameter("high", None)],
-    "randint": [_Parameter("low"), _Parameter("high", None)],
-    "choice": [_Parameter("a")],
-}
-_SYNONYMS = {"rand": "random", "random_sample": "random", "randn": "standard_normal"}
-
-
-def _bind(name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> dict[str, Sym] | None:
-    if name in ("rand", "randn"):
-        return None if kwargs else {"size": tuple(args) or None}
-    if (parameters := _PARAMETERS.get(_SYNONYMS.get(name, name))) is None:
-        return None
-    defaults = {x.name: x.default for x in parameters} | {"size": None}
-    names = list(defaults)
-    keywords = {*names[len(args) :], *(["p"] if name == "choice" else [])}
-    if len(args) > len(names) or not kwargs.keys() <= keywords:
-        return None
-    return defaults | dict(zip(names, args, strict=False)) | dict(kwargs)
+def _check(t: Tracer, parameter: Parameter, number: Operand) -> None:
+    if parameter.is_whole:
+        facts.ensure(t, index_in(number), INVALID)
+    elif parameter.least == 0:
+        _not_negative(t, number)
+    elif parameter.least is not None:
+        t.check(numbers.test(t, np.greater_equal, number, parameter.least), INVALID)
+    if parameter.most is not None:
+        _up_to(parameter.most, t, number)
 
 
 def draw(
     t: Tracer, receiver: Sym, name: str, args: Sequence[Sym], kwargs: Mapping[str, Sym]
 ) -> Operand | None:
     cls: Any = class_of(receiver)
-    if not lookups.has(t, cls, name) or (given := _bind(name, args, kwargs)) is None:
+    if not lookups.has(t, cls, name) or (given := bind(name, args, kwargs)) is None:
         return None
     size = given.pop("size")
     if name == "choice":
-        fits = size is None and _chooses_as_we_do(cls)
+        fits = size is None and chooses_as_we_do(cls)
         return (
             _choice(t, receiver, opened(t, given["a"]), opened(t, given.get("p"))) if fits else None
         )
@@ -123,22 +86,10 @@ def draw(
         return None
     shape = tuple(map(operand_in, sizes))
     if name != INTEGER_METHOD[cls]:
-        return _distribution(t, receiver, _SYNONYMS.get(name, name), list(given.values()), shape)
+        return _distribution(t, receiver, SYNONYMS.get(name, name), list(given.values()), shape)
     low, high = (0, given["low"]) if given["high"] is None else given.values()
     is_whole = is_number(low, "iu") and is_number(high, "iu")
     return sample_integer(t, receiver, low, high, shape) if is_whole else None
-
-
-@functools.cache
-def _chooses_as_we_do(cls: Any) -> bool:
-    """Test that this NumPy's `choice` draws as `_choice` does, which NumPy does not promise."""
-    chooser, reference = (cls(np.random.PCG64(0)) for _ in range(2))
-    integer, chances = getattr(reference, INTEGER_METHOD[cls]), np.full(40, 0.025)
-    return all(
-        chooser.choice(count) == integer(count)
-        and chooser.choice(40, p=chances) == np.sum(chances.cumsum() <= reference.random())
-        for count in (1, 5, 99, min(2**40, LONG.max), 7)
-    )
 
 
 def _choice(t: Tracer, receiver: Sym, options: Any, chances: Any) -> Operand | None:
@@ -192,13 +143,12 @@ def running_chances(t: Tracer, chances: Value) -> Operand:
 def _distribution(
     t: Tracer, receiver: Sym, name: str, given: Sequence[Sym], size: Sizes
 ) -> Operand | None:
-    pairs, operands = list(zip(_PARAMETERS[name], map(operand_in, given), strict=True)), []
+    pairs, operands = list(zip(PARAMETERS[name], map(operand_in, given), strict=True)), []
     if not all(is_number(x, "iu" if parameter.is_whole else "iuf") for parameter, x in pairs):
         return None
     for parameter, value in pairs:
         operands.append((numbers.to_int if parameter.is_whole else numbers.to_float)(t, value))
-        if parameter.check is not None:
-            parameter.check(t, operands[-1])
+        _check(t, parameter, operands[-1])
     if name == "uniform":
         width = numbers.binary(t, np.subtract, *operands[::-1])
         t.check(numbers.test(t, np.isfinite, width), INVALID)
