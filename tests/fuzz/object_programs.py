@@ -1,4 +1,4 @@
-"""Random programs on lists, dicts, sets, strings, instances and generators, with wide ints.
+"""Random programs on lists, dicts, sets, strings, instances, generators and short vectors.
 
 A template's `<name>` is filled by the rule of that name, and its `<a|b>` by one of those texts.
 """
@@ -14,9 +14,9 @@ PARAMETERS = "a, b, grid, items, o, d, s, q, text, arr, out, n"
 _START = """\
     global total
     i, j, x, y, u, p, r, heap = 1, n, 0, 0.5, (1, 2), o, b, []
-    groups, counts = defaultdict(list), Counter()
+    groups, counts, w = defaultdict(list), Counter(), np.array([1.0, 0.0, -2.5])
 """
-_RESULTS = "    return [i, j, x, y, u, p, r, heap, groups, counts, total]\n"
+_RESULTS = "    return [i, j, x, y, u, p, r, heap, groups, counts, total, w, o.rng.random()]\n"
 
 #: For each rule: the templates that end the recursion, and the others. Semicolons part them.
 _EXPRESSIONS = {
@@ -43,7 +43,25 @@ _EXPRESSIONS = {
         <min|max>(<iterable>, default=<num>); max(<list>, key=<function>); <function>(<num>);
         <pair>[<0|1|i % 2>]; Pair(<num>, <num>).<left|right>; q[<0|-1>]; fold(<list>, <int> % 4);
         descend(<list>, <int> % 4, <num>); next(<generator>, <num>); (<bool> + <num>);
-        np.<max|argmin|sum|mean>(<list>); remembered(<int> % 3); Side.<LEFT|RIGHT>.value""",
+        np.<max|argmin|sum|mean>(<list>); remembered(<int> % 3); Side.<LEFT|RIGHT>.value;
+        <vector>[<0|-1|i % 4>]; <vector>.<sum|mean|argmax|argmin|any>(); np.prod(<vector>);
+        Point.made; np.<abs|sign|floor>(<num>); np.clip(<num>, <-1|0.5>, 3); <draw>; <draw>""",
+    ),
+    "draw": (
+        "o.rng.random(); o.rng.integers(3)",
+        """o.rng.<uniform|normal|integers|binomial>(<num>, <num>); o.rng.poisson(<num>);
+        o.rng.choice(<list>); o.rng.choice(<vector>);
+        o.rng.choice(<3|a[:3]|w>, p=<[0.25, 0.25, 0.5]|w>)""",
+    ),
+    "vector": (
+        "w; w; o.v; o.v; o.m[i % 3]; o.m[:, 1]",
+        """(<vector> <+|-|*|/> <vector>); (<vector> <+|*|/|%|//> <num>); (<num> <-|*> <vector>);
+        <-|abs>(<vector>); (<vector> <order> <num>); (<vector> ** 2); <vector>.copy();
+        np.array(<list><|, dtype=float|, int>); np.array([<num>, <num>, <num>]);
+        np.<zeros|ones>(3); np.where(<vector> > 0, <vector>, <num>); np.cross(<vector>, <vector>);
+        (<vector> if <bool> else <vector>); np.clip(<vector>, <num>, 9); o.rng.normal(size=3);
+        (<vector> + <list>); o.v[[<int> % 3, 0, j % 5]];
+        np.stack([<vector>, o.v], axis=<0|1>)[1]""",
     ),
     "item": (
         "a[0]; b[-1]; r[i % len(r)]; arr[j % 4]",
@@ -93,7 +111,7 @@ _EXPRESSIONS = {
     "iterable": (
         "a; b; range(n); u",
         """<list>; <list>; <generator>; <generator>; range(<int> % 3, <4|-2>, <1|2|-1>); arr;
-        list(d.values()); <pair>; tuple(q); text.encode()[:3]""",
+        <vector>; list(d.values()); <pair>; tuple(q); text.encode()[:3]""",
     ),
     "pairs": (
         "enumerate(a); zip(a, b)",
@@ -118,7 +136,10 @@ heapq.heappush(heap, <pair>); u = heapq.heappop(heap) if heap else u;
 len(b) < 6 and bisect.insort(b, <num>); out.append([k for k in <s|d|d.items()>]);
 out.append({v: <num> for v in range(n)}); Noisy(out, <int>); o.held = Noisy(out, <int>);
 <list>.sort(key=<function><|, reverse=True>); len(r) > 3 and r.remove(<num>); heapq.heapify(<list>);
-d[5] = <num>\ndel d[<5|5|6>]; counts[Side.<LEFT|RIGHT>.name] += 1; from math import sqrt
+d[5] = <num>\ndel d[<5|5|6>]; counts[Side.<LEFT|RIGHT>.name] += 1; from math import sqrt;
+<w|o.v> = <vector>; <w|o.v|o.m[j % 3]> <+=|*=|=> <vector>; <w|o.v> <-=|/=> <num>;
+<w|o.v>[<0|i % 3|:>] = <num>; out.append(<vector>); o.m[:, 0] = <vector>; Point.made += <num>;
+out.append(<vector>.tolist()); x, _, y = <vector>
 """
 _COMPOUND = """\
 for <x|y|_> in <iterable>:\n<loop>; for <i|j> in range(<n|3>):\n<loop>; for p in items:\n<loop>;

@@ -7,7 +7,8 @@ out and guarded. Both are counted as work; see `tuning.py`.
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tracejit import tuning
 from tracejit.ir.kernels import driver_nodes, locked_by
@@ -23,16 +24,26 @@ from tracejit.passes.call_cost import helper_work, kernel_call, makes_call
 from tracejit.passes.partition import has_draw
 
 
-def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
-    """The Python loop that loses most, if such loops lose more than the kernels save.
+class _Step(NamedTuple):
+    node: Node
+    #: How often it runs, and the innermost loop of the driver around it.
+    trips: int
+    loop: Node | None
+    is_native: bool
 
-    Each loop whose length can vary is taken to be `growth` times as long as in the example.
-    """
-    if not any(node.op is Op.LOOP for node in driver_nodes(body)):
-        return None
+    @property
+    def elements(self) -> int:
+        """Those of its largest array, if it is an operation on whole arrays."""
+        node = self.node
+        arrays = [x for x in (*node.inputs, *node.results) if is_array(x)]
+        is_whole = not (node.op.accesses_element or node.op.is_view)
+        return max((estimate(x.type.size) for x in arrays if is_whole), default=0)
+
+
+def _steps(body: Sequence[Node], growth: int = 1) -> Iterator[_Step]:
+    """Each loop whose length can vary is taken to be `growth` times as long as in the example."""
     sizes = (estimate(x.type.size) for node in walk(body) for x in node.results if is_array(x))
-    largest, saved = max(sizes, default=0), 0
-    lost: collections.Counter[Node] = collections.Counter()
+    largest = max(sizes, default=0)
 
     def trips_of(loop: Node, is_repeated: bool) -> int:
         if (
@@ -47,28 +58,62 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
         is_work_list = Op.STORE in ops and Op.KERNEL not in ops  # May visit every element.
         return max(largest * is_work_list, tuning.LONG_WHILE_TRIPS)
 
-    def visit(nodes: Sequence[Node], trips: int, loop: Node | None, is_native: bool) -> None:
-        nonlocal saved
+    def visit(
+        nodes: Sequence[Node], trips: int, loop: Node | None, is_native: bool
+    ) -> Iterator[_Step]:
         for node in nodes:
-            arrays = [x for x in (*node.inputs, *node.results) if is_array(x)]
-            if not is_native and loop is not None:
-                lost[loop] += trips * _overhead(node)
-            elif is_native and node.op is Op.DRAW and not node.needs_gil:
-                saved += trips * tuning.NUMPY_DRAW
-            elif is_native and arrays and not (node.op.accesses_element or node.op.is_view):
-                elements = max(estimate(x.type.size) for x in arrays)
-                saved += trips * (tuning.NUMPY_CALL + tuning.NUMPY_ELEMENT * elements)
-            elif is_native:
-                saved += trips * tuning.PYTHON_STEP
+            yield _Step(node, trips, loop, is_native)
             if node.op is Op.LOOP:
                 each = trips_of(node, is_native and loop is not None)
-                visit(node.body, trips * each, loop if is_native else node, is_native)
+                yield from visit(node.body, trips * each, loop if is_native else node, is_native)
             else:
-                visit(node.body, trips, loop, is_native or node.op is Op.KERNEL)
+                yield from visit(node.body, trips, loop, is_native or node.op is Op.KERNEL)
 
-    visit(body, 1, None, False)
+    return visit(body, 1, None, False)
+
+
+def _has_loop(body: Sequence[Node]) -> bool:
+    return any(node.op is Op.LOOP for node in driver_nodes(body))
+
+
+def _saving(step: _Step) -> int:
+    """What plain Python takes over one of a kernel's nodes."""
+    if step.node.op is Op.DRAW and not step.node.needs_gil:
+        return tuning.NUMPY_DRAW
+    if elements := step.elements:
+        return tuning.NUMPY_CALL + tuning.NUMPY_ELEMENT * elements
+    return tuning.PYTHON_STEP
+
+
+def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
+    """The Python loop that loses most, if such loops lose more than the kernels save."""
+    if not _has_loop(body):
+        return None
+    saved, lost = 0, collections.Counter[Node]()
+    for step in _steps(body, growth):
+        if step.is_native:
+            saved += step.trips * _saving(step)
+        elif step.loop is not None:
+            lost[step.loop] += step.trips * _overhead(step.node)
     is_losing = lost.total() > max(saved * tuning.SAVED_SHARE, tuning.NOTICEABLE_LOSS)
     return lost.most_common(1)[0][0] if is_losing else None
+
+
+def is_bound_by_python(body: Sequence[Node]) -> bool:
+    """Whether a long call's time goes to the driver's own loops, whose kernels have little to do.
+
+    Then the object compiler does better, even though it leaves all but short arrays to NumPy.
+    """
+    if not _has_loop(body):
+        return False
+    in_python = in_kernels = 0
+    for step in _steps(body):
+        if step.is_native:
+            is_long = step.elements > tuning.LONGEST_VECTOR
+            in_kernels += step.trips * (_saving(step) if is_long else tuning.NANOSECOND)
+        elif step.loop is not None:
+            in_python += step.trips * (tuning.PYTHON_STEP + _overhead(step.node))
+    return in_python > max(tuning.PYTHON_BOUND_WORK, tuning.PYTHON_BOUND_RATIO * in_kernels)
 
 
 def _overhead(node: Node) -> int:

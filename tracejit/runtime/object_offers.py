@@ -1,10 +1,10 @@
 """When a jitted function's whole calls are offered to the object compiler.
 
 | A call is offered... | if...                                                                   |
-| before it is traced  | a program serves its like, or it has no array, and recurs or has many    |
-|                      | objects                                                                 |
+| before it is traced  | a program serves its like, or it has no long array, and recurs or has   |
+|                      | many objects                                                            |
 | in place of a trace  | that leaves a recursion or long loops to Python, or keeps overflowing,  |
-|                      | or `strict` would refuse it                                             |
+|                      | or only calls tiny kernels from its loops, or `strict` would refuse it  |
 | when it falls back   | objects are to blame and an argument is large, or CPython has done      |
 |                      | enough work for the function                                            |
 
@@ -196,7 +196,15 @@ class ObjectOffers(TraceCache):
         suits = entry.keeps_overflowing or trace_suits(
             entry.trace, entry.notes, self.options, is_optimised, has_large_argument(args, kwargs)
         )
-        return suits and self._offer(entry, args, kwargs)
+        if suits:
+            return self._offer(entry, args, kwargs)
+        from tracejit.passes.gain import is_bound_by_python
+
+        if not is_optimised or self.options.strict or not is_bound_by_python(entry.trace.body):
+            return False
+        from tracejit.runtime.object_tier import verdict
+
+        return self._offer(entry, args, kwargs, verdict.objection_beside_kernels)
 
     def _offer_fallback(self, entry: CachedTrace | None, args: Arguments, kwargs: Keywords) -> bool:
         if not self.may_use_objects or not policy.may_decline(self.options):
@@ -234,16 +242,20 @@ class ObjectOffers(TraceCache):
         is_large = is_to_blame and has_large_argument(args, kwargs)
         return is_large or regions.counted() >= thresholds.OBJECT_CALL
 
-    def _offer(self, entry: CachedTrace | None, args: Arguments, kwargs: Keywords) -> bool:
+    def _offer(
+        self,
+        entry: CachedTrace | None,
+        args: Arguments,
+        kwargs: Keywords,
+        objection: Objection | None = None,
+    ) -> bool:
+        objection = objection or objection_for(self.options, entry.notes if entry else ())
         try:
             calls = self.object_calls
             if (found := calls.find(args, kwargs)) is None:
                 return False
             target, values = found
-            if (
-                target.prepare(values, objection_for(self.options, entry.notes if entry else ()))
-                is None
-            ):
+            if target.prepare(values, objection) is None:
                 return False
         except (RecursionError, Unavailable):  # The plain function may need less.
             return False

@@ -14,8 +14,6 @@ from tracejit.objects.native import layout
 
 #: A longer tuple is treated like a list: all its items share one prediction.
 LONGEST_RECORD = 12
-#: The most elements of an array that are held in registers, one in each.
-LONGEST_VECTOR = 16
 #: An int is held in this many bits and a sign, unless it is known to need more.
 NARROW = 63
 

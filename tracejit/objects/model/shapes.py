@@ -21,6 +21,7 @@ import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+from tracejit import tuning
 from tracejit.frontend.classes import ABSENT, in_class
 from tracejit.ir.originals import np
 from tracejit.objects.model import kinds, peeking
@@ -129,7 +130,7 @@ class Shape:
 
     def add_length(self, length: int | None, axis: int = 0, rank: int = 1) -> None:
         """None is an unknown length. A long one only ever spoils a prediction."""
-        part, is_short = self._axis(axis, rank), 0 < (length or 0) <= kinds.LONGEST_VECTOR
+        part, is_short = self._axis(axis, rank), 0 < (length or 0) <= tuning.LONGEST_VECTOR
         if length is None or not (is_short or part._kinds):
             return
         found = kinds.kind(range, length) if is_short else kinds.kind(range)
@@ -142,7 +143,7 @@ class Shape:
         """Its arrays have these axes of another shape's, which have `rank` axes."""
         for position, axis in enumerate(axes):
             for each in source._axis(axis, rank).predicted():
-                length = each.detail[0] if each.detail else kinds.LONGEST_VECTOR + 1
+                length = each.detail[0] if each.detail else tuning.LONGEST_VECTOR + 1
                 self.add_length(length, position, len(axes))
 
     def is_inert(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 from numpy.random import Generator, RandomState
 
+from tracejit import tuning
 from tracejit.backend import samplers
 from tracejit.backend.builder import Reg
 from tracejit.backend.native.draws import PREFIX, SAMPLERS
@@ -101,7 +102,7 @@ def _draw(
     if not is_none(size):
         number = as_number(p, size)
         count = int(number.reg.constant or 0) if number and number.kind is INT else 0
-    if not 0 < count <= kinds.LONGEST_VECTOR or not samplers.is_available(symbol):
+    if not 0 < count <= tuning.LONGEST_VECTOR or not samplers.is_available(symbol):
         return None
     elem = SAMPLERS[symbol][2].returns
     if elem == "i64" and cls is RandomState and LONG.bits < 64:

@@ -16,6 +16,7 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tracejit import tuning
 from tracejit.ir.originals import np
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
@@ -63,7 +64,7 @@ class _Examples:
 
     def __init__(self, p: Path, is_faithful: bool) -> None:
         self._p, self._is_faithful = p, is_faithful
-        self._count = kinds.LONGEST_VECTOR + 1 if is_faithful else 1
+        self._count = tuning.LONGEST_VECTOR + 1 if is_faithful else 1
 
     def _lengths(self, known: Iterable[int | None]) -> list[int]:
         return [(self._is_faithful and length) or self._count + 1 for length in known]
@@ -72,7 +73,7 @@ class _Examples:
         cls = kind.cls
         if cls is np.ndarray and kind.detail:
             dtype, rank = kind.detail
-            known = (shape and shape.length(axis, rank) for axis in range(rank))
+            known = (shape.length(axis, rank) if shape else None for axis in range(rank))
             return np.ones(self._lengths(known) if rank <= _MOST_AXES else (2,) * rank, dtype)
         if cls in _SCALARS:
             return _SCALARS[cls]

@@ -156,7 +156,7 @@ def _gather(p: Path, array: Value, indices: Value) -> Outcome:
 
 for _function in (np.max, np.min, np.argmax, np.argmin):
     _register_reduction(_function, reductions.extreme)
-for _function in (np.exp, np.log, np.sqrt):
-    _register_reduction(_function, conversions.on_array)
+for _ufunc in (np.exp, np.log, np.sqrt):
+    _register_reduction(_ufunc, conversions.on_array)
 _register_reduction(np.sum, reductions.total)
 _register_reduction(np.mean, reductions.total)

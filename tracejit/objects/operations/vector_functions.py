@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
+from tracejit import tuning
 from tracejit.ir.originals import np
 from tracejit.objects.core.narrowing import as_number
 from tracejit.objects.core.path import Path
@@ -20,7 +21,7 @@ from tracejit.objects.operations import arrays, mathematics, numbers, ufuncs, ve
 from tracejit.objects.operations.registry import intrinsic
 from tracejit.objects.operations.vectors import elements_of, example_of, kind_given, new_vector
 
-#: The kinds of elements, by the names of their dtypes, and by the ids of those and of their classes.
+#: The kinds of elements, by the names and the ids of their dtypes, and the ids of their classes.
 _NAMED = {key: kind for kind, x in DTYPES.items() for key in (x.name, id(x), id(x.type))}
 _NAMED |= {
     key: kinds.kind(np.dtype(x).type) for x in (bool, int, float) for key in (x.__name__, id(x))
@@ -76,7 +77,7 @@ def _as_array(p: Path, items: Value, dtype: Value = NONE) -> Outcome:
 
 def _register_filled(function: Any, like: Any, value: int) -> None:
     def filled(p: Path, length: int | None, kind: Kind | None) -> Outcome:
-        if kind is None or not length or not 0 < length <= kinds.LONGEST_VECTOR:
+        if kind is None or not length or not 0 < length <= tuning.LONGEST_VECTOR:
             return None
         return new_vector(p, [Num(kind, p.fn.const(kinds.REGISTERS[kind], value))] * length)
 
@@ -259,7 +260,7 @@ def _transform(p: Path, matrix: Value, vector: Value) -> Outcome:
     if view is None or view.rank != 2 or view.element is not NP_FLOAT:
         return None
     height, found = view.predicted_length(p, 0), elements_of(p, vector, view.predicted_length(p, 1))
-    if not height or not found or height * len(found) > 2 * kinds.LONGEST_VECTOR:
+    if not height or not found or height * len(found) > 2 * tuning.LONGEST_VECTOR:
         return None
     vectors.checked_length(p, view, 0), vectors.checked_length(p, view, 1, len(found))
     column = [arrays.converted(p, x, NP_FLOAT) for x in found]

@@ -13,6 +13,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit import tuning
 from tracejit.ir.originals import np
 from tracejit.objects.core import boxing, narrowing
 from tracejit.objects.core.narrowing import as_number, class_of, resolve
@@ -36,7 +37,7 @@ def note_saving(p: Path) -> None:
 
 def new_vector(p: Path, elements: Sequence[Num]) -> Value:
     note_saving(p)
-    fields = {k: Num(x.kind, x.reg) for k, x in enumerate(elements)}
+    fields: dict[int, Value] = {k: Num(x.kind, x.reg) for k, x in enumerate(elements)}
     return p.virtual(Form.VECTOR, (DTYPES[elements[0].kind], 1), fields)
 
 
@@ -83,7 +84,7 @@ def _items_of(p: Path, value: Value) -> list[Value] | None:
 def _listed(p: Path, value: Value, kind: Kind | None) -> list[Num] | None:
     items = _items_of(p, value) or []
     found = [x for x in (as_number(p, resolve(p, x)) for x in items) if x]
-    if not 0 < len(found) == len(items) <= kinds.LONGEST_VECTOR:
+    if not 0 < len(found) == len(items) <= tuning.LONGEST_VECTOR:
         return None
     kind = kind or kind_given(np.array, [x.kind.cls(1) for x in found])
     return [arrays.converted(p, x, kind) for x in found] if kind else None
@@ -199,8 +200,8 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "
     _register_binary(getattr(operator, f"__{_name}__"), getattr(operator, f"__i{_name}__"))
 for _operation in numbers.COMPARISONS:
     _register_binary(_operation)
-for _operation in (operator.neg, operator.invert, abs):
-    _register_unary(_operation)
+for _unary in (operator.neg, operator.invert, abs):
+    _register_unary(_unary)
 
 
 @intrinsic(operator.setitem, resolved=2)

@@ -14,6 +14,8 @@ from collections.abc import Iterable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from tracejit import tuning
+
 #: A call is taken to be long if an argument is, or has, about this many.
 _LARGE = 200
 #: How many values are looked at, and how many items of each container.
@@ -38,6 +40,11 @@ def is_large(value: Any) -> bool:
     return abs(value) >= _LARGE if cls is int else cls is _array_class() and value.size >= _LARGE
 
 
+def _is_vector(value: Any) -> bool:
+    is_plain = type(value) is _array_class() and value.ndim == 1 and value.dtype.kind in "biuf"
+    return is_plain and len(value) <= tuning.LONGEST_VECTOR
+
+
 def _is_instance(value: Any) -> bool:
     """Whether its class is written in Python, and it is data and not code."""
     is_code = issubclass(type(value), (type, ModuleType, FunctionType))
@@ -54,11 +61,14 @@ def _parts_of(value: Any) -> list[Any]:
 
 
 def holds_objects(values: Iterable[Any], or_none: bool = False) -> bool:
-    """Whether these plainly hold many objects, or with `or_none` any number, and no array."""
+    """Whether these plainly hold many objects, and no array but short vectors.
+
+    With `or_none` any number of objects will do, if there is no array at all.
+    """
     array, found, seen = _array_class(), list(values), set[int]()
     instances = others = 0
     for value in itertools.islice(found, _MOST_SEEN):
-        if issubclass(type(value), array):
+        if issubclass(type(value), array) and not _is_vector(value):
             return False
         if id(value) in seen:
             continue
@@ -72,9 +82,10 @@ def holds_objects(values: Iterable[Any], or_none: bool = False) -> bool:
             instances += int(each * len({id(x) for x in parts if _is_instance(x)}))
             is_keyed = type(value) not in (list, tuple)
             others += int(each * sum(is_keyed or id(type(x)) in _NOT_NUMERIC for x in parts))
-    if any(issubclass(type(x), array) for x in found):
+    arrays = [x for x in found if issubclass(type(x), array)]
+    if not all(map(_is_vector, arrays)):
         return False
-    return or_none or instances >= _MANY_INSTANCES or others >= _MANY_OTHERS
+    return (or_none and not arrays) or instances >= _MANY_INSTANCES or others >= _MANY_OTHERS
 
 
 def globals_named(code: CodeType, namespace: dict[str, Any]) -> list[Any]:

@@ -76,6 +76,14 @@ def objection(record: Sequence[Step], *, is_final: bool) -> Note | None:
     )
 
 
+def objection_beside_kernels(record: Sequence[Step]) -> Note | None:
+    """Why a trace that gains a little is to stay: its kernels may have these array statements."""
+    deepest = max((step.depth for step in record), default=0)
+    inner = (x for x in slow_steps(record) if x.depth >= deepest - 1)
+    step = next((x for x in inner if x.reason is Reason.ARRAYS_AMONG_OBJECTS), None)
+    return Note(Reason.NO_GAIN, "", place_of(step), True, note_of(step)) if step else None
+
+
 def strict_objection(notes: Sequence[Note], record: Sequence[Step]) -> Note | None:
     """Why `strict` refuses a program in place of a trace with these notes."""
     for step in record:
