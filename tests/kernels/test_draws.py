@@ -307,7 +307,7 @@ def test_work_beside_a_drawing_loop_keeps_its_errors_and_warnings():
 
 
 @pytest.mark.falls_back("the loop would gain nothing")
-def test_retries_inside_a_python_loop_do_not_repay_a_kernel():
+def test_retries_inside_a_python_loop_do_not_repay_a_kernel(traces_only):
     def tally(rng, count):
         seen = set()
         for i in range(count):

@@ -165,6 +165,27 @@ def test_a_trace_that_keeps_overflowing_gives_way():
     assert (jitted.stats().compiled_calls, jitted.stats().exits) == (1, 0)
 
 
+class Bead:
+    def __init__(self, position):
+        self.position = position.copy()
+
+
+def settle(rows, steps):
+    beads = [Bead(row) for row in rows]
+    for _ in range(steps):
+        for one, other in itertools.pairwise(beads):
+            one.position += 0.25 * (other.position - one.position)
+    return [bead.position for bead in beads]
+
+
+@pytest.mark.parametrize(("length", "state"), [(3, "objects"), (4000, "compiled")])
+def test_a_trace_gives_way_only_if_its_kernels_are_tiny(length, state):
+    rows, jitted = np.random.default_rng(0).random((80, length)), jit(settle)
+    for _ in range(2):
+        np.testing.assert_array_equal(jitted(rows, 60), settle(rows, 60))
+    assert state in states(jitted) and ("objects" in states(jitted)) == (state == "objects")
+
+
 def test_short_calls_go_back_to_python():
     jitted = jit(count)
     jitted(WORDS)
