@@ -114,4 +114,15 @@ def context_managers(items, log):
             log.append(_checked(x) + depth)
 
 
+@case(lambda: (Refused(),))
+def a_kept_exception_gets_its_traceback(error):
+    for _ in range(3):
+        try:
+            raise error
+        except Refused:
+            pass
+    is_bare, error.__traceback__ = error.__traceback__ is None, None
+    return is_bare
+
+
 test_as_in_python, test_with_exits = case.tests()

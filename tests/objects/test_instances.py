@@ -2,6 +2,9 @@
 
 import collections
 import dataclasses
+import gc
+import operator
+import weakref
 
 from objects import harness
 from objects.cases import NO_JIT, Cases
@@ -302,6 +305,51 @@ def emptied(instance):
 @case(lambda: ([Vector(1.5, 2.5)],), lambda: ([emptied(Vector(1.5, 2.5))],))
 def deleted_dict(items):
     return [item.x for item in items]
+
+
+class Odd(int):
+    """Its methods give what CPython never passes on."""
+
+    def __radd__(self, other):
+        return "reflected"
+
+    def __setitem__(self, key, value):
+        return "item"
+
+    def __setattr__(self, name, value):
+        return "attribute"
+
+
+@case(lambda: (1.5, Odd(3)))
+def results_that_cpython_ignores(number, odd):
+    return number + odd, True + odd, operator.setitem(odd, 0, 1), setattr(odd, "x", 1)
+
+
+@case(lambda: ([3, 1, 2],), lambda: ([1, 3],))
+def tuples_keep_their_identity(items):
+    first = best = Pair(items[0], 0)
+    for k, item in enumerate(items):
+        if item > best.left:
+            best = Pair(item, k)
+    return best is first
+
+
+def _close_ring(nodes):
+    for k in range(len(nodes)):
+        nodes[k].x = nodes[k - 1]
+
+
+@NO_JIT
+def test_a_cycle_through_a_dict_of_plain_values_is_collected():
+    nodes = [Vector(None, None) for _ in range(3)]
+    for node in nodes:
+        vars(node)
+    with harness.unlimited():
+        harness.Compiled(_close_ring)(nodes)
+    last = weakref.ref(node)
+    del nodes, node
+    gc.collect()
+    assert last() is None
 
 
 test_as_in_python, test_with_exits = case.tests()

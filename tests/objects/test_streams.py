@@ -166,4 +166,46 @@ def iterators_of_the_users(shelf):
     return total, next(Countdown(total))
 
 
+class Rewinding(Countdown):
+    def __iter__(self):
+        self.left = 3
+        return self
+
+
+class OnlyNext:
+    __init__, __next__ = Countdown.__init__, Countdown.__next__
+
+
+class Opening:
+    def __iter__(self):
+        return OnlyNext(2)
+
+
+@case(lambda: (Rewinding(0),), lambda: (Opening(),))
+def builtins_call_iter_once(items):
+    found = [pair for pair in zip(range(9), items, strict=False)]  # noqa: C416
+    return found, list(itertools.islice(enumerate(items), 9))
+
+
+@case(lambda: ((),))
+def no_sources(columns):
+    rows = list(itertools.islice(zip(*columns, strict=True), 3))
+    return rows, list(itertools.product(*columns, repeat=2))
+
+
+@case(lambda: ([1],))
+def many_pools(items):
+    return list(itertools.product(items, items, items, repeat=3))
+
+
+@case(lambda: ([1, 2],))
+def iterators_have_their_own_classes(items):
+    found = (
+        isinstance(enumerate(items), enumerate),
+        type(reversed(items)),
+        map(abs, items).__class__,
+    )
+    return found, enumerate(items).count
+
+
 test_as_in_python, test_with_exits = case.tests()

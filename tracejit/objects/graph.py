@@ -30,6 +30,8 @@ from tracejit.reasons import Reason, Unsupported
 _SAVING = 6
 #: The most states that one join may have, as generators stand at different places.
 _MOST_VERSIONS = 24
+#: A step's price includes merging a state of this size. Beyond it, so many entries cost one more.
+_USUAL_STATE, _ENTRIES_PER_STEP = 400, 8
 #: After these, no reference can have gone out of use.
 _ONLY_PUSHING = frozenset(
     {Opcode.LOAD_LOCAL, Opcode.CONST, Opcode.NULL, Opcode.LOAD_GLOBAL, Opcode.COPY, Opcode.NOP}
@@ -136,6 +138,8 @@ class Graph:
         stretch = Stretch(self.unit, self.fn, self.routine)
         join.merged = merging.merge(stretch, states, join.phi_names, join.is_header)
         join.labels = list(states)
+        for _ in range(_USUAL_STATE, len(join.merged.summary), _ENTRIES_PER_STEP):
+            self.unit.spend()
         if before is None or before.summary != join.merged.summary:
             self._withdraw(join)
             self._write(join, join.merged.state.copy())

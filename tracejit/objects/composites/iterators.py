@@ -8,9 +8,10 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from tracejit.objects.composites.registry import DONE, Stepper, composite
+from tracejit.objects.composites.registry import DONE, Stepper, Underway, composite
 
-Classes = list[type | None]
+#: The class of an argument, or None if that is not known.
+Class = type | None
 
 
 @composite(enumerate)
@@ -18,11 +19,11 @@ class Enumerate(Stepper):
     __slots__ = ("count", "items")
 
     @staticmethod
-    def accepts(classes: Classes) -> bool:
-        return classes[1:] in ([], [int])
+    def accepts(items: Class, /, start: Class = int) -> bool:
+        return start is int
 
     def __init__(self, items: Any, /, start: int = 0) -> None:
-        self.items, self.count = iter(items), start
+        self.items, self.count = Underway(iter(items)), start
 
     def step(self) -> Any:
         for item in self.items:
@@ -32,7 +33,7 @@ class Enumerate(Stepper):
 
 
 def iterators_of(sources: Any) -> Any:
-    return (iter(sources[0]), *iterators_of(sources[1:])) if sources else ()
+    return (Underway(iter(sources[0])), *iterators_of(sources[1:])) if sources else ()
 
 
 @composite(zip)
@@ -40,8 +41,8 @@ class Zip(Stepper):
     __slots__ = ("is_strict", "sources")
 
     @staticmethod
-    def accepts(classes: Classes) -> bool:
-        return len(classes) > 0
+    def accepts(*sources: Class, strict: Class = bool) -> bool:
+        return len(sources) > 0
 
     def __init__(self, *sources: Any, strict: Any = False) -> None:
         self.is_strict, self.sources = bool(strict), iterators_of(sources)
@@ -90,8 +91,8 @@ class Reversed(Stepper):
     __slots__ = ("items", "position")
 
     @staticmethod
-    def accepts(classes: Classes) -> bool:
-        return classes in ([list], [tuple], [str])
+    def accepts(items: Class, /) -> bool:
+        return items in (list, tuple, str)
 
     def __init__(self, items: Any, /) -> None:
         self.items, self.position = items, len(items) - 1
@@ -109,8 +110,8 @@ class Map(Stepper):
     __slots__ = ("function", "rows")
 
     @staticmethod
-    def accepts(classes: Classes) -> bool:
-        return len(classes) > 1
+    def accepts(function: Class, /, *sources: Class) -> bool:
+        return len(sources) > 0
 
     def __init__(self, function: Any, /, *sources: Any) -> None:
         self.function, self.rows = function, Zip(*sources)
@@ -126,7 +127,7 @@ class Filter(Stepper):
     __slots__ = ("items", "test")
 
     def __init__(self, test: Any, items: Any, /) -> None:
-        self.test, self.items = test, iter(items)
+        self.test, self.items = test, Underway(iter(items))
 
     def step(self) -> Any:
         for item in self.items:
@@ -140,8 +141,8 @@ class Count(Stepper):
     __slots__ = ("stride", "value")
 
     @staticmethod
-    def accepts(classes: Classes) -> bool:
-        return all(cls is int for cls in classes)
+    def accepts(start: Class = int, step: Class = int) -> bool:
+        return start is int and step is int
 
     def __init__(self, start: int = 0, step: int = 1) -> None:
         self.value, self.stride = start, step
@@ -157,7 +158,7 @@ class Pairwise(Stepper):
     __slots__ = ("has_ended", "has_started", "items", "last")
 
     def __init__(self, items: Any, /) -> None:
-        self.items, self.last = iter(items), None
+        self.items, self.last = Underway(iter(items)), None
         self.has_started = self.has_ended = False
 
     def step(self) -> Any:
@@ -207,8 +208,9 @@ class Product(_Loops):
     counts = ("repeat",)
 
     @staticmethod
-    def accepts(classes: Classes) -> bool:
-        return 0 < len(classes) <= 4
+    def accepts(*sources: Class, repeat: Class = None) -> bool:
+        """Each pool becomes a nested loop, so their number has to be small."""
+        return 0 < len(sources) <= (4 if repeat is None else 2)
 
     def __init__(self, *sources: Any, repeat: int = 1) -> None:
         self.rows = _product(_pools(sources) * repeat, ())

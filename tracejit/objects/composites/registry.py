@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from tracejit.frontend.classes import ABSENT, in_class
 
@@ -67,20 +67,34 @@ def class_method(cls: type, name: str) -> Any:
     return getattr(cls, name)
 
 
+class Underway:
+    """Lets `for` go on with an iterator, without calling that one's `__iter__`.
+
+    A builtin such as `zip` calls only `__next__`. The user's `__iter__` may rewind, or be missing.
+    """
+
+    __slots__ = ("iterator",)
+
+    def __init__(self, iterator: Any) -> None:
+        self.iterator = iterator
+
+    def __iter__(self) -> Any:
+        return self.iterator
+
+
 class Stepper:
     """An iterator whose end needs no exception. Only an exit ever makes a real one.
 
-    `for item in iterator: return item` is the way for it to draw from another iterator.
+    It keeps a source as `self.items = Underway(iter(items))`, and draws one item from that with
+    `for item in self.items: return item`.
     """
 
     __slots__ = ()
     #: The parameters that have to be small positive constants, as each unrolls some loops.
     counts: tuple[str, ...] = ()
 
-    @staticmethod
-    def accepts(classes: list[type | None]) -> bool:
-        """Whether it is right for arguments of these classes."""
-        return True
+    #: Whether it suits a call. This takes the classes of the arguments, in their places.
+    accepts: ClassVar[Callable[..., bool]] = staticmethod(lambda *classes, **named: True)
 
     def step(self) -> Any:
         """The next item, or `DONE`."""

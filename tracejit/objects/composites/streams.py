@@ -7,11 +7,12 @@ import itertools
 import sys
 from typing import Any
 
-from tracejit.objects.composites.iterators import Classes, Zip, iterators_of
+from tracejit.objects.composites.iterators import Class, Zip, iterators_of
 from tracejit.objects.composites.protocols import is_same
 from tracejit.objects.composites.registry import (
     DONE,
     Stepper,
+    Underway,
     builtin,
     class_method,
     composite,
@@ -32,15 +33,15 @@ class Slice(Stepper):
     __slots__ = ("count", "items", "stop", "stride", "wanted")
 
     @staticmethod
-    def accepts(classes: Classes) -> bool:
-        return 2 <= len(classes) <= 4 and all(x in (int, type(None)) for x in classes[1:])
+    def accepts(items: Class, /, *bounds: Class) -> bool:
+        return 1 <= len(bounds) <= 3 and all(x in (int, type(None)) for x in bounds)
 
     def __init__(self, items: Any, /, *bounds: Any) -> None:
         start, stop = (None, bounds[0]) if len(bounds) == 1 else bounds[:2]
         stride = bounds[2] if len(bounds) == 3 else None
         if not (_is_bound(start) and _is_bound(stop) and _is_bound(stride)) or stride == 0:
             raise error_of(itertools.islice, (), *bounds)
-        self.items: Any = iter(items)
+        self.items: Any = Underway(iter(items))
         self.count, self.stop = 0, stop
         self.wanted = 0 if start is None else start
         self.stride = 1 if stride is None else stride
@@ -69,7 +70,7 @@ class Slice(Stepper):
 
 def _links(sources: Any, active: list[Any]) -> Any:
     for source in sources:
-        active[0] = iter(source)
+        active[0] = Underway(iter(source))
         for item in active[0]:  # noqa: UP028 A chain never closes a link.
             yield item
         active[0] = None
@@ -80,7 +81,7 @@ class Flattened(Stepper):
     __slots__ = ("active", "items", "sources")
 
     def __init__(self, sources: Any, /) -> None:
-        self.sources, self.active = iter(sources), [None]
+        self.sources, self.active = Underway(iter(sources)), [None]
         self.items = _links(self.sources, self.active)
 
     def step(self) -> Any:
@@ -100,8 +101,8 @@ class Chain(Flattened):
     __slots__ = ()
 
     @staticmethod
-    def accepts(classes: Classes) -> bool:
-        return all(x in (list, tuple, str) for x in classes)
+    def accepts(*sources: Class) -> bool:
+        return all(x in (list, tuple, str) for x in sources)
 
     def __init__(self, *sources: Any) -> None:
         Flattened.__init__(self, sources)
@@ -112,7 +113,7 @@ class Accumulate(Stepper):
     __slots__ = ("function", "has_total", "is_due", "items", "total")
 
     def __init__(self, iterable: Any, func: Any = None, *, initial: Any = None) -> None:
-        self.items, self.function, self.total = iter(iterable), func, initial
+        self.items, self.function, self.total = Underway(iter(iterable)), func, initial
         self.has_total = self.is_due = initial is not None
 
     def step(self) -> Any:
@@ -136,8 +137,8 @@ class Repeat(Stepper):
     __slots__ = ("item", "left")
 
     @staticmethod
-    def accepts(classes: Classes) -> bool:
-        return classes[1:] in ([], [int])
+    def accepts(item: Class, /, *times: Class) -> bool:
+        return times in ((), (int,))
 
     def __init__(self, item: Any, /, *times: int) -> None:
         if times and not -_LARGEST - 1 <= times[0] <= _LARGEST:
@@ -157,7 +158,7 @@ class TakeWhile(Stepper):
     __slots__ = ("has_ended", "items", "test")
 
     def __init__(self, test: Any, items: Any, /) -> None:
-        self.test, self.items, self.has_ended = test, iter(items), False
+        self.test, self.items, self.has_ended = test, Underway(iter(items)), False
 
     def step(self) -> Any:
         if not self.has_ended:
@@ -174,7 +175,7 @@ class DropWhile(Stepper):
     __slots__ = ("has_started", "items", "test")
 
     def __init__(self, test: Any, items: Any, /) -> None:
-        self.test, self.items, self.has_started = test, iter(items), False
+        self.test, self.items, self.has_started = test, Underway(iter(items)), False
 
     def step(self) -> Any:
         for item in self.items:
@@ -189,7 +190,7 @@ class FilterFalse(Stepper):
     __slots__ = ("items", "test")
 
     def __init__(self, test: Any, items: Any, /) -> None:
-        self.test, self.items = test, iter(items)
+        self.test, self.items = test, Underway(iter(items))
 
     def step(self) -> Any:
         for item in self.items:
@@ -217,7 +218,7 @@ class StarMap(Stepper):
     __slots__ = ("function", "rows")
 
     def __init__(self, function: Any, rows: Any, /) -> None:
-        self.function, self.rows = function, iter(rows)
+        self.function, self.rows = function, Underway(iter(rows))
 
     def step(self) -> Any:
         for row in self.rows:
@@ -262,7 +263,7 @@ class GroupBy(Stepper):
     __slots__ = ("current", "function", "has_item", "has_target", "item", "items", "key", "target")
 
     def __init__(self, iterable: Any, key: Any = None) -> None:
-        self.items, self.function, self.current = iter(iterable), key, 0
+        self.items, self.function, self.current = Underway(iter(iterable)), key, 0
         self.has_item = self.has_target = False
         self.item = self.key = self.target = None
 
@@ -309,7 +310,7 @@ class Fork(Stepper):
     __slots__ = ("ahead", "is_running", "items", "waiting")
 
     def __init__(self, items: Any, /) -> None:
-        self.items, self.waiting = iter(items), collections.deque()  # type: ignore[var-annotated]
+        self.items, self.waiting = Underway(iter(items)), collections.deque()  # type: ignore[var-annotated]
         self.ahead, self.is_running = 0, False
 
 

@@ -31,6 +31,11 @@ from tracejit.objects.model.values import (
     Virtual,
 )
 from tracejit.objects.native import access
+from tracejit.objects.native.arithmetic import extended
+
+#: In `Knowledge.failures` if the program asks `is` of two objects that may be tuples.
+TESTS_IDENTITY = "identity"
+_IMMUTABLE = (Form.TUPLE, Form.CALL, Form.METHOD)
 
 
 class Unmergeable(Exception):
@@ -226,7 +231,7 @@ class _Merge:
         first = things[0]
         for k, each in enumerate(column):  # Two names for one object must be so on every path.
             assert type(each) is Virtual
-            if self.partners.setdefault((k, each), key) != key and first.form not in _IMMUTABLE:
+            if self.partners.setdefault((k, each), key) != key and not self.may_copy(first):
                 raise _MustBeReal(column)
         self.merged[key] = merged = Virtual()
         self.result.summary.append((first.form, *map(_static_key, first.static)))
@@ -235,6 +240,11 @@ class _Merge:
         self.result.summary.append(site)
         self.result.state.heap[merged] = Thing(first.form, first.static, fields, site)
         return merged
+
+    def may_copy(self, thing: Thing) -> bool:
+        """Whether the program could not tell two equal objects of this form from one."""
+        failures = self.arrivals[0].path.knowledge.failures
+        return thing.form in _IMMUTABLE and TESTS_IDENTITY not in failures
 
     def table(
         self, tables: list[dict[Any, Value]], are_variables: bool, place: Hashable
@@ -300,9 +310,6 @@ class _Merge:
         self.result.summary += owned
 
 
-_IMMUTABLE = (Form.TUPLE, Form.CALL, Form.METHOD)
-
-
 def _static_key(value: object) -> Hashable:
     return (value,) if type(value) is int else id(value)
 
@@ -318,14 +325,6 @@ def _are_alike(one: Thing, other: Thing) -> bool:
 def _widened(bits: int) -> int:
     """Few widths, so that a loop's header settles in few rounds."""
     return next(x for x in (kinds.NARROW, kinds.NARROW + 1, 127, narrowing.WIDEST - 1) if bits <= x)
-
-
-def extended(reg: Reg, elem: str) -> Reg:
-    """An int in a register of another width. A narrower one keeps only its low bits."""
-    if reg.constant is not None:
-        half = 1 << (int(elem[1:]) - 1)
-        return reg.fn.const(elem, (int(reg.constant) + half) % (2 * half) - half)
-    return reg.fn.convert("sext" if int(elem[1:]) > int(reg.elem[1:]) else "trunc", reg, elem)
 
 
 def _tagged(p: Path, value: Num | Mixed | Const) -> tuple[Reg, Reg]:

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import enum
 import inspect
+import os
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 
-from tracejit import hidden_frames
 from tracejit.backend.builder import Reg
 from tracejit.frontend.bytecode import cfg, instructions
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import Kind
 from tracejit.objects.model.shapes import Shape, Site
+
+_PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+
+
+def is_composite(code: CodeType) -> bool:
+    """Whether it is this package's own Python, which is inlined in place of a builtin."""
+    return code.co_filename.startswith(_PACKAGE)
 
 
 @dataclass(slots=True, eq=False)
@@ -197,7 +204,7 @@ class Frame:
 
     @property
     def is_ours(self) -> bool:
-        return hidden_frames.is_ours(self.code.co_filename)
+        return is_composite(self.code)
 
     @property
     def is_generator(self) -> bool:

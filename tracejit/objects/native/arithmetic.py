@@ -10,6 +10,14 @@ from tracejit.objects.native.boxes import define
 _HALF = 32
 
 
+def extended(reg: Reg, elem: str) -> Reg:
+    """An int in a register of another width. A narrower one keeps only its low bits."""
+    if reg.constant is not None:
+        half = 1 << (int(elem[1:]) - 1)
+        return reg.fn.const(elem, (int(reg.constant) + half) % (2 * half) - half)
+    return reg.fn.convert("sext" if int(elem[1:]) > int(reg.elem[1:]) else "trunc", reg, elem)
+
+
 def _digit_remainder(fn: Function, rest: Reg, digit: Reg, divisor: Reg) -> Reg:
     """`(rest << 32 | digit) % divisor`, whose top bit is set: a step of Knuth's algorithm D."""
     high, low = divisor >> _HALF, divisor & ((1 << _HALF) - 1)

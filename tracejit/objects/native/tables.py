@@ -275,6 +275,9 @@ def _values(module: Module) -> None:
     fn = define(module, "py_values", "ptr", "ptr")
     (instance,) = fn.parameters
     with fn.when(~is_null(table := _own_dict(instance))):
+        # The collector ignores a dict of plain values, and would not hear of a store to these.
+        with fn.when(fn.icmp("eq", fn.call("PyObject_GC_IsTracked", "i32", table), 0), rare=True):
+            fn.call("PyObject_GC_Track", "void", table)
         shared = read(access.class_of(instance), layout.SHARED_KEYS, "ptr", Memory.SIZE)
         is_shared = fn.icmp("eq", read(table, layout.DICT_KEYS, "ptr", Memory.SIZE), shared)
         values = read(table, layout.DICT_VALUES, "ptr", Memory.SIZE)

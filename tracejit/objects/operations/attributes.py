@@ -11,7 +11,7 @@ from typing import Any
 
 from tracejit.backend.builder import Reg
 from tracejit.frontend.classes import ABSENT, TUPLE_FIELD, in_class
-from tracejit.objects.composites.registry import class_method
+from tracejit.objects.composites.registry import Stepper, class_method
 from tracejit.objects.core import boxing, links, narrowing
 from tracejit.objects.core.narrowing import lifted, loaded
 from tracejit.objects.core.path import Path
@@ -20,7 +20,7 @@ from tracejit.objects.model.kinds import Kind
 from tracejit.objects.model.values import NONE, Call, Const, Form, Outcome, Ref, Value, Virtual
 from tracejit.objects.native import access, layout, tables
 from tracejit.objects.native.access import held, is_null
-from tracejit.objects.operations import arrays, sequences, slots, variables
+from tracejit.objects.operations import arrays, iteration, sequences, slots, variables
 from tracejit.objects.operations.registry import intrinsic
 
 METHODS = (types.FunctionType, types.MethodDescriptorType, kinds.CYTHON_FUNCTION)
@@ -67,6 +67,11 @@ def _own_slot(p: Path, ref: Ref, kind: Kind, name: str) -> tuple[Reg, Reg] | Non
     )
     p.require(fn.icmp("ne", fn.convert("ptrtoint", slot, "i64"), tables.UNSURE), _OTHER_LAYOUT)
     return slot, held(fn.select(is_null(slot), fn.symbol("objects.null"), slot))
+
+
+def _is_stand_in(p: Path, value: Value) -> bool:
+    """Whether the user's code has a `Stepper`, which must not show that it is not the builtin."""
+    return issubclass(narrowing.class_of(p, value) or object, Stepper) and not p.frame.is_ours
 
 
 def _has_dict(kind: Kind) -> bool:
@@ -210,7 +215,7 @@ def load(p: Path, owner: Value, key: Value) -> Outcome:
     if (thing := p.state.thing(owner, Form.CALL)) is not None and thing.static[0] is super:
         return of_super(p, thing.fields[0], thing.fields[1], name)
     kind = narrowing.kind_of(p, owner)
-    if kind is None or p.knowledge.varies(kind.cls, name):
+    if kind is None or p.knowledge.varies(kind.cls, name) or _is_stand_in(p, owner):
         return None
     return arrays.attribute(p, owner, name) or _of_object(p, owner, kind, name)
 
@@ -240,6 +245,11 @@ def _delete(p: Path, owner: Value, key: Value) -> Outcome:
     return NONE
 
 
+def as_statement(p: Path, method: Any, *args: Value) -> Outcome:
+    """A call of a method such as `__setattr__`, whose result the program must not get to see."""
+    return None if p.uses_result else Call(Const(method), list(args))
+
+
 def _store_in_class(p: Path, cls: type, name: Any, value: Value) -> Outcome:
     if type(name) is not str or name.startswith("__") or cls.__flags__ & layout.IS_IMMUTABLE:
         return None
@@ -255,11 +265,11 @@ def _store(p: Path, owner: Value, key: Value, value: Value) -> Outcome:
     if type(owner) is Const and issubclass(type(owner.value), type) and type(key) is Const:
         return _store_in_class(p, owner.value, key.value, value)
     kind = narrowing.kind_of(p, owner)
-    if kind is None or not kind.is_instance:
+    if kind is None or not kind.is_instance or _is_stand_in(p, owner):
         return None
     method = p.in_class(kind.cls, "__setattr__")
     if type(method) is types.FunctionType:
-        return Call(Const(method), [owner, key, value])
+        return as_statement(p, method, owner, key, value)
     return _store_plainly(p, owner, key, value) if method is object.__setattr__ else None
 
 
@@ -278,7 +288,7 @@ def _store_plainly(p: Path, owner: Value, key: Value, value: Value) -> Outcome:
     entry = p.in_class(cls, name)
     if type(entry) is property:
         setter = p.assume(links.field, entry, layout.PROPERTY_SETTER)
-        return Call(Const(setter), [owner, value]) if setter is not ABSENT else None
+        return as_statement(p, setter, owner, value) if setter is not ABSENT else None
     offset = _slot_offset(entry, kind, name)
     if offset is None and (
         not layout.shared_keys(cls) or (entry is not ABSENT and _descriptor_methods(p, entry)[1])
@@ -329,7 +339,8 @@ def _initialise(p: Path, instance: Value) -> Outcome:
 def _type(p: Path, value: Value) -> Outcome:
     if (thing := p.state.thing(value)) is not None and thing.form in _CLASSES:
         return Const(_CLASSES[thing.form])
-    return None if (cls := narrowing.class_of(p, value)) is None else Const(cls)
+    cls = narrowing.class_of(p, value)
+    return None if cls is None or _is_stand_in(p, value) else Const(cls)
 
 
 _CLASSES = {Form.FUNCTION: types.FunctionType, Form.GENERATOR: types.GeneratorType}
@@ -341,12 +352,7 @@ def is_instance(p: Path, value: Value, classes: Value) -> Outcome:
     bases = [x.value for x in found if type(x) is Const and type(x.value) is type]
     if len(bases) < len(found):
         return None
-    thing = p.state.thing(value)
-    if thing is not None and thing.form in (
-        Form.RANGE_ITERATOR,
-        Form.SEQUENCE_ITERATOR,
-        Form.GENERATOR,
-    ):
+    if iteration.is_unallocated(p, value):
         return (
             Const(False) if all(x in (dict, list, tuple, int, float, str) for x in bases) else None
         )

@@ -24,7 +24,16 @@ from tracejit.objects.core.path import Path
 from tracejit.objects.core.unit import Restart
 from tracejit.objects.model import kinds
 from tracejit.objects.model.control import control_of
-from tracejit.objects.model.values import Call, Const, Form, Frame, Outcome, Ref, Value
+from tracejit.objects.model.values import (
+    Call,
+    Const,
+    Form,
+    Frame,
+    Outcome,
+    Ref,
+    Value,
+    is_composite,
+)
 from tracejit.objects.native import access, layout
 from tracejit.objects.operations import (
     catching,
@@ -35,7 +44,7 @@ from tracejit.objects.operations import (
     variables,
     wrappers,
 )
-from tracejit.objects.operations.functions import Callee, is_composite
+from tracejit.objects.operations.functions import Callee
 from tracejit.objects.operations.registry import intrinsic, try_intrinsics
 
 _MOST_FRAMES, _MOST_COUNT = 48, 4
@@ -201,7 +210,9 @@ def _accepts(p: Path, stepper: type[Stepper], call: Call) -> bool:
         type(x) is Const and type(x.value) is int and 0 < x.value <= _MOST_COUNT for x in counts
     ):
         return False
-    return stepper.accepts([narrowing.class_of(p, x) for x in args])
+    classes, given = [narrowing.class_of(p, x) for x in args], len(args) - len(call.keywords)
+    named = dict(zip(call.keywords, classes[given:], strict=True))
+    return stepper.accepts(*classes[:given], **named)
 
 
 def _unwrapped(p: Path, call: Call) -> Call | None:

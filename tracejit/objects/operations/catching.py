@@ -72,8 +72,13 @@ def throw(p: Path, error: Value) -> int:
     """Unwind to the frame that catches it, and give the index of the handler there."""
     if p.frame.code is not protocols.throw.__code__:  # That one has what CPython has raised.
         cls = _class_of_error(p, error := resolve(p, error))
-        is_instance = type(error) is not Const and issubclass(cls or object, BaseException)
-        if not (is_instance or _is_plain(p, cls)):
+        # One that was made earlier may be looked at later, and so has to get its traceback.
+        is_new = p.frame.flow.instructions[p.frame.index - 1].opcode is Opcode.CALL
+        if type(error) is Const:
+            is_unseen = _is_plain(p, cls)
+        else:
+            is_unseen = is_new and issubclass(cls or object, BaseException)
+        if not is_unseen:
             raise p.exit(AN_EXCEPTION)
     if (depth := p.catcher()) is None or p.site in p.unit.opaque:
         raise p.exit(AN_EXCEPTION)

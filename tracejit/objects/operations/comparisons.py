@@ -9,7 +9,7 @@ from typing import Any
 from tracejit.backend.builder import Reg
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.objects.composites import protocols
-from tracejit.objects.core import boxing, narrowing
+from tracejit.objects.core import boxing, merging, narrowing
 from tracejit.objects.core.narrowing import as_number, class_of
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
@@ -32,6 +32,12 @@ def _is_optional(p: Path, value: Value) -> bool:
     return type(value) is Mixed and kinds.NONE in value.kinds
 
 
+def _may_be_tuple(p: Path, value: Value) -> bool:
+    if type(value) is Ref and value.kind is None:
+        return any(kind.is_tuple for kind in value.shape.predicted())
+    return type(value) is not Const and issubclass(class_of(p, value) or object, tuple)
+
+
 def _identity(p: Path, left: Value, right: Value) -> Value:
     left, right = sorted(
         (p.state.latest(left), p.state.latest(right)), key=lambda x: type(x) is Const
@@ -40,6 +46,9 @@ def _identity(p: Path, left: Value, right: Value) -> Value:
         left = narrowing.resolve(p, left)
     if type(left) is Const and type(right) is Const:
         return Const(left.value is right.value)
+    is_new = merging.TESTS_IDENTITY not in p.knowledge.failures
+    if is_new and not p.frame.is_ours and _may_be_tuple(p, left) and _may_be_tuple(p, right):
+        p.knowledge.generalise(merging.TESTS_IDENTITY)
     if type(left) is Virtual or type(right) is Virtual:
         return Const(left is right)
     if (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,16 +15,10 @@ from tracejit.objects.core.narrowing import lifted, loaded
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.shapes import function_part
-from tracejit.objects.model.values import Const, Form, Ref, Value
+from tracejit.objects.model.values import Const, Form, Ref, Value, is_composite
 from tracejit.objects.native import access, layout
 from tracejit.objects.native.access import held, tuple_slot
 from tracejit.objects.operations import sequences
-
-_PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
-
-
-def is_composite(code: types.CodeType) -> bool:
-    return code.co_filename.startswith(_PACKAGE)
 
 
 @dataclass

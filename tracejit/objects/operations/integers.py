@@ -12,11 +12,11 @@ from typing import Any
 
 from tracejit.backend.builder import Reg
 from tracejit.frontend.bytecode.instructions import JUMPS, Opcode, stack_effect
-from tracejit.objects.core.merging import extended
 from tracejit.objects.core.narrowing import WIDEST, int_type
 from tracejit.objects.core.path import Path
 from tracejit.objects.model.kinds import BOOL, INT, NARROW
 from tracejit.objects.model.values import Num
+from tracejit.objects.native.arithmetic import extended
 
 Operator = Callable[..., Any]
 

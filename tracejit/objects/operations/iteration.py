@@ -7,7 +7,14 @@ import types
 
 from tracejit.backend.builder import Reg
 from tracejit.objects.composites import protocols
-from tracejit.objects.composites.registry import DONE, Stepper, is_iterator, is_native, is_virtual
+from tracejit.objects.composites.registry import (
+    DONE,
+    Stepper,
+    Underway,
+    is_iterator,
+    is_native,
+    is_virtual,
+)
 from tracejit.objects.core import boxing, narrowing
 from tracejit.objects.core.boxing import EXHAUSTED
 from tracejit.objects.core.narrowing import class_of
@@ -140,11 +147,25 @@ def _reversed_range(p: Path, items: Value) -> Outcome:
     )
 
 
+def _is_own_iterator(p: Path, value: Value) -> bool:
+    """Whether `iter` is known to give the value itself, and to do nothing else."""
+    return is_unallocated(p, value) or _is_stepper(p, value) or class_of(p, value) in _QUIET
+
+
+@intrinsic(Underway)
+def _underway(p: Path, iterator: Value) -> Outcome:
+    if _is_own_iterator(p, iterator):
+        return iterator
+    return p.virtual(Form.INSTANCE, (Underway,), {"iterator": iterator})
+
+
 @intrinsic(iter)
 def iterator_of(p: Path, items: Value) -> Outcome:
     kind = narrowing.kind_of(p, items)
-    if is_unallocated(p, items) or _is_stepper(p, items) or (kind and kind.cls in _QUIET):
+    if _is_own_iterator(p, items):
         return items
+    if (thing := p.state.thing(items, Form.INSTANCE)) and thing.static[0] is Underway:
+        return thing.fields["iterator"]
     if (method := _own_method(p, items, "__iter__")) is not None:
         return Call(Const(protocols.iterator), [method, items])
     if p.site not in p.unit.opaque:

@@ -13,12 +13,11 @@ from typing import Any
 
 from tracejit.backend.builder import Reg
 from tracejit.ir.originals import np
-from tracejit.objects.core.merging import extended
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import BOOL, DTYPES, FLOAT, INT, NP_BOOL, Kind
 from tracejit.objects.model.values import Num
-from tracejit.objects.native.arithmetic import is_finite, ordered
+from tracejit.objects.native.arithmetic import extended, is_finite, ordered
 from tracejit.objects.operations import integers
 
 Operator = Callable[..., Any]
@@ -150,8 +149,6 @@ def _numpy_scalars(p: Path, operation: Operator, left: Num, right: Num) -> Num |
     kind = _result_kind(operator.add if is_comparison else operation, left.kind, right.kind)
     if kind is None or p.failures:
         return None
-    if left.kind is FLOAT and right.kind is not kinds.NP_FLOAT and is_comparison:
-        kind = _result_kind(operator.add, right.kind, left.kind) or kind
     if DTYPES[kind].kind == "f":
         return _numpy_floats(p, operation, left, right, kind)
     if kind is NP_BOOL and not is_comparison:

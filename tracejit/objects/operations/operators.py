@@ -19,7 +19,15 @@ from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import BOOL, INT
 from tracejit.objects.model.values import Call, Const, Form, Num, Outcome, Value
 from tracejit.objects.native import access, layout
-from tracejit.objects.operations import arrays, comparisons, iteration, mappings, numbers, sequences
+from tracejit.objects.operations import (
+    arrays,
+    attributes,
+    comparisons,
+    iteration,
+    mappings,
+    numbers,
+    sequences,
+)
 from tracejit.objects.operations.registry import intrinsic
 
 Operator = Callable[..., Any]
@@ -71,11 +79,8 @@ def _on_instances(
         return Call(
             Const(protocols.binary), [Const(method), left, right, Const(operation), Const(mirror)]
         )
-    if (
-        one in _FOLDED
-        and _is_python(method := special(p, right, mirror))
-        and mirror.startswith("__r")
-    ):
+    is_declined = one in _FOLDED and not issubclass(other, int)  # A float takes any int itself.
+    if is_declined and mirror.startswith("__r") and _is_python(method := special(p, right, mirror)):
         return Call(Const(protocols.reflected), [Const(method), left, right, Const(operation)])
     return None
 
@@ -132,12 +137,11 @@ for _operation in (operator.neg, operator.pos, operator.invert, abs):
 def _register_item_method(operation: Operator, name: str, count: int) -> None:
     @intrinsic(operation, resolved=1)
     def forward(p: Path, holder: Value, *args: Value) -> Outcome:
-        method = special(p, holder, name)
-        return (
-            Call(Const(method), [holder, *args])
-            if _is_python(method) and len(args) == count
-            else None
-        )
+        if not _is_python(method := special(p, holder, name)) or len(args) != count:
+            return None
+        if operation is operator.getitem:
+            return Call(Const(method), [holder, *args])
+        return attributes.as_statement(p, method, holder, *args)
 
 
 _register_item_method(operator.getitem, "__getitem__", 1)
