@@ -38,10 +38,13 @@ ARRAY_API = _find("numpy._core._multiarray_umath", "_ARRAY_API")
 
 #: The bits of `array.flags.num`.
 C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE, WARNS_ON_WRITE = 1, 2, 0x100, 0x400, 0x80000000
+OWNS_DATA = 4
 CONTIGUITY = C_CONTIGUOUS | F_CONTIGUOUS
 
 #: The position of `PyDataType_GetArrFuncs` in the C API, and of its sorts in what that returns.
 _GET_FUNCTIONS, _FIRST_SORT = 365, 33
+#: That of `PyDataMem_GetHandler`.
+_GET_HANDLER = 305
 
 
 @functools.cache
@@ -50,6 +53,11 @@ def api_table() -> ctypes._Pointer[ctypes.c_void_p]:
     signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     unwrap = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
     return ctypes.cast(unwrap(ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))
+
+
+def memory_handler() -> int:
+    """The `id` of the capsule that allocates the data of new arrays in this context."""
+    return id(ctypes.PYFUNCTYPE(ctypes.py_object)(api_table()[_GET_HANDLER])())
 
 
 def fourier_ufunc(name: str) -> Any:

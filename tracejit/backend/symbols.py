@@ -31,6 +31,8 @@ _NUMPY_API = {
     "PyArray_SetBaseObject": 282,
     "PyArray_Partition": 296,
     "PyArray_ArgPartition": 297,
+    "PyDataMem_GetHandler": 305,
+    "PyDataMem_DefaultHandler": 306,
 }
 
 _addresses = {f"python.{value}": id(value) for value in (None, True, False)}

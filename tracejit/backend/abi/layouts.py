@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 
 from tracejit.ir.originals import np
+from tracejit.numpy_internals import memory_handler
 
 #: The size of `PyObject_HEAD`, which is larger in free-threaded and tracing builds.
 OBJECT_HEAD = object.__basicsize__
@@ -16,6 +17,7 @@ ARRAY_STRIDES = OBJECT_HEAD + 24  # npy_intp *
 ARRAY_BASE = OBJECT_HEAD + 32  # PyObject *
 ARRAY_DESCRIPTOR = OBJECT_HEAD + 40  # PyArray_Descr *
 ARRAY_FLAGS = OBJECT_HEAD + 48  # int
+ARRAY_HANDLER = OBJECT_HEAD + 72  # PyObject *
 #: The payload of a NumPy scalar: a boolean, or a number no wider than complex128.
 SCALAR_VALUE = OBJECT_HEAD
 
@@ -50,6 +52,9 @@ def probe() -> None:
     for offset, expected in (ARRAY_DIMENSIONS, array.shape), (ARRAY_STRIDES, array.strides):
         items = _word(start + offset)
         _require("an array's shape or strides", (_word(items), _word(items + 8)) == expected)
+    handler = ctypes.c_void_p.from_address(start + ARRAY_HANDLER)
+    _require("a view's memory handler", not handler.value)
+    _require("an array's memory handler", _word(id(array.base) + ARRAY_HANDLER) == memory_handler())
     _require("the size of a float64", np.float64.__basicsize__ == SCALAR_VALUE + 8)
     for char in "?bhilefdFD":
         scalar = np.dtype(char).type(93)

@@ -10,7 +10,9 @@ from tracejit.backend.builder import Reg
 from tracejit.backend.emit import python_api
 from tracejit.backend.emit.python_api import Gil, is_null, null
 from tracejit.backend.emit.scope import Handle, Scope
+from tracejit.backend.native.memory import MIDDLING
 from tracejit.ir.poly import interval
+from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import Value
 
 
@@ -118,9 +120,14 @@ class Allocator:
         scope, kind = self._scope, array.type
         if zeroed:
             new = python_api.new_zeros(scope, kind)
+        elif kind.dtype.names:
+            new = python_api.new_array(scope, kind, descriptor=scope.values[array.node.descriptor])
+        elif estimate(kind.size) * kind.dtype.itemsize >= MIDDLING.start // 2:
+            data = self._fn.call("tj_result_memory", "ptr", self._bytes(array))
+            new = python_api.new_array(scope, kind, data)
+            self._fn.call("tj_adopt_memory", "void", new, data)
         else:
-            descriptor = scope.values[array.node.descriptor] if kind.dtype.names else None
-            new = python_api.new_array(scope, kind, descriptor=descriptor)
+            new = python_api.new_array(scope, kind)
         self._fn.store(new, slot)
         self._fail_if(is_null(new))
 

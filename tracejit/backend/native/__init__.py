@@ -3,6 +3,7 @@
     pool       runs the tasks of a threaded loop, with `doorbell` and `blas_threads`
     poll       lets signal handlers and other threads run during a long loop
     memory     allocates scratch blocks
+    results    gives such a block to a new ndarray
     flags      reads, clears and raises the floating-point flags
     draws      draws random numbers, with `twister` for Python's own generator
     products   recomputes a backward pass's matrix product so that `0 * inf` is zero
@@ -14,12 +15,15 @@
 from __future__ import annotations
 
 from tracejit.backend.builder import Module
-from tracejit.backend.native import draws, flags, half, memory, poll, pool, products
+from tracejit.backend.native import draws, flags, half, memory, poll, pool, products, results
 
 _PARTS = {
     "tj_take_flags": flags,
     "tj_raise_flags": flags,
     "tj_allocate": memory,
+    "tj_allocate_closely": memory,
+    "tj_result_memory": results,
+    "tj_adopt_memory": results,
     "tj_zeros": memory,
     "tj_free": memory,
     "tj_grow": memory,
@@ -47,6 +51,12 @@ def prepare(name: str) -> str:
 
 def module_defining(name: str) -> Module:
     module = Module()
-    module.is_tight = _PARTS[name] in (flags, memory, poll, pool)  # The others have hot loops.
+    module.is_tight = _PARTS[name] in (
+        flags,
+        memory,
+        poll,
+        pool,
+        results,
+    )  # The others have hot loops.
     _PARTS[name].build(module)
     return module

@@ -3,6 +3,7 @@
 `ptr tj_allocate(i64 bytes)` gives null on failure; `void tj_free(ptr)` accepts null.
 `ptr tj_zeros(i64 bytes)` gives a cleared block, whose pages the system may supply only as needed.
 `ptr tj_grow(ptr slot, ptr capacity, i64 bytes)` replaces the block in a slot by a larger one.
+`ptr tj_allocate_closely(i64 bytes)` is for a block that may live long, and so wastes less.
 `void tj_drop_spares()` frees the blocks that are being kept.
 
 The memory is CPython's raw kind, so tracemalloc sees it. While tracemalloc is on, its
@@ -24,11 +25,13 @@ ALIGNMENT = 64
 #: The most freed blocks that are kept, and the most bytes in all of them.
 SPARES, SPARE_BYTES = 16, 32 << 20
 #: The sizes of those blocks.
-_MIDDLING = range(128 << 10, SPARE_BYTES // 2)
+MIDDLING = range(128 << 10, SPARE_BYTES // 2)
 
 _STATE = "tracejit.spares"
 # malloc aligns to 16 bytes, which leaves room for two words before an aligned block.
 _START, _SIZE = -8, -16
+#: What `PyTraceMalloc_Untrack` returns while tracemalloc is off.
+_NOT_TRACING = -2
 
 
 @functools.cache
@@ -36,8 +39,14 @@ def create_state() -> None:
     process_state(_STATE, 8 * SPARES)
 
 
-def _is_middling(size: Reg) -> Reg:
-    return size.fn.icmp("ult", size - _MIDDLING.start, len(_MIDDLING))
+def is_traced(fn: Function) -> Reg:
+    """Whether tracemalloc is on."""
+    answer = fn.call("PyTraceMalloc_Untrack", "i32", fn.const("i32", 0), fn.const("i64", 0))
+    return fn.icmp("ne", answer, _NOT_TRACING)
+
+
+def is_middling(size: Reg) -> Reg:
+    return size.fn.icmp("ult", size - MIDDLING.start, len(MIDDLING))
 
 
 def _slot(number: Reg) -> Reg:
@@ -55,13 +64,18 @@ def _release(address: Reg) -> None:
         fn.call("PyMem_RawFree", "void", _word(address, _START, "ptr"))
 
 
-def _take_spare(size: Reg) -> None:
+def size_of(block: Reg) -> Reg:
+    """The bytes in a block, unless it is from `tj_zeros`."""
+    return block.fn.load(block.fn.offset(block, _SIZE), "i64")
+
+
+def _take_spare(size: Reg, waste: Reg) -> None:
     """Return a kept block that is not much too large. A block is ours once out of its slot."""
     fn = size.fn
-    with fn.when(_is_middling(size)), fn.count(size.like(0), size.like(SPARES)) as number:
+    with fn.when(is_middling(size)), fn.count(size.like(0), size.like(SPARES)) as number:
         spare = update("xchg", _slot(number), 0)
         with fn.when(fn.icmp("ne", spare, 0)):
-            with fn.when(fn.icmp("ule", _word(spare, _SIZE, "i64") - size, size >> 1)):
+            with fn.when(fn.icmp("ule", _word(spare, _SIZE, "i64") - size, waste)):
                 fn.ret(fn.convert("inttoptr", spare, "ptr"))
             _release(update("xchg", _slot(number), spare))
 
@@ -86,14 +100,14 @@ def _keep_spare(address: Reg) -> None:
     fn.ret()
 
 
-def _build_allocate(fn: Function, *, is_zeroed: bool) -> None:
+def _build_allocate(fn: Function, *, is_zeroed: bool = False, is_close: bool = False) -> None:
     (size,) = fn.parameters
     with fn.when(fn.icmp("slt", size, 0), rare=True):
         fn.ret(fn.const("ptr", 0))
     if is_zeroed:
         block = fn.call("PyMem_RawCalloc", "ptr", size + ALIGNMENT, size.like(1))
     else:
-        _take_spare(size)
+        _take_spare(size, size >> (5 if is_close else 1))
         block = fn.call("PyMem_RawMalloc", "ptr", size + ALIGNMENT)
     with fn.when(fn.icmp("eq", block, 0), rare=True):
         fn.call("tj_drop_spares", "void")  # Whoever handles the error may need the room.
@@ -113,14 +127,16 @@ def build(module: Module) -> None:
         _release(update("xchg", _slot(number), 0))
     fn.ret()
 
-    _build_allocate(module.function("tj_allocate", "ptr", ["i64"], public=True), is_zeroed=False)
+    _build_allocate(module.function("tj_allocate", "ptr", ["i64"], public=True))
+    fn = module.function("tj_allocate_closely", "ptr", ["i64"], public=True)
+    _build_allocate(fn, is_close=True)
     _build_allocate(module.function("tj_zeros", "ptr", ["i64"], public=True), is_zeroed=True)
 
     fn = module.function("tj_free", "void", ["ptr"], public=True)
     (aligned,) = fn.parameters
     with fn.when(fn.icmp("ne", aligned, 0)):
         address = fn.convert("ptrtoint", aligned, "i64")
-        with fn.when(_is_middling(_word(address, _SIZE, "i64"))):
+        with fn.when(is_middling(_word(address, _SIZE, "i64"))):
             _keep_spare(address)
         _release(address)
     fn.ret()
