@@ -124,6 +124,21 @@ MIN_HOISTED = 8
 #: Overflow checks that the two range checks on a carried int must save.
 MIN_CHECKS_SAVED = 3
 
+# Blocking (`passes/blocking/`)
+
+#: Bytes in a panel's largest array, and the rows that a panel has a multiple of.
+PANEL_BYTES, MIN_PANEL_ROWS = 4 << 20, 128
+#: Iterations, and elements of an array, from which a loop's reductions are computed in blocks.
+MIN_BLOCKED_TRIPS, MIN_BLOCKED_ELEMENTS = 8, 100_000
+#: Iterations in a block: of totals, and of matrix products.
+BLOCKED_TOTALS, BLOCKED_PRODUCTS = 32, 128
+#: Bytes of all the operands in a strip that goes through a block of totals.
+STRIP_BYTES = 32 << 10
+#: Factor by which each side of a matrix exceeds a block.
+MATRIX_TO_BLOCK = 8
+#: Factor by which a block's one product may exceed those that it stands for.
+MAX_WASTE = 4
+
 # Derivatives
 
 #: Columns of a Jacobian that cost as much as one row: a batch shares its primal, and vectorises.
@@ -241,8 +256,11 @@ DENSE_GAIN, SCATTERED_GAIN, LANE_BY_LANE_GAIN = 1, -3, -2
 
 #: The least work that is worth handing to a thread, some 3 µs.
 GRAIN = 100_000
-#: Tasks of one loop. A fixed limit keeps the cuts independent of the thread count.
-MAX_TASKS = 64
+#: The least work that is worth waking the workers for.
+WAKING_WORK = 16 * GRAIN
+#: Tasks of one loop, and of one that gives each `LONG_TASK` of work. Fixed limits keep the cuts
+#: independent of the thread count. The second lets 24 or 48 cores finish at about the same time.
+MAX_TASKS, MAX_LONG_TASKS, LONG_TASK = 64, 512, 8 * GRAIN
 #: Tasks that are enough for a column, or for rows whose totals each task must clear and combine.
 FEW_TASKS = 8
 #: Rows that repay a task's own totals: with up to that many tasks, and with more.

@@ -1,6 +1,7 @@
 import ctypes
 import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ from native_code import compiled, define, external, run_python
 
 from tracejit.backend import machine
 from tracejit.backend.builder import Module
-from tracejit.backend.native import flags, system
+from tracejit.backend.native import flags, pool, system
 
 pytestmark = pytest.mark.no_jit_here("unit tests of the native runtime")
 
@@ -128,6 +129,63 @@ def test_workers_start_lazily_block_signals_and_sleep():
         """,
         TRACEJIT_NUM_THREADS="3",
     )
+
+
+def test_successive_jobs_start_from_opposite_ends(parallel):
+    def first_of_caller():
+        mine, together, caller = [], threading.Barrier(2), threading.get_ident()
+        met = set()
+
+        def task(_, index):
+            if threading.get_ident() == caller:
+                mine.append(index)
+            if threading.get_ident() not in met:
+                met.add(threading.get_ident())
+                together.wait(60)
+            return 0
+
+        parallel(TASK(task), None, 8, 2)
+        return mine[0]
+
+    assert {first_of_caller(), first_of_caller()} == {0, 3}
+
+
+def test_every_worker_of_a_large_team_is_woken(parallel):
+    parallel(TASK(lambda *_: 0), None, 12, 12)
+    for _ in range(2):
+        time.sleep(0.05)
+        together = threading.Barrier(12)
+        task = TASK(lambda *_, together=together: together.wait(60) * 0 + 1)
+        assert parallel(task, None, 12, 12) == 1 and not together.broken
+
+
+@linux_only
+def test_only_a_long_job_wakes_a_worker_which_then_has_all_its_cores():
+    run_python(f"""
+        import threading, time
+        parallel = external("tj_parallel", "i32", "ptr", "ptr", "i64", "i64")
+        TASK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)
+        together, cores = threading.Barrier(2), {{}}
+
+        def meet(*_):
+            cores[threading.get_native_id()] = os.sched_getaffinity(0)
+            return together.wait(60) * 0
+
+        def status_once_asleep():
+            path = Path(f"/proc/self/task/{{max(cores)}}/status")
+            while "sleeping" not in path.read_text():
+                time.sleep(0.01)
+            time.sleep(0.05)
+            return [line for line in path.read_text().splitlines() if "ctxt" in line]
+
+        parallel(TASK(meet), None, 2, 2)
+        cores.pop(threading.get_native_id())
+        switches = status_once_asleep()
+        parallel(TASK(lambda *_: 0), None, 4, 2 + {pool.SHORT})
+        assert status_once_asleep() == switches
+        parallel(TASK(meet), None, 2, 2)
+        assert list(cores.values()) == [os.sched_getaffinity(0)] * 2
+    """)
 
 
 @posix_only

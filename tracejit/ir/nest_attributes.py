@@ -41,6 +41,8 @@ class NestLoopAttrs:
     diverges = False
     #: Each iteration is a task.
     threads = False
+    #: The work of all those tasks, where it is known.
+    work: Index | None = None
     #: Where the index starts, if the loop is a part of another.
     first: Index | None = None
     #: Each iteration is a poll and a block of the iterations of a user's loop.

@@ -89,6 +89,49 @@ def starting_threads(fn: Function, stack_bytes: int) -> Iterator[Callable[[Reg, 
     fn.call("pthread_sigmask", "i32", set_mask, previous, fn.const("ptr", 0))
 
 
+# Placing a thread that is about to wake. Linux often wakes it on the waker's own core, above all
+# in a virtual machine, and leaves the two to take turns there for some milliseconds.
+
+#: The bytes of a *placement*: a sleeping thread or 0, whether it is barred from a core, and the
+#: cores that it otherwise has. All three functions need the lock of the monitor that it sleeps on.
+PLACEMENT_BYTES = 16 + _OPAQUE_BYTES
+_IS_BARRED, _CORES = 8, 16
+
+
+def allow_placing(placement: Reg) -> None:
+    """Let this thread's waker call `place_elsewhere`."""
+    placement.fn.store(this_thread(placement.fn), placement)
+
+
+def place_elsewhere(placement: Reg) -> None:
+    """Bar the sleeper from this thread's core. If it has no other, the system refuses."""
+    if sys.platform != "linux":
+        return
+    fn, size = placement.fn, placement.fn.const("i64", _OPAQUE_BYTES)
+    thread, is_barred = fn.load(placement, "i64"), fn.offset(placement, _IS_BARRED)
+    with fn.when(fn.icmp("ne", thread, 0) & fn.icmp("eq", fn.load(is_barred, "i64"), 0)):
+        cores, others = fn.offset(placement, _CORES), fn.alloca("i64", count=_OPAQUE_BYTES // 8)
+        core = fn.convert("zext", fn.call("sched_getcpu", "i32"), "i64")
+        status = fn.call("pthread_getaffinity_np", "i32", thread, size, cores)
+        with fn.when(fn.icmp("eq", status, 0) & fn.icmp("ult", core, 8 * _OPAQUE_BYTES)):
+            fn.call("memcpy", "ptr", others, cores, size)
+            word = fn.offset(others, core >> 6, "i64")
+            fn.store(fn.load(word, "i64") & ~(core.like(1) << (core & 63)), word)
+            status = fn.call("pthread_setaffinity_np", "i32", thread, size, others)
+            fn.store(fn.convert("zext", fn.icmp("eq", status, 0), "i64"), is_barred)
+
+
+def end_placing(placement: Reg) -> None:
+    """Give this thread, which is now awake, all its cores back."""
+    fn, is_barred = placement.fn, placement.fn.offset(placement, _IS_BARRED)
+    if sys.platform == "linux":
+        with fn.when(fn.icmp("ne", fn.load(is_barred, "i64"), 0)):
+            cores = fn.const("i64", _OPAQUE_BYTES), fn.offset(placement, _CORES)
+            fn.call("pthread_setaffinity_np", "i32", this_thread(fn), *cores)
+    for word in placement, is_barred:
+        fn.store(fn.const("i64", 0), word)
+
+
 # Monitors: a mutex and a condition variable, in 128 bytes
 
 _CONDITION = 64  # The largest pthread_mutex_t, that of macOS, just fits before it.

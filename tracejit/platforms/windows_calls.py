@@ -64,6 +64,23 @@ def starting_threads(fn: Function, stack_bytes: int) -> Iterator[Callable[[Reg, 
     yield start
 
 
+# Placing a thread that is about to wake is left to Windows, which prefers an idle core.
+
+PLACEMENT_BYTES = 0
+
+
+def allow_placing(placement: Reg) -> None:
+    pass
+
+
+def place_elsewhere(placement: Reg) -> None:
+    pass
+
+
+def end_placing(placement: Reg) -> None:
+    pass
+
+
 # Monitors: a slim lock and a condition variable, of one word each
 
 _CONDITION = 8

@@ -10,7 +10,8 @@ from tracejit.backend.builder import Reg
 from tracejit.backend.emit.body import EXITED, INTERRUPTED, NO_MEMORY
 from tracejit.backend.emit.control import Control
 from tracejit.backend.emit.scope import Handle
-from tracejit.backend.native.pool import BESIDE_BLAS, MAY_POLL
+from tracejit.backend.native.memory import is_traced
+from tracejit.backend.native.pool import BESIDE_BLAS, MAY_POLL, SHORT
 from tracejit.backend.native.system import acquire, release
 from tracejit.backend.threads import MAX_THREADS
 from tracejit.ir.nodes import Node, walk
@@ -20,8 +21,6 @@ from tracejit.ir.values import Value, index_in, is_array, sizes_in, values_in
 #: The words of a context's header. Word 0 asks the tasks to stop. Then come the kernel's lookout,
 #: whether any task set `Body.tainted`, and the number of the check that failed.
 _LOOKOUT, _TAINT, _FAILED, _HEADER = 1, 2, 3, 4
-#: What `PyTraceMalloc_Untrack` returns while tracemalloc is off.
-_NOT_TRACING = -2
 
 
 def _checks(loop: Node) -> list[Node]:
@@ -92,8 +91,11 @@ class Threaded(Control):
         is_brief = not is_users and all(x.op is not Op.ROUTINE for x in walk(node.body))
         setting = min(self.threads, MAX_THREADS) + MAY_POLL * (poll is not None)
         setting += BESIDE_BLAS * (is_brief and self.kernel.has_large_product)
-        arguments = fn.symbol(name), context, count, self._unless_workers_need_gil(setting)
-        fn.store(fn.call("tj_parallel", "i32", *arguments), status)
+        options = self._unless_workers_need_gil(setting)
+        if node.work is not None and is_brief:
+            is_short = fn.icmp("ult", self.index(node.work), tuning.WAKING_WORK)
+            options = options | fn.select(is_short, self.i64(SHORT), 0)
+        fn.store(fn.call("tj_parallel", "i32", fn.symbol(name), context, count, options), status)
         fn.begin(after)
         self.spend(count << 15)
         if writer.may_taint:
@@ -106,8 +108,7 @@ class Threaded(Control):
         fn = self.fn
         if not self.gil.is_kept or self.is_task:
             return self.i64(setting)
-        answer = fn.call("PyTraceMalloc_Untrack", "i32", fn.const("i32", 0), self.i64(0))
-        return fn.select(fn.icmp("eq", answer, _NOT_TRACING), self.i64(setting), 1)
+        return fn.select(is_traced(fn), self.i64(1), setting)
 
     def _stop_with_tasks(self, loop: Node, poll: Node | None, context: Reg, why: Reg) -> None:
         fn, checks = self.fn, _checks(loop)

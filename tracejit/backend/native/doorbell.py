@@ -12,13 +12,13 @@ from tracejit.backend.native.system import LINE, acquire, flush_pipeline, releas
 from tracejit.backend.target import host
 from tracejit.platforms import calls
 
-_COUNT, _ASLEEP, _MONITOR = 0, 8, LINE
+_COUNT, _ASLEEP, _MONITOR, _PLACEMENT = 0, 8, LINE, 2 * LINE
 #: A word of the counter's cache line, for data that the waiter will want next.
 SPARE = 16
-SIZE = 2 * LINE
+SIZE = _PLACEMENT + -(-calls.PLACEMENT_BYTES // LINE) * LINE
 
 # Long enough to bridge the serial part of a time step, and far less than a time slice.
-_SPIN_NANOSECONDS = 150_000
+SPIN_NANOSECONDS = 150_000
 # After this a polite waiter offers its core to others, such as BLAS's threads.
 _YIELD_NANOSECONDS = 50_000
 _PATIENCE_MILLISECONDS = 50
@@ -42,9 +42,13 @@ def fence(fn: Function) -> None:
     fn.emit("fence seq_cst")
 
 
+def is_asleep(bell: Reg) -> Reg:
+    return bell.fn.icmp("ne", acquire(bell.fn.offset(bell, _ASLEEP)), 0)
+
+
 def wake(bell: Reg) -> None:
     fn = bell.fn
-    with fn.when(fn.icmp("ne", acquire(fn.offset(bell, _ASLEEP)), 0), rare=True):
+    with fn.when(is_asleep(bell), rare=True):
         fn.call("doorbell_wake", "void", bell)
 
 
@@ -74,11 +78,13 @@ def _build_wait(fn: Function) -> None:
     waited = calls.nanoseconds(fn) - start
     with fn.when(polite & fn.icmp("sgt", waited, _YIELD_NANOSECONDS)):
         calls.give_way(fn)
-    fn.branch(fn.icmp("slt", waited, _SPIN_NANOSECONDS), spin, sleep)
+    fn.branch(fn.icmp("slt", waited, SPIN_NANOSECONDS), spin, sleep)
 
     fn.begin(sleep)
     monitor, asleep = fn.offset(bell, _MONITOR), fn.offset(bell, _ASLEEP)
     calls.lock(monitor)
+    with fn.when(polite):  # Any other waiter is a thread of the user's.
+        calls.allow_placing(fn.offset(bell, _PLACEMENT))
     fn.begin(check)
     release(1, asleep)
     fence(fn)
@@ -88,6 +94,7 @@ def _build_wait(fn: Function) -> None:
             fn.jump(check)
         calls.wait(monitor, _PATIENCE_MILLISECONDS)
     release(0, asleep)
+    calls.end_placing(fn.offset(bell, _PLACEMENT))
     calls.unlock(monitor)
     fn.ret()
 
@@ -98,6 +105,7 @@ def _build_wake(fn: Function) -> None:
     with fn.when(fn.icmp("ne", update("xchg", fn.offset(bell, _ASLEEP), 0), 0)):
         # Once the mutex has been free, the sleeper is waiting on the condition.
         calls.lock(monitor := fn.offset(bell, _MONITOR))
+        calls.place_elsewhere(fn.offset(bell, _PLACEMENT))
         calls.unlock(monitor)
         calls.notify(monitor)
     fn.ret()

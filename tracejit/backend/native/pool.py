@@ -8,8 +8,11 @@ Nested or concurrent calls run serially. The GIL is neither needed nor released.
 the first word of `context` is set to 1, which asks tasks that take long to give up.
 
 Tasks are grouped into batches, and each thread, the caller included, has a *share*: a
-range of batches packed into one word. It takes its own from the front, which keeps the
-same rows on the same core from sweep to sweep, and then others' from the back.
+range of batches packed into one word. It takes its own from one end, which keeps the
+same rows on the same core from sweep to sweep, and then others' from the other end. The ends
+change places with each job, which so starts on the rows that the last one has left in cache.
+
+Waking a sleeper is a system call. So the caller wakes two workers, and each of those two more.
 
 The caller waits for batches, not for workers, so one that wakes late may find the job
 gone or replaced. That is safe because a worker reads the job only after claiming a batch,
@@ -44,17 +47,20 @@ INTERRUPTED = 4
 BESIDE_BLAS = 1 << 62
 #: Added likewise: the second word of `context` is a lookout, with which the caller may poll.
 MAY_POLL = 1 << 61
+#: Added likewise: the job would be over by the time that a sleeping worker had joined it.
+SHORT = 1 << 60
 
 # Words of the state. Each group has its own cache line, by who writes it and when.
 _BUSY, _DEFAULT_THREADS, _STARTED, _START_FAILED, _CLAIMED = range(0, 40, 8)
+_LAST_ALONE, _TASKS_ALONE, _BACKWARD = range(40, 64, 8)
 _TASK, _CONTEXT, _TASKS, _BATCH_SIZE, _RESULT, _FLAGS, _MODE = range(LINE, LINE + 56, 8)
 _UNREPORTED = 2 * LINE
 _BELLS = 3 * LINE
 _STATE_SIZE = _BELLS + threads.MAX_THREADS * doorbell.SIZE
 
-# A share is `first | end << 16 | threads << 32`. Holding the job's thread count stops a
-# late worker from joining a job that is meant for fewer.
-_END_SHIFT, _THREADS_SHIFT = 16, 32
+# A share is `first | end << 16 | backward << 32 | threads << 33`. Holding the job's thread count
+# stops a late worker from joining a job that is meant for fewer.
+_END_SHIFT, _BACKWARD_SHIFT, _THREADS_SHIFT = 16, 32, 33
 _MAX_BATCHES = 0xFFFF
 
 # A worker that shares its core gives way between jobs, before its time slice ends.
@@ -62,6 +68,9 @@ _MAX_BATCHES = 0xFFFF
 _YIELD_NANOSECONDS = 1_800_000
 
 _STACK_BYTES = 8 << 20
+
+#: The tasks in a run of short jobs after which the workers are woken for the rest.
+_TASKS_BEFORE_WAKING = 16
 
 
 def build(module: Module) -> None:
@@ -127,11 +136,12 @@ def _build_drain(fn: Function) -> None:
         word = acquire(share)
         first, end = word & _MAX_BATCHES, (word >> _END_SHIFT) & _MAX_BATCHES
         with fn.when(fn.icmp("slt", first, end) & fn.icmp("slt", me, word >> _THREADS_SHIFT)):
-            is_mine = fn.icmp("eq", place, me)
-            rest = fn.select(is_mine, word + 1, word - (1 << _END_SHIFT))
+            is_backward = fn.convert("trunc", word >> _BACKWARD_SHIFT, "i1")
+            takes_first = fn.icmp("eq", place, me) ^ is_backward
+            rest = fn.select(takes_first, word + 1, word - (1 << _END_SHIFT))
             with fn.when(replace(share, word, rest)):
                 fn.store(fn.load(claimed, "i64") + 1, claimed)
-                _run_batch(fn, fn.select(is_mine, first, end - 1))
+                _run_batch(fn, fn.select(takes_first, first, end - 1))
             fn.jump(again)
     fn.ret(fn.load(claimed, "i64"))
 
@@ -173,12 +183,20 @@ def _build_serve(fn: Function) -> None:
     fn.ret()
 
 
+def _wake_next(me: Reg, team: Reg) -> None:
+    """Wake this thread's two children, in a binary tree of the team."""
+    with me.fn.count(me * 2 + 1, me.fn.intrinsic("smin", me * 2 + 3, team)) as child:
+        doorbell.wake(_bell(child))
+
+
 def _build_worker(fn: Function) -> None:
     me = fn.convert("ptrtoint", fn.parameters[0], "i64")
     fn.call("tj_take_flags", "i32")  # Clear those inherited from the creating thread.
     forever, last_yield = fn.label(), fn.variable(me.like(0))
     fn.begin(forever)
     seen = doorbell.count(_bell(me))
+    doorbell.fence(fn)
+    _wake_next(me, acquire(_share(me)) >> _THREADS_SHIFT)
     fn.call("serve", "void", me)
     with fn.when(
         fn.icmp("sgt", calls.nanoseconds(fn) - fn.load(last_yield, "i64"), _YIELD_NANOSECONDS)
@@ -234,7 +252,7 @@ def _build_start(fn: Function) -> None:
 
 def _build_parallel(fn: Function) -> None:
     task, context, tasks, setting = fn.parameters
-    zero, max_threads = tasks.like(0), setting & ~(BESIDE_BLAS | MAY_POLL)
+    zero, max_threads = tasks.like(0), setting & ~(BESIDE_BLAS | MAY_POLL | SHORT)
     serial, contend, launch = fn.label(), fn.label(), fn.label()
     default = fn.load(_field(fn, _DEFAULT_THREADS), "i64")
     wanted = fn.select(fn.icmp("sgt", max_threads, 0), max_threads, default)
@@ -247,6 +265,11 @@ def _build_parallel(fn: Function) -> None:
     fn.ret(fn.call("run", "i32", task, context, zero, tasks))
 
     fn.begin(launch)
+    is_own_job = fn.icmp("eq", setting & (SHORT | BESIDE_BLAS), SHORT)
+    must_wake = doorbell.is_asleep(_bell(zero.like(1)))
+    with fn.when(is_own_job & must_wake, rare=True), fn.when(_is_isolated(tasks)):
+        release(0, _field(fn, _BUSY))
+        fn.jump(serial)
     is_short = fn.icmp("slt", fn.load(_field(fn, _STARTED), "i64"), wanted)
     may_start = fn.icmp("eq", fn.load(_field(fn, _START_FAILED), "i64"), 0)
     with fn.when(is_short & may_start, rare=True):
@@ -264,6 +287,17 @@ def _build_parallel(fn: Function) -> None:
     fn.ret(result)
 
 
+def _is_isolated(tasks: Reg) -> Reg:
+    """Count a short job, and tell whether those that closely follow one another are still few."""
+    fn = tasks.fn
+    now, last, count = calls.nanoseconds(fn), _field(fn, _LAST_ALONE), _field(fn, _TASKS_ALONE)
+    follows = fn.icmp("slt", now - fn.load(last, "i64"), doorbell.SPIN_NANOSECONDS)
+    earlier = fn.select(follows, fn.load(count, "i64"), 0)
+    fn.store(earlier + tasks, count)
+    fn.store(now, last)
+    return fn.icmp("slt", earlier, _TASKS_BEFORE_WAKING)
+
+
 def _take_part(fn: Function, team: Reg, is_beside_blas: Reg) -> Reg:
     """Wake the workers and work beside them. Returns how many batches the caller ran."""
     zero, one, claimed = team.like(0), team.like(1), _field(fn, _CLAIMED)
@@ -271,11 +305,10 @@ def _take_part(fn: Function, team: Reg, is_beside_blas: Reg) -> Reg:
     with fn.when(is_beside_blas):
         blas_threads.borrow(fn, team, fn.symbol("borrowed"))
     with fn.when(fn.icmp("slt", fn.load(claimed, "i64"), 0)):
-        with fn.count(one, team) as thread:
-            doorbell.ring(_bell(thread))
+        with fn.count(one, team) as place:  # Children first, so that none is woken in vain.
+            doorbell.ring(_bell(team - place))
         doorbell.fence(fn)
-        with fn.count(one, team) as thread:
-            doorbell.wake(_bell(thread))
+        _wake_next(zero, team)
         fn.store(fn.call("drain", "i64", zero, team), claimed)
     return fn.load(claimed, "i64")
 
@@ -303,6 +336,8 @@ def _publish(fn: Function, task: Reg, context: Reg, tasks: Reg, team: Reg) -> No
     job[_MODE] = modes.current(fn)
     for offset, value in {**job, _RESULT: zero, _FLAGS: zero, _UNREPORTED: batches}.items():
         fn.store(value, _field(fn, offset))
+    fn.store(backward := fn.load(_field(fn, _BACKWARD), "i64") ^ 1, _field(fn, _BACKWARD))
+    common = backward << _BACKWARD_SHIFT | team << _THREADS_SHIFT
     with fn.count(zero, team) as thread:
         first, end = (fn.binary("udiv", batches * edge, team) for edge in (thread, thread + 1))
-        release(first | end << _END_SHIFT | team << _THREADS_SHIFT, _share(thread))
+        release(first | end << _END_SHIFT | common, _share(thread))

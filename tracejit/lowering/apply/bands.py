@@ -71,6 +71,8 @@ class Bands:
         #: The position at which the first band starts.
         self.start, end = self.skew.bounds()
         span = largest(writer, [end - self.start, 0])
+        nests = (x for stage in sweep.stages for x in stage.items if isinstance(x, Nest))
+        self.work = sum(x.work for x in nests) * sweep.steps
         self.count = self._count(span, self.skew.least_band(self._windows.values()))
         #: One for each band, and at least one.
         self.tasks = writer.integer(np.maximum, self.count, 1)
@@ -82,10 +84,10 @@ class Bands:
         room = writer.integer(np.floor_divide, span, least_band)
         rounds = writer.integer(np.floor_divide, room, sweep.cores * tuning.SEAMS_IN_SPARE_BAND)
         rounds = least(writer, writer.integer(np.maximum, rounds, 1), tuning.MAX_BANDS_PER_CORE)
-        nests = (x for stage in sweep.stages for x in stage.items if isinstance(x, Nest))
-        work = sum(x.work for x in nests) * sweep.steps
-        wanted = writer.integer(Fn.TASK_COUNT, work, tuning.BAND_GRAIN, rounds * sweep.cores)
-        return least(writer, wanted, room)
+        worth = largest(writer, [writer.integer(np.floor_divide, self.work, tuning.BAND_GRAIN), 1])
+        # Bands beyond the first for each core come in whole rounds, or some cores would wait.
+        full = least(writer, rounds, writer.integer(np.floor_divide, worth, sweep.cores))
+        return least(writer, choose(writer, 0, full, full * sweep.cores, worth), room)
 
     def fold(self) -> dict[Value, Rolling]:
         """Allocate the rolling buffers. Those with equal windows share their table."""

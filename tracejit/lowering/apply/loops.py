@@ -20,19 +20,21 @@ def with_lanes(lanes: int) -> dict[str, Any]:
 
 
 def count_tasks(writer: Writer, work: Index, grain: int, limit: Index) -> Index:
-    most = writer.integer(np.minimum, limit, tuning.MAX_TASKS)
-    return writer.integer(Fn.TASK_COUNT, work, grain, most)
+    most = writer.integer(np.floor_divide, work, tuning.LONG_TASK)
+    most = writer.integer(np.maximum, most, tuning.MAX_TASKS)
+    most = writer.integer(np.minimum, most, tuning.MAX_LONG_TASKS)
+    return writer.integer(Fn.TASK_COUNT, work, grain, writer.integer(np.minimum, limit, most))
 
 
 @contextlib.contextmanager
 def each_task(
-    writer: Writer, tasks: Index, trip_count: Index, step: int
+    writer: Writer, tasks: Index, trip_count: Index, step: int, work: Index | None = None
 ) -> Iterator[tuple[Poly, Index, Index]]:
     """A threaded loop, giving each task's number, and the start and length of its share.
 
     Each share but the last is a multiple of `step` iterations.
     """
     steps = writer.integer(np.floor_divide, trip_count + step - 1, step)
-    with writer.loop(tasks, threads=True) as task:
+    with writer.loop(tasks, threads=True, work=work) as task:
         start, stop = (writer.integer(Fn.SHARE, steps, k, tasks) * step for k in (task, task + 1))
         yield task, start, writer.integer(np.minimum, stop, trip_count) - start

@@ -81,7 +81,7 @@ class SweepWriter:
             self._nests[stage].keep_totals(_nest_of(stage), stage.count * self._sweep.steps)
         with (
             writer.loop(2) as phase,
-            writer.loop(bands.tasks, threads=True) as task,
+            writer.loop(bands.tasks, threads=True, work=bands.work) as task,
             self._each_front(phase, task) as limits,
             steps() as step,
         ):

@@ -44,7 +44,7 @@ class TaskWriter(NestWriter):
             lanes = self._lanes_within(statement, top)
             if threads or lanes > 1:
                 self.partials[statement] = self._allocate(statement, tasks, lanes)
-        with self._each_task(tasks, level) if threads else contextlib.nullcontext():
+        with self._each_task(tasks, level, threads.work) if threads else contextlib.nullcontext():
             self._write_with_totals(nest)
         self.combine_totals(tasks)
 
@@ -88,9 +88,9 @@ class TaskWriter(NestWriter):
         return count_tasks(writer, tasks.work, tasks.grain, limit)
 
     @contextlib.contextmanager
-    def _each_task(self, tasks: Index, level: Level) -> Iterator[None]:
+    def _each_task(self, tasks: Index, level: Level, work: Index) -> Iterator[None]:
         trip_count, step = self.schedule.trip_count(level), self.schedule.lanes(level)
-        with each_task(self.writer, tasks, trip_count, step) as (self.task, start, count):
+        with each_task(self.writer, tasks, trip_count, step, work) as (self.task, start, count):
             self.part = level, start, count
             yield
 
