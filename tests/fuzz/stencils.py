@@ -6,15 +6,17 @@ import random
 from collections.abc import Callable
 from unittest import mock
 
-from fuzz import generator, oracle, places, polls
+from fuzz import blocks, generator, oracle, places, polls
 from fuzz.programs import Call, Parameter, Program
 from tracejit import tuning
 from tracejit.backend import threads
 from tracejit.lowering.choose.sweeps import _Chooser
+from tracejit.passes.blocking.writing import ArrayWriter
 
 #: Every statement leaves this many rows and columns for its offsets.
 _HALO = 3
 _GRIDS = "abc"
+_repeat = ArrayWriter.repeat
 
 
 def tiny_tiles(steps: int = 3, elements: int = 1) -> mock._patch:
@@ -166,6 +168,8 @@ class _Writer:
 def generate(rng: random.Random) -> Program:
     if rng.random() < 0.15:  # Any other program must survive these tiles too.
         return generator.generate(rng)
+    if rng.random() < 0.3:
+        return blocks.generate(rng)
     axes, dtype = rng.choice(["nm"] * 5 + ["n", "nmk", "knm"]), rng.choice(["float64", "float32"])
     layout = rng.choice(["C"] * 6 + ["padded", "reversed", "step"])
     parameters = (
@@ -196,12 +200,14 @@ def generate(rng: random.Random) -> Program:
 
 
 def judge(program: Program) -> oracle.Verdict:
-    """A program counts as compiled only if it has a sweep. Some also exit at their polls."""
+    """A program counts as compiled only if it has a sweep or blocks. Some also exit at polls."""
     rng = random.Random(repr(program.calls[0]))
     with (
         tiny_tiles(rng.choice([2, 3, 4]), rng.choice([1, 1, 40, 100])),
+        blocks.tiny_blocks(rng.choice([2, 3, 4, 8])),
+        mock.patch.object(ArrayWriter, "repeat", autospec=True, side_effect=_repeat) as repeat,
         mock.patch.object(threads, "default_count", return_value=rng.randint(1, 3)),
         mock.patch.object(_Chooser, "_adopt", autospec=True, side_effect=_Chooser._adopt) as adopt,
     ):
         verdict = (polls.judge if rng.random() < 0.15 else oracle.judge_kernels)(program)
-    return verdict._replace(compiled=verdict.compiled and adopt.called)
+    return verdict._replace(compiled=verdict.compiled and (adopt.called or repeat.called))

@@ -58,6 +58,8 @@ class ReduceAttrs:
     axes: tuple[int, ...] = ()
     #: Stands for a matrix product.
     product = False
+    #: As for a map.
+    seldom = False
 
 
 class AliasAttrs:
@@ -99,6 +101,13 @@ class LoopAttrs:
     slots: Sequence[Value] = ()
     #: It also reads such a place, as in `self.n += 1`. Its kernel then keeps the GIL between looks.
     updates = False
+
+
+class BlockAttrs:
+    #: It works ahead, on memory of its own, and its one result says whether that worked. The result
+    #: is also false if it raises a floating-point flag, which is dropped. It may assume that the
+    #: kernel's inputs are apart: where they may not be, as in the evaluator, it is skipped.
+    speculative = False
 
 
 class IfAttrs:

@@ -117,7 +117,8 @@ class _Optional(_Named[_T]):
 class Node(
     has.CommonAttrs, has.MapAttrs, has.IotaAttrs, has.ReduceAttrs, has.AliasAttrs, has.RoutineAttrs,
     has.WriteAttrs, has.LoopAttrs, has.IfAttrs, has.JumpAttrs, has.ExitAttrs, has.CheckAttrs,
-    has.PollAttrs, has.KernelAttrs, python.GuardAttrs, python.StepAttrs, python.PythonAttrs,
+    has.BlockAttrs, has.PollAttrs, has.KernelAttrs,
+    python.GuardAttrs, python.StepAttrs, python.PythonAttrs,
     lowered.CopiedAttrs, lowered.AllocationAttrs, lowered.NestLoopAttrs,
 ):  # fmt: skip
     """One operation, at any stage. Its row in `ops.py` names its operands and attributes."""

@@ -156,7 +156,8 @@ class Op(Traits, enum.Enum):
     KERNEL = "kernel", _D, "*arguments", "is_region", has.KernelAttrs
 
     #: A jump to it leaves with its results. No region falls off its end, but a nest's loop may.
-    BLOCK = "block", _ALL, "", "is_region is_control_flow is_jump_target may_return_existing"
+    BLOCK = ("block", _ALL, "", "is_region is_control_flow is_jump_target may_return_existing",
+             has.BlockAttrs)
     #: A jump to it starts the next iteration. The trip count is None if it has no limit.
     LOOP = ("loop", _ALL, "trip_count *passed",
             "is_region is_control_flow is_jump_target passes_values may_return_existing",

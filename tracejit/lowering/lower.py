@@ -33,6 +33,7 @@ class Lowered:
     buffers: Buffers
     #: The inputs that are written, each of which the code assumes to overlap no other input.
     apart: list[Value]
+    inputs_overlap: bool
     #: For an output, the earlier values that may be the same view object.
     view_candidates: Mapping[Value, list[Value]]
     #: The views that a region passes on, each with the loop that makes it anew.
@@ -70,6 +71,7 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False, cores: 
         schedule,
         Buffers(body, kernel.results, aliases),
         apart,
+        inputs_overlap,
         view_candidates=kernel.view_candidates,
         passed_views={view: loops[view] for views in held.values() for view in views},
         polls=polls_in(kernel),

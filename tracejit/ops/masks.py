@@ -176,7 +176,8 @@ def padded(rec: Recorder, fn: Any, packed: Value) -> Value | None:
         return None
     neutral, tree = identity(fn, kind.dtype), _Tree(rec, None)
     try:
-        full = tree.build(tree.parse(packed, len(rec.written)))
+        parsed = tree.parse(packed, len(rec.written))
+        full = parsed.array if isinstance(parsed, Pick) else tree.build(parsed)
     except _NotElementwise:
         return None
     if not is_array(full):

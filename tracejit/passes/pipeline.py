@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from tracejit.ir.nodes import Node, Trace
 from tracejit.passes import polls
+from tracejit.passes.blocking.iterations import block_iterations
+from tracejit.passes.blocking.panels import run_by_panels
 from tracejit.passes.call_cost import repays_a_kernel
 from tracejit.passes.check_elimination import eliminate_checks
 from tracejit.passes.check_motion import move_checks
@@ -79,6 +81,12 @@ def _cse(state: Optimised) -> None:
         eliminate_common_subexpressions(kernel.body, [*kernel.results, *viewed])
 
 
+def _blocking(state: Optimised) -> None:
+    for kernel in state.kernels:
+        block_iterations(kernel, state.is_supported)
+        run_by_panels(kernel)
+
+
 PASSES: dict[str, Pass] = {
     "place_polls": _on_trace(polls.place_polls),
     "copy_checks": _on_trace(drop_copy_checks),
@@ -98,6 +106,7 @@ PASSES: dict[str, Pass] = {
     "parallel_polls": _parallel_polls,
     "connect": lambda state: connect(state.trace.body, state.kernels),
     "cse": _cse,
+    "blocking": _blocking,
     "driver_cleanup": _on_trace(clean_up_driver),
     "library_threads": lambda state: state.thread_library_calls(state.trace.body),
 }

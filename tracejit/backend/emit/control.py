@@ -149,6 +149,23 @@ class Control(Polling):
                 self.emit(node.body)
 
     def emit_block(self, node: Node) -> None:
+        if node.speculative:
+            self._speculate(node)
+        else:
+            self._block(node)
+
+    def _speculate(self, node: Node) -> None:
+        fn = self.fn
+        if self.kernel.inputs_overlap:
+            self.values[node.result] = fn.const("i1", 0)
+            return
+        flags, taint = fn.call("tj_take_flags", "i32"), fn.load(self.tainted, "i1")
+        self._block(node)
+        self.values[node.result] &= fn.icmp("eq", fn.call("tj_take_flags", "i32"), 0)
+        fn.call("tj_raise_flags", "void", flags)
+        fn.store(taint, self.tainted)
+
+    def _block(self, node: Node) -> None:
         target, was_guarded = self._open(node), self.is_guarded
         if self.diverged_mask and target.waiting:
             self._diverged(node.body, self.diverged_mask)

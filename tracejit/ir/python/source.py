@@ -373,7 +373,9 @@ class Source:
             self._line("if jump: break")
 
     def _block(self, node: Node) -> None:
-        if _only_tail_jumps(node.body, node):
+        if node.speculative:
+            self._line(f"{self._name(node.result)} = False", node)
+        elif _only_tail_jumps(node.body, node):
             self._body(node.body, (node,))
         else:
             self._repeat("while True:", node, lambda: self._body(node.body, ()))

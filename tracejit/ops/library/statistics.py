@@ -192,7 +192,8 @@ def var(
     a = numeric(a)
     if a.dtype == np.float16 or (a.dtype.kind == "c" and dtype is not None):
         decline()
-    squares = magnitude_squared(a - mean(a, axis, dtype, None, True))
+    # A vector's mean stays a number, so that `x[mask].var()` need not pack the elements.
+    squares = magnitude_squared(a - mean(a, axis, dtype, None, a.ndim != 1))
     freedom = _count(a, axis, keepdims) - (ddof if isinstance(ddof, int) else float(ddof))
     assert freedom > 0
     return _divided(reduce(np.add, squares, axis, dtype, keepdims), freedom)
