@@ -33,8 +33,8 @@ from tracejit.frontend.model.symbolic import (
     reachable,
 )
 from tracejit.frontend.objects import attributes, merging, postponed
+from tracejit.frontend.objects.abstract_values import identical
 from tracejit.frontend.objects.arraylikes import as_arrays
-from tracejit.frontend.objects.lattice import identical
 from tracejit.ir.nodes import root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np

@@ -1,6 +1,6 @@
 """The symbolic interpreter, which walks bytecode and records branches and loops as regions.
 
-- `walker`: control flow within one frame.
+- `block_walker`, `walker`: control flow within one frame; its branches, and then its loops.
 - `opcodes`: every other instruction.
 - `loops`: what a loop carries between iterations, found as a fixed point.
 - `promoted_loops`: beginning and ending a loop whose stores are put off.

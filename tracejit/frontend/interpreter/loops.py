@@ -28,15 +28,15 @@ from tracejit.frontend.model.iterators import Cursor
 from tracejit.frontend.model.state import Restart, State, Tracer, Version
 from tracejit.frontend.model.symbolic import Ref, class_of, reachable
 from tracejit.frontend.objects import containers, merging
-from tracejit.frontend.objects.lattice import (
+from tracejit.frontend.objects.abstract_values import (
     AbstractValue,
     AnyArray,
     AnyNumber,
     Exact,
-    Joiner,
     TaggedUnion,
     instantiate,
 )
+from tracejit.frontend.objects.lattice import Joiner
 from tracejit.frontend.objects.merging import Edge, Slot
 from tracejit.ir.arraylikes.kinds import kind_of
 from tracejit.ir.nodes import Node

@@ -1,6 +1,6 @@
 """Python's objects as symbolic values: what reading, changing and merging them records.
 
-- `lattice`: abstract values, which describe a variable where several paths meet.
+- `abstract_values`, `lattice`: what a variable may hold where several paths meet, and joining that.
 - `merging`: branching, and joining the paths again.
 - `containers`: lists, tuples and dicts.
 - `sequences`: iteration, as a length and an item for each position.

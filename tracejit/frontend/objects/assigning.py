@@ -24,8 +24,8 @@ from tracejit.frontend.model.symbolic import (
     reachable,
 )
 from tracejit.frontend.objects import arraylikes, containers, merging, postponed, wrapped
+from tracejit.frontend.objects.abstract_values import identical
 from tracejit.frontend.objects.attributes import guard_own, load
-from tracejit.frontend.objects.lattice import identical
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np

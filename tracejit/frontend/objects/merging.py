@@ -36,13 +36,8 @@ from tracejit.frontend.model.symbolic import (
     reachable,
     tag_of,
 )
-from tracejit.frontend.objects.lattice import (
-    AbstractValue,
-    Joiner,
-    check_contents,
-    instantiate,
-    placeholders,
-)
+from tracejit.frontend.objects.abstract_values import AbstractValue, instantiate, placeholders
+from tracejit.frontend.objects.lattice import Joiner, check_contents
 from tracejit.ir.nodes import Node, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
