@@ -3,11 +3,11 @@
 import contextlib
 import os
 import sys
-import warnings
 from unittest import mock
 
 import numpy as np
 from compiler_faults import logged_faults
+from ops.comparison import outcome
 
 import tracejit
 
@@ -80,12 +80,7 @@ def _are_alike(expected, actual):
 
 def _observe(function, values):
     """The leaves of the result and the arguments, which of them overlap, and the warnings."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            result = function(*values.values())
-        except Exception as error:
-            result = error
+    result, caught = outcome(function, values)
     leaves = dict(_leaves(result, "result")) | dict(_leaves(values, "arguments"))
     # What pandas shares it copies before a write, and coordinates are seldom written.
     arrays = {
@@ -97,7 +92,7 @@ def _observe(function, values):
         if where.startswith("result"):
             shared = [other for other, x in arrays.items() if np.shares_memory(array, x)]
             leaves[f"what overlaps {where}"] = shared
-    return leaves, {(x.category, str(x.message).partition(" encountered")[0]) for x in caught}
+    return leaves, caught
 
 
 def difference(plain, jitted, make):

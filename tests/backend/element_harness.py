@@ -7,6 +7,7 @@ import numpy as np
 
 from tracejit.backend import elements, machine
 from tracejit.backend.builder import Module
+from tracejit.backend.elements.numpy_loop import reload, spill
 
 FLAGS = 1 | 2 | 8
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.c_int64)
@@ -33,29 +34,6 @@ def applying(op, chars, lanes, *, literal=None, scalar=False):
     return Case(emit, dtypes, lanes)
 
 
-def _load(fn, pointer, dtype, lanes):
-    elem = elements.elem_of(dtype)
-    if dtype.kind == "b":
-        return fn.icmp("ne", fn.load(pointer, "i8", lanes), 0)
-    if dtype.kind != "c":
-        return fn.load(pointer, elem, lanes)
-    both = fn.load(pointer, elem, 2 * lanes)
-    if lanes == 1:
-        return fn.lane(both, 0), fn.lane(both, 1)
-    return tuple(fn.shuffle(both, None, range(part, 2 * lanes, 2)) for part in (0, 1))
-
-
-def _store(fn, value, pointer, lanes):
-    if not isinstance(value, tuple):
-        fn.store(fn.convert("zext", value, "i8") if value.elem == "i1" else value, pointer)
-    elif lanes == 1:
-        fn.store(value[0], pointer)
-        fn.store(value[1], fn.offset(pointer, 1, value[1].elem))
-    else:
-        picks = [lane + part for lane in range(lanes) for part in (0, lanes)]
-        fn.store(fn.shuffle(*value, picks), pointer)
-
-
 def build(cases, features, *, flags=True):
     """A module with `case<i>(a, b, c, result, flags, count)` for each case."""
     module = Module(features)
@@ -65,11 +43,11 @@ def build(cases, features, *, flags=True):
         fn.call("tj_take_flags", "i32")
         with fn.count(count.like(0), count, case.lanes) as index:
             args = [
-                _load(fn, fn.offset(pointer, index * dtype.itemsize), dtype, case.lanes)
+                reload(fn, fn.offset(pointer, index * dtype.itemsize), dtype, case.lanes)
                 for pointer, dtype in zip(inputs, case.dtypes[:-1], strict=False)
             ]
             result = case.emit(fn, *args)
-            _store(fn, result, fn.offset(output, index * case.dtypes[-1].itemsize), case.lanes)
+            spill(fn, result, fn.offset(output, index * case.dtypes[-1].itemsize))
             if flags:
                 fn.store(fn.call("tj_take_flags", "i32"), fn.offset(raised, index, "i32"))
         fn.ret()

@@ -22,9 +22,9 @@ def through_loop(
         offsets.append(offsets[-1] + (lanes * dtype.itemsize + 2 * _GAP - 1) // _GAP * _GAP)
     scratch = fn.scratch(offsets.pop())
     for arg, offset in zip(args, offsets, strict=False):
-        _spill(fn, arg, fn.offset(scratch, offset))
+        spill(fn, arg, fn.offset(scratch, offset))
     fn.call(_caller(fn.module, ufunc, dtypes, offsets, lanes), "void", scratch)
-    return _reload(fn, fn.offset(scratch, offsets[-1]), dtypes[-1], lanes)
+    return reload(fn, fn.offset(scratch, offsets[-1]), dtypes[-1], lanes)
 
 
 def patch(
@@ -61,7 +61,7 @@ def _caller(
     return name
 
 
-def _spill(fn: Function, value: Element, pointer: Reg) -> None:
+def spill(fn: Function, value: Element, pointer: Reg) -> None:
     if isinstance(value, Reg):
         fn.store(fn.convert("zext", value, "i8") if value.elem == "i1" else value, pointer)
     elif (lanes := lanes_of(value)) == 1:
@@ -72,7 +72,7 @@ def _spill(fn: Function, value: Element, pointer: Reg) -> None:
         fn.store(fn.shuffle(*value, picks), pointer)
 
 
-def _reload(fn: Function, pointer: Reg, dtype: DType, lanes: int) -> Element:
+def reload(fn: Function, pointer: Reg, dtype: DType, lanes: int) -> Element:
     elem = elem_of(dtype)
     if dtype.kind == "b":
         return fn.icmp("ne", fn.load(pointer, "i8", lanes), 0)

@@ -10,6 +10,7 @@ from tracejit.objects.composites.registry import builtin, composite
 
 #: CPython arranges a longer list in another order.
 _IN_CACHE = 2500
+_LEFT, _RIGHT = bisect.bisect_left, bisect.bisect_right
 
 
 def exchange(items: list[Any], one: int, other: int) -> None:
@@ -100,36 +101,30 @@ def _is_plain(items: Any, low: Any, high: Any) -> bool:
     return is_sequence and type(low) is int and (high is None or type(high) is int)
 
 
-@composite(bisect.bisect_right)
+def _bisect(function: Any, a: Any, x: Any, lo: Any, hi: Any, key: Any) -> Any:
+    if not _is_plain(a, lo, hi):
+        return builtin(function, a, x, lo, hi, key=key)
+    if lo < 0:
+        raise ValueError("lo must be non-negative")
+    hi = len(a) if hi is None or hi == -1 else hi
+    while lo < hi:
+        middle = (lo + hi) >> 1
+        item = a[middle] if key is None else key(a[middle])
+        if x < item if function is _RIGHT else not item < x:
+            hi = middle
+        else:
+            lo = middle + 1
+    return lo
+
+
+@composite(_RIGHT)
 def right_of(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
-    if not _is_plain(a, lo, hi):
-        return builtin(bisect.bisect_right, a, x, lo, hi, key=key)
-    if lo < 0:
-        raise ValueError("lo must be non-negative")
-    hi = len(a) if hi is None or hi == -1 else hi
-    while lo < hi:
-        middle = (lo + hi) >> 1
-        if x < (a[middle] if key is None else key(a[middle])):
-            hi = middle
-        else:
-            lo = middle + 1
-    return lo
+    return _bisect(_RIGHT, a, x, lo, hi, key)
 
 
-@composite(bisect.bisect_left)
+@composite(_LEFT)
 def left_of(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
-    if not _is_plain(a, lo, hi):
-        return builtin(bisect.bisect_left, a, x, lo, hi, key=key)
-    if lo < 0:
-        raise ValueError("lo must be non-negative")
-    hi = len(a) if hi is None or hi == -1 else hi
-    while lo < hi:
-        middle = (lo + hi) >> 1
-        if (a[middle] if key is None else key(a[middle])) < x:
-            lo = middle + 1
-        else:
-            hi = middle
-    return lo
+    return _bisect(_LEFT, a, x, lo, hi, key)
 
 
 @composite(bisect.insort_right)
