@@ -1,6 +1,7 @@
 """A tracing JIT for unmodified NumPy functions."""
 
 import importlib
+import logging
 import os
 import sys
 from typing import TYPE_CHECKING, Any
@@ -84,6 +85,10 @@ def _precedes_the_program() -> bool:
     is_command = os.path.basename(argv[0]).removesuffix(".exe") == "tracejit"
     return is_command or argv[:2] == ["-c", "--multiprocessing-fork"]
 
+
+# A program that turns on logging for itself has not asked for our messages.
+if (_logger := logging.getLogger(__name__)).level == logging.NOTSET:
+    _logger.setLevel(logging.WARNING)
 
 # NumPy has to be seen before a program can patch it (`ir/originals.py`). But a program that we
 # start imports NumPy itself, perhaps after setting OMP_NUM_THREADS, or not at all.

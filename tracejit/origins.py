@@ -16,6 +16,7 @@ import importlib.util
 import inspect
 import os
 import sys
+import threading
 import types
 from collections.abc import Collection
 from typing import Any
@@ -23,6 +24,7 @@ from typing import Any
 #: What `package_of` gives for the user's files, and for those of Python, NumPy and tracejit.
 USER, PLATFORM = "", "<platform>"
 
+_SOLVERS = "scipy.optimize.", "scipy.integrate."
 _SITES = frozenset({"site-packages", "dist-packages"})
 _STDLIB = os.path.realpath(os.path.dirname(os.__file__))
 
@@ -104,6 +106,20 @@ def function_behind(target: Any) -> types.FunctionType | None:
     if type(target) is not types.FunctionType:
         target = inspect.getattr_static(type(target), "__call__", None)
     return target if type(target) is types.FunctionType else None
+
+
+def calls_back(callee: Any) -> bool:
+    """Whether it is a solver, or starts a thread, and only calls the function that it is given."""
+    function = callee.__func__ if type(callee) is types.MethodType else callee
+    if type(function) is not types.FunctionType:
+        return callee is threading.Thread
+    module, name = function.__module__, function.__qualname__
+    if module == "concurrent.futures.thread":
+        return name == "ThreadPoolExecutor.submit"
+    if module == "concurrent.futures._base" and name == "Executor.map" and function is not callee:
+        pools = sys.modules.get("concurrent.futures.thread")
+        return type(callee.__self__) is getattr(pools, "ThreadPoolExecutor", None)
+    return type(module) is str and module.startswith(_SOLVERS) and "." not in name
 
 
 def file_of_function(function: types.FunctionType) -> str:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-import logging
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
@@ -84,7 +83,6 @@ def select(folders: tuple[str, ...] = (), packages: tuple[str, ...] = ()) -> Non
 
 def select_program(name: str, is_module: bool) -> None:
     """Select the folder that starts `sys.path`, and for `-m` the module's own package too."""
-    _keep_quiet()
     if is_module:
         select((os.getcwd(),), (name.partition(".")[0],))
     else:
@@ -94,17 +92,10 @@ def select_program(name: str, is_module: bool) -> None:
 
 def start_child(spawner: str, folders: tuple[str, ...], packages: tuple[str, ...]) -> None:
     """The parent's script is not loaded by `import`, and a fork server may have loaded modules."""
-    if folders:  # Only `--auto` selects folders.
-        _keep_quiet()
     select(folders, packages)
     adopt = functools.partial(instrumenting.adopt_functions, _selection)
     if spawner in sys.modules:
         libraries.after_preparing(sys.modules[spawner], adopt)
-
-
-def _keep_quiet() -> None:
-    """A script that has never heard of tracejit may turn on logging for itself."""
-    logging.getLogger("tracejit").setLevel(logging.WARNING)
 
 
 def _check(name: object) -> None:

@@ -85,7 +85,9 @@ class _Waker(dormant.Waker):
 class _Lasting(Regions):
     def instrument(self, code: CodeType) -> CodeType:
         if code.co_flags & _SUSPENDS:
-            return generators.instrument(self, code, self._constants(code))
+            return generators.offering(
+                code, self._constants(code), generators.offers_in(self, code)
+            )
         return super().instrument(code)
 
     def _constants(self, code: CodeType) -> tuple[Any, ...]:

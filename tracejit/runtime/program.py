@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors, tuning
 from tracejit.analysis.costs import work_of_compiling
-from tracejit.ir.nodes import Node, Trace
+from tracejit.ir.nodes import Node, Trace, walk
+from tracejit.ir.ops import Op
 from tracejit.ir.values import is_array
 from tracejit.ops.recorder import LimitReached, OverBudget
 from tracejit.passes.gain import losing_loop
@@ -68,6 +69,15 @@ def _kernels_of(
     return kernels, distinct
 
 
+def _idle_region(body: list[Node]) -> Node | None:
+    """The loop of a region that only does what CPython would, and so cannot repay being entered."""
+    from tracejit.runtime.shared_calls import has_shared_calls
+
+    if not body[0].is_loop or any(x.op is Op.KERNEL for x in walk(body)) or has_shared_calls(body):
+        return None
+    return next((x for x in walk(body) if x.op is Op.LOOP), None)
+
+
 class Program:
     """An optimised trace and its kernels, which is what the disk cache stores.
 
@@ -105,8 +115,9 @@ class Program:
 
     def no_gain(self, options: Options) -> Note | None:
         """A fallback at the loop that makes the program slower than Python, if we may decline."""
-        loop = losing_loop(self.trace.body) if policy.is_automatic(options) else None
-        if loop is None:
+        if not policy.is_automatic(options):
+            return None
+        if (loop := losing_loop(self.trace.body) or _idle_region(self.trace.body)) is None:
             return None
         from tracejit.report import causes  # It needs the emitter.
 

@@ -178,3 +178,7 @@ def _stack(function: Any, array: Any, threads: int, **options: Any) -> Any:
         return function(*(x[key] for x in arrays), **options)
 
     return np.concatenate(_each_part(work, len(array), 0, threads))
+
+
+def has_shared_calls(body: list[Node]) -> bool:
+    return any(isinstance(x.inputs[1], Shared) for x in filter(py.stubbed_call, walk(body)))

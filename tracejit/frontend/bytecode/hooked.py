@@ -121,7 +121,7 @@ def _callee_depth(code: CodeType, index: int) -> int | None:
     """How far down the stack the callee is, or 0 if this instruction looks it up."""
     decoded = listing(code)
     at, native = decoded.instructions[index], decoded.origins[index][-1]
-    if not at.resumable:
+    if index < decoded.body or decoded.origins[index] is decoded.origins[index - 1]:
         return None
     if native.name == "LOAD_METHOD" or (
         native.name == "LOAD_ATTR" and VERSION >= (3, 12) and native.arg & 1

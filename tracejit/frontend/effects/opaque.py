@@ -10,6 +10,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from tracejit import origins
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.frontend.effects import callers, lifetimes, reify, stub_calls
 from tracejit.frontend.guards import adopting, outside, rechecks
@@ -167,8 +168,8 @@ def native_effect(t: Tracer, op: Op, fn: Any, operands: Sequence[object]) -> Nod
 
 
 def _may_be_users(function: Sym) -> bool:
-    """Whether a callee may be the user's Python code. A library's function is a constant."""
-    return not is_concrete(function) and type(function) is not Method
+    """Whether a callee may be the user's Python code, or call it. A library's is a constant."""
+    return origins.calls_back(function) if is_concrete(function) else type(function) is not Method
 
 
 def effect_call(

@@ -110,7 +110,7 @@ def run_frame(
     If the exit is from a loop's own trace (`in_loop`), the call that entered the loop is waiting to
     run the outermost frame. The frame at depth `long_iterations_at` enters its loop at once.
     """
-    watch = regions.watch(code)
+    watch = regions.watch(code) if bytecode.listing(code).resumable else None
     if watch is not None and depth == long_iterations_at:
         watch.has_long_iterations = True
         for loop in watch.loops.values():
@@ -173,7 +173,8 @@ def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
     watch.has_long_iterations = False
     if key not in loop.jitted:
         entry = LoopEntry(watch.code, namespace, at.index, *key[1:])
-        loop.jitted[key] = regions.jit(_declining_loop(entry), regions)
+        # Threads that get here together must share one, or each would compile the loop.
+        loop.jitted.setdefault(key, regions.jit(_declining_loop(entry), regions))
     stack, given = at.stack, {name: x for name, x in at.locals.items() if name in live}
     spare = given[SPARE] = SimpleNamespace(**{k: x for k, x in at.locals.items() if k not in live})
     if parts is not None:

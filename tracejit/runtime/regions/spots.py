@@ -1,4 +1,4 @@
-"""The loops, functions and calls of watched code, and the decision that each makes when it is due.
+"""The loops and functions of watched code, and the decision that each makes when it is due.
 
 A spot counts the work that CPython does in it. When that makes it hot, it is traced alone, unless
 it is short and something around it repeats: then that is *nominated* and tried first. So compiling
@@ -278,7 +278,7 @@ class Function(Spot):
         self._is_recursive |= regions.has_object_tier and self in regions.spots_around(frame.f_back)
         if self._is_useless(frame):
             return self.give_up(SpotState.TOO_SHORT)
-        # The calls of a short function do not stay watched for long. See `CallSite`.
+        # The calls of a short function do not stay watched for long. See `callees.CallSite`.
         is_deep = self._is_recursive and self.count >= thresholds.RECURSIVE_CALLS
         is_hot = (is_deep and not regions.is_lasting) or self._is_hot(frame, 0)
         if not is_hot or self._defers(frame, 0, self.each):
@@ -337,26 +337,3 @@ class Function(Spot):
     def give_up(self, state: SpotState) -> None:
         super().give_up(state)
         self.compiled.switch(False)
-
-
-class CallSite:
-    """A call whose callee is replaced by a watched copy, for as long as that is worth its cost."""
-
-    def __init__(self, watch: Watch) -> None:
-        self._regions = watch.regions
-        self.hook = Hook(weakly(self.callee, lambda function: function), is_on=True)
-        self._calls = self._counted = 0
-
-    def callee(self, function: Any) -> Any:
-        regions = self._regions
-        watched = regions.watched(function)
-        is_worthwhile = watched is not function
-        if is_worthwhile and not self._calls % thresholds.CALLS_PER_VERDICT:
-            before, self._counted = self._counted, regions.counted()
-            least = thresholds.WATCHED_CALL * thresholds.CALLS_PER_VERDICT
-            is_early = self._calls < thresholds.CALLS_BEFORE_VERDICTS
-            is_worthwhile = is_early or self._counted - before >= least
-        self._calls += 1
-        if not is_worthwhile:
-            self.hook.switch(False)
-        return watched

@@ -63,6 +63,8 @@ MAX_FUNCTION_TRACES = 8
 
 #: Callees stay watched only if each call leads to this much counted work. So many calls are judged.
 WATCHED_CALL, CALLS_PER_VERDICT = 10_000, 128
+#: One that is called again and again is cheaper to watch, and needs this if it may be compiled.
+REPEATED_CALL = 2_500
 #: The first verdict waits until even very short calls have done enough work to be hot.
 CALLS_BEFORE_VERDICTS = 1024
 #: The like of `WATCHED_CALL` for a jitted function that runs watched.

@@ -8,7 +8,7 @@ import logging
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType, FunctionType, MethodType
+from types import CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from tracejit import hidden_frames
@@ -18,9 +18,9 @@ from tracejit.frontend.bytecode.hooks import Hook, Hooks, original, with_nested
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.locks import RLock
 from tracejit.runtime.eager import flag_from_environment
-from tracejit.runtime.regions import thresholds
+from tracejit.runtime.regions import callees, generators, thresholds
 from tracejit.runtime.regions.loops import Loop
-from tracejit.runtime.regions.spots import CallSite, Function, Spot
+from tracejit.runtime.regions.spots import Function, Spot
 
 if TYPE_CHECKING:
     from tracejit.runtime.object_tier.tier import ObjectTier
@@ -29,6 +29,11 @@ if TYPE_CHECKING:
 
 #: Code that names one of these may depend on having one and the same frame throughout.
 _KEEPS_FRAME = frozenset({"exec", "_getframe", "currentframe", "set_trace", "breakpoint"})
+#: These only take a loop to its next item.
+_STEPPING = frozenset({
+    Opcode.FOR_ITER, Opcode.UNPACK, Opcode.STORE_LOCAL, Opcode.STORE_CELL, Opcode.STORE_GLOBAL,
+    Opcode.JUMP, Opcode.NOP,
+})  # fmt: skip
 
 
 @functools.cache
@@ -48,19 +53,20 @@ def _can_watch(code: CodeType) -> bool:
     is_function = bool(code.co_flags & inspect.CO_OPTIMIZED)
     if is_function and not _KEEPS_FRAME.isdisjoint(code.co_names):
         return False
+    if code.co_flags & inspect.CO_GENERATOR:
+        return True
     return bytecode.listing(code).resumable and (is_function or code.co_name == "<module>")
 
 
 class Watch:
-    """The spots of one code object, and its hooks."""
+    """The spots of one code object, and its hooks. A generator has stretches, or else calls."""
 
     def __init__(self, regions: Regions, code: CodeType, constants: tuple[Any, ...]) -> None:
         self.regions, self.code, self.slots = regions, code, bytecode.listing(code).slots
         graph = cfg.analyse(code)
-        headers = sorted(
-            (graph.block_at[index] for index in hooked.loop_headers(code)),
-            key=lambda x: len(x.loop),
-        )
+        can_stop = bytecode.listing(code).resumable
+        starts = hooked.loop_headers(code) if can_stop else ()
+        headers = sorted((graph.block_at[index] for index in starts), key=lambda x: len(x.loop))
         unclaimed = [block for block in graph.blocks if not block.raises]
 
         def claim(blocks: Any) -> list[int]:
@@ -75,15 +81,18 @@ class Watch:
                 x for block in header.loop for x in graph.instructions[block.start : block.stop]
             ]
             if not any(x.opcode is Opcode.LOAD_GLOBAL and x.arg in cfg.INSPECTING for x in inside):
-                loop = Loop(self, header.start, claim(header.loop), {x.line for x in inside})
+                # The line of a `for` also has the calls that come before the loop.
+                lines = {x.line for x in inside if x.opcode not in _STEPPING}
+                loop = Loop(self, header.start, claim(header.loop), lines)
                 for inner in self.loops.values():
                     inner.outer += [loop] * (graph.block_at[inner.header] in header.loop)
                 self.loops[header.start] = loop
         self.function: Function | None = None
-        if hooked.has_hookable_entry(code) and not graph.inspects_frame:
+        if can_stop and hooked.has_hookable_entry(code) and not graph.inspects_frame:
             self.function = Function(self, claim(set(unclaimed)))
-        sites = () if regions.is_lasting else hooked.call_sites(code)
-        self.calls = {index: CallSite(self) for index in sites}
+        self.offers = [] if can_stop else generators.offers_in(regions, code)
+        sites = () if regions.is_lasting or self.offers else hooked.call_sites(code)
+        self.calls = {index: callees.CallSite(regions) for index in sites}
         #: Set when an iteration proves too long to share a task. The next loop is entered at once.
         self.has_long_iterations = False
         self.hooks = Hooks(
@@ -97,6 +106,8 @@ class Watch:
     @functools.cached_property
     def copy(self) -> CodeType:
         """The code with its hooks, to be called in place of the user's."""
+        if self.offers:
+            return generators.offering(self.code, self.hooks.constants, self.offers)
         return hooked.hooked_copy(self.code, self.hooks)
 
     @property
@@ -108,7 +119,8 @@ class Watch:
         """Whether every hook is off, so that the user's own code would do as well."""
         if self.function is not None and not self.function.is_settled:
             return False
-        return not any(x.hook.is_on for x in (*self.loops.values(), *self.calls.values()))  # type: ignore[attr-defined]
+        parts: list[Any] = [*self.loops.values(), *self.calls.values(), *self.offers]
+        return not any(x.hook.is_on for x in parts)
 
 
 @hidden_frames.calls_unseen("take_over")
@@ -196,19 +208,7 @@ class Regions:
 
     def watched(self, callee: Any) -> Any:
         """A callable that acts like `callee`, but runs watched code, or else `callee` itself."""
-        cls = type(callee)
-        if cls is FunctionType:
-            return self._watched_function(callee)
-        if cls is MethodType:
-            inner = self.watched(callee.__func__)
-            return callee if inner is callee.__func__ else MethodType(inner, callee.__self__)
-        if cls is functools.partial:
-            inner = self.watched(callee.func)
-            return callee if inner is callee.func else cls(inner, *callee.args, **callee.keywords)
-        method = next((vars(x)["__call__"] for x in cls.__mro__ if "__call__" in vars(x)), None)
-        if type(method) is FunctionType and (inner := self._watched_function(method)) is not method:
-            return MethodType(inner, callee)
-        return callee
+        return callees.watched(self._watched_function, callee)
 
     def _watched_function(self, function: FunctionType) -> FunctionType:
         code = function.__code__
@@ -216,19 +216,15 @@ class Regions:
             is_watched = original(code) is not code  # By `auto`.
             if is_watched or self._is_users is None or not self._is_users(function):
                 return function
-        watch = self.watch(code)
-        if watch is None or watch.is_idle:
+        if (watch := self.watch(code)) is None or watch.is_idle:
             return function
-        copy = FunctionType(
-            watch.copy, function.__globals__, None, function.__defaults__, function.__closure__
-        )
-        copy.__kwdefaults__ = function.__kwdefaults__
-        copy.__qualname__ = function.__qualname__  # For the message about wrong arguments.
-        return copy
+        return callees.copy_of(function, watch.copy)
 
     def spots_around(self, frame: FrameType | None) -> Iterator[Spot]:
         """The spots that a frame and its callers are in, as far as they are watched here."""
         while frame is not None and (watch := self.watch_of(frame.f_code)) is not None:
+            if frame.f_code.co_flags & inspect.CO_GENERATOR:
+                return  # Neither compiler can take a running generator into the loop around it.
             yield from (x for x in watch.loops.values() if frame.f_lineno in x.lines)
             yield from [watch.function] if watch.function else []
             frame = frame.f_back

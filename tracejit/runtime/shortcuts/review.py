@@ -22,12 +22,10 @@ from tracejit.backend.calls import front, plain
 from tracejit.backend.calls.shapes import CallShape
 from tracejit.backend.calls.table import Shortcut
 from tracejit.backend.calls.writer import NotNative
-from tracejit.ir.nodes import walk
-from tracejit.ir.python import operations as py
 from tracejit.passes import call_cost
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import eager, hooks, policy
-from tracejit.runtime.shared_calls import Shared
+from tracejit.runtime.shared_calls import has_shared_calls
 from tracejit.runtime.shortcuts import native_driver
 from tracejit.runtime.shortcuts.native_exits import NativeExits
 from tracejit.runtime.signals import Arguments, Keywords
@@ -69,6 +67,7 @@ class Reviewer:
     def __init__(self, shortcuts: Shortcuts) -> None:
         self._shortcuts, self._running = weakref.ref(shortcuts), shortcuts.running
         self._dispatcher, self._options = shortcuts.dispatcher, shortcuts.dispatcher.options
+        self._may_settle = policy.is_automatic(self._options)
         self._drivers: dict[CachedTrace, Shortcut] = {}
         self._settled: dict[tuple[Any, ...], _Settled] = {}
         self._judged: weakref.WeakSet[CachedTrace] = weakref.WeakSet()
@@ -94,10 +93,6 @@ class Reviewer:
             or self._give_up(entry)
         )
 
-    def _may_settle(self) -> bool:
-        """A region has no plain function of its own, and its spot decides whether it pays."""
-        return policy.is_automatic(self._options) and not self._dispatcher.is_region
-
     def _gain(self, entry: CachedTrace) -> int:
         return call_cost.driver_gain(entry.trace.body, len(self._dispatcher.traces) - 1)
 
@@ -117,7 +112,7 @@ class Reviewer:
         program, budget = entry.program, self._dispatcher.budget
         if program is None or (shortcuts := self._shortcuts()) is None or not front.is_available():
             return False
-        if not program.kernels and self._may_settle():
+        if not program.kernels and self._may_settle:
             return False  # The plain function is as quick, and needs no code of its own.
         start = time.perf_counter()
         try:
@@ -128,7 +123,7 @@ class Reviewer:
             return False
         is_slower = call_cost.native_gain(entry.trace.body, driver.steps_in_python) <= 0
         work = driver.module.size * tuning.INSTRUCTION
-        if (is_slower and self._may_settle()) or not budget.affords_compiling(work):
+        if (is_slower and self._may_settle) or not budget.affords_compiling(work):
             return False
         if hooks.is_sampling:
             return True
@@ -140,10 +135,9 @@ class Reviewer:
 
     def _give_up(self, entry: CachedTrace) -> bool:
         body = entry.trace.body
-        if not self._may_settle() or self._gain(entry) > 0:
+        if not self._may_settle or self._gain(entry) > 0:
             return False
-        calls = filter(py.stubbed_call, walk(body))
-        if any(isinstance(x.inputs[1], Shared) for x in calls) or self._calls_compiled_helpers():
+        if has_shared_calls(body) or self._calls_compiled_helpers():
             return False
         if not call_cost.refuse_larger_calls(body):
             return False
