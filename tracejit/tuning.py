@@ -41,8 +41,9 @@ NUMPY_DRAW, DRAWING_CALL = 300 * NANOSECOND, 400 * NANOSECOND
 SAVED_SHARE = 0.75
 #: Work lost, under which a fallback is not worth the surprise.
 NOTICEABLE_LOSS = 10_000 * NANOSECOND
-#: The most elements of an array that the object compiler holds in registers.
-LONGEST_VECTOR = 16
+#: The most elements of an array that the object compiler holds in registers, and the most that it
+#: loops over. NumPy's own loops are quicker on more, and sum them in halves.
+LONGEST_VECTOR, SMALL_ARRAY = 16, 128
 #: The work in a driver's own loops that is worth a second compile, and how many times the work
 #: of its kernels that has to be.
 PYTHON_BOUND_WORK, PYTHON_BOUND_RATIO = 2_000_000 * NANOSECOND, 4

@@ -181,3 +181,12 @@ def test_recursion_that_floats_steer_is_traced_once(traces_only):
 
     stats = agree(area, (0.0, 1.0), (0.0, 3.0), (1.0, 8.0), strict=False)
     assert (stats.traces, stats.fallbacks) == (1, stats.calls)
+
+
+def test_a_long_slice_of_a_list_is_not_read_item_by_item():
+    def rest(x, keys):
+        return x * 2, keys[1:]
+
+    keys, jitted = [0.5] * 5000, tracejit.jit(rest, hot=0)
+    assert jitted(X, keys)[1] == keys[1:]
+    assert len(str(jitted.trace(X, keys))) < 5000

@@ -45,6 +45,7 @@ _EXPRESSIONS = {
         descend(<list>, <int> % 4, <num>); next(<generator>, <num>); (<bool> + <num>);
         np.<max|argmin|sum|mean>(<list>); remembered(<int> % 3); Side.<LEFT|RIGHT>.value;
         <vector>[<0|-1|i % 4>]; <vector>.<sum|mean|argmax|argmin|any>(); np.prod(<vector>);
+        <small>.<max|argmin|all>(); (<num> in <small>); np.count_nonzero(<small>);
         Point.made; np.<abs|sign|floor>(<num>); np.clip(<num>, <-1|0.5>, 3); <draw>; <draw>""",
     ),
     "draw": (
@@ -52,6 +53,11 @@ _EXPRESSIONS = {
         """o.rng.<uniform|normal|integers|binomial>(<num>, <num>); o.rng.poisson(<num>);
         o.rng.choice(<list>); o.rng.choice(<vector>);
         o.rng.choice(<3|a[:3]|w>, p=<[0.25, 0.25, 0.5]|w>)""",
+    ),
+    "small": (
+        "o.long[i % 9 : i % 9 + 3]; o.long; o.m; o.m[<:2|j % 3:|:>, <1:|:i|:>]",
+        """(<small> <+|*|/> <num>); (<small> <order> <num>); <vector>; o.long[<int> % 30 : <int>];
+        (o.long - o.long[::-1]); (o.m <+|*> <vector>); <small>[<:2|-2:|1:>]; <small>.copy()""",
     ),
     "vector": (
         "w; w; o.v; o.v; o.m[i % 3]; o.m[:, 1]",
@@ -139,7 +145,8 @@ out.append({v: <num> for v in range(n)}); Noisy(out, <int>); o.held = Noisy(out,
 d[5] = <num>\ndel d[<5|5|6>]; counts[Side.<LEFT|RIGHT>.name] += 1; from math import sqrt;
 <w|o.v> = <vector>; <w|o.v|o.m[j % 3]> <+=|*=|=> <vector>; <w|o.v> <-=|/=> <num>;
 <w|o.v>[<0|i % 3|:>] = <num>; out.append(<vector>); o.m[:, 0] = <vector>; Point.made += <num>;
-out.append(<vector>.tolist()); x, _, y = <vector>
+out.append(<vector>.tolist()); x, _, y = <vector>; out.append(<small>);
+<o.long|o.m>[<1:3|i:j|:>] <=|+=> <num>; o.long[<:3|2:5>] <=|-=> <small>; o.m *= <small>
 """
 _COMPOUND = """\
 for <x|y|_> in <iterable>:\n<loop>; for <i|j> in range(<n|3>):\n<loop>; for p in items:\n<loop>;

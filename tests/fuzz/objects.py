@@ -151,6 +151,7 @@ def _arguments(namespace: dict[str, Any], call: Call) -> tuple:
     arr = np.arange(4).astype(rng.choice(["f8", "i8", "f4", "i1"][: 2 + oddness]))
     arr = array.array("d", arr) if call.k > 19 else arr
     o.m = (np.arange(9).reshape(3, 3) - 2).astype(rng.choice(["f8", "i8", "f4"][: 1 + oddness]))
+    o.long = np.arange(rng.choice([20, 24, 200][: 1 + oddness])).astype(o.m.dtype)
     o.v, o.rng = shared(o.m[0], o.m[1].copy), np.random.default_rng(call.seed)
     namespace["total"] = namespace["Point"].made = 0
     return a, shared(a, numbers), grid, items, o, table, {8, 0, "a"}, queue, text, arr, [], call.n

@@ -60,6 +60,7 @@ def _describe(root: list) -> list[str]:
         text = " ".join(f"{label}={name(x)}" if label else name(x) for label, x in _parts(value))
         if isinstance(value, (np.ndarray, array.array, bytearray)):
             text = f"{getattr(value, 'dtype', '')} {list(np.ravel(value))} {np.shape(value)}"
+            text += " in C order" * np.asarray(value).flags.c_contiguous
         return f"{type(value).__name__} {text}"
 
     while len(lines) < len(objects):

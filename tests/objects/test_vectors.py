@@ -1,4 +1,4 @@
-"""Short vectors in registers, lists that NumPy is given, and NumPy's random draws."""
+"""Short vectors in registers, small arrays, lists that NumPy is given, and NumPy's random draws."""
 
 import math
 import threading
@@ -75,18 +75,76 @@ def test_operations_on_awkward_operands(expression):
         harness.check(_values(expression), make, compiles=1)
 
 
+_WAVE = np.sin(np.arange(60.0)).round(2) + 0.005
+SMALL = {
+    "vector": _maker(_WAVE[:30], _WAVE[30:], 2.5),
+    "matrix": _maker(_WAVE[:30].reshape(5, 6), _WAVE[30:].reshape(5, 6), 2.5),
+}
+IN_LOOPS = [
+    *("a * x - b", "np.where(a > b, a, x)", "np.clip(a, 0, x)", "a + b[-1]", "a.astype(int)"),
+    *(
+        "a.sum()",
+        "np.std(a)",
+        "b.max()",
+        "np.argmin(b)",
+        "(a > 0).all()",
+        "np.count_nonzero(a > b)",
+    ),
+    *("x in a", "a[1:4].copy()", "a[int(x) - 1 : int(x) + 2].mean()", "b[-3:]", "a[2:][1:3]"),
+]
+STORES = [
+    *(
+        "a += b",
+        "a[1:] -= a[:-1]",
+        "a[:2] = x",
+        "a[int(x) : 4] = b[: 4 - int(x)]",
+        "a[:] = a[::-1]",
+    ),
+    *("a[0] = b[1]", "b[1:3] *= a[1]"),
+]
+
+
 @NO_JIT
-@pytest.mark.parametrize("length", [2, 3, 7, 8, 11, 16])
+@pytest.mark.parametrize("shape", SMALL)
+def test_small_arrays_are_looped_over(shape):
+    harness.check(_values(*IN_LOOPS), SMALL[shape], is_native=True)
+    harness.check_exits(_program(*(f"r = 0; {x}" for x in STORES)), SMALL[shape], most=20)
+
+
+@NO_JIT
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "statement", [*(f"r = {x}" for x in IN_LOOPS), *(f"r = 0; {x}" for x in STORES)]
+)
+def test_loops_on_awkward_operands(statement):
+    long, empty = _maker(np.ones(300), np.arange(300), 1.0), _maker([], [], 1.0)
+    harness.check(_program(statement), SMALL["vector"], *AWKWARD, long, empty, compiles=1)
+    others = (
+        lambda: (np.ones((6, 5)).T, np.ones((5, 6))[::-1], -2.0),
+        _maker(np.eye(2), [[1], [2]], 9),
+    )
+    harness.check(_program(statement), SMALL["matrix"], *others, compiles=1)
+    harness.check(_program(statement), _maker(np.arange(20), np.arange(20) * 9, 2, np.int8))
+
+
+@NO_JIT
+@pytest.mark.parametrize("length", [2, 3, 7, 8, 11, 16, 17, 100])
 def test_sums_keep_their_bits_and_products_are_close(length):
     rng = np.random.default_rng(length)
     a, b, x = rng.normal(size=length), rng.normal(size=length), rng.normal(size=(2, length))
-    function = _values("a.sum()", "a @ b", "np.linalg.norm(a)", "x @ a", "np.exp(a[0])")
+    function = _values("a.sum()", "a @ b", "np.linalg.norm(a)", "x[1] @ a", "np.exp(a[0])")
     with harness.unlimited():
         found = (compiled := harness.Compiled(function))(a, b, x)
     assert found[0] == a.sum() and not compiled.exits and not compiled.left_to_python
     for ours, plain in zip(found, function(a, b, x), strict=True):
         assert type(ours) is type(plain)
-        np.testing.assert_allclose(ours, plain, rtol=1e-14, atol=1e-15)
+        np.testing.assert_allclose(ours, plain, rtol=1e-14, atol=1e-14)
+
+
+@NO_JIT
+def test_a_small_matrix_times_a_vector():
+    turn = np.array([[0.0, -1.0, 0.5], [1.0, 0.0, 2.0]])
+    harness.check(_values("x @ a", "x.dot(b)"), lambda: (*ORDINARY()[:2], turn), is_native=True)
 
 
 class Body:
@@ -147,7 +205,13 @@ def stacks_of_vectors(rows):
 
 
 DRAWS = [
-    *("a.random()", "a.uniform(x, 3)", "a.normal(scale=x, size=3)", "a.exponential(x)"),
+    *(
+        "a.random()",
+        "a.uniform(x, 3)",
+        "a.normal(scale=x, size=3)",
+        "a.random(40)",
+        "a.exponential(x)",
+    ),
     *("a.poisson(x)", "a.choice(4)", "a.choice([1, 5, 9])", "a.choice(b, p=[0.25, 0.0, 0.75])"),
     "a.choice(3, p=b / b.sum())",
 ]

@@ -206,8 +206,9 @@ class Rebuilder:
         array, index = map(self.value, thing.items)
         return array[index]
 
-    def _transpose(self, virtual: Virtual, thing: Thing) -> Any:
-        return self.value(thing.fields["array"]).T
+    def _slice(self, virtual: Virtual, thing: Thing) -> Any:
+        array, *parts = map(self.value, thing.items)
+        return array[tuple(parts)]
 
     def _vector(self, virtual: Virtual, thing: Thing) -> Any:
         return np.array([*map(self.value, thing.items)], thing.static[0])

@@ -102,15 +102,17 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
 def is_bound_by_python(body: Sequence[Node]) -> bool:
     """Whether a long call's time goes to the driver's own loops, whose kernels have little to do.
 
-    Then the object compiler does better, even though it leaves all but short arrays to NumPy.
+    Then the object compiler does better, even though it leaves all but small arrays to NumPy.
     """
     if not _has_loop(body):
         return False
     in_python = in_kernels = 0
     for step in _steps(body):
         if step.is_native:
-            is_long = step.elements > tuning.LONGEST_VECTOR
-            in_kernels += step.trips * (_saving(step) if is_long else tuning.NANOSECOND)
+            is_small = (elements := step.elements) <= tuning.SMALL_ARRAY
+            in_kernels += step.trips * (
+                tuning.NANOSECOND * (1 + elements // 4) if is_small else _saving(step)
+            )
         elif step.loop is not None:
             in_python += step.trips * (tuning.PYTHON_STEP + _overhead(step.node))
     return in_python > max(tuning.PYTHON_BOUND_WORK, tuning.PYTHON_BOUND_RATIO * in_kernels)

@@ -14,6 +14,7 @@ from tracejit.backend.elements.ieee import (
     copysign,
     fabs,
     fma,
+    has_fma,
     is_nan,
     ordered,
     signbit,
@@ -177,4 +178,25 @@ WITH_FMA: Lowerings = {
     np.exp: exp,
     np.log: log,
 }
-SCALAR: Lowerings = {np.multiply: multiply, np.square: lambda z: multiply(z, z)}
+
+
+def _rounded_modulus(z: Complex) -> MostLanes | None:
+    """Scalars use C's `hypot`, which nearly always rounds correctly. Borges's correction does too.
+
+    That matters in `abs(z) < 2`, where points of a decimal grid lie exactly on the circle.
+    """
+    if not has_fma(z[0].fn):
+        return None
+    root, odd = hypot_and_odd(*z)
+    low, high = (choose(odd, 0.0, x) for x in ordered(fabs(z[0]), fabs(z[1])))
+    square, larger = root * root, high * high
+    excess = fma(-low, low, square - larger) + fma(root, root, -square) - fma(high, high, -larger)
+    is_zero = root.fn.fcmp("oeq", root, 0.0)
+    return MostLanes(root - excess / choose(is_zero, 1.0, root + root), odd)
+
+
+SCALAR: Lowerings = {
+    np.absolute: _rounded_modulus,
+    np.multiply: multiply,
+    np.square: lambda z: multiply(z, z),
+}

@@ -116,6 +116,7 @@ def read(
     `find` computes it from the example of `base`. It holds until a place that the operation reads
     is written. Give `changed_by` where the class of `base` shows that other places count.
     """
+    t.count_steps(0)  # One instruction may read any number of items.
     places = _places_read(operation, base, *operands) if changed_by is None else changed_by
     if t.promotion is not None and t.promotion.follows_reads:
         hints: dict[str, Any] = {"find": find, "name": name, "fallback": fallback}

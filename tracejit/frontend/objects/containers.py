@@ -79,6 +79,8 @@ COLLECTIONS = (set, collections.deque)
 FACTORIES = (int, float, list, dict, set)
 #: A loop over a list of numbers that is longer than this is not unrolled.
 _SHORT_TABLE = 16
+#: A longer slice of a list from outside is made by Python.
+_LONGEST_SLICE = 256
 #: The longest tuple that a kernel appends.
 _MAX_APPENDED = 16
 _CONVERT = py.Apply(tables.table_of, declared=reading(ITEMS))
@@ -428,9 +430,20 @@ def _lookup(t: Tracer, value: Sym, key: Sym) -> Sym:
     return items[key]
 
 
+def _is_long_slice(value: Sym, key: slice) -> bool:
+    """Whether it has too many items from outside for the guards to read one by one."""
+    if type(value) is not Value or (items := outside.example(value)) is UNKNOWN:
+        return False
+    try:
+        return len(range(len(items))[key]) > _LONGEST_SLICE
+    except (TypeError, ValueError):
+        return False
+
+
 def _slice(t: Tracer, value: Sym, key: slice) -> Sym:
     cls = list if class_of(value) is list else tuple
-    if not is_literal(key) or (type(value) is Value and not is_readable(t, value)):
+    is_opaque = not is_literal(key) or (type(value) is Value and not is_readable(t, value))
+    if is_opaque or _is_long_slice(value, key):
         result = opaque.pure(t, py.GET_ITEM, [reify.real(t, value), key], Instance(cls))
         t.stored[result] = last_item(t, value) if type(value) is Value else UNKNOWN
         return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import types
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +16,7 @@ from tracejit.objects.composites.registry import Stepper
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import CHAR, FLOAT, INT, Kind, kind
-from tracejit.objects.model.shapes import Shape, function_part, keyword_part
+from tracejit.objects.model.shapes import SMALL, Shape, function_part, keyword_part
 from tracejit.objects.model.values import (
     ARRAYS,
     Const,
@@ -194,7 +195,7 @@ def admit(shape: Shape, ref: Ref) -> None:
     if ref.kind is not None and not ref.kind.has_parts:
         shape.add(ref.kind)
         if ref.kind.cls is np.ndarray and ref.kind.detail:
-            shape.add_lengths(ref.shape, range(rank := ref.kind.detail[1]), rank)
+            shape.add_axes(ref.shape.axes(ref.kind.detail[1]))
     else:
         shape.unify(ref.shape)
 
@@ -222,6 +223,11 @@ def make(p: Path, function: Any, *args: Reg) -> Reg:
     """Call a builtin that only allocates."""
     fn, callee = p.fn, p.constant(function)
     return fn.call("py_make", "ptr", callee, vector(p, args), p.word(len(args)), access.null(fn))
+
+
+def new_array(p: Path, dtype: Any, lengths: Sequence[Reg]) -> Reg:
+    rank = p.fn.const("i32", len(lengths))
+    return p.fn.call("py_array", "ptr", p.constant(dtype), rank, vector(p, lengths))
 
 
 def _tuple(p: Path, virtual: Virtual, thing: Thing) -> Ref:
@@ -365,21 +371,29 @@ def _row(p: Path, virtual: Virtual, thing: Thing) -> Ref:
     dtype, rank = thing.static
     made = p.fn.call("py_row", "ptr", array.reg, position)
     ref = _allocated(p, virtual, thing, made, kind(np.ndarray, dtype, rank))
-    ref.shape.add_lengths(array.shape, range(1, rank + 1), rank + 1)
+    ref.shape.add_axes(array.shape.axes(rank + 1)[1:])
     return ref
 
 
-def _transpose(p: Path, virtual: Virtual, thing: Thing) -> Ref:
-    array = real(p, thing.fields["array"])
-    made = make(p, np.ndarray.transpose, array.reg)
+def _slice(p: Path, virtual: Virtual, thing: Thing) -> Ref:
+    array, *parts = thing.items
+    whole, axes = real(p, array), []
+    for part, lengths in zip(parts, whole.shape.axes(len(parts)), strict=True):
+        if (bounds := p.state.thing(part)) is not None:
+            known = [x.value for x in bounds.items if type(x) is Const]
+            axes.append([known[1] - known[0] if len(known) == 2 else SMALL])
+        elif type(part) is Const and type(part.value) is slice:
+            axes.append(lengths)
+    key = parts[0] if len(parts) == 1 else p.new_tuple(parts)
+    made = make(p, operator.getitem, whole.reg, real(p, key).reg)
     ref = _allocated(p, virtual, thing, made, kind(np.ndarray, *thing.static))
-    ref.shape.add_lengths(array.shape, (1, 0), 2)
+    ref.shape.add_axes(axes)
     return ref
 
 
 def _vector(p: Path, virtual: Virtual, thing: Thing) -> Ref:
     dtype, length = thing.static[0], len(thing.fields)
-    made = p.fn.call("py_vector", "ptr", p.constant(dtype), p.word(length))
+    made = new_array(p, dtype, [p.word(length)])
     data = access.read(made, layouts.ARRAY_DATA, "ptr", Memory.SIZE)
     for k, element in enumerate(thing.items):
         assert type(element) is Num
@@ -401,7 +415,7 @@ _MAKERS = {
     Form.RANGE_ITERATOR: _escape,
     Form.SEQUENCE_ITERATOR: _escape,
     Form.ROW: _row,
-    Form.TRANSPOSE: _transpose,
+    Form.SLICE: _slice,
     Form.VECTOR: _vector,
     Form.GENERATOR: _escape,
     Form.CAUGHT: _escape,

@@ -30,7 +30,7 @@ class Kind:
     | `ndarray` | the dtype and the number of axes |
     | `array.array` | the type code |
     | a function's | its code and its globals |
-    | `range` | for the shape of an axis, its length, or None for any |
+    | `range` | for the shape of an axis, a length that stands for its class |
     | a class's, a module's or a builtin's | that very object |
     """
 

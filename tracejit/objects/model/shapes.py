@@ -33,6 +33,8 @@ MOST_KINDS = 6
 #: How many values of one place are looked at, and how far into containers.
 _SAMPLES, _DEPTH = 200, 8
 _AXIS = "axis"
+#: These stand for any length of a small array, and for any other.
+SMALL, LONG = tuning.SMALL_ARRAY, tuning.SMALL_ARRAY + 1
 _COLLECTIONS = (list, set, frozenset, collections.deque)
 
 #: Where something happens: the code's id and the index of the instruction, for each inlined frame.
@@ -123,28 +125,32 @@ class Shape:
     def _axis(self, axis: int, rank: int) -> Shape:
         return self.part(f"{_AXIS} {axis} of {rank}").root
 
-    def length(self, axis: int = 0, rank: int = 1) -> int | None:
-        """The length of an axis of its arrays, or of its lists, if that is short and steady."""
-        found = self._axis(axis, rank).predicted()
-        return found[0].detail[0] if len(found) == 1 and found[0].detail else None
+    def lengths(self, axis: int = 0, rank: int = 1) -> list[int]:
+        """Those of an axis of its arrays, or of its lists. `SMALL` and `LONG` stand for classes."""
+        return [x.detail[0] for x in self._axis(axis, rank).predicted()]
 
-    def add_length(self, length: int | None, axis: int = 0, rank: int = 1) -> None:
-        """None is an unknown length. A long one only ever spoils a prediction."""
-        part, is_short = self._axis(axis, rank), 0 < (length or 0) <= tuning.LONGEST_VECTOR
-        if length is None or not (is_short or part._kinds):
+    def add_length(self, length: int, axis: int = 0, rank: int = 1) -> None:
+        """A long or empty axis only ever spoils a prediction."""
+        part = self._axis(axis, rank)
+        if not 0 < length <= SMALL:
+            length = LONG
+        elif length > tuning.LONGEST_VECTOR or part._kinds.keys() - {kinds.kind(range, length)}:
+            length = SMALL
+        if length == LONG and not part._kinds:
             return
-        found = kinds.kind(range, length) if is_short else kinds.kind(range)
         if part._read_in < 0:  # No code depends on it, so this is no news.
-            part._kinds[found] = None
+            part._kinds[kinds.kind(range, length)] = None
         else:
-            part.add(found)
+            part.add(kinds.kind(range, length))
 
-    def add_lengths(self, source: Shape, axes: Sequence[int], rank: int) -> None:
-        """Its arrays have these axes of another shape's, which have `rank` axes."""
-        for position, axis in enumerate(axes):
-            for each in source._axis(axis, rank).predicted():
-                length = each.detail[0] if each.detail else tuning.LONGEST_VECTOR + 1
-                self.add_length(length, position, len(axes))
+    def add_axes(self, axes: Sequence[Iterable[int]]) -> None:
+        """Note the lengths that each axis of its arrays may have."""
+        for axis, lengths in enumerate(axes):
+            for length in lengths:
+                self.add_length(length, axis, len(axes))
+
+    def axes(self, rank: int) -> list[list[int]]:
+        return [self.lengths(axis, rank) for axis in range(rank)]
 
     def is_inert(self) -> bool:
         """Whether nobody could notice when such a value is freed."""
@@ -166,6 +172,11 @@ class Shape:
 
 
 _INERT = (*_COLLECTIONS, tuple, dict, collections.defaultdict, range, np.ndarray, types.CellType)
+
+
+def steady_length(lengths: Sequence[int]) -> int | None:
+    """The one length that is predicted, if it is a vector's."""
+    return lengths[0] if len(lengths) == 1 and lengths[0] <= tuning.LONGEST_VECTOR else None
 
 
 class Knowledge:
@@ -325,8 +336,7 @@ def keyword_part(name: str) -> str:
 
 def _add_lengths(shape: Shape, group: list[Any]) -> None:
     for lengths in sorted({(len(x),) if type(x) is list else x.shape for x in group}):
-        for axis, length in enumerate(lengths):
-            shape.add_length(length, axis, len(lengths))
+        shape.add_axes([[length] for length in lengths])
 
 
 def _parts_of_records(shape: Shape, group: list[Any]) -> list[tuple[Shape, list[Any]]]:

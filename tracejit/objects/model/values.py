@@ -142,8 +142,8 @@ class Form(enum.Enum):
     SEQUENCE_ITERATOR = enum.auto()
     #: (dtype, its own number of axes); "array", "index": a view along the first axis.
     ROW = enum.auto()
-    #: (dtype, 2); "array".
-    TRANSPOSE = enum.auto()
+    #: (dtype, its own number of axes); "array", and for each axis of that an index or a slice.
+    SLICE = enum.auto()
     #: (dtype, 1); elements by position. It is a short array with memory of its own.
     VECTOR = enum.auto()
     #: (code, globals, index or a `Phase`); locals by name, and the stack by position.
@@ -155,7 +155,7 @@ class Form(enum.Enum):
 
 
 #: The static parts of these are the details of their kinds.
-ARRAYS = (Form.ROW, Form.TRANSPOSE, Form.VECTOR)
+ARRAYS = (Form.ROW, Form.SLICE, Form.VECTOR)
 
 
 class Phase(enum.Enum):

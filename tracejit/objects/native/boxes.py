@@ -66,11 +66,12 @@ def _bare_instance(fn: Function, cls: Reg, empty: Reg) -> Reg:
     return made
 
 
-def _bare_vector(fn: Function, dtype: Reg, length: Reg) -> Reg:
-    """`np.empty(length, dtype)`. NumPy takes over a reference to the dtype."""
-    null, one = access.null(fn), fn.const("i32", 1)
-    head = fn.symbol("numpy.PyArray_Type"), access.incref(dtype), one, fn.variable(length)
-    return fn.call("numpy.PyArray_NewFromDescr", "ptr", *head, null, null, one.like(0), null)
+def _bare_array(fn: Function, dtype: Reg, rank: Reg, lengths: Reg) -> Reg:
+    """`np.empty`, given the address of the lengths. NumPy takes over a reference to the dtype."""
+    head, null = (fn.symbol("numpy.PyArray_Type"), access.incref(dtype)), access.null(fn)
+    return fn.call(
+        "numpy.PyArray_NewFromDescr", "ptr", *head, rank, lengths, null, null, rank.like(0), null
+    )
 
 
 def _allocators(module: Module) -> None:
@@ -90,7 +91,7 @@ def _allocators(module: Module) -> None:
     ):
         _allocator(module, name, parameters, _calling(api, may_collect=may_collect))
     _allocator(module, "py_instance", ["ptr"] * 2, _bare_instance)
-    _allocator(module, "py_vector", ["ptr", "i64"], _bare_vector)
+    _allocator(module, "py_array", ["ptr", "i32", "ptr"], _bare_array)
     _allocator(module, "py_add_attribute", ["ptr"] * 3, _storing("PyObject_GenericSetAttr"))
     _allocator(module, "py_add_item", ["ptr"] * 3, _storing("PyDict_SetItem"))
 

@@ -1,4 +1,4 @@
-"""Random numbers from Python's generator and NumPy's, one or a short vector at a time.
+"""Random numbers from Python's generator and NumPy's, one or a small array at a time.
 
 NumPy's come from the samplers that kernels use, so the stream is unchanged.
 """
@@ -13,6 +13,7 @@ from numpy.random import Generator, RandomState
 
 from tracejit import tuning
 from tracejit.backend import samplers
+from tracejit.backend.abi import layouts
 from tracejit.backend.builder import Reg
 from tracejit.backend.native.draws import PREFIX, SAMPLERS
 from tracejit.frontend.calls.draws import parameters
@@ -29,8 +30,9 @@ from tracejit.objects.native import access
 from tracejit.objects.native.access import Memory, read
 from tracejit.objects.native.arithmetic import is_finite, ordered
 from tracejit.objects.native.generator_layout import lock_layout
-from tracejit.objects.operations import arrays, generic, integers, lists, numbers, vectors
+from tracejit.objects.operations import generic, integers, lists, numbers, small_arrays, vectors
 from tracejit.objects.operations.registry import intrinsic
+from tracejit.objects.operations.views import view_of
 
 #: By the id of each method: its class and its name.
 _METHODS = {
@@ -102,7 +104,7 @@ def _draw(
     if not is_none(size):
         number = as_number(p, size)
         count = int(number.reg.constant or 0) if number and number.kind is INT else 0
-    if not 0 < count <= tuning.LONGEST_VECTOR or not samplers.is_available(symbol):
+    if not 0 < count <= tuning.SMALL_ARRAY or not samplers.is_available(symbol):
         return None
     elem = SAMPLERS[symbol][2].returns
     if elem == "i64" and cls is RandomState and LONG.bits < 64:
@@ -110,17 +112,24 @@ def _draw(
     if (regs := _arguments(p, cls, name, given)) is None:
         return None
     _require_free(p, cls, reg := boxing.real(p, generator).reg)
+    kind = NP_INT if elem == "i64" else NP_FLOAT
+    vectors.note_saving(p)
+    if count > tuning.LONGEST_VECTOR:
+        made = boxing.real(p, small_arrays.new_array(p, kind, [p.word(count)]).whole)
+        data = read(made.reg, layouts.ARRAY_DATA, "ptr", Memory.SIZE)
+        p.fn.call(symbol, "void", reg, data, p.word(count), *regs)
+        p.effect()
+        return made
     p.fn.call(symbol, "void", reg, p.fn.buffer(0), p.word(count), *regs)
     p.effect()
     drawn = [p.fn.load(p.fn.buffer(k), elem) for k in range(count)]
     if not is_none(size):
-        return vectors.new_vector(p, [Num(NP_INT if elem == "i64" else NP_FLOAT, x) for x in drawn])
-    vectors.note_saving(p)
+        return vectors.new_vector(p, [Num(kind, x) for x in drawn])
     return Num(NP_INT if name == "integers" else INT if elem == "i64" else FLOAT, drawn[0])
 
 
 def _choice(p: Path, cls: Any, generator: Value, options: Value, chances: Value) -> Outcome:
-    view = arrays.view_of(p, options)
+    view = view_of(p, options)
     is_own = class_of(p, options) is int or (view is not None and view.rank == 1)
     listed = Const(None) if is_own else lists.class_of_numbers(p, options)
     if listed is None or not parameters.chooses_as_we_do(cls):
@@ -129,7 +138,7 @@ def _choice(p: Path, cls: Any, generator: Value, options: Value, chances: Value)
     if is_none(chances):
         integer = Const(vars(cls)[INTEGER_METHOD[cls]])
         return Call(Const(conversions.choice), [method, integer, generator, options, listed])
-    view = arrays.view_of(p, chances)
+    view = view_of(p, chances)
     if class_of(p, chances) not in (list, tuple) and (view is None or view.rank != 1):
         return None
     operands = [method, Const(vars(cls)["random"]), generator, options, listed, chances]

@@ -14,15 +14,15 @@ import operator
 import random
 import types
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from tracejit import tuning
 from tracejit.ir.originals import np
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import Kind
-from tracejit.objects.model.shapes import Shape
+from tracejit.objects.model.shapes import LONG, Shape
 from tracejit.objects.model.values import ARRAYS, Const, Form, Mixed, Num, Ref, Value
+from tracejit.objects.operations.views import view_of
 
 _OF_NUMPY = """
     zeros ones empty full zeros_like ones_like empty_like full_like array asarray arange linspace
@@ -45,10 +45,12 @@ _PURE = {
 }
 #: The methods of these change nothing but their own object, which is an example too.
 _PURE_METHODS = (str, bytes, int, float, np.ndarray, np.generic, random.Random.__base__)
-#: With more axes, a faithful example would be large.
-_MOST_AXES = 3
+_MOST_ELEMENTS = 1 << 17
 _WRITING = ("tofile", "dump")
 _SCALARS = {str: "1", bytes: b"1", float: 1.0, complex: 1j, type(None): None, range: range(2)}
+
+
+_Numbers = TypeVar("_Numbers", bound=Sequence[Any])
 
 
 class _NoExample(Exception):
@@ -64,17 +66,23 @@ class _Examples:
 
     def __init__(self, p: Path, is_faithful: bool) -> None:
         self._p, self._is_faithful = p, is_faithful
-        self._count = tuning.LONGEST_VECTOR + 1 if is_faithful else 1
+        self._count = LONG if is_faithful else 1
 
-    def _lengths(self, known: Iterable[int | None]) -> list[int]:
-        return [(self._is_faithful and length) or self._count + 1 for length in known]
+    def _lengths(self, axes: Iterable[list[int]]) -> list[int]:
+        found = [max(x) if self._is_faithful and x else self._count + 1 for x in axes]
+        return self._modest(found)
+
+    def _modest(self, numbers: _Numbers) -> _Numbers:
+        """They may be the shape of an array, which is about to be made."""
+        if math.prod(abs(x) or 1 for x in numbers if type(x) is int) > _MOST_ELEMENTS:
+            raise _NoExample
+        return numbers
 
     def of_kind(self, kind: Kind, shape: Shape | None = None, depth: int = 0) -> Any:
         cls = kind.cls
         if cls is np.ndarray and kind.detail:
             dtype, rank = kind.detail
-            known = (shape.length(axis, rank) if shape else None for axis in range(rank))
-            return np.ones(self._lengths(known) if rank <= _MOST_AXES else (2,) * rank, dtype)
+            return np.ones(self._lengths(shape.axes(rank) if shape else [[]] * rank), dtype)
         if cls in _SCALARS:
             return _SCALARS[cls]
         if cls in (int, bool) or kind in kinds.DTYPES:
@@ -85,9 +93,12 @@ class _Examples:
             raise _NoExample
         if cls is tuple and kind.length is not None:
             parts = (shape.part((kind.length, k)) for k in range(kind.length))
-            return tuple(self.of_shape(part, depth - 1) for part in parts)
+            return self._modest(tuple(self.of_shape(part, depth - 1) for part in parts))
         if cls in (list, tuple, collections.deque):
-            return cls([self.of_shape(shape.part("item"), depth - 1)] * (self._count + 1))
+            item = self.of_shape(shape.part("item"), depth - 1)
+            if self._is_faithful and type(item) is not float:  # It may be a shape, or be nested.
+                raise _NoExample
+            return cls([item] * (self._count + 1))
         raise _NoExample
 
     def of_shape(self, shape: Shape, depth: int) -> Any:
@@ -98,7 +109,7 @@ class _Examples:
     def of_constant(self, value: Any) -> Any:
         cls = type(value)
         if cls is tuple:
-            return tuple(map(self.of_constant, value))
+            return self._modest(tuple(map(self.of_constant, value)))
         if cls is int:
             return value if -self._count - 1 <= value <= self._count else self._count
         is_dtype = cls is type and (
@@ -123,12 +134,13 @@ class _Examples:
         if (thing := p.state.thing(value)) is None:
             raise _NoExample
         if thing.form is Form.TUPLE:
-            return tuple(map(self.of_value, thing.items))
+            return self._modest(tuple(map(self.of_value, thing.items)))
         if thing.form is Form.VECTOR:
-            return np.ones(self._lengths([len(thing.fields)]), thing.static[0])
+            return np.ones(self._lengths([[len(thing.fields)]]), thing.static[0])
         if thing.form in ARRAYS:
-            whole = self.of_value(thing.fields["array"])
-            return whole[0] if thing.form is Form.ROW else whole.T
+            view = view_of(p, value)
+            axes = [view.predicted_lengths(p, k) for k in range(view.rank)] if view else []
+            return np.ones(self._lengths(axes), thing.static[0])
         if thing.form is Form.CALL and thing.static[0] is slice:
             bounds = [x.value for x in map(p.state.latest, thing.items) if type(x) is Const]
             is_known = self._is_faithful and len(bounds) == len(thing.fields)

@@ -10,6 +10,7 @@ There are three ways to call, from the cheapest:
 from __future__ import annotations
 
 import collections
+import itertools
 import operator
 import types
 from collections.abc import Callable, Sequence
@@ -35,8 +36,17 @@ from tracejit.reasons import Reason
 _DIRECT, _STUB = 15, 60
 #: How many results of one call a run looks at, where nothing predicts them.
 _OBSERVATIONS = 4
-_CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, collections.defaultdict)
-_PLAIN = (*_CONTAINERS, *flows.VIEWS, range, slice, bytearray, collections.Counter)
+_CONTAINERS = (
+    list,
+    tuple,
+    dict,
+    set,
+    frozenset,
+    collections.deque,
+    collections.defaultdict,
+    collections.OrderedDict,
+)
+_PLAIN = (*_CONTAINERS, *flows.VIEWS, range, slice, bytearray, collections.Counter, itertools.count)
 _SILENT_MODULES = ("builtins", "_operator", "math", "cmath", "_heapq", "_bisect", "_functools")
 _NOT_SILENT = (
     print,

@@ -24,6 +24,7 @@ from tracejit.objects.model.values import Call, Const, Form, Num, Outcome, Ref, 
 from tracejit.objects.native import access, layout
 from tracejit.objects.operations import arrays, flows, generic, integers, sequences
 from tracejit.objects.operations.registry import intrinsic
+from tracejit.objects.operations.views import view_of
 from tracejit.reasons import Reason
 
 END = Const(DONE)
@@ -78,7 +79,7 @@ def _is_native(p: Path, value: Value) -> bool:
     is_container = class_of(p, value) in flows.ITERATORS or sequences.is_sequence(
         p, value, "__iter__"
     )
-    return is_unallocated(p, value) or is_container or arrays.view_of(p, value) is not None
+    return is_unallocated(p, value) or is_container or view_of(p, value) is not None
 
 
 def _bounded(p: Path, reg: Reg) -> Value:
@@ -172,7 +173,7 @@ def iterator_of(p: Path, items: Value) -> Outcome:
         if (thing := p.state.thing(items, Form.CALL)) is not None and thing.static[0] is range:
             fields = dict(zip(("next", "stop", "step"), thing.items, strict=True))
             return p.virtual(Form.RANGE_ITERATOR, (), fields)
-        if sequences.is_sequence(p, items, "__iter__") or arrays.view_of(p, items):
+        if sequences.is_sequence(p, items, "__iter__") or view_of(p, items):
             return p.virtual(Form.SEQUENCE_ITERATOR, (), {"items": items, "next": Const(0)})
     if kind is not None and kind.cls in flows.ITERATORS and not kind.is_instance:
         flows.follow(p, shape := p.shape("result"), iter, [ref := boxing.real(p, items)])
@@ -234,7 +235,7 @@ def _step_sequence(p: Path, iterator: Value, thing: Thing) -> Outcome:
         narrowing.resolve(p, thing.fields["items"]),
         sequences.as_index(p, thing.fields["next"]),
     )
-    view = arrays.view_of(p, items)
+    view = view_of(p, items)
     if index is None or not (view or sequences.is_sequence(p, items, "__iter__")):
         raise p.exit("a sequence has changed its type")
     goes_on = p.fn.icmp("slt", index, view.length(p) if view else sequences.size(p, items))
@@ -288,7 +289,7 @@ def unpack(p: Path, value: Value, count: int) -> list[Value] | None:
     """The items of a resolved sequence, which has to have so many."""
     if (items := sequences.known_items(p, value)) is not None:
         return items if len(items) == count else None
-    view = arrays.view_of(p, value)
+    view = view_of(p, value)
     if not (view or sequences.is_sequence(p, value, "__iter__")):
         return None
     length = view.length(p) if view else sequences.size(p, value)

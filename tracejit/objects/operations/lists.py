@@ -15,11 +15,12 @@ from tracejit.objects.model.kinds import FLOAT, INT, NP_FLOAT, NP_INT
 from tracejit.objects.model.values import NONE, Call, Const, Outcome, Value
 from tracejit.objects.native import layout
 from tracejit.objects.native.access import Memory, read, write
-from tracejit.objects.operations import arrays, flows, generic, resizing, sequences
+from tracejit.objects.operations import flows, generic, resizing, sequences
 
 # Their forms for a list of known length are tried before those for any list.
-from tracejit.objects.operations import ufuncs, vector_functions  # noqa: F401  # isort: skip
+from tracejit.objects.operations import small_reductions, ufuncs, vector_functions  # noqa: F401  # isort: skip
 from tracejit.objects.operations.registry import intrinsic
+from tracejit.objects.operations.views import view_of
 
 _ORDERED = ({INT}, {FLOAT}, {INT, FLOAT}, {kinds.STR})
 
@@ -149,14 +150,14 @@ def _stack(p: Path, rows: Value, axis: Value = Const(0)) -> Outcome:  # noqa: B0
 
 @intrinsic(operator.getitem)
 def _gather(p: Path, array: Value, indices: Value) -> Outcome:
-    view = arrays.view_of(p, array) if class_of(p, indices) is list else None
+    view = view_of(p, array) if class_of(p, indices) is list else None
     cls = class_of_numbers(p, indices) if view is not None and view.rank == 1 else None
     return Call(Const(conversions.gathered), [array, indices]) if cls and cls.value is int else None
 
 
 for _function in (np.max, np.min, np.argmax, np.argmin):
     _register_reduction(_function, reductions.extreme)
-for _ufunc in (np.exp, np.log, np.sqrt):
+for _ufunc in (np.exp, np.log, np.sqrt, np.std, np.var):
     _register_reduction(_ufunc, conversions.on_array)
 _register_reduction(np.sum, reductions.total)
 _register_reduction(np.mean, reductions.total)

@@ -20,7 +20,6 @@ from tracejit.objects.model.kinds import BOOL, INT
 from tracejit.objects.model.values import Call, Const, Form, Num, Outcome, Value
 from tracejit.objects.native import access, layout
 from tracejit.objects.operations import (
-    arrays,
     attributes,
     comparisons,
     iteration,
@@ -29,6 +28,7 @@ from tracejit.objects.operations import (
     sequences,
 )
 from tracejit.objects.operations.registry import intrinsic
+from tracejit.objects.operations.views import view_of
 
 Operator = Callable[..., Any]
 
@@ -180,7 +180,7 @@ def _size(p: Path, value: Value) -> Reg | None:
 def length(p: Path, value: Value) -> Outcome:
     if _is_python(method := special(p, value, "__len__")):
         return Call(Const(protocols.length), [Const(method), value])
-    view = arrays.view_of(p, value)
+    view = view_of(p, value)
     size = view.length(p) if view else _size(p, value) or iteration.length_of_range(p, value)
     if size is not None and size.constant is not None:
         return Const(int(size.constant))

@@ -15,7 +15,7 @@ from tracejit.objects.core.narrowing import as_number, class_of, loaded
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import CHAR, FLOAT, INT, STR
-from tracejit.objects.model.values import NONE, Const, Form, Num, Outcome, Ref, Value
+from tracejit.objects.model.values import NONE, Const, Form, Num, Outcome, Ref, Value, is_none
 from tracejit.objects.native import access, layout
 from tracejit.objects.native.access import Memory, held, length_of, list_slot, read, write
 from tracejit.objects.operations import generic, integers, numbers, slots
@@ -183,13 +183,22 @@ def _character(p: Path, text: Reg, index: Reg) -> Reg:
     return fn.phi((byte, narrow), (point, block))
 
 
-def _slice_parts(p: Path, key: Value) -> list[Value] | None:
+def slice_parts(p: Path, key: Value) -> list[Value] | None:
     if type(key) is Const and type(key.value) is slice:  # Since 3.14, `[1:]` is a constant.
         return [narrowing.lifted(p, x) for x in (key.value.start, key.value.stop, key.value.step)]
     thing = p.state.thing(key, Form.CALL)
     if thing is None or thing.static[0] is not slice or len(thing.fields) < 2:
         return None
     return [narrowing.resolve(p, x) for x in thing.items]
+
+
+def bounds_within(p: Path, parts: list[Value], length: Reg) -> list[Reg] | None:
+    """The start and the stop of a slice, as positions from 0 to `length`."""
+    fn = p.fn
+    given = [p.word(k << 62) if is_none(x) else as_index(p, x) for k, x in enumerate(parts)]
+    wrapped = [x + (fn.binary("ashr", x, 63) & length) for x in given if x]
+    clamped = [fn.intrinsic("smin", fn.intrinsic("smax", x, 0), length) for x in wrapped]
+    return clamped if all(given) else None
 
 
 def _sliced(p: Path, items: Value, parts: list[Value]) -> Outcome:
@@ -203,21 +212,16 @@ def _sliced(p: Path, items: Value, parts: list[Value]) -> Outcome:
         and (found := known_items(p, items)) is not None
     ):
         return p.new_tuple(found[slice(*constants)])
-    is_open = [type(x) is Const and x.value is None for x in parts]
     api = {list: "PyList_GetSlice", tuple: "PyTuple_GetSlice", str: "PyUnicode_Substring"}.get(
         kind.cls
     )
-    bounds = [p.word(k << 62) if is_open[k] else as_index(p, parts[k]) for k in (0, 1)]
-    if api is None or not all(is_open[2:]) or not all(bounds):
+    if api is None or not all(map(is_none, parts[2:])):
         return None
     ref = boxing.real(p, items)
-    length = length_of(ref.reg)
-    clamped = (
-        fn.intrinsic("smax", x + (fn.binary("ashr", x, 63) & length), 0) for x in bounds if x
-    )
-    start, stop = (fn.intrinsic("smin", x, length) for x in clamped)
+    if (bounds := bounds_within(p, parts[:2], length_of(ref.reg))) is None:
+        return None
     with access.collector_off(fn):
-        made = fn.call(api, "ptr", ref.reg, start, stop)
+        made = fn.call(api, "ptr", ref.reg, *bounds)
     p.raised_if(access.is_null(made))
     p.tick(8)
     if kind.cls is tuple:
@@ -233,7 +237,7 @@ def _get(p: Path, items: Value, key: Value) -> Outcome:
         return generic.quietly(p, operator.getitem, [items, key], items.shape.part("item"))
     if not is_sequence(p, items):
         return None
-    if (parts := _slice_parts(p, key)) is not None:
+    if (parts := slice_parts(p, key)) is not None:
         return _sliced(p, items, parts)
     if (index := as_index(p, key)) is None:
         return None

@@ -17,9 +17,11 @@ from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import DTYPES, INT, NP_FLOAT, Kind
 from tracejit.objects.model.values import NONE, Const, Form, Num, Outcome, Value, is_none
 from tracejit.objects.native.arithmetic import is_finite
-from tracejit.objects.operations import arrays, mathematics, numbers, ufuncs, vectors
+from tracejit.objects.operations import arrays, mathematics, numbers, small_arrays, ufuncs, vectors
 from tracejit.objects.operations.registry import intrinsic
+from tracejit.objects.operations.small_arrays import TOTALS, Declined
 from tracejit.objects.operations.vectors import elements_of, example_of, kind_given, new_vector
+from tracejit.objects.operations.views import view_of
 
 #: The kinds of elements, by the names and the ids of their dtypes, and the ids of their classes.
 _NAMED = {key: kind for kind, x in DTYPES.items() for key in (x.name, id(x), id(x.type))}
@@ -27,17 +29,11 @@ _NAMED |= {
     key: kinds.kind(np.dtype(x).type) for x in (bool, int, float) for key in (x.__name__, id(x))
 }
 _DTYPE = ("dtype",)
-#: NumPy sums this many elements or more in as many running totals.
-_TOTALS = 8
 
 
-class _Declined(Exception):
-    """Such elements have no native form of an operation."""
-
-
-def _apply(p: Path, operation: Any, left: Num, right: Num) -> Num:
+def applied(p: Path, operation: Any, left: Num, right: Num) -> Num:
     if (result := numbers.binary(p, operation, left, right)) is None:
-        raise _Declined
+        raise Declined
     return result
 
 
@@ -55,7 +51,10 @@ def _array(p: Path, items: Value, dtype: Value = NONE) -> Outcome:
     if (kind := _kind_named(dtype)) is None and not is_none(dtype):
         return None
     found = elements_of(p, items, kind=kind)
-    return new_vector(p, found) if found else None
+    if found:
+        return new_vector(p, found)
+    view = view_of(p, items)
+    return view and (copy := vectors.copied(p, items, kind or view.element)) and copy.whole
 
 
 @intrinsic(np.ndarray.astype)
@@ -70,16 +69,23 @@ def _copy(p: Path, items: Value) -> Outcome:
 
 @intrinsic(np.asarray, keywords=_DTYPE)
 def _as_array(p: Path, items: Value, dtype: Value = NONE) -> Outcome:
-    view = arrays.view_of(p, items)
+    view = view_of(p, items)
     is_same = view is not None and (is_none(dtype) or _kind_named(dtype) is view.element)
     return items if is_same else _array(p, items, dtype)
 
 
 def _register_filled(function: Any, like: Any, value: int) -> None:
     def filled(p: Path, length: int | None, kind: Kind | None) -> Outcome:
-        if kind is None or not length or not 0 < length <= tuning.LONGEST_VECTOR:
+        if kind is None or not length or not 0 < length <= tuning.SMALL_ARRAY:
             return None
-        return new_vector(p, [Num(kind, p.fn.const(kinds.REGISTERS[kind], value))] * length)
+        element = Num(kind, p.fn.const(kinds.REGISTERS[kind], value))
+        if length <= tuning.LONGEST_VECTOR:
+            return new_vector(p, [element] * length)
+        made = small_arrays.new_array(p, kind, [p.word(length)])
+        with small_arrays.each_position(p, [p.word(length)]) as positions:
+            made.write(positions, element)
+        vectors.note_saving(p)
+        return made.whole
 
     @intrinsic(function, keywords=_DTYPE)
     def of_length(p: Path, length: Value, dtype: Value = NONE) -> Outcome:
@@ -90,7 +96,7 @@ def _register_filled(function: Any, like: Any, value: int) -> None:
 
     @intrinsic(like)
     def of_vector(p: Path, model: Value) -> Outcome:
-        view = arrays.view_of(p, model)
+        view = view_of(p, model)
         is_vector = view is not None and view.rank == 1
         return (
             filled(p, vectors.checked_length(p, view), view.element) if view and is_vector else None
@@ -105,11 +111,12 @@ _register_filled(np.ones, np.ones_like, 1)
 def _empty(p: Path, length: Value, dtype: Value = NONE) -> Outcome:
     """For a composite, which fills it, and has the length from a list."""
     kind, count = _kind_named(dtype), as_number(p, length)
-    if kind is None or count is None or not p.frame.is_ours:
+    if kind is None or count is None or p.failures or not p.frame.is_ours:
         return None
-    made = p.fn.call("py_vector", "ptr", p.constant(DTYPES[kind]), count.reg)
+    # Compiled code has no way to fail for want of memory, but a reserve that covers this much.
+    p.require(p.fn.icmp("ule", count.reg, 1 << 16), "a list is long")
     vectors.note_saving(p)
-    return p.made(made, kinds.kind(np.ndarray, DTYPES[kind], 1))
+    return small_arrays.new_array(p, kind, [count.reg]).whole
 
 
 @intrinsic(tuple)
@@ -146,7 +153,7 @@ def _evaluate(p: Path, function: Any, formula: Formula, *operands: Value) -> Out
         columns = [[arrays.converted(p, x, kind) for x in column] for column in columns]
     try:
         result = formula(p, *columns)
-    except _Declined:
+    except Declined:
         return None
     if isinstance(result, list):
         return new_vector(p, result)
@@ -163,27 +170,27 @@ def _register(function: Any, formula: Formula, count: int = 1, *also: Any) -> No
 
 
 def _fold(p: Path, operation: Any, elements: Sequence[Num]) -> Num:
-    return functools.reduce(functools.partial(_apply, p, operation), elements)
+    return functools.reduce(functools.partial(applied, p, operation), elements)
 
 
 def _sum(p: Path, elements: list[Num]) -> Num:
     """In the order of NumPy's additions."""
-    add, whole = operator.add, len(elements) - len(elements) % _TOTALS
-    totals = [_fold(p, add, elements[k:whole:_TOTALS]) for k in range(_TOTALS if whole else 0)]
+    add, whole = operator.add, len(elements) - len(elements) % TOTALS
+    totals = [_fold(p, add, elements[k:whole:TOTALS]) for k in range(TOTALS if whole else 0)]
     while len(totals) > 1:
         totals = [_fold(p, add, totals[k : k + 2]) for k in range(0, len(totals), 2)]
     return _fold(p, add, [Num(INT, p.word(0), 0), *totals, *elements[whole:]])
 
 
 def _mean(p: Path, elements: list[Num]) -> Num:
-    return _apply(p, operator.truediv, _sum(p, elements), Num(INT, p.word(len(elements)), 8))
+    return applied(p, operator.truediv, _sum(p, elements), Num(INT, p.word(len(elements)), 8))
 
 
 def _position_of_extreme(comparison: Any, p: Path, elements: list[Num]) -> tuple[Num, Num]:
     best, position = elements[0], p.word(0)
     for k, element in enumerate(elements[1:], 1):
         if (wins := ufuncs.beats(p, comparison, element, best)) is None:
-            raise _Declined
+            raise Declined
         best = Num(best.kind, p.fn.select(wins.reg, element.reg, best.reg))
         position = p.fn.select(wins.reg, p.word(k), position)
     return best, Num(kinds.NP_INT, position)
@@ -204,7 +211,7 @@ def _blas_fuses(length: int) -> bool:
 
 def _dot(p: Path, left: list[Num], right: list[Num]) -> Num:
     """With the bits that BLAS gives, if that takes the products in turn."""
-    products = [_apply(p, operator.mul, x, y) for x, y in zip(left, right, strict=True)]
+    products = [applied(p, operator.mul, x, y) for x, y in zip(left, right, strict=True)]
     if products[0].kind is not NP_FLOAT or not _blas_fuses(len(products)):
         return _fold(p, operator.add, products)
     total = products[0].reg.like(0.0)
@@ -223,9 +230,9 @@ def _cross(p: Path, left: list[Num], right: list[Num]) -> list[Num]:
     """Of vectors with three elements."""
 
     def term(i: int, j: int) -> Num:
-        return _apply(p, operator.mul, left[i], right[j])
+        return applied(p, operator.mul, left[i], right[j])
 
-    return [_apply(p, operator.sub, term(i, j), term(j, i)) for i, j in ((1, 2), (2, 0), (0, 1))]
+    return [applied(p, operator.sub, term(i, j), term(j, i)) for i, j in ((1, 2), (2, 0), (0, 1))]
 
 
 _register(np.sum, _sum)
@@ -256,7 +263,7 @@ def _are_equal(p: Path, left: Value, right: Value) -> Outcome:
 @intrinsic(operator.matmul, np.matmul, np.dot, np.ndarray.dot)
 def _transform(p: Path, matrix: Value, vector: Value) -> Outcome:
     """A small matrix times a vector."""
-    view = arrays.view_of(p, matrix)
+    view = view_of(p, matrix)
     if view is None or view.rank != 2 or view.element is not NP_FLOAT:
         return None
     height, found = view.predicted_length(p, 0), elements_of(p, vector, view.predicted_length(p, 1))

@@ -5,6 +5,8 @@
 NumPy takes some 500 ns for any operation on so few numbers. Here each element is one of NumPy's
 scalars, whose checks exit wherever NumPy would warn. A result is virtual, and so is allocated only
 if it is stored. A real array's length is predicted, like its dtype, and is checked at each use.
+
+An operation that finds no such vectors is tried as a loop. See `small_arrays.py`.
 """
 
 from __future__ import annotations
@@ -15,15 +17,16 @@ from typing import Any
 
 from tracejit import tuning
 from tracejit.ir.originals import np
-from tracejit.objects.core import boxing, narrowing
+from tracejit.objects.core import boxing
 from tracejit.objects.core.narrowing import as_number, class_of, resolve
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import DTYPES, Kind
-from tracejit.objects.model.values import NONE, Const, Form, Num, Outcome, Ref, Value
-from tracejit.objects.operations import arrays, mathematics, numbers, sequences
-from tracejit.objects.operations.arrays import View
+from tracejit.objects.model.shapes import steady_length
+from tracejit.objects.model.values import NONE, Const, Form, Num, Outcome, Ref, Value, is_none
+from tracejit.objects.operations import arrays, mathematics, numbers, sequences, small_arrays
 from tracejit.objects.operations.registry import intrinsic
+from tracejit.objects.operations.views import View, view_of
 
 #: Gives one element of a result of some kind, from the matching elements of the operands.
 Rule = Callable[..., Num | None]
@@ -57,14 +60,13 @@ def example_of(elements: Sequence[Num]) -> Any:
 
 def checked_length(p: Path, view: View, axis: int = 0, hint: int | None = None) -> int | None:
     """The length of an axis, if it is short. `hint` is what it has to be to suit other operands."""
-    if (length := view.predicted_length(p, axis)) is not None and hint in (None, length):
-        if type(view.whole) is Ref:
-            p.predict(
-                p.fn.icmp("eq", view.length(p, axis), length), view.whole.reg, view.whole.shape
-            )
+    length, found = view.predicted_length(p, axis), view.length(p, axis)
+    if length is not None and hint in (None, length):
+        if found.constant is None:
+            view.predict(p, axis, p.fn.icmp("eq", found, length))
         return length
     if length is None and hint is not None:
-        p.require(p.fn.icmp("eq", view.length(p, axis), hint), "two arrays differ in length")
+        p.require(p.fn.icmp("eq", found, hint), "two arrays differ in length")
         return hint
     return None
 
@@ -75,7 +77,9 @@ def _items_of(p: Path, value: Value) -> list[Value] | None:
     if (items := sequences.known_items(p, value)) is not None or class_of(p, value) is tuple:
         return items
     ref = boxing.real(p, value)
-    if (length := ref.shape.length()) is None or len(ref.shape.part("item").predicted()) != 1:
+    if (length := steady_length(ref.shape.lengths())) is None or len(
+        ref.shape.part("item").predicted()
+    ) != 1:
         return None
     p.predict(p.fn.icmp("eq", sequences.size(p, ref), length), ref.reg, ref.shape)
     return [sequences.item_at(p, ref, p.word(k)) for k in range(length)]
@@ -96,7 +100,7 @@ def elements_of(
     """Those of a resolved vector, or of the array that a list or a tuple would become."""
     if p.failures:
         return None
-    if (view := arrays.view_of(p, value)) is None:
+    if (view := view_of(p, value)) is None:
         found = _listed(p, value, kind)
         return found if found and hint in (None, len(found)) else None
     if view.rank != 1 or (length := checked_length(p, view, 0, hint)) is None:
@@ -110,8 +114,8 @@ def is_array(p: Path, value: Value) -> bool:
 
 
 def common_length(p: Path, operands: Sequence[Value]) -> int | None:
-    views = filter(None, (arrays.view_of(p, x) for x in operands))
-    return next(filter(None, (view.predicted_length(p) for view in views)), None)
+    views = filter(None, (view_of(p, x) for x in operands))
+    return next(filter(None, (view.predicted_length(p) for view in views if view.rank == 1)), None)
 
 
 def _each(p: Path, function: Any, rule: Rule, operands: Sequence[Value]) -> list[Num] | None:
@@ -120,7 +124,7 @@ def _each(p: Path, function: Any, rule: Rule, operands: Sequence[Value]) -> list
     for value in operands:
         if (number := as_number(p, value)) is not None:
             columns.append([number])
-            examples.append(value.value if type(value) is Const else number.kind.cls(1))
+            examples.append(example_for(value, number))
         elif (elements := elements_of(p, value, hint)) is not None:
             columns.append(elements)
             examples.append(example_of(elements))
@@ -138,10 +142,46 @@ def _each(p: Path, function: Any, rule: Rule, operands: Sequence[Value]) -> list
     return found
 
 
+def example_for(value: Value, operand: View | Num) -> Any:
+    if isinstance(operand, View):
+        return np.ones((2,) * operand.rank, DTYPES[operand.element])
+    return value.value if type(value) is Const else operand.kind.cls(1)
+
+
+def _in_a_loop(p: Path, function: Any, rule: Rule, values: Sequence[Value]) -> View | None:
+    """The same for arrays that are small, but are not vectors of a steady length."""
+    operands = [x for x in (as_number(p, x) or view_of(p, x) for x in values) if x]
+    views = [x for x in operands if isinstance(x, View)]
+    widest = max(views, key=lambda x: (x.rank, small_arrays.suits(p, x)), default=None)
+    if len(operands) < len(values) or widest is None or not small_arrays.suits(p, widest):
+        return None
+    if (kind := kind_given(function, *map(example_for, values, operands))) is None:
+        return None
+
+    def element(*given: Num) -> Num:
+        if (result := rule(p, kind, *given)) is None or result.kind is not kind:
+            raise small_arrays.Declined
+        return result
+
+    try:
+        result = small_arrays.mapped(p, kind, element, widest, operands)
+    except small_arrays.Declined:
+        return None
+    note_saving(p)
+    return result
+
+
+def copied(p: Path, array: Value, kind: Kind) -> View | None:
+    """A small array's elements, converted to this kind."""
+    return _in_a_loop(
+        p, lambda x: x.astype(DTYPES[kind]), lambda p, _, x: arrays.converted(p, x, kind), [array]
+    )
+
+
 def mapped(p: Path, function: Any, rule: Rule, *operands: Value) -> Value | None:
     """What an elementwise function of NumPy gives for resolved vectors and numbers."""
     if (found := _each(p, function, rule, operands)) is None:
-        return None
+        return (result := _in_a_loop(p, function, rule, operands)) and result.whole
     if any(as_number(p, x) is None for x in operands):
         return new_vector(p, found)
     note_saving(p)
@@ -177,11 +217,14 @@ def _register_binary(plain: Any, in_place: Any = None) -> None:
     def update(p: Path, left: Value, right: Value) -> Outcome:
         if as_number(p, left) is not None:
             return apply(p, left, right)
-        if (view := arrays.view_of(p, left)) is None:
+        if (view := view_of(p, left)) is None:
             return None
-        if (found := _each(p, in_place, rule, (left, right))) is None:
+        if (found := _each(p, in_place, rule, (left, right))) is not None:
+            _overwrite(p, view, found)
+        elif type(view.whole) is Ref and (result := _in_a_loop(p, in_place, rule, (left, right))):
+            small_arrays.overwrite(p, view, result)
+        else:
             return None
-        _overwrite(p, view, found)
         return left
 
     if in_place is not None:
@@ -206,18 +249,26 @@ for _unary in (operator.neg, operator.invert, abs):
 
 @intrinsic(operator.setitem, resolved=2)
 def _assign(p: Path, array: Value, key: Value, value: Value) -> Outcome:
-    """`v[:] = w`, or a store to a row or a column."""
-    if p.failures or not is_array(p, array):
+    """`v[:] = w`, or a store to a row, a column or a small slice."""
+    if p.failures or (whole := view_of(p, array)) is None:
         return None
-    value = resolve(p, value)
-    target = array if arrays.is_everything(p, key) else arrays.subscript(p, array, key)
-    if target is None or (view := arrays.view_of(p, target)) is None or view.rank != 1:
+    value, parts = resolve(p, value), sequences.slice_parts(p, key)
+    target = array if parts and all(map(is_none, parts)) else arrays.subscript(p, array, key)
+    if target is None or (view := view_of(p, target)) is None:
         return None
-    if (number := narrowing.as_number(p, value)) is not None:
-        found = [arrays.converted(p, number, view.element)] * (view.predicted_length(p) or 0)
+    number, length = as_number(p, value), view.predicted_length(p)
+    if number is not None:
+        found = [arrays.converted(p, number, whole.element)] * (length or 0)
     else:
-        found = elements_of(p, value, view.predicted_length(p), view.element) or []
-    if not found or checked_length(p, view, 0, len(found)) is None:
+        found = elements_of(p, value, length, whole.element) or []
+    if view.rank == 1 and found and checked_length(p, view, 0, len(found)):
+        _overwrite(p, view, found)
+        return NONE
+    if type(view.whole) is not Ref or not small_arrays.suits(p, view):
         return None
-    _overwrite(p, view, found)
+    source = arrays.converted(p, number, view.element) if number else copied(p, value, view.element)
+    if source is None or (isinstance(source, View) and source.rank > view.rank):
+        return None
+    small_arrays.overwrite(p, view, source)
+    note_saving(p)
     return NONE
