@@ -210,7 +210,7 @@ def test_literal_exponents(char):
     [
         (np.multiply, operator.mul, "DDD", 0),
         (np.divide, operator.truediv, "DDD", 0),
-        (np.absolute, abs, "Dd", 2),
+        (np.absolute, abs, "Dd", 1),
         (np.power, operator.pow, "ddd", 0),
         (np.power, operator.pow, "fff", 0),
         (Fn.PYTHON_DIVIDE, lambda a, b: complex(a) / complex(b), "DDD", 0),
