@@ -292,4 +292,9 @@ def errors_in_a_loop_are_caught(a, places):
     return found
 
 
+@case(lambda: (collections.defaultdict(None, a=1), ["a", "b"]))
+def defaultdict_with_no_factory(table, keys):
+    return [table[key] for key in keys]
+
+
 test_as_in_python, test_with_exits = case.tests()

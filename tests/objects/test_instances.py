@@ -352,4 +352,9 @@ def test_a_cycle_through_a_dict_of_plain_values_is_collected():
     assert last() is None
 
 
+@case(lambda: (Vector(1, 2), collections.OrderedDict()))
+def errors_name_classes_as_cpython_does(left, right):
+    return left + right
+
+
 test_as_in_python, test_with_exits = case.tests()

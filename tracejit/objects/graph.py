@@ -90,19 +90,8 @@ class Graph:
             routine.header if routine.header is not None else bytecode.listing(routine.code).body
         )
         site = (self.unit.knowledge.identify(routine.shape),)
-        return State(
-            [
-                Frame(
-                    routine.code,
-                    routine.globals,
-                    cfg.analyse(routine.code),
-                    site,
-                    index,
-                    values,
-                    stack,
-                )
-            ]
-        )
+        flow = cfg.analyse(routine.code)
+        return State([Frame(routine.code, routine.globals, flow, site, index, values, stack)])
 
     def _begin(self, p: Path) -> None:
         """Make the routine's cells, and check its arguments."""
@@ -196,9 +185,8 @@ class Graph:
             p.take_checkpoint(is_at_boundary=True)
             raise p.exit(catching.AN_EXCEPTION, blame=p.lesson_of_raising())
         if frame.instruction.opcode is Opcode.POP and frame.index not in control.headers:
-            p.is_split |= (
-                frame.index in control.joins
-            )  # To merge what is dropped would blur shapes.
+            # Join after the POP, since merging a value that is dropped would blur the shapes.
+            p.is_split |= frame.index in control.joins
         elif p.is_split or frame.index in control.joins:
             merging.tidy(p)
             join = self._join_for(p.state, frame.index in control.headers)

@@ -8,6 +8,7 @@ from typing import Any
 
 from tracejit.frontend.classes import ABSENT, bind_special, in_class
 from tracejit.objects.composites.registry import OMITTED, builtin, composite, is_iterator
+from tracejit.objects.native.layout import IS_IMMUTABLE
 
 Operator = Callable[[Any, Any], Any]
 
@@ -45,7 +46,12 @@ def _declined_in_place(plain: Operator, operation: Operator, left: Any, right: A
 
 def _unsupported(operation: Operator, *operands: Any) -> Any:
     """Blank objects whose classes have the same names get CPython to raise in its own words."""
-    return operation(*(type(type(x).__name__, (), {})() for x in operands))
+    return operation(*(type(_name_in_errors(type(x)), (), {})() for x in operands))
+
+
+def _name_in_errors(cls: type) -> str:
+    """That of a class written in C includes its module."""
+    return type.__repr__(cls).split("'")[1] if cls.__flags__ & IS_IMMUTABLE else cls.__name__
 
 
 def _declined(operation: Operator, left: Any, right: Any, mirror: str) -> Any:
@@ -113,7 +119,7 @@ def negation(value: Any) -> bool:
 def filled_by_factory(table: Any, key: Any) -> Any:
     factory = table.default_factory
     if factory is None:
-        return builtin(operator.getitem, table, key)
+        raise KeyError(key)
     table[key] = value = factory()
     return value
 

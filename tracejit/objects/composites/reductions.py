@@ -16,7 +16,7 @@ _BLOCK = 128
 #: A block of smaller ints has a sum that is exact as a float too.
 _SMALL = 1 << 45
 _INT64, _FLOAT64, _INTP = np.int64, np.float64, np.intp
-_MAX, _MIN, _ARGMAX, _ARGMIN, _SUM = np.max, np.min, np.argmax, np.argmin, np.sum
+_MIN, _ARGMAX, _ARGMIN, _SUM = np.min, np.argmax, np.argmin, np.sum
 _copysign, _isfinite, _sqrt = math.copysign, math.isfinite, math.sqrt
 
 

@@ -67,6 +67,8 @@ class Step:
     cost: int
     reason: Reason | None = None
     detail: str = ""
+    #: Whether it calls a function that may read the frame's variables.
+    inspects_frame: bool = False
 
 
 class Ended(Exception):

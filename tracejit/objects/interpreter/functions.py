@@ -43,8 +43,7 @@ def _call_star(p: Path, _: None, first: Value, second: Value, args: Value, named
         return Call(function, [*items, *table.items], tuple(map(str, table.fields)))
     if iteration.is_unallocated(p, args) and table is not None:
         return calling(protocols.call_with_drawn, function, args, named)
-    if not calls.is_blind(p, function):
-        raise p.give_up("a call with * or ** of a function that may look at its caller's variables")
+    calls.require_no_inspection(p, function)
     if type(function) is Const and function.value is zip:
         flows.transpose(p, p.shape("result"), boxing.real(p, args))
     return calls.by_python(p, calling(_call_with_stars, function, args, named))

@@ -203,10 +203,11 @@ def _numbers_are_as_expected() -> bool:
     number, real = -(5 << DIGIT_BITS) - 93, 9.25
     size = 2 << 3 | 2 if HAS_TAGGED_INTS else -2
     digits = (ctypes.c_uint * 2).from_address(id(number) + INT_DIGITS)
-    return (word(id(number) + INT_SIZE), list(digits)) == (
-        size,
-        [93, 5],
-    ) and ctypes.c_double.from_address(id(real) + FLOAT_VALUE).value == real
+    return (
+        word(id(number) + INT_SIZE) == size
+        and list(digits) == [93, 5]
+        and ctypes.c_double.from_address(id(real) + FLOAT_VALUE).value == real
+    )
 
 
 def _text_is_as_expected() -> bool:

@@ -10,6 +10,7 @@ import types
 from typing import Any
 
 from tracejit.backend.builder import Reg
+from tracejit.frontend import bytecode
 from tracejit.frontend.classes import ABSENT, TUPLE_FIELD, in_class
 from tracejit.objects.composites.registry import Stepper, class_method
 from tracejit.objects.core import boxing, links, narrowing
@@ -184,6 +185,26 @@ def _of_class(p: Path, cls: type, name: str) -> Outcome:
         if type(entry) is types.BuiltinFunctionType
         else _from_class(p, entry, None, cls)
     )
+
+
+def _is_within(p: Path, start: Value, instance: Value) -> bool:
+    cls = narrowing.class_of(p, narrowing.resolve(p, instance))
+    return type(start) is Const and cls is not None and any(x is start.value for x in cls.__mro__)
+
+
+@intrinsic(super)
+def _super(p: Path, *args: Value) -> Outcome:
+    frame = p.frame
+    if not args and "__class__" in frame.locals and frame.code.co_argcount:
+        name = frame.code.co_varnames[0]
+        instance = frame.locals.get(name)
+        if instance is not None and name in bytecode.listing(frame.code).cells:
+            instance = variables.load_cell(p, instance, name)
+        start = variables.load_cell(p, frame.locals["__class__"], "__class__")
+        args = (start, instance) if instance is not None else ()
+    if len(args) != 2 or not _is_within(p, *args):
+        return None
+    return p.virtual(Form.CALL, (super,), dict(enumerate(args)))
 
 
 def of_super(p: Path, start: Value, instance: Value, name: str) -> Outcome:

@@ -35,25 +35,15 @@ from tracejit.objects.model.values import (
     is_composite,
 )
 from tracejit.objects.native import access, layout
-from tracejit.objects.operations import (
-    catching,
-    draws,
-    functions,
-    generic,
-    routines,
-    variables,
-    wrappers,
-)
+from tracejit.objects.operations import catching, draws, functions, generic, routines, wrappers
 from tracejit.objects.operations.functions import Callee
-from tracejit.objects.operations.registry import intrinsic, try_intrinsics
+from tracejit.objects.operations.registry import try_intrinsics
 
 _MOST_FRAMES, _MOST_COUNT = 48, 4
 #: The instructions that may go on copies of one function. Those of a loop count twice.
 _MOST_COPIED = 250
 #: A function with fewer instructions is inlined even where it is part of a recursion.
 _SHORTEST_ROUTINE = 30
-#: How the step is described at which a callee would need all the variables of its caller.
-READS_VARIABLES = ", which may read its caller's variables,"
 #: The library's code that is inlined like the user's.
 _INLINED_FILES = (random.uniform.__code__.co_filename,)
 _MANAGING: Any = contextlib.contextmanager(lambda: iter([None]))
@@ -65,7 +55,7 @@ _INLINED = (
     *(vars(enum.Enum)[name].fget.__code__ for name in ("name", "value")),
 )
 #: Libraries that never look at their caller's variables, which a stub does not have.
-_BLIND = ("scipy", "matplotlib", "tqdm")
+_NEVER_INSPECTING = ("scipy", "matplotlib", "tqdm")
 _PEEKING = frozenset({"f_locals", "f_back", "_getframe", "currentframe", "stack"})
 _INSPECTING = (locals, vars, dir, eval, exec, breakpoint, super)
 _IS_ABSTRACT = 1 << 20
@@ -250,13 +240,20 @@ def _unwrapped(p: Path, call: Call) -> Call | None:
     return None
 
 
-def is_blind(p: Path, callee: Value) -> bool:
-    """Whether it can be called from stubs, which lack the variables of the user's frames."""
+def require_no_inspection(p: Path, callee: Value) -> None:
+    """Give up at a callee that may read its caller's variables, which a stub does not have."""
+    if not _ignores_its_caller(p, callee):
+        p.step.inspects_frame = True
+        name = generic.describe(callee.value if type(callee) is Const else None)
+        raise p.give_up(f"{name}, which may read its caller's variables,")
+
+
+def _ignores_its_caller(p: Path, callee: Value) -> bool:
     if (function := functions.callee_of(p, callee)) is not None:
         package = origins.package_of(origins.file_of_code(function.code, function.globals))
         if package == origins.USER:
             return _PEEKING.isdisjoint(function.code.co_names)
-        return package == origins.PLATFORM or os.path.basename(package) in _BLIND
+        return package == origins.PLATFORM or os.path.basename(package) in _NEVER_INSPECTING
     if type(callee) is Const:
         return not any(callee.value is x for x in _INSPECTING)
     if type(callee) is Ref and callee.kind is None:
@@ -268,9 +265,7 @@ def is_blind(p: Path, callee: Value) -> bool:
 
 
 def by_python(p: Path, call: Call) -> Value:
-    if not is_blind(p, call.function):
-        name = generic.describe(call.function.value if type(call.function) is Const else None)
-        raise p.give_up(name + READS_VARIABLES)
+    require_no_inspection(p, call.function)
     args = [p.state.latest(x) for x in call.args]
     return generic.call(p, call.function, args, call.keywords)
 
@@ -309,65 +304,33 @@ def _fails_on_none(p: Path, call: Call) -> bool:
     )
 
 
+def _call_builtin(p: Path, call: Call) -> Value:
+    """`builtin(function, *args)` in a composite, which must not lead to a composite again."""
+    function, *args = (narrowing.resolve(p, x) for x in call.args)
+    if type(function) is Const and not call.keywords:
+        found = try_intrinsics(p, function.value, args)
+        if found is not None and not isinstance(found, Call):
+            return found
+    return by_python(p, Call(function, args, call.keywords))
+
+
+def _leave_to_python(p: Path, call: Call) -> Value:
+    if _fails_on_none(p, call):
+        raise p.exit("an operand is None")
+    for value in map(p.state.latest, call.args):  # Their kinds may tell what the result's will be.
+        if type(value) is Ref and len(value.shape.predicted()) == 1 and value.kind is None:
+            narrowing.resolve(p, value)
+    return by_python(p, call)
+
+
 def call(p: Path, call: Call) -> Value | Entered:
+    """Make a call. Each attempt at it may give another in its place."""
     while True:
         call = Call(narrowing.resolve(p, call.function), call.args, call.keywords)
         if type(call.function) is Const and call.function.value is builtin and p.frame.is_ours:
-            function, *args = (narrowing.resolve(p, x) for x in call.args)
-            found = (
-                None
-                if call.keywords or type(function) is not Const
-                else try_intrinsics(p, function.value, args)
-            )
-            return (
-                by_python(p, Call(function, args, call.keywords))
-                if found is None or isinstance(found, Call)
-                else found
-            )
-        outcome = _attempt(p, call)
-        if outcome is None:
-            if _fails_on_none(p, call):
-                raise p.exit("an operand is None")
-            for value in call.args:  # Its shape may tell what the result's will be.
-                if (
-                    type(found := p.state.latest(value)) is Ref
-                    and len(found.shape.predicted()) == 1
-                    and found.kind is None
-                ):
-                    narrowing.resolve(p, value)
-            return by_python(p, call)
+            return _call_builtin(p, call)
+        if (outcome := _attempt(p, call)) is None:
+            return _leave_to_python(p, call)
         if not isinstance(outcome, Call):
             return outcome
         call = outcome
-
-
-@intrinsic(super)
-def _super(p: Path, *args: Value) -> Outcome:
-    frame = p.frame
-    if not args and "__class__" in frame.locals and frame.code.co_argcount:
-        name = frame.code.co_varnames[0]
-        instance = frame.locals.get(name)
-        if instance is not None and name in bytecode.listing(frame.code).cells:
-            instance = variables.load_cell(p, instance, name)
-        start = variables.load_cell(p, frame.locals["__class__"], "__class__")
-        args = (start, instance) if instance is not None else ()
-    return (
-        p.virtual(Form.CALL, (super,), dict(enumerate(args)))
-        if len(args) == 2 and _is_within(p, *args)
-        else None
-    )
-
-
-def _is_within(p: Path, start: Value, instance: Value) -> bool:
-    cls = narrowing.class_of(p, narrowing.resolve(p, instance))
-    return type(start) is Const and cls is not None and any(x is start.value for x in cls.__mro__)
-
-
-@intrinsic(int.bit_length)
-def _bit_length(p: Path, value: Value) -> Outcome:
-    number = narrowing.as_number(p, value)
-    if number is None or number.kind is not kinds.INT or number.reg.elem != "i64":
-        return None
-    fn, no = p.fn, p.fn.const("i1", 0)
-    zeros = fn.call("llvm.ctlz.i64", "i64", fn.call("llvm.abs.i64", "i64", number.reg, no), no)
-    return type(number)(kinds.INT, 64 - zeros, 7)

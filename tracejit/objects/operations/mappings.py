@@ -121,15 +121,17 @@ def _comparison(form: _Form, leaves: Iterator[Reg]) -> tables.Comparison:
     return lambda key: leaf.fn.call("py_same", "i64", key, leaf)
 
 
+def _spelt(form: _Form) -> str:
+    return f"[{' '.join(map(_spelt, form))}]" if type(form) is tuple else str(form)
+
+
 def find(p: Path, table: Ref, key: Value) -> Reg | None:
     """The address of a key's value or of a set's member, which is null if there is none."""
     leaves: list[Reg] = []
     if (form := _taken_apart(p, key, leaves)) is None:
         return None
     is_set = class_of(p, table) in SETS
-    name = f"search {'set' if is_set else 'dict'} " + repr(form).translate(
-        {39: "", 40: "[", 41: "]"}
-    )
+    name = f"search {'set' if is_set else 'dict'} {_spelt(form)}"
     if name not in p.unit.module.functions:
         fn = p.unit.module.function(name, "ptr", ["ptr", *(x.elem for x in leaves)])
         fn.attributes += ["noinline", "willreturn", "memory(read)"]
@@ -288,9 +290,10 @@ def _register_removal(method: object, is_strict: bool) -> None:
         if _has_member(p, key) or (found := _found(p, members, key, (set,), "discard")) is None:
             return None
         ref, slot = found
-        p.expect(~is_null(slot), "a key is missing") if is_strict else p.either(
-            ~is_null(slot), NONE
-        )
+        if is_strict:
+            p.expect(~is_null(slot), "a key is missing")
+        else:
+            p.either(~is_null(slot), NONE)
         # A set matches a member with itself at once, and freeing it waits for the path's release.
         member = p.own(Ref(access.incref(held(slot)), ref.shape.part("item")))
         return generic.status_of(p, p.fn.call("PySet_Discard", "i32", ref.reg, member.reg))

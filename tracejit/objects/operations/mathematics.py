@@ -134,9 +134,14 @@ def _float(p: Path, value: Value = Const(0.0)) -> Outcome:  # noqa: B008
     return Num(FLOAT, numbers.to_float(p, number))
 
 
-@intrinsic(abs)
-def _absolute(p: Path, value: Value) -> Outcome:
-    return (number := as_number(p, value)) and numbers.unary(p, abs, number)
+@intrinsic(int.bit_length)
+def _bit_length(p: Path, value: Value) -> Outcome:
+    number = as_number(p, value)
+    if number is None or number.kind is not INT or number.reg.elem != "i64":
+        return None
+    fn, no = p.fn, p.fn.const("i1", 0)
+    zeros = fn.call("llvm.ctlz.i64", "i64", fn.call("llvm.abs.i64", "i64", number.reg, no), no)
+    return Num(INT, 64 - zeros, 7)
 
 
 def _register_of_ints(function: Any, composite: Any) -> None:

@@ -7,6 +7,7 @@ null if it has raised. A routine that exits has CPython finish its own call, and
 from __future__ import annotations
 
 from collections.abc import Hashable
+from types import FunctionType
 from typing import Any
 
 from tracejit.backend.builder import Reg
@@ -51,9 +52,8 @@ def poll(p: Path, *in_use: Value) -> None:
 
 
 def _passed_as(p: Path, value: Value) -> Any:
-    if type(value) is Const and (
-        kinds.is_named(value.value) or kinds.kind_of(value.value).cls is _FUNCTION
-    ):
+    """An entry of `Routine.parameters` for this argument."""
+    if type(value) is Const and (kinds.is_named(value.value) or type(value.value) is FunctionType):
         return value
     number = narrowing.as_number(p, value)
     is_narrow = number is not None and number.bits <= kinds.NARROW
@@ -68,9 +68,6 @@ def _goes_unboxed(p: Path, kind: kinds.Kind) -> bool:
 def _require_no_nan(p: Path, number: Num) -> None:
     if number.kind in kinds.FLOATS:
         p.require(ordered("ord", number.reg, number.reg), "a NaN has to keep its identity", _NANS)
-
-
-_FUNCTION = type(_passed_as)
 
 
 def _routine(p: Path, callee: Callee, variables: dict[str, Value]) -> Routine:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from tracejit.frontend import bytecode
 from tracejit.ir.nodes import Location
-from tracejit.objects.operations.calls import READS_VARIABLES
 from tracejit.reasons import Note, Reason
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ def objection(record: Sequence[Step], *, is_final: bool) -> Note | None:
     """Why the program is not worth having. Before the last round, unknown types are no reason."""
     for step in record:
         # The code keeps neither the variables that are not read again, nor CPython's counts.
-        if step.reason is Reason.CONSTRUCT and step.detail.endswith(READS_VARIABLES):
+        if step.inspects_frame:
             return Note(Reason.INSPECTS_FRAME, "", place_of(step), is_fallback=True)
         if step.reason is not None and "resize" in step.code.co_names:
             return Note(Reason.COUNTS_REFERENCES, "", place_of(step), is_fallback=True)
