@@ -9,6 +9,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+import warnings
 
 import numpy as np
 import pytest
@@ -184,6 +185,23 @@ def test_a_trace_gives_way_only_if_its_kernels_are_tiny(length, state):
     for _ in range(2):
         np.testing.assert_array_equal(jitted(rows, 60), settle(rows, 60))
     assert state in states(jitted) and ("objects" in states(jitted)) == (state == "objects")
+
+
+def depth_of(tree):
+    if not tree:
+        warnings.warn("a leaf", stacklevel=2)
+        return 0
+    return 1 + max(depth_of(tree[0]), depth_of(tree[-1]))
+
+
+@pytest.mark.falls_back("the warning names a line of a recursive caller")
+def test_a_warning_in_a_recursion_finds_its_caller():
+    tree, found = functools.reduce(lambda inner, _: [inner], range(9), []), []
+    for function in (depth_of, jit(depth_of)):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            found.append((function(tree), [x.lineno for x in caught]))
+    assert found[0] == found[1]
 
 
 def test_short_calls_go_back_to_python():

@@ -10,6 +10,7 @@ import operator
 import os
 import random
 import types
+import warnings
 from typing import Any
 
 from tracejit import declarations, origins
@@ -57,6 +58,14 @@ _INLINED = (
 #: Libraries that never look at their caller's variables, which a stub does not have.
 _NEVER_INSPECTING = ("scipy", "matplotlib", "tqdm")
 _PEEKING = frozenset({"f_locals", "f_back", "_getframe", "currentframe", "stack"})
+_WALKING = {
+    "stacklevel",
+    "stack_info",
+    "print_stack",
+    "format_stack",
+    "extract_stack",
+    "walk_stack",
+}
 _INSPECTING = (locals, vars, dir, eval, exec, breakpoint, super)
 _IS_ABSTRACT = 1 << 20
 _NEEDING_AN_OBJECT = (getattr, setattr, iter, len, operator.getitem, operator.setitem, operator.neg)
@@ -264,8 +273,20 @@ def _ignores_its_caller(p: Path, callee: Value) -> bool:
     return True
 
 
+def _looks_up_the_stack(p: Path, call: Call) -> bool:
+    """Whether it wants more than the innermost frame. A routine's callers have no frames."""
+    function = call.function.value if type(call.function) is Const else None
+    if function is warnings.warn and len(call.args) - len(call.keywords) > 2:
+        return True
+    names = {*call.keywords, *p.users_frame.code.co_names}
+    return not names.isdisjoint(_PEEKING - {"stack"} | _WALKING) or function is inspect.stack
+
+
 def by_python(p: Path, call: Call) -> Value:
     require_no_inspection(p, call.function)
+    if not p.stretch.routine.is_root and _looks_up_the_stack(p, call):
+        p.step.inspects_frame = True
+        raise p.give_up("a look at the frames of a function's callers")
     args = [p.state.latest(x) for x in call.args]
     return generic.call(p, call.function, args, call.keywords)
 
