@@ -68,17 +68,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = module.inputs(options.scale)
         plain, expected = _timed(module.run, arguments, min(options.repeats, 1))
         times = {}
-        engines = {"tracejit": tracejit.jit(module.run), "C": getattr(ports, program.name, None)}
+        engines = {"tracejit": tracejit.jit(module.run), "C": getattr(ports, program.name)}
         for name, function in engines.items():
-            if function is not None:
-                times[name], outcome = _timed(function, arguments, options.repeats)
-                if problem := first_difference(expected, outcome, exact_types=False):
-                    print(f"{program.name}: under {name}, {problem}", file=sys.stderr)
-                    status = 1
-        own, port = times["tracejit"], times.get("C")
-        cells = [f"{x * 1e3:.0f} ms" if x else "" for x in (plain, own, port)]
+            times[name], outcome = _timed(function, arguments, options.repeats)
+            if problem := first_difference(expected, outcome, exact_types=False):
+                print(f"{program.name}: under {name}, {problem}", file=sys.stderr)
+                status = 1
+        own, port = times["tracejit"], times["C"]
+        cells = [f"{x * 1e3:.0f} ms" for x in (plain, own, port)]
         cells = [f"{x:>10}" for x in (*cells, f"{plain / own:.1f}x")]
-        cells.append(f"{port / own:7.2f}" if port else " " * 7)
+        cells.append(f"{port / own:7.2f}")
         share = _TRAFFIC[program.name](*arguments) / own / bandwidth
         print(f"{program.name:20}{''.join(cells)}{share:9.0%}", flush=True)
     return status

@@ -59,3 +59,7 @@ class Ports:
         results = [np.empty([size - 6 for size in image.shape], np.float32) for _ in range(3)]
         self._call("fabric", image, *image.shape, *results)
         return tuple(results)
+
+    def ocean_tracer_step(self, temp: np.ndarray, *others: Any) -> tuple[Any, ...]:
+        (nx, ny, nz, _), profile = temp.shape, np.zeros(temp.shape[2])
+        return self._call("ocean", temp, *others, nx, ny, nz, profile), profile / (nx * ny)
