@@ -305,6 +305,13 @@ LONG_SWEEP, LONG_STAGE = 250, 12
 #: The least work of a band.
 BAND_GRAIN = 2 * GRAIN
 
+# Cache hints
+
+#: Bytes of an array from which a loop prefetches it, and how far ahead.
+MIN_PREFETCHED, PREFETCH_DISTANCE = 1 << 20, 2048
+#: Bytes of an array from which stores bypass the cache.
+MIN_STREAMED = 32 << 20
+
 # Emission
 
 #: Stride up to which the backend loads or stores whole vectors and shuffles them.

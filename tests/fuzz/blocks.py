@@ -52,7 +52,7 @@ def _products(rng: random.Random) -> list[str]:
             [f"line[i, {columns}] += 2 * np.dot({matrix}.T, {left})"],
             [f"w = {matrix} @ {right}", "out[i] = w.sum()"],
             [f"z = {right} * 2", "z[:1] = i", f"w = {matrix} @ z", "out[i] = w.sum() + z.sum()"],
-            [f"w = {matrix} @ {right}", "w += 1", f"c[{rows}, i] = w"],
+            [f"w = {matrix} @ {right}", "w += 1", f"c[{rows}, i] = w % 7"],
         ]
     )
 

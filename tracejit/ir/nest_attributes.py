@@ -30,6 +30,13 @@ class AllocationAttrs:
     zeroed = False
 
 
+class AccessAttrs:
+    #: In a vectorised loop, it asks for the lines that later steps will need.
+    prefetches = False
+    #: A store that need not leave its line in the cache.
+    streams = False
+
+
 class NestLoopAttrs:
     #: Comes from an array statement, and is not the user's own.
     nest = False

@@ -119,7 +119,7 @@ class Node(
     has.WriteAttrs, has.LoopAttrs, has.IfAttrs, has.JumpAttrs, has.ExitAttrs, has.CheckAttrs,
     has.BlockAttrs, has.PollAttrs, has.KernelAttrs,
     python.GuardAttrs, python.StepAttrs, python.PythonAttrs,
-    lowered.CopiedAttrs, lowered.AllocationAttrs, lowered.NestLoopAttrs,
+    lowered.CopiedAttrs, lowered.AllocationAttrs, lowered.AccessAttrs, lowered.NestLoopAttrs,
 ):  # fmt: skip
     """One operation, at any stage. Its row in `ops.py` names its operands and attributes."""
 

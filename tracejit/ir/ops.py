@@ -126,8 +126,9 @@ class Op(Traits, enum.Enum):
     ALIAS = "alias", _UNLOWERED, "array", "is_pure is_view", has.AliasAttrs
     #: An array of records takes its dtype object as an operand, since that can be changed.
     ALLOC = "alloc", _ALL, "descriptor?", "is_pure", lowered.AllocationAttrs
-    LOAD = "load", _ALL, "array *indices", "is_pure accesses_element"
-    STORE = "store", _ALL, "array value *indices", "writes accesses_element", has.WriteAttrs
+    LOAD = "load", _ALL, "array *indices", "is_pure accesses_element", lowered.AccessAttrs
+    STORE = ("store", _ALL, "array value *indices", "writes accesses_element",
+             has.WriteAttrs, lowered.AccessAttrs)
     #: The value is a scalar, or has the array's shape.
     ASSIGN = "assign", _UNLOWERED, "array value mask?", "writes is_array_work", has.WriteAttrs
     #: Each subscript is an index or an array of them.

@@ -5,5 +5,6 @@
 3. `apply/` writes the tree out as scalar nodes, once, as the schedule says.
 
 `sweeps.py` explains the one transformation that spans several nests, or several steps of a loop.
-`reuse.py` and `buffers.py` then plan the memory. `lower.py` is the entry.
+`reuse.py` and `buffers.py` then plan the memory, and `cache_hints.py` the prefetching.
+`lower.py` is the entry.
 """

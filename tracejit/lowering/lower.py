@@ -14,6 +14,7 @@ from tracejit.ir.values import Value, is_array, values_in
 from tracejit.lowering.apply.tree import apply_schedule
 from tracejit.lowering.buffers import Buffers
 from tracejit.lowering.build import build_tree
+from tracejit.lowering.cache_hints import add_cache_hints
 from tracejit.lowering.choose import choose_schedule
 from tracejit.lowering.materialise import Plan
 from tracejit.lowering.reuse import reuse_temporaries
@@ -59,6 +60,7 @@ def lower(kernel: Node, vector_bytes: int, inputs_overlap: bool = False, cores: 
     schedule = choose_schedule(tree, aliases, kernel.results, vector_bytes, cores)
     body = apply_schedule(schedule, plan)
     reuse_temporaries(body, kernel.results, aliases)
+    add_cache_hints(body, aliases)
     inputs = [value for operand in kernel.inputs for value in values_in(operand)]
     arrays = [value for value in inputs if is_array(value)]
     targets = [node.array for node in walk(kernel.body) if node.op.writes]

@@ -9,8 +9,11 @@ from tracejit import tuning
 from tracejit.backend import elements
 from tracejit.backend.builder import Reg, bits_of
 from tracejit.backend.emit.scope import Lanes, Scope
-from tracejit.ir.poly import Index, split
+from tracejit.ir.poly import Index, dot, split
 from tracejit.ir.values import Value
+
+#: Arguments of `llvm.prefetch`.
+_NEAREST_CACHE, _DATA = 3, 1
 
 
 def memory_type(array: Value) -> tuple[str, int]:
@@ -69,6 +72,16 @@ class Addressing:
 
     def _pointer(self, array: Value, offset: Reg) -> Reg:
         return self.fn.offset(self.scope.handle(array).data, offset, _stride_type(array))
+
+    def prefetch(self, array: Value, index: Sequence[Index], *, is_store: bool) -> None:
+        """Ask for as many lines, some way ahead, as this step of a vectorised loop covers."""
+        fn, lanes, offset = self.fn, self.scope.lanes, dot(index, array.type.strides)
+        if lanes is not None and isinstance(stride := self._stride(offset), int):
+            start = self._pointer(array, self.scope.first_lane(offset))
+            options = [fn.const("i32", x) for x in (is_store, _NEAREST_CACHE, _DATA)]
+            for line in range(0, lanes.count * stride * array.type.stride_unit, tuning.CACHE_LINE):
+                address = fn.offset(start, tuning.PREFETCH_DISTANCE + line)
+                fn.call("llvm.prefetch.p0", "void", address, *options)
 
     def _read(self, array: Value, pointer: Reg, parts: int = 1) -> Reg:
         """Load so many adjacent parts of elements."""

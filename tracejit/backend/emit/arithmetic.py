@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tracejit import tuning
 from tracejit.backend import elements
 from tracejit.backend.builder import Reg
 from tracejit.backend.elements import Element, gamma
@@ -84,6 +85,8 @@ def _by_lane(name: str, value: Reg, *others: Reg) -> Reg:
 def _task_count(work: Reg, grain: Reg, limit: Reg) -> Reg:
     """The number of tasks for `work`. It is a power of two, so that `_share` needs no division."""
     fn = work.fn
+    most = fn.intrinsic("smax", fn.binary("udiv", work, tuning.LONG_TASK), tuning.MAX_TASKS)
+    limit = fn.intrinsic("smin", limit, fn.intrinsic("smin", most, tuning.MAX_LONG_TASKS))
     wanted = fn.intrinsic("smax", fn.intrinsic("smin", fn.binary("udiv", work, grain), limit), 1)
     return fn.const("i64", 1) << (63 - fn.intrinsic("ctlz", wanted, fn.const("i1", 1)))
 

@@ -86,10 +86,14 @@ class Body(Scope):
 
     def emit_load(self, node: Node) -> None:
         self.stores.flush(node.array)
+        if node.prefetches:
+            self.loads.prefetch(node.array, node.indices, is_store=False)
         self.values[node.result] = self.loads.load(node.array, node.indices)
 
     def emit_store(self, node: Node) -> None:
-        self.stores.store(node.array, node.indices, node.value)
+        if node.prefetches:
+            self.stores.prefetch(node.array, node.indices, is_store=True)
+        self.stores.store(node.array, node.indices, node.value, streams=node.streams)
 
     def emit_alloc(self, node: Node) -> None:
         self.values[node.result] = self.allocator.allocate(

@@ -196,6 +196,8 @@ class Control(Polling):
         else:
             self._scalar_loop(node)
         self.loop_depth -= 1
+        if not self.loop_depth and self.fn.is_open and any(x.streams for x in walk(node.body)):
+            self.fn.emit("fence seq_cst")  # Nothing weaker orders such stores.
 
     def _bounds(self, node: Node) -> tuple[Reg, Reg]:
         first = 0 if node.first is None else node.first

@@ -15,6 +15,9 @@ from tracejit.ir.ops import Fn
 from tracejit.ir.poly import Index, constant_part, dot
 from tracejit.ir.values import Operand, Value
 
+#: As `malloc` gives it. The pieces of a line are combined before they leave the core.
+_STREAM_ALIGNMENT = 16
+
 
 class Stores(Addressing):
     """Chooses how to store for all lanes: as a vector, as interleaved vectors or by a scatter.
@@ -35,7 +38,9 @@ class Stores(Addressing):
             pointers, elem, lambda to, item: self._write(array, fn.load(item, elem), to), items
         )
 
-    def store(self, array: Value, index: Sequence[Index], value: Operand) -> None:
+    def store(
+        self, array: Value, index: Sequence[Index], value: Operand, *, streams: bool = False
+    ) -> None:
         fn, scope, lanes = self.fn, self.scope, self.scope.lanes
         offset, (elem, count) = dot(index, array.type.strides), memory_type(array)
         parts = [
@@ -57,7 +62,9 @@ class Stores(Addressing):
             or array.type.is_packed
         ):
             self.flush(array)
-            self._store_lanes(array, offset, stride, parts)
+            usual = functools.partial(self._store_lanes, array, offset, stride, parts)
+            can_stream = stride == count == 1 and "sse2" in fn.module.features
+            self._stream(array, offset, parts[0], usual) if streams and can_stream else usual()
             return
         shift = constant_part(offset)
         key = array, offset - shift, stride
@@ -65,6 +72,20 @@ class Stores(Addressing):
         if not group or max(*group, shift) - min(*group, shift) >= stride:
             self.flush(array)
         self._waiting.setdefault(key, {})[shift] = parts
+
+    def _stream(self, array: Value, offset: Index, vector: Reg, usual: Callable[[], None]) -> None:
+        """Store past the cache, which x86 can do for a full step at an aligned address."""
+        fn, lanes = self.fn, self.scope.lanes
+        assert lanes is not None
+        if lanes.mask is not None and lanes.is_full is None:
+            return usual()
+        pointer = self._pointer(array, self.scope.first_lane(offset))
+        can = fn.icmp("eq", fn.convert("ptrtoint", pointer, "i64") & (_STREAM_ALIGNMENT - 1), 0)
+        can = can if lanes.is_full is None else can & lanes.is_full
+        with fn.when(can):
+            fn.store(vector, pointer, ", !nontemporal !{i32 1}", _STREAM_ALIGNMENT)
+        with fn.when(~can), self.scope.nested():
+            return usual()
 
     def _would_be_masked(self, value: Operand, elem: str) -> bool:
         """Whether LLVM might make a masked store of this `where`, which is slow without AVX-512."""

@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from tracejit import tuning
 from tracejit.ir.ops import Fn
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
@@ -20,10 +19,7 @@ def with_lanes(lanes: int) -> dict[str, Any]:
 
 
 def count_tasks(writer: Writer, work: Index, grain: int, limit: Index) -> Index:
-    most = writer.integer(np.floor_divide, work, tuning.LONG_TASK)
-    most = writer.integer(np.maximum, most, tuning.MAX_TASKS)
-    most = writer.integer(np.minimum, most, tuning.MAX_LONG_TASKS)
-    return writer.integer(Fn.TASK_COUNT, work, grain, writer.integer(np.minimum, limit, most))
+    return writer.integer(Fn.TASK_COUNT, work, grain, limit)
 
 
 @contextlib.contextmanager
