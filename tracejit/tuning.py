@@ -261,7 +261,7 @@ GRAIN = 100_000
 WAKING_WORK = 16 * GRAIN
 #: Tasks of one loop, and of one that gives each `LONG_TASK` of work. Fixed limits keep the cuts
 #: independent of the thread count. The second lets 24 or 48 cores finish at about the same time.
-MAX_TASKS, MAX_LONG_TASKS, LONG_TASK = 64, 512, 8 * GRAIN
+MAX_TASKS, MAX_LONG_TASKS, LONG_TASK = 64, 256, 8 * GRAIN
 #: Tasks that are enough for a column, or for rows whose totals each task must clear and combine.
 FEW_TASKS = 8
 #: Rows that repay a task's own totals: with up to that many tasks, and with more.

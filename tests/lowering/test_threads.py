@@ -1,9 +1,13 @@
 """Which loops are cut into tasks, and into blocks between polls."""
 
+import types
+from unittest import mock
+
 import numpy as np
 import pytest
-from kernels.harness import loops, nodes, noise
+from kernels.harness import loops, lowered, nodes, noise
 
+import tracejit
 from lowering.harness import checked, on_levels, on_user_loops
 from tracejit import tuning
 from tracejit.ir.ops import Op
@@ -93,3 +97,16 @@ def test_a_column_is_shared_out_only_with_rows_that_threads_write(is_written):
     args = [noise(400, 400)] * (1 if is_written else 2)
     kernel = checked(same if is_written else f, *(x.copy() for x in args))
     assert any(x.grain < tuning.GRAIN for _, x in on_levels(kernel, THREADS)) == is_written
+
+
+def test_each_of_very_many_tasks_has_room_for_its_last_values():
+    def f(x, y, state):
+        for i in range(len(x)):
+            state.last = y[i] = np.sqrt(x[i])
+
+    x, y, state = noise(4096) ** 2, np.zeros(4096), types.SimpleNamespace(last=np.float64(0))
+    with mock.patch.multiple(tuning, GRAIN=1, LONG_TASK=1):
+        kernel = lowered(f, x, y, state)
+        tracejit.jit(f, hot=0, strict=True, cache=False)(x, y, state)
+    assert {x.result.type.size for x in nodes(kernel, Op.ALLOC)} == {tuning.MAX_LONG_TASKS}
+    assert (y == abs(noise(4096))).all() and state.last == y[-1]

@@ -45,7 +45,7 @@ class TaskResults:
     def __init__(self, writer: Writer, before: Carried) -> None:
         self._writer, self._before = writer, before
         self._kept = {
-            x: writer.allocate(Array.dense(x.type.dtype, [tuning.MAX_TASKS])) for x in before
+            x: writer.allocate(Array.dense(x.type.dtype, [tuning.MAX_LONG_TASKS])) for x in before
         }
 
     def write_share(self, loop: Node, task: Index) -> None:
