@@ -334,6 +334,15 @@ def tuples_keep_their_identity(items):
     return best is first
 
 
+@case(lambda: (3,))
+def ranges_keep_their_identity(n):
+    whole = part = range(n)
+    for k in whole:
+        if k > n:
+            part = range(k)
+    return part is whole
+
+
 def _close_ring(nodes):
     for k in range(len(nodes)):
         nodes[k].x = nodes[k - 1]

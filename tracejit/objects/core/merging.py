@@ -33,9 +33,9 @@ from tracejit.objects.model.values import (
 from tracejit.objects.native import access
 from tracejit.objects.native.arithmetic import extended
 
-#: In `Knowledge.failures` if the program asks `is` of two objects that may be tuples.
+#: In `Knowledge.failures` if the program asks `is` of two objects that may have these forms.
 TESTS_IDENTITY = "identity"
-_IMMUTABLE = (Form.TUPLE, Form.CALL, Form.METHOD)
+IMMUTABLE = (Form.TUPLE, Form.CALL, Form.METHOD)
 
 
 class Unmergeable(Exception):
@@ -244,7 +244,7 @@ class _Merge:
     def may_copy(self, thing: Thing) -> bool:
         """Whether the program could not tell two equal objects of this form from one."""
         failures = self.arrivals[0].path.knowledge.failures
-        return thing.form in _IMMUTABLE and TESTS_IDENTITY not in failures
+        return thing.form in IMMUTABLE and TESTS_IDENTITY not in failures
 
     def table(
         self, tables: list[dict[Any, Value]], are_variables: bool, place: Hashable

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from tracejit.backend.builder import Reg
@@ -32,10 +33,14 @@ def _is_optional(p: Path, value: Value) -> bool:
     return type(value) is Mixed and kinds.NONE in value.kinds
 
 
-def _may_be_tuple(p: Path, value: Value) -> bool:
-    if type(value) is Ref and value.kind is None:
-        return any(kind.is_tuple for kind in value.shape.predicted())
-    return type(value) is not Const and issubclass(class_of(p, value) or object, tuple)
+def _may_be_a_copy(p: Path, value: Value) -> bool:
+    """Whether it may be of a class whose virtual objects a join is free to copy."""
+    if (thing := p.state.thing(value)) is not None:
+        return thing.form in merging.IMMUTABLE
+    if type(value) is not Ref:
+        return False
+    options = [value.kind] if value.kind else value.shape.predicted()
+    return any(issubclass(kind.cls, (tuple, range, slice, MethodType)) for kind in options)
 
 
 def _identity(p: Path, left: Value, right: Value) -> Value:
@@ -47,7 +52,7 @@ def _identity(p: Path, left: Value, right: Value) -> Value:
     if type(left) is Const and type(right) is Const:
         return Const(left.value is right.value)
     is_new = merging.TESTS_IDENTITY not in p.knowledge.failures
-    if is_new and not p.frame.is_ours and _may_be_tuple(p, left) and _may_be_tuple(p, right):
+    if is_new and not p.frame.is_ours and _may_be_a_copy(p, left) and _may_be_a_copy(p, right):
         p.knowledge.generalise(merging.TESTS_IDENTITY)
     if type(left) is Virtual or type(right) is Virtual:
         return Const(left is right)
