@@ -62,7 +62,9 @@ def _leaves(value: Any, where: str) -> Iterator[tuple[str, Any]]:
             yield from _leaves(item, f"{where}[{index}]")
     elif callable(value):
         yield where, getattr(value, "__qualname__", type(value).__name__)
-    elif hasattr(value, "__dict__") and not hasattr(value, "__array__"):
+    elif hasattr(value, "__array__"):  # A peer's array too, whatever attributes it has.
+        yield where, value
+    elif hasattr(value, "__dict__"):
         for name, item in vars(value).items():
             yield from _leaves(item, f"{where}.{name}")
     elif slots := getattr(type(value), "__slots__", ()):

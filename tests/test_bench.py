@@ -177,6 +177,17 @@ def test_wrong_value_is_caught(wanted, got):
     assert difference(wanted, got, exact_types=False)
 
 
+def test_a_peer_s_array_with_slots_is_compared_by_its_elements():
+    class Foreign:
+        __slots__ = ("__weakref__",)
+
+        def __array__(self, dtype=None, copy=None):
+            return np.ones(2)
+
+    assert difference(np.ones(2), Foreign(), exact_types=False) is None
+    assert difference(np.zeros(2), Foreign(), exact_types=False)
+
+
 def test_rounding_is_allowed_relative_to_the_largest_element():
     assert difference(np.array([1e3, 0.0]), np.array([1e3, 1e-7])) is None
     assert difference(np.float32([1, 0]), np.float32([1, 1e-5])) is None
