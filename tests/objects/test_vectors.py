@@ -23,6 +23,12 @@ def _values(*expressions):
     return _program(*(f"r = {x}" for x in expressions))
 
 
+@case(lambda: (1.5, 2), lambda: (1.5, 3))
+def beyond_the_end_of_a_virtual_vector(x, dimensions):
+    items = iter(vector := np.array([x, x]))
+    return sum(items) + sum(items) + (vector[2] if dimensions == 3 else 0)
+
+
 def _maker(a, b, x, dtype=None):
     return lambda: (np.array(a, dtype), np.array(b, dtype), x)
 

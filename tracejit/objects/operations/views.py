@@ -93,8 +93,8 @@ class View(NamedTuple):
     def load(self, p: Path, positions: Sequence[Reg]) -> Num:
         if (vector := p.state.thing(self.whole)) is not None:
             (position,), regs = positions, [x.reg for x in vector.items if type(x) is Num]
-            if position.constant is not None:
-                return Num(self.element, regs[int(position.constant)])
+            if position.constant in range(len(regs)):  # After a failed check, it may not be.
+                return Num(self.element, regs[int(position.constant or 0)])
             for k, other in enumerate(regs[1:], 1):
                 regs[0] = p.fn.select(p.fn.icmp("eq", position, k), other, regs[0])
             return Num(self.element, regs[0])
