@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from tracejit import tuning
 from tracejit.analysis import costs
 from tracejit.analysis.alias import Aliases
+from tracejit.analysis.dependence import ArrayAccess
 from tracejit.ir.nodes import root_of
 from tracejit.ir.poly import Index, atoms, evaluate
 from tracejit.ir.python.expressions import estimate, example_of
@@ -210,8 +211,24 @@ def _bytes_of(array: Value) -> int:
 
 
 def _bytes_in(sweep: Sweep) -> int:
-    items = (item for stage in sweep.stages for item in stage.items)
-    return sum(map(_bytes_of, {root_of(x.access.array) for item in items for x in uses_in(item)}))
+    """The bytes that one step touches. Of a stack of grids, as in `frames[t] = u`, that is one."""
+    accesses: dict[Value, list[ArrayAccess]] = collections.defaultdict(list)
+    for item in (item for stage in sweep.stages for item in stage.items):
+        for use in uses_in(item):
+            accesses[root_of(use.access.array)].append(use.access)
+    total = 0
+    for array, found in accesses.items():
+        size, layers = _bytes_of(array), {_layer(x, sweep) for x in found}
+        if None not in layers:
+            size = min(size, size * len(layers) // estimate(array.type.shape[0]))
+        total += size
+    return total
+
+
+def _layer(access: ArrayAccess, sweep: Sweep) -> Index | None:
+    """Which grid of a stack an access stays in, if it does."""
+    first = access.index[0] if access.index and sweep.axes.get(access.array) else None
+    return first if first is not None and not any(x in LEVELS for x in atoms(first)) else None
 
 
 def _share_a_grid(stages: Sequence[Stage]) -> bool:
