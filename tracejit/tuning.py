@@ -147,6 +147,9 @@ COLUMNS_PER_ROW = 2
 #: Directions up to which a Jacobian is compiled for their exact number, so that small tangents
 #: stay on the stack.
 FEW_DIRECTIONS = 16
+#: Inputs up to which `grad` takes forward mode where reverse mode refuses. Each array that depends
+#: on them then takes that many times its memory.
+MAX_GRADIENT_DIRECTIONS = 2048
 #: Directions from which they may be the innermost axis of a tangent, and so fill its vectors.
 MIN_INNER_DIRECTIONS = 5
 #: The shortest side, and the least product of the sides, of a batch of contractions for BLAS.

@@ -9,7 +9,7 @@ import pytest
 
 import tracejit
 from tracejit import tuning
-from tracejit.autodiff import jacobians
+from tracejit.autodiff import columns
 
 
 def _copies(args):
@@ -37,7 +37,7 @@ def in_mode(mode):
     ratio = 0 if mode == "rows" else 2**20
     with (
         mock.patch.multiple(tuning, COLUMNS_PER_ROW=ratio, MIN_BLAS_SIDE=2, MIN_BLAS_WORK=0),
-        mock.patch.object(jacobians, "_is_innermost", lambda *_: mode == "inner"),
+        mock.patch.object(columns, "_is_innermost", lambda *_: mode == "inner"),
     ):
         yield
 
@@ -46,8 +46,8 @@ def check_forward(function, args, floats, gradients):
     """Compare a batch of directions, in eager mode, with the gradients from reverse mode."""
     count = sum(np.size(args[k]) for k in floats)
     with tracejit.eager(), in_mode("inner" if count % 2 else "outer"):
-        columns = tracejit.jacobian(function, floats)(*_copies(args))
-    for found, wanted in zip(columns, gradients, strict=True):
+        by_columns = tracejit.jacobian(function, floats)(*_copies(args))
+    for found, wanted in zip(by_columns, gradients, strict=True):
         assert np.shape(found) == np.shape(wanted)
         error = 1e4 * np.finfo(np.result_type(wanted)).eps * (1 + np.abs(wanted).max())
         np.testing.assert_allclose(found, wanted, rtol=0, atol=error)

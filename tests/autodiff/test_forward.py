@@ -72,8 +72,10 @@ def test_forward_mode_follows_what_reverse_mode_refuses():
     def seeded(x):
         return f(x, np.random.default_rng(0))
 
-    with pytest.raises(TypeError, match=r"two names|changes shape"):
-        grad(f)(X, np.random.default_rng(0))
+    with pytest.raises(TypeError, match="two names"):
+        vjp(seeded, X)
+    found = grad(f)(X, np.random.default_rng(0))
+    np.testing.assert_allclose(found @ V, slope(seeded, X, V), rtol=1e-6)
     with in_mode("rows"):  # Failing that, it takes columns.
         found = jacobian(f)(X, np.random.default_rng(0))
     np.testing.assert_allclose(found @ V, slope(seeded, X, V), rtol=1e-6)
@@ -326,10 +328,9 @@ def test_bad_input(call, message, mode):
 @refusal
 def test_errors_name_the_users_line():
     def f(x):
-        np.multiply.at(x, np.array([0]), x[1])
-        return x
+        return np.linalg.eigvals(np.diag(x)).real
 
-    with pytest.raises(TypeError, match=r"(?s)multiply\.at has no.*np\.multiply\.at\(x,"):
+    with pytest.raises(TypeError, match=r"(?s)through eigvals.*np\.linalg\.eigvals\("):
         jvp(f, (X,), (V,))
     with pytest.raises(IndexError, match="index 7 is out of bounds"):
         jvp(lambda x: x[7], (X,), (V,))

@@ -200,20 +200,8 @@ def through_a_list(x):
     terms = []
     while len(terms) < x[2]:
         terms.append(x[: len(terms) + 1] ** 2)
+        terms.reverse()
     return terms[0].sum() + x[0]
-
-
-def either_name(x):
-    a, b = x * 2, x * 3
-    c = a if x[0] > 0 else b
-    c *= x
-    return np.sum(a)
-
-
-def shrinking(x):
-    for _ in range(len(x) - 1):
-        x = x[1:] * x[:-1]
-    return x.sum()
 
 
 def capturing(x):
@@ -235,8 +223,6 @@ def capturing(x):
         (lambda x: np.linalg.eigvals(np.diag(x)).sum().real, X, "eigvals"),
         (lambda v: 1.0, Variable(X), "never reads"),
         (through_a_list, X, "Python object"),
-        (either_name, X, "two names"),
-        (shrinking, X, "changes shape"),
         (capturing, X, "not one of its arguments"),
     ],
 )

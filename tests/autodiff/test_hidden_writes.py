@@ -253,7 +253,7 @@ def test_counts_in_a_dict():
     return f, lambda: (vec(), np.array([0, 1, 0, 3, 0, 1, 4]))
 
 
-@refused
+@differentiable
 def test_constant_alias_overwritten_later():
     def f(x):
         a, b = np.arange(1.0, 6.0), np.ones(5)
@@ -265,7 +265,7 @@ def test_constant_alias_overwritten_later():
     return f, only_vec
 
 
-@refused
+@differentiable
 def test_constant_alias_chosen_before_loop():
     def f(x, n):
         a, b = np.arange(1.0, 6.0), np.ones(5)
@@ -278,7 +278,7 @@ def test_constant_alias_chosen_before_loop():
     return f, steps(3)
 
 
-@refused
+@differentiable
 def test_constant_carried_alias():
     def f(x, n):
         w, previous, total = np.arange(1.0, 6.0), np.zeros(5), 0.0
@@ -291,7 +291,7 @@ def test_constant_carried_alias():
     return f, steps(5)
 
 
-@refused
+@differentiable
 def test_constant_column_chosen_in_loop():
     def f(x, n):
         table, total = np.ones((5, 2)), 0.0
@@ -304,7 +304,7 @@ def test_constant_column_chosen_in_loop():
     return f, steps(4)
 
 
-@refused
+@differentiable
 def test_two_conditional_names():
     def f(x):
         a = x * 2.0
@@ -316,7 +316,7 @@ def test_two_conditional_names():
     return f, only_vec
 
 
-@refused
+@differentiable
 def test_conditional_name_then_swapping_loop():
     def f(x, n):
         u, v = x * 1.0, np.zeros(5)

@@ -8,7 +8,7 @@ from autodiff.test_forward import X, eagerly, refusal, relax
 
 import tracejit
 from tracejit import hessian, jacobian, jit
-from tracejit.autodiff import jacobians
+from tracejit.autodiff import columns
 
 RNG = np.random.default_rng(0)
 M, STACK = RNG.normal(size=(3, 3)) + 3 * np.eye(3), RNG.normal(size=(2, 3, 3)) + 3 * np.eye(3)
@@ -79,8 +79,8 @@ def test_random_programs_compile_in_each_mode(seed):
 
 
 def test_the_shapes_pick_the_mode_and_one_kernel_does_it_all(monkeypatch):
-    batches, add_tangents = [], jacobians.add_tangents
-    monkeypatch.setattr(jacobians, "add_tangents", lambda *x: batches.append(x) or add_tangents(*x))
+    batches, add_tangents = [], columns.add_tangents
+    monkeypatch.setattr(columns, "add_tangents", lambda *x: batches.append(x) or add_tangents(*x))
     derivative = jit(jacobian(lambda x, a: np.sin(a @ x)), hot=0, strict=True, cache=False)
     for shape, is_forward in [((2, 40), False), ((3, 50), False), ((40, 20), True)]:
         a, x = RNG.normal(size=shape), RNG.normal(size=shape[1])

@@ -160,9 +160,70 @@ def globals_and_items(x, n):
     return LEVEL * np.sum(seen)
 
 
+def ragged(x, n):
+    path, blocks = [np.tile(x, 2 * n)], []
+    while len(path[-1]) > 2 * n + x[0]:
+        path.append(np.sin(path[-1][n:]))
+        blocks.append(np.outer(path[-1], x))
+    return np.sin(np.concatenate(path)).sum() + np.cos(np.vstack(blocks))[2:].sum() + path[-1][1]
+
+
+def tuples_of_arrays(x, n):
+    found, t = [], x[0]
+    while t < n / 4:
+        t = t + x[1] / 3
+        y = np.sin(x * t)
+        found.append((len(found) % 3, t, y[y > 0], np.flatnonzero(y > 0)))
+    return sum(x[k] * t * (y @ x[where]) for k, t, y, where in found[1:])
+
+
+def changed_in_place(x, n):
+    path, rows = [0], []
+    while len(path) < n * x[1] + 0.5:
+        path.extend([path[-1] * x[2], path[-1] + x[0]])
+        path[1] = path[1] * x[0] + 1
+        rows.append([path[-1], path[1]])
+    return np.sin(path).sum() + np.array(rows)[-1].prod()
+
+
+LOG = ALSO_LOG = []
+
+
+def outside_lists(x, n):
+    LOG.clear()
+    MODEL.path, STATE["path"], STATE["level"] = [x], [], 0.1
+    while STATE["level"] < n / 3:
+        STATE["level"] += x[1] * 0.3 + x[0] * 0.1
+        LOG.append(STATE["level"] * MODEL.path[-1][0])
+        MODEL.path.append(np.sin(MODEL.path[-1]))
+        STATE["path"].append((LOG[-1], x[2]))
+    return sum(LOG) + np.sum(np.array(MODEL.path) ** 2) + np.array(STATE["path"]).std()
+
+
+@pytest.mark.parametrize("old", [[1.0, 2.0], [0.5] * 70, [X, 2 * X]])
+def test_an_outside_list_keeps_its_old_items(old):
+    def function(x, path):
+        t = x[0]
+        while t < 3:
+            t = t + 0.07 * x[1]
+            path.append(np.sin(t + 0.5 * path[-1]) + path[0])
+        return np.sum(path)
+
+    ours, theirs = list(old), list(old)
+    value, gradient = tracejit.value_and_grad(function)(X, ours)
+    np.testing.assert_allclose(value, function(X, theirs))
+    np.testing.assert_allclose(ours, theirs)
+    wanted = differences(lambda x: function(x, list(old)), [X], 0)
+    np.testing.assert_allclose(gradient, wanted, 1e-4)
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        ragged,
+        tuples_of_arrays,
+        changed_in_place,
+        outside_lists,
         until_it_settles,
         adaptive_steps,
         filtered,
@@ -248,11 +309,20 @@ def _item_written(x):
     return np.array(path).sum()
 
 
-def _ragged(x):
-    path = [x]
-    while len(path[-1]) > x[0]:
-        path.append(path[-1][1:] * 2)
-    return np.concatenate(path).sum()
+def _two_names(x):
+    LOG.clear()
+    while len(LOG) < 5 * x[1]:
+        LOG.append(x[0])
+        ALSO_LOG.append(x[2])
+    return np.sum(LOG)
+
+
+def _list_item_changed(x):
+    path = []
+    while len(path) < 5 * x[1]:
+        path.append(row := [x[0], x[1]])
+        row[0] = x[2]
+    return np.sum(np.array(path))
 
 
 def _changed_by_python(x):
@@ -263,7 +333,9 @@ def _changed_by_python(x):
     return MODEL.total
 
 
-@pytest.mark.parametrize("function", [_written_later, _item_written, _ragged, _changed_by_python])
+@pytest.mark.parametrize(
+    "function", [_written_later, _item_written, _changed_by_python, _two_names, _list_item_changed]
+)
 def test_what_cannot_be_followed_is_refused(function):
     with pytest.raises(TypeError, match="the gradient passes through"):
         tracejit.grad(function)(X)

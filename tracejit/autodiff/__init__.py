@@ -6,7 +6,7 @@ backward pass are added as ordinary nodes. The rest of the compiler treats them 
 - The public names: `functions` (`grad`), `directional` (`jvp`, `vjp`), `jacobians`, `custom`,
   `variable`, `tape/` and `batching/` (`vmap`).
 - `differentiate` traces one call, and `tracing` finds its sources. `forward/` and `reverse/` write
-  the derivative, with `common/`.
+  the derivative, with `common/`. `columns` is forward mode for all the inputs at once.
 - `transformations` and `dispatch` run a derivative that is called from plain Python. CPython cannot
   finish such a call after an exit, so another trace does, with `journal`, `journaling` and
   `presence`.

@@ -21,6 +21,10 @@ class GradientContext:
     batch_depth: int = 0
     #: The trace is of one call that a tape in plain Python has logged.
     serves_tape: bool = False
+    #: An earlier attempt at this call has had side effects; see `journal.py`.
+    is_rewound: bool = False
+    #: How many frames are open at a call that is being traced with snapshots.
+    resumable_at: int | None = None
 
 
 _contexts: weakref.WeakKeyDictionary[Tracer, GradientContext] = weakref.WeakKeyDictionary()

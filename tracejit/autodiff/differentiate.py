@@ -7,15 +7,19 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tracejit.autodiff import revisions, tracing, trees
+from tracejit import tuning
+from tracejit.autodiff import columns, revisions, tracing, trees
+from tracejit.autodiff.common import emit
 from tracejit.autodiff.context import context
-from tracejit.autodiff.errors import NOT_A_PAIR, GradientError
+from tracejit.autodiff.errors import NOT_A_PAIR, GradientError, NeedsForwardMode
 from tracejit.autodiff.reverse.copies import read_originals
 from tracejit.autodiff.transformations import copied, run, transformation
-from tracejit.frontend.model.state import Tracer
+from tracejit.frontend.model.state import Restart, Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.frontend.objects import sequences
 from tracejit.hidden_frames import calls_unseen
+from tracejit.ir.python.expressions import estimate
+from tracejit.ir.values import Operand, is_array, type_of
 from tracejit.ops import facts
 
 
@@ -50,12 +54,14 @@ def trace_call(
 ) -> Sym:
     """Trace a call that is going to be differentiated."""
     t.gradient_depth += 1
-    start = len(t.body)
+    start, outer = len(t.body), context(t).resumable_at
+    context(t).resumable_at = len(t.frames) if resumable else None
     try:
         with t.mid_instruction(not resumable):
             result = t.invoke(function, args, kwargs)
     finally:
         t.gradient_depth -= 1
+        context(t).resumable_at = outer
     revisions.check_listed(t, t.body[start:])
     return result
 
@@ -84,16 +90,46 @@ def trace_gradient(
         return leaf if leaves[-1] is None else leaves[-1]
 
     args, watched = watch_arguments(t, args, argnums, lambda x: trees.traced_map(t, x, mark))
-    form = trees.form_of(t, watched)
+    inputs: list[Any] = [None if x is None else tracing.as_number(t, x) for x in leaves]
+    form, first, snapshot = trees.form_of(t, watched), len(t.body), t.snapshot
     output = result = trace_call(t, function, args, kwargs, resumable)
     if has_aux:
         pair = sequences.unpack(t, result) if class_of(result) in (tuple, list) else None
         if pair is None or len(pair) != 2:
             raise GradientError(NOT_A_PAIR, t.where)
         output = pair[0]
-    gradients = tracing.gradients(t, t.body[start:], output, leaves)
+    lesson = t.site, t.gradient_depth, "needs forward mode"
+    given = [x for x in inputs if x is not None]
+    if lesson in t.profile.real and _are_few(t, given):
+        outputs = [tracing.scalar_output(t, output)]
+        sources = tracing.Sources(t, t.body[start:], outputs, [x for x in leaves if x is not None])
+        row = iter(columns.by_columns(t, sources, given, first, snapshot)[0])
+        found = [None if x is None else _as_gradient(t, next(row), x) for x in inputs]
+        gradients = tracing.handed_over(t, found, inputs)
+    else:
+        try:
+            gradients = tracing.gradients(t, t.body[start:], output, leaves, result=result)
+        except NeedsForwardMode:
+            if lesson in t.profile.real:
+                raise
+            t.profile.real.add(lesson)
+            raise Restart from None
     read_originals(t.body[start:], leaves)
     return result, trees.filled(t, form, gradients)
+
+
+def _are_few(t: Tracer, inputs: Sequence[Operand]) -> bool:
+    """Whether forward mode can carry a direction for each element of these."""
+    spare = tuning.MAX_GRADIENT_DIRECTIONS - columns.offsets_of(t, inputs)[-1]
+    return facts.assumed(t, spare) or (facts.guard_of(spare) is None and estimate(spare + 1) > 1)
+
+
+def _as_gradient(t: Tracer, block: Operand | None, model: Operand) -> Operand | None:
+    if block is None:
+        return None
+    return emit.cast(
+        t, block if is_array(model) else emit.total(t, block, ()), type_of(model).dtype
+    )
 
 
 def call_alone(function: Any, args: Sequence[Any], kwargs: dict[str, Any], argnums: Any) -> Any:

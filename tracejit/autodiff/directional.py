@@ -178,7 +178,7 @@ def _trace_vjp(
         kept = [closure.kept(t, x, exposed) for x in residuals]
         return closure.close(t, region, [*residuals, *cotangents]), kept
 
-    backward, kept = sources.backward(detach)
+    backward, kept = sources.backward(detach, result)
     form = trees.filled(t, result, (x is not None for x in models))
     bound = function, ConstObject(backward), form, inputs, *kept
     return result, Partial(_pullback, bound, Fields((), ()))

@@ -41,6 +41,10 @@ class PythonOnPath(GradientError):
         self.nodes = nodes
 
 
+class NeedsForwardMode(GradientError):
+    """Only a backward pass cannot follow this function."""
+
+
 def users_call(node: Node, name: str) -> str:
     """The name of what the user called: `name`, unless the node lies inside a function of SciPy."""
     where = node.where

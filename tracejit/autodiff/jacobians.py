@@ -8,20 +8,19 @@ the outputs, are numbered through all their leaves, and each block is cut from t
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from tracejit import tuning
 from tracejit.autodiff import tracing, trees
-from tracejit.autodiff.annotations import annotate
+from tracejit.autodiff.columns import Blocks, by_columns, number_of, offsets_of, unit
 from tracejit.autodiff.common import emit, memory
 from tracejit.autodiff.common.activity import find_active
 from tracejit.autodiff.differentiate import call_alone, trace_call, watch_arguments
 from tracejit.autodiff.directional import output_of, without_tape
 from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.forward.sweep import add_tangents, has_custom_rule
-from tracejit.autodiff.forward.tangents import Batch, tangent_type
+from tracejit.autodiff.forward.sweep import has_custom_rule
+from tracejit.autodiff.forward.tangents import tangent_type
 from tracejit.autodiff.functions import check_settings
 from tracejit.autodiff.inlined import inlined, traced_by
 from tracejit.autodiff.reverse.backward import Pull
@@ -31,13 +30,11 @@ from tracejit.frontend.model.state import Restart, Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.frontend.objects import containers, sequences
 from tracejit.hidden_frames import calls_unseen
-from tracejit.ir.nodes import Node, Snapshot, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
-from tracejit.ir.poly import Index, Poly, dot, product
-from tracejit.ir.python.expressions import estimate, example_of
+from tracejit.ir.poly import Index, Poly
+from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import (
-    BOOL,
     FLOAT,
     Array,
     Operand,
@@ -47,13 +44,9 @@ from tracejit.ir.values import (
     is_scalar,
     shape_of,
     type_of,
-    value_in,
 )
 from tracejit.ops import facts, numbers, views
 from tracejit.ops.views import AXIS
-
-#: For each output, its derivative by each input, with the output's axes first. None is zero.
-_Blocks: TypeAlias = "list[list[Operand | None]]"
 
 
 @inlined
@@ -156,7 +149,7 @@ def _jacobian_of(
     given = [x for x in inputs if x is not None]
     blocks = _by_rows(t, sources, given, order)
     if blocks is None:
-        blocks = _by_columns(t, sources, given, start, snapshot)
+        blocks = by_columns(t, sources, given, start, snapshot)
     read_originals(t.body[first:], leaves)
 
     def by_input(output: Operand, row: list[Operand | None]) -> Sym:
@@ -192,81 +185,13 @@ def _unstacked(t: Tracer, array: Value, vector: Sym) -> Sym:
     return containers.new_list(t, items)
 
 
-def _offsets(t: Tracer, parts: Sequence[Operand]) -> list[Index]:
-    """Where the elements of each part start in a numbering of them all, and then their count."""
-    sizes = (product(shape_of(t.canonical(x))) for x in parts)
-    return list(itertools.accumulate(sizes, initial=0))
-
-
-def _number(shape: Sequence[Index], first_axis: int) -> Index:
-    """The number of an element of `shape`, whose axes start at this one of a view."""
-    strides = Array.dense(np.dtype(float), shape).strides
-    return dot(strides, AXIS[first_axis : first_axis + len(shape)])
-
-
-def _unit(t: Tracer, gap: Index, kind: Array | Scalar) -> Operand:
-    """One where a polynomial in the axes is zero, and elsewhere zero."""
-    gaps = emit.positions(t, gap, kind.shape) if isinstance(kind, Array) else gap
-    is_one = emit.apply(t, np.equal, gaps, np.int64(0) if is_array(gaps) else 0, dtype=BOOL.dtype)
-    return t.map(kind, Fn.CAST, [is_one]) if is_array(is_one) else emit.cast(t, is_one, kind.dtype)
-
-
-def _by_columns(
-    t: Tracer,
-    sources: tracing.Sources,
-    inputs: Sequence[Operand],
-    start: int,
-    snapshot: Snapshot | None,
-) -> _Blocks:
-    """Forward mode. The call's nodes begin at `start`, where `snapshot` was in force."""
-    count = _offsets(t, inputs)[-1]
-    if (example := example_of(count)) is not None and example <= tuning.FEW_DIRECTIONS:
-        sizes = [size for x in inputs for size in shape_of(x)]
-        for size in sizes if t.may_fix(tuple(map(example_of, sizes))) else ():
-            facts.assumed_equal(t, size, example_of(size))
-    *offsets, count = _offsets(t, inputs)
-    batch = Batch(count, _is_innermost(estimate(count), t.body[start:]))
-    seeds, holder = dict[Value, Operand](), Node(Op.BLOCK)
-    snapshot, t.snapshot = t.snapshot, snapshot
-    with t.elsewhere(holder):
-        for leaf, model, offset in zip(sources.leaves, inputs, offsets, strict=True):
-            gap = AXIS[0] - offset - _number(shape_of(model), 1)
-            seed = _unit(t, gap, tangent_type(type_of(model), batch))
-            annotate(value_in(seed).node, first_direction=offset)
-            seeds |= dict.fromkeys(sources.groups[value_in(leaf)], seed)
-    t.snapshot, nodes = snapshot, t.body[start:]
-    t.body[start:start] = holder.body
-    (tangents,) = add_tangents(t, nodes, [seeds], sources.outputs, sources.variables, batch)
-
-    def block(tangent: Value, model: Operand, offset: Index) -> Value:
-        outer, inner = tangent.type.shape[1:], shape_of(model)
-        indices = [offset + _number(inner, len(outer)), *AXIS[: len(outer)]]
-        return views.view(t, tangent, [*outer, *inner], indices)
-
-    return [
-        [
-            None if x is None else block(value_in(x), *pair)
-            for pair in zip(inputs, offsets, strict=True)
-        ]
-        for x in tangents
-    ]
-
-
-def _is_innermost(directions: int, nodes: Sequence[Node]) -> bool:
-    """Whether vectors should run across the directions, and not along a simulation's arrays."""
-    stepped = (x for loop in walk(nodes) if loop.op is Op.LOOP for x in walk(loop.body))
-    kinds = [x.result.type for x in stepped if x.op is Op.MAP and shape_of(x.result)]
-    longest = max((estimate(x.shape[x.order[-1]]) for x in kinds), default=0)
-    return directions >= max(longest, tuning.MIN_INNER_DIRECTIONS)
-
-
 def _by_rows(
     t: Tracer, sources: tracing.Sources, inputs: Sequence[Operand], order: int
-) -> _Blocks | None:
+) -> Blocks | None:
     """Reverse mode, or None if forward mode is the one to use."""
     nodes, outputs = sources.nodes, sources.outputs
     lesson = t.site, t.gradient_depth, order, "needs forward mode"
-    margin = tuning.COLUMNS_PER_ROW * _offsets(t, outputs)[-1] - _offsets(t, inputs)[-1]
+    margin = tuning.COLUMNS_PER_ROW * offsets_of(t, outputs)[-1] - offsets_of(t, inputs)[-1]
     needs_rows = has_custom_rule(nodes) or (
         sources.spectrum() in nodes and not any(map(is_array, outputs))
     )
@@ -289,8 +214,8 @@ def _is_negative(t: Tracer, number: Index) -> bool:
 
 def _each_row(
     t: Tracer, outputs: Sequence[Operand], inputs: Sequence[Operand], pull: Pull
-) -> _Blocks:
-    *offsets, count = _offsets(t, outputs)
+) -> Blocks:
+    *offsets, count = offsets_of(t, outputs)
     if not any(map(is_array, outputs)) and count == 1:
         return [pull([type_of(outputs[0]).dtype.type(1)])]
     kinds = [Array.dense(type_of(x).dtype, [count, *shape_of(t.canonical(x))]) for x in inputs]
@@ -299,8 +224,8 @@ def _each_row(
     with t.inside(loop):
         row, cotangents = Poly.of(loop.index), []
         for output, offset in zip(outputs, offsets, strict=True):
-            gap = offset + _number(shape_of(output), 0) - row
-            cotangents.append(_unit(t, gap, tangent_type(type_of(output), None)))
+            gap = offset + number_of(shape_of(output), 0) - row
+            cotangents.append(unit(t, gap, tangent_type(type_of(output), None)))
         for table, gradient in zip(tables, pull(cotangents), strict=True):
             value = table.type.dtype.type(0) if gradient is None else gradient
             emit.write(t, Op.ASSIGN, [emit.row(t, table, row), value])
@@ -308,7 +233,7 @@ def _each_row(
 
     def block(table: Value, output: Operand, offset: Index) -> Value:
         outer, inner = shape_of(output), table.type.shape[1:]
-        indices = [offset + _number(outer, 0), *AXIS[len(outer) : len(outer) + len(inner)]]
+        indices = [offset + number_of(outer, 0), *AXIS[len(outer) : len(outer) + len(inner)]]
         return views.view(t, table, [*outer, *inner], indices)
 
     return [[block(x, *pair) for x in tables] for pair in zip(outputs, offsets, strict=True)]

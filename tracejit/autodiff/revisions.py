@@ -7,7 +7,8 @@
 In a loop, `path` has to be a real list and each `model.x` a real load, and no derivative passes
 through those. There are three remedies, which are tried in this order:
 
-1. The list becomes an array (`frontend/objects/stacked_lists.py`).
+1. The list becomes an array (`frontend/objects/stacked_lists.py`). If it has to be a real list too,
+   the array mirrors it (`mirrored_lists.py` there).
 2. The loop carries the attribute's value (`frontend/model/carried.py`).
 3. The loop is unrolled, so that the tracer knows each item. This is a last resort, since the trace
    grows with the trip count and serves no other.
@@ -20,20 +21,23 @@ import types
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from tracejit.analysis.alias import Aliases
-from tracejit.autodiff.common.escapes import is_store
+from tracejit.analysis.alias import Aliases, is_new
+from tracejit.autodiff.common.escapes import carriers, is_store
+from tracejit.autodiff.context import context
 from tracejit.autodiff.errors import GradientError, PythonOnPath
+from tracejit.autodiff.journaling import has_unknown_types
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model import carried
 from tracejit.frontend.model.state import Restart, Tracer
-from tracejit.frontend.model.symbolic import UNBOUND, Sym
+from tracejit.frontend.model.symbolic import UNBOUND, Sym, class_of
+from tracejit.frontend.objects import mirrored_lists, stacked_lists
 from tracejit.ir.nodes import Node, passed, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ITEMS, Field, Item
 from tracejit.ir.python.expressions import example_of
 from tracejit.ir.python.operations import Basic
-from tracejit.ir.values import Value, is_array, is_dynamic
+from tracejit.ir.values import Value, is_array, is_dynamic, is_numeric
 from tracejit.ops import facts
 
 #: The iterations of one loop that may be unrolled, and the nodes that all copies may come to.
@@ -45,30 +49,66 @@ def trace_with(trace: Callable[..., Sym], t: Tracer, /, *args: Any, **kwargs: An
     body, start, outer = t.body, len(t.body), t.carried
     roll_back = t.checkpoint()
     stores: list[Node] = []
+    lists: list[Value] = []
+    mirrors = dict(t.mirrors)
     try:
         while True:
             try:
                 return trace(t, *args, **kwargs)
             except GradientError as error:
-                found = list(filter(is_store, error.nodes)) if type(error) is PythonOnPath else []
-                _stack_lists(t, found)
+                found = _blocking_stores(error, body[start:])
+                _stack_lists(t, error.nodes if type(error) is PythonOnPath else found)
+                found += _stores_of_lists(t, body[start:]) if found else []
                 new = [x for x in found if _read_of(t, x) and _read_of(t, x) not in t.carried]
-                if not new or t.body is not body:
-                    _unstack_lists(t)
+                unmirrored = [x for x in _outside_lists(t, found) if x not in (*lists, *mirrors)]
+                if not (new or unmirrored) or t.body is not body:
+                    if type(error) is PythonOnPath or not has_unknown_types(body):
+                        _unstack_lists(t)
                     _unroll(t, body[start:], set(found))
                     raise
             roll_back()
             stores += new
-            t.carried = _carried(t, stores)
+            lists += unmirrored
+            t.carried, t.mirrors = _carried(t, stores), dict(mirrors)
+            for real in lists:
+                mirrored_lists.start_outside(t, real, context(t).is_rewound)
     finally:
-        t.carried = outer
+        t.carried, t.mirrors = outer, mirrors
 
 
-def _stack_lists(t: Tracer, stores: Sequence[Node]) -> None:
-    appended = (x.inputs[0] for x in stores if py.outermost(x.fn) is Basic.APPEND)
-    sites = {t.list_sites[x] for x in appended if x in t.list_sites}
+def _is_append(node: Node) -> bool:
+    return is_store(node) and py.outermost(node.fn) is Basic.APPEND
+
+
+def _blocking_stores(error: GradientError, nodes: Sequence[Node]) -> list[Node]:
+    """The stores that a derivative may have to pass through."""
+    if type(error) is PythonOnPath:
+        return list(filter(is_store, error.nodes))
+    # The cause may be the unknown type of what is read from a list. A run would show it, but an
+    # outside list's old items would then be lost, and an inner derivative cannot run by itself.
+    readers = (x for x in walk(nodes) if x.op is Op.PYTHON and not x.effect)
+    read = {x for node in readers for x in node.inputs if type(x) is Value}
+    appends = (x for x in walk(nodes) if x.effect and _is_append(x) and x.inputs[0] in read)
+    return [x for x in appends if any(is_numeric(y) for y in carriers(x.inputs[1:]))]
+
+
+def _stores_of_lists(t: Tracer, nodes: Sequence[Node]) -> list[Node]:
+    """A mirror serves only if each load of its list is known to give that list."""
+    stores = (x for x in walk(nodes) if x.effect and is_store(x))
+    return [x for x in stores if type(x.inputs[-1]) is Value and x.inputs[-1] in t.list_sites]
+
+
+def _outside_lists(t: Tracer, stores: Sequence[Node]) -> list[Value]:
+    appended = dict.fromkeys(x.inputs[0] for x in filter(_is_append, stores))
+    return [x for x in appended if type(x) is Value and x.guard is t.entry and class_of(x) is list]
+
+
+def _stack_lists(t: Tracer, nodes: Sequence[Node]) -> None:
+    grown = [x.inputs[0] for x in filter(_is_append, nodes)]
+    grown += [x.inputs[1] for x in nodes if x.inputs and x.inputs[0] is list.extend]
+    sites = {t.list_sites[x] for x in grown if x in t.list_sites}
     if new := sites - t.profile.stacked.keys() - t.profile.unstacked:
-        t.profile.stacked.update(dict.fromkeys(new, False))
+        t.profile.stacked.update(dict.fromkeys(new, stacked_lists.Layout()))
         t.profile.real.clear()  # Those that must still be real will be found again.
         raise Restart
 
@@ -86,6 +126,9 @@ def check_listed(t: Tracer, nodes: Sequence[Node]) -> None:
     if not (copies := [x for x in t.listed if x in order]):
         return
     aliases, loops = Aliases(nodes), [set(walk([x])) for x in order if x.op is Op.LOOP]
+    for store in (x for x in order if x.op.writes and t.mirrors_arrays):
+        if not all(map(is_new, aliases.origins(store.array))):
+            raise GradientError("an array is written that a list may hold.", store.where)
     items = {
         x
         for copy in copies

@@ -23,8 +23,8 @@ from tracejit.autodiff.variable import Variable, trace_as_array
 from tracejit.frontend.guards import outside
 from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import Tracer
-from tracejit.frontend.model.symbolic import Mixed, Sym, class_of
-from tracejit.ir.nodes import Location, Node, defined_in, walk
+from tracejit.frontend.model.symbolic import Mixed, Sym, class_of, reachable
+from tracejit.ir.nodes import Location, Node, defined_in, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import World
@@ -114,13 +114,15 @@ def _buffers(
     return found
 
 
-def _check_output(t: Tracer, output: Operand) -> None:
+def scalar_output(t: Tracer, value: Sym) -> Operand:
+    output = need_real(t, as_number(t, value), "the value to differentiate")
     if is_array(output) and output.type.ndim:
         raise GradientError(
             f"the value to differentiate must be a scalar, but it is a {output.type.ndim}-d "
             "array. Reduce it first, for instance with .sum().",
             t.where if output.node.where is None else output.node.where,
         )
+    return output
 
 
 class Sources:
@@ -150,9 +152,13 @@ class Sources:
         is_inner = t.gradient_depth and not context(t).serves_tape
         return spectra.sole_decomposition(t.body) if is_inner else None
 
-    def backward(self, drive: Callable[[Pull], _T]) -> _T:
-        """`append_backward`, whose `pull` here gives the gradient of each leaf, or None."""
+    def backward(self, drive: Callable[[Pull], _T], result: Sym = None) -> _T:
+        """`append_backward`, whose `pull` here gives the gradient of each leaf, or None.
+
+        `result` is what the caller is going to get from the function.
+        """
         t, values = self._t, self.values
+        held = filter(is_array, reachable([result, *t.roots(t.frames)], t.heap))
 
         def by_leaf(pull: Pull, cotangents: Sequence[Operand | None]) -> list[Operand | None]:
             found, add = dict(zip(values, pull(cotangents), strict=True)), emit.add
@@ -168,6 +174,7 @@ class Sources:
             lambda: _runs_alone(t),
             lambda pull: drive(functools.partial(by_leaf, pull)),
             {node: spectra.adjoint} if (node := self.spectrum()) else {},
+            set(map(root_of, held)),
         )
 
 
@@ -203,20 +210,21 @@ def gradients(
     output: Sym,
     leaves: Sequence[Value | None],
     connected: bool = False,
+    result: Sym = None,
 ) -> list[Operand | None]:
     """Append the gradient of `output` by each watched value. A None stays None.
 
-    With `connected`, it is an error for the output to depend on none of them.
+    With `connected`, it is an error for the output to depend on none of them. `result` is all that
+    the function returns.
     """
-    output = need_real(t, as_number(t, output), "the value to differentiate")
-    _check_output(t, output)
+    output = scalar_output(t, output)
     sources, one = Sources(t, nodes, [output], leaves), type_of(output).dtype.type(1)
-    results = sources.backward(lambda pull: pull([one]))
+    found = sources.backward(lambda pull: pull([one]), result)
     if not all(sources.groups.values()):
         raise GradientError(NEVER_READ, t.where)
-    if connected and all(result is None for result in results):
+    if connected and all(x is None for x in found):
         raise GradientError("the value depends on none of the sources.", t.where)
-    return handed_over(t, results, [None if x is None else sources.groups[x][0] for x in leaves])
+    return handed_over(t, found, [None if x is None else sources.groups[x][0] for x in leaves])
 
 
 def _runs_alone(t: Tracer) -> bool:

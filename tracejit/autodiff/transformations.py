@@ -56,8 +56,10 @@ def _transformed(trace: Callable[..., Sym], t: Tracer, /, *args: Any, **kwargs: 
 
 def in_trace(t: Tracer, name: str, function: Sym, args: Any, kwargs: Any, *options: Any) -> Any:
     t.call(is_recording)
+    # In `jvp(grad(f), ...)` no frame waits for the inner result, so `f` may still exit.
+    resumable = context(t).resumable_at == len(t.frames)
     try:
-        return _TRACERS[name](t, function, args, kwargs, *options)
+        return _TRACERS[name](t, function, args, kwargs, *options, resumable=resumable)
     except GradientError as error:
         if not t.has_plain_function:
             raise
@@ -107,6 +109,7 @@ def _trace_whole(
     if keywords is None:
         raise GradientError("the call has too many keyword arguments.")
     (name, function, *options), t.first_reads = settings, state.first_reads
+    context(t).is_rewound = state.is_rewound
     try:
         result = _TRACERS[name](t, function, args, keywords, *options, resumable=True)
     except GradientError as error:

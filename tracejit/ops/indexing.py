@@ -27,6 +27,7 @@ from tracejit.ops import (
     creation,
     elementwise,
     facts,
+    in_order,
     layout,
     masks,
     numbers,
@@ -351,7 +352,10 @@ def _scatter(rec: Recorder, array: Value, items: list[Any], value: Operand, fn: 
     # What one mask picks is distinct, so the stores may run in any order.
     distinct = len(arrays) == 1 and _is_mask(arrays[0])
     inputs = [target, views.fit(rec, value, kind.shape), *indices]
-    rec.write(Op.SCATTER, inputs, fn, distinct=distinct)
+    if rec.gradient_depth and kind.dtype.kind in "fc" and fn not in (None, np.add, np.subtract):
+        in_order.scatter(rec, fn, target, inputs[1], indices)
+    else:
+        rec.write(Op.SCATTER, inputs, fn, distinct=distinct)
 
 
 @primitive((np.ufunc, "at"))

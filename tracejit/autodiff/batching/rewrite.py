@@ -11,7 +11,6 @@ from tracejit.autodiff.batching.distribute import Distribution
 from tracejit.autodiff.batching.scalarise import scalarise
 from tracejit.autodiff.common import memory, routines
 from tracejit.autodiff.context import context
-from tracejit.autodiff.errors import GradientError
 from tracejit.frontend.model.state import Tracer
 from tracejit.ir.nodes import Node, defined_in, walk
 from tracejit.ir.ops import Op
@@ -46,11 +45,7 @@ def _may_rewrite(t: Tracer, loop: Node) -> bool:
             return False
     if loop.body[-1].op is not Op.JUMP:
         return False
-    try:
-        memory.check_aliases(loop.body, (), defined_in(loop.body))
-    except GradientError:
-        return False
-    return True
+    return not list(memory.second_names(loop.body, (), defined_in(loop.body)))
 
 
 def _replace(t: Tracer, loop: Node, record: Callable[[], None]) -> bool:

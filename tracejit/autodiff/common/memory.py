@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.common.activity import operands_of, reach
 from tracejit.autodiff.common.escapes import changed_by, is_opaque
-from tracejit.autodiff.errors import GradientError
 from tracejit.ir.nodes import Node, defined_in, passed, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.values import Operand, Value, is_array, values_in
@@ -51,8 +50,10 @@ def feeding(order: Sequence[Node], active: set[Value]) -> set[Value]:
     return reach(active, feeds)
 
 
-def check_aliases(nodes: Sequence[Node], outputs: Sequence[Operand], active: set[Value]) -> None:
-    """Raise if a region gives a buffer a second name, and both are in use when it is written.
+def second_names(
+    nodes: Sequence[Node], outputs: Sequence[Operand], active: set[Value]
+) -> Iterator[Value]:
+    """The results of regions that name a buffer which is written while both names are in use.
 
         b = a if flag else c
         b[0] = 1.0          # a may change too
@@ -106,11 +107,7 @@ def check_aliases(nodes: Sequence[Node], outputs: Sequence[Operand], active: set
             receivers = [other for other, source in pairs if source is root]
             shared = len(receivers) > 1 or may_follow(uses[root], root, result.node, node)
             if shared and (result in written or may_follow(stores[root], root, result.node, node)):
-                raise GradientError(
-                    "an array that is written in place has two names after this loop or branch, "
-                    "and which is which depends on the path taken. Copy it, or use one name.",
-                    result.node.where,
-                )
+                yield result
 
 
 def drop_dead(region: Node) -> set[Value]:

@@ -22,7 +22,7 @@ from typing import Any, cast
 from tracejit.autodiff.annotations import annotate, annotation
 from tracejit.autodiff.common import emit
 from tracejit.autodiff.common.memory import free_roots, written_by
-from tracejit.autodiff.errors import GradientError
+from tracejit.autodiff.errors import GradientError, NeedsForwardMode
 from tracejit.ir.nodes import Node, defined_in, jumps_to, root_of
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
@@ -293,7 +293,7 @@ def check_complete(read: set[Value], original: Node) -> None:
     """Raise if a replay needs a value that only a side effect in the original gave."""
     for value in read & defined_in(original.body):
         what = "an array" if is_array(value) else f"a value of type {value.type}"
-        raise GradientError(
+        raise NeedsForwardMode(
             f"the gradient needs {what} that comes from Python code (such as a random draw) "
             "inside a branch, a while loop or nested loops. Compute it beforehand.",
             value.node.where or original.where,

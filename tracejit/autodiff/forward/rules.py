@@ -97,8 +97,6 @@ def _assign(tangents: Tangents, node: Node) -> None:
 
 
 def _scatter(tangents: Tangents, node: Node) -> None:
-    if node.fn not in (None, np.add, np.subtract):
-        raise no_rule(node, ".at")
     if node.fn is None or tangents.varies(node.value):
         shape = next(shape_of(x) for x in node.subscripts if is_array(x))
         inputs = [tangents.array(node.array), tangents.broadcast(node.value, shape)]

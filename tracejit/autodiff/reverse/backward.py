@@ -17,7 +17,7 @@ for each iteration, from the last to the first.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from tracejit.analysis.alias import Aliases
@@ -26,8 +26,8 @@ from tracejit.autodiff.common import emit, linear, memory, routines
 from tracejit.autodiff.common.activity import find_active
 from tracejit.autodiff.common.escapes import is_opaque
 from tracejit.autodiff.common.replay import Replay, check_complete, is_unrepeatable
-from tracejit.autodiff.errors import GradientError
-from tracejit.autodiff.reverse import checkpoint, rules
+from tracejit.autodiff.errors import NeedsForwardMode
+from tracejit.autodiff.reverse import checkpoint, names, rules
 from tracejit.autodiff.reverse.adjoints import Adjoints
 from tracejit.autodiff.reverse.changes import ChangeTest
 from tracejit.autodiff.reverse.checkpoint import History
@@ -37,6 +37,8 @@ from tracejit.ir.nodes import Node, root_of, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.poly import Index, Poly
 from tracejit.ir.values import (
+    INT,
+    SIZE_MAX,
     Array,
     Object,
     Operand,
@@ -44,11 +46,13 @@ from tracejit.ir.values import (
     Value,
     is_array,
     next_serial,
+    shape_of,
     type_of,
     value_in,
 )
-from tracejit.ops import facts
+from tracejit.ops import facts, views
 from tracejit.ops.recorder import Recorder
+from tracejit.ops.views import AXIS
 
 #: Records a backward pass, from a cotangent for each output. It gives the gradient of each source,
 #: or None for one on which the outputs do not depend.
@@ -67,15 +71,19 @@ def append_backward(
     runs_alone: Callable[[], bool],
     drive: Callable[[Pull], _T],
     own_rules: Mapping[Node, OwnRule],
+    held: Collection[Value],
 ) -> _T:
     """Have `drive` record the backward pass, once. It may do that inside a loop of its own.
 
     `nodes` lie in `rec.body`. `holders` are objects through which Python code can reach a source.
     `runs_alone` says whether the trace may assume that nothing else writes to its arrays.
-    `own_rules` serve in place of the usual ones, unless `drive` opens a region.
+    `own_rules` serve in place of the usual ones, unless `drive` opens a region. `held` are the
+    roots that the program can still reach after `nodes`.
     """
     active = find_active(nodes, [*sources, *holders], outputs, memory.written_by(nodes))
-    memory.check_aliases(nodes, outputs, active)
+    if shared := list(memory.second_names(nodes, outputs, active)):
+        nodes = names.separate(rec, nodes, shared, held)
+        active = find_active(nodes, [*sources, *holders], outputs, memory.written_by(nodes))
     start = next_serial()
     expose_effects(rec, nodes, active)
     changes = ChangeTest(rec, nodes, runs_alone)
@@ -244,9 +252,9 @@ class _Sweep:
         in_place = carried if not memory.written_by(copy).isdisjoint(carried) else []
         for end, seed in zip(ends, seeds, strict=True):
             if seed is not None and any(end is x for x in in_place):
-                self.adjoints.adopt(value_in(end), value_in(seed))
+                self.adjoints.adopt(value_in(end), value_in(self._sized_as(end, seed)))
             elif seed is not None:
-                self.adjoints.add(end, seed)
+                self.adjoints.add(end, self._sized_as(end, seed))
         _Sweep(self.adjoints, copy).run()
         self.adjoints.flush_all()
 
@@ -276,12 +284,20 @@ class _Sweep:
     def _loop(self, loop: Node, written: set[Value]) -> None:
         rec, adjoints = self.rec, self.adjoints
         carried = [value for value in loop.results if value in adjoints.active]
-        if not all(checkpoint.has_fixed_shape(rec, value, loop) for value in carried):
-            raise GradientError(
-                "a differentiated array changes shape from one iteration to the next. "
-                "Give it its full size before the loop.",
+        # The backward loop carries the sizes of the adjoints whose shapes change.
+        changing = [
+            k for k, x in enumerate(carried) if not checkpoint.has_fixed_shape(rec, x, loop)
+        ]
+        if changing and rec.gradient_depth:  # Its history is a dict, which no derivative follows.
+            raise NeedsForwardMode(
+                "a higher derivative passes through an array that changes shape from one iteration "
+                "to the next. Give it its full size before the loop.",
                 loop.where,
             )
+
+        def with_sizes(gradients: Sequence[Operand]) -> list[Operand]:
+            return [*(size for k in changing for size in shape_of(gradients[k])), *gradients]
+
         assert loop.trip_count is not None
         with emit.inserting(rec, self.body, loop):
             loop.trip_count = facts.maximum(rec, loop.trip_count, 0)
@@ -290,8 +306,12 @@ class _Sweep:
         self._checkpoint(loop, buffers)
         seeds = [self._dense_copy(adjoints.take_or_zero(value)) for value in carried]
         replay = self._enter(loop, set(buffers))
-        back = emit.counted_loop(rec, loop.trip_count, seeds)
-        carried_adjoints = {value: back.define(_adjoint_type(value)) for value in carried}
+        back = emit.counted_loop(rec, loop.trip_count, with_sizes(seeds))
+        kinds = [_adjoint_type(value) for value in carried]
+        for k in changing:
+            sizes = [Poly.of(back.define(INT)) for _ in shape_of(carried[k])]
+            kinds[k] = Array.dense(kinds[k].dtype, [facts.bounded(x, 0, SIZE_MAX) for x in sizes])
+        carried_adjoints = {x: back.define(kind) for x, kind in zip(carried, kinds, strict=True)}
         with rec.inside(back):
             index = loop.trip_count - 1 - Poly.of(back.index)
             histories, reads = self._restore(replay, loop, buffers, index)
@@ -300,7 +320,8 @@ class _Sweep:
             self._replay_and_sweep(
                 replay, loop, loop.body, [carried_adjoints.get(value) for value in loop.results]
             )
-            emit.jump(rec, back, self._distinct([adjoints.take_or_zero(x) for x in starts]))
+            gradients = self._distinct([adjoints.take_or_zero(x) for x in starts])
+            emit.jump(rec, back, with_sizes(gradients))
         for value, kept in reads.items():  # The replay takes these from a history, not the buffer.
             copy = replay.env[value].node
             copy.op, copy.fn, copy.inputs, copy.data = Op.MAP, Fn.CAST, [kept], True
@@ -313,7 +334,14 @@ class _Sweep:
                 history.keep(self.body)
         for value, initial in zip(loop.results, loop.passed, strict=True):
             if value in carried_adjoints:
-                adjoints.add(initial, carried_adjoints[value])
+                adjoints.add(initial, self._sized_as(initial, carried_adjoints[value]))
+
+    def _sized_as(self, primal: Operand, gradient: Operand) -> Operand:
+        """A gradient whose sizes have the names of its primal's, which they equal."""
+        shape = shape_of(self.rec.canonical(primal))
+        if not is_array(gradient) or not shape or self.rec.canonical(gradient).type.shape == shape:
+            return gradient
+        return emit.fresh(self.rec, views.view(self.rec, gradient, shape, AXIS[: len(shape)]))
 
     def _dense_copy(self, gradient: Operand) -> Operand:
         if not is_array(gradient):

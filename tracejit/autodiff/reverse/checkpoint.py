@@ -56,7 +56,8 @@ class History:
         """The value in that iteration, in memory of its own. `kind` is its type there."""
         rec, own = self._rec, self._value.type
         if not self._is_dense:
-            node = emit.python(rec, py.GET_ITEM, self.store, index, removable=True)
+            sizes = kind.shape if kind else ()
+            node = emit.python(rec, py.CALL, _item, self.store, index, *sizes, removable=True)
             kept = node.define(kind or own)
             if self._is_call_result:
                 return emit.python(rec, py.CALL, _detached, kept, removable=True).define(own)
@@ -82,6 +83,11 @@ class History:
             else:
                 scalar = emit.cast(rec, value.operand, value.type.dtype)
                 emit.write(rec, Op.STORE, [self.store, scalar, index])
+
+
+def _item(history: dict[int, Any], index: int, *_sizes: int) -> Any:
+    """An array's sizes are given so that no pass can move them after it."""
+    return history[index]
 
 
 def _detached(result: Any) -> Any:

@@ -90,8 +90,6 @@ def _assign(adjoints: Adjoints, node: Node, primal: Primal) -> None:
 
 def _scatter(adjoints: Adjoints, node: Node, primal: Primal) -> None:
     rec, array, value, indices = adjoints.rec, node.array, node.value, node.subscripts
-    if node.fn not in (None, np.add, np.subtract):
-        raise no_rule(node, ".at")
     shadow, indices = adjoints.shadow(array), [primal(x) for x in indices]
     shape = next(shape_of(x) for x in indices if is_array(x))
     zero = array.type.dtype.type(0)

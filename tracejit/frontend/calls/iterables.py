@@ -18,7 +18,7 @@ from tracejit.frontend.model.iterators import Cursor, Enumerated, Product, Range
 from tracejit.frontend.model.state import DECLINED, Restart, Tracer, attempt
 from tracejit.frontend.model.symbolic import Choice, Mixed, Ref, Sym, class_of, is_literal
 from tracejit.frontend.model.wrapped import whole_array
-from tracejit.frontend.objects import containers, sequences
+from tracejit.frontend.objects import containers, sequences, stacked_lists
 from tracejit.frontend.objects.sequences import as_sequence, make_iterator
 from tracejit.ir.originals import math, np
 from tracejit.ir.poly import Index
@@ -76,6 +76,8 @@ def _is_unread_container(t: Tracer, value: Sym) -> bool:
     """Whether `value` is a real container of data, whose items the trace does not know."""
     cls = class_of(value)
     if not outside.is_object(value) or cls not in (list, tuple, *containers.COLLECTIONS):
+        return False
+    if stacked_lists.stacked(t, value):
         return False
     if type(item := containers.item_example(t, value)) is Instance and item.cls not in _PLAIN:
         return False

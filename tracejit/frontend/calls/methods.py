@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -24,13 +25,21 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
 )
 from tracejit.frontend.model.wrapped import Wrapped
-from tracejit.frontend.objects import arraylikes, containers, sequences, stacked_lists, visits
+from tracejit.frontend.objects import (
+    arraylikes,
+    containers,
+    mirrored_lists,
+    sequences,
+    stacked_lists,
+    visits,
+)
 from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.frontend.objects.containers import DictView
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import (
     Operand,
     is_array,
@@ -92,7 +101,7 @@ def _of_number(
 
 
 def _of_list(t: Tracer, ref: Ref, name: str, args: Sequence[Sym]) -> Sym:
-    if stacked_lists.rows_of(t, ref):
+    if stacked_lists.stacked(t, ref):
         return stacked_lists.call_method(t, ref, name, args)
     items, args = list(t.heap[ref]), list(args)
     if name == "copy" and not args:
@@ -193,7 +202,9 @@ def _of_real(
         if name in _READING:
             return contents.evaluate(t, runs_code, call, operands, found)
         changes = contents.changes(t, args, runs_code or cls is dict)
-        return opaque.effect(t, call, operands, changes, found)
+        is_alone = name == "clear" and ANYTHING not in changes
+        with mirrored_lists.changing(t, receiver, name) if is_alone else contextlib.nullcontext():
+            return opaque.effect(t, call, operands, changes, found)
     return DECLINED
 
 

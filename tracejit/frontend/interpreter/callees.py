@@ -232,8 +232,8 @@ def _takes_count(function: Any, count: int) -> bool:
 
 def _call_known(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Call a builtin, a class or a library's function, none of which is inlined."""
-    if args and stacked_lists.rows_of(t, args[0]) and function in JOINS:
-        return t.call(JOINS[function], as_arrays(t, args[0]), *args[1:], **kwargs)
+    if args and (stacked := stacked_lists.stacked(t, args[0])) and function in JOINS:
+        return stacked_lists.join(t, function, stacked, args[1:], kwargs)
     if (result := arraylikes.apply(t, function, args, kwargs)) is not DECLINED:
         return result
     if isinstance(function, np.ufunc) or library.is_numpy_function(function):

@@ -13,12 +13,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tracejit.frontend.model.state import Tracer
-from tracejit.frontend.model.symbolic import UNBOUND, Choice, Mixed, Ref, Sym
-from tracejit.ir.python.effects import ANYTHING, Place, Places
-from tracejit.ir.values import is_numeric
+from tracejit.frontend.model.symbolic import UNBOUND, Choice, Mixed, Ref, Sym, class_of
+from tracejit.ir.python.effects import ANYTHING, ITEMS, OLD_ITEMS, Place, Places
+from tracejit.ir.values import Value, is_numeric
 
 
 class Carried(NamedTuple):
@@ -28,7 +29,9 @@ class Carried(NamedTuple):
 
 
 def holdable(value: Sym) -> Sym:
-    """A number or an array as it is, and for anything else `UNBOUND`, which an empty cell holds."""
+    """A number, an array or a real list as it is. Else `UNBOUND`, which an empty cell holds."""
+    if type(value) is Value and class_of(value) is list:
+        return value
     options = value.options.values() if type(value) is Choice else (value,)
     return value if all(type(x) is Mixed or is_numeric(x) for x in options) else UNBOUND
 
@@ -39,9 +42,13 @@ def load(t: Tracer, key: Any) -> Sym:
 
 
 def forget(t: Tracer, place: Place) -> None:
+    """Note a write, for the cells and for the mirrors of lists."""
     for cell, places in t.carried.values():
         if place is ANYTHING or place in places:
             t.heap[cell] = UNBOUND
+    for mirror in t.mirrors.values() if place in (ANYTHING, ITEMS, OLD_ITEMS) else ():
+        if mirror in t.heap:
+            t.heap[mirror] = replace(t.heap[mirror], is_current=False)
 
 
 @contextlib.contextmanager

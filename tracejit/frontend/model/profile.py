@@ -37,8 +37,8 @@ class Profile:
     real: set[Site] = field(default_factory=set)
     #: Loops to unroll, because they carry an object that the tracer cannot merge.
     unrolled: set[Site] = field(default_factory=set)
-    #: Lists to keep as arrays, and whether their items are tuples. See `objects/stacked_lists.py`.
-    stacked: dict[Site, bool] = field(default_factory=dict)
+    #: Lists to keep as arrays, each with its `Layout`. See `objects/stacked_lists.py`.
+    stacked: dict[Site, Any] = field(default_factory=dict)
     #: Lists for which that has failed.
     unstacked: set[Site] = field(default_factory=set)
     #: Loops whose first iteration is traced apart, because it alone reads a real array-like.

@@ -164,6 +164,10 @@ class Tracer(Recorder):
         self.list_sites: dict[Value, Site] = {}
         #: The nodes that copy an array into such a list, or out of one.
         self.listed: list[Node] = []
+        #: The stacked list that mirrors each of some real ones, and whether one of those held
+        #: arrays before the call. See `objects/mirrored_lists.py`.
+        self.mirrors: dict[Value, Ref] = {}
+        self.mirrors_arrays = False
         #: The `carried.Carried` of each read that a derivative's loops carry.
         self.carried: dict[Any, Any] = {}
 

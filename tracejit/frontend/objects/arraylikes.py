@@ -71,8 +71,8 @@ def as_arrays(t: Tracer, value: Sym) -> Sym:
     if as_array := array_getter_of(class_of(value)):
         array: Sym = as_array(t, value)
         return array
-    if rows := stacked_lists.rows_of(t, value):
-        return stacked_lists.as_array(t, rows)
+    if stacked := stacked_lists.stacked(t, value):
+        return stacked_lists.as_array(t, stacked)
     is_list = type(value) is Ref and value.cls is list
     items = t.heap[value] if type(value) is Ref and is_list else value
     if type(items) is not tuple:

@@ -8,6 +8,7 @@ container cannot do raises `t.realise`, which traces again with that container r
 from __future__ import annotations
 
 import collections
+import contextlib
 import enum
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -34,7 +35,7 @@ from tracejit.frontend.model.symbolic import (
     is_literal,
 )
 from tracejit.frontend.model.wrapped import Date
-from tracejit.frontend.objects import merging, stacked_lists, tables
+from tracejit.frontend.objects import merging, mirrored_lists, stacked_lists, tables
 from tracejit.ir.nodes import is_computed
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
@@ -115,6 +116,8 @@ def _new(t: Tracer, cls: type, inside: tuple[Sym, ...] | Fields, items: Iterable
     made: Value = reify.real(t, ref, copy=True)
     if t.gradient_depth and cls is list:
         t.list_sites[made] = t.site
+        if t.site in t.profile.stacked:
+            mirrored_lists.start(t, made, t.site, held)
     for item in items:
         t.stored[made] = item
     if type(inside) is Fields:
@@ -179,8 +182,8 @@ def _fixed_slice(t: Tracer, key: slice) -> slice:
 
 
 def length(t: Tracer, value: Sym) -> Index:
-    if rows := stacked_lists.rows_of(t, value):
-        return stacked_lists.length(t, rows)
+    if stacked := stacked_lists.stacked(t, value):
+        return stacked_lists.length(t, stacked)
     if type(value) is Ref:
         inside = t.heap[value]
         return len(inside.keys if type(inside) is Fields else inside)
@@ -214,7 +217,7 @@ def _as_table(t: Tracer, value: Sym) -> Any:
 
 def must_unroll(t: Tracer, value: Sym) -> bool:
     """Whether a loop over a list or tuple is traced once for each item."""
-    if stacked_lists.rows_of(t, value) or (type(value) is Value and not is_readable(t, value)):
+    if stacked_lists.stacked(t, value) or (type(value) is Value and not is_readable(t, value)):
         return False
     size = len(_known_items(t, value))
     if _as_table(t, value) is None:
@@ -226,7 +229,7 @@ def must_unroll(t: Tracer, value: Sym) -> bool:
 def is_readable(t: Tracer, value: Sym) -> bool:
     """Whether a real list's length and items can be told from the example."""
     items = outside.example(value)
-    if items is UNKNOWN:
+    if items is UNKNOWN or stacked_lists.stacked(t, value):
         return False
     size = length(t, value)
     if is_dynamic(size) and facts.guard_of(size) is None:
@@ -301,8 +304,8 @@ def contains_key(t: Tracer, value: Sym, key: Sym) -> Sym:
 def getitem(t: Tracer, value: Sym, key: Sym) -> Sym:
     if class_of(value) is dict:
         return _lookup(t, value, fixed_key(t, key))
-    if type(value) is Ref and stacked_lists.rows_of(t, value):
-        return stacked_lists.getitem(t, value, key)
+    if stacked := stacked_lists.stacked(t, value):
+        return stacked_lists.getitem(t, stacked, key)
     if type(key) is slice:
         return _slice(t, value, _fixed_slice(t, key))
     index = t.canonical(numbers.as_index(t, key))
@@ -477,6 +480,11 @@ def append(t: Tracer, value: Sym, item: Sym) -> None:
     if type(item) is Mixed and t.avoids_python and class_of(value) is list:
         merging.split(t, item, lambda number: append(t, value, number))
         return
+    with mirrored_lists.changing(t, value, "append", [item]):
+        _append(t, value, item)
+
+
+def _append(t: Tracer, value: Sym, item: Sym) -> None:
     t.stored[value] = item
     is_new_tuple = type(item) is tuple and id(item) not in t.originals and not is_concrete(item)
     items = item if is_new_tuple and type(item) is tuple else (item,)
@@ -515,7 +523,10 @@ def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
             updates.before_store(t, _places(t, value, read), py.GET_ITEM, value, read)
         if not is_plain and is_dynamic(key):
             updates.keep_read_in_place(t, value, key)
-        with carried.storing(t, is_plain and outside.identity(py.GET_ITEM, value, key), item):
+        with (
+            carried.storing(t, is_plain and outside.identity(py.GET_ITEM, value, key), item),
+            mirrored_lists.changing(t, value) if is_plain else contextlib.nullcontext(),
+        ):
             change(t, value, py.SET_ITEM, key, item)
         if is_plain:
             for place in _places(t, value, key):
@@ -524,7 +535,9 @@ def setitem(t: Tracer, value: Sym, key: Sym, item: Sym) -> None:
     assert type(value) is Ref
     if value.cls is dict and is_key(key):
         t.heap[value] = Fields.of(t.heap[value].as_dict() | {key: item})
-    elif value.cls is list and type(key) is int and not stacked_lists.rows_of(t, value):
+    elif stacked_lists.stacked(t, value):
+        stacked_lists.setitem(t, value, key, item)
+    elif value.cls is list and type(key) is int:
         items = list(t.heap[value])
         if not -len(items) <= key < len(items):
             raise ProgramRaises("an index is out of range")

@@ -5,10 +5,11 @@
         x = step(x)                     x = step(x)
         path.append(x)                  rows[count] = x; count += 1
 
-No derivative passes through a real list. The items must be numbers, tuples of numbers, or arrays,
-all of one shape and precision. Anything else makes the list real after all.
+No derivative passes through a real list. The items must be numbers, arrays, or tuples of these,
+with one *column* for each place in the tuple. Anything else makes the list real after all. An axis
+whose length differs among the items is padded, and its lengths are one more column.
 
-The array cannot grow, since a backward pass needs it to keep its shape. So a call that fills it
+A column cannot grow, since a backward pass needs it to keep its shape. So a call that fills it
 stops, and is run again with twice the capacity (`autodiff/dispatch.py`). Guards read the capacity,
 so one trace serves them all.
 
@@ -19,11 +20,12 @@ what `autodiff/revisions.py` needs to rule that out.
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from tracejit.frontend.guards import outside
+from tracejit.frontend.model import polyfills
 from tracejit.frontend.model.state import Restart, Tracer
 from tracejit.frontend.model.symbolic import Compound, Mixed, Ref, Sym
 from tracejit.ir.ops import Op
@@ -31,6 +33,7 @@ from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly, atoms
 from tracejit.ir.python import operations as py
 from tracejit.ir.values import (
+    INT,
     SIZE_MAX,
     Array,
     Scalar,
@@ -43,6 +46,7 @@ from tracejit.ir.values import (
     value_in,
 )
 from tracejit.ops import facts, indexing, numbers, views
+from tracejit.ops.library import rows as joins
 from tracejit.ops.views import AXIS
 from tracejit.reasons import ProgramRaises
 
@@ -51,23 +55,46 @@ _IS_FULL, _FIRST_CAPACITY = "a list is longer than ever before, from ", 32
 _capacities: dict[str, int] = {}
 
 
+class Layout(NamedTuple):
+    """What earlier attempts have shown of a list's items."""
+
+    #: `tuple` or `list` if an item holds `width` values, and None if it is one.
+    item: type | None = None
+    width: int = 1
+    #: Each column and axis of its items whose length varies.
+    ragged: tuple[tuple[int, int], ...] = ()
+    #: The columns that start with integers, as a sum may, and go on with floats.
+    widened: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Rows(Compound):
     """The contents of such a list."""
 
-    #: It has no axes until the first item shows their sizes.
-    array: Value
+    #: Those of the values, then those of the lengths. None has axes before the first item.
+    columns: tuple[Value, ...]
     count: Index
-    has_tuples: bool
-    #: The reason for exiting when the array is full.
+    layout: Layout
+    #: The reason for exiting when the columns are full.
     why: str
     #: How many loops were open when the list was made.
     depth: int
+    #: For the mirror of a real list: False once that may have changed in some other way.
+    is_current: Any = True
 
     @staticmethod
     def real(*fields: Any) -> Any:
-        array, count, has_tuples, *_ = fields
-        return [tuple(array[k]) if has_tuples else array[k].copy() for k in range(count)]
+        columns, count, (cls, width, ragged, _), *_ = fields
+
+        def value(k: int, column: int) -> Any:
+            ends = {
+                x[1]: y[k] for x, y in zip(ragged, columns[width:], strict=True) if x[0] == column
+            }
+            row = columns[column][k]
+            return row[tuple(slice(ends.get(axis)) for axis in range(row.ndim))].copy()
+
+        items = [[value(k, column) for column in range(width)] for k in range(count)]
+        return [item[0] if cls is None else cls(item) for item in items]
 
 
 def capacity(why: str) -> int:
@@ -83,64 +110,109 @@ def grow(why: str) -> None:
     _capacities[why] = 2 * capacity(why)
 
 
-def rows_of(t: Tracer, value: Sym) -> Rows | None:
-    contents = t.heap.get(value) if type(value) is Ref and t.profile.stacked else None
-    return contents if type(contents) is Rows else None
+def stacked(t: Tracer, value: Sym) -> Ref | None:
+    """`value` if it is such a list, or the mirror that can answer for it if it is a real one."""
+    ref = t.mirrors.get(value) if type(value) is Value else value
+    contents = t.heap.get(ref) if type(ref) is Ref and t.profile.stacked else None
+    return cast(Ref, ref) if type(contents) is Rows and contents.is_current is True else None
 
 
 def start(t: Tracer, ref: Ref, items: Sequence[Sym]) -> None:
     """Make a new list one of these."""
-    array = t.value(Array.dense(np.dtype(float), ()), Op.ALLOC)
+    layout = t.profile.stacked[ref.site]
+    unshaped = Array.dense(np.dtype(float), ())
+    columns = [t.value(unshaped, Op.ALLOC) for _ in range(layout.width + len(layout.ragged))]
     why = f"{_IS_FULL}{t.where.place if t.where else ''}"
-    t.heap[ref] = Rows(array, 0, t.profile.stacked[ref.site], why, t.loop_depth)
+    t.heap[ref] = Rows(tuple(columns), 0, layout, why, t.loop_depth)
     for item in items:
-        _append(t, ref, item)
+        append(t, ref, item)
 
 
-def _append(t: Tracer, ref: Ref, item: Sym) -> None:
+def _lay_out_again(t: Tracer, ref: Ref, layout: Layout) -> Restart:
+    if t.profile.stacked.get(ref.site, layout) == layout:
+        return t.realise(ref)
+    t.profile.stacked[ref.site] = layout
+    return Restart()
+
+
+def _values_of(t: Tracer, ref: Ref, item: Sym) -> list[Any]:
+    """What an item puts in each column."""
     rows: Rows = t.heap[ref]
-    if type(item) is tuple and not t.profile.stacked.get(ref.site, True):
-        t.profile.stacked[ref.site] = True
-        raise Restart
-    given = item if type(item) is tuple else (item,)
+    cls, given = (tuple, item) if type(item) is tuple else (None, cast(Any, (item,)))
+    if type(item) is Ref and item.cls is list and type(t.heap[item]) is tuple:
+        if t.is_held(item):  # It may yet change.
+            raise t.realise(ref)
+        cls, given = list, t.heap[item]
+    if (cls, len(given)) != rows.layout[:2]:
+        is_first = given and rows.layout == Layout() and not rows.columns[0].type.ndim
+        raise _lay_out_again(t, ref, Layout(cls, len(given))) if is_first else t.realise(ref)
     values: list[Any] = [t.canonical(x.payload if type(x) is Mixed else x) for x in given]
-    is_fit = all(is_numeric(x) and type_of(x).dtype.kind in "fi" for x in values)
-    if not (is_fit and values) or (type(item) is tuple) != rows.has_tuples:
+    if not all(shape_of(x) if is_array(x) else _is_real(x) for x in values):
         raise t.realise(ref)
-    shape = (len(values),) if rows.has_tuples else shape_of(values[0])
-    dtypes = {x.dtype if x.dtype.kind == "f" else np.dtype(float) for x in map(type_of, values)}
-    array = t.canonical(rows.array)
-    is_late = any(atom.since > array.since for size in shape for atom in atoms(size))
-    is_plain = (bool(shape) and not rows.has_tuples) == any(map(is_array, values))
-    if array.node.op is not Op.ALLOC or not is_plain or (is_late and not array.type.ndim):
-        raise t.realise(ref)
-    if not array.type.ndim:
-        size = outside.read(
-            t, capacity, py.CALL, rows.why, find=lambda f: f(rows.why), changed_by=()
-        )
-        array.type = Array.dense(min(dtypes), [facts.bounded(index_in(size), 1, SIZE_MAX), *shape])
-    if t.loop_depth > rows.depth:
-        _make_room(t, array, t.trip_counts[-1])
-    room, *wanted = array.type.shape
-    fits = len(wanted) == len(shape) and all(
-        map(facts.assumed_equal, [t] * len(shape), wanted, shape)
-    )
-    if not fits or dtypes != {array.type.dtype}:
-        raise t.realise(ref)
-    facts.ensure(t, room - rows.count - 1, rows.why)
-    if is_array(values[0]):
-        t.write(
-            Op.ASSIGN,
-            [
-                indexing.row(t, array, rows.count),
-                value_in(t.call(np.asarray, values[0], array.type.dtype)),
-            ],
-        )
-        t.listed.append(t.body[-1])
-    else:
-        for k, value in enumerate(values):
-            number = numbers.convert(t, value, Scalar(array.type.dtype))
-            t.write(Op.STORE, [array, number, rows.count, *[k] * rows.has_tuples])
+    for k, (column, value) in enumerate(zip(rows.columns, values, strict=False)):
+        kind, shape = t.canonical(column).type, shape_of(value)
+        if column.node.op is not Op.ALLOC or kind.ndim not in (0, len(shape) + 1):
+            raise t.realise(ref)
+        for axis, size in enumerate(shape):
+            if (k, axis) not in rows.layout.ragged and not (
+                facts.assumed_equal(t, kind.shape[axis + 1], size)
+                if kind.ndim
+                else _is_known_to(column, size)
+            ):
+                ragged = (*rows.layout.ragged, (k, axis))
+                raise _lay_out_again(t, ref, rows.layout._replace(ragged=ragged))
+    return [*values, *(shape_of(values[k])[axis] for k, axis in rows.layout.ragged)]
+
+
+def _is_real(value: Sym) -> bool:
+    return is_numeric(value) and type_of(value).dtype.kind in "fi"
+
+
+def _is_known_to(column: Value, size: Index) -> bool:
+    return all(atom.since < column.since for atom in atoms(size))
+
+
+def _capacity(t: Tracer, why: str) -> Index:
+    size = outside.read(t, capacity, py.CALL, why, find=lambda f: f(why), changed_by=())
+    return facts.bounded(index_in(size), 1, SIZE_MAX)
+
+
+def _put(t: Tracer, ref: Ref, position: Index, values: Sequence[Any]) -> None:
+    """Write one row of each column. The first item gives the columns their types."""
+    rows: Rows = t.heap[ref]
+    for k, (column, value) in enumerate(zip(rows.columns, values, strict=True)):
+        dtype, shape = type_of(value).dtype, shape_of(value)
+        is_float = k in rows.layout.widened or (column.type.ndim and column.type.dtype == float)
+        if not shape and dtype.kind == "i":
+            dtype = np.dtype(float if is_float else np.int64)
+        elif not shape and column.type.dtype.kind == "i":
+            raise _lay_out_again(t, ref, rows.layout._replace(widened=(*rows.layout.widened, k)))
+        whys = {x: f"{rows.why}, by axis {x} of item {k}" for j, x in rows.layout.ragged if j == k}
+        if not column.type.ndim:
+            sizes = [x if _is_known_to(column, x) else 0 for x in shape]
+            sizes = [x + _capacity(t, whys[j]) if j in whys else x for j, x in enumerate(sizes)]
+            column.type = Array.dense(dtype, [_capacity(t, rows.why), *sizes])
+        if t.loop_depth > rows.depth:
+            _make_room(t, column, t.trip_counts[-1])
+        if dtype != column.type.dtype:
+            raise t.realise(ref)
+        room, *sizes = t.canonical(column).type.shape
+        facts.ensure(t, room - position - 1, rows.why)
+        for axis, why in whys.items():
+            facts.ensure(t, sizes[axis] - shape[axis], why)
+    for column, value in zip(rows.columns, values, strict=True):
+        if is_array(value):
+            t.write(Op.ASSIGN, [_row(t, column, position, value.type.shape), value])
+            t.listed.append(t.body[-1])
+        else:
+            t.write(
+                Op.STORE, [column, numbers.convert(t, value, Scalar(column.type.dtype)), position]
+            )
+
+
+def append(t: Tracer, ref: Ref, item: Sym) -> None:
+    rows: Rows = t.heap[ref]
+    _put(t, ref, rows.count, _values_of(t, ref, item))
     t.heap[ref] = replace(rows, count=rows.count + 1)
 
 
@@ -148,56 +220,106 @@ def _make_room(t: Tracer, array: Value, trips: Index | None) -> None:
     """Add a row for each iteration of the first loop that appends, if their number is known."""
     room, *shape = array.type.shape
     is_first = isinstance(room, Poly) and room.atom is not None
-    if is_first and trips is not None and all(x.since < array.since for x in atoms(trips)):
+    if is_first and trips is not None and _is_known_to(array, trips):
         extra = trips if facts.assumed(t, trips) and facts.holds_on_every_path(t, trips) else 0
         array.type = Array.dense(array.type.dtype, [room + extra, *shape])
 
 
-def length(t: Tracer, rows: Rows) -> Index:
-    t.learn(count := t.canonical(rows.count))
-    return count
+def length(t: Tracer, ref: Ref) -> Index:
+    t.learn(count := t.canonical(t.heap[ref].count))
+    return cast(Index, count)
 
 
-def as_array(t: Tracer, rows: Rows) -> Value:
+def _row(t: Tracer, column: Value, position: Index, shape: Sequence[Index]) -> Value:
+    return views.view(t, column, shape, [position, *AXIS[: len(shape)]])
+
+
+def _shape_at(t: Tracer, rows: Rows, k: int, position: Index) -> list[Index]:
+    """The shape of one item in the k-th column."""
+    shape = list(t.canonical(rows.columns[k]).type.shape[1:])
+    lengths = rows.columns[rows.layout.width :]
+    for (j, axis), column in zip(rows.layout.ragged, lengths, strict=True):
+        if j == k:
+            size = numbers.convert(t, indexing.row(t, column, position), INT)
+            shape[axis] = facts.bounded(index_in(size), 0, SIZE_MAX)
+    return shape
+
+
+def _filled(t: Tracer, ref: Ref, column: Value, shape: Sequence[Index] | None = None) -> Value:
+    shape = [length(t, ref), *(t.canonical(column).type.shape[1:] if shape is None else shape)]
+    return views.view(t, column, shape, AXIS[: len(shape)])
+
+
+def as_array(t: Tracer, ref: Ref) -> Value:
     """What NumPy makes of the list."""
-    shape = t.canonical(rows.array).type.shape
-    if not shape:
+    rows: Rows = t.heap[ref]
+    cls, width, *_ = rows.layout
+    if not rows.columns[0].type.ndim:
         return value_in(t.call(np.zeros, 0))
-    if len(shape) > 1:  # An empty list would give an array with one axis.
-        facts.ensure(t, length(t, rows) - 1, "a list is empty")
-    return views.copy(t, _filled(t, rows))
+    if cls or rows.columns[0].type.ndim > 1:  # An empty list would give an array with one axis.
+        facts.ensure(t, length(t, ref) - 1, "a list is empty")
+    for lengths in rows.columns[width:]:
+        t.check(
+            value_in(t.call(joins.are_equal, _filled(t, ref, lengths))), "items differ in shape"
+        )
+    parts = [_filled(t, ref, rows.columns[k], _shape_at(t, rows, k, 0)) for k in range(width)]
+    return views.copy(t, value_in(t.call(np.stack, tuple(parts), 1)) if cls else parts[0], "C")
 
 
-def _filled(t: Tracer, rows: Rows) -> Value:
-    shape = [length(t, rows), *t.canonical(rows.array).type.shape[1:]]
-    return views.view(t, rows.array, shape, AXIS[: len(shape)])
+def join(t: Tracer, function: Any, ref: Ref, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
+    """Call one of the `JOINS` on the list."""
+    cls, _, ragged, _ = t.heap[ref].layout
+    if ragged and not cls and function in joins.RAGGED_JOINS:
+        return t.call(joins.RAGGED_JOINS[function], ref, *args, **kwargs)
+    return t.call(joins.JOINS[function], as_array(t, ref), *args, **kwargs)
+
+
+def _position(t: Tracer, ref: Ref, key: Sym) -> Index:
+    if not t.heap[ref].columns[0].type.ndim:
+        raise ProgramRaises("an index is out of range")
+    return indexing.position(t, numbers.as_index(t, key), length(t, ref))
 
 
 def getitem(t: Tracer, ref: Ref, key: Sym) -> Sym:
     rows: Rows = t.heap[ref]
     if type(key) is slice:
-        if not rows.array.type.ndim:
+        if not rows.columns[0].type.ndim:
             return t.new(list, ())
-        part = views.copy(t, value_in(t.call(operator.getitem, _filled(t, rows), key)))
-        return t.new(list, replace(rows, array=part, count=part.type.shape[0]), ref.site)
-    if not rows.array.type.ndim:
-        raise ProgramRaises("an index is out of range")
-    position = indexing.position(t, numbers.as_index(t, key), length(t, rows))
-    item = indexing.row(t, rows.array, position)
-    if not is_array(item):
-        return item
-    if rows.has_tuples:
-        return tuple(indexing.row(t, item, k) for k in range(item.type.shape[0]))
-    t.listed.append((copy := views.copy(t, item)).node)
-    return copy
+        parts = [t.call(operator.getitem, _filled(t, ref, x), key) for x in rows.columns]
+        columns = tuple(views.copy(t, value_in(x)) for x in parts)
+        return t.new(list, replace(rows, columns=columns, count=columns[0].type.shape[0]), ref.site)
+    if rows.layout.item is list:  # A change to the item would have to reach the columns.
+        raise t.realise(ref)
+    position, values = _position(t, ref, key), list[Sym]()
+    for k, column in enumerate(rows.columns[: rows.layout.width]):
+        if shape := _shape_at(t, rows, k, position):
+            t.listed.append((copy := views.copy(t, _row(t, column, position, shape))).node)
+        values.append(copy if shape else indexing.row(t, column, position))
+    return tuple(values) if rows.layout.item else values[0]
+
+
+def setitem(t: Tracer, ref: Ref, key: Sym, item: Sym) -> None:
+    if type(key) is slice:
+        raise t.realise(ref)
+    _put(t, ref, _position(t, ref, key), _values_of(t, ref, item))
 
 
 def call_method(t: Tracer, ref: Ref, name: str, args: Sequence[Sym]) -> Sym:
     if name == "append" and len(args) == 1:
-        _append(t, ref, args[0])
-        return None
-    if name == "pop" and not args:
+        append(t, ref, args[0])
+    elif name == "extend" and len(args) == 1:
+        with t.mid_instruction():
+            t.call(
+                polyfills.extend, ref, getitem(t, ref, slice(None)) if args[0] is ref else args[0]
+            )
+    elif name == "clear" and not args:
+        t.heap[ref] = replace(t.heap[ref], count=0, is_current=True)
+    elif name == "copy" and not args:
+        return getitem(t, ref, slice(None))
+    elif name == "pop" and not args:
         last = getitem(t, ref, -1)
         t.heap[ref] = replace(t.heap[ref], count=t.heap[ref].count - 1)
         return last
-    raise t.realise(ref)
+    else:
+        raise t.realise(ref)
+    return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.ir.originals import np
+from tracejit.ops.intrinsics import advanced, as_axis, same_shape, span
 
 
 def stack(rows: Any, axis: Any = 0) -> Any:
@@ -27,6 +28,45 @@ def hstack(rows: Any) -> Any:
     return rows if rows.ndim == 1 else concatenate(rows, 0 if rows.ndim == 2 else 1)
 
 
+def are_equal(lengths: Any) -> Any:
+    return (lengths == lengths[0]).all()
+
+
+def _end_to_end(items: Any, axis: Any, prepare: Any) -> Any:
+    """Concatenate a list whose items differ in shape."""
+    first, total = prepare(items[0]), 0
+    axis = as_axis(axis, first.ndim)
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for item in items:
+        shape = prepare(item).shape
+        same_shape((*shape[:axis], *shape[axis + 1 :]), (*before, *after))
+        total = advanced(total, shape[axis])
+    result, start = np.empty((*before, total, *after), first.dtype), 0
+    for item in items:
+        part = prepare(item)
+        span(result, start, part.shape[axis], axis)[...] = part
+        start = advanced(start, part.shape[axis])
+    return result
+
+
+def concatenate_ragged(items: Any, axis: Any = 0) -> Any:
+    return _end_to_end(items, 0 if axis is None else axis, np.ravel if axis is None else np.asarray)
+
+
+def vstack_ragged(items: Any) -> Any:
+    return _end_to_end(items, 0, np.atleast_2d)
+
+
+def hstack_ragged(items: Any) -> Any:
+    return _end_to_end(items, int(items[0].ndim > 1), np.asarray)
+
+
+#: These take the list itself.
+RAGGED_JOINS: dict[Any, Any] = {
+    np.concatenate: concatenate_ragged,
+    np.vstack: vstack_ragged,
+    np.hstack: hstack_ragged,
+}
 JOINS: dict[Any, Any] = {
     np.stack: stack,
     np.concatenate: concatenate,
