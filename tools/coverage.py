@@ -140,7 +140,7 @@ distributions need SciPy 1.15 or later.
 | Lowered | Limits |
 |---|---|
 | {special} | Arrays of float32, float64 or int64; no `return_sign`. A negative weight `b` hands the call to CPython. |
-| `A @ x`, `x @ A`, `A.dot(x)`, and `A * x` for a matrix class | `A` is CSR, CSC, COO or DIA, and `x` a dense vector or matrix. CSR products are threaded. A result that is not finite hands the call to CPython. |
+| `A @ x`, `x @ A`, `A.dot(x)`, and `A * x` for a matrix class | `A` is CSR, CSC, COO or DIA, and `x` a dense vector or matrix. CSR products are threaded, and CSC ones from 16 dense columns. A result that is not finite hands the call to CPython. |
 | `A.shape`, `A.ndim`, `A.dtype`, `A.T` | No transpose of DIA, and so no `x @ A` |
 | `A.nnz`, `A.diagonal()`, `-A`, `2 * A` | CSR and CSC; the last two in double precision |
 
@@ -244,8 +244,8 @@ def _scipy() -> str:
     special = [
         f"`{module.removeprefix('scipy.')}.{name}`"
         for name, entries in NAMED_COMPOSITES.items()
-        for module, _, composite in entries
-        if composite.__module__.endswith(".special")
+        for module, _, composite, is_form in entries
+        if not is_form and composite.__module__.endswith(".special")
     ]
     rows: dict[str, list[str]] = {}
     for name, family in FAMILIES.items():

@@ -1,7 +1,7 @@
 """How tracejit's own functions and classes tell the tracer what to make of them.
 
 The packages above the frontend have things that cannot be traced as ordinary Python: a gradient,
-a `Variable`, `trace_print`. Each carries a `Declaration`, which the frontend looks up when it meets
+a tape, `trace_print`. Each carries a `Declaration`, which the frontend looks up when it meets
 the object. So the frontend has no list of them, and no import changes what it does.
 
     def stop_gradient(value): ...
@@ -20,7 +20,6 @@ Owner = TypeVar("Owner")
 
 _ATTRIBUTE = "_tracejit_declaration"
 _FORWARDS = "<tracejit forwards to __wrapped__>"
-_mro_of, _dict_of = (vars(type)[name].__get__ for name in ("__mro__", "__dict__"))
 
 
 class Declaration(NamedTuple):
@@ -28,8 +27,6 @@ class Declaration(NamedTuple):
     owner: Any = None
     #: Traces a call of the owner. It gets the tracer, and then the symbolic arguments.
     call: Callable[..., Any] | None = None
-    #: For a class whose instances stand for arrays: gets the tracer and one, and gives the array.
-    as_array: Callable[[Any, Any], Any] | None = None
     #: For a class whose instances exist only in the tracer, so that no exit can rebuild one.
     is_imitated: bool = False
 
@@ -48,14 +45,6 @@ def declaration_of(value: Any) -> Declaration:
         return _NONE
     found = vars(value).get(_ATTRIBUTE)
     return found if type(found) is Declaration and found.owner is value else _NONE
-
-
-def array_getter_of(cls: type | None) -> Callable[[Any, Any], Any] | None:
-    """The `as_array` of a class. It is the one field that subclasses inherit."""
-    for base in _mro_of(cls) if cls is not None else ():
-        if _ATTRIBUTE in _dict_of(base):
-            return declaration_of(base).as_array
-    return None
 
 
 def declare_forwarding(code: types.CodeType) -> types.CodeType:

@@ -204,3 +204,21 @@ def test_a_masked_array_of_records_with_gaps():
         return np.ma.array(np.array([("A", 1)], dtype=layout))
 
     assert tracejit.jit(f, hot=0)().tolist() == f().tolist()
+
+
+def _stored(s, out):
+    out[:] = (np.log(s) / s).to_numpy()
+
+
+def _stored_in_a_loop(s, out):
+    for k in range(len(out) // 10):
+        out[k] = (np.sqrt(s + k) / (s - s)).to_numpy()[-1]
+
+
+@pytest.mark.any_path("Python finds which operation warns")
+@pytest.mark.parametrize("function", [_stored, _stored_in_a_loop])
+def test_a_store_loses_no_warning_among_silent_operators(pd, function):
+    jitted = tracejit.jit(function, hot=0)
+    with pytest.warns(RuntimeWarning, match="invalid value"):
+        jitted(pd.Series(np.linspace(-1, 5, 300)), np.zeros(300))
+    assert jitted.stats().kernels

@@ -96,6 +96,7 @@ LINALG = {
     "upper cholesky": (lambda a: [la.cholesky(a, upper=True)], SPD),
 }
 SOLVES = {
+    "both triangles of a factor": (lambda a: [sl.cho_factor(a)[0]], SPD),
     "triangular": (lambda a: [sl.solve_triangular(a, a[0]), sl.solve_triangular(a, M, "T")], SPD),
     "unit lower": (lambda a: [sl.solve_triangular(a, a, lower=True, unit_diagonal=True)], M),
     "cho_solve": (lambda a: [sl.cho_solve(sl.cho_factor(a), a[0] ** 2), sl.cholesky(a)], SPD),
@@ -130,6 +131,7 @@ ORDER = {
     "cov of two": (lambda x: [np.cov(x, V**2, ddof=2), np.corrcoef(x, V**2)], V),
 }
 COMPLEX = {
+    "hermitian": (lambda x: [fft.hfft(_complex(x), 7), fft.ihfft(x, norm="forward")], V),
     "arithmetic": (lambda x: [(z := _complex(x)) * z / (2 - z.conj()), -z, 1 / z, z * x], V),
     "magnitude": (lambda x: [abs(z := _complex(x)), np.angle(z), la.norm(z), np.var(z)], V),
     "functions": (
@@ -178,6 +180,20 @@ def _of_order(*functions):
 
 
 SPECIAL = {
+    "math": (
+        lambda x: [
+            math.lgamma(x[0] - 3),
+            math.gamma(x[1]),
+            math.log(*x[1:]),
+            math.remainder(*x[:2]),
+        ],
+        UNIT,
+    ),
+    "divergences": (
+        lambda x: [f(x, x[::-1] / 2) for f in (sp.rel_entr, sp.kl_div, sp.huber)],
+        UNIT,
+    ),
+    "integrals": (_each(sp.exp1, sp.expi, sp.cbrt, lambda x: np.ldexp(x, COUNTS)), UNIT),
     "logistic": (_each(sp.expit, sp.log_expit, sp.erf, sp.erfc, sp.erfcx), V),
     "normal": (
         _each(sp.ndtr, sp.log_ndtr, sp.expm1, lambda x: math.erf(x[0]) * math.erfc(x[1])),
@@ -207,6 +223,23 @@ SPECIAL = {
     "softmax": (lambda a: [sp.softmax(a, 1), sp.log_softmax(a, axis=0), sp.softmax(a)], TALL),
 }
 DENSITIES = {
+    "frozen": (
+        lambda p: [
+            st.gamma(p[0], p[1] - 1, p[2]).logpdf(POSITIVE),
+            st.poisson(p).logpmf(COUNTS),
+            st.multivariate_normal(p, SPD * p[0]).logpdf(M),
+        ],
+        UNIT,
+    ),
+    "by SciPy's formulas": (
+        lambda p: [
+            st.weibull_min.logpdf(POSITIVE, p[0], scale=p[1]),
+            st.nbinom.logpmf(COUNTS, p[0], p[1]),
+            st.expon.cdf(V, scale=p[2]),
+            st.laplace.cdf(p - UNIT),
+        ],
+        UNIT,
+    ),
     "norm": (lambda p: [st.norm.logpdf(V * p[2], p[0], p[1]), st.norm.pdf(p[0], scale=p[1])], UNIT),
     "norm tails": (
         lambda p: [st.norm.cdf(V, p[0], p[1]), st.norm.sf(p), st.norm.logcdf(p), st.norm.logsf(p)],

@@ -42,6 +42,8 @@ class Writer:
                 f"{array}[PICKS] = {self.vector(whole)}",
                 f"{array}[{other} > 0.41] = {self.scalar(1)}",
                 f"{array}, {other} = {other}, {array}",
+                f"{array} = {other}",
+                f"np.{self.pick(['multiply', 'hypot'])}.at({array}, PICKS, np.cos({other}))",
                 f"m[{self.index()}] {update} {self.vector(whole)}",
                 f"{array} = np.sin(m[{self.index()}])",
             ]

@@ -269,3 +269,12 @@ def test_an_exit_rebuilds_an_iterator_that_is_stepped(at):
 
     grid = np.where(np.arange(6) == at, 9, 0).reshape(2, 3).T
     assert tracejit.jit(walk, hot=0)(grid.copy("K")) == walk(grid.copy("K"))
+
+
+def test_vectorize_warns_of_an_overflow_in_python_floats():
+    def function(x):
+        return np.vectorize(lambda y: y * 1e308 if y > 0 else -y)(x)
+
+    for run in function, tracejit.jit(function, hot=0, strict=True):
+        with pytest.warns(RuntimeWarning, match="overflow"):
+            assert run(np.array([-1.0, 5.0])).tolist() == [1, np.inf]

@@ -258,3 +258,13 @@ def test_duplicates_add_up_in_scipys_order():
 
     found = tracejit.jit(products, hot=0, strict=True)(matrix, x)
     np.testing.assert_allclose(found, products(matrix, x), rtol=0, atol=1e-14)
+
+
+def test_a_wide_csc_product_is_shared_out_in_scipys_order():
+    rng = np.random.default_rng(0)
+    a = pytest.importorskip("scipy.sparse").csc_array(rng.random((200, 170)))
+    jitted = tracejit.jit(lambda a, x: a @ x, hot=0, strict=True)
+    for width in 17, 32:
+        x = rng.random((170, width))
+        np.testing.assert_array_equal(jitted(a, x), a @ x, strict=True)
+    assert (jitted.stats().traces, jitted.stats().exits) == (1, 0)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from tracejit.autodiff.inlined import inlined, traced_by
-from tracejit.declarations import array_getter_of
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Sym, class_of
-from tracejit.frontend.objects import attributes, sequences
+from tracejit.frontend.objects import arraylikes, attributes, sequences
+from tracejit.ir.arraylikes.kinds import stand_in_of
 from tracejit.ir.originals import np
 from tracejit.reasons import Reason, Unsupported
 
@@ -151,10 +151,9 @@ def call_method(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _array_of(t: Tracer, receiver: Sym) -> Sym:
-    if (as_array := array_getter_of(class_of(receiver))) is None:
+    if stand_in_of(class_of(receiver)) is None:
         raise Unsupported(Reason.CONSTRUCT, "a value that a tape outside this function records")
-    array: Sym = as_array(t, receiver)
-    return array
+    return arraylikes.as_arrays(t, receiver)
 
 
 def _operator(function: Any, reflected: bool = False) -> Any:

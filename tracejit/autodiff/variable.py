@@ -53,6 +53,10 @@ class Variable(intercept.Watched):
         text = np.array2string(self._buffer, separator=", ", prefix="Variable(")
         return f"Variable({text}, dtype={self._buffer.dtype}{name})"
 
+    def _array(self) -> NDArray[Any]:
+        """The array that the Variable stands for. See `ir/arraylikes/kinds.py`."""
+        return np.asarray(self)
+
     @inlined
     def _peek(self) -> NDArray[Any]:
         return buffer_of(self)
@@ -176,7 +180,7 @@ def trace_as_array(t: Tracer, variable: Sym) -> Sym:
 
 
 declare(buffer_of, call=_trace_buffer)
-declare(Variable, as_array=trace_as_array)
+declare(Variable._array, call=trace_as_array)
 
 
 def _title(variable: Variable) -> str:

@@ -39,6 +39,8 @@ class MapAttrs:
     scalar = False
     #: The Python function that defines the result, where that is not the ufunc.
     python: Any = None
+    #: Arithmetic on Python's floats whose flags NumPy reports, as it does under `np.vectorize`.
+    reported = False
     #: The result's range rests on the branches and checks before the node.
     on_this_path = False
     #: It runs so seldom that it can afford to compute its operands again.

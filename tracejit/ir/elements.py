@@ -245,8 +245,8 @@ def has_a_domain(node: Node) -> bool:
 
 
 def is_python(node: Node) -> bool:
-    """Whether the node is arithmetic on Python's numbers, which never warns."""
-    return node.op is Op.MAP and getattr(node.result.type, "weak", False)
+    """Whether the node is arithmetic on Python's numbers, and so does not warn."""
+    return node.op is Op.MAP and getattr(node.result.type, "weak", False) and not node.reported
 
 
 def may_warn(node: Node) -> bool:

@@ -9,19 +9,29 @@ call then runs in NumPy.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Named(NamedTuple):
+    """A composite, and where to find the function that it stands for."""
+
+    module: str
+    #: It may lead to a method. If that is bound, as `norm.logpdf` is, the composite has no `self`.
+    path: tuple[str, ...]
+    composite: Callable[..., Any]
+    #: It is a *form*, which derivatives use and plain traces do not. See `derivatives/`.
+    is_form: bool
+
 
 #: By the function, or by `(np.ndarray or np.ufunc, attribute name)`.
 PRIMITIVES: dict[Any, Callable[..., Any]] = {}
 COMPOSITES: dict[Any, Callable[..., Any]] = {}
 #: By a node's function, its derivative in each operand. See `library/tangents.py`.
 TANGENTS: dict[Any, tuple[Callable[..., Any] | None, ...]] = {}
-#: By a function's own name: its module, its path from there, and its composite.
-ByName = dict[str, list[tuple[str, list[str], Callable[..., Any]]]]
-#: The composites of an optional package's functions.
-NAMED_COMPOSITES: ByName = {}
+#: By a function's own name, for the functions of modules that are not to be imported.
+NAMED_COMPOSITES: dict[str, list[Named]] = {}
 INTRINSICS: set[Callable[..., Any]] = set()
 
 
@@ -35,22 +45,17 @@ def registers(table: dict[Any, Any], *keys: Any) -> Callable[[F], F]:
     return register
 
 
-def registers_by_name(table: ByName, module: str, *paths: str) -> Callable[[F], F]:
-    """Like `registers`, for functions of a module that is not to be imported.
-
-    A path may lead to a method. If that is bound, as `norm.logpdf` is, the composite has no `self`.
-    """
-
+def composite_by_name(module: str, *paths: str, is_form: bool = False) -> Callable[[F], F]:
     def register(function: F) -> F:
-        for path in (path.split(".") for path in paths):
-            table.setdefault(path[-1], []).append((module, path, function))
+        for path in (tuple(path.split(".")) for path in paths):
+            NAMED_COMPOSITES.setdefault(path[-1], []).append(Named(module, path, function, is_form))
         return function
 
     return register
 
 
-def composite_by_name(module: str, *paths: str) -> Callable[[F], F]:
-    return registers_by_name(NAMED_COMPOSITES, module, *paths)
+def named_composites(name: str, is_form: bool) -> list[Named]:
+    return [x for x in NAMED_COMPOSITES.get(name, ()) if x.is_form == is_form]
 
 
 def primitive(*keys: Any) -> Callable[[F], F]:

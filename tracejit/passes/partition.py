@@ -22,6 +22,7 @@ from collections.abc import Callable, Iterator, Sequence
 from tracejit import tuning
 from tracejit.analysis.alias import Aliases
 from tracejit.analysis.costs import is_array_work
+from tracejit.analysis.fp_flags import doubtful_flags
 from tracejit.ir.kernels import can_redo, driver_nodes, polls_in, promoted_loop
 from tracejit.ir.nodes import (
     Node,
@@ -65,6 +66,25 @@ def gather_kernels(
     return kernels
 
 
+class _Warnings:
+    """Whether a run of nodes can warn exactly.
+
+    The CPU's flags do not say which node raised them. If one that is muted and one that warns share
+    a flag, then only CPython can tell, by redoing the kernel. So such a kernel must allow that.
+    """
+
+    def __init__(self) -> None:
+        self._nodes: list[Node] = []
+        self._has_muted = self._is_final = False
+
+    def add(self, node: Node) -> bool:
+        """Extend the run, and say whether it may now lose a warning."""
+        self._nodes.append(node)
+        self._has_muted |= any(x.muted for x in walk([node]))
+        self._is_final |= node.snapshot is None or any(x.visible or x.slots for x in walk([node]))
+        return self._has_muted and self._is_final and bool(doubtful_flags(self._nodes))
+
+
 def _is_native(node: Node, is_supported: Callable[[Node], bool]) -> bool:
     return _has_only_native_steps(node, is_supported) and not escaping(node)
 
@@ -74,6 +94,8 @@ def has_draw(node: Node) -> bool:
 
 
 def _has_only_native_steps(node: Node, is_supported: Callable[[Node], bool]) -> bool:
+    if node.body and _Warnings().add(node):
+        return False
     # The driver holds a generator's lock while a kernel runs, which pays only for a whole loop.
     return (has_loop(node) or not has_draw(node)) and all(
         x.op in _NATIVE
@@ -134,12 +156,12 @@ def _gather(
     run: list[Node] = []
     made: set[Value] = set()
 
-    nests = 0
+    nests, warnings = 0, _Warnings()
     #: The run's first safepoint, if the driver already has a copy of it.
     repeated: Node | None = None
 
     def end_run() -> None:
-        nonlocal nests
+        nonlocal nests, warnings
         start, stop = cold.hot_span(run) if cold else (0, len(run))
         result.extend(run[:start])
         run[:], after = run[start:stop], run[stop:]
@@ -160,13 +182,16 @@ def _gather(
         result.extend(after)
         run.clear()
         made.clear()
-        nests = 0
+        nests, warnings = 0, _Warnings()
 
     for node in _with_single_exits(body, is_supported):
         if node.op is not Op.POLL and _is_native(node, is_supported):
             # A draw gets its own kernel, since CPython cannot redo it to report errors exactly.
             if (stands_alone := has_draw(node)) or _enters_or_leaves_try(node, run):
                 end_run()
+            if warnings.add(node):
+                end_run()
+                warnings.add(node)
             if not _continues_nest(node, run):
                 nests += sum(x.op in _STARTS_NEST for x in walk([node]))
             run.append(node)

@@ -99,7 +99,8 @@ class _Family:
                 tags.update(new)
             elif own:
                 with emit.inserting(rec, body, node):
-                    tags[node.result] = functools.reduce(self._larger, tags.values(), 0) + 1
+                    known: list[Index] = [0, *tags.values()]
+                    tags[node.result] = functools.reduce(self._larger, known) + 1
             elif node.op.writes and (root := root_of(node.array)) in self._members:
                 with emit.inserting(rec, body, node, after=True):
                     rec.snapshot = None if node.visible else rec.snapshot

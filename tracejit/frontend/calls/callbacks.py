@@ -35,7 +35,8 @@ from tracejit.frontend.model.symbolic import (
 from tracejit.frontend.objects import attributes, merging, postponed
 from tracejit.frontend.objects.abstract_values import identical
 from tracejit.frontend.objects.arraylikes import as_arrays
-from tracejit.ir.nodes import root_of, walk
+from tracejit.ir.elements import is_python, may_warn
+from tracejit.ir.nodes import Node, root_of, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms
@@ -195,7 +196,7 @@ def _call_vectorized(t: Tracer, vectorized: Sym, /, *args: Sym, **kwargs: Sym) -
             results = _map_elements(t, function, values, mapped, tuple(kwargs), dtypes)
         return results[0] if len(results) == 1 else tuple(results)
 
-    # NumPy reports the flags that arithmetic on Python's floats has left, which kernels do not.
+    # Kernels may report fewer of the flags that Python's floats leave than NumPy does.
     if t.has_plain_function:
         is_quiet = float_errors.are_quiet()
         outside.test_answer(t, float_errors.are_quiet, is_quiet)
@@ -242,8 +243,17 @@ def _map_elements(
     walked = _in_memory_order(t, [*results, *arrays], order)
     rest = iter(walked[len(results) :])
     items = tuple(next(rest) if each else x for x, each in zip(values, is_walked, strict=True))
+    start = len(t.body)
     t.call(mapping.map_elements, tuple(walked[: len(results)]), function, items, is_walked, names)
+    _report_flags(list(walk(t.body[start:])))
     return results
+
+
+def _report_flags(nodes: Sequence[Node]) -> None:
+    """NumPy warns of the flags that Python's floats leave, unless a call of its own clears them."""
+    if not any(map(may_warn, nodes)):
+        for node in filter(is_python, nodes):
+            node.reported = node.result.type.dtype.kind in "fc"
 
 
 def _in_memory_order(t: Tracer, arrays: Sequence[Value], order: Sequence[int]) -> list[Sym]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from tracejit.frontend.calls import foreign_ufuncs, library
 from tracejit.frontend.classes import home_of
@@ -24,6 +24,7 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import Field, reading
 from tracejit.ir.values import INT, is_array, is_numeric, shape_of, type_of
 from tracejit.ops import facts, numbers, views
+from tracejit.ops.lowerings import named_composites
 from tracejit.ops.scipy_library import multivariate
 from tracejit.ops.scipy_library.distributions import CONTINUOUS, DISCRETE, is_proper_scale
 from tracejit.ops.scipy_library.families import FAMILIES, Family
@@ -46,7 +47,7 @@ _IS_UNSEEDED = py.Apply(library_state.is_unseeded, declared=reading(Field("_rand
 def call(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Trace a method that `scipy.stats` defines, or return `DECLINED`."""
     name, cls = function.__name__, class_of(args[0])
-    if name not in (*CONTINUOUS, *DISCRETE, "__call__", "freeze", "rvs") or t.gradient_depth:
+    if name not in (*CONTINUOUS, *DISCRETE, "__call__", "freeze", "rvs"):
         return DECLINED
     if not has_our_formulas() or lookups.find(t, cls, name) is not function:
         return DECLINED
@@ -88,6 +89,12 @@ def _lower(t: Tracer, composite: Any, *operands: Sym) -> Any:
         return t.call(composite, *operands)
 
 
+def _form(t: Tracer, family: str, method: str) -> Any:
+    """What a derivative uses in place of SciPy's own formula, if that has kinks or no rules."""
+    entries = named_composites(method, is_form=True) if t.gradient_depth else []
+    return next((x.composite for x in entries if x.path[0] == family), None)
+
+
 def _data(t: Tracer, values: Sequence[Sym]) -> list[Sym]:
     found = [as_arrays(t, value) for value in values]
     if not library.is_data(t, found):
@@ -113,7 +120,7 @@ def _of_univariate(
     family = FAMILIES[family_name]
     if not home_of(lookups.find(t, class_of(distribution), name)).startswith("scipy."):
         raise _declined()
-    if name == "rvs":
+    if name == "rvs" and not t.gradient_depth:
         return _sample(t, family_name, distribution, args, kwargs)
     if name in ("__call__", "freeze"):
         cls = _frozen_class(family.is_discrete)
@@ -123,6 +130,11 @@ def _of_univariate(
     if not args or name not in family.formulas or not foreign_ufuncs.scipy_is_silent(t):
         raise _declined()
     operands = _data(t, [args[0], *_parameters(family, args[1:], kwargs)])
+    x, loc, *rest = operands
+    is_shifted_count = family.is_discrete and not (type(loc) is int and loc == 0)
+    if (form := _form(t, family_name, name)) and not is_shifted_count:
+        parameters = rest if family.is_discrete else [*rest[1:], loc, rest[0]]
+        return cast("Sym", _lower(t, form, x, *parameters))
     method = (DISCRETE if family.is_discrete else CONTINUOUS)[name]
     result: Sym = _lower(t, method, family.formulas[name], family.test, family.support, *operands)
     return result
@@ -211,6 +223,8 @@ def _of_multivariate(
             options = {"allow_singular": given["allow_singular"]}
             return postponed.make(t, frozen, distribution, [mean, t.call(np.copy, cov)], options)
     elif made := postponed.call_of(t, distribution):
+        if form := _form(t, "multivariate_normal", name):
+            return cast("Sym", _lower(t, form, given["x"], *made.args))
         mean, whitening = made.args[0], _lower(t, multivariate.whitening, made.args[1])
     else:
         mean, *whitening = _stored_parts(t, distribution)

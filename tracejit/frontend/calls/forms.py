@@ -18,16 +18,10 @@ from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Sym, class_of
 from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.ir.python import operations as py
-from tracejit.ops.derivatives.steps import FORMS
-from tracejit.ops.lowerings import NAMED_COMPOSITES
-from tracejit.ops.table import ByName
+from tracejit.ops.lowerings import named_composites
 
 #: The modules that trace the methods which are defined in each of SciPy's packages.
 _METHODS = {"scipy.stats.": distributions.call, "scipy.sparse.": sparse.call}
-
-
-def _table(t: Tracer) -> ByName:
-    return FORMS if t.gradient_depth else NAMED_COMPOSITES
 
 
 def may_have_form(t: Tracer, function: Any) -> bool:
@@ -36,7 +30,8 @@ def may_have_form(t: Tracer, function: Any) -> bool:
     module = home_of(function) or str(getattr(function, "__module__", ""))
     if module.partition(".")[0] not in ("numpy", "scipy"):
         return False
-    return getattr(function, "__name__", "") in _table(t) or module.startswith(tuple(_METHODS))
+    entries = named_composites(getattr(function, "__name__", ""), t.gradient_depth > 0)
+    return bool(entries) or module.startswith(tuple(_METHODS))
 
 
 def is_multimethod(t: Tracer, function: Sym) -> bool:
@@ -48,7 +43,7 @@ def is_multimethod(t: Tracer, function: Sym) -> bool:
 
 def call(t: Tracer, function: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Trace a function that `may_have_form`, or return `DECLINED`."""
-    for module, path, form in _table(t).get(function.__name__, ()):
+    for module, path, form, _ in named_composites(function.__name__, t.gradient_depth > 0):
         found: Any = sys.modules.get(module)
         for name in path:
             found = getattr(found, name, None)

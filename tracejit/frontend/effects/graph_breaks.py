@@ -17,11 +17,11 @@ from tracejit.frontend.model import finalisers, snapshots
 from tracejit.frontend.model.examples import FLAGS_TYPE, UNKNOWN
 from tracejit.frontend.model.state import Restart, Tracer
 from tracejit.frontend.model.symbolic import (
-    Flattened,
     Marker,
     Sym,
     class_of,
     is_concrete,
+    is_flattened,
     is_literal,
     reachable,
 )
@@ -73,7 +73,7 @@ def call(
     if any(class_of(x) is FLAGS_TYPE for x in given):
         raise Unsupported(Reason.CONSTRUCT, "changing an array's flags")
     report(t, note, [function, *args, *kwargs.values()])
-    if any(type(contents) is Flattened for contents in t.heap.values()):
+    if any(is_flattened(ref, t.heap) for ref in t.heap):
         # The callee may change labels that they share, or of which they have yet to take a copy.
         reify.array_likes(t, reachable(t.roots(t.frames), t.heap))
     if callers.takes_weak_references(function, args):

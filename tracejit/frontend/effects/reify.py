@@ -104,7 +104,7 @@ def real(t: Tracer, value: Sym, copy: bool = False) -> Any:
         t.partial_sites[item] for item in found if type(item) is Partial and item in t.partial_sites
     ]
     if refs and not (copy or unmade) and all(is_flattened(ref, t.heap) for ref in refs):
-        if is_flattened(value, t.heap) and not t.heap[value].fields:
+        if is_flattened(value, t.heap) and not t.heap[value].args:
             raise ProgramRaises(MASKED_ELEMENT)
         array_likes(t, refs)
     elif (refs or unmade) and not copy:

@@ -79,7 +79,7 @@ class Ref:
 
     The heap holds its contents: a tuple for a list, `Fields` for a dict or instance, a
     value for a cell, a `Cursor` for an iterator, a `Suspended` call for a generator, a
-    `Postponed` one for a library's object, and `Flattened` parts for an array-like.
+    `Postponed` one for a library's object, such as an array-like.
     """
 
     __slots__ = ("cls", "serial", "site")
@@ -201,26 +201,17 @@ class Postponed(Compound):
     function: Sym
     args: tuple[Sym, ...]
     keywords: Fields
+    #: The arguments are the parts of a new array-like. See `objects/arraylikes.py`.
+    is_array_like: bool = False
 
     @staticmethod
     def real(*fields: Any) -> Any:
         return fields[0](*fields[1], **fields[2])
 
 
-@dataclass(frozen=True, eq=False)
-class Flattened(Compound):
-    """The contents of a new array-like. See `objects/arraylikes.py`."""
-
-    unflatten: Callable[..., Any]
-    fields: tuple[Sym, ...]
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        return fields[0](*fields[1])
-
-
 def is_flattened(value: Sym, heap: Heap) -> TypeGuard[Ref]:
-    return type(value) is Ref and type(heap.get(value)) is Flattened
+    contents = heap.get(value) if type(value) is Ref else None
+    return type(contents) is Postponed and contents.is_array_like
 
 
 @final
@@ -371,9 +362,9 @@ class Builder:
         return value.real(*built) if isinstance(value, Compound) else assemble(type(value), built)
 
     def _object(self, ref: Ref, contents: Sym) -> Any:
-        if ref.cls in (Iterator, types.GeneratorType) or type(contents) is Postponed:
+        if ref.cls in (Iterator, types.GeneratorType):
             return iter(()) if contents is Marker.TAKEN else self.build(contents)
-        if type(contents) is Flattened:
+        if type(contents) is Postponed:
             return self._make(contents)
         # The object is made before its contents, which may refer back to it.
         made: Any = ref.cls() if ref.cls in _EMPTY else object.__new__(ref.cls)

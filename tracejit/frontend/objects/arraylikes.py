@@ -1,4 +1,4 @@
-"""Tracing operations on array-likes: memmaps, masked arrays, and pandas' and xarray's objects.
+"""Tracing operations on array-likes: Variables, memmaps, masked arrays, pandas and xarray.
 
     def f(s):                      guard:  values, labels = flatten(s)
         return np.exp(-s) + 1      kernel: result = exp(-values) + 1
@@ -20,13 +20,12 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracejit.declarations import array_getter_of
 from tracejit.frontend.classes import ABSENT, defines_own, home_of
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Method, Ref, Sym, class_of, is_literal, reachable
 from tracejit.frontend.objects import flattening, stacked_lists
-from tracejit.ir.arraylikes.kinds import KINDS, Kind, kind_of
+from tracejit.ir.arraylikes.kinds import KINDS, Kind, kind_of, stand_in_of
 from tracejit.ir.originals import np
 from tracejit.ir.values import is_array, is_numeric
 from tracejit.ops.arraylikes.steps import ROWS, Attribute, Element, Named, Replaced
@@ -64,13 +63,9 @@ def is_own_function(function: Sym) -> bool:
 
 
 def as_arrays(t: Tracer, value: Sym) -> Sym:
-    """`value`, with the array in place of each object in it that declares that it stands for one.
-
-    A `Variable` does. It needs no composites, since it is a plain array to every operation.
-    """
-    if as_array := array_getter_of(class_of(value)):
-        array: Sym = as_array(t, value)
-        return array
+    """`value`, with the array in place of each `Variable` or stacked list in it."""
+    if kind := stand_in_of(class_of(value)):
+        return t.call(kind.cls._array, value)
     if stacked := stacked_lists.stacked(t, value):
         return stacked_lists.as_array(t, stacked)
     is_list = type(value) is Ref and value.cls is list
@@ -95,10 +90,8 @@ def plain_array(t: Tracer, value: Sym) -> Sym:
 def apply(t: Tracer, key: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -> Sym:
     """Trace an operation on array-likes, or return `DECLINED`. See `steps.Rules` for the keys."""
     given = [*args, *kwargs.values()]
-    if any(array_getter_of(class_of(x)) for x in given) and _reads_operands(key, args):
-        return t.invoke(
-            key, [as_arrays(t, x) if array_getter_of(class_of(x)) else x for x in args], {}
-        )
+    if any(stand_in_of(class_of(x)) for x in given) and _reads_operands(key, args):
+        return t.invoke(key, [as_arrays(t, x) if stand_in_of(class_of(x)) else x for x in args], {})
     owner = kind_in(args[0]) if key in (operator.getitem, operator.setitem) and args else None
     if owner and owner.member and len(args) == 2 + (key is operator.setitem):
         act = flattening.member if key is operator.getitem else flattening.set_member
@@ -123,7 +116,7 @@ def apply(t: Tracer, key: Any, args: Sequence[Sym], kwargs: Mapping[str, Sym]) -
 
 def _reads_operands(key: Any, args: Sequence[Sym]) -> bool:
     """Whether `key` is an operator that assigns to no object which stands for an array."""
-    return key in OPERATORS or (key in IN_PLACE and not array_getter_of(class_of(args[0])))
+    return key in OPERATORS or (key in IN_PLACE and not stand_in_of(class_of(args[0])))
 
 
 def _is_operand(t: Tracer, value: Sym) -> bool:

@@ -14,7 +14,8 @@ from tracejit.frontend.model.examples import UNKNOWN, Instance, example_for
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import (
     Choice,
-    Flattened,
+    Fields,
+    Postponed,
     Ref,
     Sym,
     class_of,
@@ -97,7 +98,7 @@ def _checked(found: Any) -> tuple[Any, ...]:
 
 def parts_of(t: Tracer, kind: Kind, value: Sym) -> tuple[Any, ...]:
     if type(value) is Ref:
-        fields: tuple[Any, ...] = t.heap[value].fields
+        fields: tuple[Any, ...] = t.heap[value].args
         if any(map(is_tagged, fields)):
             raise t.realise(value)
         return fields
@@ -127,11 +128,15 @@ def _with_parts(t: Tracer, kind: Kind, value: Value, fields: tuple[Any, ...]) ->
     return value
 
 
+def _unmade(unflatten: Any, fields: tuple[Any, ...]) -> Postponed:
+    return Postponed(unflatten, fields, Fields((), ()), is_array_like=True)
+
+
 def new(t: Tracer, kind: Kind, fields: tuple[Any, ...]) -> Sym:
     """A new array-like, which is real only if it is going to escape."""
     assert kind.unflatten is not None
     if t.site not in t.profile.real:
-        return t.new(kind.cls, Flattened(kind.unflatten, fields))
+        return t.new(kind.cls, _unmade(kind.unflatten, fields))
     operands = [reify.real(t, field) for field in fields]
     made = reify.create(t, kind.cls, py.Apply(kind.unflatten), *operands)
     return _with_parts(t, kind, made, fields)
@@ -145,7 +150,7 @@ def element(t: Tracer, value: Any, is_masked: Any) -> Sym:
             numbers.truth(t, operand_in(t.call(operator.invert, is_masked))), reify.MASKED_ELEMENT
         )
         return cast("Sym", value)
-    constant = t.new(type(masked.constant()), Flattened(masked.constant, ()))
+    constant = t.new(type(masked.constant()), _unmade(masked.constant, ()))
     return Choice(cast(Poly, numbers.to_int(t, hidden)), {0: value, 1: constant})
 
 
@@ -172,7 +177,7 @@ def member(t: Tracer, kind: Kind, owner: Sym, name: Any) -> Sym:
         assert kind.unflatten_member is not None
         *_, labels, shares_labels = parts_of(t, kind, owner)
         fields = *_parts_of_member(t, kind, labels, name), shares_labels
-        return t.new(own.cls, Flattened(kind.unflatten_member, fields), owner.site)
+        return t.new(own.cls, _unmade(kind.unflatten_member, fields), owner.site)
     assert kind.member is not None
     outside.guarded_class(t, owner)
     fields = _parts_of_member(t, kind, owner, name)
@@ -251,7 +256,7 @@ def replace_parts(t: Tracer, kind: Kind, target: Sym, fields: tuple[Any, ...]) -
     """Change an array-like in place. One that nothing else holds may as well be a new one."""
     assert kind.unflatten is not None
     if type(target) is Ref:
-        t.heap[target] = Flattened(kind.unflatten, fields)
+        t.heap[target] = _unmade(kind.unflatten, fields)
         return target
     if not is_private(t, target):
         raise Unsupported(Reason.CONSTRUCT, "changing a real object in place")

@@ -67,7 +67,7 @@ def start_outside(t: Tracer, real: Value, may_have_changed: bool) -> None:
 def changing(t: Tracer, real: Sym, method: str = "", args: Sequence[Sym] = ()) -> Iterator[None]:
     """Around a call of a real container's method that runs no other code, and changes only it."""
     mirrors = {x: y for x, y in t.mirrors.items() if y in t.heap and type(real) is Value}
-    own = mirrors.pop(real, None) if mirrors else None
+    own = mirrors.pop(real, None) if type(real) is Value else None
     kept = [mirror for other, mirror in mirrors.items() if _are_two(t, real, other)]
     if own and method in ("append", "clear"):
         stacked_lists.call_method(t, own, method, args)

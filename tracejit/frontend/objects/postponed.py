@@ -30,7 +30,7 @@ def make(t: Tracer, cls: type, maker: Sym, args: Sequence[Sym], kwargs: Mapping[
 def call_of(t: Tracer, value: Sym) -> Postponed | None:
     """The call that stands for `value`, if it is postponed."""
     contents = t.heap.get(value) if type(value) is Ref else None
-    return contents if type(contents) is Postponed else None
+    return contents if type(contents) is Postponed and not contents.is_array_like else None
 
 
 def allow_only_methods(t: Tracer, value: Sym, entry: object) -> None:

@@ -138,6 +138,7 @@ def _lay_out_again(t: Tracer, ref: Ref, layout: Layout) -> Restart:
 def _values_of(t: Tracer, ref: Ref, item: Sym) -> list[Any]:
     """What an item puts in each column."""
     rows: Rows = t.heap[ref]
+    cls: type | None
     cls, given = (tuple, item) if type(item) is tuple else (None, cast(Any, (item,)))
     if type(item) is Ref and item.cls is list and type(t.heap[item]) is tuple:
         if t.is_held(item):  # It may yet change.

@@ -1,4 +1,4 @@
-"""The classes that are array-likes. A subclass is not one, since it may change any operation."""
+"""The classes that are array-likes. Few subclasses are, since they may change any operation."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tracejit.ir.originals import np
 
 #: Among the fields of an object's example, the name of the example of its parts.
 PARTS = "<parts>"
-_name_of = vars(type)["__name__"].__get__
+_name_of, _mro_of = (vars(type)[name].__get__ for name in ("__name__", "__mro__"))
 
 
 def _always() -> bool:
@@ -24,6 +24,8 @@ class Kind(NamedTuple):
     module: str
     name: str
     #: The module of `ops/arraylikes/` that has its operations.
+    #: A class has none if it *stands for* its array: every operation is that array's own. The
+    #: tracer gets the array by tracing the class's `_array`, so that a derivative sees the read.
     rules: str
     #: Gives a tuple of parts, or None for an instance that is opaque.
     flatten: Callable[[Any], tuple[Any, ...] | None]
@@ -61,6 +63,7 @@ def _plain_view(array: Any) -> tuple[Any]:
 KINDS = {
     kind.name: kind
     for kind in (
+        Kind("tracejit.autodiff.variable", "Variable", "", _plain_view, 1),
         Kind("numpy", "memmap", "memmaps", _plain_view, 1),
         Kind("numpy.ma", "MaskedArray", "masked", masked.flatten, 4, masked.unflatten),
         Kind("pandas", "Series", "series", series.flatten, 2, series.unflatten, series.is_usable),
@@ -83,6 +86,14 @@ KINDS = {
 
 
 def kind_of(cls: type | None) -> Kind | None:
-    """The kind of a class, if it has one. This runs none of the user's code."""
+    """The kind of a class, if it has one with composites. This runs none of the user's code."""
     kind = None if cls is None else KINDS.get(_name_of(cls))
-    return kind if kind is not None and kind.cls is cls else None
+    return kind if kind is not None and kind.rules and kind.cls is cls else None
+
+
+def stand_in_of(cls: type | None) -> Kind | None:
+    """The kind of a class that stands for its array. Its subclasses do so too."""
+    for base in _mro_of(cls) if cls is not None else ():
+        if (kind := KINDS.get(_name_of(base))) and not kind.rules and kind.cls is base:
+            return kind
+    return None

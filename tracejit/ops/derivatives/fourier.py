@@ -67,6 +67,24 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
     _register(_name)
 
 
+def _opposite(norm: Any) -> Any:
+    if norm not in (None, "backward", "ortho", "forward"):
+        decline()
+    return "ortho" if norm == "ortho" else "backward" if norm == "forward" else "forward"
+
+
+@form("numpy.fft", "hfft")
+@form("scipy.fft", "hfft")
+def hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    return _transform("irfft", np.conjugate(numeric(a)), n, axis, _opposite(norm))
+
+
+@form("numpy.fft", "ihfft")
+@form("scipy.fft", "ihfft")
+def ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    return np.conjugate(_transform("rfft", a, n, axis, _opposite(norm)))
+
+
 def _shifted(x: Any, axes: Any, sign: int) -> Any:
     x = numeric(x)
     axes = as_axes(axes, x.ndim)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from tracejit.ir.originals import np
 from tracejit.ops.derivatives.steps import flipped, form, inexact, matrices, routine, symmetric
 from tracejit.ops.intrinsics import as_int, decline, fixed, listed, numeric, same_shape
-from tracejit.ops.table import TANGENTS
+from tracejit.ops.recorder import Recorder
+from tracejit.ops.table import TANGENTS, intrinsic
 
 
 def _in_double(function: Any, *operands: Any) -> Any:
@@ -97,9 +99,17 @@ def scipy_cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> A
     return _factor(_matrix(a, check_finite), fixed(lower))
 
 
+@intrinsic
+def _keeps_other_triangle(_: Recorder) -> bool:
+    return bool(sys.modules["scipy.linalg"].cho_factor(1 + np.eye(2))[0][1, 0])
+
+
 @form("scipy.linalg", "cho_factor")
 def cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> Any:
-    return scipy_cholesky(a, lower, check_finite=check_finite), lower
+    factor = scipy_cholesky(a, lower, check_finite=check_finite)
+    if _keeps_other_triangle():
+        factor = factor + (np.triu(inexact(a), 1) if fixed(lower) else np.tril(inexact(a), -1))
+    return factor, lower
 
 
 @form("scipy.linalg", "cho_solve")

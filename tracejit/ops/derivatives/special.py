@@ -34,6 +34,20 @@ def _log(x: Any) -> Any:
     return _f("xlogy", 1, x)
 
 
+def _digamma(x: Any) -> Any:
+    """For `math`, where SciPy may be absent: by reflection, ten steps up, and a series."""
+    x, is_negative = np.float64(1) * x, x < 0
+    z, found = np.where(is_negative, 1 - x, x), 0.0
+    for step in (0, 1, 2, 3, 4, 5, 6, 7, 8, 9):
+        found = found - 1 / (z + step)
+    z, series = z + 10, 0.0
+    for term in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
+        series = (series + term) / z / z
+    turn = np.where(is_negative, x - np.rint(x), 0.5)
+    reflection = np.where(is_negative, math.pi / np.tan(math.pi * turn), 0)
+    return found + np.log(z) - 0.5 / z - series - reflection
+
+
 def _beta(a: Any, b: Any) -> Any:
     return _f("psi", a) - _f("psi", a + b)
 
@@ -97,6 +111,15 @@ RULES: dict[str, _Rules] = {
         lambda d, y, a, b: d * _ratio(a, 1 + b),
     ),
     "entr": (lambda d, y, x: d * (-1 - _log(x)),),
+    "rel_entr": (lambda d, y, a, b: d * (1 + _log(a / b)), lambda d, y, a, b: d * -_ratio(a, b)),
+    "kl_div": (lambda d, y, a, b: d * _log(a / b), lambda d, y, a, b: d * (1 - _ratio(a, b))),
+    "huber": (
+        lambda d, y, delta, r: d * np.where(abs(r) > delta, abs(r) - delta, 0),
+        lambda d, y, delta, r: d * np.clip(r, -delta, delta),
+    ),
+    "exp1": (lambda d, y, x: d * (-np.exp(-x) / x),),
+    "expi": (lambda d, y, x: d * (np.exp(x) / x),),
+    "cbrt": (lambda d, y, x: d / (3 * y * y),),
     "expm1": (lambda d, y, x: d * np.exp(x),),
     "log1p": (lambda d, y, x: d / (1 + x),),
     "j0": (lambda d, y, x: d * -_f("j1", x),),
@@ -122,6 +145,19 @@ RULES: dict[str, _Rules] = {
 }
 TANGENTS["zeta"] = (unknown, lambda d, y, s, x: d * (-s * _zeta(s + 1, x)))
 TANGENTS[Fn.LIBM_ERF], TANGENTS[Fn.LIBM_ERFC] = RULES["erf"], RULES["erfc"]
+TANGENTS[Fn.LGAMMA] = (lambda d, y, x: d * _digamma(x),)
+TANGENTS[Fn.GAMMA] = (lambda d, y, x: d * (y * _digamma(x)),)
+TANGENTS[Fn.LIBM_LOG] = (lambda d, y, x: d / np.float64(x),)
+TANGENTS[Fn.LIBM_REMAINDER] = (
+    lambda d, y, a, b: d * 1.0,
+    lambda d, y, a, b: d * -np.rint(np.divide(a - y, b)),
+)
+TANGENTS[Fn.LIBM_FMA] = (
+    lambda d, y, a, b, c: d * b,
+    lambda d, y, a, b, c: d * a,
+    lambda d, y, a, b, c: d * 1.0,
+)
+TANGENTS[np.ldexp] = (lambda d, y, x, n: d * np.ldexp(np.ones_like(y)[()], n), None)
 
 
 @form("scipy.special", "polygamma")

@@ -14,13 +14,11 @@ from tracejit.ir.python import operations as py
 from tracejit.ir.values import Array, Scalar, is_array
 from tracejit.ops.intrinsics import decline, fixed, numeric
 from tracejit.ops.recorder import Recorder
-from tracejit.ops.table import ByName, F, intrinsic, registers_by_name
-
-FORMS: ByName = {}
+from tracejit.ops.table import F, composite_by_name, intrinsic
 
 
 def form(module: str, *paths: str) -> Callable[[F], F]:
-    return registers_by_name(FORMS, module, *paths)
+    return composite_by_name(module, *paths, is_form=True)
 
 
 def record_routine(

@@ -232,12 +232,17 @@ def _laplace_pdf(x: Any) -> Any:
     return 0.5 * np.exp(-abs(x))
 
 
+def _laplace_cdf(x: Any) -> Any:
+    tail = 0.5 * np.exp(choose(x > 0, -x, x))  # With `abs`, the slope at zero would be lost.
+    return choose(x > 0, 1.0 - tail, tail)
+
+
 _family(
     "laplace", "", _LINE,
     pdf=_laplace_pdf,
     logpdf=lambda x: _quiet_log(_laplace_pdf(x)),
-    cdf=lambda x: choose(x > 0, 1.0 - _laplace_pdf(x), _laplace_pdf(x)),
-    sf=lambda x: choose(x < 0, 1.0 - _laplace_pdf(x), _laplace_pdf(x)),
+    cdf=_laplace_cdf,
+    sf=lambda x: _laplace_cdf(-x),
     ppf=lambda q: choose(q > 0.5, -np.log(2 * (1 - q)), np.log(2 * q)),
 )  # fmt: skip
 _family(

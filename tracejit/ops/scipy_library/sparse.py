@@ -18,6 +18,7 @@ from tracejit.ops.intrinsics import (
     as_size,
     decline,
     item,
+    plausible,
     promoted,
     same_shape,
     set_item,
@@ -26,6 +27,9 @@ from tracejit.ops.intrinsics import (
 )
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.table import intrinsic
+
+#: The dense columns, and the products in all, from which threads repay copying a CSC product.
+_MIN_SHARED_COLUMNS, _MIN_SHARED_TERMS = 16, 2**19
 
 
 def product(layout: str, shape: Any, arrays: Any, x: Any) -> Any:
@@ -37,6 +41,8 @@ def product(layout: str, shape: Any, arrays: Any, x: Any) -> Any:
     x = x.astype(dtype, copy=False)
     if layout == "csr":
         return _row_sums(height, x, *arrays) if x.ndim == 1 else silent(_rows(height, x, *arrays))
+    if layout == "csc" and x.ndim == 2 and _is_wide(x.shape[1], len(arrays[0])):
+        return silent(_by_halves(height, x, *arrays))
     result = np.zeros((height, *x.shape[1:]), dtype)
     if layout == "csc":
         _add_columns(result, x, *arrays)
@@ -113,6 +119,25 @@ def _add_columns(result: Any, x: Any, data: Any, indices: Any, starts: Any) -> N
     for column in range(len(x)):
         for k in _entries(column, data, indices, starts):
             _add_term(result, _index(indices, k, len(result)), item(data, k), x, column)
+
+
+def _is_wide(columns: int, entries: int) -> Any:
+    return plausible((columns >= _MIN_SHARED_COLUMNS) & (columns * entries >= _MIN_SHARED_TERMS))
+
+
+def _by_halves(height: int, x: Any, *arrays: Any) -> Any:
+    """A CSC product for each half of `x`'s columns, so that two threads share it and no sum.
+
+    Sharing out the result's rows cannot pay, since every thread would scan every entry.
+    """
+    width = as_size((x.shape[1] + 1) // 2)
+    halves, second = np.zeros((2, height, width), x.dtype), as_size(x.shape[1] - width)
+    for half in range(len(halves)):
+        _add_columns(item(halves, half), span(x, half * second, width, 1), *arrays)
+    result = np.empty((height, x.shape[1]), x.dtype)
+    span(result, 0, width, 1)[...] = halves[0]
+    span(result, second, width, 1)[...] = halves[1]
+    return result
 
 
 def _add_entries(result: Any, x: Any, data: Any, rows: Any, columns: Any) -> None:

@@ -22,7 +22,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 from tracejit import origins
-from tracejit.declarations import array_getter_of
 from tracejit.frontend.bytecode import cfg, dormant
 from tracejit.frontend.bytecode.hooks import original
 from tracejit.frontend.classes import home_of, in_class
@@ -30,6 +29,7 @@ from tracejit.frontend.model import region_entries
 from tracejit.frontend.model.examples import MAX_NESTING, MAX_TUPLE, is_singleton
 from tracejit.frontend.model.packages import Packages, codes_in, package_of
 from tracejit.frontend.model.region_entries import FunctionEntry, LoopEntry
+from tracejit.ir.arraylikes.kinds import stand_in_of
 from tracejit.ir.closed import ClosedFunction
 from tracejit.ir.originals import np, replaced_builtin
 from tracejit.numpy_internals import ALIGNED, CONTIGUITY, WRITEABLE
@@ -389,7 +389,7 @@ class _Walk:
             self._reach([tuple(tuple.__iter__(value))])
         self._find_home(cls)
         if _is_ours(cls.__module__):
-            is_open = array_getter_of(cls) is not None  # A `Variable`, but no gradient's journal.
+            is_open = stand_in_of(cls) is not None  # A `Variable`, but no gradient's journal.
         else:
             is_open = class_name(cls) in _NAMESPACES or not is_library_class(cls, self._packages)
         if not is_open:
