@@ -11,6 +11,8 @@ class Writer:
     def __init__(self, seed):
         self.rng, self.pick = random.Random(seed), random.Random(seed + 1).choice
         self.loops = 0
+        #: From this seed on, an array may get two names, and `v` changes its shape.
+        self.has_second_names = seed >= 1000
 
     def index(self):
         return self.pick(["0", "2", "-1", *(f"i{k}" for k in range(self.loops))])
@@ -32,6 +34,13 @@ class Writer:
     def simple(self):
         array, other = self.rng.sample(ARRAYS, 2)
         whole, shifted = ["", "[::-1]", "[PICKS]"], ["[1:-1]", "[2:]", "[:-2]"]
+        if self.has_second_names and self.rng.random() < 0.4:
+            combine = self.pick(["multiply", "logaddexp"])
+            scatter = f"np.{combine}.at({array}, PICKS, np.cos({other}))"
+            resized = f"v = np.sin(np.append(v[{self.index()} % 2 :], {self.scalar(1)}))"
+            return self.pick(
+                [f"{array} = {other}"] * 2 + [scatter, resized, "s *= np.cos(v.sum())"]
+            )
         update = self.pick(["=", "=", "+=", "*="])
         return self.pick(
             [
@@ -42,8 +51,6 @@ class Writer:
                 f"{array}[PICKS] = {self.vector(whole)}",
                 f"{array}[{other} > 0.41] = {self.scalar(1)}",
                 f"{array}, {other} = {other}, {array}",
-                f"{array} = {other}",
-                f"np.{self.pick(['multiply', 'hypot'])}.at({array}, PICKS, np.cos({other}))",
                 f"m[{self.index()}] {update} {self.vector(whole)}",
                 f"{array} = np.sin(m[{self.index()}])",
             ]
@@ -79,6 +86,7 @@ def program(seed):
         [
             "def f(a, b, s, n):",
             "    c, t, m = np.ones(len(a)), s * s, np.outer(a, b)",
+            *["    v = b[1:] * s"] * writer.has_second_names,
             *writer.block(3),
             *writer.block(2),
             "    return np.sum(np.sin(a) + b * c) + s * t + np.sin(m).sum()",
