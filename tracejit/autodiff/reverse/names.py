@@ -20,6 +20,7 @@ from tracejit.analysis.alias import is_new
 from tracejit.autodiff.common import emit, memory
 from tracejit.autodiff.common.activity import reach
 from tracejit.autodiff.common.escapes import reports
+from tracejit.autodiff.common.routines import routine_of
 from tracejit.autodiff.errors import NeedsForwardMode
 from tracejit.ir.nodes import Node, defined_in, passed, root_of, walk
 from tracejit.ir.ops import Fn, Op
@@ -45,16 +46,17 @@ def separate(
         if operand is not None:
             edges[result].append(root_of(operand))
             edges[root_of(operand)].append(result)
+    calls = (x for x in walk(nodes) if x.op.runs_python and not (routine_of(x) or reports(x)))
+    given = {root_of(x) for call in calls for x in call.inputs if is_array(x)}
     start, own, rest = next_serial(), defined_in(nodes), list(names)
     while rest:
         family = reach(rest[:1], edges)
         results = {result for result, _ in pairs if result in family and result in own}
-        given = (x for y in walk(nodes) if y.op.runs_python and not reports(y) for x in y.inputs)
         kinds = [rec.canonical(x).type for x in family]
         if (
             any(x not in family for result, x in pairs if result in family)  # A view, or None.
             or not all(map(is_new, family - results))
-            or not results.isdisjoint([*held, *(root_of(x) for x in given if is_array(x))])
+            or not (results.isdisjoint(held) and family.isdisjoint(given))
             or any(x != Array.dense(x.dtype, kinds[0].shape, x.order) for x in kinds)
         ):
             raise NeedsForwardMode(
