@@ -9,6 +9,7 @@ the other terms.
 - `changes` tests that no signal handler or thread has written to what the sweep reads again.
 - `backward` is the reverse sweep. It applies `rules` and `linalg`, and keeps `adjoints`.
 - For loops and branches, `checkpoint` keeps some primals, and a replay computes the others again.
+  `carrying` prepares the adjoints that pass through them.
 - `stencils` and `copies` make the result cheaper.
 - `closure` takes a backward pass out of its trace, for `vjp`.
 """

@@ -27,7 +27,7 @@ from tracejit.autodiff.common.activity import find_active
 from tracejit.autodiff.common.escapes import is_opaque
 from tracejit.autodiff.common.replay import Replay, check_complete, is_unrepeatable
 from tracejit.autodiff.errors import NeedsForwardMode
-from tracejit.autodiff.reverse import checkpoint, names, rules
+from tracejit.autodiff.reverse import carrying, checkpoint, names, rules
 from tracejit.autodiff.reverse.adjoints import Adjoints
 from tracejit.autodiff.reverse.changes import ChangeTest
 from tracejit.autodiff.reverse.checkpoint import History
@@ -42,7 +42,6 @@ from tracejit.ir.values import (
     Array,
     Object,
     Operand,
-    Scalar,
     Value,
     is_array,
     next_serial,
@@ -50,9 +49,8 @@ from tracejit.ir.values import (
     type_of,
     value_in,
 )
-from tracejit.ops import facts, views
+from tracejit.ops import facts
 from tracejit.ops.recorder import Recorder
-from tracejit.ops.views import AXIS
 
 #: Records a backward pass, from a cotangent for each output. It gives the gradient of each source,
 #: or None for one on which the outputs do not depend.
@@ -224,7 +222,7 @@ class _Sweep:
         gradients = replay.run(region.body, {region: list}, region.results)
         for argument, gradient in zip(rule.arguments, gradients, strict=True):
             # The rule may give an array that it captured, which is not ours to change.
-            self.adjoints.add(argument, self._dense_copy(gradient))
+            self.adjoints.add(argument, carrying.dense_copy(self.rec, gradient))
 
     def _enter(self, region: Node, skipped: set[Value]) -> Replay:
         """Give shadows to the roots that a region takes from outside, and prepare its replay."""
@@ -252,9 +250,9 @@ class _Sweep:
         in_place = carried if not memory.written_by(copy).isdisjoint(carried) else []
         for end, seed in zip(ends, seeds, strict=True):
             if seed is not None and any(end is x for x in in_place):
-                self.adjoints.adopt(value_in(end), value_in(self._sized_as(end, seed)))
+                self.adjoints.adopt(value_in(end), value_in(carrying.sized_as(self.rec, end, seed)))
             elif seed is not None:
-                self.adjoints.add(end, self._sized_as(end, seed))
+                self.adjoints.add(end, carrying.sized_as(self.rec, end, seed))
         _Sweep(self.adjoints, copy).run()
         self.adjoints.flush_all()
 
@@ -304,10 +302,10 @@ class _Sweep:
         buffers = [root for root in memory.free_roots(loop.body) if root in written]
         buffers = [root for root in buffers if root not in loop.results]
         self._checkpoint(loop, buffers)
-        seeds = [self._dense_copy(adjoints.take_or_zero(value)) for value in carried]
+        seeds = [carrying.dense_copy(self.rec, adjoints.take_or_zero(value)) for value in carried]
         replay = self._enter(loop, set(buffers))
         back = emit.counted_loop(rec, loop.trip_count, with_sizes(seeds))
-        kinds = [_adjoint_type(value) for value in carried]
+        kinds = [carrying.adjoint_type(value) for value in carried]
         for k in changing:
             sizes = [Poly.of(back.define(INT)) for _ in shape_of(carried[k])]
             kinds[k] = Array.dense(kinds[k].dtype, [facts.bounded(x, 0, SIZE_MAX) for x in sizes])
@@ -320,7 +318,7 @@ class _Sweep:
             self._replay_and_sweep(
                 replay, loop, loop.body, [carried_adjoints.get(value) for value in loop.results]
             )
-            gradients = self._distinct([adjoints.take_or_zero(x) for x in starts])
+            gradients = carrying.distinct(self.rec, [adjoints.take_or_zero(x) for x in starts])
             emit.jump(rec, back, with_sizes(gradients))
         for value, kept in reads.items():  # The replay takes these from a history, not the buffer.
             copy = replay.env[value].node
@@ -334,27 +332,7 @@ class _Sweep:
                 history.keep(self.body)
         for value, initial in zip(loop.results, loop.passed, strict=True):
             if value in carried_adjoints:
-                adjoints.add(initial, self._sized_as(initial, carried_adjoints[value]))
-
-    def _sized_as(self, primal: Operand, gradient: Operand) -> Operand:
-        """A gradient whose sizes have the names of its primal's, which they equal."""
-        shape = shape_of(self.rec.canonical(primal))
-        if not is_array(gradient) or not shape or self.rec.canonical(gradient).type.shape == shape:
-            return gradient
-        return emit.fresh(self.rec, views.view(self.rec, gradient, shape, AXIS[: len(shape)]))
-
-    def _dense_copy(self, gradient: Operand) -> Operand:
-        if not is_array(gradient):
-            return gradient
-        return self.rec.map(_adjoint_type(gradient), Fn.CAST, [gradient])
-
-    def _distinct(self, gradients: Sequence[Operand]) -> list[Operand]:
-        """Copy as needed, so that each array that a backward loop carries is its own buffer."""
-        result: list[Operand] = []
-        for x in gradients:
-            is_own = is_array(x) and root_of(x) is x and x.type == _adjoint_type(x)
-            result.append(x if is_own and not any(x is y for y in result) else self._dense_copy(x))
-        return result
+                adjoints.add(initial, carrying.sized_as(self.rec, initial, carried_adjoints[value]))
 
     def _checkpoint(self, loop: Node, buffers: Sequence[Value]) -> None:
         """Split a loop into segments, if it would otherwise keep whole arrays per iteration."""
@@ -412,8 +390,3 @@ class _Sweep:
             self.adjoints.active.add(copy)
         node.inputs[k] = copy
         return copy
-
-
-def _adjoint_type(value: Value) -> Array | Scalar:
-    dtype = value.type.dtype
-    return Array.dense(dtype, value.type.shape) if is_array(value) else Scalar(dtype)
