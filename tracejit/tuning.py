@@ -135,6 +135,8 @@ MIN_BLOCKED_TRIPS, MIN_BLOCKED_ELEMENTS = 8, 100_000
 BLOCKED_TOTALS, BLOCKED_PRODUCTS = 32, 128
 #: Bytes of all the operands in a strip that goes through a block of totals.
 STRIP_BYTES = 32 << 10
+#: Blocks in a loop from which each sifts its strips, and the factor by which those are then longer.
+MIN_SIFTED_BLOCKS, SIFTED_STRIPS = 2, 4
 #: Factor by which each side of a matrix exceeds a block.
 MATRIX_TO_BLOCK = 8
 #: Factor by which a block's one product may exceed those that it stands for.
@@ -228,6 +230,8 @@ MAX_UNROLLED_NARROW_COPIES = 36
 MAX_UNROLLED_IF_LARGE = 9
 #: Rows that unroll-and-jam adds into totals at once, saving loads and stores of those totals.
 JAMMED_ROWS = 4
+#: Rows that go together where each takes its own element of the same cache lines.
+JAMMED_COLUMNS = 8
 
 # Vectorisation
 

@@ -29,6 +29,11 @@ def _totals(rng: random.Random) -> list[str]:
         "{0} < e[y + i]",
     ]
     masks += ["{0} == 24 // (i - k - y)", "1 / ({0} - i) > 0.3", "abs({0} - line[0, 0]) < i"]
+    masks += [
+        "({0} >= i - 5) & (x + i > {0}) & ({0} != 2)",
+        "~({0} == i)",
+        "(i < {0}) | ({0} < -i)",
+    ]
     totals = ["{}[mask].sum()", "{}[mask].max()", "({} * mask).sum()", "np.count_nonzero(mask)"]
     totals += ["{}[mask].mean()", "abs({} - out[i]).min()", "np.sum(abs({} - mask.sum()))"]
     lines = [f"mask = {rng.choice(masks).format(keys)}"]
@@ -71,6 +76,7 @@ def _chain(rng: random.Random) -> list[str]:
     forms = ["{} @ w", "(2 * {}) @ w.T", "np.maximum({} + e, 0)", "{} - {}", "{} * u[:, None]"]
     forms += ["{0} - {0}.max(axis=1, keepdims=True)", "{0} - {0}.max(axis=0)", "{}[::-1] + 1"]
     forms += ["{0} + {0}.sum() % 7", "{}[:, ::-1] % 5", "{0} + {0}[0]", "a @ ({}[:m] % 2)"]
+    forms += ["{}.copy('F') - c"]
     for number in range(rng.randint(2, 6)):
         form = rng.choice(forms[:2] if number == 0 or rng.random() < 0.2 else forms)
         lines.append(f"t{number} = " + form.format(rng.choice(names[-2:]), rng.choice(names)))
@@ -88,9 +94,8 @@ def generate(rng: random.Random) -> Program:
         *(Parameter(name, "float64", axes) for name, axes in zip("uve", "nnm", strict=True)),
         Parameter("x", "float"), Parameter("y", "int"),
     )  # fmt: skip
-    spoilt = [
-        f"{rng.choice(['a[2, 1]', 'a[-1, -1]', 'u[3]'])} = {rng.choice(['np.inf', 'np.nan'])}"
-    ]
+    place = rng.choice(["a[2, 1]", "a[-1, -1]", "u[3]", "e[1]", "v[1]"])
+    spoilt = [f"{place} = {rng.choice(['np.inf', 'np.nan'])}"]
     lines = [
         "n, m = a.shape",
         "out, line, w = np.zeros(m), np.zeros((m, m)), e",

@@ -25,7 +25,7 @@ def tiny_tiles(steps: int = 3, elements: int = 1) -> mock._patch:
         tuning, MIN_SWEPT_ELEMENTS=32, MIN_SWEPT_ROWS=8, MIN_SWEPT_LENGTH=1, MIN_SWEPT_BYTES=0,
         MIN_TILED_BYTES=0, MIN_ROLLING_BYTES=0, SWEPT_ELEMENTS=elements, MAX_TILED_STEPS=steps,
         BAND_TO_SEAM=0, SEAMS_IN_SPARE_BAND=1, BAND_GRAIN=1, MIN_FUSED_ELEMENTS=32, LONG_SWEEP=60,
-        MIN_PREFETCHED=1, MIN_STREAMED=1,
+        MIN_PREFETCHED=1, MIN_STREAMED=1, CORE_CACHE=256 if steps == 2 else tuning.CORE_CACHE,
     )  # fmt: skip
 
 

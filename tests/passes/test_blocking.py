@@ -14,6 +14,7 @@ from passes.harness import around, exiting
 from tracejit.backend.emit.control import Control
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
+from tracejit.passes.blocking.sieve import Sieve
 from tracejit.runtime import kernels
 
 
@@ -83,6 +84,25 @@ def test_a_total_may_need_an_earlier_one():
     with outcomes() as counts:
         assert blocks(spreads, (whole(300), whole(300, seed=1), 12), rtol=1e-14) == 1
     assert counts.tolist() == [1, 2]  # Nothing has the last two labels, whose means are 0 / 0.
+
+
+def is_sifted(function, *calls):
+    with mock.patch.object(Sieve, "sift", autospec=True, side_effect=Sieve.sift) as sift:
+        assert blocks(function, *calls) == 1
+    return sift.called
+
+
+def test_a_block_of_bins_goes_only_through_its_own_elements():
+    x, r, edges = whole(40, 7), whole(40, 7, seed=1), np.arange(-6.0, 7)
+    r[3, 3] = edges[5] = np.nan
+    assert is_sifted(bins, (x, r, edges, np.zeros(12)))
+
+
+def test_elements_that_count_outside_the_bin_are_kept():
+    def f(x, r):
+        return np.array([np.where(r == i, x, 1).sum() for i in range(20)])
+
+    assert not is_sifted(f, (whole(300), whole(300, seed=1)))
 
 
 @pytest.mark.exits("an edge is missing")
@@ -172,7 +192,7 @@ def trailing(a):
 
 
 @pytest.mark.parametrize(("function", "filled"), [(correlations, 3), (trailing, 2)])
-@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("order", ["C", pytest.param("F", marks=pytest.mark.slow)])
 def test_products_with_a_shrinking_matrix_become_one(function, filled, order):
     with outcomes() as counts:
         assert blocks(function, (whole(40, 13).copy(order),)) == 1

@@ -12,12 +12,14 @@ A total that needs another, as a variance needs a mean, comes in a later *round*
 from __future__ import annotations
 
 from tracejit import tuning
+from tracejit.analysis.costs import likely_trips
 from tracejit.ir.nodes import Node, root_of, walk
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.poly import Index
 from tracejit.ir.python.expressions import estimate
 from tracejit.ir.values import Array, Operand, Value, is_array, sizes_in, values_in
 from tracejit.passes.blocking.foresight import Foresight, own_nodes
+from tracejit.passes.blocking.sieve import Sieve
 from tracejit.passes.blocking.writing import (
     ArrayWriter,
     Rows,
@@ -133,20 +135,28 @@ class Totals:
         self, writer: ArrayWriter, totals: list[Node], maps: list[Node],
         tables: dict[Value, Value], count: Index, rows: int,
     ) -> None:  # fmt: skip
-        height = totals[0].array.type.shape[0]
+        height, sieve = totals[0].array.type.shape[0], Sieve(totals, maps, tables)
+        blocks = likely_trips(self._foresight.loop) // tuning.BLOCKED_TOTALS
+        sifts = blocks >= tuning.MIN_SIFTED_BLOCKS and sieve.is_bounded()
+        rows *= tuning.SIFTED_STRIPS if sifts else 1
         strips = writer.count_pieces(height, rows)
         parts = {
             x: writer.allocate(Array.dense(x.result.type.dtype, [count, strips])) for x in totals
         }
-        with (
-            writer.each_piece(strips, height, rows) as (strip, start, length),
-            writer.repeat(count) as k,
-        ):
-            scalars = {x: _loaded(writer, table, k, x) for x, table in tables.items()}
-            copier = Rows(writer, maps, start, length, scalars)
-            copies = {node: copier.copy(node) for node in (*maps, *totals)}
-            for total in totals:
-                writer.store(parts[total], [k, strip], copies[total])
+        if sifts:
+            sieve.find_bounds(writer, count)
+        with writer.each_piece(strips, height, rows) as (strip, start, length):
+            if sifts:
+                sieve.sift(writer, start, length)
+            with writer.repeat(count) as k:
+                scalars = {x: _loaded(writer, table, k, x) for x, table in tables.items()}
+                if sifts:
+                    copies = sieve.copy_totals(writer, scalars)
+                else:
+                    copier = Rows(writer, maps, start, length, scalars)
+                    copies = {node: copier.copy(node) for node in (*maps, *totals)}
+                for total in totals:
+                    writer.store(parts[total], [k, strip], copies[total])
         for total in totals:
             whole = writer.like(
                 total, [parts[total]], Array.dense(total.result.type.dtype, [count])

@@ -135,14 +135,14 @@ class Rows:
         """Copy a node. The members that it reads must have been copied."""
         whole = node.inputs[1:] if node.op is Op.ROUTINE else []
         cut = node.inputs[: len(node.inputs) - len(whole)]
-        inputs = [self._of(x) if is_array(x) else replaced(x, self._scalars) for x in cut]
+        inputs = [self.of(x) if is_array(x) else replaced(x, self._scalars) for x in cut]
         kind = node.result.type
         if 0 not in node.axes:
             kind = Array.dense(kind.dtype, [self._count, *kind.shape[1:]], kind.order)
         self._copies[node.result] = self._writer.like(node, [*inputs, *whole], kind)
         return self._copies[node.result]
 
-    def _of(self, array: Value) -> Value:
+    def of(self, array: Value) -> Value:
         if array not in self._copies:
             base, indices = located(array)
             if base.node in self._members:
