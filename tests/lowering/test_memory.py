@@ -61,3 +61,9 @@ def by_transpose_too(a):
 def test_an_update_from_a_broadcast_part_of_its_target_copies_only_that(function, matrices):
     made = [x.result.type.shape for x in nodes(checked(function, noise(40, 40)), Op.ALLOC)]
     assert sum(len(shape) == 2 and 1 not in shape for shape in made) == matrices
+
+
+@pytest.mark.parametrize(("rows", "copies"), [(40, 1), (3, 0)])
+def test_a_strided_vector_is_packed_for_a_product_with_many_rows(rows, copies):
+    kernel = checked(lambda a, b: a @ b[:, 1], noise(rows, 40), noise(40, 40), rtol=1e-10)
+    assert len(nodes(kernel, Op.ALLOC)) == 1 + copies

@@ -51,3 +51,9 @@ def test_rows_are_jammed_into_column_totals_with_one_store_for_four():
 )
 def test_rows_are_not_jammed(function):
     assert not on_levels(checked(function, noise(43, 100), rtol=1e-14), Transform.UNROLL_AND_JAM)
+
+
+@pytest.mark.parametrize(("side", "jammed"), [(403, [(0, 8)]), (43, [])])
+def test_the_rows_of_a_large_transposition_are_jammed(side, jammed):
+    kernel = checked(lambda a: a.copy() - a.T.copy(), noise(side, side))
+    assert on_levels(kernel, Transform.UNROLL_AND_JAM) == jammed

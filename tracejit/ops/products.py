@@ -80,6 +80,13 @@ def _is_left_to_blas(matrix: Value) -> bool:
     return is_plain and is_stored and is_large and openblas.keeps_its_cores()
 
 
+def _packed(rec: Recorder, vector: Value, matrix: Value) -> Value:
+    """A dense copy of a strided vector, if each of many rows would otherwise gather it again."""
+    length, is_dense = estimate(vector.type.size), vector.type.strides[0] in (0, 1)
+    sides = length, estimate(matrix.type.size) // length
+    return vector if is_dense or min(sides) < tuning.SHORT_LOOP else views.copy(rec, vector)
+
+
 def _stored_in(rec: Recorder, out: Any, result: Operand) -> Value:
     if len(shape_of(result)) != len(shape_of(out)):
         raise Unsupported(Reason.NUMPY, "a product with an output of another rank")
@@ -112,9 +119,9 @@ def matmul(rec: Recorder, a: Any, b: Any, /, out: Any = None) -> Operand:
     if a.type.ndim == 1 and _is_left_to_blas(b):
         return matmul(rec, rec.call(np.transpose, b), a)
     if b.type.ndim == 1:
-        return _contract(rec, a, b, -1)
+        return _contract(rec, a, _packed(rec, b, a), -1)
     if a.type.ndim == 1:
-        return _contract(rec, views.expand_dims(rec, a, 1), b, -2)
+        return _contract(rec, views.expand_dims(rec, _packed(rec, a, b), 1), b, -2)
     rows, columns = a.type.shape[-2], b.type.shape[-1]
     repeated = rec.avoids_python or max(a.type.ndim, b.type.ndim) > 2
     if repeated and dtype != np.float16 and _small(rec, rows, inner, columns):

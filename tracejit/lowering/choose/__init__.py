@@ -31,7 +31,7 @@ def choose_schedule(
     for nest in (item for item in items if isinstance(item, Nest)):
         unroll.collapse_and_unroll(nest, schedule)
         vectorise.vectorise_nest(nest, schedule, vector_bytes)
-        unroll.unroll_and_jam(nest.top, schedule)
+        unroll.unroll_and_jam(nest.top, nest, schedule)
     independent = set()
     # Inner loops come first, so they are preferred for vectorising.
     for loop in (x for x in reversed(items) if isinstance(x, Region) and x.is_counted):

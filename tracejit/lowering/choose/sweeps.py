@@ -191,7 +191,7 @@ class _Chooser:
         scalar = outer if sweep.has_rows else outer[:-1]
         vectorise.vectorise_nest(nest, self._schedule, self._vector_bytes, scalar)
         for level in stage.level.inner if stage.level else [nest.top]:
-            unroll.unroll_and_jam(level, self._schedule)
+            unroll.unroll_and_jam(level, nest, self._schedule)
 
 
 def _likely(index: Index) -> int:

@@ -102,24 +102,26 @@ def _find_registers(
                 ok[array] = ok.get(array, True) and is_fit
 
 
-def unroll_and_jam(level: Level, schedule: Schedule) -> None:
+def unroll_and_jam(level: Level, nest: Nest, schedule: Schedule) -> None:
     """Take several rows through the inner loops together, where they add into totals in memory.
 
         for i:                              for i in range(0, n, 4):
             for j: t[j] += a[i, j]    ->        for j: t[j] = t[j] + a[i, j] + ... + a[i + 3, j]
 
-    Fusion left no dependence between rows but the totals, and each gets its terms in order.
+    Fusion left no dependence between rows but the totals, and each gets its terms in order. The
+    same serves a large transposition, whose rows then use up each cache line while it is at hand.
     """
     if schedule.has(Transform.VECTORISE, level) or schedule.has(Transform.UNROLL, level):
         return
     for child in level.inner:
-        unroll_and_jam(child, schedule)
+        unroll_and_jam(child, nest, schedule)
     inner, reducing = (
         schedule.loops_in(level),
         [x for x in level.statements if level.depth in x.reduced],
     )
+    has_totals = any(x.totals_in_memory for x in reducing)
     if (
-        any(x.totals_in_memory for x in reducing)
+        (has_totals or (not reducing and _reads_across(level, inner, nest)))
         # The first of equals wins, so each lane of a search must meet its elements in order.
         and all(x.position is None for x in reducing)
         and not schedule.has(Transform.COLLAPSE, level)
@@ -128,4 +130,18 @@ def unroll_and_jam(level: Level, schedule: Schedule) -> None:
         and sum(x.cost for x in level.statements) <= tuning.CHEAP_BODY
         and estimate(schedule.trip_count(level)) >= tuning.SHORT_LOOP
     ):
-        schedule.set(Transform.UNROLL_AND_JAM, level, tuning.JAMMED_ROWS)
+        rows = tuning.JAMMED_ROWS if has_totals else tuning.JAMMED_COLUMNS
+        schedule.set(Transform.UNROLL_AND_JAM, level, rows)
+
+
+def _reads_across(level: Level, inner: list[Level], nest: Nest) -> bool:
+    """Whether the inner loop takes a line for each element of a large array, as each row does."""
+    if len(inner) != 1 or any(x.ordered for x in level.statements):
+        return False
+    return any(
+        slope(offset := nest.offset(access), level) == 1
+        and estimate(slope(offset, inner[0])) * size >= tuning.CACHE_LINE
+        and estimate(access.array.type.size) * size >= tuning.CORE_CACHE
+        for access in accesses_in(inner[0])
+        for size in [access.array.type.dtype.itemsize]
+    )
