@@ -252,3 +252,24 @@ def test_threads_that_allocate_under_tracemalloc_do_not_wait_for_the_gil():
             tracemalloc.stop()
         found.append((sim.step, sim.u.tolist()))
     assert found[0] == found[1] and ran_compiled(jitted)
+
+
+def tally(counts, bins, rounds):
+    for _ in range(rounds):
+        for k in bins:
+            counts[k] += 1
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+def test_threads_that_count_in_one_array(dtype):
+    counts, bins, added = np.zeros(2, dtype), np.arange(1000) % 2, []
+    jitted = compiled(tally, counts.copy(), bins, 2)
+
+    def add():
+        counts[0] += 1
+        added.append(1)
+
+    with on_a_daemon(add):
+        for _ in range(10):
+            jitted(counts, bins, 2000)
+    assert counts.sum() == 20_000_000 + len(added) and added and jitted.stats().compiled_calls

@@ -73,12 +73,18 @@ class Kernel:
 
     def _make(self) -> tuple[Lowered, Emitted]:
         if self._made is None:
+            from tracejit.analysis.tallies import has_shared_tally
             from tracejit.backend import emit
 
             pass_serial(self._last_serial)
             lowered = lower(self.node, self._options, self._inputs_overlap)
             settings = machine.host_features(), self._options.threads or 0
-            emitted = emit.emit_kernel(lowered, *settings, fastmath=self._options.fastmath)
+            emitted = emit.emit_kernel(
+                lowered,
+                *settings,
+                fastmath=self._options.fastmath,
+                keeps_gil=has_shared_tally(self.node),
+            )
             self._made = lowered, emitted
         return self._made
 

@@ -38,7 +38,9 @@ class Body(Scope):
         super().__init__(fn, kernel)
         self.threads = threads
         self.loads, self.stores = Loads(self), Stores(self)
-        self.gil = Gil(fn, is_kept=kernel.promoted is not None and kernel.promoted.updates)
+        #: Whether a loop reads and writes a global or an attribute, as in `self.count += 1`.
+        self.updates_places = kernel.promoted is not None and kernel.promoted.updates
+        self.gil = Gil(fn, is_kept=self.updates_places)
         self.allocator = Allocator(self, self.gil, lambda bad: self.stop_if(bad, NO_MEMORY))
         self.loop_depth = 0
         #: Whether a branch, or an earlier check, may skip the node being written.

@@ -94,7 +94,7 @@ class Callbacks(Exporting):
                 fn.call("Py_DecRef", "void", box)
             must_stop = fn.alloca("i1")
             fn.store(fn.icmp("ne", fn.call("tj_poll", "i32", lookout), 0), must_stop)
-            if self.gil.is_kept:  # A thread may have run after the watcher's own test.
+            if self.updates_places:  # A thread may have run after the watcher's own test.
                 with fn.when(~fn.load(must_stop, "i1")):
                     fn.store(~self.answer(ARE_UNDISTURBED), must_stop)
             self.gil.release(was_released)

@@ -39,7 +39,12 @@ OBSERVERS: list[Callable[[Lowered], None]] = []
 
 
 def emit_kernel(
-    kernel: Lowered, features: frozenset[str], threads: int, *, fastmath: bool = False
+    kernel: Lowered,
+    features: frozenset[str],
+    threads: int,
+    *,
+    fastmath: bool = False,
+    keeps_gil: bool = False,
 ) -> Emitted:
     for observe in OBSERVERS:
         observe(kernel)
@@ -47,6 +52,7 @@ def emit_kernel(
     module.fastmath = fastmath
     fn = module.function(ENTRY, "ptr", ["ptr", "ptr", "i64"], public=True)
     entry = _KernelFunction(fn, kernel, kernel.body, threads)
+    entry.gil.is_kept |= keeps_gil
     entry.write()
     # Such a kernel only sets up each of its threaded loops, once.
     tasks = [x for x in module.functions.values() if x.name.startswith("task")]
@@ -82,7 +88,7 @@ class _KernelFunction(Callbacks):
             instance = fn.load(fn.offset(fn.parameters[1], k, "ptr"), "ptr")
             self.values[value] = python_api.unbox(instance, value.type)
         self._check_overlap()
-        if self.gil.is_kept:
+        if self.updates_places:
             with fn.when(~self.answer(REQUIRE_UNDISTURBED), rare=True):
                 fn.ret(null(fn))
         self.prepare_to_poll()
