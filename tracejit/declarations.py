@@ -55,5 +55,14 @@ def declare_forwarding(code: types.CodeType) -> types.CodeType:
     return code.replace(co_consts=(*code.co_consts, _FORWARDS))
 
 
+def shares_defaults(function: Any) -> bool:
+    """False if a forwarding function's defaults have been assigned since it was last called."""
+    plain = function.__wrapped__
+    return type(plain) is not types.FunctionType or (
+        function.__defaults__ is plain.__defaults__
+        and function.__kwdefaults__ is plain.__kwdefaults__
+    )
+
+
 def is_forwarding(code: types.CodeType) -> bool:
     return bool(code.co_consts) and type(last := code.co_consts[-1]) is str and last == _FORWARDS

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tracejit.declarations import declare_forwarding
 from tracejit.hidden_frames import hide_calls, lines_using
 from tracejit.runtime import eager, hooks, policy, signals
+from tracejit.runtime.defaults import SharedDefaults
 from tracejit.runtime.shortcuts.chain import Shortcuts
 from tracejit.runtime.signals import Signal
 
@@ -32,6 +33,8 @@ def function_for(dispatcher: Dispatcher) -> Any:
             outcome = shortcut(args, kwargs)
             if outcome is not kwargs:
                 return outcome
+        if shortcuts.defaults is not None:
+            shortcuts.defaults.reconcile()
         is_eager, tool = eager.everywhere or eager.is_on_here(), hooks.tool
         if (
             is_eager
@@ -87,6 +90,7 @@ def function_for(dispatcher: Dispatcher) -> Any:
     function: Any = functools.update_wrapper(jitted, target, updated=())
     if type(target) is types.FunctionType:
         function.__dict__ = vars(target) | vars(function)
+        shortcuts.defaults = SharedDefaults(function, target)
     elif not hasattr(target, "__name__"):
         function.__name__ = function.__qualname__ = dispatcher.name
     for name in ("stats", "compile", "trace", "explain", "verify"):

@@ -125,11 +125,20 @@ def _look_up(target: Any) -> Any:
     return look_up(getattr(target, "__module__", ""), getattr(target, "__qualname__", "?"))
 
 
+def _forwarded(name: str) -> property:
+    return property(
+        lambda alias: getattr(alias.__wrapped__, name),
+        lambda alias, value: setattr(alias.__wrapped__, name, value),
+    )
+
+
 class Alias(JittedProxy):
     """A jitted function that does not own its name, as in `fast = jit(slow)`.
 
     Pickle saves every real function by name, so this has to be another kind of object.
     """
+
+    __defaults__, __kwdefaults__ = _forwarded("__defaults__"), _forwarded("__kwdefaults__")
 
     def __init__(self, function: Any) -> None:
         functools.update_wrapper(self, function)

@@ -37,7 +37,7 @@ CELL = 1
 _MAX_ARGUMENTS = 32
 # The table's words. Each shortcut then has two: its function and its table.
 _FUEL, _PERIOD, _PROFILE, _TRACE, _NAMES, _COUNT = range(6)
-_DEPTH, _SWITCH, _CONTEXT, _LAST_KEYWORDS, _SHORTCUTS = range(6, 11)
+_DEPTH, _SWITCH, _CONTEXT, _LAST_KEYWORDS, _JITTED, _PLAIN, _SHORTCUTS = range(6, 13)
 
 
 def _api(name: str, result: Any, *parameters: Any) -> Any:
@@ -64,12 +64,14 @@ def builtin(
     depth: array.array[int],
     switch: array.array[int],
     context: Any,
+    twins: tuple[Any, Any],
     cache: bool,
 ) -> Callable[[Any, Any], Any]:
     """A function of `args` and `kwargs` that gives the result of the call, or else `kwargs`.
 
     It misses once in each `period`. It always misses while `switch[0]` is set, or while `switch[1]`
-    and the variable `context` both are. `depth` is for the hook's own use.
+    and the variable `context` both are. `depth` is for the hook's own use. Unless they are None,
+    `twins` are a weak reference to a function, and another: it misses while their defaults differ.
     """
     table, places = Table(), tools.places()
     assert places is not None
@@ -79,6 +81,8 @@ def builtin(
     table.cell(switch)
     table.object(context)
     table.object([()])
+    for twin in twins:
+        table.object(twin)
     for shortcut in shortcuts:
         table.pointer(shortcut.code[shortcut.name], shortcut)
         table.number(shortcut.table.address)
@@ -126,6 +130,11 @@ def _write_try(fn: Function) -> None:
         miss_if(
             fn.icmp("ne", objects.context_value(word(table, _CONTEXT)), fn.symbol("python.False"))
         )
+    with fn.when(fn.icmp("ne", word(table, _PLAIN), none := fn.symbol("python.None"))):
+        twins = field(word(table, _JITTED), abi.CONTENTS), word(table, _PLAIN)
+        miss_if(fn.icmp("eq", twins[0], none))
+        for name in ("__defaults__", "__kwdefaults__"):
+            miss_if(fn.icmp("ne", *(field(x, abi.FUNCTION_FIELDS[name]) for x in twins)))
     shortcuts = fn.offset(table, _SHORTCUTS, "i64")
     with fn.count(fn.const("i64", 0), word(table, _COUNT, "i64")) as k:
         outcome = fn.call(word(shortcuts, 2 * k), "ptr", word(shortcuts, 2 * k + 1), *call)

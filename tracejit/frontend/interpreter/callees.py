@@ -15,7 +15,7 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tracejit.declarations import declaration_of, is_forwarding
+from tracejit.declarations import declaration_of, is_forwarding, shares_defaults
 from tracejit.frontend.calls import (
     builtin_functions,
     callbacks,
@@ -58,6 +58,7 @@ from tracejit.frontend.objects import arraylikes, attributes, containers, mergin
 from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
+from tracejit.ir.python.effects import Field
 from tracejit.ir.values import is_array
 from tracejit.ops import elementwise
 from tracejit.ops.library.rows import JOINS
@@ -158,8 +159,17 @@ def _call_function(t: Tracer, function: Sym, args: Sequence[Sym], kwargs: Mappin
         has_code = py.IS.of(py.GetAttr("__code__"))
         outside.test(t, function, has_code, example.__code__, changed_by=())
         plain = attributes.load(t, function, "__wrapped__")
-        if type(outside.example(plain)) is types.FunctionType:
-            t.packages.adopt(outside.example(plain))
+        if type(inner := outside.example(plain)) is types.FunctionType:
+            t.packages.adopt(inner)
+            if (
+                len(args) + len(kwargs)
+                < inner.__code__.co_argcount + inner.__code__.co_kwonlyargcount
+            ):
+                is_shared, test = shares_defaults(example), py.Apply(shares_defaults)
+                places = Field("__defaults__"), Field("__kwdefaults__")
+                outside.test(t, function, test if is_shared else py.NOT.of(test), changed_by=places)
+                if not is_shared:
+                    return _graph_break(t, function, args, kwargs)
         return invoke(t, plain, args, kwargs)
     given = [*args, *kwargs.values()]
     if forms.may_have_form(t, example) or not worth.is_inlined(t, example, given):

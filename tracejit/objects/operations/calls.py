@@ -238,7 +238,13 @@ def _unwrapped(p: Path, call: Call) -> Call | None:
         if type(method) is types.MethodDescriptorType and method.__get__(found.__self__) == found:
             return Call(Const(method), [lifted(p, found.__self__), *args], call.keywords)
     if type(found) is types.FunctionType and declarations.is_forwarding(found.__code__):
-        return Call(lifted(p, vars(found)["__wrapped__"]), args, call.keywords)
+        plain = vars(found)["__wrapped__"]
+        for name in ("__defaults__", "__kwdefaults__") if type(plain) is types.FunctionType else ():
+            twins = (
+                access.held(access.at(p.constant(x), layout.FUNCTION[name])) for x in (found, plain)
+            )
+            p.expect(p.fn.icmp("eq", *twins), "a function's defaults have been assigned")
+        return Call(lifted(p, plain), args, call.keywords)
     kind = narrowing.kind_of(p, callee)
     if (
         kind is not None

@@ -19,6 +19,8 @@ OBJECT_SHARE = 0.5
 #: The work in CPython after which a jitted function's calls are offered to it whole: if none of its
 #: loops has been compiled, and if some have.
 OBJECT_CALL, OBJECT_CALL_AFTER_REGIONS = 12_000_000, 100_000_000
+#: A region is offered to it too, if its trace leaves this much of each run to a loop in Python.
+PYTHON_BOUND = 500_000
 #: Under a decorator, a recursive function is hot after so many calls.
 RECURSIVE_CALLS = 256
 #: Any other spot there needs only this much, for each call so far of the jitted function.
@@ -45,6 +47,8 @@ SHORTEST_LOOP = 3 * ENTRY
 LIST_ITEM = 50
 #: Where nothing tells how long a loop will run, CPython tries it after so many entries at most.
 ENTRIES_PER_TRIAL = 32
+#: Getting from a function's watched frame to its compiled code.
+CALL_ENTRY = 500
 #: A function that does less cannot repay its guards.
 SHORTEST_FUNCTION = 1_000
 #: Nor can the statements between two yields repay being called as a function.

@@ -20,6 +20,7 @@ from tracejit.runtime.signals import PLAIN, Arguments, Keywords, Signal
 
 if TYPE_CHECKING:
     from tracejit.runtime.cached_trace import CachedTrace
+    from tracejit.runtime.defaults import SharedDefaults
     from tracejit.runtime.dispatcher import Dispatcher
     from tracejit.runtime.shortcuts.review import Reviewer
 
@@ -29,14 +30,15 @@ logger = logging.getLogger("tracejit")
 class Shortcuts:
     """What the jitted function consults first.
 
-    Jitted functions that cloudpickle has stored by value use the constructor, `call`, `patience`,
-    `plain_patience`, `traces`, `review`, `settle`, `notice` and `clear_cache`.
+    Jitted functions that cloudpickle has stored by value use the constructor, `call`, `defaults`,
+    `patience`, `plain_patience`, `traces`, `review`, `settle`, `notice` and `clear_cache`.
     """
 
     # Machine code reads `call`, which has to be first in alphabetical order.
     __slots__ = (
         "__weakref__",
         "call",
+        "defaults",
         "dispatcher",
         "function",
         "patience",
@@ -54,6 +56,7 @@ class Shortcuts:
         self.dispatcher = dispatcher
         #: The jitted function, unless it is a copy that was unpickled.
         self.function: weakref.ref[Any] | None = None
+        self.defaults: SharedDefaults | None = None
         #: The calls that may still miss before the next review, and that may still run plain.
         self.patience = self.plain_patience = self.wait = policy.CALLS_BEFORE_REVIEW
         #: The dispatcher's traces, as last noticed.

@@ -25,6 +25,7 @@ from tracejit.backend.calls.writer import NotNative
 from tracejit.passes import call_cost
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import eager, hooks, policy
+from tracejit.runtime.regions import thresholds
 from tracejit.runtime.shared_calls import has_shared_calls
 from tracejit.runtime.shortcuts import native_driver
 from tracejit.runtime.shortcuts.native_exits import NativeExits
@@ -94,7 +95,8 @@ class Reviewer:
         )
 
     def _gain(self, entry: CachedTrace) -> int:
-        return call_cost.driver_gain(entry.trace.body, len(self._dispatcher.traces) - 1)
+        entering = thresholds.CALL_ENTRY * tuning.NANOSECOND * self._dispatcher.is_region
+        return call_cost.driver_gain(entry.trace.body, len(self._dispatcher.traces) - 1) - entering
 
     def _add_scalar_kernels(self, entry: CachedTrace, args: Arguments, kwargs: Keywords) -> bool:
         dispatcher, body = self._dispatcher, entry.trace.body
@@ -208,6 +210,8 @@ class Reviewer:
         if function is not None:
             front.hook(function, self._options.cache)
         switches = eager.switch, eager.here
+        shared = (owner := self._shortcuts()) and owner.defaults
+        twins = (shared.jitted, shared.plain) if shared else (None, None)
         return front.builtin(
-            shortcuts, policy.CALLS_PER_SAMPLE, self._depth, *switches, self._options.cache
+            shortcuts, policy.CALLS_PER_SAMPLE, self._depth, *switches, twins, self._options.cache
         )
