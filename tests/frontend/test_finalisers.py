@@ -356,3 +356,25 @@ def test_a_loop_over_an_object_with_a_finaliser_stays_native():
 
     x, _, holder = _with_holder()
     assert "loop in Python" not in str(tracejit.jit(f).explain(x, holder))
+
+
+@pytest.mark.exits("a callee raises")
+def test_an_exception_that_is_caught_lets_go_of_its_frames():
+    freed = []
+
+    class Fragile:
+        def __init__(self):
+            raise ValueError
+
+        def __del__(self):
+            freed.append(1)
+
+    def attempt():
+        freed.clear()
+        try:  # noqa: SIM105
+            Fragile()
+        except ValueError:
+            pass
+        return len(freed)
+
+    assert tracejit.jit(attempt, hot=0)() == attempt() == 1

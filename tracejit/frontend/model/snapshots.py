@@ -143,7 +143,7 @@ class Continuation:
             outcome = None
         pending, first = None, {}
         if outcome is not None:
-            pending = functools.partial(_finish, [build(outcome[0])], error, prelude or ())
+            pending = functools.partial(_finish, [build(outcome[0]), error], prelude or ())
         elif prelude is not None:
             first = {"prelude": prelude}
         for depth, frame in reversed(list(enumerate(frames))):
@@ -157,10 +157,11 @@ class Continuation:
         return pending
 
 
-def _finish(result: list[Any], error: BaseException | None, prelude: Iterable[Any]) -> Any:
+def _finish(outcome: list[Any], prelude: Iterable[Any]) -> Any:
+    """`outcome` has the result and the exception. It is emptied, so as not to keep them alive."""
     list(prelude)
-    if error is None:
-        return result.pop()  # Nothing here may keep it alive.
+    if (error := outcome.pop()) is None:
+        return outcome.pop()
     # The driver and its stubs posed as the frames that are now resumed, and will be listed again.
     callees = error.__traceback__
     while callees is not None and is_stand_in(callees.tb_frame.f_code):
