@@ -37,6 +37,19 @@ def taking_from_dicts(table, keys):
     return found
 
 
+def _mixed_entries():
+    times = [0, 2.0, np.float64(2), np.int64(1), 2, np.float64(0.5)] * 3
+    return ([(t, (np.int64(k % 4) if k % 3 else k % 4, k)) for k, t in enumerate(times)],)
+
+
+@case(_mixed_entries, is_native=True)
+def a_heap_of_pythons_and_numpys_numbers(entries):
+    heap = []
+    for entry in entries:
+        heapq.heappush(heap, entry)
+    return [heapq.heappop(heap) for _ in entries]
+
+
 @case(lambda: ([5, 3, 9, 1, 3, 0, 7],), is_native=True)
 @case(lambda: ([],), lambda: ([1, "a", 2],))
 def arranging_a_heap(items):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import enum
 import types
 import weakref
@@ -16,6 +17,12 @@ from typing import Any
 ABSENT: Any = object()
 #: The type of a named tuple's fields.
 TUPLE_FIELD = type(vars(collections.namedtuple("Single", "item"))["item"])
+#: The class of the one object that a dataclass has for a default, where a factory makes the value.
+FACTORY_MARK = type(
+    dataclasses.make_dataclass(
+        "Made", [("item", list, dataclasses.field(default_factory=list))]
+    ).__init__.__defaults__[0]  # type: ignore[misc]
+)
 #: With one of these, a subclass no longer acts as the tuple of its items.
 _TUPLE_PROTOCOL = (
     "__bool__", "__len__", "__iter__", "__reversed__", "__contains__", "__getitem__",

@@ -174,12 +174,14 @@ def _of_real(
     cls = class_of(receiver)
     if kwargs and name not in ("update", "sort"):
         return DECLINED
-    is_keyed = cls is dict and name in ("get", "pop") and 1 <= len(args) <= 2
+    is_keyed = cls is dict and name in ("get", "pop", "setdefault") and 1 <= len(args) <= 2
     is_keyed = is_keyed and containers.is_plain_lookup(t, receiver, args[0])
     if is_keyed and name == "get":
         present = containers.contains_key(t, receiver, args[0])
         if not is_dynamic(present):
             return containers.getitem(t, receiver, args[0]) if present else (*args, None)[1]
+    if is_keyed and name == "setdefault" and containers.contains_key(t, receiver, args[0]) is True:
+        return containers.getitem(t, receiver, args[0])
     if name == "append" and len(args) == 1:
         containers.append(t, receiver, args[0])
         return None

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from tracejit.frontend.calls import library, sparse, subscripts, wrapped
 from tracejit.frontend.calls.lowered import in_python, opened
-from tracejit.frontend.classes import has_own_operators, is_immutable
+from tracejit.frontend.classes import FACTORY_MARK, has_own_operators, is_immutable
 from tracejit.frontend.effects import contents, graph_breaks, opaque, reify
 from tracejit.frontend.guards import lookups, outside
 from tracejit.frontend.guards.outside import special_method
@@ -148,8 +148,14 @@ def _is(t: Tracer, left: Sym, right: Sym) -> Sym:
         return False
     classes = class_of(left), class_of(right)
     is_masked = [cls in flattening.masked_constants() for cls in classes]
-    if all(is_masked):
+    if all(is_masked) or classes == (FACTORY_MARK, FACTORY_MARK):
         return True
+    if classes == (object, object) and all(
+        getattr(x, "guard", None) is t.entry for x in (left, right)
+    ):
+        is_same = outside.example(left) is outside.example(right)  # A default may be a sentinel.
+        outside.test(t, left, py.IS if is_same else Basic.IS_NOT, right, changed_by=())
+        return is_same
     if any(is_masked) and None in classes:  # It is the one `Ref` that stands for an older object.
         return reify.test(t, py.IS, reify.real(t, left, copy=True), reify.real(t, right, copy=True))
     if Ref in (type(left), type(right)) or (None not in classes and classes[0] is not classes[1]):

@@ -65,7 +65,7 @@ def _unbox_int(p: Path, ref: Ref) -> Reg:
     return fn.phi((short, before), (value, after))
 
 
-def _as_kind(p: Path, ref: Ref, kind: Kind) -> Value:
+def as_kind(p: Path, ref: Ref, kind: Kind) -> Value:
     """What an object is, once its class has been checked."""
     fn, box = p.fn, replace(ref, kind=kind)
     if kind is kinds.NONE or kind.is_one_object:
@@ -89,7 +89,7 @@ def _as_kind(p: Path, ref: Ref, kind: Kind) -> Value:
 def _checked(p: Path, ref: Ref, kind: Kind) -> Value:
     for condition in _tests(p, ref.reg, kind):
         p.predict(condition, ref.reg, ref.shape)
-    return _as_kind(p, ref, kind)
+    return as_kind(p, ref, kind)
 
 
 def narrowed(p: Path, ref: Ref, label: Hashable = None) -> Value:
@@ -146,7 +146,7 @@ def _split_ref(p: Path, ref: Ref, options: list[Kind]) -> None:
         for condition in _tests(p, ref.reg, kind):
             fn.branch(condition, onward := fn.label(), other)
             fn.begin(onward)
-        _go_on_knowing(p, ref, _as_kind(p, ref, kind))
+        _go_on_knowing(p, ref, as_kind(p, ref, kind))
         fn.begin(other)
     p.exit("a value has another type than before", ref)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from numpy.random import Generator
 
+from tracejit.frontend.classes import FACTORY_MARK
 from tracejit.ir.originals import np
 from tracejit.objects.native import layout
 
@@ -138,5 +139,5 @@ def is_named(value: Any) -> bool:
 CYTHON_FUNCTION = type(Generator.normal)
 _NAMED = (
     *(types.ModuleType, types.MethodDescriptorType, types.WrapperDescriptorType),
-    *(np.ufunc, type(np.sum), CYTHON_FUNCTION),
+    *(np.ufunc, type(np.sum), CYTHON_FUNCTION, FACTORY_MARK),
 )

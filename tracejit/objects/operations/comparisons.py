@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 
 from tracejit.backend.builder import Reg
 from tracejit.frontend.bytecode.instructions import Opcode
@@ -16,13 +16,14 @@ from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import BOOL, CHAR, FLOAT, INT
 from tracejit.objects.model.values import Call, Const, Mixed, Num, Outcome, Ref, Value, Virtual
-from tracejit.objects.native import access, layout, tables
+from tracejit.objects.native import access, tables
 from tracejit.objects.native.arithmetic import ordered
 from tracejit.objects.operations import characters, integers, numbers, sequences
 from tracejit.objects.operations.registry import intrinsic
 
 Operator = Callable[[Any, Any], Any]
 _TESTS, _BRANCHES = (operator.truth, operator.not_), (Opcode.JUMP_IF_TRUE, Opcode.JUMP_IF_FALSE)
+_NUMBERS = frozenset({INT, FLOAT, kinds.NP_INT, kinds.NP_FLOAT})
 _UNORDERED = "only Python can compare two items"
 
 
@@ -99,26 +100,49 @@ def _sign(is_less: Reg, is_greater: Reg) -> Reg:
     return fn.convert("zext", is_greater, "i64") - fn.convert("zext", is_less, "i64")
 
 
-def _as_float(p: Path, value: Value) -> Value:
-    """An item that is sometimes an int and sometimes a float, as the float that equals it."""
+def _as_one_kind(p: Path, value: Value) -> Value:
+    """An item that is one of several kinds of number, as a number that compares as it does."""
     fn = p.fn
-    if type(value) is Mixed and set(value.kinds) == {INT, FLOAT}:
-        boxing.keep_box(p, value)
-        is_int = fn.icmp("eq", value.tag, kinds.TAGS.index(INT))
-        whole = numbers.to_float(p, Num(INT, fn.select(is_int, value.word, 0)), is_exact=True)
-        return Num(FLOAT, fn.select(is_int, whole, boxing.from_word(value.word, FLOAT)))
-    if type(value) is not Ref or set(value.shape.predicted()) != {INT, FLOAT}:
+    if type(value) is Mixed:
+        options = list(value.kinds)
+    else:
+        options = value.shape.predicted() if type(value) is Ref else []
+    if len(options) < 2 or not _NUMBERS.issuperset(options):
         return value
-    fn.branch(access.has_class(value.reg, "PyFloat_Type"), real := fn.label(), other := fn.label())
-    fn.begin(real)
-    found = access.read(value.reg, layout.FLOAT_VALUE, "double", access.Memory.HEAD)
-    fn.jump(done := fn.label())
-    fn.begin(other)
-    p.predict(access.has_class(value.reg, "PyLong_Type"), value.reg, value.shape)
-    whole = numbers.to_float(p, Num(INT, fn.call("py_int_value", "i64", value.reg)), is_exact=True)
-    block = fn.block
+    is_whole, is_numpys = (
+        kinds.FLOATS.isdisjoint(options),
+        not kinds.DTYPES.keys().isdisjoint(options),
+    )
+    kind = ((FLOAT, kinds.NP_FLOAT), (INT, kinds.NP_INT))[is_whole][is_numpys]
+    if type(value) is Mixed:
+        boxing.keep_box(p, value)
+    done, found = fn.label(), []
+    for option in options:
+        is_it = (
+            fn.icmp("eq", value.tag, kinds.TAGS.index(option))
+            if type(value) is Mixed
+            else fn.icmp("eq", access.class_of(cast("Ref", value).reg), p.constant(option.cls))
+        )
+        if option is not options[-1]:
+            fn.branch(is_it, this := fn.label(), other := fn.label())
+            fn.begin(this)
+        elif type(value) is Ref:
+            p.predict(is_it, value.reg, value.shape)
+        number = _unboxed(p, value, option)
+        found.append(
+            (number.reg if is_whole else numbers.to_float(p, number, is_exact=True), fn.block)
+        )
+        if option is not options[-1]:
+            fn.jump(done)
+            fn.begin(other)
     fn.begin(done)
-    return Num(FLOAT, fn.phi((found, real), (whole, block)))
+    return Num(kind, fn.phi(*found))
+
+
+def _unboxed(p: Path, value: Value, kind: kinds.Kind) -> Num:
+    if type(value) is Mixed:
+        return Num(kind, boxing.from_word(value.word, kind))
+    return cast("Num", narrowing.as_kind(p, cast("Ref", value), kind))
 
 
 def _code_point(p: Path, value: Value) -> Reg | None:
@@ -143,7 +167,7 @@ def _order(p: Path, left: Value, right: Value, is_equality: bool) -> Reg | None:
 
     This is written under a condition, so it allocates nothing and leaves the state alone.
     """
-    left, right = (_as_float(p, p.state.latest(x)) for x in (left, right))
+    left, right = (_as_one_kind(p, p.state.latest(x)) for x in (left, right))
     a, b = as_number(p, left), as_number(p, right)
     if a is not None and b is not None:
         gives_numpys_bool = not is_equality and (a.kind in kinds.DTYPES or b.kind in kinds.DTYPES)
