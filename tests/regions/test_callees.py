@@ -39,6 +39,17 @@ def by_position():
     return scipy.optimize.minimize_scalar(misfit, bounds=(0, 1), options={"maxiter": 3}).x
 
 
+class Misfit:
+    def __call__(self, rate):
+        return misfit(rate)
+
+
+def as_an_instance():
+    import scipy.optimize
+
+    return scipy.optimize.minimize_scalar(Misfit(), bounds=(0, 1), options={"maxiter": 3}).x
+
+
 def by_keyword():
     import scipy.optimize
 
@@ -47,7 +58,7 @@ def by_keyword():
 
 
 @pytest.mark.any_path("the rows show it")
-@pytest.mark.parametrize("function", [by_position, by_keyword])
+@pytest.mark.parametrize("function", [by_position, by_keyword, as_an_instance])
 def test_a_solver_s_callback(function):
     pytest.importorskip("scipy")
     assert "misfit" in compiled_parts(function)

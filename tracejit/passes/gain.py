@@ -99,7 +99,16 @@ def losing_loop(body: Sequence[Node], growth: int = 1) -> Node | None:
     return lost.most_common(1)[0][0] if is_losing else None
 
 
-def is_bound_by_python(body: Sequence[Node]) -> bool:
+def loses_unrolled(body: Sequence[Node], entry: int) -> bool:
+    """Whether a trace with no loop left saves less than its driver and its `entry` cost."""
+    steps = list(_steps(body))
+    if any(step.node.op is Op.LOOP for step in steps):
+        return False
+    saved = sum(_saving(step) for step in steps if step.is_native)
+    return saved < entry + sum(_overhead(step.node) for step in steps if not step.is_native)
+
+
+def is_bound_by_python(body: Sequence[Node], least: int = tuning.PYTHON_BOUND_WORK) -> bool:
     """Whether a long call's time goes to the driver's own loops, whose kernels have little to do.
 
     Then the object compiler does better, even though it leaves all but small arrays to NumPy.
@@ -115,7 +124,7 @@ def is_bound_by_python(body: Sequence[Node]) -> bool:
             )
         elif step.loop is not None:
             in_python += step.trips * (tuning.PYTHON_STEP + _overhead(step.node))
-    return in_python > max(tuning.PYTHON_BOUND_WORK, tuning.PYTHON_BOUND_RATIO * in_kernels)
+    return in_python > max(least, tuning.PYTHON_BOUND_RATIO * in_kernels)
 
 
 def _overhead(node: Node) -> int:

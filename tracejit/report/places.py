@@ -38,7 +38,8 @@ def name_at(where: Location | None, default: str = "") -> str:
         return default
     if isinstance(expression, ast.Call):
         text = ast.unparse(expression.func)
-        text = text[text.rfind(")") + 1 :] or text  # `f(x).sum` is just `.sum`.
+        if ")" in text and isinstance(expression.func, ast.Attribute):
+            text = f".{expression.func.attr}"  # `f(x).sum` is just `.sum`.
     elif not isinstance(expression, ast.Name | ast.Attribute | ast.Subscript):
         text = f"`{text}`"
     return text if len(text) <= _LONGEST_QUOTE else default

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit import float_errors
 from tracejit.analysis.costs import is_heavy
-from tracejit.hidden_frames import calls_unseen
+from tracejit.hidden_frames import calls_unseen, is_ours
 from tracejit.ir.kernels import always_runs_kernel
 from tracejit.ir.nodes import Location, Node, Trace, walk
 from tracejit.ir.ops import Op
@@ -385,7 +385,7 @@ def notes_of(trace: Trace) -> list[Note]:
 
 def _summary(note: Note) -> str:
     where = note.where
-    return f"{where.place}: {note.cause}" if where else note.cause
+    return f"{where.place}: {note.cause}" if where and not is_ours(where.file) else note.cause
 
 
 def _lazy_guard(entry: Callable[[], Any]) -> Run:

@@ -188,6 +188,7 @@ class Dispatcher(ObjectOffers):
                 return self._watched(None, args, kwargs)
             if is_due and not self._lacks_builtin():
                 self._compile(entry)
+                self._offer_region(entry)
             if self._offer_trace(entry, args, kwargs):
                 return self._by_objects(args, kwargs)
             self._raise_if_strict(*entry.notes)

@@ -18,7 +18,7 @@ from collections.abc import Iterable, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from tracejit import origins
+from tracejit import origins, tuning
 from tracejit.reasons import Note, Reason, Unavailable
 from tracejit.runtime import policy
 from tracejit.runtime.eager import flag_from_environment
@@ -205,6 +205,16 @@ class ObjectOffers(TraceCache):
         from tracejit.runtime.object_tier import verdict
 
         return self._offer(entry, args, kwargs, verdict.objection_beside_kernels)
+
+    def _offer_region(self, entry: CachedTrace) -> None:
+        """A region's spot decides which compiler has it, and so is only told."""
+        from tracejit.passes.gain import is_bound_by_python
+
+        least = thresholds.PYTHON_BOUND * tuning.NANOSECOND
+        if self.is_region and entry.has_kernels and is_bound_by_python(entry.trace.body, least):
+            from tracejit.runtime.object_tier import verdict
+
+            self.give_way(verdict.objection_beside_kernels)
 
     def _offer_fallback(self, entry: CachedTrace | None, args: Arguments, kwargs: Keywords) -> bool:
         if not self.may_use_objects or not policy.may_decline(self.options):

@@ -11,11 +11,13 @@ from tracejit.ir.nodes import Node, Trace, walk
 from tracejit.ir.ops import Op
 from tracejit.ir.values import is_array
 from tracejit.ops.recorder import LimitReached, OverBudget
-from tracejit.passes.gain import losing_loop
+from tracejit.passes.call_cost import refuse_larger_calls
+from tracejit.passes.gain import loses_unrolled, losing_loop
 from tracejit.reasons import Note, Reason
 from tracejit.runtime import policy
 from tracejit.runtime.budget import Budget
 from tracejit.runtime.options import Options
+from tracejit.runtime.regions import thresholds
 
 if TYPE_CHECKING:
     from tracejit.passes.pipeline import Optimised
@@ -78,6 +80,18 @@ def _idle_region(body: list[Node]) -> Node | None:
     return next((x for x in walk(body) if x.op is Op.LOOP), None)
 
 
+def _short_region(body: list[Node]) -> Note | None:
+    """A fallback for a region whose loop was unrolled, if its kernels do too little."""
+    from tracejit.runtime.shared_calls import has_shared_calls
+
+    entry = thresholds.ENTRY * tuning.NANOSECOND
+    if not body[0].is_loop or has_shared_calls(body) or not loses_unrolled(body, entry):
+        return None
+    refuse_larger_calls(body)
+    where = next((node.where for node in body[1:] if node.where), None)
+    return Note(Reason.SHORT_CALL, "", where, is_fallback=True)
+
+
 class Program:
     """An optimised trace and its kernels, which is what the disk cache stores.
 
@@ -117,8 +131,9 @@ class Program:
         """A fallback at the loop that makes the program slower than Python, if we may decline."""
         if not policy.is_automatic(options):
             return None
-        if (loop := losing_loop(self.trace.body) or _idle_region(self.trace.body)) is None:
-            return None
+        body = self.trace.body
+        if (loop := losing_loop(body) or _idle_region(body)) is None:
+            return _short_region(body)
         from tracejit.report import causes  # It needs the emitter.
 
         cause = causes.main_cause(self.trace, loop)

@@ -91,6 +91,8 @@ class TraceCache:
         self.is_region, self._regions = regions is not None, regions
         #: A region is traced only when its spot allows that, and until a trace has been judged.
         self.may_trace = True
+        #: For a region: tells its spot that the object compiler may do better than its new trace.
+        self.give_way: Callable[[Any], None] = lambda objection: None
         #: Whether the latest exit left the call to be made again, or only ended a learning run.
         self.exits_afresh = self.has_paused = False
 

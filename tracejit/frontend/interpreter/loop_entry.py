@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tracejit.frontend.bytecode import cfg
+from tracejit.frontend.bytecode.resume import Position
 from tracejit.frontend.effects import callers, lifetimes, reify
 from tracejit.frontend.interpreter import inlining
 from tracejit.frontend.interpreter.walker import Walker
@@ -19,15 +20,16 @@ from tracejit.frontend.model.iterators import Cursor
 from tracejit.frontend.model.region_entries import (
     REAL_ITERATOR,
     SPARE,
-    Ending,
     FunctionEntry,
     LoopEntry,
+    ending,
 )
 from tracejit.frontend.model.state import Frame, Tracer
-from tracejit.frontend.model.symbolic import Closure, ConstObject, Fields, Ref, Sym
+from tracejit.frontend.model.symbolic import Closure, ConstObject, Ref, Sym
 from tracejit.frontend.objects.sequences import over_elements
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
+from tracejit.ir.python import operations as py
 from tracejit.ir.values import index_in
 from tracejit.ops import facts
 
@@ -113,6 +115,7 @@ def _trace_loop(
 def _end(t: Tracer, index: int) -> None:
     frame = t.frame
     live = {name: x for name, x in frame.locals.items() if name in frame.flow.live(index)}
-    ending = Ending(index, Fields.of(live), tuple(frame.stack))
+    state = (*live.values(), *frame.stack)
     frame.locals, frame.stack = {}, []
-    t.emit(Op.RETURN, [reify.real(t, ending, copy=True)])
+    operands = index, tuple(live), reify.real(t, state, copy=True)
+    t.emit(Op.RETURN, [reify.create(t, Position, py.CALL, ending, *operands)])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracejit.frontend.bytecode import resume
-from tracejit.frontend.model.symbolic import UNBOUND, Compound, Fields, Sym
+from tracejit.frontend.model.symbolic import UNBOUND
 
 #: The attribute that holds its entry, on a function that stands for a region.
 ATTRIBUTE = "tracejit_region"
@@ -39,17 +39,7 @@ class FunctionEntry:
     globals: dict[str, Any]
 
 
-@dataclass(frozen=True, eq=False)
-class Ending(Compound):
-    """The symbolic form of a `resume.Position`."""
-
-    index: int
-    locals: Fields
-    stack: tuple[Sym, ...]
-    cls = resume.Position
-
-    @staticmethod
-    def real(*fields: Any) -> Any:
-        index, variables, stack = fields
-        bound = {name: value for name, value in variables.items() if value is not UNBOUND}
-        return resume.Position(index, bound, list(stack))
+def ending(index: int, names: tuple[str, ...], state: tuple[Any, ...]) -> resume.Position:
+    """Where a loop has ended. `state` has the values of these variables, and then the stack."""
+    bound = {name: x for name, x in zip(names, state, strict=False) if x is not UNBOUND}
+    return resume.Position(index, bound, list(state[len(names) :]))

@@ -92,6 +92,9 @@ def _watched_callback(watcher: Watcher, callback: Any) -> Any:
     if type(callback) is FunctionType and (copy := watcher(callback)) is not callback:
         copy.__dict__ = vars(callback)
         return copy
+    method = in_class(type(callback), "__call__")
+    if type(method) is FunctionType and (inner := watcher(method)) is not method:
+        return MethodType(inner, callback)
     return callback
 
 

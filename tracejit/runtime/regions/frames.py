@@ -33,7 +33,7 @@ from tracejit.runtime.regions import iterators, thresholds
 if TYPE_CHECKING:
     from tracejit.runtime.object_tier.tier import ObjectTier
     from tracejit.runtime.regions.loops import Loop
-    from tracejit.runtime.regions.spots import Function
+    from tracejit.runtime.regions.spots import Function, Spot
     from tracejit.runtime.regions.watch import Regions, Watch
 
 _INERT = frozenset({int, float, complex, bool, str, type(None)})
@@ -174,7 +174,7 @@ def _enter(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onward:
     if key not in loop.jitted:
         entry = LoopEntry(watch.code, namespace, at.index, *key[1:])
         # Threads that get here together must share one, or each would compile the loop.
-        loop.jitted.setdefault(key, regions.jit(_declining_loop(entry), regions))
+        loop.jitted.setdefault(key, _jit(loop, _declining_loop(entry)))
     stack, given = at.stack, {name: x for name, x in at.locals.items() if name in live}
     spare = given[SPARE] = SimpleNamespace(**{k: x for k, x in at.locals.items() if k not in live})
     if parts is not None:
@@ -212,6 +212,8 @@ def _enter_objects(loop: Loop, namespace: dict[str, Any], at: _Onward) -> _Onwar
     regions = loop.watch.regions
     tier: Any = regions.object_tier
     target, values = tier.target_for_loop(loop.watch.code, namespace, at) or (None, None)
+    if target is not None and loop.objection is not None:
+        target.prepare(values, loop.objection)
     if type(left := target and target.run(values)) is not Left:
         if target is None or target.compiled is None:
             loop.refused_by_objects()
@@ -243,6 +245,9 @@ def call_by_objects(function: Function) -> Callable[..., Any]:
     from tracejit.runtime.object_tier import target as targets
 
     owner = weakref.ref(function)  # See `Hook`.
+    #: By the classes of the parameters.
+    known: weakref.WeakValueDictionary[tuple[int, ...], targets.Target]
+    known = weakref.WeakValueDictionary()
 
     @calls_unseen("run", "releasing")
     def call(*values: Any) -> Any:
@@ -250,10 +255,13 @@ def call_by_objects(function: Function) -> Callable[..., Any]:
             return DECLINED
         try:
             tier: Any = regions.object_tier
-            target = tier.target_for_function(spot.watch.code, spot.namespace, values)
-            if target is None or target.prepare(values) is None:
-                spot.refused_by_objects()
-                return DECLINED
+            target = known.get(classes := tuple(map(id, map(type, values))))
+            if target is None or target.compiled is None:
+                target = tier.target_for_function(spot.watch.code, spot.namespace, values)
+                if target is None or target.prepare(values, spot.objection) is None:
+                    spot.refused_by_objects()
+                    return DECLINED
+                known[classes] = target
         except RecursionError:  # The user's code may need less of the stack than ours.
             return DECLINED
         try:
@@ -279,6 +287,12 @@ def _named(function: Any, entry: LoopEntry | FunctionEntry, suffix: str) -> Any:
     return function
 
 
+def _jit(spot: Spot, function: Any) -> Any:
+    jitted = spot.watch.regions.jit(function, spot.watch.regions)
+    jitted.stats.__self__.give_way = spot.give_way
+    return jitted
+
+
 def _declining_loop(entry: LoopEntry) -> Any:
     """The plain function behind a loop's jitted one, which hands the loop back to its frame."""
 
@@ -290,10 +304,9 @@ def _declining_loop(entry: LoopEntry) -> Any:
 
 def jit_function(spot: Function, namespace: dict[str, Any]) -> Any:
     """The jitted function that a hot function's frames offer their calls to."""
-    regions = spot.watch.regions
 
     def function(*_: Any) -> Any:
         spot.declined()
         return DECLINED
 
-    return regions.jit(_named(function, FunctionEntry(spot.watch.code, namespace), ""), regions)
+    return _jit(spot, _named(function, FunctionEntry(spot.watch.code, namespace), ""))

@@ -83,6 +83,8 @@ class Spot:
         self._has_prospects = False
         #: Whether the tracer may take it, whether it is the object compiler's now, and ever was.
         self.is_traceable, self.is_for_objects, self._has_tried_objects = True, False, False
+        #: What the object compiler's code must be free of, to take the place of a trace.
+        self.objection: Any = None
         #: Its jitted functions. There may be one for each namespace, and for each way of entering.
         self.jitted: dict[Any, Any] = {}
         self.sleep(0)
@@ -116,6 +118,11 @@ class Spot:
             return False
         self.is_for_objects = self._has_tried_objects = True
         return True
+
+    def give_way(self, objection: Any) -> None:
+        """Its trace gains little, so the object compiler gets the next run."""
+        self.objection = objection
+        self.try_objects()
 
     def _suits_objects(self, frame: FrameType) -> bool:
         if not self.is_traceable or self.watch.regions.prefers_objects:
@@ -300,12 +307,18 @@ class Function(Spot):
             self.compiled.call = self.watch.regions.call_by_objects(self)
         return is_its_turn
 
+    def give_way(self, objection: Any) -> None:
+        self.objection = objection
+        self._use_objects()
+
     def _use_traces(self) -> None:
         regions, self.is_for_objects = self.watch.regions, False
-        if not self.is_traceable or self.jitted or self.each < thresholds.SHORTEST_FUNCTION:
+        has_failed = bool(self.jitted) and (self.objection is None or self.has_failed())
+        if not self.is_traceable or has_failed or self.each < thresholds.SHORTEST_FUNCTION:
             return self.give_up(SpotState.REFUSED)
         assert self.namespace is not None
-        jitted = self.jitted[None] = regions.jit_function(self, self.namespace)
+        if (jitted := self.jitted.get(None)) is None:
+            jitted = self.jitted[None] = regions.jit_function(self, self.namespace)
         self._work = 0
         self.compiled.call = jitted if regions.is_lasting else weakref.proxy(jitted)
 

@@ -1,0 +1,89 @@
+"""A region whose trace gains little goes back to Python, or on to the object compiler."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import tracejit
+from tracejit.runtime.regions import frames
+
+pytestmark = pytest.mark.any_path("the rows show what became of each region")
+STATIONS = np.array([("a", 1.0), ("b", 2.0), ("c", 3.0)], [("code", "U1"), ("x", float)])
+
+
+def repeat(function, count, *args):
+    found = []
+    for _ in range(count):
+        dir()  # This keeps the loop in Python.
+        found.append(function(*args))
+    return found
+
+
+def rows_of(function, count, *args):
+    """Compare with plain Python. Returns the state and the calls of the function's regions."""
+    jitted = tracejit.jit(repeat, cache=False)
+    np.testing.assert_allclose(jitted(function, count, *args), repeat(function, count, *args))
+    rows = jitted.stats().rows
+    return [(x.state, x.calls) for x in rows if x.function.startswith(function.__name__)]
+
+
+def lateness(picks):
+    total = 0.0
+    for station in STATIONS:
+        if station["code"] in picks:
+            total += picks[station["code"]] - np.sqrt(station["x"])
+    return total
+
+
+def test_a_callee_with_no_kernel(traces_only):
+    ((state, calls),) = rows_of(lateness, 1500, {"a": 1.0, "c": 2.0})
+    assert state == "fallback" and calls < 600
+
+
+def descend(weights, moments):
+    dir()  # This leaves only its loop to be compiled.
+    for k, weight in enumerate(weights):
+        moment = moments.pop(k)  # Its rank varies, so it has no type.
+        moments[k] = np.median(moment) * moment + np.sqrt(weight * weight)
+    return moments[0]
+
+
+def test_an_unrolled_loop_whose_kernels_do_little(traces_only):
+    weights = [np.zeros(2), np.zeros((2, 2))] * 3
+    rows = rows_of(descend, 40, weights, dict(enumerate(weights)))
+    assert rows and "compiled" not in dict(rows)
+
+
+def springs(x, pairs):
+    energy = 0.0
+    for i, j in pairs:
+        d = x[i] - x[j]
+        energy += np.dot(d, d) * np.exp(-np.dot(d, d))
+    return energy
+
+
+def test_a_python_loop_around_a_small_kernel_goes_to_the_object_compiler():
+    pairs = [(k % 50, k % 7) for k in range(2000)]
+    rows = rows_of(springs, 8, np.linspace(0, 1, 100).reshape(50, 2), pairs)
+    assert max(rows, key=lambda row: row[1])[0] == "objects"
+
+
+def roots(count):
+    total = 0.0
+    for k in range(count):
+        total += k**0.5
+    return total
+
+
+def test_threads_that_reach_a_loop_together_compile_it_once(monkeypatch):
+    together, make = threading.Barrier(2, timeout=60), frames._declining_loop
+    monkeypatch.setattr(frames, "_declining_loop", lambda x: (together.wait(), make(x))[1])
+    jitted = tracejit.jit(repeat, cache=False)
+    watched = jitted.stats.__self__.regions.watched(roots)
+    threads = [threading.Thread(target=watched, args=(10**6,)) for _ in range(2)]
+    for step in ("start", "join"):
+        for thread in threads:
+            getattr(thread, step)()
+    assert jitted.stats().kernels == 1 and tracejit.stats().region_runs >= 2
+    assert [row.calls for row in jitted.stats().rows] == [2]
