@@ -7,14 +7,17 @@ branch has to add to it.
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 from tracejit.autodiff.common import emit
 from tracejit.autodiff.errors import GradientError
 from tracejit.autodiff.reverse import stencils
-from tracejit.ir.nodes import root_of
+from tracejit.ir.nodes import Node, root_of
 from tracejit.ir.ops import Fn, Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms
-from tracejit.ir.values import AXES, Array, Operand, Value, is_array, shape_of, value_in
+from tracejit.ir.values import AXES, Array, Operand, Value, is_array, shape_of, sizes_in, value_in
 from tracejit.ops import views
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.views import AXIS
@@ -34,6 +37,24 @@ class Adjoints:
         self._deferred: dict[Value, stencils.SliceUpdates] = {}
         #: Sums for parts of a root wait too, with their views, so that all the sums can share one.
         self._sums: dict[Value, list[tuple[Value, Value]]] = {}
+        #: The backward loops that are being recorded, each after the body that holds it.
+        self._loops: list[tuple[list[Node], Node]] = []
+
+    @contextlib.contextmanager
+    def inside(self, loop: Node) -> Iterator[None]:
+        """Record the body of a backward loop."""
+        self._loops.append((self.rec.body, loop))
+        with self.rec.inside(loop):
+            yield
+        self._loops.pop()
+
+    def _zeros_ahead(self, kind: Array) -> Value | None:
+        """Zeros that are made before the outermost loop at which their sizes are known."""
+        for body, loop in self._loops:
+            if all(size.since < loop.serial for size in sizes_in(kind)):
+                with emit.inserting(self.rec, body, loop):
+                    return emit.filled(self.rec, kind.shape, kind.dtype.type(0))
+        return None
 
     def wants(self, operand: Operand) -> bool:
         """Whether the operand is active, so that a cotangent for it is worth computing."""
@@ -126,7 +147,7 @@ class Adjoints:
             updates.cleared = stencils.whole(root)
             if root in self._values:
                 updates.add(self.rec, updates.cleared, self._values.pop(root))
-        updates.apply(self.rec, self._shadows[root])
+        updates.apply(self.rec, self._shadows[root], self._zeros_ahead)
 
     def flush_all(self) -> None:
         """Record all deferred updates, as is needed before entering or leaving a region."""

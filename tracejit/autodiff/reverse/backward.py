@@ -310,7 +310,7 @@ class _Sweep:
             sizes = [Poly.of(back.define(INT)) for _ in shape_of(carried[k])]
             kinds[k] = Array.dense(kinds[k].dtype, [facts.bounded(x, 0, SIZE_MAX) for x in sizes])
         carried_adjoints = {x: back.define(kind) for x, kind in zip(carried, kinds, strict=True)}
-        with rec.inside(back):
+        with adjoints.inside(back):
             index = loop.trip_count - 1 - Poly.of(back.index)
             histories, reads = self._restore(replay, loop, buffers, index)
             restored = [x for x in replay.env.values() if is_array(x) and x.node in back.body]

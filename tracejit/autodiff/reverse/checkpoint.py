@@ -128,15 +128,16 @@ def small_reads(rec: Recorder, loop: Node, root: Value) -> list[tuple[Node, int]
 
 
 def split_into_segments(rec: Recorder, body: list[Node], loop: Node) -> None:
-    """Turn a loop of n iterations into about √n segments of about √n each.
+    """Turn a loop of n iterations into segments of about √(2n) each.
 
     The backward pass then keeps the state at the start of each segment, and replays one segment at
     a time. So it holds about 2√n states and not n, at the price of running the loop once more.
+    Segments are longer than √n since a checkpoint has the whole state, and an iteration often less.
     """
     count, index = loop.trip_count, loop.index
     assert count is not None
     with emit.inserting(rec, body, loop):
-        root = rec.map(FLOAT, np.sqrt, [rec.map(FLOAT, Fn.CAST, [count])])
+        root = rec.map(FLOAT, np.sqrt, [rec.map(FLOAT, Fn.CAST, [2 * count])])
         length = facts.bounded(rec.integer(Fn.CAST, [root]), 0, 2**24) + 1
         loop.trip_count = numbers.floor_divide(rec, count + length - 1, length)
     nodes, loop.body = loop.body, []

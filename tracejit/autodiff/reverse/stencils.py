@@ -7,21 +7,24 @@
 The gradient of a stencil is one addition for each shifted slice. The core, where all the slices
 overlap, is a stencil again. The core and its rims cover each slice exactly once, so every element
 gets the same terms as before.
+
+On a small grid the rims cost much. In a loop, a term that is added at several shifts is then copied
+into a border of zeros, which is made once. Its shifts all cover the same box, and have no rims.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tracejit.autodiff.common import emit
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, atoms, product
 from tracejit.ir.python.expressions import estimate
-from tracejit.ir.values import AXES, Operand, Value, is_array
+from tracejit.ir.values import AXES, Array, Operand, Value, is_array
 from tracejit.ops import facts, views
 from tracejit.ops.recorder import Recorder
 from tracejit.ops.views import AXIS
@@ -30,6 +33,10 @@ from tracejit.ops.views import AXIS
 Box: TypeAlias = tuple[tuple[Index, Index], ...]
 #: Below this many elements, or above this many slices, the rims cost more than is saved.
 _LARGE, _MANY = 4096, 9
+#: Up to this size, one more array in the cache costs less than the rims.
+_SMALL_BYTES = 256 << 10
+#: Makes an array of zeros ahead of the loop that is being recorded, if it can.
+Zeros: TypeAlias = "Callable[[Array], Value | None]"
 
 
 def box_of(rec: Recorder, view: Value) -> Box | None:
@@ -80,6 +87,36 @@ def _core(rec: Recorder, boxes: Sequence[Box]) -> Box | None:
     return tuple(core)
 
 
+def _bordered(rec: Recorder, terms: dict[Box, Operand], zeros: Zeros) -> dict[Box, Operand] | None:
+    """The terms with all the shifts of one as a single term, if at most one other is left."""
+    term = max(terms.values(), key=lambda x: sum(x is y for y in terms.values()))
+    boxes = [box for box in terms if terms[box] is term]
+    if not is_array(term) or term.type.ndim < 2 or len(boxes) < max(len(terms) - 1, 3):
+        return None
+    if estimate(term.type.size) * term.type.dtype.itemsize > _SMALL_BYTES or not _core(rec, boxes):
+        return None
+    gaps: Any = [[a - b for (a, _), (b, _) in zip(box, boxes[0], strict=True)] for box in boxes]
+    lows, highs = ([pick(axis) for axis in zip(*gaps, strict=True)] for pick in (min, max))
+    union = tuple(
+        (a + low, b + high) for (a, b), low, high in zip(boxes[0], lows, highs, strict=True)
+    )
+    inner = tuple(
+        (high - low, high - low + b - a)
+        for (a, b), low, high in zip(boxes[0], lows, highs, strict=True)
+    )
+    if (padded := zeros(Array.dense(term.type.dtype, [a + b for a, b in inner]))) is None:
+        return None
+    emit.write(rec, Op.ASSIGN, [_part(rec, padded, whole(padded), inner), term])
+    shape = [stop - start for start, stop in union]
+    starts = ([AXIS[k] + highs[k] - gap[k] for k in range(len(shape))] for gap in gaps)
+    total = emit.add(rec, [views.view(rec, padded, shape, start) for start in starts])
+    others = {box: x for box, x in terms.items() if x is not term}
+    assert total is not None
+    return others | {
+        union: emit.apply(rec, np.add, others[union], total) if union in others else total
+    }
+
+
 @dataclass
 class SliceUpdates:
     """The deferred updates of one buffer: first `cleared` is zeroed, then `terms` are added."""
@@ -91,9 +128,10 @@ class SliceUpdates:
         earlier = self.terms.get(box)
         self.terms[box] = term if earlier is None else emit.apply(rec, np.add, earlier, term)
 
-    def apply(self, rec: Recorder, buffer: Value) -> None:
+    def apply(self, rec: Recorder, buffer: Value, zeros: Zeros) -> None:
         everything = whole(rec.canonical(buffer))
-        terms = dict(self.terms)
+        bordered = _bordered(rec, self.terms, zeros) if self.terms else None
+        terms = dict(bordered or self.terms)
         if self.cleared is not None:
             terms = {self.cleared: buffer.type.dtype.type(0)} | terms
 
@@ -104,7 +142,7 @@ class SliceUpdates:
             total = functools.reduce(functools.partial(emit.apply, rec, np.add), parts)
             emit.write(rec, Op.ASSIGN, [target, total])
 
-        core = _core(rec, list(terms)) if 1 < len(terms) <= _MANY else None
+        core = _core(rec, list(terms)) if 1 < len(terms) <= _MANY and not bordered else None
         if core is not None:
             put(core, list(terms))
         for box in terms:
