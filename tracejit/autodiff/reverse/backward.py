@@ -24,7 +24,7 @@ from tracejit.analysis.alias import Aliases
 from tracejit.autodiff.annotations import CustomRule, annotation, mark_backward, stops
 from tracejit.autodiff.common import emit, linear, memory, routines
 from tracejit.autodiff.common.activity import find_active
-from tracejit.autodiff.common.escapes import is_opaque
+from tracejit.autodiff.common.escapes import carriers, is_opaque
 from tracejit.autodiff.common.replay import Replay, check_complete, is_unrepeatable
 from tracejit.autodiff.errors import NeedsForwardMode
 from tracejit.autodiff.reverse import carrying, checkpoint, names, rules
@@ -80,7 +80,7 @@ def append_backward(
     """
     active = find_active(nodes, [*sources, *holders], outputs, memory.written_by(nodes))
     if shared := list(memory.second_names(nodes, outputs, active)):
-        nodes = names.separate(rec, nodes, shared, held)
+        nodes = names.separate(rec, nodes, shared, {*held, *carriers(outputs)})
         active = find_active(nodes, [*sources, *holders], outputs, memory.written_by(nodes))
     start = next_serial()
     expose_effects(rec, nodes, active)

@@ -14,11 +14,11 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from tracejit.analysis.alias import is_new
 from tracejit.autodiff.common import emit, memory
-from tracejit.autodiff.common.activity import reach
+from tracejit.autodiff.common.activity import operands_of, reach
 from tracejit.autodiff.common.escapes import reports
 from tracejit.autodiff.common.routines import routine_of
 from tracejit.autodiff.errors import NeedsForwardMode
@@ -65,17 +65,34 @@ def separate(
                 rest[0].node.where,
             )
         outer = [x for x in memory.free_roots(nodes) if x in family]
-        _Family(rec, family).rewrite(rec.body, nodes, {x: k for k, x in enumerate(outer)})
+        _Family(rec, family, _liveness(nodes, held)).rewrite(
+            rec.body, nodes, {x: k for k, x in enumerate(outer)}
+        )
         old, rest = set(nodes), [x for x in rest if x not in family]
         nodes = [x for x in rec.body if x in old or x.serial > start]
     return list(nodes)
 
 
+def _liveness(nodes: Sequence[Node], held: Collection[Value]) -> Callable[[Value, Node], bool]:
+    """A test of whether a root may still be used after a node."""
+    place = {node: k for k, node in enumerate(walk(nodes))}
+    spans = [(place[x], place[[*walk([x])][-1]]) for x in place if x.op is Op.LOOP]
+    last: dict[Value, int] = {}
+    for node, k in place.items():
+        for root in map(root_of, filter(is_array, operands_of(node))):
+            born = place.get(root.node, -1)  # A loop that is entered later may repeat the use.
+            ends = (end for start, end in spans if born < start < k <= end)
+            last[root] = max(last.get(root, 0), k, *ends)
+    return lambda root, node: root in held or last.get(root, 0) > place.get(node, -1)
+
+
 class _Family:
     """The roots that regions pass to one another."""
 
-    def __init__(self, rec: Recorder, members: set[Value]) -> None:
-        self._rec, self._members = rec, members
+    def __init__(
+        self, rec: Recorder, members: set[Value], is_live: Callable[[Value, Node], bool]
+    ) -> None:
+        self._rec, self._members, self._is_live = rec, members, is_live
         #: For each region, the positions of its results that are members.
         self._places: dict[Node, list[int]] = {}
 
@@ -106,7 +123,7 @@ class _Family:
             elif node.op.writes and (root := root_of(node.array)) in self._members:
                 with emit.inserting(rec, body, node, after=True):
                     rec.snapshot = None if node.visible else rec.snapshot
-                    for other in (x for x in tags if x is not root):
+                    for other in (x for x in tags if x is not root and self._is_live(x, node)):
                         self._repeat(node, other, tags[root], tags[other])
 
     def _larger(self, left: Index, right: Index) -> Index:
