@@ -272,7 +272,7 @@ def _array_like(kind: Kind) -> str:
 
 def _array_likes() -> str:
     return _ARRAY_LIKES + "".join(
-        _array_like(x) for x in KINDS.values() if x.member is None or x.unflatten
+        _array_like(x) for x in KINDS.values() if x.rules and (x.member is None or x.unflatten)
     )
 
 
