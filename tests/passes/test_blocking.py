@@ -11,6 +11,7 @@ from kernels.harness import assert_same, compare
 
 import tracejit
 from passes.harness import around, exiting
+from tracejit import openblas
 from tracejit.backend.emit.control import Control
 from tracejit.ir.nodes import walk
 from tracejit.ir.ops import Op
@@ -197,6 +198,22 @@ def test_products_with_a_shrinking_matrix_become_one(function, filled, order):
     with outcomes() as counts:
         assert blocks(function, (whole(40, 13).copy(order),)) == 1
     assert counts.tolist() == [0, filled]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_products_that_are_left_to_blas_become_one_too(side):
+    def f(a, vectors):
+        out = np.zeros_like(vectors)
+        for i, vector in enumerate(vectors):
+            out[i] = vector @ a if side == "left" else a @ vector
+        return out
+
+    with (
+        mock.patch.multiple(openblas, THREADED_FROM=0, keeps_its_cores=lambda: True),
+        outcomes() as counts,
+    ):
+        assert blocks(f, (whole(20, 20), whole(10, 20))) == 1
+    assert counts.tolist() == [0, 3]
 
 
 def test_nan_spoils_only_the_products_that_read_it():
