@@ -2,6 +2,9 @@
 
 `--auto` runs twice, from an empty disk cache and then from the one that this filled. Exits with
 status 1 if a script fails, or prints anything other than it does under `python`.
+
+The programs in `bench/studies` mix arrays with objects, tables, solvers and threads. They are
+shorter, and need SciPy, pandas and Dask.
 """
 
 import argparse
@@ -20,6 +23,7 @@ from bench.machine import describe_machine
 
 ROOT = Path(__file__).resolve().parent.parent
 SCRIPTS = {path.stem: path for path in sorted((ROOT / "bench" / "scripts").glob("*.py"))}
+STUDIES = {path.stem: path for path in sorted((ROOT / "bench" / "studies").glob("*.py"))}
 AUTO = ("-m", "tracejit", "run", "--auto")
 
 
@@ -48,22 +52,31 @@ class Timing:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m bench.whole_scripts", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(SCRIPTS)}")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"of {', '.join(SCRIPTS | STUDIES)}"
+    )
+    parser.add_argument("--studies", action="store_true", help="run those, unless names are given")
+    parser.add_argument(
+        "--decorated", action="store_true", help="use `jit` on a study's `main`, not `--auto`"
+    )
     parser.add_argument("--scale", type=float, default=1.0, help="1 is about 10 s under python")
     parser.add_argument("--repeats", type=int, default=1, help="the best of these counts")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures here")
     parser.add_argument("--markdown", action="store_true")
     options = parser.parse_args(argv)
-    if unknown := [name for name in options.names if name not in SCRIPTS]:
+    if unknown := [name for name in options.names if name not in SCRIPTS | STUDIES]:
         parser.error(f"there is no script {unknown[0]}")
+    names = options.names or list(STUDIES if options.studies else SCRIPTS)
+    if options.decorated and not STUDIES.keys() >= set(names):
+        parser.error("--decorated is only for the studies")
     if not options.scale > 0 or options.repeats < 1:
         parser.error("--scale and --repeats must be positive")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
 
     timings = []
-    for name in options.names or SCRIPTS:
-        timings.append(measure(name, options.scale, options.repeats))
+    for name in names:
+        timings.append(measure(name, options.scale, options.repeats, options.decorated))
         print(*timings[-1].line().values(), sep="  ", file=sys.stderr, flush=True)
     lines = [timing.line() for timing in timings]
     print(formatting.table(lines, labels=2, markdown=options.markdown), end="\n\n")
@@ -77,17 +90,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0 if all(timing.output == "same" for timing in timings) else 1
 
 
-def measure(name: str, scale: float, repeats: int) -> Timing:
-    command = str(SCRIPTS[name]), str(scale)
+def measure(name: str, scale: float, repeats: int, is_decorated: bool = False) -> Timing:
+    script = (SCRIPTS | STUDIES)[name]
     rounds = []
     for _ in range(repeats):
-        with tempfile.TemporaryDirectory() as cache:
-            rounds.append([_run((*how, *command), cache) for how in ((), AUTO, AUTO)])
+        with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as folder:
+            jitted = (_decorated(script, Path(folder)),) if is_decorated else (*AUTO, str(script))
+            commands = (str(script),), jitted, jitted
+            rounds.append([_run((*command, str(scale)), cache) for command in commands])
     plain, cold, warm = (min(seconds for seconds, _ in runs) for runs in zip(*rounds, strict=True))
     outcomes = {outcome for runs in rounds for _, outcome in runs}
     failed = any(status for status, _, _ in outcomes)
     output = "FAILED" if failed else "same" if len(outcomes) == 1 else "DIFFERS"
     return Timing(name, output, plain, cold, warm)
+
+
+def _decorated(script: Path, folder: Path) -> str:
+    """Write a copy whose `main` is jitted, and give its path."""
+    text = script.read_text(encoding="utf-8").replace(
+        "\ndef main(", "import tracejit\n@tracejit.jit\ndef main("
+    )
+    (copy := folder / script.name).write_text(text, encoding="utf-8")
+    return str(copy)
 
 
 def _run(arguments: Sequence[str], cache: str) -> tuple[float, tuple[int, bytes, bytes]]:
