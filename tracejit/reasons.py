@@ -154,6 +154,10 @@ class Reason(enum.Enum):
         "only a run shows what {} gives, and long loops come after it",
         "That alone is harmless, since each hot loop is traced with the types that it gets.",
     )
+    HIDDEN_VARIABLES = (
+        "a library that it calls may look up its variables by name, as `df.query` does",
+        "Move the hot code to a function of its own.",
+    )
     INSPECTS_FRAME = (
         "the function inspects its own frame (locals, eval, breakpoint or the like)",
         "Move the hot code to a function of its own, and jit that.",

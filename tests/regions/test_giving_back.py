@@ -1,11 +1,13 @@
 """A region whose trace gains little goes back to Python, or on to the object compiler."""
 
+import logging
 import threading
 
 import numpy as np
 import pytest
 
 import tracejit
+from tracejit.runtime.object_tier import choice
 from tracejit.runtime.regions import frames
 
 pytestmark = pytest.mark.any_path("the rows show what became of each region")
@@ -87,3 +89,23 @@ def test_threads_that_reach_a_loop_together_compile_it_once(monkeypatch):
             getattr(thread, step)()
     assert jitted.stats().kernels == 1 and tracejit.stats().region_runs >= 2
     assert [row.calls for row in jitted.stats().rows] == [2]
+
+
+def census(people):
+    ages = {}
+    for person in people:
+        ages[person[1]] = ages.get(person[1], 0) + 1
+    print(f"each person is in one of {len(ages)} ages")
+    return len(ages)
+
+
+def test_a_word_in_a_message_is_not_taken_for_a_variable():
+    jitted = tracejit.jit(repeat, cache=False)
+    assert jitted(census, 2, [(str(k), k % 9) for k in range(20_000)]) == [9, 9]
+    assert "objects" in [row.state for row in jitted.stats().rows]
+
+
+def test_a_logger_does_not_make_a_function_one_on_objects():
+    for k in range(100):
+        logging.getLogger(f"{__name__}.{k}")
+    assert not choice.holds_objects([logging.getLogger(__name__)])

@@ -128,7 +128,7 @@ class Graph:
         join.merged = merging.merge(stretch, states, join.phi_names, join.is_header)
         join.labels = list(states)
         for _ in range(_USUAL_STATE, len(join.merged.summary), _ENTRIES_PER_STEP):
-            self.unit.spend()
+            self.unit.spend(self.unit.module.size)
         if before is None or before.summary != join.merged.summary:
             self._withdraw(join)
             self._write(join, join.merged.state.copy())
@@ -207,7 +207,7 @@ class Graph:
         return self._joins[key]
 
     def _record(self, p: Path) -> None:
-        self.unit.spend()
+        self.unit.spend(self.unit.module.size)
         depth = sum(control_of(x.code).depth[x.index] for x in p.state.frames) + self.routine.depth
         frame = p.users_frame
         p.step = Step(frame.code, frame.index, depth, -_SAVING * (frame is p.frame))

@@ -68,13 +68,13 @@ def draft(
     knowledge: Knowledge,
     start: Start,
     is_users: Callable[[str], bool],
-    spend: Callable[[], None],
+    spend: Callable[[int], None],
     judge: Callable[[list[Step], bool], None],
 ) -> Draft:
     """Raises `Unsupported` if there can be no program.
 
-    `spend` is called for each step. `judge` is given each round's record, and whether that is the
-    last. Both may raise to give up.
+    `spend` is called for each step, with the size of the code. `judge` is given each round's
+    record, and whether that is the last. Both may raise to give up.
     """
     opaque: set[Site] = set()
     for _ in range(_MOST_ROUNDS):

@@ -44,6 +44,7 @@ _WRAPPING = frozenset({"contextlib", "functools", "_functools", "unittest", "__m
 _BLIND = sys.stdlib_module_names - _DEBUGGING - _WRAPPING
 _BLIND |= {"numpy", "scipy", "matplotlib", "tqdm", "tracejit"}
 _LOOKING_NAMES = frozenset({"f_locals", "getargvalues", "set_trace", "breakpoint"})
+_FRAME_NAMES = frozenset({"_getframe", "currentframe", "f_back", "eval", "query", "evaluate"})
 #: What a callee resolves to when there is no telling what it runs.
 _ANY_CODE = (None, types.FunctionType, types.MethodType)
 #: At most this many functions are searched, from the callee down.
@@ -105,7 +106,28 @@ def sight_of_the_rest(
     codes = [code, *(x.__code__ for x in found if type(x) is types.FunctionType)]
     if any(not _LOOKING_NAMES.isdisjoint(prospective.names_in(x)) for x in codes):
         return EVERYTHING
-    return Sight(_matches(r"\w+", [*loaded, *(x[:_MAX_TEXT] for x in found if type(x) is str)]))
+    texts = [*loaded, *(x[:_MAX_TEXT] for x in found if type(x) is str)]
+    # Otherwise the words of each `print(f"step {step}")` would be taken for variables.
+    may_read_words = (
+        len(found) >= prospective.MAX_OBJECTS
+        or any(map(_is_foreign, found))
+        or any(map(_may_reach_frames, codes))
+    )
+    return Sight(_matches(r"\w+" if may_read_words else r"(?<=@)\w+", texts))
+
+
+def _is_foreign(value: Any) -> bool:
+    """Whether it is of a package that may look up the words of a string, as numexpr does."""
+    is_module = type(value) is types.ModuleType
+    package = _package_named(vars(value).get("__name__")) if is_module else _package(value)
+    return package is not None and package not in _BLIND and package not in _WRAPPING
+
+
+def _may_reach_frames(code: types.CodeType) -> bool:
+    if not origins.is_users(code.co_filename):
+        return False
+    imports = any(x.opcode is Opcode.IMPORT for x in bytecode.decode(code))
+    return imports or not _FRAME_NAMES.isdisjoint(prospective.names_in(code))
 
 
 def _may_hold_lookers(value: Any) -> bool:

@@ -19,7 +19,7 @@ from typing import Any
 
 from tracejit.frontend.classes import in_class
 
-_MAX_OBJECTS, _MAX_ITEMS = 400, 16
+MAX_OBJECTS, _MAX_ITEMS = 400, 16
 _DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 #: A metaclass cannot step into these.
 _MRO, _VARS = vars(type)["__mro__"].__get__, vars(type)["__dict__"].__get__
@@ -52,7 +52,7 @@ def reached(
     pending += (x for table in tables for x in _under(set(names_in(code)), table))
     found: dict[int, Any] = {}
     for value in pending:
-        if len(found) >= _MAX_OBJECTS:
+        if len(found) >= MAX_OBJECTS:
             break
         if id(value) in found:
             continue

@@ -91,7 +91,7 @@ class Unit:
         knowledge: Knowledge,
         opaque: set[Site],
         is_users: Callable[[str], bool],
-        spend: Callable[[], None],
+        spend: Callable[[int], None],
     ) -> None:
         self.knowledge, self.is_users, self.spend = knowledge, is_users, spend
         #: The sites whose generators and iterators have to be real.

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import gc
 import itertools
+import logging
 import sys
 from collections.abc import Iterable
 from types import CodeType, FunctionType, ModuleType
@@ -52,11 +53,14 @@ def _is_instance(value: Any) -> bool:
 
 
 def _parts_of(value: Any) -> list[Any]:
-    """A few of the values that it holds. None of the user's code runs."""
+    """A few of the values that it holds. None of the user's code runs.
+
+    A logger leads to all the others, which are no data of the program's.
+    """
     if id(type(value)) in _CONTAINERS:
         items = dict.values(value) if issubclass(type(value), dict) else value
         return list(itertools.islice(items, _MOST_ITEMS))
-    is_small = _is_instance(value) and not issubclass(type(value), _NESTING)
+    is_small = _is_instance(value) and not issubclass(type(value), (*_NESTING, logging.Logger))
     return gc.get_referents(value)[: 2 * _MOST_ITEMS] if is_small else []
 
 

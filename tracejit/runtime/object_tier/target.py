@@ -42,6 +42,8 @@ Objection = Callable[[Sequence[Step]], Note | None]
 
 #: The work of interpreting one instruction, and of having LLVM compile one of its own.
 _STEP, _NATIVE_INSTRUCTION = 60 * tuning.MICROSECOND, 45 * tuning.MICROSECOND
+#: The share of a round's code that the last round is expected to have, at least.
+_LEAST_KEPT = 0.8
 #: The most work for one compile, and the most compiles of one target.
 _MOST_WORK, _MOST_COMPILES = 2200 * tuning.MILLISECOND, 8
 #: After so many exits that teach nothing, and more than one for so many runs, it is given up.
@@ -256,9 +258,10 @@ class Target:
     def _draft(self, values: Sequence[Any], objection: Objection | None) -> Draft:
         allowance, spent = min(self._budget.left, _MOST_WORK), 0
 
-        def spend(work: int = _STEP) -> None:
+        def spend(size: int, work: int = _STEP) -> None:
+            """`size` is that of the code so far. A later round's is seldom much less."""
             nonlocal spent
-            if (spent := spent + work) > allowance:
+            if (spent := spent + work) + size * _NATIVE_INSTRUCTION * _LEAST_KEPT > allowance:
                 raise Unsupported(Reason.LIMIT, "instructions that its budget allows")
 
         def judge(record: Sequence[Step], is_final: bool) -> None:
@@ -271,7 +274,7 @@ class Target:
         program.sample(self.knowledge, self.start, values)
         try:
             draft = program.draft(self.knowledge, self.start, self._settings.is_users, spend, judge)
-            spend(draft.unit.module.size * _NATIVE_INSTRUCTION)
+            spend(0, draft.unit.module.size * _NATIVE_INSTRUCTION)
         finally:
             self._price = min(spent, int(allowance))
             self._budget.spend(self._price)

@@ -65,7 +65,7 @@ class ObjectTier:
                 self._knowledge = Knowledge()
             new = Target(start, self._knowledge, self.settings)
             if _hides_variables(start, values):
-                new.refusal = Note(Reason.INSPECTS_FRAME, where=new.where, is_fallback=True)
+                new.refusal = Note(Reason.HIDDEN_VARIABLES, where=new.where, is_fallback=True)
             variants.setdefault(variant, new)
         if (target := variants.get(variant)) is not None:
             self._knowledge = target.knowledge

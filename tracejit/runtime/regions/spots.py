@@ -209,6 +209,8 @@ class Spot:
 
     def _defers(self, frame: FrameType, promised: int, each_time: int) -> bool:
         """Whether this hot spot, which does `each_time` when reached, waits for an outer one."""
+        if self._nominee is not None and self._nominee.is_settled:
+            self._nominee = None  # A nearer one may have proved to repeat by now.
         if self._nominee is None and each_time < thresholds.LONG:
             self._nominee = self._nominate(frame, (self.count + promised) * self.each)
             # Compiling it alone, and again with what is around it, would cost more than waiting.
