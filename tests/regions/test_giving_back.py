@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tracejit
+from tracejit import tuning
 from tracejit.runtime.object_tier import choice
 from tracejit.runtime.regions import frames
 
@@ -109,3 +110,12 @@ def test_a_logger_does_not_make_a_function_one_on_objects():
     for k in range(100):
         logging.getLogger(f"{__name__}.{k}")
     assert not choice.holds_objects([logging.getLogger(__name__)])
+
+
+def test_a_hot_loop_saves_up_while_the_budget_is_spent():
+    jitted = tracejit.jit(repeat, cache=False)
+    regions = jitted.stats.__self__.regions
+    regions.budget.spend(regions.budget.left - 150 * tuning.MILLISECOND)
+    watched = regions.watched(roots)
+    assert watched(20_000) == roots(20_000) and not jitted.stats().rows
+    assert watched(10**6) == pytest.approx(roots(10**6)) and jitted.stats().kernels == 1

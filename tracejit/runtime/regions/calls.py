@@ -45,7 +45,9 @@ def regions_of(
         is_automatic = policy.is_automatic(options)
         return ObjectTier(Settings(budget.share, reaches, options.cache, *counters, is_automatic))
 
-    return Regions(policy.options_for_region(options), jit, is_users, new_object_tier)
+    regions = Regions(policy.options_for_region(options), jit, is_users, new_object_tier)
+    regions.budget = budget
+    return regions
 
 
 def watched_target(regions: Regions, target: Any) -> Any:

@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from tracejit import tuning
 from tracejit.frontend.bytecode import dormant
 from tracejit.frontend.bytecode.hooks import DECLINED, FOR_EVER, Hook, with_nested
 from tracejit.runtime.object_tier import choice
@@ -74,8 +75,8 @@ class Spot:
         self.count = self._batch = 0
         #: The work of one count in its own instructions, and in the spots that have nominated it.
         self._weight = self._inherited = 0
-        #: Its work since it was last judged, and all that it has ever counted.
-        self._work = self._total = 0
+        #: Its work since it was last judged, all that it has counted, and what the budget has had.
+        self._work = self._total = self._paid_in = 0
         #: The spots that wait for it, and the one that it waits for, until `_patience` runs out.
         self._nominators: list[Spot] = []
         self._nominee: Spot | None = None
@@ -174,9 +175,20 @@ class Spot:
         ):
             self.give_up(SpotState.HOPELESS)
             return False
+        if is_hot and not self._can_afford():
+            self.sleep(thresholds.SAVING // self.each)
+            return False
         if not is_hot:
             self.sleep(min(needed // max(self._weight, 1), self.count * thresholds.GROWTH))
         return is_hot
+
+    def _can_afford(self) -> bool:
+        """It has one try at each compiler, so it saves up for that if the budget is spent."""
+        budget, least = self.watch.regions.budget, thresholds.COMPILE * tuning.NANOSECOND
+        if budget is not None and budget.left < least:
+            budget.earn((self._total - self._paid_in) * tuning.NANOSECOND)
+            self._paid_in = self._total
+        return budget is None or budget.left >= least
 
     def _is_hopeless(self, frame: FrameType, iterator: Any) -> bool:
         if self._has_prospects:

@@ -25,6 +25,8 @@ PYTHON_BOUND = 500_000
 RECURSIVE_CALLS = 256
 #: Any other spot there needs only this much, for each call so far of the jitted function.
 HOT = 1_000_000
+#: While the budget is spent, a hot spot pays its work in each time that it has done this much.
+SAVING = 10_000_000
 #: Work that a loop's iterator still promises counts for less, since the loop may end early.
 PROMISED_SHARE = 0.5
 #: A function without a loop gets its counters after so many calls.

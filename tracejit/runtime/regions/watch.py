@@ -23,6 +23,7 @@ from tracejit.runtime.regions.loops import Loop
 from tracejit.runtime.regions.spots import Function, Spot
 
 if TYPE_CHECKING:
+    from tracejit.runtime.budget import Budget
     from tracejit.runtime.object_tier.tier import ObjectTier
     from tracejit.runtime.options import Options
     from tracejit.runtime.statistics import TraceRow
@@ -143,6 +144,8 @@ class Regions:
         new_object_tier: Callable[[], ObjectTier] | None = None,
     ) -> None:
         self._new_object_tier = new_object_tier
+        #: What all its regions draw on. Under `auto`, each has its own.
+        self.budget: Budget | None = None
         self.options, self.jit, self._is_users = options, jit, is_users
         self.is_lasting = is_users is None
         #: By the id of the user's code, which each entry keeps alive.
