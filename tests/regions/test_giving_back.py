@@ -8,10 +8,13 @@ import pytest
 
 import tracejit
 from tracejit import tuning
+from tracejit.reasons import Note, Reason
 from tracejit.runtime.object_tier import choice
+from tracejit.runtime.program import Program
 from tracejit.runtime.regions import frames
 
 pytestmark = pytest.mark.any_path("the rows show what became of each region")
+REFUSAL = Note(Reason.NO_GAIN, is_fallback=True)
 STATIONS = np.array([("a", 1.0), ("b", 2.0), ("c", 3.0)], [("code", "U1"), ("x", float)])
 
 
@@ -119,3 +122,24 @@ def test_a_hot_loop_saves_up_while_the_budget_is_spent():
     watched = regions.watched(roots)
     assert watched(20_000) == roots(20_000) and not jitted.stats().rows
     assert watched(10**6) == pytest.approx(roots(10**6)) and jitted.stats().kernels == 1
+
+
+def smoothed(u):
+    return 0.5 * (u + np.roll(u, 1))
+
+
+def journal(u):
+    entries = {}
+    for k in range(200):
+        entries[k, str(k)] = u = smoothed(u)
+    return u
+
+
+def test_a_loop_around_array_work_is_not_offered_to_the_object_compiler(monkeypatch):
+    monkeypatch.setattr(
+        Program, "no_gain", lambda program, _: REFUSAL if program.trace.body[0].is_loop else None
+    )
+    regions = tracejit.jit(repeat, cache=False).stats.__self__.regions
+    u = np.linspace(0, 1, 5000)
+    np.testing.assert_allclose(regions.watched(journal)(u), journal(u))
+    assert regions.compiled_runs() and regions.used_object_tier is None

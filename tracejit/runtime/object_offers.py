@@ -236,6 +236,8 @@ class ObjectOffers(TraceCache):
         is_to_blame = blames_objects(notes)
         if is_to_blame and self.options.hot is not None:
             return regions.calls >= self.options.hot
+        if any(spot.leads_to_arrays and spot.state is SpotState.REFUSED for spot in regions.spots):
+            return False
         # Once some of its loops are compiled, only what is left can repay compiling them again.
         if regions.entries or regions.compiled_functions:
             tier, traces = (

@@ -75,6 +75,8 @@ class Spot:
         self.count = self._batch = 0
         #: The work of one count in its own instructions, and in the spots that have nominated it.
         self._weight = self._inherited = 0
+        #: The parts of those two that are on long arrays.
+        self._bulk = self._inherited_bulk = 0
         #: Its work since it was last judged, all that it has counted, and what the budget has had.
         self._work = self._total = self._paid_in = 0
         #: The spots that wait for it, and the one that it waits for, until `_patience` runs out.
@@ -101,6 +103,11 @@ class Spot:
     def each(self) -> int:
         return max(self._weight + self._inherited, 1)
 
+    @property
+    def leads_to_arrays(self) -> bool:
+        """Whether it is hot for whole-array work inside it, which only traces can speed up."""
+        return self._inherited_bulk > self.each * thresholds.BULK_SHARE
+
     def repeats_often(self) -> bool:
         return self.count >= thresholds.MANY_TRIPS
 
@@ -115,7 +122,8 @@ class Spot:
 
     def try_objects(self) -> bool:
         """Give the object compiler its turn. False if it has had that."""
-        if self._has_tried_objects or not self.watch.regions.has_object_tier:
+        has_tier = self.watch.regions.has_object_tier
+        if self._has_tried_objects or not has_tier or self.leads_to_arrays:
             return False
         self.is_for_objects = self._has_tried_objects = True
         return True
@@ -155,7 +163,8 @@ class Spot:
 
     def _weigh(self, frame: FrameType) -> None:
         with self._variables(frame) as variables:
-            self._weight = work.estimate(self.watch.code, self._own, variables, frame.f_globals)
+            machine = work.follow(self.watch.code, self._own, variables, frame.f_globals)
+        self._weight, self._bulk = machine.work, machine.bulk_work
 
     def _is_hot(self, frame: FrameType, left: int | None, iterator: Any = None) -> bool:
         """If it is not, it sleeps until it may be. `left` is what its iterator promises."""
@@ -213,7 +222,8 @@ class Spot:
                 return None
             if outer.repeats_often():
                 if outer.state is SpotState.COUNTING:
-                    outer._inherited += amount // max(outer.count, 1)
+                    outer._inherited += (each := amount // max(outer.count, 1))
+                    outer._inherited_bulk += each * (self._bulk + self._inherited_bulk) // self.each
                     outer._nominators.append(self)
                     outer.sleep(0)
                 return outer

@@ -21,6 +21,8 @@ OBJECT_SHARE = 0.5
 OBJECT_CALL, OBJECT_CALL_AFTER_REGIONS = 12_000_000, 100_000_000
 #: A region is offered to it too, if its trace leaves this much of each run to a loop in Python.
 PYTHON_BOUND = 500_000
+#: None is, if its callees and inner loops do this share of its work on long arrays.
+BULK_SHARE = 0.6
 #: Under a decorator, a recursive function is hot after so many calls.
 RECURSIVE_CALLS = 256
 #: Any other spot there needs only this much, for each call so far of the jitted function.

@@ -16,6 +16,7 @@ import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from tracejit import tuning
 from tracejit.frontend.bytecode import stack
 from tracejit.frontend.bytecode.instructions import Instruction, Opcode, stack_effect
 from tracejit.frontend.bytecode.translate import listing
@@ -72,9 +73,18 @@ def estimate(
     namespace: dict[str, Any],
 ) -> int:
     """The nanoseconds that these instructions take, in a frame with these variables and globals."""
+    return follow(code, indices, variables, namespace).work
+
+
+def follow(
+    code: types.CodeType,
+    indices: Iterable[int],
+    variables: Mapping[str, Any],
+    namespace: dict[str, Any],
+) -> Machine:
     machine = Machine(variables, namespace)
     machine.run(code, indices)
-    return machine.work
+    return machine
 
 
 def _seen(value: Any) -> Any:
@@ -128,6 +138,8 @@ class Machine:
         self._guessed: dict[str, Any] = {}
         self.stack: list[Any] = []
         self.work = 0
+        #: The part of it on arrays that are too long for the object compiler's registers.
+        self.bulk_work = 0
 
     def run(self, code: types.CodeType, indices: Iterable[int]) -> None:
         instructions, shapes = listing(code).instructions, stack.shapes(code)
@@ -182,7 +194,9 @@ class Machine:
     def count(self, shape: Shape | None, each: int) -> Any:
         if shape is None:
             return UNKNOWN
-        self.work += _CALL + each * math.prod(shape) if shape else _SCALAR
+        size = math.prod(shape)
+        self.work += (work := _CALL + each * size if shape else _SCALAR)
+        self.bulk_work += work * (size > tuning.LONGEST_VECTOR)
         return shape
 
     def _apply(self, function: Any, operands: list[Any]) -> Any:
