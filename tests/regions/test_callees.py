@@ -28,7 +28,9 @@ def misfit(rate, data=DATA):
 def compiled_parts(function):
     """Compare with plain Python. Returns the names of the parts that have run as machine code."""
     jitted = tracejit.jit(function)
-    np.testing.assert_allclose(jitted(), function(), rtol=1e-9)
+    np.testing.assert_allclose(jitted(), expected := function(), rtol=1e-9)
+    # The same where no trace leads up to the call.
+    np.testing.assert_allclose(jitted.stats.__self__.regions.watched(function)(), expected)
     rows = jitted.stats().rows
     return {x.function.split()[0] for x in rows if x.kernels and x.calls}
 

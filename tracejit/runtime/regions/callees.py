@@ -132,9 +132,9 @@ class CallSite:
         ):
             return MethodType(copy, callee.__self__) if is_method else copy
         found = self._regions.watched(callee)
-        function, copy = (x.__func__ if is_method else x for x in (callee, found))
-        is_lasting = type(copy) is FunctionType and "<" not in function.__qualname__
-        if is_lasting and found is not callee:
+        function, copy = (x.__func__ if type(x) is MethodType else x for x in (callee, found))
+        is_copy = type(function) is type(copy) is FunctionType and copy is not function
+        if is_copy and "<" not in function.__qualname__:
             self._known = function, function.__code__, copy
         if found is callee or not (calls % thresholds.CALLS_PER_VERDICT or self._pays(calls)):
             self.hook.switch(False)
