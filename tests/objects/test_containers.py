@@ -242,6 +242,14 @@ def computed_nan_is_itself(a):
     return found
 
 
+@case(lambda: ([(0, 1), (np.float64(2.5), 0), (np.int64(2), 3), (2.0, 1)],), is_native=True)
+def a_heap_of_several_kinds_of_number(items):
+    heap = []
+    for item in items:
+        heapq.heappush(heap, item)
+    return [heapq.heappop(heap) for _ in items]
+
+
 def _same_number(x, depth):
     return _same_number(x, depth - 1) if depth else x
 

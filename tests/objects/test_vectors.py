@@ -56,7 +56,15 @@ EXACT = {
     ],
     "reductions": [
         *("a.sum()", "np.mean(a)", "a.max()", "np.argmin(b)", "np.prod(b)", "(a > b).any()"),
-        *("np.all(a)", "np.cross(a, b)", "sum(a)", "max(b)"),
+        *(
+            "np.cumsum(a)",
+            "np.diff(b)",
+            "np.searchsorted(np.cumsum(abs(a)), x)",
+            "np.all(a)",
+            "np.cross(a, b)",
+            "sum(a)",
+            "max(b)",
+        ),
     ],
     "conversions": [
         *("np.array([x, 1, a[0]])", "np.array((x, 2), dtype=int)", "a.astype(np.float32)"),
@@ -96,7 +104,14 @@ IN_LOOPS = [
         "(a > 0).all()",
         "np.count_nonzero(a > b)",
     ),
-    *("x in a", "a[1:4].copy()", "a[int(x) - 1 : int(x) + 2].mean()", "b[-3:]", "a[2:][1:3]"),
+    *(
+        "np.cumsum(a if a.ndim == 1 else a[0])",
+        "x in a",
+        "a[1:4].copy()",
+        "a[int(x) - 1 : int(x) + 2].mean()",
+        "b[-3:]",
+        "a[2:][1:3]",
+    ),
 ]
 STORES = [
     *(

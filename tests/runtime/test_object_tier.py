@@ -187,6 +187,36 @@ def test_a_trace_gives_way_only_if_its_kernels_are_tiny(length, state):
     assert state in states(jitted) and ("objects" in states(jitted)) == (state == "objects")
 
 
+def reactions(count):
+    state, rng = {"a": 500, "b": 5}, np.random.default_rng(0)
+    changes = [{"a": -1, "b": 1}, {"b": -1, "a": 1}]
+    for _ in range(count):
+        rates = np.array([0.1 * state[name] for name in state])
+        chosen = np.searchsorted(np.cumsum(rates), rng.random() * rates.sum())
+        for name, change in changes[chosen].items():
+            state[name] += change
+    return state
+
+
+@pytest.mark.any_path("the first trace ends at the loop over a dict")
+def test_a_hot_loop_whose_trace_is_bound_by_python_gives_way():
+    jitted = jit(reactions)
+    assert jitted(20_000) == jitted(20_000) == reactions(20_000)
+    assert "objects" in states(jitted)
+
+
+def letters(text):
+    return sum(len(word) for word in text.split() if word[0] < "c")
+
+
+@pytest.mark.parametrize(("options", "state"), [({}, "objects"), ({"hot": 0}, "fallback")])
+@pytest.mark.any_path("a list of so many words is beyond a trace")
+def test_a_long_text_is_not_taken_apart_by_the_tracer(options, state):
+    text, jitted = "ab cd " * 20_000, jit(letters, **options)
+    assert jitted(text) == letters(text)
+    assert states(jitted) == [state]
+
+
 def depth_of(tree):
     if not tree:
         warnings.warn("a leaf", stacklevel=2)

@@ -94,6 +94,10 @@ gives(Opcode.APPLY)(lambda t, frame, arg: operators.apply(t, arg[0], frame.pop(a
 
 @handles(Opcode.UNSUPPORTED)
 def unsupported(_t: Tracer, _frame: Frame, name: str) -> None:
+    if name == "LOAD_BUILD_CLASS" or name.startswith("MATCH_"):
+        raise Unsupported(
+            Reason.CONSTRUCT, f"a `{'match' if 'MATCH' in name else 'class'}` statement"
+        )
     raise Unsupported(Reason.BYTECODE, name)
 
 

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tracejit import tuning
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.frontend.classes import is_keyed_plainly
 from tracejit.frontend.effects import contents, opaque, reify
@@ -98,6 +99,8 @@ class DictView(Compound):
 
 
 def new_list(t: Tracer, items: Sequence[Sym]) -> Sym:
+    # Each later merge looks through the items, so a long list costs about a node for each.
+    t.count_steps(max(len(items) - _LONGEST_SLICE, 0) * tuning.TRACED_NODE // tuning.TRACED_STEP)
     return _new(t, list, tuple(items), items)
 
 

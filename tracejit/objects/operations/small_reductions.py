@@ -128,6 +128,45 @@ _register(np.argmax, functools.partial(_extreme, operator.gt, 1))
 _register(np.argmin, functools.partial(_extreme, operator.lt, 1))
 
 
+@intrinsic(np.cumsum, np.ndarray.cumsum)
+def _running_total(p: Path, array: Value) -> Outcome:
+    view = view_of(p, array)
+    if view is None or view.rank != 1 or not small_arrays.suits(p, view):
+        return None
+    if (kind := view.element) not in (NP_INT, kinds.NP_FLOAT):
+        return None
+    result = small_arrays.new_array(p, kind, small_arrays.checked_lengths(p, [view]))
+
+    def step(position: Any, element: Num, total: Num) -> list[Num]:
+        result.write([position], total := applied(p, operator.add, total, element))
+        return [total]
+
+    start = Num(kind, p.fn.const("double", -0.0)) if kind is kinds.NP_FLOAT else _zero(p, kind)
+    small_arrays.folded(p, view, [start], step)  # Adding to -0.0 keeps the sign of any zero.
+    vectors.note_saving(p)
+    return result.whole
+
+
+@intrinsic(np.searchsorted, np.ndarray.searchsorted)
+def _search_sorted(p: Path, array: Value, sought: Value) -> Outcome:
+    """It counts the smaller elements, which is right only if they are in order."""
+    view, number = view_of(p, array), as_number(p, sought)
+    if view is None or number is None or view.rank != 1 or not small_arrays.suits(p, view):
+        return None
+    if view.element not in (NP_INT, kinds.NP_FLOAT) or number.reg.elem not in ("i64", "double"):
+        return None
+
+    def step(position: Any, element: Num, count: Num) -> list[Num]:
+        is_less = applied(p, operator.lt, element, number).reg
+        is_ordered = is_less | applied(p, operator.ge, element, number).reg
+        is_in_turn = ~is_less | p.fn.icmp("eq", count.reg, position)
+        p.require(is_ordered & is_in_turn, "an array is not sorted")
+        return [Num(NP_INT, count.reg + p.fn.convert("zext", is_less, "i64"))]
+
+    vectors.note_saving(p)
+    return small_arrays.folded(p, view, [_zero(p, NP_INT)], step)[0]
+
+
 @intrinsic(operator.contains)
 def _contains(p: Path, array: Value, sought: Value) -> Outcome:
     view, number = view_of(p, array), as_number(p, sought)

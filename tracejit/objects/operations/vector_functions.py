@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 import random
 from collections.abc import Callable, Sequence
@@ -226,6 +227,12 @@ def _norm(p: Path, elements: list[Num]) -> Num:
     return Num(square.kind, mathematics.evaluate(p, "sqrt", [square.reg]))
 
 
+def _differences(p: Path, elements: list[Num]) -> list[Num]:
+    if len(elements) < 2:
+        raise Declined
+    return [applied(p, operator.sub, y, x) for x, y in itertools.pairwise(elements)]
+
+
 def _cross(p: Path, left: list[Num], right: list[Num]) -> list[Num]:
     """Of vectors with three elements."""
 
@@ -235,6 +242,11 @@ def _cross(p: Path, left: list[Num], right: list[Num]) -> list[Num]:
     return [applied(p, operator.sub, term(i, j), term(j, i)) for i, j in ((1, 2), (2, 0), (0, 1))]
 
 
+_register(
+    np.cumsum,
+    lambda p, x: list(itertools.accumulate(x, functools.partial(applied, p, operator.add))),
+)
+_register(np.diff, _differences)
 _register(np.sum, _sum)
 _register(np.mean, _mean)
 _register(np.prod, lambda p, x: _fold(p, operator.mul, x))

@@ -23,6 +23,8 @@ _LARGE = 200
 _MOST_SEEN, _MOST_ITEMS = 400, 16
 #: Traces seldom gain on containers with so many instances, or so many keys, strings or containers.
 _MANY_INSTANCES, _MANY_OTHERS = 5, 64
+#: A string of this length is data, and not a name or an option.
+_LONG_TEXT = 1000
 _NESTING = (list, dict, set, collections.deque, collections.defaultdict, collections.Counter)
 _CONTAINERS = frozenset(map(id, (tuple, frozenset, *_NESTING)))
 _SIZED = _CONTAINERS | {id(str), id(bytes)}
@@ -77,6 +79,8 @@ def holds_objects(values: Iterable[Any], or_none: bool = False) -> bool:
         if id(value) in seen:
             continue
         seen.add(id(value))
+        if type(value) in (str, bytes) and len(value) >= _LONG_TEXT:
+            others += _MANY_OTHERS
         try:
             found += (parts := _parts_of(value))
         except RuntimeError:  # Another thread has changed it.
