@@ -18,6 +18,7 @@ from tracejit.frontend.bytecode import cfg
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.objects import interpreter
 from tracejit.objects.core import exits, merging, narrowing
+from tracejit.objects.core.exits import AN_EXCEPTION
 from tracejit.objects.core.path import Ended, Path, Step, Stretch
 from tracejit.objects.core.unit import Routine, Unit, Writer
 from tracejit.objects.model import kinds
@@ -183,7 +184,7 @@ class Graph:
             raise p.exit(LOOP_HAS_ENDED)
         if frame.index in control.raising and not catching.goes_on(p):
             p.take_checkpoint(is_at_boundary=True)
-            raise p.exit(catching.AN_EXCEPTION, blame=p.lesson_of_raising())
+            raise p.exit(AN_EXCEPTION, blame=p.lesson_of_raising())
         if frame.instruction.opcode is Opcode.POP and frame.index not in control.headers:
             # Join after the POP, since merging a value that is dropped would blur the shapes.
             p.is_split |= frame.index in control.joins

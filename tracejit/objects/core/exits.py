@@ -18,6 +18,10 @@ from tracejit.objects.model.shapes import Shape
 from tracejit.objects.model.values import Mixed, Num, Ref, State, Value
 from tracejit.objects.native import access
 
+AN_EXCEPTION = "an exception"
+#: An exception goes on from a routine to its caller. It has been counted where it was raised.
+UNWINDING = "an exception from a callee"
+
 
 class Moment(enum.Enum):
     """Where the innermost frame stands, with regard to its instruction."""

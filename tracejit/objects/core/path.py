@@ -12,7 +12,7 @@ from tracejit.frontend.bytecode.instructions import Opcode, stack_effect
 from tracejit.frontend.classes import in_class
 from tracejit.objects.composites import protocols
 from tracejit.objects.core import links
-from tracejit.objects.core.exits import Cause, Checkpoint, Moment, Stub
+from tracejit.objects.core.exits import AN_EXCEPTION, Cause, Checkpoint, Moment, Stub
 from tracejit.objects.core.unit import Routine, Unit, Writer
 from tracejit.objects.model import kinds
 from tracejit.objects.model.control import control_of
@@ -201,7 +201,7 @@ class Path:
         del stack[len(stack) - stack_effect(instruction)[0] :]
         return state
 
-    def raised_if(self, condition: Reg) -> None:
+    def raised_if(self, condition: Reg, why: str = AN_EXCEPTION) -> None:
         """Exit with the exception that a call into CPython has set, or else catch it."""
         fn = self.fn
         if self.is_catching:
@@ -215,7 +215,7 @@ class Path:
             fn.begin(onward)
             return
         point = Checkpoint(self.without_operands(), Moment.RAISED)
-        cause = self.cause("an exception", None, self.lesson_of_raising())
+        cause = self.cause(why, None, self.lesson_of_raising())
         self._leave_if(condition, self._stub(point, cause), holds=True)
 
     def has_given(self, result: Value) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from tracejit.frontend.bytecode import cfg
 from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.objects.core import merging
+from tracejit.objects.core.exits import AN_EXCEPTION
 from tracejit.objects.core.narrowing import resolve
 from tracejit.objects.core.path import Path
 from tracejit.objects.interpreter.dispatch import Result, calling, finish, go_to, handles, moved
@@ -97,7 +98,7 @@ def _yield(p: Path, _: None, item: Value) -> Result:
 @handles(Opcode.RAISE)
 def _raise(p: Path, count: int, *operands: Value) -> Result:
     if count != 1:
-        raise p.exit(catching.AN_EXCEPTION)
+        raise p.exit(AN_EXCEPTION)
     if catching.ends_loop(p, operands[0]):
         return _come_back(p, END)
     return moved(p, catching.throw(p, operands[0]))

@@ -16,13 +16,13 @@ from tracejit.frontend.bytecode.instructions import Opcode
 from tracejit.frontend.classes import ABSENT
 from tracejit.objects.composites import protocols
 from tracejit.objects.core import boxing, links
+from tracejit.objects.core.exits import AN_EXCEPTION
 from tracejit.objects.core.narrowing import class_of, resolve
 from tracejit.objects.core.path import Path
 from tracejit.objects.model.kinds import BOOL
 from tracejit.objects.model.values import Call, Const, Form, Num, Thing, Value, Virtual
 from tracejit.objects.operations import sequences
 
-AN_EXCEPTION = "an exception"
 #: These only keep their arguments.
 _PLAIN = (
     *(BaseException, Exception, ArithmeticError, AssertionError, IndexError, KeyError, LookupError),

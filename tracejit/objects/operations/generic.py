@@ -21,6 +21,7 @@ from tracejit.backend.builder import Reg
 from tracejit.frontend.effects import stubs
 from tracejit.ir.originals import np
 from tracejit.objects.core import boxing, narrowing
+from tracejit.objects.core.exits import AN_EXCEPTION
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import Kind
@@ -100,10 +101,10 @@ def _stub(p: Path, count: int, has_keywords: bool) -> tuple[Callable[..., Any], 
     return inner, len(frames)
 
 
-def result_of(p: Path, reg: Reg, shape: Shape | None) -> Value:
+def result_of(p: Path, reg: Reg, shape: Shape | None, why: str = AN_EXCEPTION) -> Value:
     """Take a new reference from CPython, or exit with its exception. With no shape, it is None."""
     p.effect()
-    p.raised_if(access.is_null(reg))
+    p.raised_if(access.is_null(reg), why)
     if shape is None:
         access.lend(reg)
         return NONE

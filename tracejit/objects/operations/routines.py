@@ -129,7 +129,7 @@ def call(p: Path, callee: Callee, variables: dict[str, Value]) -> Value:
     fn.store(fn.load(counter, "i32") + frames, counter)
     outcome, shape = fn.value(f"extractvalue {pair}, 1", "ptr"), routine.shape.part("result")
     if routine.result is None:
-        return generic.result_of(p, outcome, shape)
+        return generic.result_of(p, outcome, shape, exits.UNWINDING)
     fn.branch(
         fn.icmp("ne", outcome, fn.symbol(leaving.FINE)),
         boxed := fn.label(),
@@ -142,7 +142,7 @@ def call(p: Path, callee: Callee, variables: dict[str, Value]) -> Value:
     p.branch_off(onward := fn.label()).outcome = Num(routine.result, word)
     fn.jump(onward)
     fn.begin(boxed)
-    found = generic.result_of(p, outcome, shape)
+    found = generic.result_of(p, outcome, shape, exits.UNWINDING)
     return Num(found.kind, found.reg) if type(found) is Num else found
 
 

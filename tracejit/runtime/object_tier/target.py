@@ -19,7 +19,7 @@ from tracejit.hidden_frames import calls_unseen, stand_in, starts_uninterrupted
 from tracejit.ir.nodes import Location
 from tracejit.ir.originals import replaced_builtin
 from tracejit.objects import program
-from tracejit.objects.core.exits import Cause, Moment
+from tracejit.objects.core.exits import UNWINDING, Cause, Moment
 from tracejit.objects.core.path import Step
 from tracejit.objects.graph import LOOP_HAS_ENDED
 from tracejit.objects.model.shapes import Knowledge, Shape
@@ -174,7 +174,10 @@ class _Compiled:
                 point is self.unit.first_point,
             )
             is_news = self.learn(cause.shape, objects[0], cause.blame)
-            if (target := self._target()) is not None and not left.has_ended_loop:
+            if (target := self._target()) is not None and cause.why not in (
+                LOOP_HAS_ENDED,
+                UNWINDING,
+            ):
                 target.has_exited(cause, is_news or error is not None)
             del objects, rebuilder, result, error
             if exit.is_last:
