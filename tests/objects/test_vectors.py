@@ -168,6 +168,13 @@ def test_a_small_matrix_times_a_vector():
     harness.check(_values("x @ a", "x.dot(b)"), lambda: (*ORDINARY()[:2], turn), is_native=True)
 
 
+@NO_JIT
+def test_a_large_matrix_with_small_axes_is_left_to_numpy_at_once():
+    make = _maker(np.ones((32, 32)), np.ones(32), 2.0)
+    compiled = harness.check(_values("a * x", "a + b", "a[0] * x"), make)
+    assert compiled.compiles == 1 and compiled.left_to_python == {"mul()", "add()"}
+
+
 class Body:
     def __init__(self, position, velocity):
         self.position, self.velocity = position, velocity

@@ -195,7 +195,9 @@ def admit(shape: Shape, ref: Ref) -> None:
     if ref.kind is not None and not ref.kind.has_parts:
         shape.add(ref.kind)
         if ref.kind.cls is np.ndarray and ref.kind.detail:
-            shape.add_axes(ref.shape.axes(ref.kind.detail[1]))
+            shape.add_axes(ref.shape.axes(rank := ref.kind.detail[1]))
+            if rank == 2 and ref.shape.has_large_matrices():
+                shape.add_large_matrix()
     else:
         shape.unify(ref.shape)
 

@@ -33,6 +33,10 @@ MOST_KINDS = 6
 #: How many values of one place are looked at, and how far into containers.
 _SAMPLES, _DEPTH = 200, 8
 _AXIS = "axis"
+#: In place of an axis, this stands for all the elements.
+_WHOLE = -1
+#: What is blamed once a program has met a deque with a `maxlen`.
+BOUNDED_DEQUES = "bounded deques"
 #: These stand for any length of a small array, and for any other.
 SMALL, LONG = tuning.SMALL_ARRAY, tuning.SMALL_ARRAY + 1
 _COLLECTIONS = (list, set, frozenset, collections.deque)
@@ -148,6 +152,13 @@ class Shape:
         for axis, lengths in enumerate(axes):
             for length in lengths:
                 self.add_length(length, axis, len(axes))
+
+    def add_large_matrix(self) -> None:
+        """Each axis of such a matrix may be small, and so may be each of its rows."""
+        self._axis(_WHOLE, 2).add(kinds.kind(range, LONG))
+
+    def has_large_matrices(self) -> bool:
+        return bool(self.lengths(_WHOLE, 2))
 
     def axes(self, rank: int) -> list[list[int]]:
         return [self.lengths(axis, rank) for axis in range(rank)]
@@ -275,6 +286,9 @@ class Knowledge:
             parts.append((shape.part("item"), _firsts(map(list.__iter__, group), each)))
         elif cls in _COLLECTIONS:
             parts.append((shape.part("item"), _firsts(group, each)))
+            is_bounded = cls is collections.deque and any(x.maxlen is not None for x in group)
+            if is_bounded and BOUNDED_DEQUES not in self.failures:
+                self.generalise(BOUNDED_DEQUES)
         elif issubclass(cls, dict):
             parts.append((shape.part("key"), _firsts(map(dict.keys, group), each)))
             parts.append((shape.part("item"), _firsts(map(dict.values, group), each)))
@@ -337,6 +351,8 @@ def keyword_part(name: str) -> str:
 def _add_lengths(shape: Shape, group: list[Any]) -> None:
     for lengths in sorted({(len(x),) if type(x) is list else x.shape for x in group}):
         shape.add_axes([[length] for length in lengths])
+        if len(lengths) == 2 and lengths[0] * lengths[1] > SMALL:
+            shape.add_large_matrix()
 
 
 def _parts_of_records(shape: Shape, group: list[Any]) -> list[tuple[Shape, list[Any]]]:

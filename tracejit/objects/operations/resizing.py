@@ -7,6 +7,7 @@ from collections import deque
 from tracejit.objects.core import boxing, narrowing
 from tracejit.objects.core.narrowing import class_of, loaded
 from tracejit.objects.core.path import Path
+from tracejit.objects.model.shapes import BOUNDED_DEQUES
 from tracejit.objects.model.values import NONE, Const, Outcome, Ref, Value
 from tracejit.objects.native import access, layout
 from tracejit.objects.native.access import Memory, held, length_of, list_slot, read, write
@@ -63,11 +64,12 @@ def _insert(p: Path, items: Value, key: Value, value: Value) -> Outcome:
 def _register_deque(adding: object, taking: object) -> None:
     @intrinsic(adding, resolved=1)
     def add(p: Path, items: Value, value: Value) -> Outcome:
-        if class_of(p, items) is not deque or p.failures:
+        # A full deque drops an item, whose finaliser may run.
+        if class_of(p, items) is not deque or BOUNDED_DEQUES in p.knowledge.failures:
             return None
         ref, item = boxing.real(p, items), boxing.real(p, value)
         limit = read(ref.reg, layout.DEQUE_LIMIT, "i64", Memory.SIZE)
-        p.require(p.fn.icmp("ult", length_of(ref.reg), limit), "a deque is full")
+        p.require(p.fn.icmp("ult", length_of(ref.reg), limit), "a deque is full", BOUNDED_DEQUES)
         boxing.admit(ref.shape.part("item"), item)
         return generic.quietly(p, adding, [ref, item], None)
 

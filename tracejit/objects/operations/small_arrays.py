@@ -29,9 +29,15 @@ class Declined(Exception):
     """Such elements have no native form of an operation."""
 
 
+def _is_whole_matrix(view: View) -> bool:
+    return view.rank == 2 and not view.fixed and all(x.length is None for x in view.axes)
+
+
 def suits(p: Path, view: View) -> bool:
     """Whether it is predicted to be small, and no such prediction has failed here."""
     if view.rank > 2 or p.failures or not all(view.is_small(p, k) for k in range(view.rank)):
+        return False
+    if _is_whole_matrix(view) and view.whole.shape.has_large_matrices():  # type: ignore[union-attr]
         return False
     steady = (view.predicted_length(p, k) or 1 for k in range(view.rank))
     return functools.reduce(operator.mul, steady) <= SMALL
@@ -44,7 +50,11 @@ def checked_lengths(p: Path, views: Sequence[View]) -> list[Reg]:
     for axis, length in enumerate(lengths):
         first.predict(p, axis, fn.icmp("ult", length - 1, SMALL))
     if first.rank == 2:
-        p.require(fn.icmp("ule", lengths[0] * lengths[1], SMALL), "an array is large")
+        is_small = fn.icmp("ule", lengths[0] * lengths[1], SMALL)
+        if _is_whole_matrix(first):
+            first.predict(p, 0, is_small)
+        else:
+            p.require(is_small, "a slice is large")
     for view in views[1:]:
         for axis, length in enumerate(lengths[-view.rank :]):
             p.require(fn.icmp("eq", view.length(p, axis), length), "two arrays differ in shape")

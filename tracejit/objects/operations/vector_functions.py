@@ -214,7 +214,7 @@ def _dot(p: Path, left: list[Num], right: list[Num]) -> Num:
     """With the bits that BLAS gives, if that takes the products in turn."""
     products = [applied(p, operator.mul, x, y) for x, y in zip(left, right, strict=True)]
     if products[0].kind is not NP_FLOAT or not _blas_fuses(len(products)):
-        return _fold(p, operator.add, products)
+        return _fold(p, operator.add, [Num(INT, p.word(0), 0), *products])
     total = products[0].reg.like(0.0)
     for x, y in zip(left, right, strict=True):
         total = p.fn.intrinsic("fma", x.reg, y.reg, total)
