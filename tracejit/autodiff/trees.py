@@ -13,7 +13,7 @@ from tracejit.frontend.guards import outside
 from tracejit.frontend.model.examples import UNKNOWN
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Fields, Ref, Sym, assemble, class_of
-from tracejit.frontend.objects import attributes, containers, sequences
+from tracejit.frontend.objects import attributes, container_reads, containers, sequences
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ITEMS, NAMES
 
@@ -53,7 +53,7 @@ def traced_opened(t: Tracer, tree: Sym) -> Opened | None:
     if cls is list and (items := sequences.unpack(t, tree)) is not None:
         return Opened(tuple, dict(enumerate(items)))
     if cls is dict and (keys := containers.keys(t, tree)) is not None:
-        return Opened(dict, {key: containers.getitem(t, tree, key) for key in keys})
+        return Opened(dict, {key: container_reads.getitem(t, tree, key) for key in keys})
     if cls is not None and _is_record(cls):
         names = [field.name for field in dataclasses.fields(cls)]
         return Opened(cls, {name: attributes.load(t, tree, name) for name in names})
@@ -142,7 +142,10 @@ def matching(t: Tracer, form: Sym, tree: Sym, role: str) -> list[Sym]:
     if cls is dict and own is dict:
         keys = containers.keys(t, form) or ()
         if set(keys) == set(containers.keys(t, tree) or ()):
-            pairs = ((containers.getitem(t, form, x), containers.getitem(t, tree, x)) for x in keys)
+            pairs = (
+                (container_reads.getitem(t, form, x), container_reads.getitem(t, tree, x))
+                for x in keys
+            )
     elif cls is own and cls is not None and _is_record(cls):
         names = [field.name for field in dataclasses.fields(cls)]
         pairs = ((attributes.load(t, form, x), attributes.load(t, tree, x)) for x in names)
@@ -170,7 +173,9 @@ def traced_map(
     if cls is list and (items := sequences.unpack(t, tree)) is not None:
         return containers.new_list(t, [each(item) for item in items])
     if cls is dict and (keys := containers.keys(t, tree)) is not None:
-        return containers.new_dict(t, {key: each(containers.getitem(t, tree, key)) for key in keys})
+        return containers.new_dict(
+            t, {key: each(container_reads.getitem(t, tree, key)) for key in keys}
+        )
     if cls in (list, dict):
         raise GradientError(
             f"this {cls.__name__} is too long to differentiate, or its keys are not strings. "

@@ -17,7 +17,7 @@ from tracejit.frontend.model import library_state, polyfills
 from tracejit.frontend.model.examples import GLOBAL_RNGS, UNKNOWN
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Fields, Method, Partial, Sym, class_of
-from tracejit.frontend.objects import attributes, containers, postponed
+from tracejit.frontend.objects import attributes, container_reads, containers, postponed
 from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.ir.originals import np
 from tracejit.ir.python import operations as py
@@ -148,7 +148,7 @@ def _thawed(t: Tracer, frozen: Sym) -> tuple[Sym, Sequence[Sym], dict[str, Sym]]
     keys = containers.keys(t, named) if class_of(named) is dict else None
     if type(args) is not tuple or keys is None:
         raise _declined()
-    return distribution, args, {key: containers.getitem(t, named, key) for key in keys}
+    return distribution, args, {key: container_reads.getitem(t, named, key) for key in keys}
 
 
 def _family_of(t: Tracer, distribution: Sym) -> str:

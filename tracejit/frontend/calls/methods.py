@@ -27,6 +27,8 @@ from tracejit.frontend.model.symbolic import (
 from tracejit.frontend.model.wrapped import Wrapped
 from tracejit.frontend.objects import (
     arraylikes,
+    container_reads,
+    container_writes,
     containers,
     mirrored_lists,
     sequences,
@@ -157,7 +159,7 @@ def _on_copy(t: Tracer, ref: Ref, items: Any, name: str, args: Sequence[Sym], fr
 def as_mapping(t: Tracer, value: Sym) -> dict[Any, Sym] | None:
     """The items of a dict or of a sequence of pairs, if the keys are constants."""
     if class_of(value) is dict:
-        pairs = containers.view_items(t, DictView(value, "items"))
+        pairs = container_reads.view_items(t, DictView(value, "items"))
     else:
         with t.mid_instruction():
             pairs = sequences.unpack(t, value)
@@ -179,11 +181,11 @@ def _of_real(
     if is_keyed and name == "get":
         present = containers.contains_key(t, receiver, args[0])
         if not is_dynamic(present):
-            return containers.getitem(t, receiver, args[0]) if present else (*args, None)[1]
+            return container_reads.getitem(t, receiver, args[0]) if present else (*args, None)[1]
     if is_keyed and name == "setdefault" and containers.contains_key(t, receiver, args[0]) is True:
-        return containers.getitem(t, receiver, args[0])
+        return container_reads.getitem(t, receiver, args[0])
     if name == "append" and len(args) == 1:
-        containers.append(t, receiver, args[0])
+        container_writes.append(t, receiver, args[0])
         return None
     inspected = args[:1] if name != "insert" else ()
     if is_keyed and name == "pop":

@@ -17,7 +17,15 @@ from tracejit.frontend.model.iterators import Range
 from tracejit.frontend.model.state import DECLINED, Tracer, attempt
 from tracejit.frontend.model.symbolic import Choice, Mixed, Sym, class_of, is_concrete, is_tagged
 from tracejit.frontend.model.wrapped import whole_array
-from tracejit.frontend.objects import arraylikes, containers, sequences, visits, wrapped
+from tracejit.frontend.objects import (
+    arraylikes,
+    container_reads,
+    container_writes,
+    containers,
+    sequences,
+    visits,
+    wrapped,
+)
 from tracejit.frontend.objects.arraylikes import as_arrays
 from tracejit.frontend.objects.merging import resolved, swapped
 from tracejit.ir.originals import np
@@ -97,7 +105,7 @@ def getitem(t: Tracer, container: Sym, key: Sym) -> Sym:
         find = functools.partial(wrapped.getitem, t, container)
         result = wrapped.as_one_call(t, lambda: resolved(t, opened(t, key), find))
     elif _is_subscripted_plainly(t, container, key):
-        return containers.getitem(t, container, key)
+        return container_reads.getitem(t, container, key)
     elif visits.is_nditer(t, container):
         return visits.operand(t, container, key)
     elif type(container) is Range:
@@ -161,10 +169,10 @@ def _store(t: Tracer, target: Sym, key: Sym, item: Sym) -> None:
             opaque.effect(t, py.SET_ITEM, operands, keeps=False)
             return
     elif class_of(target) in (list, dict) and _is_subscripted_plainly(t, target, key):
-        containers.setitem(t, target, key, item)
+        container_writes.setitem(t, target, key, item)
         return
     elif class_of(target) in _WITH_DEFAULTS and library.is_data(t, [key]):
-        containers.change(t, target, py.SET_ITEM, key, item)
+        container_writes.change(t, target, py.SET_ITEM, key, item)
         return
     elif method := special_method(t, target, "__setitem__"):
         t.invoke(method, operands, {})

@@ -30,7 +30,7 @@ from tracejit.frontend.model.examples import example_for
 from tracejit.frontend.model.iterators import Suspended
 from tracejit.frontend.model.state import Frame, Restart, Tracer
 from tracejit.frontend.model.symbolic import Closure, Fields, Marker, Ref, Sym, parts
-from tracejit.frontend.objects import containers
+from tracejit.frontend.objects import container_reads, containers
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.effects import ANYTHING
 from tracejit.ir.values import Object, Value
@@ -125,7 +125,7 @@ def _bind(
             defaults = _function_attribute(t, function, "__kwdefaults__")
             if defaults is None or not containers.contains_key(t, defaults, name):
                 raise mismatch()
-        bound[name] = containers.getitem(
+        bound[name] = container_reads.getitem(
             t, defaults, position - count if position < count else name
         )
     if code.co_flags & inspect.CO_VARKEYWORDS:

@@ -27,7 +27,15 @@ from tracejit.frontend.model.symbolic import (
     class_of,
     is_literal,
 )
-from tracejit.frontend.objects import assigning, attributes, containers, merging, scopes, sequences
+from tracejit.frontend.objects import (
+    assigning,
+    attributes,
+    container_writes,
+    containers,
+    merging,
+    scopes,
+    sequences,
+)
 from tracejit.ir.python import operations as py
 from tracejit.ir.python.operations import Basic
 from tracejit.ir.values import Value
@@ -204,7 +212,7 @@ def delete_item(t: Tracer, frame: Frame, _: None) -> None:
     if is_builtin and type(container) is Ref and type(key) is not slice:
         t.invoke(Method(container, "pop"), [key], {})
     elif is_builtin and library.is_data(t, [key]):
-        containers.change(t, reify.real(t, container), Basic.DEL_ITEM, key)
+        container_writes.change(t, reify.real(t, container), Basic.DEL_ITEM, key)
     else:
         graph_breaks.unknown_operation(t, operator.delitem, container, key)
 

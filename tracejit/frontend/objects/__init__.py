@@ -2,7 +2,7 @@
 
 - `abstract_values`, `lattice`: what a variable may hold where several paths meet, and joining that.
 - `merging`: branching, and joining the paths again.
-- `containers`: lists, tuples and dicts.
+- `containers`, `container_reads`, `container_writes`: lists, tuples and dicts.
 - `sequences`: iteration, as a length and an item for each position.
 - `wrapped`, `records`, `dates`, `strings`: structured arrays, their fields, and dates.
 - `attributes`, `assigning`: attribute lookup and assignment, by Python's descriptor rules.

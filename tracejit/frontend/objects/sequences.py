@@ -36,7 +36,7 @@ from tracejit.frontend.model.iterators import (
 from tracejit.frontend.model.state import Tracer
 from tracejit.frontend.model.symbolic import Fields, Marker, Ref, Sym, class_of
 from tracejit.frontend.model.wrapped import RecArray, Record, Records, Wrapped
-from tracejit.frontend.objects import arraylikes, containers, wrapped
+from tracejit.frontend.objects import arraylikes, container_reads, containers, wrapped
 from tracejit.ir.ops import Op
 from tracejit.ir.originals import np
 from tracejit.ir.poly import Index, Poly
@@ -294,13 +294,13 @@ def item(t: Tracer, sequence: Sym, position: Index) -> Sym:
         key: Sym = sequence.keys[facts.constant(t, position, "a position in a dict")]
         if sequence.name == "keys":
             return key
-        value = containers.getitem(t, sequence.source, key)
+        value = container_reads.getitem(t, sequence.source, key)
         return value if sequence.name == "values" else (key, value)
     if is_array(sequence):
         return indexing.row(t, sequence, position)
     if isinstance(sequence, Wrapped):
         return wrapped.item(t, sequence, position)
-    return containers.getitem(t, sequence, position)
+    return container_reads.getitem(t, sequence, position)
 
 
 def range_item(t: Tracer, whole: Range, key: Sym) -> Sym:
