@@ -64,7 +64,7 @@ class Catchment:
 
 def weather(rng, days):
     index = pd.date_range("1990-01-01", periods=days, freq="D")
-    season = np.sin(2 * np.pi * (index.dayofyear.to_numpy() - 110) / 365.25)
+    season = np.sin(2 * np.pi * (index.day_of_year.to_numpy() - 110) / 365.25)
     temp = 7 + 11 * season + rng.normal(0, 3, days)
     rain = rng.gamma(0.6, 9.0, days) * (rng.random(days) < 0.5)
     return pd.DataFrame({"rain": rain, "temp": temp, "pet": np.clip(0.2 * temp, 0, None)}, index)
