@@ -242,6 +242,7 @@ def test_higher_order_builtins(x):
     )
 
 
+@pytest.mark.usefixtures("traces_only")
 @breaks(X)
 def test_a_generator_in_a_for_loop(x):
     def windows(values, width):

@@ -16,6 +16,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import math
 import types
 import weakref
 from collections.abc import Hashable, Iterable, Sequence
@@ -351,7 +352,7 @@ def keyword_part(name: str) -> str:
 def _add_lengths(shape: Shape, group: list[Any]) -> None:
     for lengths in sorted({(len(x),) if type(x) is list else x.shape for x in group}):
         shape.add_axes([[length] for length in lengths])
-        if len(lengths) == 2 and lengths[0] * lengths[1] > SMALL:
+        if len(lengths) == 2 and math.prod(lengths) > SMALL:
             shape.add_large_matrix()
 
 
