@@ -77,8 +77,10 @@ class Spot:
         self._weight = self._inherited = 0
         #: The parts of those two that are on long arrays.
         self._bulk = self._inherited_bulk = 0
-        #: Its work since it was last judged, all that it has counted, and what the budget has had.
-        self._work = self._total = self._paid_in = 0
+        #: Its work since it was last judged, and all that it has ever counted.
+        self._work = self._total = 0
+        #: The count up to which its work has been paid into the budget.
+        self._paid_in = 0
         #: The spots that wait for it, and the one that it waits for, until `_patience` runs out.
         self._nominators: list[Spot] = []
         self._nominee: Spot | None = None
@@ -195,8 +197,8 @@ class Spot:
         """It has one try at each compiler, so it saves up for that if the budget is spent."""
         budget, least = self.watch.regions.budget, thresholds.COMPILE * tuning.NANOSECOND
         if budget is not None and budget.left < least:
-            budget.earn((self._total - self._paid_in) * tuning.NANOSECOND)
-            self._paid_in = self._total
+            budget.earn((self.count - self._paid_in) * self.each * tuning.NANOSECOND)
+            self._paid_in = self.count
         return budget is None or budget.left >= least
 
     def _is_hopeless(self, frame: FrameType, iterator: Any) -> bool:
