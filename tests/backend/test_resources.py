@@ -17,6 +17,7 @@ pytestmark = [
 PRELUDE = """
 import logging, resource, sys
 logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(levelname)s %(message)s")
+logging.getLogger("tracejit").setLevel("INFO")
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 def leave(mebibytes, limit="AS"):

@@ -218,6 +218,7 @@ def test_recursion_of_known_depth(x, n):
     return power(x, n), is_even(n), tree_sum(x)
 
 
+@pytest.mark.usefixtures("traces_only")
 @pytest.mark.falls_back("the recursion is too deep to inline")
 @matches(X, 200)
 def test_deep_recursion(x, n):
@@ -234,6 +235,7 @@ def test_branching_recursion(n):
     return fibonacci(n)
 
 
+@pytest.mark.usefixtures("traces_only")
 @pytest.mark.falls_back("the recursion is too deep to inline")
 @matches(X)
 def test_endless_recursion(x):

@@ -18,6 +18,8 @@ from typing import Any
 
 from tracejit import hidden_frames
 from tracejit.backend.builder import Reg
+from tracejit.frontend.bytecode.instructions import Opcode
+from tracejit.frontend.bytecode.translate import PREPARE_CALL
 from tracejit.frontend.effects import stubs
 from tracejit.ir.originals import np
 from tracejit.objects.core import boxing, narrowing
@@ -161,10 +163,22 @@ def leave_to_python(p: Path, function: Any, refs: Sequence[Ref], cost: int) -> N
         step.reason = Reason.UNKNOWN_TYPE if None in found else Reason.LIBRARY_CALL
 
 
+def _enters_block(p: Path, callee: Value) -> bool:
+    """Whether this is a `with` statement's call of an `__enter__` in C, such as a lock's.
+
+    No Python code may run from there until the block, or a signal would leave the lock held.
+    """
+    load = p.frame.flow.instructions[max(p.frame.index - len(PREPARE_CALL) - 1, 0)]
+    is_with = load.opcode is Opcode.LOAD_SPECIAL and load.arg == "__enter__"
+    in_c = types.MethodDescriptorType, types.BuiltinMethodType
+    return is_with and narrowing.class_of(p, callee) in in_c
+
+
 def call(p: Path, callee: Value, args: Sequence[Value], keywords: tuple[str, ...] = ()) -> Value:
     """Have CPython make a call."""
     fn, function = p.fn, callee.value if type(callee) is Const else None
-    shape, is_direct = p.shape("result"), _is_silent(p, function, args)
+    is_entering = _enters_block(p, callee)
+    shape, is_direct = p.shape("result"), is_entering or _is_silent(p, function, args)
     examples.predict(p, tried := p.knowledge.new_shape(), function, args, keywords)
     refs = [boxing.real(p, x) for x in args]
     if not (is_known := flows.follow(p, shape, function, refs[: len(refs) - len(keywords)])):
@@ -186,7 +200,7 @@ def call(p: Path, callee: Value, args: Sequence[Value], keywords: tuple[str, ...
     regs = [x.reg for x in (*leading, *refs)]
     operands = target.reg, boxing.vector(p, regs), p.word(len(regs) - len(keywords)), names
     made = fn.call("py_call" if is_harmless else "PyObject_Vectorcall", "ptr", *operands)
-    if not is_harmless and not shape.predicted() and p.uses_result:
+    if not (is_harmless or is_entering) and not shape.predicted() and p.uses_result:
         observe(p, made, shape)
     if is_harmless:
         p.tick()
