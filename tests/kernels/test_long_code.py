@@ -103,7 +103,9 @@ def work(monkeypatch):
 @pytest.mark.parametrize("name", LONG)
 def test_work_is_linear_in_the_length_of_the_code(name, work):
     *parts, arguments = LONG[name]
-    _, short, long = (work(make(*parts, n), *arguments(n)) for n in (2, 18, 45))
+    # Loops over more than about 20 arrays take another form, so both lengths are on one side.
+    lengths = (2, 24, 60) if name == "arrays" else (2, 18, 45)
+    _, short, long = (work(make(*parts, n), *arguments(n)) for n in lengths)
     assert long[0] < 3.3 * short[0]
     assert long[1] < 2.75 * short[1]
 
