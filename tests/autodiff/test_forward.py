@@ -60,6 +60,7 @@ def test_forward_mode_keeps_no_history():
     np.testing.assert_allclose(jvp(lambda x: relax(x, 900), (x,), (x,))[0], evaluated[0])
 
 
+@pytest.mark.slow
 def test_forward_mode_follows_what_reverse_mode_refuses():
     def f(x, rng):
         a, b = x * 2, x * 3

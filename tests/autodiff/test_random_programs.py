@@ -7,7 +7,10 @@ from tracejit.autodiff.reverse import stencils
 
 
 @pytest.mark.no_jit_here("the gradient is evaluated in eager mode")
-@pytest.mark.parametrize("seed", [*range(12), 53, 58, 69, 139, *range(1000, 1006)])
+@pytest.mark.parametrize(
+    "seed",
+    [*range(12), 53, 58, 69, 139, *range(1000, 1005), pytest.param(1005, marks=pytest.mark.slow)],
+)
 def test_random_program(seed, monkeypatch):
     if seed % 2 == 0:
         monkeypatch.setattr(stencils, "_LARGE", 0)

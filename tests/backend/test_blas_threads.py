@@ -66,6 +66,7 @@ def test_results_and_warnings_do_not_depend_on_whose_threads_run(tmp_path, threa
 
 @pytest.mark.no_jit_here("it runs in child processes")
 @on_borrowed_threads
+@pytest.mark.slow
 def test_forks_and_other_threads_products_during_such_kernels(tmp_path):
     source = """
     def calls(function):

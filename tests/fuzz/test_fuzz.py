@@ -33,7 +33,11 @@ programs = st.randoms(use_true_random=True).map(generate)
 
 @pytest.mark.parametrize(
     ("cpu", "count"),
-    [(None, 24), *(pytest.param(cpu, 8, marks=pytest.mark.slow) for cpu in ("haswell", "x86-64"))],
+    [
+        (None, 8),
+        pytest.param(None, 24, marks=pytest.mark.slow),
+        *(pytest.param(cpu, 8, marks=pytest.mark.slow) for cpu in ("haswell", "x86-64")),
+    ],
 )
 def test_random_programs_keep_the_contract(cpu, count, monkeypatch):
     if cpu is not None:
@@ -107,6 +111,7 @@ def test_random_programs_on_objects():
     assert sum(verdict.compiled for verdict in verdicts) >= 6
 
 
+@pytest.mark.slow
 def test_gradients_of_random_programs_match_finite_differences():
     with contextlib.closing(Worker(gradients.judge)) as worker:
         verdicts = [worker.judge(gradients.generate(random.Random(seed))) for seed in range(10)]

@@ -45,6 +45,7 @@ def in_a_handler(action, interval=5e-4):
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)  # This discards one that is on its way.
         signal.signal(signal.SIGALRM, previous)
 
 

@@ -39,6 +39,7 @@ def test_kernels_use_the_full_width(cpu, instruction):
 
 
 @pytest.mark.parametrize("cpu", [target.AVX2, target.X86_64], ids=["avx2", "x86-64"])
+@pytest.mark.slow
 def test_kernels_run_on_narrower_cpus(cpu):
     if not cpu.features <= machine.host_features():
         pytest.skip("this machine cannot run that code")

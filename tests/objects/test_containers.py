@@ -254,7 +254,7 @@ def _same_number(x, depth):
     return _same_number(x, depth - 1) if depth else x
 
 
-@case(lambda: ([1.0, math.inf], [0.5]), is_quick=True)
+@case(lambda: ([1.0, math.inf], [0.5]))
 def computed_nan_is_found_where_it_was_put(a, last):
     found = []
     for x in a:

@@ -16,6 +16,7 @@ PROGRAM = """
 import logging, sys
 from tracejit.backend import self_test
 logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(levelname)s %(message)s")
+logging.getLogger("tracejit").setLevel("INFO")
 if sys.argv[1:]:
     self_test._PROGRAM = self_test._PROGRAM.replace("self_test_cases.main", sys.argv[1] + ".main")
 

@@ -142,7 +142,7 @@ HOT_CAUSE = """
     [
         (HOT_FUNCTION, "Add @tracejit.jit to relax"),
         (HOT_MODULE, "Use tracejit run --auto"),
-        (HOT_CAUSE, "call it outside the loop"),
+        pytest.param(HOT_CAUSE, "call it outside the loop", marks=pytest.mark.slow),
     ],
     ids=["decorator", "auto", "cause"],
 )
@@ -150,6 +150,7 @@ def test_the_one_change(tmp_path, source, advice):
     assert advice in profile_of(tmp_path, source)["advice"]["text"]
 
 
+@pytest.mark.slow
 def test_a_second_run_has_the_cause_from_the_disk_cache(tmp_path):
     cache = str(tmp_path / "cache")
     for _ in range(2):

@@ -72,6 +72,7 @@ def test_cloudpickle_carries_lambdas_closures_and_main(tmp_path):
         python(write_script(tmp_path, source), tmp_path / "functions")
 
 
+@pytest.mark.slow
 def test_pools_forked_and_spawned_after_threaded_kernels(tmp_path):
     pytest.importorskip("joblib")
     source = """
@@ -125,6 +126,7 @@ def test_a_second_process_loads_its_kernels_at_once_and_silently(tmp_path):
     assert (second.stdout, first.stderr, second.stderr) == ("2 1 False\n", "", "")
 
 
+@pytest.mark.slow
 def test_the_dask_example():
     pytest.importorskip("distributed")
     output = python(ROOT / "examples" / "dask_stencil.py", 256).stdout

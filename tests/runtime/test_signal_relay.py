@@ -126,7 +126,8 @@ def test_timers_from_the_first_import_on(tmp_path):
     source = """
         import logging, signal
 
-        logging.basicConfig(level=logging.INFO)
+        logging.basicConfig()
+        logging.getLogger("tracejit").setLevel("INFO")
         fired = caught = 0
 
         def handler(*_):

@@ -120,6 +120,7 @@ def test_a_second_name_for_a_function_has_its_argument_specification():
 
 
 @pytest.mark.no_jit_here("it runs in child processes")
+@pytest.mark.slow
 def test_type_checkers_see_the_signature(tmp_path):
     pytest.importorskip("mypy")
     source = """

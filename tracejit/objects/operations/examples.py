@@ -17,12 +17,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from tracejit.ir.originals import np
+from tracejit.objects.core import boxing
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import Kind
 from tracejit.objects.model.shapes import LONG, Shape
 from tracejit.objects.model.values import ARRAYS, Const, Form, Mixed, Num, Ref, Value
-from tracejit.objects.operations.views import view_of
 
 _OF_NUMPY = """
     zeros ones empty full zeros_like ones_like empty_like full_like array asarray arange linspace
@@ -135,12 +135,8 @@ class _Examples:
             raise _NoExample
         if thing.form is Form.TUPLE:
             return self._modest(tuple(map(self.of_value, thing.items)))
-        if thing.form is Form.VECTOR:
-            return np.ones(self._lengths([[len(thing.fields)]]), thing.static[0])
-        if thing.form in ARRAYS:
-            view = view_of(p, value)
-            axes = [view.predicted_lengths(p, k) for k in range(view.rank)] if view else []
-            return np.ones(self._lengths(axes), thing.static[0])
+        if thing.form in ARRAYS:  # The call is about to allocate it anyway.
+            return self.of_value(boxing.real(p, value))
         if thing.form is Form.CALL and thing.static[0] is slice:
             bounds = [x.value for x in map(p.state.latest, thing.items) if type(x) is Const]
             is_known = self._is_faithful and len(bounds) == len(thing.fields)
