@@ -231,12 +231,13 @@ DENSITIES = {
         ],
         UNIT,
     ),
+    "a cdf whose density has a kink here": (lambda p: [st.laplace.cdf(p - UNIT)], UNIT),
     "by SciPy's formulas": (
         lambda p: [
             st.weibull_min.logpdf(POSITIVE, p[0], scale=p[1]),
             st.nbinom.logpmf(COUNTS, p[0], p[1]),
             st.expon.cdf(V, scale=p[2]),
-            st.laplace.cdf(p - UNIT),
+            st.laplace.cdf(p - 0.45),
         ],
         UNIT,
     ),

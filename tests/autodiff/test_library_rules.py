@@ -23,10 +23,12 @@ pytestmark = pytest.mark.any_path("most run in eager mode, and `test_compiled` h
 #: One case for each way in which a rule meets compiled code. The others are compiled when `slow`.
 COMPILED = ("slogdet", "rfft")
 SECOND_ORDER = ("eigvalsh", "banded", "magnitude", "gamma")
+NO_SECOND_DERIVATIVE = ("a cdf whose density has a kink here",)
 
 
-def _some(quick):
-    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in CASES]
+def _some(quick, without=()):
+    names = [x for x in CASES if x not in without]
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in names]
 
 
 def _scalar(name):
@@ -66,7 +68,7 @@ def test_compiled(name):
     assert jitted.stats().compiled_calls
 
 
-@pytest.mark.parametrize("name", _some(SECOND_ORDER))
+@pytest.mark.parametrize("name", _some(SECOND_ORDER, without=NO_SECOND_DERIVATIVE))
 def test_second_order(name):
     function, x = _scalar(name)
     along, gradient = np.cos(np.arange(x.size) + 2.0).reshape(x.shape), tracejit.grad(function)

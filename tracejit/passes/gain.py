@@ -76,6 +76,12 @@ def _has_loop(body: Sequence[Node]) -> bool:
     return any(node.op is Op.LOOP for node in driver_nodes(body))
 
 
+def has_counted_loop(body: Sequence[Node]) -> bool:
+    """Whether the driver has a loop whose length in the traced call is known."""
+    counts = (node.trip_count for node in driver_nodes(body) if node.op is Op.LOOP)
+    return any(count is not None and example_of(count) is not None for count in counts)
+
+
 def _saving(step: _Step) -> int:
     """What plain Python takes over one of a kernel's nodes."""
     if step.node.op is Op.DRAW and not step.node.needs_gil:

@@ -198,10 +198,13 @@ class ObjectOffers(TraceCache):
         )
         if suits:
             return self._offer(entry, args, kwargs)
-        from tracejit.passes.gain import is_bound_by_python
+        from tracejit.passes.gain import has_counted_loop, is_bound_by_python
 
-        if not is_optimised or self.options.strict or not is_bound_by_python(entry.trace.body):
+        body = entry.trace.body
+        if not is_optimised or self.options.strict or not is_bound_by_python(body):
             return False
+        if not (has_counted_loop(body) or has_large_argument(args, kwargs)):
+            return False  # That the call is long is only a guess.
         from tracejit.runtime.object_tier import verdict
 
         return self._offer(entry, args, kwargs, verdict.objection_beside_kernels)
