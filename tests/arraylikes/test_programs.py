@@ -222,3 +222,19 @@ def test_a_store_loses_no_warning_among_silent_operators(pd, function):
     with pytest.warns(RuntimeWarning, match="invalid value"):
         jitted(pd.Series(np.linspace(-1, 5, 300)), np.zeros(300))
     assert jitted.stats().kernels
+
+
+@pytest.mark.any_path("the variable is not what the first trace took it for")
+def test_a_variable_of_a_dataset_that_is_given_other_dimensions():
+    xr = pytest.importorskip("xarray")
+
+    def scaled(dataset, weights):
+        dataset["p"] = 7
+        return dataset.p * weights
+
+    def inputs():
+        return xr.Dataset({"p": (("x", "y"), np.ones((3, 3)))}), xr.DataArray([1.0, 2.0], dims="z")
+
+    jitted = tracejit.jit(scaled, hot=0)
+    assert all(jitted(*inputs()).identical(scaled(*inputs())) for _ in range(3))
+    assert not any("failed" in str(x) for row in jitted.stats().rows for x in row.reasons)

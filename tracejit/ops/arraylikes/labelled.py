@@ -61,7 +61,9 @@ def _spread(rec: Recorder, *operands: Any) -> tuple[Any, ...]:
     """The dimensions of a result, and then each operand's data, ready for NumPy to broadcast."""
     sizes: dict[int, Any] = {}
     for array in (x for x in operands if type(x) is Labelled):
-        for dim, size in zip(_fixed(array.dims), array.data.type.shape, strict=True):
+        if len(dims := _fixed(array.dims)) != array.data.type.ndim:
+            raise Unsupported(Reason.NUMPY, "a variable that the call gives other dimensions")
+        for dim, size in zip(dims, array.data.type.shape, strict=True):
             same_shape(rec, (sizes.setdefault(dim, size),), (size,))
     spread = []
     for operand in operands:
