@@ -29,6 +29,7 @@ from tracejit.objects.model.values import (
     Thing,
     Value,
     Virtual,
+    is_none,
 )
 from tracejit.objects.native import access
 from tracejit.objects.native.arithmetic import extended
@@ -191,7 +192,7 @@ class _Merge:
         found: list[Any] = [narrowing.as_number(p, x) or x for p, x in self.each(column)]
         options: dict[kinds.Kind, None] = {}
         for x in found:
-            if type(x) is Const and x.value is None and len(found) > 1:
+            if is_none(x) and len(found) > 1:
                 options[kinds.NONE] = None
             elif type(x) is Num or type(x) is Mixed:
                 options |= dict.fromkeys(x.kinds if isinstance(x, Mixed) else [x.kind])

@@ -22,6 +22,7 @@ from tracejit.objects.model.values import (
     Thing,
     Value,
     Virtual,
+    is_none,
 )
 from tracejit.objects.operations import calls, catching, iteration, routines
 from tracejit.objects.operations.calls import Entered
@@ -112,12 +113,12 @@ def _return(p: Path, _: None, result: Value) -> Result:
         raise routines.return_from(p, result)
     if frame.owner is None:
         return _come_back(p, result)
-    is_none = type(found := p.state.latest(result)) is Const and found.value is None
+    has_value = not is_none(p.state.latest(result))
     if not frame.is_generator:
-        if not is_none:
+        if has_value:
             raise p.exit("__init__ returns a value")
         return _come_back(p, frame.owner)
-    if not is_none:  # It would be the value of the StopIteration.
+    if has_value:  # It would be the value of the StopIteration.
         p.unit.escaped.add(frame.site)
     _set_phase(p, frame.owner, Phase.FINISHED, {})
     return _come_back(p, END)

@@ -14,7 +14,7 @@ from tracejit.objects.core.narrowing import resolve
 from tracejit.objects.core.path import Path
 from tracejit.objects.interpreter.dispatch import Result, calling, handles, moved
 from tracejit.objects.model import kinds
-from tracejit.objects.model.values import NONE, Const, Form, Thing, Value, Virtual
+from tracejit.objects.model.values import NONE, Const, Form, Thing, Value, Virtual, is_none
 from tracejit.objects.operations import calls, flows, iteration, mappings, sequences
 
 #: The most items of a display that are added one by one.
@@ -110,7 +110,7 @@ def _unpacker(before: int, after: int | None) -> Callable[[Any], Any]:
 @handles(Opcode.UNPACK)
 def _unpack(p: Path, arg: tuple[int, int | None], value: Value) -> Result:
     (before, after), value = arg, resolve(p, value)
-    if type(value) is Const and value.value is None:
+    if is_none(value):
         raise p.exit("an operand is None")
     items = iteration.unpack(p, value, before) if after is None and not p.failures else None
     known = sequences.known_items(p, value) if items is None else None

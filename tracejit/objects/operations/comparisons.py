@@ -15,7 +15,17 @@ from tracejit.objects.core.narrowing import as_number, class_of
 from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import BOOL, CHAR, FLOAT, INT
-from tracejit.objects.model.values import Call, Const, Mixed, Num, Outcome, Ref, Value, Virtual
+from tracejit.objects.model.values import (
+    Call,
+    Const,
+    Mixed,
+    Num,
+    Outcome,
+    Ref,
+    Value,
+    Virtual,
+    is_none,
+)
 from tracejit.objects.native import access, tables
 from tracejit.objects.native.arithmetic import ordered
 from tracejit.objects.operations import characters, integers, numbers, sequences
@@ -48,7 +58,7 @@ def _identity(p: Path, left: Value, right: Value) -> Value:
     left, right = sorted(
         (p.state.latest(left), p.state.latest(right)), key=lambda x: type(x) is Const
     )
-    if type(right) is Const and right.value is None and _is_optional(p, left):
+    if is_none(right) and _is_optional(p, left):
         left = narrowing.resolve(p, left)
     if type(left) is Const and type(right) is Const:
         return Const(left.value is right.value)

@@ -132,6 +132,13 @@ def folded(
     return kept()
 
 
+def sum_of_totals(totals: Sequence[Num], add: Callable[..., Num]) -> Num:
+    """NumPy adds its running totals in pairs, and then those sums in pairs."""
+    while len(totals) > 1:
+        totals = [add(*totals[k : k + 2]) for k in range(0, len(totals), 2)]
+    return totals[0]
+
+
 def total(
     p: Path, views: Sequence[View], zero: Num, term: Callable[..., Num], add: Callable[..., Num]
 ) -> Num:
@@ -158,8 +165,6 @@ def total(
         fn.store(zero.reg, slot(k))
     add_terms(p.word(0), whole, TOTALS - 1)
     parts = [Num(zero.kind, fn.load(slot(k), elem)) for k in range(TOTALS)]
-    while len(parts) > 1:
-        parts = [add(*parts[k : k + 2]) for k in range(0, len(parts), 2)]
-    fn.store(parts[0].reg, slot(0))
+    fn.store(sum_of_totals(parts, add).reg, slot(0))
     add_terms(whole, size - whole, 0)
     return Num(zero.kind, fn.load(slot(0), elem))

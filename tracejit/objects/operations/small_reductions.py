@@ -13,10 +13,10 @@ from tracejit.objects.core.path import Path
 from tracejit.objects.model import kinds
 from tracejit.objects.model.kinds import BOOL, INT, NP_BOOL, NP_INT, Kind
 from tracejit.objects.model.values import Num, Outcome, Value
-from tracejit.objects.operations import arrays, mathematics, numbers, small_arrays, ufuncs, vectors
+from tracejit.objects.operations import arrays, numbers, small_arrays, ufuncs, vectors
 from tracejit.objects.operations.registry import intrinsic
 from tracejit.objects.operations.small_arrays import Declined
-from tracejit.objects.operations.vector_functions import applied
+from tracejit.objects.operations.vector_functions import applied, square_root
 from tracejit.objects.operations.views import View, view_of
 
 #: Gives the result, from its kind and the operands.
@@ -58,10 +58,6 @@ def _square(p: Path, number: Num) -> Num:
     return applied(p, operator.mul, number, number)
 
 
-def _root(p: Path, number: Num) -> Num:
-    return Num(number.kind, mathematics.evaluate(p, "sqrt", [number.reg]))
-
-
 def _variance(p: Path, kind: Kind, view: View) -> Num:
     mean = _mean(p, kind, view)
     squares = _sum_of(p, kind, lambda x: _square(p, applied(p, operator.sub, x, mean)), view)
@@ -69,7 +65,7 @@ def _variance(p: Path, kind: Kind, view: View) -> Num:
 
 
 def _norm(p: Path, kind: Kind, view: View) -> Num:
-    return _root(p, _sum_of(p, kind, functools.partial(_square, p), view))
+    return square_root(p, _sum_of(p, kind, functools.partial(_square, p), view))
 
 
 def _count(p: Path, view: View, test: Callable[[Num], Any]) -> Num:
@@ -116,7 +112,7 @@ def _register(function: Any, formula: Formula, count: int = 1, *also: Any) -> No
 _register(np.sum, _sum)
 _register(np.mean, _mean)
 _register(np.var, _variance)
-_register(np.std, lambda p, kind, view: _root(p, _variance(p, kind, view)))
+_register(np.std, lambda p, kind, view: square_root(p, _variance(p, kind, view)))
 _register(np.linalg.norm, _norm)
 _register(np.dot, _dot, 2, operator.matmul, np.matmul)
 _register(np.count_nonzero, lambda p, _, view: _count(p, view, numbers.truth))

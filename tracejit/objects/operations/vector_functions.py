@@ -38,6 +38,10 @@ def applied(p: Path, operation: Any, left: Num, right: Num) -> Num:
     return result
 
 
+def square_root(p: Path, number: Num) -> Num:
+    return Num(number.kind, mathematics.evaluate(p, "sqrt", [number.reg]))
+
+
 def _kind_named(dtype: Value) -> Kind | None:
     """The kind for a `dtype` argument."""
     value = dtype.value if type(dtype) is Const else None
@@ -177,10 +181,11 @@ def _fold(p: Path, operation: Any, elements: Sequence[Num]) -> Num:
 def _sum(p: Path, elements: list[Num]) -> Num:
     """In the order of NumPy's additions."""
     add, whole = operator.add, len(elements) - len(elements) % TOTALS
-    totals = [_fold(p, add, elements[k:whole:TOTALS]) for k in range(TOTALS if whole else 0)]
-    while len(totals) > 1:
-        totals = [_fold(p, add, totals[k : k + 2]) for k in range(0, len(totals), 2)]
-    return _fold(p, add, [Num(INT, p.word(0), 0), *totals, *elements[whole:]])
+    terms = elements[whole:]
+    if whole:
+        totals = [_fold(p, add, elements[k:whole:TOTALS]) for k in range(TOTALS)]
+        terms = [small_arrays.sum_of_totals(totals, functools.partial(applied, p, add)), *terms]
+    return _fold(p, add, [Num(INT, p.word(0), 0), *terms])
 
 
 def _mean(p: Path, elements: list[Num]) -> Num:
@@ -223,8 +228,7 @@ def _dot(p: Path, left: list[Num], right: list[Num]) -> Num:
 
 
 def _norm(p: Path, elements: list[Num]) -> Num:
-    square = _dot(p, elements, elements)
-    return Num(square.kind, mathematics.evaluate(p, "sqrt", [square.reg]))
+    return square_root(p, _dot(p, elements, elements))
 
 
 def _differences(p: Path, elements: list[Num]) -> list[Num]:
@@ -281,7 +285,8 @@ def _transform(p: Path, matrix: Value, vector: Value) -> Outcome:
     height, found = view.predicted_length(p, 0), elements_of(p, vector, view.predicted_length(p, 1))
     if not height or not found or height * len(found) > 2 * tuning.LONGEST_VECTOR:
         return None
-    vectors.checked_length(p, view, 0), vectors.checked_length(p, view, 1, len(found))
+    vectors.checked_length(p, view, 0)
+    vectors.checked_length(p, view, 1, len(found))
     column = [arrays.converted(p, x, NP_FLOAT) for x in found]
     rows = (
         [view.load(p, [p.word(i), p.word(j)]) for j in range(len(found))] for i in range(height)
